@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test install format lock benchmark
+
+demo: $(INSTALLED)
+	$(BIN)/mentee demo
+
+test: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2
+
+install: $(INSTALLED)
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# Pin the newest versions that pyproject.toml allows.
+lock: $(INSTALLED)
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --group dev --output-file requirements.txt
+
+# DSPy gets an environment of its own, so that mentee's stays as users have it.
+benchmark: $(INSTALLED) .venv-dspy/.installed
+	$(BIN)/python benchmarks/speed.py --dspy-python .venv-dspy/bin/python
+
+$(INSTALLED): pyproject.toml requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mentee needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.txt --editable .
+	touch $@
+
+.venv-dspy/.installed: | $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-dspy
+	$(BIN)/uv pip install --quiet --python .venv-dspy/bin/python dspy==3.5.1 numpy
+	touch $@
