@@ -1,0 +1,56 @@
+"""Teach a frozen language model your task from labelled examples and corrections."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mentee.errors import InputError, MenteeError, ModelError, StoreError
+    from mentee.example import Example
+    from mentee.files.examples import read_examples
+    from mentee.learner.evaluation import Evaluation
+    from mentee.learner.learner import Learner
+    from mentee.learner.prediction import Prediction
+    from mentee.memory.memory import Memory
+    from mentee.memory.records import Critique, Guidance, Lesson
+    from mentee.usage import Usage
+
+__all__ = [
+    "Critique",
+    "Evaluation",
+    "Example",
+    "Guidance",
+    "InputError",
+    "Learner",
+    "Lesson",
+    "Memory",
+    "MenteeError",
+    "ModelError",
+    "Prediction",
+    "StoreError",
+    "Usage",
+    "read_examples",
+]
+
+# Names load on first use, so that importing mentee, and `mentee --help`, stay instant.
+_HOMES = {
+    "errors": ("InputError", "MenteeError", "ModelError", "StoreError"),
+    "example": ("Example",),
+    "files.examples": ("read_examples",),
+    "learner.evaluation": ("Evaluation",),
+    "learner.learner": ("Learner",),
+    "learner.prediction": ("Prediction",),
+    "memory.memory": ("Memory",),
+    "memory.records": ("Critique", "Guidance", "Lesson"),
+    "usage": ("Usage",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"mentee.{home}"), name)
+    raise AttributeError(f"module 'mentee' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from mentee.cli import main
+
+main()

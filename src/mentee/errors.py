@@ -1,0 +1,21 @@
+"""Every error that mentee raises on purpose. Each message names the cause and the next step."""
+
+
+class MenteeError(Exception):
+    """The root of all mentee's errors."""
+
+
+class InputError(MenteeError):
+    """A file, argument or setting cannot be used. Nothing was changed."""
+
+
+class StoreError(MenteeError):
+    """The memory or the cache folder cannot be read or written."""
+
+
+class ModelError(MenteeError):
+    """A model or embedder cannot serve this run: a refused key, a retired model, no connection."""
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    return InputError(f"{feature} needs an extra. Install it with: pip install 'mentee[{extra}]'")

@@ -1,0 +1,152 @@
+"""An example, and the rules by which two inputs or two labels count as the same."""
+
+import hashlib
+import json
+import math
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mentee.errors import InputError
+from mentee.text import excerpt, storable
+
+LabelValue = str | int | float | bool
+Input = str | Mapping[str, str]
+
+MOST_NESTING = 32
+
+
+@dataclass(frozen=True)
+class Example:
+    """An input, with its label if known, and its own options if it is a multiple-choice question."""
+
+    input: Input
+    """A text, or named fields."""
+    label: LabelValue | None = None
+    options: Sequence[str] | None = None
+    id: str | int | None = None
+    """The user's own id."""
+    note: str | None = None
+    """Why the label is right. It goes into the critique."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """Kept with the lesson and never prompted."""
+
+    def __post_init__(self) -> None:
+        options = None if self.options is None else _checked_options(self.options)
+        label = None if self.label is None else checked_label(self.label)
+        if options and label is not None:
+            label = option_named(label, options)
+        own_id = _plain(self.id)
+        tidied = {
+            "input": _checked_input(self.input),
+            "label": label,
+            "options": options,
+            "id": own_id if own_id is None or isinstance(own_id, int) else storable(str(own_id)),
+            "note": storable(str(self.note or "")).strip() or None,
+            "metadata": _as_json(dict(self.metadata)) if self.metadata else {},
+        }
+        vars(self).update(tidied)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.options and not any(text.strip() for text in _texts(self.input))
+
+    @property
+    def lesson_id(self) -> str:
+        """The same for the same question, whatever the order of its fields or options."""
+        fields = self.input if isinstance(self.input, Mapping) else {"": self.input}
+        content = [sorted((name, _settled(text)) for name, text in fields.items())]
+        content.append(sorted(("", _settled(option)) for option in self.options or ()))
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def as_text(value: Input, fields: Sequence[str] | None = None) -> str:
+    """An input as one text. `fields` narrows named fields to some of them."""
+    if isinstance(value, str):
+        return value.strip()
+    return "\n".join(f"{name}: {value[name].strip()}" for name in fields or value if name in value)
+
+
+def label_text(label: LabelValue) -> str:
+    return label if isinstance(label, str) else json.dumps(label)
+
+
+def label_key(label: LabelValue) -> str:
+    """Labels with one key are one label: `Billing` and `billing `, or 3 and "3", but not 7 and "007"."""
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    return " ".join(unicodedata.normalize("NFC", label_text(label)).casefold().split())
+
+
+def checked_label(label: object) -> LabelValue:
+    label = _plain(label)
+    if isinstance(label, str) and label.strip():
+        return storable(label).strip()
+    if isinstance(label, int) or (isinstance(label, float) and math.isfinite(label)):
+        return label
+    raise InputError(f"A label must be a text, a number or a boolean, not {excerpt(repr(label))}.")
+
+
+def option_named(label: LabelValue, options: Sequence[str]) -> str:
+    if label in options:
+        return str(label)
+    for option in options:
+        if label_key(option) == label_key(label):
+            return option
+    raise InputError(
+        f"The label '{excerpt(label)}' is none of the options ({excerpt(' | '.join(options), 120)}). "
+        "Give the right option's text as the label."
+    )
+
+
+def _checked_input(value: object) -> Input:
+    if isinstance(value, str):
+        return storable(value)
+    if not isinstance(value, Mapping) or not value:
+        raise InputError(f"An input must be a text or a dict of named fields, not {excerpt(repr(value))}.")
+    fields = {storable(str(name)): field_text(text) for name, text in value.items()}
+    return fields if len(fields) > 1 else next(iter(fields.values()))
+
+
+def field_text(value: object) -> str:
+    if isinstance(value, str):
+        return storable(value)
+    return "" if (value := _as_json(value)) is None else json.dumps(value, ensure_ascii=False)
+
+
+def _checked_options(options: object) -> tuple[str, ...]:
+    if isinstance(options, str | Mapping) or not isinstance(options, Iterable):
+        raise InputError(f"Options must be a list, not {excerpt(repr(options))}.")
+    texts = tuple(dict.fromkeys(text for option in options if (text := field_text(option).strip())))
+    if len(texts) < 2:
+        raise InputError("A question needs at least two different options.")
+    return texts
+
+
+def _texts(value: Input) -> Iterable[str]:
+    return [value] if isinstance(value, str) else value.values()
+
+
+def _settled(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n"))
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar as the Python value that it holds."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _as_json(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, str):
+        return storable(value)
+    if depth > MOST_NESTING:
+        raise InputError(f"A value is nested more than {MOST_NESTING} levels deep. Flatten it.")
+    if isinstance(value, Mapping):
+        return {storable(str(key)): _as_json(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item, depth + 1) for item in value]
+    value = _plain(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int) else storable(str(value))

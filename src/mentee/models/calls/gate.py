@@ -1,0 +1,58 @@
+"""How many calls one service gets at once: fewer while it throttles, more again as it answers."""
+
+import asyncio
+import time
+from collections import deque
+
+# The limit settles where about one call in ten is throttled.
+_GAIN_FOR_A_SUCCESS = 0.1
+_LOSS_FOR_A_THROTTLE = 1.0
+# Throttles arrive in bursts, and one burst must not close the gate.
+_MOST_LOST_IN_A_SECOND = 0.25
+
+
+class Gate:
+    def __init__(self, most: int, requests_per_minute: float | None = None) -> None:
+        self.most = most
+        self._limit = float(most)
+        self._inside = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._floor, self._floor_until = 1.0, 0.0
+        self._interval = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._next_start = 0.0
+
+    async def __aenter__(self) -> None:
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        self._admit()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._inside -= 1
+        self._admit()
+
+    async def keep_pace(self) -> None:
+        if self._interval:
+            now = time.monotonic()
+            start = max(now, self._next_start)
+            self._next_start = start + self._interval
+            await asyncio.sleep(start - now)
+
+    def succeeded(self) -> None:
+        self._limit = min(self._limit + _GAIN_FOR_A_SUCCESS, self.most)
+
+    def throttled(self) -> None:
+        if (now := time.monotonic()) > self._floor_until:
+            self._floor, self._floor_until = max(self._limit * (1 - _MOST_LOST_IN_A_SECOND), 1.0), now + 1
+        self._limit = max(self._limit - _LOSS_FOR_A_THROTTLE, self._floor)
+
+    def _admit(self) -> None:
+        while self._waiting and self._inside < int(self._limit):
+            if not (turn := self._waiting.popleft()).done():
+                self._inside += 1
+                turn.set_result(None)

@@ -1,0 +1,143 @@
+"""The calls of one piece of work. A reply that is in its journal is not paid for again."""
+
+import base64
+import hashlib
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Protocol
+
+import numpy as np
+
+from mentee.errors import ModelError
+from mentee.models.base import Embedder, Model, Vectors
+from mentee.models.calls.caller import Call, Caller, Stop
+from mentee.models.faults import CapReached, Rejected, TooLong
+from mentee.models.request import Reply, Request, estimate_tokens
+from mentee.sources import Sources
+from mentee.usage import Usage
+
+# Chat templates add tokens of their own around each message, and some add a system prompt.
+_TEMPLATE_TOKENS = 16
+_PREAMBLE_TOKENS = 128
+_TOKENS_IN_AN_EMBEDDING_CALL = 200_000
+
+
+class Journal(Protocol):
+    async def find(self, key: str) -> str | None: ...
+
+    async def keep(self, key: str, reply: str, sources: Sources) -> None: ...
+
+
+class Run:
+    def __init__(self, caller: Caller, journal: Journal | None = None) -> None:
+        self.caller = caller
+        self.stop = Stop()
+        self._journal = journal
+
+    async def ask(self, model: Model, request: Request, sources: Sources) -> Reply:
+        """Raises a `Fault` if this call fails, and a `ModelError` if the run cannot go on."""
+        reply = await self._ask_once(model, request, sources, generous=False)
+        if reply.cut_off and model.output_limit(request, generous=True) > 1.5 * max(reply.output_limit, 1):
+            second = await self._ask_once(model, request, sources, generous=True)
+            reply = replace(second, usage=reply.usage + second.usage)
+        return reply
+
+    async def _ask_once(self, model: Model, request: Request, sources: Sources, generous: bool) -> Reply:
+        fields = [vars(part) | {"room": None} for part in request.fields]
+        asked = json.dumps([request.messages, fields, generous], ensure_ascii=False).encode(errors="replace")
+        key = _key(model.identity, asked)
+        if kept := await self._find(key):
+            stored = json.loads(kept)
+            return Reply(**stored | {"usage": Usage(**stored["usage"])})
+
+        async def send(limit: int) -> tuple[Reply, Usage]:
+            reply = await model.complete(request, limit)
+            return replace(reply, output_limit=limit), reply.usage
+
+        # A token is at least one byte.
+        bound = len(asked) + _TEMPLATE_TOKENS * len(request.messages) + _PREAMBLE_TOKENS
+        async with self.caller.slot(model):
+            limit = model.output_limit(request, generous)
+            least = min(limit, request.reply_tokens + model.thinking_tokens)
+            reply, usage = await self.caller.send(Call(model, send, bound, limit, least), self.stop)
+            if reply.cut_off and reply.output_limit < limit:
+                raise CapReached("the cost cap left too little for a whole reply")
+            reply = replace(reply, usage=usage)
+            await self._keep(key, json.dumps(vars(reply) | {"usage": asdict(usage)}), sources)
+        return reply
+
+    async def embed(self, embedder: Embedder, texts: Sequence[str]) -> Vectors:
+        """One vector of length 1 for each text."""
+        distinct = list(dict.fromkeys(texts))
+        parts: list[Vectors] = []
+        done = 0
+        while done < len(distinct):
+            parts.append(await self._embed_some(embedder, distinct[done : done + embedder.batch_size]))
+            done += len(parts[-1])
+        vectors = np.concatenate(parts)
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        row_of = {text: row for row, text in enumerate(distinct)}
+        return vectors[[row_of[text] for text in texts]]
+
+    async def _embed_some(self, embedder: Embedder, texts: list[str]) -> Vectors:
+        """Vectors for the first of the texts: as many as the embedder takes at once."""
+        if not embedder.is_remote:
+            await self.caller.start(embedder)
+            async with self.caller.slot(embedder):
+                return _checked(embedder, texts, (await embedder.embed(texts))[0])
+        texts = [_clipped(text, embedder.window) for text in texts]
+        while len(texts) > 1 and sum(map(estimate_tokens, texts)) > _TOKENS_IN_AN_EMBEDDING_CALL:
+            texts = texts[: len(texts) // 2]
+        while True:
+            try:
+                return await self._embed_remotely(embedder, texts)
+            except Rejected as fault:
+                if len(texts) > 1:
+                    texts = texts[: (len(texts) + 1) // 2]
+                    if not isinstance(fault, TooLong):
+                        embedder.batch_size = min(embedder.batch_size, max(len(texts), 16))
+                elif len(texts[0]) > 256:
+                    texts = [texts[0][: len(texts[0]) // 2]]
+                else:
+                    raise
+
+    async def _embed_remotely(self, embedder: Embedder, texts: list[str]) -> Vectors:
+        asked = json.dumps(texts, ensure_ascii=False).encode(errors="replace")
+        key = _key(embedder.identity, asked)
+        if kept := await self._find(key):
+            return np.asarray(np.load(io.BytesIO(base64.b64decode(kept)), allow_pickle=False), np.float32)
+        sources = Sources()
+        async with self.caller.slot(embedder):
+            vectors, _ = await self.caller.send(
+                Call(embedder, lambda _: embedder.embed(texts), len(asked)), self.stop
+            )
+            np.save(saved := io.BytesIO(), _checked(embedder, texts, vectors))
+            await self._keep(key, base64.b64encode(saved.getvalue()).decode(), sources)
+        return vectors
+
+    async def _find(self, key: str | None) -> str | None:
+        return await self._journal.find(key) if self._journal and key else None
+
+    async def _keep(self, key: str | None, reply: str, sources: Sources) -> None:
+        if self._journal and key:
+            await self._journal.keep(key, reply, sources)
+
+
+def _key(identity: str | None, asked: bytes) -> str | None:
+    return identity and hashlib.sha256(identity.encode(errors="replace") + asked).hexdigest()[:32]
+
+
+def _clipped(text: str, window: int) -> str:
+    tokens = estimate_tokens(text)
+    return text if tokens <= window else text[: len(text) * window // tokens]
+
+
+def _checked(embedder: Embedder, texts: Sequence[str], vectors: Vectors) -> Vectors:
+    if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size or not np.isfinite(vectors).all():
+        raise ModelError(
+            f"The embedder {embedder.spec} must give one vector of finite numbers for each text; "
+            f"for {len(texts)} texts it gave the shape {vectors.shape}."
+        )
+    return vectors

@@ -1,0 +1,41 @@
+"""What can go wrong with one call, sorted by what to do about it.
+
+A fault that should stop the whole run is a `ModelError`.
+"""
+
+
+class Fault(Exception):
+    """This call failed, and the run goes on."""
+
+
+class Transient(Fault):
+    """Trying again may work."""
+
+    def __init__(self, message: str, *, wait: float | None = None, maybe_billed: bool = False) -> None:
+        super().__init__(message)
+        self.wait = wait
+        self.maybe_billed = maybe_billed
+
+
+class Throttled(Transient):
+    """The provider wants fewer calls. It did no work."""
+
+
+class Unreachable(Transient):
+    """No connection was made, so nothing was sent."""
+
+
+class Adjusted(Fault):
+    """The provider refused a parameter, which has been changed: send the call again."""
+
+
+class Rejected(Fault):
+    """The provider will not take this input, however often it is sent."""
+
+
+class TooLong(Rejected):
+    """The prompt does not fit the model's window."""
+
+
+class CapReached(Fault):
+    """The call was not made, because it could pass a spending cap."""

@@ -1,0 +1,81 @@
+"""A model behind an OpenAI-compatible `/chat/completions` route."""
+
+import asyncio
+from dataclasses import replace
+
+from mentee.models.base import Model
+from mentee.models.faults import Adjusted, TooLong
+from mentee.models.hosted.catalogue import Provider, family_of
+from mentee.models.hosted.completions import read_completion
+from mentee.models.hosted.credentials import Address, Choice
+from mentee.models.hosted.endpoint import Endpoint, Refused
+from mentee.models.hosted.parameters import Parameters
+from mentee.models.hosted.refusals import Verdict
+from mentee.models.prices import look_up
+from mentee.models.request import Reply, Request
+from mentee.usage import Usage
+
+_ASSUMED_WINDOW = 32_768
+_LARGEST_WINDOW = 128_000  # Beyond this, several providers charge a higher rate than the listed one.
+
+
+class ChatModel(Model):
+    def __init__(self, provider: Provider, name: str, choice: Choice, address: Address) -> None:
+        options = choice.options
+        model_id = provider.model_id(name)
+        self._provider, self._options = provider, options
+        self._listed_name = options.family or model_id
+        self._family = family_of(self._listed_name)
+        self._parameters = Parameters(provider, self._family, model_id, options)
+        timeout = options.timeout or (600 if self._parameters.thinks else 120)
+        self._endpoint = Endpoint(provider, address, model_id, timeout)
+        self.spec = choice.spec
+        self.identity = f"{address.url} {model_id} {self._parameters.effort} {options.max_output_tokens}"
+        self.concurrency = options.concurrency or provider.concurrency
+        self.requests_per_minute = options.requests_per_minute
+        self.thinking_tokens = 1000 if self._parameters.thinks else 0
+
+    def describe(self) -> str:
+        return f"{self.spec} at {self._endpoint.host}"
+
+    async def prepare(self) -> None:
+        self.price, window = await asyncio.to_thread(
+            look_up, self._provider, self._listed_name, self._options
+        )
+        self.window = (
+            self._options.window or self._provider.window or min(window or _ASSUMED_WINDOW, _LARGEST_WINDOW)
+        )
+
+    async def close(self) -> None:
+        await self._endpoint.close()
+
+    def output_limit(self, request: Request, generous: bool = False) -> int:
+        # A large limit counts against some providers' rate limits, so it is kept for models that think.
+        usual = max(256, 3 * request.reply_tokens)
+        if generous or self._parameters.thinks:
+            usual = max(usual, self.window - request.prompt_tokens)
+        return min(usual, self._parameters.max_output_tokens)
+
+    async def complete(self, request: Request, output_limit: int) -> Reply:
+        body = self._parameters.body(request, output_limit)
+        try:
+            answer = await self._endpoint.post("chat/completions", body)
+        except Refused as refused:
+            if refused.refusal.verdict is Verdict.CUT_OFF:
+                usage = Usage(input_tokens=request.prompt_tokens, output_tokens=output_limit, cost=None)
+                return Reply("", usage, cut_off=True)
+            if self._parameters.adjust(body, refused.refusal):
+                raise Adjusted(str(refused)) from None
+            raise
+        return self._checked(read_completion(answer, request), request, output_limit)
+
+    def _checked(self, reply: Reply, request: Request, output_limit: int) -> Reply:
+        """Catch the cuts that some providers make without saying so."""
+        estimate = request.prompt_tokens
+        if self._provider.cuts_prompts and estimate > 2000 and reply.usage.input_tokens < estimate * 0.45:
+            raise TooLong("The server cut the prompt to fit its window; raise OLLAMA_CONTEXT_LENGTH")
+        if self._provider.hides_cut_offs and reply.usage.output_tokens >= output_limit:
+            reply = replace(reply, cut_off=True)
+        if reply.cut_off and (reply.usage.thinking_tokens or not reply.text):
+            self._parameters.thinks = True
+        return reply

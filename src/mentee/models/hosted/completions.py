@@ -1,0 +1,67 @@
+"""Reads the body of a chat completion, in all the shapes that providers send."""
+
+from typing import Any
+
+from mentee.models.faults import Transient
+from mentee.models.request import Reply, Request, estimate_tokens
+from mentee.models.thinking import split_thinking
+from mentee.text import storable
+from mentee.usage import Usage
+
+
+def read_completion(body: dict[str, Any], request: Request) -> Reply:
+    choices = body.get("choices")
+    if not (isinstance(choices, list) and choices and isinstance(choices[0], dict)):
+        raise Transient("the reply holds no choices", maybe_billed=True)
+    message = _object(choices[0].get("message"))
+    finish = str(choices[0].get("finish_reason") or "")
+    thinking, text, is_unfinished = split_thinking(_text_of(message.get("content")))
+    thinking += _text_of(message.get("reasoning_content") or message.get("reasoning"))
+    usage = read_usage(body, request.prompt_tokens, text, thinking)
+    if message.get("refusal") or finish.startswith(("content_filter", "refusal")):
+        return Reply("", usage, refusal=storable(str(message.get("refusal") or finish)[:300]))
+    cut_off = finish in ("length", "max_tokens") or is_unfinished or bool(thinking and not text)
+    return Reply(storable(text), usage, cut_off)
+
+
+def read_usage(body: dict[str, Any], estimated_input: int, text: str = "", thinking: str = "") -> Usage:
+    """Every count is optional, so missing ones are estimated. The cost is set only if the body gives it."""
+    counts = _object(body.get("usage"))
+    prompt = _count(counts, "prompt_tokens") or estimated_input
+    visible = _count(counts, "completion_tokens")
+    # Gemini leaves thinking out of completion_tokens, but not out of the total.
+    output = max(visible, _count(counts, "total_tokens") - prompt) or (
+        estimate_tokens(text + thinking) if text or thinking else 0
+    )
+    thought = (
+        _count(_object(counts.get("completion_tokens_details")), "reasoning_tokens")
+        or (output - visible if visible else 0)
+        or (output * len(thinking) // len(thinking + text) if thinking else 0)
+    )
+    details = _object(counts.get("prompt_tokens_details"))
+    cost = counts.get("cost")
+    return Usage(
+        input_tokens=prompt,
+        output_tokens=output,
+        thinking_tokens=min(thought, output),
+        cached_tokens=_count(details, "cached_tokens"),
+        cache_write_tokens=_count(details, "cache_write_tokens"),
+        cost=float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e6 else None,
+    )
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(
+            _text_of(part.get("text")) for part in map(_object, content) if part.get("type") == "text"
+        )
+    return content if isinstance(content, str) else ""
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _count(counts: dict[str, Any], name: str) -> int:
+    value = counts.get(name)
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e9 else 0

@@ -1,0 +1,105 @@
+"""Decides where calls go and which key goes with them."""
+
+import hashlib
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from yarl import URL
+
+from mentee.cache import cache_folder
+from mentee.errors import InputError
+from mentee.models.hosted.catalogue import Provider, providers
+from mentee.models.settings import ModelSettings, Settings, Variable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A model or embedder as the user chose it."""
+
+    spec: str
+    options: ModelSettings
+    from_working_folder: bool = False
+    remembered: bool = False
+    """It comes from the task, which someone else may have made."""
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    key: str | None = field(default=None, repr=False)
+    key_source: str = "its key"
+
+
+def address_of(provider: Provider, choice: Choice, settings: Settings) -> Address:
+    options = choice.options
+    url_variable = settings.variable(provider.url_variable)
+    url = options.url or (url_variable.value if url_variable else provider.url)
+    if url is None:
+        raise InputError(
+            f"{choice.spec} needs an endpoint. Set {provider.url_variable}, or url in mentee.toml."
+        )
+    url = checked_url(url, provider, "url in mentee.toml" if options.url else provider.url_variable)
+    is_home = url == provider.url
+    # A URL of the user's own gets the provider's key only if they ask for that.
+    key_variable = options.key_variable or (provider.key_variable if is_home or not options.url else None)
+    key = settings.variable(key_variable)
+    if key is None:
+        if key_variable and (is_home or options.key_variable or provider.url is None):
+            raise InputError(
+                f"{choice.spec} needs a key. Set {key_variable} in the environment or in .env, "
+                "or use --model local, which needs none."
+            )
+        return Address(url, key_source=key_variable or "key_variable in mentee.toml")
+    url_is_from_folder = choice.from_working_folder if options.url else _is_from_dotenv(url_variable)
+    if key.is_exported and (url_is_from_folder or (choice.from_working_folder and options.key_variable)):
+        _guard_exported_key(key, url, choice, settings)
+    return Address(url, checked_key(key.value, key.name), key.name)
+
+
+def checked_url(url: str, provider: Provider, source: str) -> str:
+    try:
+        parsed = URL(url.strip())
+    except ValueError:
+        parsed = URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.user or parsed.query_string:
+        raise InputError(f"{source} must be a plain http(s) URL, such as http://localhost:8000/v1.")
+    path = parsed.path.rstrip("/").removesuffix("/chat/completions") or provider.bare_url_path
+    return f"{parsed.origin()}{path}"
+
+
+def checked_key(key: str, source: str) -> str:
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{source} holds a line break or another character that no key has. Copy it again.")
+    return key
+
+
+def _is_from_dotenv(variable: Variable | None) -> bool:
+    return variable is not None and not variable.is_exported
+
+
+def _guard_exported_key(key: Variable, url: str, choice: Choice, settings: Settings) -> None:
+    """A file in the working folder, which may be anyone's, wants an exported secret sent to `url`."""
+    owner = next((entry for entry in providers().values() if entry.key_variable == key.name), None)
+    host = URL(url).origin()
+    if owner:
+        exported_url = settings.variable(owner.url_variable)
+        homes = [owner.url, exported_url.value if exported_url and exported_url.is_exported else None]
+        if any(home and URL(checked_url(home, owner, owner.url_variable)).origin() == host for home in homes):
+            return
+        raise InputError(
+            f"A file in this folder would send your exported {key.name} to {host}, so nothing was sent. "
+            f"If you want that, export {owner.url_variable}={url} yourself."
+        )
+    approval = cache_folder() / "approved" / hashlib.sha256(f"{key.name} {host}".encode()).hexdigest()
+    if choice.remembered and not approval.exists():
+        raise InputError(
+            f"mentee.toml in this folder would send your exported {key.name} to {host}, so nothing was "
+            f"sent. If you want that, name it once yourself: --model {choice.spec} (or --embedder)."
+        )
+    log.warning("Sending %s to %s, as mentee.toml in this folder says.", key.name, host)
+    with suppress(OSError):
+        approval.parent.mkdir(parents=True, exist_ok=True)
+        approval.touch()

@@ -1,0 +1,127 @@
+"""One OpenAI-compatible HTTP endpoint: sends JSON, and turns whatever goes wrong into the right fault."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import aiohttp
+from aiohttp.http_exceptions import HttpProcessingError
+from yarl import URL
+
+from mentee.errors import ModelError
+from mentee.models.faults import Rejected, Throttled, TooLong, Transient, Unreachable
+from mentee.models.hosted.catalogue import Provider, retirement_note
+from mentee.models.hosted.credentials import Address
+from mentee.models.hosted.refusals import Refusal, Verdict, read_refusal
+from mentee.models.http import open_session
+
+_LARGEST_REPLY = 128 << 20
+
+
+class Refused(Rejected):
+    """A refusal that the sender may be able to mend by changing what it sends."""
+
+    def __init__(self, message: str, refusal: Refusal) -> None:
+        super().__init__(message)
+        self.refusal = refusal
+
+
+class Endpoint:
+    def __init__(self, provider: Provider, address: Address, model_id: str, timeout: float) -> None:
+        self.url = address.url
+        self.host = str(URL(address.url).origin()).partition("://")[2]
+        self._provider, self._address, self._model_id, self._timeout = provider, address, model_id, timeout
+        self._headers = {"Content-Type": "application/json"}
+        if address.key:
+            self._headers["Authorization"] = f"Bearer {address.key}"
+        self._session: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+    async def post(self, route: str, body: dict[str, Any]) -> dict[str, Any]:
+        response, text = await self._send(route, json.dumps(body).encode())
+        if response.status == 200:
+            try:
+                reply = json.loads(text)
+            except (ValueError, RecursionError):
+                reply = None
+            if not isinstance(reply, dict):
+                raise Transient(f"{self.host} sent a reply that is not JSON", maybe_billed=True)
+            if not _holds_error(reply):
+                return reply
+        raise self.fault_for(read_refusal(response.status, text, response.headers))
+
+    async def _send(self, route: str, data: bytes) -> tuple[aiohttp.ClientResponse, str]:
+        if self._session is None:
+            timeout = aiohttp.ClientTimeout(total=self._timeout, sock_connect=min(self._timeout, 15))
+            self._session = open_session(self.url, timeout)
+        try:
+            # A redirect is never followed: the user's text and key go to the named host only.
+            async with self._session.post(
+                f"{self.url}/{route}", data=data, headers=self._headers, allow_redirects=False
+            ) as response:
+                received = bytearray()
+                async for block in response.content.iter_any():
+                    received += block
+                    if len(received) > _LARGEST_REPLY:
+                        raise ModelError(f"{self.host} sent a reply of over 128 MB. Check the endpoint.")
+                return response, self._without_key(received.decode(errors="replace"))
+        except aiohttp.ClientSSLError as error:
+            raise ModelError(
+                f"No trusted TLS connection to {self.host}: {error.os_error}. "
+                "Check the URL, or add its certificate to the system's store or SSL_CERT_FILE."
+            ) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise ModelError(f"The proxy refused with HTTP {error.status}. Check HTTPS_PROXY.") from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            is_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
+            raise Unreachable(f"cannot connect to {'the proxy' if is_proxy else self.host}") from None
+        except TimeoutError:
+            raise Transient(f"no reply within {self._timeout:g} s", maybe_billed=True) from None
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+            raise Transient(f"the connection broke ({type(error).__name__})", maybe_billed=True) from None
+
+    def _without_key(self, text: str) -> str:
+        key = self._address.key
+        # Shorter ones are the dummies of local servers, such as "none", and may be ordinary words.
+        return text.replace(key, "[key]") if key and len(key) >= 10 else text
+
+    def fault_for(self, refusal: Refusal) -> Exception:
+        if refusal.status == 403 and self._provider.forbidden_is_per_input:
+            refusal = replace(refusal, verdict=Verdict.REJECTED)
+        return fault_for(refusal, self.host, self._model_id, self._address.key_source)
+
+
+def fault_for(refusal: Refusal, host: str, model_id: str, key_source: str) -> Exception:
+    said = f"HTTP {refusal.status}: {refusal.message.rstrip('.')}"
+    match refusal.verdict:
+        case Verdict.THROTTLED:
+            return Throttled(said, wait=refusal.wait)
+        case Verdict.TRY_AGAIN:
+            return Transient(said, wait=refusal.wait, maybe_billed=refusal.status in (408, 504, 524))
+        case Verdict.TOO_LONG:
+            return TooLong(said)
+        case Verdict.REJECTED | Verdict.CUT_OFF:
+            return Refused(said, refusal)
+        case Verdict.NO_MONEY:
+            return ModelError(
+                f"The account at {host} is out of credit or quota ({said}). Top it up and run again."
+            )
+        case Verdict.BAD_KEY:
+            return ModelError(f"{host} refused access ({said}). Check {key_source}.")
+        case Verdict.REDIRECTED:
+            return ModelError(
+                f"{host} answered with a redirect, which is never followed. Give the final URL."
+            )
+        case Verdict.NO_MODEL:
+            advice = retirement_note(model_id) or "It may be retired or misspelt, or the URL may be wrong."
+            return ModelError(f"{host} does not serve {model_id} ({said}). {advice} Choose one with --model.")
+
+
+def _holds_error(reply: dict[str, Any]) -> bool:
+    choices = reply.get("choices")
+    first = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+    return bool(reply.get("error") or first.get("error") or (reply.get("code") and not choices))

@@ -1,0 +1,116 @@
+"""Reads a provider's error and decides: wait, fail this row, or stop the run."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+from typing import Any
+
+
+class Verdict(Enum):
+    THROTTLED = auto()
+    TRY_AGAIN = auto()
+    TOO_LONG = auto()
+    CUT_OFF = auto()
+    REJECTED = auto()
+    """This input, or one of our parameters, was refused."""
+    NO_MONEY = auto()
+    BAD_KEY = auto()
+    NO_MODEL = auto()
+    REDIRECTED = auto()
+
+
+_NO_MONEY = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_(exceeded|reached)"
+    r"|usage_limit_exceeded|usage limits|credit balance is too low|quotaid\W+\w*perday"
+)
+_NO_MODEL = re.compile(
+    r"model_not_found|deploymentnotfound|unknown model|not a valid model|model_deprecated"
+    r"|model.{0,80}(does not exist|has been (deprecated|retired|decommissioned)|is unavailable)"
+)
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|prompt is too long|max tokens of \d+ exceeded|request too large"
+    r"|input token count.*exceeds"
+)
+_BY_STATUS = {
+    401: Verdict.BAD_KEY,
+    402: Verdict.NO_MONEY,
+    403: Verdict.BAD_KEY,
+    404: Verdict.NO_MODEL,
+    405: Verdict.NO_MODEL,
+    407: Verdict.BAD_KEY,
+    408: Verdict.TRY_AGAIN,
+    409: Verdict.TRY_AGAIN,
+    410: Verdict.NO_MODEL,
+    412: Verdict.NO_MONEY,
+    413: Verdict.TOO_LONG,
+    429: Verdict.THROTTLED,
+    529: Verdict.THROTTLED,
+}
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    message: str
+    verdict: Verdict
+    parameter: str = ""
+    wait: float | None = None
+
+
+def read_refusal(status: int, body: str, headers: Mapping[str, str]) -> Refusal:
+    try:
+        error = _error_object(json.loads(body))
+    except (ValueError, RecursionError):
+        error = {"message": re.sub(r"<[^<>]*>", " ", body[:4000])}
+    if status == 200:  # OpenRouter reports an upstream's failure inside a normal reply.
+        status = error["code"] if isinstance(error.get("code"), int) else 502
+    message = " ".join(str(error.get("message") or error.get("detail") or "no message").split())
+    verdict = _verdict(status, body[:8000].lower())
+    return Refusal(status, message[:300], verdict, str(error.get("param") or ""), _wait(headers, body))
+
+
+def _error_object(parsed: Any) -> dict[str, Any]:
+    if isinstance(parsed, list) and parsed:
+        return _error_object(parsed[0])
+    if isinstance(parsed, dict):
+        inner = parsed.get("error") or parsed.get("choices")
+        return _error_object(inner) if inner else parsed
+    return {"message": parsed}
+
+
+def _verdict(status: int, text: str) -> Verdict:
+    if 300 <= status < 400:
+        return Verdict.REDIRECTED
+    for found, verdict in (
+        (_NO_MONEY.search(text), Verdict.NO_MONEY),
+        ("api_key_invalid" in text or re.search(r'"code":\s*"?390112', text), Verdict.BAD_KEY),
+        (_TOO_LONG.search(text), Verdict.TOO_LONG),
+        (status < 429 and _NO_MODEL.search(text), Verdict.NO_MODEL),
+        ("throttled" in text, Verdict.THROTTLED),
+        ("output limit was reached" in text, Verdict.CUT_OFF),
+    ):
+        if found:
+            return verdict
+    return _BY_STATUS.get(status, Verdict.TRY_AGAIN if status >= 500 else Verdict.REJECTED)
+
+
+def _wait(headers: Mapping[str, str], body: str) -> float | None:
+    in_body = re.search(r'"retryDelay":\s*"([\d.]+)s"', body)
+    stated = (
+        (headers.get("retry-after-ms"), 0.001),
+        (headers.get("retry-after"), 1.0),
+        (in_body and in_body[1], 1.0),
+    )
+    for text, unit in stated:
+        with suppress(ValueError):
+            if text and math.isfinite(seconds := float(text) * unit) and seconds >= 0:
+                return seconds
+    with suppress(ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    return None

@@ -1,0 +1,130 @@
+"""Downloads from Hugging Face that go on where an interrupted one stopped.
+
+`huggingface_hub` starts again from the first byte in a new process, which is too much to lose of 3 GB.
+"""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import aiohttp
+import filelock
+
+from mentee.cache import cache_error, cache_folder, make_writable
+from mentee.errors import ModelError
+from mentee.models.http import open_session, public_form
+from mentee.progress import Progress
+
+_ATTEMPTS_WITHOUT_PROGRESS = 3
+
+
+class Repository:
+    def __init__(self, name: str, progress: Progress, revision: str | None = None) -> None:
+        self.name = name
+        self.folder = cache_folder() / "models" / name.replace("/", "--")
+        self._revision = revision
+        self._progress = progress
+        self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Let one process at a time fill the folder."""
+        lock = filelock.FileLock(make_writable(self.folder) / ".lock", thread_local=False)
+        while True:
+            try:
+                lock.acquire(blocking=False)
+                break
+            except filelock.Timeout:
+                await asyncio.sleep(0.2)
+        try:
+            yield
+        except OSError as error:
+            raise cache_error(self.folder, error) from error
+        finally:
+            lock.release()
+
+    async def list_files(self) -> list[str]:
+        try:
+            async with self._get(f"api/models/{self.name}") as response:
+                listing = await response.json(content_type=None)
+            # Later downloads name the commit, so that a resumed file never mixes two versions.
+            self._revision = self._revision or listing["sha"]
+            return [entry["rfilename"] for entry in listing["siblings"]]
+        except (aiohttp.ClientError, TimeoutError, ValueError, KeyError) as error:
+            raise self._unreachable(error) from error
+
+    async def download(self, file: str, sha256: str | None = None) -> Path:
+        target = self.folder / Path(file).name
+        if target.exists():
+            return target
+        part = target.with_name(f"{target.name}.{quote(self._revision or 'main', safe='')[:12]}.part")
+        part.touch()
+        stalls = 0
+        while True:
+            size_before = part.stat().st_size
+            try:
+                await self._append(file, part)
+                break
+            except (aiohttp.ClientError, TimeoutError) as error:
+                stalls = 0 if part.stat().st_size > size_before else stalls + 1
+                if stalls == _ATTEMPTS_WITHOUT_PROGRESS:
+                    raise self._unreachable(error) from error
+                await asyncio.sleep(stalls / 2)
+        if sha256 and await asyncio.to_thread(_sha256, part) != sha256:
+            part.unlink()
+            raise ModelError(f"The download of {self.name} arrived damaged. Run again to fetch it afresh.")
+        return part.replace(target)
+
+    async def _append(self, file: str, part: Path) -> None:
+        have = part.stat().st_size
+        path = f"{self.name}/resolve/{self._revision or 'main'}/{quote(file)}"
+        async with self._get(path, start=have) as response:
+            if response.status == 416:  # Nothing lies past what we have.
+                return
+            have = have if response.status == 206 else 0
+            total = None if response.content_length is None else have + response.content_length
+            with (
+                part.open("ab" if have else "wb") as stream,
+                self._progress.track(f"Downloading {self.name} {file}", total, have) as advance,
+            ):
+                async for block in response.content.iter_any():
+                    stream.write(block)
+                    advance(len(block))
+
+    @asynccontextmanager
+    async def _get(self, path: str, start: int = 0) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {"Accept-Encoding": "identity"}
+        if start:
+            headers["Range"] = f"bytes={start}-"
+        if token := os.environ.get("HF_TOKEN"):
+            headers["Authorization"] = f"Bearer {token}"  # aiohttp drops it on a redirect to another host.
+        patience = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or 60)
+        timeout = aiohttp.ClientTimeout(sock_connect=20, sock_read=patience)
+        async with (
+            open_session(self._endpoint, timeout) as session,
+            session.get(f"{self._endpoint}/{path}", headers=headers, read_bufsize=1 << 20) as response,
+        ):
+            if response.status in (401, 403, 404):
+                raise ModelError(
+                    f"Hugging Face does not offer {path} (HTTP {response.status}). "
+                    "Check the name. For a private or gated model, set HF_TOKEN."
+                )
+            if response.status != 416:
+                response.raise_for_status()
+            yield response
+
+    def _unreachable(self, error: Exception) -> ModelError:
+        cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        return ModelError(
+            f"Could not download {self.name} from {public_form(self._endpoint)}: {cause or 'timed out'}. "
+            "Check the connection and run again; the download goes on where it stopped."
+        )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,130 @@
+"""From a `local` spec to a GGUF file on disk, downloading and converting on first use."""
+
+import asyncio
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from mentee.errors import InputError, ModelError
+from mentee.models.hub import Repository
+from mentee.progress import Progress
+
+log = logging.getLogger(__name__)
+
+DEFAULT_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+# The commit and checksum that the published accuracy was measured with.
+_PINNED: dict[str, tuple[str | None, str | None]] = {
+    DEFAULT_REPOSITORY: (
+        "31b70e2e869a7173562077fd711b654946d38674",
+        "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8",
+    )
+}
+_PREFERRED_QUANTISATIONS = ("Q4_K_M", "Q4_0", "Q5_K_M", "Q8_0", "")
+_REPOSITORY_SPEC = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w+))?")
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    path: Path
+
+    @property
+    def spec(self) -> str:
+        return f"local:{self.path.absolute()}"  # A task remembers it, and may be used from another folder.
+
+    @property
+    def identity(self) -> str:
+        status = self.path.stat()
+        return f"{self.path.resolve()}:{status.st_size}:{status.st_mtime_ns}"
+
+    def cached(self) -> Path | None:
+        return self.path
+
+    async def fetch(self) -> Path:
+        return self.path
+
+
+class HubWeights:
+    def __init__(self, name: str, quantisation: str | None, progress: Progress) -> None:
+        revision, self._sha256 = _PINNED.get(name, (None, None))
+        self._repository = Repository(name, progress, revision)
+        self._quantisation = quantisation and quantisation.upper()
+        self._progress = progress
+        # Names the file that this choice led to, so that later runs need no network.
+        self._choice = self._repository.folder / f"{self._quantisation or 'default'}.choice"
+        self.spec = f"local:{name}:{quantisation}" if quantisation else f"local:{name}"
+        self.identity = f"{name}@{revision}:{self._quantisation}"
+
+    def cached(self) -> Path | None:
+        if not self._choice.is_file():
+            return None
+        path = self._repository.folder / self._choice.read_text(encoding="utf-8")
+        return path if path.is_file() else None
+
+    async def fetch(self) -> Path:
+        if path := self.cached():
+            return path
+        async with self._repository.locked():
+            if path := self.cached():
+                return path
+            log.info(
+                "Fetching %s into %s. This happens once.", self._repository.name, self._repository.folder
+            )
+            ready_made = [file for file in await self._repository.list_files() if _is_model_gguf(file)]
+            path = await (self._download(ready_made) if ready_made else self._convert())
+            self._choice.write_text(path.name, encoding="utf-8")
+            return path
+
+    async def _download(self, files: list[str]) -> Path:
+        for wanted in [self._quantisation] if self._quantisation else _PREFERRED_QUANTISATIONS:
+            pattern = re.compile(rf"(?<![a-z0-9]){wanted}(-\d+-of-\d+)?\.gguf$" if wanted else "", re.I)
+            if matching := sorted(file for file in files if pattern.search(file)):
+                stem = re.sub(r"-\d+-of-\d+\.gguf$", "", matching[0])
+                shards = [await self._repository.download(f) for f in matching if f.startswith(stem)]
+                return shards[0]
+        raise ModelError(
+            f"{self._repository.name} has no {self._quantisation} file. Choose among: {', '.join(files)}."
+        )
+
+    async def _convert(self) -> Path:
+        from mentee.models.local import convert
+
+        repository, quantisation = self._repository, self._quantisation or "Q4_0"
+        if quantisation not in convert.QUANTISATIONS:
+            choices = " or ".join(convert.QUANTISATIONS)
+            raise ModelError(f"{repository.name} has no GGUF file. It can be converted to {choices}.")
+        target = repository.folder / f"model-{quantisation}.gguf"
+        if target.exists():
+            return target
+        for file in convert.SETTINGS_FILES:
+            await repository.download(file)
+        convert.check_convertible(repository.folder, repository.name)
+        source = await repository.download(convert.WEIGHTS_FILE, self._sha256)
+        part = target.with_suffix(".part")
+        steps = convert.convert(repository.folder, part, quantisation)
+        with self._progress.track(f"Converting to {quantisation}", source.stat().st_size) as advance:
+            while size := await asyncio.to_thread(next, steps, 0):
+                advance(size)
+        part.replace(target)
+        source.unlink()
+        return target
+
+
+def locate(name: str, progress: Progress) -> WeightsFile | HubWeights:
+    """`name` is what follows `local:`, and may be empty."""
+    if name.lower().endswith(".gguf"):
+        path = Path(name).expanduser()
+        if not path.is_file():
+            raise InputError(f"There is no model file at {path}. Check the path after 'local:'.")
+        return WeightsFile(path)
+    match = _REPOSITORY_SPEC.fullmatch(name or DEFAULT_REPOSITORY)
+    if not match:
+        raise InputError(
+            f"Cannot read 'local:{name}'. Use local, local:PATH.gguf or local:OWNER/REPO[:QUANT]."
+        )
+    return HubWeights(match[1], match[2], progress)
+
+
+def _is_model_gguf(file: str) -> bool:
+    return file.lower().endswith(".gguf") and "mmproj" not in file.lower()

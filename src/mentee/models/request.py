@@ -1,0 +1,73 @@
+"""What is asked of a model and what comes back, in terms that no provider owns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypedDict
+
+from mentee.usage import Usage
+
+
+class Message(TypedDict):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+@dataclass(frozen=True)
+class Field:
+    """One part of a reply.
+
+    A hosted model is asked for the fields as a JSON object. The embedded model fills them in one by one,
+    each after its `lead` and starting with one of its `openings` in turn, which keeps a small model on
+    the subject.
+    """
+
+    name: str
+    choices: tuple[str, ...] = ()
+    lead: str = ""
+    openings: tuple[str, ...] = ("",)
+    tokens: int = 48
+    """About how long one value may be."""
+    items: int | None = None
+    """If set, the field is a list of at most this many values."""
+
+    @cached_property
+    def room(self) -> int:
+        longest = max(map(estimate_tokens, self.choices)) if self.choices else self.tokens
+        return (estimate_tokens(self.lead + max(self.openings, key=len)) + longest + 6) * (self.items or 1)
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[Message, ...]
+    fields: tuple[Field, ...]
+
+    @property
+    def reply_tokens(self) -> int:
+        """Room that a complete reply needs, thinking aside."""
+        return sum(part.room for part in self.fields)
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        return sum(5 + estimate_tokens(message["content"]) for message in self.messages)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    """The reply without its thinking."""
+    usage: Usage = field(default_factory=Usage)
+    cut_off: bool = False
+    refusal: str | None = None
+    """Why the provider's filter or the model declined."""
+    probabilities: dict[str, float] | None = None
+    """Over the choices of the first field that has several, where the model gives them."""
+    output_limit: int = 0
+    """The tokens that it was allowed."""
+
+
+def estimate_tokens(text: str) -> int:
+    """A cautious guess for any tokenizer: English runs at four bytes a token, other scripts at fewer."""
+    if text.isascii():
+        return len(text) * 2 // 7 + 1
+    extra_bytes = len(text.encode(errors="replace")) - len(text)
+    return len(text) * 2 // 7 + extra_bytes * 2 // 3 + 1

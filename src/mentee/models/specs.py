@@ -1,0 +1,92 @@
+"""From a spec such as `local` or `openai:gpt-6-luna` to a model or an embedder. Nothing is called yet."""
+
+from dataclasses import dataclass, field
+
+from mentee.errors import InputError
+from mentee.models import functions
+from mentee.models.base import Embedder, Model
+from mentee.models.embedders.endpoint import EndpointEmbedder
+from mentee.models.embedders.onnx import MiniLM
+from mentee.models.embedders.sentence_transformers import SentenceTransformer
+from mentee.models.hosted.catalogue import provider_of_bare_name, providers
+from mentee.models.hosted.chat import ChatModel
+from mentee.models.hosted.credentials import Choice, address_of
+from mentee.models.hosted.snowflake import open_snowflake
+from mentee.models.local.model import LocalModel
+from mentee.models.local.weights import DEFAULT_REPOSITORY, locate
+from mentee.models.settings import ModelSettings, Settings
+from mentee.progress import Progress
+
+ModelSpec = str | functions.ModelFunction
+EmbedderSpec = str | functions.EmbedderFunction
+
+
+@dataclass(frozen=True)
+class Resolver:
+    progress: Progress
+    trust_remote_code: bool = False
+    settings: Settings = field(default_factory=Settings)
+
+    def model(self, spec: ModelSpec, remembered: bool = False) -> Model:
+        if callable(spec):
+            return functions.FunctionModel(spec)
+        choice = self._choose(spec, remembered, "model")
+        kind, name = _split(choice.options.model)
+        if kind == "local":
+            weights = locate(name, self.progress)
+            if remembered and name not in ("", DEFAULT_REPOSITORY) and not weights.cached():
+                raise InputError(f"A memory never starts a download. To fetch its model, add --model {spec}")
+            return LocalModel(
+                weights.spec if spec.startswith("local:") else spec, weights, choice.options.window
+            )
+        provider = providers()[kind or provider_of_bare_name(name)]
+        if provider.name == "snowflake":
+            return open_snowflake(provider, name, choice, self.settings)
+        return ChatModel(provider, name, choice, address_of(provider, choice, self.settings))
+
+    def embedder(self, spec: EmbedderSpec, remembered: bool = False) -> Embedder:
+        if callable(spec):
+            return functions.FunctionEmbedder(spec)
+        choice = self._choose(spec, remembered, "embedder")
+        stated = choice.options.model
+        if stated == "local":
+            return MiniLM(self.progress)
+        if stated.startswith("sentence-transformers:") or ("/" in stated and ":" not in stated):
+            trusted = self.trust_remote_code or (
+                choice.options.trust_remote_code and not choice.from_working_folder
+            )
+            return SentenceTransformer(stated.removeprefix("sentence-transformers:"), choice, trusted)
+        kind, name = _split(stated)
+        if kind in (None, "local", "snowflake"):
+            raise InputError(
+                f"'{spec}' is not an embedder. Use local, sentence-transformers:NAME, "
+                "or PROVIDER:NAME for an /embeddings endpoint, such as openai:text-embedding-3-small."
+            )
+        provider = providers()[kind]
+        return EndpointEmbedder(provider, name, choice, address_of(provider, choice, self.settings))
+
+    def _choose(self, spec: str, remembered: bool, role: str) -> Choice:
+        if not isinstance(spec, str) or not spec.strip():
+            raise InputError(f"The {role} must be a spec such as 'local', or a function.")
+        if spec.startswith(functions.PREFIX):
+            raise InputError(
+                f"This task's {role} is the Python function {spec.removeprefix(functions.PREFIX)}. "
+                f"Pass it again as {role}=, or choose another with --{role}."
+            )
+        options, from_working_folder = self.settings.named(spec) or (ModelSettings(model=spec), False)
+        return Choice(spec, options, from_working_folder, remembered)
+
+
+def _split(spec: str) -> tuple[str | None, str]:
+    """The provider, if one is named, and the model's name."""
+    kind, colon, name = spec.strip().partition(":")
+    known = ["local", *providers()]
+    if kind.lower() == "local" or (kind.lower() in known and name):
+        return kind.lower(), name
+    if kind.lower() in known:
+        raise InputError(f"'{spec}' names no model. Write it as {kind}:NAME.")
+    if spec.lower().endswith(".gguf"):
+        raise InputError(f"To run a GGUF file, write local:{spec}")
+    if colon and kind != "ft":  # OpenAI's fine-tuned models are called ft:...
+        raise InputError(f"'{kind}' is not a provider. Write PROVIDER:NAME with one of: {', '.join(known)}.")
+    return None, spec.strip()

@@ -1,0 +1,67 @@
+"""Progress of long work, on standard error: a bar in a terminal or notebook, occasional lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+Advance = Callable[[int], None]
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Progress:
+    def __init__(self, visible: bool = True) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False) if visible else None
+
+    @contextmanager
+    def track(self, title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
+        """Yield a function to call with each amount of work that is finished."""
+        console = self._console
+        if console is None or total == 0:
+            yield lambda amount: None
+        elif console.is_terminal or console.is_jupyter:
+            with _bar(console, total) as bar:
+                task = bar.add_task(title, total=total, completed=done)
+                yield lambda amount: bar.advance(task, amount)
+        else:
+            yield _Lines(console, title, total, done).advance
+
+
+def _bar(console: Console, total: int | None) -> bars.Progress:
+    is_countable = total is None or total < 10_000_000
+    return bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn() if is_countable else bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("left"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        speed_estimate_period=180,
+    )
+
+
+class _Lines:
+    def __init__(self, console: Console, title: str, total: int | None, done: int) -> None:
+        self._console, self._title, self._total = console, title, total
+        self._done = self._done_before = done
+        self._started = self._printed = time.monotonic()
+
+    def advance(self, amount: int) -> None:
+        self._done += amount
+        now = time.monotonic()
+        if now - self._printed < _SECONDS_BETWEEN_LINES or self._done == self._done_before:
+            return
+        self._printed = now
+        if self._total is None:
+            self._console.print(f"{self._title}: {self._done:,} done")
+            return
+        pace = (now - self._started) / (self._done - self._done_before)
+        left = timedelta(seconds=round(pace * max(self._total - self._done, 0)))
+        self._console.print(f"{self._title}: {self._done / self._total:.0%}, {left} left")

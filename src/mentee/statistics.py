@@ -1,0 +1,39 @@
+"""Intervals and scores for comparing ways of answering on the same rows."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+Interval = tuple[float, float]
+
+_Z95 = 1.959964
+
+
+def wilson_interval(right: int, total: int) -> Interval:
+    """95% interval for a share."""
+    middle = (right + _Z95**2 / 2) / (total + _Z95**2)
+    half = _Z95 / (total + _Z95**2) * math.sqrt(right * (total - right) / total + _Z95**2 / 4)
+    return max(middle - half, 0.0), min(middle + half, 1.0)
+
+
+def paired_gain(pairs: Sequence[tuple[bool, bool]]) -> tuple[float, Interval]:
+    """How much more often the first of each pair is right, with Agresti and Min's 95% interval.
+
+    Unlike the plain normal interval, it does not collapse to a point when the two never disagree.
+    """
+    wins = sum(first and not second for first, second in pairs)
+    losses = sum(second and not first for first, second in pairs)
+    size = len(pairs) + 2
+    middle = (wins - losses) / size
+    half = _Z95 * math.sqrt(wins + losses + 1 - (wins - losses) ** 2 / size) / size
+    return (wins - losses) / len(pairs), (max(middle - half, -1.0), min(middle + half, 1.0))
+
+
+def macro_f1(pairs: Iterable[tuple[Hashable, Hashable | None]]) -> float:
+    """Over (truth, answer) pairs and all the labels in them. An answer of None is wrong, and is no label."""
+    right: Counter[Hashable] = Counter()
+    seen: Counter[Hashable] = Counter()
+    for truth, answer in pairs:
+        right[truth] += truth == answer
+        seen.update([truth] if answer is None else [truth, answer])
+    return sum(2 * right[label] / times for label, times in seen.items()) / len(seen)

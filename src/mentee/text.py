@@ -1,0 +1,36 @@
+"""Small helpers for users' text."""
+
+import json
+import re
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def storable(text: str) -> str:
+    """Replace NULs and halves of surrogate pairs, which JSON can carry and databases cannot."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Replace the characters that a terminal would obey."""
+    return _CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def excerpt(text: object, width: int = 60) -> str:
+    line = " ".join(str(text)[: width * 4].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def json_line(value: object) -> str:
+    """Readable in any script, yet free of the characters that some readers take for line breaks."""
+    text = json.dumps(value, ensure_ascii=False)
+    return (
+        text
+        if text.isascii()
+        else re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
+    )

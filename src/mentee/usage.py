@@ -1,0 +1,46 @@
+"""What model calls used."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """Thinking included."""
+    thinking_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of the input that was read from a prompt cache."""
+    cache_write_tokens: int = 0
+    cost: float | None = 0.0
+    """In US dollars. None if a model's price is unknown."""
+    seconds: float = 0.0
+    """Summed over calls, so more than the time on the clock when calls overlap."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.calls + other.calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.thinking_tokens + other.thinking_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+            self.seconds + other.seconds,
+        )
+
+    def __str__(self) -> str:
+        thinking = f" ({self.thinking_tokens:,} thinking)" if self.thinking_tokens else ""
+        return (
+            f"{self.calls:,} call{'' if self.calls == 1 else 's'}, {self.input_tokens:,} tokens in, "
+            f"{self.output_tokens:,} out{thinking}, {dollars(self.cost)}"
+        )
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "price unknown"
+    if cost == 0:
+        return "$0"
+    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}" if cost >= 0.001 else f"${cost:.6f}"
