@@ -1,0 +1,129 @@
+"""The tree that guidance is distilled through.
+
+A chunk at level 0 holds the rules drawn from some lessons; a chunk above it merges several from below. A
+replaced chunk stays for as long as a rule stems from it, because it records that rule's sources.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from mentee.memory import schema
+from mentee.memory.records import Task
+from mentee.memory.schema import chunk_lessons, chunks
+from mentee.memory.tasks import in_batches
+
+
+@dataclass(frozen=True)
+class Chunk:
+    level: int
+    position: int
+    fingerprint: str | None
+    """Of all that its prompt held, to tell whether it must be redone."""
+    rules: tuple[str, ...] | None
+    lessons: tuple[int, ...] = ()
+    parts: tuple[int, ...] = ()
+    is_current: bool = True
+    key: int = 0
+
+
+def load(connection: Connection, task: Task) -> dict[int, Chunk]:
+    members = defaultdict(list)
+    links = (
+        select(chunk_lessons).join(chunks).where(chunks.c.task == task.key).order_by(chunk_lessons.c.lesson)
+    )
+    for chunk, lesson in connection.execute(links):
+        members[chunk].append(lesson)
+    return {
+        row.key: Chunk(
+            row.level,
+            row.position,
+            row.fingerprint,
+            None if row.rules is None else tuple(row.rules),
+            tuple(members[row.key]),
+            tuple(row.parts),
+            row.is_current,
+            row.key,
+        )
+        for row in connection.execute(select(chunks).where(chunks.c.task == task.key).order_by(chunks.c.key))
+    }
+
+
+def save(connection: Connection, task: Task, chunk: Chunk) -> Chunk | None:
+    """None if a lesson behind it was forgotten while the model was at work."""
+    if not has_all_sources(connection, chunk):
+        return None
+    place = (
+        (chunks.c.task == task.key) & (chunks.c.level == chunk.level) & (chunks.c.position == chunk.position)
+    )
+    connection.execute(update(chunks).where(place).values(is_current=False))
+    return add(connection, task, chunk)
+
+
+def add(connection: Connection, task: Task, chunk: Chunk) -> Chunk:
+    values = {name: value for name, value in vars(chunk).items() if name not in ("key", "lessons")}
+    key = connection.execute(
+        insert(chunks).values(task=task.key, revision=task.revision, **values).returning(chunks.c.key)
+    ).scalar_one()
+    if chunk.lessons:
+        connection.execute(
+            insert(chunk_lessons), [{"chunk": key, "lesson": lesson} for lesson in chunk.lessons]
+        )
+    return replace(chunk, key=key)
+
+
+def has_all_sources(connection: Connection, chunk: Chunk) -> bool:
+    lessons_left = select(func.count()).where(schema.lessons.c.key.in_(chunk.lessons))
+    return connection.scalar(lessons_left) == len(chunk.lessons) and are_intact(connection, chunk.parts)
+
+
+def count_undistilled(connection: Connection, task: Task) -> int:
+    """Critiques that no standing chunk has seen as they now are."""
+    lessons = schema.lessons
+    intact = (chunks.c.task == task.key) & chunks.c.is_current & chunks.c.rules.is_not(None)
+    seen = select(chunk_lessons.c.lesson).join(chunks).where(intact, chunks.c.revision >= lessons.c.revision)
+    is_seen = seen.where(chunk_lessons.c.lesson == lessons.c.key).correlate(lessons).exists()
+    unseen = select(func.count()).where(lessons.c.task == task.key, lessons.c.critique.is_not(None), ~is_seen)
+    return connection.scalar(unseen) or 0
+
+
+def are_intact(connection: Connection, keys: Sequence[int]) -> bool:
+    intact = select(func.count()).where(chunks.c.key.in_(keys), chunks.c.rules.is_not(None))
+    return connection.scalar(intact) == len(keys)
+
+
+def below(tree: Mapping[int, Chunk], keys: Iterable[int]) -> set[int]:
+    """These chunks and all that were merged into them."""
+    found: set[int] = set()
+    waiting = list(keys)
+    while waiting:
+        if (key := waiting.pop()) in tree and key not in found:
+            found.add(key)
+            waiting += tree[key].parts
+    return found
+
+
+def lessons_behind(tree: Mapping[int, Chunk], key: int) -> list[int]:
+    return sorted({lesson for part in below(tree, [key]) for lesson in tree[part].lessons})
+
+
+def spoil(connection: Connection, task: Task, lesson_keys: set[int]) -> set[int]:
+    """Erase the rules of every chunk that stems from these lessons, and return those chunks."""
+    spoiled: set[int] = set()
+    for chunk in sorted(load(connection, task).values(), key=lambda chunk: chunk.level):
+        if lesson_keys.intersection(chunk.lessons) or spoiled.intersection(chunk.parts):
+            spoiled.add(chunk.key)
+    for some in in_batches(list(spoiled)):
+        connection.execute(update(chunks).where(chunks.c.key.in_(some)).values(rules=None, fingerprint=None))
+    return spoiled
+
+
+def prune(connection: Connection, task: Task) -> None:
+    tree = load(connection, task)
+    in_rules = select(schema.rules.c.chunk).join(schema.versions).where(schema.versions.c.task == task.key)
+    current = (key for key, chunk in tree.items() if chunk.is_current)
+    needed = below(tree, [*connection.scalars(in_rules.distinct()), *current])
+    for some in in_batches([key for key in tree if key not in needed]):
+        connection.execute(delete(chunks).where(chunks.c.key.in_(some)))

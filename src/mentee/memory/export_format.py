@@ -1,0 +1,82 @@
+"""The records of an export, one JSON object a line. They are also what an import is checked against."""
+
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from mentee.example import LabelValue
+from mentee.memory.records import Critique, Kind, Label, Labelling, Source, TaskSettings
+from mentee.memory.versions import LONGEST_RULE, MOST_RULES
+
+EXPORT_FORMAT = 1
+
+_Number = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
+
+
+class _Record(pydantic.BaseModel, allow_inf_nan=False):
+    task: str | None = None
+
+
+class TaskRecord(_Record):
+    kind: Literal["task"] = "task"
+    format: int = EXPORT_FORMAT
+    task_kind: Kind = "labels"
+    instruction: str | None = None
+    labels: tuple[Label, ...] = ()
+    settings: TaskSettings = TaskSettings()
+    revision: _Number = 0
+
+
+class LessonRecord(_Record):
+    kind: Literal["lesson"] = "lesson"
+    id: str | None = None
+    input: str | dict[str, str]
+    options: tuple[str, ...] | None = None
+    label: LabelValue
+    first_answer: LabelValue | None = None
+    critique: Critique | None = None
+    critic: str | None = None
+    source: Source = "file"
+    note: str | None = None
+    user_id: str | int | None = None
+    metadata: dict[str, Any] = {}
+    history: list[Labelling] = []
+
+
+class ChunkRecord(_Record):
+    kind: Literal["chunk"] = "chunk"
+    id: int
+    level: _Number
+    position: _Number
+    is_current: bool
+    fingerprint: str | None
+    rules: tuple[str, ...] | None
+    lessons: tuple[str, ...]
+    parts: tuple[int, ...]
+
+
+class RuleRecord(pydantic.BaseModel):
+    text: str = pydantic.Field(min_length=1, max_length=2 * LONGEST_RULE)
+    pinned: bool = False
+    chunk: int | None = None
+
+
+class GuidanceRecord(_Record):
+    kind: Literal["guidance"] = "guidance"
+    version: _Number = 1
+    change: str = "imported"
+    at: str = ""
+    root: int | None = None
+    rules: list[RuleRecord] = pydantic.Field(max_length=MOST_RULES)
+
+
+class ForgottenRecord(_Record):
+    kind: Literal["forgotten"] = "forgotten"
+    salt: str
+    digest: str
+
+
+Record = TaskRecord | LessonRecord | ChunkRecord | GuidanceRecord | ForgottenRecord
+RECORD: pydantic.TypeAdapter[Record] = pydantic.TypeAdapter(
+    Annotated[Record, pydantic.Field(discriminator="kind")]
+)

@@ -1,0 +1,58 @@
+"""A task as records. Vectors are derived, so they are left out and made again after an import."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection
+
+from mentee.memory import chunks, lessons, tombstones, versions
+from mentee.memory.export_format import (
+    ChunkRecord,
+    ForgottenRecord,
+    GuidanceRecord,
+    LessonRecord,
+    Record,
+    RuleRecord,
+    TaskRecord,
+)
+from mentee.memory.records import Task
+
+
+def export_task(connection: Connection, task: Task) -> Iterator[dict[str, Any]]:
+    for record in _records(connection, task):
+        yield {"kind": record.kind} | record.model_dump(mode="json") | {"task": task.name}
+
+
+def _records(connection: Connection, task: Task) -> Iterator[Record]:
+    yield TaskRecord(
+        task_kind=task.kind,
+        instruction=task.instruction,
+        labels=task.labels,
+        settings=task.settings,
+        revision=task.revision,
+    )
+    ids = {}
+    remaining = lessons.where(connection, task)
+    while some := list(islice(remaining, 500)):
+        histories = lessons.histories(connection, [lesson.key for lesson in some])
+        for lesson in some:
+            ids[lesson.key] = lesson.id
+            yield LessonRecord(**vars(lesson), history=histories[lesson.key])
+    tree = chunks.load(connection, task)
+    numbers: dict[int | None, int] = {key: number for number, key in enumerate(tree, 1)}
+    for key, chunk in tree.items():
+        parts = [numbers[part] for part in chunk.parts if part in numbers]
+        links = {"id": numbers[key], "lessons": [ids[lesson] for lesson in chunk.lessons], "parts": parts}
+        yield ChunkRecord.model_validate(vars(chunk) | links)
+    for version in versions.history(connection, task):
+        rules = [
+            RuleRecord(text=rule.text, pinned=rule.pinned, chunk=numbers.get(rule.chunk))
+            for rule in version.rules
+        ]
+        root = numbers.get(version.root)
+        yield GuidanceRecord(
+            version=version.number, change=version.change, at=version.at, root=root, rules=rules
+        )
+    for salt, digest in tombstones.all_of(connection, task):
+        yield ForgottenRecord(salt=salt, digest=digest)

@@ -1,0 +1,239 @@
+"""Adds exported records to a memory. A new task arrives whole; one that exists gains what it lacks."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import pydantic
+from sqlalchemy import Connection, insert, update
+
+from mentee.errors import InputError
+from mentee.example import Example, checked_label
+from mentee.memory import chunks, lessons, schema, tasks, teaching, tombstones, versions
+from mentee.memory.export_format import (
+    EXPORT_FORMAT,
+    RECORD,
+    ChunkRecord,
+    ForgottenRecord,
+    GuidanceRecord,
+    LessonRecord,
+    TaskRecord,
+)
+from mentee.memory.records import Kind, Labelling, Lesson, Task, now
+from mentee.memory.versions import StoredRule, Version
+
+
+@dataclass
+class TaskImport:
+    header: TaskRecord | None = None
+    lessons: dict[str, LessonRecord] = field(default_factory=dict)
+    chunks: list[ChunkRecord] = field(default_factory=list)
+    guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
+    forgotten: list[tuple[str, str]] = field(default_factory=list)
+
+
+def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict[str, TaskImport]:
+    """Check every record before anything is written."""
+    found: dict[str, TaskImport] = defaultdict(TaskImport)
+    for number, raw in enumerate(records, 1):
+        try:
+            _take(found, raw)
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            cause = f"{'.'.join(map(str, problem['loc'][1:3])) or 'kind'}: {problem['msg']}"
+            raise InputError(
+                f"Record {number} is not from 'mentee memory export' ({cause}). "
+                "For a file of labelled examples, use 'mentee learn'."
+            ) from None
+        except InputError as error:
+            raise InputError(f"Record {number}: {error}") from None
+    if into and len(found) > 1:
+        raise InputError(
+            f"The export holds {len(found)} tasks, which cannot all become '{into}'. Leave out --task."
+        )
+    return {tasks.checked_name(into or name): content for name, content in found.items()}
+
+
+def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:
+    if isinstance(stated := raw.get("format"), int) and stated > EXPORT_FORMAT:
+        raise InputError("It was exported by a newer mentee. Upgrade with: pip install --upgrade mentee")
+    record = RECORD.validate_json(json.dumps(raw))
+    content = found[record.task or "default"]
+    match record:
+        case TaskRecord():
+            content.header = record
+        case LessonRecord():
+            example = _example(record)
+            tidied = {"input": example.input, "options": example.options, "label": example.label}
+            content.lessons[example.lesson_id] = record.model_copy(update=tidied)
+        case ChunkRecord():
+            content.chunks.append(record)
+        case GuidanceRecord():
+            content.guidance[record.version] = record
+        case ForgottenRecord():
+            content.forgotten.append((record.salt, record.digest))
+
+
+def import_task(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
+    task = _task_for(connection, name, content)
+    outcomes: Counter[teaching.Outcome] = Counter()
+    keys: dict[str | None, int] = {}
+    for some in tasks.in_batches(list(content.lessons)):
+        existing = lessons.by_ids(connection, task, some)
+        forgotten = tombstones.among(connection, task, some).difference(existing)
+        outcomes["forgotten"] += len(forgotten)
+        for id in (id for id in some if id not in forgotten):
+            record = content.lessons[id]
+            outcome = _outcome(connection, task, record, existing.get(id))
+            if outcome in ("added", "relabelled"):
+                task = tasks.add_labels(connection, task, [record.label])
+            keys[record.id] = _save_lesson(connection, task, id, record, existing.get(id), outcome)
+            outcomes[outcome] += 1
+    task = replace(task, revision=tasks.change(connection, task))
+    _import_guidance(connection, task, content, keys)
+    tombstones.add(connection, task, content.forgotten)
+    return +outcomes
+
+
+def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
+    kinds: set[Kind] = {"options" if record.options else "labels" for record in content.lessons.values()}
+    task = tasks.find(connection, name)
+    kinds.update(([task.kind] if task else []) + ([content.header.task_kind] if content.header else []))
+    if len(kinds) > 1 or not kinds <= {"labels", "options"}:
+        raise InputError(
+            f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}. Import into another --task."
+        )
+    header = content.header or TaskRecord()
+    if task is None:
+        task = tasks.create(connection, name, kinds.pop() if kinds else "labels", header.settings)
+        revision = max([header.revision, *(label.id for label in header.labels)])
+        if len({label.id for label in header.labels if 0 < label.id < 2**31}) != len(header.labels):
+            raise InputError(f"The labels of task '{name}' need distinct, positive ids.")
+        tasks.with_labels(task, (checked_label(label.value) for label in header.labels))  # Checks the limits.
+        tasks.change(connection, task, instruction=header.instruction, revision=revision)
+        if header.labels:
+            tasks.insert_labels(connection, task, header.labels)
+        return tasks.require(connection, name)
+    described = [label for label in header.labels if label.description and not task.label_for(label.value)]
+    task = tasks.add_labels(connection, task, (label.value for label in described))
+    for label in header.labels:
+        if (own := task.label_for(label.value)) and label.description and not own.description:
+            its_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == own.id)
+            connection.execute(update(schema.labels).where(its_row).values(description=label.description))
+    tasks.change(connection, task, instruction=task.instruction or header.instruction)
+    return tasks.require(connection, name)
+
+
+def _example(record: LessonRecord) -> Example:
+    return Example(record.input, record.label, record.options, note=record.note, metadata=record.metadata)
+
+
+def _outcome(
+    connection: Connection, task: Task, record: LessonRecord, lesson: Lesson | None
+) -> teaching.Outcome:
+    outcome = teaching.outcome_of(task, _example(record), lesson, False, teaching.Giving(record.source))
+    if (
+        lesson
+        and outcome == "relabelled"
+        and record.history
+        and (lesson.source == "file") == (record.source == "file")
+    ):
+        # Between labels of equal rank the newer stands, so that an old export undoes nothing.
+        own = lessons.histories(connection, [lesson.key])[lesson.key]
+        if all(given in own for given in record.history) or own[-1].at > record.history[-1].at:
+            return "outranked"
+    return outcome
+
+
+def _save_lesson(
+    connection: Connection,
+    task: Task,
+    id: str,
+    record: LessonRecord,
+    lesson: Lesson | None,
+    outcome: teaching.Outcome,
+) -> int:
+    label = teaching.label_in(task, _example(record), lesson)
+    critique = record.critique and asdict(replace(record.critique, correct_answer=label))
+    review = {"first_answer": record.first_answer, "critique": critique, "critic": record.critic}
+    standing = {"label": label, "source": record.source, "note": record.note}
+    values: dict[str, Any] = {}
+    if outcome in ("added", "relabelled"):
+        values = review | standing
+    elif lesson and outcome == "known":
+        values = (review if critique and not lesson.critique else {}) | (
+            standing if record.source != "file" else {}
+        )
+    values["revision"] = _next_revision(connection, task)
+    if lesson:
+        key, history = lesson.key, lessons.histories(connection, [lesson.key])[lesson.key]
+        connection.execute(update(schema.lessons).where(schema.lessons.c.key == key).values(values))
+    else:
+        values |= record.model_dump(include={"input", "options", "user_id", "metadata"})
+        values |= {"task": task.key, "id": id, "words": lessons.words_of(record.input, record.options)}
+        key, history = (
+            connection.execute(insert(schema.lessons).returning(schema.lessons.c.key), values).scalar_one(),
+            [],
+        )
+    implied = Labelling(label, record.source, now(), None, record.note, record.user_id, record.metadata)
+    given = record.history or ([implied] if outcome != "known" else [])
+    if new := [vars(one) | {"lesson": key} for one in given if one not in history]:
+        connection.execute(insert(schema.labellings), new)
+    return key
+
+
+def _next_revision(connection: Connection, task: Task) -> int:
+    state = tasks.state(connection, task.name)
+    assert state
+    return state[1] + 1
+
+
+def _import_guidance(
+    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int]
+) -> None:
+    standing = versions.latest(connection, task)
+    is_first = not standing.number and not chunks.load(connection, task)
+    chunk_keys: dict[int | None, int] = {}
+    # Rules whose lessons are missing here, because they were forgotten, must not come in either.
+    spoiled: set[int | None] = set()
+    for record in sorted(content.chunks, key=lambda record: record.id):
+        if any(id not in keys for id in record.lessons) or spoiled.intersection(record.parts):
+            spoiled.add(record.id)
+            record = record.model_copy(update={"rules": None, "fingerprint": None})
+        members = tuple({keys[id] for id in record.lessons if id in keys})
+        parts = tuple(chunk_keys[part] for part in record.parts if part in chunk_keys)
+        chunk = chunks.Chunk(
+            record.level,
+            record.position,
+            record.fingerprint,
+            record.rules,
+            members,
+            parts,
+            record.is_current and is_first,
+        )
+        chunk_keys[record.id] = chunks.add(connection, task, chunk).key
+    incoming = [
+        Version(
+            number,
+            tuple(
+                StoredRule(r.text, r.pinned, chunk_keys.get(r.chunk))
+                for r in version.rules
+                if r.chunk not in spoiled
+            ),
+            version.change,
+            version.at or now(),
+            chunk_keys.get(version.root),
+        )
+        for number, version in sorted(content.guidance.items())
+    ]
+    if not standing.number:
+        for version in incoming:
+            versions.add(connection, task, version)
+    elif incoming:
+        known = {rule.text for rule in standing.rules}
+        if pinned := [rule for rule in incoming[-1].rules if rule.pinned and rule.text not in known]:
+            versions.append(connection, task, [*standing.rules, *pinned], "imported pinned rules")
+    if not is_first:
+        chunks.prune(connection, task)

@@ -1,0 +1,50 @@
+"""The journal inside the memory: replies paid for while learning, until their results are saved."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from mentee.memory.database import Database
+from mentee.memory.records import Task
+from mentee.memory.schema import lessons, replies, reply_lessons
+from mentee.memory.tasks import in_batches
+from mentee.memory.writer import Writer
+from mentee.sources import Sources
+
+
+class LearningJournal:
+    def __init__(self, database: Database, writer: Writer, task: Task) -> None:
+        self._database, self._writer, self._task = database, writer, task
+        self._left_over: asyncio.Task[dict[str, str]] | None = None
+
+    async def find(self, key: str) -> str | None:
+        # Only an interrupted run leaves entries, and no more than it had calls under way.
+        self._left_over = self._left_over or asyncio.create_task(asyncio.to_thread(self._read))
+        return (await asyncio.shield(self._left_over)).get(key)
+
+    def _read(self) -> dict[str, str]:
+        with self._database.read() as connection:
+            rows = connection.execute(select(replies).where(replies.c.task == self._task.key))
+            return {row.hash: row.reply for row in rows}
+
+    async def keep(self, key: str, reply: str, sources: Sources) -> None:
+        if sources.lessons:
+            await self._writer.write(partial(self._insert, key, reply, sources.lessons))
+
+    def _insert(self, hash: str, reply: str, lesson_keys: Sequence[int], connection: Connection) -> None:
+        if connection.scalar(select(func.count()).where(lessons.c.key.in_(lesson_keys))) != len(lesson_keys):
+            return  # Forgotten while the call was in flight.
+        connection.execute(delete(replies).where(replies.c.task == self._task.key, replies.c.hash == hash))
+        entry = insert(replies).values(task=self._task.key, hash=hash, reply=reply)
+        key = connection.execute(entry.returning(replies.c.key)).scalar_one()
+        connection.execute(
+            insert(reply_lessons), [{"reply": key, "lesson": lesson} for lesson in lesson_keys]
+        )
+
+
+def drop_replies(connection: Connection, lesson_keys: Sequence[int]) -> None:
+    for some in in_batches(lesson_keys):
+        drawn_on = select(reply_lessons.c.reply).where(reply_lessons.c.lesson.in_(some))
+        connection.execute(delete(replies).where(replies.c.key.in_(drawn_on)))

@@ -1,0 +1,157 @@
+"""Queries that read lessons, and those that add a critique or a vector to one."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, update
+
+from mentee.errors import InputError
+from mentee.example import Input, LabelValue, as_text
+from mentee.memory import tasks
+from mentee.memory.records import Critique, Labelling, Lesson, Task
+from mentee.memory.schema import labellings, lessons
+
+_COLUMNS = [column for column in lessons.c if column.name not in ("vector", "words")]
+
+HAS_CRITIQUE = lessons.c.critique.is_not(None)
+IS_UNREVIEWED = lessons.c.critic.is_(None)
+IS_CORRECTED = lessons.c.source != "file"
+LACKS_VECTOR = lessons.c.vector.is_(None)
+
+
+def where(
+    connection: Connection, task: Task, *conditions: ColumnElement[bool], limit: int | None = None
+) -> Iterator[Lesson]:
+    query = select(*_COLUMNS).where(lessons.c.task == task.key, *conditions).order_by(lessons.c.key)
+    return map(_lesson, connection.execute(query.limit(limit)))
+
+
+def count(connection: Connection, task: Task, *conditions: ColumnElement[bool]) -> int:
+    return int(connection.scalar(select(func.count()).where(lessons.c.task == task.key, *conditions)) or 0)
+
+
+def count_by_label(connection: Connection, task: Task) -> dict[LabelValue, int]:
+    query = select(lessons.c.label, func.count()).where(lessons.c.task == task.key).group_by(lessons.c.label)
+    return {label: number for label, number in connection.execute(query)}  # noqa: C416
+
+
+def by_ids(connection: Connection, task: Task, ids: Sequence[str]) -> dict[str, Lesson]:
+    query = select(*_COLUMNS).where(lessons.c.task == task.key)
+    batches = (connection.execute(query.where(lessons.c.id.in_(some))) for some in tasks.in_batches(ids))
+    return {row.id: _lesson(row) for batch in batches for row in batch}
+
+
+def by_keys(connection: Connection, keys: Sequence[int]) -> dict[int, Lesson]:
+    query = select(*_COLUMNS)
+    batches = (connection.execute(query.where(lessons.c.key.in_(some))) for some in tasks.in_batches(keys))
+    return {row.key: _lesson(row) for batch in batches for row in batch}
+
+
+def require(connection: Connection, task: Task, wanted: str) -> Lesson:
+    """A lesson by its id, or else by the user's own."""
+    if found := by_ids(connection, task, [wanted]):
+        return found[wanted]
+    own_ids: list[str | int] = (
+        [wanted, int(wanted)] if wanted.isascii() and wanted[:20].isdigit() else [wanted]
+    )
+    given = select(labellings.c.lesson).where(labellings.c.user_id.in_(own_ids))
+    matches = list(where(connection, task, lessons.c.key.in_(given), limit=5))
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        choices = ", ".join(lesson.id for lesson in matches)
+        raise InputError(
+            f"Several lessons were given the id '{wanted}'. Use one of their own ids: {choices}."
+        )
+    raise InputError(f"Task '{task.name}' has no lesson '{wanted}'. 'mentee memory list' shows the ids.")
+
+
+def has_label(label: LabelValue) -> ColumnElement[bool]:
+    return lessons.c.label == label
+
+
+def comes_after(key: int) -> ColumnElement[bool]:
+    return lessons.c.key > key
+
+
+def holds_words(query: str) -> list[ColumnElement[bool]]:
+    """Parts of words match too, since some scripts put no spaces between them."""
+    return [lessons.c.words.contains(word, autoescape=True) for word in _folded(query[:1000]).split()[:32]]
+
+
+def words_of(value: Input, options: Sequence[str] | None) -> str:
+    return _folded("\n".join([as_text(value), *(options or ())]))
+
+
+def histories(connection: Connection, keys: Sequence[int]) -> dict[int, list[Labelling]]:
+    found: dict[int, list[Labelling]] = {key: [] for key in keys}
+    for some in tasks.in_batches(keys):
+        for row in connection.execute(
+            select(labellings).where(labellings.c.lesson.in_(some)).order_by("key")
+        ):
+            given = Labelling(row.label, row.source, row.at, row.author, row.note, row.user_id, row.metadata)
+            found[row.lesson].append(given)
+    return found
+
+
+def save_review(
+    connection: Connection,
+    task: Task,
+    lesson: Lesson,
+    first_answer: LabelValue | None,
+    critique: Critique | None,
+    critic: str | None,
+) -> bool:
+    """False if the lesson was forgotten or labelled anew while the critic was at work."""
+    is_unchanged = (lessons.c.key == lesson.key) & has_label(lesson.label) & (lessons.c.note == lesson.note)
+    if not count(connection, task, is_unchanged):
+        return False
+    review = {"first_answer": first_answer, "critique": critique and asdict(critique), "critic": critic}
+    connection.execute(
+        update(lessons).where(is_unchanged).values(**review, revision=tasks.change(connection, task))
+    )
+    return True
+
+
+def save_vectors(connection: Connection, keys: Sequence[int], vectors: NDArray[np.float32]) -> None:
+    statement = update(lessons).where(lessons.c.key == bindparam("lesson")).values(vector=bindparam("data"))
+    rows = [
+        {"lesson": key, "data": row.astype("<f4").tobytes()} for key, row in zip(keys, vectors, strict=True)
+    ]
+    connection.execute(statement, rows)
+
+
+def clear_vectors(connection: Connection, task: Task) -> None:
+    connection.execute(update(lessons).where(lessons.c.task == task.key).values(vector=None))
+
+
+def first_embedded(connection: Connection, task: Task) -> tuple[Lesson, NDArray[np.float32]] | None:
+    row = connection.execute(
+        select(lessons).where(lessons.c.task == task.key, ~LACKS_VECTOR).limit(1)
+    ).first()
+    return (_lesson(row), np.frombuffer(row.vector, "<f4", len(row.vector) // 4)) if row else None
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _lesson(row: Row[Any]) -> Lesson:
+    return Lesson(
+        id=row.id,
+        input=row.input,
+        label=row.label,
+        options=row.options and tuple(row.options),
+        first_answer=row.first_answer,
+        critique=row.critique and Critique(**row.critique),
+        critic=row.critic,
+        source=row.source,
+        note=row.note,
+        user_id=row.user_id,
+        metadata=row.metadata,
+        key=row.key,
+    )

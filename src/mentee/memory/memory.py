@@ -1,0 +1,163 @@
+"""A memory and its tasks, for all that needs no model."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from mentee.errors import InputError, StoreError
+from mentee.example import LabelValue
+from mentee.memory import care, forgetting, lessons, tasks, versions
+from mentee.memory.database import Database
+from mentee.memory.forgetting import Forgotten
+from mentee.memory.guidance_editor import GuidanceEditor
+from mentee.memory.label_editor import LabelEditor
+from mentee.memory.records import Labelling, Lesson, Task
+from mentee.memory.teaching import Outcome
+
+log = logging.getLogger(__name__)
+
+DEFAULT_MEMORY = "memory.mentee"
+
+
+@dataclass(frozen=True)
+class Summary:
+    task: Task
+    lessons: int
+    critiques: int
+    corrections: int
+    lessons_by_label: Mapping[LabelValue, int]
+    guidance_version: int
+    rules: int
+
+
+class Memory:
+    """One SQLite file that holds any number of tasks. Threads and processes may share it."""
+
+    def __init__(self, path: str | os.PathLike[str] = DEFAULT_MEMORY) -> None:
+        self._database = Database(path)
+        if self._database.exists and self._database.is_writable:
+            try:
+                forgetting.finish_wiping(self._database)
+            except StoreError as error:
+                log.warning("%s", error)
+
+    @property
+    def path(self) -> Path:
+        return self._database.path
+
+    def tasks(self) -> list[str]:
+        if not self._database.exists:
+            return []
+        with self._database.read() as connection:
+            return tasks.names(connection)
+
+    def task(self, name: str = "default") -> "TaskMemory":
+        return TaskMemory(self._database, tasks.checked_name(name))
+
+    def export(self, task: str | None = None) -> Generator[dict[str, Any], None, None]:
+        """Every task, or one, as JSON-ready records from one consistent moment."""
+        from mentee.memory.exporting import export_task
+
+        with self._database.read() as connection:
+            for name in [task] if task else tasks.names(connection):
+                yield from export_task(connection, tasks.require(connection, name))
+
+    def import_records(
+        self, records: Iterable[Mapping[str, Any]], task: str | None = None
+    ) -> dict[Outcome, int]:
+        """Add all of an export, or nothing. `task` renames the one task in it. Returns counts of lessons."""
+        from mentee.memory.importing import import_task, read_records
+
+        contents = read_records(records, task)
+        outcomes: Counter[Outcome] = Counter()
+        with self._database.write(create=True) as connection:
+            for name, content in contents.items():
+                outcomes += import_task(connection, name, content)
+        return dict(outcomes)
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        care.back_up(self._database, Path(path).expanduser())
+
+    def check(self) -> list[str]:
+        """What is wrong with the file; empty if nothing is."""
+        return list(care.problems(self._database))
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class TaskMemory:
+    """One task in a memory. Wherever a lesson's id is wanted, the user's own id for it works too."""
+
+    def __init__(self, database: Database, name: str) -> None:
+        self.name = name
+        self.guidance = GuidanceEditor(database, name)
+        self.labels = LabelEditor(database, name)
+        self._database = database
+
+    def summary(self) -> Summary:
+        with self._database.read() as connection:
+            task = tasks.require(connection, self.name)
+            guidance = versions.latest(connection, task)
+            counts = lessons.count_by_label(connection, task) if task.labels else {}
+            return Summary(
+                task,
+                lessons.count(connection, task),
+                lessons.count(connection, task, lessons.HAS_CRITIQUE),
+                lessons.count(connection, task, lessons.IS_CORRECTED),
+                {label.value: counts.get(label.value, 0) for label in task.labels},
+                guidance.number,
+                len(guidance.rules),
+            )
+
+    def lessons(
+        self,
+        *,
+        label: LabelValue | None = None,
+        words: str = "",
+        where: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+    ) -> list[Lesson]:
+        """Oldest first: those with this label, that hold all these words, and that have this metadata."""
+        with self._database.read() as connection:
+            task = tasks.require(connection, self.name)
+            conditions = lessons.holds_words(words)
+            if label is not None:
+                known = task.label_for(label)
+                conditions.append(lessons.has_label(known.value if known else label))
+            if not where:
+                return list(lessons.where(connection, task, *conditions, limit=limit))
+            keys = {lesson.key for lesson in forgetting.matching(connection, task, where)}
+            return [lesson for lesson in lessons.where(connection, task, *conditions) if lesson.key in keys][
+                :limit
+            ]
+
+    def lesson(self, id: str | int) -> Lesson:
+        with self._database.read() as connection:
+            return lessons.require(connection, tasks.require(connection, self.name), str(id))
+
+    def history(self, id: str | int) -> list[Labelling]:
+        """Every label that the lesson was given, oldest first."""
+        with self._database.read() as connection:
+            key = lessons.require(connection, tasks.require(connection, self.name), str(id)).key
+            return lessons.histories(connection, [key])[key]
+
+    def forget(self, *ids: str | int, where: Mapping[str, Any] | None = None) -> Forgotten:
+        """Remove these lessons, and those with this metadata, with all that was derived from them."""
+        if not ids and not where:
+            raise InputError("Say what to forget: lesson ids, or metadata such as customer=42.")
+        return forgetting.forget_lessons(self._database, self.name, [str(id) for id in ids], where or {})
+
+    def forget_all(self) -> Forgotten:
+        """Remove the whole task."""
+        return forgetting.forget_task(self._database, self.name)

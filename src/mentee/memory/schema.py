@@ -1,0 +1,165 @@
+"""The tables of a memory. Changing them needs a step in `migrations.py`."""
+
+import json
+from typing import Any
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+
+class Json(TypeDecorator[Any]):
+    """JSON kept as text, so that values compare exactly and alike on every database."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else json.dumps(value, ensure_ascii=False)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+tables = MetaData()
+
+
+def _table(name: str, *parts: Any) -> Table:
+    # Keys are never used again, so a stale reference to a forgotten row finds nothing.
+    return Table(name, tables, Column("key", Integer, primary_key=True), *parts, sqlite_autoincrement=True)
+
+
+def _owner(table: str, **options: Any) -> Column[int]:
+    parent = ForeignKey(f"{table}.key", ondelete="CASCADE")
+    return Column(table.removesuffix("s"), Integer, parent, nullable=False, **options)
+
+
+facts = Table("facts", tables, Column("name", Text, primary_key=True), Column("value", Text, nullable=False))
+
+tasks = _table(
+    "tasks",
+    Column("name", Text, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),
+    Column("instruction", Text),
+    Column("settings", Json, nullable=False),
+    Column("revision", Integer, nullable=False, default=0),
+    Column("index_epoch", Integer, nullable=False, default=0),
+)
+
+labels = _table(
+    "labels",
+    _owner("tasks"),
+    Column("id", Integer, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("value", Json, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("description", Text),
+    Column("former_values", Json, nullable=False),
+    UniqueConstraint("task", "id"),
+)
+
+lessons = _table(
+    "lessons",
+    _owner("tasks"),
+    Column("id", Text, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("label", Json, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("critic", Text),
+    Column("first_answer", Json),
+    Column("user_id", Json),
+    Column("input", Json, nullable=False),
+    Column("options", Json),
+    Column("note", Text),
+    Column("metadata", Json, nullable=False),
+    Column("critique", Json),
+    Column("words", Text, nullable=False),  # Input and options, case-folded for searching.
+    Column("vector", LargeBinary),  # Little-endian float32; null until it is embedded.
+    UniqueConstraint("task", "id"),
+    Index("lessons_by_revision", "task", "revision"),
+    Index("lessons_by_label", "task", "label"),
+)
+
+labellings = _table(
+    "labellings",
+    _owner("lessons", index=True),
+    Column("label", Json, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("at", Text, nullable=False),
+    Column("author", Text),
+    Column("note", Text),
+    Column("user_id", Json),
+    Column("metadata", Json, nullable=False),
+)
+
+forgotten = _table(
+    "forgotten",
+    _owner("tasks"),
+    Column("salt", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    UniqueConstraint("task", "salt", "digest"),
+)
+
+chunks = _table(
+    "chunks",
+    _owner("tasks", index=True),
+    Column("level", Integer, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("is_current", Boolean, nullable=False),
+    Column("revision", Integer, nullable=False),  # The task's, when its lessons were read.
+    Column("fingerprint", Text),
+    Column("rules", Json),  # Null once a lesson behind it is forgotten.
+    Column("parts", Json, nullable=False),
+)
+
+chunk_lessons = Table(
+    "chunk_lessons",
+    tables,
+    _owner("chunks", primary_key=True),
+    _owner("lessons", primary_key=True, index=True),
+)
+
+versions = _table(
+    "versions",
+    _owner("tasks"),
+    Column("number", Integer, nullable=False),
+    Column("change", Text, nullable=False),
+    Column("at", Text, nullable=False),
+    Column("root", Integer),  # The chunk last distilled, so that edits stand until there is something new.
+    UniqueConstraint("task", "number"),
+)
+
+rules = _table(
+    "rules",
+    _owner("versions", index=True),
+    Column("text", Text, nullable=False),
+    Column("pinned", Boolean, nullable=False),
+    Column("chunk", Integer, index=True),  # Null for a rule that the user wrote.
+)
+
+replies = _table(
+    "replies",
+    _owner("tasks"),
+    Column("hash", Text, nullable=False),
+    Column("reply", Text),  # Null while it is pending in a provider's batch.
+    Column("batch", Text),
+    UniqueConstraint("task", "hash"),
+)
+
+reply_lessons = Table(
+    "reply_lessons",
+    tables,
+    Column("reply", Integer, ForeignKey("replies.key", ondelete="CASCADE"), primary_key=True),
+    _owner("lessons", primary_key=True, index=True),
+)

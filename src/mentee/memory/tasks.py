@@ -1,0 +1,128 @@
+"""Queries on tasks and their labels."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, fields, replace
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, delete, exists, func, insert, select, update
+
+from mentee.errors import InputError
+from mentee.example import LabelValue, label_key, label_text
+from mentee.memory.records import Kind, Label, Task, TaskSettings
+from mentee.memory.schema import labels, lessons, tasks
+from mentee.text import excerpt
+
+MOST_LABELS = 5000
+LONGEST_LABEL = 200
+
+Item = TypeVar("Item")
+
+
+def names(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(tasks.c.name).order_by(tasks.c.name)))
+
+
+def find(connection: Connection, name: str) -> Task | None:
+    row = connection.execute(select(tasks).where(tasks.c.name == name)).first()
+    if row is None:
+        return None
+    found = connection.execute(select(labels).where(labels.c.task == row.key).order_by(labels.c.position))
+    known = {setting.name for setting in fields(TaskSettings)}
+    settings: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in row.settings.items()
+    }
+    return Task(
+        row.name,
+        row.kind,
+        row.instruction,
+        tuple(Label(one.id, one.value, one.name, one.description, tuple(one.former_values)) for one in found),
+        TaskSettings(**{key: value for key, value in settings.items() if key in known}),
+        row.revision,
+        row.key,
+        row.index_epoch,
+    )
+
+
+def require(connection: Connection, name: str) -> Task:
+    if task := find(connection, name):
+        return task
+    others = excerpt(", ".join(names(connection)), 200)
+    advice = f"It has: {others}. Choose one with --task." if others else "Teach it with 'mentee learn FILE'."
+    raise InputError(f"This memory has no task '{name}'. {advice}")
+
+
+def state(connection: Connection, name: str) -> tuple[int, int] | None:
+    """Key and revision: a cheap way to see whether anything has changed."""
+    row = connection.execute(select(tasks.c.key, tasks.c.revision).where(tasks.c.name == name)).first()
+    return (row.key, row.revision) if row else None
+
+
+def create(connection: Connection, name: str, kind: Kind, settings: TaskSettings) -> Task:
+    connection.execute(insert(tasks).values(name=name, kind=kind, settings=asdict(settings)))
+    return require(connection, name)
+
+
+def change(connection: Connection, task: Task, **values: Any) -> int:
+    """Record a change to the task, and return its new revision."""
+    if "settings" in values:
+        values["settings"] = asdict(values["settings"])
+    changed = update(tasks).where(tasks.c.key == task.key).values({"revision": tasks.c.revision + 1} | values)
+    return int(connection.execute(changed.returning(tasks.c.revision)).scalar_one())
+
+
+def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> Task:
+    """The task as it would be with these labels too. The first spelling of a label is the one kept."""
+    new: dict[str, LabelValue] = {}
+    for value in values if task.kind != "options" else ():
+        if not task.label_for(value):
+            new.setdefault(label_key(value), value)
+    if len(task.labels) + len(new) > MOST_LABELS:
+        raise InputError(f"A task can have at most {MOST_LABELS:,} labels. Is --label the right column?")
+    for value in new.values():
+        check_label_length(value)
+    added = [Label(first_id + at, value, label_text(value)) for at, value in enumerate(new.values())]
+    return replace(task, labels=(*task.labels, *added))
+
+
+def check_label_length(value: LabelValue) -> None:
+    if len(label_text(value)) > LONGEST_LABEL:
+        raise InputError(
+            f"The label '{excerpt(value)}' is over {LONGEST_LABEL} characters long. Is --label the right column?"
+        )
+
+
+def add_labels(connection: Connection, task: Task, values: Iterable[LabelValue]) -> Task:
+    # The revision is kept at or above every id, so that a dropped label's id is never given out again.
+    highest = connection.scalar(select(func.max(labels.c.id)).where(labels.c.task == task.key)) or 0
+    grown = with_labels(task, values, first_id=max(highest, task.revision) + 1)
+    if added := grown.labels[len(task.labels) :]:
+        insert_labels(connection, task, added)
+        return replace(grown, revision=change(connection, task, revision=added[-1].id))
+    return task
+
+
+def insert_labels(connection: Connection, task: Task, added: Sequence[Label]) -> None:
+    last = connection.scalar(select(func.max(labels.c.position)).where(labels.c.task == task.key)) or 0
+    rows = [asdict(label) | {"task": task.key, "position": last + at} for at, label in enumerate(added, 1)]
+    connection.execute(insert(labels), rows)
+
+
+def drop_unused_labels(connection: Connection, task: Task, candidates: Iterable[LabelValue]) -> None:
+    """A label that nobody described or renamed exists only through its lessons."""
+    for label in {task.label_for(value) for value in candidates}:
+        if label and not (label.description or label.former_values):
+            in_use = exists().where(lessons.c.task == task.key, lessons.c.label == label.value)
+            connection.execute(
+                delete(labels).where(labels.c.task == task.key, labels.c.id == label.id, ~in_use)
+            )
+
+
+def in_batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
+    """Databases limit the number of values in one statement."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def checked_name(name: str) -> str:
+    if not (isinstance(name, str) and name.strip() and len(name) <= 200 and name.isprintable()):
+        raise InputError(f"A task's name is 1 to 200 printable characters, not {excerpt(repr(name))}.")
+    return name

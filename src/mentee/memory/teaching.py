@@ -1,0 +1,152 @@
+"""Turns labelled examples into lessons, and decides which label stands."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sqlalchemy import Connection, insert, update
+
+from mentee.example import Example, LabelValue, option_named
+from mentee.memory import lessons, schema, tasks, tombstones
+from mentee.memory.records import Labelling, Lesson, Source, Task, now
+
+Outcome = Literal["added", "relabelled", "known", "outranked", "forgotten"]
+OUTCOMES: dict[Outcome, str] = {
+    "added": "new",
+    "relabelled": "relabelled",
+    "known": "already known",
+    "outranked": "left as corrected",
+    "forgotten": "left forgotten",
+}
+
+
+@dataclass(frozen=True)
+class Giving:
+    """Who gives the labels, and with what authority."""
+
+    source: Source = "file"
+    author: str | None = None
+    override: bool = False
+    """Lets a file undo corrections and forgetting."""
+
+    @property
+    def is_decisive(self) -> bool:
+        return self.override or self.source != "file"
+
+
+@dataclass
+class Taught:
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
+    lessons: list[Lesson] = field(default_factory=list)
+    """As they now stand, without the forgotten."""
+
+
+def describe_outcomes(counts: Mapping[Outcome, int]) -> str:
+    return (
+        ", ".join(f"{counts[key]:,} {words}" for key, words in OUTCOMES.items() if counts.get(key)) or "none"
+    )
+
+
+def group_by_lesson(examples: Sequence[Example]) -> dict[str, list[Example]]:
+    groups: dict[str, list[Example]] = {}
+    for example in examples:
+        groups.setdefault(example.lesson_id, []).append(example)
+    return groups
+
+
+def label_in(task: Task, example: Example, lesson: Lesson | None = None) -> LabelValue:
+    """The example's label as the task spells it."""
+    assert example.label is not None
+    if lesson and lesson.options:
+        return option_named(example.label, lesson.options)
+    known = task.label_for(example.label)
+    return known.value if known else example.label
+
+
+def outcome_of(
+    task: Task, example: Example, lesson: Lesson | None, is_forgotten: bool, giving: Giving
+) -> Outcome:
+    if lesson is None:
+        return "forgotten" if is_forgotten and not giving.is_decisive else "added"
+    is_same = label_in(task, example, lesson) == lesson.label
+    if lesson.source != "file" and not giving.is_decisive:
+        return "known" if is_same else "outranked"
+    return "known" if is_same and example.note in (None, lesson.note) else "relabelled"
+
+
+def teach(connection: Connection, task: Task, groups: dict[str, list[Example]], giving: Giving) -> Taught:
+    """Where a group's examples disagree the last one stands, and all are kept in the lesson's history."""
+    ids = list(groups)
+    before = lessons.by_ids(connection, task, ids)
+    forgotten = tombstones.among(connection, task, ids)
+    outcomes = {id: outcome_of(task, groups[id][-1], before.get(id), id in forgotten, giving) for id in ids}
+    changed = {id: groups[id][-1] for id in ids if outcomes[id] in ("added", "relabelled")}
+    task = tasks.add_labels(connection, task, (label_in(task, example) for example in changed.values()))
+    if changed:
+        _write(connection, task, changed, before, giving.source)
+        tombstones.lift(connection, task, [id for id in changed if id in forgotten])
+    if confirmed := [id for id in ids if outcomes[id] == "known" and giving.source != "file"]:
+        is_confirmed = (schema.lessons.c.task == task.key) & schema.lessons.c.id.in_(confirmed)
+        connection.execute(update(schema.lessons).where(is_confirmed).values(source=giving.source))
+    after = lessons.by_ids(connection, task, ids)
+    if _extend_histories(connection, task, groups, after, set(changed), giving) and not changed:
+        tasks.change(connection, task)
+    return Taught(Counter(outcomes.values()), [after[id] for id in ids if id in after])
+
+
+def _write(
+    connection: Connection, task: Task, changed: dict[str, Example], before: dict[str, Lesson], source: Source
+) -> None:
+    revision = tasks.change(connection, task)
+    new = []
+    for id, example in changed.items():
+        label = label_in(task, example, before.get(id))
+        standing = {"label": label, "note": example.note, "source": source, "revision": revision}
+        if id in before:
+            relabelled = update(schema.lessons).where(schema.lessons.c.key == before[id].key)
+            connection.execute(relabelled.values(**standing, critique=None, critic=None))
+            continue
+        question = {"input": example.input, "options": example.options}
+        words = lessons.words_of(example.input, example.options)
+        own = {"user_id": example.id, "metadata": example.metadata}
+        new.append({"task": task.key, "id": id, "words": words} | question | standing | own)
+    if new:
+        connection.execute(insert(schema.lessons), new)
+    tasks.drop_unused_labels(connection, task, (before[id].label for id in changed if id in before))
+
+
+def _extend_histories(
+    connection: Connection,
+    task: Task,
+    groups: dict[str, list[Example]],
+    standing: dict[str, Lesson],
+    changed: set[str],
+    giving: Giving,
+) -> bool:
+    histories = lessons.histories(connection, [lesson.key for lesson in standing.values()])
+    at = now()
+    rows = []
+    for id, lesson in standing.items():
+        seen = {_gist(task, given) for given in histories[lesson.key]}
+        for example in groups[id]:
+            label = label_in(task, example, lesson)
+            given = Labelling(
+                label, giving.source, at, giving.author, example.note, example.id, example.metadata
+            )
+            gist = _gist(task, given)
+            returns_to_it = id in changed and histories[lesson.key] and example is groups[id][-1]
+            if gist not in seen or returns_to_it:
+                seen.add(gist)
+                rows.append(vars(given) | {"lesson": lesson.key})
+    if rows:
+        connection.execute(insert(schema.labellings), rows)
+    return bool(rows)
+
+
+def _gist(task: Task, given: Labelling) -> str:
+    known = task.label_for(given.label)
+    label = known.value if known else given.label
+    return repr(
+        (label, given.source, given.author, given.note, given.user_id, sorted(given.metadata.items()))
+    )

@@ -1,0 +1,127 @@
+"""Queries on the versions of a task's guidance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, insert, select
+
+from mentee.errors import InputError
+from mentee.memory import chunks, tasks
+from mentee.memory.records import Guidance, Rule, Task, now
+from mentee.memory.schema import lessons, rules, versions
+
+MOST_RULES = 24
+LONGEST_RULE = 400
+
+
+@dataclass(frozen=True)
+class StoredRule:
+    text: str
+    pinned: bool = False
+    chunk: int | None = None
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int = 0
+    rules: tuple[StoredRule, ...] = ()
+    change: str = ""
+    at: str = ""
+    root: int | None = None
+
+
+def latest(connection: Connection, task: Task) -> Version:
+    return next(iter(_load(connection, task, limit=1)), Version())
+
+
+def history(connection: Connection, task: Task) -> list[Version]:
+    return _load(connection, task)[::-1]
+
+
+def numbered(connection: Connection, task: Task, number: int) -> Version:
+    newest = latest(connection, task).number
+    if found := 0 < number <= newest and _load(connection, task, number=number):
+        return found[0]
+    raise InputError(f"The guidance has no version {number}. The newest is {newest}.")
+
+
+def append(
+    connection: Connection, task: Task, new_rules: Sequence[StoredRule], change: str, root: int | None = None
+) -> Version:
+    if len(new_rules) > MOST_RULES:
+        raise InputError(f"Guidance holds at most {MOST_RULES} rules. Remove one first.")
+    last = latest(connection, task)
+    version = Version(last.number + 1, tuple(new_rules), change, now(), root or last.root)
+    add(connection, task, version)
+    tasks.change(connection, task)
+    return version
+
+
+def add(connection: Connection, task: Task, version: Version) -> None:
+    values = {name: value for name, value in vars(version).items() if name != "rules"}
+    key = connection.execute(
+        insert(versions).values(task=task.key, **values).returning(versions.c.key)
+    ).scalar_one()
+    if version.rules:
+        connection.execute(insert(rules), [vars(rule) | {"version": key} for rule in version.rules])
+
+
+def publish(connection: Connection, task: Task, root: chunks.Chunk, model: str) -> bool:
+    """Make a chunk's rules the guidance, after the pinned ones. False if forgetting has spoiled it."""
+    if not chunks.are_intact(connection, [root.key]):
+        return False
+    last = latest(connection, task)
+    if last.root != root.key:
+        pinned = [rule for rule in last.rules if rule.pinned]
+        kept = {rule.text for rule in pinned}
+        fresh = [StoredRule(text, chunk=root.key) for text in root.rules or () if text not in kept]
+        append(connection, task, (pinned + fresh)[:MOST_RULES], f"distilled by {model}", root.key)
+        chunks.prune(connection, task)
+    return True
+
+
+def remove_rules_from(connection: Connection, task: Task, spoiled: set[int]) -> tuple[int, list[str]]:
+    """Remove from every version the rules that stem from these chunks, except those now pinned.
+
+    Returns how many the current version lost, and the pinned rules that the user should check.
+    """
+    last = latest(connection, task)
+    affected = [rule for rule in last.rules if rule.chunk in spoiled]
+    to_check = [rule.text for rule in affected if rule.pinned]
+    older = select(versions.c.key).where(versions.c.task == task.key, versions.c.number != last.number)
+    for some in tasks.in_batches(list(spoiled)):
+        connection.execute(
+            delete(rules).where(rules.c.chunk.in_(some), ~rules.c.pinned | rules.c.version.in_(older))
+        )
+    return len(affected) - len(to_check), to_check
+
+
+def with_sources(connection: Connection, task: Task, stored: Sequence[Version]) -> list[Guidance]:
+    tree = chunks.load(connection, task)
+    found = connection.execute(select(lessons.c.key, lessons.c.id).where(lessons.c.task == task.key))
+    ids = {row.key: row.id for row in found}
+    used = {rule.chunk for version in stored for rule in version.rules if rule.chunk}
+    sources = {key: tuple(ids[lesson] for lesson in chunks.lessons_behind(tree, key)) for key in used}
+    return [
+        Guidance(
+            version.number,
+            tuple(Rule(rule.text, rule.pinned, sources.get(rule.chunk or 0, ())) for rule in version.rules),
+            version.change,
+            version.at,
+        )
+        for version in stored
+    ]
+
+
+def _load(
+    connection: Connection, task: Task, number: int | None = None, limit: int | None = None
+) -> list[Version]:
+    query = (
+        select(versions).where(versions.c.task == task.key).order_by(versions.c.number.desc()).limit(limit)
+    )
+    found = []
+    for row in connection.execute(query.where(versions.c.number == number) if number else query).all():
+        its_rules = connection.execute(select(rules).where(rules.c.version == row.key).order_by(rules.c.key))
+        stored = tuple(StoredRule(rule.text, rule.pinned, rule.chunk) for rule in its_rules)
+        found.append(Version(row.number, stored, row.change, row.at, row.root))
+    return found
