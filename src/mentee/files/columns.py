@@ -1,0 +1,202 @@
+"""Works out which columns hold the input, the label, the options and the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from mentee.errors import InputError
+from mentee.example import field_text, label_key
+from mentee.files.table import Table, name_key
+from mentee.text import excerpt
+
+# In each pair of lists, a name from the first wins over any from the second.
+_INPUT_NAMES = (
+    ("text", "input"),
+    (
+        "question",
+        "message",
+        "query",
+        "prompt",
+        "sentence",
+        "body",
+        "content",
+        "review",
+        "tweet",
+        "utterance",
+        "comment",
+    ),
+)
+_LABEL_NAMES = (
+    ("label",),
+    ("class", "category", "intent", "target", "answer", "sentiment", "emotion", "topic"),
+)
+_OPTION_NAMES = (("options",), ("choices",))
+_NOTE_NAMES = (("reason",), ("rationale", "explanation"))
+_ID_NAMES = (("id",), ("_id", "uid", "uuid"))
+
+LIKELY_NAMES = frozenset(
+    name for tiers in (_INPUT_NAMES, _LABEL_NAMES, _ID_NAMES) for tier in tiers for name in tier
+)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Names, or before they are resolved, positions from 1 as well."""
+
+    inputs: Sequence[str] = ()
+    label: str | None = None
+    options: Sequence[str] = ()
+    note: str | None = None
+    id: str | None = None
+
+    @property
+    def used(self) -> list[str]:
+        return [name for name in (*self.inputs, self.label, *self.options, self.note, self.id) if name]
+
+    def __str__(self) -> str:
+        roles = {
+            "input": self.inputs,
+            "label": [self.label],
+            "options": self.options,
+            "notes": [self.note],
+            "id": [self.id],
+        }
+        return "; ".join(
+            f"{role} from {', '.join(repr(excerpt(name, 40)) for name in names)}"
+            for role, names in roles.items()
+            if any(names)
+        )
+
+
+class FirstRowIsData(InputError):
+    """What was taken for the header is an example."""
+
+
+class NoLabelColumn(InputError):
+    """No column is plainly the label."""
+
+
+def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_label: bool) -> Columns:
+    chosen = Columns(
+        inputs=[_resolve(table, name, "--input") for name in asked.inputs],
+        label=asked.label and _resolve(table, asked.label, "--label"),
+        options=[_resolve(table, name, "--options") for name in asked.options],
+        note=asked.note and _resolve(table, asked.note, "--note"),
+    )
+    if len(set(chosen.used)) < len(chosen.used):
+        raise InputError(f"One column cannot have two roles ({chosen}). Check the flags.")
+    chosen = _with_remembered(table, chosen, remembered)
+    chosen = replace(chosen, id=_by_name(table, chosen, _ID_NAMES))
+    chosen = replace(chosen, label=chosen.label or _by_name(table, chosen, _LABEL_NAMES))
+    if not chosen.options and (options := _by_name(table, chosen, _OPTION_NAMES)):
+        chosen = replace(chosen, options=[options])
+    if not chosen.inputs and (found := _by_name(table, chosen, _INPUT_NAMES)):
+        chosen = replace(chosen, inputs=[found])
+    if chosen.label and needs_label:
+        chosen = replace(chosen, note=chosen.note or _by_name(table, chosen, _NOTE_NAMES))
+    chosen = _by_elimination(table, chosen, needs_label)
+    if not chosen.inputs:
+        raise InputError(_unsure(table, "the input", "--input"))
+    if needs_label and not chosen.label:
+        raise NoLabelColumn(_unsure(table, "the label", "--label"))
+    _check_header(
+        table, chosen, was_named=any(name in table.columns for name in (*asked.inputs, *remembered.inputs))
+    )
+    return chosen
+
+
+def _resolve(table: Table, wanted: str, flag: str) -> str:
+    if found := _find(table, wanted):
+        return found
+    if wanted.isascii() and wanted.isdigit() and 1 <= int(wanted[:9]) <= len(table.columns):
+        return table.columns[int(wanted) - 1]
+    raise InputError(
+        f"{table.source.name} has no column '{wanted}' for {flag}. Its columns are: {_listed(table)}."
+    )
+
+
+def _find(table: Table, wanted: str) -> str | None:
+    if wanted in table.columns:
+        return wanted
+    return next((name for name in table.columns if name_key(name) == name_key(wanted)), None)
+
+
+def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Columns:
+    def present(names: Sequence[str]) -> list[str]:
+        found = [column for name in names if (column := _find(table, name)) and column not in chosen.used]
+        return found if len(found) == len(names) else []
+
+    inputs = chosen.inputs or present(remembered.inputs)
+    if not inputs and len(remembered.inputs) > 1:
+        raise InputError(
+            f"The task's input has the fields {', '.join(remembered.inputs)}, but {table.source.name} has the "
+            f"columns {_listed(table)}. Rename them, or give --input once for each field, in that order."
+        )
+    label = chosen.label or next(iter(present([remembered.label] if remembered.label else [])), None)
+    return replace(chosen, inputs=inputs, label=label, options=chosen.options or present(remembered.options))
+
+
+def _by_name(table: Table, chosen: Columns, tiers: Sequence[Sequence[str]]) -> str | None:
+    for names in tiers:
+        keys = {name_key(name) for name in names}
+        found = [
+            column for column in _free(table, chosen) if name_key(column) in keys or _is_twin(column, keys)
+        ]
+        if found:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def _is_twin(column: str, keys: set[str]) -> bool:
+    """The second of two columns with one name, such as `label (3)`."""
+    name, bracket, position = column.rpartition(" (")
+    return bool(bracket) and position.rstrip(")").isdigit() and name_key(name) in keys
+
+
+def _free(table: Table, chosen: Columns) -> list[str]:
+    return [column for column in table.columns if column not in chosen.used]
+
+
+def _by_elimination(table: Table, chosen: Columns, needs_label: bool) -> Columns:
+    free = [column for column in _free(table, chosen) if not name_key(column).endswith("_id")]
+    lacks_label = needs_label and not chosen.label
+    if len(free) == 1 and not chosen.inputs:
+        return replace(chosen, inputs=free)
+    if not lacks_label or len(free) != (1 if chosen.inputs else 2):
+        return chosen
+    # A column is plainly the label if its values repeat, and the input if they do not.
+    sample = [row.cells for row in islice(table.rows(), 1000)]
+    distinct = {column: len({field_text(cells.get(column)) for cells in sample}) for column in free}
+    label, *other = sorted(free, key=distinct.__getitem__)
+    if distinct[label] <= len(sample) * 0.6 and all(distinct[column] > len(sample) * 0.8 for column in other):
+        return replace(chosen, inputs=chosen.inputs or other, label=label)
+    return chosen
+
+
+def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
+    if was_named or not table.has_header or any(name_key(column) in LIKELY_NAMES for column in table.columns):
+        return
+    if (label := chosen.label) and any(
+        label_key(row.cells[label]) == label_key(label) for row in table.rows()
+    ):
+        raise FirstRowIsData
+    if any(len(name.split()) > 3 or name.endswith((".", "?", "!", "。", "？")) for name in chosen.inputs):
+        raise InputError(
+            f"{table.source.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not a column's "
+            "name. Add --no-header if it is one, or else name the column with --input."
+        )
+
+
+def _unsure(table: Table, role: str, flag: str) -> str:
+    return (
+        f"Cannot tell which column of {table.source.name} holds {role}. Its columns are: {_listed(table)}. "
+        f"Choose with {flag} NAME (or its position)."
+        + " If the first row is an example, add --no-header."
+        * table.has_header
+    )
+
+
+def _listed(table: Table) -> str:
+    return excerpt(
+        ", ".join(f"{at} '{excerpt(name, 30)}'" for at, name in enumerate(table.columns[:50], 1)), 600
+    )

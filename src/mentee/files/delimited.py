@@ -1,0 +1,185 @@
+"""CSV and its relatives."""
+
+import csv
+import logging
+import re
+from collections import Counter, deque
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from mentee.errors import InputError
+from mentee.files.source import LONGEST_ROW, Source
+from mentee.files.table import Row, name_key
+from mentee.text import counted
+
+log = logging.getLogger(__name__)
+
+_DELIMITERS = ",\t;|"
+_SAMPLE_LINES = 200
+_MOST_TITLE_ROWS = 10
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+_Record = tuple[int, list[str]]
+
+
+class DelimitedTable:
+    def __init__(
+        self, source: Source, expected: Collection[str], delimiter: str | None, header: bool
+    ) -> None:
+        """`expected` holds the keys of likely column names, by which the header is told from a title."""
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+        self.source = source
+        self.has_header = header
+        self._expected = expected
+        sample = list(islice(source.lines(), _SAMPLE_LINES))
+        stated = re.fullmatch(r'"?sep=(.)"?[\r\n]+', sample[0]) if sample else None  # Excel's own hint.
+        self._skipped_lines = 1 if stated else 0
+        sample = sample[self._skipped_lines :]
+        self.delimiter = _checked(delimiter) or (stated[1] if stated else self._guess_delimiter(sample))
+        self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
+        self._is_line_by_line = self.delimiter == "\t" and self._has_equal_lines()
+        records = list(islice(self._records(), _SAMPLE_LINES))
+        if not records:
+            raise InputError(f"{source.name} is empty. It needs a header row and at least one example.")
+        self._header: list[str] = []
+        self._header_line = 0
+        if header:
+            self._header_line, self._header = self._find_header(records)
+        width = max(len(_trimmed(cells)) for line, cells in records if line >= self._header_line)
+        self.columns = _named(
+            self._header[: max(width, len(_trimmed(self._header)))] if header else [""] * width
+        )
+        self._has_reported = False
+
+    def rows(self) -> Iterator[Row]:
+        width = len(self.columns)
+        repeated_headers = 0
+        for line, cells in self._records():
+            if line <= self._header_line:
+                continue
+            if cells == self._header and width > 1:
+                repeated_headers += 1
+                continue
+            if len(cells) != width:
+                cells = self._fitted(line, cells)
+            yield Row(f"line {line}", dict(zip(self.columns, cells, strict=True)))
+        if repeated_headers and not self._has_reported:
+            self._has_reported = True
+            log.info("Skipped %s in %s.", counted(repeated_headers, "repeated header"), self.source.name)
+
+    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+        width = len(self.columns)
+        if len(_trimmed(cells)) <= width:
+            return (cells + [""] * width)[:width]
+        raise self.source.error(
+            line,
+            f"the row has {len(_trimmed(cells))} cells and the header has {width}. Put text that holds "
+            f"{self.delimiter!r} in double quotes, remove any title above the header, or give --delimiter",
+        )
+
+    def _records(self) -> Iterator[_Record]:
+        """Rows that are not blank, each with the line that it starts on."""
+        lines = islice(self.source.lines(), self._skipped_lines, None)
+        if self._is_line_by_line:
+            split = ([_unquoted(cell) for cell in line.rstrip("\r\n").split("\t")] for line in lines)
+            yield from (record for record in enumerate(split, self._skipped_lines + 1) if _trimmed(record[1]))
+            return
+        reader = csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self._has_padding)
+        line = self._skipped_lines + 1
+        try:
+            for cells in reader:
+                if "".join(cells).strip(" \t\r\n\x1a"):
+                    yield line, cells
+                line = self._skipped_lines + reader.line_num + 1
+        except csv.Error as error:
+            problem = (
+                f'a quoted cell does not end properly ({error}). Close it, and write a " inside it as ""'
+            )
+            raise self.source.error(line, problem) from None
+
+    def _has_equal_lines(self) -> bool:
+        """If every line has the same tabs, no quote spans lines, and unpaired ones are just text."""
+        lines = islice(self.source.lines(), self._skipped_lines, None)
+        counts = {line.count("\t") for line in lines if line.strip()}
+        if counts == {0}:  # One column, so equal lines show nothing: trust the quotes if they pair up.
+            try:
+                deque(csv.reader(self.source.lines(), delimiter="\t", strict=True), maxlen=0)
+            except csv.Error:
+                return True
+            return False
+        return len(counts) == 1
+
+    def _guess_delimiter(self, sample: list[str]) -> str:
+        first = next((line for line in sample if line.strip()), "")
+        if name_key(first.strip().strip('"')) in self._expected:
+            # One column: whatever its texts hold, they are not to be split.
+            return "\t"
+
+        def merit(delimiter: str) -> tuple[bool, float, bool]:
+            rows: list[list[str]] = []
+            quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+            with suppress(csv.Error):
+                rows += filter(None, csv.reader(sample, delimiter=delimiter, quoting=quoting))  # type: ignore[arg-type]
+            width, agreeing = max(
+                Counter(map(len, rows)).items(), key=lambda item: (item[0] > 1, item[1]), default=(0, 0)
+            )
+            is_named = any(self._is_header(row) for row in rows[:_MOST_TITLE_ROWS])
+            is_stated = self.source.suffix == ".tsv" and delimiter == "\t"
+            is_split = width > 1 and (is_named or agreeing > len(rows) / 2 or len(rows[0]) > 1)
+            return (
+                is_named,
+                agreeing / len(rows) if is_split else 0.0,
+                is_stated or (delimiter == "\t" and not is_split),
+            )
+
+        return max(_DELIMITERS, key=merit)
+
+    def _is_header(self, cells: list[str]) -> bool:
+        names = [name_key(cell.strip('" ')) for cell in cells if cell.strip()]
+        return len(names) > 1 and any(name in self._expected for name in names)
+
+    def _find_header(self, records: list[_Record]) -> _Record:
+        usual = Counter(len(_trimmed(cells)) for _, cells in records).most_common(1)[0][0]
+        for position, (line, cells) in enumerate(records[:_MOST_TITLE_ROWS]):
+            if len(_trimmed(cells)) >= usual and self._is_header(cells):
+                if position:
+                    log.info(
+                        "Taking line %d of %s as the header, and what is above it as a title.",
+                        line,
+                        self.source.name,
+                    )
+                return line, cells
+            if len(_trimmed(cells)) >= usual and not cells[0].startswith("#"):
+                break
+        return records[0]
+
+
+def _checked(delimiter: str | None) -> str | None:
+    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise InputError(f"A delimiter is one character, or 'tab', not {delimiter!r}.")
+    return delimiter
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
+
+
+def _unquoted(cell: str) -> str:
+    quoted = cell.startswith('"') and _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
+def _named(header: list[str]) -> list[str]:
+    """A column without a name, or with another's, is named for its position."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = cell.strip() or f"column {position}"
+        while name in names:
+            name = f"{name} ({position})"
+        names[name] = None
+    return list(names)

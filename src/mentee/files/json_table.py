@@ -1,0 +1,103 @@
+"""JSON Lines, and JSON documents that hold a list of rows."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from mentee.errors import InputError
+from mentee.files.source import Source
+from mentee.files.table import Row
+
+_LARGEST_DOCUMENT = 500_000_000
+_COMMENT = ("#", "//")
+_BETWEEN_VALUES = re.compile(r"(?:\s+|(?:#|//)[^\n]*)*")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def looks_like_json(source: Source) -> bool:
+    if source.suffix in (".json", ".jsonl", ".ndjson"):
+        return True
+    start = source.start()
+    return bool(re.match(r'\[\s*[{"]|\{\s*"', start[_skip(start, 0) :]))
+
+
+class JsonTable:
+    has_header = False
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._document = None if self._is_line_by_line() else list(self._read_document())
+        self.columns = list(dict.fromkeys(name for row in self.rows() for name in row.cells))
+        if not self.columns:
+            raise InputError(
+                f'{source.name} is empty. It needs at least one object, such as {{"text": ...}}.'
+            )
+
+    def rows(self) -> Iterator[Row]:
+        for place, value in self._read_lines() if self._document is None else self._document:
+            if isinstance(value, str):
+                value = {"text": value}
+            if not isinstance(value, dict):
+                raise InputError(
+                    f'{self.source.name}, {place}: a row must be an object, such as {{"text": ...}}.'
+                )
+            yield Row(place, value)
+
+    def _is_line_by_line(self) -> bool:
+        with suppress(InputError):
+            values = self._read_lines()
+            _, first = next(values, ("", {}))
+            with suppress(InputError):
+                if next(values, None) is None:  # A lone line may be a whole document.
+                    return False
+            return not isinstance(first, list)
+        return False
+
+    def _read_lines(self) -> Iterator[tuple[str, Any]]:
+        for number, line in enumerate(self.source.lines(), 1):
+            line = line.strip(" \t\r\n\x1a\x1e")
+            if line and not line.startswith(_COMMENT):
+                value, end = self._decode(line, 0, number)
+                if line[end:] not in ("", ","):
+                    raise self.source.error(
+                        number, "there is more after the JSON value. Put one on each line"
+                    )
+                yield f"line {number}", value
+
+    def _read_document(self) -> Iterator[tuple[str, Any]]:
+        text = self.source.text(_LARGEST_DOCUMENT).rstrip("\x1a")
+        values, position = [], 0
+        while (position := _skip(text, position)) < len(text):
+            value, position = self._decode(text, position, 1)
+            values += value if isinstance(value, list) else [value]
+        if len(values) == 1 and isinstance(values[0], dict):
+            values = _wrapped_rows(values[0]) or values
+        return ((f"item {number}", value) for number, value in enumerate(values, 1))
+
+    def _decode(self, text: str, position: int, first_line: int) -> tuple[Any, int]:
+        try:
+            return _DECODER.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            problem = f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno}). Correct or remove it"
+            raise self.source.error(first_line + error.lineno - 1, problem) from None
+        except (RecursionError, ValueError):
+            raise self.source.error(first_line, "a value is nested too deeply or is too large") from None
+
+
+def _skip(text: str, position: int) -> int:
+    between = _BETWEEN_VALUES.match(text, position)
+    return between.end() if between else position
+
+
+def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
+    """The rows of a document such as {"data": [{...}, {...}]}."""
+    if "kind" in document:  # A record of an export, whose lists are its own.
+        return None
+    lists = [
+        value
+        for value in document.values()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    return lists[0] if len(lists) == 1 else None

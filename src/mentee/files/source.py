@@ -1,0 +1,116 @@
+"""A user's file as text that can be read more than once, whatever its encoding or compression."""
+
+import gzip
+import io
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from mentee.decoding import encoding_of
+from mentee.errors import InputError
+
+LONGEST_ROW = 16_000_000
+
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel 97 workbook",
+    b"PAR1": "a Parquet file",
+    b"%PDF": "a PDF",
+    b"SQLite format 3": "a database",
+}
+
+
+class Source:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)
+        self._path = Path(path).expanduser()
+        with self._explained():
+            if self.name == "-":
+                self.name = "standard input"
+                self._spool(sys.stdin.buffer)
+            elif not self._path.is_file():  # A pipe; or an error, which names what is wrong.
+                with self._path.open("rb") as pipe:
+                    self._spool(pipe)
+            with self._path.open("rb") as stream:
+                self._is_gzip = stream.read(2) == b"\x1f\x8b"
+            self._refuse_binary()
+            with self._bytes() as stream:
+                self.encoding = encoding_of(iter(partial(stream.read, 1 << 20), b""))
+        self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
+
+    def lines(self) -> Iterator[str]:
+        """With their line endings."""
+        with (
+            self._explained(),
+            io.TextIOWrapper(self._bytes(), self.encoding, "surrogateescape", newline="") as text,
+        ):
+            for number, line in enumerate(iter(partial(text.readline, LONGEST_ROW), ""), 1):
+                if len(line) == LONGEST_ROW:
+                    raise self.error(
+                        number, f"the line is over {LONGEST_ROW:,} characters long. Put one row on each line"
+                    )
+                if not line.isascii():
+                    self._check_decoded(number, line)
+                    line = line.lstrip("\ufeff")  # Files that were joined each bring their own mark.
+                yield line
+
+    def text(self, limit: int) -> str:
+        with self._explained(), io.TextIOWrapper(self._bytes(), self.encoding) as stream:
+            text = stream.read(limit + 1)
+        if len(text) > limit:
+            raise InputError(
+                f"{self.name} is one JSON document of over {limit:,} characters. Save it as JSON Lines."
+            )
+        return text.lstrip("\ufeff")
+
+    def start(self, size: int = 4096) -> str:
+        with self._explained(), self._bytes() as stream:
+            return stream.read(size).decode(self.encoding, "ignore").lstrip("\ufeff")
+
+    def error(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.name}, line {line}: {problem.rstrip('.')}.")
+
+    def _check_decoded(self, number: int, line: str) -> None:
+        try:
+            line.encode()
+        except UnicodeError:
+            raise self.error(
+                number, f"some bytes are not {self.encoding} text. Save the file as UTF-8"
+            ) from None
+
+    def _bytes(self) -> IO[bytes]:
+        return io.BufferedReader(gzip.GzipFile(self._path)) if self._is_gzip else self._path.open("rb")
+
+    def _spool(self, stream: IO[bytes]) -> None:
+        with tempfile.NamedTemporaryFile(delete=False) as copy:
+            self._path = Path(copy.name)
+            weakref.finalize(self, self._path.unlink, missing_ok=True)
+            shutil.copyfileobj(stream, copy)
+
+    def _refuse_binary(self) -> None:
+        with self._bytes() as stream:
+            start = stream.read(1024)
+        kind = next((kind for magic, kind in _NOT_TEXT.items() if start.startswith(magic)), None)
+        if kind or (start.count(0) > 2 and not encoding_of([start]).startswith(("utf-16", "utf-32"))):
+            raise InputError(f"{self.name} is {kind or 'not text'}. Save it as CSV, TSV, JSON or JSON Lines.")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{self.name} is a damaged gzip file ({error}). Compress it again.") from None
+        except OSError as error:
+            raise InputError(f"Cannot read {self.name}: {error.strerror}. Check the path.") from None
+        except UnicodeError:
+            raise InputError(
+                f"{self.name} is not {self.encoding} text throughout. Save it as UTF-8."
+            ) from None

@@ -1,0 +1,29 @@
+"""Rows under named columns, from any format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mentee.files.source import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: str
+    """Such as "line 7", for messages."""
+    cells: dict[str, Any]
+
+
+class Table(Protocol):
+    source: Source
+    columns: list[str]
+    has_header: bool
+    """Whether the names come from a first row, which might really be an example."""
+
+    def rows(self) -> Iterator[Row]:
+        """From the start, each time that it is called."""
+
+
+def name_key(name: str) -> str:
+    """Column names match whatever their case and spacing."""
+    return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
