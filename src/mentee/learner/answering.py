@@ -1,0 +1,76 @@
+"""Answers one input, given its nearest lessons."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mentee.example import Example
+from mentee.learner.asking import ask_and_read
+from mentee.learner.prediction import Prediction
+from mentee.learner.prompting import Prompt, Prompter
+from mentee.memory.records import Lesson
+from mentee.models.calls.run import Run
+from mentee.models.faults import Fault, Rejected, TooLong
+from mentee.sources import Sources
+
+
+async def answer(
+    run: Run, prompter: Prompter, example: Example, lessons: Sequence[Lesson], read_at: float
+) -> Prediction:
+    """A fault in this call becomes a failed prediction. One that stops the run is raised."""
+    room = None
+    while True:
+        prompt = None
+        try:
+            check_answerable(prompter, example)
+            prompt = prompter.build(example, lessons, room)
+            return await _ask(run, prompter, example, prompt, read_at)
+        except Fault as fault:
+            if not (isinstance(fault, TooLong) and prompt and prompt.lessons):
+                return replace(
+                    failed(example, prompter.strategy.name, fault), revision=prompter.task.revision
+                )
+            room = prompt.lesson_tokens // 2  # The model counts more tokens than we guessed.
+
+
+def failed(example: Example, strategy: str, fault: Fault) -> Prediction:
+    can_retry = not isinstance(fault, Rejected)
+    return Prediction(
+        "failed", id=example.id, input=example.input, strategy=strategy, error=str(fault), can_retry=can_retry
+    )
+
+
+def check_answerable(prompter: Prompter, example: Example) -> None:
+    if example.is_blank:
+        raise Rejected("the input is empty")
+    if not example.options and not prompter.task.labels:
+        raise Rejected(
+            "the question has no options" if prompter.task.kind == "options" else "the task has no labels"
+        )
+
+
+async def _ask(run: Run, prompter: Prompter, example: Example, prompt: Prompt, read_at: float) -> Prediction:
+    choices = prompter.choices(example.options)
+    sources = Sources(tuple(lesson.key for lesson in prompt.lessons), read_at)
+    reading = await ask_and_read(
+        run, prompter.model, prompter.templates, prompt.request, sources, choices.read
+    )
+    weighed = reading.reply.probabilities
+    probabilities = {choices.values[name]: share for name, share in weighed.items()} if weighed else None
+    return Prediction(
+        status="unusable" if reading.value is None else "answered",
+        label=reading.value,
+        confidence=probabilities[reading.value] if probabilities and reading.value is not None else None,
+        id=example.id,
+        input=example.input,
+        probabilities=probabilities,
+        lessons=prompt.lessons,
+        guidance=prompter.rules,
+        strategy=prompter.strategy.name,
+        revision=prompter.task.revision,
+        usage=reading.usage,
+        error=reading.problem,
+        is_cut_off=reading.reply.cut_off,
+        notice=prompt.notice,
+        prompt=prompt.request.messages,
+        reply=reading.reply.text,
+    )

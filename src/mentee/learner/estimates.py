@@ -1,0 +1,96 @@
+"""What work would cost, worked out without a call."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mentee.example import Example
+from mentee.learner.critic import Critic
+from mentee.learner.prompting import Prompter
+from mentee.learner.rule_prompts import RulePrompts
+from mentee.memory.records import Critique, Lesson
+from mentee.models.base import Embedder, Model, Service
+from mentee.models.calls.budget import Budget
+from mentee.models.faults import TooLong
+from mentee.models.request import Request, estimate_tokens
+from mentee.text import counted
+from mentee.usage import Usage
+
+log = logging.getLogger(__name__)
+
+# Prompts are fitted with a cautious count of tokens; a typical one is this share of it.
+_TYPICAL_SHARE = 0.875
+_TYPICAL_REASON = "word " * 28
+
+
+def answer_usage(prompter: Prompter, example: Example | Lesson, lessons: Sequence[Lesson] = ()) -> Usage:
+    try:
+        return _call_usage(prompter.model, prompter.build(example, lessons).request)
+    except TooLong:
+        return Usage()
+
+
+def review_usage(critic: Critic, lesson: Lesson) -> Usage:
+    first = answer_usage(critic.answerer, lesson) if lesson.first_answer is None else Usage()
+    try:
+        return first + _call_usage(
+            critic.reviewer.model, critic.request(replace(lesson, first_answer=lesson.label))
+        )
+    except TooLong:
+        return first
+
+
+def distilling_usage(prompts: RulePrompts, new: Sequence[Lesson], has_chunks: bool) -> Usage:
+    if not new:
+        return Usage()
+    entries = [
+        prompts.entry(replace(one, critique=Critique(one.label, _TYPICAL_REASON, _TYPICAL_REASON)))
+        for one in new
+    ]
+    nodes = math.ceil(sum(map(estimate_tokens, entries)) / prompts.budget)
+    model = prompts.prompter.model
+    total = sum(
+        (_call_usage(model, prompts.distil(entries[at::nodes], new[at::nodes])) for at in range(nodes)),
+        Usage(),
+    )
+    nodes += has_chunks
+    while nodes > 1:
+        merge = _call_usage(
+            model, prompts.merge([_TYPICAL_REASON] * prompts.most * min(nodes, prompts.fan_in), new)
+        )
+        nodes = math.ceil(nodes / prompts.fan_in)
+        total += sum([merge] * nodes, Usage())
+    return total
+
+
+def embedding_usage(embedder: Embedder, texts: int, tokens: int) -> Usage:
+    if not (embedder.is_remote and texts):
+        return Usage()
+    return _priced(embedder, Usage(math.ceil(texts / embedder.batch_size), int(tokens * _TYPICAL_SHARE)))
+
+
+def warn_if_capped(budget: Budget, each: Usage, wanted: int, noun: str) -> None:
+    if (covered := budget.covers(each)) < wanted:
+        log.warning(
+            "The cap covers new calls for about %s of %s. The run stops there.",
+            f"{int(covered):,}",
+            counted(wanted, noun),
+        )
+
+
+def _call_usage(model: Model, request: Request) -> Usage:
+    thinking = model.thinking_tokens
+    return _priced(
+        model,
+        Usage(
+            1,
+            int(request.prompt_tokens * _TYPICAL_SHARE),
+            int(request.reply_tokens * 0.75) + thinking,
+            thinking,
+        ),
+    )
+
+
+def _priced(service: Service, usage: Usage) -> Usage:
+    return replace(usage, cost=service.price.of(usage) if service.price else None)

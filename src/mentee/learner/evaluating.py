@@ -1,0 +1,87 @@
+"""Runs strategies over labelled rows, or works out what that would cost."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from mentee.example import Example
+from mentee.learner import estimates
+from mentee.learner.evaluation import Evaluation, Outcome
+from mentee.learner.predicting import Method, PredictionStream, Predictor
+from mentee.memory import lessons
+from mentee.memory.records import Lesson, Task
+from mentee.memory.teaching import label_in
+from mentee.models.request import estimate_tokens
+from mentee.text import counted, excerpt
+from mentee.usage import Usage
+
+log = logging.getLogger(__name__)
+
+
+async def evaluate(
+    predictor: Predictor, examples: Sequence[Example], methods: Sequence[Method], fresh: bool
+) -> Evaluation:
+    task = (await predictor.recall.view()).task
+    ids = [example.lesson_id for example in examples]
+    learned = await predictor.bench.read(lambda connection: lessons.by_ids(connection, task, ids))
+    in_memory = sum(id in learned for id in ids)
+    _warn_about_rows(task, examples, in_memory)
+    rows = {}
+    for method in methods:
+        stream = PredictionStream(predictor, method, len(examples))
+        outcomes: list[Outcome] = []
+        remaining = iter(examples)
+        try:
+            await stream.open(method.strategy.name, keep_journal=True, fresh=fresh)
+            while len(outcomes) < len(examples):
+                for prediction in await stream.advance(list(islice(remaining, stream.room))):
+                    outcomes.append(Outcome.of(prediction, label_in(task, examples[len(outcomes)])))
+        finally:
+            await stream.close(is_finished=False)
+        rows[method.strategy.name] = outcomes
+    return Evaluation(rows, task.kind != "options", in_memory)
+
+
+def _warn_about_rows(task: Task, examples: Sequence[Example], in_memory: int) -> None:
+    if in_memory:
+        log.warning(
+            "%s of %s are also in memory, so the figures will flatter. Test on rows that were not learned.",
+            f"{in_memory:,}",
+            counted(len(examples), "test row"),
+        )
+    truths = (label_in(task, example) for example in examples if not example.options)
+    if unknown := [truth for truth in truths if not task.label_for(truth)]:
+        names = excerpt(", ".join(dict.fromkeys(map(str, unknown))), 100)
+        log.warning(
+            "The task has never seen the label of %s (%s), so they cannot be right.",
+            counted(len(unknown), "row"),
+            names,
+        )
+
+
+class AnswerEstimate:
+    """Adds up what answering would cost. Typical lessons stand in for the nearest, which need embedding."""
+
+    def __init__(self, predictor: Predictor, methods: Sequence[Method]) -> None:
+        self._predictor, self._methods = predictor, methods
+
+    async def open(self) -> None:
+        bench = self._predictor.bench
+        view = await self._predictor.recall.view()
+        self._task = task = view.task
+        self._prompters = [await self._predictor.prompter(view, method.strategy) for method in self._methods]
+        self._sample: list[Lesson] = await bench.read(lambda c: list(lessons.where(c, task, limit=1000)))
+        self._embedder = (
+            await bench.embedder(task) if any(one.lessons_wanted for one in self._methods) else None
+        )
+
+    def total(self, examples: Iterable[Example]) -> Usage:
+        usage, rows, tokens = Usage(), 0, 0
+        for rows, example in enumerate(examples, 1):
+            tokens += estimate_tokens(self._task.text_to_embed(example.input, example.options))
+            for method, prompter in zip(self._methods, self._prompters, strict=True):
+                count = min(method.lessons_wanted, len(self._sample))
+                typical = [self._sample[(rows * count + at) % len(self._sample)] for at in range(count)]
+                if not example.is_blank:
+                    usage += estimates.answer_usage(prompter, example, typical)
+        return usage + estimates.embedding_usage(self._embedder, rows, tokens) if self._embedder else usage

@@ -1,0 +1,163 @@
+"""Strategies compared on the same rows: the figures, kept apart from how they were obtained."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from mentee.example import LabelValue
+from mentee.learner.prediction import Prediction, Status
+from mentee.statistics import Interval, macro_f1, paired_gain, wilson_interval
+from mentee.text import excerpt
+from mentee.usage import Usage
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One row under one strategy, without its text."""
+
+    id: str | int | None
+    truth: LabelValue
+    label: LabelValue | None
+    status: Status
+    probabilities: Mapping[LabelValue, float] | None = None
+    usage: Usage = Usage()  # noqa: RUF009
+    error: str | None = None
+    is_cut_off: bool = False
+    can_retry: bool = False
+
+    @classmethod
+    def of(cls, answer: Prediction, truth: LabelValue) -> "Outcome":
+        shared = {name: getattr(answer, name) for name in cls.__dataclass_fields__ if name != "truth"}
+        return cls(truth=truth, **shared)
+
+    @property
+    def is_right(self) -> bool:
+        return self.label is not None and self.label == self.truth
+
+
+@dataclass(frozen=True)
+class Gain:
+    mean: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Score:
+    """An unusable reply counts as wrong. A failed call is missing: it is in none of the figures but `failed`."""
+
+    accuracy: float | None
+    interval: Interval | None
+    macro_f1: float | None
+    n: int
+    unusable: int
+    cut_off: int
+    """The part of `unusable` that ran out of tokens."""
+    failed: int
+    usage: Usage
+    gains: Mapping[str, Gain]
+    """Over each other strategy, on the rows that both were scored on."""
+    confusions: Sequence[tuple[LabelValue, LabelValue, int]]
+    """The commonest (truth, answer, times)."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    rows: Mapping[str, Sequence[Outcome]]
+    """By strategy."""
+    has_labels: bool = True
+    """False if each question has its own options, which leaves no labels to average over or confuse."""
+    rows_in_memory: int = 0
+
+    @property
+    def strategies(self) -> dict[str, Score]:
+        return {name: self._score(name) for name in self.rows}
+
+    def _score(self, name: str) -> Score:
+        rows = self.rows[name]
+        scored = [row for row in rows if row.status != "failed"]
+        right = sum(row.is_right for row in scored)
+        mistakes = Counter(
+            (row.truth, row.label) for row in scored if row.label is not None and not row.is_right
+        )
+        return Score(
+            accuracy=right / len(scored) if scored else None,
+            interval=wilson_interval(right, len(scored)) if scored else None,
+            macro_f1=macro_f1((row.truth, row.label) for row in scored)
+            if scored and self.has_labels
+            else None,
+            n=len(scored),
+            unusable=sum(row.status == "unusable" for row in rows),
+            cut_off=sum(row.is_cut_off for row in rows),
+            failed=len(rows) - len(scored),
+            usage=sum((row.usage for row in rows), Usage()),
+            gains={
+                other: gain
+                for other in self.rows
+                if other != name and (gain := _gain(rows, self.rows[other]))
+            },
+            confusions=[(*pair, times) for pair, times in mistakes.most_common(5) if self.has_labels],
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `mentee eval --json` prints it."""
+        scores = {name: asdict(score) for name, score in self.strategies.items()}
+        for score in scores.values():
+            score |= score.pop("usage")
+            score["confusions"] = [
+                dict(zip(("truth", "label", "times"), one, strict=True)) for one in score["confusions"]
+            ]
+        return {"strategies": scores, "rows_in_memory": self.rows_in_memory}
+
+    def __str__(self) -> str:
+        scores = self.strategies
+        baseline = "zero_shot" if "zero_shot" in scores else next(iter(scores))
+        table = [
+            ["strategy", "rows", "accuracy", f"gain on {baseline}", "macro-F1", "tokens in/out", "s/row"]
+        ]
+        table += [[name, *_cells(score, baseline)] for name, score in scores.items()]
+        if len(scores) == 1:
+            table = [line[:3] + line[4:] for line in table]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+        lines += ["", "Figures are percentages, with 95% intervals in brackets; tokens are for one row."]
+        lines += [_losses(name, score) for name, score in scores.items() if score.unusable or score.failed]
+        best = max(scores, key=lambda name: scores[name].accuracy or 0)
+        if confusions := scores[best].confusions:
+            lines += ["", f"Commonest confusions of {best}:"]
+            lines += [
+                f"{times:>4}  {excerpt(truth)} taken for {excerpt(label)}"
+                for truth, label, times in confusions
+            ]
+        return "\n".join(lines)
+
+
+def _gain(rows: Sequence[Outcome], others: Sequence[Outcome]) -> Gain | None:
+    both = zip(rows, others, strict=True)
+    pairs = [
+        (row.is_right, other.is_right) for row, other in both if "failed" not in (row.status, other.status)
+    ]
+    return Gain(*paired_gain(pairs)) if pairs else None
+
+
+def _cells(score: Score, baseline: str) -> list[str]:
+    if score.accuracy is None or score.interval is None:
+        return ["0", "-", "-", "-", "-", "-"]
+    gain, usage = score.gains.get(baseline), score.usage
+    return [
+        f"{score.n:,}",
+        f"{score.accuracy * 100:.1f} [{score.interval[0] * 100:.0f}, {score.interval[1] * 100:.0f}]",
+        f"{gain.mean * 100:+.1f} [{gain.interval[0] * 100:+.0f}, {gain.interval[1] * 100:+.0f}]"
+        if gain
+        else "-",
+        "-" if score.macro_f1 is None else f"{score.macro_f1 * 100:.1f}",
+        f"{usage.input_tokens / score.n:,.0f}/{usage.output_tokens / score.n:,.0f}",
+        f"{usage.seconds / score.n:.2f}",
+    ]
+
+
+def _losses(name: str, score: Score) -> str:
+    return (
+        f"{name}: {score.unusable - score.cut_off:,} unusable and {score.cut_off:,} cut off (counted as wrong); "
+        f"{score.failed:,} failed (not counted)."
+    )

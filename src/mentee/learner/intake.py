@@ -1,0 +1,89 @@
+"""Checks a batch of labelled examples as a whole, before anything is stored."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from mentee.errors import InputError
+from mentee.example import Example, label_key, label_text
+from mentee.memory.records import Kind, Task
+from mentee.memory.teaching import group_by_lesson
+from mentee.text import counted, excerpt
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Intake:
+    groups: dict[str, list[Example]]
+    """By lesson id."""
+    kind: Kind
+    skipped: int
+
+    def check_fits(self, task: Task) -> None:
+        if task.kind != self.kind:
+            has, wants = (
+                ("options", "a fixed set of labels") if self.kind == "options" else ("no options", "options")
+            )
+            raise InputError(
+                f"These examples have {has}, but task '{task.name}' has {wants}. Use another --task."
+            )
+
+
+def usable_examples(examples: Iterable[Example]) -> tuple[list[Example], int]:
+    """Those with an input and a label, and how many others there are."""
+    if isinstance(examples, str | bytes | Mapping) or not isinstance(examples, Iterable):
+        raise InputError("Give a list of examples. For a file, pass read_examples(path).")
+    given = list(examples)
+    if stray := [example for example in given if not isinstance(example, Example)]:
+        raise InputError(f"{excerpt(repr(stray[0]))} is not an Example. Write Example(input, label).")
+    labelled = [example for example in given if example.label is not None]
+    usable = [example for example in labelled if not example.is_blank]
+    if not usable:
+        raise InputError("No example has both an input and a label. Check --input and --label.")
+    for number, lack in ((len(given) - len(labelled), "a label"), (len(labelled) - len(usable), "an input")):
+        if number:
+            log.warning("Skipping %s without %s.", counted(number, "row"), lack)
+    return usable, len(given) - len(usable)
+
+
+def take_in(examples: Iterable[Example]) -> Intake:
+    usable, skipped = usable_examples(examples)
+    if len({bool(example.options) for example in usable}) > 1:
+        odd = next(example for example in usable if not example.options)
+        raise InputError(
+            f"Some examples have options, but '{excerpt(odd.input)}' has none. Give all of them options."
+        )
+    intake = Intake(group_by_lesson(usable), "options" if usable[0].options else "labels", skipped)
+    _report_repeats(intake.groups, len(usable))
+    if intake.kind == "labels":
+        _report_spellings(usable)
+    return intake
+
+
+def _report_repeats(groups: dict[str, list[Example]], rows: int) -> None:
+    if rows > len(groups):
+        log.info(
+            "%s repeat an earlier input; each input becomes one lesson.", counted(rows - len(groups), "row")
+        )
+    conflicts = [group for group in groups.values() if len({label_key(one.label or 0) for one in group}) > 1]
+    if conflicts:
+        first = conflicts[0]
+        log.warning(
+            "%s given different labels; the last one stands. For example '%s': %s.",
+            counted(len(conflicts), "input") + (" was" if len(conflicts) == 1 else " were"),
+            excerpt(first[0].input),
+            excerpt(", then ".join(str(one.label) for one in first), 100),
+        )
+
+
+def _report_spellings(examples: list[Example]) -> None:
+    spellings: dict[str, dict[str, None]] = defaultdict(dict)
+    for example in examples:
+        assert example.label is not None
+        spellings[label_key(example.label)][label_text(example.label)] = None
+    for spelt in [list(spelt) for spelt in spellings.values() if len(spelt) > 1][:10]:
+        log.warning("Taking %s as one label.", " and ".join(repr(excerpt(text)) for text in spelt[:5]))
+    if len(examples) >= 20 and len(spellings) > len(examples) * 0.9:
+        log.warning("Nearly every row has a label of its own. Is --label the right column?")

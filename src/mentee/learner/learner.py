@@ -1,0 +1,337 @@
+"""The front door: one task in one memory, with the models that work on it."""
+
+import os
+import weakref
+from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Iterator, Sequence, Sized
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from mentee.background import Background
+from mentee.errors import InputError, ModelError
+from mentee.example import Example, Input, LabelValue
+from mentee.files.columns import Columns
+from mentee.files.examples import Examples
+from mentee.learner.embedding import Embedding
+from mentee.learner.evaluating import AnswerEstimate, evaluate
+from mentee.learner.evaluation import Evaluation
+from mentee.learner.intake import take_in, usable_examples
+from mentee.learner.learning import Course, Learning
+from mentee.learner.portable_prompt import portable_prompt
+from mentee.learner.predicting import Method, PredictionStream, Predictor
+from mentee.learner.prediction import Prediction
+from mentee.learner.recall import Recall
+from mentee.learner.report import LearningReport
+from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, STRATEGIES, strategy_named
+from mentee.learner.templates import Templates
+from mentee.learner.workbench import Chosen, Workbench
+from mentee.memory.memory import DEFAULT_MEMORY, Memory
+from mentee.memory.records import Lesson
+from mentee.memory.teaching import Giving
+from mentee.models.calls.budget import Budget
+from mentee.models.calls.caller import Caller
+from mentee.models.calls.run import Run
+from mentee.models.faults import Fault
+from mentee.models.request import Message
+from mentee.models.specs import EmbedderSpec, ModelSpec, Resolver
+from mentee.progress import Progress
+from mentee.usage import Usage
+
+Result = TypeVar("Result")
+
+
+class Learner:
+    """Teaches a frozen model a task, and answers with what it has learned.
+
+    Args:
+        memory: The memory's file. It is created when something is first learned.
+        task: The task's name in that memory.
+        model: A spec such as `"local"` or `"openai:NAME"`, or a function from chat messages to a reply's
+            text. By default, the model that the task was taught with, or else `"local"`.
+        critic: The model that writes critiques and guidance. By default, `model`.
+        embedder: A spec, or a function from a list of texts to their vectors.
+        concurrency: The most calls in flight at once.
+        max_cost: A hard cap in US dollars on all that this learner does; `max_calls` caps calls alike.
+        prompts: A folder of templates that replace the built-in ones of the same name.
+        progress: Whether to show progress on standard error.
+        trust_remote_code: Lets a sentence-transformers embedder run code from its repository.
+
+    Methods that begin with `a` are the async forms. All may be called from any thread or event loop.
+    """
+
+    def __init__(
+        self,
+        memory: str | os.PathLike[str] = DEFAULT_MEMORY,
+        *,
+        task: str = "default",
+        model: ModelSpec | None = None,
+        critic: ModelSpec | None = None,
+        embedder: EmbedderSpec | None = None,
+        concurrency: int | None = None,
+        max_cost: float | None = None,
+        max_calls: int | None = None,
+        prompts: str | os.PathLike[str] | None = None,
+        progress: bool = True,
+        trust_remote_code: bool = False,
+    ) -> None:
+        caller, templates = Caller(Budget(max_cost, max_calls), concurrency), Templates(prompts)
+        self.memory = Memory(memory)
+        self.task = self.memory.task(task)
+        """Its lessons, labels and guidance: all that needs no model."""
+        resolver = Resolver(Progress(progress), trust_remote_code)
+        self._bench = bench = Workbench(
+            self.memory._database, task, Chosen(model, critic, embedder), resolver, caller, templates
+        )
+        self._embedding = Embedding(bench)
+        self._learning = Learning(bench, self._embedding)
+        self._predictor = Predictor(bench, Recall(bench, self._embedding))
+        self._background = background = Background()
+        self._close = weakref.finalize(self, lambda: background.close(bench.close()))
+
+    @property
+    def usage(self) -> Usage:
+        """All that this learner has spent. Replies taken from a journal are not in it."""
+        return self._bench.caller.budget.spent
+
+    def learn(
+        self,
+        examples: Iterable[Example],
+        *,
+        instruction: str | None = None,
+        max_critiques: int | None = None,
+        distil: bool = True,
+        override: bool = False,
+        seed: int = 0,
+    ) -> LearningReport:
+        """Store, critique and distil what is new among these examples. Calling it again resumes.
+
+        `max_critiques` spreads that many over the labels, chosen by `seed`; other examples keep only their
+        label. `override` lets the examples undo corrections and forgetting.
+        """
+        course = Course(
+            Giving(override=override), instruction, _columns_of(examples), max_critiques, distil, seed
+        )
+        return self._background.run(self._learning.learn(take_in(examples), course))
+
+    async def alearn(
+        self,
+        examples: Iterable[Example],
+        *,
+        instruction: str | None = None,
+        max_critiques: int | None = None,
+        distil: bool = True,
+        override: bool = False,
+        seed: int = 0,
+    ) -> LearningReport:
+        course = Course(
+            Giving(override=override), instruction, _columns_of(examples), max_critiques, distil, seed
+        )
+        return await self._background.arun(self._learning.learn(take_in(examples), course))
+
+    def predict(
+        self,
+        input: Input | Example,
+        *,
+        options: Sequence[str] | None = None,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+    ) -> Prediction:
+        """Answer one input with the `k` nearest lessons, the guidance or both, as `strategy` says."""
+        return self._background.run(self._predictor.predict(_example(input, options), _method(strategy, k)))
+
+    async def apredict(
+        self,
+        input: Input | Example,
+        *,
+        options: Sequence[str] | None = None,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+    ) -> Prediction:
+        return await self._background.arun(
+            self._predictor.predict(_example(input, options), _method(strategy, k))
+        )
+
+    def predict_many(
+        self, inputs: Iterable[Input | Example], *, strategy: str = DEFAULT_STRATEGY, k: int = DEFAULT_K
+    ) -> Generator[Prediction, None, None]:
+        """Answer any number of inputs, in order. If it is stopped, the next call reuses what was paid for."""
+        stream, examples = self._stream(inputs, strategy, k)
+        run, is_finished = self._background.run, False
+        try:
+            run(stream.open("Predicting"))
+            while (batch := list(islice(examples, stream.room))) or stream.is_busy:
+                yield from run(stream.advance(batch))
+            is_finished = True
+        finally:
+            if not self._background.is_closed:
+                run(stream.close(is_finished))
+
+    async def apredict_many(
+        self, inputs: Iterable[Input | Example], *, strategy: str = DEFAULT_STRATEGY, k: int = DEFAULT_K
+    ) -> AsyncIterator[Prediction]:
+        stream, examples = self._stream(inputs, strategy, k)
+        run, is_finished = self._background.arun, False
+        try:
+            await run(stream.open("Predicting"))
+            while (batch := list(islice(examples, stream.room))) or stream.is_busy:
+                for prediction in await run(stream.advance(batch)):
+                    yield prediction
+            is_finished = True
+        finally:
+            if not self._background.is_closed:
+                await run(stream.close(is_finished))
+
+    def correct(
+        self,
+        input: Input | Example | Lesson,
+        label: LabelValue,
+        *,
+        note: str | None = None,
+        author: str | None = None,
+        critique: bool = True,
+    ) -> Lesson:
+        """Give an input its right label, which outranks any file's. The next prediction can draw on it.
+
+        It is saved before the critic is called. For options or metadata, pass an `Example`.
+        """
+        return self._background.run(self._correct(input, label, note, author, critique))
+
+    async def acorrect(
+        self,
+        input: Input | Example | Lesson,
+        label: LabelValue,
+        *,
+        note: str | None = None,
+        author: str | None = None,
+        critique: bool = True,
+    ) -> Lesson:
+        return await self._background.arun(self._correct(input, label, note, author, critique))
+
+    def evaluate(
+        self,
+        examples: Iterable[Example],
+        *,
+        strategies: Sequence[str] | None = None,
+        k: int = DEFAULT_K,
+        fresh: bool = False,
+    ) -> Evaluation:
+        """Compare strategies, by default all, on labelled examples. `fresh` asks again what was asked before."""
+        return self._background.run(
+            evaluate(self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh)
+        )
+
+    async def aevaluate(
+        self,
+        examples: Iterable[Example],
+        *,
+        strategies: Sequence[str] | None = None,
+        k: int = DEFAULT_K,
+        fresh: bool = False,
+    ) -> Evaluation:
+        return await self._background.arun(
+            evaluate(self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh)
+        )
+
+    def distil(self) -> LearningReport:
+        """Bring the guidance up to date with the critiques."""
+        report = LearningReport()
+        self._background.run(self._learning.distil(report))
+        return report
+
+    def search(self, query: str, *, limit: int = 10) -> list[Lesson]:
+        """Lessons that hold the query's words, then those nearest to it in meaning."""
+        found = self.task.lessons(words=query, limit=limit)
+        if len(found) < limit:
+            recalling = self._predictor.recall.recall(Run(self._bench.caller), [Example(query)], limit)
+            found += self._background.run(_or_model_error(recalling)).nearest[0]
+        return list({lesson.id: lesson for lesson in found}.values())[:limit]
+
+    def reembed(self, embedder: EmbedderSpec | None = None) -> None:
+        """Embed every lesson again, with another embedder if one is given."""
+        self._background.run(_or_model_error(self._embedding.switch(Run(self._bench.caller), embedder)))
+
+    def estimate_learning(
+        self,
+        examples: Iterable[Example],
+        *,
+        instruction: str | None = None,
+        max_critiques: int | None = None,
+        distil: bool = True,
+        override: bool = False,
+    ) -> Usage:
+        """About what `learn` would spend. Nothing is called or stored."""
+        course = Course(Giving(override=override), instruction, None, max_critiques, distil)
+        return self._background.run(self._learning.estimate(take_in(examples), course))
+
+    def estimate_answering(
+        self,
+        inputs: Iterable[Input | Example],
+        *,
+        strategies: Sequence[str] | None = (DEFAULT_STRATEGY,),
+        k: int = DEFAULT_K,
+    ) -> Usage:
+        """About what answering with each of these strategies would spend. Nothing is called."""
+        estimate = AnswerEstimate(self._predictor, _methods(strategies, k))
+        self._background.run(estimate.open())
+        return estimate.total(map(_example, inputs))
+
+    def export_prompt(self, *, k: int = DEFAULT_K) -> list[Message]:
+        """Chat messages with the guidance and `k` lessons, for use elsewhere. Fill in `{input}`."""
+        view = self._background.run(self._predictor.recall.view())
+        return portable_prompt(self._bench.templates, view, self.task.lessons(), k)
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _stream(
+        self, inputs: Iterable[Input | Example], strategy: str, k: int
+    ) -> tuple[PredictionStream, Iterator[Example]]:
+        if isinstance(inputs, str | dict):
+            raise InputError("predict_many takes a list of inputs. For one, use predict.")
+        total = len(inputs) if isinstance(inputs, Sized) else None
+        return PredictionStream(self._predictor, _method(strategy, k), total), map(_example, inputs)
+
+    def _correct(
+        self,
+        input: Input | Example | Lesson,
+        label: LabelValue,
+        note: str | None,
+        author: str | None,
+        critique: bool,
+    ) -> Coroutine[Any, Any, Lesson]:
+        given = Example(input.input, options=input.options) if isinstance(input, Lesson) else _example(input)
+        example = Example(given.input, label, given.options, given.id, note or given.note, given.metadata)
+        return self._learning.correct(
+            example, Course(Giving("correction", author), max_critiques=None if critique else 0)
+        )
+
+
+def _example(input: Input | Example, options: Sequence[str] | None = None) -> Example:
+    if isinstance(input, Example):
+        return input if options is None else Example(input.input, options=options, id=input.id)
+    return Example(input, options=options)
+
+
+def _columns_of(examples: Iterable[Example]) -> Columns | None:
+    return examples.columns if isinstance(examples, Examples) else None
+
+
+def _method(strategy: str, k: int) -> Method:
+    return Method(strategy_named(strategy), k)
+
+
+def _methods(strategies: Sequence[str] | None, k: int) -> list[Method]:
+    names = [strategies] if isinstance(strategies, str) else strategies or [one.name for one in STRATEGIES]
+    return list(dict.fromkeys(_method(name, k) for name in names))
+
+
+async def _or_model_error(work: Coroutine[Any, Any, Result]) -> Result:
+    try:
+        return await work
+    except Fault as fault:
+        raise ModelError(f"Embedding failed: {fault}. Run again to go on.") from None

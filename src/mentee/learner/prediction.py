@@ -1,0 +1,62 @@
+"""The answer to one input."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from mentee.example import Input, LabelValue
+from mentee.memory.records import Lesson
+from mentee.models.request import Message
+from mentee.usage import Usage
+
+Status = Literal["answered", "abstained", "unusable", "failed"]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    status: Status
+    """`unusable`: the reply held no label. `failed`: there was no reply. Either way `error` says why."""
+    label: LabelValue | None = None
+    confidence: float | None = None
+    """The model's own probability for the label, or None if it gives none."""
+    id: str | int | None = None
+    input: Input = field(default="", repr=False)
+    probabilities: Mapping[LabelValue, float] | None = field(default=None, repr=False)
+    lessons: tuple[Lesson, ...] = field(default=(), repr=False)
+    """Those in the prompt, nearest first."""
+    guidance: tuple[str, ...] = field(default=(), repr=False)
+    strategy: str = ""
+    revision: int = field(default=0, repr=False)
+    usage: Usage = field(default=Usage(), repr=False)
+    """What the answer cost when it was made, even if this run took it from the journal."""
+    error: str | None = None
+    is_cut_off: bool = field(default=False, repr=False)
+    can_retry: bool = field(default=False, repr=False)
+    """Whether asking again may give an answer."""
+    notice: str | None = field(default=None, repr=False)
+    """Says so if lessons were clipped or left out to fit the model's window."""
+    prompt: tuple[Message, ...] = field(default=(), repr=False)
+    reply: str | None = field(default=None, repr=False)
+
+    def to_dict(self, explain: bool = False) -> dict[str, Any]:
+        """As `mentee predict --json` prints it."""
+        summary = {
+            "id": self.id,
+            "input": self.input,
+            "status": self.status,
+            "label": self.label,
+            "confidence": self.confidence,
+            "lessons": [lesson.id for lesson in self.lessons],
+            "error": self.error,
+            "probabilities": self.probabilities,
+            "strategy": self.strategy,
+            "revision": self.revision,
+            "notice": self.notice,
+            "usage": {name: getattr(self.usage, name) for name in _USAGE_FIELDS},
+        }
+        return summary | (
+            {"guidance": self.guidance, "prompt": self.prompt, "reply": self.reply} if explain else {}
+        )
+
+
+_USAGE_FIELDS = tuple(asdict(Usage()))

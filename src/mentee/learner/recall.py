@@ -1,0 +1,119 @@
+"""What the memory has to offer for some inputs, as of this moment."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from mentee.example import Example
+from mentee.learner.embedding import Embedding
+from mentee.learner.workbench import Workbench
+from mentee.memory import lessons, tasks, versions
+from mentee.memory.index import LessonIndex
+from mentee.memory.records import Lesson, Task
+from mentee.models.base import Vectors
+from mentee.models.calls.run import Run
+
+_REMEMBERED_LESSONS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One revision of a task."""
+
+    task: Task
+    rules: tuple[str, ...]
+    lessons: dict[int, Lesson] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recalled:
+    view: View
+    nearest: list[list[Lesson]]
+    read_at: float
+
+
+class Recall:
+    def __init__(self, bench: Workbench, embedding: Embedding) -> None:
+        self._bench, self._embedding = bench, embedding
+        self._view: View | None = None
+        self._index = LessonIndex()
+        self._indexed: View | None = None
+        self._index_lock = threading.Lock()
+        self._filling = asyncio.Lock()
+
+    async def view(self) -> View:
+        return await self._bench.read(self._current)
+
+    async def recall(self, run: Run, examples: Sequence[Example], k: int) -> Recalled:
+        read_at = time.time()
+        view = await self.view()
+        if k == 0:
+            return Recalled(view, [[] for _ in examples], read_at)
+        task = view.task
+        embedder = await self._embedding.embedder(run, task)
+        vectors = await run.embed(embedder, [task.text_to_embed(one.input, one.options) for one in examples])
+        while True:
+            view, nearest = await asyncio.to_thread(self._search, vectors, k)
+            if view.task.settings.embedder not in (task.settings.embedder, embedder.spec):
+                return await self.recall(run, examples, k)  # Another process has just switched embedder.
+            if nearest is not None:
+                return Recalled(view, nearest, read_at)
+            await self._fill_in_vectors(run, view.task)
+
+    def _current(self, connection: Connection) -> View:
+        view = self._view
+        if view is None or tasks.state(connection, view.task.name) != (view.task.key, view.task.revision):
+            task = tasks.require(connection, self._bench.task_name)
+            self._view = view = View(
+                task, tuple(rule.text for rule in versions.latest(connection, task).rules)
+            )
+        return view
+
+    def _search(self, vectors: Vectors, k: int) -> tuple[View, list[list[Lesson]] | None]:
+        """No lessons are given while some have no vector."""
+        with self._index_lock, self._bench.database.read() as connection:
+            view = self._current(connection)
+            if view is not self._indexed:
+                self._index.follow(connection, view.task)
+                self._indexed = view
+            if self._index.unembedded:
+                return view, None
+            found = self._index.nearest(vectors, k)
+            if len(view.lessons) > _REMEMBERED_LESSONS:
+                view.lessons.clear()
+            view.lessons.update(
+                lessons.by_keys(
+                    connection, list({key for keys in found for key in keys} - view.lessons.keys())
+                )
+            )
+            return view, [[view.lessons[key] for key in keys] for keys in found]
+
+    async def _fill_in_vectors(self, run: Run, task: Task) -> None:
+        """Imported lessons have none, and nor does one whose embedder was down when it was stored."""
+        async with self._filling:
+            missing = await asyncio.to_thread(self._unembedded)
+            with self._bench.progress.track(
+                "Embedding", len(missing) if len(missing) > 256 else 0
+            ) as advance:
+                for keys in tasks.in_batches(missing, 256):
+                    found = await self._bench.read(lambda connection: lessons.by_keys(connection, keys))  # noqa: B023
+                    if found:
+                        vectors = await self._embedding.embed(run, task, list(found.values()))
+                        await asyncio.to_thread(self._add, task, list(found), vectors)
+                    advance(len(keys))
+
+    def _unembedded(self) -> list[int]:
+        with self._index_lock:
+            return sorted(self._index.unembedded)
+
+    def _add(self, task: Task, keys: list[int], vectors: Vectors) -> None:
+        with self._index_lock:
+            is_same_index = self._indexed and self._indexed.task.index_epoch == task.index_epoch
+            if is_same_index and (
+                rows := [row for row, key in enumerate(keys) if key in self._index.unembedded]
+            ):
+                self._index.add([keys[row] for row in rows], vectors[rows])

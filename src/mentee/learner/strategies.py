@@ -1,0 +1,34 @@
+"""The ways of answering: what a prompt holds besides the question."""
+
+from dataclasses import dataclass
+
+from mentee.errors import InputError
+
+
+@dataclass(frozen=True)
+class Strategy:
+    name: str
+    lessons: bool = False
+    critiques: bool = False
+    guidance: bool = False
+
+
+ZERO_SHOT = Strategy("zero_shot")
+STRATEGIES = (
+    ZERO_SHOT,
+    Strategy("EP_LABEL", lessons=True),
+    Strategy("EP_CRIT", lessons=True, critiques=True),
+    Strategy("SEM_CRIT", guidance=True),
+    Strategy("EP+SEM_CRIT", lessons=True, critiques=True, guidance=True),
+)
+DEFAULT_STRATEGY = "EP_CRIT"
+DEFAULT_K = 5
+
+
+def strategy_named(name: str) -> Strategy:
+    for strategy in STRATEGIES:
+        if strategy.name.casefold() == str(name).strip().casefold():
+            return strategy
+    raise InputError(
+        f"There is no strategy '{name}'. Choose from: {', '.join(one.name for one in STRATEGIES)}."
+    )

@@ -1,0 +1,98 @@
+"""What all of a learner's jobs share: its memory, its models, and the path that calls take."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from mentee.learner.templates import Templates
+from mentee.memory.database import Database
+from mentee.memory.records import Task
+from mentee.memory.writer import Writer
+from mentee.models.base import Embedder, Model
+from mentee.models.calls.caller import Caller
+from mentee.models.specs import EmbedderSpec, ModelSpec, Resolver
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Chosen:
+    """What the user named for this run. The task's own choices fill the gaps."""
+
+    model: ModelSpec | None = None
+    critic: ModelSpec | None = None
+    embedder: EmbedderSpec | None = None
+
+
+class Workbench:
+    def __init__(
+        self,
+        database: Database,
+        task_name: str,
+        chosen: Chosen,
+        resolver: Resolver,
+        caller: Caller,
+        templates: Templates,
+    ) -> None:
+        self.database, self.task_name, self.chosen = database, task_name, chosen
+        self.caller, self.templates, self.progress = caller, templates, resolver.progress
+        self.writer = Writer(database)
+        self._resolver = resolver
+        self._models: dict[object, Model] = {}
+        self._embedders: dict[object, Embedder] = {}
+        self._resolving = asyncio.Lock()
+
+    async def read(self, query: Callable[[Connection], Result]) -> Result:
+        def run() -> Result:
+            with self.database.read() as connection:
+                return query(connection)
+
+        return await asyncio.to_thread(run)
+
+    async def model(self, task: Task) -> Model:
+        return await self._model("Model", self.chosen.model, task.settings.model)
+
+    async def critic(self, task: Task) -> Model:
+        model = await self.model(task)
+        # Naming another model, perhaps to keep data on this machine, also lets go of the remembered critic.
+        remembered = task.settings.critic if model.spec == task.settings.model else None
+        if self.chosen.critic is None and remembered is None:
+            return model
+        return await self._model("Critic", self.chosen.critic, remembered)
+
+    async def _model(self, role: str, chosen: ModelSpec | None, remembered: str | None) -> Model:
+        spec = (remembered or "local") if chosen is None else chosen
+        async with self._resolving:
+            if _key(spec) not in self._models:
+                model = self._resolver.model(spec, remembered=chosen is None)
+                await self.caller.add(model)
+                self._models[_key(spec)] = model
+                origin = ", as the task remembers" if chosen is None and remembered else ""
+                log.info("%s: %s%s.", role, model.describe(), origin)
+        return self._models[_key(spec)]
+
+    async def embedder(self, task: Task, chosen: EmbedderSpec | None = None) -> Embedder:
+        chosen = self.chosen.embedder if chosen is None else chosen
+        spec = task.settings.embedder if chosen is None else chosen
+        async with self._resolving:
+            if _key(spec) not in self._embedders:
+                embedder = self._resolver.embedder(spec, remembered=chosen is None)
+                await self.caller.add(embedder)
+                self._embedders[_key(spec)] = embedder
+                if embedder.is_remote:
+                    log.info("Embedder: %s.", embedder.describe())
+        return self._embedders[_key(spec)]
+
+    async def close(self) -> None:
+        await self.caller.close()
+        self.database.close()
+
+
+def _key(spec: ModelSpec | EmbedderSpec) -> object:
+    return spec if isinstance(spec, str) else id(spec)
