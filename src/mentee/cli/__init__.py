@@ -1,0 +1,62 @@
+"""The command line. Commands parse, call the library and print.
+
+The library is imported inside each command, never at the top of a file, so that `--help` is instant.
+"""
+
+from typing import Annotated
+
+import typer
+
+from mentee.cli import correct, demo, evaluate, guidance, labels, learn, memory, memory_care, predict
+from mentee.cli.exits import run
+
+
+def _group(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"mentee {version('mentee')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def build() -> typer.Typer:
+    app = _group(
+        "Teach a frozen language model your task from labelled examples and corrections.\n\nNew here? Try: mentee demo"
+    )
+    app.callback()(_options)
+    for command in (demo.demo, learn.learn, predict.predict, correct.correct):
+        app.command()(command)
+    app.command("eval")(evaluate.evaluate)
+
+    care = _group("Look at, edit, forget, copy and check what was learned.")
+    app.add_typer(care, name="memory")
+    care.command("list")(memory.list_lessons)
+    care.command("import")(memory_care.import_file)
+    for subcommand in (
+        *(memory.show, memory.search, memory.forget, guidance.guidance, guidance.distil, labels.labels),
+        *(memory_care.export, memory_care.prompt, memory_care.backup, memory_care.check, memory_care.reembed),
+    ):
+        care.command()(subcommand)
+    return app
+
+
+def main() -> None:
+    run(build())

@@ -1,0 +1,66 @@
+"""`mentee correct`."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.exits import partly_done
+from mentee.cli.opening import open_learner, typed_example
+from mentee.cli.printing import lesson_json, say_json, say_lesson
+from mentee.errors import InputError
+
+
+def correct(
+    context: typer.Context,
+    to: Annotated[str, flag.text_option("--to", "LABEL", "The right label. It may be a new one.")],
+    text: flag.Text = None,
+    option: flag.Option = None,
+    lesson: Annotated[
+        str | None, flag.text_option("--lesson", "ID", "A stored lesson, by its id or yours.")
+    ] = None,
+    note: Annotated[str | None, flag.text_option("--note", "TEXT", "Why. It goes into the critique.")] = None,
+    author: Annotated[
+        str | None, flag.text_option("--author", "NAME", "Kept in the lesson's history.")
+    ] = None,
+    metadata: Annotated[
+        list[str] | None,
+        flag.text_option("--metadata", "NAME=VALUE", "To find or forget it by later. Repeatable."),
+    ] = None,
+    no_critique: Annotated[
+        bool, typer.Option("--no-critique", help="Call no model now; the next learn writes the critique.")
+    ] = False,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    model: flag.Model = None,
+    critic: flag.Critic = None,
+    embedder: flag.Embedder = None,
+    max_cost: flag.MaxCost = None,
+    max_calls: flag.MaxCalls = None,
+    prompts: flag.Prompts = None,
+    trust_remote_code: flag.TrustRemoteCode = False,
+    as_json: flag.Json = False,
+) -> None:
+    """Give one input its right label.
+
+    The correction is saved at once, and no file overrides it.
+    """
+    from mentee import Example
+
+    if bool(text) == bool(lesson):
+        raise InputError("Give either --text or --lesson.")
+    with open_learner(context) as learner:
+        if lesson:
+            stored = learner.task.lesson(lesson)
+            example = Example(stored.input, options=stored.options)
+        else:
+            example = typed_example(learner.task, text or [], option)
+        example = replace(example, metadata=flag.pairs(metadata))
+        corrected = learner.correct(example, to, note=note, author=author, critique=not no_critique)
+        if as_json:
+            say_json(lesson_json(corrected))
+        else:
+            say_lesson(corrected)
+    if not (no_critique or corrected.critic):
+        partly_done("the correction is saved and in use, but has no critique yet", can_retry=True)

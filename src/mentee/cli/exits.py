@@ -1,0 +1,69 @@
+"""How a command ends: exit codes, and errors without tracebacks."""
+
+import io
+import logging
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from mentee.cli.printing import notice
+from mentee.errors import InputError, MenteeError
+
+FAILED, BAD_INPUT, PARTLY_DONE, INTERRUPTED = 1, 2, 3, 130
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(record.getMessage())
+
+
+class _Interrupted(BaseException):
+    """Stands in for KeyboardInterrupt, which Typer would swallow without a word."""
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait for the clean-up.
+    raise _Interrupted
+
+
+def run(app: typer.Typer) -> None:
+    _print_utf8()
+    log = logging.getLogger("mentee")
+    log.addHandler(_Notices())
+    log.setLevel(logging.INFO)
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        try:
+            app(prog_name="mentee")
+        finally:
+            sys.stdout.flush()
+    except MenteeError as error:
+        notice(f"Error: {error}")
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+    except _Interrupted:
+        notice("Stopped. Finished work is saved: run the same command again to continue.")
+        sys.exit(INTERRUPTED)
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            notice(f"Error: {error}. Put that right and run again.")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would try the broken output again at exit.
+        sys.exit(FAILED)
+
+
+def partly_done(what: str, can_retry: bool) -> NoReturn:
+    advice = "Running again will not help, unless you change the input, the model or its settings."
+    if can_retry:
+        advice = "Running again will help, and pays only for what is left."
+    notice(f"Partly done: {what}. {advice}")
+    raise typer.Exit(PARTLY_DONE)
+
+
+def _print_utf8() -> None:
+    """Whatever the locale says."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")

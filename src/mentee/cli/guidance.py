@@ -1,0 +1,127 @@
+"""`mentee memory guidance` and `distil`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.exits import partly_done
+from mentee.cli.opening import open_learner, open_task
+from mentee.cli.printing import notice, say, say_guidance, say_json, say_lessons
+from mentee.errors import InputError
+from mentee.text import counted
+
+if TYPE_CHECKING:
+    from mentee import Guidance
+    from mentee.memory.memory import TaskMemory
+
+_Rule = int | None
+
+
+def guidance(
+    add: Annotated[str | None, flag.text_option("--add", "TEXT", "Add a rule, pinned.")] = None,
+    edit: Annotated[_Rule, typer.Option(metavar="N", help="Reword rule N as --to says, and pin it.")] = None,
+    to: Annotated[str | None, flag.text_option("--to", "TEXT", "The new wording, for --edit.")] = None,
+    pin: Annotated[_Rule, typer.Option(metavar="N", help="Keep rule N through distilling.")] = None,
+    unpin: Annotated[_Rule, typer.Option(metavar="N", help="Let distilling replace rule N.")] = None,
+    remove: Annotated[_Rule, typer.Option(metavar="N", help="Remove rule N.")] = None,
+    sources: Annotated[
+        _Rule, typer.Option(metavar="N", help="List the lessons that rule N came from.")
+    ] = None,
+    history: Annotated[bool, typer.Option("--history", help="List the versions.")] = False,
+    version: Annotated[
+        int | None, typer.Option(metavar="V", help="Look at version V instead of the newest.")
+    ] = None,
+    compare: Annotated[
+        int | None, typer.Option(metavar="V", help="Show what has changed since version V.")
+    ] = None,
+    roll_back: Annotated[
+        int | None, typer.Option(metavar="V", help="Go back to the rules of version V.")
+    ] = None,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    as_json: flag.Json = False,
+) -> None:
+    """Show or edit the rules distilled from the critiques.
+
+    Every change makes a new version.
+    """
+    with open_task(memory, task) as opened:
+        editor = opened.guidance
+        changes: list[tuple[object, Callable[[], Guidance]]] = [
+            (add, lambda: editor.add(add or "")),
+            (edit, lambda: editor.edit(edit or 0, to or "")),
+            (pin, lambda: editor.pin(pin or 0)),
+            (unpin, lambda: editor.pin(unpin or 0, pinned=False)),
+            (remove, lambda: editor.remove(remove or 0)),
+            (roll_back, lambda: editor.roll_back(roll_back or 0)),
+        ]
+        asked = [change for value, change in changes if value is not None]
+        looks = sum(value is not None for value in (sources, compare, history or None))
+        if len(asked) + looks > 1 or (asked and version is not None) or (edit is None) != (to is None):
+            raise InputError(
+                "Ask for one thing at a time. --edit goes with --to; --version only with looking."
+            )
+        if history:
+            _say_history(editor.history(), as_json)
+        elif compare is not None:
+            lines = editor.compare(compare, version)
+            say_json(lines) if as_json else say("\n".join(lines))
+        elif sources is not None:
+            _say_sources(opened, editor.get(version), sources, as_json)
+        else:
+            _say_version(asked[0]() if asked else editor.get(version), as_json)
+
+
+def _say_version(shown: Guidance, as_json: bool) -> None:
+    if as_json:
+        say_json(asdict(shown))
+    elif shown.rules:
+        say(f"Version {shown.version}, {shown.change}, {shown.at}")
+        say_guidance(shown)
+    else:
+        say(
+            "There are no rules. 'mentee memory distil' draws them from the critiques; --add writes your own."
+        )
+
+
+def _say_history(versions: list[Guidance], as_json: bool) -> None:
+    for one in versions:
+        if as_json:
+            say_json(asdict(one))
+        else:
+            say(f"{one.version:>4}  {one.at}  {counted(len(one.rules), 'rule'):>8}  {one.change}")
+
+
+def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) -> None:
+    if not 1 <= number <= len(shown.rules):
+        raise InputError(f"There is no rule {number}; the guidance has {len(shown.rules)}.")
+    ids = set(shown.rules[number - 1].sources)
+    say_lessons((lesson for lesson in task.lessons() if lesson.id in ids), as_json)
+    notice(f"Rule {number} came from {counted(len(ids), 'lesson')}.")
+
+
+def distil(
+    context: typer.Context,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    model: flag.Model = None,
+    critic: flag.Critic = None,
+    concurrency: flag.Concurrency = None,
+    max_cost: flag.MaxCost = None,
+    max_calls: flag.MaxCalls = None,
+    prompts: flag.Prompts = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Bring the guidance up to date with the critiques."""
+    with open_learner(context) as learner:
+        report = learner.distil()
+        if not learner.task.summary().critiques:
+            notice("The task has no critiques to distil. 'mentee learn FILE' writes them.")
+        _say_version(learner.task.guidance.get(), as_json)
+    if report.problems:
+        partly_done(f"the guidance stands as it was. {next(iter(report.problems))}", report.can_retry)

@@ -1,0 +1,82 @@
+"""`mentee learn`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.exits import partly_done
+from mentee.cli.opening import labelled_sample, open_file, open_learner
+from mentee.cli.printing import notice, say, say_estimate, say_json
+
+
+def learn(
+    context: typer.Context,
+    file: flag.File,
+    inputs: flag.Inputs = None,
+    label: flag.LabelColumn = None,
+    options: flag.OptionColumns = None,
+    note: Annotated[
+        str | None, flag.text_option("--note", "COL", "A column that says why each label is right.")
+    ] = None,
+    instruction: Annotated[
+        str | None, flag.text_option("--instruction", "TEXT", "What the task is, in a sentence or more.")
+    ] = None,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    model: flag.Model = None,
+    critic: flag.Critic = None,
+    embedder: flag.Embedder = None,
+    max_critiques: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Critique only this many; the rest keep their labels."),
+    ] = None,
+    no_distil: Annotated[bool, typer.Option("--no-distil", help="Leave the guidance as it is.")] = False,
+    override: Annotated[
+        bool, typer.Option("--override", help="Let the file undo corrections and forgetting.")
+    ] = False,
+    limit: flag.Limit = None,
+    seed: flag.Seed = 0,
+    concurrency: flag.Concurrency = None,
+    max_cost: flag.MaxCost = None,
+    max_calls: flag.MaxCalls = None,
+    dry_run: flag.DryRun = False,
+    delimiter: flag.Delimiter = None,
+    no_header: flag.NoHeader = False,
+    prompts: flag.Prompts = None,
+    trust_remote_code: flag.TrustRemoteCode = False,
+    as_json: flag.Json = False,
+) -> None:
+    """Learn a task from a file of labelled examples.
+
+    Only what is new is learned, so running it again resumes.
+    """
+    with open_learner(context) as learner:
+        examples = labelled_sample(open_file(context, learner, needs_label=True), limit, seed)
+        if dry_run:
+            estimate = learner.estimate_learning(
+                examples,
+                instruction=instruction,
+                max_critiques=max_critiques,
+                distil=not no_distil,
+                override=override,
+            )
+            return say_estimate(estimate, as_json, max_cost, max_calls)
+        report = learner.learn(
+            examples,
+            instruction=instruction,
+            max_critiques=max_critiques,
+            distil=not no_distil,
+            override=override,
+            seed=seed,
+        )
+        if as_json:
+            say_json(report.to_dict() | {"usage": asdict(learner.usage)})
+        else:
+            say(report)
+        if report.lessons["outranked"] or report.lessons["forgotten"]:
+            notice("A file undoes neither corrections nor forgetting, unless you add --override.")
+    if report.problems:
+        partly_done("the labels are stored, but not all critiques or guidance are written", report.can_retry)
+    return None

@@ -1,0 +1,191 @@
+"""`mentee memory show`, `list`, `search` and `forget`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.opening import open_learner, open_task
+from mentee.cli.printing import lesson_json, notice, say, say_guidance, say_json, say_lesson, say_lessons
+from mentee.errors import InputError
+from mentee.text import counted, excerpt
+
+if TYPE_CHECKING:
+    from mentee.memory.memory import TaskMemory
+
+_MOST_LABELS_SHOWN = 30
+
+
+def show(
+    lesson: Annotated[str | None, flag.text_argument("[ID]", "A lesson, by its id or yours.")] = None,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: Annotated[
+        str | None,
+        flag.text_option("--task", "NAME", "The task. Default: 'default', or else a list of tasks."),
+    ] = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Show a task, or one lesson with its history."""
+    from mentee import Memory
+
+    with Memory(memory) as opened:
+        names = opened.tasks()
+        if task is None and lesson is None and names and "default" not in names:
+            counts = {name: opened.task(name).summary().lessons for name in names}
+            if as_json:
+                return say_json({"tasks": names, "lessons_by_task": counts})
+            return say(
+                "\n".join(
+                    [
+                        "Tasks (choose one with --task):",
+                        *(f"  {name}: {counted(n, 'lesson')}" for name, n in counts.items()),
+                    ]
+                )
+            )
+        chosen = opened.task(task or "default")
+        return _show_lesson(chosen, lesson, as_json) if lesson else _show_task(chosen, names, as_json)
+
+
+def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
+    summary, guidance = task.summary(), task.guidance.get()
+    record = summary.task
+    if as_json:
+        counts = {name: value for name, value in vars(summary).items() if isinstance(value, int)}
+        labels = [
+            asdict(label) | {"lessons": summary.lessons_by_label[label.value]} for label in record.labels
+        ]
+        about = {
+            "task": record.name,
+            "kind": record.kind,
+            "instruction": record.instruction,
+            "revision": record.revision,
+        }
+        rules = [rule.text for rule in guidance.rules]
+        return say_json(
+            about | asdict(record.settings) | counts | {"labels": labels, "guidance": rules, "tasks": names}
+        )
+    settings = record.settings
+    for heading, value in (
+        ("Task", f"{record.name} ({record.kind}, revision {record.revision})"),
+        ("Instruction", record.instruction and excerpt(record.instruction, 300)),
+        ("Model", settings.model),
+        ("Critic", settings.critic),
+        ("Embedder", settings.embedder),
+        ("Input", ", ".join(settings.input_columns)),
+        (
+            "Lessons",
+            f"{summary.lessons:,} ({summary.critiques:,} with a critique, {summary.corrections:,} corrected)",
+        ),
+        ("Other tasks", excerpt(", ".join(name for name in names if name != record.name), 200)),
+    ):
+        if value:
+            say(f"{heading + ':':<13}{value}")
+    if record.labels:
+        say("\nLabels:")
+    for label in record.labels[:_MOST_LABELS_SHOWN]:
+        say(
+            f"{summary.lessons_by_label[label.value]:>7,}  {label.name}{f': {label.description}' if label.description else ''}"
+        )
+    if len(record.labels) > _MOST_LABELS_SHOWN:
+        say(f"  ... 'mentee memory labels' lists all {len(record.labels):,}.")
+    say(
+        f"\nGuidance, version {guidance.version}:"
+        if guidance.rules
+        else "\nGuidance: none. 'mentee memory distil' draws it from the critiques."
+    )
+    return say_guidance(guidance)
+
+
+def _show_lesson(task: TaskMemory, id: str, as_json: bool) -> None:
+    lesson, history = task.lesson(id), task.history(id)
+    if as_json:
+        return say_json(lesson_json(lesson) | {"history": [asdict(given) for given in history]})
+    say_lesson(lesson)
+    say("History:")
+    for given in history:
+        details = [
+            given.source,
+            given.author,
+            given.note,
+            *(f"{name}={value}" for name, value in given.metadata.items()),
+        ]
+        say(f"  {given.at}  {given.label}  ({excerpt('; '.join(filter(None, details)), 300)})")
+    return None
+
+
+def list_lessons(
+    label: Annotated[
+        str | None, flag.text_option("--label", "LABEL", "Only lessons with this label.")
+    ] = None,
+    where: flag.Where = None,
+    limit: flag.Limit = None,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    as_json: flag.Json = False,
+) -> None:
+    """List lessons, oldest first."""
+    with open_task(memory, task) as opened:
+        lessons = opened.lessons(label=label, where=flag.pairs(where), limit=limit)
+    say_lessons(lessons, as_json)
+    notice(f"{counted(len(lessons), 'lesson')}.")
+
+
+def search(
+    context: typer.Context,
+    query: Annotated[str, flag.text_argument("QUERY", "Words, or a text to find the like of.")],
+    exact: Annotated[bool, typer.Option("--exact", help="Only lessons that hold all the words.")] = False,
+    limit: Annotated[
+        int, typer.Option(min=1, max=100_000, metavar="N", help="The most lessons to show.")
+    ] = 10,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    embedder: flag.Embedder = None,
+    trust_remote_code: flag.TrustRemoteCode = False,
+    as_json: flag.Json = False,
+) -> None:
+    """Find lessons by their words, then by meaning."""
+    with open_learner(context) as learner:
+        lessons = (
+            learner.task.lessons(words=query, limit=limit) if exact else learner.search(query, limit=limit)
+        )
+    say_lessons(lessons, as_json)
+    if not lessons:
+        notice("No lesson matches.")
+
+
+def forget(
+    ids: Annotated[list[str] | None, flag.text_argument("[ID]...", "Lessons, by their ids or yours.")] = None,
+    where: flag.Where = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="The whole task, which --task must name.")
+    ] = False,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: Annotated[
+        str | None, flag.text_option("--task", "NAME", "The task in that memory. Default: default.")
+    ] = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Forget lessons or a task, with all that came from them.
+
+    It cannot be undone. 'mentee memory list --where' shows what would go.
+    """
+    if everything == bool(ids or where) or (everything and not task):
+        raise InputError(
+            "Say what to forget: lesson ids, --where COLUMN=VALUE, or a whole task with --all --task NAME."
+        )
+    with open_task(memory, task or "default") as opened:
+        forgotten = opened.forget_all() if everything else opened.forget(*ids or (), where=flag.pairs(where))
+    if as_json:
+        return say_json(asdict(forgotten))
+    say(f"Forgot {counted(forgotten.lessons, 'lesson')} and {counted(forgotten.rules, 'rule')}.")
+    if not (forgotten.lessons or everything):
+        notice("Nothing matched. Names and values must be exactly as 'mentee memory show ID' gives them.")
+    if forgotten.rules and not everything:
+        say("The next 'mentee learn' or 'mentee memory distil' draws new rules from the lessons that remain.")
+    if forgotten.pinned_rules_to_check:
+        say("These pinned rules stem from what was forgotten. Check them with 'mentee memory guidance':")
+        say("\n".join(f"  - {rule}" for rule in forgotten.pinned_rules_to_check))
+    return None

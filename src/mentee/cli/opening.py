@@ -1,0 +1,120 @@
+"""Opens what a command works on: a learner, a task, a file, or one typed input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mentee.cli.printing import notice
+from mentee.errors import InputError
+
+if TYPE_CHECKING:
+    import typer
+
+    from mentee import Example, Learner
+    from mentee.files.examples import ExampleFile, Examples
+    from mentee.memory.memory import TaskMemory
+
+_LEARNER_FLAGS = (
+    "memory",
+    "task",
+    "model",
+    "critic",
+    "embedder",
+    "concurrency",
+    "max_cost",
+    "max_calls",
+    "prompts",
+    "trust_remote_code",
+)
+
+
+@contextmanager
+def open_learner(context: typer.Context) -> Iterator[Learner]:
+    """From whichever of the shared flags the command has. However the run ends, it says what it spent."""
+    from mentee import Learner
+
+    flags: dict[str, Any] = {name: value for name, value in context.params.items() if name in _LEARNER_FLAGS}
+    learner = Learner(**flags)
+    has_ended_well = False
+    try:
+        yield learner
+        has_ended_well = True
+    finally:
+        learner.close()
+        if learner.usage.calls or (has_ended_well and "model" in flags and not context.params.get("dry_run")):
+            notice(f"Spent: {learner.usage}.")
+
+
+@contextmanager
+def open_task(memory: str, task: str) -> Iterator[TaskMemory]:
+    from mentee import Memory
+
+    with Memory(memory) as opened:
+        yield opened.task(task)
+
+
+def open_file(context: typer.Context, learner: Learner, needs_label: bool) -> ExampleFile:
+    from mentee.files.columns import Columns
+    from mentee.files.examples import ExampleFile
+
+    flags = context.params
+    asked = Columns(flags["inputs"] or (), flags.get("label"), flags["options"] or (), flags.get("note"))
+    remembered = Columns()
+    if learner.task.name in learner.memory.tasks():
+        settings = learner.task.summary().task.settings
+        remembered = Columns(settings.input_columns, settings.label_column, settings.option_columns)
+    file = ExampleFile(
+        flags["file"],
+        asked,
+        remembered,
+        needs_label=needs_label,
+        delimiter=flags["delimiter"],
+        header=not flags["no_header"],
+    )
+    file.announce()
+    return file
+
+
+def labelled_sample(file: ExampleFile, limit: int | None, seed: int) -> Examples:
+    from mentee.example import label_key
+    from mentee.sampling import spread_sample
+
+    examples = file.read()
+    if limit is not None and limit < len(examples):
+        labelled = [example for example in examples if example.label is not None]
+        examples[:] = spread_sample(
+            labelled, limit, lambda one: None if one.options else label_key(one.label or 0), seed
+        )
+    return examples
+
+
+def typed_example(task: TaskMemory, texts: Sequence[str], options: Sequence[str] | None) -> Example:
+    from mentee import Example
+
+    fields = task.summary().task.settings.input_columns
+    if len(texts) not in (1, len(fields)):
+        raise InputError(
+            f"Give --text once for each of the task's fields, in this order: {', '.join(fields) or 'text'}."
+        )
+    if len(texts) < len(fields):
+        notice(
+            f"Taking --text as the whole input. To fill the fields ({', '.join(fields)}), give it once for each."
+        )
+    example = Example(
+        dict(zip(fields, texts, strict=True)) if len(texts) > 1 else texts[0], options=options or None
+    )
+    if example.is_blank:
+        raise InputError("--text is empty. Give it the input.")
+    return example
+
+
+def refuse_overwriting(output: Path | None, *inputs: str | Path | None) -> None:
+    if (
+        output
+        and output.exists()
+        and any(path and Path(path).exists() and output.samefile(path) for path in inputs)
+    ):
+        raise InputError(f"--output would overwrite {output}, which this command reads. Choose another name.")

@@ -1,0 +1,112 @@
+"""Flags that several commands share, so that each means one thing everywhere."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mentee.errors import InputError
+
+DEFAULT_MEMORY = "memory.mentee"
+
+
+def as_typed(argument: str) -> str:
+    """Under a non-UTF-8 locale, Python hands over the bytes of other scripts undecoded."""
+    return argument if argument.isprintable() else os.fsencode(argument).decode(errors="replace")
+
+
+def text_option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, parser=as_typed, show_default=False)
+
+
+def text_argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, parser=as_typed, show_default=False)
+
+
+MemoryPath = Annotated[str, typer.Option("--memory", metavar="PATH", help="The memory's file.")]
+TaskName = Annotated[
+    str, typer.Option("--task", metavar="NAME", help="The task in that memory.", parser=as_typed)
+]
+AnyTask = Annotated[str | None, text_option("--task", "NAME", "One task, instead of all.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+Model = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="SPEC",
+        help="local, PROVIDER:NAME, or a name from mentee.toml. Default: the task's.",
+    ),
+]
+Critic = Annotated[
+    str | None, typer.Option("--critic", metavar="SPEC", help="The model that writes critiques and guidance.")
+]
+Embedder = Annotated[
+    str | None,
+    typer.Option("--embedder", metavar="SPEC", help="local, sentence-transformers:NAME or PROVIDER:NAME."),
+]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Let the embedder run code from its repository.")
+]
+Prompts = Annotated[
+    Path | None, typer.Option("--prompts", metavar="FOLDER", help="Templates that replace built-in ones.")
+]
+Concurrency = Annotated[
+    int | None, typer.Option("--concurrency", min=1, max=4096, metavar="N", help="The most calls at once.")
+]
+MaxCost = Annotated[
+    float | None, typer.Option("--max-cost", min=0, metavar="USD", help="A hard cap on this run's cost.")
+]
+MaxCalls = Annotated[
+    int | None, typer.Option("--max-calls", min=0, metavar="N", help="A hard cap on this run's calls.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens and cost, without a call.")]
+
+File = Annotated[
+    str, typer.Argument(metavar="FILE", help="CSV, TSV, JSON or JSON Lines; - reads standard input.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    text_option("--input", "COL", "An input column: a name, or a position from 1. Repeatable."),
+]
+LabelColumn = Annotated[str | None, text_option("--label", "COL", "The label column.")]
+OptionColumns = Annotated[
+    list[str] | None,
+    text_option("--options", "COL", "A column with an option, or with a list of them. Repeatable."),
+]
+Delimiter = Annotated[
+    str | None, typer.Option("--delimiter", metavar="CHAR", help="The separator, if it is not found.")
+]
+NoHeader = Annotated[bool, typer.Option("--no-header", help="The first row is an example.")]
+Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only this many rows.")]
+Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Decides which rows a sample takes.")]
+
+Strategy = Annotated[
+    str | None,
+    typer.Option(
+        "--strategy", metavar="S", help="zero_shot, EP_LABEL, EP_CRIT (the default), SEM_CRIT or EP+SEM_CRIT."
+    ),
+]
+K = Annotated[int, typer.Option("--k", min=0, max=1000, metavar="N", help="Lessons in each prompt.")]
+Text = Annotated[
+    list[str] | None,
+    text_option("--text", "TEXT", "One input. For a task with several fields, repeat it in their order."),
+]
+Option = Annotated[
+    list[str] | None, text_option("--option", "TEXT", "An option of the question in --text. Repeatable.")
+]
+Where = Annotated[
+    list[str] | None,
+    text_option("--where", "COLUMN=VALUE", "Lessons with this metadata. If repeated, all must match."),
+]
+
+
+def pairs(where: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for condition in where or ():
+        name, equals, value = condition.partition("=")
+        if not (name and equals) or name in found:
+            raise InputError(f"Cannot use '{condition}'. Write it like customer=42, once for each name.")
+        found[name] = value
+    return found

@@ -1,0 +1,83 @@
+"""Results go to standard output, and notices to standard error. Users' text is never obeyed as markup."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from mentee.text import excerpt, json_line, printable
+
+if TYPE_CHECKING:
+    from mentee.memory.records import Guidance, Lesson
+    from mentee.usage import Usage
+
+
+def say(text: object = "") -> None:
+    sys.stdout.write(printable(str(text)) + "\n")
+    sys.stdout.flush()
+
+
+def notice(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def say_json(value: Any) -> None:
+    sys.stdout.write(json_line(value) + "\n")
+    sys.stdout.flush()
+
+
+def say_estimate(estimate: Usage, as_json: bool, max_cost: float | None, max_calls: int | None) -> None:
+    from dataclasses import asdict
+
+    shares = [
+        cap / need
+        for cap, need in ((max_cost, estimate.cost), (max_calls, estimate.calls))
+        if cap is not None and need
+    ]
+    if shares and min(shares) < 1:
+        notice(f"The cap covers about {min(shares):.0%} of this.")
+    if as_json:
+        say_json({"estimate": {name: value for name, value in asdict(estimate).items() if name != "seconds"}})
+    else:
+        say(f"Estimate: about {estimate}. Nothing was called or changed.")
+
+
+def lesson_json(lesson: Lesson) -> dict[str, Any]:
+    from dataclasses import asdict
+
+    return {name: value for name, value in asdict(lesson).items() if name != "key"}
+
+
+def say_lessons(lessons: Iterable[Lesson], as_json: bool) -> None:
+    for lesson in lessons:
+        if as_json:
+            say_json(lesson_json(lesson))
+        else:
+            say(f"{lesson.id}  {excerpt(lesson.label, 40)}  {excerpt(question_of(lesson), 100)}")
+
+
+def say_lesson(lesson: Lesson, indent: str = "") -> None:
+    critique = lesson.critique
+    for heading, value in (
+        ("Lesson", lesson.id + (f" (your id: {lesson.user_id})" if lesson.user_id is not None else "")),
+        ("Input", question_of(lesson)),
+        ("First answer", lesson.first_answer),
+        ("Label", f"{lesson.label}{' (corrected)' if lesson.source != 'file' else ''}"),
+        ("Note", lesson.note),
+        ("Why", critique and critique.local_reason),
+        ("In general", critique and critique.global_reason),
+    ):
+        if value is not None:
+            say(f"{indent}{heading + ':':<14}{excerpt(value, 1000)}")
+
+
+def say_guidance(guidance: Guidance) -> None:
+    for number, rule in enumerate(guidance.rules, 1):
+        say(f"{number:>3}. {rule.text}{' [pinned]' if rule.pinned else ''}")
+
+
+def question_of(lesson: Lesson) -> str:
+    from mentee.example import as_text
+
+    return as_text(lesson.input) + (f" [{' | '.join(lesson.options)}]" if lesson.options else "")
