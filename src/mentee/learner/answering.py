@@ -29,7 +29,7 @@ async def answer(
                 return replace(
                     failed(example, prompter.strategy.name, fault), revision=prompter.task.revision
                 )
-            room = prompt.lesson_tokens // 2  # The model counts more tokens than we guessed.
+            room = prompt.smaller_room
 
 
 def failed(example: Example, strategy: str, fault: Fault) -> Prediction:

@@ -1,9 +1,11 @@
 """Gives lessons their vectors, and makes sure that all of a task's vectors come from one embedder."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from sqlalchemy import Connection
 
 from mentee.errors import InputError
@@ -12,7 +14,10 @@ from mentee.memory import lessons, tasks
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
+from mentee.models.faults import Rejected
 from mentee.models.specs import EmbedderSpec
+
+log = logging.getLogger(__name__)
 
 _SAME_VECTOR = 0.98
 
@@ -41,13 +46,13 @@ class Embedding:
         if embedder.spec == "local" or (":" in embedder.spec and not embedder.spec.startswith("function:")):
             return True
         # A function, or a name from mentee.toml, may have come to mean something else.
-        (fresh,) = await run.embed(embedder, [task.text_to_embed(lesson.input, lesson.options)])
+        (fresh,) = await _vectors_of(run, embedder, task, [lesson])
         return fresh.shape == stored.shape and (not stored.any() or float(fresh @ stored) > _SAME_VECTOR)
 
     async def embed(self, run: Run, task: Task, some: Sequence[Lesson]) -> Vectors:
         """The vectors are stored too, unless the memory is read-only."""
         embedder = await self.embedder(run, task)
-        vectors = await run.embed(embedder, [task.text_to_embed(one.input, one.options) for one in some])
+        vectors = await _vectors_of(run, embedder, task, some)
 
         def save(connection: Connection) -> None:
             now = tasks.find(connection, task.name)
@@ -98,3 +103,19 @@ class Embedding:
             await bench.writer.write(reset)  # Otherwise this goes on with a switch that was partly paid for.
         bench.chosen.embedder = bench.chosen.embedder if spec is None else spec
         await self.embed_missing(run)
+
+
+async def _vectors_of(run: Run, embedder: Embedder, task: Task, some: Sequence[Lesson]) -> Vectors:
+    """A text that the embedder refuses gets a stand-in's vector, so that it does not block the whole task."""
+    try:
+        return await run.embed(embedder, [task.text_to_embed(one.input, one.options) for one in some])
+    except Rejected as fault:
+        if half := len(some) // 2:
+            return np.concatenate(
+                [await _vectors_of(run, embedder, task, part) for part in (some[:half], some[half:])]
+            )
+        vectors = await run.embed(embedder, ["(no text)"])
+        log.warning(
+            "The embedder refuses lesson %s (%s), so it will not be found by meaning.", some[0].id, fault
+        )
+        return vectors

@@ -24,7 +24,8 @@ _REMEMBERED_TURNS = 4096
 class Prompt:
     request: Request
     lessons: tuple[Lesson, ...] = ()
-    lesson_tokens: int = 0
+    smaller_room: int = 0
+    """For the lessons of the next try, should the model count more tokens than we did."""
     notice: str | None = None
 
 
@@ -105,7 +106,9 @@ class Prompter:
             kept = f"{len(turns)} of {counted(len(lessons), 'lesson')}"
             notice = f"To fit the model's window, the prompt holds {kept}{', clipped' if is_clipped else ''}."
         request = Request(self._messages(turns, question), fields)
-        return Prompt(request, tuple(lessons[: len(turns)]), sum(turn.tokens for turn in turns), notice)
+        half = sum(turn.tokens for turn in turns) // 2
+        smaller_room = max(half, turns[0].tokens) if len(turns) > 1 else half
+        return Prompt(request, tuple(lessons[: len(turns)]), smaller_room, notice)
 
     def _messages(self, turns: Sequence[_Turn], question: str) -> tuple[Message, ...]:
         """The nearest lesson comes last. Each is answered rightly, or a small model would copy the mistake."""

@@ -51,6 +51,18 @@ def forget_task(database: Database, name: str) -> Forgotten:
     return forgotten
 
 
+def release_pinned_rules(connection: Connection, task: Task, before: versions.Version) -> None:
+    """After an edit of the guidance: a rule that outlived its lesson only by being pinned now goes for good."""
+    spoiled = {
+        rule.chunk for rule in before.rules if rule.chunk and not chunks.are_intact(connection, [rule.chunk])
+    }
+    if spoiled:
+        versions.remove_rules_from(connection, task, spoiled)
+        standing = {rule.text for rule in versions.latest(connection, task).rules}
+        if any(rule.chunk in spoiled and rule.text not in standing for rule in before.rules):
+            _note_to_wipe(connection, task)
+
+
 def matching(connection: Connection, task: Task, where: Mapping[str, Any]) -> list[Lesson]:
     """Lessons that were ever given this metadata: two customers may have sent the same text."""
     wanted = {name: field_text(value).strip() for name, value in where.items()}

@@ -1,13 +1,15 @@
 """Reading and editing a task's guidance. Every change makes a new version."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from sqlalchemy import Connection
+
 from mentee.errors import InputError
-from mentee.memory import tasks, versions
+from mentee.memory import forgetting, tasks, versions
 from mentee.memory.database import Database
-from mentee.memory.records import Guidance
+from mentee.memory.records import Guidance, Task
 from mentee.memory.versions import LONGEST_RULE, StoredRule
 from mentee.text import storable
 
@@ -60,11 +62,10 @@ class GuidanceEditor:
         return self._change_one(number, "removed", lambda rule: [])
 
     def roll_back(self, version: int) -> Guidance:
-        with self._database.write() as connection:
-            task = tasks.require(connection, self._task)
-            rules = versions.numbered(connection, task, version).rules
-            stored = versions.append(connection, task, rules, f"rolled back to version {version}")
-        return self.get(stored.number)
+        def its_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
+            return versions.numbered(connection, task, version).rules
+
+        return self._append(f"rolled back to version {version}", its_rules)
 
     def _change_one(
         self, number: int, verb: str, change: Callable[[StoredRule], list[StoredRule]]
@@ -79,11 +80,17 @@ class GuidanceEditor:
         return self._change(f"{verb} rule {number}", change_all)
 
     def _change(self, what: str, change: Callable[[list[StoredRule]], list[StoredRule]]) -> Guidance:
+        return self._append(
+            what, lambda connection, task: change(list(versions.latest(connection, task).rules))
+        )
+
+    def _append(self, what: str, new_rules: Callable[[Connection, Task], Sequence[StoredRule]]) -> Guidance:
         with self._database.write() as connection:
             task = tasks.require(connection, self._task)
-            stored = versions.append(
-                connection, task, change(list(versions.latest(connection, task).rules)), what
-            )
+            before = versions.latest(connection, task)
+            stored = versions.append(connection, task, new_rules(connection, task), what)
+            forgetting.release_pinned_rules(connection, task, before)
+        forgetting.finish_wiping(self._database)
         return self.get(stored.number)
 
 

@@ -93,6 +93,8 @@ def _verdict(status: int, text: str) -> Verdict:
         (_TOO_LONG.search(text), Verdict.TOO_LONG),
         (status < 429 and _NO_MODEL.search(text), Verdict.NO_MODEL),
         ("throttled" in text, Verdict.THROTTLED),
+        # Some local servers answer a schema that they cannot use as if they had crashed.
+        (status in (500, 501) and re.search("response_format|json_schema", text), Verdict.REJECTED),
         ("output limit was reached" in text, Verdict.CUT_OFF),
     ):
         if found:

@@ -1,0 +1,110 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import TICKETS, Cli, ScriptedModel, embed_words
+from hypothesis import HealthCheck, settings
+from stand_in import StandIn
+
+from mentee import Learner
+from mentee.cache import cache_folder
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+DOWNLOADED_MODELS = cache_folder() / "models"
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    """Each test has its own folder, cache and settings, and no key. Downloaded models are shared."""
+    DOWNLOADED_MODELS.mkdir(parents=True, exist_ok=True)
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache" / "models").symlink_to(DOWNLOADED_MODELS)
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("MENTEE_", "SNOW", "AZURE_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("MENTEE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("MENTEE_CONFIG", str(tmp_path / "own.toml"))
+    monkeypatch.setenv("MENTEE_THREADS", "1")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with StandIn() as stand_in:
+        monkeypatch.setenv("OPENAI_BASE_URL", stand_in.url)
+        yield stand_in
+
+
+@pytest.fixture
+def model():
+    return ScriptedModel()
+
+
+@pytest.fixture
+def open_learner(model):
+    opened = []
+
+    def open_one(memory="memory.mentee", **options):
+        opened.append(
+            Learner(memory, **{"model": model, "embedder": embed_words, "progress": False} | options)
+        )
+        return opened[-1]
+
+    yield open_one
+    for learner in opened:
+        learner.close()
+
+
+@pytest.fixture
+def learner(open_learner):
+    return open_learner()
+
+
+@pytest.fixture
+def taught(learner):
+    learner.learn(TICKETS, instruction="Route the ticket.")
+    return learner
+
+
+@pytest.fixture
+def hosted(server, open_learner):
+    """Opens a learner whose model is the stand-in, on a task that has lessons but no critiques."""
+
+    def open_one(**options):
+        learner = open_learner(**{"model": "openai:stand-in"} | options)
+        learner.learn(TICKETS, max_critiques=0)
+        return learner
+
+    return open_one
+
+
+@pytest.fixture
+def mentee():
+    return Cli()
+
+
+@pytest.fixture
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public datasets are not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def unprivileged():
+    """A command prefix under which file permissions apply, even to root."""
+    if os.geteuid() != 0:
+        return []
+    prefix = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", "--"]
+    try:
+        subprocess.run([*prefix, sys.executable, "-c", ""], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("root ignores file permissions, and setpriv cannot drop that here")
+    return prefix

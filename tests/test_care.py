@@ -1,0 +1,203 @@
+import json
+import sqlite3
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from helpers import TICKETS, embed_words, numbered, write_csv
+from sqlalchemy import text
+
+from mentee import Example, InputError, Memory, StoreError
+from mentee.memory import migrations
+
+
+def run_sql(statement, path="memory.mentee"):
+    with closing(sqlite3.connect(path, isolation_level=None)) as file:
+        return file.execute(statement).fetchall()
+
+
+def test_an_export_imports_with_nothing_lost(taught, open_learner, model):
+    taught.correct(
+        Example("退款 🙂", metadata={"deep": {"list": [1, None]}}), 3, note="why", author="support"
+    )
+    taught.task.forget("t2")
+    taught.task.labels.rename("bug", "fault")
+    taught.task.labels.describe("fault", "Software")
+    taught.distil()
+    taught.task.guidance.edit(1, "Edited.")
+    open_learner(task="films").learn([Example({"a": "1", "b": "2"}, "y", ["x", "y"])])
+    export = json.loads(json.dumps(list(taught.memory.export())))
+
+    copy = open_learner("copy.mentee")
+    assert copy.memory.import_records(export) == {"added": 7}
+    assert copy.memory.import_records(export) == {"known": 7}
+
+    assert [one | {"revision": 0} for one in copy.memory.export()] == [
+        one | {"revision": 0} for one in export
+    ]
+    assert copy.task.guidance.history() == taught.task.guidance.history()
+    assert (
+        copy.predict("app", strategy="EP+SEM_CRIT").prompt
+        == taught.predict("app", strategy="EP+SEM_CRIT").prompt
+    )
+    model.prompts.clear()
+    assert copy.learn(TICKETS).lessons == {"known": 5, "forgotten": 1}
+    assert (model.prompts, copy.memory.check()) == ([], [])
+
+
+def test_importing_an_old_export_undoes_no_newer_label(taught):
+    export = list(taught.memory.export())
+    taught.correct(TICKETS[0].input, "bug")
+    taught.learn([Example(TICKETS[1].input, "bug")])
+    assert taught.memory.import_records(export) == {"known": 4, "outranked": 2}
+
+
+@pytest.mark.parametrize(
+    ("record", "complaint"),
+    [
+        ({"text": "a", "label": "b"}, "use 'mentee learn'"),
+        ({"kind": "lesson", "input": "a"}, "Record 2.*label"),
+        ({"kind": "task", "format": 2}, "newer mentee"),
+        ({"kind": "lesson", "input": "q", "options": ["a", "b"], "label": "a"}, "another --task"),
+    ],
+)
+def test_a_faulty_import_adds_nothing(taught, record, complaint):
+    before = list(taught.memory.export())
+    with pytest.raises(InputError, match=complaint):
+        taught.memory.import_records([{"kind": "lesson", "input": "fine", "label": "x"}, record])
+    assert list(taught.memory.export()) == before
+
+
+def test_search_finds_parts_of_words_in_any_script_then_the_nearest(taught):
+    taught.learn([Example("我的包裹还没有到", "shipping"), Example("100% ÉTÉ", "bug")])
+    assert taught.search("包裹")[0].input == "我的包裹还没有到"
+    assert [lesson.input for lesson in taught.task.lessons(words="été %")] == ["100% ÉTÉ"]
+    assert [lesson.user_id for lesson in taught.search("a lost courier elsewhere", limit=1)] == ["t4"]
+
+
+def test_a_backup_taken_during_writes_is_whole(taught):
+    writer = threading.Thread(target=taught.learn, args=(numbered(60),))
+    writer.start()
+    for number in range(3):
+        taught.memory.backup(f"{number}.mentee")
+    writer.join()
+    for number in range(3):
+        with Memory(f"{number}.mentee") as copy:
+            assert (copy.check(), copy.task().summary().lessons in (6, 66)) == ([], True)
+    with pytest.raises(InputError, match="never overwrites"):
+        taught.memory.backup("0.mentee")
+
+
+def test_the_check_finds_what_was_tampered_with(taught):
+    run_sql("""UPDATE lessons SET input = '"other"', label = '"unknown"' WHERE key = 1""")
+    assert len(taught.memory.check()) == 3
+
+
+@pytest.mark.parametrize("content", [b"x", b"text,label\n" * 100, None])
+def test_a_file_that_is_no_memory_is_left_as_it_is(mentee, content):
+    path = Path("other.db")
+    path.write_bytes(content) if content else run_sql("CREATE TABLE mine (x)", path)
+    before = path.read_bytes()
+    assert "not a mentee memory" in mentee("learn", write_csv("t.csv", TICKETS), "--memory", path, code=2).err
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda data: data[:4096] + b"\xff" * (len(data) - 4096)]
+)
+def test_a_damaged_file_is_named_and_left_as_it_is(taught, mentee, damage):
+    taught.close()
+    path = Path("memory.mentee")
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    for command in ("check", "show"):
+        assert "damaged" in mentee("memory", command, code=1).err
+    assert path.read_bytes() == damaged
+
+
+def test_a_file_from_a_newer_release_is_refused(taught):
+    run_sql("UPDATE facts SET value = '2' WHERE name = 'format'")
+    with pytest.raises(InputError, match=r"newer mentee \(format 2"):
+        Memory()
+
+
+def test_migrations_run_once_and_all_or_nothing(taught, monkeypatch):
+    steps = [
+        lambda connection: connection.execute(text("ALTER TABLE tasks ADD COLUMN later TEXT")),
+        lambda connection: 1 / 0,
+    ]
+    monkeypatch.setattr(migrations, "STEPS", steps)
+    with pytest.raises(ZeroDivisionError):
+        Memory()
+    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("1",)]
+    steps.pop()
+    for _ in range(2):
+        with Memory() as memory:
+            assert memory.task().summary().lessons == 6
+    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("2",)]
+
+
+def test_someone_elses_memory_runs_no_sql_of_its_own(taught):
+    run_sql("CREATE TRIGGER keep AFTER DELETE ON lessons BEGIN SELECT 1; END")
+    with pytest.raises(StoreError, match="triggers"):
+        Memory()
+
+
+@pytest.mark.parametrize(
+    ("spec", "complaint"),
+    [
+        ("local:someone/weights", "never starts a download"),
+        ("function:os.system", "Pass it again"),
+        ("http://127.0.0.1/v1", "not a provider"),
+    ],
+)
+def test_someone_elses_memory_chooses_no_endpoint_download_or_code(open_learner, spec, complaint):
+    learner = open_learner(model=None)
+    learner.memory.import_records(
+        [{"kind": "task", "settings": {"model": spec}}, {"kind": "lesson", "input": "a", "label": "b"}]
+    )
+    with pytest.raises(InputError, match=complaint):
+        learner.predict("a")
+
+
+def test_a_read_only_memory_predicts_and_refuses_changes(mentee, server, unprivileged):
+    Path("locked").mkdir()
+    where = ("--memory", "locked/m.mentee", "--model", "openai:m")
+    mentee("learn", write_csv("t.csv", TICKETS), *where)
+    Path("locked/m.mentee").chmod(0o444)
+    Path("locked").chmod(0o555)
+    assert len(mentee("predict", "t.csv", "--json", *where, prefix=unprivileged).rows) == 6
+    assert (
+        "read-only"
+        in mentee("correct", "--text", "a", "--to", "bug", *where, prefix=unprivileged, code=1).err
+    )
+    assert [path.name for path in Path("locked").iterdir()] == ["m.mentee"]
+    Path("locked").chmod(0o755)
+
+
+def test_a_read_only_cache_is_reported_at_use_not_at_import(mentee, unprivileged):
+    Path("locked").mkdir(mode=0o555)
+    options = {"env": {"MENTEE_CACHE": "locked"}, "prefix": unprivileged}
+    mentee("--help", **options)
+    assert "Set MENTEE_CACHE" in mentee("learn", write_csv("t.csv", TICKETS), code=1, **options).err
+
+
+def test_a_full_disk_loses_nothing_that_was_saved(mentee):
+    mentee("learn", write_csv("t.csv", TICKETS), "--max-critiques", 0)
+    small_disk = ["sh", "-c", 'ulimit -f 500; exec "$@"', "sh"]
+    more = ("learn", write_csv("more.csv", numbered(1000)), "--max-critiques", 0)
+    assert "disk is probably full" in mentee(*more, prefix=small_disk, code=1).err
+    with Memory() as memory:
+        assert (memory.check(), len(memory.task().lessons(where={"customer": "ash"}))) == ([], 2)
+
+
+def test_a_reader_is_not_held_up_by_a_model_call(taught, open_learner, model):
+    other = open_learner(model=lambda messages: "bug", embedder=embed_words)
+    model.will(
+        "answer",
+        lambda messages: (
+            other.correct("meanwhile", "bug", critique=False) and other.predict("meanwhile").label
+        ),
+    )
+    taught.learn([Example("slow one", "billing")])
+    assert taught.task.lessons(words="slow")[0].first_answer == "bug"

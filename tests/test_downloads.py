@@ -1,0 +1,97 @@
+import asyncio
+import hashlib
+import random
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from stand_in import StandIn
+
+from mentee import ModelError
+from mentee.models.hub import Repository
+from mentee.models.local.weights import locate
+from mentee.progress import Progress
+
+CONTENT = random.Random(0).randbytes(300_000)
+FILES = [
+    "README.md",
+    "mmproj-Q4_K_M.gguf",
+    "m-Q8_0.gguf",
+    "m-Q4_K_M.gguf",
+    "m-BF16.gguf",
+    "big-F16-00001-of-00002.gguf",
+    "big-F16-00002-of-00002.gguf",
+]
+
+
+class Hub(StandIn):
+    """Serves each file in pieces of `piece` bytes, and then breaks the connection."""
+
+    piece = len(CONTENT)
+    is_down_from = None
+
+    async def handle(self, http):
+        if http.path.startswith("/api/"):
+            listing = {"sha": "abc", "siblings": [{"rfilename": name} for name in FILES]}
+            return web.json_response(listing, status=404 if "missing" in http.path else 200)
+        start = http.http_range.start or 0
+        self.received.append((http.path, start))
+        if self.is_down_from is not None and start >= self.is_down_from:
+            return web.Response(status=503)
+        response = web.StreamResponse(
+            status=206 if start else 200, headers={"Content-Length": str(len(CONTENT) - start)}
+        )
+        await response.prepare(http)
+        await response.write(CONTENT[start : start + self.piece])
+        await asyncio.sleep(0.1)
+        http.transport.close()
+        return response
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    monkeypatch.setenv("MENTEE_CACHE", "empty")
+    with Hub() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.origin)
+        yield server
+
+
+def fetch(name):
+    return asyncio.run(locate(name, Progress(False)).fetch())
+
+
+def test_an_interrupted_download_goes_on_where_it_stopped(hub):
+    hub.piece, hub.is_down_from = 100_000, 1
+    with pytest.raises(ModelError, match="goes on where it stopped"):
+        fetch("someone/model")
+    assert not list(Path("empty").rglob("*.gguf"))
+    hub.is_down_from, hub.received = None, []
+    assert fetch("someone/model").read_bytes() == CONTENT
+    assert hub.received[0][1] > 0
+
+
+@pytest.mark.parametrize(("suffix", "files"), [("", [FILES[3]]), (":q8_0", [FILES[2]]), (":F16", FILES[5:])])
+def test_the_quantisation_is_chosen_and_later_runs_need_no_network(hub, suffix, files):
+    for _ in range(2):
+        assert fetch(f"someone/model{suffix}").name == files[0]
+    assert hub.received == [(f"/someone/model/resolve/abc/{file}", 0) for file in files]
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [("someone/model:Q2_K", "Choose among: m-Q8_0"), ("someone/missing", "Check the name")],
+)
+def test_what_the_hub_lacks_is_explained(hub, name, complaint):
+    with pytest.raises(ModelError, match=complaint):
+        fetch(name)
+
+
+def test_a_damaged_download_is_never_used(hub):
+    async def download(checksum):
+        repository = Repository("someone/model", Progress(False), "abc")
+        async with repository.locked():
+            return await repository.download("weights", checksum)
+
+    with pytest.raises(ModelError, match="damaged"):
+        asyncio.run(download("0" * 64))
+    assert asyncio.run(download(hashlib.sha256(CONTENT).hexdigest())).read_bytes() == CONTENT

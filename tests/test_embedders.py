@@ -1,0 +1,124 @@
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import TICKETS, embed_words, numbered
+from stand_in import error
+
+from mentee import Example, InputError, ModelError
+
+
+def reversed_words(texts):
+    return embed_words(texts)[:, ::-1]
+
+
+def embedding_calls(server):
+    return [request.body["input"] for request in server.received if request.path.endswith("/embeddings")]
+
+
+def test_the_default_embedder_finds_lessons_by_meaning_and_says_when_it_cuts(open_learner, caplog):
+    learner = open_learner(embedder=None)
+    learner.learn(TICKETS, max_critiques=0)
+    assert learner.predict("Package hasn't been delivered").lessons[0].label == "shipping"
+    assert "256 tokens" not in caplog.text
+    learner.predict("word " * 300)
+    assert "only the first 256 tokens" in caplog.text
+
+
+def test_another_embedder_of_the_same_size_is_refused_until_lessons_are_embedded_again(taught, open_learner):
+    other = open_learner(embedder=reversed_words)
+    with pytest.raises(
+        InputError, match=r"function:embed_words.*function:reversed_words.*mentee memory reembed"
+    ):
+        other.predict("parcel")
+    with pytest.raises(InputError, match="reembed"):
+        other.learn(numbered(1))
+    assert taught.predict("parcel").label == "shipping"
+    other.reembed()
+    assert other.predict("parcel").label == "shipping"
+    with pytest.raises(InputError, match="reembed"):
+        taught.predict("parcel")
+
+
+def test_a_function_that_changed_under_its_name_is_noticed(open_learner):
+    open_learner(embedder=lambda texts: embed_words(texts)).learn(TICKETS, max_critiques=0)
+    with pytest.raises(InputError, match="gives other vectors"):
+        open_learner(embedder=lambda texts: reversed_words(texts)).predict("parcel")
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [lambda texts: [[1.0]] * 99, lambda texts: np.full((len(texts), 2), np.nan), lambda texts: 1 / 0],
+)
+def test_a_broken_embedder_is_named_and_costs_no_vectors(taught, broken):
+    with pytest.raises(ModelError, match="function:<lambda>"):
+        taught.reembed(broken)
+    assert taught.predict("parcel").label == "shipping"
+
+
+def test_a_batch_too_large_for_the_endpoint_is_split(open_learner, server):
+    server.decide = lambda request: (
+        error(400, "at most 150 inputs") if len(request.body["input"]) > 150 else None
+    )
+    learner = open_learner(embedder="openai:e")
+    learner.learn(numbered(151), max_critiques=0)
+    assert [len(texts) for texts in embedding_calls(server)] == [151, 76, 75]
+    assert (
+        learner.predict("ticket number150 about topic0").lessons[0].input == "ticket number150 about topic0"
+    )
+
+
+def test_a_text_that_the_endpoint_refuses_fails_only_its_row(open_learner, server):
+    learner = open_learner(embedder="openai:e")
+    learner.learn(TICKETS, max_critiques=0)
+    server.decide = lambda request: error(400, "flagged") if "bad" in request.body["input"] else None
+    assert [answer.label for answer in learner.predict_many(["refund", "bad", "parcel"])] == [
+        "billing",
+        None,
+        "shipping",
+    ]
+
+
+def test_a_lesson_that_the_endpoint_refuses_does_not_block_the_task(open_learner, server, caplog):
+    server.decide = lambda request: error(400, "flagged") if "bad" in request.body["input"] else None
+    learner = open_learner(embedder="openai:e")
+    learner.learn([Example("bad", "bug"), *TICKETS], max_critiques=0)
+    assert "refuses" in caplog.text
+    assert learner.predict("parcel").label == "shipping"
+
+
+def test_paid_embeddings_count_towards_caps_and_are_journalled(hosted, server):
+    learner = hosted(embedder="openai:e", max_calls=3)
+    rows = [Example("refund", "billing"), Example("parcel", "shipping")]
+    assert learner.evaluate(rows, strategies=["EP_LABEL"]).strategies["EP_LABEL"].failed == 1
+    hosted(embedder="openai:e").evaluate(rows)
+    assert len(embedding_calls(server)) == 2
+
+
+def test_sentence_transformers_is_an_extra(open_learner, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(InputError, match=r"mentee\[sentence-transformers\]"):
+        open_learner(embedder="blevlabs/stella_en_v5").learn(TICKETS)
+
+
+def test_remote_code_runs_only_when_the_user_asks(open_learner, monkeypatch):
+    def load(name, **options):
+        loads.append(options)
+        return types.SimpleNamespace(encode=lambda texts, **_: embed_words(texts))
+
+    loads = []
+    library = types.SimpleNamespace(SentenceTransformer=load, __spec__=object())
+    monkeypatch.setitem(sys.modules, "sentence_transformers", library)
+    Path("mentee.toml").write_text(
+        '[models.e]\nmodel = "sentence-transformers:a/b"\ntrust_remote_code = true'
+    )
+    open_learner(embedder="e", trust_remote_code=True).learn(TICKETS)
+    open_learner(embedder="e").predict("parcel")
+    open_learner(embedder=None).predict("parcel")
+    assert [(one["trust_remote_code"], one["local_files_only"]) for one in loads] == [
+        (True, False),
+        (False, False),
+        (False, True),
+    ]

@@ -1,0 +1,189 @@
+import random
+import socket
+import time
+from email.utils import formatdate
+from pathlib import Path
+
+import pytest
+from helpers import TICKETS, numbered
+from stand_in import completion, error
+
+from mentee import ModelError
+from mentee.models.calls import caller
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr(caller, "_FIRST_BACKOFF", 0.002)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        error(429, "Rate limit reached", code="rate_limit_exceeded"),
+        error(503, code="server_is_overloaded"),
+        error(529, type="overloaded_error"),
+        error(400, "Request was throttled"),
+        error(408),
+        (429, [{"error": {"status": "RESOURCE_EXHAUSTED", "details": [{"retryDelay": "0.01s"}]}}], {}),
+        (502, "<html><h1>Bad gateway</h1></html>", {}),
+        (500, {"error": "just text"}, {}),
+        {"error": {"code": 502, "message": "upstream"}},
+        {"choices": [{"finish_reason": "error", "error": {"code": 429, "message": "upstream"}}]},
+        {"choices": []},
+        (200, '{"choices": [{"mess', {}),
+        "reset",
+        "broken",
+    ],
+    ids=str,
+)
+def test_a_passing_fault_is_waited_out(hosted, server, fault):
+    server.will(fault, fault)
+    assert hosted().predict("parcel").label == "shipping"
+    assert len(server.received) == 3
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        error(400, "filtered", code="content_filter", innererror={"code": "ResponsibleAIPolicyViolation"}),
+        error(429, "Request too large for this model", code="rate_limit_exceeded"),
+        error(400, "prompt is too long"),
+        error(400, "max tokens of 8192 exceeded"),
+        error(413),
+        completion(None, refusal="I cannot help with that."),
+        completion("", "content_filter"),
+        {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]},
+    ],
+    ids=str,
+)
+def test_a_refused_input_fails_its_row_only(hosted, server, fault):
+    server.decide = lambda request: fault if request.question == "bad" else None
+    answers = list(hosted().predict_many(["refund", "bad", "parcel"]))
+    assert [(answer.status, answer.label) for answer in answers] == [
+        ("answered", "billing"),
+        ("failed", None),
+        ("answered", "shipping"),
+    ]
+    assert answers[1].error
+    assert not answers[1].can_retry
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        (error(429, "You exceeded your quota", type="insufficient_quota"), "out of credit"),
+        (error(429, details={"error_code": "enforced_spend_limit_reached"}), "out of credit"),
+        (
+            (429, [{"error": {"details": [{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}]}}], {}),
+            "out of credit",
+        ),
+        (error(402), "out of credit"),
+        (error(401), "Check OPENAI_API_KEY"),
+        (error(400, details=[{"reason": "API_KEY_INVALID"}]), "refused access"),
+        ({"code": "390112", "message": "Your session has expired"}, "refused access"),
+        (error(400, 'unknown model "x"'), "does not serve"),
+        (error(404, code="NOT_FOUND"), "does not serve"),
+        ((307, "", {"Location": "/elsewhere"}), "redirect"),
+    ],
+    ids=str,
+)
+def test_a_fault_that_no_retry_can_mend_stops_the_run_at_once(hosted, server, fault, complaint):
+    server.decide = lambda request: fault
+    with pytest.raises(ModelError, match=complaint):
+        list(hosted(concurrency=4).predict_many(numbered(100)))
+    assert len(server.received) <= 4
+
+
+@pytest.mark.parametrize("header", ["Retry-After", "retry-after-ms", "date"])
+def test_a_call_is_not_sent_again_before_the_stated_time(hosted, server, header):
+    learner, times = hosted(), []
+
+    def decide(request):
+        times.append(time.time())
+        stated = (
+            {"Retry-After": formatdate(times[0] + 1.3, usegmt=True)}
+            if header == "date"
+            else {header: "300" if "ms" in header else "0.3"}
+        )
+        return error(429, headers=stated) if len(times) == 1 else None
+
+    server.decide = decide
+    assert learner.predict("parcel").label == "shipping"
+    assert times[1] - times[0] >= 0.3
+
+
+def test_a_wait_of_hours_stops_the_run(hosted, server):
+    server.will(error(429, headers={"Retry-After": "7200"}))
+    with pytest.raises(ModelError, match="Run again later"):
+        hosted().predict("parcel")
+
+
+def test_a_call_that_hangs_times_out_and_is_counted(hosted, server):
+    Path("mentee.toml").write_text('[models.hasty]\nmodel = "openai:m"\ntimeout = 1')
+    server.will("hang")
+    learner = hosted(model="hasty")
+    assert learner.predict("parcel").label == "shipping"
+    assert learner.usage.calls == len(server.received) >= 2
+
+
+def test_one_row_that_always_fails_is_given_up_and_asked_again_next_time(hosted, server):
+    server.decide = lambda request: error(500) if request.question == "bad" else None
+    learner, rows = hosted(), ["refund", "bad", "parcel"]
+    assert [answer.can_retry for answer in learner.predict_many(rows)] == [False, True, False]
+    server.decide, server.received = lambda request: None, []
+    assert all(answer.label for answer in learner.predict_many(rows))
+    assert [request.question for request in server.received] == ["bad"]
+
+
+def test_a_provider_that_is_down_stops_the_run(hosted, server):
+    server.decide = lambda request: error(500)
+    with pytest.raises(ModelError, match="keeps failing"):
+        list(hosted(concurrency=2).predict_many(numbered(100)))
+    assert len(server.received) < 50
+
+
+def test_an_endpoint_that_does_not_listen_is_named(hosted, monkeypatch):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}/v1")
+        with pytest.raises(ModelError, match=r"cannot connect to 127\.0\.0\.1"):
+            hosted().predict("parcel")
+
+
+def test_a_fifth_of_replies_faulty_gives_the_results_of_a_clean_run(hosted, open_learner, server):
+    def results(learner):
+        learner.learn(TICKETS)
+        return [
+            (answer.label, answer.prompt)
+            for answer in learner.predict_many(numbered(150), strategy="EP+SEM_CRIT")
+        ]
+
+    clean = results(hosted())
+    chance = random.Random(1)
+    server.decide = lambda request: (
+        chance.choice([error(429), error(500), "reset", "broken"]) if chance.random() < 0.2 else None
+    )
+    assert results(open_learner("second.mentee", model="openai:stand-in")) == clean
+
+
+def test_concurrency_is_kept_to_backs_off_and_recovers(hosted, server):
+    learner = hosted(concurrency=12)
+    server.delay = 0.1
+    server.decide = lambda request: error(429) if server.in_flight > 3 else None
+    assert all(answer.label for answer in learner.predict_many(numbered(150)))
+    server.decide, server.most_in_flight = lambda request: None, 0
+    list(learner.predict_many(numbered(12, start=150)))
+    assert server.most_in_flight < 8
+    list(learner.predict_many(numbered(200, start=200)))
+    assert server.most_in_flight == 12
+
+
+def test_calls_in_flight_when_a_run_stops_are_not_paid_for_again(hosted, server):
+    learner, rows = hosted(concurrency=8), numbered(40)
+    server.delay = 0.05
+    server.decide = lambda request: error(402) if len(server.received) == 20 else None
+    with pytest.raises(ModelError):
+        list(learner.predict_many(rows))
+    assert all(answer.label for answer in learner.predict_many(rows))
+    assert len(server.received) == 41

@@ -1,0 +1,178 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from helpers import TICKETS, files_holding, numbered, obedient_reply, text_of
+from stand_in import completion
+
+from mentee import Example, InputError, Memory, StoreError
+from mentee.memory.database import Database
+
+SECRET = Example(
+    "My name is Zzyzx and my parcel is late",
+    "shipping",
+    id="s1",
+    note="Zzyzx again",
+    metadata={"customer": "qwxz"},
+)
+
+
+def assert_gone(learner):
+    assert files_holding("zzyzx") == files_holding("qwxz") == files_holding(SECRET.lesson_id) == []
+    assert "zzyzx" not in json.dumps(list(learner.memory.export())).lower()
+    assert learner.memory.check() == []
+
+
+def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_learner, server):
+    learner, reader = hosted(), hosted()
+    learner.learn([SECRET, *TICKETS])
+    learner.task.guidance.remove(2)
+    learner.learn(numbered(200))
+    server.will(completion('{"answer": "shipping", "because": "like Zzyzx"}'))
+    learner.evaluate([Example("parcel is late", "shipping")])
+    assert reader.predict("parcel is late").lessons[0].user_id == "s1"
+    assert any("journals" in path.parts for path in files_holding("zzyzx"))
+    calls = len(server.received)
+
+    with Memory() as memory:
+        forgotten = memory.task().forget("s1")
+
+    assert (forgotten.lessons, forgotten.rules, len(server.received)) == (1, 12, calls)
+    assert_gone(learner)
+    assert "Zzyzx" not in text_of(reader.predict("parcel is late", strategy="EP+SEM_CRIT").prompt)
+    assert SECRET.lesson_id not in [lesson.id for lesson in reader.search("Zzyzx")]
+    assert learner.distil().guidance_changed
+    assert_gone(learner)
+
+
+def test_other_tasks_and_earlier_guidance_are_untouched(taught, open_learner):
+    other = open_learner(task="other")
+    other.learn(TICKETS)
+    before = list(other.memory.export("other"))
+    first_version = taught.task.guidance.get()
+    taught.learn([SECRET])
+    taught.task.forget(SECRET.lesson_id)
+    assert taught.task.guidance.get(1) == first_version
+    taught.task.forget("t1")
+    assert list(other.memory.export("other")) == before
+
+
+def test_a_customer_is_forgotten_even_where_another_sent_the_same_text(taught):
+    taught.learn([SECRET, Example(TICKETS[0].input, "billing", metadata={"customer": "qwxz"})])
+    assert len(taught.task.lessons(where={"customer": "qwxz"})) == 2
+    assert taught.task.forget(where={"customer": "qwxz"}).lessons == 2
+    assert taught.task.summary().lessons == 5
+    assert_gone(taught)
+
+
+def test_a_whole_task_goes_name_and_all(taught, open_learner):
+    personal = open_learner(task="qwxz")
+    personal.learn([SECRET], instruction="For Zzyzx")
+    personal.predict("late")
+    personal.task.forget_all()
+    assert_gone(taught)
+    assert taught.memory.tasks() == ["default"]
+    personal.learn(TICKETS[:1])
+    assert [lesson.user_id for lesson in personal.predict("late").lessons] == ["t1"]
+
+
+def test_a_label_that_only_the_forgotten_lesson_had_goes_too(taught):
+    taught.learn([Example("hello", "Zzyzx", id="s1")])
+    taught.task.forget("s1")
+    assert_gone(taught)
+
+
+def test_the_same_file_does_not_bring_it_back_unless_asked(taught):
+    taught.task.forget("t1")
+    assert taught.learn(TICKETS).lessons == {"known": 5, "forgotten": 1}
+    assert taught.learn(TICKETS, override=True).lessons == {"known": 5, "added": 1}
+
+
+def test_an_old_export_does_not_bring_it_or_its_rules_back(taught):
+    taught.learn([SECRET])
+    taught.task.guidance.pin(7)
+    export = list(taught.memory.export())
+    taught.task.guidance.pin(7, pinned=False)
+    taught.task.forget("s1")
+    assert taught.memory.import_records(export) == {"known": 6, "forgotten": 1}
+    assert_gone(taught)
+
+
+def test_pinned_rules_stay_and_are_pointed_out(taught):
+    taught.task.guidance.pin(1)
+    taught.task.guidance.add("Mine.")
+    for lesson in ("t1", "t2"):
+        assert taught.task.forget(lesson).pinned_rules_to_check == ("Remember I was charged twice",)
+    assert [rule.text for rule in taught.task.guidance.get().rules] == [
+        "Remember I was charged twice",
+        "Mine.",
+    ]
+    assert [len(version.rules) for version in taught.task.guidance.history()] == [0, 0, 2]
+
+
+def test_removing_a_pinned_rule_that_was_pointed_out_wipes_it(taught):
+    taught.learn([SECRET])
+    taught.task.guidance.pin(7)
+    taught.task.forget("s1")
+    taught.task.guidance.add("Another change in between.")
+    taught.task.guidance.edit(1, "Late parcels are shipping.")
+    assert_gone(taught)
+
+
+@pytest.mark.parametrize("step", ["answer", "critique", "distil"])
+def test_a_lesson_forgotten_while_a_model_works_on_it_does_not_come_back(taught, model, step):
+    def forget_first(messages):
+        with Memory() as memory:
+            memory.task().forget("s1")
+        return obedient_reply(messages)
+
+    model.will(step, forget_first)
+    taught.learn([SECRET])
+    assert_gone(taught)
+    assert len(taught.task.guidance.get().rules) == 6
+
+
+def test_a_reply_in_flight_during_forgetting_stays_out_of_the_journal(hosted, server):
+    def forget_first(request):
+        with Memory() as memory:
+            memory.task().forget("s1")
+        return completion('{"answer": "shipping", "because": "like Zzyzx"}')
+
+    learner = hosted()
+    learner.learn([SECRET], max_critiques=0)
+    server.decide = forget_first
+    learner.evaluate([Example("parcel is late", "shipping")], strategies=["EP_LABEL"])
+    assert_gone(learner)
+
+
+def test_wiping_that_was_cut_short_is_finished_by_the_next_to_open(taught, monkeypatch):
+    def full_disk(database):
+        raise StoreError("The disk is full.")
+
+    taught.learn([SECRET])
+    with monkeypatch.context() as patched, pytest.raises(StoreError, match="not wiped yet"):  # noqa: PT012
+        patched.setattr(Database, "scrub", full_disk)
+        taught.task.forget("s1")
+    assert files_holding("zzyzx")
+    Memory().close()
+    assert_gone(taught)
+
+
+def test_one_unknown_id_forgets_nothing(taught):
+    with pytest.raises(InputError, match="no lesson 'nope'"):
+        taught.task.forget("t1", "nope")
+    assert taught.task.summary().lessons == 6
+
+
+def test_nothing_in_any_table_outlives_its_task(taught):
+    """Fails for a new table that forgetting does not reach."""
+    taught.task.forget("t1")
+    taught.distil()
+    taught.task.forget_all()
+    with closing(sqlite3.connect("memory.mentee")) as file:
+        tables = [name for (name,) in file.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        assert {name for name in tables if file.execute(f"SELECT 1 FROM {name}").fetchone()} == {
+            "facts",
+            "sqlite_sequence",
+        }

@@ -1,0 +1,134 @@
+import signal
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from helpers import TICKETS, numbered, obedient_reply, text_of, wait_until, write_csv
+from stand_in import completion
+
+from mentee import InputError, Memory
+
+
+@pytest.fixture
+def priced(server):
+    """A model at $1 for 1,000 tokens in or out, which bills four characters as a token."""
+    Path("mentee.toml").write_text(
+        '[models.priced]\nmodel = "openai:m"\ntimeout = 2\nprice = { input = 1000, output = 1000 }'
+    )
+    bills = []
+
+    def decide(request):
+        reply = obedient_reply(request.messages)
+        usage = {"prompt_tokens": len(text_of(request.messages)) // 4, "completion_tokens": len(reply) // 4}
+        bills.append(sum(usage.values()) / 1000)
+        return completion(reply, usage=usage)
+
+    server.decide = decide
+    return bills
+
+
+def test_a_cap_on_calls_is_said_beforehand_kept_and_spent_on_whole_lessons(open_learner, server, caplog):
+    report = open_learner(model="openai:m", max_calls=20, concurrency=64).learn(numbered(100))
+    assert "covers new calls for about 10 of 100 examples" in caplog.text
+    assert (len(server.received), report.critiques, report.can_retry) == (20, 10, True)
+    assert open_learner(model="openai:m").learn(numbered(100), distil=False).critiques == 90
+    assert len(server.received) == 200
+
+
+def test_a_cap_on_cost_holds_with_many_calls_in_flight_and_is_mostly_used(hosted, priced):
+    learner = hosted(model="priced", max_cost=10, concurrency=64)
+    answers = list(learner.predict_many(numbered(200)))
+    assert 8 < sum(priced) <= 10
+    assert learner.usage.cost == pytest.approx(sum(priced))
+    assert (len(answers), sum(answer.status == "answered" for answer in answers)) == (200, len(priced))
+    assert answers[-1].error == "the cap of $10.00 was reached"
+
+
+def test_a_small_budget_lowers_a_reasoning_models_limit_and_still_works(hosted, server):
+    Path("mentee.toml").write_text('[models.deep]\nmodel = "gpt-5"\nprice = { input = 1, output = 100 }')
+    assert hosted(model="deep", max_cost=0.2).predict("parcel").label == "shipping"
+    assert 1000 < server.received[0].body["max_completion_tokens"] < 2000
+
+
+def test_a_call_that_timed_out_is_charged_in_full(hosted, server, priced):
+    server.will("hang")
+    learner = hosted(model="priced", max_cost=1.5)
+    assert "cap" in learner.predict("parcel", strategy="zero_shot").error
+    assert len(server.received) == 1
+    assert 0.5 < learner.usage.cost <= 1.5
+
+
+def test_a_cost_cap_needs_a_price(hosted, server):
+    with pytest.raises(InputError, match=r"none is known for openai:stand-in(.|\n)*price ="):
+        hosted(max_cost=1)
+    assert server.received == []
+
+
+def test_listed_prices_and_cached_tokens_are_used(hosted, server):
+    usage = {
+        "prompt_tokens": 1_000_000,
+        "completion_tokens": 1_000_000,
+        "prompt_tokens_details": {"cached_tokens": 500_000},
+    }
+    server.will(completion("billing", usage=usage))
+    assert hosted(model="gpt-4o-mini").predict("parcel").usage.cost == pytest.approx(0.075 + 0.0375 + 0.6)
+
+
+def test_estimates_make_no_call_and_are_close(open_learner, server, priced):
+    learner = open_learner(model="priced")
+    estimate = learner.estimate_learning(numbered(30))
+    assert (server.received, Path("memory.mentee").exists()) == ([], False)
+    learner.learn(numbered(30))
+    assert estimate.calls == len(priced) == 61
+    assert estimate.cost == pytest.approx(sum(priced), rel=0.5)
+    assert learner.estimate_learning(numbered(30)).calls == 0
+    priced.clear()
+    estimate = learner.estimate_answering(numbered(20, start=50))
+    list(learner.predict_many(numbered(20, start=50)))
+    assert (estimate.calls, estimate.cost) == (20, pytest.approx(sum(priced), rel=0.3))
+
+
+def journalled_replies():
+    (path,) = Path("cache/journals").glob("*.sqlite")
+    with closing(sqlite3.connect(path)) as journal:
+        return journal.execute("SELECT count(*) FROM replies").fetchone()[0]
+
+
+@pytest.mark.parametrize(("command", "calls"), [("learn", 200), ("predict", 100), ("eval", 100)])
+def test_after_a_kill_only_calls_in_flight_are_paid_again(mentee, server, command, calls):
+    write_csv("rows.csv", numbered(100))
+    if command != "learn":
+        mentee("learn", write_csv("train.csv", TICKETS), "--max-critiques", 0)
+    extra = {
+        "learn": ["--no-distil"],
+        "predict": ["--output", "out.csv"],
+        "eval": ["--strategy", "EP_LABEL"],
+    }[command]
+    arguments = (command, "rows.csv", "--model", "openai:m", "--concurrency", 4, *extra)
+    stall_at = calls * 6 // 10
+    server.decide = lambda request: "hang" if len(server.received) > stall_at else None
+    with mentee.start(*arguments) as process:
+        wait_until(lambda: len(server.received) == stall_at + 4)
+        process.kill()
+    assert not Path("out.csv").exists()
+    server.decide = lambda request: None
+    assert f"Spent: {calls - stall_at} calls" in mentee(*arguments).err
+    assert len(server.received) == calls + 4
+    if command == "learn":
+        with Memory() as memory:
+            assert (memory.task().summary().lessons, memory.task().summary().critiques) == (100, 100)
+    else:
+        assert journalled_replies() == (100 if command == "eval" else 0)
+
+
+def test_ctrl_c_stops_cleanly_and_says_how_to_continue(mentee, server):
+    server.decide = lambda request: "hang" if len(server.received) > 10 else None
+    with mentee.start("learn", write_csv("rows.csv", numbered(50)), "--model", "openai:m") as process:
+        wait_until(lambda: len(server.received) > 12)
+        process.send_signal(signal.SIGINT)
+        said = process.stderr.read()
+    assert process.returncode == 130
+    assert "Traceback" not in said
+    assert "Spent: " in said
+    assert said.endswith("run the same command again to continue.\n")
