@@ -32,10 +32,11 @@ $(INSTALLED): pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mentee needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint requirements.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.txt --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirement requirements.txt --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv-dspy/.installed: | $(INSTALLED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-dspy
-	$(BIN)/uv pip install --quiet --python .venv-dspy/bin/python dspy==3.5.1 numpy
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-dspy/bin/python dspy==3.5.1 numpy
 	touch $@

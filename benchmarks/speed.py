@@ -22,7 +22,10 @@ from loopback_model import LABELS
 
 HERE = Path(__file__).parent
 ROWS, LESSONS = 4000, 200
-WORDS = "my card transfer payment was is not has been why when can you help please the a account money refund late lost new fee charged twice today still waiting for bank app"
+WORDS = (
+    "my card transfer payment was is not has been why when can you help please the a account money "
+    "refund late lost new fee charged twice today still waiting for bank app"
+)
 
 
 @dataclass

@@ -47,7 +47,7 @@ def kind_of(messages):
 
 
 def obedient_reply(messages):
-    """Copies the nearest lesson's label or takes the first choice. Its critiques and rules quote their inputs."""
+    """Copies the nearest lesson's label or takes the first choice. What it writes quotes its inputs."""
     text = "\n".join(message["content"] for message in messages)
     inputs = re.findall(r"^Input: (.*)", text, re.M)
     match kind_of(messages):
@@ -70,7 +70,7 @@ def obedient_reply(messages):
 
 
 class ScriptedModel:
-    """Gives the replies queued for each kind of request, and then obedient ones. A reply may be a function."""
+    """Gives the replies queued for each kind of request, then obedient ones. A reply may be a function."""
 
     def __init__(self):
         self.prompts = []

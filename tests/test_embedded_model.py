@@ -1,4 +1,4 @@
-"""A real model, the smallest of the default's family. It shows that the parts work, not how accurate they are."""
+"""A real model, the smallest of the default's family. It shows that the parts work, not accuracy."""
 
 import asyncio
 import json

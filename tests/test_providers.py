@@ -202,7 +202,8 @@ def test_a_prompt_that_ollama_cut_silently_is_not_trusted(hosted, server):
 
 def test_effort_is_sent_in_each_providers_form(hosted, server):
     Path("mentee.toml").write_text(
-        '[models.a]\nmodel = "gpt-5"\neffort = "low"\n[models.b]\nmodel = "snowflake:claude-sonnet-4-6"\neffort = "high"'
+        '[models.a]\nmodel = "gpt-5"\neffort = "low"\n[models.b]\nmodel = '
+        '"snowflake:claude-sonnet-4-6"\neffort = "high"'
     )
     hosted(model="a").predict("parcel")
     hosted(model="b").predict("parcel")

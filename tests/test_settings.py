@@ -121,7 +121,10 @@ def test_calls_go_through_the_proxy(hosted, monkeypatch):
 def tls_server(monkeypatch):
     if not shutil.which("openssl"):
         pytest.skip("openssl is needed to make a certificate")
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    make = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1"
+    )
     subprocess.run(make.split(), check=True, capture_output=True)
 
     class Handler(BaseHTTPRequestHandler):

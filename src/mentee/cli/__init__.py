@@ -39,7 +39,8 @@ def _options(
 
 def build() -> typer.Typer:
     app = _group(
-        "Teach a frozen language model your task from labelled examples and corrections.\n\nNew here? Try: mentee demo"
+        "Teach a frozen language model your task from labelled examples and corrections.\n\nNew "
+        "here? Try: mentee demo"
     )
     app.callback()(_options)
     for command in (demo.demo, learn.learn, predict.predict, correct.correct):

@@ -43,12 +43,14 @@ def demo(
             before = learner.evaluate(test, strategies=["zero_shot"])
             for example, row in list(zip(test, before.rows["zero_shot"], strict=True))[:4]:
                 say(
-                    f'   "{example.input}"\n      {row.label}: {"right" if row.is_right else f"wrong, it goes to {row.truth}"}'
+                    f'   "{example.input}"\n      {row.label}: '
+                    f"{'right' if row.is_right else f'wrong, it goes to {row.truth}'}"
                 )
             say(f"\n   {sum(row.is_right for row in before.rows['zero_shot'])} of {len(test)} right.")
 
             say(
-                f"\n2. Learning from {counted(len(train), 'labelled message')}: the model answers each, then critiques itself.\n"
+                f"\n2. Learning from {counted(len(train), 'labelled message')}: the model answers "
+                "each, then critiques itself.\n"
             )
             report = learner.learn(train, distil=False)
             critiqued = [lesson for lesson in learner.task.lessons() if lesson.critique]

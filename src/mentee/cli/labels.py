@@ -49,5 +49,6 @@ def labels(
                 f" (formerly {', '.join(map(str, label.former_values))})" if label.former_values else ""
             )
             say(
-                f"{lessons:>7,}  {label.name}{formerly}{f': {label.description}' if label.description else ''}"
+                f"{lessons:>7,}  "
+                f"{label.name}{formerly}{f': {label.description}' if label.description else ''}"
             )

@@ -87,7 +87,8 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
         say("\nLabels:")
     for label in record.labels[:_MOST_LABELS_SHOWN]:
         say(
-            f"{summary.lessons_by_label[label.value]:>7,}  {label.name}{f': {label.description}' if label.description else ''}"
+            f"{summary.lessons_by_label[label.value]:>7,}  "
+            f"{label.name}{f': {label.description}' if label.description else ''}"
         )
     if len(record.labels) > _MOST_LABELS_SHOWN:
         say(f"  ... 'mentee memory labels' lists all {len(record.labels):,}.")

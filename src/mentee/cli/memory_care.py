@@ -105,7 +105,8 @@ def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = Fa
         say("\n".join(problems[:50]) or f"{memory} is sound.")
     if problems:
         notice(
-            f"{memory} is damaged: {counted(len(problems), 'problem')}. Restore a backup, or export what can still be read."
+            f"{memory} is damaged: {counted(len(problems), 'problem')}. Restore a backup, or export "
+            "what can still be read."
         )
         raise typer.Exit(FAILED)
 

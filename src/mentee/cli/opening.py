@@ -101,7 +101,8 @@ def typed_example(task: TaskMemory, texts: Sequence[str], options: Sequence[str]
         )
     if len(texts) < len(fields):
         notice(
-            f"Taking --text as the whole input. To fill the fields ({', '.join(fields)}), give it once for each."
+            f"Taking --text as the whole input. To fill the fields ({', '.join(fields)}), give it "
+            "once for each."
         )
     example = Example(
         dict(zip(fields, texts, strict=True)) if len(texts) > 1 else texts[0], options=options or None

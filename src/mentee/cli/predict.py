@@ -82,7 +82,8 @@ def predict(
         )
         if kind == "options" and not rows.has_options:
             raise InputError(
-                "This task's questions bring their own options. Give --option for each, or name their columns with --options."
+                "This task's questions bring their own options. Give --option for each, or name "
+                "their columns with --options."
             )
         if dry_run:
             return say_estimate(
@@ -207,11 +208,13 @@ class _Unanswered:
     def report(self, total: int) -> None:
         if self._squeezed:
             notice(
-                f"For {counted(self._squeezed, 'row')}, lessons were clipped or left out to fit the model's window."
+                f"For {counted(self._squeezed, 'row')}, lessons were clipped or left out to fit the "
+                "model's window."
             )
         for cause, times in self._causes.most_common(3):
             notice(
-                f"No answer for row {self._first[cause]}{f' and {times - 1:,} more' if times > 1 else ''}: {cause}."
+                "No answer for row "
+                f"{self._first[cause]}{f' and {times - 1:,} more' if times > 1 else ''}: {cause}."
             )
         if self._rows:
             partly_done(f"no answer for {self._rows:,} of {counted(total, 'row')}", self._can_retry)

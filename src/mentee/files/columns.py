@@ -129,7 +129,8 @@ def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Colu
     inputs = chosen.inputs or present(remembered.inputs)
     if not inputs and len(remembered.inputs) > 1:
         raise InputError(
-            f"The task's input has the fields {', '.join(remembered.inputs)}, but {table.source.name} has the "
+            f"The task's input has the fields {', '.join(remembered.inputs)}, but "
+            f"{table.source.name} has the "
             f"columns {_listed(table)}. Rename them, or give --input once for each field, in that order."
         )
     label = chosen.label or next(iter(present([remembered.label] if remembered.label else [])), None)
@@ -182,7 +183,8 @@ def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
         raise FirstRowIsData
     if any(len(name.split()) > 3 or name.endswith((".", "?", "!", "。", "？")) for name in chosen.inputs):
         raise InputError(
-            f"{table.source.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not a column's "
+            f"{table.source.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not "
+            "a column's "
             "name. Add --no-header if it is one, or else name the column with --input."
         )
 

@@ -80,7 +80,10 @@ class JsonTable:
         try:
             return _DECODER.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            problem = f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno}). Correct or remove it"
+            problem = (
+                f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno}). Correct or "
+                "remove it"
+            )
             raise self.source.error(first_line + error.lineno - 1, problem) from None
         except (RecursionError, ValueError):
             raise self.source.error(first_line, "a value is nested too deeply or is too large") from None

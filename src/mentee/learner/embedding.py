@@ -34,8 +34,10 @@ class Embedding:
             if sample and not await self._made(run, embedder, task, *sample):
                 changed = " as it was then" if embedder.spec == task.settings.embedder else ""
                 raise InputError(
-                    f"Task '{task.name}' was embedded with {task.settings.embedder}{changed}, and {embedder.spec} "
-                    f"gives other vectors. Use the first, or switch with: mentee memory reembed --embedder {embedder.spec}"
+                    f"Task '{task.name}' was embedded with {task.settings.embedder}{changed}, and "
+                    f"{embedder.spec} "
+                    "gives other vectors. Use the first, or switch with: mentee memory reembed "
+                    f"--embedder {embedder.spec}"
                 )
             self._verified = basis
         return embedder

@@ -44,7 +44,7 @@ class Gain:
 
 @dataclass(frozen=True)
 class Score:
-    """An unusable reply counts as wrong. A failed call is missing: it is in none of the figures but `failed`."""
+    """An unusable reply counts as wrong. A failed call is missing, and counts only in `failed`."""
 
     accuracy: float | None
     interval: Interval | None
@@ -158,6 +158,7 @@ def _cells(score: Score, baseline: str) -> list[str]:
 
 def _losses(name: str, score: Score) -> str:
     return (
-        f"{name}: {score.unusable - score.cut_off:,} unusable and {score.cut_off:,} cut off (counted as wrong); "
+        f"{name}: {score.unusable - score.cut_off:,} unusable and {score.cut_off:,} cut off "
+        "(counted as wrong); "
         f"{score.failed:,} failed (not counted)."
     )

@@ -214,7 +214,7 @@ class Learner:
         k: int = DEFAULT_K,
         fresh: bool = False,
     ) -> Evaluation:
-        """Compare strategies, by default all, on labelled examples. `fresh` asks again what was asked before."""
+        """Compare strategies, by default all, on labelled examples. `fresh` reuses no earlier reply."""
         return self._background.run(
             evaluate(self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh)
         )

@@ -76,7 +76,7 @@ class Learning:
         return report
 
     async def correct(self, example: Example, course: Course) -> Lesson:
-        """The correction is on disk before any model is needed, and stays there whatever becomes of the rest."""
+        """The correction is on disk before any model is needed, and stays whatever happens next."""
         intake, report = take_in([example]), LearningReport()
         before = await self._find()
         task = await self._plan(intake, course, needs_model=False)
@@ -167,7 +167,7 @@ class Learning:
                     connection, planned.name, planned.kind, planned.settings
                 )
                 intake.check_fits(task)
-                # Models are remembered once they have worked, so that a misspelt one does not replace a good one.
+                # Models are remembered once they have worked, so a misspelt one replaces nothing.
                 columns = ("input_columns", "label_column", "option_columns")
                 settings = replace(
                     task.settings, **{name: getattr(planned.settings, name) for name in columns}

@@ -111,7 +111,7 @@ class Prompter:
         return Prompt(request, tuple(lessons[: len(turns)]), smaller_room, notice)
 
     def _messages(self, turns: Sequence[_Turn], question: str) -> tuple[Message, ...]:
-        """The nearest lesson comes last. Each is answered rightly, or a small model would copy the mistake."""
+        """The nearest lesson comes last. Each is answered rightly, as a small model copies mistakes."""
         messages = [self.system]
         review = ""
         for turn in reversed(turns):
@@ -148,7 +148,7 @@ class Prompter:
         )
 
     def verdict(self, lesson: Lesson, clip: int | None, with_reasons: bool = True) -> dict[str, object]:
-        """A lesson's label, first answer and reasons, for a template. A note stands in for a missing critique."""
+        """Label, first answer and reasons, for a template. A note stands in for a missing critique."""
         critique, first = lesson.critique, lesson.first_answer
         reasons = [critique.local_reason, critique.global_reason] if critique else [lesson.note or ""]
         return {

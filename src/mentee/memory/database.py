@@ -224,7 +224,8 @@ class Database:
 
     def _read_only(self) -> StoreError:
         return StoreError(
-            f"{self.path} or its folder is read-only. It can predict; to change it, copy it somewhere writable."
+            f"{self.path} or its folder is read-only. It can predict; to change it, copy it "
+            "somewhere writable."
         )
 
     def _damaged(self, cause: str) -> StoreError:

@@ -52,7 +52,7 @@ def forget_task(database: Database, name: str) -> Forgotten:
 
 
 def release_pinned_rules(connection: Connection, task: Task, before: versions.Version) -> None:
-    """After an edit of the guidance: a rule that outlived its lesson only by being pinned now goes for good."""
+    """After an edit: a rule that outlived its lesson only by being pinned now goes for good."""
     spoiled = {
         rule.chunk for rule in before.rules if rule.chunk and not chunks.are_intact(connection, [rule.chunk])
     }

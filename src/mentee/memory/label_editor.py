@@ -81,7 +81,8 @@ def _require(task: Task, value: LabelValue) -> Label:
     if label := task.label_for(value):
         return label
     raise InputError(
-        f"There is no label '{value}'. The labels are: {excerpt(', '.join(one.name for one in task.labels), 300)}"
+        f"There is no label '{value}'. The labels are: "
+        f"{excerpt(', '.join(one.name for one in task.labels), 300)}"
     )
 
 

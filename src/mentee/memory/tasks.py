@@ -87,7 +87,8 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
 def check_label_length(value: LabelValue) -> None:
     if len(label_text(value)) > LONGEST_LABEL:
         raise InputError(
-            f"The label '{excerpt(value)}' is over {LONGEST_LABEL} characters long. Is --label the right column?"
+            f"The label '{excerpt(value)}' is over {LONGEST_LABEL} characters long. Is --label the "
+            "right column?"
         )
 
 

@@ -108,7 +108,7 @@ class Caller:
         return self._lines[service].gate
 
     async def send(self, call: Call[Result], stop: Stop) -> tuple[Result, Usage]:
-        """Try until there is a result. Raises a `Fault` for this call alone, or a `ModelError` for the run."""
+        """Try until there is a result. Raises a `Fault` for this call, or a `ModelError` for the run."""
         line = self._lines[call.service]
         try:
             stop.check()
