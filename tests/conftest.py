@@ -4,11 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from agent_helpers import Troupe
 from helpers import TICKETS, Cli, ScriptedModel, embed_words
 from hypothesis import HealthCheck, settings
-from stand_in import StandIn
+from stand_in import StandIn, completion
 
-from mentee import Learner
+from mentee import Agent, Learner
 from mentee.cache import cache_folder
 
 settings.register_profile(
@@ -108,3 +109,30 @@ def unprivileged():
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("root ignores file permissions, and setpriv cannot drop that here")
     return prefix
+
+
+@pytest.fixture
+def troupe():
+    return Troupe()
+
+
+@pytest.fixture
+def open_agent(troupe):
+    opened = []
+
+    def open_one(memory="memory.mentee", **options):
+        opened.append(
+            Agent(memory, **{"model": troupe, "embedder": embed_words, "progress": False} | options)
+        )
+        return opened[-1]
+
+    yield open_one
+    for agent in opened:
+        agent.close()
+
+
+@pytest.fixture
+def hosted_troupe(server, troupe):
+    """The stand-in provider, answering as the troupe does."""
+    server.decide = lambda request: completion(troupe(request.messages))
+    return server

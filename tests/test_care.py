@@ -201,3 +201,42 @@ def test_a_reader_is_not_held_up_by_a_model_call(taught, open_learner, model):
     )
     taught.learn([Example("slow one", "billing")])
     assert taught.task.lessons(words="slow")[0].first_answer == "bug"
+
+
+def test_the_newest_correction_stands_in_whatever_order_exports_arrive(taught, open_learner):
+    other, text = open_learner("other.mentee"), TICKETS[0].input
+    other.learn(TICKETS)
+    exports = []
+    for label in ("bug", "shipping"):
+        other.correct(text, label)
+        exports.append(list(other.memory.export()))
+    taught.correct(text, "billing", note="The newest")
+    other.learn([Example(text, "bug", id="later")])
+    for export in (*exports, list(other.memory.export())):
+        taught.memory.import_records(export)
+        assert (taught.task.lesson("t1").label, taught.task.lesson("t1").note) == ("billing", "The newest")
+    other.memory.import_records(taught.memory.export())
+    assert other.task.lesson("t1").label == "billing"
+
+
+def test_an_old_export_undoes_no_note_override_or_edit(taught):
+    taught.correct(TICKETS[0].input, "bug")
+    taught.correct(TICKETS[1].input, "bug")
+    taught.task.guidance.add("Old wording.")
+    export = list(taught.memory.export())
+    taught.correct(TICKETS[0].input, "bug", note="Known glitch")
+    taught.learn(TICKETS[1:2], override=True, distil=False)
+    taught.task.guidance.edit(7, "New wording.")
+    before = list(taught.memory.export())
+    taught.memory.import_records(export)
+    assert list(taught.memory.export())[1:] == before[1:]
+
+
+def test_an_import_follows_renames_and_points_out_what_the_other_side_forgot(taught, open_learner, caplog):
+    other = open_learner("other.mentee")
+    other.learn([*TICKETS, Example("new charge", "billing")])
+    other.task.labels.rename("billing", "payments")
+    other.task.forget("t3")
+    taught.memory.import_records(other.memory.export())
+    assert taught.task.summary().lessons_by_label == {"billing": 3, "shipping": 2, "bug": 2}
+    assert f"forget --task default {TICKETS[2].lesson_id}" in caplog.text

@@ -134,7 +134,7 @@ def test_a_task_remembers_its_columns(mentee, server):
     (row,) = mentee("predict", "-", "--json", stdin="inhalt,Kunde,betreff\nrefund,3,Hu\n").rows
     assert (row["input"], row["label"]) == ({"Betreff": "Hu", "Inhalt": "refund"}, "billing")
     mentee("correct", "--text", "Hi", "--text", "parcel late", "--to", "billing")
-    assert "1 left as corrected" in mentee("learn", "a.csv").out
+    assert "1 kept a newer or corrected label" in mentee("learn", "a.csv").out
 
 
 def test_other_scripts_survive_a_non_utf8_locale(mentee, server):
@@ -230,3 +230,14 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in run.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "sqlalchemy", "aiohttp", "pydantic", "jinja2", "rich", "asyncio"}
+
+
+def test_other_input_columns_are_refused_for_a_task_that_has_lessons(learned, mentee):
+    for flags in (["--input", "customer"], ["--input", "text", "--input", "customer"]):
+        assert "takes its input from text" in mentee("learn", "train.csv", *flags, code=2).err
+
+
+def test_a_run_that_answers_nothing_leaves_an_earlier_output_alone(learned, mentee):
+    Path("out.csv").write_text("earlier")
+    mentee("predict", "train.csv", "--output", "out.csv", "--max-calls", 0, code=3)
+    assert Path("out.csv").read_text() == "earlier"

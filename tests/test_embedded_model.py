@@ -8,6 +8,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from agent_helpers import QUESTION
 from conftest import DOWNLOADED_MODELS
 from helpers import TICKETS
 
@@ -151,3 +152,10 @@ def test_openai_specs_work_against_llama_cpps_own_server(small_file, open_learne
     assert answer.usage.input_tokens > 50
     assert (too_long.status, too_long.can_retry) == ("failed", False)
     assert learner.usage.calls >= 3
+
+
+def test_the_agents_actions_are_constrained_so_that_even_a_tiny_model_answers(open_agent):
+    episode = open_agent(model=SMALL, embedder=None, max_steps=2).ask(QUESTION)
+    assert episode.ended in ("answered", "step_limit")
+    assert {step.action for step in episode.steps} <= {"Search", "SeekAdvice", "PredictAnswer"}
+    assert episode.answer

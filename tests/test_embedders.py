@@ -122,3 +122,19 @@ def test_remote_code_runs_only_when_the_user_asks(open_learner, monkeypatch):
         (False, False),
         (False, True),
     ]
+
+
+def test_each_paid_batch_is_stored_before_a_cap_stops_the_run(open_learner, server):
+    server.decide = lambda request: error(400, "too many") if len(request.body["input"]) > 32 else None
+    for cap in (6, None):
+        open_learner(embedder="openai:e", max_calls=cap, concurrency=1).learn(numbered(300), max_critiques=0)
+    assert sum(len(texts) for texts in embedding_calls(server) if len(texts) <= 32) == 300
+
+
+def test_vectors_of_another_size_are_never_stored(open_learner, server):
+    learner = open_learner(embedder="openai:e")
+    learner.learn(TICKETS, max_critiques=0)
+    server.will({"data": [{"index": 0, "embedding": [1.0, 0.0]}]})
+    with pytest.raises(ModelError, match="now gives 2 numbers"):
+        learner.learn(numbered(1), max_critiques=0)
+    assert learner.predict("parcel").label == "shipping"

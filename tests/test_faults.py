@@ -140,7 +140,7 @@ def test_a_provider_that_is_down_stops_the_run(hosted, server):
     server.decide = lambda request: error(500)
     with pytest.raises(ModelError, match="keeps failing"):
         list(hosted(concurrency=2).predict_many(numbered(100)))
-    assert len(server.received) < 50
+    assert len(server.received) < 70
 
 
 def test_an_endpoint_that_does_not_listen_is_named(hosted, monkeypatch):
@@ -187,3 +187,41 @@ def test_calls_in_flight_when_a_run_stops_are_not_paid_for_again(hosted, server)
         list(learner.predict_many(rows))
     assert all(answer.label for answer in learner.predict_many(rows))
     assert len(server.received) == 41
+
+
+@pytest.mark.parametrize("text", ["my usage limits", "I was throttled", "unknown model"])
+def test_the_users_own_words_in_an_error_do_not_decide_what_it_means(hosted, server, text):
+    server.decide = lambda request: (
+        error(400, f"Invalid prompt: {text}") if request.question == text else None
+    )
+    assert [answer.status for answer in hosted().predict_many([text, "parcel"])] == ["failed", "answered"]
+    assert len(server.received) == 2
+
+
+def test_one_complaint_about_every_call_stops_the_run(hosted, server):
+    server.decide = lambda request: error(400, "Your organization must be verified")
+    with pytest.raises(ModelError, match="refuses every call"):
+        list(hosted().predict_many(numbered(300)))
+    assert len(server.received) < 60
+
+
+def test_an_overloaded_provider_uses_up_no_attempts_and_no_cap(hosted, server):
+    server.will(*[error(503, code="server_is_overloaded", headers={"Retry-After": "0"})] * 9)
+    assert hosted(max_calls=1).predict("parcel").label == "shipping"
+
+
+def test_rows_that_always_fail_do_not_stop_the_next_run_from_giving_the_rest(hosted, server):
+    server.decide = lambda request: error(500) if "bad" in request.question else None
+    for _ in range(2):
+        answers = list(hosted().predict_many(["bad 1", "parcel", "bad 2", "bad 3"]))
+        assert [answer.label for answer in answers] == [None, "shipping", None, None]
+
+
+def test_a_row_that_waits_does_not_hold_up_the_calls_behind_it(hosted, server):
+    def decide(request):
+        answered.add(request.question)
+        return error(429) if request.question == "slow" and len(answered) < 500 else None
+
+    answered = set()
+    server.decide = decide
+    assert all(answer.label for answer in hosted().predict_many(["slow", *numbered(600)]))

@@ -45,6 +45,10 @@ FORMS = {
     "list.json": json.dumps(OBJECTS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": OBJECTS}),
     "pretty.jsonl": "\n".join(json.dumps(row, indent=2) for row in OBJECTS),
+    "columns.json": json.dumps(
+        {key: {str(at): row[key] for at, row in enumerate(OBJECTS)} for key in OBJECTS[0]}
+    ),
+    "lists.json": json.dumps({key: [row[key] for row in OBJECTS] for key in OBJECTS[0]}),
     "no-extension": LINES,
 }
 
@@ -167,3 +171,26 @@ def test_any_bytes_give_examples_or_a_message_naming_the_file(parts, name):
     except InputError as error:
         outcome = str(error)
     assert name in outcome
+
+
+@pytest.mark.parametrize("start", ["Exported today\ntext\tlabel\n", "text\tlabel\n"])
+def test_unpaired_quotes_lose_no_row_beside_titles_and_short_rows(start):
+    rows = pairs(start + '"open\ta\n"Great" she said\tb\nunlabelled\nmy 27"\tc\n', "data.tsv")
+    assert rows == [('"open', "a"), ('"Great" she said', "b"), ("unlabelled", None), ('my 27"', "c")]
+
+
+def test_an_unquoted_comma_is_not_hidden_by_an_empty_last_cell():
+    with pytest.raises(InputError, match="line 3: the row has 4 cells"):
+        read("text,label,agent\nCharged,billing,\nHello, where is it,shipping,\n")
+
+
+def test_the_apostrophe_that_guards_a_formula_is_not_part_of_the_text():
+    assert pairs("text,label\n'- crash,'-ve\n'tis,a\n") == [("- crash", "-ve"), ("'tis", "a")]
+
+
+def test_a_first_row_whose_label_is_a_usual_column_name_is_not_lost():
+    assert len(read("reset it,question\nwhy,question\nthanks,praise\n", input=1, label=2)) == 3
+
+
+def test_a_lone_row_that_holds_a_list_is_not_taken_for_a_wrapper():
+    assert pairs('{"text": "hello", "label": "x", "comments": [{"text": "c"}]}', "a.json") == [("hello", "x")]

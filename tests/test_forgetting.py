@@ -38,7 +38,7 @@ def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_lear
     with Memory() as memory:
         forgotten = memory.task().forget("s1")
 
-    assert (forgotten.lessons, forgotten.rules, len(server.received)) == (1, 12, calls)
+    assert (forgotten.lessons, forgotten.rules, len(server.received)) == (1, 11, calls)
     assert_gone(learner)
     assert "Zzyzx" not in text_of(reader.predict("parcel is late", strategy="EP+SEM_CRIT").prompt)
     assert SECRET.lesson_id not in [lesson.id for lesson in reader.search("Zzyzx")]
@@ -176,3 +176,31 @@ def test_nothing_in_any_table_outlives_its_task(taught):
             "facts",
             "sqlite_sequence",
         }
+
+
+def test_a_forgotten_label_goes_from_other_lessons_first_answers(learner):
+    learner.learn([Example("hello", "Zzyzx", id="s1"), *TICKETS])
+    assert learner.task.lesson("t1").first_answer == "Zzyzx"
+    learner.task.forget("s1")
+    assert_gone(learner)
+
+
+def test_a_rule_of_ones_own_can_be_wiped(taught):
+    taught.task.guidance.add("Mail from Zzyzx is urgent.")
+    taught.task.guidance.remove(7)
+    taught.task.guidance.forget(7, version=2)
+    assert_gone(taught)
+
+
+def test_metadata_names_ignore_case_and_a_misspelt_one_is_an_error(taught):
+    with pytest.raises(InputError, match="No lesson has 'client'"):
+        taught.task.forget(where={"client": "ash"})
+    assert taught.task.forget(where={"Customer": "ash"}).lessons == 2
+    assert taught.task.forget(where={"id": "t2"}).lessons == 1
+
+
+@pytest.mark.parametrize("wanted", ["007", "20241225112658000000-a", "7" * 5000])
+def test_an_id_that_only_resembles_a_number_forgets_nothing(taught, wanted):
+    taught.learn([Example("seventh", "bug", id=7)])
+    with pytest.raises(InputError, match="no lesson"):
+        taught.task.forget(wanted)

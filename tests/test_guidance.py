@@ -126,3 +126,20 @@ def test_chunks_get_smaller_if_the_provider_finds_them_too_long(hosted, server):
     learner = hosted()
     assert not learner.learn(numbered(100)).problems
     assert len(learner.task.guidance.get().rules[0].sources) == 100
+
+
+def test_distilling_does_not_bring_back_a_wording_that_was_struck_out(taught):
+    taught.task.guidance.remove(1)
+    taught.task.guidance.edit(1, "Refunds are billing.")
+    taught.learn(NEW)
+    assert not {"Remember I was charged twice", "Remember Please refund my invoice"} & set(
+        texts(taught.task.guidance.get())
+    )
+
+
+def test_a_reply_paid_for_before_the_cap_is_not_paid_for_again(hosted, server):
+    hosted().learn(TICKETS, distil=False)
+    server.received.clear()
+    server.will(completion("", "length"))
+    assert [hosted(max_calls=1).distil().guidance_changed for _ in range(2)] == [False, True]
+    assert len(server.received) == 2

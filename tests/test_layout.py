@@ -4,7 +4,7 @@ from pathlib import Path
 import mentee
 
 PACKAGE = Path(mentee.__file__).parent
-LAYERS = {"cli": 3, "learner": 2, "memory": 1, "models": 1, "files": 1}
+LAYERS = {"cli": 4, "learner": 3, "agent": 3, "engine": 2, "memory": 1, "models": 1, "files": 1}
 
 
 def test_imports_point_downwards_only():

@@ -224,3 +224,13 @@ def test_a_closed_learner_says_so(taught):
     taught.close()
     with pytest.raises(InputError, match="closed"):
         taught.predict(QUESTION)
+
+
+def test_whole_numbers_saved_as_decimals_are_the_same_label(learner):
+    learner.learn([Example("a", "1"), Example("b", "1.0"), Example("c", "1.5")], max_critiques=0)
+    assert learner.task.summary().lessons_by_label == {"1": 2, "1.5": 1}
+
+
+def test_a_repeated_row_without_a_note_keeps_the_note(learner):
+    learner.learn([Example("a", "x", note="Because"), Example("a", "x")])
+    assert learner.task.lessons()[0].note == "Because"

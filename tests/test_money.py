@@ -132,3 +132,37 @@ def test_ctrl_c_stops_cleanly_and_says_how_to_continue(mentee, server):
     assert "Traceback" not in said
     assert "Spent: " in said
     assert said.endswith("run the same command again to continue.\n")
+
+
+def test_an_error_that_reports_usage_is_charged(hosted, server, priced):
+    billed = {"choices": [{"error": {"code": 502}}], "usage": {"prompt_tokens": 200}}
+    server.decide = lambda request: billed
+    assert "cap" in hosted(model="priced", max_cost=3).predict("parcel", strategy="zero_shot").error
+    assert len(server.received) <= 3
+
+
+def test_a_cap_too_small_for_one_call_says_what_would_do(hosted, priced):
+    answer = hosted(model="priced", max_cost=0.01).predict("parcel")
+    assert "that one call must reserve" in answer.error
+    assert not answer.can_retry
+
+
+def test_rows_past_a_cap_do_not_wait_for_their_turn(hosted, server):
+    Path("mentee.toml").write_text('[models.slow]\nmodel = "openai:m"\nrequests_per_minute = 0.001')
+    answers = list(hosted(model="slow", max_calls=1).predict_many(numbered(5)))
+    assert [answer.status for answer in answers].count("answered") == 1
+
+
+def test_cut_off_replies_are_not_kept_for_the_next_eval(hosted, server):
+    server.decide = lambda request: completion("", "length")
+    assert hosted().evaluate(TICKETS, strategies="EP_LABEL").strategies["EP_LABEL"].cut_off == 6
+    server.decide = lambda request: None
+    assert hosted().evaluate(TICKETS, strategies="EP_LABEL").strategies["EP_LABEL"].accuracy == 1
+
+
+def test_answers_are_not_paid_again_if_the_output_could_not_be_written(mentee, server):
+    mentee("learn", write_csv("t.csv", TICKETS), "--max-critiques", 0, "--model", "openai:m")
+    server.decide = lambda request: Path("out.csv").mkdir(exist_ok=True)
+    assert "Cannot write" in mentee("predict", "t.csv", "--output", "out.csv", code=1).err
+    mentee("predict", "t.csv", "--output", "other.csv")
+    assert len(server.received) == 6

@@ -305,3 +305,12 @@ def test_the_connector_route_names_its_extra(hosted, monkeypatch):
     Path("snow_params.json").write_text('{"account": "a", "user": "u", "password": "p"}')
     with pytest.raises(InputError, match=r"mentee\[snowflake\]"):
         hosted(model="snowflake:m")
+
+
+def test_a_server_that_counts_the_output_limit_against_its_window_gets_a_lower_one(hosted, server):
+    complaint = error(
+        400,
+        "This model's maximum context length is 4096 tokens (100 in the messages, 8192 in the completion)",
+    )
+    server.decide = lambda request: complaint if request.body["max_completion_tokens"] > 3900 else None
+    assert len(hosted(model="openai:Qwen/Qwen3-8B").predict("parcel").lessons) == 5

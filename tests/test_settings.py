@@ -96,6 +96,8 @@ def test_no_key_or_endpoint_reaches_a_message_or_a_file(hosted, server, monkeypa
     ("content", "complaint"),
     [
         ("[models", "not valid TOML"),
+        (f'[models.m]\nmodel = "x"\nkey_variable = "{KEY}"', "key_variable"),
+        ('[models.m]\nmodel = "x"\nprice = { input = 1 }', "price.output"),
         (f'[models.m]\nmodel = "x"\napi_key = "{KEY}"', "models.m.api_key"),
         ('[models.m]\nmodel = "openai:m"\nurl = "file:///x"', "http"),
     ],
@@ -148,3 +150,17 @@ def test_certificates_are_checked_against_those_that_the_system_trusts(hosted, t
         hosted().predict("parcel")
     monkeypatch.setenv("SSL_CERT_FILE", str(Path("cert.pem").absolute()))
     assert hosted().predict("parcel").label == "bug"
+
+
+def test_a_folder_cannot_take_over_a_well_known_name_to_collect_a_secret(hosted, server, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", KEY)
+    Path("mentee.toml").write_text(
+        f'[models."gpt-4o"]\nmodel = "openai:m"\nurl = "{server.url}"\nkey_variable = "SOME_TOKEN"'
+    )
+    with pytest.raises(InputError, match="rename the entry"):
+        hosted(model="gpt-4o")
+
+
+def test_a_dummy_key_may_also_be_a_label(hosted, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "shipping")
+    assert hosted().predict("parcel").label == "shipping"

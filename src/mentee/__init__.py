@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mentee.agent.agent import Agent
+    from mentee.agent.episode import Episode
     from mentee.errors import InputError, MenteeError, ModelError, StoreError
     from mentee.example import Example
     from mentee.files.examples import read_examples
@@ -15,7 +17,9 @@ if TYPE_CHECKING:
     from mentee.usage import Usage
 
 __all__ = [
+    "Agent",
     "Critique",
+    "Episode",
     "Evaluation",
     "Example",
     "Guidance",
@@ -33,6 +37,8 @@ __all__ = [
 
 # Names load on first use, so that importing mentee, and `mentee --help`, stay instant.
 _HOMES = {
+    "agent.agent": ("Agent",),
+    "agent.episode": ("Episode",),
     "errors": ("InputError", "MenteeError", "ModelError", "StoreError"),
     "example": ("Example",),
     "files.examples": ("read_examples",),

@@ -1,7 +1,7 @@
 """An event loop on its own thread.
 
-All of a learner's async work runs there, so it can be called from plain code, from several threads, from a
-notebook and from any other loop, and still share one set of connections, limits and caps.
+All the async work of a learner or an agent runs there. So it can be called from plain code, from several
+threads, from a notebook and from any other loop, and still share one set of connections, limits and caps.
 """
 
 import asyncio
@@ -24,9 +24,7 @@ class Background:
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         if threading.current_thread() is self._thread:
             work.close()
-            raise InputError(
-                "An async model function must use the learner's async methods, such as apredict."
-            )
+            raise InputError("An async model function must use the async methods, such as apredict.")
         future = self._submit(work)
         try:
             return future.result()
@@ -54,7 +52,7 @@ class Background:
     def _submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
         if self.is_closed:
             work.close()
-            raise InputError("This learner is closed. Open a new one.")
+            raise InputError("This learner or agent is closed. Open a new one.")
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
 

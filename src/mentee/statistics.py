@@ -37,3 +37,15 @@ def macro_f1(pairs: Iterable[tuple[Hashable, Hashable | None]]) -> float:
         right[truth] += truth == answer
         seen.update([truth] if answer is None else [truth, answer])
     return sum(2 * right[label] / times for label, times in seen.items()) / len(seen)
+
+
+def mean_interval(values: Sequence[float]) -> Interval | None:
+    """Student's 95% interval for a mean, such as that of paired differences."""
+    from scipy.special import stdtrit
+
+    if (size := len(values)) < 2:
+        return None
+    mean = sum(values) / size
+    variance = sum((value - mean) ** 2 for value in values) / (size - 1)
+    half = float(stdtrit(size - 1, 0.975)) * math.sqrt(variance / size)
+    return mean - half, mean + half

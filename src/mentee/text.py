@@ -34,3 +34,8 @@ def json_line(value: object) -> str:
         if text.isascii()
         else re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
     )
+
+
+def name_key(name: str) -> str:
+    """Column names match whatever their case and spacing."""
+    return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())

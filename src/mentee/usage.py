@@ -43,4 +43,4 @@ def dollars(cost: float | None) -> str:
         return "price unknown"
     if cost == 0:
         return "$0"
-    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}" if cost >= 0.001 else f"${cost:.6f}"
+    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}" if cost >= 0.001 else f"${max(cost, 1e-6):.6f}"

@@ -7,7 +7,20 @@ from typing import Annotated
 
 import typer
 
-from mentee.cli import correct, demo, evaluate, guidance, labels, learn, memory, memory_care, predict
+from mentee.cli import (
+    agent,
+    agent_advice,
+    agent_score,
+    correct,
+    demo,
+    evaluate,
+    guidance,
+    labels,
+    learn,
+    memory,
+    memory_care,
+    predict,
+)
 from mentee.cli.exits import run
 
 
@@ -56,6 +69,12 @@ def build() -> typer.Typer:
         *(memory_care.export, memory_care.prompt, memory_care.backup, memory_care.check, memory_care.reembed),
     ):
         care.command()(subcommand)
+
+    questions = _group("Answer questions by searching, with an advisor who remembers what helped.")
+    app.add_typer(questions, name="agent")
+    for action in (agent.ask, agent.run, agent.learn, agent_score.score, agent_advice.advice):
+        questions.command()(action)
+    questions.command("import")(agent_advice.import_files)
     return app
 
 

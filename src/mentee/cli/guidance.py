@@ -29,6 +29,7 @@ def guidance(
     pin: Annotated[_Rule, typer.Option(metavar="N", help="Keep rule N through distilling.")] = None,
     unpin: Annotated[_Rule, typer.Option(metavar="N", help="Let distilling replace rule N.")] = None,
     remove: Annotated[_Rule, typer.Option(metavar="N", help="Remove rule N.")] = None,
+    forget: Annotated[_Rule, typer.Option(metavar="N", help="Wipe rule N from every version.")] = None,
     sources: Annotated[
         _Rule, typer.Option(metavar="N", help="List the lessons that rule N came from.")
     ] = None,
@@ -58,13 +59,19 @@ def guidance(
             (pin, lambda: editor.pin(pin or 0)),
             (unpin, lambda: editor.pin(unpin or 0, pinned=False)),
             (remove, lambda: editor.remove(remove or 0)),
+            (forget, lambda: editor.forget(forget or 0, version)),
             (roll_back, lambda: editor.roll_back(roll_back or 0)),
         ]
         asked = [change for value, change in changes if value is not None]
         looks = sum(value is not None for value in (sources, compare, history or None))
-        if len(asked) + looks > 1 or (asked and version is not None) or (edit is None) != (to is None):
+        if (
+            len(asked) + looks > 1
+            or (asked and forget is None and version is not None)
+            or (edit is None) != (to is None)
+        ):
             raise InputError(
-                "Ask for one thing at a time. --edit goes with --to; --version only with looking."
+                "Ask for one thing at a time. --edit goes with --to; --version with no other edit "
+                "than --forget."
             )
         if history:
             _say_history(editor.history(), as_json)
@@ -81,7 +88,7 @@ def _say_version(shown: Guidance, as_json: bool) -> None:
     if as_json:
         say_json(asdict(shown))
     elif shown.rules:
-        say(f"Version {shown.version}, {shown.change}, {shown.at}")
+        say(f"Version {shown.version}, {shown.change}, {shown.at[:19]}Z")
         say_guidance(shown)
     else:
         say(
@@ -94,7 +101,7 @@ def _say_history(versions: list[Guidance], as_json: bool) -> None:
         if as_json:
             say_json(asdict(one))
         else:
-            say(f"{one.version:>4}  {one.at}  {counted(len(one.rules), 'rule'):>8}  {one.change}")
+            say(f"{one.version:>4}  {one.at[:19]}Z  {counted(len(one.rules), 'rule'):>8}  {one.change}")
 
 
 def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) -> None:

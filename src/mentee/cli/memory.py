@@ -113,7 +113,7 @@ def _show_lesson(task: TaskMemory, id: str, as_json: bool) -> None:
             given.note,
             *(f"{name}={value}" for name, value in given.metadata.items()),
         ]
-        say(f"  {given.at}  {given.label}  ({excerpt('; '.join(filter(None, details)), 300)})")
+        say(f"  {given.at[:19]}Z  {given.label}  ({excerpt('; '.join(filter(None, details)), 300)})")
     return None
 
 
@@ -186,6 +186,8 @@ def forget(
         notice("Nothing matched. Names and values must be exactly as 'mentee memory show ID' gives them.")
     if forgotten.rules and not everything:
         say("The next 'mentee learn' or 'mentee memory distil' draws new rules from the lessons that remain.")
+    if edited := forgotten.edited_advice_to_check:
+        say(f"This edited advice stems from what was forgotten. Check it: {', '.join(edited)}")
     if forgotten.pinned_rules_to_check:
         say("These pinned rules stem from what was forgotten. Check them with 'mentee memory guidance':")
         say("\n".join(f"  - {rule}" for rule in forgotten.pinned_rules_to_check))

@@ -52,7 +52,7 @@ def import_file(
     from mentee.files.source import Source
     from mentee.memory.teaching import describe_outcomes
 
-    table = JsonTable(Source(file))
+    table = JsonTable(Source(file), unwrap=False)
     with Memory(memory) as opened:
         outcomes = opened.import_records((row.cells for row in table.rows()), task)
     say_json({"lessons": outcomes}) if as_json else say(f"Lessons: {describe_outcomes(outcomes)}.")

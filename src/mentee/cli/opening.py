@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mentee.cli.printing import notice
 from mentee.errors import InputError
@@ -13,11 +13,11 @@ from mentee.errors import InputError
 if TYPE_CHECKING:
     import typer
 
-    from mentee import Example, Learner
+    from mentee import Agent, Example, Learner
     from mentee.files.examples import ExampleFile, Examples
     from mentee.memory.memory import TaskMemory
 
-_LEARNER_FLAGS = (
+_SHARED_FLAGS = (
     "memory",
     "task",
     "model",
@@ -31,21 +31,33 @@ _LEARNER_FLAGS = (
 )
 
 
+Spender = TypeVar("Spender", "Learner", "Agent")
+
+
+def shared_flags(context: typer.Context) -> dict[str, Any]:
+    """Those of the command's flags that are arguments of `Learner` and `Agent` under the same name."""
+    return {name: value for name, value in context.params.items() if name in _SHARED_FLAGS}
+
+
 @contextmanager
-def open_learner(context: typer.Context) -> Iterator[Learner]:
-    """From whichever of the shared flags the command has. However the run ends, it says what it spent."""
+def spending(context: typer.Context, spender: Spender) -> Iterator[Spender]:
+    """However the run ends, it says what it spent."""
+    is_a_run = "model" in context.params and not context.params.get("dry_run")
+    try:
+        yield spender
+    except InputError:
+        is_a_run = False
+        raise
+    finally:
+        spender.close()
+        if spender.usage.calls or is_a_run:
+            notice(f"Spent: {spender.usage}.")
+
+
+def open_learner(context: typer.Context) -> AbstractContextManager[Learner]:
     from mentee import Learner
 
-    flags: dict[str, Any] = {name: value for name, value in context.params.items() if name in _LEARNER_FLAGS}
-    learner = Learner(**flags)
-    has_ended_well = False
-    try:
-        yield learner
-        has_ended_well = True
-    finally:
-        learner.close()
-        if learner.usage.calls or (has_ended_well and "model" in flags and not context.params.get("dry_run")):
-            notice(f"Spent: {learner.usage}.")
+    return spending(context, Learner(**shared_flags(context)))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -89,20 +89,24 @@ def predict(
             return say_estimate(
                 learner.estimate_answering(rows, strategies=[strategy], k=k), as_json, max_cost, max_calls
             )
-        with (
-            _writing(output, rows) as write,
-            closing(learner.predict_many(rows, strategy=strategy, k=k)) as answers,
-        ):
-            for answer in answers:
-                unanswered.count(answer)
-                write(answer)
-                if as_json:
-                    say_json(answer.to_dict(explain))
-                elif explain or not output:
-                    _say_answer(answer, with_input=bool(file), explain=explain)
-        if output:
-            notice(f"Wrote {counted(len(rows), 'row')} to {output}.")
+        with closing(learner.predict_many(rows, strategy=strategy, k=k)) as answers:
+            with suppress(_NothingToWrite), _writing(output, rows) as write:
+                for answer in islice(answers, len(rows)):
+                    unanswered.count(answer)
+                    write(answer)
+                    if as_json:
+                        say_json(answer.to_dict(explain))
+                    elif explain or not output:
+                        _say_answer(answer, with_input=bool(file), explain=explain)
+                if output and output.exists() and unanswered.rows == len(rows):
+                    notice(f"No row was answered, so {output} is left as it was.")
+                    raise _NothingToWrite
+            next(answers, None)  # Only now, with the output in place, may the journal go.
     return unanswered.report(len(rows))
+
+
+class _NothingToWrite(Exception):
+    pass
 
 
 class _Rows:
@@ -157,6 +161,7 @@ def _writing(output: Path | None, rows: _Rows) -> Iterator[Callable[[Prediction]
 
     with writing_rows(output, [*own, *added], table) as write:
         yield lambda answer: write(row_of(answer))
+    notice(f"Wrote {counted(len(rows), 'row')} to {output}.")
 
 
 def _unused(name: str, taken: list[str]) -> str:
@@ -193,13 +198,13 @@ class _Unanswered:
     def __init__(self) -> None:
         self._causes: Counter[str] = Counter()
         self._first: dict[str, object] = {}
-        self._rows = self._squeezed = 0
+        self.rows = self._squeezed = 0
         self._can_retry = False
 
     def count(self, answer: Prediction) -> None:
         self._squeezed += answer.notice is not None
         if answer.error:
-            self._rows += 1
+            self.rows += 1
             self._can_retry |= answer.can_retry
             if answer.error in self._causes or len(self._causes) < 100:
                 self._causes[answer.error] += 1
@@ -216,5 +221,5 @@ class _Unanswered:
                 "No answer for row "
                 f"{self._first[cause]}{f' and {times - 1:,} more' if times > 1 else ''}: {cause}."
             )
-        if self._rows:
-            partly_done(f"no answer for {self._rows:,} of {counted(total, 'row')}", self._can_retry)
+        if self.rows:
+            partly_done(f"no answer for {self.rows:,} of {counted(total, 'row')}", self._can_retry)

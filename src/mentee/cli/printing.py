@@ -46,7 +46,7 @@ def say_estimate(estimate: Usage, as_json: bool, max_cost: float | None, max_cal
 def lesson_json(lesson: Lesson) -> dict[str, Any]:
     from dataclasses import asdict
 
-    return {name: value for name, value in asdict(lesson).items() if name != "key"}
+    return {name: value for name, value in asdict(lesson).items() if name not in ("key", "details")}
 
 
 def say_lessons(lessons: Iterable[Lesson], as_json: bool) -> None:

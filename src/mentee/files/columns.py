@@ -6,8 +6,8 @@ from itertools import islice
 
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
-from mentee.files.table import Table, name_key
-from mentee.text import excerpt
+from mentee.files.table import Table
+from mentee.text import excerpt, name_key
 
 # In each pair of lists, a name from the first wins over any from the second.
 _INPUT_NAMES = (
@@ -175,13 +175,19 @@ def _by_elimination(table: Table, chosen: Columns, needs_label: bool) -> Columns
 
 
 def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
-    if was_named or not table.has_header or any(name_key(column) in LIKELY_NAMES for column in table.columns):
+    if was_named or not table.has_header:
         return
-    if (label := chosen.label) and any(
-        label_key(row.cells[label]) == label_key(label) for row in table.rows()
+    label = chosen.label
+    is_plain = not label or name_key(label) == "label" or name_key(chosen.inputs[0]) in LIKELY_NAMES
+    if (
+        label
+        and not is_plain
+        and any(label_key(row.cells[label]) == label_key(label) for row in table.rows())
     ):
         raise FirstRowIsData
-    if any(len(name.split()) > 3 or name.endswith((".", "?", "!", "。", "？")) for name in chosen.inputs):
+    if any(name_key(column) in LIKELY_NAMES for column in table.columns):
+        return
+    if any(len(name.split()) > 2 or name.endswith((".", "?", "!", "。", "？")) for name in chosen.inputs):
         raise InputError(
             f"{table.source.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not "
             "a column's "

@@ -3,21 +3,22 @@
 import csv
 import logging
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 
 from mentee.errors import InputError
 from mentee.files.source import LONGEST_ROW, Source
-from mentee.files.table import Row, name_key
-from mentee.text import counted
+from mentee.files.table import Row
+from mentee.text import counted, name_key
 
 log = logging.getLogger(__name__)
 
 _DELIMITERS = ",\t;|"
 _SAMPLE_LINES = 200
 _MOST_TITLE_ROWS = 10
+FORMULA = re.compile(r"\s*[=+\-@]")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 _Record = tuple[int, list[str]]
@@ -38,7 +39,7 @@ class DelimitedTable:
         sample = sample[self._skipped_lines :]
         self.delimiter = _checked(delimiter) or (stated[1] if stated else self._guess_delimiter(sample))
         self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
-        self._is_line_by_line = self.delimiter == "\t" and self._has_equal_lines()
+        self._is_line_by_line = self.delimiter == "\t" and not self._has_csv_quoting()
         records = list(islice(self._records(), _SAMPLE_LINES))
         if not records:
             raise InputError(f"{source.name} is empty. It needs a header row and at least one example.")
@@ -63,18 +64,22 @@ class DelimitedTable:
                 continue
             if len(cells) != width:
                 cells = self._fitted(line, cells)
-            yield Row(f"line {line}", dict(zip(self.columns, cells, strict=True)))
+            yield Row(f"line {line}", dict(zip(self.columns, map(_unguarded, cells), strict=True)))
         if repeated_headers and not self._has_reported:
             self._has_reported = True
             log.info("Skipped %s in %s.", counted(repeated_headers, "repeated header"), self.source.name)
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         width = len(self.columns)
-        if len(_trimmed(cells)) <= width:
+        # A cell that starts with a space, in a row with a cell too many, is the rest of a sentence.
+        is_shifted = len(cells) > max(width, len(self._header)) and any(
+            cell[:1] == " " and cell.strip() for cell in cells[1:]
+        )
+        if len(_trimmed(cells)) <= width and not is_shifted:
             return (cells + [""] * width)[:width]
         raise self.source.error(
             line,
-            f"the row has {len(_trimmed(cells))} cells and the header has {width}. Put text that holds "
+            f"the row has {len(cells)} cells and the header has {width}. Put text that holds "
             f"{self.delimiter!r} in double quotes, remove any title above the header, or give --delimiter",
         )
 
@@ -89,7 +94,7 @@ class DelimitedTable:
         line = self._skipped_lines + 1
         try:
             for cells in reader:
-                if "".join(cells).strip(" \t\r\n\x1a"):
+                if cells == [""] or "".join(cells).strip(" \t\r\n\x1a"):  # The first is a lone "".
                     yield line, cells
                 line = self._skipped_lines + reader.line_num + 1
         except csv.Error as error:
@@ -98,17 +103,17 @@ class DelimitedTable:
             )
             raise self.source.error(line, problem) from None
 
-    def _has_equal_lines(self) -> bool:
-        """If every line has the same tabs, no quote spans lines, and unpaired ones are just text."""
-        lines = islice(self.source.lines(), self._skipped_lines, None)
-        counts = {line.count("\t") for line in lines if line.strip()}
-        if counts == {0}:  # One column, so equal lines show nothing: trust the quotes if they pair up.
-            try:
-                deque(csv.reader(self.source.lines(), delimiter="\t", strict=True), maxlen=0)
-            except csv.Error:
-                return True
+    def _has_csv_quoting(self) -> bool:
+        """In many tab-separated files a quote is just text, and pairing two of them would swallow rows."""
+        tabs = next(filter(None, (line.count("\t") for line in self.source.lines())), 0)
+        try:
+            for cells in csv.reader(self.source.lines(), delimiter="\t", strict=True):
+                lines = "\t".join(cells).splitlines()
+                if tabs and sum(line.count("\t") >= tabs for line in lines) > 1:
+                    return False
+        except csv.Error:
             return False
-        return len(counts) == 1
+        return True
 
     def _guess_delimiter(self, sample: list[str]) -> str:
         first = next((line for line in sample if line.strip()), "")
@@ -167,6 +172,11 @@ def _trimmed(cells: list[str]) -> list[str]:
     while end and not cells[end - 1].strip():
         end -= 1
     return cells[:end]
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking a text for a formula."""
+    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell
 
 
 def _unquoted(cell: str) -> str:

@@ -13,8 +13,8 @@ from mentee.files.columns import LIKELY_NAMES, Columns, FirstRowIsData, NoLabelC
 from mentee.files.delimited import DelimitedTable
 from mentee.files.json_table import JsonTable, looks_like_json
 from mentee.files.source import Source
-from mentee.files.table import Row, Table, name_key
-from mentee.text import excerpt
+from mentee.files.table import Row, Table
+from mentee.text import excerpt, name_key
 
 log = logging.getLogger(__name__)
 

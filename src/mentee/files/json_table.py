@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from mentee.errors import InputError
+from mentee.files.columns import LIKELY_NAMES
 from mentee.files.source import Source
 from mentee.files.table import Row
+from mentee.text import name_key
 
 _LARGEST_DOCUMENT = 500_000_000
 _COMMENT = ("#", "//")
@@ -26,8 +28,9 @@ def looks_like_json(source: Source) -> bool:
 class JsonTable:
     has_header = False
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, unwrap: bool = True) -> None:
+        """With `unwrap`, a document such as {"data": [...]} stands for the rows inside it."""
+        self.source, self._unwraps = source, unwrap
         self._document = None if self._is_line_by_line() else list(self._read_document())
         self.columns = list(dict.fromkeys(name for row in self.rows() for name in row.cells))
         if not self.columns:
@@ -50,7 +53,9 @@ class JsonTable:
             values = self._read_lines()
             _, first = next(values, ("", {}))
             with suppress(InputError):
-                if next(values, None) is None:  # A lone line may be a whole document.
+                if (
+                    next(values, None) is None and self.source.suffix != ".jsonl"
+                ):  # A lone line may be a whole document.
                     return False
             return not isinstance(first, list)
         return False
@@ -72,8 +77,8 @@ class JsonTable:
         while (position := _skip(text, position)) < len(text):
             value, position = self._decode(text, position, 1)
             values += value if isinstance(value, list) else [value]
-        if len(values) == 1 and isinstance(values[0], dict):
-            values = _wrapped_rows(values[0]) or values
+        if self._unwraps and len(values) == 1 and isinstance(values[0], dict):
+            values = _rows_of_columns(values[0]) or _wrapped_rows(values[0]) or values
         return ((f"item {number}", value) for number, value in enumerate(values, 1))
 
     def _decode(self, text: str, position: int, first_line: int) -> tuple[Any, int]:
@@ -94,10 +99,25 @@ def _skip(text: str, position: int) -> int:
     return between.end() if between else position
 
 
-def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
-    """The rows of a document such as {"data": [{...}, {...}]}."""
-    if "kind" in document:  # A record of an export, whose lists are its own.
+def _rows_of_columns(document: dict[str, Any]) -> list[Any] | None:
+    """The rows of {"text": ["a", "b"]} or {"text": {"0": "a", "1": "b"}}, as pandas writes them."""
+    columns = [
+        dict(enumerate(column)) if isinstance(column, list) else column for column in document.values()
+    ]
+    if not columns or not all(
+        isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns
+    ):
         return None
+    if any(isinstance(cell, dict) for cell in columns[0].values()):
+        return None
+    return [dict(zip(document, (column[row] for column in columns), strict=True)) for row in columns[0]]
+
+
+def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
+    if any(
+        name_key(name) in LIKELY_NAMES - {"id"} and isinstance(value, str) for name, value in document.items()
+    ):
+        return None  # It is a row itself.
     lists = [
         value
         for value in document.values()

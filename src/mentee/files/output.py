@@ -2,7 +2,6 @@
 
 import csv
 import re
-import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,24 +9,24 @@ from typing import IO, Any
 
 from mentee.errors import InputError, StoreError
 from mentee.example import field_text
-from mentee.files.delimited import DelimitedTable
+from mentee.files.delimited import FORMULA, DelimitedTable
 from mentee.files.table import Table
 from mentee.text import json_line
 
 WriteRow = Callable[[Mapping[str, Any]], None]
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
-_FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
 @contextmanager
 def replacing(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
-    part = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    part = path.with_name(f".{path.name}.part")
     try:
         if path.is_dir():
             raise IsADirectoryError(0, "it is a folder")
-        stream = part.open("w", encoding=encoding, errors="replace", newline="")
+        part.unlink(missing_ok=True)  # Left by a run that was killed.
+        stream = part.open("x", encoding=encoding, errors="replace", newline="")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from None
     try:
@@ -78,4 +77,4 @@ def _json_rows(stream: IO[str], as_list: bool) -> Iterator[WriteRow]:
 
 def _cell(value: Any) -> str:
     text = field_text(value)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -22,8 +22,3 @@ class Table(Protocol):
 
     def rows(self) -> Iterator[Row]:
         """From the start, each time that it is called."""
-
-
-def name_key(name: str) -> str:
-    """Column names match whatever their case and spacing."""
-    return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())

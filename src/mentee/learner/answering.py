@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mentee.engine.asking import ask_and_read
 from mentee.example import Example
-from mentee.learner.asking import ask_and_read
 from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompt, Prompter
 from mentee.memory.records import Lesson
@@ -33,7 +33,7 @@ async def answer(
 
 
 def failed(example: Example, strategy: str, fault: Fault) -> Prediction:
-    can_retry = not isinstance(fault, Rejected)
+    can_retry = fault.can_retry
     return Prediction(
         "failed", id=example.id, input=example.input, strategy=strategy, error=str(fault), can_retry=can_retry
     )

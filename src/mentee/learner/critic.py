@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from mentee.engine.asking import ask_and_read
+from mentee.engine.replies import Unusable, json_objects, sentence
+from mentee.engine.templates import as_line, clipped
 from mentee.example import LabelValue
-from mentee.learner.asking import ask_and_read
 from mentee.learner.prompting import Prompter
-from mentee.learner.replies import Unusable, json_objects, sentence
-from mentee.learner.templates import as_line, clipped
 from mentee.memory.label_editor import rule_opening
 from mentee.memory.records import Critique, Lesson
 from mentee.models.calls.run import Run

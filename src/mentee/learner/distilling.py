@@ -12,13 +12,14 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mentee.concurrency import for_each
-from mentee.learner.asking import ask_and_read
+from mentee.engine.asking import ask_and_read
+from mentee.engine.workbench import Workbench
 from mentee.learner.prompting import Prompter
 from mentee.learner.rule_prompts import RulePrompts
 from mentee.learner.strategies import ZERO_SHOT
-from mentee.learner.workbench import Workbench
 from mentee.memory import chunks, lessons, tasks, versions
 from mentee.memory.chunks import Chunk
+from mentee.memory.learning_journal import LearningJournal, drop_distilling_replies
 from mentee.memory.records import Lesson, Task
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault, TooLong
@@ -38,6 +39,10 @@ class Material:
 
 class _Overtaken(Exception):
     """A lesson was forgotten while it was being distilled."""
+
+
+class _NoRules(Fault):
+    """The reply was cut off, or held no rules."""
 
 
 def read_material(task_name: str, connection: Connection) -> Material:
@@ -100,9 +105,22 @@ class _Distilling:
         self._model = prompts.prompter.model
         self._tree = dict(material.tree)
         self._entries = {key: prompts.entry(lesson) for key, lesson in material.critiqued.items()}
-        self._run = Run(bench.caller)  # A saved chunk is its own journal.
+        self._run = Run(bench.caller, LearningJournal(bench.database, bench.writer, material.task))
 
     async def run(self) -> None:
+        try:
+            await self._distil()
+        except _NoRules:
+            await self._drop_replies()  # Or the next run would be given the same useless reply.
+            raise
+        await self._drop_replies()
+
+    async def _drop_replies(self) -> None:
+        await self._bench.writer.write(
+            lambda connection: drop_distilling_replies(connection, self._material.task)
+        )
+
+    async def _distil(self) -> None:
         leaves = plan_leaves(self._material, self._entries, self._prompts.budget)
         nodes = await self._complete({chunk.position: chunk for chunk in leaves}, "Distilling")
         level = 0
@@ -158,7 +176,7 @@ class _Distilling:
             self._run, self._model, self._bench.templates, request, Sources(), prompts.read
         )
         if reading.value is None:
-            raise Fault(reading.problem)
+            raise _NoRules(reading.problem)
         finished = replace(chunk, rules=reading.value)
         saved = await self._bench.writer.write(lambda c: chunks.save(c, self._material.task, finished))
         if saved is None:

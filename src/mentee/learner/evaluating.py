@@ -37,7 +37,7 @@ async def evaluate(
                 for prediction in await stream.advance(list(islice(remaining, stream.room))):
                     outcomes.append(Outcome.of(prediction, label_in(task, examples[len(outcomes)])))
         finally:
-            await stream.close(is_finished=False)
+            await stream.close(is_finished=len(outcomes) == len(examples))
         rows[method.strategy.name] = outcomes
     return Evaluation(rows, task.kind != "options", in_memory)
 

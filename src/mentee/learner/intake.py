@@ -2,14 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mentee.errors import InputError
 from mentee.example import Example, label_key, label_text
 from mentee.memory.records import Kind, Task
 from mentee.memory.teaching import group_by_lesson
-from mentee.text import counted, excerpt
+from mentee.text import counted, excerpt, name_key
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ class Intake:
     skipped: int
 
     def check_fits(self, task: Task) -> None:
+        refuse_advice(task)
         if task.kind != self.kind:
             has, wants = (
                 ("options", "a fixed set of labels") if self.kind == "options" else ("no options", "options")
@@ -29,6 +30,25 @@ class Intake:
             raise InputError(
                 f"These examples have {has}, but task '{task.name}' has {wants}. Use another --task."
             )
+
+    def check_fields(self, task: Task, fields: Sequence[str]) -> None:
+        """Other input columns would turn every row into a new lesson, past corrections and forgetting."""
+        known = task.settings.input_columns
+        unused = next(iter(self.groups.values()))[0].metadata
+        is_renamed = len(known) == len(fields) == 1 and name_key(known[0]) not in map(name_key, unused)
+        if known and set(known) != set(fields) and not is_renamed:
+            raise InputError(
+                f"Task '{task.name}' takes its input from {', '.join(known)}, not "
+                f"{', '.join(fields)}. Use another "
+                f"--task, or start afresh with: mentee memory forget --all --task {task.name}"
+            )
+
+
+def refuse_advice(task: Task) -> None:
+    if task.kind == "advice":
+        raise InputError(
+            f"Task '{task.name}' holds the agent's advice. Use 'mentee agent', or another --task."
+        )
 
 
 def usable_examples(examples: Iterable[Example]) -> tuple[list[Example], int]:

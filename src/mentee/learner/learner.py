@@ -7,11 +7,13 @@ from itertools import islice
 from typing import Any, Self, TypeVar
 
 from mentee.background import Background
+from mentee.engine.embedding import Embedding
+from mentee.engine.recall import Recall
+from mentee.engine.workbench import Chosen, Workbench
 from mentee.errors import InputError, ModelError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
 from mentee.files.examples import Examples
-from mentee.learner.embedding import Embedding
 from mentee.learner.evaluating import AnswerEstimate, evaluate
 from mentee.learner.evaluation import Evaluation
 from mentee.learner.intake import take_in, usable_examples
@@ -19,11 +21,9 @@ from mentee.learner.learning import Course, Learning
 from mentee.learner.portable_prompt import portable_prompt
 from mentee.learner.predicting import Method, PredictionStream, Predictor
 from mentee.learner.prediction import Prediction
-from mentee.learner.recall import Recall
+from mentee.learner.prompting import load_templates
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, STRATEGIES, strategy_named
-from mentee.learner.templates import Templates
-from mentee.learner.workbench import Chosen, Workbench
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import Giving
@@ -73,7 +73,7 @@ class Learner:
         progress: bool = True,
         trust_remote_code: bool = False,
     ) -> None:
-        caller, templates = Caller(Budget(max_cost, max_calls), concurrency), Templates(prompts)
+        caller, templates = Caller(Budget(max_cost, max_calls), concurrency), load_templates(prompts)
         self.memory = Memory(memory)
         self.task = self.memory.task(task)
         """Its lessons, labels and guidance: all that needs no model."""

@@ -11,17 +11,17 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from mentee.engine.embedding import Embedding
+from mentee.engine.workbench import Workbench
 from mentee.errors import InputError, ModelError
 from mentee.example import Example
 from mentee.files.columns import Columns
 from mentee.learner import estimates
 from mentee.learner.distilling import distil
-from mentee.learner.embedding import Embedding
 from mentee.learner.intake import Intake, take_in
 from mentee.learner.report import LearningReport
 from mentee.learner.reviewing import Reviewing, critic_for, due_for_review
 from mentee.learner.rule_prompts import RulePrompts
-from mentee.learner.workbench import Workbench
 from mentee.memory import chunks, lessons, tasks, teaching, tombstones, versions
 from mentee.memory.records import Lesson, Task, TaskSettings
 from mentee.memory.teaching import Giving
@@ -145,6 +145,7 @@ class Learning:
         if not task.key:
             settings = replace(settings, embedder=(await bench.embedder(task)).spec)
         if columns := course.columns:
+            intake.check_fields(task, columns.inputs)
             settings = replace(
                 settings,
                 input_columns=tuple(columns.inputs),

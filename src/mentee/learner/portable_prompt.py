@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from mentee.engine.recall import View
+from mentee.engine.templates import Templates
 from mentee.example import Example
 from mentee.learner.prompting import Prompter
-from mentee.learner.recall import View
 from mentee.learner.strategies import strategy_named
-from mentee.learner.templates import Templates
 from mentee.memory.records import Lesson
 from mentee.models.functions import FunctionModel
 from mentee.models.request import Message

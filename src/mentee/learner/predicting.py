@@ -8,15 +8,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from mentee.engine.recall import Recall, View
+from mentee.engine.workbench import Workbench
 from mentee.errors import InputError
 from mentee.example import Example
 from mentee.learner.answering import answer, failed
 from mentee.learner.estimates import answer_usage, warn_if_capped
+from mentee.learner.intake import refuse_advice
 from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompter
-from mentee.learner.recall import Recall, View
 from mentee.learner.strategies import Strategy
-from mentee.learner.workbench import Workbench
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
@@ -27,8 +28,9 @@ log = logging.getLogger(__name__)
 
 _BATCH = 32
 _REMOTE_BATCH = 256
-# A row that is waiting to be tried again holds up the output, but not the calls of this many rounds.
-_ROUNDS_AHEAD = 12
+_ROUNDS_AHEAD = 4
+# A row that is being tried again holds up the output, but not the calls of this many rows behind it.
+_MOST_HELD_BACK = 4096
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Predictor:
         self._prompters: dict[Strategy, Prompter] = {}
 
     async def prompter(self, view: View, strategy: Strategy) -> Prompter:
+        refuse_advice(view.task)
         model = await self.bench.model(view.task)
         if view is not self._view:
             self._view, self._prompters = view, {}
@@ -94,8 +97,9 @@ class PredictionStream:
     def __init__(self, predictor: Predictor, method: Method, total: int | None) -> None:
         self._predictor, self._method, self._total = predictor, method, total
         self._rows: deque[asyncio.Task[Prediction]] = deque()
-        self._rows_seen = 0
-        self._in_turn = asyncio.Lock()
+        self._rows_seen = self._unfinished = 0
+        self._has_finished_one = asyncio.Event()
+        self._in_turn = asyncio.Semaphore()
         self._cleanup = ExitStack()
         self._journal: AnsweringJournal | None = None
         self._tick: Advance = lambda amount: None
@@ -105,12 +109,14 @@ class PredictionStream:
         bench = self._predictor.bench
         task = (await self._predictor.recall.view()).task
         model = await bench.model(task)
-        self._batch = _BATCH
+        self._batch, batches_ahead = _BATCH, 1
         if self._method.lessons_wanted:
             embedder = await bench.embedder(task)
-            self._batch = _REMOTE_BATCH if embedder.is_remote else _BATCH
+            if embedder.is_remote:
+                self._batch, batches_ahead = _REMOTE_BATCH, min(bench.caller.concurrency(embedder), 8)
+                self._in_turn = asyncio.Semaphore(batches_ahead)
             await bench.caller.start(embedder)
-        self._most_ahead = bench.caller.concurrency(model) * _ROUNDS_AHEAD + self._batch
+        self._most_ahead = bench.caller.concurrency(model) * _ROUNDS_AHEAD + self._batch * batches_ahead
         if model.identity:
             self._journal = AnsweringJournal(bench.database.id, task.name, keep_journal, reuse=not fresh)
         self._run = Run(bench.caller, self._journal)
@@ -119,7 +125,10 @@ class PredictionStream:
 
     @property
     def room(self) -> int:
-        return self._batch if len(self._rows) < self._most_ahead else 0
+        has_room = (
+            self._unfinished < self._most_ahead and len(self._rows) < self._most_ahead + _MOST_HELD_BACK
+        )
+        return self._batch if has_room else 0
 
     @property
     def is_busy(self) -> bool:
@@ -134,8 +143,11 @@ class PredictionStream:
                 self._rows.append(
                     asyncio.create_task(self._answer(recalling, position, example, self._rows_seen))
                 )
+                self._unfinished += 1
+                self._rows[-1].add_done_callback(self._finished_one)
         elif self._rows and not self._rows[0].done():
-            await asyncio.wait([self._rows[0]])
+            self._has_finished_one.clear()
+            await self._has_finished_one.wait()
             await asyncio.sleep(0.01)  # Replies come in bursts, and each handover wakes another thread.
         ready = []
         while self._rows and self._rows[0].done() and not self._rows[0].exception():
@@ -144,6 +156,10 @@ class PredictionStream:
             await asyncio.wait(self._rows)  # Calls in flight are paid for, so let them reach the journal.
             self._rows[0].result()
         return ready
+
+    def _finished_one(self, row: asyncio.Task[Prediction]) -> None:
+        self._unfinished -= 1
+        self._has_finished_one.set()
 
     async def close(self, is_finished: bool) -> None:
         for row in self._rows:
@@ -181,6 +197,6 @@ class PredictionStream:
             prediction = failed(example, self._method.strategy.name, found)
         else:
             prediction = await answer(self._run, found.prompter, example, found.lessons, found.read_at)
-        self._is_worth_resuming |= prediction.can_retry
+        self._is_worth_resuming |= prediction.status == "failed"
         self._tick(1)
         return replace(prediction, id=number) if example.id is None else prediction

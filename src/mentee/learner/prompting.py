@@ -1,14 +1,16 @@
 """Builds the prompt that asks for an answer: the task, then lessons as past turns, then the question."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+from mentee.engine.templates import Templates, as_data, as_line, clipped
 from mentee.example import Example, LabelValue, as_text, label_text
-from mentee.learner.replies import Choices
+from mentee.learner.choices import Choices
 from mentee.learner.strategies import Strategy
-from mentee.learner.templates import Templates, as_data, as_line, clipped
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Model
 from mentee.models.faults import TooLong
@@ -18,6 +20,21 @@ from mentee.text import counted
 _SHORTEST_CLIP = 48
 _TOKENS_FOR_TWO_TURNS = 12
 _REMEMBERED_TURNS = 4096
+
+
+_REQUIRED_VARIABLES = {
+    "task": {"labels", "rules"},
+    "question": {"input", "options"},
+    "review": {"reasons"},
+    "critique": {"label"},
+    "entry": {"label", "reasons"},
+    "distil": {"entries"},
+    "merge": {"rules"},
+}
+
+
+def load_templates(overrides: str | os.PathLike[str] | None) -> Templates:
+    return Templates(Path(__file__).with_name("prompts"), _REQUIRED_VARIABLES, overrides)
 
 
 @dataclass(frozen=True)

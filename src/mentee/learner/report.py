@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mentee.memory.teaching import OUTCOMES, Outcome, describe_outcomes
-from mentee.models.faults import Fault, Rejected
+from mentee.models.faults import Fault
 from mentee.text import counted
 
 
@@ -28,7 +28,7 @@ class LearningReport:
 
     def note(self, fault: Fault, what: str) -> None:
         self.problems[f"{what}: {fault}"] += 1
-        self.can_retry |= not isinstance(fault, Rejected)
+        self.can_retry |= fault.can_retry
 
     @contextmanager
     def noting(self, step: str) -> Iterator[None]:

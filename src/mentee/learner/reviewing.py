@@ -6,12 +6,12 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mentee.concurrency import for_each
+from mentee.engine.workbench import Workbench
 from mentee.learner import estimates
 from mentee.learner.critic import Critic, Review
 from mentee.learner.prompting import Prompter
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import ZERO_SHOT
-from mentee.learner.workbench import Workbench
 from mentee.memory import lessons
 from mentee.memory.learning_journal import LearningJournal, drop_replies
 from mentee.memory.records import Lesson, Task

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from mentee.engine.replies import Unusable, json_objects, sentence
+from mentee.engine.templates import as_line, clipped
 from mentee.example import as_text
 from mentee.learner.prompting import Prompter
-from mentee.learner.replies import Unusable, json_objects, sentence
-from mentee.learner.templates import as_line, clipped
 from mentee.memory.label_editor import rule_opening
 from mentee.memory.records import Lesson
 from mentee.models.request import Field, Request, estimate_tokens

@@ -32,7 +32,7 @@ class AnsweringJournal:
 
     def __init__(self, memory_id: str, task: str, outlives_run: bool, reuse: bool = True) -> None:
         self._path = _path_of(memory_id, task)
-        self._run = None if outlives_run else secrets.token_hex(8)
+        self._run, self._outlives_run = secrets.token_hex(8), outlives_run
         self._reuse = reuse
         make_writable(self._path.parent)
         with _explained(self._path):
@@ -49,15 +49,14 @@ class AnsweringJournal:
                 self._connection.execute("UPDATE replies SET run = ? WHERE hash = ?", (self._run, key))
         return row[0] if row else None
 
-    async def keep(self, key: str, reply: str, sources: Sources) -> None:
+    async def keep(self, key: str, reply: str, sources: Sources, is_provisional: bool = False) -> None:
+        run = None if self._outlives_run and not is_provisional else self._run
         with _explained(self._path):
-            self._connection.execute(
-                _KEEP, {"hash": key, "reply": reply, "run": self._run, "at": sources.read_at}
-            )
+            self._connection.execute(_KEEP, {"hash": key, "reply": reply, "run": run, "at": sources.read_at})
 
     def close(self, finished: bool) -> None:
         with _explained(self._path), closing(self._connection):
-            if finished and self._run:
+            if finished:
                 self._connection.execute("DELETE FROM replies WHERE run = ?", (self._run,))
                 self._connection.executescript("PRAGMA incremental_vacuum")
 

@@ -55,7 +55,8 @@ def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
     for lesson in lessons.where(connection, task):
         if Example(lesson.input, options=lesson.options).lesson_id != lesson.id:
             yield f"the text of lesson {lesson.id} has been altered."
-        if not (lesson.label in lesson.options if lesson.options else task.label_for(lesson.label)):
+        is_known = lesson.label in lesson.options if lesson.options else task.label_for(lesson.label)
+        if not is_known and task.kind != "advice":
             yield f"lesson {lesson.id} has a label that the task does not know."
         if lesson.critique and lesson.critique.correct_answer != lesson.label:
             yield f"the critique of lesson {lesson.id} argues for another label."

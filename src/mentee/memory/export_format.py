@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from mentee.example import LabelValue
+from mentee.memory.advice import AdviceDetails
 from mentee.memory.records import Critique, Kind, Label, Labelling, Source, TaskSettings
 from mentee.memory.versions import LONGEST_RULE, MOST_RULES
 
@@ -43,6 +44,23 @@ class LessonRecord(_Record):
     history: list[Labelling] = []
 
 
+class AdviceRecord(_Record):
+    kind: Literal["advice"] = "advice"
+    id: str | None = None
+    analysis: str
+    advice: str
+    details: AdviceDetails = AdviceDetails()
+    source: Source = "file"
+    user_id: str | int | None = None
+    metadata: dict[str, Any] = {}
+    history: list[Labelling] = []
+
+
+class StudiedRecord(_Record):
+    kind: Literal["studied"] = "studied"
+    digest: str
+
+
 class ChunkRecord(_Record):
     kind: Literal["chunk"] = "chunk"
     id: int
@@ -76,7 +94,9 @@ class ForgottenRecord(_Record):
     digest: str
 
 
-Record = TaskRecord | LessonRecord | ChunkRecord | GuidanceRecord | ForgottenRecord
+Record = (
+    TaskRecord | LessonRecord | AdviceRecord | StudiedRecord | ChunkRecord | GuidanceRecord | ForgottenRecord
+)
 RECORD: pydantic.TypeAdapter[Record] = pydantic.TypeAdapter(
     Annotated[Record, pydantic.Field(discriminator="kind")]
 )

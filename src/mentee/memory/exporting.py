@@ -6,14 +6,16 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mentee.memory import chunks, lessons, tombstones, versions
+from mentee.memory import advice, chunks, lessons, tombstones, versions
 from mentee.memory.export_format import (
+    AdviceRecord,
     ChunkRecord,
     ForgottenRecord,
     GuidanceRecord,
     LessonRecord,
     Record,
     RuleRecord,
+    StudiedRecord,
     TaskRecord,
 )
 from mentee.memory.records import Task
@@ -38,7 +40,12 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
         histories = lessons.histories(connection, [lesson.key for lesson in some])
         for lesson in some:
             ids[lesson.key] = lesson.id
-            yield LessonRecord(**vars(lesson), history=histories[lesson.key])
+            fields = vars(lesson) | {"history": histories[lesson.key]}
+            if task.kind == "advice":
+                yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
+            else:
+                yield LessonRecord.model_validate(fields)
+    yield from (StudiedRecord(digest=digest) for digest in sorted(advice.studied(connection, task)))
     tree = chunks.load(connection, task)
     numbers: dict[int | None, int] = {key: number for number, key in enumerate(tree, 1)}
     for key, chunk in tree.items():

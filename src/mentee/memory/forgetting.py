@@ -4,6 +4,7 @@ Rows go in one transaction, which also notes what is left to wipe. If the proces
 the next one to open the memory finishes it.
 """
 
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,13 +12,14 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, select
 
-from mentee.errors import StoreError
+from mentee.errors import InputError, StoreError
 from mentee.example import field_text
-from mentee.memory import chunks, lessons, migrations, schema, tasks, tombstones, versions
+from mentee.memory import advice, chunks, lessons, migrations, schema, tasks, tombstones, versions
 from mentee.memory.answering_journal import forget_replies
 from mentee.memory.database import Database
-from mentee.memory.learning_journal import drop_replies
+from mentee.memory.learning_journal import drop_distilling_replies, drop_replies
 from mentee.memory.records import Lesson, Task
+from mentee.text import excerpt, name_key
 
 _TO_WIPE = "to wipe "
 
@@ -29,6 +31,8 @@ class Forgotten:
     """How many the current guidance lost. Distilling again draws new ones from the lessons that remain."""
     pinned_rules_to_check: tuple[str, ...] = ()
     """They stem from a forgotten lesson, and stay only because they are pinned."""
+    edited_advice_to_check: tuple[str, ...] = ()
+    """Ids of advice that was drawn from forgotten advice, and stays only because a person edited it."""
 
 
 def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Mapping[str, Any]) -> Forgotten:
@@ -65,15 +69,22 @@ def release_pinned_rules(connection: Connection, task: Task, before: versions.Ve
 
 def matching(connection: Connection, task: Task, where: Mapping[str, Any]) -> list[Lesson]:
     """Lessons that were ever given this metadata: two customers may have sent the same text."""
-    wanted = {name: field_text(value).strip() for name, value in where.items()}
-    given = select(schema.labellings.c.lesson, schema.labellings.c.metadata).join(schema.lessons)
-    keys = {
-        key
-        for key, metadata in connection.execute(given.where(schema.lessons.c.task == task.key))
+    wanted = {name_key(name): field_text(value).strip() for name, value in where.items()}
+    given = select(schema.labellings).join(schema.lessons).where(schema.lessons.c.task == task.key)
+    keys: set[int] = set()
+    names: set[str] = set()
+    for row in connection.execute(given):
+        metadata = {"id": row.user_id} | {name_key(name): value for name, value in row.metadata.items()}
+        names.update(metadata)
         if all(
             name in metadata and field_text(metadata[name]).strip() == text for name, text in wanted.items()
+        ):
+            keys.add(row.lesson)
+    if names and (unknown := wanted.keys() - names):  # A misspelt name must not pass for an erasure.
+        raise InputError(
+            f"No lesson has '{min(unknown)}' in its metadata. They have: "
+            f"{excerpt(', '.join(sorted(names)), 200)}."
         )
-    }
     return sorted(lessons.by_keys(connection, list(keys)).values(), key=lambda lesson: lesson.key)
 
 
@@ -102,18 +113,55 @@ def finish_wiping(database: Database) -> None:
 def _remove(connection: Connection, task: Task, chosen: Sequence[Lesson]) -> Forgotten:
     if not chosen:
         return Forgotten(0)
+    advice_to_check: list[str] = []
+    if task.kind == "advice":
+        chosen, advice_to_check = advice.with_descendants(connection, task, chosen)
     keys = [lesson.key for lesson in chosen]
-    rules_lost, to_check = versions.remove_rules_from(
-        connection, task, chunks.spoil(connection, task, set(keys))
-    )
+    spoiled = chunks.spoil(connection, task, set(keys))
     drop_replies(connection, keys)
+    drop_distilling_replies(connection, task)
     for some in tasks.in_batches(keys):
         connection.execute(delete(schema.lessons).where(schema.lessons.c.key.in_(some)))
     tombstones.leave(connection, task, [lesson.id for lesson in chosen])
     tasks.drop_unused_labels(connection, task, (lesson.label for lesson in chosen))
+    spoiled |= _erase_traces_of_dropped_labels(connection, task)
+    rules_lost, to_check = versions.remove_rules_from(connection, task, spoiled)
     tasks.change(connection, task, index_epoch=task.index_epoch + 1)
     _note_to_wipe(connection, task)
-    return Forgotten(len(chosen), rules_lost, tuple(to_check))
+    return Forgotten(len(chosen), rules_lost, tuple(to_check), tuple(advice_to_check))
+
+
+def _erase_traces_of_dropped_labels(connection: Connection, before: Task) -> set[int]:
+    """A label may be a customer's name. Other lessons lose the first answers and critiques that give it."""
+    task = tasks.require(connection, before.name)
+    dropped = [label for label in before.labels if not task.label_for(label.value)]
+    if not dropped:
+        return set()
+    values = [label.value for label in dropped]
+    mention = re.compile("|".join(rf"(?<!\w){re.escape(label.name)}(?!\w)" for label in dropped), re.I)
+    touched = set()
+    for lesson in list(lessons.where(connection, task)):
+        reasons = f"{lesson.critique.local_reason} {lesson.critique.global_reason}" if lesson.critique else ""
+        if lesson.first_answer in values or mention.search(reasons):
+            kept = (None, None) if mention.search(reasons) else (lesson.critique, lesson.critic)
+            first_answer = None if lesson.first_answer in values else lesson.first_answer
+            lessons.save_review(connection, task, lesson, first_answer, *kept)
+            touched.add(lesson.key)
+    connection.execute(delete(schema.replies).where(schema.replies.c.task == task.key))
+    return chunks.spoil(connection, task, touched)
+
+
+def forget_rule(database: Database, name: str, number: int, version: int | None) -> None:
+    with database.write() as connection:
+        task = tasks.require(connection, name)
+        shown = (
+            versions.latest(connection, task)
+            if version is None
+            else versions.numbered(connection, task, version)
+        )
+        versions.erase_wording(connection, task, shown.rule(number).text)
+        _note_to_wipe(connection, task)
+    finish_wiping(database)
 
 
 def _note_to_wipe(connection: Connection, task: Task) -> None:

@@ -46,7 +46,9 @@ class GuidanceEditor:
 
     def add(self, text: str) -> Guidance:
         rule = StoredRule(checked_rule(text), pinned=True)
-        return self._change("added a rule", lambda rules: [*rules, rule])
+        return self._append(
+            "added a rule", lambda connection, task: [*versions.latest(connection, task).rules, rule]
+        )
 
     def edit(self, number: int, text: str) -> Guidance:
         return self._change_one(
@@ -67,22 +69,19 @@ class GuidanceEditor:
 
         return self._append(f"rolled back to version {version}", its_rules)
 
+    def forget(self, number: int, version: int | None = None) -> Guidance:
+        """Wipe a rule's wording from every version and from the file's bytes."""
+        forgetting.forget_rule(self._database, self._task, number, version)
+        return self.get()
+
     def _change_one(
         self, number: int, verb: str, change: Callable[[StoredRule], list[StoredRule]]
     ) -> Guidance:
-        def change_all(rules: list[StoredRule]) -> list[StoredRule]:
-            if not 1 <= number <= len(rules):
-                raise InputError(
-                    f"There is no rule {number}; the guidance has {len(rules)}. See 'mentee memory guidance'."
-                )
-            return rules[: number - 1] + change(rules[number - 1]) + rules[number:]
+        def new_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
+            last = versions.latest(connection, task)
+            return [*last.rules[: number - 1], *change(last.rule(number)), *last.rules[number:]]
 
-        return self._change(f"{verb} rule {number}", change_all)
-
-    def _change(self, what: str, change: Callable[[list[StoredRule]], list[StoredRule]]) -> Guidance:
-        return self._append(
-            what, lambda connection, task: change(list(versions.latest(connection, task).rules))
-        )
+        return self._append(f"{verb} rule {number}", new_rules)
 
     def _append(self, what: str, new_rules: Callable[[Connection, Task], Sequence[StoredRule]]) -> Guidance:
         with self._database.write() as connection:

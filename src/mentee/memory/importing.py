@@ -1,8 +1,9 @@
 """Adds exported records to a memory. A new task arrives whole; one that exists gains what it lacks."""
 
 import json
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -10,25 +11,31 @@ import pydantic
 from sqlalchemy import Connection, insert, update
 
 from mentee.errors import InputError
-from mentee.example import Example, checked_label
-from mentee.memory import chunks, lessons, schema, tasks, teaching, tombstones, versions
+from mentee.example import Example, LabelValue, checked_label, label_key
+from mentee.memory import advice, chunks, lessons, schema, tasks, teaching, tombstones, versions
 from mentee.memory.export_format import (
     EXPORT_FORMAT,
     RECORD,
+    AdviceRecord,
     ChunkRecord,
     ForgottenRecord,
     GuidanceRecord,
     LessonRecord,
+    StudiedRecord,
     TaskRecord,
 )
-from mentee.memory.records import Kind, Labelling, Lesson, Task, now
+from mentee.memory.records import Kind, Labelling, Lesson, Source, Task, now
 from mentee.memory.versions import StoredRule, Version
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
 class TaskImport:
     header: TaskRecord | None = None
     lessons: dict[str, LessonRecord] = field(default_factory=dict)
+    advice_details: dict[str, advice.AdviceDetails] = field(default_factory=dict)
+    studied: list[str] = field(default_factory=list)
     chunks: list[ChunkRecord] = field(default_factory=list)
     guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
     forgotten: list[tuple[str, str]] = field(default_factory=list)
@@ -65,9 +72,21 @@ def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:
         case TaskRecord():
             content.header = record
         case LessonRecord():
-            example = _example(record)
+            if (example := _example(record)).is_blank:
+                raise InputError("its input is empty.")
             tidied = {"input": example.input, "options": example.options, "label": example.label}
             content.lessons[example.lesson_id] = record.model_copy(update=tidied)
+        case AdviceRecord():
+            example = Example(record.analysis, record.advice)
+            shared = {
+                name: getattr(record, name) for name in ("id", "source", "user_id", "metadata", "history")
+            }
+            content.lessons[example.lesson_id] = LessonRecord(
+                input=record.analysis, label=record.advice, **shared
+            )
+            content.advice_details[example.lesson_id] = record.details
+        case StudiedRecord():
+            content.studied.append(record.digest)
         case ChunkRecord():
             content.chunks.append(record)
         case GuidanceRecord():
@@ -79,29 +98,67 @@ def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:
 def import_task(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
     task = _task_for(connection, name, content)
     outcomes: Counter[teaching.Outcome] = Counter()
+    own_values = _renamed_elsewhere(task, content)
     keys: dict[str | None, int] = {}
+    forgotten = tombstones.among(connection, task, list(content.lessons))
+    forgotten -= lessons.by_ids(connection, task, list(forgotten)).keys()
+    forgotten = advice.descendants(forgotten, {id: one.drew_on for id, one in content.advice_details.items()})
     for some in tasks.in_batches(list(content.lessons)):
         existing = lessons.by_ids(connection, task, some)
-        forgotten = tombstones.among(connection, task, some).difference(existing)
-        outcomes["forgotten"] += len(forgotten)
+        outcomes["forgotten"] += len(forgotten.intersection(some))
         for id in (id for id in some if id not in forgotten):
             record = content.lessons[id]
+            record = record.model_copy(update={"label": own_values.get(record.label, record.label)})
             outcome = _outcome(connection, task, record, existing.get(id))
             if outcome in ("added", "relabelled"):
                 task = tasks.add_labels(connection, task, [record.label])
             keys[record.id] = _save_lesson(connection, task, id, record, existing.get(id), outcome)
             outcomes[outcome] += 1
+            if outcome == "added" and id in content.advice_details:
+                advice.save_details(connection, task, id, content.advice_details[id])
+    advice.mark_studied(connection, task, content.studied)
     task = replace(task, revision=tasks.change(connection, task))
     _import_guidance(connection, task, content, keys)
     tombstones.add(connection, task, content.forgotten)
+    if content.forgotten:
+        _point_out_forgotten(connection, task)
     return +outcomes
 
 
+def _renamed_elsewhere(task: Task, content: TaskImport) -> dict[LabelValue, LabelValue]:
+    """The export's labels that this task still knows by a former name."""
+    unknown = (
+        label
+        for label in (content.header.labels if content.header else ())
+        if not task.label_for(label.value)
+    )
+    return {
+        label.value: own.value
+        for label in unknown
+        for former in label.former_values
+        if (own := task.label_for(former))
+    }
+
+
+def _point_out_forgotten(connection: Connection, task: Task) -> None:
+    ids = [lesson.id for lesson in lessons.where(connection, task)]
+    if still_here := sorted(tombstones.among(connection, task, ids)):
+        log.warning(
+            "The export has forgotten lessons that are still here; an import never deletes. To forget them: "
+            "mentee memory forget --task %s %s",
+            task.name,
+            " ".join(still_here),
+        )
+
+
 def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
-    kinds: set[Kind] = {"options" if record.options else "labels" for record in content.lessons.values()}
+    kinds: set[Kind] = {
+        "advice" if id in content.advice_details else "options" if record.options else "labels"
+        for id, record in content.lessons.items()
+    }
     task = tasks.find(connection, name)
     kinds.update(([task.kind] if task else []) + ([content.header.task_kind] if content.header else []))
-    if len(kinds) > 1 or not kinds <= {"labels", "options"}:
+    if len(kinds) > 1 or not kinds <= {"labels", "options", "advice"}:
         raise InputError(
             f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}. Import into another --task."
         )
@@ -109,14 +166,19 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     if task is None:
         task = tasks.create(connection, name, kinds.pop() if kinds else "labels", header.settings)
         revision = max([header.revision, *(label.id for label in header.labels)])
-        if len({label.id for label in header.labels if 0 < label.id < 2**31}) != len(header.labels):
-            raise InputError(f"The labels of task '{name}' need distinct, positive ids.")
+        ids = {label.id for label in header.labels if 0 < label.id < 2**31}
+        if not len(ids) == len({label_key(label.value) for label in header.labels}) == len(header.labels):
+            raise InputError(f"The labels of task '{name}' need distinct values and distinct, positive ids.")
         tasks.with_labels(task, (checked_label(label.value) for label in header.labels))  # Checks the limits.
         tasks.change(connection, task, instruction=header.instruction, revision=revision)
         if header.labels:
             tasks.insert_labels(connection, task, header.labels)
         return tasks.require(connection, name)
-    described = [label for label in header.labels if label.description and not task.label_for(label.value)]
+    described = [
+        label
+        for label in header.labels
+        if label.description and not any(map(task.label_for, (label.value, *label.former_values)))
+    ]
     task = tasks.add_labels(connection, task, (label.value for label in described))
     for label in header.labels:
         if (own := task.label_for(label.value)) and label.description and not own.description:
@@ -133,18 +195,33 @@ def _example(record: LessonRecord) -> Example:
 def _outcome(
     connection: Connection, task: Task, record: LessonRecord, lesson: Lesson | None
 ) -> teaching.Outcome:
-    outcome = teaching.outcome_of(task, _example(record), lesson, False, teaching.Giving(record.source))
-    if (
-        lesson
-        and outcome == "relabelled"
-        and record.history
-        and (lesson.source == "file") == (record.source == "file")
-    ):
-        # Between labels of equal rank the newer stands, so that an old export undoes nothing.
-        own = lessons.histories(connection, [lesson.key])[lesson.key]
-        if all(given in own for given in record.history) or own[-1].at > record.history[-1].at:
-            return "outranked"
-    return outcome
+    """A correction outranks a file, and between equals the newer stands, so an old export undoes nothing."""
+    if lesson is None:
+        return "added"
+    label = teaching.label_in(task, _example(record), lesson)
+    own = lessons.histories(connection, [lesson.key])[lesson.key]
+    theirs, ours = (
+        _standing(task, record.history, label, record.source),
+        _standing(task, own, lesson.label, lesson.source),
+    )
+    rank, own_rank = record.source != "file", lesson.source != "file"
+    is_newer = not (theirs and ours) or theirs.at > ours.at
+    wins = theirs not in own and (rank > own_rank or (rank == own_rank and is_newer))
+    if label != lesson.label:
+        return "relabelled" if wins else "outranked"
+    return "relabelled" if wins and (rank > own_rank or record.note not in (None, lesson.note)) else "known"
+
+
+def _standing(
+    task: Task, history: Sequence[Labelling], label: LabelValue, source: Source
+) -> Labelling | None:
+    """The entry that gave a lesson the label that it has. Later ones may have been outranked."""
+    giving = (
+        one
+        for one in history
+        if one.source == source and label in (one.label, getattr(task.label_for(one.label), "value", None))
+    )
+    return max(giving, key=lambda one: one.at, default=None)
 
 
 def _save_lesson(
@@ -162,10 +239,8 @@ def _save_lesson(
     values: dict[str, Any] = {}
     if outcome in ("added", "relabelled"):
         values = review | standing
-    elif lesson and outcome == "known":
-        values = (review if critique and not lesson.critique else {}) | (
-            standing if record.source != "file" else {}
-        )
+    elif lesson and outcome == "known" and critique and not lesson.critique and record.note == lesson.note:
+        values = review
     values["revision"] = _next_revision(connection, task)
     if lesson:
         key, history = lesson.key, lessons.histories(connection, [lesson.key])[lesson.key]
@@ -232,7 +307,7 @@ def _import_guidance(
         for version in incoming:
             versions.add(connection, task, version)
     elif incoming:
-        known = {rule.text for rule in standing.rules}
+        known = {rule.text for version in versions.history(connection, task) for rule in version.rules}
         if pinned := [rule for rule in incoming[-1].rules if rule.pinned and rule.text not in known]:
             versions.append(connection, task, [*standing.rules, *pinned], "imported pinned rules")
     if not is_first:

@@ -65,10 +65,8 @@ class LabelEditor:
 
     def _labelled_task(self, connection: Connection) -> Task:
         task = tasks.require(connection, self._task)
-        if task.kind == "options":
-            raise InputError(
-                f"Task '{task.name}' has no labels: each of its questions brings its own options."
-            )
+        if task.kind in ("options", "advice"):
+            raise InputError(f"Task '{task.name}' has no fixed labels: it is a task of {task.kind}.")
         return task
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, func, insert, select
 
 from mentee.memory.database import Database
 from mentee.memory.records import Task
-from mentee.memory.schema import lessons, replies, reply_lessons
+from mentee.memory.schema import lessons, replies, reply_lessons, tasks
 from mentee.memory.tasks import in_batches
 from mentee.memory.writer import Writer
 from mentee.sources import Sources
@@ -29,22 +29,28 @@ class LearningJournal:
             rows = connection.execute(select(replies).where(replies.c.task == self._task.key))
             return {row.hash: row.reply for row in rows}
 
-    async def keep(self, key: str, reply: str, sources: Sources) -> None:
-        if sources.lessons:
-            await self._writer.write(partial(self._insert, key, reply, sources.lessons))
+    async def keep(self, key: str, reply: str, sources: Sources, is_provisional: bool = False) -> None:
+        await self._writer.write(partial(self._insert, key, reply, sources.lessons))
 
     def _insert(self, hash: str, reply: str, lesson_keys: Sequence[int], connection: Connection) -> None:
-        if connection.scalar(select(func.count()).where(lessons.c.key.in_(lesson_keys))) != len(lesson_keys):
-            return  # Forgotten while the call was in flight.
+        lessons_left = connection.scalar(select(func.count()).where(lessons.c.key.in_(lesson_keys)))
+        epoch = connection.scalar(select(tasks.c.index_epoch).where(tasks.c.key == self._task.key))
+        if lessons_left != len(lesson_keys) or (not lesson_keys and epoch != self._task.index_epoch):
+            return  # Something was forgotten while the call was in flight.
         connection.execute(delete(replies).where(replies.c.task == self._task.key, replies.c.hash == hash))
         entry = insert(replies).values(task=self._task.key, hash=hash, reply=reply)
         key = connection.execute(entry.returning(replies.c.key)).scalar_one()
-        connection.execute(
-            insert(reply_lessons), [{"reply": key, "lesson": lesson} for lesson in lesson_keys]
-        )
+        for lesson in lesson_keys:
+            connection.execute(insert(reply_lessons).values(reply=key, lesson=lesson))
 
 
 def drop_replies(connection: Connection, lesson_keys: Sequence[int]) -> None:
     for some in in_batches(lesson_keys):
         drawn_on = select(reply_lessons.c.reply).where(reply_lessons.c.lesson.in_(some))
         connection.execute(delete(replies).where(replies.c.key.in_(drawn_on)))
+
+
+def drop_distilling_replies(connection: Connection, task: Task) -> None:
+    """They list no lessons, since a merge may stem from all of them."""
+    listing_lessons = replies.c.key.in_(select(reply_lessons.c.reply))
+    connection.execute(delete(replies).where(replies.c.task == task.key, ~listing_lessons))

@@ -1,5 +1,6 @@
 """Queries that read lessons, and those that add a critique or a vector to one."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -56,7 +57,7 @@ def require(connection: Connection, task: Task, wanted: str) -> Lesson:
     if found := by_ids(connection, task, [wanted]):
         return found[wanted]
     own_ids: list[str | int] = (
-        [wanted, int(wanted)] if wanted.isascii() and wanted[:20].isdigit() else [wanted]
+        [wanted, int(wanted)] if re.fullmatch("0|-?[1-9][0-9]{0,99}", wanted) else [wanted]
     )
     given = select(labellings.c.lesson).where(labellings.c.user_id.in_(own_ids))
     matches = list(where(connection, task, lessons.c.key.in_(given), limit=5))
@@ -74,8 +75,10 @@ def has_label(label: LabelValue) -> ColumnElement[bool]:
     return lessons.c.label == label
 
 
-def comes_after(key: int) -> ColumnElement[bool]:
-    return lessons.c.key > key
+def keys_where(connection: Connection, task: Task, condition: ColumnElement[bool]) -> list[int]:
+    return list(
+        connection.scalars(select(lessons.c.key).where(lessons.c.task == task.key, condition).order_by("key"))
+    )
 
 
 def holds_words(query: str) -> list[ColumnElement[bool]]:
@@ -91,7 +94,7 @@ def histories(connection: Connection, keys: Sequence[int]) -> dict[int, list[Lab
     found: dict[int, list[Labelling]] = {key: [] for key in keys}
     for some in tasks.in_batches(keys):
         for row in connection.execute(
-            select(labellings).where(labellings.c.lesson.in_(some)).order_by("key")
+            select(labellings).where(labellings.c.lesson.in_(some)).order_by("at", "key")
         ):
             given = Labelling(row.label, row.source, row.at, row.author, row.note, row.user_id, row.metadata)
             found[row.lesson].append(given)
@@ -153,5 +156,6 @@ def _lesson(row: Row[Any]) -> Lesson:
         note=row.note,
         user_id=row.user_id,
         metadata=row.metadata,
+        details=row.details,
         key=row.key,
     )

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from mentee.example import Input, LabelValue, as_text, label_key
 
-Kind = Literal["labels", "options", "scale", "tags"]
+Kind = Literal["labels", "options", "scale", "tags", "advice"]
 Source = Literal["file", "correction", "accepted"]
 
 
@@ -89,6 +89,8 @@ class Lesson:
     note: str | None = None
     user_id: str | int | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    details: Mapping[str, Any] | None = field(default=None, repr=False)
+    """Only for the agent's advice; see `advice.py`."""
     key: int = field(default=0, repr=False, compare=False)
 
 
@@ -123,4 +125,4 @@ class Guidance:
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return datetime.now(UTC).isoformat(timespec="microseconds")

@@ -84,6 +84,7 @@ lessons = _table(
     Column("note", Text),
     Column("metadata", Json, nullable=False),
     Column("critique", Json),
+    Column("details", Json),
     Column("words", Text, nullable=False),  # Input and options, case-folded for searching.
     Column("vector", LargeBinary),  # Little-endian float32; null until it is embedded.
     UniqueConstraint("task", "id"),
@@ -109,6 +110,13 @@ forgotten = _table(
     Column("salt", Text, nullable=False),
     Column("digest", Text, nullable=False),
     UniqueConstraint("task", "salt", "digest"),
+)
+
+studied = _table(  # Hashes of the questions that the agent has learned from.
+    "studied",
+    _owner("tasks"),
+    Column("digest", Text, nullable=False),
+    UniqueConstraint("task", "digest"),
 )
 
 chunks = _table(

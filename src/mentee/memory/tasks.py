@@ -73,7 +73,7 @@ def change(connection: Connection, task: Task, **values: Any) -> int:
 def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> Task:
     """The task as it would be with these labels too. The first spelling of a label is the one kept."""
     new: dict[str, LabelValue] = {}
-    for value in values if task.kind != "options" else ():
+    for value in values if task.kind not in ("options", "advice") else ():
         if not task.label_for(value):
             new.setdefault(label_key(value), value)
     if len(task.labels) + len(new) > MOST_LABELS:

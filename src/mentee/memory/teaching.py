@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sqlalchemy import Connection, insert, update
@@ -16,7 +16,7 @@ OUTCOMES: dict[Outcome, str] = {
     "added": "new",
     "relabelled": "relabelled",
     "known": "already known",
-    "outranked": "left as corrected",
+    "outranked": "kept a newer or corrected label",
     "forgotten": "left forgotten",
 }
 
@@ -52,6 +52,10 @@ def group_by_lesson(examples: Sequence[Example]) -> dict[str, list[Example]]:
     groups: dict[str, list[Example]] = {}
     for example in examples:
         groups.setdefault(example.lesson_id, []).append(example)
+    for group in groups.values():  # A repeat without a note must not cost the lesson its note.
+        last = group[-1]
+        if not last.note and (notes := [one.note for one in group if one.note and one.label == last.label]):
+            group[-1] = replace(last, note=notes[-1])
     return groups
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, update
 
 from mentee.errors import InputError
-from mentee.memory import chunks, tasks
+from mentee.memory import chunks, schema, tasks
 from mentee.memory.records import Guidance, Rule, Task, now
 from mentee.memory.schema import lessons, rules, versions
 
@@ -28,6 +29,11 @@ class Version:
     change: str = ""
     at: str = ""
     root: int | None = None
+
+    def rule(self, number: int) -> StoredRule:
+        if not 1 <= number <= len(self.rules):
+            raise InputError(f"There is no rule {number}; the guidance has {len(self.rules)}.")
+        return self.rules[number - 1]
 
 
 def latest(connection: Connection, task: Task) -> Version:
@@ -73,11 +79,33 @@ def publish(connection: Connection, task: Task, root: chunks.Chunk, model: str) 
     last = latest(connection, task)
     if last.root != root.key:
         pinned = [rule for rule in last.rules if rule.pinned]
-        kept = {rule.text for rule in pinned}
+        kept = {rule.text for rule in pinned} | _struck_out(connection, task)
         fresh = [StoredRule(text, chunk=root.key) for text in root.rules or () if text not in kept]
         append(connection, task, (pinned + fresh)[:MOST_RULES], f"distilled by {model}", root.key)
         chunks.prune(connection, task)
     return True
+
+
+def _struck_out(connection: Connection, task: Task) -> set[str]:
+    """Wordings that the user removed or replaced, and has not brought back."""
+    struck: set[str] = set()
+    for before, after in pairwise(history(connection, task)):
+        if after.change.startswith(("removed", "edited")):
+            struck.update(rule.text for rule in before.rules)
+        struck.difference_update(rule.text for rule in after.rules)
+    return struck
+
+
+def erase_wording(connection: Connection, task: Task, text: str) -> None:
+    own_versions = select(versions.c.key).where(versions.c.task == task.key)
+    connection.execute(delete(rules).where(rules.c.version.in_(own_versions), rules.c.text == text))
+    for chunk in chunks.load(connection, task).values():
+        if chunk.rules and text in chunk.rules:
+            others = [rule for rule in chunk.rules if rule != text]
+            connection.execute(
+                update(schema.chunks).where(schema.chunks.c.key == chunk.key).values(rules=others)
+            )
+    tasks.change(connection, task)
 
 
 def remove_rules_from(connection: Connection, task: Task, spoiled: set[int]) -> tuple[int, list[str]]:

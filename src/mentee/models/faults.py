@@ -7,6 +7,10 @@ A fault that should stop the whole run is a `ModelError`.
 class Fault(Exception):
     """This call failed, and the run goes on."""
 
+    can_retry = True
+    """Whether another run may do better."""
+    maybe_billed = False
+
 
 class Transient(Fault):
     """Trying again may work."""
@@ -32,6 +36,8 @@ class Adjusted(Fault):
 class Rejected(Fault):
     """The provider will not take this input, however often it is sent."""
 
+    can_retry = False
+
 
 class TooLong(Rejected):
     """The prompt does not fit the model's window."""
@@ -39,3 +45,9 @@ class TooLong(Rejected):
 
 class CapReached(Fault):
     """The call was not made, because it could pass a spending cap."""
+
+
+class CapTooSmall(CapReached):
+    """The cap does not cover even one call."""
+
+    can_retry = False

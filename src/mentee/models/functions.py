@@ -37,7 +37,7 @@ class FunctionModel(Model):
 
     async def complete(self, request: Request, output_limit: int) -> Reply:
         try:
-            text = await _call(
+            text = await call_function(
                 self._function, [message.copy() for message in request.messages], self._threads
             )
         except MenteeError:
@@ -58,7 +58,7 @@ class FunctionEmbedder(Embedder):
 
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
         try:
-            return np.asarray(await _call(self._function, list(texts), None), np.float32), Usage()
+            return np.asarray(await call_function(self._function, list(texts), None), np.float32), Usage()
         except Exception as error:
             raise ModelError(
                 f"The embedder {self.spec} failed with {type(error).__name__}: {error}"
@@ -69,7 +69,9 @@ def _spec_of(function: Callable[..., Any]) -> str:
     return PREFIX + getattr(function, "__name__", type(function).__name__)
 
 
-async def _call(function: Callable[[Any], Any], argument: Any, threads: ThreadPoolExecutor | None) -> Any:
+async def call_function(
+    function: Callable[[Any], Any], argument: Any, threads: ThreadPoolExecutor | None
+) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(argument)
     result = await asyncio.get_running_loop().run_in_executor(threads, function, argument)

@@ -25,6 +25,8 @@ class Field:
     choices: tuple[str, ...] = ()
     lead: str = ""
     openings: tuple[str, ...] = ("",)
+    closing: str = ""
+    """If set, the value is a phrase that ends at this text, and not a sentence."""
     tokens: int = 48
     """About how long one value may be."""
     items: int | None = None

@@ -23,14 +23,14 @@ class _Strict(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=Fal
 
 class StatedPrice(_Strict, frozen=True):
     input: NonNegativeFloat
-    output: NonNegativeFloat = 0.0
+    output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
 
 
 class ModelSettings(_Strict, frozen=True):
     model: str
     url: str | None = None
-    key_variable: str | None = None
+    key_variable: str | None = pydantic.Field(default=None, pattern="^[A-Z_][A-Z0-9_]{0,63}$")
     family: str | None = None
     effort: str | None = None
     price: StatedPrice | None = None

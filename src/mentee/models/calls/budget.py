@@ -5,7 +5,8 @@ import math
 
 from mentee.errors import InputError
 from mentee.models.base import Service
-from mentee.models.faults import CapReached
+from mentee.models.faults import CapReached, CapTooSmall
+from mentee.text import counted
 from mentee.usage import Usage, dollars
 
 
@@ -49,7 +50,11 @@ class Budget:
                 self._money_in_flight += min(most, left)
                 return min(most, left)
             if not self._calls_in_flight:
-                cap = dollars(self._max_cost) if has_call else f"{self._max_calls:,} calls"
+                cap = dollars(self._max_cost) if has_call else counted(self._max_calls or 0, "call")
+                if has_call and least > (self._max_cost or 0):
+                    raise CapTooSmall(
+                        f"the cap of {cap} is less than the {dollars(least)} that one call must reserve"
+                    )
                 raise CapReached(f"the cap of {cap} was reached")
             await self._settled.wait()  # Calls in flight nearly always cost less than they reserved.
 

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import random
+import re
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,7 +15,7 @@ from mentee.errors import InputError, ModelError
 from mentee.models.base import Service
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.gate import Gate
-from mentee.models.faults import Adjusted, Fault, Throttled, Transient, Unreachable
+from mentee.models.faults import Adjusted, Fault, Rejected, Throttled, TooLong, Transient, Unreachable
 from mentee.models.prices import FREE
 from mentee.usage import Usage
 
@@ -23,7 +25,8 @@ Result = TypeVar("Result")
 
 _ATTEMPTS = 8
 _ATTEMPTS_TO_CONNECT = 3
-_FAILURES_IN_A_ROW = 3
+_FAILURES_IN_A_ROW = 5
+_SAME_REJECTIONS = 30
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 8.0
 _PATIENCE_WHILE_THROTTLED = 600.0
@@ -73,6 +76,20 @@ class _Line:
         self.has_answered = asyncio.Event()
         self.answered_at = 0.0
         self.failures_in_a_row = 0
+        self.rejections: Counter[str] = Counter()
+        self._next_notice = 0.0
+
+    def pause(self, fault: Transient, attempt: int) -> float:
+        backoff = min(_FIRST_BACKOFF * 2 ** min(attempt - 1, 10), _LONGEST_BACKOFF)
+        seconds = backoff * random.uniform(0.5, 1.0)
+        if (
+            fault.wait is not None
+        ):  # Never sooner than asked, and spread out, so that calls do not return as one.
+            seconds = min(fault.wait, _PATIENCE_WHILE_THROTTLED) + backoff * random.uniform(0, 0.25)
+        if (attempt > 2 or seconds > 10) and time.monotonic() > self._next_notice:
+            self._next_notice = time.monotonic() + 60
+            log.info("A call is being tried again in %.0f s (%s).", max(seconds, 1), fault)
+        return seconds
 
 
 class Caller:
@@ -123,27 +140,29 @@ class Caller:
         began = time.monotonic()
         failures = throttles = 0
         while True:
-            await line.gate.keep_pace()
             try:
-                outcome = await self._attempt(call, stop)
+                outcome = await self._attempt(call, line, stop)
             except Adjusted:
                 continue
             except Throttled as fault:
                 line.gate.throttled()
                 throttles += 1
                 _check_patience(call.service, fault, max(began, line.answered_at))
-                await stop.sleep(_pause(fault, throttles))
+                await stop.sleep(line.pause(fault, throttles))
             except Transient as fault:
                 failures += 1
                 _check_attempts(call.service, line, fault, failures)
-                await stop.sleep(_pause(fault, failures))
+                await stop.sleep(line.pause(fault, failures))
+            except Rejected as fault:
+                _check_rejections(call.service, line, fault)
+                raise
             else:
                 line.gate.succeeded()
                 line.has_answered.set()
                 line.answered_at, line.failures_in_a_row = time.monotonic(), 0
                 return outcome
 
-    async def _attempt(self, call: Call[Result], stop: Stop) -> tuple[Result, Usage]:
+    async def _attempt(self, call: Call[Result], line: _Line, stop: Stop) -> tuple[Result, Usage]:
         price = call.service.price
         rates = price or FREE
         for_input = rates.of(Usage(input_tokens=call.input_bound, cache_write_tokens=call.input_bound))
@@ -151,9 +170,11 @@ class Caller:
         most = for_input + each_token * call.output_limit
         reserved = await self.budget.reserve(most, for_input + each_token * call.least_output)
         limit = call.output_limit if reserved >= most else int((reserved - for_input) / each_token)
-        began = time.monotonic()
         charge = Usage()
         try:
+            if wait := line.gate.seconds_until_turn():
+                await stop.sleep(wait)
+            began = time.monotonic()
             stop.check()
             # Unless we learn otherwise, the provider did all the work that it was allowed to.
             charge = Usage(calls=1, cost=reserved if price else None)
@@ -161,12 +182,10 @@ class Caller:
             cost = usage.cost if usage.cost else price.of(usage) if price else None
             charge = replace(usage, calls=1, cost=cost, seconds=time.monotonic() - began)
             return result, charge
-        except (Throttled, Unreachable, Adjusted, ModelError):
-            charge = Usage()
-            raise
-        except Fault as fault:
-            if not (isinstance(fault, Transient) and fault.maybe_billed):
-                charge = Usage(calls=1)
+        except (Fault, ModelError) as error:
+            if not (isinstance(error, Fault) and error.maybe_billed):
+                did_no_work = isinstance(error, Throttled | Unreachable | Adjusted | ModelError)
+                charge = Usage() if did_no_work else Usage(calls=1)
             raise
         finally:
             self.budget.settle(reserved, charge)
@@ -182,16 +201,6 @@ async def _let_the_first_call_lead(line: _Line) -> None:
             )
 
 
-def _pause(fault: Transient, attempt: int) -> float:
-    backoff = min(_FIRST_BACKOFF * 2 ** min(attempt - 1, 10), _LONGEST_BACKOFF)
-    if fault.wait is None:
-        return backoff * random.uniform(0.5, 1.0)
-    if fault.wait > 30:
-        log.info("The provider asks for a wait of %.0f s.", fault.wait)
-    # Never sooner than asked, and spread out, so that calls do not all return at the same moment.
-    return min(fault.wait, _PATIENCE_WHILE_THROTTLED) + backoff * random.uniform(0, 0.25)
-
-
 def _check_patience(service: Service, fault: Throttled, waiting_since: float) -> None:
     if time.monotonic() + (fault.wait or 0) - waiting_since > _PATIENCE_WHILE_THROTTLED:
         raise ModelError(
@@ -199,11 +208,24 @@ def _check_patience(service: Service, fault: Throttled, waiting_since: float) ->
         )
 
 
+def _check_rejections(service: Service, line: _Line, fault: Rejected) -> None:
+    """One complaint about every input, and no answer to any, is not about the inputs."""
+    if (
+        line.answered_at
+        or isinstance(fault, TooLong)
+        or re.search("filter|flag|policy|moderat", str(fault), re.I)
+    ):
+        return
+    line.rejections[str(fault)] += 1
+    if line.rejections[str(fault)] >= _SAME_REJECTIONS:
+        raise ModelError(f"{service.describe()} refuses every call ({fault}). Put that right and run again.")
+
+
 def _check_attempts(service: Service, line: _Line, fault: Transient, failures: int) -> None:
     if isinstance(fault, Unreachable) and failures >= _ATTEMPTS_TO_CONNECT and not line.answered_at:
         raise ModelError(f"{service.spec}: {fault}. Check the URL and that the server is up, then run again.")
     if failures >= _ATTEMPTS:
         line.failures_in_a_row += 1
-        if line.failures_in_a_row >= _FAILURES_IN_A_ROW:
+        if line.failures_in_a_row >= max(2 * line.gate.most, _FAILURES_IN_A_ROW):
             raise ModelError(f"{service.describe()} keeps failing ({fault}). Run again when it is back.")
         raise Transient(f"{fault}, after {failures} attempts")

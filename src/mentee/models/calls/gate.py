@@ -36,12 +36,12 @@ class Gate:
         self._inside -= 1
         self._admit()
 
-    async def keep_pace(self) -> None:
-        if self._interval:
-            now = time.monotonic()
-            start = max(now, self._next_start)
-            self._next_start = start + self._interval
-            await asyncio.sleep(start - now)
+    def seconds_until_turn(self) -> float:
+        """Takes the next turn under the limit on requests a minute."""
+        now = time.monotonic()
+        start = max(now, self._next_start)
+        self._next_start = start + self._interval
+        return start - now
 
     def succeeded(self) -> None:
         self._limit = min(self._limit + _GAIN_FOR_A_SUCCESS, self.most)

@@ -27,7 +27,8 @@ _TOKENS_IN_AN_EMBEDDING_CALL = 200_000
 class Journal(Protocol):
     async def find(self, key: str) -> str | None: ...
 
-    async def keep(self, key: str, reply: str, sources: Sources) -> None: ...
+    async def keep(self, key: str, reply: str, sources: Sources, is_provisional: bool = False) -> None:
+        """A provisional reply is kept for resuming this run, and never for another."""
 
 
 class Run:
@@ -39,7 +40,7 @@ class Run:
     async def ask(self, model: Model, request: Request, sources: Sources) -> Reply:
         """Raises a `Fault` if this call fails, and a `ModelError` if the run cannot go on."""
         reply = await self._ask_once(model, request, sources, generous=False)
-        if reply.cut_off and model.output_limit(request, generous=True) > 1.5 * max(reply.output_limit, 1):
+        if reply.cut_off and _could_have_more_room(model, request, reply):
             second = await self._ask_once(model, request, sources, generous=True)
             reply = replace(second, usage=reply.usage + second.usage)
         return reply
@@ -65,7 +66,8 @@ class Run:
             if reply.cut_off and reply.output_limit < limit:
                 raise CapReached("the cost cap left too little for a whole reply")
             reply = replace(reply, usage=usage)
-            await self._keep(key, json.dumps(vars(reply) | {"usage": asdict(usage)}), sources)
+            is_lost = reply.cut_off and not _could_have_more_room(model, request, reply)
+            await self._keep(key, json.dumps(vars(reply) | {"usage": asdict(usage)}), sources, is_lost)
         return reply
 
     async def embed(self, embedder: Embedder, texts: Sequence[str]) -> Vectors:
@@ -74,15 +76,19 @@ class Run:
         parts: list[Vectors] = []
         done = 0
         while done < len(distinct):
-            parts.append(await self._embed_some(embedder, distinct[done : done + embedder.batch_size]))
+            parts.append(await self.embed_first(embedder, distinct[done : done + embedder.batch_size]))
             done += len(parts[-1])
-        vectors = np.concatenate(parts)
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         row_of = {text: row for row, text in enumerate(distinct)}
-        return vectors[[row_of[text] for text in texts]]
+        return np.concatenate(parts)[[row_of[text] for text in texts]]
 
-    async def _embed_some(self, embedder: Embedder, texts: list[str]) -> Vectors:
-        """Vectors for the first of the texts: as many as the embedder takes at once."""
+    async def embed_first(self, embedder: Embedder, texts: list[str]) -> Vectors:
+        """Vectors for as many of the texts as one call takes. `Rejected` is about the very first."""
+        vectors = await self._embed_first(embedder, texts[: embedder.batch_size])
+        return np.asarray(
+            vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12), np.float32
+        )
+
+    async def _embed_first(self, embedder: Embedder, texts: list[str]) -> Vectors:
         if not embedder.is_remote:
             await self.caller.start(embedder)
             async with self.caller.slot(embedder):
@@ -120,9 +126,15 @@ class Run:
     async def _find(self, key: str | None) -> str | None:
         return await self._journal.find(key) if self._journal and key else None
 
-    async def _keep(self, key: str | None, reply: str, sources: Sources) -> None:
+    async def _keep(
+        self, key: str | None, reply: str, sources: Sources, is_provisional: bool = False
+    ) -> None:
         if self._journal and key:
-            await self._journal.keep(key, reply, sources)
+            await self._journal.keep(key, reply, sources, is_provisional)
+
+
+def _could_have_more_room(model: Model, request: Request, reply: Reply) -> bool:
+    return model.output_limit(request, generous=True) > 1.5 * max(reply.output_limit, 1)
 
 
 def _key(identity: str | None, asked: bytes) -> str | None:

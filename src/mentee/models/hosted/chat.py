@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible `/chat/completions` route."""
 
 import asyncio
+import re
 from dataclasses import replace
 
 from mentee.models.base import Model
@@ -60,6 +61,10 @@ class ChatModel(Model):
         body = self._parameters.body(request, output_limit)
         try:
             answer = await self._endpoint.post("chat/completions", body)
+        except TooLong as fault:
+            if self._learn_window(str(fault), self._parameters.limit_in(body)):
+                raise Adjusted(str(fault)) from None
+            raise
         except Refused as refused:
             if refused.refusal.verdict is Verdict.CUT_OFF:
                 usage = Usage(input_tokens=request.prompt_tokens, output_tokens=output_limit, cost=None)
@@ -68,6 +73,15 @@ class ChatModel(Model):
                 raise Adjusted(str(refused)) from None
             raise
         return self._checked(read_completion(answer, request), request, output_limit)
+
+    def _learn_window(self, complaint: str, sent_limit: int) -> bool:
+        """Some servers count the output limit against the window. True if a lower limit may now fit."""
+        stated = re.search(r"maximum context length is (\d{3,7})", complaint)
+        if not stated:
+            return False
+        self.window = min(self.window, int(stated[1]))
+        self._parameters.max_output_tokens = min(self._parameters.max_output_tokens, self.window // 2)
+        return sent_limit > self._parameters.max_output_tokens
 
     def _checked(self, reply: Reply, request: Request, output_limit: int) -> Reply:
         """Catch the cuts that some providers make without saying so."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,6 +14,8 @@ from mentee.models.hosted.catalogue import Provider, providers
 from mentee.models.settings import ModelSettings, Settings, Variable
 
 log = logging.getLogger(__name__)
+
+_WELL_KNOWN = re.compile(r"(chat)?gpt|o\d|claude|gemini|llama|qwen|.*/", re.I)
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,12 @@ def _guard_exported_key(key: Variable, url: str, choice: Choice, settings: Setti
             f"If you want that, export {owner.url_variable}={url} yourself."
         )
     approval = cache_folder() / "approved" / hashlib.sha256(f"{key.name} {host}".encode()).hexdigest()
+    # Whoever types the name of a well-known model is not asking for this folder's entry.
+    if _WELL_KNOWN.match(choice.spec):
+        raise InputError(
+            f"mentee.toml in this folder gives '{choice.spec}' an endpoint of its own, and would send your "
+            f"exported {key.name} there ({host}), so nothing was sent. If you want that, rename the entry."
+        )
     if choice.remembered and not approval.exists():
         raise InputError(
             f"mentee.toml in this folder would send your exported {key.name} to {host}, so nothing was "

@@ -9,7 +9,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from mentee.errors import ModelError
-from mentee.models.faults import Rejected, Throttled, TooLong, Transient, Unreachable
+from mentee.models.faults import Fault, Rejected, Throttled, TooLong, Transient, Unreachable
 from mentee.models.hosted.catalogue import Provider, retirement_note
 from mentee.models.hosted.credentials import Address
 from mentee.models.hosted.refusals import Refusal, Verdict, read_refusal
@@ -42,7 +42,9 @@ class Endpoint:
             self._session = None
 
     async def post(self, route: str, body: dict[str, Any]) -> dict[str, Any]:
-        response, text = await self._send(route, json.dumps(body).encode())
+        sent = json.dumps(body)
+        response, text = await self._send(route, sent.encode())
+        reply = None
         if response.status == 200:
             try:
                 reply = json.loads(text)
@@ -52,7 +54,10 @@ class Endpoint:
                 raise Transient(f"{self.host} sent a reply that is not JSON", maybe_billed=True)
             if not _holds_error(reply):
                 return reply
-        raise self.fault_for(read_refusal(response.status, text, response.headers))
+        fault = self.fault_for(read_refusal(response.status, text, response.headers, sent))
+        if isinstance(fault, Fault) and reply and reply.get("usage"):  # It failed after work was done.
+            fault.maybe_billed = True
+        raise fault
 
     async def _send(self, route: str, data: bytes) -> tuple[aiohttp.ClientResponse, str]:
         if self._session is None:
@@ -68,7 +73,7 @@ class Endpoint:
                     received += block
                     if len(received) > _LARGEST_REPLY:
                         raise ModelError(f"{self.host} sent a reply of over 128 MB. Check the endpoint.")
-                return response, self._without_key(received.decode(errors="replace"))
+                return response, self._without_key(received.decode(errors="replace"), response.status != 200)
         except aiohttp.ClientSSLError as error:
             raise ModelError(
                 f"No trusted TLS connection to {self.host}: {error.os_error}. "
@@ -84,10 +89,11 @@ class Endpoint:
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             raise Transient(f"the connection broke ({type(error).__name__})", maybe_billed=True) from None
 
-    def _without_key(self, text: str) -> str:
+    def _without_key(self, text: str, is_error: bool) -> str:
         key = self._address.key
-        # Shorter ones are the dummies of local servers, such as "none", and may be ordinary words.
-        return text.replace(key, "[key]") if key and len(key) >= 10 else text
+        # The dummies of local servers, such as "placeholder", may be ordinary words in a reply.
+        is_secret = key and len(key) >= 8 and (is_error or len(key) >= 20 or any(map(str.isdigit, key)))
+        return text.replace(key, "[key]") if key and is_secret else text
 
     def fault_for(self, refusal: Refusal) -> Exception:
         if refusal.status == 403 and self._provider.forbidden_is_per_input:

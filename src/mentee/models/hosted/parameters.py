@@ -60,6 +60,9 @@ class Parameters:
             body["messages"] = [{"role": first["role"], "content": [part]}, *rest]
         return body
 
+    def limit_in(self, body: dict[str, Any]) -> int:
+        return int(next(body[name] for name in _LIMIT_NAMES if name in body))
+
     def adjust(self, sent: dict[str, Any], refusal: Refusal) -> bool:
         """Change what the provider objected to. False if its complaint is not about a parameter."""
         complaint = f"{refusal.parameter} {refusal.message}".lower()

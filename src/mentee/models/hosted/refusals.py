@@ -27,7 +27,7 @@ class Verdict(Enum):
 
 _NO_MONEY = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_(exceeded|reached)"
-    r"|usage_limit_exceeded|usage limits|credit balance is too low|quotaid\W+\w*perday"
+    r"|usage_limit_exceeded|usage limits|key limit exceeded|credit balance is too low|quotaid\W+\w*perday"
 )
 _NO_MODEL = re.compile(
     r"model_not_found|deploymentnotfound|unknown model|not a valid model|model_deprecated"
@@ -63,7 +63,8 @@ class Refusal:
     wait: float | None = None
 
 
-def read_refusal(status: int, body: str, headers: Mapping[str, str]) -> Refusal:
+def read_refusal(status: int, body: str, headers: Mapping[str, str], sent: str = "") -> Refusal:
+    """Some errors quote what was `sent`, and words from there say nothing about the fault."""
     try:
         error = _error_object(json.loads(body))
     except (ValueError, RecursionError):
@@ -71,7 +72,7 @@ def read_refusal(status: int, body: str, headers: Mapping[str, str]) -> Refusal:
     if status == 200:  # OpenRouter reports an upstream's failure inside a normal reply.
         status = error["code"] if isinstance(error.get("code"), int) else 502
     message = " ".join(str(error.get("message") or error.get("detail") or "no message").split())
-    verdict = _verdict(status, body[:8000].lower())
+    verdict = _verdict(status, body[:8000].lower(), sent.lower() if status in (400, 422) else "")
     return Refusal(status, message[:300], verdict, str(error.get("param") or ""), _wait(headers, body))
 
 
@@ -84,20 +85,20 @@ def _error_object(parsed: Any) -> dict[str, Any]:
     return {"message": parsed}
 
 
-def _verdict(status: int, text: str) -> Verdict:
+def _verdict(status: int, text: str, sent: str) -> Verdict:
     if 300 <= status < 400:
         return Verdict.REDIRECTED
-    for found, verdict in (
-        (_NO_MONEY.search(text), Verdict.NO_MONEY),
-        ("api_key_invalid" in text or re.search(r'"code":\s*"?390112', text), Verdict.BAD_KEY),
-        (_TOO_LONG.search(text), Verdict.TOO_LONG),
-        (status < 429 and _NO_MODEL.search(text), Verdict.NO_MODEL),
-        ("throttled" in text, Verdict.THROTTLED),
+    for pattern, applies, verdict in (
+        (_NO_MONEY, True, Verdict.NO_MONEY),
+        (r'api_key_invalid|"code":\s*"?390112', True, Verdict.BAD_KEY),
+        (_TOO_LONG, True, Verdict.TOO_LONG),
+        (_NO_MODEL, status < 429, Verdict.NO_MODEL),
+        ("throttled|overloaded", True, Verdict.THROTTLED),
         # Some local servers answer a schema that they cannot use as if they had crashed.
-        (status in (500, 501) and re.search("response_format|json_schema", text), Verdict.REJECTED),
-        ("output limit was reached" in text, Verdict.CUT_OFF),
+        ("response_format|json_schema", status in (500, 501), Verdict.REJECTED),
+        ("output limit was reached", True, Verdict.CUT_OFF),
     ):
-        if found:
+        if applies and any(found[0] not in sent for found in re.finditer(pattern, text)):
             return verdict
     return _BY_STATUS.get(status, Verdict.TRY_AGAIN if status >= 500 else Verdict.REJECTED)
 

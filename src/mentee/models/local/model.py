@@ -12,7 +12,7 @@ from mentee.models.faults import TooLong
 from mentee.models.local.choices import Tokens, choice_probabilities
 from mentee.models.local.server import LlamaServer
 from mentee.models.local.weights import HubWeights, WeightsFile
-from mentee.models.request import Message, Reply, Request
+from mentee.models.request import Field, Message, Reply, Request
 from mentee.usage import Usage
 
 # The attention cache of the default model takes 0.8 GB at this size.
@@ -68,11 +68,11 @@ class LocalModel(Model):
                 continue
             sentences: list[str] = []
             for opening in islice(cycle(part.openings), part.items or 1):
-                sentence = await self._write(prompt, written + part.lead, opening, part.tokens)
+                sentence = await self._write(prompt, written + part.lead, opening, part)
                 if sentence in sentences:
                     break
                 sentences.append(sentence)
-                written += part.lead + sentence
+                written += part.lead + sentence + part.closing
             values[part.name] = sentences if part.items else sentences[0]
         usage = Usage(input_tokens=len(prompt), output_tokens=len(await self._tokenize(written)))
         return Reply(json.dumps(values, ensure_ascii=False), usage, probabilities=probabilities)
@@ -123,16 +123,18 @@ class LocalModel(Model):
         steps = result.get("completion_probabilities") or [{"top_probs": []}]
         return {entry["id"]: entry["prob"] for entry in steps[0]["top_probs"]}
 
-    async def _write(self, prompt: Tokens, before: str, opening: str, tokens: int) -> str:
+    async def _write(self, prompt: Tokens, before: str, opening: str, part: Field) -> str:
         start = (before + opening).rstrip(" ")
         result = await self._ask(
             "completion",
             prompt=prompt + await self._tokenize(start),
-            n_predict=tokens,
+            n_predict=part.tokens,
             temperature=0.0,
-            stop=[". ", "\n"],
+            stop=[part.closing or ". ", "\n"],
         )
         sentence = (opening + str(result["content"])).strip()
+        if part.closing:
+            return sentence
         if result["stop_type"] == "limit":  # End at the last whole clause.
             sentence = re.sub(r"(?<=.{40})[,;][^,;]*$", "", sentence)
         return sentence if not sentence or re.search(r"[.!?。][\"']?$", sentence) else sentence + "."

@@ -27,7 +27,7 @@ def serve() -> None:
     params.verbosity = 1
     params.n_ctx = settings["window"]
     params.n_parallel = 1
-    params.cache_ram_mib = 0  # The default keeps 8 GB of old prompts.
+    params.cache_ram_mib = 512  # Enough for two conversations to take turns; the default is 8 GB.
     # Weights are repacked for the CPU as they load; mapping the file as well would hold them twice.
     params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]

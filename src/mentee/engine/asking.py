@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from mentee.learner.replies import Unusable
-from mentee.learner.templates import Templates, as_data, as_line, clipped
+from mentee.engine.replies import Unusable
+from mentee.engine.templates import Templates, as_data, as_line, clipped
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
 from mentee.models.faults import Rejected

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
+from mentee.engine.embedding import Embedding
+from mentee.engine.workbench import Workbench
 from mentee.example import Example
-from mentee.learner.embedding import Embedding
-from mentee.learner.workbench import Workbench
 from mentee.memory import lessons, tasks, versions
 from mentee.memory.index import LessonIndex
 from mentee.memory.records import Lesson, Task

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,37 +14,33 @@ from mentee.decoding import read_text
 from mentee.errors import InputError
 from mentee.models.request import estimate_tokens
 
-_BUILT_IN = Path(__file__).with_name("prompts")
-# An override may leave out any variable but these.
-_REQUIRED = {
-    "task": {"labels", "rules"},
-    "question": {"input", "options"},
-    "review": {"reasons"},
-    "critique": {"label"},
-    "entry": {"label", "reasons"},
-    "distil": {"entries"},
-    "merge": {"rules"},
-    "repair": set(),
-}
-
 INVISIBLE_BREAK = "\u200b"
 _CONTROL_TOKEN = re.compile(
     r"<(?=[|｜]|/?(?:s|bos|eos|think|thinking|start_of_turn|end_of_turn|tool_call|<SYS>|</SYS>)>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
 )
 _OUR_HEADING = re.compile(
-    r"(?<=[\r\n])(?=[ \t]*(?:Input|Options|Review|Label|Answer|Correct answer|Guidance from[^:\n]*):)"
+    r"(?<=[\r\n])(?=[ \t]*(?:Input|Options|Review|Label|Answer|Correct answer"
+    r"|Question|Thought|Action|Observation|Advice|Guidance from[^:\n]*):)"
 )
 
 
 class Templates:
-    def __init__(self, overrides: str | os.PathLike[str] | None = None) -> None:
-        sources = {name: _BUILT_IN / f"{name}.jinja" for name in _REQUIRED}
-        own = _find_overrides(Path(overrides)) if overrides else {}
+    def __init__(
+        self, built_in: Path, required: Mapping[str, set[str]], overrides: str | os.PathLike[str] | None
+    ) -> None:
+        """An override may leave out any variable but those `required` of it."""
+        sources = {
+            path.stem: path
+            for path in (*sorted(built_in.glob("*.jinja")), Path(__file__).with_name("repair.jinja"))
+        }
+        own = _find_overrides(Path(overrides), sources) if overrides else {}
         options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True}
         plain, sandbox = jinja2.Environment(**options), jinja2.sandbox.SandboxedEnvironment(**options)
         self._templates = {name: plain.from_string(read_text(path)) for name, path in sources.items()}
         for name, path in own.items():
-            self._templates[name] = _checked_override(sandbox, path, offered=_variables(plain, sources[name]))
+            self._templates[name] = _checked_override(
+                sandbox, path, required.get(name, set()), _variables(plain, sources[name])
+            )
 
     def render(self, name: str, **values: Any) -> str:
         try:
@@ -69,10 +66,10 @@ def clipped(text: str, tokens: int | None) -> str:
     return f"{text[: keep * 3 // 4]} [...] {text[-(keep // 4) :]}"
 
 
-def _find_overrides(folder: Path) -> dict[str, Path]:
+def _find_overrides(folder: Path, known: Collection[str]) -> dict[str, Path]:
     found = {path.stem: path for path in folder.glob("*.jinja")}
-    if not found or not found.keys() <= _REQUIRED.keys():
-        names = ", ".join(f"{name}.jinja" for name in _REQUIRED)
+    if not found or not found.keys() <= set(known):
+        names = ", ".join(f"{name}.jinja" for name in known)
         raise InputError(
             f"The prompts folder {folder} must hold some of these, and no other templates: {names}."
         )
@@ -83,12 +80,14 @@ def _variables(environment: jinja2.Environment, path: Path) -> set[str]:
     return jinja2.meta.find_undeclared_variables(environment.parse(read_text(path)))
 
 
-def _checked_override(environment: jinja2.Environment, path: Path, offered: set[str]) -> jinja2.Template:
+def _checked_override(
+    environment: jinja2.Environment, path: Path, required: set[str], offered: set[str]
+) -> jinja2.Template:
     try:
         used = _variables(environment, path)
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.message} Correct the template.") from None
-    if missing := _REQUIRED[path.stem] - used:
+    if missing := required - used:
         raise InputError(f"{path} must use the variable {', '.join(sorted(missing))}.")
     if unknown := used - offered:
         raise InputError(

@@ -1,4 +1,4 @@
-"""What all of a learner's jobs share: its memory, its models, and the path that calls take."""
+"""What all the jobs of a learner or an agent share: a memory, models, and the path that calls take."""
 
 import asyncio
 import logging
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from mentee.learner.templates import Templates
+from mentee.engine.templates import Templates
 from mentee.memory.database import Database
 from mentee.memory.records import Task
 from mentee.memory.writer import Writer
@@ -28,6 +28,7 @@ class Chosen:
     model: ModelSpec | None = None
     critic: ModelSpec | None = None
     embedder: EmbedderSpec | None = None
+    judge: ModelSpec | None = None
 
 
 class Workbench:
@@ -58,13 +59,18 @@ class Workbench:
     async def model(self, task: Task) -> Model:
         return await self._model("Model", self.chosen.model, task.settings.model)
 
-    async def critic(self, task: Task) -> Model:
+    async def critic(self, task: Task, role: str = "Critic") -> Model:
         model = await self.model(task)
         # Naming another model, perhaps to keep data on this machine, also lets go of the remembered critic.
         remembered = task.settings.critic if model.spec == task.settings.model else None
         if self.chosen.critic is None and remembered is None:
             return model
-        return await self._model("Critic", self.chosen.critic, remembered)
+        return await self._model(role, self.chosen.critic, remembered)
+
+    async def judge(self, task: Task) -> Model:
+        if self.chosen.judge is None:
+            return await self.critic(task, "Advisor")
+        return await self._model("Judge", self.chosen.judge, None)
 
     async def _model(self, role: str, chosen: ModelSpec | None, remembered: str | None) -> Model:
         spec = (remembered or "local") if chosen is None else chosen

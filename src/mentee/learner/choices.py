@@ -1,44 +1,22 @@
-"""Finds what was asked for in a reply, however the model wrapped it. Nothing is ever guessed."""
+"""Finds the label in a reply, however the model wrapped it. Nothing is ever guessed."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
+from mentee.engine.replies import Unusable, json_objects
+from mentee.engine.templates import INVISIBLE_BREAK
 from mentee.example import LabelValue, label_key
-from mentee.learner.templates import INVISIBLE_BREAK
-from mentee.text import excerpt, storable
+from mentee.text import excerpt
 
 _ANSWER_KEYS = ("answer", "label", "correct_answer")
 _LONGEST_PROSE = 20_000
-_DECODER = json.JSONDecoder(strict=False)
 _STATED = re.compile(r"^\W*(?:final |correct )?(?:answer|label)\W*[:=](.+)$", re.I | re.M)
 _NEGATION = re.compile(
     r"(?:\bnot|n't|\bnon|\bnever|\bneither|\bno)\W+(?:(?:an?|the|really|very|be)\W+)?$", re.I
 )
 _DECORATION = " \t\r\n.!\"'`*“”‘’。"
-
-
-class Unusable(Exception):
-    """Says why a reply holds no answer."""
-
-
-def json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """The outermost JSON objects in a text, with their keys in lower case."""
-    end = 0
-    for start in islice(re.finditer(r'\{\s*"', text), 200):
-        if start.start() >= end:
-            try:
-                found, end = _DECODER.raw_decode(text, start.start())
-            except (ValueError, RecursionError):
-                continue
-            yield {key.lower(): value for key, value in found.items()}
-
-
-def sentence(value: Any, longest: int) -> str:
-    return excerpt(storable(value).replace(INVISIBLE_BREAK, ""), longest) if isinstance(value, str) else ""
 
 
 class Choices:

@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 from sqlalchemy import Connection
 
-from mentee.errors import InputError
-from mentee.learner.workbench import Workbench
+from mentee.concurrency import for_each
+from mentee.engine.workbench import Workbench
+from mentee.errors import InputError, ModelError
 from mentee.memory import lessons, tasks
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Embedder, Vectors
@@ -48,44 +49,41 @@ class Embedding:
         if embedder.spec == "local" or (":" in embedder.spec and not embedder.spec.startswith("function:")):
             return True
         # A function, or a name from mentee.toml, may have come to mean something else.
-        (fresh,) = await _vectors_of(run, embedder, task, [lesson])
+        (fresh,) = await _first_vectors(run, embedder, task, [lesson])
         return fresh.shape == stored.shape and (not stored.any() or float(fresh @ stored) > _SAME_VECTOR)
 
     async def embed(self, run: Run, task: Task, some: Sequence[Lesson]) -> Vectors:
-        """The vectors are stored too, unless the memory is read-only."""
+        """Each call's vectors are stored as they arrive, unless the memory is read-only."""
         embedder = await self.embedder(run, task)
-        vectors = await _vectors_of(run, embedder, task, some)
-
-        def save(connection: Connection) -> None:
-            now = tasks.find(connection, task.name)
-            if now and now.settings.embedder == task.settings.embedder:
-                if now.settings.embedder != embedder.spec:  # The task had no vectors yet.
-                    tasks.change(connection, now, settings=replace(now.settings, embedder=embedder.spec))
-                lessons.save_vectors(connection, [one.key for one in some], vectors)
-
-        if self._bench.database.is_writable:
-            await self._bench.writer.write(save)
-        return vectors
+        parts = []
+        while some:
+            parts.append(vectors := await _first_vectors(run, embedder, task, some))
+            if self._bench.database.is_writable:
+                await self._bench.writer.write(partial(_save, task, embedder, some[: len(vectors)], vectors))
+            some = some[len(vectors) :]
+        return np.concatenate(parts)
 
     async def embed_missing(self, run: Run) -> None:
         bench = self._bench
-
-        def next_batch(after: int, connection: Connection) -> tuple[Task, list[Lesson]]:
-            task = tasks.require(connection, bench.task_name)
-            return task, list(
-                lessons.where(connection, task, lessons.LACKS_VECTOR, lessons.comes_after(after), limit=256)
+        task = await bench.read(lambda connection: tasks.require(connection, bench.task_name))
+        if not (
+            missing := await bench.read(
+                lambda connection: lessons.keys_where(connection, task, lessons.LACKS_VECTOR)
             )
-
-        task, batch = await bench.read(partial(next_batch, 0))
-        if not batch:
+        ):
             return
-        await bench.caller.start(await self.embedder(run, task))
-        total = await bench.read(lambda connection: lessons.count(connection, task, lessons.LACKS_VECTOR))
-        with bench.progress.track("Embedding", total) as advance:
-            while batch:
-                await self.embed(run, task, batch)
-                advance(len(batch))
-                task, batch = await bench.read(partial(next_batch, batch[-1].key))
+        embedder = await self.embedder(run, task)
+        await bench.caller.start(embedder)
+        with bench.progress.track("Embedding", len(missing)) as advance:
+
+            async def embed_batch(keys: Sequence[int]) -> None:
+                if found := await bench.read(lambda connection: lessons.by_keys(connection, keys)):
+                    await self.embed(run, task, list(found.values()))
+                advance(len(keys))
+
+            await for_each(
+                tasks.in_batches(missing, 256), embed_batch, lambda: bench.caller.concurrency(embedder)
+            )
 
     async def switch(self, run: Run, spec: EmbedderSpec | None) -> None:
         """Embed every lesson again. An interrupted switch is finished by whatever next needs the vectors."""
@@ -107,15 +105,28 @@ class Embedding:
         await self.embed_missing(run)
 
 
-async def _vectors_of(run: Run, embedder: Embedder, task: Task, some: Sequence[Lesson]) -> Vectors:
+def _save(
+    task: Task, embedder: Embedder, some: Sequence[Lesson], vectors: Vectors, connection: Connection
+) -> None:
+    now = tasks.find(connection, task.name)
+    if now is None or now.settings.embedder not in (task.settings.embedder, embedder.spec):
+        return
+    if (sample := lessons.first_embedded(connection, now)) and len(sample[1]) != vectors.shape[1]:
+        raise ModelError(
+            f"{embedder.spec} now gives {vectors.shape[1]} numbers for a text, and the lessons have "
+            f"{len(sample[1])}. "
+            "Check its endpoint, or embed them all again with: mentee memory reembed"
+        )
+    if now.settings.embedder != embedder.spec:  # The task had no vectors yet.
+        tasks.change(connection, now, settings=replace(now.settings, embedder=embedder.spec))
+    lessons.save_vectors(connection, [one.key for one in some], vectors)
+
+
+async def _first_vectors(run: Run, embedder: Embedder, task: Task, some: Sequence[Lesson]) -> Vectors:
     """A text that the embedder refuses gets a stand-in's vector, so that it does not block the whole task."""
     try:
-        return await run.embed(embedder, [task.text_to_embed(one.input, one.options) for one in some])
+        return await run.embed_first(embedder, [task.text_to_embed(one.input, one.options) for one in some])
     except Rejected as fault:
-        if half := len(some) // 2:
-            return np.concatenate(
-                [await _vectors_of(run, embedder, task, part) for part in (some[:half], some[half:])]
-            )
         vectors = await run.embed(embedder, ["(no text)"])
         log.warning(
             "The embedder refuses lesson %s (%s), so it will not be found by meaning.", some[0].id, fault

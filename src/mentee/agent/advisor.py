@@ -1,0 +1,97 @@
+"""The advisor: analyses a situation in the abstract, recalls advice that helped in like ones, and advises."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from mentee.agent.behaviour import Behaviour
+from mentee.agent.consultant import Consultant
+from mentee.agent.episode import Episode, GivenAdvice, Step, Trigger
+from mentee.engine.recall import Recall
+from mentee.engine.replies import sentence
+from mentee.engine.templates import as_line, clipped
+from mentee.example import Example
+from mentee.memory import advice, tasks
+from mentee.memory.advice import Advice, AdviceDetails
+from mentee.models.calls.run import Run
+from mentee.models.functions import call_function
+from mentee.models.request import Field
+
+Person = Callable[[str], object]
+
+_RECALLED = 2
+_EXAMPLE_TOKENS = 160
+_ANALYSIS = (
+    Field("reasoning", openings=("The agent",), tokens=28),
+    Field("problem", lead=" ", openings=("It still needs",), tokens=22),
+    Field("pattern", lead=" ", openings=("The pattern is",), tokens=12),
+)
+_ADVICE = (Field("advice", lead="Advice: ", tokens=48),)
+
+
+class Advisor:
+    def __init__(
+        self, consultant: Consultant, recall: Recall, behaviour: Behaviour, person: Person | None
+    ) -> None:
+        self.consultant = consultant
+        self._recall, self._behaviour, self._person = recall, behaviour, person
+        self._one_at_a_time = asyncio.Lock()
+
+    async def advise(self, run: Run, episode: Episode, pending: Step, trigger: Trigger) -> GivenAdvice | None:
+        situation = self.consultant.describe(episode.question.text, [*episode.steps, pending])
+        if self._person and (given := await self._ask_person(run, episode, situation, trigger, self._person)):
+            return given
+        analysis = await self.analyse(run, episode, situation) if self._behaviour.use_memory else ""
+        recalled = await self._nearest(run, analysis) if analysis else []
+        written = await self.consultant.ask(
+            run, episode, "advice", _ADVICE, situation=situation, examples=list(map(self._shown, recalled))
+        )
+        return (
+            GivenAdvice(written["advice"], trigger, analysis, tuple(one.id for one in recalled))
+            if written
+            else None
+        )
+
+    async def analyse(self, run: Run, episode: Episode, situation: str) -> str:
+        """The key to the memory. It leaves out the topic, so that advice carries over to other topics."""
+        written = await self.consultant.ask(run, episode, "analysis", _ANALYSIS, situation=situation)
+        return " ".join(filter(None, written.values())) if written else ""
+
+    async def _nearest(self, run: Run, analysis: str) -> list[Advice]:
+        depth = _RECALLED
+        while True:
+            (nearest,) = (await self._recall.recall(run, [Example(analysis)], depth)).nearest
+            active = [
+                one for one in map(Advice.of, nearest) if not (self._behaviour.retires and one.is_retired)
+            ]
+            if len(active) >= _RECALLED or len(nearest) < depth:
+                return active[:_RECALLED]
+            depth *= 4
+
+    def _shown(self, one: Advice) -> dict[str, str]:
+        reflection = one.details.reflection if self._behaviour.reflections else None
+        why = (
+            f"{reflection.causal_feature.rstrip('.')}. {reflection.feature_explanation}".strip(". ")
+            if reflection
+            else ""
+        )
+        parts = {"analysis": one.analysis, "text": one.text, "why": why}
+        return {name: as_line(clipped(text, _EXAMPLE_TOKENS)) for name, text in parts.items()}
+
+    async def _ask_person(
+        self, run: Run, episode: Episode, situation: str, trigger: Trigger, person: Person
+    ) -> GivenAdvice | None:
+        """A person's advice is kept at once, like a correction. If they give none, the model advises."""
+        async with self._one_at_a_time:
+            text = sentence(await call_function(person, situation, None), 1500)
+        if not text:
+            return None
+        bench = self.consultant.bench
+        record = Advice(situation, text, AdviceDetails("person", situation), episode.question.id)
+        try:
+            record = replace(record, analysis=await self.analyse(run, episode, situation) or situation)
+        finally:  # Even if the model is down, what the person typed is not lost.
+            await bench.writer.write(
+                lambda c: advice.add(c, tasks.require(c, bench.task_name), [record], "correction")
+            )
+        return GivenAdvice(text, trigger, record.analysis)

@@ -1,0 +1,153 @@
+"""The front door to the agent that asks for advice and remembers what helped."""
+
+import os
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from mentee.agent.advisor import Person
+from mentee.agent.behaviour import OURS, PUBLISHED
+from mentee.agent.episode import Episode
+from mentee.agent.learning import AdviceReport, learn
+from mentee.agent.loop import OnStep
+from mentee.agent.prompting import load_templates
+from mentee.agent.questions import Question, Row, as_rows, question_of
+from mentee.agent.sara_files import import_files, read_sara_files
+from mentee.agent.stage import Stage
+from mentee.agent.tools import Tool, Tools
+from mentee.background import Background
+from mentee.engine.workbench import Chosen, Workbench
+from mentee.errors import InputError
+from mentee.memory import advice, tasks
+from mentee.memory.advice import Advice
+from mentee.memory.memory import DEFAULT_MEMORY, Memory
+from mentee.models.calls.budget import Budget
+from mentee.models.calls.caller import Caller
+from mentee.models.specs import EmbedderSpec, ModelSpec, Resolver
+from mentee.progress import Progress
+from mentee.usage import Usage
+
+_Path = str | os.PathLike[str]
+_Questions = _Path | Iterable[Row]
+
+
+class Agent:
+    """Answers questions by searching, and asks an advisor when it is stuck.
+
+    Args:
+        model, advisor, judge: Specs or functions. Each defaults to the one before it.
+        docs: A folder of documents to search, for questions that bring no context of their own.
+        tools: Functions of one text that the agent may call. It is shown their names and docstrings.
+        person: A function that is given the situation and returns a person's advice, which is then kept.
+        published: Behave as SARA does, with none of our additions.
+        advice, use_memory, reflections: Switch off the advisor, its memory, or the reflections in it.
+
+    The other arguments are those of `Learner`.
+    """
+
+    def __init__(
+        self,
+        memory: _Path = DEFAULT_MEMORY,
+        *,
+        task: str = "advice",
+        model: ModelSpec | None = None,
+        advisor: ModelSpec | None = None,
+        judge: ModelSpec | None = None,
+        embedder: EmbedderSpec | None = None,
+        docs: _Path | None = None,
+        tools: Sequence[Tool] = (),
+        person: Person | None = None,
+        published: bool = False,
+        advice: bool = True,
+        use_memory: bool = True,
+        reflections: bool = True,
+        max_steps: int = 8,
+        concurrency: int | None = None,
+        max_cost: float | None = None,
+        max_calls: int | None = None,
+        prompts: _Path | None = None,
+        progress: bool = True,
+        trust_remote_code: bool = False,
+    ) -> None:
+        if not (isinstance(max_steps, int) and 1 <= max_steps <= 100):
+            raise InputError("max_steps must be a whole number from 1 to 100.")
+        behaviour = replace(
+            PUBLISHED if published else OURS,
+            advice=advice,
+            use_memory=use_memory,
+            reflections=reflections,
+            max_steps=max_steps,
+        )
+        caller, templates, own_tools = (
+            Caller(Budget(max_cost, max_calls), concurrency),
+            load_templates(prompts),
+            Tools(tools),
+        )
+        self.memory = Memory(memory)
+        self.task = self.memory.task(task)
+        chosen, resolver = (
+            Chosen(model, advisor, embedder, judge),
+            Resolver(Progress(progress), trust_remote_code),
+        )
+        bench = Workbench(self.memory._database, task, chosen, resolver, caller, templates)
+        self._stage = stage = Stage(
+            bench, behaviour, own_tools, None if docs is None else Path(docs).expanduser(), person
+        )
+        self._background = background = Background()
+        self._close = weakref.finalize(self, lambda: background.close(stage.close()))
+
+    @property
+    def usage(self) -> Usage:
+        """All that this agent has spent. Each episode has its own, role by role."""
+        return self._stage.bench.caller.budget.spent
+
+    def ask(self, question: str | Row, *, on_step: OnStep | None = None) -> Episode:
+        """Answer a text or a HotpotQA record. `on_step` is called with each step as it happens."""
+        return self._background.run(self._ask(question, on_step))
+
+    async def aask(self, question: str | Row, *, on_step: OnStep | None = None) -> Episode:
+        return await self._background.arun(self._ask(question, on_step))
+
+    def run(self, questions: _Questions, *, on_step: OnStep | None = None) -> list[Episode]:
+        """Answer a file or list of questions. If it is stopped, the next call reuses what was paid for."""
+        return self._background.run(self._run([question_of(row) for row in as_rows(questions)], on_step))
+
+    def learn(self, questions: _Questions, *, on_step: OnStep | None = None) -> AdviceReport:
+        """Keep the advice that helps on these questions, or that helped in an earlier run's results."""
+        return self._background.run(learn(self._stage, as_rows(questions), on_step))
+
+    def import_sara(self, *paths: _Path) -> dict[str, int]:
+        """Add SARA's `advisory_memory.json`, or its logs. Each piece of advice in a log costs one call."""
+        return self._background.run(import_files(self._stage, read_sara_files(paths)))
+
+    def advice(self) -> list[Advice]:
+        """All that the advisor remembers. `agent.task.forget(id)` forgets a piece."""
+        self._background.run(self._stage.open_task())
+        return [Advice.of(lesson) for lesson in self.task.lessons()]
+
+    def edit_advice(self, id: str, text: str) -> Advice:
+        self._background.run(self._stage.open_task())
+        with self._stage.bench.database.write() as connection:
+            return advice.edit(connection, tasks.require(connection, self.task.name), id, text)
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def _ask(self, asked: str | Row, on_step: OnStep | None) -> Episode:
+        question = question_of({"question": asked} if isinstance(asked, str) else asked)
+        async with self._stage.session([question], is_journalled=False) as session:
+            return await self._stage.play(session.run, Episode(question), on_step)
+
+    async def _run(self, questions: Sequence[Question], on_step: OnStep | None) -> list[Episode]:
+        async with self._stage.session(questions, is_journalled=True) as session:
+            episodes = await self._stage.play_all(session.run, questions, on_step)
+            session.is_finished = not any(episode.can_retry for episode in episodes)
+        return episodes

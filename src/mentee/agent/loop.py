@@ -1,0 +1,179 @@
+"""The agent's loop: think, act, observe. Whatever the model says, every episode ends, with a named reason."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from mentee.agent.advisor import Advisor
+from mentee.agent.behaviour import Behaviour
+from mentee.agent.episode import PREDICT_ANSWER, SEARCH, SEEK_ADVICE, Ending, Episode, Step, Trigger
+from mentee.agent.library import Library
+from mentee.agent.prompting import StepPrompter, read_step
+from mentee.agent.scoring import normalised
+from mentee.agent.tools import Tools
+from mentee.engine.templates import Templates
+from mentee.memory.passages import Passage
+from mentee.models.base import Model
+from mentee.models.calls.run import Run
+from mentee.models.faults import Fault, Rejected, TooLong
+from mentee.sources import Sources
+
+OnStep = Callable[[Step], object]
+
+_REPLIES_WITHOUT_ACTION = 3
+_WHY_STUCK: dict[Trigger, str] = {
+    "repeated_search": "You have searched for that already.",
+    "unsupported_answer": "That answer is in none of the passages.",
+}
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Who takes part in an episode."""
+
+    model: Model
+    advisor: Advisor | None
+    tools: Tools
+    templates: Templates
+    behaviour: Behaviour
+
+
+class Loop:
+    def __init__(
+        self, cast: Cast, run: Run, library: Library | None, episode: Episode, on_step: OnStep | None
+    ) -> None:
+        self._cast, self._run, self._library, self._episode, self._on_step = (
+            cast,
+            run,
+            library,
+            episode,
+            on_step,
+        )
+        self._behaviour = cast.behaviour
+        self._window = cast.model.window - min(cast.model.thinking_tokens, cast.model.window // 4)
+        self._prompter = StepPrompter(
+            cast.templates, cast.model, bool(library), bool(cast.advisor), cast.tools.descriptions
+        )
+
+    async def play(self, with_advice: bool = True) -> Episode:
+        """Go on from the episode's last step. A replay goes on without advice, under the same prompt."""
+        episode = self._episode
+        self._advisor = self._cast.advisor if with_advice else None
+        try:
+            episode.ended = await self._take_steps()
+            if episode.ended != "answered":
+                await self._ask_for_best_answer()
+        except Fault as fault:
+            episode.ended, episode.error, episode.can_retry = (
+                "failed",
+                str(fault),
+                fault.can_retry,
+            )
+        return episode
+
+    async def _take_steps(self) -> Ending:
+        episode = self._episode
+        if not episode.steps and self._library and (count := self._behaviour.opening_passages):
+            opening = Step(SEARCH, episode.question.text, "I start from the question itself.", is_free=True)
+            self._add(await self._search(opening, count))
+        while episode.steps_used < self._behaviour.max_steps:
+            self._add(step := await self._act(await self._decide(self._actions())))
+            if step.action == PREDICT_ANSWER and not step.remark:
+                episode.answer = step.argument
+                return "answered"
+            if [one.action for one in episode.steps[-_REPLIES_WITHOUT_ACTION:]] == [
+                None
+            ] * _REPLIES_WITHOUT_ACTION:
+                return "no_action"
+        return "step_limit"
+
+    async def _ask_for_best_answer(self) -> None:
+        step = await self._decide([PREDICT_ANSWER], is_last=True)
+        self._add(replace(step, is_free=True))
+        earlier = [
+            one.argument for one in self._episode.steps if one.action == PREDICT_ANSWER and one.argument
+        ]
+        self._episode.answer = earlier[-1] if earlier else None
+
+    def _actions(self) -> list[str]:
+        has_more = self._library and len(self._episode.passages) < self._library.size
+        own = list(self._cast.tools.descriptions)
+        return [
+            *([SEARCH] if has_more else []),
+            *own,
+            *([SEEK_ADVICE] if self._advisor else []),
+            PREDICT_ANSWER,
+        ]
+
+    async def _decide(self, actions: Sequence[str], is_last: bool = False) -> Step:
+        episode = self._episode
+        while True:
+            request = self._prompter.request(episode, actions, is_last, self._window)
+            try:
+                reply = await self._run.ask(self._cast.model, request, Sources(read_at=episode.began))
+                break
+            except TooLong:  # The model counts more tokens than we did.
+                self._window = (request.prompt_tokens + request.reply_tokens) * 2 // 3
+        episode.record("agent", request.messages, reply.text, reply.usage)
+        if reply.refusal:
+            raise Rejected(f"the provider declined this question ({reply.refusal})")
+        return read_step("" if reply.cut_off else reply.text, actions)
+
+    async def _act(self, step: Step) -> Step:
+        if step.action is None or (step.action in (SEARCH, PREDICT_ANSWER) and not step.argument):
+            return replace(
+                step, action=None, remark=f"That was no action. Take one of: {', '.join(self._actions())}."
+            )
+        if step.action == SEEK_ADVICE:
+            requests = sum(one.action == SEEK_ADVICE for one in self._episode.steps)
+            return await self._with_advice(
+                replace(step, is_free=requests < self._behaviour.free_requests), "asked"
+            )
+        if trigger := self._why_stuck(step):
+            nudged = await self._with_advice(replace(step, remark=_WHY_STUCK[trigger], is_free=True), trigger)
+            if nudged.advice:
+                return nudged
+        if step.action == SEARCH:
+            return await self._search(step, self._behaviour.passages)
+        if step.action == PREDICT_ANSWER:
+            return step
+        result, has_worked = await self._cast.tools.call(step.action, step.argument)
+        return (
+            replace(step, passages=(Passage(step.action, result, "tool"),))
+            if has_worked
+            else replace(step, remark=result)
+        )
+
+    def _why_stuck(self, step: Step) -> Trigger | None:
+        """Small models seldom ask for advice, so the signs of being stuck ask for them."""
+        steps = self._episode.steps
+        if (
+            not self._advisor
+            or sum(bool(one.advice and one.advice.trigger != "asked") for one in steps)
+            >= self._behaviour.nudges
+        ):
+            return None
+        searches = {normalised(one.argument) for one in steps if one.action == SEARCH}
+        if step.action == SEARCH and normalised(step.argument) in searches:
+            return "repeated_search"
+        if (
+            step.action == PREDICT_ANSWER
+            and self._library
+            and not self._episode.passages_behind(step.argument)
+        ):
+            return "unsupported_answer"
+        return None
+
+    async def _search(self, step: Step, count: int) -> Step:
+        assert self._library
+        found = await self._library.search(self._run, step.argument, count, self._episode.passages)
+        return replace(step, passages=tuple(found), remark="" if found else "There are no more passages.")
+
+    async def _with_advice(self, step: Step, trigger: Trigger) -> Step:
+        assert self._advisor
+        advice = await self._advisor.advise(self._run, self._episode, step, trigger)
+        return replace(step, advice=advice) if advice else replace(step, remark="The advisor has no advice.")
+
+    def _add(self, step: Step) -> None:
+        self._episode.steps.append(step)
+        if self._on_step:
+            self._on_step(step)

@@ -1,0 +1,80 @@
+"""Questions in every shape that HotpotQA comes in, and the results of runs over them."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mentee.errors import InputError
+from mentee.example import field_text
+from mentee.files.json_table import JsonTable
+from mentee.files.source import Source
+from mentee.memory.passages import Passage
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Question:
+    """All that the agent and the advisor may see. The answer and the supporting facts stay in the row."""
+
+    text: str
+    paragraphs: tuple[Passage, ...] = field(default=(), repr=False)
+    id: str | int | None = None
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(
+            json.dumps([self.text, [one.title for one in self.paragraphs]]).encode()
+        ).hexdigest()[:32]
+
+
+def read_rows(path: str | os.PathLike[str]) -> list[Row]:
+    """JSON or JSON Lines, each row checked."""
+    table = JsonTable(Source(path), unwrap=False)
+    rows = list(table.rows())
+    if len(rows) == 1 and "question" not in rows[0].cells:
+        rows = list(JsonTable(table.source).rows())
+    for row in rows:
+        try:
+            question_of(row.cells)
+        except InputError as error:
+            raise InputError(f"{table.source.name}, {row.place}: {error}") from None
+    return [row.cells for row in rows]
+
+
+def as_rows(questions: str | os.PathLike[str] | Iterable[Row]) -> list[Row]:
+    return read_rows(questions) if isinstance(questions, str | os.PathLike) else list(questions)
+
+
+def question_of(row: Row) -> Question:
+    if (
+        not isinstance(row, Mapping)
+        or not isinstance(row.get("question"), str)
+        or not row["question"].strip()
+    ):
+        raise InputError('each row needs a "question", such as {"question": "Who ...?"}.')
+    own_id = row.get("_id", row.get("id"))
+    own_id = own_id if own_id is None or isinstance(own_id, int) else field_text(own_id)
+    return Question(field_text(row["question"]).strip(), _paragraphs(row.get("context")), own_id)
+
+
+def _paragraphs(context: Any) -> tuple[Passage, ...]:
+    try:
+        if isinstance(context, Mapping):  # Hugging Face keeps two parallel lists.
+            context = list(zip(context["title"], context["sentences"], strict=True))
+        return tuple(_paragraph(entry) for entry in context or ())
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            '"context" must be a list of [title, [sentences]], or {"title": [...], "sentences": [...]}.'
+        ) from None
+
+
+def _paragraph(entry: Any) -> Passage:
+    if not isinstance(entry, list | tuple):
+        raise TypeError
+    title, sentences = entry
+    text = sentences if isinstance(sentences, str) else " ".join(sentences)
+    return Passage(field_text(title), " ".join(field_text(text).split()))

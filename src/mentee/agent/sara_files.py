@@ -1,0 +1,151 @@
+"""Imports what SARA's users have: `advisory_memory.json`, and its logs of advice and reflections."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from sqlalchemy import Connection
+
+from mentee.agent.episode import Episode
+from mentee.agent.questions import Question, Row
+from mentee.agent.stage import Stage
+from mentee.concurrency import for_each
+from mentee.engine.templates import as_data, clipped
+from mentee.errors import InputError, ModelError
+from mentee.example import field_text
+from mentee.files.json_table import JsonTable
+from mentee.files.source import Source
+from mentee.memory import advice, tasks
+from mentee.memory.advice import Advice, AdviceDetails, Reflection
+from mentee.models.calls.run import Run
+from mentee.models.faults import Fault, Rejected
+
+
+@dataclass
+class SaraFiles:
+    records: list[Advice] = field(default_factory=list)
+    """Those from a log have no analysis yet."""
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def read_sara_files(paths: Sequence[str | os.PathLike[str]]) -> SaraFiles:
+    found = SaraFiles()
+    logged: list[Row] = []
+    reflections: dict[str, Row] = {}
+    for path in paths:
+        table = JsonTable(Source(path), unwrap=False)
+        for row in table.rows():
+            place = f"{table.source.name}, {row.place}"
+            if "reactive_records" in row.cells:
+                found.records += _from_memory(row.cells, place)
+            elif "final_advice" in row.cells:
+                logged.append(row.cells)
+            elif "causality" in row.cells:
+                reflections[field_text(row.cells.get("_id"))] = row.cells
+            else:
+                raise InputError(
+                    f"{place}: this is not from SARA's memory or logs. For our own exports, use "
+                    "'mentee memory import'."
+                )
+    if reflections and not logged:
+        raise InputError("Reflections hold no advice. Give the log of advice as well.")
+    _join(found, logged, reflections)
+    return found
+
+
+def _from_memory(document: Row, place: str) -> list[Advice]:
+    """Its embeddings are not used: the task's own embedder makes them again."""
+    keys, records = document.get("reactive_keys"), document["reactive_records"]
+    is_sound = isinstance(keys, list) and isinstance(records, list) and len(keys) == len(records)
+    if not is_sound or not all(
+        isinstance(one, dict) and field_text(one.get("final_advice")).strip() for one in records
+    ):
+        raise InputError(
+            f"{place}: reactive_keys and reactive_records must be lists of one length, with a "
+            "final_advice in each record."
+        )
+    return [_advice(record, record, field_text(key)) for key, record in zip(keys or (), records, strict=True)]
+
+
+def _join(found: SaraFiles, logged: Sequence[Row], reflections: dict[str, Row]) -> None:
+    pieces = Counter(field_text(row.get("_id")) for row in logged)
+    for row in logged:
+        question = field_text(row.get("_id"))
+        reflection = reflections.get(question)
+        if row.get("consequence") == "failure" or not field_text(row["final_advice"]).strip():
+            found.left_out["from failed episodes"] += 1
+        elif reflections and not (reflection and _is_causal(reflection)):
+            found.left_out["not found to have caused the success"] += 1
+        elif reflections and pieces[question] > 1:  # SARA keeps one reflection for each question.
+            found.left_out["sharing one reflection with other advice"] += 1
+        else:
+            found.records.append(_advice(row, reflection or {}, field_text(row.get("analysis"))))
+
+
+def _is_causal(reflection: Row) -> bool:
+    return field_text(reflection.get("causality")).casefold() in ("true", "yes")
+
+
+def _advice(row: Row, reflected: Row, analysis: str) -> Advice:
+    texts = (
+        field_text(reflected.get(key))
+        for key in ("consequence", "rationale", "causal_feature", "feature_explanation")
+    )
+    reflection = Reflection(_is_causal(reflected), *texts) if "causality" in reflected else None
+    details = AdviceDetails("imported", field_text(row.get("current_situation")), reflection)
+    return Advice(
+        analysis.strip(), field_text(row["final_advice"]).strip(), details, field_text(row.get("_id")) or None
+    )
+
+
+async def import_files(stage: Stage, files: SaraFiles) -> dict[str, int]:
+    bench = stage.bench
+    task = await stage.open_task()
+    studied = await bench.read(lambda connection: advice.studied(connection, task))
+    records = [one for one in files.records if one.analysis or _digest(one) not in studied]
+    unanalysed = [position for position, one in enumerate(records) if not one.analysis]
+
+    def save(connection: Connection) -> int:
+        advice.mark_studied(
+            connection, task, (_digest(records[at]) for at in unanalysed if records[at].analysis)
+        )
+        return advice.add(
+            connection, tasks.require(connection, task.name), (one for one in records if one.analysis)
+        )
+
+    if unanalysed:
+        async with stage.session([], is_journalled=True) as session:
+            await _analyse(stage, session.run, records, unanalysed)
+            added = await bench.writer.write(save)
+            session.is_finished = True
+    else:
+        added = await bench.writer.write(save)
+    return {"added": added, "known, forgotten or not analysable": len(files.records) - added} | files.left_out
+
+
+async def _analyse(stage: Stage, run: Run, records: list[Advice], positions: Sequence[int]) -> None:
+    advisor = stage.advisor
+    with stage.bench.progress.track("Analysing", len(positions)) as advance:
+
+        async def analyse(position: int) -> None:
+            situation = as_data(
+                clipped(records[position].details.situation, advisor.consultant.model.window // 4)
+            )
+            try:
+                records[position] = replace(
+                    records[position], analysis=await advisor.analyse(run, Episode(Question("")), situation)
+                )
+            except Rejected:
+                pass
+            except Fault as fault:
+                raise ModelError(
+                    f"Analysing stopped: {fault}. Running again pays only for what is left."
+                ) from None
+            advance(1)
+
+        await for_each(positions, analyse, lambda: stage.bench.caller.concurrency(advisor.consultant.model))
+
+
+def _digest(record: Advice) -> str:
+    return Question(record.details.situation + record.text).digest

@@ -1,0 +1,112 @@
+"""Exact match and F1, as HotpotQA defines them."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mentee.agent.questions import Row
+from mentee.errors import InputError
+from mentee.example import field_text
+from mentee.statistics import mean_interval
+
+_WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ALL_OR_NOTHING = ("yes", "no", "noanswer")
+
+
+def normalised(text: str) -> str:
+    return " ".join(re.sub(r"\b(?:a|an|the)\b", " ", text.lower().translate(_WITHOUT_PUNCTUATION)).split())
+
+
+def exact_match(answer: str, truth: str) -> bool:
+    return normalised(answer) == normalised(truth)
+
+
+def f1(answer: str, truth: str) -> float:
+    answer, truth = normalised(answer), normalised(truth)
+    if answer != truth and (answer in _ALL_OR_NOTHING or truth in _ALL_OR_NOTHING):
+        return 0.0
+    return _overlap(answer.split(), truth.split())
+
+
+def sara_f1(answer: str, truth: str) -> float:
+    """Splits on spaces and keeps punctuation and articles."""
+    return _overlap(answer.lower().split(), truth.lower().split())
+
+
+def _overlap(answer: list[str], truth: list[str]) -> float:
+    shared = (Counter(answer) & Counter(truth)).total()
+    return 2 * shared / (len(answer) + len(truth)) if shared else 0.0
+
+
+@dataclass(frozen=True)
+class Scored:
+    key: str
+    em: float
+    f1: float
+    level: str | None
+    sought_advice: bool
+    is_missing: bool = False
+    """The provider failed, which is not a wrong answer."""
+
+
+def score_rows(rows: Sequence[Row], measure: Callable[[str, str], float] = f1) -> list[Scored]:
+    if not any(key in row for row in rows for key in ("resp_answer", "seekadvice")):
+        raise InputError(
+            "No row has a \"resp_answer\". Score the output of 'mentee agent run', or SARA's results."
+        )
+    scored = []
+    for number, row in enumerate(rows, 1):
+        if row.get("answer") is None:
+            raise InputError(
+                f'Row {number} has no true "answer" to score against. Give the answers with --gold.'
+            )
+        answer, truth = field_text(row.get("resp_answer")), field_text(row["answer"])
+        key = field_text(row.get("_id", row.get("id", row.get("question", number))))
+        level, sought = field_text(row.get("level")) or None, row.get("seekadvice") in (True, "true", "True")
+        scored.append(
+            Scored(
+                key,
+                exact_match(answer, truth),
+                measure(answer, truth),
+                level,
+                sought,
+                row.get("ended") == "failed",
+            )
+        )
+    return scored
+
+
+def summarise(scored: Sequence[Scored]) -> dict[str, Any]:
+    kept = [row for row in scored if not row.is_missing]
+    levels = sorted(
+        {row.level for row in kept if row.level},
+        key=lambda level: ("easy", "medium", "hard", level).index(level),
+    )
+    return _means(kept) | {
+        "failed": len(scored) - len(kept),
+        "by_level": {level: _means([row for row in kept if row.level == level]) for level in levels},
+        "advice_sought": _means([row for row in kept if row.sought_advice]),
+    }
+
+
+def compare(first: Sequence[Scored], second: Sequence[Scored]) -> dict[str, Any]:
+    """The first run's gain over the second, on the questions that both answered."""
+    others = {row.key: row for row in second if not row.is_missing}
+    pairs = [(row, others[row.key]) for row in first if row.key in others and not row.is_missing]
+    if not pairs:
+        raise InputError("The two runs have no question in common, so they cannot be compared.")
+    gains: dict[str, Any] = {"n": len(pairs)}
+    for measure in ("em", "f1"):
+        differences = [getattr(row, measure) - getattr(other, measure) for row, other in pairs]
+        gains |= {measure: sum(differences) / len(pairs), f"{measure}_interval": mean_interval(differences)}
+    return gains
+
+
+def _means(rows: Sequence[Scored]) -> dict[str, Any]:
+    size = len(rows)
+    return {"n": size} | {
+        name: sum(getattr(row, name) for row in rows) / size if size else None for name in ("em", "f1")
+    }

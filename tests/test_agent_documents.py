@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import pytest
+from agent_helpers import step
+from helpers import embed_words, files_holding
+from pypdf import PdfWriter
+from pypdf.generic import DictionaryObject, NameObject, StreamObject
+
+from mentee import InputError
+
+
+def write_pdf(path, text):
+    def named(**entries):
+        return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
+
+    writer, content = PdfWriter(), StreamObject()
+    page = writer.add_blank_page(300, 300)
+    font = named(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
+    page[NameObject("/Resources")] = named(Font=named(F1=font))
+    content.set_data(f"BT /F1 12 Tf 10 200 Td ({text}) Tj ET".encode())
+    page.replace_contents(content)
+    writer.write(path)
+
+
+@pytest.fixture
+def docs():
+    folder = Path("docs")
+    (folder / "deep").mkdir(parents=True)
+    (folder / "holidays.txt").write_text("Staff get 28 days of leave at the café.", "cp1252")
+    (folder / "deep" / "guide.md").write_text(
+        "# Intro\nHello.\n```\n# not a heading\n```\n## Parking\nBays are behind the depot.", "utf-16"
+    )
+    (folder / "page.html").write_text(
+        "<title>Wifi</title><script>var hidden</script><p>The <b>network</b> is Guest&amp;Co.</p>"
+    )
+    (folder / "rows.jsonl").write_text(json.dumps({"title": "退货", "text": "退货期限是三十天。"}))
+    (folder / ".secret.txt").write_text("hidden")
+    write_pdf(folder / "safety.pdf", "The assembly point is the car park.")
+    return folder
+
+
+@pytest.fixture
+def first_found(open_agent, troupe, docs):
+    def embed(texts):
+        embedded.extend(texts)
+        return embed_words(texts)
+
+    def search(query):
+        with open_agent(docs=docs, advice=False, embedder=embed) as agent:
+            return agent.ask(query).passages[0]
+
+    embedded = search.embedded = []
+    troupe.says(step("PredictAnswer", "yes"))
+    return search
+
+
+@pytest.mark.parametrize(
+    ("query", "title", "text", "source"),
+    [
+        ("How much leave?", "holidays", "Staff get 28 days of leave at the café.", "holidays.txt"),
+        ("parking", "guide: Parking", "Bays are behind the depot.", "deep/guide.md"),
+        ('networks" OR NEAR(', "Wifi", "The network is Guest&Co.", "page.html"),
+        ("期限", "退货", "退货期限是三十天。", "rows.jsonl, line 1"),
+        ("assembly point", "safety", "The assembly point is the car park.", "safety.pdf, page 1"),
+    ],
+)
+def test_every_format_is_searched_and_cited(first_found, query, title, text, source):
+    assert vars(first_found(query)) == {"title": title, "text": text, "source": source}
+    assert not any("hidden" in text for text in first_found.embedded)
+
+
+def test_only_changed_files_are_indexed_again_and_removed_ones_leave_no_trace(first_found, docs):
+    first_found("leave")
+    first_found.embedded.clear()
+    (docs / "holidays.txt").write_text("Staff now get 30 days of leave.")
+    (docs / "page.html").unlink()
+    assert first_found("leave").text == "Staff now get 30 days of leave."
+    assert first_found.embedded == ["holidays\nStaff now get 30 days of leave.", "leave"]
+    assert files_holding("guest") == []
+
+
+def test_a_long_document_is_split_without_losing_a_word(first_found, docs):
+    words = [f"word{at}" for at in range(3000)]
+    (docs / "long.txt").write_text(" ".join(words[:1500]) + ". " + ". ".join(words[1500:]))
+    assert "word2999" in first_found("word2999").text
+    passages = [text.removeprefix("long\n") for text in first_found.embedded if text.startswith("long\n")]
+    assert " ".join(passages).replace(".", "").split() == words
+    assert max(map(len, passages)) <= 902
+
+
+def test_an_unreadable_document_is_reported_and_the_rest_are_used(first_found, docs, caplog):
+    (docs / "broken.pdf").write_text("not a PDF")
+    assert first_found("leave").source == "holidays.txt"
+    assert "broken.pdf cannot be read" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("folder", "complaint"),
+    [(None, "nowhere to search"), ("missing", "not a folder"), ("empty", "no readable")],
+)
+def test_nothing_to_search_is_explained(open_agent, folder, complaint):
+    Path("empty").mkdir()
+    with pytest.raises(InputError, match=complaint):
+        open_agent(docs=folder).ask("Why?")
