@@ -49,6 +49,8 @@ FORMS = {
         {key: {str(at): row[key] for at, row in enumerate(OBJECTS)} for key in OBJECTS[0]}
     ),
     "lists.json": json.dumps({key: [row[key] for row in OBJECTS] for key in OBJECTS[0]}),
+    "fenced.csv": f"```csv\n{CLEAN}```\n",
+    "fenced.json": f"```json\n{json.dumps(OBJECTS, indent=2)}\n```",
     "no-extension": LINES,
 }
 

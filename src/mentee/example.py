@@ -76,7 +76,7 @@ def label_key(label: LabelValue) -> str:
     """Labels with one key are one label: `Billing` and `billing `, or 3 and "3", but not 7 and "007"."""
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    key = " ".join(unicodedata.normalize("NFC", label_text(label)).casefold().split())
+    key = " ".join(unicodedata.normalize("NFKC", label_text(label)).casefold().split())
     return key[:-2] if key.endswith(".0") and key[:-2].lstrip("-").isdigit() else key  # As pandas saves 3.
 
 

@@ -21,7 +21,7 @@ _DECODER = json.JSONDecoder(strict=False)
 def looks_like_json(source: Source) -> bool:
     if source.suffix in (".json", ".jsonl", ".ndjson"):
         return True
-    start = source.start()
+    start = re.sub(r"^```\w*", "", source.start())
     return bool(re.match(r'\[\s*[{"]|\{\s*"', start[_skip(start, 0) :]))
 
 

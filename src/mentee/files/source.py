@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from mentee.errors import InputError
 
 LONGEST_ROW = 16_000_000
 
+_FENCE = re.compile(r"^```\w*\r?$", re.M)
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel 97 workbook",
@@ -44,6 +46,7 @@ class Source:
             self._refuse_binary()
             with self._bytes() as stream:
                 self.encoding = encoding_of(iter(partial(stream.read, 1 << 20), b""))
+        self._is_fenced = bool(_FENCE.match(self.start()))  # Pasted from a chat or a Markdown page.
         self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
 
     def lines(self) -> Iterator[str]:
@@ -60,7 +63,7 @@ class Source:
                 if not line.isascii():
                     self._check_decoded(number, line)
                     line = line.lstrip("\ufeff")  # Files that were joined each bring their own mark.
-                yield line
+                yield "\n" if self._is_fenced and _FENCE.match(line) else line
 
     def text(self, limit: int) -> str:
         with self._explained(), io.TextIOWrapper(self._bytes(), self.encoding) as stream:
@@ -69,7 +72,8 @@ class Source:
             raise InputError(
                 f"{self.name} is one JSON document of over {limit:,} characters. Save it as JSON Lines."
             )
-        return text.lstrip("\ufeff")
+        text = text.lstrip("\ufeff")
+        return _FENCE.sub("", text) if self._is_fenced else text
 
     def start(self, size: int = 4096) -> str:
         with self._explained(), self._bytes() as stream:

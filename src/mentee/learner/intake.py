@@ -105,5 +105,13 @@ def _report_spellings(examples: list[Example]) -> None:
         spellings[label_key(example.label)][label_text(example.label)] = None
     for spelt in [list(spelt) for spelt in spellings.values() if len(spelt) > 1][:10]:
         log.warning("Taking %s as one label.", " and ".join(repr(excerpt(text)) for text in spelt[:5]))
+    alike: dict[str, list[str]] = defaultdict(list)
+    for key in spellings:
+        alike[" ".join(key.rstrip(".!").replace("_", " ").split())].append(key)
+    for keys in [keys for keys in alike.values() if len(keys) > 1][:10]:
+        log.warning(
+            "%s are kept as different labels. If they are one, see 'mentee memory labels --merge'.",
+            " and ".join(map(repr, keys)),
+        )
     if len(examples) >= 20 and len(spellings) > len(examples) * 0.9:
         log.warning("Nearly every row has a label of its own. Is --label the right column?")

@@ -1,10 +1,13 @@
 """Sentence embeddings on this machine, from a mean-pooled ONNX model."""
 
 import asyncio
+import importlib
 import logging
 import os
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,12 +44,8 @@ class MiniLM(Embedder):
     def _load(self) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
-        import tokenizers
 
-        tokenizer = tokenizers.Tokenizer.from_file(str(self._repository.folder / "tokenizer.json"))
-        tokenizer.truncation = tokenizers.Truncation(max_length=_MAX_TOKENS)
-        tokenizer.padding = None
-        self._tokenizer = tokenizer.compile()
+        self._tokenizer = _load_tokenizer(self._repository.folder / "tokenizer.json")
         options = onnxruntime.SessionOptions()
         # Leave a core for the calls that overlap with embedding, and never spin while idle.
         options.intra_op_num_threads = max(1, min((os.cpu_count() or 1) - 1, 4))
@@ -81,3 +80,15 @@ class MiniLM(Embedder):
                 feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
                 vectors[rows] = self._session.run(None, feed)[0].mean(axis=1)
         return vectors
+
+
+def _load_tokenizer(path: Path) -> Any:
+    library: Any = importlib.import_module("tokenizers")  # Its interface differs before and after 1.0.
+    tokenizer = library.Tokenizer.from_file(str(path))
+    if not hasattr(tokenizer, "compile"):
+        tokenizer.enable_truncation(_MAX_TOKENS)
+        tokenizer.no_padding()
+        return tokenizer
+    tokenizer.truncation = library.Truncation(max_length=_MAX_TOKENS)
+    tokenizer.padding = None
+    return tokenizer.compile()

@@ -110,7 +110,7 @@ class ConnectorModel(Model):
                 paramstyle="qmark",  # Values are bound on the server, never written into the statement.
                 platform_detection_timeout_seconds=0.0,
                 session_parameters={"CLIENT_TELEMETRY_ENABLED": False},
-                log_imported_packages_in_telemetry=False,
+                enable_server_session_keep_alive_auto_detection=False,
                 client_session_keep_alive=True,
             )
         except (snowflake.connector.Error, OSError) as error:
