@@ -56,7 +56,9 @@ def with_dspy(work: Workload) -> Callable[[list[str]], list[str]]:
     import dspy
 
     dspy.configure(
-        lm=dspy.LM("openai/m", api_base=os.environ["OPENAI_BASE_URL"], api_key="none", cache=False)
+        lm=dspy.LM(
+            "openai/m", model_type="chat", api_base=os.environ["OPENAI_BASE_URL"], api_key="none", cache=False
+        )
     )
     lessons = [
         dspy.Example(text=one["input"], label=one["label"]).with_inputs("text") for one in work.lessons

@@ -34,11 +34,7 @@ class LoopbackModel:
         await asyncio.sleep(self.latency)
         label = LABELS[zlib.crc32(body) % len(LABELS)]
         # DSPy asks a second time unless it is answered in its own format.
-        text = (
-            f"[[ ## label ## ]]\n{label}\n\n[[ ## completed ## ]]"
-            if b"[[ ##" in body
-            else json.dumps({"answer": label})
-        )
+        text = f"<label>\n{label}\n</label>" if b"<label>" in body else json.dumps({"answer": label})
         self.seen["answered"] += 1
         self.seen["last"] = time.monotonic()
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}

@@ -115,9 +115,10 @@ def predict(folder: Path, rows: str = "rows.jsonl", **behaviour: float) -> Comma
 
 def contend(folder: Path, name: str, python: str) -> dict:
     with serving(latency=0.2) as (environment, log):
-        subprocess.run(
-            [python, HERE / "contenders.py", name, folder], env=environment, check=True, capture_output=True
-        )
+        command = [python, HERE / "contenders.py", name, folder]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
     return json.loads((folder / f"{name}.json").read_text()) | {"calls": log["requests"] - 1}
 
 

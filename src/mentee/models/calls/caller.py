@@ -137,7 +137,7 @@ class Caller:
             raise
 
     async def _persist(self, call: Call[Result], line: _Line, stop: Stop) -> tuple[Result, Usage]:
-        began = time.monotonic()
+        began = throttled_at = time.monotonic()
         failures = throttles = 0
         while True:
             try:
@@ -146,7 +146,9 @@ class Caller:
                 continue
             except Throttled as fault:
                 line.gate.throttled()
-                throttles += 1
+                # While others are answered, the gate sets the pace; a long sleep would only idle a place.
+                throttles = 1 if line.answered_at > throttled_at else throttles + 1
+                throttled_at = time.monotonic()
                 _check_patience(call.service, fault, max(began, line.answered_at))
                 await stop.sleep(line.pause(fault, throttles))
             except Transient as fault:
@@ -157,7 +159,7 @@ class Caller:
                 _check_rejections(call.service, line, fault)
                 raise
             else:
-                line.gate.succeeded()
+                line.gate.succeeded(outcome[1].seconds)
                 line.has_answered.set()
                 line.answered_at, line.failures_in_a_row = time.monotonic(), 0
                 return outcome

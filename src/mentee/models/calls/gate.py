@@ -9,6 +9,8 @@ _GAIN_FOR_A_SUCCESS = 0.1
 _LOSS_FOR_A_THROTTLE = 1.0
 # Throttles arrive in bursts, and one burst must not close the gate.
 _MOST_LOST_IN_A_SECOND = 0.25
+# Of the even spacing between starts. Below 1, so that spacing alone never holds calls back.
+_SPREAD = 0.9
 
 
 class Gate:
@@ -19,7 +21,7 @@ class Gate:
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._floor, self._floor_until = 1.0, 0.0
         self._interval = 60 / requests_per_minute if requests_per_minute else 0.0
-        self._next_start = 0.0
+        self._next_start = self._latency = 0.0
 
     async def __aenter__(self) -> None:
         turn = asyncio.get_running_loop().create_future()
@@ -37,13 +39,15 @@ class Gate:
         self._admit()
 
     def seconds_until_turn(self) -> float:
-        """Takes the next turn under the limit on requests a minute."""
+        """Takes the next turn. While throttled, starts are spread out: providers also punish short bursts."""
+        spread = self._latency / max(self._limit, self._inside) if self._limit < self.most else 0.0
         now = time.monotonic()
         start = max(now, self._next_start)
-        self._next_start = start + self._interval
+        self._next_start = start + max(self._interval, spread * _SPREAD)
         return start - now
 
-    def succeeded(self) -> None:
+    def succeeded(self, seconds: float) -> None:
+        self._latency += (seconds - self._latency) * 0.1
         self._limit = min(self._limit + _GAIN_FOR_A_SUCCESS, self.most)
 
     def throttled(self) -> None:
