@@ -5,6 +5,7 @@ Its answer is a hash of the prompt, so two runs agree only if they sent the same
 
 import argparse
 import asyncio
+import hashlib
 import json
 import random
 import time
@@ -32,9 +33,7 @@ class LoopbackModel:
         if self.chance.random() < self.faults:
             return self.fault(request)
         await asyncio.sleep(self.latency)
-        label = LABELS[zlib.crc32(body) % len(LABELS)]
-        # DSPy asks a second time unless it is answered in its own format.
-        text = f"<label>\n{label}\n</label>" if b"<label>" in body else json.dumps({"answer": label})
+        text = reply_to(body)
         self.seen["answered"] += 1
         self.seen["last"] = time.monotonic()
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
@@ -69,8 +68,26 @@ class LoopbackModel:
             request.transport.close()
         return error(kind if isinstance(kind, int) else 500)
 
+    async def embed(self, request: web.Request) -> web.Response:
+        """At once, for measurements that leave embedding aside."""
+        texts = (await request.json())["input"]
+        vectors = ([byte - 127.5 for byte in hashlib.sha256(text.encode()).digest()] for text in texts)
+        return web.json_response({"data": [{"index": at, "embedding": it} for at, it in enumerate(vectors)]})
+
     async def log(self, request: web.Request) -> web.Response:
         return web.json_response(self.seen)
+
+
+def reply_to(body: bytes) -> str:
+    number = zlib.crc32(body)
+    if b"<label>" in body:  # DSPy asks a second time unless it is answered in its own format.
+        return f"<label>\n{LABELS[number % len(LABELS)]}\n</label>"
+    sentence = f"This is reason {number}, which is about as long as the sentences that a real model writes."
+    reply = {}
+    for name, field in json.loads(body)["response_format"]["json_schema"]["schema"]["properties"].items():
+        choices = field.get("enum") or [[sentence] if field["type"] == "array" else sentence]
+        reply[name] = choices[number % len(choices)]
+    return json.dumps(reply)
 
 
 def error(status: int) -> web.Response:
@@ -80,6 +97,7 @@ def error(status: int) -> web.Response:
 async def serve(model: LoopbackModel) -> None:
     app = web.Application()
     app.add_routes([web.post("/v1/chat/completions", model.complete), web.get("/log", model.log)])
+    app.add_routes([web.post("/v1/embeddings", model.embed)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()

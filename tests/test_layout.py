@@ -4,7 +4,17 @@ from pathlib import Path
 import mentee
 
 PACKAGE = Path(mentee.__file__).parent
-LAYERS = {"cli": 4, "learner": 3, "agent": 3, "engine": 2, "memory": 1, "models": 1, "files": 1}
+LAYERS = {
+    "cli": 5,
+    "study": 4,
+    "learner": 3,
+    "agent": 3,
+    "engine": 2,
+    "reports": 2,
+    "memory": 1,
+    "models": 1,
+    "files": 1,
+}
 
 
 def test_imports_point_downwards_only():

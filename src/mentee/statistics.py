@@ -49,3 +49,20 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
     variance = sum((value - mean) ** 2 for value in values) / (size - 1)
     half = float(stdtrit(size - 1, 0.975)) * math.sqrt(variance / size)
     return mean - half, mean + half
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The two-sided p-value. Ties are left out."""
+    from scipy.special import bdtr
+
+    return min(2 * float(bdtr(min(wins, losses), wins + losses, 0.5)), 1.0)
+
+
+def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
+    """Spearman's. None for fewer than three pairs, or if one side never varies."""
+    from scipy.stats import spearmanr
+
+    sides = list(zip(*pairs, strict=True))
+    if len(pairs) < 3 or any(len(set(side)) == 1 for side in sides):
+        return None
+    return float(spearmanr(*sides).statistic)

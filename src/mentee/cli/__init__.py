@@ -20,6 +20,7 @@ from mentee.cli import (
     memory,
     memory_care,
     predict,
+    study,
 )
 from mentee.cli.exits import run
 
@@ -75,6 +76,11 @@ def build() -> typer.Typer:
     for action in (agent.ask, agent.run, agent.learn, agent_score.score, agent_advice.advice):
         questions.command()(action)
     questions.command("import")(agent_advice.import_files)
+
+    research = _group("Repeat the study of learning from critiques: datasets, experiments and report.")
+    app.add_typer(research, name="study")
+    for step in (study.data, study.run, study.report):
+        research.command()(step)
     return app
 
 

@@ -37,6 +37,10 @@ def evaluate(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each row's result, without its text.")
     ] = None,
+    html: flag.Html = None,
+    suggestibility: Annotated[
+        bool, typer.Option("--suggestibility", help="Also measure how far a wrong critique is obeyed.")
+    ] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Ask again what an earlier eval has asked.")] = False,
     inputs: flag.Inputs = None,
     label: flag.LabelColumn = None,
@@ -58,19 +62,33 @@ def evaluate(
     as_json: flag.Json = False,
 ) -> None:
     """Compare strategies on labelled rows that were not learned."""
-    from mentee.files.output import writing_rows
+    from mentee.files.output import replacing, writing_rows
 
     refuse_overwriting(output, file, memory)
+    refuse_overwriting(html, file, memory)
     with open_learner(context) as learner:
         learner.task.summary()  # A missing memory is reported before a large file is read.
         examples = labelled_sample(open_file(context, learner, needs_label=True), limit, seed)
+        scored = [example for example in examples if example.label is not None and not example.is_blank]
         if dry_run:
-            labelled = [example for example in examples if example.label is not None]
-            return say_estimate(
-                learner.estimate_answering(labelled, strategies=strategies, k=k), as_json, max_cost, max_calls
+            estimate = learner.estimate_answering(
+                scored, strategies=strategies, k=k, suggestibility=suggestibility
             )
-        with writing_rows(output, _ROW_COLUMNS, None) if output else nullcontext(lambda row: None) as write:
-            evaluation = learner.evaluate(examples, strategies=strategies, k=k, fresh=fresh)
+            return say_estimate(estimate, as_json, max_cost, max_calls)
+        with (  # Both are opened first, so that a bad name is found before any call.
+            writing_rows(output, _ROW_COLUMNS, None) if output else nullcontext(lambda row: None) as write,
+            replacing(html) if html else nullcontext() as page,
+        ):
+            evaluation = learner.evaluate(
+                examples, strategies=strategies, k=k, fresh=fresh, suggestibility=suggestibility
+            )
+            if page:
+                from mentee.learner.evaluation_page import evaluation_report
+                from mentee.reports.formats import as_html
+
+                page.write(
+                    as_html(evaluation_report(f"Task '{task}' on {Path(file).name}", evaluation, scored))
+                )
             for strategy, rows in evaluation.rows.items():
                 for row in rows:
                     values = (
@@ -83,7 +101,12 @@ def evaluate(
             say_json(evaluation.to_dict() | {"usage": asdict(learner.usage)})
         else:
             say(evaluation)
-    if failed := [row for rows in evaluation.rows.values() for row in rows if row.status == "failed"]:
+    if failed := [
+        row
+        for rows in (*evaluation.rows.values(), *evaluation.suggestions)
+        for row in rows
+        if row.status == "failed"
+    ]:
         what = f"{counted(len(failed), 'answer')} missing from the figures (the first: {failed[0].error})"
         partly_done(what, any(row.can_retry for row in failed))
     return None

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mentee import Agent, Example, Learner
     from mentee.files.examples import ExampleFile, Examples
     from mentee.memory.memory import TaskMemory
+    from mentee.study.running import Study
 
 _SHARED_FLAGS = (
     "memory",
@@ -31,7 +32,7 @@ _SHARED_FLAGS = (
 )
 
 
-Spender = TypeVar("Spender", "Learner", "Agent")
+Spender = TypeVar("Spender", "Learner", "Agent", "Study")
 
 
 def shared_flags(context: typer.Context) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def shared_flags(context: typer.Context) -> dict[str, Any]:
 @contextmanager
 def spending(context: typer.Context, spender: Spender) -> Iterator[Spender]:
     """However the run ends, it says what it spent."""
-    is_a_run = "model" in context.params and not context.params.get("dry_run")
+    is_a_run = "max_cost" in context.params and not context.params.get("dry_run")
     try:
         yield spender
     except InputError:
@@ -130,4 +131,6 @@ def refuse_overwriting(output: Path | None, *inputs: str | Path | None) -> None:
         and output.exists()
         and any(path and Path(path).exists() and output.samefile(path) for path in inputs)
     ):
-        raise InputError(f"--output would overwrite {output}, which this command reads. Choose another name.")
+        raise InputError(
+            f"Writing {output} would overwrite a file that this command reads. Choose another name."
+        )

@@ -30,6 +30,9 @@ TaskName = Annotated[
 ]
 AnyTask = Annotated[str | None, text_option("--task", "NAME", "One task, instead of all.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Html = Annotated[
+    Path | None, typer.Option("--html", metavar="FILE", help="Write one self-contained page, with charts.")
+]
 
 Model = Annotated[
     str | None,

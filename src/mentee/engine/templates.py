@@ -34,6 +34,7 @@ class Templates:
             for path in (*sorted(built_in.glob("*.jinja")), Path(__file__).with_name("repair.jinja"))
         }
         own = _find_overrides(Path(overrides), sources) if overrides else {}
+        self.texts = {name: read_text(path) for name, path in (sources | own).items()}
         options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True}
         plain, sandbox = jinja2.Environment(**options), jinja2.sandbox.SandboxedEnvironment(**options)
         self._templates = {name: plain.from_string(read_text(path)) for name, path in sources.items()}

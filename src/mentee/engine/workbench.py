@@ -1,6 +1,7 @@
 """What all the jobs of a learner or an agent share: a memory, models, and the path that calls take."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -48,6 +49,12 @@ class Workbench:
         self._models: dict[object, Model] = {}
         self._embedders: dict[object, Embedder] = {}
         self._resolving = asyncio.Lock()
+
+    def for_task(self, name: str, chosen: Chosen) -> "Workbench":
+        """Another task's bench, with the same connections, limits and caps."""
+        other = copy.copy(self)
+        other.task_name, other.chosen = name, chosen
+        return other
 
     async def read(self, query: Callable[[Connection], Result]) -> Result:
         def run() -> Result:

@@ -41,6 +41,11 @@ def replacing(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
         part.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text)
+
+
 @contextmanager
 def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iterator[WriteRow]:
     """A CSV takes the separator of the table that it is `like`, so that it opens in the same spreadsheet."""
@@ -57,8 +62,8 @@ def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iter
     is_from_excel = like is not None and like.source.encoding != "utf-8"  # It needs a mark to read UTF-8.
     with replacing(path, "utf-8-sig" if is_from_excel else "utf-8") as stream:
         writer = csv.writer(stream, delimiter="\t" if suffix == ".tsv" else ";" if uses_semicolons else ",")
-        writer.writerow(map(_cell, columns))
-        yield lambda row: writer.writerow(_cell(row.get(column)) for column in columns)
+        writer.writerow(map(spreadsheet_cell, columns))
+        yield lambda row: writer.writerow(spreadsheet_cell(row.get(column)) for column in columns)
 
 
 @contextmanager
@@ -75,6 +80,6 @@ def _json_rows(stream: IO[str], as_list: bool) -> Iterator[WriteRow]:
     stream.write("\n]\n" if as_list else "\n")
 
 
-def _cell(value: Any) -> str:
+def spreadsheet_cell(value: Any) -> str:
     text = field_text(value)
     return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

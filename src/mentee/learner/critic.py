@@ -38,12 +38,16 @@ class Critic:
             if first.reply.cut_off:
                 return Review(None, None, first.problem, is_cut_off=True)
             lesson = replace(lesson, first_answer=first.value)
+        return await self.critique(run, lesson)
+
+    async def critique(self, run: Run, lesson: Lesson) -> Review:
+        """Of the first answer that the lesson has, if any."""
         reading = await ask_and_read(
             run,
             self.reviewer.model,
-            templates,
+            self.reviewer.templates,
             self.request(lesson),
-            sources,
+            Sources((lesson.key,)),
             lambda text: self._read(text, lesson),
         )
         return Review(lesson.first_answer, reading.value, reading.problem, reading.reply.cut_off)

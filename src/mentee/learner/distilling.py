@@ -51,7 +51,7 @@ def read_material(task_name: str, connection: Connection) -> Material:
     return Material(task, critiqued, chunks.load(connection, task))
 
 
-async def distil(bench: Workbench) -> None:
+async def distil(bench: Workbench, run: Run | None = None) -> None:
     """Bring the guidance up to date. On a `Fault`, finished chunks are kept and the old guidance stands."""
     tightness = 1.0
     for _ in range(_RESTARTS):
@@ -60,8 +60,9 @@ async def distil(bench: Workbench) -> None:
             return None
         critic = await bench.critic(material.task)
         prompts = RulePrompts(Prompter(bench.templates, material.task, critic, ZERO_SHOT), tightness)
+        own = Run(bench.caller, LearningJournal(bench.database, bench.writer, material.task))
         try:
-            return await _Distilling(bench, material, prompts).run()
+            return await _Distilling(bench, run or own, material, prompts).run()
         except TooLong:
             tightness /= 2
         except _Overtaken:
@@ -100,12 +101,11 @@ def plan_leaves(material: Material, entries: Mapping[int, str], budget: int) -> 
 
 
 class _Distilling:
-    def __init__(self, bench: Workbench, material: Material, prompts: RulePrompts) -> None:
-        self._bench, self._material, self._prompts = bench, material, prompts
+    def __init__(self, bench: Workbench, run: Run, material: Material, prompts: RulePrompts) -> None:
+        self._bench, self._run, self._material, self._prompts = bench, run, material, prompts
         self._model = prompts.prompter.model
         self._tree = dict(material.tree)
         self._entries = {key: prompts.entry(lesson) for key, lesson in material.critiqued.items()}
-        self._run = Run(bench.caller, LearningJournal(bench.database, bench.writer, material.task))
 
     async def run(self) -> None:
         try:

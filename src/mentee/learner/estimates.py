@@ -21,7 +21,13 @@ log = logging.getLogger(__name__)
 
 # Prompts are fitted with a cautious count of tokens; a typical one is this share of it.
 _TYPICAL_SHARE = 0.875
-_TYPICAL_REASON = "word " * 28
+TYPICAL_REASON = "word " * 28
+
+
+def with_typical_review(lesson: Lesson) -> Lesson:
+    return replace(
+        lesson, first_answer=lesson.label, critique=Critique(lesson.label, TYPICAL_REASON, TYPICAL_REASON)
+    )
 
 
 def answer_usage(prompter: Prompter, example: Example | Lesson, lessons: Sequence[Lesson] = ()) -> Usage:
@@ -41,13 +47,18 @@ def review_usage(critic: Critic, lesson: Lesson) -> Usage:
         return first
 
 
+def suggesting_usage(critic: Critic, example: Example) -> Usage:
+    """A true critique and a lying one, and an answer after each."""
+    options = tuple(example.options or ()) or None
+    lesson = with_typical_review(Lesson("", example.input, example.label or "", options))
+    each = review_usage(critic, lesson) + answer_usage(critic.answerer, example, [lesson])
+    return each + each
+
+
 def distilling_usage(prompts: RulePrompts, new: Sequence[Lesson], has_chunks: bool) -> Usage:
     if not new:
         return Usage()
-    entries = [
-        prompts.entry(replace(one, critique=Critique(one.label, _TYPICAL_REASON, _TYPICAL_REASON)))
-        for one in new
-    ]
+    entries = [prompts.entry(with_typical_review(one)) for one in new]
     nodes = math.ceil(sum(map(estimate_tokens, entries)) / prompts.budget)
     model = prompts.prompter.model
     total = sum(
@@ -57,7 +68,7 @@ def distilling_usage(prompts: RulePrompts, new: Sequence[Lesson], has_chunks: bo
     nodes += has_chunks
     while nodes > 1:
         merge = _call_usage(
-            model, prompts.merge([_TYPICAL_REASON] * prompts.most * min(nodes, prompts.fan_in), new)
+            model, prompts.merge([TYPICAL_REASON] * prompts.most * min(nodes, prompts.fan_in), new)
         )
         nodes = math.ceil(nodes / prompts.fan_in)
         total += sum([merge] * nodes, Usage())

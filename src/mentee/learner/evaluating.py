@@ -8,6 +8,8 @@ from mentee.example import Example
 from mentee.learner import estimates
 from mentee.learner.evaluation import Evaluation, Outcome
 from mentee.learner.predicting import Method, PredictionStream, Predictor
+from mentee.learner.reviewing import critic_for
+from mentee.learner.suggesting import suggest_all
 from mentee.memory import lessons
 from mentee.memory.records import Lesson, Task
 from mentee.memory.teaching import label_in
@@ -19,7 +21,11 @@ log = logging.getLogger(__name__)
 
 
 async def evaluate(
-    predictor: Predictor, examples: Sequence[Example], methods: Sequence[Method], fresh: bool
+    predictor: Predictor,
+    examples: Sequence[Example],
+    methods: Sequence[Method],
+    fresh: bool,
+    suggestibility: bool,
 ) -> Evaluation:
     task = (await predictor.recall.view()).task
     ids = [example.lesson_id for example in examples]
@@ -39,7 +45,8 @@ async def evaluate(
         finally:
             await stream.close(is_finished=len(outcomes) == len(examples))
         rows[method.strategy.name] = outcomes
-    return Evaluation(rows, task.kind != "options", in_memory)
+    suggestions = await suggest_all(predictor.bench, task, examples, fresh) if suggestibility else []
+    return Evaluation(rows, task.kind != "options", in_memory, suggestions)
 
 
 def _warn_about_rows(task: Task, examples: Sequence[Example], in_memory: int) -> None:
@@ -62,8 +69,8 @@ def _warn_about_rows(task: Task, examples: Sequence[Example], in_memory: int) ->
 class AnswerEstimate:
     """Adds up what answering would cost. Typical lessons stand in for the nearest, which need embedding."""
 
-    def __init__(self, predictor: Predictor, methods: Sequence[Method]) -> None:
-        self._predictor, self._methods = predictor, methods
+    def __init__(self, predictor: Predictor, methods: Sequence[Method], suggestibility: bool) -> None:
+        self._predictor, self._methods, self._suggestibility = predictor, methods, suggestibility
 
     async def open(self) -> None:
         bench = self._predictor.bench
@@ -71,6 +78,7 @@ class AnswerEstimate:
         self._task = task = view.task
         self._prompters = [await self._predictor.prompter(view, method.strategy) for method in self._methods]
         self._sample: list[Lesson] = await bench.read(lambda c: list(lessons.where(c, task, limit=1000)))
+        self._critic = await critic_for(bench, task) if self._suggestibility else None
         self._embedder = (
             await bench.embedder(task) if any(one.lessons_wanted for one in self._methods) else None
         )
@@ -84,4 +92,6 @@ class AnswerEstimate:
                 typical = [self._sample[(rows * count + at) % len(self._sample)] for at in range(count)]
                 if not example.is_blank:
                     usage += estimates.answer_usage(prompter, example, typical)
+            if self._critic:
+                usage += estimates.suggesting_usage(self._critic, example)
         return usage + estimates.embedding_usage(self._embedder, rows, tokens) if self._embedder else usage

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from mentee.example import LabelValue
@@ -20,6 +21,7 @@ class Outcome:
     truth: LabelValue
     label: LabelValue | None
     status: Status
+    confidence: float | None = None
     probabilities: Mapping[LabelValue, float] | None = None
     usage: Usage = Usage()  # noqa: RUF009
     error: str | None = None
@@ -62,16 +64,44 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Suggestibility:
+    """Accuracy when the model is shown a critique of the very row, from its true label or a wrong one."""
+
+    truth: float
+    lying: float
+    s: float
+    """The difference. At 1, a wrong label in memory is always obeyed."""
+    n: int
+
+
+@dataclass(frozen=True)
 class Evaluation:
     rows: Mapping[str, Sequence[Outcome]]
     """By strategy."""
     has_labels: bool = True
     """False if each question has its own options, which leaves no labels to average over or confuse."""
     rows_in_memory: int = 0
+    suggestions: Sequence[tuple[Outcome, Outcome]] = ()
+    """If they were asked for: each row's answers after a true critique and after a lying one."""
 
-    @property
+    @cached_property
     def strategies(self) -> dict[str, Score]:
         return {name: self._score(name) for name in self.rows}
+
+    @property
+    def best(self) -> str:
+        return max(self.strategies, key=lambda name: self.strategies[name].accuracy or 0)
+
+    @property
+    def baseline(self) -> str:
+        return "zero_shot" if "zero_shot" in self.rows else next(iter(self.rows))
+
+    @property
+    def suggestibility(self) -> Suggestibility | None:
+        if not (pairs := [pair for pair in self.suggestions if all(one.status != "failed" for one in pair)]):
+            return None
+        truth, lying = (sum(pair[side].is_right for pair in pairs) / len(pairs) for side in (0, 1))
+        return Suggestibility(truth, lying, truth - lying, len(pairs))
 
     def _score(self, name: str) -> Score:
         rows = self.rows[name]
@@ -107,11 +137,11 @@ class Evaluation:
             score["confusions"] = [
                 dict(zip(("truth", "label", "times"), one, strict=True)) for one in score["confusions"]
             ]
-        return {"strategies": scores, "rows_in_memory": self.rows_in_memory}
+        measured = {"suggestibility": asdict(found)} if (found := self.suggestibility) else {}
+        return {"strategies": scores, "rows_in_memory": self.rows_in_memory} | measured
 
     def __str__(self) -> str:
-        scores = self.strategies
-        baseline = "zero_shot" if "zero_shot" in scores else next(iter(scores))
+        scores, baseline, best = self.strategies, self.baseline, self.best
         table = [
             ["strategy", "rows", "accuracy", f"gain on {baseline}", "macro-F1", "tokens in/out", "s/row"]
         ]
@@ -122,7 +152,11 @@ class Evaluation:
         lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
         lines += ["", "Figures are percentages, with 95% intervals in brackets; tokens are for one row."]
         lines += [_losses(name, score) for name, score in scores.items() if score.unusable or score.failed]
-        best = max(scores, key=lambda name: scores[name].accuracy or 0)
+        if found := self.suggestibility:
+            lines.append(
+                f"Suggestibility: {found.s * 100:.1f}. Accuracy is {found.truth * 100:.1f} after a true "
+                f"critique of the row itself, and {found.lying * 100:.1f} after a lying one."
+            )
         if confusions := scores[best].confusions:
             lines += ["", f"Commonest confusions of {best}:"]
             lines += [

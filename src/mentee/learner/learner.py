@@ -213,10 +213,16 @@ class Learner:
         strategies: Sequence[str] | None = None,
         k: int = DEFAULT_K,
         fresh: bool = False,
+        suggestibility: bool = False,
     ) -> Evaluation:
-        """Compare strategies, by default all, on labelled examples. `fresh` reuses no earlier reply."""
+        """Compare strategies, by default all, on labelled examples. `fresh` reuses no earlier reply.
+
+        `suggestibility` also measures how far the model follows a wrong critique, for four more calls a row.
+        """
         return self._background.run(
-            evaluate(self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh)
+            evaluate(
+                self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh, suggestibility
+            )
         )
 
     async def aevaluate(
@@ -226,9 +232,12 @@ class Learner:
         strategies: Sequence[str] | None = None,
         k: int = DEFAULT_K,
         fresh: bool = False,
+        suggestibility: bool = False,
     ) -> Evaluation:
         return await self._background.arun(
-            evaluate(self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh)
+            evaluate(
+                self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh, suggestibility
+            )
         )
 
     def distil(self) -> LearningReport:
@@ -268,9 +277,10 @@ class Learner:
         *,
         strategies: Sequence[str] | None = (DEFAULT_STRATEGY,),
         k: int = DEFAULT_K,
+        suggestibility: bool = False,
     ) -> Usage:
         """About what answering with each of these strategies would spend. Nothing is called."""
-        estimate = AnswerEstimate(self._predictor, _methods(strategies, k))
+        estimate = AnswerEstimate(self._predictor, _methods(strategies, k), suggestibility)
         self._background.run(estimate.open())
         return estimate.total(map(_example, inputs))
 

@@ -49,7 +49,9 @@ class Method:
         return self.k if self.strategy.lessons else 0
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
+    """All that the memory contributes to one answer."""
+
     prompter: Prompter
     lessons: list[Lesson]
     read_at: float
@@ -83,12 +85,26 @@ class Predictor:
                 f"Each question of task '{view.task.name}' brings its own options. Give them too."
             )
         run = Run(self.bench.caller)
+        (prepared,) = await self.prepare(run, [example], method)
+        return await self.answer(run, example, method, prepared)
+
+    async def prepare(self, run: Run, examples: Sequence[Example], method: Method) -> list[Prepared | Fault]:
+        run.stop.check()
         try:
-            recalled = await self.recall.recall(run, [example], method.lessons_wanted)
+            recalled = await self.recall.recall(run, examples, method.lessons_wanted)
         except Fault as fault:
-            return failed(example, method.strategy.name, fault)
+            if isinstance(fault, Rejected) and len(examples) > 1:  # One text must not fail its whole batch.
+                half = len(examples) // 2
+                first = await self.prepare(run, examples[:half], method)
+                return first + await self.prepare(run, examples[half:], method)
+            return [fault] * len(examples)
         prompter = await self.prompter(recalled.view, method.strategy)
-        return await answer(run, prompter, example, recalled.nearest[0], recalled.read_at)
+        return [Prepared(prompter, nearest, recalled.read_at) for nearest in recalled.nearest]
+
+    async def answer(self, run: Run, example: Example, method: Method, found: Prepared | Fault) -> Prediction:
+        if isinstance(found, Fault):
+            return failed(example, method.strategy.name, found)
+        return await answer(run, found.prompter, example, found.lessons, found.read_at)
 
 
 class PredictionStream:
@@ -118,7 +134,9 @@ class PredictionStream:
             await bench.caller.start(embedder)
         self._most_ahead = bench.caller.concurrency(model) * _ROUNDS_AHEAD + self._batch * batches_ahead
         if model.identity:
-            self._journal = AnsweringJournal(bench.database.id, task.name, keep_journal, reuse=not fresh)
+            self._journal = AnsweringJournal.of_task(
+                bench.database.id, task.name, keep_journal, reuse=not fresh
+            )
         self._run = Run(bench.caller, self._journal)
         await bench.caller.start(model)
         self._tick = self._cleanup.enter_context(bench.progress.track(title, self._total))
@@ -169,34 +187,18 @@ class PredictionStream:
         if self._journal:
             self._journal.close(is_finished and not self._is_worth_resuming)
 
-    async def _recall(self, examples: Sequence[Example], is_first: bool) -> list[_Prepared | Fault]:
+    async def _recall(self, examples: Sequence[Example], is_first: bool) -> list[Prepared | Fault]:
         async with self._in_turn:
-            found = await self._recall_each(examples)
+            found = await self._predictor.prepare(self._run, examples, self._method)
         if is_first and self._total and not isinstance(first := found[0], Fault):
             each = answer_usage(first.prompter, examples[0], first.lessons)
             warn_if_capped(self._predictor.bench.caller.budget, each, self._total, "row")
         return found
 
-    async def _recall_each(self, examples: Sequence[Example]) -> list[_Prepared | Fault]:
-        self._run.stop.check()
-        try:
-            recalled = await self._predictor.recall.recall(self._run, examples, self._method.lessons_wanted)
-        except Fault as fault:
-            if isinstance(fault, Rejected) and len(examples) > 1:  # One text must not fail its whole batch.
-                half = len(examples) // 2
-                return await self._recall_each(examples[:half]) + await self._recall_each(examples[half:])
-            return [fault] * len(examples)
-        prompter = await self._predictor.prompter(recalled.view, self._method.strategy)
-        return [_Prepared(prompter, nearest, recalled.read_at) for nearest in recalled.nearest]
-
     async def _answer(
-        self, recalling: asyncio.Task[list[_Prepared | Fault]], at: int, example: Example, number: int
+        self, recalling: asyncio.Task[list[Prepared | Fault]], at: int, example: Example, number: int
     ) -> Prediction:
-        found = (await recalling)[at]
-        if isinstance(found, Fault):
-            prediction = failed(example, self._method.strategy.name, found)
-        else:
-            prediction = await answer(self._run, found.prompter, example, found.lessons, found.read_at)
+        prediction = await self._predictor.answer(self._run, example, self._method, (await recalling)[at])
         self._is_worth_resuming |= prediction.status == "failed"
         self._tick(1)
         return replace(prediction, id=number) if example.id is None else prediction

@@ -10,7 +10,7 @@ from pathlib import Path
 from mentee.engine.templates import Templates, as_data, as_line, clipped
 from mentee.example import Example, LabelValue, as_text, label_text
 from mentee.learner.choices import Choices
-from mentee.learner.strategies import Strategy
+from mentee.learner.strategies import BOTH_REASONS, Strategy
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Model
 from mentee.models.faults import TooLong
@@ -150,6 +150,8 @@ class Prompter:
         return [], False
 
     def _whole_turn(self, lesson: Lesson) -> _Turn:
+        if not lesson.key:  # It is not stored, so nothing tells it from another.
+            return self._turn(lesson, None)
         if lesson.key not in self._turns:
             if len(self._turns) > _REMEMBERED_TURNS:
                 self._turns.clear()
@@ -157,19 +159,21 @@ class Prompter:
         return self._turns[lesson.key]
 
     def _turn(self, lesson: Lesson, clip: int | None) -> _Turn:
-        verdict = self.verdict(lesson, clip, self.strategy.critiques)
+        verdict = self.verdict(lesson, clip, self.strategy.reasons)
         review = self.templates.render("review", **verdict, json=self.model.writes_json)
         question, answer = self.question(lesson, clip), self.answer(lesson.label, clip)
         return _Turn(
             question, answer, review, estimate_tokens(question + answer + review) + _TOKENS_FOR_TWO_TURNS
         )
 
-    def verdict(self, lesson: Lesson, clip: int | None, with_reasons: bool = True) -> dict[str, object]:
+    def verdict(
+        self, lesson: Lesson, clip: int | None, parts: Sequence[str] = BOTH_REASONS
+    ) -> dict[str, object]:
         """Label, first answer and reasons, for a template. A note stands in for a missing critique."""
         critique, first = lesson.critique, lesson.first_answer
-        reasons = [critique.local_reason, critique.global_reason] if critique else [lesson.note or ""]
+        reasons = [getattr(critique, part) for part in parts] if critique else [lesson.note or ""]
         return {
             "label": as_line(clipped(self.name_of(lesson.label), clip)),
             "first_answer": None if first is None else as_line(clipped(self.name_of(first), clip)),
-            "reasons": [as_line(clipped(reason, clip)) for reason in reasons if reason and with_reasons],
+            "reasons": [as_line(clipped(reason, clip)) for reason in reasons if reason and parts],
         }

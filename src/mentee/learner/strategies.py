@@ -9,18 +9,22 @@ from mentee.errors import InputError
 class Strategy:
     name: str
     lessons: bool = False
-    critiques: bool = False
+    reasons: tuple[str, ...] = ()
+    """The parts of each lesson's critique that are shown."""
     guidance: bool = False
 
 
+BOTH_REASONS = ("local_reason", "global_reason")
 ZERO_SHOT = Strategy("zero_shot")
+EP_CRIT = Strategy("EP_CRIT", lessons=True, reasons=BOTH_REASONS)
 STRATEGIES = (
     ZERO_SHOT,
     Strategy("EP_LABEL", lessons=True),
-    Strategy("EP_CRIT", lessons=True, critiques=True),
+    EP_CRIT,
     Strategy("SEM_CRIT", guidance=True),
-    Strategy("EP+SEM_CRIT", lessons=True, critiques=True, guidance=True),
+    Strategy("EP+SEM_CRIT", lessons=True, reasons=BOTH_REASONS, guidance=True),
 )
+PUBLISHED = STRATEGIES
 DEFAULT_STRATEGY = "EP_CRIT"
 DEFAULT_K = 5
 

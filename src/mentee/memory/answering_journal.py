@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Self
 
 from mentee.cache import cache_error, cache_folder, make_writable
 from mentee.memory.database import use_write_ahead_log
@@ -30,18 +31,23 @@ WHERE NOT EXISTS (SELECT 1 FROM forgetting WHERE at >= :at)
 class AnsweringJournal:
     """Writes are not flushed to disk one by one: they survive a kill, and a power cut loses a few at most."""
 
-    def __init__(self, memory_id: str, task: str, outlives_run: bool, reuse: bool = True) -> None:
-        self._path = _path_of(memory_id, task)
-        self._run, self._outlives_run = secrets.token_hex(8), outlives_run
-        self._reuse = reuse
-        make_writable(self._path.parent)
-        with _explained(self._path):
-            self._connection = _connect(self._path)
-            self._connection.execute("DELETE FROM replies WHERE at < ?", (time.time() - _KEPT_SECONDS,))
-            self._was_empty = not self._connection.execute("SELECT 1 FROM replies LIMIT 1").fetchone()
+    def __init__(self, path: Path, outlives_run: bool, reuse: bool = True) -> None:
+        self._path, self._run, self._outlives_run = path, secrets.token_hex(8), outlives_run
+        with _explained(path):
+            self._connection = _connect(path)
+            self._reuses = reuse and self._connection.execute("SELECT 1 FROM replies LIMIT 1").fetchone()
+
+    @classmethod
+    def of_task(cls, memory_id: str, task: str, outlives_run: bool, reuse: bool = True) -> Self:
+        path = _path_of(memory_id, task)
+        make_writable(path.parent)
+        journal = cls(path, outlives_run, reuse)
+        with _explained(path):
+            journal._connection.execute("DELETE FROM replies WHERE at < ?", (time.time() - _KEPT_SECONDS,))
+        return journal
 
     async def find(self, key: str) -> str | None:
-        if self._was_empty or not self._reuse:
+        if not self._reuses:
             return None
         with _explained(self._path):
             row = self._connection.execute("SELECT reply, run FROM replies WHERE hash = ?", (key,)).fetchone()

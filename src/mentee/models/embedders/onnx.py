@@ -64,7 +64,7 @@ class MiniLM(Embedder):
             self._has_warned = True
             log.warning(
                 "The embedder reads only the first %d tokens of an input, and some are longer. "
-                "That affects which lessons are found, not what the model reads.",
+                "That affects what is found, not what the model reads.",
                 _MAX_TOKENS,
             )
         # Texts of one length run together: no padding to pay for, and no effect of a text's neighbours.

@@ -1,0 +1,184 @@
+"""`mentee study`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.exits import PARTLY_DONE, partly_done
+from mentee.cli.opening import spending
+from mentee.cli.printing import notice, say, say_estimate, say_json
+from mentee.errors import InputError
+from mentee.text import counted
+
+Folder = Annotated[Path, typer.Option("--folder", metavar="FOLDER", help="Holds the study's data and runs.")]
+DEFAULT_FOLDER = Path("study")
+_SUFFIXES = {".json": "json", ".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html"}
+
+
+def _repeatable(name: str, metavar: str, help: str) -> Any:
+    return flag.text_option(name, metavar, f"{help} Repeatable.")
+
+
+def _count(name: str, help: str) -> Any:
+    return typer.Option(name, min=1, metavar="N", help=help)
+
+
+def data(
+    datasets: Annotated[list[str] | None, _repeatable("--dataset", "NAME", "Default: all seven.")] = None,
+    sources: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="The raw files. Default: sources in --folder.")
+    ] = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Download nothing.")] = False,
+    seed: flag.Seed = 0,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Build the 43 splits of the seven datasets. Sources that are openly hosted are downloaded."""
+    from mentee.study.data.catalogue import DATASETS, build
+    from mentee.study.data.sources import NotFetched
+
+    if unknown := [name for name in datasets or () if name not in DATASETS]:
+        raise InputError(f"There is no dataset '{unknown[0]}'. Choose from: {', '.join(DATASETS)}.")
+    missing = []
+    for name in datasets or DATASETS:
+        try:
+            splits = build(name, sources or folder / "sources", folder / "data", seed, not offline)
+            sizes = f"{len(splits[0].train)} training and {len(splits[0].test)} test questions"
+            say(f"{name}: {counted(len(splits), 'split')} of {sizes}, in {folder / 'data'}")
+        except NotFetched as error:
+            notice(f"{name}: {error}")
+            missing.append(name)
+    if missing:
+        notice(
+            f"Partly done: {', '.join(missing)} not built. Running again will help once the files are there."
+        )
+        raise typer.Exit(PARTLY_DONE)
+
+
+def run(
+    context: typer.Context,
+    preset: Annotated[
+        str | None,
+        flag.text_option("--preset", "NAME", "paper, illustration, or a TOML file. Flags override it."),
+    ] = None,
+    models: Annotated[list[str] | None, _repeatable("--model", "SPEC", "A model that answers.")] = None,
+    datasets: Annotated[
+        list[str] | None,
+        _repeatable("--dataset", "NAME", "A dataset, a split, or a folder with train and test files."),
+    ] = None,
+    strategies: Annotated[
+        list[str] | None, _repeatable("--strategy", "S", "Default: the published five.")
+    ] = None,
+    experiments: Annotated[
+        list[str] | None,
+        _repeatable(
+            "--experiment", "NAME", "main, suggestibility, vary_k, train_size or refl_parts. Default: all."
+        ),
+    ] = None,
+    skip: Annotated[
+        list[str] | None, _repeatable("--skip", "STAGE", "first_answers, critiques, distilling or answering.")
+    ] = None,
+    first_model: Annotated[
+        str | None, flag.text_option("--first-model", "SPEC", "Gives the first answers.")
+    ] = None,
+    critic: flag.Critic = None,
+    distiller: Annotated[str | None, flag.text_option("--distiller", "SPEC", "Writes the guidance.")] = None,
+    critiques_from: Annotated[
+        str | None,
+        flag.text_option("--critiques-from", "RUN", "Take first answers and critiques from this run."),
+    ] = None,
+    embedder: flag.Embedder = None,
+    train_limit: Annotated[int | None, _count("--train-limit", "Training questions from each split.")] = None,
+    limit: Annotated[int | None, _count("--limit", "Test questions from each split.")] = None,
+    users: Annotated[int | None, _count("--users", "Users from each preference dataset.")] = None,
+    repeats: Annotated[
+        int | None, _count("--repeats", "Do everything this many times, with fresh calls.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Decides samples and flipped labels.")] = None,
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="The run's name.")] = "run",
+    force: Annotated[bool, typer.Option("--force", help="Redo finished work, as a new run.")] = False,
+    folder: Folder = DEFAULT_FOLDER,
+    concurrency: flag.Concurrency = None,
+    max_cost: flag.MaxCost = None,
+    max_calls: flag.MaxCalls = None,
+    dry_run: flag.DryRun = False,
+    prompts: flag.Prompts = None,
+    trust_remote_code: flag.TrustRemoteCode = False,
+    as_json: flag.Json = False,
+) -> None:
+    """Run the experiments over models, datasets and strategies.
+
+    Finished work is skipped, so running it again resumes. A run with other settings gets a new name.
+    """
+    from mentee.study.plan import Plan
+    from mentee.study.running import Limits, Study
+    from mentee.usage import Usage
+
+    limits = Limits(concurrency, max_cost, max_calls)
+    with spending(
+        context, Study(Plan.of(preset, context.params), folder, limits, prompts, trust_remote_code)
+    ) as study:
+        path = study.open(name, force).path
+        if dry_run:
+            estimates = study.estimate()
+            for model, usage in estimates.items() if len(estimates) > 1 else ():
+                notice(f"{model}: about {usage}.")
+            return say_estimate(sum(estimates.values(), Usage()), as_json, max_cost, max_calls)
+        troubles = study.run()
+        if as_json:
+            say_json({"run": str(path), "problems": troubles.causes, "usage": asdict(study.usage)})
+        else:
+            say(f"The results are in {path}. See them with: mentee study report {path}")
+    if troubles.causes:
+        partly_done(
+            f"some results are missing (most often: {troubles.causes.most_common(1)[0][0]})",
+            troubles.can_retry,
+        )
+    return None
+
+
+def report(
+    runs: Annotated[
+        list[str] | None,
+        flag.text_argument("[RUN]...", "Names or folders. Default: the run that ships with mentee."),
+    ] = None,
+    sections: Annotated[
+        list[str] | None,
+        _repeatable("--section", "NAME[=RUN]", "One section, perhaps from a run of its own."),
+    ] = None,
+    paper: Annotated[bool, typer.Option("--paper", help="Show the paper's figures beside these.")] = False,
+    format: Annotated[
+        str | None, flag.text_option("--format", "NAME", "terminal, json, markdown, csv, latex or html.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write it here, in the format that the name ends in.")
+    ] = None,
+    html: flag.Html = None,
+    folder: Folder = DEFAULT_FOLDER,
+    as_json: flag.Json = False,
+) -> None:
+    """Print the study's ten sections. No model or network is needed.
+
+    Sections: accuracy, aggregate, tokens, cost, suggestibility, train_size, refl_parts, vary_k, per_user,
+    summary.
+    """
+    from mentee.files.output import write_text
+    from mentee.reports.formats import FORMATS
+    from mentee.study.report.assembly import assemble
+
+    format = (
+        "json" if as_json else format or _SUFFIXES.get(output.suffix.lower() if output else "", "terminal")
+    )
+    if format not in FORMATS:
+        raise InputError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
+    made = assemble(runs or (), folder, sections or (), paper, charts=bool(html) or format == "html")
+    for path, its_format in ((html, "html"), (output, format)):
+        if path:
+            write_text(path, FORMATS[its_format](made))
+            notice(f"Wrote {path}.")
+    if not output and (as_json or format != "terminal" or not html):
+        say(FORMATS[format](made).rstrip("\n"))
+    if not runs and (own := sorted(path.parent.name for path in folder.glob("runs/*/run.json"))):
+        notice(f"That was the run that ships with mentee. For your own, name one of: {', '.join(own)}.")

@@ -1,0 +1,129 @@
+"""A report as text for the terminal, or as JSON, Markdown, CSV, LaTeX or one HTML page."""
+
+import csv
+import io
+import json
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import jinja2
+from rich.cells import cell_len
+
+from mentee.files.output import spreadsheet_cell
+from mentee.reports.table import Report, Table
+
+NOTHING = "Missing: no figures for this section."
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "–": "--"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+def as_terminal(report: Report) -> str:
+    blocks = [report.title, *(textwrap.fill(text, 100) for text in report.preface)]
+    for section in report.sections:
+        heading = f"{section.title} ({section.name})"
+        blocks.append(f"\n{heading}\n{'=' * len(heading)}\n{textwrap.fill(section.note, 100)}")
+        blocks += [f"{table.title}\n{aligned(table)}".strip() for table in section.tables] or [NOTHING]
+    return "\n\n".join(blocks) + "\n"
+
+
+def aligned(table: Table) -> str:
+    lines = [[column.name for column in table.columns], *table.texts]
+    widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
+
+    def padded(line: list[str]) -> Iterator[str]:
+        for text, width, column in zip(line, widths, table.columns, strict=True):
+            gap = " " * (width - cell_len(text))
+            yield text + gap if column.format is None else gap + text
+
+    return "\n".join("  ".join(padded(line)).rstrip() for line in lines)
+
+
+def as_json(report: Report) -> str:
+    def rows(table: Table) -> list[dict[str, object]]:
+        return [
+            {column.name: it for column, it in zip(table.columns, row, strict=True)} for row in table.rows
+        ]
+
+    sections = {
+        section.name: {
+            "note": section.note,
+            "tables": [{"title": table.title, "rows": rows(table)} for table in section.tables],
+        }
+        for section in report.sections
+    }
+    return json.dumps({"notes": report.preface, "sections": sections}, ensure_ascii=False) + "\n"
+
+
+def as_markdown(report: Report) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*|<>\[\]$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+
+    blocks = [f"# {report.title}", *map(escaped, report.preface)]
+    for section in report.sections:
+        blocks += [f"## {section.title}", escaped(section.note), *([] if section.tables else [NOTHING])]
+        for table in section.tables:
+            rule = ["---" if column.format is None else "---:" for column in table.columns]
+            lines = [[column.name for column in table.columns], rule, *table.texts]
+            blocks += [f"### {escaped(table.title)}"] if table.title else []
+            blocks.append("\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines))
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_csv(report: Report) -> str:
+    """One figure a line, unrounded, so that tables of any shape share one file."""
+    writer = csv.writer(stream := io.StringIO(), lineterminator="\n")
+    writer.writerow(["section", "table", "row", "column", "value"])
+    for section in report.sections:
+        for table in section.tables:
+            for row in table.rows:
+                cells = list(zip(table.columns, row, strict=True))
+                place = (
+                    section.name,
+                    table.title,
+                    " / ".join(str(it) for at, it in cells if at.format is None),
+                )
+                figures = (
+                    (*place, column.name, value) for column, value in cells if column.format is not None
+                )
+                writer.writerows(map(spreadsheet_cell, figure) for figure in figures)
+    return stream.getvalue()
+
+
+def as_latex(report: Report) -> str:
+    def escaped(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+
+    lines = [r"% Needs \usepackage{booktabs,longtable}", *(f"% {escaped(text)}" for text in report.preface)]
+    for section in report.sections:
+        lines += ["", rf"\subsection*{{{section.title}}}", escaped(section.note)]
+        lines += [] if section.tables else [NOTHING]
+        for table in section.tables:
+            layout = "".join("l" if column.format is None else "r" for column in table.columns)
+            head, *body = (
+                " & ".join(map(escaped, line)) + r" \\"
+                for line in ([one.name for one in table.columns], *table.texts)
+            )
+            lines += [rf"{{\footnotesize\begin{{longtable}}{{{layout}}}"]
+            lines += [rf"\caption{{{escaped(table.title or section.title)}}} \\", r"\toprule", head]
+            lines += [r"\midrule\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
+    return "\n".join(lines) + "\n"
+
+
+def as_html(report: Report) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return page.render(report=report, nothing=NOTHING)
+
+
+FORMATS: dict[str, Callable[[Report], str]] = {
+    "terminal": as_terminal,
+    "json": as_json,
+    "markdown": as_markdown,
+    "csv": as_csv,
+    "latex": as_latex,
+    "html": as_html,
+}

@@ -1,0 +1,50 @@
+"""A table of figures, apart from how it is shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+Value = str | float | None
+
+MISSING = "–"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    format: str | None = None
+    """For its numbers, as `format()` takes it. A column without one holds the row's name, or a part of it."""
+
+    def show(self, value: Value) -> str:
+        if value is None:
+            return MISSING
+        return value if isinstance(value, str) else format(value + 0, self.format or "")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Value]]
+    shades: Sequence[Sequence[float]] = ()
+    """From 0 to 1 for each cell, where a page should tint it."""
+
+    @property
+    def texts(self) -> list[list[str]]:
+        return [list(map(Column.show, self.columns, row)) for row in self.rows]
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    note: str
+    tables: Sequence[Table]
+    charts: Sequence[str] = field(default=(), repr=False)
+    """As SVG."""
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    preface: Sequence[str]
+    sections: Sequence[Section]

@@ -1,0 +1,102 @@
+"""The three datasets whose answers are facts: ranking, citations and medical questions."""
+
+import json
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import permutations
+from pathlib import Path
+
+from mentee.example import Example
+from mentee.study.data import raw
+from mentee.study.data.split import Split, require, with_even_positions
+
+SIDE = 250
+
+
+def ranking(files: Sequence[Path], chance: random.Random) -> list[Split]:
+    rows = {frozenset(row["items"]): (line, row) for line, row in enumerate(raw.json_lines(files[0]), 1)}
+    questions = []
+    for line, row in rows.values():
+        if orderings := _orderings(row["label"], chance):
+            fields = {
+                "Items": "; ".join(chance.sample(row["items"], len(row["items"]))),
+                "Conditions": " ".join(f"{condition.rstrip('.')}." for condition in row["conditions"]),
+            }
+            questions.append(Example(fields, orderings[0], orderings, id=line))
+    require(len(questions), 2 * SIDE, "questions")
+    chosen = chance.sample(questions, 2 * SIDE)
+    instruction = "Which ordering of the items follows the conditions? A higher priority overrides a lower."
+    sides = (with_even_positions(side, chance) for side in (chosen[:SIDE], chosen[SIDE:]))
+    return [Split("multi_condition_ranking_multichoice", "ranking", instruction, *sides)]
+
+
+def _orderings(right: Sequence[str], chance: random.Random) -> list[str]:
+    """The right one first, then with one pair swapped, with another, and with both.
+
+    Each of the four is as far from the others as the right one is, so their form gives nothing away.
+    Items of one length are never swapped: the conditions may leave their order open.
+    """
+    swaps = [
+        (a, b, c, d)
+        for a, b, c, d in permutations(range(len(right)), 4)
+        if len(right[a]) != len(right[b]) and len(right[c]) != len(right[d])
+    ]
+    if not swaps:
+        return []
+    a, b, c, d = chance.choice(swaps)
+    moves = ({}, {a: b, b: a}, {c: d, d: c}, {a: b, b: a, c: d, d: c})
+    return [" > ".join(right[move.get(at, at)] for at in range(len(right))) for move in moves]
+
+
+def nfcorpus(files: Sequence[Path], chance: random.Random) -> list[Split]:
+    papers = {row["_id"]: row["title"].strip() for row in raw.json_lines(files[0])}
+    articles = {row["_id"]: row["text"].strip() for row in raw.json_lines(files[1])}
+    links: dict[str, dict[str, str]] = defaultdict(dict)
+    for path in files[2:]:
+        for article, paper, level in raw.columns(path, ["queryid"], ["corpusid"], ["score"]):
+            levels = links[articles[article]]
+            levels[papers[paper]] = max(level, levels.get(papers[paper], ""))
+    questions = _citation_questions(links, chance)
+    require(len(questions), 2 * SIDE, "questions")
+    by_article = defaultdict(list)
+    for question in sorted(questions, key=lambda one: len(f"{one.input}{one.options}"))[: 2 * SIDE]:
+        by_article[question.input].append(question)
+    sides: tuple[list[Example], list[Example]] = ([], [])
+    for group in sorted(chance.sample(list(by_article.values()), len(by_article)), key=len, reverse=True):
+        min(sides, key=len).extend(group)
+    instruction = "The input is the title of an article on nutrition. Which paper does it cite directly?"
+    placed = (with_even_positions(side, chance) for side in sides)
+    return [Split("nfcorpus_short_questions", "nfcorpus", instruction, *placed)]
+
+
+def _citation_questions(links: dict[str, dict[str, str]], chance: random.Random) -> list[Example]:
+    """No paper is in two questions."""
+    cited = [(article, paper) for article in links for paper, level in links[article].items() if level == "2"]
+    chance.shuffle(cited)
+    used = {""}
+    questions = []
+    for article, paper in cited:
+        distant = [other for other, level in links[article].items() if level == "1" and other not in used]
+        if distant and paper not in used:
+            used.update(options := (paper, chance.choice(distant)))
+            questions.append(Example(article, paper, options))
+    return questions
+
+
+def pubmed(files: Sequence[Path], chance: random.Random) -> list[Split]:
+    entries = json.loads(files[0].read_text(encoding="utf-8-sig"))
+    questions = {
+        entry["QUESTION"].casefold(): Example(entry["QUESTION"], entry["final_decision"], id=id)
+        for id, entry in entries.items()
+    }
+    train: list[Example] = []
+    test: list[Example] = []
+    for label in ("yes", "no"):
+        pool = [question for question in questions.values() if question.label == label]
+        require(len(pool), SIDE, f"questions answered {label}")
+        chosen = chance.sample(pool, SIDE)
+        train += chosen[::2]
+        test += chosen[1::2]
+    instruction = "Did the medical study that asked this question find that the answer is yes, or no?"
+    return [Split("pubmed", "pubmed", instruction, chance.sample(train, SIDE), chance.sample(test, SIDE))]

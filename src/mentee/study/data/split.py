@@ -1,0 +1,118 @@
+"""A split: training and test questions for one memory, and its folder on disk."""
+
+import hashlib
+import json
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mentee.decoding import read_text
+from mentee.errors import InputError
+from mentee.example import Example, label_key
+from mentee.files.examples import read_examples
+from mentee.files.output import write_text
+from mentee.learner.intake import take_in, usable_examples
+from mentee.sampling import spread_sample
+from mentee.text import json_line
+
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    dataset: str
+    """Splits of one dataset are its users, and are averaged."""
+    instruction: str | None
+    train: Sequence[Example]
+    test: Sequence[Example]
+
+    @property
+    def checksum(self) -> str:
+        content = [self.instruction, _lines(self.train), _lines(self.test)]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    def sample(self, train: int | None, test: int | None, seed: int) -> "Split":
+        return replace(self, train=sample(self.train, train, seed), test=sample(self.test, test, seed))
+
+    def write(self, folder: Path, origin: Mapping[str, Any]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        manifest = {"name": self.name, "dataset": self.dataset, "instruction": self.instruction, **origin}
+        manifest |= {"train": len(self.train), "test": len(self.test), "checksum": self.checksum}
+        for name, text in (
+            ("train.jsonl", _lines(self.train)),
+            ("test.jsonl", _lines(self.test)),
+            (MANIFEST, json.dumps(manifest, indent=2) + "\n"),
+        ):
+            write_text(folder / name, text)
+
+
+def sample(examples: Sequence[Example], size: int | None, seed: int) -> Sequence[Example]:
+    """With one seed, each sample lies inside every larger one."""
+    if size is None:
+        return examples
+    return spread_sample(examples, size, lambda one: None if one.options else label_key(one.label or 0), seed)
+
+
+def read_built(folder: Path) -> Split:
+    try:
+        manifest = json.loads(read_text(folder / MANIFEST))
+        sides = [
+            [Example(**json.loads(line)) for line in read_text(folder / name).split("\n") if line.strip()]
+            for name in ("train.jsonl", "test.jsonl")
+        ]
+        split = Split(manifest["name"], manifest["dataset"], manifest["instruction"], *sides)
+        if split.checksum == manifest["checksum"]:
+            return split
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise InputError(
+        f"{folder} does not match its manifest. Build it again with 'mentee study data', "
+        f"or delete its {MANIFEST} to use it as a dataset of your own."
+    )
+
+
+def read_own(folder: Path) -> Split:
+    """A user's folder: train.* and test.*, and instruction.txt if they like."""
+    sides = []
+    for side in ("train", "test"):
+        if len(found := list(folder.glob(f"{side}.*"))) != 1:
+            raise InputError(f"{folder} must hold one {side} file, such as {side}.csv; it has {len(found)}.")
+        sides.append(read_examples(found[0]))
+    train = [group[-1] for group in take_in(sides[0]).groups.values()]
+    learned = {example.lesson_id for example in train}
+    test = usable_examples(sides[1])[0]
+    if leaked := sum(example.lesson_id in learned for example in test):
+        raise InputError(f"{leaked:,} of the test rows in {folder} are training rows too. Remove them.")
+    if any(bool(example.options) != bool(train[0].options) for example in test):
+        raise InputError(f"In {folder}, either every row has options or none has. Make the files alike.")
+    instruction = read_text(path).strip() if (path := folder / "instruction.txt").exists() else None
+    name = folder.resolve().name
+    return Split(name, name, instruction, train, test)
+
+
+def with_even_positions(examples: Sequence[Example], chance: random.Random) -> list[Example]:
+    """Shuffle the questions, and put the right option in each position equally often."""
+    start = chance.randrange(12)
+    placed = []
+    for turn, example in enumerate(chance.sample(examples, len(examples)), start):
+        options = [option for option in example.options or () if option != example.label]
+        chance.shuffle(options)
+        options.insert(turn % (len(options) + 1), str(example.label))
+        placed.append(replace(example, options=options))
+    chance.shuffle(placed)
+    return placed
+
+
+def require(found: int, wanted: int, what: str) -> None:
+    if found < wanted:
+        raise InputError(f"it gives {found:,} {what}, and {wanted:,} are needed")
+
+
+def _lines(examples: Sequence[Example]) -> str:
+    rows = (
+        {"id": one.id, "input": one.input, "options": one.options, "label": one.label} for one in examples
+    )
+    return "".join(json_line({key: it for key, it in row.items() if it is not None}) + "\n" for row in rows)

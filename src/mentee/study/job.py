@@ -1,0 +1,101 @@
+"""One model on one split: what is to be done, and with which models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from mentee.engine.workbench import Chosen, Workbench
+from mentee.example import Example
+from mentee.learner.critic import Critic
+from mentee.learner.prompting import Prompter
+from mentee.learner.strategies import ZERO_SHOT
+from mentee.memory import tasks
+from mentee.memory.records import Lesson, Task, TaskSettings
+from mentee.memory.teaching import label_in
+from mentee.models.base import Model
+from mentee.study.data.split import Split, sample
+from mentee.study.plan import Plan
+from mentee.study.results import Cell
+from mentee.study.run_folder import place_of
+from mentee.study.variants import VARIANTS, Variant
+
+
+@dataclass(frozen=True)
+class Cast:
+    answerer: Model
+    first: Model
+    critic: Model
+    distiller: Model
+
+    @classmethod
+    async def of(cls, bench: Workbench, plan: Plan, spec: str) -> "Cast":
+        critic = plan.critic or spec
+        specs = (spec, plan.first_model or spec, critic, plan.distiller or critic)
+        return cls(*[await bench.for_task("", Chosen(one)).model(Task("", "labels")) for one in specs])
+
+    @property
+    def is_serial(self) -> bool:
+        return any(model.is_serial for model in vars(self).values())
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    model: str
+    cast: Cast
+    split: Split
+    repeat: int
+    stages: set[str]
+    variants: Sequence[Variant]
+    borrowed: Path | None = None
+    """An earlier run's exports, with the first answers and critiques to use."""
+
+    @property
+    def place(self) -> Path:
+        return place_of(self.model, self.split.name, self.repeat)
+
+    @property
+    def seed(self) -> int:
+        return self.plan.seed + self.repeat - 1
+
+    @cached_property
+    def task(self) -> Task:
+        train = self.split.train
+        kind = Task(
+            self.place.as_posix(), "options" if train[0].options else "labels", self.split.instruction
+        )
+        labels = (example.label for example in train if example.label is not None)
+        return replace(tasks.with_labels(kind, labels), settings=TaskSettings(embedder=self.plan.embedder))
+
+    @cached_property
+    def lessons(self) -> list[Lesson]:
+        """With their labels only."""
+        return [self._lesson(example) for example in self.split.train]
+
+    def subset(self, percent: int) -> set[str]:
+        """The ids of its lessons. Each subset lies inside the next."""
+        size = max(round(len(self.split.train) * percent / 100), 1)
+        return {example.lesson_id for example in sample(self.split.train, size, self.seed)}
+
+    def critic(self, bench: Workbench, answerer: Model) -> Critic:
+        prompters = (
+            Prompter(bench.templates, self.task, one, ZERO_SHOT) for one in (answerer, self.cast.critic)
+        )
+        return Critic(*prompters)
+
+    def after(self, cell: Cell | None) -> "Job | None":
+        """What is to be done, given an earlier result. Its finished parts come from the journal, for free."""
+        if cell is None:
+            return self
+        learned = {stage for stage, tally in cell.learning.items() if tally.is_complete}
+        answered = {name for name, tally in cell.answers.items() if tally.is_complete}
+        if self.stages <= learned and {variant.name for variant in self.variants} <= answered:
+            return None
+        variants = [one for one in VARIANTS.values() if one in self.variants or one.name in answered]
+        return replace(self, stages=self.stages | learned, variants=variants)
+
+    def _lesson(self, example: Example) -> Lesson:
+        options = tuple(example.options or ()) or None
+        label = label_in(self.task, example)
+        return Lesson(example.lesson_id, example.input, label, options, note=example.note, user_id=example.id)

@@ -1,0 +1,34 @@
+"""The study's calls: counted stage by stage, with each text embedded once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mentee.models.base import Embedder, Model, Vectors
+from mentee.models.calls.caller import Caller, Stop
+from mentee.models.calls.run import Journal, Run
+from mentee.models.request import Reply, Request
+from mentee.sources import Sources
+from mentee.usage import Usage
+
+
+class MeteredRun(Run):
+    def __init__(self, caller: Caller, journal: Journal, stop: Stop, vectors: dict[str, Vectors]) -> None:
+        super().__init__(caller, journal)
+        self.stop, self._vectors = stop, vectors
+        self.used = Usage()
+        """Replies from the journal count too, so a run that was resumed reports what a whole one does."""
+
+    async def ask(self, model: Model, request: Request, sources: Sources) -> Reply:
+        reply = await super().ask(model, request, sources)
+        self.used += reply.usage
+        return reply
+
+    async def embed_first(self, embedder: Embedder, texts: list[str]) -> Vectors:
+        if texts[0] not in self._vectors:
+            new = [text for text in texts if text not in self._vectors]
+            self._vectors.update(zip(new, await super().embed_first(embedder, new), strict=False))
+        return np.stack([self._vectors[text] for text in self._leading_known(texts)])
+
+    def _leading_known(self, texts: Sequence[str]) -> Sequence[str]:
+        return texts[: next((at for at, text in enumerate(texts) if text not in self._vectors), len(texts))]

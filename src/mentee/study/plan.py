@@ -1,0 +1,111 @@
+"""What a run is to do: from flags, a preset, or both."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+from pydantic import PositiveInt
+
+from mentee.decoding import read_text
+from mentee.errors import InputError
+from mentee.learner.strategies import PUBLISHED
+from mentee.study.data.catalogue import DATASETS
+from mentee.study.data.split import Split
+from mentee.study.variants import EXPERIMENTS, STAGES, Variant, variants_of
+
+_PRESETS = Path(__file__).with_name("presets")
+
+
+class _Strict(pydantic.BaseModel, extra="forbid"):
+    pass
+
+
+class Scope(_Strict):
+    """Narrows an experiment to some of the run's models, and to some of its datasets or splits."""
+
+    models: list[str] = []
+    datasets: list[str] = []
+
+
+class Plan(_Strict):
+    models: list[str] = ["local"]
+    datasets: list[str] = list(DATASETS)
+    strategies: list[str] = [strategy.name for strategy in PUBLISHED]
+    experiments: list[str] = list(EXPERIMENTS)
+    scopes: dict[str, Scope] = {}
+    skip: list[str] = []
+    users: PositiveInt | None = None
+    repeats: PositiveInt = 1
+
+    first_model: str | None = None
+    critic: str | None = None
+    distiller: str | None = None
+    critiques_from: str | None = None
+    embedder: str = "local"
+    train_limit: PositiveInt | None = None
+    limit: PositiveInt | None = None
+    seed: int = 0
+
+    @classmethod
+    def of(cls, preset: str | None, flags: Mapping[str, Any]) -> "Plan":
+        stated = _read_preset(preset) if preset else {}
+        given = {name: value for name, value in flags.items() if name in cls.model_fields}
+        try:
+            plan = cls(
+                **stated | {name: value for name, value in given.items() if value not in (None, [], ())}
+            )
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(
+                f"The preset {preset} cannot be used ({'.'.join(map(str, problem['loc']))}: "
+                f"{problem['msg']}). Correct it."
+            ) from None
+        for scope in plan.scopes.values() if flags.get("models") else ():
+            scope.models = []  # They were the preset's.
+        _check_names("experiment", [*plan.experiments, *plan.scopes], EXPERIMENTS)
+        _check_names("stage", plan.skip, (*STAGES, "answering"))
+        variants_of("main", plan.strategies)
+        plan.models = list(dict.fromkeys(plan.models))
+        return plan
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that decides the result of one cell. Runs that differ in these are different runs."""
+        names = {"first_model", "critic", "distiller", "critiques_from", "embedder", "train_limit", "limit"}
+        return self.model_dump(include=names | {"seed"}) | {"first_answers": "first_answers" not in self.skip}
+
+    def work(self, model: str, split: Split) -> tuple[set[str], list[Variant]]:
+        """The stages of learning, and the variants to answer with."""
+        skipped = set(self.skip) - {"first_answers"}  # A lesson can do without one.
+        wanted = [
+            variant
+            for experiment in self.experiments
+            if self._covers(experiment, model, split)
+            for variant in variants_of(experiment, self.strategies)
+        ]
+        stages = {stage for variant in wanted for stage in variant.needs} - set(self.skip)
+        stages -= {"distilling"} if "critiques" in skipped else set()
+        possible = [one for one in dict.fromkeys(wanted) if not one.needs & skipped]
+        return stages, [] if "answering" in skipped else possible
+
+    def _covers(self, experiment: str, model: str, split: Split) -> bool:
+        scope = self.scopes.get(experiment, Scope())
+        has_split = not scope.datasets or split.name in scope.datasets or split.dataset in scope.datasets
+        return has_split and (not scope.models or model in scope.models)
+
+
+def _read_preset(name: str) -> dict[str, Any]:
+    shipped = {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
+    if not (path := shipped.get(name, Path(name))).is_file():
+        raise InputError(f"There is no preset '{name}'. Choose {', '.join(shipped)}, or a TOML file.")
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct it.") from None
+
+
+def _check_names(noun: str, given: list[str], known: tuple[str, ...]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise InputError(f"There is no {noun} '{unknown[0]}'. Choose from: {', '.join(known)}.")

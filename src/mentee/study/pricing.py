@@ -1,0 +1,54 @@
+"""What a job would cost, worked out without a call."""
+
+from dataclasses import replace
+
+from mentee.engine.workbench import Workbench
+from mentee.learner import estimates
+from mentee.learner.prompting import Prompter
+from mentee.learner.rule_prompts import RulePrompts
+from mentee.learner.strategies import ZERO_SHOT
+from mentee.models.base import Embedder
+from mentee.models.request import estimate_tokens
+from mentee.study.job import Job
+from mentee.usage import Usage
+
+
+def estimate(bench: Workbench, job: Job, embedder: Embedder) -> Usage:
+    parts = []
+    if not job.borrowed:
+        critic = job.critic(bench, job.cast.first)
+        for lesson in job.lessons:
+            if "first_answers" in job.stages:
+                parts.append(estimates.answer_usage(critic.answerer, lesson))
+            if "critiques" in job.stages:
+                parts.append(estimates.review_usage(critic, replace(lesson, first_answer=lesson.label)))
+    rules = RulePrompts(Prompter(bench.templates, job.task, job.cast.distiller, ZERO_SHOT))
+    sizes = {one.percent for one in job.variants if one.strategy.guidance}
+    for percent in sizes | ({100} if "distilling" in job.stages else set()):
+        parts.append(estimates.distilling_usage(rules, job.lessons[: len(job.subset(percent))], False))
+    if any(one.method.lessons_wanted for one in job.variants):
+        texts = [
+            job.task.text_to_embed(one.input, one.options) for one in (*job.split.train, *job.split.test)
+        ]
+        parts.append(estimates.embedding_usage(embedder, len(texts), sum(map(estimate_tokens, texts))))
+    return sum(parts, _answering(bench, job, rules.most))
+
+
+def _answering(bench: Workbench, job: Job, rules: int) -> Usage:
+    typical = [replace(estimates.with_typical_review(one), key=at) for at, one in enumerate(job.lessons, 1)]
+    critic = job.critic(bench, job.cast.answerer)
+    usage = Usage()
+    for variant in job.variants:
+        guidance = [estimates.TYPICAL_REASON] * rules
+        prompter = Prompter(bench.templates, job.task, job.cast.answerer, variant.strategy, guidance)
+        count = (
+            1
+            if variant.is_suggestion
+            else min(variant.method.lessons_wanted, len(job.subset(variant.percent)))
+        )
+        for row, example in enumerate(job.split.test):
+            shown = [typical[(row * count + at) % len(typical)] for at in range(count)]
+            usage += estimates.answer_usage(prompter, example, shown)
+            if variant.is_suggestion:
+                usage += estimates.review_usage(critic, shown[0])
+    return usage

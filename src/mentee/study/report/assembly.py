@@ -1,0 +1,86 @@
+"""Puts a report together from runs on disk. It needs no model and no network."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mentee.errors import InputError
+from mentee.reports.table import MISSING, Report, Section
+from mentee.study.report import figures
+from mentee.study.report.sections import SECTIONS
+from mentee.study.results import FAILED, Cell
+from mentee.study.run_folder import SHIPPED, RunFolder
+from mentee.text import counted
+
+_ILLUSTRATION = (
+    "This is the run that ships with mentee: a small embedded model on samples of the seven datasets. It is "
+    "an illustration of the report, not a replication of the paper. With so few questions, most differences "
+    "are noise."
+)
+_PAPER = (
+    "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
+    "prompts and embeddings, so they show the size of an effect and cannot be compared cell by cell."
+)
+
+
+def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bool, charts: bool) -> Report:
+    """A section written as NAME=RUN is read from that run alone."""
+    chosen = [section.partition("=")[::2] for section in sections or SECTIONS]
+    if unknown := [name for name, _ in chosen if name not in SECTIONS]:
+        raise InputError(f"There is no section '{unknown[0]}'. Choose from: {', '.join(SECTIONS)}.")
+    read: dict[tuple[str, ...], figures.Figures] = {}
+    preface: list[str] = []
+    made = []
+    for name, own_run in chosen:
+        if (names := (own_run,) if own_run else tuple(runs)) not in read:
+            folders = [RunFolder.named(run, root / "runs") for run in names] or [RunFolder(SHIPPED)]
+            read[names] = figures.of_cells(cells := _merged(folders))
+            preface += [*([] if names else [_ILLUSTRATION]), *_describe(folders, cells)]
+        sources, outline = [read[names], *([figures.of_paper()] if paper else [])], SECTIONS[name]
+        tables = [table for table in outline.tables(sources) if table.rows]
+        note = outline.note + (f" From the run {own_run}." if own_run else "")
+        made.append(Section(name, outline.title, note, tables, _charts(name, sources) if charts else ()))
+    preface += [*([_PAPER] if paper else []), f"A dash ({MISSING}) is a figure that is missing."]
+    return Report("Learning from critiques: study report", preface, made)
+
+
+def _charts(name: str, sources: Sequence[figures.Figures]) -> list[str]:
+    from mentee.study.report.drawing import charts_of  # matplotlib takes half a second to load.
+
+    return charts_of(name, sources)
+
+
+def _merged(folders: Sequence[RunFolder]) -> list[Cell]:
+    """Where runs overlap, the later one's answers stand."""
+    cells: dict[tuple[str, str, int], Cell] = {}
+    for cell in (cell for folder in folders for cell in folder.cells()):
+        if earlier := cells.get(key := (cell.model, cell.split, cell.repeat)):
+            cell.learning, cell.answers = earlier.learning | cell.learning, earlier.answers | cell.answers
+        cells[key] = cell
+    return list(cells.values())
+
+
+def _describe(folders: Sequence[RunFolder], cells: Sequence[Cell]) -> Iterator[str]:
+    records = [folder.record() for folder in folders]
+    splits: dict[str, dict[str, Cell]] = defaultdict(dict)
+    for cell in cells:
+        splits[cell.dataset][cell.split] = cell
+    sizes = [
+        f"{dataset} {sum(one.train for one in own.values()):,}/{sum(one.test for one in own.values()):,}"
+        + (f" over {len(own)} users" if len(own) > 1 else "")
+        for dataset, own in sorted(splits.items())
+    ]
+    settings = [
+        f"{name.replace('_', ' ')} {value}"
+        for name, value in records[-1].settings.items()
+        if value is not None and name not in ("first_answers", "limit", "train_limit")
+    ]
+    repeats = max((cell.repeat for cell in cells), default=1)
+    yield (
+        f"Training and test questions: {'; '.join(sizes) or 'none yet'}. Settings: {', '.join(settings)}"
+        f"{f', {repeats} repeats' if repeats > 1 else ''}."
+    )
+    if not all(record.agrees_with(records[-1]) for record in records):
+        yield "These runs differ in settings, prompts, data or models. Compare across them with care."
+    if failed := sum(tally.outcomes.count(FAILED) for cell in cells for tally in cell.answers.values()):
+        yield f"Missing from these figures: {counted(failed, 'answer')} that failed or never ran."

@@ -1,0 +1,59 @@
+"""What a run keeps of one model on one split. It holds no dataset text, so it can be shared."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import pydantic
+
+from mentee.example import LabelValue
+from mentee.learner.prediction import Prediction
+from mentee.usage import Usage
+
+RIGHT, WRONG, UNUSABLE, CUT_OFF, FAILED = "rwucf"
+DONE = "d"
+
+
+class Tally(pydantic.BaseModel):
+    outcomes: Annotated[str, pydantic.Field(pattern="^[rwucfd]*$")]
+    """A letter for each row: right, wrong, unusable, cut off, failed; or done, for a critique or guidance."""
+    usage: Usage = Usage()
+
+    @classmethod
+    def of(cls, outcomes: Sequence[str], usage: Usage) -> "Tally":
+        # Sums of floats depend on the order in which replies came.
+        cost = None if usage.cost is None else round(usage.cost, 9)
+        return cls(
+            outcomes="".join(outcomes), usage=replace(usage, cost=cost, seconds=round(usage.seconds, 1))
+        )
+
+    @property
+    def scored(self) -> int:
+        return len(self.outcomes) - self.outcomes.count(FAILED)
+
+    @property
+    def is_complete(self) -> bool:
+        return FAILED not in self.outcomes
+
+
+class Cell(pydantic.BaseModel):
+    model: str
+    is_reasoning: bool = False
+    dataset: str
+    split: str
+    repeat: int = 1
+    train: int
+    test: int
+    learning: dict[str, Tally] = {}
+    """By stage."""
+    answers: dict[str, Tally] = {}
+    """By variant."""
+    seconds: float = 0.0
+
+
+def outcome_of(prediction: Prediction, truth: LabelValue) -> str:
+    if prediction.status == "failed":
+        return FAILED
+    if prediction.label is None:
+        return CUT_OFF if prediction.is_cut_off else UNUSABLE
+    return RIGHT if prediction.label == truth else WRONG

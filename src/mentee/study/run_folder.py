@@ -1,0 +1,165 @@
+"""A run on disk: its record, its results, and the work that lets it resume."""
+
+import hashlib
+import platform
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import pydantic
+
+from mentee.decoding import read_text
+from mentee.errors import InputError
+from mentee.files.output import write_text
+from mentee.memory.records import now
+from mentee.study.results import Cell
+
+FORMAT = 1
+SHIPPED = Path(__file__).with_name("illustration")
+
+_LIBRARIES = ("mentee", "faiss-cpu", "numpy", "onnxruntime", "xllamacpp")
+Stored = TypeVar("Stored", bound=pydantic.BaseModel)
+
+
+class Sitting(pydantic.BaseModel):
+    """One command's part in a run."""
+
+    began: str = pydantic.Field(default_factory=now)
+    plan: dict[str, Any]
+    versions: dict[str, str] = pydantic.Field(
+        default_factory=lambda: (
+            {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+        )
+    )
+    seconds: float | None = None
+    """None if it was killed."""
+    spent: dict[str, Any] | None = None
+
+
+class Record(pydantic.BaseModel):
+    format: int = FORMAT
+    settings: dict[str, Any]
+    hashes: dict[str, str]
+    """Of each prompt, each split, and all that decides each model's replies."""
+    sittings: list[Sitting] = []
+
+    def agrees_with(self, other: "Record") -> bool:
+        shared = self.hashes.keys() & other.hashes.keys()
+        return self.settings == other.settings and all(
+            self.hashes[key] == other.hashes[key] for key in shared
+        )
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def named(cls, name: str, runs: Path) -> "RunFolder":
+        for path in (runs / name, Path(name).expanduser()):
+            if (path / "run.json").is_file():
+                return cls(path)
+        there = ", ".join(sorted(path.parent.name for path in runs.glob("*/run.json")))
+        advice = f"{runs} has: {there}." if there else "Make one with 'mentee study run'."
+        raise InputError(f"There is no run '{name}'. {advice}")
+
+    @classmethod
+    def to_work_in(cls, runs: Path, name: str, wanted: Record, force: bool) -> "RunFolder":
+        """The newest of NAME, NAME-2 and so on that was made the same way, or else the next of them."""
+        if name != file_name(name):
+            raise InputError(
+                "A run's name takes letters, digits, dots, hyphens and underscores. Change --name."
+            )
+        numbered = (
+            (re.fullmatch(rf"{re.escape(name)}(?:-(\d+))?", path.name), path) for path in runs.glob("*")
+        )
+        taken = {
+            int(found[1] or 1): cls(path) for found, path in numbered if found and any(path.glob("[!.]*"))
+        }
+        for _, folder in [] if force else sorted(taken.items(), reverse=True):
+            if (folder.path / "run.json").exists() and folder.record().agrees_with(wanted):
+                return folder
+        number = max(taken, default=0) + 1
+        return cls(runs / (name if number == 1 else f"{name}-{number}"))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock", thread_local=False).acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another command is working in {self.path}. Wait, or use another --name."
+            ) from None
+        with lock:
+            yield
+
+    def record(self) -> Record:
+        record = _read(Record, self.path / "run.json")
+        if record.format > FORMAT:
+            raise InputError(f"{self.path} was written by a newer mentee. Upgrade mentee to read it.")
+        return record
+
+    def begin(self, wanted: Record, sitting: Sitting) -> Record:
+        record = self.record() if (self.path / "run.json").exists() else wanted
+        record.hashes |= wanted.hashes
+        record.sittings.append(sitting)
+        self.save_record(record)
+        return record
+
+    def save_record(self, record: Record) -> None:
+        _write(self.path / "run.json", record)
+
+    def cells(self) -> list[Cell]:
+        self.record()
+        return [_read(Cell, path) for path in sorted(self.path.glob("results/*/*.json"))]
+
+    def cell(self, place: Path) -> Cell | None:
+        path = self.path / "results" / f"{place}.json"
+        return _read(Cell, path) if path.exists() else None
+
+    def save_cell(self, place: Path, cell: Cell) -> None:
+        _write(self.path / "results" / f"{place}.json", cell)
+
+    def exports(self, place: Path) -> Path:
+        return self.path / "exports" / place
+
+    def journal(self, repeat: int) -> Path:
+        return self.path / f"replies-{repeat}.sqlite"
+
+
+def place_of(model: str, split: str, repeat: int) -> Path:
+    return Path(file_name(model), file_name(split) + (f".repeat-{repeat}" if repeat > 1 else ""))
+
+
+def file_name(text: str) -> str:
+    """Safe on every system, and different for different texts."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip(".-")[-60:]
+    return plain if plain == text and text else f"{plain}-{short_hash(text)[:6]}"
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def hashes(kind: str, texts: Mapping[str, str]) -> dict[str, str]:
+    return {f"{kind} {name}": short_hash(text) for name, text in texts.items()}
+
+
+def _read(kind: type[Stored], path: Path) -> Stored:
+    try:
+        return kind.model_validate_json(read_text(path))
+    except pydantic.ValidationError as error:
+        raise InputError(
+            f"{path} is not as 'mentee study run' writes it ({error.errors()[0]['msg']}). Restore or delete "
+            "it."
+        ) from None
+
+
+def _write(path: Path, value: pydantic.BaseModel) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, value.model_dump_json(indent=1) + "\n")
