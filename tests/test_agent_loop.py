@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -116,7 +117,7 @@ def test_every_episode_ends_whatever_the_model_says(open_agent, troupe, replies,
     troupe.says(*replies)
     with open_agent(published=published) as agent:
         episode = agent.ask(QUESTION)
-    assert episode.ended in ("answered", "step_limit", "no_action")
+    assert episode.ended in ("answered", "step_limit", "stuck", "no_action")
     assert episode.usage["agent"].calls <= 12
 
 
@@ -167,3 +168,28 @@ def test_the_agent_and_the_learner_keep_to_their_own_tasks(open_agent, taught, o
     open_agent().ask(QUESTION)
     with pytest.raises(InputError, match="agent's advice"):
         open_learner(task="advice").learn(TICKETS)
+
+
+def test_an_agent_that_goes_round_must_give_its_best_answer(open_agent):
+    def repeats(messages):
+        action = "PredictAnswer" if "no steps left" in messages[-1]["content"] else "Search"
+        return json.dumps({"thought": "Again.", "action": action, "argument": "Harwick"})
+
+    question = {"question": "Where?", "context": [[f"Place {at}", ["Some text."]] for at in range(12)]}
+    episodes = [open_agent(model=repeats, advice=False, published=it).ask(question) for it in (False, True)]
+    assert [(one.ended, one.steps_used, one.answer) for one in episodes] == [
+        ("stuck", 3, "Harwick"),
+        ("step_limit", 8, "Harwick"),
+    ]
+
+
+def test_a_passage_that_a_better_one_names_is_read_though_it_is_unlike_the_question(open_agent, troupe):
+    context = [[f"Mill {at}", ["Who founded the paper mill is not known."]] for at in range(5)]
+    context += [
+        ["Vellum Mills", ["The paper mill Vellum Mills was founded by Oakum Ltd."]],
+        ["Oakum Ltd", ["Based in Harwick."]],
+    ]
+    episode = open_agent().ask(
+        {"question": "Where is the firm that founded Vellum Mills?", "context": context}
+    )
+    assert [passage.title for passage in episode.steps[0].passages[:2]] == ["Vellum Mills", "Oakum Ltd"]

@@ -12,17 +12,21 @@ class Behaviour:
     use_memory: bool = True
     reflections: bool = True
     searches_bodies: bool = True
-    """By words and meaning over titles and bodies. Otherwise by the meaning of titles alone."""
+    """By words and meaning over titles and bodies, following names. Otherwise by titles' meaning alone."""
     opening_passages: int = 3
     """Found with the question itself, before the first step."""
     passages: int = 1
     """From each search."""
     nudges: int = 1
     """Times that advice is given unasked, when the agent is stuck."""
+    gives_up: bool = True
+    """The third time that it makes one search, or asks for advice, it must give its best answer."""
     verifies: bool = True
     """Learning replays an episode without the advice, to see whether it changed the outcome."""
     retires: bool = True
 
 
 OURS = Behaviour()
-PUBLISHED = Behaviour(searches_bodies=False, opening_passages=0, nudges=0, verifies=False, retires=False)
+PUBLISHED = Behaviour(
+    searches_bodies=False, opening_passages=0, nudges=0, gives_up=False, verifies=False, retires=False
+)

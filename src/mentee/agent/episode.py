@@ -16,7 +16,7 @@ from mentee.usage import Usage
 
 SEARCH, SEEK_ADVICE, PREDICT_ANSWER = "Search", "SeekAdvice", "PredictAnswer"
 
-Ending = Literal["answered", "step_limit", "no_action", "failed"]
+Ending = Literal["answered", "step_limit", "stuck", "no_action", "failed"]
 Trigger = Literal["asked", "repeated_search", "unsupported_answer"]
 
 
@@ -48,7 +48,7 @@ class Episode:
     question: Question
     answer: str | None = None
     ended: Ending = "failed"
-    """After `step_limit` and `no_action`, the answer is the agent's best guess, if it gave one."""
+    """After `step_limit`, `stuck` and `no_action`, the answer is the agent's best guess, if it gave one."""
     steps: list[Step] = field(default_factory=list, repr=False)
     error: str | None = None
     can_retry: bool = field(default=False, repr=False)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mentee.agent.links import CANDIDATES, follow_links
 from mentee.cache import cache_error, cache_folder, make_writable
 from mentee.errors import InputError
 from mentee.files.documents import find_documents, read_passages
@@ -79,9 +80,12 @@ class Library:
     async def search(self, run: Run, query: str, count: int, read: Sequence[Passage]) -> list[Passage]:
         """A passage that has been read is never returned again."""
         (vector,) = await run.embed(self._embedder, [query])
-        words, skip = query if self._searches_bodies else "", {(one.title, one.text) for one in read}
+        skip = {(one.title, one.text) for one in read}
         with self._explained():
-            return await asyncio.to_thread(self._index.search, words, vector, count, skip)
+            if not self._searches_bodies:
+                return await asyncio.to_thread(self._index.search, "", vector, count, skip)
+            ranked = await asyncio.to_thread(self._index.search, query, vector, max(count, CANDIDATES), skip)
+        return follow_links(query, ranked, count)
 
     def close(self) -> None:
         self._index.close()

@@ -1,5 +1,6 @@
 """The agent's loop: think, act, observe. Whatever the model says, every episode ends, with a named reason."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,7 @@ from mentee.sources import Sources
 OnStep = Callable[[Step], object]
 
 _REPLIES_WITHOUT_ACTION = 3
+_TIMES_IN_VAIN = 3
 _WHY_STUCK: dict[Trigger, str] = {
     "repeated_search": "You have searched for that already.",
     "unsupported_answer": "That answer is in none of the passages.",
@@ -84,7 +86,17 @@ class Loop:
                 None
             ] * _REPLIES_WITHOUT_ACTION:
                 return "no_action"
+            if self._behaviour.gives_up and self._is_going_round():
+                return "stuck"
         return "step_limit"
+
+    def _is_going_round(self) -> bool:
+        tried = Counter(
+            (step.action, "" if step.action == SEEK_ADVICE else normalised(step.argument))
+            for step in self._episode.steps
+            if step.action in (SEARCH, SEEK_ADVICE)
+        )
+        return max(tried.values(), default=0) >= _TIMES_IN_VAIN
 
     async def _ask_for_best_answer(self) -> None:
         step = await self._decide([PREDICT_ANSWER], is_last=True)
@@ -97,10 +109,12 @@ class Loop:
     def _actions(self) -> list[str]:
         has_more = self._library and len(self._episode.passages) < self._library.size
         own = list(self._cast.tools.descriptions)
+        # The embedded model must act on advice before it may ask again, or it asks for ever.
+        must_act = not self._cast.model.writes_json and any(one.advice for one in self._episode.steps[-1:])
         return [
             *([SEARCH] if has_more else []),
             *own,
-            *([SEEK_ADVICE] if self._advisor else []),
+            *([SEEK_ADVICE] if self._advisor and not must_act else []),
             PREDICT_ANSWER,
         ]
 

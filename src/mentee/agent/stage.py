@@ -77,7 +77,9 @@ class Stage:
             if self._folder and any(not question.paragraphs for question in questions):
                 await self._follow_documents(self._folder)
         journal = (
-            AnsweringJournal(bench.database.id, task.name, outlives_run=False) if is_journalled else None
+            AnsweringJournal.of_task(bench.database.id, task.name, outlives_run=False)
+            if is_journalled
+            else None
         )
         session = Session(Run(bench.caller, journal), task)
         try:
