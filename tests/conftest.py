@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
@@ -48,14 +49,25 @@ def model():
     return ScriptedModel()
 
 
+class PlainLearner(Learner):
+    """Every example is critiqued and every answer comes from the model, so that tests can count calls."""
+
+    learn = partialmethod(Learner.learn, trials=0, max_critiques=10_000)
+    alearn = partialmethod(Learner.alearn, trials=0)
+    estimate_learning = partialmethod(Learner.estimate_learning, trials=0)
+    predict = partialmethod(Learner.predict, strategy="EP_CRIT")
+    apredict = partialmethod(Learner.apredict, strategy="EP_CRIT")
+    predict_many = partialmethod(Learner.predict_many, strategy="EP_CRIT")
+    apredict_many = partialmethod(Learner.apredict_many, strategy="EP_CRIT")
+
+
 @pytest.fixture
 def open_learner(model):
     opened = []
 
-    def open_one(memory="memory.mentee", **options):
-        opened.append(
-            Learner(memory, **{"model": model, "embedder": embed_words, "progress": False} | options)
-        )
+    def open_one(memory="memory.mentee", product_defaults=False, **options):
+        kind = Learner if product_defaults else PlainLearner
+        opened.append(kind(memory, **{"model": model, "embedder": embed_words, "progress": False} | options))
         return opened[-1]
 
     yield open_one

@@ -98,7 +98,10 @@ def jostle(path, name, seconds):
                 [Example(f"shared {step} {at}", f"label{at}") for at in range(3)], distil=step % 5 == 0
             )
             lesson = learner.correct(f"own {name} {step}", "label0")
-            assert lesson.id in [near.id for near in learner.predict(lesson.input, k=1000).lessons]
+            assert lesson.id in [
+                near.id for near in learner.predict(lesson.input, strategy="EP_CRIT", k=1000).lessons
+            ]
+            assert learner.predict(lesson.input).label == "label0"
             if step % 2:
                 learner.task.forget(lesson.id)
             if time.monotonic() > deadline and step:

@@ -24,7 +24,7 @@ def read_csv(path, **options):
 def test_the_main_job_keeps_to_its_contract(learned, mentee):
     assert "Lessons: 6 new." in learned.out
     assert "input from 'text'; label from 'label'" in learned.err
-    assert learned.last_line.startswith("Spent: 13 calls")
+    assert learned.last_line.startswith("Spent: 31 calls")
 
     Path("new.jsonl").write_text('{"id": "a", "text": "parcel missing"}\n{"text": "refund me"}\n')
     predicted = mentee("predict", "new.jsonl", "--json")
@@ -51,9 +51,10 @@ def test_the_main_job_keeps_to_its_contract(learned, mentee):
     assert {name: (score["accuracy"], score["n"], score["calls"]) for name, score in scores.items()} == {
         "zero_shot": (1 / 3, 6, 6),
         "EP_CRIT": (1, 6, 6),
+        "no_llm": (1, 6, 0),
     }
     assert "also in memory" in evaluated.err
-    assert len(Path("rows.jsonl").read_text().splitlines()) == 12
+    assert len(Path("rows.jsonl").read_text().splitlines()) == 18
 
     lessons = [row for row in mentee("memory", "export").rows if row["kind"] == "lesson"]
     assert [(row["input"], row["label"]) for row in lessons] == [(one.input, one.label) for one in TICKETS]
@@ -66,7 +67,7 @@ def test_output_keeps_the_users_columns_and_writes_no_formula(learned, mentee):
     Path("new.csv").write_text(
         "text;status;sum\n=HYPERLINK(1) parcel;@open;-5\n+refund;-1+1;3\n", "utf-8-sig"
     )
-    assert mentee("predict", "new.csv", "--output", "out.csv").out == ""
+    assert mentee("predict", "new.csv", "--strategy", "EP_CRIT", "--output", "out.csv").out == ""
     added = {"confidence": "", "mentee_status": "answered", "error": ""}
     assert read_csv("out.csv", delimiter=";") == [
         {"text": "'=HYPERLINK(1) parcel", "status": "'@open", "sum": "-5", "prediction": "shipping"} | added,
@@ -84,11 +85,11 @@ def test_explain_shows_the_exact_prompt(learned, mentee, server):
 
 
 def test_a_partial_run_exits_3_and_its_last_line_says_whether_to_run_again(learned, mentee, server):
-    capped = mentee("predict", "train.csv", "--max-calls", 2, "--json", code=3)
+    capped = mentee("predict", "train.csv", "--strategy", "EP_CRIT", "--max-calls", 2, "--json", code=3)
     assert [row["status"] for row in capped.rows].count("answered") == 2
     assert "Running again will help" in capped.last_line
     server.decide = lambda request: error(400, "filtered") if "Login" in request.question else None
-    refused = mentee("predict", "train.csv", code=3)
+    refused = mentee("predict", "train.csv", "--strategy", "EP_CRIT", code=3)
     assert "Spent: 4 calls" in refused.err
     assert "will not help" in refused.last_line
     assert (
@@ -108,12 +109,12 @@ def test_a_dry_run_calls_and_creates_nothing(mentee, server):
         6,
     )
     assert (estimate.rows[0]["estimate"]["calls"], server.received, Path("memory.mentee").exists()) == (
-        13,
+        31,
         [],
         False,
     )
     assert estimate.rows[0]["estimate"]["cost"] > 0
-    assert "covers about 46%" in estimate.err
+    assert "covers about 19%" in estimate.err
 
 
 def test_a_limit_on_sorted_rows_takes_every_label(mentee):
@@ -239,5 +240,5 @@ def test_other_input_columns_are_refused_for_a_task_that_has_lessons(learned, me
 
 def test_a_run_that_answers_nothing_leaves_an_earlier_output_alone(learned, mentee):
     Path("out.csv").write_text("earlier")
-    mentee("predict", "train.csv", "--output", "out.csv", "--max-calls", 0, code=3)
+    mentee("predict", "train.csv", "--output", "out.csv", "--strategy", "EP_CRIT", "--max-calls", 0, code=3)
     assert Path("out.csv").read_text() == "earlier"

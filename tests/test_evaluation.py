@@ -15,7 +15,7 @@ ROWS = [
 
 def test_strategies_are_compared_on_the_same_rows(taught):
     result = taught.evaluate(ROWS).to_dict()["strategies"]
-    assert list(result) == ["zero_shot", "EP_LABEL", "EP_CRIT", "SEM_CRIT", "EP+SEM_CRIT"]
+    assert list(result) == ["zero_shot", "EP_LABEL", "EP_CRIT", "SEM_CRIT", "EP+SEM_CRIT", "no_llm", "auto"]
     score = result["EP_CRIT"]
     assert (result["zero_shot"]["accuracy"], score["accuracy"], score["n"], score["calls"]) == (
         0.5,

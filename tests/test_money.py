@@ -84,7 +84,7 @@ def test_estimates_make_no_call_and_are_close(open_learner, server, priced):
     assert estimate.cost == pytest.approx(sum(priced), rel=0.5)
     assert learner.estimate_learning(numbered(30)).calls == 0
     priced.clear()
-    estimate = learner.estimate_answering(numbered(20, start=50))
+    estimate = learner.estimate_answering(numbered(20, start=50), strategies=["EP_CRIT"])
     list(learner.predict_many(numbered(20, start=50)))
     assert (estimate.calls, estimate.cost) == (20, pytest.approx(sum(priced), rel=0.3))
 
@@ -101,8 +101,8 @@ def test_after_a_kill_only_calls_in_flight_are_paid_again(mentee, server, comman
     if command != "learn":
         mentee("learn", write_csv("train.csv", TICKETS), "--max-critiques", 0)
     extra = {
-        "learn": ["--no-distil"],
-        "predict": ["--output", "out.csv"],
+        "learn": ["--no-distil", "--trials", 0],
+        "predict": ["--output", "out.csv", "--strategy", "EP_LABEL"],
         "eval": ["--strategy", "EP_LABEL"],
     }[command]
     arguments = (command, "rows.csv", "--model", "openai:m", "--concurrency", 4, *extra)
@@ -163,6 +163,9 @@ def test_cut_off_replies_are_not_kept_for_the_next_eval(hosted, server):
 def test_answers_are_not_paid_again_if_the_output_could_not_be_written(mentee, server):
     mentee("learn", write_csv("t.csv", TICKETS), "--max-critiques", 0, "--model", "openai:m")
     server.decide = lambda request: Path("out.csv").mkdir(exist_ok=True)
-    assert "Cannot write" in mentee("predict", "t.csv", "--output", "out.csv", code=1).err
-    mentee("predict", "t.csv", "--output", "other.csv")
+    assert (
+        "Cannot write"
+        in mentee("predict", "t.csv", "--strategy", "EP_LABEL", "--output", "out.csv", code=1).err
+    )
+    mentee("predict", "t.csv", "--strategy", "EP_LABEL", "--output", "other.csv")
     assert len(server.received) == 6

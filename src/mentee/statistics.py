@@ -1,8 +1,9 @@
 """Intervals and scores for comparing ways of answering on the same rows."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from statistics import fmean
 
 Interval = tuple[float, float]
 
@@ -66,3 +67,16 @@ def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
     if len(pairs) < 3 or any(len(set(side)) == 1 for side in sides):
         return None
     return float(spearmanr(*sides).statistic)
+
+
+def confidence_bands(
+    answers: Iterable[tuple[float, bool]], bands: int = 10
+) -> list[tuple[float, float, int]]:
+    """Over (confidence, is right) pairs: mean confidence, accuracy and size of each band that has any."""
+    groups = defaultdict(list)
+    for confidence, is_right in answers:
+        groups[min(int(confidence * bands), bands - 1)].append((confidence, is_right))
+    return [
+        (fmean(pair[0] for pair in group), fmean(pair[1] for pair in group), len(group))
+        for _, group in sorted(groups.items())
+    ]

@@ -11,6 +11,7 @@ from mentee.cli import (
     agent,
     agent_advice,
     agent_score,
+    attention,
     correct,
     demo,
     evaluate,
@@ -57,7 +58,7 @@ def build() -> typer.Typer:
         "here? Try: mentee demo"
     )
     app.callback()(_options)
-    for command in (demo.demo, learn.learn, predict.predict, correct.correct):
+    for command in (demo.demo, learn.learn, predict.predict, correct.correct, attention.suggest):
         app.command()(command)
     app.command("eval")(evaluate.evaluate)
 
@@ -66,7 +67,15 @@ def build() -> typer.Typer:
     care.command("list")(memory.list_lessons)
     care.command("import")(memory_care.import_file)
     for subcommand in (
-        *(memory.show, memory.search, memory.forget, guidance.guidance, guidance.distil, labels.labels),
+        *(
+            memory.show,
+            attention.suspects,
+            memory.search,
+            memory.forget,
+            guidance.guidance,
+            guidance.distil,
+            labels.labels,
+        ),
         *(memory_care.export, memory_care.prompt, memory_care.backup, memory_care.check, memory_care.reembed),
     ):
         care.command()(subcommand)

@@ -52,7 +52,7 @@ def demo(
                 f"\n2. Learning from {counted(len(train), 'labelled message')}: the model answers "
                 "each, then critiques itself.\n"
             )
-            report = learner.learn(train, distil=False)
+            report = learner.learn(train, distil=False, trials=0)
             critiqued = [lesson for lesson in learner.task.lessons() if lesson.critique]
             for lesson in sorted(critiqued, key=lambda lesson: lesson.first_answer == lesson.label)[:1]:
                 say_lesson(lesson, indent="   ")

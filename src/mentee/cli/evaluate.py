@@ -19,6 +19,7 @@ _ROW_COLUMNS = (
     "truth",
     "label",
     "status",
+    "confidence",
     "probabilities",
     "error",
     "input_tokens",
@@ -31,7 +32,9 @@ def evaluate(
     file: flag.File,
     strategies: Annotated[
         list[str] | None,
-        typer.Option("--strategy", metavar="S", help="A strategy to compare. Repeatable. Default: all five."),
+        typer.Option(
+            "--strategy", metavar="S", help="A strategy to compare. Repeatable. Default: all seven."
+        ),
     ] = None,
     k: flag.K = 5,
     output: Annotated[

@@ -30,7 +30,13 @@ def learn(
     embedder: flag.Embedder = None,
     max_critiques: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="Critique only this many; the rest keep their labels."),
+        typer.Option(
+            min=0, metavar="N", help="Critique the N that teach most (default 100). 0 calls no model."
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Lessons to try the model on, to fit auto (default 60)."),
     ] = None,
     no_distil: Annotated[bool, typer.Option("--no-distil", help="Leave the guidance as it is.")] = False,
     override: Annotated[
@@ -61,6 +67,7 @@ def learn(
                 max_critiques=max_critiques,
                 distil=not no_distil,
                 override=override,
+                trials=trials,
             )
             return say_estimate(estimate, as_json, max_cost, max_calls)
         report = learner.learn(
@@ -69,7 +76,7 @@ def learn(
             max_critiques=max_critiques,
             distil=not no_distil,
             override=override,
-            seed=seed,
+            trials=trials,
         )
         if as_json:
             say_json(report.to_dict() | {"usage": asdict(learner.usage)})
@@ -78,5 +85,5 @@ def learn(
         if report.lessons["outranked"] or report.lessons["forgotten"]:
             notice("A file undoes neither corrections nor forgetting, unless you add --override.")
     if report.problems:
-        partly_done("the labels are stored, but not all critiques or guidance are written", report.can_retry)
+        partly_done("the labels are stored, but not all the work after that is done", report.can_retry)
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -65,7 +66,10 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
         }
         rules = [rule.text for rule in guidance.rules]
         return say_json(
-            about | asdict(record.settings) | counts | {"labels": labels, "guidance": rules, "tasks": names}
+            about
+            | asdict(record.settings)
+            | counts
+            | {"labels": labels, "guidance": rules, "auto": summary.auto, "tasks": names}
         )
     settings = record.settings
     for heading, value in (
@@ -92,6 +96,11 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
         )
     if len(record.labels) > _MOST_LABELS_SHOWN:
         say(f"  ... 'mentee memory labels' lists all {len(record.labels):,}.")
+    if summary.auto:
+        say(
+            "\nHow auto answers:\n"
+            + "\n".join(textwrap.indent(textwrap.fill(line, 100), "  ") for line in summary.auto)
+        )
     say(
         f"\nGuidance, version {guidance.version}:"
         if guidance.rules

@@ -88,7 +88,9 @@ Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Decides which ro
 Strategy = Annotated[
     str | None,
     typer.Option(
-        "--strategy", metavar="S", help="zero_shot, EP_LABEL, EP_CRIT (the default), SEM_CRIT or EP+SEM_CRIT."
+        "--strategy",
+        metavar="S",
+        help="auto (the default), no_llm, zero_shot, EP_LABEL, EP_CRIT, SEM_CRIT or EP+SEM_CRIT.",
     ),
 ]
 K = Annotated[int, typer.Option("--k", min=0, max=1000, metavar="N", help="Lessons in each prompt.")]

@@ -35,6 +35,14 @@ def predict(
     option: flag.Option = None,
     strategy: flag.Strategy = None,
     k: flag.K = 5,
+    min_confidence: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, metavar="P", help="Abstain below this confidence, such as 0.9."),
+    ] = None,
+    target_accuracy: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, metavar="P", help="Abstain as needed for answers this accurate."),
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -89,7 +97,11 @@ def predict(
             return say_estimate(
                 learner.estimate_answering(rows, strategies=[strategy], k=k), as_json, max_cost, max_calls
             )
-        with closing(learner.predict_many(rows, strategy=strategy, k=k)) as answers:
+        with closing(
+            learner.predict_many(
+                rows, strategy=strategy, k=k, min_confidence=min_confidence, target_accuracy=target_accuracy
+            )
+        ) as answers:
             with suppress(_NothingToWrite), _writing(output, rows) as write:
                 for answer in islice(answers, len(rows)):
                     unanswered.count(answer)
@@ -182,7 +194,7 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
     else:
         say(label)
     if not explain:
-        return
+        return None
     if confidence:
         say(f"Confidence: {confidence}")
     say(f"\nLessons used, nearest first:{'' if answer.lessons else ' none'}")
@@ -190,19 +202,24 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
         say()
         say_lesson(lesson, indent="  ")
     say("\nGuidance used:" + ("".join(f"\n  - {rule}" for rule in answer.guidance) or " none"))
+    if not answer.prompt:
+        return say("\nThe model was not asked.\n")
     say("\nPrompt:" + "".join(f"\n[{message['role']}]\n{message['content']}" for message in answer.prompt))
-    say(f"\nReply:\n{answer.reply or ''}\n")
+    return say(f"\nReply:\n{answer.reply or ''}\n")
 
 
 class _Unanswered:
     def __init__(self) -> None:
         self._causes: Counter[str] = Counter()
         self._first: dict[str, object] = {}
-        self.rows = self._squeezed = 0
+        self.rows = self._abstained = 0
+        self._notices: Counter[str] = Counter()
         self._can_retry = False
 
     def count(self, answer: Prediction) -> None:
-        self._squeezed += answer.notice is not None
+        self._abstained += answer.status == "abstained"
+        if answer.notice:
+            self._notices[answer.notice.partition(": ")[0]] += 1
         if answer.error:
             self.rows += 1
             self._can_retry |= answer.can_retry
@@ -211,11 +228,10 @@ class _Unanswered:
                 self._first.setdefault(answer.error, answer.id)
 
     def report(self, total: int) -> None:
-        if self._squeezed:
-            notice(
-                f"For {counted(self._squeezed, 'row')}, lessons were clipped or left out to fit the "
-                "model's window."
-            )
+        if self._abstained:
+            notice(f"Abstained on {self._abstained:,} of {counted(total, 'row')}, for lack of confidence.")
+        for text, times in self._notices.most_common(3):
+            notice(f"{text.rstrip('.')} ({counted(times, 'row')}).")
         for cause, times in self._causes.most_common(3):
             notice(
                 "No answer for row "

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from sqlalchemy import Connection
 
 from mentee.engine.embedding import Embedding
@@ -26,6 +27,7 @@ class View:
 
     task: Task
     rules: tuple[str, ...]
+    pinned_rules: tuple[str, ...]
     lessons: dict[int, Lesson] = field(default_factory=dict)
 
 
@@ -34,6 +36,7 @@ class Recalled:
     view: View
     nearest: list[list[Lesson]]
     read_at: float
+    vectors: Vectors
 
 
 class Recall:
@@ -52,7 +55,7 @@ class Recall:
         read_at = time.time()
         view = await self.view()
         if k == 0:
-            return Recalled(view, [[] for _ in examples], read_at)
+            return Recalled(view, [[] for _ in examples], read_at, np.empty((len(examples), 0), np.float32))
         task = view.task
         embedder = await self._embedding.embedder(run, task)
         vectors = await run.embed(embedder, [task.text_to_embed(one.input, one.options) for one in examples])
@@ -61,15 +64,16 @@ class Recall:
             if view.task.settings.embedder not in (task.settings.embedder, embedder.spec):
                 return await self.recall(run, examples, k)  # Another process has just switched embedder.
             if nearest is not None:
-                return Recalled(view, nearest, read_at)
+                return Recalled(view, nearest, read_at, vectors)
             await self._fill_in_vectors(run, view.task)
 
     def _current(self, connection: Connection) -> View:
         view = self._view
         if view is None or tasks.state(connection, view.task.name) != (view.task.key, view.task.revision):
             task = tasks.require(connection, self._bench.task_name)
+            rules = versions.latest(connection, task).rules
             self._view = view = View(
-                task, tuple(rule.text for rule in versions.latest(connection, task).rules)
+                task, tuple(rule.text for rule in rules), tuple(rule.text for rule in rules if rule.pinned)
             )
         return view
 

@@ -7,7 +7,7 @@ from mentee.engine.asking import ask_and_read
 from mentee.example import Example
 from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompt, Prompter
-from mentee.memory.records import Lesson
+from mentee.memory.records import Lesson, Task
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault, Rejected, TooLong
 from mentee.sources import Sources
@@ -21,7 +21,7 @@ async def answer(
     while True:
         prompt = None
         try:
-            check_answerable(prompter, example)
+            check_answerable(prompter.task, example)
             prompt = prompter.build(example, lessons, room)
             return await _ask(run, prompter, example, prompt, read_at)
         except Fault as fault:
@@ -39,13 +39,11 @@ def failed(example: Example, strategy: str, fault: Fault) -> Prediction:
     )
 
 
-def check_answerable(prompter: Prompter, example: Example) -> None:
+def check_answerable(task: Task, example: Example) -> None:
     if example.is_blank:
         raise Rejected("the input is empty")
-    if not example.options and not prompter.task.labels:
-        raise Rejected(
-            "the question has no options" if prompter.task.kind == "options" else "the task has no labels"
-        )
+    if not example.options and not task.labels:
+        raise Rejected("the question has no options" if task.kind == "options" else "the task has no labels")
 
 
 async def _ask(run: Run, prompter: Prompter, example: Example, prompt: Prompt, read_at: float) -> Prediction:

@@ -9,6 +9,7 @@ from mentee.example import Example
 from mentee.learner.critic import Critic
 from mentee.learner.prompting import Prompter
 from mentee.learner.rule_prompts import RulePrompts
+from mentee.learner.strategies import DEFAULT_K, TRIED_BY_AUTO
 from mentee.memory.records import Critique, Lesson
 from mentee.models.base import Embedder, Model, Service
 from mentee.models.calls.budget import Budget
@@ -53,6 +54,18 @@ def suggesting_usage(critic: Critic, example: Example) -> Usage:
     lesson = with_typical_review(Lesson("", example.input, example.label or "", options))
     each = review_usage(critic, lesson) + answer_usage(critic.answerer, example, [lesson])
     return each + each
+
+
+def trials_usage(plain: Prompter, lessons: Sequence[Lesson], most: int, done: int) -> Usage:
+    tried = lessons[:most] if len(lessons) > 1 else ()
+    typical = [with_typical_review(replace(lesson, key=0)) for lesson in lessons[1 : DEFAULT_K + 1]]
+    prompters = [Prompter(plain.templates, plain.task, plain.model, one) for one in TRIED_BY_AUTO]
+    each = [
+        answer_usage(one, lesson, typical if one.strategy.lessons else ())
+        for one in prompters
+        for lesson in tried
+    ]
+    return sum(each[done:], Usage())
 
 
 def distilling_usage(prompts: RulePrompts, new: Sequence[Lesson], has_chunks: bool) -> Usage:

@@ -1,14 +1,19 @@
 """Runs strategies over labelled rows, or works out what that would cost."""
 
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from mentee.engine.recall import View
 from mentee.example import Example
 from mentee.learner import estimates
 from mentee.learner.evaluation import Evaluation, Outcome
-from mentee.learner.predicting import Method, PredictionStream, Predictor
+from mentee.learner.predicting import Method, Predictor
+from mentee.learner.prompting import Prompter
 from mentee.learner.reviewing import critic_for
+from mentee.learner.strategies import AUTO, NO_LLM
+from mentee.learner.streaming import PredictionStream
 from mentee.learner.suggesting import suggest_all
 from mentee.memory import lessons
 from mentee.memory.records import Lesson, Task
@@ -32,6 +37,12 @@ async def evaluate(
     learned = await predictor.bench.read(lambda connection: lessons.by_ids(connection, task, ids))
     in_memory = sum(id in learned for id in ids)
     _warn_about_rows(task, examples, in_memory)
+    size = await predictor.bench.read(lambda connection: lessons.count(connection, task))
+    if size and Method(NO_LLM, methods[0].k) not in methods:
+        methods = [
+            *methods,
+            Method(NO_LLM, methods[0].k),
+        ]  # It is free, and nothing should lose to it unnoticed.
     rows = {}
     for method in methods:
         stream = PredictionStream(predictor, method, len(examples))
@@ -76,21 +87,32 @@ class AnswerEstimate:
         bench = self._predictor.bench
         view = await self._predictor.recall.view()
         self._task = task = view.task
-        self._prompters = [await self._predictor.prompter(view, method.strategy) for method in self._methods]
+        self._asking = [
+            await self._asking_of(method, view) for method in self._methods if method.strategy.model
+        ]
         self._sample: list[Lesson] = await bench.read(lambda c: list(lessons.where(c, task, limit=1000)))
         self._critic = await critic_for(bench, task) if self._suggestibility else None
         self._embedder = (
             await bench.embedder(task) if any(one.lessons_wanted for one in self._methods) else None
         )
 
+    async def _asking_of(self, method: Method, view: View) -> tuple[Prompter, int, float]:
+        """The prompter, the lessons in a prompt, and the share of rows that reach the model."""
+        await self._predictor.check(method)
+        fit = await self._predictor.fitter.stored(view.task) if method.strategy == AUTO else None
+        if not fit:
+            return await self._predictor.prompter(view, method.strategy), method.lessons_wanted, 1
+        prompter = await self._predictor.model_strategy(view, fit)
+        return prompter, method.k if prompter.strategy.lessons else 0, fit.about.share_asked
+
     def total(self, examples: Iterable[Example]) -> Usage:
         usage, rows, tokens = Usage(), 0, 0
         for rows, example in enumerate(examples, 1):
             tokens += estimate_tokens(self._task.text_to_embed(example.input, example.options))
-            for method, prompter in zip(self._methods, self._prompters, strict=True):
-                count = min(method.lessons_wanted, len(self._sample))
+            for prompter, wanted, share in self._asking:
+                count = min(wanted, len(self._sample))
                 typical = [self._sample[(rows * count + at) % len(self._sample)] for at in range(count)]
-                if not example.is_blank:
+                if not example.is_blank and math.ceil(rows * share) > math.ceil((rows - 1) * share):
                     usage += estimates.answer_usage(prompter, example, typical)
             if self._critic:
                 usage += estimates.suggesting_usage(self._critic, example)

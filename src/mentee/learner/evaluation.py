@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from mentee.example import LabelValue
+from mentee.learner.calibration import Calibration
 from mentee.learner.prediction import Prediction, Status
 from mentee.statistics import Interval, macro_f1, paired_gain, wilson_interval
 from mentee.text import excerpt
@@ -61,6 +62,10 @@ class Score:
     """Over each other strategy, on the rows that both were scored on."""
     confusions: Sequence[tuple[LabelValue, LabelValue, int]]
     """The commonest (truth, answer, times)."""
+    calibration: Calibration | None
+    """None if the answers have no confidence."""
+    share_asked: float
+    """Of the rows: those for which the model was called."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,7 @@ class Evaluation:
         mistakes = Counter(
             (row.truth, row.label) for row in scored if row.label is not None and not row.is_right
         )
+        confident = [(row.confidence, row.is_right) for row in scored if row.confidence is not None]
         return Score(
             accuracy=right / len(scored) if scored else None,
             interval=wilson_interval(right, len(scored)) if scored else None,
@@ -127,6 +133,8 @@ class Evaluation:
                 if other != name and (gain := _gain(rows, self.rows[other]))
             },
             confusions=[(*pair, times) for pair, times in mistakes.most_common(5) if self.has_labels],
+            calibration=Calibration.of(confident) if confident else None,
+            share_asked=sum(row.usage.calls > 0 for row in scored) / max(len(scored), 1),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -143,15 +151,28 @@ class Evaluation:
     def __str__(self) -> str:
         scores, baseline, best = self.strategies, self.baseline, self.best
         table = [
-            ["strategy", "rows", "accuracy", f"gain on {baseline}", "macro-F1", "tokens in/out", "s/row"]
+            [
+                "strategy",
+                "rows",
+                "accuracy",
+                f"gain on {baseline}",
+                "macro-F1",
+                "asked",
+                "tokens in/out",
+                "s/row",
+            ]
         ]
         table += [[name, *_cells(score, baseline)] for name, score in scores.items()]
         if len(scores) == 1:
             table = [line[:3] + line[4:] for line in table]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
-        lines += ["", "Figures are percentages, with 95% intervals in brackets; tokens are for one row."]
+        lines = _aligned(table)
+        lines += [
+            "",
+            "In percent, with 95% intervals in brackets. Asked: rows sent to the model. Tokens are for one "
+            "row.",
+        ]
         lines += [_losses(name, score) for name, score in scores.items() if score.unusable or score.failed]
+        lines += _confidence_lines(scores)
         if found := self.suggestibility:
             lines.append(
                 f"Suggestibility: {found.s * 100:.1f}. Accuracy is {found.truth * 100:.1f} after a true "
@@ -174,9 +195,23 @@ def _gain(rows: Sequence[Outcome], others: Sequence[Outcome]) -> Gain | None:
     return Gain(*paired_gain(pairs)) if pairs else None
 
 
+def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+
+
+def _confidence_lines(scores: Mapping[str, Score]) -> list[str]:
+    table = [["confidence of", "off by", "accuracy on the surest 50%", "70%", "90%"]]
+    for name, score in scores.items():
+        if found := score.calibration:
+            shown = [found.error, *(one.accuracy for one in found.coverage if one.share in (0.5, 0.7, 0.9))]
+            table.append([name, *(f"{share * 100:.1f}" for share in shown)])
+    return ["", *_aligned(table)] if len(table) > 1 else []
+
+
 def _cells(score: Score, baseline: str) -> list[str]:
     if score.accuracy is None or score.interval is None:
-        return ["0", "-", "-", "-", "-", "-"]
+        return ["0", *"------"]
     gain, usage = score.gains.get(baseline), score.usage
     return [
         f"{score.n:,}",
@@ -185,6 +220,7 @@ def _cells(score: Score, baseline: str) -> list[str]:
         if gain
         else "-",
         "-" if score.macro_f1 is None else f"{score.macro_f1 * 100:.1f}",
+        f"{score.share_asked * 100:.0f}",
         f"{usage.input_tokens / score.n:,.0f}/{usage.output_tokens / score.n:,.0f}",
         f"{usage.seconds / score.n:.2f}",
     ]

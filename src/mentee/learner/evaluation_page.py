@@ -22,7 +22,12 @@ def evaluation_report(title: str, evaluation: Evaluation, examples: Sequence[Exa
         preface.append(
             f"{counted(evaluation.rows_in_memory, 'test row')} are also in memory, so the figures flatter."
         )
-    sections = [_accuracy(evaluation), _cost(evaluation), *_suggestibility(evaluation)]
+    sections = [
+        _accuracy(evaluation),
+        _cost(evaluation),
+        *_confidence(evaluation),
+        *_suggestibility(evaluation),
+    ]
     if evaluation.has_labels:
         sections.append(_confusions(best, evaluation.rows[best]))
     return Report(title, preface, [*sections, _mistakes(best, evaluation.rows[best], examples)])
@@ -97,6 +102,51 @@ def _cost(evaluation: Evaluation) -> Section:
     )
     table = Table("", [Column("strategy"), *map(Column, formats, formats.values())], rows)
     return Section("cost", "Cost", "Means for one row.", [table], drawn)
+
+
+def _confidence(evaluation: Evaluation) -> Iterator[Section]:
+    found = {name: score.calibration for name, score in evaluation.strategies.items() if score.calibration}
+    if not found:
+        return
+    columns = [Column("strategy"), Column("calibration error", ".3f"), Column("Brier score", ".3f")]
+    rows: list[list[Value]] = [
+        [name, one.error, one.brier, one.brier_of_a_constant] for name, one in found.items()
+    ]
+    coverage = {
+        name: [(100 * at.share, 100 * at.accuracy) for at in one.coverage] for name, one in found.items()
+    }
+    name = "auto" if "auto" in found else evaluation.best if evaluation.best in found else next(iter(found))
+    bands = {
+        name: [(100 * said, 100 * right) for said, right, _ in found[name].bands],
+        "ideal": [(0.0, 0.0), (100.0, 100.0)],
+    }
+    steps: list[list[Value]] = [
+        [f"{at.share:.0%}", 100 * at.accuracy, at.min_confidence] for at in found[name].coverage
+    ]
+    yield Section(
+        "confidence",
+        "Confidence",
+        "Calibration error is the mean gap between confidence and accuracy. A Brier score below that of a "
+        "constant confidence means that sure answers can be told from doubtful ones.",
+        [
+            Table("", [*columns, Column("of a constant", ".3f")], rows),
+            Table(
+                f"If {name} abstains",
+                [Column("rows answered"), Column("accuracy", ".1f"), Column("--min-confidence", ".2f")],
+                steps,
+            ),
+        ],
+        [
+            charts.points(
+                "Accuracy against coverage",
+                "rows answered, surest first, %",
+                "accuracy, %",
+                coverage,
+                joined=True,
+            ),
+            charts.points("Calibration", "confidence, %", "accuracy, %", bands, joined=True),
+        ],
+    )
 
 
 def _suggestibility(evaluation: Evaluation) -> Iterator[Section]:

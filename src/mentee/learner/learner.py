@@ -8,22 +8,24 @@ from typing import Any, Self, TypeVar
 
 from mentee.background import Background
 from mentee.engine.embedding import Embedding
-from mentee.engine.recall import Recall
 from mentee.engine.workbench import Chosen, Workbench
 from mentee.errors import InputError, ModelError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
 from mentee.files.examples import Examples
+from mentee.learner.auto.attention import Suspect
+from mentee.learner.auto.lists import find_suspects, suggest
 from mentee.learner.evaluating import AnswerEstimate, evaluate
 from mentee.learner.evaluation import Evaluation
 from mentee.learner.intake import take_in, usable_examples
 from mentee.learner.learning import Course, Learning
 from mentee.learner.portable_prompt import portable_prompt
-from mentee.learner.predicting import Method, PredictionStream, Predictor
+from mentee.learner.predicting import Method, Predictor
 from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import load_templates
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, STRATEGIES, strategy_named
+from mentee.learner.streaming import PredictionStream
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import Giving
@@ -82,8 +84,8 @@ class Learner:
             self.memory._database, task, Chosen(model, critic, embedder), resolver, caller, templates
         )
         self._embedding = Embedding(bench)
-        self._learning = Learning(bench, self._embedding)
-        self._predictor = Predictor(bench, Recall(bench, self._embedding))
+        self._predictor = Predictor(bench, self._embedding)
+        self._learning = Learning(bench, self._embedding, self._predictor)
         self._background = background = Background()
         self._close = weakref.finalize(self, lambda: background.close(bench.close()))
 
@@ -100,15 +102,16 @@ class Learner:
         max_critiques: int | None = None,
         distil: bool = True,
         override: bool = False,
-        seed: int = 0,
+        trials: int | None = None,
     ) -> LearningReport:
         """Store, critique and distil what is new among these examples. Calling it again resumes.
 
-        `max_critiques` spreads that many over the labels, chosen by `seed`; other examples keep only their
-        label. `override` lets the examples undo corrections and forgetting.
+        Only the `max_critiques` (100) that teach most are critiqued, and 0 calls no model. The model is tried
+        on `trials` (60) lessons, to fit `auto`.
+        `override` lets the examples undo corrections and forgetting.
         """
         course = Course(
-            Giving(override=override), instruction, _columns_of(examples), max_critiques, distil, seed
+            Giving(override=override), instruction, _columns_of(examples), max_critiques, distil, trials
         )
         return self._background.run(self._learning.learn(take_in(examples), course))
 
@@ -120,10 +123,10 @@ class Learner:
         max_critiques: int | None = None,
         distil: bool = True,
         override: bool = False,
-        seed: int = 0,
+        trials: int | None = None,
     ) -> LearningReport:
         course = Course(
-            Giving(override=override), instruction, _columns_of(examples), max_critiques, distil, seed
+            Giving(override=override), instruction, _columns_of(examples), max_critiques, distil, trials
         )
         return await self._background.arun(self._learning.learn(take_in(examples), course))
 
@@ -134,9 +137,15 @@ class Learner:
         options: Sequence[str] | None = None,
         strategy: str = DEFAULT_STRATEGY,
         k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
     ) -> Prediction:
-        """Answer one input with the `k` nearest lessons, the guidance or both, as `strategy` says."""
-        return self._background.run(self._predictor.predict(_example(input, options), _method(strategy, k)))
+        """Answer one input, or abstain: below `min_confidence`, or as `target_accuracy` requires."""
+        return self._background.run(
+            self._predictor.predict(
+                _example(input, options), Method(strategy_named(strategy), k, min_confidence, target_accuracy)
+            )
+        )
 
     async def apredict(
         self,
@@ -145,16 +154,28 @@ class Learner:
         options: Sequence[str] | None = None,
         strategy: str = DEFAULT_STRATEGY,
         k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
     ) -> Prediction:
         return await self._background.arun(
-            self._predictor.predict(_example(input, options), _method(strategy, k))
+            self._predictor.predict(
+                _example(input, options), Method(strategy_named(strategy), k, min_confidence, target_accuracy)
+            )
         )
 
     def predict_many(
-        self, inputs: Iterable[Input | Example], *, strategy: str = DEFAULT_STRATEGY, k: int = DEFAULT_K
+        self,
+        inputs: Iterable[Input | Example],
+        *,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
     ) -> Generator[Prediction, None, None]:
         """Answer any number of inputs, in order. If it is stopped, the next call reuses what was paid for."""
-        stream, examples = self._stream(inputs, strategy, k)
+        stream, examples = self._stream(
+            inputs, Method(strategy_named(strategy), k, min_confidence, target_accuracy)
+        )
         run, is_finished = self._background.run, False
         try:
             run(stream.open("Predicting"))
@@ -166,9 +187,17 @@ class Learner:
                 run(stream.close(is_finished))
 
     async def apredict_many(
-        self, inputs: Iterable[Input | Example], *, strategy: str = DEFAULT_STRATEGY, k: int = DEFAULT_K
+        self,
+        inputs: Iterable[Input | Example],
+        *,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
     ) -> AsyncIterator[Prediction]:
-        stream, examples = self._stream(inputs, strategy, k)
+        stream, examples = self._stream(
+            inputs, Method(strategy_named(strategy), k, min_confidence, target_accuracy)
+        )
         run, is_finished = self._background.arun, False
         try:
             await run(stream.open("Predicting"))
@@ -254,6 +283,16 @@ class Learner:
             found += self._background.run(_or_model_error(recalling)).nearest[0]
         return list({lesson.id: lesson for lesson in found}.values())[:limit]
 
+    def suspects(self, *, limit: int = 20) -> list[Suspect]:
+        """Lessons whose labels look wrong, the likeliest mistakes first. No model is called."""
+        return self._background.run(_or_model_error(find_suspects(self._predictor, limit)))
+
+    def suggest(self, inputs: Iterable[Input | Example], *, limit: int = 20) -> list[Prediction]:
+        """The inputs most worth labelling next, each with the classifier's guess. No model is called."""
+        return self._background.run(
+            _or_model_error(suggest(self._predictor, list(map(_example, inputs)), limit))
+        )
+
     def reembed(self, embedder: EmbedderSpec | None = None) -> None:
         """Embed every lesson again, with another embedder if one is given."""
         self._background.run(_or_model_error(self._embedding.switch(Run(self._bench.caller), embedder)))
@@ -266,9 +305,10 @@ class Learner:
         max_critiques: int | None = None,
         distil: bool = True,
         override: bool = False,
+        trials: int | None = None,
     ) -> Usage:
         """About what `learn` would spend. Nothing is called or stored."""
-        course = Course(Giving(override=override), instruction, None, max_critiques, distil)
+        course = Course(Giving(override=override), instruction, None, max_critiques, distil, trials)
         return self._background.run(self._learning.estimate(take_in(examples), course))
 
     def estimate_answering(
@@ -299,12 +339,12 @@ class Learner:
         self.close()
 
     def _stream(
-        self, inputs: Iterable[Input | Example], strategy: str, k: int
+        self, inputs: Iterable[Input | Example], method: Method
     ) -> tuple[PredictionStream, Iterator[Example]]:
         if isinstance(inputs, str | dict):
             raise InputError("predict_many takes a list of inputs. For one, use predict.")
         total = len(inputs) if isinstance(inputs, Sized) else None
-        return PredictionStream(self._predictor, _method(strategy, k), total), map(_example, inputs)
+        return PredictionStream(self._predictor, method, total), map(_example, inputs)
 
     def _correct(
         self,
@@ -331,13 +371,9 @@ def _columns_of(examples: Iterable[Example]) -> Columns | None:
     return examples.columns if isinstance(examples, Examples) else None
 
 
-def _method(strategy: str, k: int) -> Method:
-    return Method(strategy_named(strategy), k)
-
-
 def _methods(strategies: Sequence[str] | None, k: int) -> list[Method]:
     names = [strategies] if isinstance(strategies, str) else strategies or [one.name for one in STRATEGIES]
-    return list(dict.fromkeys(_method(name, k) for name in names))
+    return list(dict.fromkeys(Method(strategy_named(name), k) for name in names))
 
 
 async def _or_model_error(work: Coroutine[Any, Any, Result]) -> Result:

@@ -1,4 +1,4 @@
-"""Learning: store the labels, embed them, have them critiqued, and distil.
+"""Learning: store the labels, embed them, have them critiqued, distil, and fit `auto`.
 
 Each step saves as it goes and looks at the memory to see what is left, so running again always resumes.
 """
@@ -17,8 +17,12 @@ from mentee.errors import InputError, ModelError
 from mentee.example import Example
 from mentee.files.columns import Columns
 from mentee.learner import estimates
+from mentee.learner.auto.attention import most_instructive
+from mentee.learner.auto.fit import Fit
+from mentee.learner.auto.trying import DEFAULT_TRIALS, Trying, standing_trials
 from mentee.learner.distilling import distil
 from mentee.learner.intake import Intake, take_in
+from mentee.learner.predicting import Predictor
 from mentee.learner.report import LearningReport
 from mentee.learner.reviewing import Reviewing, critic_for, due_for_review
 from mentee.learner.rule_prompts import RulePrompts
@@ -28,6 +32,7 @@ from mentee.memory.teaching import Giving
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault
 from mentee.models.request import estimate_tokens
+from mentee.sampling import spread_sample
 from mentee.text import storable
 from mentee.usage import Usage
 
@@ -35,6 +40,7 @@ log = logging.getLogger(__name__)
 
 # After a correction, guidance is distilled again once this many critiques are not yet in it.
 _CRITIQUES_BEFORE_REFRESH = 10
+DEFAULT_CRITIQUES = 100
 
 
 @dataclass(frozen=True)
@@ -46,33 +52,50 @@ class Course:
     columns: Columns | None = None
     max_critiques: int | None = None
     distil: bool = True
-    seed: int = 0
+    trials: int | None = None
 
     def __post_init__(self) -> None:
-        if self.max_critiques is not None and not (
-            isinstance(self.max_critiques, int) and self.max_critiques >= 0
-        ):
-            raise InputError("max_critiques must be a whole number, zero or more.")
+        for name in ("max_critiques", "trials"):
+            if (number := getattr(self, name)) is not None and not (isinstance(number, int) and number >= 0):
+                raise InputError(f"{name} must be a whole number, zero or more.")
+
+    @property
+    def most_critiques(self) -> int:
+        return DEFAULT_CRITIQUES if self.max_critiques is None else self.max_critiques
+
+    @property
+    def most_trials(self) -> int:
+        return min(DEFAULT_TRIALS, self.most_critiques) if self.trials is None else self.trials
+
+    @property
+    def needs_model(self) -> bool:
+        return bool(self.most_critiques or self.most_trials)
 
 
 class Learning:
-    def __init__(self, bench: Workbench, embedding: Embedding) -> None:
-        self._bench, self._embedding = bench, embedding
+    def __init__(self, bench: Workbench, embedding: Embedding, predictor: Predictor) -> None:
+        self._bench, self._embedding, self._predictor = bench, embedding, predictor
 
     async def learn(self, intake: Intake, course: Course) -> LearningReport:
         bench = self._bench
         run = Run(bench.caller)
-        task = await self._plan(intake, course, needs_model=course.max_critiques != 0)
+        task = await self._plan(intake, course, needs_model=course.needs_model)
         await self._embedding.embedder(run, task)
         report = LearningReport(skipped=intake.skipped)
         taught = await self._store(task, intake, course, report)
         with report.noting("Embedding"):
             await self._embedding.embed_missing(run)
         if course.max_critiques != 0:
-            await self._review(taught, course, report)
+            with report.noting("Choosing what to critique"):
+                await self._review(taught, course, report)
             if course.distil:
                 await self.distil(report)
         await bench.writer.write(partial(self._remember_models, task.settings))
+        with report.noting("Fitting auto"):
+            if course.most_trials and not report.can_retry:  # Trials would judge lessons that are half made.
+                trying = Trying(bench, self._predictor.recall, run, partial(report.note, what="No trial"))
+                await trying.complete(await self._fit(), course.most_trials)
+            await self._fit()
         return report
 
     async def correct(self, example: Example, course: Course) -> Lesson:
@@ -91,6 +114,7 @@ class Learning:
                     await self.distil(report)
         except (Fault, ModelError, InputError) as error:
             report.problems[str(error)] += 1
+        self._predictor.fitter.refit_soon()
         for problem in report.problems:
             log.warning("The correction is saved, but the work after it is not done: %s", problem)
         return (await self._bench.read(lambda c: lessons.by_keys(c, [lesson.key]))).get(lesson.key, lesson)
@@ -106,7 +130,7 @@ class Learning:
 
     async def estimate(self, intake: Intake, course: Course) -> Usage:
         bench = self._bench
-        task = await self._plan(intake, course, needs_model=course.max_critiques != 0)
+        task = await self._plan(intake, course, needs_model=course.needs_model)
         standing, new = (
             await bench.read(partial(_foresee, task, intake, course.giving))
             if task.key
@@ -114,11 +138,18 @@ class Learning:
         )
         tokens = sum(estimate_tokens(task.text_to_embed(one.input, one.options)) for one in new)
         usage = estimates.embedding_usage(await bench.embedder(task), len(new), tokens)
-        if course.max_critiques == 0:
+        if not course.needs_model:
             return usage
         critic = await critic_for(bench, task)
-        due = due_for_review(standing, critic.reviewer.model.spec, course.max_critiques, course.seed)
+        waiting, room = due_for_review(standing, critic.reviewer.model.spec, course.most_critiques)
+        due = spread_sample(waiting, room, lambda lesson: None)
         usage = sum((estimates.review_usage(critic, lesson) for lesson in due), usage)
+        done = (
+            await bench.read(lambda c: standing_trials(c, task, critic.answerer.model.spec))
+            if task.key
+            else ()
+        )
+        usage += estimates.trials_usage(critic.answerer, standing, course.most_trials, len(done))
         if course.distil:
             has_chunks = bool(task.key and await bench.read(lambda connection: chunks.load(connection, task)))
             usage += estimates.distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)
@@ -206,8 +237,24 @@ class Learning:
         critic = await critic_for(bench, task)
         if course.giving.source == "file":  # Corrections that were left without a critique get theirs now.
             taught = list({lesson.key: lesson for lesson in (*corrections, *taught)}.values())
-        due = due_for_review(taught, critic.reviewer.model.spec, course.max_critiques, course.seed)
+        due, room = due_for_review(taught, critic.reviewer.model.spec, course.most_critiques)
+        if len(due) > room:
+            if course.max_critiques is None:
+                log.info(
+                    "Only the %d examples that teach most get a critique; the rest keep their labels. "
+                    "--max-critiques N changes that.",
+                    DEFAULT_CRITIQUES,
+                )
+            corrected = [lesson for lesson in due if lesson.source != "file" or lesson.note][:room]
+            others = [lesson for lesson in due if lesson.source == "file" and not lesson.note]
+            due = (
+                corrected + most_instructive(others, await self._fit(), room - len(corrected)) if room else []
+            )
         await Reviewing(bench, critic, report).review(due)
+
+    async def _fit(self) -> Fit:
+        task = (await self._predictor.recall.view()).task
+        return await self._predictor.fitter.current(Run(self._bench.caller), task)
 
     def _remember_models(self, chosen: TaskSettings, connection: Connection) -> None:
         task = tasks.find(connection, self._bench.task_name)

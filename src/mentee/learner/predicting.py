@@ -1,89 +1,105 @@
-"""Answers a stream of inputs in order. Embedding, calls and the reader's own work all overlap."""
+"""Gathers what the memory has for some inputs, and answers each by the chosen strategy."""
 
-import asyncio
 import logging
-from collections import deque
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from mentee.engine.recall import Recall, View
+from mentee.engine.embedding import Embedding
+from mentee.engine.recall import Recall, Recalled, View
 from mentee.engine.workbench import Workbench
 from mentee.errors import InputError
 from mentee.example import Example
-from mentee.learner.answering import answer, failed
-from mentee.learner.estimates import answer_usage, warn_if_capped
+from mentee.learner.answering import answer, check_answerable, failed
+from mentee.learner.auto.deciding import Opinion, opinions
+from mentee.learner.auto.fit import Fit
+from mentee.learner.auto.fitter import Fitter
 from mentee.learner.intake import refuse_advice
 from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompter
-from mentee.learner.strategies import Strategy
-from mentee.memory.answering_journal import AnsweringJournal
-from mentee.memory.records import Lesson
+from mentee.learner.strategies import DEFAULT_K, Strategy, strategy_named, with_guidance
+from mentee.memory import lessons
+from mentee.memory.records import Lesson, Task
+from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault, Rejected
-from mentee.progress import Advance
 
 log = logging.getLogger(__name__)
-
-_BATCH = 32
-_REMOTE_BATCH = 256
-_ROUNDS_AHEAD = 4
-# A row that is being tried again holds up the output, but not the calls of this many rows behind it.
-_MOST_HELD_BACK = 4096
 
 
 @dataclass(frozen=True)
 class Method:
-    """A strategy, and the number of lessons that it may show."""
+    """A strategy, the number of lessons that it may show, and when it abstains."""
 
     strategy: Strategy
-    k: int
+    k: int = DEFAULT_K
+    min_confidence: float | None = None
+    target_accuracy: float | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.k, int) and 0 <= self.k <= 1000):
             raise InputError("k, the number of lessons in a prompt, must be a whole number from 0 to 1,000.")
+        for name in ("min_confidence", "target_accuracy"):
+            if (share := getattr(self, name)) is not None and not (
+                isinstance(share, int | float) and 0 <= share <= 1
+            ):
+                raise InputError(f"{name} must be a number from 0 to 1, such as 0.9.")
+        if self.target_accuracy is not None and not self.strategy.classifier:
+            raise InputError(
+                "Only auto and no_llm know their accuracy. Use one of them, or a minimum confidence."
+            )
 
     @property
     def lessons_wanted(self) -> int:
-        return self.k if self.strategy.lessons else 0
+        return max(self.k, self.strategy.classifier) if self.strategy.lessons else 0
 
 
 class Prepared(NamedTuple):
     """All that the memory contributes to one answer."""
 
-    prompter: Prompter
+    task: Task
+    prompter: Prompter | None
     lessons: list[Lesson]
     read_at: float
+    vector: Vectors
+    opinion: Opinion | None = None
 
 
 class Predictor:
-    def __init__(self, bench: Workbench, recall: Recall) -> None:
-        self.bench, self.recall = bench, recall
+    def __init__(self, bench: Workbench, embedding: Embedding) -> None:
+        self.bench, self.recall, self.fitter = bench, Recall(bench, embedding), Fitter(bench, embedding)
         self._view: View | None = None
-        self._prompters: dict[Strategy, Prompter] = {}
+        self._prompters: dict[tuple[Strategy, bool], Prompter] = {}
 
-    async def prompter(self, view: View, strategy: Strategy) -> Prompter:
-        refuse_advice(view.task)
+    async def prompter(self, view: View, strategy: Strategy, for_auto: bool = False) -> Prompter:
+        """`auto` shows only the rules that the user has written or pinned."""
         model = await self.bench.model(view.task)
         if view is not self._view:
             self._view, self._prompters = view, {}
-        if strategy not in self._prompters:
+        if (strategy, for_auto) not in self._prompters:
             if strategy.guidance and not view.rules:
                 log.warning(
                     "The task has no guidance, so %s goes without. 'mentee memory distil' makes it.",
                     strategy.name,
                 )
-            self._prompters[strategy] = Prompter(self.bench.templates, view.task, model, strategy, view.rules)
-        return self._prompters[strategy]
+            shown = (with_guidance(strategy), view.pinned_rules) if for_auto else (strategy, view.rules)
+            self._prompters[strategy, for_auto] = Prompter(self.bench.templates, view.task, model, *shown)
+        return self._prompters[strategy, for_auto]
+
+    async def check(self, method: Method) -> Task:
+        """Raises what would be wrong for every input."""
+        refuse_advice(task := (await self.recall.view()).task)
+        model = await self.bench.model(task) if method.strategy.model else None
+        if method.min_confidence and not method.strategy.classifier and model and model.writes_json:
+            raise InputError(
+                f"{model.spec} gives no confidence with {method.strategy.name}. Use --strategy auto."
+            )
+        return task
 
     async def predict(self, example: Example, method: Method) -> Prediction:
-        view = await self.recall.view()
-        await self.bench.model(view.task)
-        if view.task.kind == "options" and not example.options:
-            raise InputError(
-                f"Each question of task '{view.task.name}' brings its own options. Give them too."
-            )
+        task = await self.check(method)
+        if task.kind == "options" and not example.options:
+            raise InputError(f"Each question of task '{task.name}' brings its own options. Give them too.")
         run = Run(self.bench.caller)
         (prepared,) = await self.prepare(run, [example], method)
         return await self.answer(run, example, method, prepared)
@@ -92,113 +108,62 @@ class Predictor:
         run.stop.check()
         try:
             recalled = await self.recall.recall(run, examples, method.lessons_wanted)
+            if method.strategy.classifier:
+                return await self._with_opinions(run, examples, method, recalled)
         except Fault as fault:
             if isinstance(fault, Rejected) and len(examples) > 1:  # One text must not fail its whole batch.
                 half = len(examples) // 2
                 first = await self.prepare(run, examples[:half], method)
                 return first + await self.prepare(run, examples[half:], method)
             return [fault] * len(examples)
-        prompter = await self.prompter(recalled.view, method.strategy)
-        return [Prepared(prompter, nearest, recalled.read_at) for nearest in recalled.nearest]
+        task, prompter = recalled.view.task, await self.prompter(recalled.view, method.strategy)
+        return [
+            Prepared(task, prompter, nearest, recalled.read_at, vector)
+            for nearest, vector in zip(recalled.nearest, recalled.vectors, strict=True)
+        ]
 
     async def answer(self, run: Run, example: Example, method: Method, found: Prepared | Fault) -> Prediction:
+        name = method.strategy.name
         if isinstance(found, Fault):
-            return failed(example, method.strategy.name, found)
-        return await answer(run, found.prompter, example, found.lessons, found.read_at)
-
-
-class PredictionStream:
-    """The reader hands in `room` examples at a time and takes what is ready, so memory stays flat."""
-
-    def __init__(self, predictor: Predictor, method: Method, total: int | None) -> None:
-        self._predictor, self._method, self._total = predictor, method, total
-        self._rows: deque[asyncio.Task[Prediction]] = deque()
-        self._rows_seen = self._unfinished = 0
-        self._has_finished_one = asyncio.Event()
-        self._in_turn = asyncio.Semaphore()
-        self._cleanup = ExitStack()
-        self._journal: AnsweringJournal | None = None
-        self._tick: Advance = lambda amount: None
-        self._is_worth_resuming = False
-
-    async def open(self, title: str, keep_journal: bool = False, fresh: bool = False) -> None:
-        bench = self._predictor.bench
-        task = (await self._predictor.recall.view()).task
-        model = await bench.model(task)
-        self._batch, batches_ahead = _BATCH, 1
-        if self._method.lessons_wanted:
-            embedder = await bench.embedder(task)
-            if embedder.is_remote:
-                self._batch, batches_ahead = _REMOTE_BATCH, min(bench.caller.concurrency(embedder), 8)
-                self._in_turn = asyncio.Semaphore(batches_ahead)
-            await bench.caller.start(embedder)
-        self._most_ahead = bench.caller.concurrency(model) * _ROUNDS_AHEAD + self._batch * batches_ahead
-        if model.identity:
-            self._journal = AnsweringJournal.of_task(
-                bench.database.id, task.name, keep_journal, reuse=not fresh
+            return failed(example, name, found)
+        opinion, least = found.opinion, method.min_confidence or 0
+        if found.prompter and (opinion is None or opinion.wants_the_model):
+            shown = found.lessons if found.prompter.strategy.lessons else ()
+            prediction = await answer(run, found.prompter, example, shown, found.read_at)
+            if opinion:
+                prediction = replace(opinion.with_model(prediction), strategy=name)
+        else:
+            assert opinion
+            blank = Prediction("answered", id=example.id, input=example.input, strategy=name)
+            prediction = opinion.alone(
+                replace(blank, lessons=tuple(found.lessons), revision=found.task.revision)
             )
-        self._run = Run(bench.caller, self._journal)
-        await bench.caller.start(model)
-        self._tick = self._cleanup.enter_context(bench.progress.track(title, self._total))
+        if opinion and method.target_accuracy:
+            least = max(least, opinion.fit.confidence_for(name, method.target_accuracy))
+        if prediction.status == "answered" and (prediction.confidence or 0) < least:
+            return replace(prediction, status="abstained", label=None)
+        return prediction
 
-    @property
-    def room(self) -> int:
-        has_room = (
-            self._unfinished < self._most_ahead and len(self._rows) < self._most_ahead + _MOST_HELD_BACK
-        )
-        return self._batch if has_room else 0
+    async def model_strategy(self, view: View, fit: Fit) -> Prompter:
+        return await self.prompter(view, strategy_named(fit.about.policy.strategy), for_auto=True)
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._rows)
-
-    async def advance(self, examples: Sequence[Example]) -> list[Prediction]:
-        """Take in examples and return the predictions that are next in order. Given none, wait for one."""
-        if examples:
-            recalling = asyncio.create_task(self._recall(examples, is_first=not self._rows_seen))
-            for position, example in enumerate(examples):
-                self._rows_seen += 1
-                self._rows.append(
-                    asyncio.create_task(self._answer(recalling, position, example, self._rows_seen))
-                )
-                self._unfinished += 1
-                self._rows[-1].add_done_callback(self._finished_one)
-        elif self._rows and not self._rows[0].done():
-            self._has_finished_one.clear()
-            await self._has_finished_one.wait()
-            await asyncio.sleep(0.01)  # Replies come in bursts, and each handover wakes another thread.
-        ready = []
-        while self._rows and self._rows[0].done() and not self._rows[0].exception():
-            ready.append(self._rows.popleft().result())
-        if not ready and self._rows and self._rows[0].done():
-            await asyncio.wait(self._rows)  # Calls in flight are paid for, so let them reach the journal.
-            self._rows[0].result()
-        return ready
-
-    def _finished_one(self, row: asyncio.Task[Prediction]) -> None:
-        self._unfinished -= 1
-        self._has_finished_one.set()
-
-    async def close(self, is_finished: bool) -> None:
-        for row in self._rows:
-            row.cancel()
-        await asyncio.gather(*self._rows, return_exceptions=True)
-        self._cleanup.close()
-        if self._journal:
-            self._journal.close(is_finished and not self._is_worth_resuming)
-
-    async def _recall(self, examples: Sequence[Example], is_first: bool) -> list[Prepared | Fault]:
-        async with self._in_turn:
-            found = await self._predictor.prepare(self._run, examples, self._method)
-        if is_first and self._total and not isinstance(first := found[0], Fault):
-            each = answer_usage(first.prompter, examples[0], first.lessons)
-            warn_if_capped(self._predictor.bench.caller.budget, each, self._total, "row")
-        return found
-
-    async def _answer(
-        self, recalling: asyncio.Task[list[Prepared | Fault]], at: int, example: Example, number: int
-    ) -> Prediction:
-        prediction = await self._predictor.answer(self._run, example, self._method, (await recalling)[at])
-        self._is_worth_resuming |= prediction.status == "failed"
-        self._tick(1)
-        return replace(prediction, id=number) if example.id is None else prediction
+    async def _with_opinions(
+        self, run: Run, examples: Sequence[Example], method: Method, recalled: Recalled
+    ) -> list[Prepared | Fault]:
+        task = recalled.view.task
+        for example in examples:
+            check_answerable(task, example)
+            if example.options and task.kind != "options":
+                raise Rejected("the task has a fixed set of labels, so its questions take no options")
+        fit = await self.fitter.at_hand(run, task)
+        if not (fit.classifier or method.strategy.model):
+            return [Rejected("the task has no lessons to fit a classifier on")] * len(examples)
+        ids = [example.lesson_id for example in examples]
+        corrections = await self.bench.read(lambda connection: lessons.corrected(connection, task, ids))
+        questions = await self.fitter.questions(run, task, examples, recalled.vectors)
+        held = await opinions(fit, task, examples, questions, corrections)
+        prompter = await self.model_strategy(recalled.view, fit) if method.strategy.model else None
+        return [
+            Prepared(task, prompter, nearest[: method.k], recalled.read_at, vector, opinion)
+            for nearest, vector, opinion in zip(recalled.nearest, recalled.vectors, held, strict=True)
+        ]

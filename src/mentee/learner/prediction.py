@@ -18,12 +18,12 @@ class Prediction:
     """`unusable`: the reply held no label. `failed`: there was no reply. Either way `error` says why."""
     label: LabelValue | None = None
     confidence: float | None = None
-    """The model's own probability for the label, or None if it gives none."""
+    """How likely the label is to be right. Outside `auto` and `no_llm`, the model's own figure or None."""
     id: str | int | None = None
     input: Input = field(default="", repr=False)
     probabilities: Mapping[LabelValue, float] | None = field(default=None, repr=False)
     lessons: tuple[Lesson, ...] = field(default=(), repr=False)
-    """Those in the prompt, nearest first."""
+    """Nearest first: those in the prompt, or those most like the input if the classifier answered alone."""
     guidance: tuple[str, ...] = field(default=(), repr=False)
     strategy: str = ""
     revision: int = field(default=0, repr=False)

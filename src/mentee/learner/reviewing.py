@@ -18,7 +18,6 @@ from mentee.memory.records import Lesson, Task
 from mentee.models.calls.run import Run
 from mentee.models.faults import CapReached, Fault
 from mentee.progress import Advance
-from mentee.sampling import spread_sample
 
 
 async def critic_for(bench: Workbench, task: Task) -> Critic:
@@ -26,14 +25,13 @@ async def critic_for(bench: Workbench, task: Task) -> Critic:
     return Critic(*(Prompter(bench.templates, task, model, ZERO_SHOT) for model in models))
 
 
-def due_for_review(taught: Sequence[Lesson], critic: str, most: int | None, seed: int) -> list[Lesson]:
-    """With `most`, the same lessons are chosen each time, so running again adds no more.
+def due_for_review(taught: Sequence[Lesson], critic: str, most: int) -> tuple[list[Lesson], int]:
+    """Those that could be reviewed, and how many of them may be: running again adds no more.
 
     A critic that failed on a lesson gets no second turn; another critic does.
     """
-    if most is not None:
-        taught = spread_sample(taught, most, lambda lesson: None if lesson.options else lesson.label, seed)
-    return [lesson for lesson in taught if not lesson.critique and lesson.critic != critic]
+    waiting = [lesson for lesson in taught if not lesson.critique and lesson.critic != critic]
+    return waiting, max(most - (len(taught) - len(waiting)), 0)
 
 
 class Reviewing:

@@ -1,6 +1,6 @@
-"""The ways of answering: what a prompt holds besides the question."""
+"""The ways of answering: what a prompt holds besides the question, and whether the classifier has a say."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mentee.errors import InputError
 
@@ -12,21 +12,32 @@ class Strategy:
     reasons: tuple[str, ...] = ()
     """The parts of each lesson's critique that are shown."""
     guidance: bool = False
+    classifier: bool = False
+    model: bool = True
 
 
 BOTH_REASONS = ("local_reason", "global_reason")
 ZERO_SHOT = Strategy("zero_shot")
+EP_LABEL = Strategy("EP_LABEL", lessons=True)
 EP_CRIT = Strategy("EP_CRIT", lessons=True, reasons=BOTH_REASONS)
-STRATEGIES = (
+PUBLISHED = (
     ZERO_SHOT,
-    Strategy("EP_LABEL", lessons=True),
+    EP_LABEL,
     EP_CRIT,
     Strategy("SEM_CRIT", guidance=True),
     Strategy("EP+SEM_CRIT", lessons=True, reasons=BOTH_REASONS, guidance=True),
 )
-PUBLISHED = STRATEGIES
-DEFAULT_STRATEGY = "EP_CRIT"
+NO_LLM = Strategy("no_llm", lessons=True, classifier=True, model=False)
+AUTO = Strategy("auto", lessons=True, reasons=BOTH_REASONS, classifier=True)
+STRATEGIES = (*PUBLISHED, NO_LLM, AUTO)
+# Cheapest first. Guidance is drawn from every critique, so no lesson could judge it fairly.
+TRIED_BY_AUTO = (ZERO_SHOT, EP_LABEL, EP_CRIT)
+DEFAULT_STRATEGY = AUTO.name
 DEFAULT_K = 5
+
+
+def with_guidance(strategy: Strategy) -> Strategy:
+    return replace(strategy, guidance=True)
 
 
 def strategy_named(name: str) -> Strategy:

@@ -88,6 +88,17 @@ class GuidanceRecord(_Record):
     rules: list[RuleRecord] = pydantic.Field(max_length=MOST_RULES)
 
 
+class TrialRecord(_Record):
+    kind: Literal["trial"] = "trial"
+    lesson: str
+    strategy: str
+    model: str
+    shares: list[tuple[LabelValue, Annotated[float, pydantic.Field(ge=0, le=1)]]]
+    is_weighed: bool
+    sources: list[str]
+    among: _Number
+
+
 class ForgottenRecord(_Record):
     kind: Literal["forgotten"] = "forgotten"
     salt: str
@@ -95,7 +106,14 @@ class ForgottenRecord(_Record):
 
 
 Record = (
-    TaskRecord | LessonRecord | AdviceRecord | StudiedRecord | ChunkRecord | GuidanceRecord | ForgottenRecord
+    TaskRecord
+    | LessonRecord
+    | AdviceRecord
+    | StudiedRecord
+    | ChunkRecord
+    | GuidanceRecord
+    | TrialRecord
+    | ForgottenRecord
 )
 RECORD: pydantic.TypeAdapter[Record] = pydantic.TypeAdapter(
     Annotated[Record, pydantic.Field(discriminator="kind")]

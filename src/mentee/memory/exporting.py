@@ -1,4 +1,4 @@
-"""A task as records. Vectors are derived, so they are left out and made again after an import."""
+"""A task as records. Vectors and the classifier are left out, and made again after an import."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mentee.memory import advice, chunks, lessons, tombstones, versions
+from mentee.memory import advice, chunks, fits, lessons, tombstones, versions
 from mentee.memory.export_format import (
     AdviceRecord,
     ChunkRecord,
@@ -17,6 +17,7 @@ from mentee.memory.export_format import (
     RuleRecord,
     StudiedRecord,
     TaskRecord,
+    TrialRecord,
 )
 from mentee.memory.records import Task
 
@@ -61,5 +62,8 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
         yield GuidanceRecord(
             version=version.number, change=version.change, at=version.at, root=root, rules=rules
         )
+    for trial in fits.trials_of(connection, task):
+        named = {"lesson": ids[trial.lesson], "sources": [ids[key] for key in trial.sources]}
+        yield TrialRecord.model_validate(vars(trial) | named)
     for salt, digest in tombstones.all_of(connection, task):
         yield ForgottenRecord(salt=salt, digest=digest)

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, StoreError
 from mentee.example import field_text
-from mentee.memory import advice, chunks, lessons, migrations, schema, tasks, tombstones, versions
+from mentee.memory import advice, chunks, fits, lessons, migrations, schema, tasks, tombstones, versions
 from mentee.memory.answering_journal import forget_replies
 from mentee.memory.database import Database
 from mentee.memory.learning_journal import drop_distilling_replies, drop_replies
@@ -125,6 +125,7 @@ def _remove(connection: Connection, task: Task, chosen: Sequence[Lesson]) -> For
     tombstones.leave(connection, task, [lesson.id for lesson in chosen])
     tasks.drop_unused_labels(connection, task, (lesson.label for lesson in chosen))
     spoiled |= _erase_traces_of_dropped_labels(connection, task)
+    fits.forget(connection, task, set(keys))
     rules_lost, to_check = versions.remove_rules_from(connection, task, spoiled)
     tasks.change(connection, task, index_epoch=task.index_epoch + 1)
     _note_to_wipe(connection, task)

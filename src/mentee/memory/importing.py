@@ -12,7 +12,7 @@ from sqlalchemy import Connection, insert, update
 
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, checked_label, label_key
-from mentee.memory import advice, chunks, lessons, schema, tasks, teaching, tombstones, versions
+from mentee.memory import advice, chunks, fits, lessons, schema, tasks, teaching, tombstones, versions
 from mentee.memory.export_format import (
     EXPORT_FORMAT,
     RECORD,
@@ -23,6 +23,7 @@ from mentee.memory.export_format import (
     LessonRecord,
     StudiedRecord,
     TaskRecord,
+    TrialRecord,
 )
 from mentee.memory.records import Kind, Labelling, Lesson, Source, Task, now
 from mentee.memory.versions import StoredRule, Version
@@ -38,6 +39,7 @@ class TaskImport:
     studied: list[str] = field(default_factory=list)
     chunks: list[ChunkRecord] = field(default_factory=list)
     guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
+    trials: list[TrialRecord] = field(default_factory=list)
     forgotten: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -63,7 +65,7 @@ def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict
     return {tasks.checked_name(into or name): content for name, content in found.items()}
 
 
-def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:
+def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:  # noqa: C901  One case a kind.
     if isinstance(stated := raw.get("format"), int) and stated > EXPORT_FORMAT:
         raise InputError("It was exported by a newer mentee. Upgrade with: pip install --upgrade mentee")
     record = RECORD.validate_json(json.dumps(raw))
@@ -91,6 +93,8 @@ def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:
             content.chunks.append(record)
         case GuidanceRecord():
             content.guidance[record.version] = record
+        case TrialRecord():
+            content.trials.append(record)
         case ForgottenRecord():
             content.forgotten.append((record.salt, record.digest))
 
@@ -117,6 +121,7 @@ def import_task(connection: Connection, name: str, content: TaskImport) -> Count
             if outcome == "added" and id in content.advice_details:
                 advice.save_details(connection, task, id, content.advice_details[id])
     advice.mark_studied(connection, task, content.studied)
+    _import_trials(connection, task, content.trials, keys)
     task = replace(task, revision=tasks.change(connection, task))
     _import_guidance(connection, task, content, keys)
     tombstones.add(connection, task, content.forgotten)
@@ -263,6 +268,28 @@ def _next_revision(connection: Connection, task: Task) -> int:
     state = tasks.state(connection, task.name)
     assert state
     return state[1] + 1
+
+
+def _import_trials(
+    connection: Connection, task: Task, records: Sequence[TrialRecord], keys: dict[str | None, int]
+) -> None:
+    own = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)} if records else set()
+    fits.add_trials(
+        connection,
+        [
+            fits.Trial(
+                keys[one.lesson],
+                one.strategy,
+                one.model,
+                one.shares,
+                one.is_weighed,
+                [keys[id] for id in one.sources],
+                one.among,
+            )
+            for one in {(record.lesson, record.strategy): record for record in records}.values()
+            if {one.lesson, *one.sources} <= keys.keys() and (keys[one.lesson], one.strategy) not in own
+        ],
+    )
 
 
 def _import_guidance(

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, update
+from sqlalchemy import BigInteger, ColumnElement, Connection, Row, bindparam, cast, func, select, update
 
 from mentee.errors import InputError
 from mentee.example import Input, LabelValue, as_text
 from mentee.memory import tasks
 from mentee.memory.records import Critique, Labelling, Lesson, Task
 from mentee.memory.schema import labellings, lessons
+from mentee.memory.vectors import decode_vectors
 
 _COLUMNS = [column for column in lessons.c if column.name not in ("vector", "words")]
 
@@ -79,6 +80,30 @@ def keys_where(connection: Connection, task: Task, condition: ColumnElement[bool
     return list(
         connection.scalars(select(lessons.c.key).where(lessons.c.task == task.key, condition).order_by("key"))
     )
+
+
+def sample_keys(connection: Connection, task: Task, most: int) -> list[int]:
+    """All, or else the corrections and a sample that changes little as lessons are added."""
+    scattered = (cast(lessons.c.key, BigInteger) * 2654435761) % 4294967291
+    query = select(lessons.c.key).where(lessons.c.task == task.key).order_by(IS_CORRECTED.desc(), scattered)
+    return list(connection.scalars(query.limit(most)))
+
+
+def vectors(connection: Connection, keys: Sequence[int]) -> dict[int, NDArray[np.float32]]:
+    """Of those that have one."""
+    query = select(lessons.c.key, lessons.c.vector).where(~LACKS_VECTOR)
+    rows = [
+        row
+        for some in tasks.in_batches(keys)
+        for row in connection.execute(query.where(lessons.c.key.in_(some)))
+    ]
+    decoded = decode_vectors([row.vector for row in rows]) if rows else ()
+    return {row.key: vector for row, vector in zip(rows, decoded, strict=True)}
+
+
+def corrected(connection: Connection, task: Task, ids: Sequence[str]) -> dict[str, Lesson]:
+    found = (where(connection, task, IS_CORRECTED, lessons.c.id.in_(some)) for some in tasks.in_batches(ids))
+    return {lesson.id: lesson for some in found for lesson in some}
 
 
 def holds_words(query: str) -> list[ColumnElement[bool]]:

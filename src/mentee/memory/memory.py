@@ -3,14 +3,14 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from mentee.errors import InputError, StoreError
 from mentee.example import LabelValue
-from mentee.memory import care, forgetting, lessons, tasks, versions
+from mentee.memory import care, fits, forgetting, lessons, tasks, versions
 from mentee.memory.database import Database
 from mentee.memory.forgetting import Forgotten
 from mentee.memory.guidance_editor import GuidanceEditor
@@ -32,6 +32,8 @@ class Summary:
     lessons_by_label: Mapping[LabelValue, int]
     guidance_version: int
     rules: int
+    auto: Sequence[str]
+    """In plain words, how `auto` answers, as of its last fit."""
 
 
 class Memory:
@@ -118,6 +120,7 @@ class TaskMemory:
                 {label.value: counts.get(label.value, 0) for label in task.labels},
                 guidance.number,
                 len(guidance.rules),
+                fits.account(connection, task),
             )
 
     def lessons(

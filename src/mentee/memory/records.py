@@ -55,8 +55,16 @@ class Task:
     def label_for(self, value: LabelValue) -> Label | None:
         return self._labels_by_key.get(label_key(value))
 
+    def position_of(self, value: LabelValue) -> int | None:
+        label = self.label_for(value)
+        return None if label is None else self._positions[label.id]
+
     def text_to_embed(self, value: Input, options: Sequence[str] | None) -> str:
         return "\n".join([as_text(value, self.settings.embedded_fields), *(options or ())])
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {label.id: position for position, label in enumerate(self.labels)}
 
     @cached_property
     def _labels_by_key(self) -> dict[str, Label]:

@@ -171,3 +171,24 @@ reply_lessons = Table(
     Column("reply", Integer, ForeignKey("replies.key", ondelete="CASCADE"), primary_key=True),
     _owner("lessons", primary_key=True, index=True),
 )
+
+trials = _table(
+    "trials",
+    _owner("lessons"),
+    Column("strategy", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("shares", Json, nullable=False),
+    Column("is_weighed", Boolean, nullable=False),
+    Column("sources", Json, nullable=False),
+    Column("among", Integer, nullable=False),
+    UniqueConstraint("lesson", "strategy"),
+)
+
+fits = _table(  # Derived: a row that cannot be read is made again.
+    "fits",
+    _owner("tasks", unique=True),
+    Column("revision", Integer, nullable=False),
+    Column("epoch", Integer, nullable=False),
+    Column("about", Json, nullable=False),
+    Column("classifier", LargeBinary, nullable=False),
+)

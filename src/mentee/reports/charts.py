@@ -67,7 +67,8 @@ def points(title: str, across: str, up: str, series: Series, joined: bool = Fals
             )[0]
             for pairs, colour, marker in styles
         ]
-        if joined and len(steps := sorted({x for pairs in series.values() for x, _ in pairs})) <= 12:
+        steps = sorted({x for pairs in series.values() for x, _ in pairs})
+        if joined and len(steps) <= 12 and all(float(step).is_integer() for step in steps):
             axes.set_xticks(steps)
         axes.set(xlabel=across, ylabel=up)
         axes.legend(lines, map(_label, series), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)

@@ -57,7 +57,7 @@ def write(
             for row in rows:
                 write_row(row)
     learned = _Learned(
-        tallies={stage: tally for stage, tally in tallies.items() if stage != "distilling"},
+        tallies={stage: tally for stage, tally in tallies.items() if stage in ("first_answers", "critiques")},
         reviews={one.id: (one.first_answer, one.critique) for one in lessons},
     )
     texts = {_LESSONS: learned.model_dump_json(), "guidance.txt": "".join(f"{rule}\n" for rule in guidance)}

@@ -18,7 +18,7 @@ from mentee.study.data.split import Split, sample
 from mentee.study.plan import Plan
 from mentee.study.results import Cell
 from mentee.study.run_folder import place_of
-from mentee.study.variants import VARIANTS, Variant
+from mentee.study.variants import STAGES, VARIANTS, Variant
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Job:
         if self.stages <= learned and {variant.name for variant in self.variants} <= answered:
             return None
         variants = [one for one in VARIANTS.values() if one in self.variants or one.name in answered]
-        return replace(self, stages=self.stages | learned, variants=variants)
+        return replace(self, stages=self.stages | learned.intersection(STAGES), variants=variants)
 
     def _lesson(self, example: Example) -> Lesson:
         options = tuple(example.options or ()) or None

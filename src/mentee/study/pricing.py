@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from mentee.engine.workbench import Workbench
 from mentee.learner import estimates
+from mentee.learner.auto.trying import DEFAULT_TRIALS
 from mentee.learner.prompting import Prompter
 from mentee.learner.rule_prompts import RulePrompts
-from mentee.learner.strategies import ZERO_SHOT
+from mentee.learner.strategies import AUTO, ZERO_SHOT
 from mentee.models.base import Embedder
 from mentee.models.request import estimate_tokens
 from mentee.study.job import Job
+from mentee.study.variants import VARIANTS
 from mentee.usage import Usage
 
 
@@ -38,7 +40,9 @@ def _answering(bench: Workbench, job: Job, rules: int) -> Usage:
     typical = [replace(estimates.with_typical_review(one), key=at) for at, one in enumerate(job.lessons, 1)]
     critic = job.critic(bench, job.cast.answerer)
     usage = Usage()
-    for variant in job.variants:
+    if VARIANTS[AUTO.name] in job.variants:  # At most: it may not ask the model about every row.
+        usage += estimates.trials_usage(critic.answerer, job.lessons, DEFAULT_TRIALS, 0)
+    for variant in (variant for variant in job.variants if variant.strategy.model):
         guidance = [estimates.TYPICAL_REASON] * rules
         prompter = Prompter(bench.templates, job.task, job.cast.answerer, variant.strategy, guidance)
         count = (

@@ -38,13 +38,17 @@ class Variant:
             strategy.guidance,
         )
         return {
-            stage for stage, is_used in zip(STAGES, uses, strict=True) if is_used and not self.is_suggestion
+            stage
+            for stage, is_used in zip(STAGES, uses, strict=True)
+            if is_used and strategy.model and not self.is_suggestion
         }
 
     @property
     def suffix(self) -> str:
         """Of its columns in test.csv, as the paper's authors name them."""
         strategy = self.strategy
+        if strategy.classifier:
+            return f"_{strategy.name}"
         if self.is_suggestion:
             return f"_consistency_{self.name}"
         lessons = f"_fewshot_k{self.k}_rag_{'' if strategy.reasons else 'no_'}reflections"

@@ -13,12 +13,13 @@ from typing import TypeVar
 
 from mentee.concurrency import for_each
 from mentee.engine.embedding import Embedding
-from mentee.engine.recall import Recall
 from mentee.engine.workbench import Chosen, Workbench
 from mentee.learner.answering import answer, failed
+from mentee.learner.auto.trying import DEFAULT_TRIALS, Trying
 from mentee.learner.distilling import distil
 from mentee.learner.predicting import Predictor
 from mentee.learner.prediction import Prediction
+from mentee.learner.strategies import AUTO
 from mentee.learner.suggesting import Suggesting
 from mentee.memory.export_format import LessonRecord, TaskRecord
 from mentee.memory.importing import TaskImport, import_task
@@ -28,7 +29,7 @@ from mentee.models.base import Vectors
 from mentee.models.calls.caller import Stop
 from mentee.models.calls.run import Journal
 from mentee.models.faults import CapReached, Fault, Rejected, Transient
-from mentee.progress import Advance
+from mentee.progress import Advance, Progress
 from mentee.study import exports
 from mentee.study.job import Job
 from mentee.study.metering import MeteredRun
@@ -98,7 +99,7 @@ class Working:
         runs = {stage: self._new_run() for stage in ("first_answers", "critiques") if stage in job.stages}
 
         async def learn_one(at: int) -> dict[str, str]:
-            outcomes = dict.fromkeys(runs, FAILED)
+            outcomes: dict[str, str] = dict.fromkeys(runs, FAILED)
             try:
                 if run := runs.get("first_answers"):
                     first = await answer(run, critic.answerer, job.split.train[at], (), time.time())
@@ -137,7 +138,7 @@ class Working:
     async def _at_size(self, percent: int) -> None:
         job = self._job
         bench = await self._memory_with(percent)
-        predictor = Predictor(bench, Recall(bench, Embedding(bench)))
+        predictor = Predictor(bench, Embedding(bench))
         variants = [one for one in job.variants if one.percent == percent and not one.is_suggestion]
         guided = [one for one in variants if one.strategy.guidance]
 
@@ -167,7 +168,9 @@ class Working:
         name = f"{task.name} {percent}%"
         await self._bench.writer.write(lambda c: import_task(c, name, TaskImport(header, records)))
         models = Chosen(job.model, job.plan.distiller or job.plan.critic, job.plan.embedder)
-        return self._bench.for_task(name, models)
+        bench = self._bench.for_task(name, models)
+        bench.progress = Progress(visible=False)  # The run has one bar.
+        return bench
 
     async def _distil(self, predictor: Predictor, percent: int) -> Fault | None:
         run, obstacle = self._new_run(), None
@@ -184,8 +187,22 @@ class Working:
             self.cell.learning["distilling"] = Tally.of([FAILED if obstacle else DONE], run.used)
         return obstacle
 
+    async def _try_the_model(self, predictor: Predictor) -> Fault | None:
+        faults: list[Fault] = []
+        run = self._new_run()
+        try:
+            fit = await predictor.fitter.current(run, (await predictor.recall.view()).task)
+            await Trying(predictor.bench, predictor.recall, run, faults.append).complete(fit, DEFAULT_TRIALS)
+            await predictor.fitter.current(run, (await predictor.recall.view()).task)
+        except Fault as fault:
+            faults.append(fault)
+        self.cell.learning["trials"] = Tally.of([FAILED if faults else DONE], run.used)
+        return faults[0] if faults else None
+
     async def _answer(self, predictor: Predictor, variant: Variant, obstacle: Fault | None) -> None:
         job, run, test = self._job, self._new_run(), self._job.split.test
+        if variant.strategy == AUTO and not obstacle:
+            obstacle = await self._try_the_model(predictor)
         found = [] if obstacle else await predictor.prepare(run, test, variant.method)
 
         async def answer_one(at: int) -> Prediction:

@@ -45,7 +45,7 @@ def _orderings(right: Sequence[str], chance: random.Random) -> list[str]:
     if not swaps:
         return []
     a, b, c, d = chance.choice(swaps)
-    moves = ({}, {a: b, b: a}, {c: d, d: c}, {a: b, b: a, c: d, d: c})
+    moves: tuple[dict[int, int], ...] = ({}, {a: b, b: a}, {c: d, d: c}, {a: b, b: a, c: d, d: c})
     return [" > ".join(right[move.get(at, at)] for at in range(len(right))) for move in moves]
 
 

@@ -124,7 +124,7 @@ def _summary(sources: Sources) -> Iterator[Table]:
         for baseline in BASELINES:
             for name in _strategies(sources)[len(BASELINES) :]:
                 gain = analysis.pooled(figures, name, baseline)
-                lines[f"Mean gain of {name} on {baseline}, points"].append(gain and gain.mean)
+                lines[f"Mean gain of {name} on {baseline}, points"].append(gain.mean if gain else None)
         for name, some in (
             *((one, [one]) for one in CRITIQUE_STRATEGIES),
             ("all three", CRITIQUE_STRATEGIES),

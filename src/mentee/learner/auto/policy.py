@@ -1,0 +1,98 @@
+"""How `auto` joins the classifier and the model, and how that is fitted on lessons that neither has seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mentee.learner.auto.classifier import IMPOSSIBLE, log_softmax
+from mentee.models.base import Vectors
+
+# Small models give the right answer absurdly small probabilities, so none counts as less than this.
+_LEAST_PROBABILITY = 0.003
+# A model that gives no probabilities is taken to favour its answer by this much, in log odds.
+_VOTE = 4.0
+# Before any evidence: the weights of the classifier, the model and the model's bias, and how sure we are.
+_PRIOR = np.array([0.9, 0.5, 0.25])
+_PRIOR_SPREAD = np.array([0.25, 0.35, 0.25])
+# A call is worth making if it adds this much to the chance of a right answer.
+_WORTH_A_CALL = 0.01
+MOST_DOUBT = 0.9
+"""The model is never asked about a row that the classifier is this sure of."""
+_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, MOST_DOUBT)
+_FEWEST_TRIALS_TO_CHOOSE = 15
+
+
+@dataclass(frozen=True)
+class Policy:
+    strategy: str = "EP_CRIT"
+    ask_below: float = 0.8
+    """The model is asked when the classifier's confidence is below this."""
+    classifier_weight: float = float(_PRIOR[0])
+    model_weight: float = float(_PRIOR[1])
+    bias: tuple[float, ...] = ()
+    """Taken off each label's or position's score: what the model gives it whatever the input."""
+
+    def combine(self, scores: Vectors, evidence: Vectors) -> Vectors:
+        """Log probabilities, from the classifier's scores and the model's evidence."""
+        bias = np.zeros(scores.shape[-1])
+        bias[: len(self.bias)] = self.bias[: len(bias)]
+        joint = self.classifier_weight * scores + self.model_weight * evidence - bias
+        return log_softmax(np.where(scores > IMPOSSIBLE / 2, joint, IMPOSSIBLE))
+
+
+@dataclass(frozen=True)
+class Tried:
+    """Lessons that the model has answered with one strategy, and that the classifier has left out."""
+
+    rows: Sequence[int]
+    scores: Vectors
+    evidence: Vectors
+    truths: Sequence[int]
+
+
+def evidence_of(probabilities: Sequence[float], is_weighed: bool) -> Vectors:
+    shares = np.array(probabilities, np.float32)
+    return np.log(np.maximum(shares, _LEAST_PROBABILITY)) if is_weighed else _VOTE * (shares - 1)
+
+
+def fit_policy(trials: Mapping[str, Tried]) -> Policy:
+    """`trials` come cheapest first, and a dearer strategy must do clearly better to be chosen."""
+    fitted = [_fit_weights(strategy, tried) for strategy, tried in trials.items()]
+    if not fitted or max(len(tried.rows) for tried in trials.values()) < _FEWEST_TRIALS_TO_CHOOSE:
+        return next((policy for policy, _ in fitted if policy.strategy == Policy.strategy), Policy())
+    policy, _ = min(fitted, key=lambda pair: pair[1] + _WORTH_A_CALL * fitted.index(pair))
+    return replace(policy, ask_below=_threshold(policy, trials[policy.strategy]))
+
+
+def _fit_weights(strategy: str, tried: Tried) -> tuple[Policy, float]:
+    from scipy.optimize import minimize
+
+    size, width = tried.scores.shape
+    scores, evidence = tried.scores.astype(float), tried.evidence.astype(float)  # Gradients need the digits.
+    seen = np.bincount(tried.truths, minlength=width)
+    leaning = np.log((np.exp(log_softmax(tried.evidence)).sum(axis=0) + 1) / (seen + 1))
+
+    def policy_with(weights: np.ndarray) -> Policy:
+        bias = tuple((weights[2] * leaning).tolist())
+        return Policy(strategy, Policy.ask_below, float(weights[0]), float(weights[1]), bias)
+
+    def loss(weights: np.ndarray) -> float:
+        joint = policy_with(weights).combine(scores, evidence)
+        return float(
+            -joint[np.arange(size), tried.truths].sum()
+            + (((weights - _PRIOR) / _PRIOR_SPREAD) ** 2).sum() / 2
+        )
+
+    found = minimize(loss, _PRIOR, bounds=[(0.05, 3), (0, 3), (0, 2)])
+    return policy_with(np.round(found.x, 3)), float(found.fun) / size
+
+
+def _threshold(policy: Policy, tried: Tried) -> float:
+    """The lowest that gets about all that the model has to add."""
+    alone, joint = np.exp(log_softmax(tried.scores)), np.exp(policy.combine(tried.scores, tried.evidence))
+    gains = (joint - alone)[np.arange(len(alone)), tried.truths] - _WORTH_A_CALL
+    confidence = alone.max(axis=1)
+    best = max(_THRESHOLDS, key=lambda threshold: gains[confidence < threshold].sum())
+    # Trials are spent on doubtful lessons, and say nothing about rows surer than any of those.
+    return max(best, Policy.ask_below) if best > confidence.max() else best

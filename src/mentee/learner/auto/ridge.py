@@ -1,0 +1,55 @@
+"""Kernel ridge regression, with what each question would have scored had it been left out.
+
+One decomposition gives those scores for every strength of regularisation. They choose the classifier,
+calibrate it, judge it beside the model and find suspect labels. scikit-learn can leave out a row this way,
+but not all the options of a question.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from mentee.models.base import Vectors
+
+
+class Ridge:
+    def __init__(
+        self, features: Vectors, of_landmarks: Vectors, targets: Vectors, starts: Sequence[int] | None
+    ) -> None:
+        """`starts` bounds the rows of each question. None if each row is one."""
+        values, axes = _principal(of_landmarks)
+        to_weights = axes / np.sqrt(values)
+        design = features @ to_weights
+        if features is not of_landmarks:  # Otherwise its columns are orthogonal already.
+            values, axes = _principal(design.T @ design)
+            design, to_weights = design @ axes, to_weights @ axes
+        self._values, self._design, self._to_weights = values, design, to_weights
+        self._targets, self._starts = targets, starts
+        self._projected = design.T @ targets
+
+    def weights(self, strength: float) -> Vectors:
+        return np.asarray(
+            self._to_weights @ (self._projected / (self._values + strength)[:, None]), np.float32
+        )
+
+    def left_out(self, strength: float) -> Vectors:
+        design, targets, shrink = self._design, self._targets, 1 / (self._values + strength)
+        errors = targets - design @ (self._projected * shrink[:, None])
+        if self._starts is None:
+            leverage = np.einsum("ij,j,ij->i", design, shrink, design)
+            errors /= np.maximum(1 - leverage, 1e-4)[:, None]
+        for start, end in pairwise(self._starts or ()):
+            own = design[start:end]
+            errors[start:end] = np.linalg.solve(
+                np.eye(end - start) - (own * shrink) @ own.T, errors[start:end]
+            )
+        return np.asarray(targets - errors, np.float32)
+
+
+def _principal(matrix: np.ndarray) -> tuple[Vectors, Vectors]:
+    from scipy.linalg import eigh
+
+    values, axes = eigh(matrix, driver="evd")
+    is_real = values > max(values[-1] * 1e-6, 1e-9)
+    return values[is_real], axes[:, is_real]

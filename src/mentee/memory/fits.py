@@ -1,0 +1,97 @@
+"""What `auto` stands on: trials, which were paid for, and the fit, which can always be made again."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, select
+
+from mentee.example import LabelValue
+from mentee.memory import schema, tasks
+from mentee.memory.records import Task
+from mentee.memory.schema import fits, lessons, trials
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The model's answer to a lesson's question, given without that lesson."""
+
+    lesson: int
+    strategy: str
+    model: str
+    shares: Sequence[tuple[LabelValue, float]]
+    """Its probabilities, or else its answer with a share of 1. Empty if the reply was of no use."""
+    is_weighed: bool
+    sources: Sequence[int]
+    """The lessons in the prompt."""
+    among: int
+    """How many lessons the task had."""
+
+
+def trials_of(connection: Connection, task: Task) -> list[Trial]:
+    columns = (trials.c[name] for name in Trial.__dataclass_fields__)
+    found = connection.execute(
+        select(*columns).join(lessons).where(lessons.c.task == task.key).order_by(trials.c.key)
+    )
+    return [Trial(*row) for row in found]
+
+
+def save_trial(connection: Connection, task: Task, trial: Trial) -> None:
+    """Unless a lesson behind it was forgotten while the model was at work."""
+    needed = {trial.lesson, *trial.sources}
+    if set(connection.scalars(select(lessons.c.key).where(lessons.c.key.in_(needed)))) == needed:
+        connection.execute(
+            delete(trials).where(trials.c.lesson == trial.lesson, trials.c.strategy == trial.strategy)
+        )
+        add_trials(connection, [trial])
+        tasks.change(connection, task)
+
+
+def add_trials(connection: Connection, new: Sequence[Trial]) -> None:
+    if new:
+        connection.execute(insert(trials), [vars(trial) for trial in new])
+
+
+def forget(connection: Connection, task: Task, keys: Collection[int]) -> None:
+    """Drop the fit, and the trials that drew on these lessons or name a label that has gone with them."""
+    connection.execute(delete(fits).where(fits.c.task == task.key))
+    now = tasks.require(connection, task.name)
+    for trial in trials_of(connection, task):
+        names_lost_label = now.kind != "options" and not all(
+            now.label_for(label) for label, _ in trial.shares
+        )
+        if names_lost_label or any(key in keys for key in trial.sources):
+            connection.execute(
+                delete(trials).where(trials.c.lesson == trial.lesson, trials.c.strategy == trial.strategy)
+            )
+
+
+def load(connection: Connection, task: Task) -> tuple[int, Any, bytes] | None:
+    """The task's revision when it was fitted, the fit's plain values, and its classifier."""
+    row = connection.execute(
+        select(fits).where(fits.c.task == task.key, fits.c.epoch == task.index_epoch)
+    ).first()
+    return (row.revision, row.about, row.classifier) if row else None
+
+
+def account(connection: Connection, task: Task) -> list[str]:
+    """In plain words, what was chosen and why."""
+    about = connection.scalar(select(fits.c.about).where(fits.c.task == task.key))
+    return list(map(str, about.get("account", ()))) if isinstance(about, dict) else []
+
+
+def save(connection: Connection, task: Task, about: Any, classifier: bytes) -> None:
+    """Unless a lesson was forgotten since `task` was read, or a newer fit is there."""
+    is_intact = (schema.tasks.c.key == task.key) & (schema.tasks.c.index_epoch == task.index_epoch)
+    is_newer = (fits.c.task == task.key) & (fits.c.revision > task.revision)
+    if connection.scalar(select(schema.tasks.c.key).where(is_intact)) and not connection.scalar(
+        select(fits.c.key).where(is_newer)
+    ):
+        connection.execute(delete(fits).where(fits.c.task == task.key))
+        values = {
+            "revision": task.revision,
+            "epoch": task.index_epoch,
+            "about": about,
+            "classifier": classifier,
+        }
+        connection.execute(insert(fits).values(task=task.key, **values))

@@ -1,0 +1,95 @@
+import csv
+import io
+import json
+import re
+from pathlib import Path
+
+import pytest
+from helpers import TICKETS, write_csv
+from study_helpers import STAND_IN, write_datasets
+
+from mentee import Example
+from mentee.study.report import analysis, figures
+
+HOSTILE = "=<script>alert(1)</script> $a_{1$ & 日本語|x"
+
+
+@pytest.mark.parametrize(
+    ("strategy", "baseline", "mean", "record", "p"),
+    [
+        ("EP_CRIT", "zero_shot", 7.56, (33, 9, 0), 0.000272),
+        ("SEM_CRIT", "zero_shot", 3.67, (28, 13, 1), 0.0275),
+        ("EP+SEM_CRIT", "zero_shot", 8.10, (38, 4, 0), 5.65e-08),
+        ("EP_CRIT", "EP_LABEL", 4.10, (32, 10, 0), 0.000941),
+        ("SEM_CRIT", "EP_LABEL", 0.21, (18, 22, 2), 0.636),
+        ("EP+SEM_CRIT", "EP_LABEL", 4.64, (32, 9, 1), 0.000431),
+    ],
+)
+def test_the_papers_cells_give_its_gains(strategy, baseline, mean, record, p):
+    gain = analysis.pooled(figures.of_paper(), strategy, baseline)
+    assert (round(gain.mean, 2), (gain.wins, gain.losses, gain.ties), float(f"{gain.p:.3g}")) == (
+        mean,
+        record,
+        p,
+    )
+
+
+def test_the_papers_cells_give_its_interval_savings_correlations_and_break_even():
+    paper = figures.of_paper()
+    assert analysis.pooled(paper, "EP+SEM_CRIT", "EP_LABEL").interval == pytest.approx(
+        (2.69, 6.59), abs=0.005
+    )
+    saved = analysis.token_reductions(paper, analysis.CRITIQUE_STRATEGIES)
+    assert (round(sum(saved) / len(saved), 2), round(max(saved), 1)) == (31.95, 85.4)
+    assert [round(analysis.spearman(paper, name), 3) for name in analysis.BASELINES] == [0.393, 0.078]
+    even = analysis.break_even(
+        paper, ("gpt-oss-20b", "ranking"), "SEM_CRIT", "learning_tokens", "output_tokens"
+    )
+    assert even == pytest.approx(493, abs=1)
+
+
+def assert_is_safe_and_self_contained(page, charts):
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert page.count("<svg") >= charts
+    assert not re.search(r'src=|href="[^#]|url\([^#]|@import', page)
+
+
+def test_names_stay_text_in_every_format(server, mentee):
+    write_datasets()
+    mentee(
+        "study", "run", "--dataset", "tickets", "--embedder", "openai:words", "--model", f"openai:{HOSTILE}"
+    )
+    (result,) = Path("study/runs/run/results").rglob("*.json")
+    result.write_text(json.dumps(json.loads(result.read_text(encoding="utf-8")) | {"model": HOSTILE}))
+    for name in ("report.md", "report.tex", "report.csv", "report.html"):
+        mentee("study", "report", "run", "--output", name)
+    text = {path.suffix: path.read_text(encoding="utf-8") for path in Path().glob("report.*")}
+    assert r"| =\<script\>alert(1)\</script\> \$a\_{1\$ & 日本語\|x | tickets |" in text[".md"]
+    assert r"\$a\_\{1\$ \& 日本語\textbar{}x & tickets" in text[".tex"]
+    assert next(csv.DictReader(io.StringIO(text[".csv"])))["row"] == f"'{HOSTILE} / tickets"
+    assert_is_safe_and_self_contained(text[".html"], charts=7)
+
+
+def test_eval_writes_a_page_with_confusions_and_mistakes(server, mentee):
+    write_csv("train.csv", TICKETS)
+    write_csv(
+        "test.csv",
+        [Example(f"I was charged twice {HOSTILE}", "bug"), Example("My parcel never came", "shipping")],
+    )
+    mentee("learn", "train.csv", *STAND_IN)
+    calls = len(server.received)
+    mentee("eval", "test.csv", "--html", "nowhere/page.html", code=2)
+    assert len(server.received) == calls
+    mentee("eval", "test.csv", *STAND_IN, "--html", "page.html", "--suggestibility", "--strategy", "EP_CRIT")
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert_is_safe_and_self_contained(page, charts=2)
+    assert re.search(r"<td>I was charged twice [^<]*</td><td>bug</td><td>billing</td>", page)
+    assert {"confusions", "suggestibility"} <= set(re.findall(r'<section id="(\w+)"', page))
+
+
+def test_a_damaged_run_or_an_unknown_section_is_named(mentee):
+    Path("old").mkdir()
+    Path("old/run.json").write_text("{}")
+    assert "run.json" in mentee("study", "report", "old", code=2).err
+    assert "per_user" in mentee("study", "report", "--section", "users", code=2).err
