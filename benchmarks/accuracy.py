@@ -42,6 +42,7 @@ def compact(row: Outcome) -> dict:
         "truth": row.truth,
         "label": row.label,
         "status": row.status,
+        "confidence": row.confidence and round(row.confidence, 4),
         "probabilities": {label: float(f"{share:.4g}") for label, share in (row.probabilities or {}).items()},
         "usage": {name: round(value, 2) for name, value in asdict(row.usage).items() if value},
     }

@@ -7,7 +7,7 @@ from helpers import embed_words, files_holding
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
-from mentee import InputError
+from mentee import InputError, ModelError
 
 
 def write_pdf(path, text):
@@ -103,3 +103,53 @@ def test_nothing_to_search_is_explained(open_agent, folder, complaint):
     Path("empty").mkdir()
     with pytest.raises(InputError, match=complaint):
         open_agent(docs=folder).ask("Why?")
+
+
+def read_for(agent, question):
+    return agent.ask(question).steps[0].passages
+
+
+def test_a_section_keeps_the_headings_above_it_and_bad_or_answer_files_are_left_out(open_agent, caplog):
+    Path("notes").mkdir()
+    Path("notes/plans.md").write_text(
+        "## Big\n### Price\n900 a month\n## Small\n### Price\n9 a month\n## Free\n"
+    )
+    Path("notes/broken.html").write_text("<p>a</p><![foo x]>")
+    Path("notes/old.jsonl").write_text('{"question": "price", "answer": "GOLD", "resp_answer": "x"}\n')
+    agent = open_agent(docs="notes")
+    found = {passage.title: passage.text for passage in read_for(agent, "price")}
+    assert found.items() >= {"plans: Big: Price": "900 a month", "plans: Small: Price": "9 a month"}.items()
+    assert "GOLD" not in str(found)
+    assert "old.jsonl holds questions" in caplog.text
+    with pytest.raises(InputError, match="among the documents"):
+        agent.run("notes/old.jsonl")
+
+
+def test_edited_text_leaves_every_index_and_only_it_is_embedded_again(open_agent):
+    embedded = []
+
+    def embed(texts):
+        embedded.extend(texts)
+        return embed_words(texts)
+
+    Path("notes").mkdir()
+    Path("notes/a.md").write_text("# One\nquokka\n# Two\nunchanged")
+    with open_agent(docs="notes", embedder=embed, published=True) as other:
+        other.ask("what")
+    agent = open_agent(docs="notes", embedder=embed)
+    agent.ask("what")
+    Path("notes/a.md").write_text("# One\nredacted\n# Two\nunchanged")
+    agent.ask("what")
+    assert (files_holding("quokka"), sum("unchanged" in text for text in embedded)) == ([], 1)
+
+
+def test_indexing_one_large_file_goes_on_where_a_cap_stopped_it(open_agent, server):
+    Path("notes").mkdir()
+    Path("notes/big.jsonl").write_text("".join(f'{{"text": "row {at}"}}\n' for at in range(600)))
+    with pytest.raises(ModelError, match="run again"):
+        open_agent(docs="notes", embedder="openai:e", advice=False, max_calls=1).ask("row")
+    open_agent(docs="notes", embedder="openai:e", advice=False).ask("row")
+    assert (
+        sum(len(request.body["input"]) for request in server.received if len(request.body["input"]) > 1)
+        == 600
+    )

@@ -2,8 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
-from agent_helpers import QUESTION, role_of, step
-from helpers import files_holding
+from agent_helpers import QUESTION, Troupe, role_of, step
+from helpers import files_holding, text_of
 
 from mentee import InputError
 
@@ -176,3 +176,30 @@ def test_saras_real_logs_are_imported_once(open_agent, troupe, shared_data):
 def test_questions_without_answers_cannot_be_learned_from(open_agent):
     with pytest.raises(InputError, match='no "answer"'):
         open_agent().learn([{"question": "Why?", "context": QUESTION["context"]}])
+
+
+def asks_twice(messages):
+    """Answers rightly once it has been told to, whatever else it was told."""
+    text = text_of(messages)
+    if "PredictAnswer[answer]" not in text:
+        return Troupe()(messages)
+    if (
+        "Say Harwick" in text
+        or text.count("Advice: ") >= 2
+        or "The advisor has no" in text
+        or "no action" in text
+    ):
+        return json.dumps(
+            {"action": "PredictAnswer", "argument": "Harwick" if "Say Harwick" in text else "paper"}
+        )
+    return json.dumps({"action": "SeekAdvice", "argument": "what now"})
+
+
+def test_each_piece_of_a_persons_advice_is_kept_apart_and_only_the_decisive_one_is_credited(open_agent):
+    tips = iter(["Think of quokkas.", "Say Harwick."])
+    agent = open_agent(model=asks_twice, person=lambda situation: next(tips))
+    assert agent.learn([QUESTION]).causal_successes == 1
+    own = {one.text: one.id for one in agent.advice() if one.details.origin == "person"}
+    assert list(own) == ["Think of quokkas.", "Say Harwick."]
+    agent.task.forget(own["Think of quokkas."])
+    assert files_holding("quokka") == []

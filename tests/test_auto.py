@@ -8,7 +8,16 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, files_holding, kind_of, obedient_reply, text_of, wait_until, write_csv
+from helpers import (
+    TICKETS,
+    embed_words,
+    files_holding,
+    kind_of,
+    obedient_reply,
+    text_of,
+    wait_until,
+    write_csv,
+)
 from study_helpers import STAND_IN, rows_of, write_datasets
 
 from mentee import Example, InputError, Memory
@@ -213,3 +222,41 @@ def test_the_study_takes_both_beside_the_five(server, mentee):
     chosen = [f"--strategy={name}" for name in ("zero_shot", "no_llm", "auto")]
     mentee("study", "run", "--dataset=tickets", "--dataset=films", "--experiment=main", *chosen, *STAND_IN)
     assert [(row["no_llm"], row["auto"]) for row in rows_of(mentee, "accuracy", "run")] == [(100, 100)] * 2
+
+
+def test_a_fit_vouches_only_for_the_model_and_instruction_that_were_tried(open_learner):
+    def obeys(messages):
+        return (knows if "Divide" in messages[0]["content"] else guesses)(messages)
+
+    learner, inputs = open_learner(model=obeys), [one.input for one in cryptic(30, start=100)]
+    learner.learn(cryptic(45), instruction="Guess.")
+    learner.learn(cryptic(45), instruction="Divide.")
+    assert learner.evaluate(cryptic(30, start=100), strategies=["auto"]).strategies["auto"].accuracy == 1
+    assert {one.status for one in open_learner(model=guesses).predict_many(inputs, target_accuracy=0.95)} == {
+        "abstained"
+    }
+
+
+def test_a_label_without_lessons_is_left_to_the_model_even_if_it_was_of_no_use_before(open_learner):
+    def lawyer(messages):
+        return '{"answer": "legal"}' if "lawyer" in messages[-1]["content"] else guesses(messages)
+
+    learner = open_learner(model=lawyer)
+    learner.learn(clear(90))
+    learner.task.labels.describe("legal", "Threats to sue")
+    assert learner.predict("my lawyer will sue").label == "legal"
+
+
+def test_a_short_lived_program_leaves_a_fresh_fit_and_options_are_embedded_once(open_learner):
+    embedded = []
+
+    def embed(texts):
+        embedded.extend(texts)
+        return embed_words(texts)
+
+    with open_learner(embedder=embed) as learner:
+        learner.learn([Example(f"q{at}", f"a{at}", [f"a{at}", f"b{at}"]) for at in range(5)])
+    with open_learner(embedder=embed) as learner:
+        learner.correct(Example("new", options=["c", "d"]), "c", critique=False)
+    assert (embedded.count("q1"), embedded.count("b1")) == (1, 1)
+    assert "of 6 lessons" in open_learner().task.summary().auto[0]

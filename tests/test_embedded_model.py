@@ -159,3 +159,12 @@ def test_the_agents_actions_are_constrained_so_that_even_a_tiny_model_answers(op
     assert episode.ended in ("answered", "step_limit")
     assert {step.action for step in episode.steps} <= {"Search", "SeekAdvice", "PredictAnswer"}
     assert episode.answer
+
+
+def test_a_real_model_gives_tags_each_with_its_own_probability_and_a_reason(small):
+    films = [Example("A funny trip to Mars", ["comedy", "space"]), Example("A haunted house", ["horror"])]
+    assert small.learn(films, instruction="Which genres?", distil=False).critiques == 2
+    answer = small.predict("A funny trip to the Moon", reasons=True)
+    assert set(answer.label) <= answer.probabilities.keys() == {"comedy", "space", "horror"}
+    assert all(0 <= share <= 1 for share in (*answer.probabilities.values(), answer.confidence))
+    assert answer.reason.startswith("The input")

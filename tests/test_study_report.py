@@ -10,6 +10,7 @@ from study_helpers import STAND_IN, write_datasets
 
 from mentee import Example
 from mentee.study.report import analysis, figures
+from mentee.study.results import Cell, Tally
 
 HOSTILE = "=<script>alert(1)</script> $a_{1$ & 日本語|x"
 
@@ -93,3 +94,14 @@ def test_a_damaged_run_or_an_unknown_section_is_named(mentee):
     Path("old/run.json").write_text("{}")
     assert "run.json" in mentee("study", "report", "old", code=2).err
     assert "per_user" in mentee("study", "report", "--section", "users", code=2).err
+
+
+def test_a_column_that_lacks_some_users_or_many_rows_is_missing():
+    def cell(user, **outcomes):
+        answers = {name: Tally(outcomes=letters) for name, letters in outcomes.items()}
+        return Cell(
+            model="m", dataset="steam", split=f"steam_sample_{user}", train=2, test=2, answers=answers
+        )
+
+    cells = [cell(1, zero_shot="rw", no_llm="rr", EP_CRIT="rf"), cell(2, zero_shot="rr", EP_CRIT="rr")]
+    assert figures.of_cells(cells).values["accuracy"] == {("m", "steam"): {"zero_shot": 75}}

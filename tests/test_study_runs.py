@@ -212,3 +212,31 @@ def test_bad_input_is_refused_before_any_call(server, mentee, flags, complaint):
         Path(f"leaky/{side}.csv").write_bytes(Path("tickets/train.csv").read_bytes())
     assert complaint in mentee(*TICKETS, *flags.split(), code=2).err
     assert (server.received, Path("study").exists()) == ([], False)
+
+
+def test_one_prompt_is_paid_for_once_and_finished_results_are_never_lost(server, mentee):
+    mentee(*TICKETS, "--experiment", "main", "--experiment", "train_size")
+    prompts = [text_of(request.messages) for request in chats(server)]
+    assert len(prompts) == len(set(prompts))
+    assert (
+        json.loads(mentee(*MAIN, "--strategy", "no_llm", "--dry-run", "--json").out)["estimate"]["calls"] <= 1
+    )
+    before = (rows_of(mentee, "accuracy", "run"), exported("test.csv"))
+    Path("study/runs/run/replies-1.sqlite").unlink()
+    mentee(*TICKETS, "--experiment", "vary_k", "--max-calls", 5, code=3)
+    mentee(*MAIN, "--max-calls", 3, "--name", "capped", code=3)
+    assert (rows_of(mentee, "accuracy", "run", "capped"), exported("test.csv")) == before
+
+
+def test_critiques_are_not_borrowed_for_another_label_but_a_refused_row_is_no_obstacle(server, mentee):
+    server.decide = lambda it: (
+        error(400, "filtered")
+        if "messages" in it.body and it.question.startswith("ticket number3 ")
+        else None
+    )
+    mentee(*MAIN, "--name", "first", code=3)
+    mentee(*MAIN, "--critiques-from", "first")
+    Path("tickets/train.csv").write_text(
+        Path("tickets/train.csv").read_text().replace("topic0,label0", "topic0,label1", 1)
+    )
+    assert "these rows and labels" in " ".join(mentee(*MAIN, "--critiques-from", "first", code=2).err.split())

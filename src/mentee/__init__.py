@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mentee.errors import InputError, MenteeError, ModelError, StoreError
     from mentee.example import Example
     from mentee.files.examples import read_examples
+    from mentee.learner.estimator import MenteeClassifier
     from mentee.learner.evaluation import Evaluation
     from mentee.learner.learner import Learner
     from mentee.learner.prediction import Prediction
@@ -27,6 +28,7 @@ __all__ = [
     "Learner",
     "Lesson",
     "Memory",
+    "MenteeClassifier",
     "MenteeError",
     "ModelError",
     "Prediction",
@@ -42,6 +44,7 @@ _HOMES = {
     "errors": ("InputError", "MenteeError", "ModelError", "StoreError"),
     "example": ("Example",),
     "files.examples": ("read_examples",),
+    "learner.estimator": ("MenteeClassifier",),
     "learner.evaluation": ("Evaluation",),
     "learner.learner": ("Learner",),
     "learner.prediction": ("Prediction",),

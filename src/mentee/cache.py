@@ -1,5 +1,6 @@
 """The folder that holds downloaded models and the journals of unfinished runs."""
 
+import hashlib
 import os
 import tempfile
 from pathlib import Path
@@ -11,6 +12,11 @@ from mentee.errors import StoreError
 
 def cache_folder() -> Path:
     return Path(os.environ.get("MENTEE_CACHE") or platformdirs.user_cache_dir("mentee")).expanduser()
+
+
+def task_file(folder: str, memory_id: str, task: str) -> Path:
+    """Where something of one task is kept. The name gives nothing away."""
+    return cache_folder() / folder / hashlib.sha256(f"{memory_id} {task}".encode()).hexdigest()[:32]
 
 
 def make_writable(folder: Path) -> Path:

@@ -11,10 +11,13 @@ from typing import Any
 from mentee.errors import InputError
 from mentee.text import excerpt, storable
 
-LabelValue = str | int | float | bool
+Tag = str | int | float | bool
+LabelValue = Tag | tuple[Tag, ...]
+"""A label, or a row's tags in a settled order."""
 Input = str | Mapping[str, str]
 
 MOST_NESTING = 32
+NO_TAGS = "(none)"
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,8 @@ def as_text(value: Input, fields: Sequence[str] | None = None) -> str:
 
 
 def label_text(label: LabelValue) -> str:
+    if isinstance(label, tuple):
+        return " | ".join(map(label_text, label)) or NO_TAGS
     return label if isinstance(label, str) else json.dumps(label)
 
 
@@ -80,7 +85,26 @@ def label_key(label: LabelValue) -> str:
     return key[:-2] if key.endswith(".0") and key[:-2].lstrip("-").isdigit() else key  # As pandas saves 3.
 
 
+def tags_of(label: LabelValue) -> tuple[Tag, ...]:
+    return label if isinstance(label, tuple) else (label,)
+
+
+def number_of(label: LabelValue) -> float | None:
+    try:
+        number = float(label_text(label).replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
 def checked_label(label: object) -> LabelValue:
+    if not isinstance(label, list | tuple | set | frozenset):
+        return checked_tag(label)
+    tags = {label_key(tag): tag for tag in map(checked_tag, label)}
+    return tuple(tags[key] for key in sorted(tags))
+
+
+def checked_tag(label: object) -> Tag:
     label = _plain(label)
     if isinstance(label, str) and label.strip():
         return storable(label).strip()

@@ -18,6 +18,7 @@ def printable(text: str) -> str:
 
 
 def excerpt(text: object, width: int = 60) -> str:
+    text = " | ".join(map(str, text)) or "(none)" if isinstance(text, tuple) else text  # Tags.
     line = " ".join(str(text)[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
 

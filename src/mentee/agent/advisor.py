@@ -16,6 +16,7 @@ from mentee.memory.advice import Advice, AdviceDetails
 from mentee.models.calls.run import Run
 from mentee.models.functions import call_function
 from mentee.models.request import Field
+from mentee.sources import Sources
 
 Person = Callable[[str], object]
 
@@ -39,7 +40,7 @@ class Advisor:
 
     async def advise(self, run: Run, episode: Episode, pending: Step, trigger: Trigger) -> GivenAdvice | None:
         situation = self.consultant.describe(episode.question.text, [*episode.steps, pending])
-        if self._person and (given := await self._ask_person(run, episode, situation, trigger, self._person)):
+        if self._person and (given := await self._ask_person(run, episode, pending, trigger, self._person)):
             return given
         analysis = await self.analyse(run, episode, situation) if self._behaviour.use_memory else ""
         recalled = await self._nearest(run, analysis) if analysis else []
@@ -79,11 +80,20 @@ class Advisor:
         return {name: as_line(clipped(text, _EXAMPLE_TOKENS)) for name, text in parts.items()}
 
     async def _ask_person(
-        self, run: Run, episode: Episode, situation: str, trigger: Trigger, person: Person
+        self, run: Run, episode: Episode, pending: Step, trigger: Trigger, person: Person
     ) -> GivenAdvice | None:
         """A person's advice is kept at once, like a correction. If they give none, the model advises."""
+        question, steps = episode.question.text, [*episode.steps, pending]
+        shown, situation = (
+            self.consultant.describe(question, steps),
+            self.consultant.describe_to_keep(question, steps),
+        )
+
+        async def ask() -> str:
+            return sentence(await call_function(person, shown, None), 1500)
+
         async with self._one_at_a_time:
-            text = sentence(await call_function(person, situation, None), 1500)
+            text = await run.once(shown, ask, Sources(read_at=episode.began))
         if not text:
             return None
         bench = self.consultant.bench
@@ -91,7 +101,5 @@ class Advisor:
         try:
             record = replace(record, analysis=await self.analyse(run, episode, situation) or situation)
         finally:  # Even if the model is down, what the person typed is not lost.
-            await bench.writer.write(
-                lambda c: advice.add(c, tasks.require(c, bench.task_name), [record], "correction")
-            )
+            await bench.writer.write(lambda c: advice.add_own(c, tasks.require(c, bench.task_name), record))
         return GivenAdvice(text, trigger, record.analysis)

@@ -13,7 +13,7 @@ from mentee.agent.episode import Episode
 from mentee.agent.learning import AdviceReport, learn
 from mentee.agent.loop import OnStep
 from mentee.agent.prompting import load_templates
-from mentee.agent.questions import Question, Row, as_rows, question_of
+from mentee.agent.questions import Question, Row, as_rows, question_of, refuse_among_documents
 from mentee.agent.sara_files import import_files, read_sara_files
 from mentee.agent.stage import Stage
 from mentee.agent.tools import Tool, Tools
@@ -92,9 +92,8 @@ class Agent:
             Resolver(Progress(progress), trust_remote_code),
         )
         bench = Workbench(self.memory._database, task, chosen, resolver, caller, templates)
-        self._stage = stage = Stage(
-            bench, behaviour, own_tools, None if docs is None else Path(docs).expanduser(), person
-        )
+        self._docs = None if docs is None else Path(docs).expanduser()
+        self._stage = stage = Stage(bench, behaviour, own_tools, self._docs, person)
         self._background = background = Background()
         self._close = weakref.finalize(self, lambda: background.close(stage.close()))
 
@@ -112,11 +111,11 @@ class Agent:
 
     def run(self, questions: _Questions, *, on_step: OnStep | None = None) -> list[Episode]:
         """Answer a file or list of questions. If it is stopped, the next call reuses what was paid for."""
-        return self._background.run(self._run([question_of(row) for row in as_rows(questions)], on_step))
+        return self._background.run(self._run([question_of(row) for row in self._rows(questions)], on_step))
 
     def learn(self, questions: _Questions, *, on_step: OnStep | None = None) -> AdviceReport:
         """Keep the advice that helps on these questions, or that helped in an earlier run's results."""
-        return self._background.run(learn(self._stage, as_rows(questions), on_step))
+        return self._background.run(learn(self._stage, self._rows(questions), on_step))
 
     def import_sara(self, *paths: _Path) -> dict[str, int]:
         """Add SARA's `advisory_memory.json`, or its logs. Each piece of advice in a log costs one call."""
@@ -140,6 +139,10 @@ class Agent:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _rows(self, questions: _Questions) -> Sequence[Row]:
+        refuse_among_documents(questions, self._docs)
+        return as_rows(questions)
 
     async def _ask(self, asked: str | Row, on_step: OnStep | None) -> Episode:
         question = question_of({"question": asked} if isinstance(asked, str) else asked)

@@ -1,6 +1,7 @@
 """Asks the advisor's or the judge's model one thing, and reads the fields of its reply."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from mentee.agent.episode import Episode, Step
@@ -21,6 +22,10 @@ class Consultant:
 
     def describe(self, question: str, steps: Sequence[Step]) -> str:
         return describe_steps(self.bench.templates, question, steps, min(self.model.window // 4, 6000))
+
+    def describe_to_keep(self, question: str, steps: Sequence[Step]) -> str:
+        """Without earlier advice, which could then not be forgotten."""
+        return self.describe(question, [replace(step, advice=None) for step in steps])
 
     async def ask(
         self, run: Run, episode: Episode, template: str, fields: tuple[Field, ...], **values: object

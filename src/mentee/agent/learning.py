@@ -160,13 +160,19 @@ class _Study:
             return
         self.report.reflected += 1
         if self._stage.behaviour.verifies:
-            without = await self._consequence(episode, await self._answer_without(episode, position), truth)
-            reflection = replace(reflection, causality=(without == "success") != (consequence == "success"))
+            reflection = replace(
+                reflection, causality=await self._turned(episode, position, truth, consequence)
+            )
         if reflection.causality:
             self._outcomes[consequence].update(given.drew_on)
             if consequence == "success":
                 self.report.causal_successes += 1
-                details = AdviceDetails("learned", situation, reflection, drew_on=given.drew_on)
+                details = AdviceDetails(
+                    "learned",
+                    self._advisor.consultant.describe_to_keep(episode.question.text, steps),
+                    reflection,
+                    drew_on=given.drew_on,
+                )
                 self._kept.append(Advice(analysis, given.text, details, episode.question.id))
 
     async def _reflect(
@@ -195,6 +201,16 @@ class _Study:
             return None
         return Reflection(
             written["causality"] == "yes", consequence, *(written[part.name] for part in fields[2:])
+        )
+
+    async def _turned(self, episode: Episode, position: int, truth: str, consequence: Consequence) -> bool:
+        """Whether the outcome is the opposite without this piece, and needs no later one."""
+        without = await self._consequence(episode, await self._answer_without(episode, position), truth)
+        if without in (None, consequence):
+            return False
+        later = next((at for at, step in enumerate(episode.steps) if at > position and step.advice), None)
+        return later is None or consequence == await self._consequence(
+            episode, await self._answer_without(episode, later), truth
         )
 
     async def _answer_without(self, episode: Episode, position: int) -> str | None:

@@ -14,8 +14,10 @@ from mentee.agent.links import CANDIDATES, follow_links
 from mentee.cache import cache_error, cache_folder, make_writable
 from mentee.errors import InputError
 from mentee.files.documents import find_documents, read_passages
+from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.passages import Passage, PassageIndex
 from mentee.models.base import Embedder
+from mentee.models.calls.caller import Caller
 from mentee.models.calls.run import Run
 from mentee.progress import Progress
 from mentee.text import counted, storable
@@ -36,20 +38,43 @@ class Library:
     @classmethod
     def of_folder(cls, folder: Path, embedder: Embedder, searches_bodies: bool) -> "Library":
         """Its index is kept in the cache, one for each folder and way of embedding."""
-        basis = f"{folder.resolve()} {embedder.spec} {embedder.identity} {searches_bodies}"
-        name = hashlib.sha256(basis.encode(errors="replace")).hexdigest()[:32]
-        return cls(embedder, searches_bodies, make_writable(cache_folder() / "documents") / f"{name}.sqlite")
+        whose, how = (
+            hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+            for text in (str(folder.resolve()), f"{embedder.spec} {embedder.identity} {searches_bodies}")
+        )
+        return cls(
+            embedder, searches_bodies, make_writable(cache_folder() / "documents" / whose) / f"{how}.sqlite"
+        )
 
     async def add(self, run: Run, files: Sequence[_File]) -> None:
-        passages = [passage for *_, its_own in files for passage in its_own]
-        texts = [f"{one.title}\n{one.text}" if self._searches_bodies else one.title for one in passages]
-        vectors = await run.embed(self._embedder, texts) if texts else np.empty((0, 0), np.float32)
+        passages = [(one.title, one.text) for *_, its_own in files for one in its_own]
         with self._explained():
-            await asyncio.to_thread(self._index.replace, files, vectors)
+            known = await asyncio.to_thread(self._index.vectors_of, [name for name, *_ in files if name])
+            if new := [passage for passage in passages if passage not in known]:
+                texts = [f"{title}\n{text}" if self._searches_bodies else title for title, text in new]
+                known |= zip(new, await run.embed(self._embedder, texts), strict=True)
+            await asyncio.to_thread(self._index.replace, files, np.array([known[one] for one in passages]))
         self.size += len(passages)
 
-    async def follow(self, run: Run, folder: Path, progress: Progress) -> None:
+    async def follow(self, caller: Caller, folder: Path, progress: Progress) -> None:
         """Index the files that are new or changed, and drop those that are gone."""
+        assert self._path
+        journal, is_finished = AnsweringJournal(self._path.with_suffix(".replies"), outlives_run=False), False
+        try:
+            await self._follow(Run(caller, journal), folder, progress)
+            is_finished = True
+        finally:
+            journal.close(is_finished)
+
+    def _wipe(self) -> None:
+        """The folder's other indexes, of other embedders or ways of searching, hold the old text too."""
+        assert self._path
+        self._index.purge()
+        for other in self._path.parent.iterdir():
+            if not other.name.startswith(self._path.stem):
+                other.unlink(missing_ok=True)
+
+    async def _follow(self, run: Run, folder: Path, progress: Progress) -> None:
         with self._explained():
             stamps, known = await asyncio.to_thread(lambda: (_stamps(folder), self._index.stamps()))
         changed = [name for name, (_, stamp) in stamps.items() if known.get(name) != stamp]
@@ -62,8 +87,8 @@ class Library:
                 await self.add(run, batch)
                 advance(len(batch))
         with self._explained():
-            if removed:
-                await asyncio.to_thread(self._index.purge)
+            if removed or known.keys() & changed:
+                await asyncio.to_thread(self._wipe)
             self.size = self._index.count()
         if changed or removed:
             log.info(

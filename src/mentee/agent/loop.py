@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from mentee.agent.advisor import Advisor
@@ -107,7 +108,8 @@ class Loop:
         self._episode.answer = earlier[-1] if earlier else None
 
     def _actions(self) -> list[str]:
-        has_more = self._library and len(self._episode.passages) < self._library.size
+        read = sum(len(step.passages) for step in self._episode.steps if step.action == SEARCH)
+        has_more = self._library and read < self._library.size
         own = list(self._cast.tools.descriptions)
         # The embedded model must act on advice before it may ask again, or it asks for ever.
         must_act = not self._cast.model.writes_json and any(one.advice for one in self._episode.steps[-1:])
@@ -143,9 +145,12 @@ class Loop:
                 replace(step, is_free=requests < self._behaviour.free_requests), "asked"
             )
         if trigger := self._why_stuck(step):
-            nudged = await self._with_advice(replace(step, remark=_WHY_STUCK[trigger], is_free=True), trigger)
-            if nudged.advice:
-                return nudged
+            with suppress(Rejected):  # Advice that was not asked for must not cost the agent its answer.
+                nudged = await self._with_advice(
+                    replace(step, remark=_WHY_STUCK[trigger], is_free=True), trigger
+                )
+                if nudged.advice:
+                    return nudged
         if step.action == SEARCH:
             return await self._search(step, self._behaviour.passages)
         if step.action == PREDICT_ANSWER:

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mentee.errors import InputError
@@ -41,12 +42,24 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
         try:
             question_of(row.cells)
         except InputError as error:
-            raise InputError(f"{table.source.name}, {row.place}: {error}") from None
+            raise InputError(f"{table.name}, {row.place}: {error}") from None
     return [row.cells for row in rows]
 
 
 def as_rows(questions: str | os.PathLike[str] | Iterable[Row]) -> list[Row]:
     return read_rows(questions) if isinstance(questions, str | os.PathLike) else list(questions)
+
+
+def refuse_among_documents(file: object, folder: Path | None) -> None:
+    if (
+        folder
+        and isinstance(file, str | os.PathLike)
+        and Path(file).suffix.lower() == ".jsonl"
+        and Path(file).resolve().is_relative_to(folder.resolve())
+    ):
+        raise InputError(
+            f"{file} is among the documents, where the agent would read its answers. Move it out."
+        )
 
 
 def question_of(row: Row) -> Question:

@@ -36,7 +36,7 @@ def read_sara_files(paths: Sequence[str | os.PathLike[str]]) -> SaraFiles:
     for path in paths:
         table = JsonTable(Source(path), unwrap=False)
         for row in table.rows():
-            place = f"{table.source.name}, {row.place}"
+            place = f"{table.name}, {row.place}"
             if "reactive_records" in row.cells:
                 found.records += _from_memory(row.cells, place)
             elif "final_advice" in row.cells:

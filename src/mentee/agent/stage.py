@@ -95,8 +95,7 @@ class Stage:
     async def open_task(self, must_store: bool = True) -> Task:
         """A task that is new starts with the starter advice."""
         bench = self.bench
-        exists = await asyncio.to_thread(lambda: bench.database.exists)
-        if exists and (task := await bench.read(lambda connection: tasks.find(connection, bench.task_name))):
+        if task := await bench.find_task():
             if task.kind != "advice":
                 raise InputError(
                     f"Task '{task.name}' holds lessons, not advice. Give the agent another --task."
@@ -139,7 +138,7 @@ class Stage:
         )
         await self.bench.caller.start(self._embedder)
         try:
-            await self._documents.follow(Run(self.bench.caller), folder, self.bench.progress)
+            await self._documents.follow(self.bench.caller, folder, self.bench.progress)
         except Fault as fault:
             raise ModelError(
                 f"Indexing stopped: {fault}. What is done is kept; run again to go on."

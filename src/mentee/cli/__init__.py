@@ -12,6 +12,7 @@ from mentee.cli import (
     agent_advice,
     agent_score,
     attention,
+    compare,
     correct,
     demo,
     evaluate,
@@ -58,7 +59,14 @@ def build() -> typer.Typer:
         "here? Try: mentee demo"
     )
     app.callback()(_options)
-    for command in (demo.demo, learn.learn, predict.predict, correct.correct, attention.suggest):
+    for command in (
+        demo.demo,
+        learn.learn,
+        predict.predict,
+        correct.correct,
+        attention.suggest,
+        compare.compare,
+    ):
         app.command()(command)
     app.command("eval")(evaluate.evaluate)
 

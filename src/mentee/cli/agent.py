@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from enum import StrEnum
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -153,7 +153,7 @@ def run(
     if "json" not in output.suffix.lower():
         raise InputError(f"Results are JSON. End the name {output} in .jsonl or .json.")
     refuse_overwriting(output, file, memory)
-    rows = _chosen_rows(file, levels, start, limit)
+    rows = _chosen_rows(file, docs, levels, start, limit)
     with open_agent(context) as agent, writing_rows(output, (), None) as write:
         episodes = agent.run(rows, on_step=_show_step if show_steps else None)
         for row, episode in zip(rows, episodes, strict=True):
@@ -218,7 +218,7 @@ def learn(
     as_json: flag.Json = False,
 ) -> None:
     """Keep the advice that helps, from questions or from a run's results."""
-    rows = _chosen_rows(file, levels, start, limit)
+    rows = _chosen_rows(file, docs, levels, start, limit)
     with open_agent(context) as agent:
         report = agent.learn(rows, on_step=_show_step if show_steps else None)
         say_json(vars(report)) if as_json else say(report)
@@ -229,9 +229,12 @@ def learn(
         )
 
 
-def _chosen_rows(file: str, levels: Sequence[Level] | None, start: int, limit: int | None) -> list[Row]:
-    from mentee.agent.questions import read_rows
+def _chosen_rows(
+    file: str, docs: Path | None, levels: Sequence[Level] | None, start: int, limit: int | None
+) -> list[Row]:
+    from mentee.agent.questions import read_rows, refuse_among_documents
 
+    refuse_among_documents(file, docs)
     everything = read_rows(file)
     rows = [row for row in everything if not levels or row.get("level") in levels][start:][:limit]
     if not rows:
@@ -250,6 +253,19 @@ def _show_step(step: Step) -> None:
     notice("\n".join(lines))
 
 
-def _ask_at_terminal(situation: str) -> str:
+async def _ask_at_terminal(situation: str) -> str:
+    """A daemon thread waits for the line, so that Ctrl-C does not."""
+    import asyncio
+    import os
+    import threading
+    from concurrent.futures import Future
+
+    def read_line() -> None:  # Unbuffered: a thread that holds the buffer's lock would block the exit.
+        line = b"".join(takewhile(lambda byte: byte != b"\n", iter(lambda: os.read(0, 1), b"")))
+        typed.set_result(line.decode(errors="replace"))
+
     notice(f"\nThe agent is stuck:\n{situation}\n\nYour advice (Enter alone leaves it to the model):")
-    return sys.stdin.readline()
+    typed: Future[str] = Future()
+    typed.set_running_or_notify_cancel()
+    threading.Thread(target=read_line, daemon=True).start()
+    return await asyncio.wrap_future(typed)

@@ -28,6 +28,7 @@ def suggest(
     embedder: flag.Embedder = None,
     delimiter: flag.Delimiter = None,
     no_header: flag.NoHeader = False,
+    sheet: flag.Sheet = None,
     trust_remote_code: flag.TrustRemoteCode = False,
     as_json: flag.Json = False,
 ) -> None:

@@ -12,7 +12,7 @@ import typer
 from mentee.cli.printing import notice
 from mentee.errors import InputError, MenteeError
 
-FAILED, BAD_INPUT, PARTLY_DONE, INTERRUPTED = 1, 2, 3, 130
+FAILED, BAD_INPUT, PARTLY_DONE, BELOW_THRESHOLD, INTERRUPTED = 1, 2, 3, 4, 130
 
 
 class _Notices(logging.Handler):

@@ -9,20 +9,22 @@ from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.opening import labelled_sample, open_file, open_learner
 from mentee.cli.printing import notice, say, say_estimate, say_json
+from mentee.errors import InputError
 
 
 def learn(
     context: typer.Context,
-    file: flag.File,
+    file: flag.OptionalFile = None,
     inputs: flag.Inputs = None,
-    label: flag.LabelColumn = None,
+    label: flag.LabelColumns = None,
     options: flag.OptionColumns = None,
     note: Annotated[
         str | None, flag.text_option("--note", "COL", "A column that says why each label is right.")
     ] = None,
-    instruction: Annotated[
-        str | None, flag.text_option("--instruction", "TEXT", "What the task is, in a sentence or more.")
-    ] = None,
+    instruction: flag.Instruction = None,
+    guide: flag.Guide = None,
+    kind: flag.Kind = None,
+    mask: flag.Mask = None,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "default",
     model: flag.Model = None,
@@ -50,34 +52,34 @@ def learn(
     dry_run: flag.DryRun = False,
     delimiter: flag.Delimiter = None,
     no_header: flag.NoHeader = False,
+    sheet: flag.Sheet = None,
     prompts: flag.Prompts = None,
     trust_remote_code: flag.TrustRemoteCode = False,
     as_json: flag.Json = False,
 ) -> None:
-    """Learn a task from a file of labelled examples.
+    """Learn a task from a file of labelled examples, a --guide, or both.
 
     Only what is new is learned, so running it again resumes.
     """
+    from mentee.learner.course import LearnOptions
+
+    if not (file or guide):
+        raise InputError("Give a FILE of labelled examples, or a --guide.")
+    how = LearnOptions(
+        instruction=instruction,
+        guide=guide,
+        kind=kind,
+        mask=mask or (),
+        max_critiques=max_critiques if file else 0,
+        trials=trials,
+        distil=not no_distil,
+        override=override,
+    )
     with open_learner(context) as learner:
-        examples = labelled_sample(open_file(context, learner, needs_label=True), limit, seed)
+        examples = labelled_sample(open_file(context, learner, needs_label=True), limit, seed) if file else ()
         if dry_run:
-            estimate = learner.estimate_learning(
-                examples,
-                instruction=instruction,
-                max_critiques=max_critiques,
-                distil=not no_distil,
-                override=override,
-                trials=trials,
-            )
-            return say_estimate(estimate, as_json, max_cost, max_calls)
-        report = learner.learn(
-            examples,
-            instruction=instruction,
-            max_critiques=max_critiques,
-            distil=not no_distil,
-            override=override,
-            trials=trials,
-        )
+            return say_estimate(learner.estimate_learning(examples, **how), as_json, max_cost, max_calls)
+        report = learner.learn(examples, **how)
         if as_json:
             say_json(report.to_dict() | {"usage": asdict(learner.usage)})
         else:

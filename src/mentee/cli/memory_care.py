@@ -18,11 +18,12 @@ def export(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
     ] = None,
+    guide: Annotated[bool, typer.Option("--guide", help="Only the task's description, as TOML.")] = False,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.AnyTask = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
-    """Write out everything as JSON Lines."""
+    """Write out everything as JSON Lines, or a task as a guide."""
     from mentee import Memory
     from mentee.files.output import replacing
 
@@ -32,8 +33,8 @@ def export(
         closing(opened.export(task)) as records,
         replacing(output) if output else nullcontext(sys.stdout) as stream,
     ):
-        for record in records:
-            stream.write(json_line(record) + "\n")
+        lines = (json_line(record) + "\n" for record in records)
+        stream.writelines([opened.task(task or "default").export_guide()] if guide else lines)
 
 
 def import_file(

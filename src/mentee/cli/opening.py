@@ -70,23 +70,22 @@ def open_task(memory: str, task: str) -> Iterator[TaskMemory]:
 
 
 def open_file(context: typer.Context, learner: Learner, needs_label: bool) -> ExampleFile:
+    from dataclasses import replace
+
     from mentee.files.columns import Columns
     from mentee.files.examples import ExampleFile
+    from mentee.files.opening import Layout
+    from mentee.learner.learner import remembered_columns
+    from mentee.memory.guide import read_guide
 
     flags = context.params
-    asked = Columns(flags["inputs"] or (), flags.get("label"), flags["options"] or (), flags.get("note"))
-    remembered = Columns()
-    if learner.task.name in learner.memory.tasks():
-        settings = learner.task.summary().task.settings
-        remembered = Columns(settings.input_columns, settings.label_column, settings.option_columns)
-    file = ExampleFile(
-        flags["file"],
-        asked,
-        remembered,
-        needs_label=needs_label,
-        delimiter=flags["delimiter"],
-        header=not flags["no_header"],
-    )
+    first, *others = flags.get("label") or [None]
+    asked = Columns(flags["inputs"] or (), first, flags["options"] or (), flags.get("note"), None, others)
+    remembered = remembered_columns(learner.memory, learner.task.name)
+    if flags.get("guide") and not remembered.inputs:
+        remembered = replace(remembered, inputs=read_guide(Path(flags["guide"])).fields)
+    layout = Layout(flags["delimiter"], not flags["no_header"], flags["sheet"])
+    file = ExampleFile(flags["file"], asked, remembered, needs_label=needs_label, layout=layout)
     file.announce()
     return file
 

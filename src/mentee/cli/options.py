@@ -66,14 +66,31 @@ MaxCalls = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens and cost, without a call.")]
 
-File = Annotated[
-    str, typer.Argument(metavar="FILE", help="CSV, TSV, JSON or JSON Lines; - reads standard input.")
+_FORMATS = "CSV, TSV, JSON, JSON Lines, Excel or Parquet; - reads standard input."
+File = Annotated[str, typer.Argument(metavar="FILE", help=_FORMATS)]
+OptionalFile = Annotated[str | None, typer.Argument(metavar="[FILE]", help=_FORMATS, show_default=False)]
+Sheet = Annotated[str | None, text_option("--sheet", "NAME", "The workbook's sheet, or its position.")]
+Instruction = Annotated[
+    str | None, text_option("--instruction", "TEXT", "What the task is, in a sentence or more.")
+]
+Guide = Annotated[
+    Path | None, typer.Option("--guide", metavar="FILE", help="A TOML file that describes the task.")
+]
+Kind = Annotated[
+    str | None, text_option("--kind", "KIND", "labels, scale (ordered scores) or tags (any number a row).")
+]
+Mask = Annotated[
+    list[str] | None,
+    text_option("--mask", "WHAT", "Hide email, phone, card, all, or NAME=PATTERN. Repeatable."),
 ]
 Inputs = Annotated[
     list[str] | None,
     text_option("--input", "COL", "An input column: a name, or a position from 1. Repeatable."),
 ]
-LabelColumn = Annotated[str | None, text_option("--label", "COL", "The label column.")]
+LabelColumns = Annotated[
+    list[str] | None,
+    text_option("--label", "COL", "The label column. For a scale, repeat it for each rater."),
+]
 OptionColumns = Annotated[
     list[str] | None,
     text_option("--options", "COL", "A column with an option, or with a list of them. Repeatable."),

@@ -22,15 +22,10 @@ if TYPE_CHECKING:
     from mentee import Example, Prediction
     from mentee.files.examples import ExampleFile
 
-_ADDED_COLUMNS = ("prediction", "confidence", "status", "error")
-
 
 def predict(
     context: typer.Context,
-    file: Annotated[
-        str | None,
-        typer.Argument(metavar="[FILE]", help="CSV, TSV, JSON or JSON Lines; - reads standard input."),
-    ] = None,
+    file: flag.OptionalFile = None,
     text: flag.Text = None,
     option: flag.Option = None,
     strategy: flag.Strategy = None,
@@ -46,9 +41,10 @@ def predict(
     output: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Write your rows with their answers as .csv, .tsv, .json or .jsonl."
+            metavar="FILE", help="Write your rows with their answers as .csv, .xlsx, .jsonl and so on."
         ),
     ] = None,
+    reasons: Annotated[bool, typer.Option("--reasons", help="Add a short reason to each answer.")] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Show the lessons, the guidance and the exact prompt.")
     ] = False,
@@ -65,6 +61,7 @@ def predict(
     dry_run: flag.DryRun = False,
     delimiter: flag.Delimiter = None,
     no_header: flag.NoHeader = False,
+    sheet: flag.Sheet = None,
     prompts: flag.Prompts = None,
     trust_remote_code: flag.TrustRemoteCode = False,
     as_json: flag.Json = False,
@@ -99,10 +96,15 @@ def predict(
             )
         with closing(
             learner.predict_many(
-                rows, strategy=strategy, k=k, min_confidence=min_confidence, target_accuracy=target_accuracy
+                rows,
+                strategy=strategy,
+                k=k,
+                min_confidence=min_confidence,
+                target_accuracy=target_accuracy,
+                reasons=reasons,
             )
         ) as answers:
-            with suppress(_NothingToWrite), _writing(output, rows) as write:
+            with suppress(_NothingToWrite), _writing(output, rows, reasons) as write:
                 for answer in islice(answers, len(rows)):
                     unanswered.count(answer)
                     write(answer)
@@ -153,31 +155,24 @@ class _Rows:
 
 
 @contextmanager
-def _writing(output: Path | None, rows: _Rows) -> Iterator[Callable[[Prediction], None]]:
-    from mentee.files.output import writing_rows
+def _writing(output: Path | None, rows: _Rows, reasons: bool) -> Iterator[Callable[[Prediction], None]]:
+    from mentee.files.output import added_columns, writing_rows
+    from mentee.learner.prediction import cell_names
 
     if output is None:
         yield lambda answer: None
         return
     table = rows.file.table if rows.file else None
     own = table.columns if table else ["input"]
-    added = [_unused(name, own) for name in _ADDED_COLUMNS]
-    cells = (cells for cells, _ in rows.with_cells())
+    names = cell_names(reasons)
+    added, cells = added_columns(names, own), (cells for cells, _ in rows.with_cells())
 
     def row_of(answer: Prediction) -> dict[str, Any]:
-        confidence = answer.confidence and round(answer.confidence, 4)
-        return {
-            **next(cells),
-            **dict(zip(added, (answer.label, confidence, answer.status, answer.error), strict=True)),
-        }
+        return {**next(cells), **dict(zip(added, map(answer.cells.get, names), strict=True))}
 
     with writing_rows(output, [*own, *added], table) as write:
         yield lambda answer: write(row_of(answer))
     notice(f"Wrote {counted(len(rows), 'row')} to {output}.")
-
-
-def _unused(name: str, taken: list[str]) -> str:
-    return _unused(f"mentee_{name}", taken) if name in map(str.casefold, taken) else name
 
 
 def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
@@ -193,6 +188,8 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
         )
     else:
         say(label)
+    if answer.reason:
+        say(f"    {answer.reason}")
     if not explain:
         return None
     if confidence:

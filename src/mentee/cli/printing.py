@@ -58,12 +58,14 @@ def say_lessons(lessons: Iterable[Lesson], as_json: bool) -> None:
 
 
 def say_lesson(lesson: Lesson, indent: str = "") -> None:
+    from mentee.example import label_text
+
     critique = lesson.critique
     for heading, value in (
         ("Lesson", lesson.id + (f" (your id: {lesson.user_id})" if lesson.user_id is not None else "")),
         ("Input", question_of(lesson)),
         ("First answer", lesson.first_answer),
-        ("Label", f"{lesson.label}{' (corrected)' if lesson.source != 'file' else ''}"),
+        ("Label", f"{label_text(lesson.label)}{' (corrected)' if lesson.source != 'file' else ''}"),
         ("Note", lesson.note),
         ("Why", critique and critique.local_reason),
         ("In general", critique and critique.global_reason),

@@ -10,6 +10,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from mentee.engine.templates import Templates
+from mentee.memory import tasks
 from mentee.memory.database import Database
 from mentee.memory.records import Task
 from mentee.memory.writer import Writer
@@ -55,6 +56,16 @@ class Workbench:
         other = copy.copy(self)
         other.task_name, other.chosen = name, chosen
         return other
+
+    def in_memory(self, database: Database) -> "Workbench":
+        other = copy.copy(self)
+        other.database, other.writer = database, Writer(database)
+        return other
+
+    async def find_task(self) -> Task | None:
+        if not await asyncio.to_thread(lambda: self.database.exists):
+            return None
+        return await self.read(lambda connection: tasks.find(connection, self.task_name))
 
     async def read(self, query: Callable[[Connection], Result]) -> Result:
         def run() -> Result:

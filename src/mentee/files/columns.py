@@ -9,7 +9,7 @@ from mentee.example import field_text, label_key
 from mentee.files.table import Table
 from mentee.text import excerpt, name_key
 
-# In each pair of lists, a name from the first wins over any from the second.
+# A name from an earlier list wins over any from a later one.
 _INPUT_NAMES = (
     ("text", "input"),
     (
@@ -29,6 +29,7 @@ _INPUT_NAMES = (
 _LABEL_NAMES = (
     ("label",),
     ("class", "category", "intent", "target", "answer", "sentiment", "emotion", "topic"),
+    ("tags", "labels", "rating", "score"),
 )
 _OPTION_NAMES = (("options",), ("choices",))
 _NOTE_NAMES = (("reason",), ("rationale", "explanation"))
@@ -48,15 +49,21 @@ class Columns:
     options: Sequence[str] = ()
     note: str | None = None
     id: str | None = None
+    other_raters: Sequence[str] = ()
+    """More label columns, each with one rater's scores."""
 
     @property
     def used(self) -> list[str]:
-        return [name for name in (*self.inputs, self.label, *self.options, self.note, self.id) if name]
+        return [
+            name
+            for name in (*self.inputs, self.label, *self.options, self.note, self.id, *self.other_raters)
+            if name
+        ]
 
     def __str__(self) -> str:
         roles = {
             "input": self.inputs,
-            "label": [self.label],
+            "label": [self.label, *self.other_raters],
             "options": self.options,
             "notes": [self.note],
             "id": [self.id],
@@ -82,6 +89,7 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
         label=asked.label and _resolve(table, asked.label, "--label"),
         options=[_resolve(table, name, "--options") for name in asked.options],
         note=asked.note and _resolve(table, asked.note, "--note"),
+        other_raters=[_resolve(table, name, "--label") for name in asked.other_raters],
     )
     if len(set(chosen.used)) < len(chosen.used):
         raise InputError(f"One column cannot have two roles ({chosen}). Check the flags.")
@@ -110,9 +118,7 @@ def _resolve(table: Table, wanted: str, flag: str) -> str:
         return found
     if wanted.isascii() and wanted.isdigit() and 1 <= int(wanted[:9]) <= len(table.columns):
         return table.columns[int(wanted) - 1]
-    raise InputError(
-        f"{table.source.name} has no column '{wanted}' for {flag}. Its columns are: {_listed(table)}."
-    )
+    raise InputError(f"{table.name} has no column '{wanted}' for {flag}. Its columns are: {_listed(table)}.")
 
 
 def _find(table: Table, wanted: str) -> str | None:
@@ -130,7 +136,7 @@ def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Colu
     if not inputs and len(remembered.inputs) > 1:
         raise InputError(
             f"The task's input has the fields {', '.join(remembered.inputs)}, but "
-            f"{table.source.name} has the "
+            f"{table.name} has the "
             f"columns {_listed(table)}. Rename them, or give --input once for each field, in that order."
         )
     label = chosen.label or next(iter(present([remembered.label] if remembered.label else [])), None)
@@ -189,7 +195,7 @@ def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
         return
     if any(len(name.split()) > 2 or name.endswith((".", "?", "!", "。", "？")) for name in chosen.inputs):
         raise InputError(
-            f"{table.source.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not "
+            f"{table.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not "
             "a column's "
             "name. Add --no-header if it is one, or else name the column with --input."
         )
@@ -197,7 +203,7 @@ def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
 
 def _unsure(table: Table, role: str, flag: str) -> str:
     return (
-        f"Cannot tell which column of {table.source.name} holds {role}. Its columns are: {_listed(table)}. "
+        f"Cannot tell which column of {table.name} holds {role}. Its columns are: {_listed(table)}. "
         f"Choose with {flag} NAME (or its position)."
         + " If the first row is an example, add --no-header."
         * table.has_header

@@ -1,7 +1,6 @@
 """CSV and its relatives."""
 
 import csv
-import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -9,65 +8,29 @@ from contextlib import suppress
 from itertools import islice
 
 from mentee.errors import InputError
+from mentee.files.grid import MOST_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
 from mentee.files.source import LONGEST_ROW, Source
-from mentee.files.table import Row
-from mentee.text import counted, name_key
-
-log = logging.getLogger(__name__)
+from mentee.text import name_key
 
 _DELIMITERS = ",\t;|"
-_SAMPLE_LINES = 200
-_MOST_TITLE_ROWS = 10
-FORMULA = re.compile(r"\s*[=+\-@]")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
-_Record = tuple[int, list[str]]
 
-
-class DelimitedTable:
+class DelimitedTable(Grid):
     def __init__(
         self, source: Source, expected: Collection[str], delimiter: str | None, header: bool
     ) -> None:
-        """`expected` holds the keys of likely column names, by which the header is told from a title."""
+        super().__init__(source.name, expected, header)
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
         self.source = source
-        self.has_header = header
-        self._expected = expected
-        sample = list(islice(source.lines(), _SAMPLE_LINES))
+        sample = list(islice(source.lines(), SAMPLE_ROWS))
         stated = re.fullmatch(r'"?sep=(.)"?[\r\n]+', sample[0]) if sample else None  # Excel's own hint.
         self._skipped_lines = 1 if stated else 0
         sample = sample[self._skipped_lines :]
         self.delimiter = _checked(delimiter) or (stated[1] if stated else self._guess_delimiter(sample))
         self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
         self._is_line_by_line = self.delimiter == "\t" and not self._has_csv_quoting()
-        records = list(islice(self._records(), _SAMPLE_LINES))
-        if not records:
-            raise InputError(f"{source.name} is empty. It needs a header row and at least one example.")
-        self._header: list[str] = []
-        self._header_line = 0
-        if header:
-            self._header_line, self._header = self._find_header(records)
-        width = max(len(_trimmed(cells)) for line, cells in records if line >= self._header_line)
-        self.columns = _named(
-            self._header[: max(width, len(_trimmed(self._header)))] if header else [""] * width
-        )
-        self._has_reported = False
-
-    def rows(self) -> Iterator[Row]:
-        width = len(self.columns)
-        repeated_headers = 0
-        for line, cells in self._records():
-            if line <= self._header_line:
-                continue
-            if cells == self._header and width > 1:
-                repeated_headers += 1
-                continue
-            if len(cells) != width:
-                cells = self._fitted(line, cells)
-            yield Row(f"line {line}", dict(zip(self.columns, map(_unguarded, cells), strict=True)))
-        if repeated_headers and not self._has_reported:
-            self._has_reported = True
-            log.info("Skipped %s in %s.", counted(repeated_headers, "repeated header"), self.source.name)
+        self._read_header()
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         width = len(self.columns)
@@ -75,20 +38,19 @@ class DelimitedTable:
         is_shifted = len(cells) > max(width, len(self._header)) and any(
             cell[:1] == " " and cell.strip() for cell in cells[1:]
         )
-        if len(_trimmed(cells)) <= width and not is_shifted:
-            return (cells + [""] * width)[:width]
+        if len(trimmed(cells)) <= width and not is_shifted:
+            return super()._fitted(line, cells)
         raise self.source.error(
             line,
             f"the row has {len(cells)} cells and the header has {width}. Put text that holds "
             f"{self.delimiter!r} in double quotes, remove any title above the header, or give --delimiter",
         )
 
-    def _records(self) -> Iterator[_Record]:
-        """Rows that are not blank, each with the line that it starts on."""
+    def _records(self) -> Iterator[Record]:
         lines = islice(self.source.lines(), self._skipped_lines, None)
         if self._is_line_by_line:
             split = ([_unquoted(cell) for cell in line.rstrip("\r\n").split("\t")] for line in lines)
-            yield from (record for record in enumerate(split, self._skipped_lines + 1) if _trimmed(record[1]))
+            yield from (record for record in enumerate(split, self._skipped_lines + 1) if trimmed(record[1]))
             return
         reader = csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self._has_padding)
         line = self._skipped_lines + 1
@@ -129,7 +91,7 @@ class DelimitedTable:
             width, agreeing = max(
                 Counter(map(len, rows)).items(), key=lambda item: (item[0] > 1, item[1]), default=(0, 0)
             )
-            is_named = any(self._is_header(row) for row in rows[:_MOST_TITLE_ROWS])
+            is_named = any(self._is_header(row) for row in rows[:MOST_TITLE_ROWS])
             is_stated = self.source.suffix == ".tsv" and delimiter == "\t"
             is_split = width > 1 and (is_named or agreeing > len(rows) / 2 or len(rows[0]) > 1)
             return (
@@ -140,25 +102,6 @@ class DelimitedTable:
 
         return max(_DELIMITERS, key=merit)
 
-    def _is_header(self, cells: list[str]) -> bool:
-        names = [name_key(cell.strip('" ')) for cell in cells if cell.strip()]
-        return len(names) > 1 and any(name in self._expected for name in names)
-
-    def _find_header(self, records: list[_Record]) -> _Record:
-        usual = Counter(len(_trimmed(cells)) for _, cells in records).most_common(1)[0][0]
-        for position, (line, cells) in enumerate(records[:_MOST_TITLE_ROWS]):
-            if len(_trimmed(cells)) >= usual and self._is_header(cells):
-                if position:
-                    log.info(
-                        "Taking line %d of %s as the header, and what is above it as a title.",
-                        line,
-                        self.source.name,
-                    )
-                return line, cells
-            if len(_trimmed(cells)) >= usual and not cells[0].startswith("#"):
-                break
-        return records[0]
-
 
 def _checked(delimiter: str | None) -> str | None:
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
@@ -167,29 +110,6 @@ def _checked(delimiter: str | None) -> str | None:
     return delimiter
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    end = len(cells)
-    while end and not cells[end - 1].strip():
-        end -= 1
-    return cells[:end]
-
-
-def _unguarded(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from taking a text for a formula."""
-    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell
-
-
 def _unquoted(cell: str) -> str:
     quoted = cell.startswith('"') and _QUOTED.fullmatch(cell)
     return quoted[1].replace('""', '"') if quoted else cell
-
-
-def _named(header: list[str]) -> list[str]:
-    """A column without a name, or with another's, is named for its position."""
-    names: dict[str, None] = {}
-    for position, cell in enumerate(header, 1):
-        name = cell.strip() or f"column {position}"
-        while name in names:
-            name = f"{name} ({position})"
-        names[name] = None
-    return list(names)

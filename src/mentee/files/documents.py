@@ -84,10 +84,21 @@ def _markdown(path: Path) -> Iterator[Section]:
 def _under_headings(text: str, name: str) -> Iterator[Section]:
     headings = [found for found in _HEADING.finditer(text) if found[1]]  # The others are blocks of code.
     yield Section(name, text[: headings[0].start()] if headings else text)
+    above: dict[int, str] = {}
     for heading, following in zip(headings, [*headings[1:], None], strict=False):
-        title = heading[1].strip(" #\r")
-        title = title if name.casefold() in title.casefold() else f"{name}: {title}"
-        yield Section(title, text[heading.end() : following.start() if following else None])
+        level = _level(heading)
+        above = {at: title for at, title in above.items() if at < level} | {level: heading[1].strip(" #\r")}
+        title = ": ".join(above.values())
+        body = text[heading.end() : following.start() if following else None]
+        is_leaf = following is None or _level(following) <= level
+        yield Section(
+            title if name.casefold() in title.casefold() else f"{name}: {title}",
+            body if body.strip() or not is_leaf else above[level],
+        )
+
+
+def _level(heading: re.Match[str]) -> int:
+    return len(heading[0]) - len(heading[0].lstrip("#"))
 
 
 class _HtmlText(HTMLParser):
@@ -108,7 +119,7 @@ class _HtmlText(HTMLParser):
         if tag in self._UNSEEN:
             self._inside = self._inside or tag
         elif tag not in self._INLINE:
-            self.parts.append("\n\n# " if re.fullmatch("h[1-6]", tag) else "\n\n ")
+            self.parts.append(f"\n\n{'#' * int(tag[1])} " if re.fullmatch("h[1-6]", tag) else "\n\n ")
 
     def handle_endtag(self, tag: str) -> None:
         if tag == self._inside:
@@ -125,8 +136,11 @@ class _HtmlText(HTMLParser):
 
 def _html(path: Path) -> Iterator[Section]:
     parser = _HtmlText()
-    parser.feed(read_text(path))
-    parser.close()
+    try:
+        parser.feed(read_text(path))
+        parser.close()
+    except AssertionError as error:  # How the parser refuses a malformed declaration.
+        raise InputError(f"{path} cannot be read as HTML ({excerpt(error)}).") from None
     return _under_headings("".join(parser.parts), parser.title or _name(path))
 
 
@@ -145,6 +159,8 @@ def _pdf(path: Path) -> Iterator[Section]:
 
 def _json_lines(path: Path) -> Iterator[Section]:
     for row in JsonTable(Source(path), unwrap=False).rows():
+        if row.cells.keys() & {"supporting_facts", "resp_answer", "trajectory"}:
+            raise InputError(f"{path} holds questions with their answers, which the agent must not see.")
         body = next((field_text(row.cells[key]) for key in _BODY_KEYS if row.cells.get(key)), None)
         body = body or "\n\n".join(f"{name}: {field_text(value)}" for name, value in row.cells.items())
         yield Section(field_text(row.cells.get("title")) or _name(path), body, row.place)

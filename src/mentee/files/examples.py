@@ -5,15 +5,15 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import Example, field_text
 from mentee.files.columns import LIKELY_NAMES, Columns, FirstRowIsData, NoLabelColumn, choose_columns
-from mentee.files.delimited import DelimitedTable
-from mentee.files.json_table import JsonTable, looks_like_json
+from mentee.files.opening import Layout, open_table
 from mentee.files.source import Source
-from mentee.files.table import Row, Table
+from mentee.files.table import Row
 from mentee.text import excerpt, name_key
 
 log = logging.getLogger(__name__)
@@ -34,54 +34,70 @@ class ExampleFile:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Any,
         asked: Columns,
         remembered: Columns = Columns(),  # noqa: B008
         *,
-        needs_label: bool,
-        delimiter: str | None = None,
-        header: bool = True,
+        needs_label: bool | None,
+        layout: Layout = Layout(),  # noqa: B008
     ) -> None:
-        source = Source(path)
+        """With `needs_label` None, labels are read if there plainly are any."""
+        source = Source(path, text_only=False) if isinstance(path, str | os.PathLike) else path
         expected = LIKELY_NAMES | {
             name_key(name) for name in (*asked.used, *remembered.used) if not name.isdigit()
         }
-        self.table: Table = (
-            JsonTable(source)
-            if looks_like_json(source)
-            else DelimitedTable(source, expected, delimiter, header)
-        )
+        self.table = open_table(source, expected, layout)
         try:
-            self.columns = choose_columns(self.table, asked, remembered, needs_label)
+            self._choose(asked, remembered, needs_label)
         except FirstRowIsData:
-            log.info("%s has no header: its first row is an example.", source.name)
-            self.table = DelimitedTable(source, expected, delimiter, header=False)
-            self.columns = choose_columns(self.table, asked, remembered, needs_label)
-        self._reads_labels = needs_label
+            log.info("%s has no header: its first row is an example.", self.table.name)
+            self.table = open_table(source, expected, replace(layout, header=False))
+            self._choose(asked, remembered, needs_label)
         self._others = [column for column in self.table.columns if column not in self.columns.used]
         self.fields = _field_names(self.columns.inputs, remembered.inputs)
-        if source.encoding == "cp1252":
-            log.info("%s is not UTF-8, so it is read as Windows-1252.", source.name)
+
+    def _choose(self, asked: Columns, remembered: Columns, needs_label: bool | None) -> None:
+        try:
+            self.columns = choose_columns(self.table, asked, remembered, needs_label is not False)
+            self._reads_labels = needs_label is not False
+        except NoLabelColumn:
+            if needs_label:
+                raise
+            self._choose(asked, remembered, needs_label=False)
 
     def announce(self) -> None:
         unseen = f" Not shown to the model: {excerpt(', '.join(self._others), 200)}." if self._others else ""
         shown = (
             self.columns if self._reads_labels else Columns(self.columns.inputs, options=self.columns.options)
         )
-        log.info("Reading %s: %s.%s", self.table.source.name, shown, unseen)
+        log.info("Reading %s: %s.%s", self.table.name, shown, unseen)
 
     def __iter__(self) -> Iterator[tuple[Row, Example]]:
         for row in self.table.rows():
             try:
-                yield row, self._example(row.cells)
+                yield from ((row, example) for example in self._examples(row.cells))
             except InputError as error:
-                raise InputError(f"{self.table.source.name}, {row.place}: {error}") from None
+                raise InputError(f"{self.table.name}, {row.place}: {error}") from None
 
     def read(self) -> Examples:
         examples = [example for _, example in self]
         if not examples:
-            raise InputError(f"{self.table.source.name} has a header but no rows. Add at least one example.")
-        return Examples(examples, Columns(self.fields, self.columns.label, self.columns.options))
+            raise InputError(f"{self.table.name} has a header but no rows. Add at least one example.")
+        return Examples(examples, replace(self.columns, inputs=self.fields))
+
+    def _examples(self, cells: dict[str, Any]) -> list[Example]:
+        """One for each rater who scored the row."""
+        columns = self.columns
+        example = self._example(cells)
+        if not (columns.label and columns.other_raters):
+            return [example]
+        scores = ((rater, _filled(cells.get(rater))) for rater in (columns.label, *columns.other_raters))
+        rated = [
+            replace(example, label=it, metadata={**example.metadata, "rater": rater})
+            for rater, it in scores
+            if it is not None
+        ]
+        return rated or [example]
 
     def _example(self, cells: dict[str, Any]) -> Example:
         columns = self.columns
@@ -96,26 +112,24 @@ class ExampleFile:
 
 
 def read_examples(
-    path: str | os.PathLike[str],
+    source: Any,
     *,
     input: Column | Sequence[Column] = (),
-    label: Column | None = None,
+    label: Column | Sequence[Column] | None = None,
     options: Column | Sequence[Column] = (),
     note: Column | None = None,
     delimiter: str | None = None,
     header: bool = True,
+    sheet: str | None = None,
 ) -> list[Example]:
-    """Read CSV, TSV, JSON or JSON Lines. Obvious columns are found; name others, or give positions from 1.
+    """Read a file or a DataFrame. Obvious columns are found; name others, or give positions from 1.
 
     Columns with no role become each example's metadata. A file without labels gives unlabelled examples.
+    Several label columns are several raters' scores.
     """
-    asked = Columns(
-        _names(input), str(label) if label else None, _names(options), str(note) if note else None
-    )
-    try:
-        file = ExampleFile(path, asked, needs_label=True, delimiter=delimiter, header=header)
-    except NoLabelColumn:
-        file = ExampleFile(path, asked, needs_label=False, delimiter=delimiter, header=header)
+    first, *others = _names(label or ()) or [""]
+    asked = Columns(_names(input), first or None, _names(options), str(note) if note else None, None, others)
+    file = ExampleFile(source, asked, needs_label=None, layout=Layout(delimiter, header, sheet))
     file.announce()
     return file.read()
 

@@ -30,7 +30,7 @@ class JsonTable:
 
     def __init__(self, source: Source, unwrap: bool = True) -> None:
         """With `unwrap`, a document such as {"data": [...]} stands for the rows inside it."""
-        self.source, self._unwraps = source, unwrap
+        self.source, self.name, self._unwraps = source, source.name, unwrap
         self._document = None if self._is_line_by_line() else list(self._read_document())
         self.columns = list(dict.fromkeys(name for row in self.rows() for name in row.cells))
         if not self.columns:

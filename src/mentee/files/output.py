@@ -1,4 +1,4 @@
-"""Writes rows as CSV, TSV, JSON or JSON Lines. The file appears whole or not at all."""
+"""Writes rows as CSV, TSV, JSON, JSON Lines, Excel or Parquet. The file appears whole or not at all."""
 
 import csv
 import re
@@ -8,27 +8,31 @@ from pathlib import Path
 from typing import IO, Any
 
 from mentee.errors import InputError, StoreError
-from mentee.example import field_text
-from mentee.files.delimited import FORMULA, DelimitedTable
+from mentee.example import field_text, label_text
+from mentee.files.delimited import DelimitedTable
+from mentee.files.grid import FORMULA
 from mentee.files.table import Table
 from mentee.text import json_line
 
 WriteRow = Callable[[Mapping[str, Any]], None]
 
-_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".parquet", ".ndjson")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
 @contextmanager
-def replacing(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
+def replacing(path: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
+    """With no encoding, a stream of bytes."""
     part = path.with_name(f".{path.name}.part")
     try:
         if path.is_dir():
             raise IsADirectoryError(0, "it is a folder")
         part.unlink(missing_ok=True)  # Left by a run that was killed.
-        stream = part.open("x", encoding=encoding, errors="replace", newline="")
+        stream = (
+            part.open("x", encoding=encoding, errors="replace", newline="") if encoding else part.open("xb")
+        )
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from None
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
     try:
         with stream:
             yield stream
@@ -52,18 +56,65 @@ def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iter
     suffix = path.suffix.lower()
     if suffix not in _SUFFIXES:
         raise InputError(
-            f"Cannot tell what format {path} should have. End its name in {', '.join(_SUFFIXES[:4])}."
+            f"Cannot tell what format {path} should have. End its name in {', '.join(_SUFFIXES[:-1])}."
         )
-    if "json" in suffix:
+    if suffix in (".xlsx", ".parquet"):
+        with replacing(path, None) as stream, _gathered(stream, columns, like, suffix) as write:
+            yield write
+    elif "json" in suffix:
         with replacing(path) as stream, _json_rows(stream, as_list=suffix == ".json") as write:
             yield write
-        return
-    uses_semicolons = isinstance(like, DelimitedTable) and like.delimiter == ";"
-    is_from_excel = like is not None and like.source.encoding != "utf-8"  # It needs a mark to read UTF-8.
-    with replacing(path, "utf-8-sig" if is_from_excel else "utf-8") as stream:
-        writer = csv.writer(stream, delimiter="\t" if suffix == ".tsv" else ";" if uses_semicolons else ",")
-        writer.writerow(map(spreadsheet_cell, columns))
-        yield lambda row: writer.writerow(spreadsheet_cell(row.get(column)) for column in columns)
+    else:
+        original = like if isinstance(like, DelimitedTable) else None
+        # Excel needs a mark to read UTF-8.
+        is_from_excel = (
+            original.source.encoding != "utf-8" if original else getattr(like, "place", "") == "row"
+        )
+        delimiter = "\t" if suffix == ".tsv" else ";" if original and original.delimiter == ";" else ","
+        with replacing(path, "utf-8-sig" if is_from_excel else "utf-8") as stream:
+            writer = csv.writer(stream, delimiter=delimiter)
+            writer.writerow(map(spreadsheet_cell, columns))
+            yield lambda row: writer.writerow(spreadsheet_cell(row.get(column)) for column in columns)
+
+
+def spreadsheet_cell(value: Any) -> str:
+    text = label_text(value) if isinstance(value, tuple) else field_text(value)
+    return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def added_columns(names: Sequence[str], taken: Sequence[str]) -> list[str]:
+    """Our columns never replace the user's."""
+
+    def unused(name: str) -> str:
+        return unused(f"mentee_{name}") if name in map(str.casefold, taken) else name
+
+    return list(map(unused, names))
+
+
+@contextmanager
+def _gathered(
+    stream: IO[bytes], columns: Sequence[str], like: Table | None, suffix: str
+) -> Iterator[WriteRow]:
+    """These formats are written at the end, so what would fail then is found now."""
+    from mentee.files import frames, workbook
+
+    rows: list[Mapping[str, Any]] = []
+    if suffix == ".parquet":
+        frames.pyarrow()
+        yield rows.append
+        return frames.write_parquet(stream, columns, rows)
+    for number, row in enumerate(like.rows() if like else (), 1):
+        if number > workbook.MOST_ROWS or any(
+            len(field_text(it)) > workbook.LONGEST_CELL for it in row.cells.values()
+        ):
+            raise InputError(
+                f"{row.place.capitalize()} does not fit a sheet, which holds {workbook.MOST_ROWS:,} rows and "
+                f"{workbook.LONGEST_CELL:,} characters in a cell. Write a .csv file instead."
+            )
+    yield lambda row: rows.append(
+        {key: label_text(it) if isinstance(it, tuple) else it for key, it in row.items()}
+    )
+    return workbook.write_sheet(stream, columns, rows)
 
 
 @contextmanager
@@ -78,8 +129,3 @@ def _json_rows(stream: IO[str], as_list: bool) -> Iterator[WriteRow]:
     stream.write("[\n" if as_list else "")
     yield write
     stream.write("\n]\n" if as_list else "\n")
-
-
-def spreadsheet_cell(value: Any) -> str:
-    text = field_text(value)
-    return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

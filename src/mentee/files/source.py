@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import os
 import re
 import shutil
@@ -18,12 +19,14 @@ from typing import IO
 from mentee.decoding import encoding_of
 from mentee.errors import InputError
 
+log = logging.getLogger(__name__)
+
 LONGEST_ROW = 16_000_000
 
 _FENCE = re.compile(r"^```\w*\r?$", re.M)
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel 97 workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel 97 workbook, or one with a password",
     b"PAR1": "a Parquet file",
     b"%PDF": "a PDF",
     b"SQLite format 3": "a database",
@@ -31,21 +34,26 @@ _NOT_TEXT = {
 
 
 class Source:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], text_only: bool = True) -> None:
         self.name = os.fspath(path)
-        self._path = Path(path).expanduser()
+        self.path = Path(path).expanduser()
         with self._explained():
             if self.name == "-":
                 self.name = "standard input"
                 self._spool(sys.stdin.buffer)
-            elif not self._path.is_file():  # A pipe; or an error, which names what is wrong.
-                with self._path.open("rb") as pipe:
+            elif not self.path.is_file():  # A pipe; or an error, which names what is wrong.
+                with self.path.open("rb") as pipe:
                     self._spool(pipe)
-            with self._path.open("rb") as stream:
+            with self.path.open("rb") as stream:
                 self._is_gzip = stream.read(2) == b"\x1f\x8b"
+            self.kind = self._kind_of_table() if not text_only else None
+            if self.kind:
+                return
             self._refuse_binary()
             with self._bytes() as stream:
                 self.encoding = encoding_of(iter(partial(stream.read, 1 << 20), b""))
+        if self.encoding == "cp1252":
+            log.info("%s is not UTF-8, so it is read as Windows-1252.", self.name)
         self._is_fenced = bool(_FENCE.match(self.start()))  # Pasted from a chat or a Markdown page.
         self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
 
@@ -91,20 +99,27 @@ class Source:
             ) from None
 
     def _bytes(self) -> IO[bytes]:
-        return io.BufferedReader(gzip.GzipFile(self._path)) if self._is_gzip else self._path.open("rb")
+        return io.BufferedReader(gzip.GzipFile(self.path)) if self._is_gzip else self.path.open("rb")
 
     def _spool(self, stream: IO[bytes]) -> None:
         with tempfile.NamedTemporaryFile(delete=False) as copy:
-            self._path = Path(copy.name)
-            weakref.finalize(self, self._path.unlink, missing_ok=True)
+            self.path = Path(copy.name)
+            weakref.finalize(self, self.path.unlink, missing_ok=True)
             shutil.copyfileobj(stream, copy)
+
+    def _kind_of_table(self) -> str | None:
+        with self._bytes() as stream:
+            kind = {b"PK\x03\x04": "workbook", b"PAR1": "parquet"}.get(stream.read(4))
+        if kind and self._is_gzip:
+            raise InputError(f"{self.name} is a gzipped {kind} file. Unpack it first.")
+        return kind
 
     def _refuse_binary(self) -> None:
         with self._bytes() as stream:
             start = stream.read(1024)
         kind = next((kind for magic, kind in _NOT_TEXT.items() if start.startswith(magic)), None)
         if kind or (start.count(0) > 2 and not encoding_of([start]).startswith(("utf-16", "utf-32"))):
-            raise InputError(f"{self.name} is {kind or 'not text'}. Save it as CSV, TSV, JSON or JSON Lines.")
+            raise InputError(f"{self.name} is {kind or 'not text'}. Save it as CSV or JSON Lines.")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

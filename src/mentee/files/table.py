@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mentee.files.source import Source
-
 
 @dataclass(frozen=True, slots=True)
 class Row:
@@ -15,7 +13,7 @@ class Row:
 
 
 class Table(Protocol):
-    source: Source
+    name: str
     columns: list[str]
     has_header: bool
     """Whether the names come from a first row, which might really be an example."""

@@ -1,10 +1,12 @@
 """Answers one input, given its nearest lessons."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from mentee.engine.asking import ask_and_read
-from mentee.example import Example
+from mentee.engine.replies import json_objects, sentence
+from mentee.example import Example, LabelValue
 from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompt, Prompter
 from mentee.memory.records import Lesson, Task
@@ -57,7 +59,8 @@ async def _ask(run: Run, prompter: Prompter, example: Example, prompt: Prompt, r
     return Prediction(
         status="unusable" if reading.value is None else "answered",
         label=reading.value,
-        confidence=probabilities[reading.value] if probabilities and reading.value is not None else None,
+        confidence=_confidence(reading.value, probabilities),
+        reason=_reason(reading.reply.text) if prompter.strategy.with_reason else None,
         id=example.id,
         input=example.input,
         probabilities=probabilities,
@@ -72,3 +75,15 @@ async def _ask(run: Run, prompter: Prompter, example: Example, prompt: Prompt, r
         prompt=prompt.request.messages,
         reply=reading.reply.text,
     )
+
+
+def _confidence(label: LabelValue | None, probabilities: Mapping[LabelValue, float] | None) -> float | None:
+    if label is None or not probabilities:
+        return None
+    if isinstance(label, tuple):
+        return math.prod(share if tag in label else 1 - share for tag, share in probabilities.items())
+    return probabilities[label]
+
+
+def _reason(reply: str) -> str | None:
+    return next(filter(None, (sentence(found.get("reason"), 400) for found in json_objects(reply))), None)

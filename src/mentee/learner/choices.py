@@ -7,7 +7,7 @@ from typing import Any
 
 from mentee.engine.replies import Unusable, json_objects
 from mentee.engine.templates import INVISIBLE_BREAK
-from mentee.example import LabelValue, label_key
+from mentee.example import NO_TAGS, LabelValue, checked_label, label_key
 from mentee.text import excerpt
 
 _ANSWER_KEYS = ("answer", "label", "correct_answer")
@@ -80,6 +80,29 @@ class Choices:
         names = sorted(self.values, key=len, reverse=True)
         spelt = "|".join(r"[\s_-]+".join(map(re.escape, _loose(name, fold=False).split())) for name in names)
         return re.compile(rf"(?<![A-Za-z0-9_-])(?<!\d[.,/])(?:{spelt})(?![A-Za-z0-9_]|[.,]\d|'[a-z])", re.I)
+
+
+class TagChoices(Choices):
+    """Any number of the answers. One that is not allowed spoils the reply."""
+
+    def read(self, reply: str) -> LabelValue:
+        stated = [
+            found[key] for found in json_objects(reply) for key in (*_ANSWER_KEYS, "tags") if key in found
+        ]
+        return self.read_value(
+            stated[0]
+            if stated
+            else re.sub(r"^\W*(?:tags|answer)\W*:", "", reply[:_LONGEST_PROSE], flags=re.I)
+        )
+
+    def read_value(self, value: Any) -> LabelValue:
+        if isinstance(value, str) and not self._exactly(value):
+            if not value.strip():
+                raise Unusable("it is empty")
+            parts = re.split(r"\|" if "|" in value else r"[,;\n]", value.strip().strip("[]"))
+            value = [part for part in parts if part.strip() and part.strip() != NO_TAGS]
+        items = value if isinstance(value, list) else [value]
+        return checked_label([Choices.read_value(self, item) for item in items if item != NO_TAGS])
 
 
 def _loose(text: str, fold: bool = True) -> str:

@@ -6,18 +6,21 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from mentee.engine.recall import View
-from mentee.example import Example
-from mentee.learner import estimates
+from mentee.example import Example, LabelValue, label_text, tags_of
+from mentee.learner import agreement, estimates
 from mentee.learner.evaluation import Evaluation, Outcome
+from mentee.learner.intake import check_fits
+from mentee.learner.label_kinds import as_kind, score_of, with_median_last
 from mentee.learner.predicting import Method, Predictor
 from mentee.learner.prompting import Prompter
 from mentee.learner.reviewing import critic_for
-from mentee.learner.strategies import AUTO, NO_LLM
+from mentee.learner.strategies import NO_LLM
 from mentee.learner.streaming import PredictionStream
 from mentee.learner.suggesting import suggest_all
+from mentee.masking import masked
 from mentee.memory import lessons
 from mentee.memory.records import Lesson, Task
-from mentee.memory.teaching import label_in
+from mentee.memory.teaching import group_by_lesson, label_in
 from mentee.models.request import estimate_tokens
 from mentee.text import counted, excerpt
 from mentee.usage import Usage
@@ -33,7 +36,9 @@ async def evaluate(
     suggestibility: bool,
 ) -> Evaluation:
     task = (await predictor.recall.view()).task
-    ids = [example.lesson_id for example in examples]
+    check_fits(task, examples)
+    examples, raters = _one_truth_each(task, as_kind(task, examples))
+    ids = [masked(example, task.settings.mask).lesson_id for example in examples]
     learned = await predictor.bench.read(lambda connection: lessons.by_ids(connection, task, ids))
     in_memory = sum(id in learned for id in ids)
     _warn_about_rows(task, examples, in_memory)
@@ -56,8 +61,30 @@ async def evaluate(
         finally:
             await stream.close(is_finished=len(outcomes) == len(examples))
         rows[method.strategy.name] = outcomes
-    suggestions = await suggest_all(predictor.bench, task, examples, fresh) if suggestibility else []
-    return Evaluation(rows, task.kind != "options", in_memory, suggestions)
+    suggestions = (
+        await suggest_all(predictor.bench, task, [masked(one, task.settings.mask) for one in examples], fresh)
+        if suggestibility
+        else []
+    )
+    scores = {*task.values, *(label_in(task, one) for one in examples)} if task.kind == "scale" else ()
+    scale: dict[LabelValue | None, float] = {label: score_of(task, label) for label in scores}
+    return Evaluation(rows, task.kind, in_memory, suggestions, examples, scale, raters)
+
+
+def _one_truth_each(task: Task, examples: list[Example]) -> tuple[list[Example], agreement.Figures | None]:
+    """On a scale, rows with one input are its raters, and the truth is their median."""
+    if task.kind != "scale":
+        return examples, None
+    groups = list(group_by_lesson(examples).values())
+    pairs = [
+        (with_median_last(task, [*group[:at], *group[at + 1 :]])[-1].label, one.label)
+        for group in groups
+        for at, one in enumerate(group if len(group) > 1 else ())
+    ]
+    scored = [(score_of(task, rest or 0), score_of(task, own or 0)) for rest, own in pairs]
+    return [with_median_last(task, group)[-1] for group in groups], agreement.of_scores(
+        scored
+    ) if pairs else None
 
 
 def _warn_about_rows(task: Task, examples: Sequence[Example], in_memory: int) -> None:
@@ -68,8 +95,8 @@ def _warn_about_rows(task: Task, examples: Sequence[Example], in_memory: int) ->
             counted(len(examples), "test row"),
         )
     truths = (label_in(task, example) for example in examples if not example.options)
-    if unknown := [truth for truth in truths if not task.label_for(truth)]:
-        names = excerpt(", ".join(dict.fromkeys(map(str, unknown))), 100)
+    if unknown := [truth for truth in truths if not all(map(task.label_for, tags_of(truth)))]:
+        names = excerpt(", ".join(dict.fromkeys(map(label_text, unknown))), 100)
         log.warning(
             "The task has never seen the label of %s (%s), so they cannot be right.",
             counted(len(unknown), "row"),
@@ -99,10 +126,10 @@ class AnswerEstimate:
     async def _asking_of(self, method: Method, view: View) -> tuple[Prompter, int, float]:
         """The prompter, the lessons in a prompt, and the share of rows that reach the model."""
         await self._predictor.check(method)
-        fit = await self._predictor.fitter.stored(view.task) if method.strategy == AUTO else None
+        fit = await self._predictor.fitter.stored(view.task) if method.strategy.classifier else None
         if not fit:
             return await self._predictor.prompter(view, method.strategy), method.lessons_wanted, 1
-        prompter = await self._predictor.model_strategy(view, fit)
+        prompter = await self._predictor.model_strategy(view, fit, method)
         return prompter, method.k if prompter.strategy.lessons else 0, fit.about.share_asked
 
     def total(self, examples: Iterable[Example]) -> Usage:

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from mentee.example import LabelValue
+from mentee.example import Example, LabelValue, tags_of
+from mentee.learner import agreement
 from mentee.learner.calibration import Calibration
 from mentee.learner.prediction import Prediction, Status
+from mentee.memory.records import Kind
 from mentee.statistics import Interval, macro_f1, paired_gain, wilson_interval
 from mentee.text import excerpt
 from mentee.usage import Usage
@@ -66,6 +68,8 @@ class Score:
     """None if the answers have no confidence."""
     share_asked: float
     """Of the rows: those for which the model was called."""
+    figures: agreement.Figures
+    """For a scale `mae`, `kappa` and `spearman` of the answered rows; for tags `micro_f1` and `macro_f1`."""
 
 
 @dataclass(frozen=True)
@@ -83,11 +87,20 @@ class Suggestibility:
 class Evaluation:
     rows: Mapping[str, Sequence[Outcome]]
     """By strategy."""
-    has_labels: bool = True
-    """False if each question has its own options, which leaves no labels to average over or confuse."""
+    kind: Kind = "labels"
     rows_in_memory: int = 0
     suggestions: Sequence[tuple[Outcome, Outcome]] = ()
     """If they were asked for: each row's answers after a true critique and after a lying one."""
+    examples: Sequence[Example] = field(default=(), repr=False)
+    """Those that were scored, in the order of the rows."""
+    scale: Mapping[LabelValue | None, float] = field(default_factory=dict, repr=False)
+    raters: agreement.Figures | None = None
+    """Where rows have several scores: how each agrees with the median of the others."""
+
+    @property
+    def has_labels(self) -> bool:
+        """Options and sets of tags leave no labels to average over or confuse."""
+        return self.kind in ("labels", "scale")
 
     @cached_property
     def strategies(self) -> dict[str, Score]:
@@ -95,7 +108,11 @@ class Evaluation:
 
     @property
     def best(self) -> str:
-        return max(self.strategies, key=lambda name: self.strategies[name].accuracy or 0)
+        def merit(name: str) -> tuple[float, float]:
+            score = self.strategies[name]
+            return score.figures.get("kappa") or score.figures.get("micro_f1") or 0, score.accuracy or 0
+
+        return max(self.strategies, key=merit)
 
     @property
     def baseline(self) -> str:
@@ -116,12 +133,14 @@ class Evaluation:
             (row.truth, row.label) for row in scored if row.label is not None and not row.is_right
         )
         confident = [(row.confidence, row.is_right) for row in scored if row.confidence is not None]
+        figures = self._figures(scored)
         return Score(
             accuracy=right / len(scored) if scored else None,
             interval=wilson_interval(right, len(scored)) if scored else None,
             macro_f1=macro_f1((row.truth, row.label) for row in scored)
             if scored and self.has_labels
-            else None,
+            else figures.get("macro_f1"),
+            figures=figures,
             n=len(scored),
             unusable=sum(row.status == "unusable" for row in rows),
             cut_off=sum(row.is_cut_off for row in rows),
@@ -137,16 +156,28 @@ class Evaluation:
             share_asked=sum(row.usage.calls > 0 for row in scored) / max(len(scored), 1),
         )
 
+    def _figures(self, rows: Sequence[Outcome]) -> agreement.Figures:
+        if self.kind == "scale":
+            pairs = [(self.scale[row.truth], self.scale[row.label]) for row in rows if row.label is not None]
+            return agreement.of_scores(pairs)
+        if self.kind == "tags":
+            return agreement.of_tags([(tags_of(row.truth), tags_of(row.label or ())) for row in rows])
+        return {}
+
     def to_dict(self) -> dict[str, Any]:
         """As `mentee eval --json` prints it."""
         scores = {name: asdict(score) for name, score in self.strategies.items()}
         for score in scores.values():
-            score |= score.pop("usage")
+            score |= score.pop("usage") | score.pop("figures")
             score["confusions"] = [
                 dict(zip(("truth", "label", "times"), one, strict=True)) for one in score["confusions"]
             ]
         measured = {"suggestibility": asdict(found)} if (found := self.suggestibility) else {}
-        return {"strategies": scores, "rows_in_memory": self.rows_in_memory} | measured
+        return (
+            {"strategies": scores, "rows_in_memory": self.rows_in_memory}
+            | measured
+            | ({"raters": self.raters} if self.raters else {})
+        )
 
     def __str__(self) -> str:
         scores, baseline, best = self.strategies, self.baseline, self.best
@@ -172,6 +203,7 @@ class Evaluation:
             "row.",
         ]
         lines += [_losses(name, score) for name, score in scores.items() if score.unusable or score.failed]
+        lines += _agreement_lines({name: score.figures for name, score in scores.items()}, self.raters)
         lines += _confidence_lines(scores)
         if found := self.suggestibility:
             lines.append(
@@ -198,6 +230,15 @@ def _gain(rows: Sequence[Outcome], others: Sequence[Outcome]) -> Gain | None:
 def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+
+
+def _agreement_lines(figures: dict[str, agreement.Figures], raters: agreement.Figures | None) -> list[str]:
+    figures |= {"a rater": raters} if raters else {}
+    table = [["agreement of", *next(iter(figures.values()))]]
+    table += [
+        [name, *("-" if it is None else f"{it:.3f}" for it in own.values())] for name, own in figures.items()
+    ]
+    return ["", *_aligned(table)] if len(table[0]) > 1 else []
 
 
 def _confidence_lines(scores: Mapping[str, Score]) -> list[str]:

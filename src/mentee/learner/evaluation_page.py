@@ -14,8 +14,7 @@ _MOST_MISTAKES = 200
 _NO_ANSWER = "(no answer)"
 
 
-def evaluation_report(title: str, evaluation: Evaluation, examples: Sequence[Example]) -> Report:
-    """`examples` are the rows that were scored, in order."""
+def evaluation_report(title: str, evaluation: Evaluation) -> Report:
     best = evaluation.best
     preface = [_verdict(evaluation)]
     if evaluation.rows_in_memory:
@@ -24,13 +23,14 @@ def evaluation_report(title: str, evaluation: Evaluation, examples: Sequence[Exa
         )
     sections = [
         _accuracy(evaluation),
+        *_agreement(evaluation),
         _cost(evaluation),
         *_confidence(evaluation),
         *_suggestibility(evaluation),
     ]
     if evaluation.has_labels:
         sections.append(_confusions(best, evaluation.rows[best]))
-    return Report(title, preface, [*sections, _mistakes(best, evaluation.rows[best], examples)])
+    return Report(title, preface, [*sections, _mistakes(best, evaluation.rows[best], evaluation.examples)])
 
 
 def _verdict(evaluation: Evaluation) -> str:
@@ -75,6 +75,23 @@ def _accuracy(evaluation: Evaluation) -> Section:
         [Table("", [Column("strategy"), *map(Column, formats, formats.values())], rows)],
         [charts.intervals(f"Gain on {baseline}", axis, gains)] if gains else [],
     )
+
+
+def _agreement(evaluation: Evaluation) -> Iterator[Section]:
+    figures = {name: score.figures for name, score in evaluation.strategies.items()}
+    figures |= {"a rater, with the others": evaluation.raters} if evaluation.raters else {}
+    if names := list(figures[evaluation.best]):
+        table = Table(
+            "",
+            [Column("of"), *(Column(name, ".3f") for name in names)],
+            [[name, *own.values()] for name, own in figures.items()],
+        )
+        note = (
+            "Mean absolute error, quadratic weighted kappa and rank correlation."
+            if evaluation.kind == "scale"
+            else "F1 over all tags together, and the mean of each tag's."
+        )
+        yield Section("agreement", "Agreement", f"Accuracy counts only exact answers. {note}", [table])
 
 
 def _cost(evaluation: Evaluation) -> Section:

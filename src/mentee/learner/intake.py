@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mentee.errors import InputError
-from mentee.example import Example, label_key, label_text
-from mentee.memory.records import Kind, Task
+from mentee.example import Example, label_key, label_text, tags_of
+from mentee.learner.label_kinds import as_kind, with_median_last
+from mentee.masking import masked
+from mentee.memory.records import Task
 from mentee.memory.teaching import group_by_lesson
 from mentee.text import counted, excerpt, name_key
 
@@ -18,22 +20,10 @@ log = logging.getLogger(__name__)
 class Intake:
     groups: dict[str, list[Example]]
     """By lesson id."""
-    kind: Kind
     skipped: int
 
-    def check_fits(self, task: Task) -> None:
-        refuse_advice(task)
-        if task.kind != self.kind:
-            has, wants = (
-                ("options", "a fixed set of labels") if self.kind == "options" else ("no options", "options")
-            )
-            raise InputError(
-                f"These examples have {has}, but task '{task.name}' has {wants}. Use another --task."
-            )
-
-    def check_fields(self, task: Task, fields: Sequence[str]) -> None:
+    def check_fields(self, task: Task, known: Sequence[str], fields: Sequence[str]) -> None:
         """Other input columns would turn every row into a new lesson, past corrections and forgetting."""
-        known = task.settings.input_columns
         unused = next(iter(self.groups.values()))[0].metadata
         is_renamed = len(known) == len(fields) == 1 and name_key(known[0]) not in map(name_key, unused)
         if known and set(known) != set(fields) and not is_renamed:
@@ -42,6 +32,17 @@ class Intake:
                 f"{', '.join(fields)}. Use another "
                 f"--task, or start afresh with: mentee memory forget --all --task {task.name}"
             )
+
+
+def check_fits(task: Task, examples: Sequence[Example]) -> None:
+    refuse_advice(task)
+    if examples and (task.kind == "options") != bool(examples[0].options):
+        has, wants = (
+            ("options", "a fixed set of labels") if examples[0].options else ("no options", "options")
+        )
+        raise InputError(
+            f"These examples have {has}, but task '{task.name}' has {wants}. Use another --task."
+        )
 
 
 def refuse_advice(task: Task) -> None:
@@ -68,18 +69,23 @@ def usable_examples(examples: Iterable[Example]) -> tuple[list[Example], int]:
     return usable, len(given) - len(usable)
 
 
-def take_in(examples: Iterable[Example]) -> Intake:
-    usable, skipped = usable_examples(examples)
+def take_in(task: Task, usable: Sequence[Example], skipped: int) -> Intake:
     if len({bool(example.options) for example in usable}) > 1:
         odd = next(example for example in usable if not example.options)
         raise InputError(
             f"Some examples have options, but '{excerpt(odd.input)}' has none. Give all of them options."
         )
-    intake = Intake(group_by_lesson(usable), "options" if usable[0].options else "labels", skipped)
-    _report_repeats(intake.groups, len(usable))
-    if intake.kind == "labels":
+    check_fits(task, usable)
+    usable = as_kind(task, [masked(example, task.settings.mask) for example in usable])
+    groups = group_by_lesson(usable)
+    if task.kind != "scale":
+        _report_repeats(groups, len(usable))
+    elif rated := sum(len(group) > 1 for group in groups.values()):
+        log.info("Several scores were given to %s; the median stands.", counted(rated, "input"))
+        groups = {id: with_median_last(task, group) for id, group in groups.items()}
+    if task.kind != "options":
         _report_spellings(usable)
-    return intake
+    return Intake(groups, skipped)
 
 
 def _report_repeats(groups: dict[str, list[Example]], rows: int) -> None:
@@ -102,7 +108,8 @@ def _report_spellings(examples: list[Example]) -> None:
     spellings: dict[str, dict[str, None]] = defaultdict(dict)
     for example in examples:
         assert example.label is not None
-        spellings[label_key(example.label)][label_text(example.label)] = None
+        for tag in tags_of(example.label):
+            spellings[label_key(tag)][label_text(tag)] = None
     for spelt in [list(spelt) for spelt in spellings.values() if len(spelt) > 1][:10]:
         log.warning("Taking %s as one label.", " and ".join(repr(excerpt(text)) for text in spelt[:5]))
     alike: dict[str, list[str]] = defaultdict(list)
@@ -113,5 +120,5 @@ def _report_spellings(examples: list[Example]) -> None:
             "%s are kept as different labels. If they are one, see 'mentee memory labels --merge'.",
             " and ".join(map(repr, keys)),
         )
-    if len(examples) >= 20 and len(spellings) > len(examples) * 0.9:
+    if len(examples) >= 20 and len(examples) * 0.9 < len(spellings) <= len(examples):
         log.warning("Nearly every row has a label of its own. Is --label the right column?")

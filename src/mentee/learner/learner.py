@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Iterator, Sequence, Sized
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from mentee.background import Background
 from mentee.engine.embedding import Embedding
@@ -12,20 +12,25 @@ from mentee.engine.workbench import Chosen, Workbench
 from mentee.errors import InputError, ModelError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
-from mentee.files.examples import Examples
+from mentee.files.examples import ExampleFile, Examples
+from mentee.files.frames import FrameTable, is_frame, with_columns
+from mentee.files.output import added_columns
 from mentee.learner.auto.attention import Suspect
 from mentee.learner.auto.lists import find_suspects, suggest
+from mentee.learner.course import Course, LearnOptions
 from mentee.learner.evaluating import AnswerEstimate, evaluate
 from mentee.learner.evaluation import Evaluation
-from mentee.learner.intake import take_in, usable_examples
-from mentee.learner.learning import Course, Learning
+from mentee.learner.folding import evaluate_folds
+from mentee.learner.intake import usable_examples
+from mentee.learner.learning import Learning
 from mentee.learner.portable_prompt import portable_prompt
-from mentee.learner.predicting import Method, Predictor
-from mentee.learner.prediction import Prediction
+from mentee.learner.predicting import Method, PredictOptions, Predictor
+from mentee.learner.prediction import Prediction, cell_names
 from mentee.learner.prompting import load_templates
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, STRATEGIES, strategy_named
 from mentee.learner.streaming import PredictionStream
+from mentee.masking import masked
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import Giving
@@ -39,6 +44,17 @@ from mentee.progress import Progress
 from mentee.usage import Usage
 
 Result = TypeVar("Result")
+Frame = TypeVar("Frame")
+
+
+class EvalOptions(TypedDict, total=False):
+    strategies: Sequence[str] | None
+    k: int
+    holdout: float | None
+    folds: int | None
+    seed: int
+    suggestibility: bool
+    fresh: bool
 
 
 class Learner:
@@ -94,88 +110,55 @@ class Learner:
         """All that this learner has spent. Replies taken from a journal are not in it."""
         return self._bench.caller.budget.spent
 
-    def learn(
-        self,
-        examples: Iterable[Example],
-        *,
-        instruction: str | None = None,
-        max_critiques: int | None = None,
-        distil: bool = True,
-        override: bool = False,
-        trials: int | None = None,
-    ) -> LearningReport:
-        """Store, critique and distil what is new among these examples. Calling it again resumes.
+    def learn(self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]) -> LearningReport:
+        """Store, critique and distil what is new among these examples or in this DataFrame. It resumes.
 
-        Only the `max_critiques` (100) that teach most are critiqued, and 0 calls no model. The model is tried
-        on `trials` (60) lessons, to fit `auto`.
-        `override` lets the examples undo corrections and forgetting.
+        Args:
+            instruction: What the task is.
+            guide: A TOML file that describes the task. With one, no examples are needed.
+            kind: `"labels"`, `"scale"` or `"tags"`, for a new task.
+            mask: Personal data to replace: `"email"`, `"phone"`, `"card"`, `"all"` or `"NAME=PATTERN"`.
+            max_critiques: Only this many (100), that teach most, are critiqued. 0 calls no model.
+            trials: The lessons (60) that the model is tried on, to fit `auto`.
+            distil: Whether to bring the guidance up to date. True by default.
+            override: Lets the examples undo corrections and forgetting.
         """
-        course = Course(
-            Giving(override=override), instruction, _columns_of(examples), max_critiques, distil, trials
-        )
-        return self._background.run(self._learning.learn(take_in(examples), course))
+        examples = self._labelled(examples)
+        return self._background.run(self._learning.learn(examples, Course.of(examples, options)))
 
     async def alearn(
-        self,
-        examples: Iterable[Example],
-        *,
-        instruction: str | None = None,
-        max_critiques: int | None = None,
-        distil: bool = True,
-        override: bool = False,
-        trials: int | None = None,
+        self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]
     ) -> LearningReport:
-        course = Course(
-            Giving(override=override), instruction, _columns_of(examples), max_critiques, distil, trials
-        )
-        return await self._background.arun(self._learning.learn(take_in(examples), course))
+        examples = self._labelled(examples)
+        return await self._background.arun(self._learning.learn(examples, Course.of(examples, options)))
 
     def predict(
-        self,
-        input: Input | Example,
-        *,
-        options: Sequence[str] | None = None,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
+        self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
     ) -> Prediction:
-        """Answer one input, or abstain: below `min_confidence`, or as `target_accuracy` requires."""
-        return self._background.run(
-            self._predictor.predict(
-                _example(input, options), Method(strategy_named(strategy), k, min_confidence, target_accuracy)
-            )
-        )
+        """Answer one input.
+
+        Args:
+            options: Those of a multiple-choice question.
+            strategy: `"auto"` by default.
+            k: The lessons (5) in a prompt.
+            min_confidence: Below this, it abstains.
+            target_accuracy: It abstains as needed for its answers to be about this accurate.
+            reasons: Adds a short reason to the answer.
+        """
+        return self._background.run(self._predictor.predict(_example(input, options), Method.of(**how)))
 
     async def apredict(
-        self,
-        input: Input | Example,
-        *,
-        options: Sequence[str] | None = None,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
+        self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
     ) -> Prediction:
         return await self._background.arun(
-            self._predictor.predict(
-                _example(input, options), Method(strategy_named(strategy), k, min_confidence, target_accuracy)
-            )
+            self._predictor.predict(_example(input, options), Method.of(**how))
         )
 
     def predict_many(
-        self,
-        inputs: Iterable[Input | Example],
-        *,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
+        self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
     ) -> Generator[Prediction, None, None]:
         """Answer any number of inputs, in order. If it is stopped, the next call reuses what was paid for."""
-        stream, examples = self._stream(
-            inputs, Method(strategy_named(strategy), k, min_confidence, target_accuracy)
-        )
+        stream, examples = self._stream(inputs, Method.of(**how))
         run, is_finished = self._background.run, False
         try:
             run(stream.open("Predicting"))
@@ -187,17 +170,9 @@ class Learner:
                 run(stream.close(is_finished))
 
     async def apredict_many(
-        self,
-        inputs: Iterable[Input | Example],
-        *,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
+        self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
     ) -> AsyncIterator[Prediction]:
-        stream, examples = self._stream(
-            inputs, Method(strategy_named(strategy), k, min_confidence, target_accuracy)
-        )
+        stream, examples = self._stream(inputs, Method.of(**how))
         run, is_finished = self._background.arun, False
         try:
             await run(stream.open("Predicting"))
@@ -208,6 +183,18 @@ class Learner:
         finally:
             if not self._background.is_closed:
                 await run(stream.close(is_finished))
+
+    def predict_frame(self, frame: Frame, **how: Unpack[PredictOptions]) -> Frame:
+        """A copy of a pandas or Polars DataFrame, with the columns that `mentee predict --output` adds."""
+        answers, names = (
+            list(self.predict_many(self._unlabelled(frame), **how)),
+            cell_names(bool(how.get("reasons"))),
+        )
+        added = added_columns(names, FrameTable(frame).columns)
+        labelled: Frame = with_columns(
+            frame, {own: [one.cells[name] for one in answers] for own, name in zip(added, names, strict=True)}
+        )
+        return labelled
 
     def correct(
         self,
@@ -236,38 +223,23 @@ class Learner:
         return await self._background.arun(self._correct(input, label, note, author, critique))
 
     def evaluate(
-        self,
-        examples: Iterable[Example],
-        *,
-        strategies: Sequence[str] | None = None,
-        k: int = DEFAULT_K,
-        fresh: bool = False,
-        suggestibility: bool = False,
+        self, examples: Iterable[Example] | None = None, **options: Unpack[EvalOptions]
     ) -> Evaluation:
-        """Compare strategies, by default all, on labelled examples. `fresh` reuses no earlier reply.
+        """Compare strategies on labelled examples, or on lessons that are held out for it.
 
-        `suggestibility` also measures how far the model follows a wrong critique, for four more calls a row.
+        Args:
+            strategies: By default, all. `no_llm` is always among them.
+            k: The lessons (5) in a prompt.
+            holdout, folds, seed: Instead of examples, a share of the lessons, or all in this many parts.
+            suggestibility: Also measures how far a wrong critique is obeyed, for four more calls a row.
+            fresh: Reuses no earlier reply.
         """
-        return self._background.run(
-            evaluate(
-                self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh, suggestibility
-            )
-        )
+        return self._background.run(self._evaluate(examples, **options))
 
     async def aevaluate(
-        self,
-        examples: Iterable[Example],
-        *,
-        strategies: Sequence[str] | None = None,
-        k: int = DEFAULT_K,
-        fresh: bool = False,
-        suggestibility: bool = False,
+        self, examples: Iterable[Example] | None = None, **options: Unpack[EvalOptions]
     ) -> Evaluation:
-        return await self._background.arun(
-            evaluate(
-                self._predictor, usable_examples(examples)[0], _methods(strategies, k), fresh, suggestibility
-            )
-        )
+        return await self._background.arun(self._evaluate(examples, **options))
 
     def distil(self) -> LearningReport:
         """Bring the guidance up to date with the critiques."""
@@ -279,7 +251,8 @@ class Learner:
         """Lessons that hold the query's words, then those nearest to it in meaning."""
         found = self.task.lessons(words=query, limit=limit)
         if len(found) < limit:
-            recalling = self._predictor.recall.recall(Run(self._bench.caller), [Example(query)], limit)
+            asked = masked(Example(query), self.task.summary().task.settings.mask)
+            recalling = self._predictor.recall.recall(Run(self._bench.caller), [asked], limit)
             found += self._background.run(_or_model_error(recalling)).nearest[0]
         return list({lesson.id: lesson for lesson in found}.values())[:limit]
 
@@ -290,26 +263,17 @@ class Learner:
     def suggest(self, inputs: Iterable[Input | Example], *, limit: int = 20) -> list[Prediction]:
         """The inputs most worth labelling next, each with the classifier's guess. No model is called."""
         return self._background.run(
-            _or_model_error(suggest(self._predictor, list(map(_example, inputs)), limit))
+            _or_model_error(suggest(self._predictor, list(map(_example, self._unlabelled(inputs))), limit))
         )
 
     def reembed(self, embedder: EmbedderSpec | None = None) -> None:
         """Embed every lesson again, with another embedder if one is given."""
         self._background.run(_or_model_error(self._embedding.switch(Run(self._bench.caller), embedder)))
 
-    def estimate_learning(
-        self,
-        examples: Iterable[Example],
-        *,
-        instruction: str | None = None,
-        max_critiques: int | None = None,
-        distil: bool = True,
-        override: bool = False,
-        trials: int | None = None,
-    ) -> Usage:
+    def estimate_learning(self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]) -> Usage:
         """About what `learn` would spend. Nothing is called or stored."""
-        course = Course(Giving(override=override), instruction, None, max_critiques, distil, trials)
-        return self._background.run(self._learning.estimate(take_in(examples), course))
+        examples = self._labelled(examples)
+        return self._background.run(self._learning.estimate(examples, Course.of(examples, options)))
 
     def estimate_answering(
         self,
@@ -322,7 +286,7 @@ class Learner:
         """About what answering with each of these strategies would spend. Nothing is called."""
         estimate = AnswerEstimate(self._predictor, _methods(strategies, k), suggestibility)
         self._background.run(estimate.open())
-        return estimate.total(map(_example, inputs))
+        return estimate.total(map(_example, self._unlabelled(inputs)))
 
     def export_prompt(self, *, k: int = DEFAULT_K) -> list[Message]:
         """Chat messages with the guidance and `k` lessons, for use elsewhere. Fill in `{input}`."""
@@ -330,7 +294,11 @@ class Learner:
         return portable_prompt(self._bench.templates, view, self.task.lessons(), k)
 
     def close(self) -> None:
-        self._close()
+        try:
+            if self._close.alive:
+                self._background.run(self._predictor.fitter.finish())
+        finally:
+            self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -338,11 +306,46 @@ class Learner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _labelled(self, examples: Iterable[Example]) -> Iterable[Example]:
+        return self._read_frame(examples, needs_label=True) if is_frame(examples) else examples
+
+    def _unlabelled(self, inputs: Any) -> Iterable[Input | Example]:
+        return self._read_frame(inputs, needs_label=False) if is_frame(inputs) else inputs
+
+    def _read_frame(self, frame: Any, needs_label: bool) -> Examples:
+        file = ExampleFile(
+            frame, Columns(), remembered_columns(self.memory, self.task.name), needs_label=needs_label
+        )
+        return file.read() if len(frame) else Examples([], file.columns)
+
+    def _evaluate(
+        self,
+        examples: Iterable[Example] | None,
+        strategies: Sequence[str] | None = None,
+        k: int = DEFAULT_K,
+        holdout: float | None = None,
+        folds: int | None = None,
+        seed: int = 0,
+        suggestibility: bool = False,
+        fresh: bool = False,
+    ) -> Coroutine[Any, Any, Evaluation]:
+        methods = _methods(strategies, k)
+        if examples is None and not suggestibility:
+            return evaluate_folds(self._bench, methods, holdout, folds, seed, fresh)
+        if examples is None or holdout or folds:
+            raise InputError(
+                "holdout and folds test on the lessons. They go without examples or suggestibility."
+            )
+        return evaluate(
+            self._predictor, usable_examples(self._labelled(examples))[0], methods, fresh, suggestibility
+        )
+
     def _stream(
         self, inputs: Iterable[Input | Example], method: Method
     ) -> tuple[PredictionStream, Iterator[Example]]:
         if isinstance(inputs, str | dict):
             raise InputError("predict_many takes a list of inputs. For one, use predict.")
+        inputs = self._unlabelled(inputs)
         total = len(inputs) if isinstance(inputs, Sized) else None
         return PredictionStream(self._predictor, method, total), map(_example, inputs)
 
@@ -361,14 +364,17 @@ class Learner:
         )
 
 
+def remembered_columns(memory: Memory, task: str) -> Columns:
+    if task not in memory.tasks():
+        return Columns()
+    settings = memory.task(task).summary().task.settings
+    return Columns(settings.input_columns, settings.label_column, settings.option_columns)
+
+
 def _example(input: Input | Example, options: Sequence[str] | None = None) -> Example:
     if isinstance(input, Example):
         return input if options is None else Example(input.input, options=options, id=input.id)
     return Example(input, options=options)
-
-
-def _columns_of(examples: Iterable[Example]) -> Columns | None:
-    return examples.columns if isinstance(examples, Examples) else None
 
 
 def _methods(strategies: Sequence[str] | None, k: int) -> list[Method]:

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from mentee.engine.embedding import Embedding
 from mentee.engine.recall import Recall, Recalled, View
 from mentee.engine.workbench import Workbench
 from mentee.errors import InputError
-from mentee.example import Example
+from mentee.example import Example, LabelValue, as_text, tags_of
 from mentee.learner.answering import answer, check_answerable, failed
 from mentee.learner.auto.deciding import Opinion, opinions
 from mentee.learner.auto.fit import Fit
@@ -17,14 +17,24 @@ from mentee.learner.auto.fitter import Fitter
 from mentee.learner.intake import refuse_advice
 from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompter
-from mentee.learner.strategies import DEFAULT_K, Strategy, strategy_named, with_guidance
+from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, Strategy, strategy_named, with_guidance
+from mentee.masking import masked
 from mentee.memory import lessons
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault, Rejected
+from mentee.text import excerpt
 
 log = logging.getLogger(__name__)
+
+
+class PredictOptions(TypedDict, total=False):
+    strategy: str
+    k: int
+    min_confidence: float | None
+    target_accuracy: float | None
+    reasons: bool
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,17 @@ class Method:
                 "Only auto and no_llm know their accuracy. Use one of them, or a minimum confidence."
             )
 
+    @classmethod
+    def of(
+        cls,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
+        reasons: bool = False,
+    ) -> "Method":
+        return cls(replace(strategy_named(strategy), with_reason=reasons), k, min_confidence, target_accuracy)
+
     @property
     def lessons_wanted(self) -> int:
         return max(self.k, self.strategy.classifier) if self.strategy.lessons else 0
@@ -58,6 +79,8 @@ class Prepared(NamedTuple):
     """All that the memory contributes to one answer."""
 
     task: Task
+    example: Example
+    """Masked."""
     prompter: Prompter | None
     lessons: list[Lesson]
     read_at: float
@@ -68,6 +91,7 @@ class Prepared(NamedTuple):
 class Predictor:
     def __init__(self, bench: Workbench, embedding: Embedding) -> None:
         self.bench, self.recall, self.fitter = bench, Recall(bench, embedding), Fitter(bench, embedding)
+        self._has_warned = False
         self._view: View | None = None
         self._prompters: dict[tuple[Strategy, bool], Prompter] = {}
 
@@ -106,6 +130,8 @@ class Predictor:
 
     async def prepare(self, run: Run, examples: Sequence[Example], method: Method) -> list[Prepared | Fault]:
         run.stop.check()
+        masks = (await self.recall.view()).task.settings.mask
+        examples = [masked(example, masks) for example in examples]
         try:
             recalled = await self.recall.recall(run, examples, method.lessons_wanted)
             if method.strategy.classifier:
@@ -118,8 +144,8 @@ class Predictor:
             return [fault] * len(examples)
         task, prompter = recalled.view.task, await self.prompter(recalled.view, method.strategy)
         return [
-            Prepared(task, prompter, nearest, recalled.read_at, vector)
-            for nearest, vector in zip(recalled.nearest, recalled.vectors, strict=True)
+            Prepared(task, example, prompter, nearest, recalled.read_at, vector)
+            for example, nearest, vector in zip(examples, recalled.nearest, recalled.vectors, strict=True)
         ]
 
     async def answer(self, run: Run, example: Example, method: Method, found: Prepared | Fault) -> Prediction:
@@ -129,7 +155,7 @@ class Predictor:
         opinion, least = found.opinion, method.min_confidence or 0
         if found.prompter and (opinion is None or opinion.wants_the_model):
             shown = found.lessons if found.prompter.strategy.lessons else ()
-            prediction = await answer(run, found.prompter, example, shown, found.read_at)
+            prediction = await answer(run, found.prompter, found.example, shown, found.read_at)
             if opinion:
                 prediction = replace(opinion.with_model(prediction), strategy=name)
         else:
@@ -141,11 +167,14 @@ class Predictor:
         if opinion and method.target_accuracy:
             least = max(least, opinion.fit.confidence_for(name, method.target_accuracy))
         if prediction.status == "answered" and (prediction.confidence or 0) < least:
-            return replace(prediction, status="abstained", label=None)
-        return prediction
+            prediction = replace(prediction, status="abstained", label=None, reason=None)
+        elif method.strategy.with_reason and not prediction.reason:
+            prediction = replace(prediction, reason=_reason_from(found.lessons, prediction))
+        return prediction if found.example is example else _unmasked(prediction, found.example, example)
 
-    async def model_strategy(self, view: View, fit: Fit) -> Prompter:
-        return await self.prompter(view, strategy_named(fit.about.policy.strategy), for_auto=True)
+    async def model_strategy(self, view: View, fit: Fit, method: Method) -> Prompter:
+        strategy = replace(strategy_named(fit.about.policy.strategy), with_reason=method.strategy.with_reason)
+        return await self.prompter(view, strategy, for_auto=True)
 
     async def _with_opinions(
         self, run: Run, examples: Sequence[Example], method: Method, recalled: Recalled
@@ -158,12 +187,48 @@ class Predictor:
         fit = await self.fitter.at_hand(run, task)
         if not (fit.classifier or method.strategy.model):
             return [Rejected("the task has no lessons to fit a classifier on")] * len(examples)
+        if method.strategy.model and fit.about.model not in (None, (await self.bench.model(task)).spec):
+            if not self._has_warned:
+                log.warning(
+                    "auto was fitted for %s, so this model gets the usual weights. 'mentee learn' tries it.",
+                    fit.about.model,
+                )
+            fit, self._has_warned = fit.for_untried_model(), True
         ids = [example.lesson_id for example in examples]
         corrections = await self.bench.read(lambda connection: lessons.corrected(connection, task, ids))
         questions = await self.fitter.questions(run, task, examples, recalled.vectors)
         held = await opinions(fit, task, examples, questions, corrections)
-        prompter = await self.model_strategy(recalled.view, fit) if method.strategy.model else None
+        prompter = await self.model_strategy(recalled.view, fit, method) if method.strategy.model else None
         return [
-            Prepared(task, prompter, nearest[: method.k], recalled.read_at, vector, opinion)
-            for nearest, vector, opinion in zip(recalled.nearest, recalled.vectors, held, strict=True)
+            Prepared(task, example, prompter, nearest[: method.k], recalled.read_at, vector, opinion)
+            for example, nearest, vector, opinion in zip(
+                examples, recalled.nearest, recalled.vectors, held, strict=True
+            )
         ]
+
+
+def _reason_from(nearest: Sequence[Lesson], prediction: Prediction) -> str | None:
+    """For an answer that the model did not give, or gave no reason for."""
+    if prediction.label is None:
+        return None
+    for lesson in (*prediction.lessons, *nearest):
+        if lesson.options or set(tags_of(lesson.label)) & set(tags_of(prediction.label)):
+            alike = (
+                f"the choice of '{excerpt(lesson.label)}'"
+                if lesson.options
+                else f"'{excerpt(as_text(lesson.input), 100)}'"
+            )
+            return f"It is like the lesson with {alike}. {lesson.note or ''}".strip()
+    return "The lessons as a whole point to it, though none of the nearest does."
+
+
+def _unmasked(prediction: Prediction, asked: Example, own: Example) -> Prediction:
+    """The caller gets back their own text."""
+    options: dict[LabelValue | None, LabelValue] = dict(
+        zip(asked.options or (), own.options or (), strict=False)
+    )
+    shares = prediction.probabilities and {
+        options.get(it, it): p for it, p in prediction.probabilities.items()
+    }
+    label = options.get(prediction.label, prediction.label)
+    return replace(prediction, id=own.id, input=own.input, label=label, probabilities=shares)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from mentee.example import Input, LabelValue
+from mentee.example import Input, LabelValue, tags_of
 from mentee.memory.records import Lesson
 from mentee.models.request import Message
 from mentee.usage import Usage
@@ -19,6 +19,8 @@ class Prediction:
     label: LabelValue | None = None
     confidence: float | None = None
     """How likely the label is to be right. Outside `auto` and `no_llm`, the model's own figure or None."""
+    reason: str | None = None
+    """If one was asked for."""
     id: str | int | None = None
     input: Input = field(default="", repr=False)
     probabilities: Mapping[LabelValue, float] | None = field(default=None, repr=False)
@@ -38,6 +40,23 @@ class Prediction:
     prompt: tuple[Message, ...] = field(default=(), repr=False)
     reply: str | None = field(default=None, repr=False)
 
+    @property
+    def shares(self) -> Mapping[LabelValue, float]:
+        """The probabilities, or else 1 for the label or each of the tags."""
+        return self.probabilities or dict.fromkeys(() if self.label is None else tags_of(self.label), 1.0)
+
+    @property
+    def cells(self) -> dict[str, Any]:
+        """What is added to the user's row."""
+        values = (
+            self.label,
+            self.confidence and round(self.confidence, 4),
+            self.status,
+            self.error,
+            self.reason,
+        )
+        return dict(zip(cell_names(with_reason=True), values, strict=True))
+
     def to_dict(self, explain: bool = False) -> dict[str, Any]:
         """As `mentee predict --json` prints it."""
         summary = {
@@ -49,6 +68,7 @@ class Prediction:
             "lessons": [lesson.id for lesson in self.lessons],
             "error": self.error,
             "probabilities": self.probabilities,
+            "reason": self.reason,
             "strategy": self.strategy,
             "revision": self.revision,
             "notice": self.notice,
@@ -57,6 +77,10 @@ class Prediction:
         return summary | (
             {"guidance": self.guidance, "prompt": self.prompt, "reply": self.reply} if explain else {}
         )
+
+
+def cell_names(with_reason: bool) -> list[str]:
+    return ["prediction", "confidence", "status", "error", *(["prediction_reason"] if with_reason else [])]
 
 
 _USAGE_FIELDS = tuple(asdict(Usage()))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mentee.engine.templates import Templates, as_data, as_line, clipped
 from mentee.example import Example, LabelValue, as_text, label_text
-from mentee.learner.choices import Choices
+from mentee.learner.choices import Choices, TagChoices
 from mentee.learner.strategies import BOTH_REASONS, Strategy
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Model
@@ -20,6 +20,8 @@ from mentee.text import counted
 _SHORTEST_CLIP = 48
 _TOKENS_FOR_TWO_TURNS = 12
 _REMEMBERED_TURNS = 4096
+_LEADS = {"options": "Answer: ", "scale": "Score: ", "tags": "Tags: "}
+_REASON = Field("reason", lead="\nReason: ", openings=("The input",), tokens=36)
 
 
 _REQUIRED_VARIABLES = {
@@ -62,9 +64,12 @@ class Prompter:
     ) -> None:
         self.templates, self.task, self.model, self.strategy = templates, task, model, strategy
         self.rules = tuple(rules) if strategy.guidance else ()
-        self._lead = "Answer: " if task.kind == "options" else "Label: "
-        self._choices = Choices({label.name: label.value for label in task.labels})
-        self._fields = (Field("answer", tuple(self._choices.values), self._lead),)
+        self._lead = _LEADS.get(task.kind, "Label: ")
+        names = {label.name: label.value for label in task.labels}
+        self._choices = TagChoices(names) if task.kind == "tags" else Choices(names)
+        self._answer = Field(
+            "answer", tuple(names), self._lead, items=len(names) if task.kind == "tags" else None
+        )
         self._turns: dict[int, _Turn] = {}
 
     @cached_property
@@ -81,6 +86,8 @@ class Prompter:
             "task",
             instruction=self.task.instruction and as_data(self.task.instruction),
             labels=labels,
+            kind=self.task.kind,
+            with_reason=self.strategy.with_reason,
             rules=[as_line(rule) for rule in self.rules],
             json=self.model.writes_json,
         )
@@ -90,6 +97,8 @@ class Prompter:
         return Choices({option: option for option in options}) if options else self._choices
 
     def name_of(self, label: LabelValue) -> str:
+        if isinstance(label, tuple):
+            return label_text(tuple(map(self.name_of, label)))
         known = self.task.label_for(label)
         return known.name if known else label_text(label)
 
@@ -101,17 +110,24 @@ class Prompter:
     def answer(self, label: LabelValue, clip: int | None = None) -> str:
         """A label as this model is meant to write it."""
         name = as_data(clipped(self.name_of(label), clip))
-        return (
-            json.dumps({"answer": name}, ensure_ascii=False) if self.model.writes_json else self._lead + name
-        )
+        if not self.model.writes_json:
+            return self._lead + name
+        stated = [as_data(self.name_of(tag)) for tag in label] if isinstance(label, tuple) else name
+        return json.dumps({"answer": stated}, ensure_ascii=False)
 
     def build(
         self, example: Example | Lesson, lessons: Sequence[Lesson] = (), room: int | None = None
     ) -> Prompt:
         """Lessons are clipped or left out to fit `room` and the model's window. The question never is."""
         question = self.question(example)
-        fields = (Field("answer", tuple(example.options), self._lead),) if example.options else self._fields
-        needed = estimate_tokens(self.system["content"]) + estimate_tokens(question) + fields[0].room + 32
+        answer = Field("answer", tuple(example.options), self._lead) if example.options else self._answer
+        fields = (answer, _REASON) if self.strategy.with_reason else (answer,)
+        needed = (
+            estimate_tokens(self.system["content"])
+            + estimate_tokens(question)
+            + sum(part.room for part in fields)
+            + 32
+        )
         if needed > self.model.window * 1.5:  # Any closer, and the model's own count decides.
             raise TooLong(
                 f"the prompt needs about {needed:,} tokens, and the model's window is {self.model.window:,}"

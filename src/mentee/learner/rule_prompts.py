@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mentee.engine.replies import Unusable, json_objects, sentence
 from mentee.engine.templates import as_line, clipped
-from mentee.example import as_text
+from mentee.example import as_text, tags_of
 from mentee.learner.prompting import Prompter
 from mentee.memory.label_editor import rule_opening
 from mentee.memory.records import Lesson
@@ -73,5 +73,7 @@ class RulePrompts:
             return _OPTION_OPENINGS[: self.most]
         mistakes: Counter[str] = Counter()
         for lesson in covered:
-            mistakes[self.prompter.name_of(lesson.label)] += lesson.first_answer != lesson.label
-        return tuple(rule_opening(name) for name, _ in mistakes.most_common(self.most))
+            said = () if lesson.first_answer is None else tags_of(lesson.first_answer)
+            for tag in tags_of(lesson.label):
+                mistakes[self.prompter.name_of(tag)] += tag not in said
+        return tuple(rule_opening(name) for name, _ in mistakes.most_common(self.most)) or ("Answer",)

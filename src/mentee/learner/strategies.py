@@ -14,6 +14,7 @@ class Strategy:
     guidance: bool = False
     classifier: bool = False
     model: bool = True
+    with_reason: bool = False
 
 
 BOTH_REASONS = ("local_reason", "global_reason")

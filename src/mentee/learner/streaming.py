@@ -55,10 +55,12 @@ class PredictionStream:
                 bench.database.id, task.name, keep_journal, reuse=not fresh
             )
         self._run = Run(bench.caller, self._journal)
-        if strategy.classifier:  # A file waits for the newest fit, so that all its rows get the same.
+        if (
+            strategy.classifier and self._total != 1
+        ):  # A file waits for the newest fit, so that all its rows get the same.
             with suppress(Fault):  # Each row meets it again, and reports it.
                 await self._predictor.fitter.current(self._run, task)
-        elif model:
+        elif model and not strategy.classifier:
             await bench.caller.start(model)
         self._tick = self._cleanup.enter_context(bench.progress.track(title, self._total))
 

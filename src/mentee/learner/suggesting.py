@@ -48,7 +48,9 @@ class Suggesting:
         truth = label_in(task, example)
         if side == TRUTH:
             return truth
-        choices: Sequence[LabelValue] = example.options or [label.value for label in task.labels]
+        choices: Sequence[LabelValue] = example.options or [
+            (it,) if task.kind == "tags" else it for it in task.values
+        ]
         if not (wrong := [choice for choice in choices if choice != truth]):
             raise Rejected("the task has no other label to lie with")
         return random.Random(f"{self._seed} {example.lesson_id}").choice(wrong)

@@ -86,6 +86,13 @@ def add(connection: Connection, task: Task, new: Iterable[Advice], source: Sourc
     return len(taught.lessons)
 
 
+def add_own(connection: Connection, task: Task, new: Advice) -> None:
+    """A person's advice. Analyses leave out the topic and so may be equal, but it must replace nothing."""
+    while (taken := lessons.by_ids(connection, task, [new.id]).get(new.id)) and taken.label != new.text:
+        new = replace(new, analysis=f"{new.analysis} (again)")
+    add(connection, task, [new], "correction")
+
+
 def edit(connection: Connection, task: Task, wanted: str, text: str) -> Advice:
     """New wording starts with a clean record, which also brings retired advice back."""
     if not text.strip():

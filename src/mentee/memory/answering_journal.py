@@ -3,7 +3,6 @@
 It lies outside the memory so that a read-only memory can predict. It holds hashes and replies, no prompts.
 """
 
-import hashlib
 import secrets
 import sqlite3
 import time
@@ -12,7 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
 
-from mentee.cache import cache_error, cache_folder, make_writable
+from mentee.cache import cache_error, make_writable, task_file
 from mentee.memory.database import use_write_ahead_log
 from mentee.sources import Sources
 
@@ -84,8 +83,7 @@ def forget_replies(memory_id: str, task: str) -> None:
 
 
 def _path_of(memory_id: str, task: str) -> Path:
-    name = hashlib.sha256(f"{memory_id} {task}".encode()).hexdigest()[:32]
-    return cache_folder() / "journals" / f"{name}.sqlite"
+    return task_file("journals", memory_id, task).with_suffix(".sqlite")
 
 
 def _connect(path: Path) -> sqlite3.Connection:

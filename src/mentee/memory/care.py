@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import Connection, func, select
 
 from mentee.errors import InputError, StoreError
-from mentee.example import Example
+from mentee.example import Example, tags_of
 from mentee.memory import chunks, lessons, schema, tasks, versions
 from mentee.memory.database import Database, use_write_ahead_log
 from mentee.memory.records import Task
@@ -55,7 +55,11 @@ def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
     for lesson in lessons.where(connection, task):
         if Example(lesson.input, options=lesson.options).lesson_id != lesson.id:
             yield f"the text of lesson {lesson.id} has been altered."
-        is_known = lesson.label in lesson.options if lesson.options else task.label_for(lesson.label)
+        is_known = (
+            lesson.label in lesson.options
+            if lesson.options
+            else all(map(task.label_for, tags_of(lesson.label)))
+        )
         if not is_known and task.kind != "advice":
             yield f"lesson {lesson.id} has a label that the task does not know."
         if lesson.critique and lesson.critique.correct_answer != lesson.label:

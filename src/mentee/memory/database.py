@@ -23,12 +23,12 @@ _BUSY_SECONDS = 60
 class Database:
     """The file is opened on first use, and created on the first write that asks for that."""
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], id: str = "") -> None:
         if "://" in os.fspath(location):
             raise InputError("A memory is a file; database URLs are not supported. Give a path instead.")
         self.path = Path(location).expanduser().absolute()
         self._engine: Engine | None = None
-        self._id = ""
+        self._id = id
         self._opening = threading.RLock()
         # Threads queue here, in order, rather than polling SQLite's lock.
         self._writing = threading.RLock()
@@ -139,7 +139,8 @@ class Database:
                 migrations.upgrade(connection)
         with self._transaction(engine, "BEGIN") as connection:
             # Hashed, because it names a folder and the file may be anyone's.
-            self._id = hashlib.sha256(str(migrations.fact(connection, "id")).encode()).hexdigest()[:32]
+            stored = str(migrations.fact(connection, "id"))
+            self._id = self._id or hashlib.sha256(stored.encode()).hexdigest()[:32]
         return True
 
     def _format(self, connection: Connection) -> int | None:

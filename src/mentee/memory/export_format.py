@@ -93,6 +93,7 @@ class TrialRecord(_Record):
     lesson: str
     strategy: str
     model: str
+    basis: str
     shares: list[tuple[LabelValue, Annotated[float, pydantic.Field(ge=0, le=1)]]]
     is_weighed: bool
     sources: list[str]

@@ -19,6 +19,8 @@ class Trial:
     lesson: int
     strategy: str
     model: str
+    basis: str
+    """A hash of the instruction, rules and templates that it was answered under."""
     shares: Sequence[tuple[LabelValue, float]]
     """Its probabilities, or else its answer with a share of 1. Empty if the reply was of no use."""
     is_weighed: bool

@@ -13,12 +13,13 @@ from typing import Any
 from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, StoreError
-from mentee.example import field_text
+from mentee.example import field_text, tags_of
 from mentee.memory import advice, chunks, fits, lessons, migrations, schema, tasks, tombstones, versions
 from mentee.memory.answering_journal import forget_replies
 from mentee.memory.database import Database
 from mentee.memory.learning_journal import drop_distilling_replies, drop_replies
 from mentee.memory.records import Lesson, Task
+from mentee.memory.scratch import forget_copies
 from mentee.text import excerpt, name_key
 
 _TO_WIPE = "to wipe "
@@ -96,6 +97,7 @@ def finish_wiping(database: Database) -> None:
     try:
         for note in notes:
             forget_replies(database.id, note.value)
+            forget_copies(database.id, note.value)
         with database.write() as connection:  # The notes name their tasks, and must not outlast the wiping.
             for note in notes:
                 migrations.set_fact(connection, note.name, "")
@@ -143,9 +145,12 @@ def _erase_traces_of_dropped_labels(connection: Connection, before: Task) -> set
     touched = set()
     for lesson in list(lessons.where(connection, task)):
         reasons = f"{lesson.critique.local_reason} {lesson.critique.global_reason}" if lesson.critique else ""
-        if lesson.first_answer in values or mention.search(reasons):
+        gives_one = lesson.first_answer is not None and any(
+            tag in values for tag in tags_of(lesson.first_answer)
+        )
+        if gives_one or mention.search(reasons):
             kept = (None, None) if mention.search(reasons) else (lesson.critique, lesson.critic)
-            first_answer = None if lesson.first_answer in values else lesson.first_answer
+            first_answer = None if gives_one else lesson.first_answer
             lessons.save_review(connection, task, lesson, first_answer, *kept)
             touched.add(lesson.key)
     connection.execute(delete(schema.replies).where(schema.replies.c.task == task.key))

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, insert, update
 
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, checked_label, label_key
+from mentee.masking import checked_masks, masked
 from mentee.memory import advice, chunks, fits, lessons, schema, tasks, teaching, tombstones, versions
 from mentee.memory.export_format import (
     EXPORT_FORMAT,
@@ -158,12 +159,18 @@ def _point_out_forgotten(connection: Connection, task: Task) -> None:
 
 def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     kinds: set[Kind] = {
-        "advice" if id in content.advice_details else "options" if record.options else "labels"
+        "advice" if id in content.advice_details else _kind_of(record)
         for id, record in content.lessons.items()
     }
     task = tasks.find(connection, name)
-    kinds.update(([task.kind] if task else []) + ([content.header.task_kind] if content.header else []))
-    if len(kinds) > 1 or not kinds <= {"labels", "options", "advice"}:
+    stated = ([task.kind] if task else []) + ([content.header.task_kind] if content.header else [])
+    kinds = kinds - ({"labels"} if "scale" in stated else set()) | set(stated)
+    masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
+    if any(masked(example, masks) != example for example in map(_example, content.lessons.values()) if masks):
+        raise InputError(
+            f"Task '{name}' masks personal data that these lessons hold. Use 'mentee learn' instead."
+        )
+    if len(kinds) > 1:
         raise InputError(
             f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}. Import into another --task."
         )
@@ -191,6 +198,10 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
             connection.execute(update(schema.labels).where(its_row).values(description=label.description))
     tasks.change(connection, task, instruction=task.instruction or header.instruction)
     return tasks.require(connection, name)
+
+
+def _kind_of(record: LessonRecord) -> Kind:
+    return "options" if record.options else "tags" if isinstance(record.label, tuple) else "labels"
 
 
 def _example(record: LessonRecord) -> Example:
@@ -221,11 +232,7 @@ def _standing(
     task: Task, history: Sequence[Labelling], label: LabelValue, source: Source
 ) -> Labelling | None:
     """The entry that gave a lesson the label that it has. Later ones may have been outranked."""
-    giving = (
-        one
-        for one in history
-        if one.source == source and label in (one.label, getattr(task.label_for(one.label), "value", None))
-    )
+    giving = (one for one in history if one.source == source and label in (one.label, task.spelt(one.label)))
     return max(giving, key=lambda one: one.at, default=None)
 
 
@@ -281,6 +288,7 @@ def _import_trials(
                 keys[one.lesson],
                 one.strategy,
                 one.model,
+                one.basis,
                 one.shares,
                 one.is_weighed,
                 [keys[id] for id in one.sources],

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from sqlalchemy import Connection, delete, update
 
 from mentee.errors import InputError
-from mentee.example import LabelValue, checked_label, label_key, label_text
+from mentee.example import LabelValue, checked_label, checked_tag, label_key, label_text, tags_of
 from mentee.memory import lessons, schema, tasks, versions
 from mentee.memory.database import Database
 from mentee.memory.records import Label, Task
@@ -20,7 +20,7 @@ class LabelEditor:
 
     def describe(self, label: LabelValue, description: str) -> None:
         """Say what a label means. One that is new is added, and can be predicted at once."""
-        label = checked_label(label)
+        label = checked_tag(label)
         if len(description) > _LONGEST_DESCRIPTION:
             raise InputError(
                 f"A description is at most {_LONGEST_DESCRIPTION:,} characters long. Shorten it."
@@ -35,7 +35,7 @@ class LabelEditor:
 
     def rename(self, old: LabelValue, new: LabelValue) -> None:
         """Files that use the old name still mean this label."""
-        tasks.check_label_length(new := checked_label(new))
+        tasks.check_label_length(new := checked_tag(new))
         with self._database.write() as connection:
             task = self._labelled_task(connection)
             label = _require(task, old)
@@ -96,20 +96,25 @@ def _move(connection: Connection, task: Task, old: Label, new: Label) -> None:
     def reworded(text: str) -> str:
         return text.replace(rule_opening(old.name), rule_opening(new.name))
 
-    revision = _save(connection, task, new)
-    table = schema.lessons
-    for lesson in list(lessons.where(connection, task, lessons.has_label(old.value))):
-        critique = lesson.critique and asdict(
-            replace(
-                lesson.critique,
-                correct_answer=new.value,
-                global_reason=reworded(lesson.critique.global_reason),
-            )
+    revision, table = _save(connection, task, new), schema.lessons
+
+    def moved(label: LabelValue) -> LabelValue:
+        tags = [new.value if tag == old.value else tag for tag in tags_of(label)]
+        return checked_label(tags) if isinstance(label, tuple) else tags[0]
+
+    for lesson in list(lessons.where(connection, task)):
+        label, first = (
+            moved(lesson.label),
+            None if lesson.first_answer is None else moved(lesson.first_answer),
         )
-        moved = update(table).where(table.c.key == lesson.key)
-        connection.execute(moved.values(label=new.value, critique=critique, revision=revision))
-    answered_so = update(table).where(table.c.task == task.key, table.c.first_answer == old.value)
-    connection.execute(answered_so.values(first_answer=new.value, revision=revision))
+        critique = lesson.critique and replace(
+            lesson.critique, correct_answer=label, global_reason=reworded(lesson.critique.global_reason)
+        )
+        if repr((label, first, critique)) != repr((lesson.label, lesson.first_answer, lesson.critique)):
+            values = {"label": label, "first_answer": first, "critique": critique and asdict(critique)}
+            connection.execute(
+                update(table).where(table.c.key == lesson.key).values(**values, revision=revision)
+            )
     rules = versions.latest(connection, task).rules
     if (renamed := tuple(replace(rule, text=reworded(rule.text)) for rule in rules)) != rules:
         versions.append(connection, task, renamed, "renamed a label")

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from sqlalchemy import BigInteger, ColumnElement, Connection, Row, bindparam, cast, func, select, update
 
 from mentee.errors import InputError
-from mentee.example import Input, LabelValue, as_text
+from mentee.example import Input, LabelValue, as_text, checked_label, tags_of
 from mentee.memory import tasks
 from mentee.memory.records import Critique, Labelling, Lesson, Task
 from mentee.memory.schema import labellings, lessons
@@ -38,7 +39,10 @@ def count(connection: Connection, task: Task, *conditions: ColumnElement[bool]) 
 
 def count_by_label(connection: Connection, task: Task) -> dict[LabelValue, int]:
     query = select(lessons.c.label, func.count()).where(lessons.c.task == task.key).group_by(lessons.c.label)
-    return {label: number for label, number in connection.execute(query)}  # noqa: C416
+    counts: Counter[LabelValue] = Counter()
+    for label, number in connection.execute(query):
+        counts.update(dict.fromkeys(tags_of(label), number))
+    return counts
 
 
 def by_ids(connection: Connection, task: Task, ids: Sequence[str]) -> dict[str, Lesson]:
@@ -145,7 +149,7 @@ def save_review(
     return True
 
 
-def save_vectors(connection: Connection, keys: Sequence[int], vectors: NDArray[np.float32]) -> None:
+def save_vectors(connection: Connection, keys: Sequence[int], vectors: Iterable[NDArray[np.float32]]) -> None:
     statement = update(lessons).where(lessons.c.key == bindparam("lesson")).values(vector=bindparam("data"))
     rows = [
         {"lesson": key, "data": row.astype("<f4").tobytes()} for key, row in zip(keys, vectors, strict=True)
@@ -175,7 +179,8 @@ def _lesson(row: Row[Any]) -> Lesson:
         label=row.label,
         options=row.options and tuple(row.options),
         first_answer=row.first_answer,
-        critique=row.critique and Critique(**row.critique),
+        critique=row.critique
+        and Critique(**row.critique | {"correct_answer": checked_label(row.critique["correct_answer"])}),
         critic=row.critic,
         source=row.source,
         note=row.note,

@@ -136,8 +136,7 @@ class TaskMemory:
             task = tasks.require(connection, self.name)
             conditions = lessons.holds_words(words)
             if label is not None:
-                known = task.label_for(label)
-                conditions.append(lessons.has_label(known.value if known else label))
+                conditions.append(tasks.has_tag(connection, task, task.spelt(label)))
             if not where:
                 return list(lessons.where(connection, task, *conditions, limit=limit))
             keys = {lesson.key for lesson in forgetting.matching(connection, task, where)}
@@ -154,6 +153,13 @@ class TaskMemory:
         with self._database.read() as connection:
             key = lessons.require(connection, tasks.require(connection, self.name), str(id)).key
             return lessons.histories(connection, [key])[key]
+
+    def export_guide(self) -> str:
+        """The task as TOML, which `learn` takes as its `guide`."""
+        from mentee.memory.guide import as_toml
+
+        with self._database.read() as connection:
+            return as_toml(tasks.require(connection, self.name))
 
     def forget(self, *ids: str | int, where: Mapping[str, Any] | None = None) -> Forgotten:
         """Remove these lessons, and those with this metadata, with all that was derived from them."""

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,6 +89,13 @@ class PassageIndex:
                     ).lastrowid
                     words = (key, _spaced(passage.title), _spaced(passage.text))
                     connection.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", words)
+
+    def vectors_of(self, names: Iterable[str]) -> dict[tuple[str, str], NDArray[np.float32]]:
+        """By title and text, so that a file that has changed is embedded only where it has."""
+        query = "SELECT title, text, vector FROM passages WHERE file = ?"
+        with self._lock:
+            rows = [row for name in names for row in self._connection.execute(query, (name,))]
+        return {(title, text): decode_vectors([vector])[0] for title, text, vector in rows}
 
     def purge(self) -> None:
         """Wipe what removed files left in the word index and the log."""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal
 
-from mentee.example import Input, LabelValue, as_text, label_key
+from mentee.example import Input, LabelValue, Tag, as_text, checked_label, label_key
 
 Kind = Literal["labels", "options", "scale", "tags", "advice"]
 Source = Literal["file", "correction", "accepted"]
@@ -15,13 +15,15 @@ Source = Literal["file", "correction", "accepted"]
 @dataclass(frozen=True)
 class Label:
     id: int
-    value: LabelValue
+    value: Tag
     """What predictions return, in the user's own type."""
     name: str
     """What the model reads and writes."""
     description: str | None = None
-    former_values: tuple[LabelValue, ...] = ()
+    former_values: tuple[Tag, ...] = ()
     """From renames and merges, so that old files still mean this label."""
+    is_declared: bool = False
+    """A guide lists it, so it stays even with no lessons."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class TaskSettings:
     prompted_fields: Sequence[str] = ()
     """Empty means all, as it does for `embedded_fields`."""
     embedded_fields: Sequence[str] = ()
+    mask: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,17 @@ class Task:
     """Grows when vectors are removed, which an index cannot follow by adding."""
 
     def label_for(self, value: LabelValue) -> Label | None:
-        return self._labels_by_key.get(label_key(value))
+        return None if isinstance(value, tuple) else self._labels_by_key.get(label_key(value))
+
+    def spelt(self, label: LabelValue) -> LabelValue:
+        """As the task spells it, or each of its tags."""
+        if isinstance(label, tuple):
+            return checked_label([self.spelt(tag) for tag in label])
+        return known.value if (known := self.label_for(label)) else label
+
+    @cached_property
+    def values(self) -> tuple[Tag, ...]:
+        return tuple(label.value for label in self.labels)
 
     def position_of(self, value: LabelValue) -> int | None:
         label = self.label_for(value)
@@ -69,7 +82,8 @@ class Task:
     @cached_property
     def _labels_by_key(self) -> dict[str, Label]:
         former = {label_key(value): label for label in self.labels for value in label.former_values}
-        return former | {label_key(label.value): label for label in self.labels}
+        named = {label_key(label.name): label for label in self.labels}
+        return former | named | {label_key(label.value): label for label in self.labels}
 
 
 @dataclass(frozen=True)

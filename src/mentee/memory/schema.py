@@ -32,6 +32,16 @@ class Json(TypeDecorator[Any]):
         return None if value is None else json.loads(value)
 
 
+class LabelJson(Json):
+    """Tags come back as a tuple, as they went in."""
+
+    cache_ok = True
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        label = super().process_result_value(value, dialect)
+        return tuple(label) if isinstance(label, list) else label
+
+
 tables = MetaData()
 
 
@@ -66,6 +76,7 @@ labels = _table(
     Column("name", Text, nullable=False),
     Column("description", Text),
     Column("former_values", Json, nullable=False),
+    Column("is_declared", Boolean, nullable=False),
     UniqueConstraint("task", "id"),
 )
 
@@ -74,10 +85,10 @@ lessons = _table(
     _owner("tasks"),
     Column("id", Text, nullable=False),
     Column("revision", Integer, nullable=False),
-    Column("label", Json, nullable=False),
+    Column("label", LabelJson, nullable=False),
     Column("source", Text, nullable=False),
     Column("critic", Text),
-    Column("first_answer", Json),
+    Column("first_answer", LabelJson),
     Column("user_id", Json),
     Column("input", Json, nullable=False),
     Column("options", Json),
@@ -95,7 +106,7 @@ lessons = _table(
 labellings = _table(
     "labellings",
     _owner("lessons", index=True),
-    Column("label", Json, nullable=False),
+    Column("label", LabelJson, nullable=False),
     Column("source", Text, nullable=False),
     Column("at", Text, nullable=False),
     Column("author", Text),
@@ -177,6 +188,7 @@ trials = _table(
     _owner("lessons"),
     Column("strategy", Text, nullable=False),
     Column("model", Text, nullable=False),
+    Column("basis", Text, nullable=False),
     Column("shares", Json, nullable=False),
     Column("is_weighed", Boolean, nullable=False),
     Column("sources", Json, nullable=False),

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
+from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from mentee.errors import InputError
-from mentee.example import LabelValue, label_key, label_text
+from mentee.example import LabelValue, Tag, label_key, label_text, number_of, tags_of
 from mentee.memory.records import Kind, Label, Task, TaskSettings
 from mentee.memory.schema import labels, lessons, tasks
 from mentee.text import excerpt
@@ -35,12 +36,25 @@ def find(connection: Connection, name: str) -> Task | None:
         row.name,
         row.kind,
         row.instruction,
-        tuple(Label(one.id, one.value, one.name, one.description, tuple(one.former_values)) for one in found),
+        _in_order(
+            row.kind,
+            [
+                Label(one.id, one.value, one.name, one.description, tuple(one.former_values), one.is_declared)
+                for one in found
+            ],
+        ),
         TaskSettings(**{key: value for key, value in settings.items() if key in known}),
         row.revision,
         row.key,
         row.index_epoch,
     )
+
+
+def _in_order(kind: Kind, listed: Sequence[Label]) -> tuple[Label, ...]:
+    """A scale of numbers is in their order, however they arrived."""
+    if kind == "scale" and all(number_of(label.value) is not None for label in listed):
+        return tuple(sorted(listed, key=lambda label: number_of(label.value) or 0))
+    return tuple(listed)
 
 
 def require(connection: Connection, name: str) -> Task:
@@ -72,8 +86,8 @@ def change(connection: Connection, task: Task, **values: Any) -> int:
 
 def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> Task:
     """The task as it would be with these labels too. The first spelling of a label is the one kept."""
-    new: dict[str, LabelValue] = {}
-    for value in values if task.kind not in ("options", "advice") else ():
+    new: dict[str, Tag] = {}
+    for value in chain.from_iterable(map(tags_of, values)) if task.kind not in ("options", "advice") else ():
         if not task.label_for(value):
             new.setdefault(label_key(value), value)
     if len(task.labels) + len(new) > MOST_LABELS:
@@ -81,7 +95,7 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
     for value in new.values():
         check_label_length(value)
     added = [Label(first_id + at, value, label_text(value)) for at, value in enumerate(new.values())]
-    return replace(task, labels=(*task.labels, *added))
+    return replace(task, labels=_in_order(task.kind, (*task.labels, *added)))
 
 
 def check_label_length(value: LabelValue) -> None:
@@ -96,9 +110,9 @@ def add_labels(connection: Connection, task: Task, values: Iterable[LabelValue])
     # The revision is kept at or above every id, so that a dropped label's id is never given out again.
     highest = connection.scalar(select(func.max(labels.c.id)).where(labels.c.task == task.key)) or 0
     grown = with_labels(task, values, first_id=max(highest, task.revision) + 1)
-    if added := grown.labels[len(task.labels) :]:
+    if added := [label for label in grown.labels if not task.label_for(label.value)]:
         insert_labels(connection, task, added)
-        return replace(grown, revision=change(connection, task, revision=added[-1].id))
+        return replace(grown, revision=change(connection, task, revision=max(label.id for label in added)))
     return task
 
 
@@ -109,13 +123,21 @@ def insert_labels(connection: Connection, task: Task, added: Sequence[Label]) ->
 
 
 def drop_unused_labels(connection: Connection, task: Task, candidates: Iterable[LabelValue]) -> None:
-    """A label that nobody described or renamed exists only through its lessons."""
-    for label in {task.label_for(value) for value in candidates}:
-        if label and not (label.description or label.former_values):
-            in_use = exists().where(lessons.c.task == task.key, lessons.c.label == label.value)
+    """A label that nobody declared, described or renamed exists only through its lessons."""
+    for label in {task.label_for(tag) for value in candidates for tag in tags_of(value)}:
+        if label and not (label.description or label.former_values or label.is_declared):
+            in_use = exists().where(lessons.c.task == task.key, has_tag(connection, task, label.value))
             connection.execute(
                 delete(labels).where(labels.c.task == task.key, labels.c.id == label.id, ~in_use)
             )
+
+
+def has_tag(connection: Connection, task: Task, tag: LabelValue) -> ColumnElement[bool]:
+    """Lessons that have this label, or have it among their tags."""
+    if task.kind != "tags":
+        return lessons.c.label == tag
+    used = connection.scalars(select(lessons.c.label).where(lessons.c.task == task.key).distinct())
+    return lessons.c.label.in_([tags for tags in used if tag in tags])
 
 
 def in_batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:

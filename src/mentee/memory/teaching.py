@@ -64,8 +64,7 @@ def label_in(task: Task, example: Example, lesson: Lesson | None = None) -> Labe
     assert example.label is not None
     if lesson and lesson.options:
         return option_named(example.label, lesson.options)
-    known = task.label_for(example.label)
-    return known.value if known else example.label
+    return task.spelt(example.label)
 
 
 def outcome_of(
@@ -149,8 +148,7 @@ def _extend_histories(
 
 
 def _gist(task: Task, given: Labelling) -> str:
-    known = task.label_for(given.label)
-    label = known.value if known else given.label
+    label = task.spelt(given.label)
     return repr(
         (label, given.source, given.author, given.note, given.user_id, sorted(given.metadata.items()))
     )

@@ -35,6 +35,8 @@ class Field:
     @cached_property
     def room(self) -> int:
         longest = max(map(estimate_tokens, self.choices)) if self.choices else self.tokens
+        if self.choices and self.items:  # Each at most once.
+            return min(sum(estimate_tokens(choice) + 3 for choice in self.choices), 1000) + 8
         return (estimate_tokens(self.lead + max(self.openings, key=len)) + longest + 6) * (self.items or 1)
 
 
@@ -62,7 +64,10 @@ class Reply:
     refusal: str | None = None
     """Why the provider's filter or the model declined."""
     probabilities: dict[str, float] | None = None
-    """Over the choices of the first field that has several, where the model gives them."""
+    """Over the choices of the first field that has several, where the model gives them.
+
+    For a list of choices, each one's own chance of being in it.
+    """
     output_limit: int = 0
     """The tokens that it was allowed."""
 

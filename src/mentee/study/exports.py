@@ -70,12 +70,16 @@ def read_lessons(folder: Path, lessons: Sequence[Lesson]) -> tuple[list[Lesson],
     try:
         learned = _Learned.model_validate_json(read_text(folder / _LESSONS))
         reviews = [learned.reviews[lesson.id] for lesson in lessons]
-        is_usable = learned.tallies["critiques"].is_complete
+        is_usable = learned.tallies["critiques"].is_complete and all(
+            critique.correct_answer == lesson.label
+            for lesson, (_, critique) in zip(lessons, reviews, strict=True)
+            if critique
+        )
     except (pydantic.ValidationError, KeyError, InputError):
         is_usable = False
     if not is_usable:
         raise InputError(
-            f"{folder} holds no finished critiques of these training rows. Finish that run with the same "
+            f"{folder} holds no finished critiques of these rows and labels. Finish that run with the same "
             "datasets, --seed and --train-limit, or leave out --critiques-from."
         )
     taken = [

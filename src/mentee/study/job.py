@@ -50,6 +50,7 @@ class Job:
     variants: Sequence[Variant]
     borrowed: Path | None = None
     """An earlier run's exports, with the first answers and critiques to use."""
+    earlier: Cell | None = None
 
     @property
     def place(self) -> Path:
@@ -93,7 +94,22 @@ class Job:
         if self.stages <= learned and {variant.name for variant in self.variants} <= answered:
             return None
         variants = [one for one in VARIANTS.values() if one in self.variants or one.name in answered]
-        return replace(self, stages=self.stages | learned.intersection(STAGES), variants=variants)
+        return replace(
+            self, stages=self.stages | learned.intersection(STAGES), variants=variants, earlier=cell
+        )
+
+    def unpaid(self, has_journal: bool) -> "Job":
+        """The part of it that needs new calls."""
+        if not (self.earlier and has_journal):
+            return self
+        done = {
+            name
+            for name, tally in (self.earlier.learning | self.earlier.answers).items()
+            if tally.is_complete
+        }
+        return replace(
+            self, stages=self.stages - done, variants=[one for one in self.variants if one.name not in done]
+        )
 
     def _lesson(self, example: Example) -> Lesson:
         options = tuple(example.options or ()) or None

@@ -1,6 +1,9 @@
 """The study's calls: counted stage by stage, with each text embedded once."""
 
+import asyncio
+import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,15 +15,27 @@ from mentee.sources import Sources
 from mentee.usage import Usage
 
 
+@dataclass(frozen=True)
+class Replies:
+    """Of one repeat. Variants often build the same prompt, which must be paid for once and get one reply."""
+
+    journal: Journal
+    asked: dict[bytes, asyncio.Task[Reply]] = field(default_factory=dict)
+
+
 class MeteredRun(Run):
-    def __init__(self, caller: Caller, journal: Journal, stop: Stop, vectors: dict[str, Vectors]) -> None:
-        super().__init__(caller, journal)
+    def __init__(self, caller: Caller, replies: Replies, stop: Stop, vectors: dict[str, Vectors]) -> None:
+        super().__init__(caller, replies.journal)
+        self._asked = replies.asked
         self.stop, self._vectors = stop, vectors
         self.used = Usage()
         """Replies from the journal count too, so a run that was resumed reports what a whole one does."""
 
     async def ask(self, model: Model, request: Request, sources: Sources) -> Reply:
-        reply = await super().ask(model, request, sources)
+        key = hashlib.sha256(repr((model.spec, request.messages)).encode(errors="replace")).digest()
+        if key not in self._asked:
+            self._asked[key] = asyncio.create_task(super().ask(model, request, sources))
+        reply = await self._asked[key]
         self.used += reply.usage
         return reply
 

@@ -25,7 +25,7 @@ def estimate(bench: Workbench, job: Job, embedder: Embedder) -> Usage:
             if "critiques" in job.stages:
                 parts.append(estimates.review_usage(critic, replace(lesson, first_answer=lesson.label)))
     rules = RulePrompts(Prompter(bench.templates, job.task, job.cast.distiller, ZERO_SHOT))
-    sizes = {one.percent for one in job.variants if one.strategy.guidance}
+    sizes = {one.percent for one in job.variants if one.strategy.guidance} - {100}
     for percent in sizes | ({100} if "distilling" in job.stages else set()):
         parts.append(estimates.distilling_usage(rules, job.lessons[: len(job.subset(percent))], False))
     if any(one.method.lessons_wanted for one in job.variants):

@@ -11,12 +11,15 @@ from mentee.learner.prediction import Prediction
 from mentee.usage import Usage
 
 RIGHT, WRONG, UNUSABLE, CUT_OFF, FAILED = "rwucf"
-DONE = "d"
+DONE, REFUSED = "dx"
 
 
 class Tally(pydantic.BaseModel):
-    outcomes: Annotated[str, pydantic.Field(pattern="^[rwucfd]*$")]
-    """A letter for each row: right, wrong, unusable, cut off, failed; or done, for a critique or guidance."""
+    outcomes: Annotated[str, pydantic.Field(pattern="^[rwucfdx]*$")]
+    """A letter for each row: right, wrong, unusable, cut off, failed, or x if asking again would not help.
+
+    A critique or guidance is done.
+    """
     usage: Usage = Usage()
 
     @classmethod
@@ -29,7 +32,12 @@ class Tally(pydantic.BaseModel):
 
     @property
     def scored(self) -> int:
-        return len(self.outcomes) - self.outcomes.count(FAILED)
+        return len(self.outcomes) - self.outcomes.count(FAILED) - self.outcomes.count(REFUSED)
+
+    @property
+    def is_telling(self) -> bool:
+        """A figure from a part of the rows could not be compared with one from all."""
+        return self.scored > 0 and self.outcomes.count(FAILED) <= len(self.outcomes) / 20
 
     @property
     def is_complete(self) -> bool:
@@ -50,10 +58,28 @@ class Cell(pydantic.BaseModel):
     """By variant."""
     seconds: float = 0.0
 
+    def over(self, earlier: "Cell | None") -> "Cell":
+        """Both together. What was finished is never replaced by what is not."""
+
+        def merged(old: dict[str, Tally], new: dict[str, Tally]) -> dict[str, Tally]:
+            return old | {
+                name: it
+                for name, it in new.items()
+                if it.is_complete or not (name in old and old[name].is_complete)
+            }
+
+        if earlier is None:
+            return self
+        both = {
+            "learning": merged(earlier.learning, self.learning),
+            "answers": merged(earlier.answers, self.answers),
+        }
+        return self.model_copy(update=both)
+
 
 def outcome_of(prediction: Prediction, truth: LabelValue) -> str:
     if prediction.status == "failed":
-        return FAILED
+        return FAILED if prediction.can_retry else REFUSED
     if prediction.label is None:
         return CUT_OFF if prediction.is_cut_off else UNUSABLE
     return RIGHT if prediction.label == truth else WRONG

@@ -25,6 +25,7 @@ from mentee.progress import Advance, Progress
 from mentee.study import exports, pricing
 from mentee.study.data import catalogue
 from mentee.study.job import Cast, Job
+from mentee.study.metering import Replies
 from mentee.study.plan import Plan
 from mentee.study.run_folder import Record, RunFolder, Sitting, hashes, place_of
 from mentee.study.working import Shared, Troubles, Working
@@ -69,7 +70,15 @@ class Study:
     def estimate(self) -> dict[str, Usage]:
         """For each model."""
         return {
-            model: sum((pricing.estimate(self._bench, job, self._embedder) for job in jobs), Usage())
+            model: sum(
+                (
+                    pricing.estimate(
+                        self._bench, job.unpaid(self._folder.journal(job.repeat).exists()), self._embedder
+                    )
+                    for job in jobs
+                ),
+                Usage(),
+            )
             for model, jobs in self._jobs.items()
         }
 
@@ -133,8 +142,9 @@ class Study:
                 pass
             journals = {}
             for repeat in {job.repeat for job in jobs}:
-                journals[repeat] = AnsweringJournal(self._folder.journal(repeat), outlives_run=True)
-                cleanup.callback(journals[repeat].close, finished=False)
+                journal = AnsweringJournal(self._folder.journal(repeat), outlives_run=True)
+                cleanup.callback(journal.close, finished=False)
+                journals[repeat] = Replies(journal)
             for model in dict.fromkeys(model for job in jobs for model in vars(job.cast).values()):
                 await bench.caller.start(model)
             advance = cleanup.enter_context(bench.progress.track("Studying", sum(map(_rows, jobs))))
@@ -148,7 +158,7 @@ class Study:
             )
 
     async def _run_model(
-        self, jobs: Sequence[Job], journals: dict[int, AnsweringJournal], advance: Advance, troubles: Troubles
+        self, jobs: Sequence[Job], journals: dict[int, Replies], advance: Advance, troubles: Troubles
     ) -> None:
         """A model that is retired or out of credit stops its own jobs, and no others."""
         cast, caller = jobs[0].cast, self._bench.caller
@@ -158,11 +168,16 @@ class Study:
         async def do(job: Job) -> None:
             working = Working(job, shared, journals[job.repeat])
             await working.do()
-            parts = (working.lessons, working.cell.learning, working.guidance, working.predictions)
-            await asyncio.to_thread(exports.write, self._folder.exports(job.place), job, *parts)
-            await asyncio.to_thread(self._folder.save_cell, job.place, working.cell)
+            await asyncio.to_thread(self._save, job, working)
 
         await for_each(jobs, do, lambda: 1 if cast.is_serial else 1 + calls // _CALLS_FROM_A_JOB)
+
+    def _save(self, job: Job, working: Working) -> None:
+        cell = working.cell.over(job.earlier)
+        if cell == working.cell:  # Otherwise the earlier exports are the fuller ones.
+            parts = (working.lessons, cell.learning, working.guidance, working.predictions)
+            exports.write(self._folder.exports(job.place), job, *parts)
+        self._folder.save_cell(job.place, cell)
 
 
 def _borrowing(job: Job, earlier: RunFolder) -> Job:

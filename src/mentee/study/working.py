@@ -27,13 +27,12 @@ from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.base import Vectors
 from mentee.models.calls.caller import Stop
-from mentee.models.calls.run import Journal
 from mentee.models.faults import CapReached, Fault, Rejected, Transient
 from mentee.progress import Advance, Progress
 from mentee.study import exports
 from mentee.study.job import Job
-from mentee.study.metering import MeteredRun
-from mentee.study.results import CUT_OFF, DONE, FAILED, UNUSABLE, Cell, Tally, outcome_of
+from mentee.study.metering import MeteredRun, Replies
+from mentee.study.results import CUT_OFF, DONE, FAILED, REFUSED, UNUSABLE, Cell, Tally, outcome_of
 from mentee.study.variants import Variant
 
 Result = TypeVar("Result")
@@ -62,10 +61,10 @@ class Shared:
 
 
 class Working:
-    def __init__(self, job: Job, shared: Shared, journal: Journal) -> None:
+    def __init__(self, job: Job, shared: Shared, replies: Replies) -> None:
         self._job, self._shared, self._bench = job, shared, shared.bench
         self._vectors: dict[str, Vectors] = {}
-        self._new_run = partial(MeteredRun, shared.bench.caller, journal, shared.stop, self._vectors)
+        self._new_run = partial(MeteredRun, shared.bench.caller, replies, shared.stop, self._vectors)
         self._obstacle: Fault | None = None
         self.lessons: list[Lesson] = list(job.lessons)
         self.guidance: Sequence[str] = ()
@@ -117,6 +116,11 @@ class Working:
                 self._shared.troubles.note(fault, fault.can_retry)
                 # Answers drawn from half-learned lessons would have to be paid for again.
                 self._obstacle = fault if fault.can_retry else self._obstacle
+                return (
+                    outcomes
+                    if fault.can_retry
+                    else {stage: it.replace(FAILED, REFUSED) for stage, it in outcomes.items()}
+                )
             return outcomes
 
         rows = await self._each(len(self.lessons), learn_one) if runs else []
@@ -184,7 +188,9 @@ class Working:
             self._shared.troubles.note(obstacle, obstacle.can_retry)
         if percent == 100:
             self.guidance = rules
-            self.cell.learning["distilling"] = Tally.of([FAILED if obstacle else DONE], run.used)
+            self.cell.learning["distilling"] = Tally.of(
+                [DONE if not obstacle else FAILED if obstacle.can_retry else REFUSED], run.used
+            )
         return obstacle
 
     async def _try_the_model(self, predictor: Predictor) -> Fault | None:

@@ -54,7 +54,7 @@ def suspects(fit: Fit, limit: int, connection: Connection) -> list[Suspect]:
     )
     found = lessons.by_keys(connection, [key for _, key, *_ in doubted])
     return [
-        Suspect(lesson, (lesson.options or fit.about.labels)[rival], share)
+        Suspect(lesson, rival, share)
         for _, key, rival, share in doubted
         if (lesson := found.get(key)) and lesson.source == "file"
     ][:limit]

@@ -3,14 +3,16 @@
 import io
 import json
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from mentee.learner.auto.picks import picked
 from mentee.learner.auto.ridge import Ridge
 from mentee.learner.auto.similarity import RECIPES, Landmarks, Texts
+from mentee.memory.records import Task
 from mentee.models.base import Vectors
 
 IMPOSSIBLE = -1e4
@@ -33,6 +35,7 @@ class Questions:
     """How many options each question has."""
     relevance: Vectors | None = None
     """Of each option to its question's input."""
+    embedded: Mapping[str, Vectors] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.items if self.sizes is None else self.sizes)
@@ -61,13 +64,13 @@ class Questions:
             features[start:end] -= features[start:end].mean(axis=0)
         return features
 
-    def by_question(self, scores: Vectors) -> Vectors:
-        """A row for each question and a column for each choice."""
+    def by_question(self, scores: np.ndarray, are_tags: bool) -> Vectors:
+        """By question, group and choice."""
         if self.sizes is None:
-            return scores
+            return np.stack([np.zeros_like(scores), scores], axis=2) if are_tags else scores[:, None]
         table = np.full((len(self), max(self.sizes)), IMPOSSIBLE, np.float32)
         table[np.arange(table.shape[1]) < np.array(self.sizes)[:, None]] = scores[:, 0]
-        return table
+        return table[:, None]
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,14 @@ class Classifier:
     recipe: str
     weights: Vectors
     """Calibrated: a softmax of the scores gives probabilities."""
+    tag_offset: float | None = None
+    """Added to each tag's log odds. None if the task has no tags."""
+    embedded: Mapping[str, Vectors] = field(default_factory=dict)
+    """Options and inputs, whose own vectors no lesson keeps and the next fit would pay for again."""
 
     def scores(self, questions: Questions) -> Vectors:
-        return questions.by_question(questions.features(self.landmarks, self.recipe) @ self.weights)
+        scores = questions.features(self.landmarks, self.recipe) @ self.weights + (self.tag_offset or 0)
+        return questions.by_question(scores, self.tag_offset is not None)
 
     def familiarity(self, questions: Questions) -> Vectors:
         each = self.landmarks.familiarity(questions.items.vectors)
@@ -86,33 +94,47 @@ class Classifier:
 
     def to_bytes(self) -> bytes:
         known = self.landmarks.known
-        about = np.frombuffer(json.dumps([self.recipe, known.texts]).encode(), np.uint8)
-        np.savez(stream := io.BytesIO(), about=about, vectors=known.vectors, weights=self.weights)
+        about = np.frombuffer(
+            json.dumps([self.recipe, known.texts, self.tag_offset, list(self.embedded)]).encode(), np.uint8
+        )
+        np.savez(
+            stream := io.BytesIO(),
+            about=about,
+            vectors=known.vectors,
+            weights=self.weights,
+            embedded=list(self.embedded.values()),
+        )
         return stream.getvalue()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Classifier":
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            recipe, texts = json.loads(arrays["about"].tobytes())
+            recipe, texts, offset, parts = json.loads(arrays["about"].tobytes())
             if recipe not in RECIPES or len(arrays["weights"]) - len(texts) not in (0, 1):
                 raise ValueError("not a classifier")
-            return cls(Landmarks(Texts(texts, arrays["vectors"])), recipe, arrays["weights"])
+            return cls(
+                Landmarks(Texts(texts, arrays["vectors"])),
+                recipe,
+                arrays["weights"],
+                offset,
+                dict(zip(parts, arrays["embedded"], strict=True)),
+            )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class _Candidate:
     loss: float
-    classifier: Classifier
-    left_out: Vectors
+    classifier: Classifier = field(compare=False)
+    left_out: Vectors = field(compare=False)
 
 
-def fit(questions: Questions, truths: Sequence[int], labels: int) -> tuple[Classifier, Vectors]:
-    """Also returns each question's scores from a fit without it. `truths` are positions among the choices."""
+def fit(questions: Questions, truths: np.ndarray, task: Task) -> tuple[Classifier, Vectors]:
+    """Also returns each question's scores from a fit without it. `truths` has a pick for each group."""
     chosen = _at_most(len(questions), _QUESTIONS_TO_CHOOSE_ON)
-    best = _best(questions.take(chosen), [truths[at] for at in chosen], labels, list(RECIPES))
+    best = min(_candidates(questions.take(chosen), truths[chosen], task, list(RECIPES)))
     if len(chosen) < len(questions):
-        best = _best(questions, truths, labels, [best.classifier.recipe])
-    return best.classifier, best.left_out
+        best = min(_candidates(questions, truths, task, [best.classifier.recipe]))
+    return replace(best.classifier, embedded=questions.embedded), best.left_out
 
 
 def log_softmax(scores: Vectors) -> Vectors:
@@ -124,19 +146,15 @@ def _at_most(total: int, most: int) -> list[int]:
     return sorted(random.Random(0).sample(range(total), min(total, most)))
 
 
-def _best(questions: Questions, truths: Sequence[int], labels: int, recipes: Sequence[str]) -> _Candidate:
-    return min(_candidates(questions, truths, labels, recipes), key=lambda candidate: candidate.loss)
-
-
 def _candidates(
-    questions: Questions, truths: Sequence[int], labels: int, recipes: Sequence[str]
+    questions: Questions, truths: np.ndarray, task: Task, recipes: Sequence[str]
 ) -> Iterator[_Candidate]:
-    rows = _at_most(len(questions.items), _MOST_LANDMARKS)
-    landmarks = Landmarks(questions.items.take(rows))
-    targets = _targets(questions, truths, labels)
+    rows, are_tags = _at_most(len(questions.items), _MOST_LANDMARKS), task.kind == "tags"
+    landmarks, targets = Landmarks(questions.items.take(rows)), _targets(questions, truths, task)
     # A label's only lesson cannot be right when it is left out, so it says nothing of how sure to be.
-    is_telling = np.bincount(truths)[list(truths)] > (1 if questions.sizes is None else 0)
+    is_telling = np.bincount(truths[:, 0])[truths[:, 0]] > (task.kind in ("labels", "scale"))
     judged = np.flatnonzero(is_telling)[_at_most(int(is_telling.sum()), 3000)]
+    modesty = len(truths) / (len(truths) + _MODESTY)
     for recipe in recipes:
         features = questions.features(landmarks, recipe)
         if questions.sizes is None:
@@ -147,28 +165,41 @@ def _candidates(
         ridge = Ridge(features, of_landmarks, targets, questions.starts)
         for strength in _STRENGTHS:
             left_out = ridge.left_out(strength) * (1 + strength)
-            scale, loss = _calibrate(questions.by_question(left_out)[judged], np.array(truths)[judged])
-            scale *= len(truths) / (len(truths) + _MODESTY)
-            weights = ridge.weights(strength) * (1 + strength) * scale
-            yield _Candidate(
-                loss, Classifier(landmarks, recipe, weights), questions.by_question(left_out * scale)
+            scale, offset, loss = _calibrate(
+                questions.by_question(left_out, are_tags)[judged], truths[judged], are_tags
             )
+            scale, offset = scale * modesty, offset * modesty
+            weights = ridge.weights(strength) * (1 + strength) * scale
+            fitted = Classifier(landmarks, recipe, weights, offset if are_tags else None)
+            yield _Candidate(loss, fitted, questions.by_question(left_out * scale + offset, are_tags))
 
 
-def _targets(questions: Questions, truths: Sequence[int], labels: int) -> Vectors:
-    if questions.sizes is None:
-        return np.asarray((np.array(truths)[:, None] == np.arange(labels)) - 1 / labels, np.float32)
-    pairs = zip(truths, questions.sizes, strict=True)
-    return np.array([[(at == truth) - 1 / size] for truth, size in pairs for at in range(size)], np.float32)
+def _targets(questions: Questions, truths: np.ndarray, task: Task) -> Vectors:
+    if questions.sizes is not None:
+        pairs = zip(truths[:, 0], questions.sizes, strict=True)
+        return np.array(
+            [[(at == truth) - 1 / size] for truth, size in pairs for at in range(size)], np.float32
+        )
+    if task.kind == "tags":
+        return truths.astype(np.float32)
+    steps = np.abs(truths - np.arange(len(task.labels)))
+    # On a scale, a lesson also speaks for the scores beside its own.
+    shares = 0.3**steps if task.kind == "scale" else steps == 0
+    return np.asarray(shares - shares.mean(axis=1, keepdims=True), np.float32)
 
 
-def _calibrate(scores: Vectors, truths: np.ndarray) -> tuple[float, float]:
-    """The factor that makes scores into the likeliest probabilities, and their loss."""
-    from scipy.optimize import minimize_scalar
+def _calibrate(scores: Vectors, truths: np.ndarray, are_tags: bool) -> tuple[float, float, float]:
+    """The factor and the tags' offset that make scores into the likeliest probabilities, and their loss."""
+    from scipy.optimize import minimize, minimize_scalar
 
-    def loss(log_scale: float) -> float:
-        surprise = -log_softmax(scores * np.exp(log_scale))[np.arange(len(truths)), truths].sum()
-        return float(surprise + (log_scale - np.log(5)) ** 2 / 2)
+    def loss(log_scale: float, offset: float = 0.0) -> float:
+        scaled = scores * np.exp(log_scale) + (np.array([0, offset]) if are_tags else 0)
+        return float(
+            -picked(log_softmax(scaled), truths).sum() + (log_scale - np.log(5)) ** 2 / 2 + offset**2 / 18
+        )
 
+    if are_tags:
+        found = minimize(lambda both: loss(*both), [np.log(5), -2.0], bounds=[(-3, 5), (-20, 20)])
+        return float(np.exp(found.x[0])), float(found.x[1]), float(found.fun)
     found = minimize_scalar(loss, bounds=(-3, 5), method="bounded", options={"xatol": 0.02})
-    return float(np.exp(found.x)), float(found.fun)
+    return float(np.exp(found.x)), 0.0, float(found.fun)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mentee.example import Example, LabelValue, option_named
+from mentee.example import Example, option_named
 from mentee.learner.auto.classifier import Questions, log_softmax
 from mentee.learner.auto.fit import Fit
-from mentee.learner.auto.policy import evidence_of
+from mentee.learner.auto.picks import Picks, confidence_of, picked
+from mentee.learner.auto.policy import Policy
 from mentee.learner.prediction import Prediction
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Vectors
@@ -18,7 +19,7 @@ from mentee.models.base import Vectors
 @dataclass(frozen=True)
 class Opinion:
     fit: Fit
-    choices: Sequence[LabelValue]
+    picks: Picks
     scores: Vectors
     familiarity: float = 1.0
     correction: Lesson | None = None
@@ -26,75 +27,83 @@ class Opinion:
 
     @property
     def wants_the_model(self) -> bool:
-        is_unsure = max(self._tempered(log_softmax(self.scores))) < self.fit.about.policy.ask_below
-        return is_unsure and not self.correction
+        is_unsure = confidence_of(self._tempered(log_softmax(self.scores))) < self._policy.ask_below
+        return bool(is_unsure) and not self.correction
 
     def alone(self, unanswered: Prediction) -> Prediction:
-        if lesson := self.correction:
-            label = (
-                option_named(lesson.label, list(map(str, self.choices))) if lesson.options else lesson.label
-            )
-            shares = [float(choice == label) for choice in self.choices]
-            return replace(self._answer(unanswered, shares), lessons=(lesson,))
-        return self._answer(unanswered, self._tempered(log_softmax(self.scores)))
+        if not (lesson := self.correction):
+            return self._answer(unanswered, self._tempered(log_softmax(self.scores)))
+        label = option_named(lesson.label, self.picks.options) if self.picks.options else lesson.label
+        certain = np.asarray(
+            np.array(self.picks.of(label))[:, None] == np.arange(self.scores.shape[1]), np.float32
+        )
+        return replace(self._answer(unanswered, certain), label=label, confidence=1.0, lessons=(lesson,))
 
     def with_model(self, said: Prediction) -> Prediction:
-        if said.status == "failed" or (said.label is None and self.fit.classifier is None):
-            return said
+        if said.status == "failed" or self.fit.classifier is None:
+            return said  # Without lessons, nothing has been measured that would support another answer.
         if said.label is None:
             notice = f"The classifier answered alone, because the model's reply was of no use: {said.error}."
             return self.alone(replace(said, error=None, is_cut_off=False, notice=notice))
-        if self.fit.classifier is None:  # Nothing has been measured that would support another confidence.
-            return said
-        shares = said.probabilities or {said.label: 1.0}
-        evidence = evidence_of([shares.get(choice, 0.0) for choice in self.choices], bool(said.probabilities))
-        return self._answer(said, self._tempered(self.fit.about.policy.combine(self.scores, evidence)))
+        evidence = self.picks.evidence(said.shares, bool(said.probabilities))
+        joint = self._answer(
+            said, self._tempered(self._policy.combine(self.scores * self.familiarity, evidence))
+        )
+        return joint if joint.label == said.label else replace(joint, reason=None)
 
-    def _tempered(self, log_probabilities: Vectors) -> list[float]:
+    @property
+    def _policy(self) -> Policy:
+        """Trials say nothing of an input unlike the lessons, or of a label that has none."""
+        fitted = self.fit.about.policy
+        is_new_ground = self.familiarity < 0.5 or self.fit.about.has_untaught_label
+        return Policy(fitted.strategy) if is_new_ground and fitted.ask_below < Policy.ask_below else fitted
+
+    def _tempered(self, log_probabilities: Vectors) -> Vectors:
         """Nothing that was learned vouches for an input that is unlike all of it."""
-        trust = max(self.familiarity, 0.01)
-        return [
-            trust * share + (1 - trust) / len(self.choices) for share in np.exp(log_probabilities).tolist()
-        ]
+        trust = max(self.familiarity, 0.01) ** (1 / len(log_probabilities))
+        return np.asarray(trust * np.exp(log_probabilities) + (1 - trust) / log_probabilities.shape[1])
 
-    def _answer(self, prediction: Prediction, shares: Sequence[float]) -> Prediction:
-        probabilities = {choice: min(share, 1.0) for choice, share in zip(self.choices, shares, strict=True)}
-        label = max(probabilities, key=probabilities.__getitem__)
+    def _answer(self, prediction: Prediction, table: Vectors) -> Prediction:
+        chosen, kind = table.argmax(axis=1), self.picks.task.kind
+        if kind == "scale":  # The median is off by least.
+            chosen = (table.cumsum(axis=1) >= 0.5).argmax(axis=1)
+        elif kind == "tags" and self.fit.about.always_has_a_tag:
+            chosen[table[:, 1].argmax()] = 1
         return replace(
             prediction,
             status="answered",
-            label=label,
-            confidence=probabilities[label],
-            probabilities=probabilities,
+            label=self.picks.label(chosen.tolist()),
+            confidence=min(float(picked(table, chosen).prod()), 1.0),
+            probabilities=self.picks.probabilities(table),
         )
 
 
 async def opinions(
     fit: Fit, task: Task, examples: Sequence[Example], questions: Questions, corrections: dict[str, Lesson]
 ) -> list[Opinion]:
-    labels = [label.value for label in task.labels]
-    choices: list[Sequence[LabelValue]] = [example.options or labels for example in examples]
+    layouts = [Picks(task, example.options) for example in examples]
     if not (classifier := fit.classifier):
-        return [Opinion(fit, own, np.zeros(len(own), np.float32)) for own in choices]
+        return [Opinion(fit, picks, np.zeros(picks.shape, np.float32)) for picks in layouts]
     scores, familiarity = await asyncio.to_thread(
         lambda: (classifier.scores(questions), classifier.familiarity(questions).tolist())
     )
-    if task.kind != "options" and labels != fit.about.labels:
-        scores, fit = _for_labels_now(scores, fit, task), _without_bias(fit)
+    if list(task.values) != fit.about.labels:
+        scores = _for_labels_now(scores, fit, task)
+        fit = fit.changed(policy=replace(fit.about.policy, bias=()), has_untaught_label=True)
     return [
-        Opinion(fit, own, scores[row, : len(own)], familiarity[row], corrections.get(example.lesson_id))
-        for row, (example, own) in enumerate(zip(examples, choices, strict=True))
+        Opinion(
+            fit, picks, scores[row, :, : picks.shape[1]], familiarity[row], corrections.get(example.lesson_id)
+        )
+        for row, (example, picks) in enumerate(zip(examples, layouts, strict=True))
     ]
 
 
 def _for_labels_now(scores: Vectors, fit: Fit, task: Task) -> Vectors:
     """Labels were added, renamed or merged since the fit. A new one is as unlikely as the least likely."""
-    now = np.repeat(scores.min(axis=1, keepdims=True), len(task.labels), axis=1)
-    for column, label in enumerate(fit.about.labels):
+    axis = 1 if task.kind == "tags" else 2
+    before = np.moveaxis(scores, axis, 0)
+    now = np.repeat(before.min(axis=0, keepdims=True), len(task.labels), axis=0)
+    for label, its_scores in zip(fit.about.labels, before, strict=True):
         if (position := task.position_of(label)) is not None:
-            now[:, position] = np.maximum(now[:, position], scores[:, column])
-    return now
-
-
-def _without_bias(fit: Fit) -> Fit:
-    return replace(fit, about=fit.about.model_copy(update={"policy": replace(fit.about.policy, bias=())}))
+            now[position] = np.maximum(now[position], its_scores)
+    return np.moveaxis(now, 0, axis)

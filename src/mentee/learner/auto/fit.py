@@ -1,15 +1,16 @@
 """A fit: the classifier, the policy, and what they showed on the lessons that they had not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pydantic
 
-from mentee.example import LabelValue
+from mentee.example import LabelValue, tags_of
 from mentee.learner.auto import classifier
 from mentee.learner.auto.classifier import Classifier, Questions, log_softmax
-from mentee.learner.auto.policy import Policy, Tried, evidence_of, fit_policy
+from mentee.learner.auto.picks import Picks, confidence_of, is_right, picked
+from mentee.learner.auto.policy import Policy, Tried, fit_policy
 from mentee.learner.auto.similarity import RECIPES
 from mentee.learner.strategies import TRIED_BY_AUTO
 from mentee.memory.fits import Trial
@@ -26,8 +27,8 @@ class Verdicts(pydantic.BaseModel):
     keys: list[int] = []
     own: list[float] = []
     """The probability of the lesson's label."""
-    rival: list[int] = []
-    """The likeliest of the other choices."""
+    rival: list[LabelValue] = []
+    """The likeliest of the other answers."""
     rivals: list[float] = []
 
 
@@ -35,7 +36,11 @@ class About(pydantic.BaseModel):
     labels: list[LabelValue] = []
     """Those of the classifier's columns."""
     policy: Policy = Policy()
+    model: str | None = None
+    """The one that was tried, if any."""
+    has_untaught_label: bool = False
     share_asked: float = 1.0
+    always_has_a_tag: bool = False
     curves: dict[str, list[tuple[float, float]]] = {}
     """For `auto` and `no_llm`: a least confidence, and the accuracy of the answers that reach it."""
     verdicts: Verdicts = Verdicts()
@@ -51,92 +56,100 @@ class Fit:
     """None while there are no lessons."""
     about: About = field(default_factory=lambda: About(policy=Policy(ask_below=2.0, model_weight=1.0)))
 
+    def changed(self, **about: object) -> "Fit":
+        return replace(self, about=self.about.model_copy(update=about))
+
+    def for_untried_model(self) -> "Fit":
+        curves = dict.fromkeys(("auto", "no_llm"), self.about.curves.get("no_llm", []))
+        return self.changed(policy=Policy(), curves=curves)
+
     def confidence_for(self, strategy: str, accuracy: float) -> float:
         """The least confidence at which answers reached this accuracy."""
         reaching = [least for least, reached in self.about.curves.get(strategy, ()) if reached >= accuracy]
         return min(*reaching, accuracy) if reaching else max(accuracy, (1 + accuracy) / 2)
 
 
-def position_of(task: Task, lesson: Lesson, label: LabelValue) -> int | None:
-    if lesson.options:
-        return lesson.options.index(label) if label in lesson.options else None
-    return task.position_of(label)
-
-
 def make(task: Task, lessons: Sequence[Lesson], questions: Questions, trials: Sequence[Trial]) -> Fit:
-    truths = [position_of(task, lesson, lesson.label) or 0 for lesson in lessons]
-    fitted, left_out = classifier.fit(questions, truths, len(task.labels))
+    truths = np.array([Picks(task, lesson.options).of(lesson.label) for lesson in lessons])
+    fitted, left_out = classifier.fit(questions, truths, task)
     tried = _tried(task, lessons, left_out, truths, trials)
     policy = fit_policy(tried)
     alone = np.exp(log_softmax(left_out))
-    joint, is_asked = alone.copy(), alone.max(axis=1) < policy.ask_below
+    joint, is_asked = alone.copy(), confidence_of(alone) < policy.ask_below
     if own := tried.get(policy.strategy):
         rows = np.array(own.rows)
         combined = np.exp(policy.combine(own.scores, own.evidence))
         joint[rows[is_asked[rows]]] = combined[is_asked[rows]]
     about = About(
-        labels=[label.value for label in task.labels],
+        labels=list(task.values),
+        always_has_a_tag=all(lesson.label != () for lesson in lessons),
         policy=policy,
+        model=trials[-1].model if tried else None,
+        has_untaught_label=bool(set(task.values) - {tag for one in lessons for tag in tags_of(one.label)}),
         share_asked=float(is_asked.mean()),
         curves={"no_llm": _curve(alone, truths), "auto": _curve(joint, truths)},
-        verdicts=_verdicts(lessons, alone, truths),
+        verdicts=_verdicts(task, lessons, alone, truths),
     )
-    about.account = _account(about, fitted, alone.argmax(axis=1) == truths, tried)
+    about.account = _account(about, fitted, is_right(alone, truths), tried)
     return Fit(task.key, task.index_epoch, task.revision, fitted, about)
 
 
 def _tried(
-    task: Task, lessons: Sequence[Lesson], left_out: Vectors, truths: Sequence[int], trials: Sequence[Trial]
+    task: Task, lessons: Sequence[Lesson], left_out: Vectors, truths: np.ndarray, trials: Sequence[Trial]
 ) -> dict[str, Tried]:
     """Only lessons that every strategy has answered, so that they are compared on the same."""
     row_of = {lesson.key: row for row, lesson in enumerate(lessons)}
     evidence: dict[str, dict[int, Vectors]] = {strategy.name: {} for strategy in TRIED_BY_AUTO}
     for trial in trials:
         if (row := row_of.get(trial.lesson)) is not None and trial.strategy in evidence:
-            shares = [0.0] * left_out.shape[1]
-            for label, share in trial.shares:
-                if (position := position_of(task, lessons[row], label)) is not None:
-                    shares[position] += share
-            evidence[trial.strategy][row] = evidence_of(shares, trial.is_weighed)
+            picks, width = Picks(task, lessons[row].options), left_out.shape[2] * (task.kind == "options")
+            evidence[trial.strategy][row] = picks.evidence(dict(trial.shares), trial.is_weighed, width)
     rows = sorted(set.intersection(*(set(own) for own in evidence.values())))
     return {
-        name: Tried(rows, left_out[rows], np.stack([own[row] for row in rows]), [truths[row] for row in rows])
+        name: Tried(rows, left_out[rows], np.stack([own[row] for row in rows]), truths[rows])
         for name, own in evidence.items()
         if rows
     }
 
 
-def _curve(probabilities: Vectors, truths: Sequence[int]) -> list[tuple[float, float]]:
+def _curve(probabilities: Vectors, truths: np.ndarray) -> list[tuple[float, float]]:
     """An accuracy counts only as far as both the record and the confidence bear it out."""
-    confidence = probabilities.max(axis=1)
+    confidence = confidence_of(probabilities)
     order = np.argsort(-confidence, kind="stable")
     answered = np.arange(1, len(order) + 1)
-    right = np.cumsum((probabilities.argmax(axis=1) == truths)[order])
+    right = np.cumsum(is_right(probabilities, truths)[order])
     accuracy = np.minimum(right / (answered + 1), np.cumsum(confidence[order]) / answered)
     points = np.unique(np.linspace(0, len(order) - 1, _CURVE_POINTS).astype(int))
     return [(float(confidence[order[at]]), float(accuracy[at])) for at in points]
 
 
-def _verdicts(lessons: Sequence[Lesson], probabilities: Vectors, truths: Sequence[int]) -> Verdicts:
-    rows, others = np.arange(len(truths)), probabilities.astype(float)
-    own = others[rows, truths].round(7).tolist()
-    others[rows, truths] = 0
-    keys = [lesson.key for lesson in lessons]
+def _verdicts(task: Task, lessons: Sequence[Lesson], probabilities: Vectors, truths: np.ndarray) -> Verdicts:
+    others = probabilities.copy()
+    np.put_along_axis(others, truths[..., None], -1, axis=2)
+    own, seconds = picked(probabilities, truths), others.argmax(axis=2)
+    # The rival differs wherever another choice is likelier, and at least where one comes closest.
+    lead = picked(others, seconds) - own
+    rivals = np.where((lead > 0) | (lead == lead.max(axis=1, keepdims=True)), seconds, truths)
     return Verdicts(
-        keys=keys, own=own, rival=others.argmax(axis=1).tolist(), rivals=others.max(axis=1).round(4).tolist()
+        keys=[lesson.key for lesson in lessons],
+        own=own.astype(float).prod(axis=1).round(7).tolist(),
+        rival=[
+            Picks(task, one.options).label(picks) for one, picks in zip(lessons, rivals.tolist(), strict=True)
+        ],
+        rivals=picked(probabilities, rivals).astype(float).prod(axis=1).round(4).tolist(),
     )
 
 
-def _account(about: About, fitted: Classifier, is_right: np.ndarray, tried: dict[str, Tried]) -> list[str]:
+def _account(about: About, fitted: Classifier, were_right: np.ndarray, tried: dict[str, Tried]) -> list[str]:
     policy = about.policy
     lines = [
         f"The classifier goes by {RECIPES[fitted.recipe].description}. With each left out in turn, "
-        f"it gets {is_right.mean():.0%} of {counted(len(is_right), 'lesson')} right."
+        f"it gets {were_right.mean():.0%} of {counted(len(were_right), 'lesson')} right."
     ]
     if own := tried.get(policy.strategy):
         scores = ", ".join(f"{name} {_share_right(one.evidence, one):.0%}" for name, one in tried.items())
         together = _share_right(policy.combine(own.scores, own.evidence), own)
-        which = "of them" if len(own.rows) == len(is_right) else "of the hardest"
+        which = "of them" if len(own.rows) == len(were_right) else "of the hardest"
         lines.append(
             f"On {len(own.rows)} {which}, the model without that lesson gets: {scores}. The classifier gets "
             f"{_share_right(own.scores, own):.0%}, and together with {policy.strategy} {together:.0%}."
@@ -155,4 +168,4 @@ def _account(about: About, fitted: Classifier, is_right: np.ndarray, tried: dict
 
 def _share_right(scores: Vectors, tried: Tried) -> float:
     possible = np.where(tried.scores > classifier.IMPOSSIBLE / 2, scores, classifier.IMPOSSIBLE)
-    return float((possible.argmax(axis=1) == tried.truths).mean())
+    return float(is_right(possible, tried.truths).mean())

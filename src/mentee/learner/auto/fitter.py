@@ -18,6 +18,7 @@ from mentee.learner.auto import fit
 from mentee.learner.auto.classifier import Classifier, Questions
 from mentee.learner.auto.fit import About, Fit
 from mentee.learner.auto.similarity import Texts
+from mentee.learner.auto.trying import newest_round
 from mentee.memory import fits, lessons, tasks
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson, Task
@@ -61,9 +62,14 @@ class Fitter:
                 self._fit = found = await self._make(run)
             return found
 
+    async def finish(self) -> None:
+        """Before closing, or short-lived programs would never get past the old fit."""
+        if self._refitting:
+            await self._refit(rest=0)
+
     def refit_soon(self) -> None:
         if self._refitting is None or self._refitting.done():
-            self._refitting = asyncio.create_task(self._refit())
+            self._refitting = asyncio.create_task(self._refit(_REST))
 
     async def stored(self, task: Task) -> Fit | None:
         def load(connection: Connection) -> Fit | None:
@@ -90,19 +96,23 @@ class Fitter:
         options = [option for one in some for option in one.options or ()]
         inputs = [as_text(one.input, task.settings.embedded_fields) or "?" for one in some]
         held = self._usable(task)
-        known = held.classifier.landmarks.known if held and held.classifier else Texts([], vectors[:0])
-        by_text = dict(zip(known.texts, known.vectors, strict=True))
+        by_text = dict(held.classifier.embedded if held and held.classifier else {})
         if new := [text for text in (*options, *inputs) if text not in by_text]:
             by_text |= zip(new, await run.embed(await self._embedding.embedder(run, task), new), strict=True)
         of_options, of_inputs = (np.stack([by_text[text] for text in texts]) for texts in (options, inputs))
         relevance = (of_options * np.repeat(of_inputs, sizes, axis=0)).sum(axis=1)
-        return Questions(Texts(options, of_options), sizes, relevance)
+        return Questions(
+            Texts(options, of_options),
+            sizes,
+            relevance,
+            {text: by_text[text] for text in (*options, *inputs)},
+        )
 
     def _usable(self, task: Task) -> Fit | None:
         held = self._fit
         return held if held and (held.task_key, held.epoch) == (task.key, task.index_epoch) else None
 
-    async def _refit(self) -> None:
+    async def _refit(self, rest: float) -> None:
         loop = asyncio.get_running_loop()
         began = loop.time()
         try:
@@ -110,12 +120,12 @@ class Fitter:
             await self.current(Run(self._bench.caller), task)
         except (Fault, MenteeError) as error:
             log.warning("The classifier could not be brought up to date: %s", error)
-        await asyncio.sleep((loop.time() - began) * _REST)
+        await asyncio.sleep((loop.time() - began) * rest)
 
     async def _make(self, run: Run) -> Fit:
         bench = self._bench
         task, some, vectors, trials = await bench.read(self._material)
-        if not some:
+        if not some or not (task.labels or task.kind == "options"):
             return Fit(task.key, task.index_epoch, task.revision)
         if missing := [lesson for lesson in some if lesson.key not in vectors]:
             embedded = await self._embedding.embed(run, task, missing)
@@ -132,8 +142,7 @@ class Fitter:
 
     def _material(self, connection: Connection) -> tuple[Task, list[Lesson], dict[int, Vectors], list[Trial]]:
         task = tasks.require(connection, self._bench.task_name)
-        trials = fits.trials_of(connection, task)
-        trials = [trial for trial in trials if trial.model == trials[-1].model]
+        trials = newest_round(fits.trials_of(connection, task))
         most = (
             min(_MOST_LESSONS, _MOST_SCORES // len(task.labels))
             if task.labels

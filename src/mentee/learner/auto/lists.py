@@ -13,6 +13,7 @@ from mentee.learner.auto.attention import Suspect
 from mentee.learner.predicting import Method, Predictor
 from mentee.learner.prediction import Prediction
 from mentee.learner.strategies import NO_LLM
+from mentee.masking import masked
 from mentee.memory import lessons, tasks
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
@@ -31,7 +32,9 @@ async def suggest(predictor: Predictor, examples: Sequence[Example], limit: int)
     bench, task = predictor.bench, await predictor.check(_METHOD)
     await predictor.fitter.current(run := Run(bench.caller), task)
     numbered = (replace(one, id=at) if one.id is None else one for at, one in enumerate(examples, 1))
-    distinct = {one.lesson_id: one for one in reversed(list(numbered)) if not one.is_blank}
+    distinct = {
+        masked(one, task.settings.mask).lesson_id: one for one in reversed(list(numbered)) if not one.is_blank
+    }
     known = await bench.read(lambda connection: lessons.by_ids(connection, task, list(distinct)))
     waiting = [one for id, one in reversed(distinct.items()) if id not in known]
     doubted: list[tuple[Prediction, Vectors]] = []

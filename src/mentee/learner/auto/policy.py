@@ -6,12 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mentee.learner.auto.classifier import IMPOSSIBLE, log_softmax
+from mentee.learner.auto.picks import confidence_of, picked
 from mentee.models.base import Vectors
 
-# Small models give the right answer absurdly small probabilities, so none counts as less than this.
-_LEAST_PROBABILITY = 0.003
-# A model that gives no probabilities is taken to favour its answer by this much, in log odds.
-_VOTE = 4.0
 # Before any evidence: the weights of the classifier, the model and the model's bias, and how sure we are.
 _PRIOR = np.array([0.9, 0.5, 0.25])
 _PRIOR_SPREAD = np.array([0.25, 0.35, 0.25])
@@ -48,12 +45,7 @@ class Tried:
     rows: Sequence[int]
     scores: Vectors
     evidence: Vectors
-    truths: Sequence[int]
-
-
-def evidence_of(probabilities: Sequence[float], is_weighed: bool) -> Vectors:
-    shares = np.array(probabilities, np.float32)
-    return np.log(np.maximum(shares, _LEAST_PROBABILITY)) if is_weighed else _VOTE * (shares - 1)
+    truths: np.ndarray
 
 
 def fit_policy(trials: Mapping[str, Tried]) -> Policy:
@@ -68,10 +60,10 @@ def fit_policy(trials: Mapping[str, Tried]) -> Policy:
 def _fit_weights(strategy: str, tried: Tried) -> tuple[Policy, float]:
     from scipy.optimize import minimize
 
-    size, width = tried.scores.shape
+    size, groups, width = tried.scores.shape
     scores, evidence = tried.scores.astype(float), tried.evidence.astype(float)  # Gradients need the digits.
-    seen = np.bincount(tried.truths, minlength=width)
-    leaning = np.log((np.exp(log_softmax(tried.evidence)).sum(axis=0) + 1) / (seen + 1))
+    seen = np.bincount(tried.truths.ravel(), minlength=width)
+    leaning = np.log((np.exp(log_softmax(tried.evidence)).sum(axis=(0, 1)) + 1) / (seen + 1))
 
     def policy_with(weights: np.ndarray) -> Policy:
         bias = tuple((weights[2] * leaning).tolist())
@@ -80,19 +72,20 @@ def _fit_weights(strategy: str, tried: Tried) -> tuple[Policy, float]:
     def loss(weights: np.ndarray) -> float:
         joint = policy_with(weights).combine(scores, evidence)
         return float(
-            -joint[np.arange(size), tried.truths].sum()
-            + (((weights - _PRIOR) / _PRIOR_SPREAD) ** 2).sum() / 2
+            -picked(joint, tried.truths).sum() + (((weights - _PRIOR) / _PRIOR_SPREAD) ** 2).sum() / 2
         )
 
     found = minimize(loss, _PRIOR, bounds=[(0.05, 3), (0, 3), (0, 2)])
-    return policy_with(np.round(found.x, 3)), float(found.fun) / size
+    return policy_with(np.round(found.x, 3)), float(found.fun) / size / groups
 
 
 def _threshold(policy: Policy, tried: Tried) -> float:
     """The lowest that gets about all that the model has to add."""
     alone, joint = np.exp(log_softmax(tried.scores)), np.exp(policy.combine(tried.scores, tried.evidence))
-    gains = (joint - alone)[np.arange(len(alone)), tried.truths] - _WORTH_A_CALL
-    confidence = alone.max(axis=1)
+    gains = (
+        picked(joint, tried.truths).prod(axis=1) - picked(alone, tried.truths).prod(axis=1) - _WORTH_A_CALL
+    )
+    confidence = confidence_of(alone)
     best = max(_THRESHOLDS, key=lambda threshold: gains[confidence < threshold].sum())
     # Trials are spent on doubtful lessons, and say nothing about rows surer than any of those.
     return max(best, Policy.ask_below) if best > confidence.max() else best

@@ -1,5 +1,7 @@
 """Trials: the model answers some lessons without seeing them, which shows `auto` what it is good for."""
 
+import hashlib
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -7,11 +9,11 @@ from sqlalchemy import Connection
 
 from mentee.concurrency import for_each
 from mentee.engine.recall import Recall
+from mentee.engine.templates import Templates
 from mentee.engine.workbench import Workbench
 from mentee.example import Example
 from mentee.learner.answering import answer
 from mentee.learner.auto.fit import Fit
-from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompter
 from mentee.learner.strategies import DEFAULT_K, TRIED_BY_AUTO, Strategy, with_guidance
 from mentee.memory import fits, lessons, versions
@@ -26,10 +28,37 @@ DEFAULT_TRIALS = 60
 _GROWTH = 3
 
 
-def standing_trials(connection: Connection, task: Task, model: str) -> set[tuple[int, str]]:
-    size = lessons.count(connection, task)
-    found = fits.trials_of(connection, task)
-    return {(one.lesson, one.strategy) for one in found if one.model == model and one.among * _GROWTH > size}
+def own_rules(connection: Connection, task: Task) -> list[str]:
+    """A rule that was distilled may come from the very lesson. One that the user wrote cannot."""
+    return [
+        rule.text for rule in versions.latest(connection, task).rules if rule.pinned and rule.chunk is None
+    ]
+
+
+def basis_of(connection: Connection, task: Task, templates: Templates) -> str:
+    described = sorted((label.name, label.description) for label in task.labels if label.description)
+    shown = [
+        task.instruction,
+        described,
+        task.settings.prompted_fields,
+        own_rules(connection, task),
+        templates.texts,
+    ]
+    return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
+
+
+def standing_trials(
+    connection: Connection, task: Task, model: str, templates: Templates
+) -> set[tuple[int, str]]:
+    size, basis = lessons.count(connection, task), basis_of(connection, task, templates)
+    found = [one for one in fits.trials_of(connection, task) if (one.model, one.basis) == (model, basis)]
+    return {(one.lesson, one.strategy) for one in found if one.among * _GROWTH > size}
+
+
+def newest_round(trials: Sequence[Trial]) -> list[Trial]:
+    """Those that were made under the same conditions as the last."""
+    alike = [one for one in trials if (one.model, one.basis) == (trials[-1].model, trials[-1].basis)]
+    return [one for one in alike if one.among * _GROWTH > trials[-1].among]
 
 
 class Trying:
@@ -40,7 +69,9 @@ class Trying:
         """Up to `most` lessons in all: those that the classifier doubts most, where the model matters."""
         bench, view = self._bench, await self._recall.view()
         task, model = view.task, await bench.model(view.task)
-        done = await bench.read(lambda connection: standing_trials(connection, task, model.spec))
+        done = await bench.read(
+            lambda connection: standing_trials(connection, task, model.spec, bench.templates)
+        )
         verdicts = fit.about.verdicts
         confidence = dict(zip(verdicts.keys, map(max, verdicts.own, verdicts.rivals), strict=True))
         begun = {key for key, _ in done}
@@ -49,11 +80,14 @@ class Trying:
         if not due or len(confidence) < 2:
             return
         keys = sorted({key for _, key in due})
-        found, self._among, guidance = await bench.read(
-            lambda c: (lessons.by_keys(c, keys), lessons.count(c, task), versions.latest(c, task))
+        found, self._among, rules, self._basis = await bench.read(
+            lambda c: (
+                lessons.by_keys(c, keys),
+                lessons.count(c, task),
+                own_rules(c, task),
+                basis_of(c, task, bench.templates),
+            )
         )
-        # A rule that was distilled may come from the very lesson. One that the user wrote cannot.
-        rules = [rule.text for rule in guidance.rules if rule.pinned and rule.chunk is None]
         self._prompters = {
             one: Prompter(bench.templates, task, model, with_guidance(one), rules) for one in TRIED_BY_AUTO
         }
@@ -79,12 +113,15 @@ class Trying:
         )
         if said.can_retry:
             return self._on_fault(Transient(said.error or ""))
-        trial = _trial(lesson, strategy, prompter.model.spec, said, self._among)
+        shares = [(label, round(share, 4)) for label, share in said.shares.items() if share >= 0.001]
+        trial = Trial(
+            lesson.key,
+            strategy.name,
+            prompter.model.spec,
+            self._basis,
+            shares,
+            bool(said.probabilities),
+            [one.key for one in said.lessons],
+            self._among,
+        )
         return await self._bench.writer.write(partial(fits.save_trial, task=prompter.task, trial=trial))
-
-
-def _trial(lesson: Lesson, strategy: Strategy, model: str, said: Prediction, among: int) -> Trial:
-    shares = said.probabilities or ({} if said.label is None else {said.label: 1.0})
-    kept = [(label, round(share, 4)) for label, share in shares.items() if share >= 0.001]
-    sources = [one.key for one in said.lessons]
-    return Trial(lesson.key, strategy.name, model, kept, bool(said.probabilities), sources, among)

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Protocol
 
@@ -68,6 +68,13 @@ class Run:
             reply = replace(reply, usage=usage)
             is_lost = reply.cut_off and not _could_have_more_room(model, request, reply)
             await self._keep(key, json.dumps(vars(reply) | {"usage": asdict(usage)}), sources, is_lost)
+        return reply
+
+    async def once(self, question: str, ask: Callable[[], Awaitable[str]], sources: Sources) -> str:
+        """For a person's reply, which is worth keeping as much as a paid one."""
+        key = _key("person", question.encode(errors="replace"))
+        if (reply := await self._find(key)) is None:
+            await self._keep(key, reply := await ask(), sources)
         return reply
 
     async def embed(self, embedder: Embedder, texts: Sequence[str]) -> Vectors:

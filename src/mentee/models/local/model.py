@@ -7,6 +7,7 @@ from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
+from mentee.example import NO_TAGS, label_text
 from mentee.models.base import Model
 from mentee.models.faults import TooLong
 from mentee.models.local.choices import Tokens, choice_probabilities
@@ -60,6 +61,12 @@ class LocalModel(Model):
         values: dict[str, str | list[str]] = {}
         probabilities = None
         for part in request.fields:
+            if part.choices and part.items:
+                values[part.name], probabilities = await self._pick_several(
+                    prompt, written + part.lead, part.choices
+                )
+                written += part.lead + label_text(tuple(values[part.name]))
+                continue
             if part.choices:
                 weighed = await self._weigh(prompt, written + part.lead, part.choices)
                 values[part.name] = choice = max(weighed, key=weighed.__getitem__)
@@ -92,6 +99,24 @@ class LocalModel(Model):
     async def _weigh(self, prompt: Tokens, before: str, choices: Sequence[str]) -> dict[str, float]:
         paths = {choice: await self._tokenize(before + choice) + self._end_of_turn for choice in choices}
         return await choice_probabilities(paths, partial(self._next_token, prompt))
+
+    async def _pick_several(
+        self, prompt: Tokens, before: str, choices: Sequence[str]
+    ) -> tuple[list[str], dict[str, float]]:
+        """One after another, until the model would rather stop than name any."""
+        picked: list[str] = []
+        missed = dict.fromkeys(choices, 1.0)
+        while waiting := [choice for choice in choices if choice not in picked]:
+            stop, joint = ("", " | ") if picked else (NO_TAGS, "")
+            weighed = await self._weigh(
+                prompt, before + " | ".join(picked), [stop, *(joint + one for one in waiting)]
+            )
+            for choice in waiting:
+                missed[choice] *= 1 - weighed[joint + choice]
+            if weighed[stop] >= 0.5:
+                break
+            picked.append(max(waiting, key=lambda choice: weighed[joint + choice]))
+        return picked, {choice: 1 - share for choice, share in missed.items()}
 
     async def _next_token(self, prompt: Tokens, written: Tokens, allowed: Sequence[int]) -> dict[int, float]:
         # A choice that ends here may be followed by a new line as well as by the end of the turn.

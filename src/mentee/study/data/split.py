@@ -13,7 +13,9 @@ from mentee.errors import InputError
 from mentee.example import Example, label_key
 from mentee.files.examples import read_examples
 from mentee.files.output import write_text
-from mentee.learner.intake import take_in, usable_examples
+from mentee.learner.intake import usable_examples
+from mentee.learner.label_kinds import kind_of
+from mentee.memory.teaching import group_by_lesson
 from mentee.sampling import spread_sample
 from mentee.text import json_line
 
@@ -81,12 +83,16 @@ def read_own(folder: Path) -> Split:
         if len(found := list(folder.glob(f"{side}.*"))) != 1:
             raise InputError(f"{folder} must hold one {side} file, such as {side}.csv; it has {len(found)}.")
         sides.append(read_examples(found[0]))
-    train = [group[-1] for group in take_in(sides[0]).groups.values()]
+    train = [group[-1] for group in group_by_lesson(usable_examples(sides[0])[0]).values()]
+    if kind_of(train) == "tags":
+        raise InputError(
+            f"The labels in {folder} are lists of tags, which the study does not take. Use 'mentee eval'."
+        )
     learned = {example.lesson_id for example in train}
     test = usable_examples(sides[1])[0]
     if leaked := sum(example.lesson_id in learned for example in test):
         raise InputError(f"{leaked:,} of the test rows in {folder} are training rows too. Remove them.")
-    if any(bool(example.options) != bool(train[0].options) for example in test):
+    if any(bool(example.options) != bool(train[0].options) for example in (*train, *test)):
         raise InputError(f"In {folder}, either every row has options or none has. Make the files alike.")
     instruction = read_text(path).strip() if (path := folder / "instruction.txt").exists() else None
     name = folder.resolve().name

@@ -8,7 +8,7 @@ from mentee.errors import InputError
 from mentee.reports.table import MISSING, Report, Section
 from mentee.study.report import figures
 from mentee.study.report.sections import SECTIONS
-from mentee.study.results import FAILED, Cell
+from mentee.study.results import Cell
 from mentee.study.run_folder import SHIPPED, RunFolder
 from mentee.text import counted
 
@@ -51,12 +51,11 @@ def _charts(name: str, sources: Sequence[figures.Figures]) -> list[str]:
 
 
 def _merged(folders: Sequence[RunFolder]) -> list[Cell]:
-    """Where runs overlap, the later one's answers stand."""
+    """Where runs overlap, the later one's finished answers stand."""
     cells: dict[tuple[str, str, int], Cell] = {}
     for cell in (cell for folder in folders for cell in folder.cells()):
-        if earlier := cells.get(key := (cell.model, cell.split, cell.repeat)):
-            cell.learning, cell.answers = earlier.learning | cell.learning, earlier.answers | cell.answers
-        cells[key] = cell
+        key = (cell.model, cell.split, cell.repeat)
+        cells[key] = cell.over(cells.get(key))
     return list(cells.values())
 
 
@@ -82,5 +81,5 @@ def _describe(folders: Sequence[RunFolder], cells: Sequence[Cell]) -> Iterator[s
     )
     if not all(record.agrees_with(records[-1]) for record in records):
         yield "These runs differ in settings, prompts, data or models. Compare across them with care."
-    if failed := sum(tally.outcomes.count(FAILED) for cell in cells for tally in cell.answers.values()):
+    if failed := sum(len(tally.outcomes) - tally.scored for cell in cells for tally in cell.answers.values()):
         yield f"Missing from these figures: {counted(failed, 'answer')} that failed or never ran."

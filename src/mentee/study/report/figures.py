@@ -83,9 +83,7 @@ def _measures(group: Sequence[Cell]) -> Iterator[tuple[str, dict[str, float]]]:
     for name, measure in _OF_MAIN.items():
         yield name, _averaged(group, "main", measure)
     for experiment in ("vary_k", "train_size", "refl_parts"):
-        row = _averaged(group, experiment, accuracy)
-        has_its_own = any(COLUMNS[experiment][column].name not in COLUMNS["main"] for column in row)
-        yield experiment, row if has_its_own else {}
+        yield experiment, _averaged(group, experiment, accuracy)
     sides = _averaged(group, "suggestibility", accuracy)
     yield "suggestibility", sides | ({"S": round(sides[TRUTH] - sides[LYING], 6)} if len(sides) == 2 else {})
     yield "learning_tokens", _summed(group, lambda tally: tally.usage.output_tokens)
@@ -93,17 +91,21 @@ def _measures(group: Sequence[Cell]) -> Iterator[tuple[str, dict[str, float]]]:
 
 
 def _averaged(group: Sequence[Cell], experiment: str, measure: Measure) -> dict[str, float]:
-    """Over users and repeats, and where possible over the same ones in every column."""
+    """Over the users and repeats that took part in the experiment. A column that lacks one is missing."""
     by_cell = [
         {
             column: measure(tally)
             for column, variant in COLUMNS[experiment].items()
-            if (tally := cell.answers.get(variant.name)) and tally.scored
+            if (tally := cell.answers.get(variant.name)) and tally.is_telling
         }
         for cell in group
     ]
-    fullest = max(by_cell, key=len).keys()
-    return _combined([row for row in by_cell if row.keys() == fullest], fmean)
+    own = [
+        name
+        for name, it in COLUMNS[experiment].items()
+        if experiment == "main" or it.name not in COLUMNS["main"]
+    ]
+    return _combined([row for row in by_cell if row.keys() & own] or [{}], fmean)
 
 
 def _summed(group: Sequence[Cell], measure: Measure) -> dict[str, float]:
@@ -121,5 +123,7 @@ def _summed(group: Sequence[Cell], measure: Measure) -> dict[str, float]:
 def _combined(
     rows: Sequence[Mapping[str, float | None]], combine: Callable[[list[float]], float]
 ) -> dict[str, float]:
-    columns = {column: [value for row in rows if (value := row[column]) is not None] for column in rows[0]}
+    columns = {
+        column: [value for row in rows if (value := row.get(column)) is not None] for column in rows[0]
+    }
     return {column: combine(values) for column, values in columns.items() if len(values) == len(rows)}

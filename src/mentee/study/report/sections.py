@@ -100,7 +100,7 @@ def _per_user(sources: Sources) -> Iterator[Table]:
         sources[0].cells, key=lambda cell: (cell.dataset, cell.model, len(cell.split), cell.split)
     ):
         scores = {
-            name: accuracy(tally) for name in names if (tally := cell.answers.get(name)) and tally.scored
+            name: accuracy(tally) for name in names if (tally := cell.answers.get(name)) and tally.is_telling
         }
         for name, score in scores.items() if cell.split != cell.dataset and "_sample_" in cell.split else ():
             user = domains[cell.dataset][cell.model].setdefault(cell.split.rpartition("_")[2], {})
@@ -154,7 +154,8 @@ SECTIONS = {
     "accuracy": Outline(
         "Accuracy",
         "Percent of test questions answered rightly, averaged over users and repeats. A reply that was cut "
-        "off or held no answer is wrong. A call that failed is left out.",
+        "off or held no answer is wrong. A call that failed is left out, and a figure is missing if over a "
+        "twentieth are.",
         _accuracy,
     ),
     "aggregate": Outline(

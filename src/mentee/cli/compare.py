@@ -1,0 +1,35 @@
+"""`mentee compare`."""
+
+from typing import Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.printing import say, say_json
+from mentee.text import counted, excerpt
+
+_Results = Annotated[str, typer.Argument(metavar="FILE", help="Written by eval --output.")]
+_MOST_SHOWN = 20
+
+
+def compare(before: _Results, after: _Results, as_json: flag.Json = False) -> None:
+    """Compare two results of eval, row by row."""
+    from dataclasses import asdict
+
+    from mentee.learner.comparison import compare_files
+
+    comparisons = compare_files(before, after)
+    if as_json:
+        return say_json({"comparisons": list(map(asdict, comparisons))})
+    for one in comparisons:
+        low, high = (f"{bound * 100:+.0f}" for bound in one.interval)
+        say(
+            f"{one.strategy}: {one.before:.1%} to {one.after:.1%} on {counted(one.n, 'row')}, "
+            f"{one.gain * 100:+.1f} [{low}, {high}]. {len(one.fixed):,} fixed, {len(one.broken):,} broken."
+        )
+        for what, rows in (("broken", one.broken), ("fixed", one.fixed)):
+            for row in rows[:_MOST_SHOWN]:
+                say(f"  {what:<7}row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}")
+            if len(rows) > _MOST_SHOWN:
+                say(f"  ... --json lists all {len(rows):,}.")
+    return None

@@ -1,0 +1,102 @@
+"""Rows of cells under a header, as in a CSV file or a sheet: finding the header, and naming the columns."""
+
+import logging
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+from mentee.errors import InputError
+from mentee.files.table import Row
+from mentee.text import counted, name_key
+
+log = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 200
+MOST_TITLE_ROWS = 10
+FORMULA = re.compile(r"\s*[=+\-@]")
+
+Record = tuple[int, list[str]]
+
+
+class Grid(ABC):
+    place = "line"
+
+    def __init__(self, name: str, expected: Collection[str], header: bool) -> None:
+        """`expected` holds the keys of likely column names, by which the header is told from a title."""
+        self.name, self.has_header, self._expected = name, header, expected
+        self._header: list[str] = []
+        self._header_line = 0
+        self._has_reported = False
+
+    def rows(self) -> Iterator[Row]:
+        width = len(self.columns)
+        repeated_headers = 0
+        for line, cells in self._records():
+            if line <= self._header_line:
+                continue
+            if cells == self._header and width > 1:
+                repeated_headers += 1
+                continue
+            if len(cells) != width:
+                cells = self._fitted(line, cells)
+            yield Row(f"{self.place} {line}", dict(zip(self.columns, map(_unguarded, cells), strict=True)))
+        if repeated_headers and not self._has_reported:
+            self._has_reported = True
+            log.info("Skipped %s in %s.", counted(repeated_headers, "repeated header"), self.name)
+
+    @abstractmethod
+    def _records(self) -> Iterator[Record]:
+        """Rows that are not blank, each with the line that it starts on."""
+
+    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+        return (cells + [""] * len(self.columns))[: len(self.columns)]
+
+    def _read_header(self) -> None:
+        records = list(islice(self._records(), SAMPLE_ROWS))
+        if not records:
+            raise InputError(f"{self.name} is empty. It needs a header row and at least one example.")
+        if self.has_header:
+            self._header_line, self._header = self._find_header(records)
+        width = max(len(trimmed(cells)) for line, cells in records if line >= self._header_line)
+        self.columns = named(self._header[: max(width, len(trimmed(self._header)))] or [""] * width)
+
+    def _is_header(self, cells: list[str]) -> bool:
+        names = [name_key(cell.strip('" ')) for cell in cells if cell.strip()]
+        return len(names) > 1 and any(name in self._expected for name in names)
+
+    def _find_header(self, records: list[Record]) -> Record:
+        usual = Counter(len(trimmed(cells)) for _, cells in records).most_common(1)[0][0]
+        for position, (line, cells) in enumerate(records[:MOST_TITLE_ROWS]):
+            if len(trimmed(cells)) >= usual and self._is_header(cells):
+                if position:
+                    where = f"{self.place} {line} of {self.name}"
+                    log.info("Taking %s as the header, and what is above it as a title.", where)
+                return line, cells
+            if len(trimmed(cells)) >= usual and not cells[0].startswith("#"):
+                break
+        return records[0]
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
+
+
+def named(header: list[str]) -> list[str]:
+    """A column without a name, or with another's, is named for its position."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = cell.strip() or f"column {position}"
+        while name in names:
+            name = f"{name} ({position})"
+        names[name] = None
+    return list(names)
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking a text for a formula."""
+    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell

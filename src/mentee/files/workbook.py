@@ -1,0 +1,178 @@
+"""Excel workbooks. A cell is read as the text that it would be in a CSV file."""
+
+import datetime
+import logging
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import IO, Any
+from xml.etree.ElementTree import ParseError
+
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+from mentee.errors import InputError
+from mentee.example import field_text
+from mentee.files.grid import MOST_TITLE_ROWS, Grid, Record, trimmed
+from mentee.files.source import Source
+from mentee.text import excerpt
+
+log = logging.getLogger(__name__)
+
+LARGEST_UNPACKED = 1_000_000_000
+MOST_ROWS = 1_048_575
+LONGEST_CELL = 32_767
+_MOST_CELLS = 50_000_000
+
+
+class Sheet(Grid):
+    place = "row"
+
+    def __init__(self, source: Source, expected: Collection[str], sheet: str | None, header: bool) -> None:
+        super().__init__(source.name, expected, header)
+        with _opened(source, values=True) as book:
+            chosen = self._choose(book, sheet)
+            self._rows, blanks = _read(source, chosen)
+        if blanks:
+            _refuse_uncalculated(source, chosen.title, blanks)
+        width = max((len(cells) for _, cells in self._rows), default=0)
+        if width * len(self._rows) > _MOST_CELLS:
+            raise InputError(
+                f"{source.name} has over {_MOST_CELLS:,} cells. Delete stray ones, or save it as CSV."
+            )
+        self._rows = [(number, cells + [""] * (width - len(cells))) for number, cells in self._rows]
+        self._read_header()
+        if any(
+            len(trimmed(cells)) > len(self.columns)
+            for number, cells in self._rows
+            if number > self._header_line
+        ):
+            self.columns += [f"column {at + 1}" for at in range(len(self.columns), width)]
+
+    def _records(self) -> Iterator[Record]:
+        return iter(self._rows)
+
+    def _choose(self, book: Any, wanted: str | None) -> Any:
+        titles = ", ".join(f"'{sheet.title}'" for sheet in book.worksheets)
+        if wanted is not None:
+            by_position = book.worksheets[int(wanted) - 1 : int(wanted)] if wanted.isdecimal() else []
+            for sheet in (
+                *(it for it in book.worksheets if it.title.casefold() == wanted.casefold()),
+                *by_position,
+            ):
+                return sheet
+            raise InputError(f"{self.name} has no sheet '{wanted}'. Choose --sheet from: {titles}.")
+        starts = {sheet: _start_of(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+        filled = [sheet for sheet, rows in starts.items() if rows]
+        if len(filled) <= 1:
+            return (filled or book.worksheets)[0]
+        if len(likely := [sheet for sheet in filled if any(map(self._is_header, starts[sheet]))]) != 1:
+            raise InputError(
+                f"{self.name} has several sheets ({excerpt(titles, 300)}). Choose one with --sheet."
+            )
+        log.info("Reading the sheet '%s' of %s. --sheet chooses another.", likely[0].title, self.name)
+        return likely[0]
+
+
+def write_sheet(stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("mentee")
+    sheet.freeze_panes = "A2"
+
+    def cell(value: Any) -> Any:
+        if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
+            return value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", field_text(value)))
+        text.data_type = "s"  # Never a formula, whatever it starts with.
+        return text
+
+    sheet.append(list(map(cell, columns)))
+    for row in rows:
+        sheet.append([cell(row.get(column)) for column in columns])
+    book.save(stream)
+
+
+@contextmanager
+def _opened(source: Source, values: bool) -> Iterator[Any]:
+    try:
+        with zipfile.ZipFile(source.path) as archive:
+            size = sum(part.file_size for part in archive.infolist())
+        if size > LARGEST_UNPACKED:
+            raise InputError(f"{source.name} unpacks to over {LARGEST_UNPACKED:,} bytes. Save it as CSV.")
+        with source.path.open("rb") as stream, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
+            with closing(
+                openpyxl.load_workbook(stream, read_only=True, data_only=values, keep_links=False)
+            ) as book:
+                yield book
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ParseError,
+        LookupError,
+        ValueError,
+        TypeError,
+        OSError,
+        EOFError,
+        RuntimeError,
+        AttributeError,
+    ) as error:
+        raise InputError(
+            f"{source.name} is not a whole Excel workbook ({excerpt(error)}). Save it again as .xlsx or CSV."
+        ) from None
+
+
+def _start_of(sheet: Any) -> list[list[str]]:
+    sheet.reset_dimensions()
+    rows = (trimmed(list(map(_text, row))) for row in sheet.iter_rows(max_row=10 * MOST_TITLE_ROWS))
+    return list(filter(None, rows))[:MOST_TITLE_ROWS]
+
+
+def _read(source: Source, sheet: Any) -> tuple[list[Record], set[str]]:
+    """Also the cells that are there but empty, as formulas are until Excel has calculated them."""
+    sheet.reset_dimensions()  # Programs state them wrongly, and rows beyond them would be lost.
+    blanks: set[str] = set()
+    records, cells_seen = [], 0
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > MOST_ROWS + 1 or (cells_seen := cells_seen + len(row)) > _MOST_CELLS:
+            raise InputError(
+                f"{source.name} has over {_MOST_CELLS:,} cells. Delete stray ones, or save it as CSV."
+            )
+        blanks.update(
+            one.coordinate
+            for one in row
+            if one.value is None and one.data_type == "n" and hasattr(one, "row")
+        )
+        if cells := trimmed(list(map(_text, row))):
+            records.append((number, cells))
+    return records, blanks
+
+
+def _refuse_uncalculated(source: Source, title: str, blanks: set[str]) -> None:
+    with _opened(source, values=False) as book:
+        (sheet := book[title]).reset_dimensions()
+        for cell in (cell for row in sheet.iter_rows() for cell in row):
+            if cell.data_type == "f" and cell.coordinate in blanks:
+                raise InputError(
+                    f"{source.name}, cell {cell.coordinate}: the formula has never been calculated. "
+                    "Open the workbook in a spreadsheet program and save it."
+                )
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None or isinstance(value, str):
+        # Excel writes a carriage return, among others, as _x000D_.
+        return re.sub(r"_x(00[01][0-9A-F])_", lambda found: chr(int(found[1], 16)), value or "")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        has_leading_zeros = re.fullmatch("0+", cell.number_format or "")
+        return str(int(value)).zfill(len(cell.number_format) if has_leading_zeros else 0)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,135 @@
+"""A learner as a scikit-learn classifier."""
+
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from mentee.errors import InputError, ModelError
+from mentee.example import Example, Input, field_text, label_key
+from mentee.files.frames import FrameTable, is_frame
+from mentee.learner.learner import Learner
+from mentee.learner.prediction import Prediction
+from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, strategy_named
+from mentee.models.specs import EmbedderSpec, ModelSpec
+
+
+class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Takes texts, or rows of fields. The arguments are those of `Learner` and its methods.
+
+    Each `fit` starts a temporary memory of its own, `learner_.memory`, so no fold can see another's rows.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: ModelSpec | None = None,
+        embedder: EmbedderSpec | None = None,
+        instruction: str | None = None,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        max_critiques: int | None = None,
+        concurrency: int | None = None,
+        max_cost: float | None = None,
+    ) -> None:
+        self.model, self.embedder, self.instruction, self.strategy, self.k = (
+            model,
+            embedder,
+            instruction,
+            strategy,
+            k,
+        )
+        self.max_critiques, self.concurrency, self.max_cost = max_critiques, concurrency, max_cost
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if "learner_" in vars(self):
+            self._close()
+            del self.learner_, self.classes_
+        return self.partial_fit(X, y)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        strategy, inputs, labels = strategy_named(self.strategy), _inputs(X), np.ravel(y)
+        if len(inputs) != len(labels):
+            raise InputError(
+                f"There are {len(inputs):,} inputs and {len(labels):,} labels. Give one for each."
+            )
+        if "learner_" not in vars(self):
+            self._open()
+        report = self.learner_.learn(
+            list(map(Example, inputs, labels.tolist())),
+            instruction=self.instruction,
+            kind="labels",
+            max_critiques=self.max_critiques if strategy.model and strategy.name != "zero_shot" else 0,
+            trials=None if strategy.classifier else 0,
+            distil=strategy.guidance,
+        )
+        known = [getattr(self, "classes_", labels), labels, labels if classes is None else np.ravel(classes)]
+        self.classes_: Any = np.unique(np.concatenate(known))
+        if report.problems:
+            raise ModelError(
+                f"Learning is unfinished: {next(iter(report.problems))}. Call partial_fit to go on."
+            )
+        return self
+
+    def predict(self, X: Any) -> Any:
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[chosen]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Where a model gives no probabilities, its answer gets 1."""
+        check_is_fitted(self, "classes_")
+        answers = list(self.learner_.predict_many(_inputs(X), strategy=self.strategy, k=self.k))
+        return np.array(list(map(self._shares, answers))).reshape(len(answers), len(self.classes_))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("learner_", "_close")}
+        return state | ({"records": list(self.learner_.memory.export())} if "learner_" in vars(self) else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({name: value for name, value in state.items() if name != "records"})
+        if "records" in state:
+            self._open()
+            self.learner_.memory.import_records(state["records"])
+
+    def _open(self) -> None:
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self.learner_: Learner = Learner(
+            Path(folder.name, "memory.mentee"),
+            model=self.model,
+            embedder=self.embedder,
+            concurrency=self.concurrency,
+            max_cost=self.max_cost,
+            progress=False,
+        )
+        self._close = weakref.finalize(self, _discard, self.learner_, folder)
+
+    def _shares(self, answer: Prediction) -> list[float]:
+        if answer.label is None:
+            raise ModelError(f"Row {answer.id} has no answer: {answer.error}. No label is made up for it.")
+        by_key = {label_key(label): share for label, share in answer.shares.items()}
+        shares = [by_key.get(label_key(label), 0.0) for label in self.classes_.tolist()]
+        return [share / sum(shares) for share in shares]
+
+
+def _discard(learner: Learner, folder: tempfile.TemporaryDirectory[str]) -> None:
+    learner.close()
+    folder.cleanup()
+
+
+def _inputs(X: Any) -> list[Input]:
+    rows = (row.cells for row in FrameTable(X).rows()) if is_frame(X) else X
+    return [
+        row
+        if isinstance(row, str | dict)
+        else {f"field {at}": field_text(it) for at, it in enumerate(np.ravel(row), 1)}
+        for row in rows
+    ]

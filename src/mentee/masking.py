@@ -1,0 +1,122 @@
+"""Replaces personal data with typed placeholders, before anything is embedded, stored or sent."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import regex
+
+from mentee.errors import InputError
+from mentee.example import Example
+from mentee.text import excerpt
+
+_SECONDS_FOR_A_TEXT = 2
+_GAP = r"[\p{Zs}\p{Pd}.]"
+_PLACEHOLDER = r"\[[A-Z][A-Z0-9_]*\]"
+
+
+def _is_card(found: str) -> bool:
+    digits = [int(digit) for digit in reversed(found) if digit.isdecimal()]
+    return sum(sum(divmod(digit * (1 + at % 2), 10)) for at, digit in enumerate(digits)) % 10 == 0
+
+
+def _is_phone(found: str) -> bool:
+    is_date = regex.match(r"\d{4}([-./])\d\d?\1\d\d?\b|\d\d?([-./])\d\d?\2\d{4}\b", found)
+    is_amount = regex.fullmatch(r"[1-9]\d{0,2}([ .]\d{3})+|\d+\.\d+", found)
+    fewest = 7 if found[0] in "+(0" or regex.fullmatch(r"\d{3}-\d{4}", found) else 9
+    return fewest <= sum(map(str.isdecimal, found)) <= 15 and not is_date and not is_amount
+
+
+# In this order, since a card's digits and those in an address could pass for a phone number.
+_BUILT_IN: dict[str, tuple[Sequence[str], Callable[[str], bool]]] = {
+    "email": ([r"(?<![\w.%+'-])[\w.%+'-]{1,254}[@＠][\w-]+(?:\.[\w-]+)+"], bool),
+    "card": (
+        [
+            rf"(?<!\d)\d{{4}}({_GAP})(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}})(?!\d)",
+            rf"(?<!\d)\d(?:{_GAP}?\d){{12,18}}(?!\d)",
+        ],
+        _is_card,
+    ),
+    "phone": ([rf"(?<![A-Za-z\d+(-])(?:\+|\(\+?)?\d(?:(?:{_GAP}|[/()]){{0,2}}\d){{6,14}}(?!\d)"], _is_phone),
+}
+
+
+def checked_masks(masks: Sequence[str]) -> tuple[str, ...]:
+    """Each is email, phone, card, all, or NAME=PATTERN."""
+    given = [masks] if isinstance(masks, str) else masks
+    spelt = tuple(dict.fromkeys(one for mask in given for one in (_BUILT_IN if mask == "all" else [mask])))
+    _rules(spelt)
+    return spelt
+
+
+def masked(example: Example, masks: Sequence[str]) -> Example:
+    """A second value of one kind in an example is numbered, so that values which differ still do."""
+    if not masks:
+        return example
+    hide = _Hider(_rules(tuple(masks))).hide
+    return replace(
+        example,
+        input=hide(example.input),
+        options=hide(example.options),
+        label=hide(example.label) if example.options else example.label,
+        note=hide(example.note),
+        id=hide(example.id) if isinstance(example.id, str) else example.id,
+        metadata=hide(example.metadata),
+    )
+
+
+_Rule = tuple[str, Any, Callable[[str], bool]]
+
+
+class _Hider:
+    def __init__(self, rules: Sequence[_Rule]) -> None:
+        self._rules = rules
+        self._numbers: dict[str, dict[str, int]] = {}
+
+    def hide(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: self.hide(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.hide(item) for item in value]
+        if not isinstance(value, str | int) or isinstance(value, bool):
+            return value
+        text = str(value)
+        for rule in self._rules:
+            text = self._apply(rule, text)
+        return value if text == str(value) else text
+
+    def _apply(self, rule: _Rule, text: str) -> str:
+        name, pattern, is_real = rule
+
+        def placeholder(found: Any) -> str:
+            if not found[0] or regex.fullmatch(_PLACEHOLDER, found[0]) or not is_real(found[0]):
+                return str(found[0])
+            seen = self._numbers.setdefault(name, {})
+            number = seen.setdefault(found[0], len(seen) + 1)
+            return f"[{name}]" if number == 1 else f"[{name}_{number}]"
+
+        try:
+            return str(pattern.sub(placeholder, text, timeout=_SECONDS_FOR_A_TEXT + len(text) / 1e5))
+        except TimeoutError:
+            raise InputError(
+                f"The mask {name.lower()} takes too long on some text. Simplify its pattern."
+            ) from None
+
+
+@lru_cache(maxsize=64)
+def _rules(masks: tuple[str, ...]) -> list[_Rule]:
+    rules: list[_Rule] = []
+    for mask in (mask for mask in masks if mask not in _BUILT_IN):
+        name, _, pattern = mask.partition("=")
+        if not (regex.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) and pattern):
+            raise InputError(f"Cannot mask '{excerpt(mask)}'. Give email, phone, card, all, or NAME=PATTERN.")
+        try:
+            regex.compile(pattern)
+            # A placeholder is matched first and left alone, so that masking twice changes nothing.
+            rules.append((name.upper(), regex.compile(f"{_PLACEHOLDER}|(?:{pattern})"), bool))
+        except (regex.error, RecursionError, OverflowError) as error:
+            raise InputError(f"The pattern of the mask {name} is not valid: {error}. Correct it.") from None
+    for name, (patterns, is_real) in _BUILT_IN.items():
+        rules += [(name.upper(), regex.compile(pattern), is_real) for pattern in patterns if name in masks]
+    return rules

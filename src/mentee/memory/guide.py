@@ -1,0 +1,193 @@
+"""A task as a TOML file: its instruction, labels, fields and masks. It needs no examples."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+import tomli_w
+from sqlalchemy import Connection, update
+
+from mentee.decoding import read_text
+from mentee.errors import InputError
+from mentee.example import Example, Tag, checked_tag, label_key, label_text
+from mentee.masking import checked_masks, masked
+from mentee.memory import lessons, schema, tasks
+from mentee.memory.records import Label, Task
+from mentee.text import storable
+
+UserKind = Literal["labels", "options", "scale", "tags"]
+
+_LARGEST = 1_000_000
+
+
+class _Strict(pydantic.BaseModel, extra="forbid"):
+    pass
+
+
+class GuideLabel(_Strict):
+    value: Tag
+    name: str | None = pydantic.Field(None, min_length=1, max_length=tasks.LONGEST_LABEL)
+    description: str | None = pydantic.Field(None, max_length=2000)
+
+
+class Guide(_Strict):
+    """What is left out stays as the task has it."""
+
+    kind: UserKind | None = None
+    instruction: str | None = None
+    prompted: list[str] | None = None
+    embedded: list[str] | None = None
+    mask: list[str] | None = None
+    labels: list[GuideLabel] = []
+
+    @pydantic.field_validator("labels", mode="before")
+    @classmethod
+    def _spelt_out(cls, labels: Any) -> Any:
+        """Labels may also be a plain list, or a table of descriptions."""
+        if isinstance(labels, dict):
+            labels = [
+                {"value": value} | (about if isinstance(about, dict) else {"description": about})
+                for value, about in labels.items()
+            ]
+        return (
+            [one if isinstance(one, dict) else {"value": one} for one in labels]
+            if isinstance(labels, list)
+            else labels
+        )
+
+    @property
+    def fields(self) -> list[str]:
+        return list(dict.fromkeys([*(self.prompted or ()), *(self.embedded or ())]))
+
+    def applied_to(self, task: Task) -> Task:
+        """The task as it will be."""
+        if (
+            self.kind
+            and self.kind != task.kind
+            and task.key
+            and {self.kind, task.kind} != {"labels", "scale"}
+        ):
+            raise InputError(
+                f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}. Use another --task."
+            )
+        settings = task.settings
+        settings = replace(
+            settings,
+            prompted_fields=settings.prompted_fields if self.prompted is None else tuple(self.prompted),
+            embedded_fields=settings.embedded_fields if self.embedded is None else tuple(self.embedded),
+            mask=settings.mask if self.mask is None else checked_masks(self.mask),
+        )
+        fields = tuple(dict.fromkeys((*settings.prompted_fields, *settings.embedded_fields)))
+        if settings.input_columns and (unknown := set(fields) - set(settings.input_columns)):
+            raise InputError(
+                f"The guide names the field '{min(unknown)}', but the task has: "
+                f"{', '.join(settings.input_columns)}."
+            )
+        instruction = (
+            task.instruction if self.instruction is None else storable(self.instruction).strip() or None
+        )
+        settings = replace(settings, input_columns=settings.input_columns or fields)
+        task = replace(task, kind=self.kind or task.kind, instruction=instruction, settings=settings)
+        return replace(task, labels=self._labels_of(task)) if self.labels else task
+
+    def _labels_of(self, task: Task) -> tuple[Label, ...]:
+        if task.kind == "options":
+            raise InputError("A task of options has no fixed labels. Remove them from the guide.")
+        highest = max([task.revision, *(label.id for label in task.labels)])
+        task = tasks.with_labels(task, (checked_tag(one.value) for one in self.labels), highest + 1)
+        stated = [(task.label_for(one.value), one) for one in self.labels]
+        declared = [
+            replace(
+                own,
+                name=storable(one.name or own.name),
+                description=one.description or own.description,
+                is_declared=True,
+            )
+            for own, one in stated
+            if own
+        ]
+        ids = {label.id for label in declared}
+        labels = (*declared, *(label for label in task.labels if label.id not in ids))
+        keys = [key for label in labels for key in {label_key(label.value), label_key(label.name)}]
+        if len(set(keys)) < len(keys):
+            twice = next(key for key in keys if keys.count(key) > 1)
+            raise InputError(
+                f"'{twice}' would mean two labels. Give each its own value and name, or merge them first."
+            )
+        return labels
+
+
+def read_guide(path: Path) -> Guide:
+    if path.is_file() and path.stat().st_size > _LARGEST:
+        raise InputError(f"{path} is over {_LARGEST:,} bytes, which no model could read. Shorten it.")
+    try:
+        return Guide(**tomllib.loads(read_text(path)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct it.") from None
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(
+            f"{path}, {'.'.join(map(str, problem['loc'][:3]))}: {problem['msg']}. A guide can have "
+            f"{', '.join(Guide.model_fields)}; a label can have {', '.join(GuideLabel.model_fields)}."
+        ) from None
+
+
+def as_toml(task: Task) -> str:
+    settings = task.settings
+    labels = [
+        {
+            "value": one.value,
+            "name": one.name if one.name != label_text(one.value) else None,
+            "description": one.description,
+        }
+        for one in task.labels
+    ]
+    stated: dict[str, Any] = {
+        "kind": task.kind,
+        "instruction": task.instruction,
+        "prompted": settings.prompted_fields or settings.input_columns,
+        "embedded": settings.embedded_fields or settings.input_columns,
+        "mask": settings.mask,
+        "labels": [{key: value for key, value in label.items() if value is not None} for label in labels],
+    }
+    return tomli_w.dumps({key: value for key, value in stated.items() if value}, multiline_strings=True)
+
+
+def save(connection: Connection, task: Task, guide: Guide) -> Task:
+    wanted = guide.applied_to(task)
+    if wanted == task:
+        return task
+    if set(wanted.settings.mask) - set(task.settings.mask):
+        _refuse_unmasked(connection, task, wanted.settings.mask)
+    epoch = task.index_epoch
+    if _embedded(wanted) != _embedded(task):
+        lessons.clear_vectors(connection, task)
+        epoch += 1
+    known = {label.id for label in task.labels}
+    if added := [label for label in wanted.labels if label.id not in known]:
+        tasks.insert_labels(connection, task, added)
+    for position, label in enumerate(wanted.labels, 1):
+        its_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
+        connection.execute(update(schema.labels).where(its_row).values(**asdict(label), position=position))
+    revision = max([task.revision + 1, *(label.id for label in added)])
+    stated = {"kind": wanted.kind, "instruction": wanted.instruction, "settings": wanted.settings}
+    tasks.change(connection, task, **stated, index_epoch=epoch, revision=revision)
+    return tasks.require(connection, task.name)
+
+
+def _embedded(task: Task) -> Sequence[str]:
+    return tuple(task.settings.embedded_fields or task.settings.input_columns)
+
+
+def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -> None:
+    """Masking cannot reach back into the critiques and guidance that were drawn from a lesson."""
+    for lesson in lessons.where(connection, task):
+        stored = Example(lesson.input, None, lesson.options, lesson.user_id, lesson.note, lesson.metadata)
+        if masked(stored, masks) != stored:
+            raise InputError(
+                f"Lesson {lesson.id} already holds what this would mask. Forget such lessons first, or start "
+                f"afresh with: mentee memory forget --all --task {task.name}"
+            )
