@@ -2,18 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test install format lock benchmark
+.PHONY: demo browser test install format lock benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/mentee demo
 
-test: $(INSTALLED)
+test: $(INSTALLED) browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2
 
 install: $(INSTALLED)
+
+# The page's tests need Chromium. Where it cannot be installed like this, they say that they were skipped.
+browser:
+	-@which chromium chromium-browser google-chrome | grep -q . || test "$$(id -u)" != 0 \
+		|| (apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium >/dev/null)
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .
@@ -22,7 +27,7 @@ format: $(INSTALLED)
 # Pin the newest versions that pyproject.toml allows.
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --group dev --output-file requirements.txt
+		pyproject.toml --extra mcp --extra parquet --extra server --group dev --output-file requirements.txt
 
 # DSPy gets an environment of its own, so that mentee's stays as users have it.
 benchmark: $(INSTALLED) .venv-dspy/.installed

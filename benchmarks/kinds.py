@@ -19,7 +19,7 @@ from mentee.learner.evaluation import Outcome
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "kinds"
-TRAIN, TEST = 40, 60
+TRAIN, TEST = 40, 50
 STRATEGIES = ["zero_shot", "EP_CRIT", "no_llm", "auto"]
 TASKS = {
     "ratings": ("scale", "How many stars would this viewer give the film?"),

@@ -8,6 +8,7 @@ import pytest
 from agent_helpers import Troupe
 from helpers import TICKETS, Cli, ScriptedModel, embed_words
 from hypothesis import HealthCheck, settings
+from serving import Served
 from stand_in import StandIn, completion
 
 from mentee import Agent, Learner
@@ -148,3 +149,16 @@ def hosted_troupe(server, troupe):
     """The stand-in provider, answering as the troupe does."""
     server.decide = lambda request: completion(troupe(request.messages))
     return server
+
+
+@pytest.fixture
+def serve(server):
+    started = []
+
+    def start(*flags, **options):
+        started.append(Served(*flags, **options))
+        return started[-1]
+
+    yield start
+    for served in started:
+        served.stop()

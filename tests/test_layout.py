@@ -6,6 +6,7 @@ import mentee
 PACKAGE = Path(mentee.__file__).parent
 LAYERS = {
     "cli": 5,
+    "server": 4,
     "study": 4,
     "learner": 3,
     "agent": 3,

@@ -9,6 +9,10 @@ class InputError(MenteeError):
     """A file, argument or setting cannot be used. Nothing was changed."""
 
 
+class NotFound(InputError):
+    """There is no such memory, task, lesson or job."""
+
+
 class StoreError(MenteeError):
     """The memory or the cache folder cannot be read or written."""
 

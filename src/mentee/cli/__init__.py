@@ -22,6 +22,7 @@ from mentee.cli import (
     memory,
     memory_care,
     predict,
+    serve,
     study,
 )
 from mentee.cli.exits import run
@@ -66,6 +67,8 @@ def build() -> typer.Typer:
         correct.correct,
         attention.suggest,
         compare.compare,
+        serve.serve,
+        serve.mcp,
     ):
         app.command()(command)
     app.command("eval")(evaluate.evaluate)

@@ -7,7 +7,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
-from mentee.cli.printing import lesson_json, notice, question_of, say, say_json
+from mentee.cli.printing import notice, question_of, say, say_json
 from mentee.text import counted, excerpt
 
 Most = Annotated[int, typer.Option("--limit", min=1, metavar="N", help="How many to list.")]
@@ -77,9 +77,7 @@ def suspects(
     for suspect in found:
         lesson = suspect.lesson
         if as_json:
-            say_json(
-                lesson_json(lesson) | {"likely_label": suspect.likely_label, "confidence": suspect.confidence}
-            )
+            say_json(suspect.to_dict())
         else:
             likely = f"{excerpt(suspect.likely_label, 40)} ({suspect.confidence:.0%})"
             doubt = f"{excerpt(lesson.label, 40)}, but looks like {likely}"

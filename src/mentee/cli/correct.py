@@ -8,7 +8,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.opening import open_learner, typed_example
-from mentee.cli.printing import lesson_json, say_json, say_lesson
+from mentee.cli.printing import say_json, say_lesson
 from mentee.errors import InputError
 
 
@@ -59,7 +59,7 @@ def correct(
         example = replace(example, metadata=flag.pairs(metadata))
         corrected = learner.correct(example, to, note=note, author=author, critique=not no_critique)
         if as_json:
-            say_json(lesson_json(corrected))
+            say_json(corrected.to_dict())
         else:
             say_lesson(corrected)
     if not (no_critique or corrected.critic):

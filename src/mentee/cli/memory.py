@@ -10,7 +10,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.opening import open_learner, open_task
-from mentee.cli.printing import lesson_json, notice, say, say_guidance, say_json, say_lesson, say_lessons
+from mentee.cli.printing import notice, say, say_guidance, say_json, say_lesson, say_lessons
 from mentee.errors import InputError
 from mentee.text import counted, excerpt
 
@@ -54,22 +54,8 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
     summary, guidance = task.summary(), task.guidance.get()
     record = summary.task
     if as_json:
-        counts = {name: value for name, value in vars(summary).items() if isinstance(value, int)}
-        labels = [
-            asdict(label) | {"lessons": summary.lessons_by_label[label.value]} for label in record.labels
-        ]
-        about = {
-            "task": record.name,
-            "kind": record.kind,
-            "instruction": record.instruction,
-            "revision": record.revision,
-        }
-        rules = [rule.text for rule in guidance.rules]
         return say_json(
-            about
-            | asdict(record.settings)
-            | counts
-            | {"labels": labels, "guidance": rules, "auto": summary.auto, "tasks": names}
+            summary.to_dict() | {"guidance": [rule.text for rule in guidance.rules], "tasks": names}
         )
     settings = record.settings
     for heading, value in (
@@ -112,7 +98,7 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
 def _show_lesson(task: TaskMemory, id: str, as_json: bool) -> None:
     lesson, history = task.lesson(id), task.history(id)
     if as_json:
-        return say_json(lesson_json(lesson) | {"history": [asdict(given) for given in history]})
+        return say_json(lesson.to_dict() | {"history": [asdict(given) for given in history]})
     say_lesson(lesson)
     say("History:")
     for given in history:

@@ -43,16 +43,10 @@ def say_estimate(estimate: Usage, as_json: bool, max_cost: float | None, max_cal
         say(f"Estimate: about {estimate}. Nothing was called or changed.")
 
 
-def lesson_json(lesson: Lesson) -> dict[str, Any]:
-    from dataclasses import asdict
-
-    return {name: value for name, value in asdict(lesson).items() if name not in ("key", "details")}
-
-
 def say_lessons(lessons: Iterable[Lesson], as_json: bool) -> None:
     for lesson in lessons:
         if as_json:
-            say_json(lesson_json(lesson))
+            say_json(lesson.to_dict())
         else:
             say(f"{lesson.id}  {excerpt(lesson.label, 40)}  {excerpt(question_of(lesson), 100)}")
 

@@ -16,7 +16,7 @@ from mentee.text import json_line
 
 WriteRow = Callable[[Mapping[str, Any]], None]
 
-_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".parquet", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".parquet", ".ndjson")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
@@ -54,9 +54,9 @@ def write_text(path: Path, text: str) -> None:
 def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iterator[WriteRow]:
     """A CSV takes the separator of the table that it is `like`, so that it opens in the same spreadsheet."""
     suffix = path.suffix.lower()
-    if suffix not in _SUFFIXES:
+    if suffix not in SUFFIXES:
         raise InputError(
-            f"Cannot tell what format {path} should have. End its name in {', '.join(_SUFFIXES[:-1])}."
+            f"Cannot tell what format {path} should have. End its name in {', '.join(SUFFIXES[:-1])}."
         )
     if suffix in (".xlsx", ".parquet"):
         with replacing(path, None) as stream, _gathered(stream, columns, like, suffix) as write:

@@ -34,11 +34,11 @@ _NOT_TEXT = {
 
 
 class Source:
-    def __init__(self, path: str | os.PathLike[str], text_only: bool = True) -> None:
-        self.name = os.fspath(path)
+    def __init__(self, path: str | os.PathLike[str], text_only: bool = True, name: str | None = None) -> None:
+        self.name = name or os.fspath(path)
         self.path = Path(path).expanduser()
         with self._explained():
-            if self.name == "-":
+            if os.fspath(path) == "-":
                 self.name = "standard input"
                 self._spool(sys.stdin.buffer)
             elif not self.path.is_file():  # A pipe; or an error, which names what is wrong.

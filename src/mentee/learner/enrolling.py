@@ -37,7 +37,7 @@ async def plan(
         task = replace(task, settings=replace(task.settings, embedder=(await bench.embedder(task)).spec))
     known = task.settings.input_columns
     task = course.guide_for(task).applied_to(_with_columns(task, course))
-    intake = take_in(task, usable, skipped)
+    intake = await asyncio.to_thread(take_in, task, usable, skipped)
     if course.columns:
         if course.columns.other_raters and task.kind != "scale":
             raise InputError(

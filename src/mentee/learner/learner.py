@@ -30,7 +30,6 @@ from mentee.learner.prompting import load_templates
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, STRATEGIES, strategy_named
 from mentee.learner.streaming import PredictionStream
-from mentee.masking import masked
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import Giving
@@ -249,12 +248,7 @@ class Learner:
 
     def search(self, query: str, *, limit: int = 10) -> list[Lesson]:
         """Lessons that hold the query's words, then those nearest to it in meaning."""
-        found = self.task.lessons(words=query, limit=limit)
-        if len(found) < limit:
-            asked = masked(Example(query), self.task.summary().task.settings.mask)
-            recalling = self._predictor.recall.recall(Run(self._bench.caller), [asked], limit)
-            found += self._background.run(_or_model_error(recalling)).nearest[0]
-        return list({lesson.id: lesson for lesson in found}.values())[:limit]
+        return self._background.run(_or_model_error(self._predictor.search(query, limit)))
 
     def suspects(self, *, limit: int = 20) -> list[Suspect]:
         """Lessons whose labels look wrong, the likeliest mistakes first. No model is called."""

@@ -44,11 +44,47 @@ class Learning:
 
     async def learn(self, examples: Iterable[Example], course: Course) -> LearningReport:
         bench = self._bench
-        run = Run(bench.caller)
         task, intake = await enrolling.plan(bench, examples, course, course.needs_model)
-        await self._embedding.embedder(run, task)
+        await self._embedding.embedder(Run(bench.caller), task)
         report = LearningReport(skipped=intake.skipped)
-        taught = await enrolling.store(self._bench, task, intake, course, report)
+        await self._study(task, await enrolling.store(bench, task, intake, course, report), course, report)
+        return report
+
+    async def go_on(self, since: int, course: Course, report: LearningReport) -> None:
+        """Learn the lessons that were stored after this revision."""
+        task, _ = await enrolling.plan(self._bench, (), replace(course, has_guide=True), course.needs_model)
+        taught = await self._bench.read(lambda c: list(lessons.where(c, task, lessons.changed_since(since))))
+        await self._study(task, taught, course, report)
+
+    async def correct(self, example: Example, course: Course) -> Lesson:
+        """The correction is on disk before any model is needed, and stays whatever happens next."""
+        report = LearningReport()
+        task, intake = await enrolling.plan(self._bench, [example], course, needs_model=False)
+        (lesson,) = await enrolling.store(self._bench, task, intake, course, report)
+        try:
+            await self._embedding.embed_missing(Run(self._bench.caller))
+            if course.max_critiques != 0:
+                await self._review_corrections([lesson], course, report)
+        except (Fault, ModelError, InputError) as error:
+            report.problems[str(error)] += 1
+        self._predictor.fitter.refit_soon()
+        for problem in report.problems:
+            log.warning("The correction is saved, but the work after it is not done: %s", problem)
+        return (await self._bench.read(lambda c: lessons.by_keys(c, [lesson.key]))).get(lesson.key, lesson)
+
+    async def follow_up(self, report: LearningReport) -> None:
+        """Critique the corrections that were stored without."""
+        await self._review_corrections([], Course(), report)
+
+    async def _review_corrections(
+        self, corrected: list[Lesson], course: Course, report: LearningReport
+    ) -> None:
+        await self._review(corrected, course, report)
+        if await self._bench.read(self._undistilled) >= _CRITIQUES_BEFORE_REFRESH:
+            await self.distil(report)
+
+    async def _study(self, task: Task, taught: list[Lesson], course: Course, report: LearningReport) -> None:
+        bench, run = self._bench, Run(self._bench.caller)
         with report.noting("Embedding"):
             await self._embedding.embed_missing(run)
         if course.max_critiques != 0:
@@ -62,25 +98,6 @@ class Learning:
                 trying = Trying(bench, self._predictor.recall, run, partial(report.note, what="No trial"))
                 await trying.complete(await self._fit(), course.most_trials)
             await self._fit()
-        return report
-
-    async def correct(self, example: Example, course: Course) -> Lesson:
-        """The correction is on disk before any model is needed, and stays whatever happens next."""
-        report = LearningReport()
-        task, intake = await enrolling.plan(self._bench, [example], course, needs_model=False)
-        (lesson,) = await enrolling.store(self._bench, task, intake, course, report)
-        try:
-            await self._embedding.embed_missing(Run(self._bench.caller))
-            if course.max_critiques != 0:
-                await self._review([lesson], course, report)
-                if await self._bench.read(self._undistilled) >= _CRITIQUES_BEFORE_REFRESH:
-                    await self.distil(report)
-        except (Fault, ModelError, InputError) as error:
-            report.problems[str(error)] += 1
-        self._predictor.fitter.refit_soon()
-        for problem in report.problems:
-            log.warning("The correction is saved, but the work after it is not done: %s", problem)
-        return (await self._bench.read(lambda c: lessons.by_keys(c, [lesson.key]))).get(lesson.key, lesson)
 
     async def distil(self, report: LearningReport) -> None:
         def version(connection: Connection) -> int:

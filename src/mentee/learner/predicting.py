@@ -1,5 +1,6 @@
 """Gathers what the memory has for some inputs, and answers each by the chosen strategy."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from mentee.learner.prompting import Prompter
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, Strategy, strategy_named, with_guidance
 from mentee.masking import masked
 from mentee.memory import lessons
+from mentee.memory.memory import TaskMemory
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
@@ -170,7 +172,21 @@ class Predictor:
             prediction = replace(prediction, status="abstained", label=None, reason=None)
         elif method.strategy.with_reason and not prediction.reason:
             prediction = replace(prediction, reason=_reason_from(found.lessons, prediction))
-        return prediction if found.example is example else _unmasked(prediction, found.example, example)
+        return prediction.unmasked(found.example, example)
+
+    async def search(self, query: str, limit: int, label: LabelValue | None = None) -> list[Lesson]:
+        """Lessons that hold the query's words, then those nearest to it in meaning."""
+        memory = TaskMemory(self.bench.database, self.bench.task_name)
+        found = await asyncio.to_thread(memory.lessons, words=query, label=label, limit=limit)
+        if len(found) < limit:
+            task = (await self.recall.view()).task
+            recalled = await self.recall.recall(
+                Run(self.bench.caller), [masked(Example(query), task.settings.mask)], limit
+            )
+            found += [
+                one for one in recalled.nearest[0] if label is None or task.spelt(label) in tags_of(one.label)
+            ]
+        return list({lesson.id: lesson for lesson in found}.values())[:limit]
 
     async def model_strategy(self, view: View, fit: Fit, method: Method) -> Prompter:
         strategy = replace(strategy_named(fit.about.policy.strategy), with_reason=method.strategy.with_reason)
@@ -220,15 +236,3 @@ def _reason_from(nearest: Sequence[Lesson], prediction: Prediction) -> str | Non
             )
             return f"It is like the lesson with {alike}. {lesson.note or ''}".strip()
     return "The lessons as a whole point to it, though none of the nearest does."
-
-
-def _unmasked(prediction: Prediction, asked: Example, own: Example) -> Prediction:
-    """The caller gets back their own text."""
-    options: dict[LabelValue | None, LabelValue] = dict(
-        zip(asked.options or (), own.options or (), strict=False)
-    )
-    shares = prediction.probabilities and {
-        options.get(it, it): p for it, p in prediction.probabilities.items()
-    }
-    label = options.get(prediction.label, prediction.label)
-    return replace(prediction, id=own.id, input=own.input, label=label, probabilities=shares)

@@ -1,10 +1,10 @@
 """The answer to one input."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from mentee.example import Input, LabelValue, tags_of
+from mentee.example import Example, Input, LabelValue, tags_of
 from mentee.memory.records import Lesson
 from mentee.models.request import Message
 from mentee.usage import Usage
@@ -57,9 +57,21 @@ class Prediction:
         )
         return dict(zip(cell_names(with_reason=True), values, strict=True))
 
+    def unmasked(self, asked: Example, own: Example) -> "Prediction":
+        """The answer to `asked` in the words of `own`, which differs from it only by masking."""
+        if asked is own:
+            return self
+        options: dict[Any, LabelValue] = dict(zip(asked.options or (), own.options or (), strict=False))
+        shares = self.probabilities and {
+            options.get(it, it): share for it, share in self.probabilities.items()
+        }
+        return replace(
+            self, id=own.id, input=own.input, label=options.get(self.label, self.label), probabilities=shares
+        )
+
     def to_dict(self, explain: bool = False) -> dict[str, Any]:
         """As `mentee predict --json` prints it."""
-        summary = {
+        summary: dict[str, Any] = {
             "id": self.id,
             "input": self.input,
             "status": self.status,
@@ -74,9 +86,10 @@ class Prediction:
             "notice": self.notice,
             "usage": {name: getattr(self.usage, name) for name in _USAGE_FIELDS},
         }
-        return summary | (
-            {"guidance": self.guidance, "prompt": self.prompt, "reply": self.reply} if explain else {}
-        )
+        if explain:
+            summary |= {"guidance": self.guidance, "prompt": self.prompt, "reply": self.reply}
+            summary["lesson_details"] = [lesson.to_dict() for lesson in self.lessons]
+        return summary
 
 
 def cell_names(with_reason: bool) -> list[str]:

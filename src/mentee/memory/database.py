@@ -13,7 +13,7 @@ from pathlib import Path
 import sqlalchemy
 from sqlalchemy import Connection, Engine
 
-from mentee.errors import InputError, StoreError
+from mentee.errors import InputError, NotFound, StoreError
 from mentee.memory import migrations
 
 _APPLICATION_ID = int.from_bytes(b"MNTE")
@@ -87,7 +87,7 @@ class Database:
     def _require(self, create: bool = False) -> Engine:
         if engine := self._open(create):
             return engine
-        raise InputError(
+        raise NotFound(
             f"There is no memory at {self.path}. Make one with 'mentee learn FILE', or check --memory."
         )
 

@@ -6,15 +6,27 @@ the next one to open the memory finishes it.
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, StoreError
 from mentee.example import field_text, tags_of
-from mentee.memory import advice, chunks, fits, lessons, migrations, schema, tasks, tombstones, versions
+from mentee.memory import (
+    advice,
+    chunks,
+    fits,
+    inbox,
+    jobs,
+    lessons,
+    migrations,
+    schema,
+    tasks,
+    tombstones,
+    versions,
+)
 from mentee.memory.answering_journal import forget_replies
 from mentee.memory.database import Database
 from mentee.memory.learning_journal import drop_distilling_replies, drop_replies
@@ -34,14 +46,28 @@ class Forgotten:
     """They stem from a forgotten lesson, and stay only because they are pinned."""
     edited_advice_to_check: tuple[str, ...] = ()
     """Ids of advice that was drawn from forgotten advice, and stays only because a person edited it."""
+    answers: int = 0
+    """That a server had kept for review."""
 
 
 def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Mapping[str, Any]) -> Forgotten:
     with database.write() as connection:
         task = tasks.require(connection, name)
-        chosen = [lessons.require(connection, task, id) for id in ids]
-        chosen += matching(connection, task, where) if where else []
-        forgotten = _remove(connection, task, list({lesson.key: lesson for lesson in chosen}.values()))
+        answers = {id for id in ids if id.startswith(inbox.ID_PREFIX)}
+        chosen = [lessons.require(connection, task, id) for id in ids if id not in answers]
+        if where:
+            kept = inbox.metadata_of(connection, task)
+            chosen += matching(connection, task, where, kept.values())
+            answers.update(id for id, metadata in kept.items() if _matches(metadata, where))
+        forgotten = withdraw(
+            connection, task, list({lesson.key: lesson for lesson in chosen}.values()), for_good=True
+        )
+        forgotten = replace(
+            forgotten, answers=inbox.forget(connection, task, answers, {one.id for one in chosen})
+        )
+        if forgotten.lessons or forgotten.answers:
+            jobs.forget_files(connection, task)
+            _note_to_wipe(connection, task)
     finish_wiping(database)
     return forgotten
 
@@ -68,25 +94,31 @@ def release_pinned_rules(connection: Connection, task: Task, before: versions.Ve
             _note_to_wipe(connection, task)
 
 
-def matching(connection: Connection, task: Task, where: Mapping[str, Any]) -> list[Lesson]:
+def matching(
+    connection: Connection, task: Task, where: Mapping[str, Any], elsewhere: Iterable[Mapping[str, Any]] = ()
+) -> list[Lesson]:
     """Lessons that were ever given this metadata: two customers may have sent the same text."""
-    wanted = {name_key(name): field_text(value).strip() for name, value in where.items()}
     given = select(schema.labellings).join(schema.lessons).where(schema.lessons.c.task == task.key)
     keys: set[int] = set()
-    names: set[str] = set()
+    names = {name_key(name) for metadata in elsewhere for name in metadata}
     for row in connection.execute(given):
-        metadata = {"id": row.user_id} | {name_key(name): value for name, value in row.metadata.items()}
-        names.update(metadata)
-        if all(
-            name in metadata and field_text(metadata[name]).strip() == text for name, text in wanted.items()
-        ):
+        metadata = {"id": row.user_id} | row.metadata
+        names.update(map(name_key, metadata))
+        if _matches(metadata, where):
             keys.add(row.lesson)
-    if names and (unknown := wanted.keys() - names):  # A misspelt name must not pass for an erasure.
+    if names and (
+        unknown := set(map(name_key, where)) - names
+    ):  # A misspelt name must not pass for an erasure.
         raise InputError(
             f"No lesson has '{min(unknown)}' in its metadata. They have: "
             f"{excerpt(', '.join(sorted(names)), 200)}."
         )
     return sorted(lessons.by_keys(connection, list(keys)).values(), key=lambda lesson: lesson.key)
+
+
+def _matches(metadata: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
+    own = {name_key(name): field_text(value).strip() for name, value in metadata.items()}
+    return all(own.get(name_key(name)) == field_text(value).strip() for name, value in where.items())
 
 
 def finish_wiping(database: Database) -> None:
@@ -112,7 +144,10 @@ def finish_wiping(database: Database) -> None:
             migrations.set_fact(connection, note.name, None)
 
 
-def _remove(connection: Connection, task: Task, chosen: Sequence[Lesson]) -> Forgotten:
+def withdraw(
+    connection: Connection, task: Task, chosen: Sequence[Lesson], for_good: bool = False
+) -> Forgotten:
+    """Takes lessons out of use, with all that was drawn from them."""
     if not chosen:
         return Forgotten(0)
     advice_to_check: list[str] = []
@@ -124,13 +159,13 @@ def _remove(connection: Connection, task: Task, chosen: Sequence[Lesson]) -> For
     drop_distilling_replies(connection, task)
     for some in tasks.in_batches(keys):
         connection.execute(delete(schema.lessons).where(schema.lessons.c.key.in_(some)))
-    tombstones.leave(connection, task, [lesson.id for lesson in chosen])
+    if for_good:
+        tombstones.leave(connection, task, [lesson.id for lesson in chosen])
     tasks.drop_unused_labels(connection, task, (lesson.label for lesson in chosen))
     spoiled |= _erase_traces_of_dropped_labels(connection, task)
     fits.forget(connection, task, set(keys))
     rules_lost, to_check = versions.remove_rules_from(connection, task, spoiled)
     tasks.change(connection, task, index_epoch=task.index_epoch + 1)
-    _note_to_wipe(connection, task)
     return Forgotten(len(chosen), rules_lost, tuple(to_check), tuple(advice_to_check))
 
 

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import BigInteger, ColumnElement, Connection, Row, bindparam, cast, func, select, update
 
-from mentee.errors import InputError
+from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, as_text, checked_label, tags_of
 from mentee.memory import tasks
 from mentee.memory.records import Critique, Labelling, Lesson, Task
 from mentee.memory.schema import labellings, lessons
 from mentee.memory.vectors import decode_vectors
+from mentee.text import storable
 
 _COLUMNS = [column for column in lessons.c if column.name not in ("vector", "words")]
 
@@ -31,6 +32,18 @@ def where(
 ) -> Iterator[Lesson]:
     query = select(*_COLUMNS).where(lessons.c.task == task.key, *conditions).order_by(lessons.c.key)
     return map(_lesson, connection.execute(query.limit(limit)))
+
+
+def newest(
+    connection: Connection, task: Task, label: LabelValue | None, limit: int, offset: int
+) -> list[Lesson]:
+    query = select(*_COLUMNS).where(lessons.c.task == task.key).order_by(lessons.c.key.desc())
+    query = query if label is None else query.where(tasks.has_tag(connection, task, task.spelt(label)))
+    return list(map(_lesson, connection.execute(query.limit(limit).offset(offset))))
+
+
+def changed_since(revision: int) -> ColumnElement[bool]:
+    return lessons.c.revision > revision
 
 
 def count(connection: Connection, task: Task, *conditions: ColumnElement[bool]) -> int:
@@ -59,6 +72,7 @@ def by_keys(connection: Connection, keys: Sequence[int]) -> dict[int, Lesson]:
 
 def require(connection: Connection, task: Task, wanted: str) -> Lesson:
     """A lesson by its id, or else by the user's own."""
+    wanted = storable(wanted)
     if found := by_ids(connection, task, [wanted]):
         return found[wanted]
     own_ids: list[str | int] = (
@@ -73,7 +87,7 @@ def require(connection: Connection, task: Task, wanted: str) -> Lesson:
         raise InputError(
             f"Several lessons were given the id '{wanted}'. Use one of their own ids: {choices}."
         )
-    raise InputError(f"Task '{task.name}' has no lesson '{wanted}'. 'mentee memory list' shows the ids.")
+    raise NotFound(f"Task '{task.name}' has no lesson '{wanted}'. 'mentee memory list' shows the ids.")
 
 
 def has_label(label: LabelValue) -> ColumnElement[bool]:

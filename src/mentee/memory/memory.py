@@ -4,7 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,6 +34,18 @@ class Summary:
     rules: int
     auto: Sequence[str]
     """In plain words, how `auto` answers, as of its last fit."""
+
+    def to_dict(self) -> dict[str, Any]:
+        task = self.task
+        about = {
+            "task": task.name,
+            "kind": task.kind,
+            "instruction": task.instruction,
+            "revision": task.revision,
+        }
+        labels = [asdict(label) | {"lessons": self.lessons_by_label[label.value]} for label in task.labels]
+        counts = {name: value for name, value in vars(self).items() if isinstance(value, int)}
+        return about | asdict(task.settings) | counts | {"labels": labels, "auto": self.auto}
 
 
 class Memory:

@@ -1,7 +1,7 @@
 """What a memory holds, as plain values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal
@@ -114,6 +114,9 @@ class Lesson:
     details: Mapping[str, Any] | None = field(default=None, repr=False)
     """Only for the agent's advice; see `advice.py`."""
     key: int = field(default=0, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name not in ("key", "details")}
 
 
 @dataclass(frozen=True)

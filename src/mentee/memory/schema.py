@@ -7,6 +7,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Dialect,
+    Float,
     ForeignKey,
     Index,
     Integer,
@@ -203,4 +204,45 @@ fits = _table(  # Derived: a row that cannot be read is made again.
     Column("epoch", Integer, nullable=False),
     Column("about", Json, nullable=False),
     Column("classifier", LargeBinary, nullable=False),
+)
+
+answers = _table(  # Served predictions, kept for a while for feedback and review.
+    "answers",
+    _owner("tasks", index=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("question", Text, nullable=False, index=True),  # The id that its lesson has, or would have.
+    Column("input", Json, nullable=False),
+    Column("options", Json),
+    Column("metadata", Json, nullable=False),
+    Column("label", LabelJson),
+    Column("confidence", Float),
+    Column("likely", Json, nullable=False),
+    Column("expires", Float, nullable=False),
+    Column("reviewed_on", Text),
+    Column("agreed", Boolean),
+)
+
+days = _table(
+    "days",
+    _owner("tasks"),
+    Column("day", Text, nullable=False),
+    *(
+        Column(name, Float, nullable=False, default=0)
+        for name in ("reviewed", "agreed", "calls", "tokens", "cost")
+    ),
+    UniqueConstraint("task", "day"),
+)
+
+jobs = _table(
+    "jobs",
+    _owner("tasks", index=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("order", Json, nullable=False),
+    Column("progress", Json),
+    Column("message", Text),
+    Column("created", Float, nullable=False),
+    Column("leased_until", Float, nullable=False, default=0),
+    Column("file", LargeBinary),  # The file to label, and then the labelled one.
 )

@@ -1,4 +1,4 @@
-"""Short-lived copies of a task. They lie where forgetting finds them, should a kill leave one behind."""
+"""Short-lived copies of a task or a file. They lie where forgetting finds them, should a kill leave one."""
 
 import shutil
 import tempfile
@@ -11,12 +11,18 @@ from mentee.memory.database import Database
 
 
 @contextmanager
+def scratch_folder(memory_id: str, task: str) -> Iterator[Path]:
+    parent = make_writable(task_file("copies", memory_id, task))
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextmanager
 def scratch_memory(original: Database, task: str) -> Iterator[Database]:
     """It has the original's id, and so its journals."""
-    folder = make_writable(task_file("copies", original.id, task))
     with (
-        tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as own,
-        closing(Database(Path(own, "copy.mentee"), id=original.id)) as database,
+        scratch_folder(original.id, task) as folder,
+        closing(Database(folder / "copy.mentee", original.id)) as database,
     ):
         with database.write(create=True):
             pass

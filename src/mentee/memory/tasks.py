@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
-from mentee.errors import InputError
+from mentee.errors import InputError, NotFound
 from mentee.example import LabelValue, Tag, label_key, label_text, number_of, tags_of
 from mentee.memory.records import Kind, Label, Task, TaskSettings
 from mentee.memory.schema import labels, lessons, tasks
@@ -21,6 +21,12 @@ Item = TypeVar("Item")
 
 def names(connection: Connection) -> list[str]:
     return list(connection.scalars(select(tasks.c.name).order_by(tasks.c.name)))
+
+
+def names_of_learners(connection: Connection) -> list[str]:
+    return list(
+        connection.scalars(select(tasks.c.name).where(tasks.c.kind != "advice").order_by(tasks.c.name))
+    )
 
 
 def find(connection: Connection, name: str) -> Task | None:
@@ -62,7 +68,7 @@ def require(connection: Connection, name: str) -> Task:
         return task
     others = excerpt(", ".join(names(connection)), 200)
     advice = f"It has: {others}. Choose one with --task." if others else "Teach it with 'mentee learn FILE'."
-    raise InputError(f"This memory has no task '{name}'. {advice}")
+    raise NotFound(f"This memory has no task '{name}'. {advice}")
 
 
 def state(connection: Connection, name: str) -> tuple[int, int] | None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection
@@ -22,6 +23,9 @@ class Suspect:
     likely_label: LabelValue
     confidence: float
     """In the likely label."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.lesson.to_dict() | {"likely_label": self.likely_label, "confidence": self.confidence}
 
 
 def most_instructive(candidates: Sequence[Lesson], fit: Fit, count: int) -> list[Lesson]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 
 from mentee.errors import InputError
 from mentee.models.base import Service
@@ -16,6 +17,7 @@ class Budget:
             if cap is not None and not (isinstance(cap, int | float) and cap >= 0):
                 raise InputError(f"{name} must be a number, zero or more.")
         self.spent = Usage()
+        self.on_spend: Callable[[Usage], None] = lambda usage: None
         self._max_cost, self._max_calls = max_cost, max_calls
         self._calls_in_flight = 0
         self._money_in_flight = 0.0
@@ -60,6 +62,7 @@ class Budget:
 
     def settle(self, reserved: float, usage: Usage) -> None:
         self.spent += usage
+        self.on_spend(usage)
         self._calls_in_flight -= 1
         self._money_in_flight = self._money_in_flight - reserved if self._calls_in_flight else 0.0
         self._settled.set()

@@ -1,0 +1,129 @@
+"""`mentee serve` and `mentee mcp`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.printing import notice
+from mentee.errors import InputError, missing_extra
+
+if TYPE_CHECKING:
+    from mentee.server.service import Service
+
+Docs = Annotated[
+    Path | None, typer.Option("--docs", metavar="FOLDER", help="Documents for the agent to search.")
+]
+
+
+def serve(
+    context: typer.Context,
+    host: Annotated[
+        str, typer.Option("--host", metavar="H", help="Any but loopback needs MENTEE_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
+    allow_host: Annotated[
+        list[str] | None,
+        flag.text_option("--allow-host", "NAME", "A name that clients or a proxy use. Repeatable."),
+    ] = None,
+    strategy: flag.Strategy = None,
+    docs: Docs = None,
+    keep: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Answers kept for review, for each task. 0 keeps none.")
+    ] = 10_000,
+    keep_days: Annotated[float, typer.Option(min=0, metavar="DAYS", help="How long they are kept.")] = 7,
+    max_queue: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Inputs that may wait; more get 429.")
+    ] = 1000,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    model: flag.Model = None,
+    critic: flag.Critic = None,
+    embedder: flag.Embedder = None,
+    concurrency: flag.Concurrency = None,
+    max_cost: flag.MaxCost = None,
+    max_calls: flag.MaxCalls = None,
+    prompts: flag.Prompts = None,
+    trust_remote_code: flag.TrustRemoteCode = False,
+) -> None:
+    """Serve every task: an HTTP API, and a page where people teach it."""
+    if not all(map(find_spec, ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn"))):
+        raise missing_extra("The server", "server")
+    from mentee.models.http import is_loopback
+    from mentee.server.http import listen
+    from mentee.server.settings import tokens_from_environment
+
+    tokens, names = tokens_from_environment(), [name.lower() for name in allow_host or ()]
+    is_local = is_loopback(f"http://[{host}]" if ":" in host else f"http://{host}")
+    if not tokens and (names or not is_local):
+        raise InputError(
+            "Others could reach this server, so it needs a token. Set MENTEE_TOKEN to a long random text."
+        )
+    hosts = [*names, host] if names or is_local else None
+    with _service(
+        context, keep=keep, keep_days=keep_days, max_queue=max_queue, tokens=tokens, hosts=hosts
+    ) as service:
+        listen(service, host, port)
+
+
+def mcp(
+    context: typer.Context,
+    strategy: flag.Strategy = None,
+    docs: Docs = None,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    model: flag.Model = None,
+    critic: flag.Critic = None,
+    embedder: flag.Embedder = None,
+    concurrency: flag.Concurrency = None,
+    max_cost: flag.MaxCost = None,
+    max_calls: flag.MaxCalls = None,
+    prompts: flag.Prompts = None,
+    trust_remote_code: flag.TrustRemoteCode = False,
+) -> None:
+    """Give a coding agent predict, correct, search and ask, over standard input and output."""
+    if not find_spec("mcp"):
+        raise missing_extra("MCP", "mcp")
+    from mentee.server.mcp import build
+
+    with _service(context, keep=0) as service:
+        build(service, task).run()
+
+
+@contextmanager
+def _service(context: typer.Context, **settings: Any) -> Iterator[Service]:
+    from mentee import Memory
+    from mentee.engine.workbench import Chosen, Workbench
+    from mentee.learner.prompting import load_templates
+    from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
+    from mentee.models.calls.budget import Budget
+    from mentee.models.calls.caller import Caller
+    from mentee.models.specs import Resolver
+    from mentee.progress import Progress
+    from mentee.server.service import Service
+    from mentee.server.settings import Settings
+
+    flags = context.params
+    docs = flags["docs"] and Path(flags["docs"])
+    if docs and not docs.is_dir():
+        raise InputError(f"{docs} is not a folder. --docs takes a folder of documents.")
+    resolver, budget = (
+        Resolver(Progress(), flags["trust_remote_code"]),
+        Budget(flags["max_cost"], flags["max_calls"]),
+    )
+    for spec in filter(
+        None, (flags["model"], flags["critic"])
+    ):  # A missing key is found now, not by a client.
+        resolver.model(spec)
+    chosen = Chosen(flags["model"], flags["critic"], flags["embedder"])
+    caller, templates = Caller(budget, flags["concurrency"]), load_templates(flags["prompts"])
+    bench = Workbench(Memory(flags["memory"])._database, "", chosen, resolver, caller, templates)
+    yield Service(
+        bench, Settings(strategy_named(flags["strategy"] or DEFAULT_STRATEGY).name, docs, **settings)
+    )
+    notice(f"Spent: {budget.spent}.")

@@ -1,0 +1,145 @@
+"""Served answers that wait for feedback, and each day's count of reviews and spending."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
+
+from mentee.errors import NotFound
+from mentee.example import Input, LabelValue, tags_of
+from mentee.memory import schema, tasks, tombstones
+from mentee.memory.records import Task, now
+from mentee.memory.schema import answers, days, lessons
+from mentee.text import excerpt, storable
+
+ID_PREFIX = "answer-"
+
+
+@dataclass(frozen=True)
+class KeptAnswer:
+    id: str
+    question: str
+    input: Input
+    options: Sequence[str] | None
+    metadata: Mapping[str, Any]
+    label: LabelValue | None
+    confidence: float | None
+    likely: Sequence[LabelValue]
+    """The likeliest labels, to offer first."""
+    expires: float
+
+
+_COLUMNS = [answers.c[name] for name in KeptAnswer.__dataclass_fields__]
+
+
+def keep(connection: Connection, task: Task, new: Sequence[KeptAnswer], most: int) -> None:
+    """The oldest go beyond `most`. A forgotten input is not kept again."""
+    forgotten = tombstones.among(connection, task, [one.question for one in new])
+    if rows := [vars(one) | {"task": task.key} for one in new if one.question not in forgotten]:
+        connection.execute(insert(answers), rows)
+    newest_first = select(answers.c.key).where(answers.c.task == task.key).order_by(answers.c.key.desc())
+    if (last := connection.scalar(newest_first.offset(most).limit(1))) is not None:
+        connection.execute(delete(answers).where(answers.c.task == task.key, answers.c.key <= last))
+
+
+def expire(connection: Connection) -> None:
+    connection.execute(delete(answers).where(answers.c.expires < time.time()))
+
+
+def require(connection: Connection, id: str) -> tuple[str, KeptAnswer]:
+    """With its task's name."""
+    is_there = (answers.c.id == storable(id)) & (answers.c.expires >= time.time())
+    row = connection.execute(
+        select(schema.tasks.c.name, *_COLUMNS).join_from(answers, schema.tasks).where(is_there)
+    ).first()
+    if row is None:
+        raise NotFound(
+            f"The answer '{excerpt(id)}' is not kept, or no longer. Send a correction with its input instead."
+        )
+    return row[0], KeptAnswer(*row[1:])
+
+
+def waiting(connection: Connection, task: Task, limit: int) -> tuple[list[KeptAnswer], int]:
+    """One answer for each input that no person has labelled, least sure first; and how many there are."""
+    is_settled = exists().where(
+        lessons.c.task == task.key, lessons.c.id == answers.c.question, lessons.c.source != "file"
+    )
+    is_open = (answers.c.task == task.key) & (answers.c.expires >= time.time()) & ~is_settled
+    newest = select(func.max(answers.c.key)).where(is_open).group_by(answers.c.question)
+    query = select(*_COLUMNS).where(answers.c.key.in_(newest))
+    found = connection.execute(
+        query.order_by(func.coalesce(answers.c.confidence, 0), answers.c.key).limit(limit)
+    )
+    total = connection.scalar(select(func.count(answers.c.question.distinct())).where(is_open))
+    return [KeptAnswer(*row) for row in found], total or 0
+
+
+def note_review(connection: Connection, task: Task, answer: KeptAnswer, agreed: bool) -> None:
+    undo_reviews(connection, task, answer.question)
+    connection.execute(
+        update(answers).where(answers.c.id == answer.id).values(reviewed_on=today(), agreed=agreed)
+    )
+    count(connection, task, today(), reviewed=1, agreed=int(agreed))
+
+
+def undo_reviews(connection: Connection, task: Task, question: str) -> None:
+    its_own = (
+        (answers.c.task == task.key) & (answers.c.question == question) & answers.c.reviewed_on.is_not(None)
+    )
+    for day, agreed in connection.execute(
+        select(answers.c.reviewed_on, answers.c.agreed).where(its_own)
+    ).all():
+        count(connection, task, day, reviewed=-1, agreed=-int(agreed))
+    connection.execute(update(answers).where(its_own).values(reviewed_on=None, agreed=None))
+
+
+def metadata_of(connection: Connection, task: Task) -> dict[str, Mapping[str, Any]]:
+    """By answer."""
+    return {
+        row.id: row.metadata
+        for row in connection.execute(
+            select(answers.c.id, answers.c.metadata).where(answers.c.task == task.key)
+        )
+    }
+
+
+def forget(connection: Connection, task: Task, ids: Collection[str], questions: Collection[str]) -> int:
+    """These, all for these questions, and any that offers a label which the task no longer has."""
+    known, gone = tasks.require(connection, task.name), []
+    for answer in (
+        KeptAnswer(*row) for row in connection.execute(select(*_COLUMNS).where(answers.c.task == task.key))
+    ):
+        named = [*answer.likely, *(() if answer.label is None else tags_of(answer.label))]
+        if (
+            answer.id in ids
+            or answer.question in questions
+            or not (answer.options or all(map(known.label_for, named)))
+        ):
+            gone.append(answer.id)
+    for some in tasks.in_batches(gone):
+        connection.execute(delete(answers).where(answers.c.id.in_(some)))
+    return len(gone)
+
+
+def count(connection: Connection, task: Task, day: str, **amounts: float) -> None:
+    sums: dict[str, ColumnElement[Any]] = {name: days.c[name] + amount for name, amount in amounts.items()}
+    if not connection.execute(
+        update(days).where(days.c.task == task.key, days.c.day == day).values(sums)
+    ).rowcount:
+        connection.execute(insert(days).values(task=task.key, day=day, **amounts))
+
+
+def history(connection: Connection, task: Task) -> list[dict[str, Any]]:
+    columns = (column for column in days.c if column.name not in ("key", "task"))
+    return [
+        dict(row)
+        for row in connection.execute(
+            select(*columns).where(days.c.task == task.key).order_by("day")
+        ).mappings()
+    ]
+
+
+def today() -> str:
+    return now()[:10]

@@ -1,0 +1,111 @@
+"""Background work, kept in the memory so that it outlives a server. A lease gives each job one worker."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from mentee.errors import NotFound
+from mentee.memory.records import Task
+from mentee.memory.schema import jobs, tasks
+from mentee.text import excerpt, storable
+
+Kind = Literal["learn", "review", "distil", "label"]
+State = Literal["queued", "running", "done", "partial", "failed"]
+
+LEASE_SECONDS = 10
+KEPT_SECONDS = 7 * 24 * 3600
+
+_UNFINISHED = jobs.c.state.in_(("queued", "running"))
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    id: str
+    kind: Kind
+    state: State
+    order: Mapping[str, Any]
+    progress: Mapping[str, Any] | None
+    message: str | None
+    created: float
+
+
+_QUERY = select(tasks.c.name, *(jobs.c[name] for name in list(Job.__dataclass_fields__)[1:])).join_from(
+    jobs, tasks
+)
+
+
+def add(
+    connection: Connection, task: Task, kind: Kind, order: Mapping[str, Any], file: bytes | None = None
+) -> Job:
+    """If the same work is waiting already, that job is returned."""
+    alike = _QUERY.where(
+        jobs.c.task == task.key, jobs.c.kind == kind, jobs.c.state == "queued", jobs.c.order == order
+    )
+    if file is None and (row := connection.execute(alike).first()):
+        return Job(*row)
+    job = Job(task.name, f"job-{secrets.token_hex(8)}", kind, "queued", order, None, None, time.time())
+    connection.execute(insert(jobs).values(vars(job) | {"task": task.key, "file": file}))
+    return job
+
+
+def count_unfinished(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).where(_UNFINISHED)) or 0
+
+
+def due(connection: Connection) -> Job | None:
+    """The oldest that nobody holds, unless its task has one of that kind under way."""
+    is_held = _UNFINISHED & (jobs.c.leased_until > time.time())
+    busy = {(row.name, row.kind) for row in connection.execute(_QUERY.where(is_held))}
+    waiting = connection.execute(_QUERY.where(_UNFINISHED, ~is_held).order_by(jobs.c.key)).all()
+    return next((Job(*row) for row in waiting if (row.name, row.kind) not in busy), None)
+
+
+def claim(connection: Connection) -> Job | None:
+    if job := due(connection):
+        change(connection, job.id, state="running", leased_until=time.time() + LEASE_SECONDS)
+    return job
+
+
+def change(connection: Connection, id: str, **values: Any) -> bool:
+    """False if the job has been forgotten or ended meanwhile."""
+    return bool(connection.execute(update(jobs).where(jobs.c.id == id, _UNFINISHED).values(values)).rowcount)
+
+
+def of_task(connection: Connection, task: Task) -> list[Job]:
+    shown = _QUERY.where(jobs.c.task == task.key, jobs.c.kind != "review").order_by(jobs.c.key.desc())
+    return [Job(*row) for row in connection.execute(shown.limit(50))]
+
+
+def require(connection: Connection, id: str) -> Job:
+    if row := connection.execute(_QUERY.where(jobs.c.id == storable(id))).first():
+        return Job(*row)
+    raise NotFound(f"There is no job '{excerpt(id)}'. Finished ones are kept for a week.")
+
+
+def file_of(connection: Connection, id: str) -> bytes | None:
+    file: bytes | None = connection.scalar(select(jobs.c.file).where(jobs.c.id == id))
+    return file
+
+
+def remove(connection: Connection, id: str) -> None:
+    connection.execute(delete(jobs).where(jobs.c.id == id))
+
+
+def expire(connection: Connection) -> None:
+    is_old = (jobs.c.created < time.time() - KEPT_SECONDS) | (jobs.c.kind == "review")
+    connection.execute(delete(jobs).where(is_old, ~_UNFINISHED))
+
+
+def forget_files(connection: Connection, task: Task) -> None:
+    """Any file may hold a forgotten text, and so may a job's message."""
+    why = "The file was deleted, because something in this task was forgotten. Upload it again."
+    its_own = update(jobs).where(jobs.c.task == task.key)
+    connection.execute(its_own.values(message=None))
+    connection.execute(
+        its_own.where(jobs.c.kind == "label").values(state="failed", message=why, file=None, order={})
+    )

@@ -1,0 +1,74 @@
+"""The HTTP application: its routes, its page, and its errors as statuses."""
+
+import mimetypes
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+
+from mentee.errors import InputError, MenteeError, NotFound
+from mentee.models.faults import Fault
+from mentee.server.guard import Guard, Json, refusal
+from mentee.server.metrics import Metrics
+from mentee.server.routes import files, memory, openai, predicting, teaching
+from mentee.server.routes.common import MayRead
+from mentee.server.service import Busy, Service
+
+_PAGE = Path(__file__).with_name("page")
+
+
+def build(service: Service) -> FastAPI:
+    app = FastAPIOffline(
+        title="mentee",
+        version=version("mentee"),
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        telemetry=dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False),
+        lifespan=lambda app: service.running(),
+    )
+    app.state.service, metrics = service, Metrics(service)
+    app.add_middleware(Guard, settings=service.settings, observe=metrics.observe)
+    for kind in (MenteeError, Fault, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+    for routes in (predicting, teaching, memory, files, openai):
+        app.include_router(routes.router, prefix="/v1")
+    mimetypes.add_type("text/javascript", ".js")  # Some Windows machines say otherwise.
+    app.mount("/page", StaticFiles(directory=_PAGE), name="page")
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(_PAGE / "index.html")
+
+    @app.get("/healthz", tags=["operate"])
+    async def health() -> Json:
+        if service.bench.database.exists:
+            await service.bench.read(
+                lambda connection: connection.exec_driver_sql("SELECT 1 FROM tasks LIMIT 1").all()
+            )
+        return Json({"status": "ok"})
+
+    @app.get("/metrics", tags=["operate"], response_class=Response)
+    async def prometheus(_: MayRead) -> Response:
+        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Json:
+    match error:
+        case HTTPException():
+            return refusal(error.status_code, error.detail, dict(error.headers or {}))
+        case RequestValidationError():
+            problem = error.errors()[0]
+            return refusal(422, f"{'.'.join(map(str, problem['loc'][:4]))}: {problem['msg']}. See /docs.")
+        case Busy():
+            return refusal(429, str(error), {"Retry-After": "1"})
+    return refusal(
+        404 if isinstance(error, NotFound) else 400 if isinstance(error, InputError) else 503, str(error)
+    )

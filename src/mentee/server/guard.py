@@ -1,0 +1,106 @@
+"""What every request passes first: host, origin, token and size. And what every reply gets."""
+
+import json
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Send
+from starlette.types import Scope as Connection
+
+from mentee.server.settings import LARGEST_BODY, LARGEST_FILE, Settings
+
+Observe = Callable[[str, int, float], None]
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_POLICY = (
+    "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_DOCS_POLICY = f"{_POLICY}; script-src 'self' 'unsafe-inline'; style-src 'self' 'unsafe-inline'"
+
+
+class Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, separators=(",", ":")).encode()  # Escaped, so any string can be sent.
+
+
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Json:
+    """In the shape that OpenAI's clients read."""
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return Json({"error": {"message": message, "type": kind, "code": status}}, status, headers)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings, observe: Observe) -> None:
+        self._app, self._settings, self._observe = app, settings, observe
+
+    async def __call__(self, connection: Connection, receive: Receive, send: Send) -> None:
+        if connection["type"] != "http":
+            return await self._app(connection, receive, send)
+        began, path = time.perf_counter(), connection["path"]
+        limit = LARGEST_FILE if "/files/" in path else LARGEST_BODY
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(
+                    {
+                        "Content-Security-Policy": _DOCS_POLICY if path == "/docs" else _POLICY,
+                        "X-Content-Type-Options": "nosniff",
+                        "Cache-Control": "no-store",
+                    }
+                )
+                route = getattr(connection.get("route"), "name", "other")
+                self._observe(route, message["status"], time.perf_counter() - began)
+            await send(message)
+
+        app = self._refusal(connection, limit) or self._app
+        return await app(connection, _limited(receive, limit), send_with_headers)
+
+    def _refusal(self, connection: Connection, limit: int) -> Json | None:
+        headers, hosts = Headers(scope=connection), self._settings.hosts
+        host = headers.get("host", "").lower()
+        if hosts is not None and _name_in(host) not in (*_LOOPBACK, *hosts):
+            return refusal(
+                403, "This server does not answer to that host name. Start it with --allow-host NAME."
+            )
+        if (origin := headers.get("origin")) and origin.lower().partition("://")[2] != host:
+            return refusal(403, "Pages from other sites may not use this server.")
+        kind, _, token = headers.get("authorization", "").partition(" ")
+        connection["access"] = self._settings.scope_of(token.strip() if kind.lower() == "bearer" else None)
+        if connection["access"] is None and connection["path"].startswith(("/v1/", "/metrics")):
+            return refusal(
+                401, "Send a valid token as 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"}
+            )
+        if (length := headers.get("content-length", "")).isdecimal() and int(length) > limit:
+            return refusal(413, _too_large(limit))
+        return None
+
+
+def _name_in(host: str) -> str | None:
+    try:
+        return urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None
+
+
+def _limited(receive: Receive, limit: int) -> Callable[[], Awaitable[Message]]:
+    """For a body that does not state its length."""
+    received = 0
+
+    async def receive_some() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        if received > limit:
+            raise HTTPException(413, _too_large(limit))
+        return message
+
+    return receive_some
+
+
+def _too_large(limit: int) -> str:
+    return f"The body is over {limit:,} bytes. Send it in parts, or use the command line."

@@ -1,0 +1,27 @@
+"""The notices that the command line would print, gathered for the request that caused them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_gathered: ContextVar[list[str] | None] = ContextVar("notices", default=None)
+
+
+class Diverting(logging.Filter):
+    """They may quote the user's text, so they go to the client and stay out of the server's log."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if (notices := _gathered.get()) is not None:
+            notices.append(record.getMessage())
+        return notices is None
+
+
+@contextmanager
+def gathering() -> Iterator[list[str]]:
+    notices: list[str] = []
+    token = _gathered.set(notices)
+    try:
+        yield notices
+    finally:
+        _gathered.reset(token)

@@ -1,0 +1,59 @@
+"""What the routes share: the service, permissions, and the parts of requests."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import pydantic
+from fastapi import Depends, HTTPException, Request, Security
+from fastapi.security import HTTPBearer
+
+from mentee.example import Example
+from mentee.memory.jobs import Job
+from mentee.server.service import Service
+from mentee.server.settings import Scope
+
+Tag = pydantic.StrictBool | pydantic.StrictInt | pydantic.StrictFloat | str
+Label = Tag | list[Tag]
+
+_bearer = HTTPBearer(auto_error=False, description="Needed only if the server was started with tokens.")
+
+
+def allow(request: Request, scope: Scope) -> None:
+    if request.scope["access"] < scope:
+        raise HTTPException(403, f"This token may not {scope.name.lower()}. Ask for one that may.")
+
+
+def _service_for(scope: Scope) -> Any:
+    async def service(request: Request, _: Annotated[object, Security(_bearer)]) -> Service:
+        allow(request, scope)
+        found: Service = request.app.state.service
+        return found
+
+    return Depends(service)
+
+
+MayPredict = Annotated[Service, _service_for(Scope.PREDICT)]
+MayRead = Annotated[Service, _service_for(Scope.READ)]
+MayWrite = Annotated[Service, _service_for(Scope.WRITE)]
+
+
+class Body(pydantic.BaseModel, extra="forbid"):
+    pass
+
+
+class Question(Body):
+    input: str | dict[str, str] = pydantic.Field(description="A text, or named fields.")
+    options: list[str] | None = pydantic.Field(default=None, max_length=1000)
+    id: str | int | None = pydantic.Field(default=None, description="Your own.")
+    metadata: dict[str, Any] = pydantic.Field(
+        default={}, description="Never prompted. Forgetting can select by it."
+    )
+
+    def example(self, label: Any = None, note: str | None = None) -> Example:
+        return Example(self.input, label, self.options, self.id, note, self.metadata)
+
+
+def job_json(job: Job) -> dict[str, Any]:
+    return {name: value for name, value in asdict(job).items() if name != "order"} | {
+        "file": job.order.get("name")
+    }

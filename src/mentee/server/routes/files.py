@@ -1,0 +1,154 @@
+"""Routes that take a file as the request's body, and the jobs that follow."""
+
+import asyncio
+from contextlib import suppress
+from itertools import islice
+from pathlib import PureWindowsPath
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Request, Response
+
+from mentee.errors import InputError, NotFound
+from mentee.example import field_text
+from mentee.files.columns import LIKELY_NAMES, Columns, choose_columns
+from mentee.files.examples import ExampleFile, Examples
+from mentee.files.opening import Layout, open_table
+from mentee.learner.course import Course, LearnOptions
+from mentee.learner.predicting import Method
+from mentee.memory import jobs
+from mentee.memory.guide import UserKind
+from mentee.server import notices
+from mentee.server.guard import Json
+from mentee.server.labelling import suffix_of, to_label, uploaded
+from mentee.server.routes.common import MayRead, MayWrite, job_json
+from mentee.text import excerpt, storable
+
+router = APIRouter(tags=["files"])
+
+Name = Annotated[
+    str, Query(description="The file's name, for messages and for the result's format.", max_length=200)
+]
+Inputs = Annotated[list[str] | None, Query(alias="input", description="Columns, by name or position.")]
+_BODY = {
+    "requestBody": {
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    }
+}
+
+
+@router.post("/files/inspect", openapi_extra=_BODY)
+async def inspect(
+    request: Request, service: MayWrite, name: Name = "upload.csv", sheet: str | None = None
+) -> Json:
+    """A file's columns and first rows, and the columns that seem to hold input and label."""
+    content = await request.body()
+
+    def look() -> dict[str, Any]:
+        with uploaded(service.bench, name, content) as source:
+            table, guess = open_table(source, LIKELY_NAMES, Layout(sheet=sheet)), Columns()
+            for needs_label in (False, True):
+                with suppress(InputError):
+                    guess = choose_columns(table, Columns(), Columns(), needs_label)
+            rows = [
+                [excerpt(field_text(row.cells.get(it)), 120) for it in table.columns]
+                for row in islice(table.rows(), 4)
+            ]
+            return {"columns": table.columns, "rows": rows, "input": guess.inputs, "label": guess.label}
+
+    with notices.gathering():
+        return Json(await asyncio.to_thread(look))
+
+
+@router.post("/tasks/{task}/files/learn", status_code=202, openapi_extra=_BODY)
+async def learn_file(
+    task: str,
+    request: Request,
+    service: MayWrite,
+    name: Name = "upload.csv",
+    inputs: Inputs = None,
+    label: str | None = None,
+    sheet: str | None = None,
+    instruction: str | None = None,
+    kind: UserKind | None = None,
+    mask_personal_data: bool = False,
+) -> Json:
+    """As `learn`, from a file of any format that the command line reads."""
+    bench, content = service.desk(task).bench, await request.body()
+    known = await bench.find_task()
+
+    def read() -> Examples:
+        remembered = (
+            Columns(known.settings.input_columns, known.settings.label_column, known.settings.option_columns)
+            if known
+            else Columns()
+        )
+        with uploaded(bench, name, content) as source:
+            return ExampleFile(
+                source, Columns(inputs or (), label), remembered, needs_label=True, layout=Layout(sheet=sheet)
+            ).read()
+
+    options = LearnOptions(instruction=instruction, kind=kind, mask=["all"] if mask_personal_data else ())
+    with notices.gathering() as said:
+        examples = await asyncio.to_thread(read)
+        report, job = await service.learn(task, examples, Course.of(examples, options))
+    return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
+
+
+@router.post("/tasks/{task}/files/label", status_code=202, openapi_extra=_BODY)
+async def label_file(
+    task: str,
+    request: Request,
+    service: MayWrite,
+    name: Name = "upload.csv",
+    inputs: Inputs = None,
+    sheet: str | None = None,
+    strategy: str | None = None,
+) -> Json:
+    """Checks the file whole, then labels it in a job. The result is at `/v1/jobs/{id}/file`."""
+    desk, content = service.desk(task), await request.body()
+    method = Method.of(strategy or service.settings.strategy)
+    known = await desk.predictor.check(method)
+    order = {"name": storable(name), "input": inputs or [], "sheet": sheet, "strategy": method.strategy.name}
+
+    def check() -> None:
+        with uploaded(desk.bench, name, content) as source:
+            to_label(source, known, order).read()
+
+    with notices.gathering() as said:
+        await asyncio.to_thread(check)
+    return Json({"notices": said, "job": job_json(await service.start(task, "label", order, content))}, 202)
+
+
+@router.get("/tasks/{task}/jobs")
+async def list_jobs(task: str, service: MayRead) -> Json:
+    return Json({"jobs": list(map(job_json, await service.read(task, jobs.of_task)))})
+
+
+@router.get("/jobs/{id}")
+async def show_job(id: str, service: MayRead) -> Json:
+    return Json(job_json(await service.bench.read(lambda connection: jobs.require(connection, id))))
+
+
+@router.delete("/jobs/{id}")
+async def delete_job(id: str, service: MayWrite) -> Json:
+    """Stops it if it is running, and deletes its file."""
+    job = await service.bench.read(lambda connection: jobs.require(connection, id))
+    await service.write(job.task, lambda connection, _: jobs.remove(connection, job.id))
+    return Json({"deleted": job.id})
+
+
+@router.get(
+    "/jobs/{id}/file", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
+)
+async def download(id: str, service: MayRead) -> Response:
+    job, content = await service.bench.read(lambda c: (job := jobs.require(c, id), jobs.file_of(c, job.id)))
+    if content is None or job.state not in ("done", "partial"):
+        raise NotFound(f"That job has no labelled file: it is {job.state}.")
+    name = quote(f"{PureWindowsPath(job.order['name']).stem}-labelled{suffix_of(job.order['name'])}", safe="")
+    return Response(
+        content,
+        200,
+        {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"},
+        "application/octet-stream",
+    )

@@ -1,0 +1,139 @@
+"""Routes to look at, edit and forget what was learned."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import pydantic
+from fastapi import APIRouter, Path, Query, Request
+
+from mentee.memory import inbox, lessons, tasks
+from mentee.memory.records import Guidance
+from mentee.server.guard import Json
+from mentee.server.routes.common import Body, MayRead, MayWrite, job_json
+from mentee.text import storable
+
+router = APIRouter(tags=["memory"])
+
+Number = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+class Forgetting(Body):
+    ids: list[str] = pydantic.Field([], description="Of lessons, yours or ours, or of kept answers.")
+    where: dict[str, str | int] = pydantic.Field({}, description="Metadata, all of which must match.")
+
+
+class NewRule(Body):
+    text: str
+
+
+class RuleChange(Body):
+    text: str | None = None
+    pinned: bool | None = None
+
+
+@router.get("/tasks")
+async def list_tasks(service: MayRead, request: Request) -> Json:
+    names = await service.bench.read(tasks.names_of_learners) if service.bench.database.exists else []
+    return Json({"tasks": names, "access": request.scope["access"].name.lower()})
+
+
+@router.get("/tasks/{task}")
+async def overview(task: str, service: MayRead) -> Json:
+    """The task, with each day's reviews and what this memory's servers spent on it."""
+    await service.books.flush()
+    summary = await asyncio.to_thread(service.desk(task).memory.summary)
+    days, (_, waiting) = await service.read(
+        task, lambda c, known: (inbox.history(c, known), inbox.waiting(c, known, 0))
+    )
+    return Json(summary.to_dict() | {"days": days, "to_review": waiting})
+
+
+@router.delete("/tasks/{task}")
+async def forget_task(task: str, service: MayWrite) -> Json:
+    await service.books.flush()
+    return Json(asdict(await asyncio.to_thread(service.desk(task).memory.forget_all)))
+
+
+@router.post("/tasks/{task}/forget")
+async def forget(task: str, body: Forgetting, service: MayWrite) -> Json:
+    """Removes lessons and kept answers, with all that was derived from them, down to the bytes."""
+    await service.books.flush()
+    return Json(
+        asdict(await asyncio.to_thread(service.desk(task).memory.forget, *body.ids, where=body.where))
+    )
+
+
+@router.get("/tasks/{task}/lessons")
+async def list_lessons(
+    task: str,
+    service: MayRead,
+    query: Annotated[str, Query(description="By words, then by meaning.", max_length=10_000)] = "",
+    label: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+) -> Json:
+    """Newest first, or the best matches for a query."""
+    if query.strip():
+        found = await service.desk(task).predictor.search(storable(query), limit, label and storable(label))
+    else:
+        found = await service.read(
+            task, lambda c, known: lessons.newest(c, known, label and storable(label), limit, offset)
+        )
+    return Json({"lessons": [lesson.to_dict() for lesson in found]})
+
+
+@router.get("/tasks/{task}/lessons/{id}")
+async def show_lesson(task: str, id: str, service: MayRead) -> Json:
+    memory = service.desk(task).memory
+    lesson, history = await asyncio.to_thread(lambda: (memory.lesson(id), memory.history(id)))
+    return Json(lesson.to_dict() | {"history": list(map(asdict, history))})
+
+
+@router.get("/tasks/{task}/guidance")
+async def guidance(task: str, service: MayRead) -> Json:
+    return Json(_shown(await asyncio.to_thread(service.desk(task).memory.guidance.get)))
+
+
+@router.get("/tasks/{task}/guidance/versions")
+async def guidance_versions(task: str, service: MayRead) -> Json:
+    history = await asyncio.to_thread(service.desk(task).memory.guidance.history)
+    return Json({"versions": list(map(_shown, history[::-1][:100]))})
+
+
+@router.post("/tasks/{task}/guidance/versions/{version}/restore")
+async def restore_guidance(task: str, version: Number, service: MayWrite) -> Json:
+    return Json(_shown(await asyncio.to_thread(service.desk(task).memory.guidance.roll_back, version)))
+
+
+@router.post("/tasks/{task}/guidance/distil", status_code=202)
+async def distil(task: str, service: MayWrite) -> Json:
+    return Json({"job": job_json(await service.start(task, "distil", {}))}, 202)
+
+
+@router.post("/tasks/{task}/guidance/rules")
+async def add_rule(task: str, body: NewRule, service: MayWrite) -> Json:
+    return Json(_shown(await asyncio.to_thread(service.desk(task).memory.guidance.add, body.text)))
+
+
+@router.patch("/tasks/{task}/guidance/rules/{number}")
+async def change_rule(task: str, number: Number, body: RuleChange, service: MayWrite) -> Json:
+    """An edited rule is pinned, unless `pinned` says otherwise."""
+    editor = service.desk(task).memory.guidance
+    if body.text is not None:
+        await asyncio.to_thread(editor.edit, number, body.text)
+    if body.pinned is not None:
+        await asyncio.to_thread(editor.pin, number, body.pinned)
+    return Json(_shown(await asyncio.to_thread(editor.get)))
+
+
+@router.delete("/tasks/{task}/guidance/rules/{number}")
+async def remove_rule(task: str, number: Number, service: MayWrite) -> Json:
+    return Json(_shown(await asyncio.to_thread(service.desk(task).memory.guidance.remove, number)))
+
+
+def _shown(guidance: Guidance) -> dict[str, Any]:
+    rules = [
+        {"text": rule.text, "pinned": rule.pinned, "lessons": len(rule.sources)} for rule in guidance.rules
+    ]
+    return vars(guidance) | {"rules": rules}

@@ -1,0 +1,104 @@
+"""OpenAI's chat API, with a task's name as the model. An application switches by changing its base URL."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import pydantic
+from fastapi import APIRouter, Response
+
+from mentee.errors import InputError
+from mentee.example import Example, label_text
+from mentee.learner.predicting import Method
+from mentee.learner.prediction import Prediction
+from mentee.memory import tasks
+from mentee.server.guard import Json, refusal
+from mentee.server.routes.common import MayPredict
+
+router = APIRouter(tags=["OpenAI"])
+
+
+class Part(pydantic.BaseModel):
+    text: str = ""
+
+
+class ChatMessage(pydantic.BaseModel):
+    role: str
+    content: str | list[Part] | None = None
+
+
+class Chat(pydantic.BaseModel):
+    """Other parameters, and all messages but the user's last, are ignored: the task has its own prompt."""
+
+    model: str
+    messages: list[ChatMessage]
+    stream: bool | None = None
+    stream_options: dict[str, Any] | None = None
+    response_format: dict[str, Any] | None = None
+    user: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+@router.get("/models")
+async def models(service: MayPredict) -> Json:
+    names = await service.bench.read(tasks.names_of_learners) if service.bench.database.exists else []
+    listed = [{"id": name, "object": "model", "created": 0, "owned_by": "mentee"} for name in names]
+    return Json({"object": "list", "data": listed})
+
+
+@router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
+async def chat(body: Chat, service: MayPredict) -> Response:
+    """The reply is the label. Its `id` is for `/v1/feedback`."""
+    known = (await service.desk(body.model).predictor.recall.view()).task
+    example = _example(body, known.kind == "options" or len(known.settings.input_columns) > 1)
+    ((id, prediction),) = await service.predict(body.model, [example], Method.of(service.settings.strategy))
+    if prediction.label is None:
+        if prediction.status == "unusable":
+            return refusal(502, "The model's reply held no label.", {"x-should-retry": "false"})
+        is_capped = "cap of" in (prediction.error or "")
+        status = 429 if is_capped else 503 if prediction.can_retry else 400
+        return refusal(
+            status, f"There is no answer: {prediction.error}.", {"x-should-retry": str(status == 503).lower()}
+        )
+    wants_json = (body.response_format or {}).get("type", "text") != "text"
+    stated = {"label": prediction.label, "confidence": prediction.confidence}
+    message = {
+        "role": "assistant",
+        "content": json.dumps(stated) if wants_json else label_text(prediction.label),
+    }
+    head = {"id": id, "created": int(time.time()), "model": body.model, "mentee": stated}
+    if body.stream:
+        usage = _usage(prediction) if (body.stream_options or {}).get("include_usage") else None
+        return Response("".join(_events(head, message, usage)), media_type="text/event-stream")
+    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+    return Json(head | {"object": "chat.completion", "choices": [choice], "usage": _usage(prediction)})
+
+
+def _example(body: Chat, has_structure: bool) -> Example:
+    content = next((message.content for message in reversed(body.messages) if message.role == "user"), None)
+    if content is None:
+        raise InputError("There is no message from the user. Put the input in one.")
+    text = content if isinstance(content, str) else "\n".join(part.text for part in content)
+    metadata = (body.metadata or {}) | ({"user": body.user} if body.user else {})
+    with suppress(ValueError, RecursionError):
+        if has_structure and isinstance(fields := json.loads(text), dict):
+            options = fields.pop("options", None)
+            return Example(fields.get("input", fields), options=options, metadata=metadata)
+    return Example(text, metadata=metadata)
+
+
+def _usage(prediction: Prediction) -> dict[str, int]:
+    read, written = prediction.usage.input_tokens, prediction.usage.output_tokens
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+def _events(head: dict[str, Any], message: dict[str, str], usage: dict[str, int] | None) -> Iterator[str]:
+    chunks: list[dict[str, Any]] = [
+        {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+        for delta, reason in ((message, None), ({}, "stop"))
+    ]
+    for chunk in [*chunks, *([{"choices": [], "usage": usage}] if usage else [])]:
+        yield f"data: {json.dumps(head | {'object': 'chat.completion.chunk'} | chunk)}\n\n"
+    yield "data: [DONE]\n\n"

@@ -1,0 +1,96 @@
+"""Routes that teach: examples, corrections, feedback and the review queues."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import pydantic
+from fastapi import APIRouter, Query
+
+from mentee.learner.auto.lists import find_suspects
+from mentee.learner.course import Course, LearnOptions
+from mentee.memory import inbox, undoing
+from mentee.memory.guide import UserKind
+from mentee.server import notices
+from mentee.server.guard import Json
+from mentee.server.routes.common import Body, Label, MayRead, MayWrite, Question, job_json
+from mentee.text import storable
+
+router = APIRouter(tags=["teach"])
+
+Limit = Annotated[int, Query(ge=1, le=500)]
+Author = Annotated[
+    str | None, pydantic.Field(max_length=200), pydantic.AfterValidator(lambda it: it and storable(it))
+]
+
+
+class Labelled(Question):
+    label: Label
+    note: str | None = pydantic.Field(None, description="Why it is right. It goes into the critique.")
+
+
+class Correction(Labelled):
+    author: Author = None
+
+
+class Feedback(Body):
+    id: str = pydantic.Field(description="A prediction's `answer_id`, or a chat reply's `id`.")
+    label: Label | None = pydantic.Field(None, description="Leave it out to accept the answer.")
+    note: str | None = None
+    author: Author = None
+
+
+class Learning(Body):
+    examples: list[Labelled]
+    instruction: str | None = None
+    kind: UserKind | None = None
+    max_critiques: int | None = pydantic.Field(None, ge=0, le=100_000)
+
+
+@router.post("/tasks/{task}/learn", status_code=202)
+async def learn(task: str, body: Learning, service: MayWrite) -> Json:
+    """Stores the labels, making the task if it is new. Critiques and guidance follow in a job."""
+    examples = [one.example(one.label, one.note) for one in body.examples]
+    options = LearnOptions(instruction=body.instruction, kind=body.kind, max_critiques=body.max_critiques)
+    with notices.gathering() as said:
+        report, job = await service.learn(task, examples, Course.of(examples, options))
+    return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
+
+
+@router.post("/tasks/{task}/correct")
+async def correct(task: str, body: Correction, service: MayWrite) -> Json:
+    """The correction is on disk, and in use, before this answers."""
+    with notices.gathering() as said:
+        lesson = await service.correct(task, body.example(body.label, body.note), body.author)
+    return Json(lesson.to_dict() | {"notices": said})
+
+
+@router.post("/feedback")
+async def feedback(body: Feedback, service: MayWrite) -> Json:
+    """Accepts or corrects an answer that the server gave."""
+    label = tuple(body.label) if isinstance(body.label, list) else body.label
+    with notices.gathering() as said:
+        lesson = await service.feedback(body.id, label, body.note, body.author)
+    return Json(lesson.to_dict() | {"notices": said})
+
+
+@router.post("/tasks/{task}/lessons/{id}/undo")
+async def undo(task: str, id: str, service: MayWrite) -> Json:
+    """Takes back the last label that a person gave this lesson."""
+    lesson = await service.write(task, lambda connection, known: undoing.undo(connection, known, id))
+    return Json({"lesson": lesson and lesson.to_dict()})
+
+
+@router.get("/tasks/{task}/review")
+async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
+    """Answers that nobody has checked, least sure first."""
+    await service.books.flush()
+    answers, total = await service.read(
+        task, lambda connection, known: inbox.waiting(connection, known, limit)
+    )
+    return Json({"answers": list(map(asdict, answers)), "total": total})
+
+
+@router.get("/tasks/{task}/suspects")
+async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
+    found = await find_suspects(service.desk(task).predictor, limit)
+    return Json({"suspects": [one.to_dict() for one in found]})

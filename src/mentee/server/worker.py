@@ -1,0 +1,103 @@
+"""Does the background jobs. Each kind resumes by itself, so one that is cut short is simply begun again."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from mentee.engine.workbench import Workbench
+from mentee.errors import MenteeError
+from mentee.learner.course import Course
+from mentee.learner.report import LearningReport
+from mentee.memory import jobs
+from mentee.memory.jobs import Job
+from mentee.progress import Advance, Progress
+from mentee.server.bookkeeping import Books, charged_to
+from mentee.server.desk import Desk
+from mentee.server.labelling import label_file
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+class _Watched(Progress):
+    def __init__(self) -> None:
+        super().__init__(visible=False)
+        self.now: dict[str, Any] | None = None
+
+    @contextmanager
+    def track(self, title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
+        state: dict[str, Any] = {"step": title, "done": done, "total": total}
+        self.now = state if total else self.now
+        yield lambda amount: state.update(done=state["done"] + amount)
+
+
+class Worker:
+    def __init__(self, bench: Workbench, books: Books) -> None:
+        self._bench, self._books = bench, books
+        self._has_news = asyncio.Event()
+
+    def wake(self) -> None:
+        self._has_news.set()
+
+    async def work(self) -> None:
+        bench = self._bench
+        while bench.database.is_writable:
+            self._has_news.clear()
+            try:
+                due = await bench.read(jobs.due) if bench.database.exists else None
+                if due and (job := await bench.writer.write(jobs.claim)):
+                    await self._hold(job)
+                    continue
+            except MenteeError as error:
+                log.warning("Background work is waiting: %s", error)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_news.wait(), _SECONDS_BETWEEN_LOOKS)
+
+    async def _hold(self, job: Job) -> None:
+        """Renews the lease while the job runs, and stops the job if it is forgotten."""
+        bench = self._bench.for_task(job.task, self._bench.chosen)
+        bench.progress = progress = _Watched()
+        change = partial(jobs.change, id=job.id)
+        doing = asyncio.create_task(self._outcome(job, Desk(bench)))
+        try:
+            while not (await asyncio.wait([doing], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
+                lease = time.time() + jobs.LEASE_SECONDS
+                if not await bench.writer.write(
+                    partial(change, progress=progress.now and dict(progress.now), leased_until=lease)
+                ):
+                    return
+            await self._books.flush()
+            await bench.writer.write(partial(change, progress=None, **doing.result()))
+        finally:
+            if doing.cancel():
+                await asyncio.wait([doing])
+                await bench.writer.write(partial(change, state="queued", leased_until=0))
+
+    async def _outcome(self, job: Job, desk: Desk) -> dict[str, Any]:
+        charged_to.set(job.task)
+        report = LearningReport()
+        try:
+            if job.kind == "label":
+                return await label_file(job, desk, self._books)
+            if job.kind == "learn":
+                await desk.learning.go_on(
+                    job.order["since"], Course(max_critiques=job.order["max_critiques"]), report
+                )
+            elif job.kind == "review":
+                await desk.learning.follow_up(report)
+            else:
+                await desk.learning.distil(report)
+        except Exception as error:
+            is_ours = isinstance(error, MenteeError)
+            log.warning("A job of task '%s' failed: %s", job.task, error, exc_info=not is_ours)
+            return {
+                "state": "failed",
+                "message": str(error) if is_ours else "See the server's log.",
+                "file": None,
+            }
+        return {"state": "partial" if report.problems else "done", "message": str(report).partition("\n")[2]}

@@ -1,0 +1,69 @@
+"""A real `mentee serve` on loopback, with the stand-in as its model."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from helpers import TICKETS, wait_until
+
+
+class Served:
+    def __init__(self, *flags, env=None):
+        command = [
+            sys.executable,
+            "-m",
+            "mentee",
+            "serve",
+            "--port",
+            "0",
+            "--model",
+            "openai:m",
+            *map(str, flags),
+        ]
+        self._log = Path("server.log")
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
+        wait_until(lambda: "Serving at" in self.log or self.process.poll() is not None)
+        self.url = re.search(r"http://[\d.:]+", self.log)[0]
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def __call__(self, method, path, body=None, status=200, headers=None):
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        request = urllib.request.Request(
+            self.url + path, data, {"Content-Type": "application/json"} | (headers or {}), method=method
+        )
+        try:
+            response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            content = response.read()
+        assert status in (None, response.status), content
+        return json.loads(content) if response.headers.get_content_type() == "application/json" else content
+
+    def learn(self, task="tickets", headers=None):
+        examples = [{"input": one.input, "label": one.label, "id": one.id} for one in TICKETS]
+        return self.finished(
+            self("POST", f"/v1/tasks/{task}/learn", {"examples": examples}, 202, headers), headers
+        )
+
+    def finished(self, started, headers=None):
+        def job():
+            return self("GET", f"/v1/jobs/{started['job']['id']}", headers=headers)
+
+        wait_until(lambda: job()["state"] not in ("queued", "running"))
+        return job()
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        self.process.wait()
+        assert "Traceback" not in self.log, self.log

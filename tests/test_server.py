@@ -1,0 +1,231 @@
+import asyncio
+import http.client
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import openai
+import pytest
+from helpers import TICKETS, files_holding, wait_until, write_csv
+from mcp import Client, StdioServerParameters
+from stand_in import completion
+
+TASK = "/v1/tasks/tickets"
+
+
+def test_an_application_predicts_corrects_and_forgets(serve, mentee):
+    api = serve()
+    assert api("GET", "/healthz") == {"status": "ok"}
+    api("POST", f"{TASK}/predict", {"input": "parcel"}, 404)
+    assert api.learn()["state"] == "done"
+    answer = api(
+        "POST", f"{TASK}/predict", {"input": "My quokka parcel is late", "metadata": {"customer": 7}}
+    )
+    assert answer["label"] == "shipping"
+    assert answer.keys() - mentee("predict", "--text", "x", "--task", "tickets", "--json").rows[0].keys() == {
+        "answer_id"
+    }
+    many = api(
+        "POST", f"{TASK}/predict-many", {"inputs": ["charged twice", "", {"input": "app crashes", "id": "z"}]}
+    )
+    assert [(one["id"], one["label"]) for one in many["predictions"]] == [
+        (1, "billing"),
+        (2, None),
+        ("z", "bug"),
+    ]
+    api("POST", f"{TASK}/predict", {"input": "x", "model": "openai:other"}, 422)
+
+    lesson = api(
+        "POST", "/v1/feedback", {"id": answer["answer_id"], "label": "bug", "note": "A tracking fault"}
+    )
+    assert api("POST", f"{TASK}/predict", {"input": "My quokka parcel is late"})["label"] == "bug"
+    wait_until(lambda: api("GET", f"{TASK}/lessons/{lesson['id']}")["critique"])
+    overview = api("GET", TASK)
+    assert (overview["to_review"], overview["days"][0]["reviewed"], overview["days"][0]["agreed"]) == (
+        2,
+        1,
+        0,
+    )
+    assert overview["days"][0]["calls"] > 30
+
+    api("POST", f"{TASK}/predict", {"input": "only a wombat", "metadata": {"customer": 7}})
+    api.finished(api("POST", f"{TASK}/files/label", b"text,customer\na quokka in a file,7\n", 202))
+    forgotten = api("POST", f"{TASK}/forget", {"where": {"customer": "7"}})
+    assert (forgotten["lessons"], forgotten["answers"]) == (1, 4)
+    assert files_holding("quokka") == files_holding("wombat") == []
+    assert b'mentee_requests_total{route="predict",status="200"} 3.0' in api("GET", "/metrics")
+
+
+def test_the_openai_client_works_with_only_its_base_url_changed(serve):
+    api = serve("--keep", 2)
+    api.learn()
+    with openai.OpenAI(base_url=f"{api.url}/v1", api_key="unused") as client:
+        assert [model.id for model in client.models.list()] == ["tickets"]
+        messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "charged twice"}]
+        first = client.chat.completions.create(model="tickets", messages=messages, temperature=0)
+        assert first.choices[0].message.content == "billing"
+        chunks = list(
+            client.chat.completions.create(
+                model="tickets", messages=messages, stream=True, stream_options={"include_usage": True}
+            )
+        )
+        assert (
+            "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices) == "billing"
+        )
+        assert chunks[-1].usage is not None
+        api("POST", "/v1/feedback", {"id": chunks[0].id, "label": "bug"})
+        assert (
+            client.chat.completions.create(model="tickets", messages=messages).choices[0].message.content
+            == "bug"
+        )
+        api("POST", "/v1/feedback", {"id": first.id}, 404)
+        with pytest.raises(openai.NotFoundError, match="no task"):
+            client.chat.completions.create(model="gpt", messages=messages)
+
+
+@pytest.mark.parametrize("flags", [("--keep", 0), ("--keep-days", 0)])
+def test_answers_expire_or_are_not_kept_at_all(serve, flags):
+    api = serve(*flags)
+    api.learn()
+    answer = api("POST", f"{TASK}/predict", {"input": "a quokka"})
+    api("POST", "/v1/feedback", {"id": answer["answer_id"]}, 404)
+    assert api("GET", f"{TASK}/review")["total"] == 0
+    assert flags[0] != "--keep" or files_holding("quokka") == []
+
+
+def test_work_goes_on_after_a_kill_and_an_acknowledged_correction_is_there(serve, server):
+    api = serve("--strategy", "EP_LABEL", "--concurrency", 2)
+    api.learn()
+    calls = len(server.received)
+    server.decide = lambda request: "hang" if len(server.received) > calls + 10 else None
+    started = api(
+        "POST",
+        f"{TASK}/files/label?name=new.csv",
+        ("text\n" + "".join(f"parcel {at}\n" for at in range(20))).encode(),
+        202,
+    )
+    wait_until(lambda: (api("GET", f"/v1/jobs/{started['job']['id']}")["progress"] or {}).get("done") == 10)
+    lesson = api("POST", f"{TASK}/correct", {"input": "the app froze", "label": "bug"})
+    api.process.kill()
+    server.decide = lambda request: None
+    api = serve("--strategy", "EP_LABEL")
+    assert api.finished(started)["state"] == "done"
+    assert api("GET", f"/v1/jobs/{started['job']['id']}/file").count(b",answered,") == 20
+    wait_until(lambda: api("GET", f"{TASK}/lessons/{lesson['id']}")["critique"])
+
+
+def test_tokens_hosts_and_origins_are_checked(serve, mentee):
+    assert "MENTEE_TOKEN" in mentee("serve", "--allow-host", "mentee.test", code=2).err
+    tokens = {scope: f"{scope}-" * 4 for scope in ("predict", "read", "write")}
+    api = serve(
+        env={
+            "MENTEE_TOKEN": tokens["write"],
+            "MENTEE_READ_TOKEN": tokens["read"],
+            "MENTEE_PREDICT_TOKEN": tokens["predict"],
+        }
+    )
+    may = {scope: {"Authorization": f"Bearer {token}"} for scope, token in tokens.items()}
+    api.learn(headers=may["write"])
+    question = {"input": "parcel"}
+    for path, operations in api("GET", "/openapi.json")["paths"].items():
+        for method in map(str.upper, operations if path != "/healthz" else ()):
+            url = path.format(task="tickets", id="x", number=1, version=1)
+            api(method, url, status=401, headers={"Authorization": "Bearer wrong"})
+            if not path.endswith(("predict", "predict-many", "completions", "models")):
+                api(
+                    method,
+                    url,
+                    {},
+                    403,
+                    may["predict" if method == "GET" or path.endswith("ask") else "read"],
+                )
+    assert api("POST", f"{TASK}/predict", question, headers=may["predict"])["lessons"] == []
+    assert api("POST", f"{TASK}/predict", question, headers=may["read"])["lessons"] != []
+    for extra in ("explain", "reasons"):
+        api("POST", f"{TASK}/predict", question | {extra: True}, 403, may["predict"])
+    for header in ({"Host": "elsewhere.test"}, {"Origin": "http://elsewhere.test"}, {"Origin": "null"}):
+        api("GET", TASK, status=403, headers=may["write"] | header)
+    assert not any(token in api.log for token in tokens.values())
+
+
+def test_limits_are_met_at_once_and_requests_under_way_finish_at_shutdown(serve, server):
+    api = serve("--strategy", "zero_shot", "--max-queue", 2, "--max-calls", 33)
+    api.learn()
+    connection = http.client.HTTPConnection(api.url.removeprefix("http://"))
+    connection.request("POST", f"{TASK}/predict", headers={"Content-Length": "2000000"})
+    assert connection.getresponse().status == 413
+    connection.close()
+    api("POST", f"{TASK}/predict-many", {"inputs": ["a", "b", "c"]}, 429)
+    assert api("POST", f"{TASK}/predict", {"input": "a"})["status"] == "answered"
+    server.delay = 1
+    with ThreadPoolExecutor() as pool:
+        last = pool.submit(api, "POST", f"{TASK}/predict-many", {"inputs": ["b", "c"]})
+        wait_until(lambda: server.in_flight)
+        api.stop()
+    assert sorted(one["error"] or "" for one in last.result()["predictions"]) == [
+        "",
+        "the cap of 33 calls was reached",
+    ]
+    assert (api.process.returncode, "Spent: 33 calls" in api.log) == (0, True)
+
+
+def test_schemathesis_finds_no_server_error(serve, server):
+    api = serve()
+    api.learn()
+    server.decide = lambda request: completion(
+        '{"answer": "bug", "action": "PredictAnswer", "argument": "no"}'
+    )
+    Path("schemathesis.toml").write_text('[parameters]\n"path.task" = "tickets"\n')
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{api.url}/openapi.json",
+        "--seed",
+        "0",
+    ]
+    command += [
+        "--checks",
+        "not_a_server_error",
+        "--max-examples",
+        "12",
+        "--phases",
+        "fuzzing",
+        "--exclude-name",
+        "DELETE /v1/tasks/{task}",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-4000:]
+
+
+def test_a_coding_agent_gets_four_tools_over_mcp(hosted_troupe, mentee):
+    mentee("learn", write_csv("train.csv", TICKETS), "--max-critiques", 0)
+    Path("notes").mkdir()
+    Path("notes/mill.txt").write_text("The paper mill is in Harwick.")
+    arguments = ["-m", "mentee", "mcp", "--model", "openai:m", "--docs", "notes", "--strategy", "no_llm"]
+
+    async def use():
+        async with Client(
+            StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+        ) as client:
+
+            async def call(tool, **arguments):
+                return (await client.call_tool(tool, arguments)).structured_content
+
+            assert [tool.name for tool in (await client.list_tools()).tools] == [
+                "predict",
+                "correct",
+                "search",
+                "ask",
+            ]
+            assert (await call("predict", input="parcel is lost"))["label"] == "shipping"
+            await call("correct", input="parcel is lost", label="bug")
+            assert (await call("predict", input="parcel is lost"))["label"] == "bug"
+            assert (await call("search", query="invoice"))["lessons"][0]["label"] == "billing"
+            asked = await call("ask", question="Where is the mill?")
+            assert (asked["answer"], asked["citations"][0]["source"]) == ("Harwick", "mill.txt")
+            refused = await client.call_tool("predict", {"input": "x", "task": "other"})
+            assert (refused.is_error, "no task 'other'" in refused.content[0].text) == (True, True)
+
+    asyncio.run(use())
