@@ -35,7 +35,7 @@ async function show() {
   }
   if (signal.aborted) return;
   fill(main, content);
-  (main.querySelector("[autofocus]") ?? main).focus();
+  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }
 
 async function currentView(signal) {

@@ -44,7 +44,7 @@ async function queue(task, signal, kind) {
     keys = {};
     const undoing = done.length > 0 && keyed("u", "Undo", undo);
     fill(root, h("h1", {}, kind.title), item ? [h("p.soft", {}, count), itemView(item, undoing)] : card(null, h("p", {}, kind.empty), undoing));
-    document.querySelector("main").focus();
+    document.querySelector("main").focus({ preventScroll: true });
   }
 
   function keyed(key, text, action, classes = "") {
