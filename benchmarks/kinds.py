@@ -61,7 +61,7 @@ def examples(task: str, data: Path) -> list[Example]:
 def run(task: str, data: Path, work: Path) -> None:
     (kind, instruction), chosen = TASKS[task], examples(task, data)
     with Learner(work / "kinds.mentee", task=task, model="local") as learner:
-        learner.learn(chosen[:TRAIN], kind=kind, instruction=instruction, distil=False)
+        learner.learn(chosen[:TRAIN], kind=kind, instruction=instruction, distil=False, trials=20)
         evaluation = learner.evaluate(chosen[TRAIN:], strategies=STRATEGIES)
     RESULTS.mkdir(parents=True, exist_ok=True)
     lines = ({"strategy": name} | compact(row) for name, own in evaluation.rows.items() for row in own)

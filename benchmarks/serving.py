@@ -31,23 +31,34 @@ async def load(url: str, seconds: int) -> None:
     async def send(route: str, body: dict, due: float | None) -> None:
         nonlocal errors
         async with session.post(f"/v1/tasks/default/{route}", json=body) as response:
-            errors += response.status != 200 or (await response.json()).get("status", "answered") != "answered"
+            errors += (
+                response.status != 200 or (await response.json()).get("status", "answered") != "answered"
+            )
         if due:
             delays.append((time.perf_counter() - due - LATENCY) * 1000)
 
     async def weigh() -> None:
         async with session.get("/metrics") as response:
-            memory.append(float(re.search(r"^process_resident_memory_bytes (\S+)", await response.text(), re.M)[1]))
+            memory.append(
+                float(re.search(r"^process_resident_memory_bytes (\S+)", await response.text(), re.M)[1])
+            )
 
-    async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as session, asyncio.TaskGroup() as group:
+    async with (
+        aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as session,
+        asyncio.TaskGroup() as group,
+    ):
         await send("predict", {"input": "Load the embedder."}, None)
         began = time.perf_counter()
         for number in range((WARM_UP + seconds) * RATE):
             await asyncio.sleep((due := began + number / RATE) - time.perf_counter())
             is_counted = number >= WARM_UP * RATE
-            group.create_task(send("predict", {"input": f"{sentence(chance)} {number}"}, due if is_counted else None))
+            group.create_task(
+                send("predict", {"input": f"{sentence(chance)} {number}"}, due if is_counted else None)
+            )
             if number % RATE == 0:
-                group.create_task(send("correct", {"input": sentence(chance), "label": chance.choice(LABELS)}, None))
+                group.create_task(
+                    send("correct", {"input": sentence(chance), "label": chance.choice(LABELS)}, None)
+                )
             if is_counted and number % (10 * RATE) == 0:
                 group.create_task(weigh())
     report("added delay at the median, ms", statistics.median(delays), high=30)
@@ -64,9 +75,15 @@ if __name__ == "__main__":
     command += ["--strategy", "EP_CRIT", "--concurrency", "128"]
     with tempfile.TemporaryDirectory() as scratch, serving(latency=LATENCY) as (environment, _):
         write_workload(Path(scratch))
-        with subprocess.Popen(command, cwd=scratch, env=environment, stderr=subprocess.PIPE, text=True) as server:
+        with subprocess.Popen(
+            command, cwd=scratch, env=environment, stderr=subprocess.PIPE, text=True
+        ) as server:
             try:
-                asyncio.run(load(re.search(r"http://[\d.:]+", server.stderr.readline())[0], parser.parse_args().seconds))
+                asyncio.run(
+                    load(
+                        re.search(r"http://[\d.:]+", server.stderr.readline())[0], parser.parse_args().seconds
+                    )
+                )
             finally:
                 server.terminate()
                 server.communicate()

@@ -6,12 +6,14 @@ python tests/stress.py crowd 60
 
 import itertools
 import json
+import multiprocessing
 import random
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from helpers import embed_words, obedient_reply
@@ -29,7 +31,7 @@ def start(*arguments):
     )
 
 
-def work_until_killed(path, seed):
+def work_until_killed(path, seed, parent):
     """Says what it is about to do, and then that it is done."""
     chance = random.Random(seed)
     with open_learner(path) as learner:
@@ -42,14 +44,34 @@ def work_until_killed(path, seed):
                 else [chance.choice(known)]
             )
             label = f"label{chance.randrange(5)}"
-            print(json.dumps([action, texts, label]), flush=True)
+            parent.send(json.dumps([action, texts, label]))
             if action == "learn":
                 learner.learn([Example(text, label) for text in texts])
             elif action == "correct":
                 learner.correct(texts[0], label)
             else:
                 learner.task.forget(Example(texts[0]).lesson_id)
-            print("done", flush=True)
+            parent.send("done")
+
+
+def killed_after(seconds, path, seed):
+    """What a worker said before it was killed. Libraries load beforehand, so kills land in real work."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["mentee.learner.learner", "faiss", "scipy.optimize", "sklearn.feature_extraction.text"]
+    )
+    ours, theirs = context.Pipe(duplex=False)
+    (worker := context.Process(target=work_until_killed, args=(path, seed, theirs))).start()
+    theirs.close()
+    lines = [ours.recv()]
+    time.sleep(seconds)
+    worker.kill()
+    worker.join()
+    assert worker.exitcode == -9, "the worker failed by itself"
+    with ours, suppress(EOFError):
+        while True:
+            lines.append(ours.recv())
+    return lines
 
 
 def applied(labels, line):
@@ -63,12 +85,7 @@ def kills(folder, rounds):
     path, chance = Path(folder, "memory.mentee"), random.Random(0)
     labels, ever, tally = {}, set(), Counter()
     for seed in range(rounds):
-        with start("work", path, seed) as worker:
-            first = worker.stdout.readline()
-            time.sleep(chance.uniform(0, 0.4))
-            worker.kill()
-            lines = [line for line in [first, *worker.stdout] if line.endswith("\n")]
-        assert worker.returncode == -9, "the worker failed by itself"
+        lines = killed_after(chance.uniform(0, 0.8), path, seed)
         for line, _ in zip(lines[::2], lines[1::2], strict=False):
             labels = applied(labels, line)
             ever.update(labels)
@@ -127,8 +144,6 @@ def crowd(folder, seconds):
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["work", path, seed]:
-            work_until_killed(path, int(seed))
         case ["jostle", path, name, seconds]:
             jostle(path, name, float(seconds))
         case [("kills" | "crowd") as name, amount]:

@@ -88,6 +88,7 @@ def test_the_commands_take_the_input_columns_from_the_guide(mentee):
         ("labels = ['a', 'A']", "two labels"),
         ("mask = ['x=(']", "not valid"),
         ("a = ", "TOML"),
+        ("", "empty"),
     ],
 )
 def test_a_bad_guide_is_refused_and_nothing_is_stored(learner, guide, complaint):
@@ -188,3 +189,20 @@ def test_every_answer_can_have_a_reason(open_learner):
     assert learner.predict("funny", reasons=True).reason == "Its words."
     assert "like the lesson with 'funny" in learner.predict("funny", strategy="no_llm", reasons=True).reason
     assert learner.predict("funny").reason is None
+
+
+def test_doubtful_labels_are_refused_for_a_task_that_exists_too(learner):
+    Path("guide.toml").write_text("instruction = 'Which genres?'")
+    learner.learn(guide="guide.toml")
+    with pytest.raises(InputError, match="--kind tags"):
+        learner.learn([Example("one", "a|b")])
+    learner.learn([Example("one", "high"), Example("two", "low")], max_critiques=0)
+    with pytest.raises(InputError, match="lowest to highest"):
+        learner.learn([Example("one", "high")], kind="scale")
+
+
+def test_a_limit_keeps_each_inputs_ratings_together(mentee):
+    Path("rated.csv").write_text("text,a,b,c\n" + "".join(f"row {at},1,5,5\n" for at in range(10)))
+    raters = ["--label=a", "--label=b", "--label=c"]
+    mentee("learn", "rated.csv", *raters, "--kind=scale", "--limit=4", "--max-critiques=0")
+    assert [row["label"] for row in mentee("memory", "list", "--json").rows] == ["5"] * 4

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from helpers import embed_words, files_holding, text_of
 from hypothesis import given
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 from mentee import Example, InputError
 from mentee.masking import checked_masks, masked
 
-MASKS = checked_masks(["all", r"order=ORD-\d+"])
+MASKS = checked_masks(["all", r"order=ORD-\d+", r"code=AB\d+"])
 
 
 @pytest.mark.parametrize(
@@ -14,10 +16,15 @@ MASKS = checked_masks(["all", r"order=ORD-\d+"])
     [
         ("Write to jo.o'hara+x@mail.example.org.", "Write to [EMAIL]."),
         ("a@example.com, b@example.com, a@example.com", "[EMAIL], [EMAIL_2], [EMAIL]"),
-        ("Card 4111 1111 1111 1111 12/27 and 378282246310005", "Card [CARD] 12/27 and [CARD_2]"),
-        ("Call +44 (0)20 7946 0958 or (202) 555-0143", "Call [PHONE] or [PHONE_2]"),
+        ("Card 4111 1111 1111 1111 12/27 and 378282246310005", "Card [CARD_2] 12/27 and [CARD]"),
+        ("Call +44 (0)20 7946 0958 or (202) 555-0143", "Call [PHONE_2] or [PHONE]"),
         ("电话13800138000谢谢", "电话[PHONE]谢谢"),
         ("About ORD-12345678901", "About [ORDER]"),
+        ("order 12 4111111111111111 12/25", "order 12 [CARD] 12/25"),
+        ("2024-02-01 415-555-2671 415-555-2672", "2024-02-01 [PHONE] [PHONE_2]"),
+        ("on 2024-02-01 020 7946 0958", "on 2024-02-01 [PHONE]"),
+        ("x-4155552671, phone+14155552671, 4155552673.0", "x-[PHONE], phone[PHONE_2], [PHONE_3]"),
+        ("Re: [AB123] from ab.AB124@example.com", "Re: [[CODE]] from [EMAIL]"),
         ("Paid 1.234.567 on 2024-02-01 10:30, or 01.02.2024; room 12345", None),
     ],
 )
@@ -58,3 +65,10 @@ def test_a_mask_is_refused_while_lessons_hold_what_it_would_hide(learner):
     learner.learn([Example("from a@example.com", "x")], max_critiques=0)
     with pytest.raises(InputError, match="already holds"):
         learner.learn([Example("hello", "x")], mask=["email"])
+
+
+def test_a_guide_adds_masks_and_drops_none(learner):
+    learner.learn([Example("hello", "x")], mask=["email"], max_critiques=0)
+    Path("guide.toml").write_text("mask = ['phone']")
+    learner.learn([Example("a@example.com 415-555-2671", "x")], guide="guide.toml", max_critiques=0)
+    assert learner.task.lessons()[-1].input == "[EMAIL] [PHONE]"

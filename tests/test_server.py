@@ -10,7 +10,7 @@ import openai
 import pytest
 from helpers import TICKETS, files_holding, wait_until, write_csv
 from mcp import Client, StdioServerParameters
-from stand_in import completion
+from stand_in import completion, error
 
 TASK = "/v1/tasks/tickets"
 
@@ -229,3 +229,30 @@ def test_a_coding_agent_gets_four_tools_over_mcp(hosted_troupe, mentee):
             assert (refused.is_error, "no task 'other'" in refused.content[0].text) == (True, True)
 
     asyncio.run(use())
+
+
+def test_learning_again_finishes_what_failed_and_forgetting_reaches_work_under_way(serve, server):
+    api = serve("--strategy", "zero_shot", "--concurrency", 2)
+    server.decide = lambda request: error(401, "bad key")
+    assert api.learn()["state"] == "failed"
+    server.decide = lambda request: None
+    assert "Wrote 6 critiques" in api.learn()["message"]
+    api("DELETE", f"{TASK}/guidance/rules/1?version=99", status=409)
+
+    server.delay = 0.05
+    rows = "text,customer\n" + "".join(f"quokka {at},dingo\n" for at in range(200))
+    started = api("POST", f"{TASK}/files/label", rows.encode(), 202)
+    wait_until(lambda: api("GET", f"{TASK}/review")["total"])
+    api("POST", f"{TASK}/forget", {"where": {"customer": "dingo"}})
+    assert api.finished(started)["state"] == "failed"
+    wait_until(lambda: not list(Path("cache/copies").rglob("upload*")))
+    assert (api("GET", f"{TASK}/review")["total"], files_holding("quokka")) == (0, [])
+
+    first, second = (api("POST", f"{TASK}/predict", {"input": "a wombat"})["answer_id"] for _ in range(2))
+    api("POST", "/v1/feedback", {"id": first})
+    api("POST", f"{TASK}/forget", {"ids": [second]})
+    assert files_holding("wombat") == []
+    lesson = api("POST", f"{TASK}/correct", {"input": "a wombat", "label": "bug"})
+    api("POST", f"{TASK}/lessons/{lesson['id']}/undo")
+    again = api("POST", f"{TASK}/learn", {"examples": [{"input": "a wombat", "label": "bug"}]}, 202)
+    assert again["lessons"]["forgotten"] == 1

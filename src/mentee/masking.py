@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import regex
@@ -12,8 +12,9 @@ from mentee.example import Example
 from mentee.text import excerpt
 
 _SECONDS_FOR_A_TEXT = 2
+_MOST_PASSES = 5
 _GAP = r"[\p{Zs}\p{Pd}.]"
-_PLACEHOLDER = r"\[[A-Z][A-Z0-9_]*\]"
+_DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?![-./]?\d)"
 
 
 def _is_card(found: str) -> bool:
@@ -22,23 +23,31 @@ def _is_card(found: str) -> bool:
 
 
 def _is_phone(found: str) -> bool:
-    is_date = regex.match(r"\d{4}([-./])\d\d?\1\d\d?\b|\d\d?([-./])\d\d?\2\d{4}\b", found)
-    is_amount = regex.fullmatch(r"[1-9]\d{0,2}([ .]\d{3})+|\d+\.\d+", found)
+    is_amount = regex.fullmatch(r"[1-9]\d{0,2}([ .]\d{3})+|\d+\.\d*[1-9]\d*|\d+\.00", found)
     fewest = 7 if found[0] in "+(0" or regex.fullmatch(r"\d{3}-\d{4}", found) else 9
-    return fewest <= sum(map(str.isdecimal, found)) <= 15 and not is_date and not is_amount
+    return (
+        fewest <= sum(map(str.isdecimal, found)) <= 15 and not is_amount and not regex.fullmatch(_DATE, found)
+    )
 
 
-# In this order, since a card's digits and those in an address could pass for a phone number.
+# Of each kind, the strictest form comes first, so that a number beside it is not taken for a part of it.
 _BUILT_IN: dict[str, tuple[Sequence[str], Callable[[str], bool]]] = {
     "email": ([r"(?<![\w.%+'-])[\w.%+'-]{1,254}[@＠][\w-]+(?:\.[\w-]+)+"], bool),
     "card": (
         [
+            r"(?<!\d)\d{13,19}(?!\d)",
             rf"(?<!\d)\d{{4}}({_GAP})(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}})(?!\d)",
             rf"(?<!\d)\d(?:{_GAP}?\d){{12,18}}(?!\d)",
         ],
         _is_card,
     ),
-    "phone": ([rf"(?<![A-Za-z\d+(-])(?:\+|\(\+?)?\d(?:(?:{_GAP}|[/()]){{0,2}}\d){{6,14}}(?!\d)"], _is_phone),
+    "phone": (
+        [
+            rf"(?<![\d+])(?:\+\d{{1,3}}{_GAP}?)?(?:\(\d{{3}}\) ?|\d{{3}}{_GAP})\d{{3}}{_GAP}\d{{4}}(?!\d)",
+            rf"(?<!\d){_DATE}|(?:(?<!\d)\(?\+|(?<![A-Za-z\d+(]|\d-)\(?)\d(?:(?:{_GAP}|[/()]){{0,2}}\d){{6,14}}(?!\d)",
+        ],
+        _is_phone,
+    ),
 }
 
 
@@ -79,18 +88,19 @@ class _Hider:
             return {name: self.hide(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.hide(item) for item in value]
-        if not isinstance(value, str | int) or isinstance(value, bool):
+        if not isinstance(value, str | int | float) or isinstance(value, bool):
             return value
-        text = str(value)
-        for rule in self._rules:
-            text = self._apply(rule, text)
+        text, before = str(value), None
+        for _ in range(_MOST_PASSES):  # What is left beside a placeholder may now stand out.
+            if text != before:
+                before, text = text, reduce(self._apply, self._rules, text)
         return value if text == str(value) else text
 
-    def _apply(self, rule: _Rule, text: str) -> str:
+    def _apply(self, text: str, rule: _Rule) -> str:
         name, pattern, is_real = rule
 
         def placeholder(found: Any) -> str:
-            if not found[0] or regex.fullmatch(_PLACEHOLDER, found[0]) or not is_real(found[0]):
+            if not found[0] or not is_real(found[0]):
                 return str(found[0])
             seen = self._numbers.setdefault(name, {})
             number = seen.setdefault(found[0], len(seen) + 1)
@@ -107,6 +117,7 @@ class _Hider:
 @lru_cache(maxsize=64)
 def _rules(masks: tuple[str, ...]) -> list[_Rule]:
     rules: list[_Rule] = []
+    names = "|".join(regex.escape(mask.partition("=")[0].upper()) for mask in masks)
     for mask in (mask for mask in masks if mask not in _BUILT_IN):
         name, _, pattern = mask.partition("=")
         if not (regex.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) and pattern):
@@ -114,9 +125,19 @@ def _rules(masks: tuple[str, ...]) -> list[_Rule]:
         try:
             regex.compile(pattern)
             # A placeholder is matched first and left alone, so that masking twice changes nothing.
-            rules.append((name.upper(), regex.compile(f"{_PLACEHOLDER}|(?:{pattern})"), bool))
+            rules.append(
+                (name.upper(), regex.compile(rf"\[(?:{names})(?:_\d+)?\](*SKIP)(*FAIL)|(?:{pattern})"), bool)
+            )
         except (regex.error, RecursionError, OverflowError) as error:
             raise InputError(f"The pattern of the mask {name} is not valid: {error}. Correct it.") from None
-    for name, (patterns, is_real) in _BUILT_IN.items():
-        rules += [(name.upper(), regex.compile(pattern), is_real) for pattern in patterns if name in masks]
-    return rules
+
+    def built_in(*kinds: str) -> list[_Rule]:
+        chosen = ((kind, *_BUILT_IN[kind]) for kind in kinds if kind in masks)
+        return [
+            (kind.upper(), regex.compile(one), is_real)
+            for kind, patterns, is_real in chosen
+            for one in patterns
+        ]
+
+    # The user's patterns must not break up an address or a card, but know their numbers better than we do.
+    return [*built_in("email", "card"), *rules, *built_in("phone")]

@@ -97,9 +97,14 @@ def labelled_sample(file: ExampleFile, limit: int | None, seed: int) -> Examples
     examples = file.read()
     if limit is not None and limit < len(examples):
         labelled = [example for example in examples if example.label is not None]
-        examples[:] = spread_sample(
-            labelled, limit, lambda one: None if one.options else label_key(one.label or 0), seed
+        chosen = spread_sample(
+            list({one.lesson_id: one for one in labelled}.values()),
+            limit,
+            lambda one: None if one.options else label_key(one.label or 0),
+            seed,
         )
+        ids = {one.lesson_id for one in chosen}  # An input keeps all its ratings.
+        examples[:] = [one for one in labelled if one.lesson_id in ids]
     return examples
 
 

@@ -142,7 +142,7 @@ def run(
 def report(
     runs: Annotated[
         list[str] | None,
-        flag.text_argument("[RUN]...", "Names or folders. Default: the run that ships with mentee."),
+        flag.text_argument("[RUN]...", "Names or folders."),
     ] = None,
     sections: Annotated[
         list[str] | None,

@@ -1,5 +1,6 @@
 """Works out which columns hold the input, the label, the options and the rest."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -8,6 +9,8 @@ from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.files.table import Table
 from mentee.text import excerpt, name_key
+
+log = logging.getLogger(__name__)
 
 # A name from an earlier list wins over any from a later one.
 _INPUT_NAMES = (
@@ -193,12 +196,20 @@ def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
         raise FirstRowIsData
     if any(name_key(column) in LIKELY_NAMES for column in table.columns):
         return
-    if any(len(name.split()) > 2 or name.endswith((".", "?", "!", "。", "？")) for name in chosen.inputs):
+    if any(map(_reads_like_text, chosen.inputs)) or (len(table.columns) == 1 and " " in chosen.inputs[0]):
         raise InputError(
             f"{table.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not "
             "a column's "
             "name. Add --no-header if it is one, or else name the column with --input."
         )
+    log.warning(
+        "Taking the first row of %s as column names. If it is an example, add --no-header.", table.name
+    )
+
+
+def _reads_like_text(name: str) -> bool:
+    unspaced = sum(character >= "\u0e00" for character in name)
+    return len(name.split()) > 2 or unspaced > 5 or name.endswith((".", "?", "!", "。", "？"))
 
 
 def _unsure(table: Table, role: str, flag: str) -> str:

@@ -67,16 +67,29 @@ class Grid(ABC):
         return len(names) > 1 and any(name in self._expected for name in names)
 
     def _find_header(self, records: list[Record]) -> Record:
+        """The first row that is as wide as the data, unless one soon after it is more plainly a header."""
         usual = Counter(len(trimmed(cells)) for _, cells in records).most_common(1)[0][0]
-        for position, (line, cells) in enumerate(records[:MOST_TITLE_ROWS]):
-            if len(trimmed(cells)) >= usual and self._is_header(cells):
-                if position:
-                    where = f"{self.place} {line} of {self.name}"
-                    log.info("Taking %s as the header, and what is above it as a title.", where)
-                return line, cells
-            if len(trimmed(cells)) >= usual and not cells[0].startswith("#"):
-                break
-        return records[0]
+        top = [record for record in records[:MOST_TITLE_ROWS] if not record[1][0].startswith("#")] or records
+        first = next((record for record in top if len(trimmed(record[1])) >= usual), top[0])
+
+        def known_names(record: Record) -> int:
+            names = [name_key(cell.strip('" ')) for cell in record[1] if cell.strip()]
+            known = sum(name in self._expected for name in names)
+            is_plain = known > 1 or known == len(names) == usual or (record is first and len(names) > 1)
+            return known if is_plain else 0
+
+        # On a tie the first row stands, since data may well hold words such as "question" and "review".
+        line, _ = best = max([records[0], *top], key=known_names)
+        if not known_names(best):
+            return records[0]
+        if best is not records[0]:
+            log.info(
+                "Taking %s %d of %s as the header, and what is above it as a title.",
+                self.place,
+                line,
+                self.name,
+            )
+        return best
 
 
 def trimmed(cells: list[str]) -> list[str]:

@@ -164,7 +164,7 @@ def _refuse_uncalculated(source: Source, title: str, blanks: set[str]) -> None:
 
 
 def _text(cell: Any) -> str:
-    value = cell.value
+    value = None if cell.data_type == "e" else cell.value  # Such as #N/A: a gap, not a text.
     if value is None or isinstance(value, str):
         # Excel writes a carriage return, among others, as _x000D_.
         return re.sub(r"_x(00[01][0-9A-F])_", lambda found: chr(int(found[1], 16)), value or "")

@@ -9,7 +9,7 @@ from mentee.errors import InputError
 from mentee.example import checked_label, field_text, label_key, label_text
 from mentee.files.opening import Layout, open_table
 from mentee.statistics import Interval, paired_gain
-from mentee.text import counted
+from mentee.text import counted, name_key
 
 log = logging.getLogger(__name__)
 
@@ -77,14 +77,17 @@ def _compare(name: str, first: _Answers, second: _Answers) -> Comparison | None:
 def _read(path: str) -> dict[str, _Answers]:
     """Rows are matched by their question's hash and their true label, so their order does not matter."""
     table = open_table(path, _NEEDED, Layout())
-    if missing := [column for column in _NEEDED if column not in table.columns]:
+    spelt = {name_key(column): column for column in table.columns}
+    if missing := [column for column in _NEEDED if column not in spelt]:
         raise InputError(
             f"{table.name} has no column '{missing[0]}'. Write it with: mentee eval --output FILE"
         )
     answers: dict[str, _Answers] = defaultdict(dict)
     seen: Counter[tuple[str, ...]] = Counter()
     for row in table.rows():
-        strategy, id, question, truth, label, status = (_text(row.cells.get(column)) for column in _NEEDED)
+        strategy, id, question, truth, label, status = (
+            _text(row.cells.get(spelt[column])) for column in _NEEDED
+        )
         seen[key := (strategy, question, label_key(truth))] += 1
         if status != "failed":
             is_right = bool(label) and label_key(label) == label_key(truth)

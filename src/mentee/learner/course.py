@@ -71,8 +71,9 @@ class Course:
         )
 
     def guide_for(self, task: Task) -> Guide:
-        standing = task.settings.mask if self.guide.mask is None else self.guide.mask
-        return self.guide.model_copy(update={"mask": [*standing, *self.more_masks]})
+        """Masks are only ever added: dropping one by an oversight would store personal data."""
+        masks = [*task.settings.mask, *(self.guide.mask or ()), *self.more_masks]
+        return self.guide.model_copy(update={"mask": masks})
 
     @property
     def most_critiques(self) -> int:

@@ -13,7 +13,7 @@ from mentee.example import Example
 from mentee.language import seems_not_english
 from mentee.learner.course import Course
 from mentee.learner.intake import Intake, check_fits, take_in, usable_examples
-from mentee.learner.label_kinds import kind_of
+from mentee.learner.label_kinds import kind_of, refuse_doubtful
 from mentee.learner.report import LearningReport
 from mentee.memory import guide, lessons, tasks, teaching, tombstones
 from mentee.memory.records import Lesson, Task
@@ -37,6 +37,7 @@ async def plan(
         task = replace(task, settings=replace(task.settings, embedder=(await bench.embedder(task)).spec))
     known = task.settings.input_columns
     task = course.guide_for(task).applied_to(_with_columns(task, course))
+    refuse_doubtful(task, usable, bool(course.guide.kind) or course.giving.source != "file")
     intake = await asyncio.to_thread(take_in, task, usable, skipped)
     if course.columns:
         if course.columns.other_raters and task.kind != "scale":

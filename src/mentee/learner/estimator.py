@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mentee.errors import InputError, ModelError
-from mentee.example import Example, Input, field_text, label_key
+from mentee.example import Example, Input, checked_tag, field_text, label_key
 from mentee.files.frames import FrameTable, is_frame
 from mentee.learner.learner import Learner
 from mentee.learner.prediction import Prediction
@@ -48,7 +48,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         if "learner_" in vars(self):
             self._close()
-            del self.learner_, self.classes_
+            del self.learner_
+            self.__dict__.pop("classes_", None)
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -56,6 +57,11 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(inputs) != len(labels):
             raise InputError(
                 f"There are {len(inputs):,} inputs and {len(labels):,} labels. Give one for each."
+            )
+        given = [*getattr(self, "classes_", ()), *labels, *(() if classes is None else np.ravel(classes))]
+        if len({label_key(checked_tag(label)) for label in given}) < len(set(given)):
+            raise InputError(
+                "Some labels differ only in case or spacing, so they are one label. Spell them alike."
             )
         if "learner_" not in vars(self):
             self._open()
@@ -67,8 +73,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             trials=None if strategy.classifier else 0,
             distil=strategy.guidance,
         )
-        known = [getattr(self, "classes_", labels), labels, labels if classes is None else np.ravel(classes)]
-        self.classes_: Any = np.unique(np.concatenate(known))
+        self.classes_: Any = np.unique(given)
         if report.problems:
             raise ModelError(
                 f"Learning is unfinished: {next(iter(report.problems))}. Call partial_fit to go on."

@@ -1,15 +1,27 @@
 """Reads a column of labels as the task's kind requires: tags are split, and raters' scores are pooled."""
 
 import ast
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from mentee.errors import InputError
-from mentee.example import NO_TAGS, Example, LabelValue, checked_label, label_key, label_text, number_of
+from mentee.example import (
+    NO_TAGS,
+    Example,
+    LabelValue,
+    checked_label,
+    label_key,
+    label_text,
+    number_of,
+    tags_of,
+)
 from mentee.memory.records import Kind, Task
 from mentee.text import excerpt
+
+log = logging.getLogger(__name__)
 
 _SEPARATORS = "|;,\n"
 
@@ -21,12 +33,26 @@ def kind_of(examples: Sequence[Example]) -> Kind:
     labels = {one.label for one in examples}
     if any(isinstance(label, tuple) for label in labels):
         return "tags"
-    if example := _looks_like_tags([label for label in labels if isinstance(label, str)]):
-        raise InputError(
-            f"Labels such as '{excerpt(example)}' look like several tags. Add --kind tags, "
-            "or --kind labels to take each as one label."
-        )
     return "labels"
+
+
+def refuse_doubtful(task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
+    """Labels that would be learned, but probably not as they were meant."""
+    new = {one.label for one in examples if isinstance(one.label, str) and not task.label_for(one.label)}
+    known = [label.name for label in task.labels]
+    if task.kind == "labels" and not is_kind_stated and (example := _looks_like_tags(sorted(new), known)):
+        advice = "use another --task with --kind tags" if task.labels else "add --kind tags"
+        raise InputError(
+            f"Labels such as '{excerpt(example)}' look like several tags. If they are, {advice}; "
+            "to take each as one label, add --kind labels."
+        )
+    if task.kind == "scale" and any(number_of(value) is None for value in task.values):
+        unordered = [one.label for one in examples if one.label is not None and not task.label_for(one.label)]
+        if unordered := unordered or [label.value for label in task.labels if not label.is_declared]:
+            raise InputError(
+                f"The place of '{excerpt(unordered[0])}' on the scale is not known. "
+                "List all the scores from lowest to highest in a --guide."
+            )
 
 
 def as_kind(task: Task, examples: Sequence[Example]) -> list[Example]:
@@ -35,7 +61,11 @@ def as_kind(task: Task, examples: Sequence[Example]) -> list[Example]:
             one.label for one in examples if isinstance(one.label, str) and not task.label_for(one.label)
         ]
         separator = next((mark for mark in _SEPARATORS if any(mark in text for text in texts)), "|")
-        return [replace(one, label=_tags(task, one.label, separator)) for one in examples]
+        tagged = [replace(one, label=_tags(task, one.label, separator)) for one in examples]
+        split = {tag for one in tagged for tag in tags_of(one.label or ()) if not task.label_for(tag)}
+        if odd := sorted(str(tag) for tag in split if set(str(tag)) & set(_SEPARATORS)):
+            log.warning("Tags are split at %r only, so '%s' is one tag.", separator, excerpt(odd[0]))
+        return tagged
     if several := next((one.label for one in examples if isinstance(one.label, tuple)), None):
         raise InputError(
             f"'{excerpt(label_text(several))}' is a list, but task '{task.name}' has one label for each row. "
@@ -86,7 +116,7 @@ def _as_list(text: str) -> LabelValue | None:
     return None
 
 
-def _looks_like_tags(labels: Sequence[str]) -> str | None:
+def _looks_like_tags(labels: Sequence[str], known: Sequence[str]) -> str | None:
     """A label that is a list, or whose parts are labels of their own or recur in other company."""
     if listed := next((label for label in sorted(labels) if _as_list(label)), None):
         return listed
@@ -94,7 +124,7 @@ def _looks_like_tags(labels: Sequence[str]) -> str | None:
         parts = {
             label: {label_key(part) for part in label.split(separator) if part.strip()} for label in labels
         }
-        uses = Counter(part for own in parts.values() for part in own)
+        uses = Counter(part for own in parts.values() for part in own) + Counter(map(label_key, known))
         for label, own in sorted(parts.items()):
             recurring = sum(uses[part] > 1 for part in own)
             if len(own) > 1 and (separator in "|;" or recurring):

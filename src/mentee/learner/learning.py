@@ -4,7 +4,7 @@ Each step saves as it goes and looks at the memory to see what is left, so runni
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -50,10 +50,10 @@ class Learning:
         await self._study(task, await enrolling.store(bench, task, intake, course, report), course, report)
         return report
 
-    async def go_on(self, since: int, course: Course, report: LearningReport) -> None:
-        """Learn the lessons that were stored after this revision."""
+    async def go_on(self, keys: Sequence[int], course: Course, report: LearningReport) -> None:
+        """Learn lessons that are stored already."""
         task, _ = await enrolling.plan(self._bench, (), replace(course, has_guide=True), course.needs_model)
-        taught = await self._bench.read(lambda c: list(lessons.where(c, task, lessons.changed_since(since))))
+        taught = await self._bench.read(lambda c: list(lessons.by_keys(c, keys).values()))
         await self._study(task, taught, course, report)
 
     async def correct(self, example: Example, course: Course) -> Lesson:

@@ -13,7 +13,8 @@ from typing import Any
 from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, StoreError
-from mentee.example import field_text, tags_of
+from mentee.example import Example, field_text, tags_of
+from mentee.masking import masked
 from mentee.memory import (
     advice,
     chunks,
@@ -53,19 +54,24 @@ class Forgotten:
 def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Mapping[str, Any]) -> Forgotten:
     with database.write() as connection:
         task = tasks.require(connection, name)
-        answers = {id for id in ids if id.startswith(inbox.ID_PREFIX)}
-        chosen = [lessons.require(connection, task, id) for id in ids if id not in answers]
+        questions = inbox.questions_of(connection, task, [id for id in ids if id.startswith(inbox.ID_PREFIX)])
+        chosen = [lessons.require(connection, task, id) for id in ids if not id.startswith(inbox.ID_PREFIX)]
+        chosen += lessons.by_ids(connection, task, list(questions)).values()
+        has_files, answers = jobs.has_files(connection, task), set()
         if where:
+            _refuse_masked(task, where)
             kept = inbox.metadata_of(connection, task)
-            chosen += matching(connection, task, where, kept.values())
-            answers.update(id for id, metadata in kept.items() if _matches(metadata, where))
+            # A file's columns are not known here, so any name may be one of them.
+            chosen += matching(connection, task, where, [*kept.values(), *([where] if has_files else [])])
+            answers = {id for id, metadata in kept.items() if _matches(metadata, where)}
         forgotten = withdraw(
             connection, task, list({lesson.key: lesson for lesson in chosen}.values()), for_good=True
         )
         forgotten = replace(
-            forgotten, answers=inbox.forget(connection, task, answers, {one.id for one in chosen})
+            forgotten, answers=inbox.forget(connection, task, answers, questions | {one.id for one in chosen})
         )
-        if forgotten.lessons or forgotten.answers:
+        if forgotten.lessons or forgotten.answers or has_files:
+            tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
             jobs.forget_files(connection, task)
             _note_to_wipe(connection, task)
     finish_wiping(database)
@@ -114,6 +120,15 @@ def matching(
             f"{excerpt(', '.join(sorted(names)), 200)}."
         )
     return sorted(lessons.by_keys(connection, list(keys)).values(), key=lambda lesson: lesson.key)
+
+
+def _refuse_masked(task: Task, where: Mapping[str, Any]) -> None:
+    asked = Example("", metadata=where)
+    if masked(asked, task.settings.mask) != asked:
+        raise InputError(
+            f"Task '{task.name}' masks such values, so nothing is stored under that one. "
+            "Forget by another id, or search the lessons for their text."
+        )
 
 
 def _matches(metadata: Mapping[str, Any], where: Mapping[str, Any]) -> bool:

@@ -67,12 +67,14 @@ class Guide(_Strict):
         if (
             self.kind
             and self.kind != task.kind
-            and task.key
+            and task.labels
             and {self.kind, task.kind} != {"labels", "scale"}
         ):
             raise InputError(
                 f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}. Use another --task."
             )
+        if task.kind in ("options", "advice") and task.key and self.kind not in (None, task.kind):
+            raise InputError(f"Task '{task.name}' is of the kind {task.kind}. Use another --task.")
         settings = task.settings
         settings = replace(
             settings,
@@ -124,7 +126,9 @@ def read_guide(path: Path) -> Guide:
     if path.is_file() and path.stat().st_size > _LARGEST:
         raise InputError(f"{path} is over {_LARGEST:,} bytes, which no model could read. Shorten it.")
     try:
-        return Guide(**tomllib.loads(read_text(path)))
+        if not (stated := tomllib.loads(read_text(path))):
+            raise InputError(f"{path} is empty. Give it an instruction, or labels.")
+        return Guide(**stated)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct it.") from None
     except pydantic.ValidationError as error:

@@ -34,8 +34,13 @@ class KeptAnswer:
 _COLUMNS = [answers.c[name] for name in KeptAnswer.__dataclass_fields__]
 
 
-def keep(connection: Connection, task: Task, new: Sequence[KeptAnswer], most: int) -> None:
-    """The oldest go beyond `most`. A forgotten input is not kept again."""
+def keep(connection: Connection, task: Task, made: Sequence[tuple[int, KeptAnswer]], most: int) -> None:
+    """The oldest go beyond `most`. A forgotten input is not kept again.
+
+    Each comes with the revision that it was asked at. What was under way during a forgetting is dropped.
+    """
+    since = connection.scalar(select(schema.tasks.c.forgot_at).where(schema.tasks.c.key == task.key)) or 0
+    new = [answer for revision, answer in made if revision >= since]
     forgotten = tombstones.among(connection, task, [one.question for one in new])
     if rows := [vars(one) | {"task": task.key} for one in new if one.question not in forgotten]:
         connection.execute(insert(answers), rows)
@@ -93,6 +98,16 @@ def undo_reviews(connection: Connection, task: Task, question: str) -> None:
     ).all():
         count(connection, task, day, reviewed=-1, agreed=-int(agreed))
     connection.execute(update(answers).where(its_own).values(reviewed_on=None, agreed=None))
+
+
+def questions_of(connection: Connection, task: Task, ids: Collection[str]) -> set[str]:
+    query = select(answers.c.id, answers.c.question).where(
+        answers.c.task == task.key, answers.c.id.in_(list(map(storable, ids)))
+    )
+    found = {row.id: row.question for row in connection.execute(query)}
+    if unknown := set(ids) - found.keys():
+        raise NotFound(f"Task '{task.name}' keeps no answer '{excerpt(min(unknown))}'. It may have expired.")
+    return set(found.values())
 
 
 def metadata_of(connection: Connection, task: Task) -> dict[str, Mapping[str, Any]]:

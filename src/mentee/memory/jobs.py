@@ -58,11 +58,11 @@ def count_unfinished(connection: Connection) -> int:
 
 
 def due(connection: Connection) -> Job | None:
-    """The oldest that nobody holds, unless its task has one of that kind under way."""
+    """The oldest that nobody holds, unless a like one of its task is under way and would pay the same."""
     is_held = _UNFINISHED & (jobs.c.leased_until > time.time())
-    busy = {(row.name, row.kind) for row in connection.execute(_QUERY.where(is_held))}
+    busy = {(row.name, row.kind == "label") for row in connection.execute(_QUERY.where(is_held))}
     waiting = connection.execute(_QUERY.where(_UNFINISHED, ~is_held).order_by(jobs.c.key)).all()
-    return next((Job(*row) for row in waiting if (row.name, row.kind) not in busy), None)
+    return next((Job(*row) for row in waiting if (row.name, row.kind == "label") not in busy), None)
 
 
 def claim(connection: Connection) -> Job | None:
@@ -90,6 +90,15 @@ def require(connection: Connection, id: str) -> Job:
 def file_of(connection: Connection, id: str) -> bytes | None:
     file: bytes | None = connection.scalar(select(jobs.c.file).where(jobs.c.id == id))
     return file
+
+
+def has_files(connection: Connection, task: Task) -> bool:
+    return (
+        connection.scalar(
+            select(jobs.c.key).where(jobs.c.task == task.key, jobs.c.file.is_not(None)).limit(1)
+        )
+        is not None
+    )
 
 
 def remove(connection: Connection, id: str) -> None:

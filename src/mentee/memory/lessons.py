@@ -42,10 +42,6 @@ def newest(
     return list(map(_lesson, connection.execute(query.limit(limit).offset(offset))))
 
 
-def changed_since(revision: int) -> ColumnElement[bool]:
-    return lessons.c.revision > revision
-
-
 def count(connection: Connection, task: Task, *conditions: ColumnElement[bool]) -> int:
     return int(connection.scalar(select(func.count()).where(lessons.c.task == task.key, *conditions)) or 0)
 

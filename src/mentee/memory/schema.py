@@ -65,6 +65,7 @@ tasks = _table(
     Column("instruction", Text),
     Column("settings", Json, nullable=False),
     Column("revision", Integer, nullable=False, default=0),
+    Column("forgot_at", Integer, nullable=False, default=0),  # A revision.
     Column("index_epoch", Integer, nullable=False, default=0),
 )
 
@@ -111,6 +112,7 @@ labellings = _table(
     Column("source", Text, nullable=False),
     Column("at", Text, nullable=False),
     Column("author", Text),
+    Column("revived", Boolean, nullable=False, default=False),  # It brought a forgotten lesson back.
     Column("note", Text),
     Column("user_id", Json),
     Column("metadata", Json, nullable=False),

@@ -154,4 +154,8 @@ def in_batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item
 def checked_name(name: str) -> str:
     if not (isinstance(name, str) and name.strip() and len(name) <= 200 and name.isprintable()):
         raise InputError(f"A task's name is 1 to 200 printable characters, not {excerpt(repr(name))}.")
+    if "/" in name or name in (".", ".."):
+        raise InputError(
+            f"A task's name is part of its URL, so {name!r} will not do. Leave out the slash or dots."
+        )
     return name

@@ -95,6 +95,10 @@ def teach(connection: Connection, task: Task, groups: dict[str, list[Example]], 
     after = lessons.by_ids(connection, task, ids)
     if _extend_histories(connection, task, groups, after, set(changed), giving) and not changed:
         tasks.change(connection, task)
+    if revived := [after[id].key for id in changed if id in forgotten and id not in before]:
+        connection.execute(
+            update(schema.labellings).where(schema.labellings.c.lesson.in_(revived)).values(revived=True)
+        )
     return Taught(Counter(outcomes.values()), [after[id] for id in ids if id in after])
 
 

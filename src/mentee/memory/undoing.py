@@ -15,7 +15,7 @@ def undo(connection: Connection, task: Task, wanted: str) -> Lesson | None:
         raise InputError(f"Nobody has corrected lesson {lesson.id}, so there is nothing to undo.")
     inbox.undo_reviews(connection, task, lesson.id)
     if len(given) == 1:
-        forgetting.withdraw(connection, task, [lesson])
+        forgetting.withdraw(connection, task, [lesson], for_good=given[0].revived)
         return None
     connection.execute(delete(table).where(table.c.key == by_people[-1].key))
     standing = (by_people[:-1] or [one for one in given if one.source == "file"])[-1]

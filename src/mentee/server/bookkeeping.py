@@ -30,12 +30,12 @@ _SECONDS_BETWEEN_SWEEPS = 60
 class Books:
     def __init__(self, bench: Workbench, settings: Settings) -> None:
         self._bench, self._settings = bench, settings
-        self._answers: dict[str, list[KeptAnswer]] = defaultdict(list)
+        self._answers: dict[str, list[tuple[int, KeptAnswer]]] = defaultdict(list)
         self._spent: dict[str, Usage] = defaultdict(Usage)
         self._is_writable = bench.database.is_writable
         self._writing = asyncio.Lock()
 
-    def keep(self, task: str, masked: Example, prediction: Prediction) -> str:
+    def keep(self, task: str, masked: Example, prediction: Prediction, revision: int) -> str:
         """Returns the id by which feedback finds it. Both arguments must be free of what the task masks."""
         id = inbox.ID_PREFIX + secrets.token_hex(12)
         if self._settings.keep and self._is_writable and prediction.status != "failed":
@@ -43,9 +43,8 @@ class Books:
             likely = heapq.nlargest(8, shares, key=shares.__getitem__)
             question = (masked.lesson_id, masked.input, masked.options, masked.metadata)
             expires = time.time() + self._settings.keep_days * 24 * 3600
-            self._answers[task].append(
-                KeptAnswer(id, *question, prediction.label, prediction.confidence, likely, expires)
-            )
+            kept = KeptAnswer(id, *question, prediction.label, prediction.confidence, likely, expires)
+            self._answers[task].append((revision, kept))
         return id
 
     def charge(self, usage: Usage) -> None:

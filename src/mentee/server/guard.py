@@ -16,6 +16,7 @@ from mentee.server.settings import LARGEST_BODY, LARGEST_FILE, Settings
 
 Observe = Callable[[str, int, float], None]
 
+_UPLOADS = (["files", "inspect"], ["files", "learn"], ["files", "label"])
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -42,7 +43,7 @@ class Guard:
         if connection["type"] != "http":
             return await self._app(connection, receive, send)
         began, path = time.perf_counter(), connection["path"]
-        limit = LARGEST_FILE if "/files/" in path else LARGEST_BODY
+        limit = LARGEST_FILE if path.split("/")[-2:] in _UPLOADS else LARGEST_BODY
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":

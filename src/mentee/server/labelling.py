@@ -77,7 +77,7 @@ async def label_file(job: Job, desk: Desk, books: Books) -> dict[str, Any]:
 
 def _keep(books: Books, task: Task, example: Example, answer: Prediction) -> None:
     hidden = masked(example, task.settings.mask)
-    books.keep(task.name, hidden, answer.unmasked(example, hidden))
+    books.keep(task.name, hidden, answer.unmasked(example, hidden), task.revision)
 
 
 def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:

@@ -99,7 +99,9 @@ class Service:
             found = await desk.prepare(example, method)
             masked = example if isinstance(found, Fault) else found.example
             prediction = await desk.predictor.answer(run, masked, method, found)
-            return self.books.keep(task, masked, prediction), prediction.unmasked(masked, example)
+            return self.books.keep(task, masked, prediction, prediction.revision), prediction.unmasked(
+                masked, example
+            )
 
         with self._admitted(len(examples)):
             results = await asyncio.gather(*map(predict_one, examples), return_exceptions=True)
@@ -142,9 +144,8 @@ class Service:
     ) -> tuple[LearningReport, Job]:
         """The labels are on disk when this returns. The job does the rest."""
         await self._check_room_for_a_job()
-        before = await self.desk(task).bench.find_task()
-        _, report = await self._enrol(task, examples, course)
-        order = {"since": before.revision if before else 0, "max_critiques": course.max_critiques}
+        stored, report = await self._enrol(task, examples, course)
+        order = {"lessons": [lesson.key for lesson in stored], "max_critiques": course.max_critiques}
         return report, await self.start(task, "learn", order)
 
     async def start(

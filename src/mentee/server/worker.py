@@ -86,7 +86,7 @@ class Worker:
                 return await label_file(job, desk, self._books)
             if job.kind == "learn":
                 await desk.learning.go_on(
-                    job.order["since"], Course(max_critiques=job.order["max_critiques"]), report
+                    job.order["lessons"], Course(max_critiques=job.order["max_critiques"]), report
                 )
             elif job.kind == "review":
                 await desk.learning.follow_up(report)

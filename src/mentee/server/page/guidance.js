@@ -4,10 +4,10 @@ import { button, card, counted, fill, h, say } from "./dom.js";
 export async function guidance(task) {
   const root = h("div");
   const path = `${pathOf(task)}/guidance`;
+  let shown;
   const change = (method, part, json) => async () => {
-    await call(method, `${path}/${part}`, { json: json?.() });
+    await call(method, `${path}/${part}`, { json: json?.(), query: { version: shown } }).finally(draw);
     say("Saved.");
-    await draw();
   };
 
   function ruleView(rule, at) {
@@ -38,6 +38,7 @@ export async function guidance(task) {
 
   async function draw() {
     const { versions } = await get(`${path}/versions`);
+    shown = versions[0]?.version;
     const added = h("input", { required: true, maxLength: 400, placeholder: "A rule of your own", "aria-label": "New rule" });
     const distil = () => post(`${path}/distil`).then(() => say("Started. Its progress is under Files."));
     fill(root,

@@ -135,6 +135,8 @@ async def delete_job(id: str, service: MayWrite) -> Json:
     """Stops it if it is running, and deletes its file."""
     job = await service.bench.read(lambda connection: jobs.require(connection, id))
     await service.write(job.task, lambda connection, _: jobs.remove(connection, job.id))
+    if job.kind == "label":
+        await asyncio.to_thread(service.bench.database.scrub)
     return Json({"deleted": job.id})
 
 

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Annotated, Any
 
 import pydantic
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 
-from mentee.memory import inbox, lessons, tasks
+from mentee.memory import inbox, lessons, tasks, versions
 from mentee.memory.records import Guidance
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, MayRead, MayWrite, job_json
@@ -16,6 +16,16 @@ from mentee.text import storable
 router = APIRouter(tags=["memory"])
 
 Number = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+async def _unchanged(
+    task: str,
+    service: MayWrite,
+    version: Annotated[int | None, Query(description="The one that you have seen.")] = None,
+) -> None:
+    """Rules go by their position, which a newer version may have changed."""
+    if version is not None and version != (await service.read(task, versions.latest)).number:
+        raise HTTPException(409, "The guidance has changed meanwhile. Look at it again.")
 
 
 class Forgetting(Body):
@@ -116,7 +126,7 @@ async def add_rule(task: str, body: NewRule, service: MayWrite) -> Json:
     return Json(_shown(await asyncio.to_thread(service.desk(task).memory.guidance.add, body.text)))
 
 
-@router.patch("/tasks/{task}/guidance/rules/{number}")
+@router.patch("/tasks/{task}/guidance/rules/{number}", dependencies=[Depends(_unchanged)])
 async def change_rule(task: str, number: Number, body: RuleChange, service: MayWrite) -> Json:
     """An edited rule is pinned, unless `pinned` says otherwise."""
     editor = service.desk(task).memory.guidance
@@ -127,7 +137,7 @@ async def change_rule(task: str, number: Number, body: RuleChange, service: MayW
     return Json(_shown(await asyncio.to_thread(editor.get)))
 
 
-@router.delete("/tasks/{task}/guidance/rules/{number}")
+@router.delete("/tasks/{task}/guidance/rules/{number}", dependencies=[Depends(_unchanged)])
 async def remove_rule(task: str, number: Number, service: MayWrite) -> Json:
     return Json(_shown(await asyncio.to_thread(service.desk(task).memory.guidance.remove, number)))
 

@@ -28,6 +28,8 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
     chosen = [section.partition("=")[::2] for section in sections or SECTIONS]
     if unknown := [name for name, _ in chosen if name not in SECTIONS]:
         raise InputError(f"There is no section '{unknown[0]}'. Choose from: {', '.join(SECTIONS)}.")
+    if not runs and not SHIPPED.is_dir() and not all(own_run for _, own_run in chosen):
+        raise InputError("Name a run to report on. 'mentee study run' makes one.")
     read: dict[tuple[str, ...], figures.Figures] = {}
     preface: list[str] = []
     made = []
