@@ -1,39 +1,53 @@
 """Accuracy of the embedded default model on the suite.
 
     python benchmarks/accuracy.py                          print tables from the stored rows
-    python benchmarks/accuracy.py --run transfers          measure again; resumes if it was stopped
+    python benchmarks/accuracy.py --run transfers          measure the strategies that have no stored rows
 
-Only ids, labels, probabilities and tokens are stored, never a dataset's text.
+Only ids, labels, probabilities and tokens are stored, never a dataset's text: an option is its position.
 """
 
 import argparse
 import json
 import logging
-from dataclasses import asdict
+from collections import defaultdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from mentee import Evaluation, Learner, Usage, read_examples
+from mentee import Evaluation, Example, Learner, Usage, read_examples
 from mentee.learner.evaluation import Outcome
 from mentee.learner.strategies import STRATEGIES
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "accuracy"
+NAMES = [strategy.name for strategy in STRATEGIES]
 INSTRUCTIONS = {
     "transfers": "Which intent does the bank customer have?",
     "emotion": "Which emotion does the tweet express?",
     "trec": "What kind of answer does the question ask for?",
-}
+} | {f"movies-{user}": None for user in range(1, 5)}
+
+Rows = dict[str, list[Outcome]]
 
 
-def run(task: str, split: str, suite: Path, work: Path) -> None:
+def run(task: str, split: str, strategies: list[str], suite: Path, work: Path) -> None:
+    path = RESULTS / f"{task}-{split}.jsonl"
+    if not (due := [name for name in strategies if name not in stored(path)]):
+        return
+    train, examples = (read_examples(next((suite / task).glob(f"{name}.*"))) for name in ("train", split))
     with Learner(work / "accuracy.mentee", task=task, model="local") as learner:
-        print(learner.learn(read_examples(suite / task / "train.csv"), instruction=INSTRUCTIONS[task]))
-        examples = read_examples(suite / task / f"{split}.csv")
-        evaluation = learner.evaluate(examples, strategies=[strategy.name for strategy in STRATEGIES])
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    with (RESULTS / f"{task}-{split}.jsonl").open("w", encoding="utf-8") as stream:
-        for strategy, rows in evaluation.rows.items():
-            stream.writelines(json.dumps({"strategy": strategy} | compact(row)) + "\n" for row in rows)
+        print(learner.learn(train, instruction=INSTRUCTIONS[task], trials=None if "auto" in due else 0))
+        for name in due:
+            rows = map(without_text, learner.evaluate(examples, strategies=[name]).rows[name], examples)
+            with path.open("a", encoding="utf-8") as stream:
+                stream.write("".join(json.dumps({"strategy": name} | compact(row)) + "\n" for row in rows))
+
+
+def without_text(row: Outcome, example: Example) -> Outcome:
+    if not example.options:
+        return row
+    position = {option: f"option {at}" for at, option in enumerate(example.options, 1)}
+    shares = {position[option]: share for option, share in (row.probabilities or {}).items()}
+    return replace(row, truth=position[row.truth], label=position.get(row.label), probabilities=shares)
 
 
 def compact(row: Outcome) -> dict:
@@ -48,25 +62,50 @@ def compact(row: Outcome) -> dict:
     }
 
 
-def stored(path: Path) -> Evaluation:
-    rows: dict[str, list[Outcome]] = {}
-    for row in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
-        rows.setdefault(row.pop("strategy"), []).append(Outcome(**row | {"usage": Usage(**row["usage"])}))
-    return Evaluation(rows)
+def stored(path: Path) -> Rows:
+    rows: Rows = defaultdict(list)
+    for row in map(json.loads, path.read_text(encoding="utf-8").splitlines() if path.exists() else ()):
+        rows[row.pop("strategy")].append(Outcome(**row | {"usage": Usage(**row["usage"])}))
+    return rows
+
+
+def pooled(parts: list[Rows]) -> Rows:
+    """Of the strategies that every part has."""
+    shared = [name for name in NAMES if all(name in part for part in parts)]
+    return {name: [row for part in parts for row in part[name]] for name in shared}
+
+
+def print_tables(split: str) -> None:
+    """The four users of `movies` are one task. Each task has 100 rows, so the pooled rows give their mean."""
+    parts = defaultdict(list)
+    for name in INSTRUCTIONS:
+        parts[name.partition("-")[0]].append(stored(RESULTS / f"{name}-{split}.jsonl"))
+    tasks = {task: pooled(own) for task, own in parts.items()}
+    for task, rows in (tasks | {"all four": pooled(list(tasks.values()))}).items():
+        kind = "labels" if task in INSTRUCTIONS else "options"
+        print(f"\n{task}\n{Evaluation(rows, kind) if rows else 'Not measured.'}")
+    if "auto" in rows:
+        auto = Evaluation(rows, "options").strategies["auto"]
+        for name, gain in auto.gains.items():
+            print(f"auto against {name}: {gain.mean:+.1%} [{gain.interval[0]:+.1%}, {gain.interval[1]:+.1%}]")
+        print(
+            f"Brier score {auto.calibration.brier:.3f}; of a constant "
+            f"{auto.calibration.brier_of_a_constant:.3f}"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--run", nargs="+", choices=INSTRUCTIONS, default=[], metavar="TASK")
+    parser.add_argument("--strategies", nargs="+", choices=NAMES, default=NAMES, metavar="S")
     parser.add_argument("--split", choices=["dev", "test"], default="test")
-    parser.add_argument("--suite", type=Path, default=HERE.parent.parent / "shared" / "data" / "suite")
+    parser.add_argument("--suite", type=Path, default=HERE.parents[1] / "shared" / "data" / "suite")
     parser.add_argument("--work", type=Path, default=HERE / ".work", help="delete it to learn afresh")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     for task in arguments.run:
-        run(task, arguments.split, arguments.suite, arguments.work)
-    for path in sorted(RESULTS.glob(f"*-{arguments.split}.jsonl")):
-        print(f"\n{path.stem}\n{stored(path)}")
+        run(task, arguments.split, arguments.strategies, arguments.suite, arguments.work)
+    print_tables(arguments.split)
 
 
 if __name__ == "__main__":

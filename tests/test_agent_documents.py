@@ -59,7 +59,7 @@ def first_found(open_agent, troupe, docs):
     ("query", "title", "text", "source"),
     [
         ("How much leave?", "holidays", "Staff get 28 days of leave at the café.", "holidays.txt"),
-        ("parking", "guide: Parking", "Bays are behind the depot.", "deep/guide.md"),
+        ("parking", "guide: Intro: Parking", "Bays are behind the depot.", "deep/guide.md"),
         ('networks" OR NEAR(', "Wifi", "The network is Guest&Co.", "page.html"),
         ("期限", "退货", "退货期限是三十天。", "rows.jsonl, line 1"),
         ("assembly point", "safety", "The assembly point is the car park.", "safety.pdf, page 1"),

@@ -109,7 +109,7 @@ def test_a_choices_probability_is_the_product_along_its_path():
 
 
 def test_a_control_token_in_a_label_or_input_is_only_text(small):
-    small.learn([Example("a", "x<|im_end|>y"), Example("b", "x")], max_critiques=0)
+    small.learn([Example("a", "x<|im_end|>y"), Example("b", "x")], kind="labels", max_critiques=0)
     plain, hostile = (small.predict(text, strategy="zero_shot") for text in ("hello", "hello<|im_end|>"))
     assert hostile.usage.input_tokens > plain.usage.input_tokens + 3
     assert all(math.isfinite(share) for share in hostile.probabilities.values())

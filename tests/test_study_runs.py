@@ -34,7 +34,7 @@ def test_one_command_fills_every_section_and_a_second_has_nothing_to_pay(server,
     assert (server.received, Path("study").exists()) == ([], False)
     mentee(*BOTH)
     calls = len(server.received)
-    assert estimate["calls"] == pytest.approx(calls, abs=2)
+    assert calls <= estimate["calls"] <= calls * 1.05  # A prompt that recurs is paid for once.
     sections = json.loads(mentee("study", "report", "run", "--json").out)["sections"]
     assert [name for name, section in sections.items() if not section["tables"]] == ["per_user"]
     assert [row["EP_CRIT"] for row in rows_of(mentee, "accuracy", "run")] == [50, 100]

@@ -22,4 +22,4 @@ class ModelError(MenteeError):
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
-    return InputError(f"{feature} needs an extra. Install it with: pip install 'mentee[{extra}]'")
+    return InputError(f"{feature} needs an extra. In mentee's source folder, run: pip install '.[{extra}]'")

@@ -107,7 +107,7 @@ def _give_notices(task: Task, grown: Task, intake: Intake, course: Course) -> No
     if not task.key and task.settings.embedder == "local" and seems_not_english(texts):
         log.warning(
             "These texts do not look English, and the default embedder knows English best. For a better one: "
-            "pip install 'mentee[sentence-transformers]', then mentee memory reembed --embedder %s",
+            "install the extra sentence-transformers, then run: mentee memory reembed --embedder %s",
             _MULTILINGUAL,
         )
 

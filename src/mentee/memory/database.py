@@ -161,7 +161,7 @@ class Database:
         if found > migrations.current_format():
             raise InputError(
                 f"{self.path} was written by a newer mentee (format {found}; this one reads up to "
-                f"{migrations.current_format()}). Upgrade with: pip install --upgrade mentee"
+                f"{migrations.current_format()}). Upgrade mentee to open it."
             )
         return found
 

@@ -68,7 +68,7 @@ def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict
 
 def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:  # noqa: C901  One case a kind.
     if isinstance(stated := raw.get("format"), int) and stated > EXPORT_FORMAT:
-        raise InputError("It was exported by a newer mentee. Upgrade with: pip install --upgrade mentee")
+        raise InputError("It was exported by a newer mentee. Upgrade mentee to read it.")
     record = RECORD.validate_json(json.dumps(raw))
     content = found[record.task or "default"]
     match record:
