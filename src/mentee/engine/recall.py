@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from mentee.engine.embedding import Embedding
 from mentee.engine.workbench import Workbench
 from mentee.example import Example
+from mentee.masking import masked
 from mentee.memory import lessons, tasks, versions
 from mentee.memory.index import LessonIndex
 from mentee.memory.records import Lesson, Task
@@ -34,6 +35,8 @@ class View:
 @dataclass(frozen=True)
 class Recalled:
     view: View
+    examples: list[Example]
+    """As the task masks them."""
     nearest: list[list[Lesson]]
     read_at: float
     vectors: Vectors
@@ -54,8 +57,11 @@ class Recall:
     async def recall(self, run: Run, examples: Sequence[Example], k: int) -> Recalled:
         read_at = time.time()
         view = await self.view()
+        examples = [masked(example, view.task.settings.mask) for example in examples]
         if k == 0:
-            return Recalled(view, [[] for _ in examples], read_at, np.empty((len(examples), 0), np.float32))
+            return Recalled(
+                view, examples, [[] for _ in examples], read_at, np.empty((len(examples), 0), np.float32)
+            )
         task = view.task
         embedder = await self._embedding.embedder(run, task)
         vectors = await run.embed(embedder, [task.text_to_embed(one.input, one.options) for one in examples])
@@ -64,7 +70,7 @@ class Recall:
             if view.task.settings.embedder not in (task.settings.embedder, embedder.spec):
                 return await self.recall(run, examples, k)  # Another process has just switched embedder.
             if nearest is not None:
-                return Recalled(view, nearest, read_at, vectors)
+                return Recalled(view, examples, nearest, read_at, vectors)
             await self._fill_in_vectors(run, view.task)
 
     def _current(self, connection: Connection) -> View:

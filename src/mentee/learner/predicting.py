@@ -19,7 +19,6 @@ from mentee.learner.intake import refuse_advice
 from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompter
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, Strategy, strategy_named, with_guidance
-from mentee.masking import masked
 from mentee.memory import lessons
 from mentee.memory.memory import TaskMemory
 from mentee.memory.records import Lesson, Task
@@ -132,12 +131,10 @@ class Predictor:
 
     async def prepare(self, run: Run, examples: Sequence[Example], method: Method) -> list[Prepared | Fault]:
         run.stop.check()
-        masks = (await self.recall.view()).task.settings.mask
-        examples = [masked(example, masks) for example in examples]
         try:
             recalled = await self.recall.recall(run, examples, method.lessons_wanted)
             if method.strategy.classifier:
-                return await self._with_opinions(run, examples, method, recalled)
+                return await self._with_opinions(run, method, recalled)
         except Fault as fault:
             if isinstance(fault, Rejected) and len(examples) > 1:  # One text must not fail its whole batch.
                 half = len(examples) // 2
@@ -147,7 +144,9 @@ class Predictor:
         task, prompter = recalled.view.task, await self.prompter(recalled.view, method.strategy)
         return [
             Prepared(task, example, prompter, nearest, recalled.read_at, vector)
-            for example, nearest, vector in zip(examples, recalled.nearest, recalled.vectors, strict=True)
+            for example, nearest, vector in zip(
+                recalled.examples, recalled.nearest, recalled.vectors, strict=True
+            )
         ]
 
     async def answer(self, run: Run, example: Example, method: Method, found: Prepared | Fault) -> Prediction:
@@ -179,10 +178,8 @@ class Predictor:
         memory = TaskMemory(self.bench.database, self.bench.task_name)
         found = await asyncio.to_thread(memory.lessons, words=query, label=label, limit=limit)
         if len(found) < limit:
-            task = (await self.recall.view()).task
-            recalled = await self.recall.recall(
-                Run(self.bench.caller), [masked(Example(query), task.settings.mask)], limit
-            )
+            recalled = await self.recall.recall(Run(self.bench.caller), [Example(query)], limit)
+            task = recalled.view.task
             found += [
                 one for one in recalled.nearest[0] if label is None or task.spelt(label) in tags_of(one.label)
             ]
@@ -192,10 +189,8 @@ class Predictor:
         strategy = replace(strategy_named(fit.about.policy.strategy), with_reason=method.strategy.with_reason)
         return await self.prompter(view, strategy, for_auto=True)
 
-    async def _with_opinions(
-        self, run: Run, examples: Sequence[Example], method: Method, recalled: Recalled
-    ) -> list[Prepared | Fault]:
-        task = recalled.view.task
+    async def _with_opinions(self, run: Run, method: Method, recalled: Recalled) -> list[Prepared | Fault]:
+        task, examples = recalled.view.task, recalled.examples
         for example in examples:
             check_answerable(task, example)
             if example.options and task.kind != "options":

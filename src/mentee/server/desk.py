@@ -13,6 +13,8 @@ from mentee.models.calls.run import Run
 from mentee.models.faults import Fault
 
 _BATCH = 64
+# So that the embedder has work while other batches read the memory.
+_BATCHES_AT_ONCE = 2
 _Waiting = tuple[Example, asyncio.Future[Prepared | Fault]]
 
 
@@ -23,25 +25,25 @@ class Desk:
         self.learning = Learning(bench, self.embedding, self.predictor)
         self.memory = TaskMemory(bench.database, bench.task_name)
         self._waiting: dict[Method, list[_Waiting]] = defaultdict(list)
-        self._workers: dict[Method, asyncio.Task[None]] = {}
+        self._workers: set[asyncio.Task[None]] = set()
+        self._checked: Method | None = None
 
     async def prepare(self, example: Example, method: Method) -> Prepared | Fault:
         """Requests that arrive while others are being embedded go together, which is much cheaper."""
         done: asyncio.Future[Prepared | Fault] = asyncio.get_running_loop().create_future()
         self._waiting[method].append((example, done))
-        if method not in self._workers:
-            self._workers[method] = asyncio.create_task(self._work(method))
+        if len(self._workers) < _BATCHES_AT_ONCE:
+            self._workers.add(asyncio.create_task(self._work()))
         return await done
 
-    async def _work(self, method: Method) -> None:
-        waiting = self._waiting[method]
-        while batch := waiting[:_BATCH]:
-            del waiting[:_BATCH]
+    async def _work(self) -> None:
+        while self._waiting:
+            waiting = self._waiting.pop(method := next(iter(self._waiting)))
+            batch = waiting[:_BATCH]
+            if rest := waiting[_BATCH:]:
+                self._waiting[method] = rest
             try:
-                await self.predictor.check(method)
-                found = await self.predictor.prepare(
-                    Run(self.bench.caller), [one for one, _ in batch], method
-                )
+                found = await self._prepare([example for example, _ in batch], method)
             except Exception as error:  # noqa: BLE001  Each request gets it.
                 for done in (done for _, done in batch if not done.done()):
                     done.set_exception(error)
@@ -49,4 +51,10 @@ class Desk:
                 for (_, done), prepared in zip(batch, found, strict=True):
                     if not done.done():
                         done.set_result(prepared)
-        del self._waiting[method], self._workers[method]
+        self._workers.discard(asyncio.current_task())
+
+    async def _prepare(self, examples: list[Example], method: Method) -> list[Prepared | Fault]:
+        if method != self._checked:
+            await self.predictor.check(method)
+            self._checked = method
+        return await self.predictor.prepare(Run(self.bench.caller), examples, method)

@@ -1,7 +1,9 @@
 """Listens for HTTP until it is told to stop, and then lets requests under way finish."""
 
+import gc
 import logging
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -50,5 +52,7 @@ def listen(service: Service, host: str, port: int) -> None:
         ws="none",
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
+    sys.setswitchinterval(0.001)  # A request changes threads often, by default waiting 5 ms each time.
+    gc.freeze()  # Or every full collection would go through all the loaded libraries, with requests waiting.
     with listening:
         _Server(config).run([listening])

@@ -4,8 +4,7 @@ import asyncio
 import importlib
 import logging
 import os
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,8 @@ _REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _MAX_TOKENS = 256
 # Far more than those tokens can cover; it spares the tokenizer a huge text.
 _MAX_CHARACTERS = _MAX_TOKENS * 32
+_TOKENS_IN_A_BATCH = 2048
+_TOKENS_A_RUN_COSTS = 12
 
 
 class MiniLM(Embedder):
@@ -47,8 +48,8 @@ class MiniLM(Embedder):
 
         self._tokenizer = _load_tokenizer(self._repository.folder / "tokenizer.json")
         options = onnxruntime.SessionOptions()
-        # Leave a core for the calls that overlap with embedding, and never spin while idle.
-        options.intra_op_num_threads = max(1, min((os.cpu_count() or 1) - 1, 4))
+        # Idle threads must not spin: the calls that overlap with embedding need the cores too.
+        options.intra_op_num_threads = min(os.cpu_count() or 1, 4)
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(
@@ -67,19 +68,30 @@ class MiniLM(Embedder):
                 "That affects what is found, not what the model reads.",
                 _MAX_TOKENS,
             )
-        # Texts of one length run together: no padding to pay for, and no effect of a text's neighbours.
-        order = sorted(range(len(texts)), key=lambda row: len(encoded[row]))
-        lengths = [len(encoded[row]) for row in order]
-        starts = [at for at in range(len(order)) if at == 0 or lengths[at] != lengths[at - 1]]
         vectors = np.empty((len(texts), 384), np.float32)
-        for start, end in pairwise([*starts, len(order)]):
-            step = max(1, 2048 // lengths[start])
-            for at in range(start, end, step):
-                rows = order[at : min(at + step, end)]
-                ids = np.array([encoded[row] for row in rows], np.int64)
-                feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
-                vectors[rows] = self._session.run(None, feed)[0].mean(axis=1)
+        for rows in _batches(list(map(len, encoded))):
+            lengths = np.array([len(encoded[row]) for row in rows])
+            mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
+            ids = np.zeros_like(mask)
+            ids[mask == 1] = np.concatenate([encoded[row] for row in rows])
+            feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0}
+            vectors[rows] = (self._session.run(None, feed)[0] * mask[..., None]).sum(axis=1) / lengths[
+                :, None
+            ]
         return vectors
+
+
+def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """Shortest first. A text joins a batch if the padding that it causes costs less than a run of its own."""
+    batch: list[int] = []
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+        padding = len(batch) * (lengths[row] - lengths[batch[-1]]) if batch else 0
+        if padding > _TOKENS_A_RUN_COSTS or len(batch) * lengths[row] > _TOKENS_IN_A_BATCH:
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch
 
 
 def _load_tokenizer(path: Path) -> Any:
