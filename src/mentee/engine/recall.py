@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from sqlalchemy import Connection
@@ -19,8 +19,6 @@ from mentee.memory.records import Lesson, Task
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 
-_REMEMBERED_LESSONS = 4096
-
 
 @dataclass(frozen=True, eq=False)
 class View:
@@ -29,7 +27,6 @@ class View:
     task: Task
     rules: tuple[str, ...]
     pinned_rules: tuple[str, ...]
-    lessons: dict[int, Lesson] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,15 +89,7 @@ class Recall:
                 self._indexed = view
             if self._index.unembedded:
                 return view, None
-            found = self._index.nearest(vectors, k)
-            if len(view.lessons) > _REMEMBERED_LESSONS:
-                view.lessons.clear()
-            view.lessons.update(
-                lessons.by_keys(
-                    connection, list({key for keys in found for key in keys} - view.lessons.keys())
-                )
-            )
-            return view, [[view.lessons[key] for key in keys] for keys in found]
+            return view, self._index.nearest(connection, vectors, k)
 
     async def _fill_in_vectors(self, run: Run, task: Task) -> None:
         """Imported lessons have none, and nor does one whose embedder was down when it was stored."""

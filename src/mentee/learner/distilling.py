@@ -3,6 +3,7 @@
 Lessons keep their chunk from one time to the next, so a change redoes that chunk and the merges above it.
 """
 
+import asyncio
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -62,7 +63,9 @@ async def distil(bench: Workbench, run: Run | None = None) -> None:
         prompts = RulePrompts(Prompter(bench.templates, material.task, critic, ZERO_SHOT), tightness)
         own = Run(bench.caller, LearningJournal(bench.database, bench.writer, material.task))
         try:
-            return await _Distilling(bench, run or own, material, prompts).run()
+            # In a thread: rendering every critique would hold up a server's other work.
+            distilling = await asyncio.to_thread(_Distilling, bench, run or own, material, prompts)
+            return await distilling.run()
         except TooLong:
             tightness /= 2
         except _Overtaken:

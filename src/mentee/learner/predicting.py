@@ -93,15 +93,13 @@ class Predictor:
     def __init__(self, bench: Workbench, embedding: Embedding) -> None:
         self.bench, self.recall, self.fitter = bench, Recall(bench, embedding), Fitter(bench, embedding)
         self._has_warned = False
-        self._view: View | None = None
         self._prompters: dict[tuple[Strategy, bool], Prompter] = {}
 
     async def prompter(self, view: View, strategy: Strategy, for_auto: bool = False) -> Prompter:
         """`auto` shows only the rules that the user has written or pinned."""
         model = await self.bench.model(view.task)
-        if view is not self._view:
-            self._view, self._prompters = view, {}
-        if (strategy, for_auto) not in self._prompters:
+        earlier = self._prompters.get((strategy, for_auto))
+        if not (earlier and earlier.task is view.task):
             if strategy.guidance and not view.rules:
                 log.warning(
                     "The task has no guidance, so %s goes without. 'mentee memory distil' makes it.",
@@ -109,6 +107,8 @@ class Predictor:
                 )
             shown = (with_guidance(strategy), view.pinned_rules) if for_auto else (strategy, view.rules)
             self._prompters[strategy, for_auto] = Prompter(self.bench.templates, view.task, model, *shown)
+            if earlier:
+                self._prompters[strategy, for_auto].take_over(earlier)
         return self._prompters[strategy, for_auto]
 
     async def check(self, method: Method) -> Task:

@@ -70,7 +70,16 @@ class Prompter:
         self._answer = Field(
             "answer", tuple(names), self._lead, items=len(names) if task.kind == "tags" else None
         )
-        self._turns: dict[int, _Turn] = {}
+        self._turns: dict[int, tuple[Lesson, _Turn]] = {}
+
+    def take_over(self, earlier: "Prompter") -> None:
+        """Reuse the lessons that it has rendered, since most changes to a task touch few of them."""
+        if (earlier.task.labels, earlier.task.settings, earlier.model) == (
+            self.task.labels,
+            self.task.settings,
+            self.model,
+        ):
+            self._turns = earlier._turns
 
     @cached_property
     def system(self) -> Message:
@@ -166,13 +175,12 @@ class Prompter:
         return [], False
 
     def _whole_turn(self, lesson: Lesson) -> _Turn:
-        if not lesson.key:  # It is not stored, so nothing tells it from another.
-            return self._turn(lesson, None)
-        if lesson.key not in self._turns:
-            if len(self._turns) > _REMEMBERED_TURNS:
-                self._turns.clear()
-            self._turns[lesson.key] = self._turn(lesson, None)
-        return self._turns[lesson.key]
+        if (known := self._turns.get(lesson.key)) and known[0] is lesson:
+            return known[1]
+        if len(self._turns) > _REMEMBERED_TURNS:
+            self._turns.clear()
+        self._turns[lesson.key] = (lesson, turn := self._turn(lesson, None))
+        return turn
 
     def _turn(self, lesson: Lesson, clip: int | None) -> _Turn:
         verdict = self.verdict(lesson, clip, self.strategy.reasons)

@@ -91,7 +91,11 @@ def teach(connection: Connection, task: Task, groups: dict[str, list[Example]], 
         tombstones.lift(connection, task, [id for id in changed if id in forgotten])
     if confirmed := [id for id in ids if outcomes[id] == "known" and giving.source != "file"]:
         is_confirmed = (schema.lessons.c.task == task.key) & schema.lessons.c.id.in_(confirmed)
-        connection.execute(update(schema.lessons).where(is_confirmed).values(source=giving.source))
+        connection.execute(
+            update(schema.lessons)
+            .where(is_confirmed)
+            .values(source=giving.source, revision=tasks.change(connection, task))
+        )
     after = lessons.by_ids(connection, task, ids)
     if _extend_histories(connection, task, groups, after, set(changed), giving) and not changed:
         tasks.change(connection, task)

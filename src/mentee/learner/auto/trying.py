@@ -88,6 +88,8 @@ class Trying:
                 basis_of(c, task, bench.templates),
             )
         )
+        if not found:  # Another process has just forgotten them.
+            return
         self._prompters = {
             one: Prompter(bench.templates, task, model, with_guidance(one), rules) for one in TRIED_BY_AUTO
         }
