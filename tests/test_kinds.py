@@ -1,6 +1,8 @@
 """Guides, scales and tags."""
 
 import json
+import random
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,11 @@ from sklearn.metrics import cohen_kappa_score, f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from mentee import Example, InputError, Memory, read_examples
+from mentee.agent.prompting import read_step
+from mentee.engine.replies import Unusable
+from mentee.example import NO_TAGS, tags_of
 from mentee.learner import agreement
+from mentee.learner.choices import Choices, TagChoices
 
 GUIDE = '''
 instruction = """Sort the news.
@@ -206,3 +212,26 @@ def test_a_limit_keeps_each_inputs_ratings_together(mentee):
     raters = ["--label=a", "--label=b", "--label=c"]
     mentee("learn", "rated.csv", *raters, "--kind=scale", "--limit=4", "--max-critiques=0")
     assert [row["label"] for row in mentee("memory", "list", "--json").rows] == ["5"] * 4
+
+
+def test_no_reply_crashes_a_parser_or_yields_a_label_that_is_not_allowed():
+    pieces = [
+        *'{}[]",:|()\n',
+        '{"answer": ',
+        '{"action": ',
+        "a",
+        "b c",
+        "3",
+        "null",
+        "1e999",
+        NO_TAGS,
+        "Search",
+    ]
+    chance, allowed, found = random.Random(0), {"a": "a", "b c": "b c", "3": 3}, set()
+    for _ in range(20_000):
+        reply = "".join(chance.choices(pieces, k=chance.randrange(10)))
+        assert read_step(reply, ["Search"]).action in (None, "Search")
+        for parser in (Choices(allowed), TagChoices(allowed)):
+            with suppress(Unusable):
+                found.update(tags_of(parser.read(reply)))
+    assert found == set(allowed.values())
