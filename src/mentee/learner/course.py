@@ -86,3 +86,10 @@ class Course:
     @property
     def needs_model(self) -> bool:
         return bool(self.most_critiques or self.most_trials)
+
+
+def columns_of(task: Task | None) -> Columns:
+    """Those that the task remembers from its last file."""
+    if task is None:
+        return Columns()
+    return Columns(task.settings.input_columns, task.settings.label_column, task.settings.option_columns)

@@ -17,7 +17,7 @@ from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
 from mentee.learner.auto.attention import Suspect
 from mentee.learner.auto.lists import find_suspects, suggest
-from mentee.learner.course import Course, LearnOptions
+from mentee.learner.course import Course, LearnOptions, columns_of
 from mentee.learner.evaluating import AnswerEstimate, evaluate
 from mentee.learner.evaluation import Evaluation
 from mentee.learner.folding import evaluate_folds
@@ -359,10 +359,7 @@ class Learner:
 
 
 def remembered_columns(memory: Memory, task: str) -> Columns:
-    if task not in memory.tasks():
-        return Columns()
-    settings = memory.task(task).summary().task.settings
-    return Columns(settings.input_columns, settings.label_column, settings.option_columns)
+    return columns_of(memory.task(task).summary().task if task in memory.tasks() else None)
 
 
 def _example(input: Input | Example, options: Sequence[str] | None = None) -> Example:

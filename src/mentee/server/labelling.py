@@ -15,6 +15,7 @@ from mentee.files.examples import ExampleFile
 from mentee.files.opening import Layout
 from mentee.files.output import SUFFIXES, added_columns, writing_rows
 from mentee.files.source import Source
+from mentee.learner.course import columns_of
 from mentee.learner.predicting import Method
 from mentee.learner.prediction import Prediction, cell_names
 from mentee.learner.streaming import PredictionStream
@@ -42,10 +43,12 @@ def uploaded(bench: Workbench, name: str, content: bytes) -> Iterator[Source]:
 
 
 def to_label(source: Source, task: Task, order: Mapping[str, Any]) -> ExampleFile:
-    settings = task.settings
-    remembered = Columns(settings.input_columns, settings.label_column, settings.option_columns)
     return ExampleFile(
-        source, Columns(order["input"]), remembered, needs_label=False, layout=Layout(sheet=order["sheet"])
+        source,
+        Columns(order["input"]),
+        columns_of(task),
+        needs_label=False,
+        layout=Layout(sheet=order["sheet"]),
     )
 
 

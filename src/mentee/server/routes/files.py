@@ -14,7 +14,7 @@ from mentee.example import field_text
 from mentee.files.columns import LIKELY_NAMES, Columns, choose_columns
 from mentee.files.examples import ExampleFile, Examples
 from mentee.files.opening import Layout, open_table
-from mentee.learner.course import Course, LearnOptions
+from mentee.learner.course import Course, LearnOptions, columns_of
 from mentee.learner.predicting import Method
 from mentee.memory import jobs
 from mentee.memory.guide import UserKind
@@ -78,14 +78,13 @@ async def learn_file(
     known = await bench.find_task()
 
     def read() -> Examples:
-        remembered = (
-            Columns(known.settings.input_columns, known.settings.label_column, known.settings.option_columns)
-            if known
-            else Columns()
-        )
         with uploaded(bench, name, content) as source:
             return ExampleFile(
-                source, Columns(inputs or (), label), remembered, needs_label=True, layout=Layout(sheet=sheet)
+                source,
+                Columns(inputs or (), label),
+                columns_of(known),
+                needs_label=True,
+                layout=Layout(sheet=sheet),
             ).read()
 
     options = LearnOptions(instruction=instruction, kind=kind, mask=["all"] if mask_personal_data else ())
