@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo browser test install format lock benchmark
+.PHONY: demo browser postgres test install format lock benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/mentee demo
 
-test: $(INSTALLED) browser
+test: $(INSTALLED) browser postgres
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -20,6 +20,11 @@ browser:
 	-@which chromium chromium-browser google-chrome | grep -q . || test "$$(id -u)" != 0 \
 		|| (apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium >/dev/null)
 
+# The store's tests also run against PostgreSQL with pgvector. Without it they are skipped, and in CI fail.
+postgres:
+	-@test -x .postgres/bin/pg_ctl || test -n "$$POSTGRES_BIN" \
+		|| micromamba create --quiet --yes --prefix "$(CURDIR)/.postgres" --channel conda-forge postgresql=18 pgvector
+
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
@@ -27,7 +32,8 @@ format: $(INSTALLED)
 # Pin the newest versions that pyproject.toml allows.
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --extra mcp --extra parquet --extra server --group dev --output-file requirements.txt
+		pyproject.toml --extra batch --extra mcp --extra parquet --extra postgres --extra ray --extra server \
+		--group dev --output-file requirements.txt
 
 # DSPy gets an environment of its own, so that mentee's stays as users have it.
 benchmark: $(INSTALLED) .venv-dspy/.installed

@@ -1,4 +1,5 @@
 import os
+import secrets
 import subprocess
 import sys
 from functools import partialmethod
@@ -8,6 +9,7 @@ import pytest
 from agent_helpers import Troupe
 from helpers import TICKETS, Cli, ScriptedModel, embed_words
 from hypothesis import HealthCheck, settings
+from postgres import Postgres, programs
 from serving import Served
 from stand_in import StandIn, completion
 
@@ -38,6 +40,52 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("MENTEE_THREADS", "1")
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("no PostgreSQL with pgvector: install micromamba and run 'make test', or set POSTGRES_BIN")
+    with Postgres() as started:
+        yield started
+
+
+class Places:
+    """From a file's name to where that memory is in this test."""
+
+    def __init__(self):
+        self.url, self._own = None, secrets.token_hex(4)
+
+    def __call__(self, name="memory.mentee"):
+        return f"{self.url}?schema={self.schema(name)}" if self.url and "://" not in str(name) else name
+
+    def schema(self, name="memory.mentee"):
+        return f"{Path(name).stem}_{self._own}"
+
+
+@pytest.fixture
+def place():
+    return Places()
+
+
+@pytest.fixture
+def in_postgres(place, postgres, own_folders, monkeypatch):
+    place.url = postgres.url
+    monkeypatch.setenv("MENTEE_MEMORY", place())
+
+
+@pytest.fixture
+def database(request):
+    if request.param == "postgres":
+        request.getfixturevalue("in_postgres")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_databases"):
+        metafunc.fixturenames.insert(0, "database")
+        kinds = ["file"] if metafunc.definition.get_closest_marker("file_only") else ["file", "postgres"]
+        metafunc.parametrize("database", kinds, indirect=True)
+
+
 @pytest.fixture
 def server(monkeypatch):
     with StandIn() as stand_in:
@@ -63,12 +111,14 @@ class PlainLearner(Learner):
 
 
 @pytest.fixture
-def open_learner(model):
+def open_learner(model, place):
     opened = []
 
     def open_one(memory="memory.mentee", product_defaults=False, **options):
         kind = Learner if product_defaults else PlainLearner
-        opened.append(kind(memory, **{"model": model, "embedder": embed_words, "progress": False} | options))
+        opened.append(
+            kind(place(memory), **{"model": model, "embedder": embed_words, "progress": False} | options)
+        )
         return opened[-1]
 
     yield open_one
@@ -130,12 +180,12 @@ def troupe():
 
 
 @pytest.fixture
-def open_agent(troupe):
+def open_agent(troupe, place):
     opened = []
 
     def open_one(memory="memory.mentee", **options):
         opened.append(
-            Agent(memory, **{"model": troupe, "embedder": embed_words, "progress": False} | options)
+            Agent(place(memory), **{"model": troupe, "embedder": embed_words, "progress": False} | options)
         )
         return opened[-1]
 

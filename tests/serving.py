@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -26,7 +27,7 @@ class Served:
             "openai:m",
             *map(str, flags),
         ]
-        self._log = Path("server.log")
+        self._log = Path(f"server-{time.monotonic_ns()}.log")
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
         wait_until(lambda: "Serving at" in self.log or self.process.poll() is not None)

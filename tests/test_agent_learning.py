@@ -7,6 +7,8 @@ from helpers import files_holding, text_of
 
 from mentee import InputError
 
+pytestmark = pytest.mark.both_databases
+
 
 def variants(count, **changes):
     return [

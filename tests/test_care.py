@@ -11,6 +11,8 @@ from sqlalchemy import text
 from mentee import Example, InputError, Memory, StoreError
 from mentee.memory import migrations
 
+pytestmark = pytest.mark.both_databases
+
 
 def run_sql(statement, path="memory.mentee"):
     with closing(sqlite3.connect(path, isolation_level=None)) as file:
@@ -89,12 +91,14 @@ def test_a_backup_taken_during_writes_is_whole(taught):
         taught.memory.backup("0.mentee")
 
 
+@pytest.mark.file_only
 def test_the_check_finds_what_was_tampered_with(taught):
     run_sql("""UPDATE lessons SET input = '"other"', label = '"unknown"' WHERE key = 1""")
     assert len(taught.memory.check()) == 3
 
 
 @pytest.mark.parametrize("content", [b"x", b"text,label\n" * 100, None])
+@pytest.mark.file_only
 def test_a_file_that_is_no_memory_is_left_as_it_is(mentee, content):
     path = Path("other.db")
     path.write_bytes(content) if content else run_sql("CREATE TABLE mine (x)", path)
@@ -106,6 +110,7 @@ def test_a_file_that_is_no_memory_is_left_as_it_is(mentee, content):
 @pytest.mark.parametrize(
     "damage", [lambda data: data[: len(data) // 2], lambda data: data[:4096] + b"\xff" * (len(data) - 4096)]
 )
+@pytest.mark.file_only
 def test_a_damaged_file_is_named_and_left_as_it_is(taught, mentee, damage):
     taught.close()
     path = Path("memory.mentee")
@@ -115,12 +120,14 @@ def test_a_damaged_file_is_named_and_left_as_it_is(taught, mentee, damage):
     assert path.read_bytes() == damaged
 
 
+@pytest.mark.file_only
 def test_a_file_from_a_newer_release_is_refused(taught):
     run_sql("UPDATE facts SET value = '2' WHERE name = 'format'")
     with pytest.raises(InputError, match=r"newer mentee \(format 2"):
         Memory()
 
 
+@pytest.mark.file_only
 def test_migrations_run_once_and_all_or_nothing(taught, monkeypatch):
     steps = [
         lambda connection: connection.execute(text("ALTER TABLE tasks ADD COLUMN later TEXT")),
@@ -137,6 +144,7 @@ def test_migrations_run_once_and_all_or_nothing(taught, monkeypatch):
     assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("2",)]
 
 
+@pytest.mark.file_only
 def test_someone_elses_memory_runs_no_sql_of_its_own(taught):
     run_sql("CREATE TRIGGER keep AFTER DELETE ON lessons BEGIN SELECT 1; END")
     with pytest.raises(StoreError, match="triggers"):
@@ -160,6 +168,7 @@ def test_someone_elses_memory_chooses_no_endpoint_download_or_code(open_learner,
         learner.predict("a")
 
 
+@pytest.mark.file_only
 def test_a_read_only_memory_predicts_and_refuses_changes(mentee, server, unprivileged):
     Path("locked").mkdir()
     where = ("--memory", "locked/m.mentee", "--model", "openai:m")
@@ -175,6 +184,7 @@ def test_a_read_only_memory_predicts_and_refuses_changes(mentee, server, unprivi
     Path("locked").chmod(0o755)
 
 
+@pytest.mark.file_only
 def test_a_read_only_cache_is_reported_at_use_not_at_import(mentee, unprivileged):
     Path("locked").mkdir(mode=0o555)
     options = {"env": {"MENTEE_CACHE": "locked"}, "prefix": unprivileged}
@@ -182,6 +192,7 @@ def test_a_read_only_cache_is_reported_at_use_not_at_import(mentee, unprivileged
     assert "Set MENTEE_CACHE" in mentee("learn", write_csv("t.csv", TICKETS), code=1, **options).err
 
 
+@pytest.mark.file_only
 def test_a_full_disk_loses_nothing_that_was_saved(mentee):
     mentee("learn", write_csv("t.csv", TICKETS), "--max-critiques", 0)
     small_disk = ["sh", "-c", 'ulimit -f 500; exec "$@"', "sh"]

@@ -4,6 +4,8 @@ from stand_in import error
 
 from mentee import Example, InputError, Memory
 
+pytestmark = pytest.mark.both_databases
+
 
 def test_the_very_next_prediction_draws_on_a_correction_even_in_another_learner(taught, open_learner):
     other = open_learner()
@@ -20,9 +22,9 @@ def test_a_note_reaches_the_critic_and_stays_in_the_critique(learner, model):
     assert learner.task.lessons()[0].critique.local_reason.startswith("Ordered, not yet delivered. ")
 
 
-def test_a_correction_is_on_disk_before_the_model_is_called(taught, model):
+def test_a_correction_is_on_disk_before_the_model_is_called(taught, model, place):
     def look(messages):
-        with Memory() as memory:
+        with Memory(place()) as memory:
             seen.extend(lesson.label for lesson in memory.task().lessons(words="voucher"))
         return "billing"
 

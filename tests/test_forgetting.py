@@ -7,7 +7,9 @@ from helpers import TICKETS, files_holding, numbered, obedient_reply, text_of
 from stand_in import completion
 
 from mentee import Example, InputError, Memory, StoreError
-from mentee.memory.database import Database
+from mentee.memory.sqlite import SqliteDatabase
+
+pytestmark = pytest.mark.both_databases
 
 SECRET = Example(
     "My name is Zzyzx and my parcel is late",
@@ -24,7 +26,7 @@ def assert_gone(learner):
     assert learner.memory.check() == []
 
 
-def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_learner, server):
+def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_learner, server, place):
     learner, reader = hosted(), hosted()
     learner.learn([SECRET, *TICKETS])
     learner.task.guidance.remove(2)
@@ -35,7 +37,7 @@ def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_lear
     assert any("journals" in path.parts for path in files_holding("zzyzx"))
     calls = len(server.received)
 
-    with Memory() as memory:
+    with Memory(place()) as memory:
         forgotten = memory.task().forget("s1")
 
     assert (forgotten.lessons, forgotten.rules, len(server.received)) == (1, 11, calls)
@@ -121,9 +123,9 @@ def test_removing_a_pinned_rule_that_was_pointed_out_wipes_it(taught):
 
 
 @pytest.mark.parametrize("step", ["answer", "critique", "distil"])
-def test_a_lesson_forgotten_while_a_model_works_on_it_does_not_come_back(taught, model, step):
+def test_a_lesson_forgotten_while_a_model_works_on_it_does_not_come_back(taught, model, step, place):
     def forget_first(messages):
-        with Memory() as memory:
+        with Memory(place()) as memory:
             memory.task().forget("s1")
         return obedient_reply(messages)
 
@@ -133,9 +135,9 @@ def test_a_lesson_forgotten_while_a_model_works_on_it_does_not_come_back(taught,
     assert len(taught.task.guidance.get().rules) == 6
 
 
-def test_a_reply_in_flight_during_forgetting_stays_out_of_the_journal(hosted, server):
+def test_a_reply_in_flight_during_forgetting_stays_out_of_the_journal(hosted, server, place):
     def forget_first(request):
-        with Memory() as memory:
+        with Memory(place()) as memory:
             memory.task().forget("s1")
         return completion('{"answer": "shipping", "because": "like Zzyzx"}')
 
@@ -146,13 +148,14 @@ def test_a_reply_in_flight_during_forgetting_stays_out_of_the_journal(hosted, se
     assert_gone(learner)
 
 
+@pytest.mark.file_only
 def test_wiping_that_was_cut_short_is_finished_by_the_next_to_open(taught, monkeypatch):
     def full_disk(database):
         raise StoreError("The disk is full.")
 
     taught.learn([SECRET])
     with monkeypatch.context() as patched, pytest.raises(StoreError, match="not wiped yet"):  # noqa: PT012
-        patched.setattr(Database, "scrub", full_disk)
+        patched.setattr(SqliteDatabase, "scrub", full_disk)
         taught.task.forget("s1")
     assert files_holding("zzyzx")
     Memory().close()
@@ -165,6 +168,7 @@ def test_one_unknown_id_forgets_nothing(taught):
     assert taught.task.summary().lessons == 6
 
 
+@pytest.mark.file_only
 def test_nothing_in_any_table_outlives_its_task(taught):
     """Fails for a new table that forgetting does not reach."""
     taught.task.forget("t1")

@@ -8,6 +8,8 @@ from stand_in import completion, error
 
 from mentee import Example, InputError
 
+pytestmark = pytest.mark.both_databases
+
 NEW = [Example("Card declined", "billing")]
 
 

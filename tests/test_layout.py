@@ -7,6 +7,7 @@ PACKAGE = Path(mentee.__file__).parent
 LAYERS = {
     "cli": 5,
     "server": 4,
+    "shards": 4,
     "study": 4,
     "learner": 3,
     "agent": 3,

@@ -8,6 +8,8 @@ from helpers import TICKETS, numbered, obedient_reply, text_of
 
 from mentee import Example, InputError
 
+pytestmark = pytest.mark.both_databases
+
 QUESTION = "parcel never came"
 
 

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from mentee import Example, InputError
 from mentee.masking import checked_masks, masked
 
+pytestmark = pytest.mark.both_databases
+
 MASKS = checked_masks(["all", r"order=ORD-\d+", r"code=AB\d+"])
 
 

@@ -1,13 +1,22 @@
 """Random sequences of operations, checked against a memory that is only a dict."""
 
+import secrets
 import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from helpers import embed_words, obedient_reply
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from mentee import Example, Learner
 
@@ -16,15 +25,20 @@ LABELS = st.sampled_from(["red", "green", 3, True])
 
 
 class MemoryMatchesModel(RuleBasedStateMachine):
+    def __init__(self, place):
+        super().__init__()
+        self.place = place
+
     @initialize()
     def open(self):
         self.folder = Path(tempfile.mkdtemp(dir="."))
+        self.name = f"m{secrets.token_hex(4)}"
         self.labels, self.corrected, self.forgotten = {}, set(), set()
         self.learner = self.open_learner()
 
     def open_learner(self):
         return Learner(
-            self.folder / "memory.mentee", model=obedient_reply, embedder=embed_words, progress=False
+            self.place(self.folder / self.name), model=obedient_reply, embedder=embed_words, progress=False
         )
 
     def teardown(self):
@@ -68,7 +82,8 @@ class MemoryMatchesModel(RuleBasedStateMachine):
         records = list(self.learner.memory.export())
         if into_a_new_file:
             self.learner.close()
-            (self.folder / "memory.mentee").unlink()
+            (self.folder / self.name).unlink(missing_ok=True)
+            self.name = f"m{secrets.token_hex(4)}"
             self.learner = self.open_learner()
         self.learner.memory.import_records(records)
 
@@ -95,5 +110,7 @@ class MemoryMatchesModel(RuleBasedStateMachine):
         assert not any(text.encode() in stored for text in self.forgotten)
 
 
-TestMemoryMatchesModel = MemoryMatchesModel.TestCase
-TestMemoryMatchesModel.settings = settings(max_examples=30, stateful_step_count=20)
+@pytest.mark.both_databases
+def test_the_memory_matches_the_model(place):
+    how_much = settings(max_examples=8 if place.url else 30, stateful_step_count=20)
+    run_state_machine_as_test(lambda: MemoryMatchesModel(place), settings=how_much)

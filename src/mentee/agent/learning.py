@@ -21,7 +21,7 @@ from mentee.concurrency import for_each
 from mentee.engine.templates import as_line, clipped
 from mentee.errors import InputError
 from mentee.example import field_text
-from mentee.memory import advice, tasks
+from mentee.memory import advice, studied, tasks
 from mentee.memory.advice import Advice, AdviceDetails, Reflection
 from mentee.models.faults import Fault, Rejected, Transient
 from mentee.models.request import Field
@@ -68,11 +68,11 @@ async def learn(stage: Stage, rows: Sequence[Row], on_step: OnStep | None) -> Ad
     questions = [question_of(row) for row in rows]
     async with stage.session(questions, is_journalled=True) as session:
         bench = stage.bench
-        studied = await bench.read(lambda connection: advice.studied(connection, session.task))
+        done = await bench.read(lambda connection: studied.all_of(connection, session.task))
         new = {
             question.digest: row
             for question, row in zip(questions, rows, strict=True)
-            if question.digest not in studied
+            if question.digest not in done
         }
         study = _Study(stage, session, Consultant(bench, await bench.judge(session.task), "judge"), on_step)
         study.report.questions, study.report.already_studied = len(rows), len(rows) - len(new)
@@ -227,7 +227,7 @@ class _Study:
         self.report.saved = advice.add(
             connection, task, sorted(self._kept, key=lambda one: (one.analysis, one.text))
         )
-        advice.mark_studied(connection, task, self._studied)
+        studied.mark(connection, task, self._studied)
         model, advisor = self._stage.model.spec, self._advisor.consultant.model.spec
         settings = replace(task.settings, model=model, critic=None if advisor == model else advisor)
         tasks.change(connection, task, settings=settings)

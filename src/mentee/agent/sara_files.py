@@ -16,7 +16,7 @@ from mentee.errors import InputError, ModelError
 from mentee.example import field_text
 from mentee.files.json_table import JsonTable
 from mentee.files.source import Source
-from mentee.memory import advice, tasks
+from mentee.memory import advice, studied, tasks
 from mentee.memory.advice import Advice, AdviceDetails, Reflection
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault, Rejected
@@ -102,14 +102,12 @@ def _advice(row: Row, reflected: Row, analysis: str) -> Advice:
 async def import_files(stage: Stage, files: SaraFiles) -> dict[str, int]:
     bench = stage.bench
     task = await stage.open_task()
-    studied = await bench.read(lambda connection: advice.studied(connection, task))
-    records = [one for one in files.records if one.analysis or _digest(one) not in studied]
+    done = await bench.read(lambda connection: studied.all_of(connection, task))
+    records = [one for one in files.records if one.analysis or _digest(one) not in done]
     unanalysed = [position for position, one in enumerate(records) if not one.analysis]
 
     def save(connection: Connection) -> int:
-        advice.mark_studied(
-            connection, task, (_digest(records[at]) for at in unanalysed if records[at].analysis)
-        )
+        studied.mark(connection, task, (_digest(records[at]) for at in unanalysed if records[at].analysis))
         return advice.add(
             connection, tasks.require(connection, task.name), (one for one in records if one.analysis)
         )

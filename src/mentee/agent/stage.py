@@ -118,7 +118,7 @@ class Stage:
                 log.info(
                     "Started the task '%s' in %s with model-written advice.",
                     task.name,
-                    self.bench.database.path,
+                    self.bench.database.name,
                 )
             return tasks.require(connection, planned.name)
 

@@ -40,7 +40,7 @@ def suggest(
 
     refuse_overwriting(output, file, memory)
     with open_learner(context) as learner:
-        label_column = learner.task.summary().task.settings.label_column or "label"
+        label_column = learner.task._record().settings.label_column or "label"
         rows = list(opened := open_file(context, learner, needs_label=False))
         guesses = learner.suggest((replace(one, id=at) for at, (_, one) in enumerate(rows)), limit=limit)
     chosen = [(guess, at, *rows[at]) for guess in guesses for at in [int(guess.id or 0)]]

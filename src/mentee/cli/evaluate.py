@@ -114,7 +114,7 @@ def evaluate(
     how["max_critiques"] = 0 if _names(strategies) <= {"no_llm", "zero_shot"} else None
     with open_learner(context) as learner:
         if not (is_folded and file):  # A missing memory is reported before a large file is read.
-            _check_metric(metric, learner.task.summary().task.kind)
+            _check_metric(metric, learner.task._record().kind)
         examples = labelled_sample(open_file(context, learner, needs_label=True), limit, seed) if file else []
         if dry_run:
             return say_estimate(
@@ -183,12 +183,12 @@ def _check_metric(metric: str, kind: str) -> None:
 def _learn_first(learner: Learner, examples: Sequence[Example], how: LearnOptions, metric: str) -> None:
     report = learner.learn(examples, **how)
     notice(
-        f"Learned into {learner.memory.path}, so that no critique is paid for twice. "
+        f"Learned into {learner.memory.location}, so that no critique is paid for twice. "
         f"{str(report).splitlines()[0]}"
     )
     if report.can_retry:
         partly_done(f"learning is unfinished ({next(iter(report.problems))})", can_retry=True)
-    _check_metric(metric, learner.task.summary().task.kind)
+    _check_metric(metric, learner.task._record().kind)
 
 
 def _estimate(

@@ -1,5 +1,6 @@
 """`mentee learn`."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Annotated
 
@@ -7,14 +8,15 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.opening import labelled_sample, open_file, open_learner
+from mentee.cli.folders import crew_of, shards_of
+from mentee.cli.opening import labelled_sample, open_file, open_learner, reading_of
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
 
 
 def learn(
     context: typer.Context,
-    file: flag.OptionalFile = None,
+    file: flag.FileOrFolder = None,
     inputs: flag.Inputs = None,
     label: flag.LabelColumns = None,
     options: flag.OptionColumns = None,
@@ -49,6 +51,9 @@ def learn(
     concurrency: flag.Concurrency = None,
     max_cost: flag.MaxCost = None,
     max_calls: flag.MaxCalls = None,
+    batch: flag.Batch = False,
+    ray: flag.Ray = None,
+    workers: flag.Workers = None,
     dry_run: flag.DryRun = False,
     delimiter: flag.Delimiter = None,
     no_header: flag.NoHeader = False,
@@ -61,7 +66,9 @@ def learn(
 
     Only what is new is learned, so running it again resumes.
     """
+    from mentee.example import Example
     from mentee.learner.course import LearnOptions
+    from mentee.shards.learning import learn_folder
 
     if not (file or guide):
         raise InputError("Give a FILE of labelled examples, or a --guide.")
@@ -75,11 +82,24 @@ def learn(
         distil=not no_distil,
         override=override,
     )
+    shards, reading = shards_of(context, "limit"), reading_of(context)
     with open_learner(context) as learner:
-        examples = labelled_sample(open_file(context, learner, needs_label=True), limit, seed) if file else ()
+        if shards:
+            open_file(context, learner, needs_label=True, path=shards[0].path)
+            files = (reading.open(shard.path, learner._columns(), needs_label=True) for shard in shards)
+            examples: Iterable[Example] = (example for one in files for _, example in one)
+        else:
+            examples = (
+                labelled_sample(open_file(context, learner, needs_label=True), limit, seed) if file else ()
+            )
         if dry_run:
             return say_estimate(learner.estimate_learning(examples, **how), as_json, max_cost, max_calls)
-        report = learner.learn(examples, **how)
+        with crew_of(context, learner) as crew:
+            report = (
+                learn_folder(learner, shards, reading, how, crew)
+                if shards
+                else learner.learn(examples, **how)
+            )
         if as_json:
             say_json(report.to_dict() | {"usage": asdict(learner.usage)})
         else:

@@ -83,19 +83,20 @@ def prompt(
 
 
 def backup(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where the copy goes. It is a memory itself.")],
+    target: Annotated[
+        str, typer.Argument(metavar="PATH|URL", help="Where the copy goes. It is a memory itself.")
+    ],
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
 ) -> None:
-    """Make a consistent copy, even while the memory is in use."""
+    """Copy the whole memory to a file or to PostgreSQL, even while it is in use."""
     from mentee import Memory
 
     with Memory(memory) as opened:
-        opened.backup(file)
-    say(f"Copied {memory} to {file}.")
+        say(f"Copied {opened.location} to {opened.backup(target)}.")
 
 
 def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = False) -> None:
-    """Check the file and everything in it."""
+    """Check the memory and everything in it."""
     from mentee import Memory
 
     with Memory(memory) as opened:
@@ -103,10 +104,10 @@ def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = Fa
     if as_json:
         say_json({"problems": problems})
     else:
-        say("\n".join(problems[:50]) or f"{memory} is sound.")
+        say("\n".join(problems[:50]) or f"{opened.location} is sound.")
     if problems:
         notice(
-            f"{memory} is damaged: {counted(len(problems), 'problem')}. Restore a backup, or export "
+            f"{opened.location} is damaged: {counted(len(problems), 'problem')}. Restore a backup, or export "
             "what can still be read."
         )
         raise typer.Exit(FAILED)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     import typer
 
     from mentee import Agent, Example, Learner
-    from mentee.files.examples import ExampleFile, Examples
+    from mentee.files.examples import ExampleFile, Examples, Reading
     from mentee.memory.memory import TaskMemory
     from mentee.study.running import Study
 
@@ -27,6 +28,7 @@ _SHARED_FLAGS = (
     "concurrency",
     "max_cost",
     "max_calls",
+    "batch",
     "prompts",
     "trust_remote_code",
 )
@@ -69,23 +71,25 @@ def open_task(memory: str, task: str) -> Iterator[TaskMemory]:
         yield opened.task(task)
 
 
-def open_file(context: typer.Context, learner: Learner, needs_label: bool) -> ExampleFile:
-    from dataclasses import replace
-
+def reading_of(context: typer.Context) -> Reading:
     from mentee.files.columns import Columns
-    from mentee.files.examples import ExampleFile
+    from mentee.files.examples import Reading
     from mentee.files.opening import Layout
-    from mentee.learner.learner import remembered_columns
     from mentee.memory.guide import read_guide
 
     flags = context.params
     first, *others = flags.get("label") or [None]
-    asked = Columns(flags["inputs"] or (), first, flags["options"] or (), flags.get("note"), None, others)
-    remembered = remembered_columns(learner.memory, learner.task.name)
-    if flags.get("guide") and not remembered.inputs:
-        remembered = replace(remembered, inputs=read_guide(Path(flags["guide"])).fields)
-    layout = Layout(flags["delimiter"], not flags["no_header"], flags["sheet"])
-    file = ExampleFile(flags["file"], asked, remembered, needs_label=needs_label, layout=layout)
+    return Reading(
+        Columns(flags["inputs"] or (), first, flags["options"] or (), flags.get("note"), None, others),
+        Layout(flags["delimiter"], not flags["no_header"], flags["sheet"]),
+        read_guide(Path(flags["guide"])).fields if flags.get("guide") else (),
+    )
+
+
+def open_file(
+    context: typer.Context, learner: Learner, needs_label: bool, path: Path | None = None
+) -> ExampleFile:
+    file = reading_of(context).open(path or context.params["file"], learner._columns(), needs_label)
     file.announce()
     return file
 
@@ -111,7 +115,7 @@ def labelled_sample(file: ExampleFile, limit: int | None, seed: int) -> Examples
 def typed_example(task: TaskMemory, texts: Sequence[str], options: Sequence[str] | None) -> Example:
     from mentee import Example
 
-    fields = task.summary().task.settings.input_columns
+    fields = task._record().settings.input_columns
     if len(texts) not in (1, len(fields)):
         raise InputError(
             f"Give --text once for each of the task's fields, in this order: {', '.join(fields) or 'text'}."
@@ -133,7 +137,7 @@ def refuse_overwriting(output: Path | None, *inputs: str | Path | None) -> None:
     if (
         output
         and output.exists()
-        and any(path and Path(path).exists() and output.samefile(path) for path in inputs)
+        and any(path and os.path.exists(path) and output.samefile(path) for path in inputs)  # noqa: PTH110  A URL must not raise.
     ):
         raise InputError(
             f"Writing {output} would overwrite a file that this command reads. Choose another name."

@@ -24,7 +24,12 @@ def text_argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, parser=as_typed, show_default=False)
 
 
-MemoryPath = Annotated[str, typer.Option("--memory", metavar="PATH", help="The memory's file.")]
+MemoryPath = Annotated[
+    str,
+    typer.Option(
+        "--memory", metavar="PATH|URL", envvar="MENTEE_MEMORY", help="A file, or a postgresql:// URL."
+    ),
+]
 TaskName = Annotated[
     str, typer.Option("--task", metavar="NAME", help="The task in that memory.", parser=as_typed)
 ]
@@ -64,11 +69,27 @@ MaxCost = Annotated[
 MaxCalls = Annotated[
     int | None, typer.Option("--max-calls", min=0, metavar="N", help="A hard cap on this run's calls.")
 ]
+Batch = Annotated[
+    bool, typer.Option("--batch", help="Use OpenAI's Batch API, at half price. Run again later to collect.")
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(
+        "--ray", metavar="[ADDRESS]", help="Spread a folder's work with Ray: here, or on a cluster."
+    ),
+]
+Workers = Annotated[
+    int | None, typer.Option("--workers", min=1, metavar="N", help="Ray's workers. Default: one a core.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens and cost, without a call.")]
 
 _FORMATS = "CSV, TSV, JSON, JSON Lines, Excel or Parquet; - reads standard input."
 File = Annotated[str, typer.Argument(metavar="FILE", help=_FORMATS)]
 OptionalFile = Annotated[str | None, typer.Argument(metavar="[FILE]", help=_FORMATS, show_default=False)]
+FileOrFolder = Annotated[
+    str | None,
+    typer.Argument(metavar="[FILE]", help=f"{_FORMATS} Or a folder of shards.", show_default=False),
+]
 Sheet = Annotated[str | None, text_option("--sheet", "NAME", "The workbook's sheet, or its position.")]
 Instruction = Annotated[
     str | None, text_option("--instruction", "TEXT", "What the task is, in a sentence or more.")

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from itertools import islice
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.opening import open_file, open_learner, refuse_overwriting, typed_example
+from mentee.cli.folders import crew_of, shards_of
+from mentee.cli.opening import open_file, open_learner, reading_of, refuse_overwriting, typed_example
 from mentee.cli.printing import notice, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
 from mentee.text import counted, excerpt
 
 if TYPE_CHECKING:
-    from mentee import Example, Prediction
-    from mentee.files.examples import ExampleFile
+    from mentee import Learner, Prediction
+    from mentee.learner.labelling import Labelled, Rows
+    from mentee.learner.predicting import PredictOptions
+    from mentee.shards.folder import Shard
 
 
 def predict(
     context: typer.Context,
-    file: flag.OptionalFile = None,
+    file: flag.FileOrFolder = None,
     text: flag.Text = None,
     option: flag.Option = None,
     strategy: flag.Strategy = None,
@@ -41,7 +41,8 @@ def predict(
     output: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Write your rows with their answers as .csv, .xlsx, .jsonl and so on."
+            metavar="FILE",
+            help="Write your rows with their answers: .csv, .xlsx, .jsonl and so on, or a folder.",
         ),
     ] = None,
     reasons: Annotated[bool, typer.Option("--reasons", help="Add a short reason to each answer.")] = False,
@@ -58,6 +59,9 @@ def predict(
     concurrency: flag.Concurrency = None,
     max_cost: flag.MaxCost = None,
     max_calls: flag.MaxCalls = None,
+    batch: flag.Batch = False,
+    ray: flag.Ray = None,
+    workers: flag.Workers = None,
     dry_run: flag.DryRun = False,
     delimiter: flag.Delimiter = None,
     no_header: flag.NoHeader = False,
@@ -66,113 +70,82 @@ def predict(
     trust_remote_code: flag.TrustRemoteCode = False,
     as_json: flag.Json = False,
 ) -> None:
-    """Label the rows of a file, or one --text.
+    """Label the rows of a file or a folder of shards, or one --text.
 
     If it is stopped, running it again pays only for the rest.
     """
+    from mentee.learner.labelling import label_rows
+    from mentee.learner.predicting import PredictOptions
     from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
 
     if bool(file) == bool(text) or (option and file):
         raise InputError("Give either a FILE, or --text with any --option.")
-    strategy = strategy_named(strategy or DEFAULT_STRATEGY).name
+    how = PredictOptions(
+        strategy=strategy_named(strategy or DEFAULT_STRATEGY).name,
+        k=k,
+        min_confidence=min_confidence,
+        target_accuracy=target_accuracy,
+        reasons=reasons,
+    )
     refuse_overwriting(output, file, memory)
-    unanswered = _Unanswered()
+    shards = shards_of(context, "limit", "explain", *(() if dry_run else ("as_json",)))
+
+    def show(answer: Prediction) -> None:
+        if as_json:
+            say_json(answer.to_dict(explain))
+        elif explain or not output:
+            _say_answer(answer, with_input=bool(file), explain=explain)
+
     with open_learner(context) as learner:
-        kind = learner.task.summary().task.kind
-        rows = _Rows(
-            open_file(context, learner, needs_label=False)
-            if file
-            else typed_example(learner.task, text or [], option),
-            limit,
-        )
-        if kind == "options" and not rows.has_options:
-            raise InputError(
-                "This task's questions bring their own options. Give --option for each, or name "
-                "their columns with --options."
-            )
+        rows = _checked_rows(context, learner, shards)
         if dry_run:
-            return say_estimate(
-                learner.estimate_answering(rows, strategies=[strategy], k=k), as_json, max_cost, max_calls
-            )
-        with closing(
-            learner.predict_many(
-                rows,
-                strategy=strategy,
-                k=k,
-                min_confidence=min_confidence,
-                target_accuracy=target_accuracy,
-                reasons=reasons,
-            )
-        ) as answers:
-            with suppress(_NothingToWrite), _writing(output, rows, reasons) as write:
-                for answer in islice(answers, len(rows)):
-                    unanswered.count(answer)
-                    write(answer)
-                    if as_json:
-                        say_json(answer.to_dict(explain))
-                    elif explain or not output:
-                        _say_answer(answer, with_input=bool(file), explain=explain)
-                if output and output.exists() and unanswered.rows == len(rows):
-                    notice(f"No row was answered, so {output} is left as it was.")
-                    raise _NothingToWrite
-            next(answers, None)  # Only now, with the output in place, may the journal go.
-    return unanswered.report(len(rows))
+            others = (reading_of(context).open(shard.path, learner._columns(), False) for shard in shards[1:])
+            everything = chain(rows, (example for other in others for _, example in other))
+            estimate = learner.estimate_answering(everything, strategies=[how["strategy"]], k=k)
+            return say_estimate(estimate, as_json, max_cost, max_calls)
+        if shards:
+            labelled = _label_folder(context, learner, shards, how, output)
+        else:
+            labelled = label_rows(rows, learner.predict_many(rows, **how), output, reasons, show)
+    for remark in labelled.remarks():
+        notice(remark)
+    if labelled.unanswered:
+        partly_done(
+            f"no answer for {labelled.unanswered:,} of {counted(labelled.rows, 'row')}", labelled.can_retry
+        )
+    return None
 
 
-class _NothingToWrite(Exception):
-    pass
+def _checked_rows(context: typer.Context, learner: Learner, shards: list[Shard]) -> Rows:
+    """Of a folder, the first shard's."""
+    from mentee.learner.labelling import Rows
+
+    flags, kind = context.params, learner.task._record().kind
+    if flags["file"]:
+        rows = Rows(open_file(context, learner, False, shards[0].path if shards else None), flags["limit"])
+    else:
+        rows = Rows(typed_example(learner.task, flags["text"], flags["option"]))
+    if not (rows or shards):
+        raise InputError(
+            "The file has a header but no rows. If its first row is an example, add --no-header."
+        )
+    if rows and kind == "options" and not rows.has_options:
+        raise InputError(
+            "This task's questions bring their own options. Give --option for each, or name "
+            "their columns with --options."
+        )
+    return rows
 
 
-class _Rows:
-    """The inputs, checked whole when this is made and streamed each time that it is read."""
+def _label_folder(
+    context: typer.Context, learner: Learner, shards: list[Shard], how: PredictOptions, output: Path | None
+) -> Labelled:
+    from mentee.shards.predicting import FolderLabelling
 
-    def __init__(self, source: ExampleFile | Example, limit: int | None) -> None:
-        from mentee import Example
-
-        self.file = None if isinstance(source, Example) else source
-        self._source, self._limit = source, limit
-        self._count, self.has_options = 0, False
-        for example in self:
-            self._count += 1
-            self.has_options |= bool(example.options)
-        if not self._count:
-            raise InputError(
-                "The file has a header but no rows. If its first row is an example, add --no-header."
-            )
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Example]:
-        return (example for _, example in self.with_cells())
-
-    def with_cells(self) -> Iterator[tuple[Mapping[str, Any], Example]]:
-        from mentee import Example
-
-        if isinstance(self._source, Example):
-            return iter([({"input": self._source.input}, self._source)])
-        return ((row.cells, example) for row, example in islice(self._source, self._limit))
-
-
-@contextmanager
-def _writing(output: Path | None, rows: _Rows, reasons: bool) -> Iterator[Callable[[Prediction], None]]:
-    from mentee.files.output import added_columns, writing_rows
-    from mentee.learner.prediction import cell_names
-
-    if output is None:
-        yield lambda answer: None
-        return
-    table = rows.file.table if rows.file else None
-    own = table.columns if table else ["input"]
-    names = cell_names(reasons)
-    added, cells = added_columns(names, own), (cells for cells, _ in rows.with_cells())
-
-    def row_of(answer: Prediction) -> dict[str, Any]:
-        return {**next(cells), **dict(zip(added, map(answer.cells.get, names), strict=True))}
-
-    with writing_rows(output, [*own, *added], table) as write:
-        yield lambda answer: write(row_of(answer))
-    notice(f"Wrote {counted(len(rows), 'row')} to {output}.")
+    if not output or output.resolve().is_relative_to(Path(context.params["file"]).expanduser().resolve()):
+        raise InputError("A folder's answers go into another folder, outside it. Name that with --output.")
+    with crew_of(context, learner) as crew:
+        return FolderLabelling(reading_of(context), how, output.absolute()).run(learner, shards, crew)
 
 
 def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
@@ -203,36 +176,3 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
         return say("\nThe model was not asked.\n")
     say("\nPrompt:" + "".join(f"\n[{message['role']}]\n{message['content']}" for message in answer.prompt))
     return say(f"\nReply:\n{answer.reply or ''}\n")
-
-
-class _Unanswered:
-    def __init__(self) -> None:
-        self._causes: Counter[str] = Counter()
-        self._first: dict[str, object] = {}
-        self.rows = self._abstained = 0
-        self._notices: Counter[str] = Counter()
-        self._can_retry = False
-
-    def count(self, answer: Prediction) -> None:
-        self._abstained += answer.status == "abstained"
-        if answer.notice:
-            self._notices[answer.notice.partition(": ")[0]] += 1
-        if answer.error:
-            self.rows += 1
-            self._can_retry |= answer.can_retry
-            if answer.error in self._causes or len(self._causes) < 100:
-                self._causes[answer.error] += 1
-                self._first.setdefault(answer.error, answer.id)
-
-    def report(self, total: int) -> None:
-        if self._abstained:
-            notice(f"Abstained on {self._abstained:,} of {counted(total, 'row')}, for lack of confidence.")
-        for text, times in self._notices.most_common(3):
-            notice(f"{text.rstrip('.')} ({counted(times, 'row')}).")
-        for cause, times in self._causes.most_common(3):
-            notice(
-                "No answer for row "
-                f"{self._first[cause]}{f' and {times - 1:,} more' if times > 1 else ''}: {cause}."
-            )
-        if self.rows:
-            partly_done(f"no answer for {self.rows:,} of {counted(total, 'row')}", self._can_retry)

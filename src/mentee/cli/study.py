@@ -103,6 +103,7 @@ def run(
     concurrency: flag.Concurrency = None,
     max_cost: flag.MaxCost = None,
     max_calls: flag.MaxCalls = None,
+    batch: flag.Batch = False,
     dry_run: flag.DryRun = False,
     prompts: flag.Prompts = None,
     trust_remote_code: flag.TrustRemoteCode = False,
@@ -116,7 +117,7 @@ def run(
     from mentee.study.running import Limits, Study
     from mentee.usage import Usage
 
-    limits = Limits(concurrency, max_cost, max_calls)
+    limits = Limits(concurrency, max_cost, max_calls, batch)
     with spending(
         context, Study(Plan.of(preset, context.params), folder, limits, prompts, trust_remote_code)
     ) as study:

@@ -9,6 +9,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mentee.concurrency import for_each
+from mentee.engine.indexing import keep_index_up
 from mentee.engine.workbench import Workbench
 from mentee.errors import InputError, ModelError
 from mentee.memory import lessons, tasks
@@ -63,14 +64,11 @@ class Embedding:
             some = some[len(vectors) :]
         return np.concatenate(parts)
 
-    async def embed_missing(self, run: Run) -> None:
+    async def embed_missing(self, run: Run, among: Sequence[int] | None = None) -> None:
         bench = self._bench
         task = await bench.read(lambda connection: tasks.require(connection, bench.task_name))
-        if not (
-            missing := await bench.read(
-                lambda connection: lessons.keys_where(connection, task, lessons.LACKS_VECTOR)
-            )
-        ):
+        is_due = lessons.LACKS_VECTOR if among is None else lessons.LACKS_VECTOR & lessons.is_among(among)
+        if not (missing := await bench.read(lambda connection: lessons.keys_where(connection, task, is_due))):
             return
         embedder = await self.embedder(run, task)
         await bench.caller.start(embedder)
@@ -103,6 +101,7 @@ class Embedding:
             await bench.writer.write(reset)  # Otherwise this goes on with a switch that was partly paid for.
         bench.chosen.embedder = bench.chosen.embedder if spec is None else spec
         await self.embed_missing(run)
+        await keep_index_up(bench)
 
 
 def _save(

@@ -10,12 +10,13 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mentee.engine.embedding import Embedding
+from mentee.engine.indexing import Indexing
 from mentee.engine.workbench import Workbench
 from mentee.example import Example
 from mentee.masking import masked
 from mentee.memory import lessons, tasks, versions
-from mentee.memory.index import LessonIndex
 from mentee.memory.records import Lesson, Task
+from mentee.memory.search.index import LessonIndex
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 
@@ -43,7 +44,8 @@ class Recall:
     def __init__(self, bench: Workbench, embedding: Embedding) -> None:
         self._bench, self._embedding = bench, embedding
         self._view: View | None = None
-        self._index = LessonIndex()
+        self._index = LessonIndex(bench.database)
+        self.indexing = Indexing(bench)
         self._indexed: View | None = None
         self._index_lock = threading.Lock()
         self._filling = asyncio.Lock()
@@ -67,6 +69,8 @@ class Recall:
             if view.task.settings.embedder not in (task.settings.embedder, embedder.spec):
                 return await self.recall(run, examples, k)  # Another process has just switched embedder.
             if nearest is not None:
+                if self._index.is_behind:
+                    self.indexing.soon(self._index.damaged)
                 return Recalled(view, examples, nearest, read_at, vectors)
             await self._fill_in_vectors(run, view.task)
 
@@ -81,12 +85,11 @@ class Recall:
         return view
 
     def _search(self, vectors: Vectors, k: int) -> tuple[View, list[list[Lesson]] | None]:
-        """No lessons are given while some have no vector."""
+        """No lessons are given while some have no vector, or if the search must be made again."""
         with self._index_lock, self._bench.database.read() as connection:
             view = self._current(connection)
-            if view is not self._indexed:
-                self._index.follow(connection, view.task)
-                self._indexed = view
+            self._index.follow(connection, view.task)
+            self._indexed = view
             if self._index.unembedded:
                 return view, None
             return view, self._index.nearest(connection, vectors, k)

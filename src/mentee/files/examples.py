@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mentee.errors import InputError
@@ -79,9 +79,9 @@ class ExampleFile:
             except InputError as error:
                 raise InputError(f"{self.table.name}, {row.place}: {error}") from None
 
-    def read(self) -> Examples:
+    def read(self, may_be_empty: bool = False) -> Examples:
         examples = [example for _, example in self]
-        if not examples:
+        if not (examples or may_be_empty):
             raise InputError(f"{self.table.name} has a header but no rows. Add at least one example.")
         return Examples(examples, replace(self.columns, inputs=self.fields))
 
@@ -109,6 +109,20 @@ class ExampleFile:
             note=field_text(cells.get(columns.note)) if columns.note else None,
             metadata={column: cells[column] for column in self._others if column in cells},
         )
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user has said of how files are to be read."""
+
+    asked: Columns
+    layout: Layout
+    fields: Sequence[str] = ()
+    """The input columns that a guide names, for a task that remembers none."""
+
+    def open(self, path: str | os.PathLike[str], remembered: Columns, needs_label: bool) -> ExampleFile:
+        remembered = replace(remembered, inputs=remembered.inputs or self.fields)
+        return ExampleFile(path, self.asked, remembered, needs_label=needs_label, layout=self.layout)
 
 
 def read_examples(

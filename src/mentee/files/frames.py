@@ -1,7 +1,7 @@
 """Tables whose cells have types: Parquet files, and the DataFrames of pandas and Polars."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import IO, Any
 
@@ -20,6 +20,7 @@ class ParquetTable:
         self.name, self._source = source.name, source
         with self._opened() as file:
             self.columns = named(file.schema_arrow.names)
+            self.types = dict(zip(self.columns, file.schema_arrow.types, strict=True))
 
     def rows(self) -> Iterator[Row]:
         with self._opened() as file:
@@ -69,16 +70,22 @@ def with_columns(frame: Any, added: Mapping[str, Sequence[Any]]) -> Any:
     return frame.assign(**added)
 
 
-def write_parquet(stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
-    arrow = pyarrow()
+def write_parquet(
+    stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mapping[str, Any]], like: object
+) -> None:
+    """Columns keep the types of the table that it is `like`, so that shards still read as one table."""
+    arrow, known = pyarrow(), like.types if isinstance(like, ParquetTable) else {}
 
-    def typed(values: list[Any]) -> Any:
-        try:
-            return arrow.array(values)
-        except (arrow.ArrowException, OverflowError, UnicodeError):  # Of mixed types.
-            return arrow.array([None if value is None else field_text(value) for value in values])
+    def typed(column: str) -> Any:
+        values, kind = [row.get(column) for row in rows], known.get(column)
+        if kind is None and all(value is None for value in values):
+            kind = arrow.float64() if column.endswith("confidence") else arrow.string()
+        for stated in (kind, None):
+            with suppress(arrow.ArrowException, OverflowError, UnicodeError):
+                return arrow.array(values, stated)
+        return arrow.array([None if value is None else field_text(value) for value in values])  # Mixed types.
 
-    table = arrow.table({column: typed([row.get(column) for row in rows]) for column in columns})
+    table = arrow.table({column: typed(column) for column in columns})
     arrow.parquet.write_table(table, stream)
 
 

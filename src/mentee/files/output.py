@@ -102,7 +102,7 @@ def _gathered(
     if suffix == ".parquet":
         frames.pyarrow()
         yield rows.append
-        return frames.write_parquet(stream, columns, rows)
+        return frames.write_parquet(stream, columns, rows, like)
     for number, row in enumerate(like.rows() if like else (), 1):
         if number > workbook.MOST_ROWS or any(
             len(field_text(it)) > workbook.LONGEST_CELL for it in row.cells.values()

@@ -11,21 +11,30 @@ from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompt, Prompter
 from mentee.memory.records import Lesson, Task
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault, Rejected, TooLong
+from mentee.models.faults import Fault, Pending, Rejected, TooLong, Transient
 from mentee.sources import Sources
 
 
 async def answer(
-    run: Run, prompter: Prompter, example: Example, lessons: Sequence[Lesson], read_at: float
+    run: Run,
+    prompter: Prompter,
+    example: Example,
+    lessons: Sequence[Lesson],
+    read_at: float,
+    asked_of: Sequence[Lesson] = (),
 ) -> Prediction:
-    """A fault in this call becomes a failed prediction. One that stops the run is raised."""
+    """A fault in this call becomes a failed prediction. One that stops the run is raised.
+
+    `asked_of` is the lesson whose question this is, if any.
+    """
     room = None
     while True:
         prompt = None
         try:
             check_answerable(prompter.task, example)
             prompt = prompter.build(example, lessons, room)
-            return await _ask(run, prompter, example, prompt, read_at)
+            sources = Sources(tuple(lesson.key for lesson in (*prompt.lessons, *asked_of)), read_at)
+            return await _ask(run, prompter, example, prompt, sources)
         except Fault as fault:
             if not (isinstance(fault, TooLong) and prompt and prompt.lessons):
                 return replace(
@@ -41,6 +50,13 @@ def failed(example: Example, strategy: str, fault: Fault) -> Prediction:
     )
 
 
+def fault_of(prediction: Prediction) -> Fault:
+    """Of one that failed."""
+    if prediction.error == Pending.MESSAGE:
+        return Pending()
+    return (Transient if prediction.can_retry else Rejected)(prediction.error or "")
+
+
 def check_answerable(task: Task, example: Example) -> None:
     if example.is_blank:
         raise Rejected("the input is empty")
@@ -48,9 +64,10 @@ def check_answerable(task: Task, example: Example) -> None:
         raise Rejected("the question has no options" if task.kind == "options" else "the task has no labels")
 
 
-async def _ask(run: Run, prompter: Prompter, example: Example, prompt: Prompt, read_at: float) -> Prediction:
+async def _ask(
+    run: Run, prompter: Prompter, example: Example, prompt: Prompt, sources: Sources
+) -> Prediction:
     choices = prompter.choices(example.options)
-    sources = Sources(tuple(lesson.key for lesson in prompt.lessons), read_at)
     reading = await ask_and_read(
         run, prompter.model, prompter.templates, prompt.request, sources, choices.read
     )

@@ -23,7 +23,7 @@ from mentee.memory.chunks import Chunk
 from mentee.memory.learning_journal import LearningJournal, drop_distilling_replies
 from mentee.memory.records import Lesson, Task
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault, TooLong
+from mentee.models.faults import Fault, Pending, TooLong
 from mentee.models.request import estimate_tokens
 from mentee.progress import Advance
 from mentee.sources import Sources
@@ -154,10 +154,18 @@ class _Distilling:
         due = [position for position, chunk in nodes.items() if chunk.rules is None]
         if due:
             await self._bench.caller.start(self._model)
+        pending: list[Pending] = []
+
+        async def write(position: int) -> None:
+            try:
+                await self._write(nodes, advance, position)
+            except Pending as fault:  # The other chunks belong in the same batch.
+                pending.append(fault)
+
         with self._bench.progress.track(title, len(due)) as advance:
-            await for_each(
-                due, partial(self._write, nodes, advance), lambda: self._bench.caller.concurrency(self._model)
-            )
+            await for_each(due, write, lambda: self._bench.caller.concurrency(self._model))
+        if pending:
+            raise pending[0]
         return nodes
 
     async def _write(self, nodes: dict[int, Chunk], advance: Advance, position: int) -> None:

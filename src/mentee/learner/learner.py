@@ -60,7 +60,7 @@ class Learner:
     """Teaches a frozen model a task, and answers with what it has learned.
 
     Args:
-        memory: The memory's file. It is created when something is first learned.
+        memory: A file, or a PostgreSQL URL. It is created when something is first learned.
         task: The task's name in that memory.
         model: A spec such as `"local"` or `"openai:NAME"`, or a function from chat messages to a reply's
             text. By default, the model that the task was taught with, or else `"local"`.
@@ -68,6 +68,7 @@ class Learner:
         embedder: A spec, or a function from a list of texts to their vectors.
         concurrency: The most calls in flight at once.
         max_cost: A hard cap in US dollars on all that this learner does; `max_calls` caps calls alike.
+        batch: `learn` and `predict_many` go by OpenAI's Batch API. Call them again later to collect.
         prompts: A folder of templates that replace the built-in ones of the same name.
         progress: Whether to show progress on standard error.
         trust_remote_code: Lets a sentence-transformers embedder run code from its repository.
@@ -86,11 +87,12 @@ class Learner:
         concurrency: int | None = None,
         max_cost: float | None = None,
         max_calls: int | None = None,
+        batch: bool = False,
         prompts: str | os.PathLike[str] | None = None,
         progress: bool = True,
         trust_remote_code: bool = False,
     ) -> None:
-        caller, templates = Caller(Budget(max_cost, max_calls), concurrency), load_templates(prompts)
+        caller, templates = Caller(Budget(max_cost, max_calls), concurrency, batch), load_templates(prompts)
         self.memory = Memory(memory)
         self.task = self.memory.task(task)
         """Its lessons, labels and guidance: all that needs no model."""
@@ -101,6 +103,8 @@ class Learner:
         self._embedding = Embedding(bench)
         self._predictor = Predictor(bench, self._embedding)
         self._learning = Learning(bench, self._embedding, self._predictor)
+        if batch:
+            caller.batches.reserve_for(self.memory.location, task)
         self._background = background = Background()
         self._close = weakref.finalize(self, lambda: background.close(bench.close()))
 
@@ -291,6 +295,7 @@ class Learner:
         try:
             if self._close.alive:
                 self._background.run(self._predictor.fitter.finish())
+                self._background.run(self._predictor.recall.indexing.finish())
         finally:
             self._close()
 
@@ -300,6 +305,13 @@ class Learner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _columns(self) -> Columns:
+        return columns_of(self._background.run(self._bench.find_task()))
+
+    def _get_ready(self, how: PredictOptions) -> None:
+        """Do once what each of several workers would otherwise do for itself."""
+        self._background.run(_or_model_error(self._predictor.get_ready(Method.of(**how))))
+
     def _labelled(self, examples: Iterable[Example]) -> Iterable[Example]:
         return self._read_frame(examples, needs_label=True) if is_frame(examples) else examples
 
@@ -307,9 +319,7 @@ class Learner:
         return self._read_frame(inputs, needs_label=False) if is_frame(inputs) else inputs
 
     def _read_frame(self, frame: Any, needs_label: bool) -> Examples:
-        file = ExampleFile(
-            frame, Columns(), remembered_columns(self.memory, self.task.name), needs_label=needs_label
-        )
+        file = ExampleFile(frame, Columns(), self._columns(), needs_label=needs_label)
         return file.read() if len(frame) else Examples([], file.columns)
 
     def _evaluate(
@@ -324,6 +334,8 @@ class Learner:
         fresh: bool = False,
     ) -> Coroutine[Any, Any, Evaluation]:
         methods = _methods(strategies, k)
+        if self._bench.caller.batches.submits:
+            raise InputError("evaluate needs its answers now. Use a learner without batch=True.")
         if examples is None and not suggestibility:
             return evaluate_folds(self._bench, methods, holdout, folds, seed, fresh)
         if examples is None or holdout or folds:
@@ -356,10 +368,6 @@ class Learner:
         return self._learning.correct(
             example, Course(Giving("correction", author), max_critiques=None if critique else 0)
         )
-
-
-def remembered_columns(memory: Memory, task: str) -> Columns:
-    return columns_of(memory.task(task).summary().task if task in memory.tasks() else None)
 
 
 def _example(input: Input | Example, options: Sequence[str] | None = None) -> Example:

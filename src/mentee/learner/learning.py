@@ -11,6 +11,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mentee.engine.embedding import Embedding
+from mentee.engine.indexing import keep_index_up
 from mentee.engine.workbench import Workbench
 from mentee.errors import InputError, ModelError
 from mentee.example import Example
@@ -19,12 +20,14 @@ from mentee.learner.auto.attention import most_instructive
 from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.trying import Trying, standing_trials
 from mentee.learner.course import DEFAULT_CRITIQUES, Course
+from mentee.learner.critic import Critic
 from mentee.learner.distilling import distil
 from mentee.learner.predicting import Predictor
 from mentee.learner.report import LearningReport
 from mentee.learner.reviewing import Reviewing, critic_for, due_for_review
 from mentee.learner.rule_prompts import RulePrompts
 from mentee.memory import chunks, lessons, tasks, versions
+from mentee.memory.learning_journal import LearningJournal, drop_replies, lessons_begun
 from mentee.memory.records import Lesson, Task, TaskSettings
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault
@@ -65,6 +68,7 @@ class Learning:
             await self._embedding.embed_missing(Run(self._bench.caller))
             if course.max_critiques != 0:
                 await self._review_corrections([lesson], course, report)
+                await self._bench.caller.batches.finish()
         except (Fault, ModelError, InputError) as error:
             report.problems[str(error)] += 1
         self._predictor.fitter.refit_soon()
@@ -84,20 +88,29 @@ class Learning:
             await self.distil(report)
 
     async def _study(self, task: Task, taught: list[Lesson], course: Course, report: LearningReport) -> None:
-        bench, run = self._bench, Run(self._bench.caller)
+        bench = self._bench
         with report.noting("Embedding"):
-            await self._embedding.embed_missing(run)
+            await self._embedding.embed_missing(Run(bench.caller))
+        await keep_index_up(bench)
         if course.max_critiques != 0:
             with report.noting("Choosing what to critique"):
                 await self._review(taught, course, report)
-            if course.distil:
+            if course.distil and not report.is_waiting:
                 await self.distil(report)
         await bench.writer.write(partial(self._remember_models, task.settings))
         with report.noting("Fitting auto"):
             if course.most_trials and not report.can_retry:  # Trials would judge lessons that are half made.
-                trying = Trying(bench, self._predictor.recall, run, partial(report.note, what="No trial"))
-                await trying.complete(await self._fit(), course.most_trials)
+                await self._try_the_model(course.most_trials, report)
             await self._fit()
+        await bench.caller.batches.finish()
+
+    async def _try_the_model(self, most: int, report: LearningReport) -> None:
+        bench, fit = self._bench, await self._fit()
+        task = (await self._predictor.recall.view()).task
+        run = Run(bench.caller, LearningJournal(bench.database, bench.writer, task))
+        trying = Trying(bench, self._predictor.recall, run, partial(report.note, what="No trial"))
+        if (tried := await trying.complete(fit, most)) and not report.can_retry:
+            await bench.writer.write(partial(drop_replies, lesson_keys=tried))
 
     async def distil(self, report: LearningReport) -> None:
         def version(connection: Connection) -> int:
@@ -106,6 +119,7 @@ class Learning:
         before = await self._bench.read(version)
         with report.noting("Distilling"):
             await distil(self._bench)
+        await self._bench.caller.batches.finish()
         report.guidance_changed = await self._bench.read(version) != before
 
     async def estimate(self, examples: Iterable[Example], course: Course) -> Usage:
@@ -156,12 +170,20 @@ class Learning:
                     "--max-critiques N changes that.",
                     DEFAULT_CRITIQUES,
                 )
-            corrected = [lesson for lesson in due if lesson.source != "file" or lesson.note][:room]
-            others = [lesson for lesson in due if lesson.source == "file" and not lesson.note]
-            due = (
-                corrected + most_instructive(others, await self._fit(), room - len(corrected)) if room else []
-            )
-        await Reviewing(bench, critic, report).review(due)
+            due = await self._most_worth_reviewing(task, due, room) if room else []
+        await self.review(critic, due, report)
+
+    async def review(self, critic: Critic, due: Sequence[Lesson], report: LearningReport) -> None:
+        await Reviewing(self._bench, critic, report).review(due)
+
+    async def _most_worth_reviewing(self, task: Task, due: list[Lesson], room: int) -> list[Lesson]:
+        """First those that are partly paid for, or that a person has spent words on."""
+        begun = await self._bench.read(partial(lessons_begun, task=task))
+        first = [one for one in due if one.key in begun or one.source != "file" or one.note]
+        taken = {lesson.key for lesson in first}
+        first = sorted(first, key=lambda lesson: lesson.key not in begun)[:room]
+        others = [lesson for lesson in due if lesson.key not in taken]
+        return first + most_instructive(others, await self._fit(), room - len(first))
 
     async def _fit(self) -> Fit:
         task = (await self._predictor.recall.view()).task

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
 from mentee.engine.embedding import Embedding
+from mentee.engine.indexing import keep_index_up
 from mentee.engine.recall import Recall, Recalled, View
 from mentee.engine.workbench import Workbench
 from mentee.errors import InputError
@@ -92,7 +93,7 @@ class Prepared(NamedTuple):
 class Predictor:
     def __init__(self, bench: Workbench, embedding: Embedding) -> None:
         self.bench, self.recall, self.fitter = bench, Recall(bench, embedding), Fitter(bench, embedding)
-        self._has_warned = False
+        self._embedding, self._has_warned = embedding, False
         self._prompters: dict[tuple[Strategy, bool], Prompter] = {}
 
     async def prompter(self, view: View, strategy: Strategy, for_auto: bool = False) -> Prompter:
@@ -120,6 +121,15 @@ class Predictor:
                 f"{model.spec} gives no confidence with {method.strategy.name}. Use --strategy auto."
             )
         return task
+
+    async def get_ready(self, method: Method) -> None:
+        task, run = await self.check(method), Run(self.bench.caller)
+        if method.lessons_wanted and self.bench.database.is_writable:
+            await self._embedding.embedder(run, task)
+            await self._embedding.embed_missing(run)
+            await keep_index_up(self.bench)
+            if method.strategy.classifier:
+                await self.fitter.current(run, task)
 
     async def predict(self, example: Example, method: Method) -> Prediction:
         task = await self.check(method)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mentee.memory.teaching import OUTCOMES, Outcome, describe_outcomes
-from mentee.models.faults import Fault
+from mentee.models.faults import Fault, Pending
 from mentee.text import counted
 
 
@@ -25,10 +25,19 @@ class LearningReport:
     """Work that is not done, by cause."""
     can_retry: bool = False
     """Whether running again may finish some of it."""
+    is_waiting: bool = False
+    """Some of it is in a provider's batch."""
 
     def note(self, fault: Fault, what: str) -> None:
         self.problems[f"{what}: {fault}"] += 1
         self.can_retry |= fault.can_retry
+        self.is_waiting |= isinstance(fault, Pending)
+
+    def add(self, reviews: "LearningReport") -> None:
+        self.critiques += reviews.critiques
+        self.unusable_critiques += reviews.unusable_critiques
+        self.problems += reviews.problems
+        self.can_retry |= reviews.can_retry
 
     @contextmanager
     def noting(self, step: str) -> Iterator[None]:

@@ -107,8 +107,11 @@ class PredictionStream:
             row.cancel()
         await asyncio.gather(*self._rows, return_exceptions=True)
         self._cleanup.close()
-        if self._journal:
-            self._journal.close(is_finished and not self._is_worth_resuming)
+        try:
+            await self._predictor.bench.caller.batches.finish(submit=is_finished)
+        finally:
+            if self._journal:
+                self._journal.close(is_finished and not self._is_worth_resuming)
 
     async def _recall(self, examples: Sequence[Example], is_first: bool) -> list[Prepared | Fault]:
         async with self._in_turn:

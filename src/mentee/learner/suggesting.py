@@ -8,7 +8,7 @@ from dataclasses import replace
 from mentee.concurrency import for_each
 from mentee.engine.workbench import Workbench
 from mentee.example import Example, LabelValue
-from mentee.learner.answering import answer, failed
+from mentee.learner.answering import answer, failed, fault_of
 from mentee.learner.critic import Critic
 from mentee.learner.evaluation import Outcome
 from mentee.learner.prediction import Prediction
@@ -19,7 +19,7 @@ from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.records import Lesson, Task
 from mentee.memory.teaching import label_in
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault, Rejected, Transient
+from mentee.models.faults import Fault, Rejected
 
 TRUTH, LYING = "truth", "lying"
 
@@ -34,7 +34,7 @@ class Suggesting:
         """`first` is the answer with no memory, which the critic reviews."""
         try:
             if first.status == "failed":
-                raise (Transient if first.can_retry else Rejected)(first.error or "")
+                raise fault_of(first)
             options = tuple(example.options or ()) or None
             lesson = Lesson(example.lesson_id, example.input, self._told(example, side), options, first.label)
             review = await self._critic.critique(run, lesson)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, update
 
 from mentee.errors import InputError
 from mentee.example import Example
@@ -149,12 +149,3 @@ def with_descendants(
         left = tuple(source for source in details[id].drew_on if source not in gone)
         save_details(connection, task, id, replace(details[id], drew_on=left))
     return [everything[id] for id in sorted(gone)], to_check
-
-
-def studied(connection: Connection, task: Task) -> set[str]:
-    return set(connection.scalars(select(schema.studied.c.digest).where(schema.studied.c.task == task.key)))
-
-
-def mark_studied(connection: Connection, task: Task, digests: Iterable[str]) -> None:
-    if new := set(digests) - studied(connection, task):
-        connection.execute(insert(schema.studied), [{"task": task.key, "digest": digest} for digest in new])

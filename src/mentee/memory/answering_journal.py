@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from mentee.cache import cache_error, make_writable, task_file
-from mentee.memory.database import use_write_ahead_log
+from mentee.memory.sqlite import use_write_ahead_log
 from mentee.sources import Sources
 
 _KEPT_SECONDS = 30 * 24 * 3600

@@ -1,49 +1,35 @@
-"""Backups and the integrity check."""
+"""Whole copies, and the integrity check."""
 
-import os
-import secrets
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, insert, select
 
-from mentee.errors import InputError, StoreError
 from mentee.example import Example, tags_of
 from mentee.memory import chunks, lessons, schema, tasks, versions
-from mentee.memory.database import Database, use_write_ahead_log
+from mentee.memory.database import Database
 from mentee.memory.records import Task
 
+# Each kind of database has its own kind of index, and builds it when it is needed.
+_NOT_COPIED = (schema.indexes, schema.cells, schema.codes)
 
-def back_up(database: Database, target: Path) -> None:
-    """Copy one consistent moment of the memory, while others go on reading and writing."""
-    if target.exists() or Path(f"{target}-wal").exists():
-        raise InputError(f"{target} exists already, and a backup never overwrites. Choose another name.")
-    part = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
-    with database.raw() as connection:
-        try:
-            connection.execute("VACUUM INTO ?", (str(part.absolute()),))
-            with closing(sqlite3.connect(part)) as copy:
-                use_write_ahead_log(copy)
-            with part.open("rb+") as written:
-                os.fsync(written.fileno())
-            part.chmod(database.path.stat().st_mode & 0o777 | 0o200)
-            part.replace(target)
-        except (sqlite3.OperationalError, OSError) as error:
-            raise StoreError(
-                f"Cannot write {target}: {error}. Check that its folder exists and has room."
-            ) from error
-        finally:
-            part.unlink(missing_ok=True)
+
+def copy(source: Database, target: Database) -> None:
+    """One consistent moment of the memory, while others go on reading and writing."""
+    with source.read() as reading, target.filling() as writing:
+        copied = [table for table in schema.tables.sorted_tables if table not in _NOT_COPIED]
+        for table in copied:
+            at_once = 1 if table in (schema.jobs, schema.fits) else 1000  # Their rows may be megabytes.
+            with reading.execute(select(table).execution_options(yield_per=at_once)) as found:
+                for rows in found.mappings().partitions():
+                    writing.execute(insert(table), list(map(dict, rows)))
+        last = source.last_keys(reading)
+        target.set_last_keys(
+            writing, {table.name: last[table.name] for table in copied if table.name in last}
+        )
 
 
 def problems(database: Database) -> Iterator[str]:
-    with database.raw() as raw:
-        damage = [line for (line,) in raw.execute("PRAGMA integrity_check(20)") if line != "ok"]
-        orphans = {table for table, *_ in raw.execute("PRAGMA foreign_key_check")} if not damage else ()
-    yield from (f"SQLite reports: {line}" for line in damage)
-    yield from (f"Rows of the table {table} refer to rows that are missing." for table in orphans)
+    yield from (damage := database.damage())
     if not damage:
         with database.read() as connection:
             for name in tasks.names(connection):
@@ -52,7 +38,7 @@ def problems(database: Database) -> Iterator[str]:
 
 
 def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
-    for lesson in lessons.where(connection, task):
+    for lesson in lessons.each(connection, task):
         if Example(lesson.input, options=lesson.options).lesson_id != lesson.id:
             yield f"the text of lesson {lesson.id} has been altered."
         is_known = (

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mentee.memory import advice, chunks, fits, lessons, tombstones, versions
+from mentee.memory import chunks, fits, lessons, studied, tombstones, versions
 from mentee.memory.export_format import (
     AdviceRecord,
     ChunkRecord,
@@ -36,7 +36,7 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
         revision=task.revision,
     )
     ids = {}
-    remaining = lessons.where(connection, task)
+    remaining = lessons.each(connection, task)
     while some := list(islice(remaining, 500)):
         histories = lessons.histories(connection, [lesson.key for lesson in some])
         for lesson in some:
@@ -46,7 +46,7 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
                 yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
             else:
                 yield LessonRecord.model_validate(fields)
-    yield from (StudiedRecord(digest=digest) for digest in sorted(advice.studied(connection, task)))
+    yield from (StudiedRecord(digest=digest) for digest in sorted(studied.all_of(connection, task)))
     tree = chunks.load(connection, task)
     numbers: dict[int | None, int] = {key: number for number, key in enumerate(tree, 1)}
     for key, chunk in tree.items():

@@ -30,9 +30,10 @@ from mentee.memory import (
 )
 from mentee.memory.answering_journal import forget_replies
 from mentee.memory.database import Database
-from mentee.memory.learning_journal import drop_distilling_replies, drop_replies
+from mentee.memory.learning_journal import drop_all_replies, drop_distilling_replies, drop_replies
 from mentee.memory.records import Lesson, Task
 from mentee.memory.scratch import forget_copies
+from mentee.memory.search import cells
 from mentee.text import excerpt, name_key
 
 _TO_WIPE = "to wipe "
@@ -171,6 +172,7 @@ def withdraw(
     keys = [lesson.key for lesson in chosen]
     spoiled = chunks.spoil(connection, task, set(keys))
     drop_replies(connection, keys)
+    cells.forget(connection, task, keys)
     drop_distilling_replies(connection, task)
     for some in tasks.in_batches(keys):
         connection.execute(delete(schema.lessons).where(schema.lessons.c.key.in_(some)))
@@ -203,7 +205,7 @@ def _erase_traces_of_dropped_labels(connection: Connection, before: Task) -> set
             first_answer = None if gives_one else lesson.first_answer
             lessons.save_review(connection, task, lesson, first_answer, *kept)
             touched.add(lesson.key)
-    connection.execute(delete(schema.replies).where(schema.replies.c.task == task.key))
+    drop_all_replies(connection, task)
     return chunks.spoil(connection, task, touched)
 
 

@@ -13,7 +13,18 @@ from sqlalchemy import Connection, insert, update
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, checked_label, label_key
 from mentee.masking import checked_masks, masked
-from mentee.memory import advice, chunks, fits, lessons, schema, tasks, teaching, tombstones, versions
+from mentee.memory import (
+    advice,
+    chunks,
+    fits,
+    lessons,
+    schema,
+    studied,
+    tasks,
+    teaching,
+    tombstones,
+    versions,
+)
 from mentee.memory.export_format import (
     EXPORT_FORMAT,
     RECORD,
@@ -121,7 +132,7 @@ def import_task(connection: Connection, name: str, content: TaskImport) -> Count
             outcomes[outcome] += 1
             if outcome == "added" and id in content.advice_details:
                 advice.save_details(connection, task, id, content.advice_details[id])
-    advice.mark_studied(connection, task, content.studied)
+    studied.mark(connection, task, content.studied)
     _import_trials(connection, task, content.trials, keys)
     task = replace(task, revision=tasks.change(connection, task))
     _import_guidance(connection, task, content, keys)

@@ -65,15 +65,17 @@ def due(connection: Connection) -> Job | None:
     return next((Job(*row) for row in waiting if (row.name, row.kind == "label") not in busy), None)
 
 
-def claim(connection: Connection) -> Job | None:
+def claim(connection: Connection, holder: str) -> Job | None:
     if job := due(connection):
-        change(connection, job.id, state="running", leased_until=time.time() + LEASE_SECONDS)
+        lease = {"state": "running", "holder": holder, "leased_until": time.time() + LEASE_SECONDS}
+        connection.execute(update(jobs).where(jobs.c.id == job.id).values(lease))
     return job
 
 
-def change(connection: Connection, id: str, **values: Any) -> bool:
-    """False if the job has been forgotten or ended meanwhile."""
-    return bool(connection.execute(update(jobs).where(jobs.c.id == id, _UNFINISHED).values(values)).rowcount)
+def change(connection: Connection, id: str, holder: str, **values: Any) -> bool:
+    """False if the job has been forgotten, ended or taken over meanwhile."""
+    is_ours = (jobs.c.id == id) & (jobs.c.holder == holder) & _UNFINISHED
+    return bool(connection.execute(update(jobs).where(is_ours).values(values)).rowcount)
 
 
 def of_task(connection: Connection, task: Task) -> list[Job]:

@@ -20,7 +20,7 @@ class LearningJournal:
         self._left_over: asyncio.Task[dict[str, str]] | None = None
 
     async def find(self, key: str) -> str | None:
-        # Only an interrupted run leaves entries, and no more than it had calls under way.
+        # Only an unfinished run leaves entries, and no more than it had calls under way.
         self._left_over = self._left_over or asyncio.create_task(asyncio.to_thread(self._read))
         return (await asyncio.shield(self._left_over)).get(key)
 
@@ -42,6 +42,17 @@ class LearningJournal:
         key = connection.execute(entry.returning(replies.c.key)).scalar_one()
         for lesson in lesson_keys:
             connection.execute(insert(reply_lessons).values(reply=key, lesson=lesson))
+
+
+def lessons_begun(connection: Connection, task: Task) -> set[int]:
+    """Those that some calls were made for, or wait in a batch for."""
+    return set(
+        connection.scalars(select(reply_lessons.c.lesson).join(replies).where(replies.c.task == task.key))
+    )
+
+
+def drop_all_replies(connection: Connection, task: Task) -> None:
+    connection.execute(delete(replies).where(replies.c.task == task.key))
 
 
 def drop_replies(connection: Connection, lesson_keys: Sequence[int]) -> None:

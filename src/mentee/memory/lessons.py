@@ -5,17 +5,30 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, ColumnElement, Connection, Row, bindparam, cast, func, select, update
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    cast,
+    delete,
+    func,
+    literal_column,
+    select,
+    update,
+)
 
 from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, as_text, checked_label, tags_of
 from mentee.memory import tasks
 from mentee.memory.records import Critique, Labelling, Lesson, Task
-from mentee.memory.schema import labellings, lessons
+from mentee.memory.schema import indexes, labellings, lessons
 from mentee.memory.vectors import decode_vectors
 from mentee.text import storable
 
@@ -23,7 +36,7 @@ _COLUMNS = [column for column in lessons.c if column.name not in ("vector", "wor
 
 HAS_CRITIQUE = lessons.c.critique.is_not(None)
 IS_UNREVIEWED = lessons.c.critic.is_(None)
-IS_CORRECTED = lessons.c.source != "file"
+IS_CORRECTED = lessons.c.source != literal_column("'file'")  # Spelt out, so that its index is used.
 LACKS_VECTOR = lessons.c.vector.is_(None)
 
 
@@ -32,6 +45,14 @@ def where(
 ) -> Iterator[Lesson]:
     query = select(*_COLUMNS).where(lessons.c.task == task.key, *conditions).order_by(lessons.c.key)
     return map(_lesson, connection.execute(query.limit(limit)))
+
+
+def each(connection: Connection, task: Task) -> Iterator[Lesson]:
+    """A page at a time, since a driver may hold a whole result in memory."""
+    last = 0
+    while page := list(where(connection, task, lessons.c.key > last, limit=2000)):
+        yield from page
+        last = page[-1].key
 
 
 def newest(
@@ -90,6 +111,14 @@ def has_label(label: LabelValue) -> ColumnElement[bool]:
     return lessons.c.label == label
 
 
+def is_among(keys: Sequence[int]) -> ColumnElement[bool]:
+    return lessons.c.key.in_(keys)
+
+
+def changed_since(revision: int) -> ColumnElement[bool]:
+    return lessons.c.revision > revision
+
+
 def keys_where(connection: Connection, task: Task, condition: ColumnElement[bool]) -> list[int]:
     return list(
         connection.scalars(select(lessons.c.key).where(lessons.c.task == task.key, condition).order_by("key"))
@@ -99,8 +128,10 @@ def keys_where(connection: Connection, task: Task, condition: ColumnElement[bool
 def sample_keys(connection: Connection, task: Task, most: int) -> list[int]:
     """All, or else the corrections and a sample that changes little as lessons are added."""
     scattered = (cast(lessons.c.key, BigInteger) * 2654435761) % 4294967291
-    query = select(lessons.c.key).where(lessons.c.task == task.key).order_by(IS_CORRECTED.desc(), scattered)
-    return list(connection.scalars(query.limit(most)))
+    query = select(lessons.c.key).where(lessons.c.task == task.key).order_by(scattered).limit(most)
+    return list(dict.fromkeys([*connection.scalars(query.where(IS_CORRECTED)), *connection.scalars(query)]))[
+        :most
+    ]
 
 
 def vectors(connection: Connection, keys: Sequence[int]) -> dict[int, NDArray[np.float32]]:
@@ -115,6 +146,17 @@ def vectors(connection: Connection, keys: Sequence[int]) -> dict[int, NDArray[np
     return {row.key: vector for row, vector in zip(rows, decoded, strict=True)}
 
 
+def embedded_after(
+    connection: Connection, task: Task, key: int, most: int
+) -> tuple[list[int], NDArray[np.float32]]:
+    """The next keys and their vectors, up to the first lesson that has none."""
+    query = select(lessons.c.key, lessons.c.vector).where(lessons.c.task == task.key, lessons.c.key > key)
+    rows = connection.execute(query.order_by(lessons.c.key).limit(most)).all()
+    found = list(takewhile(lambda row: row.vector is not None, rows))
+    decoded = decode_vectors([row.vector for row in found]) if found else np.empty((0, 0), np.float32)
+    return [row.key for row in found], decoded
+
+
 def corrected(connection: Connection, task: Task, ids: Sequence[str]) -> dict[str, Lesson]:
     found = (where(connection, task, IS_CORRECTED, lessons.c.id.in_(some)) for some in tasks.in_batches(ids))
     return {lesson.id: lesson for some in found for lesson in some}
@@ -122,7 +164,10 @@ def corrected(connection: Connection, task: Task, ids: Sequence[str]) -> dict[st
 
 def holds_words(query: str) -> list[ColumnElement[bool]]:
     """Parts of words match too, since some scripts put no spaces between them."""
-    return [lessons.c.words.contains(word, autoescape=True) for word in _folded(query[:1000]).split()[:32]]
+    return [
+        lessons.c.words.contains(word, autoescape=True)
+        for word in _folded(storable(query[:1000])).split()[:32]
+    ]
 
 
 def words_of(value: Input, options: Sequence[str] | None) -> str:
@@ -168,6 +213,7 @@ def save_vectors(connection: Connection, keys: Sequence[int], vectors: Iterable[
 
 
 def clear_vectors(connection: Connection, task: Task) -> None:
+    connection.execute(delete(indexes).where(indexes.c.task == task.key))
     connection.execute(update(lessons).where(lessons.c.task == task.key).values(vector=None))
 
 

@@ -4,8 +4,8 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from mentee.errors import InputError, StoreError
@@ -15,6 +15,7 @@ from mentee.memory.database import Database
 from mentee.memory.forgetting import Forgotten
 from mentee.memory.guidance_editor import GuidanceEditor
 from mentee.memory.label_editor import LabelEditor
+from mentee.memory.locations import database_at
 from mentee.memory.records import Labelling, Lesson, Task
 from mentee.memory.teaching import Outcome
 
@@ -49,10 +50,10 @@ class Summary:
 
 
 class Memory:
-    """One SQLite file that holds any number of tasks. Threads and processes may share it."""
+    """A file, or a PostgreSQL URL, that holds any number of tasks. Threads and processes may share it."""
 
-    def __init__(self, path: str | os.PathLike[str] = DEFAULT_MEMORY) -> None:
-        self._database = Database(path)
+    def __init__(self, location: str | os.PathLike[str] = DEFAULT_MEMORY) -> None:
+        self._database = database_at(location)
         if self._database.exists and self._database.is_writable:
             try:
                 forgetting.finish_wiping(self._database)
@@ -60,8 +61,9 @@ class Memory:
                 log.warning("%s", error)
 
     @property
-    def path(self) -> Path:
-        return self._database.path
+    def location(self) -> str:
+        """Its path, or its URL without the password."""
+        return self._database.name
 
     def tasks(self) -> list[str]:
         if not self._database.exists:
@@ -93,11 +95,14 @@ class Memory:
                 outcomes += import_task(connection, name, content)
         return dict(outcomes)
 
-    def backup(self, path: str | os.PathLike[str]) -> None:
-        care.back_up(self._database, Path(path).expanduser())
+    def backup(self, location: str | os.PathLike[str]) -> str:
+        """Copy all of it into a new memory, in a file or in PostgreSQL. Returns that memory's `location`."""
+        with closing(database_at(location)) as target:
+            care.copy(self._database, target)
+        return target.name
 
     def check(self) -> list[str]:
-        """What is wrong with the file; empty if nothing is."""
+        """What is wrong with it; empty if nothing is."""
         return list(care.problems(self._database))
 
     def close(self) -> None:
@@ -118,6 +123,10 @@ class TaskMemory:
         self.guidance = GuidanceEditor(database, name)
         self.labels = LabelEditor(database, name)
         self._database = database
+
+    def _record(self) -> Task:
+        with self._database.read() as connection:
+            return tasks.require(connection, self.name)
 
     def summary(self) -> Summary:
         with self._database.read() as connection:

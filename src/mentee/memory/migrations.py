@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, delete, insert, select
 
-from mentee.memory.schema import facts, tables
+from mentee.memory.schema import facts
 
 # Append only. The first step turns format 1 into 2, and so on. All that are due run in one transaction.
 STEPS: list[Callable[[Connection], None]] = []
@@ -15,8 +15,7 @@ def current_format() -> int:
     return 1 + len(STEPS)
 
 
-def create(connection: Connection) -> None:
-    tables.create_all(connection, checkfirst=False)
+def start(connection: Connection) -> None:
     set_fact(connection, "format", str(current_format()))
     set_fact(connection, "id", secrets.token_hex(16))
 

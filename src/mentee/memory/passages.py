@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from mentee.memory.database import use_write_ahead_log
+from mentee.memory.sqlite import use_write_ahead_log
 from mentee.memory.vectors import VectorIndex, decode_vectors
 
 _SCHEMA = """

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Dialect,
@@ -17,6 +18,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    text,
 )
 
 
@@ -43,37 +45,47 @@ class LabelJson(Json):
         return tuple(label) if isinstance(label, list) else label
 
 
+# SQLite's integers have 64 bits anyway, and only INTEGER makes a key count up there.
+Whole = BigInteger().with_variant(Integer, "sqlite")
+# Sorted byte by byte on every database, whatever its locale.
+Sorted = Text().with_variant(Text(collation="C"), "postgresql")
+
 tables = MetaData()
 
 
 def _table(name: str, *parts: Any) -> Table:
     # Keys are never used again, so a stale reference to a forgotten row finds nothing.
-    return Table(name, tables, Column("key", Integer, primary_key=True), *parts, sqlite_autoincrement=True)
+    return Table(name, tables, Column("key", Whole, primary_key=True), *parts, sqlite_autoincrement=True)
 
 
 def _owner(table: str, **options: Any) -> Column[int]:
     parent = ForeignKey(f"{table}.key", ondelete="CASCADE")
-    return Column(table.removesuffix("s"), Integer, parent, nullable=False, **options)
+    return Column(table.removesuffix("s"), Whole, parent, nullable=False, **options)
+
+
+def _few_lessons(name: str, condition: str) -> Index:
+    """Finds them without reading the others, whose vectors make up most of a large memory."""
+    return Index(name, "task", "key", sqlite_where=text(condition), postgresql_where=text(condition))
 
 
 facts = Table("facts", tables, Column("name", Text, primary_key=True), Column("value", Text, nullable=False))
 
 tasks = _table(
     "tasks",
-    Column("name", Text, nullable=False, unique=True),
+    Column("name", Sorted, nullable=False, unique=True),
     Column("kind", Text, nullable=False),
     Column("instruction", Text),
     Column("settings", Json, nullable=False),
-    Column("revision", Integer, nullable=False, default=0),
-    Column("forgot_at", Integer, nullable=False, default=0),  # A revision.
-    Column("index_epoch", Integer, nullable=False, default=0),
+    Column("revision", Whole, nullable=False, default=0),
+    Column("forgot_at", Whole, nullable=False, default=0),  # A revision.
+    Column("index_epoch", Whole, nullable=False, default=0),
 )
 
 labels = _table(
     "labels",
     _owner("tasks"),
-    Column("id", Integer, nullable=False),
-    Column("position", Integer, nullable=False),
+    Column("id", Whole, nullable=False),
+    Column("position", Whole, nullable=False),
     Column("value", Json, nullable=False),
     Column("name", Text, nullable=False),
     Column("description", Text),
@@ -86,7 +98,7 @@ lessons = _table(
     "lessons",
     _owner("tasks"),
     Column("id", Text, nullable=False),
-    Column("revision", Integer, nullable=False),
+    Column("revision", Whole, nullable=False),
     Column("label", LabelJson, nullable=False),
     Column("source", Text, nullable=False),
     Column("critic", Text),
@@ -102,7 +114,12 @@ lessons = _table(
     Column("vector", LargeBinary),  # Little-endian float32; null until it is embedded.
     UniqueConstraint("task", "id"),
     Index("lessons_by_revision", "task", "revision"),
-    Index("lessons_by_label", "task", "label"),
+    Index("lessons_in_order", "task", "key"),
+    # A label may be longer than PostgreSQL allows in an index.
+    Index("lessons_by_label", "task", "label").ddl_if(dialect="sqlite"),
+    _few_lessons("corrected_lessons", "source != 'file'"),
+    _few_lessons("critiqued_lessons", "critique IS NOT NULL"),
+    _few_lessons("unembedded_lessons", "vector IS NULL"),
 )
 
 labellings = _table(
@@ -110,7 +127,7 @@ labellings = _table(
     _owner("lessons", index=True),
     Column("label", LabelJson, nullable=False),
     Column("source", Text, nullable=False),
-    Column("at", Text, nullable=False),
+    Column("at", Sorted, nullable=False),
     Column("author", Text),
     Column("revived", Boolean, nullable=False, default=False),  # It brought a forgotten lesson back.
     Column("note", Text),
@@ -122,24 +139,24 @@ forgotten = _table(
     "forgotten",
     _owner("tasks"),
     Column("salt", Text, nullable=False),
-    Column("digest", Text, nullable=False),
+    Column("digest", Sorted, nullable=False),
     UniqueConstraint("task", "salt", "digest"),
 )
 
-studied = _table(  # Hashes of the questions that the agent has learned from.
+studied = _table(  # Hashes of the agent's questions, or of the shards, that were learned from.
     "studied",
     _owner("tasks"),
-    Column("digest", Text, nullable=False),
+    Column("digest", Sorted, nullable=False),
     UniqueConstraint("task", "digest"),
 )
 
 chunks = _table(
     "chunks",
     _owner("tasks", index=True),
-    Column("level", Integer, nullable=False),
-    Column("position", Integer, nullable=False),
+    Column("level", Whole, nullable=False),
+    Column("position", Whole, nullable=False),
     Column("is_current", Boolean, nullable=False),
-    Column("revision", Integer, nullable=False),  # The task's, when its lessons were read.
+    Column("revision", Whole, nullable=False),  # The task's, when its lessons were read.
     Column("fingerprint", Text),
     Column("rules", Json),  # Null once a lesson behind it is forgotten.
     Column("parts", Json, nullable=False),
@@ -155,10 +172,10 @@ chunk_lessons = Table(
 versions = _table(
     "versions",
     _owner("tasks"),
-    Column("number", Integer, nullable=False),
+    Column("number", Whole, nullable=False),
     Column("change", Text, nullable=False),
-    Column("at", Text, nullable=False),
-    Column("root", Integer),  # The chunk last distilled, so that edits stand until there is something new.
+    Column("at", Sorted, nullable=False),
+    Column("root", Whole),  # The chunk last distilled, so that edits stand until there is something new.
     UniqueConstraint("task", "number"),
 )
 
@@ -167,22 +184,21 @@ rules = _table(
     _owner("versions", index=True),
     Column("text", Text, nullable=False),
     Column("pinned", Boolean, nullable=False),
-    Column("chunk", Integer, index=True),  # Null for a rule that the user wrote.
+    Column("chunk", Whole, index=True),  # Null for a rule that the user wrote.
 )
 
 replies = _table(
     "replies",
     _owner("tasks"),
     Column("hash", Text, nullable=False),
-    Column("reply", Text),  # Null while it is pending in a provider's batch.
-    Column("batch", Text),
+    Column("reply", Text, nullable=False),  # Or where it waits in a provider's batch.
     UniqueConstraint("task", "hash"),
 )
 
 reply_lessons = Table(
     "reply_lessons",
     tables,
-    Column("reply", Integer, ForeignKey("replies.key", ondelete="CASCADE"), primary_key=True),
+    Column("reply", Whole, ForeignKey("replies.key", ondelete="CASCADE"), primary_key=True),
     _owner("lessons", primary_key=True, index=True),
 )
 
@@ -195,17 +211,41 @@ trials = _table(
     Column("shares", Json, nullable=False),
     Column("is_weighed", Boolean, nullable=False),
     Column("sources", Json, nullable=False),
-    Column("among", Integer, nullable=False),
+    Column("among", Whole, nullable=False),
     UniqueConstraint("lesson", "strategy"),
 )
 
 fits = _table(  # Derived: a row that cannot be read is made again.
     "fits",
     _owner("tasks", unique=True),
-    Column("revision", Integer, nullable=False),
-    Column("epoch", Integer, nullable=False),
+    Column("revision", Whole, nullable=False),
+    Column("epoch", Whole, nullable=False),
     Column("about", Json, nullable=False),
     Column("classifier", LargeBinary, nullable=False),
+)
+
+indexes = _table(  # Derived, with its cells and codes: the approximate search of a large task.
+    "indexes",
+    _owner("tasks", index=True),
+    Column("built_for", Whole, nullable=False),  # A number of lessons.
+    Column("covers", Whole, nullable=False, default=0),  # It holds every lesson up to this key.
+    Column("is_ready", Boolean, nullable=False, default=False),
+    Column("about", Json, nullable=False),
+)
+
+cells = _table(
+    "cells",
+    Column("search", Whole, ForeignKey("indexes.key", ondelete="CASCADE"), nullable=False, index=True),
+    Column("centre", LargeBinary, nullable=False),
+)
+
+codes = Table(
+    "codes",
+    tables,
+    _owner("cells", primary_key=True),
+    _owner("lessons", primary_key=True, index=True),
+    Column("code", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,  # A cell's codes then lie together on disk.
 )
 
 answers = _table(  # Served predictions, kept for a while for feedback and review.
@@ -227,7 +267,7 @@ answers = _table(  # Served predictions, kept for a while for feedback and revie
 days = _table(
     "days",
     _owner("tasks"),
-    Column("day", Text, nullable=False),
+    Column("day", Sorted, nullable=False),
     *(
         Column(name, Float, nullable=False, default=0)
         for name in ("reviewed", "agreed", "calls", "tokens", "cost")
@@ -246,5 +286,6 @@ jobs = _table(
     Column("message", Text),
     Column("created", Float, nullable=False),
     Column("leased_until", Float, nullable=False, default=0),
+    Column("holder", Text),
     Column("file", LargeBinary),  # The file to label, and then the labelled one.
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mentee.cache import make_writable, task_file
 from mentee.memory.database import Database
+from mentee.memory.sqlite import SqliteDatabase
 
 
 @contextmanager
@@ -22,7 +23,7 @@ def scratch_memory(original: Database, task: str) -> Iterator[Database]:
     """It has the original's id, and so its journals."""
     with (
         scratch_folder(original.id, task) as folder,
-        closing(Database(folder / "copy.mentee", original.id)) as database,
+        closing(SqliteDatabase(folder / "copy.mentee", original.id)) as database,
     ):
         with database.write(create=True):
             pass

@@ -1,12 +1,15 @@
 """Exact nearest-neighbour search over vectors of length 1."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mentee.errors import InputError, StoreError
+
+SPARE = 8
+"""Candidates beyond those wanted, among which ties and rough scores are settled."""
 
 
 class VectorIndex:
@@ -19,34 +22,43 @@ class VectorIndex:
 
         if self._index is None:
             self._index = faiss.IndexFlatIP(vectors.shape[1])
-        self._check_size(vectors)
+        check_size(vectors, self._index.d)
         self._index.add(vectors)
         self._keys += keys
 
+    def __len__(self) -> int:
+        return len(self._keys)
+
     def nearest(self, vectors: NDArray[np.float32], k: int) -> list[list[int]]:
         """For each vector, the keys of the nearest vectors, nearest first."""
-        if self._index is None or k == 0:
+        return [best(scored, k) for scored in self.scored(vectors, k + SPARE)]
+
+    def scored(self, vectors: NDArray[np.float32], count: int) -> list[list[tuple[float, int]]]:
+        """For each vector, the likeness and key of the nearest."""
+        if self._index is None:
             return [[] for _ in vectors]
         import faiss
 
-        self._check_size(vectors)
+        check_size(vectors, self._index.d)
         faiss.omp_set_num_threads(1)  # For this thread only. Idle OpenMP threads would spin on busy cores.
-        scores, rows = self._index.search(vectors, min(k + 8, len(self._keys)))
-        # Near ties go to the lower key, so that a prompt does not depend on rounding or on load order.
+        scores, rows = self._index.search(vectors, min(count, len(self._keys)))
         return [
-            [
-                key
-                for _, key in sorted(zip(its_scores, (self._keys[row] for row in its_rows), strict=True))[:k]
-            ]
-            for its_scores, its_rows in zip((-scores).round(5).tolist(), rows.tolist(), strict=True)
+            [(score, self._keys[row]) for score, row in zip(its_scores, its_rows, strict=True)]
+            for its_scores, its_rows in zip(scores.tolist(), rows.tolist(), strict=True)
         ]
 
-    def _check_size(self, vectors: NDArray[np.float32]) -> None:
-        if self._index is not None and vectors.shape[1] != self._index.d:
-            raise InputError(
-                f"The embedder gives {vectors.shape[1]} numbers for a text, but those stored have "
-                f"{self._index.d}. If it has changed, run: mentee memory reembed --embedder SPEC"
-            )
+
+def best(scored: Iterable[tuple[float, int]], k: int) -> list[int]:
+    """Near ties go to the lower key, so that a prompt does not depend on rounding or on load order."""
+    return [key for _, key in sorted((-round(score * 1e5), key) for score, key in scored)[:k]]
+
+
+def check_size(vectors: NDArray[np.float32], stored: int) -> None:
+    if vectors.shape[1] != stored:
+        raise InputError(
+            f"The embedder gives {vectors.shape[1]} numbers for a text, but those stored have "
+            f"{stored}. If it has changed, run: mentee memory reembed --embedder SPEC"
+        )
 
 
 def decode_vectors(blobs: Sequence[bytes]) -> NDArray[np.float32]:

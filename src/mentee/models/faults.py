@@ -29,6 +29,15 @@ class Unreachable(Transient):
     """No connection was made, so nothing was sent."""
 
 
+class Pending(Transient):
+    """The call is in a provider's batch, and a later run will have its reply."""
+
+    MESSAGE = "it is waiting in a batch"
+
+    def __init__(self) -> None:
+        super().__init__(self.MESSAGE)
+
+
 class Adjusted(Fault):
     """The provider refused a parameter, which has been changed: send the call again."""
 

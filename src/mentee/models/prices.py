@@ -17,6 +17,9 @@ class Price:
     output: float = 0.0
     cached_input: float | None = None
 
+    def halved(self) -> "Price":
+        return Price(self.input / 2, self.output / 2, self.cached_input and self.cached_input / 2)
+
     def of(self, usage: Usage) -> float:
         cached_rate = self.input if self.cached_input is None else self.cached_input
         cached = min(usage.cached_tokens, usage.input_tokens)

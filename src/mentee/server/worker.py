@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from mentee.errors import MenteeError
 from mentee.learner.course import Course
 from mentee.learner.report import LearningReport
 from mentee.memory import jobs
+from mentee.memory.database import Unavailable
 from mentee.memory.jobs import Job
 from mentee.progress import Advance, Progress
 from mentee.server.bookkeeping import Books, charged_to
@@ -50,19 +52,20 @@ class Worker:
             self._has_news.clear()
             try:
                 due = await bench.read(jobs.due) if bench.database.exists else None
-                if due and (job := await bench.writer.write(jobs.claim)):
-                    await self._hold(job)
+                holder = secrets.token_hex(8)
+                if due and (job := await bench.writer.write(partial(jobs.claim, holder=holder))):
+                    await self._hold(job, holder)
                     continue
             except MenteeError as error:
                 log.warning("Background work is waiting: %s", error)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_news.wait(), _SECONDS_BETWEEN_LOOKS)
 
-    async def _hold(self, job: Job) -> None:
-        """Renews the lease while the job runs, and stops the job if it is forgotten."""
+    async def _hold(self, job: Job, holder: str) -> None:
+        """Renews the lease while the job runs, and stops the job if it is forgotten or taken over."""
         bench = self._bench.for_task(job.task, self._bench.chosen)
         bench.progress = progress = _Watched()
-        change = partial(jobs.change, id=job.id)
+        change = partial(jobs.change, id=job.id, holder=holder)
         doing = asyncio.create_task(self._outcome(job, Desk(bench)))
         try:
             while not (await asyncio.wait([doing], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
@@ -92,6 +95,8 @@ class Worker:
                 await desk.learning.follow_up(report)
             else:
                 await desk.learning.distil(report)
+        except Unavailable:
+            raise  # Its lease runs out, and it is begun again.
         except Exception as error:
             is_ours = isinstance(error, MenteeError)
             log.warning("A job of task '%s' failed: %s", job.task, error, exc_info=not is_ours)

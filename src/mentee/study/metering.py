@@ -9,7 +9,8 @@ import numpy as np
 
 from mentee.models.base import Embedder, Model, Vectors
 from mentee.models.calls.caller import Caller, Stop
-from mentee.models.calls.run import Journal, Run
+from mentee.models.calls.journal import Journal
+from mentee.models.calls.run import Run
 from mentee.models.request import Reply, Request
 from mentee.sources import Sources
 from mentee.usage import Usage

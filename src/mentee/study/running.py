@@ -15,8 +15,8 @@ from mentee.engine.workbench import Chosen, Workbench
 from mentee.errors import InputError
 from mentee.learner.prompting import load_templates
 from mentee.memory.answering_journal import AnsweringJournal
-from mentee.memory.database import Database
 from mentee.memory.records import Task
+from mentee.memory.sqlite import SqliteDatabase
 from mentee.memory.writer import Writer
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller, Stop
@@ -43,6 +43,7 @@ class Limits:
     concurrency: int | None = None
     max_cost: float | None = None
     max_calls: int | None = None
+    batch: bool = False
 
 
 class Study:
@@ -52,10 +53,10 @@ class Study:
         self._plan, self._runs = plan, root / "runs"
         splits = catalogue.load(plan.datasets, root / "data", plan.users)
         self._splits = [split.sample(plan.train_limit, plan.limit, plan.seed) for split in splits]
-        caller = Caller(Budget(limits.max_cost, limits.max_calls), limits.concurrency)
+        caller = Caller(Budget(limits.max_cost, limits.max_calls), limits.concurrency, limits.batch)
         resolver = Resolver(Progress(), trust_remote_code)
         chosen, templates = Chosen(embedder=plan.embedder), load_templates(prompts)
-        self._bench = Workbench(Database(root / "unopened"), "", chosen, resolver, caller, templates)
+        self._bench = Workbench(SqliteDatabase(root / "unopened"), "", chosen, resolver, caller, templates)
         self._background = Background()
 
     @property
@@ -135,7 +136,7 @@ class Study:
             # The memories are rebuilt from the journal each time, so none can be half made.
             shutil.rmtree(scratch := self._folder.path / ".memories", ignore_errors=True)
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-            bench.database = Database(scratch / "study.mentee")
+            bench.database = SqliteDatabase(scratch / "study.mentee")
             bench.writer = Writer(bench.database)
             cleanup.callback(bench.database.close)
             with bench.database.write(create=True):
@@ -156,6 +157,7 @@ class Study:
             await for_each(
                 filter(None, self._jobs.values()), run_model, lambda: 1 if is_serial else len(self._jobs)
             )
+            await bench.caller.batches.finish()
 
     async def _run_model(
         self, jobs: Sequence[Job], journals: dict[int, Replies], advance: Advance, troubles: Troubles

@@ -14,7 +14,7 @@ from typing import TypeVar
 from mentee.concurrency import for_each
 from mentee.engine.embedding import Embedding
 from mentee.engine.workbench import Chosen, Workbench
-from mentee.learner.answering import answer, failed
+from mentee.learner.answering import answer, failed, fault_of
 from mentee.learner.auto.trying import DEFAULT_TRIALS, Trying
 from mentee.learner.distilling import distil
 from mentee.learner.predicting import Predictor
@@ -103,7 +103,7 @@ class Working:
                 if run := runs.get("first_answers"):
                     first = await answer(run, critic.answerer, job.split.train[at], (), time.time())
                     if first.status == "failed":
-                        raise (Transient if first.can_retry else Rejected)(first.error or "")
+                        raise fault_of(first)
                     self.lessons[at] = replace(self.lessons[at], first_answer=first.label)
                     outcomes["first_answers"] = outcome_of(first, self.lessons[at].label)
                 if run := runs.get("critiques"):

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 _MOST_LESSONS = 30_000
 _MOST_SCORES = 20_000_000
 _MOST_QUESTIONS_WITH_OPTIONS = 5000
+_SLOW_TO_FIT = 5000
 # Between refits in the background, as a multiple of the time that the last took.
 _REST = 4
 
@@ -117,10 +118,21 @@ class Fitter:
         began = loop.time()
         try:
             task = await self._bench.read(lambda connection: tasks.require(connection, self._bench.task_name))
-            await self.current(Run(self._bench.caller), task)
+            if not await self._is_near_enough(task):
+                await self.current(Run(self._bench.caller), task)
         except (Fault, MenteeError) as error:
             log.warning("The classifier could not be brought up to date: %s", error)
         await asyncio.sleep((loop.time() - began) * rest)
+
+    async def _is_near_enough(self, task: Task) -> bool:
+        """A few corrections hardly move a fit on thousands of lessons, and another takes long to make."""
+        held = self._usable(task) or await self.stored(task)
+        if not held or held.about.labels != list(task.values) or len(held.about.verdicts.keys) < _SLOW_TO_FIT:
+            return False
+        changed = await self._bench.read(
+            lambda c: lessons.count(c, task, lessons.changed_since(held.revision))
+        )
+        return changed * 1000 < len(held.about.verdicts.keys)
 
     async def _make(self, run: Run) -> Fit:
         bench = self._bench
@@ -131,7 +143,7 @@ class Fitter:
             embedded = await self._embedding.embed(run, task, missing)
             vectors |= zip((lesson.key for lesson in missing), embedded, strict=True)
         questions = await self.questions(run, task, some, np.stack([vectors[one.key] for one in some]))
-        if len(some) > 5000:
+        if len(some) >= _SLOW_TO_FIT:
             log.info("Fitting the classifier on %s lessons.", f"{len(some):,}")
         made = await asyncio.to_thread(fit.make, task, some, questions, trials)
         if bench.database.is_writable and made.classifier:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -12,15 +13,16 @@ from mentee.engine.recall import Recall
 from mentee.engine.templates import Templates
 from mentee.engine.workbench import Workbench
 from mentee.example import Example
-from mentee.learner.answering import answer
+from mentee.learner.answering import answer, fault_of
 from mentee.learner.auto.fit import Fit
+from mentee.learner.auto.policy import MOST_DOUBT
 from mentee.learner.prompting import Prompter
 from mentee.learner.strategies import DEFAULT_K, TRIED_BY_AUTO, Strategy, with_guidance
 from mentee.memory import fits, lessons, versions
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson, Task
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault, Transient
+from mentee.models.faults import Fault
 
 DEFAULT_TRIALS = 60
 
@@ -61,24 +63,33 @@ def newest_round(trials: Sequence[Trial]) -> list[Trial]:
     return [one for one in alike if one.among * _GROWTH > trials[-1].among]
 
 
+def _to_try(fit: Fit, begun: set[int]) -> list[int]:
+    """A fair sample of the doubtful. The very least sure flatter the classifier: leaving a lesson out lowers
+    its own label's score, so they are mostly lessons that it only just gets right.
+    """
+    verdicts = fit.about.verdicts
+    confidence = dict(zip(verdicts.keys, map(max, verdicts.own, verdicts.rivals), strict=True))
+    return sorted(
+        confidence,
+        key=lambda key: (key not in begun, max(confidence[key], MOST_DOUBT), zlib.crc32(str(key).encode())),
+    )
+
+
 class Trying:
     def __init__(self, bench: Workbench, recall: Recall, run: Run, on_fault: Callable[[Fault], None]) -> None:
         self._bench, self._recall, self._run, self._on_fault = bench, recall, run, on_fault
 
-    async def complete(self, fit: Fit, most: int) -> None:
-        """Up to `most` lessons in all: those that the classifier doubts most, where the model matters."""
+    async def complete(self, fit: Fit, most: int) -> list[int]:
+        """Up to `most` lessons in all. Returns the keys of those that were due."""
         bench, view = self._bench, await self._recall.view()
         task, model = view.task, await bench.model(view.task)
         done = await bench.read(
             lambda connection: standing_trials(connection, task, model.spec, bench.templates)
         )
-        verdicts = fit.about.verdicts
-        confidence = dict(zip(verdicts.keys, map(max, verdicts.own, verdicts.rivals), strict=True))
-        begun = {key for key, _ in done}
-        chosen = sorted(confidence, key=lambda key: (key not in begun, confidence[key], key))[:most]
+        chosen = _to_try(fit, {key for key, _ in done})[:most]
         due = [(one, key) for one in TRIED_BY_AUTO for key in chosen if (key, one.name) not in done]
-        if not due or len(confidence) < 2:
-            return
+        if not due or len(fit.about.verdicts.keys) < 2:
+            return []
         keys = sorted({key for _, key in due})
         found, self._among, rules, self._basis = await bench.read(
             lambda c: (
@@ -89,7 +100,7 @@ class Trying:
             )
         )
         if not found:  # Another process has just forgotten them.
-            return
+            return []
         self._prompters = {
             one: Prompter(bench.templates, task, model, with_guidance(one), rules) for one in TRIED_BY_AUTO
         }
@@ -107,14 +118,15 @@ class Trying:
                 advance(1)
 
             await for_each(due, try_one, lambda: bench.caller.concurrency(model))
+        return keys
 
     async def _try(self, strategy: Strategy, lesson: Lesson, others: Sequence[Lesson]) -> None:
         prompter, shown = self._prompters[strategy], others[:DEFAULT_K] if strategy.lessons else ()
         said = await answer(
-            self._run, prompter, Example(lesson.input, options=lesson.options), shown, self._read_at
+            self._run, prompter, Example(lesson.input, options=lesson.options), shown, self._read_at, [lesson]
         )
         if said.can_retry:
-            return self._on_fault(Transient(said.error or ""))
+            return self._on_fault(fault_of(said))
         shares = [(label, round(share, 4)) for label, share in said.shares.items() if share >= 0.001]
         trial = Trial(
             lesson.key,

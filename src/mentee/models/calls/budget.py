@@ -1,7 +1,8 @@
-"""Hard caps on calls and money. A call reserves the most that it could cost before it is sent."""
+"""Caps on calls, money and rate. A call reserves the most that it could cost before it is sent."""
 
 import asyncio
 import math
+import time
 from collections.abc import Callable
 
 from mentee.errors import InputError
@@ -18,13 +19,14 @@ class Budget:
                 raise InputError(f"{name} must be a number, zero or more.")
         self.spent = Usage()
         self.on_spend: Callable[[Usage], None] = lambda usage: None
-        self._max_cost, self._max_calls = max_cost, max_calls
-        self._calls_in_flight = 0
-        self._money_in_flight = 0.0
+        self.max_cost, self.max_calls = max_cost, max_calls
+        self._calls_used = self._calls_in_flight = 0
+        self._money_used = self._money_in_flight = 0.0
+        self._next_starts: dict[str, float] = {}
         self._settled = asyncio.Event()
 
     def require_price(self, service: Service) -> None:
-        if self._max_cost is not None and service.price is None:
+        if self.max_cost is not None and service.price is None:
             raise InputError(
                 f"A cost cap needs a price, and none is known for {service.spec}. Use --max-calls, or give "
                 "it a name and a price (dollars for a million tokens) in mentee.toml and use that name:\n"
@@ -34,36 +36,70 @@ class Budget:
     def covers(self, each: Usage) -> float:
         """How many more times `each` can be spent; infinite without a cap."""
         times = math.inf
-        if self._max_calls is not None and each.calls:
-            times = (self._max_calls - self.spent.calls) // each.calls
-        if self._max_cost is not None and each.cost:
-            times = min(times, (self._max_cost - (self.spent.cost or 0)) // each.cost)
+        if self.max_calls is not None and each.calls:
+            times = (self.max_calls - self._calls_used) // each.calls
+        if self.max_cost is not None and each.cost:
+            times = min(times, (self.max_cost - self._money_used) // each.cost)
         return max(times, 0)
 
     async def reserve(self, most: float, least: float) -> float:
         """Reserve one call and `most` dollars. The last of the money is granted if it is at least `least`."""
         while True:
-            has_call = self._max_calls is None or self.spent.calls + self._calls_in_flight < self._max_calls
-            left = math.inf
-            if self._max_cost is not None:
-                left = max(self._max_cost - (self.spent.cost or 0) - self._money_in_flight, 0)
-            if has_call and (most <= left or (least <= left and not self._calls_in_flight)):
+            if self._has_call and (most <= self._left or (least <= self._left and not self._calls_in_flight)):
                 self._calls_in_flight += 1
-                self._money_in_flight += min(most, left)
-                return min(most, left)
+                self._money_in_flight += (granted := min(most, self._left))
+                return granted
             if not self._calls_in_flight:
-                cap = dollars(self._max_cost) if has_call else counted(self._max_calls or 0, "call")
-                if has_call and least > (self._max_cost or 0):
-                    raise CapTooSmall(
-                        f"the cap of {cap} is less than the {dollars(least)} that one call must reserve"
-                    )
-                raise CapReached(f"the cap of {cap} was reached")
+                raise self._refusal(least)
             await self._settled.wait()  # Calls in flight nearly always cost less than they reserved.
 
     def settle(self, reserved: float, usage: Usage) -> None:
-        self.spent += usage
-        self.on_spend(usage)
+        self.charge(usage)
         self._calls_in_flight -= 1
         self._money_in_flight = self._money_in_flight - reserved if self._calls_in_flight else 0.0
         self._settled.set()
         self._settled.clear()
+
+    def charge(self, usage: Usage) -> None:
+        self.collect(usage)
+        self._calls_used += usage.calls
+        self._money_used += usage.cost or 0
+
+    def promise(self, most: float) -> None:
+        """For a call in a batch. Its cost is known only to a later run, so the caps count its most."""
+        if not (self._has_call and most <= self._left):
+            raise self._refusal(most)
+        self._calls_used += 1
+        self._money_used += most
+
+    def collect(self, usage: Usage) -> None:
+        """Spending that the caps have counted elsewhere."""
+        self.spent += usage
+        self.on_spend(usage)
+
+    async def seconds_until_turn(self, service: Service) -> float:
+        return self.take_turn(service.spec, service.requests_per_minute) if service.requests_per_minute else 0
+
+    def take_turn(self, spec: str, requests_per_minute: float) -> float:
+        """The seconds until it comes."""
+        start = max(now := time.monotonic(), self._next_starts.get(spec, 0))
+        self._next_starts[spec] = start + 60 / requests_per_minute
+        return start - now
+
+    @property
+    def _has_call(self) -> bool:
+        return self.max_calls is None or self._calls_used + self._calls_in_flight < self.max_calls
+
+    @property
+    def _left(self) -> float:
+        if self.max_cost is None:
+            return math.inf
+        return max(self.max_cost - self._money_used - self._money_in_flight, 0)
+
+    def _refusal(self, least: float) -> CapReached:
+        cap = dollars(self.max_cost) if self._has_call else counted(self.max_calls or 0, "call")
+        if self._has_call and least > (self.max_cost or 0):
+            return CapTooSmall(
+                f"the cap of {cap} is less than the {dollars(least)} that one call must reserve"
+            )
+        return CapReached(f"the cap of {cap} was reached")

@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 
 from mentee.errors import InputError, ModelError
 from mentee.models.base import Service
+from mentee.models.calls.batches import Batches
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.gate import Gate
 from mentee.models.faults import Adjusted, Fault, Rejected, Throttled, TooLong, Transient, Unreachable
@@ -93,20 +94,25 @@ class _Line:
 
 
 class Caller:
-    def __init__(self, budget: Budget, concurrency: int | None = None) -> None:
+    def __init__(self, budget: Budget, concurrency: int | None = None, batch: bool = False) -> None:
         if concurrency is not None and not (isinstance(concurrency, int) and 1 <= concurrency <= 4096):
             raise InputError("concurrency must be a whole number from 1 to 4096.")
-        self.budget = budget
+        self.budget, self.batches = budget, Batches(budget, batch)
         self._concurrency = concurrency
         self._lines: dict[Service, _Line] = {}
 
     async def add(self, service: Service) -> None:
         await service.prepare()
         self.budget.require_price(service)
-        self._lines[service] = _Line(Gate(self.concurrency(service), service.requests_per_minute))
+        self.batches.add(service)
+        self._lines[service] = _Line(Gate(self.concurrency(service)))
 
     def concurrency(self, service: Service) -> int:
         return service.concurrency if service.is_serial else self._concurrency or service.concurrency
+
+    def shared_concurrency(self) -> int | None:
+        """What several processes must divide among them. None if all work is done on their own cores."""
+        return min((self.concurrency(one) for one in self._lines if not one.is_serial), default=None)
 
     async def start(self, service: Service) -> None:
         line = self._lines[service]
@@ -117,6 +123,7 @@ class Caller:
                     line.is_started = True
 
     async def close(self) -> None:
+        await self.batches.close()
         for service in self._lines:
             await service.close()
 
@@ -174,7 +181,9 @@ class Caller:
         limit = call.output_limit if reserved >= most else int((reserved - for_input) / each_token)
         charge = Usage()
         try:
-            if wait := line.gate.seconds_until_turn():
+            if wait := max(
+                await self.budget.seconds_until_turn(call.service), line.gate.seconds_until_turn()
+            ):
                 await stop.sleep(wait)
             began = time.monotonic()
             stop.check()

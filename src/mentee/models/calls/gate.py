@@ -14,13 +14,12 @@ _SPREAD = 0.9
 
 
 class Gate:
-    def __init__(self, most: int, requests_per_minute: float | None = None) -> None:
+    def __init__(self, most: int) -> None:
         self.most = most
         self._limit = float(most)
         self._inside = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._floor, self._floor_until = 1.0, 0.0
-        self._interval = 60 / requests_per_minute if requests_per_minute else 0.0
         self._next_start = self._latency = 0.0
 
     async def __aenter__(self) -> None:
@@ -43,7 +42,7 @@ class Gate:
         spread = self._latency / max(self._limit, self._inside) if self._limit < self.most else 0.0
         now = time.monotonic()
         start = max(now, self._next_start)
-        self._next_start = start + max(self._interval, spread * _SPREAD)
+        self._next_start = start + spread * _SPREAD
         return start - now
 
     def succeeded(self, seconds: float) -> None:

@@ -6,13 +6,14 @@ import io
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
-from typing import Protocol
 
 import numpy as np
 
-from mentee.errors import ModelError
+from mentee.errors import InputError, ModelError
 from mentee.models.base import Embedder, Model, Vectors
+from mentee.models.calls.batches import Ticket
 from mentee.models.calls.caller import Call, Caller, Stop
+from mentee.models.calls.journal import Journal
 from mentee.models.faults import CapReached, Rejected, TooLong
 from mentee.models.request import Reply, Request, estimate_tokens
 from mentee.sources import Sources
@@ -22,13 +23,6 @@ from mentee.usage import Usage
 _TEMPLATE_TOKENS = 16
 _PREAMBLE_TOKENS = 128
 _TOKENS_IN_AN_EMBEDDING_CALL = 200_000
-
-
-class Journal(Protocol):
-    async def find(self, key: str) -> str | None: ...
-
-    async def keep(self, key: str, reply: str, sources: Sources, is_provisional: bool = False) -> None:
-        """A provisional reply is kept for resuming this run, and never for another."""
 
 
 class Run:
@@ -49,9 +43,12 @@ class Run:
         fields = [vars(part) | {"room": None} for part in request.fields]
         asked = json.dumps([request.messages, fields, generous], ensure_ascii=False).encode(errors="replace")
         key = _key(model.identity, asked)
-        if kept := await self._find(key):
-            stored = json.loads(kept)
-            return Reply(**stored | {"usage": Usage(**stored["usage"])})
+        kept = json.loads(await self._find(key) or "{}")
+        if "text" in kept:
+            return Reply(**kept | {"usage": Usage(**kept["usage"])})
+        batches = self.caller.batches
+        if kept and (collected := await batches.collect(model, Ticket(**kept["ticket"]), request)):
+            return await self._keep_reply(key, model, request, collected, sources)
 
         async def send(limit: int) -> tuple[Reply, Usage]:
             reply = await model.complete(request, limit)
@@ -59,15 +56,24 @@ class Run:
 
         # A token is at least one byte.
         bound = len(asked) + _TEMPLATE_TOKENS * len(request.messages) + _PREAMBLE_TOKENS
+        if batches.submits:
+            if not (self._journal and key):
+                raise InputError("With batch=True, answers come only through predict_many.")
+            most = Usage(1, bound, model.output_limit(request, generous), cache_write_tokens=bound)
+            raise await batches.queue(model, request, most, self._journal, key, sources)
         async with self.caller.slot(model):
             limit = model.output_limit(request, generous)
             least = min(limit, request.reply_tokens + model.thinking_tokens)
             reply, usage = await self.caller.send(Call(model, send, bound, limit, least), self.stop)
             if reply.cut_off and reply.output_limit < limit:
                 raise CapReached("the cost cap left too little for a whole reply")
-            reply = replace(reply, usage=usage)
-            is_lost = reply.cut_off and not _could_have_more_room(model, request, reply)
-            await self._keep(key, json.dumps(vars(reply) | {"usage": asdict(usage)}), sources, is_lost)
+            return await self._keep_reply(key, model, request, replace(reply, usage=usage), sources)
+
+    async def _keep_reply(
+        self, key: str | None, model: Model, request: Request, reply: Reply, sources: Sources
+    ) -> Reply:
+        is_lost = reply.cut_off and not _could_have_more_room(model, request, reply)
+        await self._keep(key, json.dumps(vars(reply) | {"usage": asdict(reply.usage)}), sources, is_lost)
         return reply
 
     async def once(self, question: str, ask: Callable[[], Awaitable[str]], sources: Sources) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mentee.models.base import Embedder, Vectors
+from mentee.models.cores import threads
 from mentee.models.hub import Repository
 from mentee.progress import Progress
 from mentee.usage import Usage
@@ -49,7 +50,7 @@ class MiniLM(Embedder):
         self._tokenizer = _load_tokenizer(self._repository.folder / "tokenizer.json")
         options = onnxruntime.SessionOptions()
         # Idle threads must not spin: the calls that overlap with embedding need the cores too.
-        options.intra_op_num_threads = min(os.cpu_count() or 1, 4)
+        options.intra_op_num_threads = min(threads(), 4)
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(

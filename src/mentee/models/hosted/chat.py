@@ -1,8 +1,11 @@
 """A model behind an OpenAI-compatible `/chat/completions` route."""
 
 import asyncio
+import copy
+import json
 import re
 from dataclasses import replace
+from typing import Any
 
 from mentee.models.base import Model
 from mentee.models.faults import Adjusted, TooLong
@@ -28,16 +31,17 @@ class ChatModel(Model):
         self._listed_name = options.family or model_id
         self._family = family_of(self._listed_name)
         self._parameters = Parameters(provider, self._family, model_id, options)
+        self._first_parameters = copy.deepcopy(self._parameters)
         timeout = options.timeout or (600 if self._parameters.thinks else 120)
-        self._endpoint = Endpoint(provider, address, model_id, timeout)
-        self.spec = choice.spec
+        self.endpoint = Endpoint(provider, address, model_id, timeout)
+        self.spec, self.has_batches = choice.spec, provider.name == "openai"
         self.identity = f"{address.url} {model_id} {self._parameters.effort} {options.max_output_tokens}"
         self.concurrency = options.concurrency or provider.concurrency
         self.requests_per_minute = options.requests_per_minute
         self.thinking_tokens = 1000 if self._parameters.thinks else 0
 
     def describe(self) -> str:
-        return f"{self.spec} at {self._endpoint.host}"
+        return f"{self.spec} at {self.endpoint.host}"
 
     async def prepare(self) -> None:
         self.price, window = await asyncio.to_thread(
@@ -48,7 +52,7 @@ class ChatModel(Model):
         )
 
     async def close(self) -> None:
-        await self._endpoint.close()
+        await self.endpoint.close()
 
     def output_limit(self, request: Request, generous: bool = False) -> int:
         # A large limit counts against some providers' rate limits, so it is kept for models that think.
@@ -57,22 +61,35 @@ class ChatModel(Model):
             usual = max(usual, self.window - request.prompt_tokens)
         return min(usual, self._parameters.max_output_tokens)
 
+    def body(self, request: Request, output_limit: int) -> dict[str, Any]:
+        return self._parameters.body(request, output_limit)
+
     async def complete(self, request: Request, output_limit: int) -> Reply:
-        body = self._parameters.body(request, output_limit)
+        body = self.body(request, output_limit)
         try:
-            answer = await self._endpoint.post("chat/completions", body)
-        except TooLong as fault:
-            if self._learn_window(str(fault), self._parameters.limit_in(body)):
-                raise Adjusted(str(fault)) from None
-            raise
-        except Refused as refused:
-            if refused.refusal.verdict is Verdict.CUT_OFF:
-                usage = Usage(input_tokens=request.prompt_tokens, output_tokens=output_limit, cost=None)
-                return Reply("", usage, cut_off=True)
-            if self._parameters.adjust(body, refused.refusal):
-                raise Adjusted(str(refused)) from None
-            raise
+            answer = await self.endpoint.post("chat/completions", body)
+        except (TooLong, Refused) as fault:
+            return self._after(fault, body, request, output_limit)
         return self._checked(read_completion(answer, request), request, output_limit)
+
+    def read_batched(self, response: dict[str, Any], request: Request, output_limit: int) -> Reply:
+        """As if it had come back from `complete`."""
+        body, status = self._first_parameters.body(request, output_limit), response.get("status_code") or 500
+        text = self.endpoint.without_key(json.dumps(response.get("body")), status != 200)
+        try:
+            answer = self.endpoint.read(status, text, {}, json.dumps(body))
+        except (TooLong, Refused) as fault:
+            return self._after(fault, body, request, output_limit)
+        return self._checked(read_completion(answer, request), request, output_limit)
+
+    def _after(self, fault: TooLong | Refused, sent: dict[str, Any], request: Request, limit: int) -> Reply:
+        if isinstance(fault, TooLong):
+            is_mended = self._learn_window(str(fault), self._parameters.limit_in(sent))
+        elif fault.refusal.verdict is Verdict.CUT_OFF:
+            return Reply("", Usage(input_tokens=request.prompt_tokens, output_tokens=limit, cost=None), True)
+        else:
+            is_mended = self._parameters.adjust(sent, fault.refusal)
+        raise Adjusted(str(fault)) if is_mended else fault
 
     def _learn_window(self, complaint: str, sent_limit: int) -> bool:
         """Some servers count the output limit against the window. True if a lower limit may now fit."""

@@ -1,6 +1,7 @@
 """One OpenAI-compatible HTTP endpoint: sends JSON, and turns whatever goes wrong into the right fault."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +31,7 @@ class Endpoint:
     def __init__(self, provider: Provider, address: Address, model_id: str, timeout: float) -> None:
         self.url = address.url
         self.host = str(URL(address.url).origin()).partition("://")[2]
-        self._provider, self._address, self._model_id, self._timeout = provider, address, model_id, timeout
+        self._provider, self.address, self._model_id, self._timeout = provider, address, model_id, timeout
         self._headers = {"Content-Type": "application/json"}
         if address.key:
             self._headers["Authorization"] = f"Bearer {address.key}"
@@ -44,8 +45,11 @@ class Endpoint:
     async def post(self, route: str, body: dict[str, Any]) -> dict[str, Any]:
         sent = json.dumps(body)
         response, text = await self._send(route, sent.encode())
+        return self.read(response.status, text, response.headers, sent)
+
+    def read(self, status: int, text: str, headers: Mapping[str, str], sent: str) -> dict[str, Any]:
         reply = None
-        if response.status == 200:
+        if status == 200:
             try:
                 reply = json.loads(text)
             except (ValueError, RecursionError):
@@ -54,7 +58,7 @@ class Endpoint:
                 raise Transient(f"{self.host} sent a reply that is not JSON", maybe_billed=True)
             if not _holds_error(reply):
                 return reply
-        fault = self.fault_for(read_refusal(response.status, text, response.headers, sent))
+        fault = self.fault_for(read_refusal(status, text, headers, sent))
         if isinstance(fault, Fault) and reply and reply.get("usage"):  # It failed after work was done.
             fault.maybe_billed = True
         raise fault
@@ -73,7 +77,7 @@ class Endpoint:
                     received += block
                     if len(received) > _LARGEST_REPLY:
                         raise ModelError(f"{self.host} sent a reply of over 128 MB. Check the endpoint.")
-                return response, self._without_key(received.decode(errors="replace"), response.status != 200)
+                return response, self.without_key(received.decode(errors="replace"), response.status != 200)
         except aiohttp.ClientSSLError as error:
             raise ModelError(
                 f"No trusted TLS connection to {self.host}: {error.os_error}. "
@@ -89,8 +93,8 @@ class Endpoint:
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             raise Transient(f"the connection broke ({type(error).__name__})", maybe_billed=True) from None
 
-    def _without_key(self, text: str, is_error: bool) -> str:
-        key = self._address.key
+    def without_key(self, text: str, is_error: bool) -> str:
+        key = self.address.key
         # The dummies of local servers, such as "placeholder", may be ordinary words in a reply.
         is_secret = key and len(key) >= 8 and (is_error or len(key) >= 20 or any(map(str.isdigit, key)))
         return text.replace(key, "[key]") if key and is_secret else text
@@ -98,7 +102,7 @@ class Endpoint:
     def fault_for(self, refusal: Refusal) -> Exception:
         if refusal.status == 403 and self._provider.forbidden_is_per_input:
             refusal = replace(refusal, verdict=Verdict.REJECTED)
-        return fault_for(refusal, self.host, self._model_id, self._address.key_source)
+        return fault_for(refusal, self.host, self._model_id, self.address.key_source)
 
 
 def fault_for(refusal: Refusal, host: str, model_id: str, key_source: str) -> Exception:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import secrets
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from typing import Any
 import aiohttp
 
 from mentee.errors import ModelError
+from mentee.models.cores import threads
 from mentee.models.faults import Rejected, TooLong
 
 
@@ -28,7 +28,7 @@ class LlamaServer:
             stdout=subprocess.PIPE,
             stderr=self._log,
         )
-        self._settings = {"path": str(path), "key": self.key, "window": window, "threads": _threads()}
+        self._settings = {"path": str(path), "key": self.key, "window": window, "threads": threads()}
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(force_close=True),
             headers={"Authorization": f"Bearer {self.key}"},
@@ -78,11 +78,3 @@ class LlamaServer:
             f"llama.cpp {what} {self._path} ({cause.strip()[:200]}). "
             "Check that it is a whole GGUF chat model and that there is enough free memory."
         )
-
-
-def _threads() -> int:
-    if chosen := os.environ.get("MENTEE_THREADS", "").strip():
-        return max(int(chosen), 1) if chosen.isdigit() else 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # On larger machines half of the cores are hyperthreads or efficiency cores, which slow the rest.
-    return cores if cores <= 4 else min(max(cores // 2, 4), 16)

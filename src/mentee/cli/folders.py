@@ -1,0 +1,57 @@
+"""What `learn` and `predict` share when FILE is a folder of shards."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mentee.cli.opening import shared_flags
+from mentee.errors import InputError
+
+if TYPE_CHECKING:
+    import typer
+
+    from mentee import Learner
+    from mentee.shards.crew import Crew
+    from mentee.shards.folder import Shard
+
+
+def with_ray_address(arguments: Sequence[str]) -> list[str]:
+    """`--ray` may stand alone, which Typer has no way to say."""
+    filled = list(arguments)
+    for at, (argument, following) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
+        if argument == "--ray" and not re.fullmatch(r"local|auto|\w+://.+|[^-].*:\d+", following):
+            filled[at] = "--ray=local"
+    return filled
+
+
+def shards_of(context: typer.Context, *only_for_files: str) -> list[Shard]:
+    """None if FILE is no folder. The flags that do not go with that are refused."""
+    from mentee.shards.folder import shards_in
+
+    flags = context.params
+    if flags["workers"] and not flags["ray"]:
+        raise InputError("--workers goes with --ray.")
+    if flags["ray"] and flags["batch"]:
+        raise InputError("With --batch the provider does the work. Leave out --ray.")
+    if not (flags["file"] and Path(flags["file"]).expanduser().is_dir()):
+        if flags["ray"]:
+            raise InputError("--ray spreads the shards of a folder. Name a folder, or leave it out.")
+        return []
+    for name in only_for_files:
+        if flags[name]:
+            raise InputError(f"--{name.removeprefix('as_')} is for one file, and not for a folder.")
+    return shards_in(Path(flags["file"]).expanduser())
+
+
+def crew_of(context: typer.Context, learner: Learner) -> AbstractContextManager[Crew]:
+    from mentee.shards.crew import Alone
+    from mentee.shards.ray_crew import ray_crew
+
+    flags = context.params
+    if not flags["ray"]:
+        return nullcontext(Alone(learner))
+    return ray_crew(learner, shared_flags(context), flags["ray"], flags["workers"])

@@ -1,0 +1,109 @@
+"""The approximate index in PostgreSQL: pgvector's HNSW graph, one for each large task.
+
+A graph of its own means that no filter by task can cost a search its true neighbours.
+"""
+
+import json
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import psycopg
+from numpy.typing import NDArray
+from sqlalchemy import Connection, text
+
+from mentee.memory.database import Database
+from mentee.memory.records import Task
+from mentee.memory.search.kept import KeptIndex, register
+
+_SEARCH_WIDTH = 100
+_WIDEST_SEARCH = 1000
+_MOST_MEGABYTES_TO_BUILD = 2048
+
+
+class Graph(KeptIndex):
+    most_dimensions = 4000
+
+    @classmethod
+    def start(cls, database: Database, task: Task, size: int, dimensions: int) -> None:
+        with database.write() as connection:
+            register(connection, task, size, {"dimensions": dimensions})
+
+    @property
+    def batch_size(self) -> int:
+        return 50 if self.entry.is_ready else 10_000  # Joining a graph takes a few milliseconds a lesson.
+
+    @property
+    def _name(self) -> str:
+        return f"graph_{self.entry.key}"
+
+    @property
+    def _type(self) -> str:
+        return f"halfvec({int(self.entry.about['dimensions'])})"
+
+    def add(self, connection: Connection, keys: Sequence[int], vectors: NDArray[np.float32]) -> None:
+        driver, header = connection.connection.driver_connection, struct.pack(">HH", vectors.shape[1], 0)
+        assert driver
+        with driver.cursor() as cursor, cursor.copy("COPY points FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types(["int8", "int8", "bytea"])
+            for key, vector in zip(keys, vectors.astype(">f2"), strict=True):
+                copy.write_row((self.entry.key, key, header + vector.tobytes()))
+
+    def finish(self, database: Database, task: Task) -> dict[str, Any] | None:
+        from mentee.memory.postgres import PostgresDatabase
+
+        assert isinstance(database, PostgresDatabase)
+        # A graph that does not fit the memory for building it takes many times as long.
+        megabytes = 64 + self.entry.built_for * (2 * self.entry.about["dimensions"] + 1000) // 2**20
+        with database.outside_a_transaction() as connection:
+            lock = f"SELECT pg_try_advisory_lock('points'::regclass::oid::int, {self.entry.key})"
+            if connection.execute(lock.encode()).fetchone() != (True,):
+                return None
+            if connection.execute(self._is_valid.encode()).fetchone() != (True,):
+                for statement in (
+                    f"SET maintenance_work_mem = '{min(megabytes, _MOST_MEGABYTES_TO_BUILD)}MB'",
+                    "SET max_parallel_maintenance_workers = 0",  # Containers lack their shared memory.
+                    f"DROP INDEX CONCURRENTLY IF EXISTS {self._name}",
+                    f"CREATE INDEX CONCURRENTLY {self._name} ON points"
+                    f" USING hnsw ((vector::{self._type}) halfvec_ip_ops) WHERE search = {self.entry.key}",
+                    "ANALYZE points, lessons",
+                ):
+                    connection.execute(statement.encode())
+            drop_unused_graphs(connection)
+        return self.entry.about
+
+    @property
+    def _is_valid(self) -> str:
+        return f"SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass('{self._name}')"
+
+    def is_there(self, connection: Connection) -> bool:
+        return bool(connection.exec_driver_sql(self._is_valid).scalar())
+
+    def candidates(self, connection: Connection, vectors: NDArray[np.float32], count: int) -> list[list[int]]:
+        width = min(max(_SEARCH_WIDTH, 2 * count), _WIDEST_SEARCH)
+        connection.exec_driver_sql(f"SET LOCAL hnsw.ef_search = {width}; SET LOCAL enable_seqscan = off")
+        nearest = text(
+            f"SELECT lesson FROM points WHERE search = {self.entry.key}"
+            f" ORDER BY vector::{self._type} <#> CAST(:vector AS {self._type}) LIMIT {count}"
+        )
+        written = map(json.dumps, vectors.astype(float).round(5).tolist())
+        return [list(connection.scalars(nearest, {"vector": vector})) for vector in written]
+
+
+def create_table(connection: Connection) -> None:
+    connection.exec_driver_sql(
+        "CREATE TABLE points (search bigint REFERENCES indexes ON DELETE CASCADE,"
+        " lesson bigint REFERENCES lessons ON DELETE CASCADE, vector halfvec NOT NULL,"
+        " PRIMARY KEY (lesson, search))"
+    )
+
+
+def drop_unused_graphs(connection: psycopg.Connection[Any]) -> None:
+    unused = connection.execute(
+        "SELECT relname FROM pg_class JOIN pg_index ON indexrelid = oid"
+        " WHERE indrelid = 'points'::regclass AND relname ~ '^graph_[0-9]+$'"
+        " AND pg_has_role(relowner, 'USAGE') AND relname NOT IN (SELECT 'graph_' || key FROM indexes)"
+    )
+    for (name,) in unused.fetchall():
+        connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}".encode())

@@ -1,0 +1,22 @@
+"""Hashes of what a task has learned from, so that it is not gone through again: questions, or shards."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, insert, select
+
+from mentee.memory.records import Task
+from mentee.memory.schema import studied
+
+
+def all_of(connection: Connection, task: Task) -> set[str]:
+    return set(connection.scalars(select(studied.c.digest).where(studied.c.task == task.key)))
+
+
+def has(connection: Connection, task: Task, digest: str) -> bool:
+    its_row = select(studied.c.key).where(studied.c.task == task.key, studied.c.digest == digest)
+    return connection.scalar(its_row) is not None
+
+
+def mark(connection: Connection, task: Task, digests: Iterable[str]) -> None:
+    if new := set(digests) - all_of(connection, task):
+        connection.execute(insert(studied), [{"task": task.key, "digest": digest} for digest in new])

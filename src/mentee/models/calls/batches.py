@@ -1,0 +1,217 @@
+"""Calls that go by a provider's batches: one run submits them, and a later one collects the replies.
+
+Until then the journal holds a ticket in place of each reply. Tickets are written before the batch is sent,
+and name it, so whatever kills a run, the next one can tell whether it arrived.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import secrets
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import filelock
+
+from mentee.cache import make_writable, task_file
+from mentee.errors import InputError, ModelError, missing_extra
+from mentee.models.base import Model, Service
+from mentee.models.calls.budget import Budget
+from mentee.models.calls.journal import Journal
+from mentee.models.faults import Adjusted, Pending, Transient
+from mentee.models.hosted.chat import ChatModel
+from mentee.models.request import Reply, Request
+from mentee.sources import Sources
+from mentee.text import counted
+from mentee.usage import Usage
+
+if TYPE_CHECKING:
+    from mentee.models.hosted.batch_api import BatchApi, Standing
+
+log = logging.getLogger(__name__)
+
+MOST_LINES = 50_000
+MOST_BYTES = 200_000_000
+_BATCHES_HELD = 8
+
+
+@dataclass(frozen=True)
+class Ticket:
+    batch: str
+    """Our name for it."""
+    line: str
+    lines: int
+    at: float
+    output_limit: int
+    id: str | None = None
+    """The provider's."""
+
+
+@dataclass(frozen=True)
+class _Line:
+    id: str
+    content: bytes
+    output_limit: int
+    journal: Journal
+    key: str
+    sources: Sources
+
+
+@dataclass
+class _Queue:
+    lines: list[_Line] = field(default_factory=list)
+    size: int = 0
+    waiting: int = 0
+    """Calls that are in batches now, as far as this run has seen."""
+    most_waiting: float = float("inf")
+    """Known once the provider has turned a batch down for the tokens that it would queue."""
+
+
+class Batches:
+    def __init__(self, budget: Budget, submits: bool) -> None:
+        """Even without `submits`, what an earlier run submitted is collected and not asked again."""
+        self.submits, self._budget = submits, budget
+        self._apis: dict[ChatModel, BatchApi] = {}
+        self._queues: dict[ChatModel, _Queue] = defaultdict(_Queue)
+        self._standings: dict[str, asyncio.Task[Standing]] = {}
+        self._queued: set[tuple[Journal, str]] = set()
+        self._charged: set[tuple[str, str]] = set()
+        self._warnings: set[str] = set()
+        self._held = ExitStack()
+
+    def reserve_for(self, memory: str, task: str) -> None:
+        """Until `close`. Two commands at once would both find no ticket, and both submit."""
+        path = task_file("batches", memory, task)
+        make_writable(path.parent)
+        try:
+            self._held.enter_context(filelock.FileLock(path, thread_local=False).acquire(blocking=False))
+        except filelock.Timeout:
+            raise InputError(
+                "Another command is at this task's batches. Run again when it is done."
+            ) from None
+
+    def add(self, service: Service) -> None:
+        if self.submits and isinstance(service, Model):
+            if not (isinstance(service, ChatModel) and service.has_batches):
+                raise InputError(f"Only openai: models take batches, not {service.spec}. Leave out --batch.")
+            self._api(service)
+            service.price = service.price and service.price.halved()
+
+    async def collect(self, model: Model, ticket: Ticket, request: Request) -> Reply | None:
+        """None if the call was lost, and must be made again."""
+        assert isinstance(model, ChatModel)
+        standing, queue = await self._standing(model, ticket), self._queues[model]
+        if not standing.is_over:
+            queue.waiting += 1
+            raise Pending()
+        if standing.was_too_large:
+            queue.most_waiting = min(queue.most_waiting, max(ticket.lines // 2, 1))
+        if not (response := json.loads(standing.answers.get(ticket.line, "{}")).get("response")):
+            return None
+        try:
+            reply = model.read_batched(response, request, ticket.output_limit)
+        except (Transient, Adjusted):
+            return None
+        except ModelError as error:  # The key or the credit may have been put right since.
+            if str(error) not in self._warnings:
+                self._warnings.add(str(error))
+                log.warning("Calls of a batch failed, and are sent again: %s", error)
+            return None
+        price = model.price if self.submits else model.price and model.price.halved()
+        usage = replace(reply.usage, calls=1, cost=price.of(reply.usage) if price else None)
+        if (ticket.batch, ticket.line) not in self._charged:  # Two rows may have asked the same.
+            self._charged.add((ticket.batch, ticket.line))
+            self._budget.collect(usage)
+        return replace(reply, usage=usage, output_limit=ticket.output_limit)
+
+    async def queue(
+        self, model: Model, request: Request, most: Usage, journal: Journal, key: str, sources: Sources
+    ) -> Pending:
+        """`most` bounds the call's tokens."""
+        from mentee.models.hosted.batch_api import line_of
+
+        assert isinstance(model, ChatModel)
+        if (journal, key) not in self._queued:
+            self._budget.promise(model.price.of(most) if model.price else 0)
+            self._queued.add((journal, key))
+            id, queue = secrets.token_hex(8), self._queues[model]
+            content = line_of(id, model.body(request, most.output_tokens))
+            while queue.lines and (len(queue.lines) >= MOST_LINES or queue.size + len(content) > MOST_BYTES):
+                await self._submit(model)
+            queue.lines.append(_Line(id, content, most.output_tokens, journal, key, sources))
+            queue.size += len(content)
+        return Pending()
+
+    async def finish(self, submit: bool = True) -> None:
+        """At the end of a piece of work, while its journal is open. The next asks the provider afresh."""
+        try:
+            for model in list(self._queues) if submit else ():
+                await self._submit(model)
+        finally:
+            for held in (self._queues, self._standings, self._queued, self._charged):
+                held.clear()
+
+    async def close(self) -> None:
+        self._held.close()
+        for api in self._apis.values():
+            await api.close()
+
+    async def _submit(self, model: ChatModel) -> None:
+        queue = self._queues[model]
+        lines = queue.lines[: int(max(min(len(queue.lines), queue.most_waiting - queue.waiting), 0))]
+        queue.lines, queue.size, queue.waiting = [], 0, queue.waiting + len(lines)
+        if lines:
+            ticket = Ticket(f"mentee-{secrets.token_hex(8)}", "", len(lines), time.time(), 0)
+            await _hand_out(ticket, lines)
+            id = await self._api(model).submit(b"".join(line.content for line in lines), ticket.batch)
+            await _hand_out(replace(ticket, id=id), lines)
+            log.info(
+                "Submitted %s as the batch %s. It takes up to a day; the same command collects it.",
+                counted(len(lines), "call"),
+                id,
+            )
+
+    async def _standing(self, model: ChatModel, ticket: Ticket) -> Standing:
+        async def ask() -> Standing:
+            standing = await self._api(model).standing(ticket.id, ticket.batch, ticket.at)
+            if standing.failure:
+                log.warning("A batch failed, so its calls are sent again: %s", standing.failure)
+            return standing
+
+        asking = self._standings.pop(ticket.batch, None) or asyncio.create_task(ask())
+        self._standings[ticket.batch] = asking
+        answered = [name for name, one in self._standings.items() if _holds_answers(one)]
+        for name in answered[:-_BATCHES_HELD]:
+            del self._standings[name]
+        return await asyncio.shield(asking)
+
+    def _api(self, model: ChatModel) -> BatchApi:
+        if model not in self._apis:
+            if not find_spec("openai"):
+                raise missing_extra("The Batch API", "batch")
+            from mentee.models.hosted.batch_api import BatchApi
+
+            self._apis[model] = BatchApi(model.endpoint)
+        return self._apis[model]
+
+
+def _holds_answers(asking: asyncio.Task[Standing]) -> bool:
+    return (
+        asking.done() and not asking.cancelled() and not asking.exception() and bool(asking.result().answers)
+    )
+
+
+async def _hand_out(ticket: Ticket, lines: list[_Line]) -> None:
+    """Together, so that a memory writes them in one transaction."""
+
+    async def keep(line: _Line) -> None:
+        own = vars(ticket) | {"line": line.id, "output_limit": line.output_limit}
+        await line.journal.keep(line.key, json.dumps({"ticket": own}), line.sources)
+
+    await asyncio.gather(*map(keep, lines))

@@ -1,0 +1,44 @@
+"""A folder of shards: files that are the parts of one large table."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from mentee.errors import InputError
+
+_SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: Path
+    name: str
+    """Its path within the folder, without any .gz."""
+
+    def digest(self, *circumstances: object) -> str:
+        """Changes with its content, and with whatever else would change the work on it."""
+        try:
+            with self.path.open("rb") as stream:
+                digest = hashlib.file_digest(stream, "sha256")
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {self.path}: {error.strerror}. Every worker needs the folder at the same path."
+            ) from None
+        digest.update(repr(circumstances).encode(errors="replace"))
+        return digest.hexdigest()
+
+
+def shards_in(folder: Path) -> list[Shard]:
+    """In the order of their names. Like Spark and Arrow, this passes over names that begin with . or _."""
+    found = []
+    for path in (root := folder.absolute()).rglob("*"):
+        name = path.relative_to(root).as_posix().removesuffix(".gz")
+        is_hidden = any(part.startswith((".", "_")) for part in name.split("/"))
+        if name.lower().endswith(_SUFFIXES) and not is_hidden and path.is_file() and path.stat().st_size:
+            found.append(Shard(path, name))
+    if not found:
+        raise InputError(f"{folder} holds no Parquet, CSV or JSON Lines file. Name a file, or their folder.")
+    if twice := [name for name, times in Counter(shard.name for shard in found).items() if times > 1]:
+        raise InputError(f"{folder} holds {twice[0]} both plain and gzipped. Remove one.")
+    return sorted(found, key=lambda shard: shard.name)

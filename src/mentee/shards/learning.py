@@ -1,0 +1,111 @@
+"""Learns from a folder of shards.
+
+Labels are stored by one process, in the shards' order, so that the last label stands as it would in one
+file. Checking, embedding and critiquing, which take the time, are spread.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from sqlalchemy import Connection
+
+from mentee.files.examples import Examples, Reading
+from mentee.learner import enrolling
+from mentee.learner.course import Course, LearnOptions
+from mentee.learner.critic import Critic
+from mentee.learner.learner import Learner
+from mentee.learner.learning import Learning
+from mentee.learner.report import LearningReport
+from mentee.learner.reviewing import critic_for
+from mentee.memory import lessons, studied, tasks
+from mentee.memory.records import Lesson
+from mentee.models.calls.run import Run
+from mentee.shards.crew import Crew, for_reading
+from mentee.shards.folder import Shard
+from mentee.text import counted
+
+log = logging.getLogger(__name__)
+
+_EMBEDDED_TOGETHER = 2048
+_CANDIDATES_FOR_CRITIQUES = 30_000
+
+
+def learn_folder(
+    learner: Learner, shards: list[Shard], reading: Reading, options: LearnOptions, crew: Crew
+) -> LearningReport:
+    bench, run, report = learner._bench, learner._background.run, LearningReport()
+    course = Course.of((), options)
+    digests = dict(
+        for_reading(shards, crew, learner).map(partial(_check, reading, course.giving.override), shards)
+    )
+    if finished := sum(digest is None for digest in digests.values()):
+        log.info("%d of %s were stored before.", finished, counted(len(shards), "shard"))
+    for shard in shards:
+        if digest := digests[shard]:
+            run(_store(learner, _examples(learner, reading, shard), options, digest, report))
+    task = learner.task._record()
+    if crew.size > 1:
+        missing = run(bench.read(partial(lessons.keys_where, task=task, condition=lessons.LACKS_VECTOR)))
+        for _ in crew.map(_embed, list(tasks.in_batches(missing, _EMBEDDED_TOGETHER))):
+            pass  # What a worker could not embed is tried again, and reported, below.
+
+    def candidates(connection: Connection) -> list[int]:
+        sample = lessons.sample_keys(connection, task, max(_CANDIDATES_FOR_CRITIQUES, course.most_critiques))
+        return sorted({*sample, *lessons.keys_where(connection, task, lessons.HAS_CRITIQUE)})
+
+    learning = _SpreadLearning(learner, crew) if crew.size > 1 else learner._learning
+    run(learning.go_on(run(bench.read(candidates)), course, report))
+    return report
+
+
+class _SpreadLearning(Learning):
+    def __init__(self, learner: Learner, crew: Crew) -> None:
+        super().__init__(learner._bench, learner._embedding, learner._predictor)
+        self._crew = crew
+
+    async def review(self, critic: Critic, due: Sequence[Lesson], report: LearningReport) -> None:
+        parts = list(tasks.in_batches(due, min(len(due) // self._crew.size + 1, 1000)))
+        for _, its_own in await asyncio.to_thread(list, self._crew.map(_review, parts)):
+            report.add(its_own)
+
+
+def _examples(learner: Learner, reading: Reading, shard: Shard) -> Examples:
+    return reading.open(shard.path, learner._columns(), needs_label=True).read(may_be_empty=True)
+
+
+def _check(reading: Reading, again: bool, learner: Learner, shard: Shard) -> str | None:
+    """Its digest, if it is still to be stored."""
+    bench, digest = learner._bench, shard.digest(reading)
+    if not again and (task := learner._background.run(bench.find_task())):
+        with bench.database.read() as connection:
+            if studied.has(connection, task, digest):
+                return None
+    _examples(learner, reading, shard)
+    return digest
+
+
+async def _store(
+    learner: Learner, examples: Examples, options: LearnOptions, digest: str, report: LearningReport
+) -> None:
+    if all(example.label is None or example.is_blank for example in examples):
+        report.skipped += len(examples)
+        return
+    bench, course = learner._bench, Course.of(examples, options)
+    task, intake = await enrolling.plan(bench, examples, course, course.needs_model)
+    await learner._embedding.embedder(Run(bench.caller), task)
+    report.skipped += intake.skipped
+    await enrolling.store(bench, task, intake, course, report)
+    await bench.writer.write(lambda c: studied.mark(c, tasks.require(c, task.name), [digest]))
+
+
+def _embed(learner: Learner, keys: Sequence[int]) -> None:
+    with LearningReport().noting("Embedding"):
+        learner._background.run(learner._embedding.embed_missing(Run(learner._bench.caller), keys))
+
+
+def _review(learner: Learner, due: Sequence[Lesson]) -> LearningReport:
+    run, report = learner._background.run, LearningReport()
+    run(learner._learning.review(run(critic_for(learner._bench, learner.task._record())), due, report))
+    return report
