@@ -82,7 +82,7 @@ def by_ids(connection: Connection, task: Task, ids: Sequence[str]) -> dict[str, 
 
 
 def by_keys(connection: Connection, keys: Sequence[int]) -> dict[int, Lesson]:
-    query = select(*_COLUMNS)
+    query = select(*_COLUMNS).order_by(lessons.c.key)
     batches = (connection.execute(query.where(lessons.c.key.in_(some))) for some in tasks.in_batches(keys))
     return {row.key: _lesson(row) for batch in batches for row in batch}
 
