@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from batch_stand_in import BatchStandIn
 from helpers import TICKETS, embed_words, files_holding, numbered, write_csv
+from shard_helpers import PREDICT, write_shards
 from stand_in import error
 from study_helpers import write_datasets
 
@@ -47,7 +48,7 @@ def test_submit_leave_and_collect_with_one_command(mentee, server):
     server.finish()
     assert "Spent: 6 calls" in mentee(*command, "out.csv", "--batch").err
     assert not any("charged twice" in text for text in server.files.values())
-    mentee(*command, "live.csv")
+    mentee(*command, "live.csv", "--k", 4)
     assert Path("out.csv").read_text() == Path("live.csv").read_text()
 
 
@@ -57,7 +58,7 @@ def test_it_costs_half_and_is_not_asked_again_with_or_without_the_flag(server, b
     assert (statuses(batch=batch), server.received) == (["failed"] * 10, [])
     server.finish()
     _, batched = predicted(batch=batch)
-    _, live = predicted(batch=False)
+    _, live = predicted(memory="live.mentee", batch=False)
     assert (batched.calls, batched.cost) == (10, pytest.approx(live.cost / 2))
 
 
@@ -78,11 +79,34 @@ def test_expired_failed_and_missing_lines_are_sent_again_and_no_others(server):
     assert (server.sizes, len(server.answered), len(set(server.answered))) == ([10, 4], 9, 9)
 
 
-def test_a_refused_parameter_is_left_out_the_next_time(server):
-    predicted()
-    server.finish(fate=lambda request: error(400, "temperature is not supported"))
-    predicted()
-    assert ["temperature" in line["body"] for line in server.lines["batch_1"]] == [False] * 10
+def test_refused_parameters_stay_left_out(server):
+    def refuse(request):
+        sent = [name for name in ("temperature", "response_format") if name in request.body]
+        return error(400, f"{sent[0]} is not supported") if sent else None
+
+    for _ in range(3):
+        predicted()
+        server.finish(fate=refuse)
+    assert statuses() == statuses() == ["answered"] * 10
+    assert server.sizes == [10] * 3
+
+
+def test_what_keeps_failing_is_given_up(server):
+    for _ in range(3):
+        predicted()
+        server.finish("failed", errors=[{"code": "model_not_found", "message": "Not for batches"}])
+    (first, *_), _ = predicted()
+    assert (first.can_retry, len(server.sizes), "Not for batches" in first.error) == (False, 3, True)
+    assert statuses(batch=False) == ["answered"] * 10
+
+
+def test_a_folders_shards_share_batches(mentee, server):
+    mentee("learn", write_csv("train.csv", TICKETS), "--max-critiques", 0)
+    write_shards("in", numbered(3) * 3, ("a.csv", "b.csv", "c.csv"))
+    mentee(*PREDICT, "--model", MODEL, "--batch", code=3)
+    server.finish()
+    mentee(*PREDICT, "--model", MODEL, "--batch")
+    assert server.sizes == [3]
 
 
 def test_a_batch_whose_receipt_was_lost_is_found_and_not_sent_twice(server):
@@ -130,6 +154,9 @@ def test_a_batch_over_the_accounts_queue_limit_goes_in_parts(server):
 
 def test_caps_count_what_is_submitted(server):
     predicted(max_calls=3)
+    predicted(max_calls=3)
+    assert server.sizes == [3]
+    server.finish()
     predicted(max_cost=0.0007)
     assert server.sizes[0] == 3
     assert 0 < server.sizes[1] < 7

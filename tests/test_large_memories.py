@@ -79,16 +79,20 @@ def test_the_index_comes_by_itself_grows_in_place_forgets_and_is_rebuilt(opened,
     assert after_a_question() == [(first, covered + 20 + 521)]
     assert recall(learner, [*range(SIZE + 520), 7500]) >= 0.95
 
+    gone = nearest(learner, 17, k=150)
     with Memory(place()) as memory:
-        memory.task().forget(Example("17").lesson_id)
-    assert 17 not in nearest(learner, 17)
-    assert sql(f"SELECT count(*) FROM {'points' if place.url else 'codes'}") == [(SIZE + 520,)]
+        memory.task().forget(*(Example(str(at)).lesson_id for at in gone))
+        memory.backup("copy.mentee")
+    assert len(set(nearest(learner, 17)) - set(gone)) == 5
+    assert sql(f"SELECT count(*) FROM {'points' if place.url else 'codes'}") == [(SIZE + 521 - 150,)]
+    with closing(sqlite3.connect("copy.mentee")) as copy:
+        assert copy.execute("SELECT is_ready FROM indexes").fetchall() == [(1,)]
 
     learner.close()
     sql(f"DROP INDEX graph_{first}" if place.url else "UPDATE codes SET code = x'00'")
     ((second, _),) = after_a_question()
     assert second > first
-    assert nearest(opened(), 18)[0] == 18
+    assert nearest(opened(), 17) == nearest(opened(), 17, k=50)[:5]
     opened().task.forget_all()
     assert indexes() == []
 

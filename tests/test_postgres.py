@@ -61,7 +61,8 @@ def test_a_faulty_url_is_explained_without_its_password(postgres, url, complaint
 
 
 def test_a_url_in_the_wrong_place_is_not_repeated(mentee, place):
-    assert PASSWORD not in mentee("memory", "import", place(), code=2).err
+    for command in ("import", "export"):
+        assert PASSWORD not in mentee("memory", command, place(), code=2).err
 
 
 def test_a_memory_copies_to_postgres_and_back_whole(open_learner, place):
@@ -72,6 +73,7 @@ def test_a_memory_copies_to_postgres_and_back_whole(open_learner, place):
     learner.task.forget(learner.correct("the newest key", "bug").id)
     learner.task.guidance.add("Mine.")
     open_learner(task="films").learn([Example("Which?", "é" * 4000, ["é" * 4000, "no"])])
+    learner.memory.import_records([{"kind": "lesson", "input": "\\u0000", "label": "bug", "critic": "a\0b"}])
     learner.close()
     with Memory() as file, Memory(url) as there:
         file.backup(url)
@@ -118,6 +120,8 @@ def test_servers_share_corrections_at_once_and_do_each_job_once(serve, server):
     for writer, reader, label in ((first, second, "bug"), (second, first, "billing")):
         writer("POST", "/v1/tasks/tickets/correct", {"input": "Where is my box?", "label": label})
         assert reader("POST", "/v1/tasks/tickets/predict", {"input": "Where is my box?"})["label"] == label
+    answer = first("POST", "/v1/tasks/tickets/predict", {"input": "My box is late"})
+    second("POST", "/v1/feedback", {"id": answer["answer_id"], "label": "shipping"})
     assert PASSWORD not in first.log + second.log
 
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import numbered, write_csv
 from shard_helpers import HOSTED, PREDICT, chats, only_loopback, write_shards
 
-from mentee import Memory
+from mentee import Example, Memory
 
 
 @pytest.fixture
@@ -33,6 +33,27 @@ def test_each_shard_gets_its_answers_and_finished_ones_are_skipped(mentee, serve
     write_csv("in/a.csv", numbered(2, 200))
     assert "3 of 4 shards were finished" in mentee(*PREDICT).err
     assert len(Path("out/a.csv").read_text().splitlines()) == 3
+
+
+def test_a_cap_that_is_too_small_finishes_no_shard(mentee, server, taught):
+    write_shards("in", numbered(4, 100), ("a.csv",))
+    Path("own.toml").write_text('[models.own]\nmodel = "openai:m"\nprice = { input = 1, output = 1 }\n')
+    mentee("memory", "reembed", "--embedder", "own")
+    mentee(*PREDICT, "--model", "own", "--max-cost", 0.0005, code=3)
+    mentee(*PREDICT, "--model", "own")
+    assert len(chats(server)) == 4
+
+
+def test_learning_a_folder_again_keeps_its_order_and_takes_new_settings(mentee, server):
+    write_shards("in", [Example("same", "old"), Example("same", "new")], ("a.csv", "b.csv"))
+    learn = ("learn", "in", *HOSTED, "--max-critiques", 0)
+    mentee(*learn)
+    write_csv("in/a.csv", [Example("same", "old"), Example("other", "old")])
+    mentee(*learn)
+    mentee(*learn, "--instruction", "Sort them.")
+    with Memory() as memory:
+        task = memory.task()
+        assert (task.lessons()[0].label, task.summary().task.instruction) == ("new", "Sort them.")
 
 
 def test_a_faulty_shard_is_found_before_any_work(mentee, server, taught):

@@ -37,7 +37,7 @@ class Consultant:
         reading = await ask_and_read(
             run, self.model, templates, request, Sources(read_at=episode.began), partial(_read_fields, fields)
         )
-        episode.record(self._role, request.messages, reading.reply.text, reading.usage)
+        episode._record(self._role, request.messages, reading.reply.text, reading.usage)
         return reading.value
 
 

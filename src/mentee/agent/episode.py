@@ -67,13 +67,13 @@ class Episode:
     @property
     def citations(self) -> list[Passage]:
         """The passages that hold the answer. A yes or no rests on all that were read."""
-        return self.passages_behind(self.answer) if self.answer else []
+        return self._passages_behind(self.answer) if self.answer else []
 
     @property
     def steps_used(self) -> int:
         return sum(not step.is_free for step in self.steps)
 
-    def passages_behind(self, answer: str) -> list[Passage]:
+    def _passages_behind(self, answer: str) -> list[Passage]:
         """Those that hold most of the answer's words, if that is at least half."""
         words = normalised(answer).split()
         if words in (["yes"], ["no"]):
@@ -86,7 +86,7 @@ class Episode:
         most = max((count for _, count in held), default=0)
         return [one for one, count in held if count == most > 0 and 2 * most >= len(words)]
 
-    def record(self, role: str, prompt: tuple[Message, ...], reply: str, usage: Usage) -> None:
+    def _record(self, role: str, prompt: tuple[Message, ...], reply: str, usage: Usage) -> None:
         self.usage[role] += usage
         self.transcripts[role].append({"prompt": prompt, "reply": reply})
 

@@ -129,7 +129,7 @@ class Loop:
                 break
             except TooLong:  # The model counts more tokens than we did.
                 self._window = (request.prompt_tokens + request.reply_tokens) * 2 // 3
-        episode.record("agent", request.messages, reply.text, reply.usage)
+        episode._record("agent", request.messages, reply.text, reply.usage)
         if reply.refusal:
             raise Rejected(f"the provider declined this question ({reply.refusal})")
         return read_step("" if reply.cut_off else reply.text, actions)
@@ -177,7 +177,7 @@ class Loop:
         if (
             step.action == PREDICT_ANSWER
             and self._library
-            and not self._episode.passages_behind(step.argument)
+            and not self._episode._passages_behind(step.argument)
         ):
             return "unsupported_answer"
         return None

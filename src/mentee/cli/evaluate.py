@@ -83,6 +83,7 @@ def evaluate(
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "default",
     model: flag.Model = None,
+    critic: flag.Critic = None,
     embedder: flag.Embedder = None,
     limit: flag.Limit = None,
     seed: flag.Seed = 0,

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from mentee.cli.folders import with_ray_address
+from mentee.cli.arguments import tidied
 from mentee.cli.printing import notice
 from mentee.errors import InputError, MenteeError
 
@@ -39,7 +39,7 @@ def run(app: typer.Typer) -> None:
     signal.signal(signal.SIGTERM, _interrupt)
     try:
         try:
-            app(with_ray_address(sys.argv[1:]), prog_name="mentee")
+            app(tidied(sys.argv[1:]), prog_name="mentee")
         finally:
             sys.stdout.flush()
     except MenteeError as error:

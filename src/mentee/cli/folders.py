@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,15 +15,6 @@ if TYPE_CHECKING:
     from mentee import Learner
     from mentee.shards.crew import Crew
     from mentee.shards.folder import Shard
-
-
-def with_ray_address(arguments: Sequence[str]) -> list[str]:
-    """`--ray` may stand alone, which Typer has no way to say."""
-    filled = list(arguments)
-    for at, (argument, following) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
-        if argument == "--ray" and not re.fullmatch(r"local|auto|\w+://.+|[^-].*:\d+", following):
-            filled[at] = "--ray=local"
-    return filled
 
 
 def shards_of(context: typer.Context, *only_for_files: str) -> list[Shard]:

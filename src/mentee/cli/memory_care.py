@@ -87,12 +87,14 @@ def backup(
         str, typer.Argument(metavar="PATH|URL", help="Where the copy goes. It is a memory itself.")
     ],
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    as_json: flag.Json = False,
 ) -> None:
     """Copy the whole memory to a file or to PostgreSQL, even while it is in use."""
     from mentee import Memory
 
     with Memory(memory) as opened:
-        say(f"Copied {opened.location} to {opened.backup(target)}.")
+        copy = opened.backup(target)
+    say_json({"memory": copy}) if as_json else say(f"Copied {opened.location} to {copy}.")
 
 
 def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = False) -> None:
@@ -118,12 +120,18 @@ def reembed(
     embedder: flag.Embedder = None,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "default",
+    concurrency: flag.Concurrency = None,
     max_cost: flag.MaxCost = None,
     max_calls: flag.MaxCalls = None,
     trust_remote_code: flag.TrustRemoteCode = False,
+    as_json: flag.Json = False,
 ) -> None:
     """Embed a task's lessons again, with another --embedder."""
     with open_learner(context) as learner:
         learner.reembed()
         summary = learner.task.summary()
-    say(f"Embedded {counted(summary.lessons, 'lesson')} with {summary.task.settings.embedder}.")
+    used = summary.task.settings.embedder
+    if as_json:
+        say_json({"lessons": summary.lessons, "embedder": used})
+    else:
+        say(f"Embedded {counted(summary.lessons, 'lesson')} with {used}.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -13,9 +12,6 @@ if TYPE_CHECKING:
     from mentee.memory.records import Guidance, Lesson
     from mentee.usage import Usage
 
-# In case a memory's URL was typed where a file's name goes.
-_URL_PASSWORD = re.compile(r"(postgres[\w+]*:/+[^\s:@]*:(?=\S*@)|[?&]\w*password=)(\S*(?=@)|[^\s&]+)")
-
 
 def say(text: object = "") -> None:
     sys.stdout.write(printable(str(text)) + "\n")
@@ -23,7 +19,7 @@ def say(text: object = "") -> None:
 
 
 def notice(text: str) -> None:
-    print(printable(_URL_PASSWORD.sub(r"\1***", text)), file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def say_json(value: Any) -> None:

@@ -86,13 +86,17 @@ class Recall:
 
     def _search(self, vectors: Vectors, k: int) -> tuple[View, list[list[Lesson]] | None]:
         """No lessons are given while some have no vector, or if the search must be made again."""
-        with self._index_lock, self._bench.database.read() as connection:
+
+        def search(connection: Connection) -> tuple[View, list[list[Lesson]] | None]:
             view = self._current(connection)
             self._index.follow(connection, view.task)
             self._indexed = view
             if self._index.unembedded:
                 return view, None
             return view, self._index.nearest(connection, vectors, k)
+
+        with self._index_lock:
+            return self._bench.database.ask(search)
 
     async def _fill_in_vectors(self, run: Run, task: Task) -> None:
         """Imported lessons have none, and nor does one whose embedder was down when it was stored."""

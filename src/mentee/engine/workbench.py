@@ -5,6 +5,7 @@ import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -62,17 +63,14 @@ class Workbench:
         other.database, other.writer = database, Writer(database)
         return other
 
+    async def exists(self) -> bool:
+        return await asyncio.to_thread(lambda: self.database.exists)
+
     async def find_task(self) -> Task | None:
-        if not await asyncio.to_thread(lambda: self.database.exists):
-            return None
-        return await self.read(lambda connection: tasks.find(connection, self.task_name))
+        return await self.read(partial(tasks.find, name=self.task_name)) if await self.exists() else None
 
     async def read(self, query: Callable[[Connection], Result]) -> Result:
-        def run() -> Result:
-            with self.database.read() as connection:
-                return query(connection)
-
-        return await asyncio.to_thread(run)
+        return await asyncio.to_thread(self.database.ask, query)
 
     async def model(self, task: Task) -> Model:
         return await self._model("Model", self.chosen.model, task.settings.model)

@@ -114,13 +114,13 @@ class _Distilling:
         try:
             await self._distil()
         except _NoRules:
-            await self._drop_replies()  # Or the next run would be given the same useless reply.
+            await self._drop_replies(keep_tickets=True)  # Or the next run would get the same useless reply.
             raise
         await self._drop_replies()
 
-    async def _drop_replies(self) -> None:
+    async def _drop_replies(self, keep_tickets: bool = False) -> None:
         await self._bench.writer.write(
-            lambda connection: drop_distilling_replies(connection, self._material.task)
+            lambda connection: drop_distilling_replies(connection, self._material.task, keep_tickets)
         )
 
     async def _distil(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -73,11 +74,11 @@ async def store(
             groups = {id: intake.groups[id] for id in ids}
             return teaching.teach(connection, tasks.require(connection, planned.name), groups, course.giving)
 
-    await asyncio.to_thread(open_task)
+    await bench.writer.alone(open_task)
     stored: list[Lesson] = []
     with bench.progress.track("Storing", len(intake.groups) if len(intake.groups) > 5000 else 0) as advance:
         for ids in tasks.in_batches(list(intake.groups), 2000):
-            taught = await asyncio.to_thread(teach, ids)
+            taught = await bench.writer.alone(partial(teach, ids))
             report.lessons.update(taught.outcomes)
             stored += taught.lessons
             advance(len(ids))

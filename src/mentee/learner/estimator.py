@@ -120,7 +120,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _shares(self, answer: Prediction) -> list[float]:
         if answer.label is None:
             raise ModelError(f"Row {answer.id} has no answer: {answer.error}. No label is made up for it.")
-        by_key = {label_key(label): share for label, share in answer.shares.items()}
+        by_key = {label_key(label): share for label, share in answer._shares.items()}
         shares = [by_key.get(label_key(label), 0.0) for label in self.classes_.tolist()]
         return [share / sum(shares) for share in shares]
 

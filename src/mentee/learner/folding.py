@@ -8,7 +8,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mentee.engine.embedding import Embedding
 from mentee.engine.workbench import Workbench
 from mentee.errors import InputError, ModelError
 from mentee.example import Example
@@ -21,7 +20,8 @@ from mentee.learner.strategies import AUTO
 from mentee.memory import fits, lessons, tasks
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.exporting import export_task
-from mentee.memory.importing import import_task, read_records
+from mentee.memory.import_reading import read_records
+from mentee.memory.importing import import_task
 from mentee.memory.records import Lesson, Task
 from mentee.memory.scratch import scratch_memory
 from mentee.models.calls.run import Run
@@ -55,7 +55,7 @@ async def evaluate_folds(
         with scratch_memory(bench.database, task.name) as database:
             own = bench.in_memory(database)
             await bench.read(lambda connection: _copy_without(connection, task, part, own))  # noqa: B023
-            predictor = Predictor(own, Embedding(own))
+            predictor = Predictor(own)
             await _relearn(predictor, methods, fresh)
             examples = [Example(one.input, one.label, one.options, one.user_id or one.id) for one in part]
             evaluations.append(await evaluate(predictor, examples, methods, fresh, suggestibility=False))

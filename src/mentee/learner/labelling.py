@@ -13,7 +13,7 @@ from mentee.example import Example
 from mentee.files.examples import ExampleFile
 from mentee.files.output import added_columns, writing_rows
 from mentee.learner.prediction import Prediction, cell_names
-from mentee.models.faults import Pending
+from mentee.models.faults import CapReached, Pending
 from mentee.text import counted
 
 log = logging.getLogger(__name__)
@@ -52,6 +52,12 @@ class Labelled:
     first_rows: dict[str, str] = field(default_factory=dict)
     """By cause."""
     notices: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the output stands, and neither running again nor a higher cap would add to it."""
+        is_capped = any(cause.startswith(CapReached.OPENING) for cause in self.causes)
+        return not (self.can_retry or is_capped or 0 < self.rows == self.unanswered)
 
     def count(self, answer: Prediction) -> None:
         self.rows += 1
@@ -96,7 +102,7 @@ def label_rows(
     output: Path | None,
     reasons: bool,
     show: Callable[[Prediction], None] = lambda answer: None,
-    when_written: Callable[[Labelled], None] = lambda labelled: None,
+    when_final: Callable[[], None] = lambda: None,
 ) -> Labelled:
     labelled = Labelled()
     with closing(answers):
@@ -110,7 +116,8 @@ def label_rows(
                     log.warning("No row was answered, so %s is left as it was.", output)
                 if output.exists() or labelled.causes[Pending.MESSAGE]:
                     raise _NothingToWrite
-        when_written(labelled)
+        if labelled.is_final:
+            when_final()
         next(answers, None)  # Only now, with the output in place, may the journal go.
     return labelled
 
@@ -126,7 +133,7 @@ def _writing(output: Path | None, rows: Rows, reasons: bool) -> Iterator[Callabl
     added, cells = added_columns(names, own), (cells for cells, _ in rows.with_cells())
 
     def row_of(answer: Prediction) -> dict[str, Any]:
-        return {**next(cells), **dict(zip(added, map(answer.cells.get, names), strict=True))}
+        return {**next(cells), **dict(zip(added, map(answer._cells.get, names), strict=True))}
 
     with writing_rows(output, [*own, *added], table) as write:
         yield lambda answer: write(row_of(answer))

@@ -4,56 +4,42 @@ import os
 import weakref
 from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Iterator, Sequence, Sized
 from itertools import islice
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from mentee.background import Background
-from mentee.engine.embedding import Embedding
 from mentee.engine.workbench import Chosen, Workbench
-from mentee.errors import InputError, ModelError
+from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
-from mentee.files.examples import ExampleFile, Examples
 from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
+from mentee.learner.arguments import correction_of, example_of, examples_in_frame, methods_of
 from mentee.learner.auto.attention import Suspect
 from mentee.learner.auto.lists import find_suspects, suggest
 from mentee.learner.course import Course, LearnOptions, columns_of
-from mentee.learner.evaluating import AnswerEstimate, evaluate
+from mentee.learner.evaluating import AnswerEstimate
 from mentee.learner.evaluation import Evaluation
-from mentee.learner.folding import evaluate_folds
-from mentee.learner.intake import usable_examples
 from mentee.learner.learning import Learning
+from mentee.learner.measuring import EvalOptions, compare_strategies
 from mentee.learner.portable_prompt import portable_prompt
 from mentee.learner.predicting import Method, PredictOptions, Predictor
 from mentee.learner.prediction import Prediction, cell_names
 from mentee.learner.prompting import load_templates
 from mentee.learner.report import LearningReport
-from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, STRATEGIES, strategy_named
+from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY
 from mentee.learner.streaming import PredictionStream
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
 from mentee.memory.records import Lesson
-from mentee.memory.teaching import Giving
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault
+from mentee.models.faults import or_model_error
 from mentee.models.request import Message
 from mentee.models.specs import EmbedderSpec, ModelSpec, Resolver
 from mentee.progress import Progress
 from mentee.usage import Usage
 
-Result = TypeVar("Result")
 Frame = TypeVar("Frame")
-
-
-class EvalOptions(TypedDict, total=False):
-    strategies: Sequence[str] | None
-    k: int
-    holdout: float | None
-    folds: int | None
-    seed: int
-    suggestibility: bool
-    fresh: bool
 
 
 class Learner:
@@ -100,9 +86,8 @@ class Learner:
         self._bench = bench = Workbench(
             self.memory._database, task, Chosen(model, critic, embedder), resolver, caller, templates
         )
-        self._embedding = Embedding(bench)
-        self._predictor = Predictor(bench, self._embedding)
-        self._learning = Learning(bench, self._embedding, self._predictor)
+        self._predictor = Predictor(bench)
+        self._learning = Learning(self._predictor)
         if batch:
             caller.batches.reserve_for(self.memory.location, task)
         self._background = background = Background()
@@ -126,14 +111,12 @@ class Learner:
             distil: Whether to bring the guidance up to date. True by default.
             override: Lets the examples undo corrections and forgetting.
         """
-        examples = self._labelled(examples)
-        return self._background.run(self._learning.learn(examples, Course.of(examples, options)))
+        return self._background.run(self._learn(examples, options))
 
     async def alearn(
         self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]
     ) -> LearningReport:
-        examples = self._labelled(examples)
-        return await self._background.arun(self._learning.learn(examples, Course.of(examples, options)))
+        return await self._background.arun(self._learn(examples, options))
 
     def predict(
         self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
@@ -148,13 +131,13 @@ class Learner:
             target_accuracy: It abstains as needed for its answers to be about this accurate.
             reasons: Adds a short reason to the answer.
         """
-        return self._background.run(self._predictor.predict(_example(input, options), Method.of(**how)))
+        return self._background.run(self._predictor.predict(example_of(input, options), Method.of(**how)))
 
     async def apredict(
         self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
     ) -> Prediction:
         return await self._background.arun(
-            self._predictor.predict(_example(input, options), Method.of(**how))
+            self._predictor.predict(example_of(input, options), Method.of(**how))
         )
 
     def predict_many(
@@ -190,12 +173,13 @@ class Learner:
     def predict_frame(self, frame: Frame, **how: Unpack[PredictOptions]) -> Frame:
         """A copy of a pandas or Polars DataFrame, with the columns that `mentee predict --output` adds."""
         answers, names = (
-            list(self.predict_many(self._unlabelled(frame), **how)),
+            list(self.predict_many(self._examples(frame, needs_label=False), **how)),
             cell_names(bool(how.get("reasons"))),
         )
         added = added_columns(names, FrameTable(frame).columns)
         labelled: Frame = with_columns(
-            frame, {own: [one.cells[name] for one in answers] for own, name in zip(added, names, strict=True)}
+            frame,
+            {own: [one._cells[name] for one in answers] for own, name in zip(added, names, strict=True)},
         )
         return labelled
 
@@ -212,7 +196,9 @@ class Learner:
 
         It is saved before the critic is called. For options or metadata, pass an `Example`.
         """
-        return self._background.run(self._correct(input, label, note, author, critique))
+        return self._background.run(
+            self._learning.correct(correction_of(input, label, note), author, critique)
+        )
 
     async def acorrect(
         self,
@@ -223,7 +209,9 @@ class Learner:
         author: str | None = None,
         critique: bool = True,
     ) -> Lesson:
-        return await self._background.arun(self._correct(input, label, note, author, critique))
+        return await self._background.arun(
+            self._learning.correct(correction_of(input, label, note), author, critique)
+        )
 
     def evaluate(
         self, examples: Iterable[Example] | None = None, **options: Unpack[EvalOptions]
@@ -237,12 +225,14 @@ class Learner:
             suggestibility: Also measures how far a wrong critique is obeyed, for four more calls a row.
             fresh: Reuses no earlier reply.
         """
-        return self._background.run(self._evaluate(examples, **options))
+        examples = self._examples(examples, needs_label=True)
+        return self._background.run(compare_strategies(self._predictor, examples, **options))
 
     async def aevaluate(
         self, examples: Iterable[Example] | None = None, **options: Unpack[EvalOptions]
     ) -> Evaluation:
-        return await self._background.arun(self._evaluate(examples, **options))
+        examples = self._examples(examples, needs_label=True)
+        return await self._background.arun(compare_strategies(self._predictor, examples, **options))
 
     def distil(self) -> LearningReport:
         """Bring the guidance up to date with the critiques."""
@@ -252,25 +242,31 @@ class Learner:
 
     def search(self, query: str, *, limit: int = 10) -> list[Lesson]:
         """Lessons that hold the query's words, then those nearest to it in meaning."""
-        return self._background.run(_or_model_error(self._predictor.search(query, limit)))
+        return self._background.run(or_model_error(self._predictor.search(query, limit)))
 
     def suspects(self, *, limit: int = 20) -> list[Suspect]:
         """Lessons whose labels look wrong, the likeliest mistakes first. No model is called."""
-        return self._background.run(_or_model_error(find_suspects(self._predictor, limit)))
+        return self._background.run(or_model_error(find_suspects(self._predictor, limit)))
 
     def suggest(self, inputs: Iterable[Input | Example], *, limit: int = 20) -> list[Prediction]:
         """The inputs most worth labelling next, each with the classifier's guess. No model is called."""
         return self._background.run(
-            _or_model_error(suggest(self._predictor, list(map(_example, self._unlabelled(inputs))), limit))
+            or_model_error(
+                suggest(
+                    self._predictor, list(map(example_of, self._examples(inputs, needs_label=False))), limit
+                )
+            )
         )
 
     def reembed(self, embedder: EmbedderSpec | None = None) -> None:
         """Embed every lesson again, with another embedder if one is given."""
-        self._background.run(_or_model_error(self._embedding.switch(Run(self._bench.caller), embedder)))
+        self._background.run(
+            or_model_error(self._predictor.embedding.switch(Run(self._bench.caller), embedder))
+        )
 
     def estimate_learning(self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]) -> Usage:
         """About what `learn` would spend. Nothing is called or stored."""
-        examples = self._labelled(examples)
+        examples = self._examples(examples, needs_label=True)
         return self._background.run(self._learning.estimate(examples, Course.of(examples, options)))
 
     def estimate_answering(
@@ -282,9 +278,9 @@ class Learner:
         suggestibility: bool = False,
     ) -> Usage:
         """About what answering with each of these strategies would spend. Nothing is called."""
-        estimate = AnswerEstimate(self._predictor, _methods(strategies, k), suggestibility)
+        estimate = AnswerEstimate(self._predictor, methods_of(strategies, k), suggestibility)
         self._background.run(estimate.open())
-        return estimate.total(map(_example, self._unlabelled(inputs)))
+        return estimate.total(map(example_of, self._examples(inputs, needs_label=False)))
 
     def export_prompt(self, *, k: int = DEFAULT_K) -> list[Message]:
         """Chat messages with the guidance and `k` lessons, for use elsewhere. Fill in `{input}`."""
@@ -294,8 +290,7 @@ class Learner:
     def close(self) -> None:
         try:
             if self._close.alive:
-                self._background.run(self._predictor.fitter.finish())
-                self._background.run(self._predictor.recall.indexing.finish())
+                self._background.run(self._predictor.finish())
         finally:
             self._close()
 
@@ -308,81 +303,20 @@ class Learner:
     def _columns(self) -> Columns:
         return columns_of(self._background.run(self._bench.find_task()))
 
-    def _get_ready(self, how: PredictOptions) -> None:
-        """Do once what each of several workers would otherwise do for itself."""
-        self._background.run(_or_model_error(self._predictor.get_ready(Method.of(**how))))
+    def _examples(self, given: Any, needs_label: bool) -> Any:
+        return examples_in_frame(given, self._columns(), needs_label) if is_frame(given) else given
 
-    def _labelled(self, examples: Iterable[Example]) -> Iterable[Example]:
-        return self._read_frame(examples, needs_label=True) if is_frame(examples) else examples
-
-    def _unlabelled(self, inputs: Any) -> Iterable[Input | Example]:
-        return self._read_frame(inputs, needs_label=False) if is_frame(inputs) else inputs
-
-    def _read_frame(self, frame: Any, needs_label: bool) -> Examples:
-        file = ExampleFile(frame, Columns(), self._columns(), needs_label=needs_label)
-        return file.read() if len(frame) else Examples([], file.columns)
-
-    def _evaluate(
-        self,
-        examples: Iterable[Example] | None,
-        strategies: Sequence[str] | None = None,
-        k: int = DEFAULT_K,
-        holdout: float | None = None,
-        folds: int | None = None,
-        seed: int = 0,
-        suggestibility: bool = False,
-        fresh: bool = False,
-    ) -> Coroutine[Any, Any, Evaluation]:
-        methods = _methods(strategies, k)
-        if self._bench.caller.batches.submits:
-            raise InputError("evaluate needs its answers now. Use a learner without batch=True.")
-        if examples is None and not suggestibility:
-            return evaluate_folds(self._bench, methods, holdout, folds, seed, fresh)
-        if examples is None or holdout or folds:
-            raise InputError(
-                "holdout and folds test on the lessons. They go without examples or suggestibility."
-            )
-        return evaluate(
-            self._predictor, usable_examples(self._labelled(examples))[0], methods, fresh, suggestibility
-        )
+    def _learn(
+        self, examples: Iterable[Example], options: LearnOptions
+    ) -> Coroutine[Any, Any, LearningReport]:
+        examples = self._examples(examples, needs_label=True)
+        return self._learning.learn(examples, Course.of(examples, options))
 
     def _stream(
         self, inputs: Iterable[Input | Example], method: Method
     ) -> tuple[PredictionStream, Iterator[Example]]:
         if isinstance(inputs, str | dict):
             raise InputError("predict_many takes a list of inputs. For one, use predict.")
-        inputs = self._unlabelled(inputs)
+        inputs = self._examples(inputs, needs_label=False)
         total = len(inputs) if isinstance(inputs, Sized) else None
-        return PredictionStream(self._predictor, method, total), map(_example, inputs)
-
-    def _correct(
-        self,
-        input: Input | Example | Lesson,
-        label: LabelValue,
-        note: str | None,
-        author: str | None,
-        critique: bool,
-    ) -> Coroutine[Any, Any, Lesson]:
-        given = Example(input.input, options=input.options) if isinstance(input, Lesson) else _example(input)
-        example = Example(given.input, label, given.options, given.id, note or given.note, given.metadata)
-        return self._learning.correct(
-            example, Course(Giving("correction", author), max_critiques=None if critique else 0)
-        )
-
-
-def _example(input: Input | Example, options: Sequence[str] | None = None) -> Example:
-    if isinstance(input, Example):
-        return input if options is None else Example(input.input, options=options, id=input.id)
-    return Example(input, options=options)
-
-
-def _methods(strategies: Sequence[str] | None, k: int) -> list[Method]:
-    names = [strategies] if isinstance(strategies, str) else strategies or [one.name for one in STRATEGIES]
-    return list(dict.fromkeys(Method(strategy_named(name), k) for name in names))
-
-
-async def _or_model_error(work: Coroutine[Any, Any, Result]) -> Result:
-    try:
-        return await work
-    except Fault as fault:
-        raise ModelError(f"Embedding failed: {fault}. Run again to go on.") from None
+        return PredictionStream(self._predictor, method, total), map(example_of, inputs)

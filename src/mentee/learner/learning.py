@@ -10,9 +10,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from mentee.engine.embedding import Embedding
 from mentee.engine.indexing import keep_index_up
-from mentee.engine.workbench import Workbench
 from mentee.errors import InputError, ModelError
 from mentee.example import Example
 from mentee.learner import enrolling, estimates
@@ -29,6 +27,7 @@ from mentee.learner.rule_prompts import RulePrompts
 from mentee.memory import chunks, lessons, tasks, versions
 from mentee.memory.learning_journal import LearningJournal, drop_replies, lessons_begun
 from mentee.memory.records import Lesson, Task, TaskSettings
+from mentee.memory.teaching import Giving
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault
 from mentee.models.request import estimate_tokens
@@ -42,8 +41,8 @@ _CRITIQUES_BEFORE_REFRESH = 10
 
 
 class Learning:
-    def __init__(self, bench: Workbench, embedding: Embedding, predictor: Predictor) -> None:
-        self._bench, self._embedding, self._predictor = bench, embedding, predictor
+    def __init__(self, predictor: Predictor) -> None:
+        self._bench, self._embedding, self._predictor = predictor.bench, predictor.embedding, predictor
 
     async def learn(self, examples: Iterable[Example], course: Course) -> LearningReport:
         bench = self._bench
@@ -59,14 +58,15 @@ class Learning:
         taught = await self._bench.read(lambda c: list(lessons.by_keys(c, keys).values()))
         await self._study(task, taught, course, report)
 
-    async def correct(self, example: Example, course: Course) -> Lesson:
+    async def correct(self, example: Example, author: str | None, critique: bool) -> Lesson:
         """The correction is on disk before any model is needed, and stays whatever happens next."""
         report = LearningReport()
+        course = Course(Giving("correction", author), max_critiques=None if critique else 0)
         task, intake = await enrolling.plan(self._bench, [example], course, needs_model=False)
         (lesson,) = await enrolling.store(self._bench, task, intake, course, report)
         try:
             await self._embedding.embed_missing(Run(self._bench.caller))
-            if course.max_critiques != 0:
+            if critique:
                 await self._review_corrections([lesson], course, report)
                 await self._bench.caller.batches.finish()
         except (Fault, ModelError, InputError) as error:
@@ -89,16 +89,16 @@ class Learning:
 
     async def _study(self, task: Task, taught: list[Lesson], course: Course, report: LearningReport) -> None:
         bench = self._bench
-        with report.noting("Embedding"):
+        with report._noting("Embedding"):
             await self._embedding.embed_missing(Run(bench.caller))
         await keep_index_up(bench)
         if course.max_critiques != 0:
-            with report.noting("Choosing what to critique"):
+            with report._noting("Choosing what to critique"):
                 await self._review(taught, course, report)
             if course.distil and not report.is_waiting:
                 await self.distil(report)
         await bench.writer.write(partial(self._remember_models, task.settings))
-        with report.noting("Fitting auto"):
+        with report._noting("Fitting auto"):
             if course.most_trials and not report.can_retry:  # Trials would judge lessons that are half made.
                 await self._try_the_model(course.most_trials, report)
             await self._fit()
@@ -108,7 +108,7 @@ class Learning:
         bench, fit = self._bench, await self._fit()
         task = (await self._predictor.recall.view()).task
         run = Run(bench.caller, LearningJournal(bench.database, bench.writer, task))
-        trying = Trying(bench, self._predictor.recall, run, partial(report.note, what="No trial"))
+        trying = Trying(bench, self._predictor.recall, run, partial(report._note, what="No trial"))
         if (tried := await trying.complete(fit, most)) and not report.can_retry:
             await bench.writer.write(partial(drop_replies, lesson_keys=tried))
 
@@ -117,7 +117,7 @@ class Learning:
             return versions.latest(connection, tasks.require(connection, self._bench.task_name)).number
 
         before = await self._bench.read(version)
-        with report.noting("Distilling"):
+        with report._noting("Distilling"):
             await distil(self._bench)
         await self._bench.caller.batches.finish()
         report.guidance_changed = await self._bench.read(version) != before

@@ -21,6 +21,7 @@ from mentee.learner.prediction import Prediction
 from mentee.learner.prompting import Prompter
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, Strategy, strategy_named, with_guidance
 from mentee.memory import lessons
+from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.memory import TaskMemory
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Vectors
@@ -91,10 +92,18 @@ class Prepared(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, bench: Workbench, embedding: Embedding) -> None:
-        self.bench, self.recall, self.fitter = bench, Recall(bench, embedding), Fitter(bench, embedding)
-        self._embedding, self._has_warned = embedding, False
+    def __init__(self, bench: Workbench) -> None:
+        self.bench, self.embedding = bench, Embedding(bench)
+        self.recall, self.fitter = Recall(bench, self.embedding), Fitter(bench, self.embedding)
+        self.shared_journal: AnsweringJournal | None = None
+        """If set, streams use it, and its owner submits their batches."""
+        self._has_warned = False
         self._prompters: dict[tuple[Strategy, bool], Prompter] = {}
+
+    async def finish(self) -> None:
+        """What was begun in the background."""
+        await self.fitter.finish()
+        await self.recall.indexing.finish()
 
     async def prompter(self, view: View, strategy: Strategy, for_auto: bool = False) -> Prompter:
         """`auto` shows only the rules that the user has written or pinned."""
@@ -123,13 +132,14 @@ class Predictor:
         return task
 
     async def get_ready(self, method: Method) -> None:
+        """Do once what each of several workers would otherwise do for itself."""
         task, run = await self.check(method), Run(self.bench.caller)
         if method.lessons_wanted and self.bench.database.is_writable:
-            await self._embedding.embedder(run, task)
-            await self._embedding.embed_missing(run)
+            await self.embedding.embedder(run, task)
+            await self.embedding.embed_missing(run)
             await keep_index_up(self.bench)
             if method.strategy.classifier:
-                await self.fitter.current(run, task)
+                await self.fitter.settled(run, task)
 
     async def predict(self, example: Example, method: Method) -> Prediction:
         task = await self.check(method)
@@ -181,7 +191,7 @@ class Predictor:
             prediction = replace(prediction, status="abstained", label=None, reason=None)
         elif method.strategy.with_reason and not prediction.reason:
             prediction = replace(prediction, reason=_reason_from(found.lessons, prediction))
-        return prediction.unmasked(found.example, example)
+        return prediction._unmasked(found.example, example)
 
     async def search(self, query: str, limit: int, label: LabelValue | None = None) -> list[Lesson]:
         """Lessons that hold the query's words, then those nearest to it in meaning."""

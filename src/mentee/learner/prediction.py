@@ -41,12 +41,12 @@ class Prediction:
     reply: str | None = field(default=None, repr=False)
 
     @property
-    def shares(self) -> Mapping[LabelValue, float]:
+    def _shares(self) -> Mapping[LabelValue, float]:
         """The probabilities, or else 1 for the label or each of the tags."""
         return self.probabilities or dict.fromkeys(() if self.label is None else tags_of(self.label), 1.0)
 
     @property
-    def cells(self) -> dict[str, Any]:
+    def _cells(self) -> dict[str, Any]:
         """What is added to the user's row."""
         values = (
             self.label,
@@ -57,7 +57,7 @@ class Prediction:
         )
         return dict(zip(cell_names(with_reason=True), values, strict=True))
 
-    def unmasked(self, asked: Example, own: Example) -> "Prediction":
+    def _unmasked(self, asked: Example, own: Example) -> "Prediction":
         """The answer to `asked` in the words of `own`, which differs from it only by masking."""
         if asked is own:
             return self

@@ -28,23 +28,23 @@ class LearningReport:
     is_waiting: bool = False
     """Some of it is in a provider's batch."""
 
-    def note(self, fault: Fault, what: str) -> None:
+    def _note(self, fault: Fault, what: str) -> None:
         self.problems[f"{what}: {fault}"] += 1
         self.can_retry |= fault.can_retry
         self.is_waiting |= isinstance(fault, Pending)
 
-    def add(self, reviews: "LearningReport") -> None:
+    def _add(self, reviews: "LearningReport") -> None:
         self.critiques += reviews.critiques
         self.unusable_critiques += reviews.unusable_critiques
         self.problems += reviews.problems
         self.can_retry |= reviews.can_retry
 
     @contextmanager
-    def noting(self, step: str) -> Iterator[None]:
+    def _noting(self, step: str) -> Iterator[None]:
         try:
             yield
         except Fault as fault:
-            self.note(fault, f"{step} is unfinished")
+            self._note(fault, f"{step} is unfinished")
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"lessons": {outcome: self.lessons[outcome] for outcome in OUTCOMES}}

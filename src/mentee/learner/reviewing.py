@@ -71,7 +71,7 @@ class Reviewing:
                 await self._save(now, await self._critic.review(self._run, now))
         except Fault as fault:
             self._cap = fault if isinstance(fault, CapReached) else self._cap
-            self._report.note(fault, "No critique")
+            self._report._note(fault, "No critique")
         advance(1)
 
     async def _save(self, lesson: Lesson, review: Review) -> None:
@@ -85,7 +85,7 @@ class Reviewing:
 
         is_saved = await self._bench.writer.write(save)
         if review.is_cut_off:
-            self._report.note(Fault(review.problem), "No critique")
+            self._report._note(Fault(review.problem), "No critique")
         elif is_saved:
             self._report.critiques += review.critique is not None
             self._report.unusable_critiques += review.critique is None

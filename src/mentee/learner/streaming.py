@@ -50,16 +50,19 @@ class PredictionStream:
             await bench.caller.start(embedder)
         calls = bench.caller.concurrency(model) if model else _BATCH
         self._most_ahead = calls * _ROUNDS_AHEAD + self._batch * batches_ahead
-        if is_paid:
+        if is_paid and not self._predictor.shared_journal:
+            keep_journal |= (
+                bench.caller.batches.submits
+            )  # Or asking once too often would submit it all again.
             self._journal = AnsweringJournal.of_task(
                 bench.database.id, task.name, keep_journal, reuse=not fresh
             )
-        self._run = Run(bench.caller, self._journal)
+        self._run = Run(bench.caller, self._journal or self._predictor.shared_journal)
         if (
             strategy.classifier and self._total != 1
-        ):  # A file waits for the newest fit, so that all its rows get the same.
+        ):  # A file waits for a fit that is due, so that all its rows get the same.
             with suppress(Fault):  # Each row meets it again, and reports it.
-                await self._predictor.fitter.current(self._run, task)
+                await self._predictor.fitter.settled(self._run, task)
         elif model and not strategy.classifier:
             await bench.caller.start(model)
         self._tick = self._cleanup.enter_context(bench.progress.track(title, self._total))
@@ -107,10 +110,10 @@ class PredictionStream:
             row.cancel()
         await asyncio.gather(*self._rows, return_exceptions=True)
         self._cleanup.close()
-        try:
-            await self._predictor.bench.caller.batches.finish(submit=is_finished)
-        finally:
-            if self._journal:
+        if self._journal:
+            try:
+                await self._predictor.bench.caller.batches.finish(submit=is_finished)
+            finally:
                 self._journal.close(is_finished and not self._is_worth_resuming)
 
     async def _recall(self, examples: Sequence[Example], is_first: bool) -> list[Prepared | Fault]:

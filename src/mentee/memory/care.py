@@ -8,15 +8,19 @@ from mentee.example import Example, tags_of
 from mentee.memory import chunks, lessons, schema, tasks, versions
 from mentee.memory.database import Database
 from mentee.memory.records import Task
+from mentee.memory.search import kept
+from mentee.memory.search.cells import Cells
+from mentee.memory.search.index import kind_of_index
 
-# Each kind of database has its own kind of index, and builds it when it is needed.
-_NOT_COPIED = (schema.indexes, schema.cells, schema.codes)
+_OF_THE_INDEX = (schema.indexes, schema.cells, schema.codes)
 
 
 def copy(source: Database, target: Database) -> None:
     """One consistent moment of the memory, while others go on reading and writing."""
+    keeps_index = kind_of_index(source) is kind_of_index(target) is Cells
+    copied = [table for table in schema.tables.sorted_tables if keeps_index or table not in _OF_THE_INDEX]
     with source.read() as reading, target.filling() as writing:
-        copied = [table for table in schema.tables.sorted_tables if table not in _NOT_COPIED]
+        indexed = set(reading.scalars(select(schema.tasks.c.name).join(schema.indexes)))
         for table in copied:
             at_once = 1 if table in (schema.jobs, schema.fits) else 1000  # Their rows may be megabytes.
             with reading.execute(select(table).execution_options(yield_per=at_once)) as found:
@@ -26,6 +30,9 @@ def copy(source: Database, target: Database) -> None:
         target.set_last_keys(
             writing, {table.name: last[table.name] for table in copied if table.name in last}
         )
+    for name in () if keeps_index else indexed:
+        for _ in kept.keep_up(target, kind_of_index(target), name):
+            pass
 
 
 def problems(database: Database) -> Iterator[str]:

@@ -4,13 +4,16 @@ import hashlib
 import json
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
 from sqlalchemy import Connection, Engine
 
 from mentee.errors import InputError, NotFound, StoreError
 from mentee.memory import migrations
+
+Result = TypeVar("Result")
 
 
 class Unavailable(StoreError):
@@ -50,6 +53,19 @@ class Database(ABC):
     def read(self) -> AbstractContextManager[Connection]:
         """One consistent view of the memory."""
         return self._transaction(self._require(), writes=False)
+
+    def ask(self, query: Callable[[Connection], Result]) -> Result:
+        """A read that is made again if the server restarts under it."""
+        has_begun = False
+        try:
+            with self.read() as connection:
+                has_begun = True
+                return query(connection)
+        except Unavailable:
+            if not has_begun:
+                raise
+        with self.read() as connection:
+            return query(connection)
 
     @contextmanager
     def write(self, create: bool = False) -> Iterator[Connection]:

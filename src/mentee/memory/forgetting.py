@@ -71,8 +71,10 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
         forgotten = replace(
             forgotten, answers=inbox.forget(connection, task, answers, questions | {one.id for one in chosen})
         )
-        if forgotten.lessons or forgotten.answers or has_files:
+        is_any = forgotten.lessons or forgotten.answers or has_files
+        if is_any or where:  # Another server may hold matching answers that it has not yet written.
             tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
+        if is_any:
             jobs.forget_files(connection, task)
             _note_to_wipe(connection, task)
     finish_wiping(database)

@@ -1,114 +1,34 @@
 """Adds exported records to a memory. A new task arrives whole; one that exists gains what it lacks."""
 
-import json
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
-import pydantic
 from sqlalchemy import Connection, insert, update
 
 from mentee.errors import InputError
-from mentee.example import Example, LabelValue, checked_label, label_key
+from mentee.example import LabelValue, checked_label, label_key
 from mentee.masking import checked_masks, masked
 from mentee.memory import (
     advice,
-    chunks,
-    fits,
     lessons,
     schema,
     studied,
     tasks,
     teaching,
     tombstones,
-    versions,
 )
 from mentee.memory.export_format import (
-    EXPORT_FORMAT,
-    RECORD,
-    AdviceRecord,
-    ChunkRecord,
-    ForgottenRecord,
-    GuidanceRecord,
     LessonRecord,
-    StudiedRecord,
     TaskRecord,
-    TrialRecord,
 )
+from mentee.memory.import_derived import import_guidance, import_trials
+from mentee.memory.import_reading import TaskImport, example_of
 from mentee.memory.records import Kind, Labelling, Lesson, Source, Task, now
-from mentee.memory.versions import StoredRule, Version
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class TaskImport:
-    header: TaskRecord | None = None
-    lessons: dict[str, LessonRecord] = field(default_factory=dict)
-    advice_details: dict[str, advice.AdviceDetails] = field(default_factory=dict)
-    studied: list[str] = field(default_factory=list)
-    chunks: list[ChunkRecord] = field(default_factory=list)
-    guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
-    trials: list[TrialRecord] = field(default_factory=list)
-    forgotten: list[tuple[str, str]] = field(default_factory=list)
-
-
-def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict[str, TaskImport]:
-    """Check every record before anything is written."""
-    found: dict[str, TaskImport] = defaultdict(TaskImport)
-    for number, raw in enumerate(records, 1):
-        try:
-            _take(found, raw)
-        except pydantic.ValidationError as error:
-            problem = error.errors()[0]
-            cause = f"{'.'.join(map(str, problem['loc'][1:3])) or 'kind'}: {problem['msg']}"
-            raise InputError(
-                f"Record {number} is not from 'mentee memory export' ({cause}). "
-                "For a file of labelled examples, use 'mentee learn'."
-            ) from None
-        except InputError as error:
-            raise InputError(f"Record {number}: {error}") from None
-    if into and len(found) > 1:
-        raise InputError(
-            f"The export holds {len(found)} tasks, which cannot all become '{into}'. Leave out --task."
-        )
-    return {tasks.checked_name(into or name): content for name, content in found.items()}
-
-
-def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:  # noqa: C901  One case a kind.
-    if isinstance(stated := raw.get("format"), int) and stated > EXPORT_FORMAT:
-        raise InputError("It was exported by a newer mentee. Upgrade mentee to read it.")
-    record = RECORD.validate_json(json.dumps(raw))
-    content = found[record.task or "default"]
-    match record:
-        case TaskRecord():
-            content.header = record
-        case LessonRecord():
-            if (example := _example(record)).is_blank:
-                raise InputError("its input is empty.")
-            tidied = {"input": example.input, "options": example.options, "label": example.label}
-            content.lessons[example.lesson_id] = record.model_copy(update=tidied)
-        case AdviceRecord():
-            example = Example(record.analysis, record.advice)
-            shared = {
-                name: getattr(record, name) for name in ("id", "source", "user_id", "metadata", "history")
-            }
-            content.lessons[example.lesson_id] = LessonRecord(
-                input=record.analysis, label=record.advice, **shared
-            )
-            content.advice_details[example.lesson_id] = record.details
-        case StudiedRecord():
-            content.studied.append(record.digest)
-        case ChunkRecord():
-            content.chunks.append(record)
-        case GuidanceRecord():
-            content.guidance[record.version] = record
-        case TrialRecord():
-            content.trials.append(record)
-        case ForgottenRecord():
-            content.forgotten.append((record.salt, record.digest))
 
 
 def import_task(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
@@ -133,9 +53,9 @@ def import_task(connection: Connection, name: str, content: TaskImport) -> Count
             if outcome == "added" and id in content.advice_details:
                 advice.save_details(connection, task, id, content.advice_details[id])
     studied.mark(connection, task, content.studied)
-    _import_trials(connection, task, content.trials, keys)
+    import_trials(connection, task, content.trials, keys)
     task = replace(task, revision=tasks.change(connection, task))
-    _import_guidance(connection, task, content, keys)
+    import_guidance(connection, task, content, keys)
     tombstones.add(connection, task, content.forgotten)
     if content.forgotten:
         _point_out_forgotten(connection, task)
@@ -177,7 +97,9 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     stated = ([task.kind] if task else []) + ([content.header.task_kind] if content.header else [])
     kinds = kinds - ({"labels"} if "scale" in stated else set()) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
-    if any(masked(example, masks) != example for example in map(_example, content.lessons.values()) if masks):
+    if any(
+        masked(example, masks) != example for example in map(example_of, content.lessons.values()) if masks
+    ):
         raise InputError(
             f"Task '{name}' masks personal data that these lessons hold. Use 'mentee learn' instead."
         )
@@ -215,17 +137,13 @@ def _kind_of(record: LessonRecord) -> Kind:
     return "options" if record.options else "tags" if isinstance(record.label, tuple) else "labels"
 
 
-def _example(record: LessonRecord) -> Example:
-    return Example(record.input, record.label, record.options, note=record.note, metadata=record.metadata)
-
-
 def _outcome(
     connection: Connection, task: Task, record: LessonRecord, lesson: Lesson | None
 ) -> teaching.Outcome:
     """A correction outranks a file, and between equals the newer stands, so an old export undoes nothing."""
     if lesson is None:
         return "added"
-    label = teaching.label_in(task, _example(record), lesson)
+    label = teaching.label_in(task, example_of(record), lesson)
     own = lessons.histories(connection, [lesson.key])[lesson.key]
     theirs, ours = (
         _standing(task, record.history, label, record.source),
@@ -255,7 +173,7 @@ def _save_lesson(
     lesson: Lesson | None,
     outcome: teaching.Outcome,
 ) -> int:
-    label = teaching.label_in(task, _example(record), lesson)
+    label = teaching.label_in(task, example_of(record), lesson)
     critique = record.critique and asdict(replace(record.critique, correct_answer=label))
     review = {"first_answer": record.first_answer, "critique": critique, "critic": record.critic}
     standing = {"label": label, "source": record.source, "note": record.note}
@@ -286,75 +204,3 @@ def _next_revision(connection: Connection, task: Task) -> int:
     state = tasks.state(connection, task.name)
     assert state
     return state[1] + 1
-
-
-def _import_trials(
-    connection: Connection, task: Task, records: Sequence[TrialRecord], keys: dict[str | None, int]
-) -> None:
-    own = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)} if records else set()
-    fits.add_trials(
-        connection,
-        [
-            fits.Trial(
-                keys[one.lesson],
-                one.strategy,
-                one.model,
-                one.basis,
-                one.shares,
-                one.is_weighed,
-                [keys[id] for id in one.sources],
-                one.among,
-            )
-            for one in {(record.lesson, record.strategy): record for record in records}.values()
-            if {one.lesson, *one.sources} <= keys.keys() and (keys[one.lesson], one.strategy) not in own
-        ],
-    )
-
-
-def _import_guidance(
-    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int]
-) -> None:
-    standing = versions.latest(connection, task)
-    is_first = not standing.number and not chunks.load(connection, task)
-    chunk_keys: dict[int | None, int] = {}
-    # Rules whose lessons are missing here, because they were forgotten, must not come in either.
-    spoiled: set[int | None] = set()
-    for record in sorted(content.chunks, key=lambda record: record.id):
-        if any(id not in keys for id in record.lessons) or spoiled.intersection(record.parts):
-            spoiled.add(record.id)
-            record = record.model_copy(update={"rules": None, "fingerprint": None})
-        members = tuple({keys[id] for id in record.lessons if id in keys})
-        parts = tuple(chunk_keys[part] for part in record.parts if part in chunk_keys)
-        chunk = chunks.Chunk(
-            record.level,
-            record.position,
-            record.fingerprint,
-            record.rules,
-            members,
-            parts,
-            record.is_current and is_first,
-        )
-        chunk_keys[record.id] = chunks.add(connection, task, chunk).key
-    incoming = [
-        Version(
-            number,
-            tuple(
-                StoredRule(r.text, r.pinned, chunk_keys.get(r.chunk))
-                for r in version.rules
-                if r.chunk not in spoiled
-            ),
-            version.change,
-            version.at or now(),
-            chunk_keys.get(version.root),
-        )
-        for number, version in sorted(content.guidance.items())
-    ]
-    if not standing.number:
-        for version in incoming:
-            versions.add(connection, task, version)
-    elif incoming:
-        known = {rule.text for version in versions.history(connection, task) for rule in version.rules}
-        if pinned := [rule for rule in incoming[-1].rules if rule.pinned and rule.text not in known]:
-            versions.append(connection, task, [*standing.rules, *pinned], "imported pinned rules")
-    if not is_first:
-        chunks.prune(connection, task)

@@ -61,7 +61,8 @@ def drop_replies(connection: Connection, lesson_keys: Sequence[int]) -> None:
         connection.execute(delete(replies).where(replies.c.key.in_(drawn_on)))
 
 
-def drop_distilling_replies(connection: Connection, task: Task) -> None:
+def drop_distilling_replies(connection: Connection, task: Task, keep_tickets: bool = False) -> None:
     """They list no lessons, since a merge may stem from all of them."""
     listing_lessons = replies.c.key.in_(select(reply_lessons.c.reply))
-    connection.execute(delete(replies).where(replies.c.task == task.key, ~listing_lessons))
+    dropped = delete(replies).where(replies.c.task == task.key, ~listing_lessons)
+    connection.execute(dropped.where(~replies.c.reply.startswith('{"ticket"')) if keep_tickets else dropped)

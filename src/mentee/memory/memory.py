@@ -86,7 +86,8 @@ class Memory:
         self, records: Iterable[Mapping[str, Any]], task: str | None = None
     ) -> dict[Outcome, int]:
         """Add all of an export, or nothing. `task` renames the one task in it. Returns counts of lessons."""
-        from mentee.memory.importing import import_task, read_records
+        from mentee.memory.import_reading import read_records
+        from mentee.memory.importing import import_task
 
         contents = read_records(records, task)
         outcomes: Counter[Outcome] = Counter()

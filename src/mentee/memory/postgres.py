@@ -25,8 +25,6 @@ _OUR_LOCKS = int.from_bytes(b"MNTE")
 
 
 class PostgresDatabase(Database):
-    """All settings last for one transaction, so that a pooler may stand in between."""
-
     def __init__(self, url: str) -> None:
         super().__init__()
         self._parameters, self._schema = _read_url(url)
@@ -63,8 +61,9 @@ class PostgresDatabase(Database):
             connection.execute(advance, {"table": table, "key": max(key, 1)})
 
     def scrub(self) -> None:
-        """The space of deleted rows is the server's to reclaim. An index of a task that is gone is ours."""
-        with self.outside_a_transaction() as connection:
+        """The space of deleted rows is the server's to reclaim. Only what would slow a search goes now."""
+        with self.outside_a_transaction() as connection, suppress(psycopg.errors.LockNotAvailable):
+            connection.execute("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) points")
             pgvector.drop_unused_graphs(connection)
 
     def damage(self) -> list[str]:
@@ -75,7 +74,8 @@ class PostgresDatabase(Database):
         """For indexes that are built and dropped while others go on working."""
         self._require()
         with self._explained(), closing(self._connect()) as connection:
-            connection.execute(f"SET search_path = {self._search_path}; SET statement_timeout = 0".encode())
+            limits = "SET statement_timeout = 0; SET lock_timeout = '60s'"  # It waits for older transactions.
+            connection.execute(f"SET search_path = {self._search_path}; {limits}".encode())
             yield connection
 
     def _new_engine(self, create: bool) -> Engine:
@@ -139,10 +139,12 @@ class PostgresDatabase(Database):
         try:
             connection.exec_driver_sql("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
             self._find_pgvector(connection)
-            connection.exec_driver_sql("SELECT NULL::halfvec")
+            connection.exec_driver_sql(
+                "SELECT NULL::halfvec, NULL::int[]::sparsevec"
+            )  # That cast came with 0.8.
         except sqlalchemy.exc.DBAPIError as error:
             raise StoreError(
-                f"{self.name} needs pgvector 0.7 or newer ({self._cause(error.orig)}). Install it, and "
+                f"{self.name} needs pgvector 0.8 or newer ({self._cause(error.orig)}). Install it, and "
                 "have an administrator run this in that database: CREATE EXTENSION vector"
             ) from None
         tables.create_all(connection, checkfirst=False)

@@ -133,6 +133,7 @@ labellings = _table(
     Column("note", Text),
     Column("user_id", Json),
     Column("metadata", Json, nullable=False),
+    Index("labellings_by_user_id", "user_id", postgresql_using="hash"),
 )
 
 forgotten = _table(

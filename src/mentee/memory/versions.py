@@ -126,7 +126,10 @@ def remove_rules_from(connection: Connection, task: Task, spoiled: set[int]) -> 
 
 def with_sources(connection: Connection, task: Task, stored: Sequence[Version]) -> list[Guidance]:
     tree = chunks.load(connection, task)
-    found = connection.execute(select(lessons.c.key, lessons.c.id).where(lessons.c.task == task.key))
+    in_chunks = lessons.c.key.in_(select(schema.chunk_lessons.c.lesson))
+    found = connection.execute(
+        select(lessons.c.key, lessons.c.id).where(lessons.c.task == task.key, in_chunks)
+    )
     ids = {row.key: row.id for row in found}
     used = {rule.chunk for version in stored for rule in version.rules if rule.chunk}
     sources = {key: tuple(ids[lesson] for lesson in chunks.lessons_behind(tree, key)) for key in used}

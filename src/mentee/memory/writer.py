@@ -16,6 +16,7 @@ class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: list[_Job] = []
+        self._turn = asyncio.Lock()
         self._worker: asyncio.Task[None] | None = None
 
     async def write(self, change: Callable[[Connection], Result]) -> Result:
@@ -25,6 +26,11 @@ class Writer:
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await done
+
+    async def alone(self, writing: Callable[[], Result]) -> Result:
+        """For what opens its own transaction. It queues here, or waiting writers would take every thread."""
+        async with self._turn:
+            return await asyncio.to_thread(writing)
 
     async def _work(self) -> None:
         while jobs := self._waiting:

@@ -3,6 +3,13 @@
 A fault that should stop the whole run is a `ModelError`.
 """
 
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from mentee.errors import ModelError
+
+Result = TypeVar("Result")
+
 
 class Fault(Exception):
     """This call failed, and the run goes on."""
@@ -55,8 +62,18 @@ class TooLong(Rejected):
 class CapReached(Fault):
     """The call was not made, because it could pass a spending cap."""
 
+    OPENING = "the cap of"
+
 
 class CapTooSmall(CapReached):
     """The cap does not cover even one call."""
 
     can_retry = False
+
+
+async def or_model_error(work: Awaitable[Result]) -> Result:
+    """For work whose only calls are embeddings, and that has no row to fail instead."""
+    try:
+        return await work
+    except Fault as fault:
+        raise ModelError(f"Embedding failed: {fault}. Run again to go on.") from None

@@ -47,7 +47,7 @@ def build(service: Service) -> FastAPI:
 
     @app.get("/healthz", tags=["operate"])
     async def health() -> Json:
-        if service.bench.database.exists:
+        if await service.bench.exists():
             await service.bench.read(
                 lambda connection: connection.exec_driver_sql("SELECT 1 FROM tasks LIMIT 1").all()
             )

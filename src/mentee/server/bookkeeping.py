@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 charged_to: ContextVar[str] = ContextVar("charged_to", default="")
 
-_SECONDS_BETWEEN_WRITES = 0.5
+SECONDS_BETWEEN_WRITES = 0.5
 _SECONDS_BETWEEN_SWEEPS = 60
 
 
@@ -39,7 +39,7 @@ class Books:
         """Returns the id by which feedback finds it. Both arguments must be free of what the task masks."""
         id = inbox.ID_PREFIX + secrets.token_hex(12)
         if self._settings.keep and self._is_writable and prediction.status != "failed":
-            shares = prediction.shares
+            shares = prediction._shares
             likely = heapq.nlargest(8, shares, key=shares.__getitem__)
             question = (masked.lesson_id, masked.input, masked.options, masked.metadata)
             expires = time.time() + self._settings.keep_days * 24 * 3600
@@ -81,12 +81,12 @@ class Books:
         while self._is_writable:
             try:
                 await self.flush()
-                if time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS and self._bench.database.exists:
+                if time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS and await self._bench.exists():
                     swept = time.monotonic()
                     await self._bench.writer.write(_sweep)
             except StoreError as error:
                 log.warning("Some answers are not kept for review: %s", error)
-            await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
+            await asyncio.sleep(SECONDS_BETWEEN_WRITES)
 
 
 def _sweep(connection: Connection) -> None:

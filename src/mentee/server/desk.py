@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 
-from mentee.engine.embedding import Embedding
 from mentee.engine.workbench import Workbench
 from mentee.example import Example
 from mentee.learner.learning import Learning
@@ -20,9 +19,8 @@ _Waiting = tuple[Example, asyncio.Future[Prepared | Fault]]
 
 class Desk:
     def __init__(self, bench: Workbench) -> None:
-        self.bench, self.embedding = bench, Embedding(bench)
-        self.predictor = Predictor(bench, self.embedding)
-        self.learning = Learning(bench, self.embedding, self.predictor)
+        self.bench, self.predictor = bench, Predictor(bench)
+        self.learning = Learning(self.predictor)
         self.memory = TaskMemory(bench.database, bench.task_name)
         self._waiting: dict[Method, list[_Waiting]] = defaultdict(list)
         self._workers: set[asyncio.Task[None]] = set()

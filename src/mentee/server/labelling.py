@@ -67,7 +67,7 @@ async def label_file(job: Job, desk: Desk, books: Books) -> dict[str, Any]:
             while len(cells) < len(examples):
                 for answer in await stream.advance(list(islice(remaining, stream.room))):
                     _keep(books, task, examples[len(cells)], answer)
-                    cells.append(answer.cells)
+                    cells.append(answer._cells)
             labelled = await asyncio.to_thread(_written, source.path.with_stem("labelled"), file, cells)
             is_finished = True
         finally:
@@ -80,7 +80,7 @@ async def label_file(job: Job, desk: Desk, books: Books) -> dict[str, Any]:
 
 def _keep(books: Books, task: Task, example: Example, answer: Prediction) -> None:
     hidden = masked(example, task.settings.mask)
-    books.keep(task.name, hidden, answer.unmasked(example, hidden), task.revision)
+    books.keep(task.name, hidden, answer._unmasked(example, hidden), task.revision)
 
 
 def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
@@ -15,7 +15,7 @@ from mentee.agent.questions import question_of
 from mentee.agent.stage import Stage
 from mentee.agent.tools import Tools
 from mentee.engine.workbench import Chosen, Workbench
-from mentee.errors import InputError, MenteeError, StoreError
+from mentee.errors import InputError, MenteeError, NotFound, StoreError
 from mentee.example import Example, LabelValue
 from mentee.learner import enrolling
 from mentee.learner.course import Course
@@ -29,7 +29,7 @@ from mentee.memory.records import Lesson, Source, Task
 from mentee.memory.teaching import Giving
 from mentee.models.calls.run import Run
 from mentee.models.faults import Fault
-from mentee.server.bookkeeping import Books, charged_to
+from mentee.server.bookkeeping import SECONDS_BETWEEN_WRITES, Books, charged_to
 from mentee.server.desk import Desk
 from mentee.server.settings import MOST_JOBS, Settings
 from mentee.server.worker import Worker
@@ -87,7 +87,7 @@ class Service:
             with self.bench.database.write() as connection:
                 return change(connection, tasks.require(connection, tasks.checked_name(task)))
 
-        return await asyncio.to_thread(run)
+        return await self.bench.writer.alone(run)
 
     async def predict(
         self, task: str, examples: Sequence[Example], method: Method
@@ -99,7 +99,7 @@ class Service:
             found = await desk.prepare(example, method)
             masked = example if isinstance(found, Fault) else found.example
             prediction = await desk.predictor.answer(run, masked, method, found)
-            return self.books.keep(task, masked, prediction, prediction.revision), prediction.unmasked(
+            return self.books.keep(task, masked, prediction, prediction.revision), prediction._unmasked(
                 masked, example
             )
 
@@ -123,8 +123,7 @@ class Service:
         self, id: str, label: LabelValue | None, note: str | None, author: str | None
     ) -> Lesson:
         """With no label, the answer is accepted."""
-        await self.books.flush()
-        task, answer = await self.bench.read(lambda connection: inbox.require(connection, id))
+        task, answer = await self._kept_answer(id)
         if (label := answer.label if label is None else label) is None:
             raise InputError("That answer had no label to accept. Give the right one.")
         example = Example(answer.input, label, answer.options, note=note, metadata=answer.metadata)
@@ -164,6 +163,13 @@ class Service:
             async with self._stage.session([asked], is_journalled=False) as session:
                 return await self._stage.play(session.run, Episode(asked))
 
+    async def _kept_answer(self, id: str) -> tuple[str, inbox.KeptAnswer]:
+        await self.books.flush()
+        with suppress(NotFound):
+            return await self.bench.read(partial(inbox.require, id=id))
+        await asyncio.sleep(2 * SECONDS_BETWEEN_WRITES)  # Another server may be about to write it.
+        return await self.bench.read(partial(inbox.require, id=id))
+
     async def _enrol(
         self, task: str, examples: Iterable[Example], course: Course
     ) -> tuple[list[Lesson], LearningReport]:
@@ -173,7 +179,7 @@ class Service:
         return await enrolling.store(bench, planned, intake, course, report), report
 
     async def _check_room_for_a_job(self) -> None:
-        if self.bench.database.exists and await self.bench.read(jobs.count_unfinished) >= MOST_JOBS:
+        if await self.bench.exists() and await self.bench.read(jobs.count_unfinished) >= MOST_JOBS:
             raise Busy(f"{MOST_JOBS} jobs are waiting. Try again when some are done.")
 
     @contextmanager

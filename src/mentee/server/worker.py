@@ -51,7 +51,7 @@ class Worker:
         while bench.database.is_writable:
             self._has_news.clear()
             try:
-                due = await bench.read(jobs.due) if bench.database.exists else None
+                due = await bench.read(jobs.due) if await bench.exists() else None
                 holder = secrets.token_hex(8)
                 if due and (job := await bench.writer.write(partial(jobs.claim, holder=holder))):
                     await self._hold(job, holder)

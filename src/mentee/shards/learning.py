@@ -7,7 +7,10 @@ file. Checking, embedding and critiquing, which take the time, are spread.
 import asyncio
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import dropwhile
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -37,14 +40,14 @@ def learn_folder(
 ) -> LearningReport:
     bench, run, report = learner._bench, learner._background.run, LearningReport()
     course = Course.of((), options)
-    digests = dict(
-        for_reading(shards, crew, learner).map(partial(_check, reading, course.giving.override), shards)
-    )
-    if finished := sum(digest is None for digest in digests.values()):
-        log.info("%d of %s were stored before.", finished, counted(len(shards), "shard"))
-    for shard in shards:
-        if digest := digests[shard]:
-            run(_store(learner, _examples(learner, reading, shard), options, digest, report))
+    checked = dict(for_reading(shards, crew, learner).map(partial(_check, reading), shards))
+    # All that follow a changed shard are stored again, since their labels outrank its own.
+    due = list(dropwhile(lambda shard: checked[shard].is_stored and not course.giving.override, shards))
+    if len(due) < len(shards):
+        log.info("%d of %s were stored before.", len(shards) - len(due), counted(len(shards), "shard"))
+        run(_save_settings(learner, course))
+    for shard in due:
+        run(_store(learner, _examples(learner, reading, shard), options, checked[shard].digest, report))
     task = learner.task._record()
     if crew.size > 1:
         missing = run(bench.read(partial(lessons.keys_where, task=task, condition=lessons.LACKS_VECTOR)))
@@ -62,28 +65,38 @@ def learn_folder(
 
 class _SpreadLearning(Learning):
     def __init__(self, learner: Learner, crew: Crew) -> None:
-        super().__init__(learner._bench, learner._embedding, learner._predictor)
+        super().__init__(learner._predictor)
         self._crew = crew
 
     async def review(self, critic: Critic, due: Sequence[Lesson], report: LearningReport) -> None:
         parts = list(tasks.in_batches(due, min(len(due) // self._crew.size + 1, 1000)))
         for _, its_own in await asyncio.to_thread(list, self._crew.map(_review, parts)):
-            report.add(its_own)
+            report._add(its_own)
 
 
 def _examples(learner: Learner, reading: Reading, shard: Shard) -> Examples:
     return reading.open(shard.path, learner._columns(), needs_label=True).read(may_be_empty=True)
 
 
-def _check(reading: Reading, again: bool, learner: Learner, shard: Shard) -> str | None:
-    """Its digest, if it is still to be stored."""
+class _Checked(NamedTuple):
+    digest: str
+    is_stored: bool
+
+
+def _check(reading: Reading, learner: Learner, shard: Shard) -> _Checked:
     bench, digest = learner._bench, shard.digest(reading)
-    if not again and (task := learner._background.run(bench.find_task())):
+    if task := learner._background.run(bench.find_task()):
         with bench.database.read() as connection:
             if studied.has(connection, task, digest):
-                return None
+                return _Checked(digest, is_stored=True)
     _examples(learner, reading, shard)
-    return digest
+    return _Checked(digest, is_stored=False)
+
+
+async def _save_settings(learner: Learner, course: Course) -> None:
+    """A new instruction, guide or mask, which storing a shard would have saved."""
+    task, nothing = await enrolling.plan(learner._bench, (), replace(course, has_guide=True), False)
+    await enrolling.store(learner._bench, task, nothing, course, LearningReport())
 
 
 async def _store(
@@ -94,15 +107,15 @@ async def _store(
         return
     bench, course = learner._bench, Course.of(examples, options)
     task, intake = await enrolling.plan(bench, examples, course, course.needs_model)
-    await learner._embedding.embedder(Run(bench.caller), task)
+    await learner._predictor.embedding.embedder(Run(bench.caller), task)
     report.skipped += intake.skipped
     await enrolling.store(bench, task, intake, course, report)
     await bench.writer.write(lambda c: studied.mark(c, tasks.require(c, task.name), [digest]))
 
 
 def _embed(learner: Learner, keys: Sequence[int]) -> None:
-    with LearningReport().noting("Embedding"):
-        learner._background.run(learner._embedding.embed_missing(Run(learner._bench.caller), keys))
+    with LearningReport()._noting("Embedding"):
+        learner._background.run(learner._predictor.embedding.embed_missing(Run(learner._bench.caller), keys))
 
 
 def _review(learner: Learner, due: Sequence[Lesson]) -> LearningReport:

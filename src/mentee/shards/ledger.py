@@ -24,7 +24,7 @@ class Ledger:
         self._reserved: dict[str, list[float]] = defaultdict(list)
         self._heard: dict[str, float] = defaultdict(time.monotonic)
         self._reported: dict[str, Usage] = {}
-        self._written_off = Usage()
+        self._settled = Usage()
 
     async def brief(self) -> object:
         return self._brief
@@ -40,6 +40,7 @@ class Ledger:
     async def settle(self, worker: str, reserved: float, usage: Usage) -> None:
         if reserved in self._reserved[worker]:  # Otherwise it has been written off.
             self._reserved[worker].remove(reserved)
+            self._settled += usage
             self._budget.settle(reserved, usage)
 
     async def take_turn(self, spec: str, requests_per_minute: float) -> float:
@@ -51,11 +52,14 @@ class Ledger:
         self._reported[worker] = max(spent, self._reported.get(worker, spent), key=lambda usage: usage.calls)
         for other, held in self._reserved.items():
             while held and now - self._heard[other] > _SECONDS_OF_SILENCE:
-                self._written_off += (lost := Usage(calls=1, cost=held[-1]))
+                self._settled += (lost := Usage(calls=1, cost=held[-1]))
                 self._budget.settle(held.pop(), lost)
 
     async def spent(self) -> Usage:
-        return sum(self._reported.values(), self._written_off)
+        """What the workers have reported, or under a cap, all that was reserved if that is more."""
+        held = [Usage(calls=1, cost=reserved) for its_own in self._reserved.values() for reserved in its_own]
+        reported, counted = sum(self._reported.values(), Usage()), sum(held, self._settled)
+        return max(reported, counted, key=lambda usage: usage.calls)
 
 
 class SharedBudget(Budget):

@@ -1,8 +1,10 @@
 """Labels a folder of shards into another. Each output appears whole, so no row is lost or doubled."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mentee.errors import InputError
@@ -10,7 +12,9 @@ from mentee.files.examples import Reading
 from mentee.files.output import write_text
 from mentee.learner.labelling import Labelled, Rows, label_rows
 from mentee.learner.learner import Learner
-from mentee.learner.predicting import PredictOptions
+from mentee.learner.predicting import Method, PredictOptions
+from mentee.memory.answering_journal import AnsweringJournal
+from mentee.models.faults import or_model_error
 from mentee.shards.crew import Crew, for_reading
 from mentee.shards.folder import Shard
 from mentee.text import counted
@@ -25,15 +29,16 @@ class FolderLabelling:
     output: Path
 
     def run(self, learner: Learner, shards: list[Shard], crew: Crew) -> Labelled:
-        learner._get_ready(self.how)
+        learner._background.run(or_model_error(learner._predictor.get_ready(Method.of(**self.how))))
         due = [
             shard for shard, is_due in for_reading(shards, crew, learner).map(self._check, shards) if is_due
         ]
         if len(due) < len(shards):
             log.info("%d of %s were finished before.", len(shards) - len(due), counted(len(shards), "shard"))
         total = Labelled()
-        for shard, labelled in crew.map(self._label, sorted(due, key=lambda shard: shard.name)):
-            total.add(labelled, shard.name)
+        with _in_the_same_batches(learner):
+            for shard, labelled in crew.map(self._label, sorted(due, key=lambda shard: shard.name)):
+                total.add(labelled, shard.name)
         return total
 
     def _check(self, learner: Learner, shard: Shard) -> bool:
@@ -53,14 +58,9 @@ class FolderLabelling:
             except OSError as error:
                 raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from None
         receipt.unlink(missing_ok=True)
-        digest = self._digest(learner, shard)
-
-        def finish(labelled: Labelled) -> None:
-            if not labelled.can_retry:
-                write_text(receipt, digest)
-
+        finish = partial(write_text, receipt, self._digest(learner, shard))
         answers = learner.predict_many(rows, **self.how)
-        return label_rows(rows, answers, output, bool(self.how.get("reasons")), when_written=finish)
+        return label_rows(rows, answers, output, bool(self.how.get("reasons")), when_final=finish)
 
     def _is_finished(self, learner: Learner, shard: Shard) -> bool:
         with suppress(OSError):
@@ -71,7 +71,25 @@ class FolderLabelling:
     def _digest(self, learner: Learner, shard: Shard) -> str:
         """Not of the task's revision: corrections go on while a large folder is labelled."""
         bench = learner._bench
-        return shard.digest(self.reading, self.how, bench.database.id, bench.task_name, bench.chosen.model)
+        flags = (self.reading, self.how, bench.chosen, sorted(bench.templates.texts.items()))
+        return shard.digest(bench.database.id, bench.task_name, *flags)
 
     def _receipt(self, shard: Shard) -> Path:
         return self.output / "_finished" / f"{shard.name}.txt"
+
+
+@contextmanager
+def _in_the_same_batches(learner: Learner) -> Iterator[None]:
+    """Providers limit the number of batches, and shards may ask the same."""
+    bench = learner._bench
+    if not bench.caller.batches.submits:
+        yield
+        return
+    journal = AnsweringJournal.of_task(bench.database.id, bench.task_name, outlives_run=True)
+    learner._predictor.shared_journal = journal
+    try:
+        yield
+        learner._background.run(bench.caller.batches.finish())
+    finally:
+        learner._predictor.shared_journal = None
+        journal.close(finished=False)

@@ -99,7 +99,8 @@ class _Worker:
         try:
             if self._learner is None:
                 self._learner = Learner(**self._brief.arguments)
-                self._learner._bench.caller.budget = self._budget
+                caller = self._learner._bench.caller
+                caller.budget = caller.batches.budget = self._budget
             result = self._brief.work(self._learner, pickle.loads(row["item"]))
         except MenteeError as error:
             result = error
@@ -119,7 +120,6 @@ def ray_crew(
 
         signal.signal(signal.SIGTERM, on_termination)  # Ray has put its own in place.
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        ray.data.DataContext.get_current().execution_options.preserve_order = False
         if (
             isinstance(learner._bench.database, SqliteDatabase)
             and sum(node["Alive"] for node in ray.nodes()) > 1

@@ -12,7 +12,6 @@ from functools import partial
 from typing import TypeVar
 
 from mentee.concurrency import for_each
-from mentee.engine.embedding import Embedding
 from mentee.engine.workbench import Chosen, Workbench
 from mentee.learner.answering import answer, failed, fault_of
 from mentee.learner.auto.trying import DEFAULT_TRIALS, Trying
@@ -22,7 +21,8 @@ from mentee.learner.prediction import Prediction
 from mentee.learner.strategies import AUTO
 from mentee.learner.suggesting import Suggesting
 from mentee.memory.export_format import LessonRecord, TaskRecord
-from mentee.memory.importing import TaskImport, import_task
+from mentee.memory.import_reading import TaskImport
+from mentee.memory.importing import import_task
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.base import Vectors
@@ -142,7 +142,7 @@ class Working:
     async def _at_size(self, percent: int) -> None:
         job = self._job
         bench = await self._memory_with(percent)
-        predictor = Predictor(bench, Embedding(bench))
+        predictor = Predictor(bench)
         variants = [one for one in job.variants if one.percent == percent and not one.is_suggestion]
         guided = [one for one in variants if one.strategy.guidance]
 

@@ -45,7 +45,7 @@ class Opinion:
         if said.label is None:
             notice = f"The classifier answered alone, because the model's reply was of no use: {said.error}."
             return self.alone(replace(said, error=None, is_cut_off=False, notice=notice))
-        evidence = self.picks.evidence(said.shares, bool(said.probabilities))
+        evidence = self.picks.evidence(said._shares, bool(said.probabilities))
         joint = self._answer(
             said, self._tempered(self._policy.combine(self.scores * self.familiarity, evidence))
         )

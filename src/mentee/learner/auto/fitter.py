@@ -63,6 +63,10 @@ class Fitter:
                 self._fit = found = await self._make(run)
             return found
 
+    async def settled(self, run: Run, task: Task) -> Fit:
+        """One that no refit in the background is about to replace."""
+        return await self._near_enough(task) or await self.current(run, task)
+
     async def finish(self) -> None:
         """Before closing, or short-lived programs would never get past the old fit."""
         if self._refitting:
@@ -118,21 +122,20 @@ class Fitter:
         began = loop.time()
         try:
             task = await self._bench.read(lambda connection: tasks.require(connection, self._bench.task_name))
-            if not await self._is_near_enough(task):
-                await self.current(Run(self._bench.caller), task)
+            await self.settled(Run(self._bench.caller), task)
         except (Fault, MenteeError) as error:
             log.warning("The classifier could not be brought up to date: %s", error)
         await asyncio.sleep((loop.time() - began) * rest)
 
-    async def _is_near_enough(self, task: Task) -> bool:
+    async def _near_enough(self, task: Task) -> Fit | None:
         """A few corrections hardly move a fit on thousands of lessons, and another takes long to make."""
         held = self._usable(task) or await self.stored(task)
         if not held or held.about.labels != list(task.values) or len(held.about.verdicts.keys) < _SLOW_TO_FIT:
-            return False
+            return None
         changed = await self._bench.read(
             lambda c: lessons.count(c, task, lessons.changed_since(held.revision))
         )
-        return changed * 1000 < len(held.about.verdicts.keys)
+        return held if changed * 1000 < len(held.about.verdicts.keys) else None
 
     async def _make(self, run: Run) -> Fit:
         bench = self._bench

@@ -127,7 +127,7 @@ class Trying:
         )
         if said.can_retry:
             return self._on_fault(fault_of(said))
-        shares = [(label, round(share, 4)) for label, share in said.shares.items() if share >= 0.001]
+        shares = [(label, round(share, 4)) for label, share in said._shares.items() if share >= 0.001]
         trial = Trial(
             lesson.key,
             strategy.name,

@@ -82,7 +82,10 @@ class Graph(KeptIndex):
 
     def candidates(self, connection: Connection, vectors: NDArray[np.float32], count: int) -> list[list[int]]:
         width = min(max(_SEARCH_WIDTH, 2 * count), _WIDEST_SEARCH)
-        connection.exec_driver_sql(f"SET LOCAL hnsw.ef_search = {width}; SET LOCAL enable_seqscan = off")
+        connection.exec_driver_sql(  # Deleted points stay a while, and the scan must go past them.
+            f"SET LOCAL hnsw.ef_search = {width}; SET LOCAL hnsw.iterative_scan = relaxed_order;"
+            " SET LOCAL enable_seqscan = off"
+        )
         nearest = text(
             f"SELECT lesson FROM points WHERE search = {self.entry.key}"
             f" ORDER BY vector::{self._type} <#> CAST(:vector AS {self._type}) LIMIT {count}"

@@ -15,7 +15,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import filelock
 
@@ -24,7 +24,7 @@ from mentee.errors import InputError, ModelError, missing_extra
 from mentee.models.base import Model, Service
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.journal import Journal
-from mentee.models.faults import Adjusted, Pending, Transient
+from mentee.models.faults import Adjusted, Pending, Rejected, Transient
 from mentee.models.hosted.chat import ChatModel
 from mentee.models.request import Reply, Request
 from mentee.sources import Sources
@@ -39,25 +39,36 @@ log = logging.getLogger(__name__)
 MOST_LINES = 50_000
 MOST_BYTES = 200_000_000
 _BATCHES_HELD = 8
+_MOST_FAILURES = 3
 
 
 @dataclass(frozen=True)
 class Ticket:
-    batch: str
-    """Our name for it."""
     line: str
-    lines: int
-    at: float
     output_limit: int
+    most_cost: float
+    adjustments: dict[str, Any]
+    """To the parameters that the provider had refused before."""
+    failures: int = 0
+    batch: str = ""
+    """Our name for it."""
     id: str | None = None
     """The provider's."""
+    lines: int = 0
+    at: float = 0.0
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The call must be made again."""
+
+    failures: int = 0
 
 
 @dataclass(frozen=True)
 class _Line:
-    id: str
+    ticket: Ticket
     content: bytes
-    output_limit: int
     journal: Journal
     key: str
     sources: Sources
@@ -76,12 +87,12 @@ class _Queue:
 class Batches:
     def __init__(self, budget: Budget, submits: bool) -> None:
         """Even without `submits`, what an earlier run submitted is collected and not asked again."""
-        self.submits, self._budget = submits, budget
+        self.submits, self.budget = submits, budget
         self._apis: dict[ChatModel, BatchApi] = {}
         self._queues: dict[ChatModel, _Queue] = defaultdict(_Queue)
         self._standings: dict[str, asyncio.Task[Standing]] = {}
         self._queued: set[tuple[Journal, str]] = set()
-        self._charged: set[tuple[str, str]] = set()
+        self._counted: set[tuple[str, str]] = set()
         self._warnings: set[str] = set()
         self._held = ExitStack()
 
@@ -103,48 +114,53 @@ class Batches:
             self._api(service)
             service.price = service.price and service.price.halved()
 
-    async def collect(self, model: Model, ticket: Ticket, request: Request) -> Reply | None:
-        """None if the call was lost, and must be made again."""
+    async def collect(self, model: Model, ticket: Ticket, request: Request) -> Reply | Lost:
         assert isinstance(model, ChatModel)
         standing, queue = await self._standing(model, ticket), self._queues[model]
+        is_first = (ticket.batch, ticket.line) not in self._counted  # Two rows may have asked the same.
+        self._counted.add((ticket.batch, ticket.line))
+        model.parameters.take_over(ticket.adjustments)
         if not standing.is_over:
-            queue.waiting += 1
+            if is_first:
+                queue.waiting += 1
+                self.budget.hold(ticket.most_cost)
             raise Pending()
         if standing.was_too_large:
             queue.most_waiting = min(queue.most_waiting, max(ticket.lines // 2, 1))
         if not (response := json.loads(standing.answers.get(ticket.line, "{}")).get("response")):
-            return None
+            return self._lost(
+                ticket, standing.failure if ticket.lines == 1 or not standing.was_too_large else None
+            )
         try:
-            reply = model.read_batched(response, request, ticket.output_limit)
-        except (Transient, Adjusted):
-            return None
-        except ModelError as error:  # The key or the credit may have been put right since.
-            if str(error) not in self._warnings:
-                self._warnings.add(str(error))
-                log.warning("Calls of a batch failed, and are sent again: %s", error)
-            return None
+            reply = model.read_batched(response, request, ticket.output_limit, ticket.adjustments)
+        except Adjusted:
+            return self._lost(ticket, None)
+        except (Transient, ModelError) as error:  # A key or credit may have been put right since.
+            return self._lost(ticket, str(error))
         price = model.price if self.submits else model.price and model.price.halved()
         usage = replace(reply.usage, calls=1, cost=price.of(reply.usage) if price else None)
-        if (ticket.batch, ticket.line) not in self._charged:  # Two rows may have asked the same.
-            self._charged.add((ticket.batch, ticket.line))
-            self._budget.collect(usage)
+        if is_first:
+            self.budget.collect(usage)
         return replace(reply, usage=usage, output_limit=ticket.output_limit)
 
     async def queue(
-        self, model: Model, request: Request, most: Usage, journal: Journal, key: str, sources: Sources
+        self, model: Model, request: Request, most: Usage, lost: Lost, place: tuple[Journal, str, Sources]
     ) -> Pending:
-        """`most` bounds the call's tokens."""
+        """`most` bounds the call's tokens, and `place` is where its reply belongs."""
         from mentee.models.hosted.batch_api import line_of
 
         assert isinstance(model, ChatModel)
-        if (journal, key) not in self._queued:
-            self._budget.promise(model.price.of(most) if model.price else 0)
-            self._queued.add((journal, key))
-            id, queue = secrets.token_hex(8), self._queues[model]
-            content = line_of(id, model.body(request, most.output_tokens))
+        if asking := [one for one in self._standings.values() if not one.done()]:
+            await asyncio.wait(asking)  # What is still waiting has the first claim on the caps.
+        if place[:2] not in self._queued:
+            self.budget.promise(cost := model.price.of(most) if model.price else 0)
+            self._queued.add(place[:2])
+            queue, limit = self._queues[model], most.output_tokens
+            ticket = Ticket(secrets.token_hex(8), limit, cost, model.parameters.adjustments, lost.failures)
+            content = line_of(ticket.line, model.parameters.body(request, limit))
             while queue.lines and (len(queue.lines) >= MOST_LINES or queue.size + len(content) > MOST_BYTES):
                 await self._submit(model)
-            queue.lines.append(_Line(id, content, most.output_tokens, journal, key, sources))
+            queue.lines.append(_Line(ticket, content, *place))
             queue.size += len(content)
         return Pending()
 
@@ -154,7 +170,7 @@ class Batches:
             for model in list(self._queues) if submit else ():
                 await self._submit(model)
         finally:
-            for held in (self._queues, self._standings, self._queued, self._charged):
+            for held in (self._queues, self._standings, self._queued, self._counted):
                 held.clear()
 
     async def close(self) -> None:
@@ -167,24 +183,31 @@ class Batches:
         lines = queue.lines[: int(max(min(len(queue.lines), queue.most_waiting - queue.waiting), 0))]
         queue.lines, queue.size, queue.waiting = [], 0, queue.waiting + len(lines)
         if lines:
-            ticket = Ticket(f"mentee-{secrets.token_hex(8)}", "", len(lines), time.time(), 0)
-            await _hand_out(ticket, lines)
-            id = await self._api(model).submit(b"".join(line.content for line in lines), ticket.batch)
-            await _hand_out(replace(ticket, id=id), lines)
+            name = f"mentee-{secrets.token_hex(8)}"
+            batch = {"batch": name, "lines": len(lines), "at": time.time()}
+            await _hand_out(lines, batch)
+            id = await self._api(model).submit(b"".join(line.content for line in lines), name)
+            await _hand_out(lines, batch | {"id": id})
             log.info(
                 "Submitted %s as the batch %s. It takes up to a day; the same command collects it.",
                 counted(len(lines), "call"),
                 id,
             )
 
-    async def _standing(self, model: ChatModel, ticket: Ticket) -> Standing:
-        async def ask() -> Standing:
-            standing = await self._api(model).standing(ticket.id, ticket.batch, ticket.at)
-            if standing.failure:
-                log.warning("A batch failed, so its calls are sent again: %s", standing.failure)
-            return standing
+    def _lost(self, ticket: Ticket, failure: str | None) -> Lost:
+        """With no `failure`, it only expired or must go in another form."""
+        failures = ticket.failures + bool(failure)
+        if failures >= _MOST_FAILURES and self.submits:
+            raise Rejected(f"it failed in {failures} batches ({failure}); try without --batch")
+        if failure and failure not in self._warnings and len(self._warnings) < 5:
+            self._warnings.add(failure)
+            log.warning("Calls of a batch failed, and are sent again: %s", failure)
+        return Lost(failures)
 
-        asking = self._standings.pop(ticket.batch, None) or asyncio.create_task(ask())
+    async def _standing(self, model: ChatModel, ticket: Ticket) -> Standing:
+        asking = self._standings.pop(ticket.batch, None) or asyncio.create_task(
+            self._api(model).standing(ticket.id, ticket.batch, ticket.at)
+        )
         self._standings[ticket.batch] = asking
         answered = [name for name, one in self._standings.items() if _holds_answers(one)]
         for name in answered[:-_BATCHES_HELD]:
@@ -207,11 +230,11 @@ def _holds_answers(asking: asyncio.Task[Standing]) -> bool:
     )
 
 
-async def _hand_out(ticket: Ticket, lines: list[_Line]) -> None:
+async def _hand_out(lines: list[_Line], batch: dict[str, Any]) -> None:
     """Together, so that a memory writes them in one transaction."""
-
-    async def keep(line: _Line) -> None:
-        own = vars(ticket) | {"line": line.id, "output_limit": line.output_limit}
-        await line.journal.keep(line.key, json.dumps({"ticket": own}), line.sources)
-
-    await asyncio.gather(*map(keep, lines))
+    await asyncio.gather(
+        *(
+            one.journal.keep(one.key, json.dumps({"ticket": vars(one.ticket) | batch}), one.sources)
+            for one in lines
+        )
+    )

@@ -69,6 +69,10 @@ class Budget:
         """For a call in a batch. Its cost is known only to a later run, so the caps count its most."""
         if not (self._has_call and most <= self._left):
             raise self._refusal(most)
+        self.hold(most)
+
+    def hold(self, most: float) -> None:
+        """A call that an earlier run left waiting counts too, or each look at a batch would have new caps."""
         self._calls_used += 1
         self._money_used += most
 
@@ -100,6 +104,6 @@ class Budget:
         cap = dollars(self.max_cost) if self._has_call else counted(self.max_calls or 0, "call")
         if self._has_call and least > (self.max_cost or 0):
             return CapTooSmall(
-                f"the cap of {cap} is less than the {dollars(least)} that one call must reserve"
+                f"{CapReached.OPENING} {cap} is less than the {dollars(least)} that one call must reserve"
             )
-        return CapReached(f"the cap of {cap} was reached")
+        return CapReached(f"{CapReached.OPENING} {cap} was reached")

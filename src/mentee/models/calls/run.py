@@ -11,7 +11,7 @@ import numpy as np
 
 from mentee.errors import InputError, ModelError
 from mentee.models.base import Embedder, Model, Vectors
-from mentee.models.calls.batches import Ticket
+from mentee.models.calls.batches import Lost, Ticket
 from mentee.models.calls.caller import Call, Caller, Stop
 from mentee.models.calls.journal import Journal
 from mentee.models.faults import CapReached, Rejected, TooLong
@@ -47,7 +47,8 @@ class Run:
         if "text" in kept:
             return Reply(**kept | {"usage": Usage(**kept["usage"])})
         batches = self.caller.batches
-        if kept and (collected := await batches.collect(model, Ticket(**kept["ticket"]), request)):
+        collected = await batches.collect(model, Ticket(**kept["ticket"]), request) if kept else Lost()
+        if isinstance(collected, Reply):
             return await self._keep_reply(key, model, request, collected, sources)
 
         async def send(limit: int) -> tuple[Reply, Usage]:
@@ -60,7 +61,7 @@ class Run:
             if not (self._journal and key):
                 raise InputError("With batch=True, answers come only through predict_many.")
             most = Usage(1, bound, model.output_limit(request, generous), cache_write_tokens=bound)
-            raise await batches.queue(model, request, most, self._journal, key, sources)
+            raise await batches.queue(model, request, most, collected, (self._journal, key, sources))
         async with self.caller.slot(model):
             limit = model.output_limit(request, generous)
             least = min(limit, request.reply_tokens + model.thinking_tokens)

@@ -20,6 +20,8 @@ from mentee.models.http import is_loopback
 
 _ROUTE: Final = "/v1/chat/completions"
 _FINAL = ("completed", "failed", "expired", "cancelled")
+# In case its batch is never collected.
+_UPLOAD_SECONDS = 3 * 24 * 3600
 _CLOCKS_MAY_DIFFER = 3600
 
 
@@ -56,7 +58,11 @@ class BatchApi:
     async def submit(self, lines: bytes, name: str) -> str:
         """`name` finds the batch again, should its id never arrive."""
         with self._explained():
-            file = await self._client.files.create(file=(f"{name}.jsonl", lines), purpose="batch")
+            file = await self._client.files.create(
+                file=(f"{name}.jsonl", lines),
+                purpose="batch",
+                expires_after={"anchor": "created_at", "seconds": _UPLOAD_SECONDS},
+            )
             once = self._client.with_options(max_retries=0)  # A second try might make a second batch.
             batch = await once.batches.create(
                 input_file_id=file.id,

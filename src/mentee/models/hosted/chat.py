@@ -1,7 +1,6 @@
 """A model behind an OpenAI-compatible `/chat/completions` route."""
 
 import asyncio
-import copy
 import json
 import re
 from dataclasses import replace
@@ -30,15 +29,14 @@ class ChatModel(Model):
         self._provider, self._options = provider, options
         self._listed_name = options.family or model_id
         self._family = family_of(self._listed_name)
-        self._parameters = Parameters(provider, self._family, model_id, options)
-        self._first_parameters = copy.deepcopy(self._parameters)
-        timeout = options.timeout or (600 if self._parameters.thinks else 120)
+        self.parameters = Parameters(provider, self._family, model_id, options)
+        timeout = options.timeout or (600 if self.parameters.thinks else 120)
         self.endpoint = Endpoint(provider, address, model_id, timeout)
         self.spec, self.has_batches = choice.spec, provider.name == "openai"
-        self.identity = f"{address.url} {model_id} {self._parameters.effort} {options.max_output_tokens}"
+        self.identity = f"{address.url} {model_id} {self.parameters.effort} {options.max_output_tokens}"
         self.concurrency = options.concurrency or provider.concurrency
         self.requests_per_minute = options.requests_per_minute
-        self.thinking_tokens = 1000 if self._parameters.thinks else 0
+        self.thinking_tokens = 1000 if self.parameters.thinks else 0
 
     def describe(self) -> str:
         return f"{self.spec} at {self.endpoint.host}"
@@ -57,24 +55,26 @@ class ChatModel(Model):
     def output_limit(self, request: Request, generous: bool = False) -> int:
         # A large limit counts against some providers' rate limits, so it is kept for models that think.
         usual = max(256, 3 * request.reply_tokens)
-        if generous or self._parameters.thinks:
+        if generous or self.parameters.thinks:
             usual = max(usual, self.window - request.prompt_tokens)
-        return min(usual, self._parameters.max_output_tokens)
-
-    def body(self, request: Request, output_limit: int) -> dict[str, Any]:
-        return self._parameters.body(request, output_limit)
+        return min(usual, self.parameters.max_output_tokens)
 
     async def complete(self, request: Request, output_limit: int) -> Reply:
-        body = self.body(request, output_limit)
+        body = self.parameters.body(request, output_limit)
         try:
             answer = await self.endpoint.post("chat/completions", body)
         except (TooLong, Refused) as fault:
             return self._after(fault, body, request, output_limit)
         return self._checked(read_completion(answer, request), request, output_limit)
 
-    def read_batched(self, response: dict[str, Any], request: Request, output_limit: int) -> Reply:
+    def read_batched(
+        self, response: dict[str, Any], request: Request, output_limit: int, adjustments: dict[str, Any]
+    ) -> Reply:
         """As if it had come back from `complete`."""
-        body, status = self._first_parameters.body(request, output_limit), response.get("status_code") or 500
+        body, status = (
+            self.parameters.as_of(adjustments).body(request, output_limit),
+            response.get("status_code") or 500,
+        )
         text = self.endpoint.without_key(json.dumps(response.get("body")), status != 200)
         try:
             answer = self.endpoint.read(status, text, {}, json.dumps(body))
@@ -84,11 +84,11 @@ class ChatModel(Model):
 
     def _after(self, fault: TooLong | Refused, sent: dict[str, Any], request: Request, limit: int) -> Reply:
         if isinstance(fault, TooLong):
-            is_mended = self._learn_window(str(fault), self._parameters.limit_in(sent))
+            is_mended = self._learn_window(str(fault), self.parameters.limit_in(sent))
         elif fault.refusal.verdict is Verdict.CUT_OFF:
             return Reply("", Usage(input_tokens=request.prompt_tokens, output_tokens=limit, cost=None), True)
         else:
-            is_mended = self._parameters.adjust(sent, fault.refusal)
+            is_mended = self.parameters.adjust(sent, fault.refusal)
         raise Adjusted(str(fault)) if is_mended else fault
 
     def _learn_window(self, complaint: str, sent_limit: int) -> bool:
@@ -97,8 +97,8 @@ class ChatModel(Model):
         if not stated:
             return False
         self.window = min(self.window, int(stated[1]))
-        self._parameters.max_output_tokens = min(self._parameters.max_output_tokens, self.window // 2)
-        return sent_limit > self._parameters.max_output_tokens
+        self.parameters.max_output_tokens = min(self.parameters.max_output_tokens, self.window // 2)
+        return sent_limit > self.parameters.max_output_tokens
 
     def _checked(self, reply: Reply, request: Request, output_limit: int) -> Reply:
         """Catch the cuts that some providers make without saying so."""
@@ -108,5 +108,5 @@ class ChatModel(Model):
         if self._provider.hides_cut_offs and reply.usage.output_tokens >= output_limit:
             reply = replace(reply, cut_off=True)
         if reply.cut_off and (reply.usage.thinking_tokens or not reply.text):
-            self._parameters.thinks = True
+            self.parameters.thinks = True
         return reply

@@ -1,5 +1,6 @@
 """What is sent to one model, and how that changes when the provider refuses a part of it."""
 
+import copy
 import logging
 import re
 from functools import lru_cache
@@ -59,6 +60,27 @@ class Parameters:
             part = {"type": "text", "text": first["content"], "prompt_cache_breakpoint": {"mode": "explicit"}}
             body["messages"] = [{"role": first["role"], "content": [part]}, *rest]
         return body
+
+    @property
+    def adjustments(self) -> dict[str, Any]:
+        """All that `adjust` can change, for a later process."""
+        return {
+            "omit": sorted(self._omitted),
+            "limit_name": self._limit_name,
+            "limit": self.max_output_tokens,
+        }
+
+    def as_of(self, adjustments: dict[str, Any]) -> "Parameters":
+        then = copy.copy(self)
+        then._omitted, then._limit_name = set(adjustments["omit"]), adjustments["limit_name"]
+        then.max_output_tokens = adjustments["limit"]
+        return then
+
+    def take_over(self, adjustments: dict[str, Any]) -> None:
+        self._omitted.update(adjustments["omit"])
+        self.max_output_tokens = min(self.max_output_tokens, adjustments["limit"])
+        if adjustments["limit_name"] != self._first_limit_name:
+            self._limit_name = adjustments["limit_name"]
 
     def limit_in(self, body: dict[str, Any]) -> int:
         return int(next(body[name] for name in _LIMIT_NAMES if name in body))

@@ -32,7 +32,7 @@ export async function guidance(task) {
       h("summary", {}, `Version ${version.version}: ${version.change} `, h("span.soft", {}, new Date(version.at).toLocaleString())),
       now.map((text) => h("p", {}, before.includes(text) ? text : h("ins", {}, text))),
       before.filter((text) => !now.includes(text)).map((text) => h("p.soft", {}, h("del", {}, text))),
-      at > 0 && button("Restore this version", change("POST", `versions/${version.version}/restore`), ".writes"),
+      at > 0 && button("Roll back to this version", change("POST", `versions/${version.version}/roll-back`), ".writes"),
     );
   }
 

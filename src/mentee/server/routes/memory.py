@@ -44,7 +44,7 @@ class RuleChange(Body):
 
 @router.get("/tasks")
 async def list_tasks(service: MayRead, request: Request) -> Json:
-    names = await service.bench.read(tasks.names_of_learners) if service.bench.database.exists else []
+    names = await service.bench.read(tasks.names_of_learners) if await service.bench.exists() else []
     return Json({"tasks": names, "access": request.scope["access"].name.lower()})
 
 
@@ -111,8 +111,8 @@ async def guidance_versions(task: str, service: MayRead) -> Json:
     return Json({"versions": list(map(_shown, history[::-1][:100]))})
 
 
-@router.post("/tasks/{task}/guidance/versions/{version}/restore")
-async def restore_guidance(task: str, version: Number, service: MayWrite) -> Json:
+@router.post("/tasks/{task}/guidance/versions/{version}/roll-back")
+async def roll_back_guidance(task: str, version: Number, service: MayWrite) -> Json:
     return Json(_shown(await asyncio.to_thread(service.desk(task).memory.guidance.roll_back, version)))
 
 

@@ -43,7 +43,7 @@ class Chat(pydantic.BaseModel):
 
 @router.get("/models")
 async def models(service: MayPredict) -> Json:
-    names = await service.bench.read(tasks.names_of_learners) if service.bench.database.exists else []
+    names = await service.bench.read(tasks.names_of_learners) if await service.bench.exists() else []
     listed = [{"id": name, "object": "model", "created": 0, "owned_by": "mentee"} for name in names]
     return Json({"object": "list", "data": listed})
 
