@@ -1,6 +1,7 @@
 """What model calls used."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,9 @@ class Usage:
             None if self.cost is None or other.cost is None else self.cost + other.cost,
             self.seconds + other.seconds,
         )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
 
     def __str__(self) -> str:
         thinking = f" ({self.thinking_tokens:,} thinking)" if self.thinking_tokens else ""

@@ -1,5 +1,6 @@
 """How a command ends: exit codes, and errors without tracebacks."""
 
+import gc
 import io
 import logging
 import os
@@ -32,6 +33,7 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 
 def run(app: typer.Typer) -> None:
     _print_utf8()
+    gc.set_threshold(20_000, 10, 20)  # Thousands of calls in flight would set the collector off all the time.
     log = logging.getLogger("mentee")
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)

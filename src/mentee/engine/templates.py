@@ -38,6 +38,8 @@ class Templates:
         options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True}
         plain, sandbox = jinja2.Environment(**options), jinja2.sandbox.SandboxedEnvironment(**options)
         self._templates = {name: plain.from_string(read_text(path)) for name, path in sources.items()}
+        for template in self._templates.values():
+            template.globals = {}  # Ours use none, and copying them takes longer than rendering.
         for name, path in own.items():
             self._templates[name] = _checked_override(
                 sandbox, path, required.get(name, set()), _variables(plain, sources[name])
@@ -52,7 +54,7 @@ class Templates:
 
 def as_data(text: str) -> str:
     """Servers parse chat control tokens even inside a message, and our own headings start a new block."""
-    return _OUR_HEADING.sub("> ", _CONTROL_TOKEN.sub(rf"\g<0>{INVISIBLE_BREAK}", text))
+    return _OUR_HEADING.sub("> ", _CONTROL_TOKEN.sub(lambda found: found[0] + INVISIBLE_BREAK, text))
 
 
 def as_line(text: str) -> str:

@@ -1,7 +1,7 @@
 """The answer to one input."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from mentee.example import Example, Input, LabelValue, tags_of
@@ -84,7 +84,7 @@ class Prediction:
             "strategy": self.strategy,
             "revision": self.revision,
             "notice": self.notice,
-            "usage": {name: getattr(self.usage, name) for name in _USAGE_FIELDS},
+            "usage": self.usage.to_dict(),
         }
         if explain:
             summary |= {"guidance": self.guidance, "prompt": self.prompt, "reply": self.reply}
@@ -94,6 +94,3 @@ class Prediction:
 
 def cell_names(with_reason: bool) -> list[str]:
     return ["prediction", "confidence", "status", "error", *(["prediction_reason"] if with_reason else [])]
-
-
-_USAGE_FIELDS = tuple(asdict(Usage()))

@@ -3,10 +3,10 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, insert, update
+from sqlalchemy import Connection, insert, select, update
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_label, label_key
@@ -42,16 +42,23 @@ def import_task(connection: Connection, name: str, content: TaskImport) -> Count
     for some in tasks.in_batches(list(content.lessons)):
         existing = lessons.by_ids(connection, task, some)
         outcomes["forgotten"] += len(forgotten.intersection(some))
-        for id in (id for id in some if id not in forgotten):
-            record = content.lessons[id]
-            record = record.model_copy(update={"label": own_values.get(record.label, record.label)})
-            outcome = _outcome(connection, task, record, existing.get(id))
-            if outcome in ("added", "relabelled"):
-                task = tasks.add_labels(connection, task, [record.label])
-            keys[record.id] = _save_lesson(connection, task, id, record, existing.get(id), outcome)
-            outcomes[outcome] += 1
-            if outcome == "added" and id in content.advice_details:
-                advice.save_details(connection, task, id, content.advice_details[id])
+        records = {
+            id: (record := content.lessons[id]).model_copy(
+                update={"label": own_values.get(record.label, record.label)}
+            )
+            for id in some
+            if id not in forgotten
+        }
+        fates = {id: _outcome(connection, task, record, existing.get(id)) for id, record in records.items()}
+        outcomes.update(fates.values())
+        given = (records[id].label for id, fate in fates.items() if fate in ("added", "relabelled"))
+        task = tasks.add_labels(connection, task, given)
+        for id in (id for id in records if id in existing):
+            _merge_lesson(connection, task, records[id], existing[id], fates[id])
+        new = _add_lessons(connection, task, {id: records[id] for id in records if id not in existing})
+        keys |= {records[id].id: new.get(id) or existing[id].key for id in records}
+        for id in new.keys() & content.advice_details.keys():
+            advice.save_details(connection, task, id, content.advice_details[id])
     studied.mark(connection, task, content.studied)
     import_trials(connection, task, content.trials, keys)
     task = replace(task, revision=tasks.change(connection, task))
@@ -165,39 +172,58 @@ def _standing(
     return max(giving, key=lambda one: one.at, default=None)
 
 
-def _save_lesson(
-    connection: Connection,
-    task: Task,
-    id: str,
-    record: LessonRecord,
-    lesson: Lesson | None,
-    outcome: teaching.Outcome,
-) -> int:
+def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRecord]) -> dict[str, int]:
+    """Returns their keys."""
+    if not records:
+        return {}
+    table, revision = schema.lessons, _next_revision(connection, task)
+    labels = {id: task.spelt(record.label) for id, record in records.items()}
+    rows = [
+        {"task": task.key, "id": id, "revision": revision, "words": lessons.words_of(one.input, one.options)}
+        | one.model_dump(include={"input", "options", "user_id", "metadata", "source", "note"})
+        | {"label": labels[id]}
+        | _review(one, labels[id])
+        for id, one in records.items()
+    ]
+    connection.execute(insert(table), rows)
+    added = select(table.c.id, table.c.key).where(table.c.task == task.key, table.c.id.in_(records))
+    keys = {row.id: row.key for row in connection.execute(added)}
+    connection.execute(
+        insert(schema.labellings),
+        [
+            vars(given) | {"lesson": keys[id]}
+            for id, one in records.items()
+            for given in _history(one, labels[id])
+        ],
+    )
+    return keys
+
+
+def _merge_lesson(
+    connection: Connection, task: Task, record: LessonRecord, lesson: Lesson, outcome: teaching.Outcome
+) -> None:
     label = teaching.label_in(task, example_of(record), lesson)
-    critique = record.critique and asdict(replace(record.critique, correct_answer=label))
-    review = {"first_answer": record.first_answer, "critique": critique, "critic": record.critic}
-    standing = {"label": label, "source": record.source, "note": record.note}
-    values: dict[str, Any] = {}
-    if outcome in ("added", "relabelled"):
-        values = review | standing
-    elif lesson and outcome == "known" and critique and not lesson.critique and record.note == lesson.note:
-        values = review
-    values["revision"] = _next_revision(connection, task)
-    if lesson:
-        key, history = lesson.key, lessons.histories(connection, [lesson.key])[lesson.key]
-        connection.execute(update(schema.lessons).where(schema.lessons.c.key == key).values(values))
-    else:
-        values |= record.model_dump(include={"input", "options", "user_id", "metadata"})
-        values |= {"task": task.key, "id": id, "words": lessons.words_of(record.input, record.options)}
-        key, history = (
-            connection.execute(insert(schema.lessons).returning(schema.lessons.c.key), values).scalar_one(),
-            [],
-        )
-    implied = Labelling(label, record.source, now(), None, record.note, record.user_id, record.metadata)
-    given = record.history or ([implied] if outcome != "known" else [])
-    if new := [vars(one) | {"lesson": key} for one in given if one not in history]:
+    values: dict[str, Any] = {"revision": _next_revision(connection, task)}
+    if outcome == "relabelled":
+        values |= _review(record, label) | {"label": label, "source": record.source, "note": record.note}
+    elif outcome == "known" and record.critique and not lesson.critique and record.note == lesson.note:
+        values |= _review(record, label)
+    connection.execute(update(schema.lessons).where(schema.lessons.c.key == lesson.key).values(values))
+    own = lessons.histories(connection, [lesson.key])[lesson.key]
+    given = record.history if outcome == "known" else _history(record, label)
+    if new := [vars(one) | {"lesson": lesson.key} for one in given if one not in own]:
         connection.execute(insert(schema.labellings), new)
-    return key
+
+
+def _review(record: LessonRecord, label: LabelValue) -> dict[str, Any]:
+    critique = record.critique and vars(record.critique) | {"correct_answer": label}
+    return {"first_answer": record.first_answer, "critique": critique, "critic": record.critic}
+
+
+def _history(record: LessonRecord, label: LabelValue) -> list[Labelling]:
+    return record.history or [
+        Labelling(label, record.source, now(), None, record.note, record.user_id, record.metadata)
+    ]
 
 
 def _next_revision(connection: Connection, task: Task) -> int:

@@ -1,5 +1,7 @@
 """What is asked of a model and what comes back, in terms that no provider owns."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypedDict
@@ -33,6 +35,12 @@ class Field:
     """If set, the field is a list of at most this many values."""
 
     @cached_property
+    def described(self) -> str:
+        return json.dumps(
+            {name: getattr(self, name) for name in self.__dataclass_fields__}, ensure_ascii=False
+        )
+
+    @cached_property
     def room(self) -> int:
         longest = max(map(estimate_tokens, self.choices)) if self.choices else self.tokens
         if self.choices and self.items:  # Each at most once.
@@ -49,6 +57,13 @@ class Request:
     def reply_tokens(self) -> int:
         """Room that a complete reply needs, thinking aside."""
         return sum(part.room for part in self.fields)
+
+    @cached_property
+    def fingerprint(self) -> tuple[str, int]:
+        """A hash of all that is asked, and its size in bytes."""
+        parts = [f"{one['role']} {len(one['content'])} {one['content']}" for one in self.messages]
+        asked = "".join([*parts, *(part.described for part in self.fields)]).encode(errors="replace")
+        return hashlib.sha256(asked).hexdigest(), len(asked)
 
     @cached_property
     def prompt_tokens(self) -> int:

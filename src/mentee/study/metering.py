@@ -1,7 +1,6 @@
 """The study's calls: counted stage by stage, with each text embedded once."""
 
 import asyncio
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -21,7 +20,7 @@ class Replies:
     """Of one repeat. Variants often build the same prompt, which must be paid for once and get one reply."""
 
     journal: Journal
-    asked: dict[bytes, asyncio.Task[Reply]] = field(default_factory=dict)
+    asked: dict[tuple[str, str], asyncio.Task[Reply] | Reply] = field(default_factory=dict)
 
 
 class MeteredRun(Run):
@@ -33,10 +32,11 @@ class MeteredRun(Run):
         """Replies from the journal count too, so a run that was resumed reports what a whole one does."""
 
     async def ask(self, model: Model, request: Request, sources: Sources) -> Reply:
-        key = hashlib.sha256(repr((model.spec, request.messages)).encode(errors="replace")).digest()
-        if key not in self._asked:
-            self._asked[key] = asyncio.create_task(super().ask(model, request, sources))
-        reply = await self._asked[key]
+        key = (model.spec, request.fingerprint[0])
+        if (reply := self._asked.get(key)) is None:
+            reply = self._asked[key] = asyncio.create_task(super().ask(model, request, sources))
+        if not isinstance(reply, Reply):
+            reply = self._asked[key] = await reply  # The task would keep the whole prompt alive.
         self.used += reply.usage
         return reply
 

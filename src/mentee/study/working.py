@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
@@ -168,7 +168,7 @@ class Working:
         header = TaskRecord(
             task_kind=task.kind, instruction=task.instruction, labels=task.labels, settings=task.settings
         )
-        records = {one.id: LessonRecord(**asdict(one)) for one in self.lessons if one.id in chosen}
+        records = {one.id: LessonRecord(**vars(one)) for one in self.lessons if one.id in chosen}
         name = f"{task.name} {percent}%"
         await self._bench.writer.write(lambda c: import_task(c, name, TaskImport(header, records)))
         models = Chosen(job.model, job.plan.distiller or job.plan.critic, job.plan.embedder)

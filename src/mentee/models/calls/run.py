@@ -5,7 +5,7 @@ import hashlib
 import io
 import json
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,10 +40,9 @@ class Run:
         return reply
 
     async def _ask_once(self, model: Model, request: Request, sources: Sources, generous: bool) -> Reply:
-        fields = [vars(part) | {"room": None} for part in request.fields]
-        asked = json.dumps([request.messages, fields, generous], ensure_ascii=False).encode(errors="replace")
-        key = _key(model.identity, asked)
-        kept = json.loads(await self._find(key) or "{}")
+        digest, size = request.fingerprint
+        key = _key(model.identity, f"{digest} {generous}".encode())
+        kept = json.loads(found) if (found := await self._find(key)) else {}
         if "text" in kept:
             return Reply(**kept | {"usage": Usage(**kept["usage"])})
         batches = self.caller.batches
@@ -56,7 +55,7 @@ class Run:
             return replace(reply, output_limit=limit), reply.usage
 
         # A token is at least one byte.
-        bound = len(asked) + _TEMPLATE_TOKENS * len(request.messages) + _PREAMBLE_TOKENS
+        bound = size + _TEMPLATE_TOKENS * len(request.messages) + _PREAMBLE_TOKENS
         if batches.submits:
             if not (self._journal and key):
                 raise InputError("With batch=True, answers come only through predict_many.")
@@ -74,7 +73,7 @@ class Run:
         self, key: str | None, model: Model, request: Request, reply: Reply, sources: Sources
     ) -> Reply:
         is_lost = reply.cut_off and not _could_have_more_room(model, request, reply)
-        await self._keep(key, json.dumps(vars(reply) | {"usage": asdict(reply.usage)}), sources, is_lost)
+        await self._keep(key, json.dumps(vars(reply) | {"usage": reply.usage.to_dict()}), sources, is_lost)
         return reply
 
     async def once(self, question: str, ask: Callable[[], Awaitable[str]], sources: Sources) -> str:
