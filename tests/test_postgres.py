@@ -121,7 +121,7 @@ def test_servers_share_corrections_at_once_and_do_each_job_once(serve, server):
         writer("POST", "/v1/tasks/tickets/correct", {"input": "Where is my box?", "label": label})
         assert reader("POST", "/v1/tasks/tickets/predict", {"input": "Where is my box?"})["label"] == label
     answer = first("POST", "/v1/tasks/tickets/predict", {"input": "My box is late"})
-    second("POST", "/v1/feedback", {"id": answer["answer_id"], "label": "shipping"})
+    second("POST", "/v1/feedback", {"answer_id": answer["answer_id"], "label": "shipping"})
     assert PASSWORD not in first.log + second.log
 
 

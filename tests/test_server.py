@@ -38,7 +38,7 @@ def test_an_application_predicts_corrects_and_forgets(serve, mentee):
     api("POST", f"{TASK}/predict", {"input": "x", "model": "openai:other"}, 422)
 
     lesson = api(
-        "POST", "/v1/feedback", {"id": answer["answer_id"], "label": "bug", "note": "A tracking fault"}
+        "POST", "/v1/feedback", {"answer_id": answer["answer_id"], "label": "bug", "note": "A tracking fault"}
     )
     assert api("POST", f"{TASK}/predict", {"input": "My quokka parcel is late"})["label"] == "bug"
     wait_until(lambda: api("GET", f"{TASK}/lessons/{lesson['id']}")["critique"])
@@ -75,12 +75,12 @@ def test_the_openai_client_works_with_only_its_base_url_changed(serve):
             "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices) == "billing"
         )
         assert chunks[-1].usage is not None
-        api("POST", "/v1/feedback", {"id": chunks[0].id, "label": "bug"})
+        api("POST", "/v1/feedback", {"answer_id": chunks[0].id, "label": "bug"})
         assert (
             client.chat.completions.create(model="tickets", messages=messages).choices[0].message.content
             == "bug"
         )
-        api("POST", "/v1/feedback", {"id": first.id}, 404)
+        api("POST", "/v1/feedback", {"answer_id": first.id}, 404)
         with pytest.raises(openai.NotFoundError, match="no task"):
             client.chat.completions.create(model="gpt", messages=messages)
 
@@ -90,7 +90,7 @@ def test_answers_expire_or_are_not_kept_at_all(serve, flags):
     api = serve(*flags)
     api.learn()
     answer = api("POST", f"{TASK}/predict", {"input": "a quokka"})
-    api("POST", "/v1/feedback", {"id": answer["answer_id"]}, 404)
+    api("POST", "/v1/feedback", {"answer_id": answer["answer_id"]}, 404)
     assert api("GET", f"{TASK}/review")["total"] == 0
     assert flags[0] != "--keep" or files_holding("quokka") == []
 
@@ -249,7 +249,7 @@ def test_learning_again_finishes_what_failed_and_forgetting_reaches_work_under_w
     assert (api("GET", f"{TASK}/review")["total"], files_holding("quokka")) == (0, [])
 
     first, second = (api("POST", f"{TASK}/predict", {"input": "a wombat"})["answer_id"] for _ in range(2))
-    api("POST", "/v1/feedback", {"id": first})
+    api("POST", "/v1/feedback", {"answer_id": first})
     api("POST", f"{TASK}/forget", {"ids": [second]})
     assert files_holding("wombat") == []
     lesson = api("POST", f"{TASK}/correct", {"input": "a wombat", "label": "bug"})

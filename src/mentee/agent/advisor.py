@@ -84,10 +84,8 @@ class Advisor:
     ) -> GivenAdvice | None:
         """A person's advice is kept at once, like a correction. If they give none, the model advises."""
         question, steps = episode.question.text, [*episode.steps, pending]
-        shown, situation = (
-            self.consultant.describe(question, steps),
-            self.consultant.describe_to_keep(question, steps),
-        )
+        shown = self.consultant.describe(question, steps)
+        situation = self.consultant.describe_to_keep(question, steps)
 
         async def ask() -> str:
             return sentence(await call_function(person, shown, None), 1500)

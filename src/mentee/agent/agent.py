@@ -80,17 +80,12 @@ class Agent:
             reflections=reflections,
             max_steps=max_steps,
         )
-        caller, templates, own_tools = (
-            Caller(Budget(max_cost, max_calls), concurrency),
-            load_templates(prompts),
-            Tools(tools),
-        )
+        caller = Caller(Budget(max_cost, max_calls), concurrency)
+        templates, own_tools = load_templates(prompts), Tools(tools)
         self.memory = Memory(memory)
         self.task = self.memory.task(task)
-        chosen, resolver = (
-            Chosen(model, advisor, embedder, judge),
-            Resolver(Progress(progress), trust_remote_code),
-        )
+        chosen = Chosen(model, advisor, embedder, judge)
+        resolver = Resolver(Progress(progress), trust_remote_code)
         bench = Workbench(self.memory._database, task, chosen, resolver, caller, templates)
         self._docs = None if docs is None else Path(docs).expanduser()
         self._stage = stage = Stage(bench, behaviour, own_tools, self._docs, person)

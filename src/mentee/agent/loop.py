@@ -44,13 +44,8 @@ class Loop:
     def __init__(
         self, cast: Cast, run: Run, library: Library | None, episode: Episode, on_step: OnStep | None
     ) -> None:
-        self._cast, self._run, self._library, self._episode, self._on_step = (
-            cast,
-            run,
-            library,
-            episode,
-            on_step,
-        )
+        self._cast, self._run, self._library = cast, run, library
+        self._episode, self._on_step = episode, on_step
         self._behaviour = cast.behaviour
         self._window = cast.model.window - min(cast.model.thinking_tokens, cast.model.window // 4)
         self._prompter = StepPrompter(
@@ -66,11 +61,7 @@ class Loop:
             if episode.ended != "answered":
                 await self._ask_for_best_answer()
         except Fault as fault:
-            episode.ended, episode.error, episode.can_retry = (
-                "failed",
-                str(fault),
-                fault.can_retry,
-            )
+            episode.ended, episode.error, episode.can_retry = "failed", str(fault), fault.can_retry
         return episode
 
     async def _take_steps(self) -> Ending:
@@ -83,9 +74,10 @@ class Loop:
             if step.action == PREDICT_ANSWER and not step.remark:
                 episode.answer = step.argument
                 return "answered"
-            if [one.action for one in episode.steps[-_REPLIES_WITHOUT_ACTION:]] == [
-                None
-            ] * _REPLIES_WITHOUT_ACTION:
+            if (
+                sum(not one.action for one in episode.steps[-_REPLIES_WITHOUT_ACTION:])
+                == _REPLIES_WITHOUT_ACTION
+            ):
                 return "no_action"
             if self._behaviour.gives_up and self._is_going_round():
                 return "stuck"

@@ -32,6 +32,8 @@ from mentee.usage import Usage
 
 log = logging.getLogger(__name__)
 
+_STARTER_ADVICE = Path(__file__).with_name("starter_advice.toml")
+
 
 @dataclass
 class Session:
@@ -106,9 +108,7 @@ class Stage:
         return await asyncio.to_thread(self._create, task) if must_store else task
 
     def _create(self, planned: Task) -> Task:
-        starter = tomllib.loads(Path(__file__).with_name("starter_advice.toml").read_text(encoding="utf-8"))[
-            "advice"
-        ]
+        starter = tomllib.loads(_STARTER_ADVICE.read_text(encoding="utf-8"))["advice"]
         with self.bench.database.write(create=True) as connection:
             if not tasks.find(connection, planned.name):
                 task = tasks.create(connection, planned.name, "advice", planned.settings)

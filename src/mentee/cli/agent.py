@@ -33,10 +33,6 @@ class Level(StrEnum):
 
 
 Questions = Annotated[str, typer.Argument(metavar="FILE", help="HotpotQA records, as JSON or JSON Lines.")]
-Docs = Annotated[
-    Path | None,
-    typer.Option("--docs", metavar="FOLDER", help="Text, Markdown, HTML, PDF and JSON Lines to search."),
-]
 Advisor = Annotated[
     str | None, typer.Option("--advisor", metavar="SPEC", help="The advisor's model. Default: --model.")
 ]
@@ -78,7 +74,7 @@ def open_agent(context: typer.Context) -> Iterator[Agent]:
 def ask(
     context: typer.Context,
     question: Annotated[str, flag.text_argument("QUESTION", "What you want to know.")],
-    docs: Docs = None,
+    docs: flag.Docs = None,
     ask_me: AskMe = False,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "advice",
@@ -118,7 +114,7 @@ def run(
     output: Annotated[
         Path, typer.Option(metavar="FILE", help="Write each row with its result, as .jsonl or .json.")
     ],
-    docs: Docs = None,
+    docs: flag.Docs = None,
     levels: Levels = None,
     start: Start = 0,
     limit: flag.Limit = None,
@@ -192,7 +188,7 @@ def run(
 def learn(
     context: typer.Context,
     file: Questions,
-    docs: Docs = None,
+    docs: flag.Docs = None,
     levels: Levels = None,
     start: Start = 0,
     limit: flag.Limit = None,

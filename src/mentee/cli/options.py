@@ -57,6 +57,12 @@ Embedder = Annotated[
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let the embedder run code from its repository.")
 ]
+Docs = Annotated[
+    Path | None,
+    typer.Option(
+        "--docs", metavar="FOLDER", help="Text, Markdown, HTML, PDF and JSON Lines for the agent to search."
+    ),
+]
 Prompts = Annotated[
     Path | None, typer.Option("--prompts", metavar="FOLDER", help="Templates that replace built-in ones.")
 ]

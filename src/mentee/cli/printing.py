@@ -28,8 +28,6 @@ def say_json(value: Any) -> None:
 
 
 def say_estimate(estimate: Usage, as_json: bool, max_cost: float | None, max_calls: int | None) -> None:
-    from dataclasses import asdict
-
     shares = [
         cap / need
         for cap, need in ((max_cost, estimate.cost), (max_calls, estimate.calls))
@@ -38,7 +36,9 @@ def say_estimate(estimate: Usage, as_json: bool, max_cost: float | None, max_cal
     if shares and min(shares) < 1:
         notice(f"The cap covers about {min(shares):.0%} of this.")
     if as_json:
-        say_json({"estimate": {name: value for name, value in asdict(estimate).items() if name != "seconds"}})
+        say_json(
+            {"estimate": {name: value for name, value in estimate.to_dict().items() if name != "seconds"}}
+        )
     else:
         say(f"Estimate: about {estimate}. Nothing was called or changed.")
 

@@ -17,10 +17,6 @@ from mentee.errors import InputError, missing_extra
 if TYPE_CHECKING:
     from mentee.server.service import Service
 
-Docs = Annotated[
-    Path | None, typer.Option("--docs", metavar="FOLDER", help="Documents for the agent to search.")
-]
-
 
 def serve(
     context: typer.Context,
@@ -33,7 +29,7 @@ def serve(
         flag.text_option("--allow-host", "NAME", "A name that clients or a proxy use. Repeatable."),
     ] = None,
     strategy: flag.Strategy = None,
-    docs: Docs = None,
+    docs: flag.Docs = None,
     keep: Annotated[
         int, typer.Option(min=0, metavar="N", help="Answers kept for review, for each task. 0 keeps none.")
     ] = 10_000,
@@ -74,7 +70,7 @@ def serve(
 def mcp(
     context: typer.Context,
     strategy: flag.Strategy = None,
-    docs: Docs = None,
+    docs: flag.Docs = None,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "default",
     model: flag.Model = None,
@@ -112,14 +108,10 @@ def _service(context: typer.Context, **settings: Any) -> Iterator[Service]:
     docs = flags["docs"] and Path(flags["docs"])
     if docs and not docs.is_dir():
         raise InputError(f"{docs} is not a folder. --docs takes a folder of documents.")
-    resolver, budget = (
-        Resolver(Progress(), flags["trust_remote_code"]),
-        Budget(flags["max_cost"], flags["max_calls"]),
-    )
-    for spec in filter(
-        None, (flags["model"], flags["critic"])
-    ):  # A missing key is found now, not by a client.
-        resolver.model(spec)
+    resolver = Resolver(Progress(), flags["trust_remote_code"])
+    budget = Budget(flags["max_cost"], flags["max_calls"])
+    for spec in filter(None, (flags["model"], flags["critic"])):
+        resolver.model(spec)  # A missing key is found now, not by a client.
     chosen = Chosen(flags["model"], flags["critic"], flags["embedder"])
     caller, templates = Caller(budget, flags["concurrency"]), load_templates(flags["prompts"])
     bench = Workbench(Memory(flags["memory"])._database, "", chosen, resolver, caller, templates)

@@ -36,13 +36,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         concurrency: int | None = None,
         max_cost: float | None = None,
     ) -> None:
-        self.model, self.embedder, self.instruction, self.strategy, self.k = (
-            model,
-            embedder,
-            instruction,
-            strategy,
-            k,
-        )
+        self.model, self.embedder, self.instruction = model, embedder, instruction
+        self.strategy, self.k = strategy, k
         self.max_critiques, self.concurrency, self.max_cost = max_critiques, concurrency, max_cost
 
     def fit(self, X: Any, y: Any) -> Self:

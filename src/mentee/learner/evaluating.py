@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
 from mentee.engine.recall import View
 from mentee.example import Example, LabelValue, label_text, tags_of
@@ -43,21 +42,16 @@ async def evaluate(
     in_memory = sum(id in learned for id in ids)
     _warn_about_rows(task, examples, in_memory)
     size = await predictor.bench.read(lambda connection: lessons.count(connection, task))
-    if size and Method(NO_LLM, methods[0].k) not in methods:
-        methods = [
-            *methods,
-            Method(NO_LLM, methods[0].k),
-        ]  # It is free, and nothing should lose to it unnoticed.
+    if size and (free := Method(NO_LLM, methods[0].k)) not in methods:  # Nothing should lose to it unnoticed.
+        methods = [*methods, free]
     rows = {}
     for method in methods:
         stream = PredictionStream(predictor, method, len(examples))
         outcomes: list[Outcome] = []
-        remaining = iter(examples)
         try:
             await stream.open(method.strategy.name, keep_journal=True, fresh=fresh)
-            while len(outcomes) < len(examples):
-                for prediction in await stream.advance(list(islice(remaining, stream.room))):
-                    outcomes.append(Outcome.of(prediction, label_in(task, examples[len(outcomes)])))
+            async for prediction in stream.through(examples):
+                outcomes.append(Outcome.of(prediction, label_in(task, examples[len(outcomes)])))
         finally:
             await stream.close(is_finished=len(outcomes) == len(examples))
         rows[method.strategy.name] = outcomes
@@ -82,9 +76,8 @@ def _one_truth_each(task: Task, examples: list[Example]) -> tuple[list[Example],
         for at, one in enumerate(group if len(group) > 1 else ())
     ]
     scored = [(score_of(task, rest or 0), score_of(task, own or 0)) for rest, own in pairs]
-    return [with_median_last(task, group)[-1] for group in groups], agreement.of_scores(
-        scored
-    ) if pairs else None
+    medians = [with_median_last(task, group)[-1] for group in groups]
+    return medians, agreement.of_scores(scored) if pairs else None
 
 
 def _warn_about_rows(task: Task, examples: Sequence[Example], in_memory: int) -> None:

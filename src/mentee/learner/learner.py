@@ -172,10 +172,8 @@ class Learner:
 
     def predict_frame(self, frame: Frame, **how: Unpack[PredictOptions]) -> Frame:
         """A copy of a pandas or Polars DataFrame, with the columns that `mentee predict --output` adds."""
-        answers, names = (
-            list(self.predict_many(self._examples(frame, needs_label=False), **how)),
-            cell_names(bool(how.get("reasons"))),
-        )
+        answers = list(self.predict_many(self._examples(frame, needs_label=False), **how))
+        names = cell_names(bool(how.get("reasons")))
         added = added_columns(names, FrameTable(frame).columns)
         labelled: Frame = with_columns(
             frame,

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import islice
 
 from mentee.example import Example
 from mentee.learner.estimates import answer_usage, warn_if_capped
@@ -100,6 +101,13 @@ class PredictionStream:
             await asyncio.wait(self._rows)  # Calls in flight are paid for, so let them reach the journal.
             self._rows[0].result()
         return ready
+
+    async def through(self, examples: Iterable[Example]) -> AsyncIterator[Prediction]:
+        """For readers on this loop."""
+        remaining = iter(examples)
+        while (batch := list(islice(remaining, self.room))) or self.is_busy:
+            for prediction in await self.advance(batch):
+                yield prediction
 
     def _finished_one(self, row: asyncio.Task[Prediction]) -> None:
         self._unfinished -= 1

@@ -152,10 +152,8 @@ def _outcome(
         return "added"
     label = teaching.label_in(task, example_of(record), lesson)
     own = lessons.histories(connection, [lesson.key])[lesson.key]
-    theirs, ours = (
-        _standing(task, record.history, label, record.source),
-        _standing(task, own, lesson.label, lesson.source),
-    )
+    theirs = _standing(task, record.history, label, record.source)
+    ours = _standing(task, own, lesson.label, lesson.source)
     rank, own_rank = record.source != "file", lesson.source != "file"
     is_newer = not (theirs and ours) or theirs.at > ours.at
     wins = theirs not in own and (rank > own_rank or (rank == own_rank and is_newer))

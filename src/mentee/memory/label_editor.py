@@ -103,10 +103,8 @@ def _move(connection: Connection, task: Task, old: Label, new: Label) -> None:
         return checked_label(tags) if isinstance(label, tuple) else tags[0]
 
     for lesson in list(lessons.where(connection, task)):
-        label, first = (
-            moved(lesson.label),
-            None if lesson.first_answer is None else moved(lesson.first_answer),
-        )
+        label = moved(lesson.label)
+        first = None if lesson.first_answer is None else moved(lesson.first_answer)
         critique = lesson.critique and replace(
             lesson.critique, correct_answer=label, global_reason=reworded(lesson.critique.global_reason)
         )

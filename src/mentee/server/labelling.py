@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -59,15 +58,14 @@ async def label_file(job: Job, desk: Desk, books: Books) -> dict[str, Any]:
     with uploaded(bench, job.order["name"], content or b"") as source:
         file = await asyncio.to_thread(to_label, source, task, job.order)
         examples = await asyncio.to_thread(file.read)
-        stream, remaining = PredictionStream(desk.predictor, method, len(examples)), iter(examples)
+        stream = PredictionStream(desk.predictor, method, len(examples))
         cells: list[dict[str, Any]] = []
         is_finished = False
         try:
             await stream.open("Labelling")
-            while len(cells) < len(examples):
-                for answer in await stream.advance(list(islice(remaining, stream.room))):
-                    _keep(books, task, examples[len(cells)], answer)
-                    cells.append(answer._cells)
+            async for answer in stream.through(examples):
+                _keep(books, task, examples[len(cells)], answer)
+                cells.append(answer._cells)
             labelled = await asyncio.to_thread(_written, source.path.with_stem("labelled"), file, cells)
             is_finished = True
         finally:

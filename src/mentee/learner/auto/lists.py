@@ -52,8 +52,6 @@ async def suggest(predictor: Predictor, examples: Sequence[Example], limit: int)
             advance(len(some))
     if not doubted:
         return []
-    confidence, vectors = (
-        [one.confidence or 0 for one, _ in doubted],
-        np.stack([vector for _, vector in doubted]),
-    )
+    confidence = [one.confidence or 0 for one, _ in doubted]
+    vectors = np.stack([vector for _, vector in doubted])
     return [doubted[at][0] for at in attention.worth_labelling(confidence, vectors, limit)]

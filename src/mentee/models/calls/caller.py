@@ -85,7 +85,7 @@ class _Line:
         seconds = backoff * random.uniform(0.5, 1.0)
         if (
             fault.wait is not None
-        ):  # Never sooner than asked, and spread out, so that calls do not return as one.
+        ):  # Never sooner than asked, and spread out, so that they do not return as one.
             seconds = min(fault.wait, _PATIENCE_WHILE_THROTTLED) + backoff * random.uniform(0, 0.25)
         if (attempt > 2 or seconds > 10) and time.monotonic() > self._next_notice:
             self._next_notice = time.monotonic() + 60

@@ -71,10 +71,8 @@ class ChatModel(Model):
         self, response: dict[str, Any], request: Request, output_limit: int, adjustments: dict[str, Any]
     ) -> Reply:
         """As if it had come back from `complete`."""
-        body, status = (
-            self.parameters.as_of(adjustments).body(request, output_limit),
-            response.get("status_code") or 500,
-        )
+        body = self.parameters.as_of(adjustments).body(request, output_limit)
+        status = response.get("status_code") or 500
         text = self.endpoint.without_key(json.dumps(response.get("body")), status != 200)
         try:
             answer = self.endpoint.read(status, text, {}, json.dumps(body))

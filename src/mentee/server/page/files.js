@@ -16,7 +16,7 @@ export function newTask(open) {
   async function start(file, query) {
     const task = name.value.trim();
     if ((await get("tasks")).tasks.includes(task)) throw new Error("A task has that name already. Choose another.");
-    await learn(task, file, { ...query, instruction: instruction.value, kind: kind.value, mask_personal_data: mask.checked });
+    await learn(task, file, { ...query, instruction: instruction.value, kind: kind.value, mask: mask.checked ? ["all"] : [] });
     open(task);
   }
   const more = [field("Name of the task", name), field("What is the task?", instruction), field("Kind of answer", kind), tick("Hide e-mail addresses, phone and card numbers", mask)];

@@ -15,7 +15,7 @@ export const review = (task, signal) =>
       return { items: answers, count: `${counted(total, "answer")} to review, least sure first.` };
     },
     describe: (item) => ["Its answer: ", item.confidence !== null && ` ${percent(item.confidence)} sure`],
-    save: (item, label, note) => post("feedback", { id: item.id, label, note }),
+    save: (item, label, note) => post("feedback", { answer_id: item.id, label, note }),
   });
 
 export const suspects = (task, signal) =>

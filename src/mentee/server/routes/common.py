@@ -1,7 +1,7 @@
 """What the routes share: the service, permissions, and the parts of requests."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 from fastapi import Depends, HTTPException, Request, Security
@@ -14,6 +14,7 @@ from mentee.server.settings import Scope
 
 Tag = pydantic.StrictBool | pydantic.StrictInt | pydantic.StrictFloat | str
 Label = Tag | list[Tag]
+Mask = Literal["email", "phone", "card", "all"]
 
 _bearer = HTTPBearer(auto_error=False, description="Needed only if the server was started with tokens.")
 

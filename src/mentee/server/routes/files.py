@@ -21,7 +21,7 @@ from mentee.memory.guide import UserKind
 from mentee.server import notices
 from mentee.server.guard import Json
 from mentee.server.labelling import suffix_of, to_label, uploaded
-from mentee.server.routes.common import MayRead, MayWrite, job_json
+from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
 from mentee.text import excerpt, storable
 
 router = APIRouter(tags=["files"])
@@ -71,7 +71,7 @@ async def learn_file(
     sheet: str | None = None,
     instruction: str | None = None,
     kind: UserKind | None = None,
-    mask_personal_data: bool = False,
+    mask: Annotated[list[Mask] | None, Query()] = None,
 ) -> Json:
     """As `learn`, from a file of any format that the command line reads."""
     bench, content = service.desk(task).bench, await request.body()
@@ -87,7 +87,7 @@ async def learn_file(
                 layout=Layout(sheet=sheet),
             ).read()
 
-    options = LearnOptions(instruction=instruction, kind=kind, mask=["all"] if mask_personal_data else ())
+    options = LearnOptions(instruction=instruction, kind=kind, mask=mask or ())
     with notices.gathering() as said:
         examples = await asyncio.to_thread(read)
         report, job = await service.learn(task, examples, Course.of(examples, options))

@@ -12,7 +12,7 @@ from mentee.memory import inbox, undoing
 from mentee.memory.guide import UserKind
 from mentee.server import notices
 from mentee.server.guard import Json
-from mentee.server.routes.common import Body, Label, MayRead, MayWrite, Question, job_json
+from mentee.server.routes.common import Body, Label, Mask, MayRead, MayWrite, Question, job_json
 from mentee.text import storable
 
 router = APIRouter(tags=["teach"])
@@ -33,7 +33,7 @@ class Correction(Labelled):
 
 
 class Feedback(Body):
-    id: str = pydantic.Field(description="A prediction's `answer_id`, or a chat reply's `id`.")
+    answer_id: str = pydantic.Field(description="A prediction's, or a chat reply's `id`.")
     label: Label | None = pydantic.Field(None, description="Leave it out to accept the answer.")
     note: str | None = None
     author: Author = None
@@ -43,6 +43,7 @@ class Learning(Body):
     examples: list[Labelled]
     instruction: str | None = None
     kind: UserKind | None = None
+    mask: tuple[Mask, ...] = ()
     max_critiques: int | None = pydantic.Field(None, ge=0, le=100_000)
 
 
@@ -50,7 +51,9 @@ class Learning(Body):
 async def learn(task: str, body: Learning, service: MayWrite) -> Json:
     """Stores the labels, making the task if it is new. Critiques and guidance follow in a job."""
     examples = [one.example(one.label, one.note) for one in body.examples]
-    options = LearnOptions(instruction=body.instruction, kind=body.kind, max_critiques=body.max_critiques)
+    options = LearnOptions(
+        instruction=body.instruction, kind=body.kind, mask=body.mask, max_critiques=body.max_critiques
+    )
     with notices.gathering() as said:
         report, job = await service.learn(task, examples, Course.of(examples, options))
     return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
@@ -69,7 +72,7 @@ async def feedback(body: Feedback, service: MayWrite) -> Json:
     """Accepts or corrects an answer that the server gave."""
     label = tuple(body.label) if isinstance(body.label, list) else body.label
     with notices.gathering() as said:
-        lesson = await service.feedback(body.id, label, body.note, body.author)
+        lesson = await service.feedback(body.answer_id, label, body.note, body.author)
     return Json(lesson.to_dict() | {"notices": said})
 
 
