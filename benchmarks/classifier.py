@@ -76,7 +76,9 @@ def all_of_banking(data: Path, scratch: Path) -> None:
             learner.learn(train)
             report("seconds to learn", time.perf_counter() - began, high=180)
             report("model calls", learner.usage.calls, high=500)
+            began = time.perf_counter()
             answers = list(learner.predict_many(test, strategy="no_llm"))
+            report("no_llm: rows a second", len(test) / (time.perf_counter() - began))
             right = [answer.label == one.label for answer, one in zip(answers, test, strict=True)]
             report("no_llm: accuracy", 100 * statistics.mean(right), low=92)
             # The stand-in is useless, so its own fit would never ask it. This is the most that any fit asks.
