@@ -89,6 +89,15 @@ def test_eval_writes_a_page_with_confusions_and_mistakes(server, mentee):
     assert {"confusions", "suggestibility"} <= set(re.findall(r'<section id="(\w+)"', page))
 
 
+def test_the_shipped_run_fills_every_section(mentee):
+    done = mentee("study", "report", "--json", "--paper", "--html", "report.html")
+    sections = json.loads(done.out)["sections"]
+    assert (len(sections), all(section["tables"] for section in sections.values())) == (10, True)
+    assert "not a replication" in done.out
+    assert len({row["dataset"] for row in sections["accuracy"]["tables"][0]["rows"]}) == 7
+    assert len(sections["per_user"]["tables"]) == 4
+
+
 def test_a_damaged_run_or_an_unknown_section_is_named(mentee):
     Path("old").mkdir()
     Path("old/run.json").write_text("{}")

@@ -143,7 +143,7 @@ def run(
 def report(
     runs: Annotated[
         list[str] | None,
-        flag.text_argument("[RUN]...", "Names or folders."),
+        flag.text_argument("[RUN]...", "Names or folders. Default: the run that ships with mentee."),
     ] = None,
     sections: Annotated[
         list[str] | None,

@@ -14,8 +14,8 @@ from mentee.text import counted
 
 _ILLUSTRATION = (
     "This is the run that ships with mentee: a small embedded model on samples of the seven datasets. It is "
-    "an illustration of the report, not a replication of the paper. With so few questions, most differences "
-    "are noise."
+    "an illustration of the report, not a replication of the paper. This model is near chance on these tasks, "
+    "and with so few questions most differences are noise."
 )
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
@@ -28,8 +28,6 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
     chosen = [section.partition("=")[::2] for section in sections or SECTIONS]
     if unknown := [name for name, _ in chosen if name not in SECTIONS]:
         raise InputError(f"There is no section '{unknown[0]}'. Choose from: {', '.join(SECTIONS)}.")
-    if not runs and not SHIPPED.is_dir() and not all(own_run for _, own_run in chosen):
-        raise InputError("Name a run to report on. 'mentee study run' makes one.")
     read: dict[tuple[str, ...], figures.Figures] = {}
     preface: list[str] = []
     made = []
