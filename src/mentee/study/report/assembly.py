@@ -14,8 +14,8 @@ from mentee.text import counted
 
 _ILLUSTRATION = (
     "This is the run that ships with mentee: a small embedded model on samples of the seven datasets. It is "
-    "an illustration of the report, not a replication of the paper. This model is near chance on these tasks, "
-    "and with so few questions most differences are noise."
+    "an illustration of the report, not a replication of the paper. This model is near chance on these "
+    "tasks, and with so few questions most differences are noise."
 )
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
