@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def test_caps_and_rate_limits_hold_across_workers(mentee, server):
     done = mentee(*PREDICT, *RAY, "--model", "slow", "--max-calls", 54, code=3)
     assert len(server.received) - 1 == 54
     assert "Spent: 54 calls" in done.err
+    assert not any(noise in done.err for noise in ("INFO", "WARNING", "max_restarts"))
     assert arrivals[-1] - arrivals[0] > 0.075 * len(arrivals)  # Two limits of their own would halve it.
 
 
@@ -65,3 +67,12 @@ def test_learning_gives_the_memory_of_one_machine(mentee, server, in_postgres, p
     mentee("learn", "in", *flags, "--task", "alone")
     with Memory(place()) as memory:
         assert memory.task().lessons() == memory.task("alone").lessons()
+
+
+def test_an_address_where_nothing_listens_is_named(mentee, server):
+    mentee("learn", write_csv("train.csv", numbered(9)), *HOSTED, "--max-critiques", 0)
+    write_shards("in", numbered(4), NAMES)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert f"Cannot use Ray at {address}" in mentee(*PREDICT, "--ray", address, code=2).err

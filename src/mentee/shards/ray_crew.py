@@ -116,7 +116,7 @@ def ray_crew(
 ) -> Iterator[RayCrew]:
     on_termination = signal.getsignal(signal.SIGTERM)
     with ray_at(address, workers):
-        import ray
+        import ray.data  # It sets up its logging as it loads.
 
         signal.signal(signal.SIGTERM, on_termination)  # Ray has put its own in place.
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)

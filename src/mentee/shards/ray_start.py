@@ -2,7 +2,9 @@
 
 import logging
 import os
+import re
 import secrets
+import socket
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,6 +37,7 @@ def ray_at(address: str, cores: int | None) -> Iterator[None]:
     if not (find_spec("ray") and find_spec("pyarrow") and find_spec("pandas")):
         raise missing_extra("--ray", "ray")
     os.environ |= _QUIET
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # It prints errors that are none.
     if address == LOCAL:  # Without a token, any user of this machine could run code through it.
         os.environ |= _LOOPBACK_ONLY | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     import ray
@@ -43,6 +46,10 @@ def ray_at(address: str, cores: int | None) -> Iterator[None]:
         cleanup.enter_context(warnings.catch_warnings(action="ignore"))
         own = {"num_cpus": cores, "include_dashboard": False} if address == LOCAL else {}
         try:
+            if plain := re.fullmatch(
+                r"\[?([^/]+?)\]?:(\d{1,5})", address
+            ):  # Ray would keep trying for minutes.
+                socket.create_connection((plain[1], int(plain[2])), timeout=10).close()
             for probe in _CLOUD_PROBES:
                 cleanup.enter_context(patch(probe, return_value=None))
             cleanup.callback(ray.shutdown)
@@ -51,7 +58,7 @@ def ray_at(address: str, cores: int | None) -> Iterator[None]:
             raise InputError(
                 f"mentee cannot stop Ray {ray.__version__} calling out. Install Ray 2.61."
             ) from None
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, OverflowError, ValueError, RuntimeError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise InputError(f"Cannot use Ray at {address}: {cause}. Check the address.") from None
         yield
