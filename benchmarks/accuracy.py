@@ -10,11 +10,11 @@ import argparse
 import json
 import logging
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from mentee import Evaluation, Example, Learner, Usage, read_examples
-from mentee.learner.evaluation import Outcome
+from mentee.learner.evaluation import Outcome, Score
 from mentee.learner.strategies import STRATEGIES
 
 HERE = Path(__file__).resolve().parent
@@ -58,7 +58,7 @@ def compact(row: Outcome) -> dict:
         "status": row.status,
         "confidence": row.confidence and round(row.confidence, 4),
         "probabilities": {label: float(f"{share:.4g}") for label, share in (row.probabilities or {}).items()},
-        "usage": {name: round(value, 2) for name, value in asdict(row.usage).items() if value},
+        "usage": {name: getattr(row.usage, name) for name in ("calls", "input_tokens", "output_tokens")},
     }
 
 
@@ -81,17 +81,28 @@ def print_tables(split: str) -> None:
     for name in INSTRUCTIONS:
         parts[name.partition("-")[0]].append(stored(RESULTS / f"{name}-{split}.jsonl"))
     tasks = {task: pooled(own) for task, own in parts.items()}
-    for task, rows in (tasks | {"all four": pooled(list(tasks.values()))}).items():
-        kind = "labels" if task in INSTRUCTIONS else "options"
-        print(f"\n{task}\n{Evaluation(rows, kind) if rows else 'Not measured.'}")
-    if "auto" in rows:
-        auto = Evaluation(rows, "options").strategies["auto"]
+    everything = pooled(list(tasks.values()))
+    scores = {
+        task: Evaluation(rows, "options").strategies for task, rows in (tasks | {"mean": everything}).items()
+    }
+    print("| Strategy", *scores, "Tokens in, a row", "Rows sent to the model, % |", sep=" | ")
+    for name in NAMES:
+        cells = [accuracy_cell(own.get(name)) for own in scores.values()]
+        if whole := scores["mean"].get(name):
+            cells += [f"{whole.usage.input_tokens / whole.n:.0f}", f"{100 * whole.share_asked:.0f}"]
+        print(f"| `{name}`", *cells, "", sep=" | ")
+    if auto := scores["mean"].get("auto"):
         for name, gain in auto.gains.items():
             print(f"auto against {name}: {gain.mean:+.1%} [{gain.interval[0]:+.1%}, {gain.interval[1]:+.1%}]")
-        print(
-            f"Brier score {auto.calibration.brier:.3f}; of a constant "
-            f"{auto.calibration.brier_of_a_constant:.3f}"
-        )
+        found = auto.calibration
+        print(f"Calibration error {found.error:.3f}")
+        print(f"Brier score {found.brier:.3f}; of a constant {found.brier_of_a_constant:.3f}")
+
+
+def accuracy_cell(score: Score | None) -> str:
+    if score is None:
+        return "not measured"
+    return f"{100 * score.accuracy:.1f} [{100 * score.interval[0]:.0f}, {100 * score.interval[1]:.0f}]"
 
 
 def main() -> None:
