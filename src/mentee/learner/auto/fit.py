@@ -149,7 +149,7 @@ def _account(about: About, fitted: Classifier, were_right: np.ndarray, tried: di
     if own := tried.get(policy.strategy):
         scores = ", ".join(f"{name} {_share_right(one.evidence, one):.0%}" for name, one in tried.items())
         together = _share_right(policy.combine(own.scores, own.evidence), own)
-        which = "of them" if len(own.rows) == len(were_right) else "of the hardest"
+        which = "of them" if len(own.rows) == len(were_right) else "of the doubtful ones"
         lines.append(
             f"On {len(own.rows)} {which}, the model without that lesson gets: {scores}. The classifier gets "
             f"{_share_right(own.scores, own):.0%}, and together with {policy.strategy} {together:.0%}."
