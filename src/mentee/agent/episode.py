@@ -99,7 +99,7 @@ class Episode:
             "ended": self.ended,
             "error": self.error,
             "citations": [asdict(passage) for passage in self.citations],
-            "usage": {role: asdict(usage) for role, usage in self.usage.items()},
+            "usage": {role: usage.to_dict() for role, usage in self.usage.items()},
             "trajectory": [asdict(step) for step in self.steps],
             "transcripts": self.transcripts,
         }

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from enum import StrEnum
 from itertools import takewhile
 from pathlib import Path
@@ -167,7 +166,7 @@ def run(
                 {
                     "n": len(rows),
                     "ended": endings,
-                    "usage": {role: asdict(used) for role, used in usage.items()},
+                    "usage": {role: used.to_dict() for role, used in usage.items()},
                 }
             )
         else:

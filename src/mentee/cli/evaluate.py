@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -147,7 +146,7 @@ def evaluate(
                     )
                 )
         if as_json:
-            say_json(evaluation.to_dict() | {"usage": asdict(learner.usage)})
+            say_json(evaluation.to_dict() | {"usage": learner.usage.to_dict()})
         else:
             say(evaluation)
     return _judge(evaluation, _names(strategies) if strategies else {"auto"}, metric, fail_under)
@@ -211,7 +210,7 @@ def _estimate(
 def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
     for strategy, rows in evaluation.rows.items():
         for row, example in zip(rows, evaluation.examples, strict=True):
-            values = {"strategy": strategy, "question": example.lesson_id} | asdict(row.usage) | vars(row)
+            values = {"strategy": strategy, "question": example.lesson_id} | row.usage.to_dict() | vars(row)
             values["probabilities"] = row.probabilities and {
                 str(it): p for it, p in row.probabilities.items()
             }

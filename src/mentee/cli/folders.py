@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def shards_of(context: typer.Context, *only_for_files: str) -> list[Shard]:
-    """None if FILE is no folder. The flags that do not go with that are refused."""
+    """Empty if FILE is no folder. The flags that do not go with that are refused."""
     from mentee.shards.folder import shards_in
 
     flags = context.params

@@ -1,7 +1,6 @@
 """`mentee learn`."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -101,7 +100,7 @@ def learn(
                 else learner.learn(examples, **how)
             )
         if as_json:
-            say_json(report.to_dict() | {"usage": asdict(learner.usage)})
+            say_json(report.to_dict() | {"usage": learner.usage.to_dict()})
         else:
             say(report)
         if report.lessons["outranked"] or report.lessons["forgotten"]:

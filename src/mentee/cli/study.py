@@ -1,6 +1,5 @@
 """`mentee study`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -129,7 +128,7 @@ def run(
             return say_estimate(sum(estimates.values(), Usage()), as_json, max_cost, max_calls)
         troubles = study.run()
         if as_json:
-            say_json({"run": str(path), "problems": troubles.causes, "usage": asdict(study.usage)})
+            say_json({"run": str(path), "problems": troubles.causes, "usage": study.usage.to_dict()})
         else:
             say(f"The results are in {path}. See them with: mentee study report {path}")
     if troubles.causes:

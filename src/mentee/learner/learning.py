@@ -45,12 +45,19 @@ class Learning:
         self._bench, self._embedding, self._predictor = predictor.bench, predictor.embedding, predictor
 
     async def learn(self, examples: Iterable[Example], course: Course) -> LearningReport:
-        bench = self._bench
-        task, intake = await enrolling.plan(bench, examples, course, course.needs_model)
-        await self._embedding.embedder(Run(bench.caller), task)
-        report = LearningReport(skipped=intake.skipped)
-        await self._study(task, await enrolling.store(bench, task, intake, course, report), course, report)
+        report = LearningReport()
+        task, taught = await self.enrol(examples, course, report)
+        await self._study(task, taught, course, report)
         return report
+
+    async def enrol(
+        self, examples: Iterable[Example], course: Course, report: LearningReport
+    ) -> tuple[Task, list[Lesson]]:
+        """Store the labels, once the models and the embedder are known to fit."""
+        task, intake = await enrolling.plan(self._bench, examples, course, course.needs_model)
+        await self._embedding.embedder(Run(self._bench.caller), task)
+        report.skipped += intake.skipped
+        return task, await enrolling.store(self._bench, task, intake, course, report)
 
     async def go_on(self, keys: Sequence[int], course: Course, report: LearningReport) -> None:
         """Learn lessons that are stored already."""

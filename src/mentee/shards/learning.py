@@ -105,12 +105,8 @@ async def _store(
     if all(example.label is None or example.is_blank for example in examples):
         report.skipped += len(examples)
         return
-    bench, course = learner._bench, Course.of(examples, options)
-    task, intake = await enrolling.plan(bench, examples, course, course.needs_model)
-    await learner._predictor.embedding.embedder(Run(bench.caller), task)
-    report.skipped += intake.skipped
-    await enrolling.store(bench, task, intake, course, report)
-    await bench.writer.write(lambda c: studied.mark(c, tasks.require(c, task.name), [digest]))
+    task, _ = await learner._learning.enrol(examples, Course.of(examples, options), report)
+    await learner._bench.writer.write(lambda c: studied.mark(c, tasks.require(c, task.name), [digest]))
 
 
 def _embed(learner: Learner, keys: Sequence[int]) -> None:

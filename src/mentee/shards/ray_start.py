@@ -46,9 +46,8 @@ def ray_at(address: str, cores: int | None) -> Iterator[None]:
         cleanup.enter_context(warnings.catch_warnings(action="ignore"))
         own = {"num_cpus": cores, "include_dashboard": False} if address == LOCAL else {}
         try:
-            if plain := re.fullmatch(
-                r"\[?([^/]+?)\]?:(\d{1,5})", address
-            ):  # Ray would keep trying for minutes.
+            # Ray would keep trying for minutes.
+            if plain := re.fullmatch(r"\[?([^/]+?)\]?:(\d{1,5})", address):
                 socket.create_connection((plain[1], int(plain[2])), timeout=10).close()
             for probe in _CLOUD_PROBES:
                 cleanup.enter_context(patch(probe, return_value=None))

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mentee.background import Background
@@ -90,7 +90,7 @@ class Study:
             try:
                 self._background.run(self._run(troubles))
             finally:
-                sitting.seconds, sitting.spent = round(time.monotonic() - began, 1), asdict(self.usage)
+                sitting.seconds, sitting.spent = round(time.monotonic() - began, 1), self.usage.to_dict()
                 self._folder.save_record(record)
         return troubles
 
