@@ -1,5 +1,6 @@
 """How `auto` joins the classifier and the model, and how that is fitted on lessons that neither has seen."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,15 +10,19 @@ from mentee.learner.auto.classifier import IMPOSSIBLE, log_softmax
 from mentee.learner.auto.picks import confidence_of, picked
 from mentee.models.base import Vectors
 
-# Before any evidence: the weights of the classifier, the model and the model's bias, and how sure we are.
-_PRIOR = np.array([0.9, 0.5, 0.25])
-_PRIOR_SPREAD = np.array([0.25, 0.35, 0.25])
+# Before any evidence: the weights of the classifier and the model, the share of the model's leaning that is
+# taken off, and how sure we are of each.
+_PRIOR = np.array([0.9, 0.5, 1.0])
+_PRIOR_SPREAD = np.array([0.25, 0.35, 0.5])
 # A call is worth making if it adds this much to the chance of a right answer.
 _WORTH_A_CALL = 0.01
 MOST_DOUBT = 0.9
 """The model is never asked about a row that the classifier is this sure of."""
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, MOST_DOUBT)
 _FEWEST_TRIALS_TO_CHOOSE = 15
+# The best of three strategies often gains a little by luck. It must make the true labels 20 times as likely,
+# or, where the classifier leaves too little doubt for that, remove a quarter of its loss.
+_CLEAR_GAIN, _CLEAR_SHARE = math.log(20), 0.25
 
 
 @dataclass(frozen=True)
@@ -53,20 +58,27 @@ def fit_policy(trials: Mapping[str, Tried]) -> Policy:
     fitted = [_fit_weights(strategy, tried) for strategy, tried in trials.items()]
     if not fitted or max(len(tried.rows) for tried in trials.values()) < _FEWEST_TRIALS_TO_CHOOSE:
         return next((policy for policy, _ in fitted if policy.strategy == Policy.strategy), Policy())
-    policy, _ = min(fitted, key=lambda pair: pair[1] + _WORTH_A_CALL * fitted.index(pair))
-    return replace(policy, ask_below=_threshold(policy, trials[policy.strategy]))
+    policy, loss = min(fitted, key=lambda pair: pair[1] + _WORTH_A_CALL * fitted.index(pair))
+    tried = trials[policy.strategy]
+    return replace(policy, ask_below=_threshold(policy, tried) if _gains_clearly(loss, tried) else 0.0)
+
+
+def _gains_clearly(loss: float, tried: Tried) -> bool:
+    alone = -float(picked(log_softmax(tried.scores), tried.truths).sum())
+    return alone - loss * tried.truths.size >= min(_CLEAR_GAIN, _CLEAR_SHARE * alone)
 
 
 def _fit_weights(strategy: str, tried: Tried) -> tuple[Policy, float]:
+    """Also returns the mean loss, with the cost of leaving the prior."""
     from scipy.optimize import minimize
 
-    size, groups, width = tried.scores.shape
+    width = tried.scores.shape[2]
     scores, evidence = tried.scores.astype(float), tried.evidence.astype(float)  # Gradients need the digits.
     seen = np.bincount(tried.truths.ravel(), minlength=width)
     leaning = np.log((np.exp(log_softmax(tried.evidence)).sum(axis=(0, 1)) + 1) / (seen + 1))
 
     def policy_with(weights: np.ndarray) -> Policy:
-        bias = tuple((weights[2] * leaning).tolist())
+        bias = tuple((weights[1] * weights[2] * leaning).tolist())
         return Policy(strategy, Policy.ask_below, float(weights[0]), float(weights[1]), bias)
 
     def loss(weights: np.ndarray) -> float:
@@ -76,7 +88,7 @@ def _fit_weights(strategy: str, tried: Tried) -> tuple[Policy, float]:
         )
 
     found = minimize(loss, _PRIOR, bounds=[(0.05, 3), (0, 3), (0, 2)])
-    return policy_with(np.round(found.x, 3)), float(found.fun) / size / groups
+    return policy_with(np.round(found.x, 3)), float(found.fun) / tried.truths.size
 
 
 def _threshold(policy: Policy, tried: Tried) -> float:
