@@ -99,6 +99,15 @@ def test_where_nobody_knows_confidence_says_so_and_it_abstains(open_learner):
         learner.predict(inputs[0], strategy="EP_CRIT", min_confidence=0.5)
 
 
+def test_a_model_that_only_guesses_is_seldom_asked_for_its_luck_in_the_trials(open_learner):
+    asked = 0
+    for start in range(0, 800, 100):
+        learner = open_learner(f"{start}.mentee", model=guesses)
+        learner.learn(cryptic(24, start))
+        asked += "the model is asked" in learner.task.summary().auto[-1]
+    assert asked <= 1
+
+
 def test_a_lesson_is_tried_without_itself_or_guidance_drawn_from_it_and_only_once(open_learner, model):
     learner = open_learner()
     learner.learn(clear(12), trials=0)

@@ -157,7 +157,7 @@ def _account(about: About, fitted: Classifier, were_right: np.ndarray, tried: di
     else:
         lines.append("The model has not been tried on these lessons, so it is given a usual weight.")
     if not policy.ask_below:
-        return [*lines, "So the model is not asked: it adds too little."]
+        return [*lines, "So the model is not asked: it adds too little, or no more than luck could."]
     return [
         *lines,
         f"So the model is asked, with {policy.strategy}, when the classifier is less than "
