@@ -1,5 +1,7 @@
 """Every error that mentee raises on purpose. Each message names the cause and the next step."""
 
+import sys
+
 
 class MenteeError(Exception):
     """The root of all mentee's errors."""
@@ -22,4 +24,5 @@ class ModelError(MenteeError):
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
-    return InputError(f"{feature} needs an extra. In mentee's source folder, run: pip install '.[{extra}]'")
+    # This interpreter's pip finds mentee installed, from wherever it came, and only adds the extra.
+    return InputError(f'{feature} needs an extra. Run: {sys.executable} -m pip install "mentee[{extra}]"')
