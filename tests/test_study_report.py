@@ -3,12 +3,16 @@ import io
 import json
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from helpers import TICKETS, write_csv
+from hypothesis import given
+from hypothesis import strategies as st
 from study_helpers import STAND_IN, write_datasets
 
 from mentee import Example
+from mentee.reports import charts
 from mentee.study.report import analysis, figures
 from mentee.study.results import Cell, Tally
 
@@ -70,6 +74,24 @@ def test_names_stay_text_in_every_format(server, mentee):
     assert r"\$a\_\{1\$ \& 日本語\textbar{}x & tickets" in text[".tex"]
     assert next(csv.DictReader(io.StringIO(text[".csv"])))["row"] == f"'{HOSTILE} / tickets"
     assert_is_safe_and_self_contained(text[".html"], charts=7)
+
+
+@given(st.lists(st.integers(-(10**6), 10**6), min_size=1, max_size=6), st.sampled_from([1e-6, 1, 1e3]))
+def test_a_charts_points_lie_where_its_axis_says(counts, unit):
+    values = [count * unit for count in counts]
+    drawing = ElementTree.fromstring(
+        charts.intervals("", "", {f"row {at}": (value, None) for at, value in enumerate(values)}, False)
+    )
+    ticks = [
+        (float(text.text.replace(",", "")), float(text.get("x")))
+        for text in drawing.findall("text[@text-anchor='middle']")
+        if text.text
+    ]
+    (first, left), *_, (last, right) = ticks
+    assert len(ticks) <= 9
+    assert [float(dot.get("cx")) for dot in drawing.findall("circle")] == pytest.approx(
+        [left + (value - first) / (last - first) * (right - left) for value in values], abs=1
+    )
 
 
 def test_eval_writes_a_page_with_confusions_and_mistakes(server, mentee):

@@ -173,7 +173,7 @@ def report(
     )
     if format not in FORMATS:
         raise InputError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
-    made = assemble(runs or (), folder, sections or (), paper, charts=bool(html) or format == "html")
+    made = assemble(runs or (), folder, sections or (), paper)
     for path, its_format in ((html, "html"), (output, format)):
         if path:
             write_text(path, FORMATS[its_format](made))

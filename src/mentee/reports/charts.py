@@ -1,97 +1,87 @@
 """Charts as inline SVG, in the page's own text colour so that they suit light and dark."""
 
-import html
-import io
-import re
-import threading
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import cycle
 
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.typing import RcKeyType
+from rich.cells import cell_len
 
+from mentee.reports.markup import render
 from mentee.statistics import Interval
 from mentee.text import excerpt, printable
 
 Series = Mapping[str, Sequence[tuple[float, float]]]
 
-_INK = "#010203"
+_WIDTH, _TOP, _BELOW, _CHARACTER, _LINE = 800, 36, 48, 7, 22
 _COLOURS = ("#3b82f6", "#e8833a", "#2fa37c", "#c95b9b", "#8b78e6", "#b8a11c", "#e05252", "#8a93a5")
-_MARKERS = "osD^vPX"
-_STYLE: dict[RcKeyType, object] = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-    "font.family": "sans-serif",
-    "font.sans-serif": ["DejaVu Sans"],
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.titleweight": "bold",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.color": _INK,
-    "grid.alpha": 0.1,
-    "text.color": _INK,
-    "axes.edgecolor": _INK,
-    "axes.labelcolor": _INK,
-    "xtick.color": _INK,
-    "ytick.color": _INK,
-}
-_one_at_a_time = threading.Lock()  # matplotlib's settings are global.
+# Paths from a point: circle, square, diamond and two triangles. Colour alone would not do for every reader.
+_MARKERS = (
+    "m-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0 -9 0",
+    "m-4 -4h8v8h-8z",
+    "m0 -6l6 6l-6 6l-6 -6z",
+    "m0 -6l5.5 10h-11z",
+    "m0 6l5.5 -10h-11z",
+)
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    ticks: Mapping[float, str]
+    low: float
+    high: float
+    start: float
+    """Where `low` is drawn, and `end` where `high` is."""
+    end: float
+
+    @classmethod
+    def over(cls, title: str, values: Iterable[float], start: float, end: float) -> "Axis":
+        """With ticks at round numbers."""
+        values = list(values) or [0]
+        margin = (max(values) - min(values)) / 20
+        margin = margin if margin > 1e-9 else abs(values[0]) / 20 or 1
+        low, high = min(values) - margin, max(values) + margin
+        unit = 10 ** math.floor(math.log10((high - low) / 8))
+        step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= (high - low) / 8)
+        places = (step * count for count in range(math.ceil(low / step), math.floor(high / step) + 1))
+        return cls(title, {place: f"{place:,.10g}" for place in places}, low, high, start, end)
+
+    def at(self, value: float) -> float:
+        return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
 
 
 def intervals(
     title: str, axis: str, rows: Mapping[str, tuple[float, Interval | None]], zero_line: bool = True
 ) -> str:
-    with _axes(title, 1.1 + 0.32 * len(rows)) as axes:
-        for place, (mean, interval) in enumerate(rows.values()):
-            axes.plot(interval or (mean, mean), (place, place), color=_COLOURS[0], linewidth=2)
-            axes.plot(mean, place, "o", color=_COLOURS[0])
-        if zero_line:
-            axes.axvline(0, color=_INK, linewidth=0.8)
-        axes.set_yticks(range(len(rows)), [_label(name) for name in rows])
-        axes.set(xlabel=axis, ylim=(len(rows) - 0.4, -0.6))
-        return _svg(axes, title)
+    spans = [(mean, interval or (mean, mean)) for mean, interval in rows.values()]
+    values = [value for mean, interval in spans for value in (mean, *interval)]
+    names = list(map(_label, rows))
+    across = Axis.over(axis, [*values, 0] if zero_line else values, _room_for(names) + 12, _WIDTH - 20)
+    up = Axis("", dict(enumerate(names)), len(rows) - 0.4, -0.6, _TOP + 30 * len(rows), _TOP)
+    return _drawn(title, across, up, spans=spans, zero_line=zero_line)
 
 
 def points(title: str, across: str, up: str, series: Series, joined: bool = False) -> str:
-    with _axes(title, max(3.4, 0.2 * len(series) + 0.8)) as axes:
-        styles = zip(series.values(), cycle(_COLOURS), cycle(_MARKERS), strict=False)
-        lines = [
-            axes.plot(
-                *zip(*pairs, strict=True), color=colour, marker=marker, linestyle="-" if joined else ""
-            )[0]
-            for pairs, colour, marker in styles
-        ]
-        steps = sorted({x for pairs in series.values() for x, _ in pairs})
-        if joined and len(steps) <= 12 and all(float(step).is_integer() for step in steps):
-            axes.set_xticks(steps)
-        axes.set(xlabel=across, ylabel=up)
-        axes.legend(lines, map(_label, series), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
-        return _svg(axes, title)
+    names, pairs = list(map(_label, series)), [pair for own in series.values() for pair in own]
+    x = Axis.over(across, (x for x, _ in pairs), 64, _WIDTH - _room_for(names) - 52)
+    y = Axis.over(up, (y for _, y in pairs), _TOP + max(260, _LINE * len(series)), _TOP)
+    steps = sorted({step for step, _ in pairs})
+    if joined and len(steps) <= 8 and all(float(step).is_integer() for step in steps):
+        x = replace(x, ticks={step: f"{step:,.0f}" for step in steps})
+    styled = list(zip(names, series.values(), cycle(_COLOURS), cycle(_MARKERS), strict=False))
+    return _drawn(title, x, y, series=styled, joined=joined)
 
 
-@contextmanager
-def _axes(title: str, height: float) -> Iterator[Axes]:
-    with _one_at_a_time, matplotlib.rc_context(_STYLE | {"svg.hashsalt": title}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with fonts of its own.
-        axes = Figure((8, height), layout="constrained").add_subplot()
-        axes.set_title(title, loc="left")
-        yield axes
+def _drawn(title: str, x: Axis, y: Axis, **marks: object) -> str:
+    nothing = {"spans": (), "series": (), "zero_line": False}
+    frame = {"width": _WIDTH, "height": y.start + _BELOW, "line": _LINE, "colour": _COLOURS[0]}
+    return render("chart.svg", title=title, x=x, y=y, **frame | nothing | marks)
 
 
 def _label(text: str) -> str:
     return excerpt(printable(text), 56)
 
 
-def _svg(axes: Axes, title: str) -> str:
-    assert isinstance(axes.figure, Figure)
-    unstamped = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    axes.figure.savefig(stream := io.StringIO(), format="svg", transparent=True, metadata=unstamped)
-    drawing = stream.getvalue().partition("<svg")[2].replace(_INK, "currentColor")
-    drawing = re.sub(r'<g id="[^"]*"', "<g", drawing)  # They would repeat from chart to chart.
-    return f'<svg role="img" aria-label="{html.escape(title)}"{drawing}'
+def _room_for(names: Sequence[str]) -> int:
+    return min(_CHARACTER * max(map(cell_len, names), default=0), _WIDTH // 2)

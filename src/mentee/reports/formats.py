@@ -6,12 +6,11 @@ import json
 import re
 import textwrap
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-import jinja2
 from rich.cells import cell_len
 
 from mentee.files.output import spreadsheet_cell
+from mentee.reports.markup import render
 from mentee.reports.table import Report, Table
 
 NOTHING = "Missing: no figures for this section."
@@ -114,9 +113,7 @@ def as_latex(report: Report) -> str:
 
 
 def as_html(report: Report) -> str:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return page.render(report=report, nothing=NOTHING)
+    return render("page.html", report=report, nothing=NOTHING)
 
 
 FORMATS: dict[str, Callable[[Report], str]] = {

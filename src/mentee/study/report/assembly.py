@@ -7,6 +7,7 @@ from pathlib import Path
 from mentee.errors import InputError
 from mentee.reports.table import MISSING, Report, Section
 from mentee.study.report import figures
+from mentee.study.report.drawing import charts_of
 from mentee.study.report.sections import SECTIONS
 from mentee.study.results import Cell
 from mentee.study.run_folder import SHIPPED, RunFolder
@@ -23,7 +24,7 @@ _PAPER = (
 )
 
 
-def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bool, charts: bool) -> Report:
+def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bool) -> Report:
     """A section written as NAME=RUN is read from that run alone."""
     chosen = [section.partition("=")[::2] for section in sections or SECTIONS]
     if unknown := [name for name, _ in chosen if name not in SECTIONS]:
@@ -39,15 +40,9 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
         sources, outline = [read[names], *([figures.of_paper()] if paper else [])], SECTIONS[name]
         tables = [table for table in outline.tables(sources) if table.rows]
         note = outline.note + (f" From the run {own_run}." if own_run else "")
-        made.append(Section(name, outline.title, note, tables, _charts(name, sources) if charts else ()))
+        made.append(Section(name, outline.title, note, tables, charts_of(name, sources)))
     preface += [*([_PAPER] if paper else []), f"A dash ({MISSING}) is a figure that is missing."]
     return Report("Learning from critiques: study report", preface, made)
-
-
-def _charts(name: str, sources: Sequence[figures.Figures]) -> list[str]:
-    from mentee.study.report.drawing import charts_of  # matplotlib takes half a second to load.
-
-    return charts_of(name, sources)
 
 
 def _merged(folders: Sequence[RunFolder]) -> list[Cell]:
