@@ -1,5 +1,8 @@
+import _thread
+import asyncio
 import signal
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -169,3 +172,21 @@ def test_answers_are_not_paid_again_if_the_output_could_not_be_written(mentee, s
     )
     mentee("predict", "t.csv", "--strategy", "EP_LABEL", "--output", "other.csv")
     assert len(server.received) == 6
+
+
+def test_an_interrupt_that_wakes_no_wait_as_on_windows_still_stops_the_work(open_learner):
+    stopped = threading.Event()
+
+    async def endless(messages):
+        _thread.interrupt_main()
+        try:
+            await asyncio.sleep(30)
+        except asyncio.CancelledError:
+            stopped.set()
+            raise
+
+    learner = open_learner(model=endless)
+    learner.learn(TICKETS, max_critiques=0)
+    with pytest.raises(KeyboardInterrupt):
+        learner.predict("parcel")
+    assert stopped.wait(10)

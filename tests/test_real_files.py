@@ -78,6 +78,16 @@ def test_every_command_reads_them_from_a_file_or_standard_input(mentee, name):
     assert "nothing to suggest" in mentee("suggest", name).err
 
 
+@pytest.mark.parametrize("above", [[["Tickets, December"]], [["Tickets"], []]])
+def test_a_title_and_a_note_are_passed_over_whatever_the_columns_are_called(above):
+    rows = [["Opened", "Description", "Team"], ["May", "No parcel", "post"], ["May", "Refund", "bills"]]
+    Path("t.xlsx").write_bytes(sheets(Tickets=[*above, *rows], Notes=[["Ask finance"]]))
+    Path("t.csv").write_text(delimited([*above, *rows]), newline="")
+    for name in ("t.xlsx", "t.csv"):
+        read = read_examples(name, input="Description", label="Team")
+        assert [[one.input, one.label] for one in read] == [row[1:] for row in rows[1:]]
+
+
 def test_a_sheets_cells_are_the_text_that_is_shown():
     book = openpyxl.Workbook()
     for row in (["text", "label"], [datetime.datetime(2024, 2, 1), 7], [0.1 + 0.2, 3.0], ["a_x000D_b", True]):

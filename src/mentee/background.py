@@ -8,6 +8,7 @@ import asyncio
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from mentee.errors import InputError
@@ -27,6 +28,9 @@ class Background:
             raise InputError("An async model function must use the async methods, such as apredict.")
         future = self._submit(work)
         try:
+            while not future.done():
+                with suppress(TimeoutError):  # On Windows, Ctrl-C is noticed only between waits.
+                    future.exception(timeout=0.2)
             return future.result()
         finally:
             future.cancel()  # After Ctrl-C, the work must not go on spending.

@@ -60,9 +60,10 @@ def build() -> typer.Typer:
         "here? Try: mentee demo"
     )
     app.callback()(_options)
+    app.command()(demo.demo)
+    app.command()(learn.learn)
+    app.command("eval")(evaluate.evaluate)
     for command in (
-        demo.demo,
-        learn.learn,
         predict.predict,
         correct.correct,
         attention.suggest,
@@ -71,7 +72,6 @@ def build() -> typer.Typer:
         serve.mcp,
     ):
         app.command()(command)
-    app.command("eval")(evaluate.evaluate)
 
     care = _group("Look at, edit, forget, copy and check what was learned.")
     app.add_typer(care, name="memory")
@@ -91,13 +91,13 @@ def build() -> typer.Typer:
     ):
         care.command()(subcommand)
 
-    questions = _group("Answer questions by searching, with an advisor who remembers what helped.")
+    questions = _group("Answer questions by searching, with advice that it remembers.")
     app.add_typer(questions, name="agent")
     for action in (agent.ask, agent.run, agent.learn, agent_score.score, agent_advice.advice):
         questions.command()(action)
     questions.command("import")(agent_advice.import_files)
 
-    research = _group("Repeat the study of learning from critiques: datasets, experiments and report.")
+    research = _group("Repeat the study of learning from critiques.")
     app.add_typer(research, name="study")
     for step in (study.data, study.run, study.report):
         research.command()(step)

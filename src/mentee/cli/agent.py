@@ -212,7 +212,7 @@ def learn(
     show_steps: ShowSteps = False,
     as_json: flag.Json = False,
 ) -> None:
-    """Keep the advice that helps, from questions or from a run's results."""
+    """Keep the advice that helps, from questions or a run's results."""
     rows = _chosen_rows(file, docs, levels, start, limit)
     with open_agent(context) as agent:
         report = agent.learn(rows, on_step=_show_step if show_steps else None)

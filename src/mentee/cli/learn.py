@@ -61,7 +61,7 @@ def learn(
     trust_remote_code: flag.TrustRemoteCode = False,
     as_json: flag.Json = False,
 ) -> None:
-    """Learn a task from a file of labelled examples, a --guide, or both.
+    """Learn a task from labelled examples, a --guide, or both.
 
     Only what is new is learned, so running it again resumes.
     """

@@ -89,7 +89,7 @@ def backup(
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     as_json: flag.Json = False,
 ) -> None:
-    """Copy the whole memory to a file or to PostgreSQL, even while it is in use."""
+    """Copy the whole memory to a file or to PostgreSQL. It may be in use meanwhile."""
     from mentee import Memory
 
     with Memory(memory) as opened:

@@ -82,7 +82,7 @@ def mcp(
     prompts: flag.Prompts = None,
     trust_remote_code: flag.TrustRemoteCode = False,
 ) -> None:
-    """Give a coding agent predict, correct, search and ask, over standard input and output."""
+    """Give a coding agent predict, correct, search and ask. It speaks over standard input and output."""
     if not find_spec("mcp"):
         raise missing_extra("MCP", "mcp")
     from mentee.server.mcp import build

@@ -81,7 +81,7 @@ class Grid(ABC):
         # On a tie the first row stands, since data may well hold words such as "question" and "review".
         line, _ = best = max([records[0], *top], key=known_names)
         if not known_names(best):
-            return records[0]
+            line, _ = best = first if _is_title(records[0], first) else records[0]
         if best is not records[0]:
             log.info(
                 "Taking %s %d of %s as the header, and what is above it as a title.",
@@ -90,6 +90,14 @@ class Grid(ABC):
                 self.name,
             )
         return best
+
+
+def _is_title(top: Record, below: Record) -> bool:
+    """One cell, above names for three columns or more, or set apart from two."""
+    names = [cell.strip() for cell in trimmed(below[1])]
+    are_names = len(set(names)) == len(names) and all(any(map(str.isalpha, name)) for name in names)
+    is_lone = sum(bool(cell.strip()) for cell in top[1]) == 1
+    return is_lone and are_names and len(names) >= (2 if below[0] > top[0] + 1 else 3)
 
 
 def trimmed(cells: list[str]) -> list[str]:

@@ -70,7 +70,9 @@ class Sheet(Grid):
         filled = [sheet for sheet, rows in starts.items() if rows]
         if len(filled) <= 1:
             return (filled or book.worksheets)[0]
-        if len(likely := [sheet for sheet in filled if any(map(self._is_header, starts[sheet]))]) != 1:
+        named = [sheet for sheet in filled if any(map(self._is_header, starts[sheet]))]
+        tables = [sheet for sheet in filled if len(starts[sheet]) > 1]
+        if len(likely := named or tables) != 1:
             raise InputError(
                 f"{self.name} has several sheets ({excerpt(titles, 300)}). Choose one with --sheet."
             )
