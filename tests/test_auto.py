@@ -95,6 +95,7 @@ def test_where_nobody_knows_confidence_says_so_and_it_abstains(open_learner):
         assert {(one.status, one.label) for one in learner.predict_many(inputs, **limit)} == {
             ("abstained", None)
         }
+    assert "lower the target" in learner.predict(inputs[0], target_accuracy=0.9).notice
     with pytest.raises(InputError, match="no confidence"):
         learner.predict(inputs[0], strategy="EP_CRIT", min_confidence=0.5)
 

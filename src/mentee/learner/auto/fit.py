@@ -1,5 +1,6 @@
 """A fit: the classifier, the policy, and what they showed on the lessons that they had not seen."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -67,6 +68,16 @@ class Fit:
         """The least confidence at which answers reached this accuracy."""
         reaching = [least for least, reached in self.about.curves.get(strategy, ()) if reached >= accuracy]
         return min(*reaching, accuracy) if reaching else max(accuracy, (1 + accuracy) / 2)
+
+    def shortfall(self, strategy: str, accuracy: float) -> str | None:
+        """Why nearly every row is abstained on, if no confidence reached this accuracy."""
+        best = max((reached for _, reached in self.about.curves.get(strategy, ())), default=0)
+        if best >= accuracy:
+            return None
+        return (
+            f"The lessons so far vouch for an accuracy of {math.floor(100 * best)}% at most. "
+            "Label more rows, or lower the target."
+        )
 
 
 def make(task: Task, lessons: Sequence[Lesson], questions: Questions, trials: Sequence[Trial]) -> Fit:
