@@ -108,6 +108,7 @@ class ConnectorModel(Model):
             self._connection = snowflake.connector.connect(
                 **self._account,
                 paramstyle="qmark",  # Values are bound on the server, never written into the statement.
+                login_timeout=30,
                 platform_detection_timeout_seconds=0.0,
                 session_parameters={"CLIENT_TELEMETRY_ENABLED": False},
                 enable_server_session_keep_alive_auto_detection=False,
