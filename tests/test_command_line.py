@@ -117,6 +117,11 @@ def test_a_dry_run_calls_and_creates_nothing(mentee, server):
     assert "covers about 19%" in estimate.err
 
 
+def test_a_price_can_be_seen_without_a_key(mentee):
+    command = ("learn", write_csv("t.csv", TICKETS), "--model", "gpt-4o-mini", "--dry-run", "--json")
+    assert mentee(*command).rows[0]["estimate"]["cost"] > 0
+
+
 def test_a_limit_on_sorted_rows_takes_every_label(mentee):
     mentee(
         "learn",

@@ -36,6 +36,10 @@ def test_an_application_predicts_corrects_and_forgets(serve, mentee):
         ("z", "bug"),
     ]
     api("POST", f"{TASK}/predict", {"input": "x", "model": "openai:other"}, 422)
+    as_a_form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert (
+        "Content-Type" in api("POST", f"{TASK}/predict", {"input": "x"}, 422, as_a_form)["error"]["message"]
+    )
 
     lesson = api(
         "POST", "/v1/feedback", {"answer_id": answer["answer_id"], "label": "bug", "note": "A tracking fault"}

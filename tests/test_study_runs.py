@@ -183,7 +183,7 @@ def test_a_retired_model_stops_alone(server, mentee):
 
 
 def test_the_papers_preset_is_priced_without_a_call(server, mentee):
-    keys = {"OPENAI_API_KEY": "k", "FIREWORKS_API_KEY": "k", "FIREWORKS_BASE_URL": server.url}
+    keys = {"FIREWORKS_BASE_URL": server.url}
     flags = ("--preset", "paper", "--dataset", "tickets", "--embedder", "local", "--dry-run")
     calls = dict(re.findall(r"^(\S+): about (\d+) calls", mentee("study", "run", *flags, env=keys).err, re.M))
     assert len(calls) == 6

@@ -10,11 +10,16 @@ from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import field_text
-from mentee.files.json_table import JsonTable
+from mentee.files import table
+from mentee.files.json_table import JsonTable, looks_like_json
+from mentee.files.opening import Layout, open_table
 from mentee.files.source import Source
 from mentee.memory.passages import Passage
+from mentee.text import name_key
 
 Row = Mapping[str, Any]
+
+_COLUMNS = ("question", "answer", "id", "level")
 
 
 @dataclass(frozen=True)
@@ -33,17 +38,31 @@ class Question:
 
 
 def read_rows(path: str | os.PathLike[str]) -> list[Row]:
-    """JSON or JSON Lines, each row checked."""
-    table = JsonTable(Source(path), unwrap=False)
-    rows = list(table.rows())
-    if len(rows) == 1 and "question" not in rows[0].cells:
-        rows = list(JsonTable(table.source).rows())
+    """JSON, JSON Lines or any other table, each row checked."""
+    source = Source(path, text_only=False)
+    is_json = source.kind not in ("workbook", "parquet") and looks_like_json(source)
+    rows = _json_rows(source) if is_json else _table_rows(source)
     for row in rows:
         try:
             question_of(row.cells)
         except InputError as error:
-            raise InputError(f"{table.name}, {row.place}: {error}") from None
+            raise InputError(f"{source.name}, {row.place}: {error}") from None
     return [row.cells for row in rows]
+
+
+def _json_rows(source: Source) -> list[table.Row]:
+    rows = list(JsonTable(source, unwrap=False).rows())
+    return list(JsonTable(source).rows()) if len(rows) == 1 and "question" not in rows[0].cells else rows
+
+
+def _table_rows(source: Source) -> list[table.Row]:
+    """The usual columns may be in any letter case, and an empty cell is a missing value."""
+    opened = open_table(source, _COLUMNS, Layout())
+    key_of = {name: name_key(name) if name_key(name) in _COLUMNS else name for name in opened.columns}
+    return [
+        table.Row(row.place, {key_of[name]: cell for name, cell in row.cells.items() if cell != ""})
+        for row in opened.rows()
+    ]
 
 
 def as_rows(questions: str | os.PathLike[str] | Iterable[Row]) -> list[Row]:

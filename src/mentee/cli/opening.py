@@ -60,7 +60,10 @@ def spending(context: typer.Context, spender: Spender) -> Iterator[Spender]:
 def open_learner(context: typer.Context) -> AbstractContextManager[Learner]:
     from mentee import Learner
 
-    return spending(context, Learner(**shared_flags(context)))
+    learner = Learner(**shared_flags(context))
+    if context.params.get("dry_run"):
+        learner._bench.do_without_keys()
+    return spending(context, learner)
 
 
 @contextmanager

@@ -120,6 +120,8 @@ def run(
     with spending(
         context, Study(Plan.of(preset, context.params), folder, limits, prompts, trust_remote_code)
     ) as study:
+        if dry_run:
+            study.do_without_keys()
         path = study.open(name, force).path
         if dry_run:
             estimates = study.estimate()

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -62,6 +62,10 @@ class Workbench:
         other = copy.copy(self)
         other.database, other.writer = database, Writer(database)
         return other
+
+    def do_without_keys(self) -> None:
+        """For a dry run: a price can be seen before there is an account."""
+        self._resolver = replace(self._resolver, needs_keys=False)
 
     async def exists(self) -> bool:
         return await asyncio.to_thread(lambda: self.database.exists)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html.parser import HTMLParser
@@ -14,12 +15,15 @@ from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.files.json_table import JsonTable
 from mentee.files.source import Source
-from mentee.text import excerpt, storable
+from mentee.text import counted, excerpt, storable
+
+log = logging.getLogger(__name__)
 
 LARGEST_DOCUMENT = 200 << 20
 # About what the default embedder reads.
 _PASSAGE_CHARACTERS = 900
 _HEADING = re.compile(r"^#{1,6}[ \t]+(.+)$|^(```|~~~)(?s:.*?)^\2", re.M)
+_OFFICE_SUFFIXES = (".doc", ".docx", ".odt", ".rtf", ".pages", ".ppt", ".pptx", ".xls", ".xlsx", ".epub")
 _BODY_KEYS = ("text", "body", "content", "contents", "passage", "paragraph")
 
 
@@ -32,14 +36,17 @@ class Section:
 
 def find_documents(folder: Path) -> Iterator[Path]:
     """Hidden files and folders are left out, and so are links, which could lead outside the folder."""
+    unread: Counter[str] = Counter()
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        yield from (
-            path
-            for path in paths
-            if path.suffix.lower() in _READERS and path.is_file() and not path.is_symlink()
-        )
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            if (suffix := path.suffix.lower()) in _OFFICE_SUFFIXES:
+                unread[suffix] += 1
+            elif suffix in _READERS and path.is_file() and not path.is_symlink():
+                yield path
+    if unread:
+        files = counted(unread.total(), "file")
+        log.warning("Leaving out %s (%s). Save as PDF or text to have it read.", files, ", ".join(unread))
 
 
 def read_passages(path: Path) -> list[Section]:

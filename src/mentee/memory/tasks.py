@@ -67,7 +67,11 @@ def require(connection: Connection, name: str) -> Task:
     if task := find(connection, name):
         return task
     others = excerpt(", ".join(names(connection)), 200)
-    advice = f"It has: {others}. Choose one with --task." if others else "Teach it with 'mentee learn FILE'."
+    advice = (
+        f"It has: {others}. Name one of those as the task."
+        if others
+        else "Teach it with 'mentee learn FILE'."
+    )
     raise NotFound(f"This memory has no task '{name}'. {advice}")
 
 

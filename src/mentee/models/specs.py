@@ -26,6 +26,7 @@ class Resolver:
     progress: Progress
     trust_remote_code: bool = False
     settings: Settings = field(default_factory=Settings)
+    needs_keys: bool = True
 
     def model(self, spec: ModelSpec, remembered: bool = False) -> Model:
         if callable(spec):
@@ -42,7 +43,7 @@ class Resolver:
         provider = providers()[kind or provider_of_bare_name(name)]
         if provider.name == "snowflake":
             return open_snowflake(provider, name, choice, self.settings)
-        return ChatModel(provider, name, choice, address_of(provider, choice, self.settings))
+        return ChatModel(provider, name, choice, address_of(provider, choice, self.settings, self.needs_keys))
 
     def embedder(self, spec: EmbedderSpec, remembered: bool = False) -> Embedder:
         if callable(spec):
@@ -63,7 +64,9 @@ class Resolver:
                 "or PROVIDER:NAME for an /embeddings endpoint, such as openai:text-embedding-3-small."
             )
         provider = providers()[kind]
-        return EndpointEmbedder(provider, name, choice, address_of(provider, choice, self.settings))
+        return EndpointEmbedder(
+            provider, name, choice, address_of(provider, choice, self.settings, self.needs_keys)
+        )
 
     def _choose(self, spec: str, remembered: bool, role: str) -> Choice:
         if not isinstance(spec, str) or not spec.strip():

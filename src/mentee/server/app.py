@@ -64,6 +64,8 @@ async def _refuse(request: Request, error: Exception) -> Json:
     match error:
         case HTTPException():
             return refusal(error.status_code, error.detail, dict(error.headers or {}))
+        case RequestValidationError() if isinstance(error.body, bytes):
+            return refusal(422, "Send JSON, with the header Content-Type: application/json.")
         case RequestValidationError():
             problem = error.errors()[0]
             return refusal(422, f"{'.'.join(map(str, problem['loc'][:4]))}: {problem['msg']}. See /docs.")

@@ -63,6 +63,9 @@ class Study:
     def usage(self) -> Usage:
         return self._bench.caller.budget.spent
 
+    def do_without_keys(self) -> None:
+        self._bench.do_without_keys()
+
     def open(self, name: str, force: bool) -> RunFolder:
         """Check everything, and find what is left to do. Nothing is called or written yet."""
         self._background.run(self._open(name, force))

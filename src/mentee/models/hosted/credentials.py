@@ -36,7 +36,7 @@ class Address:
     key_source: str = "its key"
 
 
-def address_of(provider: Provider, choice: Choice, settings: Settings) -> Address:
+def address_of(provider: Provider, choice: Choice, settings: Settings, needs_key: bool) -> Address:
     options = choice.options
     url_variable = settings.variable(provider.url_variable)
     url = options.url or (url_variable.value if url_variable else provider.url)
@@ -50,7 +50,7 @@ def address_of(provider: Provider, choice: Choice, settings: Settings) -> Addres
     key_variable = options.key_variable or (provider.key_variable if is_home or not options.url else None)
     key = settings.variable(key_variable)
     if key is None:
-        if key_variable and (is_home or options.key_variable or provider.url is None):
+        if needs_key and key_variable and (is_home or options.key_variable or provider.url is None):
             raise InputError(
                 f"{choice.spec} needs a key. Set {key_variable} in the environment or in .env, "
                 "or use --model local, which needs none."
