@@ -57,6 +57,15 @@ def test_questions_may_come_in_a_table(mentee, hosted_troupe):
     assert mentee("agent", "score", "out.jsonl", "--json").rows[0]["em"] == 1
 
 
+def test_a_table_of_questions_takes_a_level_and_a_context_and_is_no_document(mentee, hosted_troupe):
+    Path("docs").mkdir()
+    Path("docs/q.txt").write_text("question|level|context\nWhere is the mill?|Easy|The mill is in Harwick.\n")
+    run = ("agent", "run", "docs/q.txt", "--model", "openai:m", "--output", "out.jsonl", "--delimiter", "|")
+    assert "among the documents" in mentee(*run, "--docs", "docs", code=2).err
+    mentee(*run, "--level", "easy")
+    assert read_rows("out.jsonl")[0]["citations"][0]["text"] == "The mill is in Harwick."
+
+
 def test_a_capped_run_keeps_every_row_and_resumes(mentee, hosted_troupe):
     rows = [QUESTION | {"_id": f"q{at}", "question": f"Where {at}?"} for at in range(3)]
     run = (

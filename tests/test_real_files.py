@@ -84,8 +84,22 @@ def test_a_title_and_a_note_are_passed_over_whatever_the_columns_are_called(abov
     Path("t.xlsx").write_bytes(sheets(Tickets=[*above, *rows], Notes=[["Ask finance"]]))
     Path("t.csv").write_text(delimited([*above, *rows]), newline="")
     for name in ("t.xlsx", "t.csv"):
-        read = read_examples(name, input="Description", label="Team")
+        read = read_examples(name, input="2", label="3")
         assert [[one.input, one.label] for one in read] == [row[1:] for row in rows[1:]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "text,\nWhere is it,\nLost card,\nNo parcel,post\nRefund,bills\nLate,post\nOvercharged,bills\n",
+        "text,,\nNo parcel,post,May\nRefund,bills,June\n",
+        "Ticket,,\nNo parcel,post,May\nRefund,bills,June\nLate,post,July\n",
+    ],
+)
+def test_a_header_that_names_only_one_column_is_no_title(content):
+    Path("t.csv").write_text(content)
+    rows = list(csv.reader(content.splitlines()))[1:]
+    assert [one.input for one in read_examples("t.csv", input="1", label="2")] == [row[0] for row in rows]
 
 
 def test_a_sheets_cells_are_the_text_that_is_shown():

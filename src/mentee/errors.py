@@ -25,4 +25,5 @@ class ModelError(MenteeError):
 
 def missing_extra(feature: str, extra: str) -> InputError:
     # This interpreter's pip finds mentee installed, from wherever it came, and only adds the extra.
-    return InputError(f'{feature} needs an extra. Run: {sys.executable} -m pip install "mentee[{extra}]"')
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    return InputError(f'{feature} needs an extra. Run: {python} -m pip install "mentee[{extra}]"')

@@ -11,6 +11,7 @@ from typing import Any
 from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.files import table
+from mentee.files.documents import is_document
 from mentee.files.json_table import JsonTable, looks_like_json
 from mentee.files.opening import Layout, open_table
 from mentee.files.source import Source
@@ -19,7 +20,7 @@ from mentee.text import name_key
 
 Row = Mapping[str, Any]
 
-_COLUMNS = ("question", "answer", "id", "level")
+_COLUMNS = ("question", "answer", "context", "id", "level")
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,11 @@ class Question:
         ).hexdigest()[:32]
 
 
-def read_rows(path: str | os.PathLike[str]) -> list[Row]:
+def read_rows(path: str | os.PathLike[str], layout: Layout | None = None) -> list[Row]:
     """JSON, JSON Lines or any other table, each row checked."""
     source = Source(path, text_only=False)
     is_json = source.kind not in ("workbook", "parquet") and looks_like_json(source)
-    rows = _json_rows(source) if is_json else _table_rows(source)
+    rows = _json_rows(source) if is_json else _table_rows(source, layout or Layout())
     for row in rows:
         try:
             question_of(row.cells)
@@ -55,9 +56,9 @@ def _json_rows(source: Source) -> list[table.Row]:
     return list(JsonTable(source).rows()) if len(rows) == 1 and "question" not in rows[0].cells else rows
 
 
-def _table_rows(source: Source) -> list[table.Row]:
+def _table_rows(source: Source, layout: Layout) -> list[table.Row]:
     """The usual columns may be in any letter case, and an empty cell is a missing value."""
-    opened = open_table(source, _COLUMNS, Layout())
+    opened = open_table(source, _COLUMNS, layout)
     key_of = {name: name_key(name) if name_key(name) in _COLUMNS else name for name in opened.columns}
     return [
         table.Row(row.place, {key_of[name]: cell for name, cell in row.cells.items() if cell != ""})
@@ -73,7 +74,7 @@ def refuse_among_documents(file: object, folder: Path | None) -> None:
     if (
         folder
         and isinstance(file, str | os.PathLike)
-        and Path(file).suffix.lower() == ".jsonl"
+        and is_document(Path(file))
         and Path(file).resolve().is_relative_to(folder.resolve())
     ):
         raise InputError(
@@ -94,13 +95,16 @@ def question_of(row: Row) -> Question:
 
 
 def _paragraphs(context: Any) -> tuple[Passage, ...]:
+    if isinstance(context, str) and context.strip() and not context.lstrip().startswith(("[", "{")):
+        context = [("context", context)]
     try:
         if isinstance(context, Mapping):  # Hugging Face keeps two parallel lists.
             context = list(zip(context["title"], context["sentences"], strict=True))
         return tuple(_paragraph(entry) for entry in context or ())
     except (KeyError, TypeError, ValueError):
         raise InputError(
-            '"context" must be a list of [title, [sentences]], or {"title": [...], "sentences": [...]}.'
+            '"context" must be a text, a list of [title, [sentences]], '
+            'or {"title": [...], "sentences": [...]}.'
         ) from None
 
 

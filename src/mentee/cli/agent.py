@@ -31,7 +31,10 @@ class Level(StrEnum):
     hard = "hard"
 
 
-Questions = Annotated[str, typer.Argument(metavar="FILE", help="HotpotQA records, as JSON or JSON Lines.")]
+Questions = Annotated[
+    str,
+    typer.Argument(metavar="FILE", help="HotpotQA records, or a table with the columns question and answer."),
+]
 Advisor = Annotated[
     str | None, typer.Option("--advisor", metavar="SPEC", help="The advisor's model. Default: --model.")
 ]
@@ -117,6 +120,8 @@ def run(
     levels: Levels = None,
     start: Start = 0,
     limit: flag.Limit = None,
+    delimiter: flag.Delimiter = None,
+    sheet: flag.Sheet = None,
     ask_me: AskMe = False,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "advice",
@@ -148,7 +153,7 @@ def run(
     if "json" not in output.suffix.lower():
         raise InputError(f"Results are JSON. End the name {output} in .jsonl or .json.")
     refuse_overwriting(output, file, memory)
-    rows = _chosen_rows(file, docs, levels, start, limit)
+    rows = _chosen_rows(context, file, docs, levels)
     with open_agent(context) as agent, writing_rows(output, (), None) as write:
         episodes = agent.run(rows, on_step=_show_step if show_steps else None)
         for row, episode in zip(rows, episodes, strict=True):
@@ -191,6 +196,8 @@ def learn(
     levels: Levels = None,
     start: Start = 0,
     limit: flag.Limit = None,
+    delimiter: flag.Delimiter = None,
+    sheet: flag.Sheet = None,
     ask_me: AskMe = False,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "advice",
@@ -213,7 +220,7 @@ def learn(
     as_json: flag.Json = False,
 ) -> None:
     """Keep the advice that helps, from questions or a run's results."""
-    rows = _chosen_rows(file, docs, levels, start, limit)
+    rows = _chosen_rows(context, file, docs, levels)
     with open_agent(context) as agent:
         report = agent.learn(rows, on_step=_show_step if show_steps else None)
         say_json(vars(report)) if as_json else say(report)
@@ -225,13 +232,16 @@ def learn(
 
 
 def _chosen_rows(
-    file: str, docs: Path | None, levels: Sequence[Level] | None, start: int, limit: int | None
+    context: typer.Context, file: str, docs: Path | None, levels: Sequence[Level] | None
 ) -> list[Row]:
     from mentee.agent.questions import read_rows, refuse_among_documents
+    from mentee.files.opening import Layout
 
     refuse_among_documents(file, docs)
-    everything = read_rows(file)
-    rows = [row for row in everything if not levels or row.get("level") in levels][start:][:limit]
+    flags = context.params
+    everything = read_rows(file, Layout(flags["delimiter"], sheet=flags["sheet"]))
+    of_level = [row for row in everything if not levels or str(row.get("level")).casefold() in levels]
+    rows = of_level[flags["start"] :][: flags["limit"]]
     if not rows:
         raise InputError(
             f"None of the {len(everything):,} questions in {file} is left. Check --level and --start."

@@ -34,6 +34,10 @@ class Section:
     place: str = ""
 
 
+def is_document(path: Path) -> bool:
+    return path.suffix.lower() in _READERS
+
+
 def find_documents(folder: Path) -> Iterator[Path]:
     """Hidden files and folders are left out, and so are links, which could lead outside the folder."""
     unread: Counter[str] = Counter()
@@ -42,7 +46,7 @@ def find_documents(folder: Path) -> Iterator[Path]:
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             if (suffix := path.suffix.lower()) in _OFFICE_SUFFIXES:
                 unread[suffix] += 1
-            elif suffix in _READERS and path.is_file() and not path.is_symlink():
+            elif is_document(path) and path.is_file() and not path.is_symlink():
                 yield path
     if unread:
         files = counted(unread.total(), "file")

@@ -81,7 +81,7 @@ class Grid(ABC):
         # On a tie the first row stands, since data may well hold words such as "question" and "review".
         line, _ = best = max([records[0], *top], key=known_names)
         if not known_names(best):
-            line, _ = best = first if _is_title(records[0], first) else records[0]
+            line, _ = best = records[1 if self._has_title(records) else 0]
         if best is not records[0]:
             log.info(
                 "Taking %s %d of %s as the header, and what is above it as a title.",
@@ -91,13 +91,19 @@ class Grid(ABC):
             )
         return best
 
-
-def _is_title(top: Record, below: Record) -> bool:
-    """One cell, above names for three columns or more, or set apart from two."""
-    names = [cell.strip() for cell in trimmed(below[1])]
-    are_names = len(set(names)) == len(names) and all(any(map(str.isalpha, name)) for name in names)
-    is_lone = sum(bool(cell.strip()) for cell in top[1]) == 1
-    return is_lone and are_names and len(names) >= (2 if below[0] > top[0] + 1 else 3)
+    def _has_title(self, records: list[Record]) -> bool:
+        """One unusual cell, then words that the data never repeats: three, or two after a blank row."""
+        if len(records) < 3:
+            return False
+        (top_line, top), (line, header), *data = records
+        title, names = [cell for cell in top if cell.strip()], trimmed(header)
+        return (
+            len(title) == 1
+            and name_key(title[0]) not in self._expected
+            and len(set(names)) == len(names) >= (2 if line > top_line + 1 else 3)
+            and all(any(map(str.isalpha, name)) for name in names)
+            and not any(name == cell for _, cells in data for name, cell in zip(names, cells, strict=False))
+        )
 
 
 def trimmed(cells: list[str]) -> list[str]:

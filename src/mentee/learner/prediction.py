@@ -36,7 +36,7 @@ class Prediction:
     can_retry: bool = field(default=False, repr=False)
     """Whether asking again may give an answer."""
     notice: str | None = field(default=None, repr=False)
-    """Says so if lessons were clipped or left out to fit the model's window."""
+    """What else to know, such as that lessons were clipped to fit the model's window."""
     prompt: tuple[Message, ...] = field(default=(), repr=False)
     reply: str | None = field(default=None, repr=False)
 
