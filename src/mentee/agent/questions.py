@@ -43,6 +43,8 @@ def read_rows(path: str | os.PathLike[str], layout: Layout | None = None) -> lis
     source = Source(path, text_only=False)
     is_json = source.kind not in ("workbook", "parquet") and looks_like_json(source)
     rows = _json_rows(source) if is_json else _table_rows(source, layout or Layout())
+    if not rows:
+        raise InputError(f"{source.name} has a header but no rows. Add at least one question.")
     for row in rows:
         try:
             question_of(row.cells)
