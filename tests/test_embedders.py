@@ -99,7 +99,7 @@ def test_paid_embeddings_count_towards_caps_and_are_journalled(hosted, server):
 
 def test_sentence_transformers_is_an_extra(open_learner, monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    with pytest.raises(InputError, match=r"\.\[sentence-transformers\]"):
+    with pytest.raises(InputError, match=r"mentee\[sentence-transformers\]"):
         open_learner(embedder="blevlabs/stella_en_v5").learn(TICKETS)
 
 

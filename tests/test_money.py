@@ -174,7 +174,9 @@ def test_answers_are_not_paid_again_if_the_output_could_not_be_written(mentee, s
     assert len(server.received) == 6
 
 
-def test_an_interrupt_that_wakes_no_wait_as_on_windows_still_stops_the_work(open_learner):
+def test_an_interrupt_that_wakes_no_wait_as_on_windows_still_stops_the_work(open_learner, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     stopped = threading.Event()
 
     async def endless(messages):

@@ -303,7 +303,7 @@ def test_the_connector_stops_the_run_on_an_unknown_model_without_showing_the_pas
 def test_the_connector_route_names_its_extra(hosted, monkeypatch):
     monkeypatch.setitem(sys.modules, "snowflake", None)
     Path("snow_params.json").write_text('{"account": "a", "user": "u", "password": "p"}')
-    with pytest.raises(InputError, match=r"\.\[snowflake\]"):
+    with pytest.raises(InputError, match=r"mentee\[snowflake\]"):
         hosted(model="snowflake:m")
 
 
