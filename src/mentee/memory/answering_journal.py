@@ -87,7 +87,7 @@ def _path_of(memory_id: str, task: str) -> Path:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
     try:
         connection.executescript("PRAGMA auto_vacuum=INCREMENTAL; PRAGMA secure_delete=ON;")
         use_write_ahead_log(connection)

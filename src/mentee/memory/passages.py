@@ -46,7 +46,7 @@ class Passage:
 class PassageIndex:
     def __init__(self, path: Path | None = None) -> None:
         """Without a path it lives in memory."""
-        self._connection = sqlite3.connect(path or ":memory:", 60, check_same_thread=False)
+        self._connection = sqlite3.connect(path or ":memory:", timeout=60, check_same_thread=False)
         self._lock = threading.Lock()
         self._vectors: VectorIndex | None = None
         try:

@@ -134,7 +134,11 @@ class SqliteDatabase(Database):
             # Without a log there is no writer, and SQLite could not create the files that sharing needs.
             mode = "?mode=ro" if Path(f"{self.path.resolve()}-wal").exists() else "?immutable=1"
         connection = sqlite3.connect(
-            self.path.as_uri() + mode, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            self.path.as_uri() + mode,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
         try:
             for setting in ("foreign_keys=ON", "secure_delete=ON", "trusted_schema=OFF", "synchronous=FULL"):
