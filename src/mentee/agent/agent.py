@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -82,13 +83,15 @@ class Agent:
         )
         caller = Caller(Budget(max_cost, max_calls), concurrency)
         templates, own_tools = load_templates(prompts), Tools(tools)
-        self.memory = Memory(memory)
-        self.task = self.memory.task(task)
-        chosen = Chosen(model, advisor, embedder, judge)
-        resolver = Resolver(Progress(progress), trust_remote_code)
-        bench = Workbench(self.memory._database, task, chosen, resolver, caller, templates)
-        self._docs = None if docs is None else Path(docs).expanduser()
-        self._stage = stage = Stage(bench, behaviour, own_tools, self._docs, person)
+        with ExitStack() as on_refusal:
+            self.memory = on_refusal.enter_context(Memory(memory))
+            self.task = self.memory.task(task)
+            chosen = Chosen(model, advisor, embedder, judge)
+            resolver = Resolver(Progress(progress), trust_remote_code)
+            bench = Workbench(self.memory._database, task, chosen, resolver, caller, templates)
+            self._docs = None if docs is None else Path(docs).expanduser()
+            self._stage = stage = Stage(bench, behaviour, own_tools, self._docs, person)
+            on_refusal.pop_all()
         self._background = background = Background()
         self._close = weakref.finalize(self, lambda: background.close(stage.close()))
 

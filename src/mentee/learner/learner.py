@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Iterator, Sequence, Sized
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
@@ -79,17 +80,19 @@ class Learner:
         trust_remote_code: bool = False,
     ) -> None:
         caller, templates = Caller(Budget(max_cost, max_calls), concurrency, batch), load_templates(prompts)
-        self.memory = Memory(memory)
-        self.task = self.memory.task(task)
-        """Its lessons, labels and guidance: all that needs no model."""
-        resolver = Resolver(Progress(progress), trust_remote_code)
-        self._bench = bench = Workbench(
-            self.memory._database, task, Chosen(model, critic, embedder), resolver, caller, templates
-        )
-        self._predictor = Predictor(bench)
-        self._learning = Learning(self._predictor)
-        if batch:
-            caller.batches.reserve_for(self.memory.location, task)
+        with ExitStack() as on_refusal:
+            self.memory = on_refusal.enter_context(Memory(memory))
+            self.task = self.memory.task(task)
+            """Its lessons, labels and guidance: all that needs no model."""
+            resolver = Resolver(Progress(progress), trust_remote_code)
+            self._bench = bench = Workbench(
+                self.memory._database, task, Chosen(model, critic, embedder), resolver, caller, templates
+            )
+            self._predictor = Predictor(bench)
+            self._learning = Learning(self._predictor)
+            if batch:
+                caller.batches.reserve_for(self.memory.location, task)
+            on_refusal.pop_all()
         self._background = background = Background()
         self._close = weakref.finalize(self, lambda: background.close(bench.close()))
 
