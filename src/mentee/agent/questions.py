@@ -41,7 +41,7 @@ class Question:
 def read_rows(path: str | os.PathLike[str], layout: Layout | None = None) -> list[Row]:
     """JSON, JSON Lines or any other table, each row checked."""
     source = Source(path, text_only=False)
-    is_json = source.kind not in ("workbook", "parquet") and looks_like_json(source)
+    is_json = not source.kind and looks_like_json(source)
     rows = _json_rows(source) if is_json else _table_rows(source, layout or Layout())
     if not rows:
         raise InputError(f"{source.name} has a header but no rows. Add at least one question.")

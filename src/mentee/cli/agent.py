@@ -153,7 +153,7 @@ def run(
     if "json" not in output.suffix.lower():
         raise InputError(f"Results are JSON. End the name {output} in .jsonl or .json.")
     refuse_overwriting(output, file, memory)
-    rows = _chosen_rows(context, file, docs, levels)
+    rows = _chosen_rows(file, docs, levels, start, limit, delimiter, sheet)
     with open_agent(context) as agent, writing_rows(output, (), None) as write:
         episodes = agent.run(rows, on_step=_show_step if show_steps else None)
         for row, episode in zip(rows, episodes, strict=True):
@@ -220,7 +220,7 @@ def learn(
     as_json: flag.Json = False,
 ) -> None:
     """Keep the advice that helps, from questions or a run's results."""
-    rows = _chosen_rows(context, file, docs, levels)
+    rows = _chosen_rows(file, docs, levels, start, limit, delimiter, sheet)
     with open_agent(context) as agent:
         report = agent.learn(rows, on_step=_show_step if show_steps else None)
         say_json(vars(report)) if as_json else say(report)
@@ -232,16 +232,21 @@ def learn(
 
 
 def _chosen_rows(
-    context: typer.Context, file: str, docs: Path | None, levels: Sequence[Level] | None
+    file: str,
+    docs: Path | None,
+    levels: Sequence[Level] | None,
+    start: int,
+    limit: int | None,
+    delimiter: str | None,
+    sheet: str | None,
 ) -> list[Row]:
     from mentee.agent.questions import read_rows, refuse_among_documents
     from mentee.files.opening import Layout
 
     refuse_among_documents(file, docs)
-    flags = context.params
-    everything = read_rows(file, Layout(flags["delimiter"], sheet=flags["sheet"]))
+    everything = read_rows(file, Layout(delimiter, sheet=sheet))
     of_level = [row for row in everything if not levels or str(row.get("level")).casefold() in levels]
-    rows = of_level[flags["start"] :][: flags["limit"]]
+    rows = of_level[start:][:limit]
     if not rows:
         raise InputError(
             f"None of the {len(everything):,} questions in {file} is left. Check --level and --start."

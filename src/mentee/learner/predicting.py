@@ -185,11 +185,12 @@ class Predictor:
             prediction = opinion.alone(
                 replace(blank, lessons=tuple(found.lessons), revision=found.task.revision)
             )
-        notice = prediction.notice
         if opinion and method.target_accuracy:
             least = max(least, opinion.fit.confidence_for(name, method.target_accuracy))
-            notice = notice or opinion.fit.shortfall(name, method.target_accuracy)
         if prediction.status == "answered" and (prediction.confidence or 0) < least:
+            notice = prediction.notice
+            if opinion and method.target_accuracy:
+                notice = notice or opinion.fit.shortfall(name, method.target_accuracy)
             prediction = replace(prediction, status="abstained", label=None, reason=None, notice=notice)
         elif method.strategy.with_reason and not prediction.reason:
             prediction = replace(prediction, reason=_reason_from(found.lessons, prediction))
