@@ -16,7 +16,7 @@ from pathlib import Path
 from mentee import Agent
 from mentee.agent.questions import Row, question_of, read_rows
 from mentee.agent.scoring import exact_match, f1
-from mentee.statistics import mean_interval
+from mentee.util.statistics import mean_interval
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results" / "agent"

@@ -14,7 +14,7 @@ from serving import Served
 from stand_in import StandIn, completion
 
 from mentee import Agent, Learner
-from mentee.cache import cache_folder
+from mentee.util.cache import cache_folder
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

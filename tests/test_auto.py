@@ -21,7 +21,7 @@ from helpers import (
 from study_helpers import STAND_IN, rows_of, write_datasets
 
 from mentee import Example, InputError, Memory
-from mentee.learner.auto.trying import Trying
+from mentee.learner.auto.trials import TrialRunner
 
 TOPICS = {
     "billing": "invoice refund charge payment price receipt",
@@ -274,11 +274,11 @@ def test_a_short_lived_program_leaves_a_fresh_fit_and_options_are_embedded_once(
 
 
 def test_trials_pass_over_lessons_that_were_forgotten_since_the_fit(open_learner, monkeypatch):
-    learner, complete = open_learner(), Trying.complete
+    learner, complete = open_learner(), TrialRunner.complete
 
     async def after_forgetting(trying, fit, most):
         learner.task.forget(*(lesson.id for lesson in learner.task.lessons()))
         await complete(trying, fit, most)
 
-    monkeypatch.setattr(Trying, "complete", after_forgetting)
+    monkeypatch.setattr(TrialRunner, "complete", after_forgetting)
     assert not learner.learn(TICKETS).problems

@@ -9,7 +9,7 @@ from helpers import TICKETS, embed_words, numbered, write_csv
 from sqlalchemy import text
 
 from mentee import Example, InputError, Memory, StoreError
-from mentee.memory import migrations
+from mentee.memory.db import migrations
 
 pytestmark = pytest.mark.both_databases
 

@@ -19,7 +19,7 @@ from study_helpers import write_datasets
 from mentee import Example, Learner
 from mentee.cli import build
 from mentee.cli.arguments import tidied
-from mentee.models.specs import Resolver
+from mentee.models.registry import Resolver
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

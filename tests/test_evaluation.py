@@ -3,7 +3,7 @@ from helpers import TICKETS
 from stand_in import completion, error
 
 from mentee import Example
-from mentee.statistics import paired_gain, wilson_interval
+from mentee.util.statistics import paired_gain, wilson_interval
 
 ROWS = [
     Example("refund invoice please", "billing"),

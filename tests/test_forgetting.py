@@ -7,7 +7,7 @@ from helpers import TICKETS, files_holding, numbered, obedient_reply, text_of
 from stand_in import completion
 
 from mentee import Example, InputError, Memory, StoreError
-from mentee.memory.sqlite import SqliteDatabase
+from mentee.memory.db.sqlite import SqliteDatabase
 
 pytestmark = pytest.mark.both_databases
 

@@ -11,11 +11,11 @@ from sklearn.metrics import cohen_kappa_score, f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from mentee import Example, InputError, Memory, read_examples
-from mentee.agent.prompting import read_step
-from mentee.engine.replies import Unusable
+from mentee.agent.prompts import read_step
 from mentee.example import NO_TAGS, tags_of
+from mentee.kinds.choices import Choices, TagChoices
 from mentee.learner import agreement
-from mentee.learner.choices import Choices, TagChoices
+from mentee.models.replies import Unusable
 
 GUIDE = '''
 instruction = """Sort the news.

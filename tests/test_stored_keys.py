@@ -15,7 +15,7 @@ import pytest
 from helpers import TICKETS, write_csv
 
 from mentee import Example, Memory, Usage
-from mentee.learner.auto.fit import About
+from mentee.learner.auto.fit import FitInfo
 from mentee.memory.advice import AdviceDetails
 from mentee.memory.fits import Trial
 from mentee.models.calls.batches import Ticket
@@ -109,7 +109,7 @@ def test_a_released_pickle_of_an_estimator_predicts():
     assert b"mentee.learner.estimator" in pickle.dumps(estimator)
 
 
-@pytest.mark.parametrize("stored", [Reply, Usage, Ticket, About, AdviceDetails, Trial])
+@pytest.mark.parametrize("stored", [Reply, Usage, Ticket, FitInfo, AdviceDetails, Trial])
 def test_stored_records_keep_their_field_names(stored):
     names = getattr(stored, "model_fields", None) or [one.name for one in dataclasses.fields(stored)]
     assert set(RELEASED["fields"][stored.__name__]) <= set(names)

@@ -124,12 +124,15 @@ def test_a_seed_gives_the_same_splits_in_any_process_and_missing_sources_are_exp
     ],
 )
 def test_every_layout_of_a_source_gives_the_same_splits(names, header, delimiter, encoding):
-    books = [["ISBN", "Book-Title", "Book-Author"], *([f"0{at}X", f"Café {at}", "Anon"] for at in range(200))]
+    recorder = [
+        ["ISBN", "Book-Title", "Book-Author"],
+        *([f"0{at}X", f"Café {at}", "Anon"] for at in range(200)),
+    ]
     ratings = [[user, f"0{at}X", 5] for user in range(12) for at in range(200) if at % 2 == user % 2]
 
     def build(folder, names, header, delimiter, encoding):
         Path(folder, "book-crossing").mkdir(parents=True)
-        for name, rows in zip(names, (books, [header, *ratings] if header else ratings), strict=True):
+        for name, rows in zip(names, (recorder, [header, *ratings] if header else ratings), strict=True):
             with Path(folder, "book-crossing", name).open("w", encoding=encoding, newline="") as stream:
                 csv.writer(stream, delimiter=delimiter, quoting=csv.QUOTE_ALL).writerows(rows)
         return catalogue.build("book", Path(folder), Path(folder, "built"), 0, may_download=False)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from mentee.example import Example
     from mentee.files.examples import read_examples
     from mentee.learner.estimator import MenteeClassifier
-    from mentee.learner.evaluation import Evaluation
+    from mentee.learner.evaluation.results import Evaluation
     from mentee.learner.learner import Learner
     from mentee.learner.prediction import Prediction
     from mentee.memory.memory import Memory
@@ -45,7 +45,7 @@ _HOMES = {
     "example": ("Example",),
     "files.examples": ("read_examples",),
     "learner.estimator": ("MenteeClassifier",),
-    "learner.evaluation": ("Evaluation",),
+    "learner.evaluation.results": ("Evaluation",),
     "learner.learner": ("Learner",),
     "learner.prediction": ("Prediction",),
     "memory.memory": ("Memory",),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mentee.errors import InputError
-from mentee.text import excerpt, storable
+from mentee.util.text import excerpt, storable
 
 Tag = str | int | float | bool
 LabelValue = Tag | tuple[Tag, ...]

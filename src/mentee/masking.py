@@ -9,7 +9,7 @@ import regex
 
 from mentee.errors import InputError
 from mentee.example import Example
-from mentee.text import excerpt
+from mentee.util.text import excerpt
 
 _SECONDS_FOR_A_TEXT = 2
 _MOST_PASSES = 5

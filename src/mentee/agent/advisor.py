@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from mentee.agent.behaviour import Behaviour
-from mentee.agent.consultant import Consultant
 from mentee.agent.episode import Episode, GivenAdvice, Step, Trigger
-from mentee.engine.recall import Recall
-from mentee.engine.replies import sentence
-from mentee.engine.templates import as_line, clipped
+from mentee.agent.role_client import RoleClient
+from mentee.core.prompts import as_line, clipped
+from mentee.core.retrieval import Retriever
 from mentee.example import Example
 from mentee.memory import advice, tasks
 from mentee.memory.advice import Advice, AdviceDetails
 from mentee.models.calls.run import Run
 from mentee.models.functions import call_function
+from mentee.models.replies import sentence
 from mentee.models.request import Field
 from mentee.sources import Sources
 
@@ -32,19 +32,19 @@ _ADVICE = (Field("advice", lead="Advice: ", tokens=48),)
 
 class Advisor:
     def __init__(
-        self, consultant: Consultant, recall: Recall, behaviour: Behaviour, person: Person | None
+        self, client: RoleClient, recall: Retriever, behaviour: Behaviour, person: Person | None
     ) -> None:
-        self.consultant = consultant
+        self.client = client
         self._recall, self._behaviour, self._person = recall, behaviour, person
         self._one_at_a_time = asyncio.Lock()
 
     async def advise(self, run: Run, episode: Episode, pending: Step, trigger: Trigger) -> GivenAdvice | None:
-        situation = self.consultant.describe(episode.question.text, [*episode.steps, pending])
+        situation = self.client.describe(episode.question.text, [*episode.steps, pending])
         if self._person and (given := await self._ask_person(run, episode, pending, trigger, self._person)):
             return given
         analysis = await self.analyse(run, episode, situation) if self._behaviour.use_memory else ""
         recalled = await self._nearest(run, analysis) if analysis else []
-        written = await self.consultant.ask(
+        written = await self.client.ask(
             run, episode, "advice", _ADVICE, situation=situation, examples=list(map(self._shown, recalled))
         )
         return (
@@ -55,7 +55,7 @@ class Advisor:
 
     async def analyse(self, run: Run, episode: Episode, situation: str) -> str:
         """The key to the memory. It leaves out the topic, so that advice carries over to other topics."""
-        written = await self.consultant.ask(run, episode, "analysis", _ANALYSIS, situation=situation)
+        written = await self.client.ask(run, episode, "analysis", _ANALYSIS, situation=situation)
         return " ".join(filter(None, written.values())) if written else ""
 
     async def _nearest(self, run: Run, analysis: str) -> list[Advice]:
@@ -84,8 +84,8 @@ class Advisor:
     ) -> GivenAdvice | None:
         """A person's advice is kept at once, like a correction. If they give none, the model advises."""
         question, steps = episode.question.text, [*episode.steps, pending]
-        shown = self.consultant.describe(question, steps)
-        situation = self.consultant.describe_to_keep(question, steps)
+        shown = self.client.describe(question, steps)
+        situation = self.client.describe_to_keep(question, steps)
 
         async def ask() -> str:
             return sentence(await call_function(person, shown, None), 1500)
@@ -94,7 +94,7 @@ class Advisor:
             text = await run.once(shown, ask, Sources(read_at=episode.began))
         if not text:
             return None
-        bench = self.consultant.bench
+        bench = self.client.bench
         record = Advice(situation, text, AdviceDetails("person", situation), episode.question.id)
         try:
             record = replace(record, analysis=await self.analyse(run, episode, situation) or situation)

@@ -11,24 +11,24 @@ from typing import Self
 from mentee.agent.advisor import Person
 from mentee.agent.behaviour import OURS, PUBLISHED
 from mentee.agent.episode import Episode
-from mentee.agent.learning import AdviceReport, learn
 from mentee.agent.loop import OnStep
-from mentee.agent.prompting import load_templates
+from mentee.agent.prompts import load_templates
 from mentee.agent.questions import Question, Row, as_rows, question_of, refuse_among_documents
+from mentee.agent.runner import AgentRunner
 from mentee.agent.sara_files import import_files, read_sara_files
-from mentee.agent.stage import Stage
 from mentee.agent.tools import Tool, Tools
-from mentee.background import Background
-from mentee.engine.workbench import Chosen, Workbench
+from mentee.agent.train import AdviceReport, learn
+from mentee.core.session import ModelChoice, Workbench
 from mentee.errors import InputError
 from mentee.memory import advice, tasks
 from mentee.memory.advice import Advice
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
-from mentee.models.specs import EmbedderSpec, ModelSpec, Resolver
+from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
 from mentee.progress import Progress
 from mentee.usage import Usage
+from mentee.util.background import Background
 
 _Path = str | os.PathLike[str]
 _Questions = _Path | Iterable[Row]
@@ -86,11 +86,11 @@ class Agent:
         with ExitStack() as on_refusal:
             self.memory = on_refusal.enter_context(Memory(memory))
             self.task = self.memory.task(task)
-            chosen = Chosen(model, advisor, embedder, judge)
+            chosen = ModelChoice(model, advisor, embedder, judge)
             resolver = Resolver(Progress(progress), trust_remote_code)
             bench = Workbench(self.memory._database, task, chosen, resolver, caller, templates)
             self._docs = None if docs is None else Path(docs).expanduser()
-            self._stage = stage = Stage(bench, behaviour, own_tools, self._docs, person)
+            self._stage = stage = AgentRunner(bench, behaviour, own_tools, self._docs, person)
             on_refusal.pop_all()
         self._background = background = Background()
         self._close = weakref.finalize(self, lambda: background.close(stage.close()))

@@ -10,7 +10,7 @@ import pydantic
 from mentee.agent.questions import Question, Row, question_of
 from mentee.agent.scoring import normalised
 from mentee.errors import InputError
-from mentee.memory.passages import Passage
+from mentee.memory.search.passages import Passage
 from mentee.models.request import Message
 from mentee.usage import Usage
 

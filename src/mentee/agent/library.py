@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from mentee.agent.links import CANDIDATES, follow_links
-from mentee.cache import cache_error, cache_folder, make_writable
 from mentee.errors import InputError
 from mentee.files.documents import find_documents, read_passages
 from mentee.memory.answering_journal import AnsweringJournal
-from mentee.memory.passages import Passage, PassageIndex
+from mentee.memory.search.passages import Passage, PassageIndex
 from mentee.models.base import Embedder
 from mentee.models.calls.caller import Caller
 from mentee.models.calls.run import Run
 from mentee.progress import Progress
-from mentee.text import counted, storable
+from mentee.util.cache import cache_error, cache_folder, make_writable
+from mentee.util.text import counted, storable
 
 log = logging.getLogger(__name__)
 

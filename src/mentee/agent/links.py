@@ -7,7 +7,7 @@ import html
 import re
 from collections.abc import Sequence
 
-from mentee.memory.passages import Passage
+from mentee.memory.search.passages import Passage
 
 CANDIDATES = 10
 

@@ -9,14 +9,14 @@ from mentee.agent.advisor import Advisor
 from mentee.agent.behaviour import Behaviour
 from mentee.agent.episode import PREDICT_ANSWER, SEARCH, SEEK_ADVICE, Ending, Episode, Step, Trigger
 from mentee.agent.library import Library
-from mentee.agent.prompting import StepPrompter, read_step
+from mentee.agent.prompts import StepPrompter, read_step
 from mentee.agent.scoring import normalised
 from mentee.agent.tools import Tools
-from mentee.engine.templates import Templates
-from mentee.memory.passages import Passage
+from mentee.core.prompts import Templates
+from mentee.memory.search.passages import Passage
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault, Rejected, TooLong
+from mentee.models.errors import CallError, Rejected, TooLong
 from mentee.sources import Sources
 
 OnStep = Callable[[Step], object]
@@ -30,7 +30,7 @@ _WHY_STUCK: dict[Trigger, str] = {
 
 
 @dataclass(frozen=True)
-class Cast:
+class Models:
     """Who takes part in an episode."""
 
     model: Model
@@ -42,7 +42,7 @@ class Cast:
 
 class Loop:
     def __init__(
-        self, cast: Cast, run: Run, library: Library | None, episode: Episode, on_step: OnStep | None
+        self, cast: Models, run: Run, library: Library | None, episode: Episode, on_step: OnStep | None
     ) -> None:
         self._cast, self._run, self._library = cast, run, library
         self._episode, self._on_step = episode, on_step
@@ -60,7 +60,7 @@ class Loop:
             episode.ended = await self._take_steps()
             if episode.ended != "answered":
                 await self._ask_for_best_answer()
-        except Fault as fault:
+        except CallError as fault:
             episode.ended, episode.error, episode.can_retry = "failed", str(fault), fault.can_retry
         return episode
 

@@ -15,8 +15,8 @@ from mentee.files.documents import is_document
 from mentee.files.json_table import JsonTable, looks_like_json
 from mentee.files.opening import Layout, open_table
 from mentee.files.source import Source
-from mentee.memory.passages import Passage
-from mentee.text import name_key
+from mentee.memory.search.passages import Passage
+from mentee.util.text import name_key
 
 Row = Mapping[str, Any]
 

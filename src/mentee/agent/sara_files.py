@@ -9,9 +9,8 @@ from sqlalchemy import Connection
 
 from mentee.agent.episode import Episode
 from mentee.agent.questions import Question, Row
-from mentee.agent.stage import Stage
-from mentee.concurrency import for_each
-from mentee.engine.templates import as_data, clipped
+from mentee.agent.runner import AgentRunner
+from mentee.core.prompts import as_data, clipped
 from mentee.errors import InputError, ModelError
 from mentee.example import field_text
 from mentee.files.json_table import JsonTable
@@ -19,7 +18,8 @@ from mentee.files.source import Source
 from mentee.memory import advice, studied, tasks
 from mentee.memory.advice import Advice, AdviceDetails, Reflection
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault, Rejected
+from mentee.models.errors import CallError, Rejected
+from mentee.util.concurrency import for_each
 
 
 @dataclass
@@ -99,7 +99,7 @@ def _advice(row: Row, reflected: Row, analysis: str) -> Advice:
     )
 
 
-async def import_files(stage: Stage, files: SaraFiles) -> dict[str, int]:
+async def import_files(stage: AgentRunner, files: SaraFiles) -> dict[str, int]:
     bench = stage.bench
     task = await stage.open_task()
     done = await bench.read(lambda connection: studied.all_of(connection, task))
@@ -122,13 +122,13 @@ async def import_files(stage: Stage, files: SaraFiles) -> dict[str, int]:
     return {"added": added, "known, forgotten or not analysable": len(files.records) - added} | files.left_out
 
 
-async def _analyse(stage: Stage, run: Run, records: list[Advice], positions: Sequence[int]) -> None:
+async def _analyse(stage: AgentRunner, run: Run, records: list[Advice], positions: Sequence[int]) -> None:
     advisor = stage.advisor
     with stage.bench.progress.track("Analysing", len(positions)) as advance:
 
         async def analyse(position: int) -> None:
             situation = as_data(
-                clipped(records[position].details.situation, advisor.consultant.model.window // 4)
+                clipped(records[position].details.situation, advisor.client.model.window // 4)
             )
             try:
                 records[position] = replace(
@@ -136,13 +136,13 @@ async def _analyse(stage: Stage, run: Run, records: list[Advice], positions: Seq
                 )
             except Rejected:
                 pass
-            except Fault as fault:
+            except CallError as fault:
                 raise ModelError(
                     f"Analysing stopped: {fault}. Running again pays only for what is left."
                 ) from None
             advance(1)
 
-        await for_each(positions, analyse, lambda: stage.bench.caller.concurrency(advisor.consultant.model))
+        await for_each(positions, analyse, lambda: stage.bench.caller.concurrency(advisor.client.model))
 
 
 def _digest(record: Advice) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from mentee.agent.questions import Row
 from mentee.errors import InputError
 from mentee.example import field_text
-from mentee.statistics import mean_interval
+from mentee.util.statistics import mean_interval
 
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ALL_OR_NOTHING = ("yes", "no", "noanswer")

@@ -7,7 +7,7 @@ from typing import Any
 from mentee.agent.episode import PREDICT_ANSWER, SEARCH, SEEK_ADVICE
 from mentee.errors import InputError
 from mentee.models.functions import call_function
-from mentee.text import excerpt, storable
+from mentee.util.text import excerpt, storable
 
 Tool = Callable[[str], Any]
 

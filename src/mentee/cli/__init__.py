@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from mentee.cli import (
+    active,
     agent,
     agent_advice,
     agent_score,
-    attention,
+    backup,
     compare,
     correct,
     demo,
@@ -20,7 +21,6 @@ from mentee.cli import (
     labels,
     learn,
     memory,
-    memory_care,
     predict,
     serve,
     study,
@@ -66,7 +66,7 @@ def build() -> typer.Typer:
     for command in (
         predict.predict,
         correct.correct,
-        attention.suggest,
+        active.suggest,
         compare.compare,
         serve.serve,
         serve.mcp,
@@ -76,18 +76,18 @@ def build() -> typer.Typer:
     care = _group("Look at, edit, forget, copy and check what was learned.")
     app.add_typer(care, name="memory")
     care.command("list")(memory.list_lessons)
-    care.command("import")(memory_care.import_file)
+    care.command("import")(backup.import_file)
     for subcommand in (
         *(
             memory.show,
-            attention.suspects,
+            active.suspects,
             memory.search,
             memory.forget,
             guidance.guidance,
             guidance.distil,
             labels.labels,
         ),
-        *(memory_care.export, memory_care.prompt, memory_care.backup, memory_care.check, memory_care.reembed),
+        *(backup.export, backup.prompt, backup.backup, backup.check, backup.reembed),
     ):
         care.command()(subcommand)
 

@@ -17,7 +17,7 @@ from mentee.cli.exits import partly_done
 from mentee.cli.opening import refuse_overwriting, shared_flags, spending
 from mentee.cli.printing import notice, say, say_json
 from mentee.errors import InputError
-from mentee.text import counted, excerpt
+from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee import Agent

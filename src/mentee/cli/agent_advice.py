@@ -9,7 +9,7 @@ from mentee.cli import options as flag
 from mentee.cli.agent import Advisor, open_agent
 from mentee.cli.printing import say, say_json
 from mentee.errors import InputError
-from mentee.text import excerpt
+from mentee.util.text import excerpt
 
 
 def advice(

@@ -6,7 +6,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.printing import say, say_json
-from mentee.text import counted
+from mentee.util.text import counted
 
 
 def score(

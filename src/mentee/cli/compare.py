@@ -6,7 +6,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.printing import say, say_json
-from mentee.text import counted, excerpt
+from mentee.util.text import counted, excerpt
 
 _Results = Annotated[str, typer.Argument(metavar="FILE", help="Written by eval --output.")]
 _MOST_SHOWN = 20
@@ -16,7 +16,7 @@ def compare(before: _Results, after: _Results, as_json: flag.Json = False) -> No
     """Compare two results of eval, row by row."""
     from dataclasses import asdict
 
-    from mentee.learner.comparison import compare_files
+    from mentee.learner.evaluation.compare import compare_files
 
     comparisons = compare_files(before, after)
     if as_json:

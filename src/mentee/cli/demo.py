@@ -10,7 +10,7 @@ from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.opening import open_learner
 from mentee.cli.printing import say, say_guidance, say_lesson
-from mentee.text import counted
+from mentee.util.text import counted
 
 _DATA = Path(__file__).parent.parent / "demo"
 _INSTRUCTION = "Which team at the bike shop should get this message?"

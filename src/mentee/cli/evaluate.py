@@ -14,11 +14,11 @@ from mentee.cli.exits import BELOW_THRESHOLD, partly_done
 from mentee.cli.opening import labelled_sample, open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
-from mentee.text import counted
+from mentee.util.text import counted
 
 if TYPE_CHECKING:
     from mentee import Evaluation, Example, Learner, Usage
-    from mentee.learner.course import LearnOptions
+    from mentee.learner.options import LearnOptions
 
 _ROW_COLUMNS = (
     "strategy",
@@ -103,7 +103,7 @@ def evaluate(
     then held out.
     """
     from mentee.files.output import replacing, writing_rows
-    from mentee.learner.course import LearnOptions
+    from mentee.learner.options import LearnOptions
 
     is_folded = _check_flags(context.params)
     refuse_overwriting(output, file, memory)
@@ -218,7 +218,7 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
 
 
 def _page(title: str, evaluation: Evaluation) -> str:
-    from mentee.learner.evaluation_page import evaluation_report
+    from mentee.learner.evaluation.page import evaluation_report
     from mentee.reports.formats import as_html
 
     return as_html(evaluation_report(title, evaluation))

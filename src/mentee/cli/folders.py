@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     import typer
 
     from mentee import Learner
-    from mentee.shards.crew import Crew
-    from mentee.shards.folder import Shard
+    from mentee.parallel.executor import Executor
+    from mentee.parallel.shards import Shard
 
 
 def shards_of(context: typer.Context, *only_for_files: str) -> list[Shard]:
     """Empty if FILE is no folder. The flags that do not go with that are refused."""
-    from mentee.shards.folder import shards_in
+    from mentee.parallel.shards import shards_in
 
     flags = context.params
     if flags["workers"] and not flags["ray"]:
@@ -36,11 +36,11 @@ def shards_of(context: typer.Context, *only_for_files: str) -> list[Shard]:
     return shards_in(Path(flags["file"]).expanduser())
 
 
-def crew_of(context: typer.Context, learner: Learner) -> AbstractContextManager[Crew]:
-    from mentee.shards.crew import Alone
-    from mentee.shards.ray_crew import ray_crew
+def executor_of(context: typer.Context, learner: Learner) -> AbstractContextManager[Executor]:
+    from mentee.parallel.executor import LocalExecutor
+    from mentee.parallel.ray_executor import ray_executor
 
     flags = context.params
     if not flags["ray"]:
-        return nullcontext(Alone(learner))
-    return ray_crew(learner, shared_flags(context), flags["ray"], flags["workers"])
+        return nullcontext(LocalExecutor(learner))
+    return ray_executor(learner, shared_flags(context), flags["ray"], flags["workers"])

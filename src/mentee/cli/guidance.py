@@ -13,7 +13,7 @@ from mentee.cli.exits import partly_done
 from mentee.cli.opening import open_learner, open_task
 from mentee.cli.printing import notice, say, say_guidance, say_json, say_lessons
 from mentee.errors import InputError
-from mentee.text import counted
+from mentee.util.text import counted
 
 if TYPE_CHECKING:
     from mentee import Guidance

@@ -7,7 +7,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.folders import crew_of, shards_of
+from mentee.cli.folders import executor_of, shards_of
 from mentee.cli.opening import labelled_sample, open_file, open_learner, reading_of
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
@@ -66,8 +66,8 @@ def learn(
     Only what is new is learned, so running it again resumes.
     """
     from mentee.example import Example
-    from mentee.learner.course import LearnOptions
-    from mentee.shards.learning import learn_folder
+    from mentee.learner.options import LearnOptions
+    from mentee.parallel.learn import learn_folder
 
     if not (file or guide):
         raise InputError("Give a FILE of labelled examples, or a --guide.")
@@ -93,9 +93,9 @@ def learn(
             )
         if dry_run:
             return say_estimate(learner.estimate_learning(examples, **how), as_json, max_cost, max_calls)
-        with crew_of(context, learner) as crew:
+        with executor_of(context, learner) as executor:
             report = (
-                learn_folder(learner, shards, reading, how, crew)
+                learn_folder(learner, shards, reading, how, executor)
                 if shards
                 else learner.learn(examples, **how)
             )

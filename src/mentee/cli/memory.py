@@ -12,7 +12,7 @@ from mentee.cli import options as flag
 from mentee.cli.opening import open_learner, open_task
 from mentee.cli.printing import notice, say, say_guidance, say_json, say_lesson, say_lessons
 from mentee.errors import InputError
-from mentee.text import counted, excerpt
+from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee.memory.memory import TaskMemory

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mentee import Agent, Example, Learner
     from mentee.files.examples import ExampleFile, Examples, Reading
     from mentee.memory.memory import TaskMemory
-    from mentee.study.running import Study
+    from mentee.study.study import Study
 
 _SHARED_FLAGS = (
     "memory",
@@ -99,7 +99,7 @@ def open_file(
 
 def labelled_sample(file: ExampleFile, limit: int | None, seed: int) -> Examples:
     from mentee.example import label_key
-    from mentee.sampling import spread_sample
+    from mentee.util.sampling import spread_sample
 
     examples = file.read()
     if limit is not None and limit < len(examples):

@@ -10,17 +10,17 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.folders import crew_of, shards_of
+from mentee.cli.folders import executor_of, shards_of
 from mentee.cli.opening import open_file, open_learner, reading_of, refuse_overwriting, typed_example
 from mentee.cli.printing import notice, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
-from mentee.text import counted, excerpt
+from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee import Learner, Prediction
-    from mentee.learner.labelling import Labelled, Rows
-    from mentee.learner.predicting import PredictOptions
-    from mentee.shards.folder import Shard
+    from mentee.learner.output import Labelled, Rows
+    from mentee.learner.predict import PredictOptions
+    from mentee.parallel.shards import Shard
 
 
 def predict(
@@ -74,8 +74,8 @@ def predict(
 
     If it is stopped, running it again pays only for the rest.
     """
-    from mentee.learner.labelling import label_rows
-    from mentee.learner.predicting import PredictOptions
+    from mentee.learner.output import label_rows
+    from mentee.learner.predict import PredictOptions
     from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
 
     if bool(file) == bool(text) or (option and file):
@@ -118,7 +118,7 @@ def predict(
 
 def _checked_rows(context: typer.Context, learner: Learner, shards: list[Shard]) -> Rows:
     """Of a folder, the first shard's."""
-    from mentee.learner.labelling import Rows
+    from mentee.learner.output import Rows
 
     flags, kind = context.params, learner.task._record().kind
     if flags["file"]:
@@ -140,12 +140,12 @@ def _checked_rows(context: typer.Context, learner: Learner, shards: list[Shard])
 def _label_folder(
     context: typer.Context, learner: Learner, shards: list[Shard], how: PredictOptions, output: Path | None
 ) -> Labelled:
-    from mentee.shards.predicting import FolderLabelling
+    from mentee.parallel.predict import FolderLabelling
 
     if not output or output.resolve().is_relative_to(Path(context.params["file"]).expanduser().resolve()):
         raise InputError("A folder's answers go into another folder, outside it. Name that with --output.")
-    with crew_of(context, learner) as crew:
-        return FolderLabelling(reading_of(context), how, output.absolute()).run(learner, shards, crew)
+    with executor_of(context, learner) as executor:
+        return FolderLabelling(reading_of(context), how, output.absolute()).run(learner, shards, executor)
 
 
 def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:

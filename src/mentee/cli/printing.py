@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from mentee.text import excerpt, json_line, printable
+from mentee.util.text import excerpt, json_line, printable
 
 if TYPE_CHECKING:
     from mentee.memory.records import Guidance, Lesson

@@ -94,12 +94,12 @@ def mcp(
 @contextmanager
 def _service(context: typer.Context, **settings: Any) -> Iterator[Service]:
     from mentee import Memory
-    from mentee.engine.workbench import Chosen, Workbench
-    from mentee.learner.prompting import load_templates
+    from mentee.core.session import ModelChoice, Workbench
+    from mentee.learner.prompts import load_templates
     from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
     from mentee.models.calls.budget import Budget
     from mentee.models.calls.caller import Caller
-    from mentee.models.specs import Resolver
+    from mentee.models.registry import Resolver
     from mentee.progress import Progress
     from mentee.server.service import Service
     from mentee.server.settings import Settings
@@ -112,7 +112,7 @@ def _service(context: typer.Context, **settings: Any) -> Iterator[Service]:
     budget = Budget(flags["max_cost"], flags["max_calls"])
     for spec in filter(None, (flags["model"], flags["critic"])):
         resolver.model(spec)  # A missing key is found now, not by a client.
-    chosen = Chosen(flags["model"], flags["critic"], flags["embedder"])
+    chosen = ModelChoice(flags["model"], flags["critic"], flags["embedder"])
     caller, templates = Caller(budget, flags["concurrency"]), load_templates(flags["prompts"])
     bench = Workbench(Memory(flags["memory"])._database, "", chosen, resolver, caller, templates)
     yield Service(

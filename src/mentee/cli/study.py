@@ -10,7 +10,7 @@ from mentee.cli.exits import PARTLY_DONE, partly_done
 from mentee.cli.opening import spending
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
-from mentee.text import counted
+from mentee.util.text import counted
 
 Folder = Annotated[Path, typer.Option("--folder", metavar="FOLDER", help="Holds the study's data and runs.")]
 DEFAULT_FOLDER = Path("study")
@@ -113,7 +113,7 @@ def run(
     Finished work is skipped, so running it again resumes. A run with other settings gets a new name.
     """
     from mentee.study.plan import Plan
-    from mentee.study.running import Limits, Study
+    from mentee.study.study import Limits, Study
     from mentee.usage import Usage
 
     limits = Limits(concurrency, max_cost, max_calls, batch)
@@ -128,15 +128,15 @@ def run(
             for model, usage in estimates.items() if len(estimates) > 1 else ():
                 notice(f"{model}: about {usage}.")
             return say_estimate(sum(estimates.values(), Usage()), as_json, max_cost, max_calls)
-        troubles = study.run()
+        errors = study.run()
         if as_json:
-            say_json({"run": str(path), "problems": troubles.causes, "usage": study.usage.to_dict()})
+            say_json({"run": str(path), "problems": errors.causes, "usage": study.usage.to_dict()})
         else:
             say(f"The results are in {path}. See them with: mentee study report {path}")
-    if troubles.causes:
+    if errors.causes:
         partly_done(
-            f"some results are missing (most often: {troubles.causes.most_common(1)[0][0]})",
-            troubles.can_retry,
+            f"some results are missing (most often: {errors.causes.most_common(1)[0][0]})",
+            errors.can_retry,
         )
     return None
 

@@ -8,7 +8,7 @@ from itertools import islice
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.files.table import Table
-from mentee.text import excerpt, name_key
+from mentee.util.text import excerpt, name_key
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from itertools import islice
 from mentee.errors import InputError
 from mentee.files.grid import MOST_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
 from mentee.files.source import LONGEST_ROW, Source
-from mentee.text import name_key
+from mentee.util.text import name_key
 
 _DELIMITERS = ",\t;|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')

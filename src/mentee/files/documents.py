@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from html.parser import HTMLParser
 from pathlib import Path
 
-from mentee.decoding import read_text
 from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.files.json_table import JsonTable
 from mentee.files.source import Source
-from mentee.text import counted, excerpt, storable
+from mentee.util.decoding import read_text
+from mentee.util.text import counted, excerpt, storable
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from mentee.files.columns import LIKELY_NAMES, Columns, FirstRowIsData, NoLabelC
 from mentee.files.opening import Layout, open_table
 from mentee.files.source import Source
 from mentee.files.table import Row
-from mentee.text import excerpt, name_key
+from mentee.util.text import excerpt, name_key
 
 log = logging.getLogger(__name__)
 

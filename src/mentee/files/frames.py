@@ -10,7 +10,7 @@ from mentee.example import field_text
 from mentee.files.grid import named
 from mentee.files.source import Source
 from mentee.files.table import Row
-from mentee.text import excerpt
+from mentee.util.text import excerpt
 
 
 class ParquetTable:

@@ -9,7 +9,7 @@ from itertools import islice
 
 from mentee.errors import InputError
 from mentee.files.table import Row
-from mentee.text import counted, name_key
+from mentee.util.text import counted, name_key
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from mentee.errors import InputError
 from mentee.files.columns import LIKELY_NAMES
 from mentee.files.source import Source
 from mentee.files.table import Row
-from mentee.text import name_key
+from mentee.util.text import name_key
 
 _LARGEST_DOCUMENT = 500_000_000
 _COMMENT = ("#", "//")

@@ -12,7 +12,7 @@ from mentee.example import field_text, label_text
 from mentee.files.delimited import DelimitedTable
 from mentee.files.grid import FORMULA
 from mentee.files.table import Table
-from mentee.text import json_line
+from mentee.util.text import json_line
 
 WriteRow = Callable[[Mapping[str, Any]], None]
 

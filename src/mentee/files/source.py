@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from mentee.decoding import encoding_of
 from mentee.errors import InputError
+from mentee.util.decoding import encoding_of
 
 log = logging.getLogger(__name__)
 

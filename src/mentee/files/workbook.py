@@ -19,7 +19,7 @@ from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.files.grid import MOST_TITLE_ROWS, Grid, Record, trimmed
 from mentee.files.source import Source
-from mentee.text import excerpt
+from mentee.util.text import excerpt
 
 log = logging.getLogger(__name__)
 

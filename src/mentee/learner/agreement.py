@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from statistics import fmean, pvariance
 
-from mentee.statistics import rank_correlation
+from mentee.util.statistics import rank_correlation
 
 Figures = dict[str, float | None]
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from mentee.engine.asking import ask_and_read
-from mentee.engine.replies import json_objects, sentence
+from mentee.core.asking import ask_and_read
 from mentee.example import Example, LabelValue
 from mentee.learner.prediction import Prediction
-from mentee.learner.prompting import Prompt, Prompter
+from mentee.learner.prompts import Prompt, Prompter
 from mentee.memory.records import Lesson, Task
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault, Pending, Rejected, TooLong, Transient
+from mentee.models.errors import CallError, Pending, Rejected, TooLong, Transient
+from mentee.models.replies import json_objects, sentence
 from mentee.sources import Sources
 
 
@@ -35,7 +35,7 @@ async def answer(
             prompt = prompter.build(example, lessons, room)
             sources = Sources(tuple(lesson.key for lesson in (*prompt.lessons, *asked_of)), read_at)
             return await _ask(run, prompter, example, prompt, sources)
-        except Fault as fault:
+        except CallError as fault:
             if not (isinstance(fault, TooLong) and prompt and prompt.lessons):
                 return replace(
                     failed(example, prompter.strategy.name, fault), revision=prompter.task.revision
@@ -43,14 +43,14 @@ async def answer(
             room = prompt.smaller_room
 
 
-def failed(example: Example, strategy: str, fault: Fault) -> Prediction:
+def failed(example: Example, strategy: str, fault: CallError) -> Prediction:
     can_retry = fault.can_retry
     return Prediction(
         "failed", id=example.id, input=example.input, strategy=strategy, error=str(fault), can_retry=can_retry
     )
 
 
-def fault_of(prediction: Prediction) -> Fault:
+def fault_of(prediction: Prediction) -> CallError:
     """Of one that failed."""
     if prediction.error == Pending.MESSAGE:
         return Pending()

@@ -6,7 +6,7 @@ from typing import Any
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
 from mentee.files.examples import ExampleFile, Examples
-from mentee.learner.predicting import Method
+from mentee.learner.predict import PredictConfig
 from mentee.learner.strategies import STRATEGIES, strategy_named
 from mentee.memory.records import Lesson
 
@@ -26,6 +26,6 @@ def examples_in_frame(frame: Any, remembered: Columns, needs_label: bool) -> Exa
     return ExampleFile(frame, Columns(), remembered, needs_label=needs_label).read(may_be_empty=True)
 
 
-def methods_of(strategies: Sequence[str] | None, k: int) -> list[Method]:
+def methods_of(strategies: Sequence[str] | None, k: int) -> list[PredictConfig]:
     names = [strategies] if isinstance(strategies, str) else strategies or [one.name for one in STRATEGIES]
-    return list(dict.fromkeys(Method(strategy_named(name), k) for name in names))
+    return list(dict.fromkeys(PredictConfig(strategy_named(name), k) for name in names))

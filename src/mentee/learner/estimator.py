@@ -15,7 +15,7 @@ from mentee.files.frames import FrameTable, is_frame
 from mentee.learner.learner import Learner
 from mentee.learner.prediction import Prediction
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, strategy_named
-from mentee.models.specs import EmbedderSpec, ModelSpec
+from mentee.models.registry import EmbedderSpec, ModelSpec
 
 
 class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

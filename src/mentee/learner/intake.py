@@ -11,13 +11,13 @@ from mentee.learner.label_kinds import as_kind, with_median_last
 from mentee.masking import masked
 from mentee.memory.records import Task
 from mentee.memory.teaching import group_by_lesson
-from mentee.text import counted, excerpt, name_key
+from mentee.util.text import counted, excerpt, name_key
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Intake:
+class ValidatedBatch:
     groups: dict[str, list[Example]]
     """By lesson id."""
     skipped: int
@@ -69,7 +69,7 @@ def usable_examples(examples: Iterable[Example]) -> tuple[list[Example], int]:
     return usable, len(given) - len(usable)
 
 
-def take_in(task: Task, usable: Sequence[Example], skipped: int) -> Intake:
+def take_in(task: Task, usable: Sequence[Example], skipped: int) -> ValidatedBatch:
     if len({bool(example.options) for example in usable}) > 1:
         odd = next(example for example in usable if not example.options)
         raise InputError(
@@ -85,7 +85,7 @@ def take_in(task: Task, usable: Sequence[Example], skipped: int) -> Intake:
         groups = {id: with_median_last(task, group) for id, group in groups.items()}
     if task.kind != "options":
         _report_spellings(usable)
-    return Intake(groups, skipped)
+    return ValidatedBatch(groups, skipped)
 
 
 def _report_repeats(groups: dict[str, list[Example]], rows: int) -> None:

@@ -19,7 +19,7 @@ from mentee.example import (
     tags_of,
 )
 from mentee.memory.records import Kind, Task
-from mentee.text import excerpt
+from mentee.util.text import excerpt
 
 log = logging.getLogger(__name__)
 

@@ -7,38 +7,38 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
-from mentee.background import Background
-from mentee.engine.workbench import Chosen, Workbench
+from mentee.core.session import ModelChoice, Workbench
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
 from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
+from mentee.learner.active import find_suspects, suggest
 from mentee.learner.arguments import correction_of, example_of, examples_in_frame, methods_of
 from mentee.learner.auto.attention import Suspect
-from mentee.learner.auto.lists import find_suspects, suggest
-from mentee.learner.course import Course, LearnOptions, columns_of
-from mentee.learner.evaluating import AnswerEstimate
-from mentee.learner.evaluation import Evaluation
-from mentee.learner.learning import Learning
+from mentee.learner.evaluation.results import Evaluation
+from mentee.learner.evaluation.run import AnswerEstimate
 from mentee.learner.measuring import EvalOptions, compare_strategies
+from mentee.learner.options import LearnConfig, LearnOptions, columns_of
 from mentee.learner.portable_prompt import portable_prompt
-from mentee.learner.predicting import Method, PredictOptions, Predictor
+from mentee.learner.predict import PredictConfig, PredictOptions, Predictor
 from mentee.learner.prediction import Prediction, cell_names
-from mentee.learner.prompting import load_templates
+from mentee.learner.prompts import load_templates
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY
-from mentee.learner.streaming import PredictionStream
+from mentee.learner.stream import PredictionStream
+from mentee.learner.train import Learning
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
 from mentee.memory.records import Lesson
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
 from mentee.models.calls.run import Run
-from mentee.models.faults import or_model_error
+from mentee.models.errors import or_model_error
+from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
 from mentee.models.request import Message
-from mentee.models.specs import EmbedderSpec, ModelSpec, Resolver
 from mentee.progress import Progress
 from mentee.usage import Usage
+from mentee.util.background import Background
 
 Frame = TypeVar("Frame")
 
@@ -86,7 +86,7 @@ class Learner:
             """Its lessons, labels and guidance: all that needs no model."""
             resolver = Resolver(Progress(progress), trust_remote_code)
             self._bench = bench = Workbench(
-                self.memory._database, task, Chosen(model, critic, embedder), resolver, caller, templates
+                self.memory._database, task, ModelChoice(model, critic, embedder), resolver, caller, templates
             )
             self._predictor = Predictor(bench)
             self._learning = Learning(self._predictor)
@@ -134,20 +134,22 @@ class Learner:
             target_accuracy: It abstains as needed for its answers to be about this accurate.
             reasons: Adds a short reason to the answer.
         """
-        return self._background.run(self._predictor.predict(example_of(input, options), Method.of(**how)))
+        return self._background.run(
+            self._predictor.predict(example_of(input, options), PredictConfig.of(**how))
+        )
 
     async def apredict(
         self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
     ) -> Prediction:
         return await self._background.arun(
-            self._predictor.predict(example_of(input, options), Method.of(**how))
+            self._predictor.predict(example_of(input, options), PredictConfig.of(**how))
         )
 
     def predict_many(
         self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
     ) -> Generator[Prediction, None, None]:
         """Answer any number of inputs, in order. If it is stopped, the next call reuses what was paid for."""
-        stream, examples = self._stream(inputs, Method.of(**how))
+        stream, examples = self._stream(inputs, PredictConfig.of(**how))
         run, is_finished = self._background.run, False
         try:
             run(stream.open("Predicting"))
@@ -161,7 +163,7 @@ class Learner:
     async def apredict_many(
         self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
     ) -> AsyncIterator[Prediction]:
-        stream, examples = self._stream(inputs, Method.of(**how))
+        stream, examples = self._stream(inputs, PredictConfig.of(**how))
         run, is_finished = self._background.arun, False
         try:
             await run(stream.open("Predicting"))
@@ -268,7 +270,7 @@ class Learner:
     def estimate_learning(self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]) -> Usage:
         """About what `learn` would spend. Nothing is called or stored."""
         examples = self._examples(examples, needs_label=True)
-        return self._background.run(self._learning.estimate(examples, Course.of(examples, options)))
+        return self._background.run(self._learning.estimate(examples, LearnConfig.of(examples, options)))
 
     def estimate_answering(
         self,
@@ -311,10 +313,10 @@ class Learner:
         self, examples: Iterable[Example], options: LearnOptions
     ) -> Coroutine[Any, Any, LearningReport]:
         examples = self._examples(examples, needs_label=True)
-        return self._learning.learn(examples, Course.of(examples, options))
+        return self._learning.learn(examples, LearnConfig.of(examples, options))
 
     def _stream(
-        self, inputs: Iterable[Input | Example], method: Method
+        self, inputs: Iterable[Input | Example], method: PredictConfig
     ) -> tuple[PredictionStream, Iterator[Example]]:
         if isinstance(inputs, str | dict):
             raise InputError("predict_many takes a list of inputs. For one, use predict.")

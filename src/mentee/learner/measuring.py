@@ -6,11 +6,11 @@ from typing import TypedDict
 from mentee.errors import InputError
 from mentee.example import Example
 from mentee.learner.arguments import methods_of
-from mentee.learner.evaluating import evaluate
-from mentee.learner.evaluation import Evaluation
-from mentee.learner.folding import evaluate_folds
+from mentee.learner.evaluation.cross_validation import evaluate_folds
+from mentee.learner.evaluation.results import Evaluation
+from mentee.learner.evaluation.run import evaluate
 from mentee.learner.intake import usable_examples
-from mentee.learner.predicting import Predictor
+from mentee.learner.predict import Predictor
 from mentee.learner.strategies import DEFAULT_K
 
 

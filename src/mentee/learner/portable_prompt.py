@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from mentee.engine.recall import View
-from mentee.engine.templates import Templates
+from mentee.core.prompts import Templates
+from mentee.core.retrieval import TaskView
 from mentee.example import Example
-from mentee.learner.prompting import Prompter
+from mentee.learner.prompts import Prompter
 from mentee.learner.strategies import strategy_named
 from mentee.memory.records import Lesson
 from mentee.models.functions import FunctionModel
 from mentee.models.request import Message
-from mentee.sampling import spread_sample
+from mentee.util.sampling import spread_sample
 
 
-def portable_prompt(templates: Templates, view: View, lessons: Sequence[Lesson], k: int) -> list[Message]:
+def portable_prompt(templates: Templates, view: TaskView, lessons: Sequence[Lesson], k: int) -> list[Message]:
     """With no search to choose the lessons, they are spread over the labels."""
     any_chat_model = FunctionModel(lambda messages: "")
     prompter = Prompter(templates, view.task, any_chat_model, strategy_named("EP+SEM_CRIT"), view.rules)

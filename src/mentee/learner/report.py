@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mentee.memory.teaching import OUTCOMES, Outcome, describe_outcomes
-from mentee.models.faults import Fault, Pending
-from mentee.text import counted
+from mentee.models.errors import CallError, Pending
+from mentee.util.text import counted
 
 
 @dataclass
@@ -28,7 +28,7 @@ class LearningReport:
     is_waiting: bool = False
     """Some of it is in a provider's batch."""
 
-    def _note(self, fault: Fault, what: str) -> None:
+    def _note(self, fault: CallError, what: str) -> None:
         self.problems[f"{what}: {fault}"] += 1
         self.can_retry |= fault.can_retry
         self.is_waiting |= isinstance(fault, Pending)
@@ -43,7 +43,7 @@ class LearningReport:
     def _noting(self, step: str) -> Iterator[None]:
         try:
             yield
-        except Fault as fault:
+        except CallError as fault:
             self._note(fault, f"{step} is unfinished")
 
     def to_dict(self) -> dict[str, Any]:

@@ -5,19 +5,19 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from mentee.concurrency import for_each
-from mentee.engine.workbench import Workbench
-from mentee.learner import estimates
-from mentee.learner.critic import Critic, Review
-from mentee.learner.prompting import Prompter
+from mentee.core.session import Workbench
+from mentee.learner import cost
+from mentee.learner.critique import Critic, Review
+from mentee.learner.prompts import Prompter
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import ZERO_SHOT
 from mentee.memory import lessons
 from mentee.memory.learning_journal import LearningJournal, drop_replies
 from mentee.memory.records import Lesson, Task
 from mentee.models.calls.run import Run
-from mentee.models.faults import CapReached, Fault
+from mentee.models.errors import CallError, CapReached
 from mentee.progress import Advance
+from mentee.util.concurrency import for_each
 
 
 async def critic_for(bench: Workbench, task: Task) -> Critic:
@@ -47,8 +47,8 @@ class Reviewing:
         caller = self._bench.caller
         models = {self._critic.answerer.model, self._critic.reviewer.model}
         typical = sorted(due, key=lambda lesson: len(str(lesson.input)))[len(due) // 2]
-        each = estimates.review_usage(self._critic, typical)
-        estimates.warn_if_capped(caller.budget, each, len(due), "example")
+        each = cost.review_usage(self._critic, typical)
+        cost.warn_if_capped(caller.budget, each, len(due), "example")
         for model in models:
             await caller.start(model)
         # One at a time lets the embedded model reuse the first answer's prompt; others need work waiting.
@@ -69,7 +69,7 @@ class Reviewing:
             )
             if now and now.label == lesson.label and not now.critique:
                 await self._save(now, await self._critic.review(self._run, now))
-        except Fault as fault:
+        except CallError as fault:
             self._cap = fault if isinstance(fault, CapReached) else self._cap
             self._report._note(fault, "No critique")
         advance(1)
@@ -85,7 +85,7 @@ class Reviewing:
 
         is_saved = await self._bench.writer.write(save)
         if review.is_cut_off:
-            self._report._note(Fault(review.problem), "No critique")
+            self._report._note(CallError(review.problem), "No critique")
         elif is_saved:
             self._report.critiques += review.critique is not None
             self._report.unusable_critiques += review.critique is None

@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from mentee.engine.replies import Unusable, json_objects, sentence
-from mentee.engine.templates import as_line, clipped
+from mentee.core.prompts import as_line, clipped
 from mentee.example import as_text, tags_of
-from mentee.learner.prompting import Prompter
-from mentee.memory.label_editor import rule_opening
+from mentee.learner.prompts import Prompter
+from mentee.memory.labels import rule_opening
 from mentee.memory.records import Lesson
+from mentee.models.replies import Unusable, json_objects, sentence
 from mentee.models.request import Field, Request, estimate_tokens
 
 _MOST_RULES = 12

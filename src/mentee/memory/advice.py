@@ -12,7 +12,8 @@ from sqlalchemy import Connection, update
 
 from mentee.errors import InputError
 from mentee.example import Example
-from mentee.memory import lessons, schema, tasks, teaching
+from mentee.memory import lessons, tasks, teaching
+from mentee.memory.db import schema
 from mentee.memory.records import Lesson, Source, Task
 
 # Advice is no longer offered once it has hurt this many times more than it has helped.
@@ -80,7 +81,7 @@ def add(connection: Connection, task: Task, new: Iterable[Advice], source: Sourc
         id: [Example(one.analysis, one.text, id=one.question_id, metadata={"origin": one.details.origin})]
         for id, one in fresh.items()
     }
-    taught = teaching.teach(connection, task, groups, teaching.Giving(source))
+    taught = teaching.teach(connection, task, groups, teaching.LabelSource(source))
     for lesson in taught.lessons:
         save_details(connection, task, lesson.id, fresh[lesson.id].details)
     return len(taught.lessons)
@@ -100,7 +101,7 @@ def edit(connection: Connection, task: Task, wanted: str, text: str) -> Advice:
     old = Advice.of(lessons.require(connection, task, wanted))
     new = replace(old, text=text.strip(), details=replace(old.details, helped=0, hurt=0))
     teaching.teach(
-        connection, task, {new.id: [Example(new.analysis, new.text)]}, teaching.Giving("correction")
+        connection, task, {new.id: [Example(new.analysis, new.text)]}, teaching.LabelSource("correction")
     )
     save_details(connection, task, new.id, new.details)
     return new

@@ -11,9 +11,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
 
-from mentee.cache import cache_error, make_writable, task_file
-from mentee.memory.sqlite import use_write_ahead_log
+from mentee.memory.db.sqlite import use_write_ahead_log
 from mentee.sources import Sources
+from mentee.util.cache import cache_error, make_writable, task_file
 
 _KEPT_SECONDS = 30 * 24 * 3600
 _SCHEMA = """

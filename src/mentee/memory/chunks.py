@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from mentee.memory import schema
+from mentee.memory.db import schema
+from mentee.memory.db.schema import chunk_lessons, chunks
 from mentee.memory.records import Task
-from mentee.memory.schema import chunk_lessons, chunks
 from mentee.memory.tasks import in_batches
 
 
@@ -109,15 +109,15 @@ def lessons_behind(tree: Mapping[int, Chunk], key: int) -> list[int]:
     return sorted({lesson for part in below(tree, [key]) for lesson in tree[part].lessons})
 
 
-def spoil(connection: Connection, task: Task, lesson_keys: set[int]) -> set[int]:
+def invalidate(connection: Connection, task: Task, lesson_keys: set[int]) -> set[int]:
     """Erase the rules of every chunk that stems from these lessons, and return those chunks."""
-    spoiled: set[int] = set()
+    invalid: set[int] = set()
     for chunk in sorted(load(connection, task).values(), key=lambda chunk: chunk.level):
-        if lesson_keys.intersection(chunk.lessons) or spoiled.intersection(chunk.parts):
-            spoiled.add(chunk.key)
-    for some in in_batches(list(spoiled)):
+        if lesson_keys.intersection(chunk.lessons) or invalid.intersection(chunk.parts):
+            invalid.add(chunk.key)
+    for some in in_batches(list(invalid)):
         connection.execute(update(chunks).where(chunks.c.key.in_(some)).values(rules=None, fingerprint=None))
-    return spoiled
+    return invalid
 
 
 def prune(connection: Connection, task: Task) -> None:

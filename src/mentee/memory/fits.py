@@ -7,9 +7,10 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert, select
 
 from mentee.example import LabelValue
-from mentee.memory import schema, tasks
+from mentee.memory import tasks
+from mentee.memory.db import schema
+from mentee.memory.db.schema import fits, lessons, trials
 from mentee.memory.records import Task
-from mentee.memory.schema import fits, lessons, trials
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ import pydantic
 import tomli_w
 from sqlalchemy import Connection, update
 
-from mentee.decoding import read_text
 from mentee.errors import InputError
 from mentee.example import Example, Tag, checked_tag, label_key, label_text
 from mentee.masking import checked_masks, masked
-from mentee.memory import lessons, schema, tasks
+from mentee.memory import lessons, tasks
+from mentee.memory.db import schema
 from mentee.memory.records import Label, Task
-from mentee.text import storable
+from mentee.util.decoding import read_text
+from mentee.util.text import storable
 
 UserKind = Literal["labels", "options", "scale", "tags"]
 

@@ -12,7 +12,7 @@ from mentee.memory import (
 from mentee.memory.export_format import (
     TrialRecord,
 )
-from mentee.memory.import_reading import TaskImport
+from mentee.memory.import_records import TaskImport
 from mentee.memory.records import Task, now
 from mentee.memory.versions import StoredRule, Version
 
@@ -47,10 +47,10 @@ def import_guidance(
     is_first = not standing.number and not chunks.load(connection, task)
     chunk_keys: dict[int | None, int] = {}
     # Rules whose lessons are missing here, because they were forgotten, must not come in either.
-    spoiled: set[int | None] = set()
+    invalid: set[int | None] = set()
     for record in sorted(content.chunks, key=lambda record: record.id):
-        if any(id not in keys for id in record.lessons) or spoiled.intersection(record.parts):
-            spoiled.add(record.id)
+        if any(id not in keys for id in record.lessons) or invalid.intersection(record.parts):
+            invalid.add(record.id)
             record = record.model_copy(update={"rules": None, "fingerprint": None})
         members = tuple({keys[id] for id in record.lessons if id in keys})
         parts = tuple(chunk_keys[part] for part in record.parts if part in chunk_keys)
@@ -70,7 +70,7 @@ def import_guidance(
             tuple(
                 StoredRule(r.text, r.pinned, chunk_keys.get(r.chunk))
                 for r in version.rules
-                if r.chunk not in spoiled
+                if r.chunk not in invalid
             ),
             version.change,
             version.at or now(),

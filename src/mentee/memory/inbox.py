@@ -9,10 +9,11 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from mentee.errors import NotFound
 from mentee.example import Input, LabelValue, tags_of
-from mentee.memory import schema, tasks, tombstones
+from mentee.memory import tasks, tombstones
+from mentee.memory.db import schema
+from mentee.memory.db.schema import answers, days, lessons
 from mentee.memory.records import Task, now
-from mentee.memory.schema import answers, days, lessons
-from mentee.text import excerpt, storable
+from mentee.util.text import excerpt, storable
 
 ID_PREFIX = "answer-"
 

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from mentee.errors import NotFound
+from mentee.memory.db.schema import jobs, tasks
 from mentee.memory.records import Task
-from mentee.memory.schema import jobs, tasks
-from mentee.text import excerpt, storable
+from mentee.util.text import excerpt, storable
 
 Kind = Literal["learn", "review", "distil", "label"]
 State = Literal["queued", "running", "done", "partial", "failed"]

@@ -6,11 +6,11 @@ from functools import partial
 
 from sqlalchemy import Connection, delete, func, insert, select
 
-from mentee.memory.database import Database
+from mentee.memory.db.base import Database
+from mentee.memory.db.schema import lessons, replies, reply_lessons, tasks
+from mentee.memory.db.writer import Writer
 from mentee.memory.records import Task
-from mentee.memory.schema import lessons, replies, reply_lessons, tasks
 from mentee.memory.tasks import in_batches
-from mentee.memory.writer import Writer
 from mentee.sources import Sources
 
 

@@ -27,10 +27,10 @@ from sqlalchemy import (
 from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, as_text, checked_label, tags_of
 from mentee.memory import tasks
+from mentee.memory.db.schema import indexes, labellings, lessons
 from mentee.memory.records import Critique, Labelling, Lesson, Task
-from mentee.memory.schema import indexes, labellings, lessons
-from mentee.memory.vectors import decode_vectors
-from mentee.text import storable
+from mentee.memory.search.exact import decode_vectors
+from mentee.util.text import storable
 
 _COLUMNS = [column for column in lessons.c if column.name not in ("vector", "words")]
 

@@ -10,12 +10,12 @@ from typing import Any, Self
 
 from mentee.errors import InputError, StoreError
 from mentee.example import LabelValue
-from mentee.memory import care, fits, forgetting, lessons, tasks, versions
-from mentee.memory.database import Database
-from mentee.memory.forgetting import Forgotten
-from mentee.memory.guidance_editor import GuidanceEditor
-from mentee.memory.label_editor import LabelEditor
-from mentee.memory.locations import database_at
+from mentee.memory import backup, fits, forget, lessons, tasks, versions
+from mentee.memory.db.base import Database
+from mentee.memory.db.locations import database_at
+from mentee.memory.forget import Forgotten
+from mentee.memory.guidance import GuidanceEditor
+from mentee.memory.labels import LabelEditor
 from mentee.memory.records import Labelling, Lesson, Task
 from mentee.memory.teaching import Outcome
 
@@ -56,7 +56,7 @@ class Memory:
         self._database = database_at(location)
         if self._database.exists and self._database.is_writable:
             try:
-                forgetting.finish_wiping(self._database)
+                forget.finish_wiping(self._database)
             except StoreError as error:
                 log.warning("%s", error)
 
@@ -76,7 +76,7 @@ class Memory:
 
     def export(self, task: str | None = None) -> Generator[dict[str, Any], None, None]:
         """Every task, or one, as JSON-ready records from one consistent moment."""
-        from mentee.memory.exporting import export_task
+        from mentee.memory.export import export_task
 
         with self._database.read() as connection:
             for name in [task] if task else tasks.names(connection):
@@ -86,8 +86,8 @@ class Memory:
         self, records: Iterable[Mapping[str, Any]], task: str | None = None
     ) -> dict[Outcome, int]:
         """Add all of an export, or nothing. `task` renames the one task in it. Returns counts of lessons."""
-        from mentee.memory.import_reading import read_records
-        from mentee.memory.importing import import_task
+        from mentee.memory.import_records import read_records
+        from mentee.memory.importer import import_task
 
         contents = read_records(records, task)
         outcomes: Counter[Outcome] = Counter()
@@ -99,12 +99,12 @@ class Memory:
     def backup(self, location: str | os.PathLike[str]) -> str:
         """Copy all of it into a new memory, in a file or in PostgreSQL. Returns that memory's `location`."""
         with closing(database_at(location)) as target:
-            care.copy(self._database, target)
+            backup.copy(self._database, target)
         return target.name
 
     def check(self) -> list[str]:
         """What is wrong with it; empty if nothing is."""
-        return list(care.problems(self._database))
+        return list(backup.problems(self._database))
 
     def close(self) -> None:
         self._database.close()
@@ -161,7 +161,7 @@ class TaskMemory:
                 conditions.append(tasks.has_tag(connection, task, task.spelt(label)))
             if not where:
                 return list(lessons.where(connection, task, *conditions, limit=limit))
-            keys = {lesson.key for lesson in forgetting.matching(connection, task, where)}
+            keys = {lesson.key for lesson in forget.matching(connection, task, where)}
             return [lesson for lesson in lessons.where(connection, task, *conditions) if lesson.key in keys][
                 :limit
             ]
@@ -187,8 +187,8 @@ class TaskMemory:
         """Remove these lessons, and those with this metadata, with all that was derived from them."""
         if not ids and not where:
             raise InputError("Say what to forget: lesson ids, or metadata such as customer=42.")
-        return forgetting.forget_lessons(self._database, self.name, [str(id) for id in ids], where or {})
+        return forget.forget_lessons(self._database, self.name, [str(id) for id in ids], where or {})
 
     def forget_all(self) -> Forgotten:
         """Remove the whole task."""
-        return forgetting.forget_task(self._database, self.name)
+        return forget.forget_task(self._database, self.name)

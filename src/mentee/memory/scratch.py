@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from mentee.cache import make_writable, task_file
-from mentee.memory.database import Database
-from mentee.memory.sqlite import SqliteDatabase
+from mentee.memory.db.base import Database
+from mentee.memory.db.sqlite import SqliteDatabase
+from mentee.util.cache import make_writable, task_file
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, insert, select
 
+from mentee.memory.db.schema import studied
 from mentee.memory.records import Task
-from mentee.memory.schema import studied
 
 
 def all_of(connection: Connection, task: Task) -> set[str]:

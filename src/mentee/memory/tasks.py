@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from mentee.errors import InputError, NotFound
 from mentee.example import LabelValue, Tag, label_key, label_text, number_of, tags_of
+from mentee.memory.db.schema import labels, lessons, tasks
 from mentee.memory.records import Kind, Label, Task, TaskSettings
-from mentee.memory.schema import labels, lessons, tasks
-from mentee.text import excerpt
+from mentee.util.text import excerpt
 
 MOST_LABELS = 5000
 LONGEST_LABEL = 200

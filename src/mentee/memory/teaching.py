@@ -8,7 +8,8 @@ from typing import Literal
 from sqlalchemy import Connection, insert, update
 
 from mentee.example import Example, LabelValue, option_named
-from mentee.memory import lessons, schema, tasks, tombstones
+from mentee.memory import lessons, tasks, tombstones
+from mentee.memory.db import schema
 from mentee.memory.records import Labelling, Lesson, Source, Task, now
 
 Outcome = Literal["added", "relabelled", "known", "outranked", "forgotten"]
@@ -22,7 +23,7 @@ OUTCOMES: dict[Outcome, str] = {
 
 
 @dataclass(frozen=True)
-class Giving:
+class LabelSource:
     """Who gives the labels, and with what authority."""
 
     source: Source = "file"
@@ -68,36 +69,40 @@ def label_in(task: Task, example: Example, lesson: Lesson | None = None) -> Labe
 
 
 def outcome_of(
-    task: Task, example: Example, lesson: Lesson | None, is_forgotten: bool, giving: Giving
+    task: Task, example: Example, lesson: Lesson | None, is_forgotten: bool, label_source: LabelSource
 ) -> Outcome:
     if lesson is None:
-        return "forgotten" if is_forgotten and not giving.is_decisive else "added"
+        return "forgotten" if is_forgotten and not label_source.is_decisive else "added"
     is_same = label_in(task, example, lesson) == lesson.label
-    if lesson.source != "file" and not giving.is_decisive:
+    if lesson.source != "file" and not label_source.is_decisive:
         return "known" if is_same else "outranked"
     return "known" if is_same and example.note in (None, lesson.note) else "relabelled"
 
 
-def teach(connection: Connection, task: Task, groups: dict[str, list[Example]], giving: Giving) -> Taught:
+def teach(
+    connection: Connection, task: Task, groups: dict[str, list[Example]], label_source: LabelSource
+) -> Taught:
     """Where a group's examples disagree the last one stands, and all are kept in the lesson's history."""
     ids = list(groups)
     before = lessons.by_ids(connection, task, ids)
     forgotten = tombstones.among(connection, task, ids)
-    outcomes = {id: outcome_of(task, groups[id][-1], before.get(id), id in forgotten, giving) for id in ids}
+    outcomes = {
+        id: outcome_of(task, groups[id][-1], before.get(id), id in forgotten, label_source) for id in ids
+    }
     changed = {id: groups[id][-1] for id in ids if outcomes[id] in ("added", "relabelled")}
     task = tasks.add_labels(connection, task, (label_in(task, example) for example in changed.values()))
     if changed:
-        _write(connection, task, changed, before, giving.source)
+        _write(connection, task, changed, before, label_source.source)
         tombstones.lift(connection, task, [id for id in changed if id in forgotten])
-    if confirmed := [id for id in ids if outcomes[id] == "known" and giving.source != "file"]:
+    if confirmed := [id for id in ids if outcomes[id] == "known" and label_source.source != "file"]:
         is_confirmed = (schema.lessons.c.task == task.key) & schema.lessons.c.id.in_(confirmed)
         connection.execute(
             update(schema.lessons)
             .where(is_confirmed)
-            .values(source=giving.source, revision=tasks.change(connection, task))
+            .values(source=label_source.source, revision=tasks.change(connection, task))
         )
     after = lessons.by_ids(connection, task, ids)
-    if _extend_histories(connection, task, groups, after, set(changed), giving) and not changed:
+    if _extend_histories(connection, task, groups, after, set(changed), label_source) and not changed:
         tasks.change(connection, task)
     if revived := [after[id].key for id in changed if id in forgotten and id not in before]:
         connection.execute(
@@ -133,7 +138,7 @@ def _extend_histories(
     groups: dict[str, list[Example]],
     standing: dict[str, Lesson],
     changed: set[str],
-    giving: Giving,
+    label_source: LabelSource,
 ) -> bool:
     histories = lessons.histories(connection, [lesson.key for lesson in standing.values()])
     at = now()
@@ -143,7 +148,13 @@ def _extend_histories(
         for example in groups[id]:
             label = label_in(task, example, lesson)
             given = Labelling(
-                label, giving.source, at, giving.author, example.note, example.id, example.metadata
+                label,
+                label_source.source,
+                at,
+                label_source.author,
+                example.note,
+                example.id,
+                example.metadata,
             )
             gist = _gist(task, given)
             returns_to_it = id in changed and histories[lesson.key] and example is groups[id][-1]

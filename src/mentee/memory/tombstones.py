@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, delete, insert, select
 
+from mentee.memory.db.schema import forgotten
 from mentee.memory.records import Task
-from mentee.memory.schema import forgotten
 from mentee.memory.tasks import in_batches
 
 

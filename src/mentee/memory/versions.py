@@ -7,9 +7,10 @@ from itertools import pairwise
 from sqlalchemy import Connection, delete, insert, select, update
 
 from mentee.errors import InputError
-from mentee.memory import chunks, schema, tasks
+from mentee.memory import chunks, tasks
+from mentee.memory.db import schema
+from mentee.memory.db.schema import lessons, rules, versions
 from mentee.memory.records import Guidance, Rule, Task, now
-from mentee.memory.schema import lessons, rules, versions
 
 MOST_RULES = 24
 LONGEST_RULE = 400
@@ -108,16 +109,16 @@ def erase_wording(connection: Connection, task: Task, text: str) -> None:
     tasks.change(connection, task)
 
 
-def remove_rules_from(connection: Connection, task: Task, spoiled: set[int]) -> tuple[int, list[str]]:
+def remove_rules_from(connection: Connection, task: Task, invalid: set[int]) -> tuple[int, list[str]]:
     """Remove from every version the rules that stem from these chunks, except those now pinned.
 
     Returns how many the current version lost, and the pinned rules that the user should check.
     """
     last = latest(connection, task)
-    affected = [rule for rule in last.rules if rule.chunk in spoiled]
+    affected = [rule for rule in last.rules if rule.chunk in invalid]
     to_check = [rule.text for rule in affected if rule.pinned]
     older = select(versions.c.key).where(versions.c.task == task.key, versions.c.number != last.number)
-    for some in tasks.in_batches(list(spoiled)):
+    for some in tasks.in_batches(list(invalid)):
         connection.execute(
             delete(rules).where(rules.c.chunk.in_(some), ~rules.c.pinned | rules.c.version.in_(older))
         )

@@ -51,7 +51,7 @@ class Model(Service):
 
     @abstractmethod
     async def complete(self, request: Request, output_limit: int) -> Reply:
-        """Make one attempt. Raises a `Fault` or a `ModelError`."""
+        """Make one attempt. Raises a `CallError` or a `ModelError`."""
 
 
 class Embedder(Service):
@@ -61,4 +61,4 @@ class Embedder(Service):
 
     @abstractmethod
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
-        """Make one attempt, with one row for each text. Raises a `Fault` or a `ModelError`."""
+        """Make one attempt, with one row for each text. Raises a `CallError` or a `ModelError`."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from mentee.errors import MenteeError, ModelError
 from mentee.models.base import Embedder, Model, Vectors
-from mentee.models.faults import Rejected
+from mentee.models.errors import Rejected
 from mentee.models.request import Message, Reply, Request, estimate_tokens
 from mentee.models.thinking import split_thinking
-from mentee.text import storable
 from mentee.usage import Usage
+from mentee.util.text import storable
 
 ModelFunction = Callable[[list[Message]], str | Awaitable[str]]
 EmbedderFunction = Callable[[list[str]], Any]

@@ -14,10 +14,10 @@ from urllib.parse import quote
 import aiohttp
 import filelock
 
-from mentee.cache import cache_error, cache_folder, make_writable
 from mentee.errors import ModelError
 from mentee.models.http import open_session, public_form
 from mentee.progress import Progress
+from mentee.util.cache import cache_error, cache_folder, make_writable
 
 _ATTEMPTS_WITHOUT_PROGRESS = 3
 

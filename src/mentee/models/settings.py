@@ -13,8 +13,8 @@ import platformdirs
 import pydantic
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mentee.decoding import read_text
 from mentee.errors import InputError
+from mentee.util.decoding import read_text
 
 
 class _Strict(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):

@@ -8,8 +8,8 @@ from itertools import cycle
 from rich.cells import cell_len
 
 from mentee.reports.markup import render
-from mentee.statistics import Interval
-from mentee.text import excerpt, printable
+from mentee.util.statistics import Interval
+from mentee.util.text import excerpt, printable
 
 Series = Mapping[str, Sequence[tuple[float, float]]]
 

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from mentee.errors import InputError, MenteeError, NotFound
-from mentee.models.faults import Fault
+from mentee.models.errors import CallError
 from mentee.server.guard import Guard, Json, refusal
 from mentee.server.metrics import Metrics
 from mentee.server.routes import files, memory, openai, predicting, teaching
@@ -34,7 +34,7 @@ def build(service: Service) -> FastAPI:
     )
     app.state.service, metrics = service, Metrics(service)
     app.add_middleware(Guard, settings=service.settings, observe=metrics.observe)
-    for kind in (MenteeError, Fault, HTTPException, RequestValidationError):
+    for kind in (MenteeError, CallError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     for routes in (predicting, teaching, memory, files, openai):
         app.include_router(routes.router, prefix="/v1")

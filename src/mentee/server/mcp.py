@@ -10,17 +10,17 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from mentee.errors import MenteeError
 from mentee.example import Example
-from mentee.learner.predicting import Method
-from mentee.models.faults import Fault
+from mentee.learner.predict import PredictConfig
+from mentee.models.errors import CallError
 from mentee.server.service import Service
-from mentee.text import storable
+from mentee.util.text import storable
 
 
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
         yield
-    except (MenteeError, Fault) as error:
+    except (MenteeError, CallError) as error:
         raise ToolError(str(error)) from None
 
 
@@ -40,7 +40,7 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         """Label a text or named fields, with a confidence. `options` are for a multiple-choice question."""
         with _explained():
             ((_, answer),) = await service.predict(
-                task, [Example(input, options=options)], Method.of(service.settings.strategy)
+                task, [Example(input, options=options)], PredictConfig.of(service.settings.strategy)
             )
         return answer.to_dict()
 
@@ -63,7 +63,9 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
     async def search(query: str, task: str = default_task, limit: int = 5) -> dict[str, Any]:
         """Find the task's labelled examples by words and meaning, with their critiques."""
         with _explained():
-            found = await service.desk(task).predictor.search(storable(query), min(max(limit, 1), 100))
+            found = await service.task_service(task).predictor.search(
+                storable(query), min(max(limit, 1), 100)
+            )
         return {"lessons": [lesson.to_dict() for lesson in found]}
 
     @server.tool()

@@ -10,28 +10,28 @@ from sqlalchemy import Connection
 
 from mentee.agent.behaviour import OURS
 from mentee.agent.episode import Episode
-from mentee.agent.prompting import load_templates
+from mentee.agent.prompts import load_templates
 from mentee.agent.questions import question_of
-from mentee.agent.stage import Stage
+from mentee.agent.runner import AgentRunner
 from mentee.agent.tools import Tools
-from mentee.engine.workbench import Chosen, Workbench
+from mentee.core.session import ModelChoice, Workbench
 from mentee.errors import InputError, MenteeError, NotFound, StoreError
 from mentee.example import Example, LabelValue
-from mentee.learner import enrolling
-from mentee.learner.course import Course
+from mentee.learner import ingest
 from mentee.learner.intake import refuse_advice
-from mentee.learner.predicting import Method
+from mentee.learner.options import LearnConfig
+from mentee.learner.predict import PredictConfig
 from mentee.learner.prediction import Prediction
 from mentee.learner.report import LearningReport
 from mentee.memory import inbox, jobs, tasks
 from mentee.memory.jobs import Job
 from mentee.memory.records import Lesson, Source, Task
-from mentee.memory.teaching import Giving
+from mentee.memory.teaching import LabelSource
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault
-from mentee.server.bookkeeping import SECONDS_BETWEEN_WRITES, Books, charged_to
-from mentee.server.desk import Desk
+from mentee.models.errors import CallError
+from mentee.server.recorder import SECONDS_BETWEEN_WRITES, Recorder, charged_to
 from mentee.server.settings import MOST_JOBS, Settings
+from mentee.server.task_service import TaskService
 from mentee.server.worker import Worker
 
 Result = TypeVar("Result")
@@ -46,20 +46,22 @@ class Busy(MenteeError):
 class Service:
     def __init__(self, bench: Workbench, settings: Settings) -> None:
         self.bench, self.settings = bench, settings
-        self.books = Books(bench, settings)
+        self.recorder = Recorder(bench, settings)
         self.waiting = 0
-        bench.caller.budget.on_spend = self.books.charge
-        self._desk = lru_cache(_OPEN_TASKS)(lambda name: Desk(bench.for_task(name, bench.chosen)))
-        self._worker = Worker(bench, self.books)
-        for_agent = bench.for_task("advice", Chosen(bench.chosen.model, bench.chosen.critic))
+        bench.caller.budget.on_spend = self.recorder.charge
+        self._task_service = lru_cache(_OPEN_TASKS)(
+            lambda name: TaskService(bench.for_task(name, bench.chosen))
+        )
+        self._worker = Worker(bench, self.recorder)
+        for_agent = bench.for_task("advice", ModelChoice(bench.chosen.model, bench.chosen.critic))
         for_agent.templates = load_templates(None)
-        self._stage = Stage(for_agent, OURS, Tools(()), settings.docs, None)
+        self._stage = AgentRunner(for_agent, OURS, Tools(()), settings.docs, None)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         chores = [
             asyncio.create_task(work)
-            for work in (self.books.keep_up(), self._worker.work(), self._worker.work())
+            for work in (self.recorder.keep_up(), self._worker.work(), self._worker.work())
         ]
         try:
             yield
@@ -68,12 +70,12 @@ class Service:
                 chore.cancel()
             await asyncio.gather(*chores, return_exceptions=True)
             with suppress(StoreError):
-                await self.books.flush()
+                await self.recorder.flush()
             await self._stage.close()
 
-    def desk(self, task: str) -> Desk:
+    def task_service(self, task: str) -> TaskService:
         charged_to.set(task)
-        return self._desk(tasks.checked_name(task))
+        return self._task_service(tasks.checked_name(task))
 
     async def read(self, task: str, query: Callable[[Connection, Task], Result]) -> Result:
         return await self.bench.read(
@@ -90,16 +92,16 @@ class Service:
         return await self.bench.writer.alone(run)
 
     async def predict(
-        self, task: str, examples: Sequence[Example], method: Method
+        self, task: str, examples: Sequence[Example], method: PredictConfig
     ) -> list[tuple[str, Prediction]]:
         """Each prediction with the id that feedback refers to."""
-        desk, run = self.desk(task), Run(self.bench.caller)
+        task_service, run = self.task_service(task), Run(self.bench.caller)
 
         async def predict_one(example: Example) -> tuple[str, Prediction]:
-            found = await desk.prepare(example, method)
-            masked = example if isinstance(found, Fault) else found.example
-            prediction = await desk.predictor.answer(run, masked, method, found)
-            return self.books.keep(task, masked, prediction, prediction.revision), prediction._unmasked(
+            found = await task_service.prepare(example, method)
+            masked = example if isinstance(found, CallError) else found.example
+            prediction = await task_service.predictor.answer(run, masked, method, found)
+            return self.recorder.keep(task, masked, prediction, prediction.revision), prediction._unmasked(
                 masked, example
             )
 
@@ -115,7 +117,7 @@ class Service:
         """On disk when this returns. Its critique follows in the background."""
         await self.read(task, lambda _, known: refuse_advice(known))
         with self._admitted(1):
-            (lesson,), _ = await self._enrol(task, [example], Course(Giving(source, author)))
+            (lesson,), _ = await self._enrol(task, [example], LearnConfig(LabelSource(source, author)))
             await self.start(task, "review", {})
         return lesson
 
@@ -139,12 +141,12 @@ class Service:
         return lesson
 
     async def learn(
-        self, task: str, examples: Iterable[Example], course: Course
+        self, task: str, examples: Iterable[Example], config: LearnConfig
     ) -> tuple[LearningReport, Job]:
         """The labels are on disk when this returns. The job does the rest."""
         await self._check_room_for_a_job()
-        stored, report = await self._enrol(task, examples, course)
-        order = {"lessons": [lesson.key for lesson in stored], "max_critiques": course.max_critiques}
+        stored, report = await self._enrol(task, examples, config)
+        order = {"lessons": [lesson.key for lesson in stored], "max_critiques": config.max_critiques}
         return report, await self.start(task, "learn", order)
 
     async def start(
@@ -164,19 +166,19 @@ class Service:
                 return await self._stage.play(session.run, Episode(asked))
 
     async def _kept_answer(self, id: str) -> tuple[str, inbox.KeptAnswer]:
-        await self.books.flush()
+        await self.recorder.flush()
         with suppress(NotFound):
             return await self.bench.read(partial(inbox.require, id=id))
         await asyncio.sleep(2 * SECONDS_BETWEEN_WRITES)  # Another server may be about to write it.
         return await self.bench.read(partial(inbox.require, id=id))
 
     async def _enrol(
-        self, task: str, examples: Iterable[Example], course: Course
+        self, task: str, examples: Iterable[Example], config: LearnConfig
     ) -> tuple[list[Lesson], LearningReport]:
-        bench = self.desk(task).bench
-        planned, intake = await enrolling.plan(bench, examples, course, needs_model=False)
+        bench = self.task_service(task).bench
+        planned, intake = await ingest.plan(bench, examples, config, needs_model=False)
         report = LearningReport(skipped=intake.skipped)
-        return await enrolling.store(bench, planned, intake, course, report), report
+        return await ingest.store(bench, planned, intake, config, report), report
 
     async def _check_room_for_a_job(self) -> None:
         if await self.bench.exists() and await self.bench.read(jobs.count_unfinished) >= MOST_JOBS:

@@ -9,17 +9,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from mentee.engine.workbench import Workbench
+from mentee.core.session import Workbench
 from mentee.errors import MenteeError
-from mentee.learner.course import Course
+from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport
 from mentee.memory import jobs
-from mentee.memory.database import Unavailable
+from mentee.memory.db.base import Unavailable
 from mentee.memory.jobs import Job
 from mentee.progress import Advance, Progress
-from mentee.server.bookkeeping import Books, charged_to
-from mentee.server.desk import Desk
-from mentee.server.labelling import label_file
+from mentee.server.recorder import Recorder, charged_to
+from mentee.server.task_service import TaskService
+from mentee.server.uploads import label_file
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,8 @@ class _Watched(Progress):
 
 
 class Worker:
-    def __init__(self, bench: Workbench, books: Books) -> None:
-        self._bench, self._books = bench, books
+    def __init__(self, bench: Workbench, recorder: Recorder) -> None:
+        self._bench, self._recorder = bench, recorder
         self._has_news = asyncio.Event()
 
     def wake(self) -> None:
@@ -66,7 +66,7 @@ class Worker:
         bench = self._bench.for_task(job.task, self._bench.chosen)
         bench.progress = progress = _Watched()
         change = partial(jobs.change, id=job.id, holder=holder)
-        doing = asyncio.create_task(self._outcome(job, Desk(bench)))
+        doing = asyncio.create_task(self._outcome(job, TaskService(bench)))
         try:
             while not (await asyncio.wait([doing], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
                 lease = time.time() + jobs.LEASE_SECONDS
@@ -74,27 +74,27 @@ class Worker:
                     partial(change, progress=progress.now and dict(progress.now), leased_until=lease)
                 ):
                     return
-            await self._books.flush()
+            await self._recorder.flush()
             await bench.writer.write(partial(change, progress=None, **doing.result()))
         finally:
             if doing.cancel():
                 await asyncio.wait([doing])
                 await bench.writer.write(partial(change, state="queued", leased_until=0))
 
-    async def _outcome(self, job: Job, desk: Desk) -> dict[str, Any]:
+    async def _outcome(self, job: Job, task_service: TaskService) -> dict[str, Any]:
         charged_to.set(job.task)
         report = LearningReport()
         try:
             if job.kind == "label":
-                return await label_file(job, desk, self._books)
+                return await label_file(job, task_service, self._recorder)
             if job.kind == "learn":
-                await desk.learning.go_on(
-                    job.order["lessons"], Course(max_critiques=job.order["max_critiques"]), report
+                await task_service.learning.go_on(
+                    job.order["lessons"], LearnConfig(max_critiques=job.order["max_critiques"]), report
                 )
             elif job.kind == "review":
-                await desk.learning.follow_up(report)
+                await task_service.learning.follow_up(report)
             else:
-                await desk.learning.distil(report)
+                await task_service.learning.distil(report)
         except Unavailable:
             raise  # Its lease runs out, and it is begun again.
         except Exception as error:

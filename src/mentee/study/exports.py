@@ -7,7 +7,6 @@ from typing import Any
 
 import pydantic
 
-from mentee.decoding import read_text
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, as_text
 from mentee.files.output import write_text, writing_rows
@@ -15,6 +14,7 @@ from mentee.learner.prediction import Prediction
 from mentee.memory.records import Critique, Lesson
 from mentee.study.job import Job
 from mentee.study.results import Tally
+from mentee.util.decoding import read_text
 
 _LESSONS = "lessons.json"
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from mentee.engine.workbench import Chosen, Workbench
+from mentee.core.session import ModelChoice, Workbench
 from mentee.example import Example
-from mentee.learner.critic import Critic
-from mentee.learner.prompting import Prompter
+from mentee.learner.critique import Critic
+from mentee.learner.prompts import Prompter
 from mentee.learner.strategies import ZERO_SHOT
 from mentee.memory import tasks
 from mentee.memory.records import Lesson, Task, TaskSettings
@@ -22,17 +22,17 @@ from mentee.study.variants import STAGES, VARIANTS, Variant
 
 
 @dataclass(frozen=True)
-class Cast:
+class Models:
     answerer: Model
     first: Model
     critic: Model
     distiller: Model
 
     @classmethod
-    async def of(cls, bench: Workbench, plan: Plan, spec: str) -> "Cast":
+    async def of(cls, bench: Workbench, plan: Plan, spec: str) -> "Models":
         critic = plan.critic or spec
         specs = (spec, plan.first_model or spec, critic, plan.distiller or critic)
-        return cls(*[await bench.for_task("", Chosen(one)).model(Task("", "labels")) for one in specs])
+        return cls(*[await bench.for_task("", ModelChoice(one)).model(Task("", "labels")) for one in specs])
 
     @property
     def is_serial(self) -> bool:
@@ -43,7 +43,7 @@ class Cast:
 class Job:
     plan: Plan
     model: str
-    cast: Cast
+    cast: Models
     split: Split
     repeat: int
     stages: set[str]

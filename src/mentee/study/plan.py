@@ -8,12 +8,12 @@ from typing import Any
 import pydantic
 from pydantic import PositiveInt
 
-from mentee.decoding import read_text
 from mentee.errors import InputError
 from mentee.learner.strategies import PUBLISHED
 from mentee.study.data.catalogue import DATASETS
 from mentee.study.data.split import Split
 from mentee.study.variants import EXPERIMENTS, STAGES, Variant, variants_of
+from mentee.util.decoding import read_text
 
 _PRESETS = Path(__file__).with_name("presets")
 

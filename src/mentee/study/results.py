@@ -35,7 +35,7 @@ class Tally(pydantic.BaseModel):
         return len(self.outcomes) - self.outcomes.count(FAILED) - self.outcomes.count(REFUSED)
 
     @property
-    def is_telling(self) -> bool:
+    def is_informative(self) -> bool:
         """A figure from a part of the rows could not be compared with one from all."""
         return self.scored > 0 and self.outcomes.count(FAILED) <= len(self.outcomes) / 20
 

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import filelock
 import pydantic
 
-from mentee.decoding import read_text
 from mentee.errors import InputError
 from mentee.files.output import write_text
 from mentee.memory.records import now
 from mentee.study.results import Cell
+from mentee.util.decoding import read_text
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("illustration")
@@ -25,7 +25,7 @@ _LIBRARIES = ("mentee", "faiss-cpu", "numpy", "onnxruntime", "xllamacpp")
 Stored = TypeVar("Stored", bound=pydantic.BaseModel)
 
 
-class Sitting(pydantic.BaseModel):
+class Invocation(pydantic.BaseModel):
     """One command's part in a run."""
 
     began: str = pydantic.Field(default_factory=now)
@@ -45,7 +45,7 @@ class Record(pydantic.BaseModel):
     settings: dict[str, Any]
     hashes: dict[str, str]
     """Of each prompt, each split, and all that decides each model's replies."""
-    sittings: list[Sitting] = []
+    sittings: list[Invocation] = []
 
     def agrees_with(self, other: "Record") -> bool:
         shared = self.hashes.keys() & other.hashes.keys()
@@ -104,7 +104,7 @@ class RunFolder:
             raise InputError(f"{self.path} was written by a newer mentee. Upgrade mentee to read it.")
         return record
 
-    def begin(self, wanted: Record, sitting: Sitting) -> Record:
+    def begin(self, wanted: Record, sitting: Invocation) -> Record:
         record = self.record() if (self.path / "run.json").exists() else wanted
         record.hashes |= wanted.hashes
         record.sittings.append(sitting)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mentee.learner.predicting import Method
+from mentee.learner.evaluation.suggestibility import LYING, TRUTH
+from mentee.learner.predict import PredictConfig
 from mentee.learner.strategies import DEFAULT_K, EP_CRIT, STRATEGIES, Strategy, strategy_named
-from mentee.learner.suggesting import LYING, TRUTH
 
 EXPERIMENTS = ("main", "suggestibility", "vary_k", "train_size", "refl_parts")
 STAGES = ("first_answers", "critiques", "distilling")
@@ -21,8 +21,8 @@ class Variant:
     detail: str = ""
 
     @property
-    def method(self) -> Method:
-        return Method(self.strategy, self.k)
+    def method(self) -> PredictConfig:
+        return PredictConfig(self.strategy, self.k)
 
     @property
     def is_suggestion(self) -> bool:

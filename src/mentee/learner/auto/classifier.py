@@ -9,9 +9,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from mentee.learner.auto.features import KERNELS, ReferenceSet, Texts
 from mentee.learner.auto.picks import picked
 from mentee.learner.auto.ridge import Ridge
-from mentee.learner.auto.similarity import RECIPES, Landmarks, Texts
 from mentee.memory.records import Task
 from mentee.models.base import Vectors
 
@@ -23,7 +23,7 @@ _QUESTIONS_TO_CHOOSE_ON = 1000
 _MOST_LANDMARKS = 2500
 _ROWS_AT_ONCE = 2048
 # Scores fitted and chosen on a few lessons promise more than they keep. With this many, they are halved.
-_MODESTY = 10
+_SHRINKAGE = 10
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,14 @@ class Questions:
             self.items.take(rows), [starts[at + 1] - starts[at] for at in chosen], self.relevance[rows]
         )
 
-    def features(self, landmarks: Landmarks, recipe: str) -> Vectors:
+    def features(self, landmarks: ReferenceSet, recipe: str) -> Vectors:
         batches = (
             range(at, min(at + _ROWS_AT_ONCE, len(self.items)))
             for at in range(0, len(self.items), _ROWS_AT_ONCE)
         )
-        features = np.vstack([landmarks.likeness(self.items.take(rows), RECIPES[recipe]) for rows in batches])
+        features = np.vstack(
+            [landmarks.similarity(self.items.take(rows), KERNELS[recipe]) for rows in batches]
+        )
         if self.relevance is not None:
             features = np.column_stack([features, 3 * self.relevance])
         for start, end in pairwise(self.starts or ()):  # Options are only ever compared with each other.
@@ -75,7 +77,7 @@ class Questions:
 
 @dataclass(frozen=True)
 class Classifier:
-    landmarks: Landmarks
+    landmarks: ReferenceSet
     recipe: str
     weights: Vectors
     """Calibrated: a softmax of the scores gives probabilities."""
@@ -110,10 +112,10 @@ class Classifier:
     def from_bytes(cls, data: bytes) -> "Classifier":
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             recipe, texts, offset, parts = json.loads(arrays["about"].tobytes())
-            if recipe not in RECIPES or len(arrays["weights"]) - len(texts) not in (0, 1):
+            if recipe not in KERNELS or len(arrays["weights"]) - len(texts) not in (0, 1):
                 raise ValueError("not a classifier")
             return cls(
-                Landmarks(Texts(texts, arrays["vectors"])),
+                ReferenceSet(Texts(texts, arrays["vectors"])),
                 recipe,
                 arrays["weights"],
                 offset,
@@ -131,7 +133,7 @@ class _Candidate:
 def fit(questions: Questions, truths: np.ndarray, task: Task) -> tuple[Classifier, Vectors]:
     """Also returns each question's scores from a fit without it. `truths` has a pick for each group."""
     chosen = _at_most(len(questions), _QUESTIONS_TO_CHOOSE_ON)
-    best = min(_candidates(questions.take(chosen), truths[chosen], task, list(RECIPES)))
+    best = min(_candidates(questions.take(chosen), truths[chosen], task, list(KERNELS)))
     if len(chosen) < len(questions):
         best = min(_candidates(questions, truths, task, [best.classifier.recipe]))
     return replace(best.classifier, embedded=questions.embedded), best.left_out
@@ -150,18 +152,18 @@ def _candidates(
     questions: Questions, truths: np.ndarray, task: Task, recipes: Sequence[str]
 ) -> Iterator[_Candidate]:
     rows, are_tags = _at_most(len(questions.items), _MOST_LANDMARKS), task.kind == "tags"
-    landmarks, targets = Landmarks(questions.items.take(rows)), _targets(questions, truths, task)
+    landmarks, targets = ReferenceSet(questions.items.take(rows)), _targets(questions, truths, task)
     # A label's only lesson cannot be right when it is left out, so it says nothing of how sure to be.
-    is_telling = np.bincount(truths[:, 0])[truths[:, 0]] > (task.kind in ("labels", "scale"))
-    judged = np.flatnonzero(is_telling)[_at_most(int(is_telling.sum()), 3000)]
-    modesty = len(truths) / (len(truths) + _MODESTY)
+    is_informative = np.bincount(truths[:, 0])[truths[:, 0]] > (task.kind in ("labels", "scale"))
+    judged = np.flatnonzero(is_informative)[_at_most(int(is_informative.sum()), 3000)]
+    modesty = len(truths) / (len(truths) + _SHRINKAGE)
     for recipe in recipes:
         features = questions.features(landmarks, recipe)
         if questions.sizes is None:
             of_landmarks = features if len(rows) == len(features) else features[rows]
         else:
             of_landmarks = np.eye(len(rows) + 1, dtype=np.float32)
-            of_landmarks[:-1, :-1] = landmarks.likeness(landmarks.known, RECIPES[recipe])
+            of_landmarks[:-1, :-1] = landmarks.similarity(landmarks.known, KERNELS[recipe])
         ridge = Ridge(features, of_landmarks, targets, questions.starts)
         for strength in _STRENGTHS:
             left_out = ridge.left_out(strength) * (1 + strength)

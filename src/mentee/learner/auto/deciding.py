@@ -9,7 +9,7 @@ import numpy as np
 from mentee.example import Example, option_named
 from mentee.learner.auto.classifier import Questions, log_softmax
 from mentee.learner.auto.fit import Fit
-from mentee.learner.auto.picks import Picks, confidence_of, picked
+from mentee.learner.auto.picks import LabelEncoding, confidence_of, picked
 from mentee.learner.auto.policy import Policy
 from mentee.learner.prediction import Prediction
 from mentee.memory.records import Lesson, Task
@@ -17,9 +17,9 @@ from mentee.models.base import Vectors
 
 
 @dataclass(frozen=True)
-class Opinion:
+class ClassifierResult:
     fit: Fit
-    picks: Picks
+    picks: LabelEncoding
     scores: Vectors
     familiarity: float = 1.0
     correction: Lesson | None = None
@@ -80,10 +80,10 @@ class Opinion:
 
 async def opinions(
     fit: Fit, task: Task, examples: Sequence[Example], questions: Questions, corrections: dict[str, Lesson]
-) -> list[Opinion]:
-    layouts = [Picks(task, example.options) for example in examples]
+) -> list[ClassifierResult]:
+    layouts = [LabelEncoding(task, example.options) for example in examples]
     if not (classifier := fit.classifier):
-        return [Opinion(fit, picks, np.zeros(picks.shape, np.float32)) for picks in layouts]
+        return [ClassifierResult(fit, picks, np.zeros(picks.shape, np.float32)) for picks in layouts]
     scores, familiarity = await asyncio.to_thread(
         lambda: (classifier.scores(questions), classifier.familiarity(questions).tolist())
     )
@@ -91,7 +91,7 @@ async def opinions(
         scores = _for_labels_now(scores, fit, task)
         fit = fit.changed(policy=replace(fit.about.policy, bias=()), has_untaught_label=True)
     return [
-        Opinion(
+        ClassifierResult(
             fit, picks, scores[row, :, : picks.shape[1]], familiarity[row], corrections.get(example.lesson_id)
         )
         for row, (example, picks) in enumerate(zip(examples, layouts, strict=True))

@@ -10,19 +10,19 @@ import pydantic
 from mentee.example import LabelValue, tags_of
 from mentee.learner.auto import classifier
 from mentee.learner.auto.classifier import Classifier, Questions, log_softmax
-from mentee.learner.auto.picks import Picks, confidence_of, is_right, picked
+from mentee.learner.auto.features import KERNELS
+from mentee.learner.auto.picks import LabelEncoding, confidence_of, is_right, picked
 from mentee.learner.auto.policy import Policy, Tried, fit_policy
-from mentee.learner.auto.similarity import RECIPES
 from mentee.learner.strategies import TRIED_BY_AUTO
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Vectors
-from mentee.text import counted
+from mentee.util.text import counted
 
 _CURVE_POINTS = 200
 
 
-class Verdicts(pydantic.BaseModel):
+class LeaveOneOutScores(pydantic.BaseModel):
     """The classifier's view of each lesson, fitted without it."""
 
     keys: list[int] = []
@@ -33,7 +33,7 @@ class Verdicts(pydantic.BaseModel):
     rivals: list[float] = []
 
 
-class About(pydantic.BaseModel):
+class FitInfo(pydantic.BaseModel):
     labels: list[LabelValue] = []
     """Those of the classifier's columns."""
     policy: Policy = Policy()
@@ -44,7 +44,7 @@ class About(pydantic.BaseModel):
     always_has_a_tag: bool = False
     curves: dict[str, list[tuple[float, float]]] = {}
     """For `auto` and `no_llm`: a least confidence, and the accuracy of the answers that reach it."""
-    verdicts: Verdicts = Verdicts()
+    verdicts: LeaveOneOutScores = LeaveOneOutScores()
     account: list[str] = []
 
 
@@ -55,7 +55,7 @@ class Fit:
     revision: int
     classifier: Classifier | None = None
     """None while there are no lessons."""
-    about: About = field(default_factory=lambda: About(policy=Policy(ask_below=2.0, model_weight=1.0)))
+    about: FitInfo = field(default_factory=lambda: FitInfo(policy=Policy(ask_below=2.0, model_weight=1.0)))
 
     def changed(self, **about: object) -> "Fit":
         return replace(self, about=self.about.model_copy(update=about))
@@ -81,7 +81,7 @@ class Fit:
 
 
 def make(task: Task, lessons: Sequence[Lesson], questions: Questions, trials: Sequence[Trial]) -> Fit:
-    truths = np.array([Picks(task, lesson.options).of(lesson.label) for lesson in lessons])
+    truths = np.array([LabelEncoding(task, lesson.options).of(lesson.label) for lesson in lessons])
     fitted, left_out = classifier.fit(questions, truths, task)
     tried = _tried(task, lessons, left_out, truths, trials)
     policy = fit_policy(tried)
@@ -91,7 +91,7 @@ def make(task: Task, lessons: Sequence[Lesson], questions: Questions, trials: Se
         rows = np.array(own.rows)
         combined = np.exp(policy.combine(own.scores, own.evidence))
         joint[rows[is_asked[rows]]] = combined[is_asked[rows]]
-    about = About(
+    about = FitInfo(
         labels=list(task.values),
         always_has_a_tag=all(lesson.label != () for lesson in lessons),
         policy=policy,
@@ -113,7 +113,10 @@ def _tried(
     evidence: dict[str, dict[int, Vectors]] = {strategy.name: {} for strategy in TRIED_BY_AUTO}
     for trial in trials:
         if (row := row_of.get(trial.lesson)) is not None and trial.strategy in evidence:
-            picks, width = Picks(task, lessons[row].options), left_out.shape[2] * (task.kind == "options")
+            picks, width = (
+                LabelEncoding(task, lessons[row].options),
+                left_out.shape[2] * (task.kind == "options"),
+            )
             evidence[trial.strategy][row] = picks.evidence(dict(trial.shares), trial.is_weighed, width)
     rows = sorted(set.intersection(*(set(own) for own in evidence.values())))
     return {
@@ -134,27 +137,32 @@ def _curve(probabilities: Vectors, truths: np.ndarray) -> list[tuple[float, floa
     return [(float(confidence[order[at]]), float(accuracy[at])) for at in points]
 
 
-def _verdicts(task: Task, lessons: Sequence[Lesson], probabilities: Vectors, truths: np.ndarray) -> Verdicts:
+def _verdicts(
+    task: Task, lessons: Sequence[Lesson], probabilities: Vectors, truths: np.ndarray
+) -> LeaveOneOutScores:
     others = probabilities.copy()
     np.put_along_axis(others, truths[..., None], -1, axis=2)
     own, seconds = picked(probabilities, truths), others.argmax(axis=2)
     # The rival differs wherever another choice is likelier, and at least where one comes closest.
     lead = picked(others, seconds) - own
     rivals = np.where((lead > 0) | (lead == lead.max(axis=1, keepdims=True)), seconds, truths)
-    return Verdicts(
+    return LeaveOneOutScores(
         keys=[lesson.key for lesson in lessons],
         own=own.astype(float).prod(axis=1).round(7).tolist(),
         rival=[
-            Picks(task, one.options).label(picks) for one, picks in zip(lessons, rivals.tolist(), strict=True)
+            LabelEncoding(task, one.options).label(picks)
+            for one, picks in zip(lessons, rivals.tolist(), strict=True)
         ],
         rivals=picked(probabilities, rivals).astype(float).prod(axis=1).round(4).tolist(),
     )
 
 
-def _account(about: About, fitted: Classifier, were_right: np.ndarray, tried: dict[str, Tried]) -> list[str]:
+def _account(
+    about: FitInfo, fitted: Classifier, were_right: np.ndarray, tried: dict[str, Tried]
+) -> list[str]:
     policy = about.policy
     lines = [
-        f"The classifier goes by {RECIPES[fitted.recipe].description}. With each left out in turn, "
+        f"The classifier goes by {KERNELS[fitted.recipe].description}. With each left out in turn, "
         f"it gets {were_right.mean():.0%} of {counted(len(were_right), 'lesson')} right."
     ]
     if own := tried.get(policy.strategy):

@@ -10,21 +10,21 @@ from functools import partial
 import numpy as np
 from sqlalchemy import Connection
 
-from mentee.engine.embedding import Embedding
-from mentee.engine.workbench import Workbench
+from mentee.core.embedding import LessonEmbedder
+from mentee.core.session import Workbench
 from mentee.errors import MenteeError, StoreError
 from mentee.example import Example, as_text
 from mentee.learner.auto import fit
 from mentee.learner.auto.classifier import Classifier, Questions
-from mentee.learner.auto.fit import About, Fit
-from mentee.learner.auto.similarity import Texts
-from mentee.learner.auto.trying import newest_round
+from mentee.learner.auto.features import Texts
+from mentee.learner.auto.fit import Fit, FitInfo
+from mentee.learner.auto.trials import newest_round
 from mentee.memory import fits, lessons, tasks
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson, Task
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
-from mentee.models.faults import Fault
+from mentee.models.errors import CallError
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +38,13 @@ _REST = 4
 
 
 class Fitter:
-    def __init__(self, bench: Workbench, embedding: Embedding) -> None:
+    def __init__(self, bench: Workbench, embedding: LessonEmbedder) -> None:
         self._bench, self._embedding = bench, embedding
         self._fit: Fit | None = None
         self._one_at_a_time = asyncio.Lock()
         self._refitting: asyncio.Task[None] | None = None
 
-    async def at_hand(self, run: Run, task: Task) -> Fit:
+    async def cached(self, run: Run, task: Task) -> Fit:
         """One that may be a little behind, while a new one is made. Never one from before a forgetting."""
         if not (found := self._usable(task) or await self.stored(task)):
             return await self.current(run, task)
@@ -82,7 +82,7 @@ class Fitter:
                 if row := fits.load(connection, task):
                     revision, about, data = row
                     return Fit(
-                        task.key, task.index_epoch, revision, Classifier.from_bytes(data), About(**about)
+                        task.key, task.index_epoch, revision, Classifier.from_bytes(data), FitInfo(**about)
                     )
             return None
 
@@ -123,7 +123,7 @@ class Fitter:
         try:
             task = await self._bench.read(lambda connection: tasks.require(connection, self._bench.task_name))
             await self.settled(Run(self._bench.caller), task)
-        except (Fault, MenteeError) as error:
+        except (CallError, MenteeError) as error:
             log.warning("The classifier could not be brought up to date: %s", error)
         await asyncio.sleep((loop.time() - began) * rest)
 

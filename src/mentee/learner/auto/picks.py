@@ -19,7 +19,7 @@ _VOTE = 4.0
 
 
 @dataclass(frozen=True)
-class Picks:
+class LabelEncoding:
     task: Task
     options: Sequence[str] | None = None
 

@@ -6,24 +6,25 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection, select
 
-from mentee.memory import lessons, schema
-from mentee.memory.database import Database
+from mentee.memory import lessons
+from mentee.memory.db import schema
+from mentee.memory.db.base import Database
+from mentee.memory.db.sqlite import SqliteDatabase
 from mentee.memory.records import Lesson, Task
-from mentee.memory.search import kept
-from mentee.memory.search.cells import Cells
-from mentee.memory.search.kept import IndexDamaged, KeptIndex
-from mentee.memory.sqlite import SqliteDatabase
-from mentee.memory.vectors import SPARE, VectorIndex, best, check_size, decode_vectors
+from mentee.memory.search import ann
+from mentee.memory.search.ann import AnnIndex, IndexDamaged
+from mentee.memory.search.exact import SPARE, VectorIndex, best, check_size, decode_vectors
+from mentee.memory.search.ivf import IvfIndex
 
 _REMEMBERED_LESSONS = 4096
 
 
-def kind_of_index(database: Database) -> type[KeptIndex]:
+def kind_of_index(database: Database) -> type[AnnIndex]:
     if isinstance(database, SqliteDatabase):
-        return Cells
-    from mentee.memory.search.pgvector import Graph
+        return IvfIndex
+    from mentee.memory.search.pgvector import HnswIndex
 
-    return Graph
+    return HnswIndex
 
 
 class LessonIndex:
@@ -34,7 +35,7 @@ class LessonIndex:
         """The keys of kept indexes that could not be read."""
         self._reset(None, None)
 
-    def _reset(self, basis: tuple[int, int] | None, index: KeptIndex | None) -> None:
+    def _reset(self, basis: tuple[int, int] | None, index: AnnIndex | None) -> None:
         self._basis, self._kept = basis, index
         self._revision = -1
         self._known: set[int] = set()
@@ -46,7 +47,7 @@ class LessonIndex:
     @property
     def is_behind(self) -> bool:
         """Whether so many lessons are searched exactly that the kept index should take them."""
-        return len(self._newer) * self._dimensions >= (kept.LONGEST_TAIL if self._kept else kept.LARGE)
+        return len(self._newer) * self._dimensions >= (ann.LONGEST_TAIL if self._kept else ann.LARGE)
 
     def follow(self, connection: Connection, task: Task) -> None:
         """Take in what has changed since the last call."""
@@ -87,7 +88,7 @@ class LessonIndex:
     def _add_candidates(
         self,
         connection: Connection,
-        index: KeptIndex,
+        index: AnnIndex,
         vectors: NDArray[np.float32],
         count: int,
         scored: list[list[tuple[float, int]]],
@@ -99,10 +100,8 @@ class LessonIndex:
         for vector, keys, its_own in zip(vectors, candidates, scored, strict=True):
             its_own += [(float(stored[key] @ vector), key) for key in keys if key in stored]
 
-    def _newest_kept(self, connection: Connection, task: Task, afresh: bool) -> KeptIndex | None:
-        ready = [
-            one for one in kept.entries(connection, task) if one.is_ready and one.key not in self.damaged
-        ]
+    def _newest_kept(self, connection: Connection, task: Task, afresh: bool) -> AnnIndex | None:
+        ready = [one for one in ann.entries(connection, task) if one.is_ready and one.key not in self.damaged]
         if not ready:
             return None
         if self._kept and self._kept.entry == ready[-1] and not afresh:

@@ -13,16 +13,16 @@ import psycopg
 from numpy.typing import NDArray
 from sqlalchemy import Connection, text
 
-from mentee.memory.database import Database
+from mentee.memory.db.base import Database
 from mentee.memory.records import Task
-from mentee.memory.search.kept import KeptIndex, register
+from mentee.memory.search.ann import AnnIndex, register
 
 _SEARCH_WIDTH = 100
 _WIDEST_SEARCH = 1000
 _MOST_MEGABYTES_TO_BUILD = 2048
 
 
-class Graph(KeptIndex):
+class HnswIndex(AnnIndex):
     most_dimensions = 4000
 
     @classmethod
@@ -51,7 +51,7 @@ class Graph(KeptIndex):
                 copy.write_row((self.entry.key, key, header + vector.tobytes()))
 
     def finish(self, database: Database, task: Task) -> dict[str, Any] | None:
-        from mentee.memory.postgres import PostgresDatabase
+        from mentee.memory.db.postgres import PostgresDatabase
 
         assert isinstance(database, PostgresDatabase)
         # A graph that does not fit the memory for building it takes many times as long.

@@ -19,20 +19,20 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
-from mentee.cache import make_writable, task_file
 from mentee.errors import InputError, ModelError, missing_extra
 from mentee.models.base import Model, Service
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.journal import Journal
-from mentee.models.faults import Adjusted, Pending, Rejected, Transient
+from mentee.models.errors import Adjusted, Pending, Rejected, Transient
 from mentee.models.hosted.chat import ChatModel
 from mentee.models.request import Reply, Request
 from mentee.sources import Sources
-from mentee.text import counted
 from mentee.usage import Usage
+from mentee.util.cache import make_writable, task_file
+from mentee.util.text import counted
 
 if TYPE_CHECKING:
-    from mentee.models.hosted.batch_api import BatchApi, Standing
+    from mentee.models.hosted.batch_api import BatchApi, BatchStatus
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class Batches:
         self.submits, self.budget = submits, budget
         self._apis: dict[ChatModel, BatchApi] = {}
         self._queues: dict[ChatModel, _Queue] = defaultdict(_Queue)
-        self._standings: dict[str, asyncio.Task[Standing]] = {}
+        self._standings: dict[str, asyncio.Task[BatchStatus]] = {}
         self._queued: set[tuple[Journal, str]] = set()
         self._counted: set[tuple[str, str]] = set()
         self._warnings: set[str] = set()
@@ -204,7 +204,7 @@ class Batches:
             log.warning("Calls of a batch failed, and are sent again: %s", failure)
         return Lost(failures)
 
-    async def _standing(self, model: ChatModel, ticket: Ticket) -> Standing:
+    async def _standing(self, model: ChatModel, ticket: Ticket) -> BatchStatus:
         asking = self._standings.pop(ticket.batch, None) or asyncio.create_task(
             self._api(model).standing(ticket.id, ticket.batch, ticket.at)
         )
@@ -224,7 +224,7 @@ class Batches:
         return self._apis[model]
 
 
-def _holds_answers(asking: asyncio.Task[Standing]) -> bool:
+def _holds_answers(asking: asyncio.Task[BatchStatus]) -> bool:
     return (
         asking.done() and not asking.cancelled() and not asking.exception() and bool(asking.result().answers)
     )

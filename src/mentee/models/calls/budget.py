@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from mentee.errors import InputError
 from mentee.models.base import Service
-from mentee.models.faults import CapReached, CapTooSmall
-from mentee.text import counted
+from mentee.models.errors import CapReached, CapTooSmall
 from mentee.usage import Usage, dollars
+from mentee.util.text import counted
 
 
 class Budget:

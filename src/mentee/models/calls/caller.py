@@ -15,8 +15,8 @@ from mentee.errors import InputError, ModelError
 from mentee.models.base import Service
 from mentee.models.calls.batches import Batches
 from mentee.models.calls.budget import Budget
-from mentee.models.calls.gate import Gate
-from mentee.models.faults import Adjusted, Fault, Rejected, Throttled, TooLong, Transient, Unreachable
+from mentee.models.calls.limiter import Limiter
+from mentee.models.errors import Adjusted, CallError, Rejected, Throttled, TooLong, Transient, Unreachable
 from mentee.models.prices import FREE
 from mentee.usage import Usage
 
@@ -69,8 +69,8 @@ class Stop:
 class _Line:
     """How things stand with one service."""
 
-    def __init__(self, gate: Gate) -> None:
-        self.gate = gate
+    def __init__(self, limiter: Limiter) -> None:
+        self.limiter = limiter
         self.starting = asyncio.Lock()
         self.is_started = False
         self.first_call_at: float | None = None
@@ -105,7 +105,7 @@ class Caller:
         await service.prepare()
         self.budget.require_price(service)
         self.batches.add(service)
-        self._lines[service] = _Line(Gate(self.concurrency(service)))
+        self._lines[service] = _Line(Limiter(self.concurrency(service)))
 
     def concurrency(self, service: Service) -> int:
         return service.concurrency if service.is_serial else self._concurrency or service.concurrency
@@ -127,12 +127,12 @@ class Caller:
         for service in self._lines:
             await service.close()
 
-    def slot(self, service: Service) -> Gate:
+    def slot(self, service: Service) -> Limiter:
         """Held around `send` and the saving of its result, so that a kill loses one reply a slot at most."""
-        return self._lines[service].gate
+        return self._lines[service].limiter
 
     async def send(self, call: Call[Result], stop: Stop) -> tuple[Result, Usage]:
-        """Try until there is a result. Raises a `Fault` for this call, or a `ModelError` for the run."""
+        """Try until there is a result. Raises a `CallError` for this call, or a `ModelError` for the run."""
         line = self._lines[call.service]
         try:
             stop.check()
@@ -152,7 +152,7 @@ class Caller:
             except Adjusted:
                 continue
             except Throttled as fault:
-                line.gate.throttled()
+                line.limiter.throttled()
                 # While others are answered, the gate sets the pace; a long sleep would only idle a place.
                 throttles = 1 if line.answered_at > throttled_at else throttles + 1
                 throttled_at = time.monotonic()
@@ -166,7 +166,7 @@ class Caller:
                 _check_rejections(call.service, line, fault)
                 raise
             else:
-                line.gate.succeeded(outcome[1].seconds)
+                line.limiter.succeeded(outcome[1].seconds)
                 line.has_answered.set()
                 line.answered_at, line.failures_in_a_row = time.monotonic(), 0
                 return outcome
@@ -182,7 +182,7 @@ class Caller:
         charge = Usage()
         try:
             if wait := max(
-                await self.budget.seconds_until_turn(call.service), line.gate.seconds_until_turn()
+                await self.budget.seconds_until_turn(call.service), line.limiter.seconds_until_turn()
             ):
                 await stop.sleep(wait)
             began = time.monotonic()
@@ -193,8 +193,8 @@ class Caller:
             cost = usage.cost if usage.cost else price.of(usage) if price else None
             charge = replace(usage, calls=1, cost=cost, seconds=time.monotonic() - began)
             return result, charge
-        except (Fault, ModelError) as error:
-            if not (isinstance(error, Fault) and error.maybe_billed):
+        except (CallError, ModelError) as error:
+            if not (isinstance(error, CallError) and error.maybe_billed):
                 did_no_work = isinstance(error, Throttled | Unreachable | Adjusted | ModelError)
                 charge = Usage() if did_no_work else Usage(calls=1)
             raise
@@ -237,6 +237,6 @@ def _check_attempts(service: Service, line: _Line, fault: Transient, failures: i
         raise ModelError(f"{service.spec}: {fault}. Check the URL and that the server is up, then run again.")
     if failures >= _ATTEMPTS:
         line.failures_in_a_row += 1
-        if line.failures_in_a_row >= max(2 * line.gate.most, _FAILURES_IN_A_ROW):
+        if line.failures_in_a_row >= max(2 * line.limiter.most, _FAILURES_IN_A_ROW):
             raise ModelError(f"{service.describe()} keeps failing ({fault}). Run again when it is back.")
         raise Transient(f"{fault}, after {failures} attempts")

@@ -14,7 +14,7 @@ from mentee.models.base import Embedder, Model, Vectors
 from mentee.models.calls.batches import Lost, Ticket
 from mentee.models.calls.caller import Call, Caller, Stop
 from mentee.models.calls.journal import Journal
-from mentee.models.faults import CapReached, Rejected, TooLong
+from mentee.models.errors import CapReached, Rejected, TooLong
 from mentee.models.request import Reply, Request, estimate_tokens
 from mentee.sources import Sources
 from mentee.usage import Usage
@@ -32,7 +32,7 @@ class Run:
         self._journal = journal
 
     async def ask(self, model: Model, request: Request, sources: Sources) -> Reply:
-        """Raises a `Fault` if this call fails, and a `ModelError` if the run cannot go on."""
+        """Raises a `CallError` if this call fails, and a `ModelError` if the run cannot go on."""
         reply = await self._ask_once(model, request, sources, generous=False)
         if reply.cut_off and _could_have_more_room(model, request, reply):
             second = await self._ask_once(model, request, sources, generous=True)

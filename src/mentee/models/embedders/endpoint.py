@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mentee.models.base import Embedder, Vectors
-from mentee.models.faults import Transient
+from mentee.models.errors import Transient
 from mentee.models.hosted.catalogue import Provider
 from mentee.models.hosted.completions import read_usage
 from mentee.models.hosted.credentials import Address, Choice

@@ -13,7 +13,7 @@ import truststore
 from openai.types import Batch
 
 from mentee.errors import ModelError
-from mentee.models.faults import Fault
+from mentee.models.errors import CallError
 from mentee.models.hosted.endpoint import Endpoint
 from mentee.models.hosted.refusals import read_refusal
 from mentee.models.http import is_loopback
@@ -26,7 +26,7 @@ _CLOCKS_MAY_DIFFER = 3600
 
 
 @dataclass(frozen=True)
-class Standing:
+class BatchStatus:
     """Of one batch. One that the provider does not know is over, with no answers."""
 
     is_over: bool = True
@@ -72,11 +72,11 @@ class BatchApi:
             )
         return batch.id
 
-    async def standing(self, id: str | None, name: str, submitted_at: float) -> Standing:
+    async def standing(self, id: str | None, name: str, submitted_at: float) -> BatchStatus:
         with self._explained():
             batch = await self._find(id, name, submitted_at)
             if batch is None or batch.status not in _FINAL:
-                return Standing(is_over=batch is None)
+                return BatchStatus(is_over=batch is None)
             answers: dict[str, str] = {}
             for file in filter(None, (batch.error_file_id, batch.output_file_id)):
                 with suppress(openai.NotFoundError):  # Files last 30 days.
@@ -85,7 +85,7 @@ class BatchApi:
                 await self._client.files.delete(batch.input_file_id)
         errors = (batch.errors and batch.errors.data) or []
         failure = self._endpoint.without_key(str(errors[0].message), is_error=True)[:300] if errors else None
-        return Standing(True, answers, any(one.code == "token_limit_exceeded" for one in errors), failure)
+        return BatchStatus(True, answers, any(one.code == "token_limit_exceeded" for one in errors), failure)
 
     async def _find(self, id: str | None, name: str, submitted_at: float) -> Batch | None:
         if id:
@@ -114,7 +114,7 @@ class BatchApi:
                 raise ModelError(f"{host} has no Batch API. Leave out --batch.") from None
             said = self._endpoint.without_key(error.response.text, is_error=True)
             fault = self._endpoint.fault_for(read_refusal(error.status_code, said, {}))
-            if isinstance(fault, Fault):
+            if isinstance(fault, CallError):
                 raise ModelError(f"The Batch API at {host} failed ({fault}). Run again later.") from None
             raise fault from None
         except (openai.APIError, AttributeError, ValueError):  # The last two: a reply of another shape.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from mentee.models.base import Model
-from mentee.models.faults import Adjusted, TooLong
+from mentee.models.errors import Adjusted, TooLong
 from mentee.models.hosted.catalogue import Provider, family_of
 from mentee.models.hosted.completions import read_completion
 from mentee.models.hosted.credentials import Address, Choice

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from mentee.models.faults import Transient
+from mentee.models.errors import Transient
 from mentee.models.request import Reply, Request, estimate_tokens
 from mentee.models.thinking import split_thinking
-from mentee.text import storable
 from mentee.usage import Usage
+from mentee.util.text import storable
 
 
 def read_completion(body: dict[str, Any], request: Request) -> Reply:

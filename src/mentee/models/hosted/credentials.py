@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from yarl import URL
 
-from mentee.cache import cache_folder
 from mentee.errors import InputError
 from mentee.models.hosted.catalogue import Provider, providers
 from mentee.models.settings import ModelSettings, Settings, Variable
+from mentee.util.cache import cache_folder
 
 log = logging.getLogger(__name__)
 

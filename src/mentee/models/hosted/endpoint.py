@@ -10,7 +10,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from mentee.errors import ModelError
-from mentee.models.faults import Fault, Rejected, Throttled, TooLong, Transient, Unreachable
+from mentee.models.errors import CallError, Rejected, Throttled, TooLong, Transient, Unreachable
 from mentee.models.hosted.catalogue import Provider, retirement_note
 from mentee.models.hosted.credentials import Address
 from mentee.models.hosted.refusals import Refusal, Verdict, read_refusal
@@ -59,7 +59,7 @@ class Endpoint:
             if not _holds_error(reply):
                 return reply
         fault = self.fault_for(read_refusal(status, text, headers, sent))
-        if isinstance(fault, Fault) and reply and reply.get("usage"):  # It failed after work was done.
+        if isinstance(fault, CallError) and reply and reply.get("usage"):  # It failed after work was done.
             fault.maybe_billed = True
         raise fault
 

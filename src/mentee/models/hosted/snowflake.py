@@ -10,10 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mentee.decoding import read_text
 from mentee.errors import InputError, ModelError, missing_extra
 from mentee.models.base import Model
-from mentee.models.faults import Transient
+from mentee.models.errors import Transient
 from mentee.models.hosted.catalogue import Provider
 from mentee.models.hosted.chat import ChatModel
 from mentee.models.hosted.completions import read_completion
@@ -23,6 +22,7 @@ from mentee.models.hosted.refusals import read_refusal
 from mentee.models.prices import look_up
 from mentee.models.request import Reply, Request
 from mentee.models.settings import Settings
+from mentee.util.decoding import read_text
 
 _FILE = "snow_params.json"
 # Only these reach the connector: its other arguments can name any host, proxy or file.

@@ -9,7 +9,7 @@ from typing import Any
 
 from mentee.example import NO_TAGS, label_text
 from mentee.models.base import Model
-from mentee.models.faults import TooLong
+from mentee.models.errors import TooLong
 from mentee.models.local.choices import Tokens, choice_probabilities
 from mentee.models.local.server import LlamaServer
 from mentee.models.local.weights import HubWeights, WeightsFile

@@ -13,7 +13,7 @@ import aiohttp
 
 from mentee.errors import ModelError
 from mentee.models.cores import threads
-from mentee.models.faults import Rejected, TooLong
+from mentee.models.errors import Rejected, TooLong
 
 
 class LlamaServer:

@@ -14,15 +14,15 @@ from mentee.example import field_text
 from mentee.files.columns import LIKELY_NAMES, Columns, choose_columns
 from mentee.files.examples import ExampleFile, Examples
 from mentee.files.opening import Layout, open_table
-from mentee.learner.course import Course, LearnOptions, columns_of
-from mentee.learner.predicting import Method
+from mentee.learner.options import LearnConfig, LearnOptions, columns_of
+from mentee.learner.predict import PredictConfig
 from mentee.memory import jobs
 from mentee.memory.guide import UserKind
 from mentee.server import notices
 from mentee.server.guard import Json
-from mentee.server.labelling import suffix_of, to_label, uploaded
 from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
-from mentee.text import excerpt, storable
+from mentee.server.uploads import suffix_of, to_label, uploaded
+from mentee.util.text import excerpt, storable
 
 router = APIRouter(tags=["files"])
 
@@ -74,7 +74,7 @@ async def learn_file(
     mask: Annotated[list[Mask] | None, Query()] = None,
 ) -> Json:
     """As `learn`, from a file of any format that the command line reads."""
-    bench, content = service.desk(task).bench, await request.body()
+    bench, content = service.task_service(task).bench, await request.body()
     known = await bench.find_task()
 
     def read() -> Examples:
@@ -90,7 +90,7 @@ async def learn_file(
     options = LearnOptions(instruction=instruction, kind=kind, mask=mask or ())
     with notices.gathering() as said:
         examples = await asyncio.to_thread(read)
-        report, job = await service.learn(task, examples, Course.of(examples, options))
+        report, job = await service.learn(task, examples, LearnConfig.of(examples, options))
     return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
 
 
@@ -105,13 +105,13 @@ async def label_file(
     strategy: str | None = None,
 ) -> Json:
     """Checks the file whole, then labels it in a job. The result is at `/v1/jobs/{id}/file`."""
-    desk, content = service.desk(task), await request.body()
-    method = Method.of(strategy or service.settings.strategy)
-    known = await desk.predictor.check(method)
+    task_service, content = service.task_service(task), await request.body()
+    method = PredictConfig.of(strategy or service.settings.strategy)
+    known = await task_service.predictor.check(method)
     order = {"name": storable(name), "input": inputs or [], "sheet": sheet, "strategy": method.strategy.name}
 
     def check() -> None:
-        with uploaded(desk.bench, name, content) as source:
+        with uploaded(task_service.bench, name, content) as source:
             to_label(source, known, order).read()
 
     with notices.gathering() as said:

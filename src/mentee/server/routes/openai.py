@@ -11,7 +11,7 @@ from fastapi import APIRouter, Response
 
 from mentee.errors import InputError
 from mentee.example import Example, label_text
-from mentee.learner.predicting import Method
+from mentee.learner.predict import PredictConfig
 from mentee.learner.prediction import Prediction
 from mentee.memory import tasks
 from mentee.server.guard import Json, refusal
@@ -51,9 +51,11 @@ async def models(service: MayPredict) -> Json:
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
 async def chat(body: Chat, service: MayPredict) -> Response:
     """The reply is the label. Its `id` is for `/v1/feedback`."""
-    known = (await service.desk(body.model).predictor.recall.view()).task
+    known = (await service.task_service(body.model).predictor.recall.view()).task
     example = _example(body, known.kind == "options" or len(known.settings.input_columns) > 1)
-    ((id, prediction),) = await service.predict(body.model, [example], Method.of(service.settings.strategy))
+    ((id, prediction),) = await service.predict(
+        body.model, [example], PredictConfig.of(service.settings.strategy)
+    )
     if prediction.label is None:
         if prediction.status == "unusable":
             return refusal(502, "The model's reply held no label.", {"x-should-retry": "false"})

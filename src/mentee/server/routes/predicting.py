@@ -5,7 +5,7 @@ from typing import Any
 import pydantic
 from fastapi import APIRouter, Request
 
-from mentee.learner.predicting import Method
+from mentee.learner.predict import PredictConfig
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow
 from mentee.server.service import Service
@@ -66,7 +66,7 @@ async def _answers(
 ) -> list[dict[str, Any]]:
     if how.explain or how.reasons:  # Both quote lessons.
         allow(request, Scope.READ)
-    method = Method.of(
+    method = PredictConfig.of(
         how.strategy or service.settings.strategy, how.k, how.min_confidence, how.target_accuracy, how.reasons
     )
     answers = []

@@ -6,14 +6,14 @@ from typing import Annotated
 import pydantic
 from fastapi import APIRouter, Query
 
-from mentee.learner.auto.lists import find_suspects
-from mentee.learner.course import Course, LearnOptions
-from mentee.memory import inbox, undoing
+from mentee.learner.active import find_suspects
+from mentee.learner.options import LearnConfig, LearnOptions
+from mentee.memory import inbox, undo
 from mentee.memory.guide import UserKind
 from mentee.server import notices
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, Label, Mask, MayRead, MayWrite, Question, job_json
-from mentee.text import storable
+from mentee.util.text import storable
 
 router = APIRouter(tags=["teach"])
 
@@ -55,7 +55,7 @@ async def learn(task: str, body: Learning, service: MayWrite) -> Json:
         instruction=body.instruction, kind=body.kind, mask=body.mask, max_critiques=body.max_critiques
     )
     with notices.gathering() as said:
-        report, job = await service.learn(task, examples, Course.of(examples, options))
+        report, job = await service.learn(task, examples, LearnConfig.of(examples, options))
     return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
 
 
@@ -76,17 +76,17 @@ async def feedback(body: Feedback, service: MayWrite) -> Json:
     return Json(lesson.to_dict() | {"notices": said})
 
 
-@router.post("/tasks/{task}/lessons/{id}/undo")
-async def undo(task: str, id: str, service: MayWrite) -> Json:
+@router.post("/tasks/{task}/lessons/{id}/undo", name="undo")
+async def undo_label(task: str, id: str, service: MayWrite) -> Json:
     """Takes back the last label that a person gave this lesson."""
-    lesson = await service.write(task, lambda connection, known: undoing.undo(connection, known, id))
+    lesson = await service.write(task, lambda connection, known: undo.undo(connection, known, id))
     return Json({"lesson": lesson and lesson.to_dict()})
 
 
 @router.get("/tasks/{task}/review")
 async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
     """Answers that nobody has checked, least sure first."""
-    await service.books.flush()
+    await service.recorder.flush()
     answers, total = await service.read(
         task, lambda connection, known: inbox.waiting(connection, known, limit)
     )
@@ -95,5 +95,5 @@ async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
 
 @router.get("/tasks/{task}/suspects")
 async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
-    found = await find_suspects(service.desk(task).predictor, limit)
+    found = await find_suspects(service.task_service(task).predictor, limit)
     return Json({"suspects": [one.to_dict() for one in found]})

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mentee.decoding import read_text
 from mentee.errors import InputError
 from mentee.example import Example, label_key
 from mentee.files.examples import read_examples
@@ -17,8 +16,9 @@ from mentee.learner.intake import usable_examples
 from mentee.learner.label_kinds import kind_of, refuse_doubtful
 from mentee.memory.records import Task
 from mentee.memory.teaching import group_by_lesson
-from mentee.sampling import spread_sample
-from mentee.text import json_line
+from mentee.util.decoding import read_text
+from mentee.util.sampling import spread_sample
+from mentee.util.text import json_line
 
 MANIFEST = "manifest.json"
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from mentee.statistics import Interval, mean_interval, rank_correlation, sign_test
 from mentee.study.report.figures import Figures, Place
 from mentee.study.variants import VARIANTS
+from mentee.util.statistics import Interval, mean_interval, rank_correlation, sign_test
 
 BASELINES = ("zero_shot", "EP_LABEL")
 CRITIQUE_STRATEGIES = ("EP_CRIT", "SEM_CRIT", "EP+SEM_CRIT")

@@ -11,7 +11,7 @@ from mentee.study.report.drawing import charts_of
 from mentee.study.report.sections import SECTIONS
 from mentee.study.results import Cell
 from mentee.study.run_folder import SHIPPED, RunFolder
-from mentee.text import counted
+from mentee.util.text import counted
 
 _ILLUSTRATION = (
     "This is the run that ships with mentee: a small embedded model on samples of the seven datasets. It is "

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from mentee.learner.suggesting import LYING, TRUTH
+from mentee.learner.evaluation.suggestibility import LYING, TRUTH
 from mentee.study.data.catalogue import DATASETS
 from mentee.study.results import CUT_OFF, RIGHT, UNUSABLE, Cell, Tally
 from mentee.study.variants import COLUMNS, STAGES
@@ -96,7 +96,7 @@ def _averaged(group: Sequence[Cell], experiment: str, measure: Measure) -> dict[
         {
             column: measure(tally)
             for column, variant in COLUMNS[experiment].items()
-            if (tally := cell.answers.get(variant.name)) and tally.is_telling
+            if (tally := cell.answers.get(variant.name)) and tally.is_informative
         }
         for cell in group
     ]

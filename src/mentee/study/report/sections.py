@@ -100,7 +100,9 @@ def _per_user(sources: Sources) -> Iterator[Table]:
         sources[0].cells, key=lambda cell: (cell.dataset, cell.model, len(cell.split), cell.split)
     ):
         scores = {
-            name: accuracy(tally) for name in names if (tally := cell.answers.get(name)) and tally.is_telling
+            name: accuracy(tally)
+            for name in names
+            if (tally := cell.answers.get(name)) and tally.is_informative
         }
         for name, score in scores.items() if cell.split != cell.dataset and "_sample_" in cell.split else ():
             user = domains[cell.dataset][cell.model].setdefault(cell.split.rpartition("_")[2], {})

@@ -1,0 +1,178 @@
+"""The agent's prompt, and the reading of its replies."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mentee.agent.episode import PREDICT_ANSWER, SEARCH, SEEK_ADVICE, Episode, Step
+from mentee.core.prompts import Templates, as_data, as_line, clipped
+from mentee.example import field_text
+from mentee.models.base import Model
+from mentee.models.errors import TooLong
+from mentee.models.replies import json_objects, sentence
+from mentee.models.request import Field, Message, Request, estimate_tokens
+from mentee.util.decoding import read_text
+
+_PROMPTS = Path(__file__).with_name("templates")
+_REQUIRED_VARIABLES = {
+    "state": {"passages", "advice", "question"},
+    "observation": {"passages", "advice", "question"},
+    "situation": {"question", "steps"},
+    "analysis": {"situation"},
+    "advice": {"situation"},
+    "judge": {"truth", "answer"},
+    "reflection": {"trajectory", "advice"},
+}
+_LONGEST_PASSAGE = 2000
+_SHORTEST_PASSAGE = 16
+_LONGEST_ARGUMENT = 1000
+_UNKNOWN = "unknown"
+
+
+def load_templates(overrides: str | os.PathLike[str] | None) -> Templates:
+    return Templates(_PROMPTS, _REQUIRED_VARIABLES, overrides)
+
+
+class StepPrompter:
+    def __init__(
+        self, templates: Templates, model: Model, can_search: bool, advice: bool, tools: Mapping[str, str]
+    ) -> None:
+        self._templates, self._model = templates, model
+        self._system = templates.render(
+            "agent", can_search=can_search, advice=advice, tools=tools, json=model.writes_json
+        )
+        offered = {SEARCH: can_search, SEEK_ADVICE: advice and can_search, PREDICT_ANSWER: can_search}
+        self._worked_examples = list(self._worked([action for action, is_on in offered.items() if is_on]))
+
+    def request(self, episode: Episode, actions: Sequence[str], is_last: bool, window: int) -> Request:
+        """Passages are clipped until the prompt fits `window`. The question never is."""
+        fields = (
+            *self._before_acting(episode, actions, is_last),
+            Field("action", tuple(actions), lead="\nAction: "),
+            Field("argument", lead="[", closing="]", tokens=24),
+        )
+        clip = _LONGEST_PASSAGE
+        while True:
+            request = Request(self._messages(episode, clip, is_last), fields)
+            if request.prompt_tokens + request.reply_tokens <= window:
+                return request
+            if clip <= _SHORTEST_PASSAGE:
+                raise TooLong(f"the question and the steps so far do not fit a window of {window:,} tokens")
+            clip //= 2
+
+    def _before_acting(self, episode: Episode, actions: Sequence[str], is_last: bool) -> tuple[Field, ...]:
+        """The embedded model drafts its answer before it thinks, since its own thoughts lead it astray."""
+        if self._model.writes_json:
+            return (Field("thought", tokens=120),)
+        if is_last:
+            return (Field("draft", lead="Answer: most likely ", closing="\n", tokens=24),)
+        if SEARCH in actions and not episode.passages:  # Left alone, it would guess without reading.
+            thought = Field("thought", lead="\nThought: ", openings=("I have read nothing about",), tokens=20)
+            return Field("draft", (_UNKNOWN,), lead="Answer: "), thought
+        draft = Field("draft", lead="Answer: ", closing="\n", tokens=24)
+        return draft, Field("thought", lead="Thought: ", tokens=28)
+
+    def _messages(self, episode: Episode, clip: int, is_last: bool) -> tuple[Message, ...]:
+        question, steps = as_data(episode.question.text), [_shown(step, clip) for step in episode.steps]
+        messages: list[Message] = [{"role": "system", "content": self._system}]
+        messages += (self._as_conversation if self._model.writes_json else self._as_state)(question, steps)
+        if is_last:
+            messages[-1]["content"] += f"\n{self._templates.render('last_call')}"
+        return tuple(messages)
+
+    def _as_conversation(self, question: str, steps: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
+        yield {"role": "user", "content": f"Question: {question}"}
+        for step in steps:
+            said = {key: step[key] for key in ("thought", "action", "argument")}
+            yield {"role": "assistant", "content": json.dumps(said, ensure_ascii=False)}
+            yield {
+                "role": "user",
+                "content": self._templates.render("observation", **step, question=question),
+            }
+
+    def _as_state(self, question: str, steps: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
+        """What has been learned, without the steps: a small model that sees its last step repeats it."""
+        yield from self._worked_examples
+        state = self._templates.render(
+            "state",
+            question=question,
+            passages=[passage for step in steps for passage in step["passages"]],
+            remarks=[step["remark"] for step in steps[-1:] if step["remark"] and not step["advice"]],
+            advice=[step["advice"] for step in steps if step["advice"]][-1:],
+        )
+        yield {"role": "user", "content": state}
+
+    def _worked(self, actions: Collection[str]) -> Iterator[Message]:
+        for step in tomllib.loads(read_text(_PROMPTS / "worked_examples.toml"))["steps"]:
+            if step["action"] in actions:
+                passages = [{"title": title, "text": text} for title, text in step["passages"].items()]
+                state = {"question": step["question"], "passages": passages, "remarks": [], "advice": []}
+                yield {"role": "user", "content": self._templates.render("state", **state)}
+                draft = step["argument"] if step["action"] == PREDICT_ANSWER else _UNKNOWN
+                action = f"{step['action']}[{step['argument']}]"
+                yield {
+                    "role": "assistant",
+                    "content": f"Answer: {draft}\nThought: {step['thought']}\nAction: {action}",
+                }
+
+
+def describe_steps(templates: Templates, question: str, steps: Sequence[Step], tokens: int) -> str:
+    """The question and the steps as one text, for the advisor."""
+    clip = _LONGEST_PASSAGE
+    while True:
+        text = templates.render(
+            "situation", question=as_data(question), steps=[_shown(step, clip) for step in steps]
+        )
+        if estimate_tokens(text) <= tokens or clip <= _SHORTEST_PASSAGE:
+            return text
+        clip //= 2
+
+
+def _shown(step: Step, clip: int) -> dict[str, Any]:
+    roomier = max(clip * 2, 64)
+    return {
+        "thought": as_line(clipped(step.thought, roomier)),
+        "action": step.action,
+        "argument": as_line(clipped(step.argument, roomier)),
+        "passages": [
+            {"title": as_line(clipped(one.title, roomier)), "text": as_line(clipped(one.text, clip))}
+            for one in step.passages
+        ],
+        "remark": as_line(step.remark),
+        "advice": step.advice and as_line(clipped(step.advice.text, roomier * 2)),
+    }
+
+
+def read_step(reply: str, actions: Sequence[str]) -> Step:
+    """From JSON, or from `Search(x)`, `Search[x]` or `[Search] (x)` in prose. Arguments may hold brackets."""
+    by_key = {_key(action): action for action in actions}
+    for found in json_objects(reply):
+        if action := by_key.get(_key(field_text(found.get("action")))):
+            argument = sentence(field_text(found.get("argument")), _LONGEST_ARGUMENT)
+            draft = sentence(found.get("draft"), _LONGEST_ARGUMENT)
+            if action == PREDICT_ANSWER and draft.casefold() not in ("", _UNKNOWN):
+                argument = draft
+            elif action == SEARCH and argument == draft == _UNKNOWN:  # It has copied the wrong line.
+                argument = sentence(found.get("thought"), _LONGEST_ARGUMENT)
+            return Step(action, argument, sentence(found.get("thought"), 2000))
+        if isinstance(found.get("action"), str):
+            reply = f"{sentence(found.get('thought'), 2000)}\n{found['action']}"
+    names = "|".join(map(re.escape, actions))
+    call = re.search(rf"(?:^|[:>*`\[])[ \t]*({names})\]?[ \t]*([(\[])(.*)", reply[:20_000], re.M | re.I)
+    if call is None:
+        return Step(None, thought=sentence(reply, 300))
+    inside, closed, _ = call[3].rpartition(")" if call[2] == "(" else "]")
+    thought = re.sub(r"^\s*Thought:|Action\W*$", "", reply[: call.start()])
+    return Step(
+        by_key[_key(call[1])],
+        sentence((inside if closed else call[3]).strip().strip('"'), _LONGEST_ARGUMENT),
+        sentence(thought, 2000),
+    )
+
+
+def _key(action: str) -> str:
+    return action.strip("[] ").casefold()

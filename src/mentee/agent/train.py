@@ -1,0 +1,235 @@
+"""Builds the advisory memory from episodes: judge, filter, analyse, reflect, save.
+
+The memory changes only in the last step. Until then every prompt is the same from run to run, so a run
+that was stopped finds its earlier replies in the journal.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice
+from mentee.agent.loop import OnStep
+from mentee.agent.questions import Row, question_of
+from mentee.agent.role_client import RoleClient
+from mentee.agent.runner import AgentRunner, Session
+from mentee.agent.scoring import exact_match, f1
+from mentee.core.prompts import as_line, clipped
+from mentee.errors import InputError
+from mentee.example import field_text
+from mentee.memory import advice, studied, tasks
+from mentee.memory.advice import Advice, AdviceDetails, Reflection
+from mentee.models.errors import CallError, Rejected, Transient
+from mentee.models.request import Field
+from mentee.util.concurrency import for_each
+
+Consequence = Literal["success", "failure"]
+
+_YES_OR_NO = ("yes", "no")
+_VERDICT = (Field("same", _YES_OR_NO, lead="Verdict: "),)
+
+
+@dataclass
+class AdviceReport:
+    """How many records each step kept."""
+
+    questions: int = 0
+    already_studied: int = 0
+    successes: int = 0
+    failures: int = 0
+    advice_given: int = 0
+    analysed: int = 0
+    reflected: int = 0
+    causal_successes: int = 0
+    """By replay where that is on, and otherwise by the reflection's word."""
+    saved: int = 0
+    problems: Counter[str] = field(default_factory=Counter)
+    can_retry: bool = False
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                f"Questions:  {self.questions:,} ({self.already_studied:,} studied before, and skipped)",
+                f"1. Judged:    {self.successes:,} successes and {self.failures:,} failures",
+                f"2. Filtered:  {self.advice_given:,} pieces of advice were given in those",
+                f"3. Analysed:  {self.analysed:,}",
+                f"4. Reflected: {self.reflected:,}, of which {self.causal_successes:,} caused a success",
+                f"5. Saved:     {self.saved:,} with a new analysis",
+                *(f"Not done ({times:,}): {problem}." for problem, times in self.problems.most_common(3)),
+            ]
+        )
+
+
+async def learn(stage: AgentRunner, rows: Sequence[Row], on_step: OnStep | None) -> AdviceReport:
+    _check(stage, rows)
+    questions = [question_of(row) for row in rows]
+    async with stage.session(questions, is_journalled=True) as session:
+        bench = stage.bench
+        done = await bench.read(lambda connection: studied.all_of(connection, session.task))
+        new = {
+            question.digest: row
+            for question, row in zip(questions, rows, strict=True)
+            if question.digest not in done
+        }
+        study = _Study(stage, session, RoleClient(bench, await bench.judge(session.task), "judge"), on_step)
+        study.report.questions, study.report.already_studied = len(rows), len(rows) - len(new)
+        with bench.progress.track("Learning", len(new)) as advance:
+
+            async def study_one(row: Row) -> None:
+                await study.question(row)
+                advance(1)
+
+            await for_each(new.values(), study_one, stage.width)
+        if not study.report.can_retry:
+            await bench.writer.write(study.save)
+            session.is_finished = True
+    return study.report
+
+
+def _check(stage: AgentRunner, rows: Sequence[Row]) -> None:
+    if not stage.behaviour.advice:
+        raise InputError("Learning needs advice switched on: it keeps the advice that helped.")
+    for number, row in enumerate(rows, 1):
+        question_of(row)
+        if row.get("answer") is None:
+            raise InputError(f'Question {number} has no "answer". Learning needs the true answers.')
+        if "seekadvice" in row and "trajectory" not in row:
+            raise InputError(
+                f"Result {number} does not hold the advice that was given. For SARA's logs, use "
+                "'mentee agent import'."
+            )
+
+
+class _Study:
+    def __init__(
+        self, stage: AgentRunner, session: Session, judge: RoleClient, on_step: OnStep | None
+    ) -> None:
+        self._stage, self._run, self._judge, self._on_step = stage, session.run, judge, on_step
+        self._advisor = stage.advisor
+        self.report = AdviceReport()
+        self._kept: list[Advice] = []
+        self._studied: list[str] = []
+        self._outcomes: dict[Consequence, Counter[str]] = {"success": Counter(), "failure": Counter()}
+
+    async def question(self, row: Row) -> None:
+        try:
+            is_result = "trajectory" in row and row.get("ended") != "failed"
+            episode = Episode.from_result(row) if is_result else await self._played(Episode(question_of(row)))
+            truth = field_text(row["answer"])
+            if consequence := await self._consequence(episode, episode.answer, truth):
+                self.report.successes += consequence == "success"
+                self.report.failures += consequence == "failure"
+                for position, step in enumerate(episode.steps):
+                    if step.advice:
+                        await self._piece(episode, position, step.advice, truth, consequence)
+            self._studied.append(episode.question.digest)
+        except CallError as fault:
+            self.report.problems[str(fault)] += 1
+            self.report.can_retry |= fault.can_retry
+
+    async def _played(self, episode: Episode, with_advice: bool = True) -> Episode:
+        episode = await self._stage.play(
+            self._run, episode, self._on_step if with_advice else None, with_advice
+        )
+        if episode.ended == "failed":
+            raise (Transient if episode.can_retry else Rejected)(episode.error or "")
+        return episode
+
+    async def _consequence(self, episode: Episode, answer: str | None, truth: str) -> Consequence | None:
+        if not answer:
+            return "failure"
+        texts = {"question": episode.question.text, "truth": truth, "answer": answer}
+        verdict = await self._judge.ask(
+            self._run, episode, "judge", _VERDICT, **{name: as_line(text) for name, text in texts.items()}
+        )
+        if verdict and verdict["same"] == "yes" and f1(answer, truth) > 0.5:
+            return "success"
+        return "failure" if verdict and verdict["same"] == "no" and not exact_match(answer, truth) else None
+
+    async def _piece(
+        self, episode: Episode, position: int, given: GivenAdvice, truth: str, consequence: Consequence
+    ) -> None:
+        self.report.advice_given += 1
+        steps = [*episode.steps[:position], replace(episode.steps[position], advice=None)]
+        situation = self._advisor.client.describe(episode.question.text, steps)
+        if not (analysis := given.analysis or await self._advisor.analyse(self._run, episode, situation)):
+            return
+        self.report.analysed += 1
+        if not (reflection := await self._reflect(episode, position, given, truth, consequence)):
+            return
+        self.report.reflected += 1
+        if self._stage.behaviour.verifies:
+            reflection = replace(
+                reflection, causality=await self._turned(episode, position, truth, consequence)
+            )
+        if reflection.causality:
+            self._outcomes[consequence].update(given.drew_on)
+            if consequence == "success":
+                self.report.causal_successes += 1
+                details = AdviceDetails(
+                    "learned",
+                    self._advisor.client.describe_to_keep(episode.question.text, steps),
+                    reflection,
+                    drew_on=given.drew_on,
+                )
+                self._kept.append(Advice(analysis, given.text, details, episode.question.id))
+
+    async def _reflect(
+        self, episode: Episode, position: int, given: GivenAdvice, truth: str, consequence: Consequence
+    ) -> Reflection | None:
+        fields = (
+            Field("causality", _YES_OR_NO, lead="Caused by the advice: "),
+            Field("consequence", (consequence,), lead="\nOutcome: "),
+            Field("rationale", lead="\nWhy: ", openings=("The advice",), tokens=32),
+            Field("causal_feature", lead="\nFeature: ", tokens=14),
+            Field("feature_explanation", lead="\nHow it worked: ", openings=("It",), tokens=28),
+        )
+        client = self._advisor.client
+        written = await client.ask(
+            self._run,
+            episode,
+            "reflection",
+            fields,
+            trajectory=client.describe(episode.question.text, episode.steps),
+            truth=as_line(truth),
+            consequence=consequence,
+            step=position + 1,
+            advice=as_line(clipped(given.text, 400)),
+        )
+        if written is None:
+            return None
+        return Reflection(
+            written["causality"] == "yes", consequence, *(written[part.name] for part in fields[2:])
+        )
+
+    async def _turned(self, episode: Episode, position: int, truth: str, consequence: Consequence) -> bool:
+        """Whether the outcome is the opposite without this piece, and needs no later one."""
+        without = await self._consequence(episode, await self._answer_without(episode, position), truth)
+        if without in (None, consequence):
+            return False
+        later = next((at for at, step in enumerate(episode.steps) if at > position and step.advice), None)
+        return later is None or consequence == await self._consequence(
+            episode, await self._answer_without(episode, later), truth
+        )
+
+    async def _answer_without(self, episode: Episode, position: int) -> str | None:
+        """What the agent would have answered, going on from the same point with no advice."""
+        if (step := episode.steps[position]).action == PREDICT_ANSWER:
+            return step.argument
+        return (
+            await self._played(Episode(episode.question, steps=episode.steps[:position]), with_advice=False)
+        ).answer
+
+    def save(self, connection: Connection) -> None:
+        task = tasks.require(connection, self._stage.bench.task_name)
+        advice.count_outcomes(connection, task, self._outcomes["success"], self._outcomes["failure"])
+        self.report.saved = advice.add(
+            connection, task, sorted(self._kept, key=lambda one: (one.analysis, one.text))
+        )
+        studied.mark(connection, task, self._studied)
+        model, advisor = self._stage.model.spec, self._advisor.client.model.spec
+        settings = replace(task.settings, model=model, critic=None if advisor == model else advisor)
+        tasks.change(connection, task, settings=settings)

@@ -1,0 +1,137 @@
+"""`mentee memory export`, `import`, `prompt`, `backup`, `check` and `reembed`."""
+
+import sys
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.exits import FAILED
+from mentee.cli.opening import open_learner, refuse_overwriting
+from mentee.cli.printing import notice, say, say_json
+from mentee.util.text import counted, json_line
+
+
+def export(
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
+    ] = None,
+    guide: Annotated[bool, typer.Option("--guide", help="Only the task's description, as TOML.")] = False,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.AnyTask = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+) -> None:
+    """Write out everything as JSON Lines, or a task as a guide."""
+    from mentee import Memory
+    from mentee.files.output import replacing
+
+    refuse_overwriting(output, memory)
+    with (
+        Memory(memory) as opened,
+        closing(opened.export(task)) as records,
+        replacing(output) if output else nullcontext(sys.stdout) as stream,
+    ):
+        lines = (json_line(record) + "\n" for record in records)
+        stream.writelines([opened.task(task or "default").export_guide()] if guide else lines)
+
+
+def import_file(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="From 'mentee memory export'; - reads standard input.")
+    ],
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: Annotated[
+        str | None, flag.text_option("--task", "NAME", "Give the export's one task this name.")
+    ] = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Add an export to a memory: all of it, or nothing."""
+    from mentee import Memory
+    from mentee.files.json_table import JsonTable
+    from mentee.files.source import Source
+    from mentee.memory.teaching import describe_outcomes
+
+    table = JsonTable(Source(file), unwrap=False)
+    with Memory(memory) as opened:
+        outcomes = opened.import_records((row.cells for row in table.rows()), task)
+    say_json({"lessons": outcomes}) if as_json else say(f"Lessons: {describe_outcomes(outcomes)}.")
+
+
+def prompt(
+    context: typer.Context,
+    k: Annotated[
+        int,
+        typer.Option("--k", min=0, max=1000, metavar="N", help="Lessons to include, spread over the labels."),
+    ] = 5,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    prompts: flag.Prompts = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print chat messages.")] = False,
+) -> None:
+    """Print what was learned as a prompt, to use elsewhere.
+
+    Put your own text in place of {input}.
+    """
+    with open_learner(context) as learner:
+        messages = learner.export_prompt(k=k)
+    if as_json:
+        say_json({"messages": messages})
+    else:
+        say("\n\n".join(message["content"] for message in messages))
+
+
+def backup(
+    target: Annotated[
+        str, typer.Argument(metavar="PATH|URL", help="Where the copy goes. It is a memory itself.")
+    ],
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    as_json: flag.Json = False,
+) -> None:
+    """Copy the whole memory to a file or to PostgreSQL. It may be in use meanwhile."""
+    from mentee import Memory
+
+    with Memory(memory) as opened:
+        copy = opened.backup(target)
+    say_json({"memory": copy}) if as_json else say(f"Copied {opened.location} to {copy}.")
+
+
+def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = False) -> None:
+    """Check the memory and everything in it."""
+    from mentee import Memory
+
+    with Memory(memory) as opened:
+        problems = opened.check()
+    if as_json:
+        say_json({"problems": problems})
+    else:
+        say("\n".join(problems[:50]) or f"{opened.location} is sound.")
+    if problems:
+        notice(
+            f"{opened.location} is damaged: {counted(len(problems), 'problem')}. Restore a backup, or export "
+            "what can still be read."
+        )
+        raise typer.Exit(FAILED)
+
+
+def reembed(
+    context: typer.Context,
+    embedder: flag.Embedder = None,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    concurrency: flag.Concurrency = None,
+    max_cost: flag.MaxCost = None,
+    max_calls: flag.MaxCalls = None,
+    trust_remote_code: flag.TrustRemoteCode = False,
+    as_json: flag.Json = False,
+) -> None:
+    """Embed a task's lessons again, with another --embedder."""
+    with open_learner(context) as learner:
+        learner.reembed()
+        summary = learner.task.summary()
+    used = summary.task.settings.embedder
+    if as_json:
+        say_json({"lessons": summary.lessons, "embedder": used})
+    else:
+        say(f"Embedded {counted(summary.lessons, 'lesson')} with {used}.")

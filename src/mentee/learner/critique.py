@@ -1,0 +1,99 @@
+"""Has the model answer a lesson with no memory, and the critic review that answer against the true label."""
+
+from dataclasses import dataclass, replace
+
+from mentee.core.asking import ask_and_read
+from mentee.core.prompts import as_line, clipped
+from mentee.example import LabelValue
+from mentee.learner.prompts import Prompter
+from mentee.memory.labels import rule_opening
+from mentee.memory.records import Critique, Lesson
+from mentee.models.calls.run import Run
+from mentee.models.replies import Unusable, json_objects, sentence
+from mentee.models.request import Field, Message, Request
+from mentee.sources import Sources
+
+_LONGEST_REASON = 600
+_NOTE_TOKENS = 200
+
+
+@dataclass(frozen=True)
+class Review:
+    first_answer: LabelValue | None
+    critique: Critique | None
+    problem: str | None = None
+    is_cut_off: bool = False
+
+
+class Critic:
+    def __init__(self, answerer: Prompter, reviewer: Prompter) -> None:
+        self.answerer, self.reviewer = answerer, reviewer
+
+    async def review(self, run: Run, lesson: Lesson) -> Review:
+        sources = Sources((lesson.key,))
+        templates = self.reviewer.templates
+        if lesson.first_answer is None:
+            request, choices = self.answerer.build(lesson).request, self.answerer.choices(lesson.options)
+            first = await ask_and_read(run, self.answerer.model, templates, request, sources, choices.read)
+            if first.reply.cut_off:
+                return Review(None, None, first.problem, is_cut_off=True)
+            lesson = replace(lesson, first_answer=first.value)
+        return await self.critique(run, lesson)
+
+    async def critique(self, run: Run, lesson: Lesson) -> Review:
+        """Of the first answer that the lesson has, if any."""
+        reading = await ask_and_read(
+            run,
+            self.reviewer.model,
+            self.reviewer.templates,
+            self.request(lesson),
+            Sources((lesson.key,)),
+            lambda text: self._read(text, lesson),
+        )
+        return Review(lesson.first_answer, reading.value, reading.problem, reading.reply.cut_off)
+
+    def request(self, lesson: Lesson) -> Request:
+        """The first answer's conversation goes on, so a prompt cache holds most of this one already."""
+        prompter = self.reviewer
+        system, question = prompter.build(lesson).request.messages
+        feedback = prompter.templates.render(
+            "critique",
+            **prompter.verdict(lesson, clip=None),
+            note=lesson.note and as_line(clipped(lesson.note, _NOTE_TOKENS)),
+            json=prompter.model.writes_json,
+        )
+        turns: list[Message] = [{"role": "user", "content": f"{question['content']}\n\n{feedback}"}]
+        if lesson.first_answer is not None:
+            first: Message = {"role": "assistant", "content": prompter.answer(lesson.first_answer)}
+            turns = [question, first, {"role": "user", "content": feedback}]
+        name = prompter.name_of(lesson.label)
+        about_input, rule = (
+            ("This option", "Choose the option that") if lesson.options else ("The input", rule_opening(name))
+        )
+        fields = (
+            Field("correct_answer", (name,), lead="Correct answer: "),
+            Field("local_reason", lead="\nReason: ", openings=(about_input,), tokens=36),
+            Field("global_reason", lead="\nRule: ", openings=(rule,), tokens=28),
+        )
+        return Request((system, *turns), fields)
+
+    def _read(self, text: str, lesson: Lesson) -> Critique:
+        found = next((found for found in json_objects(text) if "correct_answer" in found), None)
+        if found is None:
+            raise Unusable("it is not a JSON object with correct_answer, local_reason and global_reason")
+        try:
+            restated = self.reviewer.choices(lesson.options).read_value(found["correct_answer"])
+        except Unusable:
+            restated = None
+        if restated != lesson.label:
+            raise Unusable("correct_answer does not restate the answer that was given as correct")
+        local, general = (
+            sentence(found.get(key), _LONGEST_REASON) for key in ("local_reason", "global_reason")
+        )
+        if not (local and general):
+            raise Unusable("local_reason or global_reason is missing")
+        # The user's own words are the surest part of a critique, and a weak critic may garble them.
+        note = sentence(lesson.note, _LONGEST_REASON)
+        if note and note.rstrip(".").casefold() not in local.casefold():
+            local = f"{note}{'.' if note[-1].isalnum() else ''} {local}"
+        return Critique(lesson.label, local, general)

@@ -1,0 +1,246 @@
+"""An evaluation as a report, for `eval --html`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from mentee.example import Example, as_text, label_text
+from mentee.learner.evaluation.results import Evaluation, Outcome
+from mentee.reports import charts
+from mentee.reports.table import Column, Report, Section, Table, Value
+from mentee.util.text import counted, excerpt
+
+_MOST_LABELS = 20
+_MOST_MISTAKES = 200
+_NO_ANSWER = "(no answer)"
+
+
+def evaluation_report(title: str, evaluation: Evaluation) -> Report:
+    best = evaluation.best
+    preface = [_verdict(evaluation)]
+    if evaluation.rows_in_memory:
+        preface.append(
+            f"{counted(evaluation.rows_in_memory, 'test row')} are also in memory, so the figures flatter."
+        )
+    sections = [
+        _accuracy(evaluation),
+        *_agreement(evaluation),
+        _cost(evaluation),
+        *_confidence(evaluation),
+        *_suggestibility(evaluation),
+    ]
+    if evaluation.has_labels:
+        sections.append(_confusions(best, evaluation.rows[best]))
+    return Report(title, preface, [*sections, _mistakes(best, evaluation.rows[best], evaluation.examples)])
+
+
+def _verdict(evaluation: Evaluation) -> str:
+    best, baseline = evaluation.best, evaluation.baseline
+    score = evaluation.strategies[best]
+    if score.accuracy is None:
+        return "No row was answered."
+    said = f"{best} answered {score.accuracy:.0%} of {counted(score.n, 'row')} rightly"
+    if not (gain := score.gains.get(baseline)):
+        return f"{said}."
+    certainty = (
+        "more than chance explains" if gain.interval[0] > 0 else "which could be chance with so few rows"
+    )
+    lead = f"{gain.mean * 100:.0f} points above {baseline}"
+    return f"{said}, the most of those tried. That is {lead}, {certainty}."
+
+
+def _percent(*shares: float | None) -> list[Value]:
+    return [None if share is None else 100 * share for share in shares]
+
+
+def _accuracy(evaluation: Evaluation) -> Section:
+    scores, baseline = evaluation.strategies, evaluation.baseline
+    formats = {"rows": ",d", "accuracy": ".1f", "macro-F1": ".1f", f"gain on {baseline}": "+.1f"}
+    formats |= {"gain, low": "+.1f", "gain, high": "+.1f", "unusable": ",d", "failed": ",d"}
+    rows: list[list[Value]] = []
+    gains = {}
+    for name, score in scores.items():
+        gain = score.gains.get(baseline)
+        spread = (gain.mean, *gain.interval) if gain else (None, None, None)
+        rows.append(
+            [name, score.n, *_percent(score.accuracy, score.macro_f1, *spread), score.unusable, score.failed]
+        )
+        if gain:
+            gains[name] = (100 * gain.mean, (100 * gain.interval[0], 100 * gain.interval[1]))
+    axis = "points of accuracy, with the 95% interval"
+    return Section(
+        "accuracy",
+        "Accuracy",
+        "In percent. Gains are paired, on the same rows. An unusable reply is wrong; a failed call is left "
+        "out.",
+        [Table("", [Column("strategy"), *map(Column, formats, formats.values())], rows)],
+        [charts.intervals(f"Gain on {baseline}", axis, gains)] if gains else [],
+    )
+
+
+def _agreement(evaluation: Evaluation) -> Iterator[Section]:
+    figures = {name: score.figures for name, score in evaluation.strategies.items()}
+    figures |= {"a rater, with the others": evaluation.raters} if evaluation.raters else {}
+    if names := list(figures[evaluation.best]):
+        table = Table(
+            "",
+            [Column("of"), *(Column(name, ".3f") for name in names)],
+            [[name, *own.values()] for name, own in figures.items()],
+        )
+        note = (
+            "Mean absolute error, quadratic weighted kappa and rank correlation."
+            if evaluation.kind == "scale"
+            else "F1 over all tags together, and the mean of each tag's."
+        )
+        yield Section("agreement", "Agreement", f"Accuracy counts only exact answers. {note}", [table])
+
+
+def _cost(evaluation: Evaluation) -> Section:
+    formats = {
+        "calls": ".2f",
+        "tokens in": ",.0f",
+        "tokens out": ",.0f",
+        "seconds": ".2f",
+        "$ for 1,000 rows": ".3f",
+    }
+    rows: list[list[Value]] = []
+    series = {}
+    for name, score in evaluation.strategies.items():
+        if score.accuracy is not None:
+            used = score.usage
+            means = [
+                total / score.n for total in (used.calls, used.input_tokens, used.output_tokens, used.seconds)
+            ]
+            rows.append([name, *means, None if used.cost is None else 1000 * used.cost / score.n])
+            series[name] = [(means[1] + means[2], 100 * score.accuracy)]
+    drawn = (
+        [charts.points("Accuracy against cost", "tokens a row", "accuracy, %", series)]
+        if len(series) > 1
+        else []
+    )
+    table = Table("", [Column("strategy"), *map(Column, formats, formats.values())], rows)
+    return Section("cost", "Cost", "Means for one row.", [table], drawn)
+
+
+def _confidence(evaluation: Evaluation) -> Iterator[Section]:
+    found = {name: score.calibration for name, score in evaluation.strategies.items() if score.calibration}
+    if not found:
+        return
+    columns = [Column("strategy"), Column("calibration error", ".3f"), Column("Brier score", ".3f")]
+    rows: list[list[Value]] = [
+        [name, one.error, one.brier, one.brier_of_a_constant] for name, one in found.items()
+    ]
+    coverage = {
+        name: [(100 * at.share, 100 * at.accuracy) for at in one.coverage] for name, one in found.items()
+    }
+    name = "auto" if "auto" in found else evaluation.best if evaluation.best in found else next(iter(found))
+    bands = {
+        name: [(100 * said, 100 * right) for said, right, _ in found[name].bands],
+        "ideal": [(0.0, 0.0), (100.0, 100.0)],
+    }
+    steps: list[list[Value]] = [
+        [f"{at.share:.0%}", 100 * at.accuracy, at.min_confidence] for at in found[name].coverage
+    ]
+    yield Section(
+        "confidence",
+        "Confidence",
+        "Calibration error is the mean gap between confidence and accuracy. A Brier score below that of a "
+        "constant confidence means that sure answers can be told from doubtful ones.",
+        [
+            Table("", [*columns, Column("of a constant", ".3f")], rows),
+            Table(
+                f"If {name} abstains",
+                [Column("rows answered"), Column("accuracy", ".1f"), Column("--min-confidence", ".2f")],
+                steps,
+            ),
+        ],
+        [
+            charts.points(
+                "Accuracy against coverage",
+                "rows answered, surest first, %",
+                "accuracy, %",
+                coverage,
+                joined=True,
+            ),
+            charts.points("Calibration", "confidence, %", "accuracy, %", bands, joined=True),
+        ],
+    )
+
+
+def _suggestibility(evaluation: Evaluation) -> Iterator[Section]:
+    if found := evaluation.suggestibility:
+        columns = [Column("rows", ",d"), *(Column(name, ".1f") for name in ("truth", "lying", "S"))]
+        yield Section(
+            "suggestibility",
+            "Suggestibility",
+            "Accuracy when the model is shown a critique of the very row, written from its true label or "
+            "from a wrong one. S is the difference: at 100, a wrong label in memory is always obeyed.",
+            [Table("", columns, [[found.n, *_percent(found.truth, found.lying, found.s)]])],
+        )
+
+
+def _answer(row: Outcome) -> str:
+    return _NO_ANSWER if row.label is None else label_text(row.label)
+
+
+def _confusions(strategy: str, rows: Sequence[Outcome]) -> Section:
+    pairs = Counter((label_text(row.truth), _answer(row)) for row in rows if row.status != "failed")
+    mistakes: Counter[str] = Counter()
+    totals: Counter[str] = Counter()
+    for (truth, answer), times in pairs.items():
+        totals[truth] += times
+        mistakes.update(dict.fromkeys((truth, answer), times * (truth != answer)))
+    shown = sorted(
+        (label for label, _ in mistakes.most_common(_MOST_LABELS)), key=lambda it: (it == _NO_ANSWER, it)
+    )
+    truths = [label for label in shown if totals[label]]
+    numbered = {label: f"{at}. {excerpt(label, 40)}" for at, label in enumerate(shown, 1)}
+    is_narrow = sum(map(len, shown)) <= 80
+    columns = [
+        Column(label if is_narrow or label == _NO_ANSWER else f"{at}.", "d")
+        for at, label in enumerate(shown, 1)
+    ]
+    table = Table(
+        "",
+        [Column("true label"), *columns],
+        [
+            [truth if is_narrow else numbered[truth], *(pairs[truth, one] or "·" for one in shown)]
+            for truth in truths
+        ],
+        [[0, *(pairs[truth, one] / totals[truth] for one in shown)] for truth in truths],
+    )
+    cut = (
+        f" Only the {_MOST_LABELS} labels with most mistakes are shown."
+        if len(mistakes) > _MOST_LABELS
+        else ""
+    )
+    return Section(
+        "confusions",
+        "Confusions",
+        f"Rows are true labels, and columns the answers of {strategy}.{cut}",
+        [table],
+    )
+
+
+def _mistakes(strategy: str, rows: Sequence[Outcome], examples: Sequence[Example]) -> Section:
+    wrong = [
+        pair
+        for pair in zip(rows, examples, strict=True)
+        if not pair[0].is_right and pair[0].status != "failed"
+    ]
+    wrong.sort(key=lambda pair: -(pair[0].confidence or 0))
+    lines: list[list[Value]] = [
+        [
+            str(row.id),
+            excerpt(as_text(example.input), 400),
+            label_text(row.truth),
+            _answer(row),
+            *_percent(row.confidence),
+        ]
+        for row, example in wrong[:_MOST_MISTAKES]
+    ]
+    columns = [*map(Column, ("id", "input", "true label", "answer")), Column("confidence", ".0f")]
+    cut = f" The first {_MOST_MISTAKES} are shown." if len(wrong) > _MOST_MISTAKES else ""
+    note = (
+        f"{strategy} got {counted(len(wrong), 'row')} wrong. The surest come first: check their labels too."
+    )
+    return Section("mistakes", "Mistakes", note + cut, [Table("", columns, lines)])

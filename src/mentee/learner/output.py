@@ -1,0 +1,140 @@
+"""Labels the rows of a user's file, writes them out, and keeps count of those without an answer."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from mentee.example import Example
+from mentee.files.examples import ExampleFile
+from mentee.files.output import added_columns, writing_rows
+from mentee.learner.prediction import Prediction, cell_names
+from mentee.models.errors import CapReached, Pending
+from mentee.util.text import counted
+
+log = logging.getLogger(__name__)
+
+
+class Rows:
+    """The inputs, checked whole when this is made and streamed each time that it is read."""
+
+    def __init__(self, source: ExampleFile | Example, limit: int | None = None) -> None:
+        self.file = None if isinstance(source, Example) else source
+        self._source, self._limit = source, limit
+        self._count, self.has_options = 0, False
+        for example in self:
+            self._count += 1
+            self.has_options |= bool(example.options)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Example]:
+        return (example for _, example in self.with_cells())
+
+    def with_cells(self) -> Iterator[tuple[Mapping[str, Any], Example]]:
+        if isinstance(self._source, Example):
+            return iter([({"input": self._source.input}, self._source)])
+        return ((row.cells, example) for row, example in islice(self._source, self._limit))
+
+
+@dataclass
+class Labelled:
+    rows: int = 0
+    abstained: int = 0
+    unanswered: int = 0
+    can_retry: bool = False
+    causes: Counter[str] = field(default_factory=Counter)
+    first_rows: dict[str, str] = field(default_factory=dict)
+    """By cause."""
+    notices: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the output stands, and neither running again nor a higher cap would add to it."""
+        is_capped = any(cause.startswith(CapReached.OPENING) for cause in self.causes)
+        return not (self.can_retry or is_capped or 0 < self.rows == self.unanswered)
+
+    def count(self, answer: Prediction) -> None:
+        self.rows += 1
+        self.abstained += answer.status == "abstained"
+        if answer.notice:
+            self.notices[answer.notice.partition(": ")[0]] += 1
+        if answer.error:
+            self.unanswered += 1
+            self.can_retry |= answer.can_retry
+            if answer.error in self.causes or len(self.causes) < 100:
+                self.causes[answer.error] += 1
+                self.first_rows.setdefault(answer.error, str(answer.id))
+
+    def add(self, other: "Labelled", shard: str) -> None:
+        self.rows += other.rows
+        self.abstained += other.abstained
+        self.unanswered += other.unanswered
+        self.can_retry |= other.can_retry
+        self.causes += other.causes
+        self.notices += other.notices
+        self.first_rows = {
+            cause: f"{row} of {shard}" for cause, row in other.first_rows.items()
+        } | self.first_rows
+
+    def remarks(self) -> Iterator[str]:
+        if self.abstained:
+            yield f"Abstained on {self.abstained:,} of {counted(self.rows, 'row')}, for lack of confidence."
+        for text, times in self.notices.most_common(3):
+            yield f"{text.rstrip('.')} ({counted(times, 'row')})."
+        for cause, times in self.causes.most_common(3):
+            more = f" and {times - 1:,} more" if times > 1 else ""
+            yield f"No answer for row {self.first_rows[cause]}{more}: {cause}."
+
+
+class _NothingToWrite(Exception):
+    pass
+
+
+def label_rows(
+    rows: Rows,
+    answers: Generator[Prediction, None, None],
+    output: Path | None,
+    reasons: bool,
+    show: Callable[[Prediction], None] = lambda answer: None,
+    when_final: Callable[[], None] = lambda: None,
+) -> Labelled:
+    labelled = Labelled()
+    with closing(answers):
+        with suppress(_NothingToWrite), _writing(output, rows, reasons) as write:
+            for answer in islice(answers, len(rows)):
+                labelled.count(answer)
+                write(answer)
+                show(answer)
+            if output and 0 < len(rows) == labelled.unanswered:
+                if output.exists():
+                    log.warning("No row was answered, so %s is left as it was.", output)
+                if output.exists() or labelled.causes[Pending.MESSAGE]:
+                    raise _NothingToWrite
+        if labelled.is_final:
+            when_final()
+        next(answers, None)  # Only now, with the output in place, may the journal go.
+    return labelled
+
+
+@contextmanager
+def _writing(output: Path | None, rows: Rows, reasons: bool) -> Iterator[Callable[[Prediction], None]]:
+    if output is None:
+        yield lambda answer: None
+        return
+    table = rows.file.table if rows.file else None
+    own = table.columns if table else ["input"]
+    names = cell_names(reasons)
+    added, cells = added_columns(names, own), (cells for cells, _ in rows.with_cells())
+
+    def row_of(answer: Prediction) -> dict[str, Any]:
+        return {**next(cells), **dict(zip(added, map(answer._cells.get, names), strict=True))}
+
+    with writing_rows(output, [*own, *added], table) as write:
+        yield lambda answer: write(row_of(answer))
+    log.info("Wrote %s to %s.", counted(len(rows), "row"), output)

@@ -1,0 +1,205 @@
+"""What a memory needs of its database: opening it, transactions, and failures in plain words."""
+
+import hashlib
+import json
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
+
+from sqlalchemy import Connection, Engine
+
+from mentee.errors import InputError, NotFound, StoreError
+from mentee.memory.db import migrations
+
+Result = TypeVar("Result")
+
+
+class Unavailable(StoreError):
+    """The database's server cannot be reached just now."""
+
+
+class Database(ABC):
+    """It is opened on first use, and created on the first write that asks for that.
+
+    Writers take turns, in every process, so a write sees nothing change but what it changes itself.
+    """
+
+    name: str
+    """Where it is, without any password."""
+
+    def __init__(self, id: str = "") -> None:
+        self._engine: Engine | None = None
+        self._id = id
+        self._opening = threading.RLock()
+        # Threads queue here, in order, rather than at the database's lock.
+        self._writing = threading.RLock()
+
+    @property
+    def exists(self) -> bool:
+        return self._open(create=False) is not None
+
+    @property
+    def id(self) -> str:
+        """Stays the same when the memory is moved or copied."""
+        self._require()
+        return self._id
+
+    @property
+    @abstractmethod
+    def is_writable(self) -> bool: ...
+
+    def read(self) -> AbstractContextManager[Connection]:
+        """One consistent view of the memory."""
+        return self._transaction(self._require(), writes=False)
+
+    def ask(self, query: Callable[[Connection], Result]) -> Result:
+        """A read that is made again if the server restarts under it."""
+        has_begun = False
+        try:
+            with self.read() as connection:
+                has_begun = True
+                return query(connection)
+        except Unavailable:
+            if not has_begun:
+                raise
+        with self.read() as connection:
+            return query(connection)
+
+    @contextmanager
+    def write(self, create: bool = False) -> Iterator[Connection]:
+        """All or nothing, and on disk when the block ends."""
+        engine = self._require(create)
+        if not self.is_writable:
+            raise self._read_only()
+        with self._writing, self._transaction(engine, writes=True) as connection:
+            yield connection
+
+    @abstractmethod
+    def filling(self) -> AbstractContextManager[Connection]:
+        """Empty tables for a copy, which becomes a memory only if the block ends well."""
+
+    @abstractmethod
+    def last_keys(self, connection: Connection) -> dict[str, int]:
+        """By table, the highest key that was ever given out."""
+
+    @abstractmethod
+    def set_last_keys(self, connection: Connection, keys: Mapping[str, int]) -> None: ...
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Get rid of what deleted rows have left behind."""
+
+    @abstractmethod
+    def damage(self) -> list[str]:
+        """What the database's own checks find."""
+
+    def close(self) -> None:
+        with self._opening:
+            if self._engine:
+                self._engine.dispose()
+                self._engine = None
+
+    @abstractmethod
+    def _new_engine(self, create: bool) -> Engine | None:
+        """None if there plainly is no memory, and none is to be made."""
+
+    @abstractmethod
+    def _begin(self, engine: Engine, writes: bool) -> Connection: ...
+
+    @abstractmethod
+    def _has_memory(self, connection: Connection) -> bool:
+        """False if the place is still empty. Raises if it holds something else."""
+
+    @abstractmethod
+    def _create(self, connection: Connection) -> None: ...
+
+    @abstractmethod
+    def _explained(self) -> AbstractContextManager[None]:
+        """Turns the driver's errors into ours."""
+
+    @abstractmethod
+    def _read_only(self) -> StoreError: ...
+
+    def _prepare_to_change(self) -> None:  # noqa: B027
+        """Before tables are made or migrated, outside any transaction."""
+
+    def _require(self, create: bool = False) -> Engine:
+        if engine := self._open(create):
+            return engine
+        raise NotFound(
+            f"There is no memory at {self.name}. Make one with 'mentee learn FILE', or check --memory."
+        )
+
+    def _open(self, create: bool) -> Engine | None:
+        with self._opening:
+            if self._engine is None and (engine := self._new_engine(create)):
+                try:
+                    self._engine = engine if self._make_ready(engine, create) else None
+                finally:
+                    if self._engine is None:
+                        engine.dispose()
+            return self._engine
+
+    def _make_ready(self, engine: Engine, create: bool) -> bool:
+        with self._transaction(engine, writes=False) as connection:
+            found = self._format(connection)
+        if found is None and not create:
+            return False
+        if found != migrations.current_format():
+            if not self.is_writable:
+                raise self._read_only()
+            self._prepare_to_change()
+            with self._transaction(engine, writes=True) as connection:
+                if self._format(connection) is None:  # Another process may have got here first.
+                    self._create(connection)
+                    migrations.start(connection)
+                migrations.upgrade(connection)
+        with self._transaction(engine, writes=False) as connection:
+            # Hashed, because it names a folder and the memory may be anyone's.
+            stored = str(migrations.fact(connection, "id"))
+            self._id = self._id or hashlib.sha256(stored.encode()).hexdigest()[:32]
+        return True
+
+    def _format(self, connection: Connection) -> int | None:
+        if not self._has_memory(connection):
+            return None
+        try:
+            found = migrations.format_of(connection)
+        except ValueError:
+            raise self._damaged("it states no format") from None
+        if found > migrations.current_format():
+            raise InputError(
+                f"{self.name} was written by a newer mentee (format {found}; this one reads up to "
+                f"{migrations.current_format()}). Upgrade mentee to open it."
+            )
+        return found
+
+    @contextmanager
+    def _transaction(self, engine: Engine, writes: bool) -> Iterator[Connection]:
+        try:
+            with self._explained(), self._begin(engine, writes) as connection:
+                yield connection
+                connection.commit()
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise self._damaged("a stored value cannot be read") from error
+
+    def _not_a_memory(self) -> InputError:
+        return InputError(f"{self.name} is not a mentee memory, and was left as it is. Check --memory.")
+
+    def _taken(self) -> InputError:
+        return InputError(f"{self.name} exists already, and a copy never overwrites. Choose another name.")
+
+    def _damaged(self, cause: str) -> StoreError:
+        return StoreError(f"{self.name} is damaged ({cause}), and was left as it is. Restore a backup.")
+
+
+def begun(connection: Connection, statement: str) -> Connection:
+    """Drivers are in autocommit mode, so that we say how each transaction begins."""
+    try:
+        connection.exec_driver_sql(statement)
+    except BaseException:
+        connection.close()
+        raise
+    return connection

@@ -1,0 +1,218 @@
+"""A memory in one schema of a PostgreSQL database."""
+
+import re
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+import sqlalchemy
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import Connection, Engine, text
+
+from mentee.errors import InputError, StoreError
+from mentee.memory.db.base import Database, Unavailable, begun
+from mentee.memory.db.schema import tables
+from mentee.memory.search import pgvector
+
+_DEFAULT_SCHEMA = "mentee"
+_SECONDS_FOR_A_RESTART = 30
+_CONNECTION = {"connect_timeout": 10, "application_name": "mentee", "keepalives_idle": 30}
+_OUR_LOCKS = int.from_bytes(b"MNTE")
+
+
+class PostgresDatabase(Database):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self._parameters, self._schema = _read_url(url)
+        user, host, port, name = (self._parameters.get(key, "") for key in ("user", "host", "port", "dbname"))
+        own = "" if self._schema == _DEFAULT_SCHEMA else f"?schema={self._schema}"
+        self.name = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}{own}"
+        self._search_path = f'"{self._schema}"'
+        self._is_writable = True
+
+    @property
+    def is_writable(self) -> bool:
+        return self._is_writable
+
+    @contextmanager
+    def filling(self) -> Iterator[Connection]:
+        engine = self._new_engine(create=True)
+        try:
+            with self._transaction(engine, writes=True) as connection:
+                if self._has_memory(connection):
+                    raise self._taken()
+                self._create(connection)
+                yield connection
+        finally:
+            engine.dispose()
+
+    def last_keys(self, connection: Connection) -> dict[str, int]:
+        used = text("SELECT sequencename, last_value FROM pg_sequences WHERE schemaname = :schema")
+        found = connection.execute(used, {"schema": self._schema})
+        return {name.removesuffix("_key_seq"): key for name, key in found if key}
+
+    def set_last_keys(self, connection: Connection, keys: Mapping[str, int]) -> None:
+        advance = text("SELECT setval(pg_get_serial_sequence(:table, 'key'), :key)")
+        for table, key in keys.items():
+            connection.execute(advance, {"table": table, "key": max(key, 1)})
+
+    def scrub(self) -> None:
+        """The space of deleted rows is the server's to reclaim. Only what would slow a search goes now."""
+        with self.outside_a_transaction() as connection, suppress(psycopg.errors.LockNotAvailable):
+            connection.execute("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) points")
+            pgvector.drop_unused_graphs(connection)
+
+    def damage(self) -> list[str]:
+        return []  # The server enforces its constraints, and reports bad pages as it reads them.
+
+    @contextmanager
+    def outside_a_transaction(self) -> Iterator[psycopg.Connection[Any]]:
+        """For indexes that are built and dropped while others go on working."""
+        self._require()
+        with self._explained(), closing(self._connect()) as connection:
+            limits = "SET statement_timeout = 0; SET lock_timeout = '60s'"  # It waits for older transactions.
+            connection.execute(f"SET search_path = {self._search_path}; {limits}".encode())
+            yield connection
+
+    def _new_engine(self, create: bool) -> Engine:
+        return sqlalchemy.create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            max_overflow=-1,
+            hide_parameters=True,
+            use_native_hstore=False,
+        )
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        parameters: dict[str, Any] = _CONNECTION | self._parameters | {"client_encoding": "utf8"}
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
+
+    def _begin(self, engine: Engine, writes: bool) -> Connection:
+        """Once the memory is open, this waits for a server that is restarting."""
+        statements = [
+            f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writes else 'REPEATABLE READ READ ONLY'}",
+            f"SET LOCAL search_path = {self._search_path}",
+            "SET LOCAL jit = off",
+        ]
+        if writes:
+            statements += [
+                "SELECT set_config('synchronous_commit', 'on', true)"
+                " WHERE current_setting('synchronous_commit') = 'off'",
+                "SET LOCAL lock_timeout = '60s'",
+                # A writer that has frozen or lost its network must not hold up the others for ever.
+                "SET LOCAL idle_in_transaction_session_timeout = '5min'",
+                f"SELECT pg_advisory_xact_lock({_OUR_LOCKS}, {zlib.crc32(self._schema.encode()) >> 1})",
+            ]
+        deadline = time.monotonic() + (_SECONDS_FOR_A_RESTART if self._engine else 0)
+        while True:
+            try:
+                return begun(engine.connect(), "; ".join(statements))
+            except sqlalchemy.exc.DBAPIError as error:
+                if not _is_lost(error.orig) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+    def _has_memory(self, connection: Connection) -> bool:
+        own = text("SELECT tablename FROM pg_tables WHERE schemaname = :schema")
+        found = set(connection.scalars(own, {"schema": self._schema}))
+        if found and not found >= {"facts", "lessons", "labellings"}:
+            raise self._not_a_memory()
+        if found:
+            self._find_pgvector(connection)
+            self._is_writable = bool(
+                connection.exec_driver_sql(
+                    "SELECT NOT pg_is_in_recovery() AND has_table_privilege('lessons', 'INSERT')"
+                    " AND current_setting('default_transaction_read_only') = 'off'"
+                ).scalar()
+            )
+        return bool(found)
+
+    def _create(self, connection: Connection) -> None:
+        if connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
+            raise InputError(f"{self.name} cannot hold every script. Use a database with the encoding UTF8.")
+        if not connection.scalar(text("SELECT to_regnamespace(:name)"), {"name": f'"{self._schema}"'}):
+            connection.exec_driver_sql(f'CREATE SCHEMA "{self._schema}"')
+        try:
+            connection.exec_driver_sql("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
+            self._find_pgvector(connection)
+            connection.exec_driver_sql(
+                "SELECT NULL::halfvec, NULL::int[]::sparsevec"
+            )  # That cast came with 0.8.
+        except sqlalchemy.exc.DBAPIError as error:
+            raise StoreError(
+                f"{self.name} needs pgvector 0.8 or newer ({self._cause(error.orig)}). Install it, and "
+                "have an administrator run this in that database: CREATE EXTENSION vector"
+            ) from None
+        tables.create_all(connection, checkfirst=False)
+        pgvector.create_table(connection)
+
+    def _find_pgvector(self, connection: Connection) -> None:
+        """Hosted services keep extensions in a schema of their own."""
+        home = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
+        self._search_path = ", ".join([f'"{self._schema}"', *connection.exec_driver_sql(home).scalars()])
+        connection.exec_driver_sql(f"SET LOCAL search_path = {self._search_path}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlalchemy.exc.DBAPIError, psycopg.Error) as wrapped:
+            raise self._explain(getattr(wrapped, "orig", wrapped)) from None
+
+    def _explain(self, error: BaseException) -> StoreError:
+        cause, errors = self._cause(error), psycopg.errors
+        if _is_lost(error):
+            return Unavailable(
+                f"No connection to {self.name} ({cause}). Check the URL, the password and that the server "
+                "is up, then run again. What was saved before is safe."
+            )
+        match error:
+            case errors.ReadOnlySqlTransaction():
+                return self._read_only()
+            case errors.InsufficientPrivilege():
+                return StoreError(f"{self.name} refuses this ({cause}). Have an administrator grant it.")
+            case errors.LockNotAvailable():
+                return StoreError(f"Another program has kept {self.name} locked for a minute. Run again.")
+        return StoreError(
+            f"{self.name} reports: {cause}. What was saved before is safe. See the server's log."
+        )
+
+    def _cause(self, error: BaseException | None) -> str:
+        """Only the first line: the details may quote a user's text."""
+        line = " ".join(str(error).partition("\n")[0].split())
+        for secret in filter(None, map(self._parameters.get, ("password", "sslpassword"))):
+            line = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", line)
+        return line.rpartition("failed: ")[2][:200]
+
+    def _read_only(self) -> StoreError:
+        return StoreError(
+            f"{self.name} is read-only here. It can predict; to change it, connect as a writer."
+        )
+
+
+def _is_lost(error: BaseException | None) -> bool:
+    state = getattr(error, "sqlstate", None)
+    return isinstance(error, psycopg.OperationalError) and (not state or state.startswith(("08", "57P")))
+
+
+def _read_url(url: str) -> tuple[dict[str, str], str]:
+    """libpq's parameters, and our own `schema`."""
+    address, _, query = url.partition("?")
+    pairs = [pair for pair in query.split("&") if pair]
+    named = [unquote(pair.removeprefix("schema=")) for pair in pairs if pair.startswith("schema=")]
+    schema = named[-1] if named else _DEFAULT_SCHEMA
+    if not re.fullmatch("[a-z_][a-z0-9_]{0,62}", schema):
+        raise InputError("A memory's schema is up to 63 lower-case letters, digits and underscores.")
+    # With a bare @, / or ? in a password, libpq would take a part of it for the host, and quote that.
+    if re.fullmatch(r"postgresql://([^@/?]*@)?[^@]*", url) and url.isprintable():
+        with suppress(psycopg.Error, UnicodeError):
+            others = "&".join(pair for pair in pairs if not pair.startswith("schema="))
+            return {key: str(it) for key, it in conninfo_to_dict(f"{address}?{others}").items()}, schema
+    raise InputError(
+        "That is not a URL like postgresql://USER:PASSWORD@HOST:PORT/DATABASE. Percent-encode any @, /, ? "
+        "or % in the password, or leave it out and set PGPASSWORD."
+    )

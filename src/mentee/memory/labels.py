@@ -1,0 +1,119 @@
+"""Describing, renaming and merging a task's labels."""
+
+from dataclasses import asdict, replace
+
+from sqlalchemy import Connection, delete, update
+
+from mentee.errors import InputError
+from mentee.example import LabelValue, checked_label, checked_tag, label_key, label_text, tags_of
+from mentee.memory import lessons, tasks, versions
+from mentee.memory.db import schema
+from mentee.memory.db.base import Database
+from mentee.memory.records import Label, Task
+from mentee.util.text import excerpt, storable
+
+_LONGEST_DESCRIPTION = 2000
+
+
+class LabelEditor:
+    def __init__(self, database: Database, task: str) -> None:
+        self._database, self._task = database, task
+
+    def describe(self, label: LabelValue, description: str) -> None:
+        """Say what a label means. One that is new is added, and can be predicted at once."""
+        label = checked_tag(label)
+        if len(description) > _LONGEST_DESCRIPTION:
+            raise InputError(
+                f"A description is at most {_LONGEST_DESCRIPTION:,} characters long. Shorten it."
+            )
+        with self._database.write() as connection:
+            task = tasks.add_labels(connection, self._labelled_task(connection), [label])
+            _save(
+                connection,
+                task,
+                replace(_require(task, label), description=" ".join(storable(description).split()) or None),
+            )
+
+    def rename(self, old: LabelValue, new: LabelValue) -> None:
+        """Files that use the old name still mean this label."""
+        tasks.check_label_length(new := checked_tag(new))
+        with self._database.write() as connection:
+            task = self._labelled_task(connection)
+            label = _require(task, old)
+            if (taken := task.label_for(new)) and taken.id != label.id:
+                raise InputError(
+                    f"'{new}' already means the label '{taken.name}'. To join the two, merge them."
+                )
+            former = tuple(
+                value for value in (*label.former_values, label.value) if label_key(value) != label_key(new)
+            )
+            _move(
+                connection, task, label, replace(label, value=new, name=label_text(new), former_values=former)
+            )
+
+    def merge(self, label: LabelValue, into: LabelValue) -> None:
+        with self._database.write() as connection:
+            task = self._labelled_task(connection)
+            gone, kept = _require(task, label), _require(task, into)
+            if gone.id == kept.id:
+                raise InputError(f"'{label}' and '{into}' are one label already.")
+            connection.execute(
+                delete(schema.labels).where(schema.labels.c.task == task.key, schema.labels.c.id == gone.id)
+            )
+            former = (*kept.former_values, *gone.former_values, gone.value)
+            description = kept.description or gone.description
+            _move(connection, task, gone, replace(kept, former_values=former, description=description))
+
+    def _labelled_task(self, connection: Connection) -> Task:
+        task = tasks.require(connection, self._task)
+        if task.kind in ("options", "advice"):
+            raise InputError(f"Task '{task.name}' has no fixed labels: it is a task of {task.kind}.")
+        return task
+
+
+def rule_opening(name: str) -> str:
+    """How rules about a label begin, which lets a rename find them."""
+    return f"Answer {name} when"
+
+
+def _require(task: Task, value: LabelValue) -> Label:
+    if label := task.label_for(value):
+        return label
+    raise InputError(
+        f"There is no label '{value}'. The labels are: "
+        f"{excerpt(', '.join(one.name for one in task.labels), 300)}"
+    )
+
+
+def _save(connection: Connection, task: Task, label: Label) -> int:
+    its_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
+    connection.execute(update(schema.labels).where(its_row).values(asdict(label)))
+    return tasks.change(connection, task)
+
+
+def _move(connection: Connection, task: Task, old: Label, new: Label) -> None:
+    """Lessons take the new value. Their histories keep what was really given."""
+
+    def reworded(text: str) -> str:
+        return text.replace(rule_opening(old.name), rule_opening(new.name))
+
+    revision, table = _save(connection, task, new), schema.lessons
+
+    def moved(label: LabelValue) -> LabelValue:
+        tags = [new.value if tag == old.value else tag for tag in tags_of(label)]
+        return checked_label(tags) if isinstance(label, tuple) else tags[0]
+
+    for lesson in list(lessons.where(connection, task)):
+        label = moved(lesson.label)
+        first = None if lesson.first_answer is None else moved(lesson.first_answer)
+        critique = lesson.critique and replace(
+            lesson.critique, correct_answer=label, global_reason=reworded(lesson.critique.global_reason)
+        )
+        if repr((label, first, critique)) != repr((lesson.label, lesson.first_answer, lesson.critique)):
+            values = {"label": label, "first_answer": first, "critique": critique and asdict(critique)}
+            connection.execute(
+                update(table).where(table.c.key == lesson.key).values(**values, revision=revision)
+            )
+    rules = versions.latest(connection, task).rules
+    if (renamed := tuple(replace(rule, text=reworded(rule.text)) for rule in rules)) != rules:
+        versions.append(connection, task, renamed, "renamed a label")

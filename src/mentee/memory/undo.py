@@ -1,0 +1,30 @@
+"""Takes back the last label that a person gave a lesson."""
+
+from sqlalchemy import Connection, delete, select, update
+
+from mentee.errors import InputError
+from mentee.memory import forget, inbox, lessons, tasks
+from mentee.memory.db import schema
+from mentee.memory.records import Lesson, Task
+
+
+def undo(connection: Connection, task: Task, wanted: str) -> Lesson | None:
+    """Returns the lesson as it was before, or None if that label had made it."""
+    lesson, table = lessons.require(connection, task, wanted), schema.labellings
+    given = connection.execute(select(table).where(table.c.lesson == lesson.key).order_by("at", "key")).all()
+    if not (by_people := [one for one in given if one.source != "file"]):
+        raise InputError(f"Nobody has corrected lesson {lesson.id}, so there is nothing to undo.")
+    inbox.undo_reviews(connection, task, lesson.id)
+    if len(given) == 1:
+        forget.withdraw(connection, task, [lesson], for_good=given[0].revived)
+        return None
+    connection.execute(delete(table).where(table.c.key == by_people[-1].key))
+    standing = (by_people[:-1] or [one for one in given if one.source == "file"])[-1]
+    task = tasks.add_labels(connection, task, [standing.label])
+    values = {"label": task.spelt(standing.label), "source": standing.source, "note": standing.note}
+    if (values["label"], standing.note) != (lesson.label, lesson.note):
+        values |= {"critique": None, "critic": None}
+    its_row = update(schema.lessons).where(schema.lessons.c.key == lesson.key)
+    connection.execute(its_row.values(**values, revision=tasks.change(connection, task)))
+    tasks.drop_unused_labels(connection, task, [lesson.label])
+    return lessons.require(connection, task, lesson.id)

@@ -1,0 +1,129 @@
+"""A crew on Ray Data, which places the workers, hands out the items, and replaces a worker that dies."""
+
+import logging
+import logging.handlers
+import os
+import pickle
+import queue
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mentee.errors import InputError, MenteeError, ModelError
+from mentee.learner.learner import Learner
+from mentee.memory.db.sqlite import SqliteDatabase
+from mentee.parallel.executor import Item, Result
+from mentee.parallel.ledger import Ledger, SharedBudget
+from mentee.parallel.ray_start import ray_at
+
+log = logging.getLogger(__name__)
+
+_TRIES_FOR_AN_ITEM = 4
+
+
+@dataclass(frozen=True)
+class _WorkerConfig:
+    """All that a worker is told. It finds keys in its own machine's environment."""
+
+    work: Callable[[Learner, Any], Any]
+    arguments: Mapping[str, Any]
+    folder: Path
+    is_capped: bool
+
+
+class RayExecutor:
+    def __init__(self, learner: Learner, arguments: Mapping[str, Any], size: int) -> None:
+        """`arguments` open a learner like this one."""
+        self._learner, self._arguments, self.size = learner, arguments, size
+
+    def map(
+        self, work: Callable[[Learner, Item], Result], items: Sequence[Item]
+    ) -> Iterator[tuple[Item, Result]]:
+        import ray
+
+        if not items:
+            return
+        caller = self._learner._bench.caller
+        budget, concurrency = caller.budget, caller.shared_concurrency()
+        size = min(self.size, len(items), concurrency or self.size)
+        own = {"concurrency": concurrency and concurrency // size, "max_cost": None, "max_calls": None}
+        is_capped = (budget.max_cost, budget.max_calls) != (None, None)
+        config = _WorkerConfig(work, {**self._arguments, **own, "progress": False}, Path.cwd(), is_capped)
+        actor: Any = ray.remote(num_cpus=0, max_concurrency=1_000_000)(Ledger)
+        ledger = actor.remote(config, budget.max_cost, budget.max_calls, budget.spent)
+        rows = [{"at": at, "item": pickle.dumps(item)} for at, item in enumerate(items)]
+        outcomes = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
+            _Worker,
+            fn_constructor_args=(ledger,),
+            compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1),
+            num_cpus=1,
+            max_task_retries=_TRIES_FOR_AN_ITEM - 1,
+        )
+        try:
+            for row in outcomes.iter_rows():
+                result, notices = pickle.loads(row["outcome"])
+                for level, notice in notices:
+                    log.log(level, "%s", notice)
+                if isinstance(result, MenteeError):
+                    raise result
+                yield items[row["at"]], result
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise ModelError(f"Ray could not finish ({cause}). See its logs, then run again.") from None
+        finally:
+            with suppress(ray.exceptions.RayError):
+                budget.charge(ray.get(ledger.spent.remote(), timeout=10))
+
+
+class _Worker:
+    def __init__(self, ledger: Any) -> None:
+        import ray
+
+        self._config: _WorkerConfig = ray.get(ledger.config.remote())
+        self._budget = SharedBudget(ledger, self._config.is_capped)
+        self._learner: Learner | None = None
+        self._notices: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        logging.getLogger("mentee").addHandler(logging.handlers.QueueHandler(self._notices))
+        logging.getLogger("mentee").propagate = False  # Notices may quote a row, and Ray keeps its logs.
+        logging.getLogger("mentee.learner.output").setLevel(logging.INFO)
+        os.environ.setdefault("MENTEE_THREADS", "1")
+        with suppress(OSError):  # For relative paths, mentee.toml and .env, where the folder is shared.
+            os.chdir(self._config.folder)
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        import ray
+
+        try:
+            if self._learner is None:
+                self._learner = Learner(**self._config.arguments)
+                caller = self._learner._bench.caller
+                caller.budget = caller.batches.budget = self._budget
+            result = self._config.work(self._learner, pickle.loads(row["item"]))
+        except MenteeError as error:
+            result = error
+        ray.get(self._budget.report())
+        records = [self._notices.get() for _ in range(self._notices.qsize())]
+        notices = [(record.levelno, record.getMessage()) for record in records]
+        return {"at": row["at"], "outcome": pickle.dumps((result, notices))}
+
+
+@contextmanager
+def ray_executor(
+    learner: Learner, arguments: Mapping[str, Any], address: str, workers: int | None
+) -> Iterator[RayExecutor]:
+    on_termination = signal.getsignal(signal.SIGTERM)
+    with ray_at(address, workers):
+        import ray.data  # It sets up its logging as it loads.
+
+        signal.signal(signal.SIGTERM, on_termination)  # Ray has put its own in place.
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        if (
+            isinstance(learner._bench.database, SqliteDatabase)
+            and sum(node["Alive"] for node in ray.nodes()) > 1
+        ):
+            raise InputError("Several machines cannot share a file. Use --memory postgresql://...")
+        cores = int(ray.cluster_resources().get("CPU", 0))
+        yield RayExecutor(learner, arguments, max(workers or cores, 1))

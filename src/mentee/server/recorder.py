@@ -1,0 +1,94 @@
+"""Writes answers and spending to the memory a moment later, so that no prediction waits for the disk."""
+
+import asyncio
+import heapq
+import logging
+import secrets
+import time
+from collections import defaultdict
+from contextvars import ContextVar
+
+from sqlalchemy import Connection
+
+from mentee.core.session import Workbench
+from mentee.errors import StoreError
+from mentee.example import Example
+from mentee.learner.prediction import Prediction
+from mentee.memory import inbox, jobs, tasks
+from mentee.memory.inbox import KeptAnswer
+from mentee.server.settings import Settings
+from mentee.usage import Usage
+
+log = logging.getLogger(__name__)
+
+charged_to: ContextVar[str] = ContextVar("charged_to", default="")
+
+SECONDS_BETWEEN_WRITES = 0.5
+_SECONDS_BETWEEN_SWEEPS = 60
+
+
+class Recorder:
+    def __init__(self, bench: Workbench, settings: Settings) -> None:
+        self._bench, self._settings = bench, settings
+        self._answers: dict[str, list[tuple[int, KeptAnswer]]] = defaultdict(list)
+        self._spent: dict[str, Usage] = defaultdict(Usage)
+        self._is_writable = bench.database.is_writable
+        self._writing = asyncio.Lock()
+
+    def keep(self, task: str, masked: Example, prediction: Prediction, revision: int) -> str:
+        """Returns the id by which feedback finds it. Both arguments must be free of what the task masks."""
+        id = inbox.ID_PREFIX + secrets.token_hex(12)
+        if self._settings.keep and self._is_writable and prediction.status != "failed":
+            shares = prediction._shares
+            likely = heapq.nlargest(8, shares, key=shares.__getitem__)
+            question = (masked.lesson_id, masked.input, masked.options, masked.metadata)
+            expires = time.time() + self._settings.keep_days * 24 * 3600
+            kept = KeptAnswer(id, *question, prediction.label, prediction.confidence, likely, expires)
+            self._answers[task].append((revision, kept))
+        return id
+
+    def charge(self, usage: Usage) -> None:
+        if self._is_writable:
+            self._spent[charged_to.get()] += usage
+
+    async def flush(self) -> None:
+        async with self._writing:
+            answers, spent = self._answers, self._spent
+            self._answers, self._spent = defaultdict(list), defaultdict(Usage)
+
+            def write(connection: Connection) -> None:
+                for task in filter(
+                    None, (tasks.find(connection, name) for name in answers.keys() | spent.keys())
+                ):
+                    if answers[task.name]:
+                        inbox.keep(connection, task, answers[task.name], self._settings.keep)
+                    if (used := spent[task.name]).calls:
+                        tokens = used.input_tokens + used.output_tokens
+                        inbox.count(
+                            connection,
+                            task,
+                            inbox.today(),
+                            calls=used.calls,
+                            tokens=tokens,
+                            cost=used.cost or 0,
+                        )
+
+            if answers or spent:
+                await self._bench.writer.write(write)
+
+    async def keep_up(self) -> None:
+        swept = -float(_SECONDS_BETWEEN_SWEEPS)
+        while self._is_writable:
+            try:
+                await self.flush()
+                if time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS and await self._bench.exists():
+                    swept = time.monotonic()
+                    await self._bench.writer.write(_sweep)
+            except StoreError as error:
+                log.warning("Some answers are not kept for review: %s", error)
+            await asyncio.sleep(SECONDS_BETWEEN_WRITES)
+
+
+def _sweep(connection: Connection) -> None:
+    inbox.expire(connection)
+    jobs.expire(connection)

@@ -1,0 +1,90 @@
+"""Uploaded files: reading them, and labelling one in the background."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from mentee.core.session import Workbench
+from mentee.example import Example
+from mentee.files.columns import Columns
+from mentee.files.examples import ExampleFile
+from mentee.files.opening import Layout
+from mentee.files.output import SUFFIXES, added_columns, writing_rows
+from mentee.files.source import Source
+from mentee.learner.options import columns_of
+from mentee.learner.predict import PredictConfig
+from mentee.learner.prediction import Prediction, cell_names
+from mentee.learner.stream import PredictionStream
+from mentee.masking import masked
+from mentee.memory import jobs
+from mentee.memory.jobs import Job
+from mentee.memory.records import Task
+from mentee.memory.scratch import scratch_folder
+from mentee.server.recorder import Recorder
+from mentee.server.task_service import TaskService
+from mentee.util.text import counted
+
+
+def suffix_of(name: str) -> str:
+    suffix = PureWindowsPath(name).suffix.lower()
+    return suffix if suffix in SUFFIXES else ".csv"
+
+
+@contextmanager
+def uploaded(bench: Workbench, name: str, content: bytes) -> Iterator[Source]:
+    """The client's name for the file is shown in messages, and is never a path."""
+    with scratch_folder(bench.database.id if bench.database.exists else "", bench.task_name) as folder:
+        (path := folder / f"upload{suffix_of(name)}").write_bytes(content)
+        yield Source(path, text_only=False, name=name)
+
+
+def to_label(source: Source, task: Task, order: Mapping[str, Any]) -> ExampleFile:
+    return ExampleFile(
+        source,
+        Columns(order["input"]),
+        columns_of(task),
+        needs_label=False,
+        layout=Layout(sheet=order["sheet"]),
+    )
+
+
+async def label_file(job: Job, task_service: TaskService, recorder: Recorder) -> dict[str, Any]:
+    bench, method = task_service.bench, PredictConfig.of(job.order["strategy"])
+    task = await task_service.predictor.check(method)
+    content = await bench.read(lambda connection: jobs.file_of(connection, job.id))
+    with uploaded(bench, job.order["name"], content or b"") as source:
+        file = await asyncio.to_thread(to_label, source, task, job.order)
+        examples = await asyncio.to_thread(file.read)
+        stream = PredictionStream(task_service.predictor, method, len(examples))
+        cells: list[dict[str, Any]] = []
+        is_finished = False
+        try:
+            await stream.open("Labelling")
+            async for answer in stream.through(examples):
+                _keep(recorder, task, examples[len(cells)], answer)
+                cells.append(answer._cells)
+            labelled = await asyncio.to_thread(_written, source.path.with_stem("labelled"), file, cells)
+            is_finished = True
+        finally:
+            await stream.close(is_finished)
+    errors = Counter(row["error"] for row in cells if row["error"])
+    lacking = f" {errors.total():,} have no answer: {errors.most_common(1)[0][0]}." if errors else ""
+    message = f"Labelled {counted(len(cells), 'row')}.{lacking}"
+    return {"state": "partial" if errors else "done", "message": message, "file": labelled}
+
+
+def _keep(recorder: Recorder, task: Task, example: Example, answer: Prediction) -> None:
+    hidden = masked(example, task.settings.mask)
+    recorder.keep(task.name, hidden, answer._unmasked(example, hidden), task.revision)
+
+
+def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:
+    names = cell_names(with_reason=False)
+    added = added_columns(names, file.table.columns)
+    with writing_rows(path, [*file.table.columns, *added], file.table) as write:
+        for row, answer in zip(file.table.rows(), cells, strict=True):
+            write(row.cells | {column: answer[name] for column, name in zip(added, names, strict=True)})
+    return path.read_bytes()

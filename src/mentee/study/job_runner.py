@@ -1,0 +1,261 @@
+"""Does one job: learns from the training questions, then answers the test questions in every way asked.
+
+All its replies are journalled, so doing it again costs only the calls that are new.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+from mentee.core.session import ModelChoice, Workbench
+from mentee.learner.answering import answer, failed, fault_of
+from mentee.learner.auto.trials import DEFAULT_TRIALS, TrialRunner
+from mentee.learner.distil import distil
+from mentee.learner.evaluation.suggestibility import SuggestibilityTest
+from mentee.learner.predict import Predictor
+from mentee.learner.prediction import Prediction
+from mentee.learner.strategies import AUTO
+from mentee.memory.export_format import LessonRecord, TaskRecord
+from mentee.memory.import_records import TaskImport
+from mentee.memory.importer import import_task
+from mentee.memory.records import Lesson
+from mentee.memory.teaching import label_in
+from mentee.models.base import Vectors
+from mentee.models.calls.caller import Stop
+from mentee.models.errors import CallError, CapReached, Rejected, Transient
+from mentee.progress import Advance, Progress
+from mentee.study import exports
+from mentee.study.job import Job
+from mentee.study.metering import MeteredRun, Replies
+from mentee.study.results import CUT_OFF, DONE, FAILED, REFUSED, UNUSABLE, Cell, Tally, outcome_of
+from mentee.study.variants import Variant
+from mentee.util.concurrency import for_each
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Errors:
+    causes: Counter[str] = field(default_factory=Counter)
+    can_retry: bool = False
+
+    def note(self, cause: object, can_retry: bool) -> None:
+        self.causes[str(cause)] += 1
+        self.can_retry |= can_retry
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What one model's jobs have in common."""
+
+    bench: Workbench
+    stop: Stop
+    turns: asyncio.Semaphore
+    """Keeps prompts from being built long before they can be sent."""
+    advance: Advance
+    errors: Errors
+
+
+class JobRunner:
+    def __init__(self, job: Job, shared: Shared, replies: Replies) -> None:
+        self._job, self._shared, self._bench = job, shared, shared.bench
+        self._vectors: dict[str, Vectors] = {}
+        self._new_run = partial(MeteredRun, shared.bench.caller, replies, shared.stop, self._vectors)
+        self._obstacle: CallError | None = None
+        self.lessons: list[Lesson] = list(job.lessons)
+        self.guidance: Sequence[str] = ()
+        self.predictions: dict[str, list[Prediction]] = {}
+        self.cell = Cell(
+            model=job.model,
+            is_reasoning=bool(job.cast.answerer.thinking_tokens),
+            dataset=job.split.dataset,
+            split=job.split.name,
+            repeat=job.repeat,
+            train=len(job.split.train),
+            test=len(job.split.test),
+        )
+
+    async def do(self) -> None:
+        job, began = self._job, time.monotonic()
+        if job.borrowed:
+            self.lessons, tallies = exports.read_lessons(job.borrowed, self.lessons)
+            self.cell.learning |= tallies
+        else:
+            await self._learn()
+        sizes = sorted({100, *(variant.percent for variant in job.variants)}, reverse=True)
+        await self._embed_all()
+        await self._together([partial(self._at_size, percent) for percent in sizes])
+        self.cell.answers = {variant.name: self.cell.answers[variant.name] for variant in job.variants}
+        self.cell.seconds = round(time.monotonic() - began, 1)
+
+    async def _learn(self) -> None:
+        job = self._job
+        critic = job.critic(self._bench, job.cast.first)
+        runs = {stage: self._new_run() for stage in ("first_answers", "critiques") if stage in job.stages}
+
+        async def learn_one(at: int) -> dict[str, str]:
+            outcomes: dict[str, str] = dict.fromkeys(runs, FAILED)
+            try:
+                if run := runs.get("first_answers"):
+                    first = await answer(run, critic.answerer, job.split.train[at], (), time.time())
+                    if first.status == "failed":
+                        raise fault_of(first)
+                    self.lessons[at] = replace(self.lessons[at], first_answer=first.label)
+                    outcomes["first_answers"] = outcome_of(first, self.lessons[at].label)
+                if run := runs.get("critiques"):
+                    review = await critic.critique(run, self.lessons[at])
+                    self.lessons[at] = replace(self.lessons[at], critique=review.critique)
+                    outcomes["critiques"] = (
+                        DONE if review.critique else CUT_OFF if review.is_cut_off else UNUSABLE
+                    )
+            except CallError as fault:
+                self._shared.errors.note(fault, fault.can_retry)
+                # Answers drawn from half-learned lessons would have to be paid for again.
+                self._obstacle = fault if fault.can_retry else self._obstacle
+                return (
+                    outcomes
+                    if fault.can_retry
+                    else {stage: it.replace(FAILED, REFUSED) for stage, it in outcomes.items()}
+                )
+            return outcomes
+
+        rows = await self._each(len(self.lessons), learn_one) if runs else []
+        for stage, run in runs.items():
+            self.cell.learning[stage] = Tally.of([row[stage] for row in rows], run.used)
+
+    async def _embed_all(self) -> None:
+        """Once, before the variants that share the vectors start together."""
+        job = self._job
+        if any(one.method.lessons_wanted and not one.is_suggestion for one in job.variants):
+            texts = [
+                job.task.text_to_embed(one.input, one.options) for one in (*job.split.train, *job.split.test)
+            ]
+            try:
+                await self._new_run().embed(await self._bench.embedder(job.task), texts)
+            except CallError as fault:
+                self._obstacle = fault if fault.can_retry else self._obstacle
+
+    async def _at_size(self, percent: int) -> None:
+        job = self._job
+        bench = await self._memory_with(percent)
+        predictor = Predictor(bench)
+        variants = [one for one in job.variants if one.percent == percent and not one.is_suggestion]
+        guided = [one for one in variants if one.strategy.guidance]
+
+        async def distil_and_answer() -> None:
+            obstacle = self._obstacle or await self._distil(predictor, percent)
+            await self._together([partial(self._answer, predictor, one, obstacle) for one in guided])
+
+        wants_guidance = guided or (percent == 100 and "distilling" in job.stages)
+        plain = [one for one in variants if one not in guided]
+        await self._together(
+            [
+                *([distil_and_answer] if wants_guidance else []),
+                *(
+                    partial(self._answer, predictor, one, self._obstacle if one.needs else None)
+                    for one in plain
+                ),
+            ]
+        )
+
+    async def _memory_with(self, percent: int) -> Workbench:
+        job = self._job
+        task, chosen = job.task, job.subset(percent)
+        header = TaskRecord(
+            task_kind=task.kind, instruction=task.instruction, labels=task.labels, settings=task.settings
+        )
+        records = {one.id: LessonRecord(**vars(one)) for one in self.lessons if one.id in chosen}
+        name = f"{task.name} {percent}%"
+        await self._bench.writer.write(lambda c: import_task(c, name, TaskImport(header, records)))
+        models = ModelChoice(job.model, job.plan.distiller or job.plan.critic, job.plan.embedder)
+        bench = self._bench.for_task(name, models)
+        bench.progress = Progress(visible=False)  # The run has one bar.
+        return bench
+
+    async def _distil(self, predictor: Predictor, percent: int) -> CallError | None:
+        run, obstacle = self._new_run(), None
+        try:
+            await distil(predictor.bench, run)
+            if not (rules := (await predictor.recall.view()).rules):
+                raise Rejected("there is no usable critique to distil")
+        except CallError as fault:
+            # Its replies are in the journal, so a useless one would come back next time.
+            obstacle, rules = fault if isinstance(fault, Transient | CapReached) else Rejected(str(fault)), ()
+            self._shared.errors.note(obstacle, obstacle.can_retry)
+        if percent == 100:
+            self.guidance = rules
+            self.cell.learning["distilling"] = Tally.of(
+                [DONE if not obstacle else FAILED if obstacle.can_retry else REFUSED], run.used
+            )
+        return obstacle
+
+    async def _try_the_model(self, predictor: Predictor) -> CallError | None:
+        faults: list[CallError] = []
+        run = self._new_run()
+        try:
+            fit = await predictor.fitter.current(run, (await predictor.recall.view()).task)
+            await TrialRunner(predictor.bench, predictor.recall, run, faults.append).complete(
+                fit, DEFAULT_TRIALS
+            )
+            await predictor.fitter.current(run, (await predictor.recall.view()).task)
+        except CallError as fault:
+            faults.append(fault)
+        self.cell.learning["trials"] = Tally.of([FAILED if faults else DONE], run.used)
+        return faults[0] if faults else None
+
+    async def _answer(self, predictor: Predictor, variant: Variant, obstacle: CallError | None) -> None:
+        job, run, test = self._job, self._new_run(), self._job.split.test
+        if variant.strategy == AUTO and not obstacle:
+            obstacle = await self._try_the_model(predictor)
+        found = [] if obstacle else await predictor.prepare(run, test, variant.method)
+
+        async def answer_one(at: int) -> Prediction:
+            if obstacle:
+                return failed(test[at], variant.name, obstacle)
+            return await predictor.answer(run, test[at], variant.method, found[at])
+
+        self._keep(variant, await self._each(len(test), answer_one), run)
+        if variant.name == "zero_shot":
+            await self._together([partial(self._suggest, one) for one in job.variants if one.is_suggestion])
+
+    async def _suggest(self, variant: Variant) -> None:
+        job, run, test = self._job, self._new_run(), self._job.split.test
+        suggesting = SuggestibilityTest(job.critic(self._bench, job.cast.answerer), job.seed)
+        first = self.predictions["zero_shot"]
+        answers = await self._each(
+            len(test), lambda at: suggesting.answer(run, test[at], first[at], variant.name)
+        )
+        self._keep(variant, answers, run)
+
+    def _keep(self, variant: Variant, predictions: list[Prediction], run: MeteredRun) -> None:
+        job = self._job
+        truths = (label_in(job.task, example) for example in job.split.test)
+        self.predictions[variant.name] = predictions
+        self.cell.answers[variant.name] = Tally.of(list(map(outcome_of, predictions, truths)), run.used)
+        for prediction in predictions:
+            if prediction.status == "failed":
+                self._shared.errors.note(prediction.error, prediction.can_retry)
+
+    async def _each(self, rows: int, work: Callable[[int], Awaitable[Result]]) -> list[Result]:
+        results: dict[int, Result] = {}
+
+        async def do_one(at: int) -> None:
+            async with self._shared.turns:
+                results[at] = await work(at)
+            self._shared.advance(1)
+
+        width = self._bench.caller.concurrency(self._job.cast.answerer)
+        await for_each(range(rows), do_one, lambda: width)
+        return [results[at] for at in range(rows)]
+
+    async def _together(self, parts: Sequence[Callable[[], Awaitable[None]]]) -> None:
+        """In turn on the embedded model, whose prompt cache would otherwise keep missing."""
+
+        async def do_part(part: Callable[[], Awaitable[None]]) -> None:
+            await part()
+
+        await for_each(parts, do_part, lambda: 1 if self._job.cast.is_serial else len(parts))

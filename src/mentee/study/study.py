@@ -1,0 +1,200 @@
+"""A whole run: every model on every split, through one set of connections, limits and caps."""
+
+import asyncio
+import logging
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mentee.core.session import ModelChoice, Workbench
+from mentee.errors import InputError
+from mentee.learner.prompts import load_templates
+from mentee.memory.answering_journal import AnsweringJournal
+from mentee.memory.db.sqlite import SqliteDatabase
+from mentee.memory.db.writer import Writer
+from mentee.memory.records import Task
+from mentee.models.calls.budget import Budget
+from mentee.models.calls.caller import Caller, Stop
+from mentee.models.registry import Resolver
+from mentee.progress import Advance, Progress
+from mentee.study import cost, exports
+from mentee.study.data import catalogue
+from mentee.study.job import Job, Models
+from mentee.study.job_runner import Errors, JobRunner, Shared
+from mentee.study.metering import Replies
+from mentee.study.plan import Plan
+from mentee.study.run_folder import Invocation, Record, RunFolder, hashes, place_of
+from mentee.usage import Usage
+from mentee.util.background import Background
+from mentee.util.concurrency import for_each
+from mentee.util.text import counted
+
+log = logging.getLogger(__name__)
+
+# A job offers about this many calls at once while it learns, and far more afterwards.
+_CALLS_FROM_A_JOB = 12
+
+
+@dataclass(frozen=True)
+class Limits:
+    concurrency: int | None = None
+    max_cost: float | None = None
+    max_calls: int | None = None
+    batch: bool = False
+
+
+class Study:
+    def __init__(
+        self, plan: Plan, root: Path, limits: Limits, prompts: Path | None, trust_remote_code: bool
+    ) -> None:
+        self._plan, self._runs = plan, root / "runs"
+        splits = catalogue.load(plan.datasets, root / "data", plan.users)
+        self._splits = [split.sample(plan.train_limit, plan.limit, plan.seed) for split in splits]
+        caller = Caller(Budget(limits.max_cost, limits.max_calls), limits.concurrency, limits.batch)
+        resolver = Resolver(Progress(), trust_remote_code)
+        chosen, templates = ModelChoice(embedder=plan.embedder), load_templates(prompts)
+        self._bench = Workbench(SqliteDatabase(root / "unopened"), "", chosen, resolver, caller, templates)
+        self._background = Background()
+
+    @property
+    def usage(self) -> Usage:
+        return self._bench.caller.budget.spent
+
+    def do_without_keys(self) -> None:
+        self._bench.do_without_keys()
+
+    def open(self, name: str, force: bool) -> RunFolder:
+        """Check everything, and find what is left to do. Nothing is called or written yet."""
+        self._background.run(self._open(name, force))
+        return self._folder
+
+    def estimate(self) -> dict[str, Usage]:
+        """For each model."""
+        return {
+            model: sum(
+                (
+                    cost.estimate(
+                        self._bench, job.unpaid(self._folder.journal(job.repeat).exists()), self._embedder
+                    )
+                    for job in jobs
+                ),
+                Usage(),
+            )
+            for model, jobs in self._jobs.items()
+        }
+
+    def run(self) -> Errors:
+        errors, began = Errors(), time.monotonic()
+        with self._folder.held():
+            record = self._folder.begin(self._wanted, sitting := Invocation(plan=self._plan.model_dump()))
+            try:
+                self._background.run(self._run(errors))
+            finally:
+                sitting.seconds, sitting.spent = round(time.monotonic() - began, 1), self.usage.to_dict()
+                self._folder.save_record(record)
+        return errors
+
+    def close(self) -> None:
+        self._background.close(self._bench.close())
+
+    async def _open(self, name: str, force: bool) -> None:
+        plan, bench = self._plan, self._bench
+        casts = {model: await Models.of(bench, plan, model) for model in plan.models}
+        self._embedder = await bench.embedder(Task("", "labels"))
+        services = [self._embedder, *(model for cast in casts.values() for model in vars(cast).values())]
+        self._wanted = Record(
+            settings=plan.settings,
+            hashes=hashes("prompt", bench.templates.texts)
+            | hashes("split", {split.name: split.checksum for split in self._splits})
+            | hashes("model", {service.spec: str(service.identity) for service in services}),
+        )
+        self._folder = folder = RunFolder.to_work_in(self._runs, name, self._wanted, force)
+        planned = [
+            Job(plan, model, cast, split, repeat, *plan.work(model, split))
+            for model, cast in casts.items()
+            for repeat in range(1, plan.repeats + 1)
+            for split in self._splits
+        ]
+        planned = [job for job in planned if job.stages or job.variants]
+        if not planned:
+            raise InputError("These choices leave nothing to do. Check --skip and --experiment.")
+        due = [left for job in planned if (left := job.after(folder.cell(job.place)))]
+        if plan.critiques_from:
+            earlier = RunFolder.named(plan.critiques_from, self._runs)
+            due = [_borrowing(job, earlier) for job in due]
+        self._jobs = {model: [job for job in due if job.model == model] for model in plan.models}
+        log.info(
+            "Run %s: %s, of which %d are finished.",
+            folder.path,
+            counted(len(planned), "cell"),
+            len(planned) - len(due),
+        )
+
+    async def _run(self, errors: Errors) -> None:
+        bench, jobs = self._bench, [job for its_own in self._jobs.values() for job in its_own]
+        with ExitStack() as cleanup:
+            # The memories are rebuilt from the journal each time, so none can be half made.
+            shutil.rmtree(scratch := self._folder.path / ".memories", ignore_errors=True)
+            cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+            bench.database = SqliteDatabase(scratch / "study.mentee")
+            bench.writer = Writer(bench.database)
+            cleanup.callback(bench.database.close)
+            with bench.database.write(create=True):
+                pass
+            journals = {}
+            for repeat in {job.repeat for job in jobs}:
+                journal = AnsweringJournal(self._folder.journal(repeat), outlives_run=True)
+                cleanup.callback(journal.close, finished=False)
+                journals[repeat] = Replies(journal)
+            for model in dict.fromkeys(model for job in jobs for model in vars(job.cast).values()):
+                await bench.caller.start(model)
+            advance = cleanup.enter_context(bench.progress.track("Studying", sum(map(_rows, jobs))))
+
+            async def run_model(its_jobs: list[Job]) -> None:
+                await self._run_model(its_jobs, journals, advance, errors)
+
+            is_serial = any(job.cast.is_serial for job in jobs)
+            await for_each(
+                filter(None, self._jobs.values()), run_model, lambda: 1 if is_serial else len(self._jobs)
+            )
+            await bench.caller.batches.finish()
+
+    async def _run_model(
+        self, jobs: Sequence[Job], journals: dict[int, Replies], advance: Advance, errors: Errors
+    ) -> None:
+        """A model that is retired or out of credit stops its own jobs, and no others."""
+        cast, caller = jobs[0].cast, self._bench.caller
+        calls = caller.concurrency(cast.answerer)
+        shared = Shared(self._bench, Stop(), asyncio.Semaphore(2 * calls), advance, errors)
+
+        async def do(job: Job) -> None:
+            working = JobRunner(job, shared, journals[job.repeat])
+            await working.do()
+            await asyncio.to_thread(self._save, job, working)
+
+        await for_each(jobs, do, lambda: 1 if cast.is_serial else 1 + calls // _CALLS_FROM_A_JOB)
+
+    def _save(self, job: Job, working: JobRunner) -> None:
+        cell = working.cell.over(job.earlier)
+        if cell == working.cell:  # Otherwise the earlier exports are the fuller ones.
+            parts = (working.lessons, cell.learning, working.guidance, working.predictions)
+            exports.write(self._folder.exports(job.place), job, *parts)
+        self._folder.save_cell(job.place, cell)
+
+
+def _borrowing(job: Job, earlier: RunFolder) -> Job:
+    """From the same model in the earlier run, or else from its only one."""
+    if not job.stages:
+        return job
+    models = {model for sitting in earlier.record().sittings for model in sitting.plan["models"]}
+    model = models.pop() if len(models) == 1 else job.model
+    exports.read_lessons(folder := earlier.exports(place_of(model, job.split.name, 1)), job.lessons)
+    return replace(job, borrowed=folder)
+
+
+def _rows(job: Job) -> int:
+    learns = job.stages - {"distilling"} and not job.borrowed
+    return (len(job.split.train) if learns else 0) + len(job.variants) * len(job.split.test)
