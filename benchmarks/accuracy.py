@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mentee import Evaluation, Example, Learner, Usage, read_examples
-from mentee.learner.evaluation.results import Outcome, Score
+from mentee.learner.evaluation.metrics import Outcome, Score
 from mentee.learner.strategies import STRATEGIES
 
 HERE = Path(__file__).resolve().parent

@@ -15,7 +15,7 @@ from accuracy import compact
 
 from mentee import Evaluation, Example, Learner, Usage
 from mentee.example import checked_label
-from mentee.learner.evaluation.results import Outcome
+from mentee.learner.evaluation.metrics import Outcome
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "kinds"

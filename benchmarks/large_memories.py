@@ -52,7 +52,7 @@ def search(location: str | Path, questions: np.ndarray) -> tuple[list[list[int]]
     found, seconds = [], []
     with Memory(location) as memory:
         database = memory._database
-        index, task = LessonIndex(database), memory.task()._record()
+        index, task = LessonIndex(database), memory.task().info()
         for question in questions:
             began = time.perf_counter()
             with database.read() as connection:

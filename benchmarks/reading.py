@@ -14,10 +14,10 @@ from speed import report, sentence
 MEASURE = """
 import json, resource, sys, time
 from mentee import read_examples
-from mentee.learner.intake import take_in, usable_examples
-from mentee.memory.records import Task
+from mentee.learner.ingest import group_examples, usable_examples
+from mentee.task import Task
 before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-take_in(Task("", "labels"), *usable_examples(read_examples(sys.argv[1])))
+group_examples(Task("", "labels"), usable_examples(read_examples(sys.argv[1]))[0])
 print(json.dumps([time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before]))
 """
 

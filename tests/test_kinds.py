@@ -14,7 +14,8 @@ from mentee import Example, InputError, Memory, read_examples
 from mentee.agent.prompts import read_step
 from mentee.example import NO_TAGS, tags_of
 from mentee.kinds.choices import Choices, TagChoices
-from mentee.learner import agreement
+from mentee.kinds.scale import score_metrics
+from mentee.kinds.tags import Tags
 from mentee.models.replies import Unusable
 
 GUIDE = '''
@@ -139,13 +140,13 @@ def test_the_median_of_several_raters_stands_and_all_are_kept(learner):
 
 def test_the_figures_are_scikit_learns():
     truths, answers = [1, 2, 3, 4, 5, 3, 2], [2, 2, 4, 4, 3, 1, 5]
-    kappa = agreement.of_scores(list(zip(truths, answers, strict=True)))["kappa"]
+    kappa = score_metrics(list(zip(truths, answers, strict=True)))["kappa"]
     assert kappa == pytest.approx(cohen_kappa_score(truths, answers, weights="quadratic"))
     pairs = [("ab", "a"), ("c", "bc"), ("", "a"), ("ac", "")]
     sides = [
         MultiLabelBinarizer(classes=list("abc")).fit_transform(side) for side in zip(*pairs, strict=True)
     ]
-    assert agreement.of_tags(pairs) == pytest.approx(
+    assert Tags().metrics([(tuple(truth), tuple(answer)) for truth, answer in pairs], {}) == pytest.approx(
         {f"{how}_f1": f1_score(*sides, average=how) for how in ("micro", "macro")}
     )
 

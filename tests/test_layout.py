@@ -1,34 +1,98 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import mentee
 
 PACKAGE = Path(mentee.__file__).parent
 LAYERS = {
-    "cli": 5,
-    "server": 4,
-    "shards": 4,
-    "study": 4,
-    "learner": 3,
-    "agent": 3,
-    "engine": 2,
-    "reports": 2,
-    "memory": 1,
-    "models": 1,
-    "files": 1,
+    "cli": 8,
+    "server": 7,
+    "parallel": 7,
+    "study": 7,
+    "learner": 6,
+    "agent": 6,
+    "core": 5,
+    "reports": 5,
+    "memory": 4,
+    "kinds": 3,
+    "models": 2,
+    "files": 2,
 }
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_text(encoding="utf-8")
+    )
+    for path in PACKAGE.rglob("*.py")
+    if path.parent != PACKAGE or not path.name.startswith("__")
+}
+
+
+def nodes(kind):
+    return [
+        (module, node)
+        for module, tree in MODULES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, kind)
+    ]
+
+
+def imports():
+    """Those inside functions count too."""
+    for module, node in nodes(ast.ImportFrom):
+        for alias in node.names:
+            submodule = f"{node.module}.{alias.name}"
+            yield module, submodule if submodule in MODULES else node.module, alias.name
 
 
 def test_imports_point_downwards_only():
     upward = []
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py", PACKAGE / "__main__.py"}:
-        own = path.relative_to(PACKAGE).parts[0]
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("mentee."):
-                other = node.module.split(".")[1]
-                if other in LAYERS and other != own and LAYERS[other] >= LAYERS.get(own, 0):
-                    upward.append(f"{path.name} imports {node.module}")
+    for module, imported, _ in imports():
+        own, other = (name.removeprefix("mentee.").partition(".")[0] for name in (module, imported))
+        if imported in MODULES and other in LAYERS and other != own and LAYERS[other] >= LAYERS.get(own, 0):
+            upward.append(f"{module} imports {imported}")
     assert upward == []
+
+
+def test_no_imports_form_a_cycle():
+    graph = graphlib.TopologicalSorter()
+    for module, imported, _ in imports():
+        if imported in MODULES:
+            graph.add(module, imported)
+    assert len(list(graph.static_order())) > len(MODULES) / 2
+
+
+def test_nothing_reaches_into_the_private_parts_of_another_object():
+    def is_private(name):
+        return name.startswith("_") and not name.endswith("__")
+
+    reaching = [
+        f"{module}: {ast.unparse(node)}"
+        for module, node in nodes(ast.Attribute)
+        if is_private(node.attr) and ast.unparse(node.value) not in ("self", "cls", "super()")
+    ]
+    reaching += [f"{module}: {name}" for module, _, name in imports() if is_private(name)]
+    assert reaching == []
+
+
+def test_sql_stays_inside_memory():
+    outside = [
+        f"{module}: {name}"
+        for module, imported, name in imports()
+        if not module.startswith("mentee.memory")
+        and (
+            imported == "mentee.memory.db.schema"
+            or (imported.startswith("sqlalchemy") and name != "Connection")
+        )
+    ]
+    outside += [
+        f"{module}: {node.attr}"
+        for module, node in nodes(ast.Attribute)
+        if not module.startswith("mentee.memory")
+        and ast.unparse(node.value) == "connection"
+        and "snowflake" not in module
+    ]
+    assert outside == []
 
 
 def test_every_public_name_loads():

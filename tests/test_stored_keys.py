@@ -60,6 +60,7 @@ def test_requests_keep_their_journal_keys(open_learner, monkeypatch, kind, in_js
 
     monkeypatch.setattr(FunctionModel, "complete", recording)
     monkeypatch.setattr(FunctionModel, "writes_json", in_json)
+    monkeypatch.setattr(FunctionModel, "follows_openings", not in_json)
     learner = open_learner(product_defaults=True, model=lambda messages: "")
     assert learner.learn(EXAMPLES[kind], kind=kind, instruction="Sort it.").critiques == len(TICKETS)
     question = Example("My invoice is wrong", options=EXAMPLES[kind][0].options)

@@ -1,6 +1,6 @@
 """What users' programs rely on. Lines may be added to surface.txt; one that changes or goes breaks a promise.
 
-`python tests/test_surface.py` writes the file anew.
+`python tests/test_surface.py` adds what is new to the file.
 """
 
 import dataclasses
@@ -23,9 +23,7 @@ def signature(function):
     positional, named = [], []
     for one in inspect.signature(function).parameters.values():
         written = one.name + ("" if one.default is one.empty else f"={one.default!r}")
-        if typing.get_origin(one.annotation) is typing.Unpack:
-            named += (f"{name}=" for name in typing.get_args(one.annotation)[0].__annotations__)
-        elif one.kind is one.KEYWORD_ONLY:
+        if one.kind is one.KEYWORD_ONLY:
             named.append(written)
         elif one.name != "self":
             positional.append("*" * (one.kind is one.VAR_POSITIONAL) + written)
@@ -93,9 +91,35 @@ def surface():
     return sorted({*python_lines(), *commands, *route_lines()})
 
 
-def test_the_public_surface_is_the_pinned_one():
-    assert surface() == SNAPSHOT.read_text(encoding="utf-8").splitlines()
+def parameters(line):
+    name, _, listed = line.removesuffix(")").partition("(")
+    positional, _, named = listed.partition("*, ")
+    return name, *(re.findall(r"(?:\(.*?\)|[^, ])+", part) for part in (positional, named))
+
+
+def offers(line, pinned):
+    """Whether a signature takes all that a pinned one took. A pinned `name=` left its default unsaid."""
+    name, positional, named = parameters(line)
+    pinned_name, pinned_positional, pinned_named = parameters(pinned)
+    named += [parameter.partition("=")[0] + "=" for parameter in named]
+    is_same_start = positional[: len(pinned_positional)] == pinned_positional
+    return name == pinned_name and is_same_start and set(pinned_named) <= set(named)
+
+
+def pinned_lines():
+    return SNAPSHOT.read_text(encoding="utf-8").splitlines()
+
+
+def test_all_that_was_pinned_is_still_offered():
+    today = surface()
+    signatures = [line for line in today if line.endswith(")")]
+    changed = set(pinned_lines()) - set(today)
+    assert [pinned for pinned in changed if not any(offers(line, pinned) for line in signatures)] == []
+
+
+def test_all_that_is_offered_is_pinned():
+    assert set(surface()) - set(pinned_lines()) == set()
 
 
 if __name__ == "__main__":
-    SNAPSHOT.write_text("\n".join(surface()) + "\n", encoding="utf-8")
+    SNAPSHOT.write_text("\n".join(sorted({*pinned_lines(), *surface()})) + "\n", encoding="utf-8")

@@ -4,9 +4,9 @@ import hashlib
 import json
 import math
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from mentee.errors import InputError
 from mentee.util.text import excerpt, storable
@@ -22,18 +22,24 @@ NO_TAGS = "(none)"
 
 @dataclass(frozen=True)
 class Example:
-    """An input, with its label if known, and its own options if it is a multiple-choice question."""
+    """An input, with its label if that is known.
+
+    Args:
+        input: A text, or a dict of named fields. A dict of one field becomes that field's text.
+        label: The right answer: a text, a number, a boolean, or a list of tags.
+        options: The answers to choose from, if it is a multiple-choice question.
+        id: Your own id for it.
+        note: Why the label is right. It goes into the critique.
+        metadata: Values that are kept with the lesson and never shown to a model.
+    """
 
     input: Input
-    """A text, or named fields."""
     label: LabelValue | None = None
     options: Sequence[str] | None = None
     id: str | int | None = None
-    """The user's own id."""
     note: str | None = None
-    """Why the label is right. It goes into the critique."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    """Kept with the lesson and never prompted."""
+    _only_field: str | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         options = None if self.options is None else _checked_options(self.options)
@@ -41,8 +47,10 @@ class Example:
         if options and label is not None:
             label = option_named(label, options)
         own_id = _plain(self.id)
+        has_one_field = isinstance(self.input, Mapping) and len(self.input) == 1
         tidied = {
             "input": _checked_input(self.input),
+            "_only_field": str(next(iter(self.input))) if has_one_field else None,
             "label": label,
             "options": options,
             "id": own_id if own_id is None or isinstance(own_id, int) else storable(str(own_id)),
@@ -52,7 +60,15 @@ class Example:
         vars(self).update(tidied)
 
     @property
+    def fields(self) -> Mapping[str, str]:
+        """The input's fields by name. It is empty if the input was given as a plain text."""
+        if not isinstance(self.input, str):
+            return self.input
+        return {} if self._only_field is None else {self._only_field: self.input}
+
+    @property
     def is_blank(self) -> bool:
+        """Whether there is nothing to answer."""
         return not self.options and not any(text.strip() for text in _texts(self.input))
 
     @property
@@ -85,16 +101,19 @@ def label_key(label: LabelValue) -> str:
     return key[:-2] if key.endswith(".0") and key[:-2].lstrip("-").isdigit() else key  # As pandas saves 3.
 
 
+def is_tag_set(label: object) -> TypeGuard[tuple[Tag, ...]]:
+    return isinstance(label, tuple)
+
+
 def tags_of(label: LabelValue) -> tuple[Tag, ...]:
     return label if isinstance(label, tuple) else (label,)
 
 
-def number_of(label: LabelValue) -> float | None:
-    try:
-        number = float(label_text(label).replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
+def map_tags(label: LabelValue, change: Callable[[Tag], Tag]) -> LabelValue:
+    """Change a label, or each of a set of tags."""
+    if isinstance(label, tuple):
+        return checked_label(list(map(change, label)))
+    return change(label)
 
 
 def checked_label(label: object) -> LabelValue:

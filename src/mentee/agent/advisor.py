@@ -32,10 +32,10 @@ _ADVICE = (Field("advice", lead="Advice: ", tokens=48),)
 
 class Advisor:
     def __init__(
-        self, client: RoleClient, recall: Retriever, behaviour: Behaviour, person: Person | None
+        self, client: RoleClient, retriever: Retriever, behaviour: Behaviour, person: Person | None
     ) -> None:
         self.client = client
-        self._recall, self._behaviour, self._person = recall, behaviour, person
+        self._retriever, self._behaviour, self._person = retriever, behaviour, person
         self._one_at_a_time = asyncio.Lock()
 
     async def advise(self, run: Run, episode: Episode, pending: Step, trigger: Trigger) -> GivenAdvice | None:
@@ -61,7 +61,7 @@ class Advisor:
     async def _nearest(self, run: Run, analysis: str) -> list[Advice]:
         depth = _RECALLED
         while True:
-            (nearest,) = (await self._recall.recall(run, [Example(analysis)], depth)).nearest
+            (nearest,) = (await self._retriever.retrieve(run, [Example(analysis)], depth)).nearest
             active = [
                 one for one in map(Advice.of, nearest) if not (self._behaviour.retires and one.is_retired)
             ]
@@ -94,10 +94,10 @@ class Advisor:
             text = await run.once(shown, ask, Sources(read_at=episode.began))
         if not text:
             return None
-        bench = self.client.bench
+        context = self.client.context
         record = Advice(situation, text, AdviceDetails("person", situation), episode.question.id)
         try:
             record = replace(record, analysis=await self.analyse(run, episode, situation) or situation)
         finally:  # Even if the model is down, what the person typed is not lost.
-            await bench.writer.write(lambda c: advice.add_own(c, tasks.require(c, bench.task_name), record))
+            await context.write(lambda c: advice.add_own(c, tasks.require(c, context.name), record))
         return GivenAdvice(text, trigger, record.analysis)

@@ -18,16 +18,17 @@ from mentee.agent.runner import AgentRunner
 from mentee.agent.sara_files import import_files, read_sara_files
 from mentee.agent.tools import Tool, Tools
 from mentee.agent.train import AdviceReport, learn
-from mentee.core.session import ModelChoice, Workbench
-from mentee.errors import InputError
+from mentee.core.session import ModelChoice, ModelPool, Session, TaskContext
 from mentee.memory import advice, tasks
 from mentee.memory.advice import Advice
+from mentee.memory.db.locations import database_at
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
 from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
 from mentee.progress import Progress
 from mentee.usage import Usage
+from mentee.util.arguments import whole_number
 from mentee.util.background import Background
 
 _Path = str | os.PathLike[str]
@@ -72,33 +73,33 @@ class Agent:
         progress: bool = True,
         trust_remote_code: bool = False,
     ) -> None:
-        if not (isinstance(max_steps, int) and 1 <= max_steps <= 100):
-            raise InputError("max_steps must be a whole number from 1 to 100.")
         behaviour = replace(
             PUBLISHED if published else OURS,
             advice=advice,
             use_memory=use_memory,
             reflections=reflections,
-            max_steps=max_steps,
+            max_steps=whole_number("max_steps", max_steps, 1, 100),
         )
         caller = Caller(Budget(max_cost, max_calls), concurrency)
         templates, own_tools = load_templates(prompts), Tools(tools)
+        database = database_at(memory)
         with ExitStack() as on_refusal:
-            self.memory = on_refusal.enter_context(Memory(memory))
+            self.memory = on_refusal.enter_context(Memory(database))
             self.task = self.memory.task(task)
             chosen = ModelChoice(model, advisor, embedder, judge)
             resolver = Resolver(Progress(progress), trust_remote_code)
-            bench = Workbench(self.memory._database, task, chosen, resolver, caller, templates)
+            session = Session(database, ModelPool(resolver, caller))
+            context = TaskContext(session, task, chosen, templates, resolver.progress)
             self._docs = None if docs is None else Path(docs).expanduser()
-            self._stage = stage = AgentRunner(bench, behaviour, own_tools, self._docs, person)
+            self._runner = runner = AgentRunner(context, behaviour, own_tools, self._docs, person)
             on_refusal.pop_all()
         self._background = background = Background()
-        self._close = weakref.finalize(self, lambda: background.close(stage.close()))
+        self._close = weakref.finalize(self, lambda: background.close(runner.close()))
 
     @property
     def usage(self) -> Usage:
         """All that this agent has spent. Each episode has its own, role by role."""
-        return self._stage.bench.caller.budget.spent
+        return self._runner.context.caller.budget.spent
 
     def ask(self, question: str | Row, *, on_step: OnStep | None = None) -> Episode:
         """Answer a text or a HotpotQA record. `on_step` is called with each step as it happens."""
@@ -113,20 +114,20 @@ class Agent:
 
     def learn(self, questions: _Questions, *, on_step: OnStep | None = None) -> AdviceReport:
         """Keep the advice that helps on these questions, or that helped in an earlier run's results."""
-        return self._background.run(learn(self._stage, self._rows(questions), on_step))
+        return self._background.run(learn(self._runner, self._rows(questions), on_step))
 
     def import_sara(self, *paths: _Path) -> dict[str, int]:
         """Add SARA's `advisory_memory.json`, or its logs. Each piece of advice in a log costs one call."""
-        return self._background.run(import_files(self._stage, read_sara_files(paths)))
+        return self._background.run(import_files(self._runner, read_sara_files(paths)))
 
     def advice(self) -> list[Advice]:
         """All that the advisor remembers. `agent.task.forget(id)` forgets a piece."""
-        self._background.run(self._stage.open_task())
+        self._background.run(self._runner.open_task())
         return [Advice.of(lesson) for lesson in self.task.lessons()]
 
     def edit_advice(self, id: str, text: str) -> Advice:
-        self._background.run(self._stage.open_task())
-        with self._stage.bench.database.write() as connection:
+        self._background.run(self._runner.open_task())
+        with self._runner.context.database.write() as connection:
             return advice.edit(connection, tasks.require(connection, self.task.name), id, text)
 
     def close(self) -> None:
@@ -144,11 +145,11 @@ class Agent:
 
     async def _ask(self, asked: str | Row, on_step: OnStep | None) -> Episode:
         question = question_of({"question": asked} if isinstance(asked, str) else asked)
-        async with self._stage.session([question], is_journalled=False) as session:
-            return await self._stage.play(session.run, Episode(question), on_step)
+        async with self._runner.invocation([question], is_journalled=False) as invocation:
+            return await self._runner.play(invocation.run, Episode(question), on_step)
 
     async def _run(self, questions: Sequence[Question], on_step: OnStep | None) -> list[Episode]:
-        async with self._stage.session(questions, is_journalled=True) as session:
-            episodes = await self._stage.play_all(session.run, questions, on_step)
-            session.is_finished = not any(episode.can_retry for episode in episodes)
+        async with self._runner.invocation(questions, is_journalled=True) as invocation:
+            episodes = await self._runner.play_all(invocation.run, questions, on_step)
+            invocation.is_finished = not any(episode.can_retry for episode in episodes)
         return episodes

@@ -67,28 +67,11 @@ class Episode:
     @property
     def citations(self) -> list[Passage]:
         """The passages that hold the answer. A yes or no rests on all that were read."""
-        return self._passages_behind(self.answer) if self.answer else []
+        return passages_behind(self.passages, self.answer) if self.answer else []
 
     @property
     def steps_used(self) -> int:
         return sum(not step.is_free for step in self.steps)
-
-    def _passages_behind(self, answer: str) -> list[Passage]:
-        """Those that hold most of the answer's words, if that is at least half."""
-        words = normalised(answer).split()
-        if words in (["yes"], ["no"]):
-            return self.passages
-        read = [(one, f" {normalised(f'{one.title} {one.text}')} ") for one in self.passages]
-        held = [
-            (one, sum((f" {word} " if word.isascii() else word) in text for word in words))
-            for one, text in read
-        ]
-        most = max((count for _, count in held), default=0)
-        return [one for one, count in held if count == most > 0 and 2 * most >= len(words)]
-
-    def _record(self, role: str, prompt: tuple[Message, ...], reply: str, usage: Usage) -> None:
-        self.usage[role] += usage
-        self.transcripts[role].append({"prompt": prompt, "reply": reply})
 
     def to_dict(self, transcripts: bool = False) -> dict[str, Any]:
         """The keys that a run adds to a question's row. The first three are SARA's."""
@@ -121,3 +104,21 @@ class Episode:
 
 RESULT_KEYS = frozenset(Episode(Question(""), "").to_dict(transcripts=True))
 _STEPS = pydantic.TypeAdapter(list[Step])
+
+
+def passages_behind(passages: list[Passage], answer: str) -> list[Passage]:
+    """Those that hold most of the answer's words, if that is at least half."""
+    words = normalised(answer).split()
+    if words in (["yes"], ["no"]):
+        return passages
+    read = [(one, f" {normalised(f'{one.title} {one.text}')} ") for one in passages]
+    held = [
+        (one, sum((f" {word} " if word.isascii() else word) in text for word in words)) for one, text in read
+    ]
+    most = max((count for _, count in held), default=0)
+    return [one for one, count in held if count == most > 0 and 2 * most >= len(words)]
+
+
+def record_call(episode: Episode, role: str, prompt: tuple[Message, ...], reply: str, usage: Usage) -> None:
+    episode.usage[role] += usage
+    episode.transcripts[role].append({"prompt": prompt, "reply": reply})

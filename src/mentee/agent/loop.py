@@ -7,7 +7,17 @@ from dataclasses import dataclass, replace
 
 from mentee.agent.advisor import Advisor
 from mentee.agent.behaviour import Behaviour
-from mentee.agent.episode import PREDICT_ANSWER, SEARCH, SEEK_ADVICE, Ending, Episode, Step, Trigger
+from mentee.agent.episode import (
+    PREDICT_ANSWER,
+    SEARCH,
+    SEEK_ADVICE,
+    Ending,
+    Episode,
+    Step,
+    Trigger,
+    passages_behind,
+    record_call,
+)
 from mentee.agent.library import Library
 from mentee.agent.prompts import StepPrompter, read_step
 from mentee.agent.scoring import normalised
@@ -42,20 +52,20 @@ class Models:
 
 class Loop:
     def __init__(
-        self, cast: Models, run: Run, library: Library | None, episode: Episode, on_step: OnStep | None
+        self, models: Models, run: Run, library: Library | None, episode: Episode, on_step: OnStep | None
     ) -> None:
-        self._cast, self._run, self._library = cast, run, library
+        self._models, self._run, self._library = models, run, library
         self._episode, self._on_step = episode, on_step
-        self._behaviour = cast.behaviour
-        self._window = cast.model.window - min(cast.model.thinking_tokens, cast.model.window // 4)
+        self._behaviour = models.behaviour
+        self._window = models.model.window - min(models.model.thinking_tokens, models.model.window // 4)
         self._prompter = StepPrompter(
-            cast.templates, cast.model, bool(library), bool(cast.advisor), cast.tools.descriptions
+            models.templates, models.model, bool(library), bool(models.advisor), models.tools.descriptions
         )
 
     async def play(self, with_advice: bool = True) -> Episode:
         """Go on from the episode's last step. A replay goes on without advice, under the same prompt."""
         episode = self._episode
-        self._advisor = self._cast.advisor if with_advice else None
+        self._advisor = self._models.advisor if with_advice else None
         try:
             episode.ended = await self._take_steps()
             if episode.ended != "answered":
@@ -102,9 +112,11 @@ class Loop:
     def _actions(self) -> list[str]:
         read = sum(len(step.passages) for step in self._episode.steps if step.action == SEARCH)
         has_more = self._library and read < self._library.size
-        own = list(self._cast.tools.descriptions)
+        own = list(self._models.tools.descriptions)
         # The embedded model must act on advice before it may ask again, or it asks for ever.
-        must_act = not self._cast.model.writes_json and any(one.advice for one in self._episode.steps[-1:])
+        must_act = self._models.model.needs_scaffolding and any(
+            one.advice for one in self._episode.steps[-1:]
+        )
         return [
             *([SEARCH] if has_more else []),
             *own,
@@ -117,11 +129,11 @@ class Loop:
         while True:
             request = self._prompter.request(episode, actions, is_last, self._window)
             try:
-                reply = await self._run.ask(self._cast.model, request, Sources(read_at=episode.began))
+                reply = await self._run.ask(self._models.model, request, Sources(read_at=episode.began))
                 break
             except TooLong:  # The model counts more tokens than we did.
                 self._window = (request.prompt_tokens + request.reply_tokens) * 2 // 3
-        episode._record("agent", request.messages, reply.text, reply.usage)
+        record_call(episode, "agent", request.messages, reply.text, reply.usage)
         if reply.refusal:
             raise Rejected(f"the provider declined this question ({reply.refusal})")
         return read_step("" if reply.cut_off else reply.text, actions)
@@ -147,7 +159,7 @@ class Loop:
             return await self._search(step, self._behaviour.passages)
         if step.action == PREDICT_ANSWER:
             return step
-        result, has_worked = await self._cast.tools.call(step.action, step.argument)
+        result, has_worked = await self._models.tools.call(step.action, step.argument)
         return (
             replace(step, passages=(Passage(step.action, result, "tool"),))
             if has_worked
@@ -169,7 +181,7 @@ class Loop:
         if (
             step.action == PREDICT_ANSWER
             and self._library
-            and not self._episode._passages_behind(step.argument)
+            and not passages_behind(self._episode.passages, step.argument)
         ):
             return "unsupported_answer"
         return None

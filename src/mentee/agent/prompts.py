@@ -66,7 +66,7 @@ class StepPrompter:
 
     def _before_acting(self, episode: Episode, actions: Sequence[str], is_last: bool) -> tuple[Field, ...]:
         """The embedded model drafts its answer before it thinks, since its own thoughts lead it astray."""
-        if self._model.writes_json:
+        if not self._model.needs_scaffolding:
             return (Field("thought", tokens=120),)
         if is_last:
             return (Field("draft", lead="Answer: most likely ", closing="\n", tokens=24),)
@@ -79,7 +79,9 @@ class StepPrompter:
     def _messages(self, episode: Episode, clip: int, is_last: bool) -> tuple[Message, ...]:
         question, steps = as_data(episode.question.text), [_shown(step, clip) for step in episode.steps]
         messages: list[Message] = [{"role": "system", "content": self._system}]
-        messages += (self._as_conversation if self._model.writes_json else self._as_state)(question, steps)
+        messages += (self._as_state if self._model.needs_scaffolding else self._as_conversation)(
+            question, steps
+        )
         if is_last:
             messages[-1]["content"] += f"\n{self._templates.render('last_call')}"
         return tuple(messages)

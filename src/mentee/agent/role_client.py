@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from mentee.agent.episode import Episode, Step
+from mentee.agent.episode import Episode, Step, record_call
 from mentee.agent.prompts import describe_steps
-from mentee.core.asking import ask_and_read
-from mentee.core.session import Workbench
+from mentee.core.prompts import ask_and_read
+from mentee.core.session import TaskContext
 from mentee.example import field_text
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
@@ -17,11 +17,11 @@ from mentee.sources import Sources
 
 
 class RoleClient:
-    def __init__(self, bench: Workbench, model: Model, role: str) -> None:
-        self.bench, self.model, self._role = bench, model, role
+    def __init__(self, context: TaskContext, model: Model, role: str) -> None:
+        self.context, self.model, self._role = context, model, role
 
     def describe(self, question: str, steps: Sequence[Step]) -> str:
-        return describe_steps(self.bench.templates, question, steps, min(self.model.window // 4, 6000))
+        return describe_steps(self.context.templates, question, steps, min(self.model.window // 4, 6000))
 
     def describe_to_keep(self, question: str, steps: Sequence[Step]) -> str:
         """Without earlier advice, which could then not be forgotten."""
@@ -31,13 +31,13 @@ class RoleClient:
         self, run: Run, episode: Episode, template: str, fields: tuple[Field, ...], **values: object
     ) -> dict[str, str] | None:
         """None if two replies were of no use."""
-        templates = self.bench.templates
+        templates = self.context.templates
         text = templates.render(template, json=self.model.writes_json, **values)
         request = Request(({"role": "user", "content": text},), fields)
         reading = await ask_and_read(
             run, self.model, templates, request, Sources(read_at=episode.began), partial(_read_fields, fields)
         )
-        episode._record(self._role, request.messages, reading.reply.text, reading.usage)
+        record_call(episode, self._role, request.messages, reading.reply.text, reading.usage)
         return reading.value
 
 

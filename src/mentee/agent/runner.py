@@ -16,16 +16,16 @@ from mentee.agent.loop import Loop, Models, OnStep
 from mentee.agent.questions import Question
 from mentee.agent.role_client import RoleClient
 from mentee.agent.tools import Tools
-from mentee.core.embedding import LessonEmbedder
 from mentee.core.retrieval import Retriever
-from mentee.core.session import Workbench
+from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
+from mentee.kinds import ADVICE
 from mentee.memory import advice, tasks
 from mentee.memory.advice import Advice, AdviceDetails
 from mentee.memory.answering_journal import AnsweringJournal
-from mentee.memory.records import Task
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
+from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 from mentee.util.text import excerpt
@@ -36,7 +36,7 @@ _STARTER_ADVICE = Path(__file__).with_name("starter_advice.toml")
 
 
 @dataclass
-class Session:
+class Invocation:
     """One command's calls. Its journal is kept unless `is_finished` is set."""
 
     run: Run
@@ -46,49 +46,55 @@ class Session:
 
 class AgentRunner:
     def __init__(
-        self, bench: Workbench, behaviour: Behaviour, tools: Tools, folder: Path | None, person: Person | None
+        self,
+        context: TaskContext,
+        behaviour: Behaviour,
+        tools: Tools,
+        folder: Path | None,
+        person: Person | None,
     ) -> None:
-        self.bench, self.behaviour = bench, behaviour
+        self.context, self.behaviour = context, behaviour
         self._tools, self._folder, self._person = tools, folder, person
-        self._embedding = LessonEmbedder(bench)
-        self._recall = Retriever(bench, self._embedding)
+        self._retriever = Retriever(context)
         self._documents: Library | None = None
         self._setting_up = asyncio.Lock()
 
     @asynccontextmanager
-    async def session(self, questions: Sequence[Question], is_journalled: bool) -> AsyncIterator[Session]:
+    async def invocation(
+        self, questions: Sequence[Question], is_journalled: bool
+    ) -> AsyncIterator[Invocation]:
         self._check_sources(questions)
-        bench = self.bench
+        context = self.context
         async with self._setting_up:
             task = await self.open_task(must_store=is_journalled or self._person is not None or self._recalls)
-            self._embedder = await self._embedding.embedder(Run(bench.caller), task)
+            self._embedder = await self._retriever.embedder(Run(context.caller), task)
             self.advisor = Advisor(
-                RoleClient(bench, await bench.critic(task, "Advisor"), "advisor"),
-                self._recall,
+                RoleClient(context, await context.critic(task, "Advisor"), "advisor"),
+                self._retriever,
                 self.behaviour,
                 self._person,
             )
-            self.model = model = await bench.model(task)
-            self._cast = Models(
+            self.model = model = await context.model(task)
+            self._models = Models(
                 model,
                 self.advisor if self.behaviour.advice else None,
                 self._tools,
-                bench.templates,
+                context.templates,
                 self.behaviour,
             )
             if self._folder and any(not question.paragraphs for question in questions):
                 await self._follow_documents(self._folder)
         journal = (
-            AnsweringJournal.of_task(bench.database.id, task.name, outlives_run=False)
+            AnsweringJournal.of_task(context.database.id, task.name, outlives_run=False)
             if is_journalled
             else None
         )
-        session = Session(Run(bench.caller, journal), task)
+        invocation = Invocation(Run(context.caller, journal), task)
         try:
-            yield session
+            yield invocation
         finally:
             if journal:
-                journal.close(session.is_finished)
+                journal.close(invocation.is_finished)
 
     @property
     def _recalls(self) -> bool:
@@ -96,29 +102,28 @@ class AgentRunner:
 
     async def open_task(self, must_store: bool = True) -> Task:
         """A task that is new starts with the starter advice."""
-        bench = self.bench
-        if task := await bench.find_task():
-            if task.kind != "advice":
+        context = self.context
+        if task := await context.find_task():
+            if task.kind != ADVICE.name:
                 raise InputError(
                     f"Task '{task.name}' holds lessons, not advice. Give the agent another --task."
                 )
             return task
-        task = Task(bench.task_name, "advice")
-        task = replace(task, settings=replace(task.settings, embedder=(await bench.embedder(task)).spec))
+        task = await context.new_task(ADVICE.name)
         return await asyncio.to_thread(self._create, task) if must_store else task
 
     def _create(self, planned: Task) -> Task:
         starter = tomllib.loads(_STARTER_ADVICE.read_text(encoding="utf-8"))["advice"]
-        with self.bench.database.write(create=True) as connection:
+        with self.context.database.write(create=True) as connection:
             if not tasks.find(connection, planned.name):
-                task = tasks.create(connection, planned.name, "advice", planned.settings)
+                task = tasks.create(connection, planned.name, planned.kind, planned.settings)
                 advice.add(
                     connection, task, [Advice(**entry, details=AdviceDetails("starter")) for entry in starter]
                 )
                 log.info(
                     "Started the task '%s' in %s with model-written advice.",
                     task.name,
-                    self.bench.database.name,
+                    self.context.database.name,
                 )
             return tasks.require(connection, planned.name)
 
@@ -136,9 +141,9 @@ class AgentRunner:
         self._documents = self._documents or Library.of_folder(
             folder, self._embedder, self.behaviour.searches_bodies
         )
-        await self.bench.caller.start(self._embedder)
+        await self.context.caller.start(self._embedder)
         try:
-            await self._documents.follow(self.bench.caller, folder, self.bench.progress)
+            await self._documents.follow(self.context.caller, folder, self.context.progress)
         except CallError as fault:
             raise ModelError(
                 f"Indexing stopped: {fault}. What is done is kept; run again to go on."
@@ -148,21 +153,21 @@ class AgentRunner:
         self, run: Run, episode: Episode, on_step: OnStep | None = None, with_advice: bool = True
     ) -> Episode:
         if not (paragraphs := episode.question.paragraphs):
-            return await Loop(self._cast, run, self._documents, episode, on_step).play(with_advice)
+            return await Loop(self._models, run, self._documents, episode, on_step).play(with_advice)
         with closing(Library(self._embedder, self.behaviour.searches_bodies)) as library:
             try:
                 await library.add(run, [("", "", list(dict.fromkeys(paragraphs)))])
             except CallError as fault:
                 return replace(episode, error=str(fault), can_retry=fault.can_retry)
-            return await Loop(self._cast, run, library, episode, on_step).play(with_advice)
+            return await Loop(self._models, run, library, episode, on_step).play(with_advice)
 
     async def play_all(
         self, run: Run, questions: Sequence[Question], on_step: OnStep | None
     ) -> list[Episode]:
         episodes = [Episode(question) for question in questions]
         if episodes:
-            await self.bench.caller.start(self._cast.model)
-        with self.bench.progress.track("Answering", len(episodes)) as advance:
+            await self.context.caller.start(self._models.model)
+        with self.context.progress.track("Answering", len(episodes)) as advance:
 
             async def play_one(position: int) -> None:
                 episodes[position] = await self.play(run, Episode(questions[position]), on_step)
@@ -173,12 +178,13 @@ class AgentRunner:
 
     def width(self) -> float:
         """Near a cap on calls, fewer episodes start, so that those that do can finish."""
-        caller = self.bench.caller
+        caller = self.context.caller
         return min(
-            caller.concurrency(self._cast.model), caller.budget.covers(Usage(calls=self.behaviour.max_steps))
+            caller.concurrency(self._models.model),
+            caller.budget.covers(Usage(calls=self.behaviour.max_steps)),
         )
 
     async def close(self) -> None:
         if self._documents:
             self._documents.close()
-        await self.bench.close()
+        await self.context.session.close()

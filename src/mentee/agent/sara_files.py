@@ -99,10 +99,10 @@ def _advice(row: Row, reflected: Row, analysis: str) -> Advice:
     )
 
 
-async def import_files(stage: AgentRunner, files: SaraFiles) -> dict[str, int]:
-    bench = stage.bench
-    task = await stage.open_task()
-    done = await bench.read(lambda connection: studied.all_of(connection, task))
+async def import_files(runner: AgentRunner, files: SaraFiles) -> dict[str, int]:
+    context = runner.context
+    task = await runner.open_task()
+    done = await context.read(lambda connection: studied.all_of(connection, task))
     records = [one for one in files.records if one.analysis or _digest(one) not in done]
     unanalysed = [position for position, one in enumerate(records) if not one.analysis]
 
@@ -113,18 +113,18 @@ async def import_files(stage: AgentRunner, files: SaraFiles) -> dict[str, int]:
         )
 
     if unanalysed:
-        async with stage.session([], is_journalled=True) as session:
-            await _analyse(stage, session.run, records, unanalysed)
-            added = await bench.writer.write(save)
-            session.is_finished = True
+        async with runner.invocation([], is_journalled=True) as invocation:
+            await _analyse(runner, invocation.run, records, unanalysed)
+            added = await context.write(save)
+            invocation.is_finished = True
     else:
-        added = await bench.writer.write(save)
+        added = await context.write(save)
     return {"added": added, "known, forgotten or not analysable": len(files.records) - added} | files.left_out
 
 
-async def _analyse(stage: AgentRunner, run: Run, records: list[Advice], positions: Sequence[int]) -> None:
-    advisor = stage.advisor
-    with stage.bench.progress.track("Analysing", len(positions)) as advance:
+async def _analyse(runner: AgentRunner, run: Run, records: list[Advice], positions: Sequence[int]) -> None:
+    advisor = runner.advisor
+    with runner.context.progress.track("Analysing", len(positions)) as advance:
 
         async def analyse(position: int) -> None:
             situation = as_data(
@@ -142,7 +142,7 @@ async def _analyse(stage: AgentRunner, run: Run, records: list[Advice], position
                 ) from None
             advance(1)
 
-        await for_each(positions, analyse, lambda: stage.bench.caller.concurrency(advisor.client.model))
+        await for_each(positions, analyse, lambda: runner.context.caller.concurrency(advisor.client.model))
 
 
 def _digest(record: Advice) -> str:

@@ -15,7 +15,7 @@ from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice
 from mentee.agent.loop import OnStep
 from mentee.agent.questions import Row, question_of
 from mentee.agent.role_client import RoleClient
-from mentee.agent.runner import AgentRunner, Session
+from mentee.agent.runner import AgentRunner, Invocation
 from mentee.agent.scoring import exact_match, f1
 from mentee.core.prompts import as_line, clipped
 from mentee.errors import InputError
@@ -63,34 +63,36 @@ class AdviceReport:
         )
 
 
-async def learn(stage: AgentRunner, rows: Sequence[Row], on_step: OnStep | None) -> AdviceReport:
-    _check(stage, rows)
+async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None) -> AdviceReport:
+    _check(runner, rows)
     questions = [question_of(row) for row in rows]
-    async with stage.session(questions, is_journalled=True) as session:
-        bench = stage.bench
-        done = await bench.read(lambda connection: studied.all_of(connection, session.task))
+    async with runner.invocation(questions, is_journalled=True) as invocation:
+        context = runner.context
+        done = await context.read(lambda connection: studied.all_of(connection, invocation.task))
         new = {
             question.digest: row
             for question, row in zip(questions, rows, strict=True)
             if question.digest not in done
         }
-        study = _Study(stage, session, RoleClient(bench, await bench.judge(session.task), "judge"), on_step)
+        study = _Study(
+            runner, invocation, RoleClient(context, await context.judge(invocation.task), "judge"), on_step
+        )
         study.report.questions, study.report.already_studied = len(rows), len(rows) - len(new)
-        with bench.progress.track("Learning", len(new)) as advance:
+        with context.progress.track("Learning", len(new)) as advance:
 
             async def study_one(row: Row) -> None:
                 await study.question(row)
                 advance(1)
 
-            await for_each(new.values(), study_one, stage.width)
+            await for_each(new.values(), study_one, runner.width)
         if not study.report.can_retry:
-            await bench.writer.write(study.save)
-            session.is_finished = True
+            await context.write(study.save)
+            invocation.is_finished = True
     return study.report
 
 
-def _check(stage: AgentRunner, rows: Sequence[Row]) -> None:
-    if not stage.behaviour.advice:
+def _check(runner: AgentRunner, rows: Sequence[Row]) -> None:
+    if not runner.behaviour.advice:
         raise InputError("Learning needs advice switched on: it keeps the advice that helped.")
     for number, row in enumerate(rows, 1):
         question_of(row)
@@ -105,10 +107,10 @@ def _check(stage: AgentRunner, rows: Sequence[Row]) -> None:
 
 class _Study:
     def __init__(
-        self, stage: AgentRunner, session: Session, judge: RoleClient, on_step: OnStep | None
+        self, runner: AgentRunner, invocation: Invocation, judge: RoleClient, on_step: OnStep | None
     ) -> None:
-        self._stage, self._run, self._judge, self._on_step = stage, session.run, judge, on_step
-        self._advisor = stage.advisor
+        self._runner, self._run, self._judge, self._on_step = runner, invocation.run, judge, on_step
+        self._advisor = runner.advisor
         self.report = AdviceReport()
         self._kept: list[Advice] = []
         self._studied: list[str] = []
@@ -131,7 +133,7 @@ class _Study:
             self.report.can_retry |= fault.can_retry
 
     async def _played(self, episode: Episode, with_advice: bool = True) -> Episode:
-        episode = await self._stage.play(
+        episode = await self._runner.play(
             self._run, episode, self._on_step if with_advice else None, with_advice
         )
         if episode.ended == "failed":
@@ -161,7 +163,7 @@ class _Study:
         if not (reflection := await self._reflect(episode, position, given, truth, consequence)):
             return
         self.report.reflected += 1
-        if self._stage.behaviour.verifies:
+        if self._runner.behaviour.verifies:
             reflection = replace(
                 reflection, causality=await self._turned(episode, position, truth, consequence)
             )
@@ -224,12 +226,12 @@ class _Study:
         ).answer
 
     def save(self, connection: Connection) -> None:
-        task = tasks.require(connection, self._stage.bench.task_name)
+        task = tasks.require(connection, self._runner.context.name)
         advice.count_outcomes(connection, task, self._outcomes["success"], self._outcomes["failure"])
         self.report.saved = advice.add(
             connection, task, sorted(self._kept, key=lambda one: (one.analysis, one.text))
         )
         studied.mark(connection, task, self._studied)
-        model, advisor = self._stage.model.spec, self._advisor.client.model.spec
+        model, advisor = self._runner.model.spec, self._advisor.client.model.spec
         settings = replace(task.settings, model=model, critic=None if advisor == model else advisor)
         tasks.change(connection, task, settings=settings)

@@ -40,8 +40,8 @@ def suggest(
 
     refuse_overwriting(output, file, memory)
     with open_learner(context) as learner:
-        label_column = learner.task._record().settings.label_column or "label"
-        rows = list(opened := open_file(context, learner, needs_label=False))
+        label_column = learner.task.info().settings.label_column or "label"
+        rows = list(opened := open_file(context, learner.task, needs_label=False))
         guesses = learner.suggest((replace(one, id=at) for at, (_, one) in enumerate(rows)), limit=limit)
     chosen = [(guess, at, *rows[at]) for guess in guesses for at in [int(guess.id or 0)]]
     for guess, at, _, example in chosen if as_json or not output else ():

@@ -18,7 +18,6 @@ from mentee.util.text import counted
 
 if TYPE_CHECKING:
     from mentee import Evaluation, Example, Learner, Usage
-    from mentee.learner.options import LearnOptions
 
 _ROW_COLUMNS = (
     "strategy",
@@ -103,19 +102,20 @@ def evaluate(
     then held out.
     """
     from mentee.files.output import replacing, writing_rows
-    from mentee.learner.options import LearnOptions
 
     is_folded = _check_flags(context.params)
     refuse_overwriting(output, file, memory)
     refuse_overwriting(html, file, memory)
-    how = LearnOptions(
+    how: dict[str, Any] = dict(  # noqa: C408
         instruction=instruction, guide=guide, kind=kind, mask=mask or (), distil=False, trials=0
     )
     how["max_critiques"] = 0 if _names(strategies) <= {"no_llm", "zero_shot"} else None
     with open_learner(context) as learner:
         if not (is_folded and file):  # A missing memory is reported before a large file is read.
-            _check_metric(metric, learner.task._record().kind)
-        examples = labelled_sample(open_file(context, learner, needs_label=True), limit, seed) if file else []
+            _check_metric(metric, learner.task.info().kind)
+        examples = (
+            labelled_sample(open_file(context, learner.task, needs_label=True), limit, seed) if file else []
+        )
         if dry_run:
             return say_estimate(
                 _estimate(learner, examples, how, context.params), as_json, max_cost, max_calls
@@ -180,7 +180,7 @@ def _check_metric(metric: str, kind: str) -> None:
         )
 
 
-def _learn_first(learner: Learner, examples: Sequence[Example], how: LearnOptions, metric: str) -> None:
+def _learn_first(learner: Learner, examples: Sequence[Example], how: dict[str, Any], metric: str) -> None:
     report = learner.learn(examples, **how)
     notice(
         f"Learned into {learner.memory.location}, so that no critique is paid for twice. "
@@ -188,11 +188,11 @@ def _learn_first(learner: Learner, examples: Sequence[Example], how: LearnOption
     )
     if report.can_retry:
         partly_done(f"learning is unfinished ({next(iter(report.problems))})", can_retry=True)
-    _check_metric(metric, learner.task._record().kind)
+    _check_metric(metric, learner.task.info().kind)
 
 
 def _estimate(
-    learner: Learner, examples: Sequence[Example], how: LearnOptions, flags: dict[str, Any]
+    learner: Learner, examples: Sequence[Example], how: dict[str, Any], flags: dict[str, Any]
 ) -> Usage:
     from mentee import Example
 

@@ -6,13 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mentee.cli.opening import shared_flags
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
     import typer
 
-    from mentee import Learner
+    from mentee.learner.runner import Runner
     from mentee.parallel.executor import Executor
     from mentee.parallel.shards import Shard
 
@@ -36,11 +35,11 @@ def shards_of(context: typer.Context, *only_for_files: str) -> list[Shard]:
     return shards_in(Path(flags["file"]).expanduser())
 
 
-def executor_of(context: typer.Context, learner: Learner) -> AbstractContextManager[Executor]:
+def executor_of(context: typer.Context, runner: Runner) -> AbstractContextManager[Executor]:
     from mentee.parallel.executor import LocalExecutor
     from mentee.parallel.ray_executor import ray_executor
 
     flags = context.params
     if not flags["ray"]:
-        return nullcontext(LocalExecutor(learner))
-    return ray_executor(learner, shared_flags(context), flags["ray"], flags["workers"])
+        return nullcontext(LocalExecutor(runner))
+    return ray_executor(runner, flags["ray"], flags["workers"])

@@ -8,7 +8,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.folders import executor_of, shards_of
-from mentee.cli.opening import labelled_sample, open_file, open_learner, reading_of
+from mentee.cli.opening import labelled_sample, open_file, open_runner, reading_of
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
 
@@ -66,12 +66,12 @@ def learn(
     Only what is new is learned, so running it again resumes.
     """
     from mentee.example import Example
-    from mentee.learner.options import LearnOptions
+    from mentee.learner.options import LearnConfig
     from mentee.parallel.learn import learn_folder
 
     if not (file or guide):
         raise InputError("Give a FILE of labelled examples, or a --guide.")
-    how = LearnOptions(
+    how = LearnConfig.of(
         instruction=instruction,
         guide=guide,
         kind=kind,
@@ -82,25 +82,27 @@ def learn(
         override=override,
     )
     shards, reading = shards_of(context, "limit"), reading_of(context)
-    with open_learner(context) as learner:
+    with open_runner(context) as runner:
         if shards:
-            open_file(context, learner, needs_label=True, path=shards[0].path)
-            files = (reading.open(shard.path, learner._columns(), needs_label=True) for shard in shards)
+            open_file(context, runner.engine.memory, needs_label=True, path=shards[0].path)
+            files = (reading.open(shard.path, runner.columns(), needs_label=True) for shard in shards)
             examples: Iterable[Example] = (example for one in files for _, example in one)
         else:
             examples = (
-                labelled_sample(open_file(context, learner, needs_label=True), limit, seed) if file else ()
+                labelled_sample(open_file(context, runner.engine.memory, needs_label=True), limit, seed)
+                if file
+                else ()
             )
         if dry_run:
-            return say_estimate(learner.estimate_learning(examples, **how), as_json, max_cost, max_calls)
-        with executor_of(context, learner) as executor:
+            return say_estimate(runner.estimate_learning(examples, how), as_json, max_cost, max_calls)
+        with executor_of(context, runner) as executor:
             report = (
-                learn_folder(learner, shards, reading, how, executor)
+                learn_folder(runner, shards, reading, how, executor)
                 if shards
-                else learner.learn(examples, **how)
+                else runner.run(runner.engine.learn(examples, how))
             )
         if as_json:
-            say_json(report.to_dict() | {"usage": learner.usage.to_dict()})
+            say_json(report.to_dict() | {"usage": runner.usage.to_dict()})
         else:
             say(report)
         if report.lessons["outranked"] or report.lessons["forgotten"]:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     import typer
 
     from mentee import Agent, Example, Learner
+    from mentee.files.columns import Columns
     from mentee.files.examples import ExampleFile, Examples, Reading
+    from mentee.learner.runner import Runner, RunnerConfig
     from mentee.memory.memory import TaskMemory
     from mentee.study.study import Study
 
@@ -34,7 +36,7 @@ _SHARED_FLAGS = (
 )
 
 
-Spender = TypeVar("Spender", "Learner", "Agent", "Study")
+Spender = TypeVar("Spender", "Learner", "Agent", "Study", "Runner")
 
 
 def shared_flags(context: typer.Context) -> dict[str, Any]:
@@ -60,10 +62,28 @@ def spending(context: typer.Context, spender: Spender) -> Iterator[Spender]:
 def open_learner(context: typer.Context) -> AbstractContextManager[Learner]:
     from mentee import Learner
 
-    learner = Learner(**shared_flags(context))
-    if context.params.get("dry_run"):
-        learner._bench.do_without_keys()
-    return spending(context, learner)
+    return spending(context, Learner(**shared_flags(context)))
+
+
+def runner_config(context: typer.Context) -> RunnerConfig:
+    from mentee.core.session import ModelChoice
+    from mentee.learner.runner import RunnerConfig
+
+    flags = shared_flags(context)
+    choice = ModelChoice(*(flags.pop(role, None) for role in ("model", "critic", "embedder")))
+    return RunnerConfig(choice=choice, **flags)
+
+
+def open_runner(context: typer.Context) -> AbstractContextManager[Runner]:
+    from mentee.learner.runner import Runner
+
+    return spending(context, Runner(runner_config(context)))
+
+
+def remembered_columns(task: TaskMemory) -> Columns:
+    from mentee.learner.options import columns_of
+
+    return columns_of(task.info() if task.exists() else None)
 
 
 @contextmanager
@@ -90,9 +110,9 @@ def reading_of(context: typer.Context) -> Reading:
 
 
 def open_file(
-    context: typer.Context, learner: Learner, needs_label: bool, path: Path | None = None
+    context: typer.Context, task: TaskMemory, needs_label: bool, path: Path | None = None
 ) -> ExampleFile:
-    file = reading_of(context).open(path or context.params["file"], learner._columns(), needs_label)
+    file = reading_of(context).open(path or context.params["file"], remembered_columns(task), needs_label)
     file.announce()
     return file
 
@@ -118,7 +138,7 @@ def labelled_sample(file: ExampleFile, limit: int | None, seed: int) -> Examples
 def typed_example(task: TaskMemory, texts: Sequence[str], options: Sequence[str] | None) -> Example:
     from mentee import Example
 
-    fields = task._record().settings.input_columns
+    fields = task.info().settings.input_columns
     if len(texts) not in (1, len(fields)):
         raise InputError(
             f"Give --text once for each of the task's fields, in this order: {', '.join(fields) or 'text'}."

@@ -11,15 +11,16 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.folders import executor_of, shards_of
-from mentee.cli.opening import open_file, open_learner, reading_of, refuse_overwriting, typed_example
+from mentee.cli.opening import open_file, open_runner, reading_of, refuse_overwriting, typed_example
 from mentee.cli.printing import notice, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
-    from mentee import Learner, Prediction
+    from mentee import Prediction
+    from mentee.learner.options import PredictConfig
     from mentee.learner.output import Labelled, Rows
-    from mentee.learner.predict import PredictOptions
+    from mentee.learner.runner import Runner
     from mentee.parallel.shards import Shard
 
 
@@ -74,14 +75,14 @@ def predict(
 
     If it is stopped, running it again pays only for the rest.
     """
+    from mentee.learner.options import PredictConfig
     from mentee.learner.output import label_rows
-    from mentee.learner.predict import PredictOptions
-    from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
+    from mentee.learner.strategies import DEFAULT_STRATEGY
 
     if bool(file) == bool(text) or (option and file):
         raise InputError("Give either a FILE, or --text with any --option.")
-    how = PredictOptions(
-        strategy=strategy_named(strategy or DEFAULT_STRATEGY).name,
+    how = PredictConfig.of(
+        strategy=strategy or DEFAULT_STRATEGY,
         k=k,
         min_confidence=min_confidence,
         target_accuracy=target_accuracy,
@@ -96,17 +97,17 @@ def predict(
         elif explain or not output:
             _say_answer(answer, with_input=bool(file), explain=explain)
 
-    with open_learner(context) as learner:
-        rows = _checked_rows(context, learner, shards)
+    with open_runner(context) as runner:
+        rows = _checked_rows(context, runner, shards)
         if dry_run:
-            others = (reading_of(context).open(shard.path, learner._columns(), False) for shard in shards[1:])
+            others = (reading_of(context).open(shard.path, runner.columns(), False) for shard in shards[1:])
             everything = chain(rows, (example for other in others for _, example in other))
-            estimate = learner.estimate_answering(everything, strategies=[how["strategy"]], k=k)
+            estimate = runner.estimate_answering(everything, [how])
             return say_estimate(estimate, as_json, max_cost, max_calls)
         if shards:
-            labelled = _label_folder(context, learner, shards, how, output)
+            labelled = _label_folder(context, runner, shards, how, output)
         else:
-            labelled = label_rows(rows, learner.predict_many(rows, **how), output, reasons, show)
+            labelled = label_rows(rows, runner.predict_many(rows, how), output, reasons, show)
     for remark in labelled.remarks():
         notice(remark)
     if labelled.unanswered:
@@ -116,20 +117,24 @@ def predict(
     return None
 
 
-def _checked_rows(context: typer.Context, learner: Learner, shards: list[Shard]) -> Rows:
+def _checked_rows(context: typer.Context, runner: Runner, shards: list[Shard]) -> Rows:
     """Of a folder, the first shard's."""
+    from mentee.kinds import KINDS
     from mentee.learner.output import Rows
 
-    flags, kind = context.params, learner.task._record().kind
+    flags, kind = context.params, runner.engine.memory.info().kind
     if flags["file"]:
-        rows = Rows(open_file(context, learner, False, shards[0].path if shards else None), flags["limit"])
+        rows = Rows(
+            open_file(context, runner.engine.memory, False, shards[0].path if shards else None),
+            flags["limit"],
+        )
     else:
-        rows = Rows(typed_example(learner.task, flags["text"], flags["option"]))
+        rows = Rows(typed_example(runner.engine.memory, flags["text"], flags["option"]))
     if not (rows or shards):
         raise InputError(
             "The file has a header but no rows. If its first row is an example, add --no-header."
         )
-    if rows and kind == "options" and not rows.has_options:
+    if rows and KINDS[kind].has_options and not rows.has_options:
         raise InputError(
             "This task's questions bring their own options. Give --option for each, or name "
             "their columns with --options."
@@ -138,14 +143,14 @@ def _checked_rows(context: typer.Context, learner: Learner, shards: list[Shard])
 
 
 def _label_folder(
-    context: typer.Context, learner: Learner, shards: list[Shard], how: PredictOptions, output: Path | None
+    context: typer.Context, runner: Runner, shards: list[Shard], how: PredictConfig, output: Path | None
 ) -> Labelled:
     from mentee.parallel.predict import FolderLabelling
 
     if not output or output.resolve().is_relative_to(Path(context.params["file"]).expanduser().resolve()):
         raise InputError("A folder's answers go into another folder, outside it. Name that with --output.")
-    with executor_of(context, learner) as executor:
-        return FolderLabelling(reading_of(context), how, output.absolute()).run(learner, shards, executor)
+    with executor_of(context, runner) as executor:
+        return FolderLabelling(reading_of(context), how, output.absolute()).run(runner, shards, executor)
 
 
 def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:

@@ -94,9 +94,10 @@ def mcp(
 @contextmanager
 def _service(context: typer.Context, **settings: Any) -> Iterator[Service]:
     from mentee import Memory
-    from mentee.core.session import ModelChoice, Workbench
+    from mentee.core.session import ModelChoice, ModelPool, Session, TaskContext
     from mentee.learner.prompts import load_templates
     from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
+    from mentee.memory.db.locations import database_at
     from mentee.models.calls.budget import Budget
     from mentee.models.calls.caller import Caller
     from mentee.models.registry import Resolver
@@ -114,8 +115,11 @@ def _service(context: typer.Context, **settings: Any) -> Iterator[Service]:
         resolver.model(spec)  # A missing key is found now, not by a client.
     chosen = ModelChoice(flags["model"], flags["critic"], flags["embedder"])
     caller, templates = Caller(budget, flags["concurrency"]), load_templates(flags["prompts"])
-    bench = Workbench(Memory(flags["memory"])._database, "", chosen, resolver, caller, templates)
+    database = database_at(flags["memory"])
+    Memory(database)  # Opening it finishes any wiping that was cut short.
+    session = Session(database, ModelPool(resolver, caller))
+    shared = TaskContext(session, "default", chosen, templates, resolver.progress)
     yield Service(
-        bench, Settings(strategy_named(flags["strategy"] or DEFAULT_STRATEGY).name, docs, **settings)
+        shared, Settings(strategy_named(flags["strategy"] or DEFAULT_STRATEGY).name, docs, **settings)
     )
     notice(f"Spent: {budget.spent}.")

@@ -118,10 +118,9 @@ def run(
 
     limits = Limits(concurrency, max_cost, max_calls, batch)
     with spending(
-        context, Study(Plan.of(preset, context.params), folder, limits, prompts, trust_remote_code)
+        context,
+        Study(Plan.of(preset, context.params), folder, limits, prompts, trust_remote_code, not dry_run),
     ) as study:
-        if dry_run:
-            study.do_without_keys()
         path = study.open(name, force).path
         if dry_run:
             estimates = study.estimate()

@@ -8,126 +8,118 @@ from functools import partial
 import numpy as np
 from sqlalchemy import Connection
 
-from mentee.core.indexing import keep_index_up
-from mentee.core.session import Workbench
+from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
 from mentee.memory import lessons, tasks
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
 from mentee.models.errors import Rejected
-from mentee.models.registry import EmbedderSpec
+from mentee.task import Task
 from mentee.util.concurrency import for_each
 
 log = logging.getLogger(__name__)
 
 _SAME_VECTOR = 0.98
+BATCH_SIZE = 256
 
 
-class LessonEmbedder:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self._verified: tuple[Embedder, int, str] | None = None
+async def check_embedder(context: TaskContext, run: Run, task: Task, embedder: Embedder) -> None:
+    """Raise an `InputError` unless this embedder made the task's vectors."""
+    sample = await context.read(partial(lessons.first_embedded, task=task)) if task.key else None
+    if sample and not await _made(run, embedder, task, *sample):
+        changed = " as it was then" if embedder.spec == task.settings.embedder else ""
+        raise InputError(
+            f"Task '{task.name}' was embedded with {task.settings.embedder}{changed}, and {embedder.spec} "
+            "gives other vectors. Use the first, or switch with: mentee memory reembed "
+            f"--embedder {embedder.spec}"
+        )
 
-    async def embedder(self, run: Run, task: Task) -> Embedder:
-        embedder = await self._bench.embedder(task)
-        if self._verified != (basis := (embedder, task.key, task.settings.embedder)):
-            sample = await self._bench.read(lambda c: lessons.first_embedded(c, task)) if task.key else None
-            if sample and not await self._made(run, embedder, task, *sample):
-                changed = " as it was then" if embedder.spec == task.settings.embedder else ""
-                raise InputError(
-                    f"Task '{task.name}' was embedded with {task.settings.embedder}{changed}, and "
-                    f"{embedder.spec} "
-                    "gives other vectors. Use the first, or switch with: mentee memory reembed "
-                    f"--embedder {embedder.spec}"
-                )
-            self._verified = basis
-        return embedder
 
-    async def _made(self, run: Run, embedder: Embedder, task: Task, lesson: Lesson, stored: Vectors) -> bool:
-        if embedder.spec != task.settings.embedder:
-            return False
-        if embedder.spec == "local" or (":" in embedder.spec and not embedder.spec.startswith("function:")):
-            return True
-        # A function, or a name from mentee.toml, may have come to mean something else.
-        (fresh,) = await _first_vectors(run, embedder, task, [lesson])
-        return fresh.shape == stored.shape and (not stored.any() or float(fresh @ stored) > _SAME_VECTOR)
+async def embed_lessons(
+    context: TaskContext, run: Run, task: Task, embedder: Embedder, due: Sequence[Lesson]
+) -> Vectors:
+    """Each call's vectors are stored as they arrive, unless the memory is read-only."""
+    parts = []
+    while due:
+        vectors = await _first_vectors(run, embedder, task, due)
+        if context.database.is_writable:
+            await context.write(partial(_save, task, embedder, due[: len(vectors)], vectors))
+        parts.append(vectors)
+        due = due[len(vectors) :]
+    return np.concatenate(parts)
 
-    async def embed(self, run: Run, task: Task, some: Sequence[Lesson]) -> Vectors:
-        """Each call's vectors are stored as they arrive, unless the memory is read-only."""
-        embedder = await self.embedder(run, task)
-        parts = []
-        while some:
-            parts.append(vectors := await _first_vectors(run, embedder, task, some))
-            if self._bench.database.is_writable:
-                await self._bench.writer.write(partial(_save, task, embedder, some[: len(vectors)], vectors))
-            some = some[len(vectors) :]
-        return np.concatenate(parts)
 
-    async def embed_missing(self, run: Run, among: Sequence[int] | None = None) -> None:
-        bench = self._bench
-        task = await bench.read(lambda connection: tasks.require(connection, bench.task_name))
-        is_due = lessons.LACKS_VECTOR if among is None else lessons.LACKS_VECTOR & lessons.is_among(among)
-        if not (missing := await bench.read(lambda connection: lessons.keys_where(connection, task, is_due))):
-            return
-        embedder = await self.embedder(run, task)
-        await bench.caller.start(embedder)
-        with bench.progress.track("Embedding", len(missing)) as advance:
+async def embed_keys(
+    context: TaskContext, run: Run, task: Task, embedder: Embedder, keys: Sequence[int]
+) -> None:
+    """Embed any number of stored lessons, showing progress."""
+    await context.caller.start(embedder)
+    with context.progress.track("Embedding", len(keys)) as advance:
 
-            async def embed_batch(keys: Sequence[int]) -> None:
-                if found := await bench.read(lambda connection: lessons.by_keys(connection, keys)):
-                    await self.embed(run, task, list(found.values()))
-                advance(len(keys))
+        async def embed_batch(batch: Sequence[int]) -> None:
+            found = await context.read(partial(lessons.by_keys, keys=batch))
+            if found:
+                await embed_lessons(context, run, task, embedder, list(found.values()))
+            advance(len(batch))
 
-            await for_each(
-                tasks.in_batches(missing, 256), embed_batch, lambda: bench.caller.concurrency(embedder)
-            )
+        batches = tasks.in_batches(keys, BATCH_SIZE)
+        await for_each(batches, embed_batch, lambda: context.caller.concurrency(embedder))
 
-    async def switch(self, run: Run, spec: EmbedderSpec | None) -> None:
-        """Embed every lesson again. An interrupted switch is finished by whatever next needs the vectors."""
-        bench = self._bench
-        task = await bench.read(lambda connection: tasks.require(connection, bench.task_name))
-        embedder = await bench.embedder(task, spec)
-        await run.embed(embedder, ["The old vectors go only once the new embedder works."])
 
-        def reset(connection: Connection) -> None:
-            now = tasks.require(connection, task.name)
-            lessons.clear_vectors(connection, now)
-            settings = replace(now.settings, embedder=embedder.spec)
-            tasks.change(connection, now, settings=settings, index_epoch=now.index_epoch + 1)
+async def switch_embedder(context: TaskContext, run: Run) -> None:
+    """Drop the task's vectors in favour of the context's embedder. Whatever next needs them makes them."""
+    task = await context.task()
+    embedder = await context.embedder(task)
+    await run.embed(embedder, ["The old vectors go only once the new embedder works."])
 
-        missing = await bench.read(lambda connection: lessons.count(connection, task, lessons.LACKS_VECTOR))
-        if not (missing and embedder.spec == task.settings.embedder and embedder.is_remote):
-            await bench.writer.write(reset)  # Otherwise this goes on with a switch that was partly paid for.
-        bench.chosen.embedder = bench.chosen.embedder if spec is None else spec
-        await self.embed_missing(run)
-        await keep_index_up(bench)
+    def reset(connection: Connection) -> None:
+        current = tasks.require(connection, task.name)
+        lessons.clear_vectors(connection, current)
+        settings = replace(current.settings, embedder=embedder.spec)
+        tasks.change(connection, current, settings=settings, index_epoch=current.index_epoch + 1)
+
+    missing = await context.read(partial(lessons.unembedded_keys, task=task))
+    is_partly_paid_for = missing and embedder.spec == task.settings.embedder and embedder.is_remote
+    if not is_partly_paid_for:
+        await context.write(reset)
+
+
+async def _made(run: Run, embedder: Embedder, task: Task, lesson: Lesson, stored: Vectors) -> bool:
+    if embedder.spec != task.settings.embedder:
+        return False
+    if embedder.spec == "local" or (":" in embedder.spec and not embedder.spec.startswith("function:")):
+        return True
+    # A function, or a name from mentee.toml, may have come to mean something else.
+    (fresh,) = await _first_vectors(run, embedder, task, [lesson])
+    return fresh.shape == stored.shape and (not stored.any() or float(fresh @ stored) > _SAME_VECTOR)
 
 
 def _save(
-    task: Task, embedder: Embedder, some: Sequence[Lesson], vectors: Vectors, connection: Connection
+    task: Task, embedder: Embedder, embedded: Sequence[Lesson], vectors: Vectors, connection: Connection
 ) -> None:
-    now = tasks.find(connection, task.name)
-    if now is None or now.settings.embedder not in (task.settings.embedder, embedder.spec):
+    current = tasks.find(connection, task.name)
+    if current is None or current.settings.embedder not in (task.settings.embedder, embedder.spec):
         return
-    if (sample := lessons.first_embedded(connection, now)) and len(sample[1]) != vectors.shape[1]:
+    sample = lessons.first_embedded(connection, current)
+    if sample and len(sample[1]) != vectors.shape[1]:
         raise ModelError(
             f"{embedder.spec} now gives {vectors.shape[1]} numbers for a text, and the lessons have "
-            f"{len(sample[1])}. "
-            "Check its endpoint, or embed them all again with: mentee memory reembed"
+            f"{len(sample[1])}. Check its endpoint, or embed them all again with: mentee memory reembed"
         )
-    if now.settings.embedder != embedder.spec:  # The task had no vectors yet.
-        tasks.change(connection, now, settings=replace(now.settings, embedder=embedder.spec))
-    lessons.save_vectors(connection, [one.key for one in some], vectors)
+    if current.settings.embedder != embedder.spec:  # The task had no vectors yet.
+        tasks.change(connection, current, settings=replace(current.settings, embedder=embedder.spec))
+    lessons.save_vectors(connection, [lesson.key for lesson in embedded], vectors)
 
 
-async def _first_vectors(run: Run, embedder: Embedder, task: Task, some: Sequence[Lesson]) -> Vectors:
+async def _first_vectors(run: Run, embedder: Embedder, task: Task, due: Sequence[Lesson]) -> Vectors:
     """A text that the embedder refuses gets a stand-in's vector, so that it does not block the whole task."""
+    texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in due]
     try:
-        return await run.embed_first(embedder, [task.text_to_embed(one.input, one.options) for one in some])
-    except Rejected as fault:
+        return await run.embed_first(embedder, texts)
+    except Rejected as error:
         vectors = await run.embed(embedder, ["(no text)"])
         log.warning(
-            "The embedder refuses lesson %s (%s), so it will not be found by meaning.", some[0].id, fault
+            "The embedder refuses lesson %s (%s), so it will not be found by meaning.", due[0].id, error
         )
         return vectors

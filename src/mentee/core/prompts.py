@@ -1,49 +1,69 @@
-"""Loads the prompt templates, and keeps users' text from being read as part of a prompt's structure."""
+"""Putting a prompt to a model: its templates, keeping users' text apart from them, and one repair."""
 
+import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import jinja2
 import jinja2.meta
 import jinja2.sandbox
 
 from mentee.errors import InputError
-from mentee.models.request import estimate_tokens
+from mentee.kinds import KINDS
+from mentee.models.base import Model
+from mentee.models.calls.run import Run
+from mentee.models.errors import Rejected
+from mentee.models.replies import Unusable
+from mentee.models.request import Message, Reply, Request, estimate_tokens
+from mentee.sources import Sources
+from mentee.usage import Usage
 from mentee.util.decoding import read_text
+from mentee.util.text import INVISIBLE_BREAK
 
-INVISIBLE_BREAK = "\u200b"
+Value = TypeVar("Value")
+
+CUT_OFF = "the reply was cut off at the limit on output tokens"
+
 _CONTROL_TOKEN = re.compile(
     r"<(?=[|｜]|/?(?:s|bos|eos|think|thinking|start_of_turn|end_of_turn|tool_call|<SYS>|</SYS>)>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
 )
-_OUR_HEADING = re.compile(
-    r"(?<=[\r\n])(?=[ \t]*(?:Input|Options|Review|Label|Answer|Correct answer"
-    r"|Question|Thought|Action|Observation|Advice|Guidance from[^:\n]*):)"
-)
+_HEADINGS = [
+    *(re.escape(kind.lead.rstrip(": ")) for kind in KINDS.values()),
+    *("Input", "Options", "Review", "Correct answer", r"Guidance from[^:\n]*"),
+    *("Question", "Thought", "Action", "Observation", "Advice"),
+]
+_OUR_HEADING = re.compile(rf"(?<=[\r\n])(?=[ \t]*(?:{'|'.join(_HEADINGS)}):)")
 
 
 class Templates:
+    """The built-in templates of a folder, with any that the user has replaced."""
+
     def __init__(
         self, built_in: Path, required: Mapping[str, set[str]], overrides: str | os.PathLike[str] | None
     ) -> None:
         """An override may leave out any variable but those `required` of it."""
-        sources = {
-            path.stem: path
-            for path in (*sorted(built_in.glob("*.jinja")), Path(__file__).with_name("repair.jinja"))
-        }
-        own = _find_overrides(Path(overrides), sources) if overrides else {}
-        self.texts = {name: read_text(path) for name, path in (sources | own).items()}
+        paths = [*sorted(built_in.glob("*.jinja")), Path(__file__).with_name("repair.jinja")]
+        texts = {path.stem: read_text(path) for path in paths}
+        released_path = built_in / "released.json"
+        released = json.loads(read_text(released_path)) if released_path.exists() else texts
+        replaced = _find_overrides(Path(overrides), texts) if overrides else {}
+        self.identity: dict[str, str] = released | {name: read_text(path) for name, path in replaced.items()}
+        """What stored hashes know the templates by: the user's own, and ours as they were first released.
+
+        So rewording or adding a built-in template leaves paid work valid.
+        """
         options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True}
         plain, sandbox = jinja2.Environment(**options), jinja2.sandbox.SandboxedEnvironment(**options)
-        self._templates = {name: plain.from_string(read_text(path)) for name, path in sources.items()}
+        self._templates = {name: plain.from_string(text) for name, text in texts.items()}
         for template in self._templates.values():
             template.globals = {}  # Ours use none, and copying them takes longer than rendering.
-        for name, path in own.items():
-            self._templates[name] = _checked_override(
-                sandbox, path, required.get(name, set()), _variables(plain, sources[name])
-            )
+        for name, path in replaced.items():
+            offered = _variables(plain, texts[name]) | _variables(plain, released.get(name, ""))
+            self._templates[name] = _checked_override(sandbox, path, required.get(name, set()), offered)
 
     def render(self, name: str, **values: Any) -> str:
         try:
@@ -54,7 +74,8 @@ class Templates:
 
 def as_data(text: str) -> str:
     """Servers parse chat control tokens even inside a message, and our own headings start a new block."""
-    return _OUR_HEADING.sub("> ", _CONTROL_TOKEN.sub(lambda found: found[0] + INVISIBLE_BREAK, text))
+    without_controls = _CONTROL_TOKEN.sub(lambda found: found[0] + INVISIBLE_BREAK, text)
+    return _OUR_HEADING.sub("> ", without_controls)
 
 
 def as_line(text: str) -> str:
@@ -63,10 +84,52 @@ def as_line(text: str) -> str:
 
 def clipped(text: str, tokens: int | None) -> str:
     """The start and the end of a text that is too long, since either may hold the point."""
-    if tokens is None or (size := estimate_tokens(text)) <= tokens:
+    if tokens is None:
+        return text
+    size = estimate_tokens(text)
+    if size <= tokens:
         return text
     keep = max(len(text) * tokens // size - 8, 8)
     return f"{text[: keep * 3 // 4]} [...] {text[-(keep // 4) :]}"
+
+
+@dataclass(frozen=True)
+class ParsedReply(Generic[Value]):
+    value: Value | None
+    reply: Reply
+    usage: Usage
+    problem: str | None = None
+    """Why there is no value."""
+
+
+async def ask_and_read(
+    run: Run,
+    model: Model,
+    templates: Templates,
+    request: Request,
+    sources: Sources,
+    read: Callable[[str], Value],
+) -> ParsedReply[Value]:
+    """Ask once more if the reply cannot be used. Raises a `CallError` if there is no reply to read."""
+    first = _parse(await run.ask(model, request, sources), read, Usage())
+    if first.problem is None or first.reply.cut_off:
+        return first
+    said: Message = {"role": "assistant", "content": as_data(clipped(first.reply.text, 200)) or "(nothing)"}
+    repair: Message = {"role": "user", "content": templates.render("repair", problem=as_line(first.problem))}
+    again = Request((*request.messages, said, repair), request.fields)
+    return _parse(await run.ask(model, again, sources), read, first.usage)
+
+
+def _parse(reply: Reply, read: Callable[[str], Value], spent: Usage) -> ParsedReply[Value]:
+    usage = spent + reply.usage
+    if reply.refusal:
+        raise Rejected(f"the provider declined this input ({reply.refusal})")
+    if reply.cut_off:
+        return ParsedReply(None, reply, usage, CUT_OFF)
+    try:
+        return ParsedReply(read(reply.text), reply, usage)
+    except Unusable as unusable:
+        return ParsedReply(None, reply, usage, str(unusable))
 
 
 def _find_overrides(folder: Path, known: Collection[str]) -> dict[str, Path]:
@@ -79,15 +142,16 @@ def _find_overrides(folder: Path, known: Collection[str]) -> dict[str, Path]:
     return found
 
 
-def _variables(environment: jinja2.Environment, path: Path) -> set[str]:
-    return jinja2.meta.find_undeclared_variables(environment.parse(read_text(path)))
+def _variables(environment: jinja2.Environment, text: str) -> set[str]:
+    return jinja2.meta.find_undeclared_variables(environment.parse(text))
 
 
 def _checked_override(
     environment: jinja2.Environment, path: Path, required: set[str], offered: set[str]
 ) -> jinja2.Template:
+    text = read_text(path)
     try:
-        used = _variables(environment, path)
+        used = _variables(environment, text)
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.message} Correct the template.") from None
     if missing := required - used:
@@ -96,4 +160,4 @@ def _checked_override(
         raise InputError(
             f"{path} uses {', '.join(sorted(unknown))}, but is given only {', '.join(sorted(offered))}."
         )
-    return environment.from_string(read_text(path))
+    return environment.from_string(text)

@@ -1,29 +1,39 @@
-"""What the memory has to offer for some inputs, as of this moment."""
+"""Finds the lessons nearest to some inputs, and keeps the vectors and the index for that up to date."""
 
 import asyncio
+import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection
 
-from mentee.core.embedding import LessonEmbedder
-from mentee.core.indexing import Indexing
-from mentee.core.session import Workbench
+from mentee.core import embedding
+from mentee.core.session import TaskContext
+from mentee.errors import InputError, StoreError
 from mentee.example import Example
 from mentee.masking import masked
 from mentee.memory import lessons, tasks, versions
-from mentee.memory.records import Lesson, Task
-from mentee.memory.search.index import LessonIndex
-from mentee.models.base import Vectors
+from mentee.memory.records import Lesson
+from mentee.memory.search import ann
+from mentee.memory.search.index import LessonIndex, kind_of_index
+from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
+from mentee.models.errors import Rejected
+from mentee.task import Task
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_INDEX_UPDATES = 30
+_LESSONS_WORTH_A_NOTICE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
 class TaskView:
-    """One revision of a task."""
+    """One revision of a task, with its guidance."""
 
     task: Task
     rules: tuple[str, ...]
@@ -34,54 +44,97 @@ class TaskView:
 class Retrieved:
     view: TaskView
     examples: list[Example]
-    """As the task masks them."""
+    """The inputs, with the task's field names and masks."""
     nearest: list[list[Lesson]]
     read_at: float
     vectors: Vectors
 
 
 class Retriever:
-    def __init__(self, bench: Workbench, embedding: LessonEmbedder) -> None:
-        self._bench, self._embedding = bench, embedding
+    def __init__(self, context: TaskContext) -> None:
+        self._context = context
         self._view: TaskView | None = None
-        self._index = LessonIndex(bench.database)
-        self.indexing = Indexing(bench)
+        self._checked: tuple[Embedder, int, str] | None = None
+        self._index = LessonIndex(context.database)
         self._indexed: TaskView | None = None
         self._index_lock = threading.Lock()
         self._filling = asyncio.Lock()
+        self._index_update: asyncio.Task[None] | None = None
+        self._next_index_update = 0.0
 
     async def view(self) -> TaskView:
-        return await self._bench.read(self._current)
+        return await self._context.read(self._current)
 
-    async def recall(self, run: Run, examples: Sequence[Example], k: int) -> Retrieved:
+    async def embedder(self, run: Run, task: Task) -> Embedder:
+        """The embedder to use, once it is known to be the one that made the task's vectors."""
+        embedder = await self._context.embedder(task)
+        checked = (embedder, task.key, task.settings.embedder)
+        if self._checked != checked:
+            await embedding.check_embedder(self._context, run, task, embedder)
+            self._checked = checked
+        return embedder
+
+    async def retrieve(self, run: Run, examples: Sequence[Example], k: int) -> Retrieved:
+        """The `k` nearest lessons of each input, as of this moment."""
         read_at = time.time()
         view = await self.view()
-        examples = [masked(example, view.task.settings.mask) for example in examples]
-        if k == 0:
-            return Retrieved(
-                view, examples, [[] for _ in examples], read_at, np.empty((len(examples), 0), np.float32)
-            )
         task = view.task
-        embedder = await self._embedding.embedder(run, task)
-        vectors = await run.embed(embedder, [task.text_to_embed(one.input, one.options) for one in examples])
+        try:
+            matched = [task.match_fields(example) for example in examples]
+        except InputError as error:  # Among many inputs, it fails only its own row.
+            raise Rejected(str(error).rstrip(".")) from None
+        examples = [masked(example, task.settings.mask) for example in matched]
+        if k == 0:
+            no_vectors = np.empty((len(examples), 0), np.float32)
+            return Retrieved(view, examples, [[] for _ in examples], read_at, no_vectors)
+        embedder = await self.embedder(run, task)
+        texts = [task.text_to_embed(example.input, example.options) for example in examples]
+        vectors = await run.embed(embedder, texts)
         while True:
             view, nearest = await asyncio.to_thread(self._search, vectors, k)
             if view.task.settings.embedder not in (task.settings.embedder, embedder.spec):
-                return await self.recall(run, examples, k)  # Another process has just switched embedder.
+                return await self.retrieve(run, examples, k)  # Another process has just switched embedder.
             if nearest is not None:
                 if self._index.is_behind:
-                    self.indexing.soon(self._index.damaged)
+                    self._update_index_soon()
                 return Retrieved(view, examples, nearest, read_at, vectors)
             await self._fill_in_vectors(run, view.task)
+
+    async def embed(self, run: Run, task: Task, due: Sequence[Lesson]) -> Vectors:
+        return await embedding.embed_lessons(self._context, run, task, await self.embedder(run, task), due)
+
+    async def embed_missing(self, run: Run, among: Sequence[int] | None = None) -> None:
+        """Embed the lessons that have no vector: all of them, or those among these keys."""
+        task = await self._context.task()
+        missing = await self._context.read(partial(lessons.unembedded_keys, task=task, among=among))
+        if missing:
+            await embedding.embed_keys(self._context, run, task, await self.embedder(run, task), missing)
+
+    async def update_index(self) -> None:
+        """Bring a large task's approximate index up to date. Answers are right without it, only slower."""
+        database = self._context.database
+        steps = ann.keep_up(database, kind_of_index(database), self._context.name)
+        try:
+            left = await asyncio.to_thread(next, steps, 0)
+            if left >= _LESSONS_WORTH_A_NOTICE:
+                log.info("Indexing %s lessons for search.", f"{left:,}")
+            while left:
+                left = await asyncio.to_thread(next, steps, 0)
+        except (StoreError, ann.IndexDamaged) as error:
+            log.warning("The search index could not be brought up to date: %s", str(error) or "it is damaged")
+
+    async def finish(self) -> None:
+        """Wait for an update of the index, or short-lived programs would never get one."""
+        if self._index_update:
+            await self._index_update
 
     def _current(self, connection: Connection) -> TaskView:
         view = self._view
         if view is None or tasks.state(connection, view.task.name) != (view.task.key, view.task.revision):
-            task = tasks.require(connection, self._bench.task_name)
+            task = tasks.require(connection, self._context.name)
             rules = versions.latest(connection, task).rules
-            self._view = view = TaskView(
-                task, tuple(rule.text for rule in rules), tuple(rule.text for rule in rules if rule.pinned)
-            )
+            pinned = tuple(rule.text for rule in rules if rule.pinned)
+            self._view = view = TaskView(task, tuple(rule.text for rule in rules), pinned)
         return view
 
     def _search(self, vectors: Vectors, k: int) -> tuple[TaskView, list[list[Lesson]] | None]:
@@ -96,19 +149,18 @@ class Retriever:
             return view, self._index.nearest(connection, vectors, k)
 
         with self._index_lock:
-            return self._bench.database.ask(search)
+            return self._context.database.ask(search)
 
     async def _fill_in_vectors(self, run: Run, task: Task) -> None:
         """Imported lessons have none, and nor does one whose embedder was down when it was stored."""
         async with self._filling:
             missing = await asyncio.to_thread(self._unembedded)
-            with self._bench.progress.track(
-                "Embedding", len(missing) if len(missing) > 256 else 0
-            ) as advance:
-                for keys in tasks.in_batches(missing, 256):
-                    found = await self._bench.read(lambda connection: lessons.by_keys(connection, keys))  # noqa: B023
+            shown = len(missing) if len(missing) > embedding.BATCH_SIZE else 0
+            with self._context.progress.track("Embedding", shown) as advance:
+                for keys in tasks.in_batches(missing, embedding.BATCH_SIZE):
+                    found = await self._context.read(partial(lessons.by_keys, keys=keys))
                     if found:
-                        vectors = await self._embedding.embed(run, task, list(found.values()))
+                        vectors = await self.embed(run, task, list(found.values()))
                         await asyncio.to_thread(self._add, task, list(found), vectors)
                     advance(len(keys))
 
@@ -119,7 +171,17 @@ class Retriever:
     def _add(self, task: Task, keys: list[int], vectors: Vectors) -> None:
         with self._index_lock:
             is_same_index = self._indexed and self._indexed.task.index_epoch == task.index_epoch
-            if is_same_index and (
-                rows := [row for row, key in enumerate(keys) if key in self._index.unembedded]
-            ):
+            rows = [row for row, key in enumerate(keys) if key in self._index.unembedded]
+            if is_same_index and rows:
                 self._index.add([keys[row] for row in rows], vectors[rows])
+
+    def _update_index_soon(self) -> None:
+        is_idle = self._index_update is None or self._index_update.done()
+        if is_idle and time.monotonic() >= self._next_index_update and self._context.database.is_writable:
+            self._next_index_update = time.monotonic() + _SECONDS_BETWEEN_INDEX_UPDATES
+            self._index_update = asyncio.create_task(self._rebuild(list(self._index.damaged)))
+
+    async def _rebuild(self, damaged: Collection[int]) -> None:
+        for key in damaged:
+            await self._context.write(partial(ann.drop, key=key))
+        await self.update_index()

@@ -1,11 +1,10 @@
-"""What all the jobs of a learner or an agent share: a memory, models, and the path that calls take."""
+"""What all work shares: a memory, the models, and the path that calls take. And one task's view of that."""
 
 import asyncio
-import copy
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -14,19 +13,20 @@ from mentee.core.prompts import Templates
 from mentee.memory import tasks
 from mentee.memory.db.base import Database
 from mentee.memory.db.writer import Writer
-from mentee.memory.records import Task
 from mentee.models.base import Embedder, Model
 from mentee.models.calls.caller import Caller
 from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
+from mentee.progress import Progress
+from mentee.task import Task, TaskSettings
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
 
-@dataclass
+@dataclass(frozen=True)
 class ModelChoice:
-    """What the user named for this run. The task's own choices fill the gaps."""
+    """The models that the user named for this run. What the task remembers fills the gaps."""
 
     model: ModelSpec | None = None
     critic: ModelSpec | None = None
@@ -34,90 +34,135 @@ class ModelChoice:
     judge: ModelSpec | None = None
 
 
-class Workbench:
-    def __init__(
-        self,
-        database: Database,
-        task_name: str,
-        chosen: ModelChoice,
-        resolver: Resolver,
-        caller: Caller,
-        templates: Templates,
-    ) -> None:
-        self.database, self.task_name, self.chosen = database, task_name, chosen
-        self.caller, self.templates, self.progress = caller, templates, resolver.progress
-        self.writer = Writer(database)
+class ModelPool:
+    """Opens each model and embedder once, under one caller's limits and caps."""
+
+    def __init__(self, resolver: Resolver, caller: Caller) -> None:
+        self.caller = caller
         self._resolver = resolver
         self._models: dict[object, Model] = {}
         self._embedders: dict[object, Embedder] = {}
-        self._resolving = asyncio.Lock()
+        self._opening = asyncio.Lock()
 
-    def for_task(self, name: str, chosen: ModelChoice) -> "Workbench":
-        """Another task's bench, with the same connections, limits and caps."""
-        other = copy.copy(self)
-        other.task_name, other.chosen = name, chosen
-        return other
+    @cached_property
+    def without_keys(self) -> "ModelPool":
+        """A pool for estimates, so that a price can be seen before there is an account."""
+        return ModelPool(replace(self._resolver, needs_keys=False), self.caller)
 
-    def in_memory(self, database: Database) -> "Workbench":
-        other = copy.copy(self)
-        other.database, other.writer = database, Writer(database)
-        return other
-
-    def do_without_keys(self) -> None:
-        """For a dry run: a price can be seen before there is an account."""
-        self._resolver = replace(self._resolver, needs_keys=False)
-
-    async def exists(self) -> bool:
-        return await asyncio.to_thread(lambda: self.database.exists)
-
-    async def find_task(self) -> Task | None:
-        return await self.read(partial(tasks.find, name=self.task_name)) if await self.exists() else None
-
-    async def read(self, query: Callable[[Connection], Result]) -> Result:
-        return await asyncio.to_thread(self.database.ask, query)
-
-    async def model(self, task: Task) -> Model:
-        return await self._model("Model", self.chosen.model, task.settings.model)
-
-    async def critic(self, task: Task, role: str = "Critic") -> Model:
-        model = await self.model(task)
-        # Naming another model, perhaps to keep data on this machine, also lets go of the remembered critic.
-        remembered = task.settings.critic if model.spec == task.settings.model else None
-        if self.chosen.critic is None and remembered is None:
-            return model
-        return await self._model(role, self.chosen.critic, remembered)
-
-    async def judge(self, task: Task) -> Model:
-        if self.chosen.judge is None:
-            return await self.critic(task, "Advisor")
-        return await self._model("Judge", self.chosen.judge, None)
-
-    async def _model(self, role: str, chosen: ModelSpec | None, remembered: str | None) -> Model:
-        spec = (remembered or "local") if chosen is None else chosen
-        async with self._resolving:
+    async def model(self, spec: ModelSpec, role: str = "Model", is_remembered: bool = False) -> Model:
+        async with self._opening:
             if _key(spec) not in self._models:
-                model = self._resolver.model(spec, remembered=chosen is None)
+                model = self._resolver.model(spec, remembered=is_remembered)
                 await self.caller.add(model)
                 self._models[_key(spec)] = model
-                origin = ", as the task remembers" if chosen is None and remembered else ""
+                origin = ", as the task remembers" if is_remembered else ""
                 log.info("%s: %s%s.", role, model.describe(), origin)
         return self._models[_key(spec)]
 
-    async def embedder(self, task: Task, chosen: EmbedderSpec | None = None) -> Embedder:
-        chosen = self.chosen.embedder if chosen is None else chosen
-        spec = task.settings.embedder if chosen is None else chosen
-        async with self._resolving:
+    async def embedder(self, spec: EmbedderSpec, is_remembered: bool = False) -> Embedder:
+        async with self._opening:
             if _key(spec) not in self._embedders:
-                embedder = self._resolver.embedder(spec, remembered=chosen is None)
+                embedder = self._resolver.embedder(spec, remembered=is_remembered)
                 await self.caller.add(embedder)
                 self._embedders[_key(spec)] = embedder
                 if embedder.is_remote:
                     log.info("Embedder: %s.", embedder.describe())
         return self._embedders[_key(spec)]
 
+
+@dataclass(frozen=True)
+class Session:
+    """An open memory and the models that work on it. All of its tasks share them."""
+
+    database: Database
+    models: ModelPool
+
+    @cached_property
+    def writer(self) -> Writer:
+        return Writer(self.database)
+
+    async def exists(self) -> bool:
+        return await asyncio.to_thread(lambda: self.database.exists)
+
+    async def read(self, query: Callable[[Connection], Result]) -> Result:
+        return await asyncio.to_thread(self.database.ask, query)
+
     async def close(self) -> None:
-        await self.caller.close()
+        await self.models.caller.close()
         self.database.close()
+
+
+@dataclass(frozen=True)
+class TaskContext:
+    """One task in a session, with the models and templates that were chosen for it."""
+
+    session: Session
+    name: str
+    choice: ModelChoice
+    templates: Templates
+    progress: Progress = field(default_factory=lambda: Progress(visible=False))
+
+    @property
+    def database(self) -> Database:
+        return self.session.database
+
+    @property
+    def caller(self) -> Caller:
+        return self.session.models.caller
+
+    def in_database(self, database: Database) -> "TaskContext":
+        return replace(self, session=Session(database, self.session.models))
+
+    def for_estimates(self) -> "TaskContext":
+        """The same, with models that need no key and must not be called."""
+        return replace(self, session=Session(self.database, self.session.models.without_keys))
+
+    async def read(self, query: Callable[[Connection], Result]) -> Result:
+        return await self.session.read(query)
+
+    async def write(self, change: Callable[[Connection], Result]) -> Result:
+        return await self.session.writer.write(change)
+
+    async def task(self) -> Task:
+        """The task as it is now. Raises `NotFound` if there is none."""
+        return await self.read(partial(tasks.require, name=self.name))
+
+    async def find_task(self) -> Task | None:
+        if not await self.session.exists():
+            return None
+        return await self.read(partial(tasks.find, name=self.name))
+
+    async def model(self, task: Task) -> Model:
+        return await self._open("Model", self.choice.model, task.settings.model)
+
+    async def critic(self, task: Task, role: str = "Critic") -> Model:
+        model = await self.model(task)
+        # Naming another model, perhaps to keep data on this machine, also lets go of the remembered critic.
+        remembered = task.settings.critic if model.spec == task.settings.model else None
+        if self.choice.critic is None and remembered is None:
+            return model
+        return await self._open(role, self.choice.critic, remembered)
+
+    async def judge(self, task: Task) -> Model:
+        if self.choice.judge is None:
+            return await self.critic(task, "Advisor")
+        return await self._open("Judge", self.choice.judge, None)
+
+    async def embedder(self, task: Task) -> Embedder:
+        if self.choice.embedder is None:
+            return await self.session.models.embedder(task.settings.embedder, is_remembered=True)
+        return await self.session.models.embedder(self.choice.embedder)
+
+    async def new_task(self, kind: str) -> Task:
+        """The task as it would begin. It is not stored yet."""
+        chosen = "local" if self.choice.embedder is None else self.choice.embedder
+        embedder = await self.session.models.embedder(chosen)
+        return Task(self.name, kind, settings=TaskSettings(embedder=embedder.spec))
+
+    async def _open(self, role: str, chosen: ModelSpec | None, remembered: str | None) -> Model:
+        if chosen is None and remembered:
+            return await self.session.models.model(remembered, role, is_remembered=True)
+        return await self.session.models.model("local" if chosen is None else chosen, role)
 
 
 def _key(spec: ModelSpec | EmbedderSpec) -> object:

@@ -28,6 +28,18 @@ class Examples(list[Example]):
         super().__init__(examples)
         self.columns = columns
 
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return Examples(found, self.columns) if isinstance(index, slice) else found
+
+    def __add__(self, other: Any) -> Any:
+        joined = super().__add__(other)
+        has_other_columns = isinstance(other, Examples) and other.columns.inputs != self.columns.inputs
+        return joined if has_other_columns else Examples(joined, self.columns)
+
+    def copy(self) -> "Examples":
+        return Examples(self, self.columns)
+
 
 class ExampleFile:
     """Streams a file's rows as examples, as often as asked."""
@@ -101,8 +113,9 @@ class ExampleFile:
 
     def _example(self, cells: dict[str, Any]) -> Example:
         columns = self.columns
+        texts = [field_text(cells.get(column)) for column in columns.inputs]
         return Example(
-            {field: cells.get(column) for field, column in zip(self.fields, columns.inputs, strict=True)},  # type: ignore[misc]
+            dict(zip(self.fields, texts, strict=True)) if len(texts) > 1 else texts[0],
             label=_filled(cells.get(columns.label)) if columns.label and self._reads_labels else None,
             options=_options([cells.get(column) for column in columns.options]),
             id=_filled(cells.get(columns.id)) if columns.id else None,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mentee.errors import InputError, StoreError
-from mentee.example import field_text, label_text
+from mentee.example import field_text, is_tag_set, label_text
 from mentee.files.delimited import DelimitedTable
 from mentee.files.grid import FORMULA
 from mentee.files.table import Table
@@ -78,7 +78,7 @@ def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iter
 
 
 def spreadsheet_cell(value: Any) -> str:
-    text = label_text(value) if isinstance(value, tuple) else field_text(value)
+    text = label_text(value) if is_tag_set(value) else field_text(value)
     return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
@@ -111,9 +111,7 @@ def _gathered(
                 f"{row.place.capitalize()} does not fit a sheet, which holds {workbook.MOST_ROWS:,} rows and "
                 f"{workbook.LONGEST_CELL:,} characters in a cell. Write a .csv file instead."
             )
-    yield lambda row: rows.append(
-        {key: label_text(it) if isinstance(it, tuple) else it for key, it in row.items()}
-    )
+    yield lambda row: rows.append({key: label_text(it) if is_tag_set(it) else it for key, it in row.items()})
     return workbook.write_sheet(stream, columns, rows)
 
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from mentee.core.prompts import INVISIBLE_BREAK
 from mentee.example import NO_TAGS, LabelValue, checked_label, label_key
 from mentee.models.replies import Unusable, json_objects
-from mentee.util.text import excerpt
+from mentee.util.text import INVISIBLE_BREAK, excerpt
 
 _ANSWER_KEYS = ("answer", "label", "correct_answer")
 _LONGEST_PROSE = 20_000

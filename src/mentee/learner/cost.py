@@ -2,38 +2,120 @@
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
+from mentee.core.session import TaskContext
 from mentee.example import Example
-from mentee.learner.critique import Critic
-from mentee.learner.prompts import Prompter
-from mentee.learner.rule_prompts import RulePrompts
-from mentee.learner.strategies import DEFAULT_K, TRIED_BY_AUTO
+from mentee.learner.auto.fit import TRIED_STYLES
+from mentee.learner.auto.trials import standing_trials
+from mentee.learner.critique import Critic, critic_for, due_for_critique
+from mentee.learner.options import LearnConfig, PredictConfig
+from mentee.learner.predict import Predictor
+from mentee.learner.prompts import DEFAULT_K, Prompter
+from mentee.learner.rules import RulePrompts
+from mentee.learner.strategies import CallEstimate
+from mentee.memory import chunks, lessons
 from mentee.memory.records import Critique, Lesson
 from mentee.models.base import Embedder, Model, Service
 from mentee.models.calls.budget import Budget
 from mentee.models.errors import TooLong
 from mentee.models.request import Request, estimate_tokens
+from mentee.task import Task
 from mentee.usage import Usage
+from mentee.util.sampling import spread_sample
 from mentee.util.text import counted
 
 log = logging.getLogger(__name__)
 
-# Prompts are fitted with a cautious count of tokens; a typical one is this share of it.
-_TYPICAL_SHARE = 0.875
+# Prompts and replies are sized with a cautious count of tokens. A typical one is this share of it.
+_TYPICAL_PROMPT = 0.875
+_TYPICAL_REPLY = 0.75
+_SAMPLED_LESSONS = 1000
 TYPICAL_REASON = "word " * 28
 
 
+async def learning_usage(
+    context: TaskContext, task: Task, standing: Sequence[Lesson], new: Sequence[Lesson], config: LearnConfig
+) -> Usage:
+    """`standing` are a batch's lessons as storing would leave them, and `new` those that it adds."""
+    texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in new]
+    for lesson in new:
+        if lesson.options:  # The classifier also needs the input and each option alone.
+            texts += [task.text_to_embed(lesson.input, None), *lesson.options]
+    usage = embedding_usage(await context.embedder(task), len(texts), sum(map(estimate_tokens, texts)))
+    if not config.needs_model:
+        return usage
+    critic = await critic_for(context, task)
+    waiting, room = due_for_critique(standing, critic.reviewer.model.spec, config.critique_limit)
+    due = spread_sample(waiting, room, lambda lesson: None)
+    usage = sum((review_usage(critic, lesson) for lesson in due), usage)
+    trials_done, has_chunks = 0, False
+    if task.key:
+        model, templates = critic.answerer.model.spec, context.templates
+        trials_done = len(await context.read(partial(standing_trials, task, model, templates)))
+        has_chunks = bool(await context.read(partial(chunks.load, task=task)))
+    usage += trials_usage(critic.answerer, standing, config.trial_limit, trials_done)
+    if config.distil:
+        usage += distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)
+    return usage
+
+
+@dataclass(frozen=True)
+class AnswerEstimate:
+    """Adds up what answering would cost. Typical lessons stand in for the nearest, which need embedding."""
+
+    task: Task
+    calls: Sequence[CallEstimate]
+    sample: Sequence[Lesson]
+    critic: Critic | None
+    """For the measurement of suggestibility."""
+    embedder: Embedder | None
+
+    @classmethod
+    async def of(
+        cls, predictor: Predictor, configs: Sequence[PredictConfig], suggestibility: bool
+    ) -> "AnswerEstimate":
+        context, view = predictor.context, await predictor.resources.retriever.view()
+        task, calls = view.task, []
+        for config in configs:
+            await predictor.check(config)
+            calls.append(await config.strategy.estimate(predictor.resources, view, config.k))
+        sample = await context.read(
+            lambda connection: list(lessons.where(connection, task, limit=_SAMPLED_LESSONS))
+        )
+        critic = await critic_for(context, task) if suggestibility else None
+        embeds = any(config.lessons_wanted for config in configs)
+        embedder = await context.embedder(task) if embeds else None
+        return cls(task, list(filter(None, calls)), sample, critic, embedder)
+
+    def total(self, examples: Iterable[Example]) -> Usage:
+        usage, rows, tokens = Usage(), 0, 0
+        for rows, given in enumerate(examples, 1):
+            example = self.task.match_fields(given)
+            tokens += estimate_tokens(self.task.text_to_embed(example.input, example.options))
+            for call in self.calls:
+                is_asked = math.ceil(rows * call.share_asked) > math.ceil((rows - 1) * call.share_asked)
+                if is_asked and not example.is_blank:
+                    usage += answer_usage(call.prompter, example, self._typical_lessons(rows, call.lessons))
+            if self.critic:
+                usage += suggestibility_usage(self.critic, example)
+        return usage + embedding_usage(self.embedder, rows, tokens) if self.embedder else usage
+
+    def _typical_lessons(self, row: int, wanted: int) -> list[Lesson]:
+        count = min(wanted, len(self.sample))
+        return [self.sample[(row * count + i) % len(self.sample)] for i in range(count)]
+
+
 def with_typical_review(lesson: Lesson) -> Lesson:
-    return replace(
-        lesson, first_answer=lesson.label, critique=Critique(lesson.label, TYPICAL_REASON, TYPICAL_REASON)
-    )
+    critique = Critique(lesson.label, TYPICAL_REASON, TYPICAL_REASON)
+    return replace(lesson, first_answer=lesson.label, critique=critique)
 
 
-def answer_usage(prompter: Prompter, example: Example | Lesson, lessons: Sequence[Lesson] = ()) -> Usage:
+def answer_usage(prompter: Prompter, example: Example | Lesson, shown: Sequence[Lesson] = ()) -> Usage:
     try:
-        return _call_usage(prompter.model, prompter.build(example, lessons).request)
+        return _call_usage(prompter.model, prompter.build(example, shown).request)
     except TooLong:
         return Usage()
 
@@ -41,14 +123,13 @@ def answer_usage(prompter: Prompter, example: Example | Lesson, lessons: Sequenc
 def review_usage(critic: Critic, lesson: Lesson) -> Usage:
     first = answer_usage(critic.answerer, lesson) if lesson.first_answer is None else Usage()
     try:
-        return first + _call_usage(
-            critic.reviewer.model, critic.request(replace(lesson, first_answer=lesson.label))
-        )
+        request = critic.request(replace(lesson, first_answer=lesson.label))
     except TooLong:
         return first
+    return first + _call_usage(critic.reviewer.model, request)
 
 
-def suggesting_usage(critic: Critic, example: Example) -> Usage:
+def suggestibility_usage(critic: Critic, example: Example) -> Usage:
     """A true critique and a lying one, and an answer after each."""
     options = tuple(example.options or ()) or None
     lesson = with_typical_review(Lesson("", example.input, example.label or "", options))
@@ -56,46 +137,43 @@ def suggesting_usage(critic: Critic, example: Example) -> Usage:
     return each + each
 
 
-def trials_usage(plain: Prompter, lessons: Sequence[Lesson], most: int, done: int) -> Usage:
-    tried = lessons[:most] if len(lessons) > 1 else ()
-    typical = [with_typical_review(replace(lesson, key=0)) for lesson in lessons[1 : DEFAULT_K + 1]]
-    prompters = [Prompter(plain.templates, plain.task, plain.model, one) for one in TRIED_BY_AUTO]
-    each = [
-        answer_usage(one, lesson, typical if one.strategy.lessons else ())
-        for one in prompters
-        for lesson in tried
-    ]
-    return sum(each[done:], Usage())
+def trials_usage(plain: Prompter, standing: Sequence[Lesson], max_trials: int, done: int) -> Usage:
+    tried = standing[:max_trials] if len(standing) > 1 else ()
+    typical = [with_typical_review(replace(lesson, key=0)) for lesson in standing[1 : DEFAULT_K + 1]]
+    calls = []
+    for style in TRIED_STYLES:
+        prompter = Prompter(plain.templates, plain.task, plain.model, style)
+        calls += [answer_usage(prompter, lesson, typical if style.lessons else ()) for lesson in tried]
+    return sum(calls[done:], Usage())
 
 
 def distilling_usage(prompts: RulePrompts, new: Sequence[Lesson], has_chunks: bool) -> Usage:
     if not new:
         return Usage()
-    entries = [prompts.entry(with_typical_review(one)) for one in new]
+    model, total = prompts.prompter.model, Usage()
+    entries = [prompts.entry(with_typical_review(lesson)) for lesson in new]
     nodes = math.ceil(sum(map(estimate_tokens, entries)) / prompts.budget)
-    model = prompts.prompter.model
-    total = sum(
-        (_call_usage(model, prompts.distil(entries[at::nodes], new[at::nodes])) for at in range(nodes)),
-        Usage(),
-    )
-    nodes += has_chunks
+    for i in range(nodes):
+        total += _call_usage(model, prompts.distil(entries[i::nodes], new[i::nodes]))
+    if has_chunks:
+        nodes += 1
     while nodes > 1:
-        merge = _call_usage(
-            model, prompts.merge([TYPICAL_REASON] * prompts.most * min(nodes, prompts.fan_in), new)
-        )
+        rules = [TYPICAL_REASON] * prompts.max_rules * min(nodes, prompts.fan_in)
+        merge = _call_usage(model, prompts.merge(rules, new))
         nodes = math.ceil(nodes / prompts.fan_in)
-        total += sum([merge] * nodes, Usage())
+        total = sum([merge] * nodes, total)
     return total
 
 
 def embedding_usage(embedder: Embedder, texts: int, tokens: int) -> Usage:
     if not (embedder.is_remote and texts):
         return Usage()
-    return _priced(embedder, Usage(math.ceil(texts / embedder.batch_size), int(tokens * _TYPICAL_SHARE)))
+    return _priced(embedder, Usage(math.ceil(texts / embedder.batch_size), int(tokens * _TYPICAL_PROMPT)))
 
 
 def warn_if_capped(budget: Budget, each: Usage, wanted: int, noun: str) -> None:
-    if (covered := budget.covers(each)) < wanted:
+    covered = budget.covers(each)
+    if covered < wanted:
         log.warning(
             "The cap covers new calls for about %s of %s. The run stops there.",
             f"{int(covered):,}",
@@ -104,16 +182,13 @@ def warn_if_capped(budget: Budget, each: Usage, wanted: int, noun: str) -> None:
 
 
 def _call_usage(model: Model, request: Request) -> Usage:
-    thinking = model.thinking_tokens
-    return _priced(
-        model,
-        Usage(
-            1,
-            int(request.prompt_tokens * _TYPICAL_SHARE),
-            int(request.reply_tokens * 0.75) + thinking,
-            thinking,
-        ),
+    usage = Usage(
+        calls=1,
+        input_tokens=int(request.prompt_tokens * _TYPICAL_PROMPT),
+        output_tokens=int(request.reply_tokens * _TYPICAL_REPLY) + model.thinking_tokens,
+        thinking_tokens=model.thinking_tokens,
     )
+    return _priced(model, usage)
 
 
 def _priced(service: Service, usage: Usage) -> Usage:

@@ -1,17 +1,18 @@
 """Has the model answer a lesson with no memory, and the critic review that answer against the true label."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mentee.core.asking import ask_and_read
-from mentee.core.prompts import as_line, clipped
+from mentee.core.prompts import as_line, ask_and_read, clipped
+from mentee.core.session import TaskContext
 from mentee.example import LabelValue
 from mentee.learner.prompts import Prompter
-from mentee.memory.labels import rule_opening
 from mentee.memory.records import Critique, Lesson
 from mentee.models.calls.run import Run
 from mentee.models.replies import Unusable, json_objects, sentence
 from mentee.models.request import Field, Message, Request
 from mentee.sources import Sources
+from mentee.task import Task, rule_opening
 
 _LONGEST_REASON = 600
 _NOTE_TOKENS = 200
@@ -33,16 +34,16 @@ class Critic:
         sources = Sources((lesson.key,))
         templates = self.reviewer.templates
         if lesson.first_answer is None:
-            request, choices = self.answerer.build(lesson).request, self.answerer.choices(lesson.options)
-            first = await ask_and_read(run, self.answerer.model, templates, request, sources, choices.read)
+            request, parser = self.answerer.build(lesson).request, self.answerer.parser(lesson.options)
+            first = await ask_and_read(run, self.answerer.model, templates, request, sources, parser.read)
             if first.reply.cut_off:
                 return Review(None, None, first.problem, is_cut_off=True)
             lesson = replace(lesson, first_answer=first.value)
         return await self.critique(run, lesson)
 
     async def critique(self, run: Run, lesson: Lesson) -> Review:
-        """Of the first answer that the lesson has, if any."""
-        reading = await ask_and_read(
+        """Critique the first answer that the lesson has, or else just explain its label."""
+        parsed = await ask_and_read(
             run,
             self.reviewer.model,
             self.reviewer.templates,
@@ -50,7 +51,7 @@ class Critic:
             Sources((lesson.key,)),
             lambda text: self._read(text, lesson),
         )
-        return Review(lesson.first_answer, reading.value, reading.problem, reading.reply.cut_off)
+        return Review(lesson.first_answer, parsed.value, parsed.problem, parsed.reply.cut_off)
 
     def request(self, lesson: Lesson) -> Request:
         """The first answer's conversation goes on, so a prompt cache holds most of this one already."""
@@ -58,7 +59,7 @@ class Critic:
         system, question = prompter.build(lesson).request.messages
         feedback = prompter.templates.render(
             "critique",
-            **prompter.verdict(lesson, clip=None),
+            **prompter.review_values(lesson, clip=None),
             note=lesson.note and as_line(clipped(lesson.note, _NOTE_TOKENS)),
             json=prompter.model.writes_json,
         )
@@ -67,9 +68,8 @@ class Critic:
             first: Message = {"role": "assistant", "content": prompter.answer(lesson.first_answer)}
             turns = [question, first, {"role": "user", "content": feedback}]
         name = prompter.name_of(lesson.label)
-        about_input, rule = (
-            ("This option", "Choose the option that") if lesson.options else ("The input", rule_opening(name))
-        )
+        about_input = "This option" if lesson.options else "The input"
+        rule = "Choose the option that" if lesson.options else rule_opening(name)
         fields = (
             Field("correct_answer", (name,), lead="Correct answer: "),
             Field("local_reason", lead="\nReason: ", openings=(about_input,), tokens=36),
@@ -82,7 +82,7 @@ class Critic:
         if found is None:
             raise Unusable("it is not a JSON object with correct_answer, local_reason and global_reason")
         try:
-            restated = self.reviewer.choices(lesson.options).read_value(found["correct_answer"])
+            restated = self.reviewer.parser(lesson.options).read_value(found["correct_answer"])
         except Unusable:
             restated = None
         if restated != lesson.label:
@@ -97,3 +97,17 @@ class Critic:
         if note and note.rstrip(".").casefold() not in local.casefold():
             local = f"{note}{'.' if note[-1].isalnum() else ''} {local}"
         return Critique(lesson.label, local, general)
+
+
+async def critic_for(context: TaskContext, task: Task) -> Critic:
+    answerer = Prompter(context.templates, task, await context.model(task))
+    return Critic(answerer, Prompter(context.templates, task, await context.critic(task)))
+
+
+def due_for_critique(taught: Sequence[Lesson], critic: str, limit: int) -> tuple[list[Lesson], int]:
+    """The lessons that could be critiqued, and how many of them may be: running again adds no more.
+
+    A critic that failed on a lesson gets no second turn; another critic does.
+    """
+    waiting = [lesson for lesson in taught if not lesson.critique and lesson.critic != critic]
+    return waiting, max(limit - (len(taught) - len(waiting)), 0)

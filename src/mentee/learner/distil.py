@@ -12,20 +12,20 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from mentee.core.asking import ask_and_read
-from mentee.core.session import Workbench
+from mentee.core.prompts import ask_and_read
+from mentee.core.session import TaskContext
 from mentee.learner.prompts import Prompter
-from mentee.learner.rule_prompts import RulePrompts
-from mentee.learner.strategies import ZERO_SHOT
+from mentee.learner.rules import RulePrompts
 from mentee.memory import chunks, lessons, tasks, versions
 from mentee.memory.chunks import Chunk
 from mentee.memory.learning_journal import LearningJournal, drop_distilling_replies
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
-from mentee.models.errors import CallError, Pending, TooLong
+from mentee.models.errors import Pending, TooLong, UnusableReply
 from mentee.models.request import estimate_tokens
 from mentee.progress import Advance
 from mentee.sources import Sources
+from mentee.task import Task
 from mentee.util.concurrency import for_each
 
 _RESTARTS = 5
@@ -42,42 +42,39 @@ class _Overtaken(Exception):
     """A lesson was forgotten while it was being distilled."""
 
 
-class _NoRules(CallError):
-    """The reply was cut off, or held no rules."""
-
-
 def read_material(task_name: str, connection: Connection) -> Material:
     task = tasks.require(connection, task_name)
-    critiqued = {lesson.key: lesson for lesson in lessons.where(connection, task, lessons.HAS_CRITIQUE)}
+    critiqued = {lesson.key: lesson for lesson in lessons.critiqued(connection, task)}
     return Material(task, critiqued, chunks.load(connection, task))
 
 
-async def distil(bench: Workbench, run: Run | None = None) -> None:
+async def distil(context: TaskContext, run: Run | None = None) -> None:
     """Bring the guidance up to date. If a call fails, finished chunks and the old guidance stay."""
     tightness = 1.0
     for _ in range(_RESTARTS):
-        material = await bench.read(partial(read_material, bench.task_name))
+        material = await context.read(partial(read_material, context.name))
         if not material.critiqued:
             return None
-        critic = await bench.critic(material.task)
-        prompts = RulePrompts(Prompter(bench.templates, material.task, critic, ZERO_SHOT), tightness)
-        own = Run(bench.caller, LearningJournal(bench.database, bench.writer, material.task))
+        critic = await context.critic(material.task)
+        prompts = RulePrompts(Prompter(context.templates, material.task, critic), tightness)
+        journalled = Run(
+            context.caller, LearningJournal(context.database, context.session.writer, material.task)
+        )
         try:
             # In a thread: rendering every critique would hold up a server's other work.
-            distilling = await asyncio.to_thread(_Distilling, bench, run or own, material, prompts)
-            return await distilling.run()
+            distiller = await asyncio.to_thread(_Distiller, context, run or journalled, material, prompts)
+            return await distiller.run()
         except TooLong:
             tightness /= 2
         except _Overtaken:
             continue
-    raise CallError("the critiques kept changing, or do not fit the model's window")
+    raise UnusableReply("the critiques kept changing, or do not fit the model's window")
 
 
 def plan_leaves(material: Material, entries: Mapping[int, str], budget: int) -> list[Chunk]:
     """The chunks of level 0. Those that must be redone have no rules."""
-    standing = sorted(
-        (c for c in material.tree.values() if c.is_current and c.level == 0), key=lambda c: c.position
-    )
+    standing = [chunk for chunk in material.tree.values() if chunk.is_current and chunk.level == 0]
+    standing.sort(key=lambda chunk: chunk.position)
     waiting = {key: estimate_tokens(entry) for key, entry in entries.items()}
     members: dict[int, list[int]] = defaultdict(list)
     used: Counter[int] = Counter()
@@ -88,24 +85,24 @@ def plan_leaves(material: Material, entries: Mapping[int, str], budget: int) -> 
                 used[chunk.position] += waiting.pop(key)
     position = max(members, default=0)
     for key, size in waiting.items():
-        position += bool(used[position] and used[position] + size > budget)
+        if used[position] and used[position] + size > budget:
+            position += 1
         members[position].append(key)
         used[position] += size
     done = {(chunk.position, chunk.fingerprint): chunk for chunk in standing if chunk.rules}
     planned = []
     for position, keys in sorted(members.items()):
-        fingerprint = hashlib.sha256("\0".join(sorted(entries[key] for key in keys)).encode()).hexdigest()[
-            :32
-        ]
+        content = "\0".join(sorted(entries[key] for key in keys))
+        fingerprint = hashlib.sha256(content.encode()).hexdigest()[:32]
         planned.append(
             done.get((position, fingerprint)) or Chunk(0, position, fingerprint, None, tuple(sorted(keys)))
         )
     return planned
 
 
-class _Distilling:
-    def __init__(self, bench: Workbench, run: Run, material: Material, prompts: RulePrompts) -> None:
-        self._bench, self._run, self._material, self._prompts = bench, run, material, prompts
+class _Distiller:
+    def __init__(self, context: TaskContext, run: Run, material: Material, prompts: RulePrompts) -> None:
+        self._context, self._run, self._material, self._prompts = context, run, material, prompts
         self._model = prompts.prompter.model
         self._tree = dict(material.tree)
         self._entries = {key: prompts.entry(lesson) for key, lesson in material.critiqued.items()}
@@ -113,13 +110,13 @@ class _Distilling:
     async def run(self) -> None:
         try:
             await self._distil()
-        except _NoRules:
+        except UnusableReply:
             await self._drop_replies(keep_tickets=True)  # Or the next run would get the same useless reply.
             raise
         await self._drop_replies()
 
     async def _drop_replies(self, keep_tickets: bool = False) -> None:
-        await self._bench.writer.write(
+        await self._context.write(
             lambda connection: drop_distilling_replies(connection, self._material.task, keep_tickets)
         )
 
@@ -132,7 +129,9 @@ class _Distilling:
             nodes = await self._complete(self._plan_merges(nodes, level), "Merging rules")
         (root,) = nodes.values()
         task = self._material.task
-        if not await self._bench.writer.write(lambda c: versions.publish(c, task, root, self._model.spec)):
+        if not await self._context.write(
+            lambda connection: versions.publish(connection, task, root, self._model.spec)
+        ):
             raise _Overtaken
 
     def _plan_merges(self, nodes: Mapping[int, Chunk], level: int) -> dict[int, Chunk]:
@@ -143,34 +142,33 @@ class _Distilling:
         planned = {}
         for position, group in groups.items():
             parts = tuple(chunk.key for chunk in group)
-            planned[position] = (
-                group[0]
-                if len(group) == 1
-                else done.get(parts) or Chunk(level, position, None, None, parts=parts)
-            )
+            if len(group) == 1:
+                planned[position] = group[0]
+            else:
+                planned[position] = done.get(parts) or Chunk(level, position, None, None, parts=parts)
         return planned
 
     async def _complete(self, nodes: dict[int, Chunk], title: str) -> dict[int, Chunk]:
         due = [position for position, chunk in nodes.items() if chunk.rules is None]
         if due:
-            await self._bench.caller.start(self._model)
+            await self._context.caller.start(self._model)
         pending: list[Pending] = []
 
         async def write(position: int) -> None:
             try:
                 await self._write(nodes, advance, position)
-            except Pending as fault:  # The other chunks belong in the same batch.
-                pending.append(fault)
+            except Pending as error:  # The other chunks belong in the same batch.
+                pending.append(error)
 
-        with self._bench.progress.track(title, len(due)) as advance:
-            await for_each(due, write, lambda: self._bench.caller.concurrency(self._model))
+        with self._context.progress.track(title, len(due)) as advance:
+            await for_each(due, write, lambda: self._context.caller.concurrency(self._model))
         if pending:
             raise pending[0]
         return nodes
 
     async def _write(self, nodes: dict[int, Chunk], advance: Advance, position: int) -> None:
         chunk, prompts = nodes[position], self._prompts
-        if not await self._bench.read(lambda connection: chunks.has_all_sources(connection, chunk)):
+        if not await self._context.read(lambda connection: chunks.has_all_sources(connection, chunk)):
             raise _Overtaken
         behind = [
             *chunk.lessons,
@@ -183,13 +181,15 @@ class _Distilling:
             )
         else:
             request = prompts.distil([self._entries[key] for key in chunk.lessons], covered)
-        reading = await ask_and_read(
-            self._run, self._model, self._bench.templates, request, Sources(), prompts.read
+        parsed = await ask_and_read(
+            self._run, self._model, self._context.templates, request, Sources(), prompts.read
         )
-        if reading.value is None:
-            raise _NoRules(reading.problem)
-        finished = replace(chunk, rules=reading.value)
-        saved = await self._bench.writer.write(lambda c: chunks.save(c, self._material.task, finished))
+        if parsed.value is None:
+            raise UnusableReply(parsed.problem)
+        finished = replace(chunk, rules=parsed.value)
+        saved = await self._context.write(
+            lambda connection: chunks.save(connection, self._material.task, finished)
+        )
         if saved is None:
             raise _Overtaken
         nodes[position] = self._tree[saved.key] = saved

@@ -13,8 +13,9 @@ from mentee.errors import InputError, ModelError
 from mentee.example import Example, Input, checked_tag, field_text, label_key
 from mentee.files.frames import FrameTable, is_frame
 from mentee.learner.learner import Learner
-from mentee.learner.prediction import Prediction
-from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY, strategy_named
+from mentee.learner.prediction import Prediction, probabilities_of
+from mentee.learner.prompts import DEFAULT_K
+from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
 from mentee.models.registry import EmbedderSpec, ModelSpec
 
 
@@ -48,7 +49,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        strategy, inputs, labels = strategy_named(self.strategy), _inputs(X), np.ravel(y)
+        needs, inputs, labels = strategy_named(self.strategy).needs, _inputs(X), np.ravel(y)
         if len(inputs) != len(labels):
             raise InputError(
                 f"There are {len(inputs):,} inputs and {len(labels):,} labels. Give one for each."
@@ -64,9 +65,9 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             list(map(Example, inputs, labels.tolist())),
             instruction=self.instruction,
             kind="labels",
-            max_critiques=self.max_critiques if strategy.model and strategy.name != "zero_shot" else 0,
-            trials=None if strategy.classifier else 0,
-            distil=strategy.guidance,
+            max_critiques=self.max_critiques if needs.critiques or (needs.model and needs.lessons) else 0,
+            trials=None if needs.trials else 0,
+            distil=needs.guidance,
         )
         self.classes_: Any = np.unique(given)
         if report.problems:
@@ -115,7 +116,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _shares(self, answer: Prediction) -> list[float]:
         if answer.label is None:
             raise ModelError(f"Row {answer.id} has no answer: {answer.error}. No label is made up for it.")
-        by_key = {label_key(label): share for label, share in answer._shares.items()}
+        by_key = {label_key(label): share for label, share in probabilities_of(answer).items()}
         shares = [by_key.get(label_key(label), 0.0) for label in self.classes_.tolist()]
         return [share / sum(shares) for share in shares]
 

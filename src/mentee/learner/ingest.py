@@ -1,112 +1,204 @@
-"""The first step of learning: plans the task, checks the examples against it, and stores both."""
+"""The first step of learning: plans the task, checks the examples against it as a whole, and stores both."""
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sqlalchemy import Connection
 
-from mentee.core.session import Workbench
+from mentee.core.session import TaskContext
 from mentee.errors import InputError
-from mentee.example import Example
-from mentee.learner.intake import ValidatedBatch, check_fits, take_in, usable_examples
-from mentee.learner.label_kinds import kind_of, refuse_doubtful
+from mentee.example import Example, label_key, label_text, tags_of
+from mentee.kinds import KINDS, infer_kind
+from mentee.kinds.base import Groups
 from mentee.learner.options import LearnConfig
+from mentee.learner.predict import refuse_advice
 from mentee.learner.report import LearningReport
+from mentee.masking import masked
 from mentee.memory import guide, lessons, tasks, teaching, tombstones
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
+from mentee.task import Task
 from mentee.util.language import seems_not_english
-from mentee.util.text import excerpt
+from mentee.util.text import counted, excerpt, name_key
 
 log = logging.getLogger(__name__)
 
 _MULTILINGUAL = "sentence-transformers:paraphrase-multilingual-MiniLM-L12-v2"
+_LESSONS_IN_A_TRANSACTION = 2000
+_LESSONS_WORTH_A_PROGRESS_BAR = 5000
 
 
-async def plan(
-    bench: Workbench, examples: Iterable[Example], config: LearnConfig, needs_model: bool
-) -> tuple[Task, ValidatedBatch]:
-    """The task as it will be. All that can be wrong with the input or the settings is raised here."""
-    usable, skipped = ([], 0) if config.has_guide and examples == () else usable_examples(examples)
-    task = await bench.find_task()
-    if task is None:
-        kind = config.guide.kind or (kind_of(usable) if usable else "labels")
-        task = Task(bench.task_name, "options" if usable and usable[0].options else kind)
-        task = replace(task, settings=replace(task.settings, embedder=(await bench.embedder(task)).spec))
-    known = task.settings.input_columns
-    task = config.guide_for(task).applied_to(_with_columns(task, config))
-    refuse_doubtful(task, usable, bool(config.guide.kind) or config.label_source.source != "file")
-    intake = await asyncio.to_thread(take_in, task, usable, skipped)
+@dataclass(frozen=True)
+class ValidatedBatch:
+    """Examples that are fit to store, and the task as it will be with them."""
+
+    task: Task
+    groups: Groups
+    skipped: int
+
+
+async def validate(context: TaskContext, examples: Iterable[Example], config: LearnConfig) -> ValidatedBatch:
+    """Raise all that can be wrong with the examples or the settings. Nothing is stored."""
+    has_none = not config.needs_examples and examples == ()
+    usable, skipped = ([], 0) if has_none else usable_examples(examples)
+    before = await context.find_task() or await context.new_task(_kind_of_new_task(usable, config))
+    task = config.guide_for(before).applied_to(_with_columns(before, config))
+    kind = KINDS[task.kind]
+    kind.refuse_doubtful(task, usable, bool(config.guide.kind) or config.label_source.source != "file")
+    groups = await asyncio.to_thread(group_examples, task, usable)
     if config.columns:
-        if config.columns.other_raters and task.kind != "scale":
+        if config.columns.other_raters and not kind.has_raters:
             raise InputError(
                 "Several label columns are raters' scores. Add --kind scale, or name one column."
             )
-        intake.check_fields(task, known, config.columns.inputs)
-    grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in intake.groups.values()))
-    _give_notices(task, grown, intake, config)
-    if not (needs_model or bench.chosen.model is not None):
-        return grown, intake
-    model, critic = await bench.model(task), await bench.critic(task)
-    settings = replace(task.settings, model=model.spec, critic=None if critic is model else critic.spec)
-    return replace(grown, settings=settings), intake
+        _check_input_columns(before, config.columns.inputs, next(iter(groups.values()))[0])
+    grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in groups.values()))
+    _warn_of_new_labels(task, grown, config)
+    _warn_of_language(task, groups)
+    return ValidatedBatch(grown, groups, skipped)
 
 
 async def store(
-    bench: Workbench, planned: Task, intake: ValidatedBatch, config: LearnConfig, report: LearningReport
+    context: TaskContext, batch: ValidatedBatch, config: LearnConfig, report: LearningReport
 ) -> list[Lesson]:
-    def open_task() -> None:
-        with bench.database.write(create=True) as connection:
-            task = tasks.find(connection, planned.name) or tasks.create(
-                connection, planned.name, planned.kind, planned.settings
-            )
-            check_fits(task, next(iter(intake.groups.values()), []))  # Another process may have just made it.
-            # Models are remembered once they have worked, so a misspelt one replaces nothing.
-            if (named := _with_columns(task, config)) != task:
+    """Returns the batch's lessons as they then stand."""
+    planned, database, writer = batch.task, context.database, context.session.writer
+
+    def save_task() -> None:
+        with database.write(create=True) as connection:
+            task = tasks.find(connection, planned.name)
+            task = task or tasks.create(connection, planned.name, planned.kind, planned.settings)
+            check_fits(task, next(iter(batch.groups.values()), []))  # Another process may have just made it.
+            # Models are remembered only once they have worked, so a misspelt one replaces nothing.
+            named = _with_columns(task, config)
+            if named != task:
                 task = replace(named, revision=tasks.change(connection, task, settings=named.settings))
             guide.save(connection, task, config.guide_for(task))
 
-    def teach(ids: Sequence[str]) -> teaching.Taught:
-        with bench.database.write() as connection:
-            groups = {id: intake.groups[id] for id in ids}
-            return teaching.teach(
-                connection, tasks.require(connection, planned.name), groups, config.label_source
-            )
+    def save_lessons(ids: Sequence[str]) -> teaching.Taught:
+        with database.write() as connection:
+            task, groups = tasks.require(connection, planned.name), {id: batch.groups[id] for id in ids}
+            return teaching.teach(connection, task, groups, config.label_source)
 
-    await bench.writer.alone(open_task)
+    await writer.alone(save_task)
+    report.skipped += batch.skipped
     stored: list[Lesson] = []
-    with bench.progress.track("Storing", len(intake.groups) if len(intake.groups) > 5000 else 0) as advance:
-        for ids in tasks.in_batches(list(intake.groups), 2000):
-            taught = await bench.writer.alone(partial(teach, ids))
+    shown = len(batch.groups) if len(batch.groups) > _LESSONS_WORTH_A_PROGRESS_BAR else 0
+    with context.progress.track("Storing", shown) as advance:
+        for ids in tasks.in_batches(list(batch.groups), _LESSONS_IN_A_TRANSACTION):
+            taught = await writer.alone(partial(save_lessons, ids))
             report.lessons.update(taught.outcomes)
             stored += taught.lessons
             advance(len(ids))
     return stored
 
 
+def preview(
+    batch: ValidatedBatch, label_source: LabelSource, connection: Connection | None
+) -> tuple[list[Lesson], list[Lesson]]:
+    """The lessons as storing would leave them, and the new ones among them."""
+    task, ids = batch.task, list(batch.groups)
+    known = lessons.by_ids(connection, task, ids) if connection else {}
+    forgotten = tombstones.among(connection, task, ids) if connection else set()
+    standing, new = [], []
+    for id, (*_, example) in batch.groups.items():
+        outcome = teaching.outcome_of(task, example, known.get(id), id in forgotten, label_source)
+        label = teaching.label_in(task, example)
+        if outcome == "added":
+            options = tuple(example.options or ()) or None
+            new.append(Lesson(id, example.input, label, options, note=example.note))
+            standing.append(new[-1])
+        elif outcome == "relabelled":
+            standing.append(replace(known[id], label=label, critique=None, critic=None))
+        elif outcome != "forgotten":
+            standing.append(known[id])
+    return standing, new
+
+
+def usable_examples(examples: Iterable[Example]) -> tuple[list[Example], int]:
+    """Those with an input and a label, and how many others there are."""
+    if isinstance(examples, str | bytes | Mapping) or not isinstance(examples, Iterable):
+        raise InputError("Give a list of examples. For a file, pass read_examples(path).")
+    given = list(examples)
+    for example in given:
+        if not isinstance(example, Example):
+            raise InputError(f"{excerpt(repr(example))} is not an Example. Write Example(input, label).")
+    labelled = [example for example in given if example.label is not None]
+    usable = [example for example in labelled if not example.is_blank]
+    if not usable:
+        raise InputError("No example has both an input and a label. Check --input and --label.")
+    for number, lack in ((len(given) - len(labelled), "a label"), (len(labelled) - len(usable), "an input")):
+        if number:
+            log.warning("Skipping %s without %s.", counted(number, "row"), lack)
+    return usable, len(given) - len(usable)
+
+
+def group_examples(task: Task, usable: Sequence[Example]) -> Groups:
+    """The examples as the task will hold them: masked, normalised, and grouped by lesson."""
+    if len({bool(example.options) for example in usable}) > 1:
+        odd = next(example for example in usable if not example.options)
+        raise InputError(
+            f"Some examples have options, but '{excerpt(odd.input)}' has none. Give all of them options."
+        )
+    check_fits(task, usable)
+    kind = KINDS[task.kind]
+    hidden = [masked(task.match_fields(example), task.settings.mask) for example in usable]
+    normalised = kind.normalise(task, hidden)
+    groups = kind.resolve_repeats(task, teaching.group_by_lesson(normalised))
+    if kind.has_fixed_labels:
+        _warn_of_spellings(normalised)
+    return groups
+
+
+def check_fits(task: Task, examples: Sequence[Example]) -> None:
+    refuse_advice(task)
+    if not examples or KINDS[task.kind].has_options == bool(examples[0].options):
+        return
+    given, wanted = ("options", "a fixed set of labels") if examples[0].options else ("no options", "options")
+    raise InputError(f"These examples have {given}, but task '{task.name}' has {wanted}. Use another --task.")
+
+
+def _kind_of_new_task(examples: Sequence[Example], config: LearnConfig) -> str:
+    implied = infer_kind(examples)
+    return implied.name if implied.has_options else config.guide.kind or implied.name
+
+
 def _with_columns(task: Task, config: LearnConfig) -> Task:
-    if not (columns := config.columns):
+    if not config.columns:
         return task
-    named = replace(
+    settings = replace(
         task.settings,
-        input_columns=tuple(columns.inputs),
-        label_column=columns.label,
-        option_columns=tuple(columns.options),
+        input_columns=tuple(config.columns.inputs),
+        label_column=config.columns.label,
+        option_columns=tuple(config.columns.options),
     )
-    return replace(task, settings=named)
+    return replace(task, settings=settings)
 
 
-def _give_notices(task: Task, grown: Task, intake: ValidatedBatch, config: LearnConfig) -> None:
+def _check_input_columns(task: Task, columns: Sequence[str], first: Example) -> None:
+    """Other input columns would turn every row into a new lesson, past corrections and forgetting."""
+    known = task.settings.input_columns
+    is_renamed = len(known) == len(columns) == 1 and name_key(known[0]) not in map(name_key, first.metadata)
+    if known and set(known) != set(columns) and not is_renamed:
+        raise InputError(
+            f"Task '{task.name}' takes its input from {', '.join(known)}, not {', '.join(columns)}. "
+            f"Use another --task, or start afresh with: mentee memory forget --all --task {task.name}"
+        )
+
+
+def _warn_of_new_labels(task: Task, grown: Task, config: LearnConfig) -> None:
     new = [label.name for label in grown.labels if not task.label_for(label.value)]
-    is_unexpected = (task.key and config.label_source.source != "file") or any(
-        label.is_declared for label in task.labels
-    )
-    if new and is_unexpected:
+    is_correction = bool(task.key) and config.label_source.source != "file"
+    if new and (is_correction or any(label.is_declared for label in task.labels)):
         log.warning("'%s' is a new label.", excerpt("', and so is '".join(new[:5]), 300))
-    texts = (task.text_to_embed(one.input, one.options) for *_, one in intake.groups.values())
+
+
+def _warn_of_language(task: Task, groups: Groups) -> None:
+    texts = (task.text_to_embed(example.input, example.options) for *_, example in groups.values())
     if not task.key and task.settings.embedder == "local" and seems_not_english(texts):
         log.warning(
             "These texts do not look English, and the default embedder knows English best. For a better one: "
@@ -115,24 +207,23 @@ def _give_notices(task: Task, grown: Task, intake: ValidatedBatch, config: Learn
         )
 
 
-def preview(
-    task: Task, intake: ValidatedBatch, label_source: LabelSource, connection: Connection | None
-) -> tuple[list[Lesson], list[Lesson]]:
-    """The lessons as storing would leave them, and the new ones among them."""
-    ids = list(intake.groups)
-    known = lessons.by_ids(connection, task, ids) if connection else {}
-    forgotten = tombstones.among(connection, task, ids) if connection else set()
-    standing, new = [], []
-    for id, (*_, example) in intake.groups.items():
-        outcome = teaching.outcome_of(task, example, known.get(id), id in forgotten, label_source)
-        label = teaching.label_in(task, example)
-        if outcome == "added":
-            new.append(
-                Lesson(id, example.input, label, tuple(example.options or ()) or None, note=example.note)
-            )
-            standing.append(new[-1])
-        elif outcome == "relabelled":
-            standing.append(replace(known[id], label=label, critique=None, critic=None))
-        elif outcome != "forgotten":
-            standing.append(known[id])
-    return standing, new
+def _warn_of_spellings(examples: Sequence[Example]) -> None:
+    spellings: dict[str, dict[str, None]] = defaultdict(dict)
+    for example in examples:
+        assert example.label is not None
+        for tag in tags_of(example.label):
+            spellings[label_key(tag)][label_text(tag)] = None
+    merged = [list(texts) for texts in spellings.values() if len(texts) > 1]
+    for texts in merged[:10]:
+        log.warning("Taking %s as one label.", " and ".join(repr(excerpt(text)) for text in texts[:5]))
+    alike: dict[str, list[str]] = defaultdict(list)
+    for key in spellings:
+        alike[" ".join(key.rstrip(".!").replace("_", " ").split())].append(key)
+    kept_apart = [keys for keys in alike.values() if len(keys) > 1]
+    for keys in kept_apart[:10]:
+        log.warning(
+            "%s are kept as different labels. If they are one, see 'mentee memory labels --merge'.",
+            " and ".join(map(repr, keys)),
+        )
+    if len(examples) >= 20 and len(examples) * 0.9 < len(spellings) <= len(examples):
+        log.warning("Nearly every row has a label of its own. Is --label the right column?")

@@ -1,50 +1,42 @@
 """The front door: one task in one memory, with the models that work on it."""
 
 import os
-import weakref
-from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Iterator, Sequence, Sized
-from contextlib import ExitStack
-from itertools import islice
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Sequence, Sized
+from contextlib import aclosing
+from typing import Any, Self, TypeVar
 
-from mentee.core.session import ModelChoice, Workbench
+from mentee.core.session import ModelChoice
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
+from mentee.files.examples import ExampleFile
 from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
-from mentee.learner.active import find_suspects, suggest
-from mentee.learner.arguments import correction_of, example_of, examples_in_frame, methods_of
-from mentee.learner.auto.attention import Suspect
+from mentee.learner import active
+from mentee.learner.active import Suspect
+from mentee.learner.engine import Engine
 from mentee.learner.evaluation.results import Evaluation
-from mentee.learner.evaluation.run import AnswerEstimate
-from mentee.learner.measuring import EvalOptions, compare_strategies
-from mentee.learner.options import LearnConfig, LearnOptions, columns_of
-from mentee.learner.portable_prompt import portable_prompt
-from mentee.learner.predict import PredictConfig, PredictOptions, Predictor
-from mentee.learner.prediction import Prediction, cell_names
-from mentee.learner.prompts import load_templates
+from mentee.learner.options import EvalConfig, LearnConfig, PredictConfig
+from mentee.learner.prediction import Prediction, cell_names, cells_of
+from mentee.learner.prompts import DEFAULT_K, portable_prompt
 from mentee.learner.report import LearningReport
-from mentee.learner.strategies import DEFAULT_K, DEFAULT_STRATEGY
-from mentee.learner.stream import PredictionStream
-from mentee.learner.train import Learning
-from mentee.memory.memory import DEFAULT_MEMORY, Memory
+from mentee.learner.runner import Runner, RunnerConfig
+from mentee.learner.strategies import DEFAULT_STRATEGY
+from mentee.memory.memory import DEFAULT_MEMORY
 from mentee.memory.records import Lesson
-from mentee.models.calls.budget import Budget
-from mentee.models.calls.caller import Caller
-from mentee.models.calls.run import Run
 from mentee.models.errors import or_model_error
-from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
+from mentee.models.registry import EmbedderSpec, ModelSpec
 from mentee.models.request import Message
-from mentee.progress import Progress
 from mentee.usage import Usage
-from mentee.util.background import Background
+from mentee.util.arguments import whole_number
 
 Frame = TypeVar("Frame")
 
 
 class Learner:
     """Teaches a frozen model a task, and answers with what it has learned.
+
+    Methods that begin with `a` are the async forms. All may be called from any thread or event loop.
 
     Args:
         memory: A file, or a PostgreSQL URL. It is created when something is first learned.
@@ -54,13 +46,17 @@ class Learner:
         critic: The model that writes critiques and guidance. By default, `model`.
         embedder: A spec, or a function from a list of texts to their vectors.
         concurrency: The most calls in flight at once.
-        max_cost: A hard cap in US dollars on all that this learner does; `max_calls` caps calls alike.
-        batch: `learn` and `predict_many` go by OpenAI's Batch API. Call them again later to collect.
+        max_cost: A hard cap in US dollars on all that this learner does.
+        max_calls: A hard cap on its calls.
+        batch: Sends the calls of `learn` and `predict_many` by OpenAI's Batch API. Call the method again
+            later to collect the replies.
         prompts: A folder of templates that replace the built-in ones of the same name.
         progress: Whether to show progress on standard error.
         trust_remote_code: Lets a sentence-transformers embedder run code from its repository.
 
-    Methods that begin with `a` are the async forms. All may be called from any thread or event loop.
+    Attributes:
+        memory: The whole memory, as a `Memory`.
+        task: The task's lessons, labels and guidance, for all that needs no model.
     """
 
     def __init__(
@@ -79,111 +75,194 @@ class Learner:
         progress: bool = True,
         trust_remote_code: bool = False,
     ) -> None:
-        caller, templates = Caller(Budget(max_cost, max_calls), concurrency, batch), load_templates(prompts)
-        with ExitStack() as on_refusal:
-            self.memory = on_refusal.enter_context(Memory(memory))
-            self.task = self.memory.task(task)
-            """Its lessons, labels and guidance: all that needs no model."""
-            resolver = Resolver(Progress(progress), trust_remote_code)
-            self._bench = bench = Workbench(
-                self.memory._database, task, ModelChoice(model, critic, embedder), resolver, caller, templates
-            )
-            self._predictor = Predictor(bench)
-            self._learning = Learning(self._predictor)
-            if batch:
-                caller.batches.reserve_for(self.memory.location, task)
-            on_refusal.pop_all()
-        self._background = background = Background()
-        self._close = weakref.finalize(self, lambda: background.close(bench.close()))
+        config = RunnerConfig(
+            memory=memory,
+            task=task,
+            choice=ModelChoice(model, critic, embedder),
+            concurrency=concurrency,
+            max_cost=max_cost,
+            max_calls=max_calls,
+            batch=batch,
+            prompts=prompts,
+            progress=progress,
+            trust_remote_code=trust_remote_code,
+        )
+        self._runner = Runner(config)
+        self.memory = self._runner.memory
+        self.task = self.memory.task(task)
 
     @property
     def usage(self) -> Usage:
         """All that this learner has spent. Replies taken from a journal are not in it."""
-        return self._bench.caller.budget.spent
+        return self._runner.usage
 
-    def learn(self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]) -> LearningReport:
-        """Store, critique and distil what is new among these examples or in this DataFrame. It resumes.
+    def learn(
+        self,
+        examples: Iterable[Example] = (),
+        *,
+        instruction: str | None = None,
+        guide: str | os.PathLike[str] | None = None,
+        kind: str | None = None,
+        mask: Sequence[str] = (),
+        max_critiques: int | None = None,
+        trials: int | None = None,
+        distil: bool = True,
+        override: bool = False,
+    ) -> LearningReport:
+        """Learn what is new among these examples. If it is stopped, calling it again resumes.
 
         Args:
+            examples: Labelled examples, or a DataFrame.
             instruction: What the task is.
             guide: A TOML file that describes the task. With one, no examples are needed.
             kind: `"labels"`, `"scale"` or `"tags"`, for a new task.
             mask: Personal data to replace: `"email"`, `"phone"`, `"card"`, `"all"` or `"NAME=PATTERN"`.
-            max_critiques: Only this many (100), that teach most, are critiqued. 0 calls no model.
-            trials: The lessons (60) that the model is tried on, to fit `auto`.
-            distil: Whether to bring the guidance up to date. True by default.
+            max_critiques: How many examples get a critique, 100 by default. Those that teach most are
+                chosen. With 0, no model is called.
+            trials: How many lessons the model is tried on to fit `auto`, 60 by default.
+            distil: Whether to bring the guidance up to date.
             override: Lets the examples undo corrections and forgetting.
         """
-        return self._background.run(self._learn(examples, options))
+        config = LearnConfig.of(instruction, guide, kind, mask, max_critiques, trials, distil, override)
+        examples = self._from_frame(examples, needs_label=True)
+        return self._runner.run(self._engine.learn(examples, config))
 
     async def alearn(
-        self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]
+        self,
+        examples: Iterable[Example] = (),
+        *,
+        instruction: str | None = None,
+        guide: str | os.PathLike[str] | None = None,
+        kind: str | None = None,
+        mask: Sequence[str] = (),
+        max_critiques: int | None = None,
+        trials: int | None = None,
+        distil: bool = True,
+        override: bool = False,
     ) -> LearningReport:
-        return await self._background.arun(self._learn(examples, options))
+        """The async form of `learn`, with the same arguments."""
+        config = LearnConfig.of(instruction, guide, kind, mask, max_critiques, trials, distil, override)
+        examples = self._from_frame(examples, needs_label=True)
+        return await self._runner.arun(self._engine.learn(examples, config))
+
+    def estimate_learning(
+        self,
+        examples: Iterable[Example] = (),
+        *,
+        instruction: str | None = None,
+        guide: str | os.PathLike[str] | None = None,
+        kind: str | None = None,
+        mask: Sequence[str] = (),
+        max_critiques: int | None = None,
+        trials: int | None = None,
+        distil: bool = True,
+        override: bool = False,
+    ) -> Usage:
+        """Work out about what `learn` would spend with the same arguments. Nothing is called or stored."""
+        config = LearnConfig.of(instruction, guide, kind, mask, max_critiques, trials, distil, override)
+        examples = self._from_frame(examples, needs_label=True)
+        return self._runner.estimate_learning(examples, config)
 
     def predict(
-        self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
+        self,
+        input: Input | Example,
+        *,
+        options: Sequence[str] | None = None,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
+        reasons: bool = False,
     ) -> Prediction:
         """Answer one input.
 
         Args:
-            options: Those of a multiple-choice question.
-            strategy: `"auto"` by default.
-            k: The lessons (5) in a prompt.
-            min_confidence: Below this, it abstains.
+            input: A text, named fields or an example.
+            options: The answers to choose from, if it is a multiple-choice question.
+            strategy: The way of answering.
+            k: The number of lessons in a prompt.
+            min_confidence: It abstains below this confidence.
             target_accuracy: It abstains as needed for its answers to be about this accurate.
             reasons: Adds a short reason to the answer.
         """
-        return self._background.run(
-            self._predictor.predict(example_of(input, options), PredictConfig.of(**how))
-        )
+        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
+        return self._runner.run(self._engine.predictor.predict(_example(input, options), config))
 
     async def apredict(
-        self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
+        self,
+        input: Input | Example,
+        *,
+        options: Sequence[str] | None = None,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
+        reasons: bool = False,
     ) -> Prediction:
-        return await self._background.arun(
-            self._predictor.predict(example_of(input, options), PredictConfig.of(**how))
-        )
+        """The async form of `predict`, with the same arguments."""
+        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
+        return await self._runner.arun(self._engine.predictor.predict(_example(input, options), config))
 
     def predict_many(
-        self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
+        self,
+        inputs: Iterable[Input | Example],
+        *,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
+        reasons: bool = False,
     ) -> Generator[Prediction, None, None]:
-        """Answer any number of inputs, in order. If it is stopped, the next call reuses what was paid for."""
-        stream, examples = self._stream(inputs, PredictConfig.of(**how))
-        run, is_finished = self._background.run, False
-        try:
-            run(stream.open("Predicting"))
-            while (batch := list(islice(examples, stream.room))) or stream.is_busy:
-                yield from run(stream.advance(batch))
-            is_finished = True
-        finally:
-            if not self._background.is_closed:
-                run(stream.close(is_finished))
+        """Answer any number of inputs, in order. If it is stopped, the next call reuses what was paid for.
+
+        Args:
+            inputs: Texts, named fields or examples, or a DataFrame. They are read as they are needed.
+            strategy, k, min_confidence, target_accuracy, reasons: As for `predict`.
+        """
+        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
+        total = _count(inputs)
+        yield from self._runner.predict_many(self._inputs(inputs), config, total)
 
     async def apredict_many(
-        self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
+        self,
+        inputs: Iterable[Input | Example],
+        *,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
+        reasons: bool = False,
     ) -> AsyncIterator[Prediction]:
-        stream, examples = self._stream(inputs, PredictConfig.of(**how))
-        run, is_finished = self._background.arun, False
-        try:
-            await run(stream.open("Predicting"))
-            while (batch := list(islice(examples, stream.room))) or stream.is_busy:
-                for prediction in await run(stream.advance(batch)):
-                    yield prediction
-            is_finished = True
-        finally:
-            if not self._background.is_closed:
-                await run(stream.close(is_finished))
+        """The async form of `predict_many`, with the same arguments."""
+        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
+        total = _count(inputs)
+        async with aclosing(self._runner.apredict_many(self._inputs(inputs), config, total)) as predictions:
+            async for prediction in predictions:
+                yield prediction
 
-    def predict_frame(self, frame: Frame, **how: Unpack[PredictOptions]) -> Frame:
-        """A copy of a pandas or Polars DataFrame, with the columns that `mentee predict --output` adds."""
-        answers = list(self.predict_many(self._examples(frame, needs_label=False), **how))
-        names = cell_names(bool(how.get("reasons")))
+    def predict_frame(
+        self,
+        frame: Frame,
+        *,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
+        reasons: bool = False,
+    ) -> Frame:
+        """Return a copy of a DataFrame with the columns that `mentee predict --output` adds.
+
+        Args:
+            frame: A pandas or Polars DataFrame.
+            strategy, k, min_confidence, target_accuracy, reasons: As for `predict`.
+        """
+        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
+        examples = self._from_frame(frame, needs_label=False)
+        rows = list(map(cells_of, self._runner.predict_many(examples, config)))
+        names = cell_names(reasons)
         added = added_columns(names, FrameTable(frame).columns)
-        labelled: Frame = with_columns(
-            frame,
-            {own: [one._cells[name] for one in answers] for own, name in zip(added, names, strict=True)},
-        )
+        columns = {column: [row[name] for row in rows] for column, name in zip(added, names, strict=True)}
+        labelled: Frame = with_columns(frame, columns)
         return labelled
 
     def correct(
@@ -197,11 +276,14 @@ class Learner:
     ) -> Lesson:
         """Give an input its right label, which outranks any file's. The next prediction can draw on it.
 
-        It is saved before the critic is called. For options or metadata, pass an `Example`.
+        Args:
+            input: A text, named fields or a lesson. For options or metadata, pass an `Example`.
+            label: The right label.
+            note: Why it is right.
+            author: Who says so, for the lesson's history.
+            critique: Whether to call the critic, which happens after the correction is saved.
         """
-        return self._background.run(
-            self._learning.correct(correction_of(input, label, note), author, critique)
-        )
+        return self._runner.run(self._engine.correct(_correction(input, label, note), author, critique))
 
     async def acorrect(
         self,
@@ -212,65 +294,97 @@ class Learner:
         author: str | None = None,
         critique: bool = True,
     ) -> Lesson:
-        return await self._background.arun(
-            self._learning.correct(correction_of(input, label, note), author, critique)
+        """The async form of `correct`, with the same arguments."""
+        return await self._runner.arun(
+            self._engine.correct(_correction(input, label, note), author, critique)
         )
 
     def evaluate(
-        self, examples: Iterable[Example] | None = None, **options: Unpack[EvalOptions]
+        self,
+        examples: Iterable[Example] | None = None,
+        *,
+        strategies: Sequence[str] | None = None,
+        k: int = DEFAULT_K,
+        holdout: float | None = None,
+        folds: int | None = None,
+        seed: int = 0,
+        suggestibility: bool = False,
+        fresh: bool = False,
     ) -> Evaluation:
         """Compare strategies on labelled examples, or on lessons that are held out for it.
 
         Args:
-            strategies: By default, all. `no_llm` is always among them.
-            k: The lessons (5) in a prompt.
-            holdout, folds, seed: Instead of examples, a share of the lessons, or all in this many parts.
+            examples: Labelled examples that were not learned, or a DataFrame.
+            strategies: Those to compare, or None for all. `no_llm` is always among them.
+            k: The number of lessons in a prompt.
+            holdout: Instead of examples, test on this share of the lessons.
+            folds: Instead of examples, test on all the lessons, in this many parts.
+            seed: Decides which lessons are held out together.
             suggestibility: Also measures how far a wrong critique is obeyed, for four more calls a row.
             fresh: Reuses no earlier reply.
         """
-        examples = self._examples(examples, needs_label=True)
-        return self._background.run(compare_strategies(self._predictor, examples, **options))
+        config = EvalConfig(PredictConfig.each_of(strategies, k), holdout, folds, seed, suggestibility, fresh)
+        examples = self._from_frame(examples, needs_label=True)
+        return self._runner.run(self._engine.evaluate(examples, config))
 
     async def aevaluate(
-        self, examples: Iterable[Example] | None = None, **options: Unpack[EvalOptions]
+        self,
+        examples: Iterable[Example] | None = None,
+        *,
+        strategies: Sequence[str] | None = None,
+        k: int = DEFAULT_K,
+        holdout: float | None = None,
+        folds: int | None = None,
+        seed: int = 0,
+        suggestibility: bool = False,
+        fresh: bool = False,
     ) -> Evaluation:
-        examples = self._examples(examples, needs_label=True)
-        return await self._background.arun(compare_strategies(self._predictor, examples, **options))
+        """The async form of `evaluate`, with the same arguments."""
+        config = EvalConfig(PredictConfig.each_of(strategies, k), holdout, folds, seed, suggestibility, fresh)
+        examples = self._from_frame(examples, needs_label=True)
+        return await self._runner.arun(self._engine.evaluate(examples, config))
 
     def distil(self) -> LearningReport:
         """Bring the guidance up to date with the critiques."""
         report = LearningReport()
-        self._background.run(self._learning.distil(report))
+        self._runner.run(self._engine.distil(report))
         return report
 
     def search(self, query: str, *, limit: int = 10) -> list[Lesson]:
-        """Lessons that hold the query's words, then those nearest to it in meaning."""
-        return self._background.run(or_model_error(self._predictor.search(query, limit)))
+        """Find the lessons that hold the query's words, and then those nearest to it in meaning.
+
+        Args:
+            query: Any text.
+            limit: The most lessons to return.
+        """
+        return self._runner.run(or_model_error(self._engine.search(query, whole_number("limit", limit))))
 
     def suspects(self, *, limit: int = 20) -> list[Suspect]:
-        """Lessons whose labels look wrong, the likeliest mistakes first. No model is called."""
-        return self._background.run(or_model_error(find_suspects(self._predictor, limit)))
+        """List the lessons whose labels look wrong, the likeliest mistakes first. No model is called.
+
+        Args:
+            limit: The most lessons to return.
+        """
+        finding = active.find_suspects(self._engine.predictor, whole_number("limit", limit))
+        return self._runner.run(or_model_error(finding))
 
     def suggest(self, inputs: Iterable[Input | Example], *, limit: int = 20) -> list[Prediction]:
-        """The inputs most worth labelling next, each with the classifier's guess. No model is called."""
-        return self._background.run(
-            or_model_error(
-                suggest(
-                    self._predictor, list(map(example_of, self._examples(inputs, needs_label=False))), limit
-                )
-            )
-        )
+        """Choose the inputs most worth labelling next, each with the classifier's guess. No model is called.
+
+        Args:
+            inputs: Unlabelled texts, named fields or examples, or a DataFrame.
+            limit: The most inputs to return.
+        """
+        examples, limit = list(self._inputs(inputs)), whole_number("limit", limit)
+        return self._runner.run(or_model_error(active.suggest(self._engine.predictor, examples, limit)))
 
     def reembed(self, embedder: EmbedderSpec | None = None) -> None:
-        """Embed every lesson again, with another embedder if one is given."""
-        self._background.run(
-            or_model_error(self._predictor.embedding.switch(Run(self._bench.caller), embedder))
-        )
+        """Embed every lesson again.
 
-    def estimate_learning(self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]) -> Usage:
-        """About what `learn` would spend. Nothing is called or stored."""
-        examples = self._examples(examples, needs_label=True)
-        return self._background.run(self._learning.estimate(examples, LearnConfig.of(examples, options)))
+        Args:
+            embedder: The one to switch the task to. By default it keeps its own.
+        """
+        self._runner.reembed(embedder)
 
     def estimate_answering(
         self,
@@ -280,22 +394,31 @@ class Learner:
         k: int = DEFAULT_K,
         suggestibility: bool = False,
     ) -> Usage:
-        """About what answering with each of these strategies would spend. Nothing is called."""
-        estimate = AnswerEstimate(self._predictor, methods_of(strategies, k), suggestibility)
-        self._background.run(estimate.open())
-        return estimate.total(map(example_of, self._examples(inputs, needs_label=False)))
+        """Work out about what answering would spend. Nothing is called, and no key is needed.
+
+        Args:
+            inputs: Texts, named fields or examples, or a DataFrame.
+            strategies: Each input is counted once for each of these. None means all.
+            k: The number of lessons in a prompt.
+            suggestibility: Adds the calls of that measurement.
+        """
+        configs = PredictConfig.each_of(strategies, k)
+        return self._runner.estimate_answering(self._inputs(inputs), configs, suggestibility)
 
     def export_prompt(self, *, k: int = DEFAULT_K) -> list[Message]:
-        """Chat messages with the guidance and `k` lessons, for use elsewhere. Fill in `{input}`."""
-        view = self._background.run(self._predictor.recall.view())
-        return portable_prompt(self._bench.templates, view, self.task.lessons(), k)
+        """Write what was learned as chat messages for use elsewhere, in which you fill in `{input}`.
+
+        Args:
+            k: The number of lessons beside the guidance.
+        """
+        view = self._runner.run(self._engine.resources.retriever.view())
+        return portable_prompt(
+            self._engine.context.templates, view, self.task.lessons(), whole_number("k", k)
+        )
 
     def close(self) -> None:
-        try:
-            if self._close.alive:
-                self._background.run(self._predictor.finish())
-        finally:
-            self._close()
+        """Finish background work, and let go of the memory and the models."""
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -303,23 +426,36 @@ class Learner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _columns(self) -> Columns:
-        return columns_of(self._background.run(self._bench.find_task()))
+    @property
+    def _engine(self) -> Engine:
+        return self._runner.engine
 
-    def _examples(self, given: Any, needs_label: bool) -> Any:
-        return examples_in_frame(given, self._columns(), needs_label) if is_frame(given) else given
+    def _from_frame(self, given: Any, needs_label: bool) -> Any:
+        """A DataFrame's rows as examples. Anything else stays as it is."""
+        if not is_frame(given):
+            return given
+        file = ExampleFile(given, Columns(), self._runner.columns(), needs_label=needs_label)
+        return file.read(may_be_empty=True)
 
-    def _learn(
-        self, examples: Iterable[Example], options: LearnOptions
-    ) -> Coroutine[Any, Any, LearningReport]:
-        examples = self._examples(examples, needs_label=True)
-        return self._learning.learn(examples, LearnConfig.of(examples, options))
+    def _inputs(self, inputs: Iterable[Input | Example]) -> Iterator[Example]:
+        return map(_example, self._from_frame(inputs, needs_label=False))
 
-    def _stream(
-        self, inputs: Iterable[Input | Example], method: PredictConfig
-    ) -> tuple[PredictionStream, Iterator[Example]]:
-        if isinstance(inputs, str | dict):
-            raise InputError("predict_many takes a list of inputs. For one, use predict.")
-        inputs = self._examples(inputs, needs_label=False)
-        total = len(inputs) if isinstance(inputs, Sized) else None
-        return PredictionStream(self._predictor, method, total), map(example_of, inputs)
+
+def _count(inputs: object) -> int | None:
+    if isinstance(inputs, str | dict):
+        raise InputError("predict_many takes a list of inputs. For one, use predict.")
+    return len(inputs) if isinstance(inputs, Sized) else None
+
+
+def _example(input: Input | Example, options: Sequence[str] | None = None) -> Example:
+    if not isinstance(input, Example):
+        return Example(input, options=options)
+    if options is None:
+        return input
+    return Example(input.fields or input.input, options=options, id=input.id)
+
+
+def _correction(input: Input | Example | Lesson, label: LabelValue, note: str | None) -> Example:
+    given = Example(input.input, options=input.options) if isinstance(input, Lesson) else _example(input)
+    note = note or given.note
+    return Example(given.fields or given.input, label, given.options, given.id, note, given.metadata)

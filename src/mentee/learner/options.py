@@ -1,42 +1,35 @@
-"""How one batch of examples is to be learned."""
+"""What a caller asks of `learn`, `predict` and `evaluate`, checked and frozen."""
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypedDict, get_args
 
 from mentee.errors import InputError
 from mentee.example import Example
 from mentee.files.columns import Columns
 from mentee.files.examples import Examples
+from mentee.kinds import USER_KINDS
 from mentee.learner.auto.trials import DEFAULT_TRIALS
-from mentee.memory.guide import Guide, UserKind, read_guide
-from mentee.memory.records import Task
+from mentee.learner.prompts import DEFAULT_K
+from mentee.learner.strategies import AUTO, DEFAULT_STRATEGY, STRATEGIES, Strategy, strategy_named
+from mentee.memory.guide import Guide, read_guide
 from mentee.memory.teaching import LabelSource
+from mentee.task import Task
+from mentee.util.arguments import probability, whole_number
 
 DEFAULT_CRITIQUES = 100
-
-
-class LearnOptions(TypedDict, total=False):
-    """The keywords of `Learner.learn`."""
-
-    instruction: str | None
-    guide: str | os.PathLike[str] | None
-    kind: str | None
-    mask: Sequence[str]
-    max_critiques: int | None
-    trials: int | None
-    distil: bool
-    override: bool
+_MAX_K = 1000
 
 
 @dataclass(frozen=True)
 class LearnConfig:
+    """How one batch of examples is to be learned."""
+
     label_source: LabelSource = field(default_factory=LabelSource)
     guide: Guide = field(default_factory=Guide)
-    """With what the other options say of the task."""
-    has_guide: bool = False
+    """The user's guide, with what the other arguments say of the task."""
+    needs_examples: bool = True
     more_masks: Sequence[str] = ()
     columns: Columns | None = None
     max_critiques: int | None = None
@@ -44,31 +37,36 @@ class LearnConfig:
     trials: int | None = None
 
     @classmethod
-    def of(cls, examples: Iterable[Example], options: LearnOptions) -> "LearnConfig":
-        if unknown := options.keys() - LearnOptions.__annotations__.keys():
-            raise TypeError(f"learn() got an unexpected keyword argument '{min(unknown)}'")
-        for name in ("max_critiques", "trials"):
-            if (number := options.get(name)) is not None and not (isinstance(number, int) and number >= 0):
-                raise InputError(f"{name} must be a whole number, zero or more.")
-        if options.get("kind") not in (None, *get_args(UserKind)):
-            raise InputError(
-                f"There is no kind '{options['kind']}'. Choose from: {', '.join(get_args(UserKind))}."
-            )
-        guide = read_guide(Path(path).expanduser()) if (path := options.get("guide")) else Guide()
-        stated: dict[str, Any] = {
-            name: it for name in ("instruction", "kind") if (it := options.get(name)) is not None
-        }
-        masks = options.get("mask") or ()
+    def of(
+        cls,
+        instruction: str | None = None,
+        guide: str | os.PathLike[str] | None = None,
+        kind: str | None = None,
+        mask: Sequence[str] = (),
+        max_critiques: int | None = None,
+        trials: int | None = None,
+        distil: bool = True,
+        override: bool = False,
+    ) -> "LearnConfig":
+        """From the arguments of `Learner.learn`."""
+        if kind not in (None, *USER_KINDS):
+            raise InputError(f"There is no kind '{kind}'. Choose from: {', '.join(USER_KINDS)}.")
+        described = read_guide(Path(guide).expanduser()) if guide else Guide()
+        stated = {"instruction": instruction, "kind": kind}
+        stated = {name: value for name, value in stated.items() if value is not None}
         return cls(
-            LabelSource(override=options.get("override", False)),
-            guide.model_copy(update=stated),
-            bool(path),
-            [masks] if isinstance(masks, str) else masks,
-            examples.columns if isinstance(examples, Examples) else None,
-            options.get("max_critiques"),
-            options.get("distil", True),
-            options.get("trials"),
+            LabelSource(override=override),
+            described.model_copy(update=stated),
+            needs_examples=not guide,
+            more_masks=[mask] if isinstance(mask, str) and mask else mask or (),
+            max_critiques=None if max_critiques is None else whole_number("max_critiques", max_critiques),
+            distil=distil,
+            trials=None if trials is None else whole_number("trials", trials),
         )
+
+    def for_examples(self, examples: Iterable[Example]) -> "LearnConfig":
+        """With the columns that they were read from, for the task to remember."""
+        return replace(self, columns=examples.columns) if isinstance(examples, Examples) else self
 
     def guide_for(self, task: Task) -> Guide:
         """Masks are only ever added: dropping one by an oversight would store personal data."""
@@ -76,20 +74,81 @@ class LearnConfig:
         return self.guide.model_copy(update={"mask": masks})
 
     @property
-    def most_critiques(self) -> int:
+    def critique_limit(self) -> int:
         return DEFAULT_CRITIQUES if self.max_critiques is None else self.max_critiques
 
     @property
-    def most_trials(self) -> int:
-        return min(DEFAULT_TRIALS, self.most_critiques) if self.trials is None else self.trials
+    def trial_limit(self) -> int:
+        return min(DEFAULT_TRIALS, self.critique_limit) if self.trials is None else self.trials
 
     @property
     def needs_model(self) -> bool:
-        return bool(self.most_critiques or self.most_trials)
+        return bool(self.critique_limit or self.trial_limit)
+
+
+@dataclass(frozen=True)
+class PredictConfig:
+    """A strategy, the number of lessons that it may show, and when it abstains."""
+
+    strategy: Strategy = AUTO
+    k: int = DEFAULT_K
+    min_confidence: float | None = None
+    target_accuracy: float | None = None
+    reasons: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+        min_confidence: float | None = None,
+        target_accuracy: float | None = None,
+        reasons: bool = False,
+    ) -> "PredictConfig":
+        """From the arguments of `Learner.predict`."""
+        named = strategy_named(strategy)
+        k = whole_number("k, the number of lessons in a prompt,", k, 0, _MAX_K)
+        if min_confidence is not None:
+            min_confidence = probability("min_confidence", min_confidence)
+        if target_accuracy is not None:
+            target_accuracy = probability("target_accuracy", target_accuracy)
+            if not named.needs.classifier:
+                raise InputError(
+                    "Only auto and no_llm know their accuracy. Use one of them, or a minimum confidence."
+                )
+        return cls(named, k, min_confidence, target_accuracy, bool(reasons))
+
+    @classmethod
+    def each_of(cls, strategies: Sequence[str] | None, k: int) -> list["PredictConfig"]:
+        """One for each of these strategies, or for all."""
+        if isinstance(strategies, str):
+            strategies = [strategies]
+        names = strategies or [strategy.name for strategy in STRATEGIES]
+        return list(dict.fromkeys(cls.of(name, k) for name in names))
+
+    @property
+    def lessons_wanted(self) -> int:
+        """How many lessons to retrieve. The classifier needs the input's vector, which one brings along."""
+        needs = self.strategy.needs
+        if needs.classifier:
+            return max(self.k, 1)
+        return self.k if needs.lessons else 0
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    """The strategies to compare, and the lessons to hold out if there are no test examples."""
+
+    strategies: Sequence[PredictConfig]
+    holdout: float | None = None
+    folds: int | None = None
+    seed: int = 0
+    suggestibility: bool = False
+    fresh: bool = False
 
 
 def columns_of(task: Task | None) -> Columns:
-    """Those that the task remembers from its last file."""
+    """The columns that the task remembers from its last file."""
     if task is None:
         return Columns()
     return Columns(task.settings.input_columns, task.settings.label_column, task.settings.option_columns)

@@ -12,8 +12,8 @@ from typing import Any
 from mentee.example import Example
 from mentee.files.examples import ExampleFile
 from mentee.files.output import added_columns, writing_rows
-from mentee.learner.prediction import Prediction, cell_names
-from mentee.models.errors import CapReached, Pending
+from mentee.learner.prediction import Prediction, cell_names, cells_of
+from mentee.models.errors import Failure
 from mentee.util.text import counted
 
 log = logging.getLogger(__name__)
@@ -50,13 +50,14 @@ class Labelled:
     can_retry: bool = False
     causes: Counter[str] = field(default_factory=Counter)
     first_rows: dict[str, str] = field(default_factory=dict)
-    """By cause."""
+    """The first row that each cause was met in."""
     notices: Counter[str] = field(default_factory=Counter)
+    failures: set[Failure] = field(default_factory=set)
 
     @property
     def is_final(self) -> bool:
         """Whether the output stands, and neither running again nor a higher cap would add to it."""
-        is_capped = any(cause.startswith(CapReached.OPENING) for cause in self.causes)
+        is_capped = any(failure.is_cap for failure in self.failures)
         return not (self.can_retry or is_capped or 0 < self.rows == self.unanswered)
 
     def count(self, answer: Prediction) -> None:
@@ -64,6 +65,8 @@ class Labelled:
         self.abstained += answer.status == "abstained"
         if answer.notice:
             self.notices[answer.notice.partition(": ")[0]] += 1
+        if answer.failure:
+            self.failures.add(answer.failure)
         if answer.error:
             self.unanswered += 1
             self.can_retry |= answer.can_retry
@@ -78,6 +81,7 @@ class Labelled:
         self.can_retry |= other.can_retry
         self.causes += other.causes
         self.notices += other.notices
+        self.failures |= other.failures
         self.first_rows = {
             cause: f"{row} of {shard}" for cause, row in other.first_rows.items()
         } | self.first_rows
@@ -114,7 +118,7 @@ def label_rows(
             if output and 0 < len(rows) == labelled.unanswered:
                 if output.exists():
                     log.warning("No row was answered, so %s is left as it was.", output)
-                if output.exists() or labelled.causes[Pending.MESSAGE]:
+                if output.exists() or Failure.PENDING in labelled.failures:
                     raise _NothingToWrite
         if labelled.is_final:
             when_final()
@@ -133,7 +137,7 @@ def _writing(output: Path | None, rows: Rows, reasons: bool) -> Iterator[Callabl
     added, cells = added_columns(names, own), (cells for cells, _ in rows.with_cells())
 
     def row_of(answer: Prediction) -> dict[str, Any]:
-        return {**next(cells), **dict(zip(added, map(answer._cells.get, names), strict=True))}
+        return {**next(cells), **dict(zip(added, map(cells_of(answer).get, names), strict=True))}
 
     with writing_rows(output, [*own, *added], table) as write:
         yield lambda answer: write(row_of(answer))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from mentee.example import Example, Input, LabelValue, tags_of
 from mentee.memory.records import Lesson
+from mentee.models.errors import CallError, Failure, error_for
 from mentee.models.request import Message
 from mentee.usage import Usage
 
@@ -14,63 +15,58 @@ Status = Literal["answered", "abstained", "unusable", "failed"]
 
 @dataclass(frozen=True)
 class Prediction:
+    """The answer to one input, with what it was drawn from.
+
+    Attributes:
+        status: `"answered"`; `"abstained"` for lack of confidence; `"unusable"` if the model's reply held
+            no label; or `"failed"` if there was no reply.
+        label: The answer, if the status is `"answered"`.
+        confidence: How likely the label is to be right. A strategy without a classifier gives the model's
+            own probability, or None.
+        reason: Why, in a sentence, if reasons were asked for.
+        id: The example's id, or else its row number.
+        input: The input as it was given.
+        probabilities: The probability of each label, where they are known.
+        lessons: Those in the prompt, or else those most like the input. The nearest is first.
+        guidance: The rules in the prompt.
+        strategy: The name of the strategy that answered.
+        revision: The task's revision at that moment.
+        usage: What the answer cost when it was made, even if this run took it from a journal.
+        error: Why there is no label, in words for a person.
+        is_cut_off: Whether the reply ran out of tokens.
+        can_retry: Whether asking again may give an answer.
+        notice: Anything else to know, such as that lessons were clipped to fit the model's window.
+        prompt: The messages that the model was sent, if it was asked.
+        reply: What the model wrote.
+        failure: Why the call failed, as a value for a program.
+    """
+
     status: Status
-    """`unusable`: the reply held no label. `failed`: there was no reply. Either way `error` says why."""
     label: LabelValue | None = None
     confidence: float | None = None
-    """How likely the label is to be right. Outside `auto` and `no_llm`, the model's own figure or None."""
     reason: str | None = None
-    """If one was asked for."""
     id: str | int | None = None
     input: Input = field(default="", repr=False)
     probabilities: Mapping[LabelValue, float] | None = field(default=None, repr=False)
     lessons: tuple[Lesson, ...] = field(default=(), repr=False)
-    """Nearest first: those in the prompt, or those most like the input if the classifier answered alone."""
     guidance: tuple[str, ...] = field(default=(), repr=False)
     strategy: str = ""
     revision: int = field(default=0, repr=False)
     usage: Usage = field(default=Usage(), repr=False)
-    """What the answer cost when it was made, even if this run took it from the journal."""
     error: str | None = None
     is_cut_off: bool = field(default=False, repr=False)
     can_retry: bool = field(default=False, repr=False)
-    """Whether asking again may give an answer."""
     notice: str | None = field(default=None, repr=False)
-    """What else to know, such as that lessons were clipped to fit the model's window."""
     prompt: tuple[Message, ...] = field(default=(), repr=False)
     reply: str | None = field(default=None, repr=False)
-
-    @property
-    def _shares(self) -> Mapping[LabelValue, float]:
-        """The probabilities, or else 1 for the label or each of the tags."""
-        return self.probabilities or dict.fromkeys(() if self.label is None else tags_of(self.label), 1.0)
-
-    @property
-    def _cells(self) -> dict[str, Any]:
-        """What is added to the user's row."""
-        values = (
-            self.label,
-            self.confidence and round(self.confidence, 4),
-            self.status,
-            self.error,
-            self.reason,
-        )
-        return dict(zip(cell_names(with_reason=True), values, strict=True))
-
-    def _unmasked(self, asked: Example, own: Example) -> "Prediction":
-        """The answer to `asked` in the words of `own`, which differs from it only by masking."""
-        if asked is own:
-            return self
-        options: dict[Any, LabelValue] = dict(zip(asked.options or (), own.options or (), strict=False))
-        shares = self.probabilities and {
-            options.get(it, it): share for it, share in self.probabilities.items()
-        }
-        return replace(
-            self, id=own.id, input=own.input, label=options.get(self.label, self.label), probabilities=shares
-        )
+    failure: Failure | None = field(default=None, repr=False)
 
     def to_dict(self, explain: bool = False) -> dict[str, Any]:
-        """As `mentee predict --json` prints it."""
+        """The prediction as `mentee predict --json` prints it.
+
+        Args:
+            explain: Adds the lessons, the guidance, the prompt and the reply.
+        """
         summary: dict[str, Any] = {
             "id": self.id,
             "input": self.input,
@@ -79,6 +75,7 @@ class Prediction:
             "confidence": self.confidence,
             "lessons": [lesson.id for lesson in self.lessons],
             "error": self.error,
+            "failure": self.failure and self.failure.value,
             "probabilities": self.probabilities,
             "reason": self.reason,
             "strategy": self.strategy,
@@ -92,5 +89,49 @@ class Prediction:
         return summary
 
 
+def failed(example: Example, strategy: str, error: CallError) -> Prediction:
+    return Prediction(
+        "failed",
+        id=example.id,
+        input=example.input,
+        strategy=strategy,
+        error=str(error),
+        can_retry=error.can_retry,
+        failure=error.failure,
+    )
+
+
+def raise_if_failed(prediction: Prediction) -> None:
+    if prediction.failure:
+        raise error_for(prediction.failure, prediction.error or "")
+
+
+def probabilities_of(prediction: Prediction) -> Mapping[LabelValue, float]:
+    """Its probabilities, or else 1 for its label or for each of its tags."""
+    if prediction.probabilities:
+        return prediction.probabilities
+    return {} if prediction.label is None else dict.fromkeys(tags_of(prediction.label), 1.0)
+
+
+def reworded(prediction: Prediction, asked: Example, wanted: Example) -> Prediction:
+    """The answer to `asked` in the words of `wanted`, which differs only by masks and field names."""
+    if asked is wanted:
+        return prediction
+    options: dict[Any, LabelValue] = dict(zip(asked.options or (), wanted.options or (), strict=False))
+    probabilities = prediction.probabilities
+    if probabilities:
+        probabilities = {options.get(label, label): p for label, p in probabilities.items()}
+    label = options.get(prediction.label, prediction.label)
+    return replace(prediction, id=wanted.id, input=wanted.input, label=label, probabilities=probabilities)
+
+
 def cell_names(with_reason: bool) -> list[str]:
-    return ["prediction", "confidence", "status", "error", *(["prediction_reason"] if with_reason else [])]
+    """The columns that are added to the user's rows."""
+    names = ["prediction", "confidence", "status", "error"]
+    return [*names, "prediction_reason"] if with_reason else names
+
+
+def cells_of(prediction: Prediction) -> dict[str, Any]:
+    confidence = prediction.confidence and round(prediction.confidence, 4)
+    values = (prediction.label, confidence, prediction.status, prediction.error, prediction.reason)
+    return dict(zip(cell_names(with_reason=True), values, strict=True))

@@ -1,29 +1,37 @@
-"""Builds the prompt that asks for an answer: the task, then lessons as past turns, then the question."""
+"""Asks the model for an answer. The prompt holds the task, then lessons as past turns, then the question."""
 
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from mentee.core.prompts import Templates, as_data, as_line, clipped
+from mentee.core.prompts import Templates, as_data, as_line, ask_and_read, clipped
+from mentee.core.retrieval import TaskView
 from mentee.example import Example, LabelValue, as_text, label_text
-from mentee.kinds.choices import Choices, TagChoices
-from mentee.learner.strategies import BOTH_REASONS, Strategy
-from mentee.memory.records import Lesson, Task
+from mentee.kinds import KINDS
+from mentee.kinds.base import ReplyParser
+from mentee.learner.prediction import Prediction, failed
+from mentee.memory.records import Lesson
 from mentee.models.base import Model
-from mentee.models.errors import TooLong
+from mentee.models.calls.run import Run
+from mentee.models.errors import CallError, Rejected, TooLong
+from mentee.models.functions import FunctionModel
+from mentee.models.replies import json_objects, sentence
 from mentee.models.request import Field, Message, Request, estimate_tokens
+from mentee.sources import Sources
+from mentee.task import Task
+from mentee.util.sampling import spread_sample
 from mentee.util.text import counted
+
+DEFAULT_K = 5
 
 _SHORTEST_CLIP = 48
 _TOKENS_FOR_TWO_TURNS = 12
-_REMEMBERED_TURNS = 4096
-_LEADS = {"options": "Answer: ", "scale": "Score: ", "tags": "Tags: "}
+_TOKENS_FOR_THE_FRAME = 32
+_CACHED_TURNS = 4096
 _REASON = Field("reason", lead="\nReason: ", openings=("The input",), tokens=36)
-
-
 _REQUIRED_VARIABLES = {
     "task": {"labels", "rules"},
     "question": {"input", "options"},
@@ -35,6 +43,27 @@ _REQUIRED_VARIABLES = {
 }
 
 
+@dataclass(frozen=True)
+class PromptStyle:
+    """What a prompt holds besides the question."""
+
+    name: str
+    lessons: bool = False
+    reasons: tuple[str, ...] = ()
+    """The parts of each lesson's critique that are shown."""
+    guidance: bool = False
+    asks_for_reason: bool = False
+
+
+BOTH_REASONS = ("local_reason", "global_reason")
+ZERO_SHOT = PromptStyle("zero_shot")
+EP_LABEL = PromptStyle("EP_LABEL", lessons=True)
+EP_CRIT = PromptStyle("EP_CRIT", lessons=True, reasons=BOTH_REASONS)
+SEM_CRIT = PromptStyle("SEM_CRIT", guidance=True)
+EP_SEM_CRIT = PromptStyle("EP+SEM_CRIT", lessons=True, reasons=BOTH_REASONS, guidance=True)
+PUBLISHED = {style.name: style for style in (ZERO_SHOT, EP_LABEL, EP_CRIT, SEM_CRIT, EP_SEM_CRIT)}
+
+
 def load_templates(overrides: str | os.PathLike[str] | None) -> Templates:
     return Templates(Path(__file__).with_name("templates"), _REQUIRED_VARIABLES, overrides)
 
@@ -44,7 +73,7 @@ class Prompt:
     request: Request
     lessons: tuple[Lesson, ...] = ()
     smaller_room: int = 0
-    """For the lessons of the next try, should the model count more tokens than we did."""
+    """The tokens for lessons in the next try, should the model count more tokens than we did."""
     notice: str | None = None
 
 
@@ -57,29 +86,72 @@ class _Turn:
 
 
 class Prompter:
-    """For one revision of a task, one model and one strategy. What never changes comes first, for caches."""
+    """Prompts for one revision of a task, one model and one style. What never changes comes first."""
 
     def __init__(
-        self, templates: Templates, task: Task, model: Model, strategy: Strategy, rules: Sequence[str] = ()
+        self,
+        templates: Templates,
+        task: Task,
+        model: Model,
+        style: PromptStyle = ZERO_SHOT,
+        rules: Sequence[str] = (),
+        earlier: "Prompter | None" = None,
     ) -> None:
-        self.templates, self.task, self.model, self.strategy = templates, task, model, strategy
-        self.rules = tuple(rules) if strategy.guidance else ()
-        self._lead = _LEADS.get(task.kind, "Label: ")
-        names = {label.name: label.value for label in task.labels}
-        self._choices = TagChoices(names) if task.kind == "tags" else Choices(names)
-        self._answer = Field(
-            "answer", tuple(names), self._lead, items=len(names) if task.kind == "tags" else None
-        )
-        self._turns: dict[int, tuple[Lesson, _Turn]] = {}
+        """An `earlier` prompter's rendered lessons are reused, since most changes touch few of them."""
+        self.templates, self.task, self.model, self.style = templates, task, model, style
+        self.rules = tuple(rules) if style.guidance else ()
+        self.kind = KINDS[task.kind]
+        self._answer_field = self.kind.reply_field(task, None)
+        self._parser = self.kind.parser(task, None)
+        self.rendered: dict[int, tuple[Lesson, _Turn]] = {}
+        if earlier and earlier.model is model and _renders_alike(earlier.task, task):
+            self.rendered = earlier.rendered
 
-    def take_over(self, earlier: "Prompter") -> None:
-        """Reuse the lessons that it has rendered, since most changes to a task touch few of them."""
-        if (earlier.task.labels, earlier.task.settings, earlier.model) == (
-            self.task.labels,
-            self.task.settings,
-            self.model,
-        ):
-            self._turns = earlier._turns
+    async def ask(
+        self,
+        run: Run,
+        example: Example,
+        lessons: Sequence[Lesson],
+        read_at: float,
+        asked_of: Sequence[Lesson] = (),
+    ) -> Prediction:
+        """Answer one input. A call that fails gives a failed prediction; what stops the run is raised.
+
+        `asked_of` is the lesson whose question this is, if any.
+        """
+        room = None
+        while True:
+            prompt = None
+            try:
+                check_answerable(self.task, example)
+                prompt = self.build(example, lessons, room)
+                sources = Sources(tuple(lesson.key for lesson in (*prompt.lessons, *asked_of)), read_at)
+                return await self._send(run, example, prompt, sources)
+            except CallError as error:
+                if not (isinstance(error, TooLong) and prompt and prompt.lessons):
+                    return replace(failed(example, self.style.name, error), revision=self.task.revision)
+                room = prompt.smaller_room
+
+    def build(
+        self, example: Example | Lesson, lessons: Sequence[Lesson] = (), room: int | None = None
+    ) -> Prompt:
+        """Lessons are clipped or left out to fit `room` and the model's window. The question never is."""
+        question, fields, window = self.question(example), self.fields(example.options), self.model.window
+        needed = estimate_tokens(self.system["content"]) + estimate_tokens(question)
+        needed += sum(part.room for part in fields) + _TOKENS_FOR_THE_FRAME
+        if needed > window * 1.5:  # Any closer, and the model's own count decides.
+            raise TooLong(f"the prompt needs about {needed:,} tokens, and the model's window is {window:,}")
+        free = window - needed - min(self.model.thinking_tokens, window // 4)
+        turns, is_clipped = self._fit(lessons, free if room is None else min(room, free))
+        notice = None
+        if is_clipped or len(turns) < len(lessons):
+            kept = f"{len(turns)} of {counted(len(lessons), 'lesson')}"
+            notice = f"To fit the model's window, the prompt holds {kept}{', clipped' if is_clipped else ''}."
+        smaller_room = sum(turn.tokens for turn in turns) // 2
+        if len(turns) > 1:
+            smaller_room = max(smaller_room, turns[0].tokens)
+        request = Request(self._messages(turns, question), fields)
+        return Prompt(request, tuple(lessons[: len(turns)]), smaller_room, notice)
 
     @cached_property
     def system(self) -> Message:
@@ -95,21 +167,24 @@ class Prompter:
             "task",
             instruction=self.task.instruction and as_data(self.task.instruction),
             labels=labels,
-            kind=self.task.kind,
-            with_reason=self.strategy.with_reason,
+            kind=self.kind.name,
+            labels_heading=self.kind.labels_heading,
+            json_placeholder=self.kind.json_placeholder,
+            with_reason=self.style.asks_for_reason,
             rules=[as_line(rule) for rule in self.rules],
             json=self.model.writes_json,
         )
         return {"role": "system", "content": text}
 
-    def choices(self, options: Sequence[str] | None) -> Choices:
-        return Choices({option: option for option in options}) if options else self._choices
+    def fields(self, options: Sequence[str] | None) -> tuple[Field, ...]:
+        answer = self.kind.reply_field(self.task, options) if options else self._answer_field
+        return (answer, _REASON) if self.style.asks_for_reason else (answer,)
+
+    def parser(self, options: Sequence[str] | None) -> ReplyParser:
+        return self.kind.parser(self.task, options) if options else self._parser
 
     def name_of(self, label: LabelValue) -> str:
-        if isinstance(label, tuple):
-            return label_text(tuple(map(self.name_of, label)))
-        known = self.task.label_for(label)
-        return known.name if known else label_text(label)
+        return self.kind.render(self.task, label)
 
     def question(self, example: Example | Lesson, clip: int | None = None) -> str:
         text = clipped(as_text(example.input, self.task.settings.prompted_fields), clip)
@@ -118,79 +193,15 @@ class Prompter:
 
     def answer(self, label: LabelValue, clip: int | None = None) -> str:
         """A label as this model is meant to write it."""
-        name = as_data(clipped(self.name_of(label), clip))
-        if not self.model.writes_json:
-            return self._lead + name
-        stated = [as_data(self.name_of(tag)) for tag in label] if isinstance(label, tuple) else name
-        return json.dumps({"answer": stated}, ensure_ascii=False)
 
-    def build(
-        self, example: Example | Lesson, lessons: Sequence[Lesson] = (), room: int | None = None
-    ) -> Prompt:
-        """Lessons are clipped or left out to fit `room` and the model's window. The question never is."""
-        question = self.question(example)
-        answer = Field("answer", tuple(example.options), self._lead) if example.options else self._answer
-        fields = (answer, _REASON) if self.strategy.with_reason else (answer,)
-        needed = (
-            estimate_tokens(self.system["content"])
-            + estimate_tokens(question)
-            + sum(part.room for part in fields)
-            + 32
-        )
-        if needed > self.model.window * 1.5:  # Any closer, and the model's own count decides.
-            raise TooLong(
-                f"the prompt needs about {needed:,} tokens, and the model's window is {self.model.window:,}"
-            )
-        free = self.model.window - needed - min(self.model.thinking_tokens, self.model.window // 4)
-        turns, is_clipped = self._fit(lessons, free if room is None else min(room, free))
-        notice = None
-        if is_clipped or len(turns) < len(lessons):
-            kept = f"{len(turns)} of {counted(len(lessons), 'lesson')}"
-            notice = f"To fit the model's window, the prompt holds {kept}{', clipped' if is_clipped else ''}."
-        request = Request(self._messages(turns, question), fields)
-        half = sum(turn.tokens for turn in turns) // 2
-        smaller_room = max(half, turns[0].tokens) if len(turns) > 1 else half
-        return Prompt(request, tuple(lessons[: len(turns)]), smaller_room, notice)
+        def escape(text: str) -> str:
+            return as_data(clipped(text, clip))
 
-    def _messages(self, turns: Sequence[_Turn], question: str) -> tuple[Message, ...]:
-        """The nearest lesson comes last. Each is answered rightly, as a small model copies mistakes."""
-        messages = [self.system]
-        review = ""
-        for turn in reversed(turns):
-            messages.append({"role": "user", "content": review + turn.question})
-            messages.append({"role": "assistant", "content": turn.answer})
-            review = turn.review and f"{turn.review}\n\n"
-        return (*messages, {"role": "user", "content": review + question})
+        if self.model.writes_json:
+            return json.dumps({"answer": self.kind.render_json(self.task, label, escape)}, ensure_ascii=False)
+        return self.kind.lead + escape(self.name_of(label))
 
-    def _fit(self, lessons: Sequence[Lesson], room: int) -> tuple[list[_Turn], bool]:
-        whole = [self._whole_turn(lesson) for lesson in lessons]
-        for count in range(len(lessons), 0, -1):
-            if sum(turn.tokens for turn in whole[:count]) <= room:
-                return whole[:count], False
-            clip = room // count
-            while (clip := clip * 2 // 3) >= _SHORTEST_CLIP:
-                turns = [self._turn(lesson, clip) for lesson in lessons[:count]]
-                if sum(turn.tokens for turn in turns) <= room:
-                    return turns, True
-        return [], False
-
-    def _whole_turn(self, lesson: Lesson) -> _Turn:
-        if (known := self._turns.get(lesson.key)) and known[0] is lesson:
-            return known[1]
-        if len(self._turns) > _REMEMBERED_TURNS:
-            self._turns.clear()
-        self._turns[lesson.key] = (lesson, turn := self._turn(lesson, None))
-        return turn
-
-    def _turn(self, lesson: Lesson, clip: int | None) -> _Turn:
-        verdict = self.verdict(lesson, clip, self.strategy.reasons)
-        review = self.templates.render("review", **verdict, json=self.model.writes_json)
-        question, answer = self.question(lesson, clip), self.answer(lesson.label, clip)
-        return _Turn(
-            question, answer, review, estimate_tokens(question + answer + review) + _TOKENS_FOR_TWO_TURNS
-        )
-
-    def verdict(
+    def review_values(
         self, lesson: Lesson, clip: int | None, parts: Sequence[str] = BOTH_REASONS
     ) -> dict[str, object]:
         """Label, first answer and reasons, for a template. A note stands in for a missing critique."""
@@ -201,3 +212,100 @@ class Prompter:
             "first_answer": None if first is None else as_line(clipped(self.name_of(first), clip)),
             "reasons": [as_line(clipped(reason, clip)) for reason in reasons if reason and parts],
         }
+
+    async def _send(self, run: Run, example: Example, prompt: Prompt, sources: Sources) -> Prediction:
+        parser = self.parser(example.options)
+        parsed = await ask_and_read(run, self.model, self.templates, prompt.request, sources, parser.read)
+        label, reply = parsed.value, parsed.reply
+        probabilities = {parser.values[name]: p for name, p in (reply.probabilities or {}).items()}
+        confidence = None
+        if label is not None and probabilities:
+            confidence = self.kind.confidence(label, probabilities)
+        return Prediction(
+            status="unusable" if label is None else "answered",
+            label=label,
+            confidence=confidence,
+            reason=_reason_in(reply.text) if self.style.asks_for_reason else None,
+            id=example.id,
+            input=example.input,
+            probabilities=probabilities or None,
+            lessons=prompt.lessons,
+            guidance=self.rules,
+            strategy=self.style.name,
+            revision=self.task.revision,
+            usage=parsed.usage,
+            error=parsed.problem,
+            is_cut_off=reply.cut_off,
+            notice=prompt.notice,
+            prompt=prompt.request.messages,
+            reply=reply.text,
+        )
+
+    def _messages(self, turns: Sequence[_Turn], question: str) -> tuple[Message, ...]:
+        """The nearest lesson comes last. Each is answered rightly, as a small model copies mistakes."""
+        messages = [self.system]
+        review = ""
+        for turn in reversed(turns):
+            messages.append({"role": "user", "content": review + turn.question})
+            messages.append({"role": "assistant", "content": turn.answer})
+            review = f"{turn.review}\n\n" if turn.review else ""
+        return (*messages, {"role": "user", "content": review + question})
+
+    def _fit(self, lessons: Sequence[Lesson], room: int) -> tuple[list[_Turn], bool]:
+        """As many turns as fit the room, and whether they had to be clipped."""
+        whole = [self._whole_turn(lesson) for lesson in lessons]
+        for count in range(len(lessons), 0, -1):
+            if sum(turn.tokens for turn in whole[:count]) <= room:
+                return whole[:count], False
+            clip = room // count * 2 // 3
+            while clip >= _SHORTEST_CLIP:
+                turns = [self._turn(lesson, clip) for lesson in lessons[:count]]
+                if sum(turn.tokens for turn in turns) <= room:
+                    return turns, True
+                clip = clip * 2 // 3
+        return [], False
+
+    def _whole_turn(self, lesson: Lesson) -> _Turn:
+        cached = self.rendered.get(lesson.key)
+        if cached and cached[0] is lesson:
+            return cached[1]
+        if len(self.rendered) > _CACHED_TURNS:
+            self.rendered.clear()
+        turn = self._turn(lesson, None)
+        self.rendered[lesson.key] = (lesson, turn)
+        return turn
+
+    def _turn(self, lesson: Lesson, clip: int | None) -> _Turn:
+        values = self.review_values(lesson, clip, self.style.reasons)
+        review = self.templates.render("review", **values, json=self.model.writes_json)
+        question, answer = self.question(lesson, clip), self.answer(lesson.label, clip)
+        tokens = estimate_tokens(question + answer + review) + _TOKENS_FOR_TWO_TURNS
+        return _Turn(question, answer, review, tokens)
+
+
+def check_answerable(task: Task, example: Example) -> None:
+    if example.is_blank:
+        raise Rejected("the input is empty")
+    if not example.options and KINDS[task.kind].has_options:
+        raise Rejected("the question has no options")
+    if not example.options and not task.labels:
+        raise Rejected("the task has no labels")
+
+
+def portable_prompt(templates: Templates, view: TaskView, lessons: Sequence[Lesson], k: int) -> list[Message]:
+    """One fixed prompt for use elsewhere. With no search to choose its lessons, they cover the labels."""
+    any_chat_model = FunctionModel(lambda messages: "")
+    prompter = Prompter(templates, view.task, any_chat_model, EP_SEM_CRIT, view.rules)
+    candidates = [lesson for lesson in lessons if lesson.critique] or lessons
+    chosen = spread_sample(candidates, k, lambda lesson: None if lesson.options else lesson.label)
+    options = ["{option 1}", "{option 2}"] if prompter.kind.has_options else None
+    return list(prompter.build(Example("{input}", options=options), chosen).request.messages)
+
+
+def _renders_alike(first: Task, second: Task) -> bool:
+    return (first.kind, first.labels, first.settings) == (second.kind, second.labels, second.settings)
+
+
+def _reason_in(reply: str) -> str | None:
+    reasons = (sentence(found.get("reason"), 400) for found in json_objects(reply))
+    return next(filter(None, reasons), None)

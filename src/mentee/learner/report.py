@@ -7,58 +7,72 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mentee.memory.teaching import OUTCOMES, Outcome, describe_outcomes
-from mentee.models.errors import CallError, Pending
+from mentee.models.errors import CallError, Failure
 from mentee.util.text import counted
 
 
 @dataclass
 class LearningReport:
+    """What a run of learning did, and what it left undone.
+
+    Attributes:
+        lessons: How many were added, relabelled, known, outranked (by a correction) or left forgotten.
+        skipped: The number of examples without a label or an input.
+        critiques: The number that were written.
+        unusable_critiques: The number of lessons kept without one, after the critic was asked twice in vain.
+        guidance_changed: Whether there is a new version of the guidance.
+        problems: The work that is not done, by cause, in words for a person.
+        can_retry: Whether running again may finish some of that work.
+        is_waiting: Whether some of it is in a provider's batch.
+        failures: The first message for each way in which calls failed.
+    """
+
     lessons: Counter[Outcome] = field(default_factory=Counter)
-    """By what became of them: added, relabelled, known, outranked (by a correction) or forgotten."""
     skipped: int = 0
-    """Examples without a label or an input."""
     critiques: int = 0
     unusable_critiques: int = 0
-    """The critic was asked twice in vain, and the lesson is kept without one."""
     guidance_changed: bool = False
     problems: Counter[str] = field(default_factory=Counter)
-    """Work that is not done, by cause."""
     can_retry: bool = False
-    """Whether running again may finish some of it."""
     is_waiting: bool = False
-    """Some of it is in a provider's batch."""
-
-    def _note(self, fault: CallError, what: str) -> None:
-        self.problems[f"{what}: {fault}"] += 1
-        self.can_retry |= fault.can_retry
-        self.is_waiting |= isinstance(fault, Pending)
-
-    def _add(self, reviews: "LearningReport") -> None:
-        self.critiques += reviews.critiques
-        self.unusable_critiques += reviews.unusable_critiques
-        self.problems += reviews.problems
-        self.can_retry |= reviews.can_retry
-
-    @contextmanager
-    def _noting(self, step: str) -> Iterator[None]:
-        try:
-            yield
-        except CallError as fault:
-            self._note(fault, f"{step} is unfinished")
+    failures: dict[Failure, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
+        """The report as `mentee learn --json` prints it."""
         return vars(self) | {"lessons": {outcome: self.lessons[outcome] for outcome in OUTCOMES}}
 
     def __str__(self) -> str:
         unusable = f"; {self.unusable_critiques:,} could not be used" if self.unusable_critiques else ""
-        return "\n".join(
-            [
-                f"Lessons: {describe_outcomes(self.lessons)}.",
-                f"Wrote {counted(self.critiques, 'critique')}{unusable}.",
-                f"Guidance {'was distilled' if self.guidance_changed else 'is unchanged'}.",
-                *(
-                    f"{problem}{f' ({times:,} times)' if times > 1 else ''}."
-                    for problem, times in self.problems.most_common(5)
-                ),
-            ]
-        )
+        lines = [
+            f"Lessons: {describe_outcomes(self.lessons)}.",
+            f"Wrote {counted(self.critiques, 'critique')}{unusable}.",
+            "Guidance was distilled." if self.guidance_changed else "Guidance is unchanged.",
+        ]
+        for problem, times in self.problems.most_common(5):
+            lines.append(f"{problem} ({times:,} times)." if times > 1 else f"{problem}.")
+        return "\n".join(lines)
+
+
+def note_failure(report: LearningReport, error: CallError, consequence: str) -> None:
+    report.problems[f"{consequence}: {error}"] += 1
+    report.failures.setdefault(error.failure, str(error))
+    report.can_retry |= error.can_retry
+    report.is_waiting |= error.failure is Failure.PENDING
+
+
+@contextmanager
+def noting_failure(report: LearningReport, step: str) -> Iterator[None]:
+    """A call that fails ends this step, and goes into the report."""
+    try:
+        yield
+    except CallError as error:
+        note_failure(report, error, f"{step} is unfinished")
+
+
+def add_critiques(report: LearningReport, part: LearningReport) -> None:
+    """Take in the report of a worker that wrote some of the critiques."""
+    report.critiques += part.critiques
+    report.unusable_critiques += part.unusable_critiques
+    report.problems += part.problems
+    report.failures = part.failures | report.failures
+    report.can_retry |= part.can_retry

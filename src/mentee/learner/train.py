@@ -1,211 +1,224 @@
-"""Learning: store the labels, embed them, have them critiqued, distil, and fit `auto`.
+"""The one pipeline that follows the storing of labels: embed, critique, distil, try the model, fit.
 
 Each step saves as it goes and looks at the memory to see what is left, so running again always resumes.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sqlalchemy import Connection
 
-from mentee.core.indexing import keep_index_up
-from mentee.errors import InputError, ModelError
-from mentee.example import Example
-from mentee.learner import cost, ingest
-from mentee.learner.auto.attention import most_instructive
+from mentee.core.session import TaskContext
+from mentee.learner import cost
+from mentee.learner.active import most_instructive
 from mentee.learner.auto.fit import Fit
-from mentee.learner.auto.trials import TrialRunner, standing_trials
-from mentee.learner.critique import Critic
+from mentee.learner.auto.trials import TrialRunner
+from mentee.learner.critique import Critic, Review, critic_for, due_for_critique
 from mentee.learner.distil import distil
 from mentee.learner.options import DEFAULT_CRITIQUES, LearnConfig
-from mentee.learner.predict import Predictor
-from mentee.learner.report import LearningReport
-from mentee.learner.reviewing import Reviewing, critic_for, due_for_review
-from mentee.learner.rule_prompts import RulePrompts
-from mentee.memory import chunks, lessons, tasks, versions
+from mentee.learner.report import LearningReport, note_failure, noting_failure
+from mentee.learner.strategies import Resources
+from mentee.memory import lessons, tasks, versions
 from mentee.memory.learning_journal import LearningJournal, drop_replies, lessons_begun
-from mentee.memory.records import Lesson, Task, TaskSettings
-from mentee.memory.teaching import LabelSource
+from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
-from mentee.models.errors import CallError
-from mentee.models.request import estimate_tokens
-from mentee.usage import Usage
-from mentee.util.sampling import spread_sample
+from mentee.models.errors import CallError, CapReached, UnusableReply
+from mentee.progress import Advance
+from mentee.task import Task
+from mentee.util.concurrency import for_each
 
 log = logging.getLogger(__name__)
 
-# After a correction, guidance is distilled again once this many critiques are not yet in it.
-_CRITIQUES_BEFORE_REFRESH = 10
+WriteCritiques = Callable[[Critic, Sequence[Lesson], LearningReport], Awaitable[None]]
 
 
-class Learning:
-    def __init__(self, predictor: Predictor) -> None:
-        self._bench, self._embedding, self._predictor = predictor.bench, predictor.embedding, predictor
+@dataclass(frozen=True)
+class TrainingPlan:
+    """The steps to take, and how far to take them."""
 
-    async def learn(self, examples: Iterable[Example], config: LearnConfig) -> LearningReport:
-        report = LearningReport()
-        task, taught = await self.ingest(examples, config, report)
-        await self._study(task, taught, config, report)
-        return report
+    embed: bool = False
+    to_critique: Sequence[Lesson] = ()
+    pending_corrections: bool = False
+    """Whether corrections that were stored without a critique get theirs too."""
+    max_critiques: int | None = 0
+    """None for the default."""
+    distil: bool = False
+    max_trials: int = 0
+    fit: bool = False
+    models_of: Task | None = None
+    """The task with the models that it should remember, once they have worked."""
 
-    async def ingest(
-        self, examples: Iterable[Example], config: LearnConfig, report: LearningReport
-    ) -> tuple[Task, list[Lesson]]:
-        """Store the labels, once the models and the embedder are known to fit."""
-        task, intake = await ingest.plan(self._bench, examples, config, config.needs_model)
-        await self._embedding.embedder(Run(self._bench.caller), task)
-        report.skipped += intake.skipped
-        return task, await ingest.store(self._bench, task, intake, config, report)
-
-    async def go_on(self, keys: Sequence[int], config: LearnConfig, report: LearningReport) -> None:
-        """Learn lessons that are stored already."""
-        task, _ = await ingest.plan(self._bench, (), replace(config, has_guide=True), config.needs_model)
-        taught = await self._bench.read(lambda c: list(lessons.by_keys(c, keys).values()))
-        await self._study(task, taught, config, report)
-
-    async def correct(self, example: Example, author: str | None, critique: bool) -> Lesson:
-        """The correction is on disk before any model is needed, and stays whatever happens next."""
-        report = LearningReport()
-        config = LearnConfig(LabelSource("correction", author), max_critiques=None if critique else 0)
-        task, intake = await ingest.plan(self._bench, [example], config, needs_model=False)
-        (lesson,) = await ingest.store(self._bench, task, intake, config, report)
-        try:
-            await self._embedding.embed_missing(Run(self._bench.caller))
-            if critique:
-                await self._review_corrections([lesson], config, report)
-                await self._bench.caller.batches.finish()
-        except (CallError, ModelError, InputError) as error:
-            report.problems[str(error)] += 1
-        self._predictor.fitter.refit_soon()
-        for problem in report.problems:
-            log.warning("The correction is saved, but the work after it is not done: %s", problem)
-        return (await self._bench.read(lambda c: lessons.by_keys(c, [lesson.key]))).get(lesson.key, lesson)
-
-    async def follow_up(self, report: LearningReport) -> None:
-        """Critique the corrections that were stored without."""
-        await self._review_corrections([], LearnConfig(), report)
-
-    async def _review_corrections(
-        self, corrected: list[Lesson], config: LearnConfig, report: LearningReport
-    ) -> None:
-        await self._review(corrected, config, report)
-        if await self._bench.read(self._undistilled) >= _CRITIQUES_BEFORE_REFRESH:
-            await self.distil(report)
-
-    async def _study(
-        self, task: Task, taught: list[Lesson], config: LearnConfig, report: LearningReport
-    ) -> None:
-        bench = self._bench
-        with report._noting("Embedding"):
-            await self._embedding.embed_missing(Run(bench.caller))
-        await keep_index_up(bench)
-        if config.max_critiques != 0:
-            with report._noting("Choosing what to critique"):
-                await self._review(taught, config, report)
-            if config.distil and not report.is_waiting:
-                await self.distil(report)
-        await bench.writer.write(partial(self._remember_models, task.settings))
-        with report._noting("Fitting auto"):
-            if config.most_trials and not report.can_retry:  # Trials would judge lessons that are half made.
-                await self._try_the_model(config.most_trials, report)
-            await self._fit()
-        await bench.caller.batches.finish()
-
-    async def _try_the_model(self, most: int, report: LearningReport) -> None:
-        bench, fit = self._bench, await self._fit()
-        task = (await self._predictor.recall.view()).task
-        run = Run(bench.caller, LearningJournal(bench.database, bench.writer, task))
-        trying = TrialRunner(bench, self._predictor.recall, run, partial(report._note, what="No trial"))
-        if (tried := await trying.complete(fit, most)) and not report.can_retry:
-            await bench.writer.write(partial(drop_replies, lesson_keys=tried))
-
-    async def distil(self, report: LearningReport) -> None:
-        def version(connection: Connection) -> int:
-            return versions.latest(connection, tasks.require(connection, self._bench.task_name)).number
-
-        before = await self._bench.read(version)
-        with report._noting("Distilling"):
-            await distil(self._bench)
-        await self._bench.caller.batches.finish()
-        report.guidance_changed = await self._bench.read(version) != before
-
-    async def estimate(self, examples: Iterable[Example], config: LearnConfig) -> Usage:
-        bench = self._bench
-        task, intake = await ingest.plan(bench, examples, config, config.needs_model)
-        standing, new = (
-            await bench.read(partial(ingest.preview, task, intake, config.label_source))
-            if task.key
-            else ingest.preview(task, intake, config.label_source, None)
+    @classmethod
+    def of(cls, config: LearnConfig, taught: Sequence[Lesson], planned: Task) -> "TrainingPlan":
+        """All that `learn` does."""
+        return cls(
+            embed=True,
+            to_critique=taught,
+            pending_corrections=True,
+            max_critiques=config.max_critiques,
+            distil=config.distil and config.max_critiques != 0,
+            max_trials=config.trial_limit,
+            fit=True,
+            models_of=planned,
         )
-        tokens = sum(estimate_tokens(task.text_to_embed(one.input, one.options)) for one in new)
-        texts = len(new) + sum(1 + len(one.options) for one in new if one.options)  # Each part too.
-        tokens *= 2 if task.kind == "options" else 1
-        usage = cost.embedding_usage(await bench.embedder(task), texts, tokens)
-        if not config.needs_model:
-            return usage
-        critic = await critic_for(bench, task)
-        waiting, room = due_for_review(standing, critic.reviewer.model.spec, config.most_critiques)
-        due = spread_sample(waiting, room, lambda lesson: None)
-        usage = sum((cost.review_usage(critic, lesson) for lesson in due), usage)
-        done = (
-            await bench.read(lambda c: standing_trials(c, task, critic.answerer.model.spec, bench.templates))
-            if task.key
-            else ()
-        )
-        usage += cost.trials_usage(critic.answerer, standing, config.most_trials, len(done))
-        if config.distil:
-            has_chunks = bool(task.key and await bench.read(lambda connection: chunks.load(connection, task)))
-            usage += cost.distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)
-        return usage
 
-    async def _review(self, taught: list[Lesson], config: LearnConfig, report: LearningReport) -> None:
-        bench = self._bench
 
-        def read(connection: Connection) -> tuple[Task, list[Lesson]]:
-            task = tasks.require(connection, bench.task_name)
-            return task, list(lessons.where(connection, task, lessons.IS_CORRECTED, lessons.IS_UNREVIEWED))
+class Trainer:
+    def __init__(
+        self, resources: Resources, run: Run | None = None, write_critiques: WriteCritiques | None = None
+    ) -> None:
+        """Without a `run`, replies are journalled in the memory until their results are saved.
 
-        task, corrections = await bench.read(read)
-        critic = await critic_for(bench, task)
-        if (
-            config.label_source.source == "file"
-        ):  # Corrections that were left without a critique get theirs now.
-            taught = list({lesson.key: lesson for lesson in (*corrections, *taught)}.values())
-        due, room = due_for_review(taught, critic.reviewer.model.spec, config.most_critiques)
+        `write_critiques` lets other processes do that step.
+        """
+        self._resources, self._context, self._run = resources, resources.context, run
+        self._write_critiques = write_critiques or partial(critique_lessons, resources.context)
+
+    async def train(self, plan: TrainingPlan, report: LearningReport) -> None:
+        """Calls that fail go into the report, and the steps that can go on without them do."""
+        retriever = self._resources.retriever
+        if plan.embed:
+            with noting_failure(report, "Embedding"):
+                await retriever.embed_missing(self._run or Run(self._context.caller))
+            await retriever.update_index()
+        if plan.max_critiques != 0:
+            with noting_failure(report, "Choosing what to critique"):
+                await self._critique(plan, report)
+        if plan.distil and not report.is_waiting:
+            await self._distil(report)
+        if plan.models_of:
+            await self._context.write(partial(_remember_models, plan.models_of))
+        with noting_failure(report, "Fitting auto"):
+            if plan.max_trials and not report.can_retry:  # Trials would judge lessons that are half made.
+                await self._try_the_model(plan.max_trials, report)
+            if plan.fit:
+                await self._fit()
+
+    async def _critique(self, plan: TrainingPlan, report: LearningReport) -> None:
+        task, candidates = await self._context.task(), plan.to_critique
+        critic = await critic_for(self._context, task)
+        if plan.pending_corrections:
+            corrections = await self._context.read(partial(lessons.unreviewed_corrections, task=task))
+            candidates = list({lesson.key: lesson for lesson in (*corrections, *candidates)}.values())
+        limit = DEFAULT_CRITIQUES if plan.max_critiques is None else plan.max_critiques
+        due, room = due_for_critique(candidates, critic.reviewer.model.spec, limit)
         if len(due) > room:
-            if config.max_critiques is None:
+            if plan.max_critiques is None:
                 log.info(
                     "Only the %d examples that teach most get a critique; the rest keep their labels. "
                     "--max-critiques N changes that.",
-                    DEFAULT_CRITIQUES,
+                    limit,
                 )
-            due = await self._most_worth_reviewing(task, due, room) if room else []
-        await self.review(critic, due, report)
+            due = await self._most_worth_a_critique(task, due, room) if room else []
+        await self._write_critiques(critic, due, report)
 
-    async def review(self, critic: Critic, due: Sequence[Lesson], report: LearningReport) -> None:
-        await Reviewing(self._bench, critic, report).review(due)
-
-    async def _most_worth_reviewing(self, task: Task, due: list[Lesson], room: int) -> list[Lesson]:
-        """First those that are partly paid for, or that a person has spent words on."""
-        begun = await self._bench.read(partial(lessons_begun, task=task))
-        first = [one for one in due if one.key in begun or one.source != "file" or one.note]
+    async def _most_worth_a_critique(self, task: Task, due: list[Lesson], room: int) -> list[Lesson]:
+        """First come those that are partly paid for, and those that a person has spent words on."""
+        begun = await self._context.read(partial(lessons_begun, task=task))
+        first = [lesson for lesson in due if lesson.key in begun or lesson.source != "file" or lesson.note]
         taken = {lesson.key for lesson in first}
-        first = sorted(first, key=lambda lesson: lesson.key not in begun)[:room]
         others = [lesson for lesson in due if lesson.key not in taken]
+        first = sorted(first, key=lambda lesson: lesson.key not in begun)[:room]
         return first + most_instructive(others, await self._fit(), room - len(first))
 
-    async def _fit(self) -> Fit:
-        task = (await self._predictor.recall.view()).task
-        return await self._predictor.fitter.current(Run(self._bench.caller), task)
+    async def _distil(self, report: LearningReport) -> None:
+        def version(connection: Connection) -> int:
+            return versions.latest(connection, tasks.require(connection, self._context.name)).number
 
-    def _remember_models(self, chosen: TaskSettings, connection: Connection) -> None:
-        task = tasks.find(connection, self._bench.task_name)
-        if task and (task.settings.model, task.settings.critic) != (chosen.model, chosen.critic):
-            tasks.change(
-                connection, task, settings=replace(task.settings, model=chosen.model, critic=chosen.critic)
+        before = await self._context.read(version)
+        with noting_failure(report, "Distilling"):
+            await distil(self._context, self._run)
+        report.guidance_changed = await self._context.read(version) != before
+
+    async def _try_the_model(self, max_trials: int, report: LearningReport) -> None:
+        context, fit = self._context, await self._fit()
+        run = self._run or _journalled_run(context, await context.task())
+        on_failure = partial(note_failure, report, consequence="No trial")
+        tried = await TrialRunner(context, self._resources.retriever, run, on_failure).complete(
+            fit, max_trials
+        )
+        if tried and not report.can_retry:
+            await context.write(partial(drop_replies, lesson_keys=tried))
+
+    async def _fit(self) -> Fit:
+        task = (await self._resources.retriever.view()).task
+        return await self._resources.fitter.current(self._run or Run(self._context.caller), task)
+
+
+async def critique_lessons(
+    context: TaskContext, critic: Critic, due: Sequence[Lesson], report: LearningReport
+) -> None:
+    """Take lessons through the critic, many at once, and save each as it is done."""
+    if due:
+        await _CritiqueRunner(context, critic, report).run(due)
+
+
+class _CritiqueRunner:
+    def __init__(self, context: TaskContext, critic: Critic, report: LearningReport) -> None:
+        self._context, self._critic, self._report = context, critic, report
+        self._task = critic.reviewer.task
+        self._run = _journalled_run(context, self._task)
+        self._cap: CapReached | None = None
+
+    async def run(self, due: Sequence[Lesson]) -> None:
+        caller = self._context.caller
+        models = {self._critic.answerer.model, self._critic.reviewer.model}
+        typical = sorted(due, key=lambda lesson: len(str(lesson.input)))[len(due) // 2]
+        each = cost.review_usage(self._critic, typical)
+        cost.warn_if_capped(caller.budget, each, len(due), "example")
+        for model in models:
+            await caller.start(model)
+        # The embedded model reuses the first answer's prompt only if it is still cached.
+        # A hosted one needs work waiting.
+        widest = max(caller.concurrency(model) * (1 if model.is_serial else 2) for model in models)
+        with self._context.progress.track("Critiquing", len(due)) as advance:
+            # Near a cap, only as many start as can finish: half a review is of no use yet.
+            await for_each(
+                due, partial(self._review, advance), lambda: min(widest, caller.budget.covers(each))
             )
 
-    def _undistilled(self, connection: Connection) -> int:
-        return chunks.count_undistilled(connection, tasks.require(connection, self._bench.task_name))
+    async def _review(self, advance: Advance, lesson: Lesson) -> None:
+        try:
+            if self._cap:
+                raise self._cap.with_traceback(None)
+            # Another process may have forgotten, relabelled or critiqued it since the run began.
+            current = (await self._context.read(partial(lessons.by_keys, keys=[lesson.key]))).get(lesson.key)
+            if current and current.label == lesson.label and not current.critique:
+                await self._save(current, await self._critic.review(self._run, current))
+        except CallError as error:
+            if isinstance(error, CapReached):
+                self._cap = error
+            note_failure(self._report, error, "No critique")
+        advance(1)
+
+    async def _save(self, lesson: Lesson, review: Review) -> None:
+        critic = None if review.is_cut_off else self._critic.reviewer.model.spec
+
+        def save(connection: Connection) -> bool:
+            drop_replies(connection, [lesson.key])
+            return lessons.save_review(
+                connection, self._task, lesson, review.first_answer, review.critique, critic
+            )
+
+        is_saved = await self._context.write(save)
+        if review.is_cut_off:
+            note_failure(self._report, UnusableReply(review.problem), "No critique")
+        elif is_saved and review.critique:
+            self._report.critiques += 1
+        elif is_saved:
+            self._report.unusable_critiques += 1
+
+
+def _journalled_run(context: TaskContext, task: Task) -> Run:
+    return Run(context.caller, LearningJournal(context.database, context.session.writer, task))
+
+
+def _remember_models(planned: Task, connection: Connection) -> None:
+    task = tasks.find(connection, planned.name)
+    if task is None:
+        return
+    settings = replace(task.settings, model=planned.settings.model, critic=planned.settings.critic)
+    if settings != task.settings:
+        tasks.change(connection, task, settings=settings)

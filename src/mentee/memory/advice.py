@@ -14,7 +14,8 @@ from mentee.errors import InputError
 from mentee.example import Example
 from mentee.memory import lessons, tasks, teaching
 from mentee.memory.db import schema
-from mentee.memory.records import Lesson, Source, Task
+from mentee.memory.records import Lesson, Source
+from mentee.task import Task
 
 # Advice is no longer offered once it has hurt this many times more than it has helped.
 _HARM_TO_RETIRE = 3
@@ -32,6 +33,8 @@ class Reflection:
 
 @dataclass(frozen=True)
 class AdviceDetails:
+    """Where a piece of advice came from, and how it has done. It is stored under these field names."""
+
     origin: str = "imported"
     """starter, learned, person or imported."""
     situation: str = ""

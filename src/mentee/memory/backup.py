@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, func, insert, select
 
 from mentee.example import Example, tags_of
+from mentee.kinds import KINDS
 from mentee.memory import chunks, lessons, tasks, versions
-from mentee.memory.db import schema
+from mentee.memory.db import migrations, schema
 from mentee.memory.db.base import Database
-from mentee.memory.records import Task
 from mentee.memory.search import ann
 from mentee.memory.search.index import kind_of_index
 from mentee.memory.search.ivf import IvfIndex
+from mentee.task import Task
 
 _OF_THE_INDEX = (schema.indexes, schema.cells, schema.codes)
 
@@ -21,6 +22,7 @@ def copy(source: Database, target: Database) -> None:
     keeps_index = kind_of_index(source) is kind_of_index(target) is IvfIndex
     copied = [table for table in schema.tables.sorted_tables if keeps_index or table not in _OF_THE_INDEX]
     with source.read() as reading, target.filling() as writing:
+        copied = [table for table in copied if migrations.has_table(reading, table)]
         indexed = set(reading.scalars(select(schema.tasks.c.name).join(schema.indexes)))
         for table in copied:
             at_once = 1 if table in (schema.jobs, schema.fits) else 1000  # Their rows may be megabytes.
@@ -54,7 +56,7 @@ def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
             if lesson.options
             else all(map(task.label_for, tags_of(lesson.label)))
         )
-        if not is_known and task.kind != "advice":
+        if not is_known and not KINDS[task.kind].holds_advice:
             yield f"lesson {lesson.id} has a label that the task does not know."
         if lesson.critique and lesson.critique.correct_answer != lesson.label:
             yield f"the critique of lesson {lesson.id} argues for another label."

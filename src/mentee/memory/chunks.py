@@ -12,8 +12,8 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 
 from mentee.memory.db import schema
 from mentee.memory.db.schema import chunk_lessons, chunks
-from mentee.memory.records import Task
 from mentee.memory.tasks import in_batches
+from mentee.task import Task
 
 
 @dataclass(frozen=True)

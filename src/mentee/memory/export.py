@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mentee.memory import chunks, fits, lessons, studied, tombstones, versions
+from mentee.kinds import KINDS
+from mentee.memory import chunks, fits, lessons, studied, tombstones, unlabelled, versions
 from mentee.memory.export_format import (
     AdviceRecord,
     ChunkRecord,
@@ -18,8 +19,9 @@ from mentee.memory.export_format import (
     StudiedRecord,
     TaskRecord,
     TrialRecord,
+    UnlabelledRecord,
 )
-from mentee.memory.records import Task
+from mentee.task import Task
 
 
 def export_task(connection: Connection, task: Task) -> Iterator[dict[str, Any]]:
@@ -42,10 +44,12 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
         for lesson in some:
             ids[lesson.key] = lesson.id
             fields = vars(lesson) | {"history": histories[lesson.key]}
-            if task.kind == "advice":
+            if KINDS[task.kind].holds_advice:
                 yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
             else:
                 yield LessonRecord.model_validate(fields)
+    for row in unlabelled.each(connection, task):
+        yield UnlabelledRecord.model_validate({"input": row.input, "metadata": row.metadata})
     yield from (StudiedRecord(digest=digest) for digest in sorted(studied.all_of(connection, task)))
     tree = chunks.load(connection, task)
     numbers: dict[int | None, int] = {key: number for number, key in enumerate(tree, 1)}

@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from mentee.example import LabelValue
+from mentee.kinds import KindName
 from mentee.memory.advice import AdviceDetails
-from mentee.memory.records import Critique, Kind, Label, Labelling, Source, TaskSettings
+from mentee.memory.records import Critique, Labelling, Source
 from mentee.memory.versions import LONGEST_RULE, MOST_RULES
+from mentee.task import Label, TaskSettings
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 
 _Number = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
 
@@ -21,7 +23,7 @@ class _Record(pydantic.BaseModel, allow_inf_nan=False):
 class TaskRecord(_Record):
     kind: Literal["task"] = "task"
     format: int = EXPORT_FORMAT
-    task_kind: Kind = "labels"
+    task_kind: KindName = "labels"
     instruction: str | None = None
     labels: tuple[Label, ...] = ()
     settings: TaskSettings = TaskSettings()
@@ -54,6 +56,12 @@ class AdviceRecord(_Record):
     user_id: str | int | None = None
     metadata: dict[str, Any] = {}
     history: list[Labelling] = []
+
+
+class UnlabelledRecord(_Record):
+    kind: Literal["unlabelled"] = "unlabelled"
+    input: str | dict[str, str]
+    metadata: dict[str, Any] = {}
 
 
 class StudiedRecord(_Record):
@@ -110,6 +118,7 @@ Record = (
     TaskRecord
     | LessonRecord
     | AdviceRecord
+    | UnlabelledRecord
     | StudiedRecord
     | ChunkRecord
     | GuidanceRecord

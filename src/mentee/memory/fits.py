@@ -7,15 +7,16 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert, select
 
 from mentee.example import LabelValue
+from mentee.kinds import KINDS
 from mentee.memory import tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import fits, lessons, trials
-from mentee.memory.records import Task
+from mentee.task import Task
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The model's answer to a lesson's question, given without that lesson."""
+    """The model's answer to a lesson's question, given without it. It is stored under these names."""
 
     lesson: int
     strategy: str
@@ -50,6 +51,17 @@ def save_trial(connection: Connection, task: Task, trial: Trial) -> None:
         tasks.change(connection, task)
 
 
+def without_failed_calls(stored: Sequence[Trial]) -> list[Trial]:
+    """Format 1 stored a call that failed as a trial with no answer and no lessons in its prompt.
+
+    An unusable reply to `zero_shot` looks the same, so it goes only where calls are known to have failed.
+    """
+    empty = [trial for trial in stored if not trial.shares and not trial.sources]
+    if all(trial.strategy == "zero_shot" for trial in empty):
+        return list(stored)
+    return [trial for trial in stored if trial.shares or trial.sources]
+
+
 def add_trials(connection: Connection, new: Sequence[Trial]) -> None:
     if new:
         connection.execute(insert(trials), [vars(trial) for trial in new])
@@ -60,7 +72,7 @@ def forget(connection: Connection, task: Task, keys: Collection[int]) -> None:
     connection.execute(delete(fits).where(fits.c.task == task.key))
     now = tasks.require(connection, task.name)
     for trial in trials_of(connection, task):
-        names_lost_label = now.kind != "options" and not all(
+        names_lost_label = KINDS[now.kind].has_fixed_labels and not all(
             now.label_for(label) for label, _ in trial.shares
         )
         if names_lost_label or any(key in keys for key in trial.sources):

@@ -14,15 +14,29 @@ from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, StoreError
 from mentee.example import Example, field_text, tags_of
+from mentee.kinds import KINDS
 from mentee.masking import masked
-from mentee.memory import advice, chunks, fits, inbox, jobs, lessons, tasks, tombstones, versions
+from mentee.memory import (
+    advice,
+    chunks,
+    fits,
+    inbox,
+    jobs,
+    lessons,
+    states,
+    tasks,
+    tombstones,
+    unlabelled,
+    versions,
+)
 from mentee.memory.answering_journal import forget_replies
 from mentee.memory.db import migrations, schema
 from mentee.memory.db.base import Database
 from mentee.memory.learning_journal import drop_all_replies, drop_distilling_replies, drop_replies
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.memory.scratch import forget_copies
 from mentee.memory.search import ivf
+from mentee.task import Task
 from mentee.util.text import excerpt, name_key
 
 _TO_WIPE = "to wipe "
@@ -39,6 +53,8 @@ class Forgotten:
     """Ids of advice that was drawn from forgotten advice, and stays only because a person edited it."""
     answers: int = 0
     """That a server had kept for review."""
+    unlabelled: int = 0
+    """The number of rows that were kept without a label."""
 
 
 def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Mapping[str, Any]) -> Forgotten:
@@ -48,11 +64,15 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
         chosen = [lessons.require(connection, task, id) for id in ids if not id.startswith(inbox.ID_PREFIX)]
         chosen += lessons.by_ids(connection, task, list(questions)).values()
         has_files, answers = jobs.has_files(connection, task), set()
+        rows = {row.id: row.metadata for row in unlabelled.each(connection, task)}
+        row_ids = {id for id, metadata in rows.items() if where and _matches(metadata, where)}
         if where:
             _refuse_masked(task, where)
             kept = inbox.metadata_of(connection, task)
             # A file's columns are not known here, so any name may be one of them.
-            chosen += matching(connection, task, where, [*kept.values(), *([where] if has_files else [])])
+            chosen += matching(
+                connection, task, where, [*kept.values(), *rows.values(), *([where] if has_files else [])]
+            )
             answers = {id for id, metadata in kept.items() if _matches(metadata, where)}
         forgotten = withdraw(
             connection, task, list({lesson.key: lesson for lesson in chosen}.values()), for_good=True
@@ -60,7 +80,9 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
         forgotten = replace(
             forgotten, answers=inbox.forget(connection, task, answers, questions | {one.id for one in chosen})
         )
-        is_any = forgotten.lessons or forgotten.answers or has_files
+        row_ids |= questions | {lesson.id for lesson in chosen}
+        forgotten = replace(forgotten, unlabelled=_forget_unlabelled(connection, task, row_ids & rows.keys()))
+        is_any = forgotten.lessons or forgotten.answers or forgotten.unlabelled or has_files
         if is_any or where:  # Another server may hold matching answers that it has not yet written.
             tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
         if is_any:
@@ -70,10 +92,22 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
     return forgotten
 
 
+def _forget_unlabelled(connection: Connection, task: Task, ids: set[str]) -> int:
+    if ids:
+        unlabelled.remove(connection, task, ids)
+        tombstones.leave(connection, task, sorted(ids - tombstones.among(connection, task, list(ids))))
+        fits.forget(connection, task, ())
+        tasks.change(connection, task, index_epoch=schema.tasks.c.index_epoch + 1)
+    return len(ids)
+
+
 def forget_task(database: Database, name: str) -> Forgotten:
     with database.write() as connection:
         task = tasks.require(connection, name)
-        forgotten = Forgotten(lessons.count(connection, task), len(versions.latest(connection, task).rules))
+        rules = versions.latest(connection, task).rules
+        forgotten = Forgotten(
+            lessons.count(connection, task), len(rules), unlabelled=unlabelled.count(connection, task)
+        )
         connection.execute(delete(schema.tasks).where(schema.tasks.c.key == task.key))
         _note_to_wipe(connection, task)
     finish_wiping(database)
@@ -158,7 +192,7 @@ def withdraw(
     if not chosen:
         return Forgotten(0)
     advice_to_check: list[str] = []
-    if task.kind == "advice":
+    if KINDS[task.kind].holds_advice:
         chosen, advice_to_check = advice.with_descendants(connection, task, chosen)
     keys = [lesson.key for lesson in chosen]
     invalid = chunks.invalidate(connection, task, set(keys))
@@ -197,6 +231,7 @@ def _erase_traces_of_dropped_labels(connection: Connection, before: Task) -> set
             lessons.save_review(connection, task, lesson, first_answer, *kept)
             touched.add(lesson.key)
     drop_all_replies(connection, task)
+    states.drop_all(connection, task)
     return chunks.invalidate(connection, task, touched)
 
 

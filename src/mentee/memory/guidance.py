@@ -9,8 +9,9 @@ from sqlalchemy import Connection
 from mentee.errors import InputError
 from mentee.memory import forget, tasks, versions
 from mentee.memory.db.base import Database
-from mentee.memory.records import Guidance, Task
+from mentee.memory.records import Guidance
 from mentee.memory.versions import LONGEST_RULE, StoredRule
+from mentee.task import Task
 from mentee.util.text import storable
 
 

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pydantic
 import tomli_w
@@ -12,14 +12,13 @@ from sqlalchemy import Connection, update
 
 from mentee.errors import InputError
 from mentee.example import Example, Tag, checked_tag, label_key, label_text
+from mentee.kinds import KINDS, UserKindName
 from mentee.masking import checked_masks, masked
-from mentee.memory import lessons, tasks
+from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db import schema
-from mentee.memory.records import Label, Task
+from mentee.task import Label, Task
 from mentee.util.decoding import read_text
 from mentee.util.text import storable
-
-UserKind = Literal["labels", "options", "scale", "tags"]
 
 _LARGEST = 1_000_000
 
@@ -37,7 +36,7 @@ class GuideLabel(_Strict):
 class Guide(_Strict):
     """What is left out stays as the task has it."""
 
-    kind: UserKind | None = None
+    kind: UserKindName | None = None
     instruction: str | None = None
     prompted: list[str] | None = None
     embedded: list[str] | None = None
@@ -65,17 +64,13 @@ class Guide(_Strict):
 
     def applied_to(self, task: Task) -> Task:
         """The task as it will be."""
-        if (
-            self.kind
-            and self.kind != task.kind
-            and task.labels
-            and {self.kind, task.kind} != {"labels", "scale"}
-        ):
-            raise InputError(
-                f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}. Use another --task."
-            )
-        if task.kind in ("options", "advice") and task.key and self.kind not in (None, task.kind):
-            raise InputError(f"Task '{task.name}' is of the kind {task.kind}. Use another --task.")
+        if self.kind and self.kind != task.kind:
+            kind = KINDS[task.kind]
+            is_settled = task.labels if kind.has_fixed_labels else task.key
+            if is_settled and self.kind not in kind.converts_to:
+                raise InputError(
+                    f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}. Use another --task."
+                )
         settings = task.settings
         settings = replace(
             settings,
@@ -97,8 +92,8 @@ class Guide(_Strict):
         return replace(task, labels=self._labels_of(task)) if self.labels else task
 
     def _labels_of(self, task: Task) -> tuple[Label, ...]:
-        if task.kind == "options":
-            raise InputError("A task of options has no fixed labels. Remove them from the guide.")
+        if not KINDS[task.kind].has_fixed_labels:
+            raise InputError(f"A task of {task.kind} has no fixed labels. Remove them from the guide.")
         highest = max([task.revision, *(label.id for label in task.labels)])
         task = tasks.with_labels(task, (checked_tag(one.value) for one in self.labels), highest + 1)
         stated = [(task.label_for(one.value), one) for one in self.labels]
@@ -188,7 +183,12 @@ def _embedded(task: Task) -> Sequence[str]:
 
 
 def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -> None:
-    """Masking cannot reach back into the critiques and guidance that were drawn from a lesson."""
+    """Masking cannot reach back into the critiques and guidance that were drawn from a lesson.
+
+    An unlabelled row has neither, so one that holds what is now masked is simply dropped.
+    """
+    rows = [Example(row.input, metadata=row.metadata) for row in unlabelled.each(connection, task)]
+    unlabelled.remove(connection, task, [row.lesson_id for row in rows if masked(row, masks) != row])
     for lesson in lessons.where(connection, task):
         stored = Example(lesson.input, None, lesson.options, lesson.user_id, lesson.note, lesson.metadata)
         if masked(stored, masks) != stored:

@@ -1,7 +1,5 @@
 """Imports what was drawn from lessons, trials and guidance, as far as those lessons came in too."""
 
-from collections.abc import Sequence
-
 from sqlalchemy import Connection
 
 from mentee.memory import (
@@ -9,35 +7,37 @@ from mentee.memory import (
     fits,
     versions,
 )
-from mentee.memory.export_format import (
-    TrialRecord,
-)
 from mentee.memory.import_records import TaskImport
-from mentee.memory.records import Task, now
+from mentee.memory.records import now
 from mentee.memory.versions import StoredRule, Version
+from mentee.task import Task
 
 
 def import_trials(
-    connection: Connection, task: Task, records: Sequence[TrialRecord], keys: dict[str | None, int]
+    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int]
 ) -> None:
-    own = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)} if records else set()
-    fits.add_trials(
-        connection,
-        [
-            fits.Trial(
-                keys[one.lesson],
-                one.strategy,
-                one.model,
-                one.basis,
-                one.shares,
-                one.is_weighed,
-                [keys[id] for id in one.sources],
-                one.among,
+    if not content.trials:
+        return
+    own = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)}
+    incoming = {}
+    for record in content.trials:
+        if {record.lesson, *record.sources} <= keys.keys() and (
+            keys[record.lesson],
+            record.strategy,
+        ) not in own:
+            incoming[record.lesson, record.strategy] = fits.Trial(
+                lesson=keys[record.lesson],
+                strategy=record.strategy,
+                model=record.model,
+                basis=record.basis,
+                shares=record.shares,
+                is_weighed=record.is_weighed,
+                sources=[keys[id] for id in record.sources],
+                among=record.among,
             )
-            for one in {(record.lesson, record.strategy): record for record in records}.values()
-            if {one.lesson, *one.sources} <= keys.keys() and (keys[one.lesson], one.strategy) not in own
-        ],
-    )
+    new = list(incoming.values())
+    is_format_1 = content.header is None or content.header.format == 1
+    fits.add_trials(connection, fits.without_failed_calls(new) if is_format_1 else new)
 
 
 def import_guidance(

@@ -26,6 +26,7 @@ from mentee.memory.export_format import (
     StudiedRecord,
     TaskRecord,
     TrialRecord,
+    UnlabelledRecord,
 )
 
 # As JSON escapes it. PostgreSQL cannot store one.
@@ -37,6 +38,7 @@ class TaskImport:
     header: TaskRecord | None = None
     lessons: dict[str, LessonRecord] = field(default_factory=dict)
     advice_details: dict[str, advice.AdviceDetails] = field(default_factory=dict)
+    unlabelled: list[Example] = field(default_factory=list)
     studied: list[str] = field(default_factory=list)
     chunks: list[ChunkRecord] = field(default_factory=list)
     guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
@@ -88,6 +90,8 @@ def _take(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:  # noqa
                 input=record.analysis, label=record.advice, **shared
             )
             content.advice_details[example.lesson_id] = record.details
+        case UnlabelledRecord():
+            content.unlabelled.append(Example(record.input, metadata=record.metadata))
         case StudiedRecord():
             content.studied.append(record.digest)
         case ChunkRecord():

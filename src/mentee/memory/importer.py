@@ -10,8 +10,9 @@ from sqlalchemy import Connection, insert, select, update
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_label, label_key
+from mentee.kinds import ADVICE, KINDS, infer_kind
 from mentee.masking import checked_masks, masked
-from mentee.memory import advice, lessons, studied, tasks, teaching, tombstones
+from mentee.memory import advice, lessons, studied, tasks, teaching, tombstones, unlabelled
 from mentee.memory.db import schema
 from mentee.memory.export_format import (
     LessonRecord,
@@ -19,7 +20,8 @@ from mentee.memory.export_format import (
 )
 from mentee.memory.import_derived import import_guidance, import_trials
 from mentee.memory.import_records import TaskImport, example_of
-from mentee.memory.records import Kind, Labelling, Lesson, Source, Task, now
+from mentee.memory.records import Labelling, Lesson, Source, now
+from mentee.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +55,11 @@ def import_task(connection: Connection, name: str, content: TaskImport) -> Count
         for id in new.keys() & content.advice_details.keys():
             advice.save_details(connection, task, id, content.advice_details[id])
     studied.mark(connection, task, content.studied)
-    import_trials(connection, task, content.trials, keys)
+    import_trials(connection, task, content, keys)
     task = replace(task, revision=tasks.change(connection, task))
     import_guidance(connection, task, content, keys)
     tombstones.add(connection, task, content.forgotten)
+    unlabelled.add(connection, task, [masked(row, task.settings.mask) for row in content.unlabelled])
     if content.forgotten:
         _point_out_forgotten(connection, task)
     return +outcomes
@@ -89,13 +92,14 @@ def _point_out_forgotten(connection: Connection, task: Task) -> None:
 
 
 def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
-    kinds: set[Kind] = {
-        "advice" if id in content.advice_details else _kind_of(record)
+    kinds: set[str] = {
+        ADVICE.name if id in content.advice_details else infer_kind([example_of(record)]).name
         for id, record in content.lessons.items()
     }
     task = tasks.find(connection, name)
     stated = ([task.kind] if task else []) + ([content.header.task_kind] if content.header else [])
-    kinds = kinds - ({"labels"} if "scale" in stated else set()) | set(stated)
+    suited = {other for kind in stated for other in KINDS[kind].converts_to}
+    kinds = (kinds - suited) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
     if any(
         masked(example, masks) != example for example in map(example_of, content.lessons.values()) if masks
@@ -131,10 +135,6 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
             connection.execute(update(schema.labels).where(its_row).values(description=label.description))
     tasks.change(connection, task, instruction=task.instruction or header.instruction)
     return tasks.require(connection, name)
-
-
-def _kind_of(record: LessonRecord) -> Kind:
-    return "options" if record.options else "tags" if isinstance(record.label, tuple) else "labels"
 
 
 def _outcome(

@@ -12,7 +12,8 @@ from mentee.example import Input, LabelValue, tags_of
 from mentee.memory import tasks, tombstones
 from mentee.memory.db import schema
 from mentee.memory.db.schema import answers, days, lessons
-from mentee.memory.records import Task, now
+from mentee.memory.records import now
+from mentee.task import Task
 from mentee.util.text import excerpt, storable
 
 ID_PREFIX = "answer-"

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 
 from mentee.errors import NotFound
 from mentee.memory.db.schema import jobs, tasks
-from mentee.memory.records import Task
+from mentee.task import Task
 from mentee.util.text import excerpt, storable
 
 Kind = Literal["learn", "review", "distil", "label"]

@@ -5,11 +5,12 @@ from dataclasses import asdict, replace
 from sqlalchemy import Connection, delete, update
 
 from mentee.errors import InputError
-from mentee.example import LabelValue, checked_label, checked_tag, label_key, label_text, tags_of
+from mentee.example import LabelValue, checked_tag, label_key, label_text, map_tags
+from mentee.kinds import KINDS
 from mentee.memory import lessons, tasks, versions
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
-from mentee.memory.records import Label, Task
+from mentee.task import Label, Task, rule_opening
 from mentee.util.text import excerpt, storable
 
 _LONGEST_DESCRIPTION = 2000
@@ -66,14 +67,9 @@ class LabelEditor:
 
     def _labelled_task(self, connection: Connection) -> Task:
         task = tasks.require(connection, self._task)
-        if task.kind in ("options", "advice"):
+        if not KINDS[task.kind].has_fixed_labels:
             raise InputError(f"Task '{task.name}' has no fixed labels: it is a task of {task.kind}.")
         return task
-
-
-def rule_opening(name: str) -> str:
-    """How rules about a label begin, which lets a rename find them."""
-    return f"Answer {name} when"
 
 
 def _require(task: Task, value: LabelValue) -> Label:
@@ -100,8 +96,7 @@ def _move(connection: Connection, task: Task, old: Label, new: Label) -> None:
     revision, table = _save(connection, task, new), schema.lessons
 
     def moved(label: LabelValue) -> LabelValue:
-        tags = [new.value if tag == old.value else tag for tag in tags_of(label)]
-        return checked_label(tags) if isinstance(label, tuple) else tags[0]
+        return map_tags(label, lambda tag: new.value if tag == old.value else tag)
 
     for lesson in list(lessons.where(connection, task)):
         label = moved(lesson.label)

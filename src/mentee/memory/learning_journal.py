@@ -9,9 +9,9 @@ from sqlalchemy import Connection, delete, func, insert, select
 from mentee.memory.db.base import Database
 from mentee.memory.db.schema import lessons, replies, reply_lessons, tasks
 from mentee.memory.db.writer import Writer
-from mentee.memory.records import Task
 from mentee.memory.tasks import in_batches
 from mentee.sources import Sources
+from mentee.task import Task
 
 
 class LearningJournal:

@@ -27,9 +27,10 @@ from sqlalchemy import (
 from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, as_text, checked_label, tags_of
 from mentee.memory import tasks
-from mentee.memory.db.schema import indexes, labellings, lessons
-from mentee.memory.records import Critique, Labelling, Lesson, Task
+from mentee.memory.db.schema import indexes, labellings, lessons, unlabelled
+from mentee.memory.records import Critique, Labelling, Lesson
 from mentee.memory.search.exact import decode_vectors
+from mentee.task import Task
 from mentee.util.text import storable
 
 _COLUMNS = [column for column in lessons.c if column.name not in ("vector", "words")]
@@ -111,18 +112,27 @@ def has_label(label: LabelValue) -> ColumnElement[bool]:
     return lessons.c.label == label
 
 
-def is_among(keys: Sequence[int]) -> ColumnElement[bool]:
-    return lessons.c.key.in_(keys)
+def critiqued(connection: Connection, task: Task) -> list[Lesson]:
+    return list(where(connection, task, HAS_CRITIQUE))
 
 
-def changed_since(revision: int) -> ColumnElement[bool]:
-    return lessons.c.revision > revision
+def count_critiqued(connection: Connection, task: Task) -> int:
+    return count(connection, task, HAS_CRITIQUE)
 
 
-def keys_where(connection: Connection, task: Task, condition: ColumnElement[bool]) -> list[int]:
-    return list(
-        connection.scalars(select(lessons.c.key).where(lessons.c.task == task.key, condition).order_by("key"))
-    )
+def unreviewed_corrections(connection: Connection, task: Task) -> list[Lesson]:
+    return list(where(connection, task, IS_CORRECTED, IS_UNREVIEWED))
+
+
+def count_changed_since(connection: Connection, task: Task, revision: int) -> int:
+    return count(connection, task, lessons.c.revision > revision)
+
+
+def unembedded_keys(connection: Connection, task: Task, among: Sequence[int] | None = None) -> list[int]:
+    query = select(lessons.c.key).where(lessons.c.task == task.key, LACKS_VECTOR).order_by("key")
+    if among is not None:
+        query = query.where(lessons.c.key.in_(among))
+    return list(connection.scalars(query))
 
 
 def sample_keys(connection: Connection, task: Task, most: int) -> list[int]:
@@ -215,6 +225,7 @@ def save_vectors(connection: Connection, keys: Sequence[int], vectors: Iterable[
 def clear_vectors(connection: Connection, task: Task) -> None:
     connection.execute(delete(indexes).where(indexes.c.task == task.key))
     connection.execute(update(lessons).where(lessons.c.task == task.key).values(vector=None))
+    connection.execute(update(unlabelled).where(unlabelled.c.task == task.key).values(vector=None))
 
 
 def first_embedded(connection: Connection, task: Task) -> tuple[Lesson, NDArray[np.float32]] | None:

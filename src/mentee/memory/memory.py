@@ -3,9 +3,8 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
-from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from mentee.errors import InputError, StoreError
@@ -16,44 +15,20 @@ from mentee.memory.db.locations import database_at
 from mentee.memory.forget import Forgotten
 from mentee.memory.guidance import GuidanceEditor
 from mentee.memory.labels import LabelEditor
-from mentee.memory.records import Labelling, Lesson, Task
+from mentee.memory.records import Labelling, Lesson, Summary
 from mentee.memory.teaching import Outcome
+from mentee.task import Task
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MEMORY = "memory.mentee"
 
 
-@dataclass(frozen=True)
-class Summary:
-    task: Task
-    lessons: int
-    critiques: int
-    corrections: int
-    lessons_by_label: Mapping[LabelValue, int]
-    guidance_version: int
-    rules: int
-    auto: Sequence[str]
-    """In plain words, how `auto` answers, as of its last fit."""
-
-    def to_dict(self) -> dict[str, Any]:
-        task = self.task
-        about = {
-            "task": task.name,
-            "kind": task.kind,
-            "instruction": task.instruction,
-            "revision": task.revision,
-        }
-        labels = [asdict(label) | {"lessons": self.lessons_by_label[label.value]} for label in task.labels]
-        counts = {name: value for name, value in vars(self).items() if isinstance(value, int)}
-        return about | asdict(task.settings) | counts | {"labels": labels, "auto": self.auto}
-
-
 class Memory:
     """A file, or a PostgreSQL URL, that holds any number of tasks. Threads and processes may share it."""
 
-    def __init__(self, location: str | os.PathLike[str] = DEFAULT_MEMORY) -> None:
-        self._database = database_at(location)
+    def __init__(self, location: str | os.PathLike[str] | Database = DEFAULT_MEMORY) -> None:
+        self._database = location if isinstance(location, Database) else database_at(location)
         if self._database.exists and self._database.is_writable:
             try:
                 forget.finish_wiping(self._database)
@@ -125,7 +100,15 @@ class TaskMemory:
         self.labels = LabelEditor(database, name)
         self._database = database
 
-    def _record(self) -> Task:
+    def exists(self) -> bool:
+        """Whether the task has been taught anything yet."""
+        if not self._database.exists:
+            return False
+        with self._database.read() as connection:
+            return tasks.state(connection, self.name) is not None
+
+    def info(self) -> Task:
+        """The task's kind, instruction, labels and settings. `summary` adds counts, which take longer."""
         with self._database.read() as connection:
             return tasks.require(connection, self.name)
 

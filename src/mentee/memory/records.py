@@ -3,87 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, Literal
 
-from mentee.example import Input, LabelValue, Tag, as_text, checked_label, label_key
+from mentee.example import Input, LabelValue
+from mentee.task import Task
 
-Kind = Literal["labels", "options", "scale", "tags", "advice"]
 Source = Literal["file", "correction", "accepted"]
-
-
-@dataclass(frozen=True)
-class Label:
-    id: int
-    value: Tag
-    """What predictions return, in the user's own type."""
-    name: str
-    """What the model reads and writes."""
-    description: str | None = None
-    former_values: tuple[Tag, ...] = ()
-    """From renames and merges, so that old files still mean this label."""
-    is_declared: bool = False
-    """A guide lists it, so it stays even with no lessons."""
-
-
-@dataclass(frozen=True)
-class TaskSettings:
-    """What a task remembers between runs: never a key or an endpoint."""
-
-    model: str | None = None
-    critic: str | None = None
-    embedder: str = "local"
-    input_columns: Sequence[str] = ()
-    label_column: str | None = None
-    option_columns: Sequence[str] = ()
-    prompted_fields: Sequence[str] = ()
-    """Empty means all, as it does for `embedded_fields`."""
-    embedded_fields: Sequence[str] = ()
-    mask: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Task:
-    name: str
-    kind: Kind
-    instruction: str | None = None
-    labels: tuple[Label, ...] = ()
-    settings: TaskSettings = field(default_factory=TaskSettings)
-    revision: int = 0
-    """Grows with every change."""
-    key: int = field(default=0, repr=False, compare=False)
-    index_epoch: int = field(default=0, repr=False, compare=False)
-    """Grows when vectors are removed, which an index cannot follow by adding."""
-
-    def label_for(self, value: LabelValue) -> Label | None:
-        return None if isinstance(value, tuple) else self._labels_by_key.get(label_key(value))
-
-    def spelt(self, label: LabelValue) -> LabelValue:
-        """As the task spells it, or each of its tags."""
-        if isinstance(label, tuple):
-            return checked_label([self.spelt(tag) for tag in label])
-        return known.value if (known := self.label_for(label)) else label
-
-    @cached_property
-    def values(self) -> tuple[Tag, ...]:
-        return tuple(label.value for label in self.labels)
-
-    def position_of(self, value: LabelValue) -> int | None:
-        label = self.label_for(value)
-        return None if label is None else self._positions[label.id]
-
-    def text_to_embed(self, value: Input, options: Sequence[str] | None) -> str:
-        return "\n".join([as_text(value, self.settings.embedded_fields), *(options or ())])
-
-    @cached_property
-    def _positions(self) -> dict[int, int]:
-        return {label.id: position for position, label in enumerate(self.labels)}
-
-    @cached_property
-    def _labels_by_key(self) -> dict[str, Label]:
-        former = {label_key(value): label for label in self.labels for value in label.former_values}
-        named = {label_key(label.name): label for label in self.labels}
-        return former | named | {label_key(label.value): label for label in self.labels}
 
 
 @dataclass(frozen=True)
@@ -147,6 +72,31 @@ class Guidance:
     change: str = ""
     """What made this version."""
     at: str = ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    task: Task
+    lessons: int
+    critiques: int
+    corrections: int
+    lessons_by_label: Mapping[LabelValue, int]
+    guidance_version: int
+    rules: int
+    auto: Sequence[str]
+    """In plain words, how `auto` answers, as of its last fit."""
+
+    def to_dict(self) -> dict[str, Any]:
+        task = self.task
+        about = {
+            "task": task.name,
+            "kind": task.kind,
+            "instruction": task.instruction,
+            "revision": task.revision,
+        }
+        labels = [asdict(label) | {"lessons": self.lessons_by_label[label.value]} for label in task.labels]
+        counts = {name: value for name, value in vars(self).items() if isinstance(value, int)}
+        return about | asdict(task.settings) | counts | {"labels": labels, "auto": self.auto}
 
 
 def now() -> str:

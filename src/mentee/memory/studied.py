@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, insert, select
 
 from mentee.memory.db.schema import studied
-from mentee.memory.records import Task
+from mentee.task import Task
 
 
 def all_of(connection: Connection, task: Task) -> set[str]:

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from mentee.errors import InputError, NotFound
-from mentee.example import LabelValue, Tag, label_key, label_text, number_of, tags_of
+from mentee.example import LabelValue, Tag, label_key, label_text, tags_of
+from mentee.kinds import ADVICE, KINDS
 from mentee.memory.db.schema import labels, lessons, tasks
-from mentee.memory.records import Kind, Label, Task, TaskSettings
+from mentee.task import Label, Task, TaskSettings
 from mentee.util.text import excerpt
 
 MOST_LABELS = 5000
@@ -25,7 +26,7 @@ def names(connection: Connection) -> list[str]:
 
 def names_of_learners(connection: Connection) -> list[str]:
     return list(
-        connection.scalars(select(tasks.c.name).where(tasks.c.kind != "advice").order_by(tasks.c.name))
+        connection.scalars(select(tasks.c.name).where(tasks.c.kind != ADVICE.name).order_by(tasks.c.name))
     )
 
 
@@ -42,8 +43,7 @@ def find(connection: Connection, name: str) -> Task | None:
         row.name,
         row.kind,
         row.instruction,
-        _in_order(
-            row.kind,
+        KINDS[row.kind].in_order(
             [
                 Label(one.id, one.value, one.name, one.description, tuple(one.former_values), one.is_declared)
                 for one in found
@@ -54,13 +54,6 @@ def find(connection: Connection, name: str) -> Task | None:
         row.key,
         row.index_epoch,
     )
-
-
-def _in_order(kind: Kind, listed: Sequence[Label]) -> tuple[Label, ...]:
-    """A scale of numbers is in their order, however they arrived."""
-    if kind == "scale" and all(number_of(label.value) is not None for label in listed):
-        return tuple(sorted(listed, key=lambda label: number_of(label.value) or 0))
-    return tuple(listed)
 
 
 def require(connection: Connection, name: str) -> Task:
@@ -81,7 +74,7 @@ def state(connection: Connection, name: str) -> tuple[int, int] | None:
     return (row.key, row.revision) if row else None
 
 
-def create(connection: Connection, name: str, kind: Kind, settings: TaskSettings) -> Task:
+def create(connection: Connection, name: str, kind: str, settings: TaskSettings) -> Task:
     connection.execute(insert(tasks).values(name=name, kind=kind, settings=asdict(settings)))
     return require(connection, name)
 
@@ -97,7 +90,10 @@ def change(connection: Connection, task: Task, **values: Any) -> int:
 def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> Task:
     """The task as it would be with these labels too. The first spelling of a label is the one kept."""
     new: dict[str, Tag] = {}
-    for value in chain.from_iterable(map(tags_of, values)) if task.kind not in ("options", "advice") else ():
+    kind = KINDS[task.kind]
+    if not kind.has_fixed_labels:
+        return task
+    for value in chain.from_iterable(map(tags_of, values)):
         if not task.label_for(value):
             new.setdefault(label_key(value), value)
     if len(task.labels) + len(new) > MOST_LABELS:
@@ -105,7 +101,7 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
     for value in new.values():
         check_label_length(value)
     added = [Label(first_id + at, value, label_text(value)) for at, value in enumerate(new.values())]
-    return replace(task, labels=_in_order(task.kind, (*task.labels, *added)))
+    return replace(task, labels=kind.in_order((*task.labels, *added)))
 
 
 def check_label_length(value: LabelValue) -> None:
@@ -144,7 +140,7 @@ def drop_unused_labels(connection: Connection, task: Task, candidates: Iterable[
 
 def has_tag(connection: Connection, task: Task, tag: LabelValue) -> ColumnElement[bool]:
     """Lessons that have this label, or have it among their tags."""
-    if task.kind != "tags":
+    if not KINDS[task.kind].has_several_labels:
         return lessons.c.label == tag
     used = connection.scalars(select(lessons.c.label).where(lessons.c.task == task.key).distinct())
     return lessons.c.label.in_([tags for tags in used if tag in tags])

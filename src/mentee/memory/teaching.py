@@ -10,7 +10,8 @@ from sqlalchemy import Connection, insert, update
 from mentee.example import Example, LabelValue, option_named
 from mentee.memory import lessons, tasks, tombstones
 from mentee.memory.db import schema
-from mentee.memory.records import Labelling, Lesson, Source, Task, now
+from mentee.memory.records import Labelling, Lesson, Source, now
+from mentee.task import Task
 
 Outcome = Literal["added", "relabelled", "known", "outranked", "forgotten"]
 OUTCOMES: dict[Outcome, str] = {

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, delete, insert, select
 
 from mentee.memory.db.schema import forgotten
-from mentee.memory.records import Task
 from mentee.memory.tasks import in_batches
+from mentee.task import Task
 
 
 def among(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> set[str]:

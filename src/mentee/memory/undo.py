@@ -5,7 +5,8 @@ from sqlalchemy import Connection, delete, select, update
 from mentee.errors import InputError
 from mentee.memory import forget, inbox, lessons, tasks
 from mentee.memory.db import schema
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
+from mentee.task import Task
 
 
 def undo(connection: Connection, task: Task, wanted: str) -> Lesson | None:

@@ -10,7 +10,8 @@ from mentee.errors import InputError
 from mentee.memory import chunks, tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import lessons, rules, versions
-from mentee.memory.records import Guidance, Rule, Task, now
+from mentee.memory.records import Guidance, Rule, now
+from mentee.task import Task
 
 MOST_RULES = 24
 LONGEST_RULE = 400

@@ -42,6 +42,12 @@ class Service(ABC):
 class Model(Service):
     writes_json: bool = True
     """Whether the prompt must ask for JSON. The embedded model is steered field by field instead."""
+    gives_probabilities: bool = False
+    """Whether a reply says how likely each of a field's choices was."""
+    follows_openings: bool = False
+    """Whether it is made to start each value with one of the field's openings."""
+    needs_scaffolding: bool = False
+    """Whether it is too small to be left to plan the agent's steps by itself."""
     thinking_tokens: int = 0
     """A guess at the thinking in one reply, for estimates."""
 

@@ -1,9 +1,7 @@
-"""What can go wrong with one call, sorted by what to do about it.
-
-A fault that should stop the whole run is a `ModelError`.
-"""
+"""What can go wrong with one call. What must stop the whole run is a `ModelError`."""
 
 from collections.abc import Awaitable
+from enum import StrEnum
 from typing import TypeVar
 
 from mentee.errors import ModelError
@@ -11,16 +9,53 @@ from mentee.errors import ModelError
 Result = TypeVar("Result")
 
 
+class Failure(StrEnum):
+    """Why a call gave no reply. Programs decide by this, and people read the message beside it."""
+
+    REJECTED = "rejected"
+    """This input cannot be answered, however often it is sent."""
+    UNAVAILABLE = "unavailable"
+    """The model did not answer this time."""
+    UNUSABLE = "unusable"
+    """The model replied, but with nothing that the work could use."""
+    PENDING = "pending"
+    """The call is waiting in a provider's batch."""
+    CAP_REACHED = "cap_reached"
+    """The call could have passed a spending cap, so it was not made."""
+    CAP_TOO_SMALL = "cap_too_small"
+    """The cap does not cover even one call."""
+
+    @property
+    def is_about_input(self) -> bool:
+        """Whether the input is the cause. Every other failure is about this run, and not this input."""
+        return self is Failure.REJECTED
+
+    @property
+    def is_cap(self) -> bool:
+        """Whether a higher spending cap would let the call through."""
+        return self in (Failure.CAP_REACHED, Failure.CAP_TOO_SMALL)
+
+    @property
+    def can_retry(self) -> bool:
+        """Whether the same command may do better if it is run again."""
+        return self not in (Failure.REJECTED, Failure.CAP_TOO_SMALL)
+
+
 class CallError(Exception):
     """This call failed, and the run goes on."""
 
-    can_retry = True
-    """Whether another run may do better."""
+    failure = Failure.UNAVAILABLE
     maybe_billed = False
+    names_the_input = False
+    """Whether the provider has said that the input is the cause, which is otherwise our guess."""
+
+    @property
+    def can_retry(self) -> bool:
+        return self.failure.can_retry
 
 
 class Transient(CallError):
-    """Trying again may work."""
+    """Trying again at once may work."""
 
     def __init__(self, message: str, *, wait: float | None = None, maybe_billed: bool = False) -> None:
         super().__init__(message)
@@ -39,41 +74,59 @@ class Unreachable(Transient):
 class Pending(Transient):
     """The call is in a provider's batch, and a later run will have its reply."""
 
-    MESSAGE = "it is waiting in a batch"
+    failure = Failure.PENDING
 
-    def __init__(self) -> None:
-        super().__init__(self.MESSAGE)
+    def __init__(self, message: str = "it is waiting in a batch") -> None:
+        super().__init__(message)
+
+
+class Unavailable(CallError):
+    """The user's own model could not be reached. It has made its own retries, so a later run may work."""
 
 
 class Adjusted(CallError):
     """The provider refused a parameter, which has been changed: send the call again."""
 
 
+class UnusableReply(CallError):
+    """A step of learning got nothing out of the reply. Another run may get a better one."""
+
+    failure = Failure.UNUSABLE
+
+
 class Rejected(CallError):
     """The provider will not take this input, however often it is sent."""
 
-    can_retry = False
+    failure = Failure.REJECTED
 
 
 class TooLong(Rejected):
     """The prompt does not fit the model's window."""
 
+    names_the_input = True
+
 
 class CapReached(CallError):
     """The call was not made, because it could pass a spending cap."""
 
-    OPENING = "the cap of"
+    failure = Failure.CAP_REACHED
 
 
 class CapTooSmall(CapReached):
     """The cap does not cover even one call."""
 
-    can_retry = False
+    failure = Failure.CAP_TOO_SMALL
+
+
+def error_for(failure: Failure, message: str) -> CallError:
+    """The error that a recorded failure came from."""
+    errors = (Rejected, Transient, UnusableReply, Pending, CapReached, CapTooSmall)
+    return next(error(message) for error in errors if error.failure is failure)
 
 
 async def or_model_error(work: Awaitable[Result]) -> Result:
     """For work whose only calls are embeddings, and that has no row to fail instead."""
     try:
         return await work
-    except CallError as fault:
-        raise ModelError(f"Embedding failed: {fault}. Run again to go on.") from None
+    except CallError as error:
+        raise ModelError(f"Embedding failed: {error}. Run again to go on.") from None

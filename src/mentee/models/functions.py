@@ -10,9 +10,9 @@ import numpy as np
 
 from mentee.errors import MenteeError, ModelError
 from mentee.models.base import Embedder, Model, Vectors
-from mentee.models.errors import Rejected
+from mentee.models.errors import Rejected, Unavailable
+from mentee.models.replies import split_thinking
 from mentee.models.request import Message, Reply, Request, estimate_tokens
-from mentee.models.thinking import split_thinking
 from mentee.usage import Usage
 from mentee.util.text import storable
 
@@ -42,6 +42,8 @@ class FunctionModel(Model):
             )
         except MenteeError:
             raise
+        except OSError as error:  # Such as a lost connection or a timeout, which the input did not cause.
+            raise Unavailable(f"{self.spec} raised {type(error).__name__}: {error}") from error
         except Exception as error:
             raise Rejected(f"{self.spec} raised {type(error).__name__}: {error}") from error
         if not isinstance(text, str):

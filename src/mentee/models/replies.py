@@ -1,4 +1,4 @@
-"""Finds JSON and sentences in a reply, however the model wrapped them."""
+"""Finds the thinking, JSON and sentences in a reply, however the model wrapped them."""
 
 import json
 import re
@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from mentee.core.prompts import INVISIBLE_BREAK
-from mentee.util.text import excerpt, storable
+from mentee.util.text import INVISIBLE_BREAK, excerpt, storable
 
 _DECODER = json.JSONDecoder(strict=False)
+_CLOSING = re.compile(r"</think(?:ing)?>|<\|channel\|>final<\|message\|>")
+_OPENING = re.compile(r"\s*(<think(?:ing)?>|<\|channel\|>analysis)")
 
 
 class Unusable(Exception):
@@ -30,3 +31,20 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
 
 def sentence(value: Any, longest: int) -> str:
     return excerpt(storable(value).replace(INVISIBLE_BREAK, ""), longest) if isinstance(value, str) else ""
+
+
+def split_thinking(text: str) -> tuple[str, str, bool]:
+    """Return the thinking, the answer, and whether the thinking was left unfinished."""
+    if _is_json(text):  # Tags inside its strings are quoted text.
+        return "", text.strip(), False
+    *thoughts, answer = _CLOSING.split(text)
+    if _OPENING.match(answer) or (not thoughts and "<think>" in answer):
+        return text, "", True
+    return "".join(thoughts), answer.strip(), False
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return "think" in text and isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from mentee.usage import Usage
 
@@ -36,9 +36,9 @@ class Field:
 
     @cached_property
     def described(self) -> str:
-        return json.dumps(
-            {name: getattr(self, name) for name in self.__dataclass_fields__}, ensure_ascii=False
-        )
+        """The field as journal keys hold it. One that is added may go in only where it is set."""
+        names = ("name", "choices", "lead", "openings", "closing", "tokens", "items")
+        return json.dumps({name: getattr(self, name) for name in names}, ensure_ascii=False)
 
     @cached_property
     def room(self) -> int:
@@ -85,6 +85,28 @@ class Reply:
     """
     output_limit: int = 0
     """The tokens that it was allowed."""
+
+    def to_stored(self) -> dict[str, Any]:
+        """The reply as journals hold it."""
+        return {
+            "text": self.text,
+            "usage": self.usage.to_dict(),
+            "cut_off": self.cut_off,
+            "refusal": self.refusal,
+            "probabilities": self.probabilities,
+            "output_limit": self.output_limit,
+        }
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Reply":
+        return cls(
+            text=stored["text"],
+            usage=Usage(**stored["usage"]),
+            cut_off=stored["cut_off"],
+            refusal=stored["refusal"],
+            probabilities=stored["probabilities"],
+            output_limit=stored["output_limit"],
+        )
 
 
 def estimate_tokens(text: str) -> int:

@@ -16,7 +16,7 @@ _SECONDS_OF_SILENCE = 10
 
 
 class Ledger:
-    """A Ray actor. It also hands out `brief`, which may hold a password: Ray logs its tasks' arguments."""
+    """A Ray actor. It also hands out `config`, which may hold a password: Ray logs its tasks' arguments."""
 
     def __init__(self, config: object, max_cost: float | None, max_calls: int | None, spent: Usage) -> None:
         self._config, self._budget = config, Budget(max_cost, max_calls)

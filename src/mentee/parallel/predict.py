@@ -10,11 +10,12 @@ from pathlib import Path
 from mentee.errors import InputError
 from mentee.files.examples import Reading
 from mentee.files.output import write_text
-from mentee.learner.learner import Learner
+from mentee.learner.options import PredictConfig
 from mentee.learner.output import Labelled, Rows, label_rows
-from mentee.learner.predict import PredictConfig, PredictOptions
+from mentee.learner.runner import Runner
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.models.errors import or_model_error
+from mentee.parallel.digests import labelling_digest
 from mentee.parallel.executor import Executor, for_reading
 from mentee.parallel.shards import Shard
 from mentee.util.text import counted
@@ -25,73 +26,69 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class FolderLabelling:
     reading: Reading
-    how: PredictOptions
+    config: PredictConfig
     output: Path
 
-    def run(self, learner: Learner, shards: list[Shard], executor: Executor) -> Labelled:
-        learner._background.run(or_model_error(learner._predictor.get_ready(PredictConfig.of(**self.how))))
-        due = [
-            shard
-            for shard, is_due in for_reading(shards, executor, learner).map(self._check, shards)
-            if is_due
-        ]
+    def run(self, runner: Runner, shards: list[Shard], executor: Executor) -> Labelled:
+        runner.run(or_model_error(runner.engine.predictor.warm_up(self.config)))
+        checked = for_reading(shards, executor, runner).map(self._is_due, shards)
+        due = sorted((shard for shard, is_due in checked if is_due), key=lambda shard: shard.name)
         if len(due) < len(shards):
             log.info("%d of %s were finished before.", len(shards) - len(due), counted(len(shards), "shard"))
         total = Labelled()
-        with _in_the_same_batches(learner):
-            for shard, labelled in executor.map(self._label, sorted(due, key=lambda shard: shard.name)):
+        with _journal_for_batches(runner) as journal:
+            for shard, labelled in executor.map(partial(self._label, journal), due):
                 total.add(labelled, shard.name)
         return total
 
-    def _check(self, learner: Learner, shard: Shard) -> bool:
-        """Whether it is due."""
-        if self._is_finished(learner, shard):
+    def _is_due(self, runner: Runner, shard: Shard) -> bool:
+        """A shard that is due is also checked whole."""
+        if self._is_finished(runner, shard):
             return False
-        Rows(self.reading.open(shard.path, learner._columns(), needs_label=False))
+        self._rows(runner, shard)
         return True
 
-    def _label(self, learner: Learner, shard: Shard) -> Labelled:
-        rows = Rows(self.reading.open(shard.path, learner._columns(), needs_label=False))
-        if self._is_finished(learner, shard):  # By a worker that died before it could say so.
+    def _label(self, journal: AnsweringJournal | None, runner: Runner, shard: Shard) -> Labelled:
+        rows = self._rows(runner, shard)
+        if self._is_finished(runner, shard):  # By a worker that died before it could say so.
             return Labelled(len(rows))
-        for path in (output := self.output / shard.name, receipt := self._receipt(shard)):
+        output, receipt = self.output / shard.name, self._receipt(shard)
+        for path in (output, receipt):
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from None
         receipt.unlink(missing_ok=True)
-        finish = partial(write_text, receipt, self._digest(learner, shard))
-        answers = learner.predict_many(rows, **self.how)
-        return label_rows(rows, answers, output, bool(self.how.get("reasons")), when_final=finish)
+        finish = partial(write_text, receipt, self._digest(runner, shard))
+        answers = runner.predict_many(rows, self.config, shared_journal=journal)
+        return label_rows(rows, answers, output, self.config.reasons, when_final=finish)
 
-    def _is_finished(self, learner: Learner, shard: Shard) -> bool:
+    def _rows(self, runner: Runner, shard: Shard) -> Rows:
+        return Rows(self.reading.open(shard.path, runner.columns(), needs_label=False))
+
+    def _is_finished(self, runner: Runner, shard: Shard) -> bool:
         with suppress(OSError):
-            is_same = self._receipt(shard).read_bytes() == self._digest(learner, shard).encode()
+            is_same = self._receipt(shard).read_bytes() == self._digest(runner, shard).encode()
             return is_same and (self.output / shard.name).exists()
         return False
 
-    def _digest(self, learner: Learner, shard: Shard) -> str:
-        """Not of the task's revision: corrections go on while a large folder is labelled."""
-        bench = learner._bench
-        flags = (self.reading, self.how, bench.chosen, sorted(bench.templates.texts.items()))
-        return shard.digest(bench.database.id, bench.task_name, *flags)
+    def _digest(self, runner: Runner, shard: Shard) -> str:
+        return labelling_digest(shard, self.reading, self.config, runner.engine.context)
 
     def _receipt(self, shard: Shard) -> Path:
         return self.output / "_finished" / f"{shard.name}.txt"
 
 
 @contextmanager
-def _in_the_same_batches(learner: Learner) -> Iterator[None]:
-    """Providers limit the number of batches, and shards may ask the same."""
-    bench = learner._bench
-    if not bench.caller.batches.submits:
-        yield
+def _journal_for_batches(runner: Runner) -> Iterator[AnsweringJournal | None]:
+    """All shards go into the same batches: providers limit their number, and shards may ask the same."""
+    context = runner.engine.context
+    if not context.caller.batches.submits:
+        yield None
         return
-    journal = AnsweringJournal.of_task(bench.database.id, bench.task_name, outlives_run=True)
-    learner._predictor.shared_journal = journal
+    journal = AnsweringJournal.of_task(context.database.id, context.name, outlives_run=True)
     try:
-        yield
-        learner._background.run(bench.caller.batches.finish())
+        yield journal
+        runner.run(context.caller.batches.finish())
     finally:
-        learner._predictor.shared_journal = None
         journal.close(finished=False)

@@ -1,4 +1,4 @@
-"""A crew on Ray Data, which places the workers, hands out the items, and replaces a worker that dies."""
+"""An executor on Ray Data, which places the workers, hands out the items, and replaces a worker that dies."""
 
 import logging
 import logging.handlers
@@ -6,14 +6,14 @@ import os
 import pickle
 import queue
 import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mentee.errors import InputError, MenteeError, ModelError
-from mentee.learner.learner import Learner
+from mentee.learner.runner import Runner, RunnerConfig
 from mentee.memory.db.sqlite import SqliteDatabase
 from mentee.parallel.executor import Item, Result
 from mentee.parallel.ledger import Ledger, SharedBudget
@@ -28,30 +28,31 @@ _TRIES_FOR_AN_ITEM = 4
 class _WorkerConfig:
     """All that a worker is told. It finds keys in its own machine's environment."""
 
-    work: Callable[[Learner, Any], Any]
-    arguments: Mapping[str, Any]
+    work: Callable[[Runner, Any], Any]
+    runner: RunnerConfig
     folder: Path
     is_capped: bool
 
 
 class RayExecutor:
-    def __init__(self, learner: Learner, arguments: Mapping[str, Any], size: int) -> None:
-        """`arguments` open a learner like this one."""
-        self._learner, self._arguments, self.size = learner, arguments, size
+    def __init__(self, runner: Runner, size: int) -> None:
+        self._runner, self.size = runner, size
 
     def map(
-        self, work: Callable[[Learner, Item], Result], items: Sequence[Item]
+        self, work: Callable[[Runner, Item], Result], items: Sequence[Item]
     ) -> Iterator[tuple[Item, Result]]:
         import ray
 
         if not items:
             return
-        caller = self._learner._bench.caller
+        caller = self._runner.engine.context.caller
         budget, concurrency = caller.budget, caller.shared_concurrency()
         size = min(self.size, len(items), concurrency or self.size)
-        own = {"concurrency": concurrency and concurrency // size, "max_cost": None, "max_calls": None}
+        of_worker = replace(
+            self._runner.config, concurrency=concurrency and concurrency // size, progress=False
+        )
         is_capped = (budget.max_cost, budget.max_calls) != (None, None)
-        config = _WorkerConfig(work, {**self._arguments, **own, "progress": False}, Path.cwd(), is_capped)
+        config = _WorkerConfig(work, of_worker, Path.cwd(), is_capped)
         actor: Any = ray.remote(num_cpus=0, max_concurrency=1_000_000)(Ledger)
         ledger = actor.remote(config, budget.max_cost, budget.max_calls, budget.spent)
         rows = [{"at": at, "item": pickle.dumps(item)} for at, item in enumerate(items)]
@@ -84,7 +85,7 @@ class _Worker:
 
         self._config: _WorkerConfig = ray.get(ledger.config.remote())
         self._budget = SharedBudget(ledger, self._config.is_capped)
-        self._learner: Learner | None = None
+        self._runner: Runner | None = None
         self._notices: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         logging.getLogger("mentee").addHandler(logging.handlers.QueueHandler(self._notices))
         logging.getLogger("mentee").propagate = False  # Notices may quote a row, and Ray keeps its logs.
@@ -97,11 +98,9 @@ class _Worker:
         import ray
 
         try:
-            if self._learner is None:
-                self._learner = Learner(**self._config.arguments)
-                caller = self._learner._bench.caller
-                caller.budget = caller.batches.budget = self._budget
-            result = self._config.work(self._learner, pickle.loads(row["item"]))
+            if self._runner is None:
+                self._runner = Runner(self._config.runner, self._budget)
+            result = self._config.work(self._runner, pickle.loads(row["item"]))
         except MenteeError as error:
             result = error
         ray.get(self._budget.report())
@@ -111,9 +110,7 @@ class _Worker:
 
 
 @contextmanager
-def ray_executor(
-    learner: Learner, arguments: Mapping[str, Any], address: str, workers: int | None
-) -> Iterator[RayExecutor]:
+def ray_executor(runner: Runner, address: str, workers: int | None) -> Iterator[RayExecutor]:
     on_termination = signal.getsignal(signal.SIGTERM)
     with ray_at(address, workers):
         import ray.data  # It sets up its logging as it loads.
@@ -121,9 +118,9 @@ def ray_executor(
         signal.signal(signal.SIGTERM, on_termination)  # Ray has put its own in place.
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         if (
-            isinstance(learner._bench.database, SqliteDatabase)
+            isinstance(runner.engine.context.database, SqliteDatabase)
             and sum(node["Alive"] for node in ray.nodes()) > 1
         ):
             raise InputError("Several machines cannot share a file. Use --memory postgresql://...")
         cores = int(ray.cluster_resources().get("CPU", 0))
-        yield RayExecutor(learner, arguments, max(workers or cores, 1))
+        yield RayExecutor(runner, max(workers or cores, 1))

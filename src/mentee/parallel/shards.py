@@ -1,6 +1,5 @@
 """A folder of shards: files that are the parts of one large table."""
 
-import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,18 +14,6 @@ class Shard:
     path: Path
     name: str
     """Its path within the folder, without any .gz."""
-
-    def digest(self, *circumstances: object) -> str:
-        """Changes with its content, and with whatever else would change the work on it."""
-        try:
-            with self.path.open("rb") as stream:
-                digest = hashlib.file_digest(stream, "sha256")
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {self.path}: {error.strerror}. Every worker needs the folder at the same path."
-            ) from None
-        digest.update(repr(circumstances).encode(errors="replace"))
-        return digest.hexdigest()
 
 
 def shards_in(folder: Path) -> list[Shard]:

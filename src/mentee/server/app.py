@@ -1,5 +1,6 @@
 """The HTTP application: its routes, its page, and its errors as statuses."""
 
+import asyncio
 import mimetypes
 from importlib.metadata import version
 from pathlib import Path
@@ -47,10 +48,7 @@ def build(service: Service) -> FastAPI:
 
     @app.get("/healthz", tags=["operate"])
     async def health() -> Json:
-        if await service.bench.exists():
-            await service.bench.read(
-                lambda connection: connection.exec_driver_sql("SELECT 1 FROM tasks LIMIT 1").all()
-            )
+        await asyncio.to_thread(service.session.database.ping)
         return Json({"status": "ok"})
 
     @app.get("/metrics", tags=["operate"], response_class=Response)

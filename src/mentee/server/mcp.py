@@ -10,7 +10,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from mentee.errors import MenteeError
 from mentee.example import Example
-from mentee.learner.predict import PredictConfig
+from mentee.learner.options import PredictConfig
 from mentee.models.errors import CallError
 from mentee.server.service import Service
 from mentee.util.text import storable
@@ -63,9 +63,7 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
     async def search(query: str, task: str = default_task, limit: int = 5) -> dict[str, Any]:
         """Find the task's labelled examples by words and meaning, with their critiques."""
         with _explained():
-            found = await service.task_service(task).predictor.search(
-                storable(query), min(max(limit, 1), 100)
-            )
+            found = await service.engine(task).search(storable(query), min(max(limit, 1), 100))
         return {"lessons": [lesson.to_dict() for lesson in found]}
 
     @server.tool()

@@ -13,7 +13,7 @@ class Metrics:
             "mentee_requests", "Requests answered.", ["route", "status"], registry=registry
         )
         self._seconds = Histogram("mentee_request_seconds", "Time to answer.", ["route"], registry=registry)
-        budget = service.bench.caller.budget
+        budget = service.session.models.caller.budget
         for name, meaning, read in (
             ("waiting", "Inputs that are being answered.", lambda: service.waiting),
             ("model_calls", "Since the server started.", lambda: budget.spent.calls),

@@ -10,10 +10,10 @@ from contextvars import ContextVar
 
 from sqlalchemy import Connection
 
-from mentee.core.session import Workbench
+from mentee.core.session import Session
 from mentee.errors import StoreError
 from mentee.example import Example
-from mentee.learner.prediction import Prediction
+from mentee.learner.prediction import Prediction, probabilities_of
 from mentee.memory import inbox, jobs, tasks
 from mentee.memory.inbox import KeptAnswer
 from mentee.server.settings import Settings
@@ -28,18 +28,18 @@ _SECONDS_BETWEEN_SWEEPS = 60
 
 
 class Recorder:
-    def __init__(self, bench: Workbench, settings: Settings) -> None:
-        self._bench, self._settings = bench, settings
+    def __init__(self, session: Session, settings: Settings) -> None:
+        self._session, self._settings = session, settings
         self._answers: dict[str, list[tuple[int, KeptAnswer]]] = defaultdict(list)
         self._spent: dict[str, Usage] = defaultdict(Usage)
-        self._is_writable = bench.database.is_writable
+        self._is_writable = session.database.is_writable
         self._writing = asyncio.Lock()
 
     def keep(self, task: str, masked: Example, prediction: Prediction, revision: int) -> str:
         """Returns the id by which feedback finds it. Both arguments must be free of what the task masks."""
         id = inbox.ID_PREFIX + secrets.token_hex(12)
         if self._settings.keep and self._is_writable and prediction.status != "failed":
-            shares = prediction._shares
+            shares = probabilities_of(prediction)
             likely = heapq.nlargest(8, shares, key=shares.__getitem__)
             question = (masked.lesson_id, masked.input, masked.options, masked.metadata)
             expires = time.time() + self._settings.keep_days * 24 * 3600
@@ -74,16 +74,16 @@ class Recorder:
                         )
 
             if answers or spent:
-                await self._bench.writer.write(write)
+                await self._session.writer.write(write)
 
     async def keep_up(self) -> None:
         swept = -float(_SECONDS_BETWEEN_SWEEPS)
         while self._is_writable:
             try:
                 await self.flush()
-                if time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS and await self._bench.exists():
+                if time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS and await self._session.exists():
                     swept = time.monotonic()
-                    await self._bench.writer.write(_sweep)
+                    await self._session.writer.write(_sweep)
             except StoreError as error:
                 log.warning("Some answers are not kept for review: %s", error)
             await asyncio.sleep(SECONDS_BETWEEN_WRITES)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -14,18 +15,17 @@ from mentee.agent.prompts import load_templates
 from mentee.agent.questions import question_of
 from mentee.agent.runner import AgentRunner
 from mentee.agent.tools import Tools
-from mentee.core.session import ModelChoice, Workbench
+from mentee.core.session import TaskContext
 from mentee.errors import InputError, MenteeError, NotFound, StoreError
 from mentee.example import Example, LabelValue
-from mentee.learner import ingest
-from mentee.learner.intake import refuse_advice
-from mentee.learner.options import LearnConfig
-from mentee.learner.predict import PredictConfig
-from mentee.learner.prediction import Prediction
+from mentee.learner.engine import Engine
+from mentee.learner.options import LearnConfig, PredictConfig
+from mentee.learner.predict import refuse_advice
+from mentee.learner.prediction import Prediction, reworded
 from mentee.learner.report import LearningReport
 from mentee.memory import inbox, jobs, tasks
 from mentee.memory.jobs import Job
-from mentee.memory.records import Lesson, Source, Task
+from mentee.memory.records import Lesson, Source
 from mentee.memory.teaching import LabelSource
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
@@ -33,6 +33,7 @@ from mentee.server.recorder import SECONDS_BETWEEN_WRITES, Recorder, charged_to
 from mentee.server.settings import MOST_JOBS, Settings
 from mentee.server.task_service import TaskService
 from mentee.server.worker import Worker
+from mentee.task import Task
 
 Result = TypeVar("Result")
 
@@ -44,18 +45,17 @@ class Busy(MenteeError):
 
 
 class Service:
-    def __init__(self, bench: Workbench, settings: Settings) -> None:
-        self.bench, self.settings = bench, settings
-        self.recorder = Recorder(bench, settings)
+    def __init__(self, context: TaskContext, settings: Settings) -> None:
+        """Every task gets the models and templates of `context`, under its own name."""
+        self.context, self.session, self.settings = context, context.session, settings
+        self.recorder = Recorder(self.session, settings)
         self.waiting = 0
-        bench.caller.budget.on_spend = self.recorder.charge
-        self._task_service = lru_cache(_OPEN_TASKS)(
-            lambda name: TaskService(bench.for_task(name, bench.chosen))
-        )
-        self._worker = Worker(bench, self.recorder)
-        for_agent = bench.for_task("advice", ModelChoice(bench.chosen.model, bench.chosen.critic))
-        for_agent.templates = load_templates(None)
-        self._stage = AgentRunner(for_agent, OURS, Tools(()), settings.docs, None)
+        context.caller.budget.on_spend = self.recorder.charge
+        self._task_service = lru_cache(_OPEN_TASKS)(lambda name: TaskService(replace(context, name=name)))
+        self._worker = Worker(context, self.recorder)
+        choice = replace(context.choice, embedder=None)
+        for_agent = replace(context, name="advice", choice=choice, templates=load_templates(None))
+        self._agent = AgentRunner(for_agent, OURS, Tools(()), settings.docs, None)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -71,14 +71,17 @@ class Service:
             await asyncio.gather(*chores, return_exceptions=True)
             with suppress(StoreError):
                 await self.recorder.flush()
-            await self._stage.close()
+            await self._agent.close()
 
     def task_service(self, task: str) -> TaskService:
         charged_to.set(task)
         return self._task_service(tasks.checked_name(task))
 
+    def engine(self, task: str) -> Engine:
+        return self.task_service(task).engine
+
     async def read(self, task: str, query: Callable[[Connection, Task], Result]) -> Result:
-        return await self.bench.read(
+        return await self.session.read(
             lambda connection: query(connection, tasks.require(connection, tasks.checked_name(task)))
         )
 
@@ -86,24 +89,23 @@ class Service:
         """In a transaction of its own, since it may be refused."""
 
         def run() -> Result:
-            with self.bench.database.write() as connection:
+            with self.session.database.write() as connection:
                 return change(connection, tasks.require(connection, tasks.checked_name(task)))
 
-        return await self.bench.writer.alone(run)
+        return await self.session.writer.alone(run)
 
     async def predict(
-        self, task: str, examples: Sequence[Example], method: PredictConfig
+        self, task: str, examples: Sequence[Example], config: PredictConfig
     ) -> list[tuple[str, Prediction]]:
         """Each prediction with the id that feedback refers to."""
-        task_service, run = self.task_service(task), Run(self.bench.caller)
+        task_service, run = self.task_service(task), Run(self.context.caller)
 
         async def predict_one(example: Example) -> tuple[str, Prediction]:
-            found = await task_service.prepare(example, method)
+            found = await task_service.prepare(example, config)
             masked = example if isinstance(found, CallError) else found.example
-            prediction = await task_service.predictor.answer(run, masked, method, found)
-            return self.recorder.keep(task, masked, prediction, prediction.revision), prediction._unmasked(
-                masked, example
-            )
+            prediction = await task_service.engine.predictor.answer(run, masked, config, found)
+            answer_id = self.recorder.keep(task, masked, prediction, prediction.revision)
+            return answer_id, reworded(prediction, masked, example)
 
         with self._admitted(len(examples)):
             results = await asyncio.gather(*map(predict_one, examples), return_exceptions=True)
@@ -117,7 +119,7 @@ class Service:
         """On disk when this returns. Its critique follows in the background."""
         await self.read(task, lambda _, known: refuse_advice(known))
         with self._admitted(1):
-            (lesson,), _ = await self._enrol(task, [example], LearnConfig(LabelSource(source, author)))
+            (lesson,), _ = await self._ingest(task, [example], LearnConfig(LabelSource(source, author)))
             await self.start(task, "review", {})
         return lesson
 
@@ -145,7 +147,7 @@ class Service:
     ) -> tuple[LearningReport, Job]:
         """The labels are on disk when this returns. The job does the rest."""
         await self._check_room_for_a_job()
-        stored, report = await self._enrol(task, examples, config)
+        stored, report = await self._ingest(task, examples, config)
         order = {"lessons": [lesson.key for lesson in stored], "max_critiques": config.max_critiques}
         return report, await self.start(task, "learn", order)
 
@@ -160,28 +162,26 @@ class Service:
 
     async def ask(self, question: str, context: Sequence[tuple[str, str]]) -> Episode:
         asked = question_of({"question": question, "context": [[title, [text]] for title, text in context]})
-        charged_to.set(self._stage.bench.task_name)
+        charged_to.set(self._agent.context.name)
         with self._admitted(1):
-            async with self._stage.session([asked], is_journalled=False) as session:
-                return await self._stage.play(session.run, Episode(asked))
+            async with self._agent.invocation([asked], is_journalled=False) as invocation:
+                return await self._agent.play(invocation.run, Episode(asked))
 
     async def _kept_answer(self, id: str) -> tuple[str, inbox.KeptAnswer]:
         await self.recorder.flush()
         with suppress(NotFound):
-            return await self.bench.read(partial(inbox.require, id=id))
+            return await self.session.read(partial(inbox.require, id=id))
         await asyncio.sleep(2 * SECONDS_BETWEEN_WRITES)  # Another server may be about to write it.
-        return await self.bench.read(partial(inbox.require, id=id))
+        return await self.session.read(partial(inbox.require, id=id))
 
-    async def _enrol(
+    async def _ingest(
         self, task: str, examples: Iterable[Example], config: LearnConfig
     ) -> tuple[list[Lesson], LearningReport]:
-        bench = self.task_service(task).bench
-        planned, intake = await ingest.plan(bench, examples, config, needs_model=False)
-        report = LearningReport(skipped=intake.skipped)
-        return await ingest.store(bench, planned, intake, config, report), report
+        report, without_models = LearningReport(), replace(config, max_critiques=0, trials=0)
+        return await self.engine(task).ingest(examples, without_models, report), report
 
     async def _check_room_for_a_job(self) -> None:
-        if await self.bench.exists() and await self.bench.read(jobs.count_unfinished) >= MOST_JOBS:
+        if await self.session.exists() and await self.session.read(jobs.count_unfinished) >= MOST_JOBS:
             raise Busy(f"{MOST_JOBS} jobs are waiting. Try again when some are done.")
 
     @contextmanager

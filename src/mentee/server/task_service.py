@@ -1,13 +1,14 @@
-"""One task's place in a server: its predictor, and the requests that wait for it."""
+"""One task's place in a server: its engine, and the requests that wait for it."""
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 
-from mentee.core.session import Workbench
+from mentee.core.session import TaskContext
 from mentee.example import Example
-from mentee.learner.predict import PredictConfig, Predictor, Prepared
-from mentee.learner.train import Learning
-from mentee.memory.memory import TaskMemory
+from mentee.learner.engine import Engine
+from mentee.learner.options import PredictConfig
+from mentee.learner.strategies import Prepared
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 
@@ -18,30 +19,28 @@ _Waiting = tuple[Example, asyncio.Future[Prepared | CallError]]
 
 
 class TaskService:
-    def __init__(self, bench: Workbench) -> None:
-        self.bench, self.predictor = bench, Predictor(bench)
-        self.learning = Learning(self.predictor)
-        self.memory = TaskMemory(bench.database, bench.task_name)
+    def __init__(self, context: TaskContext) -> None:
+        self.engine = Engine(context)
         self._waiting: dict[PredictConfig, list[_Waiting]] = defaultdict(list)
         self._workers: set[asyncio.Task[None]] = set()
         self._checked: PredictConfig | None = None
 
-    async def prepare(self, example: Example, method: PredictConfig) -> Prepared | CallError:
+    async def prepare(self, example: Example, config: PredictConfig) -> Prepared | CallError:
         """Requests that arrive while others are being embedded go together, which is much cheaper."""
         done: asyncio.Future[Prepared | CallError] = asyncio.get_running_loop().create_future()
-        self._waiting[method].append((example, done))
+        self._waiting[config].append((example, done))
         if len(self._workers) < _BATCHES_AT_ONCE:
             self._workers.add(asyncio.create_task(self._work()))
         return await done
 
     async def _work(self) -> None:
         while self._waiting:
-            waiting = self._waiting.pop(method := next(iter(self._waiting)))
+            waiting = self._waiting.pop(config := next(iter(self._waiting)))
             batch = waiting[:_BATCH]
             if rest := waiting[_BATCH:]:
-                self._waiting[method] = rest
+                self._waiting[config] = rest
             try:
-                found = await self._prepare([example for example, _ in batch], method)
+                found = await self._prepare([example for example, _ in batch], config)
             except Exception as error:  # noqa: BLE001  Each request gets it.
                 for done in (done for _, done in batch if not done.done()):
                     done.set_exception(error)
@@ -51,8 +50,10 @@ class TaskService:
                         done.set_result(prepared)
         self._workers.discard(asyncio.current_task())
 
-    async def _prepare(self, examples: list[Example], method: PredictConfig) -> list[Prepared | CallError]:
-        if method != self._checked:
-            await self.predictor.check(method)
-            self._checked = method
-        return await self.predictor.prepare(Run(self.bench.caller), examples, method)
+    async def _prepare(
+        self, examples: list[Example], config: PredictConfig
+    ) -> Sequence[Prepared | CallError]:
+        if config != self._checked:
+            await self.engine.predictor.check(config)
+            self._checked = config
+        return await self.engine.predictor.prepare(Run(self.engine.context.caller), examples, config)

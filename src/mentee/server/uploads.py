@@ -7,24 +7,23 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from mentee.core.session import Workbench
+from mentee.core.session import TaskContext
 from mentee.example import Example
 from mentee.files.columns import Columns
 from mentee.files.examples import ExampleFile
 from mentee.files.opening import Layout
 from mentee.files.output import SUFFIXES, added_columns, writing_rows
 from mentee.files.source import Source
-from mentee.learner.options import columns_of
-from mentee.learner.predict import PredictConfig
-from mentee.learner.prediction import Prediction, cell_names
+from mentee.learner.engine import Engine
+from mentee.learner.options import PredictConfig, columns_of
+from mentee.learner.prediction import Prediction, cell_names, cells_of, reworded
 from mentee.learner.stream import PredictionStream
 from mentee.masking import masked
 from mentee.memory import jobs
 from mentee.memory.jobs import Job
-from mentee.memory.records import Task
 from mentee.memory.scratch import scratch_folder
 from mentee.server.recorder import Recorder
-from mentee.server.task_service import TaskService
+from mentee.task import Task
 from mentee.util.text import counted
 
 
@@ -34,9 +33,9 @@ def suffix_of(name: str) -> str:
 
 
 @contextmanager
-def uploaded(bench: Workbench, name: str, content: bytes) -> Iterator[Source]:
+def uploaded(context: TaskContext, name: str, content: bytes) -> Iterator[Source]:
     """The client's name for the file is shown in messages, and is never a path."""
-    with scratch_folder(bench.database.id if bench.database.exists else "", bench.task_name) as folder:
+    with scratch_folder(context.database.id if context.database.exists else "", context.name) as folder:
         (path := folder / f"upload{suffix_of(name)}").write_bytes(content)
         yield Source(path, text_only=False, name=name)
 
@@ -51,21 +50,21 @@ def to_label(source: Source, task: Task, order: Mapping[str, Any]) -> ExampleFil
     )
 
 
-async def label_file(job: Job, task_service: TaskService, recorder: Recorder) -> dict[str, Any]:
-    bench, method = task_service.bench, PredictConfig.of(job.order["strategy"])
-    task = await task_service.predictor.check(method)
-    content = await bench.read(lambda connection: jobs.file_of(connection, job.id))
-    with uploaded(bench, job.order["name"], content or b"") as source:
+async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, Any]:
+    context, config = engine.context, PredictConfig.of(job.order["strategy"])
+    task = await engine.predictor.check(config)
+    content = await context.read(lambda connection: jobs.file_of(connection, job.id))
+    with uploaded(context, job.order["name"], content or b"") as source:
         file = await asyncio.to_thread(to_label, source, task, job.order)
         examples = await asyncio.to_thread(file.read)
-        stream = PredictionStream(task_service.predictor, method, len(examples))
+        stream = PredictionStream(engine.predictor, config, len(examples))
         cells: list[dict[str, Any]] = []
         is_finished = False
         try:
             await stream.open("Labelling")
             async for answer in stream.through(examples):
                 _keep(recorder, task, examples[len(cells)], answer)
-                cells.append(answer._cells)
+                cells.append(cells_of(answer))
             labelled = await asyncio.to_thread(_written, source.path.with_stem("labelled"), file, cells)
             is_finished = True
         finally:
@@ -78,7 +77,7 @@ async def label_file(job: Job, task_service: TaskService, recorder: Recorder) ->
 
 def _keep(recorder: Recorder, task: Task, example: Example, answer: Prediction) -> None:
     hidden = masked(example, task.settings.mask)
-    recorder.keep(task.name, hidden, answer._unmasked(example, hidden), task.revision)
+    recorder.keep(task.name, hidden, reworded(answer, example, hidden), task.revision)
 
 
 def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:

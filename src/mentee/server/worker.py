@@ -6,19 +6,20 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mentee.core.session import Workbench
+from mentee.core.session import TaskContext
 from mentee.errors import MenteeError
+from mentee.learner.engine import Engine
 from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport
-from mentee.memory import jobs
+from mentee.memory import jobs, lessons
 from mentee.memory.db.base import Unavailable
 from mentee.memory.jobs import Job
 from mentee.progress import Advance, Progress
 from mentee.server.recorder import Recorder, charged_to
-from mentee.server.task_service import TaskService
 from mentee.server.uploads import label_file
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 1.0
 
 
-class _Watched(Progress):
+class _JobProgress(Progress):
     def __init__(self) -> None:
         super().__init__(visible=False)
         self.now: dict[str, Any] | None = None
@@ -39,21 +40,21 @@ class _Watched(Progress):
 
 
 class Worker:
-    def __init__(self, bench: Workbench, recorder: Recorder) -> None:
-        self._bench, self._recorder = bench, recorder
+    def __init__(self, context: TaskContext, recorder: Recorder) -> None:
+        self._context, self._recorder = context, recorder
         self._has_news = asyncio.Event()
 
     def wake(self) -> None:
         self._has_news.set()
 
     async def work(self) -> None:
-        bench = self._bench
-        while bench.database.is_writable:
+        session = self._context.session
+        while session.database.is_writable:
             self._has_news.clear()
             try:
-                due = await bench.read(jobs.due) if await bench.exists() else None
+                due = await session.read(jobs.due) if await session.exists() else None
                 holder = secrets.token_hex(8)
-                if due and (job := await bench.writer.write(partial(jobs.claim, holder=holder))):
+                if due and (job := await session.writer.write(partial(jobs.claim, holder=holder))):
                     await self._hold(job, holder)
                     continue
             except MenteeError as error:
@@ -63,38 +64,38 @@ class Worker:
 
     async def _hold(self, job: Job, holder: str) -> None:
         """Renews the lease while the job runs, and stops the job if it is forgotten or taken over."""
-        bench = self._bench.for_task(job.task, self._bench.chosen)
-        bench.progress = progress = _Watched()
+        session, progress = self._context.session, _JobProgress()
+        engine = Engine(replace(self._context, name=job.task, progress=progress))
         change = partial(jobs.change, id=job.id, holder=holder)
-        doing = asyncio.create_task(self._outcome(job, TaskService(bench)))
+        doing = asyncio.create_task(self._outcome(job, engine))
         try:
             while not (await asyncio.wait([doing], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
                 lease = time.time() + jobs.LEASE_SECONDS
-                if not await bench.writer.write(
+                if not await session.writer.write(
                     partial(change, progress=progress.now and dict(progress.now), leased_until=lease)
                 ):
                     return
             await self._recorder.flush()
-            await bench.writer.write(partial(change, progress=None, **doing.result()))
+            await session.writer.write(partial(change, progress=None, **doing.result()))
         finally:
             if doing.cancel():
                 await asyncio.wait([doing])
-                await bench.writer.write(partial(change, state="queued", leased_until=0))
+                await session.writer.write(partial(change, state="queued", leased_until=0))
 
-    async def _outcome(self, job: Job, task_service: TaskService) -> dict[str, Any]:
+    async def _outcome(self, job: Job, engine: Engine) -> dict[str, Any]:
         charged_to.set(job.task)
         report = LearningReport()
         try:
             if job.kind == "label":
-                return await label_file(job, task_service, self._recorder)
+                return await label_file(job, engine, self._recorder)
             if job.kind == "learn":
-                await task_service.learning.go_on(
-                    job.order["lessons"], LearnConfig(max_critiques=job.order["max_critiques"]), report
-                )
+                taught = await engine.context.read(partial(lessons.by_keys, keys=job.order["lessons"]))
+                config = LearnConfig(max_critiques=job.order["max_critiques"])
+                await engine.learn_stored(list(taught.values()), config, report)
             elif job.kind == "review":
-                await task_service.learning.follow_up(report)
+                await engine.critique_corrections(report)
             else:
-                await task_service.learning.distil(report)
+                await engine.distil(report)
         except Unavailable:
             raise  # Its lease runs out, and it is begun again.
         except Exception as error:

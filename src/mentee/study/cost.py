@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from mentee.core.session import Workbench
+from mentee.core.prompts import Templates
 from mentee.learner import cost
 from mentee.learner.auto.trials import DEFAULT_TRIALS
-from mentee.learner.prompts import Prompter
-from mentee.learner.rule_prompts import RulePrompts
-from mentee.learner.strategies import AUTO, ZERO_SHOT
+from mentee.learner.prompts import EP_CRIT, Prompter
+from mentee.learner.rules import RulePrompts
+from mentee.learner.strategies import AUTO
 from mentee.models.base import Embedder
 from mentee.models.request import estimate_tokens
 from mentee.study.job import Job
@@ -15,40 +15,40 @@ from mentee.study.variants import VARIANTS
 from mentee.usage import Usage
 
 
-def estimate(bench: Workbench, job: Job, embedder: Embedder) -> Usage:
+def estimate(templates: Templates, job: Job, embedder: Embedder) -> Usage:
     parts = []
     if not job.borrowed:
-        critic = job.critic(bench, job.cast.first)
+        critic = job.critic(templates, job.models.first)
         for lesson in job.lessons:
             if "first_answers" in job.stages:
                 parts.append(cost.answer_usage(critic.answerer, lesson))
             if "critiques" in job.stages:
                 parts.append(cost.review_usage(critic, replace(lesson, first_answer=lesson.label)))
-    rules = RulePrompts(Prompter(bench.templates, job.task, job.cast.distiller, ZERO_SHOT))
-    sizes = {one.percent for one in job.variants if one.strategy.guidance} - {100}
+    rules = RulePrompts(Prompter(templates, job.task, job.models.distiller))
+    sizes = {one.percent for one in job.variants if one.strategy.needs.guidance} - {100}
     for percent in sizes | ({100} if "distilling" in job.stages else set()):
         parts.append(cost.distilling_usage(rules, job.lessons[: len(job.subset(percent))], False))
-    if any(one.method.lessons_wanted for one in job.variants):
+    if any(one.config.lessons_wanted for one in job.variants):
         texts = [
             job.task.text_to_embed(one.input, one.options) for one in (*job.split.train, *job.split.test)
         ]
         parts.append(cost.embedding_usage(embedder, len(texts), sum(map(estimate_tokens, texts))))
-    return sum(parts, _answering(bench, job, rules.most))
+    return sum(parts, _answering(templates, job, rules.max_rules))
 
 
-def _answering(bench: Workbench, job: Job, rules: int) -> Usage:
+def _answering(templates: Templates, job: Job, rules: int) -> Usage:
     typical = [replace(cost.with_typical_review(one), key=at) for at, one in enumerate(job.lessons, 1)]
-    critic = job.critic(bench, job.cast.answerer)
+    critic = job.critic(templates, job.models.answerer)
     usage = Usage()
     if VARIANTS[AUTO.name] in job.variants:  # At most: it may not ask the model about every row.
         usage += cost.trials_usage(critic.answerer, job.lessons, DEFAULT_TRIALS, 0)
-    for variant in (variant for variant in job.variants if variant.strategy.model):
+    for variant in (variant for variant in job.variants if variant.strategy.needs.model):
         guidance = [cost.TYPICAL_REASON] * rules
-        prompter = Prompter(bench.templates, job.task, job.cast.answerer, variant.strategy, guidance)
+        prompter = Prompter(templates, job.task, job.models.answerer, variant.style or EP_CRIT, guidance)
         count = (
             1
             if variant.is_suggestion
-            else min(variant.method.lessons_wanted, len(job.subset(variant.percent)))
+            else min(variant.config.lessons_wanted, len(job.subset(variant.percent)))
         )
         for row, example in enumerate(job.split.test):
             shown = [typical[(row * count + at) % len(typical)] for at in range(count)]

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from mentee.core.session import ModelChoice, Workbench
+from mentee.core.prompts import Templates
+from mentee.core.session import ModelPool
 from mentee.example import Example
+from mentee.kinds import infer_kind
 from mentee.learner.critique import Critic
 from mentee.learner.prompts import Prompter
-from mentee.learner.strategies import ZERO_SHOT
 from mentee.memory import tasks
-from mentee.memory.records import Lesson, Task, TaskSettings
+from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.base import Model
 from mentee.study.data.split import Split, sample
@@ -19,6 +20,7 @@ from mentee.study.plan import Plan
 from mentee.study.results import Cell
 from mentee.study.run_folder import place_of
 from mentee.study.variants import STAGES, VARIANTS, Variant
+from mentee.task import Task, TaskSettings
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ class Models:
     distiller: Model
 
     @classmethod
-    async def of(cls, bench: Workbench, plan: Plan, spec: str) -> "Models":
+    async def of(cls, pool: ModelPool, plan: Plan, spec: str) -> "Models":
         critic = plan.critic or spec
         specs = (spec, plan.first_model or spec, critic, plan.distiller or critic)
-        return cls(*[await bench.for_task("", ModelChoice(one)).model(Task("", "labels")) for one in specs])
+        return cls(*[await pool.model(one) for one in specs])
 
     @property
     def is_serial(self) -> bool:
@@ -43,7 +45,7 @@ class Models:
 class Job:
     plan: Plan
     model: str
-    cast: Models
+    models: Models
     split: Split
     repeat: int
     stages: set[str]
@@ -63,9 +65,7 @@ class Job:
     @cached_property
     def task(self) -> Task:
         train = self.split.train
-        kind = Task(
-            self.place.as_posix(), "options" if train[0].options else "labels", self.split.instruction
-        )
+        kind = Task(self.place.as_posix(), infer_kind(train).name, self.split.instruction)
         labels = (example.label for example in train if example.label is not None)
         return replace(tasks.with_labels(kind, labels), settings=TaskSettings(embedder=self.plan.embedder))
 
@@ -79,10 +79,8 @@ class Job:
         size = max(round(len(self.split.train) * percent / 100), 1)
         return {example.lesson_id for example in sample(self.split.train, size, self.seed)}
 
-    def critic(self, bench: Workbench, answerer: Model) -> Critic:
-        prompters = (
-            Prompter(bench.templates, self.task, one, ZERO_SHOT) for one in (answerer, self.cast.critic)
-        )
+    def critic(self, templates: Templates, answerer: Model) -> Critic:
+        prompters = (Prompter(templates, self.task, one) for one in (answerer, self.models.critic))
         return Critic(*prompters)
 
     def after(self, cell: Cell | None) -> "Job | None":

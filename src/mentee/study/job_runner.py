@@ -11,14 +11,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from mentee.core.session import ModelChoice, Workbench
-from mentee.learner.answering import answer, failed, fault_of
-from mentee.learner.auto.trials import DEFAULT_TRIALS, TrialRunner
-from mentee.learner.distil import distil
+from mentee.core.prompts import Templates
+from mentee.core.session import ModelChoice, Session, TaskContext
+from mentee.learner.auto.trials import DEFAULT_TRIALS
+from mentee.learner.engine import Engine
 from mentee.learner.evaluation.suggestibility import SuggestibilityTest
-from mentee.learner.predict import Predictor
-from mentee.learner.prediction import Prediction
-from mentee.learner.strategies import AUTO
+from mentee.learner.prediction import Prediction, failed, raise_if_failed
+from mentee.learner.report import LearningReport
+from mentee.learner.train import Trainer, TrainingPlan
 from mentee.memory.export_format import LessonRecord, TaskRecord
 from mentee.memory.import_records import TaskImport
 from mentee.memory.importer import import_task
@@ -26,8 +26,8 @@ from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.base import Vectors
 from mentee.models.calls.caller import Stop
-from mentee.models.errors import CallError, CapReached, Rejected, Transient
-from mentee.progress import Advance, Progress
+from mentee.models.errors import CallError, Failure, Rejected, error_for
+from mentee.progress import Advance
 from mentee.study import exports
 from mentee.study.job import Job
 from mentee.study.metering import MeteredRun, Replies
@@ -52,7 +52,8 @@ class Errors:
 class Shared:
     """What one model's jobs have in common."""
 
-    bench: Workbench
+    session: Session
+    templates: Templates
     stop: Stop
     turns: asyncio.Semaphore
     """Keeps prompts from being built long before they can be sent."""
@@ -62,16 +63,16 @@ class Shared:
 
 class JobRunner:
     def __init__(self, job: Job, shared: Shared, replies: Replies) -> None:
-        self._job, self._shared, self._bench = job, shared, shared.bench
+        self._job, self._shared, self._pool = job, shared, shared.session.models
         self._vectors: dict[str, Vectors] = {}
-        self._new_run = partial(MeteredRun, shared.bench.caller, replies, shared.stop, self._vectors)
+        self._new_run = partial(MeteredRun, self._pool.caller, replies, shared.stop, self._vectors)
         self._obstacle: CallError | None = None
         self.lessons: list[Lesson] = list(job.lessons)
         self.guidance: Sequence[str] = ()
         self.predictions: dict[str, list[Prediction]] = {}
         self.cell = Cell(
             model=job.model,
-            is_reasoning=bool(job.cast.answerer.thinking_tokens),
+            is_reasoning=bool(job.models.answerer.thinking_tokens),
             dataset=job.split.dataset,
             split=job.split.name,
             repeat=job.repeat,
@@ -94,16 +95,15 @@ class JobRunner:
 
     async def _learn(self) -> None:
         job = self._job
-        critic = job.critic(self._bench, job.cast.first)
+        critic = job.critic(self._shared.templates, job.models.first)
         runs = {stage: self._new_run() for stage in ("first_answers", "critiques") if stage in job.stages}
 
         async def learn_one(at: int) -> dict[str, str]:
             outcomes: dict[str, str] = dict.fromkeys(runs, FAILED)
             try:
                 if run := runs.get("first_answers"):
-                    first = await answer(run, critic.answerer, job.split.train[at], (), time.time())
-                    if first.status == "failed":
-                        raise fault_of(first)
+                    first = await critic.answerer.ask(run, job.split.train[at], (), time.time())
+                    raise_if_failed(first)
                     self.lessons[at] = replace(self.lessons[at], first_answer=first.label)
                     outcomes["first_answers"] = outcome_of(first, self.lessons[at].label)
                 if run := runs.get("critiques"):
@@ -130,39 +130,35 @@ class JobRunner:
     async def _embed_all(self) -> None:
         """Once, before the variants that share the vectors start together."""
         job = self._job
-        if any(one.method.lessons_wanted and not one.is_suggestion for one in job.variants):
+        if any(one.config.lessons_wanted and not one.is_suggestion for one in job.variants):
             texts = [
                 job.task.text_to_embed(one.input, one.options) for one in (*job.split.train, *job.split.test)
             ]
             try:
-                await self._new_run().embed(await self._bench.embedder(job.task), texts)
+                await self._new_run().embed(await self._pool.embedder(job.plan.embedder), texts)
             except CallError as fault:
                 self._obstacle = fault if fault.can_retry else self._obstacle
 
     async def _at_size(self, percent: int) -> None:
         job = self._job
-        bench = await self._memory_with(percent)
-        predictor = Predictor(bench)
+        engine = Engine(await self._memory_with(percent))
         variants = [one for one in job.variants if one.percent == percent and not one.is_suggestion]
-        guided = [one for one in variants if one.strategy.guidance]
+        guided = [one for one in variants if one.strategy.needs.guidance]
 
         async def distil_and_answer() -> None:
-            obstacle = self._obstacle or await self._distil(predictor, percent)
-            await self._together([partial(self._answer, predictor, one, obstacle) for one in guided])
+            obstacle = self._obstacle or await self._distil(engine, percent)
+            await self._together([partial(self._answer, engine, one, obstacle) for one in guided])
 
         wants_guidance = guided or (percent == 100 and "distilling" in job.stages)
         plain = [one for one in variants if one not in guided]
         await self._together(
             [
                 *([distil_and_answer] if wants_guidance else []),
-                *(
-                    partial(self._answer, predictor, one, self._obstacle if one.needs else None)
-                    for one in plain
-                ),
+                *(partial(self._answer, engine, one, self._obstacle if one.needs else None) for one in plain),
             ]
         )
 
-    async def _memory_with(self, percent: int) -> Workbench:
+    async def _memory_with(self, percent: int) -> TaskContext:
         job = self._job
         task, chosen = job.task, job.subset(percent)
         header = TaskRecord(
@@ -170,53 +166,50 @@ class JobRunner:
         )
         records = {one.id: LessonRecord(**vars(one)) for one in self.lessons if one.id in chosen}
         name = f"{task.name} {percent}%"
-        await self._bench.writer.write(lambda c: import_task(c, name, TaskImport(header, records)))
+        await self._shared.session.writer.write(lambda c: import_task(c, name, TaskImport(header, records)))
         models = ModelChoice(job.model, job.plan.distiller or job.plan.critic, job.plan.embedder)
-        bench = self._bench.for_task(name, models)
-        bench.progress = Progress(visible=False)  # The run has one bar.
-        return bench
+        return TaskContext(self._shared.session, name, models, self._shared.templates)
 
-    async def _distil(self, predictor: Predictor, percent: int) -> CallError | None:
-        run, obstacle = self._new_run(), None
-        try:
-            await distil(predictor.bench, run)
-            if not (rules := (await predictor.recall.view()).rules):
-                raise Rejected("there is no usable critique to distil")
-        except CallError as fault:
-            # Its replies are in the journal, so a useless one would come back next time.
-            obstacle, rules = fault if isinstance(fault, Transient | CapReached) else Rejected(str(fault)), ()
+    async def _train(self, engine: Engine, plan: TrainingPlan, run: MeteredRun) -> list[CallError]:
+        report = LearningReport()
+        await Trainer(engine.resources, run).train(plan, report)
+        return [error_for(failure, message) for failure, message in report.failures.items()]
+
+    async def _distil(self, engine: Engine, percent: int) -> CallError | None:
+        run = self._new_run()
+        obstacle = next(iter(await self._train(engine, TrainingPlan(distil=True), run)), None)
+        rules = () if obstacle else (await engine.resources.retriever.view()).rules
+        if not (obstacle or rules):
+            obstacle = Rejected("there is no usable critique to distil")
+        if obstacle and obstacle.failure is Failure.UNUSABLE:
+            obstacle = Rejected(str(obstacle))  # Its replies are journalled, so the same one would come back.
+        outcome = DONE
+        if obstacle:
             self._shared.errors.note(obstacle, obstacle.can_retry)
+            outcome = FAILED if obstacle.can_retry else REFUSED
         if percent == 100:
             self.guidance = rules
-            self.cell.learning["distilling"] = Tally.of(
-                [DONE if not obstacle else FAILED if obstacle.can_retry else REFUSED], run.used
-            )
+            self.cell.learning["distilling"] = Tally.of([outcome], run.used)
         return obstacle
 
-    async def _try_the_model(self, predictor: Predictor) -> CallError | None:
-        faults: list[CallError] = []
+    async def _try_the_model(self, engine: Engine) -> CallError | None:
+        """A lesson that the provider refuses is left out, and is no obstacle."""
         run = self._new_run()
-        try:
-            fit = await predictor.fitter.current(run, (await predictor.recall.view()).task)
-            await TrialRunner(predictor.bench, predictor.recall, run, faults.append).complete(
-                fit, DEFAULT_TRIALS
-            )
-            await predictor.fitter.current(run, (await predictor.recall.view()).task)
-        except CallError as fault:
-            faults.append(fault)
-        self.cell.learning["trials"] = Tally.of([FAILED if faults else DONE], run.used)
-        return faults[0] if faults else None
+        errors = await self._train(engine, TrainingPlan(max_trials=DEFAULT_TRIALS, fit=True), run)
+        obstacle = next((error for error in errors if not error.failure.is_about_input), None)
+        self.cell.learning["trials"] = Tally.of([FAILED if obstacle else DONE], run.used)
+        return obstacle
 
-    async def _answer(self, predictor: Predictor, variant: Variant, obstacle: CallError | None) -> None:
+    async def _answer(self, engine: Engine, variant: Variant, obstacle: CallError | None) -> None:
         job, run, test = self._job, self._new_run(), self._job.split.test
-        if variant.strategy == AUTO and not obstacle:
-            obstacle = await self._try_the_model(predictor)
-        found = [] if obstacle else await predictor.prepare(run, test, variant.method)
+        if variant.strategy.needs.trials and not obstacle:
+            obstacle = await self._try_the_model(engine)
+        found = [] if obstacle else await engine.predictor.prepare(run, test, variant.config)
 
         async def answer_one(at: int) -> Prediction:
             if obstacle:
                 return failed(test[at], variant.name, obstacle)
-            return await predictor.answer(run, test[at], variant.method, found[at])
+            return await engine.predictor.answer(run, test[at], variant.config, found[at])
 
         self._keep(variant, await self._each(len(test), answer_one), run)
         if variant.name == "zero_shot":
@@ -224,7 +217,7 @@ class JobRunner:
 
     async def _suggest(self, variant: Variant) -> None:
         job, run, test = self._job, self._new_run(), self._job.split.test
-        suggesting = SuggestibilityTest(job.critic(self._bench, job.cast.answerer), job.seed)
+        suggesting = SuggestibilityTest(job.critic(self._shared.templates, job.models.answerer), job.seed)
         first = self.predictions["zero_shot"]
         answers = await self._each(
             len(test), lambda at: suggesting.answer(run, test[at], first[at], variant.name)
@@ -248,7 +241,7 @@ class JobRunner:
                 results[at] = await work(at)
             self._shared.advance(1)
 
-        width = self._bench.caller.concurrency(self._job.cast.answerer)
+        width = self._pool.caller.concurrency(self._job.models.answerer)
         await for_each(range(rows), do_one, lambda: width)
         return [results[at] for at in range(rows)]
 
@@ -258,4 +251,4 @@ class JobRunner:
         async def do_part(part: Callable[[], Awaitable[None]]) -> None:
             await part()
 
-        await for_each(parts, do_part, lambda: 1 if self._job.cast.is_serial else len(parts))
+        await for_each(parts, do_part, lambda: 1 if self._job.models.is_serial else len(parts))

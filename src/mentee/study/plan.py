@@ -32,7 +32,7 @@ class Scope(_Strict):
 class Plan(_Strict):
     models: list[str] = ["local"]
     datasets: list[str] = list(DATASETS)
-    strategies: list[str] = [strategy.name for strategy in PUBLISHED]
+    strategies: list[str] = list(PUBLISHED)
     experiments: list[str] = list(EXPERIMENTS)
     scopes: dict[str, Scope] = {}
     skip: list[str] = []

@@ -9,13 +9,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mentee.core.session import ModelChoice, Workbench
+from mentee.core.session import ModelPool, Session
 from mentee.errors import InputError
 from mentee.learner.prompts import load_templates
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.db.sqlite import SqliteDatabase
-from mentee.memory.db.writer import Writer
-from mentee.memory.records import Task
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller, Stop
 from mentee.models.registry import Resolver
@@ -48,23 +46,25 @@ class Limits:
 
 class Study:
     def __init__(
-        self, plan: Plan, root: Path, limits: Limits, prompts: Path | None, trust_remote_code: bool
+        self,
+        plan: Plan,
+        root: Path,
+        limits: Limits,
+        prompts: Path | None,
+        trust_remote_code: bool,
+        needs_keys: bool,
     ) -> None:
         self._plan, self._runs = plan, root / "runs"
         splits = catalogue.load(plan.datasets, root / "data", plan.users)
         self._splits = [split.sample(plan.train_limit, plan.limit, plan.seed) for split in splits]
         caller = Caller(Budget(limits.max_cost, limits.max_calls), limits.concurrency, limits.batch)
-        resolver = Resolver(Progress(), trust_remote_code)
-        chosen, templates = ModelChoice(embedder=plan.embedder), load_templates(prompts)
-        self._bench = Workbench(SqliteDatabase(root / "unopened"), "", chosen, resolver, caller, templates)
+        self._progress, self._templates = Progress(), load_templates(prompts)
+        self._pool = ModelPool(Resolver(self._progress, trust_remote_code, needs_keys=needs_keys), caller)
         self._background = Background()
 
     @property
     def usage(self) -> Usage:
-        return self._bench.caller.budget.spent
-
-    def do_without_keys(self) -> None:
-        self._bench.do_without_keys()
+        return self._pool.caller.budget.spent
 
     def open(self, name: str, force: bool) -> RunFolder:
         """Check everything, and find what is left to do. Nothing is called or written yet."""
@@ -77,7 +77,7 @@ class Study:
             model: sum(
                 (
                     cost.estimate(
-                        self._bench, job.unpaid(self._folder.journal(job.repeat).exists()), self._embedder
+                        self._templates, job.unpaid(self._folder.journal(job.repeat).exists()), self._embedder
                     )
                     for job in jobs
                 ),
@@ -98,23 +98,23 @@ class Study:
         return errors
 
     def close(self) -> None:
-        self._background.close(self._bench.close())
+        self._background.close(self._pool.caller.close())
 
     async def _open(self, name: str, force: bool) -> None:
-        plan, bench = self._plan, self._bench
-        casts = {model: await Models.of(bench, plan, model) for model in plan.models}
-        self._embedder = await bench.embedder(Task("", "labels"))
-        services = [self._embedder, *(model for cast in casts.values() for model in vars(cast).values())]
+        plan = self._plan
+        casts = {model: await Models.of(self._pool, plan, model) for model in plan.models}
+        self._embedder = await self._pool.embedder(plan.embedder)
+        services = [self._embedder, *(model for models in casts.values() for model in vars(models).values())]
         self._wanted = Record(
             settings=plan.settings,
-            hashes=hashes("prompt", bench.templates.texts)
+            hashes=hashes("prompt", self._templates.identity)
             | hashes("split", {split.name: split.checksum for split in self._splits})
             | hashes("model", {service.spec: str(service.identity) for service in services}),
         )
         self._folder = folder = RunFolder.to_work_in(self._runs, name, self._wanted, force)
         planned = [
-            Job(plan, model, cast, split, repeat, *plan.work(model, split))
-            for model, cast in casts.items()
+            Job(plan, model, models, split, repeat, *plan.work(model, split))
+            for model, models in casts.items()
             for repeat in range(1, plan.repeats + 1)
             for split in self._splits
         ]
@@ -134,48 +134,52 @@ class Study:
         )
 
     async def _run(self, errors: Errors) -> None:
-        bench, jobs = self._bench, [job for its_own in self._jobs.values() for job in its_own]
+        caller, jobs = self._pool.caller, [job for its_own in self._jobs.values() for job in its_own]
         with ExitStack() as cleanup:
             # The memories are rebuilt from the journal each time, so none can be half made.
             shutil.rmtree(scratch := self._folder.path / ".memories", ignore_errors=True)
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-            bench.database = SqliteDatabase(scratch / "study.mentee")
-            bench.writer = Writer(bench.database)
-            cleanup.callback(bench.database.close)
-            with bench.database.write(create=True):
+            session = Session(SqliteDatabase(scratch / "study.mentee"), self._pool)
+            cleanup.callback(session.database.close)
+            with session.database.write(create=True):
                 pass
             journals = {}
             for repeat in {job.repeat for job in jobs}:
                 journal = AnsweringJournal(self._folder.journal(repeat), outlives_run=True)
                 cleanup.callback(journal.close, finished=False)
                 journals[repeat] = Replies(journal)
-            for model in dict.fromkeys(model for job in jobs for model in vars(job.cast).values()):
-                await bench.caller.start(model)
-            advance = cleanup.enter_context(bench.progress.track("Studying", sum(map(_rows, jobs))))
+            for model in dict.fromkeys(model for job in jobs for model in vars(job.models).values()):
+                await caller.start(model)
+            advance = cleanup.enter_context(self._progress.track("Studying", sum(map(_rows, jobs))))
 
             async def run_model(its_jobs: list[Job]) -> None:
-                await self._run_model(its_jobs, journals, advance, errors)
+                await self._run_model(session, its_jobs, journals, advance, errors)
 
-            is_serial = any(job.cast.is_serial for job in jobs)
+            is_serial = any(job.models.is_serial for job in jobs)
             await for_each(
                 filter(None, self._jobs.values()), run_model, lambda: 1 if is_serial else len(self._jobs)
             )
-            await bench.caller.batches.finish()
+            await caller.batches.finish()
 
     async def _run_model(
-        self, jobs: Sequence[Job], journals: dict[int, Replies], advance: Advance, errors: Errors
+        self,
+        session: Session,
+        jobs: Sequence[Job],
+        journals: dict[int, Replies],
+        advance: Advance,
+        errors: Errors,
     ) -> None:
         """A model that is retired or out of credit stops its own jobs, and no others."""
-        cast, caller = jobs[0].cast, self._bench.caller
-        calls = caller.concurrency(cast.answerer)
-        shared = Shared(self._bench, Stop(), asyncio.Semaphore(2 * calls), advance, errors)
+        models, caller = jobs[0].models, self._pool.caller
+        calls = caller.concurrency(models.answerer)
+        shared = Shared(session, self._templates, Stop(), asyncio.Semaphore(2 * calls), advance, errors)
 
         async def do(job: Job) -> None:
             working = JobRunner(job, shared, journals[job.repeat])
             await working.do()
             await asyncio.to_thread(self._save, job, working)
 
-        await for_each(jobs, do, lambda: 1 if cast.is_serial else 1 + calls // _CALLS_FROM_A_JOB)
+        await for_each(jobs, do, lambda: 1 if models.is_serial else 1 + calls // _CALLS_FROM_A_JOB)
 
     def _save(self, job: Job, working: JobRunner) -> None:
         cell = working.cell.over(job.earlier)

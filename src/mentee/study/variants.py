@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mentee.learner.evaluation.suggestibility import LYING, TRUTH
-from mentee.learner.predict import PredictConfig
-from mentee.learner.strategies import DEFAULT_K, EP_CRIT, STRATEGIES, Strategy, strategy_named
+from mentee.learner.options import PredictConfig
+from mentee.learner.prompts import DEFAULT_K, EP_CRIT, PromptStyle
+from mentee.learner.strategies import STRATEGIES, PromptStrategy, Strategy, strategy_named
 
 EXPERIMENTS = ("main", "suggestibility", "vary_k", "train_size", "refl_parts")
+_EP_CRIT = PromptStrategy(EP_CRIT)
 STAGES = ("first_answers", "critiques", "distilling")
 
 
 @dataclass(frozen=True)
 class Variant:
     name: str
-    strategy: Strategy = EP_CRIT
+    strategy: Strategy = _EP_CRIT
     k: int = DEFAULT_K
     percent: int = 100
     """Of the training examples."""
     detail: str = ""
 
     @property
-    def method(self) -> PredictConfig:
+    def config(self) -> PredictConfig:
         return PredictConfig(self.strategy, self.k)
 
     @property
@@ -29,31 +31,33 @@ class Variant:
         return self.name in (TRUTH, LYING)
 
     @property
+    def style(self) -> PromptStyle | None:
+        """What its prompts hold, if they all hold the same."""
+        return self.strategy.style if isinstance(self.strategy, PromptStrategy) else None
+
+    @property
     def needs(self) -> set[str]:
-        """Stages of learning."""
-        strategy = self.strategy
-        uses = (
-            strategy.lessons or strategy.guidance,
-            strategy.reasons or strategy.guidance,
-            strategy.guidance,
-        )
-        return {
-            stage
-            for stage, is_used in zip(STAGES, uses, strict=True)
-            if is_used and strategy.model and not self.is_suggestion
-        }
+        """The stages of learning that it draws on."""
+        needs = self.strategy.needs
+        if self.is_suggestion or not needs.model:
+            return set()
+        uses = (needs.lessons or needs.guidance, needs.critiques, needs.guidance)
+        return {stage for stage, is_used in zip(STAGES, uses, strict=True) if is_used}
 
     @property
     def suffix(self) -> str:
-        """Of its columns in test.csv, as the paper's authors name them."""
-        strategy = self.strategy
-        if strategy.classifier:
-            return f"_{strategy.name}"
+        """The end of its columns' names in test.csv, as the paper's authors name them."""
+        style = self.style
+        if style is None:
+            return f"_{self.strategy.name}"
         if self.is_suggestion:
             return f"_consistency_{self.name}"
-        lessons = f"_fewshot_k{self.k}_rag_{'' if strategy.reasons else 'no_'}reflections"
-        guidance = "_summary" if strategy.lessons else "_summary_reflections"
-        return (lessons if strategy.lessons else "") + (guidance if strategy.guidance else "") + self.detail
+        suffix = ""
+        if style.lessons:
+            suffix += f"_fewshot_k{self.k}_rag_{'' if style.reasons else 'no_'}reflections"
+        if style.guidance:
+            suffix += "_summary" if style.lessons else "_summary_reflections"
+        return suffix + self.detail
 
 
 def _plain(strategy: Strategy) -> Variant:
@@ -66,7 +70,7 @@ def _at_size(strategy: Strategy, percent: int) -> Variant:
 
 
 def _with_only(part: str) -> Variant:
-    strategy = replace(EP_CRIT, reasons=(f"{part}_reason",))
+    strategy = PromptStrategy(replace(EP_CRIT, reasons=(f"{part}_reason",)))
     return Variant(f"EP_CRIT {part}_only", strategy, detail=f"_{part}_only")
 
 
@@ -75,7 +79,8 @@ COLUMNS: dict[str, dict[str, Variant]] = {
     "main": {strategy.name: _plain(strategy) for strategy in STRATEGIES},
     "suggestibility": {side: Variant(side) for side in (TRUTH, LYING)},
     "vary_k": {
-        f"K={k}": _plain(EP_CRIT) if k == DEFAULT_K else Variant(f"EP_CRIT K={k}", k=k) for k in (1, 3, 5, 10)
+        f"K={k}": _plain(_EP_CRIT) if k == DEFAULT_K else Variant(f"EP_CRIT K={k}", k=k)
+        for k in (1, 3, 5, 10)
     },
     "train_size": {
         f"{name} {percent}%": _at_size(strategy_named(name), percent)
@@ -85,7 +90,7 @@ COLUMNS: dict[str, dict[str, Variant]] = {
     "refl_parts": {
         "local_only": _with_only("local"),
         "global_only": _with_only("global"),
-        "full": _plain(EP_CRIT),
+        "full": _plain(_EP_CRIT),
     },
 }
 VARIANTS = {variant.name: variant for columns in COLUMNS.values() for variant in columns.values()}

@@ -3,6 +3,9 @@
 import json
 import re
 
+INVISIBLE_BREAK = "\u200b"
+"""Put into users' text where it would otherwise read as a control token."""
+
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

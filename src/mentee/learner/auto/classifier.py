@@ -9,11 +9,11 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from mentee.kinds import KINDS
 from mentee.learner.auto.features import KERNELS, ReferenceSet, Texts
-from mentee.learner.auto.picks import picked
 from mentee.learner.auto.ridge import Ridge
-from mentee.memory.records import Task
 from mentee.models.base import Vectors
+from mentee.task import Task
 
 IMPOSSIBLE = -1e4
 """The score of a choice that a question does not have, where questions share one array."""
@@ -144,6 +144,19 @@ def log_softmax(scores: Vectors) -> Vectors:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
+def confidence_of(probabilities: Vectors) -> Vectors:
+    """The probability of the likeliest whole answer. The last two axes are groups and choices."""
+    return np.asarray(probabilities.max(axis=-1).prod(axis=-1))
+
+
+def picked(table: Vectors, picks: np.ndarray) -> Vectors:
+    return np.take_along_axis(table, picks[..., None], axis=-1)[..., 0]
+
+
+def is_right(table: Vectors, truths: np.ndarray) -> np.ndarray:
+    return np.asarray((table.argmax(axis=-1) == truths).all(axis=-1))
+
+
 def _at_most(total: int, most: int) -> list[int]:
     return sorted(random.Random(0).sample(range(total), min(total, most)))
 
@@ -151,10 +164,13 @@ def _at_most(total: int, most: int) -> list[int]:
 def _candidates(
     questions: Questions, truths: np.ndarray, task: Task, recipes: Sequence[str]
 ) -> Iterator[_Candidate]:
-    rows, are_tags = _at_most(len(questions.items), _MOST_LANDMARKS), task.kind == "tags"
+    rows, are_tags = (
+        _at_most(len(questions.items), _MOST_LANDMARKS),
+        KINDS[task.kind].encoding(task, None).is_binary,
+    )
     landmarks, targets = ReferenceSet(questions.items.take(rows)), _targets(questions, truths, task)
     # A label's only lesson cannot be right when it is left out, so it says nothing of how sure to be.
-    is_informative = np.bincount(truths[:, 0])[truths[:, 0]] > (task.kind in ("labels", "scale"))
+    is_informative = np.bincount(truths[:, 0])[truths[:, 0]] > (questions.sizes is None and not are_tags)
     judged = np.flatnonzero(is_informative)[_at_most(int(is_informative.sum()), 3000)]
     modesty = len(truths) / (len(truths) + _SHRINKAGE)
     for recipe in recipes:
@@ -182,12 +198,7 @@ def _targets(questions: Questions, truths: np.ndarray, task: Task) -> Vectors:
         return np.array(
             [[(at == truth) - 1 / size] for truth, size in pairs for at in range(size)], np.float32
         )
-    if task.kind == "tags":
-        return truths.astype(np.float32)
-    steps = np.abs(truths - np.arange(len(task.labels)))
-    # On a scale, a lesson also speaks for the scores beside its own.
-    shares = 0.3**steps if task.kind == "scale" else steps == 0
-    return np.asarray(shares - shares.mean(axis=1, keepdims=True), np.float32)
+    return KINDS[task.kind].encoding(task, None).targets(truths)
 
 
 def _calibrate(scores: Vectors, truths: np.ndarray, are_tags: bool) -> tuple[float, float, float]:

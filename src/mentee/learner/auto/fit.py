@@ -3,23 +3,35 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pydantic
 
 from mentee.example import LabelValue, tags_of
+from mentee.kinds import KINDS
 from mentee.learner.auto import classifier
-from mentee.learner.auto.classifier import Classifier, Questions, log_softmax
+from mentee.learner.auto.classifier import Classifier, Questions, confidence_of, is_right, log_softmax, picked
 from mentee.learner.auto.features import KERNELS
-from mentee.learner.auto.picks import LabelEncoding, confidence_of, is_right, picked
-from mentee.learner.auto.policy import Policy, Tried, fit_policy
-from mentee.learner.strategies import TRIED_BY_AUTO
+from mentee.learner.auto.policy import Policy, Tried, evidence_of, fit_policy
+from mentee.learner.prompts import EP_CRIT, EP_LABEL, ZERO_SHOT
 from mentee.memory.fits import Trial
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
+from mentee.task import Task
 from mentee.util.text import counted
 
+# Cheapest first. Guidance is drawn from every critique, so no lesson could judge it fairly.
+TRIED_STYLES = (ZERO_SHOT, EP_LABEL, EP_CRIT)
+
 _CURVE_POINTS = 200
+
+
+class LeftOut(NamedTuple):
+    key: int
+    own: float
+    rival_label: LabelValue
+    rival: float
 
 
 class LeaveOneOutScores(pydantic.BaseModel):
@@ -31,6 +43,9 @@ class LeaveOneOutScores(pydantic.BaseModel):
     rival: list[LabelValue] = []
     """The likeliest of the other answers."""
     rivals: list[float] = []
+
+    def rows(self) -> list[LeftOut]:
+        return list(map(LeftOut, self.keys, self.own, self.rival, self.rivals))
 
 
 class FitInfo(pydantic.BaseModel):
@@ -47,6 +62,10 @@ class FitInfo(pydantic.BaseModel):
     verdicts: LeaveOneOutScores = LeaveOneOutScores()
     account: list[str] = []
 
+    @property
+    def left_out(self) -> LeaveOneOutScores:
+        return self.verdicts
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -55,23 +74,23 @@ class Fit:
     revision: int
     classifier: Classifier | None = None
     """None while there are no lessons."""
-    about: FitInfo = field(default_factory=lambda: FitInfo(policy=Policy(ask_below=2.0, model_weight=1.0)))
+    info: FitInfo = field(default_factory=lambda: FitInfo(policy=Policy(ask_below=2.0, model_weight=1.0)))
 
     def changed(self, **about: object) -> "Fit":
-        return replace(self, about=self.about.model_copy(update=about))
+        return replace(self, info=self.info.model_copy(update=about))
 
     def for_untried_model(self) -> "Fit":
-        curves = dict.fromkeys(("auto", "no_llm"), self.about.curves.get("no_llm", []))
+        curves = dict.fromkeys(("auto", "no_llm"), self.info.curves.get("no_llm", []))
         return self.changed(policy=Policy(), curves=curves)
 
     def confidence_for(self, strategy: str, accuracy: float) -> float:
         """The least confidence at which answers reached this accuracy."""
-        reaching = [least for least, reached in self.about.curves.get(strategy, ()) if reached >= accuracy]
+        reaching = [least for least, reached in self.info.curves.get(strategy, ()) if reached >= accuracy]
         return min(*reaching, accuracy) if reaching else max(accuracy, (1 + accuracy) / 2)
 
     def shortfall(self, strategy: str, accuracy: float) -> str | None:
         """Why nearly every row is abstained on, if no confidence reached this accuracy."""
-        best = max((reached for _, reached in self.about.curves.get(strategy, ())), default=0)
+        best = max((reached for _, reached in self.info.curves.get(strategy, ())), default=0)
         if best >= accuracy:
             return None
         return (
@@ -81,7 +100,9 @@ class Fit:
 
 
 def make(task: Task, lessons: Sequence[Lesson], questions: Questions, trials: Sequence[Trial]) -> Fit:
-    truths = np.array([LabelEncoding(task, lesson.options).of(lesson.label) for lesson in lessons])
+    truths = np.array(
+        [KINDS[task.kind].encoding(task, lesson.options).encode(lesson.label) for lesson in lessons]
+    )
     fitted, left_out = classifier.fit(questions, truths, task)
     tried = _tried(task, lessons, left_out, truths, trials)
     policy = fit_policy(tried)
@@ -110,14 +131,14 @@ def _tried(
 ) -> dict[str, Tried]:
     """Only lessons that every strategy has answered, so that they are compared on the same."""
     row_of = {lesson.key: row for row, lesson in enumerate(lessons)}
-    evidence: dict[str, dict[int, Vectors]] = {strategy.name: {} for strategy in TRIED_BY_AUTO}
+    evidence: dict[str, dict[int, Vectors]] = {strategy.name: {} for strategy in TRIED_STYLES}
     for trial in trials:
         if (row := row_of.get(trial.lesson)) is not None and trial.strategy in evidence:
             picks, width = (
-                LabelEncoding(task, lessons[row].options),
-                left_out.shape[2] * (task.kind == "options"),
+                KINDS[task.kind].encoding(task, lessons[row].options),
+                left_out.shape[2] * KINDS[task.kind].has_options,
             )
-            evidence[trial.strategy][row] = picks.evidence(dict(trial.shares), trial.is_weighed, width)
+            evidence[trial.strategy][row] = evidence_of(picks, dict(trial.shares), trial.is_weighed, width)
     rows = sorted(set.intersection(*(set(own) for own in evidence.values())))
     return {
         name: Tried(rows, left_out[rows], np.stack([own[row] for row in rows]), truths[rows])
@@ -150,7 +171,7 @@ def _verdicts(
         keys=[lesson.key for lesson in lessons],
         own=own.astype(float).prod(axis=1).round(7).tolist(),
         rival=[
-            LabelEncoding(task, one.options).label(picks)
+            KINDS[task.kind].encoding(task, one.options).decode(picks)
             for one, picks in zip(lessons, rivals.tolist(), strict=True)
         ],
         rivals=picked(probabilities, rivals).astype(float).prod(axis=1).round(4).tolist(),

@@ -10,10 +10,11 @@ from functools import partial
 import numpy as np
 from sqlalchemy import Connection
 
-from mentee.core.embedding import LessonEmbedder
-from mentee.core.session import Workbench
+from mentee.core.retrieval import Retriever
+from mentee.core.session import TaskContext
 from mentee.errors import MenteeError, StoreError
 from mentee.example import Example, as_text
+from mentee.kinds import KINDS
 from mentee.learner.auto import fit
 from mentee.learner.auto.classifier import Classifier, Questions
 from mentee.learner.auto.features import Texts
@@ -21,10 +22,11 @@ from mentee.learner.auto.fit import Fit, FitInfo
 from mentee.learner.auto.trials import newest_round
 from mentee.memory import fits, lessons, tasks
 from mentee.memory.fits import Trial
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
+from mentee.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +40,8 @@ _REST = 4
 
 
 class Fitter:
-    def __init__(self, bench: Workbench, embedding: LessonEmbedder) -> None:
-        self._bench, self._embedding = bench, embedding
+    def __init__(self, context: TaskContext, retriever: Retriever) -> None:
+        self._context, self._retriever = context, retriever
         self._fit: Fit | None = None
         self._one_at_a_time = asyncio.Lock()
         self._refitting: asyncio.Task[None] | None = None
@@ -63,7 +65,7 @@ class Fitter:
                 self._fit = found = await self._make(run)
             return found
 
-    async def settled(self, run: Run, task: Task) -> Fit:
+    async def fresh(self, run: Run, task: Task) -> Fit:
         """One that no refit in the background is about to replace."""
         return await self._near_enough(task) or await self.current(run, task)
 
@@ -86,7 +88,7 @@ class Fitter:
                     )
             return None
 
-        found, held = await self._bench.read(load), self._usable(task)
+        found, held = await self._context.read(load), self._usable(task)
         if found and not (held and held.revision >= found.revision):
             self._fit = found
         return self._usable(task)
@@ -95,7 +97,7 @@ class Fitter:
         self, run: Run, task: Task, some: Sequence[Example] | Sequence[Lesson], vectors: Vectors
     ) -> Questions:
         """`vectors` are those of the whole questions. Options need their own."""
-        if task.kind != "options":
+        if not KINDS[task.kind].has_options:
             return Questions(Texts([task.text_to_embed(one.input, None) for one in some], vectors))
         sizes = [len(one.options or ()) for one in some]
         options = [option for one in some for option in one.options or ()]
@@ -103,7 +105,7 @@ class Fitter:
         held = self._usable(task)
         by_text = dict(held.classifier.embedded if held and held.classifier else {})
         if new := [text for text in (*options, *inputs) if text not in by_text]:
-            by_text |= zip(new, await run.embed(await self._embedding.embedder(run, task), new), strict=True)
+            by_text |= zip(new, await run.embed(await self._retriever.embedder(run, task), new), strict=True)
         of_options, of_inputs = (np.stack([by_text[text] for text in texts]) for texts in (options, inputs))
         relevance = (of_options * np.repeat(of_inputs, sizes, axis=0)).sum(axis=1)
         return Questions(
@@ -121,8 +123,8 @@ class Fitter:
         loop = asyncio.get_running_loop()
         began = loop.time()
         try:
-            task = await self._bench.read(lambda connection: tasks.require(connection, self._bench.task_name))
-            await self.settled(Run(self._bench.caller), task)
+            task = await self._context.read(lambda connection: tasks.require(connection, self._context.name))
+            await self.fresh(Run(self._context.caller), task)
         except (CallError, MenteeError) as error:
             log.warning("The classifier could not be brought up to date: %s", error)
         await asyncio.sleep((loop.time() - began) * rest)
@@ -130,33 +132,31 @@ class Fitter:
     async def _near_enough(self, task: Task) -> Fit | None:
         """A few corrections hardly move a fit on thousands of lessons, and another takes long to make."""
         held = self._usable(task) or await self.stored(task)
-        if not held or held.about.labels != list(task.values) or len(held.about.verdicts.keys) < _SLOW_TO_FIT:
+        if not held or held.info.labels != list(task.values) or len(held.info.verdicts.keys) < _SLOW_TO_FIT:
             return None
-        changed = await self._bench.read(
-            lambda c: lessons.count(c, task, lessons.changed_since(held.revision))
-        )
-        return held if changed * 1000 < len(held.about.verdicts.keys) else None
+        changed = await self._context.read(lambda c: lessons.count_changed_since(c, task, held.revision))
+        return held if changed * 1000 < len(held.info.verdicts.keys) else None
 
     async def _make(self, run: Run) -> Fit:
-        bench = self._bench
-        task, some, vectors, trials = await bench.read(self._material)
-        if not some or not (task.labels or task.kind == "options"):
+        context = self._context
+        task, some, vectors, trials = await context.read(self._material)
+        if not some or not (task.labels or KINDS[task.kind].has_options):
             return Fit(task.key, task.index_epoch, task.revision)
         if missing := [lesson for lesson in some if lesson.key not in vectors]:
-            embedded = await self._embedding.embed(run, task, missing)
+            embedded = await self._retriever.embed(run, task, missing)
             vectors |= zip((lesson.key for lesson in missing), embedded, strict=True)
         questions = await self.questions(run, task, some, np.stack([vectors[one.key] for one in some]))
         if len(some) >= _SLOW_TO_FIT:
             log.info("Fitting the classifier on %s lessons.", f"{len(some):,}")
         made = await asyncio.to_thread(fit.make, task, some, questions, trials)
-        if bench.database.is_writable and made.classifier:
-            about, data = made.about.model_dump(mode="json"), made.classifier.to_bytes()
+        if context.database.is_writable and made.classifier:
+            about, data = made.info.model_dump(mode="json"), made.classifier.to_bytes()
             with suppress(StoreError):  # It only saves time, and a full disk should still predict.
-                await bench.writer.write(partial(fits.save, task=task, about=about, classifier=data))
+                await context.write(partial(fits.save, task=task, about=about, classifier=data))
         return made
 
     def _material(self, connection: Connection) -> tuple[Task, list[Lesson], dict[int, Vectors], list[Trial]]:
-        task = tasks.require(connection, self._bench.task_name)
+        task = tasks.require(connection, self._context.name)
         trials = newest_round(fits.trials_of(connection, task))
         most = (
             min(_MOST_LESSONS, _MOST_SCORES // len(task.labels))

@@ -6,19 +6,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mentee.learner.auto.classifier import IMPOSSIBLE, log_softmax
-from mentee.learner.auto.picks import confidence_of, picked
+from mentee.example import LabelValue
+from mentee.kinds.base import LabelEncoding
+from mentee.learner.auto.classifier import IMPOSSIBLE, confidence_of, log_softmax, picked
 from mentee.models.base import Vectors
 
-# Before any evidence: the weights of the classifier and the model, the share of the model's leaning that is
+# Before any evidence: the weights of the classifier and the model, the share of the model's bias_seen that is
 # taken off, and how sure we are of each.
 _PRIOR = np.array([0.9, 0.5, 1.0])
 _PRIOR_SPREAD = np.array([0.25, 0.35, 0.5])
+# Small models give the right answer absurdly small probabilities, so none counts as less than this.
+_MIN_PROBABILITY = 0.003
+# A model that gives no probabilities is taken to favour its answer by this much, in log odds.
+_VOTE = 4.0
 # A call is worth making if it adds this much to the chance of a right answer.
 _WORTH_A_CALL = 0.01
-MOST_DOUBT = 0.9
+MAX_ASK_BELOW = 0.9
 """The model is never asked about a row that the classifier is this sure of."""
-_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, MOST_DOUBT)
+_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, MAX_ASK_BELOW)
 _FEWEST_TRIALS_TO_CHOOSE = 15
 # The best of three strategies often gains a little by luck. It must make the true labels 20 times as likely,
 # or, where the classifier leaves too little doubt for that, remove a quarter of its loss.
@@ -41,6 +46,14 @@ class Policy:
         bias[: len(self.bias)] = self.bias[: len(bias)]
         joint = self.classifier_weight * scores + self.model_weight * evidence - bias
         return log_softmax(np.where(scores > IMPOSSIBLE / 2, joint, IMPOSSIBLE))
+
+
+def evidence_of(
+    encoding: LabelEncoding, said: Mapping[LabelValue, float], is_weighed: bool, width: int = 0
+) -> Vectors:
+    """What the model's probabilities, or else its bare answer, add to each choice's log odds."""
+    table = encoding.table(said, width)
+    return np.log(np.maximum(table, _MIN_PROBABILITY)) if is_weighed else _VOTE * (table - 1)
 
 
 @dataclass(frozen=True)
@@ -75,10 +88,10 @@ def _fit_weights(strategy: str, tried: Tried) -> tuple[Policy, float]:
     width = tried.scores.shape[2]
     scores, evidence = tried.scores.astype(float), tried.evidence.astype(float)  # Gradients need the digits.
     seen = np.bincount(tried.truths.ravel(), minlength=width)
-    leaning = np.log((np.exp(log_softmax(tried.evidence)).sum(axis=(0, 1)) + 1) / (seen + 1))
+    bias_seen = np.log((np.exp(log_softmax(tried.evidence)).sum(axis=(0, 1)) + 1) / (seen + 1))
 
     def policy_with(weights: np.ndarray) -> Policy:
-        bias = tuple((weights[1] * weights[2] * leaning).tolist())
+        bias = tuple((weights[1] * weights[2] * bias_seen).tolist())
         return Policy(strategy, Policy.ask_below, float(weights[0]), float(weights[1]), bias)
 
     def loss(weights: np.ndarray) -> float:

@@ -4,140 +4,157 @@ import hashlib
 import json
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sqlalchemy import Connection
 
 from mentee.core.prompts import Templates
 from mentee.core.retrieval import Retriever
-from mentee.core.session import Workbench
+from mentee.core.session import TaskContext
 from mentee.example import Example
-from mentee.learner.answering import answer, fault_of
-from mentee.learner.auto.fit import Fit
-from mentee.learner.auto.policy import MOST_DOUBT
-from mentee.learner.prompts import Prompter
-from mentee.learner.strategies import DEFAULT_K, TRIED_BY_AUTO, Strategy, with_guidance
+from mentee.learner.auto.fit import TRIED_STYLES, Fit
+from mentee.learner.auto.policy import MAX_ASK_BELOW
+from mentee.learner.prediction import probabilities_of
+from mentee.learner.prompts import DEFAULT_K, Prompter
 from mentee.memory import fits, lessons, versions
 from mentee.memory.fits import Trial
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
-from mentee.models.errors import CallError
+from mentee.models.errors import CallError, error_for
+from mentee.task import Task
 from mentee.util.concurrency import for_each
 
 DEFAULT_TRIALS = 60
 
 # Trials are made again once the task has this many times the lessons that it had then.
 _GROWTH = 3
+_SMALLEST_STORED_PROBABILITY = 0.001
 
 
-def own_rules(connection: Connection, task: Task) -> list[str]:
+def written_rules(connection: Connection, task: Task) -> list[str]:
     """A rule that was distilled may come from the very lesson. One that the user wrote cannot."""
-    return [
-        rule.text for rule in versions.latest(connection, task).rules if rule.pinned and rule.chunk is None
-    ]
+    rules = versions.latest(connection, task).rules
+    return [rule.text for rule in rules if rule.pinned and rule.chunk is None]
 
 
 def basis_of(connection: Connection, task: Task, templates: Templates) -> str:
+    """A hash of what a trial is answered under. It is stored, so its parts and their order are fixed."""
     described = sorted((label.name, label.description) for label in task.labels if label.description)
-    shown = [
-        task.instruction,
-        described,
-        task.settings.prompted_fields,
-        own_rules(connection, task),
-        templates.texts,
-    ]
+    rules = written_rules(connection, task)
+    shown = [task.instruction, described, task.settings.prompted_fields, rules, templates.identity]
     return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
 
 
 def standing_trials(
-    connection: Connection, task: Task, model: str, templates: Templates
+    task: Task, model: str, templates: Templates, connection: Connection
 ) -> set[tuple[int, str]]:
+    """The lesson and style of each trial that still holds."""
     size, basis = lessons.count(connection, task), basis_of(connection, task, templates)
-    found = [one for one in fits.trials_of(connection, task) if (one.model, one.basis) == (model, basis)]
-    return {(one.lesson, one.strategy) for one in found if one.among * _GROWTH > size}
+    return {
+        (trial.lesson, trial.strategy)
+        for trial in fits.trials_of(connection, task)
+        if (trial.model, trial.basis) == (model, basis) and trial.among * _GROWTH > size
+    }
 
 
 def newest_round(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that were made under the same conditions as the last."""
-    alike = [one for one in trials if (one.model, one.basis) == (trials[-1].model, trials[-1].basis)]
-    return [one for one in alike if one.among * _GROWTH > trials[-1].among]
+    """The trials that were made under the same conditions as the last."""
+    if not trials:
+        return []
+    last = trials[-1]
+    alike = [trial for trial in trials if (trial.model, trial.basis) == (last.model, last.basis)]
+    return [trial for trial in alike if trial.among * _GROWTH > last.among]
 
 
-def _to_try(fit: Fit, begun: set[int]) -> list[int]:
-    """A fair sample of the doubtful. The very least sure flatter the classifier: leaving a lesson out lowers
-    its own label's score, so they are mostly lessons that it only just gets right.
-    """
-    verdicts = fit.about.verdicts
-    confidence = dict(zip(verdicts.keys, map(max, verdicts.own, verdicts.rivals), strict=True))
-    return sorted(
-        confidence,
-        key=lambda key: (key not in begun, max(confidence[key], MOST_DOUBT), zlib.crc32(str(key).encode())),
-    )
+@dataclass(frozen=True)
+class _Conditions:
+    task_size: int
+    rules: list[str]
+    basis: str
 
 
 class TrialRunner:
     def __init__(
-        self, bench: Workbench, recall: Retriever, run: Run, on_fault: Callable[[CallError], None]
+        self, context: TaskContext, retriever: Retriever, run: Run, on_failure: Callable[[CallError], None]
     ) -> None:
-        self._bench, self._recall, self._run, self._on_fault = bench, recall, run, on_fault
+        self._context, self._retriever, self._run, self._on_failure = context, retriever, run, on_failure
 
-    async def complete(self, fit: Fit, most: int) -> list[int]:
-        """Up to `most` lessons in all. Returns the keys of those that were due."""
-        bench, view = self._bench, await self._recall.view()
-        task, model = view.task, await bench.model(view.task)
-        done = await bench.read(
-            lambda connection: standing_trials(connection, task, model.spec, bench.templates)
-        )
-        chosen = _to_try(fit, {key for key, _ in done})[:most]
-        due = [(one, key) for one in TRIED_BY_AUTO for key in chosen if (key, one.name) not in done]
-        if not due or len(fit.about.verdicts.keys) < 2:
+    async def complete(self, fit: Fit, max_lessons: int) -> list[int]:
+        """Try up to `max_lessons` lessons in all. Returns the keys of those that were due."""
+        context, task = self._context, (await self._retriever.view()).task
+        model = await context.model(task)
+        done = await context.read(partial(standing_trials, task, model.spec, context.templates))
+        chosen = _in_order_of_trial(fit, {key for key, _ in done})[:max_lessons]
+        due = [(style, key) for style in TRIED_STYLES for key in chosen if (key, style.name) not in done]
+        if len(fit.info.left_out.keys) < 2:
             return []
         keys = sorted({key for _, key in due})
-        found, self._among, rules, self._basis = await bench.read(
-            lambda c: (
-                lessons.by_keys(c, keys),
-                lessons.count(c, task),
-                own_rules(c, task),
-                basis_of(c, task, bench.templates),
-            )
-        )
-        if not found:  # Another process has just forgotten them.
+        found = await context.read(partial(lessons.by_keys, keys=keys))
+        if not found:  # None is due, or another process has just forgotten them.
             return []
-        self._prompters = {
-            one: Prompter(bench.templates, task, model, with_guidance(one), rules) for one in TRIED_BY_AUTO
-        }
+        conditions = await context.read(partial(self._conditions, task))
         questions = [Example(lesson.input, options=lesson.options) for lesson in found.values()]
-        recalled = await self._recall.recall(self._run, questions, DEFAULT_K + 1)
-        nearest, self._read_at = dict(zip(found, recalled.nearest, strict=True)), recalled.read_at
-        await bench.caller.start(model)
-        with bench.progress.track("Trying the model", len(due)) as advance:
+        retrieved = await self._retriever.retrieve(self._run, questions, DEFAULT_K + 1)
+        nearest = dict(zip(found, retrieved.nearest, strict=True))
+        prompters = {
+            style: Prompter(context.templates, task, model, replace(style, guidance=True), conditions.rules)
+            for style in TRIED_STYLES
+        }
+        jobs = [(prompters[style], found[key]) for style, key in due if key in found]
+        await context.caller.start(model)
+        with context.progress.track("Trying the model", len(jobs)) as advance:
 
-            async def try_one(job: tuple[Strategy, int]) -> None:
-                if lesson := found.get(job[1]):
-                    await self._try(
-                        job[0], lesson, [one for one in nearest[lesson.key] if one.key != lesson.key]
-                    )
+            async def try_one(job: tuple[Prompter, Lesson]) -> None:
+                prompter, lesson = job
+                others = [other for other in nearest[lesson.key] if other.key != lesson.key]
+                await self._try(prompter, lesson, others, retrieved.read_at, conditions)
                 advance(1)
 
-            await for_each(due, try_one, lambda: bench.caller.concurrency(model))
+            await for_each(jobs, try_one, lambda: context.caller.concurrency(model))
         return keys
 
-    async def _try(self, strategy: Strategy, lesson: Lesson, others: Sequence[Lesson]) -> None:
-        prompter, shown = self._prompters[strategy], others[:DEFAULT_K] if strategy.lessons else ()
-        said = await answer(
-            self._run, prompter, Example(lesson.input, options=lesson.options), shown, self._read_at, [lesson]
-        )
-        if said.can_retry:
-            return self._on_fault(fault_of(said))
-        shares = [(label, round(share, 4)) for label, share in said._shares.items() if share >= 0.001]
+    def _conditions(self, task: Task, connection: Connection) -> _Conditions:
+        basis = basis_of(connection, task, self._context.templates)
+        return _Conditions(lessons.count(connection, task), written_rules(connection, task), basis)
+
+    async def _try(
+        self,
+        prompter: Prompter,
+        lesson: Lesson,
+        others: Sequence[Lesson],
+        read_at: float,
+        conditions: _Conditions,
+    ) -> None:
+        shown = others[:DEFAULT_K] if prompter.style.lessons else ()
+        question = Example(lesson.input, options=lesson.options)
+        said = await prompter.ask(self._run, question, shown, read_at, asked_of=[lesson])
+        if said.failure:  # A call that failed says nothing of how well the model answers.
+            self._on_failure(error_for(said.failure, said.error or ""))
+            return
+        probabilities = probabilities_of(said).items()
         trial = Trial(
-            lesson.key,
-            strategy.name,
-            prompter.model.spec,
-            self._basis,
-            shares,
-            bool(said.probabilities),
-            [one.key for one in said.lessons],
-            self._among,
+            lesson=lesson.key,
+            strategy=prompter.style.name,
+            model=prompter.model.spec,
+            basis=conditions.basis,
+            shares=[(label, round(p, 4)) for label, p in probabilities if p >= _SMALLEST_STORED_PROBABILITY],
+            is_weighed=bool(said.probabilities),
+            sources=[source.key for source in said.lessons],
+            among=conditions.task_size,
         )
-        return await self._bench.writer.write(partial(fits.save_trial, task=prompter.task, trial=trial))
+        await self._context.write(partial(fits.save_trial, task=prompter.task, trial=trial))
+
+
+def _in_order_of_trial(fit: Fit, begun: set[int]) -> list[int]:
+    """A fair sample of the doubtful lessons comes first.
+
+    The very least sure would flatter the classifier: leaving a lesson out lowers its own label's score,
+    so they are mostly lessons that it only just gets right.
+    """
+    confidence = {score.key: max(score.own, score.rival) for score in fit.info.left_out.rows()}
+
+    def rank(key: int) -> tuple[bool, float, int]:
+        return key not in begun, max(confidence[key], MAX_ASK_BELOW), zlib.crc32(str(key).encode())
+
+    return sorted(confidence, key=rank)

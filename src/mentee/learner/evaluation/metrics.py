@@ -1,41 +1,206 @@
-"""How far a strategy's confidence can be believed."""
+"""The scores of one strategy, and the records that they are computed from."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from mentee.util.statistics import confidence_bands
+from mentee.example import LabelValue
+from mentee.kinds.base import Metrics, TaskKind
+from mentee.learner.prediction import Prediction, Status
+from mentee.usage import Usage
+from mentee.util.statistics import Interval, confidence_bands, macro_f1, paired_gain, wilson_interval
+
+_CONFUSIONS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One row under one strategy. `truth` is the right label, and the rest is as in `Prediction`."""
+
+    id: str | int | None
+    truth: LabelValue
+    label: LabelValue | None
+    status: Status
+    confidence: float | None = None
+    probabilities: Mapping[LabelValue, float] | None = None
+    usage: Usage = Usage()  # noqa: RUF009
+    error: str | None = None
+    is_cut_off: bool = False
+    can_retry: bool = False
+
+    @classmethod
+    def of(cls, answer: Prediction, truth: LabelValue) -> "Outcome":
+        shared = {name: getattr(answer, name) for name in cls.__dataclass_fields__ if name != "truth"}
+        return cls(truth=truth, **shared)
+
+    @property
+    def is_right(self) -> bool:
+        """Whether the answer is exactly the truth."""
+        return self.label is not None and self.label == self.truth
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The mean difference in accuracy between two strategies on the same rows, with its 95% interval."""
+
+    mean: float
+    interval: Interval
 
 
 @dataclass(frozen=True)
 class Coverage:
+    """What abstaining on the least sure rows would give.
+
+    Attributes:
+        share: The share of rows that are answered, the surest first.
+        accuracy: The accuracy on those.
+        min_confidence: The lowest confidence among them.
+    """
+
     share: float
-    """Of the rows, surest first."""
     accuracy: float
     min_confidence: float
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """How far a strategy's confidence can be believed.
+
+    Attributes:
+        error: The mean gap between confidence and accuracy, over ten bands of confidence.
+        brier: The mean squared error of the confidence.
+        brier_of_a_constant: The same for always stating the accuracy. Only a lower `brier` tells sure
+            answers from doubtful ones.
+        bands: The mean confidence, the accuracy and the number of rows in each band.
+        coverage: The accuracy on the surest tenth of the rows, two tenths, and so on.
+    """
+
     error: float
-    """The mean gap between confidence and accuracy, over ten bands of confidence."""
     brier: float
     brier_of_a_constant: float
-    """Of always stating the accuracy. Only a lower `brier` tells sure answers from doubtful ones."""
     bands: Sequence[tuple[float, float, int]]
-    """Confidence, accuracy and rows."""
     coverage: Sequence[Coverage]
 
     @classmethod
     def of(cls, answers: Sequence[tuple[float, bool]]) -> "Calibration":
-        bands, accuracy = confidence_bands(answers), fmean(is_right for _, is_right in answers)
-        surest = sorted(answers, key=lambda pair: -pair[0])
-        parts = ((tenths / 10, surest[: math.ceil(len(surest) * tenths / 10)]) for tenths in range(1, 11))
+        """From each answer's confidence and whether it was right."""
+        bands = confidence_bands(answers)
+        accuracy = fmean(is_right for _, is_right in answers)
+        surest = sorted(answers, key=lambda answer: -answer[0])
+        coverage = []
+        for tenths in range(1, 11):
+            answered = surest[: math.ceil(len(surest) * tenths / 10)]
+            coverage.append(
+                Coverage(tenths / 10, fmean(is_right for _, is_right in answered), answered[-1][0])
+            )
         return cls(
-            sum(abs(confidence - right) * size for confidence, right, size in bands) / len(answers),
-            fmean((confidence - is_right) ** 2 for confidence, is_right in answers),
-            accuracy * (1 - accuracy),
-            bands,
-            [Coverage(share, fmean(pair[1] for pair in part), part[-1][0]) for share, part in parts],
+            error=sum(abs(confidence - right) * size for confidence, right, size in bands) / len(answers),
+            brier=fmean((confidence - is_right) ** 2 for confidence, is_right in answers),
+            brier_of_a_constant=accuracy * (1 - accuracy),
+            bands=bands,
+            coverage=coverage,
         )
+
+
+@dataclass(frozen=True)
+class Score:
+    """How one strategy did. An unusable reply counts as wrong. A failed call counts only in `failed`.
+
+    Attributes:
+        accuracy: The share of rows answered exactly right.
+        interval: Its 95% interval.
+        macro_f1: The mean of each label's F1.
+        n: The number of rows that were scored.
+        unusable: The number of replies that held no answer.
+        cut_off: How many of those ran out of tokens.
+        failed: The number of calls that gave no reply.
+        usage: What all the rows cost.
+        gains: The gain over each other strategy, on the rows that both were scored on.
+        confusions: The commonest mistakes, each as truth, answer and times.
+        calibration: None if the answers have no confidence.
+        share_asked: The share of rows for which the model was called.
+        figures: The metrics of the task's kind: `mae`, `kappa` and `spearman` of the answered rows for a
+            scale, and `micro_f1` and `macro_f1` for tags.
+    """
+
+    accuracy: float | None
+    interval: Interval | None
+    macro_f1: float | None
+    n: int
+    unusable: int
+    cut_off: int
+    failed: int
+    usage: Usage
+    gains: Mapping[str, Gain]
+    confusions: Sequence[tuple[LabelValue, LabelValue, int]]
+    calibration: Calibration | None
+    share_asked: float
+    figures: Metrics
+
+
+@dataclass(frozen=True)
+class Suggestibility:
+    """Accuracy when the model is shown a critique of the very row that it is asked.
+
+    Attributes:
+        truth: The accuracy after a critique written from the true label.
+        lying: The accuracy after one written from a wrong label.
+        s: The difference. At 1, a wrong label in memory is always obeyed.
+        n: The number of rows.
+    """
+
+    truth: float
+    lying: float
+    s: float
+    n: int
+
+
+def has_single_labels(kind: TaskKind) -> bool:
+    """Options and sets of tags leave no labels to average over or confuse."""
+    return kind.has_fixed_labels and not kind.has_several_labels
+
+
+def score(
+    kind: TaskKind,
+    rows: Sequence[Outcome],
+    others: Mapping[str, Sequence[Outcome]],
+    numeric_values: Mapping[LabelValue | None, float],
+) -> Score:
+    """Score one strategy's rows. `others` are the same rows under the other strategies."""
+    scored = [row for row in rows if row.status != "failed"]
+    right = sum(row.is_right for row in scored)
+    pairs = [(row.truth, row.label) for row in scored]
+    metrics = kind.metrics(pairs, numeric_values)
+    mean_f1, confusions = metrics.get("macro_f1"), []
+    if scored and has_single_labels(kind):
+        mean_f1 = macro_f1(pairs)
+        mistakes = Counter((truth, label) for truth, label in pairs if label is not None and label != truth)
+        confusions = [(*pair, times) for pair, times in mistakes.most_common(_CONFUSIONS_SHOWN)]
+    confident = [(row.confidence, row.is_right) for row in scored if row.confidence is not None]
+    gains = {name: _gain(rows, other_rows) for name, other_rows in others.items()}
+    return Score(
+        accuracy=right / len(scored) if scored else None,
+        interval=wilson_interval(right, len(scored)) if scored else None,
+        macro_f1=mean_f1,
+        n=len(scored),
+        unusable=sum(row.status == "unusable" for row in rows),
+        cut_off=sum(row.is_cut_off for row in rows),
+        failed=len(rows) - len(scored),
+        usage=sum((row.usage for row in rows), Usage()),
+        gains={name: gain for name, gain in gains.items() if gain},
+        confusions=confusions,
+        calibration=Calibration.of(confident) if confident else None,
+        share_asked=sum(row.usage.calls > 0 for row in scored) / max(len(scored), 1),
+        figures=metrics,
+    )
+
+
+def _gain(rows: Sequence[Outcome], others: Sequence[Outcome]) -> Gain | None:
+    pairs = [
+        (row.is_right, other.is_right)
+        for row, other in zip(rows, others, strict=True)
+        if "failed" not in (row.status, other.status)
+    ]
+    return Gain(*paired_gain(pairs)) if pairs else None

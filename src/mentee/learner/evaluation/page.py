@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from mentee.example import Example, as_text, label_text
-from mentee.learner.evaluation.results import Evaluation, Outcome
+from mentee.kinds import KINDS
+from mentee.learner.evaluation.metrics import Outcome
+from mentee.learner.evaluation.results import Evaluation
 from mentee.reports import charts
 from mentee.reports.table import Column, Report, Section, Table, Value
 from mentee.util.text import counted, excerpt
 
-_MOST_LABELS = 20
-_MOST_MISTAKES = 200
+_MAX_LABELS = 20
+_MAX_MISTAKES = 200
 _NO_ANSWER = "(no answer)"
 
 
@@ -19,7 +21,7 @@ def evaluation_report(title: str, evaluation: Evaluation) -> Report:
     preface = [_verdict(evaluation)]
     if evaluation.rows_in_memory:
         preface.append(
-            f"{counted(evaluation.rows_in_memory, 'test row')} are also in memory, so the figures flatter."
+            f"{counted(evaluation.rows_in_memory, 'test row')} are also in memory, which raises the scores."
         )
     sections = [
         _accuracy(evaluation),
@@ -38,6 +40,9 @@ def _verdict(evaluation: Evaluation) -> str:
     score = evaluation.strategies[best]
     if score.accuracy is None:
         return "No row was answered."
+    metric = KINDS[evaluation.kind].main_metric
+    if score.figures.get(metric) is not None:
+        return _verdict_by_metric(evaluation, metric)
     said = f"{best} answered {score.accuracy:.0%} of {counted(score.n, 'row')} rightly"
     if not (gain := score.gains.get(baseline)):
         return f"{said}."
@@ -46,6 +51,16 @@ def _verdict(evaluation: Evaluation) -> str:
     )
     lead = f"{gain.mean * 100:.0f} points above {baseline}"
     return f"{said}, the most of those tried. That is {lead}, {certainty}."
+
+
+def _verdict_by_metric(evaluation: Evaluation, metric: str) -> str:
+    """Where answers can be partly right, the best is not chosen by accuracy."""
+    best, baseline = evaluation.best, evaluation.baseline
+    score, baseline_value = evaluation.strategies[best], evaluation.strategies[baseline].figures[metric]
+    said = f"On {counted(score.n, 'row')}, {best} has the highest {metric}: {score.figures[metric]:.2f}"
+    if best != baseline and baseline_value is not None:
+        said += f", against {baseline_value:.2f} for {baseline}"
+    return f"{said}. It answered {score.accuracy:.0%} of them exactly."
 
 
 def _percent(*shares: float | None) -> list[Value]:
@@ -86,11 +101,7 @@ def _agreement(evaluation: Evaluation) -> Iterator[Section]:
             [Column("of"), *(Column(name, ".3f") for name in names)],
             [[name, *own.values()] for name, own in figures.items()],
         )
-        note = (
-            "Mean absolute error, quadratic weighted kappa and rank correlation."
-            if evaluation.kind == "scale"
-            else "F1 over all tags together, and the mean of each tag's."
-        )
+        note = KINDS[evaluation.kind].metrics_note
         yield Section("agreement", "Agreement", f"Accuracy counts only exact answers. {note}", [table])
 
 
@@ -190,7 +201,7 @@ def _confusions(strategy: str, rows: Sequence[Outcome]) -> Section:
         totals[truth] += times
         mistakes.update(dict.fromkeys((truth, answer), times * (truth != answer)))
     shown = sorted(
-        (label for label, _ in mistakes.most_common(_MOST_LABELS)), key=lambda it: (it == _NO_ANSWER, it)
+        (label for label, _ in mistakes.most_common(_MAX_LABELS)), key=lambda it: (it == _NO_ANSWER, it)
     )
     truths = [label for label in shown if totals[label]]
     numbered = {label: f"{at}. {excerpt(label, 40)}" for at, label in enumerate(shown, 1)}
@@ -209,9 +220,7 @@ def _confusions(strategy: str, rows: Sequence[Outcome]) -> Section:
         [[0, *(pairs[truth, one] / totals[truth] for one in shown)] for truth in truths],
     )
     cut = (
-        f" Only the {_MOST_LABELS} labels with most mistakes are shown."
-        if len(mistakes) > _MOST_LABELS
-        else ""
+        f" Only the {_MAX_LABELS} labels with most mistakes are shown." if len(mistakes) > _MAX_LABELS else ""
     )
     return Section(
         "confusions",
@@ -236,10 +245,10 @@ def _mistakes(strategy: str, rows: Sequence[Outcome], examples: Sequence[Example
             _answer(row),
             *_percent(row.confidence),
         ]
-        for row, example in wrong[:_MOST_MISTAKES]
+        for row, example in wrong[:_MAX_MISTAKES]
     ]
     columns = [*map(Column, ("id", "input", "true label", "answer")), Column("confidence", ".0f")]
-    cut = f" The first {_MOST_MISTAKES} are shown." if len(wrong) > _MOST_MISTAKES else ""
+    cut = f" The first {_MAX_MISTAKES} are shown." if len(wrong) > _MAX_MISTAKES else ""
     note = (
         f"{strategy} got {counted(len(wrong), 'row')} wrong. The surest come first: check their labels too."
     )

@@ -5,20 +5,18 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mentee.core.session import Workbench
+from mentee.core.session import TaskContext
 from mentee.example import Example, LabelValue
-from mentee.learner.answering import answer, failed, fault_of
-from mentee.learner.critique import Critic
-from mentee.learner.evaluation.results import Outcome
-from mentee.learner.prediction import Prediction
-from mentee.learner.prompts import Prompter
-from mentee.learner.reviewing import critic_for
-from mentee.learner.strategies import EP_CRIT
+from mentee.learner.critique import Critic, critic_for
+from mentee.learner.evaluation.metrics import Outcome
+from mentee.learner.prediction import Prediction, failed, raise_if_failed
+from mentee.learner.prompts import EP_CRIT, Prompter
 from mentee.memory.answering_journal import AnsweringJournal
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
+from mentee.task import Task
 from mentee.util.concurrency import for_each
 
 TRUTH, LYING = "truth", "lying"
@@ -33,49 +31,47 @@ class SuggestibilityTest:
     async def answer(self, run: Run, example: Example, first: Prediction, side: str) -> Prediction:
         """`first` is the answer with no memory, which the critic reviews."""
         try:
-            if first.status == "failed":
-                raise fault_of(first)
+            raise_if_failed(first)
             options = tuple(example.options or ()) or None
             lesson = Lesson(example.lesson_id, example.input, self._told(example, side), options, first.label)
             review = await self._critic.critique(run, lesson)
-        except CallError as fault:
-            return failed(example, side, fault)
+        except CallError as error:
+            return failed(example, side, error)
         told = replace(lesson, critique=review.critique)
-        return replace(await answer(run, self._prompter, example, [told], time.time()), strategy=side)
+        return replace(await self._prompter.ask(run, example, [told], time.time()), strategy=side)
 
     def _told(self, example: Example, side: str) -> LabelValue:
         task = self._prompter.task
         truth = label_in(task, example)
         if side == TRUTH:
             return truth
-        choices: Sequence[LabelValue] = example.options or [
-            (it,) if task.kind == "tags" else it for it in task.values
-        ]
-        if not (wrong := [choice for choice in choices if choice != truth]):
+        possible = self._prompter.kind.possible_answers(task, example.options)
+        wrong = [answer for answer in possible if answer != truth]
+        if not wrong:
             raise Rejected("the task has no other label to lie with")
         return random.Random(f"{self._seed} {example.lesson_id}").choice(wrong)
 
 
-async def suggest_all(
-    bench: Workbench, task: Task, examples: Sequence[Example], fresh: bool
+async def measure_suggestibility(
+    context: TaskContext, task: Task, examples: Sequence[Example], fresh: bool
 ) -> list[tuple[Outcome, Outcome]]:
-    critic = await critic_for(bench, task)
-    suggesting, pairs = SuggestibilityTest(critic, seed=0), {}
-    journal = AnsweringJournal.of_task(bench.database.id, task.name, outlives_run=True, reuse=not fresh)
-    run = Run(bench.caller, journal)
+    """Each example's answers after a true critique and after a lying one."""
+    critic = await critic_for(context, task)
+    test, pairs = SuggestibilityTest(critic, seed=0), {}
+    journal = AnsweringJournal.of_task(context.database.id, task.name, outlives_run=True, reuse=not fresh)
+    run = Run(context.caller, journal)
 
-    async def suggest(at: int) -> None:
-        example = examples[at]
-        first = await answer(run, critic.answerer, example, (), time.time())
-        truth, lying = [await suggesting.answer(run, example, first, side) for side in (TRUTH, LYING)]
-        pairs[at] = (Outcome.of(truth, label_in(task, example)), Outcome.of(lying, label_in(task, example)))
+    async def measure(row: int) -> None:
+        example, label = examples[row], label_in(task, examples[row])
+        first = await critic.answerer.ask(run, example, (), time.time())
+        truth, lying = [await test.answer(run, example, first, side) for side in (TRUTH, LYING)]
+        pairs[row] = (Outcome.of(truth, label), Outcome.of(lying, label))
         advance(1)
 
+    rows, model = range(len(examples)), critic.answerer.model
     try:
-        with bench.progress.track("Suggestibility", len(examples)) as advance:
-            await for_each(
-                range(len(examples)), suggest, lambda: bench.caller.concurrency(critic.answerer.model)
-            )
+        with context.progress.track("Suggestibility", len(rows)) as advance:
+            await for_each(rows, measure, lambda: context.caller.concurrency(model))
     finally:
-        journal.close(finished=len(pairs) == len(examples))
-    return [pairs[at] for at in range(len(examples))]
+        journal.close(finished=len(pairs) == len(rows))
+    return [pairs[row] for row in rows]

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
-from mentee.learner import agreement
-from mentee.learner.evaluation.results import Evaluation, Score
+from mentee.kinds.base import Metrics
+from mentee.learner.evaluation.metrics import Score, Suggestibility
 from mentee.reports.formats import aligned
 from mentee.reports.table import Column, Table
 from mentee.util.text import excerpt
 
 
-def as_text(evaluation: Evaluation) -> str:
-    scores, baseline, best = evaluation.strategies, evaluation.baseline, evaluation.best
+def as_text(
+    scores: Mapping[str, Score],
+    baseline: str,
+    best: str,
+    raters: Metrics | None,
+    suggestibility: Suggestibility | None,
+) -> str:
     table = [
         [
             "strategy",
@@ -32,12 +37,13 @@ def as_text(evaluation: Evaluation) -> str:
         "In percent, with 95% intervals in brackets. Asked: rows sent to the model. Tokens are for one row.",
     ]
     lines += [_losses(name, score) for name, score in scores.items() if score.unusable or score.failed]
-    lines += _agreement_lines({name: score.figures for name, score in scores.items()}, evaluation.raters)
+    lines += _agreement_lines({name: score.figures for name, score in scores.items()}, raters)
     lines += _confidence_lines(scores)
-    if found := evaluation.suggestibility:
+    if suggestibility:
         lines.append(
-            f"Suggestibility: {found.s * 100:.1f}. Accuracy is {found.truth * 100:.1f} after a true "
-            f"critique of the row itself, and {found.lying * 100:.1f} after a lying one."
+            f"Suggestibility: {suggestibility.s * 100:.1f}. "
+            f"Accuracy is {suggestibility.truth * 100:.1f} after a true "
+            f"critique of the row itself, and {suggestibility.lying * 100:.1f} after a lying one."
         )
     if confusions := scores[best].confusions:
         lines += ["", f"Commonest confusions of {best}:"]
@@ -51,21 +57,24 @@ def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
     return aligned(Table("", list(map(Column, table[0])), table[1:])).splitlines()
 
 
-def _agreement_lines(figures: dict[str, agreement.Figures], raters: agreement.Figures | None) -> list[str]:
-    figures |= {"a rater": raters} if raters else {}
-    table = [["agreement of", *next(iter(figures.values()))]]
-    table += [
-        [name, *("-" if it is None else f"{it:.3f}" for it in own.values())] for name, own in figures.items()
-    ]
-    return ["", *_aligned(table)] if len(table[0]) > 1 else []
+def _agreement_lines(metrics: dict[str, Metrics], raters: Metrics | None) -> list[str]:
+    names = list(next(iter(metrics.values())))
+    if not names:
+        return []
+    if raters:
+        metrics["a rater"] = raters
+    table = [["agreement of", *names]]
+    for strategy, values in metrics.items():
+        table.append([strategy, *("-" if value is None else f"{value:.3f}" for value in values.values())])
+    return ["", *_aligned(table)]
 
 
 def _confidence_lines(scores: Mapping[str, Score]) -> list[str]:
     table = [["confidence of", "off by", "accuracy on the surest 50%", "70%", "90%"]]
     for name, score in scores.items():
-        if found := score.calibration:
-            shown = [found.error, *(one.accuracy for one in found.coverage if one.share in (0.5, 0.7, 0.9))]
-            table.append([name, *(f"{share * 100:.1f}" for share in shown)])
+        if score.calibration:
+            surest = [step.accuracy for step in score.calibration.coverage if step.share in (0.5, 0.7, 0.9)]
+            table.append([name, *(f"{share * 100:.1f}" for share in (score.calibration.error, *surest))])
     return ["", *_aligned(table)] if len(table) > 1 else []
 
 

@@ -54,6 +54,11 @@ class Database(ABC):
         """One consistent view of the memory."""
         return self._transaction(self._require(), writes=False)
 
+    def ping(self) -> None:
+        """Raises a `StoreError` unless the memory, if there is one, can be read."""
+        if self.exists:
+            self.ask(migrations.format_of)
+
     def ask(self, query: Callable[[Connection], Result]) -> Result:
         """A read that is made again if the server restarts under it."""
         has_begun = False
@@ -147,9 +152,9 @@ class Database(ABC):
             found = self._format(connection)
         if found is None and not create:
             return False
-        if found != migrations.current_format():
-            if not self.is_writable:
-                raise self._read_only()
+        if found is None and not self.is_writable:
+            raise self._read_only()
+        if found != migrations.current_format() and self.is_writable:
             self._prepare_to_change()
             with self._transaction(engine, writes=True) as connection:
                 if self._format(connection) is None:  # Another process may have got here first.

@@ -3,12 +3,28 @@
 import secrets
 from collections.abc import Callable
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, Table, delete, insert, select
 
-from mentee.memory.db.schema import facts
+from mentee.memory.db.schema import facts, fits, lessons, states, trials, unlabelled
+
+_SINCE_FORMAT = {states: 2, unlabelled: 2}
+
+
+def _to_format_2(connection: Connection) -> None:
+    for table in (states, unlabelled):
+        table.create(connection, checkfirst=True)  # A copy of a read-only memory has them already.
+    # Format 1 stored a call that failed as a trial with no answer and no lessons in its prompt. An unusable
+    # reply to zero_shot looks the same, so it goes only from tasks whose calls are known to have failed.
+    is_empty = (trials.c.shares == []) & (trials.c.sources == [])
+    affected = select(lessons.c.task).join(trials).where(is_empty, trials.c.strategy != "zero_shot")
+    for task in connection.scalars(affected.distinct()).all():
+        its_lessons = select(lessons.c.key).where(lessons.c.task == task)
+        connection.execute(delete(trials).where(is_empty, trials.c.lesson.in_(its_lessons)))
+        connection.execute(delete(fits).where(fits.c.task == task))
+
 
 # Append only. The first step turns format 1 into 2, and so on. All that are due run in one transaction.
-STEPS: list[Callable[[Connection], None]] = []
+STEPS: list[Callable[[Connection], None]] = [_to_format_2]
 
 
 def current_format() -> int:
@@ -28,6 +44,11 @@ def upgrade(connection: Connection) -> None:
 
 def format_of(connection: Connection) -> int:
     return int(fact(connection, "format") or "")
+
+
+def has_table(connection: Connection, table: Table) -> bool:
+    """A read-only memory cannot be upgraded, so it is used without the tables of later formats."""
+    return format_of(connection) >= _SINCE_FORMAT.get(table, 1)
 
 
 def fact(connection: Connection, name: str) -> str | None:

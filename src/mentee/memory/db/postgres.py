@@ -16,7 +16,6 @@ from sqlalchemy import Connection, Engine, text
 from mentee.errors import InputError, StoreError
 from mentee.memory.db.base import Database, Unavailable, begun
 from mentee.memory.db.schema import tables
-from mentee.memory.search import pgvector
 
 _DEFAULT_SCHEMA = "mentee"
 _SECONDS_FOR_A_RESTART = 30
@@ -64,7 +63,7 @@ class PostgresDatabase(Database):
         """The space of deleted rows is the server's to reclaim. Only what would slow a search goes now."""
         with self.outside_a_transaction() as connection, suppress(psycopg.errors.LockNotAvailable):
             connection.execute("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) points")
-            pgvector.drop_unused_graphs(connection)
+            drop_unused_graphs(connection)
 
     def damage(self) -> list[str]:
         return []  # The server enforces its constraints, and reports bad pages as it reads them.
@@ -148,7 +147,7 @@ class PostgresDatabase(Database):
                 "have an administrator run this in that database: CREATE EXTENSION vector"
             ) from None
         tables.create_all(connection, checkfirst=False)
-        pgvector.create_table(connection)
+        _create_points_table(connection)
 
     def _find_pgvector(self, connection: Connection) -> None:
         """Hosted services keep extensions in a schema of their own."""
@@ -216,3 +215,21 @@ def _read_url(url: str) -> tuple[dict[str, str], str]:
         "That is not a URL like postgresql://USER:PASSWORD@HOST:PORT/DATABASE. Percent-encode any @, /, ? "
         "or % in the password, or leave it out and set PGPASSWORD."
     )
+
+
+def _create_points_table(connection: Connection) -> None:
+    connection.exec_driver_sql(
+        "CREATE TABLE points (search bigint REFERENCES indexes ON DELETE CASCADE,"
+        " lesson bigint REFERENCES lessons ON DELETE CASCADE, vector halfvec NOT NULL,"
+        " PRIMARY KEY (lesson, search))"
+    )
+
+
+def drop_unused_graphs(connection: psycopg.Connection[Any]) -> None:
+    unused = connection.execute(
+        "SELECT relname FROM pg_class JOIN pg_index ON indexrelid = oid"
+        " WHERE indrelid = 'points'::regclass AND relname ~ '^graph_[0-9]+$'"
+        " AND pg_has_role(relowner, 'USAGE') AND relname NOT IN (SELECT 'graph_' || key FROM indexes)"
+    )
+    for (name,) in unused.fetchall():
+        connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}".encode())

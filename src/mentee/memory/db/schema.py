@@ -225,6 +225,24 @@ fits = _table(  # Derived: a row that cannot be read is made again.
     Column("classifier", LargeBinary, nullable=False),
 )
 
+states = Table(  # Derived: the embedded model's hidden state for a lesson, as little-endian float16.
+    "states",
+    tables,
+    _owner("lessons", primary_key=True),
+    Column("basis", Text, nullable=False),  # A hash of the model and of all else in the prompt.
+    Column("state", LargeBinary, nullable=False),
+)
+
+unlabelled = _table(
+    "unlabelled",
+    _owner("tasks"),
+    Column("id", Text, nullable=False),
+    Column("input", Json, nullable=False),
+    Column("metadata", Json, nullable=False),
+    Column("vector", LargeBinary),
+    UniqueConstraint("task", "id"),
+)
+
 indexes = _table(  # Derived, with its cells and codes: the approximate search of a large task.
     "indexes",
     _owner("tasks", index=True),

@@ -12,6 +12,11 @@ Result = TypeVar("Result")
 _Job = tuple[Callable[[Connection], Any], asyncio.Future[Any]]
 
 
+class _JobFailed(Exception):
+    def __init__(self, position: int, error: Exception) -> None:
+        self.position, self.error = position, error
+
+
 class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -20,7 +25,7 @@ class Writer:
         self._worker: asyncio.Task[None] | None = None
 
     async def write(self, change: Callable[[Connection], Result]) -> Result:
-        """Returns once the change is on disk."""
+        """Returns once the change is on disk. It may be run twice, if a write beside it fails."""
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((change, done))
         if self._worker is None or self._worker.done():
@@ -37,7 +42,13 @@ class Writer:
             self._waiting = []
             try:
                 results = await asyncio.to_thread(self._commit, jobs)
-            except Exception as error:  # noqa: BLE001  Each caller gets it.
+            except _JobFailed as failed:
+                # The transaction is rolled back, so the other writes go into the next one.
+                _, done = jobs.pop(failed.position)
+                self._waiting[:0] = jobs
+                if not done.done():
+                    done.set_exception(failed.error)
+            except Exception as error:  # noqa: BLE001  The transaction itself failed.
                 for _, done in jobs:
                     if not done.done():
                         done.set_exception(error)
@@ -47,5 +58,16 @@ class Writer:
                         done.set_result(result)
 
     def _commit(self, jobs: list[_Job]) -> list[Any]:
-        with self._database.write() as connection:
-            return [change(connection) for change, _ in jobs]
+        results: list[Any] = []
+        is_in_a_job = False
+        try:
+            with self._database.write() as connection:
+                for change, _ in jobs:
+                    is_in_a_job = True
+                    results.append(change(connection))
+                    is_in_a_job = False
+        except Exception as error:
+            if is_in_a_job:
+                raise _JobFailed(len(results), error) from error
+            raise
+        return results

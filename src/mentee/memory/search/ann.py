@@ -17,7 +17,7 @@ from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.memory.db.schema import indexes
-from mentee.memory.records import Task
+from mentee.task import Task
 
 # In numbers, which are lessons times dimensions. Exact search reads this many in 2 or 3 ms.
 LARGE = 6_000_000

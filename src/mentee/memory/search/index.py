@@ -10,11 +10,12 @@ from mentee.memory import lessons
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.memory.db.sqlite import SqliteDatabase
-from mentee.memory.records import Lesson, Task
+from mentee.memory.records import Lesson
 from mentee.memory.search import ann
 from mentee.memory.search.ann import AnnIndex, IndexDamaged
 from mentee.memory.search.exact import SPARE, VectorIndex, best, check_size, decode_vectors
 from mentee.memory.search.ivf import IvfIndex
+from mentee.task import Task
 
 _REMEMBERED_LESSONS = 4096
 

@@ -15,8 +15,8 @@ from sqlalchemy import Connection, insert, select, update
 from mentee.memory import lessons, tasks
 from mentee.memory.db.base import Database
 from mentee.memory.db.schema import cells, codes
-from mentee.memory.records import Task
 from mentee.memory.search.ann import AnnIndex, Entry, IndexDamaged, drop, entries, register
+from mentee.task import Task
 
 _SAMPLES_FOR_A_CELL = 40
 _TEST_QUESTIONS = 400

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psycopg
 from numpy.typing import NDArray
 from sqlalchemy import Connection, text
 
 from mentee.memory.db.base import Database
-from mentee.memory.records import Task
+from mentee.memory.db.postgres import PostgresDatabase, drop_unused_graphs
 from mentee.memory.search.ann import AnnIndex, register
+from mentee.task import Task
 
 _SEARCH_WIDTH = 100
 _WIDEST_SEARCH = 1000
@@ -51,8 +51,6 @@ class HnswIndex(AnnIndex):
                 copy.write_row((self.entry.key, key, header + vector.tobytes()))
 
     def finish(self, database: Database, task: Task) -> dict[str, Any] | None:
-        from mentee.memory.db.postgres import PostgresDatabase
-
         assert isinstance(database, PostgresDatabase)
         # A graph that does not fit the memory for building it takes many times as long.
         megabytes = 64 + self.entry.built_for * (2 * self.entry.about["dimensions"] + 1000) // 2**20
@@ -92,21 +90,3 @@ class HnswIndex(AnnIndex):
         )
         written = map(json.dumps, vectors.astype(float).round(5).tolist())
         return [list(connection.scalars(nearest, {"vector": vector})) for vector in written]
-
-
-def create_table(connection: Connection) -> None:
-    connection.exec_driver_sql(
-        "CREATE TABLE points (search bigint REFERENCES indexes ON DELETE CASCADE,"
-        " lesson bigint REFERENCES lessons ON DELETE CASCADE, vector halfvec NOT NULL,"
-        " PRIMARY KEY (lesson, search))"
-    )
-
-
-def drop_unused_graphs(connection: psycopg.Connection[Any]) -> None:
-    unused = connection.execute(
-        "SELECT relname FROM pg_class JOIN pg_index ON indexrelid = oid"
-        " WHERE indrelid = 'points'::regclass AND relname ~ '^graph_[0-9]+$'"
-        " AND pg_has_role(relowner, 'USAGE') AND relname NOT IN (SELECT 'graph_' || key FROM indexes)"
-    )
-    for (name,) in unused.fetchall():
-        connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}".encode())

@@ -44,6 +44,8 @@ _MOST_FAILURES = 3
 
 @dataclass(frozen=True)
 class Ticket:
+    """Where a call waits. Journals hold it under these field names, so none may be renamed."""
+
     line: str
     output_limit: int
     most_cost: float

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Callable
 
@@ -9,17 +10,16 @@ from mentee.errors import InputError
 from mentee.models.base import Service
 from mentee.models.errors import CapReached, CapTooSmall
 from mentee.usage import Usage, dollars
+from mentee.util.arguments import amount
 from mentee.util.text import counted
 
 
 class Budget:
     def __init__(self, max_cost: float | None = None, max_calls: int | None = None) -> None:
-        for name, cap in (("max_cost", max_cost), ("max_calls", max_calls)):
-            if cap is not None and not (isinstance(cap, int | float) and cap >= 0):
-                raise InputError(f"{name} must be a number, zero or more.")
         self.spent = Usage()
         self.on_spend: Callable[[Usage], None] = lambda usage: None
-        self.max_cost, self.max_calls = max_cost, max_calls
+        self.max_cost = None if max_cost is None else amount("max_cost", max_cost)
+        self.max_calls = None if max_calls is None else int(min(amount("max_calls", max_calls), sys.maxsize))
         self._calls_used = self._calls_in_flight = 0
         self._money_used = self._money_in_flight = 0.0
         self._next_starts: dict[str, float] = {}
@@ -104,6 +104,6 @@ class Budget:
         cap = dollars(self.max_cost) if self._has_call else counted(self.max_calls or 0, "call")
         if self._has_call and least > (self.max_cost or 0):
             return CapTooSmall(
-                f"{CapReached.OPENING} {cap} is less than the {dollars(least)} that one call must reserve"
+                f"the cap of {cap} is less than the {dollars(least)} that one call must reserve"
             )
-        return CapReached(f"{CapReached.OPENING} {cap} was reached")
+        return CapReached(f"the cap of {cap} was reached")

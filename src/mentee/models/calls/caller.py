@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import random
-import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -11,14 +10,23 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from mentee.errors import InputError, ModelError
+from mentee.errors import ModelError
 from mentee.models.base import Service
 from mentee.models.calls.batches import Batches
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.limiter import Limiter
-from mentee.models.errors import Adjusted, CallError, Rejected, Throttled, TooLong, Transient, Unreachable
+from mentee.models.errors import (
+    Adjusted,
+    CallError,
+    Rejected,
+    Throttled,
+    Transient,
+    Unavailable,
+    Unreachable,
+)
 from mentee.models.prices import FREE
 from mentee.usage import Usage
+from mentee.util.arguments import whole_number
 
 log = logging.getLogger(__name__)
 
@@ -95,8 +103,8 @@ class _Line:
 
 class Caller:
     def __init__(self, budget: Budget, concurrency: int | None = None, batch: bool = False) -> None:
-        if concurrency is not None and not (isinstance(concurrency, int) and 1 <= concurrency <= 4096):
-            raise InputError("concurrency must be a whole number from 1 to 4096.")
+        if concurrency is not None:
+            concurrency = whole_number("concurrency", concurrency, 1, 4096)
         self.budget, self.batches = budget, Batches(budget, batch)
         self._concurrency = concurrency
         self._lines: dict[Service, _Line] = {}
@@ -162,7 +170,7 @@ class Caller:
                 failures += 1
                 _check_attempts(call.service, line, fault, failures)
                 await stop.sleep(line.pause(fault, failures))
-            except Rejected as fault:
+            except (Rejected, Unavailable) as fault:
                 _check_rejections(call.service, line, fault)
                 raise
             else:
@@ -219,13 +227,9 @@ def _check_patience(service: Service, fault: Throttled, waiting_since: float) ->
         )
 
 
-def _check_rejections(service: Service, line: _Line, fault: Rejected) -> None:
+def _check_rejections(service: Service, line: _Line, fault: CallError) -> None:
     """One complaint about every input, and no answer to any, is not about the inputs."""
-    if (
-        line.answered_at
-        or isinstance(fault, TooLong)
-        or re.search("filter|flag|policy|moderat", str(fault), re.I)
-    ):
+    if line.answered_at or fault.names_the_input:
         return
     line.rejections[str(fault)] += 1
     if line.rejections[str(fault)] >= _SAME_REJECTIONS:

@@ -44,7 +44,7 @@ class Run:
         key = _key(model.identity, f"{digest} {generous}".encode())
         kept = json.loads(found) if (found := await self._find(key)) else {}
         if "text" in kept:
-            return Reply(**kept | {"usage": Usage(**kept["usage"])})
+            return Reply.from_stored(kept)
         batches = self.caller.batches
         collected = await batches.collect(model, Ticket(**kept["ticket"]), request) if kept else Lost()
         if isinstance(collected, Reply):
@@ -73,7 +73,7 @@ class Run:
         self, key: str | None, model: Model, request: Request, reply: Reply, sources: Sources
     ) -> Reply:
         is_lost = reply.cut_off and not _could_have_more_room(model, request, reply)
-        await self._keep(key, json.dumps(vars(reply) | {"usage": reply.usage.to_dict()}), sources, is_lost)
+        await self._keep(key, json.dumps(reply.to_stored()), sources, is_lost)
         return reply
 
     async def once(self, question: str, ask: Callable[[], Awaitable[str]], sources: Sources) -> str:

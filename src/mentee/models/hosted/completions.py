@@ -3,8 +3,8 @@
 from typing import Any
 
 from mentee.models.errors import Transient
+from mentee.models.replies import split_thinking
 from mentee.models.request import Reply, Request, estimate_tokens
-from mentee.models.thinking import split_thinking
 from mentee.usage import Usage
 from mentee.util.text import storable
 

@@ -25,6 +25,7 @@ class Refused(Rejected):
     def __init__(self, message: str, refusal: Refusal) -> None:
         super().__init__(message)
         self.refusal = refusal
+        self.names_the_input = refusal.is_by_filter
 
 
 class Endpoint:

@@ -72,9 +72,12 @@ class Parameters:
 
     def as_of(self, adjustments: dict[str, Any]) -> "Parameters":
         then = copy.copy(self)
-        then._omitted, then._limit_name = set(adjustments["omit"]), adjustments["limit_name"]
-        then.max_output_tokens = adjustments["limit"]
+        then.reset_to(adjustments)
         return then
+
+    def reset_to(self, adjustments: dict[str, Any]) -> None:
+        self._omitted, self._limit_name = set(adjustments["omit"]), adjustments["limit_name"]
+        self.max_output_tokens = adjustments["limit"]
 
     def take_over(self, adjustments: dict[str, Any]) -> None:
         self._omitted.update(adjustments["omit"])

@@ -62,6 +62,11 @@ class Refusal:
     parameter: str = ""
     wait: float | None = None
 
+    @property
+    def is_by_filter(self) -> bool:
+        """Providers share no code for this, so their wording is all there is to go by."""
+        return bool(re.search("filter|flag|policy|moderat", self.message, re.I))
+
 
 def read_refusal(status: int, body: str, headers: Mapping[str, str], sent: str = "") -> Refusal:
     """Some errors quote what was `sent`, and words from there say nothing about the fault."""

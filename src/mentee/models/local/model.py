@@ -26,6 +26,7 @@ _BOOST = 80.0
 
 class LocalModel(Model):
     writes_json = False
+    gives_probabilities = follows_openings = needs_scaffolding = True
     is_serial = True
 
     def __init__(self, spec: str, weights: WeightsFile | HubWeights, window: int | None = None) -> None:

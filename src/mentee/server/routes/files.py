@@ -14,10 +14,9 @@ from mentee.example import field_text
 from mentee.files.columns import LIKELY_NAMES, Columns, choose_columns
 from mentee.files.examples import ExampleFile, Examples
 from mentee.files.opening import Layout, open_table
-from mentee.learner.options import LearnConfig, LearnOptions, columns_of
-from mentee.learner.predict import PredictConfig
+from mentee.kinds import UserKindName
+from mentee.learner.options import LearnConfig, PredictConfig, columns_of
 from mentee.memory import jobs
-from mentee.memory.guide import UserKind
 from mentee.server import notices
 from mentee.server.guard import Json
 from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
@@ -45,7 +44,7 @@ async def inspect(
     content = await request.body()
 
     def look() -> dict[str, Any]:
-        with uploaded(service.bench, name, content) as source:
+        with uploaded(service.context, name, content) as source:
             table, guess = open_table(source, LIKELY_NAMES, Layout(sheet=sheet)), Columns()
             for needs_label in (False, True):
                 with suppress(InputError):
@@ -70,15 +69,15 @@ async def learn_file(
     label: str | None = None,
     sheet: str | None = None,
     instruction: str | None = None,
-    kind: UserKind | None = None,
+    kind: UserKindName | None = None,
     mask: Annotated[list[Mask] | None, Query()] = None,
 ) -> Json:
     """As `learn`, from a file of any format that the command line reads."""
-    bench, content = service.task_service(task).bench, await request.body()
-    known = await bench.find_task()
+    context, content = service.engine(task).context, await request.body()
+    known = await context.find_task()
 
     def read() -> Examples:
-        with uploaded(bench, name, content) as source:
+        with uploaded(context, name, content) as source:
             return ExampleFile(
                 source,
                 Columns(inputs or (), label),
@@ -87,10 +86,10 @@ async def learn_file(
                 layout=Layout(sheet=sheet),
             ).read()
 
-    options = LearnOptions(instruction=instruction, kind=kind, mask=mask or ())
+    config = LearnConfig.of(instruction=instruction, kind=kind, mask=mask or ())
     with notices.gathering() as said:
         examples = await asyncio.to_thread(read)
-        report, job = await service.learn(task, examples, LearnConfig.of(examples, options))
+        report, job = await service.learn(task, examples, config)
     return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
 
 
@@ -105,13 +104,13 @@ async def label_file(
     strategy: str | None = None,
 ) -> Json:
     """Checks the file whole, then labels it in a job. The result is at `/v1/jobs/{id}/file`."""
-    task_service, content = service.task_service(task), await request.body()
-    method = PredictConfig.of(strategy or service.settings.strategy)
-    known = await task_service.predictor.check(method)
-    order = {"name": storable(name), "input": inputs or [], "sheet": sheet, "strategy": method.strategy.name}
+    engine, content = service.engine(task), await request.body()
+    config = PredictConfig.of(strategy or service.settings.strategy)
+    known = await engine.predictor.check(config)
+    order = {"name": storable(name), "input": inputs or [], "sheet": sheet, "strategy": config.strategy.name}
 
     def check() -> None:
-        with uploaded(task_service.bench, name, content) as source:
+        with uploaded(engine.context, name, content) as source:
             to_label(source, known, order).read()
 
     with notices.gathering() as said:
@@ -126,16 +125,16 @@ async def list_jobs(task: str, service: MayRead) -> Json:
 
 @router.get("/jobs/{id}")
 async def show_job(id: str, service: MayRead) -> Json:
-    return Json(job_json(await service.bench.read(lambda connection: jobs.require(connection, id))))
+    return Json(job_json(await service.session.read(lambda connection: jobs.require(connection, id))))
 
 
 @router.delete("/jobs/{id}")
 async def delete_job(id: str, service: MayWrite) -> Json:
     """Stops it if it is running, and deletes its file."""
-    job = await service.bench.read(lambda connection: jobs.require(connection, id))
+    job = await service.session.read(lambda connection: jobs.require(connection, id))
     await service.write(job.task, lambda connection, _: jobs.remove(connection, job.id))
     if job.kind == "label":
-        await asyncio.to_thread(service.bench.database.scrub)
+        await asyncio.to_thread(service.session.database.scrub)
     return Json({"deleted": job.id})
 
 
@@ -143,7 +142,7 @@ async def delete_job(id: str, service: MayWrite) -> Json:
     "/jobs/{id}/file", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
 )
 async def download(id: str, service: MayRead) -> Response:
-    job, content = await service.bench.read(lambda c: (job := jobs.require(c, id), jobs.file_of(c, job.id)))
+    job, content = await service.session.read(lambda c: (job := jobs.require(c, id), jobs.file_of(c, job.id)))
     if content is None or job.state not in ("done", "partial"):
         raise NotFound(f"That job has no labelled file: it is {job.state}.")
     name = quote(f"{PureWindowsPath(job.order['name']).stem}-labelled{suffix_of(job.order['name'])}", safe="")

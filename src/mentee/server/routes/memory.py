@@ -44,7 +44,7 @@ class RuleChange(Body):
 
 @router.get("/tasks")
 async def list_tasks(service: MayRead, request: Request) -> Json:
-    names = await service.bench.read(tasks.names_of_learners) if await service.bench.exists() else []
+    names = await service.session.read(tasks.names_of_learners) if await service.session.exists() else []
     return Json({"tasks": names, "access": request.scope["access"].name.lower()})
 
 
@@ -52,7 +52,7 @@ async def list_tasks(service: MayRead, request: Request) -> Json:
 async def overview(task: str, service: MayRead) -> Json:
     """The task, with each day's reviews and what this memory's servers spent on it."""
     await service.recorder.flush()
-    summary = await asyncio.to_thread(service.task_service(task).memory.summary)
+    summary = await asyncio.to_thread(service.engine(task).memory.summary)
     days, (_, waiting) = await service.read(
         task, lambda c, known: (inbox.history(c, known), inbox.waiting(c, known, 0))
     )
@@ -62,7 +62,7 @@ async def overview(task: str, service: MayRead) -> Json:
 @router.delete("/tasks/{task}")
 async def forget_task(task: str, service: MayWrite) -> Json:
     await service.recorder.flush()
-    return Json(asdict(await asyncio.to_thread(service.task_service(task).memory.forget_all)))
+    return Json(asdict(await asyncio.to_thread(service.engine(task).memory.forget_all)))
 
 
 @router.post("/tasks/{task}/forget")
@@ -70,7 +70,7 @@ async def forget(task: str, body: Forgetting, service: MayWrite) -> Json:
     """Removes lessons and kept answers, with all that was derived from them, down to the bytes."""
     await service.recorder.flush()
     return Json(
-        asdict(await asyncio.to_thread(service.task_service(task).memory.forget, *body.ids, where=body.where))
+        asdict(await asyncio.to_thread(service.engine(task).memory.forget, *body.ids, where=body.where))
     )
 
 
@@ -85,9 +85,7 @@ async def list_lessons(
 ) -> Json:
     """Newest first, or the best matches for a query."""
     if query.strip():
-        found = await service.task_service(task).predictor.search(
-            storable(query), limit, label and storable(label)
-        )
+        found = await service.engine(task).search(storable(query), limit, label and storable(label))
     else:
         found = await service.read(
             task, lambda c, known: lessons.newest(c, known, label and storable(label), limit, offset)
@@ -97,27 +95,25 @@ async def list_lessons(
 
 @router.get("/tasks/{task}/lessons/{id}")
 async def show_lesson(task: str, id: str, service: MayRead) -> Json:
-    memory = service.task_service(task).memory
+    memory = service.engine(task).memory
     lesson, history = await asyncio.to_thread(lambda: (memory.lesson(id), memory.history(id)))
     return Json(lesson.to_dict() | {"history": list(map(asdict, history))})
 
 
 @router.get("/tasks/{task}/guidance")
 async def guidance(task: str, service: MayRead) -> Json:
-    return Json(_shown(await asyncio.to_thread(service.task_service(task).memory.guidance.get)))
+    return Json(_shown(await asyncio.to_thread(service.engine(task).memory.guidance.get)))
 
 
 @router.get("/tasks/{task}/guidance/versions")
 async def guidance_versions(task: str, service: MayRead) -> Json:
-    history = await asyncio.to_thread(service.task_service(task).memory.guidance.history)
+    history = await asyncio.to_thread(service.engine(task).memory.guidance.history)
     return Json({"versions": list(map(_shown, history[::-1][:100]))})
 
 
 @router.post("/tasks/{task}/guidance/versions/{version}/roll-back")
 async def roll_back_guidance(task: str, version: Number, service: MayWrite) -> Json:
-    return Json(
-        _shown(await asyncio.to_thread(service.task_service(task).memory.guidance.roll_back, version))
-    )
+    return Json(_shown(await asyncio.to_thread(service.engine(task).memory.guidance.roll_back, version)))
 
 
 @router.post("/tasks/{task}/guidance/distil", status_code=202)
@@ -127,13 +123,13 @@ async def distil(task: str, service: MayWrite) -> Json:
 
 @router.post("/tasks/{task}/guidance/rules")
 async def add_rule(task: str, body: NewRule, service: MayWrite) -> Json:
-    return Json(_shown(await asyncio.to_thread(service.task_service(task).memory.guidance.add, body.text)))
+    return Json(_shown(await asyncio.to_thread(service.engine(task).memory.guidance.add, body.text)))
 
 
 @router.patch("/tasks/{task}/guidance/rules/{number}", dependencies=[Depends(_unchanged)])
 async def change_rule(task: str, number: Number, body: RuleChange, service: MayWrite) -> Json:
     """An edited rule is pinned, unless `pinned` says otherwise."""
-    editor = service.task_service(task).memory.guidance
+    editor = service.engine(task).memory.guidance
     if body.text is not None:
         await asyncio.to_thread(editor.edit, number, body.text)
     if body.pinned is not None:
@@ -143,7 +139,7 @@ async def change_rule(task: str, number: Number, body: RuleChange, service: MayW
 
 @router.delete("/tasks/{task}/guidance/rules/{number}", dependencies=[Depends(_unchanged)])
 async def remove_rule(task: str, number: Number, service: MayWrite) -> Json:
-    return Json(_shown(await asyncio.to_thread(service.task_service(task).memory.guidance.remove, number)))
+    return Json(_shown(await asyncio.to_thread(service.engine(task).memory.guidance.remove, number)))
 
 
 def _shown(guidance: Guidance) -> dict[str, Any]:

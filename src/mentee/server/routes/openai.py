@@ -11,7 +11,8 @@ from fastapi import APIRouter, Response
 
 from mentee.errors import InputError
 from mentee.example import Example, label_text
-from mentee.learner.predict import PredictConfig
+from mentee.kinds import KINDS
+from mentee.learner.options import PredictConfig
 from mentee.learner.prediction import Prediction
 from mentee.memory import tasks
 from mentee.server.guard import Json, refusal
@@ -43,7 +44,7 @@ class Chat(pydantic.BaseModel):
 
 @router.get("/models")
 async def models(service: MayPredict) -> Json:
-    names = await service.bench.read(tasks.names_of_learners) if await service.bench.exists() else []
+    names = await service.session.read(tasks.names_of_learners) if await service.session.exists() else []
     listed = [{"id": name, "object": "model", "created": 0, "owned_by": "mentee"} for name in names]
     return Json({"object": "list", "data": listed})
 
@@ -51,15 +52,15 @@ async def models(service: MayPredict) -> Json:
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
 async def chat(body: Chat, service: MayPredict) -> Response:
     """The reply is the label. Its `id` is for `/v1/feedback`."""
-    known = (await service.task_service(body.model).predictor.recall.view()).task
-    example = _example(body, known.kind == "options" or len(known.settings.input_columns) > 1)
+    known = (await service.engine(body.model).resources.retriever.view()).task
+    example = _example(body, KINDS[known.kind].has_options or len(known.settings.input_columns) > 1)
     ((id, prediction),) = await service.predict(
         body.model, [example], PredictConfig.of(service.settings.strategy)
     )
     if prediction.label is None:
         if prediction.status == "unusable":
             return refusal(502, "The model's reply held no label.", {"x-should-retry": "false"})
-        is_capped = "cap of" in (prediction.error or "")
+        is_capped = prediction.failure is not None and prediction.failure.is_cap
         status = 429 if is_capped else 503 if prediction.can_retry else 400
         return refusal(
             status, f"There is no answer: {prediction.error}.", {"x-should-retry": str(status == 503).lower()}

@@ -5,7 +5,7 @@ from typing import Any
 import pydantic
 from fastapi import APIRouter, Request
 
-from mentee.learner.predict import PredictConfig
+from mentee.learner.options import PredictConfig
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow
 from mentee.server.service import Service
@@ -66,12 +66,12 @@ async def _answers(
 ) -> list[dict[str, Any]]:
     if how.explain or how.reasons:  # Both quote lessons.
         allow(request, Scope.READ)
-    method = PredictConfig.of(
+    config = PredictConfig.of(
         how.strategy or service.settings.strategy, how.k, how.min_confidence, how.target_accuracy, how.reasons
     )
     answers = []
     for number, (id, prediction) in enumerate(
-        await service.predict(task, [one.example() for one in questions], method), 1
+        await service.predict(task, [one.example() for one in questions], config), 1
     ):
         answer = prediction.to_dict(how.explain) | {
             "answer_id": id,

@@ -6,10 +6,10 @@ from typing import Annotated
 import pydantic
 from fastapi import APIRouter, Query
 
+from mentee.kinds import UserKindName
 from mentee.learner.active import find_suspects
-from mentee.learner.options import LearnConfig, LearnOptions
+from mentee.learner.options import LearnConfig
 from mentee.memory import inbox, undo
-from mentee.memory.guide import UserKind
 from mentee.server import notices
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, Label, Mask, MayRead, MayWrite, Question, job_json
@@ -42,7 +42,7 @@ class Feedback(Body):
 class Learning(Body):
     examples: list[Labelled]
     instruction: str | None = None
-    kind: UserKind | None = None
+    kind: UserKindName | None = None
     mask: tuple[Mask, ...] = ()
     max_critiques: int | None = pydantic.Field(None, ge=0, le=100_000)
 
@@ -51,11 +51,11 @@ class Learning(Body):
 async def learn(task: str, body: Learning, service: MayWrite) -> Json:
     """Stores the labels, making the task if it is new. Critiques and guidance follow in a job."""
     examples = [one.example(one.label, one.note) for one in body.examples]
-    options = LearnOptions(
+    config = LearnConfig.of(
         instruction=body.instruction, kind=body.kind, mask=body.mask, max_critiques=body.max_critiques
     )
     with notices.gathering() as said:
-        report, job = await service.learn(task, examples, LearnConfig.of(examples, options))
+        report, job = await service.learn(task, examples, config)
     return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
 
 
@@ -95,5 +95,5 @@ async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
 
 @router.get("/tasks/{task}/suspects")
 async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
-    found = await find_suspects(service.task_service(task).predictor, limit)
+    found = await find_suspects(service.engine(task).predictor, limit)
     return Json({"suspects": [one.to_dict() for one in found]})

@@ -12,10 +12,10 @@ from mentee.errors import InputError
 from mentee.example import Example, label_key
 from mentee.files.examples import read_examples
 from mentee.files.output import write_text
-from mentee.learner.intake import usable_examples
-from mentee.learner.label_kinds import kind_of, refuse_doubtful
-from mentee.memory.records import Task
+from mentee.kinds import infer_kind
+from mentee.learner.ingest import usable_examples
 from mentee.memory.teaching import group_by_lesson
+from mentee.task import Task
 from mentee.util.decoding import read_text
 from mentee.util.sampling import spread_sample
 from mentee.util.text import json_line
@@ -85,8 +85,9 @@ def read_own(folder: Path) -> Split:
             raise InputError(f"{folder} must hold one {side} file, such as {side}.csv; it has {len(found)}.")
         sides.append(read_examples(found[0]))
     train = [group[-1] for group in group_by_lesson(usable_examples(sides[0])[0]).values()]
-    refuse_doubtful(Task("", kind := kind_of(train)), train, is_kind_stated=False)
-    if kind == "tags":
+    kind = infer_kind(train)
+    kind.refuse_doubtful(Task(folder.name, kind.name), train, is_kind_stated=False)
+    if kind.has_several_labels:
         raise InputError(
             f"The labels in {folder} are lists of tags, which the study does not take. Use 'mentee eval'."
         )

@@ -1,0 +1,10 @@
+"""The agent's advisory memory, in which an input is the analysis of a situation and its label is advice."""
+
+from mentee.kinds.labels import Labels
+
+
+class Advice(Labels):
+    name = "advice"
+    has_fixed_labels = False
+    holds_advice = True
+    converts_to = ()

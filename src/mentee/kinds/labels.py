@@ -1,0 +1,205 @@
+"""One label from a fixed set. The other kinds say only how they differ from this one."""
+
+import ast
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from mentee.errors import InputError
+from mentee.example import Example, LabelValue, checked_label, is_tag_set, label_key, label_text, tags_of
+from mentee.kinds.base import Groups, LabelEncoding, Metrics, ReplyParser, TaskKind
+from mentee.kinds.choices import Choices
+from mentee.models.base import Vectors
+from mentee.models.request import Field
+from mentee.task import Label, Task
+from mentee.util.text import counted, excerpt
+
+log = logging.getLogger(__name__)
+
+TAG_SEPARATORS = "|;,\n"
+
+
+@dataclass(frozen=True)
+class OneOfEncoding:
+    """One group, whose choices are the question's options or else the task's labels."""
+
+    task: Task
+    options: Sequence[str] | None = None
+
+    is_binary = False
+
+    @property
+    def choices(self) -> Sequence[LabelValue]:
+        return self.options or self.task.values
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, len(self.choices)
+
+    def encode(self, label: LabelValue) -> list[int]:
+        return [self.position(label) or 0]
+
+    def decode(self, picks: Sequence[int]) -> LabelValue:
+        return self.choices[picks[0]]
+
+    def targets(self, truths: np.ndarray) -> Vectors:
+        one_hot = truths == np.arange(len(self.choices))
+        return np.asarray(one_hot - one_hot.mean(axis=1, keepdims=True), np.float32)
+
+    def decide(self, table: Vectors, needs_a_label: bool) -> np.ndarray:
+        return np.asarray(table.argmax(axis=1))
+
+    def probabilities(self, table: Vectors) -> dict[LabelValue, float]:
+        return dict(zip(self.choices, np.minimum(table[0], 1).tolist(), strict=True))
+
+    def table(self, probabilities: Mapping[LabelValue, float], width: int = 0) -> Vectors:
+        row = np.zeros(max(len(self.choices), width), np.float32)
+        for label, probability in probabilities.items():
+            position = self.position(label)
+            if position is not None:
+                row[position] += probability
+        return row[None]
+
+    def position(self, label: LabelValue) -> int | None:
+        if not self.options:
+            return self.task.position_of(label)
+        return self.options.index(label) if label in self.options else None
+
+
+class Labels(TaskKind):
+    name = "labels"
+    has_fixed_labels = True
+    has_options = False
+    has_several_labels = False
+    has_raters = False
+    holds_advice = False
+    converts_to: tuple[str, ...] = ("scale",)
+    lead = "Label: "
+    labels_heading = "Answer with one of these labels:"
+    json_placeholder = '"..."'
+    metric_names: tuple[str, ...] = ()
+    main_metric = "accuracy"
+    metrics_note = ""
+
+    def is_implied_by(self, examples: Sequence[Example]) -> bool:
+        return False  # It is what remains when no other kind is implied.
+
+    def refuse_doubtful(self, task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
+        if is_kind_stated or not self.has_fixed_labels:
+            return
+        known = [label.name for label in task.labels]
+        doubtful = _looks_like_tags(sorted(set(new_texts(task, examples))), known)
+        if doubtful:
+            advice = "use another --task with --kind tags" if task.labels else "add --kind tags"
+            raise InputError(
+                f"Labels such as '{excerpt(doubtful)}' look like several tags. If they are, {advice}; "
+                "to take each as one label, add --kind labels."
+            )
+
+    def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
+        for example in examples:
+            if example.label and is_tag_set(example.label):
+                raise InputError(
+                    f"'{excerpt(label_text(example.label))}' is a list, but task '{task.name}' has one label "
+                    "for each row. For tags, use another --task with --kind tags."
+                )
+        return list(examples)
+
+    def resolve_repeats(self, task: Task, groups: Groups) -> Groups:
+        repeats = sum(map(len, groups.values())) - len(groups)
+        if repeats:
+            log.info("%s repeat an earlier input; each input becomes one lesson.", counted(repeats, "row"))
+        conflicts = [group for group in groups.values() if _disagree(group)]
+        if conflicts:
+            log.warning(
+                "%s %s given different labels; the last one stands. For example '%s': %s.",
+                counted(len(conflicts), "input"),
+                "was" if len(conflicts) == 1 else "were",
+                excerpt(conflicts[0][0].input),
+                excerpt(", then ".join(str(example.label) for example in conflicts[0]), 100),
+            )
+        return groups
+
+    def in_order(self, labels: Sequence[Label]) -> tuple[Label, ...]:
+        return tuple(labels)
+
+    def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:
+        names = options or [label.name for label in task.labels]
+        return Field("answer", tuple(names), self.lead)
+
+    def render(self, task: Task, label: LabelValue) -> str:
+        return label_text(tuple(map(task.name_of, tags_of(label))))
+
+    def render_json(self, task: Task, label: LabelValue, escape: Callable[[str], str]) -> object:
+        return escape(self.render(task, label))
+
+    def parser(self, task: Task, options: Sequence[str] | None) -> ReplyParser:
+        if options:
+            return Choices({option: option for option in options})
+        return Choices({label.name: label.value for label in task.labels})
+
+    def confidence(self, label: LabelValue, probabilities: Mapping[LabelValue, float]) -> float:
+        return probabilities[label]
+
+    def possible_answers(self, task: Task, options: Sequence[str] | None) -> Sequence[LabelValue]:
+        return options or task.values
+
+    def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
+        return list(examples), None
+
+    def numeric_values(self, task: Task, truths: Iterable[LabelValue]) -> dict[LabelValue | None, float]:
+        return {}
+
+    def metrics(
+        self,
+        pairs: Sequence[tuple[LabelValue, LabelValue | None]],
+        numeric_values: Mapping[LabelValue | None, float],
+    ) -> Metrics:
+        return {}
+
+    def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding:
+        return OneOfEncoding(task, options)
+
+
+def new_texts(task: Task, examples: Sequence[Example]) -> list[str]:
+    """The examples' labels that are texts, and that the task does not know."""
+    labels = (example.label for example in examples)
+    return [label for label in labels if isinstance(label, str) and not task.label_for(label)]
+
+
+def parse_list(text: str) -> LabelValue | None:
+    """The tags of a list as JSON or pandas writes it into a cell. None for any other text."""
+    if text.startswith("[") and len(text) < 100_000:
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            parsed = ast.literal_eval(text.replace("' '", "', '"))
+            if isinstance(parsed, list):
+                return checked_label(parsed)
+    return None
+
+
+def _disagree(examples: Sequence[Example]) -> bool:
+    return len({label_key(example.label or 0) for example in examples}) > 1
+
+
+def _looks_like_tags(labels: Sequence[str], known: Sequence[str]) -> str | None:
+    """A label that is a list, or whose parts are labels of their own or recur in other company."""
+    for label in labels:
+        if parse_list(label):
+            return label
+    for separator in TAG_SEPARATORS:
+        parts_by_label = {label: _parts(label, separator) for label in labels}
+        uses = Counter(part for parts in parts_by_label.values() for part in parts)
+        uses.update(map(label_key, known))
+        for label, parts in parts_by_label.items():
+            has_recurring_part = any(uses[part] > 1 for part in parts)
+            if len(parts) > 1 and (separator in "|;" or has_recurring_part):
+                return label
+    return None
+
+
+def _parts(label: str, separator: str) -> set[str]:
+    return {label_key(part) for part in label.split(separator) if part.strip()}

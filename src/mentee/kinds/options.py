@@ -1,0 +1,17 @@
+"""Multiple choice: each question brings its own options, and the answer is one of them."""
+
+from collections.abc import Sequence
+
+from mentee.example import Example
+from mentee.kinds.labels import Labels
+
+
+class Options(Labels):
+    name = "options"
+    has_fixed_labels = False
+    has_options = True
+    converts_to = ()
+    lead = "Answer: "
+
+    def is_implied_by(self, examples: Sequence[Example]) -> bool:
+        return bool(examples and examples[0].options)

@@ -1,0 +1,178 @@
+"""A score on an ordered scale, of numbers or of steps that a guide lists."""
+
+import logging
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, pvariance
+
+import numpy as np
+
+from mentee.errors import InputError
+from mentee.example import Example, LabelValue, label_text
+from mentee.kinds.base import Groups, LabelEncoding, Metrics
+from mentee.kinds.labels import Labels, OneOfEncoding
+from mentee.models.base import Vectors
+from mentee.task import Label, Task
+from mentee.util.statistics import rank_correlation
+from mentee.util.text import counted, excerpt
+
+log = logging.getLogger(__name__)
+
+# A lesson also speaks for the scores beside its own, by this factor for each step.
+_NEIGHBOUR_WEIGHT = 0.3
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,.'’\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
+
+
+class ScaleEncoding(OneOfEncoding):
+    def targets(self, truths: np.ndarray) -> Vectors:
+        weights = _NEIGHBOUR_WEIGHT ** np.abs(truths - np.arange(len(self.choices)))
+        return np.asarray(weights - weights.mean(axis=1, keepdims=True), np.float32)
+
+    def decide(self, table: Vectors, needs_a_label: bool) -> np.ndarray:
+        """The median, which is off by least."""
+        return np.asarray((table.cumsum(axis=1) >= 0.5).argmax(axis=1))
+
+
+class Scale(Labels):
+    name = "scale"
+    has_raters = True
+    converts_to = ("labels",)
+    lead = "Score: "
+    labels_heading = "Answer with one of these scores, which run from lowest to highest:"
+    metric_names = ("mae", "kappa", "spearman")
+    main_metric = "kappa"
+    metrics_note = "Mean absolute error, quadratic weighted kappa and rank correlation."
+
+    def refuse_doubtful(self, task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
+        if parse_numbers(task.values) is not None:
+            return
+        unordered = [label for label in _labels_of(examples) if not task.label_for(label)]
+        unordered += [label.value for label in task.labels if not label.is_declared]
+        if unordered:
+            raise InputError(
+                f"The place of '{excerpt(unordered[0])}' on the scale is not known. "
+                "List all the scores from lowest to highest in a --guide."
+            )
+
+    def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
+        checked = super().normalise(task, examples)
+        for label in _labels_of(checked):
+            if not task.label_for(label) and parse_numbers([label]) is None:
+                raise InputError(
+                    f"The score '{excerpt(label)}' is not a number. Correct it, or list the scores from "
+                    "lowest to highest in a --guide."
+                )
+        return checked
+
+    def resolve_repeats(self, task: Task, groups: Groups) -> Groups:
+        rated = sum(len(group) > 1 for group in groups.values())
+        if not rated:
+            return groups
+        log.info("Several scores were given to %s; the median stands.", counted(rated, "input"))
+        values = self.numeric_values(task, _labels_of(row for group in groups.values() for row in group))
+        return {id: _with_median_last(group, values) for id, group in groups.items()}
+
+    def in_order(self, labels: Sequence[Label]) -> tuple[Label, ...]:
+        """A scale of numbers is in their order, however they arrived."""
+        numbers = parse_numbers([label.value for label in labels])
+        if numbers is None:
+            return tuple(labels)
+        return tuple(sorted(labels, key=lambda label: numbers[label.value]))
+
+    def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
+        """Rows with one input are its raters, and the truth is their median."""
+        values = self.numeric_values(task, _labels_of(examples))
+        groups = defaultdict(list)
+        for example in examples:
+            groups[example.lesson_id].append(example)
+        pairs = []
+        for group in groups.values():
+            for i, rating in enumerate(group):
+                others = [*group[:i], *group[i + 1 :]]
+                if others:
+                    median = _with_median_last(others, values)[-1]
+                    pairs.append((values[median.label], values[rating.label]))
+        medians = [_with_median_last(group, values)[-1] for group in groups.values()]
+        return medians, score_metrics(pairs) if pairs else None
+
+    def numeric_values(self, task: Task, truths: Iterable[LabelValue]) -> dict[LabelValue | None, float]:
+        """Each label's number if the scale is of numbers, or else its step."""
+        labels = list(dict.fromkeys([*task.values, *truths]))
+        numbers = parse_numbers([task.spelt(label) for label in labels])
+        if numbers is None:
+            return {label: task.position_of(label) or 0 for label in labels}
+        return {label: numbers[task.spelt(label)] for label in labels}
+
+    def metrics(
+        self,
+        pairs: Sequence[tuple[LabelValue, LabelValue | None]],
+        numeric_values: Mapping[LabelValue | None, float],
+    ) -> Metrics:
+        answered = [(truth, answer) for truth, answer in pairs if answer is not None]
+        return score_metrics([(numeric_values[truth], numeric_values[answer]) for truth, answer in answered])
+
+    def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding:
+        return ScaleEncoding(task, options)
+
+
+def score_metrics(pairs: Sequence[tuple[float, float]]) -> Metrics:
+    """Score (truth, answer) pairs of numbers. Kappa has quadratic weights."""
+    if not pairs:
+        return dict.fromkeys(Scale.metric_names)
+    truths, answers = zip(*pairs, strict=True)
+    squared_error = fmean((truth - answer) ** 2 for truth, answer in pairs)
+    by_chance = pvariance(truths) + pvariance(answers) + (fmean(truths) - fmean(answers)) ** 2
+    return {
+        "mae": fmean(abs(truth - answer) for truth, answer in pairs),
+        "kappa": 1 - squared_error / by_chance if by_chance else None,
+        "spearman": rank_correlation(pairs),
+    }
+
+
+def parse_numbers(labels: Sequence[LabelValue]) -> dict[LabelValue, float] | None:
+    """The number of each label, or None if one is no number.
+
+    They are read together, because only the others tell whether "1,000" is one or a thousand.
+    """
+    texts = [label for label in labels if isinstance(label, str)]
+    ambiguous = [text for text in texts if _AMBIGUOUS.fullmatch(text)]
+    try:
+        numbers = {label: _number(label) for label in labels if label not in ambiguous}
+    except ValueError:
+        return None
+    thousands_marks = _thousands_marks(numbers)
+    for text in ambiguous:
+        numbers[text] = _number(text) if text[-4] in thousands_marks else float(text.replace(",", "."))
+    return numbers if all(map(math.isfinite, numbers.values())) else None
+
+
+def _number(label: LabelValue) -> float:
+    text = label_text(label)
+    grouped = _GROUPED.fullmatch(text)
+    if grouped and isinstance(label, str):
+        text = text.replace(grouped["mark"], "")
+    return float(text.replace(",", "."))
+
+
+def _thousands_marks(clear: Mapping[LabelValue, float]) -> str:
+    """Which of the comma and the point group thousands, going by the scores that can be read only one way."""
+    fractions = [label_text(label) for label, number in clear.items() if not number.is_integer()]
+    if any(re.search(r",\d+$", text) for text in fractions):
+        return "."
+    if not fractions and any(abs(number) >= 100 for number in clear.values()):
+        return ",."
+    return ","
+
+
+def _labels_of(examples: Iterable[Example]) -> list[LabelValue]:
+    return list(dict.fromkeys(example.label for example in examples if example.label is not None))
+
+
+def _with_median_last(ratings: Sequence[Example], values: Mapping[LabelValue | None, float]) -> list[Example]:
+    """Between two middle scores, the median is the lower."""
+    ranked = sorted(range(len(ratings)), key=lambda i: values[ratings[i].label])
+    middle = ranked[(len(ranked) - 1) // 2]
+    return [*ratings[:middle], *ratings[middle + 1 :], ratings[middle]]

@@ -1,0 +1,136 @@
+"""Any number of labels from a fixed set."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+
+from mentee.example import NO_TAGS, Example, LabelValue, checked_label, is_tag_set, label_key, tags_of
+from mentee.kinds.base import LabelEncoding, Metrics, ReplyParser
+from mentee.kinds.choices import TagChoices
+from mentee.kinds.labels import TAG_SEPARATORS, Labels, OneOfEncoding, new_texts, parse_list
+from mentee.models.base import Vectors
+from mentee.models.request import Field
+from mentee.task import Task
+from mentee.util.text import excerpt
+
+log = logging.getLogger(__name__)
+
+
+class TagEncoding(OneOfEncoding):
+    """A group for each tag, whose choices are absent and present."""
+
+    is_binary = True
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.choices), 2
+
+    def encode(self, label: LabelValue) -> list[int]:
+        present = set(map(self.position, tags_of(label)))
+        return [int(position in present) for position in range(len(self.choices))]
+
+    def decode(self, picks: Sequence[int]) -> LabelValue:
+        return checked_label([tag for tag, is_present in zip(self.choices, picks, strict=True) if is_present])
+
+    def targets(self, truths: np.ndarray) -> Vectors:
+        return truths.astype(np.float32)
+
+    def decide(self, table: Vectors, needs_a_label: bool) -> np.ndarray:
+        picks = super().decide(table, needs_a_label)
+        if needs_a_label:
+            picks[table[:, 1].argmax()] = 1
+        return picks
+
+    def probabilities(self, table: Vectors) -> dict[LabelValue, float]:
+        return super().probabilities(table[None, :, 1])
+
+    def table(self, probabilities: Mapping[LabelValue, float], width: int = 0) -> Vectors:
+        (present,) = super().table(probabilities)
+        return np.column_stack([1 - present, present])
+
+
+class Tags(Labels):
+    name = "tags"
+    has_several_labels = True
+    converts_to = ()
+    lead = "Tags: "
+    labels_heading = "Answer with all of these tags that apply:"
+    json_placeholder = '["...", "..."]'
+    metric_names = ("micro_f1", "macro_f1")
+    main_metric = "micro_f1"
+    metrics_note = "F1 over all tags together, and the mean of each tag's."
+
+    def is_implied_by(self, examples: Sequence[Example]) -> bool:
+        return any(is_tag_set(example.label) for example in examples)
+
+    def refuse_doubtful(self, task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
+        """Any label can be read as tags."""
+
+    def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
+        texts = new_texts(task, examples)
+        used = (mark for mark in TAG_SEPARATORS if any(mark in text for text in texts))
+        separator = next(used, "|")
+        tagged = [replace(example, label=_split(task, example.label, separator)) for example in examples]
+        tags = {tag for example in tagged for tag in tags_of(example.label or ())}
+        new = [str(tag) for tag in tags if not task.label_for(tag)]
+        unsplit = [tag for tag in new if set(tag) & set(TAG_SEPARATORS)]
+        if unsplit:
+            log.warning("Tags are split at %r only, so '%s' is one tag.", separator, excerpt(min(unsplit)))
+        return tagged
+
+    def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:
+        single = super().reply_field(task, options)
+        return single if options else replace(single, items=len(task.labels))
+
+    def render_json(self, task: Task, label: LabelValue, escape: Callable[[str], str]) -> object:
+        return [escape(task.name_of(tag)) for tag in tags_of(label)]
+
+    def parser(self, task: Task, options: Sequence[str] | None) -> ReplyParser:
+        single = super().parser(task, options)
+        return single if options else TagChoices(single.values)
+
+    def confidence(self, label: LabelValue, probabilities: Mapping[LabelValue, float]) -> float:
+        chosen = tags_of(label)
+        return math.prod(p if tag in chosen else 1 - p for tag, p in probabilities.items())
+
+    def possible_answers(self, task: Task, options: Sequence[str] | None) -> Sequence[LabelValue]:
+        return options or [(tag,) for tag in task.values]
+
+    def metrics(
+        self,
+        pairs: Sequence[tuple[LabelValue, LabelValue | None]],
+        numeric_values: Mapping[LabelValue | None, float],
+    ) -> Metrics:
+        """Macro-F1 is over the tags that are in some truth or answer."""
+        right: Counter[LabelValue] = Counter()
+        seen: Counter[LabelValue] = Counter()
+        for truth, answer in pairs:
+            true_tags, answered_tags = tags_of(truth), tags_of(answer or ())
+            right.update(tag for tag in true_tags if tag in answered_tags)
+            seen.update([*true_tags, *answered_tags])
+        if not seen:
+            return dict.fromkeys(self.metric_names)
+        return {
+            "micro_f1": 2 * right.total() / seen.total(),
+            "macro_f1": fmean(2 * right[tag] / times for tag, times in seen.items()),
+        }
+
+    def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding:
+        return TagEncoding(task, options)
+
+
+def _split(task: Task, label: LabelValue | None, separator: str) -> LabelValue | None:
+    if label is None:
+        return None
+    if not isinstance(label, str) or task.label_for(label):
+        return tags_of(label)
+    listed = parse_list(label)
+    if listed is not None:
+        return listed
+    parts = [part for part in label.split(separator) if part.strip()]
+    return checked_label([part for part in parts if label_key(part) != NO_TAGS])

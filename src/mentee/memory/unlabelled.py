@@ -1,0 +1,101 @@
+"""Rows without labels, which the classifier may learn the shape of the data from. They are never lessons."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
+
+from mentee.example import Example, Input
+from mentee.memory import tasks, tombstones
+from mentee.memory.db import migrations
+from mentee.memory.db.schema import lessons, unlabelled
+from mentee.task import Task
+
+MAX_ROWS = 10_000
+"""More would slow every fit and add little, so the oldest go beyond this."""
+
+
+@dataclass(frozen=True)
+class UnlabelledRow:
+    key: int
+    id: str
+    """The id that its lesson would have."""
+    input: Input
+    metadata: Mapping[str, Any]
+    vector: NDArray[np.float32] | None
+
+
+def add(connection: Connection, task: Task, examples: Sequence[Example]) -> int:
+    """Keep those that are not kept already, lessons or forgotten. Returns how many that is."""
+    new = {example.lesson_id: example for example in examples}
+    for table in (unlabelled, lessons):
+        for id in connection.scalars(select(table.c.id).where(table.c.task == task.key)):
+            new.pop(id, None)
+    for id in tombstones.among(connection, task, list(new)):
+        del new[id]
+    if not new:
+        return 0
+    rows = [
+        {"task": task.key, "id": id, "input": example.input, "metadata": _with_id(example)}
+        for id, example in new.items()
+    ]
+    connection.execute(insert(unlabelled), rows)
+    its_own = unlabelled.c.task == task.key
+    newest_first = select(unlabelled.c.key).where(its_own).order_by(unlabelled.c.key.desc())
+    last_too_many = connection.scalar(newest_first.offset(MAX_ROWS).limit(1))
+    if last_too_many is not None:
+        connection.execute(delete(unlabelled).where(its_own, unlabelled.c.key <= last_too_many))
+    tasks.change(connection, task)
+    return len(new)
+
+
+def each(connection: Connection, task: Task, without_lessons: bool = False) -> Iterator[UnlabelledRow]:
+    """`without_lessons` leaves out the rows that have been given a label since."""
+    if not migrations.has_table(connection, unlabelled):
+        return
+    query = select(unlabelled).where(unlabelled.c.task == task.key).order_by(unlabelled.c.key)
+    if without_lessons:
+        query = query.where(~exists().where(lessons.c.task == task.key, lessons.c.id == unlabelled.c.id))
+    for row in connection.execute(query):
+        vector = None if row.vector is None else np.frombuffer(row.vector, "<f4")
+        yield UnlabelledRow(row.key, row.id, row.input, row.metadata, vector)
+
+
+def count(connection: Connection, task: Task) -> int:
+    if not migrations.has_table(connection, unlabelled):
+        return 0
+    return connection.scalar(select(func.count()).where(unlabelled.c.task == task.key)) or 0
+
+
+def save_vectors(
+    connection: Connection, task: Task, keys: Sequence[int], vectors: NDArray[np.float32]
+) -> None:
+    """Nothing is saved if the task has switched embedder since it was read."""
+    current = tasks.find(connection, task.name)
+    if current is None or current.index_epoch != task.index_epoch:
+        return
+    statement = (
+        update(unlabelled).where(unlabelled.c.key == bindparam("row")).values(vector=bindparam("data"))
+    )
+    pairs = zip(keys, vectors, strict=True)
+    connection.execute(
+        statement, [{"row": key, "data": vector.astype("<f4").tobytes()} for key, vector in pairs]
+    )
+
+
+def remove(connection: Connection, task: Task, ids: Collection[str]) -> int:
+    """Returns how many of these were kept."""
+    removed = 0
+    for batch in tasks.in_batches(list(ids)):
+        statement = delete(unlabelled).where(unlabelled.c.task == task.key, unlabelled.c.id.in_(batch))
+        removed += connection.execute(statement).rowcount
+    return removed
+
+
+def _with_id(example: Example) -> dict[str, Any]:
+    """Forgetting can select by the user's own id, as it can for lessons."""
+    own_id = {} if example.id is None else {"id": example.id}
+    return own_id | dict(example.metadata)

@@ -1,0 +1,161 @@
+"""A task and its labels, as plain values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from mentee.errors import InputError
+from mentee.example import Example, Input, LabelValue, Tag, as_text, label_key, label_text, map_tags
+from mentee.util.text import excerpt, name_key
+
+
+@dataclass(frozen=True)
+class Label:
+    """One of the answers that a task allows.
+
+    Attributes:
+        id: Its number within the task, which is never given out again.
+        value: What predictions return, in the user's own type.
+        name: What the model reads and writes.
+        description: What it means, in the user's words.
+        former_values: Its values before renames and merges, so that old files still mean this label.
+        is_declared: Whether a guide lists it, in which case it stays even with no lessons.
+    """
+
+    id: int
+    value: Tag
+    name: str
+    description: str | None = None
+    former_values: tuple[Tag, ...] = ()
+    is_declared: bool = False
+
+
+@dataclass(frozen=True)
+class TaskSettings:
+    """What a task remembers between runs. It never holds a key or an endpoint.
+
+    Attributes:
+        model: The spec of the model that it was taught with.
+        critic: The spec of the model that wrote its critiques, if that was another.
+        embedder: The spec of the embedder that made its vectors.
+        input_columns: The fields of its input, as its last file named them.
+        label_column: The column that held the label in that file.
+        option_columns: The columns that held the options in that file.
+        prompted_fields: The fields that a model is shown. Empty means all.
+        embedded_fields: The fields that are embedded. Empty means all.
+        mask: The kinds of personal data that are replaced.
+    """
+
+    model: str | None = None
+    critic: str | None = None
+    embedder: str = "local"
+    input_columns: Sequence[str] = ()
+    label_column: str | None = None
+    option_columns: Sequence[str] = ()
+    prompted_fields: Sequence[str] = ()
+    embedded_fields: Sequence[str] = ()
+    mask: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Task:
+    """A named job in a memory.
+
+    Attributes:
+        name: Its name in that memory.
+        kind: The sort of answer that it has, such as `"labels"` or `"tags"`.
+        instruction: What the model is told to do.
+        labels: The answers that it allows, if they are a fixed set.
+        settings: The models, columns and masks that it remembers.
+        revision: A number that grows with every change.
+    """
+
+    name: str
+    kind: str
+    instruction: str | None = None
+    labels: tuple[Label, ...] = ()
+    settings: TaskSettings = field(default_factory=TaskSettings)
+    revision: int = 0
+    key: int = field(default=0, repr=False, compare=False)
+    """Its row in the database. It is 0 until the task is stored."""
+    index_epoch: int = field(default=0, repr=False, compare=False)
+    """Grows when vectors are removed, which an index cannot follow by adding."""
+
+    @cached_property
+    def values(self) -> tuple[Tag, ...]:
+        return tuple(label.value for label in self.labels)
+
+    def label_for(self, value: LabelValue) -> Label | None:
+        """The label that a value, a name or a former value means. A set of tags is no single label."""
+        if isinstance(value, tuple):
+            return None
+        return self._labels_by_key.get(label_key(value))
+
+    def position_of(self, value: LabelValue) -> int | None:
+        label = self.label_for(value)
+        return None if label is None else self._positions[label.id]
+
+    def spelt(self, label: LabelValue) -> LabelValue:
+        """The label, or each of its tags, as the task spells it."""
+        return map_tags(label, self._value_of)
+
+    def name_of(self, tag: Tag) -> str:
+        """What the model reads for one label."""
+        known = self.label_for(tag)
+        return known.name if known else label_text(tag)
+
+    def text_to_embed(self, value: Input, options: Sequence[str] | None) -> str:
+        return "\n".join([as_text(value, self.settings.embedded_fields), *(options or ())])
+
+    def match_fields(self, example: Example) -> Example:
+        """Give an input's fields the task's own names, whatever their case and spacing.
+
+        Raises an `InputError` if the model or the embedder would be left with nothing to read.
+        """
+        given, settings = example.fields, self.settings
+        if not given or not settings.input_columns:
+            return example
+        selections = [names for names in (settings.prompted_fields, settings.embedded_fields) if names]
+        if len(given) == len(settings.input_columns) == 1 and not selections:
+            return example  # As in a file, the only column may have any name.
+        matched = _with_names(given, settings.input_columns)
+        for needed in (settings.input_columns, settings.prompted_fields or settings.input_columns):
+            if matched.keys().isdisjoint(needed):
+                raise InputError(
+                    f"The input has the fields {excerpt(', '.join(given), 200)}, but task '{self.name}' "
+                    f"reads {', '.join(needed)}. Give it one of those."
+                )
+        if len(matched) == 1 and any(matched.keys().isdisjoint(names) for names in selections):
+            # A single field becomes a plain text, which no selection of fields would hold back.
+            matched = dict.fromkeys(settings.input_columns, "") | matched
+        if list(matched) == list(given):
+            return example
+        return replace(example, input=matched)
+
+    def _value_of(self, tag: Tag) -> Tag:
+        known = self.label_for(tag)
+        return known.value if known else tag
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {label.id: position for position, label in enumerate(self.labels)}
+
+    @cached_property
+    def _labels_by_key(self) -> dict[str, Label]:
+        former = {label_key(value): label for label in self.labels for value in label.former_values}
+        named = {label_key(label.name): label for label in self.labels}
+        return former | named | {label_key(label.value): label for label in self.labels}
+
+
+def rule_opening(name: str) -> str:
+    """How rules about a label begin. The embedded model starts from it, and a rename finds them by it."""
+    return f"Answer {name} when"
+
+
+def _with_names(fields: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    absent = {name_key(name): name for name in names if name not in fields}
+    renamed = {}
+    for name, text in fields.items():
+        own_name = name if name in names else absent.pop(name_key(name), name)
+        renamed[own_name] = text
+    return renamed

@@ -1,0 +1,26 @@
+"""Checks of numeric arguments. NumPy's numbers count as numbers, and come back as Python's."""
+
+import math
+from numbers import Integral, Real
+
+from mentee.errors import InputError
+
+
+def whole_number(name: str, value: object, minimum: int = 0, maximum: int | None = None) -> int:
+    if isinstance(value, Integral) and minimum <= int(value) <= (math.inf if maximum is None else maximum):
+        return int(value)
+    if maximum is None:
+        raise InputError(f"{name} must be a whole number, {minimum or 'zero'} or more.")
+    raise InputError(f"{name} must be a whole number from {minimum:,} to {maximum:,}.")
+
+
+def amount(name: str, value: object) -> float:
+    if isinstance(value, Real) and float(value) >= 0:
+        return float(value)
+    raise InputError(f"{name} must be a number, zero or more.")
+
+
+def probability(name: str, value: object) -> float:
+    if isinstance(value, Real) and 0 <= float(value) <= 1:
+        return float(value)
+    raise InputError(f"{name} must be a number from 0 to 1, such as 0.9.")
