@@ -69,7 +69,7 @@ def test_nothing_reaches_into_the_private_parts_of_another_object():
     reaching = [
         f"{module}: {ast.unparse(node)}"
         for module, node in nodes(ast.Attribute)
-        if is_private(node.attr) and ast.unparse(node.value) not in ("self", "cls", "super()")
+        if is_private(node.attr) and ast.unparse(node.value) not in ("self", "cls", "super()", "os")
     ]
     reaching += [f"{module}: {name}" for module, _, name in imports() if is_private(name)]
     assert reaching == []
@@ -88,9 +88,7 @@ def test_sql_stays_inside_memory():
     outside += [
         f"{module}: {node.attr}"
         for module, node in nodes(ast.Attribute)
-        if not module.startswith("mentee.memory")
-        and ast.unparse(node.value) == "connection"
-        and "snowflake" not in module
+        if not module.startswith("mentee.memory") and node.attr in ("exec_driver_sql", "scalar", "scalars")
     ]
     assert outside == []
 

@@ -41,9 +41,12 @@ class AnsweringJournal:
         path = _path_of(memory_id, task)
         make_writable(path.parent)
         journal = cls(path, outlives_run, reuse)
-        with _explained(path):
-            journal._connection.execute("DELETE FROM replies WHERE at < ?", (time.time() - _KEPT_SECONDS,))
+        journal.expire()
         return journal
+
+    def expire(self) -> None:
+        with _explained(self._path):
+            self._connection.execute("DELETE FROM replies WHERE at < ?", (time.time() - _KEPT_SECONDS,))
 
     async def find(self, key: str) -> str | None:
         if not self._reuses:

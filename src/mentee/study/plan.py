@@ -9,7 +9,7 @@ import pydantic
 from pydantic import PositiveInt
 
 from mentee.errors import InputError
-from mentee.learner.strategies import PUBLISHED
+from mentee.learner.prompts import PUBLISHED
 from mentee.study.data.catalogue import DATASETS
 from mentee.study.data.split import Split
 from mentee.study.variants import EXPERIMENTS, STAGES, Variant, variants_of

@@ -39,15 +39,21 @@ class SqliteDatabase(Database):
         try:
             with self._explained():
                 part.path.touch(0o600)  # Whoever could not read the original must not read its copy.
-            part._engine = engine = part._engine_of_file()
-            with closing(part), part._transaction(engine, writes=True) as connection:
-                part._create(connection)
+            with part.filling_in_place() as connection:
                 yield connection
-            part._prepare_to_change()
             with self._explained():
                 part.path.replace(self.path)
         finally:
             part.path.unlink(missing_ok=True)
+
+    @contextmanager
+    def filling_in_place(self) -> Iterator[Connection]:
+        """Empty tables in a file that nothing else knows of yet."""
+        self._engine = engine = self._engine_of_file()
+        with closing(self), self._transaction(engine, writes=True) as connection:
+            self._create(connection)
+            yield connection
+        self._prepare_to_change()
 
     def last_keys(self, connection: Connection) -> dict[str, int]:
         found = connection.exec_driver_sql("SELECT name, seq FROM sqlite_sequence")
