@@ -11,7 +11,7 @@ import faiss
 import numpy as np
 from classifier import banking, emotion, trec
 
-from mentee.models.embedders.onnx import MiniLM
+from mentee.models.embedders.local import LocalEmbedder
 from mentee.progress import Progress
 
 NOISE = 0.35
@@ -19,7 +19,7 @@ NOISE = 0.35
 
 def real_vectors(data: Path, kept: Path) -> np.ndarray:
     async def embed(texts: list[str]) -> np.ndarray:
-        await (embedder := MiniLM(Progress())).start()
+        await (embedder := LocalEmbedder("local:minilm", Progress())).start()
         return np.concatenate(
             [(await embedder.embed(texts[at : at + 128]))[0] for at in range(0, len(texts), 128)]
         )

@@ -1,5 +1,7 @@
+import asyncio
 import sys
 import types
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,25 @@ from helpers import TICKETS, embed_words, numbered
 from stand_in import error
 
 from mentee import Example, InputError, ModelError
+from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER, ENCODERS, MULTILINGUAL_EMBEDDER
+from mentee.models.specs import Resolver
+from mentee.progress import Progress
+
+# Its tokens are far enough apart to reach MPNet's widest buckets of relative positions.
+LONG_TEXT = " ".join(f"Order {number} came late." for number in range(24))
+
+
+def embed(spec, texts):
+    async def run():
+        embedder = Resolver(Progress(visible=False)).embedder(spec)
+        await embedder.start()
+        return (await embedder.embed(texts))[0]
+
+    return unit(asyncio.run(run()))
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def reversed_words(texts):
@@ -25,6 +46,74 @@ def test_the_default_embedder_finds_lessons_by_meaning_and_says_when_it_cuts(ope
     assert "256 tokens" not in caplog.text
     learner.predict("word " * 300)
     assert "only the first 256 tokens" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("spec", "reference"),
+    [
+        ("local:mpnet", [-0.031, 0.021, -0.043, 0.039, -0.022, 0.001]),
+        ("local:e5-small", [-0.088, 0.073, 0.034, -0.034, -0.043, 0.021]),
+        ("local:multilingual", [0.009, 0.072, 0.076, 0.025, -0.002, -0.039]),
+    ],
+)
+def test_a_converted_encoder_agrees_with_sentence_transformers(spec, reference):
+    """Each reference is the start of that library's normalised float32 vector."""
+    assert embed(spec, [LONG_TEXT])[0, :6] == pytest.approx(reference, abs=0.007)
+
+
+def test_bare_local_is_minilm():
+    texts = ["Where is my parcel?", ""]
+    assert np.array_equal(embed("local", texts), embed("local:minilm", texts))
+
+
+def test_a_vector_does_not_depend_on_the_other_texts_in_its_batch():
+    texts = ["Where is my parcel?", "Refund", "", "I was charged twice for one order.", "包裹 🙂"]
+    together = embed(DEFAULT_EMBEDDER, texts)
+    assert together[1] @ embed(DEFAULT_EMBEDDER, ["Refund"])[0] > 0.999
+
+
+def test_two_encoders_stand_side_by_side_with_their_weights():
+    texts = ["Where is my parcel?", "Refund"]
+    expected = unit(np.hstack([embed("local:minilm", texts), 2 * embed("local:e5-small", texts)]))
+    assert embed("local:minilm+e5-small", texts) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_task_remembers_its_multilingual_embedder_and_finds_lessons_across_languages(open_learner):
+    open_learner(embedder=MULTILINGUAL_EMBEDDER).learn(TICKETS, max_critiques=0)
+    learner = open_learner(embedder=None)
+    for text in ("Mein Paket ist nicht angekommen", "我的包裹还没有送到"):
+        assert learner.predict(text).lessons[0].label == "shipping"
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("local:", "local:NAME.*minilm, mpnet"),
+        ("local:bert", "local:NAME.*minilm, mpnet"),
+        ("local:mpnet+", "not a local embedder"),
+        ("local:mpnet+mpnet", "twice"),
+    ],
+)
+def test_a_wrong_local_spec_says_what_to_write(open_learner, spec, message):
+    with pytest.raises(InputError, match=message):
+        open_learner(embedder=spec).learn(TICKETS)
+
+
+def test_a_damaged_encoder_in_the_cache_says_what_to_delete(tmp_path, monkeypatch):
+    monkeypatch.setenv("MENTEE_CACHE", str(tmp_path / "damaged"))
+    folder = tmp_path / "damaged" / "models" / "intfloat--e5-small-v2"
+    folder.mkdir(parents=True)
+    for name in ("model.onnx", "tokenizer.json"):
+        (folder / name).write_text("cut short")
+    with pytest.raises(ModelError, match=r"Delete the folder .*e5-small-v2"):
+        embed("local:e5-small", ["parcel"])
+
+
+def test_a_download_with_another_checksum_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("MENTEE_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setitem(ENCODERS, "mpnet", replace(ENCODERS["mpnet"], files={"config.json": "0" * 64}))
+    with pytest.raises(ModelError, match="arrived damaged"):
+        embed("local:mpnet", ["parcel"])
 
 
 def test_another_embedder_of_the_same_size_is_refused_until_lessons_are_embedded_again(taught, open_learner):

@@ -6,7 +6,7 @@ from mentee.errors import InputError
 from mentee.models import functions
 from mentee.models.base import Embedder, Model
 from mentee.models.embedders.endpoint import EndpointEmbedder
-from mentee.models.embedders.onnx import MiniLM
+from mentee.models.embedders.local import LocalEmbedder
 from mentee.models.embedders.sentence_transformers import SentenceTransformer
 from mentee.models.hosted.catalogue import provider_of_bare_name, providers
 from mentee.models.hosted.chat import ChatModel
@@ -50,8 +50,8 @@ class Resolver:
             return functions.FunctionEmbedder(spec)
         choice = self._choose(spec, remembered, "embedder")
         stated = choice.options.model
-        if stated == "local":
-            return MiniLM(self.progress)
+        if stated == "local" or stated.startswith("local:"):
+            return LocalEmbedder(stated, self.progress)
         if stated.startswith("sentence-transformers:") or ("/" in stated and ":" not in stated):
             trusted = self.trust_remote_code or (
                 choice.options.trust_remote_code and not choice.from_working_folder
@@ -60,7 +60,7 @@ class Resolver:
         kind, name = _split(stated)
         if kind in (None, "local", "snowflake"):
             raise InputError(
-                f"'{spec}' is not an embedder. Use local, sentence-transformers:NAME, "
+                f"'{spec}' is not an embedder. Use local:NAME, sentence-transformers:NAME, "
                 "or PROVIDER:NAME for an /embeddings endpoint, such as openai:text-embedding-3-small."
             )
         provider = providers()[kind]

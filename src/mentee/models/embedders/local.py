@@ -1,0 +1,51 @@
+"""The embedder behind the `local` specs: one encoder on this machine, or several side by side."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from mentee.models.base import Embedder, Vectors
+from mentee.models.embedders.catalogue import encoders_of
+from mentee.models.embedders.encoder import Encoder
+from mentee.progress import Progress
+from mentee.usage import Usage
+
+log = logging.getLogger(__name__)
+
+
+class LocalEmbedder(Embedder):
+    batch_size = 128
+
+    def __init__(self, spec: str, progress: Progress) -> None:
+        self.spec = spec
+        self._encoders = [Encoder(info, progress) for info in encoders_of(spec)]
+        self._has_warned = False
+
+    async def start(self) -> None:
+        for encoder in self._encoders:
+            await encoder.start()
+
+    async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
+        return await asyncio.to_thread(self._embed, texts), Usage()
+
+    def _embed(self, texts: Sequence[str]) -> Vectors:
+        if len(self._encoders) == 1:
+            return self._encode(self._encoders[0], texts)
+        parts = []
+        for encoder in self._encoders:
+            vectors = self._encode(encoder, texts)
+            parts.append(vectors * (encoder.info.weight / np.linalg.norm(vectors, axis=1, keepdims=True)))
+        return np.hstack(parts)
+
+    def _encode(self, encoder: Encoder, texts: Sequence[str]) -> Vectors:
+        token_ids = encoder.tokenize(texts)
+        if not self._has_warned and any(len(ids) == encoder.info.max_tokens for ids in token_ids):
+            self._has_warned = True
+            log.warning(
+                "The embedder reads only the first %d tokens of an input, and some are longer. "
+                "That affects what is found, not what the model reads.",
+                encoder.info.max_tokens,
+            )
+        return encoder.encode(token_ids)
