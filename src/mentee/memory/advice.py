@@ -16,6 +16,7 @@ from mentee.memory import lessons, tasks, teaching
 from mentee.memory.db import schema
 from mentee.memory.records import Lesson, Source
 from mentee.task import Task
+from mentee.util.wording import worded
 
 # Advice is no longer offered once it has hurt this many times more than it has helped.
 _HARM_TO_RETIRE = 3
@@ -23,8 +24,17 @@ _HARM_TO_RETIRE = 3
 
 @dataclass(frozen=True)
 class Reflection:
+    """The advisor's account of what a piece of advice did in an episode.
+
+    Attributes:
+        causality: Whether the advice caused the outcome.
+        consequence: The outcome: `"success"` or `"failure"`.
+        rationale: Why the advice did or did not cause it.
+        causal_feature: The part of the advice that mattered.
+        feature_explanation: How that part worked.
+    """
+
     causality: bool
-    """Whether the advice caused the outcome."""
     consequence: str
     rationale: str = ""
     causal_feature: str = ""
@@ -33,20 +43,36 @@ class Reflection:
 
 @dataclass(frozen=True)
 class AdviceDetails:
-    """Where a piece of advice came from, and how it has done. It is stored under these field names."""
+    """Where a piece of advice came from, and how it has done. It is stored under these field names.
+
+    Attributes:
+        origin: `"starter"`, `"learned"`, `"person"` or `"imported"`.
+        situation: The question and the steps that it was given for.
+        reflection: The account of why it helped, if there is one.
+        helped: How often advice that drew on it caused a success.
+        hurt: How often advice that drew on it caused a failure.
+        drew_on: The ids of the advice that the advisor was shown when it wrote this.
+    """
 
     origin: str = "imported"
-    """starter, learned, person or imported."""
     situation: str = ""
     reflection: Reflection | None = None
     helped: int = 0
     hurt: int = 0
     drew_on: tuple[str, ...] = ()
-    """The advice that the advisor was shown when it wrote this."""
 
 
 @dataclass(frozen=True)
 class Advice:
+    """A piece of advice in the agent's memory.
+
+    Attributes:
+        analysis: The situation in the abstract. Advice is retrieved by similarity to this.
+        text: What the advisor said.
+        details: Where it came from, and how it has done.
+        question_id: The id of the question that it was given for.
+    """
+
     analysis: str
     text: str
     details: AdviceDetails = field(default_factory=AdviceDetails)
@@ -54,10 +80,12 @@ class Advice:
 
     @property
     def id(self) -> str:
+        """A hash of the analysis, by which the advice is edited or forgotten."""
         return Example(self.analysis).lesson_id
 
     @property
     def is_retired(self) -> bool:
+        """Whether it has hurt so much more often than it has helped that it is no longer offered."""
         return self.details.hurt - self.details.helped >= _HARM_TO_RETIRE
 
     @classmethod
@@ -71,18 +99,23 @@ class Advice:
 
 def add(connection: Connection, task: Task, new: Iterable[Advice], source: Source = "file") -> int:
     """Keep one record for each distinct analysis, and none that stems from forgotten advice."""
-    distinct = {one.id: one for one in reversed(list(new))}
-    known = lessons.by_ids(
-        connection, task, [*distinct, *(id for one in distinct.values() for id in one.details.drew_on)]
-    )
-    fresh = {
-        id: one
-        for id, one in reversed(distinct.items())
-        if (id not in known or source != "file") and known.keys() >= set(one.details.drew_on)
-    }
+    distinct: dict[str, Advice] = {}
+    for piece in reversed(list(new)):  # Backwards, so that the first of each analysis is the one left.
+        distinct[piece.id] = piece
+    drawn_on = [id for piece in distinct.values() for id in piece.details.drew_on]
+    known = lessons.by_ids(connection, task, [*distinct, *drawn_on])
+    fresh = {}
+    for id, piece in reversed(distinct.items()):
+        may_write = id not in known or source != "file"
+        if may_write and known.keys() >= set(piece.details.drew_on):
+            fresh[id] = piece
     groups = {
-        id: [Example(one.analysis, one.text, id=one.question_id, metadata={"origin": one.details.origin})]
-        for id, one in fresh.items()
+        id: [
+            Example(
+                piece.analysis, piece.text, id=piece.question_id, metadata={"origin": piece.details.origin}
+            )
+        ]
+        for id, piece in fresh.items()
     }
     taught = teaching.teach(connection, task, groups, teaching.LabelSource(source))
     for lesson in taught.lessons:
@@ -90,18 +123,22 @@ def add(connection: Connection, task: Task, new: Iterable[Advice], source: Sourc
     return len(taught.lessons)
 
 
-def add_own(connection: Connection, task: Task, new: Advice) -> None:
-    """A person's advice. Analyses leave out the topic and so may be equal, but it must replace nothing."""
-    while (taken := lessons.by_ids(connection, task, [new.id]).get(new.id)) and taken.label != new.text:
+def add_from_person(connection: Connection, task: Task, new: Advice) -> None:
+    """Add a person's advice. Analyses leave out the topic and so may be equal, but it replaces nothing."""
+    while True:
+        existing = lessons.by_ids(connection, task, [new.id]).get(new.id)
+        if existing is None or existing.label == new.text:
+            break
         new = replace(new, analysis=f"{new.analysis} (again)")
     add(connection, task, [new], "correction")
 
 
-def edit(connection: Connection, task: Task, wanted: str, text: str) -> Advice:
+def edit(connection: Connection, task: Task, id: str, text: str) -> Advice:
     """New wording starts with a clean record, which also brings retired advice back."""
     if not text.strip():
-        raise InputError("The new advice is empty. To remove it, use 'mentee memory forget'.")
-    old = Advice.of(lessons.require(connection, task, wanted))
+        forget = worded("agent.task.forget(id)", "'mentee memory forget'")
+        raise InputError(f"The new advice is empty. To remove it, use {forget}.")
+    old = Advice.of(lessons.require(connection, task, id))
     new = replace(old, text=text.strip(), details=replace(old.details, helped=0, hurt=0))
     teaching.teach(
         connection, task, {new.id: [Example(new.analysis, new.text)]}, teaching.LabelSource("correction")
@@ -115,12 +152,8 @@ def count_outcomes(
 ) -> None:
     for id, lesson in lessons.by_ids(connection, task, [*helped, *hurt]).items():
         old = Advice.of(lesson).details
-        save_details(
-            connection,
-            task,
-            id,
-            replace(old, helped=old.helped + helped.get(id, 0), hurt=old.hurt + hurt.get(id, 0)),
-        )
+        new = replace(old, helped=old.helped + helped.get(id, 0), hurt=old.hurt + hurt.get(id, 0))
+        save_details(connection, task, id, new)
 
 
 def save_details(connection: Connection, task: Task, id: str, details: AdviceDetails) -> None:
@@ -133,23 +166,27 @@ def save_details(connection: Connection, task: Task, id: str, details: AdviceDet
 
 
 def descendants(ids: set[str], drew_on: Mapping[str, Sequence[str]]) -> set[str]:
-    """These ids, and those of all advice that was drawn from them, however indirectly."""
+    """Return these ids, and those of all advice that was drawn from them, however indirectly."""
     found = set(ids)
-    while more := {id for id, sources in drew_on.items() if id not in found and found.intersection(sources)}:
+    while True:
+        more = {id for id, sources in drew_on.items() if id not in found and found.intersection(sources)}
+        if not more:
+            return found
         found |= more
-    return found
 
 
 def with_descendants(
     connection: Connection, task: Task, chosen: Sequence[Lesson]
 ) -> tuple[list[Lesson], list[str]]:
-    """What must be forgotten with these, and the edited advice that stays but should be checked."""
+    """Return what must be forgotten with these, and the ids of edited advice that should be checked."""
     everything = {lesson.id: lesson for lesson in lessons.where(connection, task)}
     details = {id: Advice.of(lesson).details for id, lesson in everything.items()}
-    unedited = {id: one.drew_on for id, one in details.items() if everything[id].source == "file"}
-    gone = descendants({lesson.id for lesson in chosen}, unedited)
-    to_check = [id for id, one in details.items() if id not in gone and gone.intersection(one.drew_on)]
+    unedited = {id: detail.drew_on for id, detail in details.items() if everything[id].source == "file"}
+    removed = descendants({lesson.id for lesson in chosen}, unedited)
+    to_check = [
+        id for id, detail in details.items() if id not in removed and removed.intersection(detail.drew_on)
+    ]
     for id in to_check:
-        left = tuple(source for source in details[id].drew_on if source not in gone)
-        save_details(connection, task, id, replace(details[id], drew_on=left))
-    return [everything[id] for id in sorted(gone)], to_check
+        remaining = tuple(source for source in details[id].drew_on if source not in removed)
+        save_details(connection, task, id, replace(details[id], drew_on=remaining))
+    return [everything[id] for id in sorted(removed)], to_check

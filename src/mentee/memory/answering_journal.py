@@ -15,7 +15,7 @@ from mentee.memory.db.sqlite import use_write_ahead_log
 from mentee.sources import Sources
 from mentee.util.cache import cache_error, make_writable, task_file
 
-_KEPT_SECONDS = 30 * 24 * 3600
+_RETENTION_SECONDS = 30 * 24 * 3600
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS replies (hash TEXT PRIMARY KEY, reply TEXT, run TEXT, at REAL);
 CREATE TABLE IF NOT EXISTS forgetting (at REAL);
@@ -32,7 +32,7 @@ class AnsweringJournal:
 
     def __init__(self, path: Path, outlives_run: bool, reuse: bool = True) -> None:
         self._path, self._run, self._outlives_run = path, secrets.token_hex(8), outlives_run
-        with _explained(path):
+        with _translated_errors(path):
             self._connection = _connect(path)
             self._reuses = reuse and self._connection.execute("SELECT 1 FROM replies LIMIT 1").fetchone()
 
@@ -45,36 +45,36 @@ class AnsweringJournal:
         return journal
 
     def expire(self) -> None:
-        with _explained(self._path):
-            self._connection.execute("DELETE FROM replies WHERE at < ?", (time.time() - _KEPT_SECONDS,))
+        with _translated_errors(self._path):
+            self._connection.execute("DELETE FROM replies WHERE at < ?", (time.time() - _RETENTION_SECONDS,))
 
     async def find(self, key: str) -> str | None:
         if not self._reuses:
             return None
-        with _explained(self._path):
+        with _translated_errors(self._path):
             row = self._connection.execute("SELECT reply, run FROM replies WHERE hash = ?", (key,)).fetchone()
-            if row and row[1] is not None:  # This run takes it over from the one that did not finish.
+            if row and row[1] is not None:  # This run takes it over from an unfinished one.
                 self._connection.execute("UPDATE replies SET run = ? WHERE hash = ?", (self._run, key))
         return row[0] if row else None
 
     async def keep(self, key: str, reply: str, sources: Sources, is_provisional: bool = False) -> None:
         run = None if self._outlives_run and not is_provisional else self._run
-        with _explained(self._path):
+        with _translated_errors(self._path):
             self._connection.execute(_KEEP, {"hash": key, "reply": reply, "run": run, "at": sources.read_at})
 
     def close(self, finished: bool) -> None:
-        with _explained(self._path), closing(self._connection):
+        with _translated_errors(self._path), closing(self._connection):
             if finished:
                 self._connection.execute("DELETE FROM replies WHERE run = ?", (self._run,))
                 self._connection.executescript("PRAGMA incremental_vacuum")
 
 
 def forget_replies(memory_id: str, task: str) -> None:
-    """Erase all of a task's replies: any may quote a forgotten text, through guidance or its own question."""
+    """Erase all of a task's replies: any may quote a forgotten text, through guidance or its question."""
     path = _path_of(memory_id, task)
     if not path.exists():
         return
-    with _explained(path), closing(_connect(path)) as connection:
+    with _translated_errors(path), closing(_connect(path)) as connection:
         connection.execute("BEGIN IMMEDIATE")
         connection.execute("DELETE FROM forgetting")
         connection.execute("INSERT INTO forgetting VALUES (?)", (time.time(),))
@@ -105,7 +105,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _translated_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:

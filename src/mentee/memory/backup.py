@@ -13,49 +13,53 @@ from mentee.memory.search import ann
 from mentee.memory.search.index import kind_of_index
 from mentee.memory.search.ivf import IvfIndex
 from mentee.task import Task
+from mentee.util.wording import worded
 
-_OF_THE_INDEX = (schema.indexes, schema.cells, schema.codes)
+_INDEX_TABLES = (schema.indexes, schema.cells, schema.codes)
 
 
 def copy(source: Database, target: Database) -> None:
-    """One consistent moment of the memory, while others go on reading and writing."""
+    """Copy one consistent moment of the memory, while others go on reading and writing."""
     keeps_index = kind_of_index(source) is kind_of_index(target) is IvfIndex
-    copied = [table for table in schema.tables.sorted_tables if keeps_index or table not in _OF_THE_INDEX]
+    copied = [table for table in schema.tables.sorted_tables if keeps_index or table not in _INDEX_TABLES]
     with source.read() as reading, target.filling() as writing:
         copied = [table for table in copied if migrations.has_table(reading, table)]
         indexed = set(reading.scalars(select(schema.tasks.c.name).join(schema.indexes)))
         for table in copied:
-            at_once = 1 if table in (schema.jobs, schema.fits) else 1000  # Their rows may be megabytes.
-            with reading.execute(select(table).execution_options(yield_per=at_once)) as found:
+            page_size = 1 if table in (schema.jobs, schema.fits) else 1000  # Their rows may be megabytes.
+            with reading.execute(select(table).execution_options(yield_per=page_size)) as found:
                 for rows in found.mappings().partitions():
                     writing.execute(insert(table), list(map(dict, rows)))
         last = source.last_keys(reading)
         target.set_last_keys(
             writing, {table.name: last[table.name] for table in copied if table.name in last}
         )
-    for name in () if keeps_index else indexed:
+    if keeps_index:
+        return
+    for name in indexed:
         for _ in ann.keep_up(target, kind_of_index(target), name):
             pass
 
 
 def problems(database: Database) -> Iterator[str]:
-    yield from (damage := database.damage())
-    if not damage:
-        with database.read() as connection:
-            for name in tasks.names(connection):
-                found = _task_problems(connection, tasks.require(connection, name))
-                yield from (f"Task '{name}': {problem}" for problem in found)
+    damage = database.damage()
+    if damage:
+        yield from damage
+        return
+    with database.read() as connection:
+        for name in tasks.names(connection):
+            for problem in _task_problems(connection, tasks.require(connection, name)):
+                yield f"Task '{name}': {problem}"
 
 
 def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
     for lesson in lessons.each(connection, task):
         if Example(lesson.input, options=lesson.options).lesson_id != lesson.id:
             yield f"the text of lesson {lesson.id} has been altered."
-        is_known = (
-            lesson.label in lesson.options
-            if lesson.options
-            else all(map(task.label_for, tags_of(lesson.label)))
-        )
+        if lesson.options:
+            is_known = lesson.label in lesson.options
+        else:
+            is_known = all(map(task.label_for, tags_of(lesson.label)))
         if not is_known and not KINDS[task.kind].holds_advice:
             yield f"lesson {lesson.id} has a label that the task does not know."
         if lesson.critique and lesson.critique.correct_answer != lesson.label:
@@ -64,7 +68,8 @@ def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
         schema.lessons.c.task == task.key, ~lessons.LACKS_VECTOR
     )
     if len(connection.execute(sizes.distinct()).all()) > 1:
-        yield "its vectors are of mixed sizes; run 'mentee memory reembed'."
+        remedy = worded("call Learner.reembed()", "run 'mentee memory reembed'")
+        yield f"its vectors are of mixed sizes; {remedy}."
     tree = chunks.load(connection, task)
     if any(rule.chunk and rule.chunk not in tree for rule in versions.latest(connection, task).rules):
         yield "a rule has lost the record of its sources."

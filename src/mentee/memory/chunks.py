@@ -21,7 +21,7 @@ class Chunk:
     level: int
     position: int
     fingerprint: str | None
-    """Of all that its prompt held, to tell whether it must be redone."""
+    """A hash of all that its prompt held, which tells whether it must be redone."""
     rules: tuple[str, ...] | None
     lessons: tuple[int, ...] = ()
     parts: tuple[int, ...] = ()
@@ -52,13 +52,13 @@ def load(connection: Connection, task: Task) -> dict[int, Chunk]:
 
 
 def save(connection: Connection, task: Task, chunk: Chunk) -> Chunk | None:
-    """None if a lesson behind it was forgotten while the model was at work."""
+    """Make it the current chunk at its position. Returns None if one of its lessons was just forgotten."""
     if not has_all_sources(connection, chunk):
         return None
-    place = (
+    at_position = (
         (chunks.c.task == task.key) & (chunks.c.level == chunk.level) & (chunks.c.position == chunk.position)
     )
-    connection.execute(update(chunks).where(place).values(is_current=False))
+    connection.execute(update(chunks).where(at_position).values(is_current=False))
     return add(connection, task, chunk)
 
 
@@ -80,7 +80,7 @@ def has_all_sources(connection: Connection, chunk: Chunk) -> bool:
 
 
 def count_undistilled(connection: Connection, task: Task) -> int:
-    """Critiques that no standing chunk has seen as they now are."""
+    """Count the critiques that no current chunk has seen as they now are."""
     lessons = schema.lessons
     intact = (chunks.c.task == task.key) & chunks.c.is_current & chunks.c.rules.is_not(None)
     seen = select(chunk_lessons.c.lesson).join(chunks).where(intact, chunks.c.revision >= lessons.c.revision)
@@ -95,11 +95,12 @@ def are_intact(connection: Connection, keys: Sequence[int]) -> bool:
 
 
 def below(tree: Mapping[int, Chunk], keys: Iterable[int]) -> set[int]:
-    """These chunks and all that were merged into them."""
+    """Return these chunks and all that were merged into them."""
     found: set[int] = set()
     waiting = list(keys)
     while waiting:
-        if (key := waiting.pop()) in tree and key not in found:
+        key = waiting.pop()
+        if key in tree and key not in found:
             found.add(key)
             waiting += tree[key].parts
     return found
@@ -115,8 +116,8 @@ def invalidate(connection: Connection, task: Task, lesson_keys: set[int]) -> set
     for chunk in sorted(load(connection, task).values(), key=lambda chunk: chunk.level):
         if lesson_keys.intersection(chunk.lessons) or invalid.intersection(chunk.parts):
             invalid.add(chunk.key)
-    for some in in_batches(list(invalid)):
-        connection.execute(update(chunks).where(chunks.c.key.in_(some)).values(rules=None, fingerprint=None))
+    for batch in in_batches(list(invalid)):
+        connection.execute(update(chunks).where(chunks.c.key.in_(batch)).values(rules=None, fingerprint=None))
     return invalid
 
 
@@ -125,5 +126,5 @@ def prune(connection: Connection, task: Task) -> None:
     in_rules = select(schema.rules.c.chunk).join(schema.versions).where(schema.versions.c.task == task.key)
     current = (key for key, chunk in tree.items() if chunk.is_current)
     needed = below(tree, [*connection.scalars(in_rules.distinct()), *current])
-    for some in in_batches([key for key in tree if key not in needed]):
-        connection.execute(delete(chunks).where(chunks.c.key.in_(some)))
+    for batch in in_batches([key for key in tree if key not in needed]):
+        connection.execute(delete(chunks).where(chunks.c.key.in_(batch)))

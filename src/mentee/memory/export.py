@@ -39,9 +39,9 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
     )
     ids = {}
     remaining = lessons.each(connection, task)
-    while some := list(islice(remaining, 500)):
-        histories = lessons.histories(connection, [lesson.key for lesson in some])
-        for lesson in some:
+    while page := list(islice(remaining, 500)):
+        histories = lessons.histories(connection, [lesson.key for lesson in page])
+        for lesson in page:
             ids[lesson.key] = lesson.id
             fields = vars(lesson) | {"history": histories[lesson.key]}
             if KINDS[task.kind].holds_advice:

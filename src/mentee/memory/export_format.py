@@ -8,7 +8,7 @@ from mentee.example import LabelValue
 from mentee.kinds import KindName
 from mentee.memory.advice import AdviceDetails
 from mentee.memory.records import Critique, Labelling, Source
-from mentee.memory.versions import LONGEST_RULE, MOST_RULES
+from mentee.memory.versions import MAX_RULE_LENGTH, MAX_RULES
 from mentee.task import Label, TaskSettings
 
 EXPORT_FORMAT = 2
@@ -82,7 +82,7 @@ class ChunkRecord(_Record):
 
 
 class RuleRecord(pydantic.BaseModel):
-    text: str = pydantic.Field(min_length=1, max_length=2 * LONGEST_RULE)
+    text: str = pydantic.Field(min_length=1, max_length=2 * MAX_RULE_LENGTH)
     pinned: bool = False
     chunk: int | None = None
 
@@ -93,7 +93,7 @@ class GuidanceRecord(_Record):
     change: str = "imported"
     at: str = ""
     root: int | None = None
-    rules: list[RuleRecord] = pydantic.Field(max_length=MOST_RULES)
+    rules: list[RuleRecord] = pydantic.Field(max_length=MAX_RULES)
 
 
 class TrialRecord(_Record):

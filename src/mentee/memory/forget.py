@@ -38,54 +38,63 @@ from mentee.memory.scratch import forget_copies
 from mentee.memory.search import ivf
 from mentee.task import Task
 from mentee.util.text import excerpt, name_key
+from mentee.util.wording import worded
 
 _TO_WIPE = "to wipe "
 
 
 @dataclass(frozen=True)
 class Forgotten:
+    """What a call to `forget` or `forget_all` removed.
+
+    Attributes:
+        lessons: The number of lessons.
+        rules: How many rules the current guidance lost. Distilling again draws new ones from what remains.
+        pinned_rules_to_check: Rules that stem from a forgotten lesson, and stay because they are pinned.
+        edited_advice_to_check: The ids of advice that was drawn from forgotten advice, and stays because a
+            person edited it.
+        answers: The number of answers that a server had stored for review.
+        unlabelled: The number of rows that were stored without a label.
+    """
+
     lessons: int
     rules: int = 0
-    """How many the current guidance lost. Distilling again draws new ones from the lessons that remain."""
     pinned_rules_to_check: tuple[str, ...] = ()
-    """They stem from a forgotten lesson, and stay only because they are pinned."""
     edited_advice_to_check: tuple[str, ...] = ()
-    """Ids of advice that was drawn from forgotten advice, and stays only because a person edited it."""
     answers: int = 0
-    """That a server had kept for review."""
     unlabelled: int = 0
-    """The number of rows that were kept without a label."""
 
 
 def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Mapping[str, Any]) -> Forgotten:
     with database.write() as connection:
         task = tasks.require(connection, name)
-        questions = inbox.questions_of(connection, task, [id for id in ids if id.startswith(inbox.ID_PREFIX)])
-        chosen = [lessons.require(connection, task, id) for id in ids if not id.startswith(inbox.ID_PREFIX)]
+        answer_ids = [id for id in ids if id.startswith(inbox.ID_PREFIX)]
+        questions = inbox.questions_of(connection, task, answer_ids)
+        chosen = [lessons.require(connection, task, id) for id in ids if id not in answer_ids]
         chosen += lessons.by_ids(connection, task, list(questions)).values()
-        has_files, answers = jobs.has_files(connection, task), set()
-        rows = {row.id: row.metadata for row in unlabelled.each(connection, task)}
-        row_ids = {id for id, metadata in rows.items() if where and _matches(metadata, where)}
+        has_files = jobs.has_files(connection, task)
+        row_metadata = {row.id: row.metadata for row in unlabelled.each(connection, task)}
+        matching_answers: set[str] = set()
+        matching_rows: set[str] = set()
         if where:
             _refuse_masked(task, where)
-            kept = inbox.metadata_of(connection, task)
-            # A file's columns are not known here, so any name may be one of them.
-            chosen += matching(
-                connection, task, where, [*kept.values(), *rows.values(), *([where] if has_files else [])]
-            )
-            answers = {id for id, metadata in kept.items() if _matches(metadata, where)}
-        forgotten = withdraw(
-            connection, task, list({lesson.key: lesson for lesson in chosen}.values()), for_good=True
-        )
-        forgotten = replace(
-            forgotten, answers=inbox.forget(connection, task, answers, questions | {one.id for one in chosen})
-        )
-        row_ids |= questions | {lesson.id for lesson in chosen}
-        forgotten = replace(forgotten, unlabelled=_forget_unlabelled(connection, task, row_ids & rows.keys()))
-        is_any = forgotten.lessons or forgotten.answers or forgotten.unlabelled or has_files
-        if is_any or where:  # Another server may hold matching answers that it has not yet written.
+            answer_metadata = inbox.metadata_of(connection, task)
+            elsewhere = [*answer_metadata.values(), *row_metadata.values()]
+            if has_files:  # A file's columns are not known here, so any name may be one of them.
+                elsewhere.append(where)
+            chosen += matching(connection, task, where, elsewhere)
+            matching_answers = {id for id, metadata in answer_metadata.items() if _matches(metadata, where)}
+            matching_rows = {id for id, metadata in row_metadata.items() if _matches(metadata, where)}
+        distinct = {lesson.key: lesson for lesson in chosen}
+        questions |= {lesson.id for lesson in chosen}
+        forgotten = withdraw(connection, task, list(distinct.values()), for_good=True)
+        answer_count = inbox.forget(connection, task, matching_answers, questions)
+        row_count = _forget_unlabelled(connection, task, (matching_rows | questions) & row_metadata.keys())
+        forgotten = replace(forgotten, answers=answer_count, unlabelled=row_count)
+        has_removed = forgotten.lessons or forgotten.answers or forgotten.unlabelled or has_files
+        if has_removed or where:  # Another server may hold matching answers that it has not yet written.
             tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
-        if is_any:
+        if has_removed:
             jobs.forget_files(connection, task)
             _note_to_wipe(connection, task)
     finish_wiping(database)
@@ -115,21 +124,21 @@ def forget_task(database: Database, name: str) -> Forgotten:
 
 
 def release_pinned_rules(connection: Connection, task: Task, before: versions.Version) -> None:
-    """After an edit: a rule that outlived its lesson only by being pinned now goes for good."""
+    """After an edit, wipe any rule that had outlived its lesson only by being pinned."""
     invalid = {
         rule.chunk for rule in before.rules if rule.chunk and not chunks.are_intact(connection, [rule.chunk])
     }
     if invalid:
         versions.remove_rules_from(connection, task, invalid)
-        standing = {rule.text for rule in versions.latest(connection, task).rules}
-        if any(rule.chunk in invalid and rule.text not in standing for rule in before.rules):
+        current = {rule.text for rule in versions.latest(connection, task).rules}
+        if any(rule.chunk in invalid and rule.text not in current for rule in before.rules):
             _note_to_wipe(connection, task)
 
 
 def matching(
     connection: Connection, task: Task, where: Mapping[str, Any], elsewhere: Iterable[Mapping[str, Any]] = ()
 ) -> list[Lesson]:
-    """Lessons that were ever given this metadata: two customers may have sent the same text."""
+    """Return the lessons that were ever given this metadata: two customers may have sent the same text."""
     given = select(schema.labellings).join(schema.lessons).where(schema.lessons.c.task == task.key)
     keys: set[int] = set()
     names = {name_key(name) for metadata in elsewhere for name in metadata}
@@ -138,9 +147,8 @@ def matching(
         names.update(map(name_key, metadata))
         if _matches(metadata, where):
             keys.add(row.lesson)
-    if names and (
-        unknown := set(map(name_key, where)) - names
-    ):  # A misspelt name must not pass for an erasure.
+    unknown = set(map(name_key, where)) - names
+    if names and unknown:  # A misspelt name must not pass for an erasure.
         raise InputError(
             f"No lesson has '{min(unknown)}' in its metadata. They have: "
             f"{excerpt(', '.join(sorted(names)), 200)}."
@@ -158,8 +166,8 @@ def _refuse_masked(task: Task, where: Mapping[str, Any]) -> None:
 
 
 def _matches(metadata: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
-    own = {name_key(name): field_text(value).strip() for name, value in metadata.items()}
-    return all(own.get(name_key(name)) == field_text(value).strip() for name, value in where.items())
+    normalised = {name_key(name): field_text(value).strip() for name, value in metadata.items()}
+    return all(normalised.get(name_key(name)) == field_text(value).strip() for name, value in where.items())
 
 
 def finish_wiping(database: Database) -> None:
@@ -178,7 +186,10 @@ def finish_wiping(database: Database) -> None:
     except StoreError as error:
         raise StoreError(
             f"What was forgotten is out of use, but its bytes are not wiped yet. {error} "
-            "The next command that opens this memory finishes the wiping."
+            + worded(
+                "Opening this memory again finishes the wiping.",
+                "The next command that opens this memory finishes the wiping.",
+            )
         ) from error
     with database.write() as connection:
         for note in notes:
@@ -188,7 +199,7 @@ def finish_wiping(database: Database) -> None:
 def withdraw(
     connection: Connection, task: Task, chosen: Sequence[Lesson], for_good: bool = False
 ) -> Forgotten:
-    """Takes lessons out of use, with all that was drawn from them."""
+    """Take lessons out of use, with all that was drawn from them."""
     if not chosen:
         return Forgotten(0)
     advice_to_check: list[str] = []
@@ -199,8 +210,8 @@ def withdraw(
     drop_replies(connection, keys)
     ivf.forget(connection, task, keys)
     drop_distilling_replies(connection, task)
-    for some in tasks.in_batches(keys):
-        connection.execute(delete(schema.lessons).where(schema.lessons.c.key.in_(some)))
+    for batch in tasks.in_batches(keys):
+        connection.execute(delete(schema.lessons).where(schema.lessons.c.key.in_(batch)))
     if for_good:
         tombstones.leave(connection, task, [lesson.id for lesson in chosen])
     tasks.drop_unused_labels(connection, task, (lesson.label for lesson in chosen))
@@ -222,13 +233,14 @@ def _erase_traces_of_dropped_labels(connection: Connection, before: Task) -> set
     touched = set()
     for lesson in list(lessons.where(connection, task)):
         reasons = f"{lesson.critique.local_reason} {lesson.critique.global_reason}" if lesson.critique else ""
-        gives_one = lesson.first_answer is not None and any(
+        answers_dropped_label = lesson.first_answer is not None and any(
             tag in values for tag in tags_of(lesson.first_answer)
         )
-        if gives_one or mention.search(reasons):
-            kept = (None, None) if mention.search(reasons) else (lesson.critique, lesson.critic)
-            first_answer = None if gives_one else lesson.first_answer
-            lessons.save_review(connection, task, lesson, first_answer, *kept)
+        mentions_dropped_label = mention.search(reasons) is not None
+        if answers_dropped_label or mentions_dropped_label:
+            first_answer = None if answers_dropped_label else lesson.first_answer
+            critique, critic = (None, None) if mentions_dropped_label else (lesson.critique, lesson.critic)
+            lessons.save_review(connection, task, lesson, first_answer, critique, critic)
             touched.add(lesson.key)
     drop_all_replies(connection, task)
     states.drop_all(connection, task)
@@ -238,11 +250,7 @@ def _erase_traces_of_dropped_labels(connection: Connection, before: Task) -> set
 def forget_rule(database: Database, name: str, number: int, version: int | None) -> None:
     with database.write() as connection:
         task = tasks.require(connection, name)
-        shown = (
-            versions.latest(connection, task)
-            if version is None
-            else versions.numbered(connection, task, version)
-        )
+        shown = versions.numbered_or_latest(connection, task, version)
         versions.erase_wording(connection, task, shown.rule(number).text)
         _note_to_wipe(connection, task)
     finish_wiping(database)

@@ -10,72 +10,112 @@ from mentee.errors import InputError
 from mentee.memory import forget, tasks, versions
 from mentee.memory.db.base import Database
 from mentee.memory.records import Guidance
-from mentee.memory.versions import LONGEST_RULE, StoredRule
+from mentee.memory.versions import MAX_RULE_LENGTH, StoredRule
 from mentee.task import Task
 from mentee.util.text import storable
 
 
 class GuidanceEditor:
-    """Rules are numbered from 1. Those that you add or edit are pinned, so that distilling keeps them."""
+    """Reads and edits a task's rules. Get it from `TaskMemory.guidance`.
+
+    Rules are numbered from 1. Those that you add or edit are pinned, so that distilling keeps them.
+    Each method that changes the guidance returns it as it then is.
+    """
 
     def __init__(self, database: Database, task: str) -> None:
         self._database, self._task = database, task
 
     def get(self, version: int | None = None) -> Guidance:
-        """The current guidance, or an earlier version."""
+        """Return one version of the guidance.
+
+        Args:
+            version: Its number. By default, the current version.
+        """
         with self._database.read() as connection:
             task = tasks.require(connection, self._task)
-            stored = (
-                versions.latest(connection, task)
-                if version is None
-                else versions.numbered(connection, task, version)
-            )
+            stored = versions.numbered_or_latest(connection, task, version)
             return versions.with_sources(connection, task, [stored])[0]
 
     def history(self) -> list[Guidance]:
+        """Return every version of the guidance, oldest first."""
         with self._database.read() as connection:
             task = tasks.require(connection, self._task)
             return versions.with_sources(connection, task, versions.history(connection, task))
 
     def compare(self, old: int, new: int | None = None) -> list[str]:
-        """The rules of both versions, each after `- ` (removed), `+ ` (added) or two spaces."""
-        before, after = (
-            [rule.text + " [pinned]" * rule.pinned for rule in self.get(version).rules]
-            for version in (old, new)
-        )
+        """Return the rules of two versions, each after `- ` (removed), `+ ` (added) or two spaces.
+
+        Args:
+            old: The number of the earlier version.
+            new: The number of the later one. By default, the current version.
+        """
+        before, after = _as_lines(self.get(old)), _as_lines(self.get(new))
         return [line for line in difflib.ndiff(before, after) if not line.startswith("?")]
 
     def add(self, text: str) -> Guidance:
+        """Add a pinned rule at the end.
+
+        Args:
+            text: Its wording, of at most 400 characters.
+        """
         rule = StoredRule(checked_rule(text), pinned=True)
         return self._append(
             "added a rule", lambda connection, task: [*versions.latest(connection, task).rules, rule]
         )
 
     def edit(self, number: int, text: str) -> Guidance:
-        return self._change_one(
-            number, "edited", lambda rule: [replace(rule, text=checked_rule(text), pinned=True)]
+        """Reword a rule, and pin it.
+
+        Args:
+            number: The rule's number.
+            text: Its new wording.
+        """
+        return self._change_rule(
+            number, versions.EDITED, lambda rule: [replace(rule, text=checked_rule(text), pinned=True)]
         )
 
     def pin(self, number: int, pinned: bool = True) -> Guidance:
-        return self._change_one(
+        """Pin a rule, so that distilling keeps it, or unpin it.
+
+        Args:
+            number: The rule's number.
+            pinned: False unpins it.
+        """
+        return self._change_rule(
             number, "pinned" if pinned else "unpinned", lambda rule: [replace(rule, pinned=pinned)]
         )
 
     def remove(self, number: int) -> Guidance:
-        return self._change_one(number, "removed", lambda rule: [])
+        """Remove a rule. Earlier versions keep it, and distilling does not bring its wording back.
+
+        Args:
+            number: The rule's number.
+        """
+        return self._change_rule(number, versions.REMOVED, lambda rule: [])
 
     def roll_back(self, version: int) -> Guidance:
-        def its_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
+        """Make a new version with the rules of an earlier one.
+
+        Args:
+            version: The earlier version's number.
+        """
+
+        def earlier_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
             return versions.numbered(connection, task, version).rules
 
-        return self._append(f"rolled back to version {version}", its_rules)
+        return self._append(f"rolled back to version {version}", earlier_rules)
 
     def forget(self, number: int, version: int | None = None) -> Guidance:
-        """Wipe a rule's wording from every version and from the file's bytes."""
+        """Wipe a rule's wording from every version and from the file's bytes.
+
+        Args:
+            number: The rule's number.
+            version: The version in which it has that number. By default, the current one.
+        """
         forget.forget_rule(self._database, self._task, number, version)
         return self.get()
 
-    def _change_one(
+    def _change_rule(
         self, number: int, verb: str, change: Callable[[StoredRule], list[StoredRule]]
     ) -> Guidance:
         def new_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
@@ -84,18 +124,24 @@ class GuidanceEditor:
 
         return self._append(f"{verb} rule {number}", new_rules)
 
-    def _append(self, what: str, new_rules: Callable[[Connection, Task], Sequence[StoredRule]]) -> Guidance:
+    def _append(self, change: str, new_rules: Callable[[Connection, Task], Sequence[StoredRule]]) -> Guidance:
         with self._database.write() as connection:
             task = tasks.require(connection, self._task)
             before = versions.latest(connection, task)
-            stored = versions.append(connection, task, new_rules(connection, task), what)
+            stored = versions.append(connection, task, new_rules(connection, task), change)
             forget.release_pinned_rules(connection, task, before)
         forget.finish_wiping(self._database)
         return self.get(stored.number)
 
 
+def _as_lines(guidance: Guidance) -> list[str]:
+    return [f"{rule.text} [pinned]" if rule.pinned else rule.text for rule in guidance.rules]
+
+
 def checked_rule(text: str) -> str:
     text = " ".join(storable(text).split())
-    if not 0 < len(text) <= LONGEST_RULE:
-        raise InputError(f"A rule is 1 to {LONGEST_RULE} characters long, not {len(text)}. Split a long one.")
+    if not 0 < len(text) <= MAX_RULE_LENGTH:
+        raise InputError(
+            f"A rule is 1 to {MAX_RULE_LENGTH} characters long, not {len(text)}. Split a long one."
+        )
     return text

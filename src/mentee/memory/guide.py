@@ -19,8 +19,9 @@ from mentee.memory.db import schema
 from mentee.task import Label, Task
 from mentee.util.decoding import read_text
 from mentee.util.text import storable
+from mentee.util.wording import argument, worded
 
-_LARGEST = 1_000_000
+_MAX_BYTES = 1_000_000
 
 
 class _Strict(pydantic.BaseModel, extra="forbid"):
@@ -29,12 +30,12 @@ class _Strict(pydantic.BaseModel, extra="forbid"):
 
 class GuideLabel(_Strict):
     value: Tag
-    name: str | None = pydantic.Field(None, min_length=1, max_length=tasks.LONGEST_LABEL)
+    name: str | None = pydantic.Field(None, min_length=1, max_length=tasks.MAX_LABEL_LENGTH)
     description: str | None = pydantic.Field(None, max_length=2000)
 
 
 class Guide(_Strict):
-    """What is left out stays as the task has it."""
+    """The contents of a guide file. Whatever it leaves out stays as the task has it."""
 
     kind: UserKindName | None = None
     instruction: str | None = None
@@ -45,31 +46,30 @@ class Guide(_Strict):
 
     @pydantic.field_validator("labels", mode="before")
     @classmethod
-    def _spelt_out(cls, labels: Any) -> Any:
+    def _as_tables(cls, labels: Any) -> Any:
         """Labels may also be a plain list, or a table of descriptions."""
         if isinstance(labels, dict):
             labels = [
-                {"value": value} | (about if isinstance(about, dict) else {"description": about})
-                for value, about in labels.items()
+                {"value": value} | (entry if isinstance(entry, dict) else {"description": entry})
+                for value, entry in labels.items()
             ]
-        return (
-            [one if isinstance(one, dict) else {"value": one} for one in labels]
-            if isinstance(labels, list)
-            else labels
-        )
+        if not isinstance(labels, list):
+            return labels
+        return [label if isinstance(label, dict) else {"value": label} for label in labels]
 
     @property
     def fields(self) -> list[str]:
         return list(dict.fromkeys([*(self.prompted or ()), *(self.embedded or ())]))
 
     def applied_to(self, task: Task) -> Task:
-        """The task as it will be."""
+        """Return the task as it will be under this guide."""
         if self.kind and self.kind != task.kind:
             kind = KINDS[task.kind]
-            is_settled = task.labels if kind.has_fixed_labels else task.key
-            if is_settled and self.kind not in kind.converts_to:
+            is_in_use = task.labels if kind.has_fixed_labels else task.key
+            if is_in_use and self.kind not in kind.converts_to:
                 raise InputError(
-                    f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}. Use another --task."
+                    f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}. "
+                    f"Use another {argument('task')}."
                 )
         settings = task.settings
         settings = replace(
@@ -79,14 +79,15 @@ class Guide(_Strict):
             mask=settings.mask if self.mask is None else checked_masks(self.mask),
         )
         fields = tuple(dict.fromkeys((*settings.prompted_fields, *settings.embedded_fields)))
-        if settings.input_columns and (unknown := set(fields) - set(settings.input_columns)):
+        unknown = set(fields) - set(settings.input_columns)
+        if settings.input_columns and unknown:
             raise InputError(
                 f"The guide names the field '{min(unknown)}', but the task has: "
                 f"{', '.join(settings.input_columns)}."
             )
-        instruction = (
-            task.instruction if self.instruction is None else storable(self.instruction).strip() or None
-        )
+        instruction = task.instruction
+        if self.instruction is not None:
+            instruction = storable(self.instruction).strip() or None
         settings = replace(settings, input_columns=settings.input_columns or fields)
         task = replace(task, kind=self.kind or task.kind, instruction=instruction, settings=settings)
         return replace(task, labels=self._labels_of(task)) if self.labels else task
@@ -95,34 +96,35 @@ class Guide(_Strict):
         if not KINDS[task.kind].has_fixed_labels:
             raise InputError(f"A task of {task.kind} has no fixed labels. Remove them from the guide.")
         highest = max([task.revision, *(label.id for label in task.labels)])
-        task = tasks.with_labels(task, (checked_tag(one.value) for one in self.labels), highest + 1)
-        stated = [(task.label_for(one.value), one) for one in self.labels]
+        task = tasks.with_labels(task, (checked_tag(entry.value) for entry in self.labels), highest + 1)
+        stated = [(task.label_for(entry.value), entry) for entry in self.labels]
         declared = [
             replace(
-                own,
-                name=storable(one.name or own.name),
-                description=one.description or own.description,
+                existing,
+                name=storable(entry.name or existing.name),
+                description=entry.description or existing.description,
                 is_declared=True,
             )
-            for own, one in stated
-            if own
+            for existing, entry in stated
+            if existing
         ]
         ids = {label.id for label in declared}
         labels = (*declared, *(label for label in task.labels if label.id not in ids))
         keys = [key for label in labels for key in {label_key(label.value), label_key(label.name)}]
         if len(set(keys)) < len(keys):
-            twice = next(key for key in keys if keys.count(key) > 1)
+            duplicate = next(key for key in keys if keys.count(key) > 1)
             raise InputError(
-                f"'{twice}' would mean two labels. Give each its own value and name, or merge them first."
+                f"'{duplicate}' would mean two labels. Give each its own value and name, or merge them first."
             )
         return labels
 
 
 def read_guide(path: Path) -> Guide:
-    if path.is_file() and path.stat().st_size > _LARGEST:
-        raise InputError(f"{path} is over {_LARGEST:,} bytes, which no model could read. Shorten it.")
+    if path.is_file() and path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is over {_MAX_BYTES:,} bytes, which no model could read. Shorten it.")
     try:
-        if not (stated := tomllib.loads(read_text(path))):
+        stated = tomllib.loads(read_text(path))
+        if not stated:
             raise InputError(f"{path} is empty. Give it an instruction, or labels.")
         return Guide(**stated)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -139,11 +141,11 @@ def as_toml(task: Task) -> str:
     settings = task.settings
     labels = [
         {
-            "value": one.value,
-            "name": one.name if one.name != label_text(one.value) else None,
-            "description": one.description,
+            "value": label.value,
+            "name": label.name if label.name != label_text(label.value) else None,
+            "description": label.description,
         }
-        for one in task.labels
+        for label in task.labels
     ]
     stated: dict[str, Any] = {
         "kind": task.kind,
@@ -167,11 +169,12 @@ def save(connection: Connection, task: Task, guide: Guide) -> Task:
         lessons.clear_vectors(connection, task)
         epoch += 1
     known = {label.id for label in task.labels}
-    if added := [label for label in wanted.labels if label.id not in known]:
+    added = [label for label in wanted.labels if label.id not in known]
+    if added:
         tasks.insert_labels(connection, task, added)
     for position, label in enumerate(wanted.labels, 1):
-        its_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
-        connection.execute(update(schema.labels).where(its_row).values(**asdict(label), position=position))
+        label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
+        connection.execute(update(schema.labels).where(label_row).values(**asdict(label), position=position))
     revision = max([task.revision + 1, *(label.id for label in added)])
     stated = {"kind": wanted.kind, "instruction": wanted.instruction, "settings": wanted.settings}
     tasks.change(connection, task, **stated, index_epoch=epoch, revision=revision)
@@ -192,7 +195,8 @@ def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -
     for lesson in lessons.where(connection, task):
         stored = Example(lesson.input, None, lesson.options, lesson.user_id, lesson.note, lesson.metadata)
         if masked(stored, masks) != stored:
+            forget_all = worded("task.forget_all()", f"mentee memory forget --all --task {task.name}")
             raise InputError(
                 f"Lesson {lesson.id} already holds what this would mask. Forget such lessons first, or start "
-                f"afresh with: mentee memory forget --all --task {task.name}"
+                f"afresh with: {forget_all}"
             )

@@ -8,8 +8,7 @@ from sqlalchemy import Connection
 from mentee.memory import lessons, tasks
 from mentee.memory.db.base import Database
 from mentee.memory.export import export_task
-from mentee.memory.import_records import read_records
-from mentee.memory.importer import import_task
+from mentee.memory.importer import import_task, read_records
 from mentee.memory.records import Lesson
 from mentee.task import Task
 
@@ -25,8 +24,8 @@ def copy_without(
 
     def records() -> Iterator[dict[str, Any]]:
         for record in export_task(connection, task):
-            is_kept_lesson = record["kind"] == "lesson" and record["id"] not in absent
-            if is_kept_lesson or record["kind"] in ("task", "trial"):
+            is_training_lesson = record["kind"] == "lesson" and record["id"] not in absent
+            if is_training_lesson or record["kind"] in ("task", "trial"):
                 yield record
         pinned = [{"text": text, "pinned": True} for text in rules]
         yield {"kind": "guidance", "task": task.name, "rules": pinned}

@@ -1,99 +1,219 @@
-"""Adds exported records to a memory. A new task arrives whole; one that exists gains what it lacks."""
+"""Adds exported records to a memory. A new task arrives whole; one that exists gains what it lacks.
 
+`read_records` checks an export, and `import_task` writes one task of it: first the lessons, then the trials
+and guidance that were drawn from them, as far as those lessons came in too.
+"""
+
+import json
 import logging
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pydantic
 from sqlalchemy import Connection, insert, select, update
 
 from mentee.errors import InputError
-from mentee.example import LabelValue, checked_label, label_key
+from mentee.example import Example, LabelValue, checked_label, label_key
 from mentee.kinds import ADVICE, KINDS, infer_kind
 from mentee.masking import checked_masks, masked
-from mentee.memory import advice, lessons, studied, tasks, teaching, tombstones, unlabelled
+from mentee.memory import (
+    advice,
+    chunks,
+    fits,
+    lessons,
+    studied,
+    tasks,
+    teaching,
+    tombstones,
+    unlabelled,
+    versions,
+)
 from mentee.memory.db import schema
 from mentee.memory.export_format import (
+    EXPORT_FORMAT,
+    RECORD,
+    AdviceRecord,
+    ChunkRecord,
+    ForgottenRecord,
+    GuidanceRecord,
     LessonRecord,
+    StudiedRecord,
     TaskRecord,
+    TrialRecord,
+    UnlabelledRecord,
 )
-from mentee.memory.import_derived import import_guidance, import_trials
-from mentee.memory.import_records import TaskImport, example_of
 from mentee.memory.records import Labelling, Lesson, Source, now
+from mentee.memory.versions import StoredRule, Version
 from mentee.task import Task
+from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
+
+# Matches a NUL character as JSON escapes it. PostgreSQL cannot store one.
+_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
+
+
+@dataclass
+class TaskImport:
+    header: TaskRecord | None = None
+    lessons: dict[str, LessonRecord] = field(default_factory=dict)
+    advice_details: dict[str, advice.AdviceDetails] = field(default_factory=dict)
+    unlabelled: list[Example] = field(default_factory=list)
+    studied: list[str] = field(default_factory=list)
+    chunks: list[ChunkRecord] = field(default_factory=list)
+    guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
+    trials: list[TrialRecord] = field(default_factory=list)
+    forgotten: list[tuple[str, str]] = field(default_factory=list)
+
+
+def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict[str, TaskImport]:
+    """Check every record, and group them by task, before anything is written."""
+    found: dict[str, TaskImport] = defaultdict(TaskImport)
+    for number, raw in enumerate(records, 1):
+        try:
+            _read_record(found, raw)
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            cause = f"{'.'.join(map(str, problem['loc'][1:3])) or 'kind'}: {problem['msg']}"
+            export = worded("Memory.export()", "'mentee memory export'")
+            raise InputError(
+                f"Record {number} is not from {export} ({cause}). "
+                f"For a file of labelled examples, use {_learn_in_words()}."
+            ) from None
+        except InputError as error:
+            raise InputError(f"Record {number}: {error}") from None
+    if into and len(found) > 1:
+        raise InputError(
+            f"The export holds {len(found)} tasks, which cannot all become '{into}'. "
+            f"Leave out {argument('task')}."
+        )
+    return {tasks.checked_name(into or name): content for name, content in found.items()}
+
+
+def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:  # noqa: C901
+    stated_format = raw.get("format")
+    if isinstance(stated_format, int) and stated_format > EXPORT_FORMAT:
+        raise InputError("It was exported by a newer mentee. Upgrade mentee to read it.")
+    record = RECORD.validate_json(_NUL.sub(r"\1\\ufffd", json.dumps(raw)))
+    content = found[record.task or "default"]
+    match record:
+        case TaskRecord():
+            content.header = record
+        case LessonRecord():
+            example = _example_of(record)
+            if example.is_blank:
+                raise InputError("its input is empty.")
+            tidied = {"input": example.input, "options": example.options, "label": example.label}
+            content.lessons[example.lesson_id] = record.model_copy(update=tidied)
+        case AdviceRecord():
+            example = Example(record.analysis, record.advice)
+            shared = {
+                name: getattr(record, name) for name in ("id", "source", "user_id", "metadata", "history")
+            }
+            content.lessons[example.lesson_id] = LessonRecord(
+                input=record.analysis, label=record.advice, **shared
+            )
+            content.advice_details[example.lesson_id] = record.details
+        case UnlabelledRecord():
+            content.unlabelled.append(Example(record.input, metadata=record.metadata))
+        case StudiedRecord():
+            content.studied.append(record.digest)
+        case ChunkRecord():
+            content.chunks.append(record)
+        case GuidanceRecord():
+            content.guidance[record.version] = record
+        case TrialRecord():
+            content.trials.append(record)
+        case ForgottenRecord():
+            content.forgotten.append((record.salt, record.digest))
+
+
+def _learn_in_words() -> str:
+    return worded("Learner.learn()", "'mentee learn'")
+
+
+def _example_of(record: LessonRecord) -> Example:
+    return Example(record.input, record.label, record.options, note=record.note, metadata=record.metadata)
 
 
 def import_task(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
     task = _task_for(connection, name, content)
     outcomes: Counter[teaching.Outcome] = Counter()
-    own_values = _renamed_elsewhere(task, content)
+    local_values = _renamed_elsewhere(task, content)
     keys: dict[str | None, int] = {}
-    forgotten = tombstones.among(connection, task, list(content.lessons))
-    forgotten -= lessons.by_ids(connection, task, list(forgotten)).keys()
-    forgotten = advice.descendants(forgotten, {id: one.drew_on for id, one in content.advice_details.items()})
-    for some in tasks.in_batches(list(content.lessons)):
-        existing = lessons.by_ids(connection, task, some)
-        outcomes["forgotten"] += len(forgotten.intersection(some))
-        records = {
-            id: (record := content.lessons[id]).model_copy(
-                update={"label": own_values.get(record.label, record.label)}
-            )
-            for id in some
-            if id not in forgotten
-        }
-        fates = {id: _outcome(connection, task, record, existing.get(id)) for id, record in records.items()}
-        outcomes.update(fates.values())
-        given = (records[id].label for id, fate in fates.items() if fate in ("added", "relabelled"))
+    forgotten = _forgotten_here(connection, task, content)
+    for batch in tasks.in_batches(list(content.lessons)):
+        existing = lessons.by_ids(connection, task, batch)
+        outcomes["forgotten"] += len(forgotten.intersection(batch))
+        records = {id: _respelt(content.lessons[id], local_values) for id in batch if id not in forgotten}
+        outcome_of = {id: _outcome(connection, task, records[id], existing.get(id)) for id in records}
+        outcomes.update(outcome_of.values())
+        given = [records[id].label for id in records if outcome_of[id] in ("added", "relabelled")]
         task = tasks.add_labels(connection, task, given)
-        for id in (id for id in records if id in existing):
-            _merge_lesson(connection, task, records[id], existing[id], fates[id])
+        for id in records:
+            if id in existing:
+                _merge_lesson(connection, task, records[id], existing[id], outcome_of[id])
         new = _add_lessons(connection, task, {id: records[id] for id in records if id not in existing})
         keys |= {records[id].id: new.get(id) or existing[id].key for id in records}
         for id in new.keys() & content.advice_details.keys():
             advice.save_details(connection, task, id, content.advice_details[id])
     studied.mark(connection, task, content.studied)
-    import_trials(connection, task, content, keys)
+    _import_trials(connection, task, content, keys)
     task = replace(task, revision=tasks.change(connection, task))
-    import_guidance(connection, task, content, keys)
+    _import_guidance(connection, task, content, keys)
     tombstones.add(connection, task, content.forgotten)
     unlabelled.add(connection, task, [masked(row, task.settings.mask) for row in content.unlabelled])
     if content.forgotten:
-        _point_out_forgotten(connection, task)
+        _warn_of_forgotten(connection, task)
     return +outcomes
 
 
+def _forgotten_here(connection: Connection, task: Task, content: TaskImport) -> set[str]:
+    """Return the ids of the export's lessons that this task has forgotten, or that stem from such advice."""
+    forgotten = tombstones.among(connection, task, list(content.lessons))
+    forgotten -= lessons.by_ids(connection, task, list(forgotten)).keys()
+    drew_on = {id: details.drew_on for id, details in content.advice_details.items()}
+    return advice.descendants(forgotten, drew_on)
+
+
 def _renamed_elsewhere(task: Task, content: TaskImport) -> dict[LabelValue, LabelValue]:
-    """The export's labels that this task still knows by a former name."""
-    unknown = (
-        label
-        for label in (content.header.labels if content.header else ())
-        if not task.label_for(label.value)
-    )
-    return {
-        label.value: own.value
-        for label in unknown
-        for former in label.former_values
-        if (own := task.label_for(former))
-    }
+    """Map each exported label that this task still knows by a former name to its value here."""
+    local_values: dict[LabelValue, LabelValue] = {}
+    exported = content.header.labels if content.header else ()
+    for label in exported:
+        if task.label_for(label.value):
+            continue
+        for former in label.former_values:
+            if local := task.label_for(former):
+                local_values[label.value] = local.value
+    return local_values
 
 
-def _point_out_forgotten(connection: Connection, task: Task) -> None:
+def _respelt(record: LessonRecord, local_values: Mapping[LabelValue, LabelValue]) -> LessonRecord:
+    return record.model_copy(update={"label": local_values.get(record.label, record.label)})
+
+
+def _warn_of_forgotten(connection: Connection, task: Task) -> None:
     ids = [lesson.id for lesson in lessons.where(connection, task)]
-    if still_here := sorted(tombstones.among(connection, task, ids)):
+    still_here = sorted(tombstones.among(connection, task, ids))
+    if still_here:
+        remedy = worded(
+            f"memory.task({task.name!r}).forget({', '.join(map(repr, still_here))})",
+            f"mentee memory forget --task {task.name} {' '.join(still_here)}",
+        )
         log.warning(
-            "The export has forgotten lessons that are still here; an import never deletes. To forget them: "
-            "mentee memory forget --task %s %s",
-            task.name,
-            " ".join(still_here),
+            "The export has forgotten lessons that are still here; an import never deletes. "
+            "To forget them: %s",
+            remedy,
         )
 
 
 def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     kinds: set[str] = {
-        ADVICE.name if id in content.advice_details else infer_kind([example_of(record)]).name
+        ADVICE.name if id in content.advice_details else infer_kind([_example_of(record)]).name
         for id, record in content.lessons.items()
     }
     task = tasks.find(connection, name)
@@ -101,28 +221,39 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     suited = {other for kind in stated for other in KINDS[kind].converts_to}
     kinds = (kinds - suited) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
-    if any(
-        masked(example, masks) != example for example in map(example_of, content.lessons.values()) if masks
-    ):
+    examples = map(_example_of, content.lessons.values())
+    if masks and any(masked(example, masks) != example for example in examples):
         raise InputError(
-            f"Task '{name}' masks personal data that these lessons hold. Use 'mentee learn' instead."
+            f"Task '{name}' masks personal data that these lessons hold. Use {_learn_in_words()} instead."
         )
     if len(kinds) > 1:
         raise InputError(
-            f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}. Import into another --task."
+            f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}. "
+            f"Import into another {argument('task')}."
         )
     header = content.header or TaskRecord()
     if task is None:
-        task = tasks.create(connection, name, kinds.pop() if kinds else "labels", header.settings)
-        revision = max([header.revision, *(label.id for label in header.labels)])
-        ids = {label.id for label in header.labels if 0 < label.id < 2**31}
-        if not len(ids) == len({label_key(label.value) for label in header.labels}) == len(header.labels):
-            raise InputError(f"The labels of task '{name}' need distinct values and distinct, positive ids.")
-        tasks.with_labels(task, (checked_label(label.value) for label in header.labels))  # Checks the limits.
-        tasks.change(connection, task, instruction=header.instruction, revision=revision)
-        if header.labels:
-            tasks.insert_labels(connection, task, header.labels)
-        return tasks.require(connection, name)
+        _create_task(connection, name, kinds.pop() if kinds else "labels", header)
+    else:
+        _merge_header(connection, task, header)
+    return tasks.require(connection, name)
+
+
+def _create_task(connection: Connection, name: str, kind: str, header: TaskRecord) -> None:
+    task = tasks.create(connection, name, kind, header.settings)
+    revision = max([header.revision, *(label.id for label in header.labels)])
+    ids = {label.id for label in header.labels if 0 < label.id < 2**31}
+    values = {label_key(label.value) for label in header.labels}
+    if not len(ids) == len(values) == len(header.labels):
+        raise InputError(f"The labels of task '{name}' need distinct values and distinct, positive ids.")
+    tasks.with_labels(task, (checked_label(label.value) for label in header.labels))  # Checks the limits.
+    tasks.change(connection, task, instruction=header.instruction, revision=revision)
+    if header.labels:
+        tasks.insert_labels(connection, task, header.labels)
+
+
+def _merge_header(connection: Connection, task: Task, header: TaskRecord) -> None:
+    """Give an existing task the instruction and the descriptions that it lacks."""
     described = [
         label
         for label in header.labels
@@ -130,53 +261,67 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     ]
     task = tasks.add_labels(connection, task, (label.value for label in described))
     for label in header.labels:
-        if (own := task.label_for(label.value)) and label.description and not own.description:
-            its_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == own.id)
-            connection.execute(update(schema.labels).where(its_row).values(description=label.description))
+        local = task.label_for(label.value)
+        if local and label.description and not local.description:
+            label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == local.id)
+            connection.execute(update(schema.labels).where(label_row).values(description=label.description))
     tasks.change(connection, task, instruction=task.instruction or header.instruction)
-    return tasks.require(connection, name)
 
 
 def _outcome(
     connection: Connection, task: Task, record: LessonRecord, lesson: Lesson | None
 ) -> teaching.Outcome:
-    """A correction outranks a file, and between equals the newer stands, so an old export undoes nothing."""
+    """A correction outranks a file, and between equals the newer wins, so an old export undoes nothing."""
     if lesson is None:
         return "added"
-    label = teaching.label_in(task, example_of(record), lesson)
-    own = lessons.histories(connection, [lesson.key])[lesson.key]
-    theirs = _standing(task, record.history, label, record.source)
-    ours = _standing(task, own, lesson.label, lesson.source)
-    rank, own_rank = record.source != "file", lesson.source != "file"
-    is_newer = not (theirs and ours) or theirs.at > ours.at
-    wins = theirs not in own and (rank > own_rank or (rank == own_rank and is_newer))
+    label = teaching.label_in(task, _example_of(record), lesson)
+    history = lessons.histories(connection, [lesson.key])[lesson.key]
+    imported = _deciding_entry(task, record.history, label, record.source)
+    local = _deciding_entry(task, history, lesson.label, lesson.source)
+    is_correction = record.source != "file"
+    was_corrected = lesson.source != "file"
+    if imported in history:
+        wins = False
+    elif is_correction != was_corrected:
+        wins = is_correction
+    else:
+        wins = imported is None or local is None or imported.at > local.at
     if label != lesson.label:
         return "relabelled" if wins else "outranked"
-    return "relabelled" if wins and (rank > own_rank or record.note not in (None, lesson.note)) else "known"
+    confirms_label = is_correction and not was_corrected
+    has_new_note = record.note not in (None, lesson.note)
+    return "relabelled" if wins and (confirms_label or has_new_note) else "known"
 
 
-def _standing(
+def _deciding_entry(
     task: Task, history: Sequence[Labelling], label: LabelValue, source: Source
 ) -> Labelling | None:
-    """The entry that gave a lesson the label that it has. Later ones may have been outranked."""
-    label_source = (
-        one for one in history if one.source == source and label in (one.label, task.spelt(one.label))
+    """Return the entry that gave a lesson the label that it has. Later ones may have been outranked."""
+    entries = (
+        entry
+        for entry in history
+        if entry.source == source and label in (entry.label, task.spelt(entry.label))
     )
-    return max(label_source, key=lambda one: one.at, default=None)
+    return max(entries, key=lambda entry: entry.at, default=None)
 
 
 def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRecord]) -> dict[str, int]:
-    """Returns their keys."""
+    """Insert new lessons, and return the key for each id."""
     if not records:
         return {}
     table, revision = schema.lessons, _next_revision(connection, task)
     labels = {id: task.spelt(record.label) for id, record in records.items()}
     rows = [
-        {"task": task.key, "id": id, "revision": revision, "words": lessons.words_of(one.input, one.options)}
-        | one.model_dump(include={"input", "options", "user_id", "metadata", "source", "note"})
+        {
+            "task": task.key,
+            "id": id,
+            "revision": revision,
+            "words": lessons.words_of(entry.input, entry.options),
+        }
+        | entry.model_dump(include={"input", "options", "user_id", "metadata", "source", "note"})
         | {"label": labels[id]}
-        | _review(one, labels[id])
-        for id, one in records.items()
+        | _review_columns(entry, labels[id])
+        for id, entry in records.items()
     ]
     connection.execute(insert(table), rows)
     added = select(table.c.id, table.c.key).where(table.c.task == task.key, table.c.id.in_(records))
@@ -185,8 +330,8 @@ def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRe
         insert(schema.labellings),
         [
             vars(given) | {"lesson": keys[id]}
-            for id, one in records.items()
-            for given in _history(one, labels[id])
+            for id, entry in records.items()
+            for given in _history(entry, labels[id])
         ],
     )
     return keys
@@ -195,20 +340,25 @@ def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRe
 def _merge_lesson(
     connection: Connection, task: Task, record: LessonRecord, lesson: Lesson, outcome: teaching.Outcome
 ) -> None:
-    label = teaching.label_in(task, example_of(record), lesson)
+    label = teaching.label_in(task, _example_of(record), lesson)
     values: dict[str, Any] = {"revision": _next_revision(connection, task)}
     if outcome == "relabelled":
-        values |= _review(record, label) | {"label": label, "source": record.source, "note": record.note}
+        values |= _review_columns(record, label) | {
+            "label": label,
+            "source": record.source,
+            "note": record.note,
+        }
     elif outcome == "known" and record.critique and not lesson.critique and record.note == lesson.note:
-        values |= _review(record, label)
+        values |= _review_columns(record, label)
     connection.execute(update(schema.lessons).where(schema.lessons.c.key == lesson.key).values(values))
-    own = lessons.histories(connection, [lesson.key])[lesson.key]
+    history = lessons.histories(connection, [lesson.key])[lesson.key]
     given = record.history if outcome == "known" else _history(record, label)
-    if new := [vars(one) | {"lesson": lesson.key} for one in given if one not in own]:
+    new = [vars(entry) | {"lesson": lesson.key} for entry in given if entry not in history]
+    if new:
         connection.execute(insert(schema.labellings), new)
 
 
-def _review(record: LessonRecord, label: LabelValue) -> dict[str, Any]:
+def _review_columns(record: LessonRecord, label: LabelValue) -> dict[str, Any]:
     critique = record.critique and vars(record.critique) | {"correct_answer": label}
     return {"first_answer": record.first_answer, "critique": critique, "critic": record.critic}
 
@@ -223,3 +373,76 @@ def _next_revision(connection: Connection, task: Task) -> int:
     state = tasks.state(connection, task.name)
     assert state
     return state[1] + 1
+
+
+def _import_trials(
+    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int]
+) -> None:
+    if not content.trials:
+        return
+    existing = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)}
+    incoming = {}
+    for record in content.trials:
+        has_its_lessons = {record.lesson, *record.sources} <= keys.keys()
+        if has_its_lessons and (keys[record.lesson], record.strategy) not in existing:
+            incoming[record.lesson, record.strategy] = fits.Trial(
+                lesson=keys[record.lesson],
+                strategy=record.strategy,
+                model=record.model,
+                basis=record.basis,
+                shares=record.shares,
+                is_weighed=record.is_weighed,
+                sources=[keys[id] for id in record.sources],
+                among=record.among,
+            )
+    new = list(incoming.values())
+    is_format_1 = content.header is None or content.header.format == 1
+    fits.add_trials(connection, fits.without_failed_calls(new) if is_format_1 else new)
+
+
+def _import_guidance(
+    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int]
+) -> None:
+    current = versions.latest(connection, task)
+    is_first = not current.number and not chunks.load(connection, task)
+    chunk_keys, invalid = _import_chunks(connection, task, content, keys, is_first)
+    incoming = []
+    for number, record in sorted(content.guidance.items()):
+        # Rules whose lessons are missing here, because they were forgotten, must not come in either.
+        valid = [rule for rule in record.rules if rule.chunk not in invalid]
+        rules = tuple(StoredRule(rule.text, rule.pinned, chunk_keys.get(rule.chunk)) for rule in valid)
+        root = chunk_keys.get(record.root)
+        incoming.append(Version(number, rules, record.change, record.at or now(), root))
+    if not current.number:
+        for version in incoming:
+            versions.add(connection, task, version)
+    elif incoming:
+        known = {rule.text for version in versions.history(connection, task) for rule in version.rules}
+        pinned = [rule for rule in incoming[-1].rules if rule.pinned and rule.text not in known]
+        if pinned:
+            versions.append(connection, task, [*current.rules, *pinned], "imported pinned rules")
+    if not is_first:
+        chunks.prune(connection, task)
+
+
+def _import_chunks(
+    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int], is_first: bool
+) -> tuple[dict[int | None, int], set[int | None]]:
+    """Return the new key for each exported chunk's id, and the ids of those that lack a lesson here."""
+    chunk_keys: dict[int | None, int] = {}
+    invalid: set[int | None] = set()
+    for record in sorted(content.chunks, key=lambda record: record.id):
+        if any(id not in keys for id in record.lessons) or invalid.intersection(record.parts):
+            invalid.add(record.id)
+            record = record.model_copy(update={"rules": None, "fingerprint": None})
+        chunk = chunks.Chunk(
+            level=record.level,
+            position=record.position,
+            fingerprint=record.fingerprint,
+            rules=record.rules,
+            lessons=tuple({keys[id] for id in record.lessons if id in keys}),
+            parts=tuple(chunk_keys[part] for part in record.parts if part in chunk_keys),
+            is_current=record.is_current and is_first,
+        )
+        chunk_keys[record.id] = chunks.add(connection, task, chunk).key
+    return chunk_keys, invalid

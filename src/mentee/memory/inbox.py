@@ -29,25 +29,29 @@ class KeptAnswer:
     label: LabelValue | None
     confidence: float | None
     likely: Sequence[LabelValue]
-    """The likeliest labels, to offer first."""
+    """These are the likeliest labels, which a reviewer is offered first."""
     expires: float
 
 
 _COLUMNS = [answers.c[name] for name in KeptAnswer.__dataclass_fields__]
 
 
-def keep(connection: Connection, task: Task, made: Sequence[tuple[int, KeptAnswer]], most: int) -> None:
-    """The oldest go beyond `most`. A forgotten input is not kept again.
+def keep(
+    connection: Connection, task: Task, made: Sequence[tuple[int, KeptAnswer]], max_answers: int
+) -> None:
+    """Store answers, and drop the oldest beyond `max_answers`. A forgotten input is not stored again.
 
     Each comes with the revision that it was asked at. What was under way during a forgetting is dropped.
     """
-    since = connection.scalar(select(schema.tasks.c.forgot_at).where(schema.tasks.c.key == task.key)) or 0
-    new = [answer for revision, answer in made if revision >= since]
-    forgotten = tombstones.among(connection, task, [one.question for one in new])
-    if rows := [vars(one) | {"task": task.key} for one in new if one.question not in forgotten]:
+    forgot_at = connection.scalar(select(schema.tasks.c.forgot_at).where(schema.tasks.c.key == task.key)) or 0
+    new = [answer for revision, answer in made if revision >= forgot_at]
+    forgotten = tombstones.among(connection, task, [answer.question for answer in new])
+    rows = [vars(answer) | {"task": task.key} for answer in new if answer.question not in forgotten]
+    if rows:
         connection.execute(insert(answers), rows)
     newest_first = select(answers.c.key).where(answers.c.task == task.key).order_by(answers.c.key.desc())
-    if (last := connection.scalar(newest_first.offset(most).limit(1))) is not None:
+    last = connection.scalar(newest_first.offset(max_answers).limit(1))
+    if last is not None:
         connection.execute(delete(answers).where(answers.c.task == task.key, answers.c.key <= last))
 
 
@@ -56,10 +60,10 @@ def expire(connection: Connection) -> None:
 
 
 def require(connection: Connection, id: str) -> tuple[str, KeptAnswer]:
-    """With its task's name."""
-    is_there = (answers.c.id == storable(id)) & (answers.c.expires >= time.time())
+    """Return the name of an answer's task, and the answer."""
+    is_live = (answers.c.id == storable(id)) & (answers.c.expires >= time.time())
     row = connection.execute(
-        select(schema.tasks.c.name, *_COLUMNS).join_from(answers, schema.tasks).where(is_there)
+        select(schema.tasks.c.name, *_COLUMNS).join_from(answers, schema.tasks).where(is_live)
     ).first()
     if row is None:
         raise NotFound(
@@ -69,11 +73,11 @@ def require(connection: Connection, id: str) -> tuple[str, KeptAnswer]:
 
 
 def waiting(connection: Connection, task: Task, limit: int) -> tuple[list[KeptAnswer], int]:
-    """One answer for each input that no person has labelled, least sure first; and how many there are."""
-    is_settled = exists().where(
+    """Return an answer for each input that no person has labelled, least confident first, and a total."""
+    is_reviewed = exists().where(
         lessons.c.task == task.key, lessons.c.id == answers.c.question, lessons.c.source != "file"
     )
-    is_open = (answers.c.task == task.key) & (answers.c.expires >= time.time()) & ~is_settled
+    is_open = (answers.c.task == task.key) & (answers.c.expires >= time.time()) & ~is_reviewed
     newest = select(func.max(answers.c.key)).where(is_open).group_by(answers.c.question)
     query = select(*_COLUMNS).where(answers.c.key.in_(newest))
     found = connection.execute(
@@ -92,14 +96,14 @@ def note_review(connection: Connection, task: Task, answer: KeptAnswer, agreed: 
 
 
 def undo_reviews(connection: Connection, task: Task, question: str) -> None:
-    its_own = (
+    is_reviewed = (
         (answers.c.task == task.key) & (answers.c.question == question) & answers.c.reviewed_on.is_not(None)
     )
     for day, agreed in connection.execute(
-        select(answers.c.reviewed_on, answers.c.agreed).where(its_own)
+        select(answers.c.reviewed_on, answers.c.agreed).where(is_reviewed)
     ).all():
         count(connection, task, day, reviewed=-1, agreed=-int(agreed))
-    connection.execute(update(answers).where(its_own).values(reviewed_on=None, agreed=None))
+    connection.execute(update(answers).where(is_reviewed).values(reviewed_on=None, agreed=None))
 
 
 def questions_of(connection: Connection, task: Task, ids: Collection[str]) -> set[str]:
@@ -113,7 +117,7 @@ def questions_of(connection: Connection, task: Task, ids: Collection[str]) -> se
 
 
 def metadata_of(connection: Connection, task: Task) -> dict[str, Mapping[str, Any]]:
-    """By answer."""
+    """Return the metadata of each answer, by its id."""
     return {
         row.id: row.metadata
         for row in connection.execute(
@@ -123,39 +127,33 @@ def metadata_of(connection: Connection, task: Task) -> dict[str, Mapping[str, An
 
 
 def forget(connection: Connection, task: Task, ids: Collection[str], questions: Collection[str]) -> int:
-    """These, all for these questions, and any that offers a label which the task no longer has."""
-    known, gone = tasks.require(connection, task.name), []
-    for answer in (
-        KeptAnswer(*row) for row in connection.execute(select(*_COLUMNS).where(answers.c.task == task.key))
-    ):
-        named = [*answer.likely, *(() if answer.label is None else tags_of(answer.label))]
-        if (
-            answer.id in ids
-            or answer.question in questions
-            or not (answer.options or all(map(known.label_for, named)))
-        ):
-            gone.append(answer.id)
-    for some in tasks.in_batches(gone):
-        connection.execute(delete(answers).where(answers.c.id.in_(some)))
-    return len(gone)
+    """Delete these answers, all to these questions, and any that offers a label which the task has lost."""
+    current = tasks.require(connection, task.name)
+    removed = []
+    for row in connection.execute(select(*_COLUMNS).where(answers.c.task == task.key)):
+        answer = KeptAnswer(*row)
+        offered = list(answer.likely)
+        if answer.label is not None:
+            offered += tags_of(answer.label)
+        offers_lost_label = not answer.options and not all(map(current.label_for, offered))
+        if answer.id in ids or answer.question in questions or offers_lost_label:
+            removed.append(answer.id)
+    for batch in tasks.in_batches(removed):
+        connection.execute(delete(answers).where(answers.c.id.in_(batch)))
+    return len(removed)
 
 
 def count(connection: Connection, task: Task, day: str, **amounts: float) -> None:
     sums: dict[str, ColumnElement[Any]] = {name: days.c[name] + amount for name, amount in amounts.items()}
-    if not connection.execute(
-        update(days).where(days.c.task == task.key, days.c.day == day).values(sums)
-    ).rowcount:
+    updated = connection.execute(update(days).where(days.c.task == task.key, days.c.day == day).values(sums))
+    if not updated.rowcount:
         connection.execute(insert(days).values(task=task.key, day=day, **amounts))
 
 
 def history(connection: Connection, task: Task) -> list[dict[str, Any]]:
     columns = (column for column in days.c if column.name not in ("key", "task"))
-    return [
-        dict(row)
-        for row in connection.execute(
-            select(*columns).where(days.c.task == task.key).order_by("day")
-        ).mappings()
-    ]
+    query = select(*columns).where(days.c.task == task.key).order_by("day")
+    return [dict(row) for row in connection.execute(query).mappings()]
 
 
 def today() -> str:

@@ -17,7 +17,7 @@ Kind = Literal["learn", "review", "distil", "label"]
 State = Literal["queued", "running", "done", "partial", "failed"]
 
 LEASE_SECONDS = 10
-KEPT_SECONDS = 7 * 24 * 3600
+RETENTION_SECONDS = 7 * 24 * 3600
 
 _UNFINISHED = jobs.c.state.in_(("queued", "running"))
 
@@ -43,10 +43,11 @@ def add(
     connection: Connection, task: Task, kind: Kind, order: Mapping[str, Any], file: bytes | None = None
 ) -> Job:
     """If the same work is waiting already, that job is returned."""
-    alike = _QUERY.where(
+    identical = _QUERY.where(
         jobs.c.task == task.key, jobs.c.kind == kind, jobs.c.state == "queued", jobs.c.order == order
     )
-    if file is None and (row := connection.execute(alike).first()):
+    row = connection.execute(identical).first() if file is None else None
+    if row:
         return Job(*row)
     job = Job(task.name, f"job-{secrets.token_hex(8)}", kind, "queued", order, None, None, time.time())
     connection.execute(insert(jobs).values(vars(job) | {"task": task.key, "file": file}))
@@ -58,7 +59,7 @@ def count_unfinished(connection: Connection) -> int:
 
 
 def due(connection: Connection) -> Job | None:
-    """The oldest that nobody holds, unless a like one of its task is under way and would pay the same."""
+    """Return the oldest free job, unless its task has a similar one running, which may pay for the same."""
     is_held = _UNFINISHED & (jobs.c.leased_until > time.time())
     busy = {(row.name, row.kind == "label") for row in connection.execute(_QUERY.where(is_held))}
     waiting = connection.execute(_QUERY.where(_UNFINISHED, ~is_held).order_by(jobs.c.key)).all()
@@ -73,7 +74,7 @@ def claim(connection: Connection, holder: str) -> Job | None:
 
 
 def change(connection: Connection, id: str, holder: str, **values: Any) -> bool:
-    """False if the job has been forgotten, ended or taken over meanwhile."""
+    """Update a job. Returns False if it has been forgotten, ended or taken over meanwhile."""
     is_ours = (jobs.c.id == id) & (jobs.c.holder == holder) & _UNFINISHED
     return bool(connection.execute(update(jobs).where(is_ours).values(values)).rowcount)
 
@@ -95,12 +96,8 @@ def file_of(connection: Connection, id: str) -> bytes | None:
 
 
 def has_files(connection: Connection, task: Task) -> bool:
-    return (
-        connection.scalar(
-            select(jobs.c.key).where(jobs.c.task == task.key, jobs.c.file.is_not(None)).limit(1)
-        )
-        is not None
-    )
+    with_file = select(jobs.c.key).where(jobs.c.task == task.key, jobs.c.file.is_not(None))
+    return connection.scalar(with_file.limit(1)) is not None
 
 
 def remove(connection: Connection, id: str) -> None:
@@ -108,15 +105,15 @@ def remove(connection: Connection, id: str) -> None:
 
 
 def expire(connection: Connection) -> None:
-    is_old = (jobs.c.created < time.time() - KEPT_SECONDS) | (jobs.c.kind == "review")
+    is_old = (jobs.c.created < time.time() - RETENTION_SECONDS) | (jobs.c.kind == "review")
     connection.execute(delete(jobs).where(is_old, ~_UNFINISHED))
 
 
 def forget_files(connection: Connection, task: Task) -> None:
     """Any file may hold a forgotten text, and so may a job's message."""
-    why = "The file was deleted, because something in this task was forgotten. Upload it again."
-    its_own = update(jobs).where(jobs.c.task == task.key)
-    connection.execute(its_own.values(message=None))
+    message = "The file was deleted, because something in this task was forgotten. Upload it again."
+    update_jobs = update(jobs).where(jobs.c.task == task.key)
+    connection.execute(update_jobs.values(message=None))
     connection.execute(
-        its_own.where(jobs.c.kind == "label").values(state="failed", message=why, file=None, order={})
+        update_jobs.where(jobs.c.kind == "label").values(state="failed", message=message, file=None, order={})
     )

@@ -13,35 +13,46 @@ from mentee.memory.db.base import Database
 from mentee.task import Label, Task, rule_opening
 from mentee.util.text import excerpt, storable
 
-_LONGEST_DESCRIPTION = 2000
+_MAX_DESCRIPTION_LENGTH = 2000
 
 
 class LabelEditor:
+    """Describes, renames and merges a task's labels. Get it from `TaskMemory.labels`."""
+
     def __init__(self, database: Database, task: str) -> None:
         self._database, self._task = database, task
 
     def describe(self, label: LabelValue, description: str) -> None:
-        """Say what a label means. One that is new is added, and can be predicted at once."""
+        """Say what a label means.
+
+        Args:
+            label: The label. One that is new is added, and can be predicted at once.
+            description: What the model is told of it. An empty text removes the description.
+        """
         label = checked_tag(label)
-        if len(description) > _LONGEST_DESCRIPTION:
+        if len(description) > _MAX_DESCRIPTION_LENGTH:
             raise InputError(
-                f"A description is at most {_LONGEST_DESCRIPTION:,} characters long. Shorten it."
+                f"A description is at most {_MAX_DESCRIPTION_LENGTH:,} characters long. Shorten it."
             )
         with self._database.write() as connection:
             task = tasks.add_labels(connection, self._labelled_task(connection), [label])
-            _save(
-                connection,
-                task,
-                replace(_require(task, label), description=" ".join(storable(description).split()) or None),
-            )
+            tidied = " ".join(storable(description).split())
+            _save(connection, task, replace(_require(task, label), description=tidied or None))
 
     def rename(self, old: LabelValue, new: LabelValue) -> None:
-        """Files that use the old name still mean this label."""
-        tasks.check_label_length(new := checked_tag(new))
+        """Rename a label. Files that use the old name still mean this label.
+
+        Args:
+            old: The label as it is.
+            new: Its new value and name, which no other label may have.
+        """
+        new = checked_tag(new)
+        tasks.check_label_length(new)
         with self._database.write() as connection:
             task = self._labelled_task(connection)
             label = _require(task, old)
-            if (taken := task.label_for(new)) and taken.id != label.id:
+            taken = task.label_for(new)
+            if taken and taken.id != label.id:
                 raise InputError(
                     f"'{new}' already means the label '{taken.name}'. To join the two, merge them."
                 )
@@ -53,17 +64,23 @@ class LabelEditor:
             )
 
     def merge(self, label: LabelValue, into: LabelValue) -> None:
+        """Join two labels into one. Files that use either name then mean the joined label.
+
+        Args:
+            label: The label that goes.
+            into: The label that its lessons take.
+        """
         with self._database.write() as connection:
             task = self._labelled_task(connection)
-            gone, kept = _require(task, label), _require(task, into)
-            if gone.id == kept.id:
+            source, target = _require(task, label), _require(task, into)
+            if source.id == target.id:
                 raise InputError(f"'{label}' and '{into}' are one label already.")
             connection.execute(
-                delete(schema.labels).where(schema.labels.c.task == task.key, schema.labels.c.id == gone.id)
+                delete(schema.labels).where(schema.labels.c.task == task.key, schema.labels.c.id == source.id)
             )
-            former = (*kept.former_values, *gone.former_values, gone.value)
-            description = kept.description or gone.description
-            _move(connection, task, gone, replace(kept, former_values=former, description=description))
+            former = (*target.former_values, *source.former_values, source.value)
+            description = target.description or source.description
+            _move(connection, task, source, replace(target, former_values=former, description=description))
 
     def _labelled_task(self, connection: Connection) -> Task:
         task = tasks.require(connection, self._task)
@@ -77,13 +94,13 @@ def _require(task: Task, value: LabelValue) -> Label:
         return label
     raise InputError(
         f"There is no label '{value}'. The labels are: "
-        f"{excerpt(', '.join(one.name for one in task.labels), 300)}"
+        f"{excerpt(', '.join(known.name for known in task.labels), 300)}"
     )
 
 
 def _save(connection: Connection, task: Task, label: Label) -> int:
-    its_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
-    connection.execute(update(schema.labels).where(its_row).values(asdict(label)))
+    label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
+    connection.execute(update(schema.labels).where(label_row).values(asdict(label)))
     return tasks.change(connection, task)
 
 
@@ -110,5 +127,6 @@ def _move(connection: Connection, task: Task, old: Label, new: Label) -> None:
                 update(table).where(table.c.key == lesson.key).values(**values, revision=revision)
             )
     rules = versions.latest(connection, task).rules
-    if (renamed := tuple(replace(rule, text=reworded(rule.text)) for rule in rules)) != rules:
+    renamed = tuple(replace(rule, text=reworded(rule.text)) for rule in rules)
+    if renamed != rules:
         versions.append(connection, task, renamed, "renamed a label")

@@ -45,7 +45,7 @@ class LearningJournal:
 
 
 def lessons_begun(connection: Connection, task: Task) -> set[int]:
-    """Those that some calls were made for, or wait in a batch for."""
+    """Return the keys of the lessons for which calls were made, or wait in a batch."""
     return set(
         connection.scalars(select(reply_lessons.c.lesson).join(replies).where(replies.c.task == task.key))
     )
@@ -56,13 +56,15 @@ def drop_all_replies(connection: Connection, task: Task) -> None:
 
 
 def drop_replies(connection: Connection, lesson_keys: Sequence[int]) -> None:
-    for some in in_batches(lesson_keys):
-        drawn_on = select(reply_lessons.c.reply).where(reply_lessons.c.lesson.in_(some))
+    for batch in in_batches(lesson_keys):
+        drawn_on = select(reply_lessons.c.reply).where(reply_lessons.c.lesson.in_(batch))
         connection.execute(delete(replies).where(replies.c.key.in_(drawn_on)))
 
 
 def drop_distilling_replies(connection: Connection, task: Task, keep_tickets: bool = False) -> None:
-    """They list no lessons, since a merge may stem from all of them."""
+    """Drop the replies that list no lessons. Those are distilling's, since a merge may stem from all."""
     listing_lessons = replies.c.key.in_(select(reply_lessons.c.reply))
     dropped = delete(replies).where(replies.c.task == task.key, ~listing_lessons)
-    connection.execute(dropped.where(~replies.c.reply.startswith('{"ticket"')) if keep_tickets else dropped)
+    if keep_tickets:
+        dropped = dropped.where(~replies.c.reply.startswith('{"ticket"'))
+    connection.execute(dropped)

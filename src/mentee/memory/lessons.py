@@ -32,6 +32,7 @@ from mentee.memory.records import Critique, Labelling, Lesson
 from mentee.memory.search.exact import decode_vectors
 from mentee.task import Task
 from mentee.util.text import storable
+from mentee.util.wording import worded
 
 _COLUMNS = [column for column in lessons.c if column.name not in ("vector", "words")]
 
@@ -49,7 +50,7 @@ def where(
 
 
 def each(connection: Connection, task: Task) -> Iterator[Lesson]:
-    """A page at a time, since a driver may hold a whole result in memory."""
+    """Yield lessons a page at a time, since a driver may hold a whole result in memory."""
     last = 0
     while page := list(where(connection, task, lessons.c.key > last, limit=2000)):
         yield from page
@@ -60,7 +61,8 @@ def newest(
     connection: Connection, task: Task, label: LabelValue | None, limit: int, offset: int
 ) -> list[Lesson]:
     query = select(*_COLUMNS).where(lessons.c.task == task.key).order_by(lessons.c.key.desc())
-    query = query if label is None else query.where(tasks.has_tag(connection, task, task.spelt(label)))
+    if label is not None:
+        query = query.where(tasks.has_tag(connection, task, task.spelt(label)))
     return list(map(_lesson, connection.execute(query.limit(limit).offset(offset))))
 
 
@@ -78,25 +80,25 @@ def count_by_label(connection: Connection, task: Task) -> dict[LabelValue, int]:
 
 def by_ids(connection: Connection, task: Task, ids: Sequence[str]) -> dict[str, Lesson]:
     query = select(*_COLUMNS).where(lessons.c.task == task.key)
-    batches = (connection.execute(query.where(lessons.c.id.in_(some))) for some in tasks.in_batches(ids))
-    return {row.id: _lesson(row) for batch in batches for row in batch}
+    results = (connection.execute(query.where(lessons.c.id.in_(batch))) for batch in tasks.in_batches(ids))
+    return {row.id: _lesson(row) for rows in results for row in rows}
 
 
 def by_keys(connection: Connection, keys: Sequence[int]) -> dict[int, Lesson]:
     query = select(*_COLUMNS).order_by(lessons.c.key)
-    batches = (connection.execute(query.where(lessons.c.key.in_(some))) for some in tasks.in_batches(keys))
-    return {row.key: _lesson(row) for batch in batches for row in batch}
+    results = (connection.execute(query.where(lessons.c.key.in_(batch))) for batch in tasks.in_batches(keys))
+    return {row.key: _lesson(row) for rows in results for row in rows}
 
 
 def require(connection: Connection, task: Task, wanted: str) -> Lesson:
-    """A lesson by its id, or else by the user's own."""
+    """Find a lesson by its id, or else by the id that the user gave it."""
     wanted = storable(wanted)
     if found := by_ids(connection, task, [wanted]):
         return found[wanted]
-    own_ids: list[str | int] = (
-        [wanted, int(wanted)] if re.fullmatch("0|-?[1-9][0-9]{0,99}", wanted) else [wanted]
-    )
-    given = select(labellings.c.lesson).where(labellings.c.user_id.in_(own_ids))
+    user_ids: list[str | int] = [wanted]
+    if re.fullmatch("0|-?[1-9][0-9]{0,99}", wanted):
+        user_ids.append(int(wanted))
+    given = select(labellings.c.lesson).where(labellings.c.user_id.in_(user_ids))
     matches = list(where(connection, task, lessons.c.key.in_(given), limit=5))
     if len(matches) == 1:
         return matches[0]
@@ -105,7 +107,8 @@ def require(connection: Connection, task: Task, wanted: str) -> Lesson:
         raise InputError(
             f"Several lessons were given the id '{wanted}'. Use one of their own ids: {choices}."
         )
-    raise NotFound(f"Task '{task.name}' has no lesson '{wanted}'. 'mentee memory list' shows the ids.")
+    listing = worded("task.lessons()", "'mentee memory list'")
+    raise NotFound(f"Task '{task.name}' has no lesson '{wanted}'. {listing} shows the ids.")
 
 
 def has_label(label: LabelValue) -> ColumnElement[bool]:
@@ -135,41 +138,40 @@ def unembedded_keys(connection: Connection, task: Task, among: Sequence[int] | N
     return list(connection.scalars(query))
 
 
-def sample_keys(connection: Connection, task: Task, most: int) -> list[int]:
-    """All, or else the corrections and a sample that changes little as lessons are added."""
+def sample_keys(connection: Connection, task: Task, limit: int) -> list[int]:
+    """Return up to `limit` keys: the corrections, then a sample that changes little as lessons are added."""
     scattered = (cast(lessons.c.key, BigInteger) * 2654435761) % 4294967291
-    query = select(lessons.c.key).where(lessons.c.task == task.key).order_by(scattered).limit(most)
-    return list(dict.fromkeys([*connection.scalars(query.where(IS_CORRECTED)), *connection.scalars(query)]))[
-        :most
-    ]
+    query = select(lessons.c.key).where(lessons.c.task == task.key).order_by(scattered).limit(limit)
+    corrections_first = [*connection.scalars(query.where(IS_CORRECTED)), *connection.scalars(query)]
+    return list(dict.fromkeys(corrections_first))[:limit]
 
 
 def vectors(connection: Connection, keys: Sequence[int]) -> dict[int, NDArray[np.float32]]:
-    """Of those that have one."""
+    """Return the vector of each of these lessons that has one."""
     query = select(lessons.c.key, lessons.c.vector).where(~LACKS_VECTOR)
     rows = [
         row
-        for some in tasks.in_batches(keys)
-        for row in connection.execute(query.where(lessons.c.key.in_(some)))
+        for batch in tasks.in_batches(keys)
+        for row in connection.execute(query.where(lessons.c.key.in_(batch)))
     ]
     decoded = decode_vectors([row.vector for row in rows]) if rows else ()
     return {row.key: vector for row, vector in zip(rows, decoded, strict=True)}
 
 
 def embedded_after(
-    connection: Connection, task: Task, key: int, most: int
+    connection: Connection, task: Task, key: int, limit: int
 ) -> tuple[list[int], NDArray[np.float32]]:
-    """The next keys and their vectors, up to the first lesson that has none."""
+    """Return the next keys and their vectors, up to the first lesson that has none."""
     query = select(lessons.c.key, lessons.c.vector).where(lessons.c.task == task.key, lessons.c.key > key)
-    rows = connection.execute(query.order_by(lessons.c.key).limit(most)).all()
+    rows = connection.execute(query.order_by(lessons.c.key).limit(limit)).all()
     found = list(takewhile(lambda row: row.vector is not None, rows))
     decoded = decode_vectors([row.vector for row in found]) if found else np.empty((0, 0), np.float32)
     return [row.key for row in found], decoded
 
 
 def corrected(connection: Connection, task: Task, ids: Sequence[str]) -> dict[str, Lesson]:
-    found = (where(connection, task, IS_CORRECTED, lessons.c.id.in_(some)) for some in tasks.in_batches(ids))
-    return {lesson.id: lesson for some in found for lesson in some}
+    found = (where(connection, task, IS_CORRECTED, lessons.c.id.in_(part)) for part in tasks.in_batches(ids))
+    return {lesson.id: lesson for part in found for lesson in part}
 
 
 def holds_words(query: str) -> list[ColumnElement[bool]]:
@@ -186,9 +188,9 @@ def words_of(value: Input, options: Sequence[str] | None) -> str:
 
 def histories(connection: Connection, keys: Sequence[int]) -> dict[int, list[Labelling]]:
     found: dict[int, list[Labelling]] = {key: [] for key in keys}
-    for some in tasks.in_batches(keys):
+    for batch in tasks.in_batches(keys):
         for row in connection.execute(
-            select(labellings).where(labellings.c.lesson.in_(some)).order_by("at", "key")
+            select(labellings).where(labellings.c.lesson.in_(batch)).order_by("at", "key")
         ):
             given = Labelling(row.label, row.source, row.at, row.author, row.note, row.user_id, row.metadata)
             found[row.lesson].append(given)
@@ -203,7 +205,7 @@ def save_review(
     critique: Critique | None,
     critic: str | None,
 ) -> bool:
-    """False if the lesson was forgotten or labelled anew while the critic was at work."""
+    """Store a first answer and a critique. Returns False if the lesson was just forgotten or relabelled."""
     is_unchanged = (lessons.c.key == lesson.key) & has_label(lesson.label) & (lessons.c.note == lesson.note)
     if not count(connection, task, is_unchanged):
         return False
@@ -232,11 +234,19 @@ def first_embedded(connection: Connection, task: Task) -> tuple[Lesson, NDArray[
     row = connection.execute(
         select(lessons).where(lessons.c.task == task.key, ~LACKS_VECTOR).limit(1)
     ).first()
-    return (_lesson(row), np.frombuffer(row.vector, "<f4", len(row.vector) // 4)) if row else None
+    if row is None:
+        return None
+    return _lesson(row), np.frombuffer(row.vector, "<f4", len(row.vector) // 4)
 
 
 def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _critique(stored: dict[str, Any] | None) -> Critique | None:
+    if not stored:
+        return None
+    return Critique(**stored | {"correct_answer": checked_label(stored["correct_answer"])})
 
 
 def _lesson(row: Row[Any]) -> Lesson:
@@ -246,8 +256,7 @@ def _lesson(row: Row[Any]) -> Lesson:
         label=row.label,
         options=row.options and tuple(row.options),
         first_answer=row.first_answer,
-        critique=row.critique
-        and Critique(**row.critique | {"correct_answer": checked_label(row.critique["correct_answer"])}),
+        critique=_critique(row.critique),
         critic=row.critic,
         source=row.source,
         note=row.note,

@@ -18,6 +18,7 @@ from mentee.memory.labels import LabelEditor
 from mentee.memory.records import Labelling, Lesson, Summary
 from mentee.memory.teaching import Outcome
 from mentee.task import Task
+from mentee.util.wording import worded
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,13 @@ DEFAULT_MEMORY = "memory.mentee"
 
 
 class Memory:
-    """A file, or a PostgreSQL URL, that holds any number of tasks. Threads and processes may share it."""
+    """A file, or a PostgreSQL URL, that holds any number of tasks. Threads and processes may share it.
+
+    Nothing here calls a model. Close it when you are done, or use it in a `with` block.
+
+    Args:
+        location: The file's path, or the URL. The memory is created by the first import or `learn`.
+    """
 
     def __init__(self, location: str | os.PathLike[str] | Database = DEFAULT_MEMORY) -> None:
         self._database = location if isinstance(location, Database) else database_at(location)
@@ -37,20 +44,30 @@ class Memory:
 
     @property
     def location(self) -> str:
-        """Its path, or its URL without the password."""
+        """The memory's path, or its URL without the password."""
         return self._database.name
 
     def tasks(self) -> list[str]:
+        """Return the names of all tasks, sorted."""
         if not self._database.exists:
             return []
         with self._database.read() as connection:
             return tasks.names(connection)
 
     def task(self, name: str = "default") -> "TaskMemory":
+        """Return one task's lessons, labels and guidance.
+
+        Args:
+            name: The task's name. The task need not exist yet.
+        """
         return TaskMemory(self._database, tasks.checked_name(name))
 
     def export(self, task: str | None = None) -> Generator[dict[str, Any], None, None]:
-        """Every task, or one, as JSON-ready records from one consistent moment."""
+        """Yield JSON-ready records, all from one consistent moment.
+
+        Args:
+            task: The name of the task to export. By default, every task is exported.
+        """
         from mentee.memory.export import export_task
 
         with self._database.read() as connection:
@@ -60,9 +77,13 @@ class Memory:
     def import_records(
         self, records: Iterable[Mapping[str, Any]], task: str | None = None
     ) -> dict[Outcome, int]:
-        """Add all of an export, or nothing. `task` renames the one task in it. Returns counts of lessons."""
-        from mentee.memory.import_records import read_records
-        from mentee.memory.importer import import_task
+        """Add all of an export, or nothing, and return the number of lessons with each outcome.
+
+        Args:
+            records: What `export` yielded.
+            task: A new name for the export's only task.
+        """
+        from mentee.memory.importer import import_task, read_records
 
         contents = read_records(records, task)
         outcomes: Counter[Outcome] = Counter()
@@ -72,16 +93,21 @@ class Memory:
         return dict(outcomes)
 
     def backup(self, location: str | os.PathLike[str]) -> str:
-        """Copy all of it into a new memory, in a file or in PostgreSQL. Returns that memory's `location`."""
+        """Copy everything into a new memory, and return that memory's `location`.
+
+        Args:
+            location: A file's path or a PostgreSQL URL. It must not hold a memory already.
+        """
         with closing(database_at(location)) as target:
             backup.copy(self._database, target)
         return target.name
 
     def check(self) -> list[str]:
-        """What is wrong with it; empty if nothing is."""
+        """Check the memory's integrity, and return a sentence for each problem found."""
         return list(backup.problems(self._database))
 
     def close(self) -> None:
+        """Release the connections to the database."""
         self._database.close()
 
     def __enter__(self) -> Self:
@@ -92,7 +118,13 @@ class Memory:
 
 
 class TaskMemory:
-    """One task in a memory. Wherever a lesson's id is wanted, the user's own id for it works too."""
+    """One task in a memory. Get it from `Memory.task` or `Learner.task`.
+
+    Attributes:
+        name: The task's name.
+        guidance: Reads and edits the task's rules.
+        labels: Describes, renames and merges the task's labels.
+    """
 
     def __init__(self, database: Database, name: str) -> None:
         self.name = name
@@ -101,18 +133,19 @@ class TaskMemory:
         self._database = database
 
     def exists(self) -> bool:
-        """Whether the task has been taught anything yet."""
+        """Return whether the task has been taught anything yet."""
         if not self._database.exists:
             return False
         with self._database.read() as connection:
             return tasks.state(connection, self.name) is not None
 
     def info(self) -> Task:
-        """The task's kind, instruction, labels and settings. `summary` adds counts, which take longer."""
+        """Return the task's kind, instruction, labels and settings. It is quicker than `summary`."""
         with self._database.read() as connection:
             return tasks.require(connection, self.name)
 
     def summary(self) -> Summary:
+        """Return the task with counts of its lessons, critiques, corrections and rules."""
         with self._database.read() as connection:
             task = tasks.require(connection, self.name)
             guidance = versions.latest(connection, task)
@@ -136,7 +169,14 @@ class TaskMemory:
         where: Mapping[str, Any] | None = None,
         limit: int | None = None,
     ) -> list[Lesson]:
-        """Oldest first: those with this label, that hold all these words, and that have this metadata."""
+        """Return the lessons that meet all the conditions given, oldest first.
+
+        Args:
+            label: A label or tag that they have.
+            words: Words that their input holds, in any letter case. Parts of words match too.
+            where: Metadata that they were given, such as `{"customer": 42}`.
+            limit: The most lessons to return.
+        """
         with self._database.read() as connection:
             task = tasks.require(connection, self.name)
             conditions = lessons.holds_words(words)
@@ -145,33 +185,47 @@ class TaskMemory:
             if not where:
                 return list(lessons.where(connection, task, *conditions, limit=limit))
             keys = {lesson.key for lesson in forget.matching(connection, task, where)}
-            return [lesson for lesson in lessons.where(connection, task, *conditions) if lesson.key in keys][
-                :limit
-            ]
+            candidates = lessons.where(connection, task, *conditions)
+            return [lesson for lesson in candidates if lesson.key in keys][:limit]
 
     def lesson(self, id: str | int) -> Lesson:
+        """Return one lesson.
+
+        Args:
+            id: The lesson's id, or the id that you gave its example.
+        """
         with self._database.read() as connection:
             return lessons.require(connection, tasks.require(connection, self.name), str(id))
 
     def history(self, id: str | int) -> list[Labelling]:
-        """Every label that the lesson was given, oldest first."""
+        """Return every label that a lesson was given, oldest first.
+
+        Args:
+            id: The lesson's id, or the id that you gave its example.
+        """
         with self._database.read() as connection:
             key = lessons.require(connection, tasks.require(connection, self.name), str(id)).key
             return lessons.histories(connection, [key])[key]
 
     def export_guide(self) -> str:
-        """The task as TOML, which `learn` takes as its `guide`."""
+        """Return the task as TOML, which `learn` takes as its `guide`."""
         from mentee.memory.guide import as_toml
 
         with self._database.read() as connection:
             return as_toml(tasks.require(connection, self.name))
 
     def forget(self, *ids: str | int, where: Mapping[str, Any] | None = None) -> Forgotten:
-        """Remove these lessons, and those with this metadata, with all that was derived from them."""
+        """Remove lessons, with all that was derived from them. Learning their file again leaves them out.
+
+        Args:
+            ids: The lessons' ids, or the ids that you gave their examples.
+            where: Also removes whatever was given this metadata, such as `{"customer": 42}`.
+        """
         if not ids and not where:
-            raise InputError("Say what to forget: lesson ids, or metadata such as customer=42.")
+            example = worded('where={"customer": 42}', "customer=42")
+            raise InputError(f"Say what to forget: lesson ids, or metadata such as {example}.")
         return forget.forget_lessons(self._database, self.name, [str(id) for id in ids], where or {})
 
     def forget_all(self) -> Forgotten:
-        """Remove the whole task."""
+        """Remove the whole task, with all that was derived from it."""
         return forget.forget_task(self._database, self.name)

@@ -13,16 +13,38 @@ Source = Literal["file", "correction", "accepted"]
 
 @dataclass(frozen=True)
 class Critique:
+    """The critic's explanation of a lesson's label.
+
+    Attributes:
+        correct_answer: The lesson's label.
+        local_reason: Why that label is right for this input.
+        global_reason: What carries over to other inputs.
+    """
+
     correct_answer: LabelValue
     local_reason: str
-    """Why that label is right for this input."""
     global_reason: str
-    """What carries over to other inputs."""
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """A labelled example with the model's first answer and the critique, if it has them."""
+    """A labelled example with the model's first answer and the critique, if it has them.
+
+    Attributes:
+        id: A hash of the input and options, so the same question is always the same lesson.
+        input: A text, or named fields.
+        label: The right answer.
+        options: The answers to choose from, if it is a multiple-choice question.
+        first_answer: What the model answered before it was told the label.
+        critique: Why the label is right.
+        critic: The model that was asked for the critique, whether or not it wrote a usable one.
+        source: Where the label came from: `"file"`, `"correction"` or `"accepted"`.
+        note: A person's reason for the label.
+        user_id: The id that you gave the example.
+        metadata: The example's other columns.
+        details: For the agent's advice, the stored form of its `AdviceDetails`. Otherwise None.
+        key: The lesson's row in this memory, for internal use.
+    """
 
     id: str
     input: Input
@@ -31,22 +53,31 @@ class Lesson:
     first_answer: LabelValue | None = None
     critique: Critique | None = None
     critic: str | None = None
-    """The model that had its turn at the critique, whether or not it wrote a usable one."""
     source: Source = "file"
     note: str | None = None
     user_id: str | int | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     details: Mapping[str, Any] | None = field(default=None, repr=False)
-    """Only for the agent's advice; see `advice.py`."""
     key: int = field(default=0, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the lesson as JSON-ready values, without `key` and `details`."""
         return {name: value for name, value in asdict(self).items() if name not in ("key", "details")}
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """One label that was given to a lesson."""
+    """One label that was given to a lesson.
+
+    Attributes:
+        label: The label as it was given, even if it has since been renamed.
+        source: Where it came from: `"file"`, `"correction"` or `"accepted"`.
+        at: When it was given, as an ISO 8601 time in UTC.
+        author: Who gave it.
+        note: The reason that came with it.
+        user_id: The id that came with the example.
+        metadata: The metadata that came with the example.
+    """
 
     label: LabelValue
     source: Source
@@ -59,23 +90,51 @@ class Labelling:
 
 @dataclass(frozen=True)
 class Rule:
+    """One rule of a task's guidance.
+
+    Attributes:
+        text: Its wording.
+        pinned: Whether distilling keeps it as it is.
+        sources: The ids of all the lessons in the prompts that led to it.
+    """
+
     text: str
     pinned: bool = False
     sources: tuple[str, ...] = ()
-    """The ids of all the lessons in the prompts that led to it."""
 
 
 @dataclass(frozen=True)
 class Guidance:
+    """One version of a task's rules.
+
+    Attributes:
+        version: Its number, counted from 1. It is 0 if the task has no guidance yet.
+        rules: The rules, in the order in which the model sees them.
+        change: What made this version.
+        at: When it was made, as an ISO 8601 time in UTC.
+    """
+
     version: int = 0
     rules: tuple[Rule, ...] = ()
     change: str = ""
-    """What made this version."""
     at: str = ""
 
 
 @dataclass(frozen=True)
 class Summary:
+    """A task, and how much it has learned.
+
+    Attributes:
+        task: Its kind, instruction, labels and settings.
+        lessons: The number of lessons.
+        critiques: The number of lessons that have a critique.
+        corrections: The number of lessons whose label a person corrected or accepted.
+        lessons_by_label: The number of lessons with each label.
+        guidance_version: The number of the current guidance, or 0 if there is none.
+        rules: The number of rules in that guidance.
+        auto: Sentences that say how `auto` answers, as of its last fit.
+    """
+
     task: Task
     lessons: int
     critiques: int
@@ -84,11 +143,11 @@ class Summary:
     guidance_version: int
     rules: int
     auto: Sequence[str]
-    """In plain words, how `auto` answers, as of its last fit."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the summary as JSON-ready values."""
         task = self.task
-        about = {
+        header = {
             "task": task.name,
             "kind": task.kind,
             "instruction": task.instruction,
@@ -96,7 +155,7 @@ class Summary:
         }
         labels = [asdict(label) | {"lessons": self.lessons_by_label[label.value]} for label in task.labels]
         counts = {name: value for name, value in vars(self).items() if isinstance(value, int)}
-        return about | asdict(task.settings) | counts | {"labels": labels, "auto": self.auto}
+        return header | asdict(task.settings) | counts | {"labels": labels, "auto": self.auto}
 
 
 def now() -> str:

@@ -20,7 +20,7 @@ def scratch_folder(memory_id: str, task: str) -> Iterator[Path]:
 
 @contextmanager
 def scratch_memory(original: Database, task: str) -> Iterator[Database]:
-    """It has the original's id, and so its journals."""
+    """Yield an empty memory that has the original's id, and so shares its journals."""
     with (
         scratch_folder(original.id, task) as folder,
         closing(SqliteDatabase(folder / "copy.mentee", original.id)) as database,

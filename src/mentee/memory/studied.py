@@ -13,8 +13,8 @@ def all_of(connection: Connection, task: Task) -> set[str]:
 
 
 def has(connection: Connection, task: Task, digest: str) -> bool:
-    its_row = select(studied.c.key).where(studied.c.task == task.key, studied.c.digest == digest)
-    return connection.scalar(its_row) is not None
+    query = select(studied.c.key).where(studied.c.task == task.key, studied.c.digest == digest)
+    return connection.scalar(query) is not None
 
 
 def mark(connection: Connection, task: Task, digests: Iterable[str]) -> None:

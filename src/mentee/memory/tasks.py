@@ -13,9 +13,10 @@ from mentee.kinds import ADVICE, KINDS
 from mentee.memory.db.schema import labels, lessons, tasks
 from mentee.task import Label, Task, TaskSettings
 from mentee.util.text import excerpt
+from mentee.util.wording import worded
 
-MOST_LABELS = 5000
-LONGEST_LABEL = 200
+MAX_LABELS = 5000
+MAX_LABEL_LENGTH = 200
 
 Item = TypeVar("Item")
 
@@ -39,16 +40,22 @@ def find(connection: Connection, name: str) -> Task | None:
     settings: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in row.settings.items()
     }
+    task_labels = [
+        Label(
+            label.id,
+            label.value,
+            label.name,
+            label.description,
+            tuple(label.former_values),
+            label.is_declared,
+        )
+        for label in found
+    ]
     return Task(
         row.name,
         row.kind,
         row.instruction,
-        KINDS[row.kind].in_order(
-            [
-                Label(one.id, one.value, one.name, one.description, tuple(one.former_values), one.is_declared)
-                for one in found
-            ],
-        ),
+        KINDS[row.kind].in_order(task_labels),
         TaskSettings(**{key: value for key, value in settings.items() if key in known}),
         row.revision,
         row.key,
@@ -60,16 +67,15 @@ def require(connection: Connection, name: str) -> Task:
     if task := find(connection, name):
         return task
     others = excerpt(", ".join(names(connection)), 200)
-    advice = (
-        f"It has: {others}. Name one of those as the task."
-        if others
-        else "Teach it with 'mentee learn FILE'."
-    )
-    raise NotFound(f"This memory has no task '{name}'. {advice}")
+    if others:
+        remedy = f"It has: {others}. Name one of those as the task."
+    else:
+        remedy = worded("Teach it with Learner.learn().", "Teach it with 'mentee learn FILE'.")
+    raise NotFound(f"This memory has no task '{name}'. {remedy}")
 
 
 def state(connection: Connection, name: str) -> tuple[int, int] | None:
-    """Key and revision: a cheap way to see whether anything has changed."""
+    """Return a task's key and revision, which is a cheap way to see whether anything has changed."""
     row = connection.execute(select(tasks.c.key, tasks.c.revision).where(tasks.c.name == name)).first()
     return (row.key, row.revision) if row else None
 
@@ -88,7 +94,7 @@ def change(connection: Connection, task: Task, **values: Any) -> int:
 
 
 def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> Task:
-    """The task as it would be with these labels too. The first spelling of a label is the one kept."""
+    """Return the task as it would be with these labels too. The first spelling of a label is kept."""
     new: dict[str, Tag] = {}
     kind = KINDS[task.kind]
     if not kind.has_fixed_labels:
@@ -96,35 +102,39 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
     for value in chain.from_iterable(map(tags_of, values)):
         if not task.label_for(value):
             new.setdefault(label_key(value), value)
-    if len(task.labels) + len(new) > MOST_LABELS:
-        raise InputError(f"A task can have at most {MOST_LABELS:,} labels. Is --label the right column?")
+    if len(task.labels) + len(new) > MAX_LABELS:
+        raise InputError(f"A task can have at most {MAX_LABELS:,} labels. {_wrong_column_hint()}")
     for value in new.values():
         check_label_length(value)
-    added = [Label(first_id + at, value, label_text(value)) for at, value in enumerate(new.values())]
+    added = [Label(first_id + i, value, label_text(value)) for i, value in enumerate(new.values())]
     return replace(task, labels=kind.in_order((*task.labels, *added)))
 
 
 def check_label_length(value: LabelValue) -> None:
-    if len(label_text(value)) > LONGEST_LABEL:
+    if len(label_text(value)) > MAX_LABEL_LENGTH:
         raise InputError(
-            f"The label '{excerpt(value)}' is over {LONGEST_LABEL} characters long. Is --label the "
-            "right column?"
+            f"The label '{excerpt(value)}' is over {MAX_LABEL_LENGTH} characters long. {_wrong_column_hint()}"
         )
+
+
+def _wrong_column_hint() -> str:
+    return worded("Do the labels come from the right column?", "Is --label the right column?")
 
 
 def add_labels(connection: Connection, task: Task, values: Iterable[LabelValue]) -> Task:
     # The revision is kept at or above every id, so that a dropped label's id is never given out again.
     highest = connection.scalar(select(func.max(labels.c.id)).where(labels.c.task == task.key)) or 0
     grown = with_labels(task, values, first_id=max(highest, task.revision) + 1)
-    if added := [label for label in grown.labels if not task.label_for(label.value)]:
-        insert_labels(connection, task, added)
-        return replace(grown, revision=change(connection, task, revision=max(label.id for label in added)))
-    return task
+    added = [label for label in grown.labels if not task.label_for(label.value)]
+    if not added:
+        return task
+    insert_labels(connection, task, added)
+    return replace(grown, revision=change(connection, task, revision=max(label.id for label in added)))
 
 
 def insert_labels(connection: Connection, task: Task, added: Sequence[Label]) -> None:
     last = connection.scalar(select(func.max(labels.c.position)).where(labels.c.task == task.key)) or 0
-    rows = [asdict(label) | {"task": task.key, "position": last + at} for at, label in enumerate(added, 1)]
+    rows = [asdict(label) | {"task": task.key, "position": last + i} for i, label in enumerate(added, 1)]
     connection.execute(insert(labels), rows)
 
 
@@ -139,7 +149,7 @@ def drop_unused_labels(connection: Connection, task: Task, candidates: Iterable[
 
 
 def has_tag(connection: Connection, task: Task, tag: LabelValue) -> ColumnElement[bool]:
-    """Lessons that have this label, or have it among their tags."""
+    """Return the condition that a lesson has this label, or has it among its tags."""
     if not KINDS[task.kind].has_several_labels:
         return lessons.c.label == tag
     used = connection.scalars(select(lessons.c.label).where(lessons.c.task == task.key).distinct())

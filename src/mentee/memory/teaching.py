@@ -1,4 +1,4 @@
-"""Turns labelled examples into lessons, and decides which label stands."""
+"""Turns labelled examples into lessons, and decides which label wins."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ class LabelSource:
     source: Source = "file"
     author: str | None = None
     override: bool = False
-    """Lets a file undo corrections and forgetting."""
+    """This lets a file undo corrections and forgetting."""
 
     @property
     def is_decisive(self) -> bool:
@@ -41,7 +41,7 @@ class LabelSource:
 class Taught:
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     lessons: list[Lesson] = field(default_factory=list)
-    """As they now stand, without the forgotten."""
+    """The lessons are as they are now stored. Forgotten ones are left out."""
 
 
 def describe_outcomes(counts: Mapping[Outcome, int]) -> str:
@@ -56,13 +56,14 @@ def group_by_lesson(examples: Sequence[Example]) -> dict[str, list[Example]]:
         groups.setdefault(example.lesson_id, []).append(example)
     for group in groups.values():  # A repeat without a note must not cost the lesson its note.
         last = group[-1]
-        if not last.note and (notes := [one.note for one in group if one.note and one.label == last.label]):
+        notes = [example.note for example in group if example.note and example.label == last.label]
+        if notes and not last.note:
             group[-1] = replace(last, note=notes[-1])
     return groups
 
 
 def label_in(task: Task, example: Example, lesson: Lesson | None = None) -> LabelValue:
-    """The example's label as the task spells it."""
+    """Return the example's label as the task spells it."""
     assert example.label is not None
     if lesson and lesson.options:
         return option_named(example.label, lesson.options)
@@ -83,7 +84,7 @@ def outcome_of(
 def teach(
     connection: Connection, task: Task, groups: dict[str, list[Example]], label_source: LabelSource
 ) -> Taught:
-    """Where a group's examples disagree the last one stands, and all are kept in the lesson's history."""
+    """Where a group's examples disagree the last one wins, and all are kept in the lesson's history."""
     ids = list(groups)
     before = lessons.by_ids(connection, task, ids)
     forgotten = tombstones.among(connection, task, ids)
@@ -95,7 +96,8 @@ def teach(
     if changed:
         _write(connection, task, changed, before, label_source.source)
         tombstones.lift(connection, task, [id for id in changed if id in forgotten])
-    if confirmed := [id for id in ids if outcomes[id] == "known" and label_source.source != "file"]:
+    confirmed = [id for id in ids if outcomes[id] == "known"]
+    if confirmed and label_source.source != "file":
         is_confirmed = (schema.lessons.c.task == task.key) & schema.lessons.c.id.in_(confirmed)
         connection.execute(
             update(schema.lessons)
@@ -103,9 +105,11 @@ def teach(
             .values(source=label_source.source, revision=tasks.change(connection, task))
         )
     after = lessons.by_ids(connection, task, ids)
-    if _extend_histories(connection, task, groups, after, set(changed), label_source) and not changed:
+    has_new_history = _extend_histories(connection, task, groups, after, set(changed), label_source)
+    if has_new_history and not changed:
         tasks.change(connection, task)
-    if revived := [after[id].key for id in changed if id in forgotten and id not in before]:
+    revived = [after[id].key for id in changed if id in forgotten and id not in before]
+    if revived:
         connection.execute(
             update(schema.labellings).where(schema.labellings.c.lesson.in_(revived)).values(revived=True)
         )
@@ -119,15 +123,15 @@ def _write(
     new = []
     for id, example in changed.items():
         label = label_in(task, example, before.get(id))
-        standing = {"label": label, "note": example.note, "source": source, "revision": revision}
+        labelling = {"label": label, "note": example.note, "source": source, "revision": revision}
         if id in before:
             relabelled = update(schema.lessons).where(schema.lessons.c.key == before[id].key)
-            connection.execute(relabelled.values(**standing, critique=None, critic=None))
+            connection.execute(relabelled.values(**labelling, critique=None, critic=None))
             continue
         question = {"input": example.input, "options": example.options}
         words = lessons.words_of(example.input, example.options)
-        own = {"user_id": example.id, "metadata": example.metadata}
-        new.append({"task": task.key, "id": id, "words": words} | question | standing | own)
+        origin = {"user_id": example.id, "metadata": example.metadata}
+        new.append({"task": task.key, "id": id, "words": words} | question | labelling | origin)
     if new:
         connection.execute(insert(schema.lessons), new)
     tasks.drop_unused_labels(connection, task, (before[id].label for id in changed if id in before))
@@ -137,37 +141,37 @@ def _extend_histories(
     connection: Connection,
     task: Task,
     groups: dict[str, list[Example]],
-    standing: dict[str, Lesson],
+    stored: dict[str, Lesson],
     changed: set[str],
     label_source: LabelSource,
 ) -> bool:
-    histories = lessons.histories(connection, [lesson.key for lesson in standing.values()])
-    at = now()
+    histories = lessons.histories(connection, [lesson.key for lesson in stored.values()])
+    given_at = now()
     rows = []
-    for id, lesson in standing.items():
-        seen = {_gist(task, given) for given in histories[lesson.key]}
+    for id, lesson in stored.items():
+        seen = {_identity(task, given) for given in histories[lesson.key]}
         for example in groups[id]:
             label = label_in(task, example, lesson)
             given = Labelling(
                 label,
                 label_source.source,
-                at,
+                given_at,
                 label_source.author,
                 example.note,
                 example.id,
                 example.metadata,
             )
-            gist = _gist(task, given)
-            returns_to_it = id in changed and histories[lesson.key] and example is groups[id][-1]
-            if gist not in seen or returns_to_it:
-                seen.add(gist)
+            identity = _identity(task, given)
+            restores_earlier_label = id in changed and histories[lesson.key] and example is groups[id][-1]
+            if identity not in seen or restores_earlier_label:
+                seen.add(identity)
                 rows.append(vars(given) | {"lesson": lesson.key})
     if rows:
         connection.execute(insert(schema.labellings), rows)
     return bool(rows)
 
 
-def _gist(task: Task, given: Labelling) -> str:
+def _identity(task: Task, given: Labelling) -> str:
     label = task.spelt(given.label)
     return repr(
         (label, given.source, given.author, given.note, given.user_id, sorted(given.metadata.items()))

@@ -14,8 +14,8 @@ from mentee.task import Task
 def among(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> set[str]:
     found: set[str] = set()
     for salt in _salts(connection, task):
-        for some in in_batches(lesson_ids):
-            ids = {_digest(salt, lesson_id): lesson_id for lesson_id in some}
+        for batch in in_batches(lesson_ids):
+            ids = {_digest(salt, lesson_id): lesson_id for lesson_id in batch}
             query = select(forgotten.c.digest).where(forgotten.c.task == task.key, forgotten.c.salt == salt)
             found.update(
                 ids[digest] for digest in connection.scalars(query.where(forgotten.c.digest.in_(ids)))
@@ -30,9 +30,9 @@ def leave(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> None
 
 def lift(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> None:
     for salt in _salts(connection, task):
-        for some in in_batches([_digest(salt, lesson_id) for lesson_id in lesson_ids]):
+        for batch in in_batches([_digest(salt, lesson_id) for lesson_id in lesson_ids]):
             connection.execute(
-                delete(forgotten).where(forgotten.c.task == task.key, forgotten.c.digest.in_(some))
+                delete(forgotten).where(forgotten.c.task == task.key, forgotten.c.digest.in_(batch))
             )
 
 
@@ -43,11 +43,13 @@ def all_of(connection: Connection, task: Task) -> list[tuple[str, str]]:
 
 def add(connection: Connection, task: Task, hashes: Sequence[tuple[str, str]]) -> None:
     if new := set(hashes).difference(all_of(connection, task)):
-        connection.execute(insert(forgotten), [{"task": task.key, "salt": s, "digest": d} for s, d in new])
+        connection.execute(
+            insert(forgotten), [{"task": task.key, "salt": salt, "digest": digest} for salt, digest in new]
+        )
 
 
 def _salts(connection: Connection, task: Task) -> list[str]:
-    """One for each task, and those that came with imports."""
+    """A task has one salt of its own, and those that came with imports."""
     return list(connection.scalars(select(forgotten.c.salt).where(forgotten.c.task == task.key).distinct()))
 
 

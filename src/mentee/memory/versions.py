@@ -13,8 +13,10 @@ from mentee.memory.db.schema import lessons, rules, versions
 from mentee.memory.records import Guidance, Rule, now
 from mentee.task import Task
 
-MOST_RULES = 24
-LONGEST_RULE = 400
+MAX_RULES = 24
+MAX_RULE_LENGTH = 400
+# A version's stored `change` begins with one of these when the user rejected a rule's wording.
+EDITED, REMOVED = "edited", "removed"
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,21 @@ def history(connection: Connection, task: Task) -> list[Version]:
 
 def numbered(connection: Connection, task: Task, number: int) -> Version:
     newest = latest(connection, task).number
-    if found := 0 < number <= newest and _load(connection, task, number=number):
-        return found[0]
-    raise InputError(f"The guidance has no version {number}. The newest is {newest}.")
+    found = _load(connection, task, number=number) if 0 < number <= newest else []
+    if not found:
+        raise InputError(f"The guidance has no version {number}. The newest is {newest}.")
+    return found[0]
+
+
+def numbered_or_latest(connection: Connection, task: Task, number: int | None) -> Version:
+    return latest(connection, task) if number is None else numbered(connection, task, number)
 
 
 def append(
     connection: Connection, task: Task, new_rules: Sequence[StoredRule], change: str, root: int | None = None
 ) -> Version:
-    if len(new_rules) > MOST_RULES:
-        raise InputError(f"Guidance holds at most {MOST_RULES} rules. Remove one first.")
+    if len(new_rules) > MAX_RULES:
+        raise InputError(f"Guidance holds at most {MAX_RULES} rules. Remove one first.")
     last = latest(connection, task)
     version = Version(last.number + 1, tuple(new_rules), change, now(), root or last.root)
     add(connection, task, version)
@@ -75,32 +82,32 @@ def add(connection: Connection, task: Task, version: Version) -> None:
 
 
 def publish(connection: Connection, task: Task, root: chunks.Chunk, model: str) -> bool:
-    """Make a chunk's rules the guidance, after the pinned ones. False if forgetting has spoiled it."""
+    """Make a chunk's rules the guidance, after the pinned ones. Returns False if it was invalidated."""
     if not chunks.are_intact(connection, [root.key]):
         return False
     last = latest(connection, task)
     if last.root != root.key:
         pinned = [rule for rule in last.rules if rule.pinned]
-        kept = {rule.text for rule in pinned} | _struck_out(connection, task)
-        fresh = [StoredRule(text, chunk=root.key) for text in root.rules or () if text not in kept]
-        append(connection, task, (pinned + fresh)[:MOST_RULES], f"distilled by {model}", root.key)
+        excluded = {rule.text for rule in pinned} | _rejected_wordings(connection, task)
+        fresh = [StoredRule(text, chunk=root.key) for text in root.rules or () if text not in excluded]
+        append(connection, task, (pinned + fresh)[:MAX_RULES], f"distilled by {model}", root.key)
         chunks.prune(connection, task)
     return True
 
 
-def _struck_out(connection: Connection, task: Task) -> set[str]:
-    """Wordings that the user removed or replaced, and has not brought back."""
-    struck: set[str] = set()
+def _rejected_wordings(connection: Connection, task: Task) -> set[str]:
+    """Return the wordings that the user removed or replaced, and has not brought back."""
+    rejected: set[str] = set()
     for before, after in pairwise(history(connection, task)):
-        if after.change.startswith(("removed", "edited")):
-            struck.update(rule.text for rule in before.rules)
-        struck.difference_update(rule.text for rule in after.rules)
-    return struck
+        if after.change.startswith((REMOVED, EDITED)):
+            rejected.update(rule.text for rule in before.rules)
+        rejected.difference_update(rule.text for rule in after.rules)
+    return rejected
 
 
 def erase_wording(connection: Connection, task: Task, text: str) -> None:
-    own_versions = select(versions.c.key).where(versions.c.task == task.key)
-    connection.execute(delete(rules).where(rules.c.version.in_(own_versions), rules.c.text == text))
+    task_versions = select(versions.c.key).where(versions.c.task == task.key)
+    connection.execute(delete(rules).where(rules.c.version.in_(task_versions), rules.c.text == text))
     for chunk in chunks.load(connection, task).values():
         if chunk.rules and text in chunk.rules:
             others = [rule for rule in chunk.rules if rule != text]
@@ -119,9 +126,9 @@ def remove_rules_from(connection: Connection, task: Task, invalid: set[int]) -> 
     affected = [rule for rule in last.rules if rule.chunk in invalid]
     to_check = [rule.text for rule in affected if rule.pinned]
     older = select(versions.c.key).where(versions.c.task == task.key, versions.c.number != last.number)
-    for some in tasks.in_batches(list(invalid)):
+    for batch in tasks.in_batches(list(invalid)):
         connection.execute(
-            delete(rules).where(rules.c.chunk.in_(some), ~rules.c.pinned | rules.c.version.in_(older))
+            delete(rules).where(rules.c.chunk.in_(batch), ~rules.c.pinned | rules.c.version.in_(older))
         )
     return len(affected) - len(to_check), to_check
 
@@ -152,9 +159,11 @@ def _load(
     query = (
         select(versions).where(versions.c.task == task.key).order_by(versions.c.number.desc()).limit(limit)
     )
+    if number:
+        query = query.where(versions.c.number == number)
     found = []
-    for row in connection.execute(query.where(versions.c.number == number) if number else query).all():
-        its_rules = connection.execute(select(rules).where(rules.c.version == row.key).order_by(rules.c.key))
-        stored = tuple(StoredRule(rule.text, rule.pinned, rule.chunk) for rule in its_rules)
+    for row in connection.execute(query).all():
+        rule_rows = connection.execute(select(rules).where(rules.c.version == row.key).order_by(rules.c.key))
+        stored = tuple(StoredRule(rule.text, rule.pinned, rule.chunk) for rule in rule_rows)
         found.append(Version(row.number, stored, row.change, row.at, row.root))
     return found

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Engine
 
 from mentee.errors import InputError, NotFound, StoreError
 from mentee.memory.db import migrations
+from mentee.util.wording import worded
 
 Result = TypeVar("Result")
 
@@ -27,7 +28,7 @@ class Database(ABC):
     """
 
     name: str
-    """Where it is, without any password."""
+    """This says where it is, without any password."""
 
     def __init__(self, id: str = "") -> None:
         self._engine: Engine | None = None
@@ -42,7 +43,7 @@ class Database(ABC):
 
     @property
     def id(self) -> str:
-        """Stays the same when the memory is moved or copied."""
+        """This identifies the memory, and stays the same when it is moved or copied."""
         self._require()
         return self._id
 
@@ -51,7 +52,7 @@ class Database(ABC):
     def is_writable(self) -> bool: ...
 
     def read(self) -> AbstractContextManager[Connection]:
-        """One consistent view of the memory."""
+        """Open one consistent view of the memory."""
         return self._transaction(self._require(), writes=False)
 
     def ping(self) -> None:
@@ -60,7 +61,7 @@ class Database(ABC):
             self.ask(migrations.format_of)
 
     def ask(self, query: Callable[[Connection], Result]) -> Result:
-        """A read that is made again if the server restarts under it."""
+        """Run a query, and run it again if the server restarts under it."""
         has_begun = False
         try:
             with self.read() as connection:
@@ -74,7 +75,7 @@ class Database(ABC):
 
     @contextmanager
     def write(self, create: bool = False) -> Iterator[Connection]:
-        """All or nothing, and on disk when the block ends."""
+        """Open a transaction. It is all or nothing, and on disk when the block ends."""
         engine = self._require(create)
         if not self.is_writable:
             raise self._read_only()
@@ -83,11 +84,11 @@ class Database(ABC):
 
     @abstractmethod
     def filling(self) -> AbstractContextManager[Connection]:
-        """Empty tables for a copy, which becomes a memory only if the block ends well."""
+        """Open empty tables for a copy, which becomes a memory only if the block ends well."""
 
     @abstractmethod
     def last_keys(self, connection: Connection) -> dict[str, int]:
-        """By table, the highest key that was ever given out."""
+        """Return, for each table, the highest key that was ever given out."""
 
     @abstractmethod
     def set_last_keys(self, connection: Connection, keys: Mapping[str, int]) -> None: ...
@@ -98,7 +99,7 @@ class Database(ABC):
 
     @abstractmethod
     def damage(self) -> list[str]:
-        """What the database's own checks find."""
+        """Return what the database's own checks find."""
 
     def close(self) -> None:
         with self._opening:
@@ -108,43 +109,50 @@ class Database(ABC):
 
     @abstractmethod
     def _new_engine(self, create: bool) -> Engine | None:
-        """None if there plainly is no memory, and none is to be made."""
+        """Return None if there plainly is no memory, and none is to be made."""
 
     @abstractmethod
     def _begin(self, engine: Engine, writes: bool) -> Connection: ...
 
     @abstractmethod
     def _has_memory(self, connection: Connection) -> bool:
-        """False if the place is still empty. Raises if it holds something else."""
+        """Return False if the place is still empty. Raise if it holds something else."""
 
     @abstractmethod
     def _create(self, connection: Connection) -> None: ...
 
     @abstractmethod
-    def _explained(self) -> AbstractContextManager[None]:
+    def _translated_errors(self) -> AbstractContextManager[None]:
         """Turns the driver's errors into ours."""
 
     @abstractmethod
     def _read_only(self) -> StoreError: ...
 
     def _prepare_to_change(self) -> None:  # noqa: B027
-        """Before tables are made or migrated, outside any transaction."""
+        """This runs before tables are made or migrated, outside any transaction."""
 
     def _require(self, create: bool = False) -> Engine:
         if engine := self._open(create):
             return engine
-        raise NotFound(
-            f"There is no memory at {self.name}. Make one with 'mentee learn FILE', or check --memory."
+        remedy = worded(
+            "Make one with Learner.learn(), or check its location.",
+            "Make one with 'mentee learn FILE', or check --memory.",
         )
+        raise NotFound(f"There is no memory at {self.name}. {remedy}")
 
     def _open(self, create: bool) -> Engine | None:
         with self._opening:
-            if self._engine is None and (engine := self._new_engine(create)):
-                try:
-                    self._engine = engine if self._make_ready(engine, create) else None
-                finally:
-                    if self._engine is None:
-                        engine.dispose()
+            if self._engine is not None:
+                return self._engine
+            engine = self._new_engine(create)
+            if engine is None:
+                return None
+            try:
+                if self._make_ready(engine, create):
+                    self._engine = engine
+            finally:
+                if self._engine is None:
+                    engine.dispose()
             return self._engine
 
     def _make_ready(self, engine: Engine, create: bool) -> bool:
@@ -184,16 +192,17 @@ class Database(ABC):
     @contextmanager
     def _transaction(self, engine: Engine, writes: bool) -> Iterator[Connection]:
         try:
-            with self._explained(), self._begin(engine, writes) as connection:
+            with self._translated_errors(), self._begin(engine, writes) as connection:
                 yield connection
                 connection.commit()
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
             raise self._damaged("a stored value cannot be read") from error
 
     def _not_a_memory(self) -> InputError:
-        return InputError(f"{self.name} is not a mentee memory, and was left as it is. Check --memory.")
+        location = worded("its location", "--memory")
+        return InputError(f"{self.name} is not a mentee memory, and was left as it is. Check {location}.")
 
-    def _taken(self) -> InputError:
+    def _already_exists(self) -> InputError:
         return InputError(f"{self.name} exists already, and a copy never overwrites. Choose another name.")
 
     def _damaged(self, cause: str) -> StoreError:

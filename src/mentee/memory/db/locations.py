@@ -1,4 +1,4 @@
-"""From what `--memory` says to a database. No message here repeats it, since it may hold a password."""
+"""Opens the database at a path or URL. No message here repeats a URL, since it may hold a password."""
 
 import os
 import re

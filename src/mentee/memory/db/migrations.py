@@ -18,8 +18,8 @@ def _to_format_2(connection: Connection) -> None:
     is_empty = (trials.c.shares == []) & (trials.c.sources == [])
     affected = select(lessons.c.task).join(trials).where(is_empty, trials.c.strategy != "zero_shot")
     for task in connection.scalars(affected.distinct()).all():
-        its_lessons = select(lessons.c.key).where(lessons.c.task == task)
-        connection.execute(delete(trials).where(is_empty, trials.c.lesson.in_(its_lessons)))
+        task_lessons = select(lessons.c.key).where(lessons.c.task == task)
+        connection.execute(delete(trials).where(is_empty, trials.c.lesson.in_(task_lessons)))
         connection.execute(delete(fits).where(fits.c.task == task))
 
 

@@ -18,9 +18,9 @@ from mentee.memory.db.base import Database, Unavailable, begun
 from mentee.memory.db.schema import tables
 
 _DEFAULT_SCHEMA = "mentee"
-_SECONDS_FOR_A_RESTART = 30
+_RESTART_WAIT_SECONDS = 30
 _CONNECTION = {"connect_timeout": 10, "application_name": "mentee", "keepalives_idle": 30}
-_OUR_LOCKS = int.from_bytes(b"MNTE")
+_LOCK_NAMESPACE = int.from_bytes(b"MNTE")
 
 
 class PostgresDatabase(Database):
@@ -28,8 +28,10 @@ class PostgresDatabase(Database):
         super().__init__()
         self._parameters, self._schema = _read_url(url)
         user, host, port, name = (self._parameters.get(key, "") for key in ("user", "host", "port", "dbname"))
-        own = "" if self._schema == _DEFAULT_SCHEMA else f"?schema={self._schema}"
-        self.name = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}{own}"
+        user_part = f"{user}@" if user else ""
+        port_part = f":{port}" if port else ""
+        query = "" if self._schema == _DEFAULT_SCHEMA else f"?schema={self._schema}"
+        self.name = f"postgresql://{user_part}{host}{port_part}/{name}{query}"
         self._search_path = f'"{self._schema}"'
         self._is_writable = True
 
@@ -43,7 +45,7 @@ class PostgresDatabase(Database):
         try:
             with self._transaction(engine, writes=True) as connection:
                 if self._has_memory(connection):
-                    raise self._taken()
+                    raise self._already_exists()
                 self._create(connection)
                 yield connection
         finally:
@@ -70,9 +72,9 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def outside_a_transaction(self) -> Iterator[psycopg.Connection[Any]]:
-        """For indexes that are built and dropped while others go on working."""
+        """Open a connection on which indexes are built and dropped while others go on working."""
         self._require()
-        with self._explained(), closing(self._connect()) as connection:
+        with self._translated_errors(), closing(self._connect()) as connection:
             limits = "SET statement_timeout = 0; SET lock_timeout = '60s'"  # It waits for older transactions.
             connection.execute(f"SET search_path = {self._search_path}; {limits}".encode())
             yield connection
@@ -104,9 +106,9 @@ class PostgresDatabase(Database):
                 "SET LOCAL lock_timeout = '60s'",
                 # A writer that has frozen or lost its network must not hold up the others for ever.
                 "SET LOCAL idle_in_transaction_session_timeout = '5min'",
-                f"SELECT pg_advisory_xact_lock({_OUR_LOCKS}, {zlib.crc32(self._schema.encode()) >> 1})",
+                f"SELECT pg_advisory_xact_lock({_LOCK_NAMESPACE}, {zlib.crc32(self._schema.encode()) >> 1})",
             ]
-        deadline = time.monotonic() + (_SECONDS_FOR_A_RESTART if self._engine else 0)
+        deadline = time.monotonic() + (_RESTART_WAIT_SECONDS if self._engine else 0)
         while True:
             try:
                 return begun(engine.connect(), "; ".join(statements))
@@ -116,8 +118,8 @@ class PostgresDatabase(Database):
                 time.sleep(0.1)
 
     def _has_memory(self, connection: Connection) -> bool:
-        own = text("SELECT tablename FROM pg_tables WHERE schemaname = :schema")
-        found = set(connection.scalars(own, {"schema": self._schema}))
+        query = text("SELECT tablename FROM pg_tables WHERE schemaname = :schema")
+        found = set(connection.scalars(query, {"schema": self._schema}))
         if found and not found >= {"facts", "lessons", "labellings"}:
             raise self._not_a_memory()
         if found:
@@ -138,9 +140,8 @@ class PostgresDatabase(Database):
         try:
             connection.exec_driver_sql("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
             self._find_pgvector(connection)
-            connection.exec_driver_sql(
-                "SELECT NULL::halfvec, NULL::int[]::sparsevec"
-            )  # That cast came with 0.8.
+            # This cast came with pgvector 0.8, so it checks the version.
+            connection.exec_driver_sql("SELECT NULL::halfvec, NULL::int[]::sparsevec")
         except sqlalchemy.exc.DBAPIError as error:
             raise StoreError(
                 f"{self.name} needs pgvector 0.8 or newer ({self._cause(error.orig)}). Install it, and "
@@ -151,18 +152,18 @@ class PostgresDatabase(Database):
 
     def _find_pgvector(self, connection: Connection) -> None:
         """Hosted services keep extensions in a schema of their own."""
-        home = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
-        self._search_path = ", ".join([f'"{self._schema}"', *connection.exec_driver_sql(home).scalars()])
+        query = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
+        self._search_path = ", ".join([f'"{self._schema}"', *connection.exec_driver_sql(query).scalars()])
         connection.exec_driver_sql(f"SET LOCAL search_path = {self._search_path}")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlalchemy.exc.DBAPIError, psycopg.Error) as wrapped:
-            raise self._explain(getattr(wrapped, "orig", wrapped)) from None
+            raise self._translate(getattr(wrapped, "orig", wrapped)) from None
 
-    def _explain(self, error: BaseException) -> StoreError:
+    def _translate(self, error: BaseException) -> StoreError:
         cause, errors = self._cause(error), psycopg.errors
         if _is_lost(error):
             return Unavailable(
@@ -181,7 +182,7 @@ class PostgresDatabase(Database):
         )
 
     def _cause(self, error: BaseException | None) -> str:
-        """Only the first line: the details may quote a user's text."""
+        """Return only the error's first line: the details may quote a user's text."""
         line = " ".join(str(error).partition("\n")[0].split())
         for secret in filter(None, map(self._parameters.get, ("password", "sslpassword"))):
             line = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", line)
@@ -199,7 +200,7 @@ def _is_lost(error: BaseException | None) -> bool:
 
 
 def _read_url(url: str) -> tuple[dict[str, str], str]:
-    """libpq's parameters, and our own `schema`."""
+    """Return libpq's parameters, and our own `schema`."""
     address, _, query = url.partition("?")
     pairs = [pair for pair in query.split("&") if pair]
     named = [unquote(pair.removeprefix("schema=")) for pair in pairs if pair.startswith("schema=")]
@@ -210,7 +211,8 @@ def _read_url(url: str) -> tuple[dict[str, str], str]:
     if re.fullmatch(r"postgresql://([^@/?]*@)?[^@]*", url) and url.isprintable():
         with suppress(psycopg.Error, UnicodeError):
             others = "&".join(pair for pair in pairs if not pair.startswith("schema="))
-            return {key: str(it) for key, it in conninfo_to_dict(f"{address}?{others}").items()}, schema
+            parameters = conninfo_to_dict(f"{address}?{others}")
+            return {key: str(value) for key, value in parameters.items()}, schema
     raise InputError(
         "That is not a URL like postgresql://USER:PASSWORD@HOST:PORT/DATABASE. Percent-encode any @, /, ? "
         "or % in the password, or leave it out and set PGPASSWORD."

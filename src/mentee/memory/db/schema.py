@@ -46,25 +46,25 @@ class LabelJson(Json):
 
 
 # SQLite's integers have 64 bits anyway, and only INTEGER makes a key count up there.
-Whole = BigInteger().with_variant(Integer, "sqlite")
-# Sorted byte by byte on every database, whatever its locale.
-Sorted = Text().with_variant(Text(collation="C"), "postgresql")
+Int64 = BigInteger().with_variant(Integer, "sqlite")
+# SortedText byte by byte on every database, whatever its locale.
+SortedText = Text().with_variant(Text(collation="C"), "postgresql")
 
 tables = MetaData()
 
 
 def _table(name: str, *parts: Any) -> Table:
     # Keys are never used again, so a stale reference to a forgotten row finds nothing.
-    return Table(name, tables, Column("key", Whole, primary_key=True), *parts, sqlite_autoincrement=True)
+    return Table(name, tables, Column("key", Int64, primary_key=True), *parts, sqlite_autoincrement=True)
 
 
-def _owner(table: str, **options: Any) -> Column[int]:
+def _parent_key(table: str, **options: Any) -> Column[int]:
     parent = ForeignKey(f"{table}.key", ondelete="CASCADE")
-    return Column(table.removesuffix("s"), Whole, parent, nullable=False, **options)
+    return Column(table.removesuffix("s"), Int64, parent, nullable=False, **options)
 
 
-def _few_lessons(name: str, condition: str) -> Index:
-    """Finds them without reading the others, whose vectors make up most of a large memory."""
+def _partial_index(name: str, condition: str) -> Index:
+    """It finds a few lessons without reading the others, whose vectors make up most of a large memory."""
     return Index(name, "task", "key", sqlite_where=text(condition), postgresql_where=text(condition))
 
 
@@ -72,20 +72,20 @@ facts = Table("facts", tables, Column("name", Text, primary_key=True), Column("v
 
 tasks = _table(
     "tasks",
-    Column("name", Sorted, nullable=False, unique=True),
+    Column("name", SortedText, nullable=False, unique=True),
     Column("kind", Text, nullable=False),
     Column("instruction", Text),
     Column("settings", Json, nullable=False),
-    Column("revision", Whole, nullable=False, default=0),
-    Column("forgot_at", Whole, nullable=False, default=0),  # A revision.
-    Column("index_epoch", Whole, nullable=False, default=0),
+    Column("revision", Int64, nullable=False, default=0),
+    Column("forgot_at", Int64, nullable=False, default=0),  # A revision.
+    Column("index_epoch", Int64, nullable=False, default=0),
 )
 
 labels = _table(
     "labels",
-    _owner("tasks"),
-    Column("id", Whole, nullable=False),
-    Column("position", Whole, nullable=False),
+    _parent_key("tasks"),
+    Column("id", Int64, nullable=False),
+    Column("position", Int64, nullable=False),
     Column("value", Json, nullable=False),
     Column("name", Text, nullable=False),
     Column("description", Text),
@@ -96,9 +96,9 @@ labels = _table(
 
 lessons = _table(
     "lessons",
-    _owner("tasks"),
+    _parent_key("tasks"),
     Column("id", Text, nullable=False),
-    Column("revision", Whole, nullable=False),
+    Column("revision", Int64, nullable=False),
     Column("label", LabelJson, nullable=False),
     Column("source", Text, nullable=False),
     Column("critic", Text),
@@ -117,17 +117,17 @@ lessons = _table(
     Index("lessons_in_order", "task", "key"),
     # A label may be longer than PostgreSQL allows in an index.
     Index("lessons_by_label", "task", "label").ddl_if(dialect="sqlite"),
-    _few_lessons("corrected_lessons", "source != 'file'"),
-    _few_lessons("critiqued_lessons", "critique IS NOT NULL"),
-    _few_lessons("unembedded_lessons", "vector IS NULL"),
+    _partial_index("corrected_lessons", "source != 'file'"),
+    _partial_index("critiqued_lessons", "critique IS NOT NULL"),
+    _partial_index("unembedded_lessons", "vector IS NULL"),
 )
 
 labellings = _table(
     "labellings",
-    _owner("lessons", index=True),
+    _parent_key("lessons", index=True),
     Column("label", LabelJson, nullable=False),
     Column("source", Text, nullable=False),
-    Column("at", Sorted, nullable=False),
+    Column("at", SortedText, nullable=False),
     Column("author", Text),
     Column("revived", Boolean, nullable=False, default=False),  # It brought a forgotten lesson back.
     Column("note", Text),
@@ -138,26 +138,26 @@ labellings = _table(
 
 forgotten = _table(
     "forgotten",
-    _owner("tasks"),
+    _parent_key("tasks"),
     Column("salt", Text, nullable=False),
-    Column("digest", Sorted, nullable=False),
+    Column("digest", SortedText, nullable=False),
     UniqueConstraint("task", "salt", "digest"),
 )
 
 studied = _table(  # Hashes of the agent's questions, or of the shards, that were learned from.
     "studied",
-    _owner("tasks"),
-    Column("digest", Sorted, nullable=False),
+    _parent_key("tasks"),
+    Column("digest", SortedText, nullable=False),
     UniqueConstraint("task", "digest"),
 )
 
 chunks = _table(
     "chunks",
-    _owner("tasks", index=True),
-    Column("level", Whole, nullable=False),
-    Column("position", Whole, nullable=False),
+    _parent_key("tasks", index=True),
+    Column("level", Int64, nullable=False),
+    Column("position", Int64, nullable=False),
     Column("is_current", Boolean, nullable=False),
-    Column("revision", Whole, nullable=False),  # The task's, when its lessons were read.
+    Column("revision", Int64, nullable=False),  # The task's, when its lessons were read.
     Column("fingerprint", Text),
     Column("rules", Json),  # Null once a lesson behind it is forgotten.
     Column("parts", Json, nullable=False),
@@ -166,31 +166,31 @@ chunks = _table(
 chunk_lessons = Table(
     "chunk_lessons",
     tables,
-    _owner("chunks", primary_key=True),
-    _owner("lessons", primary_key=True, index=True),
+    _parent_key("chunks", primary_key=True),
+    _parent_key("lessons", primary_key=True, index=True),
 )
 
 versions = _table(
     "versions",
-    _owner("tasks"),
-    Column("number", Whole, nullable=False),
+    _parent_key("tasks"),
+    Column("number", Int64, nullable=False),
     Column("change", Text, nullable=False),
-    Column("at", Sorted, nullable=False),
-    Column("root", Whole),  # The chunk last distilled, so that edits stand until there is something new.
+    Column("at", SortedText, nullable=False),
+    Column("root", Int64),  # The chunk last distilled, so that edits stand until there is something new.
     UniqueConstraint("task", "number"),
 )
 
 rules = _table(
     "rules",
-    _owner("versions", index=True),
+    _parent_key("versions", index=True),
     Column("text", Text, nullable=False),
     Column("pinned", Boolean, nullable=False),
-    Column("chunk", Whole, index=True),  # Null for a rule that the user wrote.
+    Column("chunk", Int64, index=True),  # Null for a rule that the user wrote.
 )
 
 replies = _table(
     "replies",
-    _owner("tasks"),
+    _parent_key("tasks"),
     Column("hash", Text, nullable=False),
     Column("reply", Text, nullable=False),  # Or where it waits in a provider's batch.
     UniqueConstraint("task", "hash"),
@@ -199,28 +199,28 @@ replies = _table(
 reply_lessons = Table(
     "reply_lessons",
     tables,
-    Column("reply", Whole, ForeignKey("replies.key", ondelete="CASCADE"), primary_key=True),
-    _owner("lessons", primary_key=True, index=True),
+    Column("reply", Int64, ForeignKey("replies.key", ondelete="CASCADE"), primary_key=True),
+    _parent_key("lessons", primary_key=True, index=True),
 )
 
 trials = _table(
     "trials",
-    _owner("lessons"),
+    _parent_key("lessons"),
     Column("strategy", Text, nullable=False),
     Column("model", Text, nullable=False),
     Column("basis", Text, nullable=False),
     Column("shares", Json, nullable=False),
     Column("is_weighed", Boolean, nullable=False),
     Column("sources", Json, nullable=False),
-    Column("among", Whole, nullable=False),
+    Column("among", Int64, nullable=False),
     UniqueConstraint("lesson", "strategy"),
 )
 
 fits = _table(  # Derived: a row that cannot be read is made again.
     "fits",
-    _owner("tasks", unique=True),
-    Column("revision", Whole, nullable=False),
-    Column("epoch", Whole, nullable=False),
+    _parent_key("tasks", unique=True),
+    Column("revision", Int64, nullable=False),
+    Column("epoch", Int64, nullable=False),
     Column("about", Json, nullable=False),
     Column("classifier", LargeBinary, nullable=False),
 )
@@ -228,14 +228,14 @@ fits = _table(  # Derived: a row that cannot be read is made again.
 states = Table(  # Derived: the embedded model's hidden state for a lesson, as little-endian float16.
     "states",
     tables,
-    _owner("lessons", primary_key=True),
+    _parent_key("lessons", primary_key=True),
     Column("basis", Text, nullable=False),  # A hash of the model and of all else in the prompt.
     Column("state", LargeBinary, nullable=False),
 )
 
 unlabelled = _table(
     "unlabelled",
-    _owner("tasks"),
+    _parent_key("tasks"),
     Column("id", Text, nullable=False),
     Column("input", Json, nullable=False),
     Column("metadata", Json, nullable=False),
@@ -245,31 +245,31 @@ unlabelled = _table(
 
 indexes = _table(  # Derived, with its cells and codes: the approximate search of a large task.
     "indexes",
-    _owner("tasks", index=True),
-    Column("built_for", Whole, nullable=False),  # A number of lessons.
-    Column("covers", Whole, nullable=False, default=0),  # It holds every lesson up to this key.
+    _parent_key("tasks", index=True),
+    Column("built_for", Int64, nullable=False),  # A number of lessons.
+    Column("covers", Int64, nullable=False, default=0),  # It holds every lesson up to this key.
     Column("is_ready", Boolean, nullable=False, default=False),
     Column("about", Json, nullable=False),
 )
 
 cells = _table(
     "cells",
-    Column("search", Whole, ForeignKey("indexes.key", ondelete="CASCADE"), nullable=False, index=True),
+    Column("search", Int64, ForeignKey("indexes.key", ondelete="CASCADE"), nullable=False, index=True),
     Column("centre", LargeBinary, nullable=False),
 )
 
 codes = Table(
     "codes",
     tables,
-    _owner("cells", primary_key=True),
-    _owner("lessons", primary_key=True, index=True),
+    _parent_key("cells", primary_key=True),
+    _parent_key("lessons", primary_key=True, index=True),
     Column("code", LargeBinary, nullable=False),
     sqlite_with_rowid=False,  # A cell's codes then lie together on disk.
 )
 
 answers = _table(  # Served predictions, kept for a while for feedback and review.
     "answers",
-    _owner("tasks", index=True),
+    _parent_key("tasks", index=True),
     Column("id", Text, nullable=False, unique=True),
     Column("question", Text, nullable=False, index=True),  # The id that its lesson has, or would have.
     Column("input", Json, nullable=False),
@@ -285,8 +285,8 @@ answers = _table(  # Served predictions, kept for a while for feedback and revie
 
 days = _table(
     "days",
-    _owner("tasks"),
-    Column("day", Sorted, nullable=False),
+    _parent_key("tasks"),
+    Column("day", SortedText, nullable=False),
     *(
         Column(name, Float, nullable=False, default=0)
         for name in ("reviewed", "agreed", "calls", "tokens", "cost")
@@ -296,7 +296,7 @@ days = _table(
 
 jobs = _table(
     "jobs",
-    _owner("tasks", index=True),
+    _parent_key("tasks", index=True),
     Column("id", Text, nullable=False, unique=True),
     Column("kind", Text, nullable=False),
     Column("state", Text, nullable=False),

@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Engine
 from mentee.errors import InputError, StoreError
 from mentee.memory.db.base import Database, begun
 from mentee.memory.db.schema import tables
+from mentee.util.wording import worded
 
 _APPLICATION_ID = int.from_bytes(b"MNTE")
 _BUSY_SECONDS = 60
@@ -33,22 +34,22 @@ class SqliteDatabase(Database):
     @contextmanager
     def filling(self) -> Iterator[Connection]:
         if self.path.exists() or Path(f"{self.path}-wal").exists():
-            raise self._taken()
+            raise self._already_exists()
         part = SqliteDatabase(self.path.with_name(f".{self.path.name}.{secrets.token_hex(4)}.part"))
         part.name = self.name
         try:
-            with self._explained():
+            with self._translated_errors():
                 part.path.touch(0o600)  # Whoever could not read the original must not read its copy.
             with part.filling_in_place() as connection:
                 yield connection
-            with self._explained():
+            with self._translated_errors():
                 part.path.replace(self.path)
         finally:
             part.path.unlink(missing_ok=True)
 
     @contextmanager
     def filling_in_place(self) -> Iterator[Connection]:
-        """Empty tables in a file that nothing else knows of yet."""
+        """Open empty tables in a file that nothing else knows of yet."""
         self._engine = engine = self._engine_of_file()
         with closing(self), self._transaction(engine, writes=True) as connection:
             self._create(connection)
@@ -75,9 +76,9 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def _raw(self) -> Iterator[sqlite3.Connection]:
-        """For what SQLite does outside any transaction."""
+        """Open a connection for what SQLite does outside any transaction."""
         self._require()
-        with self._explained(), closing(self._connect()) as connection:
+        with self._translated_errors(), closing(self._connect()) as connection:
             yield connection
 
     def scrub(self) -> None:
@@ -103,7 +104,7 @@ class SqliteDatabase(Database):
         )
 
     def _check_path(self, create: bool) -> bool:
-        with self._explained():
+        with self._translated_errors():
             if self.path.is_dir():
                 raise InputError(
                     f"{self.name} is a folder. Name a file, such as {self.path / 'memory.mentee'}."
@@ -127,7 +128,7 @@ class SqliteDatabase(Database):
         return bool(kinds)
 
     def _prepare_to_change(self) -> None:
-        with self._explained(), closing(self._connect()) as raw:
+        with self._translated_errors(), closing(self._connect()) as raw:
             use_write_ahead_log(raw)
 
     def _create(self, connection: Connection) -> None:
@@ -158,15 +159,18 @@ class SqliteDatabase(Database):
         return begun(engine.connect(), "BEGIN IMMEDIATE" if writes else "BEGIN")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlalchemy.exc.DBAPIError, sqlite3.Error) as wrapped:
-            raise self._explain(getattr(wrapped, "orig", wrapped)) from wrapped
+            raise self._translate(getattr(wrapped, "orig", wrapped)) from wrapped
         except OSError as error:
-            raise StoreError(f"Cannot use {self.name}: {error.strerror}. Choose another --memory.") from error
+            location = worded("location", "--memory")
+            raise StoreError(
+                f"Cannot use {self.name}: {error.strerror}. Choose another {location}."
+            ) from error
 
-    def _explain(self, error: BaseException) -> Exception:
+    def _translate(self, error: BaseException) -> Exception:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_NOTADB:
                 return self._not_a_memory()

@@ -25,7 +25,7 @@ class Writer:
         self._worker: asyncio.Task[None] | None = None
 
     async def write(self, change: Callable[[Connection], Result]) -> Result:
-        """Returns once the change is on disk. It may be run twice, if a write beside it fails."""
+        """Return once the change is on disk. It is rolled back and run again if a write beside it fails."""
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((change, done))
         if self._worker is None or self._worker.done():
@@ -33,7 +33,7 @@ class Writer:
         return await done
 
     async def alone(self, writing: Callable[[], Result]) -> Result:
-        """For what opens its own transaction. It queues here, or waiting writers would take every thread."""
+        """Run what opens its own transaction. It queues here, or waiting writers would take every thread."""
         async with self._turn:
             return await asyncio.to_thread(writing)
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mentee.errors import InputError, StoreError
+from mentee.util.wording import worded
 
-SPARE = 8
-"""Candidates beyond those wanted, among which ties and rough scores are settled."""
+EXTRA_CANDIDATES = 8
+"""A search takes this many more than are wanted, to break ties and correct approximate scores."""
 
 
 class VectorIndex:
@@ -30,11 +31,11 @@ class VectorIndex:
         return len(self._keys)
 
     def nearest(self, vectors: NDArray[np.float32], k: int) -> list[list[int]]:
-        """For each vector, the keys of the nearest vectors, nearest first."""
-        return [best(scored, k) for scored in self.scored(vectors, k + SPARE)]
+        """Return, for each vector, the keys of the nearest vectors, nearest first."""
+        return [best(scored, k) for scored in self.scored(vectors, k + EXTRA_CANDIDATES)]
 
     def scored(self, vectors: NDArray[np.float32], count: int) -> list[list[tuple[float, int]]]:
-        """For each vector, the likeness and key of the nearest."""
+        """Return, for each vector, the similarity and key of each of the nearest."""
         if self._index is None:
             return [[] for _ in vectors]
         import faiss
@@ -43,8 +44,8 @@ class VectorIndex:
         faiss.omp_set_num_threads(1)  # For this thread only. Idle OpenMP threads would spin on busy cores.
         scores, rows = self._index.search(vectors, min(count, len(self._keys)))
         return [
-            [(score, self._keys[row]) for score, row in zip(its_scores, its_rows, strict=True)]
-            for its_scores, its_rows in zip(scores.tolist(), rows.tolist(), strict=True)
+            [(score, self._keys[row]) for score, row in zip(query_scores, query_rows, strict=True)]
+            for query_scores, query_rows in zip(scores.tolist(), rows.tolist(), strict=True)
         ]
 
 
@@ -55,18 +56,19 @@ def best(scored: Iterable[tuple[float, int]], k: int) -> list[int]:
 
 def check_size(vectors: NDArray[np.float32], stored: int) -> None:
     if vectors.shape[1] != stored:
+        remedy = worded("call Learner.reembed()", "run: mentee memory reembed --embedder SPEC")
         raise InputError(
             f"The embedder gives {vectors.shape[1]} numbers for a text, but those stored have "
-            f"{stored}. If it has changed, run: mentee memory reembed --embedder SPEC"
+            f"{stored}. If it has changed, {remedy}"
         )
 
 
 def decode_vectors(blobs: Sequence[bytes]) -> NDArray[np.float32]:
     sizes = {len(blob) for blob in blobs}
-    if len(sizes) == 1 and (size := sizes.pop()) and size % 4 == 0:
+    size = sizes.pop() if len(sizes) == 1 else 0
+    if size and size % 4 == 0:
         vectors = np.frombuffer(b"".join(blobs), "<f4").reshape(len(blobs), -1)
         if np.isfinite(vectors).all():
             return vectors
-    raise StoreError(
-        "The stored vectors are damaged or of mixed sizes. Rebuild them with: mentee memory reembed"
-    )
+    reembed = worded("Learner.reembed()", "mentee memory reembed")
+    raise StoreError(f"The stored vectors are damaged or of mixed sizes. Rebuild them with: {reembed}")

@@ -18,12 +18,12 @@ from mentee.memory.db.schema import cells, codes
 from mentee.memory.search.ann import AnnIndex, Entry, IndexDamaged, drop, entries, register
 from mentee.task import Task
 
-_SAMPLES_FOR_A_CELL = 40
+_SAMPLES_PER_CELL = 40
 _TEST_QUESTIONS = 400
 _TEST_NEIGHBOURS = 5
 # A search reads as many cells as hold this share of the test questions' true neighbours.
 _RECALL = 0.98
-_FEWEST_PROBES = 8
+_MIN_PROBES = 8
 
 
 class IvfIndex(AnnIndex):
@@ -42,7 +42,7 @@ class IvfIndex(AnnIndex):
         count = round(2 * math.sqrt(size))
         with database.read() as connection:
             found = lessons.vectors(
-                connection, lessons.sample_keys(connection, task, count * _SAMPLES_FOR_A_CELL)
+                connection, lessons.sample_keys(connection, task, count * _SAMPLES_PER_CELL)
             )
         if len(found) < count:
             return
@@ -60,20 +60,21 @@ class IvfIndex(AnnIndex):
 
     def add(self, connection: Connection, keys: Sequence[int], vectors: NDArray[np.float32]) -> None:
         index = self._opened(connection)
-        homes = index.quantizer.assign(vectors, 1)[:, 0].tolist()
-        rows = sorted(zip(homes, keys, map(bytes, index.sq.compute_codes(vectors)), strict=True))
+        assigned = index.quantizer.assign(vectors, 1)[:, 0].tolist()
+        rows = sorted(zip(assigned, keys, map(bytes, index.sq.compute_codes(vectors)), strict=True))
         connection.execute(
             insert(codes),
-            [{"cell": self._cell_keys[at], "lesson": key, "code": code} for at, key, code in rows],
+            [{"cell": self._cell_keys[cell], "lesson": key, "code": code} for cell, key, code in rows],
         )
 
     def finish(self, database: Database, task: Task) -> dict[str, Any] | None:
         """How many cells a search must read depends on the vectors, so it is measured on them."""
         with database.read() as connection:
             index = self._opened(connection)
-            # Those of the sample helped to place the centres, and would flatter them.
-            keys = lessons.sample_keys(connection, task, index.nlist * _SAMPLES_FOR_A_CELL + _TEST_QUESTIONS)
-            if not (found := lessons.vectors(connection, keys[-_TEST_QUESTIONS:])):
+            # The centres were fitted on the sample, so testing on it would overestimate the recall.
+            keys = lessons.sample_keys(connection, task, index.nlist * _SAMPLES_PER_CELL + _TEST_QUESTIONS)
+            found = lessons.vectors(connection, keys[-_TEST_QUESTIONS:])
+            if not found:
                 return None
             questions = np.stack(list(found.values()))
             nearest = _exact_neighbours(connection, task, questions)
@@ -81,12 +82,12 @@ class IvfIndex(AnnIndex):
         ranks = []
         for order, keys in zip(index.quantizer.assign(questions, index.nlist), nearest, strict=True):
             for key in keys:
-                ranks.append(order.tolist().index(index.quantizer.assign(neighbours[key][None], 1)[0, 0]) + 1)
-        return self.entry.about | {
-            "probes": max(math.ceil(np.quantile(ranks or [0], _RECALL)), _FEWEST_PROBES)
-        }
+                cell = index.quantizer.assign(neighbours[key][None], 1)[0, 0]
+                ranks.append(order.tolist().index(cell) + 1)
+        probes = math.ceil(np.quantile(ranks or [0], _RECALL))
+        return self.entry.about | {"probes": max(probes, _MIN_PROBES)}
 
-    def is_there(self, connection: Connection) -> bool:
+    def exists(self, connection: Connection) -> bool:
         first = select(codes.c.cell).join(cells).where(cells.c.search == self.entry.key).limit(1)
         return connection.scalar(first) is not None
 
@@ -105,13 +106,14 @@ class IvfIndex(AnnIndex):
         import faiss
 
         if self._index is None:
-            own = select(cells.c.key, cells.c.centre).where(cells.c.search == self.entry.key)
-            rows = connection.execute(own.order_by(cells.c.key)).all()
+            query = select(cells.c.key, cells.c.centre).where(cells.c.search == self.entry.key)
+            rows = connection.execute(query.order_by(cells.c.key)).all()
             dimensions, reach = self.entry.about["dimensions"], self.entry.about["reach"]
-            centres = _table([row.centre for row in rows], 4 * dimensions).view("<f4")
+            centres = _byte_matrix([row.centre for row in rows], 4 * dimensions).view("<f4")
             if not (rows and np.isfinite(centres).all()):
                 raise IndexDamaged
-            (quantizer := faiss.IndexFlatIP(dimensions)).add(centres)
+            quantizer = faiss.IndexFlatIP(dimensions)
+            quantizer.add(centres)
             kind, metric = faiss.ScalarQuantizer.QT_8bit_uniform, faiss.METRIC_INNER_PRODUCT
             index = faiss.IndexIVFScalarQuantizer(quantizer, dimensions, len(rows), kind, metric, False)
             faiss.copy_array_to_vector(np.array([-reach, 2 * reach], np.float32), index.sq.trained)
@@ -122,32 +124,36 @@ class IvfIndex(AnnIndex):
     def _load(self, connection: Connection, cell: int) -> None:
         import faiss
 
-        keys, table = self._members(connection, self._cell_keys[cell])
+        keys, matrix = self._members(connection, self._cell_keys[cell])
         if len(keys):
-            self._index.invlists.add_entries(cell, len(keys), faiss.swig_ptr(keys), faiss.swig_ptr(table))
+            self._index.invlists.add_entries(cell, len(keys), faiss.swig_ptr(keys), faiss.swig_ptr(matrix))
         self._loaded.add(cell)
 
     def _members(self, connection: Connection, cell_key: int) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
         rows = connection.exec_driver_sql("SELECT lesson, code FROM codes WHERE cell = ?", (cell_key,)).all()
         keys, found = zip(*rows, strict=True) if rows else ((), ())
-        return np.array(keys, np.int64), _table(found, self.entry.about["dimensions"])
+        return np.array(keys, np.int64), _byte_matrix(found, self.entry.about["dimensions"])
 
     def forget(self, connection: Connection, keys: Collection[int]) -> None:
-        own = select(codes.c.cell).join(cells).where(cells.c.search == self.entry.key)
-        homes = {
+        query = select(codes.c.cell).join(cells).where(cells.c.search == self.entry.key)
+        affected = {
             cell
-            for some in tasks.in_batches(list(keys))
-            for cell in connection.scalars(own.where(codes.c.lesson.in_(some)))
+            for batch in tasks.in_batches(list(keys))
+            for cell in connection.scalars(query.where(codes.c.lesson.in_(batch)))
         }
-        for cell_key in homes:
-            members, table = self._members(connection, cell_key)
-            left = self._opened(connection).sq.decode(table[~np.isin(members, list(keys))]).sum(axis=0)
-            centre = (left / max(float(np.linalg.norm(left)), 1e-12)).astype("<f4").tobytes()
+        for cell_key in affected:
+            members, matrix = self._members(connection, cell_key)
+            remaining_sum = (
+                self._opened(connection).sq.decode(matrix[~np.isin(members, list(keys))]).sum(axis=0)
+            )
+            centre = (
+                (remaining_sum / max(float(np.linalg.norm(remaining_sum)), 1e-12)).astype("<f4").tobytes()
+            )
             connection.execute(update(cells).where(cells.c.key == cell_key).values(centre=centre))
 
 
 def forget(connection: Connection, task: Task, keys: Collection[int]) -> None:
-    """Before the lessons go. A centre is a mean of vectors, and in a small cell would give one away."""
+    """Call this before the lessons go. A centre is a mean, and in a small cell would give a vector away."""
     for entry in entries(connection, task):
         if "reach" in entry.about:
             try:
@@ -159,12 +165,15 @@ def forget(connection: Connection, task: Task, keys: Collection[int]) -> None:
 
 
 def _exact_neighbours(connection: Connection, task: Task, questions: NDArray[np.float32]) -> list[list[int]]:
-    """Without the nearest of all, which is the question's own lesson."""
+    """Return each question's neighbours, without the nearest of all, which is its own lesson."""
     import faiss
 
-    heap, last = faiss.ResultHeap(len(questions), _TEST_NEIGHBOURS + 1, keep_max=True), 0
-    while (page := lessons.embedded_after(connection, task, last, 20_000))[0]:
-        keys, vectors = page
+    heap = faiss.ResultHeap(len(questions), _TEST_NEIGHBOURS + 1, keep_max=True)
+    last = 0
+    while True:
+        keys, vectors = lessons.embedded_after(connection, task, last, 20_000)
+        if not keys:
+            break
         scores, rows = faiss.knn(questions, vectors, _TEST_NEIGHBOURS + 1, faiss.METRIC_INNER_PRODUCT)
         heap.add_result(scores, np.where(rows < 0, -1, np.array(keys)[rows]))
         last = keys[-1]
@@ -172,7 +181,7 @@ def _exact_neighbours(connection: Connection, task: Task, questions: NDArray[np.
     return [[key for key in keys[1:] if key > 0] for keys in heap.I.tolist()]
 
 
-def _table(blobs: Sequence[bytes], width: int) -> NDArray[np.uint8]:
+def _byte_matrix(blobs: Sequence[bytes], width: int) -> NDArray[np.uint8]:
     if any(not isinstance(blob, bytes) or len(blob) != width for blob in blobs):
         raise IndexDamaged
     return np.frombuffer(b"".join(blobs), np.uint8).reshape(len(blobs), width)

@@ -37,10 +37,17 @@ _STOP_WORDS = re.compile(
 
 @dataclass(frozen=True)
 class Passage:
+    """A piece of text that the agent can read.
+
+    Attributes:
+        title: The title of its document or section.
+        text: The text itself.
+        source: Where it is: a file, with its page or line.
+    """
+
     title: str
     text: str
     source: str = ""
-    """Where it is: a file, with its page or line."""
 
 
 class PassageIndex:
@@ -57,7 +64,7 @@ class PassageIndex:
             raise
 
     def stamps(self) -> dict[str, str]:
-        """What each file looked like when it was indexed."""
+        """Return what each file looked like when it was indexed."""
         with self._lock:
             return dict(self._connection.execute("SELECT name, stamp FROM files"))
 
@@ -91,7 +98,7 @@ class PassageIndex:
                     connection.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", words)
 
     def vectors_of(self, names: Iterable[str]) -> dict[tuple[str, str], NDArray[np.float32]]:
-        """By title and text, so that a file that has changed is embedded only where it has."""
+        """Return the files' vectors by title and text, so that only changed passages are embedded again."""
         query = "SELECT title, text, vector FROM passages WHERE file = ?"
         with self._lock:
             rows = [row for name in names for row in self._connection.execute(query, (name,))]
@@ -111,14 +118,14 @@ class PassageIndex:
     def search(
         self, words: str, vector: NDArray[np.float32], count: int, skip: Collection[tuple[str, str]]
     ) -> list[Passage]:
-        """The best by meaning and by any words, except those whose title and text are in `skip`."""
+        """Return the best by meaning and by words, except those whose title and text are in `skip`."""
         depth = _CANDIDATES + len(skip)
-        merit: Counter[int] = Counter()
+        fused_scores: Counter[int] = Counter()
         with self._lock:
             for ranking in (self._by_meaning(vector, depth), self._by_words(words, depth)):
-                merit.update({key: 1_000_000 // (_FUSION + rank) for rank, key in enumerate(ranking)})
+                fused_scores.update({key: 1_000_000 // (_FUSION + rank) for rank, key in enumerate(ranking)})
             found: dict[tuple[str, str], Passage] = {}
-            for key, _ in merit.most_common():
+            for key, _ in fused_scores.most_common():
                 row = self._connection.execute(
                     "SELECT title, text, source FROM passages WHERE key = ?", (key,)
                 ).fetchone()

@@ -18,12 +18,12 @@ from mentee.memory.search.ann import AnnIndex, register
 from mentee.task import Task
 
 _SEARCH_WIDTH = 100
-_WIDEST_SEARCH = 1000
-_MOST_MEGABYTES_TO_BUILD = 2048
+_MAX_SEARCH_WIDTH = 1000
+_MAX_BUILD_MEGABYTES = 2048
 
 
 class HnswIndex(AnnIndex):
-    most_dimensions = 4000
+    max_dimensions = 4000
 
     @classmethod
     def start(cls, database: Database, task: Task, size: int, dimensions: int) -> None:
@@ -58,9 +58,9 @@ class HnswIndex(AnnIndex):
             lock = f"SELECT pg_try_advisory_lock('points'::regclass::oid::int, {self.entry.key})"
             if connection.execute(lock.encode()).fetchone() != (True,):
                 return None
-            if connection.execute(self._is_valid.encode()).fetchone() != (True,):
+            if connection.execute(self._validity_query.encode()).fetchone() != (True,):
                 for statement in (
-                    f"SET maintenance_work_mem = '{min(megabytes, _MOST_MEGABYTES_TO_BUILD)}MB'",
+                    f"SET maintenance_work_mem = '{min(megabytes, _MAX_BUILD_MEGABYTES)}MB'",
                     "SET max_parallel_maintenance_workers = 0",  # Containers lack their shared memory.
                     f"DROP INDEX CONCURRENTLY IF EXISTS {self._name}",
                     f"CREATE INDEX CONCURRENTLY {self._name} ON points"
@@ -72,14 +72,14 @@ class HnswIndex(AnnIndex):
         return self.entry.about
 
     @property
-    def _is_valid(self) -> str:
+    def _validity_query(self) -> str:
         return f"SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass('{self._name}')"
 
-    def is_there(self, connection: Connection) -> bool:
-        return bool(connection.exec_driver_sql(self._is_valid).scalar())
+    def exists(self, connection: Connection) -> bool:
+        return bool(connection.exec_driver_sql(self._validity_query).scalar())
 
     def candidates(self, connection: Connection, vectors: NDArray[np.float32], count: int) -> list[list[int]]:
-        width = min(max(_SEARCH_WIDTH, 2 * count), _WIDEST_SEARCH)
+        width = min(max(_SEARCH_WIDTH, 2 * count), _MAX_SEARCH_WIDTH)
         connection.exec_driver_sql(  # Deleted points stay a while, and the scan must go past them.
             f"SET LOCAL hnsw.ef_search = {width}; SET LOCAL hnsw.iterative_scan = relaxed_order;"
             " SET LOCAL enable_seqscan = off"
