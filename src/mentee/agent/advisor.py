@@ -1,4 +1,4 @@
-"""The advisor: analyses a situation in the abstract, recalls advice that helped in like ones, and advises."""
+"""The advisor analyses a situation in the abstract, recalls advice from similar ones, and advises."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from mentee.sources import Sources
 
 Person = Callable[[str], object]
 
-_RECALLED = 2
+_RECALL_COUNT = 2
 _EXAMPLE_TOKENS = 160
 _ANALYSIS = (
     Field("reasoning", openings=("The agent",), tokens=28),
@@ -40,43 +40,43 @@ class Advisor:
 
     async def advise(self, run: Run, episode: Episode, pending: Step, trigger: Trigger) -> GivenAdvice | None:
         situation = self.client.describe(episode.question.text, [*episode.steps, pending])
-        if self._person and (given := await self._ask_person(run, episode, pending, trigger, self._person)):
-            return given
+        if self._person:
+            given = await self._ask_person(run, episode, pending, trigger, self._person)
+            if given:
+                return given
         analysis = await self.analyse(run, episode, situation) if self._behaviour.use_memory else ""
         recalled = await self._nearest(run, analysis) if analysis else []
         written = await self.client.ask(
             run, episode, "advice", _ADVICE, situation=situation, examples=list(map(self._shown, recalled))
         )
-        return (
-            GivenAdvice(written["advice"], trigger, analysis, tuple(one.id for one in recalled))
-            if written
-            else None
-        )
+        if not written:
+            return None
+        return GivenAdvice(written["advice"], trigger, analysis, tuple(piece.id for piece in recalled))
 
     async def analyse(self, run: Run, episode: Episode, situation: str) -> str:
-        """The key to the memory. It leaves out the topic, so that advice carries over to other topics."""
+        """Write the key to the memory. It leaves out the topic, so that advice carries over to others."""
         written = await self.client.ask(run, episode, "analysis", _ANALYSIS, situation=situation)
         return " ".join(filter(None, written.values())) if written else ""
 
     async def _nearest(self, run: Run, analysis: str) -> list[Advice]:
-        depth = _RECALLED
+        depth = _RECALL_COUNT
         while True:
             (nearest,) = (await self._retriever.retrieve(run, [Example(analysis)], depth)).nearest
             active = [
-                one for one in map(Advice.of, nearest) if not (self._behaviour.retires and one.is_retired)
+                piece
+                for piece in map(Advice.of, nearest)
+                if not (self._behaviour.retires and piece.is_retired)
             ]
-            if len(active) >= _RECALLED or len(nearest) < depth:
-                return active[:_RECALLED]
+            if len(active) >= _RECALL_COUNT or len(nearest) < depth:
+                return active[:_RECALL_COUNT]
             depth *= 4
 
-    def _shown(self, one: Advice) -> dict[str, str]:
-        reflection = one.details.reflection if self._behaviour.reflections else None
-        why = (
-            f"{reflection.causal_feature.rstrip('.')}. {reflection.feature_explanation}".strip(". ")
-            if reflection
-            else ""
-        )
-        parts = {"analysis": one.analysis, "text": one.text, "why": why}
+    def _shown(self, piece: Advice) -> dict[str, str]:
+        reflection = piece.details.reflection if self._behaviour.reflections else None
+        why = ""
+        if reflection:
+            why = f"{reflection.causal_feature.rstrip('.')}. {reflection.feature_explanation}".strip(". ")
+        parts = {"analysis": piece.analysis, "text": piece.text, "why": why}
         return {name: as_line(clipped(text, _EXAMPLE_TOKENS)) for name, text in parts.items()}
 
     async def _ask_person(
@@ -99,5 +99,5 @@ class Advisor:
         try:
             record = replace(record, analysis=await self.analyse(run, episode, situation) or situation)
         finally:  # Even if the model is down, what the person typed is not lost.
-            await context.write(lambda c: advice.add_own(c, tasks.require(c, context.name), record))
+            await context.write(lambda c: advice.add_from_person(c, tasks.require(c, context.name), record))
         return GivenAdvice(text, trigger, record.analysis)

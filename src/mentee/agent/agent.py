@@ -38,15 +38,33 @@ _Questions = _Path | Iterable[Row]
 class Agent:
     """Answers questions by searching, and asks an advisor when it is stuck.
 
+    Close it when you are done, or use it in a `with` block.
+
     Args:
-        model, advisor, judge: Specs or functions. Each defaults to the one before it.
+        memory: A file, or a PostgreSQL URL, that holds the advice.
+        task: The name of the advice's task in that memory.
+        model: The model that searches and answers: a spec, or a function from chat messages to text.
+        advisor: The model that advises and reflects. By default, `model`.
+        judge: The model that compares answers with the truth while learning. By default, `advisor`.
+        embedder: A spec, or a function from a list of texts to their vectors.
         docs: A folder of documents to search, for questions that bring no context of their own.
         tools: Functions of one text that the agent may call. It is shown their names and docstrings.
-        person: A function that is given the situation and returns a person's advice, which is then kept.
+        person: A function that is given the situation and returns a person's advice, which is then stored.
         published: Behave as SARA does, with none of our additions.
-        advice, use_memory, reflections: Switch off the advisor, its memory, or the reflections in it.
+        advice: Whether the agent has an advisor.
+        use_memory: Whether the advisor is shown stored advice.
+        reflections: Whether stored advice is shown with the reflection on why it helped.
+        max_steps: The most steps for one question, after which the agent gives its best guess.
+        concurrency: The most calls in flight at once.
+        max_cost: A hard cap in US dollars on all that this agent does.
+        max_calls: A hard cap on its calls.
+        prompts: A folder of templates that replace the built-in ones of the same name.
+        progress: Whether to show progress on standard error.
+        trust_remote_code: Lets a sentence-transformers embedder run code from its repository.
 
-    The other arguments are those of `Learner`.
+    Attributes:
+        memory: The whole memory, as a `Memory`.
+        task: The task that holds the advice, as a `TaskMemory`.
     """
 
     def __init__(
@@ -81,18 +99,18 @@ class Agent:
             max_steps=whole_number("max_steps", max_steps, 1, 100),
         )
         caller = Caller(Budget(max_cost, max_calls), concurrency)
-        templates, own_tools = load_templates(prompts), Tools(tools)
+        templates, user_tools = load_templates(prompts), Tools(tools)
         database = database_at(memory)
-        with ExitStack() as on_refusal:
-            self.memory = on_refusal.enter_context(Memory(database))
+        with ExitStack() as on_error:
+            self.memory = on_error.enter_context(Memory(database))
             self.task = self.memory.task(task)
-            chosen = ModelChoice(model, advisor, embedder, judge)
+            choice = ModelChoice(model, advisor, embedder, judge)
             resolver = Resolver(Progress(progress), trust_remote_code)
             session = Session(database, ModelPool(resolver, caller))
-            context = TaskContext(session, task, chosen, templates, resolver.progress)
+            context = TaskContext(session, task, choice, templates, resolver.progress)
             self._docs = None if docs is None else Path(docs).expanduser()
-            self._runner = runner = AgentRunner(context, behaviour, own_tools, self._docs, person)
-            on_refusal.pop_all()
+            self._runner = runner = AgentRunner(context, behaviour, user_tools, self._docs, person)
+            on_error.pop_all()
         self._background = background = Background()
         self._close = weakref.finalize(self, lambda: background.close(runner.close()))
 
@@ -102,35 +120,62 @@ class Agent:
         return self._runner.context.caller.budget.spent
 
     def ask(self, question: str | Row, *, on_step: OnStep | None = None) -> Episode:
-        """Answer a text or a HotpotQA record. `on_step` is called with each step as it happens."""
+        """Answer one question.
+
+        Args:
+            question: A text, or a HotpotQA record, which may bring its own paragraphs to search.
+            on_step: A function that is called with each step as it happens.
+        """
         return self._background.run(self._ask(question, on_step))
 
     async def aask(self, question: str | Row, *, on_step: OnStep | None = None) -> Episode:
+        """The async form of `ask`, with the same arguments."""
         return await self._background.arun(self._ask(question, on_step))
 
     def run(self, questions: _Questions, *, on_step: OnStep | None = None) -> list[Episode]:
-        """Answer a file or list of questions. If it is stopped, the next call reuses what was paid for."""
+        """Answer many questions, in order. If it is stopped, the next call reuses what was paid for.
+
+        Args:
+            questions: A file of questions, or their records.
+            on_step: A function that is called with each step as it happens.
+        """
         return self._background.run(self._run([question_of(row) for row in self._rows(questions)], on_step))
 
     def learn(self, questions: _Questions, *, on_step: OnStep | None = None) -> AdviceReport:
-        """Keep the advice that helps on these questions, or that helped in an earlier run's results."""
+        """Store the advice that helps on these questions. If it is stopped, calling it again resumes.
+
+        Args:
+            questions: A file or records of questions with their true answers, or an earlier run's results.
+            on_step: A function that is called with each step as it happens.
+        """
         return self._background.run(learn(self._runner, self._rows(questions), on_step))
 
     def import_sara(self, *paths: _Path) -> dict[str, int]:
-        """Add SARA's `advisory_memory.json`, or its logs. Each piece of advice in a log costs one call."""
+        """Add advice from SARA's files, and return how many pieces were added or left out, by cause.
+
+        Args:
+            paths: SARA's `advisory_memory.json`, or its logs. Each piece of advice in a log costs one call.
+        """
         return self._background.run(import_files(self._runner, read_sara_files(paths)))
 
     def advice(self) -> list[Advice]:
-        """All that the advisor remembers. `agent.task.forget(id)` forgets a piece."""
+        """Return all that the advisor remembers. `agent.task.forget(id)` forgets a piece."""
         self._background.run(self._runner.open_task())
         return [Advice.of(lesson) for lesson in self.task.lessons()]
 
     def edit_advice(self, id: str, text: str) -> Advice:
+        """Reword a piece of advice. Its counts of helping and hurting start again from zero.
+
+        Args:
+            id: The advice's id.
+            text: Its new wording.
+        """
         self._background.run(self._runner.open_task())
         with self._runner.context.database.write() as connection:
             return advice.edit(connection, tasks.require(connection, self.task.name), id, text)
 
     def close(self) -> None:
+        """Stop the agent's models, and release its connections."""
         self._close()
 
     def __enter__(self) -> Self:

@@ -5,24 +5,35 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Behaviour:
+    """The switches and limits of the agent's loop.
+
+    Attributes:
+        max_steps: The most steps for one question.
+        free_requests: The number of requests for advice that cost no step.
+        advice: Whether there is an advisor.
+        use_memory: Whether the advisor is shown stored advice.
+        reflections: Whether stored advice is shown with its reflection.
+        searches_bodies: Whether to search titles and bodies by words and meaning, following names.
+            Otherwise only the meaning of titles is searched.
+        opening_passages: The number of passages found with the question itself, before the first step.
+        passages: The number of passages from each search.
+        nudges: How often advice is given unasked, when the agent is stuck.
+        gives_up: Whether it must answer once it has made one search, or asked for advice, three times.
+        verifies: Whether learning replays an episode without the advice, to see if the outcome changes.
+        retires: Whether advice that keeps hurting is no longer offered.
+    """
+
     max_steps: int = 8
     free_requests: int = 2
-    """Requests for advice that cost no step."""
     advice: bool = True
     use_memory: bool = True
     reflections: bool = True
     searches_bodies: bool = True
-    """By words and meaning over titles and bodies, following names. Otherwise by titles' meaning alone."""
     opening_passages: int = 3
-    """Found with the question itself, before the first step."""
     passages: int = 1
-    """From each search."""
     nudges: int = 1
-    """Times that advice is given unasked, when the agent is stuck."""
     gives_up: bool = True
-    """The third time that it makes one search, or asks for advice, it must give its best answer."""
     verifies: bool = True
-    """Learning replays an episode without the advice, to see whether it changed the outcome."""
     retires: bool = True
 
 

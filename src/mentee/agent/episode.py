@@ -22,46 +22,76 @@ Trigger = Literal["asked", "repeated_search", "unsupported_answer"]
 
 @dataclass(frozen=True)
 class GivenAdvice:
+    """Advice that the agent got during an episode.
+
+    Attributes:
+        text: What the advisor said.
+        trigger: Why it was given: `"asked"`, `"repeated_search"` or `"unsupported_answer"`.
+        analysis: The situation in the abstract, by which stored advice was retrieved.
+        drew_on: The ids of the stored advice that the advisor was shown.
+    """
+
     text: str
     trigger: Trigger = "asked"
     analysis: str = ""
     drew_on: tuple[str, ...] = ()
-    """The ids of the stored advice that the advisor was shown."""
 
 
 @dataclass(frozen=True)
 class Step:
+    """One action of the agent, and what came of it.
+
+    Attributes:
+        action: `"Search"`, `"SeekAdvice"`, `"PredictAnswer"` or a tool's name. None if the reply held none.
+        argument: The query, the answer or the tool's input.
+        thought: The agent's reasoning before it acted.
+        passages: What a search or a tool returned.
+        advice: The advice that was given at this step.
+        remark: What the agent is told besides, such as a tool's error.
+        is_free: Whether the step does not count towards `max_steps`.
+    """
+
     action: str | None
-    """None if the reply held no action."""
     argument: str = ""
     thought: str = ""
     passages: tuple[Passage, ...] = ()
-    """What a search or a tool returned."""
     advice: GivenAdvice | None = None
     remark: str = ""
-    """What the agent is told besides, such as a tool's error."""
     is_free: bool = False
 
 
 @dataclass
 class Episode:
+    """One question, and all that happened on the way to its answer.
+
+    Attributes:
+        question: What was asked.
+        answer: The agent's answer, if it gave one.
+        ended: `"answered"`, `"step_limit"`, `"stuck"`, `"no_action"` or `"failed"`. After the middle three,
+            the answer is the agent's best guess.
+        steps: What the agent did, in order.
+        error: Why the episode failed, if it did.
+        can_retry: Whether asking again may get past that failure.
+        usage: What was spent by each role: `"agent"`, `"advisor"` and `"judge"`.
+        transcripts: The prompts and replies of each role.
+        began: When it began, in seconds since the epoch.
+    """
+
     question: Question
     answer: str | None = None
     ended: Ending = "failed"
-    """After `step_limit`, `stuck` and `no_action`, the answer is the agent's best guess, if it gave one."""
     steps: list[Step] = field(default_factory=list, repr=False)
     error: str | None = None
     can_retry: bool = field(default=False, repr=False)
     usage: dict[str, Usage] = field(default_factory=lambda: defaultdict(Usage), repr=False)
-    """For each role: agent, advisor, judge."""
     transcripts: dict[str, list[dict[str, Any]]] = field(
         default_factory=lambda: defaultdict(list), repr=False
     )
-    """For each role, its prompts and replies."""
     began: float = field(default_factory=time.time, repr=False, compare=False)
 
     @property
     def passages(self) -> list[Passage]:
+        """Every passage that the agent read, in order."""
         return [passage for step in self.steps for passage in step.passages]
 
     @property
@@ -71,11 +101,16 @@ class Episode:
 
     @property
     def steps_used(self) -> int:
+        """The number of steps that count towards `max_steps`."""
         return sum(not step.is_free for step in self.steps)
 
     def to_dict(self, transcripts: bool = False) -> dict[str, Any]:
-        """The keys that a run adds to a question's row. The first three are SARA's."""
-        result = {
+        """Return the keys that a run adds to a question's row. The first three are SARA's.
+
+        Args:
+            transcripts: Whether to include every prompt and reply.
+        """
+        result: dict[str, Any] = {
             "resp_answer": self.answer,
             "seekadvice": any(step.advice for step in self.steps),
             "steps": self.steps_used,
@@ -86,8 +121,11 @@ class Episode:
             "trajectory": [asdict(step) for step in self.steps],
             "transcripts": self.transcripts,
         }
-        left_out = {"resp_answer": self.answer is None, "transcripts": not transcripts}
-        return {key: value for key, value in result.items() if not left_out.get(key)}
+        if self.answer is None:
+            del result["resp_answer"]
+        if not transcripts:
+            del result["transcripts"]
+        return result
 
     @classmethod
     def from_result(cls, row: Row) -> "Episode":
@@ -107,16 +145,22 @@ _STEPS = pydantic.TypeAdapter(list[Step])
 
 
 def passages_behind(passages: list[Passage], answer: str) -> list[Passage]:
-    """Those that hold most of the answer's words, if that is at least half."""
+    """Return the passages that hold the most words of the answer, if that is at least half of them."""
     words = normalised(answer).split()
     if words in (["yes"], ["no"]):
         return passages
-    read = [(one, f" {normalised(f'{one.title} {one.text}')} ") for one in passages]
-    held = [
-        (one, sum((f" {word} " if word.isascii() else word) in text for word in words)) for one, text in read
-    ]
-    most = max((count for _, count in held), default=0)
-    return [one for one, count in held if count == most > 0 and 2 * most >= len(words)]
+    counts = [_count_words_in(passage, words) for passage in passages]
+    highest = max(counts, default=0)
+    if highest == 0 or 2 * highest < len(words):
+        return []
+    return [passage for passage, count in zip(passages, counts, strict=True) if count == highest]
+
+
+def _count_words_in(passage: Passage, words: list[str]) -> int:
+    text = f" {normalised(f'{passage.title} {passage.text}')} "
+    # Some scripts put no spaces between words, so only ASCII words must match whole.
+    patterns = [f" {word} " if word.isascii() else word for word in words]
+    return sum(pattern in text for pattern in patterns)
 
 
 def record_call(episode: Episode, role: str, prompt: tuple[Message, ...], reply: str, usage: Usage) -> None:

@@ -21,45 +21,51 @@ from mentee.models.calls.run import Run
 from mentee.progress import Progress
 from mentee.util.cache import cache_error, cache_folder, make_writable
 from mentee.util.text import counted, storable
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
-_BATCH = 256
+_PASSAGES_PER_BATCH = 256
 _File = tuple[str, str | None, Sequence[Passage]]
 
 
 class Library:
     def __init__(self, embedder: Embedder, searches_bodies: bool, path: Path | None = None) -> None:
         self._embedder, self._searches_bodies, self._path = embedder, searches_bodies, path
-        with self._explained():
+        with self._translated_errors():
             self._index = PassageIndex(path)
         self.size = 0
 
     @classmethod
     def of_folder(cls, folder: Path, embedder: Embedder, searches_bodies: bool) -> "Library":
         """Its index is kept in the cache, one for each folder and way of embedding."""
-        whose, how = (
+        folder_hash, method_hash = (
             hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
             for text in (str(folder.resolve()), f"{embedder.spec} {embedder.identity} {searches_bodies}")
         )
         return cls(
-            embedder, searches_bodies, make_writable(cache_folder() / "documents" / whose) / f"{how}.sqlite"
+            embedder,
+            searches_bodies,
+            make_writable(cache_folder() / "documents" / folder_hash) / f"{method_hash}.sqlite",
         )
 
     async def add(self, run: Run, files: Sequence[_File]) -> None:
-        passages = [(one.title, one.text) for *_, its_own in files for one in its_own]
-        with self._explained():
+        passages = [(passage.title, passage.text) for *_, file_passages in files for passage in file_passages]
+        with self._translated_errors():
             known = await asyncio.to_thread(self._index.vectors_of, [name for name, *_ in files if name])
-            if new := [passage for passage in passages if passage not in known]:
+            new = [passage for passage in passages if passage not in known]
+            if new:
                 texts = [f"{title}\n{text}" if self._searches_bodies else title for title, text in new]
                 known |= zip(new, await run.embed(self._embedder, texts), strict=True)
-            await asyncio.to_thread(self._index.replace, files, np.array([known[one] for one in passages]))
+            vectors = np.array([known[passage] for passage in passages])
+            await asyncio.to_thread(self._index.replace, files, vectors)
         self.size += len(passages)
 
     async def follow(self, caller: Caller, folder: Path, progress: Progress) -> None:
         """Index the files that are new or changed, and drop those that are gone."""
         assert self._path
-        journal, is_finished = AnsweringJournal(self._path.with_suffix(".replies"), outlives_run=False), False
+        journal = AnsweringJournal(self._path.with_suffix(".replies"), outlives_run=False)
+        is_finished = False
         try:
             await self._follow(Run(caller, journal), folder, progress)
             is_finished = True
@@ -75,7 +81,7 @@ class Library:
                 other.unlink(missing_ok=True)
 
     async def _follow(self, run: Run, folder: Path, progress: Progress) -> None:
-        with self._explained():
+        with self._translated_errors():
             stamps, known = await asyncio.to_thread(lambda: (_stamps(folder), self._index.stamps()))
         changed = [name for name, (_, stamp) in stamps.items() if known.get(name) != stamp]
         removed: list[_File] = [(name, None, ()) for name in known if name not in stamps]
@@ -83,10 +89,10 @@ class Library:
             await self.add(run, removed)
         waiting = iter(changed)
         with progress.track("Indexing", len(changed)) as advance:
-            while batch := await asyncio.to_thread(_read_some, waiting, stamps):
+            while batch := await asyncio.to_thread(_read_batch, waiting, stamps):
                 await self.add(run, batch)
                 advance(len(batch))
-        with self._explained():
+        with self._translated_errors():
             if removed or known.keys() & changed:
                 await asyncio.to_thread(self._wipe)
             self.size = self._index.count()
@@ -99,14 +105,14 @@ class Library:
             )
         if not self.size:
             raise InputError(
-                f"{folder} holds no readable .txt, .md, .html, .pdf or .jsonl file. Check --docs."
+                f"{folder} holds no readable .txt, .md, .html, .pdf or .jsonl file. Check {argument('docs')}."
             )
 
     async def search(self, run: Run, query: str, count: int, read: Sequence[Passage]) -> list[Passage]:
         """A passage that has been read is never returned again."""
         (vector,) = await run.embed(self._embedder, [query])
-        skip = {(one.title, one.text) for one in read}
-        with self._explained():
+        skip = {(passage.title, passage.text) for passage in read}
+        with self._translated_errors():
             if not self._searches_bodies:
                 return await asyncio.to_thread(self._index.search, "", vector, count, skip)
             ranked = await asyncio.to_thread(self._index.search, query, vector, max(count, CANDIDATES), skip)
@@ -116,7 +122,7 @@ class Library:
         self._index.close()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
@@ -125,7 +131,7 @@ class Library:
 
 def _stamps(folder: Path) -> dict[str, tuple[Path, str]]:
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. --docs takes a folder of documents.")
+        raise InputError(f"{folder} is not a folder. {argument('docs')} takes a folder of documents.")
     statuses = ((path, path.stat()) for path in find_documents(folder))
     return {
         storable(path.relative_to(folder).as_posix()): (path, f"{status.st_size} {status.st_mtime_ns}")
@@ -133,10 +139,10 @@ def _stamps(folder: Path) -> dict[str, tuple[Path, str]]:
     }
 
 
-def _read_some(waiting: Iterator[str], stamps: dict[str, tuple[Path, str]]) -> list[_File]:
+def _read_batch(waiting: Iterator[str], stamps: dict[str, tuple[Path, str]]) -> list[_File]:
     batch: list[_File] = []
-    passages = 0
-    while passages < _BATCH and (name := next(waiting, None)) is not None:
+    passage_count = 0
+    for name in waiting:
         path, stamp = stamps[name]
         try:
             sections = read_passages(path)
@@ -144,15 +150,12 @@ def _read_some(waiting: Iterator[str], stamps: dict[str, tuple[Path, str]]) -> l
             log.warning("Leaving out a document: %s", error)
             batch.append((name, None, ()))  # Without a stamp, it is tried and reported again next time.
             continue
-        batch.append(
-            (
-                name,
-                stamp,
-                [
-                    Passage(one.title, one.text, f"{name}, {one.place}" if one.place else name)
-                    for one in sections
-                ],
-            )
-        )
-        passages += len(sections)
+        passages = [
+            Passage(section.title, section.text, f"{name}, {section.place}" if section.place else name)
+            for section in sections
+        ]
+        batch.append((name, stamp, passages))
+        passage_count += len(passages)
+        if passage_count >= _PASSAGES_PER_BATCH:
+            break
     return batch

@@ -1,6 +1,6 @@
 """Chooses among a search's best passages by following names, as a reader follows links.
 
-The second fact that a question needs is seldom like the question: it is named in the passage with the first.
+The second fact that a question needs seldom resembles it, but is named in the passage with the first.
 """
 
 import html
@@ -15,18 +15,21 @@ _FOLLOWED = 2
 
 
 def follow_links(query: str, ranked: Sequence[Passage], count: int) -> list[Passage]:
-    """Those whose title is in the query, or in one of the first that were chosen, move ahead of the rest."""
+    """Passages whose title is in the query, or in one of the first chosen, move ahead of the rest."""
     chosen: list[Passage] = []
     waiting = list(ranked)
 
     def times_named(passage: Passage) -> int:
         name = _name(passage)
-        if not name.strip() or any(name in _name(one) for one in chosen):
+        if not name.strip() or any(name in _name(earlier) for earlier in chosen):
             return 0
-        return (name in _words(query)) + any(name in _words(one.text) for one in chosen[:_FOLLOWED])
+        is_in_query = name in _words(query)
+        is_linked = any(name in _words(earlier.text) for earlier in chosen[:_FOLLOWED])
+        return [is_in_query, is_linked].count(True)
 
     while waiting and len(chosen) < count:
-        chosen.append(best := max(waiting, key=times_named))
+        best = max(waiting, key=times_named)
+        chosen.append(best)
         waiting.remove(best)
     return chosen
 

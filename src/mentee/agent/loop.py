@@ -31,8 +31,8 @@ from mentee.sources import Sources
 
 OnStep = Callable[[Step], object]
 
-_REPLIES_WITHOUT_ACTION = 3
-_TIMES_IN_VAIN = 3
+_MAX_REPLIES_WITHOUT_ACTION = 3
+_MAX_REPEATS = 3
 _WHY_STUCK: dict[Trigger, str] = {
     "repeated_search": "You have searched for that already.",
     "unsupported_answer": "That answer is in none of the passages.",
@@ -41,7 +41,7 @@ _WHY_STUCK: dict[Trigger, str] = {
 
 @dataclass(frozen=True)
 class Models:
-    """Who takes part in an episode."""
+    """The models, tools and templates that take part in an episode."""
 
     model: Model
     advisor: Advisor | None
@@ -70,59 +70,62 @@ class Loop:
             episode.ended = await self._take_steps()
             if episode.ended != "answered":
                 await self._ask_for_best_answer()
-        except CallError as fault:
-            episode.ended, episode.error, episode.can_retry = "failed", str(fault), fault.can_retry
+        except CallError as error:
+            episode.ended, episode.error, episode.can_retry = "failed", str(error), error.can_retry
         return episode
 
     async def _take_steps(self) -> Ending:
         episode = self._episode
-        if not episode.steps and self._library and (count := self._behaviour.opening_passages):
+        count = self._behaviour.opening_passages
+        if count and self._library and not episode.steps:
             opening = Step(SEARCH, episode.question.text, "I start from the question itself.", is_free=True)
             self._add(await self._search(opening, count))
         while episode.steps_used < self._behaviour.max_steps:
-            self._add(step := await self._act(await self._decide(self._actions())))
+            decision = await self._decide(self._actions())
+            step = await self._act(decision)
+            self._add(step)
             if step.action == PREDICT_ANSWER and not step.remark:
                 episode.answer = step.argument
                 return "answered"
-            if (
-                sum(not one.action for one in episode.steps[-_REPLIES_WITHOUT_ACTION:])
-                == _REPLIES_WITHOUT_ACTION
-            ):
+            if self._has_stopped_acting():
                 return "no_action"
-            if self._behaviour.gives_up and self._is_going_round():
+            if self._behaviour.gives_up and self._is_repeating_itself():
                 return "stuck"
         return "step_limit"
 
-    def _is_going_round(self) -> bool:
+    def _has_stopped_acting(self) -> bool:
+        recent = self._episode.steps[-_MAX_REPLIES_WITHOUT_ACTION:]
+        return len(recent) == _MAX_REPLIES_WITHOUT_ACTION and not any(step.action for step in recent)
+
+    def _is_repeating_itself(self) -> bool:
         tried = Counter(
             (step.action, "" if step.action == SEEK_ADVICE else normalised(step.argument))
             for step in self._episode.steps
             if step.action in (SEARCH, SEEK_ADVICE)
         )
-        return max(tried.values(), default=0) >= _TIMES_IN_VAIN
+        return max(tried.values(), default=0) >= _MAX_REPEATS
 
     async def _ask_for_best_answer(self) -> None:
         step = await self._decide([PREDICT_ANSWER], is_last=True)
         self._add(replace(step, is_free=True))
-        earlier = [
-            one.argument for one in self._episode.steps if one.action == PREDICT_ANSWER and one.argument
+        answers = [
+            earlier.argument
+            for earlier in self._episode.steps
+            if earlier.action == PREDICT_ANSWER and earlier.argument
         ]
-        self._episode.answer = earlier[-1] if earlier else None
+        self._episode.answer = answers[-1] if answers else None
 
     def _actions(self) -> list[str]:
         read = sum(len(step.passages) for step in self._episode.steps if step.action == SEARCH)
         has_more = self._library and read < self._library.size
-        own = list(self._models.tools.descriptions)
+        actions = [SEARCH] if has_more else []
+        actions += self._models.tools.descriptions
         # The embedded model must act on advice before it may ask again, or it asks for ever.
-        must_act = self._models.model.needs_scaffolding and any(
-            one.advice for one in self._episode.steps[-1:]
-        )
-        return [
-            *([SEARCH] if has_more else []),
-            *own,
-            *([SEEK_ADVICE] if self._advisor and not must_act else []),
-            PREDICT_ANSWER,
-        ]
+        was_just_advised = any(step.advice for step in self._episode.steps[-1:])
+        must_act = self._models.model.needs_scaffolding and was_just_advised
+        if self._advisor and not must_act:
+            actions.append(SEEK_ADVICE)
+        return [*actions, PREDICT_ANSWER]
 
     async def _decide(self, actions: Sequence[str], is_last: bool = False) -> Step:
         episode = self._episode
@@ -144,7 +147,7 @@ class Loop:
                 step, action=None, remark=f"That was no action. Take one of: {', '.join(self._actions())}."
             )
         if step.action == SEEK_ADVICE:
-            requests = sum(one.action == SEEK_ADVICE for one in self._episode.steps)
+            requests = sum(earlier.action == SEEK_ADVICE for earlier in self._episode.steps)
             return await self._with_advice(
                 replace(step, is_free=requests < self._behaviour.free_requests), "asked"
             )
@@ -160,22 +163,17 @@ class Loop:
         if step.action == PREDICT_ANSWER:
             return step
         result, has_worked = await self._models.tools.call(step.action, step.argument)
-        return (
-            replace(step, passages=(Passage(step.action, result, "tool"),))
-            if has_worked
-            else replace(step, remark=result)
-        )
+        if not has_worked:
+            return replace(step, remark=result)
+        return replace(step, passages=(Passage(step.action, result, "tool"),))
 
     def _why_stuck(self, step: Step) -> Trigger | None:
         """Small models seldom ask for advice, so the signs of being stuck ask for them."""
         steps = self._episode.steps
-        if (
-            not self._advisor
-            or sum(bool(one.advice and one.advice.trigger != "asked") for one in steps)
-            >= self._behaviour.nudges
-        ):
+        nudges = [earlier for earlier in steps if earlier.advice and earlier.advice.trigger != "asked"]
+        if not self._advisor or len(nudges) >= self._behaviour.nudges:
             return None
-        searches = {normalised(one.argument) for one in steps if one.action == SEARCH}
+        searches = {normalised(earlier.argument) for earlier in steps if earlier.action == SEARCH}
         if step.action == SEARCH and normalised(step.argument) in searches:
             return "repeated_search"
         if (

@@ -27,9 +27,9 @@ _REQUIRED_VARIABLES = {
     "judge": {"truth", "answer"},
     "reflection": {"trajectory", "advice"},
 }
-_LONGEST_PASSAGE = 2000
-_SHORTEST_PASSAGE = 16
-_LONGEST_ARGUMENT = 1000
+_MAX_PASSAGE_TOKENS = 2000
+_MIN_PASSAGE_TOKENS = 16
+_MAX_ARGUMENT_LENGTH = 1000
 _UNKNOWN = "unknown"
 
 
@@ -55,14 +55,14 @@ class StepPrompter:
             Field("action", tuple(actions), lead="\nAction: "),
             Field("argument", lead="[", closing="]", tokens=24),
         )
-        clip = _LONGEST_PASSAGE
+        passage_tokens = _MAX_PASSAGE_TOKENS
         while True:
-            request = Request(self._messages(episode, clip, is_last), fields)
+            request = Request(self._messages(episode, passage_tokens, is_last), fields)
             if request.prompt_tokens + request.reply_tokens <= window:
                 return request
-            if clip <= _SHORTEST_PASSAGE:
+            if passage_tokens <= _MIN_PASSAGE_TOKENS:
                 raise TooLong(f"the question and the steps so far do not fit a window of {window:,} tokens")
-            clip //= 2
+            passage_tokens //= 2
 
     def _before_acting(self, episode: Episode, actions: Sequence[str], is_last: bool) -> tuple[Field, ...]:
         """The embedded model drafts its answer before it thinks, since its own thoughts lead it astray."""
@@ -76,12 +76,16 @@ class StepPrompter:
         draft = Field("draft", lead="Answer: ", closing="\n", tokens=24)
         return draft, Field("thought", lead="Thought: ", tokens=28)
 
-    def _messages(self, episode: Episode, clip: int, is_last: bool) -> tuple[Message, ...]:
-        question, steps = as_data(episode.question.text), [_shown(step, clip) for step in episode.steps]
-        messages: list[Message] = [{"role": "system", "content": self._system}]
-        messages += (self._as_state if self._model.needs_scaffolding else self._as_conversation)(
-            question, steps
+    def _messages(self, episode: Episode, passage_tokens: int, is_last: bool) -> tuple[Message, ...]:
+        question, steps = (
+            as_data(episode.question.text),
+            [_shown(step, passage_tokens) for step in episode.steps],
         )
+        messages: list[Message] = [{"role": "system", "content": self._system}]
+        if self._model.needs_scaffolding:
+            messages += self._as_state(question, steps)
+        else:
+            messages += self._as_conversation(question, steps)
         if is_last:
             messages[-1]["content"] += f"\n{self._templates.render('last_call')}"
         return tuple(messages)
@@ -89,15 +93,15 @@ class StepPrompter:
     def _as_conversation(self, question: str, steps: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
         yield {"role": "user", "content": f"Question: {question}"}
         for step in steps:
-            said = {key: step[key] for key in ("thought", "action", "argument")}
-            yield {"role": "assistant", "content": json.dumps(said, ensure_ascii=False)}
+            action = {key: step[key] for key in ("thought", "action", "argument")}
+            yield {"role": "assistant", "content": json.dumps(action, ensure_ascii=False)}
             yield {
                 "role": "user",
                 "content": self._templates.render("observation", **step, question=question),
             }
 
     def _as_state(self, question: str, steps: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
-        """What has been learned, without the steps: a small model that sees its last step repeats it."""
+        """Show what has been found, without the steps: a small model that sees its last step repeats it."""
         yield from self._worked_examples
         state = self._templates.render(
             "state",
@@ -123,43 +127,49 @@ class StepPrompter:
 
 
 def describe_steps(templates: Templates, question: str, steps: Sequence[Step], tokens: int) -> str:
-    """The question and the steps as one text, for the advisor."""
-    clip = _LONGEST_PASSAGE
+    """Write the question and the steps as one text, for the advisor."""
+    passage_tokens = _MAX_PASSAGE_TOKENS
     while True:
         text = templates.render(
-            "situation", question=as_data(question), steps=[_shown(step, clip) for step in steps]
+            "situation", question=as_data(question), steps=[_shown(step, passage_tokens) for step in steps]
         )
-        if estimate_tokens(text) <= tokens or clip <= _SHORTEST_PASSAGE:
+        if estimate_tokens(text) <= tokens or passage_tokens <= _MIN_PASSAGE_TOKENS:
             return text
-        clip //= 2
+        passage_tokens //= 2
 
 
-def _shown(step: Step, clip: int) -> dict[str, Any]:
-    roomier = max(clip * 2, 64)
+def _shown(step: Step, passage_tokens: int) -> dict[str, Any]:
+    other_tokens = max(passage_tokens * 2, 64)
     return {
-        "thought": as_line(clipped(step.thought, roomier)),
+        "thought": as_line(clipped(step.thought, other_tokens)),
         "action": step.action,
-        "argument": as_line(clipped(step.argument, roomier)),
+        "argument": as_line(clipped(step.argument, other_tokens)),
         "passages": [
-            {"title": as_line(clipped(one.title, roomier)), "text": as_line(clipped(one.text, clip))}
-            for one in step.passages
+            {
+                "title": as_line(clipped(passage.title, other_tokens)),
+                "text": as_line(clipped(passage.text, passage_tokens)),
+            }
+            for passage in step.passages
         ],
         "remark": as_line(step.remark),
-        "advice": step.advice and as_line(clipped(step.advice.text, roomier * 2)),
+        "advice": step.advice and as_line(clipped(step.advice.text, other_tokens * 2)),
     }
 
 
 def read_step(reply: str, actions: Sequence[str]) -> Step:
-    """From JSON, or from `Search(x)`, `Search[x]` or `[Search] (x)` in prose. Arguments may hold brackets."""
+    """Read a step from JSON, or from `Search(x)`, `Search[x]` or `[Search] (x)` in prose.
+
+    Arguments may hold brackets.
+    """
     by_key = {_key(action): action for action in actions}
     for found in json_objects(reply):
         if action := by_key.get(_key(field_text(found.get("action")))):
-            argument = sentence(field_text(found.get("argument")), _LONGEST_ARGUMENT)
-            draft = sentence(found.get("draft"), _LONGEST_ARGUMENT)
+            argument = sentence(field_text(found.get("argument")), _MAX_ARGUMENT_LENGTH)
+            draft = sentence(found.get("draft"), _MAX_ARGUMENT_LENGTH)
             if action == PREDICT_ANSWER and draft.casefold() not in ("", _UNKNOWN):
                 argument = draft
             elif action == SEARCH and argument == draft == _UNKNOWN:  # It has copied the wrong line.
-                argument = sentence(found.get("thought"), _LONGEST_ARGUMENT)
+                argument = sentence(found.get("thought"), _MAX_ARGUMENT_LENGTH)
             return Step(action, argument, sentence(found.get("thought"), 2000))
         if isinstance(found.get("action"), str):
             reply = f"{sentence(found.get('thought'), 2000)}\n{found['action']}"
@@ -171,7 +181,7 @@ def read_step(reply: str, actions: Sequence[str]) -> Step:
     thought = re.sub(r"^\s*Thought:|Action\W*$", "", reply[: call.start()])
     return Step(
         by_key[_key(call[1])],
-        sentence((inside if closed else call[3]).strip().strip('"'), _LONGEST_ARGUMENT),
+        sentence((inside if closed else call[3]).strip().strip('"'), _MAX_ARGUMENT_LENGTH),
         sentence(thought, 2000),
     )
 

@@ -25,7 +25,13 @@ _COLUMNS = ("question", "answer", "context", "id", "level")
 
 @dataclass(frozen=True)
 class Question:
-    """All that the agent and the advisor may see. The answer and the supporting facts stay in the row."""
+    """All that the agent and the advisor may see. The answer and the supporting facts stay in the row.
+
+    Attributes:
+        text: The question itself.
+        paragraphs: The passages to search, if the question brings its own.
+        id: The row's `_id` or `id`.
+    """
 
     text: str
     paragraphs: tuple[Passage, ...] = field(default=(), repr=False)
@@ -33,13 +39,13 @@ class Question:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(
-            json.dumps([self.text, [one.title for one in self.paragraphs]]).encode()
-        ).hexdigest()[:32]
+        """A hash of the text and the paragraphs' titles, by which `learn` knows what it has studied."""
+        titles = [paragraph.title for paragraph in self.paragraphs]
+        return hashlib.sha256(json.dumps([self.text, titles]).encode()).hexdigest()[:32]
 
 
 def read_rows(path: str | os.PathLike[str], layout: Layout | None = None) -> list[Row]:
-    """JSON, JSON Lines or any other table, each row checked."""
+    """Read JSON, JSON Lines or any other table, and check each row."""
     source = Source(path, text_only=False)
     is_json = not source.kind and looks_like_json(source)
     rows = _json_rows(source) if is_json else _table_rows(source, layout or Layout())
@@ -91,9 +97,10 @@ def question_of(row: Row) -> Question:
         or not row["question"].strip()
     ):
         raise InputError('each row needs a "question", such as {"question": "Who ...?"}.')
-    own_id = row.get("_id", row.get("id"))
-    own_id = own_id if own_id is None or isinstance(own_id, int) else field_text(own_id)
-    return Question(field_text(row["question"]).strip(), _paragraphs(row.get("context")), own_id)
+    user_id = row.get("_id", row.get("id"))
+    if user_id is not None and not isinstance(user_id, int):
+        user_id = field_text(user_id)
+    return Question(field_text(row["question"]).strip(), _paragraphs(row.get("context")), user_id)
 
 
 def _paragraphs(context: Any) -> tuple[Passage, ...]:

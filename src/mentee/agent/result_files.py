@@ -11,7 +11,8 @@ from mentee.files.source import Source
 
 def read_results(path: str | os.PathLike[str], gold: str | os.PathLike[str] | None = None) -> Sequence[Row]:
     rows = [row.cells for row in JsonTable(Source(path), unwrap=False).rows()]
-    if len(rows) == 1 and isinstance(predictions := rows[0].get("answer"), dict):
+    predictions = rows[0].get("answer") if len(rows) == 1 else None
+    if isinstance(predictions, dict):
         rows = [{"_id": id, "resp_answer": answer} for id, answer in predictions.items()]
     return rows if gold is None else _with_truths(rows, read_rows(gold))
 
@@ -27,7 +28,8 @@ def _with_truths(rows: Sequence[Row], gold: Sequence[Row]) -> list[Row]:
         return [
             {**truth, **row, "answer": truth.get("answer")} for row, truth in zip(rows, gold, strict=True)
         ]
-    if missing := [row for row in rows if _id_of(row) not in by_id]:
+    missing = [row for row in rows if _id_of(row) not in by_id]
+    if missing:
         raise InputError(
             f"{len(missing):,} results have no true answer, such as the id {_id_of(missing[0])}. "
             "Check --gold."

@@ -24,13 +24,13 @@ class RoleClient:
         return describe_steps(self.context.templates, question, steps, min(self.model.window // 4, 6000))
 
     def describe_to_keep(self, question: str, steps: Sequence[Step]) -> str:
-        """Without earlier advice, which could then not be forgotten."""
+        """Describe the steps without earlier advice, which could not be forgotten once it was stored here."""
         return self.describe(question, [replace(step, advice=None) for step in steps])
 
     async def ask(
         self, run: Run, episode: Episode, template: str, fields: tuple[Field, ...], **values: object
     ) -> dict[str, str] | None:
-        """None if two replies were of no use."""
+        """Return the reply's fields, or None if two replies were unusable."""
         templates = self.context.templates
         text = templates.render(template, json=self.model.writes_json, **values)
         request = Request(({"role": "user", "content": text},), fields)

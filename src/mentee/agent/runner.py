@@ -29,6 +29,7 @@ from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 from mentee.util.text import excerpt
+from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
 
@@ -84,11 +85,9 @@ class AgentRunner:
             )
             if self._folder and any(not question.paragraphs for question in questions):
                 await self._follow_documents(self._folder)
-        journal = (
-            AnsweringJournal.of_task(context.database.id, task.name, outlives_run=False)
-            if is_journalled
-            else None
-        )
+        journal = None
+        if is_journalled:
+            journal = AnsweringJournal.of_task(context.database.id, task.name, outlives_run=False)
         invocation = Invocation(Run(context.caller, journal), task)
         try:
             yield invocation
@@ -106,7 +105,8 @@ class AgentRunner:
         if task := await context.find_task():
             if task.kind != ADVICE.name:
                 raise InputError(
-                    f"Task '{task.name}' holds lessons, not advice. Give the agent another --task."
+                    f"Task '{task.name}' holds lessons, not advice. "
+                    f"Give the agent another {argument('task')}."
                 )
             return task
         task = await context.new_task(ADVICE.name)
@@ -129,11 +129,14 @@ class AgentRunner:
 
     def _check_sources(self, questions: Sequence[Question]) -> None:
         if self._folder and not self._folder.is_dir():
-            raise InputError(f"{self._folder} is not a folder. --docs takes a folder of documents.")
-        bare = next((question for question in questions if not question.paragraphs), None)
-        if bare and not (self._folder or self._tools.descriptions):
             raise InputError(
-                f"There is nowhere to search for '{excerpt(bare.text)}'. Give --docs FOLDER, or "
+                f"{self._folder} is not a folder. {argument('docs')} takes a folder of documents."
+            )
+        without_context = next((question for question in questions if not question.paragraphs), None)
+        if without_context and not (self._folder or self._tools.descriptions):
+            sources = worded("docs=, tools=", "--docs FOLDER")
+            raise InputError(
+                f"There is nowhere to search for '{excerpt(without_context.text)}'. Give {sources}, or "
                 "questions with a context."
             )
 
@@ -144,21 +147,22 @@ class AgentRunner:
         await self.context.caller.start(self._embedder)
         try:
             await self._documents.follow(self.context.caller, folder, self.context.progress)
-        except CallError as fault:
+        except CallError as error:
             raise ModelError(
-                f"Indexing stopped: {fault}. What is done is kept; run again to go on."
+                f"Indexing stopped: {error}. What is done is kept; run again to go on."
             ) from None
 
     async def play(
         self, run: Run, episode: Episode, on_step: OnStep | None = None, with_advice: bool = True
     ) -> Episode:
-        if not (paragraphs := episode.question.paragraphs):
+        paragraphs = episode.question.paragraphs
+        if not paragraphs:
             return await Loop(self._models, run, self._documents, episode, on_step).play(with_advice)
         with closing(Library(self._embedder, self.behaviour.searches_bodies)) as library:
             try:
                 await library.add(run, [("", "", list(dict.fromkeys(paragraphs)))])
-            except CallError as fault:
-                return replace(episode, error=str(fault), can_retry=fault.can_retry)
+            except CallError as error:
+                return replace(episode, error=str(error), can_retry=error.can_retry)
             return await Loop(self._models, run, library, episode, on_step).play(with_advice)
 
     async def play_all(

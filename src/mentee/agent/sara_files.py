@@ -20,12 +20,13 @@ from mentee.memory.advice import Advice, AdviceDetails, Reflection
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.util.concurrency import for_each
+from mentee.util.wording import worded
 
 
 @dataclass
 class SaraFiles:
     records: list[Advice] = field(default_factory=list)
-    """Those from a log have no analysis yet."""
+    """Records from a log have no analysis yet."""
     left_out: Counter[str] = field(default_factory=Counter)
 
 
@@ -44,9 +45,9 @@ def read_sara_files(paths: Sequence[str | os.PathLike[str]]) -> SaraFiles:
             elif "causality" in row.cells:
                 reflections[field_text(row.cells.get("_id"))] = row.cells
             else:
+                importing = worded("Memory.import_records()", "'mentee memory import'")
                 raise InputError(
-                    f"{place}: this is not from SARA's memory or logs. For our own exports, use "
-                    "'mentee memory import'."
+                    f"{place}: this is not from SARA's memory or logs. For our own exports, use {importing}."
                 )
     if reflections and not logged:
         raise InputError("Reflections hold no advice. Give the log of advice as well.")
@@ -57,9 +58,9 @@ def read_sara_files(paths: Sequence[str | os.PathLike[str]]) -> SaraFiles:
 def _from_memory(document: Row, place: str) -> list[Advice]:
     """Its embeddings are not used: the task's own embedder makes them again."""
     keys, records = document.get("reactive_keys"), document["reactive_records"]
-    is_sound = isinstance(keys, list) and isinstance(records, list) and len(keys) == len(records)
-    if not is_sound or not all(
-        isinstance(one, dict) and field_text(one.get("final_advice")).strip() for one in records
+    is_valid = isinstance(keys, list) and isinstance(records, list) and len(keys) == len(records)
+    if not is_valid or not all(
+        isinstance(record, dict) and field_text(record.get("final_advice")).strip() for record in records
     ):
         raise InputError(
             f"{place}: reactive_keys and reactive_records must be lists of one length, with a "
@@ -103,13 +104,15 @@ async def import_files(runner: AgentRunner, files: SaraFiles) -> dict[str, int]:
     context = runner.context
     task = await runner.open_task()
     done = await context.read(lambda connection: studied.all_of(connection, task))
-    records = [one for one in files.records if one.analysis or _digest(one) not in done]
-    unanalysed = [position for position, one in enumerate(records) if not one.analysis]
+    records = [record for record in files.records if record.analysis or _digest(record) not in done]
+    unanalysed = [position for position, record in enumerate(records) if not record.analysis]
 
     def save(connection: Connection) -> int:
-        studied.mark(connection, task, (_digest(records[at]) for at in unanalysed if records[at].analysis))
+        studied.mark(connection, task, (_digest(records[i]) for i in unanalysed if records[i].analysis))
         return advice.add(
-            connection, tasks.require(connection, task.name), (one for one in records if one.analysis)
+            connection,
+            tasks.require(connection, task.name),
+            (record for record in records if record.analysis),
         )
 
     if unanalysed:
@@ -136,9 +139,9 @@ async def _analyse(runner: AgentRunner, run: Run, records: list[Advice], positio
                 )
             except Rejected:
                 pass
-            except CallError as fault:
+            except CallError as error:
                 raise ModelError(
-                    f"Analysing stopped: {fault}. Running again pays only for what is left."
+                    f"Analysing stopped: {error}. Running again pays only for what is left."
                 ) from None
             advance(1)
 

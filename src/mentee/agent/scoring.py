@@ -32,7 +32,7 @@ def f1(answer: str, truth: str) -> float:
 
 
 def sara_f1(answer: str, truth: str) -> float:
-    """Splits on spaces and keeps punctuation and articles."""
+    """SARA's F1 splits on spaces, and keeps punctuation and articles."""
     return _overlap(answer.lower().split(), truth.lower().split())
 
 
@@ -80,20 +80,20 @@ def score_rows(rows: Sequence[Row], measure: Callable[[str, str], float] = f1) -
 
 
 def summarise(scored: Sequence[Scored]) -> dict[str, Any]:
-    kept = [row for row in scored if not row.is_missing]
+    answered = [row for row in scored if not row.is_missing]
     levels = sorted(
-        {row.level for row in kept if row.level},
+        {row.level for row in answered if row.level},
         key=lambda level: ("easy", "medium", "hard", level).index(level),
     )
-    return _means(kept) | {
-        "failed": len(scored) - len(kept),
-        "by_level": {level: _means([row for row in kept if row.level == level]) for level in levels},
-        "advice_sought": _means([row for row in kept if row.sought_advice]),
+    return _means(answered) | {
+        "failed": len(scored) - len(answered),
+        "by_level": {level: _means([row for row in answered if row.level == level]) for level in levels},
+        "advice_sought": _means([row for row in answered if row.sought_advice]),
     }
 
 
 def compare(first: Sequence[Scored], second: Sequence[Scored]) -> dict[str, Any]:
-    """The first run's gain over the second, on the questions that both answered."""
+    """Return the first run's gain over the second, on the questions that both answered."""
     others = {row.key: row for row in second if not row.is_missing}
     pairs = [(row, others[row.key]) for row in first if row.key in others and not row.is_missing]
     if not pairs:

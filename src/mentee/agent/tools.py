@@ -11,7 +11,7 @@ from mentee.util.text import excerpt, storable
 
 Tool = Callable[[str], Any]
 
-_LONGEST_RESULT = 100_000
+_MAX_RESULT_LENGTH = 100_000
 
 
 class Tools:
@@ -19,11 +19,9 @@ class Tools:
         self._functions: dict[str, Tool] = {}
         for function in functions:
             name = getattr(function, "__name__", "")
-            taken = {one.casefold() for one in (SEARCH, SEEK_ADVICE, PREDICT_ANSWER, *self._functions)}
-            if (
-                not (callable(function) and name.isidentifier() and function.__doc__)
-                or name.casefold() in taken
-            ):
+            taken = {action.casefold() for action in (SEARCH, SEEK_ADVICE, PREDICT_ANSWER, *self._functions)}
+            is_documented = callable(function) and name.isidentifier() and function.__doc__
+            if not is_documented or name.casefold() in taken:
                 raise InputError(
                     f"The tool {name or function!r} must be a function of one text, with a "
                     "docstring and a name of its own."
@@ -33,15 +31,14 @@ class Tools:
     @property
     def descriptions(self) -> dict[str, str]:
         return {
-            name: excerpt((inspect.getdoc(one) or "").partition("\n\n")[0], 300)
-            for name, one in self._functions.items()
+            name: excerpt((inspect.getdoc(function) or "").partition("\n\n")[0], 300)
+            for name, function in self._functions.items()
         }
 
     async def call(self, name: str, argument: str) -> tuple[str, bool]:
-        """The result and True, or the error and False: the agent is to work around a failing tool."""
+        """Return the result and True, or the error and False: the agent works around a failing tool."""
         try:
-            return storable(
-                str(await call_function(self._functions[name], argument, None))[:_LONGEST_RESULT]
-            ), True
+            result = await call_function(self._functions[name], argument, None)
+            return storable(str(result)[:_MAX_RESULT_LENGTH]), True
         except Exception as error:  # noqa: BLE001
             return storable(f"{name} failed with {type(error).__name__}: {excerpt(error, 300)}"), False

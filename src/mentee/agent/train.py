@@ -25,6 +25,7 @@ from mentee.memory.advice import Advice, AdviceDetails, Reflection
 from mentee.models.errors import CallError, Rejected, Transient
 from mentee.models.request import Field
 from mentee.util.concurrency import for_each
+from mentee.util.wording import worded
 
 Consequence = Literal["success", "failure"]
 
@@ -34,7 +35,22 @@ _VERDICT = (Field("same", _YES_OR_NO, lead="Verdict: "),)
 
 @dataclass
 class AdviceReport:
-    """How many records each step kept."""
+    """What `Agent.learn` did, as the number of records that each step passed on.
+
+    Attributes:
+        questions: The number of questions given.
+        already_studied: How many of those were skipped, as repeats or as learned from before.
+        successes: The number of episodes that were judged right.
+        failures: The number that were judged wrong.
+        advice_given: The number of pieces of advice in those episodes.
+        analysed: How many of those pieces got an analysis.
+        reflected: How many got a reflection too.
+        causal_successes: How many caused a success, as a replay shows or, with `published`, as the
+            reflection says.
+        saved: How many were added to the memory.
+        problems: The work that is not done, by cause, in words for a person.
+        can_retry: Whether running again may finish that work. If so, nothing has been saved yet.
+    """
 
     questions: int = 0
     already_studied: int = 0
@@ -44,7 +60,6 @@ class AdviceReport:
     analysed: int = 0
     reflected: int = 0
     causal_successes: int = 0
-    """By replay where that is on, and otherwise by the reflection's word."""
     saved: int = 0
     problems: Counter[str] = field(default_factory=Counter)
     can_retry: bool = False
@@ -74,21 +89,21 @@ async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None
             for question, row in zip(questions, rows, strict=True)
             if question.digest not in done
         }
-        study = _Study(
+        trainer = _AdviceTrainer(
             runner, invocation, RoleClient(context, await context.judge(invocation.task), "judge"), on_step
         )
-        study.report.questions, study.report.already_studied = len(rows), len(rows) - len(new)
+        trainer.report.questions, trainer.report.already_studied = len(rows), len(rows) - len(new)
         with context.progress.track("Learning", len(new)) as advance:
 
-            async def study_one(row: Row) -> None:
-                await study.question(row)
+            async def learn_from_row(row: Row) -> None:
+                await trainer.question(row)
                 advance(1)
 
-            await for_each(new.values(), study_one, runner.width)
-        if not study.report.can_retry:
-            await context.write(study.save)
+            await for_each(new.values(), learn_from_row, runner.width)
+        if not trainer.report.can_retry:
+            await context.write(trainer.save)
             invocation.is_finished = True
-    return study.report
+    return trainer.report
 
 
 def _check(runner: AgentRunner, rows: Sequence[Row]) -> None:
@@ -99,20 +114,20 @@ def _check(runner: AgentRunner, rows: Sequence[Row]) -> None:
         if row.get("answer") is None:
             raise InputError(f'Question {number} has no "answer". Learning needs the true answers.')
         if "seekadvice" in row and "trajectory" not in row:
+            importing = worded("Agent.import_sara()", "'mentee agent import'")
             raise InputError(
-                f"Result {number} does not hold the advice that was given. For SARA's logs, use "
-                "'mentee agent import'."
+                f"Result {number} does not hold the advice that was given. For SARA's logs, use {importing}."
             )
 
 
-class _Study:
+class _AdviceTrainer:
     def __init__(
         self, runner: AgentRunner, invocation: Invocation, judge: RoleClient, on_step: OnStep | None
     ) -> None:
         self._runner, self._run, self._judge, self._on_step = runner, invocation.run, judge, on_step
         self._advisor = runner.advisor
         self.report = AdviceReport()
-        self._kept: list[Advice] = []
+        self._to_save: list[Advice] = []
         self._studied: list[str] = []
         self._outcomes: dict[Consequence, Counter[str]] = {"success": Counter(), "failure": Counter()}
 
@@ -121,23 +136,27 @@ class _Study:
             is_result = "trajectory" in row and row.get("ended") != "failed"
             episode = Episode.from_result(row) if is_result else await self._played(Episode(question_of(row)))
             truth = field_text(row["answer"])
-            if consequence := await self._consequence(episode, episode.answer, truth):
-                self.report.successes += consequence == "success"
-                self.report.failures += consequence == "failure"
+            consequence = await self._consequence(episode, episode.answer, truth)
+            if consequence:
+                if consequence == "success":
+                    self.report.successes += 1
+                else:
+                    self.report.failures += 1
                 for position, step in enumerate(episode.steps):
                     if step.advice:
-                        await self._piece(episode, position, step.advice, truth, consequence)
+                        await self._assess_advice(episode, position, step.advice, truth, consequence)
             self._studied.append(episode.question.digest)
-        except CallError as fault:
-            self.report.problems[str(fault)] += 1
-            self.report.can_retry |= fault.can_retry
+        except CallError as error:
+            self.report.problems[str(error)] += 1
+            self.report.can_retry |= error.can_retry
 
     async def _played(self, episode: Episode, with_advice: bool = True) -> Episode:
         episode = await self._runner.play(
             self._run, episode, self._on_step if with_advice else None, with_advice
         )
         if episode.ended == "failed":
-            raise (Transient if episode.can_retry else Rejected)(episode.error or "")
+            message = episode.error or ""
+            raise Transient(message) if episode.can_retry else Rejected(message)
         return episode
 
     async def _consequence(self, episode: Episode, answer: str | None, truth: str) -> Consequence | None:
@@ -147,25 +166,31 @@ class _Study:
         verdict = await self._judge.ask(
             self._run, episode, "judge", _VERDICT, **{name: as_line(text) for name, text in texts.items()}
         )
-        if verdict and verdict["same"] == "yes" and f1(answer, truth) > 0.5:
+        if verdict is None:
+            return None
+        if verdict["same"] == "yes" and f1(answer, truth) > 0.5:
             return "success"
-        return "failure" if verdict and verdict["same"] == "no" and not exact_match(answer, truth) else None
+        if verdict["same"] == "no" and not exact_match(answer, truth):
+            return "failure"
+        return None
 
-    async def _piece(
+    async def _assess_advice(
         self, episode: Episode, position: int, given: GivenAdvice, truth: str, consequence: Consequence
     ) -> None:
         self.report.advice_given += 1
         steps = [*episode.steps[:position], replace(episode.steps[position], advice=None)]
         situation = self._advisor.client.describe(episode.question.text, steps)
-        if not (analysis := given.analysis or await self._advisor.analyse(self._run, episode, situation)):
+        analysis = given.analysis or await self._advisor.analyse(self._run, episode, situation)
+        if not analysis:
             return
         self.report.analysed += 1
-        if not (reflection := await self._reflect(episode, position, given, truth, consequence)):
+        reflection = await self._reflect(episode, position, given, truth, consequence)
+        if not reflection:
             return
         self.report.reflected += 1
         if self._runner.behaviour.verifies:
             reflection = replace(
-                reflection, causality=await self._turned(episode, position, truth, consequence)
+                reflection, causality=await self._changed_outcome(episode, position, truth, consequence)
             )
         if reflection.causality:
             self._outcomes[consequence].update(given.drew_on)
@@ -177,7 +202,7 @@ class _Study:
                     reflection,
                     drew_on=given.drew_on,
                 )
-                self._kept.append(Advice(analysis, given.text, details, episode.question.id))
+                self._to_save.append(Advice(analysis, given.text, details, episode.question.id))
 
     async def _reflect(
         self, episode: Episode, position: int, given: GivenAdvice, truth: str, consequence: Consequence
@@ -207,29 +232,32 @@ class _Study:
             written["causality"] == "yes", consequence, *(written[part.name] for part in fields[2:])
         )
 
-    async def _turned(self, episode: Episode, position: int, truth: str, consequence: Consequence) -> bool:
-        """Whether the outcome is the opposite without this piece, and needs no later one."""
+    async def _changed_outcome(
+        self, episode: Episode, position: int, truth: str, consequence: Consequence
+    ) -> bool:
+        """Return whether the outcome is the opposite without this piece, and needs no later one."""
         without = await self._consequence(episode, await self._answer_without(episode, position), truth)
         if without in (None, consequence):
             return False
-        later = next((at for at, step in enumerate(episode.steps) if at > position and step.advice), None)
-        return later is None or consequence == await self._consequence(
-            episode, await self._answer_without(episode, later), truth
-        )
+        later = next((i for i, step in enumerate(episode.steps) if i > position and step.advice), None)
+        if later is None:
+            return True
+        answer = await self._answer_without(episode, later)
+        return await self._consequence(episode, answer, truth) == consequence
 
     async def _answer_without(self, episode: Episode, position: int) -> str | None:
-        """What the agent would have answered, going on from the same point with no advice."""
-        if (step := episode.steps[position]).action == PREDICT_ANSWER:
+        """Return what the agent would have answered, going on from the same point with no advice."""
+        step = episode.steps[position]
+        if step.action == PREDICT_ANSWER:
             return step.argument
-        return (
-            await self._played(Episode(episode.question, steps=episode.steps[:position]), with_advice=False)
-        ).answer
+        replay = Episode(episode.question, steps=episode.steps[:position])
+        return (await self._played(replay, with_advice=False)).answer
 
     def save(self, connection: Connection) -> None:
         task = tasks.require(connection, self._runner.context.name)
         advice.count_outcomes(connection, task, self._outcomes["success"], self._outcomes["failure"])
         self.report.saved = advice.add(
-            connection, task, sorted(self._kept, key=lambda one: (one.analysis, one.text))
+            connection, task, sorted(self._to_save, key=lambda piece: (piece.analysis, piece.text))
         )
         studied.mark(connection, task, self._studied)
         model, advisor = self._runner.model.spec, self._advisor.client.model.spec
