@@ -128,13 +128,13 @@ def test_a_batch_that_never_arrived_is_sent(server):
     assert statuses() == ["answered"] * 10
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_LINES", 4), ("MOST_BYTES", 5000)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_LINES", 4), ("MAX_BYTES", 5000)])
 def test_batches_are_split_at_the_limits_and_equal_rows_go_once(server, monkeypatch, limit, value):
     monkeypatch.setattr(batches, limit, value)
     predicted(QUESTIONS * 2)
     assert sum(server.sizes) == 10
     assert max(server.sizes) <= 4
-    assert all(len(text) <= batches.MOST_BYTES for text in server.files.values())
+    assert all(len(text) <= batches.MAX_BYTES for text in server.files.values())
     server.finish()
     answers, usage = predicted(QUESTIONS * 2)
     assert ({answer.status for answer in answers}, usage.calls) == ({"answered"}, 10)

@@ -11,7 +11,7 @@ _CACHE_WRITE_SURCHARGE = 0.25
 
 @dataclass(frozen=True)
 class Price:
-    """US dollars for a million tokens."""
+    """Rates are in US dollars for a million tokens."""
 
     input: float
     output: float = 0.0
@@ -31,25 +31,21 @@ FREE = Price(0.0, 0.0)
 
 
 def look_up(provider: Provider, name: str, options: ModelSettings) -> tuple[Price | None, int | None]:
-    """A model's price and window, from the user's settings or the list that ships with genai-prices."""
+    """Return a model's price and window, from the user's settings or the list in genai-prices."""
     price, window = _listed(provider.price_list, name) if provider.price_list else (None, None)
     if options.price:
         return Price(**options.price.model_dump()), window
-    return (FREE if provider.is_free and not name.endswith("cloud") else price), window
+    if provider.is_free and not name.endswith("cloud"):
+        return FREE, window
+    return price, window
 
 
 def _listed(price_list: str, name: str) -> tuple[Price | None, int | None]:
     import genai_prices
 
     def rate(**tokens: int) -> float:
-        return (
-            float(
-                genai_prices.calc_price(
-                    genai_prices.Usage(**tokens), name, provider_id=price_list
-                ).total_price
-            )
-            * 1000
-        )
+        priced = genai_prices.calc_price(genai_prices.Usage(**tokens), name, provider_id=price_list)
+        return float(priced.total_price) * 1000
 
     try:
         model = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=price_list).model

@@ -18,7 +18,7 @@ class Unusable(Exception):
 
 
 def json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """The outermost JSON objects in a text, with their keys in lower case."""
+    """Yield the outermost JSON objects in a text, with their keys in lower case."""
     end = 0
     for start in islice(re.finditer(r'\{\s*"', text), 200):
         if start.start() >= end:
@@ -29,8 +29,8 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
             yield {key.lower(): value for key, value in found.items()}
 
 
-def sentence(value: Any, longest: int) -> str:
-    return excerpt(storable(value).replace(INVISIBLE_BREAK, ""), longest) if isinstance(value, str) else ""
+def sentence(value: Any, max_length: int) -> str:
+    return excerpt(storable(value).replace(INVISIBLE_BREAK, ""), max_length) if isinstance(value, str) else ""
 
 
 def split_thinking(text: str) -> tuple[str, str, bool]:

@@ -30,7 +30,7 @@ class Field:
     closing: str = ""
     """If set, the value is a phrase that ends at this text, and not a sentence."""
     tokens: int = 48
-    """About how long one value may be."""
+    """One value may be about this long."""
     items: int | None = None
     """If set, the field is a list of at most this many values."""
 
@@ -55,13 +55,15 @@ class Request:
 
     @property
     def reply_tokens(self) -> int:
-        """Room that a complete reply needs, thinking aside."""
+        """A complete reply needs this many tokens, thinking aside."""
         return sum(part.room for part in self.fields)
 
     @cached_property
     def fingerprint(self) -> tuple[str, int]:
         """A hash of all that is asked, and its size in bytes."""
-        parts = [f"{one['role']} {len(one['content'])} {one['content']}" for one in self.messages]
+        parts = [
+            f"{message['role']} {len(message['content'])} {message['content']}" for message in self.messages
+        ]
         asked = "".join([*parts, *(part.described for part in self.fields)]).encode(errors="replace")
         return hashlib.sha256(asked).hexdigest(), len(asked)
 
@@ -72,19 +74,24 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model answered.
+
+    Attributes:
+        text: The reply without its thinking.
+        usage: What the call spent.
+        cut_off: Whether the reply reached its limit before it was complete.
+        refusal: Why the provider's filter or the model declined.
+        probabilities: Where the model gives them, those of the choices of the first field that has several.
+            For a list of choices, each is the probability that the choice is in the list.
+        output_limit: The number of tokens that it was allowed.
+    """
+
     text: str
-    """The reply without its thinking."""
     usage: Usage = field(default_factory=Usage)
     cut_off: bool = False
     refusal: str | None = None
-    """Why the provider's filter or the model declined."""
     probabilities: dict[str, float] | None = None
-    """Over the choices of the first field that has several, where the model gives them.
-
-    For a list of choices, each one's own chance of being in it.
-    """
     output_limit: int = 0
-    """The tokens that it was allowed."""
 
     def to_stored(self) -> dict[str, Any]:
         """The reply as journals hold it."""
@@ -110,7 +117,7 @@ class Reply:
 
 
 def estimate_tokens(text: str) -> int:
-    """A cautious guess for any tokenizer: English runs at four bytes a token, other scripts at fewer."""
+    """Guess cautiously, for any tokenizer: English runs at four bytes a token, other scripts at fewer."""
     if text.isascii():
         return len(text) * 2 // 7 + 1
     extra_bytes = len(text.encode(errors="replace")) - len(text)

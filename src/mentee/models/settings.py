@@ -55,17 +55,19 @@ class Variable:
 
 
 class Settings:
-    """Read when first needed, from the folder that was current when this was made."""
+    """Settings are read when first needed, from the folder that was current when this was made."""
 
     def __init__(self) -> None:
         self.folder = Path.cwd()
 
     def named(self, name: str) -> tuple[ModelSettings, bool] | None:
-        """The settings under a name, and whether they come from the working folder."""
+        """Return the settings under a name, and whether they come from the working folder."""
         if ":" in name or name == "local":  # A file never changes what a full spec means.
             return None
-        own = Path(os.environ.get("MENTEE_CONFIG") or platformdirs.user_config_path("mentee") / "mentee.toml")
-        for path, is_working_folder in ((own, False), (self.folder / "mentee.toml", True)):
+        user_file = Path(
+            os.environ.get("MENTEE_CONFIG") or platformdirs.user_config_path("mentee") / "mentee.toml"
+        )
+        for path, is_working_folder in ((user_file, False), (self.folder / "mentee.toml", True)):
             if found := _read_models(path).get(name):
                 return found, is_working_folder
         return None

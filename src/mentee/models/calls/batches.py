@@ -30,32 +30,42 @@ from mentee.sources import Sources
 from mentee.usage import Usage
 from mentee.util.cache import make_writable, task_file
 from mentee.util.text import counted
+from mentee.util.wording import argument, worded
 
 if TYPE_CHECKING:
     from mentee.models.hosted.batch_api import BatchApi, BatchStatus
 
 log = logging.getLogger(__name__)
 
-MOST_LINES = 50_000
-MOST_BYTES = 200_000_000
-_BATCHES_HELD = 8
-_MOST_FAILURES = 3
+MAX_LINES = 50_000
+MAX_BYTES = 200_000_000
+_MAX_CACHED_BATCHES = 8
+_MAX_FAILURES = 3
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """Where a call waits. Journals hold it under these field names, so none may be renamed."""
+    """Where a call waits. Journals hold it under these field names, so none may be renamed.
+
+    Attributes:
+        line: The id of the call's line in its batch.
+        output_limit: The limit on output tokens that was sent.
+        most_cost: The most that the call can cost.
+        adjustments: The changes to parameters that the provider had refused before.
+        failures: The number of batches in which the call has failed.
+        batch: Our name for the batch.
+        id: The provider's id for the batch, once it has arrived.
+        lines: The number of calls in the batch.
+        at: When the batch was submitted.
+    """
 
     line: str
     output_limit: int
     most_cost: float
     adjustments: dict[str, Any]
-    """To the parameters that the provider had refused before."""
     failures: int = 0
     batch: str = ""
-    """Our name for it."""
     id: str | None = None
-    """The provider's."""
     lines: int = 0
     at: float = 0.0
 
@@ -68,7 +78,7 @@ class Lost:
 
 
 @dataclass(frozen=True)
-class _Line:
+class _QueuedCall:
     ticket: Ticket
     content: bytes
     journal: Journal
@@ -78,12 +88,12 @@ class _Line:
 
 @dataclass
 class _Queue:
-    lines: list[_Line] = field(default_factory=list)
+    lines: list[_QueuedCall] = field(default_factory=list)
     size: int = 0
     waiting: int = 0
-    """Calls that are in batches now, as far as this run has seen."""
-    most_waiting: float = float("inf")
-    """Known once the provider has turned a batch down for the tokens that it would queue."""
+    """This many calls are in batches now, as far as this run has seen."""
+    max_waiting: float = float("inf")
+    """This is known once the provider has turned a batch down for the tokens that it would queue."""
 
 
 class Batches:
@@ -92,129 +102,147 @@ class Batches:
         self.submits, self.budget = submits, budget
         self._apis: dict[ChatModel, BatchApi] = {}
         self._queues: dict[ChatModel, _Queue] = defaultdict(_Queue)
-        self._standings: dict[str, asyncio.Task[BatchStatus]] = {}
+        self._statuses: dict[str, asyncio.Task[BatchStatus]] = {}
         self._queued: set[tuple[Journal, str]] = set()
         self._counted: set[tuple[str, str]] = set()
         self._warnings: set[str] = set()
-        self._held = ExitStack()
+        self._locks = ExitStack()
 
     def reserve_for(self, memory: str, task: str) -> None:
-        """Until `close`. Two commands at once would both find no ticket, and both submit."""
+        """Lock a task until `close`. Two commands at once would both find no ticket, and both submit."""
         path = task_file("batches", memory, task)
         make_writable(path.parent)
         try:
-            self._held.enter_context(filelock.FileLock(path, thread_local=False).acquire(blocking=False))
+            self._locks.enter_context(filelock.FileLock(path, thread_local=False).acquire(blocking=False))
         except filelock.Timeout:
             raise InputError(
-                "Another command is at this task's batches. Run again when it is done."
+                worded(
+                    "Another learner is using this task's batches. Try again when it is closed.",
+                    "Another command is at this task's batches. Run again when it is done.",
+                )
             ) from None
 
     def add(self, service: Service) -> None:
         if self.submits and isinstance(service, Model):
             if not (isinstance(service, ChatModel) and service.has_batches):
-                raise InputError(f"Only openai: models take batches, not {service.spec}. Leave out --batch.")
+                raise InputError(
+                    f"Only openai: models take batches, not {service.spec}. Leave out {argument('batch')}."
+                )
             self._api(service)
             service.price = service.price and service.price.halved()
 
     async def collect(self, model: Model, ticket: Ticket, request: Request) -> Reply | Lost:
         assert isinstance(model, ChatModel)
-        standing, queue = await self._standing(model, ticket), self._queues[model]
+        status, queue = await self._status(model, ticket), self._queues[model]
         is_first = (ticket.batch, ticket.line) not in self._counted  # Two rows may have asked the same.
         self._counted.add((ticket.batch, ticket.line))
         model.parameters.take_over(ticket.adjustments)
-        if not standing.is_over:
+        if not status.is_over:
             if is_first:
                 queue.waiting += 1
                 self.budget.hold(ticket.most_cost)
             raise Pending()
-        if standing.was_too_large:
-            queue.most_waiting = min(queue.most_waiting, max(ticket.lines // 2, 1))
-        if not (response := json.loads(standing.answers.get(ticket.line, "{}")).get("response")):
-            return self._lost(
-                ticket, standing.failure if ticket.lines == 1 or not standing.was_too_large else None
-            )
+        if status.was_too_large:
+            queue.max_waiting = min(queue.max_waiting, max(ticket.lines // 2, 1))
+        response = json.loads(status.answers.get(ticket.line, "{}")).get("response")
+        if not response:
+            can_be_split = status.was_too_large and ticket.lines != 1
+            return self._lost(ticket, None if can_be_split else status.failure)
         try:
             reply = model.read_batched(response, request, ticket.output_limit, ticket.adjustments)
         except Adjusted:
             return self._lost(ticket, None)
         except (Transient, ModelError) as error:  # A key or credit may have been put right since.
             return self._lost(ticket, str(error))
-        price = model.price if self.submits else model.price and model.price.halved()
+        price = model.price
+        if price and not self.submits:  # Otherwise `add` has halved it already.
+            price = price.halved()
         usage = replace(reply.usage, calls=1, cost=price.of(reply.usage) if price else None)
         if is_first:
             self.budget.collect(usage)
         return replace(reply, usage=usage, output_limit=ticket.output_limit)
 
     async def queue(
-        self, model: Model, request: Request, most: Usage, lost: Lost, place: tuple[Journal, str, Sources]
+        self,
+        model: Model,
+        request: Request,
+        max_usage: Usage,
+        lost: Lost,
+        place: tuple[Journal, str, Sources],
     ) -> Pending:
-        """`most` bounds the call's tokens, and `place` is where its reply belongs."""
+        """`max_usage` bounds the call's tokens, and `place` is where its reply belongs."""
         from mentee.models.hosted.batch_api import line_of
 
         assert isinstance(model, ChatModel)
-        if asking := [one for one in self._standings.values() if not one.done()]:
-            await asyncio.wait(asking)  # What is still waiting has the first claim on the caps.
+        lookups = [lookup for lookup in self._statuses.values() if not lookup.done()]
+        if lookups:
+            await asyncio.wait(lookups)  # What is still waiting has the first claim on the caps.
         if place[:2] not in self._queued:
-            self.budget.promise(cost := model.price.of(most) if model.price else 0)
+            cost = model.price.of(max_usage) if model.price else 0
+            self.budget.promise(cost)
             self._queued.add(place[:2])
-            queue, limit = self._queues[model], most.output_tokens
+            queue, limit = self._queues[model], max_usage.output_tokens
             ticket = Ticket(secrets.token_hex(8), limit, cost, model.parameters.adjustments, lost.failures)
             content = line_of(ticket.line, model.parameters.body(request, limit))
-            while queue.lines and (len(queue.lines) >= MOST_LINES or queue.size + len(content) > MOST_BYTES):
+            while queue.lines and (len(queue.lines) >= MAX_LINES or queue.size + len(content) > MAX_BYTES):
                 await self._submit(model)
-            queue.lines.append(_Line(ticket, content, *place))
+            queue.lines.append(_QueuedCall(ticket, content, *place))
             queue.size += len(content)
         return Pending()
 
     async def finish(self, submit: bool = True) -> None:
-        """At the end of a piece of work, while its journal is open. The next asks the provider afresh."""
+        """Call this when a piece of work ends, while its journal is open. The next asks the provider anew."""
         try:
-            for model in list(self._queues) if submit else ():
-                await self._submit(model)
+            if submit:
+                for model in list(self._queues):
+                    await self._submit(model)
         finally:
-            for held in (self._queues, self._standings, self._queued, self._counted):
-                held.clear()
+            for state in (self._queues, self._statuses, self._queued, self._counted):
+                state.clear()
 
     async def close(self) -> None:
-        self._held.close()
+        self._locks.close()
         for api in self._apis.values():
             await api.close()
 
     async def _submit(self, model: ChatModel) -> None:
         queue = self._queues[model]
-        lines = queue.lines[: int(max(min(len(queue.lines), queue.most_waiting - queue.waiting), 0))]
-        queue.lines, queue.size, queue.waiting = [], 0, queue.waiting + len(lines)
+        room = max(queue.max_waiting - queue.waiting, 0)
+        lines = queue.lines[: int(min(len(queue.lines), room))]
+        queue.lines, queue.size = [], 0
+        queue.waiting += len(lines)
         if lines:
             name = f"mentee-{secrets.token_hex(8)}"
             batch = {"batch": name, "lines": len(lines), "at": time.time()}
-            await _hand_out(lines, batch)
+            await _write_tickets(lines, batch)
             id = await self._api(model).submit(b"".join(line.content for line in lines), name)
-            await _hand_out(lines, batch | {"id": id})
+            await _write_tickets(lines, batch | {"id": id})
             log.info(
-                "Submitted %s as the batch %s. It takes up to a day; the same command collects it.",
+                "Submitted %s as the batch %s. It takes up to a day; the same %s collects it.",
                 counted(len(lines), "call"),
                 id,
+                worded("call", "command"),
             )
 
     def _lost(self, ticket: Ticket, failure: str | None) -> Lost:
         """With no `failure`, it only expired or must go in another form."""
-        failures = ticket.failures + bool(failure)
-        if failures >= _MOST_FAILURES and self.submits:
-            raise Rejected(f"it failed in {failures} batches ({failure}); try without --batch")
+        failures = ticket.failures + 1 if failure else ticket.failures
+        if failures >= _MAX_FAILURES and self.submits:
+            raise Rejected(f"it failed in {failures} batches ({failure}); try without {argument('batch')}")
         if failure and failure not in self._warnings and len(self._warnings) < 5:
             self._warnings.add(failure)
             log.warning("Calls of a batch failed, and are sent again: %s", failure)
         return Lost(failures)
 
-    async def _standing(self, model: ChatModel, ticket: Ticket) -> BatchStatus:
-        asking = self._standings.pop(ticket.batch, None) or asyncio.create_task(
-            self._api(model).standing(ticket.id, ticket.batch, ticket.at)
+    async def _status(self, model: ChatModel, ticket: Ticket) -> BatchStatus:
+        lookup = self._statuses.pop(ticket.batch, None) or asyncio.create_task(
+            self._api(model).status(ticket.id, ticket.batch, ticket.at)
         )
-        self._standings[ticket.batch] = asking
-        answered = [name for name, one in self._standings.items() if _holds_answers(one)]
-        for name in answered[:-_BATCHES_HELD]:
-            del self._standings[name]
-        return await asyncio.shield(asking)
+        self._statuses[ticket.batch] = lookup
+        answered = [name for name, cached in self._statuses.items() if _holds_answers(cached)]
+        for name in answered[:-_MAX_CACHED_BATCHES]:
+            del self._statuses[name]
+        return await asyncio.shield(lookup)
 
     def _api(self, model: ChatModel) -> BatchApi:
         if model not in self._apis:
@@ -226,17 +254,17 @@ class Batches:
         return self._apis[model]
 
 
-def _holds_answers(asking: asyncio.Task[BatchStatus]) -> bool:
+def _holds_answers(lookup: asyncio.Task[BatchStatus]) -> bool:
     return (
-        asking.done() and not asking.cancelled() and not asking.exception() and bool(asking.result().answers)
+        lookup.done() and not lookup.cancelled() and not lookup.exception() and bool(lookup.result().answers)
     )
 
 
-async def _hand_out(lines: list[_Line], batch: dict[str, Any]) -> None:
-    """Together, so that a memory writes them in one transaction."""
+async def _write_tickets(lines: list[_QueuedCall], batch: dict[str, Any]) -> None:
+    """They are written together, so that a memory needs one transaction for them."""
     await asyncio.gather(
         *(
-            one.journal.keep(one.key, json.dumps({"ticket": vars(one.ticket) | batch}), one.sources)
-            for one in lines
+            line.journal.keep(line.key, json.dumps({"ticket": vars(line.ticket) | batch}), line.sources)
+            for line in lines
         )
     )

@@ -12,6 +12,7 @@ from mentee.models.errors import CapReached, CapTooSmall
 from mentee.usage import Usage, dollars
 from mentee.util.arguments import amount
 from mentee.util.text import counted
+from mentee.util.wording import argument
 
 
 class Budget:
@@ -28,13 +29,14 @@ class Budget:
     def require_price(self, service: Service) -> None:
         if self.max_cost is not None and service.price is None:
             raise InputError(
-                f"A cost cap needs a price, and none is known for {service.spec}. Use --max-calls, or give "
+                f"A cost cap needs a price, and none is known for {service.spec}. "
+                f"Use {argument('max_calls')}, or give "
                 "it a name and a price (dollars for a million tokens) in mentee.toml and use that name:\n"
                 f'  [models.mine]\n  model = "{service.spec}"\n  price = {{ input = 0.15, output = 0.60 }}'
             )
 
     def covers(self, each: Usage) -> float:
-        """How many more times `each` can be spent; infinite without a cap."""
+        """Return how many more times `each` can be spent, which is infinite without a cap."""
         times = math.inf
         if self.max_calls is not None and each.calls:
             times = (self.max_calls - self._calls_used) // each.calls
@@ -42,15 +44,17 @@ class Budget:
             times = min(times, (self.max_cost - self._money_used) // each.cost)
         return max(times, 0)
 
-    async def reserve(self, most: float, least: float) -> float:
-        """Reserve one call and `most` dollars. The last of the money is granted if it is at least `least`."""
+    async def reserve(self, worst_case: float, minimum: float) -> float:
+        """Reserve one call and `worst_case` dollars. The last of the money will do if it covers `minimum`."""
         while True:
-            if self._has_call and (most <= self._left or (least <= self._left and not self._calls_in_flight)):
+            can_take_the_rest = minimum <= self._money_left and not self._calls_in_flight
+            if self._has_call_left and (worst_case <= self._money_left or can_take_the_rest):
+                granted = min(worst_case, self._money_left)
                 self._calls_in_flight += 1
-                self._money_in_flight += (granted := min(most, self._left))
+                self._money_in_flight += granted
                 return granted
             if not self._calls_in_flight:
-                raise self._refusal(least)
+                raise self._cap_error(minimum)
             await self._settled.wait()  # Calls in flight nearly always cost less than they reserved.
 
     def settle(self, reserved: float, usage: Usage) -> None:
@@ -65,19 +69,19 @@ class Budget:
         self._calls_used += usage.calls
         self._money_used += usage.cost or 0
 
-    def promise(self, most: float) -> None:
-        """For a call in a batch. Its cost is known only to a later run, so the caps count its most."""
-        if not (self._has_call and most <= self._left):
-            raise self._refusal(most)
-        self.hold(most)
+    def promise(self, worst_case: float) -> None:
+        """Count a call in a batch. Its cost is known only to a later run, so the caps take the worst case."""
+        if not (self._has_call_left and worst_case <= self._money_left):
+            raise self._cap_error(worst_case)
+        self.hold(worst_case)
 
-    def hold(self, most: float) -> None:
+    def hold(self, worst_case: float) -> None:
         """A call that an earlier run left waiting counts too, or each look at a batch would have new caps."""
         self._calls_used += 1
-        self._money_used += most
+        self._money_used += worst_case
 
     def collect(self, usage: Usage) -> None:
-        """Spending that the caps have counted elsewhere."""
+        """Record spending that the caps have counted elsewhere."""
         self.spent += usage
         self.on_spend(usage)
 
@@ -85,25 +89,26 @@ class Budget:
         return self.take_turn(service.spec, service.requests_per_minute) if service.requests_per_minute else 0
 
     def take_turn(self, spec: str, requests_per_minute: float) -> float:
-        """The seconds until it comes."""
-        start = max(now := time.monotonic(), self._next_starts.get(spec, 0))
+        """Take the next turn to start a call, and return the seconds until it comes."""
+        now = time.monotonic()
+        start = max(now, self._next_starts.get(spec, 0))
         self._next_starts[spec] = start + 60 / requests_per_minute
         return start - now
 
     @property
-    def _has_call(self) -> bool:
+    def _has_call_left(self) -> bool:
         return self.max_calls is None or self._calls_used + self._calls_in_flight < self.max_calls
 
     @property
-    def _left(self) -> float:
+    def _money_left(self) -> float:
         if self.max_cost is None:
             return math.inf
         return max(self.max_cost - self._money_used - self._money_in_flight, 0)
 
-    def _refusal(self, least: float) -> CapReached:
-        cap = dollars(self.max_cost) if self._has_call else counted(self.max_calls or 0, "call")
-        if self._has_call and least > (self.max_cost or 0):
+    def _cap_error(self, minimum: float) -> CapReached:
+        cap = dollars(self.max_cost) if self._has_call_left else counted(self.max_calls or 0, "call")
+        if self._has_call_left and minimum > (self.max_cost or 0):
             return CapTooSmall(
-                f"the cap of {cap} is less than the {dollars(least)} that one call must reserve"
+                f"the cap of {cap} is less than the {dollars(minimum)} that one call must reserve"
             )
         return CapReached(f"the cap of {cap} was reached")

@@ -22,7 +22,7 @@ from mentee.usage import Usage
 # Chat templates add tokens of their own around each message, and some add a system prompt.
 _TEMPLATE_TOKENS = 16
 _PREAMBLE_TOKENS = 128
-_TOKENS_IN_AN_EMBEDDING_CALL = 200_000
+_MAX_TOKENS_PER_EMBEDDING_CALL = 200_000
 
 
 class Run:
@@ -42,11 +42,12 @@ class Run:
     async def _ask_once(self, model: Model, request: Request, sources: Sources, generous: bool) -> Reply:
         digest, size = request.fingerprint
         key = _key(model.identity, f"{digest} {generous}".encode())
-        kept = json.loads(found) if (found := await self._find(key)) else {}
-        if "text" in kept:
-            return Reply.from_stored(kept)
+        found = await self._find(key)
+        stored = json.loads(found) if found else {}
+        if "text" in stored:
+            return Reply.from_stored(stored)
         batches = self.caller.batches
-        collected = await batches.collect(model, Ticket(**kept["ticket"]), request) if kept else Lost()
+        collected = await batches.collect(model, Ticket(**stored["ticket"]), request) if stored else Lost()
         if isinstance(collected, Reply):
             return await self._keep_reply(key, model, request, collected, sources)
 
@@ -59,12 +60,12 @@ class Run:
         if batches.submits:
             if not (self._journal and key):
                 raise InputError("With batch=True, answers come only through predict_many.")
-            most = Usage(1, bound, model.output_limit(request, generous), cache_write_tokens=bound)
-            raise await batches.queue(model, request, most, collected, (self._journal, key, sources))
+            max_usage = Usage(1, bound, model.output_limit(request, generous), cache_write_tokens=bound)
+            raise await batches.queue(model, request, max_usage, collected, (self._journal, key, sources))
         async with self.caller.slot(model):
             limit = model.output_limit(request, generous)
-            least = min(limit, request.reply_tokens + model.thinking_tokens)
-            reply, usage = await self.caller.send(Call(model, send, bound, limit, least), self.stop)
+            min_output = min(limit, request.reply_tokens + model.thinking_tokens)
+            reply, usage = await self.caller.send(Call(model, send, bound, limit, min_output), self.stop)
             if reply.cut_off and reply.output_limit < limit:
                 raise CapReached("the cost cap left too little for a whole reply")
             return await self._keep_reply(key, model, request, replace(reply, usage=usage), sources)
@@ -72,19 +73,21 @@ class Run:
     async def _keep_reply(
         self, key: str | None, model: Model, request: Request, reply: Reply, sources: Sources
     ) -> Reply:
-        is_lost = reply.cut_off and not _could_have_more_room(model, request, reply)
-        await self._keep(key, json.dumps(reply.to_stored()), sources, is_lost)
+        is_provisional = reply.cut_off and not _could_have_more_room(model, request, reply)
+        await self._keep(key, json.dumps(reply.to_stored()), sources, is_provisional)
         return reply
 
     async def once(self, question: str, ask: Callable[[], Awaitable[str]], sources: Sources) -> str:
-        """For a person's reply, which is worth keeping as much as a paid one."""
+        """Ask a person, unless the journal has their reply, which is worth as much as a paid one."""
         key = _key("person", question.encode(errors="replace"))
-        if (reply := await self._find(key)) is None:
-            await self._keep(key, reply := await ask(), sources)
+        reply = await self._find(key)
+        if reply is None:
+            reply = await ask()
+            await self._keep(key, reply, sources)
         return reply
 
     async def embed(self, embedder: Embedder, texts: Sequence[str]) -> Vectors:
-        """One vector of length 1 for each text."""
+        """Return one vector of length 1 for each text."""
         distinct = list(dict.fromkeys(texts))
         parts: list[Vectors] = []
         done = 0
@@ -95,7 +98,7 @@ class Run:
         return np.concatenate(parts)[[row_of[text] for text in texts]]
 
     async def embed_first(self, embedder: Embedder, texts: list[str]) -> Vectors:
-        """Vectors for as many of the texts as one call takes. `Rejected` is about the very first."""
+        """Return vectors for as many of the texts as one call takes. `Rejected` is about the very first."""
         vectors = await self._embed_first(embedder, texts[: embedder.batch_size])
         return np.asarray(
             vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12), np.float32
@@ -107,15 +110,15 @@ class Run:
             async with self.caller.slot(embedder):
                 return _checked(embedder, texts, (await embedder.embed(texts))[0])
         texts = [_clipped(text, embedder.window) for text in texts]
-        while len(texts) > 1 and sum(map(estimate_tokens, texts)) > _TOKENS_IN_AN_EMBEDDING_CALL:
+        while len(texts) > 1 and sum(map(estimate_tokens, texts)) > _MAX_TOKENS_PER_EMBEDDING_CALL:
             texts = texts[: len(texts) // 2]
         while True:
             try:
                 return await self._embed_remotely(embedder, texts)
-            except Rejected as fault:
+            except Rejected as error:
                 if len(texts) > 1:
                     texts = texts[: (len(texts) + 1) // 2]
-                    if not isinstance(fault, TooLong):
+                    if not isinstance(error, TooLong):
                         embedder.batch_size = min(embedder.batch_size, max(len(texts), 16))
                 elif len(texts[0]) > 256:
                     texts = [texts[0][: len(texts[0]) // 2]]
@@ -125,14 +128,15 @@ class Run:
     async def _embed_remotely(self, embedder: Embedder, texts: list[str]) -> Vectors:
         asked = json.dumps(texts, ensure_ascii=False).encode(errors="replace")
         key = _key(embedder.identity, asked)
-        if kept := await self._find(key):
-            return np.asarray(np.load(io.BytesIO(base64.b64decode(kept)), allow_pickle=False), np.float32)
+        if stored := await self._find(key):
+            return np.asarray(np.load(io.BytesIO(base64.b64decode(stored)), allow_pickle=False), np.float32)
         sources = Sources()
         async with self.caller.slot(embedder):
             vectors, _ = await self.caller.send(
                 Call(embedder, lambda _: embedder.embed(texts), len(asked)), self.stop
             )
-            np.save(saved := io.BytesIO(), _checked(embedder, texts, vectors))
+            saved = io.BytesIO()
+            np.save(saved, _checked(embedder, texts, vectors))
             await self._keep(key, base64.b64encode(saved.getvalue()).decode(), sources)
         return vectors
 

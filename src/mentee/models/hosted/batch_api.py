@@ -17,21 +17,22 @@ from mentee.models.errors import CallError
 from mentee.models.hosted.endpoint import Endpoint
 from mentee.models.hosted.refusals import read_refusal
 from mentee.models.http import is_loopback
+from mentee.util.wording import argument
 
 _ROUTE: Final = "/v1/chat/completions"
 _FINAL = ("completed", "failed", "expired", "cancelled")
-# In case its batch is never collected.
-_UPLOAD_SECONDS = 3 * 24 * 3600
-_CLOCKS_MAY_DIFFER = 3600
+# An uploaded file expires after this many seconds, in case its batch is never collected.
+_UPLOAD_LIFETIME = 3 * 24 * 3600
+_MAX_CLOCK_SKEW = 3600
 
 
 @dataclass(frozen=True)
 class BatchStatus:
-    """Of one batch. One that the provider does not know is over, with no answers."""
+    """What became of a batch. One that the provider does not know is over, with no answers."""
 
     is_over: bool = True
     answers: Mapping[str, str] = field(default_factory=dict)
-    """The lines of its output and error files, by their ids."""
+    """These are the lines of its output and error files, by their ids."""
     was_too_large: bool = False
     failure: str | None = None
 
@@ -57,14 +58,16 @@ class BatchApi:
 
     async def submit(self, lines: bytes, name: str) -> str:
         """`name` finds the batch again, should its id never arrive."""
-        with self._explained():
+        with self._translated_errors():
             file = await self._client.files.create(
                 file=(f"{name}.jsonl", lines),
                 purpose="batch",
-                expires_after={"anchor": "created_at", "seconds": _UPLOAD_SECONDS},
+                expires_after={"anchor": "created_at", "seconds": _UPLOAD_LIFETIME},
             )
-            once = self._client.with_options(max_retries=0)  # A second try might make a second batch.
-            batch = await once.batches.create(
+            without_retries = self._client.with_options(
+                max_retries=0
+            )  # A second try might make a second batch.
+            batch = await without_retries.batches.create(
                 input_file_id=file.id,
                 endpoint=_ROUTE,
                 completion_window="24h",
@@ -72,8 +75,8 @@ class BatchApi:
             )
         return batch.id
 
-    async def standing(self, id: str | None, name: str, submitted_at: float) -> BatchStatus:
-        with self._explained():
+    async def status(self, id: str | None, name: str, submitted_at: float) -> BatchStatus:
+        with self._translated_errors():
             batch = await self._find(id, name, submitted_at)
             if batch is None or batch.status not in _FINAL:
                 return BatchStatus(is_over=batch is None)
@@ -85,7 +88,9 @@ class BatchApi:
                 await self._client.files.delete(batch.input_file_id)
         errors = (batch.errors and batch.errors.data) or []
         failure = self._endpoint.without_key(str(errors[0].message), is_error=True)[:300] if errors else None
-        return BatchStatus(True, answers, any(one.code == "token_limit_exceeded" for one in errors), failure)
+        return BatchStatus(
+            True, answers, any(error.code == "token_limit_exceeded" for error in errors), failure
+        )
 
     async def _find(self, id: str | None, name: str, submitted_at: float) -> Batch | None:
         if id:
@@ -100,23 +105,23 @@ class BatchApi:
         async for batch in self._client.batches.list(limit=100):  # Newest first.
             if (batch.metadata or {}).get("mentee") == name:
                 return batch
-            if batch.created_at < submitted_at - _CLOCKS_MAY_DIFFER:
+            if batch.created_at < submitted_at - _MAX_CLOCK_SKEW:
                 break
         return None
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         host = self._endpoint.host
         try:
             yield
         except openai.APIStatusError as error:
             if error.status_code in (404, 405):
-                raise ModelError(f"{host} has no Batch API. Leave out --batch.") from None
-            said = self._endpoint.without_key(error.response.text, is_error=True)
-            fault = self._endpoint.fault_for(read_refusal(error.status_code, said, {}))
-            if isinstance(fault, CallError):
-                raise ModelError(f"The Batch API at {host} failed ({fault}). Run again later.") from None
-            raise fault from None
+                raise ModelError(f"{host} has no Batch API. Leave out {argument('batch')}.") from None
+            body = self._endpoint.without_key(error.response.text, is_error=True)
+            translated = self._endpoint.error_for(read_refusal(error.status_code, body, {}))
+            if isinstance(translated, CallError):
+                raise ModelError(f"The Batch API at {host} failed ({translated}). Run again later.") from None
+            raise translated from None
         except (openai.APIError, AttributeError, ValueError):  # The last two: a reply of another shape.
             raise ModelError(f"The Batch API at {host} gave no usable reply. Run again later.") from None
 

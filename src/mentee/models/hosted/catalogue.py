@@ -15,7 +15,7 @@ class Provider:
     url: str | None = None
     key_variable: str | None = None
     bare_url_path: str = ""
-    """Added to a URL that names only a host."""
+    """This is added to a URL that names only a host."""
     price_list: str | None = None
     is_free: bool = False
     limit_parameter: str = "max_completion_tokens"

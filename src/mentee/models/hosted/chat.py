@@ -19,7 +19,7 @@ from mentee.models.request import Reply, Request
 from mentee.usage import Usage
 
 _ASSUMED_WINDOW = 32_768
-_LARGEST_WINDOW = 128_000  # Beyond this, several providers charge a higher rate than the listed one.
+_MAX_WINDOW = 128_000  # Beyond this, several providers charge a higher rate than the listed one.
 
 
 class ChatModel(Model):
@@ -46,7 +46,7 @@ class ChatModel(Model):
             look_up, self._provider, self._listed_name, self._options
         )
         self.window = (
-            self._options.window or self._provider.window or min(window or _ASSUMED_WINDOW, _LARGEST_WINDOW)
+            self._options.window or self._provider.window or min(window or _ASSUMED_WINDOW, _MAX_WINDOW)
         )
 
     async def close(self) -> None:
@@ -63,35 +63,35 @@ class ChatModel(Model):
         body = self.parameters.body(request, output_limit)
         try:
             answer = await self.endpoint.post("chat/completions", body)
-        except (TooLong, Refused) as fault:
-            return self._after(fault, body, request, output_limit)
+        except (TooLong, Refused) as error:
+            return self._recover(error, body, request, output_limit)
         return self._checked(read_completion(answer, request), request, output_limit)
 
     def read_batched(
         self, response: dict[str, Any], request: Request, output_limit: int, adjustments: dict[str, Any]
     ) -> Reply:
-        """As if it had come back from `complete`."""
+        """Read a line of a batch's output as if it had come back from `complete`."""
         body = self.parameters.as_of(adjustments).body(request, output_limit)
         status = response.get("status_code") or 500
         text = self.endpoint.without_key(json.dumps(response.get("body")), status != 200)
         try:
             answer = self.endpoint.read(status, text, {}, json.dumps(body))
-        except (TooLong, Refused) as fault:
-            return self._after(fault, body, request, output_limit)
+        except (TooLong, Refused) as error:
+            return self._recover(error, body, request, output_limit)
         return self._checked(read_completion(answer, request), request, output_limit)
 
-    def _after(self, fault: TooLong | Refused, sent: dict[str, Any], request: Request, limit: int) -> Reply:
-        if isinstance(fault, TooLong):
-            is_mended = self._learn_window(str(fault), self.parameters.limit_in(sent))
-        elif fault.refusal.verdict is Verdict.CUT_OFF:
+    def _recover(self, error: TooLong | Refused, sent: dict[str, Any], request: Request, limit: int) -> Reply:
+        if isinstance(error, TooLong):
+            is_adjusted = self._learn_window(str(error), self.parameters.limit_in(sent))
+        elif error.refusal.verdict is Verdict.CUT_OFF:
             return Reply("", Usage(input_tokens=request.prompt_tokens, output_tokens=limit, cost=None), True)
         else:
-            is_mended = self.parameters.adjust(sent, fault.refusal)
-        raise Adjusted(str(fault)) if is_mended else fault
+            is_adjusted = self.parameters.adjust(sent, error.refusal)
+        raise Adjusted(str(error)) if is_adjusted else error
 
-    def _learn_window(self, complaint: str, sent_limit: int) -> bool:
-        """Some servers count the output limit against the window. True if a lower limit may now fit."""
-        stated = re.search(r"maximum context length is (\d{3,7})", complaint)
+    def _learn_window(self, message: str, sent_limit: int) -> bool:
+        """Some servers count the output limit against the window. Returns whether a lower one may fit."""
+        stated = re.search(r"maximum context length is (\d{3,7})", message)
         if not stated:
             return False
         self.window = min(self.window, int(stated[1]))

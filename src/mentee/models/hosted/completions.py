@@ -30,14 +30,14 @@ def read_usage(body: dict[str, Any], estimated_input: int, text: str = "", think
     prompt = _count(counts, "prompt_tokens") or estimated_input
     visible = _count(counts, "completion_tokens")
     # Gemini leaves thinking out of completion_tokens, but not out of the total.
-    output = max(visible, _count(counts, "total_tokens") - prompt) or (
-        estimate_tokens(text + thinking) if text or thinking else 0
-    )
-    thought = (
-        _count(_object(counts.get("completion_tokens_details")), "reasoning_tokens")
-        or (output - visible if visible else 0)
-        or (output * len(thinking) // len(thinking + text) if thinking else 0)
-    )
+    output = max(visible, _count(counts, "total_tokens") - prompt)
+    if not output and (text or thinking):
+        output = estimate_tokens(text + thinking)
+    thought = _count(_object(counts.get("completion_tokens_details")), "reasoning_tokens")
+    if not thought and visible:
+        thought = output - visible
+    if not thought and thinking:
+        thought = output * len(thinking) // len(thinking + text)
     details = _object(counts.get("prompt_tokens_details"))
     cost = counts.get("cost")
     return Usage(

@@ -12,6 +12,7 @@ from mentee.errors import InputError
 from mentee.models.hosted.catalogue import Provider, providers
 from mentee.models.settings import ModelSettings, Settings, Variable
 from mentee.util.cache import cache_folder
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +46,17 @@ def address_of(provider: Provider, choice: Choice, settings: Settings, needs_key
             f"{choice.spec} needs an endpoint. Set {provider.url_variable}, or url in mentee.toml."
         )
     url = checked_url(url, provider, "url in mentee.toml" if options.url else provider.url_variable)
-    is_home = url == provider.url
+    is_default_url = url == provider.url
     # A URL of the user's own gets the provider's key only if they ask for that.
-    key_variable = options.key_variable or (provider.key_variable if is_home or not options.url else None)
+    key_variable = options.key_variable or (
+        provider.key_variable if is_default_url or not options.url else None
+    )
     key = settings.variable(key_variable)
     if key is None:
-        if needs_key and key_variable and (is_home or options.key_variable or provider.url is None):
+        if needs_key and key_variable and (is_default_url or options.key_variable or provider.url is None):
             raise InputError(
                 f"{choice.spec} needs a key. Set {key_variable} in the environment or in .env, "
-                "or use --model local, which needs none."
+                f"or use {argument('model', 'local')}, which needs none."
             )
         return Address(url, key_source=key_variable or "key_variable in mentee.toml")
     url_is_from_folder = choice.from_working_folder if options.url else _is_from_dotenv(url_variable)
@@ -89,8 +92,11 @@ def _guard_exported_key(key: Variable, url: str, choice: Choice, settings: Setti
     host = URL(url).origin()
     if owner:
         exported_url = settings.variable(owner.url_variable)
-        homes = [owner.url, exported_url.value if exported_url and exported_url.is_exported else None]
-        if any(home and URL(checked_url(home, owner, owner.url_variable)).origin() == host for home in homes):
+        trusted_urls = [owner.url, exported_url.value if exported_url and exported_url.is_exported else None]
+        if any(
+            trusted and URL(checked_url(trusted, owner, owner.url_variable)).origin() == host
+            for trusted in trusted_urls
+        ):
             return
         raise InputError(
             f"A file in this folder would send your exported {key.name} to {host}, so nothing was sent. "
@@ -104,9 +110,10 @@ def _guard_exported_key(key: Variable, url: str, choice: Choice, settings: Setti
             f"exported {key.name} there ({host}), so nothing was sent. If you want that, rename the entry."
         )
     if choice.remembered and not approval.exists():
+        naming = f"{argument('model', choice.spec)} (or {argument('embedder')})"
         raise InputError(
             f"mentee.toml in this folder would send your exported {key.name} to {host}, so nothing was "
-            f"sent. If you want that, name it once yourself: --model {choice.spec} (or --embedder)."
+            f"sent. If you want that, name it once yourself: {naming}."
         )
     log.warning("Sending %s to %s, as mentee.toml in this folder says.", key.name, host)
     with suppress(OSError):

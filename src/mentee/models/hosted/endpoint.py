@@ -1,4 +1,4 @@
-"""One OpenAI-compatible HTTP endpoint: sends JSON, and turns whatever goes wrong into the right fault."""
+"""One OpenAI-compatible HTTP endpoint: sends JSON, and turns whatever goes wrong into the right error."""
 
 import json
 from collections.abc import Mapping
@@ -15,12 +15,13 @@ from mentee.models.hosted.catalogue import Provider, retirement_note
 from mentee.models.hosted.credentials import Address
 from mentee.models.hosted.refusals import Refusal, Verdict, read_refusal
 from mentee.models.http import open_session
+from mentee.util.wording import argument
 
-_LARGEST_REPLY = 128 << 20
+_MAX_REPLY_BYTES = 128 << 20
 
 
 class Refused(Rejected):
-    """A refusal that the sender may be able to mend by changing what it sends."""
+    """A refusal that the sender may be able to avoid by changing what it sends."""
 
     def __init__(self, message: str, refusal: Refusal) -> None:
         super().__init__(message)
@@ -59,10 +60,10 @@ class Endpoint:
                 raise Transient(f"{self.host} sent a reply that is not JSON", maybe_billed=True)
             if not _holds_error(reply):
                 return reply
-        fault = self.fault_for(read_refusal(status, text, headers, sent))
-        if isinstance(fault, CallError) and reply and reply.get("usage"):  # It failed after work was done.
-            fault.maybe_billed = True
-        raise fault
+        error = self.error_for(read_refusal(status, text, headers, sent))
+        if isinstance(error, CallError) and reply and reply.get("usage"):  # It failed after work was done.
+            error.maybe_billed = True
+        raise error
 
     async def _send(self, route: str, data: bytes) -> tuple[aiohttp.ClientResponse, str]:
         if self._session is None:
@@ -76,7 +77,7 @@ class Endpoint:
                 received = bytearray()
                 async for block in response.content.iter_any():
                     received += block
-                    if len(received) > _LARGEST_REPLY:
+                    if len(received) > _MAX_REPLY_BYTES:
                         raise ModelError(f"{self.host} sent a reply of over 128 MB. Check the endpoint.")
                 return response, self.without_key(received.decode(errors="replace"), response.status != 200)
         except aiohttp.ClientSSLError as error:
@@ -100,36 +101,38 @@ class Endpoint:
         is_secret = key and len(key) >= 8 and (is_error or len(key) >= 20 or any(map(str.isdigit, key)))
         return text.replace(key, "[key]") if key and is_secret else text
 
-    def fault_for(self, refusal: Refusal) -> Exception:
+    def error_for(self, refusal: Refusal) -> Exception:
         if refusal.status == 403 and self._provider.forbidden_is_per_input:
             refusal = replace(refusal, verdict=Verdict.REJECTED)
-        return fault_for(refusal, self.host, self._model_id, self.address.key_source)
+        return error_for(refusal, self.host, self._model_id, self.address.key_source)
 
 
-def fault_for(refusal: Refusal, host: str, model_id: str, key_source: str) -> Exception:
-    said = f"HTTP {refusal.status}: {refusal.message.rstrip('.')}"
+def error_for(refusal: Refusal, host: str, model_id: str, key_source: str) -> Exception:
+    cause = f"HTTP {refusal.status}: {refusal.message.rstrip('.')}"
     match refusal.verdict:
         case Verdict.THROTTLED:
-            return Throttled(said, wait=refusal.wait)
+            return Throttled(cause, wait=refusal.wait)
         case Verdict.TRY_AGAIN:
-            return Transient(said, wait=refusal.wait, maybe_billed=refusal.status in (408, 504, 524))
+            return Transient(cause, wait=refusal.wait, maybe_billed=refusal.status in (408, 504, 524))
         case Verdict.TOO_LONG:
-            return TooLong(said)
+            return TooLong(cause)
         case Verdict.REJECTED | Verdict.CUT_OFF:
-            return Refused(said, refusal)
+            return Refused(cause, refusal)
         case Verdict.NO_MONEY:
             return ModelError(
-                f"The account at {host} is out of credit or quota ({said}). Top it up and run again."
+                f"The account at {host} is out of credit or quota ({cause}). Top it up and run again."
             )
         case Verdict.BAD_KEY:
-            return ModelError(f"{host} refused access ({said}). Check {key_source}.")
+            return ModelError(f"{host} refused access ({cause}). Check {key_source}.")
         case Verdict.REDIRECTED:
             return ModelError(
                 f"{host} answered with a redirect, which is never followed. Give the final URL."
             )
         case Verdict.NO_MODEL:
             advice = retirement_note(model_id) or "It may be retired or misspelt, or the URL may be wrong."
-            return ModelError(f"{host} does not serve {model_id} ({said}). {advice} Choose one with --model.")
+            return ModelError(
+                f"{host} does not serve {model_id} ({cause}). {advice} Choose one with {argument('model')}."
+            )
 
 
 def _holds_error(reply: dict[str, Any]) -> bool:

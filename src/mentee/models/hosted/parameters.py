@@ -63,7 +63,7 @@ class Parameters:
 
     @property
     def adjustments(self) -> dict[str, Any]:
-        """All that `adjust` can change, for a later process."""
+        """This holds all that `adjust` can change, for a later process."""
         return {
             "omit": sorted(self._omitted),
             "limit_name": self._limit_name,
@@ -71,9 +71,9 @@ class Parameters:
         }
 
     def as_of(self, adjustments: dict[str, Any]) -> "Parameters":
-        then = copy.copy(self)
-        then.reset_to(adjustments)
-        return then
+        earlier = copy.copy(self)
+        earlier.reset_to(adjustments)
+        return earlier
 
     def reset_to(self, adjustments: dict[str, Any]) -> None:
         self._omitted, self._limit_name = set(adjustments["omit"]), adjustments["limit_name"]
@@ -89,21 +89,21 @@ class Parameters:
         return int(next(body[name] for name in _LIMIT_NAMES if name in body))
 
     def adjust(self, sent: dict[str, Any], refusal: Refusal) -> bool:
-        """Change what the provider objected to. False if its complaint is not about a parameter."""
-        complaint = f"{refusal.parameter} {refusal.message}".lower()
+        """Change what the provider objected to. Returns False if the error is not about a parameter."""
+        message = f"{refusal.parameter} {refusal.message}".lower()
         sent_limit = next(name for name in _LIMIT_NAMES if name in sent)
-        if any(name in complaint for name in _LIMIT_NAMES):
-            return self._adjust_limit(sent_limit, sent[sent_limit], complaint)
+        if any(name in message for name in _LIMIT_NAMES):
+            return self._adjust_limit(sent_limit, sent[sent_limit], message)
         for name, mention in _MENTIONS.items():
-            if name in sent and re.search(mention, complaint):
+            if name in sent and re.search(mention, message):
                 if name not in self._omitted:
                     self._omitted.add(name)
                     log.info("%s refused %s, so it is left out from now on.", self._model_id, name)
                 return True
         return False
 
-    def _adjust_limit(self, name: str, value: int, complaint: str) -> bool:
-        if re.search(r"too large|at most|less than|exceed|maximum|must have stream|> \d", complaint):
+    def _adjust_limit(self, name: str, value: int, message: str) -> bool:
+        if re.search(r"too large|at most|less than|exceed|maximum|must have stream|> \d", message):
             self.max_output_tokens = min(self.max_output_tokens, max(value // 2, 128))
             return value > 128
         if name == self._limit_name == self._first_limit_name:
@@ -127,7 +127,8 @@ def _field_schema(part: Field) -> dict[str, Any]:
     value: dict[str, Any] = {"type": "string"}
     text = "".join(part.choices)
     # Past OpenAI's limits on enums, the choice is checked here instead.
-    fits = len(part.choices) <= 1000 and len(text) <= (15_000 if len(part.choices) > 250 else 100_000)
+    max_length = 15_000 if len(part.choices) > 250 else 100_000
+    fits = len(part.choices) <= 1000 and len(text) <= max_length
     if part.choices and fits and not re.search(r'["\n\\]', text):
         value["enum"] = list(part.choices)
     return {"type": "array", "items": value} if part.items else value

@@ -69,7 +69,7 @@ class Refusal:
 
 
 def read_refusal(status: int, body: str, headers: Mapping[str, str], sent: str = "") -> Refusal:
-    """Some errors quote what was `sent`, and words from there say nothing about the fault."""
+    """Some errors quote what was `sent`, and words from there say nothing about the cause."""
     try:
         error = _error_object(json.loads(body))
     except (ValueError, RecursionError):
@@ -117,7 +117,8 @@ def _wait(headers: Mapping[str, str], body: str) -> float | None:
     )
     for text, unit in stated:
         with suppress(ValueError):
-            if text and math.isfinite(seconds := float(text) * unit) and seconds >= 0:
+            seconds = float(text or "nan") * unit
+            if math.isfinite(seconds) and seconds >= 0:
                 return seconds
     with suppress(ValueError, OverflowError):
         return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())

@@ -17,12 +17,13 @@ from mentee.models.hosted.catalogue import Provider
 from mentee.models.hosted.chat import ChatModel
 from mentee.models.hosted.completions import read_completion
 from mentee.models.hosted.credentials import Address, Choice, checked_key, checked_url
-from mentee.models.hosted.endpoint import fault_for
+from mentee.models.hosted.endpoint import error_for
 from mentee.models.hosted.refusals import read_refusal
 from mentee.models.prices import look_up
 from mentee.models.request import Reply, Request
 from mentee.models.settings import Settings
 from mentee.util.decoding import read_text
+from mentee.util.wording import argument
 
 _FILE = "snow_params.json"
 # Only these reach the connector: its other arguments can name any host, proxy or file.
@@ -41,10 +42,11 @@ def open_snowflake(provider: Provider, name: str, choice: Choice, settings: Sett
     account = _read_account(path)
     password = account.get("password", "")
     # An access token may stand in the password's place. A real password is never sent as a bearer token.
-    token = account.get("token") or (
-        password if re.fullmatch(r"ey[\w-]+\.[\w-]+\.[\w-]+", password) else None
-    )
-    if (choice.options.route or ("rest" if token else "sql")) == "sql":
+    token = account.get("token")
+    if not token and re.fullmatch(r"ey[\w-]+\.[\w-]+\.[\w-]+", password):
+        token = password
+    default_route = "rest" if token else "sql"
+    if (choice.options.route or default_route) == "sql":
         return ConnectorModel(provider, name, choice, account)
     if not token:
         raise InputError(f'The REST route needs a programmatic access token. Put it in {path} as "token".')
@@ -65,7 +67,7 @@ def _read_account(path: Path) -> dict[str, str]:
     if not path.is_file():
         raise InputError(
             f'Snowflake needs {path}, with "account" and a "token" (or "user" and "password"). '
-            "SNOW_PARAMS names another file; --model local needs no account."
+            f"SNOW_PARAMS names another file; {argument('model', 'local')} needs no account."
         )
     try:
         stated = json.loads(read_text(path))
@@ -94,8 +96,8 @@ class ConnectorModel(Model):
         return f"{self.spec} in the Snowflake account {self._account['account']}"
 
     def output_limit(self, request: Request, generous: bool = False) -> int:
-        most = self._options.max_output_tokens or 4096
-        return most if generous else min(most, max(256, 3 * request.reply_tokens))
+        limit = self._options.max_output_tokens or 4096
+        return limit if generous else min(limit, max(256, 3 * request.reply_tokens))
 
     async def start(self) -> None:
         await asyncio.to_thread(self._connect)
@@ -149,17 +151,18 @@ class ConnectorModel(Model):
                     _STATEMENT, values, timeout=int(self._options.timeout or 120)
                 ).fetchone()[0]
         except snowflake.connector.Error as error:
-            said = self._without_secrets(error)
-            if isinstance(error, snowflake.connector.OperationalError) or "timeout" in said.lower():
-                raise Transient(said, maybe_billed=True) from None
+            message = self._without_secrets(error)
+            if isinstance(error, snowflake.connector.OperationalError) or "timeout" in message.lower():
+                raise Transient(message, maybe_billed=True) from None
             is_denied = re.search(
-                "warehouse|privilege|not authorized|unknown function|token has expired", said, re.I
+                "warehouse|privilege|not authorized|unknown function|token has expired", message, re.I
             )
-            refusal = read_refusal(403 if is_denied else 400, said, {})
-            raise fault_for(refusal, "Snowflake", self._name, f"the role and warehouse in {_FILE}") from None
+            refusal = read_refusal(403 if is_denied else 400, message, {})
+            raise error_for(refusal, "Snowflake", self._name, f"the role and warehouse in {_FILE}") from None
 
     def _without_secrets(self, error: Exception) -> str:
         text = str(error)
         for key in ("password", "token", "private_key_file_pwd"):
-            text = text.replace(self._account[key], "[secret]") if key in self._account else text
+            if key in self._account:
+                text = text.replace(self._account[key], "[secret]")
         return text.rstrip(".")
