@@ -246,7 +246,7 @@ def _folded(text: str) -> str:
 def _critique(stored: dict[str, Any] | None) -> Critique | None:
     if not stored:
         return None
-    return Critique(**stored | {"correct_answer": checked_label(stored["correct_answer"])})
+    return Critique(checked_label(stored["correct_answer"]), stored["local_reason"], stored["global_reason"])
 
 
 def _lesson(row: Row[Any]) -> Lesson:
