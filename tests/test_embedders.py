@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import TICKETS, embed_words, numbered
+from mentee.models.specs import Resolver
 from stand_in import error
 
 from mentee import Example, InputError, ModelError
 from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER, ENCODERS, MULTILINGUAL_EMBEDDER
-from mentee.models.specs import Resolver
 from mentee.progress import Progress
 
 # Its tokens are far enough apart to reach MPNet's widest buckets of relative positions.

@@ -25,33 +25,34 @@ def estimate(templates: Templates, job: Job, embedder: Embedder) -> Usage:
             if "critiques" in job.stages:
                 parts.append(cost.review_usage(critic, replace(lesson, first_answer=lesson.label)))
     rules = RulePrompts(Prompter(templates, job.task, job.models.distiller))
-    sizes = {one.percent for one in job.variants if one.strategy.needs.guidance} - {100}
-    for percent in sizes | ({100} if "distilling" in job.stages else set()):
+    sizes = {variant.percent for variant in job.variants if variant.strategy.needs.guidance} - {100}
+    if "distilling" in job.stages:
+        sizes.add(100)
+    for percent in sizes:
         parts.append(cost.distilling_usage(rules, job.lessons[: len(job.subset(percent))], False))
-    if any(one.config.lessons_wanted for one in job.variants):
+    if any(variant.config.lessons_wanted for variant in job.variants):
         texts = [
-            job.task.text_to_embed(one.input, one.options) for one in (*job.split.train, *job.split.test)
+            job.task.text_to_embed(example.input, example.options)
+            for example in (*job.split.train, *job.split.test)
         ]
         parts.append(cost.embedding_usage(embedder, len(texts), sum(map(estimate_tokens, texts))))
     return sum(parts, _answering(templates, job, rules.max_rules))
 
 
 def _answering(templates: Templates, job: Job, rules: int) -> Usage:
-    typical = [replace(cost.with_typical_review(one), key=at) for at, one in enumerate(job.lessons, 1)]
+    typical = [replace(cost.with_typical_review(lesson), key=i) for i, lesson in enumerate(job.lessons, 1)]
     critic = job.critic(templates, job.models.answerer)
     usage = Usage()
-    if VARIANTS[AUTO.name] in job.variants:  # At most: it may not ask the model about every row.
+    if VARIANTS[AUTO.name] in job.variants:  # An upper bound: it may not ask about every row.
         usage += cost.trials_usage(critic.answerer, job.lessons, DEFAULT_TRIALS, 0)
     for variant in (variant for variant in job.variants if variant.strategy.needs.model):
         guidance = [cost.TYPICAL_REASON] * rules
         prompter = Prompter(templates, job.task, job.models.answerer, variant.style or EP_CRIT, guidance)
-        count = (
-            1
-            if variant.is_suggestion
-            else min(variant.config.lessons_wanted, len(job.subset(variant.percent)))
-        )
+        count = 1
+        if not variant.is_suggestion:
+            count = min(variant.config.lessons_wanted, len(job.subset(variant.percent)))
         for row, example in enumerate(job.split.test):
-            shown = [typical[(row * count + at) % len(typical)] for at in range(count)]
+            shown = [typical[(row * count + i) % len(typical)] for i in range(count)]
             usage += cost.answer_usage(prompter, example, shown)
             if variant.is_suggestion:
                 usage += cost.review_usage(critic, shown[0])

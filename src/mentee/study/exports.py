@@ -20,7 +20,7 @@ _LESSONS = "lessons.json"
 
 
 class _Learned(pydantic.BaseModel):
-    """What another run can take over, exactly."""
+    """This is exactly what another run can reuse."""
 
     tallies: dict[str, Tally]
     reviews: dict[str, tuple[LabelValue | None, Critique | None]]
@@ -38,27 +38,27 @@ def write(
     no_critique = dict.fromkeys(Critique.__dataclass_fields__)
     train = [
         _question(example)
-        | {"prediction": one.first_answer}
-        | (asdict(one.critique) if one.critique else no_critique)
-        for example, one in zip(job.split.train, lessons, strict=True)
+        | {"prediction": lesson.first_answer}
+        | (asdict(lesson.critique) if lesson.critique else no_critique)
+        for example, lesson in zip(job.split.train, lessons, strict=True)
     ]
     test = list(map(_question, job.split.test))
     for variant in job.variants:
         suffix = variant.suffix
-        for row, one in zip(test, predictions[variant.name], strict=True):
+        for row, prediction in zip(test, predictions[variant.name], strict=True):
             row |= {
-                f"prediction{suffix}": one.label,
-                f"status{suffix}": one.status,
-                f"reply{suffix}": one.reply,
+                f"prediction{suffix}": prediction.label,
+                f"status{suffix}": prediction.status,
+                f"reply{suffix}": prediction.reply,
             }
-            row[f"output_tokens{suffix}"] = one.usage.output_tokens
+            row[f"output_tokens{suffix}"] = prediction.usage.output_tokens
     for name, rows in (("train.csv", train), ("test.csv", test)):
         with writing_rows(folder / name, list(rows[0]), None) as write_row:
             for row in rows:
                 write_row(row)
     learned = _Learned(
         tallies={stage: tally for stage, tally in tallies.items() if stage in ("first_answers", "critiques")},
-        reviews={one.id: (one.first_answer, one.critique) for one in lessons},
+        reviews={lesson.id: (lesson.first_answer, lesson.critique) for lesson in lessons},
     )
     texts = {_LESSONS: learned.model_dump_json(), "guidance.txt": "".join(f"{rule}\n" for rule in guidance)}
     for name, text in texts.items():
@@ -66,7 +66,7 @@ def write(
 
 
 def read_lessons(folder: Path, lessons: Sequence[Lesson]) -> tuple[list[Lesson], dict[str, Tally]]:
-    """These lessons, with the first answers and critiques that an earlier run gave them."""
+    """Return these lessons with the first answers and critiques that an earlier run gave them."""
     try:
         learned = _Learned.model_validate_json(read_text(folder / _LESSONS))
         reviews = [learned.reviews[lesson.id] for lesson in lessons]
@@ -82,11 +82,11 @@ def read_lessons(folder: Path, lessons: Sequence[Lesson]) -> tuple[list[Lesson],
             f"{folder} holds no finished critiques of these rows and labels. Finish that run with the same "
             "datasets, --seed and --train-limit, or leave out --critiques-from."
         )
-    taken = [
+    reviewed = [
         replace(lesson, first_answer=first, critique=critique)
         for lesson, (first, critique) in zip(lessons, reviews, strict=True)
     ]
-    return taken, learned.tallies
+    return reviewed, learned.tallies
 
 
 def _question(example: Example) -> dict[str, Any]:

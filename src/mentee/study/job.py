@@ -34,7 +34,7 @@ class Models:
     async def of(cls, pool: ModelPool, plan: Plan, spec: str) -> "Models":
         critic = plan.critic or spec
         specs = (spec, plan.first_model or spec, critic, plan.distiller or critic)
-        return cls(*[await pool.model(one) for one in specs])
+        return cls(*[await pool.model(role_spec) for role_spec in specs])
 
     @property
     def is_serial(self) -> bool:
@@ -65,39 +65,41 @@ class Job:
     @cached_property
     def task(self) -> Task:
         train = self.split.train
-        kind = Task(self.place.as_posix(), infer_kind(train).name, self.split.instruction)
+        task = Task(self.place.as_posix(), infer_kind(train).name, self.split.instruction)
         labels = (example.label for example in train if example.label is not None)
-        return replace(tasks.with_labels(kind, labels), settings=TaskSettings(embedder=self.plan.embedder))
+        return replace(tasks.with_labels(task, labels), settings=TaskSettings(embedder=self.plan.embedder))
 
     @cached_property
     def lessons(self) -> list[Lesson]:
-        """With their labels only."""
+        """The training examples as lessons, with their labels only."""
         return [self._lesson(example) for example in self.split.train]
 
     def subset(self, percent: int) -> set[str]:
-        """The ids of its lessons. Each subset lies inside the next."""
+        """Return the ids of a share of the lessons. Each subset lies inside the next."""
         size = max(round(len(self.split.train) * percent / 100), 1)
         return {example.lesson_id for example in sample(self.split.train, size, self.seed)}
 
     def critic(self, templates: Templates, answerer: Model) -> Critic:
-        prompters = (Prompter(templates, self.task, one) for one in (answerer, self.models.critic))
+        prompters = (Prompter(templates, self.task, model) for model in (answerer, self.models.critic))
         return Critic(*prompters)
 
     def after(self, cell: Cell | None) -> "Job | None":
-        """What is to be done, given an earlier result. Its finished parts come from the journal, for free."""
+        """Return what is left to do after an earlier result. Its finished parts come from the journal."""
         if cell is None:
             return self
         learned = {stage for stage, tally in cell.learning.items() if tally.is_complete}
         answered = {name for name, tally in cell.answers.items() if tally.is_complete}
         if self.stages <= learned and {variant.name for variant in self.variants} <= answered:
             return None
-        variants = [one for one in VARIANTS.values() if one in self.variants or one.name in answered]
+        variants = [
+            variant for variant in VARIANTS.values() if variant in self.variants or variant.name in answered
+        ]
         return replace(
             self, stages=self.stages | learned.intersection(STAGES), variants=variants, earlier=cell
         )
 
     def unpaid(self, has_journal: bool) -> "Job":
-        """The part of it that needs new calls."""
+        """Return the part of the job that needs new calls."""
         if not (self.earlier and has_journal):
             return self
         done = {
@@ -106,7 +108,9 @@ class Job:
             if tally.is_complete
         }
         return replace(
-            self, stages=self.stages - done, variants=[one for one in self.variants if one.name not in done]
+            self,
+            stages=self.stages - done,
+            variants=[variant for variant in self.variants if variant.name not in done],
         )
 
     def _lesson(self, example: Example) -> Lesson:

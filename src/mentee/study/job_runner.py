@@ -14,6 +14,7 @@ from typing import TypeVar
 from mentee.core.prompts import Templates
 from mentee.core.session import ModelChoice, Session, TaskContext
 from mentee.learner.auto.trials import DEFAULT_TRIALS
+from mentee.learner.critique import Review
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.suggestibility import SuggestibilityTest
 from mentee.learner.prediction import Prediction, failed, raise_if_failed
@@ -55,9 +56,15 @@ class Shared:
     templates: Templates
     stop: Stop
     turns: asyncio.Semaphore
-    """Keeps prompts from being built long before they can be sent."""
+    """This keeps prompts from being built long before they can be sent."""
     advance: Advance
     errors: Errors
+
+
+def _outcome_of_review(review: Review) -> str:
+    if review.critique:
+        return DONE
+    return CUT_OFF if review.is_cut_off else UNUSABLE
 
 
 class JobRunner:
@@ -65,7 +72,7 @@ class JobRunner:
         self._job, self._shared, self._pool = job, shared, shared.session.models
         self._vectors: dict[str, Vectors] = {}
         self._new_run = partial(MeteredRun, self._pool.caller, replies, shared.stop, self._vectors)
-        self._obstacle: CallError | None = None
+        self._blocking_error: CallError | None = None
         self.lessons: list[Lesson] = list(job.lessons)
         self.guidance: Sequence[str] = ()
         self.predictions: dict[str, list[Prediction]] = {}
@@ -88,7 +95,7 @@ class JobRunner:
             await self._learn()
         sizes = sorted({100, *(variant.percent for variant in job.variants)}, reverse=True)
         await self._embed_all()
-        await self._together([partial(self._at_size, percent) for percent in sizes])
+        await self._run_parts([partial(self._at_size, percent) for percent in sizes])
         self.cell.answers = {variant.name: self.cell.answers[variant.name] for variant in job.variants}
         self.cell.seconds = round(time.monotonic() - began, 1)
 
@@ -97,65 +104,67 @@ class JobRunner:
         critic = job.critic(self._shared.templates, job.models.first)
         runs = {stage: self._new_run() for stage in ("first_answers", "critiques") if stage in job.stages}
 
-        async def learn_one(at: int) -> dict[str, str]:
+        async def learn_one(i: int) -> dict[str, str]:
             outcomes: dict[str, str] = dict.fromkeys(runs, FAILED)
             try:
-                if run := runs.get("first_answers"):
-                    first = await critic.answerer.ask(run, job.split.train[at], (), time.time())
+                if "first_answers" in runs:
+                    example = job.split.train[i]
+                    first = await critic.answerer.ask(runs["first_answers"], example, (), time.time())
                     raise_if_failed(first)
-                    self.lessons[at] = replace(self.lessons[at], first_answer=first.label)
-                    outcomes["first_answers"] = outcome_of(first, self.lessons[at].label)
-                if run := runs.get("critiques"):
-                    review = await critic.critique(run, self.lessons[at])
-                    self.lessons[at] = replace(self.lessons[at], critique=review.critique)
-                    outcomes["critiques"] = (
-                        DONE if review.critique else CUT_OFF if review.is_cut_off else UNUSABLE
-                    )
-            except CallError as fault:
-                self._shared.errors.note(fault, fault.can_retry)
+                    self.lessons[i] = replace(self.lessons[i], first_answer=first.label)
+                    outcomes["first_answers"] = outcome_of(first, self.lessons[i].label)
+                if "critiques" in runs:
+                    review = await critic.critique(runs["critiques"], self.lessons[i])
+                    self.lessons[i] = replace(self.lessons[i], critique=review.critique)
+                    outcomes["critiques"] = _outcome_of_review(review)
+            except CallError as error:
+                self._shared.errors.note(error, error.can_retry)
+                if not error.can_retry:
+                    return {stage: outcome.replace(FAILED, REFUSED) for stage, outcome in outcomes.items()}
                 # Answers drawn from half-learned lessons would have to be paid for again.
-                self._obstacle = fault if fault.can_retry else self._obstacle
-                return (
-                    outcomes
-                    if fault.can_retry
-                    else {stage: it.replace(FAILED, REFUSED) for stage, it in outcomes.items()}
-                )
+                self._blocking_error = error
             return outcomes
 
-        rows = await self._each(len(self.lessons), learn_one) if runs else []
+        rows = await self._map_rows(len(self.lessons), learn_one) if runs else []
         for stage, run in runs.items():
             self.cell.learning[stage] = Tally.of([row[stage] for row in rows], run.used)
 
     async def _embed_all(self) -> None:
-        """Once, before the variants that share the vectors start together."""
+        """Embed every text once, before the variants that share the vectors start together."""
         job = self._job
-        if any(one.config.lessons_wanted and not one.is_suggestion for one in job.variants):
+        if any(variant.config.lessons_wanted and not variant.is_suggestion for variant in job.variants):
             texts = [
-                job.task.text_to_embed(one.input, one.options) for one in (*job.split.train, *job.split.test)
+                job.task.text_to_embed(example.input, example.options)
+                for example in (*job.split.train, *job.split.test)
             ]
             try:
                 await self._new_run().embed(await self._pool.embedder(job.plan.embedder), texts)
-            except CallError as fault:
-                self._obstacle = fault if fault.can_retry else self._obstacle
+            except CallError as error:
+                if error.can_retry:
+                    self._blocking_error = error
 
     async def _at_size(self, percent: int) -> None:
         job = self._job
         engine = Engine(await self._memory_with(percent))
-        variants = [one for one in job.variants if one.percent == percent and not one.is_suggestion]
-        guided = [one for one in variants if one.strategy.needs.guidance]
+        variants = [
+            variant for variant in job.variants if variant.percent == percent and not variant.is_suggestion
+        ]
+        guided = [variant for variant in variants if variant.strategy.needs.guidance]
 
         async def distil_and_answer() -> None:
-            obstacle = self._obstacle or await self._distil(engine, percent)
-            await self._together([partial(self._answer, engine, one, obstacle) for one in guided])
+            blocking_error = self._blocking_error or await self._distil(engine, percent)
+            await self._run_parts(
+                [partial(self._answer, engine, variant, blocking_error) for variant in guided]
+            )
 
-        wants_guidance = guided or (percent == 100 and "distilling" in job.stages)
-        plain = [one for one in variants if one not in guided]
-        await self._together(
-            [
-                *([distil_and_answer] if wants_guidance else []),
-                *(partial(self._answer, engine, one, self._obstacle if one.needs else None) for one in plain),
-            ]
-        )
+        parts: list[Callable[[], Awaitable[None]]] = []
+        if guided or (percent == 100 and "distilling" in job.stages):
+            parts.append(distil_and_answer)
+        for variant in variants:
+            if variant not in guided:
+                error = self._blocking_error if variant.needs else None
+                parts.append(partial(self._answer, engine, variant, error))
+        await self._run_parts(parts)
 
     async def _memory_with(self, percent: int) -> TaskContext:
         job = self._job
@@ -163,9 +172,11 @@ class JobRunner:
         header = TaskRecord(
             task_kind=task.kind, instruction=task.instruction, labels=task.labels, settings=task.settings
         )
-        records = {one.id: LessonRecord(**vars(one)) for one in self.lessons if one.id in chosen}
+        records = {lesson.id: LessonRecord(**vars(lesson)) for lesson in self.lessons if lesson.id in chosen}
         name = f"{task.name} {percent}%"
-        await self._shared.session.writer.write(lambda c: import_task(c, name, TaskImport(header, records)))
+        await self._shared.session.writer.write(
+            lambda connection: import_task(connection, name, TaskImport(header, records))
+        )
         models = ModelChoice(job.model, job.plan.distiller or job.plan.critic, job.plan.embedder)
         return TaskContext(self._shared.session, name, models, self._shared.templates)
 
@@ -176,54 +187,58 @@ class JobRunner:
 
     async def _distil(self, engine: Engine, percent: int) -> CallError | None:
         run = self._new_run()
-        obstacle = next(iter(await self._train(engine, TrainingPlan(distil=True), run)), None)
-        rules = () if obstacle else (await engine.resources.retriever.view()).rules
-        if not (obstacle or rules):
-            obstacle = Rejected("there is no usable critique to distil")
-        if obstacle and obstacle.failure is Failure.UNUSABLE:
-            obstacle = Rejected(str(obstacle))  # Its replies are journalled, so the same one would come back.
+        blocking_error = next(iter(await self._train(engine, TrainingPlan(distil=True), run)), None)
+        rules = () if blocking_error else (await engine.resources.retriever.view()).rules
+        if not (blocking_error or rules):
+            blocking_error = Rejected("there is no usable critique to distil")
+        if blocking_error and blocking_error.failure is Failure.UNUSABLE:
+            blocking_error = Rejected(
+                str(blocking_error)
+            )  # Its replies are journalled, so the same one would come back.
         outcome = DONE
-        if obstacle:
-            self._shared.errors.note(obstacle, obstacle.can_retry)
-            outcome = FAILED if obstacle.can_retry else REFUSED
+        if blocking_error:
+            self._shared.errors.note(blocking_error, blocking_error.can_retry)
+            outcome = FAILED if blocking_error.can_retry else REFUSED
         if percent == 100:
             self.guidance = rules
             self.cell.learning["distilling"] = Tally.of([outcome], run.used)
-        return obstacle
+        return blocking_error
 
     async def _try_the_model(self, engine: Engine) -> CallError | None:
-        """A lesson that the provider refuses is left out, and is no obstacle."""
+        """A lesson that the provider refuses is left out, and blocks nothing."""
         run = self._new_run()
         errors = await self._train(engine, TrainingPlan(max_trials=DEFAULT_TRIALS, fit=True), run)
-        obstacle = next((error for error in errors if not error.failure.is_about_input), None)
-        self.cell.learning["trials"] = Tally.of([FAILED if obstacle else DONE], run.used)
-        return obstacle
+        blocking_error = next((error for error in errors if not error.failure.is_about_input), None)
+        self.cell.learning["trials"] = Tally.of([FAILED if blocking_error else DONE], run.used)
+        return blocking_error
 
-    async def _answer(self, engine: Engine, variant: Variant, obstacle: CallError | None) -> None:
+    async def _answer(self, engine: Engine, variant: Variant, blocking_error: CallError | None) -> None:
         job, run, test = self._job, self._new_run(), self._job.split.test
-        if variant.strategy.needs.trials and not obstacle:
-            obstacle = await self._try_the_model(engine)
-        found = [] if obstacle else await engine.predictor.prepare(run, test, variant.config)
+        if variant.strategy.needs.trials and not blocking_error:
+            blocking_error = await self._try_the_model(engine)
+        found = [] if blocking_error else await engine.predictor.prepare(run, test, variant.config)
 
-        async def answer_one(at: int) -> Prediction:
-            if obstacle:
-                return failed(test[at], variant.name, obstacle)
-            return await engine.predictor.answer(run, test[at], variant.config, found[at])
+        async def answer_one(i: int) -> Prediction:
+            if blocking_error:
+                return failed(test[i], variant.name, blocking_error)
+            return await engine.predictor.answer(run, test[i], variant.config, found[i])
 
-        self._keep(variant, await self._each(len(test), answer_one), run)
+        self._record(variant, await self._map_rows(len(test), answer_one), run)
         if variant.name == "zero_shot":
-            await self._together([partial(self._suggest, one) for one in job.variants if one.is_suggestion])
+            await self._run_parts(
+                [partial(self._suggest, other) for other in job.variants if other.is_suggestion]
+            )
 
     async def _suggest(self, variant: Variant) -> None:
         job, run, test = self._job, self._new_run(), self._job.split.test
         suggesting = SuggestibilityTest(job.critic(self._shared.templates, job.models.answerer), job.seed)
         first = self.predictions["zero_shot"]
-        answers = await self._each(
-            len(test), lambda at: suggesting.answer(run, test[at], first[at], variant.name)
+        answers = await self._map_rows(
+            len(test), lambda i: suggesting.answer(run, test[i], first[i], variant.name)
         )
-        self._keep(variant, answers, run)
+        self._record(variant, answers, run)
 
-    def _keep(self, variant: Variant, predictions: list[Prediction], run: MeteredRun) -> None:
+    def _record(self, variant: Variant, predictions: list[Prediction], run: MeteredRun) -> None:
         job = self._job
         truths = (label_in(job.task, example) for example in job.split.test)
         self.predictions[variant.name] = predictions
@@ -232,20 +247,20 @@ class JobRunner:
             if prediction.status == "failed":
                 self._shared.errors.note(prediction.error, prediction.can_retry)
 
-    async def _each(self, rows: int, work: Callable[[int], Awaitable[Result]]) -> list[Result]:
+    async def _map_rows(self, rows: int, work: Callable[[int], Awaitable[Result]]) -> list[Result]:
         results: dict[int, Result] = {}
 
-        async def do_one(at: int) -> None:
+        async def do_one(i: int) -> None:
             async with self._shared.turns:
-                results[at] = await work(at)
+                results[i] = await work(i)
             self._shared.advance(1)
 
         width = self._pool.caller.concurrency(self._job.models.answerer)
         await for_each(range(rows), do_one, lambda: width)
-        return [results[at] for at in range(rows)]
+        return [results[i] for i in range(rows)]
 
-    async def _together(self, parts: Sequence[Callable[[], Awaitable[None]]]) -> None:
-        """In turn on the embedded model, whose prompt cache would otherwise keep missing."""
+    async def _run_parts(self, parts: Sequence[Callable[[], Awaitable[None]]]) -> None:
+        """Run parts together, but in turn on the embedded model, whose prompt cache would keep missing."""
 
         async def do_part(part: Callable[[], Awaitable[None]]) -> None:
             await part()

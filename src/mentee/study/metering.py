@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from mentee.usage import Usage
 
 @dataclass(frozen=True)
 class Replies:
-    """Of one repeat. Variants often build the same prompt, which must be paid for once and get one reply."""
+    """One repeat's replies. Variants often build the same prompt, which is paid for and answered once."""
 
     journal: Journal
     asked: dict[tuple[str, str], asyncio.Task[Reply] | Reply] = field(default_factory=dict)
@@ -33,7 +34,8 @@ class MeteredRun(Run):
 
     async def ask(self, model: Model, request: Request, sources: Sources) -> Reply:
         key = (model.spec, request.fingerprint[0])
-        if (reply := self._asked.get(key)) is None:
+        reply = self._asked.get(key)
+        if reply is None:
             reply = self._asked[key] = asyncio.create_task(super().ask(model, request, sources))
         if not isinstance(reply, Reply):
             reply = self._asked[key] = await reply  # The task would keep the whole prompt alive.
@@ -47,4 +49,4 @@ class MeteredRun(Run):
         return np.stack([self._vectors[text] for text in self._leading_known(texts)])
 
     def _leading_known(self, texts: Sequence[str]) -> Sequence[str]:
-        return texts[: next((at for at, text in enumerate(texts) if text not in self._vectors), len(texts))]
+        return list(takewhile(lambda text: text in self._vectors, texts))

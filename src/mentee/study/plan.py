@@ -62,8 +62,9 @@ class Plan(_Strict):
                 f"The preset {preset} cannot be used ({'.'.join(map(str, problem['loc']))}: "
                 f"{problem['msg']}). Correct it."
             ) from None
-        for scope in plan.scopes.values() if flags.get("models") else ():
-            scope.models = []  # They were the preset's.
+        if flags.get("models"):
+            for scope in plan.scopes.values():
+                scope.models = []  # They were the preset's.
         _check_names("experiment", [*plan.experiments, *plan.scopes], EXPERIMENTS)
         _check_names("stage", plan.skip, (*STAGES, "answering"))
         variants_of("main", plan.strategies)
@@ -77,7 +78,7 @@ class Plan(_Strict):
         return self.model_dump(include=names | {"seed"}) | {"first_answers": "first_answers" not in self.skip}
 
     def work(self, model: str, split: Split) -> tuple[set[str], list[Variant]]:
-        """The stages of learning, and the variants to answer with."""
+        """Return the stages of learning, and the variants to answer with."""
         skipped = set(self.skip) - {"first_answers"}  # A lesson can do without one.
         wanted = [
             variant
@@ -86,9 +87,11 @@ class Plan(_Strict):
             for variant in variants_of(experiment, self.strategies)
         ]
         stages = {stage for variant in wanted for stage in variant.needs} - set(self.skip)
-        stages -= {"distilling"} if "critiques" in skipped else set()
-        possible = [one for one in dict.fromkeys(wanted) if not one.needs & skipped]
-        return stages, [] if "answering" in skipped else possible
+        if "critiques" in skipped:
+            stages.discard("distilling")
+        if "answering" in skipped:
+            return stages, []
+        return stages, [variant for variant in dict.fromkeys(wanted) if not variant.needs & skipped]
 
     def _covers(self, experiment: str, model: str, split: Split) -> bool:
         scope = self.scopes.get(experiment, Scope())
@@ -98,7 +101,8 @@ class Plan(_Strict):
 
 def _read_preset(name: str) -> dict[str, Any]:
     shipped = {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
-    if not (path := shipped.get(name, Path(name))).is_file():
+    path = shipped.get(name, Path(name))
+    if not path.is_file():
         raise InputError(f"There is no preset '{name}'. Choose {', '.join(shipped)}, or a TOML file.")
     try:
         return tomllib.loads(read_text(path))

@@ -16,9 +16,9 @@ DONE, REFUSED = "dx"
 
 class Tally(pydantic.BaseModel):
     outcomes: Annotated[str, pydantic.Field(pattern="^[rwucfdx]*$")]
-    """A letter for each row: right, wrong, unusable, cut off, failed, or x if asking again would not help.
+    """There is a letter for each row: right, wrong, unusable, cut off, failed, or x if it was refused.
 
-    A critique or guidance is done.
+    A critique or guidance that was written has d, for done.
     """
     usage: Usage = Usage()
 
@@ -52,29 +52,27 @@ class Cell(pydantic.BaseModel):
     repeat: int = 1
     train: int
     test: int
-    learning: dict[str, Tally] = {}
-    """By stage."""
-    answers: dict[str, Tally] = {}
-    """By variant."""
+    learning: dict[str, Tally] = {}  # By stage.
+    answers: dict[str, Tally] = {}  # By variant.
     seconds: float = 0.0
 
     def over(self, earlier: "Cell | None") -> "Cell":
-        """Both together. What was finished is never replaced by what is not."""
+        """Merge this over an earlier result. What was finished is never replaced by what is not."""
 
         def merged(old: dict[str, Tally], new: dict[str, Tally]) -> dict[str, Tally]:
             return old | {
-                name: it
-                for name, it in new.items()
-                if it.is_complete or not (name in old and old[name].is_complete)
+                name: tally
+                for name, tally in new.items()
+                if tally.is_complete or not (name in old and old[name].is_complete)
             }
 
         if earlier is None:
             return self
-        both = {
+        updates = {
             "learning": merged(earlier.learning, self.learning),
             "answers": merged(earlier.answers, self.answers),
         }
-        return self.model_copy(update=both)
+        return self.model_copy(update=updates)
 
 
 def outcome_of(prediction: Prediction, truth: LabelValue) -> str:

@@ -36,7 +36,7 @@ class Invocation(pydantic.BaseModel):
         )
     )
     seconds: float | None = None
-    """None if it was killed."""
+    """This stays None if the command was killed."""
     spent: dict[str, Any] | None = None
 
 
@@ -44,7 +44,7 @@ class Record(pydantic.BaseModel):
     format: int = FORMAT
     settings: dict[str, Any]
     hashes: dict[str, str]
-    """Of each prompt, each split, and all that decides each model's replies."""
+    """There is one for each prompt, each split, and all that decides each model's replies."""
     sittings: list[Invocation] = []
 
     def agrees_with(self, other: "Record") -> bool:
@@ -63,26 +63,26 @@ class RunFolder:
         for path in (runs / name, Path(name).expanduser()):
             if (path / "run.json").is_file():
                 return cls(path)
-        there = ", ".join(sorted(path.parent.name for path in runs.glob("*/run.json")))
-        advice = f"{runs} has: {there}." if there else "Make one with 'mentee study run'."
+        existing = ", ".join(sorted(path.parent.name for path in runs.glob("*/run.json")))
+        advice = f"{runs} has: {existing}." if existing else "Make one with 'mentee study run'."
         raise InputError(f"There is no run '{name}'. {advice}")
 
     @classmethod
     def to_work_in(cls, runs: Path, name: str, wanted: Record, force: bool) -> "RunFolder":
-        """The newest of NAME, NAME-2 and so on that was made the same way, or else the next of them."""
+        """Return the newest of NAME, NAME-2 and so on that was made the same way, or else the next name."""
         if name != file_name(name):
             raise InputError(
                 "A run's name takes letters, digits, dots, hyphens and underscores. Change --name."
             )
-        numbered = (
-            (re.fullmatch(rf"{re.escape(name)}(?:-(\d+))?", path.name), path) for path in runs.glob("*")
-        )
-        taken = {
-            int(found[1] or 1): cls(path) for found, path in numbered if found and any(path.glob("[!.]*"))
-        }
-        for _, folder in [] if force else sorted(taken.items(), reverse=True):
-            if (folder.path / "run.json").exists() and folder.record().agrees_with(wanted):
-                return folder
+        taken = {}
+        for path in runs.glob("*"):
+            match = re.fullmatch(rf"{re.escape(name)}(?:-(\d+))?", path.name)
+            if match and any(path.glob("[!.]*")):
+                taken[int(match[1] or 1)] = cls(path)
+        if not force:
+            for _, folder in sorted(taken.items(), reverse=True):
+                if (folder.path / "run.json").exists() and folder.record().agrees_with(wanted):
+                    return folder
         number = max(taken, default=0) + 1
         return cls(runs / (name if number == 1 else f"{name}-{number}"))
 
@@ -104,10 +104,10 @@ class RunFolder:
             raise InputError(f"{self.path} was written by a newer mentee. Upgrade mentee to read it.")
         return record
 
-    def begin(self, wanted: Record, sitting: Invocation) -> Record:
+    def begin(self, wanted: Record, invocation: Invocation) -> Record:
         record = self.record() if (self.path / "run.json").exists() else wanted
         record.hashes |= wanted.hashes
-        record.sittings.append(sitting)
+        record.sittings.append(invocation)
         self.save_record(record)
         return record
 
@@ -137,7 +137,7 @@ def place_of(model: str, split: str, repeat: int) -> Path:
 
 
 def file_name(text: str) -> str:
-    """Safe on every system, and different for different texts."""
+    """Make a name that is safe on every system, and different for different texts."""
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip(".-")[-60:]
     return plain if plain == text and text else f"{plain}-{short_hash(text)[:6]}"
 

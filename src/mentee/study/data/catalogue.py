@@ -38,7 +38,8 @@ def build(dataset: str, root: Path, into: Path, seed: int, may_download: bool) -
             asyncio.run(source.fetch(root, Progress()))
         except NotFetched as error:
             raise NotFetched(f"{error}. {source.directions(root)}") from None
-    if not (files := source.find(root)):
+    files = source.find(root)
+    if not files:
         raise NotFetched(f"its source is missing. {source.directions(root)}")
     try:
         splits = _BUILDERS[dataset](files, random.Random(f"{dataset} {seed}"))
@@ -70,7 +71,8 @@ def _load_one(name: str, built: Path, users: int | None) -> list[Split]:
                 f"'{name}' is not built in {built}. Run 'mentee study data', or choose others with --dataset."
             )
         return list(map(read_built, folders))
-    if not (folder := Path(name).expanduser()).is_dir():
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
         raise InputError(
             f"There is no dataset '{name}'. Choose from {', '.join(DATASETS)}, "
             "or name a folder that holds a train file and a test file."

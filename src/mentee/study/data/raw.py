@@ -12,7 +12,7 @@ from mentee.errors import InputError
 
 
 def columns(path: Path, *wanted: Sequence[str]) -> Iterator[list[str]]:
-    """Each wanted column by any of its spellings. In a file with no header, they are the first columns."""
+    """Yield the wanted columns, found by any of their spellings. Without a header, they are the first."""
     with path.open(encoding=_encoding(path), errors="replace", newline="") as stream:
         first_line = stream.readline()
         delimiter = max(",;\t", key=first_line.count)
@@ -30,7 +30,7 @@ def columns(path: Path, *wanted: Sequence[str]) -> Iterator[list[str]]:
         body = rows if positions else chain([first_row], rows)
         positions = positions or list(range(len(wanted)))
         last = max(positions)
-        yield from ([row[at].strip() for at in positions] for row in body if len(row) > last)
+        yield from ([row[i].strip() for i in positions] for row in body if len(row) > last)
 
 
 def json_lines(path: Path) -> list[Any]:

@@ -15,7 +15,7 @@ from mentee.errors import MenteeError
 from mentee.models.http import open_session
 from mentee.progress import Progress
 
-_LARGEST = 50_000_000
+_MAX_BYTES = 50_000_000
 
 
 class NotFetched(MenteeError):
@@ -29,14 +29,16 @@ class Source:
     home: str
     licence: str
     files: Sequence[Sequence[str]]
-    """For each file, the names that it goes by."""
+    """Each file is given as all the names that it goes by."""
     download: str | None = None
     checksums: Sequence[str] = ()
 
     def find(self, root: Path) -> list[Path] | None:
         folder = root / self.folder
-        there = {path.relative_to(folder).as_posix().casefold(): path for path in folder.rglob("*")}
-        found = [[there[name] for name in map(str.casefold, names) if name in there] for names in self.files]
+        present = {path.relative_to(folder).as_posix().casefold(): path for path in folder.rglob("*")}
+        found = [
+            [present[name] for name in map(str.casefold, names) if name in present] for names in self.files
+        ]
         return [paths[0] for paths in found] if all(found) else None
 
     def directions(self, root: Path) -> str:
@@ -51,8 +53,10 @@ class Source:
         if [hashlib.sha256(content).hexdigest() for content in contents] != list(self.checksums):
             raise NotFetched(f"{self.download} is not the file that the builder was written for")
         for name, content in zip(names, contents, strict=True):
-            (path := root / self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (part := path.with_suffix(".part")).write_bytes(content)
+            path = root / self.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            part = path.with_suffix(".part")
+            part.write_bytes(content)
             part.replace(path)
 
 
@@ -73,7 +77,7 @@ async def _download(url: str, progress: Progress) -> bytes:
                 async for block in response.content.iter_any():
                     body += block
                     advance(len(block))
-                    if len(body) > _LARGEST:
+                    if len(body) > _MAX_BYTES:
                         raise NotFetched(f"{url} is far larger than expected")
     except (aiohttp.ClientError, TimeoutError) as error:
         raise NotFetched(f"could not download {url} ({str(error) or 'timed out'})") from None
@@ -84,6 +88,6 @@ def _unzipped(body: bytes, names: Sequence[str]) -> list[bytes]:
     try:
         with zipfile.ZipFile(io.BytesIO(body)) as archive:
             inside = {name.partition("/")[2]: name for name in archive.namelist()}
-            return [archive.open(inside[name]).read(_LARGEST) for name in names]
+            return [archive.open(inside[name]).read(_MAX_BYTES) for name in names]
     except (zipfile.BadZipFile, KeyError):
         return []

@@ -56,7 +56,9 @@ def sample(examples: Sequence[Example], size: int | None, seed: int) -> Sequence
     """With one seed, each sample lies inside every larger one."""
     if size is None:
         return examples
-    return spread_sample(examples, size, lambda one: None if one.options else label_key(one.label or 0), seed)
+    return spread_sample(
+        examples, size, lambda example: None if example.options else label_key(example.label or 0), seed
+    )
 
 
 def read_built(folder: Path) -> Split:
@@ -78,10 +80,11 @@ def read_built(folder: Path) -> Split:
 
 
 def read_own(folder: Path) -> Split:
-    """A user's folder: train.* and test.*, and instruction.txt if they like."""
+    """Read a user's folder: train.*, test.* and, if it is there, instruction.txt."""
     sides = []
     for side in ("train", "test"):
-        if len(found := list(folder.glob(f"{side}.*"))) != 1:
+        found = list(folder.glob(f"{side}.*"))
+        if len(found) != 1:
             raise InputError(f"{folder} must hold one {side} file, such as {side}.csv; it has {len(found)}.")
         sides.append(read_examples(found[0]))
     train = [group[-1] for group in group_by_lesson(usable_examples(sides[0])[0]).values()]
@@ -93,25 +96,27 @@ def read_own(folder: Path) -> Split:
         )
     learned = {example.lesson_id for example in train}
     test = usable_examples(sides[1])[0]
-    if leaked := sum(example.lesson_id in learned for example in test):
+    leaked = sum(example.lesson_id in learned for example in test)
+    if leaked:
         raise InputError(f"{leaked:,} of the test rows in {folder} are training rows too. Remove them.")
     if any(bool(example.options) != bool(train[0].options) for example in (*train, *test)):
         raise InputError(f"In {folder}, either every row has options or none has. Make the files alike.")
-    instruction = read_text(path).strip() if (path := folder / "instruction.txt").exists() else None
+    path = folder / "instruction.txt"
+    instruction = read_text(path).strip() if path.exists() else None
     name = folder.resolve().name
     return Split(name, name, instruction, train, test)
 
 
-def with_even_positions(examples: Sequence[Example], chance: random.Random) -> list[Example]:
+def with_even_positions(examples: Sequence[Example], rng: random.Random) -> list[Example]:
     """Shuffle the questions, and put the right option in each position equally often."""
-    start = chance.randrange(12)
+    start = rng.randrange(12)
     placed = []
-    for turn, example in enumerate(chance.sample(examples, len(examples)), start):
+    for turn, example in enumerate(rng.sample(examples, len(examples)), start):
         options = [option for option in example.options or () if option != example.label]
-        chance.shuffle(options)
+        rng.shuffle(options)
         options.insert(turn % (len(options) + 1), str(example.label))
         placed.append(replace(example, options=options))
-    chance.shuffle(placed)
+    rng.shuffle(placed)
     return placed
 
 
@@ -122,6 +127,9 @@ def require(found: int, wanted: int, what: str) -> None:
 
 def _lines(examples: Sequence[Example]) -> str:
     rows = (
-        {"id": one.id, "input": one.input, "options": one.options, "label": one.label} for one in examples
+        {"id": example.id, "input": example.input, "options": example.options, "label": example.label}
+        for example in examples
     )
-    return "".join(json_line({key: it for key, it in row.items() if it is not None}) + "\n" for row in rows)
+    return "".join(
+        json_line({key: value for key, value in row.items() if value is not None}) + "\n" for row in rows
+    )

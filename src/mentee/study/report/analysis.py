@@ -28,7 +28,8 @@ class Pooled:
 
 
 def pooled(figures: Figures, strategy: str, baseline: str) -> Pooled | None:
-    if not (gains := list(figures.gains(strategy, baseline).values())):
+    gains = list(figures.gains(strategy, baseline).values())
+    if not gains:
         return None
     wins, losses = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
     sd = stdev(gains) if len(gains) > 1 else None
@@ -37,7 +38,7 @@ def pooled(figures: Figures, strategy: str, baseline: str) -> Pooled | None:
 
 
 def token_reductions(figures: Figures, strategies: Sequence[str]) -> list[float]:
-    """In percent of EP_LABEL's output tokens, for each cell and strategy."""
+    """Return the saving in percent of EP_LABEL's output tokens, for each cell and strategy."""
     return [
         100 * (1 - row[strategy] / row["EP_LABEL"])
         for row in figures.values["output_tokens"].values()
@@ -57,9 +58,9 @@ def spearman(figures: Figures, baseline: str) -> float | None:
 
 
 def break_even(figures: Figures, place: Place, strategy: str, learning: str, answering: str) -> float | None:
-    """The questions after which a strategy has saved, against EP_LABEL, what its learning took."""
+    """Return after how many questions a strategy has saved, against EP_LABEL, what its learning took."""
     spent = [figures.get(learning, place, stage) for stage in sorted(VARIANTS[strategy].needs)]
-    own, baseline = (figures.get(answering, place, name) for name in (strategy, "EP_LABEL"))
-    if own is None or baseline is None or None in spent:
+    per_question, baseline = (figures.get(answering, place, name) for name in (strategy, "EP_LABEL"))
+    if per_question is None or baseline is None or None in spent:
         return None
-    return sum(filter(None, spent)) / (baseline - own) if own < baseline else math.inf
+    return sum(filter(None, spent)) / (baseline - per_question) if per_question < baseline else math.inf

@@ -32,21 +32,30 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
     read: dict[tuple[str, ...], figures.Figures] = {}
     preface: list[str] = []
     made = []
-    for name, own_run in chosen:
-        if (names := (own_run,) if own_run else tuple(runs)) not in read:
+    for name, section_run in chosen:
+        names = (section_run,) if section_run else tuple(runs)
+        if names not in read:
             folders = [RunFolder.named(run, root / "runs") for run in names] or [RunFolder(SHIPPED)]
-            read[names] = figures.of_cells(cells := _merged(folders))
-            preface += [*([] if names else [_ILLUSTRATION]), *_describe(folders, cells)]
-        sources, outline = [read[names], *([figures.of_paper()] if paper else [])], SECTIONS[name]
+            cells = _merged(folders)
+            read[names] = figures.of_cells(cells)
+            if not names:
+                preface.append(_ILLUSTRATION)
+            preface += _describe(folders, cells)
+        sources = [read[names]]
+        if paper:
+            sources.append(figures.of_paper())
+        outline = SECTIONS[name]
         tables = [table for table in outline.tables(sources) if table.rows]
-        note = outline.note + (f" From the run {own_run}." if own_run else "")
+        note = outline.note + (f" From the run {section_run}." if section_run else "")
         made.append(Section(name, outline.title, note, tables, charts_of(name, sources)))
-    preface += [*([_PAPER] if paper else []), f"A dash ({MISSING}) is a figure that is missing."]
+    if paper:
+        preface.append(_PAPER)
+    preface.append(f"A dash ({MISSING}) is a figure that is missing.")
     return Report("Learning from critiques: study report", preface, made)
 
 
 def _merged(folders: Sequence[RunFolder]) -> list[Cell]:
-    """Where runs overlap, the later one's finished answers stand."""
+    """Where runs overlap, the later one's finished answers win."""
     cells: dict[tuple[str, str, int], Cell] = {}
     for cell in (cell for folder in folders for cell in folder.cells()):
         key = (cell.model, cell.split, cell.repeat)
@@ -59,11 +68,12 @@ def _describe(folders: Sequence[RunFolder], cells: Sequence[Cell]) -> Iterator[s
     splits: dict[str, dict[str, Cell]] = defaultdict(dict)
     for cell in cells:
         splits[cell.dataset][cell.split] = cell
-    sizes = [
-        f"{dataset} {sum(one.train for one in own.values()):,}/{sum(one.test for one in own.values()):,}"
-        + (f" over {len(own)} users" if len(own) > 1 else "")
-        for dataset, own in sorted(splits.items())
-    ]
+    sizes = []
+    for dataset, by_user in sorted(splits.items()):
+        train = sum(cell.train for cell in by_user.values())
+        test = sum(cell.test for cell in by_user.values())
+        users = f" over {len(by_user)} users" if len(by_user) > 1 else ""
+        sizes.append(f"{dataset} {train:,}/{test:,}{users}")
     settings = [
         f"{name.replace('_', ' ')} {value}"
         for name, value in records[-1].settings.items()
@@ -76,5 +86,6 @@ def _describe(folders: Sequence[RunFolder], cells: Sequence[Cell]) -> Iterator[s
     )
     if not all(record.agrees_with(records[-1]) for record in records):
         yield "These runs differ in settings, prompts, data or models. Compare across them with care."
-    if failed := sum(len(tally.outcomes) - tally.scored for cell in cells for tally in cell.answers.values()):
+    failed = sum(len(tally.outcomes) - tally.scored for cell in cells for tally in cell.answers.values())
+    if failed:
         yield f"Missing from these figures: {counted(failed, 'answer')} that failed or never ran."

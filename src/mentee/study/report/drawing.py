@@ -37,7 +37,7 @@ def _gains(sources: Sources) -> Iterator[str]:
 
 
 def _accuracy_against_cost(sources: Sources) -> Iterator[str]:
-    """In money where every model has a price, and otherwise in tokens. The paper gives neither in full."""
+    """Cost is money where every model has a price, and otherwise tokens. The paper's is left out."""
     values = sources[0].values
     in_money = all(any(values["answer_cost"].get(place, {}).values()) for place in values["accuracy"])
     groups = defaultdict(list)
@@ -92,7 +92,7 @@ def _critique_parts(sources: Sources) -> Iterator[str]:
 
 
 def _means(sources: Sources, experiment: str) -> Iterator[tuple[str, str, float]]:
-    """For each model and column, over the datasets that have all of that model's columns."""
+    """Yield a mean for each model and column, over the datasets that have all of that model's columns."""
     for figures in sources:
         by_model = defaultdict(list)
         for (model, _), row in figures.values[experiment].items():

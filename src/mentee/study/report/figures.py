@@ -42,7 +42,7 @@ def accuracy(tally: Tally) -> float:
     return 100 * tally.outcomes.count(RIGHT) / tally.scored
 
 
-_OF_MAIN: dict[str, Measure] = {
+_MAIN_MEASURES: dict[str, Measure] = {
     "accuracy": accuracy,
     "input_tokens": lambda tally: tally.usage.input_tokens / tally.scored,
     "output_tokens": lambda tally: tally.usage.output_tokens / tally.scored,
@@ -80,7 +80,7 @@ def _order(cell: Cell) -> tuple[object, ...]:
 
 
 def _measures(group: Sequence[Cell]) -> Iterator[tuple[str, dict[str, float]]]:
-    for name, measure in _OF_MAIN.items():
+    for name, measure in _MAIN_MEASURES.items():
         yield name, _averaged(group, "main", measure)
     for experiment in ("vary_k", "train_size", "refl_parts"):
         yield experiment, _averaged(group, experiment, accuracy)
@@ -91,7 +91,7 @@ def _measures(group: Sequence[Cell]) -> Iterator[tuple[str, dict[str, float]]]:
 
 
 def _averaged(group: Sequence[Cell], experiment: str, measure: Measure) -> dict[str, float]:
-    """Over the users and repeats that took part in the experiment. A column that lacks one is missing."""
+    """Average over the users and repeats in the experiment. A column that lacks one is missing."""
     by_cell = [
         {
             column: measure(tally)
@@ -100,16 +100,16 @@ def _averaged(group: Sequence[Cell], experiment: str, measure: Measure) -> dict[
         }
         for cell in group
     ]
-    own = [
+    specific = [
         name
-        for name, it in COLUMNS[experiment].items()
-        if experiment == "main" or it.name not in COLUMNS["main"]
+        for name, variant in COLUMNS[experiment].items()
+        if experiment == "main" or variant.name not in COLUMNS["main"]
     ]
-    return _combined([row for row in by_cell if row.keys() & own] or [{}], fmean)
+    return _combined([row for row in by_cell if row.keys() & specific] or [{}], fmean)
 
 
 def _summed(group: Sequence[Cell], measure: Measure) -> dict[str, float]:
-    """Over a dataset's users, for one repeat."""
+    """Sum over a dataset's users, for one repeat."""
     repeats = len({cell.repeat for cell in group})
     stages = [
         stage

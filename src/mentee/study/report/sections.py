@@ -38,7 +38,7 @@ def _grid(sources: Sources, title: str, measure: str, names: Sequence[str], form
 
 
 def _strategies(sources: Sources) -> list[str]:
-    """The five always, so that one that is missing shows as missing."""
+    """The five published ones are always listed, so that one that is missing shows as missing."""
     run = {name for figures in sources for row in figures.values["accuracy"].values() for name in row}
     return [name for name in _MAIN if name in run or name in (*BASELINES, *CRITIQUE_STRATEGIES)]
 
@@ -61,7 +61,7 @@ def _aggregate(sources: Sources) -> Iterator[Table]:
                 if gain := analysis.pooled(figures, name, baseline):
                     spread = [gain.cells, gain.mean, gain.sd, *(gain.interval or (None, None))]
                     rows.append([name, baseline, *spread, gain.wins, gain.losses, gain.ties, gain.p])
-        yield Table(_whose(figures), columns, rows)
+        yield Table(_source_title(figures), columns, rows)
 
 
 def _tokens(sources: Sources) -> Iterator[Table]:
@@ -81,11 +81,17 @@ def _cost(sources: Sources) -> Iterator[Table]:
         columns += [Column(f"break-even {name}", ",.0f") for name in CRITIQUE_STRATEGIES]
         rows: list[list[Value]] = []
         for figures, place, head in _rows(sources, learning):
-            evens = (
+            break_evens = (
                 analysis.break_even(figures, place, name, learning, answering) for name in CRITIQUE_STRATEGIES
             )
             spent = (figures.get(learning, place, stage) for stage in STAGES)
-            rows.append([*head, *spent, *("never" if even == math.inf else even for even in evens)])
+            rows.append(
+                [
+                    *head,
+                    *spent,
+                    *("never" if questions == math.inf else questions for questions in break_evens),
+                ]
+            )
         yield Table(title, columns, rows)
 
 
@@ -99,22 +105,23 @@ def _per_user(sources: Sources) -> Iterator[Table]:
     for cell in sorted(
         sources[0].cells, key=lambda cell: (cell.dataset, cell.model, len(cell.split), cell.split)
     ):
-        scores = {
-            name: accuracy(tally)
-            for name in names
-            if (tally := cell.answers.get(name)) and tally.is_informative
-        }
-        for name, score in scores.items() if cell.split != cell.dataset and "_sample_" in cell.split else ():
-            user = domains[cell.dataset][cell.model].setdefault(cell.split.rpartition("_")[2], {})
-            user.setdefault(name, []).append(score)
+        is_one_user = cell.split != cell.dataset and "_sample_" in cell.split
+        if not is_one_user:
+            continue
+        for name in names:
+            tally = cell.answers.get(name)
+            if tally and tally.is_informative:
+                user = domains[cell.dataset][cell.model].setdefault(cell.split.rpartition("_")[2], {})
+                user.setdefault(name, []).append(accuracy(tally))
     for domain, models in domains.items():
         rows: list[list[Value]] = []
         for model, users in models.items():
             means = {
-                user: {name: fmean(repeats) for name, repeats in own.items()} for user, own in users.items()
+                user: {name: fmean(repeats) for name, repeats in scores.items()}
+                for user, scores in users.items()
             }
-            columns = [[own[name] for own in means.values() if name in own] for name in names]
-            rows += [[model, user, *map(own.get, names)] for user, own in means.items()]
+            columns = [[scores[name] for scores in means.values() if name in scores] for name in names]
+            rows += [[model, user, *map(scores.get, names)] for user, scores in means.items()]
             rows.append([model, "mean", *(fmean(column) if column else None for column in columns)])
             rows.append([model, "SD", *(stdev(column) if len(column) > 1 else None for column in columns)])
         yield Table(domain, [Column("model"), Column("user"), *(Column(name, ".1f") for name in names)], rows)
@@ -127,11 +134,11 @@ def _summary(sources: Sources) -> Iterator[Table]:
             for name in _strategies(sources)[len(BASELINES) :]:
                 gain = analysis.pooled(figures, name, baseline)
                 lines[f"Mean gain of {name} on {baseline}, points"].append(gain.mean if gain else None)
-        for name, some in (
-            *((one, [one]) for one in CRITIQUE_STRATEGIES),
+        for name, strategies in (
+            *((strategy, [strategy]) for strategy in CRITIQUE_STRATEGIES),
             ("all three", CRITIQUE_STRATEGIES),
         ):
-            saved = analysis.token_reductions(figures, some)
+            saved = analysis.token_reductions(figures, strategies)
             lines[f"Output tokens saved against EP_LABEL: {name}, %"].append(fmean(saved) if saved else None)
         lines["Output tokens saved against EP_LABEL: at most, %"].append(max(saved, default=None))
         for baseline in BASELINES:
@@ -141,7 +148,7 @@ def _summary(sources: Sources) -> Iterator[Table]:
     yield Table("", columns, [[name, *values] for name, values in lines.items()])
 
 
-def _whose(figures: Figures) -> str:
+def _source_title(figures: Figures) -> str:
     return "" if figures.source == "ours" else "From the paper's cells"
 
 
