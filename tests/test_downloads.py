@@ -9,7 +9,7 @@ from stand_in import StandIn
 
 from mentee import ModelError
 from mentee.models.hub import Repository
-from mentee.models.local.weights import locate
+from mentee.models.local.llama.weights import locate
 from mentee.progress import Progress
 
 CONTENT = random.Random(0).randbytes(300_000)

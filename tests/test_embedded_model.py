@@ -14,7 +14,7 @@ from helpers import TICKETS
 
 from mentee import Example, ModelError
 from mentee.models.local.choices import choice_probabilities
-from mentee.models.local.server import LlamaServer
+from mentee.models.local.llama.server import LlamaServer
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 SMALL_FILE = DOWNLOADED_MODELS / "HuggingFaceTB--SmolLM2-135M-Instruct" / "model-Q8_0.gguf"

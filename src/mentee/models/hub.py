@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,37 +22,47 @@ from mentee.progress import Progress
 _ATTEMPTS_WITHOUT_PROGRESS = 3
 
 
+@asynccontextmanager
+async def locked(folder: Path) -> AsyncIterator[None]:
+    """Let one process at a time fill a folder of the cache."""
+    lock = filelock.FileLock(make_writable(folder) / ".lock", thread_local=False)
+    while True:
+        try:
+            lock.acquire(blocking=False)
+            break
+        except filelock.Timeout:
+            await asyncio.sleep(0.2)
+    try:
+        yield
+    except OSError as error:
+        raise cache_error(folder, error) from error
+    finally:
+        lock.release()
+
+
 class Repository:
-    def __init__(self, name: str, progress: Progress, revision: str | None = None) -> None:
+    def __init__(
+        self, name: str, progress: Progress, revision: str | None = None, subfolder: str = ""
+    ) -> None:
         self.name = name
-        self.folder = cache_folder() / "models" / name.replace("/", "--")
-        self._revision = revision
+        self.folder = cache_folder() / "models" / name.replace("/", "--") / subfolder
+        self.revision = revision
+        self._checksums: dict[str, str] = {}
         self._progress = progress
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
-    @asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
-        """Let one process at a time fill the folder."""
-        lock = filelock.FileLock(make_writable(self.folder) / ".lock", thread_local=False)
-        while True:
-            try:
-                lock.acquire(blocking=False)
-                break
-            except filelock.Timeout:
-                await asyncio.sleep(0.2)
-        try:
-            yield
-        except OSError as error:
-            raise cache_error(self.folder, error) from error
-        finally:
-            lock.release()
+    def locked(self) -> AbstractAsyncContextManager[None]:
+        return locked(self.folder)
 
     async def list_files(self) -> list[str]:
         try:
-            async with self._get(f"api/models/{self.name}") as response:
+            async with self._get(f"api/models/{self.name}?blobs=true") as response:
                 listing = await response.json(content_type=None)
             # Later downloads name the commit, so that a resumed file never mixes two versions.
-            self._revision = self._revision or listing["sha"]
+            self.revision = self.revision or listing["sha"]
+            if self.revision == listing["sha"]:
+                large = [entry for entry in listing["siblings"] if entry.get("lfs")]
+                self._checksums = {entry["rfilename"]: entry["lfs"].get("sha256") for entry in large}
             return [entry["rfilename"] for entry in listing["siblings"]]
         except (aiohttp.ClientError, TimeoutError, ValueError, KeyError) as error:
             raise self._unreachable(error) from error
@@ -61,7 +71,7 @@ class Repository:
         target = self.folder / Path(file).name
         if target.exists():
             return target
-        part = target.with_name(f"{target.name}.{quote(self._revision or 'main', safe='')[:12]}.part")
+        part = target.with_name(f"{target.name}.{quote(self.revision or 'main', safe='')[:12]}.part")
         part.touch()
         stalls = 0
         while True:
@@ -74,6 +84,7 @@ class Repository:
                 if stalls == _ATTEMPTS_WITHOUT_PROGRESS:
                     raise self._unreachable(error) from error
                 await asyncio.sleep(stalls / 2)
+        sha256 = sha256 or self._checksums.get(file)
         if sha256 and await asyncio.to_thread(_sha256, part) != sha256:
             part.unlink()
             raise ModelError(f"The download of {self.name} arrived damaged. Run again to fetch it afresh.")
@@ -81,7 +92,7 @@ class Repository:
 
     async def _append(self, file: str, part: Path) -> None:
         have = part.stat().st_size
-        path = f"{self.name}/resolve/{self._revision or 'main'}/{quote(file)}"
+        path = f"{self.name}/resolve/{self.revision or 'main'}/{quote(file)}"
         async with self._get(path, start=have) as response:
             if response.status == 416:  # Nothing lies past what we have.
                 return

@@ -12,8 +12,9 @@ from mentee.models.hosted.catalogue import provider_of_bare_name, providers
 from mentee.models.hosted.chat import ChatModel
 from mentee.models.hosted.credentials import Choice, address_of
 from mentee.models.hosted.snowflake import open_snowflake
+from mentee.models.local import DEFAULT_MODEL, FORMAT_1_MODEL
 from mentee.models.local.model import LocalModel
-from mentee.models.local.weights import DEFAULT_REPOSITORY, locate
+from mentee.models.local.specs import LOCAL_KINDS, open_backend
 from mentee.models.settings import ModelSettings, Settings
 from mentee.progress import Progress
 
@@ -33,13 +34,14 @@ class Resolver:
             return functions.FunctionModel(spec)
         choice = self._choose(spec, remembered, "model")
         kind, name = _split(choice.options.model)
-        if kind == "local":
-            weights = locate(name, self.progress)
-            if remembered and name not in ("", DEFAULT_REPOSITORY) and not weights.cached():
+        if kind in LOCAL_KINDS:
+            name = name or FORMAT_1_MODEL.removeprefix("local:")
+            backend = open_backend(kind, name, self.progress, choice.options.window)
+            is_default = backend.spec in (DEFAULT_MODEL, FORMAT_1_MODEL)
+            if remembered and not is_default and not backend.is_downloaded:
                 raise InputError(f"A memory never starts a download. To fetch its model, add --model {spec}")
-            return LocalModel(
-                weights.spec if spec.startswith("local:") else spec, weights, choice.options.window
-            )
+            # A bare `local`, or a name from mentee.toml, is remembered as it was given.
+            return LocalModel(backend.spec if spec.startswith(f"{kind}:") else spec, backend)
         provider = providers()[kind or provider_of_bare_name(name)]
         if provider.name == "snowflake":
             return open_snowflake(provider, name, choice, self.settings)
@@ -58,7 +60,7 @@ class Resolver:
             )
             return SentenceTransformer(stated.removeprefix("sentence-transformers:"), choice, trusted)
         kind, name = _split(stated)
-        if kind in (None, "local", "snowflake"):
+        if kind in (None, "snowflake", *LOCAL_KINDS):
             raise InputError(
                 f"'{spec}' is not an embedder. Use local, sentence-transformers:NAME, "
                 "or PROVIDER:NAME for an /embeddings endpoint, such as openai:text-embedding-3-small."
@@ -83,7 +85,7 @@ class Resolver:
 def _split(spec: str) -> tuple[str | None, str]:
     """The provider, if one is named, and the model's name."""
     kind, colon, name = spec.strip().partition(":")
-    known = ["local", *providers()]
+    known = [*LOCAL_KINDS, *providers()]
     if kind.lower() == "local" or (kind.lower() in known and name):
         return kind.lower(), name
     if kind.lower() in known:

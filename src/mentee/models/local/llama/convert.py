@@ -36,7 +36,7 @@ def check_convertible(folder: Path, name: str) -> None:
     if not (is_plain_llama and steps == ["Digits", "ByteLevel"] and "chat_template" in tokenizer_config):
         raise ModelError(
             f"{name} has no GGUF file, and only SmolLM2 chat models can be converted here. "
-            "Name a GGUF repository or file instead."
+            f"Name a GGUF repository or file instead, or try onnx:{name}"
         )
 
 

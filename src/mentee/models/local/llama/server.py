@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,19 @@ import aiohttp
 from mentee.errors import ModelError
 from mentee.models.cores import threads
 from mentee.models.faults import Rejected, TooLong
+from mentee.models.local import DEFAULT_MODEL
+
+
+class ServerStopped(ModelError):
+    """The server's process has ended, or never started."""
+
+
+async def check_loadable() -> None:
+    """Refuse if llama.cpp's native library does not load on this machine."""
+    command = [sys.executable, "-P", "-c", "import xllamacpp"]
+    result = await asyncio.to_thread(subprocess.run, command, capture_output=True)
+    if result.returncode != 0:
+        raise _cannot_load(_cause(result.stderr))
 
 
 class LlamaServer:
@@ -41,14 +55,17 @@ class LlamaServer:
     def _await_address(self) -> str:
         assert self._process.stdin
         assert self._process.stdout
-        self._process.stdin.write(json.dumps(self._settings).encode() + b"\n")
-        self._process.stdin.flush()
+        with suppress(BrokenPipeError):  # If it has died already, its log says why.
+            self._process.stdin.write(json.dumps(self._settings).encode() + b"\n")
+            self._process.stdin.flush()
         for line in self._process.stdout:
             if line.startswith(b"ready "):
                 return line.split()[1].decode()
         raise self._stopped("could not load")
 
     async def ask(self, route: str, body: dict[str, Any] | None = None) -> Any:
+        if not self.address:
+            raise self._stopped("could not load")
         method = "GET" if body is None else "POST"
         try:
             async with self._session.request(method, f"{self.address}/{route}", json=body) as response:
@@ -66,15 +83,34 @@ class LlamaServer:
         await self._session.close()
         for stream in (self._process.stdin, self._process.stdout, self._log):
             if stream:
-                stream.close()
+                with suppress(BrokenPipeError):
+                    stream.close()
 
     def _stopped(self, what: str) -> ModelError:
+        if self._log.closed:
+            return ServerStopped("The model was closed while it was answering.")
         self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        cause = next(
-            (line for line in lines if "error" in line.lower()), lines[-1] if lines else "no message"
-        )
-        return ModelError(
-            f"llama.cpp {what} {self._path} ({cause.strip()[:200]}). "
+        cause = _cause(self._log.read())
+        if cause.startswith("ImportError"):
+            return _cannot_load(cause)
+        return ServerStopped(
+            f"llama.cpp {what} {self._path} ({cause}). "
             "Check that it is a whole GGUF chat model and that there is enough free memory."
         )
+
+
+def _cause(log: bytes) -> str:
+    lines = log.decode(errors="replace").strip().splitlines() or ["no message"]
+    # The lines of a traceback that quote code are indented.
+    errors = [line for line in lines if "error" in line.lower() and not line.startswith(" ")]
+    return (errors[0] if errors else lines[-1]).strip()[:200]
+
+
+def _cannot_load(cause: str) -> ModelError:
+    repair = "Reinstall the xllamacpp package"
+    if "libgomp" in cause:
+        repair = "Install OpenMP (apt install libgomp1, or dnf install libgomp)"
+    return ModelError(
+        f"llama.cpp cannot load on this machine ({cause}). "
+        f"{repair}, or choose a model that does not need it, such as {DEFAULT_MODEL}."
+    )

@@ -12,11 +12,9 @@ from mentee.progress import Progress
 
 log = logging.getLogger(__name__)
 
-DEFAULT_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-
 # The commit and checksum that the published accuracy was measured with.
 _PINNED: dict[str, tuple[str | None, str | None]] = {
-    DEFAULT_REPOSITORY: (
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": (
         "31b70e2e869a7173562077fd711b654946d38674",
         "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8",
     )
@@ -88,7 +86,7 @@ class HubWeights:
         )
 
     async def _convert(self) -> Path:
-        from mentee.models.local import convert
+        from mentee.models.local.llama import convert
 
         repository, quantisation = self._repository, self._quantisation or "Q4_0"
         if quantisation not in convert.QUANTISATIONS:
@@ -111,19 +109,15 @@ class HubWeights:
         return target
 
 
-def locate(name: str, progress: Progress) -> WeightsFile | HubWeights:
-    """`name` is what follows `local:`, and may be empty."""
+def locate(name: str, progress: Progress) -> WeightsFile | HubWeights | None:
+    """Find the weights that `local:NAME` means, if NAME is a GGUF file or a repository."""
     if name.lower().endswith(".gguf"):
         path = Path(name).expanduser()
         if not path.is_file():
             raise InputError(f"There is no model file at {path}. Check the path after 'local:'.")
         return WeightsFile(path)
-    match = _REPOSITORY_SPEC.fullmatch(name or DEFAULT_REPOSITORY)
-    if not match:
-        raise InputError(
-            f"Cannot read 'local:{name}'. Use local, local:PATH.gguf or local:OWNER/REPO[:QUANT]."
-        )
-    return HubWeights(match[1], match[2], progress)
+    match = _REPOSITORY_SPEC.fullmatch(name)
+    return HubWeights(match[1], match[2], progress) if match else None
 
 
 def _is_model_gguf(file: str) -> bool:

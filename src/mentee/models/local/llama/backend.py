@@ -1,0 +1,142 @@
+"""The backend that runs a GGUF file on llama.cpp's server."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+from mentee.errors import ModelError
+from mentee.models.local.backend import SLOT, Prompt, Tokens, Written
+from mentee.models.local.choices import choice_probabilities
+from mentee.models.local.llama.server import LlamaServer, ServerStopped, check_loadable
+from mentee.models.local.llama.weights import HubWeights, WeightsFile
+
+log = logging.getLogger(__name__)
+
+# Added to the allowed tokens' logits: it leaves their ratios alone and everything else near zero.
+_BOOST = 80.0
+
+
+class LlamaBackend:
+    concurrency = 1
+
+    def __init__(self, weights: WeightsFile | HubWeights, window: int) -> None:
+        self.spec = weights.spec
+        self.identity = weights.identity
+        self.window = window
+        self.end_of_turn: Tokens = ()
+        self.is_healthy = True
+        self._weights = weights
+        self._server: LlamaServer | None = None
+        self._known_tokens: dict[tuple[str, bool], Tokens] = {}
+
+    @property
+    def is_downloaded(self) -> bool:
+        return self._weights.cached() is not None
+
+    async def start(self) -> None:
+        if not self.is_downloaded:
+            await check_loadable()
+        self._path = await self._weights.fetch()
+        await self._start_server()
+        properties = await self._ask("props")
+        self.window = min(self.window, properties["default_generation_settings"]["n_ctx"])
+        self.end_of_turn = await self.tokenize(properties["eos_token"], markup=True)
+        self._start_of_text = tuple((await self._ask("tokenize", content="", add_special=True))["tokens"][:1])
+
+    async def close(self) -> None:
+        if server := self._server:
+            self._server = None
+            await server.close()
+
+    async def tokenize(self, text: str, markup: bool = False) -> Tokens:
+        if (text, markup) not in self._known_tokens:
+            if len(self._known_tokens) > 4096:
+                self._known_tokens.clear()
+            result = await self._ask("tokenize", content=text, parse_special=markup)
+            self._known_tokens[text, markup] = tuple(result["tokens"])
+        return self._known_tokens[text, markup]
+
+    async def frames(self, roles: Sequence[str]) -> list[Tokens]:
+        slots = [{"role": role, "content": SLOT} for role in roles]
+        rendered = await self._ask(
+            "apply-template", messages=slots, chat_template_kwargs={"enable_thinking": False}
+        )
+        frames = [await self.tokenize(frame, markup=True) for frame in rendered["prompt"].split(SLOT)]
+        if frames[0][:1] != self._start_of_text:
+            frames[0] = self._start_of_text + frames[0]
+        return frames
+
+    def reserve(self, tokens: int) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
+
+    async def weigh(self, prompt: Prompt, paths: Mapping[str, Tokens]) -> dict[str, float]:
+        return await choice_probabilities(paths, partial(self._next_token, prompt))
+
+    async def write(self, prompt: Prompt, start: Tokens, max_tokens: int, stops: Sequence[str]) -> Written:
+        result = await self._complete(prompt, start, n_predict=max_tokens, temperature=0.0, stop=stops)
+        return Written(str(result["content"]), is_cut_off=result["stop_type"] == "limit")
+
+    async def _next_token(self, prompt: Prompt, written: Tokens, allowed: Sequence[int]) -> dict[int, float]:
+        # A choice that ends here may be followed by a new line as well as by the end of the turn.
+        end, newline = self.end_of_turn[0], (await self.tokenize("\n"))[-1]
+        boosts = dict.fromkeys([*allowed, newline] if end in allowed else allowed, _BOOST)
+        found = await self._sample(prompt, written, boosts)
+        if not found:
+            # llama.cpp reports nothing when it draws half a character, so make it draw a whole one.
+            decoy = (await self.tokenize("~"))[-1]
+            found = await self._sample(prompt, written, {decoy: _BOOST * 1.5} | boosts)
+        if newline not in allowed:
+            found[end] = found.get(end, 0.0) + found.get(newline, 0.0)
+        weights = {token: found.get(token, 0.0) + 1e-45 for token in allowed}
+        total = sum(weights.values())
+        return {token: weight / total for token, weight in weights.items()}
+
+    async def _sample(self, prompt: Prompt, written: Tokens, boosts: dict[int, float]) -> dict[int, float]:
+        result = await self._complete(
+            prompt,
+            written,
+            n_predict=1,
+            samplers=["top_k", "temperature"],
+            top_k=len(boosts),
+            temperature=1.0,
+            logit_bias=list(boosts.items()),
+            n_probs=len(boosts),
+            post_sampling_probs=True,
+        )
+        steps = result.get("completion_probabilities") or [{"top_probs": []}]
+        return {entry["id"]: entry["prob"] for entry in steps[0]["top_probs"]}
+
+    async def _complete(self, prompt: Prompt, written: Tokens, **settings: Any) -> Any:
+        result = await self._ask("completion", prompt=prompt.tokens + written, **settings)
+        prompt.note_cached(result.get("timings", {}).get("cache_n", 0))
+        return result
+
+    async def _ask(self, route: str, **body: Any) -> Any:
+        """Ask the server. If it has died, start it again and ask once more."""
+        assert self._server, "start() comes first"
+        server = self._server
+        try:
+            answer = await server.ask(route, body or None)
+        except ServerStopped:
+            if self._server is not server:  # It was closed on purpose.
+                raise
+            answer = await self._restart_and_ask(route, body)
+        self.is_healthy = True
+        return answer
+
+    async def _restart_and_ask(self, route: str, body: dict[str, Any]) -> Any:
+        log.warning("The embedded model stopped, and is being started again.")
+        try:
+            server = await self._start_server()
+            return await server.ask(route, body or None)
+        except ModelError:
+            self.is_healthy = False
+            raise
+
+    async def _start_server(self) -> LlamaServer:
+        await self.close()
+        self._server = LlamaServer(self._path, self.window)
+        await self._server.start()
+        return self._server

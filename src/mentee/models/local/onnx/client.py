@@ -1,0 +1,156 @@
+"""Sends the queries of all concurrent requests to the engine's process, together, one pass at a time.
+
+The engine keeps nothing but its cache. So cancelling a query is leaving it out of the next pass, and after
+a crash the same queries are sent to a new process.
+"""
+
+import asyncio
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from mentee.errors import ModelError
+from mentee.models.local.onnx.queries import EngineConfig, Outcome, Query
+
+log = logging.getLogger(__name__)
+
+# Time for the requests that were just answered to ask their next question, and so share the next pass.
+_GATHERING_SECONDS = 0.001
+
+
+class _Crash(Exception):
+    """The engine's process has ended."""
+
+
+@dataclass
+class _Pending:
+    query: Query
+    future: asyncio.Future[Outcome]
+    tokens_read: int = 0
+
+
+class EngineClient:
+    def __init__(self, config: EngineConfig) -> None:
+        self.is_healthy = True
+        self._config = config
+        self._process: _Process | None = None
+        self._pending: list[_Pending] = []
+        self._runner: asyncio.Task[None] | None = None
+
+    async def ask(self, queries: Sequence[Query]) -> list[Outcome]:
+        """Wait for the answers to all of these."""
+        loop = asyncio.get_running_loop()
+        asked = [_Pending(query, loop.create_future()) for query in queries]
+        self._pending += asked
+        if self._runner is None or self._runner.done():
+            self._runner = asyncio.create_task(self._run())
+        return await asyncio.gather(*(pending.future for pending in asked))
+
+    async def close(self) -> None:
+        self._fail_all(ModelError("The model was closed while it was answering."))
+        if self._runner:
+            self._runner.cancel()
+        self._stop_process()
+
+    async def _run(self) -> None:
+        while True:
+            await asyncio.sleep(_GATHERING_SECONDS)
+            self._pending = [pending for pending in self._pending if not pending.future.done()]
+            if not self._pending:
+                return
+            batch = list(self._pending)
+            try:
+                outcomes = await self._step([pending.query for pending in batch])
+            except Exception as error:  # noqa: BLE001  The waiting requests raise it.
+                self._fail_all(error)
+                continue
+            for pending, outcome in zip(batch, outcomes, strict=True):
+                pending.tokens_read += outcome.tokens_read
+                if outcome.answer is not None and not pending.future.done():
+                    pending.future.set_result(Outcome(pending.tokens_read, outcome.answer))
+
+    async def _step(self, queries: list[Query]) -> list[Outcome]:
+        try:
+            return await self._send(queries)
+        except _Crash as crash:
+            log.warning("The embedded model stopped (%s), and is being started again.", crash)
+        try:
+            return await self._send(queries)
+        except _Crash as crash:
+            raise self._give_up(crash) from None
+
+    async def _send(self, queries: list[Query]) -> list[Outcome]:
+        self._process = self._process or _Process(self._config)
+        try:
+            outcomes = await asyncio.to_thread(self._process.step, queries)
+        except BaseException:
+            # After a cancellation too, since the reply would be taken for that of the next pass.
+            self._stop_process()
+            raise
+        self.is_healthy = True
+        return outcomes
+
+    def _give_up(self, crash: _Crash) -> ModelError:
+        self.is_healthy = False
+        return ModelError(
+            f"The embedded model keeps stopping ({crash}). Check that there is enough free memory. "
+            f"If its files are damaged, delete {self._config.folder} to have them made again."
+        )
+
+    def _fail_all(self, error: Exception) -> None:
+        for pending in self._pending:
+            if not pending.future.done():
+                pending.future.set_exception(error)
+
+    def _stop_process(self) -> None:
+        if self._process:
+            self._process.close()
+            self._process = None
+
+
+class _Process:
+    def __init__(self, config: EngineConfig) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        # NumPy's threads would compete with onnxruntime's. The child must find the same packages as we did.
+        environment = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        self._popen = subprocess.Popen(
+            [sys.executable, "-P", "-m", "mentee.models.local.onnx.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | environment,
+        )
+        self._unsent = pickle.dumps(config)
+
+    def step(self, queries: list[Query]) -> list[Outcome]:
+        assert self._popen.stdin
+        assert self._popen.stdout
+        try:
+            self._popen.stdin.write(self._unsent + pickle.dumps(queries))
+            self._popen.stdin.flush()
+            self._unsent = b""
+            outcomes: list[Outcome] = pickle.load(self._popen.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise _Crash(self._cause()) from None
+        return outcomes
+
+    def close(self) -> None:
+        self._popen.kill()
+        self._popen.wait()
+        for stream in (self._popen.stdin, self._popen.stdout, self._log):
+            if stream:
+                with suppress(OSError):  # Closing a pipe tries to send what the dead process did not take.
+                    stream.close()
+
+    def _cause(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._popen.wait(timeout=5)  # It may still be writing its traceback.
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return lines[-1][:300] if lines else f"exit status {self._popen.returncode}"
