@@ -3,12 +3,28 @@ import asyncio
 import numpy as np
 import psutil
 
+from mentee.models.hub import Repository
 from mentee.models.local.model import LocalModel
+from mentee.models.local.onnx.catalogue import KNOWN_MODELS
 from mentee.models.local.onnx.client import EngineClient
 from mentee.models.local.onnx.queries import EngineConfig, Logits
 from mentee.models.local.onnx.weights import locate
 from mentee.models.local.specs import open_backend
 from mentee.progress import Progress
+
+
+def published_files():
+    """Return a folder with the smallest model as its makers publish it, which the engine does not keep."""
+    small = KNOWN_MODELS["smollm2-135m"]
+
+    async def download():
+        repository = Repository(small.repository, Progress(False), small.revision, subfolder="published")
+        async with repository.locked():
+            for file in (*small.settings, *small.weights):
+                await repository.download(file, small.weights.get(file))
+        return repository.folder
+
+    return asyncio.run(download())
 
 
 def open_model(spec, window=None):

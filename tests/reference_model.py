@@ -1,4 +1,4 @@
-"""A plain float32 forward pass of a Llama-style model, as Transformers defines it. It shares no engine code."""
+"""A plain float32 forward pass of a Llama-style model, which shares no code with the engine."""
 
 import json
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
+from engine_helpers import open_model
 from stand_in import StandIn
 
 from mentee import ModelError
@@ -95,3 +96,11 @@ def test_a_damaged_download_is_never_used(hub):
     with pytest.raises(ModelError, match="damaged"):
         asyncio.run(download("0" * 64))
     assert asyncio.run(download(hashlib.sha256(CONTENT).hexdigest())).read_bytes() == CONTENT
+
+
+def test_a_llama_cpp_that_cannot_load_is_explained_before_any_download(hub, monkeypatch):
+    Path("xllamacpp.py").write_text("raise ImportError('libgomp.so.1: cannot open shared object file')")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    with pytest.raises(ModelError, match=r"cannot load on this machine.*apt install libgomp1"):
+        asyncio.run(open_model("local:someone/model").start())
+    assert hub.received == []

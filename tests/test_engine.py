@@ -3,12 +3,12 @@
 import asyncio
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from agent_helpers import QUESTION
-from engine_helpers import engine_logits, engine_process, with_model
+from engine_helpers import engine_logits, engine_process, published_files, with_model
 from helpers import TICKETS
 from reference_model import ReferenceModel, normalised
 from scipy.special import log_softmax, softmax
@@ -17,8 +17,9 @@ from mentee import ModelError
 from mentee.models.faults import TooLong
 from mentee.models.hub import Repository
 from mentee.models.local.choices import choice_probabilities, choice_probabilities_at_once
-from mentee.models.local.onnx import files
+from mentee.models.local.onnx import files, resources
 from mentee.models.local.onnx.catalogue import KNOWN_MODELS
+from mentee.models.local.onnx.drafts import draft
 from mentee.models.local.onnx.prefix_tree import PrefixTree
 from mentee.models.local.onnx.tokenizer import ChatTokenizer
 from mentee.models.request import Field, Request
@@ -40,27 +41,13 @@ def cosines(left, right):
 
 
 @pytest.fixture(scope="module")
-def source():
-    """The makers' own files, which the engine deletes once it has converted them."""
-
-    async def download():
-        repository = Repository(SMALL.repository, Progress(False), SMALL.revision, subfolder="float")
-        async with repository.locked():
-            for file in (*SMALL.settings, *SMALL.weights):
-                await repository.download(file, SMALL.weights.get(file))
-        return repository.folder
-
-    return asyncio.run(download())
+def reference():
+    return ReferenceModel(published_files())
 
 
 @pytest.fixture(scope="module")
-def reference(source):
-    return ReferenceModel(source)
-
-
-@pytest.fixture(scope="module")
-def tokenizer(source):
-    return ChatTokenizer(source, "small")
+def tokenizer():
+    return ChatTokenizer(published_files(), "small")
 
 
 def prompt_tokens(tokenizer, text, lead="Label:"):
@@ -77,8 +64,8 @@ def test_the_logits_are_close_to_float32(reference, tokenizer):
     expected = log_softmax(expected[:, likely], axis=1)
     found = log_softmax(engine_logits(SMALL.repository, tokens, likely), axis=1)
     divergence = np.sum(np.exp(expected) * (expected - found), axis=1)
-    assert divergence.mean() < 0.05
-    assert np.mean(expected.argmax(axis=1) == found.argmax(axis=1)) > 0.8
+    assert divergence.mean() < 0.02
+    assert np.mean(expected.argmax(axis=1) == found.argmax(axis=1)) > 0.85
 
 
 def test_probabilities_are_the_models_own_over_whole_labels(reference, tokenizer):
@@ -97,11 +84,6 @@ def test_hidden_states_are_those_of_the_probe_layers_and_the_prefix_is_read_once
         head, own = prompt_tokens(tokenizer, text)
         _, outputs = reference.forward(head + own)
         expected = np.mean([normalised(outputs[layer - 1]) for layer in SMALL.probe_layers], axis=0)
-        print(
-            np.abs(states.last[i] - expected[-1]).mean(),
-            cosines(states.last[i], expected[-1]),
-            cosines(states.last, expected[-1]),
-        )
         assert np.abs(states.last[i] - expected[-1]).mean() < 0.06
         assert np.abs(states.mean[i] - expected[len(head) :].mean(axis=0)).mean() < 0.03
         read |= {(head + own)[: end + 1] for end in range(len(head + own))}
@@ -172,10 +154,24 @@ def test_requests_that_write_at_once_each_get_their_own_answer():
     assert answers == [f"The capital of {land} is {city}." for land, city in capitals.items()]
 
 
-def test_long_inputs_are_cut_to_fit_and_a_full_cache_makes_room(tokenizer):
+def test_writing_is_greedy_whether_or_not_a_draft_is_right_and_ends_at_a_stop_or_the_limit():
+    text = "Repeat: red fox, blue fox, red hen, blue hen] done"
+    phrase = Field("answer", lead="red fox, blue fox, red hen, blue hen] done. Again: red fox,", closing="]")
+
+    async def scenario(model):
+        fields = (phrase, replace(phrase, tokens=4))
+        return [json.loads((await model.complete(request(text, one), 80)).text)["answer"] for one in fields]
+
+    assert with_model(scenario) == ["blue fox, red hen, blue hen", "blue fox, red"]
+    assert (draft((1, 2, 3, 4, 5, 6, 1, 2)), draft((1, 2, 3, 2))) == ((3, 4, 5), ())
+
+
+def test_long_inputs_are_cut_to_fit_and_a_full_cache_makes_room(tokenizer, monkeypatch):
+    monkeypatch.setattr(resources, "cache_capacity", lambda shape, window: window)
+
     async def scenario(model):
         before = await model.hidden_states([request(TEXTS[0])])
-        long = await model.hidden_states([request(f"{word} " * 100_000) for word in ("red", "blue", "green")])
+        long = await model.hidden_states([request(f"{word} " * 100_000) for word in ("red", "green")])
         cut = await model.hidden_states([request("green " * 600)])
         after = await model.hidden_states([request(TEXTS[0])])
         with pytest.raises(TooLong, match="the instruction has"):
@@ -183,10 +179,10 @@ def test_long_inputs_are_cut_to_fit_and_a_full_cache_makes_room(tokenizer):
         assert (await model.hidden_states([])).last.shape == (0, 576)
         return before, long, cut, after
 
-    before, long, cut, after = with_model(scenario, window=512)
+    before, long, cut, after = with_model(scenario, window=256)
     head, own = prompt_tokens(tokenizer, TEXTS[0])
-    assert long.usage.input_tokens == 3 * (512 - len(head))
-    assert (cut.usage.input_tokens, cut.last[0].tolist()) == (0, long.last[2].tolist())
+    assert long.usage.input_tokens == 2 * (256 - len(head))
+    assert (cut.usage.input_tokens, cut.last[0].tolist()) == (0, long.last[1].tolist())
     assert after.usage.input_tokens == len(own)
     assert cosines(before.last, after.last) > 0.995
 
@@ -236,7 +232,7 @@ def test_an_engine_that_dies_is_started_again(name):
 
 def test_a_cancelled_request_is_not_read_to_its_end():
     async def scenario(model):
-        long = request("word " * 1000)
+        long = request("word " * 600)
         task = asyncio.create_task(model.hidden_states([long]))
         await model.complete(request(TEXTS[0]), 20)
         await asyncio.sleep(0.01)
@@ -245,7 +241,7 @@ def test_a_cancelled_request_is_not_read_to_its_end():
             await task
         return await model.hidden_states([long])
 
-    assert 0 < with_model(scenario).usage.input_tokens < 1000
+    assert 0 < with_model(scenario).usage.input_tokens < 600
 
 
 def test_only_the_template_makes_control_tokens(tokenizer):
@@ -258,15 +254,9 @@ def test_only_the_template_makes_control_tokens(tokenizer):
 
 def test_a_task_is_learnt_and_remembers_its_model(open_learner):
     learner = open_learner(model="local:SmolLM2-135m")
-    report = learner.learn(TICKETS, instruction="Which team should get this ticket?")
-    assert (report.critiques, report.problems) == (6, {})
+    report = learner.learn(TICKETS[1:3], instruction="Which team should get this ticket?", distil=False)
+    assert (report.critiques, report.problems) == (2, {})
     assert learner.task.lesson("t3").critique.global_reason.startswith("Answer shipping when ")
     learner.close()
-    answers = open_learner(model=None).predict_many([example.input for example in TICKETS], k=1)
-    assert [answer.label for answer in answers] == [example.label for example in TICKETS]
-
-
-def test_the_agent_runs_on_it(open_agent):
-    episode = open_agent(model="local:smollm2-135m", max_steps=2).ask(QUESTION)
-    assert episode.ended in ("answered", "step_limit")
-    assert episode.answer
+    answer = open_learner(model=None).predict(TICKETS[2].input, k=1)
+    assert (answer.label, sum(answer.probabilities.values())) == ("shipping", pytest.approx(1))

@@ -87,9 +87,8 @@ class LocalModel(Model):
     async def _row(self, request: Request) -> Row:
         *earlier, last = request.messages
         content = last["content"][: self.window * _MAX_CHARACTERS_IN_A_TOKEN]
-        *opening, text, closing = await self._prompt_parts(
-            [*earlier, Message(role=last["role"], content=content)]
-        )
+        messages = [*earlier, Message(role=last["role"], content=content)]
+        *opening, text, closing = await self._prompt_parts(messages)
         head = tuple(chain.from_iterable(opening))
         # A final space belongs to the first token of the answer.
         lead = request.fields[0].lead.rstrip(" ") if request.fields else ""
@@ -103,11 +102,12 @@ class LocalModel(Model):
 
     async def _prompt_parts(self, messages: Sequence[Message]) -> list[Tokens]:
         """Return the template's frames with the texts between them, so that no text is read as markup."""
-        first, *frames = await self._backend.frames([message["role"] for message in messages])
-        parts = [first]
-        for i, message in enumerate(messages[: len(frames) + 1]):
-            parts.append(await self._backend.tokenize(message["content"]))
-            parts += frames[i : i + 1]
+        frames = await self._backend.frames([message["role"] for message in messages])
+        parts = []
+        for frame, message in zip(frames, [*messages, None], strict=False):
+            parts.append(frame)
+            if message:
+                parts.append(await self._backend.tokenize(message["content"]))
         return parts
 
     async def _fill(self, prompt: Prompt, fields: Sequence[Field]) -> Reply:

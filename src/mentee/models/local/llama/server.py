@@ -110,7 +110,7 @@ def _cannot_load(cause: str) -> ModelError:
     repair = "Reinstall the xllamacpp package"
     if "libgomp" in cause:
         repair = "Install OpenMP (apt install libgomp1, or dnf install libgomp)"
-    return ModelError(
+    return ServerStopped(
         f"llama.cpp cannot load on this machine ({cause}). "
         f"{repair}, or choose a model that does not need it, such as {DEFAULT_MODEL}."
     )

@@ -13,6 +13,7 @@ from mentee.models.local.choices import Forks, Shares, choice_probabilities_at_o
 from mentee.models.local.onnx import files, resources
 from mentee.models.local.onnx.catalogue import default_probe_layers
 from mentee.models.local.onnx.client import EngineClient
+from mentee.models.local.onnx.drafts import draft
 from mentee.models.local.onnx.queries import EngineConfig, Logits, NextToken, Outcome, States
 from mentee.models.local.onnx.tokenizer import ChatTokenizer
 from mentee.models.local.onnx.weights import FolderModel, HubModel
@@ -89,17 +90,18 @@ class OnnxBackend:
         return await choice_probabilities_at_once(paths, weigh_forks)
 
     async def write(self, prompt: Prompt, start: Tokens, max_tokens: int, stops: Sequence[str]) -> Written:
+        room = min(max_tokens, self.window - len(prompt.tokens) - len(start))
         written: Tokens = ()
         text = ""
-        while len(written) < max_tokens and len(prompt.tokens + start + written) < self.window:
-            (outcome,) = await self._ask_after(prompt, [NextToken(prompt.tokens + start + written)])
-            if outcome.answer in self._tokenizer.control_tokens:
-                return Written(text, is_cut_off=False)
-            written += (outcome.answer,)
-            text = self._tokenizer.decode(written)
-            ends = [text.index(stop) for stop in stops if stop in text]
-            if ends:
-                return Written(text[: min(ends)], is_cut_off=False)
+        while len(written) < room:
+            for token in await self._next_tokens(prompt, start + written, room - len(written)):
+                if token in self._tokenizer.control_tokens:
+                    return Written(text, is_cut_off=False)
+                written += (token,)
+                text = self._tokenizer.decode(written)
+                ends = [text.index(stop) for stop in stops if stop in text]
+                if ends:
+                    return Written(text[: min(ends)], is_cut_off=False)
         # The limit may fall inside a character.
         return Written(text.rstrip("\N{REPLACEMENT CHARACTER}"), is_cut_off=True)
 
@@ -112,6 +114,19 @@ class OnnxBackend:
         states = states.reshape(len(rows), 2, self._hidden_size)
         usage = Usage(input_tokens=sum(outcome.tokens_read for outcome in outcomes))
         return HiddenStates(last=states[:, 0].copy(), mean=states[:, 1].copy(), usage=usage)
+
+    async def _next_tokens(self, prompt: Prompt, written: Tokens, max_tokens: int) -> list[int]:
+        """Return the likeliest next token, and further ones for as long as a draft guessed them rightly."""
+        tokens = prompt.tokens + written
+        guesses = draft(tokens)[: max_tokens - 1]
+        queries = [NextToken(tokens + guesses[:i]) for i in range(len(guesses) + 1)]
+        first, *later = await self._ask_after(prompt, queries)
+        accepted = [first.answer]
+        for guess, outcome in zip(guesses, later, strict=True):
+            if guess != accepted[-1]:
+                break
+            accepted.append(outcome.answer)
+        return accepted
 
     async def _ask_after(self, prompt: Prompt, queries: Sequence[Logits | NextToken]) -> list[Outcome]:
         assert self._client, "start() comes first"

@@ -42,7 +42,7 @@ KNOWN_MODELS = {
                 "6c3ad90646457295723e4da5ee8afac47006e20407b122df5174693dd8d68a43"
             ),
         },
-        probe_layers=(22, 23, 24),
+        probe_layers=(20, 21, 22),
         settings=("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
         system_suffix=" /system_override",
     ),
@@ -50,23 +50,26 @@ KNOWN_MODELS = {
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         "31b70e2e869a7173562077fd711b654946d38674",
         {"model.safetensors": "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8"},
-        probe_layers=(16, 17, 18),
+        probe_layers=(19, 20, 21),
     ),
     "smollm2-360m": KnownModel(
         "HuggingFaceTB/SmolLM2-360M-Instruct",
         "a10cc1512eabd3dde888204e902eca88bddb4951",
         {"model.safetensors": "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e"},
-        probe_layers=(22, 23, 24),
+        probe_layers=(28, 29, 30),
     ),
     "smollm2-135m": KnownModel(
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "12fd25f77366fa6b3b4b768ec3050bf629380bac",
         {"model.safetensors": "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c"},
-        probe_layers=(20, 21, 22),
+        probe_layers=(26, 27, 28),
     ),
 }
 
 
 def default_probe_layers(layers: int) -> tuple[int, ...]:
-    """Choose layers for a model that has not been measured: those from 55% to 65% of its depth."""
-    return tuple(range(round(layers * 0.55), round(layers * 0.65) + 1))
+    """Choose layers for a model that has not been measured: those from 80% to 90% of its depth.
+
+    Some models have decided on their answer by half way, but others are near chance until three quarters.
+    """
+    return tuple(range(round(layers * 0.8), round(layers * 0.9) + 1))

@@ -117,14 +117,12 @@ class EngineClient:
 class _Process:
     def __init__(self, config: EngineConfig) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        # NumPy's threads would compete with onnxruntime's. The child must find the same packages as we did.
-        environment = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self._popen = subprocess.Popen(
             [sys.executable, "-P", "-m", "mentee.models.local.onnx.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | environment,
+            env=_environment(),
         )
         self._unsent = pickle.dumps(config)
 
@@ -154,3 +152,15 @@ class _Process:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return lines[-1][:300] if lines else f"exit status {self._popen.returncode}"
+
+
+def _environment() -> dict[str, str]:
+    # Writing reads every weight for each token, which is faster from huge pages. Only glibc heeds this.
+    defaults = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    required = {
+        # NumPy's threads would compete with onnxruntime's.
+        "OPENBLAS_NUM_THREADS": "1",
+        # The child must find the same packages as this process did.
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+    }
+    return defaults | dict(os.environ) | required

@@ -16,12 +16,14 @@ _SMALLER_MODEL = "a smaller model, such as --model local:smollm2-360m"
 _RUNTIME_BYTES = 300_000_000
 # The attention cache may grow to this share of the weights' size, to keep more than one window.
 _CACHE_SHARE = 0.4
+_MAX_CACHE_BYTES = 1_000_000_000
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def cache_capacity(shape: Architecture, window: int) -> int:
     """Return the number of tokens that the attention cache holds."""
-    return max(window, int(_loaded_bytes(shape) * _CACHE_SHARE / _bytes_per_token(shape)))
+    cache_bytes = min(int(_loaded_bytes(shape) * _CACHE_SHARE), _MAX_CACHE_BYTES)
+    return max(window, cache_bytes // _bytes_per_token(shape))
 
 
 def memory_needed(shape: Architecture, window: int) -> int:
