@@ -11,7 +11,7 @@ from stand_in import error
 
 from mentee import Example, InputError, ModelError
 from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER, ENCODERS, MULTILINGUAL_EMBEDDER
-from mentee.models.specs import Resolver
+from mentee.models.registry import Resolver
 from mentee.progress import Progress
 
 # Its tokens are far enough apart to reach MPNet's widest buckets of relative positions.
