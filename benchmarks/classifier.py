@@ -16,7 +16,7 @@ from pathlib import Path
 from speed import report, serving
 
 from mentee import Example, Learner, read_examples
-from mentee.learner.auto.policy import MAX_ASK_BELOW
+from mentee.learner.auto.policy import SURE
 
 SEEDS = range(5)
 
@@ -82,7 +82,7 @@ def all_of_banking(data: Path, scratch: Path) -> None:
             right = [answer.label == one.label for answer, one in zip(answers, test, strict=True)]
             report("no_llm: accuracy", 100 * statistics.mean(right), low=92)
             # The stand-in is useless, so its own fit would never ask it. This is the most that any fit asks.
-            doubted = sum(answer.confidence < MAX_ASK_BELOW for answer in answers)
+            doubted = sum(answer.confidence < SURE for answer in answers)
             report("rows that auto asks about at most, %", 100 * doubted / len(test), high=20)
             sure = learner.predict_many(test, strategy="no_llm", target_accuracy=0.95)
             kept = [is_right for answer, is_right in zip(sure, right, strict=True) if answer.label]

@@ -44,6 +44,7 @@ class TaskSettings:
         prompted_fields: The fields that a model is shown. Empty means all.
         embedded_fields: The fields that are embedded. Empty means all.
         mask: The kinds of personal data that are replaced.
+        probe: The spec of the embedded model that the probe reads, if that is not the task's model.
     """
 
     model: str | None = None
@@ -55,6 +56,7 @@ class TaskSettings:
     prompted_fields: Sequence[str] = ()
     embedded_fields: Sequence[str] = ()
     mask: Sequence[str] = ()
+    probe: str | None = None
 
 
 @dataclass(frozen=True)

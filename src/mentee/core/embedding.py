@@ -17,6 +17,7 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import Rejected
 from mentee.task import Task
 from mentee.util.concurrency import for_each
+from mentee.util.wording import worded
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,8 @@ async def check_embedder(context: TaskContext, run: Run, task: Task, embedder: E
         changed = " as it was then" if embedder.spec == task.settings.embedder else ""
         raise InputError(
             f"Task '{task.name}' was embedded with {task.settings.embedder}{changed}, and {embedder.spec} "
-            "gives other vectors. Use the first, or switch with: mentee memory reembed "
-            f"--embedder {embedder.spec}"
+            "gives other vectors. Use the first, or switch with: "
+            + worded("reembed()", f"mentee memory reembed --embedder {embedder.spec}")
         )
 
 
@@ -105,7 +106,8 @@ def _save(
     if sample and len(sample[1]) != vectors.shape[1]:
         raise ModelError(
             f"{embedder.spec} now gives {vectors.shape[1]} numbers for a text, and the lessons have "
-            f"{len(sample[1])}. Check its endpoint, or embed them all again with: mentee memory reembed"
+            f"{len(sample[1])}. Check its endpoint, or embed them all again with: "
+            + worded("reembed()", "mentee memory reembed")
         )
     if current.settings.embedder != embedder.spec:  # The task had no vectors yet.
         tasks.change(connection, current, settings=replace(current.settings, embedder=embedder.spec))

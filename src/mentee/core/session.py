@@ -10,18 +10,27 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from mentee.core.prompts import Templates
+from mentee.errors import InputError
+from mentee.kinds import KINDS
 from mentee.memory import tasks
 from mentee.memory.db.base import Database
 from mentee.memory.db.writer import Writer
 from mentee.models.base import Embedder, Model
 from mentee.models.calls.caller import Caller
+from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
+from mentee.models.local import DEFAULT_MODEL
+from mentee.models.local.model import LocalModel
 from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
 from mentee.progress import Progress
 from mentee.task import Task, TaskSettings
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+LOCAL = "local"
+"""Users mean today's default by it. Where a task remembers it, it means the default of format 1."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,11 @@ class ModelPool:
                 origin = ", as the task remembers" if is_remembered else ""
                 log.info("%s: %s%s.", role, model.describe(), origin)
         return self._models[_key(spec)]
+
+    @property
+    def is_healthy(self) -> bool:
+        """False while an embedded model has died and could not be started again."""
+        return all(model.is_healthy for model in self._models.values() if isinstance(model, LocalModel))
 
     async def embedder(self, spec: EmbedderSpec, is_remembered: bool = False) -> Embedder:
         async with self._opening:
@@ -133,7 +147,7 @@ class TaskContext:
         return await self.read(partial(tasks.find, name=self.name))
 
     async def model(self, task: Task) -> Model:
-        return await self._open("Model", self.choice.model, task.settings.model)
+        return await self._open("Model", self.choice.model, task.settings.model, task)
 
     async def critic(self, task: Task, role: str = "Critic") -> Model:
         model = await self.model(task)
@@ -141,28 +155,55 @@ class TaskContext:
         remembered = task.settings.critic if model.spec == task.settings.model else None
         if self.choice.critic is None and remembered is None:
             return model
-        return await self._open(role, self.choice.critic, remembered)
+        return await self._open(role, self.choice.critic, remembered, task)
 
     async def judge(self, task: Task) -> Model:
         if self.choice.judge is None:
             return await self.critic(task, "Advisor")
-        return await self._open("Judge", self.choice.judge, None)
+        return await self._open("Judge", self.choice.judge, None, task)
 
     async def embedder(self, task: Task) -> Embedder:
         if self.choice.embedder is None:
             return await self.session.models.embedder(task.settings.embedder, is_remembered=True)
-        return await self.session.models.embedder(self.choice.embedder)
+        return await self.session.models.embedder(_embedder_for(self.choice.embedder, task.settings.embedder))
+
+    async def probe_model(self, task: Task) -> LocalModel | None:
+        """The model whose hidden states the probe reads, if the task has one. It never starts a download."""
+        if task.settings.probe is None:
+            model = await self.model(task)
+            return model if isinstance(model, LocalModel) and model.has_hidden_states else None
+        model = await self.session.models.model(task.settings.probe, "Probe", is_remembered=True)
+        is_ready = isinstance(model, LocalModel) and model.has_hidden_states and model.is_downloaded
+        return model if isinstance(model, LocalModel) and is_ready else None
+
+    async def open_probe(self, spec: str) -> LocalModel:
+        """The model that a user has named for the probe."""
+        model = await self.session.models.model(DEFAULT_MODEL if spec == LOCAL else spec, "Probe")
+        if not (isinstance(model, LocalModel) and model.has_hidden_states):
+            raise InputError(
+                f"{model.spec} gives no hidden states, which a probe needs. Use {argument('probe', LOCAL)}."
+            )
+        return model
 
     async def new_task(self, kind: str) -> Task:
         """The task as it would begin. It is not stored yet."""
-        chosen = "local" if self.choice.embedder is None else self.choice.embedder
+        chosen = LOCAL if self.choice.embedder is None else self.choice.embedder
+        if not KINDS[kind].holds_advice:  # The agent embeds whole folders, so it keeps the fast embedder.
+            chosen = _embedder_for(chosen, remembered=None)
         embedder = await self.session.models.embedder(chosen)
         return Task(self.name, kind, settings=TaskSettings(embedder=embedder.spec))
 
-    async def _open(self, role: str, chosen: ModelSpec | None, remembered: str | None) -> Model:
+    async def _open(self, role: str, chosen: ModelSpec | None, remembered: str | None, task: Task) -> Model:
         if chosen is None and remembered:
             return await self.session.models.model(remembered, role, is_remembered=True)
-        return await self.session.models.model("local" if chosen is None else chosen, role)
+        spec = LOCAL if chosen is None else chosen
+        if spec == LOCAL and LOCAL not in (task.settings.model, task.settings.critic):
+            spec = DEFAULT_MODEL
+        return await self.session.models.model(spec, role)
+
+
+def _embedder_for(chosen: EmbedderSpec, remembered: str | None) -> EmbedderSpec:
+    return DEFAULT_EMBEDDER if chosen == LOCAL and remembered != LOCAL else chosen
 
 
 def _key(spec: ModelSpec | EmbedderSpec) -> object:

@@ -147,4 +147,7 @@ class TaskKind(Protocol):
 
     # The classifier.
 
+    can_self_train: bool
+    """Whether the classifier can learn from unlabelled rows."""
+
     def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding: ...

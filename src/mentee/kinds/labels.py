@@ -17,6 +17,7 @@ from mentee.models.base import Vectors
 from mentee.models.request import Field
 from mentee.task import Label, Task
 from mentee.util.text import counted, excerpt
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,7 @@ class Labels(TaskKind):
     metric_names: tuple[str, ...] = ()
     main_metric = "accuracy"
     metrics_note = ""
+    can_self_train = True
 
     def is_implied_by(self, examples: Sequence[Example]) -> bool:
         return False  # It is what remains when no other kind is implied.
@@ -94,10 +96,11 @@ class Labels(TaskKind):
         known = [label.name for label in task.labels]
         doubtful = _looks_like_tags(sorted(set(new_texts(task, examples))), known)
         if doubtful:
-            advice = "use another --task with --kind tags" if task.labels else "add --kind tags"
+            as_tags = argument("kind", "tags")
+            advice = f"use another {argument('task')} with {as_tags}" if task.labels else f"add {as_tags}"
             raise InputError(
                 f"Labels such as '{excerpt(doubtful)}' look like several tags. If they are, {advice}; "
-                "to take each as one label, add --kind labels."
+                f"to take each as one label, add {argument('kind', 'labels')}."
             )
 
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
@@ -105,7 +108,7 @@ class Labels(TaskKind):
             if example.label and is_tag_set(example.label):
                 raise InputError(
                     f"'{excerpt(label_text(example.label))}' is a list, but task '{task.name}' has one label "
-                    "for each row. For tags, use another --task with --kind tags."
+                    f"for each row. For tags, use another {argument('task')} with {argument('kind', 'tags')}."
                 )
         return list(examples)
 

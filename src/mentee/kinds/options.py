@@ -12,6 +12,7 @@ class Options(Labels):
     has_options = True
     converts_to = ()
     lead = "Answer: "
+    can_self_train = False
 
     def is_implied_by(self, examples: Sequence[Example]) -> bool:
         return bool(examples and examples[0].options)

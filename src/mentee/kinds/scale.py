@@ -17,6 +17,7 @@ from mentee.models.base import Vectors
 from mentee.task import Label, Task
 from mentee.util.statistics import rank_correlation
 from mentee.util.text import counted, excerpt
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class Scale(Labels):
         if unordered:
             raise InputError(
                 f"The place of '{excerpt(unordered[0])}' on the scale is not known. "
-                "List all the scores from lowest to highest in a --guide."
+                f"List all the scores from lowest to highest in a {argument('guide')}."
             )
 
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
@@ -63,7 +64,7 @@ class Scale(Labels):
             if not task.label_for(label) and parse_numbers([label]) is None:
                 raise InputError(
                     f"The score '{excerpt(label)}' is not a number. Correct it, or list the scores from "
-                    "lowest to highest in a --guide."
+                    f"lowest to highest in a {argument('guide')}."
                 )
         return checked
 

@@ -64,6 +64,7 @@ class Tags(Labels):
     metric_names = ("micro_f1", "macro_f1")
     main_metric = "micro_f1"
     metrics_note = "F1 over all tags together, and the mean of each tag's."
+    can_self_train = False
 
     def is_implied_by(self, examples: Sequence[Example]) -> bool:
         return any(is_tag_set(example.label) for example in examples)

@@ -8,9 +8,8 @@ from functools import partial
 
 from mentee.core.session import TaskContext
 from mentee.example import Example
-from mentee.learner.auto.fit import TRIED_STYLES
-from mentee.learner.auto.trials import standing_trials
-from mentee.learner.critique import Critic, critic_for, due_for_critique
+from mentee.learner.auto.trials import standing_trials, styles_to_try
+from mentee.learner.critique import Critic, critic_for, critique_limit, due_for_critique
 from mentee.learner.options import LearnConfig, PredictConfig
 from mentee.learner.predict import Predictor
 from mentee.learner.prompts import DEFAULT_K, Prompter
@@ -32,6 +31,9 @@ log = logging.getLogger(__name__)
 # Prompts and replies are sized with a cautious count of tokens. A typical one is this share of it.
 _TYPICAL_PROMPT = 0.875
 _TYPICAL_REPLY = 0.75
+# The share of the model that a probe runs, the share of a prompt that is new, and a written token's cost
+# in tokens read.
+_PROBE_DEPTH, _UNCACHED_SHARE, _WRITING_COST = 0.55, 0.55, 2.0
 _SAMPLED_LESSONS = 1000
 TYPICAL_REASON = "word " * 28
 
@@ -48,7 +50,9 @@ async def learning_usage(
     if not config.needs_model:
         return usage
     critic = await critic_for(context, task)
-    waiting, room = due_for_critique(standing, critic.reviewer.model.spec, config.critique_limit)
+    waiting, room = due_for_critique(
+        standing, critic.reviewer.model.spec, critique_limit(critic, config.max_critiques)
+    )
     due = spread_sample(waiting, room, lambda lesson: None)
     usage = sum((review_usage(critic, lesson) for lesson in due), usage)
     trials_done, has_chunks = 0, False
@@ -141,7 +145,7 @@ def trials_usage(plain: Prompter, standing: Sequence[Lesson], max_trials: int, d
     tried = standing[:max_trials] if len(standing) > 1 else ()
     typical = [with_typical_review(replace(lesson, key=0)) for lesson in standing[1 : DEFAULT_K + 1]]
     calls = []
-    for style in TRIED_STYLES:
+    for style in styles_to_try(plain.model):
         prompter = Prompter(plain.templates, plain.task, plain.model, style)
         calls += [answer_usage(prompter, lesson, typical if style.lessons else ()) for lesson in tried]
     return sum(calls[done:], Usage())
@@ -169,6 +173,12 @@ def embedding_usage(embedder: Embedder, texts: int, tokens: int) -> Usage:
     if not (embedder.is_remote and texts):
         return Usage()
     return _priced(embedder, Usage(math.ceil(texts / embedder.batch_size), int(tokens * _TYPICAL_PROMPT)))
+
+
+def embedded_seconds(usage: Usage, probed: Usage, concurrency: int) -> float:
+    """A rough time for the embedded model's work, from the pace at which it has just been probed."""
+    seconds_a_token = probed.seconds / min(concurrency, probed.calls) / probed.input_tokens / _PROBE_DEPTH
+    return seconds_a_token * (usage.input_tokens * _UNCACHED_SHARE + usage.output_tokens * _WRITING_COST)
 
 
 def warn_if_capped(budget: Budget, each: Usage, wanted: int, noun: str) -> None:

@@ -14,6 +14,10 @@ from mentee.models.request import Field, Message, Request
 from mentee.sources import Sources
 from mentee.task import Task, rule_opening
 
+DEFAULT_CRITIQUES = 100
+# On a laptop each takes some seconds, and the probe has already learned from every lesson.
+DEFAULT_CRITIQUES_BESIDE_A_PROBE = 16
+
 _LONGEST_REASON = 600
 _NOTE_TOKENS = 200
 
@@ -102,6 +106,12 @@ class Critic:
 async def critic_for(context: TaskContext, task: Task) -> Critic:
     answerer = Prompter(context.templates, task, await context.model(task))
     return Critic(answerer, Prompter(context.templates, task, await context.critic(task)))
+
+
+def critique_limit(critic: Critic, asked_for: int | None) -> int:
+    if asked_for is not None:
+        return asked_for
+    return DEFAULT_CRITIQUES_BESIDE_A_PROBE if critic.reviewer.model.has_hidden_states else DEFAULT_CRITIQUES
 
 
 def due_for_critique(taught: Sequence[Lesson], critic: str, limit: int) -> tuple[list[Lesson], int]:

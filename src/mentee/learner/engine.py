@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from sqlalchemy import Connection
+
 from mentee.core.embedding import switch_embedder
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
@@ -20,7 +22,7 @@ from mentee.learner.predict import Predictor
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import Resources
 from mentee.learner.train import Trainer, TrainingPlan, WriteCritiques
-from mentee.memory import chunks, lessons
+from mentee.memory import chunks, lessons, tasks
 from mentee.memory.memory import TaskMemory
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
@@ -68,6 +70,10 @@ class Engine:
         """The rest of `learn`, for lessons that `ingest` has stored."""
         trainer = Trainer(self.resources, write_critiques=write_critiques)
         planned = await self._with_models(await self.context.task(), config)
+        if config.probe:
+            if planned.settings.probe:  # It is remembered only once it is on this machine.
+                await self.context.caller.start(await self.context.open_probe(config.probe))
+            await self.context.write(partial(_remember_probe, planned))
         await trainer.train(TrainingPlan.of(config, taught, planned), report)
         await self.context.caller.batches.finish()
 
@@ -90,7 +96,7 @@ class Engine:
 
     async def critique_corrections(self, report: LearningReport, only: Sequence[Lesson] = ()) -> None:
         """Critique these corrections, or else all that were stored without a critique."""
-        plan = TrainingPlan(to_critique=only, pending_corrections=not only, max_critiques=None)
+        plan = TrainingPlan(probe=True, to_critique=only, pending_corrections=not only, max_critiques=None)
         await Trainer(self.resources).train(plan, report)
         task = await self.context.task()
         if await self.context.read(partial(chunks.count_undistilled, task=task)) >= _CRITIQUES_BEFORE_REFRESH:
@@ -148,8 +154,17 @@ class Engine:
 
     async def _with_models(self, task: Task, config: LearnConfig) -> Task:
         """The task as it will remember this run's models. One that cannot be opened is refused here."""
+        if config.probe:
+            probe = None if config.probe == "none" else (await self.context.open_probe(config.probe)).spec
+            task = replace(task, settings=replace(task.settings, probe=probe))
         if not config.needs_model and self.context.choice.model is None:
             return task
         model, critic = await self.context.model(task), await self.context.critic(task)
         settings = replace(task.settings, model=model.spec, critic=None if critic is model else critic.spec)
         return replace(task, settings=settings)
+
+
+def _remember_probe(planned: Task, connection: Connection) -> None:
+    task = tasks.require(connection, planned.name)
+    if task.settings.probe != planned.settings.probe:
+        tasks.change(connection, task, settings=replace(task.settings, probe=planned.settings.probe))

@@ -18,16 +18,18 @@ from mentee.learner.options import LearnConfig
 from mentee.learner.predict import refuse_advice
 from mentee.learner.report import LearningReport
 from mentee.masking import masked
-from mentee.memory import guide, lessons, tasks, teaching, tombstones
+from mentee.memory import guide, lessons, tasks, teaching, tombstones, unlabelled
+from mentee.memory.guide import Guide
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
+from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER, MULTILINGUAL_EMBEDDER
 from mentee.task import Task
 from mentee.util.language import seems_not_english
 from mentee.util.text import counted, excerpt, name_key
+from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
 
-_MULTILINGUAL = "sentence-transformers:paraphrase-multilingual-MiniLM-L12-v2"
 _LESSONS_IN_A_TRANSACTION = 2000
 _LESSONS_WORTH_A_PROGRESS_BAR = 5000
 
@@ -39,13 +41,17 @@ class ValidatedBatch:
     task: Task
     groups: Groups
     skipped: int
+    unlabelled: Sequence[Example]
 
 
 async def validate(context: TaskContext, examples: Iterable[Example], config: LearnConfig) -> ValidatedBatch:
     """Raise all that can be wrong with the examples or the settings. Nothing is stored."""
     has_none = not config.needs_examples and examples == ()
     usable, skipped = ([], 0) if has_none else usable_examples(examples)
-    before = await context.find_task() or await context.new_task(_kind_of_new_task(usable, config))
+    before = await context.find_task()
+    if before is None and not usable and config.guide == Guide():
+        raise InputError(f"There is no task '{context.name}' yet. Give labelled examples too, or a guide.")
+    before = before or await context.new_task(_kind_of_new_task(usable, config))
     task = config.guide_for(before).applied_to(_with_columns(before, config))
     kind = KINDS[task.kind]
     kind.refuse_doubtful(task, usable, bool(config.guide.kind) or config.label_source.source != "file")
@@ -53,13 +59,14 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
     if config.columns:
         if config.columns.other_raters and not kind.has_raters:
             raise InputError(
-                "Several label columns are raters' scores. Add --kind scale, or name one column."
+                "Several label columns are raters' scores. "
+                f"Add {argument('kind', 'scale')}, or name one column."
             )
         _check_input_columns(before, config.columns.inputs, next(iter(groups.values()))[0])
     grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in groups.values()))
     _warn_of_new_labels(task, grown, config)
     _warn_of_language(task, groups)
-    return ValidatedBatch(grown, groups, skipped)
+    return ValidatedBatch(grown, groups, skipped, await asyncio.to_thread(_unlabelled_rows, task, config))
 
 
 async def store(
@@ -94,6 +101,11 @@ async def store(
             report.lessons.update(taught.outcomes)
             stored += taught.lessons
             advance(len(ids))
+    if batch.unlabelled:
+        task = await context.task()
+        report.unlabelled += await context.write(
+            partial(unlabelled.add, task=task, examples=batch.unlabelled)
+        )
     return stored
 
 
@@ -130,7 +142,9 @@ def usable_examples(examples: Iterable[Example]) -> tuple[list[Example], int]:
     labelled = [example for example in given if example.label is not None]
     usable = [example for example in labelled if not example.is_blank]
     if not usable:
-        raise InputError("No example has both an input and a label. Check --input and --label.")
+        raise InputError(
+            f"No example has both an input and a label. Check {argument('input')} and {argument('label')}."
+        )
     for number, lack in ((len(given) - len(labelled), "a label"), (len(labelled) - len(usable), "an input")):
         if number:
             log.warning("Skipping %s without %s.", counted(number, "row"), lack)
@@ -159,12 +173,27 @@ def check_fits(task: Task, examples: Sequence[Example]) -> None:
     if not examples or KINDS[task.kind].has_options == bool(examples[0].options):
         return
     given, wanted = ("options", "a fixed set of labels") if examples[0].options else ("no options", "options")
-    raise InputError(f"These examples have {given}, but task '{task.name}' has {wanted}. Use another --task.")
+    raise InputError(
+        f"These examples have {given}, but task '{task.name}' has {wanted}. Use another {argument('task')}."
+    )
 
 
 def _kind_of_new_task(examples: Sequence[Example], config: LearnConfig) -> str:
     implied = infer_kind(examples)
     return implied.name if implied.has_options else config.guide.kind or implied.name
+
+
+def _unlabelled_rows(task: Task, config: LearnConfig) -> list[Example]:
+    if config.unlabelled and not KINDS[task.kind].can_self_train:
+        raise InputError(
+            f"A task of {task.kind} cannot learn from unlabelled rows. Leave out {argument('unlabelled')}."
+        )
+    rows = (masked(task.match_fields(example), task.settings.mask) for example in config.unlabelled)
+    by_id = {row.lesson_id: row for row in rows if not row.is_blank}
+    if len(by_id) > unlabelled.MAX_ROWS:
+        log.info("Keeping a sample of %s unlabelled rows, since more add little.", f"{unlabelled.MAX_ROWS:,}")
+    # Ids are hashes, so the lowest are a fair sample however the rows were sorted.
+    return [by_id[id] for id in sorted(by_id)[: unlabelled.MAX_ROWS]]
 
 
 def _with_columns(task: Task, config: LearnConfig) -> Task:
@@ -184,9 +213,10 @@ def _check_input_columns(task: Task, columns: Sequence[str], first: Example) -> 
     known = task.settings.input_columns
     is_renamed = len(known) == len(columns) == 1 and name_key(known[0]) not in map(name_key, first.metadata)
     if known and set(known) != set(columns) and not is_renamed:
+        start_afresh = worded("task.forget_all()", f"mentee memory forget --all --task {task.name}")
         raise InputError(
             f"Task '{task.name}' takes its input from {', '.join(known)}, not {', '.join(columns)}. "
-            f"Use another --task, or start afresh with: mentee memory forget --all --task {task.name}"
+            f"Use another {argument('task')}, or start afresh with: {start_afresh}"
         )
 
 
@@ -199,11 +229,14 @@ def _warn_of_new_labels(task: Task, grown: Task, config: LearnConfig) -> None:
 
 def _warn_of_language(task: Task, groups: Groups) -> None:
     texts = (task.text_to_embed(example.input, example.options) for *_, example in groups.values())
-    if not task.key and task.settings.embedder == "local" and seems_not_english(texts):
+    if not task.key and task.settings.embedder == DEFAULT_EMBEDDER and seems_not_english(texts):
         log.warning(
-            "These texts do not look English, and the default embedder knows English best. For a better one: "
-            "install the extra sentence-transformers, then run: mentee memory reembed --embedder %s",
-            _MULTILINGUAL,
+            "These texts do not look English, and the default embedder knows English best. "
+            "For a better one: %s",
+            worded(
+                f'reembed("{MULTILINGUAL_EMBEDDER}")',
+                f"mentee memory reembed --embedder {MULTILINGUAL_EMBEDDER}",
+            ),
         )
 
 
@@ -222,8 +255,9 @@ def _warn_of_spellings(examples: Sequence[Example]) -> None:
     kept_apart = [keys for keys in alike.values() if len(keys) > 1]
     for keys in kept_apart[:10]:
         log.warning(
-            "%s are kept as different labels. If they are one, see 'mentee memory labels --merge'.",
+            "%s are kept as different labels. If they are one, see %s.",
             " and ".join(map(repr, keys)),
+            worded("task.labels.merge()", "'mentee memory labels --merge'"),
         )
     if len(examples) >= 20 and len(examples) * 0.9 < len(spellings) <= len(examples):
-        log.warning("Nearly every row has a label of its own. Is --label the right column?")
+        log.warning("Nearly every row has a label of its own. Is %s the right column?", argument("label"))

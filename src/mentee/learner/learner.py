@@ -108,6 +108,8 @@ class Learner:
         trials: int | None = None,
         distil: bool = True,
         override: bool = False,
+        unlabelled: Iterable[Input | Example] = (),
+        probe: str | None = None,
     ) -> LearningReport:
         """Learn what is new among these examples. If it is stopped, calling it again resumes.
 
@@ -117,13 +119,20 @@ class Learner:
             guide: A TOML file that describes the task. With one, no examples are needed.
             kind: `"labels"`, `"scale"` or `"tags"`, for a new task.
             mask: Personal data to replace: `"email"`, `"phone"`, `"card"`, `"all"` or `"NAME=PATTERN"`.
-            max_critiques: How many examples get a critique, 100 by default. Those that teach most are
-                chosen. With 0, no model is called.
-            trials: How many lessons the model is tried on to fit `auto`, 60 by default.
+            max_critiques: How many examples get a critique, 100 by default and 16 with the embedded
+                model. Those that teach most are chosen. With 0, no model is called.
+            trials: The most lessons that the model is tried on to fit `auto`, 60 by default.
             distil: Whether to bring the guidance up to date.
             override: Lets the examples undo corrections and forgetting.
+            unlabelled: More inputs of the same sort, without labels. The classifier learns from them where
+                that helps. They never become lessons.
+            probe: For a task on a hosted model, `"local"` adds a probe on the embedded model, which is
+                downloaded if need be. `"none"` takes it away again.
         """
-        config = LearnConfig.of(instruction, guide, kind, mask, max_critiques, trials, distil, override)
+        config = LearnConfig.of(
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe
+        )
+        config = config.with_unlabelled(self._inputs(unlabelled))
         examples = self._from_frame(examples, needs_label=True)
         return self._runner.run(self._engine.learn(examples, config))
 
@@ -139,9 +148,14 @@ class Learner:
         trials: int | None = None,
         distil: bool = True,
         override: bool = False,
+        unlabelled: Iterable[Input | Example] = (),
+        probe: str | None = None,
     ) -> LearningReport:
         """The async form of `learn`, with the same arguments."""
-        config = LearnConfig.of(instruction, guide, kind, mask, max_critiques, trials, distil, override)
+        config = LearnConfig.of(
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe
+        )
+        config = config.with_unlabelled(self._inputs(unlabelled))
         examples = self._from_frame(examples, needs_label=True)
         return await self._runner.arun(self._engine.learn(examples, config))
 
@@ -157,9 +171,14 @@ class Learner:
         trials: int | None = None,
         distil: bool = True,
         override: bool = False,
+        unlabelled: Iterable[Input | Example] = (),
+        probe: str | None = None,
     ) -> Usage:
         """Work out about what `learn` would spend with the same arguments. Nothing is called or stored."""
-        config = LearnConfig.of(instruction, guide, kind, mask, max_critiques, trials, distil, override)
+        config = LearnConfig.of(
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe
+        )
+        config = config.with_unlabelled(self._inputs(unlabelled))
         examples = self._from_frame(examples, needs_label=True)
         return self._runner.estimate_learning(examples, config)
 
@@ -323,7 +342,9 @@ class Learner:
             suggestibility: Also measures how far a wrong critique is obeyed, for four more calls a row.
             fresh: Reuses no earlier reply.
         """
-        config = EvalConfig(PredictConfig.each_of(strategies, k), holdout, folds, seed, suggestibility, fresh)
+        config = EvalConfig(
+            PredictConfig.each_of(strategies, k), holdout, folds, seed, suggestibility, fresh, not strategies
+        )
         examples = self._from_frame(examples, needs_label=True)
         return self._runner.run(self._engine.evaluate(examples, config))
 
@@ -340,7 +361,9 @@ class Learner:
         fresh: bool = False,
     ) -> Evaluation:
         """The async form of `evaluate`, with the same arguments."""
-        config = EvalConfig(PredictConfig.each_of(strategies, k), holdout, folds, seed, suggestibility, fresh)
+        config = EvalConfig(
+            PredictConfig.each_of(strategies, k), holdout, folds, seed, suggestibility, fresh, not strategies
+        )
         examples = self._from_frame(examples, needs_label=True)
         return await self._runner.arun(self._engine.evaluate(examples, config))
 
@@ -438,6 +461,8 @@ class Learner:
         return file.read(may_be_empty=True)
 
     def _inputs(self, inputs: Iterable[Input | Example]) -> Iterator[Example]:
+        if isinstance(inputs, str | os.PathLike):
+            raise InputError("Give a list of inputs. For a file, pass read_examples(path).")
         return map(_example, self._from_frame(inputs, needs_label=False))
 
 

@@ -11,6 +11,7 @@ from mentee.files.columns import Columns
 from mentee.files.examples import Examples
 from mentee.kinds import USER_KINDS
 from mentee.learner.auto.trials import DEFAULT_TRIALS
+from mentee.learner.critique import DEFAULT_CRITIQUES
 from mentee.learner.prompts import DEFAULT_K
 from mentee.learner.strategies import AUTO, DEFAULT_STRATEGY, STRATEGIES, Strategy, strategy_named
 from mentee.memory.guide import Guide, read_guide
@@ -18,7 +19,6 @@ from mentee.memory.teaching import LabelSource
 from mentee.task import Task
 from mentee.util.arguments import probability, whole_number
 
-DEFAULT_CRITIQUES = 100
 _MAX_K = 1000
 
 
@@ -35,6 +35,8 @@ class LearnConfig:
     max_critiques: int | None = None
     distil: bool = True
     trials: int | None = None
+    unlabelled: Sequence[Example] = ()
+    probe: str | None = None
 
     @classmethod
     def of(
@@ -47,6 +49,7 @@ class LearnConfig:
         trials: int | None = None,
         distil: bool = True,
         override: bool = False,
+        probe: str | None = None,
     ) -> "LearnConfig":
         """From the arguments of `Learner.learn`."""
         if kind not in (None, *USER_KINDS):
@@ -57,7 +60,8 @@ class LearnConfig:
         return cls(
             LabelSource(override=override),
             described.model_copy(update=stated),
-            needs_examples=not guide,
+            needs_examples=not (guide or probe),
+            probe=probe,
             more_masks=[mask] if isinstance(mask, str) and mask else mask or (),
             max_critiques=None if max_critiques is None else whole_number("max_critiques", max_critiques),
             distil=distil,
@@ -67,6 +71,10 @@ class LearnConfig:
     def for_examples(self, examples: Iterable[Example]) -> "LearnConfig":
         """With the columns that they were read from, for the task to remember."""
         return replace(self, columns=examples.columns) if isinstance(examples, Examples) else self
+
+    def with_unlabelled(self, examples: Iterable[Example]) -> "LearnConfig":
+        rows = list(examples)
+        return replace(self, unlabelled=rows, needs_examples=self.needs_examples and not rows)
 
     def guide_for(self, task: Task) -> Guide:
         """Masks are only ever added: dropping one by an oversight would store personal data."""
@@ -114,16 +122,16 @@ class PredictConfig:
             target_accuracy = probability("target_accuracy", target_accuracy)
             if not named.needs.classifier:
                 raise InputError(
-                    "Only auto and no_llm know their accuracy. Use one of them, or a minimum confidence."
+                    "Only auto, probe and no_llm know their accuracy. Use one of them, or a minimum confidence."
                 )
         return cls(named, k, min_confidence, target_accuracy, bool(reasons))
 
     @classmethod
     def each_of(cls, strategies: Sequence[str] | None, k: int) -> list["PredictConfig"]:
-        """One for each of these strategies, or for all."""
+        """One for each of these strategies. None means all but the probe, which some tasks lack."""
         if isinstance(strategies, str):
             strategies = [strategies]
-        names = strategies or [strategy.name for strategy in STRATEGIES]
+        names = strategies or [strategy.name for strategy in STRATEGIES if not strategy.needs.probe]
         return list(dict.fromkeys(cls.of(name, k) for name in names))
 
     @property
@@ -145,6 +153,8 @@ class EvalConfig:
     seed: int = 0
     suggestibility: bool = False
     fresh: bool = False
+    adds_probe: bool = False
+    """Whether the probe is compared too, if the task has one."""
 
 
 def columns_of(task: Task | None) -> Columns:

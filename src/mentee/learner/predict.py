@@ -8,12 +8,13 @@ from mentee.example import Example, as_text, tags_of
 from mentee.kinds import KINDS
 from mentee.learner.options import PredictConfig
 from mentee.learner.prediction import Prediction, failed, reworded
-from mentee.learner.strategies import Prepared, Resources
+from mentee.learner.strategies import Prepared, Resources, require_state_reader
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.task import Task
 from mentee.util.text import excerpt
+from mentee.util.wording import argument, worded
 
 
 class Predictor:
@@ -33,11 +34,14 @@ class Predictor:
         """Raise what would be wrong for every input."""
         task, strategy = (await self.resources.retriever.view()).task, config.strategy
         refuse_advice(task)
+        if strategy.needs.probe:
+            await require_state_reader(self.resources, task)
         if strategy.needs.model:
             model = await self.context.model(task)
             if config.min_confidence and not (strategy.needs.classifier or model.gives_probabilities):
                 raise InputError(
-                    f"{model.spec} gives no confidence with {strategy.name}. Use --strategy auto."
+                    f"{model.spec} gives no confidence with {strategy.name}. "
+                    f"Use {argument('strategy', 'auto')}."
                 )
         return task
 
@@ -48,8 +52,7 @@ class Predictor:
             await retriever.embedder(run, task)
             await retriever.embed_missing(run)
             await retriever.update_index()
-            if config.strategy.needs.classifier:
-                await self.resources.fitter.fresh(run, task)
+            await config.strategy.warm_up(self.resources, run, task)
 
     async def prepare(
         self, run: Run, examples: Sequence[Example], config: PredictConfig
@@ -81,8 +84,9 @@ class Predictor:
 
 def refuse_advice(task: Task) -> None:
     if KINDS[task.kind].holds_advice:
+        agent = worded("Agent", "'mentee agent'")
         raise InputError(
-            f"Task '{task.name}' holds the agent's advice. Use 'mentee agent', or another --task."
+            f"Task '{task.name}' holds the agent's advice. Use {agent}, or another {argument('task')}."
         )
 
 

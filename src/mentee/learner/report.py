@@ -25,6 +25,7 @@ class LearningReport:
         can_retry: Whether running again may finish some of that work.
         is_waiting: Whether some of it is in a provider's batch.
         failures: The first message for each way in which calls failed.
+        unlabelled: The number of new rows that are kept without a label.
     """
 
     lessons: Counter[Outcome] = field(default_factory=Counter)
@@ -36,6 +37,7 @@ class LearningReport:
     can_retry: bool = False
     is_waiting: bool = False
     failures: dict[Failure, str] = field(default_factory=dict)
+    unlabelled: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """The report as `mentee learn --json` prints it."""
@@ -48,6 +50,8 @@ class LearningReport:
             f"Wrote {counted(self.critiques, 'critique')}{unusable}.",
             "Guidance was distilled." if self.guidance_changed else "Guidance is unchanged.",
         ]
+        if self.unlabelled:
+            lines.insert(1, f"Kept {counted(self.unlabelled, 'unlabelled row')}.")
         for problem, times in self.problems.most_common(5):
             lines.append(f"{problem} ({times:,} times)." if times > 1 else f"{problem}.")
         return "\n".join(lines)

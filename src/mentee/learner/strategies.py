@@ -1,8 +1,10 @@
 """The ways of answering. Each says what it needs, answers an input, and estimates its calls."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 from mentee.core.retrieval import Retrieved, Retriever, TaskView
@@ -12,17 +14,25 @@ from mentee.example import Example
 from mentee.kinds import KINDS
 from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.fitter import Fitter
+from mentee.learner.auto.probe import StateReader
 from mentee.learner.auto.result import ClassifierResult, classify
-from mentee.learner.prediction import Prediction
+from mentee.learner.prediction import Prediction, failed
 from mentee.learner.prompts import PUBLISHED, Prompter, PromptStyle, check_answerable
 from mentee.memory import lessons
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
-from mentee.models.errors import Rejected
+from mentee.models.errors import CallError, Rejected
+from mentee.models.local import DEFAULT_MODEL
 from mentee.task import Task
+from mentee.usage import Usage
+from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
+
+# With more lessons than this, a probe on a sample of them cannot catch up with the classifier.
+_MAX_LESSONS_FOR_AUTO_TO_PROBE = 2000
+_NO_LESSONS = "the task has no lessons to fit a classifier on"
 
 
 class Resources:
@@ -33,6 +43,7 @@ class Resources:
         self.retriever = Retriever(context)
         self.fitter = Fitter(context, self.retriever)
         self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
+        self._reader: StateReader | None = None
         self._warnings: set[str] = set()
 
     async def prompter(self, view: TaskView, style: PromptStyle, pinned_only: bool = False) -> Prompter:
@@ -43,12 +54,33 @@ class Resources:
             return earlier
         if style.guidance and not pinned_only and not view.rules:
             log.warning(
-                "The task has no guidance, so %s goes without. 'mentee memory distil' makes it.", style.name
+                "The task has no guidance, so %s goes without. %s makes it.",
+                style.name,
+                worded("distil()", "'mentee memory distil'"),
             )
         rules = view.pinned_rules if pinned_only else view.rules
         prompter = Prompter(self.context.templates, view.task, model, style, rules, earlier)
         self._prompters[style, pinned_only] = prompter
         return prompter
+
+    async def state_reader(self, task: Task) -> StateReader | None:
+        """None if the task has no model that gives hidden states."""
+        if self._reader is None or self._reader.task is not task:
+            model = await self.context.probe_model(task)
+            self._reader = StateReader(self.context, task, model) if model else None
+            if task.settings.probe and not model:
+                self.warn_once(
+                    f"The task's probe, {task.settings.probe}, is not on this machine, so it goes without. "
+                    f"To download it, learn with {argument('probe', task.settings.probe)}."
+                )
+        return self._reader
+
+    async def state_reader_for_auto(self, task: Task) -> StateReader | None:
+        reader = await self.state_reader(task)
+        if reader is None:
+            return None
+        size = await self.context.read(partial(lessons.count, task=task))
+        return reader if 1 < size <= _MAX_LESSONS_FOR_AUTO_TO_PROBE else None
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
@@ -71,6 +103,7 @@ class Needs:
     guidance: bool = False
     classifier: bool = False
     trials: bool = False
+    probe: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +119,8 @@ class Prepared:
     prompter: Prompter | None = None
     """None if the model is not to be asked."""
     result: ClassifierResult | None = None
+    reader: StateReader | None = None
+    """None if the input is not to be probed."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +138,9 @@ class Strategy(Protocol):
 
     @property
     def needs(self) -> Needs: ...
+
+    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
+        """Do the slow work that is due before many inputs, so that all of them are answered alike."""
 
     async def prepare(
         self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
@@ -132,6 +170,9 @@ class PromptStrategy(Strategy):
         uses_critiques = bool(style.reasons) or style.guidance
         return Needs(lessons=style.lessons, critiques=uses_critiques, guidance=style.guidance)
 
+    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
+        """There is none: a prompt is built from the memory as it is at that moment."""
+
     async def prepare(
         self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
@@ -152,18 +193,32 @@ class ClassifierStrategy(Strategy):
     name = "no_llm"
     needs = Needs(model=False, lessons=True, classifier=True)
 
+    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
+        await resources.fitter.fresh(run, task)
+
     async def prepare(
         self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
         _check_inputs(retrieved)
         fit = await resources.fitter.cached(run, retrieved.view.task)
         if fit.classifier is None:
-            raise Rejected("the task has no lessons to fit a classifier on")
+            raise Rejected(_NO_LESSONS)
         return await _classified(resources, run, retrieved, k, fit)
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
-        assert prepared.result
-        example = prepared.example
+        """The classifier, then the probe if there is a reader, then the model if there is a prompter."""
+        example, result, prompter, usage = prepared.example, prepared.result, prepared.prompter, Usage()
+        assert result
+        if prepared.reader:
+            try:
+                state, usage = await prepared.reader.read(run, example)
+            except CallError as error:
+                return failed(example, self.name, error)
+            result = await asyncio.to_thread(result.with_state, state)
+        if prompter and result.wants_the_model:
+            shown = prepared.lessons if prompter.style.lessons else ()
+            said = result.with_model(await prompter.ask(run, example, shown, prepared.read_at))
+            return replace(said, strategy=self.name, usage=usage + said.usage)
         unanswered = Prediction(
             "answered",
             id=example.id,
@@ -171,45 +226,82 @@ class ClassifierStrategy(Strategy):
             lessons=tuple(prepared.lessons),
             strategy=self.name,
             revision=prepared.task.revision,
+            usage=usage,
         )
-        return prepared.result.alone(unanswered)
+        return result.alone(unanswered)
 
     async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
         return None
 
 
+class ProbeStrategy(ClassifierStrategy):
+    """The classifier also reads the embedded model's hidden state for every input. No text is written."""
+
+    name = "probe"
+    needs = Needs(model=False, lessons=True, classifier=True, probe=True)
+
+    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
+        await resources.fitter.with_probe(run, await require_state_reader(resources, task))
+
+    async def prepare(
+        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        _check_inputs(retrieved)
+        reader = await require_state_reader(resources, retrieved.view.task)
+        fit = await _fit_with_probe(resources, run, reader)
+        if fit.classifier is None:
+            raise Rejected(_NO_LESSONS)
+        rows = await _classified(resources, run, retrieved, k, fit)
+        if not _can_probe(fit, reader):  # Another process has changed the labels in the meantime.
+            return rows
+        return [row if row.result and row.result.correction else replace(row, reader=reader) for row in rows]
+
+    async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
+        reader = await require_state_reader(resources, view.task)
+        return CallEstimate(Prompter(resources.context.templates, view.task, reader.model), lessons=0)
+
+
 class AutoStrategy(ClassifierStrategy):
-    """The classifier answers where it is sure. Elsewhere the model is asked too, if that has helped."""
+    """The classifier answers where it is sure. Elsewhere the probe and the model join in, if they help."""
 
     name = "auto"
     needs = Needs(lessons=True, critiques=True, classifier=True, trials=True)
+
+    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
+        reader = await resources.state_reader_for_auto(task)
+        if reader:
+            await resources.fitter.with_probe(run, reader)
+        else:
+            await resources.fitter.fresh(run, task)
 
     async def prepare(
         self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
         _check_inputs(retrieved)
         view = retrieved.view
-        fit = await resources.fitter.cached(run, view.task)
+        reader = await resources.state_reader_for_auto(view.task)
+        if reader:
+            fit = await _fit_with_probe(resources, run, reader)
+        else:
+            fit = await resources.fitter.cached(run, view.task)
+        probes = reader is not None and _can_probe(fit, reader) and fit.info.share_probed > 0
         model = await resources.context.model(view.task)
         if fit.info.model not in (None, model.spec):
             resources.warn_once(
                 f"auto was fitted for {fit.info.model}, so this model gets the usual weights. "
-                "'mentee learn' tries it."
+                + worded("learn() tries it.", "'mentee learn' tries it.")
             )
+            fit = fit.for_untried_model()
+        elif fit.info.probed and reader is None:  # Its policy counted on a probe that is not to be had.
             fit = fit.for_untried_model()
         rows = await _classified(resources, run, retrieved, k, fit)
         for i, row in enumerate(rows):
-            if row.result and row.result.wants_the_model:
-                rows[i] = replace(row, prompter=await _prompter_of(resources, view, fit, reasons))
+            assert row.result
+            row_reader = reader if probes and row.result.wants_the_probe else None
+            if row_reader or row.result.wants_the_model:
+                prompter = await _prompter_of(resources, view, fit, reasons)
+                rows[i] = replace(row, reader=row_reader, prompter=prompter)
         return rows
-
-    async def answer(self, run: Run, prepared: Prepared) -> Prediction:
-        prompter, result = prepared.prompter, prepared.result
-        if prompter is None or result is None:
-            return await super().answer(run, prepared)
-        shown = prepared.lessons if prompter.style.lessons else ()
-        said = await prompter.ask(run, prepared.example, shown, prepared.read_at)
-        return replace(result.with_model(said), strategy=self.name)
 
     async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
         task = view.task
@@ -218,8 +310,8 @@ class AutoStrategy(ClassifierStrategy):
         return CallEstimate(prompter, k if prompter.style.lessons else 0, fit.info.share_asked)
 
 
-NO_LLM, AUTO = ClassifierStrategy(), AutoStrategy()
-STRATEGIES: tuple[Strategy, ...] = (*map(PromptStrategy, PUBLISHED.values()), NO_LLM, AUTO)
+NO_LLM, PROBE, AUTO = ClassifierStrategy(), ProbeStrategy(), AutoStrategy()
+STRATEGIES: tuple[Strategy, ...] = (*map(PromptStrategy, PUBLISHED.values()), NO_LLM, PROBE, AUTO)
 DEFAULT_STRATEGY = AUTO.name
 
 
@@ -229,6 +321,26 @@ def strategy_named(name: str) -> Strategy:
             return strategy
     names = ", ".join(strategy.name for strategy in STRATEGIES)
     raise InputError(f"There is no strategy '{name}'. Choose from: {names}.")
+
+
+async def require_state_reader(resources: Resources, task: Task) -> StateReader:
+    reader = await resources.state_reader(task)
+    if reader is None:
+        raise InputError(
+            f"The probe reads the hidden state of an embedded model such as {DEFAULT_MODEL}, and task "
+            f"'{task.name}' has none. To add one beside its model, learn with {argument('probe', 'local')}."
+        )
+    return reader
+
+
+async def _fit_with_probe(resources: Resources, run: Run, reader: StateReader) -> Fit:
+    """A probe that lacks only the newest lessons will do. One made under another prompt will not."""
+    fit = await resources.fitter.cached(run, reader.task)
+    return fit if _can_probe(fit, reader) else await resources.fitter.with_probe(run, reader)
+
+
+def _can_probe(fit: Fit, reader: StateReader) -> bool:
+    return fit.info.probe_basis == reader.basis and fit.info.labels == list(reader.task.values)
 
 
 def _rows(retrieved: Retrieved, k: int) -> list[Prepared]:

@@ -71,7 +71,7 @@ class PredictionStream:
         if needs.classifier and self._total != 1:
             # A file waits for a fit that is due, so that all its rows get the same one.
             with suppress(CallError):  # Each row meets it again, and reports it.
-                await self._predictor.resources.fitter.fresh(self._run, task)
+                await self._config.strategy.warm_up(self._predictor.resources, self._run, task)
         elif model and not needs.classifier:
             await caller.start(model)
         self._advance = self._cleanup.enter_context(context.progress.track(title, self._total))

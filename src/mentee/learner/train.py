@@ -1,4 +1,4 @@
-"""The one pipeline that follows the storing of labels: embed, critique, distil, try the model, fit.
+"""The one pipeline that follows the storing of labels: embed, probe, critique, distil, try, fit.
 
 Each step saves as it goes and looks at the memory to see what is left, so running again always resumes.
 """
@@ -15,9 +15,9 @@ from mentee.learner import cost
 from mentee.learner.active import most_instructive
 from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.trials import TrialRunner
-from mentee.learner.critique import Critic, Review, critic_for, due_for_critique
+from mentee.learner.critique import Critic, Review, critic_for, critique_limit, due_for_critique
 from mentee.learner.distil import distil
-from mentee.learner.options import DEFAULT_CRITIQUES, LearnConfig
+from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport, note_failure, noting_failure
 from mentee.learner.strategies import Resources
 from mentee.memory import lessons, tasks, versions
@@ -28,8 +28,14 @@ from mentee.models.errors import CallError, CapReached, UnusableReply
 from mentee.progress import Advance
 from mentee.task import Task
 from mentee.util.concurrency import for_each
+from mentee.util.statistics import wilson_interval
+from mentee.util.text import counted
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
+
+_LESSONS_FOR_A_FORECAST = 10
+_TOKENS_TO_KNOW_THE_PACE = 200
 
 WriteCritiques = Callable[[Critic, Sequence[Lesson], LearningReport], Awaitable[None]]
 
@@ -39,6 +45,10 @@ class TrainingPlan:
     """The steps to take, and how far to take them."""
 
     embed: bool = False
+    probe: bool = False
+    """Whether the embedded model reads the lessons, if `auto` can probe this task."""
+    forecast: bool = False
+    """Whether to say, as soon as the task can answer, how accurate it should be."""
     to_critique: Sequence[Lesson] = ()
     pending_corrections: bool = False
     """Whether corrections that were stored without a critique get theirs too."""
@@ -55,6 +65,8 @@ class TrainingPlan:
         """All that `learn` does."""
         return cls(
             embed=True,
+            probe=config.needs_model or bool(config.probe),
+            forecast=config.needs_model,
             to_critique=taught,
             pending_corrections=True,
             max_critiques=config.max_critiques,
@@ -83,6 +95,12 @@ class Trainer:
             with noting_failure(report, "Embedding"):
                 await retriever.embed_missing(self._run or Run(self._context.caller))
             await retriever.update_index()
+        if plan.probe:
+            with noting_failure(report, "Reading the lessons"):
+                await self._probe()
+        if plan.forecast and not report.problems:
+            with noting_failure(report, "Fitting auto"):
+                await self._forecast(plan)
         if plan.max_critiques != 0:
             with noting_failure(report, "Choosing what to critique"):
                 await self._critique(plan, report)
@@ -96,20 +114,52 @@ class Trainer:
             if plan.fit:
                 await self._fit()
 
+    async def _probe(self) -> None:
+        task = (await self._resources.retriever.view()).task
+        reader = await self._resources.state_reader_for_auto(task)
+        if reader:
+            await self._resources.fitter.with_probe(self._run or Run(self._context.caller), reader)
+
+    async def _forecast(self, plan: TrainingPlan) -> None:
+        fit = await self._fit()
+        size = len(fit.info.left_out.keys)
+        if size >= _LESSONS_FOR_A_FORECAST:
+            low, high = wilson_interval(fit.info.right, size)
+            log.info(
+                "Ready to answer. Expect about %.0f%% right (%.0f to %.0f), "
+                "going by %s, each left out in turn.",
+                100 * fit.info.right / size,
+                100 * low,
+                100 * high,
+                counted(size, "lesson"),
+            )
+        task, spent = await self._context.task(), self._context.caller.budget.spent
+        model = await self._context.model(task)
+        if model.is_serial and fit.info.probed and spent.input_tokens >= _TOKENS_TO_KNOW_THE_PACE:
+            config = LearnConfig(max_critiques=plan.max_critiques, distil=plan.distil, trials=plan.max_trials)
+            usage = await cost.learning_usage(self._context, task, plan.to_critique, (), config)
+            seconds = cost.embedded_seconds(usage, spent, self._context.caller.concurrency(model))
+            if seconds >= 30:
+                log.info(
+                    "Critiques and trials should take about %s more. You can stop now, and go on later.",
+                    counted(max(round(seconds / 60), 1), "minute"),
+                )
+
     async def _critique(self, plan: TrainingPlan, report: LearningReport) -> None:
         task, candidates = await self._context.task(), plan.to_critique
         critic = await critic_for(self._context, task)
         if plan.pending_corrections:
             corrections = await self._context.read(partial(lessons.unreviewed_corrections, task=task))
             candidates = list({lesson.key: lesson for lesson in (*corrections, *candidates)}.values())
-        limit = DEFAULT_CRITIQUES if plan.max_critiques is None else plan.max_critiques
+        limit = critique_limit(critic, plan.max_critiques)
         due, room = due_for_critique(candidates, critic.reviewer.model.spec, limit)
         if len(due) > room:
             if plan.max_critiques is None:
                 log.info(
                     "Only the %d examples that teach most get a critique; the rest keep their labels. "
-                    "--max-critiques N changes that.",
+                    "%s changes that.",
                     limit,
+                    argument("max_critiques"),
                 )
             due = await self._most_worth_a_critique(task, due, room) if room else []
         await self._write_critiques(critic, due, report)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection
 
-from mentee.memory import lessons, tasks
+from mentee.example import Example
+from mentee.memory import lessons, states, tasks, unlabelled
 from mentee.memory.db.base import Database
 from mentee.memory.export import export_task
 from mentee.memory.import_records import read_records
@@ -26,7 +28,10 @@ def copy_without(
     def records() -> Iterator[dict[str, Any]]:
         for record in export_task(connection, task):
             is_kept_lesson = record["kind"] == "lesson" and record["id"] not in absent
-            if is_kept_lesson or record["kind"] in ("task", "trial"):
+            is_unlabelled = (
+                record["kind"] == "unlabelled" and Example(record["input"]).lesson_id not in absent
+            )
+            if is_kept_lesson or is_unlabelled or record["kind"] in ("task", "trial"):
                 yield record
         pinned = [{"text": text, "pinned": True} for text in rules]
         yield {"kind": "guidance", "task": task.name, "rules": pinned}
@@ -38,8 +43,24 @@ def copy_without(
         new_keys = {
             keys[lesson.id]: lesson.key for lesson in lessons.where(copy, tasks.require(copy, task.name))
         }
+        _copy_derived(connection, task, copy, new_keys)
         embedded = [key for key in new_keys if key in vectors]
         if embedded:
             lessons.save_vectors(
                 copy, [new_keys[key] for key in embedded], [vectors[key] for key in embedded]
             )
+
+
+def _copy_derived(connection: Connection, task: Task, copy: Connection, new_keys: dict[int, int]) -> None:
+    """A hidden state, and an unlabelled row's vector, come from their own text and from no label."""
+    copied = tasks.require(copy, task.name)
+    basis = states.commonest_basis(connection, task)
+    if basis:
+        hidden = states.load(connection, task, basis)
+        states.save(copy, copied, basis, {new_keys[key]: hidden[key] for key in new_keys if key in hidden})
+    vectors = {row.id: row.vector for row in unlabelled.each(connection, task) if row.vector is not None}
+    rows = [row for row in unlabelled.each(copy, copied) if row.id in vectors]
+    if rows:
+        unlabelled.save_vectors(
+            copy, copied, [row.key for row in rows], np.stack([vectors[row.id] for row in rows])
+        )

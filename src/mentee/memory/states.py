@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, func, insert, select
 
 from mentee.memory import tasks
 from mentee.memory.db import migrations
@@ -21,6 +21,14 @@ def load(connection: Connection, task: Task, basis: str) -> dict[int, NDArray[np
     query = select(states.c.lesson, states.c.state).join(lessons)
     rows = connection.execute(query.where(lessons.c.task == task.key, states.c.basis == basis))
     return {key: np.frombuffer(state, _STORED_AS).astype(np.float32) for key, state in rows}
+
+
+def commonest_basis(connection: Connection, task: Task) -> str | None:
+    if not migrations.has_table(connection, states):
+        return None
+    query = select(states.c.basis).join(lessons).where(lessons.c.task == task.key).group_by(states.c.basis)
+    basis: str | None = connection.scalar(query.order_by(func.count().desc(), states.c.basis).limit(1))
+    return basis
 
 
 def save(connection: Connection, task: Task, basis: str, new: Mapping[int, NDArray[np.float32]]) -> None:

@@ -14,7 +14,7 @@ from mentee.memory.db import migrations
 from mentee.memory.db.schema import lessons, unlabelled
 from mentee.task import Task
 
-MAX_ROWS = 10_000
+MAX_ROWS = 4000
 """More would slow every fit and add little, so the oldest go beyond this."""
 
 

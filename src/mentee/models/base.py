@@ -46,6 +46,8 @@ class Model(Service):
     """Whether a reply says how likely each of a field's choices was."""
     follows_openings: bool = False
     """Whether it is made to start each value with one of the field's openings."""
+    has_hidden_states: bool = False
+    """Whether a probe can read its hidden states."""
     needs_scaffolding: bool = False
     """Whether it is too small to be left to plan the agent's steps by itself."""
     thinking_tokens: int = 0

@@ -1,90 +1,292 @@
-"""How alike texts are: in meaning, by their embeddings, and in wording, by their n-grams."""
+"""What the classifier knows of a text. Each source of features gives its own measure of similarity."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from mentee.models.base import Vectors
 
+IMPOSSIBLE = -1e4
+"""The score of a choice that a question does not have, where questions share one array."""
+CONSTANT = 0.1
+"""Added to every similarity, which lets a fit learn that some labels are commoner than others."""
+
 _LONGEST_TEXT = 2000
-_CONSTANT = 0.1  # Lets a fit learn that some labels are commoner than others.
-_FEWEST_TO_KNOW_THE_USUAL = 8
+_ROWS_AT_ONCE = 2048
+_SHARPNESS = 1.75
+_FEWEST_TO_JUDGE_FAMILIARITY = 8
+
+Arrays = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Texts:
+class Items:
+    """Texts with all that is known of each."""
+
     texts: Sequence[str]
     vectors: Vectors
+    states: Vectors | None = None
+    """The model's state at the last token, and then its mean state over the text."""
 
     def __len__(self) -> int:
         return len(self.texts)
 
-    def take(self, rows: Sequence[int]) -> "Texts":
-        return Texts([self.texts[row] for row in rows], self.vectors[list(rows)])
+    def take(self, rows: Sequence[int]) -> "Items":
+        states = None if self.states is None else self.states[list(rows)]
+        return Items([self.texts[row] for row in rows], self.vectors[list(rows)], states)
+
+    def followed_by(self, other: "Items") -> "Items":
+        return Items([*self.texts, *other.texts], np.vstack([self.vectors, other.vectors]))
+
+
+class Kernel(Protocol):
+    """One source of features: the similarity of any text to each text of a reference set."""
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    prior_weight: ClassVar[float]
+    """Its say beside the other sources, before the lessons have shown otherwise."""
+    strength: ClassVar[float]
+    """The regularisation that suits it while there are too few lessons to choose one."""
+
+    @classmethod
+    def of(cls, reference: Items) -> Self: ...
+
+    def similarity(self, items: Items) -> Vectors: ...
+
+    def to_arrays(self) -> Arrays: ...
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self: ...
 
 
 @dataclass(frozen=True)
-class Kernel:
-    description: str
-    sharpness: float
-    """How fast likeness falls with distance in meaning. At 0 it is the plain cosine."""
-    wording: float
-    """The share of likeness that comes from words and characters."""
+class EmbeddingKernel:
+    """Closeness of meaning. Vectors are centred, since some embedders find any two texts alike."""
+
+    name: ClassVar[str] = "embedding"
+    description: ClassVar[str] = "the meaning of the text"
+    prior_weight: ClassVar[float] = 1.0
+    strength: ClassVar[float] = 0.1
+
+    centre: Vectors
+    reference: Vectors
+
+    @classmethod
+    def of(cls, reference: Items) -> Self:
+        centre = reference.vectors.mean(axis=0)
+        return cls(centre, _unit(reference.vectors - centre))
+
+    def centred(self, vectors: Vectors) -> Vectors:
+        return _unit(vectors - self.centre)
+
+    def extended(self, vectors: Vectors) -> Self:
+        return replace(self, reference=np.vstack([self.reference, self.centred(vectors)]))
+
+    def similarity(self, items: Items) -> Vectors:
+        return self._to_reference(self.centred(items.vectors))
+
+    def gram(self) -> Vectors:
+        return self._to_reference(self.reference)
+
+    def _to_reference(self, centred: Vectors) -> Vectors:
+        return np.asarray(np.exp(_SHARPNESS * (centred @ self.reference.T - 1)), np.float32)
+
+    def to_arrays(self) -> Arrays:
+        return {"centre": self.centre, "reference": self.reference}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(arrays["centre"], arrays["reference"])
 
 
-KERNELS = {
-    "meaning": Kernel("the meaning of the text", 1.6, 0.0),
-    "wording": Kernel("the wording of the text as much as its meaning", 0.0, 0.6),
-    "near": Kernel("the closest lessons, in meaning and wording", 2.4, 0.2),
-}
+@dataclass(frozen=True)
+class NgramKernel:
+    """Shared words and runs of characters, weighted by TF-IDF."""
 
+    name: ClassVar[str] = "ngrams"
+    description: ClassVar[str] = "its wording"
+    prior_weight: ClassVar[float] = 0.2
+    strength: ClassVar[float] = 0.3
 
-class ReferenceSet:
-    """The texts that others are described by: a text's features are its likeness to each of them."""
+    reference: Sequence[str]
 
-    def __init__(self, known: Texts) -> None:
-        self.known = Texts([text[:_LONGEST_TEXT] for text in known.texts], known.vectors)
-        centre = known.vectors.mean(axis=0)
-        # Embedders differ in how alike they find any two texts, so distances are measured against this.
-        self._spread = max(1 - float(centre @ centre), 1e-3)
+    @classmethod
+    def of(cls, reference: Items) -> Self:
+        return cls([text[:_LONGEST_TEXT] for text in reference.texts])
 
-    def similarity(self, some: Texts, recipe: Kernel) -> Vectors:
-        alike = some.vectors @ self.known.vectors.T
-        if recipe.sharpness:
-            alike = np.exp((alike - 1) * (recipe.sharpness / self._spread))
-        if recipe.wording:
-            alike *= 1 - recipe.wording
-            texts = [text[:_LONGEST_TEXT] for text in some.texts]
-            for counter, known in self._n_grams:
-                alike += (counter.transform(texts) @ known).toarray() * (recipe.wording / 2)
-        return np.asarray(alike + _CONSTANT, np.float32)
+    def similarity(self, items: Items) -> Vectors:
+        texts = [text[:_LONGEST_TEXT] for text in items.texts]
+        total = np.zeros((len(texts), len(self.reference)), np.float32)
+        for vectorizer, reference in self._vectorizers:
+            total += (vectorizer.transform(texts) @ reference).toarray() / len(self._vectorizers)
+        return total
 
-    def familiarity(self, vectors: Vectors) -> Vectors:
-        """1 for a text as near a landmark as most are, falling to 0 at the distance of any two texts."""
-        if len(self.known) < _FEWEST_TO_KNOW_THE_USUAL:
-            return np.ones(len(vectors), np.float32)
-        nearest, chance = (vectors @ self.known.vectors.T).max(axis=1), 1 - self._spread
-        share = np.clip((nearest - chance) / max(self._usual_nearness - chance, 1e-3), 0, 1)
-        return np.asarray(np.where(nearest >= self._usual_nearness, 1, share**2), np.float32)
+    def to_arrays(self) -> Arrays:
+        return {"reference": json_array(self.reference)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(json.loads(arrays["reference"].tobytes()))
 
     @cached_property
-    def _usual_nearness(self) -> float:
-        alike = self.known.vectors[:500] @ self.known.vectors.T
-        np.fill_diagonal(alike, -1)
-        return float(np.quantile(alike.max(axis=1), 0.03))
-
-    @cached_property
-    def _n_grams(self) -> list[tuple[Any, Any]]:
+    def _vectorizers(self) -> list[tuple[Any, Any]]:
         from sklearn.feature_extraction.text import TfidfVectorizer
 
+        if not any(text.strip() for text in self.reference):
+            return []
         shared = {"sublinear_tf": True, "dtype": np.float32}
-        counters = (
+        vectorizers = (
             TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", **shared),
             TfidfVectorizer(ngram_range=(2, 5), analyzer="char_wb", **shared),
         )
-        if not any(text.strip() for text in self.known.texts):
-            return []
-        return [(counter, counter.fit_transform(self.known.texts).T.tocsr()) for counter in counters]
+        return [
+            (vectorizer, vectorizer.fit_transform(self.reference).T.tocsr()) for vectorizer in vectorizers
+        ]
+
+
+@dataclass(frozen=True)
+class LastStateKernel:
+    """The model's state as it is about to answer. It is standardised, or a few huge values would rule."""
+
+    name: ClassVar[str] = "last_state"
+    description: ClassVar[str] = "the model's state as it is about to answer"
+    prior_weight: ClassVar[float] = 0.7
+    strength: ClassVar[float] = 1.0
+    half: ClassVar[int] = 0
+
+    mean: Vectors
+    deviation: Vectors
+    reference: Vectors
+
+    @classmethod
+    def of(cls, reference: Items) -> Self:
+        states = cls._states(reference)
+        mean, deviation = states.mean(axis=0), states.std(axis=0) + 1e-6
+        return cls(mean, deviation, _unit((states - mean) / deviation))
+
+    def similarity(self, items: Items) -> Vectors:
+        return np.asarray(_unit((self._states(items) - self.mean) / self.deviation) @ self.reference.T)
+
+    def to_arrays(self) -> Arrays:
+        return {"mean": self.mean, "deviation": self.deviation, "reference": self.reference}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(arrays["mean"], arrays["deviation"], arrays["reference"])
+
+    @classmethod
+    def _states(cls, items: Items) -> Vectors:
+        assert items.states is not None
+        return np.hsplit(items.states, 2)[cls.half]
+
+
+class MeanStateKernel(LastStateKernel):
+    """The model's mean state over the text, which tells many labels apart better than the last one does."""
+
+    name = "mean_state"
+    description = "its state while reading"
+    prior_weight = 0.3
+    half = 1
+
+
+TEXT_SOURCES: tuple[type[Kernel], ...] = (EmbeddingKernel, NgramKernel)
+STATE_SOURCES: tuple[type[Kernel], ...] = (LastStateKernel, MeanStateKernel)
+SOURCES = {source.name: source for source in (*TEXT_SOURCES, *STATE_SOURCES)}
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What the classifier reads: each question's text, or else each of its options."""
+
+    items: Items
+    sizes: Sequence[int] | None = None
+    """How many options each question has."""
+    relevance: Vectors | None = None
+    """The cosine of each option with its question's input."""
+
+    def __len__(self) -> int:
+        return len(self.items if self.sizes is None else self.sizes)
+
+    @cached_property
+    def starts(self) -> list[int] | None:
+        return None if self.sizes is None else [0, *accumulate(self.sizes)]
+
+    def rows_of(self, chosen: Sequence[int]) -> list[int]:
+        """The items of these questions."""
+        if self.starts is None:
+            return list(chosen)
+        return [row for i in chosen for row in range(self.starts[i], self.starts[i + 1])]
+
+    def take(self, chosen: Sequence[int]) -> "Questions":
+        rows = self.rows_of(chosen)
+        if self.sizes is None or self.relevance is None:
+            return Questions(self.items.take(rows))
+        return Questions(self.items.take(rows), [self.sizes[i] for i in chosen], self.relevance[rows])
+
+    def with_states(self, states: Sequence[Vectors]) -> "Questions":
+        """Given one flat array for each question, which holds the states of all its items."""
+        table = np.concatenate(states).reshape(len(self.items), -1)
+        return replace(self, items=replace(self.items, states=table))
+
+    def features(self, kernel: Kernel) -> Vectors:
+        size = len(self.items)
+        batches = (range(start, min(start + _ROWS_AT_ONCE, size)) for start in range(0, size, _ROWS_AT_ONCE))
+        features = np.vstack([kernel.similarity(self.items.take(rows)) for rows in batches])
+        features += CONSTANT
+        if self.relevance is not None:
+            features = np.column_stack([features, 3 * self.relevance])
+        for start, end in pairwise(self.starts or ()):  # Options are only ever compared with each other.
+            features[start:end] -= features[start:end].mean(axis=0)
+        return features
+
+    def tables(self, scores: np.ndarray, is_binary: bool, missing: float = IMPOSSIBLE) -> Vectors:
+        """Scores by question, group and choice. An option that a question lacks gets `missing`."""
+        if is_binary:
+            return np.stack([np.zeros_like(scores), scores], axis=2)
+        if self.sizes is None:
+            return scores[:, None]
+        table = np.full((len(self), max(self.sizes)), missing, np.float32)
+        table[np.arange(table.shape[1]) < np.array(self.sizes)[:, None]] = scores[:, 0]
+        return table[:, None]
+
+
+@dataclass(frozen=True)
+class ReferenceSet:
+    """The lessons' vectors, by which an input is known to be like them or not."""
+
+    vectors: Vectors
+
+    def familiarity(self, vectors: Vectors) -> Vectors:
+        """1 for a text as near to a lesson as most lessons are, falling to 0 at the distance of any two."""
+        if len(self.vectors) < _FEWEST_TO_JUDGE_FAMILIARITY:
+            return np.ones(len(vectors), np.float32)
+        nearest = (vectors @ self.vectors.T).max(axis=1)
+        share = np.clip((nearest - self._by_chance) / max(self._usual - self._by_chance, 1e-3), 0, 1)
+        return np.asarray(np.where(nearest >= self._usual, 1, share**2), np.float32)
+
+    @cached_property
+    def _by_chance(self) -> float:
+        centre = self.vectors.mean(axis=0)
+        return min(float(centre @ centre), 1 - 1e-3)
+
+    @cached_property
+    def _usual(self) -> float:
+        similarity = self.vectors[:500] @ self.vectors.T
+        np.fill_diagonal(similarity, -1)
+        return float(np.quantile(similarity.max(axis=1), 0.03))
+
+
+def json_array(value: object) -> np.ndarray:
+    """JSON as an array of bytes, which NumPy stores without pickling."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def _unit(vectors: np.ndarray) -> Vectors:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.maximum(lengths, 1e-6), np.float32)

@@ -1,4 +1,4 @@
-"""A fit: the classifier, the policy, and what they showed on the lessons that they had not seen."""
+"""A fit: the classifier, the policy of `auto`, and what they showed on the lessons that they had not seen."""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +10,18 @@ import pydantic
 
 from mentee.example import LabelValue, tags_of
 from mentee.kinds import KINDS
-from mentee.learner.auto import classifier
-from mentee.learner.auto.classifier import Classifier, Questions, confidence_of, is_right, log_softmax, picked
-from mentee.learner.auto.features import KERNELS
-from mentee.learner.auto.policy import Policy, Tried, evidence_of, fit_policy
+from mentee.learner.auto.classifier import (
+    NAMES,
+    Classifier,
+    Stack,
+    confidence_of,
+    is_right,
+    log_softmax,
+    picked,
+)
+from mentee.learner.auto.features import IMPOSSIBLE, SOURCES
+from mentee.learner.auto.policy import ALWAYS_ASK, SURE, Policy, Tried, evidence_of, fit_policy
+from mentee.learner.auto.stacking import Trained
 from mentee.learner.prompts import EP_CRIT, EP_LABEL, ZERO_SHOT
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson
@@ -25,6 +33,8 @@ from mentee.util.text import counted
 TRIED_STYLES = (ZERO_SHOT, EP_LABEL, EP_CRIT)
 
 _CURVE_POINTS = 200
+# The probe costs a pass of the model, so it must take at least this share off the classifier's loss.
+_PROBE_MARGIN = 0.01
 
 
 class LeftOut(NamedTuple):
@@ -43,24 +53,37 @@ class LeaveOneOutScores(pydantic.BaseModel):
     rival: list[LabelValue] = []
     """The likeliest of the other answers."""
     rivals: list[float] = []
+    """The probability of that answer."""
 
     def rows(self) -> list[LeftOut]:
         return list(map(LeftOut, self.keys, self.own, self.rival, self.rivals))
 
 
 class FitInfo(pydantic.BaseModel):
+    """All of a fit but its classifier. It is stored under these field names."""
+
     labels: list[LabelValue] = []
-    """Those of the classifier's columns."""
+    """The labels of the classifier's columns."""
     policy: Policy = Policy()
     model: str | None = None
-    """The one that was tried, if any."""
+    """The model that was tried, if any."""
     has_untaught_label: bool = False
     share_asked: float = 1.0
+    """The share of inputs that `auto` would ask the model to answer."""
     always_has_a_tag: bool = False
     curves: dict[str, list[tuple[float, float]]] = {}
-    """For `auto` and `no_llm`: a least confidence, and the accuracy of the answers that reach it."""
+    """By strategy: a minimum confidence, and the accuracy of the answers that reach it."""
     verdicts: LeaveOneOutScores = LeaveOneOutScores()
     account: list[str] = []
+    """What was chosen and why, in words."""
+    probe_basis: str | None = None
+    """The basis of the hidden states that the probe was fitted on."""
+    probed: list[int] = []
+    """The keys of the lessons that had states."""
+    share_probed: float = 0.0
+    """The share of inputs that `auto` would probe. It is 0 where the probe does not win."""
+    right: int = 0
+    """How many lessons `auto` gets right when each is left out, without asking the model."""
 
     @property
     def left_out(self) -> LeaveOneOutScores:
@@ -74,18 +97,18 @@ class Fit:
     revision: int
     classifier: Classifier | None = None
     """None while there are no lessons."""
-    info: FitInfo = field(default_factory=lambda: FitInfo(policy=Policy(ask_below=2.0, model_weight=1.0)))
+    info: FitInfo = field(default_factory=lambda: FitInfo(policy=ALWAYS_ASK))
 
-    def changed(self, **about: object) -> "Fit":
-        return replace(self, info=self.info.model_copy(update=about))
+    def changed(self, **info: object) -> "Fit":
+        return replace(self, info=self.info.model_copy(update=info))
 
     def for_untried_model(self) -> "Fit":
-        curves = dict.fromkeys(("auto", "no_llm"), self.info.curves.get("no_llm", []))
+        curves = self.info.curves | {"auto": self.info.curves.get("no_llm", [])}
         return self.changed(policy=Policy(), curves=curves)
 
     def confidence_for(self, strategy: str, accuracy: float) -> float:
-        """The least confidence at which answers reached this accuracy."""
-        reaching = [least for least, reached in self.info.curves.get(strategy, ()) if reached >= accuracy]
+        """The lowest confidence at which answers reached this accuracy."""
+        reaching = [lowest for lowest, reached in self.info.curves.get(strategy, ()) if reached >= accuracy]
         return min(*reaching, accuracy) if reaching else max(accuracy, (1 + accuracy) / 2)
 
     def shortfall(self, strategy: str, accuracy: float) -> str | None:
@@ -99,50 +122,83 @@ class Fit:
         )
 
 
-def make(task: Task, lessons: Sequence[Lesson], questions: Questions, trials: Sequence[Trial]) -> Fit:
-    truths = np.array(
-        [KINDS[task.kind].encoding(task, lesson.options).encode(lesson.label) for lesson in lessons]
-    )
-    fitted, left_out = classifier.fit(questions, truths, task)
-    tried = _tried(task, lessons, left_out, truths, trials)
-    policy = fit_policy(tried)
-    alone = np.exp(log_softmax(left_out))
-    joint, is_asked = alone.copy(), confidence_of(alone) < policy.ask_below
-    if own := tried.get(policy.strategy):
-        rows = np.array(own.rows)
-        combined = np.exp(policy.combine(own.scores, own.evidence))
-        joint[rows[is_asked[rows]]] = combined[is_asked[rows]]
-    about = FitInfo(
+def truths_of(task: Task, lessons: Sequence[Lesson]) -> np.ndarray:
+    kind = KINDS[task.kind]
+    return np.array([kind.encoding(task, lesson.options).encode(lesson.label) for lesson in lessons])
+
+
+def make(
+    task: Task, lessons: Sequence[Lesson], trained: Trained, trials: Sequence[Trial], probe_basis: str | None
+) -> Fit:
+    """Choose how `auto` goes from the classifier to the probe to the model, and measure each."""
+    truths = truths_of(task, lessons)
+    alone = np.exp(log_softmax(trained.left_out))
+    curves = {"no_llm": _curve(alone, truths)}
+    scores, share_probed = trained.left_out, 0.0
+    if trained.probe_left_out is not None:
+        curves["probe"] = _curve(np.exp(log_softmax(trained.probe_left_out)), truths[list(trained.probed)])
+        scores, share_probed = _with_probe_where_unsure(trained, truths)
+    before_asking = np.exp(log_softmax(scores))
+    tried = _tried(task, lessons, scores, truths, trials)
+    policy = fit_policy(tried, has_probe=bool(trained.probed))
+    joint, is_asked = before_asking.copy(), confidence_of(before_asking) < policy.ask_below
+    if policy.strategy in tried:
+        chosen = tried[policy.strategy]
+        rows = np.array(chosen.rows)
+        joint[rows[is_asked[rows]]] = np.exp(policy.combine(chosen.scores, chosen.evidence))[is_asked[rows]]
+    taught = {tag for lesson in lessons for tag in tags_of(lesson.label)}
+    info = FitInfo(
         labels=list(task.values),
-        always_has_a_tag=all(lesson.label != () for lesson in lessons),
         policy=policy,
         model=trials[-1].model if tried else None,
-        has_untaught_label=bool(set(task.values) - {tag for one in lessons for tag in tags_of(one.label)}),
+        has_untaught_label=not taught.issuperset(task.values),
         share_asked=float(is_asked.mean()),
-        curves={"no_llm": _curve(alone, truths), "auto": _curve(joint, truths)},
-        verdicts=_verdicts(task, lessons, alone, truths),
+        always_has_a_tag=all(tags_of(lesson.label) for lesson in lessons),
+        curves=curves | {"auto": _curve(joint, truths)},
+        verdicts=_leave_one_out_scores(task, lessons, before_asking, truths),
+        probe_basis=probe_basis if trained.probed else None,
+        probed=[lessons[i].key for i in trained.probed],
+        share_probed=share_probed,
+        right=int(is_right(before_asking, truths).sum()),
     )
-    about.account = _account(about, fitted, is_right(alone, truths), tried)
-    return Fit(task.key, task.index_epoch, task.revision, fitted, about)
+    info.account = [*_classifier_account(info, trained, truths), *_policy_account(info, tried, len(lessons))]
+    return Fit(task.key, task.index_epoch, task.revision, trained.classifier, info)
+
+
+def _with_probe_where_unsure(trained: Trained, truths: np.ndarray) -> tuple[Vectors, float]:
+    """The left-out scores as `auto` would have them, and the share of inputs that it would probe."""
+    assert trained.probe_left_out is not None
+    probed, width = np.array(trained.probed), trained.probe_left_out.shape[2]
+    is_unsure = confidence_of(np.exp(log_softmax(trained.left_out[probed]))) < SURE
+    scores = trained.left_out.copy()
+    scores[probed[is_unsure], :, :width] = trained.probe_left_out[is_unsure]
+
+    def loss(tables: Vectors) -> float:
+        return -float(picked(log_softmax(tables[probed]), truths[probed]).sum())
+
+    if loss(scores) < (1 - _PROBE_MARGIN) * loss(trained.left_out):
+        return scores, float(is_unsure.mean())
+    return trained.left_out, 0.0
 
 
 def _tried(
-    task: Task, lessons: Sequence[Lesson], left_out: Vectors, truths: np.ndarray, trials: Sequence[Trial]
+    task: Task, lessons: Sequence[Lesson], scores: Vectors, truths: np.ndarray, trials: Sequence[Trial]
 ) -> dict[str, Tried]:
-    """Only lessons that every strategy has answered, so that they are compared on the same."""
+    """Only lessons that were answered in every style that was tried, so that all are compared on the same."""
+    kind = KINDS[task.kind]
     row_of = {lesson.key: row for row, lesson in enumerate(lessons)}
-    evidence: dict[str, dict[int, Vectors]] = {strategy.name: {} for strategy in TRIED_STYLES}
+    width = scores.shape[2] if kind.has_options else 0
+    evidence: dict[str, dict[int, Vectors]] = {style.name: {} for style in TRIED_STYLES}
     for trial in trials:
-        if (row := row_of.get(trial.lesson)) is not None and trial.strategy in evidence:
-            picks, width = (
-                KINDS[task.kind].encoding(task, lessons[row].options),
-                left_out.shape[2] * KINDS[task.kind].has_options,
-            )
-            evidence[trial.strategy][row] = evidence_of(picks, dict(trial.shares), trial.is_weighed, width)
-    rows = sorted(set.intersection(*(set(own) for own in evidence.values())))
+        if trial.lesson in row_of and trial.strategy in evidence:
+            row = row_of[trial.lesson]
+            encoding = kind.encoding(task, lessons[row].options)
+            evidence[trial.strategy][row] = evidence_of(encoding, dict(trial.shares), trial.is_weighed, width)
+    evidence = {name: by_row for name, by_row in evidence.items() if by_row}
+    rows = [row for row in range(len(lessons)) if all(row in by_row for by_row in evidence.values())]
     return {
-        name: Tried(rows, left_out[rows], np.stack([own[row] for row in rows]), truths[rows])
-        for name, own in evidence.items()
+        name: Tried(rows, scores[rows], np.stack([by_row[row] for row in rows]), truths[rows])
+        for name, by_row in evidence.items()
         if rows
     }
 
@@ -155,10 +211,10 @@ def _curve(probabilities: Vectors, truths: np.ndarray) -> list[tuple[float, floa
     right = np.cumsum(is_right(probabilities, truths)[order])
     accuracy = np.minimum(right / (answered + 1), np.cumsum(confidence[order]) / answered)
     points = np.unique(np.linspace(0, len(order) - 1, _CURVE_POINTS).astype(int))
-    return [(float(confidence[order[at]]), float(accuracy[at])) for at in points]
+    return [(float(confidence[order[i]]), float(accuracy[i])) for i in points]
 
 
-def _verdicts(
+def _leave_one_out_scores(
     task: Task, lessons: Sequence[Lesson], probabilities: Vectors, truths: np.ndarray
 ) -> LeaveOneOutScores:
     others = probabilities.copy()
@@ -167,45 +223,73 @@ def _verdicts(
     # The rival differs wherever another choice is likelier, and at least where one comes closest.
     lead = picked(others, seconds) - own
     rivals = np.where((lead > 0) | (lead == lead.max(axis=1, keepdims=True)), seconds, truths)
+    encodings = (KINDS[task.kind].encoding(task, lesson.options) for lesson in lessons)
     return LeaveOneOutScores(
         keys=[lesson.key for lesson in lessons],
         own=own.astype(float).prod(axis=1).round(7).tolist(),
-        rival=[
-            KINDS[task.kind].encoding(task, one.options).decode(picks)
-            for one, picks in zip(lessons, rivals.tolist(), strict=True)
-        ],
+        rival=[encoding.decode(picks) for encoding, picks in zip(encodings, rivals.tolist(), strict=True)],
         rivals=picked(probabilities, rivals).astype(float).prod(axis=1).round(4).tolist(),
     )
 
 
-def _account(
-    about: FitInfo, fitted: Classifier, were_right: np.ndarray, tried: dict[str, Tried]
-) -> list[str]:
-    policy = about.policy
-    lines = [
-        f"The classifier goes by {KERNELS[fitted.recipe].description}. With each left out in turn, "
-        f"it gets {were_right.mean():.0%} of {counted(len(were_right), 'lesson')} right."
-    ]
-    if own := tried.get(policy.strategy):
-        scores = ", ".join(f"{name} {_share_right(one.evidence, one):.0%}" for name, one in tried.items())
-        together = _share_right(policy.combine(own.scores, own.evidence), own)
-        which = "of them" if len(own.rows) == len(were_right) else "of the doubtful ones"
+def _classifier_account(info: FitInfo, trained: Trained, truths: np.ndarray) -> list[str]:
+    classifier, gain = trained.classifier, trained.unlabelled_gain
+    first = (
+        f"The classifier goes by {_sources(classifier.without_model)}. With each left out in turn, "
+        f"it gets {is_right(trained.left_out, truths).mean():.0%} of {counted(len(truths), 'lesson')} right."
+    )
+    lines = [first]
+    if gain is not None and gain > 0:
+        lines.append("It also learns from the unlabelled rows, since that improves those answers.")
+    elif gain is not None:
+        lines.append("The unlabelled rows are not used, since they do not improve those answers.")
+    if trained.probe_left_out is not None:
+        accuracy = is_right(trained.probe_left_out, truths[list(trained.probed)]).mean()
+        use = "It does no better than the classifier, so auto goes without it."
+        if info.share_probed:
+            use = (
+                f"It is used where the classifier is less than {SURE:.0%} sure: "
+                f"for about {info.share_probed:.0%} of rows."
+            )
         lines.append(
-            f"On {len(own.rows)} {which}, the model without that lesson gets: {scores}. The classifier gets "
-            f"{_share_right(own.scores, own):.0%}, and together with {policy.strategy} {together:.0%}."
+            f"The probe, which adds the model's hidden state, gets {accuracy:.0%} "
+            f"of {len(trained.probed):,}. {use}"
         )
+    return lines
+
+
+def _sources(stack: Stack) -> str:
+    total = sum(stack.weights.values())
+    described = {name: source.description for name, source in SOURCES.items()} | {NAMES: "the labels' names"}
+    *others, last = (f"{described[name]} ({weight / total:.0%})" for name, weight in stack.weights.items())
+    return f"{', '.join(others)} and {last}"
+
+
+def _policy_account(info: FitInfo, tried: dict[str, Tried], size: int) -> list[str]:
+    policy, chosen = info.policy, tried.get(info.policy.strategy)
+    if chosen:
+        scores = ", ".join(f"{name} {_accuracy(style.evidence, style):.0%}" for name, style in tried.items())
+        together = _accuracy(policy.combine(chosen.scores, chosen.evidence), chosen)
+        which = "of them" if len(chosen.rows) == size else "of the doubtful ones"
+        measured = (
+            f"On {len(chosen.rows)} {which}, the model without that lesson gets: {scores}. "
+            f"The classifier gets {_accuracy(chosen.scores, chosen):.0%}, "
+            f"and together with {policy.strategy} {together:.0%}."
+        )
+    elif policy.ask_below:
+        measured = "The model has not been tried on these lessons, so it is given a usual weight."
     else:
-        lines.append("The model has not been tried on these lessons, so it is given a usual weight.")
+        return ["The model's own answers have not been tried on these lessons, so it is not asked for any."]
     if not policy.ask_below:
-        return [*lines, "So the model is not asked: it adds too little, or no more than luck could."]
+        return [measured, "So the model is not asked: it adds too little, or no more than luck could."]
     return [
-        *lines,
+        measured,
         f"So the model is asked, with {policy.strategy}, when the classifier is less than "
-        f"{policy.ask_below:.0%} sure: for about {about.share_asked:.0%} of rows. Its answer then weighs "
+        f"{policy.ask_below:.0%} sure: for about {info.share_asked:.0%} of rows. Its answer then weighs "
         f"{policy.model_weight:.2f}, and the classifier's {policy.classifier_weight:.2f}.",
     ]
 
 
-def _share_right(scores: Vectors, tried: Tried) -> float:
-    possible = np.where(tried.scores > classifier.IMPOSSIBLE / 2, scores, classifier.IMPOSSIBLE)
+def _accuracy(scores: Vectors, tried: Tried) -> float:
+    possible = np.where(tried.scores > IMPOSSIBLE / 2, scores, IMPOSSIBLE)
     return float(is_right(possible, tried.truths).mean())

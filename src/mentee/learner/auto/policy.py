@@ -8,10 +8,11 @@ import numpy as np
 
 from mentee.example import LabelValue
 from mentee.kinds.base import LabelEncoding
-from mentee.learner.auto.classifier import IMPOSSIBLE, confidence_of, log_softmax, picked
+from mentee.learner.auto.classifier import confidence_of, log_softmax, picked
+from mentee.learner.auto.features import IMPOSSIBLE
 from mentee.models.base import Vectors
 
-# Before any evidence: the weights of the classifier and the model, the share of the model's bias_seen that is
+# Before any evidence: the weights of the classifier and the model, the share of the model's bias that is
 # taken off, and how sure we are of each.
 _PRIOR = np.array([0.9, 0.5, 1.0])
 _PRIOR_SPREAD = np.array([0.25, 0.35, 0.5])
@@ -21,9 +22,9 @@ _MIN_PROBABILITY = 0.003
 _VOTE = 4.0
 # A call is worth making if it adds this much to the chance of a right answer.
 _WORTH_A_CALL = 0.01
-MAX_ASK_BELOW = 0.9
-"""The model is never asked about a row that the classifier is this sure of."""
-_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, MAX_ASK_BELOW)
+SURE = 0.9
+"""No model reads a row that the classifier is this sure of."""
+_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, SURE)
 _FEWEST_TRIALS_TO_CHOOSE = 15
 # The best of three strategies often gains a little by luck. It must make the true labels 20 times as likely,
 # or, where the classifier leaves too little doubt for that, remove a quarter of its loss.
@@ -48,6 +49,10 @@ class Policy:
         return log_softmax(np.where(scores > IMPOSSIBLE / 2, joint, IMPOSSIBLE))
 
 
+ALWAYS_ASK = Policy(ask_below=math.inf, model_weight=1.0)
+"""For a task with no lessons."""
+
+
 def evidence_of(
     encoding: LabelEncoding, said: Mapping[LabelValue, float], is_weighed: bool, width: int = 0
 ) -> Vectors:
@@ -66,12 +71,14 @@ class Tried:
     truths: np.ndarray
 
 
-def fit_policy(trials: Mapping[str, Tried]) -> Policy:
-    """`trials` come cheapest first, and a dearer strategy must do clearly better to be chosen."""
-    fitted = [_fit_weights(strategy, tried) for strategy, tried in trials.items()]
+def fit_policy(trials: Mapping[str, Tried], has_probe: bool) -> Policy:
+    """`trials` come cheapest first, and a costlier style must do clearly better to be chosen."""
+    fitted = [_fit_weights(style, tried) for style, tried in trials.items()]
     if not fitted or max(len(tried.rows) for tried in trials.values()) < _FEWEST_TRIALS_TO_CHOOSE:
-        return next((policy for policy, _ in fitted if policy.strategy == Policy.strategy), Policy())
-    policy, loss = min(fitted, key=lambda pair: pair[1] + _WORTH_A_CALL * fitted.index(pair))
+        usual = next((policy for policy, _ in fitted if policy.strategy == Policy.strategy), Policy())
+        # The probe already has most of what the model knows, so asking as well must be shown to help.
+        return replace(usual, ask_below=0.0) if has_probe else usual
+    _, (policy, loss) = min(enumerate(fitted), key=lambda ranked: ranked[1][1] + _WORTH_A_CALL * ranked[0])
     tried = trials[policy.strategy]
     return replace(policy, ask_below=_threshold(policy, tried) if _gains_clearly(loss, tried) else 0.0)
 
@@ -88,10 +95,10 @@ def _fit_weights(strategy: str, tried: Tried) -> tuple[Policy, float]:
     width = tried.scores.shape[2]
     scores, evidence = tried.scores.astype(float), tried.evidence.astype(float)  # Gradients need the digits.
     seen = np.bincount(tried.truths.ravel(), minlength=width)
-    bias_seen = np.log((np.exp(log_softmax(tried.evidence)).sum(axis=(0, 1)) + 1) / (seen + 1))
+    label_bias = np.log((np.exp(log_softmax(tried.evidence)).sum(axis=(0, 1)) + 1) / (seen + 1))
 
     def policy_with(weights: np.ndarray) -> Policy:
-        bias = tuple((weights[1] * weights[2] * bias_seen).tolist())
+        bias = tuple((weights[1] * weights[2] * label_bias).tolist())
         return Policy(strategy, Policy.ask_below, float(weights[0]), float(weights[1]), bias)
 
     def loss(weights: np.ndarray) -> float:

@@ -1,7 +1,7 @@
-"""Answers with the classifier's opinion, and with the model's where `auto` wants it."""
+"""The classifier's result for one input, and the answer that it makes alone or with the model's."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,37 +9,48 @@ import numpy as np
 from mentee.example import Example, option_named
 from mentee.kinds import KINDS
 from mentee.kinds.base import LabelEncoding
-from mentee.learner.auto.classifier import Questions, confidence_of, log_softmax, picked
+from mentee.learner.auto.classifier import confidence_of, log_softmax, picked
+from mentee.learner.auto.features import Questions
 from mentee.learner.auto.fit import Fit
-from mentee.learner.auto.policy import Policy, evidence_of
+from mentee.learner.auto.policy import SURE, Policy, evidence_of
 from mentee.learner.prediction import Prediction, probabilities_of
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
 from mentee.task import Task
+
+_UNFAMILIAR = 0.5
 
 
 @dataclass(frozen=True)
 class ClassifierResult:
     fit: Fit
     encoding: LabelEncoding
+    question: Questions
     scores: Vectors
     familiarity: float = 1.0
     correction: Lesson | None = None
-    """Of this very input."""
+    """A correction of this very input, which settles its answer."""
+
+    @property
+    def wants_the_probe(self) -> bool:
+        return not self.correction and self._confidence < SURE
 
     @property
     def wants_the_model(self) -> bool:
-        is_unsure = confidence_of(self._tempered(log_softmax(self.scores))) < self._policy.ask_below
-        return bool(is_unsure) and not self.correction
+        return not self.correction and self._confidence < self._policy.ask_below
+
+    def with_state(self, state: Vectors) -> "ClassifierResult":
+        """The result of the probe, given the model's hidden state for this input."""
+        assert self.fit.classifier
+        (scores,) = self.fit.classifier.scores(self.question.with_states([state]))
+        return replace(self, scores=scores)
 
     def alone(self, unanswered: Prediction) -> Prediction:
-        if not (lesson := self.correction):
+        lesson, options = self.correction, self.encoding.options
+        if lesson is None:
             return self._answer(unanswered, self._tempered(log_softmax(self.scores)))
-        options = self.encoding.options
         label = option_named(lesson.label, options) if options else lesson.label
-        certain = np.asarray(
-            np.array(self.encoding.encode(label))[:, None] == np.arange(self.scores.shape[1]), np.float32
-        )
+        certain = np.eye(self.scores.shape[1], dtype=np.float32)[self.encoding.encode(label)]
         return replace(self._answer(unanswered, certain), label=label, confidence=1.0, lessons=(lesson,))
 
     def with_model(self, said: Prediction) -> Prediction:
@@ -49,60 +60,75 @@ class ClassifierResult:
             notice = f"The classifier answered alone, because the model's reply was of no use: {said.error}."
             return self.alone(replace(said, error=None, is_cut_off=False, notice=notice))
         evidence = evidence_of(self.encoding, probabilities_of(said), bool(said.probabilities))
-        joint = self._answer(
-            said, self._tempered(self._policy.combine(self.scores * self.familiarity, evidence))
-        )
+        combined = self._policy.combine(self.scores * self.familiarity, evidence)
+        joint = self._answer(said, self._tempered(combined))
         return joint if joint.label == said.label else replace(joint, reason=None)
+
+    @property
+    def _confidence(self) -> float:
+        return float(confidence_of(self._tempered(log_softmax(self.scores))))
 
     @property
     def _policy(self) -> Policy:
         """Trials say nothing of an input unlike the lessons, or of a label that has none."""
         fitted = self.fit.info.policy
-        is_new_ground = self.familiarity < 0.5 or self.fit.info.has_untaught_label
+        is_new_ground = self.familiarity < _UNFAMILIAR or self.fit.info.has_untaught_label
         return Policy(fitted.strategy) if is_new_ground and fitted.ask_below < Policy.ask_below else fitted
 
     def _tempered(self, log_probabilities: Vectors) -> Vectors:
         """Nothing that was learned vouches for an input that is unlike all of it."""
-        trust = max(self.familiarity, 0.01) ** (1 / len(log_probabilities))
-        return np.asarray(trust * np.exp(log_probabilities) + (1 - trust) / log_probabilities.shape[1])
+        groups, choices = log_probabilities.shape
+        trust = max(self.familiarity, 0.01) ** (1 / groups)
+        return np.asarray(trust * np.exp(log_probabilities) + (1 - trust) / choices)
 
     def _answer(self, prediction: Prediction, table: Vectors) -> Prediction:
-        chosen = self.encoding.decide(table, self.fit.info.always_has_a_tag)
+        picks = self.encoding.decide(table, self.fit.info.always_has_a_tag)
         return replace(
             prediction,
             status="answered",
-            label=self.encoding.decode(chosen.tolist()),
-            confidence=min(float(picked(table, chosen).prod()), 1.0),
+            label=self.encoding.decode(picks.tolist()),
+            confidence=min(float(picked(table, picks).prod()), 1.0),
             probabilities=self.encoding.probabilities(table),
         )
 
 
 async def classify(
-    fit: Fit, task: Task, examples: Sequence[Example], questions: Questions, corrections: dict[str, Lesson]
+    fit: Fit, task: Task, examples: Sequence[Example], questions: Questions, corrections: Mapping[str, Lesson]
 ) -> list[ClassifierResult]:
-    layouts = [KINDS[task.kind].encoding(task, example.options) for example in examples]
-    if not (classifier := fit.classifier):
-        return [ClassifierResult(fit, picks, np.zeros(picks.shape, np.float32)) for picks in layouts]
+    """The result for each example, without the probe."""
+    encodings = [KINDS[task.kind].encoding(task, example.options) for example in examples]
+    classifier = fit.classifier
+    if classifier is None:
+        return [
+            ClassifierResult(fit, encoding, questions.take([row]), np.zeros(encoding.shape, np.float32))
+            for row, encoding in enumerate(encodings)
+        ]
     scores, familiarity = await asyncio.to_thread(
         lambda: (classifier.scores(questions), classifier.familiarity(questions).tolist())
     )
     if list(task.values) != fit.info.labels:
-        scores = _for_labels_now(scores, fit, task)
+        scores = _for_current_labels(scores, fit, task, classifier.is_binary)
         fit = fit.changed(policy=replace(fit.info.policy, bias=()), has_untaught_label=True)
     return [
         ClassifierResult(
-            fit, picks, scores[row, :, : picks.shape[1]], familiarity[row], corrections.get(example.lesson_id)
+            fit=fit,
+            encoding=encoding,
+            question=questions.take([row]),
+            scores=scores[row, :, : encoding.shape[1]],
+            familiarity=familiarity[row],
+            correction=corrections.get(example.lesson_id),
         )
-        for row, (example, picks) in enumerate(zip(examples, layouts, strict=True))
+        for row, (example, encoding) in enumerate(zip(examples, encodings, strict=True))
     ]
 
 
-def _for_labels_now(scores: Vectors, fit: Fit, task: Task) -> Vectors:
+def _for_current_labels(scores: Vectors, fit: Fit, task: Task, is_binary: bool) -> Vectors:
     """Labels were added, renamed or merged since the fit. A new one is as unlikely as the least likely."""
-    axis = 1 if KINDS[task.kind].encoding(task, None).is_binary else 2
+    axis = 1 if is_binary else 2
     before = np.moveaxis(scores, axis, 0)
-    now = np.repeat(before.min(axis=0, keepdims=True), len(task.labels), axis=0)
+    current = np.repeat(before.min(axis=0, keepdims=True), len(task.labels), axis=0)
     for label, its_scores in zip(fit.info.labels, before, strict=True):
-        if (position := task.position_of(label)) is not None:
-            now[position] = np.maximum(now[position], its_scores)
-    return np.moveaxis(now, 0, axis)
+        position = task.position_of(label)
+        if position is not None:
+            current[position] = np.maximum(current[position], its_scores)
+    return np.moveaxis(current, 0, axis)

@@ -15,13 +15,13 @@ from mentee.models.base import Vectors
 
 class Ridge:
     def __init__(
-        self, features: Vectors, of_landmarks: Vectors, targets: Vectors, starts: Sequence[int] | None
+        self, features: Vectors, gram: Vectors, targets: Vectors, starts: Sequence[int] | None
     ) -> None:
-        """`starts` bounds the rows of each question. None if each row is one."""
-        values, axes = _principal(of_landmarks)
+        """`gram` is the reference set's own similarity. `starts` bounds each question's options, if any."""
+        values, axes = _principal(gram)
         to_weights = axes / np.sqrt(values)
         design = features @ to_weights
-        if features is not of_landmarks:  # Otherwise its columns are orthogonal already.
+        if features is not gram:  # Otherwise its columns are orthogonal already.
             values, axes = _principal(design.T @ design)
             design, to_weights = design @ axes, to_weights @ axes
         self._values, self._design, self._to_weights = values, design, to_weights
@@ -40,9 +40,9 @@ class Ridge:
             leverage = np.einsum("ij,j,ij->i", design, shrink, design)
             errors /= np.maximum(1 - leverage, 1e-4)[:, None]
         for start, end in pairwise(self._starts or ()):
-            own = design[start:end]
+            rows = design[start:end]
             errors[start:end] = np.linalg.solve(
-                np.eye(end - start) - (own * shrink) @ own.T, errors[start:end]
+                np.eye(end - start) - (rows * shrink) @ rows.T, errors[start:end]
             )
         return np.asarray(targets - errors, np.float32)
 

@@ -1,8 +1,10 @@
 """Trials: the model answers some lessons without seeing them, which shows `auto` what it is good for."""
 
 import hashlib
+import heapq
 import json
 import zlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,24 +14,34 @@ from sqlalchemy import Connection
 from mentee.core.prompts import Templates
 from mentee.core.retrieval import Retriever
 from mentee.core.session import TaskContext
-from mentee.example import Example
+from mentee.example import Example, LabelValue, tags_of
+from mentee.kinds import KINDS
 from mentee.learner.auto.fit import TRIED_STYLES, Fit
-from mentee.learner.auto.policy import MAX_ASK_BELOW
+from mentee.learner.auto.policy import SURE
 from mentee.learner.prediction import probabilities_of
-from mentee.learner.prompts import DEFAULT_K, Prompter
+from mentee.learner.prompts import DEFAULT_K, Prompter, PromptStyle
 from mentee.memory import fits, lessons, versions
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson
+from mentee.models.base import Model
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, error_for
 from mentee.task import Task
 from mentee.util.concurrency import for_each
+from mentee.util.statistics import sign_test
 
 DEFAULT_TRIALS = 60
 
 # Trials are made again once the task has this many times the lessons that it had then.
 _GROWTH = 3
+_ROUND = 20
+_CLEAR_P = 0.02
 _SMALLEST_STORED_PROBABILITY = 0.001
+
+
+def styles_to_try(model: Model) -> Sequence[PromptStyle]:
+    """Critiques make a prompt many times as slow as the probe, so the embedded model goes without."""
+    return [style for style in TRIED_STYLES if not (style.reasons and model.has_hidden_states)]
 
 
 def written_rules(connection: Connection, task: Task) -> list[str]:
@@ -81,16 +93,35 @@ class TrialRunner:
         self._context, self._retriever, self._run, self._on_failure = context, retriever, run, on_failure
 
     async def complete(self, fit: Fit, max_lessons: int) -> list[int]:
-        """Try up to `max_lessons` lessons in all. Returns the keys of those that were due."""
+        """Try up to `max_lessons` lessons in all, in rounds, until the choice is clear.
+
+        Returns the keys of the lessons that were due.
+        """
         context, task = self._context, (await self._retriever.view()).task
         model = await context.model(task)
-        done = await context.read(partial(standing_trials, task, model.spec, context.templates))
-        chosen = _in_order_of_trial(fit, {key for key, _ in done})[:max_lessons]
-        due = [(style, key) for style in TRIED_STYLES for key in chosen if (key, style.name) not in done]
         if len(fit.info.left_out.keys) < 2:
             return []
-        keys = sorted({key for _, key in due})
-        found = await context.read(partial(lessons.by_keys, keys=keys))
+        done = await context.read(partial(standing_trials, task, model.spec, context.templates))
+        chosen = _in_order_of_trial(fit, {key for key, _ in done})[:max_lessons]
+        # A provider's batch takes up to a day, so all go into one.
+        round_size = max(len(chosen), 1) if context.caller.batches.submits else _ROUND
+        tried: list[int] = []
+        for start in range(0, len(chosen), round_size):
+            if start and await context.read(partial(_is_clear, task, fit, chosen[:start])):
+                break
+            keys = chosen[start : start + round_size]
+            due = [
+                (style, key)
+                for style in styles_to_try(model)
+                for key in keys
+                if (key, style.name) not in done
+            ]
+            tried += await self._try_all(task, model, due)
+        return tried
+
+    async def _try_all(self, task: Task, model: Model, due: Sequence[tuple[PromptStyle, int]]) -> list[int]:
+        context = self._context
+        found = await context.read(partial(lessons.by_keys, keys=sorted({key for _, key in due})))
         if not found:  # None is due, or another process has just forgotten them.
             return []
         conditions = await context.read(partial(self._conditions, task))
@@ -112,7 +143,7 @@ class TrialRunner:
                 advance(1)
 
             await for_each(jobs, try_one, lambda: context.caller.concurrency(model))
-        return keys
+        return list(found)
 
     def _conditions(self, task: Task, connection: Connection) -> _Conditions:
         basis = basis_of(connection, task, self._context.templates)
@@ -155,6 +186,36 @@ def _in_order_of_trial(fit: Fit, begun: set[int]) -> list[int]:
     confidence = {score.key: max(score.own, score.rival) for score in fit.info.left_out.rows()}
 
     def rank(key: int) -> tuple[bool, float, int]:
-        return key not in begun, max(confidence[key], MAX_ASK_BELOW), zlib.crc32(str(key).encode())
+        return key not in begun, max(confidence[key], SURE), zlib.crc32(str(key).encode())
 
     return sorted(confidence, key=rank)
+
+
+def _is_clear(task: Task, fit: Fit, keys: Sequence[int], connection: Connection) -> bool:
+    """Whether more trials are unlikely to change the choice, going by those of these lessons."""
+    taught = lessons.by_keys(connection, keys)
+    classifier_is_right = {score.key: score.own > score.rival for score in fit.info.left_out.rows()}
+    fixed: Counter[str] = Counter()
+    broken: Counter[str] = Counter()
+    for trial in newest_round(fits.trials_of(connection, task)):
+        if trial.lesson in taught:
+            is_right = _answer_of(task, trial) == set(tags_of(taught[trial.lesson].label))
+            fixed[trial.strategy] += is_right and not classifier_is_right[trial.lesson]
+            broken[trial.strategy] += classifier_is_right[trial.lesson] and not is_right
+    if not fixed:
+        return False
+    lead = {style: fixed[style] - broken[style] for style in fixed}
+    is_chance = {style: sign_test(fixed[style], broken[style]) > _CLEAR_P for style in fixed}
+    cheapest = TRIED_STYLES[0].name
+    if lead.get(cheapest, 0) > 0 and not is_chance[cheapest]:
+        return lead[cheapest] == max(lead.values())
+    if fit.info.probed:  # Beside a probe, the model is worth its time only if it leads early.
+        return max(lead.values()) <= 0
+    return all(not fixed[style] or (lead[style] < 0 and not is_chance[style]) for style in fixed)
+
+
+def _answer_of(task: Task, trial: Trial) -> set[LabelValue]:
+    probabilities = dict(trial.shares)
+    if KINDS[task.kind].has_several_labels:
+        return {label for label, p in probabilities.items() if p > 0.5}
+    return set(heapq.nlargest(1, probabilities, key=probabilities.__getitem__))

@@ -12,7 +12,7 @@ from mentee.learner.evaluation.suggestibility import measure_suggestibility
 from mentee.learner.ingest import check_fits
 from mentee.learner.options import EvalConfig, PredictConfig
 from mentee.learner.predict import Predictor
-from mentee.learner.strategies import NO_LLM
+from mentee.learner.strategies import NO_LLM, PROBE
 from mentee.learner.stream import PredictionStream
 from mentee.masking import masked
 from mentee.memory import lessons
@@ -40,6 +40,8 @@ async def evaluate(predictor: Predictor, examples: Sequence[Example], config: Ev
     size = await context.read(partial(lessons.count, task=task))
     if size and free not in compared:
         compared.append(free)  # Nothing should lose to it unnoticed.
+    if size and config.adds_probe and await predictor.resources.state_reader(task):
+        compared.insert(-1, PredictConfig(PROBE, free.k))
     rows = {}
     for strategy in compared:
         rows[strategy.strategy.name] = await _outcomes(predictor, strategy, examples, truths, config.fresh)

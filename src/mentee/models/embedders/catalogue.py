@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mentee.errors import InputError
 
-DEFAULT_EMBEDDER = "local:mpnet+e5-small"
+DEFAULT_EMBEDDER = "local:mpnet+e5-base"
 MULTILINGUAL_EMBEDDER = "local:multilingual"
 
 

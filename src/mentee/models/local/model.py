@@ -29,6 +29,7 @@ class LocalModel(Model):
         self.window = backend.window
         self.concurrency = backend.concurrency
         self.identity = f"local:{backend.identity}"
+        self.has_hidden_states = isinstance(backend, StateReader)
         self._backend = backend
 
     @property
@@ -40,10 +41,6 @@ class LocalModel(Model):
     def is_healthy(self) -> bool:
         """It is False from when an engine died and could not be started again until a call succeeds."""
         return self._backend.is_healthy
-
-    @property
-    def has_hidden_states(self) -> bool:
-        return isinstance(self._backend, StateReader)
 
     @property
     def state_identity(self) -> str:
