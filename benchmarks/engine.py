@@ -13,6 +13,7 @@ import random
 import tempfile
 import time
 import timeit
+from collections import defaultdict
 from collections.abc import Awaitable
 from pathlib import Path
 
@@ -32,6 +33,8 @@ from mentee.progress import Progress
 
 PROMPT_TOKENS = 512
 WRITTEN_TOKENS = 16
+READING = "reading, tokens a second"
+WRITING = "writing, tokens a second"
 SENTENCE = "The parcel left our warehouse on Monday, but the customer says that it has still not arrived. "
 
 
@@ -52,9 +55,9 @@ async def reading_rate(backend: Backend, seed: int) -> float:
 
 
 async def writing_rate(backend: Backend, requests: int, seed: int) -> float:
-    """Time several requests that count upwards, which no model stops doing so soon."""
-    firsts = [100 * (seed + 1) + 10 * i for i in range(requests)]
-    prompts = [Prompt(await backend.tokenize(f"{n}, {n + 1}, {n + 2},")) for n in firsts]
+    """Time several requests that write a story, which repeats too little for drafts to help."""
+    years = [1900 + 10 * seed + i for i in range(requests)]
+    prompts = [Prompt(await backend.tokenize(f"Once upon a time, in {year}, there was")) for year in years]
     await asyncio.gather(*(backend.write(prompt, (), 1, []) for prompt in prompts))
     writing = asyncio.gather(*(backend.write(prompt, (), WRITTEN_TOKENS + 1, []) for prompt in prompts))
     seconds = await timed(writing)
@@ -71,27 +74,17 @@ def peak_bytes(process: psutil.Process) -> int:
     return int(line.split()[1]) * 1024
 
 
-async def measure(name: str, rounds: int) -> dict[str, float]:
-    backend = open_backend("local", name, Progress())
+async def load(backend: Backend) -> tuple[float, psutil.Process]:
+    """Start a backend, and return the seconds to its first token and its process."""
     if not backend.is_downloaded:
         await backend.start()
         await backend.close()
-
-    async def load() -> None:
-        await backend.start()
-        await backend.write(Prompt(await backend.tokenize("Hello")), (), 1, [])
-
-    try:
-        figures = {"seconds to the first token": await timed(load())}
-        figures["reading, tokens a second"] = max([await reading_rate(backend, i) for i in range(rounds)])
-        figures["writing, tokens a second"] = max([await writing_rate(backend, 1, i) for i in range(rounds)])
-        if backend.concurrency > 1:
-            together = await writing_rate(backend, backend.concurrency, rounds)
-            figures[f"writing, {backend.concurrency} requests at once"] = together
-        figures["peak memory, GB"] = max(map(peak_bytes, psutil.Process().children())) / 1e9
-    finally:
-        await backend.close()
-    return figures
+    others = psutil.Process().children()
+    began = time.perf_counter()
+    await backend.start()
+    await backend.write(Prompt(await backend.tokenize("Hello")), (), 1, [])
+    (process,) = [child for child in psutil.Process().children() if child not in others]
+    return time.perf_counter() - began, process
 
 
 def bare_products(sizes: list[tuple[int, int]]) -> onnx.ModelProto:
@@ -129,17 +122,36 @@ def bare_rate(shape: Architecture) -> float:
 
 async def compare(short_name: str, rounds: int) -> dict[str, object]:
     repository = KNOWN_MODELS[short_name].repository
-    wheel = await measure(repository, rounds)
-    engine = await measure(short_name, rounds)
-    shape = await locate(repository, Progress()).fetch(DEFAULT_WINDOW)
-    reading = "reading, tokens a second"
+    wheel = open_backend("local", repository, Progress())
+    engine = open_backend("local", short_name, Progress())
+    figures: dict[Backend, dict[str, float]] = {wheel: defaultdict(float), engine: defaultdict(float)}
+    processes = {}
+    bare = 0.0
+    try:
+        for backend, found in figures.items():
+            found["seconds to the first token"], processes[backend] = await load(backend)
+        shape = await locate(repository, Progress()).fetch(DEFAULT_WINDOW)
+        # They take turns, since a machine's speed drifts.
+        for seed in range(rounds):
+            for backend, found in figures.items():
+                found[READING] = max(found[READING], await reading_rate(backend, seed))
+                found[WRITING] = max(found[WRITING], await writing_rate(backend, 1, seed))
+            bare = max(bare, bare_rate(shape))
+        together = await writing_rate(engine, engine.concurrency, rounds)
+        figures[engine][f"writing, {engine.concurrency} requests at once"] = together
+        for backend, found in figures.items():
+            found["peak memory, GB"] = peak_bytes(processes[backend]) / 1e9
+    finally:
+        await wheel.close()
+        await engine.close()
     return {
         "model": repository,
         "machine": f"{platform.machine()}, {threads()} threads",
-        "llama.cpp, Q4_0": wheel,
-        "onnxruntime, rotated int8": engine,
-        "reading, as a ratio to llama.cpp": engine[reading] / wheel[reading],
-        "reading, as a share of the bare matrix products' rate": engine[reading] / bare_rate(shape),
+        "llama.cpp, Q4_0": figures[wheel],
+        "onnxruntime, rotated int8": figures[engine],
+        "bare matrix products, tokens a second": bare,
+        "reading, as a ratio to llama.cpp": figures[engine][READING] / figures[wheel][READING],
+        "reading, as a share of the bare matrix products' rate": figures[engine][READING] / bare,
     }
 
 
