@@ -7,25 +7,11 @@ from typing import Annotated
 
 import typer
 
-from mentee.cli import (
-    active,
-    agent,
-    agent_advice,
-    agent_score,
-    backup,
-    compare,
-    correct,
-    demo,
-    evaluate,
-    guidance,
-    labels,
-    learn,
-    memory,
-    predict,
-    serve,
-    study,
-)
+from mentee.cli import active, compare, correct, demo, evaluate, learn, predict, serve, study
+from mentee.cli.agent import advice, answer, score
 from mentee.cli.exits import run
+from mentee.cli.memory import backup, guidance, labels, lessons
+from mentee.util.wording import use_command_line_words
 
 
 def _group(summary: str) -> typer.Typer:
@@ -73,36 +59,49 @@ def build() -> typer.Typer:
     ):
         app.command()(command)
 
-    care = _group("Look at, edit, forget, copy and check what was learned.")
-    app.add_typer(care, name="memory")
-    care.command("list")(memory.list_lessons)
-    care.command("import")(backup.import_file)
-    for subcommand in (
-        *(
-            memory.show,
-            active.suspects,
-            memory.search,
-            memory.forget,
-            guidance.guidance,
-            guidance.distil,
-            labels.labels,
-        ),
-        *(backup.export, backup.prompt, backup.backup, backup.check, backup.reembed),
-    ):
-        care.command()(subcommand)
-
-    questions = _group("Answer questions by searching, with advice that it remembers.")
-    app.add_typer(questions, name="agent")
-    for action in (agent.ask, agent.run, agent.learn, agent_score.score, agent_advice.advice):
-        questions.command()(action)
-    questions.command("import")(agent_advice.import_files)
-
-    research = _group("Repeat the study of learning from critiques.")
-    app.add_typer(research, name="study")
-    for step in (study.data, study.run, study.report):
-        research.command()(step)
+    app.add_typer(_memory_commands(), name="memory")
+    app.add_typer(_agent_commands(), name="agent")
+    app.add_typer(_study_commands(), name="study")
     return app
 
 
+def _memory_commands() -> typer.Typer:
+    group = _group("Look at, edit, forget, copy and check what was learned.")
+    group.command("list")(lessons.list_lessons)
+    group.command("import")(backup.import_file)
+    for command in (
+        lessons.show,
+        active.suspects,
+        lessons.search,
+        lessons.forget,
+        guidance.guidance,
+        guidance.distil,
+        labels.labels,
+        backup.export,
+        backup.prompt,
+        backup.backup,
+        backup.check,
+        backup.reembed,
+    ):
+        group.command()(command)
+    return group
+
+
+def _agent_commands() -> typer.Typer:
+    group = _group("Answer questions by searching, with advice that it remembers.")
+    for command in (answer.ask, answer.run, answer.learn, score.score, advice.advice):
+        group.command()(command)
+    group.command("import")(advice.import_files)
+    return group
+
+
+def _study_commands() -> typer.Typer:
+    group = _group("Repeat the study of learning from critiques.")
+    for command in (study.data, study.run, study.report):
+        group.command()(command)
+    return group
+
+
 def main() -> None:
+    use_command_line_words()
     run(build())

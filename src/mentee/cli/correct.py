@@ -7,13 +7,16 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
+from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.groups import RunFlags
 from mentee.cli.opening import open_learner, typed_example
 from mentee.cli.printing import say_json, say_lesson
 from mentee.errors import InputError
 
 
+@with_flag_groups
 def correct(
-    context: typer.Context,
+    *,
     to: Annotated[str, flag.text_option("--to", "LABEL", "The right label. It may be a new one.")],
     text: flag.Text = None,
     option: flag.Option = None,
@@ -31,15 +34,7 @@ def correct(
     no_critique: Annotated[
         bool, typer.Option("--no-critique", help="Call no model now; the next learn writes the critique.")
     ] = False,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "default",
-    model: flag.Model = None,
-    critic: flag.Critic = None,
-    embedder: flag.Embedder = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
-    prompts: flag.Prompts = None,
-    trust_remote_code: flag.TrustRemoteCode = False,
+    run: Annotated[RunFlags, Without("concurrency", "batch", "dry_run")],
     as_json: flag.Json = False,
 ) -> None:
     """Give one input its right label.
@@ -50,7 +45,7 @@ def correct(
 
     if bool(text) == bool(lesson):
         raise InputError("Give either --text or --lesson.")
-    with open_learner(context) as learner:
+    with open_learner(run) as learner:
         if lesson:
             stored = learner.task.lesson(lesson)
             example = Example(stored.input, options=stored.options)

@@ -8,6 +8,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
+from mentee.cli.groups import RunFlags
 from mentee.cli.opening import open_learner
 from mentee.cli.printing import say, say_guidance, say_lesson
 from mentee.util.text import counted
@@ -17,7 +18,6 @@ _INSTRUCTION = "Which team at the bike shop should get this message?"
 
 
 def demo(
-    context: typer.Context,
     model: flag.Model = None,
     memory: Annotated[
         str | None, typer.Option(metavar="PATH", help="Keep what is learned here, as the task 'demo'.")
@@ -36,8 +36,9 @@ def demo(
     )
     train, test = (read_examples(_DATA / name) for name in ("train.csv", "test.csv"))
     with tempfile.TemporaryDirectory() as scratch:
-        context.params.update(memory=memory or Path(scratch, "demo.mentee"), task="demo")
-        with open_learner(context) as learner:
+        location = memory or str(Path(scratch, "demo.mentee"))
+        run = RunFlags(location, "demo", model, embedder=embedder, max_cost=max_cost, max_calls=max_calls)
+        with open_learner(run) as learner:
             learner.learn(train, instruction=_INSTRUCTION, max_critiques=0)
             say(f"\n1. Before: {counted(len(test), 'new message')}, answered with no memory.\n")
             before = learner.evaluate(test, strategies=["zero_shot"])

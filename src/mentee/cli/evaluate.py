@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,13 +12,17 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import BELOW_THRESHOLD, partly_done
-from mentee.cli.opening import labelled_sample, open_file, open_learner, refuse_overwriting
+from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.groups import DescriptionFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags
+from mentee.cli.opening import labelled_sample, open_file, open_runner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
 from mentee.util.text import counted
 
 if TYPE_CHECKING:
-    from mentee import Evaluation, Example, Learner, Usage
+    from mentee import Evaluation, Example, Usage
+    from mentee.learner.options import EvalConfig, LearnConfig
+    from mentee.learner.runner import Runner
 
 _ROW_COLUMNS = (
     "strategy",
@@ -32,37 +37,67 @@ _ROW_COLUMNS = (
     "input_tokens",
     "output_tokens",
 )
-_METRICS = {
-    "labels": ["macro_f1"],
-    "scale": ["macro_f1", "kappa", "spearman"],
-    "tags": ["micro_f1", "macro_f1"],
-}
+# --fail-under is a lower bound, which makes no sense for an error.
+_LOWER_IS_BETTER = ("mae",)
 
 
-def evaluate(
-    context: typer.Context,
-    file: flag.OptionalFile = None,
+@dataclass(frozen=True)
+class EvalFlags:
+    """Which strategies are tested, and on what."""
+
     strategies: Annotated[
         list[str] | None,
         typer.Option(
             "--strategy", metavar="S", help="A strategy to compare. Repeatable. Default: all seven."
         ),
-    ] = None,
-    k: flag.K = 5,
+    ] = None
+    k: flag.K = 5
     holdout: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Test on this share of the lessons, such as 0.2.")
-    ] = None,
+    ] = None
     folds: Annotated[
         int | None, typer.Option(min=2, metavar="N", help="Test on all the lessons, in N parts.")
-    ] = None,
+    ] = None
+
+    @property
+    def is_on_lessons(self) -> bool:
+        """Whether held-out lessons are the test, in place of a file."""
+        return self.holdout is not None or self.folds is not None
+
+    def strategy_names(self) -> set[str]:
+        from mentee.learner.strategies import STRATEGIES, strategy_named
+
+        if not self.strategies:
+            return {strategy.name for strategy in STRATEGIES}
+        return {strategy_named(name).name for name in self.strategies}
+
+    def config(self, seed: int, suggestibility: bool, fresh: bool) -> EvalConfig:
+        from mentee.learner.options import EvalConfig, PredictConfig
+
+        strategies = PredictConfig.each_of(self.strategies, self.k)
+        return EvalConfig(strategies, self.holdout, self.folds, seed, suggestibility, fresh)
+
+
+@dataclass(frozen=True)
+class ThresholdFlags:
+    """The score below which the command fails."""
+
     fail_under: Annotated[
         float | None,
         typer.Option(min=0, max=1, metavar="P", help="Exit with 4 if auto, or a --strategy, scores less."),
-    ] = None,
+    ] = None
     metric: Annotated[
         str,
         typer.Option(metavar="NAME", help="For --fail-under: also macro_f1, micro_f1, kappa or spearman."),
-    ] = "accuracy",
+    ] = "accuracy"
+
+
+@with_flag_groups
+def evaluate(
+    *,
+    file: flag.OptionalFile = None,
+    test: EvalFlags,
+    threshold: ThresholdFlags,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each row's result, for 'mentee compare'.")
     ] = None,
@@ -71,29 +106,10 @@ def evaluate(
         bool, typer.Option("--suggestibility", help="Also measure how far a wrong critique is obeyed.")
     ] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Ask again what an earlier eval has asked.")] = False,
-    inputs: flag.Inputs = None,
-    label: flag.LabelColumns = None,
-    options: flag.OptionColumns = None,
-    instruction: flag.Instruction = None,
-    guide: flag.Guide = None,
-    kind: flag.Kind = None,
-    mask: flag.Mask = None,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "default",
-    model: flag.Model = None,
-    critic: flag.Critic = None,
-    embedder: flag.Embedder = None,
-    limit: flag.Limit = None,
-    seed: flag.Seed = 0,
-    concurrency: flag.Concurrency = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
-    dry_run: flag.DryRun = False,
-    delimiter: flag.Delimiter = None,
-    no_header: flag.NoHeader = False,
-    sheet: flag.Sheet = None,
-    prompts: flag.Prompts = None,
-    trust_remote_code: flag.TrustRemoteCode = False,
+    table: Annotated[TableFlags, Without("note")],
+    description: DescriptionFlags,
+    run: Annotated[RunFlags, Without("batch")],
+    sample: SampleFlags,
     as_json: flag.Json = False,
 ) -> None:
     """Compare strategies on labelled rows that were not learned.
@@ -103,108 +119,105 @@ def evaluate(
     """
     from mentee.files.output import replacing, writing_rows
 
-    is_folded = _check_flags(context.params)
-    refuse_overwriting(output, file, memory)
-    refuse_overwriting(html, file, memory)
-    how: dict[str, Any] = dict(  # noqa: C408
-        instruction=instruction, guide=guide, kind=kind, mask=mask or (), distil=False, trials=0
-    )
-    how["max_critiques"] = 0 if _names(strategies) <= {"no_llm", "zero_shot"} else None
-    with open_learner(context) as learner:
-        if not (is_folded and file):  # A missing memory is reported before a large file is read.
-            _check_metric(metric, learner.task.info().kind)
-        examples = (
-            labelled_sample(open_file(context, learner.task, needs_label=True), limit, seed) if file else []
-        )
-        if dry_run:
-            return say_estimate(
-                _estimate(learner, examples, how, context.params), as_json, max_cost, max_calls
-            )
+    _check_flags(file, test, description, suggestibility)
+    refuse_overwriting(output, file, run.memory)
+    refuse_overwriting(html, file, run.memory)
+    config = test.config(sample.seed, suggestibility, fresh)
+    learning = _learn_config(test, description)
+    learns_first = test.is_on_lessons and bool(file)
+    with open_runner(run) as runner:
+        task = runner.engine.memory
+        if not learns_first:  # A missing memory is reported before a large file is read.
+            _check_metric(threshold.metric, task.info().kind)
+        examples: Sequence[Example] = []
+        if file:
+            reading = table.reading(description.guide)
+            examples = labelled_sample(open_file(file, reading, task, needs_label=True), sample)
+        if run.dry_run:
+            say_estimate(_estimate(runner, examples, learning, config), as_json, run.max_cost, run.max_calls)
+            return
         with (  # Both are opened first, so that a bad name is found before any call.
             writing_rows(output, _ROW_COLUMNS, None) if output else nullcontext(lambda row: None) as write,
             replacing(html) if html else nullcontext() as page,
         ):
-            if is_folded and file:
-                _learn_first(learner, examples, how, metric)
-            evaluation = learner.evaluate(
-                None if is_folded else examples,
-                strategies=strategies,
-                k=k,
-                holdout=holdout,
-                folds=folds,
-                seed=seed,
-                fresh=fresh,
-                suggestibility=suggestibility,
-            )
+            if learns_first:
+                _learn_first(runner, examples, learning)
+                _check_metric(threshold.metric, task.info().kind)
+            evaluation = runner.run(runner.engine.evaluate(None if test.is_on_lessons else examples, config))
             for row in _rows(evaluation):
                 write(row)
             if page:
-                page.write(
-                    _page(
-                        f"Task '{task}' on {'its own lessons' if is_folded else Path(file or '').name}",
-                        evaluation,
-                    )
-                )
+                tested_on = "its own lessons" if test.is_on_lessons else Path(file or "").name
+                page.write(_page(f"Task '{run.task}' on {tested_on}", evaluation))
         if as_json:
-            say_json(evaluation.to_dict() | {"usage": learner.usage.to_dict()})
+            say_json(evaluation.to_dict() | {"usage": runner.usage.to_dict()})
         else:
             say(evaluation)
-    return _judge(evaluation, _names(strategies) if strategies else {"auto"}, metric, fail_under)
+    _judge(evaluation, test.strategy_names() if test.strategies else {"auto"}, threshold)
 
 
-def _names(strategies: Sequence[str] | None) -> set[str]:
-    from mentee.learner.strategies import STRATEGIES, strategy_named
-
-    return {one.name for one in (map(strategy_named, strategies) if strategies else STRATEGIES)}
-
-
-def _check_flags(flags: dict[str, Any]) -> bool:
-    """Whether the lessons themselves are the test."""
-    holdout, folds = flags["holdout"], flags["folds"]
-    is_folded = holdout is not None or folds is not None
-    if (holdout is not None and (folds or not 0 < holdout < 1)) or not (is_folded or flags["file"]):
+def _check_flags(
+    file: str | None, test: EvalFlags, description: DescriptionFlags, suggestibility: bool
+) -> None:
+    is_bad_holdout = test.holdout is not None and (test.folds or not 0 < test.holdout < 1)
+    if is_bad_holdout or not (test.is_on_lessons or file):
         raise InputError("Give a test FILE, or one of --holdout SHARE (such as 0.2) and --folds N.")
-    if is_folded and flags["suggestibility"]:
+    if test.is_on_lessons and suggestibility:
         raise InputError("--suggestibility needs a test FILE. Leave out --holdout and --folds.")
-    if not (is_folded and flags["file"]) and any(
-        flags[name] for name in ("instruction", "guide", "kind", "mask")
-    ):
+    if description.is_given and not (test.is_on_lessons and file):
         raise InputError("This learns nothing, so it cannot change the task. Do that with 'mentee learn'.")
-    return is_folded
 
 
-def _check_metric(metric: str, kind: str) -> None:
-    if metric not in (known := ["accuracy", *_METRICS.get(kind, ())]):
+def _check_metric(metric: str, kind_name: str) -> None:
+    from mentee.kinds import KINDS
+    from mentee.learner.evaluation.metrics import has_single_labels
+
+    kind = KINDS[kind_name]
+    known = ["accuracy", "macro_f1"] if has_single_labels(kind) else ["accuracy"]
+    known += [name for name in kind.metric_names if name not in _LOWER_IS_BETTER]
+    if metric not in known:
         raise InputError(
-            f"A task of {kind} has no figure '{metric}'. Choose --metric from: {', '.join(known)}."
+            f"A task of {kind_name} has no figure '{metric}'. Choose --metric from: {', '.join(known)}."
         )
 
 
-def _learn_first(learner: Learner, examples: Sequence[Example], how: dict[str, Any], metric: str) -> None:
-    report = learner.learn(examples, **how)
+def _learn_config(test: EvalFlags, description: DescriptionFlags) -> LearnConfig:
+    """Guidance and trials are left out, because each fold makes its own."""
+    needs_critiques = not test.strategy_names() <= {"no_llm", "zero_shot"}
+    training = TrainingFlags(max_critiques=None if needs_critiques else 0, trials=0, no_distil=True)
+    return description.learn_config(training)
+
+
+def _learn_first(runner: Runner, examples: Sequence[Example], config: LearnConfig) -> None:
+    report = runner.run(runner.engine.learn(examples, config))
     notice(
-        f"Learned into {learner.memory.location}, so that no critique is paid for twice. "
+        f"Learned into {runner.memory.location}, so that no critique is paid for twice. "
         f"{str(report).splitlines()[0]}"
     )
     if report.can_retry:
         partly_done(f"learning is unfinished ({next(iter(report.problems))})", can_retry=True)
-    _check_metric(metric, learner.task.info().kind)
 
 
 def _estimate(
-    learner: Learner, examples: Sequence[Example], how: dict[str, Any], flags: dict[str, Any]
+    runner: Runner, examples: Sequence[Example], learning: LearnConfig, config: EvalConfig
 ) -> Usage:
     from mentee import Example
 
-    asked = {name: flags[name] for name in ("strategies", "k", "suggestibility")}
-    if not (flags["holdout"] or flags["folds"]):
-        return learner.estimate_answering([one for one in examples if one.label is not None], **asked)
-    if examples and (learning := learner.estimate_learning(examples, **how)).calls:
-        notice("That is for learning the file. Learn it, and then run this again for the price of testing.")
-        return learning
+    if not (config.holdout or config.folds):
+        labelled = [example for example in examples if example.label is not None]
+        return runner.estimate_answering(labelled, config.strategies, config.suggestibility)
+    if examples:
+        estimate = runner.estimate_learning(examples, learning)
+        if estimate.calls:
+            notice(
+                "That is for learning the file. Learn it, and then run this again for the price of testing."
+            )
+            return estimate
     notice("Guidance and auto's trials are also made again for each part, which is not counted here.")
-    lessons = [Example(one.input, one.label, one.options) for one in learner.task.lessons()]
-    return learner.estimate_answering(lessons[: round(len(lessons) * (flags["holdout"] or 1))], **asked)
+    lessons = runner.engine.memory.lessons()
+    held_out = lessons[: round(len(lessons) * (config.holdout or 1))]
+    tested = [Example(lesson.input, lesson.label, lesson.options) for lesson in held_out]
+    return runner.estimate_answering(tested, config.strategies)
 
 
 def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
@@ -212,7 +225,7 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
         for row, example in zip(rows, evaluation.examples, strict=True):
             values = {"strategy": strategy, "question": example.lesson_id} | row.usage.to_dict() | vars(row)
             values["probabilities"] = row.probabilities and {
-                str(it): p for it, p in row.probabilities.items()
+                str(label): probability for label, probability in row.probabilities.items()
             }
             yield {column: values[column] for column in _ROW_COLUMNS}
 
@@ -224,16 +237,20 @@ def _page(title: str, evaluation: Evaluation) -> str:
     return as_html(evaluation_report(title, evaluation))
 
 
-def _judge(evaluation: Evaluation, strategies: set[str], metric: str, least: float | None) -> None:
+def _judge(evaluation: Evaluation, strategies: set[str], threshold: ThresholdFlags) -> None:
     answers = (*evaluation.rows.values(), *evaluation.suggestions)
-    if failed := [row for rows in answers for row in rows if row.status == "failed"]:
+    failed = [row for rows in answers for row in rows if row.status == "failed"]
+    if failed:
         what = f"{counted(len(failed), 'answer')} missing from the figures (the first: {failed[0].error})"
         partly_done(what, any(row.can_retry for row in failed))
+    if threshold.fail_under is None:
+        return
     scores = evaluation.to_dict()["strategies"]
     for name in sorted(strategies):
-        if least is not None and (figure := scores[name][metric] or 0) < least:
+        value = scores[name][threshold.metric] or 0
+        if value < threshold.fail_under:
             notice(
-                f"Below the threshold: the {metric} of {name} is {figure:.3f}, and --fail-under asks for "
-                f"{least:g}."
+                f"Below the threshold: the {threshold.metric} of {name} is {value:.3f}, and --fail-under "
+                f"asks for {threshold.fail_under:g}."
             )
             raise typer.Exit(BELOW_THRESHOLD)

@@ -9,37 +9,35 @@ from typing import TYPE_CHECKING
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
-    import typer
-
+    from mentee.cli.groups import RayFlags
     from mentee.learner.runner import Runner
     from mentee.parallel.executor import Executor
     from mentee.parallel.shards import Shard
 
 
-def shards_of(context: typer.Context, *only_for_files: str) -> list[Shard]:
-    """Empty if FILE is no folder. The flags that do not go with that are refused."""
+def shards_of(file: str | None, cluster: RayFlags, batch: bool) -> list[Shard]:
+    """The list is empty if FILE is not a folder. Flags that do not go with that are refused."""
     from mentee.parallel.shards import shards_in
 
-    flags = context.params
-    if flags["workers"] and not flags["ray"]:
+    if cluster.workers and not cluster.ray:
         raise InputError("--workers goes with --ray.")
-    if flags["ray"] and flags["batch"]:
+    if cluster.ray and batch:
         raise InputError("With --batch the provider does the work. Leave out --ray.")
-    if not (flags["file"] and Path(flags["file"]).expanduser().is_dir()):
-        if flags["ray"]:
-            raise InputError("--ray spreads the shards of a folder. Name a folder, or leave it out.")
-        return []
-    for name in only_for_files:
-        if flags[name]:
-            raise InputError(f"--{name.removeprefix('as_')} is for one file, and not for a folder.")
-    return shards_in(Path(flags["file"]).expanduser())
+    if file and Path(file).expanduser().is_dir():
+        return shards_in(Path(file).expanduser())
+    if cluster.ray:
+        raise InputError("--ray spreads the shards of a folder. Name a folder, or leave it out.")
+    return []
 
 
-def executor_of(context: typer.Context, runner: Runner) -> AbstractContextManager[Executor]:
+def not_for_folders(flag: str) -> InputError:
+    return InputError(f"{flag} is for one file, and not for a folder.")
+
+
+def executor_of(cluster: RayFlags, runner: Runner) -> AbstractContextManager[Executor]:
     from mentee.parallel.executor import LocalExecutor
     from mentee.parallel.ray_executor import ray_executor
 
-    flags = context.params
-    if not flags["ray"]:
+    if not cluster.ray:
         return nullcontext(LocalExecutor(runner))
-    return ray_executor(runner, flags["ray"], flags["workers"])
+    return ray_executor(runner, cluster.ray, cluster.workers)

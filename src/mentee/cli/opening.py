@@ -6,78 +6,60 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from mentee.cli.printing import notice
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
-    import typer
-
     from mentee import Agent, Example, Learner
+    from mentee.cli.groups import RunFlags, SampleFlags
     from mentee.files.columns import Columns
     from mentee.files.examples import ExampleFile, Examples, Reading
-    from mentee.learner.runner import Runner, RunnerConfig
+    from mentee.learner.runner import Runner
     from mentee.memory.memory import TaskMemory
     from mentee.study.study import Study
-
-_SHARED_FLAGS = (
-    "memory",
-    "task",
-    "model",
-    "critic",
-    "embedder",
-    "concurrency",
-    "max_cost",
-    "max_calls",
-    "batch",
-    "prompts",
-    "trust_remote_code",
-)
-
 
 Spender = TypeVar("Spender", "Learner", "Agent", "Study", "Runner")
 
 
-def shared_flags(context: typer.Context) -> dict[str, Any]:
-    """Those of the command's flags that are arguments of `Learner` and `Agent` under the same name."""
-    return {name: value for name, value in context.params.items() if name in _SHARED_FLAGS}
-
-
 @contextmanager
-def spending(context: typer.Context, spender: Spender) -> Iterator[Spender]:
-    """However the run ends, it says what it spent."""
-    is_a_run = "max_cost" in context.params and not context.params.get("dry_run")
+def spending(spender: Spender, expects_calls: bool) -> Iterator[Spender]:
+    """However the run ends, it says what it spent. It reports no calls only if some were expected."""
     try:
         yield spender
     except InputError:
-        is_a_run = False
+        expects_calls = False
         raise
     finally:
         spender.close()
-        if spender.usage.calls or is_a_run:
+        if spender.usage.calls or expects_calls:
             notice(f"Spent: {spender.usage}.")
 
 
-def open_learner(context: typer.Context) -> AbstractContextManager[Learner]:
+def open_learner(run: RunFlags, expects_calls: bool = True) -> AbstractContextManager[Learner]:
     from mentee import Learner
 
-    return spending(context, Learner(**shared_flags(context)))
+    learner = Learner(
+        run.memory,
+        task=run.task,
+        model=run.model,
+        critic=run.critic,
+        embedder=run.embedder,
+        concurrency=run.concurrency,
+        max_cost=run.max_cost,
+        max_calls=run.max_calls,
+        batch=run.batch,
+        prompts=run.prompts,
+        trust_remote_code=run.trust_remote_code,
+    )
+    return spending(learner, expects_calls and not run.dry_run)
 
 
-def runner_config(context: typer.Context) -> RunnerConfig:
-    from mentee.core.session import ModelChoice
-    from mentee.learner.runner import RunnerConfig
-
-    flags = shared_flags(context)
-    choice = ModelChoice(*(flags.pop(role, None) for role in ("model", "critic", "embedder")))
-    return RunnerConfig(choice=choice, **flags)
-
-
-def open_runner(context: typer.Context) -> AbstractContextManager[Runner]:
+def open_runner(run: RunFlags) -> AbstractContextManager[Runner]:
     from mentee.learner.runner import Runner
 
-    return spending(context, Runner(runner_config(context)))
+    return spending(Runner(run.runner_config()), expects_calls=not run.dry_run)
 
 
 def remembered_columns(task: TaskMemory) -> Columns:
@@ -94,44 +76,27 @@ def open_task(memory: str, task: str) -> Iterator[TaskMemory]:
         yield opened.task(task)
 
 
-def reading_of(context: typer.Context) -> Reading:
-    from mentee.files.columns import Columns
-    from mentee.files.examples import Reading
-    from mentee.files.opening import Layout
-    from mentee.memory.guide import read_guide
-
-    flags = context.params
-    first, *others = flags.get("label") or [None]
-    return Reading(
-        Columns(flags["inputs"] or (), first, flags["options"] or (), flags.get("note"), None, others),
-        Layout(flags["delimiter"], not flags["no_header"], flags["sheet"]),
-        read_guide(Path(flags["guide"])).fields if flags.get("guide") else (),
-    )
-
-
-def open_file(
-    context: typer.Context, task: TaskMemory, needs_label: bool, path: Path | None = None
-) -> ExampleFile:
-    file = reading_of(context).open(path or context.params["file"], remembered_columns(task), needs_label)
+def open_file(path: str | Path, reading: Reading, task: TaskMemory, needs_label: bool) -> ExampleFile:
+    file = reading.open(path, remembered_columns(task), needs_label)
     file.announce()
     return file
 
 
-def labelled_sample(file: ExampleFile, limit: int | None, seed: int) -> Examples:
+def labelled_sample(file: ExampleFile, sample: SampleFlags) -> Examples:
     from mentee.example import label_key
     from mentee.util.sampling import spread_sample
 
     examples = file.read()
-    if limit is not None and limit < len(examples):
+    if sample.limit is not None and sample.limit < len(examples):
         labelled = [example for example in examples if example.label is not None]
         chosen = spread_sample(
-            list({one.lesson_id: one for one in labelled}.values()),
-            limit,
-            lambda one: None if one.options else label_key(one.label or 0),
-            seed,
+            list({example.lesson_id: example for example in labelled}.values()),
+            sample.limit,
+            lambda example: None if example.options else label_key(example.label or 0),
+            sample.seed,
         )
-        ids = {one.lesson_id for one in chosen}  # An input keeps all its ratings.
-        examples[:] = [one for one in labelled if one.lesson_id in ids]
+        ids = {example.lesson_id for example in chosen}  # An input keeps all its ratings.
+        examples[:] = [example for example in labelled if example.lesson_id in ids]
     return examples
 
 

@@ -122,6 +122,9 @@ OptionColumns = Annotated[
     list[str] | None,
     text_option("--options", "COL", "A column with an option, or with a list of them. Repeatable."),
 ]
+NoteColumn = Annotated[
+    str | None, text_option("--note", "COL", "A column that says why each label is right.")
+]
 Delimiter = Annotated[
     str | None, typer.Option("--delimiter", metavar="CHAR", help="The separator, if it is not found.")
 ]

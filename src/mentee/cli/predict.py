@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,8 +11,10 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.folders import executor_of, shards_of
-from mentee.cli.opening import open_file, open_runner, reading_of, refuse_overwriting, typed_example
+from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.folders import executor_of, not_for_folders, shards_of
+from mentee.cli.groups import RayFlags, RunFlags, TableFlags
+from mentee.cli.opening import open_file, open_runner, refuse_overwriting, typed_example
 from mentee.cli.printing import notice, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
@@ -20,117 +23,129 @@ if TYPE_CHECKING:
     from mentee import Prediction
     from mentee.learner.options import PredictConfig
     from mentee.learner.output import Labelled, Rows
-    from mentee.learner.runner import Runner
-    from mentee.parallel.shards import Shard
 
 
-def predict(
-    context: typer.Context,
-    file: flag.FileOrFolder = None,
-    text: flag.Text = None,
-    option: flag.Option = None,
-    strategy: flag.Strategy = None,
-    k: flag.K = 5,
+@dataclass(frozen=True)
+class AnswerFlags:
+    """How answers are made, and when to abstain."""
+
+    strategy: flag.Strategy = None
+    k: flag.K = 5
     min_confidence: Annotated[
         float | None,
         typer.Option(min=0, max=1, metavar="P", help="Abstain below this confidence, such as 0.9."),
-    ] = None,
+    ] = None
     target_accuracy: Annotated[
         float | None,
         typer.Option(min=0, max=1, metavar="P", help="Abstain as needed for answers this accurate."),
-    ] = None,
+    ] = None
+
+    def config(self, reasons: bool) -> PredictConfig:
+        from mentee.learner.options import PredictConfig
+        from mentee.learner.strategies import DEFAULT_STRATEGY
+
+        strategy = self.strategy or DEFAULT_STRATEGY
+        return PredictConfig.of(strategy, self.k, self.min_confidence, self.target_accuracy, reasons)
+
+
+@dataclass(frozen=True)
+class OutputFlags:
+    """Where the answers go, and what comes with them."""
+
     output: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE",
             help="Write your rows with their answers: .csv, .xlsx, .jsonl and so on, or a folder.",
         ),
-    ] = None,
-    reasons: Annotated[bool, typer.Option("--reasons", help="Add a short reason to each answer.")] = False,
+    ] = None
+    reasons: Annotated[bool, typer.Option("--reasons", help="Add a short reason to each answer.")] = False
     explain: Annotated[
         bool, typer.Option("--explain", help="Show the lessons, the guidance and the exact prompt.")
-    ] = False,
-    inputs: flag.Inputs = None,
-    options: flag.OptionColumns = None,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "default",
-    model: flag.Model = None,
-    embedder: flag.Embedder = None,
+    ] = False
+
+
+@with_flag_groups
+def predict(
+    *,
+    file: flag.FileOrFolder = None,
+    text: flag.Text = None,
+    option: flag.Option = None,
+    answering: AnswerFlags,
+    shown: OutputFlags,
+    table: Annotated[TableFlags, Without("label", "note")],
+    run: Annotated[RunFlags, Without("critic")],
     limit: flag.Limit = None,
-    concurrency: flag.Concurrency = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
-    batch: flag.Batch = False,
-    ray: flag.Ray = None,
-    workers: flag.Workers = None,
-    dry_run: flag.DryRun = False,
-    delimiter: flag.Delimiter = None,
-    no_header: flag.NoHeader = False,
-    sheet: flag.Sheet = None,
-    prompts: flag.Prompts = None,
-    trust_remote_code: flag.TrustRemoteCode = False,
+    cluster: RayFlags,
     as_json: flag.Json = False,
 ) -> None:
     """Label the rows of a file or a folder of shards, or one --text.
 
     If it is stopped, running it again pays only for the rest.
     """
-    from mentee.learner.options import PredictConfig
-    from mentee.learner.output import label_rows
-    from mentee.learner.strategies import DEFAULT_STRATEGY
+    from mentee.learner.output import Rows, label_rows
 
     if bool(file) == bool(text) or (option and file):
         raise InputError("Give either a FILE, or --text with any --option.")
-    how = PredictConfig.of(
-        strategy=strategy or DEFAULT_STRATEGY,
-        k=k,
-        min_confidence=min_confidence,
-        target_accuracy=target_accuracy,
-        reasons=reasons,
-    )
-    refuse_overwriting(output, file, memory)
-    shards = shards_of(context, "limit", "explain", *(() if dry_run else ("as_json",)))
+    config = answering.config(shown.reasons)
+    refuse_overwriting(shown.output, file, run.memory)
+    shards = shards_of(file, cluster, run.batch)
+    if shards:
+        _refuse_file_flags(limit, shown.explain, as_json and not run.dry_run)
+    reading = table.reading()
 
     def show(answer: Prediction) -> None:
         if as_json:
-            say_json(answer.to_dict(explain))
-        elif explain or not output:
-            _say_answer(answer, with_input=bool(file), explain=explain)
+            say_json(answer.to_dict(shown.explain))
+        elif shown.explain or not shown.output:
+            _say_answer(answer, with_input=bool(file), explain=shown.explain)
 
-    with open_runner(context) as runner:
-        rows = _checked_rows(context, runner, shards)
-        if dry_run:
-            others = (reading_of(context).open(shard.path, runner.columns(), False) for shard in shards[1:])
-            everything = chain(rows, (example for other in others for _, example in other))
-            estimate = runner.estimate_answering(everything, [how])
-            return say_estimate(estimate, as_json, max_cost, max_calls)
-        if shards:
-            labelled = _label_folder(context, runner, shards, how, output)
+    with open_runner(run) as runner:
+        task = runner.engine.memory
+        kind = task.info().kind
+        if file:
+            first_path = shards[0].path if shards else file
+            rows = Rows(open_file(first_path, reading, task, needs_label=False), limit)
         else:
-            labelled = label_rows(rows, runner.predict_many(rows, how), output, reasons, show)
+            rows = Rows(typed_example(task, text or [], option))
+        _check_rows(rows, kind, may_be_empty=bool(shards))
+        if run.dry_run:
+            others = (reading.open(shard.path, runner.columns(), needs_label=False) for shard in shards[1:])
+            everything = chain(rows, (example for other in others for _, example in other))
+            say_estimate(
+                runner.estimate_answering(everything, [config]), as_json, run.max_cost, run.max_calls
+            )
+            return
+        if file and shards:
+            from mentee.parallel.predict import FolderLabelling
+
+            labelling = FolderLabelling(reading, config, _output_folder(shown.output, file))
+            with executor_of(cluster, runner) as executor:
+                labelled = labelling.run(runner, shards, executor)
+        else:
+            labelled = label_rows(rows, runner.predict_many(rows, config), shown.output, shown.reasons, show)
+    _report(labelled)
+
+
+def _report(labelled: Labelled) -> None:
     for remark in labelled.remarks():
         notice(remark)
     if labelled.unanswered:
         partly_done(
             f"no answer for {labelled.unanswered:,} of {counted(labelled.rows, 'row')}", labelled.can_retry
         )
-    return None
 
 
-def _checked_rows(context: typer.Context, runner: Runner, shards: list[Shard]) -> Rows:
-    """Of a folder, the first shard's."""
+def _refuse_file_flags(limit: int | None, explain: bool, as_json: bool) -> None:
+    for name, value in (("--limit", limit), ("--explain", explain), ("--json", as_json)):
+        if value:
+            raise not_for_folders(name)
+
+
+def _check_rows(rows: Rows, kind: str, may_be_empty: bool) -> None:
     from mentee.kinds import KINDS
-    from mentee.learner.output import Rows
 
-    flags, kind = context.params, runner.engine.memory.info().kind
-    if flags["file"]:
-        rows = Rows(
-            open_file(context, runner.engine.memory, False, shards[0].path if shards else None),
-            flags["limit"],
-        )
-    else:
-        rows = Rows(typed_example(runner.engine.memory, flags["text"], flags["option"]))
-    if not (rows or shards):
+    if not (rows or may_be_empty):
         raise InputError(
             "The file has a header but no rows. If its first row is an example, add --no-header."
         )
@@ -139,18 +154,12 @@ def _checked_rows(context: typer.Context, runner: Runner, shards: list[Shard]) -
             "This task's questions bring their own options. Give --option for each, or name "
             "their columns with --options."
         )
-    return rows
 
 
-def _label_folder(
-    context: typer.Context, runner: Runner, shards: list[Shard], how: PredictConfig, output: Path | None
-) -> Labelled:
-    from mentee.parallel.predict import FolderLabelling
-
-    if not output or output.resolve().is_relative_to(Path(context.params["file"]).expanduser().resolve()):
+def _output_folder(output: Path | None, input_folder: str) -> Path:
+    if not output or output.resolve().is_relative_to(Path(input_folder).expanduser().resolve()):
         raise InputError("A folder's answers go into another folder, outside it. Name that with --output.")
-    with executor_of(context, runner) as executor:
-        return FolderLabelling(reading_of(context), how, output.absolute()).run(runner, shards, executor)
+    return output.absolute()
 
 
 def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
@@ -168,8 +177,11 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
         say(label)
     if answer.reason:
         say(f"    {answer.reason}")
-    if not explain:
-        return None
+    if explain:
+        _say_explanation(answer, confidence)
+
+
+def _say_explanation(answer: Prediction, confidence: str) -> None:
     if confidence:
         say(f"Confidence: {confidence}")
     say(f"\nLessons used, nearest first:{'' if answer.lessons else ' none'}")
@@ -178,6 +190,7 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
         say_lesson(lesson, indent="  ")
     say("\nGuidance used:" + ("".join(f"\n  - {rule}" for rule in answer.guidance) or " none"))
     if not answer.prompt:
-        return say("\nThe model was not asked.\n")
+        say("\nThe model was not asked.\n")
+        return
     say("\nPrompt:" + "".join(f"\n[{message['role']}]\n{message['content']}" for message in answer.prompt))
-    return say(f"\nReply:\n{answer.reply or ''}\n")
+    say(f"\nReply:\n{answer.reply or ''}\n")

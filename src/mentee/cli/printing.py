@@ -28,13 +28,10 @@ def say_json(value: Any) -> None:
 
 
 def say_estimate(estimate: Usage, as_json: bool, max_cost: float | None, max_calls: int | None) -> None:
-    shares = [
-        cap / need
-        for cap, need in ((max_cost, estimate.cost), (max_calls, estimate.calls))
-        if cap is not None and need
-    ]
-    if shares and min(shares) < 1:
-        notice(f"The cap covers about {min(shares):.0%} of this.")
+    limits = ((max_cost, estimate.cost), (max_calls, estimate.calls))
+    covered = min((cap / needed for cap, needed in limits if cap is not None and needed), default=1)
+    if covered < 1:
+        notice(f"The cap covers about {covered:.0%} of this.")
     if as_json:
         say_json(
             {"estimate": {name: value for name, value in estimate.to_dict().items() if name != "seconds"}}

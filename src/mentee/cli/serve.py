@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mentee.cli import options as flag
+from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.groups import RunFlags
 from mentee.cli.printing import notice
 from mentee.errors import InputError, missing_extra
 
 if TYPE_CHECKING:
     from mentee.server.service import Service
+    from mentee.server.settings import Settings
 
 
+@with_flag_groups
 def serve(
-    context: typer.Context,
+    *,
     host: Annotated[
         str, typer.Option("--host", metavar="H", help="Any but loopback needs MENTEE_TOKEN.")
     ] = "127.0.0.1",
@@ -37,15 +42,7 @@ def serve(
     max_queue: Annotated[
         int, typer.Option(min=1, metavar="N", help="Inputs that may wait; more get 429.")
     ] = 1000,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    model: flag.Model = None,
-    critic: flag.Critic = None,
-    embedder: flag.Embedder = None,
-    concurrency: flag.Concurrency = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
-    prompts: flag.Prompts = None,
-    trust_remote_code: flag.TrustRemoteCode = False,
+    run: Annotated[RunFlags, Without("task", "batch", "dry_run")],
 ) -> None:
     """Serve every task: an HTTP API, and a page where people teach it."""
     if not all(map(find_spec, ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn"))):
@@ -61,65 +58,63 @@ def serve(
             "Others could reach this server, so it needs a token. Set MENTEE_TOKEN to a long random text."
         )
     hosts = [*names, host] if names or is_local else None
-    with _service(
-        context, keep=keep, keep_days=keep_days, max_queue=max_queue, tokens=tokens, hosts=hosts
-    ) as service:
+    settings = replace(
+        _settings(strategy, docs),
+        keep=keep,
+        keep_days=keep_days,
+        max_queue=max_queue,
+        tokens=tokens,
+        hosts=hosts,
+    )
+    with _service(run, settings) as service:
         listen(service, host, port)
 
 
+@with_flag_groups
 def mcp(
-    context: typer.Context,
+    *,
     strategy: flag.Strategy = None,
     docs: flag.Docs = None,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "default",
-    model: flag.Model = None,
-    critic: flag.Critic = None,
-    embedder: flag.Embedder = None,
-    concurrency: flag.Concurrency = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
-    prompts: flag.Prompts = None,
-    trust_remote_code: flag.TrustRemoteCode = False,
+    run: Annotated[RunFlags, Without("batch", "dry_run")],
 ) -> None:
     """Give a coding agent predict, correct, search and ask. It speaks over standard input and output."""
     if not find_spec("mcp"):
         raise missing_extra("MCP", "mcp")
     from mentee.server.mcp import build
 
-    with _service(context, keep=0) as service:
-        build(service, task).run()
+    with _service(run, replace(_settings(strategy, docs), keep=0)) as service:
+        build(service, run.task).run()
+
+
+def _settings(strategy: str | None, docs: Path | None) -> Settings:
+    from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
+    from mentee.server.settings import Settings
+
+    if docs and not docs.is_dir():
+        raise InputError(f"{docs} is not a folder. --docs takes a folder of documents.")
+    return Settings(strategy_named(strategy or DEFAULT_STRATEGY).name, docs)
 
 
 @contextmanager
-def _service(context: typer.Context, **settings: Any) -> Iterator[Service]:
+def _service(run: RunFlags, settings: Settings) -> Iterator[Service]:
     from mentee import Memory
-    from mentee.core.session import ModelChoice, ModelPool, Session, TaskContext
+    from mentee.core.session import ModelPool, Session, TaskContext
     from mentee.learner.prompts import load_templates
-    from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
     from mentee.memory.db.locations import database_at
     from mentee.models.calls.budget import Budget
     from mentee.models.calls.caller import Caller
     from mentee.models.registry import Resolver
     from mentee.progress import Progress
     from mentee.server.service import Service
-    from mentee.server.settings import Settings
 
-    flags = context.params
-    docs = flags["docs"] and Path(flags["docs"])
-    if docs and not docs.is_dir():
-        raise InputError(f"{docs} is not a folder. --docs takes a folder of documents.")
-    resolver = Resolver(Progress(), flags["trust_remote_code"])
-    budget = Budget(flags["max_cost"], flags["max_calls"])
-    for spec in filter(None, (flags["model"], flags["critic"])):
+    resolver = Resolver(Progress(), run.trust_remote_code)
+    budget = Budget(run.max_cost, run.max_calls)
+    for spec in filter(None, (run.model, run.critic)):
         resolver.model(spec)  # A missing key is found now, not by a client.
-    chosen = ModelChoice(flags["model"], flags["critic"], flags["embedder"])
-    caller, templates = Caller(budget, flags["concurrency"]), load_templates(flags["prompts"])
-    database = database_at(flags["memory"])
+    caller, templates = Caller(budget, run.concurrency), load_templates(run.prompts)
+    database = database_at(run.memory)
     Memory(database)  # Opening it finishes any wiping that was cut short.
     session = Session(database, ModelPool(resolver, caller))
-    shared = TaskContext(session, "default", chosen, templates, resolver.progress)
-    yield Service(
-        shared, Settings(strategy_named(flags["strategy"] or DEFAULT_STRATEGY).name, docs, **settings)
-    )
+    shared = TaskContext(session, "default", run.model_choice(), templates, resolver.progress)
+    yield Service(shared, settings)
     notice(f"Spent: {budget.spent}.")

@@ -1,5 +1,6 @@
 """`mentee study`."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,8 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import PARTLY_DONE, partly_done
+from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.groups import RunFlags
 from mentee.cli.opening import spending
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
@@ -38,7 +41,8 @@ def data(
     from mentee.study.data.catalogue import DATASETS, build
     from mentee.study.data.sources import NotFetched
 
-    if unknown := [name for name in datasets or () if name not in DATASETS]:
+    unknown = [name for name in datasets or () if name not in DATASETS]
+    if unknown:
         raise InputError(f"There is no dataset '{unknown[0]}'. Choose from: {', '.join(DATASETS)}.")
     missing = []
     for name in datasets or DATASETS:
@@ -56,56 +60,58 @@ def data(
         raise typer.Exit(PARTLY_DONE)
 
 
-def run(
-    context: typer.Context,
-    preset: Annotated[
-        str | None,
-        flag.text_option("--preset", "NAME", "paper, illustration, or a TOML file. Flags override it."),
-    ] = None,
-    models: Annotated[list[str] | None, _repeatable("--model", "SPEC", "A model that answers.")] = None,
+@dataclass(frozen=True)
+class PlanFlags:
+    """The fields of the study's plan that flags can set. Those left out come from the preset."""
+
+    models: Annotated[list[str] | None, _repeatable("--model", "SPEC", "A model that answers.")] = None
     datasets: Annotated[
         list[str] | None,
         _repeatable("--dataset", "NAME", "A dataset, a split, or a folder with train and test files."),
-    ] = None,
+    ] = None
     strategies: Annotated[
         list[str] | None, _repeatable("--strategy", "S", "Default: the published five.")
-    ] = None,
+    ] = None
     experiments: Annotated[
         list[str] | None,
         _repeatable(
             "--experiment", "NAME", "main, suggestibility, vary_k, train_size or refl_parts. Default: all."
         ),
-    ] = None,
+    ] = None
     skip: Annotated[
         list[str] | None, _repeatable("--skip", "STAGE", "first_answers, critiques, distilling or answering.")
-    ] = None,
+    ] = None
     first_model: Annotated[
         str | None, flag.text_option("--first-model", "SPEC", "Gives the first answers.")
-    ] = None,
-    critic: flag.Critic = None,
-    distiller: Annotated[str | None, flag.text_option("--distiller", "SPEC", "Writes the guidance.")] = None,
+    ] = None
+    critic: flag.Critic = None
+    distiller: Annotated[str | None, flag.text_option("--distiller", "SPEC", "Writes the guidance.")] = None
     critiques_from: Annotated[
         str | None,
         flag.text_option("--critiques-from", "RUN", "Take first answers and critiques from this run."),
-    ] = None,
-    embedder: flag.Embedder = None,
-    train_limit: Annotated[int | None, _count("--train-limit", "Training questions from each split.")] = None,
-    limit: Annotated[int | None, _count("--limit", "Test questions from each split.")] = None,
-    users: Annotated[int | None, _count("--users", "Users from each preference dataset.")] = None,
+    ] = None
+    embedder: flag.Embedder = None
+    train_limit: Annotated[int | None, _count("--train-limit", "Training questions from each split.")] = None
+    limit: Annotated[int | None, _count("--limit", "Test questions from each split.")] = None
+    users: Annotated[int | None, _count("--users", "Users from each preference dataset.")] = None
     repeats: Annotated[
         int | None, _count("--repeats", "Do everything this many times, with fresh calls.")
+    ] = None
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Decides samples and flipped labels.")] = None
+
+
+@with_flag_groups
+def run(
+    *,
+    preset: Annotated[
+        str | None,
+        flag.text_option("--preset", "NAME", "paper, illustration, or a TOML file. Flags override it."),
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Decides samples and flipped labels.")] = None,
+    planned: PlanFlags,
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="The run's name.")] = "run",
     force: Annotated[bool, typer.Option("--force", help="Redo finished work, as a new run.")] = False,
     folder: Folder = DEFAULT_FOLDER,
-    concurrency: flag.Concurrency = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
-    batch: flag.Batch = False,
-    dry_run: flag.DryRun = False,
-    prompts: flag.Prompts = None,
-    trust_remote_code: flag.TrustRemoteCode = False,
+    calls: Annotated[RunFlags, Without("memory", "task", "model", "critic", "embedder")],
     as_json: flag.Json = False,
 ) -> None:
     """Run the experiments over models, datasets and strategies.
@@ -116,17 +122,18 @@ def run(
     from mentee.study.study import Limits, Study
     from mentee.usage import Usage
 
-    limits = Limits(concurrency, max_cost, max_calls, batch)
-    with spending(
-        context,
-        Study(Plan.of(preset, context.params), folder, limits, prompts, trust_remote_code, not dry_run),
-    ) as study:
+    plan = Plan.of(preset, asdict(planned))
+    limits = Limits(calls.concurrency, calls.max_cost, calls.max_calls, calls.batch)
+    study = Study(plan, folder, limits, calls.prompts, calls.trust_remote_code, not calls.dry_run)
+    with spending(study, expects_calls=not calls.dry_run):
         path = study.open(name, force).path
-        if dry_run:
+        if calls.dry_run:
             estimates = study.estimate()
-            for model, usage in estimates.items() if len(estimates) > 1 else ():
-                notice(f"{model}: about {usage}.")
-            return say_estimate(sum(estimates.values(), Usage()), as_json, max_cost, max_calls)
+            if len(estimates) > 1:
+                for model, usage in estimates.items():
+                    notice(f"{model}: about {usage}.")
+            say_estimate(sum(estimates.values(), Usage()), as_json, calls.max_cost, calls.max_calls)
+            return
         errors = study.run()
         if as_json:
             say_json({"run": str(path), "problems": errors.causes, "usage": study.usage.to_dict()})
@@ -137,7 +144,6 @@ def run(
             f"some results are missing (most often: {errors.causes.most_common(1)[0][0]})",
             errors.can_retry,
         )
-    return None
 
 
 def report(
@@ -169,17 +175,20 @@ def report(
     from mentee.reports.formats import FORMATS
     from mentee.study.report.assembly import assemble
 
-    format = (
-        "json" if as_json else format or _SUFFIXES.get(output.suffix.lower() if output else "", "terminal")
-    )
+    if as_json:
+        format = "json"
+    elif not format:
+        suffix = output.suffix.lower() if output else ""
+        format = _SUFFIXES.get(suffix, "terminal")
     if format not in FORMATS:
         raise InputError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
-    made = assemble(runs or (), folder, sections or (), paper)
-    for path, its_format in ((html, "html"), (output, format)):
+    assembled = assemble(runs or (), folder, sections or (), paper)
+    for path, file_format in ((html, "html"), (output, format)):
         if path:
-            write_text(path, FORMATS[its_format](made))
+            write_text(path, FORMATS[file_format](assembled))
             notice(f"Wrote {path}.")
     if not output and (as_json or format != "terminal" or not html):
-        say(FORMATS[format](made).rstrip("\n"))
-    if not runs and (own := sorted(path.parent.name for path in folder.glob("runs/*/run.json"))):
-        notice(f"That was the run that ships with mentee. For your own, name one of: {', '.join(own)}.")
+        say(FORMATS[format](assembled).rstrip("\n"))
+    user_runs = [] if runs else sorted(path.parent.name for path in folder.glob("runs/*/run.json"))
+    if user_runs:
+        notice(f"That was the run that ships with mentee. For your own, name one of: {', '.join(user_runs)}.")

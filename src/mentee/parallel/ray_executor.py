@@ -18,6 +18,7 @@ from mentee.memory.db.sqlite import SqliteDatabase
 from mentee.parallel.executor import Item, Result
 from mentee.parallel.ledger import Ledger, SharedBudget
 from mentee.parallel.ray_start import ray_at
+from mentee.util.wording import use_command_line_words
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +84,7 @@ class _Worker:
     def __init__(self, ledger: Any) -> None:
         import ray
 
+        use_command_line_words()  # Only the command line starts workers.
         self._config: _WorkerConfig = ray.get(ledger.config.remote())
         self._budget = SharedBudget(ledger, self._config.is_capped)
         self._runner: Runner | None = None

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mentee.cli import options as flag
+from mentee.cli.expansion import Only, with_flag_groups
+from mentee.cli.groups import RunFlags
 from mentee.cli.opening import open_learner, open_task
 from mentee.cli.printing import notice, say, say_guidance, say_json, say_lesson, say_lessons
 from mentee.errors import InputError
@@ -17,7 +19,7 @@ from mentee.util.text import counted, excerpt
 if TYPE_CHECKING:
     from mentee.memory.memory import TaskMemory
 
-_MOST_LABELS_SHOWN = 30
+_MAX_LABELS_SHOWN = 30
 
 
 def show(
@@ -75,12 +77,12 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
             say(f"{heading + ':':<13}{value}")
     if record.labels:
         say("\nLabels:")
-    for label in record.labels[:_MOST_LABELS_SHOWN]:
+    for label in record.labels[:_MAX_LABELS_SHOWN]:
         say(
             f"{summary.lessons_by_label[label.value]:>7,}  "
             f"{label.name}{f': {label.description}' if label.description else ''}"
         )
-    if len(record.labels) > _MOST_LABELS_SHOWN:
+    if len(record.labels) > _MAX_LABELS_SHOWN:
         say(f"  ... 'mentee memory labels' lists all {len(record.labels):,}.")
     if summary.auto:
         say(
@@ -129,21 +131,19 @@ def list_lessons(
     notice(f"{counted(len(lessons), 'lesson')}.")
 
 
+@with_flag_groups
 def search(
-    context: typer.Context,
+    *,
     query: Annotated[str, flag.text_argument("QUERY", "Words, or a text to find the like of.")],
     exact: Annotated[bool, typer.Option("--exact", help="Only lessons that hold all the words.")] = False,
     limit: Annotated[
         int, typer.Option(min=1, max=100_000, metavar="N", help="The most lessons to show.")
     ] = 10,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "default",
-    embedder: flag.Embedder = None,
-    trust_remote_code: flag.TrustRemoteCode = False,
+    run: Annotated[RunFlags, Only("memory", "task", "embedder", "trust_remote_code")],
     as_json: flag.Json = False,
 ) -> None:
     """Find lessons by their words, then by meaning."""
-    with open_learner(context) as learner:
+    with open_learner(run, expects_calls=False) as learner:
         lessons = (
             learner.task.lessons(words=query, limit=limit) if exact else learner.search(query, limit=limit)
         )
@@ -181,7 +181,8 @@ def forget(
         notice("Nothing matched. Names and values must be exactly as 'mentee memory show ID' gives them.")
     if forgotten.rules and not everything:
         say("The next 'mentee learn' or 'mentee memory distil' draws new rules from the lessons that remain.")
-    if edited := forgotten.edited_advice_to_check:
+    if forgotten.edited_advice_to_check:
+        edited = forgotten.edited_advice_to_check
         say(f"This edited advice stems from what was forgotten. Check it: {', '.join(edited)}")
     if forgotten.pinned_rules_to_check:
         say("These pinned rules stem from what was forgotten. Check them with 'mentee memory guidance':")

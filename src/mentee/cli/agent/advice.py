@@ -6,18 +6,19 @@ from typing import Annotated
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.agent import Advisor, open_agent
+from mentee.cli.agent.opening import AgentFlags, open_agent
+from mentee.cli.expansion import Only, with_flag_groups
 from mentee.cli.printing import say, say_json
 from mentee.errors import InputError
 from mentee.util.text import excerpt
 
 
+@with_flag_groups
 def advice(
-    context: typer.Context,
+    *,
     edit: Annotated[str | None, typer.Option(metavar="ID", help="Reword this advice as --to says.")] = None,
     to: Annotated[str | None, flag.text_option("--to", "TEXT", "The new wording.")] = None,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "advice",
+    flags: Annotated[AgentFlags, Only("memory", "task")],
     as_json: flag.Json = False,
 ) -> None:
     """List or edit what the advisor remembers.
@@ -26,46 +27,46 @@ def advice(
     """
     if (edit is None) != (to is None):
         raise InputError("--edit and --to go together.")
-    with open_agent(context) as agent:
+    with open_agent(flags, expects_calls=False) as agent:
         shown = agent.advice() if edit is None else [agent.edit_advice(edit, to or "")]
-    for one in shown:
+    for entry in shown:
         if as_json:
             say_json(
-                {"id": one.id, "analysis": one.analysis, "advice": one.text, "retired": one.is_retired}
-                | asdict(one.details)
+                {
+                    "id": entry.id,
+                    "analysis": entry.analysis,
+                    "advice": entry.text,
+                    "retired": entry.is_retired,
+                }
+                | asdict(entry.details)
             )
         else:
-            details = one.details
-            say(
-                f"{one.id}  {details.origin}; helped {details.helped}, hurt "
-                f"{details.hurt}{'; retired' * one.is_retired}"
-            )
-            say(f"  When:   {excerpt(one.analysis, 400)}\n  Advice: {excerpt(one.text, 600)}")
+            details = entry.details
+            retired = "; retired" if entry.is_retired else ""
+            say(f"{entry.id}  {details.origin}; helped {details.helped}, hurt {details.hurt}{retired}")
+            say(f"  When:   {excerpt(entry.analysis, 400)}\n  Advice: {excerpt(entry.text, 600)}")
 
 
+@with_flag_groups
 def import_files(
-    context: typer.Context,
+    *,
     files: Annotated[
         list[str],
         typer.Argument(
             metavar="FILE...", help="advisory_memory.json, or the logs of advice and reflections."
         ),
     ],
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "advice",
-    model: flag.Model = None,
-    advisor: Advisor = None,
-    embedder: flag.Embedder = None,
-    concurrency: flag.Concurrency = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
+    flags: Annotated[
+        AgentFlags,
+        Only("memory", "task", "model", "advisor", "embedder", "concurrency", "max_cost", "max_calls"),
+    ],
     as_json: flag.Json = False,
 ) -> None:
     """Add advice from SARA's files.
 
     A log holds no analyses, so each piece of advice in one costs a call.
     """
-    with open_agent(context) as agent:
+    with open_agent(flags) as agent:
         counts = agent.import_sara(*files)
         say_json(counts) if as_json else say(
             "\n".join(f"{count:>7,} {what}" for what, count in counts.items())

@@ -9,6 +9,8 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import FAILED
+from mentee.cli.expansion import Only, with_flag_groups
+from mentee.cli.groups import RunFlags
 from mentee.cli.opening import open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_json
 from mentee.util.text import counted, json_line
@@ -59,22 +61,21 @@ def import_file(
     say_json({"lessons": outcomes}) if as_json else say(f"Lessons: {describe_outcomes(outcomes)}.")
 
 
+@with_flag_groups
 def prompt(
-    context: typer.Context,
+    *,
     k: Annotated[
         int,
         typer.Option("--k", min=0, max=1000, metavar="N", help="Lessons to include, spread over the labels."),
     ] = 5,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "default",
-    prompts: flag.Prompts = None,
+    run: Annotated[RunFlags, Only("memory", "task", "prompts")],
     as_json: Annotated[bool, typer.Option("--json", help="Print chat messages.")] = False,
 ) -> None:
     """Print what was learned as a prompt, to use elsewhere.
 
     Put your own text in place of {input}.
     """
-    with open_learner(context) as learner:
+    with open_learner(run, expects_calls=False) as learner:
         messages = learner.export_prompt(k=k)
     if as_json:
         say_json({"messages": messages})
@@ -115,19 +116,17 @@ def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = Fa
         raise typer.Exit(FAILED)
 
 
+@with_flag_groups
 def reembed(
-    context: typer.Context,
-    embedder: flag.Embedder = None,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "default",
-    concurrency: flag.Concurrency = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
-    trust_remote_code: flag.TrustRemoteCode = False,
+    *,
+    run: Annotated[
+        RunFlags,
+        Only("embedder", "memory", "task", "concurrency", "max_cost", "max_calls", "trust_remote_code"),
+    ],
     as_json: flag.Json = False,
 ) -> None:
     """Embed a task's lessons again, with another --embedder."""
-    with open_learner(context) as learner:
+    with open_learner(run) as learner:
         learner.reembed()
         summary = learner.task.summary()
     used = summary.task.settings.embedder

@@ -10,6 +10,8 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
+from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.groups import RunFlags
 from mentee.cli.opening import open_learner, open_task
 from mentee.cli.printing import notice, say, say_guidance, say_json, say_lessons
 from mentee.errors import InputError
@@ -63,12 +65,9 @@ def guidance(
             (roll_back, lambda: editor.roll_back(roll_back or 0)),
         ]
         asked = [change for value, change in changes if value is not None]
-        looks = sum(value is not None for value in (sources, compare, history or None))
-        if (
-            len(asked) + looks > 1
-            or (asked and forget is None and version is not None)
-            or (edit is None) != (to is None)
-        ):
+        views = [value for value in (sources, compare, history or None) if value is not None]
+        edits_old_version = asked and forget is None and version is not None
+        if len(asked) + len(views) > 1 or edits_old_version or (edit is None) != (to is None):
             raise InputError(
                 "Ask for one thing at a time. --edit goes with --to; --version with no other edit "
                 "than --forget."
@@ -97,11 +96,12 @@ def _say_version(shown: Guidance, as_json: bool) -> None:
 
 
 def _say_history(versions: list[Guidance], as_json: bool) -> None:
-    for one in versions:
+    for version in versions:
         if as_json:
-            say_json(asdict(one))
+            say_json(asdict(version))
         else:
-            say(f"{one.version:>4}  {one.at[:19]}Z  {counted(len(one.rules), 'rule'):>8}  {one.change}")
+            rules = counted(len(version.rules), "rule")
+            say(f"{version.version:>4}  {version.at[:19]}Z  {rules:>8}  {version.change}")
 
 
 def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) -> None:
@@ -112,20 +112,14 @@ def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) 
     notice(f"Rule {number} came from {counted(len(ids), 'lesson')}.")
 
 
+@with_flag_groups
 def distil(
-    context: typer.Context,
-    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
-    task: flag.TaskName = "default",
-    model: flag.Model = None,
-    critic: flag.Critic = None,
-    concurrency: flag.Concurrency = None,
-    max_cost: flag.MaxCost = None,
-    max_calls: flag.MaxCalls = None,
-    prompts: flag.Prompts = None,
+    *,
+    run: Annotated[RunFlags, Without("embedder", "batch", "dry_run", "trust_remote_code")],
     as_json: flag.Json = False,
 ) -> None:
     """Bring the guidance up to date with the critiques."""
-    with open_learner(context) as learner:
+    with open_learner(run) as learner:
         report = learner.distil()
         if not learner.task.summary().critiques:
             notice("The task has no critiques to distil. 'mentee learn FILE' writes them.")

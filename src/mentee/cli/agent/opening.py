@@ -1,0 +1,102 @@
+"""The flags that describe an agent, and opening one from them."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.opening import spending
+from mentee.cli.printing import notice
+
+if TYPE_CHECKING:
+    from mentee import Agent
+
+Advisor = Annotated[
+    str | None, typer.Option("--advisor", metavar="SPEC", help="The advisor's model. Default: --model.")
+]
+AskMe = Annotated[bool, typer.Option("--ask-me", help="You are the advisor, and your advice is kept.")]
+Published = Annotated[bool, typer.Option("--published", help="Behave as SARA does, without our additions.")]
+NoAdvice = Annotated[bool, typer.Option("--no-advice", help="There is no advisor.")]
+NoMemory = Annotated[bool, typer.Option("--no-memory", help="The advisor recalls nothing.")]
+NoReflections = Annotated[
+    bool, typer.Option("--no-reflections", help="Recalled advice comes without why it helped.")
+]
+MaxSteps = Annotated[
+    int, typer.Option("--max-steps", min=1, max=100, metavar="N", help="Steps for each question.")
+]
+Judge = Annotated[str | None, typer.Option(metavar="SPEC", help="The judge's model. Default: the advisor's.")]
+
+
+@dataclass(frozen=True)
+class AgentFlags:
+    """The agent's memory, its models, how it behaves, and what it may spend."""
+
+    ask_me: AskMe = False
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY
+    task: flag.TaskName = "advice"
+    model: flag.Model = None
+    advisor: Advisor = None
+    judge: Judge = None
+    embedder: flag.Embedder = None
+    published: Published = False
+    no_advice: NoAdvice = False
+    no_memory: NoMemory = False
+    no_reflections: NoReflections = False
+    max_steps: MaxSteps = 8
+    concurrency: flag.Concurrency = None
+    max_cost: flag.MaxCost = None
+    max_calls: flag.MaxCalls = None
+    prompts: flag.Prompts = None
+    trust_remote_code: flag.TrustRemoteCode = False
+
+
+def open_agent(
+    flags: AgentFlags, docs: Path | None = None, expects_calls: bool = True
+) -> AbstractContextManager[Agent]:
+    from mentee import Agent
+
+    agent = Agent(
+        flags.memory,
+        task=flags.task,
+        model=flags.model,
+        advisor=flags.advisor,
+        judge=flags.judge,
+        embedder=flags.embedder,
+        docs=docs,
+        person=_ask_at_terminal if flags.ask_me else None,
+        published=flags.published,
+        advice=not flags.no_advice,
+        use_memory=not flags.no_memory,
+        reflections=not flags.no_reflections,
+        max_steps=flags.max_steps,
+        concurrency=flags.concurrency,
+        max_cost=flags.max_cost,
+        max_calls=flags.max_calls,
+        prompts=flags.prompts,
+        trust_remote_code=flags.trust_remote_code,
+    )
+    return spending(agent, expects_calls)
+
+
+async def _ask_at_terminal(situation: str) -> str:
+    """A daemon thread waits for the line, so that Ctrl-C does not."""
+    import asyncio
+    import os
+    import threading
+    from concurrent.futures import Future
+
+    def read_line() -> None:  # Unbuffered: a thread that holds the buffer's lock would block the exit.
+        line = b"".join(takewhile(lambda byte: byte != b"\n", iter(lambda: os.read(0, 1), b"")))
+        typed.set_result(line.decode(errors="replace"))
+
+    notice(f"\nThe agent is stuck:\n{situation}\n\nYour advice (Enter alone leaves it to the model):")
+    typed: Future[str] = Future()
+    typed.set_running_or_notify_cancel()
+    threading.Thread(target=read_line, daemon=True).start()
+    return await asyncio.wrap_future(typed)

@@ -1,0 +1,147 @@
+"""Groups of flags that several commands share, and the library's settings that they stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mentee.cli import options as flag
+
+if TYPE_CHECKING:
+    from mentee.core.session import ModelChoice
+    from mentee.files.examples import Reading
+    from mentee.learner.options import LearnConfig
+    from mentee.learner.runner import RunnerConfig
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """The task to work on, the models to use, and what they may spend."""
+
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY
+    task: flag.TaskName = "default"
+    model: flag.Model = None
+    critic: flag.Critic = None
+    embedder: flag.Embedder = None
+    concurrency: flag.Concurrency = None
+    max_cost: flag.MaxCost = None
+    max_calls: flag.MaxCalls = None
+    batch: flag.Batch = False
+    dry_run: flag.DryRun = False
+    prompts: flag.Prompts = None
+    trust_remote_code: flag.TrustRemoteCode = False
+
+    def model_choice(self) -> ModelChoice:
+        from mentee.core.session import ModelChoice
+
+        return ModelChoice(self.model, self.critic, self.embedder)
+
+    def runner_config(self) -> RunnerConfig:
+        from mentee.learner.runner import RunnerConfig
+
+        return RunnerConfig(
+            memory=self.memory,
+            task=self.task,
+            choice=self.model_choice(),
+            concurrency=self.concurrency,
+            max_cost=self.max_cost,
+            max_calls=self.max_calls,
+            batch=self.batch,
+            prompts=self.prompts,
+            trust_remote_code=self.trust_remote_code,
+        )
+
+
+@dataclass(frozen=True)
+class TableFlags:
+    """How a file of examples is laid out, and which of its columns hold what."""
+
+    inputs: flag.Inputs = None
+    label: flag.LabelColumns = None
+    options: flag.OptionColumns = None
+    note: flag.NoteColumn = None
+    delimiter: flag.Delimiter = None
+    no_header: flag.NoHeader = False
+    sheet: flag.Sheet = None
+
+    def reading(self, guide: Path | None = None) -> Reading:
+        """A guide may name the input fields."""
+        from mentee.files.columns import Columns
+        from mentee.files.examples import Reading
+        from mentee.files.opening import Layout
+        from mentee.memory.guide import read_guide
+
+        label = self.label[0] if self.label else None
+        other_raters = self.label[1:] if self.label else []
+        return Reading(
+            Columns(self.inputs or (), label, self.options or (), self.note, None, other_raters),
+            Layout(self.delimiter, not self.no_header, self.sheet),
+            read_guide(guide).fields if guide else (),
+        )
+
+
+@dataclass(frozen=True)
+class SampleFlags:
+    """Which of a file's labelled rows to use."""
+
+    limit: flag.Limit = None
+    seed: flag.Seed = 0
+
+
+@dataclass(frozen=True)
+class TrainingFlags:
+    """How much work follows once the labels are stored."""
+
+    max_critiques: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help="Critique the N that teach most (default 100). 0 calls no model."
+        ),
+    ] = None
+    trials: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Lessons to try the model on, to fit auto (default 60)."),
+    ] = None
+    no_distil: Annotated[bool, typer.Option("--no-distil", help="Leave the guidance as it is.")] = False
+    override: Annotated[
+        bool, typer.Option("--override", help="Let the file undo corrections and forgetting.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class DescriptionFlags:
+    """What the task is."""
+
+    instruction: flag.Instruction = None
+    guide: flag.Guide = None
+    kind: flag.Kind = None
+    mask: flag.Mask = None
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.instruction or self.guide or self.kind or self.mask)
+
+    def learn_config(self, training: TrainingFlags) -> LearnConfig:
+        from mentee.learner.options import LearnConfig
+
+        return LearnConfig.of(
+            instruction=self.instruction,
+            guide=self.guide,
+            kind=self.kind,
+            mask=self.mask or (),
+            max_critiques=training.max_critiques,
+            trials=training.trials,
+            distil=not training.no_distil,
+            override=training.override,
+        )
+
+
+@dataclass(frozen=True)
+class RayFlags:
+    """Where the shards of a folder are worked on."""
+
+    ray: flag.Ray = None
+    workers: flag.Workers = None
