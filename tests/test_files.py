@@ -112,10 +112,14 @@ def test_json_labels_keep_their_type():
     [
         ("a.csv", "", "is empty"),
         ("a.csv", "text,label\n", "no rows"),
-        ("a.csv", "one,two,three\na,b,c\n", "1 'one', 2 'two', 3 'three'. Choose with --input"),
+        (
+            "a.csv",
+            "one,two,three\na,b,c\n",
+            r"1 'one', 2 'two', 3 'three'. Choose with read_examples\(input=",
+        ),
         ("a.csv", "text,label\nfine,a\nhello, there,b\n", "line 3: the row has 3 cells"),
         ("a.csv", 'text,label\nfine,a\n"never closed,b\nmore,c\n', "line 3: a quoted cell"),
-        ("a.txt", "Where is my parcel?\nAnd my refund?\n", "--no-header"),
+        ("a.txt", "Where is my parcel?\nAnd my refund?\n", "header=False"),
         ("a.csv", "text,label\nnaïve,a\n".encode() + b"caf\xe9,b\n", "line 3: some bytes"),
         ("a.xlsx", b"PK\x03\x04rest", "workbook"),
         ("a.gz", gzip.compress(CLEAN.encode(), mtime=0)[:30], "damaged gzip"),

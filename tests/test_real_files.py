@@ -118,11 +118,11 @@ def test_a_sheets_cells_are_the_text_that_is_shown():
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (lambda: sheets(May=ROWS, June=ROWS), "--sheet"),
+        (lambda: sheets(May=ROWS, June=ROWS), "sheet="),
         (lambda: sheets(Data=[*ROWS, ["late", "=B2"]]), "cell B5: the formula"),
         (lambda: sheets(Data=[]), "empty"),
-        (lambda: b"Refund please\nApp crashes", "--no-header"),
-        (lambda: "我的包裹没有到\n请退款".encode(), "--no-header"),
+        (lambda: b"Refund please\nApp crashes", "header=False"),
+        (lambda: "我的包裹没有到\n请退款".encode(), "header=False"),
         (lambda: sheets(Data=ROWS)[:900], "not a whole Excel"),
         (lambda: frame().to_parquet()[:-9], "not a whole Parquet"),
     ],

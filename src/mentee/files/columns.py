@@ -9,6 +9,7 @@ from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.files.table import Table
 from mentee.util.text import excerpt, name_key
+from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
 
@@ -88,14 +89,16 @@ class NoLabelColumn(InputError):
 
 def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_label: bool) -> Columns:
     chosen = Columns(
-        inputs=[_resolve(table, name, "--input") for name in asked.inputs],
-        label=asked.label and _resolve(table, asked.label, "--label"),
-        options=[_resolve(table, name, "--options") for name in asked.options],
-        note=asked.note and _resolve(table, asked.note, "--note"),
-        other_raters=[_resolve(table, name, "--label") for name in asked.other_raters],
+        inputs=[_resolve(table, name, "input") for name in asked.inputs],
+        label=asked.label and _resolve(table, asked.label, "label"),
+        options=[_resolve(table, name, "options") for name in asked.options],
+        note=asked.note and _resolve(table, asked.note, "note"),
+        other_raters=[_resolve(table, name, "label") for name in asked.other_raters],
     )
     if len(set(chosen.used)) < len(chosen.used):
-        raise InputError(f"One column cannot have two roles ({chosen}). Check the flags.")
+        raise InputError(
+            f"One column cannot have two roles ({chosen}). Check the {worded('arguments', 'flags')}."
+        )
     chosen = _with_remembered(table, chosen, remembered)
     chosen = replace(chosen, id=_by_name(table, chosen, _ID_NAMES))
     chosen = replace(chosen, label=chosen.label or _by_name(table, chosen, _LABEL_NAMES))
@@ -107,21 +110,24 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
         chosen = replace(chosen, note=chosen.note or _by_name(table, chosen, _NOTE_NAMES))
     chosen = _by_elimination(table, chosen, needs_label)
     if not chosen.inputs:
-        raise InputError(_unsure(table, "the input", "--input"))
+        raise InputError(_unsure(table, "input"))
     if needs_label and not chosen.label:
-        raise NoLabelColumn(_unsure(table, "the label", "--label"))
+        raise NoLabelColumn(_unsure(table, "label"))
     _check_header(
         table, chosen, was_named=any(name in table.columns for name in (*asked.inputs, *remembered.inputs))
     )
     return chosen
 
 
-def _resolve(table: Table, wanted: str, flag: str) -> str:
-    if found := _find(table, wanted):
+def _resolve(table: Table, wanted: str, role: str) -> str:
+    found = _find(table, wanted)
+    if found:
         return found
     if wanted.isascii() and wanted.isdigit() and 1 <= int(wanted[:9]) <= len(table.columns):
         return table.columns[int(wanted) - 1]
-    raise InputError(f"{table.name} has no column '{wanted}' for {flag}. Its columns are: {_listed(table)}.")
+    raise InputError(
+        f"{table.name} has no column '{wanted}' for {argument(role)}. Its columns are: {_listed(table)}."
+    )
 
 
 def _find(table: Table, wanted: str) -> str | None:
@@ -137,10 +143,12 @@ def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Colu
 
     inputs = chosen.inputs or present(remembered.inputs)
     if not inputs and len(remembered.inputs) > 1:
+        naming = worded(
+            "list a column for each field in read_examples(input=[...])", "give --input once for each field"
+        )
         raise InputError(
             f"The task's input has the fields {', '.join(remembered.inputs)}, but "
-            f"{table.name} has the "
-            f"columns {_listed(table)}. Rename them, or give --input once for each field, in that order."
+            f"{table.name} has the columns {_listed(table)}. Rename them, or {naming}, in that order."
         )
     label = chosen.label or next(iter(present([remembered.label] if remembered.label else [])), None)
     return replace(chosen, inputs=inputs, label=label, options=chosen.options or present(remembered.options))
@@ -198,13 +206,16 @@ def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
         return
     if any(map(_reads_like_text, chosen.inputs)) or (len(table.columns) == 1 and " " in chosen.inputs[0]):
         raise InputError(
-            f"{table.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not "
-            "a column's "
-            "name. Add --no-header if it is one, or else name the column with --input."
+            f"{table.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not a column's "
+            f"name. Add {_no_header()} if it is one, or else name the column with {argument('input')}."
         )
     log.warning(
-        "Taking the first row of %s as column names. If it is an example, add --no-header.", table.name
+        "Taking the first row of %s as column names. If it is an example, add %s.", table.name, _no_header()
     )
+
+
+def _no_header() -> str:
+    return worded("header=False", "--no-header")
 
 
 def _reads_like_text(name: str) -> bool:
@@ -212,16 +223,17 @@ def _reads_like_text(name: str) -> bool:
     return len(name.split()) > 2 or unspaced > 5 or name.endswith((".", "?", "!", "。", "？"))
 
 
-def _unsure(table: Table, role: str, flag: str) -> str:
-    return (
-        f"Cannot tell which column of {table.name} holds {role}. Its columns are: {_listed(table)}. "
-        f"Choose with {flag} NAME (or its position)."
-        + " If the first row is an example, add --no-header."
-        * table.has_header
+def _unsure(table: Table, role: str) -> str:
+    choice = worded(f"read_examples({role}=NAME)", f"--{role} NAME")
+    message = (
+        f"Cannot tell which column of {table.name} holds the {role}. Its columns are: {_listed(table)}. "
+        f"Choose with {choice} (or its position)."
     )
+    if table.has_header:
+        message += f" If the first row is an example, add {_no_header()}."
+    return message
 
 
 def _listed(table: Table) -> str:
-    return excerpt(
-        ", ".join(f"{at} '{excerpt(name, 30)}'" for at, name in enumerate(table.columns[:50], 1)), 600
-    )
+    numbered = (f"{position} '{excerpt(name, 30)}'" for position, name in enumerate(table.columns[:50], 1))
+    return excerpt(", ".join(numbered), 600)

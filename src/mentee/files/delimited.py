@@ -11,6 +11,7 @@ from mentee.errors import InputError
 from mentee.files.grid import MOST_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
 from mentee.files.source import LONGEST_ROW, Source
 from mentee.util.text import name_key
+from mentee.util.wording import argument
 
 _DELIMITERS = ",\t;|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -43,7 +44,8 @@ class DelimitedTable(Grid):
         raise self.source.error(
             line,
             f"the row has {len(cells)} cells and the header has {width}. Put text that holds "
-            f"{self.delimiter!r} in double quotes, remove any title above the header, or give --delimiter",
+            f"{self.delimiter!r} in double quotes, remove any title above the header, "
+            f"or give {argument('delimiter')}",
         )
 
     def _records(self) -> Iterator[Record]:

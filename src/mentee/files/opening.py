@@ -11,6 +11,7 @@ from mentee.files.frames import FrameTable, ParquetTable, is_frame
 from mentee.files.json_table import JsonTable, looks_like_json
 from mentee.files.source import Source
 from mentee.files.table import Table
+from mentee.util.wording import argument
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def open_table(what: Any, expected: Collection[str], layout: Layout) -> Table:
 
         return Sheet(source, expected, layout.sheet, layout.header)
     if layout.sheet is not None:
-        raise InputError(f"{source.name} is no workbook, so it has no sheets. Leave out --sheet.")
+        raise InputError(f"{source.name} is no workbook, so it has no sheets. Leave out {argument('sheet')}.")
     if source.kind == "parquet":
         return ParquetTable(source)
     return (

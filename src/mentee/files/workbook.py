@@ -20,6 +20,7 @@ from mentee.example import field_text
 from mentee.files.grid import MOST_TITLE_ROWS, Grid, Record, trimmed
 from mentee.files.source import Source
 from mentee.util.text import excerpt
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,9 @@ class Sheet(Grid):
                 *by_position,
             ):
                 return sheet
-            raise InputError(f"{self.name} has no sheet '{wanted}'. Choose --sheet from: {titles}.")
+            raise InputError(
+                f"{self.name} has no sheet '{wanted}'. Choose {argument('sheet')} from: {titles}."
+            )
         starts = {sheet: _start_of(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
         filled = [sheet for sheet, rows in starts.items() if rows]
         if len(filled) <= 1:
@@ -74,9 +77,12 @@ class Sheet(Grid):
         tables = [sheet for sheet in filled if len(starts[sheet]) > 1]
         if len(likely := named or tables) != 1:
             raise InputError(
-                f"{self.name} has several sheets ({excerpt(titles, 300)}). Choose one with --sheet."
+                f"{self.name} has several sheets ({excerpt(titles, 300)}). "
+                f"Choose one with {argument('sheet')}."
             )
-        log.info("Reading the sheet '%s' of %s. --sheet chooses another.", likely[0].title, self.name)
+        log.info(
+            "Reading the sheet '%s' of %s. %s chooses another.", likely[0].title, self.name, argument("sheet")
+        )
         return likely[0]
 
 
