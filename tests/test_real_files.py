@@ -136,7 +136,7 @@ def test_a_doubtful_file_is_refused_with_the_cause(content, complaint):
 def test_a_sheet_can_be_chosen_and_a_huge_workbook_is_refused(monkeypatch):
     Path("two.xlsx").write_bytes(sheets(May=ROWS[:2], June=ROWS))
     assert read_examples("two.xlsx", sheet="june") == read_examples("two.xlsx", sheet="2") == CLEAN
-    monkeypatch.setattr(workbook, "LARGEST_UNPACKED", 1000)
+    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to over"):
         read_examples("two.xlsx", sheet="May")
 

@@ -13,10 +13,10 @@ from mentee.util.text import excerpt, storable
 
 Tag = str | int | float | bool
 LabelValue = Tag | tuple[Tag, ...]
-"""A label, or a row's tags in a settled order."""
+"""A label, or a row's tags in a fixed order."""
 Input = str | Mapping[str, str]
 
-MOST_NESTING = 32
+MAX_NESTING = 32
 NO_TAGS = "(none)"
 
 
@@ -46,14 +46,14 @@ class Example:
         label = None if self.label is None else checked_label(self.label)
         if options and label is not None:
             label = option_named(label, options)
-        own_id = _plain(self.id)
+        user_id = _plain(self.id)
         has_one_field = isinstance(self.input, Mapping) and len(self.input) == 1
         tidied = {
             "input": _checked_input(self.input),
             "_only_field": str(next(iter(self.input))) if has_one_field else None,
             "label": label,
             "options": options,
-            "id": own_id if own_id is None or isinstance(own_id, int) else storable(str(own_id)),
+            "id": user_id if user_id is None or isinstance(user_id, int) else storable(str(user_id)),
             "note": storable(str(self.note or "")).strip() or None,
             "metadata": _as_json(dict(self.metadata)) if self.metadata else {},
         }
@@ -73,15 +73,15 @@ class Example:
 
     @property
     def lesson_id(self) -> str:
-        """The same for the same question, whatever the order of its fields or options."""
+        """An id that is the same for the same question, whatever the order of its fields or options."""
         fields = self.input if isinstance(self.input, Mapping) else {"": self.input}
-        content = [sorted((name, _settled(text)) for name, text in fields.items())]
-        content.append(sorted(("", _settled(option)) for option in self.options or ()))
+        content = [sorted((name, _normalised(text)) for name, text in fields.items())]
+        content.append(sorted(("", _normalised(option)) for option in self.options or ()))
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
 def as_text(value: Input, fields: Sequence[str] | None = None) -> str:
-    """An input as one text. `fields` narrows named fields to some of them."""
+    """Write an input as one text. `fields` narrows named fields to some of them."""
     if isinstance(value, str):
         return value.strip()
     return "\n".join(f"{name}: {value[name].strip()}" for name in fields or value if name in value)
@@ -156,13 +156,15 @@ def _checked_input(value: object) -> Input:
 def field_text(value: object) -> str:
     if isinstance(value, str):
         return storable(value)
-    return "" if (value := _as_json(value)) is None else json.dumps(value, ensure_ascii=False)
+    value = _as_json(value)
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _checked_options(options: object) -> tuple[str, ...]:
     if isinstance(options, str | Mapping) or not isinstance(options, Iterable):
         raise InputError(f"Options must be a list, not {excerpt(repr(options))}.")
-    texts = tuple(dict.fromkeys(text for option in options if (text := field_text(option).strip())))
+    stripped = (field_text(option).strip() for option in options)
+    texts = tuple(dict.fromkeys(text for text in stripped if text))
     if len(texts) < 2:
         raise InputError("A question needs at least two different options.")
     return texts
@@ -172,20 +174,20 @@ def _texts(value: Input) -> Iterable[str]:
     return [value] if isinstance(value, str) else value.values()
 
 
-def _settled(text: str) -> str:
+def _normalised(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n"))
 
 
 def _plain(value: Any) -> Any:
-    """A NumPy scalar as the Python value that it holds."""
+    """Turn a NumPy scalar into the Python value that it holds."""
     return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _as_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, str):
         return storable(value)
-    if depth > MOST_NESTING:
-        raise InputError(f"A value is nested more than {MOST_NESTING} levels deep. Flatten it.")
+    if depth > MAX_NESTING:
+        raise InputError(f"A value is nested more than {MAX_NESTING} levels deep. Flatten it.")
     if isinstance(value, Mapping):
         return {storable(str(key)): _as_json(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):

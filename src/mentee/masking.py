@@ -12,21 +12,25 @@ from mentee.example import Example
 from mentee.util.text import excerpt
 
 _SECONDS_FOR_A_TEXT = 2
-_MOST_PASSES = 5
+_MAX_PASSES = 5
 _GAP = r"[\p{Zs}\p{Pd}.]"
 _DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?![-./]?\d)"
 
 
 def _is_card(found: str) -> bool:
+    """Apply the Luhn check."""
     digits = [int(digit) for digit in reversed(found) if digit.isdecimal()]
-    return sum(sum(divmod(digit * (1 + at % 2), 10)) for at, digit in enumerate(digits)) % 10 == 0
+    doubled = [sum(divmod(2 * digit, 10)) for digit in digits[1::2]]
+    return (sum(digits[::2]) + sum(doubled)) % 10 == 0
 
 
 def _is_phone(found: str) -> bool:
     is_amount = regex.fullmatch(r"[1-9]\d{0,2}([ .]\d{3})+|\d+\.\d*[1-9]\d*|\d+\.00", found)
-    fewest = 7 if found[0] in "+(0" or regex.fullmatch(r"\d{3}-\d{4}", found) else 9
+    min_digits = 7 if found[0] in "+(0" or regex.fullmatch(r"\d{3}-\d{4}", found) else 9
     return (
-        fewest <= sum(map(str.isdecimal, found)) <= 15 and not is_amount and not regex.fullmatch(_DATE, found)
+        min_digits <= sum(map(str.isdecimal, found)) <= 15
+        and not is_amount
+        and not regex.fullmatch(_DATE, found)
     )
 
 
@@ -52,9 +56,9 @@ _BUILT_IN: dict[str, tuple[Sequence[str], Callable[[str], bool]]] = {
 
 
 def checked_masks(masks: Sequence[str]) -> tuple[str, ...]:
-    """Each is email, phone, card, all, or NAME=PATTERN."""
+    """Check that each mask is email, phone, card, all, or NAME=PATTERN."""
     given = [masks] if isinstance(masks, str) else masks
-    spelt = tuple(dict.fromkeys(one for mask in given for one in (_BUILT_IN if mask == "all" else [mask])))
+    spelt = tuple(dict.fromkeys(name for mask in given for name in (_BUILT_IN if mask == "all" else [mask])))
     _rules(spelt)
     return spelt
 
@@ -63,7 +67,7 @@ def masked(example: Example, masks: Sequence[str]) -> Example:
     """A second value of one kind in an example is numbered, so that values which differ still do."""
     if not masks:
         return example
-    hide = _Hider(_rules(tuple(masks))).hide
+    hide = _Masker(_rules(tuple(masks))).hide
     return replace(
         example,
         input=hide(example.input),
@@ -78,7 +82,7 @@ def masked(example: Example, masks: Sequence[str]) -> Example:
 _Rule = tuple[str, Any, Callable[[str], bool]]
 
 
-class _Hider:
+class _Masker:
     def __init__(self, rules: Sequence[_Rule]) -> None:
         self._rules = rules
         self._numbers: dict[str, dict[str, int]] = {}
@@ -91,7 +95,7 @@ class _Hider:
         if not isinstance(value, str | int | float) or isinstance(value, bool):
             return value
         text, before = str(value), None
-        for _ in range(_MOST_PASSES):  # What is left beside a placeholder may now stand out.
+        for _ in range(_MAX_PASSES):  # What is left beside a placeholder may now stand out.
             if text != before:
                 before, text = text, reduce(self._apply, self._rules, text)
         return value if text == str(value) else text
@@ -134,9 +138,9 @@ def _rules(masks: tuple[str, ...]) -> list[_Rule]:
     def built_in(*kinds: str) -> list[_Rule]:
         chosen = ((kind, *_BUILT_IN[kind]) for kind in kinds if kind in masks)
         return [
-            (kind.upper(), regex.compile(one), is_real)
+            (kind.upper(), regex.compile(pattern), is_real)
             for kind, patterns, is_real in chosen
-            for one in patterns
+            for pattern in patterns
         ]
 
     # The user's patterns must not break up an address or a card, but know their numbers better than we do.

@@ -6,18 +6,27 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """What some model calls used. Two can be added with `+`.
+
+    Attributes:
+        calls: The number of calls.
+        input_tokens: The tokens that the model read.
+        output_tokens: The tokens that it wrote, including its thinking.
+        thinking_tokens: The part of the output that was thinking.
+        cached_tokens: The part of the input that was read from a prompt cache.
+        cache_write_tokens: The part of the input that was written to a prompt cache.
+        cost: The cost in US dollars, or None if a model's price is unknown.
+        seconds: The calls' durations added up, which is more than the elapsed time when calls overlap.
+    """
+
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
-    """Thinking included."""
     thinking_tokens: int = 0
     cached_tokens: int = 0
-    """The part of the input that was read from a prompt cache."""
     cache_write_tokens: int = 0
     cost: float | None = 0.0
-    """In US dollars. None if a model's price is unknown."""
     seconds: float = 0.0
-    """Summed over calls, so more than the time on the clock when calls overlap."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -32,6 +41,7 @@ class Usage:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the attributes by name, ready for JSON."""
         return {name: getattr(self, name) for name in self.__slots__}
 
     def __str__(self) -> str:
@@ -47,4 +57,8 @@ def dollars(cost: float | None) -> str:
         return "price unknown"
     if cost == 0:
         return "$0"
-    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}" if cost >= 0.001 else f"${max(cost, 1e-6):.6f}"
+    if cost >= 1:
+        return f"${cost:,.2f}"
+    if cost >= 0.001:
+        return f"${cost:.4f}"
+    return f"${max(cost, 1e-6):.6f}"

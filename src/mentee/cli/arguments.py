@@ -9,9 +9,9 @@ from mentee.errors import InputError
 def tidied(arguments: Sequence[str]) -> list[str]:
     _refuse_stray_url(arguments)
     filled = list(arguments)
-    for at, (argument, following) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
+    for i, (argument, following) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
         if argument == "--ray" and not re.fullmatch(r"local|auto|\w+://.+|[^-].*:\d+", following):
-            filled[at] = "--ray=local"  # Typer has no flag whose value may be left out.
+            filled[i] = "--ray=local"  # Typer has no flag whose value may be left out.
     return filled
 
 
@@ -23,5 +23,6 @@ def _refuse_stray_url(arguments: Sequence[str]) -> None:
         if before not in ("--memory", "--text", "search")
         and re.match(r"(?!--memory=|--text=)(--[\w-]+=)?postgres[\w+]*://", argument, re.I)
     ]
-    if len(stray) > (list(arguments[:2]) == ["memory", "backup"]):
+    allowed = 1 if list(arguments[:2]) == ["memory", "backup"] else 0  # A backup's target may be a URL.
+    if len(stray) > allowed:
         raise InputError("A database's URL goes after --memory.")

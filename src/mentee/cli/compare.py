@@ -9,7 +9,7 @@ from mentee.cli.printing import say, say_json
 from mentee.util.text import counted, excerpt
 
 _Results = Annotated[str, typer.Argument(metavar="FILE", help="Written by eval --output.")]
-_MOST_SHOWN = 20
+_MAX_SHOWN = 20
 
 
 def compare(before: _Results, after: _Results, as_json: flag.Json = False) -> None:
@@ -21,15 +21,17 @@ def compare(before: _Results, after: _Results, as_json: flag.Json = False) -> No
     comparisons = compare_files(before, after)
     if as_json:
         return say_json({"comparisons": list(map(asdict, comparisons))})
-    for one in comparisons:
-        low, high = (f"{bound * 100:+.0f}" for bound in one.interval)
+    for comparison in comparisons:
+        low, high = (f"{bound * 100:+.0f}" for bound in comparison.interval)
         say(
-            f"{one.strategy}: {one.before:.1%} to {one.after:.1%} on {counted(one.n, 'row')}, "
-            f"{one.gain * 100:+.1f} [{low}, {high}]. {len(one.fixed):,} fixed, {len(one.broken):,} broken."
+            f"{comparison.strategy}: {comparison.before:.1%} to {comparison.after:.1%} "
+            f"on {counted(comparison.n, 'row')}, "
+            f"{comparison.gain * 100:+.1f} [{low}, {high}]. "
+            f"{len(comparison.fixed):,} fixed, {len(comparison.broken):,} broken."
         )
-        for what, rows in (("broken", one.broken), ("fixed", one.fixed)):
-            for row in rows[:_MOST_SHOWN]:
+        for what, rows in (("broken", comparison.broken), ("fixed", comparison.fixed)):
+            for row in rows[:_MAX_SHOWN]:
                 say(f"  {what:<7}row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}")
-            if len(rows) > _MOST_SHOWN:
+            if len(rows) > _MAX_SHOWN:
                 say(f"  ... --json lists all {len(rows):,}.")
     return None

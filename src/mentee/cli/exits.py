@@ -66,7 +66,7 @@ def partly_done(what: str, can_retry: bool) -> NoReturn:
 
 
 def _print_utf8() -> None:
-    """Whatever the locale says."""
+    """Print UTF-8, whatever the locale says."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -46,7 +46,7 @@ LIKELY_NAMES = frozenset(
 
 @dataclass(frozen=True)
 class Columns:
-    """Names, or before they are resolved, positions from 1 as well."""
+    """The column that has each role, by name. Until they are resolved, positions from 1 are allowed too."""
 
     inputs: Sequence[str] = ()
     label: str | None = None
@@ -102,10 +102,12 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
     chosen = _with_remembered(table, chosen, remembered)
     chosen = replace(chosen, id=_by_name(table, chosen, _ID_NAMES))
     chosen = replace(chosen, label=chosen.label or _by_name(table, chosen, _LABEL_NAMES))
-    if not chosen.options and (options := _by_name(table, chosen, _OPTION_NAMES)):
+    options = _by_name(table, chosen, _OPTION_NAMES)
+    if options and not chosen.options:
         chosen = replace(chosen, options=[options])
-    if not chosen.inputs and (found := _by_name(table, chosen, _INPUT_NAMES)):
-        chosen = replace(chosen, inputs=[found])
+    text = _by_name(table, chosen, _INPUT_NAMES)
+    if text and not chosen.inputs:
+        chosen = replace(chosen, inputs=[text])
     if chosen.label and needs_label:
         chosen = replace(chosen, note=chosen.note or _by_name(table, chosen, _NOTE_NAMES))
     chosen = _by_elimination(table, chosen, needs_label)
@@ -138,7 +140,8 @@ def _find(table: Table, wanted: str) -> str | None:
 
 def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Columns:
     def present(names: Sequence[str]) -> list[str]:
-        found = [column for name in names if (column := _find(table, name)) and column not in chosen.used]
+        matches = (_find(table, name) for name in names)
+        found = [column for column in matches if column and column not in chosen.used]
         return found if len(found) == len(names) else []
 
     inputs = chosen.inputs or present(remembered.inputs)
@@ -150,7 +153,9 @@ def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Colu
             f"The task's input has the fields {', '.join(remembered.inputs)}, but "
             f"{table.name} has the columns {_listed(table)}. Rename them, or {naming}, in that order."
         )
-    label = chosen.label or next(iter(present([remembered.label] if remembered.label else [])), None)
+    label = chosen.label
+    if remembered.label and not label:
+        label = next(iter(present([remembered.label])), None)
     return replace(chosen, inputs=inputs, label=label, options=chosen.options or present(remembered.options))
 
 
@@ -158,15 +163,17 @@ def _by_name(table: Table, chosen: Columns, tiers: Sequence[Sequence[str]]) -> s
     for names in tiers:
         keys = {name_key(name) for name in names}
         found = [
-            column for column in _free(table, chosen) if name_key(column) in keys or _is_twin(column, keys)
+            column
+            for column in _free(table, chosen)
+            if name_key(column) in keys or _is_duplicate(column, keys)
         ]
         if found:
             return found[0] if len(found) == 1 else None
     return None
 
 
-def _is_twin(column: str, keys: set[str]) -> bool:
-    """The second of two columns with one name, such as `label (3)`."""
+def _is_duplicate(column: str, keys: set[str]) -> bool:
+    """Whether it is the second of two columns with one name, such as `label (3)`."""
     name, bracket, position = column.rpartition(" (")
     return bool(bracket) and position.rstrip(")").isdigit() and name_key(name) in keys
 

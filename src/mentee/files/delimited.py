@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import islice
 
 from mentee.errors import InputError
-from mentee.files.grid import MOST_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
-from mentee.files.source import LONGEST_ROW, Source
+from mentee.files.grid import MAX_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
+from mentee.files.source import MAX_ROW_CHARACTERS, Source
 from mentee.util.text import name_key
 from mentee.util.wording import argument
 
@@ -22,13 +22,14 @@ class DelimitedTable(Grid):
         self, source: Source, expected: Collection[str], delimiter: str | None, header: bool
     ) -> None:
         super().__init__(source.name, expected, header)
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
         self.source = source
         sample = list(islice(source.lines(), SAMPLE_ROWS))
         stated = re.fullmatch(r'"?sep=(.)"?[\r\n]+', sample[0]) if sample else None  # Excel's own hint.
         self._skipped_lines = 1 if stated else 0
         sample = sample[self._skipped_lines :]
-        self.delimiter = _checked(delimiter) or (stated[1] if stated else self._guess_delimiter(sample))
+        hinted = stated[1] if stated else None
+        self.delimiter = _checked(delimiter) or hinted or self._guess_delimiter(sample)
         self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
         self._is_line_by_line = self.delimiter == "\t" and not self._has_csv_quoting()
         self._read_header()
@@ -85,7 +86,7 @@ class DelimitedTable(Grid):
             # One column: whatever its texts hold, they are not to be split.
             return "\t"
 
-        def merit(delimiter: str) -> tuple[bool, float, bool]:
+        def plausibility(delimiter: str) -> tuple[bool, float, bool]:
             rows: list[list[str]] = []
             quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
             with suppress(csv.Error):
@@ -93,7 +94,7 @@ class DelimitedTable(Grid):
             width, agreeing = max(
                 Counter(map(len, rows)).items(), key=lambda item: (item[0] > 1, item[1]), default=(0, 0)
             )
-            is_named = any(self._is_header(row) for row in rows[:MOST_TITLE_ROWS])
+            is_named = any(self._is_header(row) for row in rows[:MAX_TITLE_ROWS])
             is_stated = self.source.suffix == ".tsv" and delimiter == "\t"
             is_split = width > 1 and (is_named or agreeing > len(rows) / 2 or len(rows[0]) > 1)
             return (
@@ -102,7 +103,7 @@ class DelimitedTable(Grid):
                 is_stated or (delimiter == "\t" and not is_split),
             )
 
-        return max(_DELIMITERS, key=merit)
+        return max(_DELIMITERS, key=plausibility)
 
 
 def _checked(delimiter: str | None) -> str | None:

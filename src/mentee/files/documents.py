@@ -19,7 +19,7 @@ from mentee.util.text import counted, excerpt, storable
 
 log = logging.getLogger(__name__)
 
-LARGEST_DOCUMENT = 200 << 20
+MAX_DOCUMENT_BYTES = 200 << 20
 # About what the default embedder reads.
 _PASSAGE_CHARACTERS = 900
 _HEADING = re.compile(r"^#{1,6}[ \t]+(.+)$|^(```|~~~)(?s:.*?)^\2", re.M)
@@ -44,7 +44,8 @@ def find_documents(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if (suffix := path.suffix.lower()) in _OFFICE_SUFFIXES:
+            suffix = path.suffix.lower()
+            if suffix in _OFFICE_SUFFIXES:
                 unread[suffix] += 1
             elif is_document(path) and path.is_file() and not path.is_symlink():
                 yield path
@@ -54,8 +55,8 @@ def find_documents(folder: Path) -> Iterator[Path]:
 
 
 def read_passages(path: Path) -> list[Section]:
-    if path.stat().st_size > LARGEST_DOCUMENT:
-        raise InputError(f"{path} is over {LARGEST_DOCUMENT >> 20} MB. Split it.")
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB. Split it.")
     return [
         Section(excerpt(storable(section.title), 200), text, section.place)
         for section in _READERS[path.suffix.lower()](path)
@@ -64,14 +65,12 @@ def read_passages(path: Path) -> list[Section]:
 
 
 def _split(text: str) -> Iterator[str]:
-    """Whole sentences, packed up to the size of a passage."""
+    """Pack whole sentences together, up to the size of a passage."""
     packed = ""
     for sentence in re.split(r"(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n", text):
-        for piece in (
-            textwrap.wrap(" ".join(sentence.split()), _PASSAGE_CHARACTERS)
-            if len(sentence) > _PASSAGE_CHARACTERS
-            else [" ".join(sentence.split())]
-        ):
+        line = " ".join(sentence.split())
+        pieces = textwrap.wrap(line, _PASSAGE_CHARACTERS) if len(sentence) > _PASSAGE_CHARACTERS else [line]
+        for piece in pieces:
             if packed and len(packed) + len(piece) > _PASSAGE_CHARACTERS:
                 yield packed
                 packed = ""
@@ -98,7 +97,8 @@ def _under_headings(text: str, name: str) -> Iterator[Section]:
     above: dict[int, str] = {}
     for heading, following in zip(headings, [*headings[1:], None], strict=False):
         level = _level(heading)
-        above = {at: title for at, title in above.items() if at < level} | {level: heading[1].strip(" #\r")}
+        above = {depth: title for depth, title in above.items() if depth < level}
+        above[level] = heading[1].strip(" #\r")
         title = ": ".join(above.values())
         body = text[heading.end() : following.start() if following else None]
         is_leaf = following is None or _level(following) <= level

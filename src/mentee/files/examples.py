@@ -98,16 +98,16 @@ class ExampleFile:
         return Examples(examples, replace(self.columns, inputs=self.fields))
 
     def _examples(self, cells: dict[str, Any]) -> list[Example]:
-        """One for each rater who scored the row."""
+        """A row gives one example for each rater who scored it."""
         columns = self.columns
         example = self._example(cells)
         if not (columns.label and columns.other_raters):
             return [example]
         scores = ((rater, _filled(cells.get(rater))) for rater in (columns.label, *columns.other_raters))
         rated = [
-            replace(example, label=it, metadata={**example.metadata, "rater": rater})
-            for rater, it in scores
-            if it is not None
+            replace(example, label=score, metadata={**example.metadata, "rater": rater})
+            for rater, score in scores
+            if score is not None
         ]
         return rated or [example]
 
@@ -149,10 +149,21 @@ def read_examples(
     header: bool = True,
     sheet: str | None = None,
 ) -> list[Example]:
-    """Read a file or a DataFrame. Obvious columns are found; name others, or give positions from 1.
+    """Read examples from a file or a DataFrame. Columns with obvious names are found without being named.
 
-    Columns with no role become each example's metadata. A file without labels gives unlabelled examples.
-    Several label columns are several raters' scores.
+    A column is given by its name, or by its position from 1. Columns with no role become each example's
+    metadata. A file without labels gives unlabelled examples.
+
+    Args:
+        source: The path of a CSV, TSV, JSON, JSON Lines, Excel or Parquet file, or a pandas or Polars
+            DataFrame.
+        input: The column that holds the input, or a column for each of its fields.
+        label: The column that holds the label. Several columns are several raters' scores.
+        options: A column that holds a list of options, or a column for each option.
+        note: The column that says why each label is right.
+        delimiter: The character between cells, or `"tab"`. By default it is detected.
+        header: Whether the first row names the columns.
+        sheet: A workbook's sheet, by its name or position.
     """
     first, *others = _names(label or ()) or [""]
     asked = Columns(_names(input), first or None, _names(options), str(note) if note else None, None, others)
@@ -166,7 +177,7 @@ def _names(columns: Column | Sequence[Column]) -> list[str]:
 
 
 def _field_names(columns: Sequence[str], known: Sequence[str]) -> Sequence[str]:
-    """The task's own names for the fields, or `Subject` and `subject` would make two lessons of one row."""
+    """Use the task's names for the fields, or `Subject` and `subject` would make two lessons of one row."""
     if len(columns) != len(known) or len(known) < 2:
         return columns
     by_key = {name_key(name): name for name in known}

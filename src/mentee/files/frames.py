@@ -64,7 +64,7 @@ def is_frame(value: object) -> bool:
 
 
 def with_columns(frame: Any, added: Mapping[str, Sequence[Any]]) -> Any:
-    """A copy of the frame, of its own kind."""
+    """Return a copy of the frame, of the same type, with these columns added."""
     if hasattr(frame, "iter_rows"):
         return frame.hstack(type(frame)(dict(added), strict=False))
     return frame.assign(**added)

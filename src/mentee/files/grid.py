@@ -14,7 +14,7 @@ from mentee.util.text import counted, name_key
 log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 200
-MOST_TITLE_ROWS = 10
+MAX_TITLE_ROWS = 10
 FORMULA = re.compile(r"\s*[=+\-@]")
 
 Record = tuple[int, list[str]]
@@ -48,7 +48,7 @@ class Grid(ABC):
 
     @abstractmethod
     def _records(self) -> Iterator[Record]:
-        """Rows that are not blank, each with the line that it starts on."""
+        """Yield the rows that are not blank, each with the line that it starts on."""
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         return (cells + [""] * len(self.columns))[: len(self.columns)]
@@ -67,9 +67,9 @@ class Grid(ABC):
         return len(names) > 1 and any(name in self._expected for name in names)
 
     def _find_header(self, records: list[Record]) -> Record:
-        """The first row that is as wide as the data, unless one soon after it is more plainly a header."""
+        """Take the first row that is as wide as the data, unless one soon after is more plainly a header."""
         usual = Counter(len(trimmed(cells)) for _, cells in records).most_common(1)[0][0]
-        top = [record for record in records[:MOST_TITLE_ROWS] if not record[1][0].startswith("#")] or records
+        top = [record for record in records[:MAX_TITLE_ROWS] if not record[1][0].startswith("#")] or records
         first = next((record for record in top if len(trimmed(record[1])) >= usual), top[0])
 
         def known_names(record: Record) -> int:
@@ -79,9 +79,10 @@ class Grid(ABC):
             return known if is_plain else 0
 
         # On a tie the first row stands, since data may well hold words such as "question" and "review".
-        line, _ = best = max([records[0], *top], key=known_names)
+        best = max([records[0], *top], key=known_names)
         if not known_names(best):
-            line, _ = best = records[1 if self._has_title(records) else 0]
+            best = records[1] if self._has_title(records) else records[0]
+        line, _ = best
         if best is not records[0]:
             log.info(
                 "Taking %s %d of %s as the header, and what is above it as a title.",
@@ -92,7 +93,7 @@ class Grid(ABC):
         return best
 
     def _has_title(self, records: list[Record]) -> bool:
-        """One unusual cell, then words that the data never repeats: three, or two after a blank row."""
+        """A title is one unusual cell above three names that the data never repeats, or two after a gap."""
         if len(records) < 3:
             return False
         (top_line, top), (line, header), *data = records
@@ -125,5 +126,5 @@ def named(header: list[str]) -> list[str]:
 
 
 def _unguarded(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from taking a text for a formula."""
+    """Remove the apostrophe that keeps a spreadsheet from taking a text for a formula."""
     return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell

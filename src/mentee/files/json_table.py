@@ -12,7 +12,7 @@ from mentee.files.source import Source
 from mentee.files.table import Row
 from mentee.util.text import name_key
 
-_LARGEST_DOCUMENT = 500_000_000
+_MAX_DOCUMENT_CHARACTERS = 500_000_000
 _COMMENT = ("#", "//")
 _BETWEEN_VALUES = re.compile(r"(?:\s+|(?:#|//)[^\n]*)*")
 _DECODER = json.JSONDecoder(strict=False)
@@ -72,11 +72,12 @@ class JsonTable:
                 yield f"line {number}", value
 
     def _read_document(self) -> Iterator[tuple[str, Any]]:
-        text = self.source.text(_LARGEST_DOCUMENT).rstrip("\x1a")
-        values, position = [], 0
-        while (position := _skip(text, position)) < len(text):
+        text = self.source.text(_MAX_DOCUMENT_CHARACTERS).rstrip("\x1a")
+        values, position = [], _skip(text, 0)
+        while position < len(text):
             value, position = self._decode(text, position, 1)
             values += value if isinstance(value, list) else [value]
+            position = _skip(text, position)
         if self._unwraps and len(values) == 1 and isinstance(values[0], dict):
             values = _rows_of_columns(values[0]) or _wrapped_rows(values[0]) or values
         return ((f"item {number}", value) for number, value in enumerate(values, 1))
@@ -100,7 +101,7 @@ def _skip(text: str, position: int) -> int:
 
 
 def _rows_of_columns(document: dict[str, Any]) -> list[Any] | None:
-    """The rows of {"text": ["a", "b"]} or {"text": {"0": "a", "1": "b"}}, as pandas writes them."""
+    """Find the rows of {"text": ["a", "b"]} or {"text": {"0": "a", "1": "b"}}, as pandas writes them."""
     columns = [
         dict(enumerate(column)) if isinstance(column, list) else column for column in document.values()
     ]

@@ -23,13 +23,13 @@ class Layout:
     sheet: str | None = None
 
 
-def open_table(what: Any, expected: Collection[str], layout: Layout) -> Table:
-    """A path, a `Source` or a DataFrame. `expected` holds the keys of likely column names."""
-    if is_frame(what):
-        return FrameTable(what)
-    if not isinstance(what, str | os.PathLike | Source):
-        raise InputError(f"Give a file's path or a DataFrame, not {type(what).__name__}.")
-    source = what if isinstance(what, Source) else Source(what, text_only=False)
+def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
+    """Open a path, a `Source` or a DataFrame. `expected` holds the keys of likely column names."""
+    if is_frame(origin):
+        return FrameTable(origin)
+    if not isinstance(origin, str | os.PathLike | Source):
+        raise InputError(f"Give a file's path or a DataFrame, not {type(origin).__name__}.")
+    source = origin if isinstance(origin, Source) else Source(origin, text_only=False)
     if source.kind == "workbook":
         from mentee.files.workbook import Sheet
 
@@ -38,8 +38,6 @@ def open_table(what: Any, expected: Collection[str], layout: Layout) -> Table:
         raise InputError(f"{source.name} is no workbook, so it has no sheets. Leave out {argument('sheet')}.")
     if source.kind == "parquet":
         return ParquetTable(source)
-    return (
-        JsonTable(source)
-        if looks_like_json(source)
-        else DelimitedTable(source, expected, layout.delimiter, layout.header)
-    )
+    if looks_like_json(source):
+        return JsonTable(source)
+    return DelimitedTable(source, expected, layout.delimiter, layout.header)

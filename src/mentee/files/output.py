@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 @contextmanager
 def replacing(path: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
-    """With no encoding, a stream of bytes."""
+    """Write a file that appears whole or not at all. With no encoding, the stream takes bytes."""
     part = path.with_name(f".{path.name}.part")
     try:
         if path.is_dir():
@@ -70,7 +70,9 @@ def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iter
         is_from_excel = (
             original.source.encoding != "utf-8" if original else getattr(like, "place", "") == "row"
         )
-        delimiter = "\t" if suffix == ".tsv" else ";" if original and original.delimiter == ";" else ","
+        delimiter = ";" if original and original.delimiter == ";" else ","
+        if suffix == ".tsv":
+            delimiter = "\t"
         with replacing(path, "utf-8-sig" if is_from_excel else "utf-8") as stream:
             writer = csv.writer(stream, delimiter=delimiter)
             writer.writerow(map(spreadsheet_cell, columns))
@@ -104,14 +106,16 @@ def _gathered(
         yield rows.append
         return frames.write_parquet(stream, columns, rows, like)
     for number, row in enumerate(like.rows() if like else (), 1):
-        if number > workbook.MOST_ROWS or any(
-            len(field_text(it)) > workbook.LONGEST_CELL for it in row.cells.values()
+        if number > workbook.MAX_ROWS or any(
+            len(field_text(cell)) > workbook.MAX_CELL_CHARACTERS for cell in row.cells.values()
         ):
             raise InputError(
-                f"{row.place.capitalize()} does not fit a sheet, which holds {workbook.MOST_ROWS:,} rows and "
-                f"{workbook.LONGEST_CELL:,} characters in a cell. Write a .csv file instead."
+                f"{row.place.capitalize()} does not fit a sheet, which holds {workbook.MAX_ROWS:,} rows and "
+                f"{workbook.MAX_CELL_CHARACTERS:,} characters in a cell. Write a .csv file instead."
             )
-    yield lambda row: rows.append({key: label_text(it) if is_tag_set(it) else it for key, it in row.items()})
+    yield lambda row: rows.append(
+        {key: label_text(cell) if is_tag_set(cell) else cell for key, cell in row.items()}
+    )
     return workbook.write_sheet(stream, columns, rows)
 
 

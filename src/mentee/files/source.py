@@ -21,7 +21,7 @@ from mentee.util.decoding import encoding_of
 
 log = logging.getLogger(__name__)
 
-LONGEST_ROW = 16_000_000
+MAX_ROW_CHARACTERS = 16_000_000
 
 _FENCE = re.compile(r"^```\w*\r?$", re.M)
 _NOT_TEXT = {
@@ -58,15 +58,16 @@ class Source:
         self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
 
     def lines(self) -> Iterator[str]:
-        """With their line endings."""
+        """Yield the lines with their endings."""
         with (
             self._explained(),
             io.TextIOWrapper(self._bytes(), self.encoding, "surrogateescape", newline="") as text,
         ):
-            for number, line in enumerate(iter(partial(text.readline, LONGEST_ROW), ""), 1):
-                if len(line) == LONGEST_ROW:
+            for number, line in enumerate(iter(partial(text.readline, MAX_ROW_CHARACTERS), ""), 1):
+                if len(line) == MAX_ROW_CHARACTERS:
                     raise self.error(
-                        number, f"the line is over {LONGEST_ROW:,} characters long. Put one row on each line"
+                        number,
+                        f"the line is over {MAX_ROW_CHARACTERS:,} characters long. Put one row on each line",
                     )
                 if not line.isascii():
                     self._check_decoded(number, line)

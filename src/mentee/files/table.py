@@ -8,7 +8,7 @@ from typing import Any, Protocol
 @dataclass(frozen=True, slots=True)
 class Row:
     place: str
-    """Such as "line 7", for messages."""
+    """Where the row is, such as "line 7", for messages."""
     cells: dict[str, Any]
 
 
@@ -19,4 +19,4 @@ class Table(Protocol):
     """Whether the names come from a first row, which might really be an example."""
 
     def rows(self) -> Iterator[Row]:
-        """From the start, each time that it is called."""
+        """Yield the rows from the start, each time that it is called."""

@@ -17,17 +17,17 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from mentee.errors import InputError
 from mentee.example import field_text
-from mentee.files.grid import MOST_TITLE_ROWS, Grid, Record, trimmed
+from mentee.files.grid import MAX_TITLE_ROWS, Grid, Record, trimmed
 from mentee.files.source import Source
 from mentee.util.text import excerpt
 from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
-LARGEST_UNPACKED = 1_000_000_000
-MOST_ROWS = 1_048_575
-LONGEST_CELL = 32_767
-_MOST_CELLS = 50_000_000
+MAX_UNPACKED_BYTES = 1_000_000_000
+MAX_ROWS = 1_048_575
+MAX_CELL_CHARACTERS = 32_767
+_MAX_CELLS = 50_000_000
 
 
 class Sheet(Grid):
@@ -41,9 +41,9 @@ class Sheet(Grid):
         if blanks:
             _refuse_uncalculated(source, chosen.title, blanks)
         width = max((len(cells) for _, cells in self._rows), default=0)
-        if width * len(self._rows) > _MOST_CELLS:
+        if width * len(self._rows) > _MAX_CELLS:
             raise InputError(
-                f"{source.name} has over {_MOST_CELLS:,} cells. Delete stray ones, or save it as CSV."
+                f"{source.name} has over {_MAX_CELLS:,} cells. Delete stray ones, or save it as CSV."
             )
         self._rows = [(number, cells + [""] * (width - len(cells))) for number, cells in self._rows]
         self._read_header()
@@ -52,7 +52,7 @@ class Sheet(Grid):
             for number, cells in self._rows
             if number > self._header_line
         ):
-            self.columns += [f"column {at + 1}" for at in range(len(self.columns), width)]
+            self.columns += [f"column {i + 1}" for i in range(len(self.columns), width)]
 
     def _records(self) -> Iterator[Record]:
         return iter(self._rows)
@@ -61,10 +61,8 @@ class Sheet(Grid):
         titles = ", ".join(f"'{sheet.title}'" for sheet in book.worksheets)
         if wanted is not None:
             by_position = book.worksheets[int(wanted) - 1 : int(wanted)] if wanted.isdecimal() else []
-            for sheet in (
-                *(it for it in book.worksheets if it.title.casefold() == wanted.casefold()),
-                *by_position,
-            ):
+            by_name = [sheet for sheet in book.worksheets if sheet.title.casefold() == wanted.casefold()]
+            for sheet in (*by_name, *by_position):
                 return sheet
             raise InputError(
                 f"{self.name} has no sheet '{wanted}'. Choose {argument('sheet')} from: {titles}."
@@ -75,7 +73,8 @@ class Sheet(Grid):
             return (filled or book.worksheets)[0]
         named = [sheet for sheet in filled if any(map(self._is_header, starts[sheet]))]
         tables = [sheet for sheet in filled if len(starts[sheet]) > 1]
-        if len(likely := named or tables) != 1:
+        likely = named or tables
+        if len(likely) != 1:
             raise InputError(
                 f"{self.name} has several sheets ({excerpt(titles, 300)}). "
                 f"Choose one with {argument('sheet')}."
@@ -109,8 +108,8 @@ def _opened(source: Source, values: bool) -> Iterator[Any]:
     try:
         with zipfile.ZipFile(source.path) as archive:
             size = sum(part.file_size for part in archive.infolist())
-        if size > LARGEST_UNPACKED:
-            raise InputError(f"{source.name} unpacks to over {LARGEST_UNPACKED:,} bytes. Save it as CSV.")
+        if size > MAX_UNPACKED_BYTES:
+            raise InputError(f"{source.name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it as CSV.")
         with source.path.open("rb") as stream, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
             with closing(
@@ -136,33 +135,36 @@ def _opened(source: Source, values: bool) -> Iterator[Any]:
 
 def _start_of(sheet: Any) -> list[list[str]]:
     sheet.reset_dimensions()
-    rows = (trimmed(list(map(_text, row))) for row in sheet.iter_rows(max_row=10 * MOST_TITLE_ROWS))
-    return list(filter(None, rows))[:MOST_TITLE_ROWS]
+    rows = (trimmed(list(map(_text, row))) for row in sheet.iter_rows(max_row=10 * MAX_TITLE_ROWS))
+    return list(filter(None, rows))[:MAX_TITLE_ROWS]
 
 
 def _read(source: Source, sheet: Any) -> tuple[list[Record], set[str]]:
-    """Also the cells that are there but empty, as formulas are until Excel has calculated them."""
+    """Return the rows, and the cells that exist but are empty, as formulas are until they are calculated."""
     sheet.reset_dimensions()  # Programs state them wrongly, and rows beyond them would be lost.
     blanks: set[str] = set()
     records, cells_seen = [], 0
     for number, row in enumerate(sheet.iter_rows(), 1):
-        if number > MOST_ROWS + 1 or (cells_seen := cells_seen + len(row)) > _MOST_CELLS:
+        cells_seen += len(row)
+        if number > MAX_ROWS + 1 or cells_seen > _MAX_CELLS:
             raise InputError(
-                f"{source.name} has over {_MOST_CELLS:,} cells. Delete stray ones, or save it as CSV."
+                f"{source.name} has over {_MAX_CELLS:,} cells. Delete stray ones, or save it as CSV."
             )
         blanks.update(
-            one.coordinate
-            for one in row
-            if one.value is None and one.data_type == "n" and hasattr(one, "row")
+            cell.coordinate
+            for cell in row
+            if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
         )
-        if cells := trimmed(list(map(_text, row))):
+        cells = trimmed(list(map(_text, row)))
+        if cells:
             records.append((number, cells))
     return records, blanks
 
 
 def _refuse_uncalculated(source: Source, title: str, blanks: set[str]) -> None:
     with _opened(source, values=False) as book:
-        (sheet := book[title]).reset_dimensions()
+        sheet = book[title]
+        sheet.reset_dimensions()
         for cell in (cell for row in sheet.iter_rows() for cell in row):
             if cell.data_type == "f" and cell.coordinate in blanks:
                 raise InputError(

@@ -10,7 +10,7 @@ from mentee.models.replies import Unusable, json_objects
 from mentee.util.text import INVISIBLE_BREAK, excerpt
 
 _ANSWER_KEYS = ("answer", "label", "correct_answer")
-_LONGEST_PROSE = 20_000
+_MAX_PROSE_CHARACTERS = 20_000
 _STATED = re.compile(r"^\W*(?:final |correct )?(?:answer|label)\W*[:=](.+)$", re.I | re.M)
 _NEGATION = re.compile(
     r"(?:\bnot|n't|\bnon|\bnever|\bneither|\bno)\W+(?:(?:an?|the|really|very|be)\W+)?$", re.I
@@ -27,7 +27,7 @@ class Choices:
     def read(self, reply: str) -> LabelValue:
         stated = [found[key] for found in json_objects(reply) for key in _ANSWER_KEYS if key in found]
         if not stated:
-            stated = [line for line in _STATED.findall(reply[:_LONGEST_PROSE]) if self._exactly(line)]
+            stated = [line for line in _STATED.findall(reply[:_MAX_PROSE_CHARACTERS]) if self._exactly(line)]
         return self._only({name for value in stated or [reply] for name in self._names_in(value)}, reply)
 
     def read_value(self, value: Any) -> LabelValue:
@@ -48,7 +48,7 @@ class Choices:
         if not isinstance(value, str | int | float):
             return set()
         text = value.replace(INVISIBLE_BREAK, "") if isinstance(value, str) else label_key(value)
-        return self._exactly(text) or self._mentioned(text[:_LONGEST_PROSE])
+        return self._exactly(text) or self._mentioned(text[:_MAX_PROSE_CHARACTERS])
 
     def _exactly(self, text: str) -> set[str]:
         for candidate in (text, text.strip(), text.strip(_DECORATION)):
@@ -82,16 +82,16 @@ class Choices:
 
 
 class TagChoices(Choices):
-    """Any number of the answers. One that is not allowed spoils the reply."""
+    """Reads any number of the answers. One that is not allowed makes the reply unusable."""
 
     def read(self, reply: str) -> LabelValue:
         stated = [
             found[key] for found in json_objects(reply) for key in (*_ANSWER_KEYS, "tags") if key in found
         ]
+        if stated:
+            return self.read_value(stated[0])
         return self.read_value(
-            stated[0]
-            if stated
-            else re.sub(r"^\W*(?:tags|answer)\W*:", "", reply[:_LONGEST_PROSE], flags=re.I)
+            re.sub(r"^\W*(?:tags|answer)\W*:", "", reply[:_MAX_PROSE_CHARACTERS], flags=re.I)
         )
 
     def read_value(self, value: Any) -> LabelValue:

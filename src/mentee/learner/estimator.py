@@ -20,9 +20,23 @@ from mentee.models.registry import EmbedderSpec, ModelSpec
 
 
 class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Takes texts, or rows of fields. The arguments are those of `Learner` and its methods.
+    """A scikit-learn classifier of texts, or of rows of fields.
 
-    Each `fit` starts a temporary memory of its own, `learner_.memory`, so no fold can see another's rows.
+    Each `fit` starts a temporary memory of its own, so no fold can see another's rows.
+
+    Args:
+        model: A spec such as `"local"` or `"openai:NAME"`, or a function from chat messages to a reply.
+        embedder: A spec, or a function from a list of texts to their vectors.
+        instruction: What the task is.
+        strategy: How to answer, as in `Learner.predict`. Only what it needs is learned.
+        k: The number of lessons in each prompt.
+        max_critiques: How many examples get a critique, as in `Learner.learn`.
+        concurrency: The most calls in flight at once.
+        max_cost: A hard cap in US dollars on one fit and the predictions that follow it.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        learner_: The fitted `Learner`.
     """
 
     def __init__(
@@ -42,6 +56,12 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.max_critiques, self.concurrency, self.max_cost = max_critiques, concurrency, max_cost
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn these examples in a new memory.
+
+        Args:
+            X: Texts, dicts of fields, a 2-D array or a DataFrame.
+            y: A label for each input.
+        """
         if "learner_" in vars(self):
             self._close()
             del self.learner_
@@ -49,6 +69,13 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Add these examples to what is already learned.
+
+        Args:
+            X: Texts, dicts of fields, a 2-D array or a DataFrame.
+            y: A label for each input.
+            classes: More labels for `classes_`, which need not occur in `y`.
+        """
         needs, inputs, labels = strategy_named(self.strategy).needs, _inputs(X), np.ravel(y)
         if len(inputs) != len(labels):
             raise InputError(
@@ -77,14 +104,23 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
+        """Return the most probable label for each input.
+
+        Args:
+            X: Texts, dicts of fields, a 2-D array or a DataFrame.
+        """
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
     def predict_proba(self, X: Any) -> Any:
-        """Where a model gives no probabilities, its answer gets 1."""
+        """Return each input's probability of each label. Where a model gives none, its answer gets 1.
+
+        Args:
+            X: Texts, dicts of fields, a 2-D array or a DataFrame.
+        """
         check_is_fitted(self, "classes_")
         answers = list(self.learner_.predict_many(_inputs(X), strategy=self.strategy, k=self.k))
-        return np.array(list(map(self._shares, answers))).reshape(len(answers), len(self.classes_))
+        return np.array(list(map(self._probabilities, answers))).reshape(len(answers), len(self.classes_))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -113,12 +149,12 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         self._close = weakref.finalize(self, _discard, self.learner_, folder)
 
-    def _shares(self, answer: Prediction) -> list[float]:
+    def _probabilities(self, answer: Prediction) -> list[float]:
         if answer.label is None:
             raise ModelError(f"Row {answer.id} has no answer: {answer.error}. No label is made up for it.")
-        by_key = {label_key(label): share for label, share in probabilities_of(answer).items()}
-        shares = [by_key.get(label_key(label), 0.0) for label in self.classes_.tolist()]
-        return [share / sum(shares) for share in shares]
+        by_key = {label_key(label): probability for label, probability in probabilities_of(answer).items()}
+        probabilities = [by_key.get(label_key(label), 0.0) for label in self.classes_.tolist()]
+        return [probability / sum(probabilities) for probability in probabilities]
 
 
 def _discard(learner: Learner, folder: tempfile.TemporaryDirectory[str]) -> None:
@@ -131,6 +167,6 @@ def _inputs(X: Any) -> list[Input]:
     return [
         row
         if isinstance(row, str | dict)
-        else {f"field {at}": field_text(it) for at, it in enumerate(np.ravel(row), 1)}
+        else {f"field {i}": field_text(cell) for i, cell in enumerate(np.ravel(row), 1)}
         for row in rows
     ]

@@ -12,11 +12,16 @@ from typing import Any
 from mentee.example import Example
 from mentee.files.examples import ExampleFile
 from mentee.files.output import added_columns, writing_rows
+from mentee.files.table import Table
 from mentee.learner.prediction import Prediction, cell_names, cells_of
 from mentee.models.errors import Failure
 from mentee.util.text import counted
 
 log = logging.getLogger(__name__)
+
+Cells = Mapping[str, Any]
+
+_MAX_CAUSES = 100
 
 
 class Rows:
@@ -28,7 +33,8 @@ class Rows:
         self._count, self.has_options = 0, False
         for example in self:
             self._count += 1
-            self.has_options |= bool(example.options)
+            if example.options:
+                self.has_options = True
 
     def __len__(self) -> int:
         return self._count
@@ -36,7 +42,7 @@ class Rows:
     def __iter__(self) -> Iterator[Example]:
         return (example for _, example in self.with_cells())
 
-    def with_cells(self) -> Iterator[tuple[Mapping[str, Any], Example]]:
+    def with_cells(self) -> Iterator[tuple[Cells, Example]]:
         if isinstance(self._source, Example):
             return iter([({"input": self._source.input}, self._source)])
         return ((row.cells, example) for row, example in islice(self._source, self._limit))
@@ -62,7 +68,8 @@ class Labelled:
 
     def count(self, answer: Prediction) -> None:
         self.rows += 1
-        self.abstained += answer.status == "abstained"
+        if answer.status == "abstained":
+            self.abstained += 1
         if answer.notice:
             self.notices[answer.notice.partition(": ")[0]] += 1
         if answer.failure:
@@ -70,7 +77,7 @@ class Labelled:
         if answer.error:
             self.unanswered += 1
             self.can_retry |= answer.can_retry
-            if answer.error in self.causes or len(self.causes) < 100:
+            if answer.error in self.causes or len(self.causes) < _MAX_CAUSES:
                 self.causes[answer.error] += 1
                 self.first_rows.setdefault(answer.error, str(answer.id))
 
@@ -132,13 +139,24 @@ def _writing(output: Path | None, rows: Rows, reasons: bool) -> Iterator[Callabl
         yield lambda answer: None
         return
     table = rows.file.table if rows.file else None
-    own = table.columns if table else ["input"]
-    names = cell_names(reasons)
-    added, cells = added_columns(names, own), (cells for cells, _ in rows.with_cells())
-
-    def row_of(answer: Prediction) -> dict[str, Any]:
-        return {**next(cells), **dict(zip(added, map(cells_of(answer).get, names), strict=True))}
-
-    with writing_rows(output, [*own, *added], table) as write:
-        yield lambda answer: write(row_of(answer))
+    originals = (cells for cells, _ in rows.with_cells())
+    with writing_labelled(output, table, reasons) as write:
+        yield lambda answer: write(next(originals), cells_of(answer))
     log.info("Wrote %s to %s.", counted(len(rows), "row"), output)
+
+
+@contextmanager
+def writing_labelled(
+    path: Path, table: Table | None, reasons: bool
+) -> Iterator[Callable[[Cells, Cells], None]]:
+    """Yield a function that writes a row of the table, followed by the cells of its answer."""
+    columns = table.columns if table else ["input"]
+    names = cell_names(reasons)
+    added = added_columns(names, columns)
+    with writing_rows(path, [*columns, *added], table) as write_row:
+
+        def write(original: Cells, answer: Cells) -> None:
+            answer_cells = {column: answer[name] for column, name in zip(added, names, strict=True)}
+            write_row({**original, **answer_cells})
+
+        yield write

@@ -29,11 +29,11 @@ class Ledger:
     async def config(self) -> object:
         return self._config
 
-    async def reserve(self, worker: str, most: float, least: float) -> float | CapReached:
+    async def reserve(self, worker: str, max_cost: float, min_cost: float) -> float | CapReached:
         try:
-            reserved = await self._budget.reserve(most, least)
-        except CapReached as fault:
-            return fault
+            reserved = await self._budget.reserve(max_cost, min_cost)
+        except CapReached as error:
+            return error
         self._reserved[worker].append(reserved)
         return reserved
 
@@ -52,28 +52,29 @@ class Ledger:
         self._reported[worker] = max(spent, self._reported.get(worker, spent), key=lambda usage: usage.calls)
         for other, held in self._reserved.items():
             while held and now - self._heard[other] > _SECONDS_OF_SILENCE:
-                self._settled += (lost := Usage(calls=1, cost=held[-1]))
+                lost = Usage(calls=1, cost=held[-1])
+                self._settled += lost
                 self._budget.settle(held.pop(), lost)
 
     async def spent(self) -> Usage:
         """What the workers have reported, or under a cap, all that was reserved if that is more."""
-        held = [Usage(calls=1, cost=reserved) for its_own in self._reserved.values() for reserved in its_own]
+        held = [Usage(calls=1, cost=cost) for costs in self._reserved.values() for cost in costs]
         reported, counted = sum(self._reported.values(), Usage()), sum(held, self._settled)
         return max(reported, counted, key=lambda usage: usage.calls)
 
 
 class SharedBudget(Budget):
-    """A worker's. The ledger is asked before a call only where there is a cap or a rate limit."""
+    """A worker's budget. The ledger is asked before a call only where there is a cap or a rate limit."""
 
     def __init__(self, ledger: Any, is_capped: bool) -> None:
         super().__init__()
         self._ledger, self._is_capped, self._worker = ledger, is_capped, secrets.token_hex(8)
         threading.Thread(target=self._keep_reporting, daemon=True).start()
 
-    async def reserve(self, most: float, least: float) -> float:
+    async def reserve(self, max_cost: float, min_cost: float) -> float:
         if not self._is_capped:
-            return most
-        granted: float | CapReached = await self._ledger.reserve.remote(self._worker, most, least)
+            return max_cost
+        granted: float | CapReached = await self._ledger.reserve.remote(self._worker, max_cost, min_cost)
         if isinstance(granted, CapReached):
             raise granted
         return granted

@@ -49,14 +49,14 @@ class RayExecutor:
         caller = self._runner.engine.context.caller
         budget, concurrency = caller.budget, caller.shared_concurrency()
         size = min(self.size, len(items), concurrency or self.size)
-        of_worker = replace(
+        runner_config = replace(
             self._runner.config, concurrency=concurrency and concurrency // size, progress=False
         )
         is_capped = (budget.max_cost, budget.max_calls) != (None, None)
-        config = _WorkerConfig(work, of_worker, Path.cwd(), is_capped)
+        config = _WorkerConfig(work, runner_config, Path.cwd(), is_capped)
         actor: Any = ray.remote(num_cpus=0, max_concurrency=1_000_000)(Ledger)
         ledger = actor.remote(config, budget.max_cost, budget.max_calls, budget.spent)
-        rows = [{"at": at, "item": pickle.dumps(item)} for at, item in enumerate(items)]
+        rows = [{"index": i, "item": pickle.dumps(item)} for i, item in enumerate(items)]
         outcomes = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
             _Worker,
             fn_constructor_args=(ledger,),
@@ -71,7 +71,7 @@ class RayExecutor:
                     log.log(level, "%s", notice)
                 if isinstance(result, MenteeError):
                     raise result
-                yield items[row["at"]], result
+                yield items[row["index"]], result
         except ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
             raise ModelError(f"Ray could not finish ({cause}). See its logs, then run again.") from None
@@ -108,7 +108,7 @@ class _Worker:
         ray.get(self._budget.report())
         records = [self._notices.get() for _ in range(self._notices.qsize())]
         notices = [(record.levelno, record.getMessage()) for record in records]
-        return {"at": row["at"], "outcome": pickle.dumps((result, notices))}
+        return {"index": row["index"], "outcome": pickle.dumps((result, notices))}
 
 
 @contextmanager

@@ -44,15 +44,16 @@ def ray_at(address: str, cores: int | None) -> Iterator[None]:
 
     with ExitStack() as cleanup:
         cleanup.enter_context(warnings.catch_warnings(action="ignore"))
-        own = {"num_cpus": cores, "include_dashboard": False} if address == LOCAL else {}
+        local_options = {"num_cpus": cores, "include_dashboard": False} if address == LOCAL else {}
         try:
             # Ray would keep trying for minutes.
-            if plain := re.fullmatch(r"\[?([^/]+?)\]?:(\d{1,5})", address):
+            plain = re.fullmatch(r"\[?([^/]+?)\]?:(\d{1,5})", address)
+            if plain:
                 socket.create_connection((plain[1], int(plain[2])), timeout=10).close()
             for probe in _CLOUD_PROBES:
                 cleanup.enter_context(patch(probe, return_value=None))
             cleanup.callback(ray.shutdown)
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local_options)
         except AttributeError:
             raise InputError(
                 f"mentee cannot stop Ray {ray.__version__} calling out. Install Ray 2.61."

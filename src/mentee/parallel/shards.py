@@ -17,15 +17,17 @@ class Shard:
 
 
 def shards_in(folder: Path) -> list[Shard]:
-    """In the order of their names. Like Spark and Arrow, this passes over names that begin with . or _."""
+    """List the shards by name. Like Spark and Arrow, this skips names that begin with . or _."""
     found = []
-    for path in (root := folder.absolute()).rglob("*"):
+    root = folder.absolute()
+    for path in root.rglob("*"):
         name = path.relative_to(root).as_posix().removesuffix(".gz")
         is_hidden = any(part.startswith((".", "_")) for part in name.split("/"))
         if name.lower().endswith(_SUFFIXES) and not is_hidden and path.is_file() and path.stat().st_size:
             found.append(Shard(path, name))
     if not found:
         raise InputError(f"{folder} holds no Parquet, CSV or JSON Lines file. Name a file, or their folder.")
-    if twice := [name for name, times in Counter(shard.name for shard in found).items() if times > 1]:
+    twice = [name for name, times in Counter(shard.name for shard in found).items() if times > 1]
+    if twice:
         raise InputError(f"{folder} holds {twice[0]} both plain and gzipped. Remove one.")
     return sorted(found, key=lambda shard: shard.name)

@@ -37,17 +37,18 @@ class Axis:
 
     @classmethod
     def over(cls, title: str, values: Iterable[float], start: float, end: float) -> "Axis":
-        """With ticks at round numbers."""
+        """Make an axis that spans the values, with ticks at round numbers."""
         values = list(values) or [0]
         margin = (max(values) - min(values)) / 20
-        margin = margin if margin > 1e-9 else abs(values[0]) / 20 or 1
+        if margin <= 1e-9:
+            margin = abs(values[0]) / 20 or 1
         low, high = min(values) - margin, max(values) + margin
         unit = 10 ** math.floor(math.log10((high - low) / 8))
         step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= (high - low) / 8)
         places = (step * count for count in range(math.ceil(low / step), math.floor(high / step) + 1))
         return cls(title, {place: f"{place:,.10g}" for place in places}, low, high, start, end)
 
-    def at(self, value: float) -> float:
+    def position(self, value: float) -> float:
         return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
 
 
@@ -63,7 +64,7 @@ def intervals(
 
 
 def points(title: str, across: str, up: str, series: Series, joined: bool = False) -> str:
-    names, pairs = list(map(_label, series)), [pair for own in series.values() for pair in own]
+    names, pairs = list(map(_label, series)), [pair for line in series.values() for pair in line]
     x = Axis.over(across, (x for x, _ in pairs), 64, _WIDTH - _room_for(names) - 52)
     y = Axis.over(up, (y for _, y in pairs), _TOP + max(260, _LINE * len(series)), _TOP)
     steps = sorted({step for step, _ in pairs})

@@ -44,7 +44,8 @@ def aligned(table: Table) -> str:
 def as_json(report: Report) -> str:
     def rows(table: Table) -> list[dict[str, object]]:
         return [
-            {column.name: it for column, it in zip(table.columns, row, strict=True)} for row in table.rows
+            {column.name: value for column, value in zip(table.columns, row, strict=True)}
+            for row in table.rows
         ]
 
     sections = {
@@ -73,8 +74,9 @@ def as_markdown(report: Report) -> str:
 
 
 def as_csv(report: Report) -> str:
-    """One figure a line, unrounded, so that tables of any shape share one file."""
-    writer = csv.writer(stream := io.StringIO(), lineterminator="\n")
+    """Write one value a line, unrounded, so that tables of any shape share one file."""
+    stream = io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(["section", "table", "row", "column", "value"])
     for section in report.sections:
         for table in section.tables:
@@ -83,7 +85,7 @@ def as_csv(report: Report) -> str:
                 place = (
                     section.name,
                     table.title,
-                    " / ".join(str(it) for at, it in cells if at.format is None),
+                    " / ".join(str(value) for column, value in cells if column.format is None),
                 )
                 figures = (
                     (*place, column.name, value) for column, value in cells if column.format is not None
@@ -104,7 +106,7 @@ def as_latex(report: Report) -> str:
             layout = "".join("l" if column.format is None else "r" for column in table.columns)
             head, *body = (
                 " & ".join(map(escaped, line)) + r" \\"
-                for line in ([one.name for one in table.columns], *table.texts)
+                for line in ([column.name for column in table.columns], *table.texts)
             )
             lines += [rf"{{\footnotesize\begin{{longtable}}{{{layout}}}"]
             lines += [rf"\caption{{{escaped(table.title or section.title)}}} \\", r"\toprule", head]

@@ -12,7 +12,7 @@ MISSING = "–"
 class Column:
     name: str
     format: str | None = None
-    """For its numbers, as `format()` takes it. A column without one holds the row's name, or a part of it."""
+    """The `format()` spec of its numbers. A column without one holds the row's name, or a part of it."""
 
     def show(self, value: Value) -> str:
         if value is None:
@@ -40,7 +40,7 @@ class Section:
     note: str
     tables: Sequence[Table]
     charts: Sequence[str] = field(default=(), repr=False)
-    """As SVG."""
+    """Each chart is an SVG element."""
 
 
 @dataclass(frozen=True)

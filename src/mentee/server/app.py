@@ -69,6 +69,8 @@ async def _refuse(request: Request, error: Exception) -> Json:
             return refusal(422, f"{'.'.join(map(str, problem['loc'][:4]))}: {problem['msg']}. See /docs.")
         case Busy():
             return refusal(429, str(error), {"Retry-After": "1"})
-    return refusal(
-        404 if isinstance(error, NotFound) else 400 if isinstance(error, InputError) else 503, str(error)
-    )
+        case NotFound():
+            return refusal(404, str(error))
+        case InputError():
+            return refusal(400, str(error))
+    return refusal(503, str(error))

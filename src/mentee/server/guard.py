@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Send
 from starlette.types import Scope as Connection
 
-from mentee.server.settings import LARGEST_BODY, LARGEST_FILE, Settings
+from mentee.server.settings import MAX_BODY_BYTES, MAX_FILE_BYTES, Settings
 
 Observe = Callable[[str, int, float], None]
 
@@ -30,7 +30,7 @@ class Json(JSONResponse):
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Json:
-    """In the shape that OpenAI's clients read."""
+    """Make an error reply in the shape that OpenAI's clients read."""
     kind = "invalid_request_error" if status < 500 else "server_error"
     return Json({"error": {"message": message, "type": kind, "code": status}}, status, headers)
 
@@ -43,7 +43,7 @@ class Guard:
         if connection["type"] != "http":
             return await self._app(connection, receive, send)
         began, path = time.perf_counter(), connection["path"]
-        limit = LARGEST_FILE if path.split("/")[-2:] in _UPLOADS else LARGEST_BODY
+        limit = MAX_FILE_BYTES if path.split("/")[-2:] in _UPLOADS else MAX_BODY_BYTES
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -68,7 +68,8 @@ class Guard:
             return refusal(
                 403, "This server does not answer to that host name. Start it with --allow-host NAME."
             )
-        if (origin := headers.get("origin")) and origin.lower().partition("://")[2] != host:
+        origin = headers.get("origin")
+        if origin and origin.lower().partition("://")[2] != host:
             return refusal(403, "Pages from other sites may not use this server.")
         kind, _, token = headers.get("authorization", "").partition(" ")
         connection["access"] = self._settings.scope_of(token.strip() if kind.lower() == "bearer" else None)
@@ -76,7 +77,8 @@ class Guard:
             return refusal(
                 401, "Send a valid token as 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"}
             )
-        if (length := headers.get("content-length", "")).isdecimal() and int(length) > limit:
+        length = headers.get("content-length", "")
+        if length.isdecimal() and int(length) > limit:
             return refusal(413, _too_large(limit))
         return None
 
@@ -89,10 +91,10 @@ def _name_in(host: str) -> str | None:
 
 
 def _limited(receive: Receive, limit: int) -> Callable[[], Awaitable[Message]]:
-    """For a body that does not state its length."""
+    """Enforce the limit on a body that does not state its length."""
     received = 0
 
-    async def receive_some() -> Message:
+    async def receive_counted() -> Message:
         nonlocal received
         message = await receive()
         received += len(message.get("body", b""))
@@ -100,7 +102,7 @@ def _limited(receive: Receive, limit: int) -> Callable[[], Awaitable[Message]]:
             raise HTTPException(413, _too_large(limit))
         return message
 
-    return receive_some
+    return receive_counted
 
 
 def _too_large(limit: int) -> str:

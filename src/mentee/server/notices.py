@@ -9,10 +9,11 @@ _gathered: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
 
 class Diverting(logging.Filter):
-    """They may quote the user's text, so they go to the client and stay out of the server's log."""
+    """Notices may quote the user's text, so they go to the client and stay out of the server's log."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if (notices := _gathered.get()) is not None:
+        notices = _gathered.get()
+        if notices is not None:
             notices.append(record.getMessage())
         return notices is None
 

@@ -39,8 +39,8 @@ class Recorder:
         """Returns the id by which feedback finds it. Both arguments must be free of what the task masks."""
         id = inbox.ID_PREFIX + secrets.token_hex(12)
         if self._settings.keep and self._is_writable and prediction.status != "failed":
-            shares = probabilities_of(prediction)
-            likely = heapq.nlargest(8, shares, key=shares.__getitem__)
+            probabilities = probabilities_of(prediction)
+            likely = heapq.nlargest(8, probabilities, key=probabilities.__getitem__)
             question = (masked.lesson_id, masked.input, masked.options, masked.metadata)
             expires = time.time() + self._settings.keep_days * 24 * 3600
             kept = KeptAnswer(id, *question, prediction.label, prediction.confidence, likely, expires)
@@ -62,7 +62,8 @@ class Recorder:
                 ):
                     if answers[task.name]:
                         inbox.keep(connection, task, answers[task.name], self._settings.keep)
-                    if (used := spent[task.name]).calls:
+                    used = spent[task.name]
+                    if used.calls:
                         tokens = used.input_tokens + used.output_tokens
                         inbox.count(
                             connection,

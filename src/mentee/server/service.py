@@ -30,7 +30,7 @@ from mentee.memory.teaching import LabelSource
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.server.recorder import SECONDS_BETWEEN_WRITES, Recorder, charged_to
-from mentee.server.settings import MOST_JOBS, Settings
+from mentee.server.settings import MAX_JOBS, Settings
 from mentee.server.task_service import TaskService
 from mentee.server.worker import Worker
 from mentee.task import Task
@@ -59,16 +59,16 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        chores = [
+        background = [
             asyncio.create_task(work)
             for work in (self.recorder.keep_up(), self._worker.work(), self._worker.work())
         ]
         try:
             yield
         finally:
-            for chore in chores:
-                chore.cancel()
-            await asyncio.gather(*chores, return_exceptions=True)
+            for running_task in background:
+                running_task.cancel()
+            await asyncio.gather(*background, return_exceptions=True)
             with suppress(StoreError):
                 await self.recorder.flush()
             await self._agent.close()
@@ -86,7 +86,7 @@ class Service:
         )
 
     async def write(self, task: str, change: Callable[[Connection, Task], Result]) -> Result:
-        """In a transaction of its own, since it may be refused."""
+        """The change gets a transaction of its own, since it may be refused."""
 
         def run() -> Result:
             with self.session.database.write() as connection:
@@ -97,7 +97,7 @@ class Service:
     async def predict(
         self, task: str, examples: Sequence[Example], config: PredictConfig
     ) -> list[tuple[str, Prediction]]:
-        """Each prediction with the id that feedback refers to."""
+        """Return each prediction with the id that feedback refers to."""
         task_service, run = self.task_service(task), Run(self.context.caller)
 
         async def predict_one(example: Example) -> tuple[str, Prediction]:
@@ -109,14 +109,15 @@ class Service:
 
         with self._admitted(len(examples)):
             results = await asyncio.gather(*map(predict_one, examples), return_exceptions=True)
-        if errors := [result for result in results if isinstance(result, BaseException)]:
+        errors = [result for result in results if isinstance(result, BaseException)]
+        if errors:
             raise errors[0]
         return [result for result in results if not isinstance(result, BaseException)]
 
     async def correct(
         self, task: str, example: Example, author: str | None, source: Source = "correction"
     ) -> Lesson:
-        """On disk when this returns. Its critique follows in the background."""
+        """The correction is on disk when this returns. Its critique follows in the background."""
         await self.read(task, lambda _, known: refuse_advice(known))
         with self._admitted(1):
             (lesson,), _ = await self._ingest(task, [example], LearnConfig(LabelSource(source, author)))
@@ -128,18 +129,20 @@ class Service:
     ) -> Lesson:
         """With no label, the answer is accepted."""
         task, answer = await self._kept_answer(id)
-        if (label := answer.label if label is None else label) is None:
+        if label is None:
+            label = answer.label
+        if label is None:
             raise InputError("That answer had no label to accept. Give the right one.")
         example = Example(answer.input, label, answer.options, note=note, metadata=answer.metadata)
         lesson = await self.correct(
             task, example, author, "accepted" if example.label == answer.label else "correction"
         )
-        await self.write(
-            task,
-            lambda c, known: inbox.note_review(
-                c, known, answer, answer.label is not None and lesson.label == known.spelt(answer.label)
-            ),
-        )
+
+        def note_review(connection: Connection, known: Task) -> None:
+            agreed = answer.label is not None and lesson.label == known.spelt(answer.label)
+            inbox.note_review(connection, known, answer, agreed)
+
+        await self.write(task, note_review)
         return lesson
 
     async def learn(
@@ -181,8 +184,8 @@ class Service:
         return await self.engine(task).ingest(examples, without_models, report), report
 
     async def _check_room_for_a_job(self) -> None:
-        if await self.session.exists() and await self.session.read(jobs.count_unfinished) >= MOST_JOBS:
-            raise Busy(f"{MOST_JOBS} jobs are waiting. Try again when some are done.")
+        if await self.session.exists() and await self.session.read(jobs.count_unfinished) >= MAX_JOBS:
+            raise Busy(f"{MAX_JOBS} jobs are waiting. Try again when some are done.")
 
     @contextmanager
     def _admitted(self, count: int) -> Iterator[None]:

@@ -10,12 +10,12 @@ from pathlib import Path
 from mentee.errors import InputError
 from mentee.learner.strategies import DEFAULT_STRATEGY
 
-LARGEST_BODY = 1_000_000
-LARGEST_FILE = 50_000_000
-LONGEST_BATCH = 500
-MOST_JOBS = 100
+MAX_BODY_BYTES = 1_000_000
+MAX_FILE_BYTES = 50_000_000
+MAX_BATCH_INPUTS = 500
+MAX_JOBS = 100
 
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 
 
 class Scope(IntEnum):
@@ -38,31 +38,31 @@ class Settings:
     strategy: str = DEFAULT_STRATEGY
     docs: Path | None = None
     keep: int = 10_000
-    """Answers for each task, for feedback and review."""
+    """How many answers each task keeps, for feedback and review."""
     keep_days: float = 7
     max_queue: int = 1000
     hosts: Sequence[str] | None = ()
-    """Names that it answers to besides loopback's. None for any."""
+    """The host names that it answers to besides loopback's. None allows any."""
     tokens: Mapping[str, Scope] = field(default_factory=dict, repr=False)
 
     def scope_of(self, token: str | None) -> Scope | None:
         if not self.tokens:
             return Scope.WRITE
         offered = (token or "").encode(errors="replace")
-        return max(
-            (it for own, it in self.tokens.items() if secrets.compare_digest(own.encode(), offered)),
-            default=None,
-        )
+        scopes = [
+            scope for known, scope in self.tokens.items() if secrets.compare_digest(known.encode(), offered)
+        ]
+        return max(scopes, default=None)
 
 
 def tokens_from_environment() -> dict[str, Scope]:
-    """Not from flags, which other users of a machine can see."""
+    """Tokens are not taken from flags, which other users of a machine can see."""
     tokens = {}
     for variable, scope in _VARIABLES.items():
         for token in filter(None, map(str.strip, os.environ.get(variable, "").split(","))):
-            if len(token) < _SHORTEST_TOKEN or not token.isascii():
+            if len(token) < _MIN_TOKEN_LENGTH or not token.isascii():
                 raise InputError(
-                    f"A token in {variable} needs {_SHORTEST_TOKEN} or more ASCII characters. Use a longer "
+                    f"A token in {variable} needs {_MIN_TOKEN_LENGTH} or more ASCII characters. Use a longer "
                     "one."
                 )
             tokens[token] = scope

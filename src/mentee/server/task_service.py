@@ -35,9 +35,11 @@ class TaskService:
 
     async def _work(self) -> None:
         while self._waiting:
-            waiting = self._waiting.pop(config := next(iter(self._waiting)))
+            config = next(iter(self._waiting))
+            waiting = self._waiting.pop(config)
             batch = waiting[:_BATCH]
-            if rest := waiting[_BATCH:]:
+            rest = waiting[_BATCH:]
+            if rest:
                 self._waiting[config] = rest
             try:
                 found = await self._prepare([example for example, _ in batch], config)

@@ -12,11 +12,12 @@ from mentee.example import Example
 from mentee.files.columns import Columns
 from mentee.files.examples import ExampleFile
 from mentee.files.opening import Layout
-from mentee.files.output import SUFFIXES, added_columns, writing_rows
+from mentee.files.output import SUFFIXES
 from mentee.files.source import Source
 from mentee.learner.engine import Engine
 from mentee.learner.options import PredictConfig, columns_of
-from mentee.learner.prediction import Prediction, cell_names, cells_of, reworded
+from mentee.learner.output import writing_labelled
+from mentee.learner.prediction import Prediction, cells_of, reworded
 from mentee.learner.stream import PredictionStream
 from mentee.masking import masked
 from mentee.memory import jobs
@@ -36,7 +37,8 @@ def suffix_of(name: str) -> str:
 def uploaded(context: TaskContext, name: str, content: bytes) -> Iterator[Source]:
     """The client's name for the file is shown in messages, and is never a path."""
     with scratch_folder(context.database.id if context.database.exists else "", context.name) as folder:
-        (path := folder / f"upload{suffix_of(name)}").write_bytes(content)
+        path = folder / f"upload{suffix_of(name)}"
+        path.write_bytes(content)
         yield Source(path, text_only=False, name=name)
 
 
@@ -81,9 +83,7 @@ def _keep(recorder: Recorder, task: Task, example: Example, answer: Prediction) 
 
 
 def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:
-    names = cell_names(with_reason=False)
-    added = added_columns(names, file.table.columns)
-    with writing_rows(path, [*file.table.columns, *added], file.table) as write:
+    with writing_labelled(path, file.table, reasons=False) as write:
         for row, answer in zip(file.table.rows(), cells, strict=True):
-            write(row.cells | {column: answer[name] for column, name in zip(added, names, strict=True)})
+            write(row.cells, answer)
     return path.read_bytes()

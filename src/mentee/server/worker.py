@@ -35,7 +35,8 @@ class _JobProgress(Progress):
     @contextmanager
     def track(self, title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
         state: dict[str, Any] = {"step": title, "done": done, "total": total}
-        self.now = state if total else self.now
+        if total:
+            self.now = state
         yield lambda amount: state.update(done=state["done"] + amount)
 
 
@@ -54,7 +55,8 @@ class Worker:
             try:
                 due = await session.read(jobs.due) if await session.exists() else None
                 holder = secrets.token_hex(8)
-                if due and (job := await session.writer.write(partial(jobs.claim, holder=holder))):
+                job = await session.writer.write(partial(jobs.claim, holder=holder)) if due else None
+                if job:
                     await self._hold(job, holder)
                     continue
             except MenteeError as error:

@@ -17,12 +17,13 @@ async def for_each(
 
     def finished(task: asyncio.Task[None]) -> None:
         running.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        error = None if task.cancelled() else task.exception()
+        if error:
             errors.append(error)
         has_finished.set()
 
-    async def until_fewer_than(most: Callable[[], float]) -> None:
-        while len(running) >= max(most(), 1):
+    async def until_fewer_than(limit: Callable[[], float]) -> None:
+        while len(running) >= max(limit(), 1):
             has_finished.clear()
             await has_finished.wait()
 
@@ -31,7 +32,8 @@ async def for_each(
             await until_fewer_than(width)
             if errors:
                 break
-            running.add(task := asyncio.create_task(work(item)))
+            task = asyncio.create_task(work(item))
+            running.add(task)
             task.add_done_callback(finished)
         await until_fewer_than(lambda: 1)
     finally:

@@ -20,7 +20,8 @@ def encoding_of(blocks: Iterable[bytes]) -> str:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     is_broken = False
     for number, block in enumerate(blocks):
-        if number == 0 and (marked := _declared(block)):
+        marked = _declared(block) if number == 0 else None
+        if marked:
             return marked
         if not block.isascii():
             text = decoder.decode(block)
@@ -43,7 +44,7 @@ def _declared(start: bytes) -> str | None:
 
 
 def read_text(path: Path) -> str:
-    """A whole small file, such as settings or a template."""
+    """Read a whole small file, such as settings or a template."""
     try:
         return path.read_text(encoding_of([path.read_bytes()]))
     except OSError as error:

@@ -11,7 +11,7 @@ _Z95 = 1.959964
 
 
 def wilson_interval(right: int, total: int) -> Interval:
-    """95% interval for a share."""
+    """Return Wilson's 95% interval for a proportion."""
     middle = (right + _Z95**2 / 2) / (total + _Z95**2)
     half = _Z95 / (total + _Z95**2) * math.sqrt(right * (total - right) / total + _Z95**2 / 4)
     return max(middle - half, 0.0), min(middle + half, 1.0)
@@ -31,20 +31,22 @@ def paired_gain(pairs: Sequence[tuple[bool, bool]]) -> tuple[float, Interval]:
 
 
 def macro_f1(pairs: Iterable[tuple[Hashable, Hashable | None]]) -> float:
-    """Over (truth, answer) pairs and all the labels in them. An answer of None is wrong, and is no label."""
+    """Average F1 over the labels in (truth, answer) pairs. An answer of None is wrong, and is no label."""
     right: Counter[Hashable] = Counter()
     seen: Counter[Hashable] = Counter()
     for truth, answer in pairs:
-        right[truth] += truth == answer
+        if truth == answer:
+            right[truth] += 1
         seen.update([truth] if answer is None else [truth, answer])
     return sum(2 * right[label] / times for label, times in seen.items()) / len(seen)
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:
-    """Student's 95% interval for a mean, such as that of paired differences."""
+    """Return Student's 95% interval for a mean, such as that of paired differences."""
     from scipy.special import stdtrit
 
-    if (size := len(values)) < 2:
+    size = len(values)
+    if size < 2:
         return None
     mean = sum(values) / size
     variance = sum((value - mean) ** 2 for value in values) / (size - 1)
@@ -53,14 +55,14 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """The two-sided p-value. Ties are left out."""
+    """Return the two-sided p-value. Ties are left out."""
     from scipy.special import bdtr
 
     return min(2 * float(bdtr(min(wins, losses), wins + losses, 0.5)), 1.0)
 
 
 def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
-    """Spearman's. None for fewer than three pairs, or if one side never varies."""
+    """Return Spearman's correlation, or None for fewer than three pairs, or if one side never varies."""
     from scipy.stats import spearmanr
 
     sides = list(zip(*pairs, strict=True))
@@ -72,7 +74,7 @@ def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
 def confidence_bands(
     answers: Iterable[tuple[float, bool]], bands: int = 10
 ) -> list[tuple[float, float, int]]:
-    """Over (confidence, is right) pairs: mean confidence, accuracy and size of each band that has any."""
+    """Bin (confidence, is right) pairs, and return each filled bin's mean confidence, accuracy and size."""
     groups = defaultdict(list)
     for confidence, is_right in answers:
         groups[min(int(confidence * bands), bands - 1)].append((confidence, is_right))

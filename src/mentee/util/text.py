@@ -21,7 +21,8 @@ def printable(text: str) -> str:
 
 
 def excerpt(text: object, width: int = 60) -> str:
-    text = " | ".join(map(str, text)) or "(none)" if isinstance(text, tuple) else text  # Tags.
+    if isinstance(text, tuple):  # Tags.
+        text = " | ".join(map(str, text)) or "(none)"
     line = " ".join(str(text)[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
 
@@ -31,13 +32,11 @@ def counted(number: int, noun: str) -> str:
 
 
 def json_line(value: object) -> str:
-    """Readable in any script, yet free of the characters that some readers take for line breaks."""
+    """Write JSON that is readable in any script, without the characters that some take for line breaks."""
     text = json.dumps(value, ensure_ascii=False)
-    return (
-        text
-        if text.isascii()
-        else re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
-    )
+    if text.isascii():
+        return text
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def name_key(name: str) -> str:

@@ -68,6 +68,7 @@ def import_files(
     """
     with open_agent(flags) as agent:
         counts = agent.import_sara(*files)
-        say_json(counts) if as_json else say(
-            "\n".join(f"{count:>7,} {what}" for what, count in counts.items())
-        )
+        if as_json:
+            say_json(counts)
+        else:
+            say("\n".join(f"{count:>7,} {outcome}" for outcome, count in counts.items()))

@@ -169,7 +169,10 @@ def learn(
     rows = questions.read(file, docs)
     with open_agent(flags, docs) as agent:
         report = agent.learn(rows, on_step=_show_step if show_steps else None)
-        say_json(vars(report)) if as_json else say(report)
+        if as_json:
+            say_json(vars(report))
+        else:
+            say(report)
     if report.problems:
         unsaved = ", and advice is saved only once all are" if report.can_retry else ""
         partly_done(

@@ -38,14 +38,19 @@ def score(
     if as_json:
         say_json(summaries[0] | ({"other": summaries[1], "gain": gain} if gain else {}))
         return
-    groups = [{"all": one} | one["by_level"] | {"advice sought": one["advice_sought"]} for one in summaries]
+    groups = [
+        {"all": summary} | summary["by_level"] | {"advice sought": summary["advice_sought"]}
+        for summary in summaries
+    ]
     widths = [max(len(name) + 3, 24) for name in names]
     say(" " * 14 + "".join(name.rjust(width) for name, width in zip(names, widths, strict=True)))
     say(" " * 14 + "".join(f"{'n':>7}{'EM':>7}{'F1':>7}".rjust(width) for width in widths))
-    for group in dict.fromkeys(name for one in groups for name in one):
+    for group in dict.fromkeys(name for column in groups for name in column):
         say(
             f"{group:<14}"
-            + "".join(_cells(one.get(group)).rjust(width) for one, width in zip(groups, widths, strict=True))
+            + "".join(
+                _cells(column.get(group)).rjust(width) for column, width in zip(groups, widths, strict=True)
+            )
         )
     for name, summary in zip(names, summaries, strict=True):
         if summary["failed"]:

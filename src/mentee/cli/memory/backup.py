@@ -58,7 +58,10 @@ def import_file(
     table = JsonTable(Source(file), unwrap=False)
     with Memory(memory) as opened:
         outcomes = opened.import_records((row.cells for row in table.rows()), task)
-    say_json({"lessons": outcomes}) if as_json else say(f"Lessons: {describe_outcomes(outcomes)}.")
+    if as_json:
+        say_json({"lessons": outcomes})
+    else:
+        say(f"Lessons: {describe_outcomes(outcomes)}.")
 
 
 @with_flag_groups
@@ -95,7 +98,10 @@ def backup(
 
     with Memory(memory) as opened:
         copy = opened.backup(target)
-    say_json({"memory": copy}) if as_json else say(f"Copied {opened.location} to {copy}.")
+    if as_json:
+        say_json({"memory": copy})
+    else:
+        say(f"Copied {opened.location} to {copy}.")
 
 
 def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = False) -> None:

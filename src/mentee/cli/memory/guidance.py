@@ -76,7 +76,10 @@ def guidance(
             _say_history(editor.history(), as_json)
         elif compare is not None:
             lines = editor.compare(compare, version)
-            say_json(lines) if as_json else say("\n".join(lines))
+            if as_json:
+                say_json(lines)
+            else:
+                say("\n".join(lines))
         elif sources is not None:
             _say_sources(opened, editor.get(version), sources, as_json)
         else:

@@ -48,7 +48,5 @@ def labels(
             formerly = (
                 f" (formerly {', '.join(map(str, label.former_values))})" if label.former_values else ""
             )
-            say(
-                f"{lessons:>7,}  "
-                f"{label.name}{formerly}{f': {label.description}' if label.description else ''}"
-            )
+            description = f": {label.description}" if label.description else ""
+            say(f"{lessons:>7,}  {label.name}{formerly}{description}")

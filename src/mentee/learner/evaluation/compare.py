@@ -49,10 +49,14 @@ def compare_files(before: str, after: str) -> list[Comparison]:
     """Strategies are paired by name, and so are the one strategy of each file besides `no_llm`."""
     first, second = _read(before), _read(after)
     pairs = [(name, name) for name in first if name in second]
-    own = [[name for name in side if name != "no_llm"] for side in (first, second)]
-    if len(own[0]) == len(own[1]) == 1 and own[0] != own[1]:
-        pairs.insert(0, (own[0][0], own[1][0]))
-    found = [it for a, b in pairs if (it := _compare(a if a == b else f"{a} to {b}", first[a], second[b]))]
+    old_names, new_names = ([name for name in side if name != "no_llm"] for side in (first, second))
+    if len(old_names) == len(new_names) == 1 and old_names != new_names:
+        pairs.insert(0, (old_names[0], new_names[0]))
+    found = []
+    for old, new in pairs:
+        comparison = _compare(old if old == new else f"{old} to {new}", first[old], second[new])
+        if comparison:
+            found.append(comparison)
     if not found:
         raise InputError(
             f"{before} and {after} share no row and strategy. Evaluate the same file both times."
@@ -61,9 +65,11 @@ def compare_files(before: str, after: str) -> list[Comparison]:
 
 
 def _compare(name: str, first: _Answers, second: _Answers) -> Comparison | None:
-    if not (pairs := [(answer, second[key]) for key, answer in first.items() if key in second]):
+    pairs = [(answer, second[key]) for key, answer in first.items() if key in second]
+    if not pairs:
         return None
-    if unpaired := len(first) + len(second) - 2 * len(pairs):
+    unpaired = len(first) + len(second) - 2 * len(pairs)
+    if unpaired:
         log.warning("%s: leaving out %s that only one file has answered.", name, counted(unpaired, "row"))
     before, after = (sum(pair[side].is_right for pair in pairs) / len(pairs) for side in (0, 1))
     fixed, broken = (
@@ -78,7 +84,8 @@ def _read(path: str) -> dict[str, _Answers]:
     """Rows are matched by their question's hash and their true label, so their order does not matter."""
     table = open_table(path, _NEEDED, Layout())
     spelt = {name_key(column): column for column in table.columns}
-    if missing := [column for column in _NEEDED if column not in spelt]:
+    missing = [column for column in _NEEDED if column not in spelt]
+    if missing:
         raise InputError(
             f"{table.name} has no column '{missing[0]}'. Write it with: mentee eval --output FILE"
         )
@@ -88,7 +95,8 @@ def _read(path: str) -> dict[str, _Answers]:
         strategy, id, question, truth, label, status = (
             _text(row.cells.get(spelt[column])) for column in _NEEDED
         )
-        seen[key := (strategy, question, label_key(truth))] += 1
+        key = (strategy, question, label_key(truth))
+        seen[key] += 1
         if status != "failed":
             is_right = bool(label) and label_key(label) == label_key(truth)
             answers[strategy][question, label_key(truth), seen[key]] = _Answer(

@@ -43,24 +43,25 @@ def _verdict(evaluation: Evaluation) -> str:
     metric = KINDS[evaluation.kind].main_metric
     if score.figures.get(metric) is not None:
         return _verdict_by_metric(evaluation, metric)
-    said = f"{best} answered {score.accuracy:.0%} of {counted(score.n, 'row')} rightly"
-    if not (gain := score.gains.get(baseline)):
-        return f"{said}."
+    verdict = f"{best} answered {score.accuracy:.0%} of {counted(score.n, 'row')} rightly"
+    gain = score.gains.get(baseline)
+    if not gain:
+        return f"{verdict}."
     certainty = (
         "more than chance explains" if gain.interval[0] > 0 else "which could be chance with so few rows"
     )
     lead = f"{gain.mean * 100:.0f} points above {baseline}"
-    return f"{said}, the most of those tried. That is {lead}, {certainty}."
+    return f"{verdict}, the most of those tried. That is {lead}, {certainty}."
 
 
 def _verdict_by_metric(evaluation: Evaluation, metric: str) -> str:
     """Where answers can be partly right, the best is not chosen by accuracy."""
     best, baseline = evaluation.best, evaluation.baseline
     score, baseline_value = evaluation.strategies[best], evaluation.strategies[baseline].figures[metric]
-    said = f"On {counted(score.n, 'row')}, {best} has the highest {metric}: {score.figures[metric]:.2f}"
+    verdict = f"On {counted(score.n, 'row')}, {best} has the highest {metric}: {score.figures[metric]:.2f}"
     if best != baseline and baseline_value is not None:
-        said += f", against {baseline_value:.2f} for {baseline}"
-    return f"{said}. It answered {score.accuracy:.0%} of them exactly."
+        verdict += f", against {baseline_value:.2f} for {baseline}"
+    return f"{verdict}. It answered {score.accuracy:.0%} of them exactly."
 
 
 def _percent(*shares: float | None) -> list[Value]:
@@ -94,12 +95,14 @@ def _accuracy(evaluation: Evaluation) -> Section:
 
 def _agreement(evaluation: Evaluation) -> Iterator[Section]:
     figures = {name: score.figures for name, score in evaluation.strategies.items()}
-    figures |= {"a rater, with the others": evaluation.raters} if evaluation.raters else {}
-    if names := list(figures[evaluation.best]):
+    if evaluation.raters:
+        figures["a rater, with the others"] = evaluation.raters
+    names = list(figures[evaluation.best])
+    if names:
         table = Table(
             "",
             [Column("of"), *(Column(name, ".3f") for name in names)],
-            [[name, *own.values()] for name, own in figures.items()],
+            [[name, *metrics.values()] for name, metrics in figures.items()],
         )
         note = KINDS[evaluation.kind].metrics_note
         yield Section("agreement", "Agreement", f"Accuracy counts only exact answers. {note}", [table])
@@ -137,19 +140,18 @@ def _confidence(evaluation: Evaluation) -> Iterator[Section]:
     if not found:
         return
     columns = [Column("strategy"), Column("calibration error", ".3f"), Column("Brier score", ".3f")]
-    rows: list[list[Value]] = [
-        [name, one.error, one.brier, one.brier_of_a_constant] for name, one in found.items()
-    ]
-    coverage = {
-        name: [(100 * at.share, 100 * at.accuracy) for at in one.coverage] for name, one in found.items()
-    }
-    name = "auto" if "auto" in found else evaluation.best if evaluation.best in found else next(iter(found))
+    rows: list[list[Value]] = []
+    coverage = {}
+    for name, calibration in found.items():
+        rows.append([name, calibration.error, calibration.brier, calibration.brier_of_a_constant])
+        coverage[name] = [(100 * step.share, 100 * step.accuracy) for step in calibration.coverage]
+    name = next(name for name in ("auto", evaluation.best, *found) if name in found)
     bands = {
-        name: [(100 * said, 100 * right) for said, right, _ in found[name].bands],
+        name: [(100 * confidence, 100 * accuracy) for confidence, accuracy, _ in found[name].bands],
         "ideal": [(0.0, 0.0), (100.0, 100.0)],
     }
     steps: list[list[Value]] = [
-        [f"{at.share:.0%}", 100 * at.accuracy, at.min_confidence] for at in found[name].coverage
+        [f"{step.share:.0%}", 100 * step.accuracy, step.min_confidence] for step in found[name].coverage
     ]
     yield Section(
         "confidence",
@@ -178,7 +180,8 @@ def _confidence(evaluation: Evaluation) -> Iterator[Section]:
 
 
 def _suggestibility(evaluation: Evaluation) -> Iterator[Section]:
-    if found := evaluation.suggestibility:
+    found = evaluation.suggestibility
+    if found:
         columns = [Column("rows", ",d"), *(Column(name, ".1f") for name in ("truth", "lying", "S"))]
         yield Section(
             "suggestibility",
@@ -199,25 +202,27 @@ def _confusions(strategy: str, rows: Sequence[Outcome]) -> Section:
     totals: Counter[str] = Counter()
     for (truth, answer), times in pairs.items():
         totals[truth] += times
-        mistakes.update(dict.fromkeys((truth, answer), times * (truth != answer)))
+        wrong = 0 if truth == answer else times  # A label that is never mistaken is still listed.
+        mistakes.update(dict.fromkeys((truth, answer), wrong))
     shown = sorted(
-        (label for label, _ in mistakes.most_common(_MAX_LABELS)), key=lambda it: (it == _NO_ANSWER, it)
+        (label for label, _ in mistakes.most_common(_MAX_LABELS)),
+        key=lambda label: (label == _NO_ANSWER, label),
     )
     truths = [label for label in shown if totals[label]]
-    numbered = {label: f"{at}. {excerpt(label, 40)}" for at, label in enumerate(shown, 1)}
+    numbered = {label: f"{number}. {excerpt(label, 40)}" for number, label in enumerate(shown, 1)}
     is_narrow = sum(map(len, shown)) <= 80
     columns = [
-        Column(label if is_narrow or label == _NO_ANSWER else f"{at}.", "d")
-        for at, label in enumerate(shown, 1)
+        Column(label if is_narrow or label == _NO_ANSWER else f"{number}.", "d")
+        for number, label in enumerate(shown, 1)
     ]
     table = Table(
         "",
         [Column("true label"), *columns],
         [
-            [truth if is_narrow else numbered[truth], *(pairs[truth, one] or "·" for one in shown)]
+            [truth if is_narrow else numbered[truth], *(pairs[truth, answer] or "·" for answer in shown)]
             for truth in truths
         ],
-        [[0, *(pairs[truth, one] / totals[truth] for one in shown)] for truth in truths],
+        [[0, *(pairs[truth, answer] / totals[truth] for answer in shown)] for truth in truths],
     )
     cut = (
         f" Only the {_MAX_LABELS} labels with most mistakes are shown." if len(mistakes) > _MAX_LABELS else ""
@@ -232,9 +237,9 @@ def _confusions(strategy: str, rows: Sequence[Outcome]) -> Section:
 
 def _mistakes(strategy: str, rows: Sequence[Outcome], examples: Sequence[Example]) -> Section:
     wrong = [
-        pair
-        for pair in zip(rows, examples, strict=True)
-        if not pair[0].is_right and pair[0].status != "failed"
+        (row, example)
+        for row, example in zip(rows, examples, strict=True)
+        if not row.is_right and row.status != "failed"
     ]
     wrong.sort(key=lambda pair: -(pair[0].confidence or 0))
     lines: list[list[Value]] = [

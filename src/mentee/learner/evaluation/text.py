@@ -45,7 +45,8 @@ def as_text(
             f"Accuracy is {suggestibility.truth * 100:.1f} after a true "
             f"critique of the row itself, and {suggestibility.lying * 100:.1f} after a lying one."
         )
-    if confusions := scores[best].confusions:
+    confusions = scores[best].confusions
+    if confusions:
         lines += ["", f"Commonest confusions of {best}:"]
         lines += [
             f"{times:>4}  {excerpt(truth)} taken for {excerpt(label)}" for truth, label, times in confusions

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import Connection
 
 from mentee.errors import InputError, NotFound
 from mentee.example import field_text
@@ -50,7 +51,7 @@ async def inspect(
                 with suppress(InputError):
                     guess = choose_columns(table, Columns(), Columns(), needs_label)
             rows = [
-                [excerpt(field_text(row.cells.get(it)), 120) for it in table.columns]
+                [excerpt(field_text(row.cells.get(column)), 120) for column in table.columns]
                 for row in islice(table.rows(), 4)
             ]
             return {"columns": table.columns, "rows": rows, "input": guess.inputs, "label": guess.label}
@@ -87,10 +88,10 @@ async def learn_file(
             ).read()
 
     config = LearnConfig.of(instruction=instruction, kind=kind, mask=mask or ())
-    with notices.gathering() as said:
+    with notices.gathering() as gathered:
         examples = await asyncio.to_thread(read)
         report, job = await service.learn(task, examples, config)
-    return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
+    return Json({"lessons": report.to_dict()["lessons"], "notices": gathered, "job": job_json(job)}, 202)
 
 
 @router.post("/tasks/{task}/files/label", status_code=202, openapi_extra=_BODY)
@@ -113,9 +114,11 @@ async def label_file(
         with uploaded(engine.context, name, content) as source:
             to_label(source, known, order).read()
 
-    with notices.gathering() as said:
+    with notices.gathering() as gathered:
         await asyncio.to_thread(check)
-    return Json({"notices": said, "job": job_json(await service.start(task, "label", order, content))}, 202)
+    return Json(
+        {"notices": gathered, "job": job_json(await service.start(task, "label", order, content))}, 202
+    )
 
 
 @router.get("/tasks/{task}/jobs")
@@ -142,7 +145,11 @@ async def delete_job(id: str, service: MayWrite) -> Json:
     "/jobs/{id}/file", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
 )
 async def download(id: str, service: MayRead) -> Response:
-    job, content = await service.session.read(lambda c: (job := jobs.require(c, id), jobs.file_of(c, job.id)))
+    def read(connection: Connection) -> tuple[jobs.Job, bytes | None]:
+        job = jobs.require(connection, id)
+        return job, jobs.file_of(connection, job.id)
+
+    job, content = await service.session.read(read)
     if content is None or job.state not in ("done", "partial"):
         raise NotFound(f"That job has no labelled file: it is {job.state}.")
     name = quote(f"{PureWindowsPath(job.order['name']).stem}-labelled{suffix_of(job.order['name'])}", safe="")

@@ -54,7 +54,8 @@ async def overview(task: str, service: MayRead) -> Json:
     await service.recorder.flush()
     summary = await asyncio.to_thread(service.engine(task).memory.summary)
     days, (_, waiting) = await service.read(
-        task, lambda c, known: (inbox.history(c, known), inbox.waiting(c, known, 0))
+        task,
+        lambda connection, known: (inbox.history(connection, known), inbox.waiting(connection, known, 0)),
     )
     return Json(summary.to_dict() | {"days": days, "to_review": waiting})
 
@@ -88,7 +89,10 @@ async def list_lessons(
         found = await service.engine(task).search(storable(query), limit, label and storable(label))
     else:
         found = await service.read(
-            task, lambda c, known: lessons.newest(c, known, label and storable(label), limit, offset)
+            task,
+            lambda connection, known: lessons.newest(
+                connection, known, label and storable(label), limit, offset
+            ),
         )
     return Json({"lessons": [lesson.to_dict() for lesson in found]})
 

@@ -58,13 +58,7 @@ async def chat(body: Chat, service: MayPredict) -> Response:
         body.model, [example], PredictConfig.of(service.settings.strategy)
     )
     if prediction.label is None:
-        if prediction.status == "unusable":
-            return refusal(502, "The model's reply held no label.", {"x-should-retry": "false"})
-        is_capped = prediction.failure is not None and prediction.failure.is_cap
-        status = 429 if is_capped else 503 if prediction.can_retry else 400
-        return refusal(
-            status, f"There is no answer: {prediction.error}.", {"x-should-retry": str(status == 503).lower()}
-        )
+        return _no_answer(prediction)
     wants_json = (body.response_format or {}).get("type", "text") != "text"
     stated = {"label": prediction.label, "confidence": prediction.confidence}
     message = {
@@ -79,6 +73,17 @@ async def chat(body: Chat, service: MayPredict) -> Response:
     return Json(head | {"object": "chat.completion", "choices": [choice], "usage": _usage(prediction)})
 
 
+def _no_answer(prediction: Prediction) -> Json:
+    if prediction.status == "unusable":
+        return refusal(502, "The model's reply held no label.", {"x-should-retry": "false"})
+    message = f"There is no answer: {prediction.error}."
+    if prediction.failure and prediction.failure.is_cap:
+        return refusal(429, message, {"x-should-retry": "false"})
+    if prediction.can_retry:
+        return refusal(503, message, {"x-should-retry": "true"})
+    return refusal(400, message, {"x-should-retry": "false"})
+
+
 def _example(body: Chat, has_structure: bool) -> Example:
     content = next((message.content for message in reversed(body.messages) if message.role == "user"), None)
     if content is None:
@@ -86,7 +91,8 @@ def _example(body: Chat, has_structure: bool) -> Example:
     text = content if isinstance(content, str) else "\n".join(part.text for part in content)
     metadata = (body.metadata or {}) | ({"user": body.user} if body.user else {})
     with suppress(ValueError, RecursionError):
-        if has_structure and isinstance(fields := json.loads(text), dict):
+        fields = json.loads(text) if has_structure else None
+        if isinstance(fields, dict):
             options = fields.pop("options", None)
             return Example(fields.get("input", fields), options=options, metadata=metadata)
     return Example(text, metadata=metadata)
@@ -102,6 +108,8 @@ def _events(head: dict[str, Any], message: dict[str, str], usage: dict[str, int]
         {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
         for delta, reason in ((message, None), ({}, "stop"))
     ]
-    for chunk in [*chunks, *([{"choices": [], "usage": usage}] if usage else [])]:
+    if usage:
+        chunks.append({"choices": [], "usage": usage})
+    for chunk in chunks:
         yield f"data: {json.dumps(head | {'object': 'chat.completion.chunk'} | chunk)}\n\n"
     yield "data: [DONE]\n\n"

@@ -9,12 +9,12 @@ from mentee.learner.options import PredictConfig
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow
 from mentee.server.service import Service
-from mentee.server.settings import LONGEST_BATCH, Scope
+from mentee.server.settings import MAX_BATCH_INPUTS, Scope
 
 router = APIRouter(tags=["answer"])
 
 
-class How(Body):
+class PredictOptions(Body):
     strategy: str | None = pydantic.Field(None, description="By default, the server's.")
     k: int = pydantic.Field(5, ge=0, le=50)
     min_confidence: float | None = pydantic.Field(None, ge=0, le=1)
@@ -23,12 +23,12 @@ class How(Body):
     explain: bool = pydantic.Field(False, description="Adds the lessons, the guidance and the prompt.")
 
 
-class One(Question, How):
+class PredictRequest(Question, PredictOptions):
     pass
 
 
-class Many(How):
-    inputs: list[str | Question] = pydantic.Field(max_length=LONGEST_BATCH)
+class PredictManyRequest(PredictOptions):
+    inputs: list[str | Question] = pydantic.Field(max_length=MAX_BATCH_INPUTS)
 
 
 class Passage(Body):
@@ -36,7 +36,7 @@ class Passage(Body):
     text: str
 
 
-class Asking(Body):
+class AskRequest(Body):
     question: str
     passages: list[Passage] = pydantic.Field(
         [], max_length=1000, description="By default, the server's documents."
@@ -44,43 +44,45 @@ class Asking(Body):
 
 
 @router.post("/tasks/{task}/predict")
-async def predict(task: str, body: One, service: MayPredict, request: Request) -> Json:
+async def predict(task: str, body: PredictRequest, service: MayPredict, request: Request) -> Json:
     """Answers with the keys of `mentee predict --json`, and an `answer_id` for feedback."""
     return Json((await _answers(service, request, task, [body], body))[0])
 
 
 @router.post("/tasks/{task}/predict-many")
-async def predict_many(task: str, body: Many, service: MayPredict, request: Request) -> Json:
-    questions = [Question(input=one) if isinstance(one, str) else one for one in body.inputs]
+async def predict_many(task: str, body: PredictManyRequest, service: MayPredict, request: Request) -> Json:
+    questions = [Question(input=item) if isinstance(item, str) else item for item in body.inputs]
     return Json({"predictions": await _answers(service, request, task, questions, body)})
 
 
 @router.post("/agent/ask")
-async def ask(body: Asking, service: MayRead) -> Json:
-    episode = await service.ask(body.question, [(one.title, one.text) for one in body.passages])
+async def ask(body: AskRequest, service: MayRead) -> Json:
+    episode = await service.ask(body.question, [(passage.title, passage.text) for passage in body.passages])
     return Json({"answer": episode.answer} | episode.to_dict())
 
 
 async def _answers(
-    service: Service, request: Request, task: str, questions: list[Question], how: How
+    service: Service, request: Request, task: str, questions: list[Question], options: PredictOptions
 ) -> list[dict[str, Any]]:
-    if how.explain or how.reasons:  # Both quote lessons.
+    if options.explain or options.reasons:  # Both quote lessons.
         allow(request, Scope.READ)
     config = PredictConfig.of(
-        how.strategy or service.settings.strategy, how.k, how.min_confidence, how.target_accuracy, how.reasons
+        options.strategy or service.settings.strategy,
+        options.k,
+        options.min_confidence,
+        options.target_accuracy,
+        options.reasons,
     )
+    predictions = await service.predict(task, [question.example() for question in questions], config)
     answers = []
-    for number, (id, prediction) in enumerate(
-        await service.predict(task, [one.example() for one in questions], config), 1
-    ):
-        answer = prediction.to_dict(how.explain) | {
+    for number, (id, prediction) in enumerate(predictions, 1):
+        answer = prediction.to_dict(options.explain) | {
             "answer_id": id,
             "id": number if prediction.id is None else prediction.id,
         }
         if request.scope["access"] < Scope.READ:
             answer |= {"lessons": [], "notice": None}
-            answer["error"] = (
-                "the model's reply was of no use" if prediction.status == "unusable" else answer["error"]
-            )
+            if prediction.status == "unusable":
+                answer["error"] = "the model's reply was of no use"
         answers.append(answer)
     return answers

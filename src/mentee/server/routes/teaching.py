@@ -19,7 +19,7 @@ router = APIRouter(tags=["teach"])
 
 Limit = Annotated[int, Query(ge=1, le=500)]
 Author = Annotated[
-    str | None, pydantic.Field(max_length=200), pydantic.AfterValidator(lambda it: it and storable(it))
+    str | None, pydantic.Field(max_length=200), pydantic.AfterValidator(lambda name: name and storable(name))
 ]
 
 
@@ -50,30 +50,30 @@ class Learning(Body):
 @router.post("/tasks/{task}/learn", status_code=202)
 async def learn(task: str, body: Learning, service: MayWrite) -> Json:
     """Stores the labels, making the task if it is new. Critiques and guidance follow in a job."""
-    examples = [one.example(one.label, one.note) for one in body.examples]
+    examples = [row.example(row.label, row.note) for row in body.examples]
     config = LearnConfig.of(
         instruction=body.instruction, kind=body.kind, mask=body.mask, max_critiques=body.max_critiques
     )
-    with notices.gathering() as said:
+    with notices.gathering() as gathered:
         report, job = await service.learn(task, examples, config)
-    return Json({"lessons": report.to_dict()["lessons"], "notices": said, "job": job_json(job)}, 202)
+    return Json({"lessons": report.to_dict()["lessons"], "notices": gathered, "job": job_json(job)}, 202)
 
 
 @router.post("/tasks/{task}/correct")
 async def correct(task: str, body: Correction, service: MayWrite) -> Json:
     """The correction is on disk, and in use, before this answers."""
-    with notices.gathering() as said:
+    with notices.gathering() as gathered:
         lesson = await service.correct(task, body.example(body.label, body.note), body.author)
-    return Json(lesson.to_dict() | {"notices": said})
+    return Json(lesson.to_dict() | {"notices": gathered})
 
 
 @router.post("/feedback")
 async def feedback(body: Feedback, service: MayWrite) -> Json:
     """Accepts or corrects an answer that the server gave."""
     label = tuple(body.label) if isinstance(body.label, list) else body.label
-    with notices.gathering() as said:
+    with notices.gathering() as gathered:
         lesson = await service.feedback(body.answer_id, label, body.note, body.author)
-    return Json(lesson.to_dict() | {"notices": said})
+    return Json(lesson.to_dict() | {"notices": gathered})
 
 
 @router.post("/tasks/{task}/lessons/{id}/undo", name="undo")
@@ -96,4 +96,4 @@ async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
 @router.get("/tasks/{task}/suspects")
 async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
     found = await find_suspects(service.engine(task).predictor, limit)
-    return Json({"suspects": [one.to_dict() for one in found]})
+    return Json({"suspects": [suspect.to_dict() for suspect in found]})
