@@ -6,7 +6,7 @@ import math
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard
+from typing import Any, ClassVar, TypeGuard
 
 from mentee.errors import InputError
 from mentee.util.text import excerpt, storable
@@ -39,7 +39,7 @@ class Example:
     id: str | int | None = None
     note: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    _only_field: str | None = field(default=None, init=False, repr=False, compare=False)
+    _only_field: ClassVar[str | None] = None  # Not a dataclass field, so `asdict` gives only the arguments.
 
     def __post_init__(self) -> None:
         options = None if self.options is None else _checked_options(self.options)
@@ -47,16 +47,16 @@ class Example:
         if options and label is not None:
             label = option_named(label, options)
         user_id = _plain(self.id)
-        has_one_field = isinstance(self.input, Mapping) and len(self.input) == 1
         tidied = {
             "input": _checked_input(self.input),
-            "_only_field": str(next(iter(self.input))) if has_one_field else None,
             "label": label,
             "options": options,
             "id": user_id if user_id is None or isinstance(user_id, int) else storable(str(user_id)),
             "note": storable(str(self.note or "")).strip() or None,
             "metadata": _as_json(dict(self.metadata)) if self.metadata else {},
         }
+        if isinstance(self.input, Mapping) and len(self.input) == 1:
+            tidied["_only_field"] = str(next(iter(self.input)))
         vars(self).update(tidied)
 
     @property
