@@ -8,6 +8,8 @@ import pytest
 from helpers import TICKETS, numbered, write_csv
 from stand_in import error
 
+from mentee import Example
+
 
 @pytest.fixture
 def learned(mentee, server):
@@ -247,3 +249,16 @@ def test_a_run_that_answers_nothing_leaves_an_earlier_output_alone(learned, ment
     Path("out.csv").write_text("earlier")
     mentee("predict", "train.csv", "--output", "out.csv", "--strategy", "EP_CRIT", "--max-calls", 0, code=3)
     assert Path("out.csv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("kind", "metrics"),
+    [
+        ("labels", "accuracy, macro_f1"),
+        ("scale", "accuracy, macro_f1, kappa, spearman"),
+        ("tags", "accuracy, micro_f1, macro_f1"),
+    ],
+)
+def test_the_metrics_for_a_threshold_depend_on_the_kind(mentee, open_learner, kind, metrics):
+    open_learner().learn([Example("poor", "1"), Example("good", "5")], kind=kind, max_critiques=0)
+    assert mentee("eval", "--folds=2", "--metric=mae", code=2).last_line.endswith(f"from: {metrics}.")

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
-from helpers import TICKETS
+from helpers import TICKETS, write_csv
 from stand_in import completion, error
 
 from mentee import Example
+from mentee.models.errors import Failure
 from mentee.util.statistics import paired_gain, wilson_interval
 
 ROWS = [
@@ -65,3 +68,32 @@ def test_intervals_have_their_known_values():
     pairs = [(True, False)] * 150 + [(False, True)] * 86 + [(True, True)] * 1364
     gain, interval = paired_gain(pairs)
     assert (gain, *interval) == pytest.approx((0.04, 0.0212, 0.0587), abs=1e-4)
+
+
+def test_the_html_verdict_is_worded_by_the_metric_that_chose_the_best(mentee, server):
+    lessons = [Example("awful", 1), Example("poor", 2), Example("good", 4), Example("superb", 5)]
+    mentee("learn", write_csv("train.csv", lessons), "--kind=scale", "--model=openai:m", "--max-critiques=0")
+    # The lessons lead to near misses. Always answering 1 is exact as often, but agrees less.
+    rows = [Example("poor film", 1), Example("good film", 5), Example("superb film", 4)]
+    strategies = ["--strategy=zero_shot", "--strategy=EP_LABEL"]
+    result = mentee("eval", write_csv("test.csv", rows), *strategies, "--html=report.html", "--json")
+    scores = result.rows[0]["strategies"]
+    best = max(scores, key=lambda name: scores[name]["kappa"])
+    assert best != "zero_shot"
+    assert scores[best]["accuracy"] <= scores["zero_shot"]["accuracy"]
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert f"{best} has the highest kappa: {scores[best]['kappa']:.2f}" in page
+    assert "points above" not in page
+
+
+def test_a_prediction_says_why_it_failed_as_a_value(hosted, server):
+    refusal = error(400, "filtered", code="content_filter")
+    server.decide = lambda request: refusal if "Input: forbidden" in str(request.body) else None
+    answered, refused = hosted(product_defaults=True).predict_many(
+        ["refund", "forbidden"], strategy="EP_LABEL"
+    )
+    (capped,) = hosted(product_defaults=True, max_calls=0).predict_many(["parcel"], strategy="EP_LABEL")
+    assert (answered.failure, refused.failure) == (None, Failure.REJECTED)
+    assert refused.to_dict()["failure"] == "rejected"
+    assert (refused.failure.is_about_input, refused.failure.is_cap) == (True, False)
+    assert (capped.failure.is_about_input, capped.failure.is_cap) == (False, True)

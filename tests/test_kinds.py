@@ -124,7 +124,7 @@ def test_scores_work_with_every_strategy(open_learner, model):
 def test_the_median_of_several_raters_stands_and_all_are_kept(learner):
     Path("rated.csv").write_text("text,first,second,third\nfine,1,4,5\npoor,2,,2\n")
     rated = read_examples("rated.csv", label=["first", "second", "third"])
-    with pytest.raises(InputError, match="--kind scale"):
+    with pytest.raises(InputError, match=r"kind\W+scale"):
         learner.learn(rated)
     learner.learn(rated, kind="scale", max_critiques=0)
     fine, poor = learner.task.lessons()
@@ -179,7 +179,7 @@ def test_tags_work_with_every_strategy_and_through_the_memorys_care(open_learner
 @pytest.mark.parametrize("cell", ["a|b", "a; b", "a, b", '["a", "b"]', "['b', 'a']", "['a' 'b']"])
 def test_a_column_that_looks_like_tags_is_never_silently_single_labels(learner, cell):
     examples = [Example("one", cell), Example("two", "a")]
-    with pytest.raises(InputError, match="--kind tags"):
+    with pytest.raises(InputError, match=r"kind\W+tags"):
         learner.learn(examples)
     learner.learn(examples, kind="tags", max_critiques=0)
     assert [lesson.label for lesson in learner.task.lessons()] == [("a", "b"), ("a",)]
@@ -201,7 +201,7 @@ def test_every_answer_can_have_a_reason(open_learner):
 def test_doubtful_labels_are_refused_for_a_task_that_exists_too(learner):
     Path("guide.toml").write_text("instruction = 'Which genres?'")
     learner.learn(guide="guide.toml")
-    with pytest.raises(InputError, match="--kind tags"):
+    with pytest.raises(InputError, match=r"kind\W+tags"):
         learner.learn([Example("one", "a|b")])
     learner.learn([Example("one", "high"), Example("two", "low")], max_critiques=0)
     with pytest.raises(InputError, match="lowest to highest"):
@@ -228,11 +228,28 @@ def test_no_reply_crashes_a_parser_or_yields_a_label_that_is_not_allowed():
         NO_TAGS,
         "Search",
     ]
-    chance, allowed, found = random.Random(0), {"a": "a", "b c": "b c", "3": 3}, set()
+    rng, allowed, found = random.Random(0), {"a": "a", "b c": "b c", "3": 3}, set()
     for _ in range(20_000):
-        reply = "".join(chance.choices(pieces, k=chance.randrange(10)))
+        reply = "".join(rng.choices(pieces, k=rng.randrange(10)))
         assert read_step(reply, ["Search"]).action in (None, "Search")
         for parser in (Choices(allowed), TagChoices(allowed)):
             with suppress(Unusable):
                 found.update(tags_of(parser.read(reply)))
     assert found == set(allowed.values())
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        ["500", "750", "1,000"],
+        [500, 750, "1,000"],
+        ["500", "750", "1.000"],
+        ["500", "750", "1 000"],
+        ["1", "1,125", "1,5", "2"],
+    ],
+    ids=str,
+)
+def test_a_scale_is_ordered_by_value_however_its_numbers_are_written(open_learner, scores):
+    learner = open_learner(product_defaults=True)
+    learner.learn([Example(f"offer {i}", score) for i, score in enumerate(reversed(scores))], kind="scale")
+    assert [label.value for label in learner.task.info().labels] == scores

@@ -1,5 +1,6 @@
 import asyncio
 import http.client
+import json
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import openai
 import pytest
-from helpers import TICKETS, files_holding, wait_until, write_csv
+from helpers import TICKETS, embed_words, files_holding, wait_until, write_csv
 from mcp import Client, StdioServerParameters
 from stand_in import completion, error
 
@@ -260,3 +261,32 @@ def test_learning_again_finishes_what_failed_and_forgetting_reaches_work_under_w
     api("POST", f"{TASK}/lessons/{lesson['id']}/undo")
     again = api("POST", f"{TASK}/learn", {"examples": [{"input": "a wombat", "label": "bug"}]}, 202)
     assert again["lessons"]["forgotten"] == 1
+
+
+def test_field_names_are_matched_and_an_input_with_none_of_them_fails(serve, server, mentee):
+    Path("guide.toml").write_text('prompted = ["title", "body"]')
+    Path("news.csv").write_text("title,body,label\nShares,fall,business\nComet,seen,science\n")
+    mentee("learn", "news.csv", "--guide=guide.toml", "--task=tickets", "--max-critiques=0")
+    api = serve("--strategy", "EP_LABEL")
+    inputs = [{"Title": "Comet", " BODY": "returns"}, {"headline": "a", "story": "b"}, {"ssn": "078-05-1120"}]
+    many = api("POST", f"{TASK}/predict-many", {"inputs": [{"input": fields} for fields in inputs]})
+    outcomes = [(answer["label"], answer["failure"]) for answer in many["predictions"]]
+    assert outcomes == [("science", None), (None, "rejected"), (None, "rejected")]
+    answer = api("POST", f"{TASK}/predict", {"input": inputs[2]})
+    assert (answer["status"], answer["failure"]) == ("failed", "rejected")
+    messages = [{"role": "user", "content": json.dumps(inputs[2])}]
+    api("POST", "/v1/chat/completions", {"model": "tickets", "messages": messages}, 400)
+    api("POST", f"{TASK}/correct", {"input": inputs[2], "label": "science"}, 400)
+    assert "078-05-1120" not in str([request.body for request in server.received])
+
+
+def test_learning_with_another_embedder_is_refused_before_anything_is_stored(serve, open_learner):
+    learner = open_learner(
+        product_defaults=True, task="tickets", embedder=lambda texts: embed_words(texts)[:, ::-1]
+    )
+    learner.learn(TICKETS, max_critiques=0)
+    api = serve("--embedder", "openai:other")
+    by_json = api("POST", f"{TASK}/learn", {"examples": [{"input": "new", "label": "bug"}]}, 400)
+    by_file = api("POST", f"{TASK}/files/learn", b"text,label\nnew,bug\n", 400)
+    assert all("other vectors" in reply["error"]["message"] for reply in (by_json, by_file))
+    assert len(learner.task.lessons()) == len(TICKETS)
