@@ -118,11 +118,11 @@ def test_a_sheets_cells_are_the_text_that_is_shown():
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (lambda: sheets(May=ROWS, June=ROWS), "--sheet"),
+        (lambda: sheets(May=ROWS, June=ROWS), "sheet="),
         (lambda: sheets(Data=[*ROWS, ["late", "=B2"]]), "cell B5: the formula"),
         (lambda: sheets(Data=[]), "empty"),
-        (lambda: b"Refund please\nApp crashes", "--no-header"),
-        (lambda: "我的包裹没有到\n请退款".encode(), "--no-header"),
+        (lambda: b"Refund please\nApp crashes", "header=False"),
+        (lambda: "我的包裹没有到\n请退款".encode(), "header=False"),
         (lambda: sheets(Data=ROWS)[:900], "not a whole Excel"),
         (lambda: frame().to_parquet()[:-9], "not a whole Parquet"),
     ],
@@ -136,7 +136,7 @@ def test_a_doubtful_file_is_refused_with_the_cause(content, complaint):
 def test_a_sheet_can_be_chosen_and_a_huge_workbook_is_refused(monkeypatch):
     Path("two.xlsx").write_bytes(sheets(May=ROWS[:2], June=ROWS))
     assert read_examples("two.xlsx", sheet="june") == read_examples("two.xlsx", sheet="2") == CLEAN
-    monkeypatch.setattr(workbook, "LARGEST_UNPACKED", 1000)
+    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to over"):
         read_examples("two.xlsx", sheet="May")
 

@@ -9,6 +9,7 @@ from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.files.table import Table
 from mentee.util.text import excerpt, name_key
+from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ LIKELY_NAMES = frozenset(
 
 @dataclass(frozen=True)
 class Columns:
-    """Names, or before they are resolved, positions from 1 as well."""
+    """The column that has each role, by name. Until they are resolved, positions from 1 are allowed too."""
 
     inputs: Sequence[str] = ()
     label: str | None = None
@@ -88,40 +89,47 @@ class NoLabelColumn(InputError):
 
 def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_label: bool) -> Columns:
     chosen = Columns(
-        inputs=[_resolve(table, name, "--input") for name in asked.inputs],
-        label=asked.label and _resolve(table, asked.label, "--label"),
-        options=[_resolve(table, name, "--options") for name in asked.options],
-        note=asked.note and _resolve(table, asked.note, "--note"),
-        other_raters=[_resolve(table, name, "--label") for name in asked.other_raters],
+        inputs=[_resolve(table, name, "input") for name in asked.inputs],
+        label=asked.label and _resolve(table, asked.label, "label"),
+        options=[_resolve(table, name, "options") for name in asked.options],
+        note=asked.note and _resolve(table, asked.note, "note"),
+        other_raters=[_resolve(table, name, "label") for name in asked.other_raters],
     )
     if len(set(chosen.used)) < len(chosen.used):
-        raise InputError(f"One column cannot have two roles ({chosen}). Check the flags.")
+        raise InputError(
+            f"One column cannot have two roles ({chosen}). Check the {worded('arguments', 'flags')}."
+        )
     chosen = _with_remembered(table, chosen, remembered)
     chosen = replace(chosen, id=_by_name(table, chosen, _ID_NAMES))
     chosen = replace(chosen, label=chosen.label or _by_name(table, chosen, _LABEL_NAMES))
-    if not chosen.options and (options := _by_name(table, chosen, _OPTION_NAMES)):
+    options = _by_name(table, chosen, _OPTION_NAMES)
+    if options and not chosen.options:
         chosen = replace(chosen, options=[options])
-    if not chosen.inputs and (found := _by_name(table, chosen, _INPUT_NAMES)):
-        chosen = replace(chosen, inputs=[found])
+    text = _by_name(table, chosen, _INPUT_NAMES)
+    if text and not chosen.inputs:
+        chosen = replace(chosen, inputs=[text])
     if chosen.label and needs_label:
         chosen = replace(chosen, note=chosen.note or _by_name(table, chosen, _NOTE_NAMES))
     chosen = _by_elimination(table, chosen, needs_label)
     if not chosen.inputs:
-        raise InputError(_unsure(table, "the input", "--input"))
+        raise InputError(_unsure(table, "input"))
     if needs_label and not chosen.label:
-        raise NoLabelColumn(_unsure(table, "the label", "--label"))
+        raise NoLabelColumn(_unsure(table, "label"))
     _check_header(
         table, chosen, was_named=any(name in table.columns for name in (*asked.inputs, *remembered.inputs))
     )
     return chosen
 
 
-def _resolve(table: Table, wanted: str, flag: str) -> str:
-    if found := _find(table, wanted):
+def _resolve(table: Table, wanted: str, role: str) -> str:
+    found = _find(table, wanted)
+    if found:
         return found
     if wanted.isascii() and wanted.isdigit() and 1 <= int(wanted[:9]) <= len(table.columns):
         return table.columns[int(wanted) - 1]
-    raise InputError(f"{table.name} has no column '{wanted}' for {flag}. Its columns are: {_listed(table)}.")
+    raise InputError(
+        f"{table.name} has no column '{wanted}' for {argument(role)}. Its columns are: {_listed(table)}."
+    )
 
 
 def _find(table: Table, wanted: str) -> str | None:
@@ -132,17 +140,22 @@ def _find(table: Table, wanted: str) -> str | None:
 
 def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Columns:
     def present(names: Sequence[str]) -> list[str]:
-        found = [column for name in names if (column := _find(table, name)) and column not in chosen.used]
+        matches = (_find(table, name) for name in names)
+        found = [column for column in matches if column and column not in chosen.used]
         return found if len(found) == len(names) else []
 
     inputs = chosen.inputs or present(remembered.inputs)
     if not inputs and len(remembered.inputs) > 1:
+        naming = worded(
+            "list a column for each field in read_examples(input=[...])", "give --input once for each field"
+        )
         raise InputError(
             f"The task's input has the fields {', '.join(remembered.inputs)}, but "
-            f"{table.name} has the "
-            f"columns {_listed(table)}. Rename them, or give --input once for each field, in that order."
+            f"{table.name} has the columns {_listed(table)}. Rename them, or {naming}, in that order."
         )
-    label = chosen.label or next(iter(present([remembered.label] if remembered.label else [])), None)
+    label = chosen.label
+    if remembered.label and not label:
+        label = next(iter(present([remembered.label])), None)
     return replace(chosen, inputs=inputs, label=label, options=chosen.options or present(remembered.options))
 
 
@@ -150,15 +163,17 @@ def _by_name(table: Table, chosen: Columns, tiers: Sequence[Sequence[str]]) -> s
     for names in tiers:
         keys = {name_key(name) for name in names}
         found = [
-            column for column in _free(table, chosen) if name_key(column) in keys or _is_twin(column, keys)
+            column
+            for column in _free(table, chosen)
+            if name_key(column) in keys or _is_duplicate(column, keys)
         ]
         if found:
             return found[0] if len(found) == 1 else None
     return None
 
 
-def _is_twin(column: str, keys: set[str]) -> bool:
-    """The second of two columns with one name, such as `label (3)`."""
+def _is_duplicate(column: str, keys: set[str]) -> bool:
+    """Whether it is the second of two columns with one name, such as `label (3)`."""
     name, bracket, position = column.rpartition(" (")
     return bool(bracket) and position.rstrip(")").isdigit() and name_key(name) in keys
 
@@ -198,13 +213,16 @@ def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
         return
     if any(map(_reads_like_text, chosen.inputs)) or (len(table.columns) == 1 and " " in chosen.inputs[0]):
         raise InputError(
-            f"{table.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not "
-            "a column's "
-            "name. Add --no-header if it is one, or else name the column with --input."
+            f"{table.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not a column's "
+            f"name. Add {_no_header()} if it is one, or else name the column with {argument('input')}."
         )
     log.warning(
-        "Taking the first row of %s as column names. If it is an example, add --no-header.", table.name
+        "Taking the first row of %s as column names. If it is an example, add %s.", table.name, _no_header()
     )
+
+
+def _no_header() -> str:
+    return worded("header=False", "--no-header")
 
 
 def _reads_like_text(name: str) -> bool:
@@ -212,16 +230,17 @@ def _reads_like_text(name: str) -> bool:
     return len(name.split()) > 2 or unspaced > 5 or name.endswith((".", "?", "!", "。", "？"))
 
 
-def _unsure(table: Table, role: str, flag: str) -> str:
-    return (
-        f"Cannot tell which column of {table.name} holds {role}. Its columns are: {_listed(table)}. "
-        f"Choose with {flag} NAME (or its position)."
-        + " If the first row is an example, add --no-header."
-        * table.has_header
+def _unsure(table: Table, role: str) -> str:
+    choice = worded(f"read_examples({role}=NAME)", f"--{role} NAME")
+    message = (
+        f"Cannot tell which column of {table.name} holds the {role}. Its columns are: {_listed(table)}. "
+        f"Choose with {choice} (or its position)."
     )
+    if table.has_header:
+        message += f" If the first row is an example, add {_no_header()}."
+    return message
 
 
 def _listed(table: Table) -> str:
-    return excerpt(
-        ", ".join(f"{at} '{excerpt(name, 30)}'" for at, name in enumerate(table.columns[:50], 1)), 600
-    )
+    numbered = (f"{position} '{excerpt(name, 30)}'" for position, name in enumerate(table.columns[:50], 1))
+    return excerpt(", ".join(numbered), 600)
