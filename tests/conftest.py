@@ -150,6 +150,23 @@ def hosted(server, open_learner):
 
 
 @pytest.fixture
+def hosted_on_defaults(server, open_learner):
+    """Like `hosted`, but the task was learned in full, with trials, and `auto` answers.
+
+    The classifier gets none of these few lessons right, so `auto` asks the model about every row.
+    """
+    teacher = open_learner(model="openai:stand-in", product_defaults=True)
+    assert not teacher.learn(TICKETS).problems
+    teacher.close()
+    server.received.clear()
+
+    def open_one(**options):
+        return open_learner(**{"model": "openai:stand-in", "product_defaults": True} | options)
+
+    return open_one
+
+
+@pytest.fixture
 def mentee():
     return Cli()
 

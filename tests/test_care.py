@@ -1,7 +1,9 @@
+import asyncio
 import json
 import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ from sqlalchemy import text
 
 from mentee import Example, InputError, Memory, StoreError
 from mentee.memory.db import migrations
+from mentee.memory.db.locations import database_at
+from mentee.memory.db.writer import Writer
 
 pytestmark = pytest.mark.both_databases
 
@@ -58,10 +62,10 @@ def test_importing_an_old_export_undoes_no_newer_label(taught):
 @pytest.mark.parametrize(
     ("record", "complaint"),
     [
-        ({"text": "a", "label": "b"}, "use 'mentee learn'"),
+        ({"text": "a", "label": "b"}, r"use Learner\.learn"),
         ({"kind": "lesson", "input": "a"}, "Record 2.*label"),
-        ({"kind": "task", "format": 2}, "newer mentee"),
-        ({"kind": "lesson", "input": "q", "options": ["a", "b"], "label": "a"}, "another --task"),
+        ({"kind": "task", "format": 3}, "newer mentee"),
+        ({"kind": "lesson", "input": "q", "options": ["a", "b"], "label": "a"}, "another task="),
     ],
 )
 def test_a_faulty_import_adds_nothing(taught, record, complaint):
@@ -122,26 +126,27 @@ def test_a_damaged_file_is_named_and_left_as_it_is(taught, mentee, damage):
 
 @pytest.mark.file_only
 def test_a_file_from_a_newer_release_is_refused(taught):
-    run_sql("UPDATE facts SET value = '2' WHERE name = 'format'")
-    with pytest.raises(InputError, match=r"newer mentee \(format 2"):
+    run_sql("UPDATE facts SET value = '3' WHERE name = 'format'")
+    with pytest.raises(InputError, match=r"newer mentee \(format 3"):
         Memory()
 
 
 @pytest.mark.file_only
 def test_migrations_run_once_and_all_or_nothing(taught, monkeypatch):
     steps = [
+        *migrations.STEPS,
         lambda connection: connection.execute(text("ALTER TABLE tasks ADD COLUMN later TEXT")),
         lambda connection: 1 / 0,
     ]
     monkeypatch.setattr(migrations, "STEPS", steps)
     with pytest.raises(ZeroDivisionError):
         Memory()
-    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("1",)]
+    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("2",)]
     steps.pop()
     for _ in range(2):
         with Memory() as memory:
             assert memory.task().summary().lessons == 6
-    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("2",)]
+    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("3",)]
 
 
 @pytest.mark.file_only
@@ -250,4 +255,36 @@ def test_an_import_follows_renames_and_points_out_what_the_other_side_forgot(tau
     other.task.forget("t3")
     taught.memory.import_records(other.memory.export())
     assert taught.task.summary().lessons_by_label == {"billing": 3, "shipping": 2, "bug": 2}
-    assert f"forget --task default {TICKETS[2].lesson_id}" in caplog.text
+    assert f"memory.task('default').forget('{TICKETS[2].lesson_id}')" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("failing", "error"),
+    [
+        (lambda connection: 1 / 0, ZeroDivisionError),
+        (lambda connection: connection.execute(text("SELECT * FROM no_such_table")), StoreError),
+    ],
+    ids=["in Python", "in SQL"],
+)
+def test_one_failing_write_does_not_fail_the_others_of_its_batch(place, failing, error):
+    def add_fact(name, connection):
+        # The name is the primary key, so a write that was stored twice would fail.
+        connection.execute(text("INSERT INTO facts VALUES (:name, 'written')"), {"name": name})
+        return name
+
+    def fail_after_writing(connection):
+        add_fact("failed", connection)
+        failing(connection)
+
+    async def write_together(writer):
+        changes = [partial(add_fact, "before"), fail_after_writing, partial(add_fact, "after")]
+        return await asyncio.gather(*map(writer.write, changes), return_exceptions=True)
+
+    with closing(database_at(place())) as database:
+        with database.write(create=True):
+            pass
+        before, failure, after = asyncio.run(write_together(Writer(database)))
+        with database.read() as connection:
+            written = set(connection.scalars(text("SELECT name FROM facts WHERE value = 'written'")))
+    assert (before, type(failure), after) == ("before", error, "after")
+    assert written == {"before", "after"}

@@ -1,15 +1,32 @@
+"""Faults of the model and its provider, on the product's defaults: critiques, trials and `auto`."""
+
+import json
 import random
+import re
 import socket
 import time
+import zlib
 from email.utils import formatdate
+from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, numbered
+from helpers import TICKETS, kind_of, numbered, obedient_reply
 from stand_in import completion, error
 
-from mentee import ModelError
+from mentee import Example, ModelError
 from mentee.models.calls import caller
+from mentee.models.errors import Failure
+
+
+@pytest.fixture
+def open_learner(open_learner):
+    return partial(open_learner, product_defaults=True)
+
+
+@pytest.fixture
+def hosted(hosted_on_defaults):
+    return hosted_on_defaults
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +56,8 @@ def short_backoff(monkeypatch):
 )
 def test_a_passing_fault_is_waited_out(hosted, server, fault):
     server.will(fault, fault)
-    assert hosted().predict("parcel").label == "shipping"
+    answer = hosted().predict("parcel")
+    assert (answer.label, answer.notice) == ("shipping", None)  # With a notice, the reply was not used.
     assert len(server.received) == 3
 
 
@@ -153,16 +171,17 @@ def test_an_endpoint_that_does_not_listen_is_named(hosted, monkeypatch):
 
 def test_a_fifth_of_replies_faulty_gives_the_results_of_a_clean_run(hosted, open_learner, server):
     def results(learner):
-        learner.learn(TICKETS)
-        return [
-            (answer.label, answer.prompt)
-            for answer in learner.predict_many(numbered(150), strategy="EP+SEM_CRIT")
+        assert not learner.learn(TICKETS).problems
+        answers = [
+            *learner.predict_many(numbered(150), strategy="EP+SEM_CRIT"),
+            *learner.predict_many(numbered(30)),
         ]
+        return [(answer.label, answer.prompt) for answer in answers], learner.task.summary().auto
 
     clean = results(hosted())
-    chance = random.Random(1)
+    rng = random.Random(1)
     server.decide = lambda request: (
-        chance.choice([error(429), error(500), "reset", "broken"]) if chance.random() < 0.2 else None
+        rng.choice([error(429), error(500), "reset", "broken"]) if rng.random() < 0.2 else None
     )
     assert results(open_learner("second.mentee", model="openai:stand-in")) == clean
 
@@ -225,3 +244,82 @@ def test_a_row_that_waits_does_not_hold_up_the_calls_behind_it(hosted, server):
     answered = set()
     server.decide = decide
     assert all(answer.label for answer in hosted().predict_many(["slow", *numbered(600)]))
+
+
+def riddles(count, start=0):
+    """Nothing in their wording gives their labels away, so only the model can be right."""
+    return [
+        Example(f"riddle {zlib.crc32(str(i).encode()):x}", f"label{i % 3}")
+        for i in range(start, start + count)
+    ]
+
+
+SOLUTIONS = {example.input: example.label for example in riddles(60)}
+TRIALS_OF_30_LESSONS = 90
+
+
+def always_right(messages):
+    if kind_of(messages) != "answer":
+        return obedient_reply(messages)
+    return json.dumps({"answer": SOLUTIONS[re.findall(r"riddle \w+", messages[-1]["content"])[-1]]})
+
+
+def stored_trials(learner):
+    return [record for record in learner.memory.export() if record["kind"] == "trial"]
+
+
+def assert_auto_is_right(learner):
+    unseen = riddles(30, start=30)
+    assert [answer.label for answer in learner.predict_many(unseen)] == [row.label for row in unseen]
+
+
+def test_calls_that_fail_during_the_trials_are_reported_and_made_by_the_next_learn(open_learner):
+    calls, fails_after = [], 61 + 20  # The first answers, the critiques, the guidance and 20 trials.
+
+    async def model(messages):
+        calls.append(messages)
+        if len(calls) > fails_after:
+            raise ConnectionError("the network is down")
+        return always_right(messages)
+
+    learner = open_learner(model=model)
+    report = learner.learn(riddles(30))
+    assert (report.critiques, report.can_retry) == (30, True)
+    assert list(report.failures) == [Failure.UNAVAILABLE]
+    assert "the network is down" in report.failures[Failure.UNAVAILABLE]
+    assert report.problems.total() == TRIALS_OF_30_LESSONS - 20
+    assert [bool(trial["shares"]) for trial in stored_trials(learner)] == [True] * 20
+    calls, fails_after = [], float("inf")
+    assert not learner.learn(riddles(30)).problems
+    assert len(calls) == TRIALS_OF_30_LESSONS - 20
+    assert_auto_is_right(learner)
+
+
+def test_trials_that_a_cap_prevents_are_reported_and_made_by_the_next_learn(open_learner, server):
+    Path("mentee.toml").write_text('[models.priced]\nmodel = "openai:m"\nprice = { input = 1, output = 1 }')
+    server.decide = lambda request: completion(always_right(request.messages))
+    capped = open_learner(model="priced", max_cost=0)
+    report = capped.learn(riddles(30))
+    assert list(report.failures) == [Failure.CAP_TOO_SMALL]
+    assert report.problems.total() == 30 + TRIALS_OF_30_LESSONS
+    assert (server.received, stored_trials(capped)) == ([], [])
+    learner = open_learner(model="priced")
+    assert not learner.learn(riddles(30)).problems
+    assert len(server.received) == 61 + TRIALS_OF_30_LESSONS
+    assert len(stored_trials(learner)) == TRIALS_OF_30_LESSONS
+    assert_auto_is_right(learner)
+
+
+def test_a_provider_that_goes_down_during_the_trials_leaves_none_half_made(open_learner, server):
+    def decide(request):
+        return error(402) if len(server.received) > 61 + 20 else completion(always_right(request.messages))
+
+    server.decide = decide
+    learner = open_learner(model="openai:m")
+    with pytest.raises(ModelError, match="out of credit"):
+        learner.learn(riddles(30))
+    assert all(trial["shares"] for trial in stored_trials(learner))
+    server.decide, server.received = lambda request: completion(always_right(request.messages)), []
+    assert not learner.learn(riddles(30)).problems
+    assert len(server.received) == TRIALS_OF_30_LESSONS - 20
+    assert_auto_is_right(learner)

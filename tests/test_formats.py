@@ -4,15 +4,21 @@ The texts in them are model-written.
 """
 
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from helpers import TICKETS
+from sqlalchemy import select, update
 
 from mentee import Memory
+from mentee.memory.db import migrations, schema
+from mentee.memory.db.locations import database_at
 
 FORMATS = sorted(Path(__file__).with_name("formats").glob("*.sqlite"))
 
@@ -68,3 +74,98 @@ def test_the_newest_has_a_row_in_every_table():
     shutil.copyfile(FORMATS[-1], "old.mentee")
     tables = rows("old.mentee", "SELECT name FROM sqlite_master WHERE type = 'table'")
     assert [name for (name,) in tables if not rows("old.mentee", f"SELECT 1 FROM {name}")] == []
+
+
+FAILED_CALL = {"shares": [], "sources": []}
+UNUSABLE_REPLY = {"shares": []}
+# Each case changes the first trial of some strategies, and names those that must then be dropped.
+DAMAGED_TRIALS = pytest.mark.parametrize(
+    ("changes", "dropped"),
+    [
+        (
+            {"zero_shot": FAILED_CALL, "EP_LABEL": UNUSABLE_REPLY, "EP_CRIT": FAILED_CALL},
+            ["zero_shot", "EP_CRIT"],
+        ),
+        ({"zero_shot": UNUSABLE_REPLY, "EP_LABEL": UNUSABLE_REPLY}, []),
+    ],
+    ids=["failed calls", "unusable replies"],
+)
+
+
+@pytest.fixture
+def format_1():
+    shutil.copyfile(FORMATS[0], "old.mentee")
+    return list(map(json.loads, FORMATS[0].with_suffix(".jsonl").read_text("utf-8").splitlines()))
+
+
+def damage_trials(records, changes, dropped):
+    """Change the records, and return those that must be left."""
+    first = {}
+    for record in records:
+        if record["kind"] == "trial":
+            first.setdefault(record["strategy"], record)
+    for strategy, change in changes.items():
+        first[strategy].update(change)
+    return [record for record in records if record not in [first[strategy] for strategy in dropped]]
+
+
+@pytest.mark.both_databases
+@DAMAGED_TRIALS
+def test_opening_format_1_drops_the_trials_of_failed_calls_only(format_1, place, changes, dropped):
+    with Memory("old.mentee") as old:
+        old.backup(place())
+    trials = schema.trials
+    with closing(database_at(place())) as database, database.write() as connection:
+        for strategy, change in changes.items():
+            keys = select(trials.c.key).where(trials.c.strategy == strategy).order_by(trials.c.key)
+            connection.execute(update(trials).where(trials.c.key == connection.scalar(keys)).values(change))
+        schema.states.drop(connection)
+        schema.unlabelled.drop(connection)
+        migrations.set_fact(connection, "format", "1")
+    with Memory(place()) as memory:
+        assert holds(memory, damage_trials(format_1, changes, dropped))
+        assert memory.check() == []
+        assert bool(memory.task("tickets").summary().auto) == (not dropped)  # The fit drew on those trials.
+
+
+@pytest.mark.both_databases
+@DAMAGED_TRIALS
+def test_importing_format_1_drops_the_trials_of_failed_calls_only(format_1, place, changes, dropped):
+    left = damage_trials(format_1, changes, dropped)
+    with Memory(place()) as memory:
+        memory.import_records(format_1)
+        assert holds(memory, left, but=["revision"])
+
+
+READ_ONLY_USE = """
+from helpers import embed_words, obedient_reply
+from mentee import Learner
+
+with Learner("locked/old.mentee", task="tickets", model=obedient_reply, embedder=embed_words) as learner:
+    assert learner.memory.check() == []
+    assert learner.task.summary().lessons == 8
+    assert list(learner.memory.export())
+    print(learner.predict("My parcel never arrived").label)
+    learner.memory.backup("copy.mentee")
+"""
+
+
+def test_a_read_only_format_1_predicts_and_backs_up_without_an_upgrade(format_1, unprivileged):
+    folder = Path("locked")
+    folder.mkdir()
+    path = Path("old.mentee").rename(folder / "old.mentee")
+    path.chmod(0o444)
+    folder.chmod(0o555)
+    search_path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    done = subprocess.run(
+        [*unprivileged, sys.executable, "-c", READ_ONLY_USE],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONPATH": search_path},
+    )
+    folder.chmod(0o755)
+    assert (done.returncode, done.stdout) == (0, "shipping\n"), done.stderr
+    assert list(folder.iterdir()) == [path]
+    assert path.read_bytes() == FORMATS[0].read_bytes()
+    with Memory("copy.mentee") as copy:
+        assert holds(copy, format_1)

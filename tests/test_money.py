@@ -1,9 +1,12 @@
+"""Caps, estimates and resuming, on the product's defaults: critiques, trials and `auto`."""
+
 import _thread
 import asyncio
 import signal
 import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,18 @@ from helpers import TICKETS, numbered, obedient_reply, text_of, wait_until, writ
 from stand_in import completion
 
 from mentee import InputError, Memory
+
+CALLS_PER_TRIAL = 3
+
+
+@pytest.fixture
+def open_learner(open_learner):
+    return partial(open_learner, product_defaults=True)
+
+
+@pytest.fixture
+def hosted(hosted_on_defaults):
+    return hosted_on_defaults
 
 
 @pytest.fixture
@@ -36,7 +51,7 @@ def test_a_cap_on_calls_is_said_beforehand_kept_and_spent_on_whole_lessons(open_
     assert "covers new calls for about 10 of 100 examples" in caplog.text
     assert (len(server.received), report.critiques, report.can_retry) == (20, 10, True)
     assert open_learner(model="openai:m").learn(numbered(100), distil=False).critiques == 90
-    assert len(server.received) == 200
+    assert len(server.received) == 200 + 60 * CALLS_PER_TRIAL
 
 
 def test_a_cap_on_cost_holds_with_many_calls_in_flight_and_is_mostly_used(hosted, priced):
@@ -64,7 +79,7 @@ def test_a_call_that_timed_out_is_charged_in_full(hosted, server, priced):
 
 def test_a_cost_cap_needs_a_price(hosted, server):
     with pytest.raises(InputError, match=r"none is known for openai:stand-in(.|\n)*price ="):
-        hosted(max_cost=1)
+        hosted(max_cost=1).predict("parcel")
     assert server.received == []
 
 
@@ -83,13 +98,34 @@ def test_estimates_make_no_call_and_are_close(open_learner, server, priced):
     estimate = learner.estimate_learning(numbered(30))
     assert (server.received, Path("memory.mentee").exists()) == ([], False)
     learner.learn(numbered(30))
-    assert estimate.calls == len(priced) == 61
+    assert estimate.calls == len(priced) == 61 + 30 * CALLS_PER_TRIAL
     assert estimate.cost == pytest.approx(sum(priced), rel=0.5)
     assert learner.estimate_learning(numbered(30)).calls == 0
     priced.clear()
     estimate = learner.estimate_answering(numbered(20, start=50), strategies=["EP_CRIT"])
-    list(learner.predict_many(numbered(20, start=50)))
+    list(learner.predict_many(numbered(20, start=50), strategy="EP_CRIT"))
     assert (estimate.calls, estimate.cost) == (20, pytest.approx(sum(priced), rel=0.3))
+
+
+def test_the_estimate_for_auto_is_close(hosted, priced):
+    learner = hosted(model="priced")
+    estimate = learner.estimate_answering(numbered(20))
+    list(learner.predict_many(numbered(20)))
+    assert (estimate.calls, estimate.cost) == (len(priced), pytest.approx(sum(priced), rel=0.3))
+
+
+def test_estimates_need_no_key(open_learner, server):
+    Path("mentee.toml").write_text(
+        f'[models.keyed]\nmodel = "openai:m"\nurl = "{server.url}"\nkey_variable = "UNSET_API_KEY"\n'
+        "price = { input = 1, output = 1 }"
+    )
+    learner = open_learner(model="keyed")
+    assert learner.estimate_learning(TICKETS).cost > 0
+    open_learner().learn(TICKETS)
+    assert learner.estimate_answering(numbered(5)).cost > 0
+    with pytest.raises(InputError, match="needs a key"):
+        learner.predict("parcel")
+    assert server.received == []
 
 
 def journalled_replies():
@@ -105,7 +141,7 @@ def test_after_a_kill_only_calls_in_flight_are_paid_again(mentee, server, comman
         mentee("learn", write_csv("train.csv", TICKETS), "--max-critiques", 0)
     extra = {
         "learn": ["--no-distil", "--trials", 0],
-        "predict": ["--output", "out.csv", "--strategy", "EP_LABEL"],
+        "predict": ["--output", "out.csv"],
         "eval": ["--strategy", "EP_LABEL"],
     }[command]
     arguments = (command, "rows.csv", "--model", "openai:m", "--concurrency", 4, *extra)
@@ -123,6 +159,18 @@ def test_after_a_kill_only_calls_in_flight_are_paid_again(mentee, server, comman
             assert (memory.task().summary().lessons, memory.task().summary().critiques) == (100, 100)
     else:
         assert journalled_replies() == (100 if command == "eval" else 0)
+
+
+def test_after_a_kill_during_the_trials_only_calls_in_flight_are_paid_again(mentee, server):
+    arguments = ("learn", write_csv("rows.csv", numbered(20)), "--model", "openai:m", "--concurrency", 4)
+    calls, stall_at = 41 + 20 * CALLS_PER_TRIAL, 70
+    server.decide = lambda request: "hang" if len(server.received) > stall_at else None
+    with mentee.start(*arguments) as process:
+        wait_until(lambda: len(server.received) == stall_at + 4)
+        process.kill()
+    server.decide = lambda request: None
+    assert f"Spent: {calls - stall_at} calls" in mentee(*arguments).err
+    assert len(server.received) == calls + 4
 
 
 def test_ctrl_c_stops_cleanly_and_says_how_to_continue(mentee, server):
@@ -166,11 +214,8 @@ def test_cut_off_replies_are_not_kept_for_the_next_eval(hosted, server):
 def test_answers_are_not_paid_again_if_the_output_could_not_be_written(mentee, server):
     mentee("learn", write_csv("t.csv", TICKETS), "--max-critiques", 0, "--model", "openai:m")
     server.decide = lambda request: Path("out.csv").mkdir(exist_ok=True)
-    assert (
-        "Cannot write"
-        in mentee("predict", "t.csv", "--strategy", "EP_LABEL", "--output", "out.csv", code=1).err
-    )
-    mentee("predict", "t.csv", "--strategy", "EP_LABEL", "--output", "other.csv")
+    assert "Cannot write" in mentee("predict", "t.csv", "--output", "out.csv", code=1).err
+    mentee("predict", "t.csv", "--output", "other.csv")
     assert len(server.received) == 6
 
 

@@ -16,8 +16,8 @@ KEY = "sk-secret-0123456789"
 
 def test_a_missing_key_names_the_variable_and_the_keyless_way(open_learner, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "")
-    with pytest.raises(InputError, match=r"OPENAI_API_KEY.*--model local"):
-        open_learner(model="gpt-6-luna").estimate_learning(TICKETS)
+    with pytest.raises(InputError, match=r"OPENAI_API_KEY.*model=.local"):
+        open_learner(model="gpt-6-luna").learn(TICKETS, max_critiques=0)
 
 
 def test_an_empty_base_url_means_the_default(open_learner, monkeypatch, caplog):
