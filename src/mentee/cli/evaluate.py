@@ -48,7 +48,9 @@ class EvalFlags:
     strategies: Annotated[
         list[str] | None,
         typer.Option(
-            "--strategy", metavar="S", help="A strategy to compare. Repeatable. Default: all seven."
+            "--strategy",
+            metavar="S",
+            help="A strategy to compare. Repeatable. Default: all that the task has.",
         ),
     ] = None
     k: flag.K = 5
@@ -75,7 +77,9 @@ class EvalFlags:
         from mentee.learner.options import EvalConfig, PredictConfig
 
         strategies = PredictConfig.each_of(self.strategies, self.k)
-        return EvalConfig(strategies, self.holdout, self.folds, seed, suggestibility, fresh)
+        return EvalConfig(
+            strategies, self.holdout, self.folds, seed, suggestibility, fresh, adds_probe=not self.strategies
+        )
 
 
 @dataclass(frozen=True)
@@ -183,7 +187,7 @@ def _check_metric(metric: str, kind_name: str) -> None:
 
 def _learn_config(test: EvalFlags, description: DescriptionFlags) -> LearnConfig:
     """Guidance and trials are left out, because each fold makes its own."""
-    needs_critiques = not test.strategy_names() <= {"no_llm", "zero_shot"}
+    needs_critiques = not test.strategy_names() <= {"no_llm", "probe", "zero_shot"}
     training = TrainingFlags(max_critiques=None if needs_critiques else 0, trials=0, no_distil=True)
     return description.learn_config(training)
 

@@ -98,12 +98,16 @@ class TrainingFlags:
     max_critiques: Annotated[
         int | None,
         typer.Option(
-            min=0, metavar="N", help="Critique the N that teach most (default 100). 0 calls no model."
+            min=0,
+            metavar="N",
+            help="Critique the N that teach most (default 100; 16 on the embedded model). 0 calls no model.",
         ),
     ] = None
     trials: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="Lessons to try the model on, to fit auto (default 60)."),
+        typer.Option(
+            min=0, metavar="N", help="The most lessons to try the model on, to fit auto (default 60)."
+        ),
     ] = None
     no_distil: Annotated[bool, typer.Option("--no-distil", help="Leave the guidance as it is.")] = False
     override: Annotated[
@@ -124,7 +128,7 @@ class DescriptionFlags:
     def is_given(self) -> bool:
         return bool(self.instruction or self.guide or self.kind or self.mask)
 
-    def learn_config(self, training: TrainingFlags) -> LearnConfig:
+    def learn_config(self, training: TrainingFlags, probe: str | None = None) -> LearnConfig:
         from mentee.learner.options import LearnConfig
 
         return LearnConfig.of(
@@ -136,6 +140,7 @@ class DescriptionFlags:
             trials=training.trials,
             distil=not training.no_distil,
             override=training.override,
+            probe=probe,
         )
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Annotated
+
+import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.expansion import with_flag_groups
 from mentee.cli.folders import executor_of, not_for_folders, shards_of
 from mentee.cli.groups import DescriptionFlags, RayFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags
-from mentee.cli.opening import labelled_sample, open_file, open_runner
+from mentee.cli.opening import labelled_sample, open_file, open_runner, unlabelled_rows
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
 
@@ -17,6 +20,14 @@ from mentee.errors import InputError
 def learn(
     *,
     file: flag.FileOrFolder = None,
+    unlabelled: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="More rows without labels, which the classifier may learn from."),
+    ] = None,
+    probe: Annotated[
+        str | None,
+        typer.Option(metavar="SPEC", help="local adds a probe beside a hosted model. none takes it away."),
+    ] = None,
     table: TableFlags,
     description: DescriptionFlags,
     run: RunFlags,
@@ -32,9 +43,8 @@ def learn(
     from mentee.example import Example
     from mentee.parallel.learn import learn_folder
 
-    if not (file or description.guide):
-        raise InputError("Give a FILE of labelled examples, or a --guide.")
-    config = description.learn_config(training if file else replace(training, max_critiques=0))
+    _check_sources(file, unlabelled, has_settings=bool(description.guide or probe))
+    config = description.learn_config(training if file else replace(training, max_critiques=0), probe)
     shards = shards_of(file, cluster, run.batch)
     if shards and sample.limit:
         raise not_for_folders("--limit")
@@ -42,12 +52,16 @@ def learn(
     with open_runner(run) as runner:
         task = runner.engine.memory
         examples: Iterable[Example] = ()
+        columns = runner.columns()
         if shards:
-            open_file(shards[0].path, reading, task, needs_label=True)
+            columns = open_file(shards[0].path, reading, task, needs_label=True).columns
             files = (reading.open(shard.path, runner.columns(), needs_label=True) for shard in shards)
             examples = (example for opened in files for _, example in opened)
         elif file:
             examples = labelled_sample(open_file(file, reading, task, needs_label=True), sample)
+            columns = examples.columns
+        if unlabelled:
+            config = config.with_unlabelled(unlabelled_rows(unlabelled, reading, columns))
         if run.dry_run:
             say_estimate(runner.estimate_learning(examples, config), as_json, run.max_cost, run.max_calls)
             return
@@ -64,3 +78,10 @@ def learn(
             notice("A file undoes neither corrections nor forgetting, unless you add --override.")
     if report.problems:
         partly_done("the labels are stored, but not all the work after that is done", report.can_retry)
+
+
+def _check_sources(file: str | None, unlabelled: str | None, has_settings: bool) -> None:
+    if not (file or unlabelled or has_settings):
+        raise InputError("Give a FILE of labelled examples, or a --guide.")
+    if file == unlabelled == "-":
+        raise InputError("Standard input can be read only once. Give a path for FILE or for --unlabelled.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -98,6 +99,16 @@ def labelled_sample(file: ExampleFile, sample: SampleFlags) -> Examples:
         ids = {example.lesson_id for example in chosen}  # An input keeps all its ratings.
         examples[:] = [example for example in labelled if example.lesson_id in ids]
     return examples
+
+
+def unlabelled_rows(path: str, reading: Reading, columns: Columns) -> Examples:
+    """The inputs are in the same `columns` as those of the labelled rows."""
+    from mentee.files.columns import Columns
+
+    inputs_only = replace(reading, asked=Columns(reading.asked.inputs))
+    file = inputs_only.open(path, columns, needs_label=False)
+    file.announce()
+    return file.read()
 
 
 def typed_example(task: TaskMemory, texts: Sequence[str], options: Sequence[str] | None) -> Example:

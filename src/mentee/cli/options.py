@@ -52,7 +52,9 @@ Critic = Annotated[
 ]
 Embedder = Annotated[
     str | None,
-    typer.Option("--embedder", metavar="SPEC", help="local, sentence-transformers:NAME or PROVIDER:NAME."),
+    typer.Option(
+        "--embedder", metavar="SPEC", help="local, local:NAME, sentence-transformers:NAME or PROVIDER:NAME."
+    ),
 ]
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let the embedder run code from its repository.")
@@ -137,7 +139,7 @@ Strategy = Annotated[
     typer.Option(
         "--strategy",
         metavar="S",
-        help="auto (the default), no_llm, zero_shot, EP_LABEL, EP_CRIT, SEM_CRIT or EP+SEM_CRIT.",
+        help="auto (the default), probe, no_llm, zero_shot, EP_LABEL, EP_CRIT, SEM_CRIT or EP+SEM_CRIT.",
     ),
 ]
 K = Annotated[int, typer.Option("--k", min=0, max=1000, metavar="N", help="Lessons in each prompt.")]

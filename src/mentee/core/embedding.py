@@ -87,6 +87,8 @@ async def switch_embedder(context: TaskContext, run: Run) -> None:
 
 
 async def _made(run: Run, embedder: Embedder, task: Task, lesson: Lesson, stored: Vectors) -> bool:
+    if {embedder.spec, task.settings.embedder} == {"local", "local:minilm"}:  # Two names for one model.
+        return True
     if embedder.spec != task.settings.embedder:
         return False
     if embedder.spec == "local" or (":" in embedder.spec and not embedder.spec.startswith("function:")):

@@ -32,6 +32,8 @@ Result = TypeVar("Result")
 LOCAL = "local"
 """Users mean today's default by it. Where a task remembers it, it means the default of format 1."""
 
+_PROBE = "Probe"
+
 
 @dataclass(frozen=True)
 class ModelChoice:
@@ -62,7 +64,7 @@ class ModelPool:
         async with self._opening:
             if _key(spec) not in self._models:
                 model = self._resolver.model(spec, remembered=is_remembered)
-                await self.caller.add(model)
+                await self.caller.add(model, is_asked=role != _PROBE)
                 self._models[_key(spec)] = model
                 origin = ", as the task remembers" if is_remembered else ""
                 log.info("%s: %s%s.", role, model.describe(), origin)
@@ -172,13 +174,13 @@ class TaskContext:
         if task.settings.probe is None:
             model = await self.model(task)
             return model if isinstance(model, LocalModel) and model.has_hidden_states else None
-        model = await self.session.models.model(task.settings.probe, "Probe", is_remembered=True)
+        model = await self.session.models.model(task.settings.probe, _PROBE, is_remembered=True)
         is_ready = isinstance(model, LocalModel) and model.has_hidden_states and model.is_downloaded
         return model if isinstance(model, LocalModel) and is_ready else None
 
     async def open_probe(self, spec: str) -> LocalModel:
         """The model that a user has named for the probe."""
-        model = await self.session.models.model(DEFAULT_MODEL if spec == LOCAL else spec, "Probe")
+        model = await self.session.models.model(DEFAULT_MODEL if spec == LOCAL else spec, _PROBE)
         if not (isinstance(model, LocalModel) and model.has_hidden_states):
             raise InputError(
                 f"{model.spec} gives no hidden states, which a probe needs. Use {argument('probe', LOCAL)}."

@@ -122,7 +122,8 @@ class PredictConfig:
             target_accuracy = probability("target_accuracy", target_accuracy)
             if not named.needs.classifier:
                 raise InputError(
-                    "Only auto, probe and no_llm know their accuracy. Use one of them, or a minimum confidence."
+                    "Only auto, probe and no_llm know their accuracy. "
+                    "Use one of them, or a minimum confidence."
                 )
         return cls(named, k, min_confidence, target_accuracy, bool(reasons))
 

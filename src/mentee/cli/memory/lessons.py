@@ -177,7 +177,9 @@ def forget(
     if as_json:
         return say_json(asdict(forgotten))
     say(f"Forgot {counted(forgotten.lessons, 'lesson')} and {counted(forgotten.rules, 'rule')}.")
-    if not (forgotten.lessons or everything):
+    if forgotten.unlabelled:
+        say(f"Forgot {counted(forgotten.unlabelled, 'unlabelled row')}.")
+    if not (forgotten.lessons or forgotten.unlabelled or everything):
         notice("Nothing matched. Names and values must be exactly as 'mentee memory show ID' gives them.")
     if forgotten.rules and not everything:
         say("The next 'mentee learn' or 'mentee memory distil' draws new rules from the lessons that remain.")

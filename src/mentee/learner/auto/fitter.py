@@ -110,7 +110,9 @@ class Fitter:
         """A current fit with a probe for this reader. The lessons that have no state yet are read first."""
         task = reader.task
         async with self._reading:
-            keys = await self._context.read(partial(lessons.sample_keys, task=task, most=MAX_PROBED))
+            keys = await self._context.read(
+                lambda connection: lessons.sample_keys(connection, task, MAX_PROBED)
+            )
             held = self._usable(task) or await self.stored(task)
             if held and held.info.probe_basis == reader.basis and set(keys) <= set(held.info.probed):
                 return await self.fresh(run, task)

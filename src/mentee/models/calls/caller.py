@@ -107,10 +107,12 @@ class Caller:
         self._concurrency = concurrency
         self._states: dict[Service, _ServiceState] = {}
 
-    async def add(self, service: Service) -> None:
+    async def add(self, service: Service, is_asked: bool = True) -> None:
+        """A model that is only probed is never asked, so it need not take batches."""
         await service.prepare()
         self.budget.require_price(service)
-        self.batches.add(service)
+        if is_asked:
+            self.batches.add(service)
         self._states[service] = _ServiceState(Limiter(self.concurrency(service)))
 
     def concurrency(self, service: Service) -> int:

@@ -72,7 +72,7 @@ class _EncoderBuilder:
     def _embeddings(self, positions: str) -> str:
         # Half precision halves the table, which is most of a multilingual model.
         table = self._tensor("embeddings.word_embeddings.weight").astype(np.float16)
-        words = self._op("Models", self._op("Gather", table, "input_ids"), to=TensorProto.FLOAT)
+        words = self._op("Cast", self._op("Gather", table, "input_ids"), to=TensorProto.FLOAT)
         by_position = self._tensor("embeddings.position_embeddings.weight")
         if self._is_mpnet:
             # MPNet counts positions from after the padding token's id.

@@ -157,9 +157,9 @@ def after_attention(shape: Architecture, layer: int, read: ReadWeights) -> onnx.
     hidden = add_projection(hidden, attended, output_weights)
     normed = graph.rms_norm(hidden, read(f"{prefix}.post_attention_layernorm.weight"), shape.norm_epsilon)
     quantised = graph.quantised(normed, shape.hidden_size)
-    limiter = graph.linear(quantised, read(f"{prefix}.mlp.gate_proj.weight"))
+    gate = graph.linear(quantised, read(f"{prefix}.mlp.gate_proj.weight"))
     up = graph.linear(quantised, read(f"{prefix}.mlp.up_proj.weight"))
-    silu = graph.node("QuickGelu", limiter, alpha=1.0, domain=_MICROSOFT)
+    silu = graph.node("QuickGelu", gate, alpha=1.0, domain=_MICROSOFT)
     gated = graph.node("Mul", silu, up)
     return graph.model(add_projection(hidden, gated, read(f"{prefix}.mlp.down_proj.weight")))
 
