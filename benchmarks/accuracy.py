@@ -1,72 +1,52 @@
 """Accuracy of the embedded default model on the suite.
 
-    python benchmarks/accuracy.py                          print tables from the stored rows
-    python benchmarks/accuracy.py --run transfers          measure the strategies that have no stored rows
-
-Only ids, labels, probabilities and tokens are stored, never a dataset's text: an option is its position.
+python benchmarks/accuracy.py                          print tables from the stored rows
+python benchmarks/accuracy.py --run transfers          measure the strategies that have no stored rows
 """
 
 import argparse
-import json
 import logging
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
-from mentee import Evaluation, Example, Learner, Usage, read_examples
-from mentee.learner.evaluation.metrics import Outcome, Score
-from mentee.learner.strategies import STRATEGIES
+from outcomes import DATA, RESULTS, WORK, Rows, accuracy_cell, measure, stored
 
-HERE = Path(__file__).resolve().parent
-RESULTS = HERE / "results" / "accuracy"
+from mentee import Evaluation, Example, Learner, read_examples
+from mentee.learner.strategies import STRATEGIES, strategy_named
+
 NAMES = [strategy.name for strategy in STRATEGIES]
-INSTRUCTIONS = {
+TEXT_TASKS = {
     "transfers": "Which intent does the bank customer have?",
     "emotion": "Which emotion does the tweet express?",
     "trec": "What kind of answer does the question ask for?",
-} | {f"movies-{user}": None for user in range(1, 5)}
-
-Rows = dict[str, list[Outcome]]
-
-
-def run(task: str, split: str, strategies: list[str], suite: Path, work: Path) -> None:
-    path = RESULTS / f"{task}-{split}.jsonl"
-    if not (due := [name for name in strategies if name not in stored(path)]):
-        return
-    train, examples = (read_examples(next((suite / task).glob(f"{name}.*"))) for name in ("train", split))
-    with Learner(work / "accuracy.mentee", task=task, model="local") as learner:
-        print(learner.learn(train, instruction=INSTRUCTIONS[task], trials=None if "auto" in due else 0))
-        for name in due:
-            rows = map(without_text, learner.evaluate(examples, strategies=[name]).rows[name], examples)
-            with path.open("a", encoding="utf-8") as stream:
-                stream.write("".join(json.dumps({"strategy": name} | compact(row)) + "\n" for row in rows))
+}
+INSTRUCTIONS = TEXT_TASKS | {f"movies-{user}": None for user in range(1, 5)}
 
 
-def without_text(row: Outcome, example: Example) -> Outcome:
-    if not example.options:
-        return row
-    position = {option: f"option {at}" for at, option in enumerate(example.options, 1)}
-    shares = {position[option]: share for option, share in (row.probabilities or {}).items()}
-    return replace(row, truth=position[row.truth], label=position.get(row.label), probabilities=shares)
+def read_split(data: Path, task: str, split: str) -> list[Example]:
+    return read_examples(next((data / "suite" / task).glob(f"{split}.*")))
 
 
-def compact(row: Outcome) -> dict:
-    return {
-        "id": row.id,
-        "truth": row.truth,
-        "label": row.label,
-        "status": row.status,
-        "confidence": row.confidence and round(row.confidence, 4),
-        "probabilities": {label: float(f"{share:.4g}") for label, share in (row.probabilities or {}).items()},
-        "usage": {name: getattr(row.usage, name) for name in ("calls", "input_tokens", "output_tokens")},
-    }
-
-
-def stored(path: Path) -> Rows:
-    rows: Rows = defaultdict(list)
-    for row in map(json.loads, path.read_text(encoding="utf-8").splitlines() if path.exists() else ()):
-        rows[row.pop("strategy")].append(Outcome(**row | {"usage": Usage(**row["usage"])}))
-    return rows
+def learn_and_measure(
+    memory: Path,
+    train: Sequence[Example],
+    test: Sequence[Example],
+    strategies: Sequence[str],
+    path: Path,
+    **description: object,
+) -> None:
+    """Our strategies learn with the defaults. The published ones get a critique of every example."""
+    for name in strategies:
+        if name in stored(path):
+            continue
+        needs = strategy_named(name).needs
+        is_published = needs.critiques and not needs.classifier
+        effort = {"max_critiques": len(train), "trials": 0, "distil": needs.guidance} if is_published else {}
+        with Learner(memory, task="published" if is_published else "defaults") as learner:
+            report = learner.learn(train, **description, **effort)
+            assert not report.problems, report
+            measure(learner, test, name, path)
 
 
 def pooled(parts: list[Rows]) -> Rows:
@@ -79,30 +59,30 @@ def print_tables(split: str) -> None:
     """The four users of `movies` are one task. Each task has 100 rows, so the pooled rows give their mean."""
     parts = defaultdict(list)
     for name in INSTRUCTIONS:
-        parts[name.partition("-")[0]].append(stored(RESULTS / f"{name}-{split}.jsonl"))
-    tasks = {task: pooled(own) for task, own in parts.items()}
-    everything = pooled(list(tasks.values()))
-    scores = {
-        task: Evaluation(rows, "options").strategies for task, rows in (tasks | {"mean": everything}).items()
-    }
-    print("| Strategy", *scores, "Tokens in, a row", "Rows sent to the model, % |", sep=" | ")
+        parts[name.partition("-")[0]].append(stored(RESULTS / "accuracy" / f"{name}-{split}.jsonl"))
+    tasks = {task: pooled(users) for task, users in parts.items()}
+    tasks["mean of three"] = pooled([tasks[name] for name in TEXT_TASKS])
+    scores = {task: Evaluation(rows, "options").strategies for task, rows in tasks.items() if rows}
+    print("| Strategy", *scores, "Tokens in, a row", "Rows that the model reads, % |", sep=" | ")
     for name in NAMES:
-        cells = [accuracy_cell(own.get(name)) for own in scores.values()]
-        if whole := scores["mean"].get(name):
+        cells = [accuracy_cell(by_strategy.get(name)) for by_strategy in scores.values()]
+        if whole := scores.get("mean of three", {}).get(name):
             cells += [f"{whole.usage.input_tokens / whole.n:.0f}", f"{100 * whole.share_asked:.0f}"]
         print(f"| `{name}`", *cells, "", sep=" | ")
-    if auto := scores["mean"].get("auto"):
-        for name, gain in auto.gains.items():
-            print(f"auto against {name}: {gain.mean:+.1%} [{gain.interval[0]:+.1%}, {gain.interval[1]:+.1%}]")
-        found = auto.calibration
-        print(f"Calibration error {found.error:.3f}")
-        print(f"Brier score {found.brier:.3f}; of a constant {found.brier_of_a_constant:.3f}")
-
-
-def accuracy_cell(score: Score | None) -> str:
-    if score is None:
-        return "not measured"
-    return f"{100 * score.accuracy:.1f} [{100 * score.interval[0]:.0f}, {100 * score.interval[1]:.0f}]"
+    everything = pooled([tasks[task] for task in parts])
+    scores["all four"] = Evaluation(everything, "options").strategies if everything else {}
+    for task in ("mean of three", "movies", "all four"):
+        if auto := scores.get(task, {}).get("auto"):
+            print(f"\n{task}: auto {accuracy_cell(auto)}")
+            for name, gain in auto.gains.items():
+                print(
+                    f"  against {name}: {gain.mean:+.1%} [{gain.interval[0]:+.1%}, {gain.interval[1]:+.1%}]"
+                )
+            calibration = auto.calibration
+            print(f"  calibration error {calibration.error:.3f}")
+            print(
+                f"  Brier score {calibration.brier:.3f}; of a constant {calibration.brier_of_a_constant:.3f}"
+            )
 
 
 def main() -> None:
@@ -110,12 +90,15 @@ def main() -> None:
     parser.add_argument("--run", nargs="+", choices=INSTRUCTIONS, default=[], metavar="TASK")
     parser.add_argument("--strategies", nargs="+", choices=NAMES, default=NAMES, metavar="S")
     parser.add_argument("--split", choices=["dev", "test"], default="test")
-    parser.add_argument("--suite", type=Path, default=HERE.parents[1] / "shared" / "data" / "suite")
-    parser.add_argument("--work", type=Path, default=HERE / ".work", help="delete it to learn afresh")
+    parser.add_argument("--data", type=Path, default=DATA)
+    parser.add_argument("--work", type=Path, default=WORK, help="delete it to learn afresh")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     for task in arguments.run:
-        run(task, arguments.split, arguments.strategies, arguments.suite, arguments.work)
+        train, test = (read_split(arguments.data, task, split) for split in ("train", arguments.split))
+        path = RESULTS / "accuracy" / f"{task}-{arguments.split}.jsonl"
+        memory = arguments.work / f"{task}.mentee"
+        learn_and_measure(memory, train, test, arguments.strategies, path, instruction=INSTRUCTIONS[task])
     print_tables(arguments.split)
 
 

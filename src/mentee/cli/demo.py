@@ -1,8 +1,11 @@
-"""`mentee demo`. Every critique, rule and figure that it shows is computed as it runs."""
+"""`mentee demo`. Every answer, critique and figure that it shows is computed as it runs."""
+
+from __future__ import annotations
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,11 +13,19 @@ from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.groups import RunFlags
 from mentee.cli.opening import open_learner
-from mentee.cli.printing import say, say_guidance, say_lesson
+from mentee.cli.printing import say, say_lesson
 from mentee.util.text import counted
+
+if TYPE_CHECKING:
+    from mentee import Evaluation, Example, Learner, LearningReport
 
 _DATA = Path(__file__).parent.parent / "demo"
 _INSTRUCTION = "Which team at the bike shop should get this message?"
+# Enough to show one. The default takes a minute or two longer.
+_CRITIQUES = 3
+_CORRECTED = "My bike was stolen. Can you find its frame number for the police?"
+_CORRECT_LABEL = "accounts"
+_SIMILAR = "Someone stole my bike, and the police want the frame number."
 
 
 def demo(
@@ -40,31 +51,52 @@ def demo(
         run = RunFlags(location, "demo", model, embedder=embedder, max_cost=max_cost, max_calls=max_calls)
         with open_learner(run) as learner:
             learner.learn(train, instruction=_INSTRUCTION, max_critiques=0)
-            say(f"\n1. Before: {counted(len(test), 'new message')}, answered with no memory.\n")
-            before = learner.evaluate(test, strategies=["zero_shot"])
-            for example, row in list(zip(test, before.rows["zero_shot"], strict=True))[:4]:
-                say(
-                    f'   "{example.input}"\n      {row.label}: '
-                    f"{'right' if row.is_right else f'wrong, it goes to {row.truth}'}"
-                )
-            say(f"\n   {sum(row.is_right for row in before.rows['zero_shot'])} of {len(test)} right.")
-
-            say(
-                f"\n2. Learning from {counted(len(train), 'labelled message')}: the model answers "
-                "each, then critiques itself.\n"
-            )
-            report = learner.learn(train, distil=False, trials=0)
-            critiqued = [lesson for lesson in learner.task.lessons() if lesson.critique]
-            for lesson in sorted(critiqued, key=lambda lesson: lesson.first_answer == lesson.label)[:1]:
-                say_lesson(lesson, indent="   ")
-
-            say("\n3. The critiques, distilled into guidance that you can read and edit:\n")
-            distilling = learner.distil()
-            say_guidance(learner.task.guidance.get())
-
-            say("\n4. After: the same new messages, each with its nearest lessons and the guidance.\n")
-            after = learner.evaluate(test, strategies=["zero_shot", "EP+SEM_CRIT"])
-            say(after)
+            _show_before(learner, test)
+            report = _show_learning(learner, train)
+            after = _show_after(learner, test)
+            is_answered = _show_correction(learner)
             say("\nNow try your own file: mentee learn train.csv, then mentee eval test.csv\n")
-    if report.problems or distilling.problems or any(score.failed for score in after.strategies.values()):
+    if report.problems or not is_answered or any(score.failed for score in after.strategies.values()):
         partly_done("some of the demo's calls failed or were capped", can_retry=bool(memory))
+
+
+def _show_before(learner: Learner, test: Sequence[Example]) -> None:
+    say(f"\n1. Before: the model answers {counted(len(test), 'new message')} with no memory.\n")
+    rows = learner.evaluate(test, strategies=["zero_shot"]).rows["zero_shot"]
+    for example, row in list(zip(test, rows, strict=True))[:4]:
+        verdict = "right" if row.is_right else f"wrong, it goes to {row.truth}"
+        say(f'   "{example.input}"\n      {row.label}: {verdict}')
+    say(f"\n   {sum(row.is_right for row in rows)} of {len(test)} right.")
+
+
+def _show_learning(learner: Learner, train: Sequence[Example]) -> LearningReport:
+    say(
+        f"\n2. It learns from {counted(len(train), 'labelled message')}, and critiques some of its answers.\n"
+    )
+    report = learner.learn(train, max_critiques=_CRITIQUES, distil=False, trials=0)
+    critiqued = [lesson for lesson in learner.task.lessons() if lesson.critique]
+    mistakes_first = sorted(critiqued, key=lambda lesson: lesson.first_answer == lesson.label)
+    if mistakes_first:
+        say()
+        say_lesson(mistakes_first[0], indent="   ")
+    return report
+
+
+def _show_after(learner: Learner, test: Sequence[Example]) -> Evaluation:
+    say("\n3. After: the same new messages, answered by the default strategy, auto.\n")
+    after = learner.evaluate(test, strategies=["zero_shot", "auto"])
+    say(after)
+    return after
+
+
+def _show_correction(learner: Learner) -> bool:
+    """Returns whether both answers were given."""
+    say("\n4. A new house rule, taught by one correction: accounts deals with stolen bikes.\n")
+    (before,) = learner.predict_many([_SIMILAR])
+    learner.correct(_CORRECTED, _CORRECT_LABEL, critique=False)
+    (after,) = learner.predict_many([_SIMILAR])
+    say(f'   Corrected to {_CORRECT_LABEL}: "{_CORRECTED}"')
+    say(f'   Another message: "{_SIMILAR}"')
+    say(f"      before the correction: {before.label or before.error}")
+    say(f"      after the correction:  {after.label or after.error}")
+    return "failed" not in (before.status, after.status)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from mentee.errors import InputError, StoreError
 from mentee.example import LabelValue
-from mentee.memory import backup, fits, forget, lessons, tasks, versions
+from mentee.memory import backup, fits, forget, lessons, tasks, unlabelled, versions
 from mentee.memory.db.base import Database
 from mentee.memory.db.locations import database_at
 from mentee.memory.forget import Forgotten
@@ -159,6 +159,7 @@ class TaskMemory:
                 guidance.number,
                 len(guidance.rules),
                 fits.account(connection, task),
+                unlabelled.count(connection, task),
             )
 
     def lessons(

@@ -133,6 +133,7 @@ class Summary:
         guidance_version: The number of the current guidance, or 0 if there is none.
         rules: The number of rules in that guidance.
         auto: Sentences that say how `auto` answers, as of its last fit.
+        unlabelled: The number of rows that are kept without a label.
     """
 
     task: Task
@@ -143,6 +144,7 @@ class Summary:
     guidance_version: int
     rules: int
     auto: Sequence[str]
+    unlabelled: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as JSON-ready values."""

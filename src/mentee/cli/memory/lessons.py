@@ -65,12 +65,14 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
         ("Instruction", record.instruction and excerpt(record.instruction, 300)),
         ("Model", settings.model),
         ("Critic", settings.critic),
+        ("Probe", settings.probe),
         ("Embedder", settings.embedder),
         ("Input", ", ".join(settings.input_columns)),
         (
             "Lessons",
             f"{summary.lessons:,} ({summary.critiques:,} with a critique, {summary.corrections:,} corrected)",
         ),
+        ("Unlabelled", summary.unlabelled and counted(summary.unlabelled, "row")),
         ("Other tasks", excerpt(", ".join(name for name in names if name != record.name), 200)),
     ):
         if value:

@@ -1,0 +1,179 @@
+"""The probe, on the smallest real model. It shows that the parts work, not how accurate they are."""
+
+import pickle
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from helpers import TICKETS, embed_words, write_csv
+
+from mentee import Example, InputError, Memory, MenteeClassifier
+from mentee.learner.auto import fitter
+from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
+from mentee.models.local import DEFAULT_MODEL
+
+SMALL = "local:smollm2-135m"
+NO_MORE = {"max_critiques": 1, "trials": 0, "distil": False}
+SUBJECTS = ["film", "meal", "hotel", "book", "concert", "show"]
+REVIEWS = [
+    Example(f"The {subject} was {word}.", label)
+    for label, words in (
+        ("good", "wonderful superb lovely excellent delightful brilliant"),
+        ("bad", "awful terrible horrible dreadful disgusting appalling"),
+    )
+    for subject, word in zip(SUBJECTS, words.split(), strict=True)
+]
+
+
+@pytest.fixture
+def open_learner(open_learner):
+    return lambda *memory, **options: open_learner(
+        *memory, product_defaults=True, **{"model": SMALL} | options
+    )
+
+
+def stored_states():
+    with closing(sqlite3.connect("memory.mentee")) as connection:
+        return [state for (state,) in connection.execute("SELECT state FROM states ORDER BY lesson")]
+
+
+def calls_of(learner, work):
+    before = learner.usage.calls
+    work()
+    return learner.usage.calls - before
+
+
+def test_the_probe_knows_words_that_no_lesson_has_and_auto_uses_it(open_learner, caplog):
+    caplog.set_level("INFO", "mentee")
+    learner = open_learner()
+    learner.learn(REVIEWS, instruction="Is the review good or bad?", **NO_MORE)
+    assert caplog.text.index("Ready to answer. Expect about") < caplog.text.index("get a critique")
+    unseen = ["The trip was fantastic.", "The trip was miserable.", "It was amazing.", "It was atrocious."]
+    for strategy in ("probe", "auto"):
+        answers = list(learner.predict_many(unseen, strategy=strategy))
+        assert [answer.label for answer in answers] == ["good", "bad", "good", "bad"]
+    assert {(answer.usage.calls, answer.usage.output_tokens) for answer in answers[:2]} == {(1, 0)}
+    assert calls_of(learner, lambda: learner.predict(unseen[0], strategy="no_llm")) == 0
+    assert "probe" in learner.evaluate([Example(unseen[0], "good")]).strategies
+
+
+def test_a_lesson_is_read_once_until_the_prompt_changes(open_learner):
+    open_learner().learn(TICKETS, **NO_MORE)
+    learner = open_learner()
+
+    def probe():
+        assert all(answer.label for answer in learner.predict_many(["a late box"], strategy="probe"))
+
+    assert calls_of(learner, probe) == 1
+    learner.correct("The box is wet", "shipping", critique=False)
+    assert calls_of(learner, probe) == 1 + 1
+    for change in (
+        lambda: learner.learn(TICKETS, instruction="Route it.", max_critiques=0),
+        lambda: learner.task.labels.rename("bug", "fault"),
+    ):
+        before = stored_states()
+        change()
+        assert calls_of(learner, probe) == 7 + 1
+        assert not set(before) & set(stored_states())
+
+
+def test_forgetting_wipes_a_lessons_state_and_all_states_that_saw_its_label(open_learner):
+    learner = open_learner()
+    learner.learn([*TICKETS, Example("quokka", "secret", id="only")], **NO_MORE)
+    first, *others = stored_states()
+
+    def is_on_disk(state):
+        return any(state[:64] in path.read_bytes() for path in Path().glob("memory.mentee*"))
+
+    assert is_on_disk(first)
+    learner.task.forget("t1")
+    assert (is_on_disk(first), stored_states()) == (False, others)
+    learner.task.forget("only")
+    assert not any(map(is_on_disk, others))
+    assert "secret" not in learner.predict("quokka", strategy="probe").probabilities
+
+
+@pytest.mark.parametrize(
+    ("kind", "examples"),
+    [
+        ("scale", [Example(row.input, 5 if row.label == "good" else 1) for row in REVIEWS]),
+        ("tags", [Example(row.input, [row.label, row.input.split()[1]]) for row in REVIEWS]),
+        (None, [Example(f"Which is {row.label}?", row.input, [row.input, "It rained."]) for row in REVIEWS]),
+    ],
+    ids=["scores", "tags", "options"],
+)
+def test_the_probe_serves_every_kind(open_learner, kind, examples):
+    learner = open_learner()
+    learner.learn(examples[::2], kind=kind, max_critiques=0)
+    scores = learner.evaluate(examples[:5:2], strategies=["probe"]).strategies["probe"]
+    assert (scores.accuracy, scores.share_asked) == (1, 1)
+
+
+def test_a_large_task_has_only_a_sample_read(open_learner, monkeypatch):
+    monkeypatch.setattr(fitter, "MAX_PROBED", 5)
+    learner = open_learner()
+    learner.learn(REVIEWS, **NO_MORE)
+    assert len(stored_states()) == 5
+    assert learner.predict(REVIEWS[0].input, strategy="probe").label == "good"
+
+
+def test_held_out_lessons_are_not_in_the_probe_and_the_others_are_not_read_again(open_learner):
+    arbitrary = [Example(f"case {i}", "ab"[i * i % 7 % 2]) for i in range(12)]
+    learner = open_learner()
+    learner.learn(arbitrary, **NO_MORE)
+    before = learner.usage.calls
+    scores = learner.evaluate(folds=2, strategies=["probe"]).strategies["probe"]
+    assert (scores.accuracy < 0.9, learner.usage.calls - before) == (True, 12)
+
+
+def test_a_hosted_task_has_no_probe_until_it_asks_for_one(server, mentee):
+    write_csv("train.csv", TICKETS)
+    mentee("learn", "train.csv", "--model", "openai:m", "--embedder", "openai:words", "--max-critiques", 0)
+    probing = ("predict", "--text", "parcel", "--strategy", "probe")
+    assert "--probe local" in mentee(*probing, code=2).err
+    assert "no hidden states" in mentee("learn", "--probe", "openai:m", code=2).err
+    mentee("learn", "--probe", SMALL)
+    assert mentee(*probing, "--json").rows[0]["label"] == "shipping"
+    assert [request for request in server.received if "messages" in request.body] == []
+    mentee("learn", "--probe", "none")
+    mentee(*probing, code=2)
+
+
+def test_a_remembered_probe_that_is_not_on_this_machine_is_never_downloaded(
+    open_learner, model, monkeypatch, caplog
+):
+    open_learner(model=model).learn(TICKETS, probe=SMALL, trials=0)
+    monkeypatch.setenv("MENTEE_CACHE", "empty")
+    learner = open_learner(model=model)
+    assert learner.predict("My parcel is late").label == "shipping"
+    assert "is not on this machine" in caplog.text
+    with pytest.raises(InputError, match="probe="):
+        learner.predict("My parcel is late", strategy="probe")
+    assert not Path("empty/models").exists()
+
+
+def test_the_estimator_can_probe_and_be_pickled():
+    texts, labels = [row.input for row in REVIEWS], [row.label for row in REVIEWS]
+    fitted = MenteeClassifier(model=SMALL, embedder=embed_words, strategy="probe").fit(texts, labels)
+    assert list(pickle.loads(pickle.dumps(fitted)).predict(["The trip was fantastic."])) == ["good"]
+
+
+def test_a_new_task_gets_todays_defaults_and_an_old_one_keeps_its_own(open_learner):
+    new = open_learner(model="local", embedder="local")
+    new.learn(TICKETS, max_critiques=0)
+    assert (new.task.info().settings.model, new.task.info().settings.embedder) == (
+        DEFAULT_MODEL,
+        DEFAULT_EMBEDDER,
+    )
+    with Memory("old.mentee") as old:
+        header = {"kind": "task", "format": 1, "settings": {"model": "local", "embedder": "local"}}
+        old.import_records([header, {"kind": "lesson", "input": "a late parcel", "label": "shipping"}])
+    for chosen in (None, "local"):
+        learner = open_learner("old.mentee", model=chosen, embedder=chosen)
+        learner.learn(TICKETS, max_critiques=0)
+        settings = learner.task.info().settings
+        assert (settings.model, settings.embedder) == ("local", "local")
+    upgraded = open_learner("old.mentee", model=DEFAULT_MODEL, embedder="local:minilm")
+    upgraded.learn(TICKETS, max_critiques=0)
+    assert upgraded.task.info().settings.model == DEFAULT_MODEL
