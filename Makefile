@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo browser postgres test install format lock benchmark
+.PHONY: demo browser postgres test install format lock benchmark rivals
 
 demo: $(INSTALLED)
 	$(BIN)/mentee demo
@@ -35,9 +35,11 @@ lock: $(INSTALLED)
 		pyproject.toml --extra batch --extra mcp --extra parquet --extra postgres --extra ray --extra server \
 		--group dev --output-file requirements.txt
 
-# DSPy gets an environment of its own, so that mentee's stays as users have it.
-benchmark: $(INSTALLED) .venv-dspy/.installed
-	$(BIN)/python benchmarks/speed.py --dspy-python .venv-dspy/bin/python
+benchmark: $(INSTALLED) .venv-rivals/.installed
+	$(BIN)/python benchmarks/speed.py --dspy-python .venv-rivals/bin/python
+
+rivals: $(INSTALLED) .venv-rivals/.installed
+	$(BIN)/python benchmarks/rivals.py --run
 
 $(INSTALLED): pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mentee needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
@@ -47,7 +49,8 @@ $(INSTALLED): pyproject.toml requirements.txt
 	$(BIN)/python -m compileall -q src
 	touch $@
 
-.venv-dspy/.installed: | $(INSTALLED)
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-dspy
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-dspy/bin/python dspy==3.5.1 numpy
+# DSPy and SetFit get an environment of their own, so that mentee's stays as users have it.
+.venv-rivals/.installed: | $(INSTALLED)
+	$(PYTHON) -m venv .venv-rivals
+	.venv-rivals/bin/python -m pip install --quiet torch==2.13.0 setfit==1.2.0 dspy==3.5.1
 	touch $@

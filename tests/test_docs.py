@@ -19,12 +19,13 @@ from study_helpers import write_datasets
 from mentee import Example, Learner
 from mentee.cli import build
 from mentee.cli.arguments import tidied
+from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import Resolver
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # These wait, download, or need a cluster or a database. Their flags are checked here, and the rest elsewhere.
-ONLY_PARSED = re.compile(r"^mentee (serve|mcp|study data|compare)|--ray|MENTEE_MEMORY")
+ONLY_PARSED = re.compile(r"^mentee (serve|mcp|study data|compare)|--ray|MENTEE_MEMORY|probe")
 LABELLED = [
     *TICKETS,
     *(Example(f"{one.input} again", one.label, metadata={"customer": 42}) for one in TICKETS),
@@ -47,7 +48,7 @@ def server(monkeypatch):
         return completion(troupe(request.messages)) if is_agents else None
 
     troupe, resolve = Troupe(), Resolver.model
-    hosted = {"local": "openai:gpt-6-luna"}
+    hosted = dict.fromkeys(("local", DEFAULT_MODEL), "openai:gpt-6-luna")
     monkeypatch.setattr(
         Resolver, "model", lambda self, spec, **how: resolve(self, hosted.get(spec, spec), **how)
     )

@@ -73,6 +73,11 @@ def test_they_are_masked_exported_and_forgotten_for_good(learner):
     assert "quokka" not in str(list(learner.memory.export()))
 
 
+def test_a_row_is_forgotten_by_the_id_that_it_came_with(learner):
+    learner.learn(TICKETS, unlabelled=[Example("quokka marmalade", id="u1"), "a box"], max_critiques=0)
+    assert (learner.task.forget("u1").unlabelled, files_holding("quokka")) == (1, [])
+
+
 def test_forgetting_a_lesson_takes_the_row_that_it_once_was(learner):
     learner.learn(TICKETS, unlabelled=["quokka marmalade"], max_critiques=0)
     learner.task.forget(learner.correct("quokka marmalade", "bug", critique=False).id)

@@ -120,7 +120,7 @@ class Learner:
             kind: `"labels"`, `"scale"` or `"tags"`, for a new task.
             mask: Personal data to replace: `"email"`, `"phone"`, `"card"`, `"all"` or `"NAME=PATTERN"`.
             max_critiques: How many examples get a critique, 100 by default and 16 with the embedded
-                model. Those that teach most are chosen. With 0, no model is called.
+                model. Those that teach most are chosen. With 0, there are no trials either.
             trials: The most lessons that the model is tried on to fit `auto`, 60 by default.
             distil: Whether to bring the guidance up to date.
             override: Lets the examples undo corrections and forgetting.

@@ -141,7 +141,7 @@ class Trainer:
             seconds = cost.embedded_seconds(usage, spent, self._context.caller.concurrency(model))
             if seconds >= 30:
                 log.info(
-                    "Critiques and trials should take about %s more. You can stop now, and go on later.",
+                    "Critiques and trials should take up to %s more. You can stop now, and go on later.",
                     counted(max(round(seconds / 60), 1), "minute"),
                 )
 

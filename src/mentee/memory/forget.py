@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, select
 
-from mentee.errors import InputError, StoreError
+from mentee.errors import InputError, NotFound, StoreError
 from mentee.example import Example, field_text, tags_of
 from mentee.kinds import KINDS
 from mentee.masking import masked
@@ -70,12 +70,13 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
         task = tasks.require(connection, name)
         answer_ids = [id for id in ids if id.startswith(inbox.ID_PREFIX)]
         questions = inbox.questions_of(connection, task, answer_ids)
-        chosen = [lessons.require(connection, task, id) for id in ids if id not in answer_ids]
+        row_metadata = {row.id: row.metadata for row in unlabelled.each(connection, task)}
+        chosen, matching_rows = _named(
+            connection, task, [id for id in ids if id not in answer_ids], row_metadata
+        )
         chosen += lessons.by_ids(connection, task, list(questions)).values()
         has_files = jobs.has_files(connection, task)
-        row_metadata = {row.id: row.metadata for row in unlabelled.each(connection, task)}
         matching_answers: set[str] = set()
-        matching_rows: set[str] = set()
         if where:
             _refuse_masked(task, where)
             answer_metadata = inbox.metadata_of(connection, task)
@@ -84,7 +85,7 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
                 elsewhere.append(where)
             chosen += matching(connection, task, where, elsewhere)
             matching_answers = {id for id, metadata in answer_metadata.items() if _matches(metadata, where)}
-            matching_rows = {id for id, metadata in row_metadata.items() if _matches(metadata, where)}
+            matching_rows |= {id for id, metadata in row_metadata.items() if _matches(metadata, where)}
         distinct = {lesson.key: lesson for lesson in chosen}
         questions |= {lesson.id for lesson in chosen}
         forgotten = withdraw(connection, task, list(distinct.values()), for_good=True)
@@ -99,6 +100,22 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
             _note_to_wipe(connection, task)
     finish_wiping(database)
     return forgotten
+
+
+def _named(
+    connection: Connection, task: Task, ids: Sequence[str], row_metadata: Mapping[str, Mapping[str, Any]]
+) -> tuple[list[Lesson], set[str]]:
+    """The lessons with these ids, and the unlabelled rows with those that no lesson has."""
+    chosen, rows = [], set()
+    for id in ids:
+        try:
+            chosen.append(lessons.require(connection, task, id))
+        except NotFound:
+            found = {row for row, metadata in row_metadata.items() if _matches(metadata, {"id": id})}
+            if not found:
+                raise
+            rows |= found
+    return chosen, rows
 
 
 def _forget_unlabelled(connection: Connection, task: Task, ids: set[str]) -> int:

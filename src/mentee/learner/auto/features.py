@@ -157,7 +157,7 @@ class LastStateKernel:
     name: ClassVar[str] = "last_state"
     description: ClassVar[str] = "the model's state as it is about to answer"
     prior_weight: ClassVar[float] = 0.7
-    strength: ClassVar[float] = 1.0
+    strength: ClassVar[float] = 0.5
     half: ClassVar[int] = 0
 
     mean: Vectors

@@ -46,6 +46,8 @@ _LESSONS_TO_CHOOSE_A_STRENGTH = 500
 # The prior: the sum of the weights, and the standard deviations of its log and of each weight's log.
 _TOTAL_WEIGHT, _TOTAL_SPREAD, _WEIGHT_SPREAD = 8.0, 0.5, 0.7
 _OFFSET, _OFFSET_SPREAD = -3.0, 2.0
+# Weights that were chosen on a few lessons are too sure of new rows, so they are scaled down a little.
+_LESSONS_OF_DOUBT, _MIN_SHRINKAGE = 6, 0.85
 # Names such as "A" or "7" can mislead. They go if the lessons alone have a loss that is lower by this much.
 _NAMES_MARGIN = 1.0
 
@@ -250,7 +252,9 @@ def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:
     start = np.zeros(len(prior) + 2)
     found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=[(-10, 10)] * len(start))
     weights, offset = stack_at(found.x)
-    return Stack(dict(zip(scores, weights.tolist(), strict=True)), float(offset)), float(found.fun)
+    shrinkage = max(len(judged) / (len(judged) + _LESSONS_OF_DOUBT), _MIN_SHRINKAGE)
+    stack = Stack(dict(zip(scores, (shrinkage * weights).tolist(), strict=True)), float(shrinkage * offset))
+    return stack, float(found.fun)
 
 
 def _judged(data: TrainingSet) -> np.ndarray:

@@ -60,6 +60,8 @@ class OnnxBackend:
         self._hidden_size = shape.hidden_size
         self._budget = _TokenBudget(capacity)
         self._client = EngineClient(EngineConfig(model.folder, shape, probe_layers, capacity, threads()))
+        # The first pass loads the weights, which must not count towards the time that a call takes.
+        await self._client.ask([States(self.end_of_turn, start=0)])
 
     async def close(self) -> None:
         if self._client:

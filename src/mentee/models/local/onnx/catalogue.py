@@ -29,7 +29,7 @@ KNOWN_MODELS = {
                 "a8757c5bf7627933e7fddbd9bab0533491b4dc0962820e0617f356ca1a379ffa"
             ),
         },
-        probe_layers=(20, 21, 22),
+        probe_layers=(23, 24, 25, 26, 27, 28),
     ),
     "smollm3-3b": KnownModel(
         "HuggingFaceTB/SmolLM3-3B",
