@@ -109,7 +109,8 @@ def print_table() -> None:
         low, high = wilson_interval(right, size)
         print(
             f"| {task} | {system} | {100 * right / size:.0f} [{100 * low:.0f}, {100 * high:.0f}] "
-            f"| {record['learning']:.0f} | {size / record['answering']:.2g} | {record['labels'].count(None)} |"
+            f"| {record['learning']:.0f} | {size / record['answering']:.2g} "
+            f"| {record['labels'].count(None)} |"
         )
 
 

@@ -33,11 +33,11 @@ def numbered(count, start=0):
     ]
 
 
-def embed_words(texts):
-    vectors = np.zeros((len(texts), 256), np.float32)
+def embed_words(texts, width=256):
+    vectors = np.zeros((len(texts), width), np.float32)
     for row, text in enumerate(texts):
         for word in re.findall(r"\w+", text[:10_000].lower()):
-            vectors[row, zlib.crc32(word.encode()) % 256] += 1
+            vectors[row, zlib.crc32(word.encode()) % width] += 1
     return vectors
 
 

@@ -35,7 +35,7 @@ def test_caps_and_rate_limits_hold_across_workers(mentee, server):
     arrivals = []
     server.decide = lambda request: arrivals.append(time.monotonic()) if "messages" in request.body else None
     done = mentee(*PREDICT, *RAY, "--model", "slow", "--max-calls", 54, code=3)
-    assert len(server.received) - 1 == 54
+    assert len(server.received) - 2 == 54  # Learning embedded the lessons and the labels.
     assert "Spent: 54 calls" in done.err
     assert not any(noise in done.err for noise in ("INFO", "WARNING", "max_restarts"))
     assert arrivals[-1] - arrivals[0] > 0.075 * len(arrivals)  # Two limits of their own would halve it.

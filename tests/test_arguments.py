@@ -36,7 +36,8 @@ def test_a_learner_takes_numpy_numbers(open_learner):
 
 
 def test_a_cost_cap_may_be_a_numpy_float(hosted):
-    assert hosted(product_defaults=True, max_cost=np.float32(1)).predict("refund", strategy="no_llm").label
+    learner = hosted(model="gpt-4o-mini", product_defaults=True, max_cost=np.float32(1))
+    assert learner.predict("refund", strategy="no_llm").label
 
 
 @pytest.mark.parametrize(

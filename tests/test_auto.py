@@ -45,6 +45,11 @@ def cryptic(count, start=0):
     return [Example(f"case c{at}", list(TOPICS)[at % 3]) for at in range(start, start + count)]
 
 
+def embed_apart(texts):
+    """So wide that no two words share a vector, which would make a new case look like a lesson."""
+    return embed_words(texts, width=16384)
+
+
 def knows(messages):
     if kind_of(messages) != "answer":
         return obedient_reply(messages)
@@ -78,7 +83,7 @@ def test_where_the_lessons_settle_it_the_model_is_not_asked(open_learner):
 
 
 def test_where_only_the_model_knows_it_is_followed_with_the_cheapest_strategy_that_works(open_learner):
-    learner = open_learner(model=knows)
+    learner = open_learner(model=knows, embedder=embed_apart)
     learner.learn(cryptic(45))
     scores = learner.evaluate(cryptic(30, start=100), strategies=["auto"]).strategies
     assert (scores["auto"].accuracy, scores["auto"].share_asked) == (1, 1)
@@ -87,7 +92,7 @@ def test_where_only_the_model_knows_it_is_followed_with_the_cheapest_strategy_th
 
 
 def test_where_nobody_knows_confidence_says_so_and_it_abstains(open_learner):
-    learner = open_learner(model=guesses)
+    learner = open_learner(model=guesses, embedder=embed_apart)
     learner.learn(cryptic(60))
     inputs = [one.input for one in cryptic(20, start=100)]
     assert max(one.confidence for one in learner.predict_many(inputs)) < 0.6
@@ -193,7 +198,7 @@ def test_a_big_file_gets_a_bounded_number_of_calls_spent_on_the_border(open_lear
     ]
     learner = open_learner()
     report = learner.learn(clear(1200) + border)
-    assert (report.critiques, "--max-critiques" in caplog.text) == (100, True)
+    assert (report.critiques, "max_critiques=" in caplog.text) == (100, True)
     assert (calls := learner.usage.calls) < 400
     assert all(learner.task.lesson(one.lesson_id).critique for one in border)
     learner.learn(clear(1200) + border)
@@ -239,13 +244,12 @@ def test_a_fit_vouches_only_for_the_model_and_instruction_that_were_tried(open_l
     def obeys(messages):
         return (knows if "Divide" in messages[0]["content"] else guesses)(messages)
 
-    learner, inputs = open_learner(model=obeys), [one.input for one in cryptic(30, start=100)]
+    learner, inputs = open_learner(model=obeys, embedder=embed_apart), [one.input for one in cryptic(30, start=100)]
     learner.learn(cryptic(45), instruction="Guess.")
     learner.learn(cryptic(45), instruction="Divide.")
     assert learner.evaluate(cryptic(30, start=100), strategies=["auto"]).strategies["auto"].accuracy == 1
-    assert {one.status for one in open_learner(model=guesses).predict_many(inputs, target_accuracy=0.95)} == {
-        "abstained"
-    }
+    untried = open_learner(model=guesses, embedder=embed_apart)
+    assert {one.status for one in untried.predict_many(inputs, target_accuracy=0.95)} == {"abstained"}
 
 
 def test_a_label_without_lessons_is_left_to_the_model_even_if_it_was_of_no_use_before(open_learner):

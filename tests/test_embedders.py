@@ -119,7 +119,7 @@ def test_a_download_with_another_checksum_is_refused(tmp_path, monkeypatch):
 def test_another_embedder_of_the_same_size_is_refused_until_lessons_are_embedded_again(taught, open_learner):
     other = open_learner(embedder=reversed_words)
     with pytest.raises(
-        InputError, match=r"function:embed_words.*function:reversed_words.*mentee memory reembed"
+        InputError, match=r"function:embed_words.*function:reversed_words.*reembed"
     ):
         other.predict("parcel")
     with pytest.raises(InputError, match="reembed"):
@@ -153,7 +153,7 @@ def test_a_batch_too_large_for_the_endpoint_is_split(open_learner, server):
     )
     learner = open_learner(embedder="openai:e")
     learner.learn(numbered(151), max_critiques=0)
-    assert [len(texts) for texts in embedding_calls(server)] == [151, 76, 75]
+    assert [len(texts) for texts in embedding_calls(server)] == [151, 76, 75, 3]  # The last are the labels.
     assert (
         learner.predict("ticket number150 about topic0").lessons[0].input == "ticket number150 about topic0"
     )
@@ -179,11 +179,11 @@ def test_a_lesson_that_the_endpoint_refuses_does_not_block_the_task(open_learner
 
 
 def test_paid_embeddings_count_towards_caps_and_are_journalled(hosted, server):
-    learner = hosted(embedder="openai:e", max_calls=3)
+    learner = hosted(embedder="openai:e", max_calls=4)  # Learning embeds the lessons, and the labels.
     rows = [Example("refund", "billing"), Example("parcel", "shipping")]
     assert learner.evaluate(rows, strategies=["EP_LABEL"]).strategies["EP_LABEL"].failed == 1
     hosted(embedder="openai:e").evaluate(rows)
-    assert len(embedding_calls(server)) == 2
+    assert len(embedding_calls(server)) == 3
 
 
 def test_sentence_transformers_is_an_extra(open_learner, monkeypatch):
@@ -217,7 +217,7 @@ def test_each_paid_batch_is_stored_before_a_cap_stops_the_run(open_learner, serv
     server.decide = lambda request: error(400, "too many") if len(request.body["input"]) > 32 else None
     for cap in (6, None):
         open_learner(embedder="openai:e", max_calls=cap, concurrency=1).learn(numbered(300), max_critiques=0)
-    assert sum(len(texts) for texts in embedding_calls(server) if len(texts) <= 32) == 300
+    assert sum(len(texts) for texts in embedding_calls(server) if len(texts) <= 32) == 300 + 3
 
 
 def test_vectors_of_another_size_are_never_stored(open_learner, server):

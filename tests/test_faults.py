@@ -256,6 +256,7 @@ def riddles(count, start=0):
 
 SOLUTIONS = {example.input: example.label for example in riddles(60)}
 TRIALS_OF_30_LESSONS = 90
+FIRST_ROUND = 60  # It shows so clearly that the model is right that no second follows.
 
 
 def always_right(messages):
@@ -287,11 +288,11 @@ def test_calls_that_fail_during_the_trials_are_reported_and_made_by_the_next_lea
     assert (report.critiques, report.can_retry) == (30, True)
     assert list(report.failures) == [Failure.UNAVAILABLE]
     assert "the network is down" in report.failures[Failure.UNAVAILABLE]
-    assert report.problems.total() == TRIALS_OF_30_LESSONS - 20
+    assert report.problems.total() == FIRST_ROUND - 20
     assert [bool(trial["shares"]) for trial in stored_trials(learner)] == [True] * 20
     calls, fails_after = [], float("inf")
     assert not learner.learn(riddles(30)).problems
-    assert len(calls) == TRIALS_OF_30_LESSONS - 20
+    assert len(calls) == FIRST_ROUND - 20
     assert_auto_is_right(learner)
 
 
@@ -305,8 +306,8 @@ def test_trials_that_a_cap_prevents_are_reported_and_made_by_the_next_learn(open
     assert (server.received, stored_trials(capped)) == ([], [])
     learner = open_learner(model="priced")
     assert not learner.learn(riddles(30)).problems
-    assert len(server.received) == 61 + TRIALS_OF_30_LESSONS
-    assert len(stored_trials(learner)) == TRIALS_OF_30_LESSONS
+    assert len(server.received) == 61 + FIRST_ROUND
+    assert len(stored_trials(learner)) == FIRST_ROUND
     assert_auto_is_right(learner)
 
 
@@ -321,5 +322,5 @@ def test_a_provider_that_goes_down_during_the_trials_leaves_none_half_made(open_
     assert all(trial["shares"] for trial in stored_trials(learner))
     server.decide, server.received = lambda request: completion(always_right(request.messages)), []
     assert not learner.learn(riddles(30)).problems
-    assert len(server.received) == TRIALS_OF_30_LESSONS - 20
+    assert len(server.received) == FIRST_ROUND - 20
     assert_auto_is_right(learner)

@@ -32,7 +32,11 @@ def records(request):
 def holds(memory, records, but=()):
     """A later format may add keys."""
     pairs = zip(memory.export(), records, strict=True)
-    return all(now[key] == then[key] for now, then in pairs for key in then if key not in ("format", *but))
+    return all(has(now[key], then[key]) for now, then in pairs for key in then if key not in ("format", *but))
+
+
+def has(now, then):
+    return now.items() >= then.items() if isinstance(then, dict) and "embedder" in then else now == then
 
 
 def rows(path, query):

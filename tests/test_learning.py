@@ -137,7 +137,7 @@ def test_questions_that_differ_only_in_their_options_are_different_lessons(learn
     assert (answer.label, answer.lessons[0].label) == ("Up", "Up")
     with pytest.raises(InputError, match="brings its own options"):
         learner.predict(ask)
-    with pytest.raises(InputError, match="another --task"):
+    with pytest.raises(InputError, match="another task="):
         learner.learn(TICKETS)
 
 

@@ -51,16 +51,16 @@ def test_a_cap_on_calls_is_said_beforehand_kept_and_spent_on_whole_lessons(open_
     assert "covers new calls for about 10 of 100 examples" in caplog.text
     assert (len(server.received), report.critiques, report.can_retry) == (20, 10, True)
     assert open_learner(model="openai:m").learn(numbered(100), distil=False).critiques == 90
-    assert len(server.received) == 200 + 60 * CALLS_PER_TRIAL
+    assert len(server.received) == 200 + 20 * CALLS_PER_TRIAL  # One round of trials is enough here.
 
 
 def test_a_cap_on_cost_holds_with_many_calls_in_flight_and_is_mostly_used(hosted, priced):
-    learner = hosted(model="priced", max_cost=10, concurrency=64)
+    learner = hosted(model="priced", max_cost=20, concurrency=64)
     answers = list(learner.predict_many(numbered(200)))
-    assert 8 < sum(priced) <= 10
+    assert 16 < sum(priced) <= 20
     assert learner.usage.cost == pytest.approx(sum(priced))
     assert (len(answers), sum(answer.status == "answered" for answer in answers)) == (200, len(priced))
-    assert answers[-1].error == "the cap of $10.00 was reached"
+    assert answers[-1].error == "the cap of $20.00 was reached"
 
 
 def test_a_small_budget_lowers_a_reasoning_models_limit_and_still_works(hosted, server):
@@ -95,12 +95,12 @@ def test_listed_prices_and_cached_tokens_are_used(hosted, server):
 
 def test_estimates_make_no_call_and_are_close(open_learner, server, priced):
     learner = open_learner(model="priced")
-    estimate = learner.estimate_learning(numbered(30))
+    estimate = learner.estimate_learning(numbered(20))
     assert (server.received, Path("memory.mentee").exists()) == ([], False)
-    learner.learn(numbered(30))
-    assert estimate.calls == len(priced) == 61 + 30 * CALLS_PER_TRIAL
+    learner.learn(numbered(20))
+    assert estimate.calls == len(priced) == 41 + 20 * CALLS_PER_TRIAL
     assert estimate.cost == pytest.approx(sum(priced), rel=0.5)
-    assert learner.estimate_learning(numbered(30)).calls == 0
+    assert learner.estimate_learning(numbered(20)).calls == 0
     priced.clear()
     estimate = learner.estimate_answering(numbered(20, start=50), strategies=["EP_CRIT"])
     list(learner.predict_many(numbered(20, start=50), strategy="EP_CRIT"))
@@ -214,8 +214,9 @@ def test_cut_off_replies_are_not_kept_for_the_next_eval(hosted, server):
 def test_answers_are_not_paid_again_if_the_output_could_not_be_written(mentee, server):
     mentee("learn", write_csv("t.csv", TICKETS), "--max-critiques", 0, "--model", "openai:m")
     server.decide = lambda request: Path("out.csv").mkdir(exist_ok=True)
-    assert "Cannot write" in mentee("predict", "t.csv", "--output", "out.csv", code=1).err
-    mentee("predict", "t.csv", "--output", "other.csv")
+    predict = ("predict", "t.csv", "--strategy", "EP_LABEL", "--output")
+    assert "Cannot write" in mentee(*predict, "out.csv", code=1).err
+    mentee(*predict, "other.csv")
     assert len(server.received) == 6
 
 

@@ -110,7 +110,7 @@ def test_hostile_text_stays_text_in_every_view_behind_a_sign_in_on_a_phone(serve
     page.keyboard.press("Enter")
     examples = [
         Example(f"{HOSTILE} {one.input}", f"{HOSTILE}{one.label}", metadata={HOSTILE: HOSTILE})
-        for one in TICKETS
+        for one in (*TICKETS, Example("I was charged twice today", "bug"))
     ]
     start_task(page, HOSTILE, examples, HOSTILE)
     expect(answer_to(page, HOSTILE)).to_contain_text(HOSTILE)

@@ -99,4 +99,4 @@ def test_the_command_reads_their_inputs_only(server, mentee):
     mentee("learn", "--unlabelled", "labelled.csv")
     shown = mentee("memory", "show", "--json").rows[0]
     assert (shown["lessons"], shown["unlabelled"], len(shown["labels"])) == (6, 2, 3)
-    assert "Forgot 1 unlabelled row" in mentee("forget", "--where", "customer=dove").out
+    assert "Forgot 1 unlabelled row" in mentee("memory", "forget", "--where", "customer=dove").out

@@ -100,7 +100,7 @@ class TrainingFlags:
         typer.Option(
             min=0,
             metavar="N",
-            help="Critique the N that teach most (default 100; 16 on the embedded model). 0 also skips the trials.",
+            help="Critique the N that teach most (default 100; embedded model 16). 0 also skips trials.",
         ),
     ] = None
     trials: Annotated[

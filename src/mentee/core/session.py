@@ -174,7 +174,10 @@ class TaskContext:
         if task.settings.probe is None:
             model = await self.model(task)
             return model if isinstance(model, LocalModel) and model.has_hidden_states else None
-        model = await self.session.models.model(task.settings.probe, _PROBE, is_remembered=True)
+        try:
+            model = await self.session.models.model(task.settings.probe, _PROBE, is_remembered=True)
+        except InputError:  # A remembered model that would have to be downloaded is refused.
+            return None
         is_ready = isinstance(model, LocalModel) and model.has_hidden_states and model.is_downloaded
         return model if isinstance(model, LocalModel) and is_ready else None
 

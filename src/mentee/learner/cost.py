@@ -46,7 +46,11 @@ async def learning_usage(
     for lesson in new:
         if lesson.options:  # The classifier also needs the input and each option alone.
             texts += [task.text_to_embed(lesson.input, None), *lesson.options]
-    usage = embedding_usage(await context.embedder(task), len(texts), sum(map(estimate_tokens, texts)))
+    embedder = await context.embedder(task)
+    usage = embedding_usage(embedder, len(texts), sum(map(estimate_tokens, texts)))
+    if not task.key:  # The classifier also needs the labels' names.
+        names = [label.name for label in task.labels]
+        usage += embedding_usage(embedder, len(names), sum(map(estimate_tokens, names)))
     if not config.needs_model:
         return usage
     critic = await critic_for(context, task)

@@ -46,7 +46,7 @@ class ValidatedBatch:
 
 async def validate(context: TaskContext, examples: Iterable[Example], config: LearnConfig) -> ValidatedBatch:
     """Raise all that can be wrong with the examples or the settings. Nothing is stored."""
-    has_none = not config.needs_examples and examples == ()
+    has_none = not config.needs_examples and examples in ((), [])
     usable, skipped = ([], 0) if has_none else usable_examples(examples)
     before = await context.find_task()
     if before is None and not usable and config.guide == Guide():
