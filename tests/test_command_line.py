@@ -223,7 +223,7 @@ def test_the_demo_runs_on_any_model_and_leaves_nothing_behind(mentee, server):
     shown = mentee("demo", "--model", "openai:m").out
     assert all(
         part in shown
-        for part in ("model-written", "of 20 right", "In general:", "auto", "after the correction:")
+        for part in ("model-written", "of 20 right", "In general:", "auto", "before the correction:")
     )
     assert [path.name for path in Path().iterdir()] == ["cache"]
 

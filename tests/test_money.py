@@ -99,7 +99,8 @@ def test_estimates_make_no_call_and_are_close(open_learner, server, priced):
     assert (server.received, Path("memory.mentee").exists()) == ([], False)
     learner.learn(numbered(20))
     assert estimate.calls == len(priced) == 41 + 20 * CALLS_PER_TRIAL
-    assert estimate.cost == pytest.approx(sum(priced), rel=0.5)
+    # The stand-in's critiques, which the trials' prompts hold, are far shorter than typical ones.
+    assert sum(priced) < estimate.cost < 1.6 * sum(priced)
     assert learner.estimate_learning(numbered(20)).calls == 0
     priced.clear()
     estimate = learner.estimate_answering(numbered(20, start=50), strategies=["EP_CRIT"])

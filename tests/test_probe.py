@@ -50,10 +50,10 @@ def test_the_probe_knows_words_that_no_lesson_has_and_auto_uses_it(open_learner,
     learner.learn(REVIEWS, instruction="Is the review good or bad?", **NO_MORE)
     assert "Ready to answer. Expect about" in caplog.text
     unseen = ["The trip was fantastic.", "The trip was miserable.", "It was amazing.", "It was atrocious."]
-    for strategy in ("probe", "auto"):
+    for strategy in ("auto", "probe"):
         answers = list(learner.predict_many(unseen, strategy=strategy))
         assert [answer.label for answer in answers] == ["good", "bad", "good", "bad"]
-    assert {(answer.usage.calls, answer.usage.output_tokens) for answer in answers[:2]} == {(1, 0)}
+    assert {(answer.usage.calls, answer.usage.output_tokens) for answer in answers} == {(1, 0)}
     assert calls_of(learner, lambda: learner.predict(unseen[0], strategy="no_llm")) == 0
     assert "probe" in learner.evaluate([Example(unseen[0], "good")]).strategies
 
@@ -63,19 +63,18 @@ def test_a_lesson_is_read_once_until_the_prompt_changes(open_learner):
     learner = open_learner()
 
     def probe():
-        assert all(answer.label for answer in learner.predict_many(["a late box"], strategy="probe"))
+        assert all(answer.label for answer in learner.predict_many(["a box", "a bill"], strategy="probe"))
 
-    assert calls_of(learner, probe) == 1
+    assert calls_of(learner, probe) == 2
     learner.correct("The box is wet", "shipping", critique=False)
-    probe()
-    assert (learner.usage.calls, len(stored_states())) == (2 + 1, 7)
+    assert calls_of(learner, probe) == 1 + 2
     for change in (
         lambda: learner.learn(TICKETS, instruction="Route it.", max_critiques=0),
         lambda: learner.task.labels.rename("bug", "fault"),
     ):
         before = stored_states()
         change()
-        assert calls_of(learner, probe) == 7 + 1
+        assert calls_of(learner, probe) == 7 + 2
         assert not set(before) & set(stored_states())
 
 

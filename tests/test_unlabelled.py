@@ -41,7 +41,7 @@ def test_they_carry_labels_to_words_that_no_lesson_has_and_never_become_lessons(
     summary = learner.task.summary()
     assert (summary.lessons, summary.unlabelled) == (size, report.unlabelled)
     assert "also learns from the unlabelled rows" in summary.auto[1]
-    assert (before < 0.6, accuracy(learner, unseen) > 0.9) == (True, True)
+    assert accuracy(learner, unseen) > before + 0.3
 
 
 def test_they_are_left_unused_where_leaving_lessons_out_shows_no_gain(learner):

@@ -25,7 +25,10 @@ _INSTRUCTION = "Which team at the bike shop should get this message?"
 _CRITIQUES = 3
 _CORRECTED = "My bike was stolen. Can you find its frame number for the police?"
 _CORRECT_LABEL = "accounts"
-_SIMILAR = "Someone stole my bike, and the police want the frame number."
+_SIMILAR = (
+    "Someone stole my bike, and the police want the frame number.",
+    "Thieves took my bike last night. Do you still have its details?",
+)
 
 
 def demo(
@@ -90,13 +93,13 @@ def _show_after(learner: Learner, test: Sequence[Example]) -> Evaluation:
 
 
 def _show_correction(learner: Learner) -> bool:
-    """Returns whether both answers were given."""
+    """Returns whether all answers were given."""
     say("\n4. A new house rule, taught by one correction: accounts deals with stolen bikes.\n")
-    (before,) = learner.predict_many([_SIMILAR])
+    before = list(learner.predict_many(_SIMILAR))
     learner.correct(_CORRECTED, _CORRECT_LABEL, critique=False)
-    (after,) = learner.predict_many([_SIMILAR])
-    say(f'   Corrected to {_CORRECT_LABEL}: "{_CORRECTED}"')
-    say(f'   Another message: "{_SIMILAR}"')
-    say(f"      before the correction: {before.label or before.error}")
-    say(f"      after the correction:  {after.label or after.error}")
-    return "failed" not in (before.status, after.status)
+    after = list(learner.predict_many(_SIMILAR))
+    say(f'   Corrected to {_CORRECT_LABEL}: "{_CORRECTED}"\n')
+    for old, new in zip(before, after, strict=True):
+        say(f'   "{old.input}"')
+        say(f"      before the correction: {old.label or old.error}; after it: {new.label or new.error}")
+    return all(answer.status != "failed" for answer in (*before, *after))
