@@ -49,10 +49,10 @@ def test_run_learn_and_score(mentee, hosted_troupe):
 def test_questions_may_come_in_a_table(mentee, hosted_troupe):
     Path("docs").mkdir()
     Path("docs/mill.txt").write_text("The paper mill is in Harwick.")
-    Path("docs/memo.docx").touch()
+    Path("docs/memo.odt").touch()
     Path("q.csv").write_text("Question;Answer;Owner\nWhere is the mill?;Harwick;sales\n")
     ran = mentee("agent", "run", "q.csv", "--docs", "docs", "--model", "openai:m", "--output", "out.jsonl")
-    assert "Leaving out 1 file (.docx)" in ran.err
+    assert "Leaving out 1 file (.odt)" in ran.err
     assert read_rows("out.jsonl")[0]["Owner"] == "sales"
     assert mentee("agent", "score", "out.jsonl", "--json").rows[0]["em"] == 1
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from mentee.agent.links import CANDIDATES, follow_links
 from mentee.errors import InputError
-from mentee.files.documents import find_documents, read_passages
+from mentee.files.documents import FORMATS, Listing, find_documents, read_passages, reader_version
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.search.passages import Passage, PassageIndex
 from mentee.models.base import Embedder
@@ -35,6 +36,7 @@ class Library:
         with self._translated_errors():
             self._index = PassageIndex(path)
         self.size = 0
+        self._left_out = ""
 
     @classmethod
     def of_folder(cls, folder: Path, embedder: Embedder, searches_bodies: bool) -> "Library":
@@ -81,32 +83,45 @@ class Library:
                 other.unlink(missing_ok=True)
 
     async def _follow(self, run: Run, folder: Path, progress: Progress) -> None:
+        listing, stamps = await asyncio.to_thread(_survey, folder)
         with self._translated_errors():
-            stamps, known = await asyncio.to_thread(lambda: (_stamps(folder), self._index.stamps()))
+            known = await asyncio.to_thread(self._index.stamps)
         changed = [name for name, (_, stamp) in stamps.items() if known.get(name) != stamp]
         removed: list[_File] = [(name, None, ()) for name in known if name not in stamps]
         if removed:
             await self.add(run, removed)
         waiting = iter(changed)
+        unreadable = 0
         with progress.track("Indexing", len(changed)) as advance:
             while batch := await asyncio.to_thread(_read_batch, waiting, stamps):
                 await self.add(run, batch)
+                unreadable += sum(stamp is None for _, stamp, _ in batch)
                 advance(len(batch))
+        listing.left_out += Counter(unreadable=unreadable)
+        self._report(listing)
+        edited = [
+            name for name in changed if name in known and not _is_same_file(known[name], stamps[name][1])
+        ]
         with self._translated_errors():
-            if removed or known.keys() & changed:
+            if removed or edited:
                 await asyncio.to_thread(self._wipe)
             self.size = self._index.count()
-        if changed or removed:
+        if len(changed) > unreadable or removed:
             log.info(
                 "Indexed %s and dropped %d; %s in all.",
-                counted(len(changed), "file"),
+                counted(len(changed) - unreadable, "file"),
                 len(removed),
                 counted(self.size, "passage"),
             )
         if not self.size:
-            raise InputError(
-                f"{folder} holds no readable .txt, .md, .html, .pdf or .jsonl file. Check {argument('docs')}."
-            )
+            raise InputError(f"{folder} holds no readable {FORMATS} file. Check {argument('docs')}.")
+
+    def _report(self, listing: Listing) -> None:
+        """A server looks at the folder for every question, but says this only when it changes."""
+        left_out = listing.describe_left_out()
+        if left_out and left_out != self._left_out:
+            log.warning("%s", left_out)
+        self._left_out = left_out
 
     async def search(self, run: Run, query: str, count: int, read: Sequence[Passage]) -> list[Passage]:
         """A passage that has been read is never returned again."""
@@ -129,14 +144,25 @@ class Library:
             raise cache_error(self._path or cache_folder(), error) from error
 
 
-def _stamps(folder: Path) -> dict[str, tuple[Path, str]]:
+def _survey(folder: Path) -> tuple[Listing, dict[str, tuple[Path, str]]]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. {argument('docs')} takes a folder of documents.")
-    statuses = ((path, path.stat()) for path in find_documents(folder))
-    return {
-        storable(path.relative_to(folder).as_posix()): (path, f"{status.st_size} {status.st_mtime_ns}")
-        for path, status in statuses
+    listing = find_documents(folder)
+    stamps = {
+        storable(path.relative_to(folder).as_posix()): (path, _stamp(path)) for path in listing.documents
     }
+    return listing, stamps
+
+
+def _stamp(path: Path) -> str:
+    status, version = path.stat(), reader_version(path)
+    stamp = f"{status.st_size} {status.st_mtime_ns}"
+    return stamp if version == 1 else f"{stamp} {version}"
+
+
+def _is_same_file(old_stamp: str, new_stamp: str) -> bool:
+    """A new reader removes no text, so it is no cause to wipe the other embedders' indexes."""
+    return old_stamp.split()[:2] == new_stamp.split()[:2]
 
 
 def _read_batch(waiting: Iterator[str], stamps: dict[str, tuple[Path, str]]) -> list[_File]:

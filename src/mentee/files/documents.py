@@ -1,82 +1,100 @@
-"""The text of a user's documents: plain text, Markdown, HTML, PDF and JSON Lines."""
+"""Finds a user's documents, and reads each as passages. A reader loads its library when it is first used."""
 
 import logging
 import os
 import re
-import textwrap
+import zipfile
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from html.parser import HTMLParser
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.files.json_table import JsonTable
+from mentee.files.outline import Block, Heading, Section, as_passages, under_headings
 from mentee.files.source import Source
 from mentee.util.decoding import read_text
-from mentee.util.text import counted, excerpt, storable
-
-log = logging.getLogger(__name__)
+from mentee.util.text import counted, excerpt
 
 MAX_DOCUMENT_BYTES = 200 << 20
-# About what the default embedder reads.
-_PASSAGE_CHARACTERS = 900
-_HEADING = re.compile(r"^#{1,6}[ \t]+(.+)$|^(```|~~~)(?s:.*?)^\2", re.M)
-_OFFICE_SUFFIXES = (".doc", ".docx", ".odt", ".rtf", ".pages", ".ppt", ".pptx", ".xls", ".xlsx", ".epub")
+FORMATS = ".txt, .md, .mdx, .rst, .html, .docx, .pdf or .jsonl"
+
+_HEADING = re.compile(r"^(#{1,6})[ \t]+(.+)$|^(```|~~~)(?s:.*?)^\3", re.M)
 _BODY_KEYS = ("text", "body", "content", "contents", "passage", "paragraph")
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    text: str
-    place: str = ""
+@dataclass
+class Listing:
+    """A folder's documents, and what is left out."""
+
+    documents: list[Path] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+    """The number of files for each cause."""
+    folders_left_out: int = 0
+
+    def describe_left_out(self) -> str:
+        """Return a sentence that counts it all, or nothing if nothing is left out."""
+        parts = []
+        if self.left_out:
+            causes = [f"{cause}: {count:,}" for cause, count in self.left_out.most_common()]
+            listed = ", ".join(causes if len(causes) > 1 else self.left_out)
+            parts.append(f"{counted(self.left_out.total(), 'file')} ({listed})")
+        if self.folders_left_out:
+            parts.append(f"{counted(self.folders_left_out, 'folder')} (hidden, linked or unreadable)")
+        return f"Leaving out {' and '.join(parts)}. Documents must be {FORMATS} files." if parts else ""
 
 
 def is_document(path: Path) -> bool:
     return path.suffix.lower() in _READERS
 
 
-def find_documents(folder: Path) -> Iterator[Path]:
+def reader_version(path: Path) -> int:
+    """It grows when a format is read differently, so that unchanged files of that format are read again."""
+    return 2 if _READERS[path.suffix.lower()] is _html else 1
+
+
+def find_documents(folder: Path) -> Listing:
     """Hidden files and folders are left out, and so are links, which could lead outside the folder."""
-    unread: Counter[str] = Counter()
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            suffix = path.suffix.lower()
-            if suffix in _OFFICE_SUFFIXES:
-                unread[suffix] += 1
-            elif is_document(path) and path.is_file() and not path.is_symlink():
-                yield path
-    if unread:
-        files = counted(unread.total(), "file")
-        log.warning("Leaving out %s (%s). Save as PDF or text to have it read.", files, ", ".join(unread))
+    listing = Listing()
+    errors: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append):
+        entered = [
+            name for name in folders if not name.startswith(".") and not Path(parent, name).is_symlink()
+        ]
+        listing.folders_left_out += len(folders) - len(entered)
+        folders[:] = sorted(entered)
+        for path in (Path(parent, name) for name in sorted(names)):
+            cause = _why_left_out(path)
+            if cause:
+                listing.left_out[cause] += 1
+            else:
+                listing.documents.append(path)
+    listing.folders_left_out += len(errors)
+    return listing
+
+
+def _why_left_out(path: Path) -> str | None:
+    if path.name.startswith((".", "~$")):  # Word keeps a ~$ file beside a document that is open.
+        return "hidden"
+    if not is_document(path):
+        return excerpt(path.suffix.lower(), 12) or "no extension"
+    if path.is_symlink():
+        return "link"
+    return None if path.is_file() else "unreadable"
 
 
 def read_passages(path: Path) -> list[Section]:
-    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+    _check_size(path, path.stat().st_size)
+    passages = list(_READERS[path.suffix.lower()](path))
+    if not passages:
+        raise InputError(f"{path} holds no text.")
+    return passages
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_DOCUMENT_BYTES:
         raise InputError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB. Split it.")
-    return [
-        Section(excerpt(storable(section.title), 200), text, section.place)
-        for section in _READERS[path.suffix.lower()](path)
-        for text in _split(storable(section.text))
-    ]
-
-
-def _split(text: str) -> Iterator[str]:
-    """Pack whole sentences together, up to the size of a passage."""
-    packed = ""
-    for sentence in re.split(r"(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n", text):
-        line = " ".join(sentence.split())
-        pieces = textwrap.wrap(line, _PASSAGE_CHARACTERS) if len(sentence) > _PASSAGE_CHARACTERS else [line]
-        for piece in pieces:
-            if packed and len(packed) + len(piece) > _PASSAGE_CHARACTERS:
-                yield packed
-                packed = ""
-            packed = f"{packed} {piece}".strip()
-    if packed:
-        yield packed
 
 
 def _name(path: Path) -> str:
@@ -84,75 +102,68 @@ def _name(path: Path) -> str:
 
 
 def _plain(path: Path) -> Iterator[Section]:
-    yield Section(_name(path), read_text(path))
+    return as_passages(_name(path), [read_text(path)])
 
 
 def _markdown(path: Path) -> Iterator[Section]:
-    return _under_headings(read_text(path), _name(path))
+    text = read_text(path)
+    blocks: list[Block] = []
+    end = 0
+    for found in _HEADING.finditer(text):
+        if found[1]:  # The others are blocks of code.
+            blocks += [text[end : found.start()], Heading(len(found[1]), found[2].strip(" #\r"))]
+            end = found.end()
+    return under_headings([*blocks, text[end:]], _name(path))
 
 
-def _under_headings(text: str, name: str) -> Iterator[Section]:
-    headings = [found for found in _HEADING.finditer(text) if found[1]]  # The others are blocks of code.
-    yield Section(name, text[: headings[0].start()] if headings else text)
-    above: dict[int, str] = {}
-    for heading, following in zip(headings, [*headings[1:], None], strict=False):
-        level = _level(heading)
-        above = {depth: title for depth, title in above.items() if depth < level}
-        above[level] = heading[1].strip(" #\r")
-        title = ": ".join(above.values())
-        body = text[heading.end() : following.start() if following else None]
-        is_leaf = following is None or _level(following) <= level
-        yield Section(
-            title if name.casefold() in title.casefold() else f"{name}: {title}",
-            body if body.strip() or not is_leaf else above[level],
-        )
+def _mdx(path: Path) -> Iterator[Section]:
+    from mentee.files.mdx import read_mdx
+
+    title, blocks = read_mdx(read_text(path))
+    return under_headings(blocks, title or _name(path))
 
 
-def _level(heading: re.Match[str]) -> int:
-    return len(heading[0]) - len(heading[0].lstrip("#"))
+def _restructured(path: Path) -> Iterator[Section]:
+    from mentee.files.restructured import read_restructured
 
-
-class _HtmlText(HTMLParser):
-    """Collects visible text, with headings as Markdown writes them."""
-
-    _INLINE = frozenset(
-        ("a", "abbr", "b", "code", "em", "i", "mark", "small", "span", "strong", "sub", "sup", "u")
-    )
-    _UNSEEN = frozenset(("script", "style", "template", "noscript", "title"))
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.parts: list[str] = []
-        self.title = ""
-        self._inside: str | None = None
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        if tag in self._UNSEEN:
-            self._inside = self._inside or tag
-        elif tag not in self._INLINE:
-            self.parts.append(f"\n\n{'#' * int(tag[1])} " if re.fullmatch("h[1-6]", tag) else "\n\n ")
-
-    def handle_endtag(self, tag: str) -> None:
-        if tag == self._inside:
-            self._inside = None
-        elif tag not in self._INLINE:
-            self.parts.append("\n\n ")
-
-    def handle_data(self, data: str) -> None:
-        if self._inside is None:
-            self.parts.append(re.sub(r"\s+", " ", data))
-        elif self._inside == "title":
-            self.title = self.title or data.strip()
+    text = read_text(path)
+    try:
+        blocks = read_restructured(text)
+    except Exception as error:  # Odd markup can make the parser raise nearly anything.
+        raise InputError(f"{path} cannot be read as reStructuredText ({excerpt(error)}).") from error
+    return under_headings(blocks, _name(path))
 
 
 def _html(path: Path) -> Iterator[Section]:
-    parser = _HtmlText()
+    from mentee.files.html import read_html
+
+    title, blocks = read_html(read_text(path))
+    return under_headings(blocks, title or _name(path))
+
+
+def _word(path: Path) -> Iterator[Section]:
+    import mammoth
+
+    from mentee.files.html import read_html
+
     try:
-        parser.feed(read_text(path))
-        parser.close()
-    except AssertionError as error:  # How the parser refuses a malformed declaration.
-        raise InputError(f"{path} cannot be read as HTML ({excerpt(error)}).") from None
-    return _under_headings("".join(parser.parts), parser.title or _name(path))
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, sum(member.file_size for member in archive.infolist()))
+        with path.open("rb") as stream:
+            converted = mammoth.convert_to_html(
+                stream,
+                convert_image=lambda image: [],
+                external_file_access=False,
+                include_embedded_style_map=False,
+            )
+    except InputError:
+        raise
+    except Exception as error:  # A damaged document can raise nearly anything.
+        raise InputError(
+            f"{path} cannot be read as a Word document ({excerpt(error)}). Save it again, with no password."
+        ) from error
+    _, blocks = read_html(converted.value)
+    return under_headings(blocks, _name(path))
 
 
 def _pdf(path: Path) -> Iterator[Section]:
@@ -165,7 +176,8 @@ def _pdf(path: Path) -> Iterator[Section]:
         raise InputError(f"{path} cannot be read as a PDF ({excerpt(error)}).") from error
     if not any(text.strip() for text in pages):
         raise InputError(f"{path} holds no text. If it is a scan, run it through OCR.")
-    return (Section(_name(path), text, f"page {number}") for number, text in enumerate(pages, 1))
+    for number, text in enumerate(pages, 1):
+        yield from as_passages(_name(path), [text], f"page {number}")
 
 
 def _json_lines(path: Path) -> Iterator[Section]:
@@ -174,15 +186,18 @@ def _json_lines(path: Path) -> Iterator[Section]:
             raise InputError(f"{path} holds questions with their answers, which the agent must not see.")
         body = next((field_text(row.cells[key]) for key in _BODY_KEYS if row.cells.get(key)), None)
         body = body or "\n\n".join(f"{name}: {field_text(value)}" for name, value in row.cells.items())
-        yield Section(field_text(row.cells.get("title")) or _name(path), body, row.place)
+        yield from as_passages(field_text(row.cells.get("title")) or _name(path), [body], row.place)
 
 
-_READERS = {
+_READERS: dict[str, Callable[[Path], Iterator[Section]]] = {
     ".txt": _plain,
     ".md": _markdown,
     ".markdown": _markdown,
+    ".mdx": _mdx,
+    ".rst": _restructured,
     ".html": _html,
     ".htm": _html,
+    ".docx": _word,
     ".pdf": _pdf,
     ".jsonl": _json_lines,
 }
