@@ -204,7 +204,7 @@ def test_schemathesis_finds_no_server_error(serve, server):
     assert done.returncode == 0, done.stdout[-4000:]
 
 
-def test_a_coding_agent_gets_four_tools_over_mcp(hosted_troupe, mentee):
+def test_a_coding_agent_gets_its_tools_over_mcp(hosted_troupe, mentee):
     mentee("learn", write_csv("train.csv", TICKETS), "--max-critiques", 0)
     Path("notes").mkdir()
     Path("notes/mill.txt").write_text("The paper mill is in Harwick.")
@@ -223,6 +223,7 @@ def test_a_coding_agent_gets_four_tools_over_mcp(hosted_troupe, mentee):
                 "correct",
                 "search",
                 "ask",
+                "correct_answer",
             ]
             assert (await call("predict", input="parcel is lost"))["label"] == "shipping"
             await call("correct", input="parcel is lost", label="bug")
@@ -230,6 +231,10 @@ def test_a_coding_agent_gets_four_tools_over_mcp(hosted_troupe, mentee):
             assert (await call("search", query="invoice"))["lessons"][0]["label"] == "billing"
             asked = await call("ask", question="Where is the mill?")
             assert (asked["answer"], asked["citations"][0]["source"]) == ("Harwick", "mill.txt")
+            corrected = await call("correct_answer", question="Where is the mill?", answer="Dunmore")
+            asked = await call("ask", question="Where is the mill?")
+            assert asked["answer"] == "Dunmore"
+            assert asked["citations"][0]["source"] == f"correction {corrected['id']}"
             refused = await client.call_tool("predict", {"input": "x", "task": "other"})
             assert (refused.is_error, "no task 'other'" in refused.content[0].text) == (True, True)
 

@@ -63,8 +63,11 @@ def checked_masks(masks: Sequence[str]) -> tuple[str, ...]:
     return spelt
 
 
-def masked(example: Example, masks: Sequence[str]) -> Example:
-    """A second value of one kind in an example is numbered, so that values which differ still do."""
+def masked(example: Example, masks: Sequence[str], label_too: bool = False) -> Example:
+    """A second value of one kind in an example is numbered, so that values which differ still do.
+
+    `label_too` is for a label that is free text, as the agent's answers and advice are.
+    """
     if not masks:
         return example
     hide = _Masker(_rules(tuple(masks))).hide
@@ -72,7 +75,7 @@ def masked(example: Example, masks: Sequence[str]) -> Example:
         example,
         input=hide(example.input),
         options=hide(example.options),
-        label=hide(example.label) if example.options else example.label,
+        label=hide(example.label) if example.options or label_too else example.label,
         note=hide(example.note),
         id=hide(example.id) if isinstance(example.id, str) else example.id,
         metadata=hide(example.metadata),

@@ -63,9 +63,7 @@ class Advisor:
         while True:
             (nearest,) = (await self._retriever.retrieve(run, [Example(analysis)], depth)).nearest
             active = [
-                piece
-                for piece in map(Advice.of, nearest)
-                if not (self._behaviour.retires and piece.is_retired)
+                piece for piece in advice.among(nearest) if not (self._behaviour.retires and piece.is_retired)
             ]
             if len(active) >= _RECALL_COUNT or len(nearest) < depth:
                 return active[:_RECALL_COUNT]

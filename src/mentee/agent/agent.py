@@ -1,15 +1,17 @@
 """The front door to the agent that asks for advice and remembers what helped."""
 
+import logging
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from mentee.agent.advisor import Person
 from mentee.agent.behaviour import OURS, PUBLISHED
+from mentee.agent.corrections import checked_correction
 from mentee.agent.episode import Episode
 from mentee.agent.loop import OnStep
 from mentee.agent.prompts import load_templates
@@ -23,6 +25,7 @@ from mentee.memory import advice, tasks
 from mentee.memory.advice import Advice
 from mentee.memory.db.locations import database_at
 from mentee.memory.memory import DEFAULT_MEMORY, Memory
+from mentee.memory.records import Lesson
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
 from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
@@ -30,6 +33,10 @@ from mentee.progress import Progress
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
 from mentee.util.background import Background
+from mentee.util.text import counted, storable
+from mentee.util.wording import worded
+
+log = logging.getLogger(__name__)
 
 _Path = str | os.PathLike[str]
 _Questions = _Path | Iterable[Row]
@@ -41,8 +48,8 @@ class Agent:
     Close it when you are done, or use it in a `with` block.
 
     Args:
-        memory: A file, or a PostgreSQL URL, that holds the advice.
-        task: The name of the advice's task in that memory.
+        memory: A file, or a PostgreSQL URL, that holds the advice, corrections and rules.
+        task: The name of their task in that memory.
         model: The model that searches and answers: a spec, or a function from chat messages to text.
         advisor: The model that advises and reflects. By default, `model`.
         judge: The model that compares answers with the truth while learning. By default, `advisor`.
@@ -54,6 +61,7 @@ class Agent:
         advice: Whether the agent has an advisor.
         use_memory: Whether the advisor is shown stored advice.
         reflections: Whether stored advice is shown with the reflection on why it helped.
+        use_corrections: Whether the agent is shown corrections. Switch it off to measure the agent.
         max_steps: The most steps for one question, after which the agent gives its best guess.
         concurrency: The most calls in flight at once.
         max_cost: A hard cap in US dollars on all that this agent does.
@@ -83,6 +91,7 @@ class Agent:
         advice: bool = True,
         use_memory: bool = True,
         reflections: bool = True,
+        use_corrections: bool = True,
         max_steps: int = 8,
         concurrency: int | None = None,
         max_cost: float | None = None,
@@ -96,6 +105,7 @@ class Agent:
             advice=advice,
             use_memory=use_memory,
             reflections=reflections,
+            corrections=use_corrections and not published,
             max_steps=whole_number("max_steps", max_steps, 1, 100),
         )
         caller = Caller(Budget(max_cost, max_calls), concurrency)
@@ -150,6 +160,38 @@ class Agent:
         """
         return self._background.run(learn(self._runner, self._rows(questions), on_step))
 
+    def correct(
+        self,
+        question: str,
+        answer: str,
+        *,
+        note: str | None = None,
+        author: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        mask: Sequence[str] = (),
+    ) -> Lesson:
+        """Give a question its right answer. It is on disk when this returns, and no model is called.
+
+        From then on the agent is shown it with that question, or with one that asks the same in other words.
+
+        Args:
+            question: The question that was answered wrongly.
+            answer: The right answer. It replaces any earlier correction of that question.
+            note: Why it is right. The agent reads this too.
+            author: Who says so. It is kept in the correction's history.
+            metadata: Values to find or forget it by, such as `{"customer": 42}`.
+            mask: Personal data to replace in all that the task stores from now on: `"email"`, `"phone"`,
+                `"card"`, `"all"` or `"NAME=PATTERN"`.
+        """
+        given = checked_correction(question, answer, note, metadata)
+        return self._background.run(self._runner.correct(given, author and storable(author), mask))
+
+    def corrections(self) -> list[Lesson]:
+        """Return the corrections, oldest first. `agent.task.forget(id)` forgets one."""
+        self._background.run(self._runner.open_task(must_store=False))
+        stored = self.task.lessons() if self.task.exists() else []
+        return list(filter(advice.is_correction, stored))
+
     def import_sara(self, *paths: _Path) -> dict[str, int]:
         """Add advice from SARA's files, and return how many pieces were added or left out, by cause.
 
@@ -161,7 +203,7 @@ class Agent:
     def advice(self) -> list[Advice]:
         """Return all that the advisor remembers. `agent.task.forget(id)` forgets a piece."""
         self._background.run(self._runner.open_task())
-        return [Advice.of(lesson) for lesson in self.task.lessons()]
+        return advice.among(self.task.lessons())
 
     def edit_advice(self, id: str, text: str) -> Advice:
         """Reword a piece of advice. Its counts of helping and hurting start again from zero.
@@ -197,4 +239,11 @@ class Agent:
         async with self._runner.invocation(questions, is_journalled=True) as invocation:
             episodes = await self._runner.play_all(invocation.run, questions, on_step)
             invocation.is_finished = not any(episode.can_retry for episode in episodes)
+        corrected = sum(episode.correction_id is not None for episode in episodes)
+        if corrected:
+            log.warning(
+                "The agent was shown a correction for %s. To measure it without them, run with %s.",
+                counted(corrected, "question"),
+                worded("use_corrections=False", "--no-corrections"),
+            )
         return episodes

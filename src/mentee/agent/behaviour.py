@@ -21,6 +21,8 @@ class Behaviour:
         gives_up: Whether it must answer once it has made one search, or asked for advice, three times.
         verifies: Whether learning replays an episode without the advice, to see if the outcome changes.
         retires: Whether advice that keeps hurting is no longer offered.
+        corrections: Whether the agent is shown a person's correction of the question.
+        rules: Whether it is shown the task's guidance.
     """
 
     max_steps: int = 8
@@ -35,9 +37,18 @@ class Behaviour:
     gives_up: bool = True
     verifies: bool = True
     retires: bool = True
+    corrections: bool = True
+    rules: bool = True
 
 
 OURS = Behaviour()
 PUBLISHED = Behaviour(
-    searches_bodies=False, opening_passages=0, nudges=0, gives_up=False, verifies=False, retires=False
+    searches_bodies=False,
+    opening_passages=0,
+    nudges=0,
+    gives_up=False,
+    verifies=False,
+    retires=False,
+    corrections=False,
+    rules=False,
 )

@@ -1,5 +1,6 @@
 """One question, and all that happened on the way to its answer."""
 
+import re
 import time
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
@@ -15,6 +16,8 @@ from mentee.models.request import Message
 from mentee.usage import Usage
 
 SEARCH, SEEK_ADVICE, PREDICT_ANSWER = "Search", "SeekAdvice", "PredictAnswer"
+CORRECTION_SOURCE = "correction "
+"""With an id after it, this is the source of a passage that holds a correction."""
 
 Ending = Literal["answered", "step_limit", "stuck", "no_action", "failed"]
 Trigger = Literal["asked", "repeated_search", "unsupported_answer"]
@@ -60,6 +63,11 @@ class Step:
     is_free: bool = False
 
 
+def correction_id_of(passage: Passage) -> str | None:
+    found = re.fullmatch(CORRECTION_SOURCE + "([0-9a-f]{16})", passage.source)
+    return found[1] if found else None
+
+
 @dataclass
 class Episode:
     """One question, and all that happened on the way to its answer.
@@ -96,8 +104,14 @@ class Episode:
 
     @property
     def citations(self) -> list[Passage]:
-        """The passages that hold the answer. A yes or no rests on all that were read."""
-        return passages_behind(self.passages, self.answer) if self.answer else []
+        """The passages that hold the answer, a correction first. A yes or no rests on all that were read."""
+        behind = passages_behind(self.passages, self.answer) if self.answer else []
+        return sorted(behind, key=lambda passage: correction_id_of(passage) is None)
+
+    @property
+    def correction_id(self) -> str | None:
+        """The id of the correction that the agent was shown, if it was shown one."""
+        return next(filter(None, map(correction_id_of, self.passages)), None)
 
     @property
     def steps_used(self) -> int:
@@ -117,6 +131,7 @@ class Episode:
             "ended": self.ended,
             "error": self.error,
             "citations": [asdict(passage) for passage in self.citations],
+            "correction_id": self.correction_id,
             "usage": {role: usage.to_dict() for role, usage in self.usage.items()},
             "trajectory": [asdict(step) for step in self.steps],
             "transcripts": self.transcripts,

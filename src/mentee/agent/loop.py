@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from mentee.agent.advisor import Advisor
 from mentee.agent.behaviour import Behaviour
+from mentee.agent.corrections import Match
 from mentee.agent.episode import (
     PREDICT_ANSWER,
     SEARCH,
@@ -15,6 +16,7 @@ from mentee.agent.episode import (
     Episode,
     Step,
     Trigger,
+    correction_id_of,
     passages_behind,
     record_call,
 )
@@ -50,16 +52,35 @@ class Models:
     behaviour: Behaviour
 
 
+@dataclass(frozen=True)
+class Instructions:
+    """What people have told the agent that bears on one question."""
+
+    rules: Sequence[str] = ()
+    correction: Match | None = None
+
+
 class Loop:
     def __init__(
-        self, models: Models, run: Run, library: Library | None, episode: Episode, on_step: OnStep | None
+        self,
+        models: Models,
+        run: Run,
+        library: Library | None,
+        instructions: Instructions,
+        episode: Episode,
+        on_step: OnStep | None,
     ) -> None:
         self._models, self._run, self._library = models, run, library
         self._episode, self._on_step = episode, on_step
-        self._behaviour = models.behaviour
+        self._behaviour, self._correction = models.behaviour, instructions.correction
         self._window = models.model.window - min(models.model.thinking_tokens, models.model.window // 4)
         self._prompter = StepPrompter(
-            models.templates, models.model, bool(library), bool(models.advisor), models.tools.descriptions
+            models.templates,
+            models.model,
+            bool(library),
+            bool(models.advisor),
+            models.tools.descriptions,
+            instructions.rules,
         )
 
     async def play(self, with_advice: bool = True) -> Episode:
@@ -70,16 +91,15 @@ class Loop:
             episode.ended = await self._take_steps()
             if episode.ended != "answered":
                 await self._ask_for_best_answer()
+            self._enforce_correction()
         except CallError as error:
             episode.ended, episode.error, episode.can_retry = "failed", str(error), error.can_retry
         return episode
 
     async def _take_steps(self) -> Ending:
         episode = self._episode
-        count = self._behaviour.opening_passages
-        if count and self._library and not episode.steps:
-            opening = Step(SEARCH, episode.question.text, "I start from the question itself.", is_free=True)
-            self._add(await self._search(opening, count))
+        if not episode.steps:
+            await self._open()
         while episode.steps_used < self._behaviour.max_steps:
             decision = await self._decide(self._actions())
             step = await self._act(decision)
@@ -92,6 +112,22 @@ class Loop:
             if self._behaviour.gives_up and self._is_repeating_itself():
                 return "stuck"
         return "step_limit"
+
+    async def _open(self) -> None:
+        """Search for the question itself. A correction comes last, where a small model attends most."""
+        step = Step(SEARCH, self._episode.question.text, "I start from the question itself.", is_free=True)
+        count = self._behaviour.opening_passages if self._library else 0
+        if count:
+            step = await self._search(step, count)
+        if self._correction:
+            step = replace(step, passages=(*step.passages, self._correction.passage))
+        if count or self._correction:
+            self._add(step)
+
+    def _enforce_correction(self) -> None:
+        """On the very question that was corrected, the person's answer stands, whatever the model says."""
+        if self._correction and self._correction.is_same_question:
+            self._episode.answer = self._correction.answer
 
     def _has_stopped_acting(self) -> bool:
         recent = self._episode.steps[-_MAX_REPLIES_WITHOUT_ACTION:]
@@ -116,7 +152,8 @@ class Loop:
         self._episode.answer = answers[-1] if answers else None
 
     def _actions(self) -> list[str]:
-        read = sum(len(step.passages) for step in self._episode.steps if step.action == SEARCH)
+        searches = [step for step in self._episode.steps if step.action == SEARCH]
+        read = sum(not correction_id_of(passage) for step in searches for passage in step.passages)
         has_more = self._library and read < self._library.size
         actions = [SEARCH] if has_more else []
         actions += self._models.tools.descriptions

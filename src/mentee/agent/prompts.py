@@ -26,6 +26,7 @@ _REQUIRED_VARIABLES = {
     "advice": {"situation"},
     "judge": {"truth", "answer"},
     "reflection": {"trajectory", "advice"},
+    "rules": {"rules"},
 }
 _MAX_PASSAGE_TOKENS = 2000
 _MIN_PASSAGE_TOKENS = 16
@@ -39,12 +40,20 @@ def load_templates(overrides: str | os.PathLike[str] | None) -> Templates:
 
 class StepPrompter:
     def __init__(
-        self, templates: Templates, model: Model, can_search: bool, advice: bool, tools: Mapping[str, str]
+        self,
+        templates: Templates,
+        model: Model,
+        can_search: bool,
+        advice: bool,
+        tools: Mapping[str, str],
+        rules: Sequence[str],
     ) -> None:
         self._templates, self._model = templates, model
         self._system = templates.render(
             "agent", can_search=can_search, advice=advice, tools=tools, json=model.writes_json
         )
+        if rules:
+            self._system += "\n\n" + templates.render("rules", rules=list(map(as_line, rules)))
         offered = {SEARCH: can_search, SEEK_ADVICE: advice and can_search, PREDICT_ANSWER: can_search}
         self._worked_examples = list(self._worked([action for action, is_on in offered.items() if is_on]))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from mentee.agent.episode import Episode, Step, record_call
+from mentee.agent.episode import Episode, Step, correction_id_of, record_call
 from mentee.agent.prompts import describe_steps
 from mentee.core.prompts import ask_and_read
 from mentee.core.session import TaskContext
@@ -24,7 +24,9 @@ class RoleClient:
         return describe_steps(self.context.templates, question, steps, min(self.model.window // 4, 6000))
 
     def describe_to_keep(self, question: str, steps: Sequence[Step]) -> str:
-        """Describe the steps without earlier advice, which could not be forgotten once it was stored here."""
+        """Describe the steps without advice or a correction, which could not be forgotten from here."""
+        if any(correction_id_of(passage) for step in steps for passage in step.passages):
+            steps = []  # Any later thought or search may quote it.
         return self.describe(question, [replace(step, advice=None) for step in steps])
 
     async def ask(

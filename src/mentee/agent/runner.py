@@ -4,31 +4,35 @@ import asyncio
 import logging
 import tomllib
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mentee.agent.advisor import Advisor, Person
 from mentee.agent.behaviour import Behaviour
+from mentee.agent.corrections import CorrectionFinder
 from mentee.agent.episode import Episode
 from mentee.agent.library import Library
-from mentee.agent.loop import Loop, Models, OnStep
+from mentee.agent.loop import Instructions, Loop, Models, OnStep
 from mentee.agent.questions import Question
 from mentee.agent.role_client import RoleClient
 from mentee.agent.tools import Tools
 from mentee.core.retrieval import Retriever
 from mentee.core.session import TaskContext
-from mentee.errors import InputError, ModelError
+from mentee.errors import InputError, ModelError, NotFound
+from mentee.example import Example
 from mentee.kinds import ADVICE
-from mentee.memory import advice, tasks
+from mentee.masking import checked_masks
+from mentee.memory import advice, corrections, tasks
 from mentee.memory.advice import Advice, AdviceDetails
 from mentee.memory.answering_journal import AnsweringJournal
+from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each
-from mentee.util.text import excerpt
+from mentee.util.text import excerpt, question_key
 from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
@@ -57,6 +61,7 @@ class AgentRunner:
         self.context, self.behaviour = context, behaviour
         self._tools, self._folder, self._person = tools, folder, person
         self._retriever = Retriever(context)
+        self._corrections = CorrectionFinder(context, self._retriever)
         self._documents: Library | None = None
         self._setting_up = asyncio.Lock()
 
@@ -127,6 +132,20 @@ class AgentRunner:
                 )
             return tasks.require(connection, planned.name)
 
+    async def correct(self, given: Example, author: str | None, masks: Sequence[str] = ()) -> Lesson:
+        """The correction is on disk when this returns. No model or embedder is called."""
+        masks = checked_masks(masks)
+        name = (await self.open_task()).name
+
+        def store() -> Lesson:
+            with self.context.database.write() as connection:
+                return corrections.add(connection, tasks.require(connection, name), given, author, masks)
+
+        lesson = await self.context.session.writer.alone(store)
+        if question_key(str(lesson.input)) != question_key(str(given.input)):
+            log.warning("The question holds a masked value, so the correction is shown for any such value.")
+        return lesson
+
     def _check_sources(self, questions: Sequence[Question]) -> None:
         if self._folder and not self._folder.is_dir():
             raise InputError(
@@ -153,17 +172,37 @@ class AgentRunner:
             ) from None
 
     async def play(
-        self, run: Run, episode: Episode, on_step: OnStep | None = None, with_advice: bool = True
+        self,
+        run: Run,
+        episode: Episode,
+        on_step: OnStep | None = None,
+        with_advice: bool = True,
+        with_corrections: bool = True,
     ) -> Episode:
-        paragraphs = episode.question.paragraphs
-        if not paragraphs:
-            return await Loop(self._models, run, self._documents, episode, on_step).play(with_advice)
-        with closing(Library(self._embedder, self.behaviour.searches_bodies)) as library:
+        paragraphs, library = episode.question.paragraphs, self._documents
+        with ExitStack() as cleanup:
             try:
-                await library.add(run, [("", "", list(dict.fromkeys(paragraphs)))])
+                instructions = await self._instructions(run, episode.question, with_corrections)
+                if paragraphs:
+                    library = Library(self._embedder, self.behaviour.searches_bodies)
+                    cleanup.callback(library.close)
+                    await library.add(run, [("", "", list(dict.fromkeys(paragraphs)))])
             except CallError as error:
                 return replace(episode, error=str(error), can_retry=error.can_retry)
-            return await Loop(self._models, run, library, episode, on_step).play(with_advice)
+            return await Loop(self._models, run, library, instructions, episode, on_step).play(with_advice)
+
+    async def _instructions(self, run: Run, question: Question, with_corrections: bool) -> Instructions:
+        """They are read for each episode, so that a server follows what other processes correct or forget."""
+        if not await self.context.session.exists():
+            return Instructions()
+        try:
+            view = await self._retriever.view()
+        except NotFound:  # An agent that recalls no advice stores no task.
+            return Instructions()
+        correction = None
+        if with_corrections and self.behaviour.corrections:
+            correction = await self._corrections.find(run, view.task, question.text)
+        return Instructions(view.rules if self.behaviour.rules else (), correction)
 
     async def play_all(
         self, run: Run, questions: Sequence[Question], on_step: OnStep | None

@@ -50,6 +50,12 @@ class Scored:
     sought_advice: bool
     is_missing: bool = False
     """The provider failed, which is not a wrong answer."""
+    is_corrected: bool = False
+    """The agent was shown a correction, so its answer says nothing of its skill."""
+
+    @property
+    def counts(self) -> bool:
+        return not (self.is_missing or self.is_corrected)
 
 
 def score_rows(rows: Sequence[Row], measure: Callable[[str, str], float] = f1) -> list[Scored]:
@@ -73,20 +79,22 @@ def score_rows(rows: Sequence[Row], measure: Callable[[str, str], float] = f1) -
                 measure(answer, truth),
                 level,
                 sought,
-                row.get("ended") == "failed",
+                is_missing=row.get("ended") == "failed",
+                is_corrected=bool(row.get("correction_id")),
             )
         )
     return scored
 
 
 def summarise(scored: Sequence[Scored]) -> dict[str, Any]:
-    answered = [row for row in scored if not row.is_missing]
+    answered = [row for row in scored if row.counts]
     levels = sorted(
         {row.level for row in answered if row.level},
         key=lambda level: ("easy", "medium", "hard", level).index(level),
     )
     return _means(answered) | {
-        "failed": len(scored) - len(answered),
+        "failed": sum(row.is_missing for row in scored),
+        "corrected": sum(row.is_corrected and not row.is_missing for row in scored),
         "by_level": {level: _means([row for row in answered if row.level == level]) for level in levels},
         "advice_sought": _means([row for row in answered if row.sought_advice]),
     }
@@ -94,8 +102,8 @@ def summarise(scored: Sequence[Scored]) -> dict[str, Any]:
 
 def compare(first: Sequence[Scored], second: Sequence[Scored]) -> dict[str, Any]:
     """Return the first run's gain over the second, on the questions that both answered."""
-    others = {row.key: row for row in second if not row.is_missing}
-    pairs = [(row, others[row.key]) for row in first if row.key in others and not row.is_missing]
+    others = {row.key: row for row in second if row.counts}
+    pairs = [(row, others[row.key]) for row in first if row.key in others and row.counts]
     if not pairs:
         raise InputError("The two runs have no question in common, so they cannot be compared.")
     gains: dict[str, Any] = {"n": len(pairs)}

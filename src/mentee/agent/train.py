@@ -134,7 +134,9 @@ class _AdviceTrainer:
     async def question(self, row: Row) -> None:
         try:
             is_result = "trajectory" in row and row.get("ended") != "failed"
-            episode = Episode.from_result(row) if is_result else await self._played(Episode(question_of(row)))
+            episode = Episode.from_result(row) if is_result else None
+            if episode is None or episode.correction_id:
+                episode = await self._played(Episode(question_of(row)))
             truth = field_text(row["answer"])
             consequence = await self._consequence(episode, episode.answer, truth)
             if consequence:
@@ -151,9 +153,9 @@ class _AdviceTrainer:
             self.report.can_retry |= error.can_retry
 
     async def _played(self, episode: Episode, with_advice: bool = True) -> Episode:
-        episode = await self._runner.play(
-            self._run, episode, self._on_step if with_advice else None, with_advice
-        )
+        """A correction would give the answer away, and could not be forgotten from the advice."""
+        on_step = self._on_step if with_advice else None
+        episode = await self._runner.play(self._run, episode, on_step, with_advice, with_corrections=False)
         if episode.ended == "failed":
             message = episode.error or ""
             raise Transient(message) if episode.can_retry else Rejected(message)

@@ -9,6 +9,7 @@ import typer
 
 from mentee.cli import active, compare, correct, demo, evaluate, learn, predict, serve, study
 from mentee.cli.agent import advice, answer, score
+from mentee.cli.agent import correct as agent_correct
 from mentee.cli.exits import run
 from mentee.cli.memory import backup, guidance, labels, lessons
 from mentee.util.wording import use_command_line_words
@@ -89,7 +90,7 @@ def _memory_commands() -> typer.Typer:
 
 def _agent_commands() -> typer.Typer:
     group = _group("Answer questions by searching, with advice that it remembers.")
-    for command in (answer.ask, answer.run, answer.learn, score.score, advice.advice):
+    for command in (answer.ask, agent_correct.correct, answer.run, answer.learn, score.score, advice.advice):
         group.command()(command)
     group.command("import")(advice.import_files)
     return group

@@ -77,7 +77,7 @@ def mcp(
     docs: flag.Docs = None,
     run: Annotated[RunFlags, Without("batch", "dry_run")],
 ) -> None:
-    """Give a coding agent predict, correct, search and ask. It speaks over standard input and output."""
+    """Give a coding agent tools to predict, search, ask and correct, over standard input and output."""
     if not find_spec("mcp"):
         raise missing_extra("MCP", "mcp")
     from mentee.server.mcp import build

@@ -12,11 +12,15 @@ from sqlalchemy import Connection, update
 
 from mentee.errors import InputError
 from mentee.example import Example
+from mentee.masking import masked
 from mentee.memory import lessons, tasks, teaching
 from mentee.memory.db import schema
 from mentee.memory.records import Lesson, Source
 from mentee.task import Task
 from mentee.util.wording import worded
+
+CORRECTION = "correction"
+"""The origin of the task's lessons that are no advice, but corrections of the agent's answers."""
 
 # Advice is no longer offered once it has hurt this many times more than it has helped.
 _HARM_TO_RETIRE = 3
@@ -97,10 +101,32 @@ class Advice:
         return cls(str(lesson.input), str(lesson.label), details, lesson.user_id)
 
 
+def is_correction(lesson: Lesson) -> bool:
+    return (lesson.details or {}).get("origin") == CORRECTION
+
+
+def among(stored: Iterable[Lesson]) -> list[Advice]:
+    """Return the advice among a task's lessons."""
+    return [Advice.of(lesson) for lesson in stored if not is_correction(lesson)]
+
+
+def _masked(task: Task, piece: Advice) -> Advice:
+    if not task.settings.mask:
+        return piece
+    details = piece.details
+    texts = {"situation": details.situation, "reflection": details.reflection and asdict(details.reflection)}
+    example = Example(piece.analysis, piece.text, id=piece.question_id, metadata=texts)
+    hidden = masked(example, task.settings.mask, label_too=True)
+    reflection = details.reflection and Reflection(**hidden.metadata["reflection"])
+    details = replace(details, situation=hidden.metadata["situation"], reflection=reflection)
+    return Advice(str(hidden.input), str(hidden.label), details, hidden.id)
+
+
 def add(connection: Connection, task: Task, new: Iterable[Advice], source: Source = "file") -> int:
     """Keep one record for each distinct analysis, and none that stems from forgotten advice."""
     distinct: dict[str, Advice] = {}
-    for piece in reversed(list(new)):  # Backwards, so that the first of each analysis is the one left.
+    hidden = [_masked(task, piece) for piece in new]
+    for piece in reversed(hidden):  # Backwards, so that the first of each analysis is the one left.
         distinct[piece.id] = piece
     drawn_on = [id for piece in distinct.values() for id in piece.details.drew_on]
     known = lessons.by_ids(connection, task, [*distinct, *drawn_on])
@@ -125,6 +151,7 @@ def add(connection: Connection, task: Task, new: Iterable[Advice], source: Sourc
 
 def add_from_person(connection: Connection, task: Task, new: Advice) -> None:
     """Add a person's advice. Analyses leave out the topic and so may be equal, but it replaces nothing."""
+    new = _masked(task, new)
     while True:
         existing = lessons.by_ids(connection, task, [new.id]).get(new.id)
         if existing is None or existing.label == new.text:
@@ -138,8 +165,12 @@ def edit(connection: Connection, task: Task, id: str, text: str) -> Advice:
     if not text.strip():
         forget = worded("agent.task.forget(id)", "'mentee memory forget'")
         raise InputError(f"The new advice is empty. To remove it, use {forget}.")
-    old = Advice.of(lessons.require(connection, task, id))
-    new = replace(old, text=text.strip(), details=replace(old.details, helped=0, hurt=0))
+    lesson = lessons.require(connection, task, id)
+    if is_correction(lesson):
+        correct = worded("agent.correct()", "'mentee agent correct'")
+        raise InputError(f"{lesson.id} is a correction, not advice. Change it with {correct}.")
+    old = Advice.of(lesson)
+    new = _masked(task, replace(old, text=text.strip(), details=replace(old.details, helped=0, hurt=0)))
     teaching.teach(
         connection, task, {new.id: [Example(new.analysis, new.text)]}, teaching.LabelSource("correction")
     )
@@ -158,7 +189,8 @@ def count_outcomes(
 
 def save_details(connection: Connection, task: Task, id: str, details: AdviceDetails) -> None:
     lesson = lessons.by_ids(connection, task, [id])[id]
-    words = lessons.words_of(lesson.input, [str(lesson.label), details.situation])
+    also_searched = [] if details.origin == CORRECTION else [str(lesson.label), details.situation]
+    words = lessons.words_of(lesson.input, also_searched)
     changed = update(schema.lessons).where(schema.lessons.c.key == lesson.key)
     connection.execute(
         changed.values(details=asdict(details), words=words, revision=tasks.change(connection, task))

@@ -7,10 +7,11 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mentee.kinds import KINDS
-from mentee.memory import chunks, fits, lessons, studied, tombstones, unlabelled, versions
+from mentee.memory import advice, chunks, fits, lessons, studied, tombstones, unlabelled, versions
 from mentee.memory.export_format import (
     AdviceRecord,
     ChunkRecord,
+    CorrectionRecord,
     ForgottenRecord,
     GuidanceRecord,
     LessonRecord,
@@ -44,7 +45,11 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
         for lesson in page:
             ids[lesson.key] = lesson.id
             fields = vars(lesson) | {"history": histories[lesson.key]}
-            if KINDS[task.kind].holds_advice:
+            if advice.is_correction(lesson):
+                yield CorrectionRecord.model_validate(
+                    fields | {"question": lesson.input, "answer": lesson.label}
+                )
+            elif KINDS[task.kind].holds_advice:
                 yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
             else:
                 yield LessonRecord.model_validate(fields)

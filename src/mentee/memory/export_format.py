@@ -58,6 +58,16 @@ class AdviceRecord(_Record):
     history: list[Labelling] = []
 
 
+class CorrectionRecord(_Record):
+    kind: Literal["correction"] = "correction"
+    id: str | None = None
+    question: str
+    answer: str
+    note: str | None = None
+    metadata: dict[str, Any] = {}
+    history: list[Labelling] = []
+
+
 class UnlabelledRecord(_Record):
     kind: Literal["unlabelled"] = "unlabelled"
     input: str | dict[str, str]
@@ -118,6 +128,7 @@ Record = (
     TaskRecord
     | LessonRecord
     | AdviceRecord
+    | CorrectionRecord
     | UnlabelledRecord
     | StudiedRecord
     | ChunkRecord

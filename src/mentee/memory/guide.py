@@ -192,9 +192,14 @@ def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -
     """
     rows = [Example(row.input, metadata=row.metadata) for row in unlabelled.each(connection, task)]
     unlabelled.remove(connection, task, [row.lesson_id for row in rows if masked(row, masks) != row])
+    holds_advice = KINDS[task.kind].holds_advice
     for lesson in lessons.where(connection, task):
-        stored = Example(lesson.input, None, lesson.options, lesson.user_id, lesson.note, lesson.metadata)
-        if masked(stored, masks) != stored:
+        label = lesson.label if holds_advice else None
+        # Advice also holds the situation that it was given for, and a reflection on it.
+        texts = {name: value for name, value in (lesson.details or {}).items() if name != "drew_on"}
+        metadata = {**lesson.metadata, **texts}
+        stored = Example(lesson.input, label, lesson.options, lesson.user_id, lesson.note, metadata)
+        if masked(stored, masks, label_too=holds_advice) != stored:
             forget_all = worded("task.forget_all()", f"mentee memory forget --all --task {task.name}")
             raise InputError(
                 f"Lesson {lesson.id} already holds what this would mask. Forget such lessons first, or start "

@@ -37,6 +37,7 @@ from mentee.memory.export_format import (
     RECORD,
     AdviceRecord,
     ChunkRecord,
+    CorrectionRecord,
     ForgottenRecord,
     GuidanceRecord,
     LessonRecord,
@@ -117,6 +118,20 @@ def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None: 
                 input=record.analysis, label=record.advice, **shared
             )
             content.advice_details[example.lesson_id] = record.details
+        case CorrectionRecord():
+            example = Example(record.question, record.answer)
+            if example.is_blank:
+                raise InputError("its question is empty.")
+            content.lessons[example.lesson_id] = LessonRecord(
+                id=record.id,
+                input=record.question,
+                label=record.answer,
+                source="correction",
+                note=record.note,
+                metadata=record.metadata | {"origin": advice.CORRECTION},
+                history=record.history,
+            )
+            content.advice_details[example.lesson_id] = advice.AdviceDetails(advice.CORRECTION)
         case UnlabelledRecord():
             content.unlabelled.append(Example(record.input, metadata=record.metadata))
         case StudiedRecord():
@@ -222,7 +237,8 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     kinds = (kinds - suited) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
     examples = map(_example_of, content.lessons.values())
-    if masks and any(masked(example, masks) != example for example in examples):
+    label_too = ADVICE.name in kinds
+    if masks and any(masked(example, masks, label_too) != example for example in examples):
         raise InputError(
             f"Task '{name}' masks personal data that these lessons hold. Use {_learn_in_words()} instead."
         )

@@ -8,6 +8,7 @@ from typing import Any
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
+from mentee.agent.corrections import checked_correction
 from mentee.errors import MenteeError
 from mentee.example import Example
 from mentee.learner.options import PredictConfig
@@ -72,7 +73,14 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         with _explained():
             episode = await service.ask(question, ())
         return {"answer": episode.answer} | {
-            key: episode.to_dict()[key] for key in ("citations", "ended", "error")
+            key: episode.to_dict()[key] for key in ("citations", "correction_id", "ended", "error")
         }
+
+    @server.tool()
+    async def correct_answer(question: str, answer: str, note: str | None = None) -> dict[str, Any]:
+        """Give the right answer to a question that `ask` got wrong, for good. `note` says why it is right."""
+        with _explained():
+            lesson = await service.correct_answer(checked_correction(question, answer, note, None), "mcp")
+        return lesson.to_dict()
 
     return server

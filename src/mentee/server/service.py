@@ -170,6 +170,11 @@ class Service:
             async with self._agent.invocation([asked], is_journalled=False) as invocation:
                 return await self._agent.play(invocation.run, Episode(asked))
 
+    async def correct_answer(self, given: Example, author: str | None, masks: Sequence[str] = ()) -> Lesson:
+        """Correct the agent. The correction is on disk, and in use, when this returns."""
+        with self._admitted(1):
+            return await self._agent.correct(given, author, masks)
+
     async def _kept_answer(self, id: str) -> tuple[str, inbox.KeptAnswer]:
         await self.recorder.flush()
         with suppress(NotFound):

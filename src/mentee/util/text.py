@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 
 INVISIBLE_BREAK = "\u200b"
 """Put into users' text where it would otherwise read as a control token."""
@@ -37,6 +38,11 @@ def json_line(value: object) -> str:
     if text.isascii():
         return text
     return re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def question_key(question: str) -> str:
+    """Questions with one key differ only in case, spacing or their last punctuation."""
+    return " ".join(unicodedata.normalize("NFKC", question).casefold().split()).rstrip("?.!。 ")
 
 
 def name_key(name: str) -> str:

@@ -161,7 +161,7 @@ def learn(
     file: Questions,
     docs: flag.Docs = None,
     questions: QuestionFlags,
-    flags: Annotated[AgentFlags, Without("no_advice")],
+    flags: Annotated[AgentFlags, Without("no_advice", "no_corrections")],
     show_steps: ShowSteps = False,
     as_json: flag.Json = False,
 ) -> None:

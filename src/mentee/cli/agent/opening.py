@@ -27,6 +27,9 @@ NoMemory = Annotated[bool, typer.Option("--no-memory", help="The advisor recalls
 NoReflections = Annotated[
     bool, typer.Option("--no-reflections", help="Recalled advice comes without why it helped.")
 ]
+NoCorrections = Annotated[
+    bool, typer.Option("--no-corrections", help="The agent is shown no corrections, as in a test.")
+]
 MaxSteps = Annotated[
     int, typer.Option("--max-steps", min=1, max=100, metavar="N", help="Steps for each question.")
 ]
@@ -48,6 +51,7 @@ class AgentFlags:
     no_advice: NoAdvice = False
     no_memory: NoMemory = False
     no_reflections: NoReflections = False
+    no_corrections: NoCorrections = False
     max_steps: MaxSteps = 8
     concurrency: flag.Concurrency = None
     max_cost: flag.MaxCost = None
@@ -74,6 +78,7 @@ def open_agent(
         advice=not flags.no_advice,
         use_memory=not flags.no_memory,
         reflections=not flags.no_reflections,
+        use_corrections=not flags.no_corrections,
         max_steps=flags.max_steps,
         concurrency=flags.concurrency,
         max_cost=flags.max_cost,

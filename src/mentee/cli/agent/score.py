@@ -55,6 +55,11 @@ def score(
     for name, summary in zip(names, summaries, strict=True):
         if summary["failed"]:
             say(f"{name}: {counted(summary['failed'], 'question')} failed, and are not counted.")
+        if summary["corrected"]:
+            say(
+                f"{name}: not counting {counted(summary['corrected'], 'question')} for which the agent was "
+                "shown a correction. Run with --no-corrections to score all."
+            )
     if gain:
         say(
             f"\nThe first minus the second, on the {counted(gain['n'], 'question')} in both, with "

@@ -1,11 +1,12 @@
 """Routes that teach: examples, corrections, feedback and the review queues."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import pydantic
 from fastapi import APIRouter, Query
 
+from mentee.agent.corrections import checked_correction
 from mentee.kinds import UserKindName
 from mentee.learner.active import find_suspects
 from mentee.learner.options import LearnConfig
@@ -30,6 +31,15 @@ class Labelled(Question):
 
 class Correction(Labelled):
     author: Author = None
+
+
+class AnswerCorrection(Body):
+    question: str
+    answer: str = pydantic.Field(description="The right answer.")
+    note: str | None = pydantic.Field(None, description="Why it is right. The agent reads it too.")
+    author: Author = None
+    metadata: dict[str, Any] = pydantic.Field({}, description="Never prompted. Forgetting can select by it.")
+    mask: tuple[Mask, ...] = ()
 
 
 class Feedback(Body):
@@ -64,6 +74,15 @@ async def correct(task: str, body: Correction, service: MayWrite) -> Json:
     """The correction is on disk, and in use, before this answers."""
     with notices.gathering() as gathered:
         lesson = await service.correct(task, body.example(body.label, body.note), body.author)
+    return Json(lesson.to_dict() | {"notices": gathered})
+
+
+@router.post("/agent/correct")
+async def correct_answer(body: AnswerCorrection, service: MayWrite) -> Json:
+    """Gives a question its right answer. It is a lesson of the task `advice`, on disk before this answers."""
+    given = checked_correction(body.question, body.answer, body.note, body.metadata)
+    with notices.gathering() as gathered:
+        lesson = await service.correct_answer(given, body.author, body.mask)
     return Json(lesson.to_dict() | {"notices": gathered})
 
 
