@@ -200,6 +200,7 @@ def test_the_papers_preset_is_priced_without_a_call(server, mentee):
         ("--experiment vary_j", "vary_k"),
         ("--skip everything", "distilling"),
         ("--strategy best", "EP_CRIT"),
+        ("--strategy probe", "leave out --strategy probe"),
         ("--preset mine.toml", "modles"),
         ("--name ../up", "--name"),
         ("--critiques-from nowhere", "no run 'nowhere'"),

@@ -38,14 +38,14 @@ def data(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Build the 43 splits of the seven datasets. Sources that are openly hosted are downloaded."""
-    from mentee.study.data.catalogue import DATASETS, build
+    from mentee.study.data.catalogue import DATASETS, build, dataset_of
     from mentee.study.data.sources import NotFetched
 
-    unknown = [name for name in datasets or () if name not in DATASETS]
+    unknown = [name for name in datasets or () if not dataset_of(name)]
     if unknown:
         raise InputError(f"There is no dataset '{unknown[0]}'. Choose from: {', '.join(DATASETS)}.")
     missing = []
-    for name in datasets or DATASETS:
+    for name in dict.fromkeys(dataset_of(name) or name for name in datasets or DATASETS):
         try:
             splits = build(name, sources or folder / "sources", folder / "data", seed, not offline)
             sizes = f"{len(splits[0].train)} training and {len(splits[0].test)} test questions"
@@ -70,7 +70,8 @@ class PlanFlags:
         _repeatable("--dataset", "NAME", "A dataset, a split, or a folder with train and test files."),
     ] = None
     strategies: Annotated[
-        list[str] | None, _repeatable("--strategy", "S", "Default: the published five.")
+        list[str] | None,
+        _repeatable("--strategy", "S", "Default: the published five. Ours are auto, probe and no_llm."),
     ] = None
     experiments: Annotated[
         list[str] | None,
@@ -88,7 +89,9 @@ class PlanFlags:
     distiller: Annotated[str | None, flag.text_option("--distiller", "SPEC", "Writes the guidance.")] = None
     critiques_from: Annotated[
         str | None,
-        flag.text_option("--critiques-from", "RUN", "Take first answers and critiques from this run."),
+        flag.text_option(
+            "--critiques-from", "RUN", "Take first answers and critiques from this run or export tree."
+        ),
     ] = None
     embedder: flag.Embedder = None
     train_limit: Annotated[int | None, _count("--train-limit", "Training questions from each split.")] = None
@@ -149,7 +152,7 @@ def run(
 def report(
     runs: Annotated[
         list[str] | None,
-        flag.text_argument("[RUN]...", "Names or folders. Default: the run that ships with mentee."),
+        flag.text_argument("[RUN]...", "Runs, or export trees. Default: the run that ships with mentee."),
     ] = None,
     sections: Annotated[
         list[str] | None,

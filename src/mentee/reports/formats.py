@@ -30,7 +30,7 @@ def as_terminal(report: Report) -> str:
 
 
 def aligned(table: Table) -> str:
-    lines = [[column.name for column in table.columns], *table.texts]
+    lines = [[column.heading for column in table.columns], *table.texts]
     widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
 
     def padded(line: list[str]) -> Iterator[str]:
@@ -67,7 +67,7 @@ def as_markdown(report: Report) -> str:
         blocks += [f"## {section.title}", escaped(section.note), *([] if section.tables else [NOTHING])]
         for table in section.tables:
             rule = ["---" if column.format is None else "---:" for column in table.columns]
-            lines = [[column.name for column in table.columns], rule, *table.texts]
+            lines = [[column.heading for column in table.columns], rule, *table.texts]
             blocks += [f"### {escaped(table.title)}"] if table.title else []
             blocks.append("\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines))
     return "\n\n".join(blocks) + "\n"
@@ -106,7 +106,7 @@ def as_latex(report: Report) -> str:
             layout = "".join("l" if column.format is None else "r" for column in table.columns)
             head, *body = (
                 " & ".join(map(escaped, line)) + r" \\"
-                for line in ([column.name for column in table.columns], *table.texts)
+                for line in ([column.heading for column in table.columns], *table.texts)
             )
             lines += [rf"{{\footnotesize\begin{{longtable}}{{{layout}}}"]
             lines += [rf"\caption{{{escaped(table.title or section.title)}}} \\", r"\toprule", head]

@@ -13,6 +13,12 @@ class Column:
     name: str
     format: str | None = None
     """The `format()` spec of its numbers. A column without one holds the row's name, or a part of it."""
+    remark: str = ""
+    """It follows the name for a reader, but is no part of the key that programs use."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name} ({self.remark})" if self.remark else self.name
 
     def show(self, value: Value) -> str:
         if value is None:

@@ -7,7 +7,7 @@ from mentee.learner import cost
 from mentee.learner.auto.trials import DEFAULT_TRIALS
 from mentee.learner.prompts import EP_CRIT, Prompter
 from mentee.learner.rules import RulePrompts
-from mentee.learner.strategies import AUTO
+from mentee.learner.strategies import AUTO, PROBE
 from mentee.models.base import Embedder
 from mentee.models.request import estimate_tokens
 from mentee.study.job import Job
@@ -45,6 +45,9 @@ def _answering(templates: Templates, job: Job, rules: int) -> Usage:
     usage = Usage()
     if VARIANTS[AUTO.name] in job.variants:  # An upper bound: it may not ask about every row.
         usage += cost.trials_usage(critic.answerer, job.lessons, DEFAULT_TRIALS, 0)
+    if VARIANTS[PROBE.name] in job.variants:  # It reads each row once, in a prompt with no lessons.
+        for example in (*job.split.train, *job.split.test):
+            usage += replace(cost.answer_usage(critic.answerer, example), output_tokens=0)
     for variant in (variant for variant in job.variants if variant.strategy.needs.model):
         guidance = [cost.TYPICAL_REASON] * rules
         prompter = Prompter(templates, job.task, job.models.answerer, variant.style or EP_CRIT, guidance)

@@ -15,6 +15,7 @@ from mentee.memory import tasks
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.base import Model
+from mentee.models.local.model import LocalModel
 from mentee.study.data.split import Split, sample
 from mentee.study.plan import Plan
 from mentee.study.results import Cell
@@ -40,6 +41,10 @@ class Models:
     def is_serial(self) -> bool:
         return any(model.is_serial for model in vars(self).values())
 
+    @property
+    def can_probe(self) -> bool:
+        return isinstance(self.answerer, LocalModel) and self.answerer.has_hidden_states
+
 
 @dataclass(frozen=True)
 class Job:
@@ -61,6 +66,11 @@ class Job:
     @property
     def seed(self) -> int:
         return self.plan.seed + self.repeat - 1
+
+    @property
+    def uses_models(self) -> bool:
+        needs = (variant.strategy.needs for variant in self.variants)
+        return bool(self.stages) or any(need.model or need.probe for need in needs)
 
     @cached_property
     def task(self) -> Task:

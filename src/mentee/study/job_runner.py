@@ -22,17 +22,18 @@ from mentee.learner.report import LearningReport
 from mentee.learner.train import Trainer, TrainingPlan
 from mentee.memory.export_format import LessonRecord, TaskRecord
 from mentee.memory.importer import TaskImport, import_task
-from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.base import Vectors
 from mentee.models.calls.caller import Stop
 from mentee.models.errors import CallError, Failure, Rejected, error_for
 from mentee.progress import Advance
-from mentee.study import exports
+from mentee.study.export_tree import read_learned
+from mentee.study.exports import Learned
 from mentee.study.job import Job
 from mentee.study.metering import MeteredRun, Replies
 from mentee.study.results import CUT_OFF, DONE, FAILED, REFUSED, UNUSABLE, Cell, Tally, outcome_of
-from mentee.study.variants import Variant
+from mentee.study.variants import OURS, VARIANTS, Variant
+from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 
 Result = TypeVar("Result")
@@ -73,7 +74,7 @@ class JobRunner:
         self._vectors: dict[str, Vectors] = {}
         self._new_run = partial(MeteredRun, self._pool.caller, replies, shared.stop, self._vectors)
         self._blocking_error: CallError | None = None
-        self.lessons: list[Lesson] = list(job.lessons)
+        self.learned = Learned(list(job.lessons))
         self.guidance: Sequence[str] = ()
         self.predictions: dict[str, list[Prediction]] = {}
         self.cell = Cell(
@@ -89,10 +90,10 @@ class JobRunner:
     async def do(self) -> None:
         job, began = self._job, time.monotonic()
         if job.borrowed:
-            self.lessons, tallies = exports.read_lessons(job.borrowed, self.lessons)
-            self.cell.learning |= tallies
+            self.learned = await asyncio.to_thread(read_learned, job.borrowed, job.lessons)
         else:
             await self._learn()
+        self.cell.learning |= self.learned.tallies
         sizes = sorted({100, *(variant.percent for variant in job.variants)}, reverse=True)
         await self._embed_all()
         await self._run_parts([partial(self._at_size, percent) for percent in sizes])
@@ -100,22 +101,23 @@ class JobRunner:
         self.cell.seconds = round(time.monotonic() - began, 1)
 
     async def _learn(self) -> None:
-        job = self._job
+        job, lessons, usage = self._job, self.learned.lessons, self.learned.usage
         critic = job.critic(self._shared.templates, job.models.first)
-        runs = {stage: self._new_run() for stage in ("first_answers", "critiques") if stage in job.stages}
+        stages = [stage for stage in ("first_answers", "critiques") if stage in job.stages]
 
         async def learn_one(i: int) -> dict[str, str]:
+            runs = {stage: self._new_run() for stage in stages}
             outcomes: dict[str, str] = dict.fromkeys(runs, FAILED)
             try:
                 if "first_answers" in runs:
                     example = job.split.train[i]
                     first = await critic.answerer.ask(runs["first_answers"], example, (), time.time())
                     raise_if_failed(first)
-                    self.lessons[i] = replace(self.lessons[i], first_answer=first.label)
-                    outcomes["first_answers"] = outcome_of(first, self.lessons[i].label)
+                    lessons[i] = replace(lessons[i], first_answer=first.label)
+                    outcomes["first_answers"] = outcome_of(first, lessons[i].label)
                 if "critiques" in runs:
-                    review = await critic.critique(runs["critiques"], self.lessons[i])
-                    self.lessons[i] = replace(self.lessons[i], critique=review.critique)
+                    review = await critic.critique(runs["critiques"], lessons[i])
+                    lessons[i] = replace(lessons[i], critique=review.critique)
                     outcomes["critiques"] = _outcome_of_review(review)
             except CallError as error:
                 self._shared.errors.note(error, error.can_retry)
@@ -123,11 +125,14 @@ class JobRunner:
                     return {stage: outcome.replace(FAILED, REFUSED) for stage, outcome in outcomes.items()}
                 # Answers drawn from half-learned lessons would have to be paid for again.
                 self._blocking_error = error
+            finally:
+                usage[lessons[i].id] = {stage: run.used for stage, run in runs.items()}
             return outcomes
 
-        rows = await self._map_rows(len(self.lessons), learn_one) if runs else []
-        for stage, run in runs.items():
-            self.cell.learning[stage] = Tally.of([row[stage] for row in rows], run.used)
+        rows = await self._map_rows(len(lessons), learn_one) if stages else []
+        for stage in stages:
+            used = sum((usage[lesson.id][stage] for lesson in lessons), Usage())
+            self.learned.tallies[stage] = Tally.of([row[stage] for row in rows], used)
 
     async def _embed_all(self) -> None:
         """Embed every text once, before the variants that share the vectors start together."""
@@ -157,14 +162,22 @@ class JobRunner:
                 [partial(self._answer, engine, variant, blocking_error) for variant in guided]
             )
 
+        async def answer(variant: Variant) -> None:
+            await self._answer(engine, variant, self._blocking_error if variant.needs else None)
+
+        async def classify() -> None:
+            """Each adds to the fit that they share, so a fixed order keeps their results repeatable."""
+            for name in OURS:
+                if VARIANTS[name] in variants:
+                    await answer(VARIANTS[name])
+
         parts: list[Callable[[], Awaitable[None]]] = []
         if guided or (percent == 100 and "distilling" in job.stages):
             parts.append(distil_and_answer)
         for variant in variants:
-            if variant not in guided:
-                error = self._blocking_error if variant.needs else None
-                parts.append(partial(self._answer, engine, variant, error))
-        await self._run_parts(parts)
+            if variant not in guided and variant.name not in OURS:
+                parts.append(partial(answer, variant))
+        await self._run_parts([*parts, classify])
 
     async def _memory_with(self, percent: int) -> TaskContext:
         job = self._job
@@ -172,7 +185,9 @@ class JobRunner:
         header = TaskRecord(
             task_kind=task.kind, instruction=task.instruction, labels=task.labels, settings=task.settings
         )
-        records = {lesson.id: LessonRecord(**vars(lesson)) for lesson in self.lessons if lesson.id in chosen}
+        records = {
+            lesson.id: LessonRecord(**vars(lesson)) for lesson in self.learned.lessons if lesson.id in chosen
+        }
         name = f"{task.name} {percent}%"
         await self._shared.session.writer.write(
             lambda connection: import_task(connection, name, TaskImport(header, records))
@@ -207,7 +222,7 @@ class JobRunner:
     async def _try_the_model(self, engine: Engine) -> CallError | None:
         """A lesson that the provider refuses is left out, and blocks nothing."""
         run = self._new_run()
-        errors = await self._train(engine, TrainingPlan(max_trials=DEFAULT_TRIALS, fit=True), run)
+        errors = await self._train(engine, TrainingPlan(probe=True, max_trials=DEFAULT_TRIALS, fit=True), run)
         blocking_error = next((error for error in errors if not error.failure.is_about_input), None)
         self.cell.learning["trials"] = Tally.of([FAILED if blocking_error else DONE], run.used)
         return blocking_error
@@ -242,7 +257,10 @@ class JobRunner:
         job = self._job
         truths = (label_in(job.task, example) for example in job.split.test)
         self.predictions[variant.name] = predictions
-        self.cell.answers[variant.name] = Tally.of(list(map(outcome_of, predictions, truths)), run.used)
+        used = run.used
+        if variant.name in OURS:  # The run counts replies, and the probe reads without one.
+            used = sum((prediction.usage for prediction in predictions), Usage())
+        self.cell.answers[variant.name] = Tally.of(list(map(outcome_of, predictions, truths)), used)
         for prediction in predictions:
             if prediction.status == "failed":
                 self._shared.errors.note(prediction.error, prediction.can_retry)

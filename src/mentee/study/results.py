@@ -12,6 +12,8 @@ from mentee.usage import Usage
 
 RIGHT, WRONG, UNUSABLE, CUT_OFF, FAILED = "rwucf"
 DONE, REFUSED = "dx"
+UNKNOWN_USAGE = Usage(cost=None)
+"""For answers that were read from a file that does not say what they used."""
 
 
 class Tally(pydantic.BaseModel):

@@ -128,6 +128,11 @@ class RunFolder:
     def exports(self, place: Path) -> Path:
         return self.path / "exports" / place
 
+    def folder_of(self, model: str, split: str) -> Path:
+        """Return where this model's exports of a split should be, or else those of the run's only model."""
+        models = {spec for sitting in self.record().sittings for spec in sitting.plan["models"]}
+        return self.exports(place_of(models.pop() if len(models) == 1 else model, split, 1))
+
     def journal(self, repeat: int) -> Path:
         return self.path / f"replies-{repeat}.sqlite"
 

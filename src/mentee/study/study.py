@@ -4,7 +4,7 @@ import asyncio
 import logging
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,19 +12,22 @@ from pathlib import Path
 from mentee.core.session import ModelPool, Session
 from mentee.errors import InputError
 from mentee.learner.prompts import load_templates
+from mentee.learner.strategies import PROBE
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.db.sqlite import SqliteDatabase
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller, Stop
+from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import Resolver
 from mentee.progress import Advance, Progress
 from mentee.study import cost, exports
 from mentee.study.data import catalogue
+from mentee.study.export_tree import ExportTree, read_learned, run_or_tree
 from mentee.study.job import Job, Models
 from mentee.study.job_runner import Errors, JobRunner, Shared
 from mentee.study.metering import Replies
 from mentee.study.plan import Plan
-from mentee.study.run_folder import Invocation, Record, RunFolder, hashes, place_of
+from mentee.study.run_folder import Invocation, Record, RunFolder, hashes
 from mentee.usage import Usage
 from mentee.util.background import Background
 from mentee.util.concurrency import for_each
@@ -118,12 +121,13 @@ class Study:
             for repeat in range(1, plan.repeats + 1)
             for split in self._splits
         ]
+        planned = _without_impossible_probes(planned, casts)
         planned = [job for job in planned if job.stages or job.variants]
         if not planned:
             raise InputError("These choices leave nothing to do. Check --skip and --experiment.")
         due = [left for job in planned if (left := job.after(folder.cell(job.place)))]
         if plan.critiques_from:
-            earlier = RunFolder.named(plan.critiques_from, self._runs)
+            earlier = run_or_tree(plan.critiques_from, self._runs)
             due = [_borrowing(job, earlier) for job in due]
         self._jobs = {model: [job for job in due if job.model == model] for model in plan.models}
         log.info(
@@ -148,7 +152,8 @@ class Study:
                 journal = AnsweringJournal(self._folder.journal(repeat), outlives_run=True)
                 cleanup.callback(journal.close, finished=False)
                 journals[repeat] = Replies(journal)
-            for model in dict.fromkeys(model for job in jobs for model in vars(job.models).values()):
+            casts = [job.models for job in jobs if job.uses_models]
+            for model in dict.fromkeys(model for cast in casts for model in vars(cast).values()):
                 await caller.start(model)
             advance = cleanup.enter_context(self._progress.track("Studying", sum(map(_rows, jobs))))
 
@@ -184,18 +189,36 @@ class Study:
     def _save(self, job: Job, working: JobRunner) -> None:
         cell = working.cell.over(job.earlier)
         if cell == working.cell:  # Otherwise the earlier exports are the fuller ones.
-            parts = (working.lessons, cell.learning, working.guidance, working.predictions)
-            exports.write(self._folder.exports(job.place), job, *parts)
+            folder = self._folder.exports(job.place)
+            exports.write(folder, job, cell, working.learned, working.guidance, working.predictions)
         self._folder.save_cell(job.place, cell)
 
 
-def _borrowing(job: Job, earlier: RunFolder) -> Job:
+def _without_impossible_probes(jobs: list[Job], casts: Mapping[str, Models]) -> list[Job]:
+    """In a grid, the probe runs on those models that give hidden states."""
+    probing = {job.model for job in jobs if any(variant.strategy is PROBE for variant in job.variants)}
+    unable = sorted(model for model in probing if not casts[model].can_probe)
+    if unable and len(unable) == len(probing):
+        raise InputError(
+            f"The probe reads the hidden state of an embedded model, and {unable[0]} gives none. "
+            f"Add --model {DEFAULT_MODEL}, or leave out --strategy probe."
+        )
+    if unable:
+        log.warning("Leaving out the probe for %s, for want of hidden states.", ", ".join(unable))
+    return [
+        replace(job, variants=[variant for variant in job.variants if variant.strategy is not PROBE])
+        if job.model in unable
+        else job
+        for job in jobs
+    ]
+
+
+def _borrowing(job: Job, earlier: RunFolder | ExportTree) -> Job:
     """From the same model in the earlier run, or else from its only one."""
     if not job.stages:
         return job
-    models = {model for sitting in earlier.record().sittings for model in sitting.plan["models"]}
-    model = models.pop() if len(models) == 1 else job.model
-    exports.read_lessons(folder := earlier.exports(place_of(model, job.split.name, 1)), job.lessons)
+    folder = earlier.folder_of(job.model, job.split.name)
+    read_learned(folder, job.lessons)  # What is missing is found before any call.
     return replace(job, borrowed=folder)
 
 

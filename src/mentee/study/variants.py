@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mentee.errors import InputError
 from mentee.learner.evaluation.suggestibility import LYING, TRUTH
 from mentee.learner.options import PredictConfig
 from mentee.learner.prompts import DEFAULT_K, EP_CRIT, PromptStyle
@@ -77,7 +76,7 @@ def _with_only(part: str) -> Variant:
 
 # Each experiment's variants, under the headings of its table. Those of the main experiment are shared.
 COLUMNS: dict[str, dict[str, Variant]] = {
-    "main": {strategy.name: _plain(strategy) for strategy in STRATEGIES if not strategy.needs.probe},
+    "main": {strategy.name: _plain(strategy) for strategy in STRATEGIES},
     "suggestibility": {side: Variant(side) for side in (TRUTH, LYING)},
     "vary_k": {
         f"K={k}": _plain(_EP_CRIT) if k == DEFAULT_K else Variant(f"EP_CRIT K={k}", k=k)
@@ -95,13 +94,12 @@ COLUMNS: dict[str, dict[str, Variant]] = {
     },
 }
 VARIANTS = {variant.name: variant for columns in COLUMNS.values() for variant in columns.values()}
+OURS = [strategy.name for strategy in STRATEGIES if strategy.needs.classifier]
+"""The strategies that are not in the paper."""
 
 
 def variants_of(experiment: str, strategies: Sequence[str]) -> list[Variant]:
     if experiment == "main":
-        names = [strategy_named(name).name for name in strategies]
-        if not VARIANTS.keys() >= set(names):
-            raise InputError("The study does not run the probe. Measure it with 'mentee eval'.")
-        return [VARIANTS[name] for name in names]
+        return [VARIANTS[strategy_named(name).name] for name in strategies]
     first_answers = [VARIANTS["zero_shot"]] if experiment == "suggestibility" else []
     return [*first_answers, *COLUMNS[experiment].values()]

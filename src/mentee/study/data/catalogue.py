@@ -30,6 +30,11 @@ _SPLITS = {
 } | {name: [f"{name}_sample_{user + 1}" for user in range(preferences.USERS)] for name in DATASETS[3:]}
 
 
+def dataset_of(name: str) -> str | None:
+    """Return the dataset of this name, or with a split of this name. Splits have the authors' names."""
+    return next((dataset for dataset, splits in _SPLITS.items() if name in (dataset, *splits)), None)
+
+
 def build(dataset: str, root: Path, into: Path, seed: int, may_download: bool) -> list[Split]:
     """Raises `NotFetched` if the source is not under `root` and cannot be put there."""
     source = sources()[dataset]
@@ -64,7 +69,7 @@ def load(wanted: Sequence[str], built: Path, users: int | None) -> list[Split]:
 
 
 def _load_one(name: str, built: Path, users: int | None) -> list[Split]:
-    if name in _SPLITS or any(name in names for names in _SPLITS.values()):
+    if dataset_of(name):
         folders = [built / split for split in _SPLITS.get(name, [name])[:users]]
         if not all((folder / MANIFEST).exists() for folder in folders):
             raise InputError(

@@ -37,6 +37,13 @@ def pooled(figures: Figures, strategy: str, baseline: str) -> Pooled | None:
     return Pooled(len(gains), fmean(gains), sd, mean_interval(gains), *counts, sign_test(wins, losses))
 
 
+def mean_by_strategy(figures: Figures, dataset: str) -> dict[str, float]:
+    """Return each strategy's accuracy on a dataset, averaged over the models."""
+    rows = [row for (_, name), row in figures.values["accuracy"].items() if name == dataset]
+    strategies = dict.fromkeys(strategy for row in rows for strategy in row)
+    return {name: fmean(row[name] for row in rows if name in row) for name in strategies}
+
+
 def token_reductions(figures: Figures, strategies: Sequence[str]) -> list[float]:
     """Return the saving in percent of EP_LABEL's output tokens, for each cell and strategy."""
     return [

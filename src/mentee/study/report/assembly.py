@@ -6,9 +6,10 @@ from pathlib import Path
 
 from mentee.errors import InputError
 from mentee.reports.table import MISSING, Report, Section
+from mentee.study.export_tree import ExportTree, run_or_tree
 from mentee.study.report import figures
 from mentee.study.report.drawing import charts_of
-from mentee.study.report.sections import SECTIONS
+from mentee.study.report.sections import SECTIONS, has_ours
 from mentee.study.results import Cell
 from mentee.study.run_folder import SHIPPED, RunFolder
 from mentee.util.text import counted
@@ -22,6 +23,7 @@ _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
     "prompts and embeddings, so they show the size of an effect and cannot be compared cell by cell."
 )
+_OURS = "The strategies no_llm, probe and auto are ours. They are not in the paper."
 
 
 def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bool) -> Report:
@@ -35,7 +37,7 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
     for name, section_run in chosen:
         names = (section_run,) if section_run else tuple(runs)
         if names not in read:
-            folders = [RunFolder.named(run, root / "runs") for run in names] or [RunFolder(SHIPPED)]
+            folders = [run_or_tree(run, root / "runs") for run in names] or [RunFolder(SHIPPED)]
             cells = _merged(folders)
             read[names] = figures.of_cells(cells)
             if not names:
@@ -48,13 +50,15 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
         tables = [table for table in outline.tables(sources) if table.rows]
         note = outline.note + (f" From the run {section_run}." if section_run else "")
         made.append(Section(name, outline.title, note, tables, charts_of(name, sources)))
+    if any(map(has_ours, read.values())):
+        preface.append(_OURS)
     if paper:
         preface.append(_PAPER)
     preface.append(f"A dash ({MISSING}) is a figure that is missing.")
     return Report("Learning from critiques: study report", preface, made)
 
 
-def _merged(folders: Sequence[RunFolder]) -> list[Cell]:
+def _merged(folders: Sequence[RunFolder | ExportTree]) -> list[Cell]:
     """Where runs overlap, the later one's finished answers win."""
     cells: dict[tuple[str, str, int], Cell] = {}
     for cell in (cell for folder in folders for cell in folder.cells()):
@@ -63,8 +67,8 @@ def _merged(folders: Sequence[RunFolder]) -> list[Cell]:
     return list(cells.values())
 
 
-def _describe(folders: Sequence[RunFolder], cells: Sequence[Cell]) -> Iterator[str]:
-    records = [folder.record() for folder in folders]
+def _describe(folders: Sequence[RunFolder | ExportTree], cells: Sequence[Cell]) -> Iterator[str]:
+    records = [folder.record() for folder in folders if isinstance(folder, RunFolder)]
     splits: dict[str, dict[str, Cell]] = defaultdict(dict)
     for cell in cells:
         splits[cell.dataset][cell.split] = cell
@@ -74,16 +78,20 @@ def _describe(folders: Sequence[RunFolder], cells: Sequence[Cell]) -> Iterator[s
         test = sum(cell.test for cell in by_user.values())
         users = f" over {len(by_user)} users" if len(by_user) > 1 else ""
         sizes.append(f"{dataset} {train:,}/{test:,}{users}")
+    stated = records[-1].settings if records else {}
     settings = [
         f"{name.replace('_', ' ')} {value}"
-        for name, value in records[-1].settings.items()
+        for name, value in stated.items()
         if value is not None and name not in ("first_answers", "limit", "train_limit")
     ]
     repeats = max((cell.repeat for cell in cells), default=1)
-    yield (
-        f"Training and test questions: {'; '.join(sizes) or 'none yet'}. Settings: {', '.join(settings)}"
-        f"{f', {repeats} repeats' if repeats > 1 else ''}."
-    )
+    if repeats > 1:
+        settings.append(f"{repeats} repeats")
+    questions = f"Training and test questions: {'; '.join(sizes) or 'none yet'}."
+    yield f"{questions} Settings: {', '.join(settings)}." if settings else questions
+    for folder in folders:
+        if isinstance(folder, ExportTree):
+            yield f"The answers in {folder.path} were scored from its CSV files, which record no settings."
     if not all(record.agrees_with(records[-1]) for record in records):
         yield "These runs differ in settings, prompts, data or models. Compare across them with care."
     failed = sum(len(tally.outcomes) - tally.scored for cell in cells for tally in cell.answers.values())

@@ -43,6 +43,8 @@ def _accuracy_against_cost(sources: Sources) -> Iterator[str]:
     groups = defaultdict(list)
     for place, row in values["accuracy"].items():
         for name, accuracy in row.items():
+            if name not in values["input_tokens"].get(place, {}):
+                continue
             tokens = values["input_tokens"][place][name] + values["output_tokens"][place][name]
             cost = 1000 * values["answer_cost"][place].get(name, 0) if in_money else tokens
             groups[name, place[0]].append((cost, accuracy))

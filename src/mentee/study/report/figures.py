@@ -9,7 +9,7 @@ from statistics import fmean
 
 from mentee.learner.evaluation.suggestibility import LYING, TRUTH
 from mentee.study.data.catalogue import DATASETS
-from mentee.study.results import CUT_OFF, RIGHT, UNUSABLE, Cell, Tally
+from mentee.study.results import CUT_OFF, RIGHT, UNKNOWN_USAGE, UNUSABLE, Cell, Tally
 from mentee.study.variants import COLUMNS, STAGES
 
 Place = tuple[str, str]
@@ -42,10 +42,14 @@ def accuracy(tally: Tally) -> float:
     return 100 * tally.outcomes.count(RIGHT) / tally.scored
 
 
+def _if_known(measure: Measure) -> Measure:
+    return lambda tally: None if tally.usage == UNKNOWN_USAGE else measure(tally)
+
+
 _MAIN_MEASURES: dict[str, Measure] = {
     "accuracy": accuracy,
-    "input_tokens": lambda tally: tally.usage.input_tokens / tally.scored,
-    "output_tokens": lambda tally: tally.usage.output_tokens / tally.scored,
+    "input_tokens": _if_known(lambda tally: tally.usage.input_tokens / tally.scored),
+    "output_tokens": _if_known(lambda tally: tally.usage.output_tokens / tally.scored),
     "cut_off": lambda tally: 100 * tally.outcomes.count(CUT_OFF) / tally.scored,
     "unusable": lambda tally: 100 * tally.outcomes.count(UNUSABLE) / tally.scored,
     "answer_cost": lambda tally: None if tally.usage.cost is None else tally.usage.cost / tally.scored,
@@ -86,7 +90,7 @@ def _measures(group: Sequence[Cell]) -> Iterator[tuple[str, dict[str, float]]]:
         yield experiment, _averaged(group, experiment, accuracy)
     sides = _averaged(group, "suggestibility", accuracy)
     yield "suggestibility", sides | ({"S": round(sides[TRUTH] - sides[LYING], 6)} if len(sides) == 2 else {})
-    yield "learning_tokens", _summed(group, lambda tally: tally.usage.output_tokens)
+    yield "learning_tokens", _summed(group, _if_known(lambda tally: tally.usage.output_tokens))
     yield "learning_cost", _summed(group, lambda tally: tally.usage.cost)
 
 

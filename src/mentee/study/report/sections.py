@@ -9,8 +9,8 @@ from statistics import fmean, stdev
 from mentee.reports.table import Column, Table, Value
 from mentee.study.report import analysis
 from mentee.study.report.analysis import BASELINES, CRITIQUE_STRATEGIES
-from mentee.study.report.figures import Figures, Place, accuracy
-from mentee.study.variants import COLUMNS, STAGES
+from mentee.study.report.figures import Figures, Place, accuracy, of_paper
+from mentee.study.variants import COLUMNS, OURS, STAGES
 
 Sources = Sequence[Figures]
 
@@ -21,6 +21,14 @@ COMPARED = [name for name in _MAIN if name not in BASELINES]
 
 def model_name(figures: Figures, model: str) -> str:
     return model if figures.source == "ours" else f"{model} ({figures.source})"
+
+
+def has_ours(figures: Figures) -> bool:
+    return any(row.keys() & OURS for row in figures.values["accuracy"].values())
+
+
+def _figure_columns(names: Sequence[str], format: str = ".1f") -> list[Column]:
+    return [Column(name, format, "ours" if name in OURS else "") for name in names]
 
 
 def _rows(sources: Sources, measure: str) -> Iterator[tuple[Figures, Place, list[Value]]]:
@@ -34,7 +42,7 @@ def _grid(sources: Sources, title: str, measure: str, names: Sequence[str], form
         [*head, *(figures.get(measure, place, name) for name in names)]
         for figures, place, head in _rows(sources, measure)
     ]
-    return Table(title, [*_PLACE, *(Column(name, format) for name in names)], rows)
+    return Table(title, [*_PLACE, *_figure_columns(names, format)], rows)
 
 
 def _strategies(sources: Sources) -> list[str]:
@@ -48,6 +56,23 @@ def _accuracy(sources: Sources) -> Iterator[Table]:
     reasoning = {model_name(figures, model) for figures in sources for model in figures.reasoning_models}
     yield Table("Models that answer at once", table.columns, [r for r in table.rows if r[0] not in reasoning])
     yield Table("Reasoning models", table.columns, [row for row in table.rows if row[0] in reasoning])
+    if has_ours(sources[0]):
+        yield _beside_the_paper(sources[0])
+
+
+def _beside_the_paper(figures: Figures) -> Table:
+    """The warning is in the title, which every format keeps."""
+    paper = of_paper()
+    names = ["zero_shot", *(name for name in _strategies([figures]) if name in OURS)]
+    rows: list[list[Value]] = []
+    for (model, dataset), row in figures.values["accuracy"].items():
+        means = analysis.mean_by_strategy(paper, dataset)
+        if means and row.keys() & OURS:
+            best = max(means, key=means.__getitem__)
+            rows.append([model, dataset, *map(row.get, names), means["zero_shot"], means[best], best])
+    theirs = [Column("paper's zero_shot", ".1f"), Column("paper's best", ".1f"), Column("its strategy", "")]
+    title = "Beside the paper's means over its six models. The splits differ, so compare with care"
+    return Table(title, [*_PLACE, *_figure_columns(names), *theirs], rows)
 
 
 def _aggregate(sources: Sources) -> Iterator[Table]:
@@ -124,7 +149,7 @@ def _per_user(sources: Sources) -> Iterator[Table]:
             rows += [[model, user, *map(scores.get, names)] for user, scores in means.items()]
             rows.append([model, "mean", *(fmean(column) if column else None for column in columns)])
             rows.append([model, "SD", *(stdev(column) if len(column) > 1 else None for column in columns)])
-        yield Table(domain, [Column("model"), Column("user"), *(Column(name, ".1f") for name in names)], rows)
+        yield Table(domain, [Column("model"), Column("user"), *_figure_columns(names)], rows)
 
 
 def _summary(sources: Sources) -> Iterator[Table]:
