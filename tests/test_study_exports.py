@@ -6,17 +6,28 @@ import shutil
 from pathlib import Path
 
 import pytest
+import typer.main
 from helpers import kind_of, numbered, text_of
 from study_helpers import STAND_IN, write_datasets
 
+from mentee import InputError
+from mentee.cli import build
+from mentee.models.registry import Resolver
+from mentee.reports.formats import FORMATS
 from mentee.study.data.split import Split
+from mentee.study.report.assembly import assemble
 
 MAIN = ("study", "run", "--experiment", "main")
 CRIT = "_fewshot_k5_rag_reflections"
 
 
-def sections_of(mentee, *runs):
-    return json.loads(mentee("study", "report", *runs, "--json").out)["sections"]
+def report(run, format="json"):
+    """What `study report RUN` prints, without the start of a process."""
+    return FORMATS[format](assemble([str(run)], Path("study"), (), paper=False))
+
+
+def sections_of(run):
+    return json.loads(report(run))["sections"]
 
 
 def read_csv(path):
@@ -38,14 +49,26 @@ def test_our_strategies_are_marked_and_stand_beside_the_papers_figures(server, m
     run = (*MAIN, "--dataset", "steam_sample_1", *STAND_IN, "--strategy", "probe", "--strategy", "no_llm")
     ran = mentee(*run, "--model", "local:smollm2-135m")
     assert "Leaving out the probe for openai:stand-in" in ran.err
-    sections = sections_of(mentee, "run", "--html", "page.html")
+    sections = sections_of("run")
     embedded, hosted = sections["accuracy"]["tables"][-1]["rows"]
     assert (hosted["no_llm"], hosted["probe"], embedded["probe"] is None) == (100, None, False)
     assert (round(hosted["paper's best"]), hosted["its strategy"]) == (67, "EP+SEM_CRIT")
     assert sections["tokens"]["tables"][1]["rows"][0]["probe"] > 0
-    page = Path("page.html").read_text("utf-8")
-    assert "probe (ours)" in page
-    assert "The splits differ" in page
+    assert all("probe (ours)" in report("run", name) for name in ("terminal", "markdown", "latex", "html"))
+    assert all("The splits differ" in report("run", name) for name in FORMATS)
+
+
+def test_local_is_one_model_in_every_stage(server, monkeypatch):
+    resolve = Resolver.model
+
+    def hosted(self, spec, **how):
+        return resolve(self, "openai:local" if spec == "local" else "openai:another", **how)
+
+    monkeypatch.setattr(Resolver, "model", hosted)
+    write_datasets()
+    arguments = [*MAIN, "--dataset", "tickets", "--embedder", "openai:words", "--strategy", "SEM_CRIT"]
+    typer.main.get_command(build()).main(arguments, standalone_mode=False)
+    assert {request.body["model"] for request in server.received} == {"local"}
 
 
 def test_a_runs_exports_give_its_report_and_its_critiques(server, mentee):
@@ -60,7 +83,7 @@ def test_a_runs_exports_give_its_report_and_its_critiques(server, mentee):
     assert json.loads(row["usage"])["completion_tokens"] == int(row["output_tokens"]) > 0
     stats = json.loads((folder / "time_stats.json").read_text())
     assert stats["answering_seconds"].keys() == {"EP_CRIT", "zero_shot", "auto"}
-    assert sections_of(mentee, "tree") == sections_of(mentee, "run")
+    assert sections_of("tree") == sections_of("run")
 
     for path in Path("tree").glob("*/*/*.json"):
         path.unlink()
@@ -127,10 +150,12 @@ def test_a_foreign_trees_critiques_are_used_only_for_their_own_rows_and_labels(s
     assert "no finished critiques" in mentee(*run, other, code=2).err
 
 
-def test_a_folder_that_is_no_tree_is_explained(mentee, foreign):
-    assert "MODEL/DATASET" in mentee("study", "report", foreign, code=2).err
+def test_a_folder_that_is_no_tree_is_explained(foreign):
+    with pytest.raises(InputError, match="MODEL/DATASET"):
+        report(foreign)
     write_rows(foreign / "test.csv", [{"question": "Why?", "truth": "so", "responses": "so"}])
-    assert "no column of true answers" in mentee("study", "report", "theirs", code=2).err
+    with pytest.raises(InputError, match="no column of true answers"):
+        report("theirs")
 
 
 def test_data_is_built_under_the_authors_names(mentee):

@@ -182,8 +182,11 @@ class JobRunner:
     async def _memory_with(self, percent: int) -> TaskContext:
         job = self._job
         task, chosen = job.task, job.subset(percent)
+        distiller = job.plan.distiller or job.plan.critic
+        # Only for a task that remembers it does `local` mean the model that gave the first answers.
+        settings = replace(task.settings, model=job.model, critic=distiller)
         header = TaskRecord(
-            task_kind=task.kind, instruction=task.instruction, labels=task.labels, settings=task.settings
+            task_kind=task.kind, instruction=task.instruction, labels=task.labels, settings=settings
         )
         records = {
             lesson.id: LessonRecord(**vars(lesson)) for lesson in self.learned.lessons if lesson.id in chosen
@@ -192,7 +195,7 @@ class JobRunner:
         await self._shared.session.writer.write(
             lambda connection: import_task(connection, name, TaskImport(header, records))
         )
-        models = ModelChoice(job.model, job.plan.distiller or job.plan.critic, job.plan.embedder)
+        models = ModelChoice(job.model, distiller, job.plan.embedder)
         return TaskContext(self._shared.session, name, models, self._shared.templates)
 
     async def _train(self, engine: Engine, plan: TrainingPlan, run: MeteredRun) -> list[CallError]:
