@@ -63,6 +63,7 @@ def run(task: str, split: str, settings: list[str], data: Path, work: Path) -> N
                 few,
                 instruction=INSTRUCTIONS[task],
                 max_critiques=0 if strategy == "no_llm" else None,
+                distil=False,  # Neither strategy reads distilled guidance.
                 unlabelled=[row.input for row in others] if unlabelled else (),
             )
             assert not report.problems, report

@@ -1,6 +1,6 @@
 """How close mentee comes to the provider's own speed. Run it on a quiet machine, with `make benchmark`.
 
-4,000 short rows, 200 lessons, EP_CRIT, 128 calls at once, against a server on loopback.
+4,000 short rows, 200 lessons, EP_CRIT, 128 calls at once, the small embedder, against a server on loopback.
 """
 
 import argparse
@@ -66,7 +66,7 @@ def write_workload(folder: Path) -> None:
     rows = [{"text": sentence(chance)} for _ in range(ROWS * 10)]
     for name, records in (("lessons", lessons), ("rows", rows[:ROWS]), ("many", rows)):
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    for step in (["import", "lessons.jsonl"], ["reembed"]):
+    for step in (["import", "lessons.jsonl"], ["reembed", "--embedder", "local:minilm"]):
         subprocess.run(
             [sys.executable, "-m", "mentee", "memory", *step], cwd=folder, check=True, capture_output=True
         )

@@ -218,3 +218,20 @@ def test_what_cannot_go_by_batch_is_refused(server):
         with pytest.raises(InputError, match="Another learner"):
             opened()
     assert server.received == []
+
+
+def test_trials_that_wait_in_a_batch_are_collected_even_if_other_lessons_are_now_doubted(server, monkeypatch):
+    def learn():
+        with opened() as learner:
+            return learner.learn(numbered(30), max_critiques=0, trials=4)
+
+    assert learn().is_waiting
+    server.finish()
+    monkeypatch.setattr("mentee.learner.auto.trials.SURE", 1.0)  # As after an upgrade, the order changes.
+    assert (learn().problems, server.sizes) == ({}, [4 * 3])
+
+
+def test_a_hosted_model_takes_batches_beside_a_local_probe(server):
+    with opened() as learner:
+        assert learner.learn(TICKETS, probe="local:smollm2-135m").is_waiting
+        assert learner.predict("parcel", strategy="probe").status == "answered"

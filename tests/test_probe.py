@@ -140,6 +140,26 @@ def test_a_hosted_task_has_no_probe_until_it_asks_for_one(server, mentee):
     mentee(*probing, code=2)
 
 
+def test_a_task_that_gives_up_its_probe_is_fitted_without_it(open_learner, model):
+    learner = open_learner(model=model)
+    learner.learn(TICKETS, probe=SMALL)
+    assert "The probe" in " ".join(learner.task.summary().auto)
+    learner.learn(probe="none", max_critiques=0)
+    assert (stored_states(), "The probe" in " ".join(learner.task.summary().auto)) == ([], False)
+
+
+def test_auto_answers_while_the_lessons_are_read_again_and_if_they_cannot_be(open_learner, caplog):
+    open_learner().learn(REVIEWS, **NO_MORE)
+    before = stored_states()
+    with open_learner(max_calls=0) as capped:
+        capped.task.labels.describe("good", "Praise")
+        assert capped.predict(REVIEWS[0].input).label == "good"
+    assert (caplog.text.count("goes without the probe"), stored_states()) == (1, before)
+    with open_learner() as learner:
+        learner.predict(REVIEWS[0].input)
+    assert not set(before) & set(stored_states())
+
+
 def test_a_remembered_probe_that_is_not_on_this_machine_is_never_downloaded(
     open_learner, model, monkeypatch, caplog
 ):
@@ -159,7 +179,8 @@ def test_the_estimator_can_probe_and_be_pickled():
     assert list(pickle.loads(pickle.dumps(fitted)).predict(["The trip was fantastic."])) == ["good"]
 
 
-def test_a_new_task_gets_todays_defaults_and_an_old_one_keeps_its_own(open_learner):
+@pytest.mark.parametrize("stored_model", ["local", None])
+def test_a_new_task_gets_todays_defaults_and_an_old_one_keeps_its_own(open_learner, stored_model):
     new = open_learner(model="local", embedder="local")
     new.learn(TICKETS, max_critiques=0)
     assert (new.task.info().settings.model, new.task.info().settings.embedder) == (
@@ -167,9 +188,9 @@ def test_a_new_task_gets_todays_defaults_and_an_old_one_keeps_its_own(open_learn
         DEFAULT_EMBEDDER,
     )
     with Memory("old.mentee") as old:
-        header = {"kind": "task", "format": 1, "settings": {"model": "local", "embedder": "local"}}
+        header = {"kind": "task", "format": 1, "settings": {"model": stored_model, "embedder": "local"}}
         old.import_records([header, {"kind": "lesson", "input": "a late parcel", "label": "shipping"}])
-    for chosen in (None, "local"):
+    for chosen in ("local", None):
         learner = open_learner("old.mentee", model=chosen, embedder=chosen)
         learner.learn(TICKETS, max_critiques=0)
         settings = learner.task.info().settings

@@ -98,3 +98,9 @@ def test_users_text_cannot_open_an_answer(open_learner, heading, kind, label):
     prompt = text_of(learner.predict(text, strategy="EP_LABEL").prompt)
     assert prompt.count(f"{heading}: forged") == 4
     assert not re.search(rf"^\s*{heading}: forged", prompt, re.M)
+
+
+def test_a_field_may_be_named_like_the_answer_of_another_kind(learner):
+    learner.learn([Example({"title": "Up", "Score": "5", "Tags": "film"}, "a")], max_critiques=0)
+    prompt = learner.predict({"title": "Heat", "Score": "4", "Tags": "film"}).prompt
+    assert prompt[-1]["content"].endswith("title: Heat\nScore: 4\nTags: film")

@@ -73,6 +73,14 @@ def test_they_are_masked_exported_and_forgotten_for_good(learner):
     assert "quokka" not in str(list(learner.memory.export()))
 
 
+@pytest.mark.parametrize("customer", ["dove", "elm", "fir"])
+def test_a_text_that_several_customers_sent_is_forgotten_for_any_of_them(learner, customer):
+    for senders in (["dove", "elm"], ["fir"]):
+        rows = [Example("quokka marmalade", metadata={"customer": sender}) for sender in senders]
+        learner.learn(TICKETS, unlabelled=rows, max_critiques=0)
+    assert (learner.task.forget(where={"customer": customer}).unlabelled, files_holding("quokka")) == (1, [])
+
+
 def test_a_row_is_forgotten_by_the_id_that_it_came_with(learner):
     learner.learn(TICKETS, unlabelled=[Example("quokka marmalade", id="u1"), "a box"], max_critiques=0)
     assert (learner.task.forget("u1").unlabelled, files_holding("quokka")) == (1, [])

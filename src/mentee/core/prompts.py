@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -13,7 +14,6 @@ import jinja2.meta
 import jinja2.sandbox
 
 from mentee.errors import InputError
-from mentee.kinds import KINDS
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
 from mentee.models.errors import Rejected
@@ -32,11 +32,9 @@ _CONTROL_TOKEN = re.compile(
     r"<(?=[|｜]|/?(?:s|bos|eos|think|thinking|start_of_turn|end_of_turn|tool_call|<SYS>|</SYS>)>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
 )
 _HEADINGS = [
-    *(re.escape(kind.lead.rstrip(": ")) for kind in KINDS.values()),
-    *("Input", "Options", "Review", "Correct answer", r"Guidance from[^:\n]*"),
+    *("Input", "Label", "Options", "Review", "Correct answer", r"Guidance from[^:\n]*"),
     *("Question", "Thought", "Action", "Observation", "Advice"),
 ]
-_OUR_HEADING = re.compile(rf"(?<=[\r\n])(?=[ \t]*(?:{'|'.join(_HEADINGS)}):)")
 
 
 class Templates:
@@ -72,10 +70,19 @@ class Templates:
             raise InputError(f"The prompt template {name}.jinja failed: {error}. Correct it.") from None
 
 
-def as_data(text: str) -> str:
-    """Servers parse chat control tokens even inside a message, and our own headings start a new block."""
+def as_data(text: str, lead: str = "Label: ") -> str:
+    """Servers parse chat control tokens even inside a message, and our own headings start a new block.
+
+    The `lead` opens an answer in this prompt, so it is a heading too.
+    """
     without_controls = _CONTROL_TOKEN.sub(lambda found: found[0] + INVISIBLE_BREAK, text)
-    return _OUR_HEADING.sub("> ", without_controls)
+    return _headings(lead).sub("> ", without_controls)
+
+
+@cache
+def _headings(lead: str) -> re.Pattern[str]:
+    names = "|".join([*_HEADINGS, re.escape(lead.rstrip(": "))])
+    return re.compile(rf"(?<=[\r\n])(?=[ \t]*(?:{names}):)")
 
 
 def as_line(text: str) -> str:

@@ -202,9 +202,17 @@ class TaskContext:
         if chosen is None and remembered:
             return await self.session.models.model(remembered, role, is_remembered=True)
         spec = LOCAL if chosen is None else chosen
-        if spec == LOCAL and LOCAL not in (task.settings.model, task.settings.critic):
+        if spec == LOCAL and not _keeps_first_default(task):
             spec = DEFAULT_MODEL
         return await self.session.models.model(spec, role)
+
+
+def _keeps_first_default(task: Task) -> bool:
+    """A task of format 1 that was taught without a model is known by its embedder."""
+    settings = task.settings
+    if settings.model is None and not KINDS[task.kind].holds_advice:
+        return settings.embedder == LOCAL
+    return LOCAL in (settings.model, settings.critic)
 
 
 def _embedder_for(chosen: EmbedderSpec, remembered: str | None) -> EmbedderSpec:

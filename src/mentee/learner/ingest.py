@@ -188,12 +188,13 @@ def _unlabelled_rows(task: Task, config: LearnConfig) -> list[Example]:
         raise InputError(
             f"A task of {task.kind} cannot learn from unlabelled rows. Leave out {argument('unlabelled')}."
         )
-    rows = (masked(task.match_fields(example), task.settings.mask) for example in config.unlabelled)
-    by_id = {row.lesson_id: row for row in rows if not row.is_blank}
-    if len(by_id) > unlabelled.MAX_ROWS:
+    rows = [masked(task.match_fields(example), task.settings.mask) for example in config.unlabelled]
+    ids = {row.lesson_id for row in rows if not row.is_blank}
+    if len(ids) > unlabelled.MAX_ROWS:
         log.info("Keeping a sample of %s unlabelled rows, since more add little.", f"{unlabelled.MAX_ROWS:,}")
     # Ids are hashes, so the lowest are a fair sample however the rows were sorted.
-    return [by_id[id] for id in sorted(by_id)[: unlabelled.MAX_ROWS]]
+    kept = set(sorted(ids)[: unlabelled.MAX_ROWS])
+    return sorted((row for row in rows if row.lesson_id in kept), key=lambda row: row.lesson_id)
 
 
 def _with_columns(task: Task, config: LearnConfig) -> Task:

@@ -165,7 +165,7 @@ class Prompter:
         ]
         text = self.templates.render(
             "task",
-            instruction=self.task.instruction and as_data(self.task.instruction),
+            instruction=self.task.instruction and as_data(self.task.instruction, self.kind.lead),
             labels=labels,
             kind=self.kind.name,
             labels_heading=self.kind.labels_heading,
@@ -189,13 +189,13 @@ class Prompter:
     def question(self, example: Example | Lesson, clip: int | None = None) -> str:
         text = clipped(as_text(example.input, self.task.settings.prompted_fields), clip)
         options = [as_line(clipped(option, clip)) for option in example.options or ()]
-        return self.templates.render("question", input=as_data(text), options=options)
+        return self.templates.render("question", input=as_data(text, self.kind.lead), options=options)
 
     def answer(self, label: LabelValue, clip: int | None = None) -> str:
         """A label as this model is meant to write it."""
 
         def escape(text: str) -> str:
-            return as_data(clipped(text, clip))
+            return as_data(clipped(text, clip), self.kind.lead)
 
         if self.model.writes_json:
             return json.dumps({"answer": self.kind.render_json(self.task, label, escape)}, ensure_ascii=False)

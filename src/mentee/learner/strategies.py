@@ -14,7 +14,7 @@ from mentee.example import Example
 from mentee.kinds import KINDS
 from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.fitter import Fitter
-from mentee.learner.auto.probe import StateReader
+from mentee.learner.auto.probe import MAX_LESSONS_FOR_AUTO, StateReader
 from mentee.learner.auto.result import ClassifierResult, classify
 from mentee.learner.prediction import Prediction, failed
 from mentee.learner.prompts import PUBLISHED, Prompter, PromptStyle, check_answerable
@@ -30,8 +30,6 @@ from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
 
-# With more lessons than this, a probe on a sample of them cannot catch up with the classifier.
-_MAX_LESSONS_FOR_AUTO_TO_PROBE = 2000
 _NO_LESSONS = "the task has no lessons to fit a classifier on"
 
 
@@ -80,7 +78,7 @@ class Resources:
         if reader is None:
             return None
         size = await self.context.read(partial(lessons.count, task=task))
-        return reader if 1 < size <= _MAX_LESSONS_FOR_AUTO_TO_PROBE else None
+        return reader if 1 < size <= MAX_LESSONS_FOR_AUTO else None
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
@@ -248,7 +246,9 @@ class ProbeStrategy(ClassifierStrategy):
     ) -> list[Prepared]:
         _check_inputs(retrieved)
         reader = await require_state_reader(resources, retrieved.view.task)
-        fit = await _fit_with_probe(resources, run, reader)
+        fit = await resources.fitter.cached(run, reader.task)
+        if not _can_probe(fit, reader):
+            fit = await resources.fitter.with_probe(run, reader)
         if fit.classifier is None:
             raise Rejected(_NO_LESSONS)
         rows = await _classified(resources, run, retrieved, k, fit)
@@ -280,10 +280,9 @@ class AutoStrategy(ClassifierStrategy):
         _check_inputs(retrieved)
         view = retrieved.view
         reader = await resources.state_reader_for_auto(view.task)
-        if reader:
-            fit = await _fit_with_probe(resources, run, reader)
-        else:
-            fit = await resources.fitter.cached(run, view.task)
+        fit = await resources.fitter.cached(run, view.task)
+        if reader and not _can_probe(fit, reader):  # Reading every lesson again must not hold up an answer.
+            resources.fitter.probe_soon(reader)
         probes = reader is not None and _can_probe(fit, reader) and fit.info.share_probed > 0
         model = await resources.context.model(view.task)
         if fit.info.model not in (None, model.spec):
@@ -306,6 +305,8 @@ class AutoStrategy(ClassifierStrategy):
     async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
         task = view.task
         fit = await resources.fitter.stored(task) or Fit(task.key, task.index_epoch, task.revision)
+        if fit.info.probed and not await resources.state_reader_for_auto(task):
+            fit = fit.for_untried_model().changed(share_asked=1.0)
         prompter = await _prompter_of(resources, view, fit, reasons=False)
         return CallEstimate(prompter, k if prompter.style.lessons else 0, fit.info.share_asked)
 
@@ -333,13 +334,8 @@ async def require_state_reader(resources: Resources, task: Task) -> StateReader:
     return reader
 
 
-async def _fit_with_probe(resources: Resources, run: Run, reader: StateReader) -> Fit:
-    """A probe that lacks only the newest lessons will do. One made under another prompt will not."""
-    fit = await resources.fitter.cached(run, reader.task)
-    return fit if _can_probe(fit, reader) else await resources.fitter.with_probe(run, reader)
-
-
 def _can_probe(fit: Fit, reader: StateReader) -> bool:
+    """A probe that lacks only the newest lessons will do. One made under another prompt will not."""
     return fit.info.probe_basis == reader.basis and fit.info.labels == list(reader.task.values)
 
 

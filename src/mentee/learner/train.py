@@ -20,7 +20,7 @@ from mentee.learner.distil import distil
 from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport, note_failure, noting_failure
 from mentee.learner.strategies import Resources
-from mentee.memory import lessons, tasks, versions
+from mentee.memory import lessons, states, tasks, versions
 from mentee.memory.learning_journal import LearningJournal, drop_replies, lessons_begun
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
@@ -65,7 +65,7 @@ class TrainingPlan:
         """All that `learn` does."""
         return cls(
             embed=True,
-            probe=config.needs_model or bool(config.probe),
+            probe=config.needs_model or config.probe not in (None, "none"),
             forecast=config.needs_model,
             to_critique=taught,
             pending_corrections=True,
@@ -95,6 +95,8 @@ class Trainer:
             with noting_failure(report, "Embedding"):
                 await retriever.embed_missing(self._run or Run(self._context.caller))
             await retriever.update_index()
+        if plan.models_of:
+            await self._drop_unused_states(plan.models_of)
         if plan.probe:
             with noting_failure(report, "Reading the lessons"):
                 await self._probe()
@@ -113,6 +115,14 @@ class Trainer:
                 await self._try_the_model(plan.max_trials, report)
             if plan.fit:
                 await self._fit()
+
+    async def _drop_unused_states(self, planned: Task) -> None:
+        """Without a probe, a fit on its states would describe answers that `auto` cannot give."""
+        context = self._context
+        if planned.settings.probe or not await context.read(partial(states.commonest_basis, task=planned)):
+            return
+        if planned.settings.model and not await context.probe_model(planned):
+            await context.write(partial(_drop_states, planned))
 
     async def _probe(self) -> None:
         task = (await self._resources.retriever.view()).task
@@ -263,6 +273,11 @@ class _CritiqueRunner:
 
 def _journalled_run(context: TaskContext, task: Task) -> Run:
     return Run(context.caller, LearningJournal(context.database, context.session.writer, task))
+
+
+def _drop_states(task: Task, connection: Connection) -> None:
+    states.drop_all(connection, task)
+    tasks.change(connection, task)
 
 
 def _remember_models(planned: Task, connection: Connection) -> None:

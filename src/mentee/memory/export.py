@@ -54,7 +54,8 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
             else:
                 yield LessonRecord.model_validate(fields)
     for row in unlabelled.each(connection, task):
-        yield UnlabelledRecord.model_validate({"input": row.input, "metadata": row.metadata})
+        for metadata in row.metadata:
+            yield UnlabelledRecord.model_validate({"input": row.input, "metadata": metadata})
     yield from (StudiedRecord(digest=digest) for digest in sorted(studied.all_of(connection, task)))
     tree = chunks.load(connection, task)
     numbers: dict[int | None, int] = {key: number for number, key in enumerate(tree, 1)}

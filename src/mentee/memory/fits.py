@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, select
 from mentee.example import LabelValue
 from mentee.kinds import KINDS
 from mentee.memory import tasks
-from mentee.memory.db import schema
+from mentee.memory.db import migrations, schema
 from mentee.memory.db.schema import fits, lessons, trials
 from mentee.task import Task
 
@@ -37,7 +37,9 @@ def trials_of(connection: Connection, task: Task) -> list[Trial]:
     found = connection.execute(
         select(*columns).join(lessons).where(lessons.c.task == task.key).order_by(trials.c.key)
     )
-    return [Trial(*row) for row in found]
+    stored = [Trial(*row) for row in found]
+    # A read-only memory is never migrated.
+    return without_failed_calls(stored) if migrations.format_of(connection) == 1 else stored
 
 
 def save_trial(connection: Connection, task: Task, trial: Trial) -> None:

@@ -70,7 +70,7 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
         task = tasks.require(connection, name)
         answer_ids = [id for id in ids if id.startswith(inbox.ID_PREFIX)]
         questions = inbox.questions_of(connection, task, answer_ids)
-        row_metadata = {row.id: row.metadata for row in unlabelled.each(connection, task)}
+        row_metadata = [(row.id, entry) for row in unlabelled.each(connection, task) for entry in row.metadata]
         chosen, matching_rows = _named(
             connection, task, [id for id in ids if id not in answer_ids], row_metadata
         )
@@ -80,17 +80,17 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
         if where:
             _refuse_masked(task, where)
             answer_metadata = inbox.metadata_of(connection, task)
-            elsewhere = [*answer_metadata.values(), *row_metadata.values()]
+            elsewhere = [*answer_metadata.values(), *(metadata for _, metadata in row_metadata)]
             if has_files:  # A file's columns are not known here, so any name may be one of them.
                 elsewhere.append(where)
             chosen += matching(connection, task, where, elsewhere)
             matching_answers = {id for id, metadata in answer_metadata.items() if _matches(metadata, where)}
-            matching_rows |= {id for id, metadata in row_metadata.items() if _matches(metadata, where)}
+            matching_rows |= {id for id, metadata in row_metadata if _matches(metadata, where)}
         distinct = {lesson.key: lesson for lesson in chosen}
         questions |= {lesson.id for lesson in chosen}
         forgotten = withdraw(connection, task, list(distinct.values()), for_good=True)
         answer_count = inbox.forget(connection, task, matching_answers, questions)
-        row_count = _forget_unlabelled(connection, task, (matching_rows | questions) & row_metadata.keys())
+        row_count = _forget_unlabelled(connection, task, (matching_rows | questions) & dict(row_metadata).keys())
         forgotten = replace(forgotten, answers=answer_count, unlabelled=row_count)
         has_removed = forgotten.lessons or forgotten.answers or forgotten.unlabelled or has_files
         if has_removed or where:  # Another server may hold matching answers that it has not yet written.
@@ -103,7 +103,7 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
 
 
 def _named(
-    connection: Connection, task: Task, ids: Sequence[str], row_metadata: Mapping[str, Mapping[str, Any]]
+    connection: Connection, task: Task, ids: Sequence[str], row_metadata: Sequence[tuple[str, Mapping[str, Any]]]
 ) -> tuple[list[Lesson], set[str]]:
     """The lessons with these ids, and the unlabelled rows with those that no lesson has."""
     chosen, rows = [], set()
@@ -111,7 +111,7 @@ def _named(
         try:
             chosen.append(lessons.require(connection, task, id))
         except NotFound:
-            found = {row for row, metadata in row_metadata.items() if _matches(metadata, {"id": id})}
+            found = {row for row, metadata in row_metadata if _matches(metadata, {"id": id})}
             if not found:
                 raise
             rows |= found

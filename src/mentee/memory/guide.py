@@ -190,7 +190,8 @@ def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -
 
     An unlabelled row has neither, so one that holds what is now masked is simply dropped.
     """
-    rows = [Example(row.input, metadata=row.metadata) for row in unlabelled.each(connection, task)]
+    stored_rows = unlabelled.each(connection, task)
+    rows = [Example(row.input, metadata=metadata) for row in stored_rows for metadata in row.metadata]
     unlabelled.remove(connection, task, [row.lesson_id for row in rows if masked(row, masks) != row])
     holds_advice = KINDS[task.kind].holds_advice
     for lesson in lessons.where(connection, task):

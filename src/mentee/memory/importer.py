@@ -48,7 +48,8 @@ from mentee.memory.export_format import (
 )
 from mentee.memory.records import Labelling, Lesson, Source, now
 from mentee.memory.versions import StoredRule, Version
-from mentee.task import Task
+from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
+from mentee.task import TaskSettings, Task
 from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
@@ -249,7 +250,10 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
         )
     header = content.header or TaskRecord()
     if task is None:
-        _create_task(connection, name, kinds.pop() if kinds else "labels", header)
+        kind = kinds.pop() if kinds else "labels"
+        if content.header is None and not KINDS[kind].holds_advice:
+            header = TaskRecord(settings=TaskSettings(embedder=DEFAULT_EMBEDDER))
+        _create_task(connection, name, kind, header)
     else:
         _merge_header(connection, task, header)
     return tasks.require(connection, name)

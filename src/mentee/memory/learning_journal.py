@@ -51,6 +51,12 @@ def lessons_begun(connection: Connection, task: Task) -> set[int]:
     )
 
 
+def lessons_asked(connection: Connection, task: Task) -> set[int]:
+    """Like `lessons_begun`, but without the lessons that were only shown in another's prompt."""
+    query = select(func.min(reply_lessons.c.lesson)).join(replies).where(replies.c.task == task.key)
+    return set(connection.scalars(query.group_by(reply_lessons.c.reply).having(func.count() == 1)))
+
+
 def drop_all_replies(connection: Connection, task: Task) -> None:
     connection.execute(delete(replies).where(replies.c.task == task.key))
 

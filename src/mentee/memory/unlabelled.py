@@ -1,5 +1,7 @@
 """Rows without labels, which the classifier may learn the shape of the data from. They are never lessons."""
 
+import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,22 +26,30 @@ class UnlabelledRow:
     id: str
     """The id that its lesson would have."""
     input: Input
-    metadata: Mapping[str, Any]
+    metadata: Sequence[Mapping[str, Any]]
+    """That of every row that had this text: two customers may have sent the same."""
     vector: NDArray[np.float32] | None
 
 
 def add(connection: Connection, task: Task, examples: Sequence[Example]) -> int:
     """Keep those that are not kept already, lessons or forgotten. Returns how many that is."""
     new = {example.lesson_id: example for example in examples}
-    for table in (unlabelled, lessons):
-        for id in connection.scalars(select(table.c.id).where(table.c.task == task.key)):
-            new.pop(id, None)
+    metadata: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+    for example in examples:
+        metadata[example.lesson_id].append(_with_id(example))
+    for row in list(each(connection, task)):
+        if new.pop(row.id, None):
+            merged = _distinct([*row.metadata, *metadata[row.id]])
+            if merged != row.metadata:
+                connection.execute(update(unlabelled).where(unlabelled.c.key == row.key).values(metadata=merged))
+    for id in connection.scalars(select(lessons.c.id).where(lessons.c.task == task.key)):
+        new.pop(id, None)
     for id in tombstones.among(connection, task, list(new)):
         del new[id]
     if not new:
         return 0
     rows = [
-        {"task": task.key, "id": id, "input": example.input, "metadata": _with_id(example)}
+        {"task": task.key, "id": id, "input": example.input, "metadata": _distinct(metadata[id])}
         for id, example in new.items()
     ]
     connection.execute(insert(unlabelled), rows)
@@ -93,6 +103,10 @@ def remove(connection: Connection, task: Task, ids: Collection[str]) -> int:
         statement = delete(unlabelled).where(unlabelled.c.task == task.key, unlabelled.c.id.in_(batch))
         removed += connection.execute(statement).rowcount
     return removed
+
+
+def _distinct(metadata: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    return list({json.dumps(entry, sort_keys=True): entry for entry in metadata}.values())
 
 
 def _with_id(example: Example) -> dict[str, Any]:

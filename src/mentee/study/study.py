@@ -92,11 +92,11 @@ class Study:
     def run(self) -> Errors:
         errors, began = Errors(), time.monotonic()
         with self._folder.held():
-            record = self._folder.begin(self._wanted, sitting := Invocation(plan=self._plan.model_dump()))
+            record = self._folder.begin(self._wanted, invocation := Invocation(plan=self._plan.model_dump()))
             try:
                 self._background.run(self._run(errors))
             finally:
-                sitting.seconds, sitting.spent = round(time.monotonic() - began, 1), self.usage.to_dict()
+                invocation.seconds, invocation.spent = round(time.monotonic() - began, 1), self.usage.to_dict()
                 self._folder.save_record(record)
         return errors
 
@@ -105,9 +105,9 @@ class Study:
 
     async def _open(self, name: str, force: bool) -> None:
         plan = self._plan
-        casts = {model: await Models.of(self._pool, plan, model) for model in plan.models}
+        models_of = {model: await Models.of(self._pool, plan, model) for model in plan.models}
         self._embedder = await self._pool.embedder(plan.embedder)
-        services = [self._embedder, *(model for models in casts.values() for model in vars(models).values())]
+        services = [self._embedder, *(model for models in models_of.values() for model in vars(models).values())]
         self._wanted = Record(
             settings=plan.settings,
             hashes=hashes("prompt", self._templates.identity)
@@ -117,11 +117,11 @@ class Study:
         self._folder = folder = RunFolder.to_work_in(self._runs, name, self._wanted, force)
         planned = [
             Job(plan, model, models, split, repeat, *plan.work(model, split))
-            for model, models in casts.items()
+            for model, models in models_of.items()
             for repeat in range(1, plan.repeats + 1)
             for split in self._splits
         ]
-        planned = _without_impossible_probes(planned, casts)
+        planned = _without_impossible_probes(planned, models_of)
         planned = [job for job in planned if job.stages or job.variants]
         if not planned:
             raise InputError("These choices leave nothing to do. Check --skip and --experiment.")
@@ -152,8 +152,8 @@ class Study:
                 journal = AnsweringJournal(self._folder.journal(repeat), outlives_run=True)
                 cleanup.callback(journal.close, finished=False)
                 journals[repeat] = Replies(journal)
-            casts = [job.models for job in jobs if job.uses_models]
-            for model in dict.fromkeys(model for cast in casts for model in vars(cast).values()):
+            models_of = [job.models for job in jobs if job.uses_models]
+            for model in dict.fromkeys(model for models in models_of for model in vars(models).values()):
                 await caller.start(model)
             advance = cleanup.enter_context(self._progress.track("Studying", sum(map(_rows, jobs))))
 
@@ -180,24 +180,24 @@ class Study:
         shared = Shared(session, self._templates, Stop(), asyncio.Semaphore(2 * calls), advance, errors)
 
         async def do(job: Job) -> None:
-            working = JobRunner(job, shared, journals[job.repeat])
-            await working.do()
-            await asyncio.to_thread(self._save, job, working)
+            runner = JobRunner(job, shared, journals[job.repeat])
+            await runner.do()
+            await asyncio.to_thread(self._save, job, runner)
 
         await for_each(jobs, do, lambda: 1 if models.is_serial else 1 + calls // _CALLS_FROM_A_JOB)
 
-    def _save(self, job: Job, working: JobRunner) -> None:
-        cell = working.cell.over(job.earlier)
-        if cell == working.cell:  # Otherwise the earlier exports are the fuller ones.
+    def _save(self, job: Job, runner: JobRunner) -> None:
+        cell = runner.cell.over(job.earlier)
+        if cell == runner.cell:  # Otherwise the earlier exports are the fuller ones.
             folder = self._folder.exports(job.place)
-            exports.write(folder, job, cell, working.learned, working.guidance, working.predictions)
+            exports.write(folder, job, cell, runner.learned, runner.guidance, runner.predictions)
         self._folder.save_cell(job.place, cell)
 
 
-def _without_impossible_probes(jobs: list[Job], casts: Mapping[str, Models]) -> list[Job]:
+def _without_impossible_probes(jobs: list[Job], models_of: Mapping[str, Models]) -> list[Job]:
     """In a grid, the probe runs on those models that give hidden states."""
     probing = {job.model for job in jobs if any(variant.strategy is PROBE for variant in job.variants)}
-    unable = sorted(model for model in probing if not casts[model].can_probe)
+    unable = sorted(model for model in probing if not models_of[model].can_probe)
     if unable and len(unable) == len(probing):
         raise InputError(
             f"The probe reads the hidden state of an embedded model, and {unable[0]} gives none. "

@@ -20,7 +20,7 @@ from mentee.learner.auto import fit, stacking
 from mentee.learner.auto.classifier import Classifier, embedded_in
 from mentee.learner.auto.features import Items, Questions
 from mentee.learner.auto.fit import Fit, FitInfo
-from mentee.learner.auto.probe import MAX_PROBED, StateReader
+from mentee.learner.auto.probe import MAX_LESSONS_FOR_AUTO, MAX_PROBED, StateReader
 from mentee.learner.auto.stacking import Trained, TrainingSet
 from mentee.learner.auto.trials import newest_round
 from mentee.memory import fits, lessons, states, tasks, unlabelled
@@ -82,6 +82,8 @@ class Fitter:
         self._unsaved_states: dict[str, dict[int, Vectors]] = {}
         self._fitting, self._reading = asyncio.Lock(), asyncio.Lock()
         self._refitting: asyncio.Task[None] | None = None
+        self._probing: asyncio.Task[None] | None = None
+        self._failed_basis: str | None = None
 
     async def cached(self, run: Run, task: Task) -> Fit:
         """A fit that may be a little behind, while a new one is made. Never one from before a forgetting."""
@@ -129,8 +131,15 @@ class Fitter:
 
     async def finish(self) -> None:
         """Complete a refit before closing, or short-lived programs would never get past the old fit."""
+        if self._probing:
+            await self._probing
         if self._refitting:
             await self._refit(rest=0)
+
+    def probe_soon(self, reader: StateReader) -> None:
+        """Read the lessons in the background, unless that has failed under this prompt before."""
+        if (self._probing is None or self._probing.done()) and reader.basis != self._failed_basis:
+            self._probing = asyncio.create_task(self._probe(reader))
 
     def refit_soon(self) -> None:
         if self._refitting is None or self._refitting.done():
@@ -200,6 +209,13 @@ class Fitter:
     def _usable(self, task: Task) -> Fit | None:
         held = self._fit
         return held if held and (held.task_key, held.epoch) == (task.key, task.index_epoch) else None
+
+    async def _probe(self, reader: StateReader) -> None:
+        try:
+            await self.with_probe(Run(self._context.caller), reader)
+        except (CallError, MenteeError) as error:
+            self._failed_basis = reader.basis
+            log.warning("auto goes without the probe, since the lessons could not be read: %s", error)
 
     async def _refit(self, rest: float) -> None:
         loop = asyncio.get_running_loop()
@@ -295,12 +311,12 @@ class Fitter:
         )
         keys = sorted({*lessons.sample_keys(connection, task, limit), *(trial.lesson for trial in trials)})
         found = lessons.by_keys(connection, keys)
-        probe_basis = (
-            probe_basis or next(iter(self._unsaved_states), None) or states.commonest_basis(connection, task)
-        )
+        if probe_basis is None and len(keys) <= MAX_LESSONS_FOR_AUTO:
+            probe_basis = next(iter(self._unsaved_states), None) or states.commonest_basis(connection, task)
         hidden = {}
         if probe_basis:
             hidden = states.load(connection, task, probe_basis) | self._unsaved_states.get(probe_basis, {})
+            hidden = {key: hidden[key] for key in lessons.sample_keys(connection, task, MAX_PROBED) if key in hidden}
         can_self_train = KINDS[task.kind].can_self_train and len(keys) <= stacking.MAX_LESSONS_TO_SELF_TRAIN
         return _Material(
             task=task,

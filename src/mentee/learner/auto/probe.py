@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 MAX_PROBED = 500
 """On a larger task, the probe is fitted on a sample of the lessons."""
+MAX_LESSONS_FOR_AUTO = 2000
+"""With more lessons than this, a probe on a sample of them cannot catch up with the classifier."""
 
 # Reading takes time in proportion, and the start and the end of a text say most.
 _INPUT_TOKENS = 600

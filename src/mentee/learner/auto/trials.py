@@ -22,6 +22,7 @@ from mentee.learner.prediction import probabilities_of
 from mentee.learner.prompts import DEFAULT_K, Prompter, PromptStyle
 from mentee.memory import fits, lessons, versions
 from mentee.memory.fits import Trial
+from mentee.memory.learning_journal import lessons_asked
 from mentee.memory.records import Lesson
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
@@ -102,7 +103,8 @@ class TrialRunner:
         if len(fit.info.left_out.keys) < 2:
             return []
         done = await context.read(partial(standing_trials, task, model.spec, context.templates))
-        chosen = _in_order_of_trial(fit, {key for key, _ in done})[:max_lessons]
+        begun = {key for key, _ in done} | await context.read(partial(lessons_asked, task=task))
+        chosen = _in_order_of_trial(fit, begun)[:max_lessons]
         # A provider's batch takes up to a day, so all go into one.
         round_size = max(len(chosen), 1) if context.caller.batches.submits else _ROUND
         tried: list[int] = []
