@@ -42,7 +42,11 @@ def setfit(job: dict) -> Learn:
 def with_dspy(job: dict, compile_program: Callable) -> Learn:
     import dspy
 
-    dspy.configure(lm=dspy.LM("openai/m", api_base=job["url"], api_key="none", cache=False, timeout=3600))
+    dspy.configure(
+        lm=dspy.LM(
+            "openai/m", model_type="chat", api_base=job["url"], api_key="none", cache=False, timeout=3600
+        )
+    )
     labels = tuple(dict.fromkeys(label for _, label in job["train"]))
     fields = {"text": (str, dspy.InputField()), "label": (Literal[labels], dspy.OutputField())}
     signature = dspy.Signature(fields, job["instruction"])

@@ -244,7 +244,10 @@ def test_a_fit_vouches_only_for_the_model_and_instruction_that_were_tried(open_l
     def obeys(messages):
         return (knows if "Divide" in messages[0]["content"] else guesses)(messages)
 
-    learner, inputs = open_learner(model=obeys, embedder=embed_apart), [one.input for one in cryptic(30, start=100)]
+    learner, inputs = (
+        open_learner(model=obeys, embedder=embed_apart),
+        [one.input for one in cryptic(30, start=100)],
+    )
     learner.learn(cryptic(45), instruction="Guess.")
     learner.learn(cryptic(45), instruction="Divide.")
     assert learner.evaluate(cryptic(30, start=100), strategies=["auto"]).strategies["auto"].accuracy == 1

@@ -118,9 +118,7 @@ def test_a_download_with_another_checksum_is_refused(tmp_path, monkeypatch):
 
 def test_another_embedder_of_the_same_size_is_refused_until_lessons_are_embedded_again(taught, open_learner):
     other = open_learner(embedder=reversed_words)
-    with pytest.raises(
-        InputError, match=r"function:embed_words.*function:reversed_words.*reembed"
-    ):
+    with pytest.raises(InputError, match=r"function:embed_words.*function:reversed_words.*reembed"):
         other.predict("parcel")
     with pytest.raises(InputError, match="reembed"):
         other.learn(numbered(1))
