@@ -26,7 +26,7 @@ from mentee.models.local.specs import open_backend
 from mentee.progress import Progress
 from mentee.util.statistics import wilson_interval
 
-SYSTEMS = ["mentee", "setfit", "knn_few_shot", "bootstrap_few_shot"]
+SYSTEMS = ["mentee", "setfit", "setfit_short", "knn_few_shot", "bootstrap_few_shot"]
 PATH = RESULTS / "rivals.jsonl"
 _MAX_REPLY_TOKENS = 48
 
@@ -85,8 +85,9 @@ async def with_rival(
         return json.loads(Path(scratch, "result.json").read_text())
 
 
-def run(system: str, task: str, python: str, data: Path) -> None:
+def run(system: str, task: str, python: str, data: Path, rows: int | None) -> None:
     train, test = (read_split(data, task, split) for split in ("train", "test"))
+    test = test[:rows]
     work = (train, [row.input for row in test], TEXT_TASKS[task])
     result = (
         with_mentee(task, *work) if system == "mentee" else asyncio.run(with_rival(python, system, *work))
@@ -101,17 +102,25 @@ def stored() -> dict[tuple[str, str], dict]:
     return {(record["system"], record["task"]): record for record in map(json.loads, lines)}
 
 
+def count_right(record: dict, size: int) -> int:
+    return sum(truth == label for truth, label in zip(record["truths"][:size], record["labels"], strict=False))
+
+
 def print_table() -> None:
-    print("| Task | System | Accuracy, % | Learning, s | Rows a second | No usable answer |")
-    for (system, task), record in sorted(stored().items(), key=lambda item: item[0][1]):
+    print("| Task | System | Rows | Accuracy, % | mentee on them | Learning, s | Rows a second | No answer |")
+    records = stored()
+    for (system, task), record in sorted(records.items(), key=lambda item: item[0][1]):
         size = len(record["truths"])
-        right = sum(truth == label for truth, label in zip(record["truths"], record["labels"], strict=True))
+        right = count_right(record, size)
         low, high = wilson_interval(right, size)
-        print(
-            f"| {task} | {system} | {100 * right / size:.0f} [{100 * low:.0f}, {100 * high:.0f}] "
-            f"| {record['learning']:.0f} | {size / record['answering']:.2g} "
-            f"| {record['labels'].count(None)} |"
-        )
+        cells = [
+            f"{100 * right / size:.0f} [{100 * low:.0f}, {100 * high:.0f}]",
+            f"{100 * count_right(records['mentee', task], size) / size:.0f}",
+            f"{record['learning']:.0f}",
+            f"{size / record['answering']:.2g}",
+            record["labels"].count(None),
+        ]
+        print(f"| {task}", system, size, *cells, "", sep=" | ")
 
 
 def main() -> None:
@@ -119,12 +128,13 @@ def main() -> None:
     every = [f"{system}:{task}" for system in SYSTEMS for task in TEXT_TASKS]
     parser.add_argument("--run", nargs="*", choices=every, metavar="SYSTEM:TASK", help="alone, it runs all")
     parser.add_argument("--python", type=os.path.abspath, default=".venv-rivals/bin/python")
+    parser.add_argument("--rows", type=int, help="answer only the first test rows")
     parser.add_argument("--data", type=Path, default=DATA)
     arguments = parser.parse_args()
     for name in every if arguments.run == [] else arguments.run or ():
         system, task = name.split(":")
         if (system, task) not in stored():
-            run(system, task, arguments.python, arguments.data)
+            run(system, task, arguments.python, arguments.data, arguments.rows)
     print_table()
 
 
