@@ -59,7 +59,8 @@ def pooled(parts: Sequence[Rows], names: Sequence[str]) -> Rows:
         return {}
     sizes = [min(len(part[name]) for name in names) for part in parts]
     return {
-        name: [row for part, size in zip(parts, sizes, strict=True) for row in part[name][:size]] for name in names
+        name: [row for part, size in zip(parts, sizes, strict=True) for row in part[name][:size]]
+        for name in names
     }
 
 
@@ -83,8 +84,9 @@ def print_tables(split: str) -> None:
     tasks["all four"] = texts + tasks["movies"]
     for task in ("mean of three", "movies", "all four"):
         if auto := score(tasks[task], "auto"):
-            print(f"\n{task}: auto {accuracy_cell(auto)}, calibration error {auto.calibration.error:.3f}")
-            print(f"  Brier score {auto.calibration.brier:.3f}; of a constant {auto.calibration.brier_of_a_constant:.3f}")
+            found = auto.calibration
+            print(f"\n{task}: auto {accuracy_cell(auto)}, calibration error {found.error:.3f}")
+            print(f"  Brier score {found.brier:.3f}; of a constant {found.brier_of_a_constant:.3f}")
         for rival in NAMES:
             if rival != "auto" and (paired := score(tasks[task], "auto", rival)):
                 gain = paired.gains[rival]
@@ -106,7 +108,9 @@ def main() -> None:
         train, test = (read_split(arguments.data, task, split) for split in ("train", arguments.split))
         path = RESULTS / "accuracy" / f"{task}-{arguments.split}.jsonl"
         memory = arguments.work / f"{task}.mentee"
-        learn_and_measure(memory, train, test[: arguments.rows], arguments.strategies, path, instruction=INSTRUCTIONS[task])
+        learn_and_measure(
+            memory, train, test[: arguments.rows], arguments.strategies, path, instruction=INSTRUCTIONS[task]
+        )
     print_tables(arguments.split)
 
 

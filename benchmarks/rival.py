@@ -30,7 +30,9 @@ def setfit(job: dict, **settings: object) -> Learn:
     texts, labels = map(list, zip(*job["train"], strict=True))
 
     def learn() -> Predict:
-        arguments = TrainingArguments(report_to="none", save_strategy="no", show_progress_bar=False, **settings)
+        arguments = TrainingArguments(
+            report_to="none", save_strategy="no", show_progress_bar=False, **settings
+        )
         Trainer(
             model=model, args=arguments, train_dataset=Dataset.from_dict({"text": texts, "label": labels})
         ).train()
@@ -94,7 +96,9 @@ def bootstrap_few_shot(job: dict) -> Learn:
 
 def main(system: str) -> None:
     job = json.loads(Path("job.json").read_text())
-    learn = {rival.__name__: rival for rival in (setfit, setfit_short, knn_few_shot, bootstrap_few_shot)}[system](job)
+    learn = {rival.__name__: rival for rival in (setfit, setfit_short, knn_few_shot, bootstrap_few_shot)}[
+        system
+    ](job)
     began = time.perf_counter()
     predict = learn()
     learned = time.perf_counter()

@@ -103,7 +103,9 @@ def stored() -> dict[tuple[str, str], dict]:
 
 
 def count_right(record: dict, size: int) -> int:
-    return sum(truth == label for truth, label in zip(record["truths"][:size], record["labels"], strict=False))
+    return sum(
+        truth == label for truth, label in zip(record["truths"][:size], record["labels"], strict=False)
+    )
 
 
 def print_table() -> None:

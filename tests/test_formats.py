@@ -156,7 +156,9 @@ with Learner("locked/old.mentee", task="tickets", model=obedient_reply, embedder
 
 def test_a_read_only_format_1_exports_no_trial_of_a_failed_call(format_1, unprivileged, mentee):
     with closing(sqlite3.connect("old.mentee")) as file, file:
-        failed = file.execute("UPDATE trials SET shares = '[]', sources = '[]' WHERE strategy = 'EP_CRIT'").rowcount
+        failed = file.execute(
+            "UPDATE trials SET shares = '[]', sources = '[]' WHERE strategy = 'EP_CRIT'"
+        ).rowcount
     Path("old.mentee").chmod(0o444)
     exported = mentee("memory", "export", "--memory", "old.mentee", prefix=unprivileged).rows
     assert (failed > 0, len(exported)) == (True, len(format_1) - failed)

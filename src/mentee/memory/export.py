@@ -53,9 +53,7 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
                 yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
             else:
                 yield LessonRecord.model_validate(fields)
-    for row in unlabelled.each(connection, task):
-        for metadata in row.metadata:
-            yield UnlabelledRecord.model_validate({"input": row.input, "metadata": metadata})
+    yield from _unlabelled_records(connection, task)
     yield from (StudiedRecord(digest=digest) for digest in sorted(studied.all_of(connection, task)))
     tree = chunks.load(connection, task)
     numbers: dict[int | None, int] = {key: number for number, key in enumerate(tree, 1)}
@@ -77,3 +75,9 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
         yield TrialRecord.model_validate(vars(trial) | named)
     for salt, digest in tombstones.all_of(connection, task):
         yield ForgottenRecord(salt=salt, digest=digest)
+
+
+def _unlabelled_records(connection: Connection, task: Task) -> Iterator[UnlabelledRecord]:
+    for row in unlabelled.each(connection, task):
+        for metadata in row.metadata:
+            yield UnlabelledRecord.model_validate({"input": row.input, "metadata": metadata})

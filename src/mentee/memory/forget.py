@@ -70,7 +70,9 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
         task = tasks.require(connection, name)
         answer_ids = [id for id in ids if id.startswith(inbox.ID_PREFIX)]
         questions = inbox.questions_of(connection, task, answer_ids)
-        row_metadata = [(row.id, entry) for row in unlabelled.each(connection, task) for entry in row.metadata]
+        row_metadata = [
+            (row.id, entry) for row in unlabelled.each(connection, task) for entry in row.metadata
+        ]
         chosen, matching_rows = _named(
             connection, task, [id for id in ids if id not in answer_ids], row_metadata
         )
@@ -90,7 +92,9 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
         questions |= {lesson.id for lesson in chosen}
         forgotten = withdraw(connection, task, list(distinct.values()), for_good=True)
         answer_count = inbox.forget(connection, task, matching_answers, questions)
-        row_count = _forget_unlabelled(connection, task, (matching_rows | questions) & dict(row_metadata).keys())
+        row_count = _forget_unlabelled(
+            connection, task, (matching_rows | questions) & dict(row_metadata).keys()
+        )
         forgotten = replace(forgotten, answers=answer_count, unlabelled=row_count)
         has_removed = forgotten.lessons or forgotten.answers or forgotten.unlabelled or has_files
         if has_removed or where:  # Another server may hold matching answers that it has not yet written.
@@ -103,7 +107,10 @@ def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Map
 
 
 def _named(
-    connection: Connection, task: Task, ids: Sequence[str], row_metadata: Sequence[tuple[str, Mapping[str, Any]]]
+    connection: Connection,
+    task: Task,
+    ids: Sequence[str],
+    row_metadata: Sequence[tuple[str, Mapping[str, Any]]],
 ) -> tuple[list[Lesson], set[str]]:
     """The lessons with these ids, and the unlabelled rows with those that no lesson has."""
     chosen, rows = [], set()

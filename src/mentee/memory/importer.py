@@ -49,7 +49,7 @@ from mentee.memory.export_format import (
 from mentee.memory.records import Labelling, Lesson, Source, now
 from mentee.memory.versions import StoredRule, Version
 from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
-from mentee.task import TaskSettings, Task
+from mentee.task import Task, TaskSettings
 from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)

@@ -41,7 +41,9 @@ def add(connection: Connection, task: Task, examples: Sequence[Example]) -> int:
         if new.pop(row.id, None):
             merged = _distinct([*row.metadata, *metadata[row.id]])
             if merged != row.metadata:
-                connection.execute(update(unlabelled).where(unlabelled.c.key == row.key).values(metadata=merged))
+                connection.execute(
+                    update(unlabelled).where(unlabelled.c.key == row.key).values(metadata=merged)
+                )
     for id in connection.scalars(select(lessons.c.id).where(lessons.c.task == task.key)):
         new.pop(id, None)
     for id in tombstones.among(connection, task, list(new)):

@@ -96,7 +96,10 @@ class Study:
             try:
                 self._background.run(self._run(errors))
             finally:
-                invocation.seconds, invocation.spent = round(time.monotonic() - began, 1), self.usage.to_dict()
+                invocation.seconds, invocation.spent = (
+                    round(time.monotonic() - began, 1),
+                    self.usage.to_dict(),
+                )
                 self._folder.save_record(record)
         return errors
 
@@ -107,7 +110,10 @@ class Study:
         plan = self._plan
         models_of = {model: await Models.of(self._pool, plan, model) for model in plan.models}
         self._embedder = await self._pool.embedder(plan.embedder)
-        services = [self._embedder, *(model for models in models_of.values() for model in vars(models).values())]
+        services = [
+            self._embedder,
+            *(model for models in models_of.values() for model in vars(models).values()),
+        ]
         self._wanted = Record(
             settings=plan.settings,
             hashes=hashes("prompt", self._templates.identity)

@@ -316,7 +316,9 @@ class Fitter:
         hidden = {}
         if probe_basis:
             hidden = states.load(connection, task, probe_basis) | self._unsaved_states.get(probe_basis, {})
-            hidden = {key: hidden[key] for key in lessons.sample_keys(connection, task, MAX_PROBED) if key in hidden}
+            hidden = {
+                key: hidden[key] for key in lessons.sample_keys(connection, task, MAX_PROBED) if key in hidden
+            }
         can_self_train = KINDS[task.kind].can_self_train and len(keys) <= stacking.MAX_LESSONS_TO_SELF_TRAIN
         return _Material(
             task=task,
