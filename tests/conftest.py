@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from agent_helpers import Troupe
-from helpers import TICKETS, Cli, ScriptedModel, embed_words
+from commands import Cli
+from helpers import TICKETS, ScriptedModel, embed_words
 from hypothesis import HealthCheck, settings
 from postgres import Postgres, programs
 from serving import Served

@@ -1,15 +1,12 @@
-"""A scripted model, a quick embedder and a way to run commands. They show plumbing, never accuracy."""
+"""A scripted model and a quick embedder. They show plumbing, never accuracy."""
 
 import csv
 import json
 import os
 import re
-import subprocess
-import sys
 import time
 import zlib
 from collections import deque
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -112,37 +109,3 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
-
-
-@dataclass
-class Outcome:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def rows(self):
-        return [json.loads(line) for line in self.out.splitlines()]
-
-    @property
-    def last_line(self):
-        return self.err.splitlines()[-1]
-
-
-class Cli:
-    def __call__(self, *arguments, code=0, prefix=(), env=None, stdin=""):
-        command = [*prefix, *self.command(arguments)]
-        done = subprocess.run(
-            command, capture_output=True, encoding="utf-8", env=os.environ | (env or {}), input=stdin
-        )
-        assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == code, done.stderr
-        return Outcome(done.returncode, done.stdout, done.stderr)
-
-    def start(self, *arguments):
-        return subprocess.Popen(
-            self.command(arguments), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
-
-    def command(self, arguments):
-        return [sys.executable, "-m", "mentee", *map(str, arguments)]
