@@ -228,7 +228,8 @@ def test_trials_that_wait_in_a_batch_are_collected_even_if_other_lessons_are_now
     assert learn().is_waiting
     server.finish()
     monkeypatch.setattr("mentee.learner.auto.trials.SURE", 1.0)  # As after an upgrade, the order changes.
-    assert (learn().problems, server.sizes) == ({}, [4 * 3])
+    # With no critiques to show, two of the three prompts for a lesson are the same.
+    assert (learn().problems, server.sizes) == ({}, [4 * 2])
 
 
 def test_a_hosted_model_takes_batches_beside_a_local_probe(server):
