@@ -83,7 +83,7 @@ def _main(arguments, environment, paths):
     for descriptor, path in enumerate(paths):
         os.dup2(os.open(path, os.O_RDWR | os.O_APPEND), descriptor)
     sys.argv = ["mentee", *arguments]
-    sys.path[0] = os.getcwd()  # As `python -m` has it.
+    sys.path[0] = str(Path.cwd())  # As `python -m` has it.
     try:
         runpy.run_module("mentee", run_name="__main__")
     finally:
