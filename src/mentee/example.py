@@ -67,6 +67,11 @@ class Example:
         return {} if self._only_field is None else {self._only_field: self.input}
 
     @property
+    def metadata_with_id(self) -> dict[str, Any]:
+        """The metadata, with your id under `id`, so that forgetting can select by either."""
+        return ({} if self.id is None else {"id": self.id}) | dict(self.metadata)
+
+    @property
     def is_blank(self) -> bool:
         """Whether there is nothing to answer."""
         return not self.options and not any(text.strip() for text in _texts(self.input))

@@ -29,6 +29,12 @@ class Label:
     former_values: tuple[Tag, ...] = ()
     is_declared: bool = False
 
+    def was_called(self, value: LabelValue) -> bool:
+        """Whether this is one of its former values, and not what it is called now."""
+        key = label_key(value)
+        is_current = key in (label_key(self.value), label_key(self.name))
+        return not is_current and key in map(label_key, self.former_values)
+
 
 @dataclass(frozen=True)
 class TaskSettings:

@@ -11,7 +11,7 @@ from mentee.cli import active, compare, correct, demo, evaluate, learn, predict,
 from mentee.cli.agent import advice, answer, score
 from mentee.cli.agent import correct as agent_correct
 from mentee.cli.exits import run
-from mentee.cli.memory import backup, guidance, labels, lessons
+from mentee.cli.memory import backup, changes, guidance, labels, lessons, snapshots
 from mentee.util.wording import use_command_line_words
 
 
@@ -67,7 +67,7 @@ def build() -> typer.Typer:
 
 
 def _memory_commands() -> typer.Typer:
-    group = _group("Look at, edit, forget, copy and check what was learned.")
+    group = _group("Look at, edit, undo, freeze, forget and copy what was learned.")
     group.command("list")(lessons.list_lessons)
     group.command("import")(backup.import_file)
     for command in (
@@ -78,9 +78,13 @@ def _memory_commands() -> typer.Typer:
         guidance.guidance,
         guidance.distil,
         labels.labels,
+        changes.log,
+        changes.undo,
+        snapshots.snapshot,
         backup.export,
         backup.prompt,
         backup.backup,
+        backup.restore,
         backup.check,
         backup.reembed,
     ):

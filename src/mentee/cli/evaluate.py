@@ -113,6 +113,7 @@ def evaluate(
     table: Annotated[TableFlags, Without("note")],
     description: DescriptionFlags,
     run: Annotated[RunFlags, Without("batch")],
+    snapshot: flag.Snapshot = None,
     sample: SampleFlags,
     as_json: flag.Json = False,
 ) -> None:
@@ -129,8 +130,12 @@ def evaluate(
     config = test.config(sample.seed, suggestibility, fresh)
     learning = _learn_config(test, description)
     learns_first = test.is_on_lessons and bool(file)
-    with open_runner(run) as runner:
-        task = runner.engine.memory
+    if learns_first and snapshot:
+        raise InputError(
+            "A snapshot learns nothing. With --snapshot, leave out the FILE, or --holdout and --folds."
+        )
+    with open_runner(run, snapshot) as runner:
+        task = runner.engine.answering_memory
         if not learns_first:  # A missing memory is reported before a large file is read.
             _check_metric(threshold.metric, task.info().kind)
         examples: Sequence[Example] = []
@@ -218,7 +223,7 @@ def _estimate(
             )
             return estimate
     notice("Guidance and auto's trials are also made again for each part, which is not counted here.")
-    lessons = runner.engine.memory.lessons()
+    lessons = runner.engine.answering_memory.lessons()
     held_out = lessons[: round(len(lessons) * (config.holdout or 1))]
     tested = [Example(lesson.input, lesson.label, lesson.options) for lesson in held_out]
     return runner.estimate_answering(tested, config.strategies)

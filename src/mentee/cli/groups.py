@@ -39,7 +39,7 @@ class RunFlags:
 
         return ModelChoice(self.model, self.critic, self.embedder)
 
-    def runner_config(self) -> RunnerConfig:
+    def runner_config(self, snapshot: str | None = None) -> RunnerConfig:
         from mentee.learner.runner import RunnerConfig
 
         return RunnerConfig(
@@ -52,6 +52,7 @@ class RunFlags:
             batch=self.batch,
             prompts=self.prompts,
             trust_remote_code=self.trust_remote_code,
+            snapshot=snapshot,
         )
 
 
@@ -128,7 +129,9 @@ class DescriptionFlags:
     def is_given(self) -> bool:
         return bool(self.instruction or self.guide or self.kind or self.mask)
 
-    def learn_config(self, training: TrainingFlags, probe: str | None = None) -> LearnConfig:
+    def learn_config(
+        self, training: TrainingFlags, probe: str | None = None, author: str | None = None
+    ) -> LearnConfig:
         from mentee.learner.options import LearnConfig
 
         return LearnConfig.of(
@@ -141,6 +144,7 @@ class DescriptionFlags:
             distil=not training.no_distil,
             override=training.override,
             probe=probe,
+            author=author,
         )
 
 

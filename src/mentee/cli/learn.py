@@ -28,6 +28,7 @@ def learn(
         str | None,
         typer.Option(metavar="SPEC", help="local adds a probe beside a hosted model. none takes it away."),
     ] = None,
+    author: flag.Author = None,
     table: TableFlags,
     description: DescriptionFlags,
     run: RunFlags,
@@ -44,7 +45,7 @@ def learn(
     from mentee.parallel.learn import learn_folder
 
     _check_sources(file, unlabelled, has_settings=bool(description.guide or probe))
-    config = description.learn_config(training if file else replace(training, max_critiques=0), probe)
+    config = description.learn_config(training if file else replace(training, max_critiques=0), probe, author)
     shards = shards_of(file, cluster, run.batch)
     if shards and sample.limit:
         raise not_for_folders("--limit")
@@ -74,6 +75,8 @@ def learn(
             say_json(report.to_dict() | {"usage": runner.usage.to_dict()})
         else:
             say(report)
+        if report.lessons["relabelled"]:
+            notice(f"If the relabelling was a mistake, 'mentee memory undo {report.change}' takes this back.")
         if report.lessons["outranked"] or report.lessons["forgotten"]:
             notice("A file undoes neither corrections nor forgetting, unless you add --override.")
     if report.problems:

@@ -57,10 +57,15 @@ def open_learner(run: RunFlags, expects_calls: bool = True) -> AbstractContextMa
     return spending(learner, expects_calls and not run.dry_run)
 
 
-def open_runner(run: RunFlags) -> AbstractContextManager[Runner]:
+def open_runner(run: RunFlags, snapshot: str | None = None) -> AbstractContextManager[Runner]:
+    """`latest` is looked up once, so that all the rows of a file get the same snapshot."""
     from mentee.learner.runner import Runner
 
-    return spending(Runner(run.runner_config()), expects_calls=not run.dry_run)
+    if snapshot is not None:
+        with open_task(run.memory, run.task) as task:
+            snapshot = task.snapshots.get(snapshot).name
+        notice(f"Answering from the snapshot '{snapshot}'.")
+    return spending(Runner(run.runner_config(snapshot)), expects_calls=not run.dry_run)
 
 
 def remembered_columns(task: TaskMemory) -> Columns:

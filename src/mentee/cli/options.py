@@ -34,6 +34,11 @@ TaskName = Annotated[
     str, typer.Option("--task", metavar="NAME", help="The task in that memory.", parser=as_typed)
 ]
 AnyTask = Annotated[str | None, text_option("--task", "NAME", "One task, instead of all.")]
+Snapshot = Annotated[
+    str | None,
+    text_option("--snapshot", "NAME", "Answer from this snapshot of the task, or from the latest."),
+]
+Author = Annotated[str | None, text_option("--author", "NAME", "For the log. Default: your login name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Write one self-contained page, with charts.")

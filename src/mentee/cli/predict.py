@@ -75,6 +75,7 @@ def predict(
     shown: OutputFlags,
     table: Annotated[TableFlags, Without("label", "note")],
     run: Annotated[RunFlags, Without("critic")],
+    snapshot: flag.Snapshot = None,
     limit: flag.Limit = None,
     cluster: RayFlags,
     as_json: flag.Json = False,
@@ -100,8 +101,8 @@ def predict(
         elif shown.explain or not shown.output:
             _say_answer(answer, with_input=bool(file), explain=shown.explain)
 
-    with open_runner(run) as runner:
-        task = runner.engine.memory
+    with open_runner(run, snapshot) as runner:
+        task = runner.engine.answering_memory
         kind = task.info().kind
         if file:
             first_path = shards[0].path if shards else file

@@ -18,6 +18,7 @@ from mentee.cli.printing import notice
 from mentee.errors import InputError, missing_extra
 
 if TYPE_CHECKING:
+    from mentee import Memory
     from mentee.server.service import Service
     from mentee.server.settings import Settings
 
@@ -34,6 +35,7 @@ def serve(
         flag.text_option("--allow-host", "NAME", "A name that clients or a proxy use. Repeatable."),
     ] = None,
     strategy: flag.Strategy = None,
+    snapshot: flag.Snapshot = None,
     docs: flag.Docs = None,
     keep: Annotated[
         int, typer.Option(min=0, metavar="N", help="Answers kept for review, for each task. 0 keeps none.")
@@ -66,7 +68,7 @@ def serve(
         tokens=tokens,
         hosts=hosts,
     )
-    with _service(run, settings) as service:
+    with _service(run, settings, snapshot) as service:
         listen(service, host, port)
 
 
@@ -74,6 +76,7 @@ def serve(
 def mcp(
     *,
     strategy: flag.Strategy = None,
+    snapshot: flag.Snapshot = None,
     docs: flag.Docs = None,
     run: Annotated[RunFlags, Without("batch", "dry_run")],
 ) -> None:
@@ -82,7 +85,7 @@ def mcp(
         raise missing_extra("MCP", "mcp")
     from mentee.server.mcp import build
 
-    with _service(run, replace(_settings(strategy, docs), keep=0)) as service:
+    with _service(run, replace(_settings(strategy, docs), keep=0), snapshot) as service:
         build(service, run.task).run()
 
 
@@ -96,7 +99,7 @@ def _settings(strategy: str | None, docs: Path | None) -> Settings:
 
 
 @contextmanager
-def _service(run: RunFlags, settings: Settings) -> Iterator[Service]:
+def _service(run: RunFlags, settings: Settings, snapshot: str | None) -> Iterator[Service]:
     from mentee import Memory
     from mentee.core.session import ModelPool, Session, TaskContext
     from mentee.learner.prompts import load_templates
@@ -113,8 +116,25 @@ def _service(run: RunFlags, settings: Settings) -> Iterator[Service]:
         resolver.model(spec)  # A missing key is found now, not by a client.
     caller, templates = Caller(budget, run.concurrency), load_templates(run.prompts)
     database = database_at(run.memory)
-    Memory(database)  # Opening it finishes any wiping that was cut short.
+    memory = Memory(database)  # Opening it finishes any wiping that was cut short.
+    if snapshot is not None:
+        _check_snapshot(memory, snapshot)
     session = Session(database, ModelPool(resolver, caller))
-    shared = TaskContext(session, "default", run.model_choice(), templates, resolver.progress)
+    shared = TaskContext(session, "default", run.model_choice(), templates, resolver.progress, snapshot)
     yield Service(shared, settings)
     notice(f"Spent: {budget.spent}.")
+
+
+def _check_snapshot(memory: Memory, name: str) -> None:
+    """A misspelt name is found now, not by a client. With `latest`, the first may be still to come."""
+    lacking = [
+        task
+        for task in memory.tasks()
+        if not any(name in (snapshot.name, "latest") for snapshot in memory.task(task).snapshots.list())
+    ]
+    if name != "latest" and lacking == memory.tasks():
+        raise InputError(f"No task has a snapshot '{name}'. 'mentee memory snapshot' lists them.")
+    if lacking:
+        notice(
+            f"Until they have the snapshot '{name}', these tasks give no predictions: {', '.join(lacking)}."
+        )

@@ -15,6 +15,7 @@ from mentee.kinds import KINDS
 from mentee.memory import tasks
 from mentee.memory.db.base import Database
 from mentee.memory.db.writer import Writer
+from mentee.memory.snapshots.database import SnapshotDatabase
 from mentee.models.base import Embedder, Model
 from mentee.models.calls.caller import Caller
 from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
@@ -117,6 +118,8 @@ class TaskContext:
     choice: ModelChoice
     templates: Templates
     progress: Progress = field(default_factory=lambda: Progress(visible=False))
+    snapshot: str | None = None
+    """The snapshot to answer from. Teaching always goes to the task itself."""
 
     @property
     def database(self) -> Database:
@@ -127,7 +130,16 @@ class TaskContext:
         return self.session.models.caller
 
     def in_database(self, database: Database) -> "TaskContext":
-        return replace(self, session=Session(database, self.session.models))
+        return replace(self, session=Session(database, self.session.models), snapshot=None)
+
+    def for_answering(self) -> "TaskContext":
+        """With a snapshot, the same task as it is in there."""
+        if self.snapshot is None:
+            return self
+        return replace(
+            self.in_database(SnapshotDatabase(self.database, self.name, self.snapshot)),
+            snapshot=self.snapshot,
+        )
 
     def for_estimates(self) -> "TaskContext":
         """The same, with models that need no key and must not be called."""

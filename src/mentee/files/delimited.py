@@ -16,6 +16,9 @@ from mentee.util.wording import argument
 _DELIMITERS = ",\t;|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+"""What gains an apostrophe in a file. So does one that has some already, or it would lose one when read."""
+
 
 class DelimitedTable(Grid):
     def __init__(
@@ -33,6 +36,10 @@ class DelimitedTable(Grid):
         self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
         self._is_line_by_line = self.delimiter == "\t" and not self._has_csv_quoting()
         self._read_header()
+
+    def _as_typed(self, cell: str) -> str:
+        """Remove the apostrophe that keeps a spreadsheet from taking a text for a formula."""
+        return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         width = len(self.columns)

@@ -1,7 +1,6 @@
 """Rows of cells under a header, as in a CSV file or a sheet: finding the header, and naming the columns."""
 
 import logging
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -15,7 +14,6 @@ log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
-FORMULA = re.compile(r"\s*[=+\-@]")
 
 Record = tuple[int, list[str]]
 
@@ -41,7 +39,9 @@ class Grid(ABC):
                 continue
             if len(cells) != width:
                 cells = self._fitted(line, cells)
-            yield Row(f"{self.place} {line}", dict(zip(self.columns, map(_unguarded, cells), strict=True)))
+            yield Row(
+                f"{self.place} {line}", dict(zip(self.columns, map(self._as_typed, cells), strict=True))
+            )
         if repeated_headers and not self._has_reported:
             self._has_reported = True
             log.info("Skipped %s in %s.", counted(repeated_headers, "repeated header"), self.name)
@@ -49,6 +49,9 @@ class Grid(ABC):
     @abstractmethod
     def _records(self) -> Iterator[Record]:
         """Yield the rows that are not blank, each with the line that it starts on."""
+
+    def _as_typed(self, cell: str) -> str:
+        return cell
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         return (cells + [""] * len(self.columns))[: len(self.columns)]
@@ -123,8 +126,3 @@ def named(header: list[str]) -> list[str]:
             name = f"{name} ({position})"
         names[name] = None
     return list(names)
-
-
-def _unguarded(cell: str) -> str:
-    """Remove the apostrophe that keeps a spreadsheet from taking a text for a formula."""
-    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell

@@ -13,7 +13,10 @@ from xml.etree.ElementTree import ParseError
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from openpyxl.cell.text import Text
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.functions import iterparse
 
 from mentee.errors import InputError
 from mentee.example import field_text
@@ -28,6 +31,10 @@ MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_ROWS = 1_048_575
 MAX_CELL_CHARACTERS = 32_767
 _MAX_CELLS = 50_000_000
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+# Excel writes a carriage return, among others, as _x000D_, and the underscore of a typed _x000D_ as _x005F_.
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+_TO_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")
 
 
 class Sheet(Grid):
@@ -93,7 +100,7 @@ def write_sheet(stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mappin
     def cell(value: Any) -> Any:
         if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
             return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", field_text(value)))
+        text = WriteOnlyCell(sheet, _TO_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", field_text(value))))
         text.data_type = "s"  # Never a formula, whatever it starts with.
         return text
 
@@ -101,6 +108,19 @@ def write_sheet(stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mappin
     for row in rows:
         sheet.append([cell(row.get(column)) for column in columns])
     book.save(stream)
+
+
+class _Reader(ExcelReader):
+    def read_strings(self) -> None:
+        """openpyxl's own drops every x005F_, after which a typed _x000D_ looks like a carriage return."""
+        part = self.package.find(SHARED_STRINGS)
+        if part is None:
+            return
+        with self.archive.open(part.PartName[1:]) as stream:
+            for _, node in iterparse(stream):
+                if node.tag == f"{{{SHEET_MAIN_NS}}}si":
+                    self.shared_strings.append(Text.from_tree(node).content)
+                    node.clear()
 
 
 @contextmanager
@@ -112,9 +132,9 @@ def _opened(source: Source, values: bool) -> Iterator[Any]:
             raise InputError(f"{source.name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it as CSV.")
         with source.path.open("rb") as stream, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
-            with closing(
-                openpyxl.load_workbook(stream, read_only=True, data_only=values, keep_links=False)
-            ) as book:
+            reader = _Reader(stream, read_only=True, data_only=values, keep_links=False)
+            reader.read()
+            with closing(reader.wb) as book:
                 yield book
     except (
         zipfile.BadZipFile,
@@ -176,8 +196,7 @@ def _refuse_uncalculated(source: Source, title: str, blanks: set[str]) -> None:
 def _text(cell: Any) -> str:
     value = None if cell.data_type == "e" else cell.value  # Such as #N/A: a gap, not a text.
     if value is None or isinstance(value, str):
-        # Excel writes a carriage return, among others, as _x000D_.
-        return re.sub(r"_x(00[01][0-9A-F])_", lambda found: chr(int(found[1], 16)), value or "")
+        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value or "")
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):

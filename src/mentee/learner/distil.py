@@ -130,7 +130,7 @@ class _Distiller:
         (root,) = nodes.values()
         task = self._material.task
         if not await self._context.write(
-            lambda connection: versions.publish(connection, task, root, self._model.spec)
+            lambda connection: versions.publish(connection, task, root, f"distilled by {self._model.spec}")
         ):
             raise _Overtaken
 

@@ -16,6 +16,7 @@ from mentee.learner import cost, ingest
 from mentee.learner.evaluation.cross_validation import cross_validate
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.run import evaluate
+from mentee.learner.gate import SnapshotReport, make_if_no_worse
 from mentee.learner.ingest import ValidatedBatch
 from mentee.learner.options import EvalConfig, LearnConfig
 from mentee.learner.predict import Predictor
@@ -41,8 +42,13 @@ class Engine:
     def __init__(self, context: TaskContext) -> None:
         self.context = context
         self.memory = TaskMemory(context.database, context.name)
-        self.resources = Resources(context)
-        self.predictor = Predictor(self.resources)
+        self.resources = Resources(replace(context, snapshot=None))
+        self.live_predictor = Predictor(self.resources)
+        self.predictor = (
+            self.live_predictor if context.snapshot is None else Predictor(Resources(context.for_answering()))
+        )
+        """It answers from the context's snapshot, if that names one."""
+        self.answering_memory = TaskMemory(self.predictor.context.database, context.name)
 
     async def learn(self, examples: Iterable[Example], config: LearnConfig) -> LearningReport:
         report = LearningReport()
@@ -88,7 +94,7 @@ class Engine:
                 await self.critique_corrections(report, only=[lesson])
         except (CallError, ModelError, InputError) as error:
             report.problems[str(error)] += 1
-        self.resources.fitter.refit_soon()
+        await self.resources.fitter.refit_if_quick()
         for problem in report.problems:
             log.warning("The correction is saved, but the work after it is not done: %s", problem)
         current = await self.context.read(partial(lessons.by_keys, keys=[lesson.key]))
@@ -112,13 +118,21 @@ class Engine:
         if self.context.caller.batches.submits:
             raise InputError("evaluate needs its answers now. Use a learner without batch=True.")
         if examples is None and not config.suggestibility:
-            return await cross_validate(self.context, config)
+            return await cross_validate(self.predictor.context, config)
         if examples is None or config.holdout or config.folds:
             raise InputError(
                 "holdout and folds test on the lessons. They go without examples or suggestibility."
             )
         usable, _ = ingest.usable_examples(examples)
         return await evaluate(self.predictor, usable, config)
+
+    async def snapshot(
+        self, name: str, check: Iterable[Example] | None, config: PredictConfig
+    ) -> SnapshotReport:
+        """Make a snapshot. With examples to `check` on, only if it does no worse on them than the latest."""
+        if check is None:
+            return SnapshotReport(await asyncio.to_thread(self.memory.snapshots.create, name))
+        return await make_if_no_worse(self.context, name, ingest.usable_examples(check)[0], config)
 
     async def search(self, query: str, limit: int, label: LabelValue | None = None) -> list[Lesson]:
         """Lessons that hold the query's words, then those nearest to it in meaning."""

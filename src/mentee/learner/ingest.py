@@ -19,6 +19,7 @@ from mentee.learner.predict import refuse_advice
 from mentee.learner.report import LearningReport
 from mentee.masking import masked
 from mentee.memory import guide, lessons, tasks, teaching, tombstones, unlabelled
+from mentee.memory.changes import Recording
 from mentee.memory.guide import Guide
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
@@ -74,9 +75,12 @@ async def store(
 ) -> list[Lesson]:
     """Returns the batch's lessons as they then stand."""
     planned, database, writer = batch.task, context.database, context.session.writer
+    source = config.label_source
+    # The shards of a folder share one report, and so make one change.
+    recording = Recording("learn" if source.source == "file" else "correction", source.author, report.change)
 
     def save_task() -> None:
-        with database.write(create=True) as connection:
+        with database.write(create=True) as connection, recording.editing(connection, planned.name):
             task = tasks.find(connection, planned.name)
             task = task or tasks.create(connection, planned.name, planned.kind, planned.settings)
             check_fits(task, next(iter(batch.groups.values()), []))  # Another process may have just made it.
@@ -89,7 +93,11 @@ async def store(
     def save_lessons(ids: Sequence[str]) -> teaching.Taught:
         with database.write() as connection:
             task, groups = tasks.require(connection, planned.name), {id: batch.groups[id] for id in ids}
-            return teaching.teach(connection, task, groups, config.label_source)
+            return teaching.teach_and_log(connection, task, groups, source, recording)
+
+    def save_unlabelled() -> int:
+        with database.write() as connection, recording.editing(connection, planned.name):
+            return unlabelled.add(connection, tasks.require(connection, planned.name), batch.unlabelled)
 
     await writer.alone(save_task)
     report.skipped += batch.skipped
@@ -102,10 +110,8 @@ async def store(
             stored += taught.lessons
             advance(len(ids))
     if batch.unlabelled:
-        task = await context.task()
-        report.unlabelled += await context.write(
-            partial(unlabelled.add, task=task, examples=batch.unlabelled)
-        )
+        report.unlabelled += await writer.alone(save_unlabelled)
+    report.change = recording.number
     return stored
 
 

@@ -16,6 +16,7 @@ from mentee.learner import active
 from mentee.learner.active import Suspect
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.results import Evaluation
+from mentee.learner.gate import SnapshotReport
 from mentee.learner.options import EvalConfig, LearnConfig, PredictConfig
 from mentee.learner.prediction import Prediction, cell_names, cells_of
 from mentee.learner.prompts import DEFAULT_K, portable_prompt
@@ -53,6 +54,8 @@ class Learner:
         prompts: A folder of templates that replace the built-in ones of the same name.
         progress: Whether to show progress on standard error.
         trust_remote_code: Lets a sentence-transformers embedder run code from its repository.
+        snapshot: The snapshot to predict and evaluate from. `"latest"` follows whichever is the latest.
+            Teaching still goes to the task itself.
 
     Attributes:
         memory: The whole memory, as a `Memory`.
@@ -74,6 +77,7 @@ class Learner:
         prompts: str | os.PathLike[str] | None = None,
         progress: bool = True,
         trust_remote_code: bool = False,
+        snapshot: str | None = None,
     ) -> None:
         config = RunnerConfig(
             memory=memory,
@@ -86,6 +90,7 @@ class Learner:
             prompts=prompts,
             progress=progress,
             trust_remote_code=trust_remote_code,
+            snapshot=snapshot,
         )
         self._runner = Runner(config)
         self.memory = self._runner.memory
@@ -110,6 +115,7 @@ class Learner:
         override: bool = False,
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
+        author: str | None = None,
     ) -> LearningReport:
         """Learn what is new among these examples. If it is stopped, calling it again resumes.
 
@@ -128,9 +134,10 @@ class Learner:
                 that helps. They never become lessons.
             probe: For a task on a hosted model, `"local"` adds a probe on the embedded model, which is
                 downloaded if need be. `"none"` takes it away again.
+            author: Who teaches this, for the log and the lessons' histories.
         """
         config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
         )
         config = config.with_unlabelled(self._inputs(unlabelled))
         examples = self._from_frame(examples, needs_label=True)
@@ -150,10 +157,11 @@ class Learner:
         override: bool = False,
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
+        author: str | None = None,
     ) -> LearningReport:
         """The async form of `learn`, with the same arguments."""
         config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
         )
         config = config.with_unlabelled(self._inputs(unlabelled))
         examples = self._from_frame(examples, needs_label=True)
@@ -173,10 +181,11 @@ class Learner:
         override: bool = False,
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
+        author: str | None = None,
     ) -> Usage:
         """Work out about what `learn` would spend with the same arguments. Nothing is called or stored."""
         config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
         )
         config = config.with_unlabelled(self._inputs(unlabelled))
         examples = self._from_frame(examples, needs_label=True)
@@ -367,6 +376,25 @@ class Learner:
         examples = self._from_frame(examples, needs_label=True)
         return await self._runner.arun(self._engine.evaluate(examples, config))
 
+    def snapshot(
+        self,
+        name: str,
+        *,
+        check: Iterable[Example] | None = None,
+        strategy: str = DEFAULT_STRATEGY,
+        k: int = DEFAULT_K,
+    ) -> SnapshotReport:
+        """Freeze the task under a name, and make that the latest snapshot.
+
+        Args:
+            name: A name that no other snapshot of this task has.
+            check: Labelled examples that were not learned, or a DataFrame. With them, the snapshot is made
+                only if it answers them no worse than the latest one does.
+            strategy, k: How both answer them.
+        """
+        examples = self._from_frame(check, needs_label=True)
+        return self._runner.run(self._engine.snapshot(name, examples, PredictConfig.of(strategy, k)))
+
     def distil(self) -> LearningReport:
         """Bring the guidance up to date with the critiques."""
         report = LearningReport()
@@ -388,7 +416,7 @@ class Learner:
         Args:
             limit: The most lessons to return.
         """
-        finding = active.find_suspects(self._engine.predictor, whole_number("limit", limit))
+        finding = active.find_suspects(self._engine.live_predictor, whole_number("limit", limit))
         return self._runner.run(or_model_error(finding))
 
     def suggest(self, inputs: Iterable[Input | Example], *, limit: int = 20) -> list[Prediction]:
@@ -399,7 +427,7 @@ class Learner:
             limit: The most inputs to return.
         """
         examples, limit = list(self._inputs(inputs)), whole_number("limit", limit)
-        return self._runner.run(or_model_error(active.suggest(self._engine.predictor, examples, limit)))
+        return self._runner.run(or_model_error(active.suggest(self._engine.live_predictor, examples, limit)))
 
     def reembed(self, embedder: EmbedderSpec | None = None) -> None:
         """Embed every lesson again.
@@ -434,10 +462,10 @@ class Learner:
         Args:
             k: The number of lessons beside the guidance.
         """
-        view = self._runner.run(self._engine.resources.retriever.view())
-        return portable_prompt(
-            self._engine.context.templates, view, self.task.lessons(), whole_number("k", k)
-        )
+        predictor = self._engine.predictor
+        view = self._runner.run(predictor.resources.retriever.view())
+        lessons = self._engine.answering_memory.lessons()
+        return portable_prompt(predictor.context.templates, view, lessons, whole_number("k", k))
 
     def close(self) -> None:
         """Finish background work, and let go of the memory and the models."""

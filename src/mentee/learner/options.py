@@ -18,6 +18,7 @@ from mentee.memory.guide import Guide, read_guide
 from mentee.memory.teaching import LabelSource
 from mentee.task import Task
 from mentee.util.arguments import probability, whole_number
+from mentee.util.text import storable
 
 _MAX_K = 1000
 
@@ -50,6 +51,7 @@ class LearnConfig:
         distil: bool = True,
         override: bool = False,
         probe: str | None = None,
+        author: str | None = None,
     ) -> "LearnConfig":
         """From the arguments of `Learner.learn`."""
         if kind not in (None, *USER_KINDS):
@@ -58,7 +60,7 @@ class LearnConfig:
         stated = {"instruction": instruction, "kind": kind}
         stated = {name: value for name, value in stated.items() if value is not None}
         return cls(
-            LabelSource(override=override),
+            LabelSource(author=author and storable(author), override=override),
             described.model_copy(update=stated),
             needs_examples=not (guide or probe),
             probe=probe,

@@ -61,6 +61,8 @@ class Predictor:
         run.stop.check()
         try:
             retrieved = await self.resources.retriever.retrieve(run, examples, config.lessons_wanted)
+            if self.context.snapshot:  # Its answers must not depend on how far some background work has got.
+                await config.strategy.warm_up(self.resources, run, retrieved.view.task)
             return await config.strategy.prepare(self.resources, run, retrieved, config.k, config.reasons)
         except CallError as error:
             if not error.failure.is_about_input or len(examples) == 1:

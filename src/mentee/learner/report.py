@@ -26,6 +26,7 @@ class LearningReport:
         is_waiting: Whether some of it is in a provider's batch.
         failures: The first message for each way in which calls failed.
         unlabelled: The number of new rows that are kept without a label.
+        change: The number by which `undo` takes it back, or None if it taught nothing new.
     """
 
     lessons: Counter[Outcome] = field(default_factory=Counter)
@@ -38,6 +39,7 @@ class LearningReport:
     is_waiting: bool = False
     failures: dict[Failure, str] = field(default_factory=dict)
     unlabelled: int = 0
+    change: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The report as `mentee learn --json` prints it."""

@@ -45,6 +45,7 @@ class RunnerConfig:
     prompts: str | os.PathLike[str] | None = None
     progress: bool = True
     trust_remote_code: bool = False
+    snapshot: str | None = None
 
 
 class Runner:
@@ -58,7 +59,9 @@ class Runner:
             self.memory = on_refusal.enter_context(Memory(database))
             name = self.memory.task(config.task).name
             session = Session(database, ModelPool(Resolver(progress, config.trust_remote_code), caller))
-            self.engine = Engine(TaskContext(session, name, config.choice, templates, progress))
+            self.engine = Engine(
+                TaskContext(session, name, config.choice, templates, progress, config.snapshot)
+            )
             if config.batch:
                 caller.batches.reserve_for(self.memory.location, name)
             on_refusal.pop_all()

@@ -21,6 +21,7 @@ from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport, note_failure, noting_failure
 from mentee.learner.strategies import Resources
 from mentee.memory import lessons, states, tasks, versions
+from mentee.memory.altering import save_review
 from mentee.memory.learning_journal import LearningJournal, drop_replies, lessons_begun
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
@@ -258,9 +259,7 @@ class _CritiqueRunner:
 
         def save(connection: Connection) -> bool:
             drop_replies(connection, [lesson.key])
-            return lessons.save_review(
-                connection, self._task, lesson, review.first_answer, review.critique, critic
-            )
+            return save_review(connection, self._task, lesson, review.first_answer, review.critique, critic)
 
         is_saved = await self._context.write(save)
         if review.is_cut_off:

@@ -110,15 +110,31 @@ def lessons_behind(tree: Mapping[int, Chunk], key: int) -> list[int]:
     return sorted({lesson for part in below(tree, [key]) for lesson in tree[part].lessons})
 
 
-def invalidate(connection: Connection, task: Task, lesson_keys: set[int]) -> set[int]:
-    """Erase the rules of every chunk that stems from these lessons, and return those chunks."""
+def invalidate(connection: Connection, task: Task, lesson_keys: set[int], read_after: int = -1) -> set[int]:
+    """Erase the rules of every chunk that stems from these lessons, and return those chunks.
+
+    With `read_after`, a revision, only what the lessons held after it counts.
+    """
     invalid: set[int] = set()
+    newer = set(
+        connection.scalars(
+            select(chunks.c.key).where(chunks.c.task == task.key, chunks.c.revision > read_after)
+        )
+    )
     for chunk in sorted(load(connection, task).values(), key=lambda chunk: chunk.level):
-        if lesson_keys.intersection(chunk.lessons) or invalid.intersection(chunk.parts):
+        has_read_one = chunk.key in newer and not lesson_keys.isdisjoint(chunk.lessons)
+        if has_read_one or invalid.intersection(chunk.parts):
             invalid.add(chunk.key)
     for batch in in_batches(list(invalid)):
         connection.execute(update(chunks).where(chunks.c.key.in_(batch)).values(rules=None, fingerprint=None))
     return invalid
+
+
+def make_current(connection: Connection, task: Task, root: int) -> None:
+    """Go back to an earlier tree, so that distilling need not pay for its chunks again."""
+    connection.execute(update(chunks).where(chunks.c.task == task.key).values(is_current=False))
+    for batch in in_batches(list(below(load(connection, task), [root]))):
+        connection.execute(update(chunks).where(chunks.c.key.in_(batch)).values(is_current=True))
 
 
 def prune(connection: Connection, task: Task) -> None:

@@ -12,6 +12,7 @@ from mentee.example import Example
 from mentee.masking import masked
 from mentee.memory import advice, guide, lessons, teaching
 from mentee.memory.advice import CORRECTION, AdviceDetails, is_correction
+from mentee.memory.changes import Recording
 from mentee.memory.records import Lesson
 from mentee.task import Task
 from mentee.util.text import question_key
@@ -36,6 +37,7 @@ def add(
         metadata={**hidden.metadata, "origin": CORRECTION},
     )
     id = example.lesson_id
-    teaching.teach(connection, task, {id: [example]}, teaching.LabelSource("correction", author))
+    source = teaching.LabelSource("correction", author)
+    teaching.teach_and_log(connection, task, {id: [example]}, source, Recording("correction", author))
     advice.save_details(connection, task, id, AdviceDetails(CORRECTION))
     return lessons.require(connection, task, id)

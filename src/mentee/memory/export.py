@@ -1,17 +1,17 @@
-"""A task as records. Vectors and the classifier are left out, and made again after an import."""
+"""Tasks as records. Vectors and the classifier are left out, and made again after an import."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection
 
 from mentee.kinds import KINDS
-from mentee.memory import advice, chunks, fits, lessons, studied, tombstones, unlabelled, versions
+from mentee.memory import advice, chunks, fits, studied, tasks, tombstones, unlabelled, versions
 from mentee.memory.export_format import (
     AdviceRecord,
     ChunkRecord,
     CorrectionRecord,
+    EndRecord,
     ForgottenRecord,
     GuidanceRecord,
     LessonRecord,
@@ -22,44 +22,90 @@ from mentee.memory.export_format import (
     TrialRecord,
     UnlabelledRecord,
 )
+from mentee.memory.rescue import Rescue
+from mentee.memory.snapshots.transfer import export_snapshots
 from mentee.task import Task
 
-
-def export_task(connection: Connection, task: Task) -> Iterator[dict[str, Any]]:
-    for record in _records(connection, task):
-        yield {"kind": record.kind} | record.model_dump(mode="json") | {"task": task.name}
+_UNREADABLE = "unreadable"
+"""Stands for a lesson in a chunk. No lesson has this id, so an import leaves that chunk's rules out."""
 
 
-def _records(connection: Connection, task: Task) -> Iterator[Record]:
-    yield TaskRecord(
+def export_tasks(connection: Connection, names: Sequence[str], rescue: Rescue) -> Iterator[dict[str, Any]]:
+    """A task ends only after the next has begun, so an export that is cut anywhere lacks an end."""
+    ends: list[dict[str, Any]] = []
+    for name in names:
+        with rescue.of(f"task '{name}'"):
+            records = export_task(connection, tasks.require(connection, name), rescue)
+            yield next(records) | {"has_end": True}
+            yield from ends
+            ends = [_as_dict(EndRecord(), name)]
+            yield from records
+    yield from ends
+
+
+def export_task(connection: Connection, task: Task, rescue: Rescue | None = None) -> Iterator[dict[str, Any]]:
+    """Without a `rescue`, damage is an error."""
+    rescue = rescue or Rescue(is_on=False)
+    header = TaskRecord(
         task_kind=task.kind,
         instruction=task.instruction,
         labels=task.labels,
         settings=task.settings,
         revision=task.revision,
     )
-    ids = {}
-    remaining = lessons.each(connection, task)
-    while page := list(islice(remaining, 500)):
-        histories = lessons.histories(connection, [lesson.key for lesson in page])
-        for lesson in page:
-            ids[lesson.key] = lesson.id
-            fields = vars(lesson) | {"history": histories[lesson.key]}
-            if advice.is_correction(lesson):
-                yield CorrectionRecord.model_validate(
-                    fields | {"question": lesson.input, "answer": lesson.label}
-                )
-            elif KINDS[task.kind].holds_advice:
-                yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
-            else:
-                yield LessonRecord.model_validate(fields)
-    yield from _unlabelled_records(connection, task)
+    yield _as_dict(header, task.name)
+    ids: dict[int, str] = {}
+    parts: dict[str, Iterator[Record]] = {
+        "lessons": _lessons(connection, task, ids, rescue),
+        "unlabelled rows": _unlabelled_rows(connection, task),
+        "marks of what was studied": _studied(connection, task),
+        "guidance": _guidance(connection, task, ids),
+        "trials": _trials(connection, task, ids),
+        "hashes of what was forgotten": _forgotten(connection, task),
+    }
+    for what, records in parts.items():
+        with rescue.of(f"the {what} of task '{task.name}'"):
+            yield from (_as_dict(record, task.name) for record in records)
+    with rescue.of(f"the snapshots of task '{task.name}'"):
+        # All are read first, since a snapshot with some of its differences missing would be another.
+        yield from [_as_dict(record, task.name) for record in export_snapshots(connection, task)]
+
+
+def _as_dict(record: Record, task: str) -> dict[str, Any]:
+    return {"kind": record.kind} | record.model_dump(mode="json") | {"task": task}
+
+
+def _lessons(connection: Connection, task: Task, ids: dict[int, str], rescue: Rescue) -> Iterator[Record]:
+    for lesson, history in rescue.lessons(connection, task):
+        ids[lesson.key] = lesson.id
+        fields = vars(lesson) | {"history": history}
+        if advice.is_correction(lesson):
+            yield CorrectionRecord.model_validate(fields | {"question": lesson.input, "answer": lesson.label})
+        elif KINDS[task.kind].holds_advice:
+            yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
+        else:
+            yield LessonRecord.model_validate(fields)
+
+
+def _unlabelled_rows(connection: Connection, task: Task) -> Iterator[Record]:
+    for row in unlabelled.each(connection, task):
+        for metadata in row.metadata:
+            yield UnlabelledRecord.model_validate({"input": row.input, "metadata": metadata})
+
+
+def _studied(connection: Connection, task: Task) -> Iterator[Record]:
     yield from (StudiedRecord(digest=digest) for digest in sorted(studied.all_of(connection, task)))
+
+
+def _guidance(connection: Connection, task: Task, ids: dict[int, str]) -> Iterator[Record]:
     tree = chunks.load(connection, task)
     numbers: dict[int | None, int] = {key: number for number, key in enumerate(tree, 1)}
     for key, chunk in tree.items():
-        parts = [numbers[part] for part in chunk.parts if part in numbers]
-        links = {"id": numbers[key], "lessons": [ids[lesson] for lesson in chunk.lessons], "parts": parts}
+        links = {
+            "id": numbers[key],
+            "lessons": [ids.get(lesson, _UNREADABLE) for lesson in chunk.lessons],
+            "parts": [numbers[part] for part in chunk.parts if part in numbers],
+        }
         yield ChunkRecord.model_validate(vars(chunk) | links)
     for version in versions.history(connection, task):
         rules = [
@@ -70,14 +116,15 @@ def _records(connection: Connection, task: Task) -> Iterator[Record]:
         yield GuidanceRecord(
             version=version.number, change=version.change, at=version.at, root=root, rules=rules
         )
+
+
+def _trials(connection: Connection, task: Task, ids: dict[int, str]) -> Iterator[Record]:
     for trial in fits.trials_of(connection, task):
-        named = {"lesson": ids[trial.lesson], "sources": [ids[key] for key in trial.sources]}
-        yield TrialRecord.model_validate(vars(trial) | named)
-    for salt, digest in tombstones.all_of(connection, task):
-        yield ForgottenRecord(salt=salt, digest=digest)
+        if {trial.lesson, *trial.sources} <= ids.keys():
+            yield TrialRecord.of(trial, ids)
 
 
-def _unlabelled_records(connection: Connection, task: Task) -> Iterator[UnlabelledRecord]:
-    for row in unlabelled.each(connection, task):
-        for metadata in row.metadata:
-            yield UnlabelledRecord.model_validate({"input": row.input, "metadata": metadata})
+def _forgotten(connection: Connection, task: Task) -> Iterator[Record]:
+    yield from (
+        ForgottenRecord(salt=salt, digest=digest) for salt, digest in tombstones.all_of(connection, task)
+    )

@@ -1,13 +1,15 @@
 """The records of an export, one JSON object a line. They are also what an import is checked against."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
 from mentee.example import LabelValue
 from mentee.kinds import KindName
 from mentee.memory.advice import AdviceDetails
-from mentee.memory.records import Critique, Labelling, Source
+from mentee.memory.fits import Trial
+from mentee.memory.records import Critique, Labelling, Source, now
 from mentee.memory.versions import MAX_RULE_LENGTH, MAX_RULES
 from mentee.task import Label, TaskSettings
 
@@ -28,6 +30,12 @@ class TaskRecord(_Record):
     labels: tuple[Label, ...] = ()
     settings: TaskSettings = TaskSettings()
     revision: _Number = 0
+    has_end: bool = False
+    """Whether an `end` record follows the task's last. Without that one, the export was cut short."""
+
+
+class EndRecord(_Record):
+    kind: Literal["end"] = "end"
 
 
 class LessonRecord(_Record):
@@ -44,6 +52,13 @@ class LessonRecord(_Record):
     user_id: str | int | None = None
     metadata: dict[str, Any] = {}
     history: list[Labelling] = []
+
+    @property
+    def given(self) -> list[Labelling]:
+        """Its history. A hand-made record has none, and counts as given now."""
+        return self.history or [
+            Labelling(self.label, self.source, now(), None, self.note, self.user_id, self.metadata)
+        ]
 
 
 class AdviceRecord(_Record):
@@ -117,6 +132,57 @@ class TrialRecord(_Record):
     sources: list[str]
     among: _Number
 
+    @classmethod
+    def of(cls, trial: Trial, ids: Mapping[int, str]) -> Self:
+        named = {"lesson": ids[trial.lesson], "sources": [ids[key] for key in trial.sources]}
+        return cls.model_validate(vars(trial) | named)
+
+    def as_trial(self, keys: Mapping[Any, int]) -> Trial | None:
+        """Return None unless all its lessons have a key."""
+        if not {self.lesson, *self.sources} <= keys.keys():
+            return None
+        return Trial(
+            lesson=keys[self.lesson],
+            strategy=self.strategy,
+            model=self.model,
+            basis=self.basis,
+            shares=self.shares,
+            is_weighed=self.is_weighed,
+            sources=[keys[id] for id in self.sources],
+            among=self.among,
+        )
+
+
+class FrozenTask(pydantic.BaseModel):
+    """All of a snapshot but its lessons. A memory stores it in this form too."""
+
+    kind: KindName
+    instruction: str | None
+    labels: tuple[Label, ...]
+    settings: TaskSettings
+    revision: _Number
+    rules: list[RuleRecord] = pydantic.Field(max_length=MAX_RULES)
+    sources: dict[int, list[str]]
+    """The ids of the lessons behind each rule's chunk."""
+    trials: list[TrialRecord]
+
+
+class SnapshotRecord(_Record):
+    kind: Literal["snapshot"] = "snapshot"
+    name: str
+    at: str
+    rank: int
+    unlabelled: _Number
+    """How many of the task's unlabelled rows it has, counting from the first."""
+    frozen: FrozenTask
+
+
+class SnapshotLessonRecord(_Record):
+    kind: Literal["snapshot_lesson"] = "snapshot_lesson"
+    snapshot: str
+    id: str
+    lesson: LessonRecord | None
+
 
 class ForgottenRecord(_Record):
     kind: Literal["forgotten"] = "forgotten"
@@ -135,6 +201,9 @@ Record = (
     | GuidanceRecord
     | TrialRecord
     | ForgottenRecord
+    | SnapshotRecord
+    | SnapshotLessonRecord
+    | EndRecord
 )
 RECORD: pydantic.TypeAdapter[Record] = pydantic.TypeAdapter(
     Annotated[Record, pydantic.Field(discriminator="kind")]

@@ -1,60 +1,52 @@
-"""Removes lessons or a task, with all that was derived from them, down to the bytes.
+"""Removes lessons or a task, with all that was derived from them, from the log and from every snapshot."""
 
-Rows go in one transaction, which also notes what is left to wipe. If the process dies before the wiping,
-the next one to open the memory finishes it.
-"""
-
-import re
-import secrets
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import Connection, delete, select
 
-from mentee.errors import InputError, NotFound, StoreError
-from mentee.example import Example, field_text, tags_of
+from mentee.errors import InputError, NotFound
+from mentee.example import Example, Tag, checked_label, tags_of
 from mentee.kinds import KINDS
 from mentee.masking import masked
 from mentee.memory import (
     advice,
-    chunks,
-    fits,
+    changes,
     inbox,
     jobs,
     lessons,
-    states,
+    removal,
     tasks,
     tombstones,
+    traces,
     unlabelled,
     versions,
+    wiping,
 )
-from mentee.memory.answering_journal import forget_replies
-from mentee.memory.db import migrations, schema
+from mentee.memory.db import schema
 from mentee.memory.db.base import Database
-from mentee.memory.learning_journal import drop_all_replies, drop_distilling_replies, drop_replies
-from mentee.memory.records import Lesson
-from mentee.memory.scratch import forget_copies
-from mentee.memory.search import ivf
+from mentee.memory.metadata import Where
+from mentee.memory.snapshots import erasing, store
 from mentee.task import Task
-from mentee.util.text import excerpt, name_key
-from mentee.util.wording import worded
-
-_TO_WIPE = "to wipe "
 
 
 @dataclass(frozen=True)
 class Forgotten:
-    """What a call to `forget` or `forget_all` removed.
+    """What a call to `forget` or `forget_all` removed, or in a dry run would remove.
 
     Attributes:
-        lessons: The number of lessons.
+        lessons: The number of lessons, including any that only a snapshot had.
         rules: How many rules the current guidance lost. Distilling again draws new ones from what remains.
         pinned_rules_to_check: Rules that stem from a forgotten lesson, and stay because they are pinned.
         edited_advice_to_check: The ids of advice that was drawn from forgotten advice, and stays because a
             person edited it.
         answers: The number of answers that a server had stored for review.
         unlabelled: The number of rows that were stored without a label.
+        critiques: The number of other lessons that lost their critique, because it named a label that went.
+        snapshots: The names of the snapshots that lost something.
+        ids: The ids of the lessons. They are left out for a whole task.
     """
 
     lessons: int
@@ -63,222 +55,198 @@ class Forgotten:
     edited_advice_to_check: tuple[str, ...] = ()
     answers: int = 0
     unlabelled: int = 0
+    critiques: int = 0
+    snapshots: tuple[str, ...] = ()
+    ids: tuple[str, ...] = field(default=(), compare=False)
 
 
-def forget_lessons(database: Database, name: str, ids: Sequence[str], where: Mapping[str, Any]) -> Forgotten:
-    with database.write() as connection:
+@dataclass
+class Selection:
+    """What is to be forgotten, by id."""
+
+    questions: set[str] = field(default_factory=set)
+    """Everything with one of these inputs goes: its lesson, its kept answers and its unlabelled row."""
+    answers: set[str] = field(default_factory=set)
+    unlabelled: set[str] = field(default_factory=set)
+    is_by_metadata: bool = False
+
+
+def forget_lessons(
+    database: Database, name: str, ids: Sequence[str], where: Mapping[str, Any], dry_run: bool = False
+) -> Forgotten:
+    with _forgetting(database, dry_run) as connection:
         task = tasks.require(connection, name)
-        answer_ids = [id for id in ids if id.startswith(inbox.ID_PREFIX)]
-        questions = inbox.questions_of(connection, task, answer_ids)
-        row_metadata = [
-            (row.id, entry) for row in unlabelled.each(connection, task) for entry in row.metadata
-        ]
-        chosen, matching_rows = _named(
-            connection, task, [id for id in ids if id not in answer_ids], row_metadata
-        )
-        chosen += lessons.by_ids(connection, task, list(questions)).values()
-        has_files = jobs.has_files(connection, task)
-        matching_answers: set[str] = set()
+        selection = Selection(is_by_metadata=bool(where))
+        for id in ids:
+            _select_by_id(connection, task, id, selection)
         if where:
-            _refuse_masked(task, where)
-            answer_metadata = inbox.metadata_of(connection, task)
-            elsewhere = [*answer_metadata.values(), *(metadata for _, metadata in row_metadata)]
-            if has_files:  # A file's columns are not known here, so any name may be one of them.
-                elsewhere.append(where)
-            chosen += matching(connection, task, where, elsewhere)
-            matching_answers = {id for id, metadata in answer_metadata.items() if _matches(metadata, where)}
-            matching_rows |= {id for id, metadata in row_metadata if _matches(metadata, where)}
-        distinct = {lesson.key: lesson for lesson in chosen}
-        questions |= {lesson.id for lesson in chosen}
-        forgotten = withdraw(connection, task, list(distinct.values()), for_good=True)
-        answer_count = inbox.forget(connection, task, matching_answers, questions)
-        row_count = _forget_unlabelled(
-            connection, task, (matching_rows | questions) & dict(row_metadata).keys()
-        )
-        forgotten = replace(forgotten, answers=answer_count, unlabelled=row_count)
-        has_removed = forgotten.lessons or forgotten.answers or forgotten.unlabelled or has_files
-        if has_removed or where:  # Another server may hold matching answers that it has not yet written.
-            tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
-        if has_removed:
-            jobs.forget_files(connection, task)
-            _note_to_wipe(connection, task)
-    finish_wiping(database)
-    return forgotten
+            _select_by_metadata(connection, task, where, selection)
+        return forget_selection(connection, task, selection)
 
 
-def _named(
-    connection: Connection,
-    task: Task,
-    ids: Sequence[str],
-    row_metadata: Sequence[tuple[str, Mapping[str, Any]]],
-) -> tuple[list[Lesson], set[str]]:
-    """The lessons with these ids, and the unlabelled rows with those that no lesson has."""
-    chosen, rows = [], set()
-    for id in ids:
-        try:
-            chosen.append(lessons.require(connection, task, id))
-        except NotFound:
-            found = {row for row, metadata in row_metadata if _matches(metadata, {"id": id})}
-            if not found:
-                raise
-            rows |= found
-    return chosen, rows
+def forget_selection(connection: Connection, task: Task, selection: Selection) -> Forgotten:
+    """The caller finishes the wiping once the transaction is over."""
+    forgotten = _forget_questions(connection, task, selection.questions)
+    answers = inbox.forget(connection, task, selection.answers, selection.questions)
+    rows = _forget_unlabelled(connection, task, selection.unlabelled | selection.questions)
+    has_removed = forgotten.lessons or answers or rows or jobs.has_files(connection, task)
+    if has_removed or selection.is_by_metadata:  # Another server may hold answers that it has not written.
+        tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
+    # What was undone matches nothing any more, but its bytes may still be in a journal or the write-ahead log.
+    if has_removed or changes.has_undone(connection, task):
+        jobs.forget_files(connection, task)
+        changes.forget_authors(connection, task)
+        wiping.note_due(connection, task)
+    return replace(forgotten, answers=answers, unlabelled=rows)
 
 
-def _forget_unlabelled(connection: Connection, task: Task, ids: set[str]) -> int:
-    if ids:
-        unlabelled.remove(connection, task, ids)
-        tombstones.leave(connection, task, sorted(ids - tombstones.among(connection, task, list(ids))))
-        fits.forget(connection, task, ())
-        tasks.change(connection, task, index_epoch=schema.tasks.c.index_epoch + 1)
-    return len(ids)
-
-
-def forget_task(database: Database, name: str) -> Forgotten:
-    with database.write() as connection:
+def forget_task(database: Database, name: str, dry_run: bool = False) -> Forgotten:
+    with _forgetting(database, dry_run) as connection:
         task = tasks.require(connection, name)
-        rules = versions.latest(connection, task).rules
         forgotten = Forgotten(
-            lessons.count(connection, task), len(rules), unlabelled=unlabelled.count(connection, task)
+            lessons.count(connection, task),
+            len(versions.latest(connection, task).rules),
+            unlabelled=unlabelled.count(connection, task),
+            snapshots=tuple(snapshot.name for snapshot in store.all_of(connection, task)),
         )
         connection.execute(delete(schema.tasks).where(schema.tasks.c.key == task.key))
-        _note_to_wipe(connection, task)
-    finish_wiping(database)
-    return forgotten
+        wiping.note_due(connection, task)
+        return forgotten
 
 
-def release_pinned_rules(connection: Connection, task: Task, before: versions.Version) -> None:
-    """After an edit, wipe any rule that had outlived its lesson only by being pinned."""
-    invalid = {
-        rule.chunk for rule in before.rules if rule.chunk and not chunks.are_intact(connection, [rule.chunk])
-    }
-    if invalid:
-        versions.remove_rules_from(connection, task, invalid)
-        current = {rule.text for rule in versions.latest(connection, task).rules}
-        if any(rule.chunk in invalid and rule.text not in current for rule in before.rules):
-            _note_to_wipe(connection, task)
+def forget_rule(database: Database, name: str, number: int, version: int | None) -> None:
+    with _forgetting(database) as connection:
+        task = tasks.require(connection, name)
+        text = versions.numbered_or_latest(connection, task, version).rule(number).text
+        versions.erase_wording(connection, task, text)
+        erasing.erase_rule(connection, task, text)
+        wiping.note_due(connection, task)
 
 
-def matching(
-    connection: Connection, task: Task, where: Mapping[str, Any], elsewhere: Iterable[Mapping[str, Any]] = ()
-) -> list[Lesson]:
-    """Return the lessons that were ever given this metadata: two customers may have sent the same text."""
-    given = select(schema.labellings).join(schema.lessons).where(schema.lessons.c.task == task.key)
-    keys: set[int] = set()
-    names = {name_key(name) for metadata in elsewhere for name in metadata}
-    for row in connection.execute(given):
-        metadata = {"id": row.user_id} | row.metadata
-        names.update(map(name_key, metadata))
-        if _matches(metadata, where):
-            keys.add(row.lesson)
-    unknown = set(map(name_key, where)) - names
-    if names and unknown:  # A misspelt name must not pass for an erasure.
-        raise InputError(
-            f"No lesson has '{min(unknown)}' in its metadata. They have: "
-            f"{excerpt(', '.join(sorted(names)), 200)}."
-        )
-    return sorted(lessons.by_keys(connection, list(keys)).values(), key=lambda lesson: lesson.key)
+def release_pinned_rules(connection: Connection, task: Task, before: versions.Version) -> bool:
+    """After an edit, remove any rule that had outlived its lesson only by being pinned.
+
+    Returns whether a wiping is due.
+    """
+    invalid = {rule.chunk for rule in versions.outliving_rules(connection, before.rules) if rule.chunk}
+    versions.remove_rules_from(connection, task, invalid)
+    current = {rule.text for rule in versions.latest(connection, task).rules}
+    released = [rule.text for rule in before.rules if rule.chunk in invalid and rule.text not in current]
+    for text in released:
+        erasing.erase_rule(connection, task, text)
+        wiping.note_due(connection, task)
+    return bool(released)
 
 
-def _refuse_masked(task: Task, where: Mapping[str, Any]) -> None:
-    asked = Example("", metadata=where)
+@contextmanager
+def _forgetting(database: Database, dry_run: bool = False) -> Iterator[Connection]:
+    with database.write() as connection:
+        yield connection
+        if dry_run:
+            connection.rollback()
+            return
+    wiping.finish(database)
+
+
+def _select_by_id(connection: Connection, task: Task, id: str, selection: Selection) -> None:
+    if id.startswith(inbox.ID_PREFIX):
+        selection.questions |= inbox.questions_of(connection, task, [id])
+        return
+    try:
+        selection.questions.add(lessons.require(connection, task, id).id)
+    except NotFound:
+        elsewhere = _outside_the_lessons(connection, task, Where({"id": id}))
+        elsewhere.questions |= {id} & {record.id for record in erasing.earlier_forms(connection, task)}
+        if elsewhere == Selection():
+            raise
+        _extend(selection, elsewhere)
+
+
+def _select_by_metadata(
+    connection: Connection, task: Task, conditions: Mapping[str, Any], selection: Selection
+) -> None:
+    asked = Example("", metadata=conditions)
     if masked(asked, task.settings.mask) != asked:
         raise InputError(
             f"Task '{task.name}' masks such values, so nothing is stored under that one. "
             "Forget by another id, or search the lessons for their text."
         )
+    where = Where(conditions)
+    found = lessons.by_keys(connection, list(where.lesson_keys(connection, task)))
+    selection.questions |= {lesson.id for lesson in found.values()}
+    _extend(selection, _outside_the_lessons(connection, task, where))
+    # The columns of an uploaded file, or of one that was undone, are not known here.
+    if not (jobs.has_files(connection, task) or changes.has_undone(connection, task)):
+        where.refuse_unknown_names()
 
 
-def _matches(metadata: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
-    normalised = {name_key(name): field_text(value).strip() for name, value in metadata.items()}
-    return all(normalised.get(name_key(name)) == field_text(value).strip() for name, value in where.items())
+def _outside_the_lessons(connection: Connection, task: Task, where: Where) -> Selection:
+    return Selection(
+        questions={
+            record.id or ""
+            for record in erasing.earlier_forms(connection, task)
+            for given in record.history
+            if where.matches(given.metadata, given.user_id)
+        },
+        answers={id for id, given in inbox.metadata_of(connection, task).items() if where.matches(given)},
+        unlabelled={row.id for row in unlabelled.each(connection, task) if where.any_matches(row.metadata)},
+    )
 
 
-def finish_wiping(database: Database) -> None:
-    with database.read() as connection:
-        notes = connection.execute(select(schema.facts).where(schema.facts.c.name.startswith(_TO_WIPE))).all()
-    if not notes:
-        return
-    try:
-        for note in notes:
-            forget_replies(database.id, note.value)
-            forget_copies(database.id, note.value)
-        with database.write() as connection:  # The notes name their tasks, and must not outlast the wiping.
-            for note in notes:
-                migrations.set_fact(connection, note.name, "")
-        database.scrub()
-    except StoreError as error:
-        raise StoreError(
-            f"What was forgotten is out of use, but its bytes are not wiped yet. {error} "
-            + worded(
-                "Opening this memory again finishes the wiping.",
-                "The next command that opens this memory finishes the wiping.",
-            )
-        ) from error
-    with database.write() as connection:
-        for note in notes:
-            migrations.set_fact(connection, note.name, None)
+def _extend(selection: Selection, more: Selection) -> None:
+    selection.questions |= more.questions
+    selection.answers |= more.answers
+    selection.unlabelled |= more.unlabelled
 
 
-def withdraw(
-    connection: Connection, task: Task, chosen: Sequence[Lesson], for_good: bool = False
-) -> Forgotten:
-    """Take lessons out of use, with all that was drawn from them."""
-    if not chosen:
-        return Forgotten(0)
+def _forget_questions(connection: Connection, task: Task, questions: set[str]) -> Forgotten:
+    chosen = list(lessons.by_ids(connection, task, list(questions)).values())
     advice_to_check: list[str] = []
-    if KINDS[task.kind].holds_advice:
+    if chosen and KINDS[task.kind].holds_advice:
         chosen, advice_to_check = advice.with_descendants(connection, task, chosen)
-    keys = [lesson.key for lesson in chosen]
-    invalid = chunks.invalidate(connection, task, set(keys))
-    drop_replies(connection, keys)
-    ivf.forget(connection, task, keys)
-    drop_distilling_replies(connection, task)
-    for batch in tasks.in_batches(keys):
-        connection.execute(delete(schema.lessons).where(schema.lessons.c.key.in_(batch)))
-    if for_good:
-        tombstones.leave(connection, task, [lesson.id for lesson in chosen])
-    tasks.drop_unused_labels(connection, task, (lesson.label for lesson in chosen))
-    invalid |= _erase_traces_of_dropped_labels(connection, task)
-    fits.forget(connection, task, set(keys))
-    rules_lost, to_check = versions.remove_rules_from(connection, task, invalid)
-    tasks.change(connection, task, index_epoch=task.index_epoch + 1)
-    return Forgotten(len(chosen), rules_lost, tuple(to_check), tuple(advice_to_check))
+    earlier = [record for record in erasing.earlier_forms(connection, task) if record.id in questions]
+    ids = {lesson.id for lesson in chosen} | {record.id or "" for record in earlier}
+    if not ids:
+        return Forgotten(0)
+    keys = {lesson.key for lesson in chosen}
+    tags = _tags_ever_given(connection, keys) | {tag for lesson in chosen for tag in tags_of(lesson.label)}
+    tags |= {tag for record in earlier for tag in tags_of(checked_label(record.label))}
+    snapshots = erasing.holding(connection, task, ids)
+    invalid = removal.remove_lessons(connection, task, chosen)
+    tombstones.leave(connection, task, sorted(ids))
+    task = tasks.require(connection, task.name)
+    lost = [tag for tag in tags if KINDS[task.kind].has_fixed_labels and not task.label_for(tag)]
+    erased = traces.erase_in_lessons(connection, task, lost)
+    mentions = traces.Traces(connection, task, lost) if lost else None
+    if mentions:
+        traces.erase_in_log(connection, task, mentions)
+    erasing.erase_lessons(connection, task, ids, tags, mentions)
+    rules, to_check = removal.drop_derived(connection, task, keys, invalid | erased.chunks)
+    return Forgotten(
+        len(ids),
+        rules,
+        tuple(to_check),
+        tuple(advice_to_check),
+        critiques=erased.critiques,
+        snapshots=tuple(snapshots),
+        ids=tuple(sorted(ids)),
+    )
 
 
-def _erase_traces_of_dropped_labels(connection: Connection, before: Task) -> set[int]:
-    """A label may be a customer's name. Other lessons lose the first answers and critiques that give it."""
-    task = tasks.require(connection, before.name)
-    dropped = [label for label in before.labels if not task.label_for(label.value)]
-    if not dropped:
-        return set()
-    values = [label.value for label in dropped]
-    mention = re.compile("|".join(rf"(?<!\w){re.escape(label.name)}(?!\w)" for label in dropped), re.I)
-    touched = set()
-    for lesson in list(lessons.where(connection, task)):
-        reasons = f"{lesson.critique.local_reason} {lesson.critique.global_reason}" if lesson.critique else ""
-        answers_dropped_label = lesson.first_answer is not None and any(
-            tag in values for tag in tags_of(lesson.first_answer)
-        )
-        mentions_dropped_label = mention.search(reasons) is not None
-        if answers_dropped_label or mentions_dropped_label:
-            first_answer = None if answers_dropped_label else lesson.first_answer
-            critique, critic = (None, None) if mentions_dropped_label else (lesson.critique, lesson.critic)
-            lessons.save_review(connection, task, lesson, first_answer, critique, critic)
-            touched.add(lesson.key)
-    drop_all_replies(connection, task)
-    states.drop_all(connection, task)
-    return chunks.invalidate(connection, task, touched)
+def _tags_ever_given(connection: Connection, keys: set[int]) -> set[Tag]:
+    given = select(schema.labellings.c.label).distinct()
+    return {
+        tag
+        for batch in tasks.in_batches(list(keys))
+        for label in connection.scalars(given.where(schema.labellings.c.lesson.in_(batch)))
+        for tag in tags_of(label)
+    }
 
 
-def forget_rule(database: Database, name: str, number: int, version: int | None) -> None:
-    with database.write() as connection:
-        task = tasks.require(connection, name)
-        shown = versions.numbered_or_latest(connection, task, version)
-        versions.erase_wording(connection, task, shown.rule(number).text)
-        _note_to_wipe(connection, task)
-    finish_wiping(database)
-
-
-def _note_to_wipe(connection: Connection, task: Task) -> None:
-    migrations.set_fact(connection, _TO_WIPE + secrets.token_hex(8), task.name)
+def _forget_unlabelled(connection: Connection, task: Task, candidates: set[str]) -> int:
+    ids = candidates & {row.id for row in unlabelled.each(connection, task)}
+    if ids:
+        unlabelled.remove(connection, task, ids)
+        tombstones.leave(connection, task, sorted(ids))
+        removal.drop_derived(connection, task, set(), set())
+    return len(ids)

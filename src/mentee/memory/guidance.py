@@ -1,18 +1,22 @@
 """Reading and editing a task's guidance. Every change makes a new version."""
 
 import difflib
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from mentee.errors import InputError
-from mentee.memory import forget, tasks, versions
+from mentee.memory import forget, tasks, versions, wiping
+from mentee.memory.changes import Recording
 from mentee.memory.db.base import Database
 from mentee.memory.records import Guidance
 from mentee.memory.versions import MAX_RULE_LENGTH, StoredRule
 from mentee.task import Task
-from mentee.util.text import storable
+from mentee.util.text import counted, storable
+
+log = logging.getLogger(__name__)
 
 
 class GuidanceEditor:
@@ -96,12 +100,23 @@ class GuidanceEditor:
     def roll_back(self, version: int) -> Guidance:
         """Make a new version with the rules of an earlier one.
 
+        A pinned rule whose lesson was forgotten stays, since no earlier version has it any more.
+
         Args:
             version: The earlier version's number.
         """
 
         def earlier_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
-            return versions.numbered(connection, task, version).rules
+            outliving = versions.outliving_rules(connection, versions.latest(connection, task).rules)
+            earlier = versions.numbered(connection, task, version).rules
+            kept = [rule for rule in outliving if rule not in earlier]
+            if kept:
+                log.warning(
+                    "Keeping %s that no earlier version has, since a lesson behind it was forgotten. "
+                    "Remove what you do not want.",
+                    counted(len(kept), "pinned rule"),
+                )
+            return [*kept, *earlier]
 
         return self._append(f"rolled back to version {version}", earlier_rules)
 
@@ -128,9 +143,11 @@ class GuidanceEditor:
         with self._database.write() as connection:
             task = tasks.require(connection, self._task)
             before = versions.latest(connection, task)
-            stored = versions.append(connection, task, new_rules(connection, task), change)
-            forget.release_pinned_rules(connection, task, before)
-        forget.finish_wiping(self._database)
+            with Recording("guidance").editing(connection, task.name):
+                stored = versions.append(connection, task, new_rules(connection, task), change)
+            must_wipe = forget.release_pinned_rules(connection, task, before)
+        if must_wipe:
+            wiping.finish(self._database)
         return self.get(stored.number)
 
 

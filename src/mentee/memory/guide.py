@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from mentee.kinds import KINDS, UserKindName
 from mentee.masking import checked_masks, masked
 from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db import schema
+from mentee.memory.snapshots import erasing, store
 from mentee.task import Label, Task
 from mentee.util.decoding import read_text
 from mentee.util.text import storable
@@ -106,7 +108,8 @@ class Guide(_Strict):
                 is_declared=True,
             )
             for existing, entry in stated
-            if existing
+            # What an old guide says of a label that was merged away is not about the one that took it in.
+            if existing and not existing.was_called(entry.value)
         ]
         ids = {label.id for label in declared}
         labels = (*declared, *(label for label in task.labels if label.id not in ids))
@@ -194,7 +197,8 @@ def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -
     rows = [Example(row.input, metadata=metadata) for row in stored_rows for metadata in row.metadata]
     unlabelled.remove(connection, task, [row.lesson_id for row in rows if masked(row, masks) != row])
     holds_advice = KINDS[task.kind].holds_advice
-    for lesson in lessons.where(connection, task):
+    in_snapshots = map(store.as_lesson, erasing.earlier_forms(connection, task))
+    for lesson in chain(lessons.where(connection, task), in_snapshots):
         label = lesson.label if holds_advice else None
         # Advice also holds the situation that it was given for, and a reflection on it.
         texts = {name: value for name, value in (lesson.details or {}).items() if name != "drew_on"}

@@ -31,6 +31,8 @@ from mentee.memory import (
     unlabelled,
     versions,
 )
+from mentee.memory.altering import alter
+from mentee.memory.changes import Recording
 from mentee.memory.db import schema
 from mentee.memory.export_format import (
     EXPORT_FORMAT,
@@ -38,18 +40,23 @@ from mentee.memory.export_format import (
     AdviceRecord,
     ChunkRecord,
     CorrectionRecord,
+    EndRecord,
     ForgottenRecord,
     GuidanceRecord,
     LessonRecord,
+    SnapshotLessonRecord,
+    SnapshotRecord,
     StudiedRecord,
     TaskRecord,
     TrialRecord,
     UnlabelledRecord,
 )
-from mentee.memory.records import Labelling, Lesson, Source, now
+from mentee.memory.records import Labelling, Lesson, now
+from mentee.memory.snapshots import store
+from mentee.memory.snapshots.transfer import import_snapshots
 from mentee.memory.versions import StoredRule, Version
 from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
-from mentee.task import Task, TaskSettings
+from mentee.task import Label, Task, TaskSettings
 from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
@@ -69,6 +76,9 @@ class TaskImport:
     guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
     trials: list[TrialRecord] = field(default_factory=list)
     forgotten: list[tuple[str, str]] = field(default_factory=list)
+    snapshots: dict[str, SnapshotRecord] = field(default_factory=dict)
+    snapshot_lessons: dict[str, dict[str, LessonRecord | None]] = field(default_factory=dict)
+    has_ended: bool = False
 
 
 def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict[str, TaskImport]:
@@ -87,6 +97,12 @@ def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict
             ) from None
         except InputError as error:
             raise InputError(f"Record {number}: {error}") from None
+    for name, content in found.items():
+        if content.header and content.header.has_end and not content.has_ended:
+            raise InputError(
+                f"The export of task '{name}' is cut short, so nothing was imported. Export it again. "
+                'To import this part all the same, delete "has_end" from the task\'s first record.'
+            )
     if into and len(found) > 1:
         raise InputError(
             f"The export holds {len(found)} tasks, which cannot all become '{into}'. "
@@ -105,11 +121,19 @@ def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None: 
         case TaskRecord():
             content.header = record
         case LessonRecord():
-            example = _example_of(record)
-            if example.is_blank:
-                raise InputError("its input is empty.")
-            tidied = {"input": example.input, "options": example.options, "label": example.label}
-            content.lessons[example.lesson_id] = record.model_copy(update=tidied)
+            content.lessons[_example_of(record).lesson_id] = _tidied(record)
+        case EndRecord():
+            content.has_ended = True
+        case SnapshotRecord():
+            store.check_name(record.name)
+            checked_masks(record.frozen.settings.mask)
+            _check_label_ids(f"snapshot '{record.name}'", record.frozen.labels)
+            content.snapshots[record.name] = record
+        case SnapshotLessonRecord():
+            id = _example_of(record.lesson).lesson_id if record.lesson else record.id
+            content.snapshot_lessons.setdefault(record.snapshot, {})[id] = record.lesson and _tidied(
+                record.lesson
+            )
         case AdviceRecord():
             example = Example(record.analysis, record.advice)
             shared = {
@@ -147,6 +171,22 @@ def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None: 
             content.forgotten.append((record.salt, record.digest))
 
 
+def _tidied(record: LessonRecord) -> LessonRecord:
+    example = _example_of(record)
+    if example.is_blank:
+        raise InputError("its input is empty.")
+    return record.model_copy(
+        update={"input": example.input, "options": example.options, "label": example.label}
+    )
+
+
+def _check_label_ids(owner: str, labels: Sequence[Label]) -> None:
+    ids = {label.id for label in labels if 0 < label.id < 2**31}
+    values = {label_key(label.value) for label in labels}
+    if not len(ids) == len(values) == len(labels):
+        raise InputError(f"The labels of {owner} need distinct values and distinct, positive ids.")
+
+
 def _learn_in_words() -> str:
     return worded("Learner.learn()", "'mentee learn'")
 
@@ -155,23 +195,38 @@ def _example_of(record: LessonRecord) -> Example:
     return Example(record.input, record.label, record.options, note=record.note, metadata=record.metadata)
 
 
-def import_task(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
-    task = _task_for(connection, name, content)
-    outcomes: Counter[teaching.Outcome] = Counter()
+def import_and_log(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
+    recording = Recording("import")
+    with recording.editing(connection, name):
+        task = _task_for(connection, name, content)
+        with recording.teaching(connection, task, list(content.lessons)) as outranked:
+            outcomes = _import_into(connection, task, content)
+            outranked.update(id for id, outcome in outcomes.items() if outcome == "outranked")
+    return Counter(outcomes.values())
+
+
+def import_task(connection: Connection, name: str, content: TaskImport) -> None:
+    """For a working copy, which needs no log."""
+    _import_into(connection, _task_for(connection, name, content), content)
+
+
+def _import_into(connection: Connection, task: Task, content: TaskImport) -> dict[str, teaching.Outcome]:
     local_values = _renamed_elsewhere(task, content)
     keys: dict[str | None, int] = {}
     forgotten = _forgotten_here(connection, task, content)
+    outcomes: dict[str, teaching.Outcome] = dict.fromkeys(forgotten, "forgotten")
     for batch in tasks.in_batches(list(content.lessons)):
         existing = lessons.by_ids(connection, task, batch)
-        outcomes["forgotten"] += len(forgotten.intersection(batch))
+        histories = lessons.histories(connection, [lesson.key for lesson in existing.values()])
         records = {id: _respelt(content.lessons[id], local_values) for id in batch if id not in forgotten}
-        outcome_of = {id: _outcome(connection, task, records[id], existing.get(id)) for id in records}
-        outcomes.update(outcome_of.values())
-        given = [records[id].label for id in records if outcome_of[id] in ("added", "relabelled")]
+        known = {id: (lesson, histories[lesson.key]) for id, lesson in existing.items() if id in records}
+        outcomes |= {
+            id: _outcome(task, records[id], *known[id]) if id in known else "added" for id in records
+        }
+        given = [records[id].label for id in records if outcomes[id] in ("added", "relabelled")]
         task = tasks.add_labels(connection, task, given)
-        for id in records:
-            if id in existing:
-                _merge_lesson(connection, task, records[id], existing[id], outcome_of[id])
+        for id, (lesson, history) in known.items():
+            _merge_lesson(connection, task, records[id], lesson, history, outcomes[id])
         new = _add_lessons(connection, task, {id: records[id] for id in records if id not in existing})
         keys |= {records[id].id: new.get(id) or existing[id].key for id in records}
         for id in new.keys() & content.advice_details.keys():
@@ -182,9 +237,12 @@ def import_task(connection: Connection, name: str, content: TaskImport) -> Count
     _import_guidance(connection, task, content, keys)
     tombstones.add(connection, task, content.forgotten)
     unlabelled.add(connection, task, [masked(row, task.settings.mask) for row in content.unlabelled])
+    if content.snapshots:
+        snapshots = list(content.snapshots.values())
+        import_snapshots(connection, task, snapshots, content.snapshot_lessons, content.lessons)
     if content.forgotten:
         _warn_of_forgotten(connection, task)
-    return +outcomes
+    return outcomes
 
 
 def _forgotten_here(connection: Connection, task: Task, content: TaskImport) -> set[str]:
@@ -237,7 +295,8 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     suited = {other for kind in stated for other in KINDS[kind].converts_to}
     kinds = (kinds - suited) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
-    examples = map(_example_of, content.lessons.values())
+    in_snapshots = (record for own in content.snapshot_lessons.values() for record in own.values() if record)
+    examples = map(_example_of, (*content.lessons.values(), *in_snapshots))
     label_too = ADVICE.name in kinds
     if masks and any(masked(example, masks, label_too) != example for example in examples):
         raise InputError(
@@ -262,10 +321,7 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
 def _create_task(connection: Connection, name: str, kind: str, header: TaskRecord) -> None:
     task = tasks.create(connection, name, kind, header.settings)
     revision = max([header.revision, *(label.id for label in header.labels)])
-    ids = {label.id for label in header.labels if 0 < label.id < 2**31}
-    values = {label_key(label.value) for label in header.labels}
-    if not len(ids) == len(values) == len(header.labels):
-        raise InputError(f"The labels of task '{name}' need distinct values and distinct, positive ids.")
+    _check_label_ids(f"task '{name}'", header.labels)
     tasks.with_labels(task, (checked_label(label.value) for label in header.labels))  # Checks the limits.
     tasks.change(connection, task, instruction=header.instruction, revision=revision)
     if header.labels:
@@ -282,22 +338,19 @@ def _merge_header(connection: Connection, task: Task, header: TaskRecord) -> Non
     task = tasks.add_labels(connection, task, (label.value for label in described))
     for label in header.labels:
         local = task.label_for(label.value)
-        if local and label.description and not local.description:
+        if local and label.description and not (local.description or local.was_called(label.value)):
             label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == local.id)
             connection.execute(update(schema.labels).where(label_row).values(description=label.description))
     tasks.change(connection, task, instruction=task.instruction or header.instruction)
 
 
 def _outcome(
-    connection: Connection, task: Task, record: LessonRecord, lesson: Lesson | None
+    task: Task, record: LessonRecord, lesson: Lesson, history: Sequence[Labelling]
 ) -> teaching.Outcome:
     """A correction outranks a file, and between equals the newer wins, so an old export undoes nothing."""
-    if lesson is None:
-        return "added"
     label = teaching.label_in(task, _example_of(record), lesson)
-    history = lessons.histories(connection, [lesson.key])[lesson.key]
-    imported = _deciding_entry(task, record.history, label, record.source)
-    local = _deciding_entry(task, history, lesson.label, lesson.source)
+    imported = lessons.deciding_entry(task, record.history, label, record.source)
+    local = lessons.deciding_entry(task, history, lesson.label, lesson.source)
     is_correction = record.source != "file"
     was_corrected = lesson.source != "file"
     if imported in history:
@@ -311,18 +364,6 @@ def _outcome(
     confirms_label = is_correction and not was_corrected
     has_new_note = record.note not in (None, lesson.note)
     return "relabelled" if wins and (confirms_label or has_new_note) else "known"
-
-
-def _deciding_entry(
-    task: Task, history: Sequence[Labelling], label: LabelValue, source: Source
-) -> Labelling | None:
-    """Return the entry that gave a lesson the label that it has. Later ones may have been outranked."""
-    entries = (
-        entry
-        for entry in history
-        if entry.source == source and label in (entry.label, task.spelt(entry.label))
-    )
-    return max(entries, key=lambda entry: entry.at, default=None)
 
 
 def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRecord]) -> dict[str, int]:
@@ -358,10 +399,15 @@ def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRe
 
 
 def _merge_lesson(
-    connection: Connection, task: Task, record: LessonRecord, lesson: Lesson, outcome: teaching.Outcome
+    connection: Connection,
+    task: Task,
+    record: LessonRecord,
+    lesson: Lesson,
+    history: Sequence[Labelling],
+    outcome: teaching.Outcome,
 ) -> None:
     label = teaching.label_in(task, _example_of(record), lesson)
-    values: dict[str, Any] = {"revision": _next_revision(connection, task)}
+    values: dict[str, Any] = {}
     if outcome == "relabelled":
         values |= _review_columns(record, label) | {
             "label": label,
@@ -370,8 +416,8 @@ def _merge_lesson(
         }
     elif outcome == "known" and record.critique and not lesson.critique and record.note == lesson.note:
         values |= _review_columns(record, label)
-    connection.execute(update(schema.lessons).where(schema.lessons.c.key == lesson.key).values(values))
-    history = lessons.histories(connection, [lesson.key])[lesson.key]
+    if values:
+        alter(connection, task, {lesson.key: values})
     given = record.history if outcome == "known" else _history(record, label)
     new = [vars(entry) | {"lesson": lesson.key} for entry in given if entry not in history]
     if new:
@@ -384,9 +430,7 @@ def _review_columns(record: LessonRecord, label: LabelValue) -> dict[str, Any]:
 
 
 def _history(record: LessonRecord, label: LabelValue) -> list[Labelling]:
-    return record.history or [
-        Labelling(label, record.source, now(), None, record.note, record.user_id, record.metadata)
-    ]
+    return record.history or record.model_copy(update={"label": label}).given
 
 
 def _next_revision(connection: Connection, task: Task) -> int:
@@ -402,19 +446,9 @@ def _import_trials(
         return
     existing = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)}
     incoming = {}
-    for record in content.trials:
-        has_its_lessons = {record.lesson, *record.sources} <= keys.keys()
-        if has_its_lessons and (keys[record.lesson], record.strategy) not in existing:
-            incoming[record.lesson, record.strategy] = fits.Trial(
-                lesson=keys[record.lesson],
-                strategy=record.strategy,
-                model=record.model,
-                basis=record.basis,
-                shares=record.shares,
-                is_weighed=record.is_weighed,
-                sources=[keys[id] for id in record.sources],
-                among=record.among,
-            )
+    for trial in filter(None, (record.as_trial(keys) for record in content.trials)):
+        if (trial.lesson, trial.strategy) not in existing:
+            incoming[trial.lesson, trial.strategy] = trial
     new = list(incoming.values())
     is_format_1 = content.header is None or content.header.format == 1
     fits.add_trials(connection, fits.without_failed_calls(new) if is_format_1 else new)

@@ -1,13 +1,17 @@
 """Describing, renaming and merging a task's labels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 
 from sqlalchemy import Connection, delete, update
 
 from mentee.errors import InputError
-from mentee.example import LabelValue, checked_tag, label_key, label_text, map_tags
+from mentee.example import LabelValue, checked_tag, label_key, label_text, map_tags, tags_of
 from mentee.kinds import KINDS
 from mentee.memory import lessons, tasks, versions
+from mentee.memory.altering import alter
+from mentee.memory.changes import Recording
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.task import Label, Task, rule_opening
@@ -34,10 +38,10 @@ class LabelEditor:
             raise InputError(
                 f"A description is at most {_MAX_DESCRIPTION_LENGTH:,} characters long. Shorten it."
             )
-        with self._database.write() as connection:
-            task = tasks.add_labels(connection, self._labelled_task(connection), [label])
+        with self._editing(Recording("labels")) as (connection, task):
+            task = tasks.add_labels(connection, task, [label])
             tidied = " ".join(storable(description).split())
-            _save(connection, task, replace(_require(task, label), description=tidied or None))
+            _save(connection, task, replace(_require_current(task, label), description=tidied or None))
 
     def rename(self, old: LabelValue, new: LabelValue) -> None:
         """Rename a label. Files that use the old name still mean this label.
@@ -48,9 +52,10 @@ class LabelEditor:
         """
         new = checked_tag(new)
         tasks.check_label_length(new)
-        with self._database.write() as connection:
-            task = self._labelled_task(connection)
+        with self._editing(Recording("labels")) as (connection, task):
             label = _require(task, old)
+            if label_key(label.value) != label_key(new):  # The same renaming may be run twice.
+                _require_current(task, old)
             taken = task.label_for(new)
             if taken and taken.id != label.id:
                 raise InputError(
@@ -70,11 +75,22 @@ class LabelEditor:
             label: The label that goes.
             into: The label that its lessons take.
         """
-        with self._database.write() as connection:
-            task = self._labelled_task(connection)
+        recording = Recording("labels")
+        with self._editing(recording) as (connection, task):
             source, target = _require(task, label), _require(task, into)
             if source.id == target.id:
                 raise InputError(f"'{label}' and '{into}' are one label already.")
+            _require_current(task, label)
+            answered = lessons.where(connection, task, schema.lessons.c.first_answer.is_not(None))
+            recording.add_first_answers(
+                connection,
+                task,
+                [
+                    row
+                    for row in answered
+                    if source.value in tags_of(() if row.first_answer is None else row.first_answer)
+                ],
+            )
             connection.execute(
                 delete(schema.labels).where(schema.labels.c.task == task.key, schema.labels.c.id == source.id)
             )
@@ -82,11 +98,28 @@ class LabelEditor:
             description = target.description or source.description
             _move(connection, task, source, replace(target, former_values=former, description=description))
 
-    def _labelled_task(self, connection: Connection) -> Task:
-        task = tasks.require(connection, self._task)
-        if not KINDS[task.kind].has_fixed_labels:
-            raise InputError(f"Task '{task.name}' has no fixed labels: it is a task of {task.kind}.")
-        return task
+    @contextmanager
+    def _editing(self, recording: Recording) -> Iterator[tuple[Connection, Task]]:
+        with self._database.write() as connection, recording.editing(connection, self._task):
+            task = tasks.require(connection, self._task)
+            if not KINDS[task.kind].has_fixed_labels:
+                raise InputError(f"Task '{task.name}' has no fixed labels: it is a task of {task.kind}.")
+            yield connection, task
+
+
+def reworded(text: str, old: LabelValue, new: LabelValue) -> str:
+    """A rule or a critique that opens with one label comes to open with another."""
+    return text.replace(rule_opening(label_text(old)), rule_opening(label_text(new)))
+
+
+def _require_current(task: Task, value: LabelValue) -> Label:
+    """An edit under a former name would change the label that another was merged into."""
+    label = _require(task, value)
+    if label.was_called(value):
+        raise InputError(
+            f"'{value}' was renamed to '{label.name}' or merged into it. To edit that label, use its own name."
+        )
+    return label
 
 
 def _require(task: Task, value: LabelValue) -> Label:
@@ -98,35 +131,36 @@ def _require(task: Task, value: LabelValue) -> Label:
     )
 
 
-def _save(connection: Connection, task: Task, label: Label) -> int:
+def _save(connection: Connection, task: Task, label: Label) -> None:
     label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
     connection.execute(update(schema.labels).where(label_row).values(asdict(label)))
-    return tasks.change(connection, task)
+    tasks.change(connection, task)
 
 
 def _move(connection: Connection, task: Task, old: Label, new: Label) -> None:
     """Lessons take the new value. Their histories keep what was really given."""
 
-    def reworded(text: str) -> str:
-        return text.replace(rule_opening(old.name), rule_opening(new.name))
-
-    revision, table = _save(connection, task, new), schema.lessons
-
     def moved(label: LabelValue) -> LabelValue:
         return map_tags(label, lambda tag: new.value if tag == old.value else tag)
 
+    _save(connection, task, new)
+    values = {}
     for lesson in list(lessons.where(connection, task)):
         label = moved(lesson.label)
         first = None if lesson.first_answer is None else moved(lesson.first_answer)
         critique = lesson.critique and replace(
-            lesson.critique, correct_answer=label, global_reason=reworded(lesson.critique.global_reason)
+            lesson.critique,
+            correct_answer=label,
+            global_reason=reworded(lesson.critique.global_reason, old.name, new.name),
         )
         if repr((label, first, critique)) != repr((lesson.label, lesson.first_answer, lesson.critique)):
-            values = {"label": label, "first_answer": first, "critique": critique and asdict(critique)}
-            connection.execute(
-                update(table).where(table.c.key == lesson.key).values(**values, revision=revision)
-            )
+            values[lesson.key] = {
+                "label": label,
+                "first_answer": first,
+                "critique": critique and asdict(critique),
+            }
+    alter(connection, task, values)
     rules = versions.latest(connection, task).rules
-    renamed = tuple(replace(rule, text=reworded(rule.text)) for rule in rules)
+    renamed = tuple(replace(rule, text=reworded(rule.text, old.name, new.name)) for rule in rules)
     if renamed != rules:
         versions.append(connection, task, renamed, "renamed a label")

@@ -1,10 +1,9 @@
-"""Queries that read lessons, and those that add a critique or a vector to one."""
+"""Queries that read lessons, and those that give them their vectors."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from itertools import takewhile
 from typing import Any
 
@@ -28,7 +27,7 @@ from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, as_text, checked_label, tags_of
 from mentee.memory import tasks
 from mentee.memory.db.schema import indexes, labellings, lessons, unlabelled
-from mentee.memory.records import Critique, Labelling, Lesson
+from mentee.memory.records import Critique, Labelling, Lesson, Source
 from mentee.memory.search.exact import decode_vectors
 from mentee.task import Task
 from mentee.util.text import storable
@@ -97,7 +96,7 @@ def require(connection: Connection, task: Task, wanted: str) -> Lesson:
         return found[wanted]
     user_ids: list[str | int] = [wanted]
     if re.fullmatch("0|-?[1-9][0-9]{0,99}", wanted):
-        user_ids.append(int(wanted))
+        user_ids += [int(wanted), f"{wanted}.0"]  # The second is how pandas saves it.
     given = select(labellings.c.lesson).where(labellings.c.user_id.in_(user_ids))
     matches = list(where(connection, task, lessons.c.key.in_(given), limit=5))
     if len(matches) == 1:
@@ -197,23 +196,28 @@ def histories(connection: Connection, keys: Sequence[int]) -> dict[int, list[Lab
     return found
 
 
-def save_review(
-    connection: Connection,
-    task: Task,
-    lesson: Lesson,
-    first_answer: LabelValue | None,
-    critique: Critique | None,
-    critic: str | None,
-) -> bool:
-    """Store a first answer and a critique. Returns False if the lesson was just forgotten or relabelled."""
-    is_unchanged = (lessons.c.key == lesson.key) & has_label(lesson.label) & (lessons.c.note == lesson.note)
-    if not count(connection, task, is_unchanged):
-        return False
-    review = {"first_answer": first_answer, "critique": critique and asdict(critique), "critic": critic}
-    connection.execute(
-        update(lessons).where(is_unchanged).values(**review, revision=tasks.change(connection, task))
+def deciding_entry(
+    task: Task, history: Sequence[Labelling], label: LabelValue, source: Source
+) -> Labelling | None:
+    """Return the entry that gave a lesson the label that it has. Later ones may have been outranked."""
+    entries = (
+        entry
+        for entry in reversed(history)
+        if entry.source == source and label in (entry.label, task.spelt(entry.label))
     )
-    return True
+    return max(entries, key=lambda entry: entry.at, default=None)
+
+
+def given_label(task: Task, lesson: Lesson, history: Sequence[Labelling]) -> LabelValue:
+    """Return a lesson's label as it was given, before any renaming or merging."""
+    entry = deciding_entry(task, history, lesson.label, lesson.source)
+    return entry.label if entry else lesson.label
+
+
+def keys_among(connection: Connection, keys: Sequence[int]) -> set[int]:
+    """Return those that still belong to a lesson."""
+    found = (select(lessons.c.key).where(lessons.c.key.in_(batch)) for batch in tasks.in_batches(keys))
+    return {key for query in found for key in connection.scalars(query)}
 
 
 def save_vectors(connection: Connection, keys: Sequence[int], vectors: Iterable[NDArray[np.float32]]) -> None:

@@ -9,15 +9,34 @@ from typing import Any, Self
 
 from mentee.errors import InputError, StoreError
 from mentee.example import LabelValue
-from mentee.memory import backup, fits, forget, lessons, tasks, unlabelled, versions
+from mentee.memory import (
+    backup,
+    changes,
+    fits,
+    forget,
+    lessons,
+    restore,
+    tasks,
+    undo,
+    unlabelled,
+    versions,
+    wiping,
+)
+from mentee.memory.changes import Change
 from mentee.memory.db.base import Database
 from mentee.memory.db.locations import database_at
 from mentee.memory.forget import Forgotten
 from mentee.memory.guidance import GuidanceEditor
 from mentee.memory.labels import LabelEditor
+from mentee.memory.metadata import Where
 from mentee.memory.records import Labelling, Lesson, Summary
+from mentee.memory.rescue import Rescue
+from mentee.memory.restore import Restored
+from mentee.memory.snapshots.editor import SnapshotEditor
 from mentee.memory.teaching import Outcome
+from mentee.memory.undo import Undone
 from mentee.task import Task
+from mentee.util.arguments import whole_number
 from mentee.util.wording import worded
 
 log = logging.getLogger(__name__)
@@ -38,7 +57,7 @@ class Memory:
         self._database = location if isinstance(location, Database) else database_at(location)
         if self._database.exists and self._database.is_writable:
             try:
-                forget.finish_wiping(self._database)
+                wiping.finish(self._database, waits=False)
             except StoreError as error:
                 log.warning("%s", error)
 
@@ -65,14 +84,18 @@ class Memory:
     def export(self, task: str | None = None) -> Generator[dict[str, Any], None, None]:
         """Yield JSON-ready records, all from one consistent moment.
 
+        From a damaged file it yields all that can be read, and then raises a `StoreError` that names the rest.
+
         Args:
             task: The name of the task to export. By default, every task is exported.
         """
-        from mentee.memory.export import export_task
+        from mentee.memory.export import export_tasks
 
+        rescue = Rescue()
         with self._database.read() as connection:
-            for name in [task] if task else tasks.names(connection):
-                yield from export_task(connection, tasks.require(connection, name))
+            yield from export_tasks(connection, [task] if task else tasks.names(connection), rescue)
+            connection.rollback()  # SQLite would not commit a transaction that has met damage.
+        rescue.raise_if_incomplete(self.location)
 
     def import_records(
         self, records: Iterable[Mapping[str, Any]], task: str | None = None
@@ -83,13 +106,13 @@ class Memory:
             records: What `export` yielded.
             task: A new name for the export's only task.
         """
-        from mentee.memory.importer import import_task, read_records
+        from mentee.memory.importer import import_and_log, read_records
 
         contents = read_records(records, task)
         outcomes: Counter[Outcome] = Counter()
         with self._database.write(create=True) as connection:
             for name, content in contents.items():
-                outcomes += import_task(connection, name, content)
+                outcomes += import_and_log(connection, name, content)
         return dict(outcomes)
 
     def backup(self, location: str | os.PathLike[str]) -> str:
@@ -101,6 +124,21 @@ class Memory:
         with closing(database_at(location)) as target:
             backup.copy(self._database, target)
         return target.name
+
+    @staticmethod
+    def restore(
+        backup: str | os.PathLike[str], location: str | os.PathLike[str] = DEFAULT_MEMORY
+    ) -> Restored:
+        """Put a backup in a memory's place. What was there is kept beside it, under another name.
+
+        It refuses a backup that is damaged, and a memory that any program has open, this one included.
+
+        Args:
+            backup: The file or PostgreSQL URL that `backup` wrote. It stays where it is.
+            location: The memory to replace. It may be damaged or missing.
+        """
+        with closing(database_at(backup)) as source, closing(database_at(location)) as target:
+            return restore.restore(source, target)
 
     def check(self) -> list[str]:
         """Check the memory's integrity, and return a sentence for each problem found."""
@@ -124,12 +162,14 @@ class TaskMemory:
         name: The task's name.
         guidance: Reads and edits the task's rules.
         labels: Describes, renames and merges the task's labels.
+        snapshots: Makes, lists, compares and deletes the task's snapshots.
     """
 
     def __init__(self, database: Database, name: str) -> None:
         self.name = name
         self.guidance = GuidanceEditor(database, name)
         self.labels = LabelEditor(database, name)
+        self.snapshots = SnapshotEditor(database, name)
         self._database = database
 
     def exists(self) -> bool:
@@ -185,7 +225,9 @@ class TaskMemory:
                 conditions.append(tasks.has_tag(connection, task, task.spelt(label)))
             if not where:
                 return list(lessons.where(connection, task, *conditions, limit=limit))
-            keys = {lesson.key for lesson in forget.matching(connection, task, where)}
+            wanted = Where(where)
+            keys = wanted.lesson_keys(connection, task)
+            wanted.refuse_unknown_names()
             candidates = lessons.where(connection, task, *conditions)
             return [lesson for lesson in candidates if lesson.key in keys][:limit]
 
@@ -215,18 +257,48 @@ class TaskMemory:
         with self._database.read() as connection:
             return as_toml(tasks.require(connection, self.name))
 
-    def forget(self, *ids: str | int, where: Mapping[str, Any] | None = None) -> Forgotten:
+    def log(self, *, limit: int | None = None) -> list[Change]:
+        """Return the changes that were made to the task, newest first.
+
+        Args:
+            limit: The most changes to return.
+        """
+        limit = None if limit is None else whole_number("limit", limit)
+        with self._database.read() as connection:
+            return changes.log(connection, tasks.require(connection, self.name), limit)
+
+    def undo(self, change: int | None = None, *, author: str | None = None) -> Undone:
+        """Take back a change: what it added goes, and what it replaced returns. No model is called.
+
+        Later changes stay. What was forgotten does not return.
+
+        Args:
+            change: Its number in `log`. By default, the last change that is not undone.
+            author: Who takes it back, for the log.
+        """
+        number = None if change is None else whole_number("change", change)
+        with self._database.write() as connection:
+            return undo.undo_change(connection, tasks.require(connection, self.name), number, author)
+
+    def forget(
+        self, *ids: str | int, where: Mapping[str, Any] | None = None, dry_run: bool = False
+    ) -> Forgotten:
         """Remove lessons, with all that was derived from them. Learning their file again leaves them out.
 
         Args:
             ids: The lessons' ids, or the ids that you gave their examples.
             where: Also removes whatever was given this metadata, such as `{"customer": 42}`.
+            dry_run: Only says what would go.
         """
         if not ids and not where:
             example = worded('where={"customer": 42}', "customer=42")
             raise InputError(f"Say what to forget: lesson ids, or metadata such as {example}.")
-        return forget.forget_lessons(self._database, self.name, [str(id) for id in ids], where or {})
+        return forget.forget_lessons(self._database, self.name, [str(id) for id in ids], where or {}, dry_run)
 
-    def forget_all(self) -> Forgotten:
-        """Remove the whole task, with all that was derived from it."""
-        return forget.forget_task(self._database, self.name)
+    def forget_all(self, *, dry_run: bool = False) -> Forgotten:
+        """Remove the whole task, with its log, its snapshots and all that was derived from it.
+
+        Args:
+            dry_run: Only says what would go.
+        """
+        return forget.forget_task(self._database, self.name, dry_run)

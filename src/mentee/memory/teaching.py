@@ -9,6 +9,8 @@ from sqlalchemy import Connection, insert, update
 
 from mentee.example import Example, LabelValue, option_named
 from mentee.memory import lessons, tasks, tombstones
+from mentee.memory.altering import alter
+from mentee.memory.changes import Recording
 from mentee.memory.db import schema
 from mentee.memory.records import Labelling, Lesson, Source, now
 from mentee.task import Task
@@ -42,6 +44,7 @@ class Taught:
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     lessons: list[Lesson] = field(default_factory=list)
     """The lessons are as they are now stored. Forgotten ones are left out."""
+    outranked: set[str] = field(default_factory=set)
 
 
 def describe_outcomes(counts: Mapping[Outcome, int]) -> str:
@@ -96,14 +99,9 @@ def teach(
     if changed:
         _write(connection, task, changed, before, label_source.source)
         tombstones.lift(connection, task, [id for id in changed if id in forgotten])
-    confirmed = [id for id in ids if outcomes[id] == "known"]
-    if confirmed and label_source.source != "file":
-        is_confirmed = (schema.lessons.c.task == task.key) & schema.lessons.c.id.in_(confirmed)
-        connection.execute(
-            update(schema.lessons)
-            .where(is_confirmed)
-            .values(source=label_source.source, revision=tasks.change(connection, task))
-        )
+    if label_source.source != "file":
+        confirmed = [before[id].key for id in ids if outcomes[id] == "known"]
+        alter(connection, task, {key: {"source": label_source.source} for key in confirmed})
     after = lessons.by_ids(connection, task, ids)
     has_new_history = _extend_histories(connection, task, groups, after, set(changed), label_source)
     if has_new_history and not changed:
@@ -113,27 +111,43 @@ def teach(
         connection.execute(
             update(schema.labellings).where(schema.labellings.c.lesson.in_(revived)).values(revived=True)
         )
-    return Taught(Counter(outcomes.values()), [after[id] for id in ids if id in after])
+    outranked = {id for id in ids if outcomes[id] == "outranked"}
+    return Taught(Counter(outcomes.values()), [after[id] for id in ids if id in after], outranked)
+
+
+def teach_and_log(
+    connection: Connection,
+    task: Task,
+    groups: dict[str, list[Example]],
+    label_source: LabelSource,
+    recording: Recording,
+) -> Taught:
+    with recording.teaching(connection, task, list(groups)) as outranked:
+        taught = teach(connection, task, groups, label_source)
+        outranked |= taught.outranked
+    return taught
 
 
 def _write(
     connection: Connection, task: Task, changed: dict[str, Example], before: dict[str, Lesson], source: Source
 ) -> None:
     revision = tasks.change(connection, task)
-    new = []
+    new, relabelled = [], {}
     for id, example in changed.items():
         label = label_in(task, example, before.get(id))
-        labelling = {"label": label, "note": example.note, "source": source, "revision": revision}
+        labelling = {"label": label, "note": example.note, "source": source}
         if id in before:
-            relabelled = update(schema.lessons).where(schema.lessons.c.key == before[id].key)
-            connection.execute(relabelled.values(**labelling, critique=None, critic=None))
+            relabelled[before[id].key] = labelling | {"critique": None, "critic": None}
             continue
         question = {"input": example.input, "options": example.options}
         words = lessons.words_of(example.input, example.options)
         origin = {"user_id": example.id, "metadata": example.metadata}
-        new.append({"task": task.key, "id": id, "words": words} | question | labelling | origin)
+        new.append(
+            {"task": task.key, "id": id, "words": words, "revision": revision} | question | labelling | origin
+        )
     if new:
         connection.execute(insert(schema.lessons), new)
+    alter(connection, task, relabelled)
     tasks.drop_unused_labels(connection, task, (before[id].label for id in changed if id in before))
 
 

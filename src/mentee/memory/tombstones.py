@@ -24,6 +24,8 @@ def among(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> set[
 
 
 def leave(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> None:
+    if not lesson_ids:
+        return
     salt = next(iter(_salts(connection, task)), None) or secrets.token_hex(16)
     add(connection, task, [(salt, _digest(salt, lesson_id)) for lesson_id in lesson_ids])
 

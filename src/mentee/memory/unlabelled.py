@@ -36,7 +36,7 @@ def add(connection: Connection, task: Task, examples: Sequence[Example]) -> int:
     new = {example.lesson_id: example for example in examples}
     metadata: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
     for example in examples:
-        metadata[example.lesson_id].append(_with_id(example))
+        metadata[example.lesson_id].append(example.metadata_with_id)
     for row in list(each(connection, task)):
         if new.pop(row.id, None):
             merged = _distinct([*row.metadata, *metadata[row.id]])
@@ -82,6 +82,15 @@ def count(connection: Connection, task: Task) -> int:
     return connection.scalar(select(func.count()).where(unlabelled.c.task == task.key)) or 0
 
 
+def last_key(connection: Connection, task: Task) -> int:
+    return connection.scalar(select(func.max(unlabelled.c.key)).where(unlabelled.c.task == task.key)) or 0
+
+
+def remove_between(connection: Connection, task: Task, after: int, last: int) -> None:
+    in_range = (unlabelled.c.key > after) & (unlabelled.c.key <= last)
+    connection.execute(delete(unlabelled).where(unlabelled.c.task == task.key, in_range))
+
+
 def save_vectors(
     connection: Connection, task: Task, keys: Sequence[int], vectors: NDArray[np.float32]
 ) -> None:
@@ -109,9 +118,3 @@ def remove(connection: Connection, task: Task, ids: Collection[str]) -> int:
 
 def _distinct(metadata: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     return list({json.dumps(entry, sort_keys=True): entry for entry in metadata}.values())
-
-
-def _with_id(example: Example) -> dict[str, Any]:
-    """Forgetting can select by the user's own id, as it can for lessons."""
-    own_id = {} if example.id is None else {"id": example.id}
-    return own_id | dict(example.metadata)

@@ -81,7 +81,7 @@ def add(connection: Connection, task: Task, version: Version) -> None:
         connection.execute(insert(rules), [vars(rule) | {"version": key} for rule in version.rules])
 
 
-def publish(connection: Connection, task: Task, root: chunks.Chunk, model: str) -> bool:
+def publish(connection: Connection, task: Task, root: chunks.Chunk, change: str) -> bool:
     """Make a chunk's rules the guidance, after the pinned ones. Returns False if it was invalidated."""
     if not chunks.are_intact(connection, [root.key]):
         return False
@@ -90,9 +90,25 @@ def publish(connection: Connection, task: Task, root: chunks.Chunk, model: str) 
         pinned = [rule for rule in last.rules if rule.pinned]
         excluded = {rule.text for rule in pinned} | _rejected_wordings(connection, task)
         fresh = [StoredRule(text, chunk=root.key) for text in root.rules or () if text not in excluded]
-        append(connection, task, (pinned + fresh)[:MAX_RULES], f"distilled by {model}", root.key)
+        append(connection, task, (pinned + fresh)[:MAX_RULES], change, root.key)
         chunks.prune(connection, task)
     return True
+
+
+def publish_last_intact(connection: Connection, task: Task, change: str) -> None:
+    """Go back to the rules that were last distilled from lessons which all still stand."""
+    tree = chunks.load(connection, task)
+    for version in _load(connection, task):
+        root = tree.get(version.root or 0)
+        if root and root.rules is not None:
+            chunks.make_current(connection, task, root.key)
+            publish(connection, task, root, change)
+            return
+
+
+def outliving_rules(connection: Connection, among: Sequence[StoredRule]) -> list[StoredRule]:
+    """Return those whose lessons are gone. They stay only while they are pinned in the newest version."""
+    return [rule for rule in among if rule.chunk and not chunks.are_intact(connection, [rule.chunk])]
 
 
 def _rejected_wordings(connection: Connection, task: Task) -> set[str]:

@@ -130,3 +130,7 @@ async def or_model_error(work: Awaitable[Result]) -> Result:
         return await work
     except CallError as error:
         raise ModelError(f"Embedding failed: {error}. Run again to go on.") from None
+
+
+class OversizedReply(ModelError):
+    """It stops the run, as any `ModelError` does, but the provider has done the work and may bill for it."""

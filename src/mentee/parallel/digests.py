@@ -33,6 +33,8 @@ def labelling_digest(shard: Shard, reading: Reading, config: PredictConfig, cont
         _record("Chosen", context.choice, "model", "critic", "embedder", "judge"),
         repr(sorted(context.templates.identity.items())),
     ]
+    if context.snapshot:
+        parts.append(repr(context.snapshot))
     return _digest(shard, f"({', '.join(parts)})")
 
 

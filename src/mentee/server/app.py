@@ -17,7 +17,7 @@ from mentee.errors import InputError, MenteeError, NotFound
 from mentee.models.errors import CallError
 from mentee.server.guard import Guard, Json, refusal
 from mentee.server.metrics import Metrics
-from mentee.server.routes import files, memory, openai, predicting, teaching
+from mentee.server.routes import changes, files, memory, openai, predicting, teaching
 from mentee.server.routes.common import MayRead
 from mentee.server.service import Busy, Service
 
@@ -37,7 +37,7 @@ def build(service: Service) -> FastAPI:
     app.add_middleware(Guard, settings=service.settings, observe=metrics.observe)
     for kind in (MenteeError, CallError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
-    for routes in (predicting, teaching, memory, files, openai):
+    for routes in (predicting, teaching, memory, changes, files, openai):
         app.include_router(routes.router, prefix="/v1")
     mimetypes.add_type("text/javascript", ".js")  # Some Windows machines say otherwise.
     app.mount("/page", StaticFiles(directory=_PAGE), name="page")

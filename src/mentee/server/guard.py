@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Send
 from starlette.types import Scope as Connection
 
+from mentee.memory.changes import default_author
 from mentee.server.settings import MAX_BODY_BYTES, MAX_FILE_BYTES, Settings
 
 Observe = Callable[[str, int, float], None]
@@ -42,6 +43,7 @@ class Guard:
     async def __call__(self, connection: Connection, receive: Receive, send: Send) -> None:
         if connection["type"] != "http":
             return await self._app(connection, receive, send)
+        default_author.set("http")
         began, path = time.perf_counter(), connection["path"]
         limit = MAX_FILE_BYTES if path.split("/")[-2:] in _UPLOADS else MAX_BODY_BYTES
 

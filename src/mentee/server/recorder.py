@@ -41,7 +41,7 @@ class Recorder:
         if self._settings.keep and self._is_writable and prediction.status != "failed":
             probabilities = probabilities_of(prediction)
             likely = heapq.nlargest(8, probabilities, key=probabilities.__getitem__)
-            question = (masked.lesson_id, masked.input, masked.options, masked.metadata)
+            question = (masked.lesson_id, masked.input, masked.options, masked.metadata_with_id)
             expires = time.time() + self._settings.keep_days * 24 * 3600
             kept = KeptAnswer(id, *question, prediction.label, prediction.confidence, likely, expires)
             self._answers[task].append((revision, kept))

@@ -54,7 +54,9 @@ class Service:
         self._task_service = lru_cache(_OPEN_TASKS)(lambda name: TaskService(replace(context, name=name)))
         self._worker = Worker(context, self.recorder)
         choice = replace(context.choice, embedder=None)
-        for_agent = replace(context, name="advice", choice=choice, templates=load_templates(None))
+        for_agent = replace(
+            context, name="advice", choice=choice, templates=load_templates(None), snapshot=None
+        )
         self._agent = AgentRunner(for_agent, OURS, Tools(()), settings.docs, None)
 
     @asynccontextmanager

@@ -1,18 +1,20 @@
-"""`mentee memory export`, `import`, `prompt`, `backup`, `check` and `reembed`."""
+"""`mentee memory export`, `import`, `prompt`, `backup`, `restore`, `check` and `reembed`."""
 
 import sys
 from contextlib import closing, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.exits import FAILED
+from mentee.cli.exits import FAILED, PARTLY_DONE
 from mentee.cli.expansion import Only, with_flag_groups
 from mentee.cli.groups import RunFlags
 from mentee.cli.opening import open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_json
+from mentee.errors import InputError
 from mentee.util.text import counted, json_line
 
 
@@ -28,15 +30,23 @@ def export(
     """Write out everything as JSON Lines, or a task as a guide."""
     from mentee import Memory
     from mentee.files.output import replacing
+    from mentee.memory.rescue import PartlyRescued
 
     refuse_overwriting(output, memory)
+    damage = None
     with (
         Memory(memory) as opened,
         closing(opened.export(task)) as records,
         replacing(output) if output else nullcontext(sys.stdout) as stream,
     ):
         lines = (json_line(record) + "\n" for record in records)
-        stream.writelines([opened.task(task or "default").export_guide()] if guide else lines)
+        try:
+            stream.writelines([opened.task(task or "default").export_guide()] if guide else lines)
+        except PartlyRescued as error:  # What was rescued is kept.
+            damage = error
+    if damage:
+        notice(f"Partly done: {damage}")
+        raise typer.Exit(PARTLY_DONE)
 
 
 def import_file(
@@ -104,6 +114,48 @@ def backup(
         say(f"Copied {opened.location} to {copy}.")
 
 
+def restore(
+    backup: Annotated[
+        str, typer.Argument(metavar="BACKUP", help="A file or URL from 'mentee memory backup'.")
+    ],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    as_json: flag.Json = False,
+) -> None:
+    """Put a backup in the memory's place, and keep what was there beside it.
+
+    It refuses a damaged backup, and a memory that is in use.
+    """
+    from mentee import Memory
+
+    if not yes:
+        _confirm_restoring(backup, memory)
+    restored = Memory.restore(backup, memory)
+    if as_json:
+        return say_json(asdict(restored))
+    say(f"Restored {restored.location} from the backup.")
+    if restored.left_forgotten:
+        say(
+            f"Left out {counted(restored.left_forgotten, 'lesson')} that had been forgotten since the backup."
+        )
+    if restored.replaced:
+        say(f"What it held is now {restored.replaced}. Forgetting does not reach that, so delete it soon.")
+    return None
+
+
+def _confirm_restoring(backup: str, memory: str) -> None:
+    from mentee.memory.db.locations import database_at
+    from mentee.memory.restore import check
+
+    with closing(database_at(backup)) as source, closing(database_at(memory)) as target:
+        check(source, target)
+    question = f"This replaces all of {target.name} with {source.name}."
+    if not sys.stdin.isatty():
+        raise InputError(f"{question} To go ahead, add --yes.")
+    if not typer.confirm(f"{question} Go ahead?", err=True):
+        raise InputError("Nothing was changed.")
+
+
 def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = False) -> None:
     """Check the memory and everything in it."""
     from mentee import Memory
@@ -116,8 +168,8 @@ def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = Fa
         say("\n".join(problems[:50]) or f"{opened.location} is sound.")
     if problems:
         notice(
-            f"{opened.location} is damaged: {counted(len(problems), 'problem')}. Restore a backup, or export "
-            "what can still be read."
+            f"{opened.location} is damaged: {counted(len(problems), 'problem')}. Restore a backup with "
+            "'mentee memory restore BACKUP', or rescue what can still be read with 'mentee memory export'."
         )
         raise typer.Exit(FAILED)
 

@@ -17,6 +17,7 @@ from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
+    from mentee.memory.forget import Forgotten
     from mentee.memory.memory import TaskMemory
 
 _MAX_LABELS_SHOWN = 30
@@ -164,26 +165,49 @@ def forget(
     task: Annotated[
         str | None, flag.text_option("--task", "NAME", "The task in that memory. Default: default.")
     ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     as_json: flag.Json = False,
 ) -> None:
     """Forget lessons or a task, with all that came from them.
 
-    It cannot be undone. 'mentee memory list --where' shows what would go.
+    It reaches the log and every snapshot, and cannot be undone.
     """
     if everything == bool(ids or where) or (everything and not task):
         raise InputError(
             "Say what to forget: lesson ids, --where COLUMN=VALUE, or a whole task with --all --task NAME."
         )
     with open_task(memory, task or "default") as opened:
-        forgotten = opened.forget_all() if everything else opened.forget(*ids or (), where=flag.pairs(where))
+        if everything:
+            forgotten = opened.forget_all(dry_run=dry_run)
+        else:
+            forgotten = opened.forget(*ids or (), where=flag.pairs(where), dry_run=dry_run)
     if as_json:
-        return say_json(asdict(forgotten))
-    say(f"Forgot {counted(forgotten.lessons, 'lesson')} and {counted(forgotten.rules, 'rule')}.")
-    if forgotten.unlabelled:
-        say(f"Forgot {counted(forgotten.unlabelled, 'unlabelled row')}.")
-    if not (forgotten.lessons or forgotten.unlabelled or everything):
-        notice("Nothing matched. Names and values must be exactly as 'mentee memory show ID' gives them.")
-    if forgotten.rules and not everything:
+        say_json(asdict(forgotten))
+    else:
+        _say_forgotten(forgotten, everything, dry_run)
+
+
+def _say_forgotten(forgotten: Forgotten, everything: bool, dry_run: bool) -> None:
+    verb = "Would forget" if dry_run else "Forgot"
+    say(f"{verb} {counted(forgotten.lessons, 'lesson')} and {counted(forgotten.rules, 'rule')}.")
+    if dry_run and forgotten.ids:
+        say(f"Lessons: {excerpt(' '.join(forgotten.ids), 1000)}")
+    for count, noun, remark in (
+        (forgotten.unlabelled, "unlabelled row", ""),
+        (forgotten.answers, "answer", " that a server had kept"),
+        (forgotten.critiques, "critique", " of other lessons, for naming a label that goes with these"),
+    ):
+        if count:
+            say(f"{verb} {counted(count, noun)}{remark}.")
+    if forgotten.snapshots:
+        say(
+            f"That {'would reach' if dry_run else 'reached'} these snapshots: {', '.join(forgotten.snapshots)}."
+        )
+    if not (forgotten.lessons or forgotten.unlabelled or forgotten.answers or everything):
+        notice("Nothing matched. 'mentee memory show ID' gives a lesson's names and values.")
+    if dry_run:
+        notice("Nothing was changed.")
+    if forgotten.rules and not (everything or dry_run):
         say("The next 'mentee learn' or 'mentee memory distil' draws new rules from the lessons that remain.")
     if forgotten.edited_advice_to_check:
         edited = forgotten.edited_advice_to_check
@@ -191,4 +215,3 @@ def forget(
     if forgotten.pinned_rules_to_check:
         say("These pinned rules stem from what was forgotten. Check them with 'mentee memory guidance':")
         say("\n".join(f"  - {rule}" for rule in forgotten.pinned_rules_to_check))
-    return None

@@ -39,7 +39,7 @@ _MAX_LESSONS = 30_000
 _MAX_SCORES = 20_000_000
 _MAX_QUESTIONS_WITH_OPTIONS = 5000
 _MAX_NAMES = 500
-_SLOW_TO_FIT = 5000
+_QUICK_TO_FIT, _SLOW_TO_FIT = 500, 5000
 # The pause between refits in the background, as a multiple of the time that the last took.
 _REST = 4
 _UNREADABLE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
@@ -144,6 +144,12 @@ class Fitter:
     def refit_soon(self) -> None:
         if self._refitting is None or self._refitting.done():
             self._refitting = asyncio.create_task(self._refit(_REST))
+
+    async def refit_if_quick(self) -> None:
+        """After a correction. A slow refit is left to the next prediction, so that no one waits for it here."""
+        task = await self._context.task()
+        if await self._context.read(partial(lessons.count, task=task)) < _QUICK_TO_FIT:
+            self.refit_soon()
 
     async def stored(self, task: Task) -> Fit | None:
         """The newest fit that is in the memory or at hand, however far behind it is."""

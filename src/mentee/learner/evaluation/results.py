@@ -52,12 +52,18 @@ class Evaluation:
     @property
     def best(self) -> str:
         """The name of the best strategy: by kappa for a scale, by micro-F1 for tags, and else by accuracy."""
+        return max(
+            self.strategies, key=lambda name: (self.main_figure(name), self.strategies[name].accuracy or 0)
+        )
 
-        def merit(name: str) -> tuple[float, float]:
-            found = self.strategies[name]
-            return found.figures.get(KINDS[self.kind].main_metric) or 0, found.accuracy or 0
+    def main_figure(self, strategy: str) -> float:
+        """Return a strategy's kappa for a scale, its micro-F1 for tags, and else its accuracy.
 
-        return max(self.strategies, key=merit)
+        Args:
+            strategy: Its name.
+        """
+        found = self.strategies[strategy]
+        return {"accuracy": found.accuracy, **found.figures}.get(KINDS[self.kind].main_metric) or 0
 
     @property
     def baseline(self) -> str:

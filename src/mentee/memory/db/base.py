@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from sqlalchemy import Connection, Engine
 
@@ -57,6 +57,7 @@ class Database(ABC):
 
     def ping(self) -> None:
         """Raises a `StoreError` unless the memory, if there is one, can be read."""
+        self._check_in_place()
         if self.exists:
             self.ask(migrations.format_of)
 
@@ -79,8 +80,12 @@ class Database(ABC):
         engine = self._require(create)
         if not self.is_writable:
             raise self._read_only()
-        with self._writing, self._transaction(engine, writes=True) as connection:
-            yield connection
+        with self._writing:
+            self._prepare_to_write()
+            with self._transaction(engine, writes=True) as connection:
+                yield connection
+                self._check_in_place()
+            self._check_in_place()
 
     @abstractmethod
     def filling(self) -> AbstractContextManager[Connection]:
@@ -94,8 +99,27 @@ class Database(ABC):
     def set_last_keys(self, connection: Connection, keys: Mapping[str, int]) -> None: ...
 
     @abstractmethod
-    def scrub(self) -> None:
-        """Get rid of what deleted rows have left behind."""
+    def scrub(self, waits: bool = True) -> None:
+        """Get rid of what deleted rows have left behind. Unless it `waits`, a reader makes it give up."""
+
+    @abstractmethod
+    def beside(self, suffix: str) -> Self:
+        """Return a place for another memory, next to this one."""
+
+    @abstractmethod
+    def replace_with(self, other: Self, suffix: str) -> str | None:
+        """Move another memory here. Returns where the one that was here has gone, under this suffix."""
+
+    @abstractmethod
+    def drop(self) -> None:
+        """Delete the whole memory, if there is one."""
+
+    @abstractmethod
+    def refuse_if_in_use(self) -> None:
+        """Raise if any other connection has the memory open."""
+
+    def is_same_as(self, other: "Database") -> bool:
+        return self.name == other.name
 
     @abstractmethod
     def damage(self) -> list[str]:
@@ -128,8 +152,11 @@ class Database(ABC):
     @abstractmethod
     def _read_only(self) -> StoreError: ...
 
-    def _prepare_to_change(self) -> None:  # noqa: B027
-        """This runs before tables are made or migrated, outside any transaction."""
+    def _prepare_to_write(self) -> None:  # noqa: B027
+        """This runs before each write, outside any transaction."""
+
+    def _check_in_place(self) -> None:  # noqa: B027
+        """Raise if what is written would no longer reach the memory's location."""
 
     def _require(self, create: bool = False) -> Engine:
         if engine := self._open(create):
@@ -153,6 +180,7 @@ class Database(ABC):
             finally:
                 if self._engine is None:
                     engine.dispose()
+                    self.close()
             return self._engine
 
     def _make_ready(self, engine: Engine, create: bool) -> bool:
@@ -163,7 +191,7 @@ class Database(ABC):
         if found is None and not self.is_writable:
             raise self._read_only()
         if found != migrations.current_format() and self.is_writable:
-            self._prepare_to_change()
+            self._prepare_to_write()
             with self._transaction(engine, writes=True) as connection:
                 if self._format(connection) is None:  # Another process may have got here first.
                     self._create(connection)
@@ -206,7 +234,15 @@ class Database(ABC):
         return InputError(f"{self.name} exists already, and a copy never overwrites. Choose another name.")
 
     def _damaged(self, cause: str) -> StoreError:
-        return StoreError(f"{self.name} is damaged ({cause}), and was left as it is. Restore a backup.")
+        remedy = worded("Memory.restore()", "'mentee memory restore BACKUP'")
+        return StoreError(
+            f"{self.name} is damaged ({cause}), and was left as it is. Restore a backup with {remedy}."
+        )
+
+    def _in_use(self) -> StoreError:
+        return StoreError(
+            f"{self.name} is in use, so nothing was changed. Stop the programs that have it open."
+        )
 
 
 def begun(connection: Connection, statement: str) -> Connection:

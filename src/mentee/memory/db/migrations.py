@@ -5,13 +5,22 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, Table, delete, insert, select
 
-from mentee.memory.db.schema import facts, fits, lessons, states, trials, unlabelled
+from mentee.memory.db import schema
+from mentee.memory.db.schema import facts, fits, lessons, trials
 
-_SINCE_FORMAT = {states: 2, unlabelled: 2}
+_NEW_IN_FORMAT_2 = (
+    schema.states,
+    schema.unlabelled,
+    schema.changes,
+    schema.change_lessons,
+    schema.snapshots,
+    schema.snapshot_lessons,
+)
+_SINCE_FORMAT = dict.fromkeys(_NEW_IN_FORMAT_2, 2)
 
 
 def _to_format_2(connection: Connection) -> None:
-    for table in (states, unlabelled):
+    for table in _NEW_IN_FORMAT_2:
         table.create(connection, checkfirst=True)  # A copy of a read-only memory has them already.
     # Format 1 stored a call that failed as a trial with no answer and no lessons in its prompt. An unusable
     # reply to zero_shot looks the same, so it goes only from tasks whose calls are known to have failed.

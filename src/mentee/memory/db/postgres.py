@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 import psycopg
@@ -19,20 +19,24 @@ from mentee.memory.db.schema import tables
 
 _DEFAULT_SCHEMA = "mentee"
 _RESTART_WAIT_SECONDS = 30
-_CONNECTION = {"connect_timeout": 10, "application_name": "mentee", "keepalives_idle": 30}
+_SECONDS_TO_DISCONNECT = 1
+_MAX_NAME_LENGTH = 63
+_OWN_TABLES = {"facts", "lessons", "labellings"}
+_CONNECTION = {"connect_timeout": 10, "keepalives_idle": 30}
 _LOCK_NAMESPACE = int.from_bytes(b"MNTE")
 
 
 class PostgresDatabase(Database):
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._parameters, self._schema = _read_url(url)
+        self._url = url
+        self._parameters, self.schema = _read_url(url)
         user, host, port, name = (self._parameters.get(key, "") for key in ("user", "host", "port", "dbname"))
         user_part = f"{user}@" if user else ""
         port_part = f":{port}" if port else ""
-        query = "" if self._schema == _DEFAULT_SCHEMA else f"?schema={self._schema}"
+        query = "" if self.schema == _DEFAULT_SCHEMA else f"?schema={self.schema}"
         self.name = f"postgresql://{user_part}{host}{port_part}/{name}{query}"
-        self._search_path = f'"{self._schema}"'
+        self._search_path = f'"{self.schema}"'
         self._is_writable = True
 
     @property
@@ -53,7 +57,7 @@ class PostgresDatabase(Database):
 
     def last_keys(self, connection: Connection) -> dict[str, int]:
         used = text("SELECT sequencename, last_value FROM pg_sequences WHERE schemaname = :schema")
-        found = connection.execute(used, {"schema": self._schema})
+        found = connection.execute(used, {"schema": self.schema})
         return {name.removesuffix("_key_seq"): key for name, key in found if key}
 
     def set_last_keys(self, connection: Connection, keys: Mapping[str, int]) -> None:
@@ -61,11 +65,45 @@ class PostgresDatabase(Database):
         for table, key in keys.items():
             connection.execute(advance, {"table": table, "key": max(key, 1)})
 
-    def scrub(self) -> None:
+    def scrub(self, waits: bool = True) -> None:
         """The space of deleted rows is the server's to reclaim. Only what would slow a search goes now."""
         with self.outside_a_transaction() as connection, suppress(psycopg.errors.LockNotAvailable):
             connection.execute("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) points")
             drop_unused_graphs(connection)
+
+    def beside(self, suffix: str) -> Self:
+        separator = "&" if "?" in self._url else "?"
+        return type(self)(f"{self._url}{separator}schema={self._schema_beside(suffix)}")
+
+    def replace_with(self, other: Self, suffix: str) -> str | None:
+        with self._plain_connection() as connection, connection.transaction():
+            query = "SELECT tablename FROM pg_tables WHERE schemaname = %s"
+            found = {name for (name,) in connection.execute(query, [self.schema])}
+            if found and found.isdisjoint(_OWN_TABLES):
+                raise self._not_a_memory()
+            if found:
+                _rename_schema(connection, self.schema, self._schema_beside(suffix))
+            connection.execute(f'DROP SCHEMA IF EXISTS "{self.schema}"'.encode())
+            _rename_schema(connection, other.schema, self.schema)
+        return self.beside(suffix).name if found else None
+
+    def drop(self) -> None:
+        self.close()
+        with self._plain_connection() as connection:
+            connection.execute(f'DROP SCHEMA IF EXISTS "{self.schema}" CASCADE'.encode())
+
+    def refuse_if_in_use(self) -> None:
+        """Connections are known by their application name. One that has just closed may linger a moment."""
+        others = (
+            "SELECT 1 FROM pg_stat_activity"
+            " WHERE datname = current_database() AND application_name = %s AND pid <> pg_backend_pid()"
+        )
+        deadline = time.monotonic() + _SECONDS_TO_DISCONNECT
+        with self._plain_connection() as connection:
+            while connection.execute(others, [self._application_name]).fetchone():
+                if time.monotonic() > deadline:
+                    raise self._in_use()
+                time.sleep(0.05)
 
     def damage(self) -> list[str]:
         return []  # The server enforces its constraints, and reports bad pages as it reads them.
@@ -74,10 +112,22 @@ class PostgresDatabase(Database):
     def outside_a_transaction(self) -> Iterator[psycopg.Connection[Any]]:
         """Open a connection on which indexes are built and dropped while others go on working."""
         self._require()
-        with self._translated_errors(), closing(self._connect()) as connection:
+        with self._plain_connection() as connection:
             limits = "SET statement_timeout = 0; SET lock_timeout = '60s'"  # It waits for older transactions.
             connection.execute(f"SET search_path = {self._search_path}; {limits}".encode())
             yield connection
+
+    @contextmanager
+    def _plain_connection(self) -> Iterator[psycopg.Connection[Any]]:
+        with self._translated_errors(), closing(self._connect()) as connection:
+            yield connection
+
+    def _schema_beside(self, suffix: str) -> str:
+        return f"{self.schema[: _MAX_NAME_LENGTH - len(suffix) - 1]}_{suffix}"
+
+    @property
+    def _application_name(self) -> str:
+        return self._parameters.get("application_name", f"mentee {self.schema}")[:_MAX_NAME_LENGTH]
 
     def _new_engine(self, create: bool) -> Engine:
         return sqlalchemy.create_engine(
@@ -89,7 +139,8 @@ class PostgresDatabase(Database):
         )
 
     def _connect(self) -> psycopg.Connection[Any]:
-        parameters: dict[str, Any] = _CONNECTION | self._parameters | {"client_encoding": "utf8"}
+        parameters: dict[str, Any] = _CONNECTION | self._parameters
+        parameters |= {"client_encoding": "utf8", "application_name": self._application_name}
         return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
 
     def _begin(self, engine: Engine, writes: bool) -> Connection:
@@ -106,7 +157,7 @@ class PostgresDatabase(Database):
                 "SET LOCAL lock_timeout = '60s'",
                 # A writer that has frozen or lost its network must not hold up the others for ever.
                 "SET LOCAL idle_in_transaction_session_timeout = '5min'",
-                f"SELECT pg_advisory_xact_lock({_LOCK_NAMESPACE}, {zlib.crc32(self._schema.encode()) >> 1})",
+                f"SELECT pg_advisory_xact_lock({_LOCK_NAMESPACE}, {zlib.crc32(self.schema.encode()) >> 1})",
             ]
         deadline = time.monotonic() + (_RESTART_WAIT_SECONDS if self._engine else 0)
         while True:
@@ -119,8 +170,8 @@ class PostgresDatabase(Database):
 
     def _has_memory(self, connection: Connection) -> bool:
         query = text("SELECT tablename FROM pg_tables WHERE schemaname = :schema")
-        found = set(connection.scalars(query, {"schema": self._schema}))
-        if found and not found >= {"facts", "lessons", "labellings"}:
+        found = set(connection.scalars(query, {"schema": self.schema}))
+        if found and not found >= _OWN_TABLES:
             raise self._not_a_memory()
         if found:
             self._find_pgvector(connection)
@@ -135,8 +186,8 @@ class PostgresDatabase(Database):
     def _create(self, connection: Connection) -> None:
         if connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
             raise InputError(f"{self.name} cannot hold every script. Use a database with the encoding UTF8.")
-        if not connection.scalar(text("SELECT to_regnamespace(:name)"), {"name": f'"{self._schema}"'}):
-            connection.exec_driver_sql(f'CREATE SCHEMA "{self._schema}"')
+        if not connection.scalar(text("SELECT to_regnamespace(:name)"), {"name": f'"{self.schema}"'}):
+            connection.exec_driver_sql(f'CREATE SCHEMA "{self.schema}"')
         try:
             connection.exec_driver_sql("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
             self._find_pgvector(connection)
@@ -153,7 +204,7 @@ class PostgresDatabase(Database):
     def _find_pgvector(self, connection: Connection) -> None:
         """Hosted services keep extensions in a schema of their own."""
         query = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
-        self._search_path = ", ".join([f'"{self._schema}"', *connection.exec_driver_sql(query).scalars()])
+        self._search_path = ", ".join([f'"{self.schema}"', *connection.exec_driver_sql(query).scalars()])
         connection.exec_driver_sql(f"SET LOCAL search_path = {self._search_path}")
 
     @contextmanager
@@ -192,6 +243,10 @@ class PostgresDatabase(Database):
         return StoreError(
             f"{self.name} is read-only here. It can predict; to change it, connect as a writer."
         )
+
+
+def _rename_schema(connection: psycopg.Connection[Any], old: str, new: str) -> None:
+    connection.execute(f'ALTER SCHEMA "{old}" RENAME TO "{new}"'.encode())
 
 
 def _is_lost(error: BaseException | None) -> bool:

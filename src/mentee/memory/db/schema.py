@@ -308,3 +308,48 @@ jobs = _table(
     Column("holder", Text),
     Column("file", LargeBinary),  # The file to label, and then the labelled one.
 )
+
+changes = _table(
+    "changes",
+    _parent_key("tasks"),
+    Column("number", Int64, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("at", SortedText, nullable=False),
+    Column("author", Text),
+    Column("revision", Int64, nullable=False),  # The task's, when the change began.
+    Column("added", Int64, nullable=False, default=0),
+    Column("relabelled", Int64, nullable=False, default=0),
+    Column("edits", Json, nullable=False),
+    Column("undone_by", Int64),
+    UniqueConstraint("task", "number"),
+)
+
+change_lessons = _table(
+    "change_lessons",
+    _parent_key("changes", index=True),
+    _parent_key("lessons", index=True),
+    Column("effect", Text, nullable=False),
+    Column("before", Json),  # What the change replaced.
+    Column("labellings", Json, nullable=False),  # The keys of those that it added.
+)
+
+snapshots = _table(
+    "snapshots",
+    _parent_key("tasks"),
+    Column("name", SortedText, nullable=False),
+    Column("at", SortedText, nullable=False),
+    Column("rank", Int64, nullable=False),  # The highest is the latest.
+    Column("frozen", Json, nullable=False),
+    Column("last_lesson", Int64, nullable=False),  # It shares the task's lessons up to this key.
+    Column("last_unlabelled", Int64, nullable=False),
+    UniqueConstraint("task", "name"),
+)
+
+snapshot_lessons = Table(
+    "snapshot_lessons",
+    tables,
+    _parent_key("snapshots", primary_key=True),
+    Column("id", SortedText, primary_key=True),
+    Column("lesson", Int64),  # The key that it had. That row may be gone.
+    Column("record", Json),  # Null if the snapshot lacks this lesson.
+)

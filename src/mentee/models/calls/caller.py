@@ -18,6 +18,7 @@ from mentee.models.calls.limiter import Limiter
 from mentee.models.errors import (
     Adjusted,
     CallError,
+    OversizedReply,
     Rejected,
     Throttled,
     Transient,
@@ -208,7 +209,9 @@ class Caller:
             charge = replace(usage, calls=1, cost=cost, seconds=time.monotonic() - began)
             return result, charge
         except (CallError, ModelError) as error:
-            if not (isinstance(error, CallError) and error.maybe_billed):
+            if not (
+                error.maybe_billed if isinstance(error, CallError) else isinstance(error, OversizedReply)
+            ):
                 did_no_work = isinstance(error, Throttled | Unreachable | Adjusted | ModelError)
                 charge = Usage() if did_no_work else Usage(calls=1)
             raise

@@ -10,14 +10,22 @@ from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from mentee.errors import ModelError
-from mentee.models.errors import CallError, Rejected, Throttled, TooLong, Transient, Unreachable
+from mentee.models.errors import (
+    CallError,
+    OversizedReply,
+    Rejected,
+    Throttled,
+    TooLong,
+    Transient,
+    Unreachable,
+)
 from mentee.models.hosted.catalogue import Provider, retirement_note
 from mentee.models.hosted.credentials import Address
 from mentee.models.hosted.refusals import Refusal, Verdict, read_refusal
 from mentee.models.http import open_session
 from mentee.util.wording import argument
 
-_MAX_REPLY_BYTES = 128 << 20
+_MAX_REPLY_MEGABYTES, _MAX_EMBEDDINGS_MEGABYTES = 8, 32
 
 
 class Refused(Rejected):
@@ -69,6 +77,7 @@ class Endpoint:
         if self._session is None:
             timeout = aiohttp.ClientTimeout(total=self._timeout, sock_connect=min(self._timeout, 15))
             self._session = open_session(self.url, timeout)
+        megabytes = _MAX_EMBEDDINGS_MEGABYTES if route == "embeddings" else _MAX_REPLY_MEGABYTES
         try:
             # A redirect is never followed: the user's text and key go to the named host only.
             async with self._session.post(
@@ -77,8 +86,11 @@ class Endpoint:
                 received = bytearray()
                 async for block in response.content.iter_any():
                     received += block
-                    if len(received) > _MAX_REPLY_BYTES:
-                        raise ModelError(f"{self.host} sent a reply of over 128 MB. Check the endpoint.")
+                    if len(received) > megabytes << 20:
+                        received.clear()  # The error's traceback would keep it.
+                        raise OversizedReply(
+                            f"{self.host} sent a reply of over {megabytes} MB. Check the endpoint."
+                        )
                 return response, self.without_key(received.decode(errors="replace"), response.status != 200)
         except aiohttp.ClientSSLError as error:
             raise ModelError(

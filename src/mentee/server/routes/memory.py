@@ -30,7 +30,8 @@ async def _unchanged(
 
 class Forgetting(Body):
     ids: list[str] = pydantic.Field([], description="Of lessons, yours or ours, or of kept answers.")
-    where: dict[str, str | int] = pydantic.Field({}, description="Metadata, all of which must match.")
+    where: dict[str, str | int | float] = pydantic.Field({}, description="Metadata, all of which must match.")
+    dry_run: bool = pydantic.Field(False, description="Only says what would go.")
 
 
 class NewRule(Body):
@@ -70,8 +71,9 @@ async def forget_task(task: str, service: MayWrite) -> Json:
 async def forget(task: str, body: Forgetting, service: MayWrite) -> Json:
     """Removes lessons and kept answers, with all that was derived from them, down to the bytes."""
     await service.recorder.flush()
+    memory = service.engine(task).memory
     return Json(
-        asdict(await asyncio.to_thread(service.engine(task).memory.forget, *body.ids, where=body.where))
+        asdict(await asyncio.to_thread(memory.forget, *body.ids, where=body.where, dry_run=body.dry_run))
     )
 
 

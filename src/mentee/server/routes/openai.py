@@ -52,7 +52,7 @@ async def models(service: MayPredict) -> Json:
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
 async def chat(body: Chat, service: MayPredict) -> Response:
     """The reply is the label. Its `id` is for `/v1/feedback`."""
-    known = (await service.engine(body.model).resources.retriever.view()).task
+    known = (await service.engine(body.model).predictor.resources.retriever.view()).task
     example = _example(body, KINDS[known.kind].has_options or len(known.settings.input_columns) > 1)
     ((id, prediction),) = await service.predict(
         body.model, [example], PredictConfig.of(service.settings.strategy)

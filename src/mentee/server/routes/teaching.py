@@ -55,6 +55,7 @@ class Learning(Body):
     kind: UserKindName | None = None
     mask: tuple[Mask, ...] = ()
     max_critiques: int | None = pydantic.Field(None, ge=0, le=100_000)
+    author: Author = None
 
 
 @router.post("/tasks/{task}/learn", status_code=202)
@@ -62,11 +63,16 @@ async def learn(task: str, body: Learning, service: MayWrite) -> Json:
     """Stores the labels, making the task if it is new. Critiques and guidance follow in a job."""
     examples = [row.example(row.label, row.note) for row in body.examples]
     config = LearnConfig.of(
-        instruction=body.instruction, kind=body.kind, mask=body.mask, max_critiques=body.max_critiques
+        instruction=body.instruction,
+        kind=body.kind,
+        mask=body.mask,
+        max_critiques=body.max_critiques,
+        author=body.author,
     )
     with notices.gathering() as gathered:
         report, job = await service.learn(task, examples, config)
-    return Json({"lessons": report.to_dict()["lessons"], "notices": gathered, "job": job_json(job)}, 202)
+    stored = {"lessons": report.to_dict()["lessons"], "change": report.change}
+    return Json(stored | {"notices": gathered, "job": job_json(job)}, 202)
 
 
 @router.post("/tasks/{task}/correct")
@@ -98,7 +104,7 @@ async def feedback(body: Feedback, service: MayWrite) -> Json:
 @router.post("/tasks/{task}/lessons/{id}/undo", name="undo")
 async def undo_label(task: str, id: str, service: MayWrite) -> Json:
     """Takes back the last label that a person gave this lesson."""
-    lesson = await service.write(task, lambda connection, known: undo.undo(connection, known, id))
+    lesson = await service.write(task, lambda connection, known: undo.undo_last_label(connection, known, id))
     return Json({"lesson": lesson and lesson.to_dict()})
 
 
@@ -114,5 +120,5 @@ async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
 
 @router.get("/tasks/{task}/suspects")
 async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
-    found = await find_suspects(service.engine(task).predictor, limit)
+    found = await find_suspects(service.engine(task).live_predictor, limit)
     return Json({"suspects": [suspect.to_dict() for suspect in found]})

@@ -1,0 +1,145 @@
+"""`mentee memory snapshot`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.exits import BELOW_THRESHOLD
+from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.groups import RunFlags, TableFlags
+from mentee.cli.opening import open_file, open_learner, open_task
+from mentee.cli.printing import notice, question_of, say, say_json
+from mentee.errors import InputError
+from mentee.util.text import counted, excerpt
+
+if TYPE_CHECKING:
+    from mentee.learner.gate import SnapshotReport
+    from mentee.memory.snapshots.editor import Difference, SnapshotEditor
+
+_MAX_SHOWN = 20
+
+
+@with_flag_groups
+def snapshot(
+    *,
+    name: Annotated[
+        str | None, flag.text_argument("[NAME]", "The new snapshot. Without it, they are listed.")
+    ] = None,
+    check: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Make it only if it is no worse than the latest on these test rows."
+        ),
+    ] = None,
+    strategy: flag.Strategy = None,
+    k: flag.K = 5,
+    compare: Annotated[
+        str | None, flag.text_option("--compare", "OLD", "Show what has changed from OLD to NAME, or to now.")
+    ] = None,
+    make_latest: Annotated[bool, typer.Option("--make-latest", help="Make NAME the latest again.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete NAME.")] = False,
+    table: Annotated[TableFlags, Without("note")],
+    run: Annotated[RunFlags, Without("critic", "batch", "dry_run")],
+    as_json: flag.Json = False,
+) -> None:
+    """Freeze a task under a name, or list, compare or delete its snapshots.
+
+    predict, eval, serve and mcp answer from one with --snapshot. If --check fails, the exit code is 4.
+    """
+    if sum(map(bool, (check, compare, make_latest, delete))) > 1 or (
+        name is None and (check or make_latest or delete)
+    ):
+        raise InputError("Give a NAME, and at most one of --check, --compare, --make-latest and --delete.")
+    if strategy and not check:
+        raise InputError("--strategy is for --check. A snapshot itself can answer with any strategy.")
+    if name is not None and not (compare or make_latest or delete):
+        with open_learner(run, expects_calls=bool(check)) as learner:
+            examples = (
+                open_file(check, table.reading(), learner.task, needs_label=True).read() if check else None
+            )
+            report = learner.snapshot(name, check=examples, strategy=strategy or "auto", k=k)
+        return _say_report(name, report, as_json)
+    with open_task(run.memory, run.task) as task:
+        if compare:
+            return _say_difference(task.snapshots.compare(compare, name), as_json)
+        if name and make_latest:
+            task.snapshots.make_latest(name)
+        if name and delete:
+            task.snapshots.delete(name)
+        return _say_list(task.snapshots, as_json)
+
+
+def _say_report(name: str, report: SnapshotReport, as_json: bool) -> None:
+    from mentee.example import as_text
+
+    if as_json:
+        say_json(report.to_dict())
+    elif report.check:
+        say(report.check)
+        _say_some(
+            [
+                f"broken row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}: {excerpt(as_text(row.input))}"
+                for row in report.check.broken
+            ]
+        )
+    if report.snapshot is None:
+        notice(f"The snapshot '{name}' was not made, because the task is worse than its latest snapshot.")
+        raise typer.Exit(BELOW_THRESHOLD)
+    if not as_json:
+        made = report.snapshot
+        say(
+            f"Made the snapshot '{name}', with {counted(made.lessons, 'lesson')} and {counted(made.rules, 'rule')}. It is the latest."
+        )
+
+
+def _say_list(editor: SnapshotEditor, as_json: bool) -> None:
+    snapshots = editor.list()
+    width = max((len(found.name) for found in snapshots), default=0)
+    for found in snapshots:
+        if as_json:
+            say_json(asdict(found))
+        else:
+            size = f"{counted(found.lessons, 'lesson')}, {counted(found.rules, 'rule')}"
+            say(f"{found.name:<{width}}  {found.at[:19]}Z  {size}{'  (latest)' if found.is_latest else ''}")
+    if not snapshots:
+        notice("The task has no snapshots. 'mentee memory snapshot NAME' makes one.")
+
+
+def _say_difference(difference: Difference, as_json: bool) -> None:
+    if as_json:
+        return say_json(difference.to_dict())
+    added, removed, relabelled = difference.added, difference.removed, difference.relabelled
+    say(f"Lessons: {len(added):,} added, {len(removed):,} removed, {len(relabelled):,} relabelled.")
+    for sign, lessons in (("+", added), ("-", removed)):
+        _say_some(
+            [f"{sign} {row.id}  {excerpt(row.label, 40)}  {excerpt(question_of(row))}" for row in lessons]
+        )
+    _say_some(
+        [
+            f"~ {new.id}  {excerpt(old.label, 40)}, now {excerpt(new.label, 40)}  {excerpt(question_of(new))}"
+            for old, new in relabelled
+        ]
+    )
+    if difference.instruction:
+        old, new = (excerpt(text or "(none)", 300) for text in difference.instruction)
+        say(f"Instruction:\n  - {old}\n  + {new}")
+    if difference.labels_changed:
+        say(f"Labels that differ: {excerpt(', '.join(map(str, difference.labels_changed)), 300)}")
+    rules = [f"  - {rule}" for rule in difference.rules_removed] + [
+        f"  + {rule}" for rule in difference.rules_added
+    ]
+    if rules:
+        say("\n".join(["Rules:", *rules]))
+    return None
+
+
+def _say_some(lines: Sequence[str]) -> None:
+    for line in lines[:_MAX_SHOWN]:
+        say(f"  {line}")
+    if len(lines) > _MAX_SHOWN:
+        say(f"  ... --json lists all {len(lines):,}.")

@@ -1,0 +1,178 @@
+"""Makes a snapshot only if it answers test rows no worse than the latest one does."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from mentee.core.session import TaskContext
+from mentee.errors import ModelError
+from mentee.example import Example, Input, LabelValue
+from mentee.kinds import KINDS
+from mentee.learner.evaluation.metrics import Outcome
+from mentee.learner.evaluation.results import Evaluation
+from mentee.learner.evaluation.run import evaluate
+from mentee.learner.options import EvalConfig, PredictConfig
+from mentee.learner.predict import Predictor
+from mentee.learner.strategies import Resources
+from mentee.memory.snapshots import store
+from mentee.memory.snapshots.store import Snapshot
+from mentee.task import Task
+from mentee.util.statistics import Interval, paired_gain
+from mentee.util.text import counted
+
+
+@dataclass(frozen=True)
+class ChangedAnswer:
+    """A test row that only one of two snapshots answers rightly.
+
+    Attributes:
+        id: Your id for the row, or else its number.
+        input: Its input.
+        truth: Its right label.
+        before: The latest snapshot's answer.
+        after: The new one's.
+    """
+
+    id: str | int | None
+    input: Input
+    truth: LabelValue
+    before: LabelValue | None
+    after: LabelValue | None
+
+
+@dataclass(frozen=True)
+class Check:
+    """The task beside its latest snapshot, on the same test rows.
+
+    Attributes:
+        strategy: How both answered.
+        n: The number of rows.
+        metric: What decides: accuracy, or kappa for a scale, or micro-F1 for tags.
+        after: That figure for the task as it is.
+        against: The latest snapshot's name, or None if there was none.
+        before: That figure for the latest snapshot.
+        interval: The 95% interval of the paired gain in accuracy.
+        fixed: The rows that are right now, and were wrong.
+        broken: The rows that were right, and are wrong now.
+    """
+
+    strategy: str
+    n: int
+    metric: str
+    after: float
+    against: str | None = None
+    before: float | None = None
+    interval: Interval | None = None
+    fixed: tuple[ChangedAnswer, ...] = ()
+    broken: tuple[ChangedAnswer, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        """Whether the task is no worse. With nothing to compare it with, it passes."""
+        return self.before is None or self.after >= self.before
+
+    def __str__(self) -> str:
+        heading = f"The {self.metric} of {self.strategy} on {counted(self.n, 'row')} is {self.after:.3f}"
+        if self.before is None:
+            return f"{heading}. There is no earlier snapshot to compare it with."
+        return (
+            f"{heading}, against {self.before:.3f} for '{self.against}': "
+            f"{len(self.fixed):,} fixed, {len(self.broken):,} broken."
+        )
+
+
+@dataclass(frozen=True)
+class SnapshotReport:
+    """What `Learner.snapshot` did.
+
+    Attributes:
+        snapshot: The new snapshot, or None if it failed its check and was not made.
+        check: How it did on the test rows, if there were any.
+    """
+
+    snapshot: Snapshot | None
+    check: Check | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as `mentee memory snapshot --json` prints it."""
+        return {"is_made": self.snapshot is not None} | asdict(self)
+
+
+async def make_if_no_worse(
+    context: TaskContext, name: str, examples: Sequence[Example], config: PredictConfig
+) -> SnapshotReport:
+    """The task is frozen first, so that what is published is what was tested, however teaching goes on."""
+    task = await context.task()
+
+    def freeze(connection: Connection) -> tuple[str, list[Snapshot]]:
+        store.check_new_name(connection, task, name)
+        return store.add_candidate(connection, task), store.all_of(connection, task)
+
+    candidate, earlier = await context.write(freeze)
+    try:
+        latest = next((snapshot.name for snapshot in earlier if snapshot.is_latest), None)
+        check = await _check(context, candidate, latest, examples, config)
+        if not check.passed:
+            return SnapshotReport(None, check)
+        return SnapshotReport(
+            await context.write(partial(store.publish, task=task, candidate=candidate, name=name)), check
+        )
+    finally:
+        await asyncio.shield(context.write(partial(store.remove, task=task, name=candidate)))
+
+
+async def _check(
+    context: TaskContext,
+    candidate: str,
+    latest: str | None,
+    examples: Sequence[Example],
+    config: PredictConfig,
+) -> Check:
+    strategy = config.strategy.name
+    task, new = await _evaluate(replace(context, snapshot=candidate), examples, config)
+    check = Check(strategy, len(new.examples), KINDS[task.kind].main_metric, new.main_figure(strategy))
+    if latest is None:
+        return check
+    _, old = await _evaluate(replace(context, snapshot=latest), new.examples, config)
+    after = new.rows[strategy]
+    before = [_respelt(task, row, now) for row, now in zip(old.rows[strategy], after, strict=True)]
+    changed = [
+        (now.is_right, ChangedAnswer(now.id, example.input, now.truth, then.label, now.label))
+        for example, then, now in zip(new.examples, before, after, strict=True)
+        if then.is_right != now.is_right
+    ]
+    _, interval = paired_gain(
+        [(now.is_right, then.is_right) for then, now in zip(before, after, strict=True)]
+    )
+    return replace(
+        check,
+        against=latest,
+        before=replace(new, rows={strategy: before}).main_figure(strategy),
+        interval=interval,
+        fixed=tuple(row for is_right, row in changed if is_right),
+        broken=tuple(row for is_right, row in changed if not is_right),
+    )
+
+
+async def _evaluate(
+    context: TaskContext, examples: Sequence[Example], config: PredictConfig
+) -> tuple[Task, Evaluation]:
+    predictor = Predictor(Resources(context.for_answering()))
+    evaluation = await evaluate(predictor, examples, EvalConfig([config]))
+    failed = [row for row in evaluation.rows[config.strategy.name] if row.status == "failed"]
+    if failed:
+        raise ModelError(
+            f"The snapshot was not made, because {counted(len(failed), 'test row')} got no answer "
+            f"({failed[0].error}). Put that right and run again, which pays only for the rest."
+        )
+    return await predictor.context.task(), evaluation
+
+
+def _respelt(task: Task, then: Outcome, now: Outcome) -> Outcome:
+    """Both are judged by today's labels, which may have been renamed or merged."""
+    label = None if then.label is None else task.spelt(then.label)
+    return replace(then, truth=now.truth, label=label, probabilities=None)

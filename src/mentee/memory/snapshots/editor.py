@@ -1,0 +1,147 @@
+"""Making, listing, comparing and deleting a task's snapshots."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from mentee.example import LabelValue
+from mentee.memory import lessons, tasks, versions
+from mentee.memory.db.base import Database
+from mentee.memory.export_format import FrozenTask
+from mentee.memory.records import Lesson
+from mentee.memory.snapshots import store
+from mentee.memory.snapshots.store import Snapshot
+from mentee.task import Label, Task
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How a task differs from an earlier snapshot of it.
+
+    Attributes:
+        added: The lessons that only the newer one has.
+        removed: The lessons that only the older one has.
+        relabelled: Each lesson whose label differs, as the older one has it and as the newer one does.
+        rules_added: The rules that only the newer one has.
+        rules_removed: The rules that only the older one has.
+        labels_changed: The labels that only one of them has, or that they describe differently.
+        instruction: The older instruction and the newer one, if they differ.
+    """
+
+    added: tuple[Lesson, ...]
+    removed: tuple[Lesson, ...]
+    relabelled: tuple[tuple[Lesson, Lesson], ...]
+    rules_added: tuple[str, ...]
+    rules_removed: tuple[str, ...]
+    labels_changed: tuple[LabelValue, ...]
+    instruction: tuple[str | None, str | None] | None
+
+    def to_dict(self) -> dict[str, object]:
+        """Return the difference as JSON-ready values."""
+        return vars(self) | {
+            "added": [lesson.to_dict() for lesson in self.added],
+            "removed": [lesson.to_dict() for lesson in self.removed],
+            "relabelled": [new.to_dict() | {"earlier_label": old.label} for old, new in self.relabelled],
+        }
+
+
+@dataclass(frozen=True)
+class _Contents:
+    instruction: str | None
+    labels: Sequence[Label]
+    rules: Sequence[str]
+    lessons: Mapping[str, Lesson]
+
+
+class SnapshotEditor:
+    """Freezes a task under a name, so that answers stay the same while teaching goes on.
+
+    Get it from `TaskMemory.snapshots`. Wherever a snapshot is named, `"latest"` works too.
+    """
+
+    def __init__(self, database: Database, task: str) -> None:
+        self._database, self._task = database, task
+
+    def create(self, name: str) -> Snapshot:
+        """Freeze the task as it is now, and make that the latest snapshot.
+
+        Args:
+            name: A name that no other snapshot of this task has.
+        """
+        with self._database.write() as connection:
+            task = tasks.require(connection, self._task)
+            return store.publish(connection, task, store.add_candidate(connection, task), name)
+
+    def get(self, name: str = store.LATEST) -> Snapshot:
+        """Return one snapshot.
+
+        Args:
+            name: Its name.
+        """
+        with self._database.read() as connection:
+            return store.named(connection, tasks.require(connection, self._task), name)
+
+    def list(self) -> list[Snapshot]:
+        """Return all the snapshots, oldest first."""
+        with self._database.read() as connection:
+            return store.all_of(connection, tasks.require(connection, self._task))
+
+    def make_latest(self, name: str) -> Snapshot:
+        """Make `latest` stand for this snapshot. A server that answers from `latest` moves over at once.
+
+        Args:
+            name: Its name.
+        """
+        with self._database.write() as connection:
+            return store.make_latest(connection, tasks.require(connection, self._task), name)
+
+    def delete(self, name: str) -> None:
+        """Delete a snapshot. If it was the latest, the one that was the latest before it is so again.
+
+        Args:
+            name: Its name.
+        """
+        with self._database.write() as connection:
+            task = tasks.require(connection, self._task)
+            store.remove(connection, task, store.require(connection, task.name, name).name)
+
+    def compare(self, old: str, new: str | None = None) -> Difference:
+        """Return what has changed since a snapshot.
+
+        Args:
+            old: The earlier snapshot's name.
+            new: The later one's name. By default, the task as it is now.
+        """
+        with self._database.read() as connection:
+            task = tasks.require(connection, self._task)
+            return _difference(_contents(connection, task, old), _contents(connection, task, new))
+
+
+def _contents(connection: Connection, task: Task, name: str | None) -> _Contents:
+    if name is None:
+        rules = [rule.text for rule in versions.latest(connection, task).rules]
+        live = {lesson.id: lesson for lesson in lessons.each(connection, task)}
+        return _Contents(task.instruction, task.labels, rules, live)
+    snapshot = store.require(connection, task.name, name)
+    frozen = FrozenTask.model_validate(snapshot.frozen)
+    found = {lesson.id: lesson for lesson in store.each_lesson(connection, task, snapshot)}
+    return _Contents(frozen.instruction, frozen.labels, [rule.text for rule in frozen.rules], found)
+
+
+def _difference(old: _Contents, new: _Contents) -> Difference:
+    pairs = [(old.lessons[id], lesson) for id, lesson in new.lessons.items() if id in old.lessons]
+    old_labels, new_labels = (
+        {label.value: (label.name, label.description) for label in side.labels} for side in (old, new)
+    )
+    return Difference(
+        added=tuple(lesson for id, lesson in new.lessons.items() if id not in old.lessons),
+        removed=tuple(lesson for id, lesson in old.lessons.items() if id not in new.lessons),
+        relabelled=tuple((before, after) for before, after in pairs if before.label != after.label),
+        rules_added=tuple(rule for rule in new.rules if rule not in old.rules),
+        rules_removed=tuple(rule for rule in old.rules if rule not in new.rules),
+        labels_changed=tuple(
+            value for value in old_labels | new_labels if old_labels.get(value) != new_labels.get(value)
+        ),
+        instruction=None if old.instruction == new.instruction else (old.instruction, new.instruction),
+    )

@@ -1,0 +1,51 @@
+"""Wipes the bytes of what was forgotten.
+
+The transaction that deletes the rows also notes that a wiping is due. If the process dies before it is done,
+the next one to open the memory finishes it.
+"""
+
+import secrets
+
+from sqlalchemy import Connection, select
+
+from mentee.errors import StoreError
+from mentee.memory.answering_journal import forget_replies
+from mentee.memory.db import migrations, schema
+from mentee.memory.db.base import Database
+from mentee.memory.scratch import forget_copies
+from mentee.task import Task
+from mentee.util.wording import worded
+
+_TO_WIPE = "to wipe "
+
+
+def note_due(connection: Connection, task: Task) -> None:
+    migrations.set_fact(connection, _TO_WIPE + secrets.token_hex(8), task.name)
+
+
+def finish(database: Database, waits: bool = True) -> None:
+    """Unless it `waits`, it gives up at once if another program is reading the bytes."""
+    with database.read() as connection:
+        notes = connection.execute(select(schema.facts).where(schema.facts.c.name.startswith(_TO_WIPE))).all()
+    if not notes:
+        return
+    try:
+        named = [note for note in notes if note.value]
+        for note in named:
+            forget_replies(database.id, note.value)
+            forget_copies(database.id, note.value)
+        with database.write() as connection:  # The notes name their tasks, and must not outlast the wiping.
+            for note in named:
+                migrations.set_fact(connection, note.name, "")
+        database.scrub(waits)
+    except StoreError as error:
+        raise StoreError(
+            f"What was forgotten is out of use, but its bytes are not wiped yet. {error} "
+            + worded(
+                "Opening this memory again finishes the wiping.",
+                "The next command that opens this memory finishes the wiping.",
+            )
+        ) from error
+    with database.write() as connection:
+        for note in notes:
+            migrations.set_fact(connection, note.name, None)

@@ -1,0 +1,91 @@
+"""Routes for the log of changes, undoing, and snapshots."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Annotated
+
+import pydantic
+from fastapi import APIRouter, Query
+
+from mentee.learner.options import PredictConfig
+from mentee.server import notices
+from mentee.server.guard import Json
+from mentee.server.routes.common import Body, MayRead, MayWrite
+from mentee.server.routes.teaching import Author, Labelled
+
+router = APIRouter(tags=["changes"])
+
+
+class Undoing(Body):
+    change: int | None = pydantic.Field(None, ge=1, lt=2**31, description="By default, the last that stands.")
+    author: Author = None
+
+
+class NewSnapshot(Body):
+    name: str
+    check: list[Labelled] | None = pydantic.Field(None, description="Test rows that it must not do worse on.")
+    strategy: str | None = pydantic.Field(None, description="For the check. By default, the server's.")
+
+
+@router.get("/tasks/{task}/changes")
+async def list_changes(
+    task: str, service: MayRead, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+) -> Json:
+    """Newest first."""
+    found = await asyncio.to_thread(service.engine(task).memory.log, limit=limit)
+    return Json({"changes": list(map(asdict, found))})
+
+
+@router.post("/tasks/{task}/undo")
+async def undo_change(task: str, service: MayWrite, body: Undoing | None = None) -> Json:
+    """Takes back a change. What a later change has touched stays, and is named under `conflicts`."""
+    memory, body = service.engine(task).memory, body or Undoing()
+    return Json(
+        asdict(await service.session.writer.alone(lambda: memory.undo(body.change, author=body.author)))
+    )
+
+
+@router.get("/tasks/{task}/snapshots")
+async def list_snapshots(task: str, service: MayRead) -> Json:
+    found = await asyncio.to_thread(service.engine(task).memory.snapshots.list)
+    return Json({"snapshots": list(map(asdict, found))})
+
+
+@router.post("/tasks/{task}/snapshots", status_code=201)
+async def make_snapshot(task: str, body: NewSnapshot, service: MayWrite) -> Json:
+    """Freezes the task, and makes that the latest snapshot. If it fails its check, the status is 409."""
+    check = None if body.check is None else [row.example(row.label) for row in body.check]
+    config = PredictConfig.of(body.strategy or service.settings.strategy)
+    with notices.gathering() as gathered:
+        report = await service.engine(task).snapshot(body.name, check, config)
+    reply = report.to_dict() | {"notices": gathered}
+    if report.snapshot:
+        return Json(reply, 201)
+    error = {
+        "message": f"The snapshot was not made. {report.check}",
+        "type": "invalid_request_error",
+        "code": 409,
+    }
+    return Json(reply | {"error": error}, 409)
+
+
+@router.get("/tasks/{task}/snapshots/{name}/difference")
+async def compare_snapshots(
+    task: str,
+    name: str,
+    service: MayRead,
+    to: Annotated[str | None, Query(description="A later snapshot. By default, the task as it is.")] = None,
+) -> Json:
+    return Json((await asyncio.to_thread(service.engine(task).memory.snapshots.compare, name, to)).to_dict())
+
+
+@router.post("/tasks/{task}/snapshots/{name}/make-latest")
+async def make_latest(task: str, name: str, service: MayWrite) -> Json:
+    return Json(asdict(await asyncio.to_thread(service.engine(task).memory.snapshots.make_latest, name)))
+
+
+@router.delete("/tasks/{task}/snapshots/{name}")
+async def delete_snapshot(task: str, name: str, service: MayWrite) -> Json:
+    """Answers with the snapshots that remain."""
+    await asyncio.to_thread(service.engine(task).memory.snapshots.delete, name)
+    return await list_snapshots(task, service)
