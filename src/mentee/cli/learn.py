@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from mentee.cli.groups import DescriptionFlags, RayFlags, RunFlags, SampleFlags,
 from mentee.cli.opening import labelled_sample, open_file, open_runner, unlabelled_rows
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
+
+if TYPE_CHECKING:
+    from mentee.learner.report import LearningReport
 
 
 @with_flag_groups
@@ -75,10 +78,7 @@ def learn(
             say_json(report.to_dict() | {"usage": runner.usage.to_dict()})
         else:
             say(report)
-        if report.lessons["relabelled"]:
-            notice(f"If the relabelling was a mistake, 'mentee memory undo {report.change}' takes this back.")
-        if report.lessons["outranked"] or report.lessons["forgotten"]:
-            notice("A file undoes neither corrections nor forgetting, unless you add --override.")
+        _notice_surprises(report)
     if report.problems:
         partly_done("the labels are stored, but not all the work after that is done", report.can_retry)
 
@@ -88,3 +88,10 @@ def _check_sources(file: str | None, unlabelled: str | None, has_settings: bool)
         raise InputError("Give a FILE of labelled examples, or a --guide.")
     if file == unlabelled == "-":
         raise InputError("Standard input can be read only once. Give a path for FILE or for --unlabelled.")
+
+
+def _notice_surprises(report: "LearningReport") -> None:
+    if report.lessons["relabelled"]:
+        notice(f"If the relabelling was a mistake, 'mentee memory undo {report.change}' takes this back.")
+    if report.lessons["outranked"] or report.lessons["forgotten"]:
+        notice("A file undoes neither corrections nor forgetting, unless you add --override.")

@@ -110,7 +110,7 @@ def write_sheet(stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mappin
     book.save(stream)
 
 
-class _Reader(ExcelReader):
+class _Reader(ExcelReader):  # type: ignore[misc]
     def read_strings(self) -> None:
         """openpyxl's own drops every x005F_, after which a typed _x000D_ looks like a carriage return."""
         part = self.package.find(SHARED_STRINGS)

@@ -18,7 +18,7 @@ from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.run import evaluate
 from mentee.learner.gate import SnapshotReport, make_if_no_worse
 from mentee.learner.ingest import ValidatedBatch
-from mentee.learner.options import EvalConfig, LearnConfig
+from mentee.learner.options import EvalConfig, LearnConfig, PredictConfig
 from mentee.learner.predict import Predictor
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import Resources

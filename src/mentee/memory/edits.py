@@ -41,7 +41,7 @@ def state_of(connection: Connection, name: str) -> State:
     task = tasks.find(connection, name)
     if task is None:
         return State()
-    description = {"instruction": task.instruction, "kind": task.kind}
+    description: dict[str, Any] = {"instruction": task.instruction, "kind": task.kind}
     for setting in SETTINGS:
         value = getattr(task.settings, setting)
         description[setting] = list(value) if isinstance(value, tuple) else value

@@ -92,7 +92,7 @@ def forget_selection(connection: Connection, task: Task, selection: Selection) -
     has_removed = forgotten.lessons or answers or rows or jobs.has_files(connection, task)
     if has_removed or selection.is_by_metadata:  # Another server may hold answers that it has not written.
         tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
-    # What was undone matches nothing any more, but its bytes may still be in a journal or the write-ahead log.
+    # What was undone matches nothing now, but its bytes may still be in a journal or the write-ahead log.
     if has_removed or changes.has_undone(connection, task):
         jobs.forget_files(connection, task)
         changes.forget_authors(connection, task)

@@ -117,7 +117,7 @@ def _require_current(task: Task, value: LabelValue) -> Label:
     label = _require(task, value)
     if label.was_called(value):
         raise InputError(
-            f"'{value}' was renamed to '{label.name}' or merged into it. To edit that label, use its own name."
+            f"'{value}' was renamed to '{label.name}' or merged into it. Edit that label by its own name."
         )
     return label
 

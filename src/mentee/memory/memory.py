@@ -84,7 +84,7 @@ class Memory:
     def export(self, task: str | None = None) -> Generator[dict[str, Any], None, None]:
         """Yield JSON-ready records, all from one consistent moment.
 
-        From a damaged file it yields all that can be read, and then raises a `StoreError` that names the rest.
+        From a damaged file it yields all that can be read, then raises a `StoreError` that names the rest.
 
         Args:
             task: The name of the task to export. By default, every task is exported.

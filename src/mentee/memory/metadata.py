@@ -35,7 +35,7 @@ class Where:
         return any([self.matches(metadata) for metadata in entries])  # noqa: C419  Every name is to be seen.
 
     def lesson_keys(self, connection: Connection, task: Task) -> set[int]:
-        """Return the lessons that were ever given this metadata: two customers may have sent the same text."""
+        """Return the lessons that were ever given this metadata. Two customers may send the same text."""
         table = schema.labellings
         given = select(table.c.lesson, table.c.metadata, table.c.user_id).join(schema.lessons)
         rows = connection.execute(given.where(schema.lessons.c.task == task.key))

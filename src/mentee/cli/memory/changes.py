@@ -31,9 +31,8 @@ def log(
             say_json(asdict(change))
         else:
             undone = f" (undone by {change.undone_by})" if change.undone_by else ""
-            say(
-                f"{change.number:>4}  {change.at[:19]}Z  {author:<{width}}  {change.kind:<10}  {change.summary}{undone}"
-            )
+            heading = f"{change.number:>4}  {change.at[:19]}Z  {author:<{width}}  {change.kind:<10}"
+            say(f"{heading}  {change.summary}{undone}")
     if not changes:
         notice("No change is logged yet.")
 

@@ -200,9 +200,8 @@ def _say_forgotten(forgotten: Forgotten, everything: bool, dry_run: bool) -> Non
         if count:
             say(f"{verb} {counted(count, noun)}{remark}.")
     if forgotten.snapshots:
-        say(
-            f"That {'would reach' if dry_run else 'reached'} these snapshots: {', '.join(forgotten.snapshots)}."
-        )
+        reached = "would reach" if dry_run else "reached"
+        say(f"That {reached} these snapshots: {', '.join(forgotten.snapshots)}.")
     if not (forgotten.lessons or forgotten.unlabelled or forgotten.answers or everything):
         notice("Nothing matched. 'mentee memory show ID' gives a lesson's names and values.")
     if dry_run:

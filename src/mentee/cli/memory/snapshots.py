@@ -20,6 +20,7 @@ from mentee.util.text import counted, excerpt
 if TYPE_CHECKING:
     from mentee.learner.gate import SnapshotReport
     from mentee.memory.snapshots.editor import Difference, SnapshotEditor
+    from mentee.memory.snapshots.store import Snapshot
 
 _MAX_SHOWN = 20
 
@@ -83,7 +84,8 @@ def _say_report(name: str, report: SnapshotReport, as_json: bool) -> None:
         say(report.check)
         _say_some(
             [
-                f"broken row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}: {excerpt(as_text(row.input))}"
+                f"broken row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}: "
+                + excerpt(as_text(row.input))
                 for row in report.check.broken
             ]
         )
@@ -91,10 +93,11 @@ def _say_report(name: str, report: SnapshotReport, as_json: bool) -> None:
         notice(f"The snapshot '{name}' was not made, because the task is worse than its latest snapshot.")
         raise typer.Exit(BELOW_THRESHOLD)
     if not as_json:
-        made = report.snapshot
-        say(
-            f"Made the snapshot '{name}', with {counted(made.lessons, 'lesson')} and {counted(made.rules, 'rule')}. It is the latest."
-        )
+        say(f"Made the snapshot '{name}' ({_size_of(report.snapshot)}). It is the latest.")
+
+
+def _size_of(snapshot: Snapshot) -> str:
+    return f"{counted(snapshot.lessons, 'lesson')}, {counted(snapshot.rules, 'rule')}"
 
 
 def _say_list(editor: SnapshotEditor, as_json: bool) -> None:
@@ -104,8 +107,8 @@ def _say_list(editor: SnapshotEditor, as_json: bool) -> None:
         if as_json:
             say_json(asdict(found))
         else:
-            size = f"{counted(found.lessons, 'lesson')}, {counted(found.rules, 'rule')}"
-            say(f"{found.name:<{width}}  {found.at[:19]}Z  {size}{'  (latest)' if found.is_latest else ''}")
+            mark = "  (latest)" if found.is_latest else ""
+            say(f"{found.name:<{width}}  {found.at[:19]}Z  {_size_of(found)}{mark}")
     if not snapshots:
         notice("The task has no snapshots. 'mentee memory snapshot NAME' makes one.")
 

@@ -146,7 +146,7 @@ class Fitter:
             self._refitting = asyncio.create_task(self._refit(_REST))
 
     async def refit_if_quick(self) -> None:
-        """After a correction. A slow refit is left to the next prediction, so that no one waits for it here."""
+        """After a correction. A slow refit is left to the next prediction, so that nobody waits here."""
         task = await self._context.task()
         if await self._context.read(partial(lessons.count, task=task)) < _QUICK_TO_FIT:
             self.refit_soon()

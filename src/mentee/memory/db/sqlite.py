@@ -153,9 +153,8 @@ class SqliteDatabase(Database):
             self._empty_the_log(connection, waits)
 
     def _empty_the_log(self, connection: sqlite3.Connection, waits: bool) -> None:
-        connection.execute(
-            "PRAGMA busy_timeout = 100"
-        )  # Other writers wait for as long as a checkpoint does.
+        # Other writers wait for as long as a checkpoint does.
+        connection.execute("PRAGMA busy_timeout = 100")
         began, has_said = time.monotonic(), False
         while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             waited = time.monotonic() - began
@@ -194,13 +193,13 @@ class SqliteDatabase(Database):
     def _check_path(self, create: bool) -> bool:
         self._refuse_folder()
         with self._translated_errors():
-            has_log = (
-                self._has_log()
-            )  # Before the file is looked for, since another process makes that first.
+            # Before the file is looked for, since another process makes that first.
+            has_log = self._has_log()
             if has_log and not (self.path.exists() and self.path.stat().st_size):
                 raise StoreError(
-                    f"{self.name} is missing, but its write-ahead log {self._log_path} is there, and may hold "
-                    "its last changes. Put the memory back, move the log to the memory's new name, or delete it."
+                    f"{self.name} is missing, but its write-ahead log {self._log_path} is there, and may "
+                    "hold its last changes. Put the memory back, move the log to the memory's new name, "
+                    "or delete it."
                 )
             if self.path.exists():
                 if self.path.stat().st_size == 1:  # SQLite would take it for an empty file.

@@ -57,10 +57,8 @@ class _Copy:
         self._source, self._target, self._live, self._snapshot = source, target, live, snapshot
         self._frozen = FrozenTask.model_validate(snapshot.frozen)
         then, now = self._frozen.settings, live.settings
-        self._keeps_vectors = (then.embedder, [*then.embedded_fields]) == (
-            now.embedder,
-            [*now.embedded_fields],
-        )
+        has_same_fields = list(then.embedded_fields) == list(now.embedded_fields)
+        self._keeps_vectors = has_same_fields and then.embedder == now.embedder
         self._keys: dict[str, int] = {}
 
     def make(self, key: int, forgot_at: int) -> None:
@@ -80,9 +78,8 @@ class _Copy:
 
     def _add_task(self, key: int, forgot_at: int) -> Task:
         frozen, name = self._frozen, self._live.name
-        masks = dict.fromkeys(
-            [*frozen.settings.mask, *self._live.settings.mask]
-        )  # A new mask holds here too.
+        # A mask that was added since holds here too.
+        masks = dict.fromkeys([*frozen.settings.mask, *self._live.settings.mask])
         row = insert(schema.tasks).values(
             key=key,
             name=name,
@@ -104,10 +101,10 @@ class _Copy:
         )
         with self._source.execute(shared.execution_options(yield_per=1000)) as found:
             for page in found.mappings().partitions():
-                rows = [dict(row) | changed for row in page if row["id"] not in replaced]
+                rows = [row for row in page if row["id"] not in replaced]
                 self._keys |= {row["id"]: row["key"] for row in rows}
                 if rows:
-                    self._target.execute(insert(table), rows)
+                    self._target.execute(insert(table), [dict(row) | changed for row in rows])
 
     def _add_lesson(self, task: Task, lesson: Lesson) -> None:
         table = schema.lessons

@@ -1,4 +1,4 @@
-"""Copy on write. A snapshot shares each lesson with its task, and gets a copy just before that one changes."""
+"""Copy on write. A snapshot shares each lesson with its task, and gets a copy just before it changes."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

@@ -79,7 +79,7 @@ def require(connection: Connection, task_name: str, name: str) -> Row[Any]:
 
 
 def state(connection: Connection, task_name: str, name: str) -> tuple[int, int]:
-    """Return a snapshot's key and when its task last forgot, which is a cheap way to see if it has changed."""
+    """Return a snapshot's key and when its task last forgot: a cheap way to see if it has changed."""
     query = select(snapshots.c.key, schema.tasks.c.forgot_at).join(schema.tasks)
     query = query.where(
         schema.tasks.c.name == task_name, _IS_NAMED if name == LATEST else snapshots.c.name == name
@@ -90,9 +90,8 @@ def state(connection: Connection, task_name: str, name: str) -> tuple[int, int]:
             return row.key, row.forgot_at
     others = [row.name for row in rows_of(connection, tasks.require(connection, task_name))]
     if others:
-        raise NotFound(
-            f"Task '{task_name}' has no snapshot '{excerpt(name)}'. It has: {excerpt(', '.join(others), 200)}."
-        )
+        names = excerpt(", ".join(others), 200)
+        raise NotFound(f"Task '{task_name}' has no snapshot '{excerpt(name)}'. It has: {names}.")
     remedy = worded("task.snapshots.create(name)", "'mentee memory snapshot NAME'")
     raise NotFound(f"Task '{task_name}' has no snapshot yet. Make one with {remedy}.")
 

@@ -91,7 +91,7 @@ def _add(
         (row.key for row in islice(unlabelled.each(connection, task), record.unlabelled)), default=0
     )
     key = store.add(connection, task, record.name, record.at, record.frozen, last_lesson, last_unlabelled)
-    rows = [
+    rows: list[dict[str, object]] = [
         {"id": id, "lesson": None, "record": None}
         for id, lesson in live.items()
         if lesson.key <= last_lesson and id not in wanted

@@ -17,7 +17,7 @@ router = APIRouter(tags=["changes"])
 
 
 class Undoing(Body):
-    change: int | None = pydantic.Field(None, ge=1, lt=2**31, description="By default, the last that stands.")
+    change: int | None = pydantic.Field(default=None, ge=1, lt=2**31, description="By default, the last.")
     author: Author = None
 
 
