@@ -150,7 +150,7 @@ def test_a_reply_in_flight_during_forgetting_stays_out_of_the_journal(hosted, se
 
 @pytest.mark.file_only
 def test_wiping_that_was_cut_short_is_finished_by_the_next_to_open(taught, monkeypatch):
-    def full_disk(database):
+    def full_disk(database, waits):
         raise StoreError("The disk is full.")
 
     taught.learn([SECRET])
@@ -208,3 +208,53 @@ def test_an_id_that_only_resembles_a_number_forgets_nothing(taught, wanted):
     taught.learn([Example("seventh", "bug", id=7)])
     with pytest.raises(InputError, match="no lesson"):
         taught.task.forget(wanted)
+
+
+@pytest.mark.parametrize(
+    ("stored", "asked", "is_same"),
+    [
+        (42.0, "42", True),
+        ("42.0", 42, True),
+        ("Ann@Example.org ", "ann@example.org", True),
+        ("042", 42, False),
+        (42.5, 42, False),
+        ("aB3", "ab3", False),
+    ],
+)
+def test_a_value_is_found_however_it_was_spelt(taught, stored, asked, is_same):
+    taught.learn([Example("seventh", "bug", metadata={"customer": stored})])
+    assert taught.task.forget(where={"customer": asked}).lessons == is_same
+
+
+def test_a_kept_answer_goes_by_the_id_that_it_was_sent_with(serve):
+    api = serve("--embedder", "openai:e")
+    api.learn()
+    api("POST", "/v1/tasks/tickets/predict", {"input": "Zzyzx is late", "id": "t77"})
+    assert api("POST", "/v1/tasks/tickets/forget", {"where": {"id": "t77"}})["answers"] == 1
+    assert files_holding("zzyzx") == []
+
+
+def test_a_label_that_is_an_everyday_word_takes_only_the_critiques_that_name_it(learner, model):
+    reasons = ["The other party paid twice.", "This is billing, not other.", "Unlike 'other', it is money."]
+    for ticket, reason in zip(TICKETS, reasons, strict=False):
+        reply = {"correct_answer": ticket.label, "local_reason": reason, "global_reason": "As above."}
+        model.will("critique", json.dumps(reply))
+        learner.learn([ticket])
+    learner.learn([Example("hello", "other", id="s1")])
+    assert learner.task.forget("s1").critiques == 2
+    assert [bool(lesson.critique) for lesson in learner.task.lessons()] == [True, False, False]
+
+
+def test_rolling_back_keeps_a_pinned_rule_that_outlived_its_lesson(taught, caplog):
+    taught.task.guidance.edit(1, "Double charges are billing.")
+    taught.task.forget("t1")
+    assert [rule.text for rule in taught.task.guidance.roll_back(1).rules] == ["Double charges are billing."]
+    assert "Keeping 1 pinned rule" in caplog.text
+
+
+def test_a_dry_run_says_what_would_go_and_changes_nothing(taught):
+    before = list(taught.memory.export())
+    would = taught.task.forget(where={"customer": "ash"}, dry_run=True)
+    assert (would.lessons, would.rules, taught.task.forget_all(dry_run=True).lessons) == (2, 6, 6)
+    assert list(taught.memory.export()) == before
+    assert taught.task.forget(where={"customer": "ash"}) == would

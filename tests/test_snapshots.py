@@ -1,0 +1,204 @@
+import json
+from pathlib import Path
+
+import pytest
+from helpers import TICKETS, files_holding, numbered, text_of, write_csv
+from stand_in import error
+
+from mentee import Example, InputError, ModelError, NotFound
+
+pytestmark = pytest.mark.both_databases
+
+QUESTION = "ticket about topic1"
+TEST_ROWS = numbered(9, start=100)
+SWAPPED = [Example(row.input, "label0") for row in numbered(30) if row.label == "label1"]
+
+
+@pytest.fixture
+def live(open_learner):
+    learner = open_learner(product_defaults=True)
+    learner.learn(numbered(30), instruction="First instruction.")
+    learner.snapshot("v1")
+    return learner
+
+
+def answers_of(learner):
+    return [
+        (answer.label, answer.confidence, answer.prompt)
+        for strategy in ("auto", "no_llm", "EP+SEM_CRIT")
+        for answer in learner.predict_many([QUESTION, "number7"], strategy=strategy)
+    ]
+
+
+def test_a_snapshot_answers_the_same_whatever_is_taught_meanwhile(live, open_learner):
+    before = answers_of(live)
+    live.learn([*SWAPPED, *numbered(6, start=30)], instruction="Second instruction.")
+    live.task.labels.merge("label2", "label0")
+    live.task.guidance.add("A later rule.")
+    live.task.undo(1)
+    assert answers_of(open_learner(snapshot="v1", product_defaults=True)) == before != answers_of(live)
+
+
+def test_latest_moves_with_each_snapshot_and_back(live, open_learner):
+    following = open_learner(snapshot="latest", product_defaults=True)
+    following.learn(SWAPPED)
+    assert following.predict(QUESTION).label == "label1"
+    live.snapshot("v2")
+    assert following.predict(QUESTION).label == "label0"
+    live.task.snapshots.make_latest("v1")
+    assert following.predict(QUESTION).label == "label1"
+    live.task.snapshots.delete("latest")
+    assert following.predict(QUESTION).label == "label0"
+    live.task.snapshots.delete("v2")
+    with pytest.raises(NotFound, match="no snapshot yet"):
+        following.predict(QUESTION)
+
+
+def test_snapshots_are_listed_and_compared(live):
+    live.learn([SWAPPED[0], Example("brand new", "label3")], instruction="Second instruction.")
+    live.task.guidance.add("A later rule.")
+    live.snapshot("v2")
+    listed = [(found.name, found.lessons, found.is_latest) for found in live.task.snapshots.list()]
+    assert listed == [("v1", 30, False), ("v2", 31, True)]
+    difference = live.task.snapshots.compare("v1", "v2")
+    assert [lesson.input for lesson in difference.added] == ["brand new"]
+    assert [(old.label, new.label) for old, new in difference.relabelled] == [("label1", "label0")]
+    assert difference.instruction == ("First instruction.", "Second instruction.")
+    assert (difference.labels_changed, "A later rule." in difference.rules_added) == (("label3",), True)
+    assert not any(vars(live.task.snapshots.compare("v2")).values())
+
+
+@pytest.mark.parametrize("name", ["v1", "latest", "", "../x", ".candidate-1", "a\0b", "x" * 101])
+def test_a_name_that_is_taken_or_unusable_is_refused(taught, name):
+    taught.snapshot("v1")
+    with pytest.raises(InputError, match="snapshot"):
+        taught.snapshot(name)
+    assert len(taught.task.snapshots.list()) == 1
+
+
+@pytest.mark.file_only
+def test_a_snapshot_takes_little_room(open_learner):
+    def size():
+        Path("copy.mentee").unlink(missing_ok=True)
+        return Path(learner.memory.backup("copy.mentee")).stat().st_size
+
+    learner = open_learner()
+    learner.learn(numbered(600), max_critiques=0)
+    learner.predict("fit first", strategy="no_llm")
+    before = size()
+    for i in range(5):
+        learner.snapshot(f"v{i}")
+        learner.correct(numbered(1, start=i)[0].input, "label0", critique=False)
+    assert size() < 1.05 * before
+
+
+def test_snapshots_travel_with_an_export_and_a_backup(live, open_learner, place):
+    before = answers_of(live)
+    live.learn([*SWAPPED, *numbered(3, start=30)])
+    live.snapshot("v2")
+    live.task.snapshots.make_latest("v1")
+    imported = open_learner("imported.mentee", snapshot="latest", product_defaults=True)
+    imported.memory.import_records(json.loads(json.dumps(list(live.memory.export()))))
+    live.memory.backup(place("copy.mentee"))
+    for copy in (imported, open_learner("copy.mentee", snapshot="latest", product_defaults=True)):
+        assert answers_of(copy) == before
+        assert copy.task.snapshots.compare("v1", "v2") == live.task.snapshots.compare("v1", "v2")
+
+
+@pytest.mark.parametrize("afterwards", ["nothing", "relabel", "undo"])
+def test_forgetting_reaches_every_snapshot_down_to_the_bytes(taught, open_learner, afterwards):
+    secret = Example("Zzyzx is late", "Qwxz", metadata={"customer": 42})
+    taught.learn([secret])
+    taught.snapshot("v1")
+    reader = open_learner(snapshot="v1")
+    assert "Zzyzx" in text_of(reader.predict("is late", strategy="EP+SEM_CRIT").prompt)
+    export = list(taught.memory.export())
+    if afterwards == "relabel":
+        taught.correct(secret.input, "bug")
+    elif afterwards == "undo":
+        taught.task.undo()
+
+    would = taught.task.forget(where={"customer": 42}, dry_run=True)
+    assert (would.lessons, would.snapshots, taught.task.snapshots.get().lessons) == (1, ("v1",), 7)
+    assert taught.task.forget(where={"customer": 42}) == would
+
+    taught.memory.import_records(export)
+    prompt = text_of(reader.predict("is late", strategy="EP+SEM_CRIT").prompt)
+    for word in ("zzyzx", "qwxz"):
+        assert word not in (prompt + json.dumps(list(taught.memory.export()))).lower()
+        assert files_holding(word) == []
+    assert taught.task.snapshots.get().lessons == 6
+
+
+def test_a_wiped_rule_leaves_the_snapshots_too(taught):
+    taught.task.guidance.add("Mail from Zzyzx is urgent.")
+    taught.snapshot("v1")
+    taught.task.guidance.forget(7)
+    assert (files_holding("zzyzx"), taught.task.snapshots.get().rules) == ([], 6)
+
+
+def test_the_gate_refuses_a_worse_task_and_lists_what_broke(live):
+    live.learn(SWAPPED)
+    refused = live.snapshot("v2", check=TEST_ROWS)
+    assert (refused.snapshot, refused.check.against, refused.check.before) == (None, "v1", 1.0)
+    assert [(row.before, row.after) for row in refused.check.broken] == [("label1", "label0")] * 3
+    assert [found.name for found in live.task.snapshots.list()] == ["v1"]
+    live.task.undo()
+    live.task.labels.rename("label1", "renamed")
+    passed = live.snapshot("v2", check=TEST_ROWS)
+    assert (passed.snapshot.is_latest, passed.check.broken) == (True, ())
+
+
+def test_the_gate_does_not_pass_on_calls_that_failed(hosted, server):
+    learner = hosted()
+    learner.snapshot("v1")
+    server.decide = lambda request: error(400, "The input is not allowed.")
+    with pytest.raises(ModelError, match="not made"):
+        learner.snapshot("v2", check=[Example("parcel", "shipping")], strategy="EP_LABEL")
+    assert len(learner.task.snapshots.list()) == 1
+
+
+def test_a_team_gates_its_teaching_on_the_command_line(mentee):
+    def learn(rows):
+        mentee("learn", write_csv("rows.csv", rows), "--max-critiques", 0, "--embedder", "local:minilm")
+
+    def answer(*flags):
+        return mentee("predict", "--text", QUESTION, "--strategy", "no_llm", "--json", *flags).rows[0]["label"]
+
+    gate = ("--check", write_csv("test.csv", TEST_ROWS), "--strategy", "no_llm")
+    learn(numbered(30))
+    assert "no earlier snapshot" in mentee("memory", "snapshot", "v1", *gate).out
+    learn(SWAPPED)
+    assert "broken row 1: label1, now label0" in mentee("memory", "snapshot", "v2", *gate, code=4).out
+    assert (answer(), answer("--snapshot", "latest")) == ("label0", "label1")
+    mentee("eval", "test.csv", "--strategy", "no_llm", "--snapshot", "v1", "--fail-under", 1)
+    assert "10 relabelled" in mentee("memory", "snapshot", "--compare", "v1").out
+    assert "It has: v1" in mentee("predict", "test.csv", "--snapshot", "v2", code=2).err
+    assert "Would forget 1 lesson" in mentee("memory", "forget", SWAPPED[0].lesson_id, "--dry-run").out
+    assert mentee("memory", "snapshot", "--json").rows[0]["lessons"] == 30
+
+
+def test_a_server_on_latest_moves_over_without_a_restart(serve):
+    def answer():
+        return api("POST", f"{task}/predict", {"input": TICKETS[0].input})["label"]
+
+    api, task = serve("--snapshot", "latest", "--embedder", "openai:e"), "/v1/tasks/tickets"
+    api.learn()
+    assert "no snapshot yet" in api("POST", f"{task}/predict", {"input": "x"}, 404)["error"]["message"]
+    api("POST", f"{task}/snapshots", {"name": "v1"}, 201)
+    api("POST", f"{task}/correct", {"input": TICKETS[0].input, "label": "bug"})
+    assert answer() == "billing"
+    check = [{"input": TICKETS[0].input, "label": "billing"}]
+    refused = api("POST", f"{task}/snapshots", {"name": "v2", "check": check}, 409)
+    assert refused["check"]["broken"][0]["after"] == "bug"
+    api("POST", f"{task}/snapshots", {"name": "v2"}, 201)
+    assert answer() == "bug"
+    assert len(api("GET", f"{task}/snapshots/v1/difference?to=v2")["relabelled"]) == 1
+    api("POST", f"{task}/snapshots/v1/make-latest")
+    assert answer() == "billing"
+    assert [found["name"] for found in api("DELETE", f"{task}/snapshots/v2")["snapshots"]] == ["v1"]
+    assert api("POST", f"{task}/undo")["restored"] == 1
+    log = api("GET", f"{task}/changes")["changes"]
+    assert [(row["kind"], row["author"]) for row in log] == [
+        (kind, "http") for kind in ("undo", "correction", "learn")
+    ]
