@@ -1,11 +1,10 @@
 """Kills and crowds a memory. The tests run a little of each; for the full figures:
 
-python tests/stress.py kills 200
+python tests/stress.py kills 1000
 python tests/stress.py crowd 60
 """
 
 import itertools
-import json
 import multiprocessing
 import random
 import subprocess
@@ -14,11 +13,15 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 
 from helpers import embed_words, obedient_reply
 
 from mentee import Example, Learner, Memory
+
+ACTIONS = ["learn", "correct", "merge", "undo", "undo", "undo", "snapshot", "snapshot", "forget", "forget"]
+KILLS_OF_ONE_FILE = 25
 
 
 def open_learner(path):
@@ -32,26 +35,60 @@ def start(*arguments):
 
 
 def work_until_killed(path, seed, parent):
-    """Says what it is about to do, and then that it is done."""
-    chance = random.Random(seed)
+    """Says what it is about to do, as the state that will result, and then that it is done."""
+    rng = random.Random(seed)
     with open_learner(path) as learner:
+        state, before_last_change = state_of(learner.memory), None
         for step in itertools.count():
-            known = [lesson.input for lesson in learner.task.lessons()] if learner.memory.tasks() else []
-            action = chance.choice(["learn", "correct", "forget", "forget"]) if len(known) > 8 else "learn"
-            texts = (
-                [f"text{seed}x{step}x{at}end" for at in range(2)]
-                if action == "learn"
-                else [chance.choice(known)]
-            )
-            label = f"label{chance.randrange(5)}"
-            parent.send(json.dumps([action, texts, label]))
-            if action == "learn":
-                learner.learn([Example(text, label) for text in texts])
-            elif action == "correct":
-                learner.correct(texts[0], label)
-            else:
-                learner.task.forget(Example(texts[0]).lesson_id)
+            action = rng.choice(ACTIONS) if len(state["live"]) > 8 else "learn"
+            if action == "undo" and before_last_change is None:
+                continue
+            planned, work = plan(learner, action, state, before_last_change, f"{seed}x{step}", rng)
+            parent.send((action, planned))
+            work()
             parent.send("done")
+            before_last_change = state["live"] if action in ("learn", "correct", "merge") else None
+            state = planned
+
+
+def plan(learner, action, state, before_last_change, name, rng):
+    live, task = state["live"], learner.task
+    label = rng.choice(sorted(live.values()) or ["first"])
+    text = rng.choice(sorted(live)) if live else None
+    match action:
+        case "learn":
+            new = dict.fromkeys((f"text{name}x{i}end" for i in range(2)), label)
+            return state | {"live": live | new}, lambda: learner.learn(list(starmap(Example, new.items())))
+        case "merge" if live[text] != label:
+            merged = {key: label if value == live[text] else value for key, value in live.items()}
+            return state | {"live": merged}, lambda: task.labels.merge(live[text], label)
+        case "correct" | "merge":
+            return state | {"live": live | {text: f"new{name}"}}, lambda: learner.correct(text, f"new{name}")
+        case "undo":
+            return state | {"live": before_last_change}, task.undo
+        case "snapshot" if len(state) > 3:
+            oldest = task.snapshots.list()[0].name
+            return {key: state[key] for key in state if key != oldest}, lambda: task.snapshots.delete(oldest)
+        case "snapshot":
+            return state | {name: live}, lambda: learner.snapshot(name)
+    without = {key: {k: v for k, v in labels.items() if k != text} for key, labels in state.items()}
+    return without, lambda: task.forget(Example(text).lesson_id)
+
+
+def state_of(memory):
+    """The label of each text, in the task and in each of its snapshots."""
+    if not memory.tasks():
+        return {"live": {}}
+    task = memory.task()
+    state = {"live": {lesson.input: lesson.label for lesson in task.lessons()}}
+    for snapshot in task.snapshots.list():
+        since = task.snapshots.compare(snapshot.name)
+        earlier = [*since.removed, *(old for old, _ in since.relabelled)]
+        labels = state["live"] | {lesson.input: lesson.label for lesson in earlier}
+        state[snapshot.name] = {
+            text: labels[text] for text in labels.keys() - {row.input for row in since.added}
+        }
+    return state
 
 
 def killed_after(seconds, path, seed):
@@ -74,35 +111,26 @@ def killed_after(seconds, path, seed):
     return lines
 
 
-def applied(labels, line):
-    action, texts, label = json.loads(line)
-    kept = {text: its_label for text, its_label in labels.items() if text not in texts}
-    return kept if action == "forget" else kept | dict.fromkeys(texts, label)
-
-
 def kills(folder, rounds):
     """Returns what was under way at each kill, and how many operations were acknowledged."""
-    path, chance = Path(folder, "memory.mentee"), random.Random(0)
-    labels, ever, tally = {}, set(), Counter()
+    rng, tally = random.Random(0), Counter()
     for seed in range(rounds):
-        lines = killed_after(chance.uniform(0, 0.8), path, seed)
-        for line, _ in zip(lines[::2], lines[1::2], strict=False):
-            labels = applied(labels, line)
-            ever.update(labels)
+        if seed % KILLS_OF_ONE_FILE == 0:
+            path, state, forgotten = Path(folder, f"{seed}.mentee"), {"live": {}}, set()
+        lines = killed_after(rng.uniform(0, 0.5), path, seed)
+        for (action, planned), _ in zip(lines[::2], lines[1::2], strict=False):
+            forgotten |= state["live"].keys() - planned["live"].keys() if action == "forget" else set()
+            state = planned
             tally["acknowledged"] += 1
-        under_way = lines[-1] if len(lines) % 2 else None
-        tally[f"killed in {json.loads(under_way)[0] if under_way else 'between'}"] += 1
+        under_way, planned = lines[-1] if len(lines) % 2 else ("between", state)
+        tally[f"killed in {under_way}"] += 1
         with Memory(path) as memory:
-            found = (
-                {lesson.input: lesson.label for lesson in memory.task().lessons()} if memory.tasks() else {}
-            )
-            assert found in (labels, under_way and applied(labels, under_way)), "acknowledged work was lost"
+            found = state_of(memory)
+            assert found in (state, planned), "acknowledged work was lost"
             assert not memory.tasks() or memory.check() == []
-        labels = found
-        stored = b"".join(file.read_bytes() for file in Path(folder).glob("memory.mentee*"))
-        assert not any(text.encode() in stored for text in ever - set(labels)), (
-            "forgotten text is in the file"
-        )
+        state = found
+        stored = b"".join(file.read_bytes() for file in Path(folder).glob(f"{path.name}*"))
+        assert not any(text.encode() in stored for text in forgotten), "forgotten text is in the file"
     return tally
 
 

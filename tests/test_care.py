@@ -198,6 +198,13 @@ def test_a_read_only_cache_is_reported_at_use_not_at_import(mentee, unprivileged
 
 
 @pytest.mark.file_only
+def test_the_classifier_answers_with_a_read_only_cache(mentee, unprivileged):
+    mentee("learn", write_csv("t.csv", TICKETS), "--max-critiques", 0, "--embedder", "local:minilm")
+    Path("cache").chmod(0o555)
+    assert len(mentee("predict", "t.csv", "--strategy", "no_llm", "--json", prefix=unprivileged).rows) == 6
+
+
+@pytest.mark.file_only
 def test_a_full_disk_loses_nothing_that_was_saved(mentee):
     mentee("learn", write_csv("t.csv", TICKETS), "--max-critiques", 0)
     small_disk = ["sh", "-c", 'ulimit -f 500; exec "$@"', "sh"]

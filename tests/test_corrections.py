@@ -117,3 +117,12 @@ def test_merged_labels_are_one(taught):
     taught.learn([Example("new crash", "bug")])
     assert taught.task.summary().lessons_by_label == {"billing": 5, "shipping": 2}
     assert taught.memory.check() == []
+
+
+def test_a_label_that_was_merged_away_cannot_be_edited_by_mistake(taught):
+    taught.task.labels.describe("billing", "Charges")
+    taught.task.labels.merge("bug", "billing")
+    for edit in (taught.task.labels.describe, taught.task.labels.rename):
+        with pytest.raises(InputError, match="merged into it"):
+            edit("bug", "Faults")
+    assert taught.task.info().label_for("billing").description == "Charges"

@@ -13,7 +13,7 @@ import pytest
 from helpers import TICKETS, numbered, obedient_reply, text_of, wait_until, write_csv
 from stand_in import completion
 
-from mentee import InputError, Memory
+from mentee import InputError, Memory, ModelError
 
 CALLS_PER_TRIAL = 3
 
@@ -239,3 +239,12 @@ def test_an_interrupt_that_wakes_no_wait_as_on_windows_still_stops_the_work(open
     with pytest.raises(KeyboardInterrupt):
         learner.predict("parcel")
     assert stopped.wait(10)
+
+
+def test_a_reply_over_the_size_limit_counts_against_the_caps(hosted, server):
+    learner = hosted(max_calls=2)
+    server.decide = lambda request: completion("x" * (9 << 20))
+    for _ in range(2):
+        with pytest.raises(ModelError, match="over 8 MB"):
+            learner.predict("parcel")
+    assert (learner.predict("parcel").failure, len(server.received)) == ("cap_reached", 2)

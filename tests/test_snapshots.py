@@ -5,7 +5,7 @@ import pytest
 from helpers import TICKETS, files_holding, numbered, text_of, write_csv
 from stand_in import error
 
-from mentee import Example, InputError, ModelError, NotFound
+from mentee import Example, InputError, ModelError
 
 pytestmark = pytest.mark.both_databases
 
@@ -50,7 +50,7 @@ def test_latest_moves_with_each_snapshot_and_back(live, open_learner):
     live.task.snapshots.delete("latest")
     assert following.predict(QUESTION).label == "label0"
     live.task.snapshots.delete("v2")
-    with pytest.raises(NotFound, match="no snapshot yet"):
+    with pytest.raises(InputError, match="no snapshot yet"):
         following.predict(QUESTION)
 
 
@@ -163,7 +163,9 @@ def test_a_team_gates_its_teaching_on_the_command_line(mentee):
         mentee("learn", write_csv("rows.csv", rows), "--max-critiques", 0, "--embedder", "local:minilm")
 
     def answer(*flags):
-        return mentee("predict", "--text", QUESTION, "--strategy", "no_llm", "--json", *flags).rows[0]["label"]
+        return mentee("predict", "--text", QUESTION, "--strategy", "no_llm", "--json", *flags).rows[0][
+            "label"
+        ]
 
     gate = ("--check", write_csv("test.csv", TEST_ROWS), "--strategy", "no_llm")
     learn(numbered(30))

@@ -3,7 +3,7 @@ import json
 import pytest
 from helpers import TICKETS, files_holding, numbered, write_csv
 
-from mentee import Example, InputError, NotFound
+from mentee import Example, InputError
 
 pytestmark = pytest.mark.both_databases
 
@@ -68,7 +68,7 @@ def test_undoing_again_goes_further_back_and_says_when_nothing_is_left(taught):
     for number, message in {None: "no change to undo", 1: "undone already", 3: "is an undo"}.items():
         with pytest.raises(InputError, match=message):
             taught.task.undo(number)
-    with pytest.raises(NotFound, match="no change 99"):
+    with pytest.raises(InputError, match="no change 99"):
         taught.task.undo(99)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from sqlalchemy import Connection, insert, update
 
-from mentee.example import Example, LabelValue, option_named
+from mentee.example import Example, LabelValue, option_named, tags_of
 from mentee.memory import lessons, tasks, tombstones
 from mentee.memory.altering import alter
 from mentee.memory.changes import Recording
@@ -165,9 +165,8 @@ def _extend_histories(
     for id, lesson in stored.items():
         seen = {_identity(task, given) for given in histories[lesson.key]}
         for example in groups[id]:
-            label = label_in(task, example, lesson)
             given = Labelling(
-                label,
+                _as_given(task, example, lesson),
                 label_source.source,
                 given_at,
                 label_source.author,
@@ -183,6 +182,15 @@ def _extend_histories(
     if rows:
         connection.execute(insert(schema.labellings), rows)
     return bool(rows)
+
+
+def _as_given(task: Task, example: Example, lesson: Lesson) -> LabelValue:
+    """A former name stays in the history, so that undoing a merge separates this lesson too."""
+    assert example.label is not None
+    is_former = any(
+        (label := task.label_for(tag)) and label.was_called(tag) for tag in tags_of(example.label)
+    )
+    return example.label if is_former else label_in(task, example, lesson)
 
 
 def _identity(task: Task, given: Labelling) -> str:

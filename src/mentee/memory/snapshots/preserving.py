@@ -23,7 +23,7 @@ def preserve(connection: Connection, task: Task, keys: Sequence[int]) -> None:
             snapshot_lessons.c.snapshot.in_([snapshot.key for snapshot in sharing]),
             snapshot_lessons.c.id.in_(ids),
         )
-        has_copy = set(connection.execute(copied).tuples())
+        has_copy = set(map(tuple, connection.execute(copied)))
         rows = [
             {
                 "snapshot": snapshot.key,

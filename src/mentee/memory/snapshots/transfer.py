@@ -39,7 +39,9 @@ def export_snapshots(connection: Connection, task: Task) -> Iterator[SnapshotRec
         later = select(schema.lessons.c.id).where(
             schema.lessons.c.task == task.key, schema.lessons.c.key > row.last_lesson
         )
-        differences = dict.fromkeys(connection.scalars(later)) | dict(connection.execute(own).tuples().all())
+        differences = dict.fromkeys(connection.scalars(later)) | {
+            row.id: row.record for row in connection.execute(own)
+        }
         for id in sorted(differences):
             yield SnapshotLessonRecord(snapshot=row.name, id=id, lesson=differences[id])
 
