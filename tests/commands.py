@@ -16,13 +16,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PRELOADED = [
+    "faiss",
     "mentee.agent.agent",
     "mentee.cli",
     "mentee.learner.learner",
+    "mentee.server.app",
     "scipy.optimize",
     "sklearn.feature_extraction.text",
 ]
 STREAMS = ("stdin", "stdout", "stderr")
+CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
 
 
 @dataclass
@@ -42,10 +45,10 @@ class Outcome:
 
 class Cli:
     def __call__(self, *arguments, code=0, prefix=(), env=None, stdin=""):
-        if prefix or env or stdin or "forkserver" not in multiprocessing.get_all_start_methods():
+        if prefix or env or stdin or not CAN_FORK:
             outcome = run_fresh([*prefix, *self.command(arguments)], env or {}, stdin)
         else:
-            outcome = run_forked(list(map(str, arguments)))
+            outcome = run_forked(arguments)
         assert "Traceback" not in outcome.err, outcome.err
         assert outcome.code == code, outcome.err
         return outcome
@@ -65,16 +68,26 @@ def run_fresh(command, env, stdin):
 
 
 def run_forked(arguments):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, name) for name in STREAMS]
-        for path in paths:
-            path.touch()
-        process = context.Process(target=_main, args=(arguments, dict(os.environ), paths))
-        process.start()
+        process = start_forked(arguments, {}, paths)
         process.join()
         return Outcome(process.exitcode, *(path.read_text(encoding="utf-8") for path in paths[1:]))
+
+
+def start_forked(arguments, env, paths):
+    """`paths` are the files of its three standard streams."""
+    for path in paths:
+        Path(path).touch()
+    process = forking().Process(target=_main, args=(list(map(str, arguments)), os.environ | env, paths))
+    process.start()
+    return process
+
+
+def forking():
+    context = multiprocessing.get_context("forkserver" if CAN_FORK else "spawn")
+    context.set_forkserver_preload(PRELOADED)
+    return context
 
 
 def _main(arguments, environment, paths):

@@ -3,34 +3,21 @@
 import json
 import os
 import re
-import signal
-import subprocess
-import sys
 import time
 import urllib.error
 import urllib.request
 from pathlib import Path
 
+from commands import start_forked
 from helpers import TICKETS, wait_until
 
 
 class Served:
     def __init__(self, *flags, env=None):
-        command = [
-            sys.executable,
-            "-m",
-            "mentee",
-            "serve",
-            "--port",
-            "0",
-            "--model",
-            "openai:m",
-            *map(str, flags),
-        ]
         self._log = Path(f"server-{time.monotonic_ns()}.log")
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
-        wait_until(lambda: "Serving at" in self.log or self.process.poll() is not None)
+        arguments = ["serve", "--port", 0, "--model", "openai:m", *flags]
+        self.process = start_forked(arguments, env or {}, [os.devnull, os.devnull, self._log])
+        wait_until(lambda: "Serving at" in self.log or not self.process.is_alive())
         self.url = re.search(r"http://[\d.:]+", self.log)[0]
 
     @property
@@ -65,6 +52,6 @@ class Served:
         return job()
 
     def stop(self):
-        self.process.send_signal(signal.SIGTERM)
-        self.process.wait()
+        self.process.terminate()
+        self.process.join()
         assert "Traceback" not in self.log, self.log

@@ -5,17 +5,18 @@ python tests/stress.py crowd 60
 """
 
 import itertools
-import multiprocessing
 import random
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
 from pathlib import Path
 
+from commands import forking
 from helpers import embed_words, obedient_reply
 
 from mentee import Example, Learner, Memory
@@ -26,12 +27,6 @@ KILLS_OF_ONE_FILE = 25
 
 def open_learner(path):
     return Learner(path, model=obedient_reply, embedder=embed_words, progress=False)
-
-
-def start(*arguments):
-    return subprocess.Popen(
-        [sys.executable, __file__, *map(str, arguments)], stdout=subprocess.PIPE, text=True
-    )
 
 
 def work_until_killed(path, seed, parent):
@@ -93,10 +88,7 @@ def state_of(memory):
 
 def killed_after(seconds, path, seed):
     """What a worker said before it was killed. Libraries load beforehand, so kills land in real work."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["mentee.learner.learner", "faiss", "scipy.optimize", "sklearn.feature_extraction.text"]
-    )
+    context = forking()
     ours, theirs = context.Pipe(duplex=False)
     (worker := context.Process(target=work_until_killed, args=(path, seed, theirs))).start()
     theirs.close()
@@ -150,16 +142,13 @@ def jostle(path, name, seconds):
             if step % 2:
                 learner.task.forget(lesson.id)
             if time.monotonic() > deadline and step:
-                print(step + 1)
-                return
+                return step + 1
 
 
 def crowd(folder, seconds):
     path = Path(folder, "memory.mentee")
-    workers = [start("jostle", path, name, seconds) for name in range(8)]
-    said = [worker.communicate()[0] for worker in workers]
-    assert [worker.returncode for worker in workers] == [0] * 8
-    steps = list(map(int, said))
+    with ProcessPoolExecutor(8, forking()) as workers:
+        steps = list(workers.map(partial(jostle, path, seconds=seconds), range(8)))
     expected = [f"shared {step} {at}" for step in range(max(steps)) for at in range(3)]
     expected += [f"own {name} {step}" for name, count in enumerate(steps) for step in range(0, count, 2)]
     with Memory(path) as memory:
@@ -172,8 +161,6 @@ def crowd(folder, seconds):
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["jostle", path, name, seconds]:
-            jostle(path, name, float(seconds))
         case [("kills" | "crowd") as name, amount]:
             with tempfile.TemporaryDirectory() as scratch:
                 print(dict({"kills": kills, "crowd": crowd}[name](scratch, int(amount))))

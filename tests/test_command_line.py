@@ -148,7 +148,7 @@ def test_a_task_remembers_its_columns(mentee, server):
 def test_other_scripts_survive_a_non_utf8_locale(mentee, server):
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     Path("t.csv").write_text("文本,label\n我的包裹还没有到 📦,物流\n", "utf-8")
-    mentee("learn", "t.csv", "--input", "文本", "--model", "openai:m", env=env)
+    mentee("learn", "t.csv", "--input", "文本", "--model", "openai:m", "--embedder", "local:minilm", env=env)
     assert (
         mentee("predict", "--text", "包裹 📦", "--json", "--output", "out.csv", env=env).rows[0]["input"]
         == "包裹 📦"

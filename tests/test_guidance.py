@@ -85,6 +85,7 @@ def test_guidance_is_bounded(taught):
     assert (len(guidance.get().rules), sum(rule.pinned for rule in guidance.get().rules)) == (24, 18)
 
 
+@pytest.mark.file_only
 def test_5000_critiques_fit_an_8k_window_and_one_more_redoes_one_path(open_learner, server):
     Path("mentee.toml").write_text('[models.small]\nmodel = "openai:m"\nwindow = 8192')
     learner = open_learner(model="small")

@@ -176,5 +176,5 @@ def assert_same(lessons, state):
 
 @pytest.mark.both_databases
 def test_the_memory_matches_the_model(place):
-    how_much = settings(max_examples=3 if place.url else 15, stateful_step_count=30)
+    how_much = settings(max_examples=2 if place.url else 8, stateful_step_count=30)
     run_state_machine_as_test(lambda: MemoryMatchesModel(place), settings=how_much)

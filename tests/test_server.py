@@ -173,11 +173,11 @@ def test_limits_are_met_at_once_and_requests_under_way_finish_at_shutdown(serve,
         "",
         "the cap of 33 calls was reached",
     ]
-    assert (api.process.returncode, "Spent: 33 calls" in api.log) == (0, True)
+    assert (api.process.exitcode, "Spent: 33 calls" in api.log) == (0, True)
 
 
 def test_schemathesis_finds_no_server_error(serve, server):
-    api = serve()
+    api = serve("--embedder", "local:minilm")
     api.learn()
     server.decide = lambda request: completion(
         '{"answer": "bug", "action": "PredictAnswer", "argument": "no"}'

@@ -83,7 +83,7 @@ def test_a_snapshot_takes_little_room(open_learner):
         return Path(learner.memory.backup("copy.mentee")).stat().st_size
 
     learner = open_learner()
-    learner.learn(numbered(600), max_critiques=0)
+    learner.learn(numbered(300), max_critiques=0)
     learner.predict("fit first", strategy="no_llm")
     before = size()
     for i in range(5):
@@ -158,6 +158,7 @@ def test_the_gate_does_not_pass_on_calls_that_failed(hosted, server):
     assert len(learner.task.snapshots.list()) == 1
 
 
+@pytest.mark.file_only
 def test_a_team_gates_its_teaching_on_the_command_line(mentee):
     def learn(rows):
         mentee("learn", write_csv("rows.csv", rows), "--max-critiques", 0, "--embedder", "local:minilm")

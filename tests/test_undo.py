@@ -142,6 +142,7 @@ def test_forgetting_wipes_the_bytes_of_what_was_undone(taught):
     assert files_holding("zzyzx") == []
 
 
+@pytest.mark.file_only
 def test_log_and_undo_on_the_command_line(mentee, taught):
     write_csv("bad.csv", [Example(TICKETS[0].input, "bug")])
     learn = ("learn", "bad.csv", "--max-critiques", 0, "--embedder", "local:minilm", "--task", "cli")
