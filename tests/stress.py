@@ -142,7 +142,8 @@ def jostle(path, name, seconds):
             if step % 2:
                 learner.task.forget(lesson.id)
             if time.monotonic() > deadline and step:
-                return step + 1
+                break
+    return step + 1
 
 
 def crowd(folder, seconds):

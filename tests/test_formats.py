@@ -30,9 +30,13 @@ def records(request):
 
 
 def holds(memory, records, but=()):
-    """A later format may add keys."""
-    pairs = zip(memory.export(), records, strict=True)
+    """A later format may add keys, and marks the end of each task."""
+    pairs = zip(without_ends(memory.export()), records, strict=True)
     return all(has(now[key], then[key]) for now, then in pairs for key in then if key not in ("format", *but))
+
+
+def without_ends(records):
+    return [record for record in records if record["kind"] != "end"]
 
 
 def has(now, then):
@@ -161,7 +165,7 @@ def test_a_read_only_format_1_exports_no_trial_of_a_failed_call(format_1, unpriv
         ).rowcount
     Path("old.mentee").chmod(0o444)
     exported = mentee("memory", "export", "--memory", "old.mentee", prefix=unprivileged).rows
-    assert (failed > 0, len(exported)) == (True, len(format_1) - failed)
+    assert (failed > 0, len(without_ends(exported))) == (True, len(format_1) - failed)
 
 
 def test_a_read_only_format_1_predicts_and_backs_up_without_an_upgrade(format_1, unprivileged):
