@@ -120,7 +120,11 @@ def test_json_labels_keep_their_type():
         ("a.csv", "text,label\nfine,a\nhello, there,b\n", "line 3: the row has 3 cells"),
         ("a.csv", 'text,label\nfine,a\n"never closed,b\nmore,c\n', "line 3: a quoted cell"),
         ("a.txt", "Where is my parcel?\nAnd my refund?\n", "header=False"),
-        ("a.csv", "text,label\nnaïve,a\n".encode() + b"caf\xe9,b\n", "line 3: some bytes"),
+        (
+            "a.csv",
+            "text,label\nnaïve,a\n".encode() + b"caf\xe9,b\n",
+            "line 2: this line is UTF-8, but some bytes",
+        ),
         ("a.xlsx", b"PK\x03\x04rest", "workbook"),
         ("a.gz", gzip.compress(CLEAN.encode(), mtime=0)[:30], "damaged gzip"),
         ("a.jsonl", LINES + '\n{"text": "cut', "line 4: not valid JSON"),

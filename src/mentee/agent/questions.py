@@ -46,9 +46,10 @@ class Question:
 
 def read_rows(path: str | os.PathLike[str], layout: Layout | None = None) -> list[Row]:
     """Read JSON, JSON Lines or any other table, and check each row."""
-    source = Source(path, text_only=False)
+    layout = layout or Layout()
+    source = layout.source(path)
     is_json = not source.kind and looks_like_json(source)
-    rows = _json_rows(source) if is_json else _table_rows(source, layout or Layout())
+    rows = _json_rows(source) if is_json else _table_rows(source, layout)
     if not rows:
         raise InputError(f"{source.name} has a header but no rows. Add at least one question.")
     for row in rows:

@@ -140,7 +140,7 @@ def evaluate(
             _check_metric(threshold.metric, task.info().kind)
         examples: Sequence[Example] = []
         if file:
-            reading = table.reading(description.guide)
+            reading = table.reading(description.guide, description.kind)
             examples = labelled_sample(open_file(file, reading, task, needs_label=True), sample)
         if run.dry_run:
             say_estimate(_estimate(runner, examples, learning, config), as_json, run.max_cost, run.max_calls)

@@ -16,15 +16,18 @@ if TYPE_CHECKING:
 
 
 def shards_of(file: str | None, cluster: RayFlags, batch: bool) -> list[Shard]:
-    """The list is empty if FILE is not a folder. Flags that do not go with that are refused."""
-    from mentee.parallel.shards import shards_in
+    """The list is empty if FILE is not a folder of shards. Flags that do not go with that are refused."""
+    from mentee.files.corpora import is_folder_of_labels
+    from mentee.parallel.shards import has_shards, shards_in
 
     if cluster.workers and not cluster.ray:
         raise InputError("--workers goes with --ray.")
     if cluster.ray and batch:
         raise InputError("With --batch the provider does the work. Leave out --ray.")
     if file and Path(file).expanduser().is_dir():
-        return shards_in(Path(file).expanduser())
+        folder = Path(file).expanduser()
+        if cluster.ray or has_shards(folder) or not is_folder_of_labels(folder):
+            return shards_in(folder)
     if cluster.ray:
         raise InputError("--ray spreads the shards of a folder. Name a folder, or leave it out.")
     return []

@@ -67,20 +67,27 @@ class TableFlags:
     delimiter: flag.Delimiter = None
     no_header: flag.NoHeader = False
     sheet: flag.Sheet = None
+    header_row: flag.HeaderRow = None
+    encoding: flag.Encoding = None
+    plain: flag.Plain = False
 
-    def reading(self, guide: Path | None = None) -> Reading:
-        """A guide may name the input fields."""
+    def reading(self, guide: Path | None = None, kind: str | None = None) -> Reading:
+        """A guide may name the input fields, and the kind."""
         from mentee.files.columns import Columns
         from mentee.files.examples import Reading
         from mentee.files.opening import Layout
-        from mentee.memory.guide import read_guide
+        from mentee.memory.guide import Guide, read_guide
 
         label = self.label[0] if self.label else None
         other_raters = self.label[1:] if self.label else []
+        described = read_guide(guide) if guide else Guide()
+        columns = Columns(self.inputs or (), label, self.options or (), self.note, None, other_raters)
         return Reading(
-            Columns(self.inputs or (), label, self.options or (), self.note, None, other_raters),
-            Layout(self.delimiter, not self.no_header, self.sheet),
-            read_guide(guide).fields if guide else (),
+            columns.for_kind(kind or described.kind),
+            Layout(
+                self.delimiter, not self.no_header, self.sheet, self.header_row, self.encoding, self.plain
+            ),
+            described.fields if guide else (),
         )
 
 

@@ -52,7 +52,7 @@ def learn(
     shards = shards_of(file, cluster, run.batch)
     if shards and sample.limit:
         raise not_for_folders("--limit")
-    reading = table.reading(description.guide)
+    reading = table.reading(description.guide, description.kind)
     with open_runner(run) as runner:
         task = runner.engine.memory
         examples: Iterable[Example] = ()
@@ -81,6 +81,8 @@ def learn(
         _notice_surprises(report)
     if report.problems:
         partly_done("the labels are stored, but not all the work after that is done", report.can_retry)
+    if report.has_no_usable_critique:
+        partly_done("the labels are stored, but the model taught nothing", False)
 
 
 def _check_sources(file: str | None, unlabelled: str | None, has_settings: bool) -> None:

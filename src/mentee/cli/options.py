@@ -119,11 +119,13 @@ Mask = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    text_option("--input", "COL", "An input column: a name, or a position from 1. Repeatable."),
+    text_option(
+        "--input", "COL", "An input column: a name, a position from 1, or a.dotted.path. Repeatable."
+    ),
 ]
 LabelColumns = Annotated[
     list[str] | None,
-    text_option("--label", "COL", "The label column. For a scale, repeat it for each rater."),
+    text_option("--label", "COL", "The label column. Repeat it for each tag, or each rater of a scale."),
 ]
 OptionColumns = Annotated[
     list[str] | None,
@@ -136,6 +138,16 @@ Delimiter = Annotated[
     str | None, typer.Option("--delimiter", metavar="CHAR", help="The separator, if it is not found.")
 ]
 NoHeader = Annotated[bool, typer.Option("--no-header", help="The first row is an example.")]
+HeaderRow = Annotated[
+    int | None,
+    typer.Option(
+        "--header-row", min=1, max=10**6, metavar="N", help="The line or row that names the columns."
+    ),
+]
+Encoding = Annotated[str | None, text_option("--encoding", "NAME", "Such as cp1251, if it is not found.")]
+Plain = Annotated[
+    bool, typer.Option("--plain", help="Take the rows as they are, even if they look like a tool's export.")
+]
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only this many rows.")]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Decides which rows a sample takes.")]
 

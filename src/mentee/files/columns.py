@@ -1,12 +1,14 @@
 """Works out which columns hold the input, the label, the options and the rest."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
+from mentee.files.label_cells import is_switch
+from mentee.files.paths import paths_of_texts, value_at
 from mentee.files.table import Table
 from mentee.util.text import excerpt, name_key
 from mentee.util.wording import argument, worded
@@ -38,7 +40,12 @@ _LABEL_NAMES = (
 _OPTION_NAMES = (("options",), ("choices",))
 _NOTE_NAMES = (("reason",), ("rationale", "explanation"))
 _ID_NAMES = (("id",), ("_id", "uid", "uuid"))
+_NAMES_OF_TAGS = ("tags", "labels", "components", "categories", "topics")
+_BOOKKEEPING = ("annotator", "created_at", "updated_at", "lead_time")
+_JOINT = " | "
+_SAMPLE_ROWS = 1000
 
+LABEL_NAMES = frozenset(name for tier in _LABEL_NAMES for name in tier)
 LIKELY_NAMES = frozenset(
     name for tiers in (_INPUT_NAMES, _LABEL_NAMES, _ID_NAMES) for tier in tiers for name in tier
 )
@@ -55,25 +62,33 @@ class Columns:
     id: str | None = None
     other_raters: Sequence[str] = ()
     """More label columns, each with one rater's scores."""
+    tag_columns: Sequence[str] = ()
+    """The columns that together hold a row's tags. `label` is then their joint name."""
+    has_tags: bool | None = None
+    """Whether the task is one of tags, if that is known."""
+    label_names: Mapping[int, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.tag_columns or filter(None, (self.label, *self.other_raters)))
 
     @property
     def used(self) -> list[str]:
-        return [
-            name
-            for name in (*self.inputs, self.label, *self.options, self.note, self.id, *self.other_raters)
-            if name
-        ]
+        return [name for name in (*self.inputs, *self.labels, *self.options, self.note, self.id) if name]
+
+    def for_kind(self, kind: str | None) -> "Columns":
+        return replace(self, has_tags=None if kind is None else kind == "tags")
 
     def __str__(self) -> str:
-        roles = {
+        roles: dict[str, Sequence[str | None]] = {
             "input": self.inputs,
-            "label": [self.label, *self.other_raters],
+            "label": self.labels,
             "options": self.options,
             "notes": [self.note],
             "id": [self.id],
         }
         return "; ".join(
-            f"{role} from {', '.join(repr(excerpt(name, 40)) for name in names)}"
+            f"{role} from {', '.join(repr(excerpt(name, 40)) for name in names[:20])}"
             for role, names in roles.items()
             if any(names)
         )
@@ -94,14 +109,18 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
         options=[_resolve(table, name, "options") for name in asked.options],
         note=asked.note and _resolve(table, asked.note, "note"),
         other_raters=[_resolve(table, name, "label") for name in asked.other_raters],
+        has_tags=remembered.has_tags if asked.has_tags is None else asked.has_tags,
     )
     if len(set(chosen.used)) < len(chosen.used):
         raise InputError(
             f"One column cannot have two roles ({chosen}). Check the {worded('arguments', 'flags')}."
         )
+    if chosen.other_raters and chosen.has_tags:
+        chosen = _with_tag_columns(chosen, chosen.labels)
     chosen = _with_remembered(table, chosen, remembered)
     chosen = replace(chosen, id=_by_name(table, chosen, _ID_NAMES))
     chosen = replace(chosen, label=chosen.label or _by_name(table, chosen, _LABEL_NAMES))
+    chosen = _with_repeats(table, chosen)
     options = _by_name(table, chosen, _OPTION_NAMES)
     if options and not chosen.options:
         chosen = replace(chosen, options=[options])
@@ -111,6 +130,8 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
     if chosen.label and needs_label:
         chosen = replace(chosen, note=chosen.note or _by_name(table, chosen, _NOTE_NAMES))
     chosen = _by_elimination(table, chosen, needs_label)
+    if needs_label and not chosen.label and chosen.has_tags is not False:
+        chosen = _by_elimination(table, _with_one_hot(table, chosen), needs_label)
     if not chosen.inputs:
         raise InputError(_unsure(table, "input"))
     if needs_label and not chosen.label:
@@ -135,7 +156,11 @@ def _resolve(table: Table, wanted: str, role: str) -> str:
 def _find(table: Table, wanted: str) -> str | None:
     if wanted in table.columns:
         return wanted
-    return next((name for name in table.columns if name_key(name) == name_key(wanted)), None)
+    found = next((name for name in table.columns if name_key(name) == name_key(wanted)), None)
+    if found or wanted.isdigit():
+        return found
+    sample = islice(table.rows(), _SAMPLE_ROWS)
+    return wanted if any(value_at(row.cells, wanted) is not None for row in sample) else None
 
 
 def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Columns:
@@ -153,10 +178,36 @@ def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Colu
             f"The task's input has the fields {', '.join(remembered.inputs)}, but "
             f"{table.name} has the columns {_listed(table)}. Rename them, or {naming}, in that order."
         )
-    label = chosen.label
-    if remembered.label and not label:
-        label = next(iter(present([remembered.label])), None)
-    return replace(chosen, inputs=inputs, label=label, options=chosen.options or present(remembered.options))
+    options = chosen.options or present(remembered.options)
+    if remembered.label and not chosen.label:
+        found = present([remembered.label]) or present(remembered.label.split(_JOINT))
+        chosen = replace(chosen, label=next(iter(found), None))
+        if len(found) > 1:
+            chosen = _with_tag_columns(chosen, found)
+    return replace(chosen, inputs=inputs, options=options)
+
+
+def _with_tag_columns(chosen: Columns, columns: Sequence[str]) -> Columns:
+    return replace(chosen, label=_JOINT.join(columns), other_raters=(), tag_columns=columns)
+
+
+def _with_repeats(table: Table, chosen: Columns) -> Columns:
+    """Jira writes each of a row's tags in a column of its own, and gives all these one name."""
+    plural = (name for name in _free(table, chosen) if name_key(name) in _NAMES_OF_TAGS)
+    for name in [chosen.label] if chosen.label else plural:
+        repeats = [column for column in _free(table, chosen) if _is_duplicate(column, {name_key(name)})]
+        are_tags = name_key(name) in _NAMES_OF_TAGS if chosen.has_tags is None else chosen.has_tags
+        if repeats and are_tags:
+            return replace(chosen, label=name, tag_columns=[name, *repeats])
+    return chosen
+
+
+def _with_one_hot(table: Table, chosen: Columns) -> Columns:
+    """Only if little else is left, since columns of 0 and 1 may also be facts about a row."""
+    free = _candidates(table, chosen)
+    switches = [column for column in free[:500] if is_switch(table, column, must_be_used=True)]
+    is_plain = len(switches) > 1 and len(free) - len(switches) == (0 if chosen.inputs else 1)
+    return _with_tag_columns(chosen, switches) if is_plain else chosen
 
 
 def _by_name(table: Table, chosen: Columns, tiers: Sequence[Sequence[str]]) -> str | None:
@@ -182,15 +233,21 @@ def _free(table: Table, chosen: Columns) -> list[str]:
     return [column for column in table.columns if column not in chosen.used]
 
 
-def _by_elimination(table: Table, chosen: Columns, needs_label: bool) -> Columns:
+def _candidates(table: Table, chosen: Columns) -> list[str]:
     free = [column for column in _free(table, chosen) if not name_key(column).endswith("_id")]
+    is_an_export = "annotation_id" in table.columns
+    return [column for column in free if not (is_an_export and column in _BOOKKEEPING)]
+
+
+def _by_elimination(table: Table, chosen: Columns, needs_label: bool) -> Columns:
+    free = _candidates(table, chosen)
     lacks_label = needs_label and not chosen.label
     if len(free) == 1 and not chosen.inputs:
         return replace(chosen, inputs=free)
     if not lacks_label or len(free) != (1 if chosen.inputs else 2):
         return chosen
     # A column is plainly the label if its values repeat, and the input if they do not.
-    sample = [row.cells for row in islice(table.rows(), 1000)]
+    sample = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
     distinct = {column: len({field_text(cells.get(column)) for cells in sample}) for column in free}
     label, *other = sorted(free, key=distinct.__getitem__)
     if distinct[label] <= len(sample) * 0.6 and all(distinct[column] > len(sample) * 0.8 for column in other):
@@ -201,7 +258,7 @@ def _by_elimination(table: Table, chosen: Columns, needs_label: bool) -> Columns
 def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
     if was_named or not table.has_header:
         return
-    label = chosen.label
+    label = chosen.label if chosen.label in table.columns else None
     is_plain = not label or name_key(label) == "label" or name_key(chosen.inputs[0]) in LIKELY_NAMES
     if (
         label
@@ -236,6 +293,9 @@ def _unsure(table: Table, role: str) -> str:
         f"Cannot tell which column of {table.name} holds the {role}. Its columns are: {_listed(table)}. "
         f"Choose with {choice} (or its position)."
     )
+    nested = next((path for row in islice(table.rows(), 1) for path in paths_of_texts(row.cells)), None)
+    if nested:
+        message += f" A dotted path, such as {excerpt(nested, 100)}, names a nested field."
     if table.has_header:
         message += f" If the first row is an example, add {_no_header()}."
     return message

@@ -22,15 +22,20 @@ FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 class DelimitedTable(Grid):
     def __init__(
-        self, source: Source, expected: Collection[str], delimiter: str | None, header: bool
+        self,
+        source: Source,
+        expected: Collection[str],
+        delimiter: str | None,
+        header: bool,
+        header_row: int | None,
     ) -> None:
-        super().__init__(source.name, expected, header)
+        super().__init__(source.name, expected, header, header_row)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
         self.source = source
         sample = list(islice(source.lines(), SAMPLE_ROWS))
         stated = re.fullmatch(r'"?sep=(.)"?[\r\n]+', sample[0]) if sample else None  # Excel's own hint.
-        self._skipped_lines = 1 if stated else 0
-        sample = sample[self._skipped_lines :]
+        self._skipped_lines = header_row - 1 if header_row else int(bool(stated))
+        sample = list(islice(source.lines(), self._skipped_lines, self._skipped_lines + SAMPLE_ROWS))
         hinted = stated[1] if stated else None
         self.delimiter = _checked(delimiter) or hinted or self._guess_delimiter(sample)
         self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
@@ -52,8 +57,8 @@ class DelimitedTable(Grid):
         raise self.source.error(
             line,
             f"the row has {len(cells)} cells and the header has {width}. Put text that holds "
-            f"{self.delimiter!r} in double quotes, remove any title above the header, "
-            f"or give {argument('delimiter')}",
+            f"{self.delimiter!r} in double quotes, or give {argument('header_row')} or "
+            + argument("delimiter"),
         )
 
     def _records(self) -> Iterator[Record]:

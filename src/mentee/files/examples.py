@@ -6,15 +6,22 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import Example, field_text
 from mentee.files.columns import LIKELY_NAMES, Columns, FirstRowIsData, NoLabelColumn, choose_columns
+from mentee.files.corpora import Corpus
+from mentee.files.exports import ConvertedTable, conversion_of
+from mentee.files.frames import ParquetTable
+from mentee.files.label_cells import LabelReader, column_reader, filled, tag_columns_reader
 from mentee.files.opening import Layout, open_table
-from mentee.files.source import Source
-from mentee.files.table import Row
+from mentee.files.paths import value_at
+from mentee.files.table import Row, Table
+from mentee.util.arguments import whole_number
 from mentee.util.text import excerpt, name_key
+from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
 
@@ -54,23 +61,41 @@ class ExampleFile:
         layout: Layout = Layout(),  # noqa: B008
     ) -> None:
         """With `needs_label` None, labels are read if there plainly are any."""
-        source = Source(path, text_only=False) if isinstance(path, str | os.PathLike) else path
+        is_file = isinstance(path, str | os.PathLike) and not Path(path).expanduser().is_dir()
+        source = layout.source(path) if is_file else path
         expected = LIKELY_NAMES | {
             name_key(name) for name in (*asked.used, *remembered.used) if not name.isdigit()
         }
         self.table = open_table(source, expected, layout)
+        """The rows as the file has them."""
+        self._conversion = None if layout.is_plain else conversion_of(self.table)
+        self._converted = self._conversion and ConvertedTable(self.table, self._conversion)
         try:
             self._choose(asked, remembered, needs_label)
         except FirstRowIsData:
             log.info("%s has no header: its first row is an example.", self.table.name)
-            self.table = open_table(source, expected, replace(layout, header=False))
+            self.table = open_table(source, expected, replace(layout, header=False, header_row=None))
             self._choose(asked, remembered, needs_label)
-        self._others = [column for column in self.table.columns if column not in self.columns.used]
+        self._others = [column for column in self._readable.columns if column not in self.columns.used]
+        self._labels = self._label_reader()
         self.fields = _field_names(self.columns.inputs, remembered.inputs)
+
+    @property
+    def _readable(self) -> Table:
+        return self._converted or self.table
+
+    def _label_reader(self) -> LabelReader:
+        columns, table = self.columns, self._readable
+        if not (columns.label and self._reads_labels):
+            return LabelReader(lambda cells: None)
+        if columns.tag_columns:
+            return tag_columns_reader(table, columns.tag_columns)
+        names = table.label_names(columns.label) if isinstance(table, ParquetTable) else []
+        return column_reader(table, columns.label, names, columns.has_tags)
 
     def _choose(self, asked: Columns, remembered: Columns, needs_label: bool | None) -> None:
         try:
-            self.columns = choose_columns(self.table, asked, remembered, needs_label is not False)
+            self.columns = choose_columns(self._readable, asked, remembered, needs_label is not False)
             self._reads_labels = needs_label is not False
         except NoLabelColumn:
             if needs_label:
@@ -78,16 +103,27 @@ class ExampleFile:
             self._choose(asked, remembered, needs_label=False)
 
     def announce(self) -> None:
-        unseen = f" Not shown to the model: {excerpt(', '.join(self._others), 200)}." if self._others else ""
+        name, conversion = self.table.name, self._conversion
+        if isinstance(self.table, Corpus):
+            log.info("Recognised %s as %s.", name, self.table.title)
+        elif conversion:
+            remark = f" {conversion.remark}".rstrip() if self._reads_labels else ""
+            plain = worded("plain=True", "--plain")
+            log.info("Recognised %s as %s (%s switches that off).%s", name, conversion.title, plain, remark)
+        entered = {path.partition(".")[0] for path in self.columns.used}
+        others = [column for column in self._others if column not in entered]
+        unseen = f" Not shown to the model: {excerpt(', '.join(others), 200)}." if others else ""
         shown = (
             self.columns if self._reads_labels else Columns(self.columns.inputs, options=self.columns.options)
         )
-        log.info("Reading %s: %s.%s", self.table.name, shown, unseen)
+        log.info("Reading %s: %s.%s%s", name, shown, f" {self._labels.remark}".rstrip(), unseen)
 
     def __iter__(self) -> Iterator[tuple[Row, Example]]:
-        for row in self.table.rows():
+        """Each example comes with its row as the file has it."""
+        pairs = self._converted.pairs() if self._converted else ((row, row) for row in self.table.rows())
+        for row, converted in pairs:
             try:
-                yield from ((row, example) for example in self._examples(row.cells))
+                yield from ((row, example) for example in self._examples(converted.cells))
             except InputError as error:
                 raise InputError(f"{self.table.name}, {row.place}: {error}") from None
 
@@ -95,7 +131,7 @@ class ExampleFile:
         examples = [example for _, example in self]
         if not (examples or may_be_empty):
             raise InputError(f"{self.table.name} has a header but no rows. Add at least one example.")
-        return Examples(examples, replace(self.columns, inputs=self.fields))
+        return Examples(examples, replace(self.columns, inputs=self.fields, label_names=self._labels.names))
 
     def _examples(self, cells: dict[str, Any]) -> list[Example]:
         """A row gives one example for each rater who scored it."""
@@ -103,7 +139,7 @@ class ExampleFile:
         example = self._example(cells)
         if not (columns.label and columns.other_raters):
             return [example]
-        scores = ((rater, _filled(cells.get(rater))) for rater in (columns.label, *columns.other_raters))
+        scores = ((rater, filled(value_at(cells, rater))) for rater in (columns.label, *columns.other_raters))
         rated = [
             replace(example, label=score, metadata={**example.metadata, "rater": rater})
             for rater, score in scores
@@ -113,13 +149,13 @@ class ExampleFile:
 
     def _example(self, cells: dict[str, Any]) -> Example:
         columns = self.columns
-        texts = [field_text(cells.get(column)) for column in columns.inputs]
+        texts = [field_text(value_at(cells, column)) for column in columns.inputs]
         return Example(
             dict(zip(self.fields, texts, strict=True)) if len(texts) > 1 else texts[0],
-            label=_filled(cells.get(columns.label)) if columns.label and self._reads_labels else None,
-            options=_options([cells.get(column) for column in columns.options]),
-            id=_filled(cells.get(columns.id)) if columns.id else None,
-            note=field_text(cells.get(columns.note)) if columns.note else None,
+            label=_checked(self._labels.read(cells), columns.label),
+            options=_options([value_at(cells, column) for column in columns.options]),
+            id=filled(cells.get(columns.id)) if columns.id else None,
+            note=field_text(value_at(cells, columns.note)) if columns.note else None,
             metadata={column: cells[column] for column in self._others if column in cells},
         )
 
@@ -148,26 +184,38 @@ def read_examples(
     delimiter: str | None = None,
     header: bool = True,
     sheet: str | None = None,
+    header_row: int | None = None,
+    encoding: str | None = None,
+    kind: str | None = None,
+    plain: bool = False,
 ) -> list[Example]:
     """Read examples from a file or a DataFrame. Columns with obvious names are found without being named.
 
-    A column is given by its name, or by its position from 1. Columns with no role become each example's
-    metadata. A file without labels gives unlabelled examples.
+    A column is given by its name, its position from 1, or a dotted path to a nested field. Columns with no
+    role become each example's metadata. A file without labels gives unlabelled examples.
 
     Args:
-        source: The path of a CSV, TSV, JSON, JSON Lines, Excel or Parquet file, or a pandas or Polars
-            DataFrame.
+        source: The path of a CSV, TSV, JSON, JSON Lines, Excel or Parquet file, of a labelling tool's export
+            or of a folder with a folder for each label; or a pandas or Polars DataFrame.
         input: The column that holds the input, or a column for each of its fields.
-        label: The column that holds the label. Several columns are several raters' scores.
+        label: The column that holds the label. Several columns are several raters' scores, or else tags.
         options: A column that holds a list of options, or a column for each option.
         note: The column that says why each label is right.
         delimiter: The character between cells, or `"tab"`. By default it is detected.
         header: Whether the first row names the columns.
         sheet: A workbook's sheet, by its name or position.
+        header_row: The number of the line or row that names the columns. By default it is detected.
+        encoding: The text's encoding, such as `"cp1251"`. By default it is detected.
+        kind: The task's kind. With `"tags"`, several label columns are read together. With any other, a list
+            of one item is that label.
+        plain: Takes the rows as they are, even if they look like some tool's export.
     """
     first, *others = _names(label or ()) or [""]
     asked = Columns(_names(input), first or None, _names(options), str(note) if note else None, None, others)
-    file = ExampleFile(source, asked, needs_label=None, layout=Layout(delimiter, header, sheet))
+    if header_row is not None:
+        header_row = whole_number("header_row", header_row, 1)
+    layout = Layout(delimiter, header, sheet, header_row, encoding, plain)
+    file = ExampleFile(source, asked.for_kind(kind), needs_label=None, layout=layout)
     file.announce()
     return file.read()
 
@@ -185,9 +233,14 @@ def _field_names(columns: Sequence[str], known: Sequence[str]) -> Sequence[str]:
     return matched if len(set(matched)) == len(known) else known
 
 
-def _filled(cell: Any) -> Any:
-    is_blank = (isinstance(cell, str) and not cell.strip()) or cell != cell  # NaN is how pandas writes a gap.
-    return None if is_blank else cell
+def _checked(label: Any, column: str | None) -> Any:
+    inner = label[0] if isinstance(label, list) and label else label
+    if isinstance(inner, dict) and inner:
+        raise InputError(
+            "A label must be a text, a number, a boolean or a list of those, not an object. "
+            f"To name a field of it, give {argument('label', excerpt(f'{column}.{next(iter(inner))}'))}."
+        )
+    return label
 
 
 def _options(cells: list[Any]) -> Any:
@@ -196,4 +249,4 @@ def _options(cells: list[Any]) -> Any:
     if isinstance(cells[0], str):
         with suppress(ValueError, RecursionError):
             return json.loads(cells[0])
-    return _filled(cells[0]) or None
+    return filled(cells[0]) or None

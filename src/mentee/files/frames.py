@@ -8,6 +8,7 @@ from typing import IO, Any
 from mentee.errors import InputError, missing_extra
 from mentee.example import field_text
 from mentee.files.grid import named
+from mentee.files.paths import value_at
 from mentee.files.source import Source
 from mentee.files.table import Row
 from mentee.util.text import excerpt
@@ -21,6 +22,15 @@ class ParquetTable:
         with self._opened() as file:
             self.columns = named(file.schema_arrow.names)
             self.types = dict(zip(self.columns, file.schema_arrow.types, strict=True))
+            self._metadata = (file.schema_arrow.metadata or {}).get(b"huggingface", b"")
+
+    def label_names(self, column: str) -> list[str]:
+        """Return the names that Hugging Face's `datasets` has noted for a column of numbered labels."""
+        noted = {"noted": self._metadata.decode(errors="replace")}
+        feature = f"noted.info.features.{column}"
+        paths = (f"{feature}.0.names", f"{feature}.names", f"{feature}.feature.names")
+        names = next(filter(None, (value_at(noted, path) for path in paths)), None)
+        return names if isinstance(names, list) and all(isinstance(name, str) for name in names) else []
 
     def rows(self) -> Iterator[Row]:
         with self._opened() as file:

@@ -9,6 +9,7 @@ from itertools import islice
 from mentee.errors import InputError
 from mentee.files.table import Row
 from mentee.util.text import counted, name_key
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +22,11 @@ Record = tuple[int, list[str]]
 class Grid(ABC):
     place = "line"
 
-    def __init__(self, name: str, expected: Collection[str], header: bool) -> None:
+    def __init__(self, name: str, expected: Collection[str], header: bool, header_row: int | None) -> None:
         """`expected` holds the keys of likely column names, by which the header is told from a title."""
         self.name, self.has_header, self._expected = name, header, expected
         self._header: list[str] = []
-        self._header_line = 0
+        self._header_line = header_row or 0
         self._has_reported = False
 
     def rows(self) -> Iterator[Row]:
@@ -57,11 +58,18 @@ class Grid(ABC):
         return (cells + [""] * len(self.columns))[: len(self.columns)]
 
     def _read_header(self) -> None:
-        records = list(islice(self._records(), SAMPLE_ROWS))
+        records = list(
+            islice((record for record in self._records() if record[0] >= self._header_line), SAMPLE_ROWS)
+        )
+        if self._header_line and not (records and records[0][0] == self._header_line):
+            raise InputError(
+                f"{self.name} has no {self.place} {self._header_line}, or it is blank. "
+                f"Check {argument('header_row')}."
+            )
         if not records:
             raise InputError(f"{self.name} is empty. It needs a header row and at least one example.")
         if self.has_header:
-            self._header_line, self._header = self._find_header(records)
+            self._header_line, self._header = records[0] if self._header_line else self._find_header(records)
         width = max(len(trimmed(cells)) for line, cells in records if line >= self._header_line)
         self.columns = named(self._header[: max(width, len(trimmed(self._header)))] or [""] * width)
 

@@ -119,6 +119,11 @@ def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
         name_key(name) in LIKELY_NAMES - {"id"} and isinstance(value, str) for name, value in document.items()
     ):
         return None  # It is a row itself.
+    if isinstance(document.get("rasa_nlu_data"), dict):
+        examples = document["rasa_nlu_data"].get("common_examples")
+        return examples if isinstance(examples, list) else None
+    if isinstance(document.get("data"), dict) and "annotations" in document:
+        return None  # It is one task of Label Studio's.
     lists = [
         value
         for value in document.values()

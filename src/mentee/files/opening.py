@@ -3,9 +3,11 @@
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from mentee.errors import InputError
+from mentee.files.corpora import corpus_in, folder_of_labels
 from mentee.files.delimited import DelimitedTable
 from mentee.files.frames import FrameTable, ParquetTable, is_frame
 from mentee.files.json_table import JsonTable, looks_like_json
@@ -21,6 +23,17 @@ class Layout:
     delimiter: str | None = None
     header: bool = True
     sheet: str | None = None
+    header_row: int | None = None
+    encoding: str | None = None
+    is_plain: bool = False
+    """Whether to take the rows as they are, though they look like some tool's export."""
+
+    def __post_init__(self) -> None:
+        if self.header_row is not None and not self.header:
+            raise InputError(f"A file with no header has no {argument('header_row')}. Leave out one of them.")
+
+    def source(self, path: str | os.PathLike[str]) -> Source:
+        return Source(path, text_only=False, encoding=self.encoding)
 
 
 def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
@@ -29,15 +42,19 @@ def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
         return FrameTable(origin)
     if not isinstance(origin, str | os.PathLike | Source):
         raise InputError(f"Give a file's path or a DataFrame, not {type(origin).__name__}.")
-    source = origin if isinstance(origin, Source) else Source(origin, text_only=False)
+    if not isinstance(origin, Source) and Path(origin).expanduser().is_dir():
+        return folder_of_labels(Path(origin).expanduser())
+    source = origin if isinstance(origin, Source) else layout.source(origin)
     if source.kind == "workbook":
         from mentee.files.workbook import Sheet
 
-        return Sheet(source, expected, layout.sheet, layout.header)
+        return Sheet(source, expected, layout.sheet, layout.header, layout.header_row)
     if layout.sheet is not None:
         raise InputError(f"{source.name} is no workbook, so it has no sheets. Leave out {argument('sheet')}.")
-    if source.kind == "parquet":
-        return ParquetTable(source)
-    if looks_like_json(source):
-        return JsonTable(source)
-    return DelimitedTable(source, expected, layout.delimiter, layout.header)
+    if source.kind == "parquet" or looks_like_json(source):
+        if layout.header_row:
+            raise InputError(f"{source.name} names its own columns. Leave out {argument('header_row')}.")
+        return ParquetTable(source) if source.kind else JsonTable(source)
+    is_told = layout.is_plain or layout.delimiter or layout.header_row or not layout.header
+    corpus = None if is_told else corpus_in(source)
+    return corpus or DelimitedTable(source, expected, layout.delimiter, layout.header, layout.header_row)

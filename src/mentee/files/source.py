@@ -1,5 +1,6 @@
 """A user's file as text that can be read more than once, whatever its encoding or compression."""
 
+import codecs
 import gzip
 import io
 import logging
@@ -17,7 +18,8 @@ from pathlib import Path
 from typing import IO
 
 from mentee.errors import InputError
-from mentee.util.decoding import encoding_of
+from mentee.util.decoding import SAMPLE_BYTES, encoding_of
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,13 @@ _NOT_TEXT = {
 
 
 class Source:
-    def __init__(self, path: str | os.PathLike[str], text_only: bool = True, name: str | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        text_only: bool = True,
+        name: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
         self.name = name or os.fspath(path)
         self.path = Path(path).expanduser()
         with self._explained():
@@ -49,11 +57,17 @@ class Source:
             self.kind = self._kind_of_table() if not text_only else None
             if self.kind:
                 return
-            self._refuse_binary()
             with self._bytes() as stream:
-                self.encoding = encoding_of(iter(partial(stream.read, 1 << 20), b""))
-        if self.encoding == "cp1252":
-            log.info("%s is not UTF-8, so it is read as Windows-1252.", self.name)
+                self.encoding = _checked(encoding) if encoding else encoding_of(stream.read(SAMPLE_BYTES))
+            self._refuse_binary()
+        self._is_guessed = not (encoding or self.encoding.startswith("utf"))
+        if self._is_guessed:
+            log.warning(
+                "%s is not UTF-8, and is read as %s. If its text looks wrong, give %s.",
+                self.name,
+                self.encoding,
+                argument("encoding"),
+            )
         self._is_fenced = bool(_FENCE.match(self.start()))  # Pasted from a chat or a Markdown page.
         self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
 
@@ -79,7 +93,7 @@ class Source:
             text = stream.read(limit + 1)
         if len(text) > limit:
             raise InputError(
-                f"{self.name} is one JSON document of over {limit:,} characters. Save it as JSON Lines."
+                f"{self.name} is one document of over {limit:,} characters. Save it as JSON Lines."
             )
         text = text.lstrip("\ufeff")
         return _FENCE.sub("", text) if self._is_fenced else text
@@ -92,12 +106,13 @@ class Source:
         return InputError(f"{self.name}, line {line}: {problem.rstrip('.')}.")
 
     def _check_decoded(self, number: int, line: str) -> None:
+        remedy = f"Save the file as UTF-8, or give {argument('encoding')}"
         try:
             line.encode()
         except UnicodeError:
-            raise self.error(
-                number, f"some bytes are not {self.encoding} text. Save the file as UTF-8"
-            ) from None
+            raise self.error(number, f"some bytes are not {self.encoding} text. {remedy}") from None
+        if self._is_guessed and _is_utf8_misread(line, self.encoding):
+            raise self.error(number, f"this line is UTF-8, but some bytes elsewhere are not. {remedy}")
 
     def _bytes(self) -> IO[bytes]:
         return io.BufferedReader(gzip.GzipFile(self.path)) if self._is_gzip else self.path.open("rb")
@@ -119,7 +134,7 @@ class Source:
         with self._bytes() as stream:
             start = stream.read(1024)
         kind = next((kind for magic, kind in _NOT_TEXT.items() if start.startswith(magic)), None)
-        if kind or (start.count(0) > 2 and not encoding_of([start]).startswith(("utf-16", "utf-32"))):
+        if kind or (start.count(0) > 2 and not self.encoding.startswith(("utf-16", "utf-32"))):
             raise InputError(f"{self.name} is {kind or 'not text'}. Save it as CSV or JSON Lines.")
 
     @contextmanager
@@ -132,5 +147,20 @@ class Source:
             raise InputError(f"Cannot read {self.name}: {error.strerror}. Check the path.") from None
         except UnicodeError:
             raise InputError(
-                f"{self.name} is not {self.encoding} text throughout. Save it as UTF-8."
+                f"{self.name} is not {self.encoding} text throughout. "
+                f"Save it as UTF-8, or give {argument('encoding')}."
             ) from None
+
+
+def _checked(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise InputError(f"There is no encoding {encoding!r}. Use a name such as utf-8 or cp1251.") from None
+    return codecs.lookup(encoding).name
+
+
+def _is_utf8_misread(line: str, encoding: str) -> bool:
+    """Text of one byte a character is hardly ever valid UTF-8 by chance."""
+    raw = line.encode(encoding)
+    return len(raw) == len(line) and "\ufffd" not in raw.decode(errors="replace")

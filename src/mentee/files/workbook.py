@@ -40,8 +40,15 @@ _TO_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")
 class Sheet(Grid):
     place = "row"
 
-    def __init__(self, source: Source, expected: Collection[str], sheet: str | None, header: bool) -> None:
-        super().__init__(source.name, expected, header)
+    def __init__(
+        self,
+        source: Source,
+        expected: Collection[str],
+        sheet: str | None,
+        header: bool,
+        header_row: int | None,
+    ) -> None:
+        super().__init__(source.name, expected, header, header_row)
         with _opened(source, values=True) as book:
             chosen = self._choose(book, sheet)
             self._rows, blanks = _read(source, chosen)

@@ -2,10 +2,11 @@
 
 import ast
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from mentee.util.wording import argument
 log = logging.getLogger(__name__)
 
 TAG_SEPARATORS = "|;,\n"
+HASH = re.compile(r"(?<=\S)#(?=[^\s#])")
+"""How doccano joins tags. It leaves C# and #topic whole."""
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,9 @@ class Labels(TaskKind):
             )
 
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
+        examples = list(map(_without_list, examples))
         for example in examples:
-            if example.label and is_tag_set(example.label):
+            if is_tag_set(example.label):
                 raise InputError(
                     f"'{excerpt(label_text(example.label))}' is a list, but task '{task.name}' has one label "
                     f"for each row. For tags, use another {argument('task')} with {argument('kind', 'tags')}."
@@ -176,12 +180,23 @@ def new_texts(task: Task, examples: Sequence[Example]) -> list[str]:
 
 def parse_list(text: str) -> LabelValue | None:
     """The tags of a list as JSON or pandas writes it into a cell. None for any other text."""
-    if text.startswith("[") and len(text) < 100_000:
+    if text.startswith(("[", "('", '("', "{'", '{"')) and len(text) < 100_000:
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             parsed = ast.literal_eval(text.replace("' '", "', '"))
-            if isinstance(parsed, list):
+            if isinstance(parsed, list | tuple | set):
                 return checked_label(parsed)
     return None
+
+
+def unbracketed(text: str) -> str:
+    """The inside of a list that is written without quotes, such as [a, b] or PostgreSQL's {a,b}."""
+    found = re.fullmatch(r"\[([^\[\]]*)\]|\{([^{}:]*)\}", text)
+    return text if found is None else found[1] or found[2] or ""
+
+
+def _without_list(example: Example) -> Example:
+    is_lone = is_tag_set(example.label) and len(example.label) == 1
+    return replace(example, label=tags_of(example.label or ())[0]) if is_lone else example
 
 
 def _disagree(examples: Sequence[Example]) -> bool:
@@ -191,7 +206,7 @@ def _disagree(examples: Sequence[Example]) -> bool:
 def _looks_like_tags(labels: Sequence[str], known: Sequence[str]) -> str | None:
     """A label that is a list, or whose parts are labels of their own or recur in other company."""
     for label in labels:
-        if parse_list(label):
+        if parse_list(label) or ("," in label and unbracketed(label) != label):
             return label
     for separator in TAG_SEPARATORS:
         parts_by_label = {label: _parts(label, separator) for label in labels}
@@ -201,6 +216,17 @@ def _looks_like_tags(labels: Sequence[str], known: Sequence[str]) -> str | None:
             has_recurring_part = any(uses[part] > 1 for part in parts)
             if len(parts) > 1 and (separator in "|;" or has_recurring_part):
                 return label
+    return _joined_by_hashes(labels, known)
+
+
+def _joined_by_hashes(labels: Sequence[str], known: Sequence[str]) -> str | None:
+    """A # is often a part of a name, so it takes more evidence."""
+    whole = set(map(label_key, (*labels, *known)))
+    parts_by_label = {label: set(map(label_key, HASH.split(label))) for label in labels}
+    uses = Counter(part for parts in parts_by_label.values() for part in parts)
+    for label, parts in parts_by_label.items():
+        if len(parts) > 1 and (parts & whole or all(uses[part] > 1 for part in parts)):
+            return label
     return None
 
 

@@ -12,7 +12,15 @@ import numpy as np
 from mentee.example import NO_TAGS, Example, LabelValue, checked_label, is_tag_set, label_key, tags_of
 from mentee.kinds.base import LabelEncoding, Metrics, ReplyParser
 from mentee.kinds.choices import TagChoices
-from mentee.kinds.labels import TAG_SEPARATORS, Labels, OneOfEncoding, new_texts, parse_list
+from mentee.kinds.labels import (
+    HASH,
+    TAG_SEPARATORS,
+    Labels,
+    OneOfEncoding,
+    new_texts,
+    parse_list,
+    unbracketed,
+)
 from mentee.models.base import Vectors
 from mentee.models.request import Field
 from mentee.task import Task
@@ -75,7 +83,7 @@ class Tags(Labels):
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         texts = new_texts(task, examples)
         used = (mark for mark in TAG_SEPARATORS if any(mark in text for text in texts))
-        separator = next(used, "|")
+        separator = next(used, None)
         tagged = [replace(example, label=_split(task, example.label, separator)) for example in examples]
         tags = {tag for example in tagged for tag in tags_of(example.label or ())}
         new = [str(tag) for tag in tags if not task.label_for(tag)]
@@ -125,7 +133,7 @@ class Tags(Labels):
         return TagEncoding(task, options)
 
 
-def _split(task: Task, label: LabelValue | None, separator: str) -> LabelValue | None:
+def _split(task: Task, label: LabelValue | None, separator: str | None) -> LabelValue | None:
     if label is None:
         return None
     if not isinstance(label, str) or task.label_for(label):
@@ -133,5 +141,8 @@ def _split(task: Task, label: LabelValue | None, separator: str) -> LabelValue |
     listed = parse_list(label)
     if listed is not None:
         return listed
-    parts = [part for part in label.split(separator) if part.strip()]
-    return checked_label([part for part in parts if label_key(part) != NO_TAGS])
+    inside = unbracketed(label)
+    parts = inside.split(separator) if separator else HASH.split(inside)
+    if inside != label:
+        parts = [part.strip().strip('"') for part in parts]
+    return checked_label([part for part in parts if label_key(part) not in ("", NO_TAGS)])

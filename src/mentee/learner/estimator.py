@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from mentee.errors import InputError, ModelError
 from mentee.example import Example, Input, checked_tag, field_text, label_key
@@ -17,6 +18,10 @@ from mentee.learner.prediction import Prediction, probabilities_of
 from mentee.learner.prompts import DEFAULT_K
 from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
 from mentee.models.registry import EmbedderSpec, ModelSpec
+
+
+class UnfitData(InputError, ValueError):
+    """scikit-learn expects a `ValueError` for data that an estimator cannot take."""
 
 
 class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -36,6 +41,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
+        n_features_in_: The number of columns, if it was fitted on a table.
         learner_: The fitted `Learner`.
     """
 
@@ -65,7 +71,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if "learner_" in vars(self):
             self._close()
             del self.learner_
-            self.__dict__.pop("classes_", None)
+        for name in ("classes_", "n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -76,10 +83,11 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             y: A label for each input.
             classes: More labels for `classes_`, which need not occur in `y`.
         """
-        needs, inputs, labels = strategy_named(self.strategy).needs, _inputs(X), np.ravel(y)
-        if len(inputs) != len(labels):
-            raise InputError(
-                f"There are {len(inputs):,} inputs and {len(labels):,} labels. Give one for each."
+        needs, inputs, labels = strategy_named(self.strategy).needs, _inputs(X), _labels(y)
+        self._check_width(X, reset="classes_" not in vars(self))
+        if len(inputs) != len(labels) or not inputs:
+            raise UnfitData(
+                f"There are {len(inputs):,} inputs and {len(labels):,} labels. Give some, with one for each."
             )
         given = [*getattr(self, "classes_", ()), *labels, *(() if classes is None else np.ravel(classes))]
         if len({label_key(checked_tag(label)) for label in given}) < len(set(given)):
@@ -119,12 +127,15 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             X: Texts, dicts of fields, a 2-D array or a DataFrame.
         """
         check_is_fitted(self, "classes_")
-        answers = list(self.learner_.predict_many(_inputs(X), strategy=self.strategy, k=self.k))
+        inputs = _inputs(X)
+        self._check_width(X, reset=False)
+        answers = list(self.learner_.predict_many(inputs, strategy=self.strategy, k=self.k))
         return np.array(list(map(self._probabilities, answers))).reshape(len(answers), len(self.classes_))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = True
+        tags.input_tags.allow_nan = True  # A missing value is an empty field.
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,6 +147,19 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if "records" in state:
             self._open()
             self.learner_.memory.import_records(state["records"])
+
+    def _check_width(self, X: Any, reset: bool) -> None:
+        """The columns of a DataFrame are matched by name, and those of an array only by their number."""
+        shape = np.shape(X) if hasattr(X, "__array__") else ()
+        if len(shape) != 2:
+            return
+        if reset:
+            self.n_features_in_ = shape[1]
+        elif not is_frame(X) and shape[1] != getattr(self, "n_features_in_", shape[1]):
+            raise UnfitData(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Give the same columns as to fit."
+            )
 
     def _open(self) -> None:
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -162,8 +186,32 @@ def _discard(learner: Learner, folder: tempfile.TemporaryDirectory[str]) -> None
     folder.cleanup()
 
 
+def _labels(y: Any) -> Any:
+    if y is None:
+        raise UnfitData("This estimator requires y to be passed, but the target y is None.")
+    try:
+        labels = column_or_1d(y, warn=True)
+        is_missing = any(label is None or label != label for label in (y if isinstance(y, list) else labels))
+    except (ValueError, TypeError) as error:
+        raise UnfitData(f"Give one label for each input: {error}") from None
+    if is_missing or (labels.dtype.kind == "f" and not np.isfinite(labels).all()):
+        raise UnfitData("Input y contains NaN, None or infinity. Leave out the rows that have no label.")
+    if labels.dtype.kind == "c" or any(isinstance(label, float) and label % 1 for label in labels.tolist()):
+        raise UnfitData("Unknown label type: continuous. Give classes, or texts such as '3.5' for scores.")
+    return labels
+
+
 def _inputs(X: Any) -> list[Input]:
-    rows = (row.cells for row in FrameTable(X).rows()) if is_frame(X) else X
+    if issparse(X):
+        raise UnfitData(
+            "X is sparse, but this estimator reads texts. Pass those, with no vectorizer before it."
+        )
+    if isinstance(X, str):
+        raise UnfitData("X is one text. Pass a list of them.")
+    if is_frame(X):
+        rows: Any = (row.cells for row in FrameTable(X).rows())
+    else:
+        rows = np.asarray(X) if hasattr(X, "__array__") else X
     return [
         row
         if isinstance(row, str | dict)

@@ -15,7 +15,7 @@ from mentee.example import Example, label_key, label_text, tags_of
 from mentee.kinds import KINDS, infer_kind
 from mentee.kinds.base import Groups
 from mentee.learner.options import LearnConfig
-from mentee.learner.predict import refuse_advice
+from mentee.learner.predict import has_only_one_label, refuse_advice
 from mentee.learner.report import LearningReport
 from mentee.masking import masked
 from mentee.memory import guide, lessons, tasks, teaching, tombstones, unlabelled
@@ -59,14 +59,20 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
     groups = await asyncio.to_thread(group_examples, task, usable)
     if config.columns:
         if config.columns.other_raters and not kind.has_raters:
+            as_tags = worded('kind="tags" to read_examples(),', "--kind tags")
             raise InputError(
-                "Several label columns are raters' scores. "
-                f"Add {argument('kind', 'scale')}, or name one column."
+                f"Several label columns are either tags or raters' scores. Add {as_tags} or "
+                f"{argument('kind', 'scale')}, or name one column."
             )
         _check_input_columns(before, config.columns.inputs, next(iter(groups.values()))[0])
     grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in groups.values()))
     _warn_of_new_labels(task, grown, config)
     _warn_of_language(task, groups)
+    if has_only_one_label(grown) and len(groups) > 1:
+        log.warning(
+            "Every example has the label '%s', so it will be every answer. Add examples of another label.",
+            excerpt(grown.labels[0].name),
+        )
     return ValidatedBatch(grown, groups, skipped, await asyncio.to_thread(_unlabelled_rows, task, config))
 
 

@@ -1,12 +1,12 @@
 """What a caller asks of `learn`, `predict` and `evaluate`, checked and frozen."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mentee.errors import InputError
-from mentee.example import Example
+from mentee.example import Example, label_key, tags_of
 from mentee.files.columns import Columns
 from mentee.files.examples import Examples
 from mentee.kinds import USER_KINDS
@@ -14,11 +14,11 @@ from mentee.learner.auto.trials import DEFAULT_TRIALS
 from mentee.learner.critique import DEFAULT_CRITIQUES
 from mentee.learner.prompts import DEFAULT_K
 from mentee.learner.strategies import AUTO, DEFAULT_STRATEGY, STRATEGIES, Strategy, strategy_named
-from mentee.memory.guide import Guide, read_guide
+from mentee.memory.guide import Guide, GuideLabel, read_guide
 from mentee.memory.teaching import LabelSource
 from mentee.task import Task
 from mentee.util.arguments import probability, whole_number
-from mentee.util.text import storable
+from mentee.util.text import excerpt, storable
 
 _MAX_K = 1000
 
@@ -38,6 +38,8 @@ class LearnConfig:
     trials: int | None = None
     unlabelled: Sequence[Example] = ()
     probe: str | None = None
+    label_names: Mapping[int, str] = field(default_factory=dict)
+    """What the file calls its numbered labels."""
 
     @classmethod
     def of(
@@ -72,7 +74,13 @@ class LearnConfig:
 
     def for_examples(self, examples: Iterable[Example]) -> "LearnConfig":
         """With the columns that they were read from, for the task to remember."""
-        return replace(self, columns=examples.columns) if isinstance(examples, Examples) else self
+        if not isinstance(examples, Examples):
+            return self
+        names = examples.columns.label_names
+        used = (
+            {tag for row in examples if row.label is not None for tag in tags_of(row.label)} if names else ()
+        )
+        return replace(self, columns=examples.columns, label_names={i: names[i] for i in names if i in used})
 
     def with_unlabelled(self, examples: Iterable[Example]) -> "LearnConfig":
         rows = list(examples)
@@ -81,7 +89,16 @@ class LearnConfig:
     def guide_for(self, task: Task) -> Guide:
         """Masks are only ever added: dropping one by an oversight would store personal data."""
         masks = [*task.settings.mask, *(self.guide.mask or ()), *self.more_masks]
-        return self.guide.model_copy(update={"mask": masks})
+        return self.guide.model_copy(update={"mask": masks, "labels": self.guide.labels or self._named(task)})
+
+    def _named(self, task: Task) -> list[GuideLabel]:
+        """Only new labels take the file's names, and only if those tell them apart."""
+        new = {value: name for value, name in self.label_names.items() if not task.label_for(value)}
+        keys = {label_key(name) for name in new.values() if name.strip() and not name.isdigit()}
+        if not new or len(keys) < len(new) or any(map(task.label_for, new.values())):
+            return []
+        known = [GuideLabel(value=label.value) for label in task.labels if label.is_declared]
+        return known + [GuideLabel(value=value, name=excerpt(name, 200)) for value, name in new.items()]
 
     @property
     def critique_limit(self) -> int:
@@ -164,4 +181,5 @@ def columns_of(task: Task | None) -> Columns:
     """The columns that the task remembers from its last file."""
     if task is None:
         return Columns()
-    return Columns(task.settings.input_columns, task.settings.label_column, task.settings.option_columns)
+    settings = task.settings
+    return Columns(settings.input_columns, settings.label_column, settings.option_columns).for_kind(task.kind)

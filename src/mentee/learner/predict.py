@@ -78,10 +78,17 @@ class Predictor:
         if isinstance(prepared, CallError):
             return failed(example, config.strategy.name, prepared)
         prediction = await config.strategy.answer(run, prepared)
+        if has_only_one_label(prepared.task) and not (prepared.result and prepared.result.correction):
+            notice = "The task has only one label, so the answer says nothing. Teach it another."
+            prediction = replace(prediction, confidence=None, probabilities=None, notice=notice)
         prediction = _abstaining_if_unsure(prediction, config, prepared)
         if config.reasons and not prediction.reason:
             prediction = replace(prediction, reason=_reason_from(prepared.lessons, prediction))
         return reworded(prediction, prepared.example, example)
+
+
+def has_only_one_label(task: Task) -> bool:
+    return len(task.labels) == 1 and not KINDS[task.kind].has_several_labels
 
 
 def refuse_advice(task: Task) -> None:

@@ -236,7 +236,7 @@ class Prompter:
             usage=parsed.usage,
             error=parsed.problem,
             is_cut_off=reply.cut_off,
-            notice=prompt.notice,
+            notice=reply.notice or prompt.notice,
             prompt=prompt.request.messages,
             reply=reply.text,
         )

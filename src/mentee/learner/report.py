@@ -41,6 +41,11 @@ class LearningReport:
     unlabelled: int = 0
     change: int | None = None
 
+    @property
+    def has_no_usable_critique(self) -> bool:
+        """Whether the critic was asked about several lessons, and failed on all."""
+        return self.unusable_critiques > 1 and not self.critiques
+
     def to_dict(self) -> dict[str, Any]:
         """The report as `mentee learn --json` prints it."""
         return vars(self) | {"lessons": {outcome: self.lessons[outcome] for outcome in OUTCOMES}}

@@ -174,6 +174,12 @@ class Trainer:
                 )
             due = await self._most_worth_a_critique(task, due, room) if room else []
         await self._write_critiques(critic, due, report)
+        if report.has_no_usable_critique:
+            log.warning(
+                "No reply of %s held a critique. Check that it is a chat model, or choose another %s.",
+                critic.reviewer.model.spec,
+                argument("critic"),
+            )
 
     async def _most_worth_a_critique(self, task: Task, due: list[Lesson], room: int) -> list[Lesson]:
         """First come those that are partly paid for, and those that a person has spent words on."""

@@ -32,8 +32,8 @@ class _Strict(pydantic.BaseModel, extra="forbid"):
 
 class GuideLabel(_Strict):
     value: Tag
-    name: str | None = pydantic.Field(None, min_length=1, max_length=tasks.MAX_LABEL_LENGTH)
-    description: str | None = pydantic.Field(None, max_length=2000)
+    name: str | None = pydantic.Field(default=None, min_length=1, max_length=tasks.MAX_LABEL_LENGTH)
+    description: str | None = pydantic.Field(default=None, max_length=2000)
 
 
 class Guide(_Strict):

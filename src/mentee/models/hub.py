@@ -5,9 +5,11 @@
 
 import asyncio
 import hashlib
+import logging
 import os
+import re
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,7 +21,11 @@ from mentee.models.http import open_session, public_form
 from mentee.progress import Progress
 from mentee.util.cache import cache_error, cache_folder, make_writable
 
+log = logging.getLogger(__name__)
+
 _ATTEMPTS_WITHOUT_PROGRESS = 3
+_MAX_SECONDS_THROTTLED = 900
+_ON = ("1", "true", "yes", "on")
 
 
 @asynccontextmanager
@@ -49,6 +55,7 @@ class Repository:
         self.revision = revision
         self._checksums: dict[str, str] = {}
         self._progress = progress
+        self._waited = 0.0
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
     def locked(self) -> AbstractAsyncContextManager[None]:
@@ -108,25 +115,43 @@ class Repository:
 
     @asynccontextmanager
     async def _get(self, path: str, start: int = 0) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {"Accept-Encoding": "identity"}
-        if start:
-            headers["Range"] = f"bytes={start}-"
-        if token := os.environ.get("HF_TOKEN"):
-            headers["Authorization"] = f"Bearer {token}"  # aiohttp drops it on a redirect to another host.
+        if os.environ.get("HF_HUB_OFFLINE", "").lower() in _ON:
+            raise ModelError(
+                f"{self.name} is not on this machine, and HF_HUB_OFFLINE forbids downloading it. "
+                "Unset that, or copy the cache folder from a machine that has the model."
+            )
         patience = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or 60)
         timeout = aiohttp.ClientTimeout(sock_connect=20, sock_read=patience)
         async with (
             open_session(self._endpoint, timeout) as session,
-            session.get(f"{self._endpoint}/{path}", headers=headers, read_bufsize=1 << 20) as response,
+            await self._request(session, path, start) as response,
         ):
             if response.status in (401, 403, 404):
                 raise ModelError(
                     f"Hugging Face does not offer {path} (HTTP {response.status}). "
-                    "Check the name. For a private or gated model, set HF_TOKEN."
+                    "Check the name. For a private or gated model, set HF_TOKEN or run 'hf auth login'."
                 )
             if response.status != 416:
                 response.raise_for_status()
             yield response
+
+    async def _request(self, session: aiohttp.ClientSession, path: str, start: int) -> aiohttp.ClientResponse:
+        """Wait out a rate limit. A token that has expired must not stand in the way of a public model."""
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+        if token := _token():
+            headers["Authorization"] = f"Bearer {token}"  # aiohttp drops it on a redirect to another host.
+        while True:
+            response = await session.get(f"{self._endpoint}/{path}", headers=headers, read_bufsize=1 << 20)
+            wait = _seconds_to_wait(response)
+            if response.status == 429 and self._waited + wait <= _MAX_SECONDS_THROTTLED:
+                log.info("Hugging Face asks for a pause of %.0f s. Signing in raises its limits.", wait)
+                response.release()
+                self._waited += wait
+                await asyncio.sleep(wait)
+            elif response.status == 401 and headers.pop("Authorization", None):
+                response.release()
+            else:
+                return response
 
     def _unreachable(self, error: Exception) -> ModelError:
         cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else str(error)
@@ -134,6 +159,24 @@ class Repository:
             f"Could not download {self.name} from {public_form(self._endpoint)}: {cause or 'timed out'}. "
             "Check the connection and run again; the download goes on where it stopped."
         )
+
+
+def _token() -> str:
+    """Return the token from the environment, or else the one that `hf auth login` has saved."""
+    if token := os.environ.get("HF_TOKEN") or os.environ.get("HUGGING_FACE_HUB_TOKEN"):
+        return token.strip()
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    if os.environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").lower() not in _ON:
+        with suppress(OSError, UnicodeError):
+            path = Path(os.environ.get("HF_TOKEN_PATH") or Path(home, "token"))
+            return "".join(path.expanduser().read_text(encoding="ascii").split())
+    return ""
+
+
+def _seconds_to_wait(response: aiohttp.ClientResponse) -> float:
+    until_reset = re.search(r"\bt=(\d{1,9})", response.headers.get("RateLimit", ""))
+    stated = until_reset or re.fullmatch(r"(\d{1,9})", response.headers.get("Retry-After", ""))
+    return max(float(stated[1]), 1) if stated else 10
 
 
 def _sha256(path: Path) -> str:

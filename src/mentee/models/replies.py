@@ -9,8 +9,19 @@ from typing import Any
 from mentee.util.text import INVISIBLE_BREAK, excerpt, storable
 
 _DECODER = json.JSONDecoder(strict=False)
-_CLOSING = re.compile(r"</think(?:ing)?>|<\|channel\|>final<\|message\|>")
-_OPENING = re.compile(r"\s*(<think(?:ing)?>|<\|channel\|>analysis)")
+_THINKING = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
+_CLOSING = re.compile(
+    rf"[<\[◁]/{_THINKING}[>\]▷]|<\|end_(?:of_)?{_THINKING}\|>|<channel\|>|<\|channel\|>final<\|message\|>",
+    re.I,
+)
+_OPENING = re.compile(
+    rf"\s*(?:[<◁]{_THINKING}[>▷]|(?-i:\[THINK\])|<\|(?:begin_of|start)_{_THINKING}\|>"
+    r"|<\|channel>thought|<\|channel\|>analysis)",
+    re.I,
+)
+_AROUND_THE_ANSWER = re.compile(
+    r"<\|(?:start|end|begin_of|end_of)_(?:response|solution)\|>|<\|return\|>", re.I
+)
 
 
 class Unusable(Exception):
@@ -35,16 +46,16 @@ def sentence(value: Any, max_length: int) -> str:
 
 def split_thinking(text: str) -> tuple[str, str, bool]:
     """Return the thinking, the answer, and whether the thinking was left unfinished."""
-    if _is_json(text):  # Tags inside its strings are quoted text.
+    if is_json_object(text):  # Tags inside its strings are quoted text.
         return "", text.strip(), False
     *thoughts, answer = _CLOSING.split(text)
     if _OPENING.match(answer) or (not thoughts and "<think>" in answer):
         return text, "", True
-    return "".join(thoughts), answer.strip(), False
+    return "".join(thoughts), _AROUND_THE_ANSWER.sub("", answer).strip(), False
 
 
-def _is_json(text: str) -> bool:
+def is_json_object(text: str) -> bool:
     try:
-        return "think" in text and isinstance(json.loads(text), dict)
+        return text.lstrip().startswith("{") and isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
         return False

@@ -84,6 +84,7 @@ class Reply:
         probabilities: Where the model gives them, those of the choices of the first field that has several.
             For a list of choices, each is the probability that the choice is in the list.
         output_limit: The number of tokens that it was allowed.
+        notice: Something about this call that the user should know.
     """
 
     text: str
@@ -92,6 +93,7 @@ class Reply:
     refusal: str | None = None
     probabilities: dict[str, float] | None = None
     output_limit: int = 0
+    notice: str | None = None
 
     def to_stored(self) -> dict[str, Any]:
         """The reply as journals hold it."""
@@ -102,7 +104,7 @@ class Reply:
             "refusal": self.refusal,
             "probabilities": self.probabilities,
             "output_limit": self.output_limit,
-        }
+        } | ({"notice": self.notice} if self.notice else {})
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Reply":
@@ -113,6 +115,7 @@ class Reply:
             refusal=stored["refusal"],
             probabilities=stored["probabilities"],
             output_limit=stored["output_limit"],
+            notice=stored.get("notice"),
         )
 
 

@@ -3,18 +3,38 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import PlainValidator, TypeAdapter, WithJsonSchema
 
 from mentee.agent.corrections import checked_correction
 from mentee.errors import MenteeError
-from mentee.example import Example
+from mentee.example import Example, Tag, checked_label
+from mentee.kinds.labels import parse_list
 from mentee.learner.options import PredictConfig
 from mentee.models.errors import CallError
+from mentee.server.inputs import example_from_text
 from mentee.server.service import Service
 from mentee.util.text import storable
+
+
+def _as_sent(allowed: Any) -> tuple[PlainValidator, WithJsonSchema]:
+    """The SDK parses a text that looks like JSON, unless the parameter is declared as `str`."""
+    adapter: TypeAdapter[Any] = TypeAdapter(allowed)
+    return PlainValidator(adapter.validate_python), WithJsonSchema(adapter.json_schema())
+
+
+if TYPE_CHECKING:
+    Input, Label = str | dict[str, str], Tag | list[str]
+else:
+    Input = Annotated[str, *_as_sent(str | dict[str, str])]
+    Label = Annotated[str, *_as_sent(Tag | list[str])]
+
+_READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+_TEACHES = ToolAnnotations(read_only_hint=False, idempotent_hint=True, open_world_hint=False)
 
 
 @contextmanager
@@ -34,40 +54,47 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         lifespan=lambda server: service.running(),
     )
 
-    @server.tool()
+    async def question(name: str, input: Input, options: list[str] | None) -> Example:
+        """Some clients send an object as its JSON text."""
+        task = await service.engine(name).context.find_task()
+        if task and isinstance(input, str) and len(task.settings.input_columns) > 1:
+            input = dict(example_from_text(task, input).fields) or input
+        return Example(input, options=options)
+
+    @server.tool(annotations=_READS)
     async def predict(
-        input: str | dict[str, str], task: str = default_task, options: list[str] | None = None
+        input: Input, task: str = default_task, options: list[str] | None = None
     ) -> dict[str, Any]:
         """Label a text or named fields, with a confidence. `options` are for a multiple-choice question."""
         with _explained():
             ((_, answer),) = await service.predict(
-                task, [Example(input, options=options)], PredictConfig.of(service.settings.strategy)
+                task, [await question(task, input, options)], PredictConfig.of(service.settings.strategy)
             )
         return answer.to_dict()
 
-    @server.tool()
+    @server.tool(annotations=_TEACHES)
     async def correct(
-        input: str | dict[str, str],
-        label: str | int | float | bool | list[str],
+        input: Input,
+        label: Label,
         task: str = default_task,
         options: list[str] | None = None,
         note: str | None = None,
     ) -> dict[str, Any]:
         """Teach the right label for an input, for good. `note` says why it is right."""
-        example_label = tuple(label) if isinstance(label, list) else label
         with _explained():
-            return (
-                await service.correct(task, Example(input, example_label, options, note=note), "mcp")
-            ).to_dict()
+            asked = await question(task, input, options)
+            given = parse_list(label) if isinstance(label, str) else None
+            example = Example(asked.fields or asked.input, checked_label(given or label), options, note=note)
+            return (await service.correct(task, example, "mcp")).to_dict()
 
-    @server.tool()
+    @server.tool(annotations=_READS)
     async def search(query: str, task: str = default_task, limit: int = 5) -> dict[str, Any]:
         """Find the task's labelled examples by words and meaning, with their critiques."""
         with _explained():
             found = await service.engine(task).search(storable(query), min(max(limit, 1), 100))
         return {"lessons": [lesson.to_dict() for lesson in found]}
 
-    @server.tool()
+    @server.tool(annotations=_READS)
     async def ask(question: str) -> dict[str, Any]:
         """Answer a question from the documents that this server was started with, and cite them."""
         with _explained():
@@ -76,7 +103,7 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
             key: episode.to_dict()[key] for key in ("citations", "correction_id", "ended", "error")
         }
 
-    @server.tool()
+    @server.tool(annotations=_TEACHES)
     async def correct_answer(question: str, answer: str, note: str | None = None) -> dict[str, Any]:
         """Give the right answer to a question that `ask` got wrong, for good. `note` says why it is right."""
         with _explained():

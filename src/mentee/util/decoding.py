@@ -1,52 +1,31 @@
 """Bytes to text, for files as editors and spreadsheets save them."""
 
 import codecs
-from collections.abc import Iterable
 from pathlib import Path
 
 from mentee.errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+SAMPLE_BYTES = 32 << 20
+
+# What Windows and Excel save in each region. With rarer ones allowed, a short file is often mistaken.
+_CANDIDATES = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "koi8-r"),
+    *("cp874", "cp932", "cp949", "gb18030", "big5"),
 )
 
 
-def encoding_of(blocks: Iterable[bytes]) -> str:
-    """A byte-order mark decides. Without one it is UTF-8, unless no part of the file is."""
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    is_broken = False
-    for number, block in enumerate(blocks):
-        marked = _declared(block) if number == 0 else None
-        if marked:
-            return marked
-        if not block.isascii():
-            text = decoder.decode(block)
-            if not text.replace("\ufffd", "").isascii():
-                return "utf-8"
-            is_broken = is_broken or text.count("\ufffd") > block.count("\ufffd".encode())
-    return "cp1252" if is_broken or decoder.getstate()[0] else "utf-8"
+def encoding_of(sample: bytes) -> str:
+    import chardet
 
-
-def _declared(start: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0:64:2], start[1:64:2]
-    if odd and odd.count(0) > len(odd) / 2 and 0 not in even:
-        return "utf-16-le"
-    if odd and even.count(0) > len(even) / 2 and 0 not in odd:
-        return "utf-16-be"
-    return None
+    found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=_CANDIDATES, compat_names=False)
+    return codecs.lookup(found["encoding"] or "utf-8").name
 
 
 def read_text(path: Path) -> str:
     """Read a whole small file, such as settings or a template."""
     try:
-        return path.read_text(encoding_of([path.read_bytes()]))
+        return path.read_text(encoding_of(path.read_bytes()))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:

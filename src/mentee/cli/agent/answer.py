@@ -51,13 +51,17 @@ class QuestionFlags:
     limit: flag.Limit = None
     separator: flag.Delimiter = None
     worksheet: flag.Sheet = None
+    header_row: flag.HeaderRow = None
+    encoding: flag.Encoding = None
 
     def read(self, file: str, docs: Path | None) -> list[Row]:
         from mentee.agent.questions import read_rows, refuse_among_documents
         from mentee.files.opening import Layout
 
         refuse_among_documents(file, docs)
-        everything = read_rows(file, Layout(self.separator, sheet=self.worksheet))
+        everything = read_rows(
+            file, Layout(self.separator, True, self.worksheet, self.header_row, self.encoding)
+        )
         rows = everything
         if self.levels:
             rows = [row for row in rows if str(row.get("level")).casefold() in self.levels]

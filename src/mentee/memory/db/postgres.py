@@ -189,7 +189,9 @@ class PostgresDatabase(Database):
         if not connection.scalar(text("SELECT to_regnamespace(:name)"), {"name": f'"{self.schema}"'}):
             connection.exec_driver_sql(f'CREATE SCHEMA "{self.schema}"')
         try:
-            connection.exec_driver_sql("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
+            # Azure refuses the command to an ordinary role, even where it would do nothing.
+            if not connection.scalar(text("SELECT 1 FROM pg_extension WHERE extname = 'vector'")):
+                connection.exec_driver_sql("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
             self._find_pgvector(connection)
             # This cast came with pgvector 0.8, so it checks the version.
             connection.exec_driver_sql("SELECT NULL::halfvec, NULL::int[]::sparsevec")

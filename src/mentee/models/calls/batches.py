@@ -178,7 +178,7 @@ class Batches:
         if lookups:
             await asyncio.wait(lookups)  # What is still waiting has the first claim on the caps.
         if place[:2] not in self._queued:
-            cost = model.price.of(max_usage) if model.price else 0
+            cost = model.price.highest_up_to(max_usage.input_tokens).of(max_usage) if model.price else 0
             self.budget.promise(cost)
             self._queued.add(place[:2])
             queue, limit = self._queues[model], max_usage.output_tokens

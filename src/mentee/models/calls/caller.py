@@ -42,6 +42,7 @@ _MAX_BACKOFF = 8.0
 _MAX_THROTTLED_SECONDS = 600.0
 # The first call goes ahead alone, so that a wrong key or parameter is met once and not by every call.
 _HEAD_START = 0.3
+_MAX_WAIT_FOR_FIRST_REPLY = 10.0
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class _ServiceState:
         self.is_started = False
         self.first_call_at: float | None = None
         self.has_answered = asyncio.Event()
+        self.has_ended_a_call = asyncio.Event()
+        self.first_turn_at: float | None = None
         self.answered_at = 0.0
         self.failures_in_a_row = 0
         self.rejections: Counter[str] = Counter()
@@ -144,6 +147,16 @@ class Caller:
         """Hold this around `send` and the saving of its result, so that a kill loses one reply a slot."""
         return self._states[service].limiter
 
+    async def await_first_reply(self, service: Service) -> None:
+        """Let all calls but the first wait until that has ended, though not for long."""
+        state = self._states[service]
+        if state.first_turn_at is None:
+            state.first_turn_at = time.monotonic()
+        elif not state.has_ended_a_call.is_set():
+            with suppress(TimeoutError):
+                seconds = state.first_turn_at + _MAX_WAIT_FOR_FIRST_REPLY - time.monotonic()
+                await asyncio.wait_for(state.has_ended_a_call.wait(), seconds)
+
     async def send(self, call: Call[Result], stop: Stop) -> tuple[Result, Usage]:
         """Try until there is a result. Raises a `CallError` for this call, or a `ModelError` for the run."""
         state = self._states[call.service]
@@ -155,6 +168,8 @@ class Caller:
         except ModelError as error:
             stop.set(error)
             raise
+        finally:
+            state.has_ended_a_call.set()
 
     async def _send_with_retries(
         self, call: Call[Result], state: _ServiceState, stop: Stop
@@ -188,7 +203,7 @@ class Caller:
 
     async def _attempt(self, call: Call[Result], state: _ServiceState, stop: Stop) -> tuple[Result, Usage]:
         price = call.service.price
-        rates = price or FREE
+        rates = (price or FREE).highest_up_to(call.input_bound)
         input_cost = rates.of(Usage(input_tokens=call.input_bound, cache_write_tokens=call.input_bound))
         token_cost = rates.output / 1e6
         worst_case = input_cost + token_cost * call.output_limit
@@ -209,9 +224,10 @@ class Caller:
             charge = replace(usage, calls=1, cost=cost, seconds=time.monotonic() - began)
             return result, charge
         except (CallError, ModelError) as error:
-            if not (
+            maybe_billed = (
                 error.maybe_billed if isinstance(error, CallError) else isinstance(error, OversizedReply)
-            ):
+            )
+            if not maybe_billed:
                 did_no_work = isinstance(error, Throttled | Unreachable | Adjusted | ModelError)
                 charge = Usage() if did_no_work else Usage(calls=1)
             raise

@@ -63,6 +63,8 @@ class Run:
             max_usage = Usage(1, bound, model.output_limit(request, generous), cache_write_tokens=bound)
             raise await batches.queue(model, request, max_usage, collected, (self._journal, key, sources))
         async with self.caller.slot(model):
+            if model.may_think_unannounced:
+                await self.caller.await_first_reply(model)
             limit = model.output_limit(request, generous)
             min_output = min(limit, request.reply_tokens + model.thinking_tokens)
             reply, usage = await self.caller.send(Call(model, send, bound, limit, min_output), self.stop)

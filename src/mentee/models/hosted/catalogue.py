@@ -29,6 +29,8 @@ class Provider:
     hides_cut_offs: bool = False
     cuts_prompts: bool = False
     forbidden_is_per_input: bool = False
+    takes_cache_markers: bool = False
+    ignores_effort: bool = False
 
     def model_id(self, name: str) -> str:
         if not self.id_prefix or name.startswith("accounts/"):

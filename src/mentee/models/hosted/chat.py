@@ -2,24 +2,28 @@
 
 import asyncio
 import json
+import logging
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from mentee.models.base import Model
-from mentee.models.errors import Adjusted, TooLong
+from mentee.models.errors import Adjusted, TooLong, Transient
 from mentee.models.hosted.catalogue import Provider, family_of
-from mentee.models.hosted.completions import read_completion
+from mentee.models.hosted.completions import is_derailed, read_completion
 from mentee.models.hosted.credentials import Address, Choice
 from mentee.models.hosted.endpoint import Endpoint, Refused
-from mentee.models.hosted.parameters import Parameters
+from mentee.models.hosted.parameters import SIMPLIFICATIONS, Parameters
 from mentee.models.hosted.refusals import Verdict
 from mentee.models.prices import look_up
 from mentee.models.request import Reply, Request
 from mentee.usage import Usage
 
-_ASSUMED_WINDOW = 32_768
-_MAX_WINDOW = 128_000  # Beyond this, several providers charge a higher rate than the listed one.
+log = logging.getLogger(__name__)
+
+_SMALLEST_WINDOW, _ASSUMED_WINDOW, _MAX_WINDOW = 250, 32_768, 128_000
+_MAX_TRIES_TO_SIMPLIFY = 3
 
 
 class ChatModel(Model):
@@ -37,6 +41,11 @@ class ChatModel(Model):
         self.concurrency = options.concurrency or provider.concurrency
         self.requests_per_minute = options.requests_per_minute
         self.thinking_tokens = 1000 if self.parameters.thinks else 0
+        self.may_think_unannounced = not (self._family.pattern or options.effort)
+        self._simplifying = asyncio.Lock()
+        self._tries_to_simplify = _MAX_TRIES_TO_SIMPLIFY
+        self._most_choices_answered = -1
+        self._has_warned_of_a_cut = False
 
     def describe(self) -> str:
         return f"{self.spec} at {self.endpoint.host}"
@@ -64,8 +73,33 @@ class ChatModel(Model):
         try:
             answer = await self.endpoint.post("chat/completions", body)
         except (TooLong, Refused) as error:
-            return self._recover(error, body, request, output_limit)
-        return self._checked(read_completion(answer, request), request, output_limit)
+            try:
+                return self._recover(error, body, request, output_limit)
+            except Refused as unexplained:
+                body, answer = await self._simplified(unexplained, body, request, output_limit)
+        self._most_choices_answered = max(self._most_choices_answered, _count_choices(request))
+        return self._read(answer, body, request, output_limit)
+
+    async def _simplified(
+        self, error: Refused, sent: dict[str, Any], request: Request, limit: int
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return a plainer body that the provider takes, and its reply. If there is none, nothing changes."""
+        async with self._simplifying:
+            if sent != self.parameters.body(request, limit):
+                raise Adjusted(str(error))
+            is_about_input = error.names_the_input or _count_choices(request) <= self._most_choices_answered
+            if is_about_input or error.refusal.status not in (400, 422) or not self._tries_to_simplify:
+                raise error
+            self._tries_to_simplify -= 1
+            for names in SIMPLIFICATIONS:
+                body = self.parameters.without(names).body(request, limit)
+                if body != sent:
+                    with suppress(Refused):
+                        answer = await self.endpoint.post("chat/completions", body)
+                        for name in names:
+                            self.parameters.omit(name, "answers only without")
+                        return body, answer
+            raise error
 
     def read_batched(
         self, response: dict[str, Any], request: Request, output_limit: int, adjustments: dict[str, Any]
@@ -78,7 +112,7 @@ class ChatModel(Model):
             answer = self.endpoint.read(status, text, {}, json.dumps(body))
         except (TooLong, Refused) as error:
             return self._recover(error, body, request, output_limit)
-        return self._checked(read_completion(answer, request), request, output_limit)
+        return self._read(answer, body, request, output_limit)
 
     def _recover(self, error: TooLong | Refused, sent: dict[str, Any], request: Request, limit: int) -> Reply:
         if isinstance(error, TooLong):
@@ -98,13 +132,35 @@ class ChatModel(Model):
         self.parameters.max_output_tokens = min(self.parameters.max_output_tokens, self.window // 2)
         return sent_limit > self.parameters.max_output_tokens
 
-    def _checked(self, reply: Reply, request: Request, output_limit: int) -> Reply:
-        """Catch the cuts that some providers make without saying so."""
-        estimate = request.prompt_tokens
-        if self._provider.cuts_prompts and estimate > 2000 and reply.usage.input_tokens < estimate * 0.45:
-            raise TooLong("The server cut the prompt to fit its window; raise OLLAMA_CONTEXT_LENGTH")
-        if self._provider.hides_cut_offs and reply.usage.output_tokens >= output_limit:
+    def _read(self, answer: dict[str, Any], sent: dict[str, Any], request: Request, limit: int) -> Reply:
+        reply = read_completion(answer, request)
+        if "response_format" in sent and is_derailed(answer, reply):
+            self.parameters.omit("response_format", "gives no answer with")
+            raise Transient("the schema kept the model from answering", wait=0, maybe_billed=True)
+        if self._provider.hides_cut_offs and reply.usage.output_tokens >= limit:
             reply = replace(reply, cut_off=True)
-        if reply.cut_off and (reply.usage.thinking_tokens or not reply.text):
+        if reply.usage.thinking_tokens or (reply.cut_off and not reply.text):
             self.parameters.thinks = True
-        return reply
+        return self._checked_for_a_cut(reply, request.prompt_tokens)
+
+    def _checked_for_a_cut(self, reply: Reply, sent: int) -> Reply:
+        """Some servers drop a part of a long prompt, and only their count of its tokens shows it."""
+        read = reply.usage.input_tokens
+        if sent <= 2000 or read >= sent * 0.45:
+            return reply
+        if self._provider.cuts_prompts:
+            raise TooLong("The server cut the prompt to fit its window; raise OLLAMA_CONTEXT_LENGTH")
+        if read < _SMALLEST_WINDOW or reply.usage.cached_tokens:  # It counts in some other way.
+            return reply
+        notice = (
+            f"The server read only {read:,} tokens of a longer prompt. "
+            "Widen its window, or state that window in mentee.toml."
+        )
+        if not self._has_warned_of_a_cut:
+            self._has_warned_of_a_cut = True
+            log.warning("%s", notice)
+        return replace(reply, notice=notice)
+
+
+def _count_choices(request: Request) -> int:
+    return sum(len(part.choices) for part in request.fields)

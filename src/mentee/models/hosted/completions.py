@@ -3,7 +3,7 @@
 from typing import Any
 
 from mentee.models.errors import Transient
-from mentee.models.replies import split_thinking
+from mentee.models.replies import is_json_object, split_thinking
 from mentee.models.request import Reply, Request, estimate_tokens
 from mentee.usage import Usage
 from mentee.util.text import storable
@@ -16,12 +16,24 @@ def read_completion(body: dict[str, Any], request: Request) -> Reply:
     message = _object(choices[0].get("message"))
     finish = str(choices[0].get("finish_reason") or "")
     thinking, text, is_unfinished = split_thinking(_text_of(message.get("content")))
-    thinking += _text_of(message.get("reasoning_content") or message.get("reasoning"))
+    reasoning = _text_of(message.get("reasoning_content") or message.get("reasoning"))
+    if finish == "stop" and not text and is_json_object(reasoning):
+        text = reasoning  # Under a schema, some servers take the whole reply for thinking.
+    else:
+        thinking += reasoning
     usage = read_usage(body, request.prompt_tokens, text, thinking)
     if message.get("refusal") or finish.startswith(("content_filter", "refusal")):
         return Reply("", usage, refusal=storable(str(message.get("refusal") or finish)[:300]))
     cut_off = finish in ("length", "max_tokens") or is_unfinished or bool(thinking and not text)
     return Reply(storable(text), usage, cut_off)
+
+
+def is_derailed(body: dict[str, Any], reply: Reply) -> bool:
+    """Whether a reply failed as a schema can make it fail: in endless white space, or with thinking only."""
+    choice = body["choices"][0]
+    content = _text_of(_object(choice.get("message")).get("content"))
+    is_endless = len(content) > 100 and content[-100:].isspace()
+    return reply.cut_off and (is_endless or (choice.get("finish_reason") == "stop" and not content.strip()))
 
 
 def read_usage(body: dict[str, Any], estimated_input: int, text: str = "", thinking: str = "") -> Usage:
@@ -39,15 +51,25 @@ def read_usage(body: dict[str, Any], estimated_input: int, text: str = "", think
     if not thought and thinking:
         thought = output * len(thinking) // len(thinking + text)
     details = _object(counts.get("prompt_tokens_details"))
-    cost = counts.get("cost")
     return Usage(
         input_tokens=prompt,
         output_tokens=output,
         thinking_tokens=min(thought, output),
         cached_tokens=_count(details, "cached_tokens"),
         cache_write_tokens=_count(details, "cache_write_tokens"),
-        cost=float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e6 else None,
+        cost=_cost(counts),
     )
+
+
+def _cost(counts: dict[str, Any]) -> float | None:
+    """With the user's own key for the upstream provider, OpenRouter's `cost` is only its fee."""
+    cost, upstream = (
+        float(value) if isinstance(value, int | float) and 0 <= value < 1e6 else None
+        for value in (counts.get("cost"), _object(counts.get("cost_details")).get("upstream_inference_cost"))
+    )
+    if upstream and counts.get("is_byok", upstream > (cost or 0)):
+        return upstream + (cost or 0)
+    return None if counts.get("is_byok") else cost
 
 
 def _text_of(content: Any) -> str:

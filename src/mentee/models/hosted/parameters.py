@@ -3,12 +3,13 @@
 import copy
 import logging
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from mentee.models.hosted.catalogue import Family, Provider
-from mentee.models.hosted.refusals import Refusal
-from mentee.models.request import Field, Request
+from mentee.models.hosted.refusals import NO_SYSTEM_ROLE, Refusal
+from mentee.models.request import Field, Message, Request
 from mentee.models.settings import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,10 @@ _MENTIONS = {
     "reasoning": r"reasoning",
     "prompt_cache_options": r"prompt_cache",
 }
+# These can be left out too, though they are no parameters of their own.
+_SYSTEM_ROLE, _CACHE_MARKER, _ENUMS = "system role", "cache_control", "enums"
+SIMPLIFICATIONS = ((_ENUMS,), ("response_format", "temperature"))
+"""What to leave out, in turn, when a provider refuses a call and does not say why."""
 
 
 class Parameters:
@@ -38,28 +43,53 @@ class Parameters:
             self._omitted.add("temperature")
         if not (family.cache_breakpoint and provider.name in ("openai", "azure")):
             self._omitted.add("prompt_cache_options")
+        self._marks_cache = provider.takes_cache_markers and "claude" in model_id
         wants_object = provider.name == "snowflake" and "claude" in model_id
+        self._temperature = 1 if wants_object and self.effort and self.thinks else 0
+        if options.effort and provider.ignores_effort:
+            log.warning("%s ignores the setting effort. OpenRouter and Snowflake honour it.", provider.name)
         self._omitted.add("reasoning_effort" if wants_object else "reasoning")
 
     def body(self, request: Request, output_limit: int) -> dict[str, Any]:
         optional = {
-            "temperature": 0,
-            "response_format": _response_format(request.fields),
+            "temperature": self._temperature,
+            "response_format": _response_format(request.fields, with_enums=_ENUMS not in self._omitted),
             "reasoning_effort": self.effort,
             "reasoning": self.effort and {"effort": self.effort},
             "prompt_cache_options": {"mode": "explicit"},
         }
-        body: dict[str, Any] = {"model": self._model_id, "messages": request.messages}
+        body: dict[str, Any] = {"model": self._model_id, "messages": self._messages(request)}
         body[self._limit_name] = min(output_limit, self.max_output_tokens)
         body |= {
             name: value for name, value in optional.items() if value is not None and name not in self._omitted
         }
-        if "prompt_cache_options" in body:
-            # Left alone, these models put the breakpoint after the question, and the prefix is never reused.
-            first, *rest = request.messages
-            part = {"type": "text", "text": first["content"], "prompt_cache_breakpoint": {"mode": "explicit"}}
-            body["messages"] = [{"role": first["role"], "content": [part]}, *rest]
         return body
+
+    def _messages(self, request: Request) -> Sequence[Mapping[str, Any]]:
+        first, *rest = request.messages
+        has_system = first["role"] == "system"
+        if has_system and rest and _SYSTEM_ROLE in self._omitted:
+            joined = Message(role="user", content=f"{first['content']}\n\n{rest[0]['content']}")
+            return [joined, *rest[1:]]
+        # Left alone, these models cache nothing, or only up to the end of the question.
+        if "prompt_cache_options" not in self._omitted:
+            marker: dict[str, Any] = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+        elif has_system and self._marks_cache and _CACHE_MARKER not in self._omitted:
+            marker = {"cache_control": {"type": "ephemeral"}}
+        else:
+            return request.messages
+        return [
+            {"role": first["role"], "content": [{"type": "text", "text": first["content"]} | marker]},
+            *rest,
+        ]
+
+    def without(self, names: Iterable[str]) -> "Parameters":
+        return self.as_of(self.adjustments | {"omit": [*self._omitted, *names]})
+
+    def omit(self, name: str, why: str = "refused") -> None:
+        if name not in self._omitted:
+            self._omitted.add(name)
+            log.info("%s %s %s, so it is left out from now on.", self._model_id, why, name)
 
     @property
     def adjustments(self) -> dict[str, Any]:
@@ -94,11 +124,17 @@ class Parameters:
         sent_limit = next(name for name in _LIMIT_NAMES if name in sent)
         if any(name in message for name in _LIMIT_NAMES):
             return self._adjust_limit(sent_limit, sent[sent_limit], message)
+        first = sent["messages"][0]
+        if first["role"] == "system" and NO_SYSTEM_ROLE.search(message):
+            self._omitted.add(_SYSTEM_ROLE)
+            return True
+        if _CACHE_MARKER in message and not isinstance(first["content"], str):
+            is_marked = _CACHE_MARKER in first["content"][0]
+            self.omit(_CACHE_MARKER)
+            return is_marked
         for name, mention in _MENTIONS.items():
             if name in sent and re.search(mention, message):
-                if name not in self._omitted:
-                    self._omitted.add(name)
-                    log.info("%s refused %s, so it is left out from now on.", self._model_id, name)
+                self.omit(name)
                 return True
         return False
 
@@ -113,22 +149,22 @@ class Parameters:
 
 
 @lru_cache(maxsize=256)
-def _response_format(fields: tuple[Field, ...]) -> dict[str, Any]:
+def _response_format(fields: tuple[Field, ...], with_enums: bool) -> dict[str, Any]:
     schema = {
         "type": "object",
-        "properties": {part.name: _field_schema(part) for part in fields},
+        "properties": {part.name: _field_schema(part, with_enums) for part in fields},
         "required": [part.name for part in fields],
         "additionalProperties": False,
     }
     return {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": schema}}
 
 
-def _field_schema(part: Field) -> dict[str, Any]:
+def _field_schema(part: Field, with_enums: bool) -> dict[str, Any]:
     value: dict[str, Any] = {"type": "string"}
     text = "".join(part.choices)
     # Past OpenAI's limits on enums, the choice is checked here instead.
     max_length = 15_000 if len(part.choices) > 250 else 100_000
     fits = len(part.choices) <= 1000 and len(text) <= max_length
-    if part.choices and fits and not re.search(r'["\n\\]', text):
+    if with_enums and part.choices and fits and not re.search(r'["\n\\]', text):
         value["enum"] = list(part.choices)
     return {"type": "array", "items": value} if part.items else value

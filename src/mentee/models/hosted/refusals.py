@@ -35,7 +35,12 @@ _NO_MODEL = re.compile(
 )
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|prompt is too long|max tokens of \d+ exceeded|request too large"
-    r"|input token count.*exceeds"
+    r"|input token count.*exceeds|input is too (large|long)|input length exceeds|must have less than \d+ tokens"
+)
+NO_SYSTEM_ROLE = re.compile(
+    r"system (role|messages?|prompts?|instructions?).{0,20}(not supported|unsupported|not enabled|not allowed)"
+    r"|(not support|unsupported).{0,30}\bsystem\b|developer instruction is not enabled"
+    r"|roles must alternate|only user and (assistant|model) roles"
 )
 _BY_STATUS = {
     401: Verdict.BAD_KEY,
@@ -76,9 +81,23 @@ def read_refusal(status: int, body: str, headers: Mapping[str, str], sent: str =
         error = {"message": re.sub(r"<[^<>]*>", " ", body[:4000])}
     if status == 200:  # OpenRouter reports an upstream's failure inside a normal reply.
         status = error["code"] if isinstance(error.get("code"), int) else 502
-    message = " ".join(str(error.get("message") or error.get("detail") or "no message").split())
-    verdict = _verdict(status, body[:8000].lower(), sent.lower() if status in (400, 422) else "")
+    message = " ".join(_message_of(error).split())
+    verdict = _verdict(
+        status, body[:8000].lower().replace('\\"', '"'), sent.lower() if status in (400, 422) else ""
+    )
     return Refusal(status, message[:300], verdict, str(error.get("param") or ""), _wait(headers, body))
+
+
+def _message_of(error: dict[str, Any]) -> str:
+    """OpenRouter passes on the upstream provider's own error, which is the one that says why."""
+    message = str(error.get("message") or error.get("detail") or "no message")
+    metadata = error.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    if not raw:
+        return message
+    with suppress(ValueError, RecursionError):
+        raw = _error_object(json.loads(raw) if isinstance(raw, str) else raw).get("message") or raw
+    return f"{message}: {raw}"
 
 
 def _error_object(parsed: Any) -> dict[str, Any]:
@@ -94,6 +113,7 @@ def _verdict(status: int, text: str, sent: str) -> Verdict:
     if 300 <= status < 400:
         return Verdict.REDIRECTED
     for pattern, applies, verdict in (
+        ("in_flight_budget_exhausted", True, Verdict.THROTTLED),
         (_NO_MONEY, True, Verdict.NO_MONEY),
         (r'api_key_invalid|"code":\s*"?390112', True, Verdict.BAD_KEY),
         (_TOO_LONG, True, Verdict.TOO_LONG),
@@ -101,6 +121,7 @@ def _verdict(status: int, text: str, sent: str) -> Verdict:
         ("throttled|overloaded", True, Verdict.THROTTLED),
         # Some local servers answer a schema that they cannot use as if they had crashed.
         ("response_format|json_schema", status in (500, 501), Verdict.REJECTED),
+        (NO_SYSTEM_ROLE, status == 500, Verdict.REJECTED),
         ("output limit was reached", True, Verdict.CUT_OFF),
     ):
         if applies and any(found[0] not in sent for found in re.finditer(pattern, text)):

@@ -1,5 +1,6 @@
 """What the embedded model needs from the runtime that it runs on."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -99,3 +100,10 @@ class StateReader(Protocol):
     state_identity: str
 
     async def hidden_states(self, rows: Sequence[Row]) -> HiddenStates: ...
+
+
+def marker_after_a_reply(rendered: str) -> str:
+    """Return the control token that ends a reply, given a template filled in for user, assistant and user."""
+    frames = rendered.split(SLOT)
+    found = re.search(r"<[^<>\s]+>", frames[2]) if len(frames) > 3 else None
+    return found[0] if found else ""

@@ -14,6 +14,7 @@ from mentee.errors import InputError, NotFound
 from mentee.example import field_text
 from mentee.files.columns import LIKELY_NAMES, Columns, choose_columns
 from mentee.files.examples import ExampleFile, Examples
+from mentee.files.exports import ConvertedTable, conversion_of
 from mentee.files.opening import Layout, open_table
 from mentee.kinds import UserKindName
 from mentee.learner.options import LearnConfig, PredictConfig, columns_of
@@ -47,6 +48,8 @@ async def inspect(
     def look() -> dict[str, Any]:
         with uploaded(service.context, name, content) as source:
             table, guess = open_table(source, LIKELY_NAMES, Layout(sheet=sheet)), Columns()
+            if conversion := conversion_of(table):
+                table = ConvertedTable(table, conversion)
             for needs_label in (False, True):
                 with suppress(InputError):
                     guess = choose_columns(table, Columns(), Columns(), needs_label)
@@ -81,7 +84,7 @@ async def learn_file(
         with uploaded(context, name, content) as source:
             return ExampleFile(
                 source,
-                Columns(inputs or (), label),
+                Columns(inputs or (), label).for_kind(kind),
                 columns_of(known),
                 needs_label=True,
                 layout=Layout(sheet=sheet),

@@ -1,76 +1,167 @@
-"""OpenAI's chat API, with a task's name as the model. An application switches by changing its base URL."""
+"""OpenAI's API, with a task's name as the model. An application switches by changing its base URL."""
 
 import json
-import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pydantic
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
-from mentee.errors import InputError
-from mentee.example import Example, label_text
-from mentee.kinds import KINDS
+from mentee.errors import InputError, NotFound
+from mentee.example import label_text
 from mentee.learner.options import PredictConfig
 from mentee.learner.prediction import Prediction
 from mentee.memory import tasks
 from mentee.server.guard import Json, refusal
-from mentee.server.routes.common import MayPredict
+from mentee.server.inputs import example_from_text
+from mentee.server.openai_replies import Answer, chat_completion, chat_events, response, response_events
+from mentee.server.routes.common import MayPredict, allow
+from mentee.server.schemas import form_of
+from mentee.server.service import Service
+from mentee.server.settings import Scope
+from mentee.util.text import excerpt
 
 router = APIRouter(tags=["OpenAI"])
 
+_MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+
 
 class Part(pydantic.BaseModel):
+    type: str = "text"
     text: str = ""
 
 
 class ChatMessage(pydantic.BaseModel):
-    role: str
+    role: str = ""
     content: str | list[Part] | None = None
 
 
-class Chat(pydantic.BaseModel):
+class Asking(pydantic.BaseModel):
     """Other parameters, and all messages but the user's last, are ignored: the task has its own prompt."""
 
     model: str
-    messages: list[ChatMessage]
     stream: bool | None = None
-    stream_options: dict[str, Any] | None = None
-    response_format: dict[str, Any] | None = None
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: str | dict[str, Any] | None = None
     user: str | None = None
     metadata: dict[str, Any] | None = None
 
 
+class Chat(Asking):
+    messages: list[ChatMessage]
+    stream_options: dict[str, Any] | None = None
+    response_format: dict[str, Any] | None = None
+
+
+class TextOptions(pydantic.BaseModel):
+    format: dict[str, Any] | None = None
+
+
+class Responding(Asking):
+    input: str | list[ChatMessage]
+    text: TextOptions | None = None
+
+
 @router.get("/models")
 async def models(service: MayPredict) -> Json:
-    names = await service.session.read(tasks.names_of_learners) if await service.session.exists() else []
-    listed = [{"id": name, "object": "model", "created": 0, "owned_by": "mentee"} for name in names]
-    return Json({"object": "list", "data": listed})
+    return Json({"object": "list", "data": await _models(service)})
 
 
-@router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
-async def chat(body: Chat, service: MayPredict) -> Response:
+@router.get("/models/{id:path}")
+async def model(id: str, service: MayPredict) -> Json:
+    for found in await _models(service):
+        if found["id"] == id:
+            return Json(found)
+    raise NotFound(f"There is no task '{excerpt(id)}'. /v1/models lists them.")
+
+
+@router.post("/chat/completions", responses=_MAY_STREAM)
+async def chat(body: Chat, service: MayPredict, request: Request) -> Response:
     """The reply is the label. Its `id` is for `/v1/feedback`."""
-    known = (await service.engine(body.model).predictor.resources.retriever.view()).task
-    example = _example(body, KINDS[known.kind].has_options or len(known.settings.input_columns) > 1)
-    ((id, prediction),) = await service.predict(
-        body.model, [example], PredictConfig.of(service.settings.strategy)
-    )
+    answer = await _answer(service, request, body, body.messages, body.response_format)
+    if not isinstance(answer, Answer):
+        return answer
+    if body.stream:
+        events = chat_events(answer, bool((body.stream_options or {}).get("include_usage")))
+        return Response("".join(events), media_type="text/event-stream")
+    return Json(chat_completion(answer))
+
+
+@router.post("/responses", responses=_MAY_STREAM)
+async def respond(body: Responding, service: MayPredict, request: Request) -> Response:
+    """The same as `/chat/completions`, in the form of the Responses API."""
+    messages = [ChatMessage(role="user", content=body.input)] if isinstance(body.input, str) else body.input
+    answer = await _answer(service, request, body, messages, body.text.format if body.text else None)
+    if not isinstance(answer, Answer):
+        return answer
+    if body.stream:
+        return Response("".join(response_events(answer)), media_type="text/event-stream")
+    return Json(response(answer))
+
+
+async def _models(service: Service) -> list[dict[str, Any]]:
+    names = await service.session.read(tasks.names_of_learners) if await service.session.exists() else []
+    return [{"id": name, "object": "model", "created": 0, "owned_by": "mentee"} for name in names]
+
+
+async def _answer(
+    service: Service,
+    request: Request,
+    body: Asking,
+    messages: Sequence[ChatMessage],
+    format: dict[str, Any] | None,
+) -> Answer | Json:
+    """The schema is checked first, so that no call is paid for in vain."""
+    task = (await service.engine(body.model).predictor.resources.retriever.view()).task
+    metadata = (body.metadata or {}) | ({"user": body.user} if body.user else {})
+    example = replace(example_from_text(task, _last_text(messages)), metadata=metadata)
+    tool, form = _forced_tool(body), None
+    if tool:
+        form = form_of(tool.get("parameters"), task)
+    elif format and format.get("type", "text") != "text":
+        form = form_of(_inner(format, "json_schema").get("schema"), task)
+    needs_reason = bool(form and form.needs_reason)
+    if needs_reason:  # A reason may quote a lesson.
+        allow(request, Scope.READ)
+    config = PredictConfig.of(service.settings.strategy, reasons=needs_reason)
+    ((id, prediction),) = await service.predict(body.model, [example], config)
     if prediction.label is None:
         return _no_answer(prediction)
-    wants_json = (body.response_format or {}).get("type", "text") != "text"
-    stated = {"label": prediction.label, "confidence": prediction.confidence}
-    message = {
-        "role": "assistant",
-        "content": json.dumps(stated) if wants_json else label_text(prediction.label),
-    }
-    head = {"id": id, "created": int(time.time()), "model": body.model, "mentee": stated}
-    if body.stream:
-        usage = _usage(prediction) if (body.stream_options or {}).get("include_usage") else None
-        return Response("".join(_events(head, message, usage)), media_type="text/event-stream")
-    choice = {"index": 0, "message": message, "finish_reason": "stop"}
-    return Json(head | {"object": "chat.completion", "choices": [choice], "usage": _usage(prediction)})
+    text = json.dumps(form.filled(prediction)) if form else label_text(prediction.label)
+    return Answer(id, body.model, prediction, text, str(tool.get("name")) if tool else None)
+
+
+def _forced_tool(body: Asking) -> dict[str, Any] | None:
+    """A tool that the model is free to call is never called."""
+    choice = body.tool_choice
+    tools = [_inner(tool, "function") for tool in body.tools or () if tool.get("type") == "function"]
+    if isinstance(choice, dict):
+        tools = [tool for tool in tools if tool.get("name") == _inner(choice, "function").get("name")]
+    elif choice != "required":
+        return None
+    if len(tools) != 1:
+        raise InputError("A task can call only one function. List it in tools, and name it in tool_choice.")
+    return tools[0]
+
+
+def _inner(part: dict[str, Any], key: str) -> dict[str, Any]:
+    """The chat API nests what the Responses API keeps flat."""
+    return part[key] if isinstance(part.get(key), dict) else part
+
+
+def _last_text(messages: Sequence[ChatMessage]) -> str:
+    content = next((message.content for message in reversed(messages) if message.role == "user"), None)
+    if content is None:
+        raise InputError("There is no message from the user. Put the input in one.")
+    if isinstance(content, str):
+        return content
+    for part in content:
+        if part.type not in ("text", "input_text"):
+            raise InputError(
+                f"A task reads only text. Leave out the part of the type '{excerpt(part.type)}'."
+            )
+    return "\n".join(part.text for part in content)
 
 
 def _no_answer(prediction: Prediction) -> Json:
@@ -82,34 +173,3 @@ def _no_answer(prediction: Prediction) -> Json:
     if prediction.can_retry:
         return refusal(503, message, {"x-should-retry": "true"})
     return refusal(400, message, {"x-should-retry": "false"})
-
-
-def _example(body: Chat, has_structure: bool) -> Example:
-    content = next((message.content for message in reversed(body.messages) if message.role == "user"), None)
-    if content is None:
-        raise InputError("There is no message from the user. Put the input in one.")
-    text = content if isinstance(content, str) else "\n".join(part.text for part in content)
-    metadata = (body.metadata or {}) | ({"user": body.user} if body.user else {})
-    with suppress(ValueError, RecursionError):
-        fields = json.loads(text) if has_structure else None
-        if isinstance(fields, dict):
-            options = fields.pop("options", None)
-            return Example(fields.get("input", fields), options=options, metadata=metadata)
-    return Example(text, metadata=metadata)
-
-
-def _usage(prediction: Prediction) -> dict[str, int]:
-    read, written = prediction.usage.input_tokens, prediction.usage.output_tokens
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-
-
-def _events(head: dict[str, Any], message: dict[str, str], usage: dict[str, int] | None) -> Iterator[str]:
-    chunks: list[dict[str, Any]] = [
-        {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
-        for delta, reason in ((message, None), ({}, "stop"))
-    ]
-    if usage:
-        chunks.append({"choices": [], "usage": usage})
-    for chunk in chunks:
-        yield f"data: {json.dumps(head | {'object': 'chat.completion.chunk'} | chunk)}\n\n"
-    yield "data: [DONE]\n\n"

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mentee.errors import ModelError
-from mentee.models.local.backend import SLOT, Prompt, Tokens, Written
+from mentee.models.local.backend import SLOT, Prompt, Tokens, Written, marker_after_a_reply
 from mentee.models.local.choices import choice_probabilities
 from mentee.models.local.llama.server import LlamaServer, ServerStopped, check_loadable
 from mentee.models.local.llama.weights import HubWeights, WeightsFile
@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 # Added to the allowed tokens' logits: it leaves their ratios alone and everything else near zero.
 _BOOST = 80.0
+# gpt-oss leaves its reply open for the model to choose a channel, and would begin by thinking.
+_HARMONY_OPENING, _FINAL_CHANNEL = "<|start|>assistant", "<|channel|>final<|message|>"
 
 
 class LlamaBackend:
@@ -44,6 +46,10 @@ class LlamaBackend:
         self.window = min(self.window, properties["default_generation_settings"]["n_ctx"])
         self.end_of_turn = await self.tokenize(properties["eos_token"], markup=True)
         self._start_of_text = tuple((await self._ask("tokenize", content="", add_special=True))["tokens"][:1])
+        marker = marker_after_a_reply(await self._render(["user", "assistant", "user"]))
+        closing = await self.tokenize(marker, markup=True)
+        # Many models end a turn with a token of their own, and a choice may be followed by a new line too.
+        self._other_endings = {(await self.tokenize("\n"))[-1], *(closing if len(closing) == 1 else ())}
 
     async def close(self) -> None:
         if server := self._server:
@@ -59,14 +65,20 @@ class LlamaBackend:
         return self._known_tokens[text, markup]
 
     async def frames(self, roles: Sequence[str]) -> list[Tokens]:
+        frames = [
+            await self.tokenize(frame, markup=True) for frame in (await self._render(roles)).split(SLOT)
+        ]
+        if frames[0][:1] != self._start_of_text:
+            frames[0] = self._start_of_text + frames[0]
+        return frames
+
+    async def _render(self, roles: Sequence[str]) -> str:
         slots = [{"role": role, "content": SLOT} for role in roles]
         rendered = await self._ask(
             "apply-template", messages=slots, chat_template_kwargs={"enable_thinking": False}
         )
-        frames = [await self.tokenize(frame, markup=True) for frame in rendered["prompt"].split(SLOT)]
-        if frames[0][:1] != self._start_of_text:
-            frames[0] = self._start_of_text + frames[0]
-        return frames
+        prompt = str(rendered["prompt"])
+        return prompt + _FINAL_CHANNEL if prompt.endswith(_HARMONY_OPENING) else prompt
 
     def reserve(self, tokens: int) -> AbstractAsyncContextManager[object]:
         return nullcontext()
@@ -79,16 +91,15 @@ class LlamaBackend:
         return Written(str(result["content"]), is_cut_off=result["stop_type"] == "limit")
 
     async def _next_token(self, prompt: Prompt, written: Tokens, allowed: Sequence[int]) -> dict[int, float]:
-        # A choice that ends here may be followed by a new line as well as by the end of the turn.
-        end, newline = self.end_of_turn[0], (await self.tokenize("\n"))[-1]
-        boosts = dict.fromkeys([*allowed, newline] if end in allowed else allowed, _BOOST)
+        end = self.end_of_turn[0]
+        endings = self._other_endings.difference(allowed) if end in allowed else set()
+        boosts = dict.fromkeys([*allowed, *sorted(endings)], _BOOST)
         found = await self._sample(prompt, written, boosts)
         if not found:
             # llama.cpp reports nothing when it draws half a character, so make it draw a whole one.
             decoy = (await self.tokenize("~"))[-1]
             found = await self._sample(prompt, written, {decoy: _BOOST * 1.5} | boosts)
-        if newline not in allowed:
-            found[end] = found.get(end, 0.0) + found.get(newline, 0.0)
+        found[end] = sum(found.get(token, 0.0) for token in (end, *endings))
         weights = {token: found.get(token, 0.0) + 1e-45 for token in allowed}
         total = sum(weights.values())
         return {token: weight / total for token, weight in weights.items()}

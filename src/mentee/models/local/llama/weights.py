@@ -19,8 +19,21 @@ _PINNED: dict[str, tuple[str | None, str | None]] = {
         "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8",
     )
 }
-_PREFERRED_QUANTISATIONS = ("Q4_K_M", "Q4_0", "Q5_K_M", "Q8_0", "")
-_REPOSITORY_SPEC = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w+))?")
+_PREFERRED_QUANTISATIONS = (
+    "Q4_K_M",
+    "Q4_0",
+    r"I?Q4\w*|MXFP4\w*",
+    "Q5_K_M",
+    r"Q[56]\w*",
+    r"Q8\w*",
+    r"I?Q3\w*",
+    r"I?Q\d\w*",
+    ".*",
+)
+_PART = re.compile(r"(-\d+-of-\d+)?\.gguf$", re.I)
+# Vision projectors, draft heads for speculative decoding, and the statistics that quantising uses.
+_NO_MODEL = re.compile(r"mmproj|(^|/)(mtp|eagle3?|dflash|draft)[-_/]|^(?!.*q\d).*imatrix", re.I)
+_REPOSITORY_SPEC = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w[\w-]*))?")
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,7 @@ class HubWeights:
         if not self._choice.is_file():
             return None
         path = self._repository.folder / self._choice.read_text(encoding="utf-8")
-        return path if path.is_file() else None
+        return path if path.is_file() and _is_model_gguf(path.name) else None
 
     async def fetch(self) -> Path:
         if path := self.cached():
@@ -76,14 +89,20 @@ class HubWeights:
 
     async def _download(self, files: list[str]) -> Path:
         for wanted in [self._quantisation] if self._quantisation else _PREFERRED_QUANTISATIONS:
-            pattern = re.compile(rf"(?<![a-z0-9]){wanted}(-\d+-of-\d+)?\.gguf$" if wanted else "", re.I)
-            if matching := sorted(file for file in files if pattern.search(file)):
-                stem = re.sub(r"-\d+-of-\d+\.gguf$", "", matching[0])
-                shards = [await self._repository.download(f) for f in matching if f.startswith(stem)]
-                return shards[0]
+            pattern = re.compile(rf"(?<![a-z0-9])({wanted})([-._]imat\w*)?$", re.I)
+            if matching := [file for file in files if pattern.search(_PART.sub("", file))]:
+                return await self._download_all_parts(min(matching, key=_plainest), files)
         raise ModelError(
             f"{self._repository.name} has no {self._quantisation} file. Choose among: {', '.join(files)}."
         )
+
+    async def _download_all_parts(self, first: str, files: list[str]) -> Path:
+        ending = _PART.search(first)
+        count = ending[1].rpartition("-")[2] if ending and ending[1] else None
+        others = re.compile(rf"{re.escape(_PART.sub('', first))}-\d+-of-{count}\.gguf", re.I)
+        parts = sorted(filter(others.fullmatch, files)) if count else [first]
+        paths = [await self._repository.download(part) for part in parts]
+        return paths[0]
 
     async def _convert(self) -> Path:
         from mentee.models.local.llama import convert
@@ -121,4 +140,9 @@ def locate(name: str, progress: Progress) -> WeightsFile | HubWeights | None:
 
 
 def _is_model_gguf(file: str) -> bool:
-    return file.lower().endswith(".gguf") and "mmproj" not in file.lower()
+    return file.lower().endswith(".gguf") and not _NO_MODEL.search(file)
+
+
+def _plainest(file: str) -> tuple[int, int, str]:
+    """The shortest name comes first, and a whole file before its split form."""
+    return len(_PART.sub("", file).rpartition("/")[2]), len(file), file

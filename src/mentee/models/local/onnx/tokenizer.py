@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,7 +13,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from mentee.errors import ModelError
-from mentee.models.local.backend import SLOT, Tokens
+from mentee.models.local.backend import SLOT, Tokens, marker_after_a_reply
 
 # Some templates state today's date. A fixed one keeps replies and hidden states the same from day to day.
 _TODAY = date(2025, 7, 1)
@@ -38,6 +39,10 @@ class ChatTokenizer:
                 f"Cannot read the tokenizer of {name} ({error!r}). "
                 "It needs a whole tokenizer.json and tokenizer_config.json."
             ) from error
+        with suppress(ModelError, KeyError):  # A template that cannot be used is reported when it is needed.
+            self.end_of_turn = self._control[
+                marker_after_a_reply(self._render(["user", "assistant", "user"]))
+            ]
         self.control_tokens = frozenset(self._control.values())
         longest_first = sorted(self._control, key=len, reverse=True)
         self._control_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")

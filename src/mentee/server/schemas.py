@@ -1,0 +1,166 @@
+"""Fills a client's JSON schema from a prediction, where that schema fits the task."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mentee.errors import InputError
+from mentee.example import Tag, label_key, label_text, tags_of
+from mentee.files.columns import LABEL_NAMES
+from mentee.kinds import KINDS
+from mentee.learner.prediction import Prediction
+from mentee.task import Task
+from mentee.util.text import excerpt, name_key
+
+Schema = Mapping[str, Any]
+
+_CONFIDENCE_NAMES = ("confidence", "confidence_score", "probability")
+_REASON_NAMES = ("reason", "reasoning", "explanation", "rationale", "justification")
+_MAX_REFERENCES = 8
+
+
+@dataclass(frozen=True)
+class Form:
+    """How each property of a reply gets its value."""
+
+    values: Mapping[str, Callable[[Prediction], Any]]
+    needs_reason: bool = False
+
+    def filled(self, prediction: Prediction) -> dict[str, Any]:
+        return {name: value(prediction) for name, value in self.values.items()}
+
+
+USUAL_FORM = Form({"label": lambda answer: answer.label, "confidence": lambda answer: answer.confidence})
+
+
+@dataclass(frozen=True)
+class _Property:
+    schema: Schema
+    is_nullable: bool
+
+    @property
+    def choices(self) -> list[Any] | None:
+        choices = self.schema.get("enum", [self.schema["const"]] if "const" in self.schema else None)
+        return choices if isinstance(choices, list) else None
+
+    def allows(self, kind: str) -> bool:
+        stated = self.schema.get("type", kind)
+        return kind in stated if isinstance(stated, list) else bool(stated == kind)
+
+
+def form_of(schema: Any, task: Task) -> Form:
+    """Raises an `InputError` unless every answer of the task would give a valid reply."""
+    listed = schema.get("properties") if isinstance(schema, dict) else None
+    if not (listed and isinstance(listed, dict)):
+        return USUAL_FORM
+    properties = {name: _resolved(part, schema) for name, part in listed.items()}
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    label_name = _label_property(properties, schema, task)
+    values: dict[str, Callable[[Prediction], Any]] = {}
+    needs_reason = False
+    for name, part in properties.items():
+        if name == label_name:
+            values[name] = _label_writer(name, part, schema, task)
+        elif name_key(name) in _CONFIDENCE_NAMES and part.allows("number"):
+            values[name] = _confidence if part.is_nullable else lambda answer: answer.confidence or 0.0
+        elif name not in required:
+            continue
+        elif name_key(name) in _REASON_NAMES and part.allows("string") and not part.choices:
+            values[name], needs_reason = lambda answer: answer.reason or "", True
+        elif part.is_nullable:
+            values[name] = lambda answer: None
+        else:
+            raise _misfit(task, f"nothing can fill the required property '{excerpt(name)}'")
+    return Form(values, needs_reason)
+
+
+def _confidence(answer: Prediction) -> float | None:
+    return answer.confidence
+
+
+def _resolved(schema: Any, root: Schema) -> _Property:
+    """Follow references, and look through a union with null."""
+    is_nullable = False
+    for _ in range(_MAX_REFERENCES):
+        if not isinstance(schema, dict):
+            break
+        union = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+        if "$ref" in schema:
+            definitions = root.get("$defs") or root.get("definitions")
+            name = str(schema["$ref"]).rpartition("/")[2]
+            schema = definitions.get(name) if isinstance(definitions, dict) else None
+        elif isinstance(union, list):
+            others = [part for part in union if part != {"type": "null"}]
+            is_nullable, schema = is_nullable or len(others) < len(union), next(iter(others), None)
+        else:
+            kinds = schema.get("type")
+            return _Property(schema, is_nullable or (isinstance(kinds, list) and "null" in kinds))
+    return _Property({"type": "object"}, is_nullable)
+
+
+def _item_of(part: _Property, root: Schema) -> _Property:
+    return _resolved(part.schema.get("items", {}), root) if part.schema.get("type") == "array" else part
+
+
+def _label_property(properties: Mapping[str, _Property], root: Schema, task: Task) -> str:
+    """It is the one that lists the labels, or has a label's name, or is the only one left."""
+
+    def lists_a_label(name: str) -> bool:
+        choices = _item_of(properties[name], root).choices or ()
+        return any(isinstance(choice, Tag) and task.label_for(choice) for choice in choices)
+
+    names = [name for name in properties if name_key(name) not in (*_CONFIDENCE_NAMES, *_REASON_NAMES)]
+    likely = {name_key(task.settings.label_column or "label")}
+    for found in (
+        list(filter(lists_a_label, names)),
+        [name for name in names if name_key(name) in likely],
+        [name for name in names if name_key(name) in LABEL_NAMES],
+        names,
+    ):
+        if len(found) == 1:
+            return found[0]
+    raise _misfit(task, "no property is plainly the label")
+
+
+def _label_writer(name: str, part: _Property, root: Schema, task: Task) -> Callable[[Prediction], Any]:
+    kind, item, is_list = KINDS[task.kind], _item_of(part, root), part.schema.get("type") == "array"
+    if kind.has_several_labels and not is_list:
+        raise _misfit(task, f"'{excerpt(name)}' is no array, and so cannot hold tags")
+    for label in task.labels:
+        _written(label.value, item, task, name)
+    if kind.has_options and not item.allows("string"):
+        raise _misfit(task, f"'{excerpt(name)}' cannot hold an option's text")
+
+    def write(answer: Prediction) -> Any:
+        assert answer.label is not None
+        written = [_written(tag, item, task, name) for tag in tags_of(answer.label)]
+        return written if is_list else written[0]
+
+    return write
+
+
+def _written(tag: Tag, part: _Property, task: Task, name: str) -> Any:
+    """The label as the client's schema spells it."""
+    key, keys = label_key(tag), (label_key(tag), label_key(task.name_of(tag)))
+    if part.choices is not None:
+        for choice in part.choices:
+            if isinstance(choice, Tag) and label_key(choice) in keys:
+                return choice
+    elif "type" not in part.schema:
+        return tag
+    elif part.allows("string"):
+        return label_text(tag)
+    elif part.allows("boolean") and key in ("true", "false", "yes", "no", "1", "0"):
+        return key in ("true", "yes", "1")
+    elif key.removeprefix("-").isdecimal() and (part.allows("integer") or part.allows("number")):
+        return int(key)
+    elif key.removeprefix("-").replace(".", "", 1).isdecimal() and part.allows("number"):
+        return float(key)
+    raise _misfit(task, f"'{excerpt(name)}' cannot hold the label '{excerpt(tag)}'")
+
+
+def _misfit(task: Task, cause: str) -> InputError:
+    return InputError(
+        f"The schema does not fit task '{task.name}': {cause}. Give it a property for the label, and "
+        "require nothing else but a confidence or a reason."
+    )
