@@ -5,6 +5,7 @@ python tests/stress.py crowd 60
 """
 
 import itertools
+import logging
 import random
 import sys
 import tempfile
@@ -26,6 +27,7 @@ KILLS_OF_ONE_FILE = 25
 
 
 def open_learner(path):
+    logging.getLogger("mentee").setLevel(logging.ERROR)
     return Learner(path, model=obedient_reply, embedder=embed_words, progress=False)
 
 

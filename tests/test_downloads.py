@@ -30,10 +30,16 @@ class Hub(StandIn):
 
     piece = len(CONTENT)
     is_down_from = None
+    files = FILES
+    tokens = ()
 
     async def handle(self, http):
+        self.tokens += (http.headers.get("Authorization"),)
+        if self.queued:
+            status, headers = self.queued.popleft()
+            return web.Response(status=status, headers=headers)
         if http.path.startswith("/api/"):
-            listing = {"sha": "abc", "siblings": [{"rfilename": name} for name in FILES]}
+            listing = {"sha": "abc", "siblings": [{"rfilename": name} for name in self.files]}
             return web.json_response(listing, status=404 if "missing" in http.path else 200)
         start = http.http_range.start or 0
         self.received.append((http.path, start))
@@ -104,3 +110,41 @@ def test_a_llama_cpp_that_cannot_load_is_explained_before_any_download(hub, monk
     with pytest.raises(ModelError, match=r"cannot load on this machine.*apt install libgomp1"):
         asyncio.run(open_model("local:someone/model").start())
     assert hub.received == []
+
+
+@pytest.mark.parametrize(
+    ("suffix", "others", "chosen"),
+    [
+        (
+            "",
+            ["mtp-m-Q4_K_M.gguf", "eagle3-m-Q4_0.gguf", "dflash-m-Q4_0.gguf", "imatrix.gguf"],
+            "m-Q6_K.gguf",
+        ),
+        ("", ["m-fp16.gguf"], "m-q4.gguf"),
+        ("", ["m-q4_k_m-00001-of-00002.gguf", "m-q4_k_m-00002-of-00002.gguf"], "m-q4_k_m.gguf"),
+        ("", ["m-Q8_0.gguf"], "m-Q4_K_M-imatrix.gguf"),
+        (":UD-Q4_K_XL", ["m-Q4_K_M.gguf"], "m-UD-Q4_K_XL.gguf"),
+    ],
+)
+def test_only_the_model_itself_is_fetched(hub, suffix, others, chosen):
+    hub.files = [*others, chosen]
+    assert (fetch(f"someone/model{suffix}").name, len(hub.received)) == (chosen, 1)
+
+
+def test_a_saved_token_is_sent_until_it_is_refused_and_a_rate_limit_is_waited_out(hub, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    monkeypatch.setenv("HF_HOME", str(Path.cwd()))
+    Path("token").write_text("hf_saved\n")
+    hub.will((429, {"RateLimit": '"api";r=0;t=0'}), (401, {}))
+    assert fetch("someone/model").read_bytes() == CONTENT
+    assert hub.tokens[:3] == ("Bearer hf_saved", "Bearer hf_saved", None)
+
+
+def test_offline_means_no_request(hub, monkeypatch):
+    fetch("someone/model")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    hub.tokens = ()
+    fetch("someone/model")
+    with pytest.raises(ModelError, match="HF_HUB_OFFLINE forbids"):
+        fetch("someone/other")
+    assert hub.tokens == ()

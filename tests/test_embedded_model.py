@@ -3,10 +3,14 @@
 import asyncio
 import json
 import math
+import shutil
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 from pathlib import Path
 
+import gguf
 import pytest
 from agent_helpers import QUESTION
 from conftest import DOWNLOADED_MODELS
@@ -14,7 +18,9 @@ from helpers import TICKETS
 
 from mentee import Example, ModelError
 from mentee.models.local.choices import choice_probabilities
+from mentee.models.local.llama.backend import LlamaBackend
 from mentee.models.local.llama.server import LlamaServer
+from mentee.models.local.llama.weights import WeightsFile
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 SMALL_FILE = DOWNLOADED_MODELS / "HuggingFaceTB--SmolLM2-135M-Instruct" / "model-Q8_0.gguf"
@@ -168,3 +174,34 @@ def test_a_real_model_gives_tags_each_with_its_own_probability_and_a_reason(smal
     assert set(answer.label) <= answer.probabilities.keys() == {"comedy", "space", "horror"}
     assert all(0 <= share <= 1 for share in (*answer.probabilities.values(), answer.confidence))
     assert answer.reason.startswith("The input")
+
+
+def test_a_turn_ends_as_the_template_says_and_not_only_at_the_end_of_the_text(small_file, open_learner):
+    def probability_of_card(path):
+        learner = open_learner(f"{path.stem}.mentee", model=f"local:{path}")
+        learner.learn([Example("a card", "card"), Example("my card's fee", "card fee")], max_critiques=0)
+        return learner.predict("a card", strategy="EP_LABEL").probabilities["card"]
+
+    changed = Path(shutil.copy(small_file, "changed.gguf"))
+    field = gguf.GGUFReader(changed, "r+").fields["tokenizer.ggml.eos_token_id"]
+    field.parts[-1][0] = 0  # <|endoftext|>, while turns still end with <|im_end|>.
+    assert probability_of_card(changed) == pytest.approx(probability_of_card(small_file), abs=0.02)
+
+
+def test_a_reply_that_needs_a_channel_gets_the_final_one(small_file):
+    async def frames():
+        backend = LlamaBackend(WeightsFile(harmony), 512)
+        await backend.start()
+        try:
+            opening = await backend.tokenize("<|start|>assistant<|channel|>final<|message|>", markup=True)
+            return (await backend.frames(["user"]))[-1], opening
+        finally:
+            await backend.close()
+
+    harmony = Path("harmony.gguf")
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}"
+    template += "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+    command = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata", "--chat-template", template]
+    subprocess.run([*command, small_file, harmony], check=True, capture_output=True)
+    last_frame, opening = asyncio.run(frames())
+    assert last_frame == opening

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import TICKETS, files_holding, kind_of, numbered, wait_until, write_csv
 from postgres import PASSWORD, Postgres
+from sqlalchemy import Engine, event
 
 from mentee import Example, InputError, Memory, StoreError
 
@@ -150,3 +151,16 @@ def test_a_crash_of_the_database_loses_nothing_acknowledged(open_learner):
         assert set(acknowledged) <= {lesson.id for lesson in learner.task.lessons()}
         assert learner.memory.check() == []
         learner.close()
+
+
+def test_an_extension_that_is_installed_is_not_created_again(taught, open_learner):
+    """Azure refuses that command to ordinary roles."""
+
+    def refuse(connection, cursor, statement, *rest):
+        assert "CREATE EXTENSION" not in statement
+
+    event.listen(Engine, "before_cursor_execute", refuse)
+    try:
+        assert open_learner("second.mentee").learn(TICKETS, max_critiques=0).lessons == {"added": 6}
+    finally:
+        event.remove(Engine, "before_cursor_execute", refuse)

@@ -39,6 +39,15 @@ def answer_to(learner, model):
         (["toxic", "clean"], "It could be toxic, hmm</think>clean", "clean"),
         (["toxic", "clean"], '<think>toxic?</think>\n{"Answer": "CLEAN"}', "clean"),
         (["toxic", "clean"], '{"note": "it says </think> toxic", "answer": "clean"}', "clean"),
+        (["toxic", "clean"], '<|channel>thought\n{"answer": "toxic"}<channel|>{"answer": "clean"}', "clean"),
+        (["toxic", "clean"], '[THINK]{"answer": "toxic"}[/THINK]clean', "clean"),
+        (["toxic", "clean"], "<seed:think>toxic</seed:think><answer>clean</answer>", "clean"),
+        (["toxic", "clean"], "label: clean, explanation: a toxic one would swear.", "clean"),
+        (["toxic", "clean"], '{"answer": "clean", "reason": "no "toxic" word"}', "clean"),
+        (["toxic", "clean"], "Clean. Nothing in it is toxic.", "clean"),
+        (["toxic", "clean"], "Nothing in it is toxic.\n\n**Answer:** clean", "clean"),
+        (["toxic", "clean"], "It has no toxic word.\nSo it's clean.", "clean"),
+        (["Yes. It fits.", "No. It does not."], "The answer is: No. It does not.", "No. It does not."),
     ],
 )
 def test_the_label_is_found_in_the_users_own_type(answer_to, labels, reply, expected):
@@ -55,6 +64,31 @@ def test_an_unusable_reply_is_repaired_once_and_no_label_is_made_up(answer_to, r
     answer = answer_to(["toxic", "clean"], reply, reply)
     assert (answer.status, answer.label, answer.usage.calls, answer.reply) == ("unusable", None, 2, reply)
     assert answer.error
+
+
+@pytest.mark.parametrize(
+    ("labels", "reply"),
+    [
+        (["relevant", "unrelated"], '{"answer": "hardly relevant"}'),
+        (["relevant", "unrelated"], "Answer: anything but relevant"),
+        (["relevant", "unrelated"], "It is not:\nrelevant"),
+        (["relevant", "unrelated"], "Is it relevant?"),
+        (["relevant", "unrelated"], "≠ relevant"),
+        (["relevant", "unrelated"], "relevant\nunrelated"),
+        (["相关", "无关"], "这不是相关"),
+        (["passend", "falsch"], "Das ist kaum passend."),
+        (["yes", "no"], "There is no telling."),
+        (["yes", "no"], "No, I cannot help with that."),
+        (["praise", "other"], "I must decline. Ask me some other thing."),
+        ([1, 2, 3, 4, 5], "I will not rate it from 1 to 5."),
+        ([1, 2, 3, 4, 5], '{"answer": "3-4"}'),
+        ([1, 2, 3, 4, 5], "3 - 4"),
+        ([1, 2, 3, 4, 5], "3/10"),
+        ([1, 2, 3, 4, 5], "-3"),
+    ],
+)
+def test_a_reply_that_only_mentions_a_label_is_unusable(answer_to, labels, reply):
+    assert answer_to(labels, reply, reply).status == "unusable"
 
 
 def test_thinking_that_never_ends_is_a_cut_off(answer_to):

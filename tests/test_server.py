@@ -228,6 +228,11 @@ def test_a_coding_agent_gets_its_tools_over_mcp(hosted_troupe, mentee):
             assert (await call("predict", input="parcel is lost"))["label"] == "shipping"
             await call("correct", input="parcel is lost", label="bug")
             assert (await call("predict", input="parcel is lost"))["label"] == "bug"
+            for text in ('{"level":"error"}', "null", "[1]"):
+                assert (await call("predict", input=text))["input"] == text
+            assert (await call("predict", input={"text": "parcel"}))["input"] == "parcel"
+            hints = [tool.annotations.read_only_hint for tool in (await client.list_tools()).tools]
+            assert hints == [True, False, True, True, False]
             assert (await call("search", query="invoice"))["lessons"][0]["label"] == "billing"
             asked = await call("ask", question="Where is the mill?")
             assert (asked["answer"], asked["citations"][0]["source"]) == ("Harwick", "mill.txt")

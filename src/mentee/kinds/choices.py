@@ -93,7 +93,7 @@ class Choices:
             if candidate in self.values:
                 return {candidate}
         bare = re.sub(r"(?<=\d)\.0+$", "", text.strip(_DECORATION))
-        return set(self._by_loose_key.get(_loose(text)) or self._by_loose_key.get(_loose(bare), ()))
+        return set(self._by_loose_key.get(_loose(text)) or self._by_loose_key.get(_loose(bare)) or ())
 
     @cached_property
     def _by_loose_key(self) -> dict[str, set[str]]:

@@ -71,8 +71,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if "learner_" in vars(self):
             self._close()
             del self.learner_
-        for name in ("classes_", "n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+        for name in ("classes_", "n_features_in_"):
+            self.__dict__.pop(name, None)
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -83,8 +83,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             y: A label for each input.
             classes: More labels for `classes_`, which need not occur in `y`.
         """
-        needs, inputs, labels = strategy_named(self.strategy).needs, _inputs(X), _labels(y)
         self._check_width(X, reset="classes_" not in vars(self))
+        needs, inputs, labels = strategy_named(self.strategy).needs, _inputs(X), _labels(y)
         if len(inputs) != len(labels) or not inputs:
             raise UnfitData(
                 f"There are {len(inputs):,} inputs and {len(labels):,} labels. Give some, with one for each."
@@ -134,7 +134,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.input_tags.one_d_array = True
+        tags.input_tags.string = True
         tags.input_tags.allow_nan = True  # A missing value is an empty field.
         return tags
 
@@ -150,9 +150,11 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _check_width(self, X: Any, reset: bool) -> None:
         """The columns of a DataFrame are matched by name, and those of an array only by their number."""
-        shape = np.shape(X) if hasattr(X, "__array__") else ()
+        shape: Any = np.asarray(X).shape if hasattr(X, "__array__") else ()
         if len(shape) != 2:
             return
+        if not shape[1]:
+            raise UnfitData(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
         if reset:
             self.n_features_in_ = shape[1]
         elif not is_frame(X) and shape[1] != getattr(self, "n_features_in_", shape[1]):

@@ -148,7 +148,8 @@ class Repository:
                 response.release()
                 self._waited += wait
                 await asyncio.sleep(wait)
-            elif response.status == 401 and headers.pop("Authorization", None):
+            elif response.status == 401 and "Authorization" in headers:
+                del headers["Authorization"]
                 response.release()
             else:
                 return response

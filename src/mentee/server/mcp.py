@@ -28,7 +28,8 @@ def _as_sent(allowed: Any) -> tuple[PlainValidator, WithJsonSchema]:
 
 
 if TYPE_CHECKING:
-    Input, Label = str | dict[str, str], Tag | list[str]
+    Input = str | dict[str, str]
+    Label = Tag | list[str]
 else:
     Input = Annotated[str, *_as_sent(str | dict[str, str])]
     Label = Annotated[str, *_as_sent(Tag | list[str])]

@@ -35,10 +35,11 @@ _NO_MODEL = re.compile(
 )
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|prompt is too long|max tokens of \d+ exceeded|request too large"
-    r"|input token count.*exceeds|input is too (large|long)|input length exceeds|must have less than \d+ tokens"
+    r"|input token count.*exceeds|input is too (large|long)|input length exceeds"
+    r"|must have less than \d+ tokens"
 )
 NO_SYSTEM_ROLE = re.compile(
-    r"system (role|messages?|prompts?|instructions?).{0,20}(not supported|unsupported|not enabled|not allowed)"
+    r"system (role|messages?|prompts?|instructions?).{0,20}(not (supported|enabled|allowed)|unsupported)"
     r"|(not support|unsupported).{0,30}\bsystem\b|developer instruction is not enabled"
     r"|roles must alternate|only user and (assistant|model) roles"
 )

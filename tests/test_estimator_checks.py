@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from helpers import embed_words, obedient_reply
+from scipy.sparse import csr_array
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from mentee import InputError, MenteeClassifier
+
+ESTIMATOR = MenteeClassifier(model=obedient_reply, embedder=embed_words, strategy="no_llm")
+NOT_FOR_TEXT = {
+    "check_fit1d": "A 1-D array is a list of texts.",
+    "check_fit2d_predict1d": "A 1-D array is a list of texts.",
+}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@parametrize_with_checks([ESTIMATOR], expected_failed_checks=lambda estimator: NOT_FOR_TEXT)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "complaint"),
+    [
+        (csr_array(np.eye(2)), ["a", "b"], "no vectorizer"),
+        (["one", "two"], ["a", np.nan], "NaN"),
+        (["one", "two"], np.array(["a", None]), "NaN"),
+        (["one", "two"], [0.31, 0.72], "continuous"),
+    ],
+)
+def test_what_would_be_learned_as_nonsense_is_refused(X, y, complaint):
+    with pytest.raises(InputError, match=complaint):
+        ESTIMATOR.fit(X, y)

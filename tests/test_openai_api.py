@@ -1,0 +1,79 @@
+"""The server's OpenAI routes, through OpenAI's own SDK."""
+
+import json
+from enum import Enum
+from typing import Literal
+
+import openai
+import pydantic
+import pytest
+
+MESSAGES = [{"role": "user", "content": "My parcel never arrived"}]
+
+
+class Team(Enum):
+    BILLING, SHIPPING, BUG = "Billing", "Shipping", "Bug"
+
+
+class Ticket(pydantic.BaseModel):
+    reasoning: str
+    team: Team
+    confidence: float
+    summary: str | None
+
+
+class TooNarrow(pydantic.BaseModel):
+    team: Literal["billing", "shipping"]
+
+
+class TooWide(pydantic.BaseModel):
+    label: str
+    customer: str
+
+
+@pytest.fixture
+def client(serve):
+    api = serve("--embedder", "openai:e")
+    api.learn()
+    with openai.OpenAI(base_url=f"{api.url}/v1", api_key="unused") as opened:
+        yield opened
+
+
+def test_the_callers_schema_or_forced_tool_is_filled(client):
+    asked, chat = {"model": "tickets", "messages": MESSAGES}, client.chat.completions
+    ticket = chat.parse(**asked, response_format=Ticket).choices[0].message.parsed
+    assert (ticket.team, ticket.summary, 0 < ticket.confidence <= 1) == (Team.SHIPPING, None, True)
+    tools = [openai.pydantic_function_tool(Ticket)]
+    forced = {"tools": tools, "tool_choice": {"type": "function", "function": {"name": "Ticket"}}}
+    with chat.stream(**asked, **forced) as stream:
+        replies = [chat.parse(**asked, **forced), stream.get_final_completion()]
+    for reply in replies:
+        assert reply.choices[0].message.tool_calls[0].function.parsed_arguments.team == Team.SHIPPING
+    assert chat.create(**asked, tools=tools).choices[0].message.content == "shipping"
+
+
+def test_what_a_task_cannot_answer_is_refused_before_any_call(client, server):
+    server.received.clear()
+    for schema, complaint in {
+        TooNarrow: "cannot hold the label 'bug'",
+        TooWide: "property 'customer'",
+    }.items():
+        with pytest.raises(openai.BadRequestError, match=complaint):
+            client.chat.completions.parse(model="tickets", messages=MESSAGES, response_format=schema)
+    picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    with pytest.raises(openai.BadRequestError, match="only text"):
+        client.chat.completions.create(model="tickets", messages=picture)
+    with pytest.raises(openai.NotFoundError):
+        client.models.retrieve("nothing")
+    assert (client.models.retrieve("tickets").id, server.received) == ("tickets", [])
+
+
+def test_the_responses_api(client):
+    asked = {"model": "tickets", "input": MESSAGES}
+    assert client.responses.create(model="tickets", input=MESSAGES[0]["content"]).output_text == "shipping"
+    assert client.responses.parse(**asked, text_format=Ticket).output_parsed.team == Team.SHIPPING
+    tool = {"type": "function", "name": "route", "parameters": {"properties": {"to": {"type": "string"}}}}
+    with client.responses.stream(**asked, tools=[tool], tool_choice="required") as stream:
+        assert json.loads(stream.get_final_response().output[0].arguments) == {"to": "shipping"}
+    with client.responses.stream(**asked) as stream:
+        assert [event.delta for event in stream if event.type == "response.output_text.delta"] == ["shipping"]
