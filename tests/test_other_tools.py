@@ -276,6 +276,7 @@ def test_the_header_row_can_be_named():
 def test_a_regional_encoding_is_detected_with_a_notice_or_can_be_named(caplog, encoding, text):
     content = f'text,label\n"{text}",a\n'.encode(encoding)
     assert read("a.csv", content, encoding=encoding)[0].input == text
+    read("plain.csv", "text,label\nPlain ASCII,a\n")
     assert "is not UTF-8" not in caplog.text
     assert (read("a.csv", content)[0].input, "is not UTF-8" in caplog.text) == (text, True)
     for wrong, complaint in {"utf-8": "line 2: some bytes", "rot13": "no encoding"}.items():

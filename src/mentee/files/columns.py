@@ -205,7 +205,7 @@ def _with_repeats(table: Table, chosen: Columns) -> Columns:
 def _with_one_hot(table: Table, chosen: Columns) -> Columns:
     """Only if little else is left, since columns of 0 and 1 may also be facts about a row."""
     free = _candidates(table, chosen)
-    switches = [column for column in free[:500] if is_switch(table, column, must_be_used=True)]
+    switches = [column for column in free[:500] if is_switch(table, column)]
     is_plain = len(switches) > 1 and len(free) - len(switches) == (0 if chosen.inputs else 1)
     return _with_tag_columns(chosen, switches) if is_plain else chosen
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from mentee.errors import InputError
 from mentee.files.columns import LIKELY_NAMES
+from mentee.files.paths import value_at
 from mentee.files.source import Source
 from mentee.files.table import Row
 from mentee.util.text import name_key
@@ -79,7 +80,9 @@ class JsonTable:
             values += value if isinstance(value, list) else [value]
             position = _skip(text, position)
         if self._unwraps and len(values) == 1 and isinstance(values[0], dict):
-            values = _rows_of_columns(values[0]) or _wrapped_rows(values[0]) or values
+            values = (
+                _rasa_examples(values[0]) or _rows_of_columns(values[0]) or _wrapped_rows(values[0]) or values
+            )
         return ((f"item {number}", value) for number, value in enumerate(values, 1))
 
     def _decode(self, text: str, position: int, first_line: int) -> tuple[Any, int]:
@@ -114,14 +117,16 @@ def _rows_of_columns(document: dict[str, Any]) -> list[Any] | None:
     return [dict(zip(document, (column[row] for column in columns), strict=True)) for row in columns[0]]
 
 
+def _rasa_examples(document: dict[str, Any]) -> list[Any] | None:
+    examples = value_at(document, "rasa_nlu_data.common_examples")
+    return examples if isinstance(examples, list) else None
+
+
 def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
     if any(
         name_key(name) in LIKELY_NAMES - {"id"} and isinstance(value, str) for name, value in document.items()
     ):
         return None  # It is a row itself.
-    if isinstance(document.get("rasa_nlu_data"), dict):
-        examples = document["rasa_nlu_data"].get("common_examples")
-        return examples if isinstance(examples, list) else None
     if isinstance(document.get("data"), dict) and "annotations" in document:
         return None  # It is one task of Label Studio's.
     lists = [

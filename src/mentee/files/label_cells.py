@@ -56,28 +56,33 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
 
 def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
     """Either each column is a tag, which its cells switch on, or each cell holds a tag."""
-    are_switches = [is_switch(table, column) for column in columns]
-    if all(are_switches):
+    keys = {column: _keys_in(table, column) for column in columns}
+    others = [column for column in columns if not keys[column] <= _ON | _OFF]
+    if not others:
         return LabelReader(
             lambda cells: [column for column in columns if _is_on(cells, column)],
             "Each of those columns is a tag.",
+        )
+    if switch := next((column for column in columns if is_switch(table, column)), None):
+        raise InputError(
+            f"The column '{switch}' of {table.name} holds only yes or no, but '{others[0]}' holds other "
+            "values too. Correct it, or leave it out."
         )
 
     def tags(cells: Mapping[str, Any]) -> list[Any] | None:
         return [cell for column in columns if (cell := filled(value_at(cells, column))) is not None] or None
 
-    switches = (column for column, is_one in zip(columns, are_switches, strict=True) if is_one)
-    if mixed := next((column for column in switches if is_switch(table, column, must_be_used=True)), None):
-        raise InputError(
-            f"The column '{mixed}' of {table.name} holds only yes or no, but "
-            f"'{columns[are_switches.index(False)]}' holds other values too. Correct it, or leave it out."
-        )
     return LabelReader(tags, "Each of their cells is a tag.")
 
 
-def is_switch(table: Table, column: str, must_be_used: bool = False) -> bool:
-    keys = {_key_of(value_at(row.cells, column)) for row in islice(table.rows(), _SAMPLE_ROWS)}
-    return keys <= _ON | _OFF and not (must_be_used and keys == {""})
+def is_switch(table: Table, column: str) -> bool:
+    """Whether it holds both yes and no, and nothing else."""
+    keys = _keys_in(table, column)
+    return keys <= _ON | _OFF and bool(keys & _ON and keys & _OFF)
+
+
+def _keys_in(table: Table, column: str) -> set[str]:
+    return {_key_of(value_at(row.cells, column)) for row in islice(table.rows(), _SAMPLE_ROWS)}
 
 
 def filled(cell: Any) -> Any:

@@ -9,7 +9,7 @@ SAMPLE_BYTES = 32 << 20
 
 # What Windows and Excel save in each region. With rarer ones allowed, a short file is often mistaken.
 _CANDIDATES = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "koi8-r"),
     *("cp874", "cp932", "cp949", "gb18030", "big5"),
 )
@@ -19,7 +19,7 @@ def encoding_of(sample: bytes) -> str:
     import chardet
 
     found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=_CANDIDATES, compat_names=False)
-    return codecs.lookup(found["encoding"] or "utf-8").name
+    return "utf-8" if found["encoding"] in (None, "ascii") else codecs.lookup(str(found["encoding"])).name
 
 
 def read_text(path: Path) -> str:
