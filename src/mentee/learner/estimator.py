@@ -151,6 +151,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _check_width(self, X: Any, reset: bool) -> None:
         """The columns of a DataFrame are matched by name, and those of an array only by their number."""
         shape: Any = np.asarray(X).shape if hasattr(X, "__array__") else ()
+        if isinstance(X, list) and X and isinstance(X[0], list):
+            shape = (len(X), len(X[0]))
         if len(shape) != 2:
             return
         if not shape[1]:
