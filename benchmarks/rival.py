@@ -22,7 +22,7 @@ Predict = Callable[[list[str]], list[str | None]]
 Learn = Callable[[], Predict]
 
 
-def setfit(job: dict, **settings: object) -> Learn:
+def setfit(job: dict) -> Learn:
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
@@ -30,20 +30,13 @@ def setfit(job: dict, **settings: object) -> Learn:
     texts, labels = map(list, zip(*job["train"], strict=True))
 
     def learn() -> Predict:
-        arguments = TrainingArguments(
-            report_to="none", save_strategy="no", show_progress_bar=False, **settings
-        )
+        arguments = TrainingArguments(report_to="none", save_strategy="no", show_progress_bar=False)
         Trainer(
             model=model, args=arguments, train_dataset=Dataset.from_dict({"text": texts, "label": labels})
         ).train()
         return lambda rows: [str(label) for label in model.predict(rows)]
 
     return learn
-
-
-def setfit_short(job: dict) -> Learn:
-    """Ten pairs for each example. The default takes every pair, which is several times as many."""
-    return setfit(job, num_iterations=5)
 
 
 def with_dspy(job: dict, compile_program: Callable) -> Learn:
@@ -96,9 +89,7 @@ def bootstrap_few_shot(job: dict) -> Learn:
 
 def main(system: str) -> None:
     job = json.loads(Path("job.json").read_text())
-    learn = {rival.__name__: rival for rival in (setfit, setfit_short, knn_few_shot, bootstrap_few_shot)}[
-        system
-    ](job)
+    learn = {rival.__name__: rival for rival in (setfit, knn_few_shot, bootstrap_few_shot)}[system](job)
     began = time.perf_counter()
     predict = learn()
     learned = time.perf_counter()

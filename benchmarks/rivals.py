@@ -26,7 +26,7 @@ from mentee.models.local.specs import open_backend
 from mentee.progress import Progress
 from mentee.util.statistics import wilson_interval
 
-SYSTEMS = ["mentee", "setfit", "setfit_short", "knn_few_shot", "bootstrap_few_shot"]
+SYSTEMS = ["mentee", "setfit", "knn_few_shot", "bootstrap_few_shot"]
 PATH = RESULTS / "rivals.jsonl"
 _MAX_REPLY_TOKENS = 48
 
