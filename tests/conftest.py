@@ -1,4 +1,8 @@
 import os
+
+# Two test processes share the cores, and idle threads of the numerical libraries would spin against them.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
 import secrets
 import subprocess
 import sys

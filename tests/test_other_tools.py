@@ -284,10 +284,10 @@ def test_a_regional_encoding_is_detected_with_a_notice_or_can_be_named(caplog, e
             read("a.csv", content, encoding=wrong)
 
 
-def test_a_task_with_one_label_is_warned_about_and_claims_no_confidence(open_learner, caplog):
+def test_a_task_with_one_label_is_warned_about_and_is_never_sure(open_learner, caplog):
     learner = open_learner(product_defaults=True)
     learner.learn([Example(text, "billing") for text in TEXTS])
     assert "Every example has the label 'billing'" in caplog.text
     answer = learner.predict("anything")
-    assert (answer.confidence, "only one label" in answer.notice) == (None, True)
-    assert learner.predict("anything", min_confidence=0.5).status == "abstained"
+    assert (answer.confidence, "only one label" in answer.notice) == (0.5, True)
+    assert learner.predict("anything", min_confidence=0.6).status == "abstained"

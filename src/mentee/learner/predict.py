@@ -16,6 +16,8 @@ from mentee.task import Task
 from mentee.util.text import excerpt
 from mentee.util.wording import argument, worded
 
+_EVEN_ODDS = 0.5
+
 
 class Predictor:
     def __init__(self, resources: Resources) -> None:
@@ -79,8 +81,7 @@ class Predictor:
             return failed(example, config.strategy.name, prepared)
         prediction = await config.strategy.answer(run, prepared)
         if has_only_one_label(prepared.task) and not (prepared.result and prepared.result.correction):
-            notice = "The task has only one label, so the answer says nothing. Teach it another."
-            prediction = replace(prediction, confidence=None, probabilities=None, notice=notice)
+            prediction = _at_even_odds(prediction)
         prediction = _abstaining_if_unsure(prediction, config, prepared)
         if config.reasons and not prediction.reason:
             prediction = replace(prediction, reason=_reason_from(prepared.lessons, prediction))
@@ -97,6 +98,17 @@ def refuse_advice(task: Task) -> None:
         raise InputError(
             f"Task '{task.name}' holds the agent's advice. Use {agent}, or another {argument('task')}."
         )
+
+
+def _at_even_odds(prediction: Prediction) -> Prediction:
+    """With one label, nothing shows whether an input has it or belongs to one that was never taught."""
+    notice = "The task has only one label, so the answer says nothing. Teach it another."
+    return replace(
+        prediction,
+        confidence=prediction.confidence and _EVEN_ODDS,
+        probabilities=prediction.probabilities and dict.fromkeys(prediction.probabilities, _EVEN_ODDS),
+        notice=f"{prediction.notice or ''} {notice}".strip(),
+    )
 
 
 def _abstaining_if_unsure(prediction: Prediction, config: PredictConfig, prepared: Prepared) -> Prediction:

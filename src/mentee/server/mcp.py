@@ -59,7 +59,7 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         """Some clients send an object as its JSON text."""
         task = await service.engine(name).context.find_task()
         if task and isinstance(input, str) and len(task.settings.input_columns) > 1:
-            input = dict(example_from_text(task, input).fields) or input
+            input = dict(example_from_text(task, input, {}).fields) or input
         return Example(input, options=options)
 
     @server.tool(annotations=_READS)

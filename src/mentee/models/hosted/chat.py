@@ -87,8 +87,8 @@ class ChatModel(Model):
         async with self._simplifying:
             if sent != self.parameters.body(request, limit):
                 raise Adjusted(str(error))
-            is_about_input = error.names_the_input or _count_choices(request) <= self._most_choices_answered
-            if is_about_input or error.refusal.status not in (400, 422) or not self._tries_to_simplify:
+            has_worked = _count_choices(request) <= self._most_choices_answered
+            if has_worked or not (error.refusal.is_unexplained and self._tries_to_simplify):
                 raise error
             self._tries_to_simplify -= 1
             for names in SIMPLIFICATIONS:

@@ -73,6 +73,12 @@ class Refusal:
         """Providers share no code for this, so their wording is all there is to go by."""
         return bool(re.search("filter|flag|policy|moderat", self.message, re.I))
 
+    @property
+    def is_unexplained(self) -> bool:
+        """Whether it calls the request bad, without blaming the input."""
+        blames_input = self.is_by_filter or re.search(r"\b(prompt|input|content)\b", self.message, re.I)
+        return self.status in (400, 422) and not blames_input
+
 
 def read_refusal(status: int, body: str, headers: Mapping[str, str], sent: str = "") -> Refusal:
     """Some errors quote what was `sent`, and words from there say nothing about the cause."""

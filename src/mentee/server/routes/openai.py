@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import pydantic
@@ -115,7 +114,7 @@ async def _answer(
     """The schema is checked first, so that no call is paid for in vain."""
     task = (await service.engine(body.model).predictor.resources.retriever.view()).task
     metadata = (body.metadata or {}) | ({"user": body.user} if body.user else {})
-    example = replace(example_from_text(task, _last_text(messages)), metadata=metadata)
+    example = example_from_text(task, _last_text(messages), metadata)
     tool, form = _forced_tool(body), None
     if tool:
         form = form_of(tool.get("parameters"), task)
