@@ -28,6 +28,7 @@ Value = TypeVar("Value")
 
 CUT_OFF = "the reply was cut off at the limit on output tokens"
 
+_OPTIONS: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True}
 _CONTROL_TOKEN = re.compile(
     r"<(?=[|｜]|/?(?:s|bos|eos|think|thinking|start_of_turn|end_of_turn|tool_call|<SYS>|</SYS>)>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
 )
@@ -54,11 +55,8 @@ class Templates:
 
         So rewording or adding a built-in template leaves paid work valid.
         """
-        options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True}
-        plain, sandbox = jinja2.Environment(**options), jinja2.sandbox.SandboxedEnvironment(**options)
-        self._templates = {name: plain.from_string(text) for name, text in texts.items()}
-        for template in self._templates.values():
-            template.globals = {}  # Ours use none, and copying them takes longer than rendering.
+        plain, sandbox = jinja2.Environment(**_OPTIONS), jinja2.sandbox.SandboxedEnvironment(**_OPTIONS)
+        self._templates = {name: _compiled(text) for name, text in texts.items()}
         for name, path in replaced.items():
             offered = _variables(plain, texts[name]) | _variables(plain, released.get(name, ""))
             self._templates[name] = _checked_override(sandbox, path, required.get(name, set()), offered)
@@ -68,6 +66,13 @@ class Templates:
             return self._templates[name].render(values).strip()
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
             raise InputError(f"The prompt template {name}.jinja failed: {error}. Correct it.") from None
+
+
+@cache
+def _compiled(built_in: str) -> jinja2.Template:
+    template = jinja2.Environment(**_OPTIONS).from_string(built_in)
+    template.globals = {}  # Ours use none, and copying them takes longer than rendering.
+    return template
 
 
 def as_data(text: str, lead: str = "Label: ") -> str:
