@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from mentee.example import field_text
+from mentee.errors import InputError
+from mentee.example import field_text, label_key
 from mentee.files.paths import parsed_json, value_at
 from mentee.files.table import Row, Table
+from mentee.util.text import excerpt, name_key
 
 Cells = dict[str, Any]
 
@@ -64,7 +66,7 @@ def _label_studio(table: Table, sample: list[Cells]) -> Conversion | None:
         for annotation in [one for one in given if one.get("ground_truth")] or given[::-1]:
             for result in _objects(annotation.get("result")):
                 if choices := _choices_in(result.get("value")):
-                    votes.setdefault(str(result.get("from_name")), Counter())[tuple(choices)] += 1
+                    votes.setdefault(label_key(str(result.get("from_name"))), Counter())[tuple(choices)] += 1
         return {question: list(counts.most_common(1)[0][0]) for question, counts in votes.items()}
 
     sizes: Counter[str] = Counter()
@@ -86,7 +88,7 @@ def _label_studio(table: Table, sample: list[Cells]) -> Conversion | None:
 
 def _label_studio_flat(table: Table, sample: list[Cells]) -> Conversion | None:
     """JSON-MIN and CSV, in which several choices are an object and one is a text."""
-    if not {"annotation_id", "annotator"} <= set(table.columns):
+    if not {"annotation_id", "annotator"} <= set(map(name_key, table.columns)):
         return None
 
     def convert(cells: Cells) -> Cells:
@@ -109,7 +111,7 @@ def _prodigy(table: Table, sample: list[Cells]) -> Conversion | None:
     if not (has_decisions and columns & {"_input_hash", "_task_hash", "label", "accept"}):
         return None
     max_choices = _longest(table, lambda cells: cells.get("accept"))
-    is_binary = len({field_text(row.cells.get("label")) for row in table.rows()}) == 1
+    is_binary = len({label_key(field_text(row.cells.get("label"))) for row in table.rows()}) == 1
 
     def label_of(cells: Cells) -> Any:
         answer, label = cells.get("answer"), cells.get("label")
@@ -150,7 +152,7 @@ def _spacy(table: Table, sample: list[Cells]) -> Conversion | None:
         scores = cells.get("cats")
         if not (scores and isinstance(scores, dict)):
             return None
-        return [name for name, score in scores.items() if isinstance(score, int | float) and score >= 0.5]
+        return [name for name, score in scores.items() if _score(score, table) >= 0.5]
 
     is_exclusive = all(len(chosen(row.cells) or ()) == 1 for row in table.rows() if row.cells.get("cats"))
     return Conversion(
@@ -196,6 +198,13 @@ def _qualtrics(table: Table, sample: list[Cells]) -> Conversion | None:
         return None
     remark = "Its extra header rows are left out."
     return Conversion("a Qualtrics export", lambda cells: None if cells in extra else {}, remark=remark)
+
+
+def _score(value: Any, table: Table) -> float:
+    try:
+        return float(value or 0)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"A category in {table.name} has the score '{excerpt(value)}'. Make it a number.") from None
 
 
 def _turns(messages: Any) -> list[tuple[str, str]]:
