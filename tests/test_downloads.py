@@ -121,6 +121,7 @@ def test_a_llama_cpp_that_cannot_load_is_explained_before_any_download(hub, monk
             "m-Q6_K.gguf",
         ),
         ("", ["m-fp16.gguf"], "m-q4.gguf"),
+        ("", ["m-f16.gguf", "m-eagle3-Q4_K_M.gguf"], "m-q4_0-it.gguf"),
         ("", ["m-q4_k_m-00001-of-00002.gguf", "m-q4_k_m-00002-of-00002.gguf"], "m-q4_k_m.gguf"),
         ("", ["m-Q8_0.gguf"], "m-Q4_K_M-imatrix.gguf"),
         (":UD-Q4_K_XL", ["m-Q4_K_M.gguf"], "m-UD-Q4_K_XL.gguf"),

@@ -291,3 +291,43 @@ def test_a_task_with_one_label_is_warned_about_and_is_never_sure(open_learner, c
     answer = learner.predict("anything")
     assert (answer.confidence, "only one label" in answer.notice) == (0.5, True)
     assert learner.predict("anything", min_confidence=0.6).status == "abstained"
+
+
+@pytest.mark.parametrize("unlabelled", ["-1,-1", "NA,0", ","])
+def test_a_one_hot_row_can_be_unlabelled(unlabelled):
+    rows = read("a.csv", f"text,a,b\none,1,0\ntwo,0,t\nthree,{unlabelled}", label=["a", "b"], kind="tags")
+    assert [row.label for row in rows] == [("a",), ("b",), None]
+    with pytest.raises(InputError, match="Write 1 where a tag applies"):
+        read("a.csv", "text,a,b\none,WAHR,FALSCH\ntwo,FALSCH,WAHR", label=["a", "b"], kind="tags")
+
+
+@pytest.mark.parametrize("cells", [[[1, 0, 0], []], ["[True, False, False]", "[-1, -1, -1]"], ["1,0,0", ""]])
+def test_a_multi_hot_row_can_be_unlabelled(cells):
+    rows = lines({"text": text, "label": cell} for text, cell in zip(TEXTS, cells, strict=False))
+    assert [row.label for row in read("a.jsonl", rows)] == [(0,), None]
+
+
+def test_a_label_column_outranks_what_only_resembles_an_export():
+    row = chat("Hello", "Hi") | {"category": "greeting"}
+    assert read("a.jsonl", lines([row | {"prompt": "Hello"}]))[0].input == "Hello"
+    assert read("a.jsonl", lines([row])) == [Example("user: Hello\nassistant: Hi", "greeting")]
+    assert read("a.csv", "text,answer,label\nHello,reject,greeting")[0].label == "greeting"
+
+
+def test_choices_are_found_without_label_studios_other_columns():
+    rows = [{"text": "one", "label": "a"}, {"text": "two", "label": {"choices": ["a", "b"]}}]
+    assert [row.label for row in read("a.json", json.dumps(rows))] == ["a", ("a", "b")]
+
+
+def test_two_files_that_number_their_labels_differently_are_not_mixed(learner):
+    def examples(*names):
+        metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
+        pyarrow.parquet.write_table(
+            pyarrow.table({"text": TEXTS[:2], "label": [0, 1]}, metadata=metadata), "a"
+        )
+        return read_examples("a")
+
+    taught(learner, examples("billing", "shipping"))
+    for use in (learner.learn, learner.evaluate):
+        with pytest.raises(InputError, match="Number the labels alike"):
+            use(examples("shipping", "billing"))

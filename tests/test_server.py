@@ -138,7 +138,9 @@ def test_tokens_hosts_and_origins_are_checked(serve, mentee):
         for method in map(str.upper, operations if path != "/healthz" else ()):
             url = path.format(task="tickets", id="x", number=1, version=1, name="v1")
             api(method, url, status=401, headers={"Authorization": "Bearer wrong"})
-            if not path.endswith(("predict", "predict-many", "completions", "responses", "models", "models/{id}")):
+            if not path.endswith(
+                ("predict", "predict-many", "completions", "responses", "models", "models/{id}")
+            ):
                 api(
                     method,
                     url,

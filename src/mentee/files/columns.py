@@ -31,6 +31,7 @@ _INPUT_NAMES = (
         "utterance",
         "comment",
     ),
+    ("conversation",),
 )
 _LABEL_NAMES = (
     ("label",),
@@ -40,11 +41,12 @@ _LABEL_NAMES = (
 _OPTION_NAMES = (("options",), ("choices",))
 _NOTE_NAMES = (("reason",), ("rationale", "explanation"))
 _ID_NAMES = (("id",), ("_id", "uid", "uuid"))
-_NAMES_OF_TAGS = ("tags", "labels", "components", "categories", "topics")
+_NAMES_OF_TAGS = ("tags", "labels", "components", "component/s", "categories", "topics")
 _BOOKKEEPING = ("annotator", "created_at", "updated_at", "lead_time")
 _JOINT = " | "
 _SAMPLE_ROWS = 1000
 
+INPUT_NAMES = frozenset(name for tier in _INPUT_NAMES for name in tier)
 LABEL_NAMES = frozenset(name for tier in _LABEL_NAMES for name in tier)
 LIKELY_NAMES = frozenset(
     name for tiers in (_INPUT_NAMES, _LABEL_NAMES, _ID_NAMES) for tier in tiers for name in tier
@@ -66,6 +68,8 @@ class Columns:
     """The columns that together hold a row's tags. `label` is then their joint name."""
     has_tags: bool | None = None
     """Whether the task is one of tags, if that is known."""
+    takes_options: bool = True
+    """False for a task that is known to have fixed labels."""
     label_names: Mapping[int, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -77,7 +81,9 @@ class Columns:
         return [name for name in (*self.inputs, *self.labels, *self.options, self.note, self.id) if name]
 
     def for_kind(self, kind: str | None) -> "Columns":
-        return replace(self, has_tags=None if kind is None else kind == "tags")
+        return replace(
+            self, has_tags=None if kind is None else kind == "tags", takes_options=kind in (None, "options")
+        )
 
     def __str__(self) -> str:
         roles: dict[str, Sequence[str | None]] = {
@@ -122,7 +128,7 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
     chosen = replace(chosen, label=chosen.label or _by_name(table, chosen, _LABEL_NAMES))
     chosen = _with_repeats(table, chosen)
     options = _by_name(table, chosen, _OPTION_NAMES)
-    if options and not chosen.options:
+    if options and not chosen.options and (needs_label or remembered.takes_options):
         chosen = replace(chosen, options=[options])
     text = _by_name(table, chosen, _INPUT_NAMES)
     if text and not chosen.inputs:

@@ -9,7 +9,6 @@ from typing import Any
 from mentee.errors import InputError
 from mentee.files.source import MAX_ROW_CHARACTERS, Source
 from mentee.files.table import Row
-from mentee.util.decoding import read_text
 from mentee.util.text import counted, excerpt
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ def corpus_in(source: Source) -> Corpus | None:
     start = source.start().lstrip()
     if _FASTTEXT_LABEL.search(start.partition("\n")[0]):
         return _fasttext(source)
-    if start.startswith("## intent:"):
+    if start.startswith(("#", "<!--")) and re.search(r"^## intent:", start, re.M):
         return Corpus(source.name, "Rasa's training data", lambda: _rasa_markdown(source))
     if source.suffix in (".yml", ".yaml") or re.search(r"^nlu:\s*\n\s*(#.*\s*)*- ", start, re.M):
         rows = list(_rasa_yaml(source))
@@ -50,7 +49,7 @@ def is_folder_of_labels(folder: Path) -> bool:
     return any(path.suffix.lower() in _TEXT_SUFFIXES and path.parent != folder for path in _files_in(folder))
 
 
-def folder_of_labels(folder: Path) -> Corpus:
+def folder_of_labels(folder: Path, encoding: str | None) -> Corpus:
     found = _files_in(folder)
     texts = [path for path in found if path.suffix.lower() in _TEXT_SUFFIXES and path.parent != folder]
     if not texts:
@@ -68,14 +67,14 @@ def folder_of_labels(folder: Path) -> Corpus:
             folder,
         )
 
-    def rows() -> Iterator[Row]:
-        for path in texts:
-            name = path.relative_to(folder).as_posix()
-            if path.stat().st_size > MAX_ROW_CHARACTERS:
-                raise InputError(f"{path} is over {MAX_ROW_CHARACTERS:,} bytes. Shorten or remove it.")
-            yield Row(name, {"id": name, "text": read_text(path).strip(), "label": path.parent.name})
-
-    return Corpus(str(folder), "a folder for each label", rows)
+    rows = []
+    for path in texts:
+        name, text = (
+            path.relative_to(folder).as_posix(),
+            Source(path, encoding=encoding).text(MAX_ROW_CHARACTERS),
+        )
+        rows.append(Row(name, {"id": name, "text": text.strip(), "label": path.parent.name}))
+    return Corpus(str(folder), "a folder for each label", rows.__iter__)
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -236,9 +236,12 @@ def _field_names(columns: Sequence[str], known: Sequence[str]) -> Sequence[str]:
 def _checked(label: Any, column: str | None) -> Any:
     inner = label[0] if isinstance(label, list) and label else label
     if isinstance(inner, dict) and inner:
+        field = next(
+            (name for name in ("name", "label", "value") if isinstance(inner.get(name), str)), "FIELD"
+        )
         raise InputError(
             "A label must be a text, a number, a boolean or a list of those, not an object. "
-            f"To name a field of it, give {argument('label', excerpt(f'{column}.{next(iter(inner))}'))}."
+            f"To name a field of it, give {argument('label', excerpt(f'{column}.{field}'))}."
         )
     return label
 

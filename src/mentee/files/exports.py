@@ -8,6 +8,7 @@ from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
+from mentee.files.columns import INPUT_NAMES, LABEL_NAMES
 from mentee.files.paths import parsed_json, value_at
 from mentee.files.table import Row, Table
 from mentee.util.text import excerpt, name_key
@@ -16,6 +17,7 @@ Cells = dict[str, Any]
 
 _SAMPLE_ROWS = 200
 _USERS, _ASSISTANTS = ("user", "human"), ("assistant", "gpt", "model")
+_QUALTRICS_WORDINGS = (("ResponseId", "responseid"), ("V1", "responseid"), ("StartDate", "startdate"))
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,12 @@ def conversion_of(table: Table) -> Conversion | None:
 
 def _label_studio(table: Table, sample: list[Cells]) -> Conversion | None:
     key = "annotations" if "annotations" in table.columns else "completions"
-    if not all(isinstance(row.get("data"), dict) and isinstance(row.get(key), list) for row in sample):
+    is_like = any(isinstance(row.get(key), list) for row in sample) or set(table.columns) <= {
+        "id",
+        "data",
+        "predictions",
+    }
+    if not (is_like and all(isinstance(row.get("data"), dict) for row in sample)):
         return None
 
     def answers(cells: Cells) -> dict[str, list[Any]]:
@@ -66,7 +73,9 @@ def _label_studio(table: Table, sample: list[Cells]) -> Conversion | None:
         for annotation in [one for one in given if one.get("ground_truth")] or given[::-1]:
             for result in _objects(annotation.get("result")):
                 if choices := _choices_in(result.get("value")):
-                    votes.setdefault(label_key(str(result.get("from_name"))), Counter())[tuple(choices)] += 1
+                    votes.setdefault(label_key(str(result.get("from_name"))), Counter())[
+                        tuple(sorted(choices, key=str))
+                    ] += 1
         return {question: list(counts.most_common(1)[0][0]) for question, counts in votes.items()}
 
     sizes: Counter[str] = Counter()
@@ -75,20 +84,24 @@ def _label_studio(table: Table, sample: list[Cells]) -> Conversion | None:
 
     def convert(cells: Cells) -> Cells:
         found, data = answers(cells), cells.get("data")
-        labels = {
-            question if len(sizes) > 1 else "label": _unlisted(found.get(question), size)
-            for question, size in sizes.items()
-        }
-        return (data if isinstance(data, dict) else {}) | labels
+        labels = {question: _unlisted(found.get(question), size) for question, size in sizes.items()}
+        only = {"label": labels[next(iter(sizes))]} if len(sizes) == 1 else {}
+        return (data if isinstance(data, dict) else {}) | labels | only
 
     hidden = [name for name in table.columns if name != "id" and name not in sample[0]["data"]]
+    if len(sizes) == 1:
+        hidden += sizes.keys() - {"label"}
+    elif sizes and "label" not in sizes:
+        hidden.append("label")  # One that came with the data must not outrank the annotators.
     remark = "Where annotators differ, the commonest answer stands."
     return Conversion("a Label Studio export", convert, hidden, remark if sizes else "It holds no choices.")
 
 
 def _label_studio_flat(table: Table, sample: list[Cells]) -> Conversion | None:
     """JSON-MIN and CSV, in which several choices are an object and one is a text."""
-    if not {"annotation_id", "annotator"} <= set(map(name_key, table.columns)):
+    is_named = {"annotation_id", "annotator"} <= set(map(name_key, table.columns))
+    values = (parsed_json(cell) for row in sample for cell in row.values())
+    if not (is_named or any(isinstance(cell, dict) and list(cell) == ["choices"] for cell in values)):
         return None
 
     def convert(cells: Cells) -> Cells:
@@ -108,7 +121,8 @@ def _prodigy(table: Table, sample: list[Cells]) -> Conversion | None:
     columns = set(table.columns)
     answers = {field_text(row.get("answer")) for row in sample} - {""}
     has_decisions = bool(answers) and answers <= {"accept", "reject", "ignore"}
-    if not (has_decisions and columns & {"_input_hash", "_task_hash", "label", "accept"}):
+    signs = {"_input_hash", "_task_hash"} | (set() if table.has_header else {"label", "accept"})
+    if not (has_decisions and columns & signs):
         return None
     max_choices = _longest(table, lambda cells: cells.get("accept"))
     is_binary = len({label_key(field_text(row.cells.get("label"))) for row in table.rows()}) == 1
@@ -117,8 +131,13 @@ def _prodigy(table: Table, sample: list[Cells]) -> Conversion | None:
         answer, label = cells.get("answer"), cells.get("label")
         if answer not in ("accept", "reject"):
             return None
-        if "accept" in columns:
-            return _unlisted(cells.get("accept"), max_choices) if answer == "accept" else None
+        if isinstance(cells.get("accept"), list):
+            numbered = (
+                option for option in _objects(cells.get("options")) if isinstance(option.get("id"), int)
+            )
+            names = {str(option["id"]): option.get("text", option["id"]) for option in numbered}
+            chosen = [names.get(str(id), id) for id in cells["accept"]]
+            return _unlisted(chosen, max_choices) if answer == "accept" else None
         if answer == "accept" or label is None:
             return answer if label is None else label
         return f"not {label}" if is_binary else None
@@ -145,7 +164,7 @@ def _doccano(table: Table, sample: list[Cells]) -> Conversion | None:
 
 
 def _spacy(table: Table, sample: list[Cells]) -> Conversion | None:
-    if "label" in table.columns or not all(isinstance(row.get("cats"), dict) for row in sample):
+    if _has_label_column(table) or not _holds(sample, "cats", lambda cell: isinstance(cell, dict)):
         return None
 
     def chosen(cells: Cells) -> list[str] | None:
@@ -164,34 +183,38 @@ def _spacy(table: Table, sample: list[Cells]) -> Conversion | None:
 
 def _chat(table: Table, sample: list[Cells]) -> Conversion | None:
     key = next((name for name in ("messages", "conversations", "contents") if name in table.columns), "")
-    if "text" in table.columns or not all(_turns(row.get(key)) for row in sample):
+    has_labels, has_inputs = (
+        _has_label_column(table),
+        not INPUT_NAMES.isdisjoint(map(name_key, table.columns)),
+    )
+    if "text" in table.columns or (has_labels and has_inputs) or not _holds(sample, key, _turns):
         return None
-    has_labels = "label" in table.columns
 
     def convert(cells: Cells) -> Cells:
         turns = _turns(cells.get(key))
-        reply = turns.pop()[1] if turns and turns[-1][0] in _ASSISTANTS and not has_labels else None
-        text = turns[0][1] if len(turns) == 1 else "\n".join(f"{role}: {said}" for role, said in turns)
-        stated = parsed_json(reply)
+        whole = {"conversation": _transcript(turns)}
+        if has_labels:
+            return whole
+        stated = parsed_json(turns.pop()[1]) if turns and turns[-1][0] in _ASSISTANTS else None
         if isinstance(stated, dict) and len(stated) == 1:
             (stated,) = stated.values()
-        return {"text": text} if has_labels else {"text": text, "label": stated}
+        return whole | {"text": _transcript(turns), "label": stated}
 
     remark = "System messages are left out, so give the task an instruction."
-    return Conversion("chats", convert, [key], remark)
+    return Conversion("chats", convert, [key] if has_labels else [key, "conversation"], remark)
 
 
 def _qualtrics(table: Table, sample: list[Cells]) -> Conversion | None:
     """Below the header come the questions' wording and, in CSV, their internal ids."""
 
     def has_ids(cells: Cells) -> bool:
-        return any(str(cell).startswith('{"ImportId"') for cell in cells.values())
+        return any(str(cell).startswith(('{"ImportId"', "{'ImportId'")) for cell in cells.values())
 
     if len(sample) > 1 and has_ids(sample[1]):
         extra = sample[:2]
-    elif has_ids(sample[0]) or (sample[0].get("ResponseId"), sample[0].get("StartDate")) == (
-        "Response ID",
-        "Start Date",
+    elif has_ids(sample[0]) or any(
+        (name, str(cell).replace(" ", "").casefold()) in _QUALTRICS_WORDINGS
+        for name, cell in sample[0].items()
     ):
         extra = sample[:1]
     else:
@@ -200,11 +223,27 @@ def _qualtrics(table: Table, sample: list[Cells]) -> Conversion | None:
     return Conversion("a Qualtrics export", lambda cells: None if cells in extra else {}, remark=remark)
 
 
+def _has_label_column(table: Table) -> bool:
+    return not LABEL_NAMES.isdisjoint(map(name_key, table.columns))
+
+
+def _holds(sample: list[Cells], column: str, is_fit: Callable[[Any], object]) -> bool:
+    """Whether the column has cells that are not empty, and all of those fit."""
+    cells = [row[column] for row in sample if row.get(column)]
+    return bool(cells) and all(map(is_fit, cells))
+
+
+def _transcript(turns: Sequence[tuple[str, str]]) -> str:
+    return turns[0][1] if len(turns) == 1 else "\n".join(f"{role}: {said}" for role, said in turns)
+
+
 def _score(value: Any, table: Table) -> float:
     try:
         return float(value or 0)
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"A category in {table.name} has the score '{excerpt(value)}'. Make it a number.") from None
+        raise InputError(
+            f"A category in {table.name} has the score '{excerpt(value)}'. Make it a number."
+        ) from None
 
 
 def _turns(messages: Any) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,8 +14,10 @@ from mentee.files.table import Table
 from mentee.util.text import excerpt
 from mentee.util.wording import argument
 
-_ON, _OFF = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
-_BITS = re.compile(r"\[\s*[01](?:\.0?)?(?:[,\s]+[01](?:\.0?)?)+\s*\]")
+_ON, _OFF = {"1", "true", "t", "yes", "y", "x", "checked"}, {"0", "false", "f", "no", "n", "unchecked", ""}
+_MISSING = {"-1", "-100", "na", "n/a", "#n/a", "nan", "null"}
+_BIT = r"(?:[01](?:\.0?)?|true|false|-1(?:00)?)"
+_BITS = re.compile(rf"[\[(]\s*(?:{_BIT}(?:[,\s]+{_BIT})+)?\s*[\])]|{_BIT}(?:,\s*{_BIT}){{2,}}", re.I)
 _SAMPLE_ROWS = 1000
 
 
@@ -37,17 +40,21 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
             cell for row in islice(table.rows(), _SAMPLE_ROWS) if (cell := cell_of(row.cells)) is not None
         )
 
-    if names:
-        return LabelReader(
-            lambda cells: None if cell_of(cells) == -1 else cell_of(cells),
-            "The labels' names are in its metadata, and -1 means no label.",
-            dict(enumerate(names)),
-        )
-    if has_tags is False:
+    if has_tags is False and not names:
         return LabelReader(lambda cells: _only_item(cell_of(cells)))
-    if _is_multi_hot(sample()):
+    named = (
+        {} if any(map(str.isdigit, names)) else dict(enumerate(names))
+    )  # Those would clash with the values.
+    if width := _multi_hot_width(sample()):
         remark = f"Each position in a list of 0 and 1 is a tag, from 0. A {argument('guide')} can name them."
-        return LabelReader(lambda cells: _positions(cell_of(cells)), remark)
+        return LabelReader(
+            lambda cells: _positions(cell_of(cells)), remark, named if width == len(named) else {}
+        )
+    if names:
+        remark = (
+            "The labels' names are in its metadata, and -1 means no label." if named else "-1 means no label."
+        )
+        return LabelReader(lambda cells: None if cell_of(cells) == -1 else cell_of(cells), remark, named)
     if has_tags is None and isinstance(next(sample(), None), list):
         remark = f"Lists are tags. If each row has just one label, add {argument('kind', 'labels')}."
         return LabelReader(cell_of, remark)
@@ -57,11 +64,15 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
 def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
     """Either each column is a tag, which its cells switch on, or each cell holds a tag."""
     keys = {column: _keys_in(table, column) for column in columns}
-    others = [column for column in columns if not keys[column] <= _ON | _OFF]
+    others = [column for column in columns if not keys[column] <= _ON | _OFF | _MISSING]
     if not others:
-        return LabelReader(
-            lambda cells: [column for column in columns if _is_on(cells, column)],
-            "Each of those columns is a tag.",
+        is_off_blank = all(found & _OFF <= {""} for found in keys.values())
+        return LabelReader(partial(_switched_on, columns, is_off_blank), "Each of those columns is a tag.")
+    values = set().union(*keys.values())
+    if len(values) <= 2 and "" not in values:
+        raise InputError(
+            f"The columns of tags in {table.name} hold only {excerpt(' and '.join(sorted(values)), 100)}. "
+            "Write 1 where a tag applies, and 0 where it does not."
         )
     if switch := next((column for column in columns if is_switch(table, column)), None):
         raise InputError(
@@ -70,7 +81,10 @@ def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
         )
 
     def tags(cells: Mapping[str, Any]) -> list[Any] | None:
-        return [cell for column in columns if (cell := filled(value_at(cells, column))) is not None] or None
+        found = [cell for column in columns if (cell := filled(value_at(cells, column))) is not None]
+        if len(set(map(_key_of, found))) < len(found):
+            raise InputError("A tag is in several columns. If each column is a tag, fill it with 1 and 0.")
+        return found or None
 
     return LabelReader(tags, "Each of their cells is a tag.")
 
@@ -78,7 +92,7 @@ def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
 def is_switch(table: Table, column: str) -> bool:
     """Whether it holds both yes and no, and nothing else."""
     keys = _keys_in(table, column)
-    return keys <= _ON | _OFF and bool(keys & _ON and keys & _OFF)
+    return keys <= _ON | _OFF | _MISSING and bool(keys & _ON and keys & _OFF)
 
 
 def _keys_in(table: Table, column: str) -> set[str]:
@@ -94,11 +108,14 @@ def _key_of(cell: Any) -> str:
     return label_key(field_text(filled(cell)))
 
 
-def _is_on(cells: Mapping[str, Any], column: str) -> bool:
-    key = _key_of(value_at(cells, column))
-    if key not in _ON | _OFF:
-        raise InputError(f"'{column}' holds '{excerpt(key)}', where other rows have 0 or 1. Correct it.")
-    return key in _ON
+def _switched_on(columns: Sequence[str], is_off_blank: bool, cells: Mapping[str, Any]) -> list[str] | None:
+    keys = {column: _key_of(value_at(cells, column)) for column in columns}
+    for column, key in keys.items():
+        if key not in _ON | _OFF | _MISSING:
+            raise InputError(f"'{column}' holds '{excerpt(key)}', where other rows have 0 or 1. Correct it.")
+    if _MISSING.intersection(keys.values()) or not (is_off_blank or any(keys.values())):
+        return None
+    return [column for column in columns if keys[column] in _ON]
 
 
 def _only_item(cell: Any) -> Any:
@@ -106,25 +123,30 @@ def _only_item(cell: Any) -> Any:
 
 
 def _bits(cell: Any) -> list[int] | None:
+    """The list is empty for a row that is marked as unlabelled."""
     if isinstance(cell, str) and _BITS.fullmatch(cell.strip()):
-        return [int(float(bit)) for bit in cell.strip("[] \t").replace(",", " ").split()]
-    if isinstance(cell, list) and len(cell) > 1 and all(bit in (0, 1) for bit in cell):
-        return list(map(int, cell))
-    return None
+        cell = cell.strip("[]() \t").replace(",", " ").split()
+        keys = [label_key(item.removesuffix(".")) for item in cell]
+    elif isinstance(cell, list) and len(cell) != 1 and all(item in (0, 1, -1, -100) for item in cell):
+        keys = list(map(_key_of, cell))
+    else:
+        return None
+    return [] if _MISSING.intersection(keys) else [int(key in _ON) for key in keys]
 
 
-def _is_multi_hot(cells: Iterator[Any]) -> bool:
+def _multi_hot_width(cells: Iterator[Any]) -> int | None:
     """Only [0, 1] could also be a list of two tags."""
     seen = set()
     for bits in map(_bits, cells):
         if bits is None:
-            return False
+            return None
         seen.add(tuple(bits))
-    return len(set(map(len, seen))) == 1 and seen != {(0, 1)}
+    widths = set(map(len, seen)) - {0}
+    return widths.pop() if len(widths) == 1 and seen - {()} != {(0, 1)} else None
 
 
 def _positions(cell: Any) -> list[int] | None:
     bits = _bits(cell)
     if bits is None and cell is not None:
         raise InputError(f"'{excerpt(cell)}' is not a list of 0 and 1, as the other labels are. Correct it.")
-    return bits and [position for position, bit in enumerate(bits) if bit]
+    return [position for position, bit in enumerate(bits) if bit] if bits else None

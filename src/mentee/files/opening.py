@@ -43,7 +43,7 @@ def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
     if not isinstance(origin, str | os.PathLike | Source):
         raise InputError(f"Give a file's path or a DataFrame, not {type(origin).__name__}.")
     if not isinstance(origin, Source) and Path(origin).expanduser().is_dir():
-        return folder_of_labels(Path(origin).expanduser())
+        return folder_of_labels(Path(origin).expanduser(), layout.encoding)
     source = origin if isinstance(origin, Source) else layout.source(origin)
     if source.kind == "workbook":
         from mentee.files.workbook import Sheet

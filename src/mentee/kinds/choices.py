@@ -1,7 +1,7 @@
 """Finds the label in a reply. It must be a label, or plainly state one. Nothing is ever guessed."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,22 +12,36 @@ from mentee.util.text import INVISIBLE_BREAK, excerpt
 _ANSWER_KEYS = ("answer", "label", "correct_answer")
 _MAX_PROSE_CHARACTERS = 20_000
 _DECORATION = " \t\r\n.!\"'`*“”‘’。"
+_OTHER_KEYS = (
+    "category",
+    "class",
+    "classification",
+    "intent",
+    "sentiment",
+    "emotion",
+    "topic",
+    "score",
+    "rating",
+)
 _STATED = re.compile(
-    r"""(?:^|[{,])[ \t>#*"'`-]{0,20}(?:final[ _]|correct[ _])?(?:answer|label)[ *"'`]{0,5}[:=]\s*(.+)$""",
+    r"""(?:^[ \t>#*{-]{0,20}|[{,]\s{0,20}(?=["']))["'`]?(?:final[ _]|correct[ _])?(?:answer|label)"""
+    r"""[ *"'`]{0,5}[:=][*\s]*(.+)$""",
     re.I | re.M,
 )
-_NEXT_KEY = re.compile(r"""[,;]\s*["']?\w+["']?\s*:""")
-_SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|(?<=。)|\n+|,? (?:because|since) ")
-# All that a plain statement may hold beside its label. Any other word might deny it, in any language.
-_AFFIRMING = re.compile(
-    r"""\b(?:i|it|this|that)(?:['’][sd])?\b
+_EXPLANATION = re.compile(r"""[,;]\s*["']?\w+["']?\s*:|(?<=[.!])\s+|。| \((?=\w+ \w)""")
+_SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|(?<=。)|\n+")
+_AFTER_THE_FIRST_LINE = re.compile(r"\n|,? (?:because|since) ")
+# All that a plain statement may hold before its label, and after it. Any other word might deny it.
+_LEAD_IN = re.compile(
+    rf"""\b(?:i|it|this|that)(?:['’][sd])?\b|\b(?:falls|belongs)\ under\b|\b(?:{"|".join(_OTHER_KEYS)})\b
     |\b(?:an?|the|my|is|be|would|should|say|think|give|rate|choose|pick|classify|classified|labelled|labeled
-        |final|correct|best|right|answer|label|category|class|score|rating|option|stars?|input|text|message
-        |about|as|of|in|to|under|belongs|falls|looks|like|seems|clear|clearly|most|likely|case|written
-        |so|therefore|antwort|réponse|respuesta|resposta|risposta|ответ)\b
-    |</?answer>|\\boxed|答案|答え|回答|标签|类别|是|为|^\s*[-#>]+\s|!+\s*$|[\s.,:"'`*_()\[\]{}“”‘’「」。，：]""",
+        |final|correct|best|right|answer|label|option|input|text|message|sure|yes|based|on|so|therefore
+        |about|as|of|in|to|belongs|looks|like|seems|clear|clearly|most|likely|case|written
+        |antwort|réponse|respuesta|resposta|risposta|ответ)\b
+    |<(?:answer|label)>|\\boxed|答案|答え|回答|标签|类别|是|为|^\s*[-#]+\s|[\s,:"'`*_(\[{{“‘「，：]""",
     re.I | re.X,
 )
+_ENDING = re.compile(r"""(?: stars?|, I think|</(?:answer|label)>|[\s.,!"'`*_)\]}”’」。])*+""", re.I)
 
 
 class Choices:
@@ -37,10 +51,12 @@ class Choices:
         self.values = values
 
     def read(self, reply: str) -> LabelValue:
-        stated = [found[key] for found in json_objects(reply) for key in _ANSWER_KEYS if key in found]
+        objects = list(json_objects(reply))
+        stated = [found[key] for found in objects for key in _ANSWER_KEYS if key in found]
+        stated = stated or [found[key] for found in objects for key in _OTHER_KEYS if key in found]
         if not (stated or self._exactly(reply)):
             lines = _STATED.findall(reply[:_MAX_PROSE_CHARACTERS])
-            stated = [line if self._exactly(line) else _NEXT_KEY.split(line)[0] for line in lines]
+            stated = [line if self._affirmed(line) else _EXPLANATION.split(line)[0] for line in lines]
         return self._only(stated or [reply], reply)
 
     def read_value(self, value: Any) -> LabelValue:
@@ -65,28 +81,32 @@ class Choices:
         return self._affirmed(text) or self._beside_an_explanation(text[:_MAX_PROSE_CHARACTERS].strip())
 
     def _beside_an_explanation(self, text: str) -> set[str]:
-        """The answer comes first, or last after a whole sentence. No other may be stated anywhere."""
+        """A bare label may come first, or a statement last. No other label may be stated before that."""
+        first = self._exactly(_AFTER_THE_FIRST_LINE.split(text)[0])
+        if first:
+            return first.union(*(self._exactly(found[0]) for found in self._mentions(text)))
         sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
-        affirmed = list(map(self._affirmed, sentences))
-        may_be_last = len(sentences) > 1 and sentences[-2].rstrip().endswith((".", "。", "?"))
-        is_stated = bool(affirmed) and (affirmed[0] or (may_be_last and affirmed[-1]))
-        return set().union(*affirmed) if is_stated else set()
+        follows_a_sentence = len(sentences) > 1 and sentences[-2].rstrip().endswith((".", "。", "?", "!"))
+        if not (follows_a_sentence and self._affirmed(sentences[-1])):
+            return set()
+        return set().union(*map(self._affirmed, sentences))
 
     def _affirmed(self, text: str) -> set[str]:
-        """Longer names win, so `not spam` is not also `spam`."""
+        """The label that ends a plain statement."""
         names = self._exactly(text)
         if names or len(text) > _MAX_PROSE_CHARACTERS:
             return names
+        found = next(self._mentions(text), None)
+        if found and _ENDING.fullmatch(text, found.end()) and not _LEAD_IN.sub("", text[: found.start()]):
+            return self._exactly(found[0])
+        return set()
 
-        def take(found: re.Match[str]) -> str:
+    def _mentions(self, text: str) -> Iterator[re.Match[str]]:
+        """Longer names win, so `not spam` is not also `spam`."""
+        for found in self._mention.finditer(text):
             is_stray_letter = len(found[0]) == 1 and found[0].isalpha() and found[0] not in self.values
-            if is_stray_letter:
-                return found[0]
-            names.update(self._exactly(found[0]))
-            return "_"
-
-        rest = self._mention.sub(take, text).replace("_", " . ")
-        return set() if _AFFIRMING.sub("", rest) else names
+            if not is_stray_letter:
+                yield found
 
     def _exactly(self, text: str) -> set[str]:
         for candidate in (text, text.strip(), text.strip(_DECORATION)):

@@ -206,7 +206,7 @@ def _disagree(examples: Sequence[Example]) -> bool:
 def _looks_like_tags(labels: Sequence[str], known: Sequence[str]) -> str | None:
     """A label that is a list, or whose parts are labels of their own or recur in other company."""
     for label in labels:
-        if parse_list(label) or ("," in label and unbracketed(label) != label):
+        if parse_list(label) is not None or ("," in label and unbracketed(label) != label):
             return label
     for separator in TAG_SEPARATORS:
         parts_by_label = {label: _parts(label, separator) for label in labels}

@@ -84,12 +84,18 @@ class Tags(Labels):
         texts = new_texts(task, examples)
         used = (mark for mark in TAG_SEPARATORS if any(mark in text for text in texts))
         separator = next(used, None)
+        if separator and sum(separator in text for text in texts) < sum(
+            bool(HASH.search(text)) for text in texts
+        ):
+            separator = None
         tagged = [replace(example, label=_split(task, example.label, separator)) for example in examples]
         tags = {tag for example in tagged for tag in tags_of(example.label or ())}
         new = [str(tag) for tag in tags if not task.label_for(tag)]
-        unsplit = [tag for tag in new if set(tag) & set(TAG_SEPARATORS)]
+        unsplit = [tag for tag in new if set(tag) & set(TAG_SEPARATORS) or HASH.search(tag)]
         if unsplit:
-            log.warning("Tags are split at %r only, so '%s' is one tag.", separator, excerpt(min(unsplit)))
+            log.warning(
+                "Tags are split at %r only, so '%s' is one tag.", separator or "#", excerpt(min(unsplit))
+            )
         return tagged
 
     def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:

@@ -12,6 +12,7 @@ from mentee.core.embedding import switch_embedder
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
 from mentee.example import Example, LabelValue, tags_of
+from mentee.files.examples import Examples
 from mentee.learner import cost, ingest
 from mentee.learner.evaluation.cross_validation import cross_validate
 from mentee.learner.evaluation.results import Evaluation
@@ -123,6 +124,8 @@ class Engine:
             raise InputError(
                 "holdout and folds test on the lessons. They go without examples or suggestibility."
             )
+        if isinstance(examples, Examples):
+            ingest.check_label_names(await self.context.task(), examples.columns.label_names)
         usable, _ = ingest.usable_examples(examples)
         return await evaluate(self.predictor, usable, config)
 

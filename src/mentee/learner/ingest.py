@@ -54,6 +54,7 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
         raise InputError(f"There is no task '{context.name}' yet. Give labelled examples too, or a guide.")
     before = before or await context.new_task(_kind_of_new_task(usable, config))
     task = config.guide_for(before).applied_to(_with_columns(before, config))
+    check_label_names(task, config.label_names)
     kind = KINDS[task.kind]
     kind.refuse_doubtful(task, usable, bool(config.guide.kind) or config.label_source.source != "file")
     groups = await asyncio.to_thread(group_examples, task, usable)
@@ -178,6 +179,17 @@ def group_examples(task: Task, usable: Sequence[Example]) -> Groups:
     if kind.has_fixed_labels:
         _warn_of_spellings(normalised)
     return groups
+
+
+def check_label_names(task: Task, names: Mapping[int, str]) -> None:
+    """Two files may number the same labels differently."""
+    for value, name in names.items():
+        known = task.label_for(name)
+        if known and isinstance(known.value, int) and known != task.label_for(value):
+            raise InputError(
+                f"This file calls the label {value} '{excerpt(name)}', which is {known.value} in task "
+                f"'{task.name}'. Number the labels alike, or use another {argument('task')}."
+            )
 
 
 def check_fits(task: Task, examples: Sequence[Example]) -> None:

@@ -11,7 +11,8 @@ from mentee.util.text import INVISIBLE_BREAK, excerpt, storable
 _DECODER = json.JSONDecoder(strict=False)
 _THINKING = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
 _CLOSING = re.compile(
-    rf"[<\[◁]/{_THINKING}[>\]▷]|<\|end_(?:of_)?{_THINKING}\|>|<channel\|>|<\|channel\|>final<\|message\|>",
+    rf"[<\[◁]/{_THINKING}[>\]▷]|<\|end_(?:of_)?{_THINKING}\|>|<channel\|>|<\|channel\|>final<\|message\|>"
+    r"|\[BEGIN FINAL RESPONSE\]|Here is my response:",
     re.I,
 )
 _OPENING = re.compile(
@@ -20,7 +21,10 @@ _OPENING = re.compile(
     re.I,
 )
 _AROUND_THE_ANSWER = re.compile(
-    r"<\|(?:start|end|begin_of|end_of)_(?:response|solution)\|>|<\|return\|>", re.I
+    r"<\|(?:start|end|begin_of|end_of)_(?:response|solution)\|>|<\|return\|>|\[END FINAL RESPONSE\]", re.I
+)
+_LEADING_BLOCK = re.compile(
+    r"\s*<(?!answer|label|json|response|output|result)([\w:-]{1,30})>.*?</\1>(?=\s*\S)", re.S | re.I
 )
 
 
@@ -49,6 +53,8 @@ def split_thinking(text: str) -> tuple[str, str, bool]:
     if is_json_object(text):  # Tags inside its strings are quoted text.
         return "", text.strip(), False
     *thoughts, answer = _CLOSING.split(text)
+    if block := not thoughts and _LEADING_BLOCK.match(answer):  # Each model has its own name for it.
+        thoughts, answer = [block[0]], answer[block.end() :]
     if _OPENING.match(answer) or (not thoughts and "<think>" in answer):
         return text, "", True
     return "".join(thoughts), _AROUND_THE_ANSWER.sub("", answer).strip(), False

@@ -50,11 +50,15 @@ class _Property:
 
 def form_of(schema: Any, task: Task) -> Form:
     """Raises an `InputError` unless every answer of the task would give a valid reply."""
-    listed = schema.get("properties") if isinstance(schema, dict) else None
+    if not (schema and isinstance(schema, dict)):
+        return USUAL_FORM
+    root = _resolved(schema, schema)
+    if root.choices or not root.allows("object"):
+        raise _misfit(task, "it does not describe an object")
+    listed, required = root.schema.get("properties"), root.schema.get("required")
     if not (listed and isinstance(listed, dict)):
         return USUAL_FORM
     properties = {name: _resolved(part, schema) for name, part in listed.items()}
-    required = schema["required"] if isinstance(schema.get("required"), list) else []
     label_name = _label_property(properties, schema, task)
     values: dict[str, Callable[[Prediction], Any]] = {}
     needs_reason = False
@@ -63,7 +67,7 @@ def form_of(schema: Any, task: Task) -> Form:
             values[name] = _label_writer(name, part, schema, task)
         elif name_key(name) in _CONFIDENCE_NAMES and part.allows("number"):
             values[name] = _confidence if part.is_nullable else lambda answer: answer.confidence or 0.0
-        elif name not in required:
+        elif not (isinstance(required, list) and name in required):
             continue
         elif name_key(name) in _REASON_NAMES and part.allows("string") and not part.choices:
             values[name], needs_reason = lambda answer: answer.reason or "", True
@@ -91,7 +95,9 @@ def _resolved(schema: Any, root: Schema) -> _Property:
             schema = definitions.get(name) if isinstance(definitions, dict) else None
         elif isinstance(union, list):
             others = [part for part in union if part != {"type": "null"}]
-            is_nullable, schema = is_nullable or len(others) < len(union), next(iter(others), None)
+            constants = [part["const"] for part in others if isinstance(part, dict) and "const" in part]
+            is_nullable = is_nullable or len(others) < len(union)
+            schema = {"enum": constants} if constants else next(iter(others), None)
         else:
             kinds = schema.get("type")
             return _Property(schema, is_nullable or (isinstance(kinds, list) and "null" in kinds))

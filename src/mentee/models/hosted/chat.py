@@ -146,9 +146,9 @@ class ChatModel(Model):
     def _checked_for_a_cut(self, reply: Reply, sent: int) -> Reply:
         """Some servers drop a part of a long prompt, and only their count of its tokens shows it."""
         read = reply.usage.input_tokens
-        if sent <= 2000 or read >= sent * 0.45:
+        if sent <= 2000 or read >= sent * 0.6:
             return reply
-        if self._provider.cuts_prompts:
+        if self._provider.cuts_prompts and read < sent * 0.45:
             raise TooLong("The server cut the prompt to fit its window; raise OLLAMA_CONTEXT_LENGTH")
         if read < _SMALLEST_WINDOW or reply.usage.cached_tokens:  # It counts in some other way.
             return reply

@@ -40,7 +40,7 @@ _TOO_LONG = re.compile(
 )
 NO_SYSTEM_ROLE = re.compile(
     r"system (role|messages?|prompts?|instructions?).{0,20}(not (supported|enabled|allowed)|unsupported)"
-    r"|(not support|unsupported).{0,30}\bsystem\b|developer instruction is not enabled"
+    r"|(n(o|')t support|unsupported).{0,30}\bsystem\b|developer instruction is not enabled"
     r"|roles must alternate|only user and (assistant|model) roles"
 )
 _BY_STATUS = {
@@ -76,7 +76,7 @@ class Refusal:
     @property
     def is_unexplained(self) -> bool:
         """Whether it calls the request bad, without blaming the input."""
-        blames_input = self.is_by_filter or re.search(r"\b(prompt|input|content)\b", self.message, re.I)
+        blames_input = self.is_by_filter or re.search(r"\b(prompt|content)\b", self.message, re.I)
         return self.status in (400, 422) and not blames_input
 
 

@@ -51,6 +51,7 @@ class Chat(Asking):
     messages: list[ChatMessage]
     stream_options: dict[str, Any] | None = None
     response_format: dict[str, Any] | None = None
+    function_call: str | dict[str, Any] | None = None
 
 
 class TextOptions(pydantic.BaseModel):
@@ -78,6 +79,8 @@ async def model(id: str, service: MayPredict) -> Json:
 @router.post("/chat/completions", responses=_MAY_STREAM)
 async def chat(body: Chat, service: MayPredict, request: Request) -> Response:
     """The reply is the label. Its `id` is for `/v1/feedback`."""
+    if isinstance(body.function_call, dict):
+        raise InputError("function_call is not supported. Use tools, and name one in tool_choice.")
     answer = await _answer(service, request, body, body.messages, body.response_format)
     if not isinstance(answer, Answer):
         return answer

@@ -33,6 +33,7 @@ _PREFERRED_QUANTISATIONS = (
 _PART = re.compile(r"(-\d+-of-\d+)?\.gguf$", re.I)
 # Vision projectors, draft heads for speculative decoding, and the statistics that quantising uses.
 _NO_MODEL = re.compile(r"mmproj|(^|/)(mtp|eagle3?|dflash|draft)[-_/]|^(?!.*q\d).*imatrix", re.I)
+_DRAFT_HEAD = re.compile(r"[-_.](mtp|eagle3?|dflash|draft)[-_.]", re.I)
 _REPOSITORY_SPEC = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w[\w-]*))?")
 
 
@@ -88,9 +89,10 @@ class HubWeights:
             return path
 
     async def _download(self, files: list[str]) -> Path:
+        likely = [file for file in files if not _DRAFT_HEAD.search(file)] or files
         for wanted in [self._quantisation] if self._quantisation else _PREFERRED_QUANTISATIONS:
-            pattern = re.compile(rf"(?<![a-z0-9])({wanted})([-._]imat\w*)?$", re.I)
-            if matching := [file for file in files if pattern.search(_PART.sub("", file))]:
+            pattern = re.compile(rf"(?<![a-z0-9])({wanted})(?![\w])", re.I)
+            if matching := [file for file in likely if pattern.search(file.rpartition("/")[2])]:
                 return await self._download_all_parts(min(matching, key=_plainest), files)
         raise ModelError(
             f"{self._repository.name} has no {self._quantisation} file. Choose among: {', '.join(files)}."
