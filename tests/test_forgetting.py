@@ -258,3 +258,9 @@ def test_a_dry_run_says_what_would_go_and_changes_nothing(taught):
     assert (would.lessons, would.rules, taught.task.forget_all(dry_run=True).lessons) == (2, 6, 6)
     assert list(taught.memory.export()) == before
     assert taught.task.forget(where={"customer": "ash"}) == would
+
+
+def test_an_id_takes_all_that_was_sent_with_it(taught):
+    taught.learn(unlabelled=[Example("Zzyzx follows up", id="t1")], max_critiques=0)
+    forgotten = taught.task.forget("t1")
+    assert (forgotten.lessons, forgotten.unlabelled, files_holding("zzyzx")) == (1, 1, [])

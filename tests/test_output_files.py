@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mentee import read_examples
 from mentee.files.output import replacing, writing_rows
 
-PIECES = st.sampled_from(["'", "=", "-", "@", "x", "_", "_x000D_", "_x005F_", "\n", "1"])
+PIECES = st.sampled_from(["'", "=", "-", "@", "x", "_", "_x000D_", "_x005F_", "\n", "\r", "1"])
 
 
 def written_and_read(text, name):

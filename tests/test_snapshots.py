@@ -172,6 +172,7 @@ def test_a_team_gates_its_teaching_on_the_command_line(mentee):
     learn(numbered(30))
     assert "no earlier snapshot" in mentee("memory", "snapshot", "v1", *gate).out
     learn(SWAPPED)
+    mentee("memory", "snapshot", "v2", "--check", "", code=2)
     assert "broken row 1: label1, now label0" in mentee("memory", "snapshot", "v2", *gate, code=4).out
     assert (answer(), answer("--snapshot", "latest")) == ("label0", "label1")
     mentee("eval", "test.csv", "--strategy", "no_llm", "--snapshot", "v1", "--fail-under", 1)
@@ -205,3 +206,30 @@ def test_a_server_on_latest_moves_over_without_a_restart(serve):
     assert [(row["kind"], row["author"]) for row in log] == [
         (kind, "http") for kind in ("undo", "correction", "learn")
     ]
+
+
+def test_a_mask_that_is_added_later_holds_for_a_snapshot_in_use(taught, open_learner):
+    taught.snapshot("v1")
+    reader = open_learner(snapshot="latest")
+    reader.predict("warm")
+    taught.learn(TICKETS, mask=["email"])
+    assert "ann@" not in text_of(reader.predict("Mail ann@example.org").prompt)
+
+
+def test_a_pinned_rule_stays_in_a_snapshot_for_as_long_as_in_the_task(taught):
+    taught.task.guidance.edit(1, "My own wording.")
+    taught.snapshot("v1")
+    taught.task.forget("t1")
+    assert taught.task.snapshots.get().rules == 1
+    taught.task.guidance.remove(1)
+    assert taught.task.snapshots.get().rules == 0
+
+
+def test_the_gate_on_a_scale_copes_with_an_undefined_kappa_and_a_score_that_went(learner):
+    learner.learn([Example("great film", 5), Example("awful film", 1)], kind="scale", max_critiques=0)
+    learner.snapshot("v1")
+    learner.learn([Example("great film", 4)], max_critiques=0)
+    refused = learner.snapshot("v2", check=[Example("great", 5)], strategy="EP_LABEL")
+    assert (refused.snapshot, refused.check.metric) == (None, "accuracy")
+    rows = [Example("great", 4), Example("awful", 1)]
+    assert learner.snapshot("v2", check=rows, strategy="EP_LABEL").check.after == 1

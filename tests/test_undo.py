@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 from helpers import TICKETS, files_holding, numbered, write_csv
 
-from mentee import Example, InputError
+from mentee import Example, InputError, read_examples
 
 pytestmark = pytest.mark.both_databases
 
@@ -153,3 +154,40 @@ def test_log_and_undo_on_the_command_line(mentee, taught):
     log = mentee("memory", "log", "--task", "cli", "--json").rows
     assert [(row["kind"], row["undone_by"]) for row in log] == [("undo", None), ("learn", 3), ("learn", None)]
     assert "undone already" in mentee("memory", "undo", 2, "--task", "cli", code=2).err
+
+
+def test_undoing_out_of_order_does_not_bring_back_an_undone_instruction(taught):
+    changes = [taught.learn(TICKETS, instruction=text).change for text in ("Bad.", "Third.")]
+    for change in changes:
+        taught.task.undo(change)
+    assert taught.task.info().instruction == "Route the ticket."
+
+
+def test_undoing_a_rename_keeps_the_critiques_that_hold_the_new_name(taught):
+    before = contents(taught.task), rules_of(taught.task)
+    taught.task.labels.rename("billing", "alike")
+    taught.task.undo()
+    assert (contents(taught.task), rules_of(taught.task)) == before
+
+
+def test_a_later_label_that_the_undone_correction_outranked_is_named(taught):
+    taught.correct("new one", "bug")
+    taught.learn([Example("new one", "billing")])
+    assert "Change 3 gave lesson" in taught.task.undo(2).conflicts[0]
+
+
+def test_a_wiped_rule_does_not_return_under_a_labels_former_name(taught):
+    taught.task.guidance.add("Answer billing when it is from Zzyzx.")
+    taught.snapshot("v1")
+    taught.task.labels.rename("billing", "payments")
+    taught.task.guidance.forget(7)
+    taught.task.undo()
+    assert "Zzyzx" not in json.dumps(list(taught.memory.export()))
+
+
+@pytest.mark.file_only
+def test_a_first_file_with_the_wrong_columns_can_be_taken_back(learner):
+    Path("a.csv").write_text("subject,body,label\nHi,Charged twice,billing\nHo,Parcel late,shipping")
+    learner.learn(read_examples("a.csv", input="subject"), max_critiques=0)
+    learner.task.undo()
+    assert learner.learn(read_examples("a.csv", input="body"), max_critiques=0).lessons == {"added": 2}

@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 @contextmanager
 def replacing(path: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
     """Write a file that appears whole or not at all. With no encoding, the stream takes bytes."""
-    target = path.resolve()  # A link is followed, not replaced.
+    target = Path(os.path.realpath(path))  # A link is followed, not replaced.
     is_device = path.is_char_device() or path.is_fifo()
     part = (
         path if is_device else target.with_name(f".{target.name}.{os.getpid()}-{secrets.token_hex(4)}.part")

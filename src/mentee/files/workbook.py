@@ -107,7 +107,8 @@ def write_sheet(stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mappin
     def cell(value: Any) -> Any:
         if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
             return value
-        text = WriteOnlyCell(sheet, _TO_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", field_text(value))))
+        escaped = _TO_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", field_text(value)))
+        text = WriteOnlyCell(sheet, escaped.replace("\r", "_x000D_"))
         text.data_type = "s"  # Never a formula, whatever it starts with.
         return text
 

@@ -51,7 +51,8 @@ class Check:
     Attributes:
         strategy: How both answered.
         n: The number of rows.
-        metric: What decides: accuracy, or kappa for a scale, or micro-F1 for tags.
+        metric: What decides: accuracy, or kappa for a scale, or micro-F1 for tags. It is accuracy
+            too if that figure is undefined, or would pass over a row with no answer.
         after: That figure for the task as it is.
         against: The latest snapshot's name, or None if there was none.
         before: That figure for the latest snapshot.
@@ -137,7 +138,7 @@ async def _check(
     check = Check(strategy, len(new.examples), KINDS[task.kind].main_metric, new.main_figure(strategy))
     if latest is None:
         return check
-    _, old = await _evaluate(replace(context, snapshot=latest), new.examples, config)
+    _, old = await _evaluate(replace(context, snapshot=latest), new.examples, config, knows_labels=False)
     after = new.rows[strategy]
     before = [_respelt(task, row, now) for row, now in zip(old.rows[strategy], after, strict=True)]
     changed = [
@@ -148,10 +149,19 @@ async def _check(
     _, interval = paired_gain(
         [(now.is_right, then.is_right) for then, now in zip(before, after, strict=True)]
     )
+    kind, rows = KINDS[task.kind], {"before": before, "after": after}
+    labels = [label for row in (*before, *after) for label in (row.truth, row.label) if label is not None]
+    scores = replace(new, rows=rows, scale=kind.numeric_values(task, labels)).strategies.values()
+    metric, figures = kind.main_metric, [score.figures.get(kind.main_metric) for score in scores]
+    skips_rows = not kind.has_several_labels and any(row.label is None for row in (*before, *after))
+    if skips_rows or None in figures:
+        metric, figures = "accuracy", [score.accuracy for score in scores]
     return replace(
         check,
+        metric=metric,
         against=latest,
-        before=replace(new, rows={strategy: before}).main_figure(strategy),
+        before=figures[0],
+        after=figures[1] or 0,
         interval=interval,
         fixed=tuple(row for is_right, row in changed if is_right),
         broken=tuple(row for is_right, row in changed if not is_right),
@@ -159,9 +169,13 @@ async def _check(
 
 
 async def _evaluate(
-    context: TaskContext, examples: Sequence[Example], config: PredictConfig
+    context: TaskContext, examples: Sequence[Example], config: PredictConfig, knows_labels: bool = True
 ) -> tuple[Task, Evaluation]:
+    """An earlier snapshot may not know today's labels, so only its answers are of use."""
     predictor = Predictor(Resources(context.for_answering()))
+    own_labels = (await predictor.context.task()).values
+    if own_labels and not knows_labels:
+        examples = [replace(example, label=own_labels[0]) for example in examples]
     evaluation = await evaluate(predictor, examples, EvalConfig([config]))
     failed = [row for row in evaluation.rows[config.strategy.name] if row.status == "failed"]
     if failed:

@@ -31,7 +31,9 @@ class Edit(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class State:
-    description: Mapping[str, Any] = field(default_factory=lambda: {"instruction": None})
+    description: Mapping[str, Any] = field(
+        default_factory=lambda: {"instruction": None, "input_columns": [], "label_column": None}
+    )
     labels: Mapping[int, LabelRow] = field(default_factory=dict)
     guidance: versions.Version = field(default_factory=versions.Version)
     last_unlabelled: int = 0

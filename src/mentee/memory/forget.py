@@ -1,14 +1,16 @@
 """Removes lessons or a task, with all that was derived from them, from the log and from every snapshot."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 from typing import Any
 
 from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, NotFound
-from mentee.example import Example, Tag, checked_label, tags_of
+from mentee.example import Example, Tag, checked_label, label_text, tags_of
 from mentee.kinds import KINDS
 from mentee.masking import masked
 from mentee.memory import (
@@ -27,9 +29,9 @@ from mentee.memory import (
 )
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
-from mentee.memory.metadata import Where
+from mentee.memory.metadata import Where, id_keys, value_key
 from mentee.memory.snapshots import erasing, store
-from mentee.task import Task
+from mentee.task import Task, rule_opening
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,9 @@ def forget_lessons(
     with _forgetting(database, dry_run) as connection:
         task = tasks.require(connection, name)
         selection = Selection(is_by_metadata=bool(where))
+        elsewhere = _outside_by_id(connection, task) if ids else {}
         for id in ids:
-            _select_by_id(connection, task, id, selection)
+            _select_by_id(connection, task, id, elsewhere.get(value_key(id), Selection()), selection)
         if where:
             _select_by_metadata(connection, task, where, selection)
         return forget_selection(connection, task, selection)
@@ -118,9 +121,20 @@ def forget_rule(database: Database, name: str, number: int, version: int | None)
     with _forgetting(database) as connection:
         task = tasks.require(connection, name)
         text = versions.numbered_or_latest(connection, task, version).rule(number).text
-        versions.erase_wording(connection, task, text)
-        erasing.erase_rule(connection, task, text)
+        for wording in _under_every_name(task, text):
+            versions.erase_wording(connection, task, wording)
+            erasing.erase_rule(connection, task, wording)
         wiping.note_due(connection, task)
+
+
+def _under_every_name(task: Task, rule: str) -> set[str]:
+    """Renaming a label rewords the rules that open with it, and earlier versions keep the old wording."""
+    names = ((label.name, label.value, *label.former_values) for label in task.labels)
+    pairs = (pair for known in names for pair in permutations(known, 2))
+    return {
+        rule,
+        *(rule.replace(rule_opening(label_text(old)), rule_opening(label_text(new))) for old, new in pairs),
+    }
 
 
 def release_pinned_rules(connection: Connection, task: Task, before: versions.Version) -> bool:
@@ -148,18 +162,34 @@ def _forgetting(database: Database, dry_run: bool = False) -> Iterator[Connectio
     wiping.finish(database)
 
 
-def _select_by_id(connection: Connection, task: Task, id: str, selection: Selection) -> None:
+def _outside_by_id(connection: Connection, task: Task) -> dict[str, Selection]:
+    """What snapshots, kept answers and unlabelled rows hold under each id."""
+    found: dict[str, Selection] = defaultdict(Selection)
+    for record in erasing.earlier_forms(connection, task):
+        given = (key for entry in record.history for key in id_keys(entry.metadata, entry.user_id))
+        for key in (record.id or "", *given):
+            found[key].questions.add(record.id or "")
+    for id, metadata in inbox.metadata_of(connection, task).items():
+        for key in id_keys(metadata):
+            found[key].answers.add(id)
+    for row in unlabelled.each(connection, task):
+        for key in (key for metadata in row.metadata for key in id_keys(metadata)):
+            found[key].unlabelled.add(row.id)
+    return found
+
+
+def _select_by_id(
+    connection: Connection, task: Task, id: str, found: Selection, selection: Selection
+) -> None:
     if id.startswith(inbox.ID_PREFIX):
         selection.questions |= inbox.questions_of(connection, task, [id])
         return
     try:
-        selection.questions.add(lessons.require(connection, task, id).id)
+        found.questions.add(lessons.require(connection, task, id).id)
     except NotFound:
-        elsewhere = _outside_the_lessons(connection, task, Where({"id": id}))
-        elsewhere.questions |= {id} & {record.id for record in erasing.earlier_forms(connection, task)}
-        if elsewhere == Selection():
+        if found == Selection():
             raise
-        _extend(selection, elsewhere)
+    _extend(selection, found)
 
 
 def _select_by_metadata(
@@ -221,7 +251,10 @@ def _forget_questions(connection: Connection, task: Task, questions: set[str]) -
     if mentions:
         traces.erase_in_log(connection, task, mentions)
     erasing.erase_lessons(connection, task, ids, tags, mentions)
-    rules, to_check = removal.drop_derived(connection, task, keys, invalid | erased.chunks)
+    rules, _ = removal.drop_derived(connection, task, keys, invalid | erased.chunks)
+    to_check = [
+        rule.text for rule in versions.outliving_rules(connection, versions.latest(connection, task).rules)
+    ]
     return Forgotten(
         len(ids),
         rules,

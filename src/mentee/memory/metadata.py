@@ -21,7 +21,7 @@ class Where:
     """Conditions on metadata, all of which must hold. It notes the names that it comes across."""
 
     def __init__(self, conditions: Mapping[str, Any]) -> None:
-        self._wanted = {(name_key(name), _value_key(value)) for name, value in conditions.items()}
+        self._wanted = {(name_key(name), value_key(value)) for name, value in conditions.items()}
         self._names = {name for name, _ in self._wanted}
         self._seen: set[str] = set()
 
@@ -29,7 +29,7 @@ class Where:
         """The user's own id counts as the metadata `id`."""
         pairs = [(name_key(name), value) for name, value in (("id", user_id), *metadata.items())]
         self._seen.update(name for name, _ in pairs)
-        return self._wanted <= {(name, _value_key(value)) for name, value in pairs if name in self._names}
+        return self._wanted <= {(name, value_key(value)) for name, value in pairs if name in self._names}
 
     def any_matches(self, entries: Iterable[Mapping[str, Any]]) -> bool:
         return any([self.matches(metadata) for metadata in entries])  # noqa: C419  Every name is to be seen.
@@ -51,7 +51,12 @@ class Where:
             )
 
 
-def _value_key(value: Any) -> str:
+def id_keys(metadata: Mapping[str, Any], user_id: str | int | None = None) -> list[str]:
+    ids = [user_id, *(value for name, value in metadata.items() if name_key(name) == "id")]
+    return [value_key(id) for id in ids if id is not None]
+
+
+def value_key(value: Any) -> str:
     """42 and 42.0 are one value, but 042 is another. Case counts, except in e-mail addresses and UUIDs."""
     text = unicodedata.normalize("NFC", field_text(value).strip())
     if whole := _WHOLE_NUMBER.fullmatch(text):

@@ -35,6 +35,8 @@ def restore(source: Database, target: Database) -> Restored:
     check(source, target)
     forgotten = _tombstones_of(target)
     with closing(target.beside("restoring")) as staged:
+        if source.is_same_as(staged):
+            raise InputError(f"Restoring needs the name {staged.name} for itself. Rename the backup.")
         staged.drop()  # One that a kill has left.
         try:
             backup.copy(source, staged)

@@ -9,7 +9,6 @@ from sqlalchemy import Connection, select, update
 
 from mentee.example import Tag, as_text, checked_label, label_key, label_text, tags_of
 from mentee.memory import chunks, lessons, states, tasks
-from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.db.schema import change_lessons, changes
 from mentee.memory.edits import LabelRow
@@ -17,6 +16,22 @@ from mentee.memory.learning_journal import drop_all_replies
 from mentee.task import Task
 
 _AS_A_LABEL = r"(?:answer(?:ed)?|label(?:led)?|category|class|tag(?:ged)?|not|than|instead of)"
+_COMMON_LABELS = {
+    *("general", "unknown", "unclear", "misc", "default", "normal", "positive", "negative", "neutral"),
+    *(
+        "question",
+        "request",
+        "issue",
+        "problem",
+        "information",
+        "relevant",
+        "true",
+        "false",
+        "yes",
+        "high",
+        "low",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -60,24 +75,18 @@ class Traces:
         return erased
 
 
-def erase_in_lessons(
-    connection: Connection, task: Task, lost: Collection[Tag], written_after: int | None = None
-) -> Erased:
-    """With `written_after`, a revision, only newer lessons are looked at, and snapshots stay as they are."""
+def erase_in_lessons(connection: Connection, task: Task, lost: Collection[Tag]) -> Erased:
     if not lost:
         return Erased()
     traces, table = Traces(connection, task, lost), schema.lessons
     is_reviewed = lessons.HAS_CRITIQUE | table.c.first_answer.is_not(None)
-    reviewed = lessons.where(connection, task, is_reviewed, table.c.revision > (written_after or -1))
+    reviewed = lessons.where(connection, task, is_reviewed)
     erased = {lesson.key: parts for lesson in reviewed if (parts := traces.to_erase(asdict(lesson)))}
-    if written_after is None:
-        revision = tasks.change(connection, task)
-        for key, parts in erased.items():
-            connection.execute(update(table).where(table.c.key == key).values(**parts, revision=revision))
-        drop_all_replies(connection, task)
-        states.drop_all(connection, task)
-    else:
-        alter(connection, task, erased)
+    revision = tasks.change(connection, task)
+    for key, parts in erased.items():
+        connection.execute(update(table).where(table.c.key == key).values(**parts, revision=revision))
+    drop_all_replies(connection, task)
+    states.drop_all(connection, task)
     critiques = sum("critique" in parts for parts in erased.values())
     return Erased(critiques, chunks.invalidate(connection, task, set(erased)))
 
@@ -110,7 +119,7 @@ def _is_everyday_word(connection: Connection, task: Task, name: str, pattern: st
     """A word that the remaining inputs hold stays in the memory anyway, so it gives nothing away."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-    if name.casefold() in ENGLISH_STOP_WORDS:
+    if name.casefold() in ENGLISH_STOP_WORDS | _COMMON_LABELS:
         return True
     candidates = lessons.where(connection, task, *lessons.holds_words(name), limit=100)
     texts = [task.instruction or "", *(as_text(lesson.input) for lesson in candidates)]

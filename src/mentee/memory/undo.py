@@ -8,9 +8,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select, update
 
 from mentee.errors import InputError
-from mentee.example import Example, checked_label
+from mentee.example import Example, checked_label, tags_of
 from mentee.masking import masked
-from mentee.memory import changes, chunks, inbox, lessons, removal, tasks, tombstones, traces, versions
+from mentee.memory import changes, chunks, inbox, lessons, removal, tasks, tombstones, versions
 from mentee.memory.altering import alter
 from mentee.memory.changes import Change, Recording
 from mentee.memory.db import schema
@@ -20,7 +20,7 @@ from mentee.memory.records import Lesson
 from mentee.memory.snapshots.preserving import preserve
 from mentee.memory.undo_edits import undo_edit
 from mentee.task import Task
-from mentee.util.text import counted
+from mentee.util.text import counted, excerpt
 
 _ALTERING = ("added", "relabelled")
 _DECIDING = (*_ALTERING, "repeated")
@@ -57,6 +57,7 @@ class _Plan:
     labellings_to_delete: list[int] = field(default_factory=list)
     conflicts: dict[int, int] = field(default_factory=dict)
     """The number of the later change, by the lesson's key."""
+    outranked: dict[int, list[int]] = field(default_factory=dict)
 
 
 def undo_change(connection: Connection, task: Task, number: int | None, author: str | None = None) -> Undone:
@@ -68,14 +69,20 @@ def undo_change(connection: Connection, task: Task, number: int | None, author: 
         f"Lesson {lesson.id} stays as it is, because change {plan.conflicts[key]} labelled it too."
         for key, lesson in lessons.by_keys(connection, list(plan.conflicts)).items()
     ]
+    conflicts += [
+        f"Change {number} gave lesson {lesson.id} a label that this one outranked. Learn that file again."
+        for key, lesson in lessons.by_keys(connection, list(plan.outranked)).items()
+        for number in plan.outranked[key]
+    ]
     invalid = _undo_lessons(connection, task, change, plan)
     first_answers = {
         entry.lesson: entry.before["first_answer"] for entry in entries if entry.effect == "merged"
     }
     for edit in reversed(change.edits):
         conflicts += undo_edit(connection, task.name, edit, first_answers)
+        _hand_on_description(connection, change, edit.get("description", {}))
     if plan.to_remove or plan.to_restore or any("labels" in edit for edit in change.edits):
-        _undo_what_was_derived(connection, task, change, set(plan.to_remove), invalid)
+        conflicts += _undo_what_was_derived(connection, task, change, set(plan.to_remove), invalid)
     recording = Recording("undo", author)
     recording.add_edit(connection, tasks.require(connection, task.name), {"undoes": change.number})
     connection.execute(delete(change_lessons).where(change_lessons.c.change == change.key))
@@ -115,6 +122,8 @@ def _plan(connection: Connection, change: Row[Any], entries: Sequence[Row[Any]])
         given = [labelling for entry in own for labelling in entry.labellings]
         later = [entry for entry in others[key] if entry.key > first.key]
         heirs = [entry for entry in later if entry.effect in _DECIDING or not is_altering]
+        if later and not heirs:
+            plan.outranked[key] = [entry.number for entry in later]
         if heirs:
             values = {"labellings": [*given, *heirs[0].labellings]}
             if is_altering:
@@ -190,15 +199,37 @@ def _restored(task: Task, before: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _hand_on_description(
+    connection: Connection, change: Row[Any], pairs: Mapping[str, Sequence[Any]]
+) -> None:
+    """Undoing the next change of the same thing must not bring back what this one had set."""
+    table, waiting = schema.changes, dict(pairs)
+    later = select(table.c.key, table.c.edits).where(
+        table.c.task == change.task, table.c.number > change.number, table.c.undone_by.is_(None)
+    )
+    for key, edits in connection.execute(later.order_by(table.c.number)).all() if waiting else ():
+        for description in (edit.get("description", {}) for edit in edits):
+            for part in description.keys() & waiting.keys():
+                description[part][0] = waiting.pop(part)[0]
+                connection.execute(update(table).where(table.c.key == key).values(edits=edits))
+
+
 def _undo_what_was_derived(
     connection: Connection, before: Task, change: Row[Any], removed: set[int], invalid: set[int]
-) -> None:
+) -> list[str]:
+    """Returns a sentence for each pinned rule that stays without its lessons."""
     task = tasks.require(connection, before.name)
-    lost = [label.value for label in before.labels if not task.label_for(label.value)]
-    invalid |= traces.erase_in_lessons(connection, task, lost, written_after=change.revision).chunks
-    rules_lost, _ = removal.drop_derived(connection, task, removed, invalid)
+    lost = {label.value for label in before.labels if not task.label_for(label.value)}
+    answered = lessons.where(connection, task, schema.lessons.c.first_answer.is_not(None)) if lost else ()
+    stale = [lesson.key for lesson in answered if lost.intersection(tags_of(lesson.first_answer or ()))]
+    alter(connection, task, {key: {"first_answer": None} for key in stale})
+    rules_lost, pinned = removal.drop_derived(connection, task, removed, invalid)
     if rules_lost:
         versions.publish_last_intact(connection, task, f"undid change {change.number}")
+    return [
+        f"The rule '{excerpt(rule)}' stems from what was undone, and stays because it is pinned."
+        for rule in pinned
+    ]
 
 
 def _undo_from_history(connection: Connection, task: Task, lesson: Lesson, given: Sequence[Row[Any]]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert, select
 
 from mentee.example import LabelValue, Tag, checked_label, label_key, map_tags, tags_of
+from mentee.kinds import KINDS
 from mentee.memory import edits, lessons, tasks, unlabelled, versions
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
@@ -38,6 +39,14 @@ def undo_edit(connection: Connection, name: str, edit: Edit, first_answers: Mapp
 def _undo_description(connection: Connection, name: str, pairs: Mapping[str, Sequence[Any]]) -> list[str]:
     task, current = tasks.require(connection, name), edits.state_of(connection, name).description
     earlier = {part: before for part, (before, after) in pairs.items() if current[part] == after}
+    if lessons.count(connection, task):  # Those that stay need their kind and their columns.
+        if earlier.get("kind") not in KINDS[task.kind].converts_to:
+            earlier.pop("kind", None)
+        if "input_columns" in pairs and not pairs["input_columns"][0]:
+            pairs = {
+                part: pair for part, pair in pairs.items() if part not in ("input_columns", "label_column")
+            }
+            earlier = {part: value for part, value in earlier.items() if part in pairs}
     settings = replace(task.settings, **{part: earlier[part] for part in edits.SETTINGS if part in earlier})
     values = {part: value for part, value in earlier.items() if part not in edits.SETTINGS}
     if "embedded_fields" in earlier:

@@ -52,6 +52,8 @@ def snapshot(
 
     predict, eval, serve and mcp answer from one with --snapshot. If --check fails, the exit code is 4.
     """
+    if "" in (check, compare):  # As an unset variable gives it.
+        raise InputError("--check needs a file, and --compare a snapshot's name. Neither can be empty.")
     if sum(map(bool, (check, compare, make_latest, delete))) > 1 or (
         name is None and (check or make_latest or delete)
     ):

@@ -25,7 +25,7 @@ class SnapshotDatabase(TemporaryDatabase):
     def __init__(self, original: Database, task: str, snapshot: str) -> None:
         super().__init__(f"the snapshot '{snapshot}'")
         self._original, self._task, self._snapshot = original, task, snapshot
-        self._state: tuple[int, int] | None = None
+        self._state: tuple[int, int, list[str]] | None = None
         # The task gets a new key each time, so that all that was cached for the old one is dropped.
         self._task_keys = itertools.count(1)
 

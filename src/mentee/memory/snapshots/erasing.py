@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select, update
 
 from mentee.example import Tag, label_key, tags_of
-from mentee.memory import lessons, tasks
+from mentee.memory import lessons, tasks, versions
 from mentee.memory.db import schema
 from mentee.memory.db.schema import snapshot_lessons, snapshots
 from mentee.memory.export_format import FrozenTask, LessonRecord
@@ -85,7 +85,11 @@ def _without(
     sources = {
         chunk: behind for chunk, behind in frozen.sources.items() if keeps_labels and ids.isdisjoint(behind)
     }
-    rules = [rule for rule in frozen.rules if rule.chunk is None or rule.chunk in sources]
+    # A rule that is pinned in the task stays there to be checked, and goes from here when it goes from there.
+    pinned = {rule.text for rule in versions.latest(connection, task).rules if rule.pinned}
+    rules = [
+        rule for rule in frozen.rules if rule.chunk is None or rule.chunk in sources or rule.text in pinned
+    ]
     trials = [
         trial
         for trial in frozen.trials

@@ -78,16 +78,16 @@ def require(connection: Connection, task_name: str, name: str) -> Row[Any]:
     ).one()
 
 
-def state(connection: Connection, task_name: str, name: str) -> tuple[int, int]:
-    """Return a snapshot's key and when its task last forgot: a cheap way to see if it has changed."""
-    query = select(snapshots.c.key, schema.tasks.c.forgot_at).join(schema.tasks)
+def state(connection: Connection, task_name: str, name: str) -> tuple[int, int, list[str]]:
+    """Return a snapshot's key, when its task last forgot, and its task's masks: all that can change it."""
+    query = select(snapshots.c.key, schema.tasks.c.forgot_at, schema.tasks.c.settings).join(schema.tasks)
     query = query.where(
         schema.tasks.c.name == task_name, _IS_NAMED if name == LATEST else snapshots.c.name == name
     )
     if name.isprintable() and migrations.has_table(connection, snapshots):
         row = connection.execute(query.order_by(snapshots.c.rank.desc()).limit(1)).first()
         if row:
-            return row.key, row.forgot_at
+            return row.key, row.forgot_at, row.settings.get("mask", [])
     others = [row.name for row in rows_of(connection, tasks.require(connection, task_name))]
     if others:
         names = excerpt(", ".join(others), 200)
@@ -164,13 +164,13 @@ def add(
 
 def publish(connection: Connection, task: Task, candidate: str, name: str) -> Snapshot:
     check_new_name(connection, task, name)
-    key, _ = state(connection, task.name, candidate)
+    key, *_ = state(connection, task.name, candidate)
     connection.execute(update(snapshots).where(snapshots.c.key == key).values(name=name))
     return make_latest(connection, task, name)
 
 
 def make_latest(connection: Connection, task: Task, name: str) -> Snapshot:
-    key, _ = state(connection, task.name, name)
+    key, *_ = state(connection, task.name, name)
     highest = connection.scalar(select(func.max(snapshots.c.rank)).where(snapshots.c.task == task.key)) or 0
     connection.execute(update(snapshots).where(snapshots.c.key == key).values(rank=highest + 1))
     return named(connection, task, name)
