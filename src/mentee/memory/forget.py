@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, NotFound
-from mentee.example import Example, Tag, checked_label, label_text, tags_of
+from mentee.example import Example, Tag, checked_label, tags_of
 from mentee.kinds import KINDS
 from mentee.masking import masked
 from mentee.memory import (
@@ -29,9 +29,10 @@ from mentee.memory import (
 )
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
+from mentee.memory.labels import reworded
 from mentee.memory.metadata import Where, id_keys, value_key
 from mentee.memory.snapshots import erasing, store
-from mentee.task import Task, rule_opening
+from mentee.task import Task
 
 
 @dataclass(frozen=True)
@@ -131,10 +132,7 @@ def _under_every_name(task: Task, rule: str) -> set[str]:
     """Renaming a label rewords the rules that open with it, and earlier versions keep the old wording."""
     names = ((label.name, label.value, *label.former_values) for label in task.labels)
     pairs = (pair for known in names for pair in permutations(known, 2))
-    return {
-        rule,
-        *(rule.replace(rule_opening(label_text(old)), rule_opening(label_text(new))) for old, new in pairs),
-    }
+    return {rule, *(reworded(rule, old, new) for old, new in pairs)}
 
 
 def release_pinned_rules(connection: Connection, task: Task, before: versions.Version) -> bool:
