@@ -10,7 +10,8 @@ from mentee.example import Example
 from mentee.memory import lessons, states, tasks, unlabelled
 from mentee.memory.db.base import Database
 from mentee.memory.export import export_task
-from mentee.memory.importer import import_task, read_records
+from mentee.memory.export_reader import read_records
+from mentee.memory.importer import import_task
 from mentee.memory.records import Lesson
 from mentee.task import Task
 

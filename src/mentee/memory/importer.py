@@ -1,22 +1,19 @@
 """Adds exported records to a memory. A new task arrives whole; one that exists gains what it lacks.
 
-`read_records` checks an export, and `import_task` writes one task of it: first the lessons, then the trials
-and guidance that were drawn from them, as far as those lessons came in too.
+First come the lessons, then the trials and guidance that were drawn from them, as far as those lessons came
+in too.
 """
 
-import json
 import logging
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import pydantic
 from sqlalchemy import Connection, insert, select, update
 
 from mentee.errors import InputError
-from mentee.example import Example, LabelValue, checked_label, label_key
+from mentee.example import LabelValue, checked_label
 from mentee.kinds import ADVICE, KINDS, infer_kind
 from mentee.masking import checked_masks, masked
 from mentee.memory import (
@@ -35,164 +32,18 @@ from mentee.memory.altering import alter
 from mentee.memory.changes import Recording
 from mentee.memory.db import schema
 from mentee.memory.export_format import (
-    EXPORT_FORMAT,
-    RECORD,
-    AdviceRecord,
-    ChunkRecord,
-    CorrectionRecord,
-    EndRecord,
-    ForgottenRecord,
-    GuidanceRecord,
     LessonRecord,
-    SnapshotLessonRecord,
-    SnapshotRecord,
-    StudiedRecord,
     TaskRecord,
-    TrialRecord,
-    UnlabelledRecord,
 )
+from mentee.memory.export_reader import TaskImport, check_label_ids, example_of, learn_in_words
 from mentee.memory.records import Labelling, Lesson, now
-from mentee.memory.snapshots import store
 from mentee.memory.snapshots.transfer import import_snapshots
 from mentee.memory.versions import StoredRule, Version
 from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
-from mentee.task import Label, Task, TaskSettings
+from mentee.task import Task, TaskSettings
 from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
-
-# Matches a NUL character as JSON escapes it. PostgreSQL cannot store one.
-_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
-
-
-@dataclass
-class TaskImport:
-    header: TaskRecord | None = None
-    lessons: dict[str, LessonRecord] = field(default_factory=dict)
-    advice_details: dict[str, advice.AdviceDetails] = field(default_factory=dict)
-    unlabelled: list[Example] = field(default_factory=list)
-    studied: list[str] = field(default_factory=list)
-    chunks: list[ChunkRecord] = field(default_factory=list)
-    guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
-    trials: list[TrialRecord] = field(default_factory=list)
-    forgotten: list[tuple[str, str]] = field(default_factory=list)
-    snapshots: dict[str, SnapshotRecord] = field(default_factory=dict)
-    snapshot_lessons: dict[str, dict[str, LessonRecord | None]] = field(default_factory=dict)
-    has_ended: bool = False
-
-
-def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict[str, TaskImport]:
-    """Check every record, and group them by task, before anything is written."""
-    found: dict[str, TaskImport] = defaultdict(TaskImport)
-    for number, raw in enumerate(records, 1):
-        try:
-            _read_record(found, raw)
-        except pydantic.ValidationError as error:
-            problem = error.errors()[0]
-            cause = f"{'.'.join(map(str, problem['loc'][1:3])) or 'kind'}: {problem['msg']}"
-            export = worded("Memory.export()", "'mentee memory export'")
-            raise InputError(
-                f"Record {number} is not from {export} ({cause}). "
-                f"For a file of labelled examples, use {_learn_in_words()}."
-            ) from None
-        except InputError as error:
-            raise InputError(f"Record {number}: {error}") from None
-    for name, content in found.items():
-        if content.header and content.header.has_end and not content.has_ended:
-            raise InputError(
-                f"The export of task '{name}' is cut short, so nothing was imported. Export it again. "
-                'To import this part all the same, delete "has_end" from the task\'s first record.'
-            )
-    if into and len(found) > 1:
-        raise InputError(
-            f"The export holds {len(found)} tasks, which cannot all become '{into}'. "
-            f"Leave out {argument('task')}."
-        )
-    return {tasks.checked_name(into or name): content for name, content in found.items()}
-
-
-def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:  # noqa: C901
-    stated_format = raw.get("format")
-    if isinstance(stated_format, int) and stated_format > EXPORT_FORMAT:
-        raise InputError("It was exported by a newer mentee. Upgrade mentee to read it.")
-    record = RECORD.validate_json(_NUL.sub(r"\1\\ufffd", json.dumps(raw)))
-    content = found[record.task or "default"]
-    match record:
-        case TaskRecord():
-            content.header = record
-        case LessonRecord():
-            content.lessons[_example_of(record).lesson_id] = _tidied(record)
-        case EndRecord():
-            content.has_ended = True
-        case SnapshotRecord():
-            store.check_name(record.name)
-            checked_masks(record.frozen.settings.mask)
-            _check_label_ids(f"snapshot '{record.name}'", record.frozen.labels)
-            content.snapshots[record.name] = record
-        case SnapshotLessonRecord():
-            id = _example_of(record.lesson).lesson_id if record.lesson else record.id
-            content.snapshot_lessons.setdefault(record.snapshot, {})[id] = record.lesson and _tidied(
-                record.lesson
-            )
-        case AdviceRecord():
-            example = Example(record.analysis, record.advice)
-            shared = {
-                name: getattr(record, name) for name in ("id", "source", "user_id", "metadata", "history")
-            }
-            content.lessons[example.lesson_id] = LessonRecord(
-                input=record.analysis, label=record.advice, **shared
-            )
-            content.advice_details[example.lesson_id] = record.details
-        case CorrectionRecord():
-            example = Example(record.question, record.answer)
-            if example.is_blank:
-                raise InputError("its question is empty.")
-            content.lessons[example.lesson_id] = LessonRecord(
-                id=record.id,
-                input=record.question,
-                label=record.answer,
-                source="correction",
-                note=record.note,
-                metadata=record.metadata | {"origin": advice.CORRECTION},
-                history=record.history,
-            )
-            content.advice_details[example.lesson_id] = advice.AdviceDetails(advice.CORRECTION)
-        case UnlabelledRecord():
-            content.unlabelled.append(Example(record.input, metadata=record.metadata))
-        case StudiedRecord():
-            content.studied.append(record.digest)
-        case ChunkRecord():
-            content.chunks.append(record)
-        case GuidanceRecord():
-            content.guidance[record.version] = record
-        case TrialRecord():
-            content.trials.append(record)
-        case ForgottenRecord():
-            content.forgotten.append((record.salt, record.digest))
-
-
-def _tidied(record: LessonRecord) -> LessonRecord:
-    example = _example_of(record)
-    if example.is_blank:
-        raise InputError("its input is empty.")
-    return record.model_copy(
-        update={"input": example.input, "options": example.options, "label": example.label}
-    )
-
-
-def _check_label_ids(owner: str, labels: Sequence[Label]) -> None:
-    ids = {label.id for label in labels if 0 < label.id < 2**31}
-    values = {label_key(label.value) for label in labels}
-    if not len(ids) == len(values) == len(labels):
-        raise InputError(f"The labels of {owner} need distinct values and distinct, positive ids.")
-
-
-def _learn_in_words() -> str:
-    return worded("Learner.learn()", "'mentee learn'")
-
-
-def _example_of(record: LessonRecord) -> Example:
-    return Example(record.input, record.label, record.options, note=record.note, metadata=record.metadata)
 
 
 def import_and_log(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
@@ -287,7 +138,7 @@ def _warn_of_forgotten(connection: Connection, task: Task) -> None:
 
 def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     kinds: set[str] = {
-        ADVICE.name if id in content.advice_details else infer_kind([_example_of(record)]).name
+        ADVICE.name if id in content.advice_details else infer_kind([example_of(record)]).name
         for id, record in content.lessons.items()
     }
     task = tasks.find(connection, name)
@@ -296,11 +147,11 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     kinds = (kinds - suited) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
     in_snapshots = (record for own in content.snapshot_lessons.values() for record in own.values() if record)
-    examples = map(_example_of, (*content.lessons.values(), *in_snapshots))
+    examples = map(example_of, (*content.lessons.values(), *in_snapshots))
     label_too = ADVICE.name in kinds
     if masks and any(masked(example, masks, label_too) != example for example in examples):
         raise InputError(
-            f"Task '{name}' masks personal data that these lessons hold. Use {_learn_in_words()} instead."
+            f"Task '{name}' masks personal data that these lessons hold. Use {learn_in_words()} instead."
         )
     if len(kinds) > 1:
         raise InputError(
@@ -321,7 +172,7 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
 def _create_task(connection: Connection, name: str, kind: str, header: TaskRecord) -> None:
     task = tasks.create(connection, name, kind, header.settings)
     revision = max([header.revision, *(label.id for label in header.labels)])
-    _check_label_ids(f"task '{name}'", header.labels)
+    check_label_ids(f"task '{name}'", header.labels)
     tasks.with_labels(task, (checked_label(label.value) for label in header.labels))  # Checks the limits.
     tasks.change(connection, task, instruction=header.instruction, revision=revision)
     if header.labels:
@@ -348,7 +199,7 @@ def _outcome(
     task: Task, record: LessonRecord, lesson: Lesson, history: Sequence[Labelling]
 ) -> teaching.Outcome:
     """A correction outranks a file, and between equals the newer wins, so an old export undoes nothing."""
-    label = teaching.label_in(task, _example_of(record), lesson)
+    label = teaching.label_in(task, example_of(record), lesson)
     imported = lessons.deciding_entry(task, record.history, label, record.source)
     local = lessons.deciding_entry(task, history, lesson.label, lesson.source)
     is_correction = record.source != "file"
@@ -406,7 +257,7 @@ def _merge_lesson(
     history: Sequence[Labelling],
     outcome: teaching.Outcome,
 ) -> None:
-    label = teaching.label_in(task, _example_of(record), lesson)
+    label = teaching.label_in(task, example_of(record), lesson)
     values: dict[str, Any] = {}
     if outcome == "relabelled":
         values |= _review_columns(record, label) | {

@@ -106,7 +106,8 @@ class Memory:
             records: What `export` yielded.
             task: A new name for the export's only task.
         """
-        from mentee.memory.importer import import_and_log, read_records
+        from mentee.memory.export_reader import read_records
+        from mentee.memory.importer import import_and_log
 
         contents = read_records(records, task)
         outcomes: Counter[Outcome] = Counter()

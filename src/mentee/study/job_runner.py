@@ -21,7 +21,8 @@ from mentee.learner.prediction import Prediction, failed, raise_if_failed
 from mentee.learner.report import LearningReport
 from mentee.learner.train import Trainer, TrainingPlan
 from mentee.memory.export_format import LessonRecord, TaskRecord
-from mentee.memory.importer import TaskImport, import_task
+from mentee.memory.export_reader import TaskImport
+from mentee.memory.importer import import_task
 from mentee.memory.teaching import label_in
 from mentee.models.base import Vectors
 from mentee.models.calls.caller import Stop
