@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 RESULTS = HERE / "results" / "agent"
 SOURCES = ("converted/bolaa_easy.jsonl", "converted/bolaa_medium.jsonl", "hf-shape/rpt_dev.jsonl")
 # For each difficulty: which of its shuffled questions belong to each split.
-SPLITS = {"test": slice(0, 20), "dev": slice(50, 60), "train": slice(80, 86)}
+SPLITS = {"test": slice(0, 40), "dev": slice(50, 70), "train": slice(70, 97)}
 SETTINGS = {
     "plain": {"published": True, "advice": False},
     "advice_without_memory": {"published": True, "use_memory": False},

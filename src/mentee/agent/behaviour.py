@@ -23,6 +23,11 @@ class Behaviour:
         retires: Whether advice that keeps hurting is no longer offered.
         corrections: Whether the agent is shown a person's correction of the question.
         rules: Whether it is shown the task's guidance.
+        looks_back: Whether learning has the advisor write advice for an episode that failed.
+        keeps_examples: Whether learning stores its questions, with critiques of the wrong answers.
+        worked_examples: How many of those the agent is shown, the most similar first.
+        learned_rules: Whether it is shown the rules that were distilled from those critiques.
+        min_confidence: Below this probability of its answer, it gets advice unasked.
     """
 
     max_steps: int = 8
@@ -39,6 +44,11 @@ class Behaviour:
     retires: bool = True
     corrections: bool = True
     rules: bool = True
+    looks_back: bool = True
+    keeps_examples: bool = True
+    worked_examples: int = 3
+    learned_rules: bool = True
+    min_confidence: float = 0.7
 
 
 OURS = Behaviour()
@@ -51,4 +61,9 @@ PUBLISHED = Behaviour(
     retires=False,
     corrections=False,
     rules=False,
+    looks_back=False,
+    keeps_examples=False,
+    worked_examples=0,
+    learned_rules=False,
+    min_confidence=0,
 )

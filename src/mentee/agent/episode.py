@@ -20,7 +20,7 @@ CORRECTION_SOURCE = "correction "
 """With an id after it, this is the source of a passage that holds a correction."""
 
 Ending = Literal["answered", "step_limit", "stuck", "no_action", "failed"]
-Trigger = Literal["asked", "repeated_search", "unsupported_answer"]
+Trigger = Literal["asked", "repeated_search", "unsupported_answer", "unsure"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class GivenAdvice:
 
     Attributes:
         text: What the advisor said.
-        trigger: Why it was given: `"asked"`, `"repeated_search"` or `"unsupported_answer"`.
+        trigger: Why it was given: `"asked"`, `"repeated_search"`, `"unsupported_answer"` or `"unsure"`.
         analysis: The situation in the abstract, by which stored advice was retrieved.
         drew_on: The ids of the stored advice that the advisor was shown.
     """
@@ -52,6 +52,7 @@ class Step:
         advice: The advice that was given at this step.
         remark: What the agent is told besides, such as a tool's error.
         is_free: Whether the step does not count towards `max_steps`.
+        confidence: The probability that the model gave this action, if it gives any.
     """
 
     action: str | None
@@ -61,6 +62,7 @@ class Step:
     advice: GivenAdvice | None = None
     remark: str = ""
     is_free: bool = False
+    confidence: float | None = None
 
 
 def correction_id_of(passage: Passage) -> str | None:

@@ -25,6 +25,7 @@ from mentee.agent.prompts import StepPrompter, read_step
 from mentee.agent.scoring import normalised
 from mentee.agent.tools import Tools
 from mentee.core.prompts import Templates
+from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
@@ -38,6 +39,7 @@ _MAX_REPEATS = 3
 _WHY_STUCK: dict[Trigger, str] = {
     "repeated_search": "You have searched for that already.",
     "unsupported_answer": "That answer is in none of the passages.",
+    "unsure": "You are not sure of that answer.",
 }
 
 
@@ -54,10 +56,11 @@ class Models:
 
 @dataclass(frozen=True)
 class Instructions:
-    """What people have told the agent that bears on one question."""
+    """What the memory holds that bears on one question."""
 
     rules: Sequence[str] = ()
     correction: Match | None = None
+    examples: Sequence[Lesson] = ()
 
 
 class Loop:
@@ -81,6 +84,7 @@ class Loop:
             bool(models.advisor),
             models.tools.descriptions,
             instructions.rules,
+            instructions.examples,
         )
 
     async def play(self, with_advice: bool = True) -> Episode:
@@ -176,7 +180,8 @@ class Loop:
         record_call(episode, "agent", request.messages, reply.text, reply.usage)
         if reply.refusal:
             raise Rejected(f"the provider declined this question ({reply.refusal})")
-        return read_step("" if reply.cut_off else reply.text, actions)
+        step = read_step("" if reply.cut_off else reply.text, actions)
+        return replace(step, confidence=(reply.probabilities or {}).get(step.action or ""))
 
     async def _act(self, step: Step) -> Step:
         if step.action is None or (step.action in (SEARCH, PREDICT_ANSWER) and not step.argument):
@@ -219,6 +224,8 @@ class Loop:
             and not passages_behind(self._episode.passages, step.argument)
         ):
             return "unsupported_answer"
+        if step.action == PREDICT_ANSWER and (step.confidence or 1) < self._behaviour.min_confidence:
+            return "unsure"
         return None
 
     async def _search(self, step: Step, count: int) -> Step:

@@ -52,6 +52,11 @@ def similarities(question: Vectors, others: Vectors, baseline: float) -> Vectors
     return np.asarray((others @ question - baseline) / max(1 - baseline, 1e-6), np.float32)
 
 
+def names_in(question: str) -> set[str]:
+    """Return its numbers and capitalised words, in small letters."""
+    return _Wording.of(question).names
+
+
 def words_agree(first: str, second: str) -> bool:
     """Return False if the words show that two similar questions ask different things."""
     left, right = _Wording.of(first), _Wording.of(second)

@@ -11,6 +11,7 @@ from typing import Any
 from mentee.agent.episode import PREDICT_ANSWER, SEARCH, SEEK_ADVICE, Episode, Step
 from mentee.core.prompts import Templates, as_data, as_line, clipped
 from mentee.example import field_text
+from mentee.memory.records import Lesson
 from mentee.models.base import Model
 from mentee.models.errors import TooLong
 from mentee.models.replies import json_objects, sentence
@@ -27,10 +28,13 @@ _REQUIRED_VARIABLES = {
     "judge": {"truth", "answer"},
     "reflection": {"trajectory", "advice"},
     "rules": {"rules"},
+    "examples": {"examples"},
+    "hindsight": {"trajectory", "truth"},
 }
 _MAX_PASSAGE_TOKENS = 2000
 _MIN_PASSAGE_TOKENS = 16
 _MAX_ARGUMENT_LENGTH = 1000
+_MAX_EXAMPLE_TOKENS = 100
 _UNKNOWN = "unknown"
 
 
@@ -47,6 +51,7 @@ class StepPrompter:
         advice: bool,
         tools: Mapping[str, str],
         rules: Sequence[str],
+        examples: Sequence[Lesson],
     ) -> None:
         self._templates, self._model = templates, model
         self._system = templates.render(
@@ -54,6 +59,7 @@ class StepPrompter:
         )
         if rules:
             self._system += "\n\n" + templates.render("rules", rules=list(map(as_line, rules)))
+        self._examples = templates.render("examples", examples=list(map(_shown_example, examples))) if examples else ""
         offered = {SEARCH: can_search, SEEK_ADVICE: advice and can_search, PREDICT_ANSWER: can_search}
         self._worked_examples = list(self._worked([action for action, is_on in offered.items() if is_on]))
 
@@ -100,7 +106,7 @@ class StepPrompter:
         return tuple(messages)
 
     def _as_conversation(self, question: str, steps: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
-        yield {"role": "user", "content": f"Question: {question}"}
+        yield {"role": "user", "content": f"{self._examples}\n\nQuestion: {question}".lstrip()}
         for step in steps:
             action = {key: step[key] for key in ("thought", "action", "argument")}
             yield {"role": "assistant", "content": json.dumps(action, ensure_ascii=False)}
@@ -119,7 +125,7 @@ class StepPrompter:
             remarks=[step["remark"] for step in steps[-1:] if step["remark"] and not step["advice"]],
             advice=[step["advice"] for step in steps if step["advice"]][-1:],
         )
-        yield {"role": "user", "content": state}
+        yield {"role": "user", "content": f"{self._examples}\n\n{state}".lstrip()}
 
     def _worked(self, actions: Collection[str]) -> Iterator[Message]:
         for step in tomllib.loads(read_text(_PROMPTS / "worked_examples.toml"))["steps"]:
@@ -163,6 +169,15 @@ def _shown(step: Step, passage_tokens: int) -> dict[str, Any]:
         "remark": as_line(step.remark),
         "advice": step.advice and as_line(clipped(step.advice.text, other_tokens * 2)),
     }
+
+
+def _shown_example(lesson: Lesson) -> dict[str, str]:
+    texts = {
+        "question": lesson.input,
+        "answer": lesson.label,
+        "first_answer": lesson.first_answer if lesson.critique else None,
+    }
+    return {name: as_line(clipped(field_text(text), _MAX_EXAMPLE_TOKENS)) for name, text in texts.items()}
 
 
 def read_step(reply: str, actions: Sequence[str]) -> Step:

@@ -5,14 +5,16 @@ that was stopped finds its earlier replies in the journal.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sqlalchemy import Connection
 
 from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice
+from mentee.agent.hindsight import look_back
 from mentee.agent.loop import OnStep
+from mentee.agent.mistakes import critique_of, evidence_for, mistake_in
 from mentee.agent.questions import Row, question_of
 from mentee.agent.role_client import RoleClient
 from mentee.agent.runner import AgentRunner, Invocation
@@ -20,8 +22,9 @@ from mentee.agent.scoring import exact_match, f1
 from mentee.core.prompts import as_line, clipped
 from mentee.errors import InputError
 from mentee.example import field_text
-from mentee.memory import advice, studied, tasks
+from mentee.memory import advice, studied, tasks, worked_examples
 from mentee.memory.advice import Advice, AdviceDetails, Reflection
+from mentee.memory.worked_examples import WorkedExample
 from mentee.models.errors import CallError, Rejected, Transient
 from mentee.models.request import Field
 from mentee.util.concurrency import for_each
@@ -47,7 +50,11 @@ class AdviceReport:
         reflected: How many got a reflection too.
         causal_successes: How many caused a success, as a replay shows or, with `published`, as the
             reflection says.
-        saved: How many were added to the memory.
+        saved: How many pieces were added to the memory, those from hindsight included.
+        looked_back: The number of failures for which the advisor wrote general advice in hindsight.
+        repaired: How many of those succeeded when they were replayed with it.
+        mistakes: The number of answers with each kind of mistake.
+        examples: The number of questions that were kept as worked examples.
         problems: The work that is not done, by cause, in words for a person.
         can_retry: Whether running again may finish that work. If so, nothing has been saved yet.
     """
@@ -63,6 +70,10 @@ class AdviceReport:
     saved: int = 0
     problems: Counter[str] = field(default_factory=Counter)
     can_retry: bool = False
+    looked_back: int = 0
+    repaired: int = 0
+    mistakes: Counter[str] = field(default_factory=Counter)
+    examples: int = 0
 
     def __str__(self) -> str:
         return "\n".join(
@@ -73,9 +84,19 @@ class AdviceReport:
                 f"3. Analysed:  {self.analysed:,}",
                 f"4. Reflected: {self.reflected:,}, of which {self.causal_successes:,} caused a success",
                 f"5. Saved:     {self.saved:,} with a new analysis",
+                *self._from_failures(),
                 *(f"Not done ({times:,}): {problem}." for problem, times in self.problems.most_common(3)),
             ]
         )
+
+    def _from_failures(self) -> Iterator[str]:
+        if self.looked_back:
+            yield f"Hindsight:  advice for {self.looked_back:,} failures, of which it repaired {self.repaired:,}"
+        if self.mistakes:
+            counts = (f"{times:,} {kind.replace('_', ' ')}" for kind, times in self.mistakes.most_common())
+            yield f"Mistakes:   {', '.join(counts)}"
+        if self.examples:
+            yield f"Examples:   {self.examples:,} questions are kept with their answers"
 
 
 async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None) -> AdviceReport:
@@ -128,6 +149,7 @@ class _AdviceTrainer:
         self._advisor = runner.advisor
         self.report = AdviceReport()
         self._to_save: list[Advice] = []
+        self._examples: list[WorkedExample] = []
         self._studied: list[str] = []
         self._outcomes: dict[Consequence, Counter[str]] = {"success": Counter(), "failure": Counter()}
 
@@ -147,10 +169,40 @@ class _AdviceTrainer:
                 for position, step in enumerate(episode.steps):
                     if step.advice:
                         await self._assess_advice(episode, position, step.advice, truth, consequence)
+            if consequence == "failure" and self._runner.behaviour.looks_back:
+                await self._look_back(episode, truth)
+            if self._runner.behaviour.keeps_examples:
+                self._keep_example(episode, truth)
             self._studied.append(episode.question.digest)
         except CallError as error:
             self.report.problems[str(error)] += 1
             self.report.can_retry |= error.can_retry
+
+    def _keep_example(self, episode: Episode, truth: str) -> None:
+        mistake, question = mistake_in(episode, truth), episode.question
+        if mistake:
+            self.report.mistakes[mistake] += 1
+        if truth.strip():
+            critique = critique_of(mistake, truth) if mistake else None
+            evidence = evidence_for(episode, truth)
+            self._examples.append(WorkedExample(question.text, truth, episode.answer, critique, evidence, question.id))
+
+    async def _look_back(self, episode: Episode, truth: str) -> None:
+        """The analysis is made without the true answer, as it will be when the advice is looked for."""
+        client, question = self._advisor.client, episode.question
+        hindsight = await look_back(client, self._run, episode, truth)
+        if hindsight is None:
+            return
+        self.report.looked_back += 1
+        replay = await self._played(hindsight.replay_of(episode), with_advice=False)
+        if await self._consequence(episode, replay.answer, truth) != "success":
+            return
+        self.report.repaired += 1
+        steps = [*episode.steps[: hindsight.position], replace(episode.steps[hindsight.position], advice=None)]
+        analysis = await self._advisor.analyse(self._run, episode, client.describe(question.text, steps))
+        if analysis:
+            details = AdviceDetails("hindsight", client.describe_to_keep(question.text, steps))
+            self._to_save.append(Advice(analysis, hindsight.advice, details, question.id))
 
     async def _played(self, episode: Episode, with_advice: bool = True) -> Episode:
         """A correction would give the answer away, and could not be forgotten from the advice."""
@@ -261,6 +313,10 @@ class _AdviceTrainer:
         self.report.saved = advice.add(
             connection, task, sorted(self._to_save, key=lambda piece: (piece.analysis, piece.text))
         )
+        if self._examples:
+            in_order = sorted(self._examples, key=lambda example: example.question)
+            self.report.examples = worked_examples.add(connection, task, in_order)
+            worked_examples.distil(connection, task)
         studied.mark(connection, task, self._studied)
         model, advisor = self._runner.model.spec, self._advisor.client.model.spec
         settings = replace(task.settings, model=model, critic=None if advisor == model else advisor)

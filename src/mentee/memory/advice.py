@@ -21,6 +21,8 @@ from mentee.util.wording import worded
 
 CORRECTION = "correction"
 """The origin of the task's lessons that are no advice, but corrections of the agent's answers."""
+WORKED_EXAMPLE = "example"
+"""The origin of those that are questions from learning, with their true answers."""
 
 # Advice is no longer offered once it has hurt this many times more than it has helped.
 _HARM_TO_RETIRE = 3
@@ -50,7 +52,7 @@ class AdviceDetails:
     """Where a piece of advice came from, and how it has done. It is stored under these field names.
 
     Attributes:
-        origin: `"starter"`, `"learned"`, `"person"` or `"imported"`.
+        origin: `"starter"`, `"learned"`, `"hindsight"`, `"person"` or `"imported"`.
         situation: The question and the steps that it was given for.
         reflection: The account of why it helped, if there is one.
         helped: How often advice that drew on it caused a success.
@@ -102,12 +104,16 @@ class Advice:
 
 
 def is_correction(lesson: Lesson) -> bool:
-    return (lesson.details or {}).get("origin") == CORRECTION
+    return origin_of(lesson) == CORRECTION
+
+
+def origin_of(lesson: Lesson) -> str | None:
+    return (lesson.details or {}).get("origin")
 
 
 def among(stored: Iterable[Lesson]) -> list[Advice]:
     """Return the advice among a task's lessons."""
-    return [Advice.of(lesson) for lesson in stored if not is_correction(lesson)]
+    return [Advice.of(lesson) for lesson in stored if origin_of(lesson) not in (CORRECTION, WORKED_EXAMPLE)]
 
 
 def _masked(task: Task, piece: Advice) -> Advice:
@@ -166,9 +172,9 @@ def edit(connection: Connection, task: Task, id: str, text: str) -> Advice:
         forget = worded("agent.task.forget(id)", "'mentee memory forget'")
         raise InputError(f"The new advice is empty. To remove it, use {forget}.")
     lesson = lessons.require(connection, task, id)
-    if is_correction(lesson):
+    if not among([lesson]):
         correct = worded("agent.correct()", "'mentee agent correct'")
-        raise InputError(f"{lesson.id} is a correction, not advice. Change it with {correct}.")
+        raise InputError(f"{lesson.id} is a question with its answer, not advice. Change it with {correct}.")
     old = Advice.of(lesson)
     new = _masked(task, replace(old, text=text.strip(), details=replace(old.details, helped=0, hurt=0)))
     teaching.teach(

@@ -21,6 +21,7 @@ from mentee.memory.export_format import (
     TaskRecord,
     TrialRecord,
     UnlabelledRecord,
+    WorkedExampleRecord,
 )
 from mentee.memory.rescue import Rescue
 from mentee.memory.snapshots.transfer import export_snapshots
@@ -81,6 +82,9 @@ def _lessons(connection: Connection, task: Task, ids: dict[int, str], rescue: Re
         fields = vars(lesson) | {"history": history}
         if advice.is_correction(lesson):
             yield CorrectionRecord.model_validate(fields | {"question": lesson.input, "answer": lesson.label})
+        elif advice.origin_of(lesson) == advice.WORKED_EXAMPLE:
+            evidence = advice.Advice.of(lesson).details.situation
+            yield WorkedExampleRecord(lesson=LessonRecord.model_validate(fields), evidence=evidence)
         elif KINDS[task.kind].holds_advice:
             yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
         else:

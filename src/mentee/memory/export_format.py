@@ -83,6 +83,12 @@ class CorrectionRecord(_Record):
     history: list[Labelling] = []
 
 
+class WorkedExampleRecord(_Record):
+    kind: Literal["worked_example"] = "worked_example"
+    lesson: LessonRecord
+    evidence: str = ""
+
+
 class UnlabelledRecord(_Record):
     kind: Literal["unlabelled"] = "unlabelled"
     input: str | dict[str, str]
@@ -195,6 +201,7 @@ Record = (
     | LessonRecord
     | AdviceRecord
     | CorrectionRecord
+    | WorkedExampleRecord
     | UnlabelledRecord
     | StudiedRecord
     | ChunkRecord

@@ -50,6 +50,7 @@ from mentee.memory.export_format import (
     TaskRecord,
     TrialRecord,
     UnlabelledRecord,
+    WorkedExampleRecord,
 )
 from mentee.memory.records import Labelling, Lesson, now
 from mentee.memory.snapshots import store
@@ -157,6 +158,10 @@ def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None: 
                 history=record.history,
             )
             content.advice_details[example.lesson_id] = advice.AdviceDetails(advice.CORRECTION)
+        case WorkedExampleRecord():
+            id = _example_of(record.lesson).lesson_id
+            content.lessons[id] = _tidied(record.lesson)
+            content.advice_details[id] = advice.AdviceDetails(advice.WORKED_EXAMPLE, record.evidence)
         case UnlabelledRecord():
             content.unlabelled.append(Example(record.input, metadata=record.metadata))
         case StudiedRecord():
