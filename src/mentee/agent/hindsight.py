@@ -25,7 +25,9 @@ class Hindsight:
 
 async def look_back(client: RoleClient, run: Run, episode: Episode, truth: str) -> Hindsight | None:
     """Returns None if the advice gives the answer away, or is about this question alone."""
-    numbers = [str(number) for number, step in enumerate(episode.steps, 1) if step.action and not step.is_free]
+    numbers = [
+        str(number) for number, step in enumerate(episode.steps, 1) if step.action and not step.is_free
+    ]
     if not numbers:
         return None
     fields = (

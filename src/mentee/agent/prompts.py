@@ -59,7 +59,9 @@ class StepPrompter:
         )
         if rules:
             self._system += "\n\n" + templates.render("rules", rules=list(map(as_line, rules)))
-        self._examples = templates.render("examples", examples=list(map(_shown_example, examples))) if examples else ""
+        self._examples = (
+            templates.render("examples", examples=list(map(_shown_example, examples))) if examples else ""
+        )
         offered = {SEARCH: can_search, SEEK_ADVICE: advice and can_search, PREDICT_ANSWER: can_search}
         self._worked_examples = list(self._worked([action for action, is_on in offered.items() if is_on]))
 

@@ -217,7 +217,9 @@ class AgentRunner:
             return []
         retrieved = await self._retriever.retrieve(run, [Example(question.text)], count + _OTHERS_NEARBY)
         own = question_key(str(retrieved.examples[0].input))
-        found = [lesson for lesson in retrieved.nearest[0] if advice.origin_of(lesson) == advice.WORKED_EXAMPLE]
+        found = [
+            lesson for lesson in retrieved.nearest[0] if advice.origin_of(lesson) == advice.WORKED_EXAMPLE
+        ]
         return [lesson for lesson in found if question_key(str(lesson.input)) != own][:count]
 
     async def play_all(

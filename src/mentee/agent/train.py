@@ -185,7 +185,9 @@ class _AdviceTrainer:
         if truth.strip():
             critique = critique_of(mistake, truth) if mistake else None
             evidence = evidence_for(episode, truth)
-            self._examples.append(WorkedExample(question.text, truth, episode.answer, critique, evidence, question.id))
+            self._examples.append(
+                WorkedExample(question.text, truth, episode.answer, critique, evidence, question.id)
+            )
 
     async def _look_back(self, episode: Episode, truth: str) -> None:
         """The analysis is made without the true answer, as it will be when the advice is looked for."""
@@ -198,7 +200,10 @@ class _AdviceTrainer:
         if await self._consequence(episode, replay.answer, truth) != "success":
             return
         self.report.repaired += 1
-        steps = [*episode.steps[: hindsight.position], replace(episode.steps[hindsight.position], advice=None)]
+        steps = [
+            *episode.steps[: hindsight.position],
+            replace(episode.steps[hindsight.position], advice=None),
+        ]
         analysis = await self._advisor.analyse(self._run, episode, client.describe(question.text, steps))
         if analysis:
             details = AdviceDetails("hindsight", client.describe_to_keep(question.text, steps))

@@ -51,7 +51,9 @@ def add(connection: Connection, task: Task, new: Sequence[WorkedExample]) -> int
         example, critique = hidden[lesson.id]
         critique = critique and Critique(lesson.label, critique.local_reason, critique.global_reason)
         save_review(connection, task, lesson, example.metadata["first_answer"], critique, None)
-        advice.save_details(connection, task, lesson.id, AdviceDetails(WORKED_EXAMPLE, example.metadata["evidence"]))
+        advice.save_details(
+            connection, task, lesson.id, AdviceDetails(WORKED_EXAMPLE, example.metadata["evidence"])
+        )
     return len(taught.lessons)
 
 
