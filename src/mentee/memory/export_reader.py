@@ -12,10 +12,7 @@ import pydantic
 from mentee.errors import InputError
 from mentee.example import Example, label_key
 from mentee.masking import checked_masks
-from mentee.memory import (
-    advice,
-    tasks,
-)
+from mentee.memory import advice, tasks
 from mentee.memory.export_format import (
     EXPORT_FORMAT,
     RECORD,
@@ -32,6 +29,7 @@ from mentee.memory.export_format import (
     TaskRecord,
     TrialRecord,
     UnlabelledRecord,
+    WorkedExampleRecord,
 )
 from mentee.memory.snapshots import store
 from mentee.task import Label
@@ -133,6 +131,10 @@ def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None: 
                 history=record.history,
             )
             content.advice_details[example.lesson_id] = advice.AdviceDetails(advice.CORRECTION)
+        case WorkedExampleRecord():
+            id = example_of(record.lesson).lesson_id
+            content.lessons[id] = _tidied(record.lesson)
+            content.advice_details[id] = advice.AdviceDetails(advice.WORKED_EXAMPLE, record.evidence)
         case UnlabelledRecord():
             content.unlabelled.append(Example(record.input, metadata=record.metadata))
         case StudiedRecord():
