@@ -1,7 +1,7 @@
 """The agent on HotpotQA with the embedded default model.
 
-    python benchmarks/agent.py                       print the table from the stored rows
-    python benchmarks/agent.py --run ours plain      measure; each question's row is stored as it is done
+    python benchmarks/agent.py                           print the table from the stored rows
+    python benchmarks/agent.py --run no_memory advice    measure; rows are stored as they are done
 
 Only ids, scores and tokens are stored, never a dataset's text.
 """
@@ -9,26 +9,33 @@ Only ids, scores and tokens are stored, never a dataset's text.
 import argparse
 import json
 import random
-import statistics
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from statistics import mean
+
+from outcomes import DATA, RESULTS, WORK
 
 from mentee import Agent
+from mentee.agent.episode import Episode
+from mentee.agent.mistakes import mistake_in
 from mentee.agent.questions import Row, question_of, read_rows
 from mentee.agent.scoring import exact_match, f1
 from mentee.util.statistics import mean_interval
 
-HERE = Path(__file__).parent
-RESULTS = HERE / "results" / "agent"
 SOURCES = ("converted/bolaa_easy.jsonl", "converted/bolaa_medium.jsonl", "hf-shape/rpt_dev.jsonl")
 # For each difficulty: which of its shuffled questions belong to each split.
 SPLITS = {"test": slice(0, 40), "dev": slice(50, 70), "train": slice(70, 97)}
 SETTINGS = {
-    "plain": {"published": True, "advice": False},
-    "advice_without_memory": {"published": True, "use_memory": False},
     "published": {"published": True},
-    "ours": {},
+    "no_memory": {"use_memory": False},
+    "advice": {"examples": False, "learned_rules": False},
+    "advice_and_examples": {"examples": True, "learned_rules": False},
+    "advice_and_rules": {"examples": False, "learned_rules": True},
+    "everything": {"examples": True, "learned_rules": True},
 }
+BASELINES = ("no_memory", "published")
+QUESTIONS_AT_ONCE = 12
 
 
 def questions(data: Path, split: str) -> list[Row]:
@@ -39,72 +46,96 @@ def questions(data: Path, split: str) -> list[Row]:
     return list(chain.from_iterable(zip(*(rows[SPLITS[split]] for rows in levels), strict=True)))
 
 
-def stored(path: Path) -> dict[str, dict]:
+def path_of(name: str, split: str) -> Path:
+    return RESULTS / "agent" / f"{name}-{split}.jsonl"
+
+
+def stored(name: str, split: str) -> dict[str, dict]:
+    path = path_of(name, split)
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
     return {row["id"]: row for row in map(json.loads, lines)}
 
 
+def store(name: str, split: str, results: Iterable[dict]) -> None:
+    path = path_of(name, split)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as stream:
+        stream.writelines(json.dumps(result) + "\n" for result in results)
+
+
+def result_of(row: Row, episode: Episode) -> dict:
+    answer = episode.answer or ""
+    return {
+        "id": episode.question.id,
+        "level": row["level"],
+        "ended": episode.ended,
+        "steps": episode.steps_used,
+        "em": int(exact_match(answer, row["answer"])),
+        "f1": round(f1(answer, row["answer"]), 4),
+        "mistake": mistake_in(episode, row["answer"]),
+        "advice": [step.advice.trigger for step in episode.steps if step.advice],
+        "tokens": {role: [used.input_tokens, used.output_tokens] for role, used in episode.usage.items()},
+    }
+
+
+def learn(name: str, data: Path, memory: Path) -> None:
+    """All our settings read one memory, which is learned with the defaults."""
+    with Agent(memory, published=name == "published") as agent:
+        report = agent.learn(questions(data, "train"))
+        assert not report.can_retry, report
+        if not report.already_studied:
+            print(report, flush=True)
+            store(
+                memory.stem, "learning", [{"id": memory.stem, **vars(report), "usage": agent.usage.to_dict()}]
+            )
+
+
 def run(name: str, split: str, data: Path, work: Path) -> None:
-    path = RESULTS / f"{name}-{split}.jsonl"
-    if not (waiting := [row for row in questions(data, split) if question_of(row).id not in stored(path)]):
-        return
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    with Agent(work / "agent.mentee", task=name, model="local", **SETTINGS[name]) as agent:
-        if name in ("published", "ours"):
-            print(agent.learn(questions(data, "train")), flush=True)
-        for row in waiting:
-            episode = agent.ask(row)
-            answer = episode.answer or ""
-            result = {
-                "id": episode.question.id,
-                "level": row["level"],
-                "ended": episode.ended,
-                "steps": episode.steps_used,
-            }
-            result |= {
-                "em": int(exact_match(answer, row["answer"])),
-                "f1": round(f1(answer, row["answer"]), 4),
-            }
-            result["advice"] = [step.advice.trigger for step in episode.steps if step.advice]
-            result["tokens"] = {
-                role: [used.input_tokens, used.output_tokens] for role, used in episode.usage.items()
-            }
-            with path.open("a", encoding="utf-8") as stream:
-                stream.write(json.dumps(result) + "\n")
+    memory = work / f"{name if name in BASELINES else 'learned'}.mentee"
+    if name != "no_memory":
+        learn(name, data, memory)
+    if name == "advice" and not stored(name, split):
+        # Until the advisor is called, every prompt is the same as without the memory.
+        unadvised = [row for row in stored("no_memory", split).values() if "advisor" not in row["tokens"]]
+        store(name, split, unadvised)
+    done = stored(name, split)
+    waiting = [row for row in questions(data, split) if question_of(row).id not in done]
+    with Agent(memory, progress=False, **SETTINGS[name]) as agent:
+        for start in range(0, len(waiting), QUESTIONS_AT_ONCE):
+            rows = waiting[start : start + QUESTIONS_AT_ONCE]
+            store(name, split, map(result_of, rows, agent.run(rows)))
+
+
+def gain_cell(rows: dict[str, dict], others: dict[str, dict]) -> str:
+    gains = [100 * (row["f1"] - others[id]["f1"]) for id, row in rows.items() if id in others]
+    interval = mean_interval(gains) if any(gains) else None
+    return f"{mean(gains):+.1f} [{interval[0]:+.1f}, {interval[1]:+.1f}]" if interval else ""
 
 
 def print_table(split: str) -> None:
-    runs = {name: rows for name in SETTINGS if (rows := stored(RESULTS / f"{name}-{split}.jsonl"))}
-    print(
-        "| Setting | Questions | EM | F1 | F1 gain on `published` | Advised | Agent tokens | Advisor tokens |"
-    )
-    print("|---" * 8 + "|")
+    runs = {name: rows for name in SETTINGS if (rows := stored(name, split))}
+    gains = [f"F1 gain on `{name}`" for name in BASELINES]
+    print("| Setting | Questions | EM | F1", *gains, "Advised | Agent tokens | Advisor tokens |", sep=" | ")
     for name, rows in runs.items():
-        others = runs.get("published", {}) if name != "published" else {}
-        gains = [100 * (row["f1"] - others[id]["f1"]) for id, row in rows.items() if id in others]
-        interval = mean_interval(gains)
-        cells = [
-            f"`{name}`",
-            len(rows),
-            *(f"{100 * statistics.mean(row[key] for row in rows.values()):.1f}" for key in ("em", "f1")),
-        ]
-        cells.append(
-            f"{statistics.mean(gains):+.1f} [{interval[0]:+.1f}, {interval[1]:+.1f}]" if interval else ""
-        )
+        cells = [f"{100 * mean(row[key] for row in rows.values()):.1f}" for key in ("em", "f1")]
+        cells += [gain_cell(rows, runs.get(baseline, {})) for baseline in BASELINES]
         cells.append(sum(bool(row["advice"]) for row in rows.values()))
         for role in ("agent", "advisor"):
             used = [row["tokens"].get(role, [0, 0]) for row in rows.values()]
-            cells.append(" / ".join(f"{statistics.mean(side):,.0f}" for side in zip(*used, strict=True)))
-        print("| " + " | ".join(map(str, cells)) + " |")
+            cells.append(" / ".join(f"{mean(side):,.0f}" for side in zip(*used, strict=True)))
+        print(f"| `{name}`", len(rows), *cells, "", sep=" | ")
+    for memory in ("published", "learned"):
+        print(*stored(memory, "learning").values())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--run", nargs="+", choices=SETTINGS, default=[], metavar="SETTING")
     parser.add_argument("--split", choices=["dev", "test"], default="test")
-    parser.add_argument("--data", type=Path, default=HERE.parent.parent / "shared" / "data" / "hotpotqa")
-    parser.add_argument("--work", type=Path, default=HERE / ".work", help="delete it to learn afresh")
+    parser.add_argument("--data", type=Path, default=DATA / "hotpotqa")
+    parser.add_argument("--work", type=Path, default=WORK / "agent", help="delete it to learn afresh")
     arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
     for name in arguments.run:
         run(name, arguments.split, arguments.data, arguments.work)
     print_table(arguments.split)

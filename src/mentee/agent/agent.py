@@ -59,7 +59,9 @@ class Agent:
         person: A function that is given the situation and returns a person's advice, which is then stored.
         published: Behave as SARA does, with none of our additions.
         advice: Whether the agent has an advisor.
-        use_memory: Whether the advisor is shown stored advice.
+        use_memory: Whether anything that `learn` stored is used: advice, worked examples and learned rules.
+        examples: Whether the agent is shown similar questions that it has learned from, with their answers.
+        learned_rules: Whether it is shown the rules that came from critiques of its answers.
         reflections: Whether stored advice is shown with the reflection on why it helped.
         use_corrections: Whether the agent is shown corrections. Switch it off to measure the agent.
         max_steps: The most steps for one question, after which the agent gives its best guess.
@@ -90,6 +92,8 @@ class Agent:
         published: bool = False,
         advice: bool = True,
         use_memory: bool = True,
+        examples: bool = True,
+        learned_rules: bool = True,
         reflections: bool = True,
         use_corrections: bool = True,
         max_steps: int = 8,
@@ -104,6 +108,8 @@ class Agent:
             PUBLISHED if published else OURS,
             advice=advice,
             use_memory=use_memory,
+            examples=examples and use_memory and not published,
+            learned_rules=learned_rules and use_memory and not published,
             reflections=reflections,
             corrections=use_corrections and not published,
             max_steps=whole_number("max_steps", max_steps, 1, 100),

@@ -25,7 +25,7 @@ class Behaviour:
         rules: Whether it is shown the task's guidance.
         looks_back: Whether learning has the advisor write advice for an episode that failed.
         keeps_examples: Whether learning stores its questions, with critiques of the wrong answers.
-        worked_examples: How many of those the agent is shown, the most similar first.
+        examples: Whether the agent is shown the most similar of those.
         learned_rules: Whether it is shown the rules that were distilled from those critiques.
         min_confidence: Below this probability of its answer, it gets advice unasked.
     """
@@ -46,7 +46,7 @@ class Behaviour:
     rules: bool = True
     looks_back: bool = True
     keeps_examples: bool = True
-    worked_examples: int = 3
+    examples: bool = True
     learned_rules: bool = True
     min_confidence: float = 0.7
 
@@ -63,7 +63,7 @@ PUBLISHED = Behaviour(
     rules=False,
     looks_back=False,
     keeps_examples=False,
-    worked_examples=0,
+    examples=False,
     learned_rules=False,
     min_confidence=0,
 )

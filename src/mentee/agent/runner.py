@@ -39,6 +39,7 @@ from mentee.util.wording import argument, worded
 log = logging.getLogger(__name__)
 
 _STARTER_ADVICE = Path(__file__).with_name("starter_advice.toml")
+_EXAMPLES = 3
 # Advice and corrections share the task, so some of them may be nearer than any worked example.
 _OTHERS_NEARBY = 20
 
@@ -205,22 +206,20 @@ class AgentRunner:
         correction = None
         if with_corrections and self.behaviour.corrections:
             correction = await self._corrections.find(run, view.task, question.text)
-        uses_learned_rules = self.behaviour.learned_rules and self.behaviour.use_memory
-        rules = view.rules if uses_learned_rules else view.pinned_rules
-        examples = await self._worked_examples(run, view.task, question) if self.behaviour.use_memory else []
+        rules = view.rules if self.behaviour.learned_rules else view.pinned_rules
+        examples = await self._worked_examples(run, view.task, question) if self.behaviour.examples else []
         return Instructions(rules if self.behaviour.rules else (), correction, examples)
 
     async def _worked_examples(self, run: Run, task: Task, question: Question) -> list[Lesson]:
         """The question itself is never among them, or learning from it would give its answer away."""
-        count = self.behaviour.worked_examples
-        if not count or not await self.context.read(partial(worked_examples.exist, task=task)):
+        if not await self.context.read(partial(worked_examples.exist, task=task)):
             return []
-        retrieved = await self._retriever.retrieve(run, [Example(question.text)], count + _OTHERS_NEARBY)
+        retrieved = await self._retriever.retrieve(run, [Example(question.text)], _EXAMPLES + _OTHERS_NEARBY)
         own = question_key(str(retrieved.examples[0].input))
         found = [
             lesson for lesson in retrieved.nearest[0] if advice.origin_of(lesson) == advice.WORKED_EXAMPLE
         ]
-        return [lesson for lesson in found if question_key(str(lesson.input)) != own][:count]
+        return [lesson for lesson in found if question_key(str(lesson.input)) != own][:_EXAMPLES]
 
     async def play_all(
         self, run: Run, questions: Sequence[Question], on_step: OnStep | None

@@ -91,7 +91,7 @@ class AdviceReport:
 
     def _from_failures(self) -> Iterator[str]:
         if self.looked_back:
-            yield f"Hindsight:  advice for {self.looked_back:,} failures, of which it repaired {self.repaired:,}"
+            yield f"Hindsight:  advice for {self.looked_back:,} failures, which repaired {self.repaired:,}"
         if self.mistakes:
             counts = (f"{times:,} {kind.replace('_', ' ')}" for kind, times in self.mistakes.most_common())
             yield f"Mistakes:   {', '.join(counts)}"

@@ -12,7 +12,7 @@ from mentee.errors import InputError
 from mentee.learner.prompts import PUBLISHED
 from mentee.study.data.catalogue import DATASETS
 from mentee.study.data.split import Split
-from mentee.study.variants import EXPERIMENTS, STAGES, Variant, variants_of
+from mentee.study.variants import EXPERIMENTS, OURS, STAGES, Variant, variants_of
 from mentee.util.decoding import read_text
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -91,7 +91,9 @@ class Plan(_Strict):
             stages.discard("distilling")
         if "answering" in skipped:
             return stages, []
-        return stages, [variant for variant in dict.fromkeys(wanted) if not variant.needs & skipped]
+        # Our strategies use critiques if there are any, and work without them.
+        possible = [variant for variant in wanted if variant.name in OURS or not variant.needs & skipped]
+        return stages, list(dict.fromkeys(possible))
 
     def _covers(self, experiment: str, model: str, split: Split) -> bool:
         scope = self.scopes.get(experiment, Scope())
