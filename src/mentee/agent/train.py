@@ -32,6 +32,7 @@ from mentee.util.wording import worded
 
 Consequence = Literal["success", "failure"]
 
+_MIN_F1 = 0.5
 _YES_OR_NO = ("yes", "no")
 _VERDICT = (Field("same", _YES_OR_NO, lead="Verdict: "),)
 
@@ -169,7 +170,9 @@ class _AdviceTrainer:
                 for position, step in enumerate(episode.steps):
                     if step.advice:
                         await self._assess_advice(episode, position, step.advice, truth, consequence)
-            if consequence == "failure" and self._runner.behaviour.looks_back:
+            # A small judge accepts many wrong answers, so F1 alone marks a failure here.
+            is_wrong = consequence == "failure" or f1(episode.answer or "", truth) <= _MIN_F1
+            if is_wrong and self._runner.behaviour.looks_back:
                 await self._look_back(episode, truth)
             if self._runner.behaviour.keeps_examples:
                 self._keep_example(episode, truth)
@@ -227,7 +230,7 @@ class _AdviceTrainer:
         )
         if verdict is None:
             return None
-        if verdict["same"] == "yes" and f1(answer, truth) > 0.5:
+        if verdict["same"] == "yes" and f1(answer, truth) > _MIN_F1:
             return "success"
         if verdict["same"] == "no" and not exact_match(answer, truth):
             return "failure"
