@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import tomllib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
@@ -39,6 +40,8 @@ from mentee.util.wording import argument, worded
 log = logging.getLogger(__name__)
 
 _STARTER_ADVICE = Path(__file__).with_name("starter_advice.toml")
+# With more at once, the embedded model would read each episode's passages again at every step.
+_EPISODES_IN_THE_CACHE = 3
 _EXAMPLES = 3
 # Advice and corrections share the task, so some of them may be nearer than any worked example.
 _OTHERS_NEARBY = 20
@@ -238,9 +241,10 @@ class AgentRunner:
 
     def width(self) -> float:
         """Near a cap on calls, fewer episodes start, so that those that do can finish."""
-        caller = self.context.caller
+        caller, model = self.context.caller, self._models.model
         return min(
-            caller.concurrency(self._models.model),
+            _EPISODES_IN_THE_CACHE if model.is_serial else math.inf,
+            caller.concurrency(model),
             caller.budget.covers(Usage(calls=self.behaviour.max_steps)),
         )
 
