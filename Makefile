@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo browser postgres test install format lock benchmark rivals
+.PHONY: demo browser libreoffice postgres test install format lock benchmark rivals
 
 demo: $(INSTALLED)
 	$(BIN)/mentee demo
 
-test: $(INSTALLED) browser postgres
+test: $(INSTALLED) browser libreoffice postgres
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -19,6 +19,11 @@ install: $(INSTALLED)
 browser:
 	-@which chromium chromium-browser google-chrome | grep -q . || test "$$(id -u)" != 0 \
 		|| (apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium >/dev/null)
+
+# Labelled workbooks are opened in LibreOffice. Without it those tests are skipped, and in CI fail.
+libreoffice:
+	-@which soffice | grep -q . || test "$$(id -u)" != 0 \
+		|| (apt-get update -qq && apt-get install -qq -y --no-install-recommends libreoffice-calc-nogui >/dev/null)
 
 # The store's tests also run against PostgreSQL with pgvector. Without it they are skipped, and in CI fail.
 postgres:

@@ -78,7 +78,15 @@ def test_every_command_reads_them_from_a_file_or_standard_input(mentee, name):
     assert "nothing to suggest" in mentee("suggest", name).err
 
 
-@pytest.mark.parametrize("above", [[["Tickets, December"]], [["Tickets"], []]])
+@pytest.mark.parametrize(
+    "above",
+    [
+        [["Tickets, December"]],
+        [["Tickets"], []],
+        [["Tickets"], ["For finance"]],
+        [["Tickets"], ["As of", "May"], []],
+    ],
+)
 def test_a_title_and_a_note_are_passed_over_whatever_the_columns_are_called(above):
     rows = [["Opened", "Description", "Team"], ["May", "No parcel", "post"], ["May", "Refund", "bills"]]
     Path("t.xlsx").write_bytes(sheets(Tickets=[*above, *rows], Notes=[["Ask finance"]]))

@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 
 from mentee.errors import InputError
 from mentee.files.table import Row
@@ -26,26 +26,29 @@ class Grid(ABC):
         """`expected` holds the keys of likely column names, by which the header is told from a title."""
         self.name, self.has_header, self._expected = name, header, expected
         self._header: list[str] = []
-        self._header_line = header_row or 0
+        self.header_line = header_row or 0
         self._has_reported = False
 
     def rows(self) -> Iterator[Row]:
         width = len(self.columns)
         repeated_headers = 0
         for line, cells in self._records():
-            if line <= self._header_line:
+            if line <= self.header_line:
                 continue
             if cells == self._header and width > 1:
                 repeated_headers += 1
                 continue
             if len(cells) != width:
                 cells = self._fitted(line, cells)
-            yield Row(
-                f"{self.place} {line}", dict(zip(self.columns, map(self._as_typed, cells), strict=True))
-            )
+            named_cells = dict(zip(self.columns, map(self._as_typed, cells), strict=True))
+            yield Row(f"{self.place} {line}", named_cells, line)
         if repeated_headers and not self._has_reported:
             self._has_reported = True
             log.info("Skipped %s in %s.", counted(repeated_headers, "repeated header"), self.name)
+
+    def first_records(self, count: int) -> list[Record]:
+        """Return the first rows as they are, titles and header included, each with its number."""
+        return list(islice(self._records(), count))
 
     @abstractmethod
     def _records(self) -> Iterator[Record]:
@@ -59,18 +62,18 @@ class Grid(ABC):
 
     def _read_header(self) -> None:
         records = list(
-            islice((record for record in self._records() if record[0] >= self._header_line), SAMPLE_ROWS)
+            islice((record for record in self._records() if record[0] >= self.header_line), SAMPLE_ROWS)
         )
-        if self._header_line and not (records and records[0][0] == self._header_line):
+        if self.header_line and not (records and records[0][0] == self.header_line):
             raise InputError(
-                f"{self.name} has no {self.place} {self._header_line}, or it is blank. "
+                f"{self.name} has no {self.place} {self.header_line}, or it is blank. "
                 f"Check {argument('header_row')}."
             )
         if not records:
             raise InputError(f"{self.name} is empty. It needs a header row and at least one example.")
         if self.has_header:
-            self._header_line, self._header = records[0] if self._header_line else self._find_header(records)
-        width = max(len(trimmed(cells)) for line, cells in records if line >= self._header_line)
+            self.header_line, self._header = records[0] if self.header_line else self._find_header(records)
+        width = max(len(trimmed(cells)) for line, cells in records if line >= self.header_line)
         self.columns = named(self._header[: max(width, len(trimmed(self._header)))] or [""] * width)
 
     def _is_header(self, cells: list[str]) -> bool:
@@ -92,7 +95,7 @@ class Grid(ABC):
         # On a tie the first row stands, since data may well hold words such as "question" and "review".
         best = max([records[0], *top], key=known_names)
         if not known_names(best):
-            best = records[1] if self._has_title(records) else records[0]
+            best = self._header_below_titles(records) or records[0]
         line, _ = best
         if best is not records[0]:
             log.info(
@@ -103,19 +106,38 @@ class Grid(ABC):
             )
         return best
 
-    def _has_title(self, records: list[Record]) -> bool:
-        """A title is one unusual cell above three names that the data never repeats, or two after a gap."""
-        if len(records) < 3:
-            return False
-        (top_line, top), (line, header), *data = records
-        title, names = [cell for cell in top if cell.strip()], trimmed(header)
-        return (
-            len(title) == 1
-            and name_key(title[0]) not in self._expected
-            and len(set(names)) == len(names) >= (2 if line > top_line + 1 else 3)
-            and all(any(map(str.isalpha, name)) for name in names)
-            and not any(name == cell for _, cells in data for name, cell in zip(names, cells, strict=False))
-        )
+    def _header_below_titles(self, records: list[Record]) -> Record | None:
+        """Titles start with one unusual cell, and are all narrower than the header.
+
+        That has three names which the data never repeats, or two if it is not the second line.
+        """
+        top_line, top = records[0]
+        title = _filled(top)
+        if len(title) != 1 or name_key(title[0]) in self._expected:
+            return None
+        usual = Counter(len(trimmed(cells)) for _, cells in records[1:]).most_common(1)
+        widest_title = 1
+        for position, (line, cells) in enumerate(records[1:-1][:MAX_TITLE_ROWS], 1):
+            names = _filled(cells)
+            if len(names) <= widest_title or len(trimmed(cells)) < usual[0][0]:
+                widest_title = max(widest_title, len(names))
+                continue
+            is_wide_enough = len(names) >= (2 if line > top_line + 1 else 3)
+            data = [row for _, row in records[position + 1 :]]
+            return (line, cells) if is_wide_enough and _are_names(cells, data) else None
+        return None
+
+
+def _are_names(header: list[str], data: list[list[str]]) -> bool:
+    cells = trimmed(header)
+    names = list(dropwhile(lambda cell: not cell.strip(), cells))  # A table need not start at the edge.
+    is_repeated = any(name and name == cell for row in data for name, cell in zip(cells, row, strict=False))
+    has_letters = all(any(map(str.isalpha, name)) for name in names)
+    return len(set(names)) == len(names) and has_letters and not is_repeated
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell.strip()]
 
 
 def trimmed(cells: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Rows under named columns, from any format."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 
@@ -10,6 +10,8 @@ class Row:
     place: str
     """Where the row is, such as "line 7", for messages."""
     cells: dict[str, Any]
+    number: int | None = field(default=None, compare=False)
+    """Its line in a CSV file, or its row in a sheet."""
 
 
 class Table(Protocol):

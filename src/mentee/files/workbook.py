@@ -1,6 +1,7 @@
 """Excel workbooks. A cell is read as the text that it would be in a CSV file."""
 
 import datetime
+import io
 import logging
 import re
 import warnings
@@ -8,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 
@@ -15,7 +17,7 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
-from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS, XLSM, XLSX
 from openpyxl.xml.functions import iterparse
 
 from mentee.errors import InputError
@@ -35,6 +37,15 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 # Excel writes a carriage return, among others, as _x000D_, and the underscore of a typed _x000D_ as _x005F_.
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _TO_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")
+_SUFFIXES = {XLSX: ".xlsx", XLSM: ".xlsm"}
+
+
+@dataclass(frozen=True)
+class Formatted:
+    """A number, a date or a truth value, with the format that its sheet showed it in."""
+
+    value: Any
+    number_format: str
 
 
 class Sheet(Grid):
@@ -49,11 +60,16 @@ class Sheet(Grid):
         header_row: int | None,
     ) -> None:
         super().__init__(source.name, expected, header, header_row)
-        with _opened(source, values=True) as book:
-            chosen = self._choose(book, sheet)
+        self.content = source.path.read_bytes()
+        """The workbook as it was read, which a later save by the user cannot change."""
+        with _opened(self.name, self.content) as reader:
+            chosen = self._choose(reader.wb, sheet)
             self._rows, blanks = _read(source, chosen)
+            self.title: str = chosen.title
+            self.part = reader.part_of(self.title)
+            self.suffix = reader.suffix
         if blanks:
-            _refuse_uncalculated(source, chosen.title, blanks)
+            self._refuse_uncalculated(blanks)
         width = max((len(cells) for _, cells in self._rows), default=0)
         if width * len(self._rows) > _MAX_CELLS:
             raise InputError(
@@ -64,12 +80,38 @@ class Sheet(Grid):
         if any(
             len(trimmed(cells)) > len(self.columns)
             for number, cells in self._rows
-            if number > self._header_line
+            if number > self.header_line
         ):
             self.columns += [f"column {i + 1}" for i in range(len(self.columns), width)]
 
+    def formatted_cells(self, numbers: Collection[int]) -> dict[int, dict[str, Formatted]]:
+        """Return the cells that are not texts, by row and column, for the rows with these numbers."""
+        with _opened(self.name, self.content) as reader:
+            sheet = reader.wb[self.title]
+            sheet.reset_dimensions()
+            return {
+                number: {
+                    column: Formatted(cell.value, cell.number_format)
+                    for column, cell in zip(self.columns, row, strict=False)
+                    if cell.value is not None and not isinstance(cell.value, str)
+                }
+                for number, row in enumerate(sheet.iter_rows(), 1)
+                if number in numbers
+            }
+
     def _records(self) -> Iterator[Record]:
         return iter(self._rows)
+
+    def _refuse_uncalculated(self, blanks: set[str]) -> None:
+        with _opened(self.name, self.content, values=False) as reader:
+            sheet = reader.wb[self.title]
+            sheet.reset_dimensions()
+            for cell in (cell for row in sheet.iter_rows() for cell in row):
+                if cell.data_type == "f" and cell.coordinate in blanks:
+                    raise InputError(
+                        f"{self.name}, cell {cell.coordinate}: the formula has never been calculated. "
+                        "Open the workbook in a spreadsheet program and save it."
+                    )
 
     def _choose(self, book: Any, wanted: str | None) -> Any:
         titles = ", ".join(f"'{sheet.title}'" for sheet in book.worksheets)
@@ -99,16 +141,36 @@ class Sheet(Grid):
         return likely[0]
 
 
+def sheet_titles(source: Source) -> list[str]:
+    """Return the titles of the sheets that are not hidden."""
+    with _opened(source.name, source.path.read_bytes()) as reader:
+        return [sheet.title for sheet in reader.wb.worksheets if sheet.sheet_state == "visible"]
+
+
+def is_number(value: Any) -> bool:
+    """Whether a sheet holds this exactly as a number, or as a truth value."""
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15)
+
+
+def sheet_text(value: Any) -> str:
+    """Return a text as a sheet's XML spells it."""
+    escaped = _TO_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", field_text(value)))
+    return escaped.replace("\r", "_x000D_")
+
+
 def write_sheet(stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("mentee")
     sheet.freeze_panes = "A2"
 
     def cell(value: Any) -> Any:
-        if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
+        if value is None or is_number(value):
             return value
-        escaped = _TO_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", field_text(value)))
-        text = WriteOnlyCell(sheet, escaped.replace("\r", "_x000D_"))
+        if isinstance(value, Formatted):
+            formatted = WriteOnlyCell(sheet, value.value)
+            formatted.number_format = value.number_format
+            return formatted
+        text = WriteOnlyCell(sheet, sheet_text(value))
         text.data_type = "s"  # Never a formula, whatever it starts with.
         return text
 
@@ -119,6 +181,15 @@ def write_sheet(stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mappin
 
 
 class _Reader(ExcelReader):  # type: ignore[misc]
+    @property
+    def suffix(self) -> str | None:
+        """The ending that Excel demands of this workbook's name. A template has None."""
+        return next((suffix for kind, suffix in _SUFFIXES.items() if self.package.find(kind)), None)
+
+    def part_of(self, title: str) -> str:
+        """Return the name of a sheet's file inside the archive."""
+        return str(next(link.target for sheet, link in self.parser.find_sheets() if sheet.name == title))
+
     def read_strings(self) -> None:
         """openpyxl's own drops every x005F_, after which a typed _x000D_ looks like a carriage return."""
         part = self.package.find(SHARED_STRINGS)
@@ -132,18 +203,18 @@ class _Reader(ExcelReader):  # type: ignore[misc]
 
 
 @contextmanager
-def _opened(source: Source, values: bool) -> Iterator[Any]:
+def _opened(name: str, content: bytes, values: bool = True) -> Iterator[_Reader]:
     try:
-        with zipfile.ZipFile(source.path) as archive:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
             size = sum(part.file_size for part in archive.infolist())
         if size > MAX_UNPACKED_BYTES:
-            raise InputError(f"{source.name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it as CSV.")
-        with source.path.open("rb") as stream, warnings.catch_warnings():
+            raise InputError(f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it as CSV.")
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
-            reader = _Reader(stream, read_only=True, data_only=values, keep_links=False)
+            reader = _Reader(io.BytesIO(content), read_only=True, data_only=values, keep_links=False)
             reader.read()
-            with closing(reader.wb) as book:
-                yield book
+            with closing(reader.wb):
+                yield reader
     except (
         zipfile.BadZipFile,
         zlib.error,
@@ -157,7 +228,7 @@ def _opened(source: Source, values: bool) -> Iterator[Any]:
         AttributeError,
     ) as error:
         raise InputError(
-            f"{source.name} is not a whole Excel workbook ({excerpt(error)}). Save it again as .xlsx or CSV."
+            f"{name} is not a whole Excel workbook ({excerpt(error)}). Save it again as .xlsx or CSV."
         ) from None
 
 
@@ -187,18 +258,6 @@ def _read(source: Source, sheet: Any) -> tuple[list[Record], set[str]]:
         if cells:
             records.append((number, cells))
     return records, blanks
-
-
-def _refuse_uncalculated(source: Source, title: str, blanks: set[str]) -> None:
-    with _opened(source, values=False) as book:
-        sheet = book[title]
-        sheet.reset_dimensions()
-        for cell in (cell for row in sheet.iter_rows() for cell in row):
-            if cell.data_type == "f" and cell.coordinate in blanks:
-                raise InputError(
-                    f"{source.name}, cell {cell.coordinate}: the formula has never been calculated. "
-                    "Open the workbook in a spreadsheet program and save it."
-                )
 
 
 def _text(cell: Any) -> str:
