@@ -1,128 +1,479 @@
-"""The page in real Chromium."""
+"""Whole jobs on the page, in real Chromium."""
 
-import os
-import shutil
+import random
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, files_holding, write_csv
-from playwright.sync_api import expect, sync_playwright
+from browsing import (
+    DESKTOP,
+    PHONE,
+    QUICK_EMBEDDER,
+    chromium,
+    downloaded,
+    go,
+    press,
+    see,
+    tab_to,
+    watched_page,
+    write_rows,
+    write_sheets,
+)
+from helpers import TICKETS, files_holding, wait_until, write_csv
+from playwright.sync_api import expect
+from serving import Served
+from stand_in import error
+from workbooks import SHOWN, as_shown, write_office_workbook
 
 from mentee import Example
 
 HOSTILE = '<img src=x onerror="window.ran=1"><b>'
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-proxy-server",
+TASK = "/v1/tasks/tickets"
+TROUBLES = {
+    "billing": ("I was charged twice for", "Please refund"),
+    "shipping": ("My parcel never arrived with", "The courier lost"),
+    "bug": ("The app crashes when I open", "A blank screen hides"),
+}
+THINGS = ("the lamp", "my boots", "a kettle", "the desk")
+ROWS = [
+    (f"{opening} {thing}", team)
+    for thing in THINGS
+    for team, openings in TROUBLES.items()
+    for opening in openings
 ]
-ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
-expect.set_options(timeout=20_000)
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
-def page():
-    if not (
-        browser_path := next(
-            filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-        )
-    ):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    with sync_playwright() as driver:
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-        browser = driver.chromium.launch(
-            executable_path=browser_path, args=[*QUIET, ONLY_LOOPBACK], chromium_sandbox=not is_root
-        )
-        page = browser.new_page()
-        page.set_default_timeout(20_000)
-        problems = []
-        page.on("pageerror", problems.append)
-        page.on(
-            "request",
-            lambda it: "//127.0.0.1" in it.url or it.url.startswith("data:") or problems.append(it.url),
-        )
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield page
-        browser.close()
-    assert problems == []
+def page(browser):
+    with watched_page(browser) as opened:
+        yield opened
 
 
-def go(page, view):
-    page.get_by_role("link", name=view, exact=True).click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text(
-        view.rstrip("s") if view != "Overview" else ""
-    )
+@pytest.fixture
+def api(serve):
+    return serve(*QUICK_EMBEDDER)
 
 
-def start_task(page, name, examples, instruction):
-    page.get_by_label("Labelled examples").set_input_files(write_csv("train.csv", examples))
+def teach(api, rows, task="tickets", **options):
+    examples = [{"input": text, "label": label} for text, label in rows]
+    body = {"examples": examples, "max_critiques": 0} | options
+    api.finished(api("POST", f"/v1/tasks/{task}/learn", body, 202))
+
+
+def labels_in(api, task="tickets"):
+    found = api("GET", f"/v1/tasks/{task}/lessons?limit=500")["lessons"]
+    return {str(lesson["input"]): lesson["label"] for lesson in found}
+
+
+def start_task(page, name, file):
+    page.get_by_label("Examples").set_input_files(file)
     page.get_by_label("Name of the task").fill(name)
-    page.get_by_label("What is the task?").fill(instruction)
-    page.get_by_role("button", name="Learn").click()
-    expect(page.get_by_text("Learning: done")).to_be_visible()
+    page.get_by_label("What is the task?").fill(name)
+    press(page, "Learn")
 
 
 def answer_to(page, text):
     go(page, "Try")
     page.get_by_label("Input").fill(text)
-    page.get_by_role("button", name="Answer").click()
+    press(page, "Answer")
     return page.locator("#answer")
 
 
-def test_upload_learn_label_review_undo_and_a_changed_answer(serve, page):
-    api = serve()
-    page.goto(api.url)
-    start_task(page, "tickets", TICKETS, "Route it.")
-    Path("new.csv").write_text("text\nMy quokka parcel is late\n")
-    page.get_by_label("File to label").set_input_files("new.csv")
-    page.get_by_role("button", name="Label it").click()
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download").click()
-    assert download.value.suggested_filename == "new-labelled.csv"
-    assert "late,shipping," in download.value.path().read_text()
+def card_text(page):
+    return page.locator("#input").inner_text()
 
-    go(page, "Review")
-    for key, outcome in (("a", "Nothing is waiting"), ("u", "quokka")):
-        page.keyboard.press(key)
-        expect(page.get_by_text(outcome)).to_be_visible()
-    assert api("GET", "/v1/tasks/tickets")["lessons"] == 6
-    page.keyboard.type("rTracking is broken\n3")
-    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    expect(answer_to(page, "My quokka parcel is late")).to_have_text("bug 100% sure")
-    expect(page.get_by_text("Tracking is broken")).to_be_visible()
-    go(page, "Overview")
-    expect(page.get_by_text("0 of 1")).to_be_visible()
+
+@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_a_workbook_is_previewed_learned_judged_labelled_and_given_back(api, page, size):
+    titles = [["Tickets"], ["As the team sorted them"]]
+    april = [*titles, ["Ticket", "Team", "Options"], *([*row, "gift wrap"] for row in ROWS)]
+    write_sheets("year.xlsx", March=[["Note", "By"], ["Closed in March", "finance"]], April=april)
+    page.set_viewport_size(size)
+    page.goto(api.url)
+    page.get_by_label("Examples").set_input_files("year.xlsx")
+    see(page, "Closed in March")
+    page.get_by_label("Name of the task").fill("tickets")
+    page.get_by_label("Sheet").focus()
+    page.keyboard.type("April\n")
+    page.keyboard.press("Escape")
+    see(page, "24 rows in all")
+    assert api("GET", "/v1/tasks")["tasks"] == []
+    expect(page.get_by_label("Header row")).to_have_value("3")
+    page.get_by_label("Header row").select_option("none")
+    see(page, "27 rows in all")
+    page.get_by_label("Header row").select_option("3")
+    page.get_by_role("group", name="Columns to read").get_by_label("Ticket").check()
+    page.get_by_label("Column with the right label").select_option("Team")
+    see(page, "Lessons: 24 new.")
+    see(page, "Labels: billing, shipping, bug.")
+    press(page, "Learn")
+    see(page, "Learning year.xlsx: done")
+    see(page, "Expect nearly all new rows to be right, probably between 86% and 100%.")
+    see(page, "Price unknown")
+    assert labels_in(api) == dict(ROWS)
+
+    go(page, "Files")
+    page.get_by_label("File to label").set_input_files(write_office_workbook("open.xlsx"))
+    press(page, "Label it")
+    see(page, "Labelled 2 rows.")
+    assert (
+        page.get_by_label("File to label").bounding_box()["y"]
+        < page.locator(".job").first.bounding_box()["y"]
+    )
+    result = downloaded(page)
+    shown = as_shown(result)
+    assert result.name == "open-labelled.xlsx"
+    assert {title: [row[:5] for row in rows] for title, rows in shown.items()} == SHOWN
+    assert [row[5] for row in shown["March"][3:]] == ["prediction", "shipping", "billing"]
+
+    page.get_by_label("File to label").set_input_files(write_rows("new.csv", [["Ticket"], ["=1+1 refund"]]))
+    press(page, "Label it")
+    see(page, "Put an apostrophe before 1 cell that a spreadsheet could run as a formula.")
+    for answer, jobs_left in (("Cancel", 3), ("Remove it", 2)):
+        press(page.locator(".job").first, "Remove")
+        press(page, answer)
+        expect(page.locator(".job")).to_have_count(jobs_left)
+
+
+def test_the_wrong_label_column_is_warned_of_and_stopping_takes_it_back(api, server, page):
+    write_rows("train.csv", [["text", "label", "priority"], *([*row, "high"] for row in ROWS)])
+    api.finished(api("POST", f"{TASK}/files/learn", Path("train.csv").read_bytes(), 202))
+    before = api("GET", f"{TASK}/lessons")
+    server.decide = lambda request: "hang" if "chat" in request.path else None
+    page.goto(f"{api.url}/#files/tickets")
+    page.get_by_label("More labelled examples").set_input_files("train.csv")
+    see(page, "Lessons: 24 already known.")
+    page.get_by_label("Column with the right label").select_option("text")
+    see(page, "One column cannot have two roles")
+    page.get_by_label("Column with the right label").select_option("priority")
+    see(page, "This changes 24 lessons that the task has already.")
+    see(page, "New labels: high.")
+    press(page, "Learn")
+    press(page, "Relabel them")
+    see(page, "Working out why each label is right: 0 of 24")
+    press(page, "Stop")
+    press(page, "Stop, and take them back")
+    see(page, "Learning train.csv: taken back")
+    wait_until(lambda: not server.in_flight)
+    assert api("GET", f"{TASK}/lessons") == before
+    assert api("GET", TASK)["label_column"] == "label"
+
+
+def test_jobs_say_when_they_fail_or_lose_the_server_and_can_be_tried_again(serve, server, page):
+    api = serve(*QUICK_EMBEDDER, "--strategy", "zero_shot")
+    teach(api, ROWS)
+    page.goto(f"{api.url}/#files/tickets")
+
+    def answer_only(*wanted, otherwise):
+        def decide(request):
+            return None if "chat" not in request.path or request.question.startswith(wanted) else otherwise
+
+        server.decide = decide
+
+    outage = error(500, "down", {"Retry-After": "0"})
+    answer_only(otherwise=outage)
+    page.get_by_label("File to label").set_input_files(write_rows("new.csv", [["text"], ["a"], ["b"], ["c"]]))
+    press(page, "Label it")
+    see(page, "No row was labelled")
+    expect(page.get_by_role("button", name="Download")).to_have_count(0)
+    answer_only("a", otherwise=error(400, "refused"))
+    press(page, "Retry")
+    see(page, "Labelled 1 of 3 rows.")
+    assert downloaded(page).read_text().count(",answered,") == 1
+
+    answer_only("b", otherwise="hang")
+    press(page, "Retry")
+    see(page, "Labelling: 2 of 3")
+    press(page, "Stop")
+    see(page, "Labelling new.csv: stopped")
+    press(page, "Retry")
+    see(page, "Labelling new.csv: under way")
+    api.stop()
+    see(page, "The server has stopped answering.")
+    expect(page.get_by_text("under way")).to_have_count(0)
+    answer_only("c", otherwise=error(400, "paid for already"))
+    serve(*QUICK_EMBEDDER, "--strategy", "zero_shot", "--port", api.url.rpartition(":")[2])
+    see(page, "Labelled 3 rows.")
+    assert downloaded(page).read_text().count(",answered,") == 3
+
+
+def test_the_overview_cautions_of_chance_and_names_the_weakest_label(api, page):
+    rng = random.Random(0)
+    teach(api, ROWS[:4], "few")
+    teach(api, [(text, rng.choice("abc")) for text, _ in ROWS], "random")
+    teach(api, [*ROWS, ("Please refund a thief", "fraud"), ("The courier lost a password", "fraud")])
+    for task, text in (
+        ("few", "It is too early to say. The task has 4 lessons"),
+        ("random", "Do not rely on it yet"),
+        ("tickets", "0 of 2 right"),
+    ):
+        page.goto(f"{api.url}/#overview/{task}")
+        see(page, text)
+        see(page, "What to do next")
+        assert task != "few" or "%" not in page.locator("main").inner_text()
+    see(page, "These labels have fewer than 5 lessons: fraud.")
+    expect(page.get_by_role("img", name="92% right, between 76% and 98%")).to_be_visible()
+
+
+def test_columns_with_other_names_are_mapped_by_the_person(api, page):
+    first = [["Subject", "Body", "Team"], ["Late", "No parcel", "post"], ["Fee", "Charged twice", "bills"]]
+    query = "input=Subject&input=Body&label=Team"
+    api.finished(
+        api("POST", f"{TASK}/files/learn?{query}", Path(write_rows("a.csv", first)).read_bytes(), 202)
+    )
+    page.goto(f"{api.url}/#files/tickets")
+    write_rows("b.csv", [["Message", "Title", "Team"], ["The box is wet", "Damage", "post"]])
+    page.get_by_label("More labelled examples").set_input_files("b.csv")
+    see(page, "Say which column holds each.")
+    expect(page.get_by_role("button", name="Learn")).to_be_disabled()
+    page.get_by_label("Column for Subject").select_option("Title")
+    page.get_by_label("Column for Body").select_option("Message")
+    press(page, "Learn")
+    see(page, "Learning b.csv: done")
+    assert api("GET", f"{TASK}/lessons")["lessons"][0]["input"] == {
+        "Subject": "Damage",
+        "Body": "The box is wet",
+    }
+
+
+def test_a_task_is_started_and_reviewed_by_keyboard_alone(api, page):
+    def use(target, keys):
+        tab_to(page, target)
+        page.keyboard.type(keys)
+
+    def upload(title, path):
+        with page.expect_file_chooser() as chooser:
+            use(page.get_by_label(title), " ")
+        chooser.value.set_files(path)
+
+    page.goto(api.url)
+    upload("Examples", write_csv("train.csv", TICKETS))
+    see(page, "Lessons: 6 new.")
+    use(page.get_by_label("Name of the task"), "tickets\n")
+    see(page, "Learning train.csv: done")
+    use(page.get_by_role("link", name="Files"), "\n")
+    upload("File to label", write_rows("new.csv", [["text"], *([f"quokka {thing}"] for thing in THINGS)]))
+    use(page.get_by_role("button", name="Label it"), "\n")
+    with page.expect_download() as download:
+        use(page.get_by_role("button", name="Download"), "\n")
+    assert download.value.path().read_text().count(",answered,") == 4
+    use(page.get_by_role("link", name="Review", exact=True), "\n")
+
+    held = []
+    page.route("**/feedback*", lambda route: held.append(route))  # The keys come before any reply does.
+    accepted = card_text(page)
+    page.keyboard.type("aoshipping")
+    expect(page.get_by_label("The right label")).to_have_value("shipping")
+    typed = card_text(page)
+    page.keyboard.type("\n")
+    skipped = card_text(page)
+    page.keyboard.type("su")
+    assert card_text(page) == skipped
+    page.keyboard.type("ss")
+    held[0].continue_()
+    page.unroute("**/feedback*")
+    see(page, "2 answers that you skipped are still waiting.")
+    assert (labels_in(api).keys() - {one.input for one in TICKETS}) == {accepted, typed}
+    assert labels_in(api)[typed] == "shipping"
+
+    page.keyboard.type("gobiling\n")
+    see(page, "Did you mean “billing”?")
+    page.keyboard.press("Enter")
+    see(page, "Saved as billing.")
+    page.keyboard.type("urTracking is broken\n3")
+    see(page, "Saved as bug.")
+    page.keyboard.type("a")
+    see(page, "Nothing is waiting")
+    wait_until(lambda: len(labels_in(api)) == 10)
+    lesson = api("GET", f"{TASK}/lessons")["lessons"][1]
+    assert (lesson["input"], lesson["label"], lesson["note"]) == (skipped, "bug", "Tracking is broken")
+    assert [label["name"] for label in api("GET", TASK)["labels"]] == list(TROUBLES)
+
+
+def test_ticked_and_typed_tags_are_all_saved_and_a_score_off_the_scale_is_questioned(api, page):
+    teach(api, [("red hat", ["red"]), ("big hat", ["big"]), ("old hat", ["old"]), ("hat", [])], "tags")
+    teach(api, [(f"{score} stars", score) for score in range(1, 6)], "scores", kind="scale")
+    for task in ("tags", "scores"):
+        api("POST", f"/v1/tasks/{task}/predict", {"input": "a quokka", "strategy": "no_llm"})
+    page.goto(f"{api.url}/#review/tags")
+    for tag, is_wanted in (("red", True), ("big", True), ("old", False)):
+        control = page.get_by_role("button", name=tag)
+        if control.get_attribute("aria-pressed") != str(is_wanted).lower():
+            control.click()
+    page.keyboard.type("owet\n")
+    press(page, "Add “wet” as a new tag")
+    see(page, "Saved as big | red | wet.")
+
+    page.goto(f"{api.url}/#review/scores")
+    see(page, "a quokka")
+    page.keyboard.type("o45\n")
+    see(page, "Its scores run from 1 to 5.")
+    page.keyboard.press("Escape")
+    page.keyboard.press("Backspace")
+    page.keyboard.press("Enter")
+    see(page, "Saved as 4.")
+    assert [label["value"] for label in api("GET", "/v1/tasks/scores")["labels"]] == [1, 2, 3, 4, 5]
+
+
+def test_lessons_are_corrected_searched_edited_and_forgotten(api, page):
+    teach(api, [*ROWS, *((f"Order {number} is overdue", "shipping") for number in range(60))])
+    page.goto(api.url)
+    expect(answer_to(page, "Please refund the sofa")).to_contain_text("billing")
+    page.get_by_label("Input").fill("My quokka is late")
+    expect(page.locator("#answer")).to_have_count(0)
+    page.get_by_label("The right label").fill("bug")
+    page.get_by_label("Reason").fill("Tracking is broken")
+    press(page, "Correct it")
+    expect(page.locator("#answer")).to_have_text("bug 100% sure")
+    assert "Please refund the sofa" not in labels_in(api)
 
     go(page, "Lessons")
-    page.locator("article", has_text="quokka").get_by_role("button", name="Forget").click()
-    expect(page.get_by_text("Forgotten.")).to_be_visible()
-    assert [path for path in files_holding("quokka") if path.name != "new.csv"] == []
+    for words, summary, count in (
+        ("xqzt", "No lesson matches.", 0),
+        ("overdue", "1 to 50 of 60 lessons.", 50),
+    ):
+        page.get_by_label("Search").fill(words)
+        press(page, "Search")
+        see(page, summary)
+        expect(page.locator("article")).to_have_count(count)
+    press(page, "Next page")
+    expect(page.locator("article")).to_have_count(10)
+
+    page.get_by_label("Search").fill("quokka")
+    press(page, "Search")
+    see(page, "1 lesson.")
+    see(page, "Reason: Tracking is broken")
+    press(page, "Edit")
+    page.get_by_label("Reason").clear()
+    press(page, "Save")
+    expect(page.get_by_text("Tracking is broken")).to_have_count(0)
+    assert api("GET", f"{TASK}/lessons")["lessons"][0]["note"] is None
+    press(page, "Forget")
+    press(page, "Forget it")
+    see(page, "Forgotten.")
+    assert files_holding("quokka") == []
+
+
+def test_rules_keep_what_was_typed_and_history_takes_each_change_back(api, page):
+    def rules():
+        return [(rule["text"], rule["pinned"]) for rule in api("GET", f"{TASK}/guidance")["rules"]]
+
+    teach(api, ROWS)
+    teach(api, ROWS[:4], "other")
+    for text in ("One.", "Two."):
+        api("POST", f"{TASK}/guidance/rules", {"text": text})
+    api("PATCH", f"{TASK}/guidance/rules/2", {"pinned": False})
+    page.goto(f"{api.url}/#history/tickets")
+    page.get_by_label("Name of the snapshot").fill("v1")
+    press(page, "Make a snapshot")
+    see(page, "24 lessons and 2 rules")
+
+    go(page, "Guidance")
+    page.get_by_label("Rule 1").fill("First.")
+    page.get_by_label("Rule 2").fill("Second.")
+    press(page.locator(".rule").first, "Save")
+    see(page, "Version 4")
+    expect(page.get_by_label("Rule 2")).to_have_value("Second.")
+    press(page, "Pin")
+    expect(page.get_by_role("button", name="Unpin")).to_have_count(2)
+    assert rules() == [("First.", True), ("Second.", True)]
+
+    api("POST", f"{TASK}/correct", {"input": ROWS[0][0], "label": "bug"})
+    api("POST", f"{TASK}/correct", {"input": "A later one", "label": "bug"})
+    go(page, "History")
+    press(page, "What has changed since")
+    see(page, "Lessons: 1 new, 1 relabelled, 0 removed.")
+    press(page.locator(".change", has_text="Corrected: 1 relabelled"), "Undo")
+    press(page, "Undo it")
+    see(page, "Restored 1 lesson.")
+    assert labels_in(api) == dict(ROWS) | {"A later one": "bug"}
+
+    wait_until(lambda: api("GET", f"{TASK}/lessons")["lessons"][0]["critique"])
+    go(page, "Settings")
+    for name, outcome in (("other", "There is a task 'other' already."), ("support desk", "Renamed.")):
+        page.get_by_label("Name of the task").fill(name)
+        press(page, "Rename")
+        see(page, outcome)
+    go(page, "History")
+    see(page, "24 lessons and 2 rules")
+    go(page, "Settings")
+    press(page, "Delete this task")
+    press(page, "Delete it for good")
+    expect(page.get_by_role("heading", level=1)).to_have_text("other")
+    page.goto(f"{api.url}/#lessons/tickets")
+    see(page, "There is no task “tickets”.")
+    assert (api("GET", "/v1/tasks")["tasks"], files_holding("A later one")) == (["other"], [])
+
+
+def test_the_agent_is_asked_corrected_and_made_to_forget(serve, hosted_troupe, page):
+    Path("notes").mkdir()
+    Path("notes/mill.txt").write_text("The paper mill is in Harwick.")
+    page.goto(f"{serve('--docs', 'notes').url}/#ask")
+    page.get_by_label("Question").fill("Where is the mill?")
+    press(page, "Ask")
+    expect(page.locator("#answer")).to_have_text("Harwick")
+    see(page, "From mill.txt")
+    page.get_by_label("The right answer").fill("Dunmore")
+    press(page, "Correct it")
+    expect(page.locator("#answer")).to_have_text("Dunmore")
+    see(page, "From a person's correction")
+    press(page, "Forget")
+    press(page, "Forget it")
+    see(page, "Forgotten.")
+    press(page, "Ask")
+    expect(page.locator("#answer")).to_have_text("Harwick")
 
 
 def test_hostile_text_stays_text_in_every_view_behind_a_sign_in_on_a_phone(serve, page):
-    api = serve(env={"MENTEE_TOKEN": "t" * 20})
-    page.set_viewport_size({"width": 375, "height": 700})
+    api = serve(*QUICK_EMBEDDER, env={"MENTEE_TOKEN": "t" * 20})
+    page.set_viewport_size(PHONE)
     page.goto(api.url)
+    page.get_by_label("Token").fill(f"“{'t' * 20}”")
+    page.keyboard.press("Enter")
+    see(page, "That token does not open this page.")
+    page.reload()
     page.get_by_label("Token").fill("t" * 20)
     page.keyboard.press("Enter")
     examples = [
-        Example(f"{HOSTILE} {one.input}", f"{HOSTILE}{one.label}", metadata={HOSTILE: HOSTILE})
-        for one in (*TICKETS, Example("I was charged twice today", "bug"))
+        Example(f"{HOSTILE} {text}", f"{HOSTILE}{label}", metadata={HOSTILE: HOSTILE})
+        for text, label in (*ROWS, ("I was charged twice for the lamp today", "bug"))
     ]
-    start_task(page, HOSTILE, examples, HOSTILE)
+    start_task(page, HOSTILE, write_csv("train.csv", examples))
+    see(page, "Learning train.csv: done")
     expect(answer_to(page, HOSTILE)).to_contain_text(HOSTILE)
     go(page, "Guidance")
     page.get_by_label("New rule").fill(HOSTILE)
     page.keyboard.press("Enter")
-    expect(page.get_by_text("written by a person")).to_be_visible()
-    for view in ("Try", "Guidance", "Review", "Suspects", "Lessons", "Overview"):
+    see(page, "written by a person")
+    for view in ("Guidance", "Review", "Suspects", "Lessons", "Overview"):
         go(page, view)
-        assert view == "Try" or HOSTILE in page.locator("main").text_content()
-        assert page.evaluate(
-            "[window.ran, document.querySelector('img'), document.documentElement.scrollWidth]"
-        ) == [None, None, 375]
+        expect(page.locator("main")).to_contain_text(HOSTILE)
+        see(page, "Weakest labels" if view == "Overview" else view)
+        assert page.evaluate("[window.ran, document.querySelector('img')]") == [None, None]
     page.goto(f"{api.url}/docs")
     expect(page.get_by_text("/v1/tasks/{task}/predict", exact=True)).to_be_visible()
+
+
+def test_the_embedded_model_learns_a_file_and_labels_another(page):
+    api = Served("--model", "local:smollm2-135m", "--embedder", "local:minilm", "--strategy", "EP_CRIT")
+    try:
+        page.goto(api.url)
+        start_task(page, "tickets", write_csv("train.csv", [TICKETS[0], TICKETS[2]]))
+        expect(page.get_by_text("Learning train.csv: done")).to_be_visible(timeout=900_000)
+        see(page, "No charge")
+        go(page, "Lessons")
+        see(page, api("GET", f"{TASK}/lessons")["lessons"][0]["critique"]["local_reason"])
+        go(page, "Files")
+        page.get_by_label("File to label").set_input_files(
+            write_rows("new.csv", [["text"], ["A lost parcel"]])
+        )
+        press(page, "Label it")
+        expect(page.get_by_text("Labelled 1 row.")).to_be_visible(timeout=300_000)
+        assert downloaded(page).read_text().splitlines()[1].split(",")[1] in ("billing", "shipping")
+    finally:
+        api.stop()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from browsing import FLAG_OR_COMMAND, write_sheets
 from helpers import TICKETS, embed_words, files_holding, wait_until, write_csv
 from mcp import Client, StdioServerParameters
 from stand_in import completion, error
@@ -201,6 +202,8 @@ def test_schemathesis_finds_no_server_error(serve, server):
         "fuzzing",
         "--exclude-name",
         "DELETE /v1/tasks/{task}",
+        "--exclude-name",
+        "PATCH /v1/tasks/{task}",
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]
@@ -290,6 +293,71 @@ def test_field_names_are_matched_and_an_input_with_none_of_them_fails(serve, ser
     api("POST", "/v1/chat/completions", {"model": "tickets", "messages": messages}, 400)
     api("POST", f"{TASK}/correct", {"input": inputs[2], "label": "science"}, 400)
     assert "078-05-1120" not in str([request.body for request in server.received])
+
+
+def test_an_upload_is_previewed_and_its_errors_name_no_flag(serve):
+    api = serve("--embedder", "openai:words")
+    book = Path(
+        write_sheets("t.xlsx", May=[["text", "label"], ["a", "b"]], June=[["text", "label"]])
+    ).read_bytes()
+    unchosen = api("POST", "/v1/files/inspect?name=t.xlsx", book, 400)
+    assert (unchosen["sheets"], unchosen["error"]["message"][-11:]) == (["May", "June"], "Choose one.")
+    headless = api(
+        "POST", "/v1/files/inspect", b"No parcel,post\nLate,post\nFee,bills\nRefund,bills\nLost,post\n"
+    )
+    assert (headless["header_row"], headless["row_count"]) == (None, 5)
+    preview = api("POST", f"{TASK}/files/learn?sheet=May&dry_run=true", book)
+    assert (preview["lessons"]["added"], preview["new_labels"]) == (1, ["b"])
+    assert api("GET", "/v1/tasks")["tasks"] == []
+
+    api.finished(api("POST", f"{TASK}/files/learn", b"text,label\nFee,bills\nLate,post\n", 202))
+    for path, body, remedy in (
+        (f"{TASK}/files/learn", b"a,b,c\n1,2,3\n", "Choose it."),
+        (f"{TASK}/files/learn?input=x", b"text,label\n1,2\n", "no column 'x' for the input."),
+        (f"{TASK}/files/learn?input=a", b"text,label,a\n1,2,3\n", "Use another task."),
+        (f"{TASK}/files/learn?input=1&input=2&field=a&field=b", b"a,b,label\n1,2,3\n", "a column for each."),
+        (f"{TASK}/files/learn", b"text,label\n1,\n", "Check which columns are chosen."),
+        (f"{TASK}/files/learn?header_row=9", b"text,label\n1,2\n", "Check the header row."),
+        (f"{TASK}/files/learn?input=--force", b"text,label\n1,2\n", "no column '--force'"),
+        ("/v1/tasks/new/files/learn?kind=scale", b"text,label\na,1\nb,good\n", "Correct it."),
+        (f"{TASK}/predict", {"input": "a", "strategy": "probe"}, "Ask whoever runs the server."),
+        ("/v1/agent/ask", {"question": "Why?"}, "Give a text to answer from."),
+    ):
+        message = api("POST", path, body, 400)["error"]["message"]
+        assert remedy in message
+        assert not FLAG_OR_COMMAND.search(message.replace("'--force'", ""))
+
+
+@pytest.mark.both_databases
+def test_a_renamed_task_keeps_all_that_it_had_and_forgetting_still_reaches_it(serve, server):
+    api = serve("--embedder", "openai:words", "--strategy", "zero_shot")
+    api.learn()
+    api("POST", f"{TASK}/snapshots", {"name": "v1"}, 201)
+    replies = {"kept": completion('{"answer": "bug", "why": "a quokka"}'), "stuck": "hang"}
+    server.decide = lambda request: replies[request.question.split()[0]] if "chat" in request.path else None
+    job = api("POST", f"{TASK}/files/label", b"text\nkept\nstuck\n", 202)["job"]["id"]
+    wait_until(lambda: (api("GET", f"/v1/jobs/{job}")["progress"] or {}).get("done"))
+    assert "work under way" in api("PATCH", TASK, {"name": "desk"}, 400)["error"]["message"]
+    assert api("POST", f"/v1/jobs/{job}/stop")["can_retry"]
+    wait_until(lambda: not server.in_flight)
+    assert files_holding("quokka") != []
+    for name in ("advice", "a/b", " "):
+        api("PATCH", TASK, {"name": name}, 400)
+    api("PATCH", TASK, {"name": "desk"})
+    api("GET", TASK, status=404)
+    assert (api("GET", "/v1/tasks/desk")["lessons"], api("GET", f"/v1/jobs/{job}")["task"]) == (6, "desk")
+    assert api("GET", "/v1/tasks/desk/snapshots/v1/difference")["removed"] == []
+    assert files_holding("quokka") == []
+
+    server.decide = lambda request: None
+    lesson = api("POST", "/v1/tasks/desk/correct", {"input": "a wombat", "label": "bug", "note": "It digs"})
+    assert api("DELETE", f"/v1/tasks/desk/lessons/{lesson['id']}/note")["note"] is None
+    api("POST", "/v1/tasks/desk/undo")
+    assert api("GET", f"/v1/tasks/desk/lessons/{lesson['id']}")["note"] == "It digs"
+    api.finished(api("POST", "/v1/tasks/desk/files/learn?name=wombat.csv", b"text,label\nlate,bug\n", 202))
+    api("POST", "/v1/tasks/desk/forget", {"ids": [lesson["id"]]})
+    api("POST", f"/v1/jobs/{job}/retry", status=400)
+    assert "wombat" not in str(api("GET", "/v1/tasks/desk/jobs"))
 
 
 def test_learning_with_another_embedder_is_refused_before_anything_is_stored(serve, open_learner):

@@ -8,17 +8,19 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from mentee.errors import NotFound
+from mentee.errors import InputError, NotFound
 from mentee.memory.db.schema import jobs, tasks
 from mentee.task import Task
 from mentee.util.text import excerpt, storable
 
 Kind = Literal["learn", "review", "distil", "label"]
-State = Literal["queued", "running", "done", "partial", "failed"]
+State = Literal["queued", "running", "done", "partial", "failed", "stopped"]
 
 LEASE_SECONDS = 10
 RETENTION_SECONDS = 7 * 24 * 3600
 
+# A job's file is the upload, for as long as it may be needed again, followed by the result.
+_UPLOAD_BYTES = "upload_bytes"
 _UNFINISHED = jobs.c.state.in_(("queued", "running"))
 
 
@@ -32,6 +34,15 @@ class Job:
     progress: Mapping[str, Any] | None
     message: str | None
     created: float
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    @property
+    def can_retry(self) -> bool:
+        has_material = self.kind != "label" or bool(self.order.get(_UPLOAD_BYTES))
+        return self.state in ("partial", "failed", "stopped") and has_material
 
 
 _QUERY = select(tasks.c.name, *(jobs.c[name] for name in list(Job.__dataclass_fields__)[1:])).join_from(
@@ -49,6 +60,8 @@ def add(
     row = connection.execute(identical).first() if file is None else None
     if row:
         return Job(*row)
+    if file is not None:
+        order = {**order, _UPLOAD_BYTES: len(file)}
     job = Job(task.name, f"job-{secrets.token_hex(8)}", kind, "queued", order, None, None, time.time())
     connection.execute(insert(jobs).values(vars(job) | {"task": task.key, "file": file}))
     return job
@@ -56,6 +69,12 @@ def add(
 
 def count_unfinished(connection: Connection) -> int:
     return connection.scalar(select(func.count()).where(_UNFINISHED)) or 0
+
+
+def is_busy(connection: Connection, task: Task) -> bool:
+    return (
+        connection.scalar(select(jobs.c.key).where(jobs.c.task == task.key, _UNFINISHED).limit(1)) is not None
+    )
 
 
 def due(connection: Connection) -> Job | None:
@@ -79,6 +98,23 @@ def change(connection: Connection, id: str, holder: str, **values: Any) -> bool:
     return bool(connection.execute(update(jobs).where(is_ours).values(values)).rowcount)
 
 
+def stop(connection: Connection, id: str) -> Job:
+    """Its worker finds out when it next renews the lease. A job that has ended stays as it is."""
+    stopped = {"state": "stopped", "holder": None, "leased_until": 0, "progress": None}
+    connection.execute(update(jobs).where(jobs.c.id == id, _UNFINISHED).values(stopped))
+    return require(connection, id)
+
+
+def retry(connection: Connection, id: str) -> Job:
+    job = require(connection, id)
+    if job.can_retry:
+        queued = {"state": "queued", "holder": None, "leased_until": 0, "message": None}
+        connection.execute(update(jobs).where(jobs.c.id == id).values(queued))
+    elif job.is_finished:
+        raise InputError("That job has nothing left to try again. Upload the file again.")
+    return require(connection, id)
+
+
 def of_task(connection: Connection, task: Task) -> list[Job]:
     shown = _QUERY.where(jobs.c.task == task.key, jobs.c.kind != "review").order_by(jobs.c.key.desc())
     return [Job(*row) for row in connection.execute(shown.limit(50))]
@@ -90,9 +126,20 @@ def require(connection: Connection, id: str) -> Job:
     raise NotFound(f"There is no job '{excerpt(id)}'. Finished ones are kept for a week.")
 
 
-def file_of(connection: Connection, id: str) -> bytes | None:
-    file: bytes | None = connection.scalar(select(jobs.c.file).where(jobs.c.id == id))
-    return file
+def upload_of(connection: Connection, job: Job) -> bytes:
+    return _file_of(connection, job)[: job.order.get(_UPLOAD_BYTES)]
+
+
+def result_of(connection: Connection, job: Job) -> bytes:
+    """Return the labelled file, which is empty if there is none."""
+    if job.state not in ("done", "partial"):
+        return b""
+    return _file_of(connection, job)[job.order.get(_UPLOAD_BYTES) :]
+
+
+def with_result(job: Job, upload: bytes, result: bytes) -> dict[str, Any]:
+    """Return the values that store a result. Give an empty `upload` if no retry will need it."""
+    return {"order": {**job.order, _UPLOAD_BYTES: len(upload)}, "file": upload + result}
 
 
 def has_files(connection: Connection, task: Task) -> bool:
@@ -110,10 +157,17 @@ def expire(connection: Connection) -> None:
 
 
 def forget_files(connection: Connection, task: Task) -> None:
-    """Any file may hold a forgotten text, and so may a job's message."""
+    """Any file may hold a forgotten text, and so may its name, or a job's message."""
     message = "The file was deleted, because something in this task was forgotten. Upload it again."
     update_jobs = update(jobs).where(jobs.c.task == task.key)
     connection.execute(update_jobs.values(message=None))
     connection.execute(
         update_jobs.where(jobs.c.kind == "label").values(state="failed", message=message, file=None, order={})
     )
+    for row in connection.execute(_QUERY.where(jobs.c.task == task.key, jobs.c.kind == "learn")).all():
+        nameless = {part: value for part, value in row.order.items() if part != "name"}
+        connection.execute(update_jobs.where(jobs.c.id == row.id).values(order=nameless))
+
+
+def _file_of(connection: Connection, job: Job) -> bytes:
+    return connection.scalar(select(jobs.c.file).where(jobs.c.id == job.id)) or b""

@@ -1,6 +1,7 @@
 """The HTTP application: its routes, its page, and its errors as statuses."""
 
 import asyncio
+import logging
 import mimetypes
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +21,9 @@ from mentee.server.metrics import Metrics
 from mentee.server.routes import changes, files, memory, openai, predicting, teaching
 from mentee.server.routes.common import MayRead
 from mentee.server.service import Busy, Service
+from mentee.server.wording import for_clients
+
+log = logging.getLogger(__name__)
 
 _PAGE = Path(__file__).with_name("page")
 
@@ -71,10 +75,14 @@ async def _refuse(request: Request, error: Exception) -> Json:
         case RequestValidationError():
             problem = error.errors()[0]
             return refusal(422, f"{'.'.join(map(str, problem['loc'][:4]))}: {problem['msg']}. See /docs.")
+    message = for_clients(str(error))
+    match error:
         case Busy():
-            return refusal(429, str(error), {"Retry-After": "1"})
+            return refusal(429, message, {"Retry-After": "1"})
         case NotFound():
-            return refusal(404, str(error))
+            return refusal(404, message)
         case InputError():
-            return refusal(400, str(error))
-    return refusal(503, str(error))
+            return refusal(400, message)
+    if message != str(error):  # The remedy is for whoever runs the server.
+        log.warning("%s", error)
+    return refusal(503, message)

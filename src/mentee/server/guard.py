@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -30,10 +30,12 @@ class Json(JSONResponse):
         return json.dumps(content, separators=(",", ":")).encode()  # Escaped, so any string can be sent.
 
 
-def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Json:
-    """Make an error reply in the shape that OpenAI's clients read."""
+def refusal(
+    status: int, message: str, headers: dict[str, str] | None = None, more: Mapping[str, Any] = {}
+) -> Json:
+    """Make an error reply in the shape that OpenAI's clients read, with `more` beside the error."""
     kind = "invalid_request_error" if status < 500 else "server_error"
-    return Json({"error": {"message": message, "type": kind, "code": status}}, status, headers)
+    return Json({"error": {"message": message, "type": kind, "code": status}, **more}, status, headers)
 
 
 class Guard:
@@ -108,4 +110,4 @@ def _limited(receive: Receive, limit: int) -> Callable[[], Awaitable[Message]]:
 
 
 def _too_large(limit: int) -> str:
-    return f"The body is over {limit:,} bytes. Send it in parts, or use the command line."
+    return f"The body is over {limit:,} bytes. Send it in parts."

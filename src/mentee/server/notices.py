@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from mentee.server.wording import for_clients
+
 _gathered: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
 
@@ -14,7 +16,7 @@ class Diverting(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         notices = _gathered.get()
         if notices is not None:
-            notices.append(record.getMessage())
+            notices.append(for_clients(record.getMessage()))
         return notices is None
 
 

@@ -23,7 +23,7 @@ from mentee.learner.options import LearnConfig, PredictConfig
 from mentee.learner.predict import refuse_advice
 from mentee.learner.prediction import Prediction, reworded
 from mentee.learner.report import LearningReport
-from mentee.memory import inbox, jobs, tasks
+from mentee.memory import corrections, inbox, jobs, notes, tasks
 from mentee.memory.jobs import Job
 from mentee.memory.records import Lesson, Source
 from mentee.memory.teaching import LabelSource
@@ -148,12 +148,18 @@ class Service:
         return lesson
 
     async def learn(
-        self, task: str, examples: Iterable[Example], config: LearnConfig
+        self, task: str, examples: Iterable[Example], config: LearnConfig, file_name: str | None = None
     ) -> tuple[LearningReport, Job]:
         """The labels are on disk when this returns. The job does the rest."""
         await self._check_room_for_a_job()
         stored, report = await self._ingest(task, examples, config)
-        order = {"lessons": [lesson.key for lesson in stored], "max_critiques": config.max_critiques}
+        order = {
+            "lessons": [lesson.key for lesson in stored],
+            "max_critiques": config.max_critiques,
+            "name": file_name,
+            "change": report.change,
+            "outcomes": report.to_dict()["lessons"],
+        }
         return report, await self.start(task, "learn", order)
 
     async def start(
@@ -164,6 +170,36 @@ class Service:
         job = await self.write(task, lambda connection, known: jobs.add(connection, known, kind, order, file))
         self._worker.wake()
         return job
+
+    async def job(self, id: str) -> Job:
+        return await self.session.read(partial(jobs.require, id=id))
+
+    async def retry(self, id: str) -> Job:
+        job = await self.job(id)
+        await self._check_room_for_a_job()
+        job = await self.write(job.task, lambda connection, _: jobs.retry(connection, job.id))
+        self._worker.wake()
+        return job
+
+    async def clear_note(self, task: str, id: str) -> Lesson:
+        await self.read(task, lambda _, known: refuse_advice(known))
+        lesson = await self.write(task, partial(notes.clear_note, wanted=id))
+        await self.start(task, "review", {})
+        return lesson
+
+    async def knows_prices(self, task: str) -> bool:
+        """Whether the spending that is counted for a task is all that it cost."""
+        context = self.engine(task).context.for_estimates()
+        known = await context.task()
+        try:
+            used = [await context.model(known), await context.critic(known), await context.embedder(known)]
+        except MenteeError:
+            return False
+        return all(service.price is not None for service in used)
+
+    async def agent_corrections(self) -> list[Lesson]:
+        task = await self._agent.context.find_task()
+        return await self.session.read(partial(corrections.all_of, task=task)) if task else []
 
     async def ask(self, question: str, context: Sequence[tuple[str, str]]) -> Episode:
         asked = question_of({"question": question, "context": [[title, [text]] for title, text in context]})

@@ -1,31 +1,73 @@
-"""Uploaded files: reading them, and labelling one in the background."""
+"""Uploaded files, and what their clients say of how to read them."""
 
-import asyncio
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from dataclasses import dataclass, fields, replace
+from pathlib import PureWindowsPath
 from typing import Any
 
 from mentee.core.session import TaskContext
-from mentee.example import Example
+from mentee.errors import InputError
 from mentee.files.columns import Columns
 from mentee.files.examples import ExampleFile
 from mentee.files.opening import Layout
 from mentee.files.output import SUFFIXES
 from mentee.files.source import Source
-from mentee.learner.engine import Engine
-from mentee.learner.options import PredictConfig, columns_of
-from mentee.learner.output import writing_labelled
-from mentee.learner.prediction import Prediction, cells_of, reworded
-from mentee.learner.stream import PredictionStream
-from mentee.masking import masked
-from mentee.memory import jobs
-from mentee.memory.jobs import Job
+from mentee.learner.options import columns_of
 from mentee.memory.scratch import scratch_folder
-from mentee.server.recorder import Recorder
 from mentee.task import Task
-from mentee.util.text import counted
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A job stores this in its order, under these names."""
+
+    name: str
+    sheet: str | None = None
+    header_row: int | None = None
+    header: bool = True
+    input: Sequence[str] = ()
+    field: Sequence[str] = ()
+    """The task's field that each input column fills."""
+    options: Sequence[str] = ()
+    label: Sequence[str] = ()
+    note: str | None = None
+    named_only: bool = False
+    """Whether no column gives options or notes just because of what it is called."""
+
+    @classmethod
+    def of_order(cls, order: Mapping[str, Any]) -> "Upload":
+        return cls(**{part.name: order[part.name] for part in fields(cls) if part.name in order})
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(sheet=self.sheet, header_row=self.header_row, header=self.header)
+
+    def open(
+        self, source: Source, task: Task | None, needs_label: bool, kind: str | None = None
+    ) -> ExampleFile:
+        first_label, *other_labels = self.label or [""]
+        asked = Columns(self.input, first_label or None, self.options, self.note, other_raters=other_labels)
+        file = ExampleFile(
+            source, asked.for_kind(kind), columns_of(task), needs_label=needs_label, layout=self.layout
+        )
+        if self.named_only and not self.options:
+            file.columns = replace(file.columns, options=())
+        if self.named_only and not self.note:
+            file.columns = replace(file.columns, note=None)
+        if self.field:
+            file.fields = self._checked_fields(task)
+        return file
+
+    def _checked_fields(self, task: Task | None) -> Sequence[str]:
+        wanted = task.settings.input_columns if task else ()
+        if len(self.field) != len(self.input) or len(set(self.field)) < len(self.field):
+            raise InputError("Name one field for each input column, and no field twice.")
+        if wanted and set(self.field) != set(wanted):
+            raise InputError(
+                f"The task's input has the fields {', '.join(wanted)}. Choose a column for each."
+            )
+        return self.field
 
 
 def suffix_of(name: str) -> str:
@@ -40,50 +82,3 @@ def uploaded(context: TaskContext, name: str, content: bytes) -> Iterator[Source
         path = folder / f"upload{suffix_of(name)}"
         path.write_bytes(content)
         yield Source(path, text_only=False, name=name)
-
-
-def to_label(source: Source, task: Task, order: Mapping[str, Any]) -> ExampleFile:
-    return ExampleFile(
-        source,
-        Columns(order["input"]),
-        columns_of(task),
-        needs_label=False,
-        layout=Layout(sheet=order["sheet"]),
-    )
-
-
-async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, Any]:
-    context, config = engine.context, PredictConfig.of(job.order["strategy"])
-    task = await engine.predictor.check(config)
-    content = await context.read(lambda connection: jobs.file_of(connection, job.id))
-    with uploaded(context, job.order["name"], content or b"") as source:
-        file = await asyncio.to_thread(to_label, source, task, job.order)
-        examples = await asyncio.to_thread(file.read)
-        stream = PredictionStream(engine.predictor, config, len(examples))
-        cells: list[dict[str, Any]] = []
-        is_finished = False
-        try:
-            await stream.open("Labelling")
-            async for answer in stream.through(examples):
-                _keep(recorder, task, examples[len(cells)], answer)
-                cells.append(cells_of(answer))
-            labelled = await asyncio.to_thread(_written, source.path.with_stem("labelled"), file, cells)
-            is_finished = True
-        finally:
-            await stream.close(is_finished)
-    errors = Counter(row["error"] for row in cells if row["error"])
-    lacking = f" {errors.total():,} have no answer: {errors.most_common(1)[0][0]}." if errors else ""
-    message = f"Labelled {counted(len(cells), 'row')}.{lacking}"
-    return {"state": "partial" if errors else "done", "message": message, "file": labelled}
-
-
-def _keep(recorder: Recorder, task: Task, example: Example, answer: Prediction) -> None:
-    hidden = masked(example, task.settings.mask)
-    recorder.keep(task.name, hidden, reworded(answer, example, hidden), task.revision)
-
-
-def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:
-    with writing_labelled(path, file.table, reasons=False) as write:
-        for row, answer in zip(file.table.rows(), cells, strict=True):
-            write(row.cells, answer)
-    return path.read_bytes()

@@ -19,8 +19,8 @@ from mentee.memory import jobs, lessons
 from mentee.memory.db.base import Unavailable
 from mentee.memory.jobs import Job
 from mentee.progress import Advance, Progress
+from mentee.server.labelling import label_file
 from mentee.server.recorder import Recorder, charged_to
-from mentee.server.uploads import label_file
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Worker:
                 await asyncio.wait_for(self._has_news.wait(), _SECONDS_BETWEEN_LOOKS)
 
     async def _hold(self, job: Job, holder: str) -> None:
-        """Renews the lease while the job runs, and stops the job if it is forgotten or taken over."""
+        """Renews the lease while the job runs, and ends the job if it is stopped, forgotten or taken over."""
         session, progress = self._context.session, _JobProgress()
         engine = Engine(replace(self._context, name=job.task, progress=progress))
         change = partial(jobs.change, id=job.id, holder=holder)
@@ -103,9 +103,5 @@ class Worker:
         except Exception as error:
             is_ours = isinstance(error, MenteeError)
             log.warning("A job of task '%s' failed: %s", job.task, error, exc_info=not is_ours)
-            return {
-                "state": "failed",
-                "message": str(error) if is_ours else "See the server's log.",
-                "file": None,
-            }
+            return {"state": "failed", "message": str(error) if is_ours else "See the server's log."}
         return {"state": "partial" if report.problems else "done", "message": str(report).partition("\n")[2]}

@@ -1,74 +1,156 @@
 // The frame: signing in, choosing a task, and showing the view that the address names.
 
-import { SignInNeeded, get, hasToken, pathOf, setToken } from "./api.js";
-import { card, button, field, fill, h } from "./dom.js";
-import { files, newTask } from "./files.js";
+import { agent } from "./agent.js";
+import { get, hasToken, pathOf, setToken } from "./api.js";
+import { addressOf, button, card, field, fill, h, link, problem, select } from "./dom.js";
+import { files } from "./files.js";
 import { guidance } from "./guidance.js";
+import { history } from "./history.js";
 import { lessons } from "./lessons.js";
+import { newTask } from "./new-task.js";
 import { overview } from "./overview.js";
 import { review, suspects } from "./review.js";
+import { settings } from "./settings.js";
 import { tryIt } from "./try.js";
 
-const VIEWS = {
-  overview: ["Overview", overview],
-  try: ["Try", tryIt],
-  review: ["Review", review],
-  suspects: ["Suspects", suspects],
-  lessons: ["Lessons", lessons],
-  guidance: ["Guidance", guidance],
-  files: ["Files", files],
-};
+// Each gets the task, and a signal that is aborted when the person leaves the view.
+const TASK_VIEWS = new Map([
+  ["overview", ["Overview", overview]],
+  ["files", ["Files", files]],
+  ["review", ["Review", review]],
+  ["suspects", ["Suspects", suspects]],
+  ["try", ["Try", tryIt]],
+  ["lessons", ["Lessons", lessons]],
+  ["guidance", ["Guidance", guidance]],
+  ["history", ["History", history]],
+  ["settings", ["Settings", settings]],
+]);
+// Each gets what the server says of itself.
+const SERVER_VIEWS = new Map([
+  ["new", ["New task", newTask]],
+  ["ask", ["Ask", agent]],
+]);
+
 const header = document.querySelector("header");
 const main = document.querySelector("main");
 let leaving = new AbortController();
 
-const address = (task, view) => `#${view}/${encodeURIComponent(task)}`;
-
 async function show() {
   leaving.abort();
-  const { signal } = (leaving = new AbortController());
-  let content;
-  try {
-    content = await currentView(signal);
-  } catch (error) {
-    content = error instanceof SignInNeeded || hasToken() && /may not read/.test(error.message) ? signIn() : h("p.bad", {}, error.message);
-  }
+  leaving = new AbortController();
+  const { signal } = leaving;
+  document.querySelector("dialog")?.close();
+  fill(main, h("p.soft.loading", {}, "Loading…"));
+  const content = await currentView(signal).catch(errorView);
   if (signal.aborted) return;
   fill(main, content);
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }
 
 async function currentView(signal) {
-  const { tasks, access } = await get("tasks");
-  const [wanted, encoded = ""] = location.hash.slice(1).split("/");
-  const name = tasks.find((task) => encodeURIComponent(task) === encoded) ?? tasks[0];
-  const view = wanted === "new" || !name ? "new" : wanted in VIEWS ? wanted : "overview";
-  document.body.dataset.access = access;
-  drawHeader(tasks, name, view);
-  if (view === "new") return newTask((task) => (location.hash = address(task, "files")));
-  return VIEWS[view][1](await get(pathOf(name)), signal);
+  const server = await get("tasks");
+  if (signal.aborted) return null;
+  const [wanted, encoded] = location.hash.slice(1).split("/");
+  const name = encoded ? decoded(encoded) : server.tasks[0];
+  const isKnown = server.tasks.includes(name);
+  const view = viewFor(wanted, name);
+  document.body.dataset.access = server.access;
+  drawHeader(server.tasks, isKnown && TASK_VIEWS.has(view) ? name : null, view);
+  if (SERVER_VIEWS.has(view)) return SERVER_VIEWS.get(view)[1](server);
+  if (!isKnown) return missingTask(name, server.tasks);
+  return TASK_VIEWS.get(view)[1](await get(pathOf(name)), signal);
 }
 
+function viewFor(wanted, name) {
+  if (SERVER_VIEWS.has(wanted)) return wanted;
+  if (!name) return "new";
+  return TASK_VIEWS.has(wanted) ? wanted : "overview";
+}
+
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+/** `name` is null where no task is open. */
 function drawHeader(tasks, name, view) {
-  const choose = (event) => (location.hash = address(event.target.value, view === "new" ? "overview" : view));
-  const link = ([key, [title]]) => h("a", { href: address(name, key), "aria-current": key === view ? "page" : null }, title);
+  const tab = (key, title, href) => h("a", { href, "aria-current": key === view ? "page" : null }, title);
+  const open = (event) => (location.hash = addressOf(event.target.value, name ? view : "overview"));
+  const choices = tasks.map((task) => [task, task]);
+  if (!name) choices.unshift(["", "Choose a task…"]);
+  document.title = name ? `${name} – mentee` : "mentee";
   fill(
     header,
-    h("strong", {}, "mentee"),
-    name && h("select", { "aria-label": "Task", onchange: choose }, tasks.map((value) => h("option", { value, selected: value === name }, value))),
-    name && h("nav", {}, Object.entries(VIEWS).map(link), h("a.writes", { href: "#new", "aria-current": view === "new" ? "page" : null }, "New task")),
-    hasToken() && button("Sign out", () => (setToken(""), show())),
+    h(
+      "div.row",
+      {},
+      h("strong", {}, "mentee"),
+      tasks.length > 0 && select(choices, { "aria-label": "Task", value: name ?? "", onchange: open }),
+      h(
+        "nav",
+        { "aria-label": "Server" },
+        [...SERVER_VIEWS].map(([key, [title]]) => tab(key, title, `#${key}`)),
+      ),
+      hasToken() && button("Sign out", () => signInWith("")),
+    ),
+    name &&
+      h(
+        "nav",
+        { "aria-label": "This task" },
+        [...TASK_VIEWS].map(([key, [title]]) => tab(key, title, addressOf(name, key))),
+      ),
   );
 }
 
-function signIn() {
-  const token = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
-  fill(header, h("strong", {}, "mentee"));
+function missingTask(name, tasks) {
+  return [
+    h("h1", {}, "No such task"),
+    card(
+      null,
+      h("p", {}, `There is no task “${name}”. It may have been renamed or deleted.`),
+      h(
+        "ul",
+        {},
+        tasks.map((task) => h("li", {}, link(task, "overview", task))),
+      ),
+    ),
+  ];
+}
+
+function errorView(error) {
+  const needsToken = error.status === 401 || (error.status === 403 && hasToken());
+  return needsToken ? signInForm() : card(null, problem(error.message), button("Try again", show));
+}
+
+function signInForm() {
+  const token = h("input", {
+    type: "password",
+    required: true,
+    autofocus: true,
+    autocomplete: "current-password",
+  });
+  fill(header, h("div.row", {}, h("strong", {}, "mentee")));
   return card(
     "Sign in",
-    hasToken() && h("p.bad", {}, "That token does not open this page. Ask whoever runs the server for one."),
-    h("form", { onsubmit: () => (setToken(token.value.trim()), show()) }, field("Token", token), h("button.main", {}, "Sign in")),
+    hasToken() &&
+      problem(
+        "That token does not open this page. Paste it without quotes, or ask whoever runs the server for one.",
+      ),
+    h(
+      "form",
+      { onsubmit: () => signInWith(token.value.trim()) },
+      field("Token", token),
+      h("button.main", {}, "Sign in"),
+    ),
   );
+}
+
+function signInWith(token) {
+  setToken(token);
+  return show();
 }
 
 addEventListener("hashchange", show);

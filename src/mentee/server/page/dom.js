@@ -1,16 +1,19 @@
 // Builds elements. Text only ever becomes text nodes, so nothing that a user wrote can become markup.
 
+/** `tag` may name classes, as in "p.soft". Children may be nested in arrays, and those that are false are left out. */
 export function h(tag, properties = {}, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
   element.classList.add(...classes);
+  fill(element, ...children);
   for (const [key, value] of Object.entries(properties)) {
     if (value === undefined || value === null) continue;
-    if (key.startsWith("on")) element.addEventListener(key.slice(2), guarded(value));
+    if (key === "onclick" || key === "onsubmit") element.addEventListener(key.slice(2), oneAtATime(value));
+    else if (key.startsWith("on")) element.addEventListener(key.slice(2), showingErrors(value));
     else if (key.includes("-") || key === "list") element.setAttribute(key, value);
     else element[key] = value;
   }
-  return fill(element, ...children);
+  return element;
 }
 
 export function fill(element, ...children) {
@@ -19,67 +22,89 @@ export function fill(element, ...children) {
 }
 
 let fading;
+
+/** Shows a message for as long as it takes to read. */
 export function say(text, isError = false) {
   const message = document.getElementById("message");
   message.textContent = text;
   message.classList.toggle("bad", isError);
   clearTimeout(fading);
-  fading = setTimeout(() => (message.textContent = ""), isError ? 12000 : 4000);
+  fading = setTimeout(() => (message.textContent = ""), (isError ? 10000 : 3000) + 60 * text.length);
 }
 
-/** Shows errors, and ignores a second click or key until the first is dealt with. */
-export function guarded(action) {
+export const showingErrors = (action) => async (event) => {
+  try {
+    await action(event);
+  } catch (error) {
+    say(error.message, true);
+  }
+};
+
+/** Ignores a second click until the first is dealt with. */
+function oneAtATime(action) {
   let isBusy = false;
   return async (event) => {
-    if (event?.type === "submit") event.preventDefault();
+    if (event.type === "submit") event.preventDefault();
     if (isBusy) return;
     isBusy = true;
-    try {
-      await action(event);
-    } catch (error) {
-      say(error.message, true);
-    } finally {
-      isBusy = false;
-    }
+    await showingErrors(action)(event);
+    isBusy = false;
   };
 }
 
-export const button = (text, onclick, classes = "") => h(`button${classes}`, { type: "button", onclick }, text);
-export const field = (title, control) => h("label", {}, h("span", {}, title), control);
-export const tick = (title, box) => h("label.tick", {}, box, title);
+/** Each call gives a function that says whether no later call has been made. It tells a stale reply. */
+export function turns() {
+  let latest = 0;
+  return () => {
+    const own = ++latest;
+    return () => own === latest;
+  };
+}
+
+export const addressOf = (task, view) => `#${view}/${encodeURIComponent(task.task ?? task)}`;
+export const link = (task, view, text) => h("a", { href: addressOf(task, view) }, text);
+
+export const button = (text, onclick, classes = "") =>
+  h(`button${classes}`, { type: "button", onclick }, text);
 export const card = (title, ...children) => h("section.card", {}, title && h("h2", {}, title), children);
-export const percent = (share) => `${Math.round(share * 100)}%`;
-export const counted = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+export const row = (...children) => h("div.row", {}, children);
+export const soft = (...text) => h("p.soft", {}, text);
+export const problem = (...text) => h("p.bad", {}, text);
+export const caution = (...text) => h("p.caution", {}, text);
+export const chip = (text) => h("span.chip", {}, text);
+export const tick = (title, box) => h("label.tick", {}, box, title);
 
-export const labelText = (label) =>
-  Array.isArray(label) ? label.map(String).join(" | ") || "(none)" : String(label);
+let fields = 0;
 
-export const inputText = (input) =>
-  typeof input === "string" ? input : Object.entries(input).map(([name, text]) => `${name}: ${text}`).join("\n");
-
-/** A coded label by its name. */
-export function nameOf(task, label) {
-  const named = (value) => task.labels.find((known) => known.value === value)?.name ?? value;
-  return labelText(Array.isArray(label) ? label.map(named) : named(label));
+export function field(title, control) {
+  control.id = `field-${++fields}`;
+  return h("div.field", {}, h("label", { htmlFor: control.id }, title), control);
 }
 
-export function bars(rows) {
-  const bar = ([name, share, text]) => [h("span", {}, name), h("progress", { value: share, "aria-label": name }), h("span", {}, text)];
-  return h("div.bars", {}, rows.map(bar));
+/** `choices` are pairs of a value and its text. */
+export const optionsOf = (choices) => choices.map(([value, text]) => h("option", { value }, text));
+export const select = (choices, properties = {}) => h("select", properties, optionsOf(choices));
+
+export function table(names, rows) {
+  const line = (tag, cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell) => h(tag, {}, cell)),
+    );
+  return h(
+    "div.scroll",
+    {},
+    h(
+      "table",
+      {},
+      line("th", names),
+      rows.map((cells) => line("td", cells)),
+    ),
+  );
 }
 
-export function lessonView(task, lesson) {
-  const reasons = lesson.critique ? `${lesson.critique.local_reason} ${lesson.critique.global_reason}` : lesson.note;
-  return [
-    h("p.text", {}, inputText(lesson.input), lesson.options && `\n${lesson.options.join(" / ")}`),
-    h("p", {}, h("span.chip", {}, nameOf(task, lesson.label)), lesson.source !== "file" && h("span.soft", {}, " checked by a person")),
-    reasons && h("p.soft", {}, reasons),
-  ];
-}
-
-/** A box for a label that suggests the known ones, and takes a new one too. */
-export function labelBox(task, options, properties = {}) {
-  const list = h("datalist", { id: `labels-${Math.random()}` }, (options ?? task.labels.map((it) => it.name)).map((value) => h("option", { value })));
-  const hint = task.kind === "tags" ? "Tags, with | between them" : "The right label";
-  return [h("input", { list: list.id, required: true, placeholder: hint, "aria-label": hint, ...properties }), list];
+/** Sends the form on Ctrl-Enter, since Enter starts a new line in a text area. */
+export function submitOnCtrlEnter(event) {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
 }

@@ -1,58 +1,131 @@
+// A task's rules, and their earlier versions.
+
 import { call, get, pathOf, post } from "./api.js";
-import { button, card, counted, fill, h, say } from "./dom.js";
+import { button, card, chip, fill, h, row, say, soft } from "./dom.js";
+import { JobList } from "./jobs.js";
+import { counted, when } from "./text.js";
 
-export async function guidance(task) {
-  const root = h("div");
+const MAX_RULE_LENGTH = 400;
+
+export async function guidance(task, signal) {
   const path = `${pathOf(task)}/guidance`;
-  let shown;
-  const change = (method, part, json) => async () => {
-    await call(method, `${path}/${part}`, { json: json?.(), query: { version: shown } }).finally(draw);
-    say("Saved.");
-  };
+  const [rules, history] = [h("div"), h("div")];
+  const added = h("input", {
+    required: true,
+    maxLength: MAX_RULE_LENGTH,
+    placeholder: "A rule of your own",
+    "aria-label": "New rule",
+  });
+  const jobs = new JobList(task, signal, {
+    title: "Work",
+    kind: "distil",
+    limit: 1,
+    onEnd: () => draw().catch(() => {}),
+  });
+  /** What has been typed and not saved, by the text of the rule that it rewords. */
+  const drafts = new Map();
+  let shownVersion;
 
-  function ruleView(rule, at) {
-    const text = h("textarea", { value: rule.text, rows: 2, maxLength: 400, "aria-label": `Rule ${at + 1}` });
-    const own = `rules/${at + 1}`;
-    return h("div.item", {},
-      text,
-      h("div.row", {},
-        button("Save", change("PATCH", own, () => ({ text: text.value })), ".writes"),
-        button(rule.pinned ? "Unpin" : "Pin", change("PATCH", own, () => ({ pinned: !rule.pinned })), ".writes"),
-        button("Remove", change("DELETE", own), ".writes"),
-        rule.pinned && h("span.chip", {}, "pinned"),
+  async function change(method, part, json, onSaved = () => {}) {
+    try {
+      await call(method, `${path}/${part}`, { json, query: { version: shownVersion } });
+      onSaved();
+      say(method === "DELETE" ? "Removed. You can undo it under History." : "Saved.");
+    } finally {
+      await draw();
+    }
+  }
+
+  function ruleView(rule, position) {
+    const unsaved = h("span.soft", { hidden: !drafts.has(rule.text) }, "not saved yet");
+    const box = ruleBox(drafts.get(rule.text) ?? rule.text, `Rule ${position + 1}`, () => {
+      if (box.value === rule.text) drafts.delete(rule.text);
+      else drafts.set(rule.text, box.value);
+      unsaved.hidden = !drafts.has(rule.text);
+    });
+    const send = (method, json) =>
+      change(method, `rules/${position + 1}`, json, () => drafts.delete(rule.text));
+    return h(
+      "div.item.rule",
+      {},
+      box,
+      row(
+        button("Save", () => send("PATCH", { text: box.value }), ".writes"),
+        button(
+          rule.pinned ? "Unpin" : "Pin",
+          () => send("PATCH", { text: drafts.get(rule.text), pinned: !rule.pinned }),
+          ".writes",
+        ),
+        button("Remove", () => send("DELETE"), ".writes"),
+        rule.pinned && chip("pinned"),
         h("span.soft", {}, rule.lessons ? `from ${counted(rule.lessons, "lesson")}` : "written by a person"),
+        unsaved,
       ),
     );
   }
 
-  function versionView(version, at, all) {
-    const texts = (one) => (one?.rules ?? []).map((rule) => rule.text);
-    const [now, before] = [texts(version), texts(all[at + 1])];
-    return h("details.item", {},
-      h("summary", {}, `Version ${version.version}: ${version.change} `, h("span.soft", {}, new Date(version.at).toLocaleString())),
+  /** A rule may go while it is being reworded, when the rules are drawn again or another person edits them. */
+  function strandedView([original, text]) {
+    const box = ruleBox(text, "Your wording of a rule that has gone", () => drafts.set(original, box.value));
+    const discard = () => drafts.delete(original);
+    return h(
+      "div.item",
+      {},
+      box,
+      row(
+        button("Add it as a new rule", () => change("POST", "rules", { text: box.value }, discard)),
+        button("Discard", () => discard() && draw()),
+        h("span.soft", {}, "The rule that you were rewording has gone."),
+      ),
+    );
+  }
+
+  function versionView(version, position, all) {
+    const [now, before] = [textsOf(version), textsOf(all[position + 1])];
+    const rollBack = () => change("POST", `versions/${version.version}/roll-back`);
+    return h(
+      "details.item",
+      {},
+      h(
+        "summary",
+        {},
+        `Version ${version.version}: ${version.change} `,
+        h("span.soft", {}, when(version.at)),
+      ),
       now.map((text) => h("p", {}, before.includes(text) ? text : h("ins", {}, text))),
-      before.filter((text) => !now.includes(text)).map((text) => h("p.soft", {}, h("del", {}, text))),
-      at > 0 && button("Roll back to this version", change("POST", `versions/${version.version}/roll-back`), ".writes"),
+      before.filter((text) => !now.includes(text)).map((text) => soft(h("del", {}, text))),
+      position > 0 && button("Roll back to this version", rollBack, ".writes"),
     );
   }
 
   async function draw() {
     const { versions } = await get(`${path}/versions`);
-    shown = versions[0]?.version;
-    const added = h("input", { required: true, maxLength: 400, placeholder: "A rule of your own", "aria-label": "New rule" });
-    const distil = () => post(`${path}/distil`).then(() => say("Started. Its progress is under Files."));
-    fill(root,
-      h("h1", {}, "Guidance"),
-      h("p.soft", {}, "Rules drawn from the lessons. The usual way of answering follows those that are pinned; a rule that you write or edit is pinned."),
-      card("Rules",
-        (versions[0]?.rules ?? []).map(ruleView),
-        h("form.row.writes", { onsubmit: change("POST", "rules", () => ({ text: added.value })) }, added, h("button.main", {}, "Add")),
-        button("Draw rules from the lessons", distil, ".writes"),
-      ),
-      versions.length > 0 && card("Versions", versions.map(versionView)),
-    );
+    const [latest] = versions;
+    const stranded = [...drafts].filter(([original]) => !textsOf(latest).includes(original));
+    shownVersion = latest?.version;
+    fill(rules, latest?.rules.map(ruleView), stranded.map(strandedView));
+    fill(history, latest && card("Versions", versions.map(versionView)));
   }
 
-  await draw();
-  return root;
+  const add = () => change("POST", "rules", { text: added.value }, () => (added.value = ""));
+  const distil = () => post(`${path}/distil`).then(() => jobs.refresh());
+  await Promise.all([draw(), jobs.refresh()]);
+  return [
+    h("h1", {}, "Guidance"),
+    soft(
+      "Rules drawn from the lessons. A pinned rule is kept as it is, and a rule that you write or edit is pinned.",
+    ),
+    card(
+      "Rules",
+      rules,
+      h("form.row.writes", { onsubmit: add }, added, h("button.main", {}, "Add")),
+      button("Draw rules from the lessons", distil, ".writes"),
+    ),
+    jobs.element,
+    history,
+  ];
 }
+
+const textsOf = (version) => (version?.rules ?? []).map((rule) => rule.text);
+const ruleBox = (value, title, oninput) =>
+  h("textarea", { value, rows: 2, maxLength: MAX_RULE_LENGTH, "aria-label": title, oninput });

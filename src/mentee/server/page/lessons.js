@@ -1,47 +1,149 @@
-import { get, pathOf, post } from "./api.js";
-import { button, fill, h, labelBox, lessonView, nameOf, say } from "./dom.js";
+// Finding, editing and forgetting lessons.
+
+import { call, get, pathOf, post } from "./api.js";
+import { confirmed } from "./dialog.js";
+import { button, chip, fill, h, say, select, soft, turns } from "./dom.js";
+import { LabelBox } from "./labels.js";
+import { counted, inputText, nameOf } from "./text.js";
 
 const PAGE = 50;
+const SIMILAR_SHOWN = 10;
+
+export function lessonView(task, lesson) {
+  const { critique } = lesson;
+  return [
+    h("p.text", {}, inputText(lesson.input), lesson.options && `\n${lesson.options.join(" / ")}`),
+    h(
+      "p",
+      {},
+      chip(nameOf(task, lesson.label)),
+      lesson.source !== "file" && h("span.soft", {}, " checked by a person"),
+    ),
+    lesson.note && h("p", {}, `Reason: ${lesson.note}`),
+    critique && soft(`${critique.local_reason} ${critique.global_reason}`),
+  ];
+}
 
 export async function lessons(task) {
-  const query = h("input", { type: "search", placeholder: "Search by words or meaning", "aria-label": "Search" });
-  const label = h("select", { "aria-label": "Label", onchange: () => load(0) },
-    h("option", { value: "" }, "All labels"), task.labels.map((it) => h("option", { value: it.name }, it.name)));
-  const list = h("div");
-  const more = button("Show more", () => load(list.children.length));
+  const words = h("input", { type: "search", placeholder: "Words to look for", "aria-label": "Search" });
+  const names = task.labels.map(({ name }) => [name, name]);
+  const label = select([["", "All labels"], ...names], { "aria-label": "Label", onchange: search });
+  const [summary, list, pages] = [h("div.row", { "aria-live": "polite" }), h("div"), h("div.row")];
+  const nextTurn = turns();
+  let asked;
 
-  async function load(offset) {
-    const found = (await get(`${pathOf(task)}/lessons`, { query: query.value, label: label.value, offset, limit: PAGE })).lessons;
-    if (!offset) fill(list, !found.length && h("p.soft", {}, "No lesson matches."));
-    list.append(...found.map((lesson) => editable(task, lesson)));
-    more.hidden = found.length < PAGE || Boolean(query.value.trim());
+  function search() {
+    asked = { query: words.value.trim(), label: label.value };
+    return showPage(0);
   }
 
-  await load(0);
-  return [h("h1", {}, "Lessons"), h("form.row", { onsubmit: () => load(0) }, query, task.labels.length > 0 && label, h("button", {}, "Search")), list, more];
+  async function load(query) {
+    const isLatest = nextTurn();
+    const found = await get(`${pathOf(task)}/lessons`, { ...asked, ...query });
+    if (isLatest())
+      fill(
+        list,
+        found.lessons.map((lesson) => editable(task, lesson)),
+      );
+    return isLatest() && found;
+  }
+
+  async function showPage(offset) {
+    const found = await load({ by_meaning: false, limit: PAGE, offset });
+    if (!found) return;
+    const end = offset + found.lessons.length;
+    const all = counted(found.total, "lesson");
+    const range = found.total > PAGE ? `${offset + 1} to ${end} of ${all}.` : `${all}.`;
+    fill(
+      summary,
+      soft(found.total ? range : "No lesson matches."),
+      asked.query && button("Look for a similar meaning", showSimilar),
+    );
+    fill(
+      pages,
+      offset > 0 && button("Previous page", () => turnTo(offset - PAGE)),
+      end < found.total && button("Next page", () => turnTo(end)),
+    );
+  }
+
+  async function turnTo(offset) {
+    await showPage(offset);
+    document.querySelector("main").focus();
+    scrollTo(0, 0);
+  }
+
+  async function showSimilar() {
+    if (!(await load({ by_meaning: true, limit: SIMILAR_SHOWN }))) return;
+    fill(summary, soft("These are the closest lessons, which need not be close."));
+    fill(pages);
+  }
+
+  await search();
+  const form = h(
+    "form.row",
+    { onsubmit: search },
+    words,
+    names.length > 0 && label,
+    h("button", {}, "Search"),
+  );
+  return [h("h1", {}, "Lessons"), form, summary, list, pages];
 }
 
 function editable(task, lesson) {
   const root = h("article.card");
-  const show = () => fill(root, lessonView(task, lesson), h("div.row.writes", {}, button("Edit", edit), button("Forget", forget)));
+  const editButton = button("Edit", edit);
+  const show = () =>
+    fill(root, lessonView(task, lesson), h("div.row.writes", {}, editButton, button("Forget", forget)));
+
+  function stopEditing() {
+    show();
+    editButton.focus();
+  }
 
   function edit() {
-    const [label, suggestions] = labelBox(task, lesson.options, { value: nameOf(task, lesson.label) });
-    const note = h("input", { value: lesson.note ?? "", placeholder: "Why? (optional)", "aria-label": "Reason" });
+    const box = new LabelBox(task, { value: nameOf(task, lesson.label) });
+    const note = h("input", {
+      value: lesson.note ?? "",
+      placeholder: "Why? (optional)",
+      "aria-label": "Reason",
+    });
+    box.offer(lesson.options);
+
     async function save() {
+      const label = await box.read();
+      if (label === null) return;
       const { input, options } = lesson;
-      lesson = await post(`${pathOf(task)}/correct`, { input, options, label: label.value, note: note.value });
-      say(["Saved.", ...lesson.notices].join(" "));
-      show();
+      const isUnchanged = nameOf(task, label) === nameOf(task, lesson.label);
+      if (isUnchanged && lesson.note && !note.value.trim()) {
+        lesson = await call("DELETE", `${pathOf(task)}/lessons/${lesson.id}/note`);
+      } else {
+        lesson = await post(`${pathOf(task)}/correct`, { input, options, label, note: note.value });
+      }
+      say(["Saved.", ...(lesson.notices ?? [])].join(" "));
+      stopEditing();
     }
-    fill(root, lessonView(task, lesson), h("form.row", { onsubmit: save }, label, suggestions, note, h("button.main", {}, "Save"), button("Cancel", show)));
-    label.select();
+
+    const form = h(
+      "form.row",
+      { onsubmit: save },
+      box.elements,
+      note,
+      h("button.main", {}, "Save"),
+      button("Cancel", stopEditing),
+    );
+    fill(root, lessonView(task, lesson), form);
+    box.input.select();
   }
 
   async function forget() {
-    if (!confirm("Forget this lesson for good? The rules drawn from it, and the task's labelled files, go too.")) return;
+    const details = "The rules drawn from it, and the task's labelled files, go too. This cannot be undone.";
+    if (!(await confirmed("Forget this lesson for good?", details, "Forget it"))) return;
     const toCheck = (await post(`${pathOf(task)}/forget`, { ids: [lesson.id] })).pinned_rules_to_check;
-    say(toCheck.length ? `Forgotten. Check these pinned rules, which came from it: ${toCheck.join(" ")}` : "Forgotten.");
+    say(
+      toCheck.length
+        ? `Forgotten. Check these pinned rules, which came from it: ${toCheck.join(" ")}`
+        : "Forgotten.",
+    );
     root.remove();
   }
 

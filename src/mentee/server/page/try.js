@@ -1,61 +1,112 @@
+// Trying one input, and correcting its answer.
+
 import { pathOf, post } from "./api.js";
-import { bars, card, field, fill, h, labelBox, lessonView, nameOf, percent, say } from "./dom.js";
+import { bars } from "./charts.js";
+import { card, chip, field, fill, h, problem, say, soft, submitOnCtrlEnter, turns } from "./dom.js";
+import { LabelBox } from "./labels.js";
+import { lessonView } from "./lessons.js";
+import { nameOf, percent } from "./text.js";
+
+const LABELS_SHOWN = 4;
 
 export function tryIt(task) {
   const names = task.input_columns.length > 1 ? task.input_columns : ["Input"];
-  const boxes = names.map((name, at) => h("textarea", { rows: 3, autofocus: at === 0, onkeydown: submitOnEnter }));
+  const boxes = names.map((_, position) =>
+    h("textarea", { rows: 3, autofocus: position === 0, onkeydown: submitOnCtrlEnter }),
+  );
   const options = task.kind === "options" && h("textarea", { rows: 3, required: true });
-  const result = h("div", { "aria-live": "polite" });
+  const [result, evidence] = [h("div", { "aria-live": "polite" }), h("div")];
+  const right = new LabelBox(task);
+  const note = h("input", { placeholder: "Why? (optional)", "aria-label": "Reason" });
+  const correction = h(
+    "form.row.writes",
+    { onsubmit: correct, hidden: true },
+    right.elements,
+    note,
+    h("button", {}, "Correct it"),
+  );
+  const nextTurn = turns();
 
-  async function ask() {
-    const question = {
-      input: names.length > 1 ? Object.fromEntries(names.map((name, at) => [name, boxes[at].value])) : boxes[0].value,
+  function onScreen() {
+    const fields = Object.fromEntries(names.map((name, position) => [name, boxes[position].value]));
+    return {
+      input: names.length > 1 ? fields : boxes[0].value,
       options: options ? options.value.split("\n").filter((line) => line.trim()) : null,
     };
-    fill(result, h("p.soft", {}, "Thinking…"));
-    const answer = await post(`${pathOf(task)}/predict`, { ...question, explain: true }).finally(() => fill(result));
-    fill(result, answerView(task, answer), correction(task, question, ask), evidence(task, answer));
+  }
+
+  /** An answer must not stand beside a text that it was not given for. */
+  function clearAnswer() {
+    fill(result);
+    fill(evidence);
+    right.offer(onScreen().options);
+    return nextTurn();
+  }
+
+  async function ask() {
+    const isLatest = clearAnswer();
+    fill(result, soft("Thinking…"));
+    try {
+      const answer = await post(`${pathOf(task)}/predict`, { ...onScreen(), explain: true });
+      if (!isLatest()) return;
+      fill(result, answerView(task, answer));
+      fill(evidence, evidenceView(task, answer));
+      correction.hidden = false;
+    } catch (error) {
+      if (isLatest()) fill(result, card("No answer", problem(error.message)));
+    }
+  }
+
+  async function correct() {
+    if (!boxes.some((box) => box.value.trim()) && !options)
+      throw new Error("Type the input that this label is for.");
+    const label = await right.read();
+    if (label === null) return;
+    const lesson = await post(`${pathOf(task)}/correct`, { ...onScreen(), label, note: note.value });
+    say(["Saved.", ...lesson.notices].join(" "));
+    correction.reset();
+    await ask();
   }
 
   return [
     h("h1", {}, "Try an input"),
-    h("form.card", { onsubmit: ask },
-      names.map((name, at) => field(name, boxes[at])),
+    h(
+      "form.card",
+      { onsubmit: () => void ask(), oninput: clearAnswer },
+      names.map((name, position) => field(name, boxes[position])),
       options && field("Options, one on each line", options),
       h("button.main", {}, "Answer"),
     ),
     result,
+    correction,
+    evidence,
   ];
 }
 
-function submitOnEnter(event) {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
-}
-
 function answerView(task, answer) {
-  if (answer.label === null) return card("No answer", h("p.bad", {}, answer.error));
+  if (answer.label === null) return card("No answer", problem(answer.error));
   const named = (key) => task.labels.find((label) => String(label.value) === key)?.name ?? key;
-  const likeliest = Object.entries(answer.probabilities ?? {}).sort((a, b) => b[1] - a[1]).slice(0, 4);
-  return card(null,
-    h("p.large", { id: "answer" }, h("span.chip", {}, nameOf(task, answer.label)), answer.confidence !== null && ` ${percent(answer.confidence)} sure`),
-    bars(likeliest.map(([key, share]) => [named(key), share, percent(share)])),
+  const likeliest = Object.entries(answer.probabilities ?? {}).sort((a, b) => b[1] - a[1]);
+  const sureness = answer.confidence !== null && ` ${percent(answer.confidence)} sure`;
+  return card(
+    null,
+    h("p.large", { id: "answer" }, chip(nameOf(task, answer.label)), sureness),
+    bars(likeliest.slice(0, LABELS_SHOWN).map(([key, share]) => [named(key), share, percent(share)])),
+    answer.notice && soft(answer.notice),
   );
 }
 
-function correction(task, question, askAgain) {
-  const [label, suggestions] = labelBox(task, question.options);
-  const note = h("input", { placeholder: "Why? (optional)", "aria-label": "Reason" });
-  async function correct() {
-    const lesson = await post(`${pathOf(task)}/correct`, { ...question, label: label.value, note: note.value });
-    say(["Saved.", ...lesson.notices].join(" "));
-    await askAgain();
-  }
-  return h("form.row.writes", { onsubmit: correct }, label, suggestions, note, h("button", {}, "Correct it"));
-}
-
-function evidence(task, answer) {
+function evidenceView(task, { guidance, lesson_details: lessons }) {
   return [
-    answer.guidance.length > 0 && card("Rules behind it", answer.guidance.map((rule) => h("p.item", {}, rule))),
-    answer.lesson_details.length > 0 && card("Lessons behind it", answer.lesson_details.map((it) => h("div.item", {}, lessonView(task, it)))),
+    guidance.length > 0 &&
+      card(
+        "Rules behind it",
+        guidance.map((rule) => h("p.item", {}, rule)),
+      ),
+    lessons.length > 0 &&
+      card(
+        "Lessons behind it",
+        lessons.map((lesson) => h("div.item", {}, lessonView(task, lesson))),
+      ),
   ];
 }

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 
 from mentee.learner.options import PredictConfig
 from mentee.server import notices
-from mentee.server.guard import Json
+from mentee.server.guard import Json, refusal
 from mentee.server.routes.common import Body, MayRead, MayWrite
 from mentee.server.routes.teaching import Author, Labelled
 
@@ -61,12 +61,7 @@ async def make_snapshot(task: str, body: NewSnapshot, service: MayWrite) -> Json
     reply = report.to_dict() | {"notices": gathered}
     if report.snapshot:
         return Json(reply, 201)
-    error = {
-        "message": f"The snapshot was not made. {report.check}",
-        "type": "invalid_request_error",
-        "code": 409,
-    }
-    return Json(reply | {"error": error}, 409)
+    return refusal(409, f"The snapshot was not made. {report.check}", more=reply)
 
 
 @router.get("/tasks/{task}/snapshots/{name}/difference")

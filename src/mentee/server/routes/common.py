@@ -1,6 +1,5 @@
 """What the routes share: the service, permissions, and the parts of requests."""
 
-from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -11,6 +10,7 @@ from mentee.example import Example
 from mentee.memory.jobs import Job
 from mentee.server.service import Service
 from mentee.server.settings import Scope
+from mentee.server.wording import for_clients
 
 Tag = pydantic.StrictBool | pydantic.StrictInt | pydantic.StrictFloat | str
 Label = Tag | list[Tag]
@@ -55,6 +55,12 @@ class Question(Body):
 
 
 def job_json(job: Job) -> dict[str, Any]:
-    return {name: value for name, value in asdict(job).items() if name != "order"} | {
-        "file": job.order.get("name")
+    name = job.order.get("name")
+    return {part: value for part, value in vars(job).items() if part != "order"} | {
+        "message": job.message and for_clients(job.message),
+        "upload": name,
+        "file": name if job.kind == "label" else None,
+        "lessons": job.order.get("outcomes"),
+        "change": job.order.get("change"),
+        "can_retry": job.can_retry,
     }

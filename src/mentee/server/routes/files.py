@@ -1,36 +1,30 @@
 """Routes that take a file as the request's body, and the jobs that follow."""
 
 import asyncio
-from contextlib import suppress
-from itertools import islice
+from dataclasses import asdict, replace
 from pathlib import PureWindowsPath
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from sqlalchemy import Connection
 
 from mentee.errors import InputError, NotFound
-from mentee.example import field_text
-from mentee.files.columns import LIKELY_NAMES, Columns, choose_columns
-from mentee.files.examples import ExampleFile, Examples
-from mentee.files.exports import ConvertedTable, conversion_of
-from mentee.files.opening import Layout, open_table
+from mentee.files.examples import Examples
 from mentee.kinds import UserKindName
-from mentee.learner.options import LearnConfig, PredictConfig, columns_of
-from mentee.memory import jobs
+from mentee.learner.options import LearnConfig, PredictConfig
+from mentee.memory import changes, jobs
 from mentee.server import notices
-from mentee.server.guard import Json
+from mentee.server.guard import Json, refusal
+from mentee.server.previews import describe_file, preview_learning, sheets_of
 from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
-from mentee.server.uploads import suffix_of, to_label, uploaded
-from mentee.util.text import excerpt, storable
+from mentee.server.uploads import Upload, suffix_of, uploaded
+from mentee.server.wording import for_clients
+from mentee.task import Task
+from mentee.util.text import storable
 
 router = APIRouter(tags=["files"])
 
-Name = Annotated[
-    str, Query(description="The file's name, for messages and for the result's format.", max_length=200)
-]
-Inputs = Annotated[list[str] | None, Query(alias="input", description="Columns, by name or position.")]
 _BODY = {
     "requestBody": {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -38,29 +32,60 @@ _BODY = {
 }
 
 
+async def _laid_out(
+    name: Annotated[
+        str, Query(description="The file's name, for messages and for the result's format.", max_length=200)
+    ] = "upload.csv",
+    sheet: str | None = None,
+    header_row: Annotated[int | None, Query(ge=1, lt=2**31, description="By default it is detected.")] = None,
+    header: Annotated[bool, Query(description="False if no row names the columns.")] = True,
+) -> Upload:
+    return Upload(storable(name), sheet, header_row, header)
+
+
+async def _with_inputs(
+    upload: Annotated[Upload, Depends(_laid_out)],
+    input: Annotated[list[str] | None, Query(description="Columns, by name or position.")] = None,
+    field: Annotated[list[str] | None, Query(description="The task's field that each `input` fills.")] = None,
+    options: Annotated[list[str] | None, Query(description="The columns of a question's options.")] = None,
+    named_only: Annotated[bool, Query(description="Options and notes are not found by their names.")] = False,
+) -> Upload:
+    fields = list(map(storable, field or ()))
+    return replace(upload, input=input or (), field=fields, options=options or (), named_only=named_only)
+
+
+async def _with_labels(
+    upload: Annotated[Upload, Depends(_with_inputs)],
+    label: Annotated[list[str] | None, Query(description="Several columns are tags, or raters.")] = None,
+    note: Annotated[str | None, Query(description="The column that says why each label is right.")] = None,
+) -> Upload:
+    return replace(upload, label=label or (), note=note)
+
+
 @router.post("/files/inspect", openapi_extra=_BODY)
 async def inspect(
-    request: Request, service: MayWrite, name: Name = "upload.csv", sheet: str | None = None
+    request: Request,
+    service: MayWrite,
+    upload: Annotated[Upload, Depends(_laid_out)],
+    task: Annotated[str | None, Query(description="The task whose columns to look for.")] = None,
 ) -> Json:
-    """A file's columns and first rows, and the columns that seem to hold input and label."""
-    content = await request.body()
+    """A file's columns and first rows, and the columns that seem to hold input and label.
 
-    def look() -> dict[str, Any]:
-        with uploaded(service.context, name, content) as source:
-            table, guess = open_table(source, LIKELY_NAMES, Layout(sheet=sheet)), Columns()
-            if conversion := conversion_of(table):
-                table = ConvertedTable(table, conversion)
-            for needs_label in (False, True):
-                with suppress(InputError):
-                    guess = choose_columns(table, Columns(), Columns(), needs_label)
-            rows = [
-                [excerpt(field_text(row.cells.get(column)), 120) for column in table.columns]
-                for row in islice(table.rows(), 4)
-            ]
-            return {"columns": table.columns, "rows": rows, "input": guess.inputs, "label": guess.label}
+    A workbook's `sheets` are listed even if the reply is an error, so that another can be chosen.
+    """
+    content = await request.body()
+    known = await service.engine(task).context.find_task() if task else None
+
+    def look() -> Json:
+        with uploaded(service.context, upload.name, content) as source:
+            sheets = {"sheets": sheets_of(source)}
+            try:
+                return Json(describe_file(source, upload.layout, known) | sheets)
+            except InputError as error:
+                return refusal(400, for_clients(str(error)), more=sheets)
 
     with notices.gathering():
-        return Json(await asyncio.to_thread(look))
+        return await asyncio.to_thread(look)
 
 
 @router.post("/tasks/{task}/files/learn", status_code=202, openapi_extra=_BODY)
@@ -68,33 +93,28 @@ async def learn_file(
     task: str,
     request: Request,
     service: MayWrite,
-    name: Name = "upload.csv",
-    inputs: Inputs = None,
-    label: str | None = None,
-    sheet: str | None = None,
+    upload: Annotated[Upload, Depends(_with_labels)],
     instruction: str | None = None,
     kind: UserKindName | None = None,
     mask: Annotated[list[Mask] | None, Query()] = None,
+    dry_run: Annotated[bool, Query(description="Only says what it would do, with the status 200.")] = False,
 ) -> Json:
     """As `learn`, from a file of any format that the command line reads."""
     context, content = service.engine(task).context, await request.body()
     known = await context.find_task()
 
     def read() -> Examples:
-        with uploaded(context, name, content) as source:
-            return ExampleFile(
-                source,
-                Columns(inputs or (), label).for_kind(kind),
-                columns_of(known),
-                needs_label=True,
-                layout=Layout(sheet=sheet),
-            ).read()
+        with uploaded(context, upload.name, content) as source:
+            return upload.open(source, known, needs_label=True, kind=kind).read()
 
     config = LearnConfig.of(instruction=instruction, kind=kind, mask=mask or ())
     with notices.gathering() as gathered:
         examples = await asyncio.to_thread(read)
-        report, job = await service.learn(task, examples, config)
-    return Json({"lessons": report.to_dict()["lessons"], "notices": gathered, "job": job_json(job)}, 202)
+        if dry_run:
+            return Json(await preview_learning(context, examples, config) | {"notices": gathered})
+        report, job = await service.learn(task, examples, config, upload.name)
+    stored = {"lessons": report.to_dict()["lessons"], "change": report.change}
+    return Json(stored | {"notices": gathered, "job": job_json(job)}, 202)
 
 
 @router.post("/tasks/{task}/files/label", status_code=202, openapi_extra=_BODY)
@@ -102,42 +122,60 @@ async def label_file(
     task: str,
     request: Request,
     service: MayWrite,
-    name: Name = "upload.csv",
-    inputs: Inputs = None,
-    sheet: str | None = None,
+    upload: Annotated[Upload, Depends(_with_inputs)],
     strategy: str | None = None,
 ) -> Json:
     """Checks the file whole, then labels it in a job. The result is at `/v1/jobs/{id}/file`."""
     engine, content = service.engine(task), await request.body()
     config = PredictConfig.of(strategy or service.settings.strategy)
     known = await engine.predictor.check(config)
-    order = {"name": storable(name), "input": inputs or [], "sheet": sheet, "strategy": config.strategy.name}
 
     def check() -> None:
-        with uploaded(engine.context, name, content) as source:
-            to_label(source, known, order).read()
+        with uploaded(engine.context, upload.name, content) as source:
+            upload.open(source, known, needs_label=False).read()
 
     with notices.gathering() as gathered:
         await asyncio.to_thread(check)
-    return Json(
-        {"notices": gathered, "job": job_json(await service.start(task, "label", order, content))}, 202
-    )
+    job = await service.start(task, "label", asdict(upload) | {"strategy": config.strategy.name}, content)
+    return Json({"notices": gathered, "job": job_json(job)}, 202)
 
 
 @router.get("/tasks/{task}/jobs")
 async def list_jobs(task: str, service: MayRead) -> Json:
-    return Json({"jobs": list(map(job_json, await service.read(task, jobs.of_task)))})
+    """Newest first. `is_undone` says that the lessons which a job came with were taken back."""
+
+    def read(connection: Connection, known: Task) -> list[dict[str, Any]]:
+        listed = list(map(job_json, jobs.of_task(connection, known)))
+        for job in listed:
+            change = changes.find(connection, known, job["change"] or 0)
+            job["is_undone"] = bool(change and change.undone_by)
+        return listed
+
+    return Json({"jobs": await service.read(task, read)})
 
 
 @router.get("/jobs/{id}")
 async def show_job(id: str, service: MayRead) -> Json:
-    return Json(job_json(await service.session.read(lambda connection: jobs.require(connection, id))))
+    return Json(job_json(await service.job(id)))
+
+
+@router.post("/jobs/{id}/stop")
+async def stop_job(id: str, service: MayWrite) -> Json:
+    """What it has stored stays. To take back the lessons of an upload, undo the job's `change`."""
+    job = await service.job(id)
+    return Json(job_json(await service.write(job.task, lambda connection, _: jobs.stop(connection, job.id))))
+
+
+@router.post("/jobs/{id}/retry", status_code=202)
+async def retry_job(id: str, service: MayWrite) -> Json:
+    """Goes on with a job that was stopped, or that failed in whole or in part. Nothing is paid for twice."""
+    return Json(job_json(await service.retry(id)), 202)
 
 
 @router.delete("/jobs/{id}")
 async def delete_job(id: str, service: MayWrite) -> Json:
     """Stops it if it is running, and deletes its file."""
-    job = await service.session.read(lambda connection: jobs.require(connection, id))
+    job = await service.job(id)
     await service.write(job.task, lambda connection, _: jobs.remove(connection, job.id))
     if job.kind == "label":
         await asyncio.to_thread(service.session.database.scrub)
@@ -148,12 +186,12 @@ async def delete_job(id: str, service: MayWrite) -> Json:
     "/jobs/{id}/file", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
 )
 async def download(id: str, service: MayRead) -> Response:
-    def read(connection: Connection) -> tuple[jobs.Job, bytes | None]:
+    def read(connection: Connection) -> tuple[jobs.Job, bytes]:
         job = jobs.require(connection, id)
-        return job, jobs.file_of(connection, job.id)
+        return job, jobs.result_of(connection, job)
 
     job, content = await service.session.read(read)
-    if content is None or job.state not in ("done", "partial"):
+    if not content:
         raise NotFound(f"That job has no labelled file: it is {job.state}.")
     name = quote(f"{PureWindowsPath(job.order['name']).stem}-labelled{suffix_of(job.order['name'])}", safe="")
     return Response(

@@ -2,15 +2,20 @@
 
 import asyncio
 from dataclasses import asdict
+from itertools import islice
 from typing import Annotated, Any
 
 import pydantic
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
+from sqlalchemy import Connection
 
 from mentee.memory import inbox, lessons, tasks, versions
-from mentee.memory.records import Guidance
+from mentee.memory.records import Guidance, Lesson
+from mentee.memory.renaming import rename_task
 from mentee.server.guard import Json
+from mentee.server.quality import quality_of
 from mentee.server.routes.common import Body, MayRead, MayWrite, job_json
+from mentee.task import Task
 from mentee.util.text import storable
 
 router = APIRouter(tags=["memory"])
@@ -34,6 +39,10 @@ class Forgetting(Body):
     dry_run: bool = pydantic.Field(False, description="Only says what would go.")
 
 
+class Renaming(Body):
+    name: str
+
+
 class NewRule(Body):
     text: str
 
@@ -46,7 +55,8 @@ class RuleChange(Body):
 @router.get("/tasks")
 async def list_tasks(service: MayRead, request: Request) -> Json:
     names = await service.session.read(tasks.names_of_learners) if await service.session.exists() else []
-    return Json({"tasks": names, "access": request.scope["access"].name.lower()})
+    access = request.scope["access"].name.lower()
+    return Json({"tasks": names, "access": access, "has_documents": service.settings.docs is not None})
 
 
 @router.get("/tasks/{task}")
@@ -58,7 +68,22 @@ async def overview(task: str, service: MayRead) -> Json:
         task,
         lambda connection, known: (inbox.history(connection, known), inbox.waiting(connection, known, 0)),
     )
-    return Json(summary.to_dict() | {"days": days, "to_review": waiting})
+    served = {"days": days, "to_review": waiting, "knows_prices": await service.knows_prices(task)}
+    return Json(summary.to_dict() | served)
+
+
+@router.get("/tasks/{task}/quality")
+async def quality(task: str, service: MayRead) -> Json:
+    """The accuracy to expect, going by the lessons, each left out in turn. The weakest labels come first."""
+    return Json(await quality_of(service.engine(task)))
+
+
+@router.patch("/tasks/{task}")
+async def rename(task: str, body: Renaming, service: MayWrite) -> Json:
+    """Gives the task another name. The old one stops working at once."""
+    await service.recorder.flush()
+    await asyncio.to_thread(rename_task, service.session.database, tasks.checked_name(task), body.name)
+    return Json({"task": body.name})
 
 
 @router.delete("/tasks/{task}")
@@ -85,18 +110,26 @@ async def list_lessons(
     label: str | None = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
     offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    by_meaning: Annotated[bool, Query(description="If false, a query matches by its words alone.")] = True,
 ) -> Json:
-    """Newest first, or the best matches for a query."""
-    if query.strip():
-        found = await service.engine(task).search(storable(query), limit, label and storable(label))
+    """Newest first, or the matches for a query. A search by meaning has no `total` and no further pages."""
+    query, label = storable(query).strip(), label and storable(label)
+
+    def page(connection: Connection, known: Task) -> tuple[list[Lesson], int | None]:
+        conditions = lessons.holds_words(query)
+        if label is not None:
+            conditions.append(tasks.has_tag(connection, known, known.spelt(label)))
+        total = lessons.count(connection, known, *conditions)
+        if not query:
+            return lessons.newest(connection, known, label, limit, offset), total
+        matches = lessons.where(connection, known, *conditions, limit=offset + limit)
+        return list(islice(matches, offset, None)), total
+
+    if query and by_meaning:
+        found, total = await service.engine(task).search(query, limit, label), None
     else:
-        found = await service.read(
-            task,
-            lambda connection, known: lessons.newest(
-                connection, known, label and storable(label), limit, offset
-            ),
-        )
-    return Json({"lessons": [lesson.to_dict() for lesson in found]})
+        found, total = await service.read(task, page)
+    return Json({"lessons": [lesson.to_dict() for lesson in found], "total": total})
 
 
 @router.get("/tasks/{task}/lessons/{id}")

@@ -10,6 +10,7 @@ from mentee.server.guard import Json
 from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow
 from mentee.server.service import Service
 from mentee.server.settings import MAX_BATCH_INPUTS, Scope
+from mentee.server.wording import for_clients
 
 router = APIRouter(tags=["answer"])
 
@@ -58,7 +59,11 @@ async def predict_many(task: str, body: PredictManyRequest, service: MayPredict,
 @router.post("/agent/ask")
 async def ask(body: AskRequest, service: MayRead) -> Json:
     episode = await service.ask(body.question, [(passage.title, passage.text) for passage in body.passages])
-    return Json({"answer": episode.answer} | episode.to_dict())
+    return Json(
+        {"answer": episode.answer}
+        | episode.to_dict()
+        | {"error": episode.error and for_clients(episode.error)}
+    )
 
 
 async def _answers(
@@ -80,6 +85,7 @@ async def _answers(
             "answer_id": id,
             "id": number if prediction.id is None else prediction.id,
         }
+        answer |= {part: for_clients(str(answer[part])) for part in ("error", "notice") if answer[part]}
         if request.scope["access"] < Scope.READ:
             answer |= {"lessons": [], "notice": None}
             if prediction.status == "unusable":

@@ -92,6 +92,12 @@ async def correct_answer(body: AnswerCorrection, service: MayWrite) -> Json:
     return Json(lesson.to_dict() | {"notices": gathered})
 
 
+@router.get("/agent/corrections")
+async def list_corrections(service: MayRead) -> Json:
+    """Newest first."""
+    return Json({"corrections": [lesson.to_dict() for lesson in reversed(await service.agent_corrections())]})
+
+
 @router.post("/feedback")
 async def feedback(body: Feedback, service: MayWrite) -> Json:
     """Accepts or corrects an answer that the server gave."""
@@ -106,6 +112,12 @@ async def undo_label(task: str, id: str, service: MayWrite) -> Json:
     """Takes back the last label that a person gave this lesson."""
     lesson = await service.write(task, lambda connection, known: undo.undo_last_label(connection, known, id))
     return Json({"lesson": lesson and lesson.to_dict()})
+
+
+@router.delete("/tasks/{task}/lessons/{id}/note")
+async def clear_note(task: str, id: str, service: MayWrite) -> Json:
+    """Takes the note off a lesson. Its critique is written again without it."""
+    return Json((await service.clear_note(task, id)).to_dict())
 
 
 @router.get("/tasks/{task}/review")

@@ -1,0 +1,74 @@
+"""The job that labels an uploaded file."""
+
+import asyncio
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from mentee.example import Example
+from mentee.files.examples import ExampleFile
+from mentee.learner.engine import Engine
+from mentee.learner.options import PredictConfig
+from mentee.learner.output import writing_labelled
+from mentee.learner.prediction import Prediction, cells_of, reworded
+from mentee.learner.stream import PredictionStream
+from mentee.masking import masked
+from mentee.memory import jobs
+from mentee.memory.jobs import Job
+from mentee.server import notices
+from mentee.server.recorder import Recorder
+from mentee.server.uploads import Upload, uploaded
+from mentee.task import Task
+from mentee.util.text import counted
+
+
+async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, Any]:
+    """Returns the values that the job ends with."""
+    context, config = engine.context, PredictConfig.of(job.order["strategy"])
+    task, upload = await engine.predictor.check(config), Upload.of_order(job.order)
+    content = await context.read(lambda connection: jobs.upload_of(connection, job))
+    with uploaded(context, upload.name, content) as source:
+        file = await asyncio.to_thread(upload.open, source, task, needs_label=False)
+        examples = await asyncio.to_thread(file.read)
+        stream = PredictionStream(engine.predictor, config, len(examples))
+        cells: list[dict[str, Any]] = []
+        is_finished = can_retry = False
+        try:
+            await stream.open("Labelling")
+            async for answer in stream.through(examples):
+                if not examples[len(cells)].is_blank:
+                    _keep(recorder, task, examples[len(cells)], answer)
+                    can_retry |= bool(answer.error)
+                cells.append(cells_of(answer))
+            with notices.gathering() as remarks:
+                labelled = await asyncio.to_thread(_written, source.path.with_stem("labelled"), file, cells)
+            is_finished = True
+        finally:
+            await stream.close(is_finished)
+    errors = Counter(row["error"] for row in cells if row["error"])
+    summary = _summary(len(cells), errors)
+    if errors.total() == len(cells):
+        return {"state": "failed", "message": summary}
+    ending = {"state": "partial" if errors else "done", "message": " ".join([summary, *remarks])}
+    return ending | jobs.with_result(job, content if can_retry else b"", labelled)
+
+
+def _summary(rows: int, errors: Counter[str]) -> str:
+    if not errors:
+        return f"Labelled {counted(rows, 'row')}."
+    cause = errors.most_common(1)[0][0].rstrip(".")
+    if errors.total() == rows:
+        return f"No row was labelled: {cause}."
+    return f"Labelled {rows - errors.total():,} of {rows:,} rows. The rest have no answer: {cause}."
+
+
+def _keep(recorder: Recorder, task: Task, example: Example, answer: Prediction) -> None:
+    hidden = masked(example, task.settings.mask)
+    recorder.keep(task.name, hidden, reworded(answer, example, hidden), task.revision)
+
+
+def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:
+    with writing_labelled(path, file.table, reasons=False) as write:
+        for (row, _), answer in zip(file, cells, strict=True):
+            write(row.cells, answer)
+    return path.read_bytes()

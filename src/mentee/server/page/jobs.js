@@ -1,0 +1,180 @@
+// A task's background work, with its progress.
+
+import { call, pathOf, post, send } from "./api.js";
+import { choose, confirmed } from "./dialog.js";
+import { button, card, fill, h, problem, row, soft, turns } from "./dom.js";
+import { undoChange } from "./history.js";
+import { outcomesText, percent } from "./text.js";
+
+const MILLISECONDS_BETWEEN_LOOKS = 1000;
+const MILLISECONDS_FOR_A_REPLY = 20000;
+const TITLES = { learn: "Learning", distil: "Drawing rules", label: "Labelling" };
+const STATES = {
+  queued: "waiting",
+  running: "under way",
+  done: "done",
+  partial: "partly done",
+  failed: "failed",
+  stopped: "stopped",
+};
+const STEPS = {
+  Embedding: "Reading the lessons",
+  Critiquing: "Working out why each label is right",
+  Distilling: "Drawing rules",
+};
+
+const isActive = (job) => ["queued", "running"].includes(job.state);
+
+export class JobList {
+  #task;
+  #options;
+  #views = new Map();
+  #items = h("div");
+  #nextTurn = turns();
+
+  /** With a `kind`, it lists only those jobs. `onEnd` is called when a job ends, or its lessons are taken back. */
+  constructor(task, signal, { title, kind, limit = Infinity, onEnd = () => {} }) {
+    this.#task = task;
+    this.#options = { kind, limit, onEnd };
+    this.element = Object.assign(card(title, this.#items), { hidden: true });
+    this.#watch(signal);
+  }
+
+  async refresh() {
+    const isLatest = this.#nextTurn();
+    const signal = AbortSignal.timeout(MILLISECONDS_FOR_A_REPLY);
+    try {
+      const { jobs } = await call("GET", `${pathOf(this.#task)}/jobs`, { signal });
+      const { kind, limit } = this.#options;
+      if (isLatest()) this.#show(jobs.filter((job) => !kind || job.kind === kind).slice(0, limit));
+    } catch (error) {
+      if (isLatest()) this.#views.forEach((view) => view.showOutage(error));
+    }
+  }
+
+  async #watch(signal) {
+    while (true) {
+      await new Promise((resolve) => setTimeout(resolve, MILLISECONDS_BETWEEN_LOOKS));
+      if (signal.aborted) return;
+      await this.refresh();
+    }
+  }
+
+  /** Elements stay in place while their job moves on, so that a button keeps the focus. */
+  #show(jobs) {
+    const known = this.#views;
+    this.#views = new Map(
+      jobs.map((job) => [job.id, known.get(job.id) ?? new JobView(this.#task, () => this.refresh())]),
+    );
+    const haveEnded = jobs.map((job) => this.#views.get(job.id).show(job));
+    if (String([...known.keys()]) !== String([...this.#views.keys()])) {
+      fill(
+        this.#items,
+        [...this.#views.values()].map((view) => view.element),
+      );
+    }
+    this.element.hidden = !jobs.length;
+    if (haveEnded.includes(true)) this.#options.onEnd();
+  }
+}
+
+class JobView {
+  #task;
+  #refresh;
+  #job = null;
+  #status = h("div");
+  #buttons = row();
+
+  constructor(task, refresh) {
+    this.#task = task;
+    this.#refresh = refresh;
+    this.element = h("div.item.job", {}, this.#status, this.#buttons);
+  }
+
+  /** Returns whether the job has just ended, or been taken back. */
+  show(job) {
+    const before = this.#job;
+    const stage = (one) => `${isActive(one) || one.state} ${one.is_undone}`;
+    const hasMovedOn = !before || stage(before) !== stage(job);
+    this.#job = job;
+    this.#showStatus(job.is_undone ? "taken back" : STATES[job.state], !job.is_undone && details(job));
+    if (hasMovedOn) fill(this.#buttons, this.#actions(job));
+    return Boolean(before) && hasMovedOn && !isActive(job);
+  }
+
+  showOutage(error) {
+    if (!isActive(this.#job)) return;
+    const reason = error.status
+      ? error.message
+      : "The server has stopped answering. The work goes on when it is back.";
+    this.#showStatus("interrupted", problem(reason));
+  }
+
+  #showStatus(state, ...more) {
+    const { kind, upload } = this.#job;
+    const shown = h(
+      "div",
+      {},
+      h("p", {}, h("b", {}, TITLES[kind], upload && ` ${upload}`), `: ${state}`),
+      more,
+    );
+    if (!shown.isEqualNode(this.#status.firstChild)) fill(this.#status, shown); // Or text could not be selected.
+  }
+
+  #actions(job) {
+    const action = (text, act) => button(text, () => act().finally(this.#refresh), ".writes");
+    if (isActive(job)) return action("Stop", () => this.#stop(job));
+    return [
+      hasResult(job) && button("Download", () => download(job), ".main"),
+      job.can_retry && !job.is_undone && action("Retry", () => post(`jobs/${job.id}/retry`)),
+      job.change && !job.is_undone && action("Undo", () => this.#undo(job)),
+      action("Remove", () => remove(job)),
+    ];
+  }
+
+  async #stop(job) {
+    const stored = `Its lessons are stored already: ${outcomesText(job.lessons ?? {})}.`;
+    const choices = [
+      ["undo", "Stop, and take them back"],
+      ["keep", "Stop, and keep them"],
+    ];
+    const choice = job.change ? await choose("Stop learning?", stored, choices) : "keep";
+    if (choice) await post(`jobs/${job.id}/stop`);
+    if (choice === "undo") await undoChange(this.#task, job.change);
+  }
+
+  async #undo(job) {
+    const details = `The lessons go back to what they were before it (${outcomesText(job.lessons)}).`;
+    if (await confirmed("Undo this upload?", details, "Undo it")) await undoChange(this.#task, job.change);
+  }
+}
+
+const hasResult = (job) => job.kind === "label" && ["done", "partial"].includes(job.state);
+
+function details(job) {
+  const { step, done, total } = job.progress ?? {};
+  const isBytes = /^(Downloading|Converting)/.test(step);
+  const amount =
+    total && (isBytes ? percent(done / total) : `${done.toLocaleString()} of ${total.toLocaleString()}`);
+  const hasTrouble = ["partial", "failed"].includes(job.state);
+  return [
+    job.lessons && soft(`Lessons: ${outcomesText(job.lessons) || "none"}.`),
+    isActive(job) && h("progress", { value: total ? done / total : 0, "aria-label": "Progress" }),
+    isActive(job) && step && soft(`${STEPS[step] ?? step}: ${amount}`),
+    job.message && (hasTrouble ? problem(job.message) : job.kind !== "learn" && soft(job.message)),
+  ];
+}
+
+async function download(job) {
+  const response = await send("GET", `jobs/${job.id}/file`);
+  const name = decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]);
+  const href = URL.createObjectURL(await response.blob());
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+async function remove(job) {
+  const details = "It is deleted from the server. To have it again, you would have to label your file again.";
+  if (hasResult(job) && !(await confirmed("Remove the labelled file?", details, "Remove it"))) return;
+  await call("DELETE", `jobs/${job.id}`);
+}

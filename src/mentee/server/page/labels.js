@@ -1,0 +1,109 @@
+// Typing a label. One that the task does not have is questioned before it is saved.
+
+import { choose } from "./dialog.js";
+import { fill, h } from "./dom.js";
+import { keyOf, listed } from "./text.js";
+
+let lists = 0;
+
+export class LabelBox {
+  #task;
+  #options = null;
+  #list = h("datalist", { id: `labels-${++lists}` });
+
+  constructor(task, properties = {}) {
+    this.#task = task;
+    const hint = task.kind === "tags" ? "Tags, with | between them" : "The right label";
+    this.input = h("input", {
+      list: this.#list.id,
+      required: true,
+      autocomplete: "off",
+      placeholder: hint,
+      "aria-label": hint,
+      ...properties,
+    });
+    this.elements = [this.input, this.#list];
+    this.offer(null);
+  }
+
+  /** Suggests a question's own options, or else the task's labels. */
+  offer(options) {
+    this.#options = options;
+    fill(
+      this.#list,
+      this.#known().map(({ name }) => h("option", { value: name })),
+    );
+  }
+
+  /** Resolves to the label that was typed, together with any `ticked` tags, or to null if the person thinks again. */
+  async read(ticked = []) {
+    const text = this.input.value.trim();
+    if (this.#task.kind !== "tags") return text ? this.#checked(text) : null;
+    const typed = this.#find(text) ? [text] : text.split(/[|;,]/).map((part) => part.trim());
+    const tags = new Set(ticked);
+    for (const part of typed.filter((part) => part && part !== "(none)")) {
+      const tag = await this.#checked(part);
+      if (tag === null) return null;
+      tags.add(tag);
+    }
+    return [...tags];
+  }
+
+  #known() {
+    return this.#options?.map((value) => ({ value, name: value })) ?? this.#task.labels;
+  }
+
+  #find(text) {
+    const spellings = (label) => [label.value, label.name, ...(label.former_values ?? [])].map(keyOf);
+    return this.#known().find((label) => spellings(label).includes(keyOf(text)));
+  }
+
+  async #checked(text) {
+    const known = this.#find(text);
+    if (known) return known.value;
+    if (this.#options) throw new Error(`“${text}” is none of the options. Choose one of them.`);
+    const task = this.#task;
+    const value = task.labels.length ? await questioned(task, text) : text;
+    if (value === text) {
+      task.labels.push({ value, name: text, lessons: 0 });
+      this.offer(null);
+    }
+    return value;
+  }
+}
+
+function questioned(task, text) {
+  const names = task.labels.map((label) => label.name);
+  if (task.kind === "scale") {
+    const range = `Its scores run from ${names[0]} to ${names.at(-1)}.`;
+    return choose(`${text} is not on this scale`, range, [[text, `Add ${text} to the scale`]]);
+  }
+  const noun = task.kind === "tags" ? "tag" : "label";
+  const meant = likeliestMeant(task.labels, text);
+  const choices = [[text, `Add “${text}” as a new ${noun}`]];
+  if (meant) choices.unshift([meant.value, `Use “${meant.name}”`]);
+  const details = meant ? `Did you mean “${meant.name}”?` : `It has ${listed(names)}.`;
+  return choose(`This task has no ${noun} “${text}”`, details, choices, { focusFirst: Boolean(meant) });
+}
+
+/** The label that is a slip or two of the fingers away, or that the text is the start of. */
+function likeliestMeant(labels, text) {
+  const typed = keyOf(text);
+  const distance = (label) => editDistance(typed, keyOf(label.name));
+  const isNear = (label) =>
+    distance(label) <= Math.min(2, typed.length / 2) || keyOf(label.name).startsWith(typed);
+  return labels.filter(isNear).sort((a, b) => distance(a) - distance(b))[0];
+}
+
+function editDistance(first, second) {
+  let above = Array.from({ length: second.length + 1 }, (_, j) => j);
+  for (let i = 0; i < first.length; i++) {
+    const costs = [i + 1];
+    for (let j = 0; j < second.length; j++) {
+      const replacing = above[j] + (first[i] === second[j] ? 0 : 1);
+      costs.push(Math.min(replacing, above[j + 1] + 1, costs[j] + 1));
+    }
+    above = costs;
+  }
+  return above.at(-1);
+}

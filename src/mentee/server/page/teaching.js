@@ -1,0 +1,78 @@
+// Learning from a file: what it would do is shown first.
+
+import { pathOf } from "./api.js";
+import { confirmed } from "./dialog.js";
+import { caution, fill, h, problem, soft, table, turns } from "./dom.js";
+import { counted, inputText, listed, nameOf, outcomesText, shortened } from "./text.js";
+
+/**
+ * A form that previews again whenever one of its `choices` changes, and can be sent only as previewed.
+ *
+ * `task` is null for a new one, which is previewed under `unusedName`. `query()` gives what the choices say, or
+ * null while some are missing. `learn` gets that query.
+ */
+export function teachingForm({ task, unusedName, send, choices, more, query, learn }) {
+  const outcome = h("div.outcome", { "aria-live": "polite" });
+  const submit = h("button.main", {}, "Learn");
+  const nextTurn = turns();
+  let previewed;
+
+  async function preview() {
+    const isLatest = nextTurn();
+    const chosen = query();
+    submit.disabled = true;
+    fill(outcome, soft(chosen ? "Checking…" : "Choose the columns to see what this file would do."));
+    if (!chosen) return;
+    try {
+      const reply = await send(`${pathOf(task ?? unusedName)}/files/learn`, { ...chosen, dry_run: true });
+      if (!isLatest()) return;
+      previewed = reply;
+      fill(outcome, outcomeView(task, reply));
+      submit.disabled = false;
+    } catch (error) {
+      if (isLatest()) fill(outcome, problem(error.message));
+    }
+  }
+
+  async function finish() {
+    const { relabelled } = previewed.lessons;
+    const details = "Their labels are replaced by those in this file. You can undo it under History.";
+    if (
+      relabelled &&
+      !(await confirmed(`Relabel ${counted(relabelled, "lesson")}?`, details, "Relabel them"))
+    )
+      return;
+    await learn(query());
+  }
+
+  preview();
+  return h(
+    "form",
+    { onsubmit: finish },
+    h("div", { onchange: preview }, choices),
+    more,
+    outcome,
+    h("p", {}, submit),
+  );
+}
+
+function outcomeView(task, { lessons, relabelled, new_labels: labels, notices }) {
+  const hasLabels = task?.labels.length > 0;
+  const example = (one) => [
+    shortened(inputText(one.input)),
+    nameOf(task, one.earlier_label),
+    nameOf(task, one.label),
+  ];
+  return [
+    h("p", {}, h("b", {}, `Lessons: ${outcomesText(lessons)}.`)),
+    labels.length > 0 &&
+      (hasLabels ? caution(`New labels: ${listed(labels)}.`) : h("p", {}, `Labels: ${listed(labels)}.`)),
+    relabelled.length > 0 && [
+      caution(
+        `This changes ${counted(lessons.relabelled, "lesson")} that the task has already. Is it the right label column?`,
+      ),
+      table(["Input", "Label now", "Label in this file"], relabelled.map(example)),
+    ],
+    notices.map((notice) => h("p", {}, notice)),
+  ];
+}
