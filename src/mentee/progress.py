@@ -11,6 +11,7 @@ from rich.console import Console
 Advance = Callable[[int], None]
 
 _SECONDS_BETWEEN_LINES = 15
+_SECONDS_FOR_A_PACE = 10
 
 
 class Progress:
@@ -48,20 +49,29 @@ def _bar(console: Console, total: int | None) -> bars.Progress:
 
 
 class _Lines:
+    """The pace is timed from the first piece of work, since that one also waits for models to load."""
+
     def __init__(self, console: Console, title: str, total: int | None, done: int) -> None:
         self._console, self._title, self._total = console, title, total
-        self._done = self._done_before = done
-        self._started = self._printed = time.monotonic()
+        self._done = done
+        self._printed = time.monotonic()
+        self._first: tuple[float, int] | None = None
 
     def advance(self, amount: int) -> None:
+        if not amount:
+            return
         self._done += amount
         now = time.monotonic()
-        if now - self._printed < _SECONDS_BETWEEN_LINES or self._done == self._done_before:
+        self._first = self._first or (now, self._done)
+        if now - self._printed < _SECONDS_BETWEEN_LINES:
             return
         self._printed = now
         if self._total is None:
             self._console.print(f"{self._title}: {self._done:,} done")
             return
-        pace = (now - self._started) / (self._done - self._done_before)
-        left = timedelta(seconds=round(pace * max(self._total - self._done, 0)))
-        self._console.print(f"{self._title}: {self._done / self._total:.0%}, {left} left")
+        line = f"{self._title}: {self._done / self._total:.0%}"
+        started, done_then = self._first
+        if now - started >= _SECONDS_FOR_A_PACE and self._done > done_then:
+            pace = (now - started) / (self._done - done_then)
+            line += f", {timedelta(seconds=round(pace * max(self._total - self._done, 0)))} left"
+        self._console.print(line)

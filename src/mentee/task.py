@@ -51,6 +51,8 @@ class TaskSettings:
         embedded_fields: The fields that are embedded. Empty means all.
         mask: The kinds of personal data that are replaced.
         probe: The spec of the embedded model that the probe reads, if that is not the task's model.
+        parents: The parent of each label that has one, by the label's id.
+        targets: The `cost`, `recall` or `precision` of each label that has any, by the label's id.
     """
 
     model: str | None = None
@@ -63,6 +65,8 @@ class TaskSettings:
     embedded_fields: Sequence[str] = ()
     mask: Sequence[str] = ()
     probe: str | None = None
+    parents: Mapping[str, str] = field(default_factory=dict, hash=False)
+    targets: Mapping[str, Mapping[str, float]] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,18 @@ class Task:
         """What the model reads for one label."""
         known = self.label_for(tag)
         return known.name if known else label_text(tag)
+
+    @cached_property
+    def parents(self) -> dict[LabelValue, Tag]:
+        """The parent of each label that has one. A parent may be a label too."""
+        stated = ((label, self.settings.parents.get(str(label.id))) for label in self.labels)
+        return {label.value: self._value_of(parent) for label, parent in stated if parent}
+
+    @cached_property
+    def targets(self) -> dict[LabelValue, Mapping[str, float]]:
+        """The `cost`, `recall` or `precision` of each label that has any."""
+        stated = ((label, self.settings.targets.get(str(label.id))) for label in self.labels)
+        return {label.value: targets for label, targets in stated if targets}
 
     def text_to_embed(self, value: Input, options: Sequence[str] | None) -> str:
         return "\n".join([as_text(value, self.settings.embedded_fields), *(options or ())])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,8 +21,10 @@ from mentee.util.text import counted
 
 if TYPE_CHECKING:
     from mentee import Evaluation, Example, Usage
+    from mentee.learner.evaluation.gates import Gate
     from mentee.learner.options import EvalConfig, LearnConfig
     from mentee.learner.runner import Runner
+    from mentee.task import Task
 
 _ROW_COLUMNS = (
     "strategy",
@@ -37,8 +39,13 @@ _ROW_COLUMNS = (
     "input_tokens",
     "output_tokens",
 )
-# --fail-under is a lower bound, which makes no sense for an error.
-_LOWER_IS_BETTER = ("mae",)
+
+
+class _Names(tuple[str, ...]):
+    """The default of a repeatable flag, which reads as it would be typed."""
+
+    def __str__(self) -> str:
+        return ", ".join(self)
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,20 @@ class EvalFlags:
     folds: Annotated[
         int | None, typer.Option(min=2, metavar="N", help="Test on all the lessons, in N parts.")
     ] = None
+    curve: Annotated[
+        bool,
+        typer.Option(
+            "--curve", help="Also show accuracy against the number of lessons. Default strategy: no_llm."
+        ),
+    ] = False
+
+    def with_curve_defaults(self, has_file: bool) -> EvalFlags:
+        from mentee.learner.evaluation.cross_validation import DEFAULT_FOLDS
+
+        if not self.curve:
+            return self
+        folds = self.folds if has_file or self.is_on_lessons else DEFAULT_FOLDS
+        return replace(self, strategies=self.strategies or ["no_llm"], folds=folds)
 
     @property
     def is_on_lessons(self) -> bool:
@@ -74,26 +95,46 @@ class EvalFlags:
         return {strategy_named(name).name for name in self.strategies}
 
     def config(self, seed: int, suggestibility: bool, fresh: bool) -> EvalConfig:
-        from mentee.learner.options import EvalConfig, PredictConfig
+        from mentee.learner.options import EvalConfig
 
-        strategies = PredictConfig.each_of(self.strategies, self.k)
-        return EvalConfig(
-            strategies, self.holdout, self.folds, seed, suggestibility, fresh, adds_probe=not self.strategies
+        return EvalConfig.of(
+            self.strategies, self.k, self.holdout, self.folds, seed, suggestibility, fresh, self.curve
         )
 
 
 @dataclass(frozen=True)
 class ThresholdFlags:
-    """The score below which the command fails."""
+    """The scores below which the command fails."""
 
     fail_under: Annotated[
-        float | None,
-        typer.Option(min=0, max=1, metavar="P", help="Exit with 4 if auto, or a --strategy, scores less."),
+        list[float] | None,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="P",
+            help="Exit with 4 if auto, or a --strategy, scores less. Repeat it with each --metric.",
+        ),
     ] = None
     metric: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="For --fail-under: also macro_f1, micro_f1, kappa or spearman."),
-    ] = "accuracy"
+        list[str],
+        typer.Option(
+            metavar="NAME",
+            parser=flag.as_typed,
+            help="For --fail-under: also macro_f1, micro_f1, kappa, spearman, tpr, tnr, or one label's "
+            "recall:LABEL, precision:LABEL or f1:LABEL. Repeatable.",
+        ),
+    ] = _Names(["accuracy"])  # type: ignore[assignment]  # noqa: RUF009
+
+    def gates(self) -> list[Gate]:
+        """Metrics and bounds are paired in order, and a single bound holds for every metric."""
+        from mentee.learner.evaluation.gates import Gate
+
+        bounds: Sequence[float | None] = self.fail_under or [None]
+        if len(bounds) == 1 or list(self.metric) == ["accuracy"]:
+            return [Gate(metric, bounds[-1]) for metric in self.metric]
+        if len(bounds) != len(self.metric):
+            raise InputError("Give one --fail-under for each --metric, or a single one for all of them.")
+        return list(map(Gate, self.metric, bounds))
 
 
 @with_flag_groups
@@ -124,6 +165,7 @@ def evaluate(
     """
     from mentee.files.output import replacing, writing_rows
 
+    test, gates = test.with_curve_defaults(bool(file)), threshold.gates()
     _check_flags(file, test, description, suggestibility)
     refuse_overwriting(output, file, run.memory)
     refuse_overwriting(html, file, run.memory)
@@ -137,12 +179,14 @@ def evaluate(
     with open_runner(run, snapshot) as runner:
         task = runner.engine.answering_memory
         if not learns_first:  # A missing memory is reported before a large file is read.
-            _check_metric(threshold.metric, task.info().kind)
+            _check_gates(gates, task.info())
         examples: Sequence[Example] = []
         if file:
             reading = table.reading(description.guide, description.kind)
             examples = labelled_sample(open_file(file, reading, task, needs_label=True), sample)
         if run.dry_run:
+            if test.curve:
+                notice("With --curve, each row is answered up to four more times, which is not counted here.")
             say_estimate(_estimate(runner, examples, learning, config), as_json, run.max_cost, run.max_calls)
             return
         with (  # Both are opened first, so that a bad name is found before any call.
@@ -151,7 +195,7 @@ def evaluate(
         ):
             if learns_first:
                 _learn_first(runner, examples, learning)
-                _check_metric(threshold.metric, task.info().kind)
+                _check_gates(gates, task.info())
             evaluation = runner.run(runner.engine.evaluate(None if test.is_on_lessons else examples, config))
             for row in _rows(evaluation):
                 write(row)
@@ -162,7 +206,7 @@ def evaluate(
             say_json(evaluation.to_dict() | {"usage": runner.usage.to_dict()})
         else:
             say(evaluation)
-    _judge(evaluation, test.strategy_names() if test.strategies else {"auto"}, threshold)
+    _judge(evaluation, test.strategy_names() if test.strategies else {"auto"}, gates)
 
 
 def _check_flags(
@@ -177,17 +221,9 @@ def _check_flags(
         raise InputError("This learns nothing, so it cannot change the task. Do that with 'mentee learn'.")
 
 
-def _check_metric(metric: str, kind_name: str) -> None:
-    from mentee.kinds import KINDS
-    from mentee.learner.evaluation.metrics import has_single_labels
-
-    kind = KINDS[kind_name]
-    known = ["accuracy", "macro_f1"] if has_single_labels(kind) else ["accuracy"]
-    known += [name for name in kind.metric_names if name not in _LOWER_IS_BETTER]
-    if metric not in known:
-        raise InputError(
-            f"A task of {kind_name} has no figure '{metric}'. Choose --metric from: {', '.join(known)}."
-        )
+def _check_gates(gates: Sequence[Gate], task: Task) -> None:
+    for gate in gates:
+        gate.check_fits(task)
 
 
 def _learn_config(test: EvalFlags, description: DescriptionFlags) -> LearnConfig:
@@ -246,20 +282,19 @@ def _page(title: str, evaluation: Evaluation) -> str:
     return as_html(evaluation_report(title, evaluation))
 
 
-def _judge(evaluation: Evaluation, strategies: set[str], threshold: ThresholdFlags) -> None:
+def _judge(evaluation: Evaluation, strategies: set[str], gates: Sequence[Gate]) -> None:
     answers = (*evaluation.rows.values(), *evaluation.suggestions)
     failed = [row for rows in answers for row in rows if row.status == "failed"]
     if failed:
         what = f"{counted(len(failed), 'answer')} missing from the figures (the first: {failed[0].error})"
         partly_done(what, any(row.can_retry for row in failed))
-    if threshold.fail_under is None:
-        return
-    scores = evaluation.to_dict()["strategies"]
-    for name in sorted(strategies):
-        value = scores[name][threshold.metric] or 0
-        if value < threshold.fail_under:
-            notice(
-                f"Below the threshold: the {threshold.metric} of {name} is {value:.3f}, and --fail-under "
-                f"asks for {threshold.fail_under:g}."
-            )
-            raise typer.Exit(BELOW_THRESHOLD)
+    assert evaluation.task
+    failures = [
+        gate.failure(evaluation.task, name, evaluation.strategies[name])
+        for name in sorted(strategies)
+        for gate in gates
+    ]
+    for failure in filter(None, failures):
+        notice(failure)
+    if any(failures):
+        raise typer.Exit(BELOW_THRESHOLD)

@@ -125,7 +125,7 @@ Inputs = Annotated[
 ]
 LabelColumns = Annotated[
     list[str] | None,
-    text_option("--label", "COL", "The label column. Repeat it for each tag, or each rater of a scale."),
+    text_option("--label", "COL", "The label column. Repeat it for each tag, or each rater."),
 ]
 OptionColumns = Annotated[
     list[str] | None,

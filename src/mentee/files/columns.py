@@ -7,6 +7,7 @@ from itertools import islice
 
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
+from mentee.files.frames import FrameTable
 from mentee.files.label_cells import is_switch
 from mentee.files.paths import paths_of_texts, value_at
 from mentee.files.table import Table
@@ -46,6 +47,9 @@ _BOOKKEEPING = ("annotator", "created_at", "updated_at", "lead_time")
 _JOINT = " | "
 _SAMPLE_ROWS = 1000
 
+SAMPLING_COLUMN = "mentee_sampling"
+"""It says how a suggested row was chosen, and stays with the lesson as metadata."""
+
 INPUT_NAMES = frozenset(name for tier in _INPUT_NAMES for name in tier)
 LABEL_NAMES = frozenset(name for tier in _LABEL_NAMES for name in tier)
 LIKELY_NAMES = frozenset(
@@ -63,7 +67,7 @@ class Columns:
     note: str | None = None
     id: str | None = None
     other_raters: Sequence[str] = ()
-    """More label columns, each with one rater's scores."""
+    """More label columns, each with one rater's labels."""
     tag_columns: Sequence[str] = ()
     """The columns that together hold a row's tags. `label` is then their joint name."""
     has_tags: bool | None = None
@@ -146,6 +150,24 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
         table, chosen, was_named=any(name in table.columns for name in (*asked.inputs, *remembered.inputs))
     )
     return chosen
+
+
+def check_guessed_label(table: Table, chosen: Columns) -> None:
+    """A column called `answer` may be a text to judge, with the verdict in a column of any name."""
+    if chosen.options or not chosen.label or name_key(chosen.label) != "answer":
+        return
+    sample = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
+
+    def distinct(column: str) -> int:
+        return len({field_text(cells.get(column)) for cells in sample})
+
+    repeating = [column for column in _candidates(table, chosen) if 1 < distinct(column) <= len(sample) * 0.6]
+    if repeating and distinct(chosen.label) > len(sample) * 0.8:
+        raise InputError(
+            f"Nearly every row of {table.name} has its own '{chosen.label}', so the label may be "
+            f"'{excerpt(repeating[0])}' instead. Name it with {argument('label')}, and all that the model "
+            f"should read with {argument('input')}. The columns are: {_listed(table)}."
+        )
 
 
 def _resolve(table: Table, wanted: str, role: str) -> str:
@@ -241,6 +263,7 @@ def _free(table: Table, chosen: Columns) -> list[str]:
 
 def _candidates(table: Table, chosen: Columns) -> list[str]:
     free = [column for column in _free(table, chosen) if not name_key(column).endswith("_id")]
+    free = [column for column in free if column != SAMPLING_COLUMN]
     is_an_export = "annotation_id" in table.columns
     return [column for column in free if not (is_an_export and column in _BOOKKEEPING)]
 
@@ -294,7 +317,8 @@ def _reads_like_text(name: str) -> bool:
 
 
 def _unsure(table: Table, role: str) -> str:
-    choice = worded(f"read_examples({role}=NAME)", f"--{role} NAME")
+    in_python = f"{role}=NAME" if isinstance(table, FrameTable) else f"read_examples({role}=NAME)"
+    choice = worded(in_python, f"--{role} NAME")
     message = (
         f"Cannot tell which column of {table.name} holds the {role}. Its columns are: {_listed(table)}. "
         f"Choose with {choice} (or its position)."

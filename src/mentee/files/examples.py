@@ -11,7 +11,14 @@ from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import Example, field_text
-from mentee.files.columns import LIKELY_NAMES, Columns, FirstRowIsData, NoLabelColumn, choose_columns
+from mentee.files.columns import (
+    LIKELY_NAMES,
+    Columns,
+    FirstRowIsData,
+    NoLabelColumn,
+    check_guessed_label,
+    choose_columns,
+)
 from mentee.files.corpora import Corpus
 from mentee.files.exports import ConvertedTable, conversion_of
 from mentee.files.frames import ParquetTable
@@ -97,12 +104,14 @@ class ExampleFile:
         try:
             self.columns = choose_columns(self._readable, asked, remembered, needs_label is not False)
             self._reads_labels = needs_label is not False
+            if needs_label and not asked.label and self.columns.label != remembered.label:
+                check_guessed_label(self._readable, self.columns)
         except NoLabelColumn:
             if needs_label:
                 raise
             self._choose(asked, remembered, needs_label=False)
 
-    def announce(self) -> None:
+    def announce(self, level: int = logging.INFO) -> None:
         name, conversion = self.table.name, self._conversion
         if isinstance(self.table, Corpus):
             log.info("Recognised %s as %s.", name, self.table.title)
@@ -116,7 +125,7 @@ class ExampleFile:
         shown = (
             self.columns if self._reads_labels else Columns(self.columns.inputs, options=self.columns.options)
         )
-        log.info("Reading %s: %s.%s%s", name, shown, f" {self._labels.remark}".rstrip(), unseen)
+        log.log(level, "Reading %s: %s.%s%s", name, shown, f" {self._labels.remark}".rstrip(), unseen)
 
     def __iter__(self) -> Iterator[tuple[Row, Example]]:
         """Each example comes with its row as the file has it."""
@@ -137,7 +146,7 @@ class ExampleFile:
         """A row gives one example for each rater who scored it."""
         columns = self.columns
         example = self._example(cells)
-        if not (columns.label and columns.other_raters):
+        if not (columns.label and columns.other_raters and self._reads_labels):
             return [example]
         scores = ((rater, filled(value_at(cells, rater))) for rater in (columns.label, *columns.other_raters))
         rated = [
@@ -198,7 +207,7 @@ def read_examples(
         source: The path of a CSV, TSV, JSON, JSON Lines, Excel or Parquet file, of a labelling tool's export
             or of a folder with a folder for each label; or a pandas or Polars DataFrame.
         input: The column that holds the input, or a column for each of its fields.
-        label: The column that holds the label. Several columns are several raters' scores, or else tags.
+        label: The column that holds the label. Several columns are several raters' labels, or else tags.
         options: A column that holds a list of options, or a column for each option.
         note: The column that says why each label is right.
         delimiter: The character between cells, or `"tab"`. By default it is detected.
@@ -210,14 +219,36 @@ def read_examples(
             of one item is that label.
         plain: Takes the rows as they are, even if they look like some tool's export.
     """
-    first, *others = _names(label or ()) or [""]
-    asked = Columns(_names(input), first or None, _names(options), str(note) if note else None, None, others)
+    asked = named_columns(input, label, note, options)
     if header_row is not None:
         header_row = whole_number("header_row", header_row, 1)
     layout = Layout(delimiter, header, sheet, header_row, encoding, plain)
     file = ExampleFile(source, asked.for_kind(kind), needs_label=None, layout=layout)
     file.announce()
     return file.read()
+
+
+def named_columns(
+    input: Column | Sequence[Column] = (),
+    label: Column | Sequence[Column] | None = None,
+    note: Column | None = None,
+    options: Column | Sequence[Column] = (),
+) -> Columns:
+    """From the arguments of `read_examples`."""
+    first, *others = _names(label or ()) or [""]
+    return Columns(
+        _names(input or ()), first or None, _names(options), str(note) if note else None, None, others
+    )
+
+
+def open_frame(frame: Any, asked: Columns, remembered: Columns, needs_label: bool) -> ExampleFile:
+    """A notebook shows only warnings, so columns that were guessed are announced as one."""
+    file = ExampleFile(frame, asked, remembered, needs_label=needs_label)
+    chosen = [*file.columns.inputs, *(file.columns.labels if needs_label else ())]
+    is_named = asked.inputs and (asked.label or not needs_label)
+    is_guessed = not (is_named or set(chosen) <= {*asked.used, *remembered.used})
+    file.announce(logging.WARNING if is_guessed else logging.INFO)
+    return file
 
 
 def _names(columns: Column | Sequence[Column]) -> list[str]:

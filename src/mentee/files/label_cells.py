@@ -1,7 +1,7 @@
 """The ways in which a row can hold its label or its tags."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -93,6 +93,11 @@ def is_switch(table: Table, column: str) -> bool:
     """Whether it holds both yes and no, and nothing else."""
     keys = _keys_in(table, column)
     return keys <= _ON | _OFF | _MISSING and bool(keys & _ON and keys & _OFF)
+
+
+def are_switches(cells: Iterable[Any]) -> bool:
+    """Whether each could mean that a tag is on or off."""
+    return set(map(_key_of, cells)) <= _ON | _OFF | _MISSING
 
 
 def _keys_in(table: Table, column: str) -> set[str]:

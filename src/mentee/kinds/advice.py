@@ -6,5 +6,8 @@ from mentee.kinds.labels import Labels
 class Advice(Labels):
     name = "advice"
     has_fixed_labels = False
+    has_classes = False
+    has_raters = False
+    metric_names = ()
     holds_advice = True
     converts_to = ()

@@ -73,6 +73,8 @@ class TaskKind(Protocol):
     """Whether each question brings its own answers to choose from."""
     has_several_labels: bool
     """Whether one answer is a set of labels."""
+    has_classes: bool
+    """Whether its labels are fixed and have no order, so that each can have a threshold of its own."""
     has_raters: bool
     """Whether several people may label one input, and none of them is wrong."""
     holds_advice: bool
@@ -87,6 +89,9 @@ class TaskKind(Protocol):
 
     def refuse_doubtful(self, task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
         """Raise an `InputError` for labels that could be learned, but probably not as they were meant."""
+
+    def remark_on_new(self, task: Task, label: Label) -> str | None:
+        """Why a label that the task does not have yet may be a mistake."""
 
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         """The examples with their labels in this kind's form."""

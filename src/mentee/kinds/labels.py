@@ -1,6 +1,7 @@
 """One label from a fixed set. The other kinds say only how they differ from this one."""
 
 import ast
+import difflib
 import logging
 import re
 from collections import Counter
@@ -14,9 +15,18 @@ from mentee.errors import InputError
 from mentee.example import Example, LabelValue, checked_label, is_tag_set, label_key, label_text, tags_of
 from mentee.kinds.base import Groups, LabelEncoding, Metrics, ReplyParser, TaskKind
 from mentee.kinds.choices import Choices
+from mentee.kinds.raters import (
+    RATER,
+    agreement,
+    by_input,
+    is_tied,
+    votes,
+    with_majority_last,
+)
 from mentee.models.base import Vectors
 from mentee.models.request import Field
 from mentee.task import Label, Task
+from mentee.util.statistics import cohen_kappa
 from mentee.util.text import counted, excerpt
 from mentee.util.wording import argument
 
@@ -25,6 +35,7 @@ log = logging.getLogger(__name__)
 TAG_SEPARATORS = "|;,\n"
 HASH = re.compile(r"(?<=\S)#(?=[^\s#])")
 """How doccano joins tags. It leaves C# and #topic whole."""
+_MISSPELLING_SIMILARITY = 0.66  # Two letters of three.
 
 
 @dataclass(frozen=True)
@@ -79,15 +90,16 @@ class Labels(TaskKind):
     has_fixed_labels = True
     has_options = False
     has_several_labels = False
-    has_raters = False
+    has_classes = True
+    has_raters = True
     holds_advice = False
     converts_to: tuple[str, ...] = ("scale",)
     lead = "Label: "
     labels_heading = "Answer with one of these labels:"
     json_placeholder = '"..."'
-    metric_names: tuple[str, ...] = ()
+    metric_names: tuple[str, ...] = ("kappa",)
     main_metric = "accuracy"
-    metrics_note = ""
+    metrics_note = "Cohen's kappa is the agreement with the true labels beyond chance."
     can_self_train = True
 
     def is_implied_by(self, examples: Sequence[Example]) -> bool:
@@ -106,6 +118,10 @@ class Labels(TaskKind):
                 f"to take each as one label, add {argument('kind', 'labels')}."
             )
 
+    def remark_on_new(self, task: Task, label: Label) -> str | None:
+        meant = closest_label(task, label.value)
+        return f"Did you mean '{meant.name}'?" if meant else None
+
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         examples = list(map(_without_list, examples))
         for example in examples:
@@ -120,16 +136,18 @@ class Labels(TaskKind):
         repeats = sum(map(len, groups.values())) - len(groups)
         if repeats:
             log.info("%s repeat an earlier input; each input becomes one lesson.", counted(repeats, "row"))
-        conflicts = [group for group in groups.values() if _disagree(group)]
-        if conflicts:
-            log.warning(
-                "%s %s given different labels; the last one stands. For example '%s': %s.",
-                counted(len(conflicts), "input"),
-                "was" if len(conflicts) == 1 else "were",
-                excerpt(conflicts[0][0].input),
-                excerpt(", then ".join(str(example.label) for example in conflicts[0]), 100),
-            )
-        return groups
+        conflicts = [group for group in groups.values() if len(votes(task, group)) > 1]
+        if not conflicts:
+            return groups
+        ties = sum(is_tied(task, group) for group in conflicts)
+        if not self.has_raters or ties == len(conflicts):
+            _warn_of_conflicts(conflicts, "the last one stands")
+        else:
+            in_ties = f", or the last in {counted(ties, 'tie')}" if ties else ""
+            _warn_of_conflicts(conflicts, f"the majority stands{in_ties}")
+        if not self.has_raters:
+            return groups
+        return {id: with_majority_last(task, group) for id, group in groups.items()}
 
     def in_order(self, labels: Sequence[Label]) -> tuple[Label, ...]:
         return tuple(labels)
@@ -156,7 +174,13 @@ class Labels(TaskKind):
         return options or task.values
 
     def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
-        return list(examples), None
+        """Where nobody disagrees and no column names a rater, repeated rows are just more rows."""
+        groups = by_input(examples)
+        names_raters = any(RATER in example.metadata for example in examples)
+        has_conflicts = any(len(votes(task, group)) > 1 for group in groups.values())
+        if not (self.has_raters and (names_raters or has_conflicts)):
+            return list(examples), None
+        return [with_majority_last(task, group)[-1] for group in groups.values()], agreement(task, groups)
 
     def numeric_values(self, task: Task, truths: Iterable[LabelValue]) -> dict[LabelValue | None, float]:
         return {}
@@ -166,10 +190,17 @@ class Labels(TaskKind):
         pairs: Sequence[tuple[LabelValue, LabelValue | None]],
         numeric_values: Mapping[LabelValue | None, float],
     ) -> Metrics:
-        return {}
+        return {"kappa": cohen_kappa(pairs)} if self.has_classes else {}
 
     def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding:
         return OneOfEncoding(task, options)
+
+
+def closest_label(task: Task, value: LabelValue) -> Label | None:
+    """The label that an unknown one looks like a misspelling of."""
+    known = {label_key(text): label for label in task.labels for text in (label.value, label.name)}
+    matches = difflib.get_close_matches(label_key(value), known, n=1, cutoff=_MISSPELLING_SIMILARITY)
+    return known[matches[0]] if matches else None
 
 
 def new_texts(task: Task, examples: Sequence[Example]) -> list[str]:
@@ -199,8 +230,15 @@ def _without_list(example: Example) -> Example:
     return replace(example, label=tags_of(example.label or ())[0]) if is_lone else example
 
 
-def _disagree(examples: Sequence[Example]) -> bool:
-    return len({label_key(example.label or 0) for example in examples}) > 1
+def _warn_of_conflicts(conflicts: Sequence[Sequence[Example]], outcome: str) -> None:
+    log.warning(
+        "%s %s given different labels; %s. For example '%s': %s.",
+        counted(len(conflicts), "input"),
+        "was" if len(conflicts) == 1 else "were",
+        outcome,
+        excerpt(conflicts[0][0].input),
+        excerpt(", then ".join(str(example.label) for example in conflicts[0]), 100),
+    )
 
 
 def _looks_like_tags(labels: Sequence[str], known: Sequence[str]) -> str | None:

@@ -9,6 +9,9 @@ from mentee.kinds.labels import Labels
 class Options(Labels):
     name = "options"
     has_fixed_labels = False
+    has_classes = False
+    has_raters = False
+    metric_names = ()
     has_options = True
     converts_to = ()
     lead = "Answer: "

@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, pvariance
 
@@ -13,6 +12,7 @@ from mentee.errors import InputError
 from mentee.example import Example, LabelValue, label_text
 from mentee.kinds.base import Groups, LabelEncoding, Metrics
 from mentee.kinds.labels import Labels, OneOfEncoding
+from mentee.kinds.raters import by_input
 from mentee.models.base import Vectors
 from mentee.task import Label, Task
 from mentee.util.statistics import rank_correlation
@@ -39,7 +39,7 @@ class ScaleEncoding(OneOfEncoding):
 
 class Scale(Labels):
     name = "scale"
-    has_raters = True
+    has_classes = False
     converts_to = ("labels",)
     lead = "Score: "
     labels_heading = "Answer with one of these scores, which run from lowest to highest:"
@@ -57,6 +57,15 @@ class Scale(Labels):
                 f"The place of '{excerpt(unordered[0])}' on the scale is not known. "
                 f"List all the scores from lowest to highest in a {argument('guide')}."
             )
+
+    def remark_on_new(self, task: Task, label: Label) -> str | None:
+        numbers = parse_numbers([*task.values, label.value])
+        if numbers is None or len(task.labels) < 2:
+            return None
+        lowest, highest = task.labels[0], task.labels[-1]
+        if numbers[lowest.value] <= numbers[label.value] <= numbers[highest.value]:
+            return None
+        return f"It is outside the scale's range, which was {lowest.name} to {highest.name}."
 
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         checked = super().normalise(task, examples)
@@ -86,9 +95,7 @@ class Scale(Labels):
     def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
         """Rows with one input are its raters, and the truth is their median."""
         values = self.numeric_values(task, _labels_of(examples))
-        groups = defaultdict(list)
-        for example in examples:
-            groups[example.lesson_id].append(example)
+        groups = by_input(examples)
         pairs = []
         for group in groups.values():
             for i, rating in enumerate(group):

@@ -65,6 +65,7 @@ class TagEncoding(OneOfEncoding):
 class Tags(Labels):
     name = "tags"
     has_several_labels = True
+    has_raters = False
     converts_to = ()
     lead = "Tags: "
     labels_heading = "Answer with all of these tags that apply:"

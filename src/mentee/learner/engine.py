@@ -14,7 +14,7 @@ from mentee.errors import InputError, ModelError
 from mentee.example import Example, LabelValue, tags_of
 from mentee.files.examples import Examples
 from mentee.learner import cost, ingest
-from mentee.learner.evaluation.cross_validation import cross_validate
+from mentee.learner.evaluation.cross_validation import cross_validate, with_curve
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.run import evaluate
 from mentee.learner.gate import SnapshotReport, make_if_no_worse
@@ -22,7 +22,7 @@ from mentee.learner.ingest import ValidatedBatch
 from mentee.learner.options import EvalConfig, LearnConfig, PredictConfig
 from mentee.learner.predict import Predictor
 from mentee.learner.report import LearningReport
-from mentee.learner.strategies import Resources
+from mentee.learner.strategies import AUTO, Resources
 from mentee.learner.train import Trainer, TrainingPlan, WriteCritiques
 from mentee.memory import chunks, lessons, tasks
 from mentee.memory.memory import TaskMemory
@@ -83,6 +83,7 @@ class Engine:
             await self.context.write(partial(_remember_probe, planned))
         await trainer.train(TrainingPlan.of(config, taught, planned), report)
         await self.context.caller.batches.finish()
+        await self._warn_of_unsupported_targets()
 
     async def correct(self, example: Example, author: str | None, critique: bool) -> Lesson:
         """The correction is on disk before any model is needed, and stays whatever happens next."""
@@ -127,7 +128,8 @@ class Engine:
         if isinstance(examples, Examples):
             ingest.check_label_names(await self.context.task(), examples.columns.label_names)
         usable, _ = ingest.usable_examples(examples)
-        return await evaluate(self.predictor, usable, config)
+        evaluation = await evaluate(self.predictor, usable, config)
+        return await with_curve(self.predictor.context, evaluation, config) if config.curve else evaluation
 
     async def snapshot(
         self, name: str, check: Iterable[Example] | None, config: PredictConfig
@@ -164,6 +166,17 @@ class Engine:
         else:
             standing, new = ingest.preview(batch, config.label_source, None)
         return await cost.learning_usage(self.context, batch.task, standing, new, config)
+
+    async def _warn_of_unsupported_targets(self) -> None:
+        task = await self.context.task()
+        fit = await self.resources.fitter.stored(task) if task.targets else None
+        for threshold in fit.info.thresholds.get(AUTO.name, ()) if fit else ():
+            if not threshold.is_supported:
+                log.warning(
+                    "The lessons cannot show yet that '%s' reaches its %s. Label more rows of it.",
+                    threshold.label,
+                    threshold.metric,
+                )
 
     async def _validate(self, examples: Iterable[Example], config: LearnConfig) -> ValidatedBatch:
         batch = await ingest.validate(self.context, examples, config)

@@ -12,8 +12,10 @@ from sqlalchemy import Connection
 from mentee.core.session import TaskContext
 from mentee.errors import InputError
 from mentee.example import Example, label_key, label_text, tags_of
-from mentee.kinds import KINDS, infer_kind
-from mentee.kinds.base import Groups
+from mentee.files.label_cells import are_switches
+from mentee.kinds import KINDS, infer_kind, raters
+from mentee.kinds.base import Groups, Metrics
+from mentee.kinds.scale import parse_numbers
 from mentee.learner.options import LearnConfig
 from mentee.learner.predict import has_only_one_label, refuse_advice
 from mentee.learner.report import LearningReport
@@ -33,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _LESSONS_IN_A_TRANSACTION = 2000
 _LESSONS_WORTH_A_PROGRESS_BAR = 5000
+_NEW_LABELS_CHECKED = 100
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,8 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
     kind.refuse_doubtful(task, usable, bool(config.guide.kind) or config.label_source.source != "file")
     groups = await asyncio.to_thread(group_examples, task, usable)
     if config.columns:
-        if config.columns.other_raters and not kind.has_raters:
-            as_tags = worded('kind="tags" to read_examples(),', "--kind tags")
-            raise InputError(
-                f"Several label columns are either tags or raters' scores. Add {as_tags} or "
-                f"{argument('kind', 'scale')}, or name one column."
-            )
+        if config.columns.other_raters:
+            _check_rater_columns(task, groups, is_kind_known=bool(config.guide.kind or task.labels))
         _check_input_columns(before, config.columns.inputs, next(iter(groups.values()))[0])
     grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in groups.values()))
     _warn_of_new_labels(task, grown, config)
@@ -108,6 +107,7 @@ async def store(
 
     await writer.alone(save_task)
     report.skipped += batch.skipped
+    report.raters = _agreement_of_raters(batch) or report.raters
     stored: list[Lesson] = []
     shown = len(batch.groups) if len(batch.groups) > _LESSONS_WORTH_A_PROGRESS_BAR else 0
     with context.progress.track("Storing", shown) as advance:
@@ -120,6 +120,13 @@ async def store(
         report.unlabelled += await writer.alone(save_unlabelled)
     report.change = recording.number
     return stored
+
+
+def _agreement_of_raters(batch: ValidatedBatch) -> Metrics | None:
+    kind = KINDS[batch.task.kind]
+    if not kind.has_classes or all(len(group) == 1 for group in batch.groups.values()):
+        return None
+    return kind.pool_raters(batch.task, [row for group in batch.groups.values() for row in group])[1]
 
 
 def preview(
@@ -233,6 +240,20 @@ def _with_columns(task: Task, config: LearnConfig) -> Task:
     return replace(task, settings=settings)
 
 
+def _check_rater_columns(task: Task, groups: Groups, is_kind_known: bool) -> None:
+    """Columns of tags hold switches, or never the same tag twice in a row. Numbers may be a scale."""
+    labels = [example.label for group in groups.values() for example in group if example.label is not None]
+    some_agree = any(max(raters.votes(task, group).values()) > 1 for group in groups.values())
+    are_names = parse_numbers(list(set(labels))) is None and not are_switches(labels)
+    if KINDS[task.kind].has_raters and (is_kind_known or (some_agree and are_names)):
+        return
+    as_tags = worded('kind="tags" to read_examples(),', "--kind tags,")
+    raise InputError(
+        f"Several label columns are either tags or raters' labels. Add {as_tags} "
+        f"{argument('kind', 'labels')} or {argument('kind', 'scale')}, or name one column."
+    )
+
+
 def _check_input_columns(task: Task, columns: Sequence[str], first: Example) -> None:
     """Other input columns would turn every row into a new lesson, past corrections and forgetting."""
     known = task.settings.input_columns
@@ -246,10 +267,22 @@ def _check_input_columns(task: Task, columns: Sequence[str], first: Example) -> 
 
 
 def _warn_of_new_labels(task: Task, grown: Task, config: LearnConfig) -> None:
-    new = [label.name for label in grown.labels if not task.label_for(label.value)]
+    new = [label for label in grown.labels if not task.label_for(label.value)]
+    kind = KINDS[task.kind]
     is_correction = bool(task.key) and config.label_source.source != "file"
-    if new and (is_correction or any(label.is_declared for label in task.labels)):
-        log.warning("'%s' is a new label.", excerpt("', and so is '".join(new[:5]), 300))
+    is_unexpected = is_correction or any(label.is_declared for label in task.labels)
+    # Files often bring labels with similar names, but seldom widen a scale on purpose.
+    checked = new[:_NEW_LABELS_CHECKED] if is_unexpected or not kind.has_classes else []
+    remarks = {label.name: kind.remark_on_new(task, label) for label in checked}
+    doubted = [name for name, remark in remarks.items() if remark]
+    undo = worded("task.undo()", "'mentee memory undo'")
+    for name in doubted[:5]:
+        log.warning(
+            "'%s' is a new label. %s If it is a mistake, %s takes it back.", name, remarks[name], undo
+        )
+    others = [label.name for label in new if label.name not in doubted]
+    if others and is_unexpected:
+        log.warning("'%s' is a new label.", excerpt("', and so is '".join(others[:5]), 300))
 
 
 def _warn_of_language(task: Task, groups: Groups) -> None:

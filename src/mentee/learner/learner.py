@@ -3,13 +3,14 @@
 import os
 from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from mentee.core.session import ModelChoice
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
-from mentee.files.examples import ExampleFile
+from mentee.files.examples import Column, Examples, named_columns, open_frame
 from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
 from mentee.learner import active
@@ -116,6 +117,9 @@ class Learner:
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
         author: str | None = None,
+        input: Column | Sequence[Column] = (),
+        label: Column | Sequence[Column] | None = None,
+        note: Column | None = None,
     ) -> LearningReport:
         """Learn what is new among these examples. If it is stopped, calling it again resumes.
 
@@ -135,12 +139,14 @@ class Learner:
             probe: For a task on a hosted model, `"local"` adds a probe on the embedded model, which is
                 downloaded if need be. `"none"` takes it away again.
             author: Who teaches this, for the log and the lessons' histories.
+            input: For a DataFrame, the column that holds the input, or a column for each of its fields.
+            label: The column that holds the label, or a column for each rater or tag.
+            note: The column that says why each label is right.
         """
         config = LearnConfig.of(
             instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
         )
-        config = config.with_unlabelled(self._inputs(unlabelled))
-        examples = self._from_frame(examples, needs_label=True)
+        examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
         return self._runner.run(self._engine.learn(examples, config))
 
     async def alearn(
@@ -158,13 +164,15 @@ class Learner:
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
         author: str | None = None,
+        input: Column | Sequence[Column] = (),
+        label: Column | Sequence[Column] | None = None,
+        note: Column | None = None,
     ) -> LearningReport:
         """The async form of `learn`, with the same arguments."""
         config = LearnConfig.of(
             instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
         )
-        config = config.with_unlabelled(self._inputs(unlabelled))
-        examples = self._from_frame(examples, needs_label=True)
+        examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
         return await self._runner.arun(self._engine.learn(examples, config))
 
     def estimate_learning(
@@ -182,13 +190,15 @@ class Learner:
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
         author: str | None = None,
+        input: Column | Sequence[Column] = (),
+        label: Column | Sequence[Column] | None = None,
+        note: Column | None = None,
     ) -> Usage:
         """Work out about what `learn` would spend with the same arguments. Nothing is called or stored."""
         config = LearnConfig.of(
             instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
         )
-        config = config.with_unlabelled(self._inputs(unlabelled))
-        examples = self._from_frame(examples, needs_label=True)
+        examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
         return self._runner.estimate_learning(examples, config)
 
     def predict(
@@ -277,15 +287,20 @@ class Learner:
         min_confidence: float | None = None,
         target_accuracy: float | None = None,
         reasons: bool = False,
+        input: Column | Sequence[Column] = (),
+        label: Column | Sequence[Column] | None = None,
+        note: Column | None = None,
     ) -> Frame:
         """Return a copy of a DataFrame with the columns that `mentee predict --output` adds.
 
         Args:
             frame: A pandas or Polars DataFrame.
             strategy, k, min_confidence, target_accuracy, reasons: As for `predict`.
+            input: The column that holds the input, or a column for each of its fields.
+            label, note: Columns that are not the input, and that the model must not see.
         """
         config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
-        examples = self._from_frame(frame, needs_label=False)
+        examples = self._from_frame(frame, needs_label=False, asked=named_columns(input, label, note))
         rows = list(map(cells_of, self._runner.predict_many(examples, config)))
         names = cell_names(reasons)
         added = added_columns(names, FrameTable(frame).columns)
@@ -338,6 +353,10 @@ class Learner:
         seed: int = 0,
         suggestibility: bool = False,
         fresh: bool = False,
+        curve: bool = False,
+        input: Column | Sequence[Column] = (),
+        label: Column | Sequence[Column] | None = None,
+        note: Column | None = None,
     ) -> Evaluation:
         """Compare strategies on labelled examples, or on lessons that are held out for it.
 
@@ -350,11 +369,12 @@ class Learner:
             seed: Decides which lessons are held out together.
             suggestibility: Also measures how far a wrong critique is obeyed, for four more calls a row.
             fresh: Reuses no earlier reply.
+            curve: Also measures accuracy with fewer lessons. Without `strategies`, only `no_llm` is tested,
+                and without examples, `holdout` or `folds`, it is tested in five folds.
+            input, label, note: A DataFrame's columns, as for `learn`.
         """
-        config = EvalConfig(
-            PredictConfig.each_of(strategies, k), holdout, folds, seed, suggestibility, fresh, not strategies
-        )
-        examples = self._from_frame(examples, needs_label=True)
+        config = EvalConfig.of(strategies, k, holdout, folds, seed, suggestibility, fresh, curve)
+        examples = self._from_frame(examples, needs_label=True, asked=named_columns(input, label, note))
         return self._runner.run(self._engine.evaluate(examples, config))
 
     async def aevaluate(
@@ -368,12 +388,14 @@ class Learner:
         seed: int = 0,
         suggestibility: bool = False,
         fresh: bool = False,
+        curve: bool = False,
+        input: Column | Sequence[Column] = (),
+        label: Column | Sequence[Column] | None = None,
+        note: Column | None = None,
     ) -> Evaluation:
         """The async form of `evaluate`, with the same arguments."""
-        config = EvalConfig(
-            PredictConfig.each_of(strategies, k), holdout, folds, seed, suggestibility, fresh, not strategies
-        )
-        examples = self._from_frame(examples, needs_label=True)
+        config = EvalConfig.of(strategies, k, holdout, folds, seed, suggestibility, fresh, curve)
+        examples = self._from_frame(examples, needs_label=True, asked=named_columns(input, label, note))
         return await self._runner.arun(self._engine.evaluate(examples, config))
 
     def snapshot(
@@ -481,12 +503,37 @@ class Learner:
     def _engine(self) -> Engine:
         return self._runner.engine
 
-    def _from_frame(self, given: Any, needs_label: bool) -> Any:
+    def _to_learn(
+        self, examples: Any, unlabelled: Any, asked: Columns, config: LearnConfig
+    ) -> tuple[Iterable[Example], LearnConfig]:
+        """As on the command line, the guide may name the kind and the input's fields."""
+        known = self._runner.columns() if is_frame(examples) or is_frame(unlabelled) else Columns()
+        known = replace(known, inputs=known.inputs or config.guide.fields)
+        asked = asked.for_kind(config.guide.kind)
+        if is_frame(unlabelled) and not is_frame(examples):  # The input's columns are then those of these.
+            unlabelled_columns, asked = Columns(asked.inputs), replace(asked, inputs=())
+        else:
+            unlabelled_columns = Columns(asked.inputs if is_frame(unlabelled) else ())
+        examples = self._from_frame(examples, needs_label=True, asked=asked, known=known)
+        if isinstance(examples, Examples):
+            known = examples.columns
+        unlabelled = self._from_frame(unlabelled, needs_label=False, asked=unlabelled_columns, known=known)
+        return examples, config.with_unlabelled(self._inputs(unlabelled))
+
+    def _from_frame(
+        self, given: Any, needs_label: bool, asked: Columns | None = None, known: Columns | None = None
+    ) -> Any:
         """A DataFrame's rows as examples. Anything else stays as it is."""
-        if not is_frame(given):
-            return given
-        file = ExampleFile(given, Columns(), self._runner.columns(), needs_label=needs_label)
-        return file.read(may_be_empty=True)
+        asked = asked or Columns()
+        if is_frame(given):
+            file = open_frame(given, asked, known or self._runner.columns(), needs_label)
+            return file.read(may_be_empty=True)
+        if asked.used:
+            raise InputError(
+                "input=, label= and note= name a DataFrame's columns. "
+                "For a file, give them to read_examples()."
+            )
+        return given
 
     def _inputs(self, inputs: Iterable[Input | Example]) -> Iterator[Example]:
         if isinstance(inputs, str | os.PathLike):

@@ -13,7 +13,7 @@ from mentee.kinds import USER_KINDS
 from mentee.learner.auto.trials import DEFAULT_TRIALS
 from mentee.learner.critique import DEFAULT_CRITIQUES
 from mentee.learner.prompts import DEFAULT_K
-from mentee.learner.strategies import AUTO, DEFAULT_STRATEGY, STRATEGIES, Strategy, strategy_named
+from mentee.learner.strategies import AUTO, DEFAULT_STRATEGY, NO_LLM, STRATEGIES, Strategy, strategy_named
 from mentee.memory.guide import Guide, GuideLabel, read_guide
 from mentee.memory.teaching import LabelSource
 from mentee.task import Task
@@ -175,6 +175,25 @@ class EvalConfig:
     fresh: bool = False
     adds_probe: bool = False
     """Whether the probe is compared too, if the task has one."""
+    curve: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        strategies: Sequence[str] | None,
+        k: int,
+        holdout: float | None,
+        folds: int | None,
+        seed: int,
+        suggestibility: bool,
+        fresh: bool,
+        curve: bool,
+    ) -> "EvalConfig":
+        """From the arguments of `Learner.evaluate`."""
+        if curve:  # Each strategy is run several times over, so only those that are asked for by name.
+            strategies = strategies or [NO_LLM.name]
+        compared = PredictConfig.each_of(strategies, k)
+        return cls(compared, holdout, folds, seed, suggestibility, fresh, not strategies, bool(curve))
 
 
 def columns_of(task: Task | None) -> Columns:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from mentee.errors import InputError
 from mentee.example import Example, as_text, tags_of
 from mentee.kinds import KINDS
+from mentee.learner.auto.thresholds import decide
 from mentee.learner.options import PredictConfig
 from mentee.learner.prediction import Prediction, failed, reworded
 from mentee.learner.strategies import Prepared, Resources, require_state_reader
@@ -36,6 +37,11 @@ class Predictor:
         """Raise what would be wrong for every input."""
         task, strategy = (await self.resources.retriever.view()).task, config.strategy
         refuse_advice(task)
+        if KINDS[task.kind].has_fixed_labels and not task.labels:
+            raise InputError(
+                f"Task '{task.name}' has no labels yet. Learn some labelled examples, or a "
+                f"{argument('guide')} that lists the labels."
+            )
         if strategy.needs.probe:
             await require_state_reader(self.resources, task)
         if strategy.needs.model:
@@ -82,6 +88,9 @@ class Predictor:
         prediction = await config.strategy.answer(run, prepared)
         if has_only_one_label(prepared.task) and not (prepared.result and prepared.result.correction):
             prediction = _at_even_odds(prediction)
+        prediction = _meeting_targets(prediction, prepared)
+        if prediction.label in prepared.task.parents:
+            prediction = replace(prediction, parent=prepared.task.parents[prediction.label])
         prediction = _abstaining_if_unsure(prediction, config, prepared)
         if config.reasons and not prediction.reason:
             prediction = replace(prediction, reason=_reason_from(prepared.lessons, prediction))
@@ -111,6 +120,39 @@ def _at_even_odds(prediction: Prediction) -> Prediction:
     )
 
 
+def _meeting_targets(prediction: Prediction, prepared: Prepared) -> Prediction:
+    """Only the classifier's probabilities are calibrated, so a bare answer of the model stays as it is."""
+    task, result, probabilities = prepared.task, prepared.result, prediction.probabilities
+    if not (task.targets and result and result.fit.classifier and probabilities):
+        return prediction
+    if result.correction or prediction.label is None:
+        return prediction
+    thresholds = result.fit.info.thresholds.get(prediction.strategy, ())
+    label = decide(task, thresholds, probabilities, prediction.label)
+    if label == prediction.label:
+        return prediction
+    confidence = KINDS[task.kind].confidence(label, probabilities)
+    return replace(prediction, label=label, confidence=confidence, reason=None)
+
+
+def _as_parent(prediction: Prediction, task: Task) -> Prediction | None:
+    """The answer one level up, which is as likely as all the parent's labels together."""
+    if prediction.label is None or not (task.parents and prediction.probabilities):
+        return None
+    parent = task.parents.get(prediction.label, prediction.label)
+    siblings = [label for label in prediction.probabilities if task.parents.get(label, label) == parent]
+    if len(siblings) < 2:
+        return None
+    return replace(
+        prediction,
+        label=parent,
+        parent=parent,
+        confidence=min(sum(prediction.probabilities[label] for label in siblings), 1.0),
+        reason=None,
+        notice="Answered with a parent, being unsure between its labels.",
+    )
+
+
 def _abstaining_if_unsure(prediction: Prediction, config: PredictConfig, prepared: Prepared) -> Prediction:
     name, target = config.strategy.name, config.target_accuracy
     fit = prepared.result.fit if prepared.result else None
@@ -119,10 +161,14 @@ def _abstaining_if_unsure(prediction: Prediction, config: PredictConfig, prepare
         threshold = max(threshold, fit.confidence_for(name, target))
     if prediction.status != "answered" or (prediction.confidence or 0) >= threshold:
         return prediction
+    broader = _as_parent(prediction, prepared.task)
+    # A parent's confidence was not among those that the target's threshold was fitted on.
+    if broader and (broader.confidence or 0) >= max(threshold, target or 0):
+        return broader
     notice = prediction.notice
     if fit and target and not notice:
         notice = fit.shortfall(name, target)
-    return replace(prediction, status="abstained", label=None, reason=None, notice=notice)
+    return replace(prediction, status="abstained", label=None, parent=None, reason=None, notice=notice)
 
 
 def _reason_from(nearest: Sequence[Lesson], prediction: Prediction) -> str | None:

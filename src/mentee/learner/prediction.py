@@ -39,6 +39,8 @@ class Prediction:
         prompt: The messages that the model was sent, if it was asked.
         reply: What the model wrote.
         failure: Why the call failed, as a value for a program.
+        parent: The label's parent, if the guide gives it one. It is the `label` too where only the parent
+            reaches the confidence that was asked for.
     """
 
     status: Status
@@ -60,6 +62,7 @@ class Prediction:
     prompt: tuple[Message, ...] = field(default=(), repr=False)
     reply: str | None = field(default=None, repr=False)
     failure: Failure | None = field(default=None, repr=False)
+    parent: LabelValue | None = field(default=None, repr=False)
 
     def to_dict(self, explain: bool = False) -> dict[str, Any]:
         """The prediction as `mentee predict --json` prints it.
@@ -83,6 +86,8 @@ class Prediction:
             "notice": self.notice,
             "usage": self.usage.to_dict(),
         }
+        if self.parent is not None:
+            summary["parent"] = self.parent
         if explain:
             summary |= {"guidance": self.guidance, "prompt": self.prompt, "reply": self.reply}
             summary["lesson_details"] = [lesson.to_dict() for lesson in self.lessons]

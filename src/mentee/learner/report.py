@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from mentee.kinds.base import Metrics
+from mentee.kinds.raters import describe_agreement
 from mentee.memory.teaching import OUTCOMES, Outcome, describe_outcomes
 from mentee.models.errors import CallError, Failure
+from mentee.reports.notebook import as_fragment, as_frame
 from mentee.util.text import counted
 
 
@@ -27,6 +30,7 @@ class LearningReport:
         failures: The first message for each way in which calls failed.
         unlabelled: The number of new rows that are kept without a label.
         change: The number by which `undo` takes it back, or None if it taught nothing new.
+        raters: Where several people labelled an input, their `agreement` in pairs and Fleiss' `kappa`.
     """
 
     lessons: Counter[Outcome] = field(default_factory=Counter)
@@ -40,6 +44,7 @@ class LearningReport:
     failures: dict[Failure, str] = field(default_factory=dict)
     unlabelled: int = 0
     change: int | None = None
+    raters: Metrics | None = None
 
     @property
     def has_no_usable_critique(self) -> bool:
@@ -50,6 +55,19 @@ class LearningReport:
         """The report as `mentee learn --json` prints it."""
         return vars(self) | {"lessons": {outcome: self.lessons[outcome] for outcome in OUTCOMES}}
 
+    def to_frame(self) -> Any:
+        """The counts as one row of a pandas DataFrame."""
+        counts = {name: getattr(self, name) for name in ("skipped", "unlabelled", "critiques")}
+        return as_frame([self.to_dict()["lessons"] | counts | {"problems": self.problems.total()}])
+
+    def _repr_html_(self) -> str:
+        return as_fragment([], str(self).splitlines())
+
+    def __repr__(self) -> str:
+        problems = f"; {counted(self.problems.total(), 'problem')}" if self.problems else ""
+        lessons = describe_outcomes(self.lessons)
+        return f"<LearningReport: lessons {lessons}; {counted(self.critiques, 'critique')}{problems}>"
+
     def __str__(self) -> str:
         unusable = f"; {self.unusable_critiques:,} could not be used" if self.unusable_critiques else ""
         lines = [
@@ -59,6 +77,8 @@ class LearningReport:
         ]
         if self.unlabelled:
             lines.insert(1, f"Kept {counted(self.unlabelled, 'unlabelled row')}.")
+        if self.raters:
+            lines.insert(1, describe_agreement(self.raters))
         for problem, times in self.problems.most_common(5):
             lines.append(f"{problem} ({times:,} times)." if times > 1 else f"{problem}.")
         return "\n".join(lines)

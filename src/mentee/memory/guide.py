@@ -1,7 +1,7 @@
 """A task as a TOML file: its instruction, labels, fields and masks. It needs no examples."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
@@ -18,12 +18,14 @@ from mentee.masking import checked_masks, masked
 from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db import schema
 from mentee.memory.snapshots import erasing, store
-from mentee.task import Label, Task
+from mentee.task import Label, Task, TaskSettings
 from mentee.util.decoding import read_text
 from mentee.util.text import storable
 from mentee.util.wording import argument, worded
 
 _MAX_BYTES = 1_000_000
+# The value of each target that asks for nothing, by which a guide takes it away.
+_NO_TARGET = {"cost": 1, "recall": 0, "precision": 0}
 
 
 class _Strict(pydantic.BaseModel, extra="forbid"):
@@ -34,6 +36,10 @@ class GuideLabel(_Strict):
     value: Tag
     name: str | None = pydantic.Field(default=None, min_length=1, max_length=tasks.MAX_LABEL_LENGTH)
     description: str | None = pydantic.Field(default=None, max_length=2000)
+    parent: str | None = pydantic.Field(default=None, max_length=tasks.MAX_LABEL_LENGTH)
+    cost: float | None = pydantic.Field(default=None, gt=0, le=1_000_000)
+    recall: float | None = pydantic.Field(default=None, ge=0, le=1)
+    precision: float | None = pydantic.Field(default=None, ge=0, le=1)
 
 
 class Guide(_Strict):
@@ -92,7 +98,29 @@ class Guide(_Strict):
             instruction = storable(self.instruction).strip() or None
         settings = replace(settings, input_columns=settings.input_columns or fields)
         task = replace(task, kind=self.kind or task.kind, instruction=instruction, settings=settings)
-        return replace(task, labels=self._labels_of(task)) if self.labels else task
+        if self.labels:
+            task = replace(task, labels=self._labels_of(task))
+            task = replace(task, settings=self._with_parents_and_targets(task))
+            _check_depth(task)
+        _check_parents_and_targets(task)
+        return task
+
+    def _with_parents_and_targets(self, task: Task) -> TaskSettings:
+        parents, targets = dict(task.settings.parents), dict(task.settings.targets)
+        for entry in self.labels:
+            label = task.label_for(entry.value)
+            if label is None or label.was_called(entry.value):
+                continue
+            id = str(label.id)
+            if entry.parent is not None:
+                parents[id] = _spelt_like(storable(entry.parent).strip(), parents.values())
+            stated = {**targets.get(id, {}), **entry.model_dump(include=set(_NO_TARGET), exclude_none=True)}
+            targets[id] = {name: value for name, value in stated.items() if value != _NO_TARGET.get(name)}
+        return replace(
+            task.settings,
+            parents={id: parent for id, parent in parents.items() if parent},
+            targets={id: stated for id, stated in targets.items() if stated},
+        )
 
     def _labels_of(self, task: Task) -> tuple[Label, ...]:
         if not KINDS[task.kind].has_fixed_labels:
@@ -122,6 +150,30 @@ class Guide(_Strict):
         return labels
 
 
+def _spelt_like(name: str, known: Iterable[str]) -> str:
+    return next((other for other in known if label_key(other) == label_key(name)), name)
+
+
+def _check_parents_and_targets(task: Task) -> None:
+    kind = KINDS[task.kind]
+    if task.targets and not kind.has_classes:
+        raise InputError(
+            f"A task of {task.kind} takes no cost, recall or precision. "
+            "In the guide, leave them out, or set a cost to 1 and the others to 0."
+        )
+    if task.parents and (kind.has_several_labels or not kind.has_classes):
+        raise InputError(f'A task of {task.kind} has no parents. In the guide, leave them out or write "".')
+
+
+def _check_depth(task: Task) -> None:
+    for label, parent in task.parents.items():
+        if task.parents.get(parent, parent) != parent:
+            raise InputError(
+                f"'{parent}' is the parent of '{label}', and has a parent of its own. "
+                "Give the labels two levels at most."
+            )
+
+
 def read_guide(path: Path) -> Guide:
     if path.is_file() and path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is over {_MAX_BYTES:,} bytes, which no model could read. Shorten it.")
@@ -147,6 +199,8 @@ def as_toml(task: Task) -> str:
             "value": label.value,
             "name": label.name if label.name != label_text(label.value) else None,
             "description": label.description,
+            "parent": settings.parents.get(str(label.id)),
+            **task.targets.get(label.value, {}),
         }
         for label in task.labels
     ]

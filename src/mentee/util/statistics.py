@@ -41,6 +41,17 @@ def macro_f1(pairs: Iterable[tuple[Hashable, Hashable | None]]) -> float:
     return sum(2 * right[label] / times for label, times in seen.items()) / len(seen)
 
 
+def cohen_kappa(pairs: Sequence[tuple[Hashable, Hashable | None]]) -> float | None:
+    """Return the agreement of (truth, answer) pairs beyond chance, or None if chance explains all of it."""
+    truths = Counter(truth for truth, _ in pairs)
+    answers = Counter(answer for _, answer in pairs)
+    by_chance = sum(times * answers[label] for label, times in truths.items())
+    if by_chance == len(pairs) ** 2:
+        return None
+    agreeing = sum(truth == answer for truth, answer in pairs)
+    return (agreeing * len(pairs) - by_chance) / (len(pairs) ** 2 - by_chance)
+
+
 def mean_interval(values: Sequence[float]) -> Interval | None:
     """Return Student's 95% interval for a mean, such as that of paired differences."""
     from scipy.special import stdtrit

@@ -1,7 +1,8 @@
 """A fit: the classifier, the policy of `auto`, and what they showed on the lessons that they had not seen."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from mentee.learner.auto.classifier import (
 from mentee.learner.auto.features import IMPOSSIBLE, SOURCES
 from mentee.learner.auto.policy import ALWAYS_ASK, SURE, Policy, Tried, evidence_of, fit_policy
 from mentee.learner.auto.stacking import Trained
+from mentee.learner.auto.thresholds import Threshold, describe_targets, fit_thresholds
 from mentee.learner.prompts import EP_CRIT, EP_LABEL, ZERO_SHOT
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson
@@ -84,6 +86,10 @@ class FitInfo(pydantic.BaseModel):
     """The share of inputs that `auto` would probe. It is 0 where the probe does not win."""
     right: int = 0
     """How many lessons `auto` gets right when each is left out, without asking the model."""
+    targets: dict[str, Mapping[str, float]] = {}
+    """The task's targets, as its settings had them."""
+    thresholds: dict[str, list[Threshold]] = {}
+    """By strategy: those that reach the targets."""
 
     @property
     def left_out(self) -> LeaveOneOutScores:
@@ -104,7 +110,8 @@ class Fit:
 
     def for_untried_model(self) -> "Fit":
         curves = self.info.curves | {"auto": self.info.curves.get("no_llm", [])}
-        return self.changed(policy=Policy(), curves=curves)
+        thresholds = self.info.thresholds | {"auto": self.info.thresholds.get("no_llm", [])}
+        return self.changed(policy=Policy(), curves=curves, thresholds=thresholds)
 
     def confidence_for(self, strategy: str, accuracy: float) -> float:
         """The lowest confidence at which answers reached this accuracy."""
@@ -133,10 +140,10 @@ def make(
     """Choose how `auto` goes from the classifier to the probe to the model, and measure each."""
     truths = truths_of(task, lessons)
     alone = np.exp(log_softmax(trained.left_out))
-    curves = {"no_llm": _curve(alone, truths)}
+    left_out = {"no_llm": (alone, truths)}
     scores, share_probed = trained.left_out, 0.0
     if trained.probe_left_out is not None:
-        curves["probe"] = _curve(np.exp(log_softmax(trained.probe_left_out)), truths[list(trained.probed)])
+        left_out["probe"] = (np.exp(log_softmax(trained.probe_left_out)), truths[list(trained.probed)])
         scores, share_probed = _with_probe_where_unsure(trained, truths)
     before_asking = np.exp(log_softmax(scores))
     tried = _tried(task, lessons, scores, truths, trials)
@@ -146,15 +153,18 @@ def make(
         chosen = tried[policy.strategy]
         rows = np.array(chosen.rows)
         joint[rows[is_asked[rows]]] = np.exp(policy.combine(chosen.scores, chosen.evidence))[is_asked[rows]]
-    taught = {tag for lesson in lessons for tag in tags_of(lesson.label)}
+    left_out["auto"] = (joint, truths)
+    taught: Counter[LabelValue] = Counter(tag for lesson in lessons for tag in tags_of(lesson.label))
     info = FitInfo(
         labels=list(task.values),
         policy=policy,
         model=trials[-1].model if tried else None,
-        has_untaught_label=not taught.issuperset(task.values),
+        has_untaught_label=not taught.keys() >= set(task.values),
         share_asked=float(is_asked.mean()),
         always_has_a_tag=all(tags_of(lesson.label) for lesson in lessons),
-        curves=curves | {"auto": _curve(joint, truths)},
+        curves={name: _curve(*scored) for name, scored in left_out.items()},
+        targets=dict(task.settings.targets),
+        thresholds={name: fit_thresholds(task, *scored) for name, scored in left_out.items()},
         verdicts=_leave_one_out_scores(task, lessons, before_asking, truths),
         probe_basis=probe_basis if trained.probed else None,
         probed=[lessons[i].key for i in trained.probed],
@@ -162,6 +172,7 @@ def make(
         right=int(is_right(before_asking, truths).sum()),
     )
     info.account = [*_classifier_account(info, trained, truths), *_policy_account(info, tried, len(lessons))]
+    info.account += describe_targets(task, info.thresholds["auto"], taught)
     return Fit(task.key, task.index_epoch, task.revision, trained.classifier, info)
 
 

@@ -237,6 +237,8 @@ class Fitter:
         held = self._usable(task) or await self.stored(task)
         if not held or held.info.labels != list(task.values) or len(held.info.left_out.keys) < _SLOW_TO_FIT:
             return None
+        if held.info.targets != task.settings.targets:
+            return None
         changed = await self._context.read(
             partial(lessons.count_changed_since, task=task, revision=held.revision)
         )

@@ -2,8 +2,9 @@
 
 import logging
 import random
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
 
@@ -13,6 +14,8 @@ from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
 from mentee.example import Example
 from mentee.learner.auto.trials import DEFAULT_TRIALS, written_rules
+from mentee.learner.evaluation.curve import curve_points, smaller_sizes
+from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.run import evaluate
 from mentee.learner.options import EvalConfig
@@ -32,34 +35,96 @@ from mentee.util.sampling import spread_sample
 
 log = logging.getLogger(__name__)
 
+DEFAULT_FOLDS = 5
+"""For a curve that is asked for without test rows."""
+
+
+@dataclass(frozen=True)
+class _Taught:
+    task: Task
+    lessons: list[Lesson]
+    rules: list[str]
+
+    @classmethod
+    def read(cls, connection: Connection, name: str) -> "_Taught":
+        task = tasks.require(connection, name)
+        return cls(task, list(lessons.where(connection, task)), written_rules(connection, task))
+
 
 async def cross_validate(context: TaskContext, config: EvalConfig) -> Evaluation:
-    def read(connection: Connection) -> tuple[Task, list[Lesson], list[str]]:
-        task = tasks.require(connection, context.name)
-        return task, list(lessons.where(connection, task)), written_rules(connection, task)
-
-    task, all_lessons, rules = await context.read(read)
-    parts = _parts(all_lessons, config)
+    taught = await context.read(partial(_Taught.read, name=context.name))
+    if config.curve and config.holdout is None and config.folds is None:
+        config = replace(config, folds=max(min(DEFAULT_FOLDS, len(taught.lessons)), 2))
+    parts = _parts(taught.lessons, config)
+    size = len(taught.lessons) - max(map(len, parts))
     evaluations = []
+    smaller: dict[int, list[Evaluation]] = defaultdict(list)
     for number, part in enumerate(parts, 1):
-        sizes = f"{len(part):,} of {len(all_lessons):,}"
+        sizes = f"{len(part):,} of {len(taught.lessons):,}"
         log.info("Holding out %s lessons (part %d of %d).", sizes, number, len(parts))
-        with scratch_memory(context.database, task.name) as database:
-            await context.read(partial(copy_without, task=task, held_out=part, rules=rules, target=database))
-            resources = Resources(context.in_database(database))
-            await _train_again(resources, config)
-            examples = [Example(row.input, row.label, row.options, row.user_id or row.id) for row in part]
-            evaluations.append(await evaluate(Predictor(resources), examples, config))
-    rows = {name: [row for part in evaluations for row in part.rows[name]] for name in evaluations[0].rows}
-    return replace(evaluations[0], rows=rows, examples=[row for part in evaluations for row in part.examples])
+        examples = [
+            Example(row.input, row.label, row.options, row.user_id or row.id, metadata=row.metadata)
+            for row in part
+        ]
+        held_out = {lesson.key for lesson in part}
+        rest = [lesson for lesson in taught.lessons if lesson.key not in held_out]
+        evaluations.append(await _evaluate_with(context, taught, rest, examples, config))
+        for fewer in smaller_sizes(size, len(taught.task.labels)) if config.curve else ():
+            kept = spread_sample(rest, fewer, _group, int(config.seed))
+            smaller[fewer].append(await _evaluate_with(context, taught, kept, examples, config))
+    rows = _joined_rows(evaluations)
+    curve = {fewer: _joined_rows(found) for fewer, found in smaller.items()} | {size: rows}
+    return replace(
+        evaluations[0],
+        rows=rows,
+        examples=[row for part in evaluations for row in part.examples],
+        curve=curve_points(curve) if config.curve else (),
+    )
+
+
+async def with_curve(context: TaskContext, evaluation: Evaluation, config: EvalConfig) -> Evaluation:
+    """Answer the same test rows from copies of the task that have fewer and fewer of its lessons."""
+    taught = await context.read(partial(_Taught.read, name=context.name))
+    rows = {len(taught.lessons): evaluation.rows}
+    for size in smaller_sizes(len(taught.lessons), len(taught.task.labels)):
+        log.info("Testing with %s of %s lessons.", f"{size:,}", f"{len(taught.lessons):,}")
+        kept = spread_sample(taught.lessons, size, _group, int(config.seed))
+        rows[size] = (
+            await _evaluate_with(context, taught, kept, evaluation.examples, config, warns=False)
+        ).rows
+    return replace(evaluation, curve=curve_points(rows))
+
+
+async def _evaluate_with(
+    context: TaskContext,
+    taught: _Taught,
+    kept: Sequence[Lesson],
+    examples: Sequence[Example],
+    config: EvalConfig,
+    warns: bool = True,
+) -> Evaluation:
+    """Evaluate a copy of the task that has only the `kept` lessons."""
+    keys = {lesson.key for lesson in kept}
+    absent = [lesson for lesson in taught.lessons if lesson.key not in keys]
+    with scratch_memory(context.database, context.name) as database:
+        await context.read(
+            partial(copy_without, task=taught.task, held_out=absent, rules=taught.rules, target=database)
+        )
+        resources = Resources(context.in_database(database))
+        await _train_again(resources, config)
+        return await evaluate(Predictor(resources), examples, replace(config, suggestibility=False), warns)
+
+
+def _joined_rows(evaluations: Sequence[Evaluation]) -> Mapping[str, Sequence[Outcome]]:
+    return {name: [row for part in evaluations for row in part.rows[name]] for name in evaluations[0].rows}
+
+
+def _group(lesson: Lesson) -> str:
+    return "" if lesson.options else repr(lesson.label)
 
 
 def _parts(all_lessons: Sequence[Lesson], config: EvalConfig) -> list[list[Lesson]]:
     """Every label is spread evenly over the parts."""
-
-    def group(lesson: Lesson) -> str:
-        return "" if lesson.options else repr(lesson.label)
-
     holdout, folds, size = config.holdout, config.folds, len(all_lessons)
     seed = int(config.seed) if isinstance(config.seed, Integral) else config.seed
     if (holdout is None) == (folds is None):
@@ -68,14 +133,14 @@ def _parts(all_lessons: Sequence[Lesson], config: EvalConfig) -> list[list[Lesso
         folds = whole_number("folds", folds)
         if not 2 <= folds <= size:
             raise InputError(f"folds must be from 2 to the number of lessons, which is {size:,}.")
-        ordered = sorted(random.Random(seed).sample(all_lessons, size), key=group)
+        ordered = sorted(random.Random(seed).sample(all_lessons, size), key=_group)
         return [ordered[start::folds] for start in range(folds)]
     held_out = round(float(holdout) * size) if isinstance(holdout, Real) else 0
     if not 0 < held_out < size:
         raise InputError(
             f"holdout must be a share, such as 0.2, that leaves some of the {size:,} lessons on each side."
         )
-    kept = {lesson.key for lesson in spread_sample(all_lessons, size - held_out, group, seed)}
+    kept = {lesson.key for lesson in spread_sample(all_lessons, size - held_out, _group, seed)}
     return [[lesson for lesson in all_lessons if lesson.key not in kept]]
 
 

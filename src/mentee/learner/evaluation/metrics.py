@@ -3,12 +3,23 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from mentee.example import LabelValue
 from mentee.kinds.base import Metrics, TaskKind
+from mentee.learner.evaluation.per_label import (
+    LabelScore,
+    ParentScore,
+    TargetResult,
+    check_targets,
+    mean_cost,
+    positive_and_negative,
+    score_labels,
+    score_parents,
+)
 from mentee.learner.prediction import Prediction, Status
+from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.statistics import Interval, confidence_bands, macro_f1, paired_gain, wilson_interval
 
@@ -47,6 +58,15 @@ class Gain:
 
     mean: float
     interval: Interval
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The share of `n` rows that were answered exactly right, with its 95% interval."""
+
+    accuracy: float
+    interval: Interval
+    n: int
 
 
 @dataclass(frozen=True)
@@ -122,7 +142,14 @@ class Score:
         calibration: None if the answers have no confidence.
         share_asked: The share of rows for which the model was called.
         figures: The metrics of the task's kind: `mae`, `kappa` and `spearman` of the answered rows for a
-            scale, and `micro_f1` and `macro_f1` for tags.
+            scale, and `micro_f1` and `macro_f1` for tags. Labels have Cohen's `kappa`, and two labels
+            also the true-positive and true-negative rates `tpr` and `tnr`.
+        per_label: The precision, recall and F1 of each label or tag.
+        positive_label: Of two labels, the one that `tpr` is about.
+        parents: The scores one level up, if labels have parents.
+        targets: Whether each recall and precision in the guide held.
+        mistake_cost: The mean cost of a row's mistakes, if the guide gives costs.
+        random_sample: The accuracy on the rows that `suggest` picked at random, if there are any.
     """
 
     accuracy: float | None
@@ -132,12 +159,18 @@ class Score:
     unusable: int
     cut_off: int
     failed: int
-    usage: Usage
-    gains: Mapping[str, Gain]
-    confusions: Sequence[tuple[LabelValue, LabelValue, int]]
-    calibration: Calibration | None
+    usage: Usage = field(repr=False)
+    gains: Mapping[str, Gain] = field(repr=False)
+    confusions: Sequence[tuple[LabelValue, LabelValue, int]] = field(repr=False)
+    calibration: Calibration | None = field(repr=False)
     share_asked: float
     figures: Metrics
+    per_label: Mapping[LabelValue, LabelScore] = field(default_factory=dict, repr=False)
+    positive_label: LabelValue | None = field(default=None, repr=False)
+    parents: ParentScore | None = field(default=None, repr=False)
+    targets: Sequence[TargetResult] = field(default=(), repr=False)
+    mistake_cost: float | None = field(default=None, repr=False)
+    random_sample: Accuracy | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -179,7 +212,7 @@ def score(
         mistakes = Counter((truth, label) for truth, label in pairs if label is not None and label != truth)
         confusions = [(*pair, times) for pair, times in mistakes.most_common(_CONFUSIONS_SHOWN)]
     confident = [(row.confidence, row.is_right) for row in scored if row.confidence is not None]
-    gains = {name: _gain(rows, other_rows) for name, other_rows in others.items()}
+    gains = {name: gain_of(rows, other_rows) for name, other_rows in others.items()}
     return Score(
         accuracy=right / len(scored) if scored else None,
         interval=wilson_interval(right, len(scored)) if scored else None,
@@ -194,10 +227,35 @@ def score(
         calibration=Calibration.of(confident) if confident else None,
         share_asked=sum(row.usage.calls > 0 for row in scored) / max(len(scored), 1),
         figures=metrics,
+        per_label=score_labels(pairs) if kind.has_fixed_labels else {},
     )
 
 
-def _gain(rows: Sequence[Outcome], others: Sequence[Outcome]) -> Gain | None:
+def with_task_scores(found: Score, kind: TaskKind, task: Task, rows: Sequence[Outcome]) -> Score:
+    """Add the scores that depend on the task's labels, parents and targets."""
+    pairs = [(row.truth, row.label) for row in rows if row.status != "failed"]
+    found = replace(
+        found,
+        parents=score_parents(pairs, task.parents),
+        targets=check_targets(found.per_label, task.targets),
+        mistake_cost=mean_cost(pairs, task.targets, kind.has_several_labels),
+    )
+    two = positive_and_negative(task.values, [row.truth for row in rows], task.targets)
+    if two is None or kind.has_several_labels or not kind.has_classes:
+        return found
+    tpr, tnr = (found.per_label[label].recall if label in found.per_label else None for label in two)
+    return replace(found, positive_label=two[0], figures=found.figures | {"tpr": tpr, "tnr": tnr})
+
+
+def accuracy_of(rows: Sequence[Outcome]) -> Accuracy | None:
+    scored = [row for row in rows if row.status != "failed"]
+    if not scored:
+        return None
+    right = sum(row.is_right for row in scored)
+    return Accuracy(right / len(scored), wilson_interval(right, len(scored)), len(scored))
+
+
+def gain_of(rows: Sequence[Outcome], others: Sequence[Outcome]) -> Gain | None:
     pairs = [
         (row.is_right, other.is_right)
         for row, other in zip(rows, others, strict=True)

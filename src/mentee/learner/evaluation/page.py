@@ -2,30 +2,38 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from mentee.example import Example, as_text, label_text
 from mentee.kinds import KINDS
+from mentee.learner.evaluation import tables
+from mentee.learner.evaluation.curve import advice
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.evaluation.results import Evaluation
+from mentee.learner.evaluation.text import detailed_strategies
 from mentee.reports import charts
 from mentee.reports.table import Column, Report, Section, Table, Value
 from mentee.util.text import counted, excerpt
 
 _MAX_LABELS = 20
+_MAX_LABELS_SCORED = 200
 _MAX_MISTAKES = 200
 _NO_ANSWER = "(no answer)"
 
 
 def evaluation_report(title: str, evaluation: Evaluation) -> Report:
     best = evaluation.best
-    preface = [_verdict(evaluation)]
+    preface = [_verdict(evaluation), *tables.random_sample_notes(evaluation.strategies)]
     if evaluation.rows_in_memory:
         preface.append(
             f"{counted(evaluation.rows_in_memory, 'test row')} are also in memory, which raises the scores."
         )
     sections = [
         _accuracy(evaluation),
+        *_targets(evaluation),
+        *_curve(evaluation),
         *_agreement(evaluation),
+        *_labels(evaluation),
         _cost(evaluation),
         *_confidence(evaluation),
         *_suggestibility(evaluation),
@@ -94,18 +102,46 @@ def _accuracy(evaluation: Evaluation) -> Section:
 
 
 def _agreement(evaluation: Evaluation) -> Iterator[Section]:
-    figures = {name: score.figures for name, score in evaluation.strategies.items()}
-    if evaluation.raters:
-        figures["a rater, with the others"] = evaluation.raters
-    names = list(figures[evaluation.best])
-    if names:
-        table = Table(
-            "",
-            [Column("of"), *(Column(name, ".3f") for name in names)],
-            [[name, *metrics.values()] for name, metrics in figures.items()],
+    scores, raters = evaluation.strategies, evaluation.raters
+    table = tables.agreement_table(scores, raters)
+    if table.rows:
+        notes = [KINDS[evaluation.kind].metrics_note, *tables.agreement_notes(scores, raters)]
+        if KINDS[evaluation.kind].main_metric != "accuracy":
+            notes.insert(0, "Accuracy counts only exact answers.")
+        yield Section("agreement", "Agreement", " ".join(notes), [table])
+
+
+def _targets(evaluation: Evaluation) -> Iterator[Section]:
+    table = tables.target_table(evaluation.strategies)
+    if table.rows:
+        note = (
+            "What the guide asks for, in percent. The thresholds of auto, probe and no_llm were fitted on "
+            "left-out lessons, and the other strategies have none."
         )
-        note = KINDS[evaluation.kind].metrics_note
-        yield Section("agreement", "Agreement", f"Accuracy counts only exact answers. {note}", [table])
+        yield Section("targets", "Targets", note, [replace(table, title="")])
+
+
+def _labels(evaluation: Evaluation) -> Iterator[Section]:
+    scores = evaluation.strategies
+    names = [name for name in detailed_strategies(scores, evaluation.best) if scores[name].per_label]
+    note = "In percent, with 95% intervals in brackets."
+    if names:
+        shown = [tables.label_table(name, scores[name].per_label, _MAX_LABELS_SCORED) for name in names]
+        yield Section("labels", "Each label", note, shown)
+    parents = [(name, scores[name].parents) for name in names]
+    shown = [
+        tables.label_table(name, found.per_label, _MAX_LABELS_SCORED) for name, found in parents if found
+    ]
+    if shown:
+        note = f"An answer is right here if it has the true label's parent. {note}"
+        yield Section("parents", "Parents", note, [replace(tables.parent_table(scores), title=""), *shown])
+
+
+def _curve(evaluation: Evaluation) -> Iterator[Section]:
+    points = evaluation.curve
+    if points:
+        table, chart = replace(tables.curve_table(points), title=""), tables.curve_chart(points)
+        yield Section("curve", "Learning curve", advice(points, evaluation.best), [table], [chart])
 
 
 def _cost(evaluation: Evaluation) -> Section:

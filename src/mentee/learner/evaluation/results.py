@@ -1,16 +1,31 @@
 """Strategies compared on the same rows: the results, kept apart from how they were obtained."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import compress, zip_longest
 from statistics import fmean
 from typing import Any
 
-from mentee.example import Example, LabelValue
+from mentee.errors import InputError
+from mentee.example import Example, LabelValue, label_text
+from mentee.files.columns import SAMPLING_COLUMN
 from mentee.kinds import KINDS
 from mentee.kinds.base import Metrics
-from mentee.learner.evaluation.metrics import Outcome, Score, Suggestibility, has_single_labels, score
-from mentee.learner.evaluation.text import as_text
+from mentee.learner.evaluation.curve import CurvePoint
+from mentee.learner.evaluation.metrics import (
+    Outcome,
+    Score,
+    Suggestibility,
+    accuracy_of,
+    has_single_labels,
+    score,
+    with_task_scores,
+)
+from mentee.learner.evaluation.text import Summary, as_notebook_html, as_text
+from mentee.reports.notebook import as_frame
+from mentee.task import Task
+from mentee.util.text import counted
 
 
 @dataclass(frozen=True)
@@ -25,6 +40,8 @@ class Evaluation:
         examples: The examples that were scored, in the order of the rows.
         scale: The number that each score stands for.
         raters: Where rows have several scores, how well each agrees with the median of the others.
+            For labels, the raters' `agreement` in pairs and Fleiss' `kappa`.
+        curve: Each strategy's accuracy with fewer lessons, if that was measured.
     """
 
     rows: Mapping[str, Sequence[Outcome]]
@@ -34,6 +51,8 @@ class Evaluation:
     examples: Sequence[Example] = field(default=(), repr=False)
     scale: Mapping[LabelValue | None, float] = field(default_factory=dict, repr=False)
     raters: Metrics | None = None
+    curve: Sequence[CurvePoint] = ()
+    task: Task | None = field(default=None, compare=False)
 
     @property
     def has_labels(self) -> bool:
@@ -43,10 +62,14 @@ class Evaluation:
     @cached_property
     def strategies(self) -> dict[str, Score]:
         """Each strategy's score, by its name."""
-        scores = {}
+        scores, kind = {}, KINDS[self.kind]
+        is_random = [example.metadata.get(SAMPLING_COLUMN) == "random" for example in self.examples]
         for name, rows in self.rows.items():
             others = {other: its_rows for other, its_rows in self.rows.items() if other != name}
-            scores[name] = score(KINDS[self.kind], rows, others, self.scale)
+            found = score(kind, rows, others, self.scale)
+            if self.task:
+                found = with_task_scores(found, kind, self.task, rows)
+            scores[name] = replace(found, random_sample=accuracy_of(list(compress(rows, is_random))))
         return scores
 
     @property
@@ -89,12 +112,78 @@ class Evaluation:
                 {"truth": truth, "label": label, "times": times}
                 for truth, label, times in values["confusions"]
             ]
-        result = {"strategies": scores, "rows_in_memory": self.rows_in_memory}
+            for level in filter(None, (values, values["parents"])):
+                level["per_label"] = {label_text(label): found for label, found in level["per_label"].items()}
+        result: dict[str, Any] = {"strategies": scores, "rows_in_memory": self.rows_in_memory}
         if self.suggestibility:
             result["suggestibility"] = asdict(self.suggestibility)
         if self.raters:
             result["raters"] = self.raters
+        if self.curve:
+            result["curve"] = list(map(asdict, self.curve))
         return result
 
+    def to_frame(self, of: str = "strategies") -> Any:
+        """Return the results as a pandas DataFrame.
+
+        Args:
+            of: What a row is: `"strategies"`, `"labels"`, test `"rows"` or the points of the `"curve"`.
+        """
+        records = {
+            "strategies": self._strategy_records,
+            "labels": self._label_records,
+            "rows": self._row_records,
+            "curve": self._curve_records,
+        }
+        if of not in records:
+            raise InputError(f"An evaluation has no table '{of}'. Choose from: {', '.join(records)}.")
+        return as_frame(list(records[of]()))
+
+    def _strategy_records(self) -> Iterator[dict[str, Any]]:
+        for name, found in self.strategies.items():
+            low, high = found.interval or (None, None)
+            yield {
+                "strategy": name,
+                "n": found.n,
+                "accuracy": found.accuracy,
+                "accuracy_low": low,
+                "accuracy_high": high,
+                "macro_f1": found.macro_f1,
+                **found.figures,
+                "unusable": found.unusable,
+                "failed": found.failed,
+                **found.usage.to_dict(),
+            }
+
+    def _label_records(self) -> Iterator[dict[str, Any]]:
+        for name, found in self.strategies.items():
+            for label, scores in found.per_label.items():
+                yield {"strategy": name, "label": label, **vars(scores)}
+
+    def _row_records(self) -> Iterator[dict[str, Any]]:
+        for name, rows in self.rows.items():
+            for row, example in zip_longest(rows, self.examples):
+                shown = ("truth", "label", "is_right", "confidence", "status", "error")
+                question = {"strategy": name, "id": row.id, "input": example and example.input}
+                yield question | {column: getattr(row, column) for column in shown}
+
+    def _curve_records(self) -> Iterator[dict[str, Any]]:
+        for point in self.curve:
+            yield vars(point) | {"gain": point.gain and point.gain.mean}
+
+    def _repr_html_(self) -> str:
+        return as_notebook_html(self._summary)
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name} {self.main_figure(name):.3f}" for name in self.rows)
+        size = len(next(iter(self.rows.values()), ()))
+        return f"<Evaluation of {counted(size, 'row')}, by {KINDS[self.kind].main_metric}: {figures}>"
+
+    @property
+    def _summary(self) -> Summary:
+        return Summary(
+            self.strategies, self.baseline, self.best, self.raters, self.suggestibility, self.curve
+        )
+
     def __str__(self) -> str:
-        return as_text(self.strategies, self.baseline, self.best, self.raters, self.suggestibility)
+        return as_text(self._summary)

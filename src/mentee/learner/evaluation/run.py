@@ -23,7 +23,9 @@ from mentee.util.text import counted, excerpt
 log = logging.getLogger(__name__)
 
 
-async def evaluate(predictor: Predictor, examples: Sequence[Example], config: EvalConfig) -> Evaluation:
+async def evaluate(
+    predictor: Predictor, examples: Sequence[Example], config: EvalConfig, warns: bool = True
+) -> Evaluation:
     context, task = predictor.context, (await predictor.resources.retriever.view()).task
     check_fits(task, examples)
     kind = KINDS[task.kind]
@@ -34,7 +36,13 @@ async def evaluate(predictor: Predictor, examples: Sequence[Example], config: Ev
     ids = [example.lesson_id for example in hidden]
     learned = await context.read(partial(lessons.by_ids, task=task, ids=ids))
     in_memory = sum(id in learned for id in ids)
-    _warn_about_rows(task, examples, in_memory)
+    if warns:
+        _warn_about_rows(task, examples, in_memory)
+    if len(examples) < len(normalised):
+        log.info(
+            "Rows with the same input are taken as its raters, which leaves %s.",
+            counted(len(examples), "row"),
+        )
 
     compared, free = list(config.strategies), PredictConfig(NO_LLM, config.strategies[0].k)
     size = await context.read(partial(lessons.count, task=task))
@@ -49,7 +57,9 @@ async def evaluate(predictor: Predictor, examples: Sequence[Example], config: Ev
         await measure_suggestibility(context, task, hidden, config.fresh) if config.suggestibility else []
     )
     numeric_values = kind.numeric_values(task, truths)
-    return Evaluation(rows, task.kind, in_memory, suggestions, examples, numeric_values, rater_agreement)
+    return Evaluation(
+        rows, task.kind, in_memory, suggestions, examples, numeric_values, rater_agreement, task=task
+    )
 
 
 async def _outcomes(

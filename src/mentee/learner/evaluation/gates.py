@@ -1,0 +1,60 @@
+"""Lower bounds on an evaluation's scores, such as `recall:fraud` of at least 0.9."""
+
+from dataclasses import dataclass
+
+from mentee.errors import InputError
+from mentee.kinds import KINDS
+from mentee.kinds.labels import closest_label
+from mentee.learner.evaluation.metrics import Score, has_single_labels
+from mentee.task import Task
+from mentee.util.text import excerpt
+
+_OF_A_LABEL = ("precision", "recall", "f1")
+# A lower bound makes no sense for an error.
+_LOWER_IS_BETTER = ("mae",)
+
+
+@dataclass(frozen=True)
+class Gate:
+    metric: str
+    """A figure's name, followed by a colon and a label if it is that label's."""
+    minimum: float | None
+
+    def check_fits(self, task: Task) -> None:
+        kind = KINDS[task.kind]
+        name, colon, label = self.metric.partition(":")
+        if colon and name in _OF_A_LABEL and kind.has_fixed_labels:
+            if not task.label_for(label):
+                meant = closest_label(task, label)
+                names = excerpt(", ".join(known.name for known in task.labels), 300)
+                remedy = f"Did you mean '{meant.name}'?" if meant else f"Its labels are: {names}."
+                raise InputError(f"Task '{task.name}' has no label '{excerpt(label)}' for --metric. {remedy}")
+            return
+        known = ["accuracy", "macro_f1"] if has_single_labels(kind) else ["accuracy"]
+        known += [name for name in kind.metric_names if name not in _LOWER_IS_BETTER]
+        if has_single_labels(kind) and kind.has_classes and len(task.labels) == 2:
+            known += ["tpr", "tnr"]
+        if self.metric not in known:
+            known += [f"{name}:LABEL" for name in _OF_A_LABEL if kind.has_fixed_labels]
+            raise InputError(
+                f"A task of {task.kind} has no figure '{self.metric}'. "
+                f"Choose --metric from: {', '.join(known)}."
+            )
+
+    def value(self, task: Task, score: Score) -> float | None:
+        """None if no test row bears on it."""
+        name, colon, label = self.metric.partition(":")
+        if colon:
+            return getattr(score.per_label.get(task.spelt(label)), name, None)
+        return {"accuracy": score.accuracy, "macro_f1": score.macro_f1, **score.figures}.get(name)
+
+    def failure(self, task: Task, strategy: str, score: Score) -> str | None:
+        """Why the score does not pass, if it does not."""
+        value = self.value(task, score)
+        if self.minimum is None or (value or 0) >= self.minimum:
+            return None
+        found = "undefined on these rows" if value is None else f"{value:.3f}"
+        return (
+            f"Below the threshold: the {self.metric} of {strategy} is {found}, and --fail-under "
+            f"asks for {self.minimum:g}."
+        )
