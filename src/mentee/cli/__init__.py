@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mentee.cli import active, compare, correct, demo, evaluate, learn, predict, serve, study
+from mentee.cli import active, compare, correct, demo, discover, evaluate, label, learn, predict, serve, study
 from mentee.cli.agent import advice, answer, score
 from mentee.cli.agent import correct as agent_correct
 from mentee.cli.exits import run
@@ -53,7 +53,9 @@ def build() -> typer.Typer:
     for command in (
         predict.predict,
         correct.correct,
+        discover.discover,
         active.suggest,
+        label.label,
         compare.compare,
         serve.serve,
         serve.mcp,

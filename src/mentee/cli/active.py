@@ -8,8 +8,8 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.expansion import Only, Without, with_flag_groups
-from mentee.cli.groups import RunFlags, TableFlags
-from mentee.cli.opening import open_file, open_learner, refuse_overwriting
+from mentee.cli.groups import RunFlags, TableFlags, command_for
+from mentee.cli.opening import open_file, open_learner, refuse_overwriting, remembered_columns
 from mentee.cli.printing import notice, question_of, say, say_json
 from mentee.util.text import counted, excerpt
 
@@ -26,41 +26,50 @@ def suggest(
         Path | None,
         typer.Option(metavar="FILE", help="Write those rows, with an empty column for the label."),
     ] = None,
+    seed: flag.Seed = 0,
     table: Annotated[TableFlags, Without("label", "note")],
     run: EmbeddingRun,
     as_json: flag.Json = False,
 ) -> None:
-    """List the rows of a file that are most worth labelling next. No model is called."""
+    """List the rows of a file that are most worth labelling next. No model is called.
+
+    Before there are lessons, the rows are simply varied. After that, one in ten is drawn at random.
+    """
     from mentee.example import as_text
+    from mentee.files.columns import SAMPLING_COLUMN
     from mentee.files.output import writing_rows
 
     refuse_overwriting(output, file, run.memory)
     with open_learner(run, expects_calls=False) as learner:
-        label_column = learner.task.info().settings.label_column or "label"
+        label_column = remembered_columns(learner.task).label or "label"
         opened = open_file(file, table.reading(), learner.task, needs_label=False)
         rows = list(opened)
         numbered = (replace(example, id=position) for position, (_, example) in enumerate(rows))
-        guesses = learner.suggest(numbered, limit=limit)
+        guesses = learner.suggest(numbered, limit=limit, seed=seed)
+        is_new = not learner.task.exists()
     chosen = []
     for guess in guesses:
         position = int(guess.id or 0)
         row, example = rows[position]
-        chosen.append(row)
+        chosen.append({label_column: None} | row.cells | {SAMPLING_COLUMN: guess.sampling})
         guess = replace(guess, id=position + 1 if example.id is None else example.id)
         if as_json:
             say_json(guess.to_dict())
         elif not output:
-            text = excerpt(as_text(guess.input), 80)
-            say(f"{excerpt(guess.id)}\t{excerpt(guess.label)}?\t{guess.confidence:.2f}\t{text}")
+            shown = "-\t-" if guess.label is None else f"{excerpt(guess.label)}?\t{guess.confidence:.2f}"
+            mark = "\t(random)" if guess.sampling == "random" else ""
+            say(f"{excerpt(guess.id)}\t{shown}\t{excerpt(as_text(guess.input), 80)}{mark}")
     if output:
-        with writing_rows(
-            output, list(dict.fromkeys([*opened.table.columns, label_column])), opened.table
-        ) as write:
-            for row in chosen:
-                write({label_column: None} | row.cells)
-        notice(f"Wrote {counted(len(chosen), 'row')}. Fill in '{label_column}', then: mentee learn {output}")
-    elif not chosen:
-        notice("There is nothing to suggest: every row is a lesson already, or the task has no lessons.")
+        columns = list(dict.fromkeys([*opened.table.columns, label_column, SAMPLING_COLUMN]))
+        with writing_rows(output, columns, opened.table) as write:
+            for cells in chosen:
+                write(cells)
+    if not chosen:
+        notice("There is nothing to suggest: every row is blank, forgotten or a lesson already.")
+    elif output:
+        inputs = [part for name in opened.columns.inputs for part in ("--input", name)]
+        command = command_for(run, "learn", str(output), *(inputs if is_new and table.inputs else ()))
+        notice(f"Wrote {counted(len(chosen), 'row')}. Fill in '{label_column}', then: {command}")
 
 
 @with_flag_groups

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -161,3 +163,13 @@ class RayFlags:
 
     ray: flag.Ray = None
     workers: flag.Workers = None
+
+
+def command_for(run: RunFlags, *arguments: str) -> str:
+    """A command to print as the next step, on the same memory and task. A URL may hold a password."""
+    memory = "URL" if "://" in run.memory else run.memory
+    if run.memory != os.environ.get("MENTEE_MEMORY", flag.DEFAULT_MEMORY):
+        arguments += ("--memory", memory)
+    if run.task != RunFlags.task:
+        arguments += ("--task", run.task)
+    return shlex.join(["mentee", *arguments])

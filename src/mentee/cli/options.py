@@ -149,6 +149,12 @@ Plain = Annotated[
     bool, typer.Option("--plain", help="Take the rows as they are, even if they look like a tool's export.")
 ]
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only this many rows.")]
+Groups = Annotated[
+    int | None,
+    typer.Option(
+        "--groups", min=2, max=200, metavar="N", help="How many groups. Default: what suits the rows."
+    ),
+]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Decides which rows a sample takes.")]
 
 Strategy = Annotated[

@@ -1,31 +1,21 @@
-"""Active learning: which lessons to critique, which labels to check, and which rows to label next."""
+"""Active learning: which lessons to critique, and which labels to check."""
 
-import heapq
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from mentee.example import Example, LabelValue
+from mentee.example import LabelValue
 from mentee.learner.auto.fit import Fit
 from mentee.learner.options import PredictConfig
 from mentee.learner.predict import Predictor
-from mentee.learner.prediction import Prediction
 from mentee.learner.strategies import NO_LLM
-from mentee.masking import masked
-from mentee.memory import lessons, tasks
+from mentee.memory import lessons
 from mentee.memory.records import Lesson
-from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
-from mentee.models.errors import CallError
-from mentee.task import Task
 
 _CLASSIFIER_ALONE = PredictConfig(NO_LLM)
-_SHORTLIST = 3000
-_NEIGHBOURS = 6
 
 
 @dataclass(frozen=True)
@@ -77,58 +67,3 @@ async def find_suspects(predictor: Predictor, limit: int) -> list[Suspect]:
         if score.key in found and found[score.key].source == "file"
     ]
     return suspects[:limit]
-
-
-async def suggest(predictor: Predictor, examples: Sequence[Example], limit: int) -> list[Prediction]:
-    context, task = predictor.context, await predictor.check(_CLASSIFIER_ALONE)
-    run = Run(context.caller)
-    await predictor.resources.fitter.current(run, task)
-    distinct = _distinct(task, examples)
-    known = await context.read(partial(lessons.by_ids, task=task, ids=list(distinct)))
-    waiting = [example for id, example in distinct.items() if id not in known]
-    doubted: list[tuple[Prediction, Vectors]] = []
-    with context.progress.track("Reading", len(waiting)) as advance:
-        for batch in tasks.in_batches(waiting, 256):
-            for example, row in zip(
-                batch, await predictor.prepare(run, batch, _CLASSIFIER_ALONE), strict=True
-            ):
-                if not isinstance(row, CallError):
-                    doubted.append((await predictor.answer(run, example, _CLASSIFIER_ALONE, row), row.vector))
-                elif row.can_retry:
-                    raise row
-            doubted = heapq.nsmallest(
-                max(_SHORTLIST, limit), doubted, key=lambda pair: pair[0].confidence or 0
-            )
-            advance(len(batch))
-    if not doubted:
-        return []
-    confidence = [guess.confidence or 0 for guess, _ in doubted]
-    vectors = np.stack([vector for _, vector in doubted])
-    return [doubted[i][0] for i in _worth_labelling(confidence, vectors, limit)]
-
-
-def _distinct(task: Task, examples: Sequence[Example]) -> dict[str, Example]:
-    """The first example of each input, by the id that its lesson would have."""
-    distinct: dict[str, Example] = {}
-    for number, given in enumerate(examples, 1):
-        example = task.match_fields(given)
-        if not example.is_blank:
-            numbered = replace(example, id=number) if example.id is None else example
-            distinct.setdefault(masked(example, task.settings.mask).lesson_id, numbered)
-    return distinct
-
-
-def _worth_labelling(confidence: Sequence[float], vectors: Vectors, count: int) -> list[int]:
-    """Rows that the classifier doubts, that are typical of many others, and that are unlike each other."""
-    centre = vectors.mean(axis=0)
-    by_chance = float(centre @ centre)
-    similarity = np.clip((vectors @ vectors.T - by_chance) / max(1 - by_chance, 1e-3), 0, 1)
-    density = np.sort(similarity, axis=1)[:, -_NEIGHBOURS:].mean(axis=1)
-    worth = (1 - np.array(confidence)) * density + 1e-9
-    chosen: list[int] = []
-    for _ in range(min(count, len(worth))):
-        best = int(worth.argmax())
-        chosen.append(best)
-        worth *= 1 - similarity[best] ** 2
-        worth[chosen] = -1
-    return chosen

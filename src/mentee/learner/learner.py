@@ -15,6 +15,8 @@ from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
 from mentee.learner import active
 from mentee.learner.active import Suspect
+from mentee.learner.discovery.groups import DEFAULT_ROWS, DiscoveryConfig, discover, split_label
+from mentee.learner.discovery.results import Discovery
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.gate import SnapshotReport
@@ -24,6 +26,7 @@ from mentee.learner.prompts import DEFAULT_K, portable_prompt
 from mentee.learner.report import LearningReport
 from mentee.learner.runner import Runner, RunnerConfig
 from mentee.learner.strategies import DEFAULT_STRATEGY
+from mentee.learner.suggest import Suggestion, suggest
 from mentee.memory.memory import DEFAULT_MEMORY
 from mentee.memory.records import Lesson
 from mentee.models.errors import or_model_error
@@ -441,15 +444,64 @@ class Learner:
         finding = active.find_suspects(self._engine.live_predictor, whole_number("limit", limit))
         return self._runner.run(or_model_error(finding))
 
-    def suggest(self, inputs: Iterable[Input | Example], *, limit: int = 20) -> list[Prediction]:
+    def suggest(
+        self,
+        inputs: Iterable[Input | Example],
+        *,
+        limit: int = 20,
+        seed: int = 0,
+        input: Column | Sequence[Column] = (),
+    ) -> list[Suggestion]:
         """Choose the inputs most worth labelling next, each with the classifier's guess. No model is called.
+
+        Before there are lessons, they are simply varied. After that, one in ten is drawn at random.
 
         Args:
             inputs: Unlabelled texts, named fields or examples, or a DataFrame.
             limit: The most inputs to return.
+            seed: Decides which inputs are drawn at random.
+            input: A DataFrame's input column, or a column for each field.
         """
-        examples, limit = list(self._inputs(inputs)), whole_number("limit", limit)
-        return self._runner.run(or_model_error(active.suggest(self._engine.live_predictor, examples, limit)))
+        examples, limit = list(self._inputs(inputs, named_columns(input))), whole_number("limit", limit)
+        return self._runner.run(or_model_error(suggest(self._engine.live_predictor, examples, limit, seed)))
+
+    def discover(
+        self,
+        inputs: Iterable[Input | Example],
+        *,
+        groups: int | None = None,
+        limit: int = DEFAULT_ROWS,
+        seed: int = 0,
+        instruction: str | None = None,
+        mask: Sequence[str] = (),
+        input: Column | Sequence[Column] = (),
+    ) -> Discovery:
+        """Cluster inputs, and have the model name and describe each group. Nothing is learned.
+
+        On a task with lessons, only the groups that fit no label are returned.
+
+        Args:
+            inputs: Unlabelled texts, named fields or examples, or a DataFrame.
+            groups: The number of clusters. By default, the number from 2 to 30 that suits the inputs.
+            limit: The most inputs to cluster. Of more, a random sample is taken.
+            seed: Decides that sample, and where the clustering starts.
+            instruction: What the labels are to be for.
+            mask: Personal data to replace, besides what the task masks, as for `learn`.
+            input: A DataFrame's input column, or a column for each field.
+        """
+        config = DiscoveryConfig.of(groups, limit, seed, instruction, mask)
+        examples = list(self._inputs(inputs, named_columns(input)))
+        return self._runner.run(or_model_error(discover(self._engine.resources, examples, config)))
+
+    def propose_split(self, label: LabelValue, *, groups: int | None = None, seed: int = 0) -> Discovery:
+        """Propose how a label's lessons divide. No model is called, and nothing is changed.
+
+        Args:
+            label: The label.
+            groups: The number of parts. By default, the number from 2 to 5 that suits the lessons.
+            seed: Decides where the clustering starts.
+        """
+        return self._runner.run(or_model_error(split_label(self._engine.resources, label, groups, int(seed))))
 
     def reembed(self, embedder: EmbedderSpec | None = None) -> None:
         """Embed every lesson again.
@@ -535,10 +587,10 @@ class Learner:
             )
         return given
 
-    def _inputs(self, inputs: Iterable[Input | Example]) -> Iterator[Example]:
+    def _inputs(self, inputs: Iterable[Input | Example], asked: Columns | None = None) -> Iterator[Example]:
         if isinstance(inputs, str | os.PathLike):
             raise InputError("Give a list of inputs. For a file, pass read_examples(path).")
-        return map(_example, self._from_frame(inputs, needs_label=False))
+        return map(_example, self._from_frame(inputs, needs_label=False, asked=asked))
 
 
 def _count(inputs: object) -> int | None:

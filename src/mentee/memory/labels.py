@@ -53,7 +53,7 @@ class LabelEditor:
         new = checked_tag(new)
         tasks.check_label_length(new)
         with self._editing(Recording("labels")) as (connection, task):
-            label = _require(task, old)
+            label = require_label(task, old)
             if label_key(label.value) != label_key(new):  # The same renaming may be run twice.
                 _require_current(task, old)
             taken = task.label_for(new)
@@ -77,7 +77,7 @@ class LabelEditor:
         """
         recording = Recording("labels")
         with self._editing(recording) as (connection, task):
-            source, target = _require(task, label), _require(task, into)
+            source, target = require_label(task, label), require_label(task, into)
             if source.id == target.id:
                 raise InputError(f"'{label}' and '{into}' are one label already.")
             _require_current(task, label)
@@ -114,7 +114,7 @@ def reworded(text: str, old: LabelValue, new: LabelValue) -> str:
 
 def _require_current(task: Task, value: LabelValue) -> Label:
     """An edit under a former name would change the label that another was merged into."""
-    label = _require(task, value)
+    label = require_label(task, value)
     if label.was_called(value):
         raise InputError(
             f"'{value}' was renamed to '{label.name}' or merged into it. Edit that label by its own name."
@@ -122,7 +122,7 @@ def _require_current(task: Task, value: LabelValue) -> Label:
     return label
 
 
-def _require(task: Task, value: LabelValue) -> Label:
+def require_label(task: Task, value: LabelValue) -> Label:
     if label := task.label_for(value):
         return label
     raise InputError(

@@ -1,14 +1,25 @@
 """`mentee memory labels`."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.opening import open_task
-from mentee.cli.printing import say, say_json
+from mentee.cli.groups import RunFlags, command_for
+from mentee.cli.opening import open_learner, open_task, refuse_overwriting
+from mentee.cli.printing import notice, say, say_json
 from mentee.errors import InputError
+
+if TYPE_CHECKING:
+    from mentee.example import LabelValue
+    from mentee.learner.discovery.results import Discovery
+    from mentee.memory.records import Lesson
+    from mentee.task import Task
 
 _Pair = tuple[str, str] | None
 
@@ -23,11 +34,27 @@ def labels(
     merge: Annotated[
         _Pair, typer.Option(metavar="LABEL INTO", help="Give one label's lessons to another.")
     ] = None,
+    split: Annotated[
+        str | None,
+        flag.text_option("--split", "LABEL", "Propose how a label's lessons divide. Changes nothing."),
+    ] = None,
+    groups: flag.Groups = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --split: write the lessons with their new labels."),
+    ] = None,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "default",
     as_json: flag.Json = False,
 ) -> None:
-    """List, describe, rename or merge labels."""
+    """List, describe, rename or merge labels, or propose how to split one."""
+    if sum(map(bool, (describe, rename, merge, split))) > 1:
+        raise InputError("Give one of --describe, --rename, --merge and --split at a time.")
+    if split:
+        _propose_split(RunFlags(memory, task), split, groups, output, as_json)
+        return
+    if groups or output:
+        raise InputError("--groups and --output go with --split LABEL.")
     with open_task(memory, task) as opened:
         editor = opened.labels
         asked = [
@@ -35,18 +62,63 @@ def labels(
             for change, pair in ((editor.describe, describe), (editor.rename, rename), (editor.merge, merge))
             if pair
         ]
-        if len(asked) > 1:
-            raise InputError("Give one of --describe, --rename and --merge at a time.")
         for change, pair in asked:
             change(*map(flag.as_typed, pair))
         summary = opened.summary()
     for label in summary.task.labels:
         lessons = summary.lessons_by_label[label.value]
+        stated = {
+            "parent": summary.task.parents.get(label.value),
+            **summary.task.targets.get(label.value, {}),
+        }
+        stated = {name: value for name, value in stated.items() if value is not None}
         if as_json:
-            say_json(asdict(label) | {"lessons": lessons})
+            say_json(asdict(label) | stated | {"lessons": lessons})
         else:
             formerly = (
                 f" (formerly {', '.join(map(str, label.former_values))})" if label.former_values else ""
             )
             description = f": {label.description}" if label.description else ""
-            say(f"{lessons:>7,}  {label.name}{formerly}{description}")
+            settings = "".join(f" [{name} {value}]" for name, value in stated.items())
+            say(f"{lessons:>7,}  {label.name}{formerly}{settings}{description}")
+
+
+def _propose_split(run: RunFlags, label: str, groups: int | None, output: Path | None, as_json: bool) -> None:
+    refuse_overwriting(output, run.memory)
+    with open_learner(run, expects_calls=False) as learner:
+        found = learner.propose_split(label, groups=groups)
+        task, lessons = learner.task.info(), learner.task.lessons(label=label)
+    if as_json:
+        say_json(found.to_dict())
+    else:
+        say(found)
+    if not output:
+        notice("Nothing was changed. To review the split in a file and then learn it, add --output FILE.")
+        return
+    _write_split(output, task, task.spelt(label), lessons, found)
+    override = ["--override"] if any(lesson.source != "file" for lesson in lessons) else []
+    notice(f"Nothing was changed. Review {output}, then: {command_for(run, 'learn', str(output), *override)}")
+
+
+def _write_split(
+    path: Path, task: Task, old: LabelValue, lessons: Sequence[Lesson], found: Discovery
+) -> None:
+    """In the task's own columns, so that learning the file relabels these lessons."""
+    from mentee.example import checked_label, is_tag_set, tags_of
+    from mentee.files.output import writing_rows
+
+    by_id = {lesson.id: lesson for lesson in lessons}
+    text_column = next(iter(task.settings.input_columns), "text")
+    label_column = task.settings.label_column or "label"
+    rows = []
+    for group in found.groups:
+        for lesson in filter(None, (by_id.get(str(id)) for id in group.ids)):
+            fields = {text_column: lesson.input} if isinstance(lesson.input, str) else dict(lesson.input)
+            new = checked_label([group.name if tag == old else tag for tag in tags_of(lesson.label)])
+            rows.append(
+                fields
+                | {label_column: new if is_tag_set(lesson.label) else group.name, "reason": lesson.note}
+            )
+    with writing_rows(path, list(dict.fromkeys(column for row in rows for column in row)), None) as write:
+        for row in rows:
+            write(row)

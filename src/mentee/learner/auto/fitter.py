@@ -272,7 +272,7 @@ class Fitter:
         of_lessons = np.stack([vectors[lesson.key] for lesson in taught])
         names = None
         if 0 < len(task.labels) <= _MAX_NAMES and len(taught) <= stacking.MAX_LESSONS_WITH_NAMES:
-            texts = list(map(_name_text, task.labels))
+            texts = list(map(name_text, task.labels))
             names = Items(texts, await self._embed(run, task, texts, used))
         data = TrainingSet(
             questions=await self._questions(run, task, taught, of_lessons, used),
@@ -341,6 +341,6 @@ class Fitter:
         )
 
 
-def _name_text(label: Label) -> str:
+def name_text(label: Label) -> str:
     name = " ".join(label.name.replace("_", " ").replace("/", " ").split()) or label.name
     return f"{name}: {label.description}" if label.description else name

@@ -1,0 +1,83 @@
+"""`mentee discover`."""
+
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mentee.cli import options as flag
+from mentee.cli.exits import partly_done
+from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.groups import RunFlags, TableFlags, command_for
+from mentee.cli.opening import open_file, open_runner, refuse_overwriting
+from mentee.cli.printing import notice, say, say_estimate, say_json
+from mentee.util.text import counted
+
+if TYPE_CHECKING:
+    from mentee.learner.discovery.results import Discovery
+
+
+class _NoGroups(Exception):
+    """Leaves the output as it was, since a guide without labels would be refused."""
+
+
+@with_flag_groups
+def discover(
+    *,
+    file: flag.File,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the groups as a TOML guide, for you to edit.")
+    ] = None,
+    groups: flag.Groups = None,
+    limit: Annotated[
+        int, typer.Option(min=4, metavar="N", help="Cluster a random sample of at most this many rows.")
+    ] = 5000,
+    seed: flag.Seed = 0,
+    instruction: flag.Instruction = None,
+    mask: flag.Mask = None,
+    table: Annotated[TableFlags, Without("label", "note", "options")],
+    run: Annotated[RunFlags, Without("critic", "batch")],
+    as_json: flag.Json = False,
+) -> None:
+    """Find possible labels: cluster the rows, and have the model name each group.
+
+    On a task with lessons, it shows only the groups that fit no label. Nothing is learned.
+    """
+    from mentee.files.output import replacing
+    from mentee.learner.discovery import groups as grouping
+    from mentee.models.errors import or_model_error
+
+    refuse_overwriting(output, file, run.memory)
+    config = grouping.DiscoveryConfig.of(groups, limit, seed, instruction, mask or ())
+    with open_runner(run) as runner:
+        engine = runner.engine
+        examples = open_file(file, table.reading(), engine.memory, needs_label=False).read()
+        if run.dry_run:
+            if groups is None:
+                notice("This is for the most groups that it may find. --groups sets their number.")
+            estimate = runner.run(grouping.estimate(engine.context.for_estimates(), examples, config))
+            say_estimate(estimate, as_json, run.max_cost, run.max_calls)
+            return
+        with suppress(_NoGroups), replacing(output) if output else nullcontext() as guide:
+            found = runner.run(or_model_error(grouping.discover(engine.resources, examples, config)))
+            if not found.groups:
+                raise _NoGroups
+            if guide:
+                guide.write(found.to_guide())
+        if as_json:
+            say_json(found.to_dict() | {"usage": runner.usage.to_dict()})
+        elif found.groups:
+            say(found)
+    _report(found, output, command_for(run, "label", file, "--guide", str(output)))
+
+
+def _report(found: "Discovery", output: Path | None, next_command: str) -> None:
+    if not found.groups:
+        notice("Every group of these rows is like some of the task's lessons, so no label is proposed.")
+    elif found.fitting:
+        notice(f"These groups fit no label. The other {counted(found.fitting, 'row')} are like the lessons.")
+    if output and found.groups:
+        notice(f"Wrote {counted(len(found.groups), 'label')} to {output}. Edit it, then: {next_command}")
+    if found.problems:
+        partly_done(f"some groups have only keywords for a name ({found.problems[0]})", found.can_retry)
