@@ -51,7 +51,9 @@ _FEWEST_ROWS = 4
 _TYPICAL_ROWS, _ROWS_TO_CHOOSE_FROM = 8, 1000
 # Half of the rows of a group that the labels cover should be as near to a lesson as lessons are to each
 # other. A group fits no label if its middle row is further off than all but this share of the lessons.
-_LONELIEST_LESSONS = 0.15
+_LONELIEST_LESSONS = 0.1
+# In a coarse cluster, a new topic would hide among the rows of known ones.
+_ROWS_IN_A_FINE_CLUSTER = 30
 _NO_MEMORY = "none"
 
 
@@ -89,7 +91,12 @@ async def discover(resources: Resources, examples: Sequence[Example], config: Di
     try:
         pool = await embed_pool(resources, run, task, rows)
         taught = await lesson_vectors(resources, run, task)
-        found = await asyncio.to_thread(clusters, pool.vectors, config.counts(len(pool)), config.seed)
+        counts = config.counts(len(pool))
+        if taught is not None:
+            counts = [count for count in counts if count * _ROWS_IN_A_FINE_CLUSTER >= len(pool)] or counts[
+                -1:
+            ]
+        found = await asyncio.to_thread(clusters, pool.vectors, counts, config.seed)
         new = found if taught is None else _far_from_lessons(found, pool.vectors, taught)
         groups = await asyncio.to_thread(_described, task, pool, new)
         namer = Namer(context.templates, task, model)
