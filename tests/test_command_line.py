@@ -254,7 +254,7 @@ def test_a_run_that_answers_nothing_leaves_an_earlier_output_alone(learned, ment
 @pytest.mark.parametrize(
     ("kind", "metrics"),
     [
-        ("labels", "accuracy, macro_f1"),
+        ("labels", "accuracy, macro_f1, kappa, tpr, tnr"),
         ("scale", "accuracy, macro_f1, kappa, spearman"),
         ("tags", "accuracy, micro_f1, macro_f1"),
     ],

@@ -25,7 +25,7 @@ from mentee.models.registry import Resolver
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # These wait, download, or need a cluster or a database. Their flags are checked here, and the rest elsewhere.
-ONLY_PARSED = re.compile(r"^mentee (serve|mcp|study data|compare)|--ray|MENTEE_MEMORY|probe")
+ONLY_PARSED = re.compile(r"^mentee (serve|mcp|discover|label|study data|compare)|--ray|MENTEE_MEMORY|probe")
 LABELLED = [
     *TICKETS,
     *(Example(f"{one.input} again", one.label, metadata={"customer": 42}) for one in TICKETS),

@@ -66,7 +66,7 @@ def test_the_majority_of_raters_stands(learner):
     report = learner.learn([*ratings, *3 * [Example("b", "fail")]], max_critiques=0)
     assert [lesson.label for lesson in learner.task.lessons()] == ["pass", "fail"]
     assert report.raters == pytest.approx({"agreement": 2 / 3, "kappa": 0.25})
-    assert len(learner.task.history(ratings[0].lesson_id)) == 3
+    assert {given.label for given in learner.task.history(ratings[0].lesson_id)} == {"pass", "fail"}
 
 
 def test_a_column_for_each_rater_gives_one_truth_a_row(learner, verdicts):

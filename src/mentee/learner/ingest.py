@@ -247,10 +247,11 @@ def _check_rater_columns(task: Task, groups: Groups, is_kind_known: bool) -> Non
     are_names = parse_numbers(list(set(labels))) is None and not are_switches(labels)
     if KINDS[task.kind].has_raters and (is_kind_known or (some_agree and are_names)):
         return
-    as_tags = worded('kind="tags" to read_examples(),', "--kind tags,")
+    labels_kind, tags_kind, scale_kind = (argument("kind", name) for name in ("labels", "tags", "scale"))
+    reading = worded(" Tags from a file also need the kind in read_examples().", "")
     raise InputError(
-        f"Several label columns are either tags or raters' labels. Add {as_tags} "
-        f"{argument('kind', 'labels')} or {argument('kind', 'scale')}, or name one column."
+        f"Several label columns are either tags or raters' labels. Add {labels_kind}, {tags_kind} or "
+        f"{scale_kind}, or name one column.{reading}"
     )
 
 

@@ -35,10 +35,10 @@ class Gate:
         if has_single_labels(kind) and kind.has_classes and len(task.labels) == 2:
             known += ["tpr", "tnr"]
         if self.metric not in known:
-            known += [f"{name}:LABEL" for name in _OF_A_LABEL if kind.has_fixed_labels]
+            of_a_label = "For one label, write recall:LABEL, precision:LABEL or f1:LABEL. "
             raise InputError(
                 f"A task of {task.kind} has no figure '{self.metric}'. "
-                f"Choose --metric from: {', '.join(known)}."
+                f"{of_a_label if kind.has_fixed_labels else ''}Choose --metric from: {', '.join(known)}."
             )
 
     def value(self, task: Task, score: Score) -> float | None:
