@@ -388,7 +388,7 @@ def test_rules_keep_what_was_typed_and_history_takes_each_change_back(api, page)
     go(page, "History")
     press(page, "What has changed since")
     see(page, "Lessons: 1 new, 1 relabelled, 0 removed.")
-    press(page.locator(".change", has_text="Corrected: 1 relabelled"), "Undo")
+    press(page.locator(".change", has_text=ROWS[0][0]), "Undo")
     press(page, "Undo it")
     see(page, "Restored 1 lesson.")
     assert labels_in(api) == dict(ROWS) | {"A later one": "bug"}

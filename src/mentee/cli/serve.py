@@ -107,10 +107,10 @@ def _service(run: RunFlags, settings: Settings, snapshot: str | None) -> Iterato
     from mentee.models.calls.budget import Budget
     from mentee.models.calls.caller import Caller
     from mentee.models.registry import Resolver
-    from mentee.progress import Progress
+    from mentee.server.progress import SharedProgress
     from mentee.server.service import Service
 
-    resolver = Resolver(Progress(), run.trust_remote_code)
+    resolver = Resolver(SharedProgress(), run.trust_remote_code)
     budget = Budget(run.max_cost, run.max_calls)
     for spec in filter(None, (run.model, run.critic)):
         resolver.model(spec)  # A missing key is found now, not by a client.

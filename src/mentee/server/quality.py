@@ -52,6 +52,7 @@ async def quality_of(engine: Engine) -> dict[str, Any]:
         "accuracy": info.right / len(scores),
         "interval": interval,
         "baseline": baseline,
+        "asks_model": info.policy.ask_below > 0,
         "labels": _by_label(task, answered),
     }
 

@@ -4,8 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,26 +17,13 @@ from mentee.learner.report import LearningReport
 from mentee.memory import jobs, lessons
 from mentee.memory.db.base import Unavailable
 from mentee.memory.jobs import Job
-from mentee.progress import Advance, Progress
 from mentee.server.labelling import label_file
+from mentee.server.progress import JobProgress, current_job
 from mentee.server.recorder import Recorder, charged_to
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 1.0
-
-
-class _JobProgress(Progress):
-    def __init__(self) -> None:
-        super().__init__(visible=False)
-        self.now: dict[str, Any] | None = None
-
-    @contextmanager
-    def track(self, title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
-        state: dict[str, Any] = {"step": title, "done": done, "total": total}
-        if total:
-            self.now = state
-        yield lambda amount: state.update(done=state["done"] + amount)
 
 
 class Worker:
@@ -66,9 +52,10 @@ class Worker:
 
     async def _hold(self, job: Job, holder: str) -> None:
         """Renews the lease while the job runs, and ends the job if it is stopped, forgotten or taken over."""
-        session, progress = self._context.session, _JobProgress()
+        session, progress = self._context.session, JobProgress()
         engine = Engine(replace(self._context, name=job.task, progress=progress))
         change = partial(jobs.change, id=job.id, holder=holder)
+        current_job.set(progress)
         doing = asyncio.create_task(self._outcome(job, engine))
         try:
             while not (await asyncio.wait([doing], timeout=_SECONDS_BETWEEN_LOOKS))[0]:

@@ -46,8 +46,11 @@ function oneAtATime(action) {
   return async (event) => {
     if (event.type === "submit") event.preventDefault();
     if (isBusy) return;
+    const control = event.submitter ?? event.currentTarget;
     isBusy = true;
+    control.classList.add("busy");
     await showingErrors(action)(event);
+    control.classList.remove("busy");
     isBusy = false;
   };
 }
@@ -90,7 +93,7 @@ export function table(names, rows) {
     h(
       "tr",
       {},
-      cells.map((cell) => h(tag, {}, cell)),
+      cells.map((cell) => h(cell.length > 30 ? `${tag}.long` : tag, {}, cell)),
     );
   return h(
     "div.scroll",

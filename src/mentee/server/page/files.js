@@ -10,7 +10,7 @@ import { filePicker } from "./upload.js";
 
 export async function files(task, signal) {
   const reloadTask = async () => Object.assign(task, await get(pathOf(task)));
-  const jobs = new JobList(task, signal, { title: "Work", onEnd: () => reloadTask().catch(() => {}) });
+  const jobs = new JobList(task, signal, { title: "Work", onStep: () => reloadTask().catch(() => {}) });
 
   async function started(message, reset) {
     say(message);

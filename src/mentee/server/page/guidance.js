@@ -20,7 +20,7 @@ export async function guidance(task, signal) {
     title: "Work",
     kind: "distil",
     limit: 1,
-    onEnd: () => draw().catch(() => {}),
+    onStep: () => draw().catch(() => {}),
   });
   /** What has been typed and not saved, by the text of the rule that it rewords. */
   const drafts = new Map();

@@ -10,7 +10,7 @@ const ROWS_COMPARED = 20;
 const CONFLICTS_SHOWN = 5;
 const KINDS = {
   learn: "Taught",
-  correction: "Corrected",
+  correction: "Checked by a person",
   import: "Imported",
   labels: "Edited labels",
   guidance: "Edited rules",
@@ -57,23 +57,24 @@ async function changesCard(task) {
     const details = `${titleOf(change)}. Later changes stay, and an undo cannot itself be undone.`;
     if (!(await confirmed(`Undo change ${change.number}?`, details, "Undo it"))) return;
     const conflicts = await undoChange(task, change.number);
-    fill(left, conflicts.length > 0 && caution(listed(conflicts, CONFLICTS_SHOWN).replaceAll("., ", ". ")));
+    const unlisted = conflicts.length - CONFLICTS_SHOWN;
+    fill(
+      left,
+      conflicts.slice(0, CONFLICTS_SHOWN).map((conflict) => caution(conflict)),
+      unlisted > 0 && soft(`The same goes for ${unlisted.toLocaleString()} more.`),
+    );
     await draw();
   }
 
   function changeView(change) {
     const author = change.author && change.author !== "http" && `, by ${change.author}`;
-    return h(
-      "div.item.split.change",
-      {},
-      h(
-        "div",
-        {},
-        h("p", {}, h(change.undone_by ? "del" : "span", {}, titleOf(change))),
-        soft(`Change ${change.number}, ${when(change.at)}`, author),
-      ),
-      change.undone_by ? chip("undone") : button("Undo", () => undo(change), ".writes"),
-    );
+    const description = [
+      h("p", {}, h(change.undone_by ? "del" : "span", {}, titleOf(change))),
+      change.input && h("p", {}, `“${shortened(inputText(change.input), 160)}”`),
+      soft(`Change ${change.number}, ${when(change.at)}`, author),
+    ];
+    const action = change.undone_by ? chip("undone") : button("Undo", () => undo(change), ".writes");
+    return h("div.item.split.change", {}, h("div", {}, description), action);
   }
 
   await draw();

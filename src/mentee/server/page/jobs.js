@@ -32,10 +32,10 @@ export class JobList {
   #items = h("div");
   #nextTurn = turns();
 
-  /** With a `kind`, it lists only those jobs. `onEnd` is called when a job ends, or its lessons are taken back. */
-  constructor(task, signal, { title, kind, limit = Infinity, onEnd = () => {} }) {
+  /** With a `kind`, it lists only those jobs. `onStep` is called when one begins a step, ends or is taken back. */
+  constructor(task, signal, { title, kind, limit = Infinity, onStep = () => {} }) {
     this.#task = task;
-    this.#options = { kind, limit, onEnd };
+    this.#options = { kind, limit, onStep };
     this.element = Object.assign(card(title, this.#items), { hidden: true });
     this.#watch(signal);
   }
@@ -66,7 +66,7 @@ export class JobList {
     this.#views = new Map(
       jobs.map((job) => [job.id, known.get(job.id) ?? new JobView(this.#task, () => this.refresh())]),
     );
-    const haveEnded = jobs.map((job) => this.#views.get(job.id).show(job));
+    const haveMovedOn = jobs.map((job) => this.#views.get(job.id).show(job));
     if (String([...known.keys()]) !== String([...this.#views.keys()])) {
       fill(
         this.#items,
@@ -74,7 +74,7 @@ export class JobList {
       );
     }
     this.element.hidden = !jobs.length;
-    if (haveEnded.includes(true)) this.#options.onEnd();
+    if (haveMovedOn.includes(true)) this.#options.onStep();
   }
 }
 
@@ -91,7 +91,7 @@ class JobView {
     this.element = h("div.item.job", {}, this.#status, this.#buttons);
   }
 
-  /** Returns whether the job has just ended, or been taken back. */
+  /** Returns whether the job has just begun a step, ended or been taken back. */
   show(job) {
     const before = this.#job;
     const stage = (one) => `${isActive(one) || one.state} ${one.is_undone}`;
@@ -99,7 +99,7 @@ class JobView {
     this.#job = job;
     this.#showStatus(job.is_undone ? "taken back" : STATES[job.state], !job.is_undone && details(job));
     if (hasMovedOn) fill(this.#buttons, this.#actions(job));
-    return Boolean(before) && hasMovedOn && !isActive(job);
+    return Boolean(before) && (hasMovedOn || before.progress?.step !== job.progress?.step);
   }
 
   showOutage(error) {

@@ -30,7 +30,7 @@ export async function overview(task, signal) {
     }
   }
 
-  const jobs = new JobList(task, signal, { title: "Latest work", limit: 1, onEnd: measure });
+  const jobs = new JobList(task, signal, { title: "Latest work", limit: 1, onStep: measure });
   await jobs.refresh();
   measure();
   return [

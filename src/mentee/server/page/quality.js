@@ -60,7 +60,7 @@ function verdict(quality) {
   }
 }
 
-function method(task, { tested }) {
+function method(task, { tested, asks_model: asksModel }) {
   const strictness = {
     tags: " A row counts only if all its tags are right.",
     scale: " Only the exact score counts.",
@@ -70,6 +70,7 @@ function method(task, { tested }) {
   return soft(
     `Each of ${counted(tested, "lesson")} was hidden in turn and answered from the others.`,
     strictness[task.kind],
+    asksModel && " Where it is unsure it also asks the language model, which this test leaves out.",
     ` Rows that are unlike the lessons will do worse. Guessing means ${guessing}.`,
   );
 }

@@ -183,7 +183,7 @@ async function queueView(task, signal, source) {
   addEventListener("keydown", press, { signal });
   addEventListener("beforeunload", (event) => queue.isSaving && event.preventDefault(), { signal });
   await queue.load();
-  return [h("h1", {}, source.title), count, card(null, question, controls, actions)];
+  return [h("h1", {}, source.title), count, card(null, question, actions, controls)];
 }
 
 function leaveOnEnter(event) {

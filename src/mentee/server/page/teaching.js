@@ -42,7 +42,9 @@ export function teachingForm({ task, unusedName, send, choices, more, query, lea
       !(await confirmed(`Relabel ${counted(relabelled, "lesson")}?`, details, "Relabel them"))
     )
       return;
-    await learn(query());
+    const storing = soft("Storing the lessons… The first time, it may have to download a model.");
+    outcome.append(storing);
+    await learn(query()).finally(() => storing.remove());
   }
 
   preview();

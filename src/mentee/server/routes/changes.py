@@ -2,12 +2,14 @@
 
 import asyncio
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 import pydantic
 from fastapi import APIRouter, Query
 
 from mentee.learner.options import PredictConfig
+from mentee.memory.corrected import lessons_corrected
 from mentee.server import notices
 from mentee.server.guard import Json, refusal
 from mentee.server.routes.common import Body, MayRead, MayWrite
@@ -31,9 +33,11 @@ class NewSnapshot(Body):
 async def list_changes(
     task: str, service: MayRead, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
 ) -> Json:
-    """Newest first."""
+    """Newest first. A correction comes with the `input` of its lesson."""
     found = await asyncio.to_thread(service.engine(task).memory.log, limit=limit)
-    return Json({"changes": list(map(asdict, found))})
+    corrected = await service.read(task, partial(lessons_corrected, numbers=[one.number for one in found]))
+    inputs = {number: lesson.input for number, lesson in corrected.items()}
+    return Json({"changes": [asdict(change) | {"input": inputs.get(change.number)} for change in found]})
 
 
 @router.post("/tasks/{task}/undo")
