@@ -218,6 +218,11 @@ def test_the_overview_cautions_of_chance_and_names_the_weakest_label(api, page):
         assert task != "few" or "%" not in page.locator("main").inner_text()
     see(page, "These labels have fewer than 5 lessons: fraud.")
     expect(page.get_by_role("img", name="92% right, between 76% and 98%")).to_be_visible()
+    press(page, "Show the trend")
+    see(page, "With 10 lessons it got")
+    points = api("GET", f"{TASK}/curve")["points"]
+    assert [point["lessons"] for point in points] == [5, 10, 20]
+    assert points[0]["accuracy"] < points[-1]["accuracy"]
 
 
 def test_columns_with_other_names_are_mapped_by_the_person(api, page):
@@ -293,6 +298,35 @@ def test_a_task_is_started_and_reviewed_by_keyboard_alone(api, page):
     lesson = api("GET", f"{TASK}/lessons")["lessons"][1]
     assert (lesson["input"], lesson["label"], lesson["note"]) == (skipped, "bug", "Tracking is broken")
     assert [label["name"] for label in api("GET", TASK)["labels"]] == list(TROUBLES)
+
+
+def test_a_task_starts_from_rows_without_labels(api, page):
+    truths = {f"{text}, says [EMAIL]": team for text, team in ROWS}
+    rows = [["Ticket", "From"], *([f"{text}, says ash@example.com", "web"] for text, _ in ROWS)]
+    page.goto(api.url)
+    page.get_by_label("Examples").set_input_files(write_rows("raw.csv", rows))
+    page.get_by_label("These rows have no labels yet").check()
+    page.get_by_role("group", name="Columns to read").get_by_label("Ticket").check()
+    page.get_by_label("Hide e-mail").check()
+    page.get_by_label("Labels, one on each line").fill("\n".join(TROUBLES))
+    page.get_by_label("Name of the task").fill("tickets")
+    press(page, "Choose rows to label")
+    see(page, "20 answers to review")
+    for _ in range(20):
+        page.keyboard.type(str(list(TROUBLES).index(truths[card_text(page)]) + 1))
+    see(page, "Nothing is waiting")
+    assert api("GET", TASK)["days"][0]["reviewed"] == 0
+    press(page, "Choose more rows")
+    see(page, "4 answers to review")
+    for _ in range(4):
+        page.keyboard.type("a")
+    see(page, "Nothing is waiting")
+    assert labels_in(api) == truths
+    lesson = api("GET", f"{TASK}/lessons")["lessons"][0]
+    assert lesson["metadata"] == {"From": "web", "mentee_sampling": "uncertainty"}
+    api("POST", f"{TASK}/forget", {"ids": [lesson["id"]]})
+    see(page, "The file was deleted")
+    assert files_holding("ash@example.com") == [Path("raw.csv")]
 
 
 def test_ticked_and_typed_tags_are_all_saved_and_a_score_off_the_scale_is_questioned(api, page):

@@ -13,9 +13,10 @@ from mentee.memory.db.schema import jobs, tasks
 from mentee.task import Task
 from mentee.util.text import excerpt, storable
 
-Kind = Literal["learn", "review", "distil", "label"]
+Kind = Literal["learn", "review", "distil", "label", "suggest"]
 State = Literal["queued", "running", "done", "partial", "failed", "stopped"]
 
+KINDS_WITH_A_FILE = ("label", "suggest")
 LEASE_SECONDS = 10
 RETENTION_SECONDS = 7 * 24 * 3600
 
@@ -40,9 +41,15 @@ class Job:
         return self.state not in ("queued", "running")
 
     @property
+    def has_file(self) -> bool:
+        return self.kind in KINDS_WITH_A_FILE
+
+    @property
     def can_retry(self) -> bool:
-        has_material = self.kind != "label" or bool(self.order.get(_UPLOAD_BYTES))
-        return self.state in ("partial", "failed", "stopped") and has_material
+        """Trying a job that suggests rows again chooses the next ones, so it may have gone well."""
+        has_material = not self.has_file or bool(self.order.get(_UPLOAD_BYTES))
+        has_more_to_do = self.state != "done" or self.kind == "suggest"
+        return self.is_finished and has_more_to_do and has_material
 
 
 _QUERY = select(tasks.c.name, *(jobs.c[name] for name in list(Job.__dataclass_fields__)[1:])).join_from(
@@ -80,9 +87,12 @@ def is_busy(connection: Connection, task: Task) -> bool:
 def due(connection: Connection) -> Job | None:
     """Return the oldest free job, unless its task has a similar one running, which may pay for the same."""
     is_held = _UNFINISHED & (jobs.c.leased_until > time.time())
-    busy = {(row.name, row.kind == "label") for row in connection.execute(_QUERY.where(is_held))}
-    waiting = connection.execute(_QUERY.where(_UNFINISHED, ~is_held).order_by(jobs.c.key)).all()
-    return next((Job(*row) for row in waiting if (row.name, row.kind == "label") not in busy), None)
+    held = (Job(*row) for row in connection.execute(_QUERY.where(is_held)))
+    busy = {(job.task, job.has_file) for job in held}
+    waiting = [
+        Job(*row) for row in connection.execute(_QUERY.where(_UNFINISHED, ~is_held).order_by(jobs.c.key))
+    ]
+    return next((job for job in waiting if (job.task, job.has_file) not in busy), None)
 
 
 def claim(connection: Connection, holder: str) -> Job | None:
@@ -162,7 +172,9 @@ def forget_files(connection: Connection, task: Task) -> None:
     update_jobs = update(jobs).where(jobs.c.task == task.key)
     connection.execute(update_jobs.values(message=None))
     connection.execute(
-        update_jobs.where(jobs.c.kind == "label").values(state="failed", message=message, file=None, order={})
+        update_jobs.where(jobs.c.kind.in_(KINDS_WITH_A_FILE)).values(
+            state="failed", message=message, file=None, order={}
+        )
     )
     for row in connection.execute(_QUERY.where(jobs.c.task == task.key, jobs.c.kind == "learn")).all():
         nameless = {part: value for part, value in row.order.items() if part != "name"}

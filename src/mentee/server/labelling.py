@@ -5,20 +5,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from mentee.example import Example
 from mentee.files.examples import ExampleFile
 from mentee.learner.engine import Engine
 from mentee.learner.options import PredictConfig
 from mentee.learner.output import writing_labelled
-from mentee.learner.prediction import Prediction, cells_of, reworded
+from mentee.learner.prediction import cells_of
 from mentee.learner.stream import PredictionStream
-from mentee.masking import masked
 from mentee.memory import jobs
 from mentee.memory.jobs import Job
 from mentee.server import notices
 from mentee.server.recorder import Recorder
 from mentee.server.uploads import Upload, uploaded
-from mentee.task import Task
 from mentee.util.text import counted
 
 
@@ -37,7 +34,7 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
             await stream.open("Labelling")
             async for answer in stream.through(examples):
                 if not examples[len(cells)].is_blank:
-                    _keep(recorder, task, examples[len(cells)], answer)
+                    recorder.keep_masked(task, examples[len(cells)], answer)
                     can_retry |= bool(answer.error)
                 cells.append(cells_of(answer))
             with notices.gathering() as remarks:
@@ -60,11 +57,6 @@ def _summary(rows: int, errors: Counter[str]) -> str:
     if errors.total() == rows:
         return f"No row was labelled: {cause}."
     return f"Labelled {rows - errors.total():,} of {rows:,} rows. The rest have no answer: {cause}."
-
-
-def _keep(recorder: Recorder, task: Task, example: Example, answer: Prediction) -> None:
-    hidden = masked(example, task.settings.mask)
-    recorder.keep(task.name, hidden, reworded(answer, example, hidden), task.revision)
 
 
 def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:

@@ -13,10 +13,12 @@ from sqlalchemy import Connection
 from mentee.core.session import Session
 from mentee.errors import StoreError
 from mentee.example import Example
-from mentee.learner.prediction import Prediction, probabilities_of
+from mentee.learner.prediction import Prediction, probabilities_of, reworded
+from mentee.masking import masked
 from mentee.memory import inbox, jobs, tasks
 from mentee.memory.inbox import KeptAnswer
 from mentee.server.settings import Settings
+from mentee.task import Task
 from mentee.usage import Usage
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,11 @@ class Recorder:
             kept = KeptAnswer(id, *question, prediction.label, prediction.confidence, likely, expires)
             self._answers[task].append((revision, kept))
         return id
+
+    def keep_masked(self, task: Task, example: Example, prediction: Prediction) -> None:
+        """Keep the answer to a row of a file, which still holds what the task masks."""
+        hidden = masked(example, task.settings.mask)
+        self.keep(task.name, hidden, reworded(prediction, example, hidden), task.revision)
 
     def charge(self, usage: Usage) -> None:
         if self._is_writable:

@@ -144,7 +144,8 @@ class Service:
             agreed = answer.label is not None and lesson.label == known.spelt(answer.label)
             inbox.note_review(connection, known, answer, agreed)
 
-        await self.write(task, note_review)
+        if answer.label is not None or answer.confidence is not None:  # Or there was no guess to agree with.
+            await self.write(task, note_review)
         return lesson
 
     async def learn(
@@ -165,7 +166,7 @@ class Service:
     async def start(
         self, task: str, kind: jobs.Kind, order: Mapping[str, Any], file: bytes | None = None
     ) -> Job:
-        if kind in ("distil", "label"):
+        if kind in ("distil", *jobs.KINDS_WITH_A_FILE):
             await self._check_room_for_a_job()
         job = await self.write(task, lambda connection, known: jobs.add(connection, known, kind, order, file))
         self._worker.wake()

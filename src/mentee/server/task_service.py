@@ -11,6 +11,7 @@ from mentee.learner.options import PredictConfig
 from mentee.learner.strategies import Prepared
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
+from mentee.server.curve import Curve
 
 _BATCH = 64
 # So that the embedder has work while other batches read the memory.
@@ -21,6 +22,7 @@ _Waiting = tuple[Example, asyncio.Future[Prepared | CallError]]
 class TaskService:
     def __init__(self, context: TaskContext) -> None:
         self.engine = Engine(context)
+        self.curve = Curve(context)
         self._waiting: dict[PredictConfig, list[_Waiting]] = defaultdict(list)
         self._workers: set[asyncio.Task[None]] = set()
         self._checked: PredictConfig | None = None

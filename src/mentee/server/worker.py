@@ -20,6 +20,7 @@ from mentee.memory.jobs import Job
 from mentee.server.labelling import label_file
 from mentee.server.progress import JobProgress, current_job
 from mentee.server.recorder import Recorder, charged_to
+from mentee.server.suggesting import suggest_rows
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,8 @@ class Worker:
         try:
             if job.kind == "label":
                 return await label_file(job, engine, self._recorder)
+            if job.kind == "suggest":
+                return await suggest_rows(job, engine, self._recorder)
             if job.kind == "learn":
                 taught = await engine.context.read(partial(lessons.by_keys, keys=job.order["lessons"]))
                 config = LearnConfig(max_critiques=job.order["max_critiques"])

@@ -23,10 +23,10 @@ export function inputColumns(found, task) {
   };
 }
 
-/** The right answers, and the reasons for them. `none` is the text for choosing no column. */
-export function labelColumns(found, none) {
+/** The right answers, and the reasons for them. */
+export function labelColumns(found) {
   const [first, ...others] = found.label_columns;
-  const label = columnSelect(found, first, none);
+  const label = columnSelect(found, first);
   const more = ticks(
     "More columns with labels: further tags, or other people's answers",
     found.columns,

@@ -2,8 +2,9 @@
 
 import { get, pathOf } from "./api.js";
 import { inputColumns, labelColumns, rareColumns } from "./columns.js";
-import { card, h, say, soft } from "./dom.js";
+import { addressOf, card, h, say, soft } from "./dom.js";
 import { JobList } from "./jobs.js";
+import { suggestingForm } from "./suggesting.js";
 import { teachingForm } from "./teaching.js";
 import { outcomesText } from "./text.js";
 import { filePicker } from "./upload.js";
@@ -41,6 +42,15 @@ export async function files(task, signal) {
     return teachingForm({ task, send, choices, query, learn });
   }
 
+  function unlabelledForm(found, send) {
+    const inputs = inputColumns(found, task);
+    async function suggest(chosen) {
+      await send(`${pathOf(task)}/files/suggest`, chosen);
+      location.hash = addressOf(task, "review");
+    }
+    return suggestingForm({ choices: inputs.elements, query: inputs.query, suggest });
+  }
+
   await jobs.refresh();
   return [
     h("h1", {}, "Files"),
@@ -52,7 +62,11 @@ export async function files(task, signal) {
         soft("You get your file back with an answer and its confidence beside each row."),
         filePicker("File to label", task, labellingForm),
       ),
-      card("Teach it more", filePicker("More labelled examples", task, moreLessonsForm)),
+      card(
+        "Teach it more",
+        filePicker("More labelled examples", task, moreLessonsForm),
+        filePicker("Or rows for you to label here", task, unlabelledForm),
+      ),
     ),
     jobs.element,
   ];

@@ -8,7 +8,12 @@ import { outcomesText, percent } from "./text.js";
 
 const MILLISECONDS_BETWEEN_LOOKS = 1000;
 const MILLISECONDS_FOR_A_REPLY = 20000;
-const TITLES = { learn: "Learning", distil: "Drawing rules", label: "Labelling" };
+const TITLES = {
+  learn: "Learning",
+  distil: "Drawing rules",
+  label: "Labelling",
+  suggest: "Choosing rows from",
+};
 const STATES = {
   queued: "waiting",
   running: "under way",
@@ -18,7 +23,7 @@ const STATES = {
   stopped: "stopped",
 };
 const STEPS = {
-  Embedding: "Reading the lessons",
+  Embedding: "Reading the rows",
   Critiquing: "Working out why each label is right",
   Distilling: "Drawing rules",
 };
@@ -126,7 +131,9 @@ class JobView {
     if (isActive(job)) return action("Stop", () => this.#stop(job));
     return [
       hasResult(job) && button("Download", () => download(job), ".main"),
-      job.can_retry && !job.is_undone && action("Retry", () => post(`jobs/${job.id}/retry`)),
+      job.can_retry &&
+        !job.is_undone &&
+        action(job.state === "done" ? "Choose more rows" : "Retry", () => post(`jobs/${job.id}/retry`)),
       job.change && !job.is_undone && action("Undo", () => this.#undo(job)),
       action("Remove", () => remove(job)),
     ];

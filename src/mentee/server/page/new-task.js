@@ -2,7 +2,8 @@
 
 import { get, pathOf } from "./api.js";
 import { inputColumns, labelColumns, rareColumns } from "./columns.js";
-import { addressOf, card, field, h, select, soft, tick } from "./dom.js";
+import { addressOf, card, field, fill, h, select, soft, tick } from "./dom.js";
+import { suggestingForm } from "./suggesting.js";
 import { teachingForm } from "./teaching.js";
 import { filePicker } from "./upload.js";
 
@@ -33,40 +34,65 @@ export function newTask({ tasks }) {
   const kind = select(KINDS);
   const mask = h("input", { type: "checkbox" });
 
-  function formFor(found, send) {
+  const known = h("textarea", { rows: 3, placeholder: "You can also make them up as you go" });
+
+  const answerFields = () => [
+    field("Kind of answer", kind),
+    tick("Hide e-mail addresses, phone and card numbers", mask),
+  ];
+  const answerQuery = () => ({ kind: kind.value, mask: mask.checked ? "all" : null });
+  const nameFields = () => [field("Name of the task", name), field("What is the task?", instruction)];
+
+  async function start(send, action, query, view) {
+    const task = name.value.trim();
+    const isTaken = (await get("tasks")).tasks.includes(task);
+    if (isTaken) throw new Error("A task has that name already. Choose another.");
+    await send(`${pathOf(task)}/files/${action}`, { ...query, instruction: instruction.value });
+    location.hash = addressOf(task, view);
+  }
+
+  function labelledForm(found, send) {
     const [inputs, labels] = [inputColumns(found, null), labelColumns(found)];
     if (found.label_columns.length > 1) kind.value ||= "tags";
+    return teachingForm({
+      task: null,
+      unusedName: unusedName(tasks),
+      send,
+      choices: [inputs.elements, labels.elements, rareColumns(found, labels, inputs), answerFields()],
+      more: nameFields(),
+      query: () =>
+        inputs.query() && labels.query() && { ...inputs.query(), ...labels.query(), ...answerQuery() },
+      learn: (query) => start(send, "learn", query, "overview"),
+    });
+  }
 
-    function query() {
-      const [input, label] = [inputs.query(), labels.query()];
-      return input && label
-        ? { ...input, ...label, kind: kind.value, mask: mask.checked ? "all" : null }
-        : null;
-    }
+  function unlabelledForm(found, send) {
+    const inputs = inputColumns(found, null);
+    const labels = () => known.value.split("\n").map((line) => line.trim());
+    return suggestingForm({
+      choices: [
+        inputs.elements,
+        rareColumns(found, inputs),
+        answerFields(),
+        field("Labels, one on each line", known),
+        nameFields(),
+      ],
+      query: () => inputs.query() && { ...inputs.query(), ...answerQuery(), labels: labels() },
+      suggest: (query) => start(send, "suggest", query, "review"),
+    });
+  }
 
-    async function learn(chosen) {
-      const task = name.value.trim();
-      if ((await get("tasks")).tasks.includes(task))
-        throw new Error("A task has that name already. Choose another.");
-      await send(`${pathOf(task)}/files/learn`, { ...chosen, instruction: instruction.value });
-      location.hash = addressOf(task, "overview");
-    }
-
-    const choices = [
-      inputs.elements,
-      labels.elements,
-      rareColumns(found, labels, inputs),
-      field("Kind of answer", kind),
-      tick("Hide e-mail addresses, phone and card numbers", mask),
-    ];
-    const more = [field("Name of the task", name), field("What is the task?", instruction)];
-    return teachingForm({ task: null, unusedName: unusedName(tasks), send, choices, more, query, learn });
+  function formFor(found, send) {
+    const form = h("div");
+    const draw = () => fill(form, (hasNone.checked ? unlabelledForm : labelledForm)(found, send));
+    const hasNone = h("input", { type: "checkbox", checked: found.columns.length === 1, onchange: draw });
+    return [tick("These rows have no labels yet", hasNone), draw()];
   }
 
   return [
     h("h1", {}, "Start a task"),
     soft(
-      "Upload a spreadsheet with an example and its right label in each row. You will see what it does before anything is stored.",
+      "Upload a spreadsheet with an example in each row, and its right label if you have that. Nothing is stored until you say so.",
     ),
     h("div.writes", {}, card(null, filePicker("Examples", null, formFor))),
     h("p.reads", {}, "Your token may only read, so it cannot start a task."),

@@ -4,6 +4,7 @@ import { get, pathOf } from "./api.js";
 import { bars, rangeChart } from "./charts.js";
 import { card, caution, h, link, soft } from "./dom.js";
 import { counted, listed, nameOf, percent } from "./text.js";
+import { trend } from "./trend.js";
 
 const WEAKEST_SHOWN = 5;
 const LESSONS_FOR_A_LABEL = 5;
@@ -30,6 +31,7 @@ export async function qualityCards(task) {
         ),
       ),
     isMeasured && weakestLabels(task, quality),
+    isMeasured && trend(task),
   ];
   return { cards, isPending };
 }

@@ -57,6 +57,17 @@ export class Queue {
     this.#listener.changed();
   }
 
+  /** While anything is unsaved the server's list is out of date, and the last save reloads it anyway. */
+  async reload() {
+    if (this.isSaving) return;
+    try {
+      await this.load();
+    } catch (error) {
+      this.#listener.failed(error);
+      this.#listener.changed();
+    }
+  }
+
   settle(label, note) {
     const step = { item: this.#items.shift() };
     this.#steps.push(step);
@@ -113,16 +124,7 @@ export class Queue {
       .then(() => {
         this.#unsaved--;
         if (this.current) this.#listener.changed();
-        if (!this.isSaving) this.#reload();
+        this.reload();
       });
-  }
-
-  async #reload() {
-    try {
-      await this.load();
-    } catch (error) {
-      this.#listener.failed(error);
-      this.#listener.changed();
-    }
   }
 }

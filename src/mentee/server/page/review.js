@@ -2,14 +2,15 @@
 
 import { get, pathOf, post } from "./api.js";
 import { button, card, chip, fill, h, row, say, soft } from "./dom.js";
+import { JobList } from "./jobs.js";
 import { LabelBox } from "./labels.js";
 import { Queue } from "./queue.js";
 import { counted, inputText, nameOf, percent } from "./text.js";
 
 const NUMBER_KEYS = 9;
 
-export const review = (task, signal) =>
-  queueView(task, signal, {
+export async function review(task, signal) {
+  const source = {
     title: "Review",
     noun: "answer",
     order: "least sure first",
@@ -25,10 +26,21 @@ export const review = (task, signal) =>
       return { items: answers.map((answer) => ({ ...answer, key: answer.question })), total };
     },
     save: (item, label, note) => post("feedback", { answer_id: item.id, label, note }),
+  };
+  const { elements, queue } = queueView(task, signal, source);
+  const jobs = new JobList(task, signal, {
+    title: "Rows to label",
+    kind: "suggest",
+    limit: 1,
+    onStep: () => queue.reload(),
   });
+  await jobs.refresh(); // First, or a job could end unseen between the two.
+  await queue.load();
+  return [elements, jobs.element];
+}
 
-export const suspects = (task, signal) =>
-  queueView(task, signal, {
+export async function suspects(task, signal) {
+  const { elements, queue } = queueView(task, signal, {
     title: "Suspect labels",
     noun: "label",
     order: "the most doubtful first",
@@ -51,8 +63,11 @@ export const suspects = (task, signal) =>
     save: ({ input, options }, label, note) =>
       post(`${pathOf(task)}/correct`, { input, options, label, note }),
   });
+  await queue.load();
+  return elements;
+}
 
-async function queueView(task, signal, source) {
+function queueView(task, signal, source) {
   const isTags = task.kind === "tags";
   const undo = (lesson) => post(`${pathOf(task)}/lessons/${lesson.id}/undo`);
   const queue = new Queue(
@@ -182,8 +197,7 @@ async function queueView(task, signal, source) {
 
   addEventListener("keydown", press, { signal });
   addEventListener("beforeunload", (event) => queue.isSaving && event.preventDefault(), { signal });
-  await queue.load();
-  return [h("h1", {}, source.title), count, card(null, question, actions, controls)];
+  return { queue, elements: [h("h1", {}, source.title), count, card(null, question, actions, controls)] };
 }
 
 function leaveOnEnter(event) {

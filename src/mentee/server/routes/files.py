@@ -10,14 +10,17 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from sqlalchemy import Connection
 
 from mentee.errors import InputError, NotFound
+from mentee.example import checked_tag
 from mentee.files.examples import Examples
 from mentee.kinds import UserKindName
 from mentee.learner.options import LearnConfig, PredictConfig
+from mentee.learner.predict import refuse_advice
 from mentee.memory import changes, jobs
 from mentee.server import notices
 from mentee.server.guard import Json, refusal
 from mentee.server.previews import describe_file, preview_learning, sheets_of
 from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
+from mentee.server.suggesting import start_task
 from mentee.server.uploads import Upload, suffix_of, uploaded
 from mentee.server.wording import for_clients
 from mentee.task import Task
@@ -140,6 +143,42 @@ async def label_file(
     return Json({"notices": gathered, "job": job_json(job)}, 202)
 
 
+@router.post("/tasks/{task}/files/suggest", status_code=202, openapi_extra=_BODY)
+async def suggest_from_file(
+    task: str,
+    request: Request,
+    service: MayWrite,
+    upload: Annotated[Upload, Depends(_with_inputs)],
+    limit: Annotated[int, Query(ge=1, le=500)] = 20,
+    labels: Annotated[list[str] | None, Query(description="Those of a new task, if they are known.")] = None,
+    instruction: str | None = None,
+    kind: UserKindName | None = None,
+    mask: Annotated[list[Mask] | None, Query()] = None,
+) -> Json:
+    """A job puts the rows that are most worth labelling up for review. Retrying it chooses the next ones.
+
+    The task is made if it is new. Only then do `labels`, `instruction`, `kind` and `mask` count.
+    """
+    if not (service.settings.keep and service.settings.keep_days):
+        raise InputError("This server keeps nothing for review. Ask whoever runs it to change that.")
+    engine, content = service.engine(task), await request.body()
+    known = await engine.context.find_task()
+
+    def read() -> Examples:
+        with uploaded(engine.context, upload.name, content) as source:
+            return upload.open(source, known, needs_label=False).read()
+
+    with notices.gathering() as gathered:
+        rows = await asyncio.to_thread(read)
+        if known:
+            refuse_advice(known)
+        else:
+            config = LearnConfig.of(instruction=instruction, kind=kind, mask=mask or ())
+            await start_task(engine, rows, config, [str(checked_tag(label)) for label in labels or ()])
+    job = await service.start(task, "suggest", asdict(upload) | {"limit": limit}, content)
+    return Json({"notices": gathered, "job": job_json(job)}, 202)
+
+
 @router.get("/tasks/{task}/jobs")
 async def list_jobs(task: str, service: MayRead) -> Json:
     """Newest first. `is_undone` says that the lessons which a job came with were taken back."""
@@ -177,7 +216,7 @@ async def delete_job(id: str, service: MayWrite) -> Json:
     """Stops it if it is running, and deletes its file."""
     job = await service.job(id)
     await service.write(job.task, lambda connection, _: jobs.remove(connection, job.id))
-    if job.kind == "label":
+    if job.has_file:
         await asyncio.to_thread(service.session.database.scrub)
     return Json({"deleted": job.id})
 

@@ -78,6 +78,12 @@ async def quality(task: str, service: MayRead) -> Json:
     return Json(await quality_of(service.engine(task)))
 
 
+@router.get("/tasks/{task}/curve")
+async def curve(task: str, service: MayRead) -> Json:
+    """The classifier's accuracy with all of the lessons, a half, a quarter and so on, by cross-validation."""
+    return Json({"points": list(map(asdict, await service.task_service(task).curve.points()))})
+
+
 @router.patch("/tasks/{task}")
 async def rename(task: str, body: Renaming, service: MayWrite) -> Json:
     """Gives the task another name. The old one stops working at once."""

@@ -1,0 +1,48 @@
+"""A task's accuracy as its lessons grow, kept until the task is next changed."""
+
+import asyncio
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from mentee.core.session import TaskContext
+from mentee.learner.evaluation.cross_validation import cross_validate
+from mentee.learner.evaluation.curve import CurvePoint
+from mentee.learner.options import EvalConfig, PredictConfig
+from mentee.learner.strategies import NO_LLM
+from mentee.memory import changes, lessons, tasks
+from mentee.progress import Progress
+from mentee.server import notices
+from mentee.server.quality import MIN_LESSONS
+
+# From here on one part gives enough test rows, for a fifth of the work.
+_LESSONS_FOR_A_HOLDOUT = 1000
+_HOLDOUT = 0.2
+
+
+class Curve:
+    def __init__(self, context: TaskContext) -> None:
+        self._context = replace(context, snapshot=None, progress=Progress(visible=False))
+        self._measuring = asyncio.Lock()
+        self._basis: object = None
+        self._points: list[CurvePoint] = []
+
+    async def points(self) -> list[CurvePoint]:
+        async with self._measuring:
+            count, basis = await self._context.read(self._state)
+            if basis != self._basis:
+                self._points = await self._measure(count) if count >= MIN_LESSONS else []
+                self._basis = basis
+            return self._points
+
+    async def _measure(self, count: int) -> list[CurvePoint]:
+        holdout = _HOLDOUT if count >= _LESSONS_FOR_A_HOLDOUT else None
+        config = EvalConfig([PredictConfig(NO_LLM)], holdout, curve=True)
+        with notices.gathering():
+            return list((await cross_validate(self._context, config)).curve)
+
+    def _state(self, connection: Connection) -> tuple[int, object]:
+        """The task's revision would not do, since each critique moves it."""
+        task = tasks.require(connection, self._context.name)
+        count = lessons.count(connection, task)
+        return count, (task.key, task.index_epoch, count, changes.log(connection, task, 1))
