@@ -191,6 +191,7 @@ def test_jobs_say_when_they_fail_or_lose_the_server_and_can_be_tried_again(serve
     see(page, "Labelling: 2 of 3")
     press(page, "Stop")
     see(page, "Labelling new.csv: stopped")
+    assert downloaded(page).read_text().count(",answered,") == 1
     press(page, "Retry")
     see(page, "Labelling new.csv: under way")
     api.stop()
@@ -427,7 +428,6 @@ def test_rules_keep_what_was_typed_and_history_takes_each_change_back(api, page)
     see(page, "Restored 1 lesson.")
     assert labels_in(api) == dict(ROWS) | {"A later one": "bug"}
 
-    wait_until(lambda: api("GET", f"{TASK}/lessons")["lessons"][0]["critique"])
     go(page, "Settings")
     for name, outcome in (("other", "There is a task 'other' already."), ("support desk", "Renamed.")):
         page.get_by_label("Name of the task").fill(name)

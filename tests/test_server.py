@@ -343,13 +343,17 @@ def test_a_renamed_task_keeps_all_that_it_had_and_forgetting_still_reaches_it(se
     assert files_holding("quokka") != []
     for name in ("advice", "a/b", " "):
         api("PATCH", TASK, {"name": name}, 400)
+    server.decide = lambda request: "hang" if "chat" in request.path else None
+    waiting = api("POST", f"{TASK}/correct", {"input": "charged thrice", "label": "billing"})
+    wait_until(lambda: server.in_flight)
+    server.decide = lambda request: None
     api("PATCH", TASK, {"name": "desk"})
+    wait_until(lambda: api("GET", f"/v1/tasks/desk/lessons/{waiting['id']}")["critique"])
     api("GET", TASK, status=404)
-    assert (api("GET", "/v1/tasks/desk")["lessons"], api("GET", f"/v1/jobs/{job}")["task"]) == (6, "desk")
+    assert (api("GET", "/v1/tasks/desk")["lessons"], api("GET", f"/v1/jobs/{job}")["task"]) == (7, "desk")
     assert api("GET", "/v1/tasks/desk/snapshots/v1/difference")["removed"] == []
     assert files_holding("quokka") == []
 
-    server.decide = lambda request: None
     lesson = api("POST", "/v1/tasks/desk/correct", {"input": "a wombat", "label": "bug", "note": "It digs"})
     assert api("DELETE", f"/v1/tasks/desk/lessons/{lesson['id']}/note")["note"] is None
     api("POST", "/v1/tasks/desk/undo")

@@ -22,6 +22,7 @@ RETENTION_SECONDS = 7 * 24 * 3600
 
 # A job's file is the upload, for as long as it may be needed again, followed by the result.
 _UPLOAD_BYTES = "upload_bytes"
+_HAS_RESULT = "has_result"
 _UNFINISHED = jobs.c.state.in_(("queued", "running"))
 
 
@@ -43,6 +44,12 @@ class Job:
     @property
     def has_file(self) -> bool:
         return self.kind in KINDS_WITH_A_FILE
+
+    @property
+    def has_result(self) -> bool:
+        """The rows that were labelled stay on offer, even if trying the rest again has failed."""
+        has_ended_well = self.kind == "label" and self.state in ("done", "partial")
+        return has_ended_well or (self.is_finished and _HAS_RESULT in self.order)
 
     @property
     def can_retry(self) -> bool:
@@ -79,9 +86,15 @@ def count_unfinished(connection: Connection) -> int:
 
 
 def is_busy(connection: Connection, task: Task) -> bool:
-    return (
-        connection.scalar(select(jobs.c.key).where(jobs.c.task == task.key, _UNFINISHED).limit(1)) is not None
-    )
+    """Whether a job that a client started is unfinished. Those that critique corrections do not count."""
+    started = select(jobs.c.key).where(jobs.c.task == task.key, jobs.c.kind != "review", _UNFINISHED)
+    return connection.scalar(started.limit(1)) is not None
+
+
+def restart_all(connection: Connection, task: Task) -> None:
+    """Take a task's unfinished jobs from their workers, so that they are begun again."""
+    released = {"state": "queued", "holder": None, "leased_until": 0}
+    connection.execute(update(jobs).where(jobs.c.task == task.key, _UNFINISHED).values(released))
 
 
 def due(connection: Connection) -> Job | None:
@@ -142,14 +155,14 @@ def upload_of(connection: Connection, job: Job) -> bytes:
 
 def result_of(connection: Connection, job: Job) -> bytes:
     """Return the labelled file, which is empty if there is none."""
-    if job.state not in ("done", "partial"):
+    if not job.has_result:
         return b""
     return _file_of(connection, job)[job.order.get(_UPLOAD_BYTES) :]
 
 
 def with_result(job: Job, upload: bytes, result: bytes) -> dict[str, Any]:
     """Return the values that store a result. Give an empty `upload` if no retry will need it."""
-    return {"order": {**job.order, _UPLOAD_BYTES: len(upload)}, "file": upload + result}
+    return {"order": {**job.order, _UPLOAD_BYTES: len(upload), _HAS_RESULT: True}, "file": upload + result}
 
 
 def has_files(connection: Connection, task: Task) -> bool:

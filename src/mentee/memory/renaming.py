@@ -19,6 +19,7 @@ def rename_task(database: Database, name: str, new_name: str) -> None:
         if jobs.is_busy(connection, task):
             raise InputError(f"Task '{name}' has work under way. Wait for it, or stop it.")
         tasks.change(connection, task, name=new_name)
+        jobs.restart_all(connection, task)
         # The cache holds replies under the old name, where forgetting would no longer find them.
         wiping.note_due(connection, task)
     wiping.finish(database)

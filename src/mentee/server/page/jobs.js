@@ -130,7 +130,7 @@ class JobView {
     const action = (text, act) => button(text, () => act().finally(this.#refresh), ".writes");
     if (isActive(job)) return action("Stop", () => this.#stop(job));
     return [
-      hasResult(job) && button("Download", () => download(job), ".main"),
+      job.has_result && button("Download", () => download(job), ".main"),
       job.can_retry &&
         !job.is_undone &&
         action(job.state === "done" ? "Choose more rows" : "Retry", () => post(`jobs/${job.id}/retry`)),
@@ -156,8 +156,6 @@ class JobView {
   }
 }
 
-const hasResult = (job) => job.kind === "label" && ["done", "partial"].includes(job.state);
-
 function details(job) {
   const { step, done, total } = job.progress ?? {};
   const isBytes = /^(Downloading|Converting)/.test(step);
@@ -182,6 +180,6 @@ async function download(job) {
 
 async function remove(job) {
   const details = "It is deleted from the server. To have it again, you would have to label your file again.";
-  if (hasResult(job) && !(await confirmed("Remove the labelled file?", details, "Remove it"))) return;
+  if (job.has_result && !(await confirmed("Remove the labelled file?", details, "Remove it"))) return;
   await call("DELETE", `jobs/${job.id}`);
 }

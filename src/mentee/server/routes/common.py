@@ -62,5 +62,6 @@ def job_json(job: Job) -> dict[str, Any]:
         "file": name if job.kind == "label" else None,
         "lessons": job.order.get("outcomes"),
         "change": job.order.get("change"),
+        "has_result": job.has_result,
         "can_retry": job.can_retry,
     }
