@@ -80,7 +80,7 @@ function drawHeader(tasks, name, view) {
   const tab = (key, title, href) => h("a", { href, "aria-current": key === view ? "page" : null }, title);
   const open = (event) => (location.hash = addressOf(event.target.value, name ? view : "overview"));
   const choices = tasks.map((task) => [task, task]);
-  if (!name) choices.unshift(["", "Choose a task…"]);
+  if (!name) choices.unshift(["", "Tasks…"]);
   document.title = name ? `${name} – mentee` : "mentee";
   fill(
     header,

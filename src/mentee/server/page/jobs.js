@@ -165,7 +165,8 @@ function details(job) {
   return [
     job.lessons && soft(`Lessons: ${outcomesText(job.lessons) || "none"}.`),
     isActive(job) && h("progress", { value: total ? done / total : 0, "aria-label": "Progress" }),
-    isActive(job) && step && soft(`${STEPS[step] ?? step}: ${amount}`),
+    job.state === "running" &&
+      soft(step ? `${STEPS[step] ?? step}: ${amount}` : "Getting ready for the next step…"),
     job.message && (hasTrouble ? problem(job.message) : job.kind !== "learn" && soft(job.message)),
   ];
 }

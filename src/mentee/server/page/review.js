@@ -8,6 +8,7 @@ import { Queue } from "./queue.js";
 import { counted, inputText, nameOf, percent } from "./text.js";
 
 const NUMBER_KEYS = 9;
+const MILLISECONDS_BETWEEN_LOOKS = 3000;
 
 export async function review(task, signal) {
   const source = {
@@ -36,6 +37,13 @@ export async function review(task, signal) {
   });
   await jobs.refresh(); // First, or a job could end unseen between the two.
   await queue.load();
+
+  /** Answers may still be on their way, from a file or an application. */
+  function lookAgain() {
+    if (signal.aborted) clearInterval(timer);
+    else if (!queue.waiting && !queue.isSaving) queue.load().catch(() => {});
+  }
+  const timer = setInterval(lookAgain, MILLISECONDS_BETWEEN_LOOKS);
   return [elements, jobs.element];
 }
 
