@@ -7,7 +7,6 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
-import openpyxl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -88,17 +87,6 @@ def tab_to(page, target):
 def write_rows(path, rows):
     with Path(path).open("w", encoding="utf-8", newline="") as stream:
         csv.writer(stream).writerows(rows)
-    return path
-
-
-def write_sheets(path, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
     return path
 
 

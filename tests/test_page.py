@@ -16,13 +16,12 @@ from browsing import (
     tab_to,
     watched_page,
     write_rows,
-    write_sheets,
 )
 from helpers import TICKETS, files_holding, wait_until, write_csv
 from playwright.sync_api import expect
 from serving import Served
 from stand_in import error
-from workbooks import SHOWN, as_shown, write_office_workbook
+from workbooks import SHOWN, as_shown, sheets, write_office_workbook
 
 from mentee import Example
 
@@ -92,7 +91,7 @@ def card_text(page):
 def test_a_workbook_is_previewed_learned_judged_labelled_and_given_back(api, page, size):
     titles = [["Tickets"], ["As the team sorted them"]]
     april = [*titles, ["Ticket", "Team", "Options"], *([*row, "gift wrap"] for row in ROWS)]
-    write_sheets("year.xlsx", March=[["Note", "By"], ["Closed in March", "finance"]], April=april)
+    Path("year.xlsx").write_bytes(sheets(March=[["Note", "By"], ["Closed in March", "finance"]], April=april))
     page.set_viewport_size(size)
     page.goto(api.url)
     page.get_by_label("Examples").set_input_files("year.xlsx")

@@ -15,6 +15,7 @@ import pandas
 import polars
 import pytest
 from helpers import TICKETS, write_csv
+from workbooks import sheets
 
 from mentee import Example, InputError, read_examples
 from mentee.files import workbook
@@ -25,19 +26,6 @@ CLEAN = [Example(text, label) for text, label in ROWS[1:]]
 
 def delimited(rows=ROWS, delimiter=","):
     csv.writer(stream := io.StringIO(), delimiter=delimiter).writerows(rows)
-    return stream.getvalue()
-
-
-def sheets(**content):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in content.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-        for cell in (cell for row in sheet.iter_rows() for cell in row):
-            cell.data_type = "s" if str(cell.value).startswith("=1+1") else cell.data_type
-    book.save(stream := io.BytesIO())
     return stream.getvalue()
 
 

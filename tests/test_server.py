@@ -9,10 +9,11 @@ from pathlib import Path
 
 import openai
 import pytest
-from browsing import FLAG_OR_COMMAND, write_sheets
+from browsing import FLAG_OR_COMMAND
 from helpers import TICKETS, embed_words, files_holding, wait_until, write_csv
 from mcp import Client, StdioServerParameters
 from stand_in import completion, error
+from workbooks import sheets
 
 TASK = "/v1/tasks/tickets"
 
@@ -297,9 +298,7 @@ def test_field_names_are_matched_and_an_input_with_none_of_them_fails(serve, ser
 
 def test_an_upload_is_previewed_and_its_errors_name_no_flag(serve):
     api = serve("--embedder", "openai:words")
-    book = Path(
-        write_sheets("t.xlsx", May=[["text", "label"], ["a", "b"]], June=[["text", "label"]])
-    ).read_bytes()
+    book = sheets(May=[["text", "label"], ["a", "b"]], June=[["text", "label"]])
     unchosen = api("POST", "/v1/files/inspect?name=t.xlsx", book, 400)
     assert (unchosen["sheets"], unchosen["error"]["message"][-11:]) == (["May", "June"], "Choose one.")
     headless = api(

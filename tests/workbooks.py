@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import io
 import os
 import shutil
 import subprocess
@@ -27,6 +28,20 @@ SHOWN = {
     ],
     "Notes": [["Ask finance"]],
 }
+
+
+def sheets(**content):
+    """The bytes of a workbook with these rows, by the title of their sheet."""
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in content.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+        for cell in (cell for row in sheet.iter_rows() for cell in row):
+            cell.data_type = "s" if str(cell.value).startswith("=1+1") else cell.data_type
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
 
 
 def libreoffice(path, to, folder):
