@@ -78,6 +78,13 @@ def test_a_column_for_each_rater_gives_one_truth_a_row(learner, verdicts):
     assert evaluation.raters["agreement"] == pytest.approx(2 / 3)
 
 
+def test_one_disputed_input_leaves_the_other_test_rows_as_they_are(learner):
+    examples = rows(20)
+    learner.learn(examples, max_critiques=0)
+    test = [*examples, examples[1], Example(examples[0].input, "bug")]
+    assert learner.evaluate(test, strategies=["no_llm"]).strategies["no_llm"].n == 21
+
+
 def test_columns_that_may_be_tags_are_not_taken_for_raters(learner):
     frame = pd.DataFrame({"text": ["a", "b"], "funny": [1, 0], "sad": [1, 1]})
     with pytest.raises(InputError, match="either tags or raters"):

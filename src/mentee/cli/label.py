@@ -56,7 +56,10 @@ def label(
         task = runner.engine.memory
         reading = table.reading(description.guide, description.kind)
         examples = open_file(file, reading, task, needs_label=False).read()
-        columns = replace(examples.columns, label=remembered_columns(task).label, tag_columns=())
+        known = remembered_columns(task)
+        columns = replace(examples.columns, label=known.label, tag_columns=())
+        if len(known.inputs) == len(columns.inputs) == 1:  # The only field may have any name in this file.
+            columns = replace(columns, inputs=known.inputs)
         labelling = LabellingSession(runner.engine, config, columns, seed)
         runner.run(or_model_error(labelling.start(examples)))
         _loop(runner, labelling, limit)

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 TAG_SEPARATORS = "|;,\n"
 HASH = re.compile(r"(?<=\S)#(?=[^\s#])")
 """How doccano joins tags. It leaves C# and #topic whole."""
-_MISSPELLING_SIMILARITY = 0.66  # Two letters of three.
+_SHORT_LABEL = 5  # One wrong letter is a large share of it.
 
 
 @dataclass(frozen=True)
@@ -174,13 +174,18 @@ class Labels(TaskKind):
         return options or task.values
 
     def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
-        """Where nobody disagrees and no column names a rater, repeated rows are just more rows."""
+        """In a file of raters, each input counts once. In any other, only rows that disagree are joined."""
         groups = by_input(examples)
+        disputed = {id for id, group in groups.items() if len(votes(task, group)) > 1}
         names_raters = any(RATER in example.metadata for example in examples)
-        has_conflicts = any(len(votes(task, group)) > 1 for group in groups.values())
-        if not (self.has_raters and (names_raters or has_conflicts)):
+        if not (self.has_raters and (names_raters or disputed)):
             return list(examples), None
-        return [with_majority_last(task, group)[-1] for group in groups.values()], agreement(task, groups)
+        repeated = sum(len(group) for group in groups.values() if len(group) > 1)
+        is_of_raters = names_raters or 2 * repeated >= len(examples)
+        pooled = []
+        for id, group in groups.items():
+            pooled += with_majority_last(task, group)[-1:] if is_of_raters or id in disputed else group
+        return pooled, agreement(task, groups)
 
     def numeric_values(self, task: Task, truths: Iterable[LabelValue]) -> dict[LabelValue | None, float]:
         return {}
@@ -199,7 +204,8 @@ class Labels(TaskKind):
 def closest_label(task: Task, value: LabelValue) -> Label | None:
     """The label that an unknown one looks like a misspelling of."""
     known = {label_key(text): label for label in task.labels for text in (label.value, label.name)}
-    matches = difflib.get_close_matches(label_key(value), known, n=1, cutoff=_MISSPELLING_SIMILARITY)
+    key = label_key(value)
+    matches = difflib.get_close_matches(key, known, n=1, cutoff=0.66 if len(key) <= _SHORT_LABEL else 0.8)
     return known[matches[0]] if matches else None
 
 

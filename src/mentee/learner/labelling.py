@@ -42,6 +42,7 @@ class LabellingSession:
         self._config = replace(config, max_critiques=0)
         self._run, self._rng = Run(engine.context.caller), random.Random(seed)
         self._rows: Sequence[Example] = ()
+        self._own_ids: set[str | int | None] = set()
         self._unread: list[Example] = []
         self._pool: Pool | None = None
         self._done: list[tuple[Turn, int | None]] = []
@@ -57,7 +58,7 @@ class LabellingSession:
             guide = self._config.guide_for(await task_or_new(self._context, examples))
             config = replace(self._config, guide=guide, needs_examples=False)
             await self._engine.ingest((), config, LearningReport())
-        self._rows = examples
+        self._rows, self._own_ids = examples, {example.id for example in examples}
         self._unread = await waiting_rows(self._context, await task_or_new(self._context, examples), examples)
         self._rng.shuffle(self._unread)
 
@@ -81,7 +82,9 @@ class LabellingSession:
     async def answer(self, turn: Turn, label: LabelValue) -> None:
         """The label is on disk when this returns. It counts as a file's, so no critique is owed for it."""
         row = turn.example
-        example = replace(row, label=label, metadata={**row.metadata, SAMPLING_COLUMN: turn.sampling})
+        metadata = {**row.metadata, SAMPLING_COLUMN: turn.sampling}
+        own_id = row.id if row.id in self._own_ids else None  # A row's number means nothing outside its file.
+        example = replace(row, label=label, id=own_id, metadata=metadata)
         report = LearningReport()
         await self._engine.ingest(Examples([example], self._columns), self._config, report)
         self._done.append((turn, report.change))
