@@ -151,13 +151,14 @@ def _label_for(key: str, turn: Turn) -> LabelValue | None:
     from mentee.example import NO_TAGS, checked_label
     from mentee.kinds import KINDS
 
-    keys = _keys(turn)
+    keys, kind = _keys(turn), KINDS[turn.task.kind]
     if len(key) <= 1 and key != _TYPE:
-        return keys.get(key)
+        is_new_score = kind.has_fixed_labels and not kind.has_classes and key.isdigit() and key not in keys
+        return key if is_new_score else keys.get(key)
     typed = _read_line("Label: ") if key == _TYPE else key
     if not typed:
         return None
-    if not KINDS[turn.task.kind].has_several_labels:
+    if not kind.has_several_labels:
         return _as_meant(typed, turn)
     parts = [part.strip() for part in typed.split(",") if part.strip() not in ("", NO_TAGS)]
     return checked_label([keys[part] if part in keys else _as_meant(part, turn) for part in parts])
