@@ -17,8 +17,8 @@ from mentee.usage import Usage
 _TOKENS_FOR_A_ROW = 80
 _LONGEST_NAME, _LONGEST_DESCRIPTION = 60, 280
 _FIELDS = (
-    Field("name", lead='Name: "', closing='"', tokens=10),
-    Field("description", lead="\nDescription: ", openings=("Texts",), tokens=36),
+    Field("name", lead='Topic: "', closing='"', tokens=10),
+    Field("description", lead="\nDescription: ", openings=("Texts about",), tokens=36),
 )
 
 
@@ -30,7 +30,7 @@ class Namer:
         """Raises a `CallError` if there is no usable reply."""
         parsed = await ask_and_read(run, self._model, self._templates, self._request(group), sources, _read)
         if parsed.value is None:
-            raise Rejected(parsed.problem or "")
+            raise Rejected(f"the model's reply was of no use: {parsed.problem}")
         name, description = parsed.value
         return replace(group, name=name, description=description or None)
 
