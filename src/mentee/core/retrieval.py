@@ -16,7 +16,7 @@ from mentee.core.session import TaskContext
 from mentee.errors import InputError, StoreError
 from mentee.example import Example
 from mentee.masking import masked
-from mentee.memory import lessons, tasks, versions
+from mentee.memory import chunks, evidence, lessons, tasks, versions
 from mentee.memory.records import Lesson
 from mentee.memory.search import ann
 from mentee.memory.search.index import LessonIndex, kind_of_index
@@ -37,7 +37,21 @@ class TaskView:
 
     task: Task
     rules: tuple[str, ...]
+    """Those that the published strategies read: the pinned ones, and the summary of the critiques."""
     pinned_rules: tuple[str, ...]
+    helpful_rules: tuple[str, ...]
+    """The distilled ones that fixed more lessons than they broke."""
+
+    @classmethod
+    def of(cls, connection: Connection, task: Task) -> "TaskView":
+        rules, contrasts = versions.latest(connection, task).rules, chunks.contrast_keys(connection, task)
+        records = evidence.of_rules(connection, task, [rule.text for rule in rules if not rule.pinned])
+        return cls(
+            task,
+            rules=tuple(rule.text for rule in rules if rule.pinned or rule.chunk not in contrasts),
+            pinned_rules=tuple(rule.text for rule in rules if rule.pinned),
+            helpful_rules=tuple(text for text, record in records.items() if record.helps()),
+        )
 
 
 @dataclass(frozen=True)
@@ -131,10 +145,7 @@ class Retriever:
     def _current(self, connection: Connection) -> TaskView:
         view = self._view
         if view is None or tasks.state(connection, view.task.name) != (view.task.key, view.task.revision):
-            task = tasks.require(connection, self._context.name)
-            rules = versions.latest(connection, task).rules
-            pinned = tuple(rule.text for rule in rules if rule.pinned)
-            self._view = view = TaskView(task, tuple(rule.text for rule in rules), pinned)
+            self._view = view = TaskView.of(connection, tasks.require(connection, self._context.name))
         return view
 
     def _search(self, vectors: Vectors, k: int) -> tuple[TaskView, list[list[Lesson]] | None]:

@@ -8,11 +8,13 @@ from functools import partial
 
 from mentee.core.session import TaskContext
 from mentee.example import Example
+from mentee.learner.auto.rule_trials import LESSONS_FOR_A_RULE, MIN_LESSONS, tests_rules
 from mentee.learner.auto.trials import standing_trials, styles_to_try
-from mentee.learner.critique import Critic, critic_for, critique_limit, due_for_critique
+from mentee.learner.contrast import EXAMPLES_OF_A_LABEL, FOLDS, PAIRS_IN_A_FOLD, can_contrast
+from mentee.learner.critique import DEFAULT_CRITIQUES, Critic, critic_for, critique_limit, due_for_critique
 from mentee.learner.options import LearnConfig, PredictConfig
 from mentee.learner.predict import Predictor
-from mentee.learner.prompts import DEFAULT_K, Prompter
+from mentee.learner.prompts import DEFAULT_K, SEM_CRIT, Prompter
 from mentee.learner.rules import RulePrompts
 from mentee.learner.strategies import CallEstimate
 from mentee.memory import chunks, lessons
@@ -67,6 +69,8 @@ async def learning_usage(
     usage += trials_usage(critic.answerer, standing, config.trial_limit, trials_done)
     if config.distil:
         usage += distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)
+    if tests_rules(config.rule_tests, critic.answerer.model) and not trials_done and len(standing) >= MIN_LESSONS:
+        usage += rule_tests_usage(critic, standing)
     return usage
 
 
@@ -123,7 +127,7 @@ def with_typical_review(lesson: Lesson) -> Lesson:
 
 def answer_usage(prompter: Prompter, example: Example | Lesson, shown: Sequence[Lesson] = ()) -> Usage:
     try:
-        return _call_usage(prompter.model, prompter.build(example, shown).request)
+        return call_usage(prompter.model, prompter.build(example, shown).request)
     except TooLong:
         return Usage()
 
@@ -134,7 +138,7 @@ def review_usage(critic: Critic, lesson: Lesson) -> Usage:
         request = critic.request(replace(lesson, first_answer=lesson.label))
     except TooLong:
         return first
-    return first + _call_usage(critic.reviewer.model, request)
+    return first + call_usage(critic.reviewer.model, request)
 
 
 def suggestibility_usage(critic: Critic, example: Example) -> Usage:
@@ -162,15 +166,31 @@ def distilling_usage(prompts: RulePrompts, new: Sequence[Lesson], has_chunks: bo
     entries = [prompts.entry(with_typical_review(lesson)) for lesson in new]
     nodes = math.ceil(sum(map(estimate_tokens, entries)) / prompts.budget)
     for i in range(nodes):
-        total += _call_usage(model, prompts.distil(entries[i::nodes], new[i::nodes]))
+        total += call_usage(model, prompts.distil(entries[i::nodes], new[i::nodes]))
     if has_chunks:
         nodes += 1
     while nodes > 1:
         rules = [TYPICAL_REASON] * prompts.max_rules * min(nodes, prompts.fan_in)
-        merge = _call_usage(model, prompts.merge(rules, new))
+        merge = call_usage(model, prompts.merge(rules, new))
         nodes = math.ceil(nodes / prompts.fan_in)
         total = sum([merge] * nodes, total)
     return total
+
+
+def rule_tests_usage(critic: Critic, standing: Sequence[Lesson]) -> Usage:
+    """As if the classifier made mistakes. If it makes hardly any, no rule is tested."""
+    plain, prompts, total = critic.answerer, RulePrompts(critic.reviewer), Usage()
+    rules = min(len(plain.task.labels), prompts.max_rules) if len(standing) > DEFAULT_CRITIQUES else 0
+    if can_contrast(plain.task) and len(plain.task.labels) > 1:
+        contrasts = FOLDS * min(PAIRS_IN_A_FOLD, len(plain.task.labels) - 1)
+        shown = list(map(with_typical_review, standing[: 2 * EXAMPLES_OF_A_LABEL]))
+        request = prompts.contrast(plain.task.values[:2], shown)
+        total = sum([call_usage(critic.reviewer.model, request)] * contrasts, total)
+        rules += 2 * contrasts
+    prompter = Prompter(plain.templates, plain.task, plain.model, SEM_CRIT, [TYPICAL_REASON])
+    each = sum((answer_usage(prompter, lesson) for lesson in standing[:LESSONS_FOR_A_RULE]), Usage())
+    # The same lessons are answered without a rule, and then with all the rules that helped.
+    return sum([each] * (rules + rules // 2), total)
 
 
 def embedding_usage(embedder: Embedder, texts: int, tokens: int) -> Usage:
@@ -195,7 +215,7 @@ def warn_if_capped(budget: Budget, each: Usage, wanted: int, noun: str) -> None:
         )
 
 
-def _call_usage(model: Model, request: Request) -> Usage:
+def call_usage(model: Model, request: Request) -> Usage:
     usage = Usage(
         calls=1,
         input_tokens=int(request.prompt_tokens * _TYPICAL_PROMPT),

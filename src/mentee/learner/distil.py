@@ -16,7 +16,7 @@ from mentee.core.prompts import ask_and_read
 from mentee.core.session import TaskContext
 from mentee.learner.prompts import Prompter
 from mentee.learner.rules import RulePrompts
-from mentee.memory import chunks, lessons, tasks, versions
+from mentee.memory import chunks, instructions, lessons, tasks, versions
 from mentee.memory.chunks import Chunk
 from mentee.memory.learning_journal import LearningJournal, drop_distilling_replies
 from mentee.memory.records import Lesson
@@ -29,6 +29,7 @@ from mentee.task import Task
 from mentee.util.concurrency import for_each
 
 _RESTARTS = 5
+_DISTILLED_BY = "distilled by "
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ async def distil(context: TaskContext, run: Run | None = None) -> None:
             return None
         critic = await context.critic(material.task)
         prompts = RulePrompts(Prompter(context.templates, material.task, critic), tightness)
+        if any(map(_lacks_a_basis, material.tree.values())):
+            await context.write(partial(_give_a_basis, prompts))
+            material = await context.read(partial(read_material, context.name))
         journalled = Run(
             context.caller, LearningJournal(context.database, context.session.writer, material.task)
         )
@@ -71,7 +75,22 @@ async def distil(context: TaskContext, run: Run | None = None) -> None:
     raise UnusableReply("the critiques kept changing, or do not fit the model's window")
 
 
-def plan_leaves(material: Material, entries: Mapping[int, str], budget: int) -> list[Chunk]:
+def _lacks_a_basis(chunk: Chunk) -> bool:
+    return chunk.level == 0 and chunk.fingerprint is not None and ":" not in chunk.fingerprint
+
+
+def _give_a_basis(prompts: RulePrompts, connection: Connection) -> None:
+    """Format 1 did not record what a chunk was written under. It stands, unless a change is on record."""
+    task, critic = prompts.prompter.task, prompts.prompter.model.spec
+    changes = [version.change for version in versions.history(connection, task)]
+    made_by = [change.removeprefix(_DISTILLED_BY) for change in changes if change.startswith(_DISTILLED_BY)]
+    has_changed = made_by[-1:] not in ([], [critic]) or instructions.has_changed(connection, task)
+    for chunk in filter(_lacks_a_basis, chunks.load(connection, task).values()):
+        basis = "unknown" if has_changed else prompts.basis
+        chunks.set_fingerprint(connection, chunk.key, f"{chunk.fingerprint}:{basis}")
+
+
+def plan_leaves(material: Material, entries: Mapping[int, str], budget: int, basis: str) -> list[Chunk]:
     """The chunks of level 0. Those that must be redone have no rules."""
     standing = [chunk for chunk in material.tree.values() if chunk.is_current and chunk.level == 0]
     standing.sort(key=lambda chunk: chunk.position)
@@ -93,7 +112,7 @@ def plan_leaves(material: Material, entries: Mapping[int, str], budget: int) -> 
     planned = []
     for position, keys in sorted(members.items()):
         content = "\0".join(sorted(entries[key] for key in keys))
-        fingerprint = hashlib.sha256(content.encode()).hexdigest()[:32]
+        fingerprint = f"{hashlib.sha256(content.encode()).hexdigest()[:32]}:{basis}"
         planned.append(
             done.get((position, fingerprint)) or Chunk(0, position, fingerprint, None, tuple(sorted(keys)))
         )
@@ -121,7 +140,7 @@ class _Distiller:
         )
 
     async def _distil(self) -> None:
-        leaves = plan_leaves(self._material, self._entries, self._prompts.budget)
+        leaves = plan_leaves(self._material, self._entries, self._prompts.budget, self._prompts.basis)
         nodes = await self._complete({chunk.position: chunk for chunk in leaves}, "Distilling")
         level = 0
         while len(nodes) > 1:
@@ -130,7 +149,7 @@ class _Distiller:
         (root,) = nodes.values()
         task = self._material.task
         if not await self._context.write(
-            lambda connection: versions.publish(connection, task, root, f"distilled by {self._model.spec}")
+            lambda connection: versions.publish(connection, task, root, _DISTILLED_BY + self._model.spec)
         ):
             raise _Overtaken
 
@@ -181,8 +200,9 @@ class _Distiller:
             )
         else:
             request = prompts.distil([self._entries[key] for key in chunk.lessons], covered)
+        read = await asyncio.to_thread(prompts.reader, covered)
         parsed = await ask_and_read(
-            self._run, self._model, self._context.templates, request, Sources(), prompts.read
+            self._run, self._model, self._context.templates, request, Sources(), read
         )
         if parsed.value is None:
             raise UnusableReply(parsed.problem)

@@ -40,6 +40,8 @@ _REQUIRED_VARIABLES = {
     "entry": {"label", "reasons"},
     "distil": {"entries"},
     "merge": {"rules"},
+    "contrast": {"entries"},
+    "improve": {"entries"},
 }
 
 

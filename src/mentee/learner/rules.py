@@ -1,12 +1,16 @@
 """The prompts that turn critiques into rules and merge rules, and the reading of their replies."""
 
+import hashlib
+import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 from mentee.core.prompts import as_line, clipped
-from mentee.example import as_text, tags_of
+from mentee.example import LabelValue, as_text, tags_of
 from mentee.learner.prompts import Prompter
+from mentee.learner.quoting import Quotations
 from mentee.memory.records import Lesson
 from mentee.models.replies import Unusable, json_objects, sentence
 from mentee.models.request import Field, Request, estimate_tokens
@@ -19,6 +23,7 @@ _ENTRY_PART_TOKENS = 80
 # Even in a large window: a chunk is what one new lesson costs, and models skim long lists.
 _LARGEST_CHUNK = 6000
 _OPTION_OPENINGS = ("Choose the option that", "Prefer options", "Avoid options")
+_TEMPLATES = ("task", "entry", "distil", "merge")
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+(.+)$", re.M)
 
 
@@ -33,6 +38,14 @@ class RulePrompts:
         """Tokens of critiques or rules in one prompt."""
         self.fan_in = max(self.budget // (self.max_rules * estimate_tokens("x" * _LONGEST_RULE)), 2)
 
+    @cached_property
+    def basis(self) -> str:
+        """A hash of what rules are written under, besides their lessons."""
+        prompter = self.prompter
+        templates = [prompter.templates.identity[name] for name in _TEMPLATES]
+        shown = [prompter.task.instruction, prompter.model.spec, templates]
+        return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
+
     def entry(self, lesson: Lesson) -> str:
         clip = min(_ENTRY_PART_TOKENS, self.budget // 6)
         text = as_text(lesson.input, self.prompter.task.settings.prompted_fields)
@@ -45,24 +58,36 @@ class RulePrompts:
         )
 
     def distil(self, entries: Sequence[str], covered: Sequence[Lesson]) -> Request:
-        return self._request("distil", covered, entries=entries)
+        return self._request("distil", self._openings(covered), self.max_rules, entries=entries)
 
     def merge(self, rules: Sequence[str], covered: Sequence[Lesson]) -> Request:
-        return self._request("merge", covered, rules=[as_line(rule) for rule in rules])
+        lines = [as_line(rule) for rule in rules]
+        return self._request("merge", self._openings(covered), self.max_rules, rules=lines)
 
-    def read(self, reply: str) -> tuple[str, ...]:
+    def contrast(self, pair: Sequence[LabelValue], shown: Sequence[Lesson]) -> Request:
+        first, second = names = [self.prompter.name_of(label) for label in pair]
+        values = {"first": as_line(first), "second": as_line(second), "entries": list(map(self.entry, shown))}
+        return self._request("contrast", tuple(map(rule_opening, names)), len(names), **values)
+
+    def reader(self, covered: Sequence[Lesson]) -> Callable[[str], tuple[str, ...]]:
+        """It leaves out the rules that quote one of these lessons."""
+        return partial(self._read, Quotations(self.prompter.task, covered))
+
+    def _read(self, quotations: Quotations, reply: str) -> tuple[str, ...]:
         stated = next((found["rules"] for found in json_objects(reply) if "rules" in found), None)
         if not isinstance(stated, list):
             stated = _BULLET.findall(stated if isinstance(stated, str) else reply)
-        rules = tuple(dict.fromkeys(text for rule in stated if (text := sentence(rule, _LONGEST_RULE))))
-        if not rules:
+        written = [text for rule in stated if (text := sentence(rule, _LONGEST_RULE))]
+        if not written:
             raise Unusable("it holds no list of rules")
+        rules = tuple(dict.fromkeys(filter(None, map(quotations.removed_from, written))))
+        if not rules:
+            raise Unusable("every rule quotes a name, a number or the wording of an example")
         return rules[: self.max_rules]
 
-    def _request(self, template: str, covered: Sequence[Lesson], **values: object) -> Request:
+    def _request(self, template: str, openings: tuple[str, ...], max_rules: int, **values: object) -> Request:
         model = self.prompter.model
-        openings = self._openings(covered)
-        count = len(openings) if model.follows_openings else self.max_rules
+        count = len(openings) if model.follows_openings else max_rules
         text = self.prompter.templates.render(template, most=count, json=model.writes_json, **values)
         field = Field("rules", lead="\n- ", openings=openings, tokens=_RULE_TOKENS, items=count)
         return Request((self.prompter.system, {"role": "user", "content": text}), (field,))

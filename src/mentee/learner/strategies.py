@@ -12,12 +12,14 @@ from mentee.core.session import TaskContext
 from mentee.errors import InputError
 from mentee.example import Example
 from mentee.kinds import KINDS
+from mentee.learner.auto.coverage import SHARE_ASKED, Coverage, Scope, statements_of
 from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.fitter import Fitter
+from mentee.learner.auto.policy import MODEL_DECIDES
 from mentee.learner.auto.probe import MAX_LESSONS_FOR_AUTO, StateReader
 from mentee.learner.auto.result import ClassifierResult, classify
 from mentee.learner.prediction import Prediction, failed
-from mentee.learner.prompts import PUBLISHED, Prompter, PromptStyle, check_answerable
+from mentee.learner.prompts import PUBLISHED, ZERO_SHOT, Prompter, PromptStyle, check_answerable
 from mentee.memory import lessons
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
@@ -40,25 +42,29 @@ class Resources:
         self.context = context
         self.retriever = Retriever(context)
         self.fitter = Fitter(context, self.retriever)
+        self.coverage = Coverage(context, self.retriever)
         self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
         self._reader: StateReader | None = None
         self._warnings: set[str] = set()
 
-    async def prompter(self, view: TaskView, style: PromptStyle, pinned_only: bool = False) -> Prompter:
-        """With `pinned_only`, the prompt holds only the rules that the user has written or pinned."""
+    async def prompter(self, view: TaskView, style: PromptStyle, for_auto: bool = False) -> Prompter:
+        """`auto` always shows the pinned rules, and of the distilled ones only those that have helped."""
         model = await self.context.model(view.task)
-        earlier = self._prompters.get((style, pinned_only))
+        earlier = self._prompters.get((style, for_auto))
         if earlier and earlier.task is view.task:
             return earlier
-        if style.guidance and not pinned_only and not view.rules:
+        if style.guidance and not for_auto and not view.rules:
             log.warning(
                 "The task has no guidance, so %s goes without. %s makes it.",
                 style.name,
                 worded("distil()", "'mentee memory distil'"),
             )
-        rules = view.pinned_rules if pinned_only else view.rules
-        prompter = Prompter(self.context.templates, view.task, model, style, rules, earlier)
-        self._prompters[style, pinned_only] = prompter
+        shown, rules = style, view.rules
+        if for_auto:
+            shown = replace(style, guidance=True)
+            rules = (*view.pinned_rules, *(view.helpful_rules if style.guidance else ()))
+        prompter = Prompter(self.context.templates, view.task, model, shown, rules, earlier)
+        self._prompters[style, for_auto] = prompter
         return prompter
 
     async def state_reader(self, task: Task) -> StateReader | None:
@@ -119,6 +125,9 @@ class Prepared:
     result: ClassifierResult | None = None
     reader: StateReader | None = None
     """None if the input is not to be probed."""
+    scopes: Sequence[Scope] = ()
+    """Those of the written rules and new labels that may cover the input."""
+    pinned_rules: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -201,6 +210,7 @@ class ClassifierStrategy(Strategy):
         fit = await resources.fitter.cached(run, retrieved.view.task)
         if fit.classifier is None:
             raise Rejected(_NO_LESSONS)
+        self._warn_of_rules(resources, retrieved.view)
         return await _classified(resources, run, retrieved, k, fit)
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
@@ -213,9 +223,9 @@ class ClassifierStrategy(Strategy):
             except CallError as error:
                 return failed(example, self.name, error)
             result = await asyncio.to_thread(result.with_state, state)
-        if prompter and result.wants_the_model:
+        if prompter and (prepared.scopes or result.wants_the_model):
             shown = prepared.lessons if prompter.style.lessons else ()
-            said = result.with_model(await prompter.ask(run, example, shown, prepared.read_at))
+            said = _joined(result, await prompter.ask(run, example, shown, prepared.read_at), prepared.scopes)
             return replace(said, strategy=self.name, usage=usage + said.usage)
         unanswered = Prediction(
             "answered",
@@ -230,6 +240,13 @@ class ClassifierStrategy(Strategy):
 
     async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
         return None
+
+    def _warn_of_rules(self, resources: Resources, view: TaskView) -> None:
+        if view.pinned_rules:
+            resources.warn_once(
+                f"{self.name} cannot follow written rules, since it goes by the lessons alone. "
+                f"{argument('strategy', 'auto')} follows them."
+            )
 
 
 class ProbeStrategy(ClassifierStrategy):
@@ -251,6 +268,7 @@ class ProbeStrategy(ClassifierStrategy):
             fit = await resources.fitter.with_probe(run, reader)
         if fit.classifier is None:
             raise Rejected(_NO_LESSONS)
+        self._warn_of_rules(resources, retrieved.view)
         rows = await _classified(resources, run, retrieved, k, fit)
         if not _can_probe(fit, reader):  # Another process has changed the labels in the meantime.
             return rows
@@ -294,12 +312,17 @@ class AutoStrategy(ClassifierStrategy):
         elif fit.info.probed and reader is None:  # Its policy counted on a probe that is not to be had.
             fit = fit.for_untried_model()
         rows = await _classified(resources, run, retrieved, k, fit)
+        scopes = await resources.coverage.scopes(run, view) if fit.classifier else []
         for i, row in enumerate(rows):
             assert row.result
+            covering = _covering(scopes, row)
             row_reader = reader if probes and row.result.wants_the_probe else None
-            if row_reader or row.result.wants_the_model:
-                prompter = await _prompter_of(resources, view, fit, reasons)
-                rows[i] = replace(row, reader=row_reader, prompter=prompter)
+            if covering or row_reader or row.result.wants_the_model:
+                # A small model would copy the very lessons that the rule overrules.
+                is_overruled = any(not scope.is_taught for scope in covering)
+                style = ZERO_SHOT if is_overruled else PUBLISHED[fit.info.policy.strategy]
+                prompter = await resources.prompter(view, replace(style, asks_for_reason=reasons), for_auto=True)
+                rows[i] = replace(row, reader=row_reader, prompter=prompter, scopes=covering)
         return rows
 
     async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
@@ -307,8 +330,11 @@ class AutoStrategy(ClassifierStrategy):
         fit = await resources.fitter.stored(task) or Fit(task.key, task.index_epoch, task.revision)
         if fit.info.probed and not await resources.state_reader_for_auto(task):
             fit = fit.for_untried_model().changed(share_asked=1.0)
-        prompter = await _prompter_of(resources, view, fit, reasons=False)
-        return CallEstimate(prompter, k if prompter.style.lessons else 0, fit.info.share_asked)
+        prompter = await resources.prompter(view, PUBLISHED[fit.info.policy.strategy], for_auto=True)
+        share_asked = fit.info.share_asked
+        if await resources.context.read(partial(statements_of, view)):
+            share_asked += SHARE_ASKED * (1 - share_asked)
+        return CallEstimate(prompter, k if prompter.style.lessons else 0, share_asked)
 
 
 NO_LLM, PROBE, AUTO = ClassifierStrategy(), ProbeStrategy(), AutoStrategy()
@@ -341,9 +367,10 @@ def _can_probe(fit: Fit, reader: StateReader) -> bool:
 
 def _rows(retrieved: Retrieved, k: int) -> list[Prepared]:
     rows = zip(retrieved.examples, retrieved.nearest, retrieved.vectors, strict=True)
-    task = retrieved.view.task
+    task, rules = retrieved.view.task, retrieved.view.pinned_rules
     return [
-        Prepared(task, example, nearest[:k], retrieved.read_at, vector) for example, nearest, vector in rows
+        Prepared(task, example, nearest[:k], retrieved.read_at, vector, pinned_rules=rules)
+        for example, nearest, vector in rows
     ]
 
 
@@ -366,7 +393,21 @@ async def _classified(
     return [replace(row, result=result) for row, result in zip(_rows(retrieved, k), results, strict=True)]
 
 
-async def _prompter_of(resources: Resources, view: TaskView, fit: Fit, reasons: bool) -> Prompter:
-    """Distilled rules are left out: they come from every lesson, so no trial could judge them fairly."""
-    style = replace(PUBLISHED[fit.info.policy.strategy], guidance=True, asks_for_reason=reasons)
-    return await resources.prompter(view, style, pinned_only=True)
+def _covering(scopes: Sequence[Scope], row: Prepared) -> list[Scope]:
+    """A correction of this very input outranks any rule."""
+    if not scopes or (row.result and row.result.correction):
+        return []
+    text = row.task.text_to_embed(row.example.input, row.example.options)
+    return [scope for scope in scopes if scope.covers(text, row.vector)]
+
+
+def _joined(result: ClassifierResult, said: Prediction, scopes: Sequence[Scope]) -> Prediction:
+    """Where the model and the classifier differ on the label of a rule that may apply, the model decides."""
+    if not scopes or said.label is None:
+        return result.with_model(said)
+    alone = result.alone(replace(said, reason=None))
+    assert alone.label is not None
+    if any(scope.decides_between(said.label, alone.label) for scope in scopes):
+        return replace(result, fit=result.fit.changed(policy=MODEL_DECIDES)).with_model(said)
+    is_overruled = any(not scope.is_taught for scope in scopes)
+    return alone if is_overruled and alone.label != said.label else result.with_model(said)

@@ -1,4 +1,4 @@
-"""The one pipeline that follows the storing of labels: embed, probe, critique, distil, try, fit.
+"""The one pipeline that follows the storing of labels: embed, probe, critique, distil, test, try, fit.
 
 Each step saves as it goes and looks at the memory to see what is left, so running again always resumes.
 """
@@ -14,7 +14,9 @@ from mentee.core.session import TaskContext
 from mentee.learner import cost
 from mentee.learner.active import most_instructive
 from mentee.learner.auto.fit import Fit
+from mentee.learner.auto.rule_trials import is_worth_testing, tests_rules, try_rules
 from mentee.learner.auto.trials import TrialRunner
+from mentee.learner.contrast import distil_by_contrast
 from mentee.learner.critique import Critic, Review, critic_for, critique_limit, due_for_critique
 from mentee.learner.distil import distil
 from mentee.learner.options import LearnConfig
@@ -56,6 +58,8 @@ class TrainingPlan:
     max_critiques: int | None = 0
     """None for the default."""
     distil: bool = False
+    test_rules: bool | None = False
+    """Whether rules are also distilled by contrast, and all are tested. With None, unless that is slow."""
     max_trials: int = 0
     fit: bool = False
     models_of: Task | None = None
@@ -72,6 +76,7 @@ class TrainingPlan:
             pending_corrections=True,
             max_critiques=config.max_critiques,
             distil=config.distil and config.max_critiques != 0,
+            test_rules=config.rule_tests,
             max_trials=config.trial_limit,
             fit=True,
             models_of=planned,
@@ -111,6 +116,9 @@ class Trainer:
             await self._distil(report)
         if plan.models_of:
             await self._context.write(partial(_remember_models, plan.models_of))
+        if plan.test_rules is not False and not report.can_retry:
+            with noting_failure(report, "Testing the rules"):
+                await self._test_rules(plan, report)
         with noting_failure(report, "Fitting auto"):
             if plan.max_trials and not report.can_retry:  # Trials would judge lessons that are half made.
                 await self._try_the_model(plan.max_trials, report)
@@ -191,13 +199,27 @@ class Trainer:
         return first + most_instructive(others, await self._fit(), room - len(first))
 
     async def _distil(self, report: LearningReport) -> None:
-        def version(connection: Connection) -> int:
-            return versions.latest(connection, tasks.require(connection, self._context.name)).number
-
-        before = await self._context.read(version)
+        before = await self._context.read(self._guidance_version)
         with noting_failure(report, "Distilling"):
             await distil(self._context, self._run)
-        report.guidance_changed = await self._context.read(version) != before
+        report.guidance_changed = await self._context.read(self._guidance_version) != before
+
+    async def _test_rules(self, plan: TrainingPlan, report: LearningReport) -> None:
+        context, task = self._context, await self._context.task()
+        if not tests_rules(plan.test_rules, await context.model(task)):
+            return
+        fit = await self._fit()
+        if not is_worth_testing(fit):
+            return
+        run, before = self._run or _journalled_run(context, task), await context.read(self._guidance_version)
+        await distil_by_contrast(context, run, fit)
+        report.guidance_changed |= await context.read(self._guidance_version) != before
+        tried = await try_rules(context, run, fit, partial(note_failure, report, consequence="No trial"))
+        if tried and not report.can_retry:
+            await context.write(partial(drop_replies, lesson_keys=tried))
+
+    def _guidance_version(self, connection: Connection) -> int:
+        return versions.latest(connection, tasks.require(connection, self._context.name)).number
 
     async def _try_the_model(self, max_trials: int, report: LearningReport) -> None:
         context, fit = self._context, await self._fit()

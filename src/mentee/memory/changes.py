@@ -21,7 +21,7 @@ from mentee.memory.records import Labelling, Lesson, now
 from mentee.task import Task
 from mentee.util.wording import worded
 
-Kind = Literal["learn", "correction", "import", "labels", "guidance", "undo"]
+Kind = Literal["learn", "correction", "import", "labels", "guidance", "instruction", "improve", "undo"]
 Effect = Literal["added", "relabelled", "repeated", "outranked", "merged"]
 """What a change did to a lesson. With `merged`, its first answer named the label that went."""
 
@@ -35,7 +35,8 @@ class Change:
 
     Attributes:
         number: Its number within the task, counted from 1.
-        kind: `"learn"`, `"correction"`, `"import"`, `"labels"`, `"guidance"` or `"undo"`.
+        kind: `"learn"`, `"correction"`, `"import"`, `"labels"`, `"guidance"`, `"instruction"`,
+            `"improve"` or `"undo"`.
         at: When it was made, as an ISO 8601 time in UTC.
         author: Who made it. By default that is the login name, or `"http"` for a server's client.
         added: The number of lessons that it added.

@@ -8,12 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from mentee.memory.db import schema
 from mentee.memory.db.schema import chunk_lessons, chunks
 from mentee.memory.tasks import in_batches
 from mentee.task import Task
+
+CONTRAST = -1
+"""The level of the chunks that contrast two labels. They stand beside the tree, and are never merged."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def has_all_sources(connection: Connection, chunk: Chunk) -> bool:
 def count_undistilled(connection: Connection, task: Task) -> int:
     """Count the critiques that no current chunk has seen as they now are."""
     lessons = schema.lessons
-    intact = (chunks.c.task == task.key) & chunks.c.is_current & chunks.c.rules.is_not(None)
+    intact = _of_the_tree(task) & chunks.c.is_current & chunks.c.rules.is_not(None)
     seen = select(chunk_lessons.c.lesson).join(chunks).where(intact, chunks.c.revision >= lessons.c.revision)
     is_seen = seen.where(chunk_lessons.c.lesson == lessons.c.key).correlate(lessons).exists()
     unseen = select(func.count()).where(lessons.c.task == task.key, lessons.c.critique.is_not(None), ~is_seen)
@@ -132,9 +135,24 @@ def invalidate(connection: Connection, task: Task, lesson_keys: set[int], read_a
 
 def make_current(connection: Connection, task: Task, root: int) -> None:
     """Go back to an earlier tree, so that distilling need not pay for its chunks again."""
-    connection.execute(update(chunks).where(chunks.c.task == task.key).values(is_current=False))
+    connection.execute(update(chunks).where(_of_the_tree(task)).values(is_current=False))
     for batch in in_batches(list(below(load(connection, task), [root]))):
         connection.execute(update(chunks).where(chunks.c.key.in_(batch)).values(is_current=True))
+
+
+def mark_outdated(connection: Connection, task: Task) -> None:
+    """Have every chunk distilled again. The guidance stands until that is done."""
+    connection.execute(update(chunks).where(chunks.c.task == task.key).values(is_current=False))
+
+
+def contrast_keys(connection: Connection, task: Task) -> set[int]:
+    query = select(chunks.c.key).where(chunks.c.task == task.key, chunks.c.level == CONTRAST)
+    return set(connection.scalars(query))
+
+
+def set_fingerprint(connection: Connection, key: int, fingerprint: str) -> None:
+    is_intact = (chunks.c.key == key) & chunks.c.rules.is_not(None)
+    connection.execute(update(chunks).where(is_intact).values(fingerprint=fingerprint))
 
 
 def prune(connection: Connection, task: Task) -> None:
@@ -144,3 +162,7 @@ def prune(connection: Connection, task: Task) -> None:
     needed = below(tree, [*connection.scalars(in_rules.distinct()), *current])
     for batch in in_batches([key for key in tree if key not in needed]):
         connection.execute(delete(chunks).where(chunks.c.key.in_(batch)))
+
+
+def _of_the_tree(task: Task) -> ColumnElement[bool]:
+    return (chunks.c.task == task.key) & (chunks.c.level != CONTRAST)

@@ -8,6 +8,7 @@ import pydantic
 from mentee.example import LabelValue
 from mentee.kinds import KindName
 from mentee.memory.advice import AdviceDetails
+from mentee.memory.chunks import CONTRAST
 from mentee.memory.fits import Trial
 from mentee.memory.records import Critique, Labelling, Source, now
 from mentee.memory.versions import MAX_RULE_LENGTH, MAX_RULES
@@ -103,7 +104,7 @@ class StudiedRecord(_Record):
 class ChunkRecord(_Record):
     kind: Literal["chunk"] = "chunk"
     id: int
-    level: _Number
+    level: Annotated[int, pydantic.Field(ge=CONTRAST, lt=2**31)]
     position: _Number
     is_current: bool
     fingerprint: str | None
@@ -171,6 +172,8 @@ class FrozenTask(pydantic.BaseModel):
     sources: dict[int, list[str]]
     """The ids of the lessons behind each rule's chunk."""
     trials: list[TrialRecord]
+    contrasts: set[_Number] = set()
+    """Those of the chunks that contrast two labels."""
 
 
 class SnapshotRecord(_Record):

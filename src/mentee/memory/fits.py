@@ -1,5 +1,6 @@
 """What `auto` stands on: trials, which were paid for, and the fit, which can always be made again."""
 
+import heapq
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,7 @@ class Trial:
     """Its probabilities, or else its answer with a share of 1. Empty if the reply was of no use."""
     is_weighed: bool
     sources: Sequence[int]
-    """The lessons in the prompt."""
+    """The lessons in the prompt, and those behind its distilled rules."""
     among: int
     """How many lessons the task had."""
 
@@ -51,6 +52,20 @@ def save_trial(connection: Connection, task: Task, trial: Trial) -> None:
         )
         add_trials(connection, [trial])
         tasks.change(connection, task)
+
+
+def answer_of(task: Task, trial: Trial) -> set[LabelValue]:
+    """The label that the model gave, or its tags, as the task spells them now."""
+    probabilities = {task.spelt(label): p for label, p in trial.shares}
+    if KINDS[task.kind].has_several_labels:
+        return {label for label, p in probabilities.items() if p > 0.5}
+    return set(heapq.nlargest(1, probabilities, key=probabilities.__getitem__))
+
+
+def drop_trials(connection: Connection, task: Task, strategy: str) -> None:
+    of_task = trials.c.lesson.in_(select(lessons.c.key).where(lessons.c.task == task.key))
+    connection.execute(delete(trials).where(of_task, trials.c.strategy == strategy))
+    tasks.change(connection, task)
 
 
 def without_failed_calls(stored: Sequence[Trial]) -> list[Trial]:

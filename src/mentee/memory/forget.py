@@ -26,6 +26,7 @@ from mentee.memory import (
     unlabelled,
     versions,
     wiping,
+    worked_examples,
 )
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
@@ -161,7 +162,7 @@ def _forgetting(database: Database, dry_run: bool = False) -> Iterator[Connectio
 
 
 def _outside_by_id(connection: Connection, task: Task) -> dict[str, Selection]:
-    """What snapshots, kept answers and unlabelled rows hold under each id."""
+    """What snapshots, kept answers, unlabelled rows and the agent's worked examples hold under each id."""
     found: dict[str, Selection] = defaultdict(Selection)
     for record in erasing.earlier_forms(connection, task):
         given = (key for entry in record.history for key in id_keys(entry.metadata, entry.user_id))
@@ -173,6 +174,9 @@ def _outside_by_id(connection: Connection, task: Task) -> dict[str, Selection]:
     for row in unlabelled.each(connection, task):
         for key in (key for metadata in row.metadata for key in id_keys(metadata)):
             found[key].unlabelled.add(row.id)
+    if KINDS[task.kind].holds_advice:
+        for question_id, id in worked_examples.by_question_id(connection, task):
+            found[value_key(question_id)].questions.add(id)
     return found
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mentee.example import Example
-from mentee.memory import lessons, states, tasks, unlabelled
+from mentee.memory import lessons, rewrites, states, tasks, unlabelled
 from mentee.memory.db.base import Database
 from mentee.memory.export import export_task
 from mentee.memory.export_reader import read_records
@@ -22,6 +22,7 @@ def copy_without(
     """Copy a task without some lessons, and with these rules in place of its guidance.
 
     A critique saw only its own lesson, so it is kept. The import drops the trials that lack a lesson.
+    What `improve` wrote from one of them gives way to the text that it had replaced.
     """
     absent = {lesson.id for lesson in held_out}
 
@@ -40,6 +41,8 @@ def copy_without(
     vectors = lessons.vectors(connection, list(keys.values()))
     with target.write() as copy:
         import_task(copy, task.name, read_records(records(), None)[task.name])
+        if task.settings.rewrites:
+            rewrites.save(copy, rewrites.without_lessons(tasks.require(copy, task.name), absent))
         new_keys = {
             keys[lesson.id]: lesson.key for lesson in lessons.where(copy, tasks.require(copy, task.name))
         }

@@ -21,6 +21,7 @@ from mentee.memory import (
     chunks,
     fits,
     lessons,
+    rewrites,
     studied,
     tasks,
     teaching,
@@ -165,7 +166,8 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
             header = TaskRecord(settings=TaskSettings(embedder=DEFAULT_EMBEDDER))
         _create_task(connection, name, kind, header)
     else:
-        _merge_header(connection, task, header)
+        # What `improve` wrote there could not be forgotten from here.
+        _merge_header(connection, task, header.model_copy(update=rewrites.description_without(header)))
     return tasks.require(connection, name)
 
 

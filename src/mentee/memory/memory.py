@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from mentee.errors import InputError, StoreError
 from mentee.example import LabelValue
@@ -38,6 +38,9 @@ from mentee.memory.undo import Undone
 from mentee.task import Task
 from mentee.util.arguments import whole_number
 from mentee.util.wording import worded
+
+if TYPE_CHECKING:
+    from mentee.memory.instructions import Instruction
 
 log = logging.getLogger(__name__)
 
@@ -250,6 +253,25 @@ class TaskMemory:
         with self._database.read() as connection:
             key = lessons.require(connection, tasks.require(connection, self.name), str(id)).key
             return lessons.histories(connection, [key])[key]
+
+    def set_instruction(self, text: str, *, author: str | None = None) -> None:
+        """Say what the task is. The next prediction reads it, and `undo` takes it back.
+
+        Args:
+            text: The instruction. An empty text removes it.
+            author: Who sets it, for the log.
+        """
+        from mentee.memory import instructions
+
+        with self._database.write() as connection:
+            instructions.set_text(connection, tasks.require(connection, self.name), text, author)
+
+    def instructions(self) -> list["Instruction"]:
+        """Return every wording that the instruction has had, oldest first. The last is the current one."""
+        from mentee.memory import instructions
+
+        with self._database.read() as connection:
+            return instructions.history(connection, tasks.require(connection, self.name))
 
     def export_guide(self) -> str:
         """Return the task as TOML, which `learn` takes as its `guide`."""

@@ -89,6 +89,29 @@ class Labelling:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What a distilled rule did on lessons that it did not come from. Each is a tuple of lessons' ids.
+
+    Attributes:
+        tested: The lessons that the model answered both with the rule and without it.
+        fixed: Those that it got right only with the rule.
+        broke: Those that it got right only without the rule.
+    """
+
+    tested: tuple[str, ...]
+    fixed: tuple[str, ...]
+    broke: tuple[str, ...]
+
+    @property
+    def helps(self) -> bool:
+        """Whether the rule fixed more than it broke. `auto` uses no other distilled rule."""
+        return len(self.fixed) > len(self.broke)
+
+    def __str__(self) -> str:
+        return f"fixed {len(self.fixed)} and broke {len(self.broke)} of {len(self.tested)}"
+
+
+@dataclass(frozen=True)
 class Rule:
     """One rule of a task's guidance.
 
@@ -96,11 +119,15 @@ class Rule:
         text: Its wording.
         pinned: Whether distilling keeps it as it is.
         sources: The ids of all the lessons in the prompts that led to it.
+        evidence: What it did when it was tested, or None if it was not.
+        by_contrast: Whether it came from contrasting two labels. Only `auto` reads such a rule.
     """
 
     text: str
     pinned: bool = False
     sources: tuple[str, ...] = ()
+    evidence: Evidence | None = None
+    by_contrast: bool = False
 
 
 @dataclass(frozen=True)

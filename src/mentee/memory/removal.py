@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, delete
 
-from mentee.memory import chunks, fits, tasks, versions
+from mentee.memory import chunks, fits, rewrites, tasks, versions
 from mentee.memory.db import schema
 from mentee.memory.learning_journal import drop_distilling_replies, drop_replies
 from mentee.memory.records import Lesson
@@ -18,6 +18,7 @@ def remove_lessons(connection: Connection, task: Task, chosen: Sequence[Lesson])
         return set()
     keys = [lesson.key for lesson in chosen]
     invalid = chunks.invalidate(connection, task, set(keys))
+    rewrites.forget(connection, task, [lesson.id for lesson in chosen])
     drop_replies(connection, keys)
     ivf.forget(connection, task, keys)
     drop_distilling_replies(connection, task)

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 
 from sqlalchemy import Connection, delete, insert, select, update
 
 from mentee.errors import InputError
-from mentee.memory import chunks, tasks
+from mentee.memory import chunks, evidence, tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import lessons, rules, versions
-from mentee.memory.records import Guidance, Rule, now
+from mentee.memory.records import Evidence, Guidance, Rule, now
 from mentee.task import Task
 
 MAX_RULES = 24
@@ -87,12 +88,47 @@ def publish(connection: Connection, task: Task, root: chunks.Chunk, change: str)
         return False
     last = latest(connection, task)
     if last.root != root.key:
-        pinned = [rule for rule in last.rules if rule.pinned]
-        excluded = {rule.text for rule in pinned} | _rejected_wordings(connection, task)
-        fresh = [StoredRule(text, chunk=root.key) for text in root.rules or () if text not in excluded]
-        append(connection, task, (pinned + fresh)[:MAX_RULES], change, root.key)
+        contrasts = chunks.contrast_keys(connection, task)
+        by_contrast = [rule for rule in last.rules if rule.chunk in contrasts]
+        rules = _after_the_pinned(connection, task, last, [*_rules_of(root), *by_contrast])
+        append(connection, task, rules, change, root.key)
         chunks.prune(connection, task)
     return True
+
+
+def publish_contrasts(connection: Connection, task: Task, change: str) -> None:
+    """Put the rules of the current contrasts in the place of the earlier ones'."""
+    last, tree = latest(connection, task), chunks.load(connection, task)
+    contrasts = {key: chunk for key, chunk in tree.items() if chunk.level == chunks.CONTRAST}
+    others = [rule for rule in last.rules if rule.chunk not in contrasts]
+    current = sorted((chunk for chunk in contrasts.values() if chunk.is_current), key=attrgetter("position"))
+    used = {rule.chunk for version in history(connection, task) for rule in version.rules}
+    by_contrast = [
+        rule
+        for chunk in current
+        for rule in _rules_of(chunk)
+        if rule in last.rules or chunk.key not in used  # What the user took out stays out.
+    ]
+    rules = _after_the_pinned(connection, task, last, [*others, *by_contrast])
+    if set(rules) != set(last.rules):
+        append(connection, task, rules, change)
+        chunks.prune(connection, task)
+
+
+def _rules_of(chunk: chunks.Chunk) -> list[StoredRule]:
+    return [StoredRule(text, chunk=chunk.key) for text in chunk.rules or ()]
+
+
+def _after_the_pinned(
+    connection: Connection, task: Task, last: Version, candidates: Sequence[StoredRule]
+) -> list[StoredRule]:
+    kept = [rule for rule in last.rules if rule.pinned]
+    excluded = {rule.text for rule in kept} | _rejected_wordings(connection, task)
+    for rule in candidates:
+        if rule.text not in excluded:
+            kept.append(rule)
+            excluded.add(rule.text)
+    return kept[:MAX_RULES]
 
 
 def publish_last_intact(connection: Connection, task: Task, change: str) -> None:
@@ -158,13 +194,18 @@ def with_sources(connection: Connection, task: Task, stored: Sequence[Version]) 
     ids = {row.key: row.id for row in found}
     used = {rule.chunk for version in stored for rule in version.rules if rule.chunk}
     sources = {key: tuple(ids[lesson] for lesson in chunks.lessons_behind(tree, key)) for key in used}
+    records = evidence.of_rules(connection, task, {rule.text for version in stored for rule in version.rules})
+
+    def described(rule: StoredRule) -> Rule:
+        record, chunk = records[rule.text], tree.get(rule.chunk or 0)
+        groups = (record.tested, record.fixed, record.broke)
+        found = Evidence(*(tuple(lesson.id for lesson in group) for group in groups))
+        by_contrast = chunk is not None and chunk.level == chunks.CONTRAST
+        behind = sources.get(rule.chunk or 0, ())
+        return Rule(rule.text, rule.pinned, behind, found if record.tested else None, by_contrast)
+
     return [
-        Guidance(
-            version.number,
-            tuple(Rule(rule.text, rule.pinned, sources.get(rule.chunk or 0, ())) for rule in version.rules),
-            version.change,
-            version.at,
-        )
+        Guidance(version.number, tuple(map(described, version.rules)), version.change, version.at)
         for version in stored
     ]
 

@@ -4,7 +4,7 @@ Each is a lesson: the question, its true answer, the agent's first answer and, i
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -42,7 +42,7 @@ def add(connection: Connection, task: Task, new: Sequence[WorkedExample]) -> int
         hidden[example.lesson_id] = example, worked.critique
     known = lessons.by_ids(connection, task, list(hidden))
     groups = {
-        id: [Example(example.input, example.label, id=example.id, metadata={"origin": WORKED_EXAMPLE})]
+        id: [Example(example.input, example.label, metadata=_metadata(example))]
         for id, (example, _) in hidden.items()
         if id not in known
     }
@@ -55,6 +55,18 @@ def add(connection: Connection, task: Task, new: Sequence[WorkedExample]) -> int
             connection, task, lesson.id, AdviceDetails(WORKED_EXAMPLE, example.metadata["evidence"])
         )
     return len(taught.lessons)
+
+
+def by_question_id(connection: Connection, task: Task) -> Iterator[tuple[object, str]]:
+    """Yield the id that the user gave each question, with the id of its lesson."""
+    for lesson in lessons.where(connection, task):
+        if origin_of(lesson) == WORKED_EXAMPLE and "question_id" in lesson.metadata:
+            yield lesson.metadata["question_id"], lesson.id
+
+
+def _metadata(example: Example) -> dict[str, object]:
+    """The question's id is not the lesson's own, since that already names the advice drawn from it."""
+    return {"origin": WORKED_EXAMPLE} | ({} if example.id is None else {"question_id": example.id})
 
 
 def exist(connection: Connection, task: Task) -> bool:

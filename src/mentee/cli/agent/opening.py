@@ -23,7 +23,13 @@ Advisor = Annotated[
 AskMe = Annotated[bool, typer.Option("--ask-me", help="You are the advisor, and your advice is kept.")]
 Published = Annotated[bool, typer.Option("--published", help="Behave as SARA does, without our additions.")]
 NoAdvice = Annotated[bool, typer.Option("--no-advice", help="There is no advisor.")]
-NoMemory = Annotated[bool, typer.Option("--no-memory", help="The advisor recalls nothing.")]
+NoMemory = Annotated[bool, typer.Option("--no-memory", help="Use nothing that was learned.")]
+Examples = Annotated[
+    bool, typer.Option("--examples/--no-examples", help="Show similar questions that were learned from.")
+]
+LearnedRules = Annotated[
+    bool, typer.Option("--learned-rules/--no-learned-rules", help="Show rules against its common mistakes.")
+]
 NoReflections = Annotated[
     bool, typer.Option("--no-reflections", help="Recalled advice comes without why it helped.")
 ]
@@ -50,6 +56,8 @@ class AgentFlags:
     published: Published = False
     no_advice: NoAdvice = False
     no_memory: NoMemory = False
+    examples: Examples = True
+    learned_rules: LearnedRules = True
     no_reflections: NoReflections = False
     no_corrections: NoCorrections = False
     max_steps: MaxSteps = 8
@@ -77,6 +85,8 @@ def open_agent(
         published=flags.published,
         advice=not flags.no_advice,
         use_memory=not flags.no_memory,
+        examples=flags.examples,
+        learned_rules=flags.learned_rules,
         reflections=not flags.no_reflections,
         use_corrections=not flags.no_corrections,
         max_steps=flags.max_steps,

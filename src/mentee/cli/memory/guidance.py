@@ -12,13 +12,14 @@ from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.expansion import Without, with_flag_groups
 from mentee.cli.groups import RunFlags
+from mentee.cli.memory.conflicts import say_conflicts
 from mentee.cli.opening import open_learner, open_task
 from mentee.cli.printing import notice, say, say_guidance, say_json, say_lessons
 from mentee.errors import InputError
 from mentee.util.text import counted
 
 if TYPE_CHECKING:
-    from mentee import Guidance
+    from mentee import Guidance, Rule
     from mentee.memory.memory import TaskMemory
 
 _Rule = int | None
@@ -34,6 +35,9 @@ def guidance(
     forget: Annotated[_Rule, typer.Option(metavar="N", help="Wipe rule N from every version.")] = None,
     sources: Annotated[
         _Rule, typer.Option(metavar="N", help="List the lessons that rule N came from.")
+    ] = None,
+    evidence: Annotated[
+        _Rule, typer.Option(metavar="N", help="List the lessons that rule N fixed and broke.")
     ] = None,
     history: Annotated[bool, typer.Option("--history", help="List the versions.")] = False,
     version: Annotated[
@@ -65,7 +69,7 @@ def guidance(
             (roll_back, lambda: editor.roll_back(roll_back or 0)),
         ]
         asked = [change for value, change in changes if value is not None]
-        views = [value for value in (sources, compare, history or None) if value is not None]
+        views = [value for value in (sources, evidence, compare, history or None) if value is not None]
         edits_old_version = asked and forget is None and version is not None
         if len(asked) + len(views) > 1 or edits_old_version or (edit is None) != (to is None):
             raise InputError(
@@ -82,8 +86,15 @@ def guidance(
                 say("\n".join(lines))
         elif sources is not None:
             _say_sources(opened, editor.get(version), sources, as_json)
+        elif evidence is not None:
+            _say_evidence(opened, _rule(editor.get(version), evidence), as_json)
         else:
-            _say_version(asked[0]() if asked else editor.get(version), as_json)
+            earlier = editor.get()
+            shown = asked[0]() if asked else editor.get(version)
+            _say_version(shown, as_json)
+            for rule in shown.rules if asked else ():
+                if rule.pinned and (rule.text, True) not in ((old.text, old.pinned) for old in earlier.rules):
+                    say_conflicts(memory, task, rule.text, as_json)
 
 
 def _say_version(shown: Guidance, as_json: bool) -> None:
@@ -107,10 +118,28 @@ def _say_history(versions: list[Guidance], as_json: bool) -> None:
             say(f"{version.version:>4}  {version.at[:19]}Z  {rules:>8}  {version.change}")
 
 
-def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) -> None:
+def _rule(shown: Guidance, number: int) -> Rule:
     if not 1 <= number <= len(shown.rules):
         raise InputError(f"There is no rule {number}; the guidance has {len(shown.rules)}.")
-    ids = set(shown.rules[number - 1].sources)
+    return shown.rules[number - 1]
+
+
+def _say_evidence(task: TaskMemory, rule: Rule, as_json: bool) -> None:
+    found = rule.evidence
+    if as_json:
+        say_json(found and asdict(found))
+    elif found is None:
+        say("This rule has not been tested. Only distilled rules are, on lessons that they did not come from.")
+    else:
+        say(f"{rule.text}\nIt {found} lessons that it did not come from.")
+        for heading, ids in (("Fixed:", found.fixed), ("Broke:", found.broke)):
+            if ids:
+                say(heading)
+                say_lessons(map(task.lesson, ids), as_json=False)
+
+
+def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) -> None:
+    ids = set(_rule(shown, number).sources)
     say_lessons((lesson for lesson in task.lessons() if lesson.id in ids), as_json)
     notice(f"Rule {number} came from {counted(len(ids), 'lesson')}.")
 
@@ -118,12 +147,13 @@ def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) 
 @with_flag_groups
 def distil(
     *,
+    force: Annotated[bool, typer.Option("--force", help="Distil everything again, even if nothing changed.")] = False,
     run: Annotated[RunFlags, Without("embedder", "batch", "dry_run", "trust_remote_code")],
     as_json: flag.Json = False,
 ) -> None:
-    """Bring the guidance up to date with the critiques."""
+    """Bring the guidance up to date with the critiques, and test its rules."""
     with open_learner(run) as learner:
-        report = learner.distil()
+        report = learner.distil(force=force)
         if not learner.task.summary().critiques:
             notice("The task has no critiques to distil. 'mentee learn FILE' writes them.")
         _say_version(learner.task.guidance.get(), as_json)

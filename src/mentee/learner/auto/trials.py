@@ -1,13 +1,13 @@
 """Trials: the model answers some lessons without seeing them, which shows `auto` what it is good for."""
 
 import hashlib
-import heapq
 import json
+import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from sqlalchemy import Connection
 
@@ -18,9 +18,9 @@ from mentee.example import Example, LabelValue, tags_of
 from mentee.kinds import KINDS
 from mentee.learner.auto.fit import TRIED_STYLES, Fit
 from mentee.learner.auto.policy import SURE
-from mentee.learner.prediction import probabilities_of
+from mentee.learner.prediction import Prediction, probabilities_of
 from mentee.learner.prompts import DEFAULT_K, Prompter, PromptStyle
-from mentee.memory import fits, lessons, versions
+from mentee.memory import chunks, evidence, fits, lessons, versions
 from mentee.memory.fits import Trial
 from mentee.memory.learning_journal import lessons_asked
 from mentee.memory.records import Lesson
@@ -40,15 +40,23 @@ _CLEAR_P = 0.02
 _SMALLEST_STORED_PROBABILITY = 0.001
 
 
-def styles_to_try(model: Model) -> Sequence[PromptStyle]:
+def styles_to_try(model: Model, has_helpful_rules: bool = False) -> Sequence[PromptStyle]:
     """Critiques make a prompt many times as slow as the probe, so the embedded model goes without."""
-    return [style for style in TRIED_STYLES if not (style.reasons and model.has_hidden_states)]
+    styles = [style for style in TRIED_STYLES if has_helpful_rules or not style.guidance]
+    return [style for style in styles if not (style.reasons and model.has_hidden_states)]
 
 
 def written_rules(connection: Connection, task: Task) -> list[str]:
     """A rule that was distilled may come from the very lesson. One that the user wrote cannot."""
     rules = versions.latest(connection, task).rules
     return [rule.text for rule in rules if rule.pinned and rule.chunk is None]
+
+
+def distilled_rules(connection: Connection, task: Task) -> dict[str, set[int]]:
+    """The rules that are not pinned, each with the keys of the lessons that it came from."""
+    tree = chunks.load(connection, task)
+    rules = (rule for rule in versions.latest(connection, task).rules if not rule.pinned)
+    return {rule.text: set(chunks.lessons_behind(tree, rule.chunk or 0)) for rule in rules}
 
 
 def basis_of(connection: Connection, task: Task, templates: Templates) -> str:
@@ -68,11 +76,13 @@ def standing_trials(
         (trial.lesson, trial.strategy)
         for trial in fits.trials_of(connection, task)
         if (trial.model, trial.basis) == (model, basis) and trial.among * _GROWTH > size
+        if not evidence.is_about_a_rule(trial)
     }
 
 
 def newest_round(trials: Sequence[Trial]) -> list[Trial]:
     """The trials that were made under the same conditions as the last."""
+    trials = [trial for trial in trials if not evidence.is_about_a_rule(trial)]
     if not trials:
         return []
     last = trials[-1]
@@ -81,10 +91,70 @@ def newest_round(trials: Sequence[Trial]) -> list[Trial]:
 
 
 @dataclass(frozen=True)
-class _Conditions:
+class Conditions:
+    """What a round of trials is made under."""
+
     task_size: int
     rules: list[str]
     basis: str
+    read_at: float
+
+    @classmethod
+    def of(cls, connection: Connection, task: Task, templates: Templates) -> "Conditions":
+        basis = basis_of(connection, task, templates)
+        return cls(lessons.count(connection, task), written_rules(connection, task), basis, time.time())
+
+
+@dataclass(frozen=True)
+class TrialJob:
+    name: str
+    """The strategy that the trial is stored under."""
+    prompter: Prompter
+    lesson: Lesson
+    shown: Sequence[Lesson] = ()
+    rule_sources: Sequence[int] = ()
+
+
+async def run_trials(
+    context: TaskContext,
+    run: Run,
+    jobs: Sequence[TrialJob],
+    conditions: Conditions,
+    on_failure: Callable[[CallError], None],
+    title: str,
+) -> None:
+    """Each is saved as it is done."""
+    if not jobs:
+        return
+    model = jobs[0].prompter.model
+    await context.caller.start(model)
+    with context.progress.track(title, len(jobs)) as advance:
+
+        async def try_one(job: TrialJob) -> None:
+            question = Example(job.lesson.input, options=job.lesson.options)
+            said = await job.prompter.ask(run, question, job.shown, conditions.read_at, asked_of=[job.lesson])
+            if said.failure:  # A call that failed says nothing of how well the model answers.
+                on_failure(error_for(said.failure, said.error or ""))
+            else:
+                trial = _trial_of(job, said, conditions)
+                await context.write(partial(fits.save_trial, task=job.prompter.task, trial=trial))
+            advance(1)
+
+        await for_each(jobs, try_one, lambda: context.caller.concurrency(model))
+
+
+def _trial_of(job: TrialJob, said: Prediction, conditions: Conditions) -> Trial:
+    probabilities = probabilities_of(said).items()
+    return Trial(
+        lesson=job.lesson.key,
+        strategy=job.name,
+        model=job.prompter.model.spec,
+        basis=conditions.basis,
+        shares=[(label, round(p, 4)) for label, p in probabilities if p >= _SMALLEST_STORED_PROBABILITY],
+        is_weighed=bool(said.probabilities),
+        sources=[*(source.key for source in said.lessons), *job.rule_sources],
+        among=conditions.task_size,
+    )
 
 
 class TrialRunner:
@@ -98,7 +168,8 @@ class TrialRunner:
 
         Returns the keys of the lessons that were due.
         """
-        context, task = self._context, (await self._retriever.view()).task
+        context, view = self._context, await self._retriever.view()
+        task = view.task
         model = await context.model(task)
         if len(fit.info.left_out.keys) < 2:
             return []
@@ -114,7 +185,7 @@ class TrialRunner:
             keys = chosen[start : start + round_size]
             due = [
                 (style, key)
-                for style in styles_to_try(model)
+                for style in styles_to_try(model, bool(view.helpful_rules))
                 for key in keys
                 if (key, style.name) not in done
             ]
@@ -126,57 +197,30 @@ class TrialRunner:
         found = await context.read(partial(lessons.by_keys, keys=sorted({key for _, key in due})))
         if not found:  # None is due, or another process has just forgotten them.
             return []
-        conditions = await context.read(partial(self._conditions, task))
+        conditions = await context.read(partial(Conditions.of, task=task, templates=context.templates))
+        sources = await context.read(partial(distilled_rules, task=task))
+        records = await context.read(partial(evidence.of_rules, task=task, rules=sources))
         questions = [Example(lesson.input, options=lesson.options) for lesson in found.values()]
         retrieved = await self._retriever.retrieve(self._run, questions, DEFAULT_K + 1)
         nearest = dict(zip(found, retrieved.nearest, strict=True))
-        prompters = {
-            style: Prompter(context.templates, task, model, replace(style, guidance=True), conditions.rules)
-            for style in TRIED_STYLES
-        }
-        jobs = [(prompters[style], found[key]) for style, key in due if key in found]
-        await context.caller.start(model)
-        with context.progress.track("Trying the model", len(jobs)) as advance:
 
-            async def try_one(job: tuple[Prompter, Lesson]) -> None:
-                prompter, lesson = job
-                others = [other for other in nearest[lesson.key] if other.key != lesson.key]
-                await self._try(prompter, lesson, others, retrieved.read_at, conditions)
-                advance(1)
+        @cache
+        def prompter(style: PromptStyle, *distilled: str) -> Prompter:
+            rules = [*conditions.rules, *distilled]
+            return Prompter(context.templates, task, model, replace(style, guidance=True), rules)
 
-            await for_each(jobs, try_one, lambda: context.caller.concurrency(model))
+        def job_for(style: PromptStyle, lesson: Lesson) -> TrialJob:
+            others = [other for other in nearest[lesson.key] if other.key != lesson.key]
+            # The lesson has had no part in writing these rules, or in choosing them.
+            unseen = (rule for rule in sources if style.guidance and lesson.key not in sources[rule])
+            rules = [rule for rule in unseen if records[rule].helps(apart_from=lesson)]
+            behind = sorted({key for rule in rules for key in sources[rule]})
+            shown = others[:DEFAULT_K] if style.lessons else ()
+            return TrialJob(style.name, prompter(style, *rules), lesson, shown, behind)
+
+        jobs = [job_for(style, found[key]) for style, key in due if key in found]
+        await run_trials(context, self._run, jobs, conditions, self._on_failure, "Trying the model")
         return list(found)
-
-    def _conditions(self, task: Task, connection: Connection) -> _Conditions:
-        basis = basis_of(connection, task, self._context.templates)
-        return _Conditions(lessons.count(connection, task), written_rules(connection, task), basis)
-
-    async def _try(
-        self,
-        prompter: Prompter,
-        lesson: Lesson,
-        others: Sequence[Lesson],
-        read_at: float,
-        conditions: _Conditions,
-    ) -> None:
-        shown = others[:DEFAULT_K] if prompter.style.lessons else ()
-        question = Example(lesson.input, options=lesson.options)
-        said = await prompter.ask(self._run, question, shown, read_at, asked_of=[lesson])
-        if said.failure:  # A call that failed says nothing of how well the model answers.
-            self._on_failure(error_for(said.failure, said.error or ""))
-            return
-        probabilities = probabilities_of(said).items()
-        trial = Trial(
-            lesson=lesson.key,
-            strategy=prompter.style.name,
-            model=prompter.model.spec,
-            basis=conditions.basis,
-            shares=[(label, round(p, 4)) for label, p in probabilities if p >= _SMALLEST_STORED_PROBABILITY],
-            is_weighed=bool(said.probabilities),
-            sources=[source.key for source in said.lessons],
-            among=conditions.task_size,
-        )
-        await self._context.write(partial(fits.save_trial, task=prompter.task, trial=trial))
 
 
 def _in_order_of_trial(fit: Fit, begun: set[int]) -> list[int]:
@@ -201,7 +245,7 @@ def _is_clear(task: Task, fit: Fit, keys: Sequence[int], connection: Connection)
     broken: Counter[str] = Counter()
     for trial in newest_round(fits.trials_of(connection, task)):
         if trial.lesson in taught:
-            is_right = _answer_of(task, trial) == set(tags_of(taught[trial.lesson].label))
+            is_right = fits.answer_of(task, trial) == set(tags_of(taught[trial.lesson].label))
             fixed[trial.strategy] += is_right and not classifier_is_right[trial.lesson]
             broken[trial.strategy] += classifier_is_right[trial.lesson] and not is_right
     if not fixed:
@@ -214,10 +258,3 @@ def _is_clear(task: Task, fit: Fit, keys: Sequence[int], connection: Connection)
     if fit.info.probed:  # Beside a probe, the model is worth its time only if it leads early.
         return max(lead.values()) <= 0
     return all(not fixed[style] or (lead[style] < 0 and not is_chance[style]) for style in fixed)
-
-
-def _answer_of(task: Task, trial: Trial) -> set[LabelValue]:
-    probabilities = dict(trial.shares)
-    if KINDS[task.kind].has_several_labels:
-        return {label for label, p in probabilities.items() if p > 0.5}
-    return set(heapq.nlargest(1, probabilities, key=probabilities.__getitem__))

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, insert, select
 
 from mentee.memory import fits, lessons, tasks, versions
+from mentee.memory.chunks import CONTRAST
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.memory.db.temporary import TemporaryDatabase
@@ -73,6 +74,12 @@ class _Copy:
         self._copy_fit(task)
         trials = (record.as_trial(self._keys) for record in self._frozen.trials)
         fits.add_trials(self._target, list(filter(None, trials)))
+        self._add_guidance(task)
+
+    def _add_guidance(self, task: Task) -> None:
+        for key in self._frozen.contrasts:  # Only so that their rules are known for what they are.
+            values = {"level": CONTRAST, "position": 0, "is_current": False, "revision": 0, "parts": []}
+            self._target.execute(insert(schema.chunks).values(key=key, task=task.key, **values))
         rules = tuple(StoredRule(rule.text, rule.pinned, rule.chunk) for rule in self._frozen.rules)
         versions.add(self._target, task, Version(1, rules, "frozen", self._snapshot.at))
 

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select, update
 
 from mentee.example import Tag, label_key, tags_of
-from mentee.memory import lessons, tasks, versions
+from mentee.memory import lessons, rewrites, tasks, versions
 from mentee.memory.db import schema
 from mentee.memory.db.schema import snapshot_lessons, snapshots
 from mentee.memory.export_format import FrozenTask, LessonRecord
@@ -71,6 +71,7 @@ def _without(
     connection: Connection, task: Task, snapshot: Row[Any], ids: set[str], tags: Collection[Tag]
 ) -> FrozenTask:
     frozen = FrozenTask.model_validate(snapshot.frozen)
+    frozen = frozen.model_copy(update=rewrites.description_without(frozen, ids))
     at_risk = {label_key(tag) for tag in tags if not task.label_for(tag)}
     if at_risk:
         remaining = store.each_lesson(connection, task, snapshot)

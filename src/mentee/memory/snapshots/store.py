@@ -232,6 +232,7 @@ def _frozen(connection: Connection, task: Task) -> FrozenTask:
         rules=[RuleRecord(**vars(rule)) for rule in rules],
         sources={chunk: [ids[key] for key in behind] for chunk, behind in sources.items()},
         trials=[TrialRecord.of(trial, ids) for trial in trials],
+        contrasts=chunks.contrast_keys(connection, task) & sources.keys(),
     )
 
 

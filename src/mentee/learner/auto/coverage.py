@@ -1,0 +1,165 @@
+"""Finds the inputs that a written rule or a new label may cover. The classifier knows of neither."""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import NormalDist, median
+
+import numpy as np
+from sqlalchemy import Connection
+
+from mentee.core.retrieval import Retriever, TaskView
+from mentee.core.session import TaskContext
+from mentee.example import LabelValue, Tag, tags_of
+from mentee.learner.mentions import Mentions, mentions_in
+from mentee.memory import lessons
+from mentee.memory.records import Lesson
+from mentee.models.base import Vectors
+from mentee.models.calls.run import Run
+from mentee.task import Label, Task
+
+_SAMPLED_LESSONS = 500
+_FEWEST_TO_COMPARE_WITH = 5
+# The share of unrelated inputs that all the rules together may send to the model, and the least for one.
+SHARE_ASKED, _MIN_SHARE_ASKED = 0.15, 0.02
+# A word is rare if at most this share of the lessons hold it.
+_RARE = 0.05
+_LESSONS_THAT_TEACH = 3
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Something that a person wrote: a rule, or a new label with its description."""
+
+    text: str
+    mentions: Mentions
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The inputs that one statement may cover: those near it, and those that share a rare word with it."""
+
+    statement: Statement
+    vector: Vectors
+    min_similarity: float
+    rare_words: frozenset[str]
+    is_taught: bool
+    """Whether the lessons nearest to it have the label that it asks for already."""
+
+    def covers(self, text: str, vector: Vectors) -> bool:
+        return float(vector @ self.vector) > self.min_similarity or not self.rare_words.isdisjoint(_stems(text))
+
+    def decides_between(self, said: LabelValue, guessed: LabelValue) -> bool:
+        """Whether the model's answer stands against the classifier's: they differ on a label of this rule."""
+        named = self.statement.mentions.named
+        disputed = set(tags_of(said)) ^ set(tags_of(guessed))
+        return not self.is_taught and (not named or not named.isdisjoint(disputed))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The lessons that show how near an ordinary input is to a statement."""
+
+    lessons: Sequence[Lesson]
+    texts: Sequence[str]
+    vectors: Vectors
+
+    @classmethod
+    def of(cls, task: Task, connection: Connection, size: int = _SAMPLED_LESSONS) -> "Sample":
+        vectors = lessons.vectors(connection, lessons.sample_keys(connection, task, size))
+        found = list(lessons.by_keys(connection, list(vectors)).values())
+        texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in found]
+        return cls(found, texts, np.array([vectors[lesson.key] for lesson in found], np.float32))
+
+
+class Coverage:
+    """Keeps the scopes of one task's statements from one input to the next."""
+
+    def __init__(self, context: TaskContext, retriever: Retriever) -> None:
+        self._context, self._retriever = context, retriever
+        self._scopes: tuple[TaskView, list[Scope]] | None = None
+        self._vectors: dict[tuple[int, int, str], Vectors] = {}
+
+    async def scopes(self, run: Run, view: TaskView) -> list[Scope]:
+        if self._scopes is None or self._scopes[0] is not view:
+            self._scopes = view, await self._make(run, view)
+        return self._scopes[1]
+
+    async def _make(self, run: Run, view: TaskView) -> list[Scope]:
+        task, statements = view.task, await self._context.read(partial(statements_of, view))
+        if not statements:
+            return []
+        keys = [(task.key, task.index_epoch, statement.text) for statement in statements]
+        vectors = {key: self._vectors[key] for key in keys if key in self._vectors}
+        new = [key for key in keys if key not in vectors]
+        if new:
+            embedder = await self._retriever.embedder(run, task)
+            vectors |= zip(new, await run.embed(embedder, [text for *_, text in new]), strict=True)
+        self._vectors = vectors
+        sample = await self._context.read(partial(Sample.of, task))
+        return await asyncio.to_thread(_scopes_of, statements, [vectors[key] for key in keys], sample)
+
+
+def statements_of(view: TaskView, connection: Connection) -> list[Statement]:
+    task = view.task
+    rules = [Statement(rule, mentions_in(rule, task)) for rule in view.pinned_rules]
+    counts = lessons.count_by_label(connection, task) if task.labels else {}
+    return rules + [
+        Statement(label_as_text(label), Mentions(frozenset([label.value]), label.value))
+        for label in _new_labels(task, counts)
+    ]
+
+
+def _scopes_of(statements: Sequence[Statement], vectors: Sequence[Vectors], sample: Sample) -> list[Scope]:
+    share = max(SHARE_ASKED / len(statements), _MIN_SHARE_ASKED)
+    frequency = Counter(stem for text in sample.texts for stem in _stems(text))
+    scopes = []
+    for statement, vector in zip(statements, vectors, strict=True):
+        if len(sample.lessons) < _FEWEST_TO_COMPARE_WITH:
+            scopes.append(Scope(statement, vector, -np.inf, frozenset(), is_taught=False))
+            continue
+        similarity = sample.vectors @ vector
+        nearest = [sample.lessons[i] for i in np.argsort(-similarity)[:_LESSONS_THAT_TEACH]]
+        is_taught = all(statement.mentions.target in tags_of(lesson.label) for lesson in nearest)
+        rare = (stem for stem in _stems(statement.text) if frequency[stem] <= _RARE * len(sample.lessons))
+        scopes.append(Scope(statement, vector, _threshold(similarity, share), frozenset(rare), is_taught))
+    return scopes
+
+
+def label_as_text(label: Label) -> str:
+    name = " ".join(label.name.replace("_", " ").replace("/", " ").split()) or label.name
+    return f"{name}: {label.description}" if label.description else name
+
+
+def _new_labels(task: Task, counts: Mapping[LabelValue, int]) -> list[Label]:
+    """A described label stays new through its first lessons, while the others have far more."""
+    if not any(counts.values()):
+        return []
+    few = min(_LESSONS_THAT_TEACH, median(filter(None, counts.values())) / 4)
+
+    def is_new(value: Tag, description: str | None) -> bool:
+        count = counts.get(value, 0)
+        return count == 0 or (bool(description) and count < few)
+
+    return [label for label in task.labels if is_new(label.value, label.description)]
+
+
+def _threshold(similarity: Vectors, share: float) -> float:
+    """The similarity that this share of unrelated inputs would pass.
+
+    It is found from the less similar lessons alone, since a rule may truly cover many of the others.
+    """
+    normal, low, middle = NormalDist(), 0.1, 0.4
+    at_low, at_middle = np.quantile(similarity, [low, middle])
+    spread = (at_middle - at_low) / (normal.inv_cdf(middle) - normal.inv_cdf(low))
+    return float(at_middle + spread * (normal.inv_cdf(1 - share) - normal.inv_cdf(middle)))
+
+
+def _stems(text: str) -> set[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    words = set(re.findall(r"\w{3,}", text.casefold())) - ENGLISH_STOP_WORDS
+    return {re.sub(r"(?<=\w{3})(?:ing|ed|es|e|s)$", "", word) for word in words}

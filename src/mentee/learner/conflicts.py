@@ -1,0 +1,46 @@
+"""Finds the lessons that a written rule or a new label may contradict."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from mentee.example import Tag, tags_of
+from mentee.learner.auto.coverage import Sample
+from mentee.learner.strategies import Resources
+from mentee.memory.records import Lesson
+from mentee.models.calls.run import Run
+
+_MAX_LESSONS_READ = 20_000
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """A lesson that a person's own words may cover, though it has another label.
+
+    Attributes:
+        lesson: The lesson to review.
+        rule: The written rule, or the new label with its description.
+        label: The label that the rule asks for, if it names just one.
+    """
+
+    lesson: Lesson
+    rule: str
+    label: Tag | None
+
+
+async def find_conflicts(resources: Resources, limit: int) -> list[Conflict]:
+    """Up to `limit` for each rule and new label, the nearest first."""
+    run, view = Run(resources.context.caller), await resources.retriever.view()
+    await resources.retriever.embed_missing(run)
+    scopes = await resources.coverage.scopes(run, view)
+    sample = await resources.context.read(partial(Sample.of, view.task, size=_MAX_LESSONS_READ))
+    conflicts = []
+    for scope in scopes:
+        target = scope.statement.mentions.target
+        covered = [
+            (float(vector @ scope.vector), lesson)
+            for lesson, text, vector in zip(sample.lessons, sample.texts, sample.vectors, strict=True)
+            if target not in tags_of(lesson.label) and scope.covers(text, vector)
+        ]
+        covered.sort(key=lambda pair: -pair[0])
+        conflicts += [Conflict(lesson, scope.statement.text, target) for _, lesson in covered[:limit]]
+    return conflicts

@@ -1,0 +1,109 @@
+"""The search for a better instruction. The scripted model shows the plumbing, and nothing of its worth."""
+
+import json
+
+import pytest
+from helpers import files_holding, text_of
+from stand_in import completion
+from tickets import Counter, parities
+
+from mentee import ModelError
+
+ORIGINAL = "Sort the codes."
+
+
+@pytest.fixture
+def counter():
+    return Counter()
+
+
+@pytest.fixture
+def sorter(server, counter, open_learner):
+    server.decide = lambda request: completion(counter(request.messages))
+    learner = open_learner(model="openai:stand-in", product_defaults=True)
+    learner.learn(parities(40), instruction=ORIGINAL, max_critiques=0)
+    return learner
+
+
+def searched(learner):
+    return learner.task.info().settings.rewrites[0].lessons
+
+
+def test_the_winner_is_judged_on_unseen_lessons_and_applied_only_when_asked(sorter, counter):
+    found = sorter.improve(rounds=3)
+    verdict = found.verdicts["model"]
+    assert (verdict.before, verdict.after, verdict.interval[0] > 0) == (0.5, 1, True)
+    assert found.diff == ["@@ instruction", f"- {ORIGINAL}", f"+ {Counter.HELPFUL}"]
+    assert (found.change, sorter.task.info().instruction) == (None, ORIGINAL)
+    calls = len(counter.prompts)
+    applied = sorter.improve(rounds=3, apply=True)
+    assert (len(counter.prompts), sorter.task.info().instruction) == (calls, Counter.HELPFUL)
+    rewriting = "".join(text_of(prompt) for prompt in counter.prompts if '{"text"' in prompt[-1]["content"])
+    held_out = [lesson for lesson in sorter.task.lessons() if lesson.id not in searched(sorter)]
+    assert (len(held_out), any(lesson.input in rewriting for lesson in held_out)) == (20, False)
+    sorter.task.undo(applied.change)
+    assert sorter.task.info().instruction == ORIGINAL
+
+
+@pytest.mark.parametrize("rewrite", ["Do your best.", Counter.HARMFUL])
+def test_a_rewrite_that_is_no_better_is_not_applied(sorter, counter, rewrite):
+    counter.rewrite = rewrite
+    found = sorter.improve(rounds=2, apply=True)
+    assert (found.after, found.change, sorter.task.info().instruction) == ({}, None, ORIGINAL)
+
+
+@pytest.mark.both_databases
+def test_what_it_wrote_goes_with_any_lesson_that_it_saw(sorter):
+    sorter.improve(rounds=2, apply=True)
+    sorter.snapshot("v1")
+    seen = searched(sorter)
+    sorter.task.forget(next(lesson.id for lesson in sorter.task.lessons() if lesson.id not in seen))
+    assert sorter.task.info().instruction == Counter.HELPFUL
+    sorter.task.forget(seen[0])
+    assert [entry.text for entry in sorter.task.instructions()] == [ORIGINAL]
+    assert Counter.HELPFUL not in json.dumps(list(sorter.memory.export()))
+    assert files_holding(Counter.HELPFUL) == []
+
+
+def test_an_export_keeps_track_of_what_it_wrote(sorter, open_learner):
+    sorter.improve(rounds=2, apply=True)
+    export = json.loads(json.dumps(list(sorter.memory.export())))
+    new, existing = open_learner("new.mentee"), open_learner("existing.mentee")
+    existing.learn(parities(2, start=1), max_critiques=0)
+    for learner in (new, existing):
+        learner.memory.import_records(export)
+    assert (new.task.info().instruction, existing.task.info().instruction) == (Counter.HELPFUL, ORIGINAL)
+    new.task.forget(searched(sorter)[0])
+    assert new.task.info().instruction == ORIGINAL
+
+
+def test_folds_are_not_answered_with_what_it_wrote_from_them(sorter):
+    sorter.improve(rounds=2, apply=True)
+    assert sorter.evaluate(parities(10, start=1), strategies=["zero_shot"]).strategies["zero_shot"].accuracy == 1
+    assert sorter.evaluate(folds=2, strategies=["zero_shot"]).strategies["zero_shot"].accuracy == 0.5
+
+
+def test_with_too_few_lessons_it_says_so_and_spends_nothing(taught, model):
+    calls = len(model.prompts)
+    assert "nothing was tried" in str(taught.improve())
+    assert (len(model.prompts), taught.estimate_improving().calls) == (calls, 0)
+
+
+def test_a_cap_stops_it_and_the_next_run_pays_only_for_the_rest(sorter, open_learner, counter):
+    with pytest.raises(ModelError, match="run again"):
+        open_learner(model="openai:stand-in", product_defaults=True, max_calls=25).improve(rounds=2)
+    assert len(counter.prompts) == 25
+    assert sorter.improve(rounds=2).is_better
+    prompts = [json.dumps(prompt) for prompt in counter.prompts]
+    assert len(set(prompts)) == len(prompts)
+
+
+def test_the_command_estimates_shows_and_applies(server, counter, open_learner, mentee):
+    server.decide = lambda request: completion(counter(request.messages))
+    learner = open_learner(model="openai:stand-in", embedder="local:minilm")
+    learner.learn(parities(30), instruction=ORIGINAL, max_critiques=0)
+    assert json.loads(mentee("improve", "--dry-run", "--json").out)["estimate"]["calls"] > 30
+    assert counter.prompts == []
+    shown = mentee("improve", "--rounds", "2", "--apply").out
+    assert f"+ {Counter.HELPFUL}" in shown
+    assert learner.task.log()[0].kind == "improve"
