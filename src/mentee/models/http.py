@@ -1,8 +1,12 @@
 """HTTP sessions that follow the system's certificates and the usual proxy variables."""
 
 import ipaddress
+import math
 import ssl
+import time
 import urllib.request
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 
 import aiohttp
 import truststore
@@ -30,6 +34,17 @@ def is_loopback(url: str) -> bool:
 def public_form(url: str) -> str:
     """The URL without the parts that may hold a secret."""
     return str(URL(url).with_user(None).with_query(None))
+
+
+def retry_after(header: str | None) -> float | None:
+    """The seconds that a Retry-After header asks for, as a number or as a date."""
+    with suppress(ValueError):
+        seconds = float(header or "nan")
+        if math.isfinite(seconds) and seconds >= 0:
+            return seconds
+    with suppress(ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(header or "").timestamp() - time.time())
+    return None
 
 
 def _proxy_for(url: URL) -> str | None:

@@ -17,7 +17,7 @@ import aiohttp
 import filelock
 
 from mentee.errors import ModelError
-from mentee.models.http import open_session, public_form
+from mentee.models.http import open_session, public_form, retry_after
 from mentee.progress import Progress
 from mentee.util.cache import cache_error, cache_folder, make_writable
 
@@ -176,8 +176,8 @@ def _token() -> str:
 
 def _seconds_to_wait(response: aiohttp.ClientResponse) -> float:
     until_reset = re.search(r"\bt=(\d{1,9})", response.headers.get("RateLimit", ""))
-    stated = until_reset or re.fullmatch(r"(\d{1,9})", response.headers.get("Retry-After", ""))
-    return max(float(stated[1]), 1) if stated else 10
+    seconds = retry_after(until_reset[1] if until_reset else response.headers.get("Retry-After"))
+    return 10 if seconds is None else max(seconds, 1)
 
 
 def _sha256(path: Path) -> str:

@@ -1,7 +1,9 @@
 """Runs many pieces of async work, a bounded number at a time."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -41,3 +43,21 @@ async def for_each(
             task.cancel()
     if errors:
         raise errors[0]
+
+
+class HeadStart:
+    """Lets the first caller through, and holds the others until it is released or its time is up."""
+
+    def __init__(self) -> None:
+        self._began: float | None = None
+        self._released = asyncio.Event()
+
+    async def wait(self, seconds: float) -> None:
+        if self._began is None:
+            self._began = time.monotonic()
+        elif not self._released.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._released.wait(), self._began + seconds - time.monotonic())
+
+    def release(self) -> None:
+        self._released.set()

@@ -28,6 +28,7 @@ from mentee.models.errors import (
 from mentee.models.prices import FREE
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
+from mentee.util.concurrency import HeadStart
 
 log = logging.getLogger(__name__)
 
@@ -83,10 +84,8 @@ class _ServiceState:
         self.limiter = limiter
         self.starting = asyncio.Lock()
         self.is_started = False
-        self.first_call_at: float | None = None
-        self.has_answered = asyncio.Event()
-        self.has_ended_a_call = asyncio.Event()
-        self.first_turn_at: float | None = None
+        self.first_answer = HeadStart()
+        self.first_reply = HeadStart()
         self.answered_at = 0.0
         self.failures_in_a_row = 0
         self.rejections: Counter[str] = Counter()
@@ -149,13 +148,7 @@ class Caller:
 
     async def await_first_reply(self, service: Service) -> None:
         """Let all calls but the first wait until that has ended, though not for long."""
-        state = self._states[service]
-        if state.first_turn_at is None:
-            state.first_turn_at = time.monotonic()
-        elif not state.has_ended_a_call.is_set():
-            with suppress(TimeoutError):
-                seconds = state.first_turn_at + _MAX_WAIT_FOR_FIRST_REPLY - time.monotonic()
-                await asyncio.wait_for(state.has_ended_a_call.wait(), seconds)
+        await self._states[service].first_reply.wait(_MAX_WAIT_FOR_FIRST_REPLY)
 
     async def send(self, call: Call[Result], stop: Stop) -> tuple[Result, Usage]:
         """Try until there is a result. Raises a `CallError` for this call, or a `ModelError` for the run."""
@@ -163,13 +156,13 @@ class Caller:
         try:
             stop.check()
             await self.start(call.service)
-            await _let_the_first_call_lead(state)
+            await state.first_answer.wait(_HEAD_START)
             return await self._send_with_retries(call, state, stop)
         except ModelError as error:
             stop.set(error)
             raise
         finally:
-            state.has_ended_a_call.set()
+            state.first_reply.release()
 
     async def _send_with_retries(
         self, call: Call[Result], state: _ServiceState, stop: Stop
@@ -197,7 +190,7 @@ class Caller:
                 raise
             else:
                 state.limiter.succeeded(outcome[1].seconds)
-                state.has_answered.set()
+                state.first_answer.release()
                 state.answered_at, state.failures_in_a_row = time.monotonic(), 0
                 return outcome
 
@@ -233,16 +226,6 @@ class Caller:
             raise
         finally:
             self.budget.settle(reserved, charge)
-
-
-async def _let_the_first_call_lead(state: _ServiceState) -> None:
-    if state.first_call_at is None:
-        state.first_call_at = time.monotonic()
-    elif not state.has_answered.is_set():
-        with suppress(TimeoutError):
-            await asyncio.wait_for(
-                state.has_answered.wait(), state.first_call_at + _HEAD_START - time.monotonic()
-            )
 
 
 def _check_throttled_time(service: Service, error: Throttled, waiting_since: float) -> None:

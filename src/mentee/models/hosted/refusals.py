@@ -1,15 +1,14 @@
 """Reads a provider's error and decides: wait, fail this row, or stop the run."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
+
+from mentee.models.http import retry_after
 
 
 class Verdict(Enum):
@@ -138,16 +137,8 @@ def _verdict(status: int, text: str, sent: str) -> Verdict:
 
 def _wait(headers: Mapping[str, str], body: str) -> float | None:
     in_body = re.search(r'"retryDelay":\s*"([\d.]+)s"', body)
-    stated = (
-        (headers.get("retry-after-ms"), 0.001),
-        (headers.get("retry-after"), 1.0),
-        (in_body and in_body[1], 1.0),
-    )
-    for text, unit in stated:
-        with suppress(ValueError):
-            seconds = float(text or "nan") * unit
-            if math.isfinite(seconds) and seconds >= 0:
-                return seconds
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    return None
+    milliseconds = retry_after(headers.get("retry-after-ms"))
+    if milliseconds is not None:
+        return milliseconds / 1000
+    seconds = retry_after(headers.get("retry-after"))
+    return retry_after(in_body[1]) if seconds is None and in_body else seconds
