@@ -8,7 +8,7 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from sqlalchemy import Connection
@@ -80,7 +80,9 @@ async def distil_by_contrast(context: TaskContext, run: Run, fit: Fit) -> None:
     await context.write(lambda c: versions.publish_contrasts(c, tasks.require(c, task.name), change))
 
 
-async def _write(context: TaskContext, run: Run, prompts: RulePrompts, contrast: _Contrast, size: int) -> None:
+async def _write(
+    context: TaskContext, run: Run, prompts: RulePrompts, contrast: _Contrast, size: int
+) -> None:
     shown = _within_budget(prompts, contrast.examples)
     keys = tuple(sorted(lesson.key for lesson in shown))
     request, read = prompts.contrast(contrast.pair, shown), prompts.reader(shown)
@@ -133,7 +135,9 @@ def _most_confused(
     return sorted(confusions, key=lambda pair: (-confusions[pair], repr(pair)))[:PAIRS_IN_A_FOLD]
 
 
-def _rank(pair: _Pair, mistaken_for: Mapping[int, set[LabelValue | None]], lesson: Lesson) -> tuple[bool, ...]:
+def _rank(
+    pair: _Pair, mistaken_for: Mapping[int, set[LabelValue | None]], lesson: Lesson
+) -> tuple[bool, ...]:
     """Those that were confused come first, and among them those that come with a reason."""
     return mistaken_for[lesson.key].isdisjoint(pair), not (lesson.note or lesson.critique)
 

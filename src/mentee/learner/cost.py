@@ -69,7 +69,11 @@ async def learning_usage(
     usage += trials_usage(critic.answerer, standing, config.trial_limit, trials_done)
     if config.distil:
         usage += distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)
-    if tests_rules(config.rule_tests, critic.answerer.model) and not trials_done and len(standing) >= MIN_LESSONS:
+    if (
+        tests_rules(config.rule_tests, critic.answerer.model)
+        and not trials_done
+        and len(standing) >= MIN_LESSONS
+    ):
         usage += rule_tests_usage(critic, standing)
     return usage
 

@@ -201,9 +201,7 @@ class _Distiller:
         else:
             request = prompts.distil([self._entries[key] for key in chunk.lessons], covered)
         read = await asyncio.to_thread(prompts.reader, covered)
-        parsed = await ask_and_read(
-            self._run, self._model, self._context.templates, request, Sources(), read
-        )
+        parsed = await ask_and_read(self._run, self._model, self._context.templates, request, Sources(), read)
         if parsed.value is None:
             raise UnusableReply(parsed.problem)
         finished = replace(chunk, rules=parsed.value)

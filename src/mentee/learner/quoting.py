@@ -25,7 +25,9 @@ class Quotations:
         own_words = _folded(" ".join([*own, " ".join(own).replace("_", " ")]))
         texts = [text for lesson in sources for text in _texts_of(lesson)]
         # A word that some lesson writes in small letters is no name.
-        ordinary = {word for text in texts for word in _WORD.findall(text) if word.isalpha() and word.islower()}
+        ordinary = {
+            word for text in texts for word in _WORD.findall(text) if word.isalpha() and word.islower()
+        }
         self._identifiers = {word for text in texts for word in _names_and_numbers(text)}
         self._identifiers -= {*ordinary, *own_words, *(word for word in noted if noted[word] >= _RECURRING)}
         self._runs = {run for text in texts for run in _runs(_folded(text))} - set(_runs(own_words))

@@ -321,7 +321,9 @@ class AutoStrategy(ClassifierStrategy):
                 # A small model would copy the very lessons that the rule overrules.
                 is_overruled = any(not scope.is_taught for scope in covering)
                 style = ZERO_SHOT if is_overruled else PUBLISHED[fit.info.policy.strategy]
-                prompter = await resources.prompter(view, replace(style, asks_for_reason=reasons), for_auto=True)
+                prompter = await resources.prompter(
+                    view, replace(style, asks_for_reason=reasons), for_auto=True
+                )
                 rows[i] = replace(row, reader=row_reader, prompter=prompter, scopes=covering)
         return rows
 

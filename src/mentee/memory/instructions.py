@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, select
 
 from mentee.errors import InputError
 from mentee.kinds import KINDS
-from mentee.memory import guide, tasks
+from mentee.memory import guide
 from mentee.memory.changes import Recording
 from mentee.memory.db import migrations
 from mentee.memory.db.schema import changes
@@ -34,7 +34,9 @@ class Instruction:
 
 def set_text(connection: Connection, task: Task, text: str, author: str | None) -> None:
     if KINDS[task.kind].holds_advice:
-        raise InputError(f"Task '{task.name}' holds the agent's advice, which has no instruction. Add a rule.")
+        raise InputError(
+            f"Task '{task.name}' holds the agent's advice, which has no instruction. Add a rule."
+        )
     if not isinstance(text, str):
         raise InputError("An instruction is a text. Give an empty one to remove it.")
     with Recording("instruction", author).editing(connection, task.name):

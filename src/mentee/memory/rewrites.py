@@ -19,7 +19,9 @@ def texts_of(task: Task) -> dict[int | None, str | None]:
 
 
 def with_texts(task: Task, texts: Texts) -> Task:
-    labels = tuple(replace(label, description=texts.get(label.id, label.description)) for label in task.labels)
+    labels = tuple(
+        replace(label, description=texts.get(label.id, label.description)) for label in task.labels
+    )
     return replace(task, instruction=texts.get(None, task.instruction), labels=labels)
 
 
@@ -48,7 +50,9 @@ def without_lessons(task: Task, ids: Collection[str] | None = None) -> Task:
     return replace(with_texts(task, texts), settings=replace(task.settings, rewrites=kept))
 
 
-def description_without(record: FrozenTask | TaskRecord, ids: Collection[str] | None = None) -> dict[str, object]:
+def description_without(
+    record: FrozenTask | TaskRecord, ids: Collection[str] | None = None
+) -> dict[str, object]:
     """As `without_lessons`, for a stored task. Returns the record's fields that it may change."""
     task = without_lessons(Task("", "", record.instruction, record.labels, record.settings), ids)
     return {"instruction": task.instruction, "labels": task.labels, "settings": task.settings}
@@ -72,7 +76,9 @@ def forget(connection: Connection, task: Task, ids: Collection[str]) -> None:
 
 def _stemming_from(task: Task, ids: Collection[str] | None) -> list[Rewrite]:
     return [
-        rewrite for rewrite in task.settings.rewrites if ids is None or not set(rewrite.lessons).isdisjoint(ids)
+        rewrite
+        for rewrite in task.settings.rewrites
+        if ids is None or not set(rewrite.lessons).isdisjoint(ids)
     ]
 
 

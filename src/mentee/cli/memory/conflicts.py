@@ -57,6 +57,10 @@ def _listing(found: Sequence[Conflict]) -> str:
     lines = []
     for rule, group in groupby(found, key=lambda conflict: conflict.rule):
         lessons = [conflict.lesson for conflict in group]
-        lines.append(f"'{excerpt(rule, 100)}' may contradict {counted(len(lessons), 'lesson')}, nearest first:")
-        lines += [f"  {row.id}  {excerpt(row.label, 40)}  {excerpt(question_of(row), 100)}" for row in lessons]
+        lines.append(
+            f"'{excerpt(rule, 100)}' may contradict {counted(len(lessons), 'lesson')}, nearest first:"
+        )
+        lines += [
+            f"  {row.id}  {excerpt(row.label, 40)}  {excerpt(question_of(row), 100)}" for row in lessons
+        ]
     return "\n".join([*lines, "To relabel one: mentee correct --lesson ID --to LABEL"]) if lines else ""

@@ -129,7 +129,9 @@ def _say_evidence(task: TaskMemory, rule: Rule, as_json: bool) -> None:
     if as_json:
         say_json(found and asdict(found))
     elif found is None:
-        say("This rule has not been tested. Only distilled rules are, on lessons that they did not come from.")
+        say(
+            "This rule has not been tested. Only distilled rules are, on lessons that they did not come from."
+        )
     else:
         say(f"{rule.text}\nIt {found} lessons that it did not come from.")
         for heading, ids in (("Fixed:", found.fixed), ("Broke:", found.broke)):
@@ -147,7 +149,9 @@ def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) 
 @with_flag_groups
 def distil(
     *,
-    force: Annotated[bool, typer.Option("--force", help="Distil everything again, even if nothing changed.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Distil everything again, even if nothing changed.")
+    ] = False,
     run: Annotated[RunFlags, Without("embedder", "batch", "dry_run", "trust_remote_code")],
     as_json: flag.Json = False,
 ) -> None:

@@ -50,7 +50,9 @@ class Scope:
     """Whether the lessons nearest to it have the label that it asks for already."""
 
     def covers(self, text: str, vector: Vectors) -> bool:
-        return float(vector @ self.vector) > self.min_similarity or not self.rare_words.isdisjoint(_stems(text))
+        return float(vector @ self.vector) > self.min_similarity or not self.rare_words.isdisjoint(
+            _stems(text)
+        )
 
     def decides_between(self, said: LabelValue, guessed: LabelValue) -> bool:
         """Whether the model's answer stands against the classifier's: they differ on a label of this rule."""

@@ -39,7 +39,9 @@ def is_worth_testing(fit: Fit) -> bool:
     return size >= MIN_LESSONS and size - fit.info.right >= _MIN_MISTAKES
 
 
-async def try_rules(context: TaskContext, run: Run, fit: Fit, on_failure: Callable[[CallError], None]) -> list[int]:
+async def try_rules(
+    context: TaskContext, run: Run, fit: Fit, on_failure: Callable[[CallError], None]
+) -> list[int]:
     """Make the trials that the rules still lack, and return the keys of their lessons."""
     task = await context.task()
     model = await context.model(task)
@@ -79,7 +81,7 @@ class _Plan:
             unseen = [lesson for lesson in ordered if lesson.key not in sources]
             begun_first = sorted(
                 _by_relevance(unseen, mentions_in(rule, task).named, rivals),
-                key=lambda lesson: (lesson.key, name) not in done,  # noqa: B023
+                key=lambda lesson: (lesson.key, name) not in done,
             )
             for lesson in begun_first[:LESSONS_FOR_A_RULE]:
                 baselines[lesson.key] = TrialJob(WITHOUT_A_RULE, baseline, lesson)

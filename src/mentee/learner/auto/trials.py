@@ -14,8 +14,7 @@ from sqlalchemy import Connection
 from mentee.core.prompts import Templates
 from mentee.core.retrieval import Retriever
 from mentee.core.session import TaskContext
-from mentee.example import Example, LabelValue, tags_of
-from mentee.kinds import KINDS
+from mentee.example import Example, tags_of
 from mentee.learner.auto.fit import TRIED_STYLES, Fit
 from mentee.learner.auto.policy import SURE
 from mentee.learner.prediction import Prediction, probabilities_of

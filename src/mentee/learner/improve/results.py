@@ -29,7 +29,9 @@ class Verdict:
 
     def __str__(self) -> str:
         low, high = (100 * bound for bound in self.interval)
-        return f"{self.before:.0%} to {self.after:.0%}, {100 * self.gain:+.1f} points [{low:+.0f}, {high:+.0f}]"
+        return (
+            f"{self.before:.0%} to {self.after:.0%}, {100 * self.gain:+.1f} points [{low:+.0f}, {high:+.0f}]"
+        )
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ class Improvement:
     def __str__(self) -> str:
         lines = []
         if self.verdicts:
-            lines = [*self.diff, "", f"On {self.held_out} lessons that the search never saw, with 95% intervals:"]
+            lines = [
+                *self.diff,
+                "",
+                f"On {self.held_out} lessons that the search never saw, with 95% intervals:",
+            ]
             lines += [f"  auto: {self.verdicts['auto']}", f"  the model alone: {self.verdicts['model']}"]
         return "\n".join([*lines, self.conclusion])

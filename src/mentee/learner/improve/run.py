@@ -18,7 +18,7 @@ from mentee.learner.improve.results import Improvement, Verdict
 from mentee.learner.improve.search import LESSONS_IN_A_ROUND, SearchSpace, require_gepa, search
 from mentee.learner.options import EvalConfig, PredictConfig
 from mentee.learner.predict import refuse_advice
-from mentee.learner.prompts import SEM_CRIT, ZERO_SHOT
+from mentee.learner.prompts import ZERO_SHOT
 from mentee.learner.strategies import AUTO, Prepared, PromptStrategy, Resources
 from mentee.memory import lessons, rewrites, tasks
 from mentee.memory.answering_journal import AnsweringJournal
@@ -152,7 +152,9 @@ async def _judged(context: TaskContext, split: _Split, texts: Texts) -> Improvem
     before = await evaluate_held_out(context, split.held_out, config)
     after = await evaluate_held_out(context, split.held_out, config, texts)
     names = {"auto": AUTO.name, "model": model_alone.name}
-    verdicts = {name: _verdict(before.rows[strategy], after.rows[strategy]) for name, strategy in names.items()}
+    verdicts = {
+        name: _verdict(before.rows[strategy], after.rows[strategy]) for name, strategy in names.items()
+    }
     gains = [verdict.gain for verdict in verdicts.values()]
     titles = {None: "instruction"} | {label.id: f"label {label.name}" for label in split.task.labels}
     current = rewrites.texts_of(split.task)
@@ -166,7 +168,9 @@ async def _judged(context: TaskContext, split: _Split, texts: Texts) -> Improvem
         is_better=min(gains) >= 0 and max(gains) > 0,
     )
     apply = worded("apply=True", "--apply")
-    next_step = f" To apply it, run this again with {apply}, which reuses the replies." if found.is_better else ""
+    next_step = (
+        f" To apply it, run this again with {apply}, which reuses the replies." if found.is_better else ""
+    )
     return replace(found, conclusion=_assessment(found) + next_step)
 
 

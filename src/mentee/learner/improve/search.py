@@ -54,7 +54,9 @@ class SearchSpace:
     read_at: float
 
     def prompter(self, model: Model, texts: Texts) -> Prompter:
-        return Prompter(self.context.templates, rewrites.with_texts(self.task, texts), model, SEM_CRIT, self.rules)
+        return Prompter(
+            self.context.templates, rewrites.with_texts(self.task, texts), model, SEM_CRIT, self.rules
+        )
 
     def rewriting(self, texts: Texts, part: int | None, answered: Sequence[Lesson]) -> Request:
         prompter = self.prompter(self.critic, texts)
@@ -111,7 +113,9 @@ class _Silent:
 class _Adapter:
     """GEPA calls it from a thread of its own, and it hands the work to the event loop."""
 
-    def __init__(self, space: SearchSpace, run: Run, loop: asyncio.AbstractEventLoop, advance: Advance) -> None:
+    def __init__(
+        self, space: SearchSpace, run: Run, loop: asyncio.AbstractEventLoop, advance: Advance
+    ) -> None:
         self._space, self._run, self._loop, self._advance = space, run, loop, advance
         self._answers: dict[tuple[str, int], Prediction] = {}
         self._quotations = Quotations(space.task, space.lessons)
@@ -138,10 +142,14 @@ class _Adapter:
         )
         return [str(missed.most_common(1)[0][0])] if missed and self._rewrites % 2 == 0 else [_INSTRUCTION]
 
-    def make_reflective_dataset(self, candidate: Candidate, eval_batch: Any, parts: list[str]) -> Mapping[str, Any]:
+    def make_reflective_dataset(
+        self, candidate: Candidate, eval_batch: Any, parts: list[str]
+    ) -> Mapping[str, Any]:
         return {part: [{"lesson": lesson} for lesson in eval_batch.trajectories] for part in parts}
 
-    def propose_new_texts(self, candidate: Candidate, dataset: Mapping[str, Any], parts: list[str]) -> Candidate:
+    def propose_new_texts(
+        self, candidate: Candidate, dataset: Mapping[str, Any], parts: list[str]
+    ) -> Candidate:
         (part,) = parts
         answered = [entry["lesson"] for entry in dataset[part]]
         text = self._wait_for(partial(self._rewrite, _texts_of(candidate), _part_of(part), answered))
@@ -185,7 +193,9 @@ class _Adapter:
         sources = Sources(tuple(lesson.key for lesson in answered), space.read_at)
         read = partial(self._read, _LONGEST_INSTRUCTION if part is None else _LONGEST_DESCRIPTION)
         request = space.rewriting(texts, part, answered)
-        return (await ask_and_read(self._run, space.critic, space.context.templates, request, sources, read)).value
+        return (
+            await ask_and_read(self._run, space.critic, space.context.templates, request, sources, read)
+        ).value
 
     def _read(self, max_length: int, reply: str) -> str:
         stated = next((found["text"] for found in json_objects(reply) if "text" in found), None)
