@@ -8,7 +8,7 @@ from typing import Any
 import regex
 
 from mentee.errors import InputError
-from mentee.example import Example
+from mentee.example import Example, LabelValue, checked_label
 from mentee.util.text import excerpt
 
 _SECONDS_FOR_A_TEXT = 2
@@ -66,7 +66,7 @@ def checked_masks(masks: Sequence[str]) -> tuple[str, ...]:
 def masked(example: Example, masks: Sequence[str], label_too: bool = False) -> Example:
     """A second value of one kind in an example is numbered, so that values which differ still do.
 
-    `label_too` is for a label that is free text, as the agent's answers and advice are.
+    `label_too` is for a label that is written and not chosen: a record, a text, or the agent's answer.
     """
     if not masks:
         return example
@@ -80,6 +80,13 @@ def masked(example: Example, masks: Sequence[str], label_too: bool = False) -> E
         id=hide(example.id) if isinstance(example.id, str) else example.id,
         metadata=hide(example.metadata),
     )
+
+
+def unmasked(label: LabelValue, example: Example, masks: Sequence[str]) -> LabelValue:
+    """A written answer with the example's own values in the place of their placeholders."""
+    masker = _Masker(_rules(tuple(masks)))
+    masker.hide(example.input)
+    return checked_label(masker.reveal(label))
 
 
 _Rule = tuple[str, Any, Callable[[str], bool]]
@@ -103,6 +110,16 @@ class _Masker:
                 before, text = text, reduce(self._apply, self._rules, text)
         return value if text == str(value) else text
 
+    def reveal(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: self.reveal(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.reveal, value))
+        for name, seen in self._numbers.items() if isinstance(value, str) else ():
+            for original, number in seen.items():
+                value = value.replace(_placeholder(name, number), original)
+        return value
+
     def _apply(self, text: str, rule: _Rule) -> str:
         name, pattern, is_real = rule
 
@@ -111,7 +128,7 @@ class _Masker:
                 return str(found[0])
             seen = self._numbers.setdefault(name, {})
             number = seen.setdefault(found[0], len(seen) + 1)
-            return f"[{name}]" if number == 1 else f"[{name}_{number}]"
+            return _placeholder(name, number)
 
         try:
             return str(pattern.sub(placeholder, text, timeout=_SECONDS_FOR_A_TEXT + len(text) / 1e5))
@@ -119,6 +136,10 @@ class _Masker:
             raise InputError(
                 f"The mask {name.lower()} takes too long on some text. Simplify its pattern."
             ) from None
+
+
+def _placeholder(name: str, number: int) -> str:
+    return f"[{name}]" if number == 1 else f"[{name}_{number}]"
 
 
 @lru_cache(maxsize=64)

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from sqlalchemy import Connection
 
+from mentee.core.long_inputs import embed_first_inputs
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
 from mentee.memory import lessons, tasks
@@ -120,7 +121,7 @@ async def _first_vectors(run: Run, embedder: Embedder, task: Task, due: Sequence
     """A text that the embedder refuses gets a stand-in's vector, so that it does not block the whole task."""
     texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in due]
     try:
-        return await run.embed_first(embedder, texts)
+        return await embed_first_inputs(run, embedder, texts)
     except Rejected as error:
         vectors = await run.embed(embedder, ["(no text)"])
         log.warning(

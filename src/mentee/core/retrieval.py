@@ -12,6 +12,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mentee.core import embedding
+from mentee.core.long_inputs import embed_inputs
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, StoreError
 from mentee.example import Example
@@ -103,7 +104,7 @@ class Retriever:
             return Retrieved(view, examples, [[] for _ in examples], read_at, no_vectors)
         embedder = await self.embedder(run, task)
         texts = [task.text_to_embed(example.input, example.options) for example in examples]
-        vectors = await run.embed(embedder, texts)
+        vectors = await embed_inputs(run, embedder, texts)
         while True:
             view, nearest = await asyncio.to_thread(self._search, vectors, k)
             if view.task.settings.embedder not in (task.settings.embedder, embedder.spec):

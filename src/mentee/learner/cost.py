@@ -12,6 +12,7 @@ from mentee.learner.auto.rule_trials import LESSONS_FOR_A_RULE, MIN_LESSONS, tes
 from mentee.learner.auto.trials import standing_trials, styles_to_try
 from mentee.learner.contrast import EXAMPLES_OF_A_LABEL, FOLDS, PAIRS_IN_A_FOLD, can_contrast
 from mentee.learner.critique import DEFAULT_CRITIQUES, Critic, critic_for, critique_limit, due_for_critique
+from mentee.learner.generating import strategy_for
 from mentee.learner.options import LearnConfig, PredictConfig
 from mentee.learner.predict import Predictor
 from mentee.learner.prompts import DEFAULT_K, SEM_CRIT, Prompter
@@ -66,7 +67,9 @@ async def learning_usage(
         model, templates = critic.answerer.model.spec, context.templates
         trials_done = len(await context.read(partial(standing_trials, task, model, templates)))
         has_chunks = bool(await context.read(partial(chunks.load, task=task)))
-    usage += trials_usage(critic.answerer, standing, config.trial_limit, trials_done)
+    is_tried = not critic.answerer.kind.is_generated
+    if is_tried:
+        usage += trials_usage(critic.answerer, standing, config.trial_limit, trials_done)
     if config.distil:
         usage += distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)
     if (
@@ -97,7 +100,7 @@ class AnswerEstimate:
         task, calls = view.task, []
         for config in configs:
             await predictor.check(config)
-            calls.append(await config.strategy.estimate(predictor.resources, view, config.k))
+            calls.append(await strategy_for(task, config.strategy).estimate(predictor.resources, view, config.k))
         sample = await context.read(
             lambda connection: list(lessons.where(connection, task, limit=_SAMPLED_LESSONS))
         )

@@ -10,13 +10,16 @@ from mentee.learner.prompts import Prompter
 from mentee.memory.records import Critique, Lesson
 from mentee.models.calls.run import Run
 from mentee.models.replies import Unusable, json_objects, sentence
-from mentee.models.request import Field, Message, Request
+from mentee.models.request import Field, Message, Request, estimate_tokens
 from mentee.sources import Sources
 from mentee.task import Task, rule_opening
 
 DEFAULT_CRITIQUES = 100
 # On a laptop each takes some seconds, and the probe has already learned from every lesson.
 DEFAULT_CRITIQUES_BESIDE_A_PROBE = 16
+
+GENERAL_OPENING = "When the input"
+"""How a rule begins where there is no label to name."""
 
 _LONGEST_REASON = 600
 _NOTE_TOKENS = 200
@@ -42,7 +45,8 @@ class Critic:
             first = await ask_and_read(run, self.answerer.model, templates, request, sources, parser.read)
             if first.reply.cut_off:
                 return Review(None, None, first.problem, is_cut_off=True)
-            lesson = replace(lesson, first_answer=first.value)
+            answer = first.value and self.answerer.kind.grounded(self.answerer.task, first.value, lesson.input)
+            lesson = replace(lesson, first_answer=answer)
         return await self.critique(run, lesson)
 
     async def critique(self, run: Run, lesson: Lesson) -> Review:
@@ -74,22 +78,24 @@ class Critic:
         name = prompter.name_of(lesson.label)
         about_input = "This option" if lesson.options else "The input"
         rule = "Choose the option that" if lesson.options else rule_opening(name)
+        restated = Field("correct_answer", (name,), lead="Correct answer: ")
+        if prompter.kind.is_generated:  # There is no choice to hold the critic to.
+            rule, restated = GENERAL_OPENING, replace(restated, choices=(), tokens=estimate_tokens(name))
         fields = (
-            Field("correct_answer", (name,), lead="Correct answer: "),
+            restated,
             Field("local_reason", lead="\nReason: ", openings=(about_input,), tokens=36),
             Field("global_reason", lead="\nRule: ", openings=(rule,), tokens=28),
         )
-        return Request((system, *turns), fields)
+        is_needless = prompter.kind.is_generated and not prompter.model.writes_json
+        return Request((system, *turns), fields[1:] if is_needless else fields)
 
     def _read(self, text: str, lesson: Lesson) -> Critique:
-        found = next((found for found in json_objects(text) if "correct_answer" in found), None)
+        is_generated = self.reviewer.kind.is_generated
+        key = "local_reason" if is_generated else "correct_answer"
+        found = next((found for found in json_objects(text) if key in found), None)
         if found is None:
             raise Unusable("it is not a JSON object with correct_answer, local_reason and global_reason")
-        try:
-            restated = self.reviewer.parser(lesson.options).read_value(found["correct_answer"])
-        except Unusable:
-            restated = None
-        if restated != lesson.label:
+        if not is_generated and self._restated(found["correct_answer"], lesson) != lesson.label:
             raise Unusable("correct_answer does not restate the answer that was given as correct")
         local, general = (
             sentence(found.get(key), _LONGEST_REASON) for key in ("local_reason", "global_reason")
@@ -101,6 +107,12 @@ class Critic:
         if note and note.rstrip(".").casefold() not in local.casefold():
             local = f"{note}{'.' if note[-1].isalnum() else ''} {local}"
         return Critique(lesson.label, local, general)
+
+    def _restated(self, value: object, lesson: Lesson) -> LabelValue | None:
+        try:
+            return self.reviewer.parser(lesson.options).read_value(value)
+        except Unusable:
+            return None
 
 
 async def critic_for(context: TaskContext, task: Task) -> Critic:

@@ -12,6 +12,7 @@ from mentee.core.retrieval import TaskView
 from mentee.example import Example, LabelValue, as_text, label_text
 from mentee.kinds import KINDS
 from mentee.kinds.base import ReplyParser
+from mentee.learner.excerpts import excerpts
 from mentee.learner.prediction import Prediction, failed
 from mentee.memory.records import Lesson
 from mentee.models.base import Model
@@ -137,8 +138,9 @@ class Prompter:
     def build(
         self, example: Example | Lesson, lessons: Sequence[Lesson] = (), room: int | None = None
     ) -> Prompt:
-        """Lessons are clipped or left out to fit `room` and the model's window. The question never is."""
-        question, fields, window = self.question(example), self.fields(example.options), self.model.window
+        """Lessons are clipped or left out to fit `room` and the model's window. The question has a budget."""
+        question, window = self.question(example, others=lessons), self.model.window
+        fields = self.fields(example.options, estimate_tokens(question))
         needed = estimate_tokens(self.system["content"]) + estimate_tokens(question)
         needed += sum(part.room for part in fields) + _TOKENS_FOR_THE_FRAME
         if needed > window * 1.5:  # Any closer, and the model's own count decides.
@@ -149,6 +151,8 @@ class Prompter:
         if is_clipped or len(turns) < len(lessons):
             kept = f"{len(turns)} of {counted(len(lessons), 'lesson')}"
             notice = f"To fit the model's window, the prompt holds {kept}{', clipped' if is_clipped else ''}."
+        elif self._is_excerpted(example, lessons):
+            notice = f"The prompt holds excerpts of long inputs, for a budget of {self._budgets[0]:,} tokens."
         smaller_room = sum(turn.tokens for turn in turns) // 2
         if len(turns) > 1:
             smaller_room = max(smaller_room, turns[0].tokens)
@@ -170,6 +174,7 @@ class Prompter:
             instruction=self.task.instruction and as_data(self.task.instruction, self.kind.lead),
             labels=labels,
             kind=self.kind.name,
+            form=list(map(as_line, self.kind.form(self.task))),
             labels_heading=self.kind.labels_heading,
             json_placeholder=self.kind.json_placeholder,
             with_reason=self.style.asks_for_reason,
@@ -178,8 +183,10 @@ class Prompter:
         )
         return {"role": "system", "content": text}
 
-    def fields(self, options: Sequence[str] | None) -> tuple[Field, ...]:
+    def fields(self, options: Sequence[str] | None, question_tokens: int = 0) -> tuple[Field, ...]:
         answer = self.kind.reply_field(self.task, options) if options else self._answer_field
+        if answer.must_close:  # A rewrite is about as long as its input.
+            answer = replace(answer, tokens=min(max(answer.tokens, question_tokens), self.model.window // 3))
         return (answer, _REASON) if self.style.asks_for_reason else (answer,)
 
     def parser(self, options: Sequence[str] | None) -> ReplyParser:
@@ -188,8 +195,19 @@ class Prompter:
     def name_of(self, label: LabelValue) -> str:
         return self.kind.render(self.task, label)
 
-    def question(self, example: Example | Lesson, clip: int | None = None) -> str:
-        text = clipped(as_text(example.input, self.task.settings.prompted_fields), clip)
+    def question(
+        self,
+        example: Example | Lesson,
+        clip: int | None = None,
+        budget: int | None = None,
+        others: Sequence[Lesson] = (),
+    ) -> str:
+        """`budget` is the tokens for its excerpts, if not the task's for a question. `others` help choose them."""
+        text = self._text_of(example)
+        if self._budgets:
+            tokens = min(filter(None, (clip, budget or self._budgets[0], self.model.window // 2)))
+            text = excerpts(text, tokens, self._topic_of(example, budget), list(map(self._text_of, others)))
+        text = clipped(text, clip)
         options = [as_line(clipped(option, clip)) for option in example.options or ()]
         return self.templates.render("question", input=as_data(text, self.kind.lead), options=options)
 
@@ -201,7 +219,7 @@ class Prompter:
 
         if self.model.writes_json:
             return json.dumps({"answer": self.kind.render_json(self.task, label, escape)}, ensure_ascii=False)
-        return self.kind.lead + escape(self.name_of(label))
+        return self.kind.render_reply(self.task, label, escape)
 
     def review_values(
         self, lesson: Lesson, clip: int | None, parts: Sequence[str] = BOTH_REASONS
@@ -215,10 +233,35 @@ class Prompter:
             "reasons": [as_line(clipped(reason, clip)) for reason in reasons if reason and parts],
         }
 
+    @cached_property
+    def _budgets(self) -> tuple[int, int] | tuple[()]:
+        """The tokens for the input of a question and for that of a lesson, if the task limits them."""
+        tokens = self.task.settings.input_tokens
+        return (tokens, tokens // (10 if self.kind.is_generated else 4)) if tokens else ()
+
+    def _text_of(self, example: Example | Lesson) -> str:
+        return as_text(example.input, self.task.settings.prompted_fields)
+
+    def _topic_of(self, example: Example | Lesson, budget: int | None) -> str:
+        """A lesson's reasons choose its excerpts only where it is shown with its label, or they would leak it."""
+        own = [self.task.instruction, *self.rules, *(field.name for field in self.task.fields)]
+        own += [text for label in self.task.labels for text in (label.name, label.description)]
+        if budget and isinstance(example, Lesson):
+            own += [example.note, example.critique and example.critique.local_reason, label_text(example.label)]
+        return " ".join(filter(None, own))
+
+    def _is_excerpted(self, example: Example | Lesson, lessons: Sequence[Lesson]) -> bool:
+        if not self._budgets:
+            return False
+        sized = [(example, self._budgets[0]), *((lesson, self._budgets[1]) for lesson in lessons)]
+        return any(estimate_tokens(self._text_of(row)) > budget for row, budget in sized)
+
     async def _send(self, run: Run, example: Example, prompt: Prompt, sources: Sources) -> Prediction:
         parser = self.parser(example.options)
         parsed = await ask_and_read(run, self.model, self.templates, prompt.request, sources, parser.read)
         label, reply = parsed.value, parsed.reply
+        if label is not None:
+            label = self.kind.grounded(self.task, label, example.input)
         probabilities = {parser.values[name]: p for name, p in (reply.probabilities or {}).items()}
         confidence = None
         if label is not None and probabilities:
@@ -280,7 +323,8 @@ class Prompter:
     def _turn(self, lesson: Lesson, clip: int | None) -> _Turn:
         values = self.review_values(lesson, clip, self.style.reasons)
         review = self.templates.render("review", **values, json=self.model.writes_json)
-        question, answer = self.question(lesson, clip), self.answer(lesson.label, clip)
+        question = self.question(lesson, clip, self._budgets[1] if self._budgets else None)
+        answer = self.answer(lesson.label, clip)
         tokens = estimate_tokens(question + answer + review) + _TOKENS_FOR_TWO_TURNS
         return _Turn(question, answer, review, tokens)
 
@@ -290,7 +334,7 @@ def check_answerable(task: Task, example: Example) -> None:
         raise Rejected("the input is empty")
     if not example.options and KINDS[task.kind].has_options:
         raise Rejected("the question has no options")
-    if not example.options and not task.labels:
+    if not example.options and not task.labels and not KINDS[task.kind].is_generated:
         raise Rejected("the task has no labels")
 
 
@@ -305,7 +349,7 @@ def portable_prompt(templates: Templates, view: TaskView, lessons: Sequence[Less
 
 
 def _renders_alike(first: Task, second: Task) -> bool:
-    return (first.kind, first.labels, first.settings) == (second.kind, second.labels, second.settings)
+    return replace(first, revision=0) == replace(second, revision=0)
 
 
 def _reason_in(reply: str) -> str | None:

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 
 from mentee.core.prompts import as_line, clipped
 from mentee.example import LabelValue, as_text, tags_of
+from mentee.learner.critique import GENERAL_OPENING
 from mentee.learner.prompts import Prompter
 from mentee.learner.quoting import Quotations
 from mentee.memory.records import Lesson
@@ -96,6 +97,8 @@ class RulePrompts:
         """The embedded model writes one rule for each label, starting with those most often missed."""
         if self.prompter.kind.has_options:
             return _OPTION_OPENINGS[: self.max_rules]
+        if self.prompter.kind.is_generated:
+            return (GENERAL_OPENING, "Always", "Never", GENERAL_OPENING)[: self.max_rules]
         mistakes: Counter[str] = Counter()
         for lesson in covered:
             said = () if lesson.first_answer is None else tags_of(lesson.first_answer)

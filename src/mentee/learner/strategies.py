@@ -13,6 +13,7 @@ from mentee.errors import InputError
 from mentee.example import Example
 from mentee.kinds import KINDS
 from mentee.learner.auto.coverage import SHARE_ASKED, Coverage, Scope, statements_of
+from mentee.learner.auto.field_fits import FieldFitter
 from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.fitter import Fitter
 from mentee.learner.auto.policy import MODEL_DECIDES
@@ -42,6 +43,7 @@ class Resources:
         self.context = context
         self.retriever = Retriever(context)
         self.fitter = Fitter(context, self.retriever)
+        self.field_fitter = FieldFitter(context)
         self.coverage = Coverage(context, self.retriever)
         self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
         self._reader: StateReader | None = None
@@ -80,7 +82,7 @@ class Resources:
         return self._reader
 
     async def state_reader_for_auto(self, task: Task) -> StateReader | None:
-        reader = await self.state_reader(task)
+        reader = await self.state_reader(task) if has_choices(task) else None
         if reader is None:
             return None
         size = await self.context.read(partial(lessons.count, task=task))
@@ -342,6 +344,11 @@ class AutoStrategy(ClassifierStrategy):
 NO_LLM, PROBE, AUTO = ClassifierStrategy(), ProbeStrategy(), AutoStrategy()
 STRATEGIES: tuple[Strategy, ...] = (*map(PromptStrategy, PUBLISHED.values()), NO_LLM, PROBE, AUTO)
 DEFAULT_STRATEGY = AUTO.name
+
+
+def has_choices(task: Task) -> bool:
+    """Whether any part of an answer is chosen among known ones, as a classifier needs."""
+    return not KINDS[task.kind].is_generated or any(field.choices for field in task.fields)
 
 
 def strategy_named(name: str) -> Strategy:

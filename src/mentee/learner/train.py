@@ -136,8 +136,11 @@ class Trainer:
     async def _probe(self) -> None:
         task = (await self._resources.retriever.view()).task
         reader = await self._resources.state_reader_for_auto(task)
-        if reader:
-            await self._resources.fitter.with_probe(self._run or Run(self._context.caller), reader)
+        run = self._run or Run(self._context.caller)
+        if reader and task.fields:
+            await self._resources.field_fitter.current(run, task, reader)
+        elif reader:
+            await self._resources.fitter.with_probe(run, reader)
 
     async def _forecast(self, plan: TrainingPlan) -> None:
         fit = await self._fit()

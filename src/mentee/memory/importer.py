@@ -149,7 +149,7 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
     in_snapshots = (record for own in content.snapshot_lessons.values() for record in own.values() if record)
     examples = map(example_of, (*content.lessons.values(), *in_snapshots))
-    label_too = ADVICE.name in kinds
+    label_too = any(KINDS[kind].masks_labels for kind in kinds)
     if masks and any(masked(example, masks, label_too) != example for example in examples):
         raise InputError(
             f"Task '{name}' masks personal data that these lessons hold. Use {learn_in_words()} instead."

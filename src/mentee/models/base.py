@@ -67,6 +67,8 @@ class Model(Service):
 class Embedder(Service):
     batch_size: int = 64
     is_remote: bool = False
+    max_tokens: int | None = None
+    """How much of a text it reads, once it is started. None if that is not known."""
     is_serial = True
 
     @abstractmethod

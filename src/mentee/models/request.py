@@ -8,6 +8,9 @@ from typing import Any, Literal, TypedDict
 
 from mentee.usage import Usage
 
+NULL = "null"
+"""What the embedded model writes for a part that has no value."""
+
 
 class Message(TypedDict):
     role: Literal["system", "user", "assistant"]
@@ -33,15 +36,27 @@ class Field:
     """One value may be about this long."""
     items: int | None = None
     """If set, the field is a list of at most this many values."""
+    parts: tuple["Field", ...] = ()
+    """If there are any, the field is an object of these."""
+    type: Literal["string", "number", "boolean"] = "string"
+    """The JSON type of its values. The embedded model writes any as text."""
+    is_nullable: bool = False
+    must_close: bool = False
+    """Whether a value that runs out of tokens before its `closing` counts as a reply that was cut off."""
 
     @cached_property
     def described(self) -> str:
         """The field as journal keys hold it. One that is added may go in only where it is set."""
         names = ("name", "choices", "lead", "openings", "closing", "tokens", "items")
-        return json.dumps({name: getattr(self, name) for name in names}, ensure_ascii=False)
+        described = {name: getattr(self, name) for name in names}
+        if self.parts:
+            described["parts"] = [[part.described, part.type, part.is_nullable] for part in self.parts]
+        return json.dumps(described, ensure_ascii=False)
 
     @cached_property
     def room(self) -> int:
+        if self.parts:
+            return sum(part.room for part in self.parts) + 8
         longest = max(map(estimate_tokens, self.choices)) if self.choices else self.tokens
         if self.choices and self.items:  # Each at most once.
             return min(sum(estimate_tokens(choice) + 3 for choice in self.choices), 1000) + 8

@@ -7,6 +7,9 @@ import unicodedata
 INVISIBLE_BREAK = "\u200b"
 """Put into users' text where it would otherwise read as a control token."""
 
+MAX_CHARACTERS_READ = 200_000
+"""Of a longer input, only this much is embedded or searched for excerpts."""
+
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -48,3 +51,11 @@ def question_key(question: str) -> str:
 def name_key(name: str) -> str:
     """Column names match whatever their case and spacing."""
     return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
+
+
+def stems_of(text: str) -> set[str]:
+    """Its words without the commonest English words and endings."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    words = set(re.findall(r"\w{3,}", text.casefold().replace("_", " "))) - ENGLISH_STOP_WORDS
+    return {re.sub(r"(?<=\w{3})(?:ing|ed|es|e|s)$", "", word) for word in words}

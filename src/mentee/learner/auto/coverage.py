@@ -20,6 +20,7 @@ from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 from mentee.task import Label, Task
+from mentee.util.text import stems_of
 
 _SAMPLED_LESSONS = 500
 _FEWEST_TO_COMPARE_WITH = 5
@@ -51,7 +52,7 @@ class Scope:
 
     def covers(self, text: str, vector: Vectors) -> bool:
         return float(vector @ self.vector) > self.min_similarity or not self.rare_words.isdisjoint(
-            _stems(text)
+            stems_of(text)
         )
 
     def decides_between(self, said: LabelValue, guessed: LabelValue) -> bool:
@@ -117,7 +118,7 @@ def statements_of(view: TaskView, connection: Connection) -> list[Statement]:
 
 def _scopes_of(statements: Sequence[Statement], vectors: Sequence[Vectors], sample: Sample) -> list[Scope]:
     share = max(SHARE_ASKED / len(statements), _MIN_SHARE_ASKED)
-    frequency = Counter(stem for text in sample.texts for stem in _stems(text))
+    frequency = Counter(stem for text in sample.texts for stem in stems_of(text))
     scopes = []
     for statement, vector in zip(statements, vectors, strict=True):
         if len(sample.lessons) < _FEWEST_TO_COMPARE_WITH:
@@ -126,7 +127,7 @@ def _scopes_of(statements: Sequence[Statement], vectors: Sequence[Vectors], samp
         similarity = sample.vectors @ vector
         nearest = [sample.lessons[i] for i in np.argsort(-similarity)[:_LESSONS_THAT_TEACH]]
         is_taught = all(statement.mentions.target in tags_of(lesson.label) for lesson in nearest)
-        rare = (stem for stem in _stems(statement.text) if frequency[stem] <= _RARE * len(sample.lessons))
+        rare = (stem for stem in stems_of(statement.text) if frequency[stem] <= _RARE * len(sample.lessons))
         scopes.append(Scope(statement, vector, _threshold(similarity, share), frozenset(rare), is_taught))
     return scopes
 
@@ -158,10 +159,3 @@ def _threshold(similarity: Vectors, share: float) -> float:
     at_low, at_middle = np.quantile(similarity, [low, middle])
     spread = (at_middle - at_low) / (normal.inv_cdf(middle) - normal.inv_cdf(low))
     return float(at_middle + spread * (normal.inv_cdf(1 - share) - normal.inv_cdf(middle)))
-
-
-def _stems(text: str) -> set[str]:
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    words = set(re.findall(r"\w{3,}", text.casefold())) - ENGLISH_STOP_WORDS
-    return {re.sub(r"(?<=\w{3})(?:ing|ed|es|e|s)$", "", word) for word in words}

@@ -9,7 +9,10 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from mentee.example import Example, Input
+from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
+from mentee.task import Task
 
 IMPOSSIBLE = -1e4
 """The score of a choice that a question does not have, where questions share one array."""
@@ -32,13 +35,25 @@ class Items:
     vectors: Vectors
     states: Vectors | None = None
     """The model's state at the last token, and then its mean state over the text."""
+    inputs: Sequence[Input] = ()
+    """Those that the texts were made from, as far as they have fields."""
+
+    @classmethod
+    def of(cls, task: Task, rows: Sequence[Example] | Sequence[Lesson], vectors: Vectors) -> "Items":
+        shown = task.settings.embedded_fields
+        inputs = [
+            row.input if isinstance(row.input, str) else {name: row.input.get(name, "") for name in shown or row.input}
+            for row in rows
+        ]
+        return cls([task.text_to_embed(row.input, None) for row in rows], vectors, inputs=inputs)
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def take(self, rows: Sequence[int]) -> "Items":
         states = None if self.states is None else self.states[list(rows)]
-        return Items([self.texts[row] for row in rows], self.vectors[list(rows)], states)
+        inputs = [self.inputs[row] for row in rows] if self.inputs else ()
+        return Items([self.texts[row] for row in rows], self.vectors[list(rows)], states, inputs)
 
     def followed_by(self, other: "Items") -> "Items":
         return Items([*self.texts, *other.texts], np.vstack([self.vectors, other.vectors]))

@@ -31,6 +31,7 @@ from mentee.learner.auto.features import (
     Questions,
     ReferenceSet,
 )
+from mentee.learner.auto.forests import MAX_LABELS, MAX_LESSONS, MIN_LESSONS, READERS, Forest
 from mentee.learner.auto.ridge import Ridge
 from mentee.learner.auto.self_training import self_train
 from mentee.models.base import Vectors
@@ -50,6 +51,7 @@ _OFFSET, _OFFSET_SPREAD = -3.0, 2.0
 _LESSONS_OF_DOUBT, _MIN_SHRINKAGE = 6, 0.85
 # Names such as "A" or "7" can mislead. They go if the lessons alone have a loss that is lower by this much.
 _NAMES_MARGIN = 1.0
+_FOREST_MARGIN = 1.0
 
 Scores = dict[str, Vectors]
 """Each member's score for every lesson's items, from a fit without that lesson."""
@@ -118,6 +120,9 @@ def train(data: TrainingSet) -> Trained:
         unlabelled_gain = _brier(ensemble.scores, stack, data) - _brier(student.scores, student_stack, data)
         if unlabelled_gain > 0:
             ensemble, stack = student, student_stack
+    ensemble, forests = _with_forests(ensemble, data)
+    if forests:
+        stack, _ = _fit_stack(ensemble.scores, data)
     items = data.questions.items
     classifier = Classifier(
         members=ensemble.members,
@@ -126,9 +131,25 @@ def train(data: TrainingSet) -> Trained:
         is_binary=data.encoding.is_binary,
         reference=ReferenceSet(items.vectors[_sample(len(items), _MAX_REFERENCE_TEXTS)]),
         name_vectors=names.vectors if names else None,
+        forests=forests,
     )
     trained = Trained(classifier, _tables(ensemble.scores, stack, data), unlabelled_gain=unlabelled_gain)
     return _with_probe(trained, ensemble.scores, data) if data.states else trained
+
+
+def _with_forests(ensemble: _Ensemble, data: TrainingSet) -> tuple[_Ensemble, dict[str, Forest]]:
+    """Also returns the forests that clearly lower the loss, whose scores it adds."""
+    kept: dict[str, Forest] = {}
+    targets = data.targets()
+    is_suited = MIN_LESSONS <= len(targets) <= MAX_LESSONS and targets.shape[1] <= MAX_LABELS
+    for reader in READERS.values() if is_suited and data.questions.sizes is None else ():
+        rows = reader.rows_of(data.questions.items)
+        if rows:
+            forest = Forest(reader, rows, targets)
+            scores = ensemble.scores | {reader.name: forest.out_of_fold()}
+            if _fit_stack(scores, data)[1] < _fit_stack(ensemble.scores, data)[1] - _FOREST_MARGIN:
+                ensemble, kept[reader.name] = replace(ensemble, scores=scores), forest
+    return ensemble, kept
 
 
 def _with_probe(trained: Trained, text_scores: Scores, data: TrainingSet) -> Trained:
@@ -229,8 +250,9 @@ def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:
     is_present = np.arange(base.shape[2]) == 1 if is_binary else np.zeros(base.shape[2])
     truths = data.truths[judged]
     one_hot = truths[..., None] == np.arange(base.shape[2])
-    prior = np.array([SOURCES.get(name, EmbeddingKernel).prior_weight for name in scores])
-    prior *= _TOTAL_WEIGHT / sum(SOURCES[name].prior_weight for name in scores if name != NAMES)
+    weights_of = {name: source.prior_weight for name, source in (*SOURCES.items(), *READERS.items())}
+    prior = np.array([weights_of.get(name, EmbeddingKernel.prior_weight) for name in scores])
+    prior *= _TOTAL_WEIGHT / sum(weights_of[name] for name in scores if name != NAMES)
 
     def stack_at(point: np.ndarray) -> tuple[np.ndarray, float]:
         """A point has the offset, the total and then each weight, in standard deviations from the prior."""

@@ -38,6 +38,9 @@ class Encoder:
                     await self._fetch()
         await asyncio.to_thread(self._load)
 
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        return self.encode(self.tokenize(texts))
+
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Return each text's token ids, cut to the number that the encoder reads."""
         max_characters = self.info.max_tokens * _MAX_CHARACTERS_PER_TOKEN

@@ -35,7 +35,7 @@ class EndpointEmbedder(Embedder):
 
     async def prepare(self) -> None:
         self.price, window = await asyncio.to_thread(look_up, self._provider, self._model_id, self._options)
-        self.window = self._options.window or window or 8192
+        self.window = self.max_tokens = self._options.window or window or 8192
 
     async def close(self) -> None:
         await self._endpoint.close()

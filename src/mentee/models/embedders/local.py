@@ -12,8 +12,6 @@ from mentee.models.embedders.encoder import Encoder
 from mentee.progress import Progress
 from mentee.usage import Usage
 
-log = logging.getLogger(__name__)
-
 
 class LocalEmbedder(Embedder):
     batch_size = 128
@@ -21,7 +19,7 @@ class LocalEmbedder(Embedder):
     def __init__(self, spec: str, progress: Progress) -> None:
         self.spec = spec
         self._encoders = [Encoder(info, progress) for info in encoders_of(spec)]
-        self._has_warned = False
+        self.max_tokens = min(encoder.info.max_tokens for encoder in self._encoders)
 
     async def start(self) -> None:
         for encoder in self._encoders:
@@ -32,20 +30,9 @@ class LocalEmbedder(Embedder):
 
     def _embed(self, texts: Sequence[str]) -> Vectors:
         if len(self._encoders) == 1:
-            return self._encode(self._encoders[0], texts)
+            return self._encoders[0].embed(texts)
         parts = []
         for encoder in self._encoders:
-            vectors = self._encode(encoder, texts)
+            vectors = encoder.embed(texts)
             parts.append(vectors * (encoder.info.weight / np.linalg.norm(vectors, axis=1, keepdims=True)))
         return np.hstack(parts)
-
-    def _encode(self, encoder: Encoder, texts: Sequence[str]) -> Vectors:
-        token_ids = encoder.tokenize(texts)
-        if not self._has_warned and any(len(ids) == encoder.info.max_tokens for ids in token_ids):
-            self._has_warned = True
-            log.warning(
-                "The embedder reads only the first %d tokens of an input, and some are longer. "
-                "That affects what is found, not what the model reads.",
-                encoder.info.max_tokens,
-            )
-        return encoder.encode(token_ids)

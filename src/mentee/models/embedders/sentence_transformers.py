@@ -40,6 +40,7 @@ class SentenceTransformer(Embedder):
             raise ModelError(
                 f"Cannot load the embedder {self._name} ({str(error).splitlines()[0]}). {advice}"
             ) from None
+        self.max_tokens = self._model.max_seq_length
 
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
         vectors = await asyncio.to_thread(self._model.encode, list(texts), show_progress_bar=False)

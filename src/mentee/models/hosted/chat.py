@@ -163,4 +163,4 @@ class ChatModel(Model):
 
 
 def _count_choices(request: Request) -> int:
-    return sum(len(part.choices) for part in request.fields)
+    return sum(len(part.choices) for field in request.fields for part in field.parts or (field,))

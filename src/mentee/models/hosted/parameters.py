@@ -150,21 +150,29 @@ class Parameters:
 
 @lru_cache(maxsize=256)
 def _response_format(fields: tuple[Field, ...], with_enums: bool) -> dict[str, Any]:
-    schema = {
+    schema = _object_schema(fields, with_enums)
+    return {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": schema}}
+
+
+def _object_schema(fields: tuple[Field, ...], with_enums: bool) -> dict[str, Any]:
+    return {
         "type": "object",
         "properties": {part.name: _field_schema(part, with_enums) for part in fields},
         "required": [part.name for part in fields],
         "additionalProperties": False,
     }
-    return {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": schema}}
 
 
 def _field_schema(part: Field, with_enums: bool) -> dict[str, Any]:
-    value: dict[str, Any] = {"type": "string"}
+    if part.parts:
+        return _object_schema(part.parts, with_enums)
+    value: dict[str, Any] = {"type": part.type}
     text = "".join(part.choices)
     # Past OpenAI's limits on enums, the choice is checked here instead.
     max_length = 15_000 if len(part.choices) > 250 else 100_000
     fits = len(part.choices) <= 1000 and len(text) <= max_length
-    if with_enums and part.choices and fits and not re.search(r'["\n\\]', text):
+    if with_enums and part.choices and part.type == "string" and fits and not re.search(r'["\n\\]', text):
         value["enum"] = list(part.choices)
-    return {"type": "array", "items": value} if part.items else value
+    if part.items:
+        return {"type": "array", "items": value}
+    return {"anyOf": [value, {"type": "null"}]} if part.is_nullable else value

@@ -12,7 +12,7 @@ from mentee.models.base import Model
 from mentee.models.errors import TooLong
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.backend import Backend, HiddenStates, Prompt, Row, StateReader, Tokens
-from mentee.models.request import Field, Message, Reply, Request
+from mentee.models.request import NULL, Field, Message, Reply, Request
 from mentee.usage import Usage
 
 # Far more than a token covers. It spares the tokenizer the rest of a huge text.
@@ -110,9 +110,12 @@ class LocalModel(Model):
 
     async def _fill(self, prompt: Prompt, fields: Sequence[Field]) -> Reply:
         written = ""
-        values: dict[str, str | list[str]] = {}
-        probabilities = None
+        values: dict[str, object] = {}
+        probabilities, is_cut_off = None, False
         for part in fields:
+            if part.parts:
+                values[part.name], written = await self._fill_object(prompt, written + part.lead, part.parts)
+                continue
             if part.choices and part.items:
                 values[part.name], probabilities = await self._pick_several(
                     prompt, written + part.lead, part.choices
@@ -127,7 +130,8 @@ class LocalModel(Model):
                 continue
             sentences: list[str] = []
             for opening in islice(cycle(part.openings), part.items or 1):
-                sentence = await self._write(prompt, written + part.lead, opening, part)
+                sentence, is_unfinished = await self._write(prompt, written + part.lead, opening, part)
+                is_cut_off |= is_unfinished and part.must_close
                 if sentence in sentences:
                     break
                 sentences.append(sentence)
@@ -138,7 +142,26 @@ class LocalModel(Model):
             output_tokens=len(await self._backend.tokenize(written)),
             cached_tokens=prompt.cached_tokens or 0,
         )
-        return Reply(json.dumps(values, ensure_ascii=False), usage, probabilities=probabilities)
+        return Reply(json.dumps(values, ensure_ascii=False), usage, is_cut_off, probabilities=probabilities)
+
+    async def _fill_object(self, prompt: Prompt, written: str, parts: Sequence[Field]) -> tuple[dict[str, object], str]:
+        """A line for each part. Returns their values, and all that is then written."""
+        values: dict[str, object] = {}
+        for part in parts:
+            written += part.lead
+            if part.choices and part.items:
+                picked, _ = await self._pick_several(prompt, written, part.choices)
+                values[part.name] = picked
+                written += label_text(tuple(picked))
+                continue
+            if part.choices:
+                weighed = await self._weigh(prompt, written, (*part.choices, *[NULL] * part.is_nullable))
+                line = max(weighed, key=weighed.__getitem__)
+            else:
+                line, _ = await self._write(prompt, written, "", part)
+            values[part.name] = line
+            written += line
+        return values, written
 
     async def _weigh(self, prompt: Prompt, before: str, choices: Sequence[str]) -> dict[str, float]:
         backend = self._backend
@@ -163,12 +186,16 @@ class LocalModel(Model):
             picked.append(max(waiting, key=lambda choice: weighed[joint + choice]))
         return picked, {choice: 1 - share for choice, share in missed.items()}
 
-    async def _write(self, prompt: Prompt, before: str, opening: str, part: Field) -> str:
+    async def _write(self, prompt: Prompt, before: str, opening: str, part: Field) -> tuple[str, bool]:
+        """Returns the value, and whether it ran out of tokens."""
         start = await self._backend.tokenize((before + opening).rstrip(" "))
-        written = await self._backend.write(prompt, start, part.tokens, [part.closing or ". ", "\n"])
+        stops = [part.closing] if "\n" in part.closing else [part.closing or ". ", "\n"]
+        written = await self._backend.write(prompt, start, part.tokens, stops)
         sentence = (opening + written.text).strip()
-        if part.closing:
-            return sentence
-        if written.is_cut_off:  # End at the last whole clause.
-            sentence = re.sub(r"(?<=.{40})[,;][^,;]*$", "", sentence)
-        return sentence if not sentence or re.search(r"[.!?。][\"']?$", sentence) else sentence + "."
+        return sentence if part.closing else _finished(sentence, written.is_cut_off), written.is_cut_off
+
+
+def _finished(sentence: str, is_cut_off: bool) -> str:
+    if is_cut_off:  # End at the last whole clause.
+        sentence = re.sub(r"(?<=.{40})[,;][^,;]*$", "", sentence)
+    return sentence if not sentence or re.search(r"[.!?。][\"']?$", sentence) else sentence + "."

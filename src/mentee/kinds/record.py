@@ -1,0 +1,236 @@
+"""An object with named fields, which one call fills."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mentee.errors import InputError
+from mentee.example import Example, Input, LabelValue, checked_label, label_key, label_text, tags_of
+from mentee.kinds.base import Metrics, ReplyParser
+from mentee.kinds.record_fields import MAX_FIELDS, converted, infer_fields, type_of
+from mentee.kinds.spans import nearest_span
+from mentee.kinds.text import Text
+from mentee.models.replies import Unusable, json_objects
+from mentee.models.request import NULL, Field
+from mentee.record import Record, RecordField
+from mentee.task import Task
+from mentee.util.text import INVISIBLE_BREAK, excerpt, name_key
+from mentee.util.wording import argument
+
+_TOKENS = {"number": 12, "date": 14, "text": 48, "list": 64, "boolean": 4}
+
+Pairs = Sequence[tuple[LabelValue, LabelValue | None]]
+
+
+class RecordParser:
+    values: Mapping[str, LabelValue] = {}
+
+    def __init__(self, fields: Sequence[RecordField]) -> None:
+        self._fields = fields
+
+    def read(self, reply: str) -> LabelValue:
+        found = next(json_objects(reply), None)
+        if found is None:
+            raise Unusable("it is not a JSON object")
+        return self.read_value(found["answer"] if isinstance(found.get("answer"), dict) else found)
+
+    def read_value(self, value: Any) -> LabelValue:
+        stated = {name_key(name): item for name, item in value.items()} if isinstance(value, dict) else {}
+        if stated and not any(name_key(field.name) in stated for field in self._fields):
+            raise Unusable(f"it has none of the fields {excerpt(', '.join(f.name for f in self._fields), 200)}")
+        read = {field.name: _read(field, stated.get(name_key(field.name))) for field in self._fields}
+        return checked_label({name: item for name, item in read.items() if item is not None})
+
+
+class Records(Text):
+    name = "record"
+    has_fields = True
+    lead = "Record:"
+    json_placeholder = '{"NAME": VALUE, ...}'
+    metric_names = ("field_precision", "field_recall", "field_f1")
+    main_metric = "field_f1"
+    metrics_note = "Accuracy counts whole records. The other figures count the fields' values one by one."
+
+    def is_implied_by(self, examples: Sequence[Example]) -> bool:
+        return any(isinstance(example.label, Record) for example in examples)
+
+    def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
+        """A value takes the form that its field has already. A field that is null is left out."""
+        records = [None if example.label is None else as_record(example.label) for example in examples]
+        fields = _with_new_fields(task, [record for record in records if record])
+        return [
+            replace(example, label=None if record is None else _normalised(record, fields, task))
+            for example, record in zip(examples, records, strict=True)
+        ]
+
+    def describe(self, task: Task, labelled: Sequence[tuple[Input | None, LabelValue]]) -> Task:
+        records = [(input, label) for input, label in labelled if isinstance(label, Mapping)]
+        return replace(task, fields=infer_fields(records, task.settings.schema))
+
+    def form(self, task: Task) -> list[str]:
+        lines = [f"- {f.name}: {f}{f' ({f.description})' if f.description else ''}" for f in task.fields]
+        return ["Answer each input with a record of these fields:", *lines]
+
+    def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:
+        return Field("answer", lead=self.lead, parts=tuple(map(_reply_field, task.fields)))
+
+    def render(self, task: Task, label: LabelValue) -> str:
+        return label_text(label)
+
+    def render_reply(self, task: Task, label: LabelValue, escape: Callable[[str], str]) -> str:
+        record = as_record(label)
+        lines = (f"{_lead(field)}{escape(_as_line(field, record[field.name]))}" for field in task.fields)
+        return self.lead + "".join(lines)
+
+    def render_json(self, task: Task, label: LabelValue, escape: Callable[[str], str]) -> object:
+        def escaped(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(escaped, value))
+            return escape(value) if isinstance(value, str) else value
+
+        record = as_record(label)
+        return {field.name: escaped(record[field.name]) for field in task.fields}
+
+    def parser(self, task: Task, options: Sequence[str] | None) -> ReplyParser:
+        return RecordParser(task.fields)
+
+    def grounded(self, task: Task, label: LabelValue, input: Input) -> LabelValue:
+        """A field that is copied takes the input's own wording, or else is dropped."""
+        record = Record(as_record(label))
+        for field in task.fields:
+            if field.is_span and field.name in record:
+                spans = (nearest_span(label_text(item), input) for item in _items(record.pop(field.name)))
+                texts = list(dict.fromkeys(span.text for span in spans if span))
+                record |= {field.name: texts if field.type == "list" else texts[0]} if texts else {}
+        return Record({field.name: record[field.name] for field in task.fields if field.name in record})
+
+    def metrics(self, pairs: Pairs, numeric_values: Mapping[LabelValue | None, float]) -> Metrics:
+        scores = _scores(pairs, _names_in(pairs))
+        return {f"field_{name}": scores[name] for name in ("precision", "recall", "f1")}
+
+    def field_metrics(self, pairs: Pairs) -> dict[str, Metrics]:
+        return {name: _scores(pairs, [name]) for name in _names_in(pairs)}
+
+
+def as_record(label: LabelValue) -> Record:
+    """A cell of a CSV file holds an object as JSON."""
+    if isinstance(label, str):
+        try:
+            label = checked_label(json.loads(label))
+        except (ValueError, RecursionError):
+            pass
+    if not isinstance(label, Mapping):
+        raise InputError(
+            f"'{excerpt(label_text(label))}' is not a record. Give a JSON object, or give "
+            f"{argument('label')} a column for each field."
+        )
+    return label if isinstance(label, Record) else Record(label)
+
+
+def _with_new_fields(task: Task, records: Sequence[Record]) -> dict[str, RecordField]:
+    """By `name_key`. A declared schema takes no new field."""
+    fields = {name_key(field.name): field for field in task.fields}
+    for name in dict.fromkeys(name for record in records for name in record):
+        values = [record[name] for record in records if record[name] is not None]
+        if name_key(name) not in fields and values:
+            if task.settings.schema:
+                known = excerpt(", ".join(field.name for field in task.fields), 200)
+                raise InputError(f"The schema has no field '{excerpt(name)}'. Its fields are: {known}.")
+            fields[name_key(name)] = RecordField(name, type_of(values))
+    if len(fields) > MAX_FIELDS:
+        raise InputError(f"A record has at most {MAX_FIELDS} fields, and these have {len(fields):,}. Use fewer.")
+    return fields
+
+
+def _normalised(record: Record, fields: Mapping[str, RecordField], task: Task) -> Record:
+    values = {}
+    for name, value in record.items():
+        if value is None:
+            continue
+        field = fields[name_key(name)]
+        try:
+            values[field.name] = read = converted(field, value)
+            if task.settings.schema:
+                _check_choice(field, read)
+        except ValueError as error:
+            raise InputError(
+                f"The field '{field.name}' cannot be '{excerpt(value)}': {error}. Correct it, or change the "
+                f"field with {argument('schema')}."
+            ) from None
+    ordered = (field.name for field in fields.values())
+    return Record({name: values[name] for name in ordered if values.get(name) is not None})
+
+
+def _check_choice(field: RecordField, value: Any) -> None:
+    if field.choices and any(item not in field.choices for item in _items(value)):
+        raise ValueError(f"it takes {excerpt(field, 200)}")
+
+
+def _read(field: RecordField, value: Any) -> Any:
+    """A wrong choice makes the reply unusable. A number or a date that cannot be read is only absent."""
+    if isinstance(value, str):
+        value = value.replace(INVISIBLE_BREAK, "").strip()
+        value = None if value == NULL and NULL not in field.choices else value
+    try:
+        read = converted(field, value)
+        _check_choice(field, read)
+    except ValueError as error:
+        if field.choices:
+            raise Unusable(f"{field.name} cannot be '{excerpt(value)}': {error}") from None
+        return None
+    return sorted(read) if read and field.type == "list" and field.choices else read
+
+
+def _reply_field(field: RecordField) -> Field:
+    is_list = field.type == "list"
+    names = tuple(map(label_text, field.choices))
+    return Field(
+        field.name,
+        choices=names,
+        lead=_lead(field),
+        closing="\n",
+        tokens=_TOKENS[field.type],
+        items=(len(names) or 1) if is_list else None,
+        type={"number": "number", "boolean": "boolean"}.get(field.type, "string"),
+        is_nullable=field.is_optional or not names,
+    )
+
+
+def _lead(field: RecordField) -> str:
+    return f"\n{' '.join(field.name.split())}: "
+
+
+def _as_line(field: RecordField, value: Any) -> str:
+    is_picked = field.type == "list" and field.choices
+    return NULL if value is None and not is_picked else " ".join(label_text(tuple(_items(value))).split())
+
+
+def _items(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _names_in(pairs: Pairs) -> list[str]:
+    labels = (label for pair in pairs for label in pair if isinstance(label, Mapping))
+    return list(dict.fromkeys(name for label in labels for name in label))
+
+
+def _scores(pairs: Pairs, names: Iterable[str]) -> Metrics:
+    """Each item of a list counts as a value. A field that both records lack counts only for accuracy."""
+    counts: Counter[str] = Counter()
+    for name in names:
+        for pair in pairs:
+            truth, answer = (set(map(label_key, _items(as_record(label or {})[name]))) for label in pair)
+            counts.update(true=len(truth), answered=len(answer), right=len(truth & answer), rows=1)
+            counts.update(equal=int(truth == answer and pair[1] is not None))
+
+    def share(part: int, whole: int) -> float | None:
+        return part / whole if whole else None
+
+    return {
+        "accuracy": share(counts["equal"], counts["rows"]),
+        "precision": share(counts["right"], counts["answered"]),
+        "recall": share(counts["right"], counts["true"]),
+        "f1": share(2 * counts["right"], counts["true"] + counts["answered"]),
+    }

@@ -1,0 +1,137 @@
+"""Works out the fields of a task's records from its lessons, and puts values into a field's form."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mentee.errors import InputError
+from mentee.example import Input, label_key, label_text
+from mentee.kinds.labels import parse_list
+from mentee.kinds.spans import find_span
+from mentee.kinds.values import boolean_in, dates_in, is_missing, numbers_in
+from mentee.record import FieldType, RecordField
+from mentee.util.text import excerpt
+
+MAX_FIELDS = 100
+
+_MAX_CHOICES, _LONGEST_CHOICE = 100, 60
+# A set of values is closed if at most this share of the lessons has a value that no other has.
+_MAX_UNIQUE = 0.34
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+Labelled = Sequence[tuple[Input | None, Mapping[str, Any]]]
+"""Records, each with its input if that was read."""
+
+
+def infer_fields(labelled: Labelled, declared: Sequence[RecordField]) -> tuple[RecordField, ...]:
+    """A declared schema stands, but the lessons still show which of its texts are copied from the input."""
+    names = dict.fromkeys(name for _, record in labelled for name in record)
+    fields = declared or [_inferred(name, [record.get(name) for _, record in labelled]) for name in names]
+    return tuple(
+        replace(field, is_span=True, choices=()) if _is_copied(field, labelled, bool(declared)) else field
+        for field in fields
+    )
+
+
+def typed(values: Sequence[Any]) -> list[Any]:
+    """A column of cells as numbers, booleans or dates, if all of them are. A blank cell becomes None."""
+    texts = [value.strip() for value in values if isinstance(value, str) and value.strip()]
+    filled = [text for text in texts if not is_missing(text)]
+    readings: Mapping[str, Any] = {text: text for text in texts}
+    if filled and all(text.casefold() in ("true", "false") for text in filled):
+        readings = {text: boolean_in(text) for text in filled}
+    elif filled and not any(re.match(r"0\d|\+|\d{16}", text) for text in filled):  # Those are codes.
+        numbers = {text: _plain(number) for text, number in numbers_in(filled).items()}
+        readings = numbers if numbers.keys() >= set(filled) else readings
+    dates = {text: day.isoformat() for text, day in dates_in(filled).items()}
+    if filled and dates.keys() >= set(filled):
+        readings = dates
+    return [readings.get(value.strip()) if isinstance(value, str) else value for value in values]
+
+
+def converted(field: RecordField, value: Any) -> Any:
+    """The value in the field's form, or None if it is absent. Raises `ValueError` if it cannot be one."""
+    if field.type == "list":
+        items = (converted(replace(field, type="text"), item) for item in _items(value))
+        return list(dict.fromkeys(item for item in items if item is not None)) or None
+    if isinstance(value, list) and len(value) < 2:
+        value = next(iter(value), None)
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return None
+    if isinstance(value, list | dict):
+        raise ValueError("it takes one value")
+    read = _as_type(field.type, value)
+    by_key = {label_key(choice): choice for choice in field.choices}
+    return by_key.get(label_key(read), read) if read is not None else None
+
+
+def _inferred(name: str, values: Sequence[Any]) -> RecordField:
+    present = [value for value in values if value is not None]
+    type = type_of(present)
+    items = [item for value in present for item in (value if isinstance(value, list) else [value])]
+    counts = Counter(items)
+    is_closed = (
+        type != "date"
+        and len(counts) <= _MAX_CHOICES
+        and sum(times == 1 for times in counts.values()) <= _MAX_UNIQUE * len(items)
+        and all(len(label_text(item)) <= _LONGEST_CHOICE and not isinstance(item, float) for item in counts)
+        # A few amounts that happen to recur are no scale.
+        and (type != "number" or max(counts) - min(counts) <= 10)
+    )
+    choices = (True, False) if type == "boolean" else tuple(sorted(counts, key=label_key)) if is_closed else ()
+    return RecordField(name, type, choices, is_optional=len(present) < len(values) or type == "list")
+
+
+def type_of(values: Sequence[Any]) -> FieldType:
+    if any(isinstance(value, list) for value in values):
+        return "list"
+    if all(isinstance(value, bool) for value in values):
+        return "boolean"
+    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
+        return "number"
+    return "date" if all(isinstance(value, str) and _ISO_DATE.fullmatch(value) for value in values) else "text"
+
+
+def _is_copied(field: RecordField, labelled: Labelled, is_declared: bool) -> bool:
+    if field.type not in ("text", "list") or (is_declared and field.choices):
+        return False
+    pairs = [
+        (label_text(item), input)
+        for input, record in labelled
+        for item in (_items(record.get(field.name)) if field.type == "list" else [record.get(field.name)])
+        if input is not None and item is not None
+    ]
+    return bool(pairs) and all(find_span(text, input) for text, input in pairs)
+
+
+def _items(value: Any) -> list[Any]:
+    if not isinstance(value, str):
+        return list(value) if isinstance(value, list | tuple) else [value]
+    listed = parse_list(value.strip())
+    return list(listed) if isinstance(listed, tuple) else list(value.split("|"))
+
+
+def _as_type(type: FieldType, value: str | int | float | bool) -> Any:
+    text = label_text(value).strip()
+    if type == "text":
+        return text
+    if is_missing(text):
+        return None
+    if type == "boolean":
+        read: Any = {"1": True, "0": False}.get(text, boolean_in(text))
+    elif type == "number":
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        read = value if is_number else numbers_in([text]).get(text)
+        read = read if read is None else _plain(read)
+    else:
+        read = next((day.isoformat() for day in dates_in([text]).values()), None)
+    if read is None:
+        raise ValueError(f"it takes a {type}")
+    return read
+
+
+def _plain(number: float) -> int | float:
+    return int(number) if isinstance(number, float) and number.is_integer() else number

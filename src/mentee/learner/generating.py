@@ -1,0 +1,189 @@
+"""`auto`, `probe` and `no_llm` for the kinds whose answer is written, not chosen: records and free text."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from mentee.core.retrieval import Retrieved, TaskView
+from mentee.example import label_key, tags_of
+from mentee.kinds import KINDS
+from mentee.kinds.record import as_record
+from mentee.learner.auto.coverage import Scope
+from mentee.learner.auto.features import Items, Questions
+from mentee.learner.auto.field_fits import FieldFit
+from mentee.learner.auto.policy import MODEL_DECIDES, Policy
+from mentee.learner.auto.probe import StateReader
+from mentee.learner.auto.result import ClassifierResult, classify
+from mentee.learner.prediction import Prediction, failed
+from mentee.learner.prompts import EP_CRIT, EP_LABEL, PromptStyle, check_answerable
+from mentee.learner.strategies import (
+    AUTO,
+    PROBE,
+    CallEstimate,
+    Needs,
+    Prepared,
+    Resources,
+    Strategy,
+    has_choices,
+    require_state_reader,
+)
+from mentee.memory import lessons
+from mentee.memory.records import Lesson
+from mentee.models.calls.run import Run
+from mentee.models.errors import CallError, Rejected
+from mentee.record import FieldAnswer, Record
+from mentee.task import Task
+from mentee.usage import Usage
+
+
+@dataclass(frozen=True)
+class _Prepared(Prepared):
+    correction: Lesson | None = None
+    fields: Sequence[tuple[FieldFit, ClassifierResult]] = ()
+
+
+def strategy_for(task: Task, strategy: Strategy) -> Strategy:
+    is_ours = KINDS[task.kind].is_generated and strategy.needs.classifier
+    return Generating(strategy) if is_ours else strategy
+
+
+def why_not(task: Task, strategy: Strategy) -> str | None:
+    """The reason that a strategy cannot answer this task, if there is one."""
+    if strategy.needs.model or has_choices(task):
+        return None
+    lack = "no field with a closed set of values" if KINDS[task.kind].has_fields else "free text as its answer"
+    return f"{strategy.name} only chooses among known answers, and task '{task.name}' has {lack}."
+
+
+@dataclass(frozen=True)
+class Generating(Strategy):
+    """The classifier chooses what it can, and the model writes the rest in one call."""
+
+    ordinary: Strategy
+
+    @property
+    def name(self) -> str:
+        return self.ordinary.name
+
+    @property
+    def needs(self) -> Needs:
+        return self.ordinary.needs
+
+    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
+        await resources.field_fitter.current(run, task, await self._reader(resources, task))
+
+    async def prepare(
+        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        view, examples = retrieved.view, retrieved.examples
+        task, ids = view.task, [example.lesson_id for example in examples]
+        for example in examples:
+            check_answerable(task, example)
+        corrections = await resources.context.read(partial(lessons.corrected, task=task, ids=ids))
+        reader = await self._reader(resources, task)
+        fits = await resources.field_fitter.current(run, task, reader)
+        if not (fits or self.needs.model):
+            raise Rejected("the task has no lessons to fit a classifier on")
+        questions = Questions(Items.of(task, examples, retrieved.vectors))
+        results = [await classify(field.fit, field.task, examples, questions, {}) for field in fits]
+        prompter, scopes = None, []
+        if self.needs.model:
+            style = replace(await self._style(resources, task), asks_for_reason=reasons)
+            prompter = await resources.prompter(view, style, for_auto=True)
+            scopes = await resources.coverage.scopes(run, view) if fits else []
+        return [
+            _Prepared(
+                task,
+                example,
+                retrieved.nearest[i][:k],
+                retrieved.read_at,
+                retrieved.vectors[i],
+                prompter,
+                reader=reader,
+                scopes=[s for s in scopes if s.covers(questions.items.texts[i], retrieved.vectors[i])],
+                pinned_rules=view.pinned_rules,
+                correction=corrections.get(ids[i]),
+                fields=[(field, of_field[i]) for field, of_field in zip(fits, results, strict=True)],
+            )
+            for i, example in enumerate(examples)
+        ]
+
+    async def answer(self, run: Run, prepared: Prepared) -> Prediction:
+        assert isinstance(prepared, _Prepared)
+        example, task, usage = prepared.example, prepared.task, Usage()
+        said = Prediction("answered", Record(), id=example.id, input=example.input, revision=task.revision)
+        if prepared.correction:
+            return _corrected(replace(said, strategy=self.name), task, prepared.correction)
+        try:
+            chosen, usage = await self._probed(run, prepared)
+        except CallError as error:
+            return failed(example, self.name, error)
+        is_all_closed = 0 < len(chosen) == len(task.fields)
+        is_sure = not (prepared.scopes or any(result.wants_the_model for _, result in chosen))
+        is_asked = prepared.prompter is not None and not (is_all_closed and is_sure)
+        if prepared.prompter and is_asked:
+            said = await prepared.prompter.ask(run, example, prepared.lessons, prepared.read_at)
+        else:
+            notice = f"{self.name} fills only the fields that have a closed set of values."
+            said = replace(said, lessons=tuple(prepared.lessons), notice=None if is_all_closed else notice)
+        said = replace(said, strategy=self.name, usage=usage + said.usage)
+        if said.label is None or not chosen:
+            return said
+        answers = {
+            field.field.name: _field_answer(field, result, said if is_asked else None, prepared.scopes)
+            for field, result in chosen
+        }
+        values = as_record(said.label) | {name: answer.value for name, answer in answers.items()}
+        record = Record({f.name: values[f.name] for f in task.fields if values.get(f.name) is not None})
+        confidence = math.prod(answer.confidence or 0 for answer in answers.values()) if is_all_closed else None
+        return replace(said, label=record, fields=answers, confidence=confidence)
+
+    async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
+        if not self.needs.model:
+            return await self.ordinary.estimate(resources, view, k)
+        return CallEstimate(await resources.prompter(view, await self._style(resources, view.task), True), k)
+
+    async def _style(self, resources: Resources, task: Task) -> PromptStyle:
+        """Critiques would make the embedded model's prompt twice as long."""
+        return EP_LABEL if (await resources.context.model(task)).has_hidden_states else EP_CRIT
+
+    async def _reader(self, resources: Resources, task: Task) -> StateReader | None:
+        if self.ordinary is PROBE:
+            return await require_state_reader(resources, task)
+        return await resources.state_reader_for_auto(task) if self.ordinary is AUTO else None
+
+    async def _probed(self, run: Run, prepared: _Prepared) -> tuple[list[tuple[FieldFit, ClassifierResult]], Usage]:
+        """One hidden state serves all the fields."""
+
+        def wants(field: FieldFit, result: ClassifierResult) -> bool:
+            is_useful = field.fit.info.share_probed > 0 and result.wants_the_probe
+            return bool(field.fit.info.probed) and (self.ordinary is PROBE or is_useful)
+
+        if not (prepared.reader and any(wants(*pair) for pair in prepared.fields)):
+            return list(prepared.fields), Usage()
+        state, usage = await prepared.reader.read(run, prepared.example)
+        return [
+            (field, await asyncio.to_thread(result.with_state, state) if wants(field, result) else result)
+            for field, result in prepared.fields
+        ], usage
+
+
+def _field_answer(
+    field: FieldFit, result: ClassifierResult, said: Prediction | None, scopes: Sequence[Scope]
+) -> FieldAnswer:
+    """The model's value is one more vote, unless a written rule that names it may apply."""
+    answer = result.alone(Prediction("answered"))
+    if said and said.label is not None:
+        label = field.label_of(as_record(said.label)[field.field.name])
+        names = {label_key(tag) for tag in tags_of(label)}
+        is_ruled = any(name in label_key(scope.statement.text) for scope in scopes for name in names)
+        policy = MODEL_DECIDES if is_ruled else Policy()
+        answer = replace(result, fit=result.fit.changed(policy=policy)).with_model(Prediction("answered", label))
+    return FieldAnswer(field.value_of(answer.label), answer.confidence)
+
+
+def _corrected(unanswered: Prediction, task: Task, lesson: Lesson) -> Prediction:
+    fields = {f.name: FieldAnswer(as_record(lesson.label)[f.name], 1.0) for f in task.fields}
+    return replace(unanswered, label=lesson.label, confidence=1.0, lessons=(lesson,), fields=fields or None)
