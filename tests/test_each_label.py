@@ -115,6 +115,14 @@ def test_targets_and_parents_follow_renaming_snapshots_folds_and_export(noisy, o
     assert no_llm(open_learner(snapshot="strict")).targets[0].held
 
 
+def test_undoing_a_guide_brings_back_the_earlier_targets_and_parents(noisy):
+    noisy.learn(guide=write_guide(fraud="recall = 0.9"), max_critiques=0)
+    noisy.learn(guide=write_guide(fraud='recall = 0.5\nparent = "money"'), max_critiques=0)
+    noisy.task.undo()
+    assert (noisy.task.info().targets, noisy.task.info().parents) == ({"fraud": {"recall": 0.9}}, {})
+    assert no_llm(noisy).targets[0].held
+
+
 def test_a_row_unsure_between_siblings_gets_their_parent(learner):
     money = 'parent = "money"'
     learner.learn(rows(80), guide=write_guide(billing=money, fraud=money), max_critiques=0)

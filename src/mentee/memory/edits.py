@@ -13,7 +13,8 @@ from mentee.util.text import excerpt
 LabelRow = dict[str, Any]
 
 # Masks are left out, since they are only ever added. So are the models, which are no part of what is taught.
-SETTINGS = ("input_columns", "label_column", "option_columns", "prompted_fields", "embedded_fields")
+_COLUMNS = ("input_columns", "label_column", "option_columns", "prompted_fields", "embedded_fields")
+SETTINGS = (*_COLUMNS, "parents", "targets")
 _MAX_LABELS_NAMED = 3
 
 
@@ -83,8 +84,9 @@ def in_words(edit: Edit) -> Iterator[str]:
         yield f"undid change {edit['undoes']}"
     description = edit.get("description", {})
     yield from (f"set the {name}" for name in ("instruction", "kind") if name in description)
-    if any(description[name][0] for name in SETTINGS if name in description):
+    if any(description[name][0] for name in _COLUMNS if name in description):
         yield "read other columns"
+    yield from (f"set the labels' {name}" for name in ("parents", "targets") if name in description)
     labels = list(_label_edits_in_words(edit.get("labels", [])))
     yield from labels if len(labels) <= _MAX_LABELS_NAMED else [f"edited {len(labels):,} labels"]
     if "guidance" in edit:
