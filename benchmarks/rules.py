@@ -6,7 +6,6 @@ python benchmarks/rules.py --run new_label legal       measure what has no store
 
 import argparse
 import csv
-import json
 import logging
 import random
 from collections.abc import Sequence
@@ -96,7 +95,9 @@ def measure_guidance(
         with Learner(copy) as learner:
             if step == "tested_rules":
                 assert not learner.distil().problems
-                print(*(f"{rule.evidence}: {rule.text}" for rule in learner.task.guidance.get().rules), sep="\n")
+                print(
+                    *(f"{rule.evidence}: {rule.text}" for rule in learner.task.guidance.get().rules), sep="\n"
+                )
             elif not learner.task.info().settings.rewrites:
                 print(learner.improve(rounds=ROUNDS, apply=True))
             print(*learner.task.summary().auto, f"Spent: {learner.usage}", sep="\n", flush=True)
@@ -121,7 +122,9 @@ def print_tables(split: str) -> None:
         rows = stored(path_of(f"new_label-{task}", split))
         if "after" in rows:
             covered = [row for row in rows["after"] if row.truth == label]
-            before, after = ([row for row in rows[when] if row.truth != label] for when in ("before", "after"))
+            before, after = (
+                [row for row in rows[when] if row.truth != label] for when in ("before", "after")
+            )
             counts = [
                 (sum(row.is_right for row in covered), len(covered)),
                 (sum(row.usage.output_tokens > 0 for row in after), len(after)),

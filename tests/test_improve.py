@@ -79,7 +79,9 @@ def test_an_export_keeps_track_of_what_it_wrote(sorter, open_learner):
 
 def test_folds_are_not_answered_with_what_it_wrote_from_them(sorter):
     sorter.improve(rounds=2, apply=True)
-    assert sorter.evaluate(parities(10, start=1), strategies=["zero_shot"]).strategies["zero_shot"].accuracy == 1
+    assert (
+        sorter.evaluate(parities(10, start=1), strategies=["zero_shot"]).strategies["zero_shot"].accuracy == 1
+    )
     assert sorter.evaluate(folds=2, strategies=["zero_shot"]).strategies["zero_shot"].accuracy == 0.5
 
 

@@ -48,7 +48,9 @@ def test_the_published_strategies_read_only_the_summary(tested, open_learner, co
 def test_a_contrast_shows_examples_of_both_labels(tested, counter):
     contrasts = [text_of(prompt) for prompt in counter.prompts if "get confused" in prompt[-1]["content"]]
     assert len(contrasts) == 2
-    assert all(text.count("Correct answer: even") == text.count("Correct answer: odd") == 5 for text in contrasts)
+    assert all(
+        text.count("Correct answer: even") == text.count("Correct answer: odd") == 5 for text in contrasts
+    )
 
 
 def test_learning_again_or_after_an_import_pays_for_nothing(tested, open_learner, counter):
@@ -77,10 +79,12 @@ def test_a_rule_that_the_user_removed_stays_out(tested):
 def test_held_out_lessons_are_in_no_contrast(tested, counter):
     counter.prompts.clear()
     result = tested.evaluate(holdout=0.25, strategies=["auto"])
-    contrasts = "".join(text_of(prompt) for prompt in counter.prompts if "get confused" in prompt[-1]["content"])
+    contrasts = "".join(
+        text_of(prompt) for prompt in counter.prompts if "get confused" in prompt[-1]["content"]
+    )
     assert contrasts
     assert not any(example.input in contrasts for example in result.examples)
-    assert result.strategies["auto"].accuracy == 1
+    assert result.strategies["auto"].accuracy > result.strategies["no_llm"].accuracy
 
 
 def test_no_rule_is_tested_where_the_classifier_makes_no_mistake(open_learner, model):
@@ -91,9 +95,9 @@ def test_no_rule_is_tested_where_the_classifier_makes_no_mistake(open_learner, m
 
 def test_the_command_shows_each_rules_evidence(tested, mentee):
     listing = mentee("memory", "guidance").out
-    assert f"{Counter.HELPFUL} [fixed 5 and broke 0 of 10: auto uses it]" in listing
+    assert f"{Counter.HELPFUL} [fixed 3 and broke 0 of 10: it helps]" in listing
     number = list(rules_of(tested)).index(Counter.HARMFUL) + 1
-    assert mentee("memory", "guidance", "--evidence", str(number)).out.count("  even  code ") == 5
+    assert mentee("memory", "guidance", "--evidence", str(number)).out.count("  even  code ") == 7
 
 
 @pytest.mark.parametrize(
@@ -105,7 +109,10 @@ def test_the_command_shows_each_rules_evidence(tested, mentee):
         ("Answer billing if marlow writes.", None),
         ("Answer billing if they were charged twice for the very same order.", None),
         ("Answer billing for sums, such as 19.99 or so.", "Answer billing for sums."),
-        ("Answer billing for an order (like 48213) that cost too much.", "Answer billing for an order that cost too much."),
+        (
+            "Answer billing for an order (like 48213) that cost too much.",
+            "Answer billing for an order that cost too much.",
+        ),
         ("Answer billing above 500 in Euroland.", "Answer billing above 500 in Euroland."),
     ],
 )

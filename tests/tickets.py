@@ -52,7 +52,7 @@ def answer(label):
 
 
 class Counter:
-    """Knows the parities only if its system prompt says to count letters. Told to guess, it is always wrong."""
+    """Knows the parities only if it is told to count letters. Told to guess, it is always wrong."""
 
     HELPFUL, HARMFUL = "Count the letters.", "Always guess the opposite."
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeGuard
 
 from mentee.errors import InputError
+from mentee.record import Record
 from mentee.util.text import excerpt, storable
 
 Tag = str | int | float | bool
-LabelValue = Tag | tuple[Tag, ...]
-"""A label, or a row's tags in a fixed order."""
+LabelValue = Tag | tuple[Tag, ...] | Record
+"""A label, a row's tags in a fixed order, or a record."""
 Input = str | Mapping[str, str]
 
 MAX_NESTING = 32
@@ -26,7 +27,7 @@ class Example:
 
     Args:
         input: A text, or a dict of named fields. A dict of one field becomes that field's text.
-        label: The right answer: a text, a number, a boolean, or a list of tags.
+        label: The right answer: a text, a number, a boolean, a list of tags, or a dict of fields.
         options: The answers to choose from, if it is a multiple-choice question.
         id: Your own id for it.
         note: Why the label is right. It goes into the critique.
@@ -95,13 +96,15 @@ def as_text(value: Input, fields: Sequence[str] | None = None) -> str:
 def label_text(label: LabelValue) -> str:
     if isinstance(label, tuple):
         return " | ".join(map(label_text, label)) or NO_TAGS
-    return label if isinstance(label, str) else json.dumps(label)
+    return label if isinstance(label, str) else json.dumps(label, ensure_ascii=False)
 
 
 def label_key(label: LabelValue) -> str:
     """Labels with one key are one label: `Billing` and `billing `, or 3 and "3", but not 7 and "007"."""
     if isinstance(label, float) and label.is_integer():
         label = int(label)
+    if isinstance(label, Record):
+        label = Record(sorted(label.items()))
     key = " ".join(unicodedata.normalize("NFKC", label_text(label)).casefold().split())
     return key[:-2] if key.endswith(".0") and key[:-2].lstrip("-").isdigit() else key  # As pandas saves 3.
 
@@ -111,6 +114,8 @@ def is_tag_set(label: object) -> TypeGuard[tuple[Tag, ...]]:
 
 
 def tags_of(label: LabelValue) -> tuple[Tag, ...]:
+    if isinstance(label, dict):
+        return ()
     return label if isinstance(label, tuple) else (label,)
 
 
@@ -118,14 +123,31 @@ def map_tags(label: LabelValue, change: Callable[[Tag], Tag]) -> LabelValue:
     """Change a label, or each of a set of tags."""
     if isinstance(label, tuple):
         return checked_label(list(map(change, label)))
-    return change(label)
+    return label if isinstance(label, dict) else change(label)
 
 
 def checked_label(label: object) -> LabelValue:
+    if hasattr(label, "model_dump"):  # A Pydantic model.
+        label = label.model_dump(mode="json")
+    if isinstance(label, Mapping):
+        return _checked_record(label)
     if not isinstance(label, list | tuple | set | frozenset):
         return checked_tag(label)
     tags = {label_key(tag): tag for tag in map(checked_tag, label)}
     return tuple(tags[key] for key in sorted(tags))
+
+
+def _checked_record(fields: Mapping[Any, Any]) -> Record:
+    record = type(fields)() if isinstance(fields, Record) else Record()
+    for name, value in _as_json(fields).items():
+        items = value if isinstance(value, list) else [value]
+        if any(isinstance(item, list | dict) for item in items) or not name.strip():
+            raise InputError(
+                f"A field needs a name, and a value or a list of values, not {excerpt({name: value})}. "
+                "Give each of its parts a field."
+            )
+        record[name.strip()] = value
+    return record
 
 
 def checked_tag(label: object) -> Tag:

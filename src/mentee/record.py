@@ -23,6 +23,10 @@ class Record(dict[str, Any]):
         return core_schema.no_info_after_validator_function(cls, handler.generate_schema(dict[str, Any]))
 
 
+class Cells(Record):
+    """A record that was read from a table's columns, whose texts may stand for numbers or dates."""
+
+
 def _hashable(item: tuple[str, Any]) -> tuple[str, object]:
     name, value = item
     return name, tuple(value) if isinstance(value, list) else value
@@ -51,12 +55,16 @@ class RecordField:
     def __str__(self) -> str:
         """What it may hold, as a person and a model read it."""
         if self.choices:
-            listed = ", ".join(choice if isinstance(choice, str) else json.dumps(choice) for choice in self.choices)
+            listed = ", ".join(
+                choice if isinstance(choice, str) else json.dumps(choice) for choice in self.choices
+            )
             form = f"{'any' if self.type == 'list' else 'one'} of {listed}"
         elif self.is_span:
             form = f"{'a list of phrases' if self.type == 'list' else 'a phrase'} copied from the input"
         else:
-            form = {"date": "a date, as YYYY-MM-DD", "list": "a list of texts"}.get(self.type, f"a {self.type}")
+            form = {"date": "a date, as YYYY-MM-DD", "list": "a list of texts"}.get(
+                self.type, f"a {self.type}"
+            )
         return f"{form}{', or null' if self.is_optional else ''}"
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, Tag, as_text, label_key, label_text, map_tags
+from mentee.record import RecordField
 from mentee.util.text import excerpt, name_key
 
 
@@ -37,6 +38,21 @@ class Label:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """An instruction or a description that `improve` wrote.
+
+    Attributes:
+        text: What it wrote.
+        original: The person's own text, which returns if one of the lessons is forgotten.
+        lessons: The ids of the lessons that the search saw.
+    """
+
+    text: str
+    original: str | None
+    lessons: Sequence[str]
+
+
+@dataclass(frozen=True)
 class TaskSettings:
     """What a task remembers between runs. It never holds a key or an endpoint.
 
@@ -53,6 +69,9 @@ class TaskSettings:
         probe: The spec of the embedded model that the probe reads, if that is not the task's model.
         parents: The parent of each label that has one, by the label's id.
         targets: The `cost`, `recall` or `precision` of each label that has any, by the label's id.
+        schema: The JSON Schema of its records, as text, if one was given.
+        input_tokens: The most tokens of an input that a prompt holds, or None for all that fit.
+        rewrites: What `improve` has written, with the lessons that it stems from.
     """
 
     model: str | None = None
@@ -67,6 +86,9 @@ class TaskSettings:
     probe: str | None = None
     parents: Mapping[str, str] = field(default_factory=dict, hash=False)
     targets: Mapping[str, Mapping[str, float]] = field(default_factory=dict, hash=False)
+    schema: str | None = None
+    input_tokens: int | None = None
+    rewrites: Sequence[Rewrite] = field(default=(), repr=False, hash=False)
 
 
 @dataclass(frozen=True)
@@ -80,6 +102,7 @@ class Task:
         labels: The answers that it allows, if they are a fixed set.
         settings: The models, columns and masks that it remembers.
         revision: A number that grows with every change.
+        fields: For a task of records, their fields, as its schema and its lessons show them.
     """
 
     name: str
@@ -92,6 +115,9 @@ class Task:
     """Its row in the database. It is 0 until the task is stored."""
     index_epoch: int = field(default=0, repr=False, compare=False)
     """Grows when vectors are removed, which an index cannot follow by adding."""
+    fields: tuple[RecordField, ...] = ()
+    longest_label: str = field(default="", repr=False)
+    """Of a task of free text, with a line break after it if any label has one."""
 
     @cached_property
     def values(self) -> tuple[Tag, ...]:
@@ -99,7 +125,7 @@ class Task:
 
     def label_for(self, value: LabelValue) -> Label | None:
         """The label that a value, a name or a former value means. A set of tags is no single label."""
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | dict):
             return None
         return self._labels_by_key.get(label_key(value))
 

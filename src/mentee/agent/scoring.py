@@ -10,7 +10,7 @@ from typing import Any
 from mentee.agent.questions import Row
 from mentee.errors import InputError
 from mentee.example import field_text
-from mentee.util.statistics import mean_interval
+from mentee.util.statistics import mean_interval, overlap_f1
 
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ALL_OR_NOTHING = ("yes", "no", "noanswer")
@@ -37,8 +37,7 @@ def sara_f1(answer: str, truth: str) -> float:
 
 
 def _overlap(answer: list[str], truth: list[str]) -> float:
-    shared = (Counter(answer) & Counter(truth)).total()
-    return 2 * shared / (len(answer) + len(truth)) if shared else 0.0
+    return overlap_f1(Counter(answer), Counter(truth))
 
 
 @dataclass(frozen=True)

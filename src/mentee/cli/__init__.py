@@ -7,11 +7,24 @@ from typing import Annotated
 
 import typer
 
-from mentee.cli import active, compare, correct, demo, discover, evaluate, label, learn, predict, serve, study
+from mentee.cli import (
+    active,
+    compare,
+    correct,
+    demo,
+    discover,
+    evaluate,
+    improve,
+    label,
+    learn,
+    predict,
+    serve,
+    study,
+)
 from mentee.cli.agent import advice, answer, score
 from mentee.cli.agent import correct as agent_correct
 from mentee.cli.exits import run
-from mentee.cli.memory import backup, changes, guidance, labels, lessons, snapshots
+from mentee.cli.memory import backup, changes, conflicts, guidance, instruction, labels, lessons, snapshots
 from mentee.util.wording import use_command_line_words
 
 
@@ -56,6 +69,7 @@ def build() -> typer.Typer:
         discover.discover,
         active.suggest,
         label.label,
+        improve.improve,
         compare.compare,
         serve.serve,
         serve.mcp,
@@ -79,6 +93,8 @@ def _memory_commands() -> typer.Typer:
         lessons.forget,
         guidance.guidance,
         guidance.distil,
+        conflicts.conflicts,
+        instruction.instruction,
         labels.labels,
         changes.log,
         changes.undo,

@@ -1,7 +1,9 @@
 """`mentee correct`."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,11 +15,20 @@ from mentee.cli.opening import open_learner, typed_example
 from mentee.cli.printing import say_json, say_lesson
 from mentee.errors import InputError
 
+if TYPE_CHECKING:
+    from mentee.example import LabelValue
+    from mentee.memory.memory import TaskMemory
+
 
 @with_flag_groups
 def correct(
     *,
-    to: Annotated[str, flag.text_option("--to", "LABEL", "The right label. It may be a new one.")],
+    to: Annotated[
+        str,
+        flag.text_option(
+            "--to", "LABEL", "The right label, which may be new. For a record, FIELD=VALUE or JSON."
+        ),
+    ],
     text: flag.Text = None,
     option: flag.Option = None,
     lesson: Annotated[
@@ -52,10 +63,20 @@ def correct(
         else:
             example = typed_example(learner.task, text or [], option)
         example = replace(example, metadata=flag.pairs(metadata))
-        corrected = learner.correct(example, to, note=note, author=author, critique=not no_critique)
+        corrected = learner.correct(
+            example, _label(to, learner.task), note=note, author=author, critique=not no_critique
+        )
         if as_json:
             say_json(corrected.to_dict())
         else:
             say_lesson(corrected)
     if not (no_critique or corrected.critic):
         partly_done("the correction is saved and in use, but has no critique yet", can_retry=True)
+
+
+def _label(text: str, task: TaskMemory) -> LabelValue:
+    from mentee.record import Record
+
+    name, equals, value = text.partition("=")
+    is_one_field = equals and not text.lstrip().startswith("{") and task.exists() and task.info().fields
+    return Record({name.strip(): value.strip() or None}) if is_one_field else text

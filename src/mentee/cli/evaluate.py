@@ -73,6 +73,12 @@ class EvalFlags:
             "--curve", help="Also show accuracy against the number of lessons. Default strategy: no_llm."
         ),
     ] = False
+    scorer: Annotated[
+        str | None, flag.text_option("--scorer", "FILE.py:FUNCTION", "Scores each (input, truth, answer).")
+    ] = None
+    judge: Annotated[str | None, flag.text_option("--judge", "TASK", "Another task scores each answer.")] = (
+        None
+    )
 
     def with_curve_defaults(self, has_file: bool) -> EvalFlags:
         from mentee.learner.evaluation.cross_validation import DEFAULT_FOLDS
@@ -95,10 +101,21 @@ class EvalFlags:
         return {strategy_named(name).name for name in self.strategies}
 
     def config(self, seed: int, suggestibility: bool, fresh: bool) -> EvalConfig:
+        from mentee.learner.evaluation.scorers import scorer_named
         from mentee.learner.options import EvalConfig
 
+        scorer = scorer_named(self.scorer) if self.scorer else None
         return EvalConfig.of(
-            self.strategies, self.k, self.holdout, self.folds, seed, suggestibility, fresh, self.curve
+            self.strategies,
+            self.k,
+            self.holdout,
+            self.folds,
+            seed,
+            suggestibility,
+            fresh,
+            self.curve,
+            scorer,
+            self.judge,
         )
 
 
@@ -121,7 +138,7 @@ class ThresholdFlags:
             metavar="NAME",
             parser=flag.as_typed,
             help="For --fail-under: also macro_f1, micro_f1, kappa, spearman, tpr, tnr, or one label's "
-            "recall:LABEL, precision:LABEL or f1:LABEL. Repeatable.",
+            "recall:LABEL, precision:LABEL or f1:LABEL, and the same of a field. Repeatable.",
         ),
     ] = _Names(["accuracy"])  # type: ignore[assignment]  # noqa: RUF009
 
@@ -182,7 +199,7 @@ def evaluate(
             _check_gates(gates, task.info())
         examples: Sequence[Example] = []
         if file:
-            reading = table.reading(description.guide, description.kind)
+            reading = table.reading(description.guide, description.stated_kind)
             examples = labelled_sample(open_file(file, reading, task, needs_label=True), sample)
         if run.dry_run:
             if test.curve:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def shards_of(file: str | None, cluster: RayFlags, batch: bool) -> list[Shard]:
     """The list is empty if FILE is not a folder of shards. Flags that do not go with that are refused."""
     from mentee.files.corpora import is_folder_of_labels
+    from mentee.files.documents import find_documents
     from mentee.parallel.shards import has_shards, shards_in
 
     if cluster.workers and not cluster.ray:
@@ -26,7 +27,8 @@ def shards_of(file: str | None, cluster: RayFlags, batch: bool) -> list[Shard]:
         raise InputError("With --batch the provider does the work. Leave out --ray.")
     if file and Path(file).expanduser().is_dir():
         folder = Path(file).expanduser()
-        if cluster.ray or has_shards(folder) or not is_folder_of_labels(folder):
+        has_texts = is_folder_of_labels(folder) or find_documents(folder).documents
+        if cluster.ray or has_shards(folder) or not has_texts:
             return shards_in(folder)
     if cluster.ray:
         raise InputError("--ray spreads the shards of a folder. Name a folder, or leave it out.")

@@ -72,6 +72,9 @@ class TableFlags:
     header_row: flag.HeaderRow = None
     encoding: flag.Encoding = None
     plain: flag.Plain = False
+    files: Annotated[
+        bool, typer.Option("--files", help="The input's cells are paths of documents, relative to the table.")
+    ] = False
 
     def reading(self, guide: Path | None = None, kind: str | None = None) -> Reading:
         """A guide may name the input fields, and the kind."""
@@ -83,7 +86,15 @@ class TableFlags:
         label = self.label[0] if self.label else None
         other_raters = self.label[1:] if self.label else []
         described = read_guide(guide) if guide else Guide()
-        columns = Columns(self.inputs or (), label, self.options or (), self.note, None, other_raters)
+        columns = Columns(
+            self.inputs or (),
+            label,
+            self.options or (),
+            self.note,
+            None,
+            other_raters,
+            names_files=self.files,
+        )
         return Reading(
             columns.for_kind(kind or described.kind),
             Layout(
@@ -133,10 +144,17 @@ class DescriptionFlags:
     guide: flag.Guide = None
     kind: flag.Kind = None
     mask: flag.Mask = None
+    schema: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A JSON Schema of a record's fields.")
+    ] = None
+
+    @property
+    def stated_kind(self) -> str | None:
+        return self.kind or ("record" if self.schema else None)
 
     @property
     def is_given(self) -> bool:
-        return bool(self.instruction or self.guide or self.kind or self.mask)
+        return bool(self.instruction or self.guide or self.kind or self.mask or self.schema)
 
     def learn_config(
         self, training: TrainingFlags, probe: str | None = None, author: str | None = None
@@ -154,6 +172,7 @@ class DescriptionFlags:
             override=training.override,
             probe=probe,
             author=author,
+            schema=self.schema,
         )
 
 

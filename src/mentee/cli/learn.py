@@ -12,11 +12,12 @@ from mentee.cli.expansion import with_flag_groups
 from mentee.cli.folders import executor_of, not_for_folders, shards_of
 from mentee.cli.groups import DescriptionFlags, RayFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags
 from mentee.cli.opening import labelled_sample, open_file, open_runner, unlabelled_rows
-from mentee.cli.printing import notice, say, say_estimate, say_json
+from mentee.cli.printing import describe_fields, notice, say, say_estimate, say_json
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
     from mentee.learner.report import LearningReport
+    from mentee.task import Task
 
 
 @with_flag_groups
@@ -47,12 +48,16 @@ def learn(
     from mentee.example import Example
     from mentee.parallel.learn import learn_folder
 
-    _check_sources(file, unlabelled, has_settings=bool(description.guide or probe))
+    _check_sources(
+        file,
+        unlabelled,
+        has_settings=bool(description.guide or description.schema or description.instruction or probe),
+    )
     config = description.learn_config(training if file else replace(training, max_critiques=0), probe, author)
     shards = shards_of(file, cluster, run.batch)
     if shards and sample.limit:
         raise not_for_folders("--limit")
-    reading = table.reading(description.guide, description.kind)
+    reading = table.reading(description.guide, description.stated_kind)
     with open_runner(run) as runner:
         task = runner.engine.memory
         examples: Iterable[Example] = ()
@@ -78,7 +83,7 @@ def learn(
             say_json(report.to_dict() | {"usage": runner.usage.to_dict()})
         else:
             say(report)
-        _notice_surprises(report)
+        _notice_surprises(report, task.info())
     if report.problems:
         partly_done("the labels are stored, but not all the work after that is done", report.can_retry)
     if report.has_no_usable_critique:
@@ -87,12 +92,14 @@ def learn(
 
 def _check_sources(file: str | None, unlabelled: str | None, has_settings: bool) -> None:
     if not (file or unlabelled or has_settings):
-        raise InputError("Give a FILE of labelled examples, or a --guide.")
+        raise InputError("Give a FILE of labelled examples, a --guide or an --instruction.")
     if file == unlabelled == "-":
         raise InputError("Standard input can be read only once. Give a path for FILE or for --unlabelled.")
 
 
-def _notice_surprises(report: "LearningReport") -> None:
+def _notice_surprises(report: "LearningReport", task: "Task") -> None:
+    for line in describe_fields(task):
+        notice(line)
     if report.lessons["relabelled"]:
         notice(f"If the relabelling was a mistake, 'mentee memory undo {report.change}' takes this back.")
     if report.lessons["outranked"] or report.lessons["forgotten"]:

@@ -111,7 +111,8 @@ Guide = Annotated[
     Path | None, typer.Option("--guide", metavar="FILE", help="A TOML file that describes the task.")
 ]
 Kind = Annotated[
-    str | None, text_option("--kind", "KIND", "labels, scale (ordered scores) or tags (any number a row).")
+    str | None,
+    text_option("--kind", "KIND", "labels, scale (ordered scores), tags (any number a row), record or text."),
 ]
 Mask = Annotated[
     list[str] | None,

@@ -10,6 +10,7 @@ from mentee.util.text import excerpt, json_line, printable
 
 if TYPE_CHECKING:
     from mentee.memory.records import Guidance, Lesson
+    from mentee.task import Task
     from mentee.usage import Usage
 
 
@@ -67,7 +68,17 @@ def say_lesson(lesson: Lesson, indent: str = "") -> None:
 
 def say_guidance(guidance: Guidance) -> None:
     for number, rule in enumerate(guidance.rules, 1):
-        say(f"{number:>3}. {rule.text}{' [pinned]' if rule.pinned else ''}")
+        remark = ""
+        if rule.pinned:
+            remark = " [pinned]"
+        elif rule.evidence:
+            remark = f" [{rule.evidence}: {'it helps' if rule.evidence.helps else 'auto leaves it out'}]"
+        say(f"{number:>3}. {rule.text}{remark}")
+
+
+def describe_fields(task: Task) -> list[str]:
+    lines = [f"  {field.name}: {excerpt(field, 200)}" for field in task.fields]
+    return ["Fields:", *lines] if lines else []
 
 
 def question_of(lesson: Lesson) -> str:

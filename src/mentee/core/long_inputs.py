@@ -41,7 +41,11 @@ def _passages(embedder: Embedder, text: str) -> list[str]:
     if embedder.max_tokens is None or not _is_long(embedder, text):
         return [text]
     if len(text) > MAX_CHARACTERS_READ:
-        log.warning("An input has %s characters, of which the first %s are read.", f"{len(text):,}", f"{MAX_CHARACTERS_READ:,}")
+        log.warning(
+            "An input has %s characters, of which the first %s are read.",
+            f"{len(text):,}",
+            f"{MAX_CHARACTERS_READ:,}",
+        )
     text = text[:MAX_CHARACTERS_READ]
     return passages_of(text, len(text) * embedder.max_tokens // estimate_tokens(text))
 

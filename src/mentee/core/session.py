@@ -208,7 +208,11 @@ class TaskContext:
         if not KINDS[kind].holds_advice:  # The agent embeds whole folders, so it keeps the fast embedder.
             chosen = _embedder_for(chosen, remembered=None)
         embedder = await self.session.models.embedder(chosen)
-        return Task(self.name, kind, settings=TaskSettings(embedder=embedder.spec))
+        return Task(
+            self.name,
+            kind,
+            settings=TaskSettings(embedder=embedder.spec, input_tokens=KINDS[kind].input_tokens),
+        )
 
     async def _open(self, role: str, chosen: ModelSpec | None, remembered: str | None, task: Task) -> Model:
         if chosen is None and remembered:

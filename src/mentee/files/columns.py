@@ -74,6 +74,10 @@ class Columns:
     """Whether the task is one of tags, if that is known."""
     takes_options: bool = True
     """False for a task that is known to have fixed labels."""
+    has_fields: bool | None = None
+    """Whether the task is one of records, if that is known. `tag_columns` then hold their fields."""
+    names_files: bool = False
+    """Whether an input cell may be the path of a document, whose text is then the input."""
     label_names: Mapping[int, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -86,7 +90,10 @@ class Columns:
 
     def for_kind(self, kind: str | None) -> "Columns":
         return replace(
-            self, has_tags=None if kind is None else kind == "tags", takes_options=kind in (None, "options")
+            self,
+            has_tags=None if kind is None else kind == "tags",
+            has_fields=None if kind is None else kind == "record",
+            takes_options=kind in (None, "options"),
         )
 
     def __str__(self) -> str:
@@ -120,12 +127,14 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
         note=asked.note and _resolve(table, asked.note, "note"),
         other_raters=[_resolve(table, name, "label") for name in asked.other_raters],
         has_tags=remembered.has_tags if asked.has_tags is None else asked.has_tags,
+        has_fields=remembered.has_fields if asked.has_fields is None else asked.has_fields,
+        names_files=asked.names_files,
     )
     if len(set(chosen.used)) < len(chosen.used):
         raise InputError(
             f"One column cannot have two roles ({chosen}). Check the {worded('arguments', 'flags')}."
         )
-    if chosen.other_raters and chosen.has_tags:
+    if chosen.other_raters and (chosen.has_tags or chosen.has_fields):
         chosen = _with_tag_columns(chosen, chosen.labels)
     chosen = _with_remembered(table, chosen, remembered)
     chosen = replace(chosen, id=_by_name(table, chosen, _ID_NAMES))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mentee.errors import InputError
+from mentee.files.documents import is_document
 from mentee.files.source import MAX_ROW_CHARACTERS, Source
 from mentee.files.table import Row
 from mentee.util.text import counted, excerpt
@@ -47,6 +48,16 @@ def corpus_in(source: Source) -> Corpus | None:
 
 def is_folder_of_labels(folder: Path) -> bool:
     return any(path.suffix.lower() in _TEXT_SUFFIXES and path.parent != folder for path in _files_in(folder))
+
+
+def holds_only_labelled_texts(folder: Path) -> bool:
+    """Whether `folder_of_labels` would read every document in it."""
+    documents = [
+        path for path in _files_in(folder) if is_document(path) or path.suffix.lower() in _TEXT_SUFFIXES
+    ]
+    return bool(documents) and all(
+        path.suffix.lower() in _TEXT_SUFFIXES and path.parent.parent == folder for path in documents
+    )
 
 
 def folder_of_labels(folder: Path, encoding: str | None) -> Corpus:

@@ -97,12 +97,12 @@ def _check_size(path: Path, size: int) -> None:
         raise InputError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB. Split it.")
 
 
-def _name(path: Path) -> str:
+def title_of(path: Path) -> str:
     return re.sub(r"[_-]+", " ", path.stem)
 
 
 def _plain(path: Path) -> Iterator[Section]:
-    return as_passages(_name(path), [read_text(path)])
+    return as_passages(title_of(path), [read_text(path)])
 
 
 def _markdown(path: Path) -> Iterator[Section]:
@@ -113,14 +113,14 @@ def _markdown(path: Path) -> Iterator[Section]:
         if found[1]:  # The others are blocks of code.
             blocks += [text[end : found.start()], Heading(len(found[1]), found[2].strip(" #\r"))]
             end = found.end()
-    return under_headings([*blocks, text[end:]], _name(path))
+    return under_headings([*blocks, text[end:]], title_of(path))
 
 
 def _mdx(path: Path) -> Iterator[Section]:
     from mentee.files.mdx import read_mdx
 
     title, blocks = read_mdx(read_text(path))
-    return under_headings(blocks, title or _name(path))
+    return under_headings(blocks, title or title_of(path))
 
 
 def _restructured(path: Path) -> Iterator[Section]:
@@ -131,14 +131,14 @@ def _restructured(path: Path) -> Iterator[Section]:
         blocks = read_restructured(text)
     except Exception as error:  # Odd markup can make the parser raise nearly anything.
         raise InputError(f"{path} cannot be read as reStructuredText ({excerpt(error)}).") from error
-    return under_headings(blocks, _name(path))
+    return under_headings(blocks, title_of(path))
 
 
 def _html(path: Path) -> Iterator[Section]:
     from mentee.files.html import read_html
 
     title, blocks = read_html(read_text(path))
-    return under_headings(blocks, title or _name(path))
+    return under_headings(blocks, title or title_of(path))
 
 
 def _word(path: Path) -> Iterator[Section]:
@@ -163,7 +163,7 @@ def _word(path: Path) -> Iterator[Section]:
             f"{path} cannot be read as a Word document ({excerpt(error)}). Save it again, with no password."
         ) from error
     _, blocks = read_html(converted.value)
-    return under_headings(blocks, _name(path))
+    return under_headings(blocks, title_of(path))
 
 
 def _pdf(path: Path) -> Iterator[Section]:
@@ -177,7 +177,7 @@ def _pdf(path: Path) -> Iterator[Section]:
     if not any(text.strip() for text in pages):
         raise InputError(f"{path} holds no text. If it is a scan, run it through OCR.")
     for number, text in enumerate(pages, 1):
-        yield from as_passages(_name(path), [text], f"page {number}")
+        yield from as_passages(title_of(path), [text], f"page {number}")
 
 
 def _json_lines(path: Path) -> Iterator[Section]:
@@ -186,7 +186,7 @@ def _json_lines(path: Path) -> Iterator[Section]:
             raise InputError(f"{path} holds questions with their answers, which the agent must not see.")
         body = next((field_text(row.cells[key]) for key in _BODY_KEYS if row.cells.get(key)), None)
         body = body or "\n\n".join(f"{name}: {field_text(value)}" for name, value in row.cells.items())
-        yield from as_passages(field_text(row.cells.get("title")) or _name(path), [body], row.place)
+        yield from as_passages(field_text(row.cells.get("title")) or title_of(path), [body], row.place)
 
 
 _READERS: dict[str, Callable[[Path], Iterator[Section]]] = {

@@ -19,10 +19,11 @@ from mentee.files.columns import (
     check_guessed_label,
     choose_columns,
 )
-from mentee.files.corpora import Corpus
+from mentee.files.corpora import Corpus, holds_only_labelled_texts
+from mentee.files.document_inputs import DocumentFolder, DocumentReader
 from mentee.files.exports import ConvertedTable, conversion_of
 from mentee.files.frames import ParquetTable
-from mentee.files.label_cells import LabelReader, column_reader, filled, tag_columns_reader
+from mentee.files.label_cells import LabelReader, column_reader, filled, record_reader, tag_columns_reader
 from mentee.files.opening import Layout, open_table
 from mentee.files.paths import value_at
 from mentee.files.table import Row, Table
@@ -33,6 +34,8 @@ from mentee.util.wording import argument, worded
 log = logging.getLogger(__name__)
 
 Column = str | int
+
+_ANY_FIELD = "FIELD"
 
 
 class Examples(list[Example]):
@@ -73,7 +76,20 @@ class ExampleFile:
         expected = LIKELY_NAMES | {
             name_key(name) for name in (*asked.used, *remembered.used) if not name.isdigit()
         }
-        self.table = open_table(source, expected, layout)
+        folder = None if is_file or not isinstance(path, str | os.PathLike) else Path(path).expanduser()
+        is_of_documents = (
+            folder is not None and needs_label is False and not holds_only_labelled_texts(folder)
+        )
+        self._documents = None
+        if folder and is_of_documents:
+            self._documents, asked = DocumentReader(folder, is_strict=False), Columns(["file"])
+        elif asked.names_files:
+            self._documents = DocumentReader(
+                Path(path).expanduser().parent if is_file else Path(), is_strict=True
+            )
+        self.table: Table = (
+            DocumentFolder(folder) if folder and is_of_documents else open_table(source, expected, layout)
+        )
         """The rows as the file has them."""
         self._conversion = None if layout.is_plain else conversion_of(self.table)
         self._converted = self._conversion and ConvertedTable(self.table, self._conversion)
@@ -95,6 +111,8 @@ class ExampleFile:
         columns, table = self.columns, self._readable
         if not (columns.label and self._reads_labels):
             return LabelReader(lambda cells: None)
+        if columns.has_fields:
+            return record_reader(columns.labels)
         if columns.tag_columns:
             return tag_columns_reader(table, columns.tag_columns)
         names = table.label_names(columns.label) if isinstance(table, ParquetTable) else []
@@ -156,16 +174,27 @@ class ExampleFile:
         ]
         return rated or [example]
 
+    def _name_in(self, cells: dict[str, Any]) -> str | None:
+        return str(cells["file"]) if isinstance(self.table, DocumentFolder) else None
+
     def _example(self, cells: dict[str, Any]) -> Example:
         columns = self.columns
         texts = [field_text(value_at(cells, column)) for column in columns.inputs]
+        metadata = {column: cells[column] for column in self._others if column in cells}
+        if self._documents:
+            paths, texts = texts, list(map(self._documents.text_of, texts))
+            metadata |= {
+                name: path
+                for name, path, text in zip(columns.inputs, paths, texts, strict=True)
+                if path != text
+            }
         return Example(
             dict(zip(self.fields, texts, strict=True)) if len(texts) > 1 else texts[0],
-            label=_checked(self._labels.read(cells), columns.label),
+            label=_checked(self._labels.read(cells), columns),
             options=_options([value_at(cells, column) for column in columns.options]),
-            id=filled(cells.get(columns.id)) if columns.id else None,
+            id=filled(cells.get(columns.id)) if columns.id else self._name_in(cells),
             note=field_text(value_at(cells, columns.note)) if columns.note else None,
-            metadata={column: cells[column] for column in self._others if column in cells},
+            metadata=metadata,
         )
 
 
@@ -197,6 +226,7 @@ def read_examples(
     encoding: str | None = None,
     kind: str | None = None,
     plain: bool = False,
+    files: bool = False,
 ) -> list[Example]:
     """Read examples from a file or a DataFrame. Columns with obvious names are found without being named.
 
@@ -215,11 +245,12 @@ def read_examples(
         sheet: A workbook's sheet, by its name or position.
         header_row: The number of the line or row that names the columns. By default it is detected.
         encoding: The text's encoding, such as `"cp1251"`. By default it is detected.
-        kind: The task's kind. With `"tags"`, several label columns are read together. With any other, a list
-            of one item is that label.
+        kind: The task's kind. With `"tags"` or `"record"`, several label columns are read together. With any
+            other, a list of one item is that label.
         plain: Takes the rows as they are, even if they look like some tool's export.
+        files: Reads the documents whose paths the input's cells hold. A path is relative to the table.
     """
-    asked = named_columns(input, label, note, options)
+    asked = replace(named_columns(input, label, note, options), names_files=files)
     if header_row is not None:
         header_row = whole_number("header_row", header_row, 1)
     layout = Layout(delimiter, header, sheet, header_row, encoding, plain)
@@ -264,15 +295,17 @@ def _field_names(columns: Sequence[str], known: Sequence[str]) -> Sequence[str]:
     return matched if len(set(matched)) == len(known) else known
 
 
-def _checked(label: Any, column: str | None) -> Any:
+def _checked(label: Any, columns: Columns) -> Any:
+    """An object is a record, unless it looks like some tool's wrapping of one label."""
     inner = label[0] if isinstance(label, list) and label else label
-    if isinstance(inner, dict) and inner:
-        field = next(
-            (name for name in ("name", "label", "value") if isinstance(inner.get(name), str)), "FIELD"
-        )
+    if not (isinstance(inner, dict) and inner) or (columns.has_fields and inner is label):
+        return label
+    field = next((name for name in ("name", "label", "value") if isinstance(inner.get(name), str)), None)
+    if field or columns.has_fields is False or inner is not label:
         raise InputError(
-            "A label must be a text, a number, a boolean or a list of those, not an object. "
-            f"To name a field of it, give {argument('label', excerpt(f'{column}.{field}'))}."
+            f"This label is an object. To name a field of it, give "
+            f"{argument('label', excerpt(f'{columns.label}.{field or _ANY_FIELD}'))}. "
+            f"To learn whole objects, start a task with {argument('kind', 'record')}."
         )
     return label
 

@@ -11,6 +11,7 @@ from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.files.paths import value_at
 from mentee.files.table import Table
+from mentee.record import Cells
 from mentee.util.text import excerpt
 from mentee.util.wording import argument
 
@@ -59,6 +60,20 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
         remark = f"Lists are tags. If each row has just one label, add {argument('kind', 'labels')}."
         return LabelReader(cell_of, remark)
     return LabelReader(cell_of)
+
+
+def record_reader(columns: Sequence[str]) -> LabelReader:
+    """Either one column holds an object, or each column is a field."""
+
+    def read(cells: Mapping[str, Any]) -> Any:
+        values = {column: filled(value_at(cells, column)) for column in columns}
+        first = values[columns[0]]
+        is_object = isinstance(first, dict) or (isinstance(first, str) and first.lstrip().startswith("{"))
+        if len(columns) == 1 and is_object:
+            return first
+        return Cells(values) if any(value is not None for value in values.values()) else None
+
+    return LabelReader(read, "Each of those columns is a field." if len(columns) > 1 else "")
 
 
 def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:

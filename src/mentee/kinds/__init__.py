@@ -8,11 +8,15 @@ from mentee.kinds.advice import Advice
 from mentee.kinds.base import TaskKind
 from mentee.kinds.labels import Labels
 from mentee.kinds.options import Options
+from mentee.kinds.record import Records
 from mentee.kinds.scale import Scale
 from mentee.kinds.tags import Tags
+from mentee.kinds.text import Text
 
 LABELS, ADVICE = Labels(), Advice()
-KINDS: dict[str, TaskKind] = {kind.name: kind for kind in (LABELS, Options(), Scale(), Tags(), ADVICE)}
+KINDS: dict[str, TaskKind] = {
+    kind.name: kind for kind in (LABELS, Options(), Scale(), Tags(), Records(), Text(), ADVICE)
+}
 USER_KINDS = tuple(name for name, kind in KINDS.items() if not kind.holds_advice)
 
 # For pydantic, which checks a name against these and lists them in the server's schema.

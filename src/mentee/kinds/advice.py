@@ -10,4 +10,6 @@ class Advice(Labels):
     has_raters = False
     metric_names = ()
     holds_advice = True
+    masks_labels = True
+    input_tokens = None
     converts_to = ()

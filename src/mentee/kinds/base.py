@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mentee.example import Example, LabelValue
+from mentee.example import Example, Input, LabelValue
 from mentee.models.base import Vectors
 from mentee.models.request import Field
 from mentee.task import Label, Task
@@ -79,6 +79,12 @@ class TaskKind(Protocol):
     """Whether several people may label one input, and none of them is wrong."""
     holds_advice: bool
     """Whether the task is the agent's memory, on which a learner does not work."""
+    is_generated: bool
+    """Whether the model writes the answer, in place of choosing it."""
+    has_fields: bool
+    """Whether an answer is a record."""
+    masks_labels: bool
+    """Whether a label may hold personal data of its input."""
     converts_to: tuple[str, ...]
     """The other kinds that its stored lessons would suit."""
 
@@ -102,7 +108,13 @@ class TaskKind(Protocol):
     def in_order(self, labels: Sequence[Label]) -> tuple[Label, ...]:
         """The task's labels, in the order in which they are listed."""
 
+    def describe(self, task: Task, labelled: Sequence[tuple[Input | None, LabelValue]]) -> Task:
+        """The task with what these lessons show of the form of a generated answer."""
+
     # Prompts and replies.
+
+    input_tokens: int | None
+    """A new task's budget for an input in a prompt."""
 
     lead: str
     """The words that open an answer."""
@@ -110,6 +122,15 @@ class TaskKind(Protocol):
     """The line above the list of labels."""
     json_placeholder: str
     """What stands for the answer where the prompt shows the form of a reply."""
+
+    def form(self, task: Task) -> list[str]:
+        """The lines that say what a generated answer must be like."""
+
+    def render_reply(self, task: Task, label: LabelValue, escape: Callable[[str], str]) -> str:
+        """A whole answer as the embedded model should write it."""
+
+    def grounded(self, task: Task, label: LabelValue, input: Input) -> LabelValue:
+        """A model's answer without what it should have copied from the input, but invented."""
 
     def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:
         """The part of a reply that holds the answer."""
@@ -149,6 +170,9 @@ class TaskKind(Protocol):
         numeric_values: Mapping[LabelValue | None, float],
     ) -> Metrics:
         """Score (truth, answer) pairs. An answer of None could not be read."""
+
+    def field_metrics(self, pairs: Sequence[tuple[LabelValue, LabelValue | None]]) -> dict[str, Metrics]:
+        """The scores of each field, if answers have any."""
 
     # The classifier.
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from mentee.errors import InputError
@@ -11,12 +12,21 @@ from mentee.record import FieldType, RecordField
 from mentee.util.text import excerpt
 
 
-def fields_of_schema(schema: Mapping[str, Any]) -> tuple[RecordField, ...]:
-    """From a JSON Schema of an object, such as Pydantic writes."""
-    schema = _resolved(schema, schema)[0] if isinstance(schema, Mapping) else {}
+@lru_cache(maxsize=64)
+def fields_of_schema(text: str | None) -> tuple[RecordField, ...]:
+    """From the JSON Schema of an object, such as Pydantic writes."""
+    if text is None:
+        return ()
+    try:
+        schema = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The schema is not valid JSON ({excerpt(error)}). Correct it.") from None
+    schema = _resolved(schema, schema)[0] if isinstance(schema, dict) else {}
     properties, required = schema.get("properties"), schema.get("required", ())
     if not isinstance(properties, Mapping) or not 0 < len(properties) <= MAX_FIELDS:
-        raise InputError(f'A schema must describe an object, with 1 to {MAX_FIELDS} fields under "properties".')
+        raise InputError(
+            f'A schema must describe an object, with 1 to {MAX_FIELDS} fields under "properties".'
+        )
     if not isinstance(required, list | tuple):
         raise InputError('In a schema, "required" is a list of the names of fields.')
     return tuple(_declared(name, stated, schema, name in required) for name, stated in properties.items())
@@ -38,7 +48,9 @@ def _declared(name: str, stated: Any, root: Mapping[str, Any], is_required: bool
         choices = list(map(label_text, choices))
     description = " ".join(str(stated.get("description") or "").split()) or None
     is_optional = is_nullable or is_list or not is_required
-    return RecordField(name, type, (True, False) if type == "boolean" else tuple(choices), is_optional, False, description)
+    return RecordField(
+        name, type, (True, False) if type == "boolean" else tuple(choices), is_optional, False, description
+    )
 
 
 def _are_plain(choices: object) -> bool:
@@ -55,7 +67,9 @@ def _resolved(stated: Any, root: Mapping[str, Any], depth: int = 0) -> tuple[dic
         for step in str(stated["$ref"]).removeprefix("#/").split("/"):
             target = target.get(step) if isinstance(target, Mapping) else None
         if target is None:
-            raise InputError(f"The schema refers to {excerpt(stated['$ref'])}, which is not in it. Include it.")
+            raise InputError(
+                f"The schema refers to {excerpt(stated['$ref'])}, which is not in it. Include it."
+            )
         inner, is_nullable = _resolved(target, root, depth + 1)
         return inner | rest, is_nullable
     alternatives = stated.get("anyOf") or stated.get("oneOf") or stated.get("allOf")

@@ -12,7 +12,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mentee.errors import InputError
-from mentee.example import Example, LabelValue, checked_label, is_tag_set, label_key, label_text, tags_of
+from mentee.example import (
+    Example,
+    Input,
+    LabelValue,
+    checked_label,
+    is_tag_set,
+    label_key,
+    label_text,
+    tags_of,
+)
 from mentee.kinds.base import Groups, LabelEncoding, Metrics, ReplyParser, TaskKind
 from mentee.kinds.choices import Choices
 from mentee.kinds.raters import (
@@ -93,6 +102,10 @@ class Labels(TaskKind):
     has_classes = True
     has_raters = True
     holds_advice = False
+    is_generated = False
+    has_fields = False
+    masks_labels = False
+    input_tokens: int | None = 1200
     converts_to: tuple[str, ...] = ("scale",)
     lead = "Label: "
     labels_heading = "Answer with one of these labels:"
@@ -152,6 +165,18 @@ class Labels(TaskKind):
     def in_order(self, labels: Sequence[Label]) -> tuple[Label, ...]:
         return tuple(labels)
 
+    def describe(self, task: Task, labelled: Sequence[tuple[Input | None, LabelValue]]) -> Task:
+        return task
+
+    def form(self, task: Task) -> list[str]:
+        return []
+
+    def render_reply(self, task: Task, label: LabelValue, escape: Callable[[str], str]) -> str:
+        return self.lead + escape(self.render(task, label))
+
+    def grounded(self, task: Task, label: LabelValue, input: Input) -> LabelValue:
+        return label
+
     def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:
         names = options or [label.name for label in task.labels]
         return Field("answer", tuple(names), self.lead)
@@ -196,6 +221,9 @@ class Labels(TaskKind):
         numeric_values: Mapping[LabelValue | None, float],
     ) -> Metrics:
         return {"kappa": cohen_kappa(pairs)} if self.has_classes else {}
+
+    def field_metrics(self, pairs: Sequence[tuple[LabelValue, LabelValue | None]]) -> dict[str, Metrics]:
+        return {}
 
     def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding:
         return OneOfEncoding(task, options)

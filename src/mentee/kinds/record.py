@@ -3,18 +3,20 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from mentee.errors import InputError
-from mentee.example import Example, Input, LabelValue, checked_label, label_key, label_text, tags_of
+from mentee.example import Example, Input, LabelValue, checked_label, label_key, label_text
 from mentee.kinds.base import Metrics, ReplyParser
-from mentee.kinds.record_fields import MAX_FIELDS, converted, infer_fields, type_of
+from mentee.kinds.json_schema import fields_of_schema
+from mentee.kinds.record_fields import MAX_FIELDS, converted, infer_fields, type_of, typed
 from mentee.kinds.spans import nearest_span
 from mentee.kinds.text import Text
 from mentee.models.replies import Unusable, json_objects
 from mentee.models.request import NULL, Field
-from mentee.record import Record, RecordField
+from mentee.record import Cells, Record, RecordField
 from mentee.task import Task
 from mentee.util.text import INVISIBLE_BREAK, excerpt, name_key
 from mentee.util.wording import argument
@@ -39,7 +41,9 @@ class RecordParser:
     def read_value(self, value: Any) -> LabelValue:
         stated = {name_key(name): item for name, item in value.items()} if isinstance(value, dict) else {}
         if stated and not any(name_key(field.name) in stated for field in self._fields):
-            raise Unusable(f"it has none of the fields {excerpt(', '.join(f.name for f in self._fields), 200)}")
+            raise Unusable(
+                f"it has none of the fields {excerpt(', '.join(f.name for f in self._fields), 200)}"
+            )
         read = {field.name: _read(field, stated.get(name_key(field.name))) for field in self._fields}
         return checked_label({name: item for name, item in read.items() if item is not None})
 
@@ -59,6 +63,7 @@ class Records(Text):
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         """A value takes the form that its field has already. A field that is null is left out."""
         records = [None if example.label is None else as_record(example.label) for example in examples]
+        records = _typed(task, records)
         fields = _with_new_fields(task, [record for record in records if record])
         return [
             replace(example, label=None if record is None else _normalised(record, fields, task))
@@ -67,7 +72,7 @@ class Records(Text):
 
     def describe(self, task: Task, labelled: Sequence[tuple[Input | None, LabelValue]]) -> Task:
         records = [(input, label) for input, label in labelled if isinstance(label, Mapping)]
-        return replace(task, fields=infer_fields(records, task.settings.schema))
+        return replace(task, fields=infer_fields(records, fields_of_schema(task.settings.schema)))
 
     def form(self, task: Task) -> list[str]:
         lines = [f"- {f.name}: {f}{f' ({f.description})' if f.description else ''}" for f in task.fields]
@@ -117,16 +122,30 @@ class Records(Text):
 def as_record(label: LabelValue) -> Record:
     """A cell of a CSV file holds an object as JSON."""
     if isinstance(label, str):
-        try:
+        with suppress(ValueError, RecursionError):
             label = checked_label(json.loads(label))
-        except (ValueError, RecursionError):
-            pass
     if not isinstance(label, Mapping):
         raise InputError(
             f"'{excerpt(label_text(label))}' is not a record. Give a JSON object, or give "
             f"{argument('label')} a column for each field."
         )
     return label if isinstance(label, Record) else Record(label)
+
+
+def _typed(task: Task, records: Sequence[Record | None]) -> list[Record | None]:
+    """A column's cells are read together, unless its field is known to hold text."""
+    texts = {name_key(field.name) for field in task.fields if field.type in ("text", "list")}
+    cells = [record for record in records if isinstance(record, Cells)]
+    names = [
+        name for name in dict.fromkeys(name for row in cells for name in row) if name_key(name) not in texts
+    ]
+    columns = {name: iter(typed([row[name] for row in cells])) for name in names}
+    return [
+        Record(record | {name: next(columns[name]) for name in names})
+        if isinstance(record, Cells)
+        else record
+        for record in records
+    ]
 
 
 def _with_new_fields(task: Task, records: Sequence[Record]) -> dict[str, RecordField]:
@@ -140,7 +159,9 @@ def _with_new_fields(task: Task, records: Sequence[Record]) -> dict[str, RecordF
                 raise InputError(f"The schema has no field '{excerpt(name)}'. Its fields are: {known}.")
             fields[name_key(name)] = RecordField(name, type_of(values))
     if len(fields) > MAX_FIELDS:
-        raise InputError(f"A record has at most {MAX_FIELDS} fields, and these have {len(fields):,}. Use fewer.")
+        raise InputError(
+            f"A record has at most {MAX_FIELDS} fields, and these have {len(fields):,}. Use fewer."
+        )
     return fields
 
 
@@ -193,7 +214,7 @@ def _reply_field(field: RecordField) -> Field:
         closing="\n",
         tokens=_TOKENS[field.type],
         items=(len(names) or 1) if is_list else None,
-        type={"number": "number", "boolean": "boolean"}.get(field.type, "string"),
+        type=field.type if field.type in ("number", "boolean") else "string",
         is_nullable=field.is_optional or not names,
     )
 
@@ -221,7 +242,9 @@ def _scores(pairs: Pairs, names: Iterable[str]) -> Metrics:
     counts: Counter[str] = Counter()
     for name in names:
         for pair in pairs:
-            truth, answer = (set(map(label_key, _items(as_record(label or {})[name]))) for label in pair)
+            truth, answer = (
+                set(map(label_key, _items(as_record(label or Record())[name]))) for label in pair
+            )
             counts.update(true=len(truth), answered=len(answer), right=len(truth & answer), rows=1)
             counts.update(equal=int(truth == answer and pair[1] is not None))
 

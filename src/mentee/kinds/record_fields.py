@@ -1,19 +1,16 @@
 """Works out the fields of a task's records from its lessons, and puts values into a field's form."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mentee.errors import InputError
 from mentee.example import Input, label_key, label_text
 from mentee.kinds.labels import parse_list
 from mentee.kinds.spans import find_span
 from mentee.kinds.values import boolean_in, dates_in, is_missing, numbers_in
 from mentee.record import FieldType, RecordField
-from mentee.util.text import excerpt
 
 MAX_FIELDS = 100
 
@@ -81,7 +78,9 @@ def _inferred(name: str, values: Sequence[Any]) -> RecordField:
         # A few amounts that happen to recur are no scale.
         and (type != "number" or max(counts) - min(counts) <= 10)
     )
-    choices = (True, False) if type == "boolean" else tuple(sorted(counts, key=label_key)) if is_closed else ()
+    choices = (
+        (True, False) if type == "boolean" else tuple(sorted(counts, key=label_key)) if is_closed else ()
+    )
     return RecordField(name, type, choices, is_optional=len(present) < len(values) or type == "list")
 
 
@@ -92,7 +91,9 @@ def type_of(values: Sequence[Any]) -> FieldType:
         return "boolean"
     if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
         return "number"
-    return "date" if all(isinstance(value, str) and _ISO_DATE.fullmatch(value) for value in values) else "text"
+    return (
+        "date" if all(isinstance(value, str) and _ISO_DATE.fullmatch(value) for value in values) else "text"
+    )
 
 
 def _is_copied(field: RecordField, labelled: Labelled, is_declared: bool) -> bool:

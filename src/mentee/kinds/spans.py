@@ -36,7 +36,8 @@ def nearest_span(text: str, input: Input) -> Span | None:
     exact = find_span(text, input) or find_span(text.strip(" .,;:\"'"), input)
     if exact or any(map(str.isdigit, text)):  # A number that is nearly the same is another number.
         return exact
-    size, candidates = len(text.split()), {}
+    size = len(text.split())
+    candidates: dict[str, Span] = {}
     for source, whole in _texts_of(input):
         words = list(re.finditer(r"\w(?:\S*\w)?", whole))[:_MAX_WORDS_TO_COMPARE]
         for first, last in zip(words, words[max(size - 1, 0) :], strict=False):

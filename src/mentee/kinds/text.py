@@ -46,9 +46,11 @@ class Text(Labels):
     has_classes = False
     has_raters = False
     is_generated = True
+    masks_labels = True
+    input_tokens = 6000
     converts_to = ()
     lead = "Output: "
-    metric_names = ("exact_match", "token_f1", "chrf")
+    metric_names: tuple[str, ...] = ("exact_match", "token_f1", "chrf")
     main_metric = "chrf"
     metrics_note = "Token F1 is the overlap of words with the right text, and chrF that of characters."
     can_self_train = False
@@ -66,7 +68,13 @@ class Text(Labels):
         """The lessons show how long an answer may be, and whether it ends with its line."""
         longest = task.longest_label
         tokens = max(2 ** (2 * estimate_tokens(longest)).bit_length(), _MIN_TOKENS) if longest else 256
-        return Field("answer", lead=self.lead, closing="\n\n\n" if "\n" in longest else "\n", tokens=tokens, must_close=True)
+        return Field(
+            "answer",
+            lead=self.lead,
+            closing="\n\n\n" if "\n" in longest else "\n",
+            tokens=tokens,
+            must_close=True,
+        )
 
     def describe(self, task: Task, labelled: Sequence[tuple[Input | None, LabelValue]]) -> Task:
         texts = [label_text(label) for _, label in labelled]
@@ -110,8 +118,12 @@ def _words(text: str) -> Counter[str]:
 def _checked(label: LabelValue | None) -> str | None:
     if isinstance(label, tuple | dict):
         other = argument("kind", "record" if isinstance(label, dict) else "tags")
-        raise InputError(f"'{excerpt(label_text(label))}' is not a text. Use another {argument('task')} with {other}.")
+        raise InputError(
+            f"'{excerpt(label_text(label))}' is not a text. Use another {argument('task')} with {other}."
+        )
     text = None if label is None else label_text(label).replace("\r\n", "\n")
     if text and len(text) > MAX_TEXT_LENGTH:
-        raise InputError(f"The text '{excerpt(text)}' is over {MAX_TEXT_LENGTH:,} characters long. Shorten it.")
+        raise InputError(
+            f"The text '{excerpt(text)}' is over {MAX_TEXT_LENGTH:,} characters long. Shorten it."
+        )
     return text

@@ -40,7 +40,7 @@ def numbers_in(texts: Iterable[str]) -> dict[str, float]:
 
 
 def dates_in(texts: Iterable[str]) -> dict[str, date]:
-    """The date of each text that is one. In 03/04/2031 the day is first, unless another text shows it is not."""
+    """The date of each text that is one. In 03/04/2031 the day is first, unless another shows otherwise."""
     from dateutil import parser
 
     candidates = {text for text in texts if _DATE.fullmatch(text.strip())}

@@ -12,7 +12,7 @@ from mentee.learner.auto.rule_trials import LESSONS_FOR_A_RULE, MIN_LESSONS, tes
 from mentee.learner.auto.trials import standing_trials, styles_to_try
 from mentee.learner.contrast import EXAMPLES_OF_A_LABEL, FOLDS, PAIRS_IN_A_FOLD, can_contrast
 from mentee.learner.critique import DEFAULT_CRITIQUES, Critic, critic_for, critique_limit, due_for_critique
-from mentee.learner.generating import strategy_for
+from mentee.learner.generating import applicable, strategy_for
 from mentee.learner.options import LearnConfig, PredictConfig
 from mentee.learner.predict import Predictor
 from mentee.learner.prompts import DEFAULT_K, SEM_CRIT, Prompter
@@ -72,11 +72,8 @@ async def learning_usage(
         usage += trials_usage(critic.answerer, standing, config.trial_limit, trials_done)
     if config.distil:
         usage += distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)
-    if (
-        tests_rules(config.rule_tests, critic.answerer.model)
-        and not trials_done
-        and len(standing) >= MIN_LESSONS
-    ):
+    is_untested = is_tried and not trials_done and len(standing) >= MIN_LESSONS
+    if is_untested and tests_rules(config.rule_tests, critic.answerer.model):
         usage += rule_tests_usage(critic, standing)
     return usage
 
@@ -98,9 +95,11 @@ class AnswerEstimate:
     ) -> "AnswerEstimate":
         context, view = predictor.context, await predictor.resources.retriever.view()
         task, calls = view.task, []
-        for config in configs:
+        for config in applicable(task, configs):
             await predictor.check(config)
-            calls.append(await strategy_for(task, config.strategy).estimate(predictor.resources, view, config.k))
+            calls.append(
+                await strategy_for(task, config.strategy).estimate(predictor.resources, view, config.k)
+            )
         sample = await context.read(
             lambda connection: list(lessons.where(connection, task, limit=_SAMPLED_LESSONS))
         )

@@ -45,7 +45,9 @@ class Critic:
             first = await ask_and_read(run, self.answerer.model, templates, request, sources, parser.read)
             if first.reply.cut_off:
                 return Review(None, None, first.problem, is_cut_off=True)
-            answer = first.value and self.answerer.kind.grounded(self.answerer.task, first.value, lesson.input)
+            answer = first.value and self.answerer.kind.grounded(
+                self.answerer.task, first.value, lesson.input
+            )
             lesson = replace(lesson, first_answer=answer)
         return await self.critique(run, lesson)
 

@@ -13,10 +13,13 @@ from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
 from mentee.example import Example, LabelValue, tags_of
 from mentee.files.examples import Examples
+from mentee.kinds.record import as_record
 from mentee.learner import cost, ingest
+from mentee.learner.auto.trials import DEFAULT_TRIALS
 from mentee.learner.evaluation.cross_validation import cross_validate, with_curve
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.run import evaluate
+from mentee.learner.evaluation.scorers import Judge, with_scores
 from mentee.learner.gate import SnapshotReport, make_if_no_worse
 from mentee.learner.ingest import ValidatedBatch
 from mentee.learner.options import EvalConfig, LearnConfig, PredictConfig
@@ -24,14 +27,17 @@ from mentee.learner.predict import Predictor
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import AUTO, Resources
 from mentee.learner.train import Trainer, TrainingPlan, WriteCritiques
-from mentee.memory import chunks, lessons, tasks
+from mentee.masking import masked
+from mentee.memory import chunks, fits, lessons, tasks
 from mentee.memory.memory import TaskMemory
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
+from mentee.record import Record
 from mentee.task import Task
 from mentee.usage import Usage
+from mentee.util.text import name_key
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +95,7 @@ class Engine:
         """The correction is on disk before any model is needed, and stays whatever happens next."""
         report = LearningReport()
         config = LearnConfig(LabelSource("correction", author), max_critiques=0)
-        (lesson,) = await self.ingest([example], config, report)
+        (lesson,) = await self.ingest([await self._completed(example)], config, report)
         try:
             await self.resources.retriever.embed_missing(Run(self.context.caller))
             if critique:
@@ -108,15 +114,27 @@ class Engine:
         await Trainer(self.resources).train(plan, report)
         task = await self.context.task()
         if await self.context.read(partial(chunks.count_undistilled, task=task)) >= _CRITIQUES_BEFORE_REFRESH:
-            await self.distil(report)
+            await Trainer(self.resources).train(TrainingPlan(distil=True), report)
         await self.context.caller.batches.finish()
 
-    async def distil(self, report: LearningReport) -> None:
-        await Trainer(self.resources).train(TrainingPlan(distil=True), report)
+    async def distil(self, report: LearningReport, force: bool = False) -> None:
+        """On a task whose model has been tried, the rules are then tested, and `auto` is fitted to them."""
+        task = await self.context.task()
+        if force:
+            await self.context.write(partial(chunks.mark_outdated, task=task))
+        plan = TrainingPlan(distil=True)
+        if await self.context.read(partial(fits.trials_of, task=task)):
+            plan = replace(plan, probe=True, test_rules=True, max_trials=DEFAULT_TRIALS, fit=True)
+        await Trainer(self.resources).train(plan, report)
         await self.context.caller.batches.finish()
 
     async def evaluate(self, examples: Iterable[Example] | None, config: EvalConfig) -> Evaluation:
         """On these examples, or else on lessons that are held out."""
+        judge = await Judge.named(self.context, config.judge) if config.judge else None
+        evaluation = await self._evaluate(examples, config)
+        return await with_scores(evaluation, config, judge) if judge or config.scorer else evaluation
+
+    async def _evaluate(self, examples: Iterable[Example] | None, config: EvalConfig) -> Evaluation:
         if self.context.caller.batches.submits:
             raise InputError("evaluate needs its answers now. Use a learner without batch=True.")
         if examples is None and not config.suggestibility:
@@ -166,6 +184,26 @@ class Engine:
         else:
             standing, new = ingest.preview(batch, config.label_source, None)
         return await cost.learning_usage(self.context, batch.task, standing, new, config)
+
+    async def _completed(self, correction: Example) -> Example:
+        """A corrected record keeps the fields that it does not name, from its lesson or a prediction."""
+        task = await self.context.find_task()
+        if not (task and task.fields) or correction.label is None:
+            return correction
+        given = as_record(correction.label)
+        named = set(map(name_key, given))
+        id = masked(task.match_fields(correction), task.settings.mask).lesson_id
+        lesson = (await self.context.read(partial(lessons.by_ids, task=task, ids=[id]))).get(id)
+        missing = [
+            f.name for f in task.fields if name_key(f.name) not in named and (lesson or not f.is_optional)
+        ]
+        if not missing:
+            return correction
+        known = lesson or await self.live_predictor.predict(correction, PredictConfig())
+        if known.label is None:
+            raise InputError(f"The other fields could not be predicted. Give {', '.join(missing)} too.")
+        kept = {name: as_record(known.label)[name] for name in missing}
+        return replace(correction, input=correction.fields or correction.input, label=Record(kept | given))
 
     async def _warn_of_unsupported_targets(self) -> None:
         task = await self.context.task()

@@ -27,7 +27,8 @@ def excerpts(text: str, tokens: int, topic: str, others: Sequence[str] = ()) -> 
         return text
     sentences = list(_sentences(text))
     scores = _scores(_sentences(text), stems_of(topic), [_sentences(other) for other in others])
-    chosen, room = set(), tokens
+    chosen: set[int] = set()
+    room = tokens
     for i in sorted(range(len(sentences)), key=lambda i: -scores[i]):
         size = estimate_tokens(f"{sentences[i]} {GAP} ")
         if size <= room or not chosen:

@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mentee.core.retrieval import Retrieved, TaskView
-from mentee.example import label_key, tags_of
+from mentee.errors import InputError
+from mentee.example import Example, label_key, tags_of
 from mentee.kinds import KINDS
 from mentee.kinds.record import as_record
+from mentee.kinds.spans import find_span
 from mentee.learner.auto.coverage import Scope
 from mentee.learner.auto.features import Items, Questions
 from mentee.learner.auto.field_fits import FieldFit
 from mentee.learner.auto.policy import MODEL_DECIDES, Policy
 from mentee.learner.auto.probe import StateReader
 from mentee.learner.auto.result import ClassifierResult, classify
+from mentee.learner.options import PredictConfig
 from mentee.learner.prediction import Prediction, failed
 from mentee.learner.prompts import EP_CRIT, EP_LABEL, PromptStyle, check_answerable
 from mentee.learner.strategies import (
@@ -29,6 +32,7 @@ from mentee.learner.strategies import (
     has_choices,
     require_state_reader,
 )
+from mentee.masking import unmasked
 from mentee.memory import lessons
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
@@ -36,6 +40,7 @@ from mentee.models.errors import CallError, Rejected
 from mentee.record import FieldAnswer, Record
 from mentee.task import Task
 from mentee.usage import Usage
+from mentee.util.wording import argument
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,51 @@ def why_not(task: Task, strategy: Strategy) -> str | None:
     """The reason that a strategy cannot answer this task, if there is one."""
     if strategy.needs.model or has_choices(task):
         return None
-    lack = "no field with a closed set of values" if KINDS[task.kind].has_fields else "free text as its answer"
+    lack = (
+        "no field with a closed set of values" if KINDS[task.kind].has_fields else "free text as its answer"
+    )
     return f"{strategy.name} only chooses among known answers, and task '{task.name}' has {lack}."
+
+
+def applicable(task: Task, configs: Sequence[PredictConfig]) -> list[PredictConfig]:
+    """Those that can answer the task. If none can they all stay, so that checking them says why."""
+    return [config for config in configs if not why_not(task, config.strategy)] or list(configs)
+
+
+def check_can_generate(task: Task, config: PredictConfig) -> None:
+    """Raise an `InputError` if the task cannot be answered in this way."""
+    if reason := why_not(task, config.strategy):
+        raise InputError(f"{reason} Use {argument('strategy', 'auto')}.")
+    if KINDS[task.kind].has_fields and not task.fields:
+        raise InputError(
+            f"Task '{task.name}' has no fields yet. Learn some records, or a {argument('schema')}."
+        )
+    is_all_closed = task.fields and all(field.choices for field in task.fields)
+    if config.target_accuracy or (
+        config.min_confidence and not (is_all_closed and config.strategy.needs.classifier)
+    ):
+        answer = "a record that the model writes" if task.fields else "free text"
+        raise InputError(
+            f"There is no confidence in {answer}, nor an accuracy to expect, so task '{task.name}' cannot "
+            "abstain. Leave that out."
+        )
+
+
+def as_in_the_input(prediction: Prediction, task: Task, given: Example) -> Prediction:
+    """With the input's own values in place of masks, and with the offsets of what was copied from it."""
+    if prediction.label is None:
+        return prediction
+    label = unmasked(prediction.label, task.match_fields(given), task.settings.mask)
+    fields = {}
+    for field in task.fields:
+        value = as_record(label)[field.name]
+        known = (prediction.fields or {}).get(field.name)
+        texts = (value if isinstance(value, list) else [value]) if field.is_span and value is not None else []
+        spans = [span for text in texts if (span := find_span(str(text), given.input))]
+        places = tuple((span.start, span.end) for span in spans)
+        sources = tuple(span.source for span in spans if span.source)
+        fields[field.name] = FieldAnswer(value, known.confidence if known else None, places, sources)
+    return replace(prediction, label=label, fields=fields or None)
 
 
 @dataclass(frozen=True)
@@ -137,7 +185,9 @@ class Generating(Strategy):
         }
         values = as_record(said.label) | {name: answer.value for name, answer in answers.items()}
         record = Record({f.name: values[f.name] for f in task.fields if values.get(f.name) is not None})
-        confidence = math.prod(answer.confidence or 0 for answer in answers.values()) if is_all_closed else None
+        confidence = (
+            math.prod(answer.confidence or 0 for answer in answers.values()) if is_all_closed else None
+        )
         return replace(said, label=record, fields=answers, confidence=confidence)
 
     async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
@@ -154,7 +204,9 @@ class Generating(Strategy):
             return await require_state_reader(resources, task)
         return await resources.state_reader_for_auto(task) if self.ordinary is AUTO else None
 
-    async def _probed(self, run: Run, prepared: _Prepared) -> tuple[list[tuple[FieldFit, ClassifierResult]], Usage]:
+    async def _probed(
+        self, run: Run, prepared: _Prepared
+    ) -> tuple[list[tuple[FieldFit, ClassifierResult]], Usage]:
         """One hidden state serves all the fields."""
 
         def wants(field: FieldFit, result: ClassifierResult) -> bool:
@@ -180,7 +232,9 @@ def _field_answer(
         names = {label_key(tag) for tag in tags_of(label)}
         is_ruled = any(name in label_key(scope.statement.text) for scope in scopes for name in names)
         policy = MODEL_DECIDES if is_ruled else Policy()
-        answer = replace(result, fit=result.fit.changed(policy=policy)).with_model(Prediction("answered", label))
+        answer = replace(result, fit=result.fit.changed(policy=policy)).with_model(
+            Prediction("answered", label)
+        )
     return FieldAnswer(field.value_of(answer.label), answer.confidence)
 
 

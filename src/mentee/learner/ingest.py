@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,6 +37,8 @@ log = logging.getLogger(__name__)
 _LESSONS_IN_A_TRANSACTION = 2000
 _LESSONS_WORTH_A_PROGRESS_BAR = 5000
 _NEW_LABELS_CHECKED = 100
+_ROWS_TO_SEE_FREE_TEXT = 20
+_NAME = re.compile(r"[^\W\d][\w/&.-]*(?: [\w/&-]+){0,2}")
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,17 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
     kind = KINDS[task.kind]
     kind.refuse_doubtful(task, usable, bool(config.guide.kind) or config.label_source.source != "file")
     groups = await asyncio.to_thread(group_examples, task, usable)
+    if not (before.key or config.guide.kind) and kind.has_fixed_labels:
+        _doubt_free_text(groups, config)
     if config.columns:
         if config.columns.other_raters:
             _check_rater_columns(task, groups, is_kind_known=bool(config.guide.kind or task.labels))
         _check_input_columns(before, config.columns.inputs, next(iter(groups.values()))[0])
     grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in groups.values()))
+    if not task.key:
+        grown = kind.describe(
+            grown, [(row.input, teaching.label_in(task, row)) for *_, row in groups.values()]
+        )
     _warn_of_new_labels(task, grown, config)
     _warn_of_language(task, groups)
     if has_only_one_label(grown) and len(groups) > 1:
@@ -180,7 +189,7 @@ def group_examples(task: Task, usable: Sequence[Example]) -> Groups:
         )
     check_fits(task, usable)
     kind = KINDS[task.kind]
-    hidden = [masked(task.match_fields(example), task.settings.mask) for example in usable]
+    hidden = [masked(task.match_fields(row), task.settings.mask, kind.masks_labels) for row in usable]
     normalised = kind.normalise(task, hidden)
     groups = kind.resolve_repeats(task, teaching.group_by_lesson(normalised))
     if kind.has_fixed_labels:
@@ -201,12 +210,35 @@ def check_label_names(task: Task, names: Mapping[int, str]) -> None:
 
 def check_fits(task: Task, examples: Sequence[Example]) -> None:
     refuse_advice(task)
+    record = next((example.label for example in examples if isinstance(example.label, dict)), None)
+    if record is not None and not KINDS[task.kind].has_fields:
+        raise InputError(
+            f"'{excerpt(label_text(record))}' is a record, but task '{task.name}' has {task.kind}. "
+            f"Use another {argument('task')} with {argument('kind', 'record')}."
+        )
     if not examples or KINDS[task.kind].has_options == bool(examples[0].options):
         return
     given, wanted = ("options", "a fixed set of labels") if examples[0].options else ("no options", "options")
     raise InputError(
         f"These examples have {given}, but task '{task.name}' has {wanted}. Use another {argument('task')}."
     )
+
+
+def _doubt_free_text(groups: Groups, config: LearnConfig) -> None:
+    """Short names may be classes with one example each, so those get only a warning."""
+    labels = [example.label for *_, example in groups.values() if isinstance(example.label, str)]
+    if len(labels) < _ROWS_TO_SEE_FREE_TEXT or len(set(map(label_key, labels))) <= 0.9 * len(groups):
+        return
+    as_text = (
+        f"Nearly every row has a label of its own. If they are free text, add {argument('kind', 'text')}"
+    )
+    are_names = sum(bool(_NAME.fullmatch(label)) for label in labels) > len(labels) / 2
+    if config.needs_model and not are_names:
+        raise InputError(
+            f"{as_text}; to take each as a class, add {argument('kind', 'labels')}. "
+            f"Check {argument('label')} too."
+        )
+    log.warning("%s. Is %s the right column?", as_text, argument("label"))
 
 
 def _kind_of_new_task(examples: Sequence[Example], config: LearnConfig) -> str:
@@ -318,5 +350,3 @@ def _warn_of_spellings(examples: Sequence[Example]) -> None:
             " and ".join(map(repr, keys)),
             worded("task.labels.merge()", "'mentee memory labels --merge'"),
         )
-    if len(examples) >= 20 and len(examples) * 0.9 < len(spellings) <= len(examples):
-        log.warning("Nearly every row has a label of its own. Is %s the right column?", argument("label"))

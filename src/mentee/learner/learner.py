@@ -15,12 +15,15 @@ from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
 from mentee.learner import active
 from mentee.learner.active import Suspect
+from mentee.learner.conflicts import Conflict, find_conflicts
 from mentee.learner.discovery.groups import DEFAULT_ROWS, DiscoveryConfig, discover, split_label
 from mentee.learner.discovery.results import Discovery
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.gate import SnapshotReport
-from mentee.learner.options import EvalConfig, LearnConfig, PredictConfig
+from mentee.learner.improve.results import Improvement
+from mentee.learner.improve.run import DEFAULT_ROUNDS, ImproveConfig, estimate_improving, improve
+from mentee.learner.options import EvalConfig, LearnConfig, PredictConfig, Schema, Scorer
 from mentee.learner.prediction import Prediction, cell_names, cells_of
 from mentee.learner.prompts import DEFAULT_K, portable_prompt
 from mentee.learner.report import LearningReport
@@ -120,6 +123,7 @@ class Learner:
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
         author: str | None = None,
+        schema: Schema | None = None,
         input: Column | Sequence[Column] = (),
         label: Column | Sequence[Column] | None = None,
         note: Column | None = None,
@@ -128,9 +132,9 @@ class Learner:
 
         Args:
             examples: Labelled examples, or a DataFrame.
-            instruction: What the task is.
+            instruction: What the task is. With one, no examples are needed.
             guide: A TOML file that describes the task. With one, no examples are needed.
-            kind: `"labels"`, `"scale"` or `"tags"`, for a new task.
+            kind: `"labels"`, `"scale"`, `"tags"`, `"record"` or `"text"`, for a new task.
             mask: Personal data to replace: `"email"`, `"phone"`, `"card"`, `"all"` or `"NAME=PATTERN"`.
             max_critiques: How many examples get a critique, 100 by default and 16 with the embedded
                 model. Those that teach most are chosen. With 0, there are no trials either.
@@ -142,12 +146,13 @@ class Learner:
             probe: For a task on a hosted model, `"local"` adds a probe on the embedded model, which is
                 downloaded if need be. `"none"` takes it away again.
             author: Who teaches this, for the log and the lessons' histories.
+            schema: The fields of a task of records: a JSON Schema, its file, or a Pydantic model.
             input: For a DataFrame, the column that holds the input, or a column for each of its fields.
-            label: The column that holds the label, or a column for each rater or tag.
+            label: The column that holds the label, or a column for each rater, tag or field.
             note: The column that says why each label is right.
         """
         config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author, schema
         )
         examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
         return self._runner.run(self._engine.learn(examples, config))
@@ -167,13 +172,14 @@ class Learner:
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
         author: str | None = None,
+        schema: Schema | None = None,
         input: Column | Sequence[Column] = (),
         label: Column | Sequence[Column] | None = None,
         note: Column | None = None,
     ) -> LearningReport:
         """The async form of `learn`, with the same arguments."""
         config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author, schema
         )
         examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
         return await self._runner.arun(self._engine.learn(examples, config))
@@ -193,13 +199,14 @@ class Learner:
         unlabelled: Iterable[Input | Example] = (),
         probe: str | None = None,
         author: str | None = None,
+        schema: Schema | None = None,
         input: Column | Sequence[Column] = (),
         label: Column | Sequence[Column] | None = None,
         note: Column | None = None,
     ) -> Usage:
         """Work out about what `learn` would spend with the same arguments. Nothing is called or stored."""
         config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author
+            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author, schema
         )
         examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
         return self._runner.estimate_learning(examples, config)
@@ -305,9 +312,9 @@ class Learner:
         config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
         examples = self._from_frame(frame, needs_label=False, asked=named_columns(input, label, note))
         rows = list(map(cells_of, self._runner.predict_many(examples, config)))
-        names = cell_names(reasons)
+        names = cell_names(reasons, self._engine.answering_memory.info().fields)
         added = added_columns(names, FrameTable(frame).columns)
-        columns = {column: [row[name] for row in rows] for column, name in zip(added, names, strict=True)}
+        columns = {column: [row.get(name) for row in rows] for column, name in zip(added, names, strict=True)}
         labelled: Frame = with_columns(frame, columns)
         return labelled
 
@@ -324,7 +331,7 @@ class Learner:
 
         Args:
             input: A text, named fields or a lesson. For options or metadata, pass an `Example`.
-            label: The right label.
+            label: The right label. For a record, the fields to change, where None removes one.
             note: Why it is right.
             author: Who says so, for the lesson's history.
             critique: Whether to call the critic, which happens after the correction is saved.
@@ -357,6 +364,8 @@ class Learner:
         suggestibility: bool = False,
         fresh: bool = False,
         curve: bool = False,
+        scorer: Scorer | None = None,
+        judge: str | None = None,
         input: Column | Sequence[Column] = (),
         label: Column | Sequence[Column] | None = None,
         note: Column | None = None,
@@ -374,9 +383,13 @@ class Learner:
             fresh: Reuses no earlier reply.
             curve: Also measures accuracy with fewer lessons. Without `strategies`, only `no_llm` is tested,
                 and without examples, `holdout` or `folds`, it is tested in five folds.
+            scorer: A function of `(input, truth, answer)` that gives each answer a number or a boolean.
+            judge: Instead, the name of a task in this memory that scores each answer.
             input, label, note: A DataFrame's columns, as for `learn`.
         """
-        config = EvalConfig.of(strategies, k, holdout, folds, seed, suggestibility, fresh, curve)
+        config = EvalConfig.of(
+            strategies, k, holdout, folds, seed, suggestibility, fresh, curve, scorer, judge
+        )
         examples = self._from_frame(examples, needs_label=True, asked=named_columns(input, label, note))
         return self._runner.run(self._engine.evaluate(examples, config))
 
@@ -392,12 +405,16 @@ class Learner:
         suggestibility: bool = False,
         fresh: bool = False,
         curve: bool = False,
+        scorer: Scorer | None = None,
+        judge: str | None = None,
         input: Column | Sequence[Column] = (),
         label: Column | Sequence[Column] | None = None,
         note: Column | None = None,
     ) -> Evaluation:
         """The async form of `evaluate`, with the same arguments."""
-        config = EvalConfig.of(strategies, k, holdout, folds, seed, suggestibility, fresh, curve)
+        config = EvalConfig.of(
+            strategies, k, holdout, folds, seed, suggestibility, fresh, curve, scorer, judge
+        )
         examples = self._from_frame(examples, needs_label=True, asked=named_columns(input, label, note))
         return await self._runner.arun(self._engine.evaluate(examples, config))
 
@@ -420,11 +437,47 @@ class Learner:
         examples = self._from_frame(check, needs_label=True)
         return self._runner.run(self._engine.snapshot(name, examples, PredictConfig.of(strategy, k)))
 
-    def distil(self) -> LearningReport:
-        """Bring the guidance up to date with the critiques."""
+    def distil(self, *, force: bool = False) -> LearningReport:
+        """Bring the guidance up to date with the critiques, and test its rules.
+
+        Args:
+            force: Draws every rule afresh, even if nothing has changed.
+        """
         report = LearningReport()
-        self._runner.run(self._engine.distil(report))
+        self._runner.run(self._engine.distil(report, force))
         return report
+
+    def conflicts(self, *, limit: int = 10) -> list[Conflict]:
+        """List the lessons that a written rule or a new label may contradict. No model is called.
+
+        Args:
+            limit: The most lessons to return for each rule or label, the nearest first.
+        """
+        finding = find_conflicts(self._engine.resources, whole_number("limit", limit))
+        return self._runner.run(or_model_error(finding))
+
+    def improve(
+        self, *, apply: bool = False, rounds: int = DEFAULT_ROUNDS, seed: int = 0, author: str | None = None
+    ) -> Improvement:
+        """Search for a better instruction and label descriptions. It needs the extra `improve`.
+
+        Args:
+            apply: Makes the change, if it does better on lessons that the search never saw.
+            rounds: The number of rewrites to try.
+            seed: Decides which lessons are held out, and the order of the search.
+            author: Who applies it, for the log.
+        """
+        config = ImproveConfig.of(rounds, seed, apply, author)
+        return self._runner.run(improve(self._engine.resources.context, config))
+
+    def estimate_improving(self, *, rounds: int = DEFAULT_ROUNDS, seed: int = 0) -> Usage:
+        """Work out about what `improve` would spend. Nothing is called.
+
+        Args:
+            rounds, seed: As for `improve`.
+        """
+        context = self._engine.resources.context.for_estimates()
+        return self._runner.run(estimate_improving(context, ImproveConfig.of(rounds, seed)))
 
     def search(self, query: str, *, limit: int = 10) -> list[Lesson]:
         """Find the lessons that hold the query's words, and then those nearest to it in meaning.

@@ -12,8 +12,13 @@ _NEGATION = r"(?:\b(?:never|not|no longer|nor|than|instead of)|n't)(?: (?:be|as|
 @dataclass(frozen=True)
 class Mentions:
     named: frozenset[Tag]
-    target: Tag | None
-    """The label that the rule asks for, if it names just one without denying it."""
+    affirmed: frozenset[Tag]
+    """Those that it names without denying them."""
+
+    @property
+    def target(self) -> Tag | None:
+        """The label that the rule asks for, if there is just one."""
+        return next(iter(self.affirmed)) if len(self.affirmed) == 1 else None
 
 
 def mentions_in(rule: str, task: Task) -> Mentions:
@@ -28,7 +33,7 @@ def mentions_in(rule: str, task: Task) -> Mentions:
                 if not re.search(_NEGATION, text[: found.start()]):
                     affirmed.add(label.value)
             text = pattern.sub("_", text)
-    return Mentions(frozenset(named), affirmed.pop() if len(affirmed) == 1 else None)
+    return Mentions(frozenset(named), frozenset(affirmed))
 
 
 def _spaced(text: str) -> str:

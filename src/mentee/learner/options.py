@@ -1,9 +1,13 @@
 """What a caller asks of `learn`, `predict` and `evaluate`, checked and frozen."""
 
+import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
+
+import pydantic
 
 from mentee.errors import InputError
 from mentee.example import Example, label_key, tags_of
@@ -18,9 +22,14 @@ from mentee.memory.guide import Guide, GuideLabel, read_guide
 from mentee.memory.teaching import LabelSource
 from mentee.task import Task
 from mentee.util.arguments import probability, whole_number
+from mentee.util.decoding import read_text
 from mentee.util.text import excerpt, storable
 
 _MAX_K = 1000
+_MAX_SCHEMA_BYTES = 1_000_000
+
+Schema = str | os.PathLike[str] | Mapping[str, Any] | type[pydantic.BaseModel]
+Scorer = Callable[[Any, Any, Any], float | bool]
 
 
 @dataclass(frozen=True)
@@ -54,17 +63,21 @@ class LearnConfig:
         override: bool = False,
         probe: str | None = None,
         author: str | None = None,
+        schema: Schema | None = None,
     ) -> "LearnConfig":
         """From the arguments of `Learner.learn`."""
         if kind not in (None, *USER_KINDS):
             raise InputError(f"There is no kind '{kind}'. Choose from: {', '.join(USER_KINDS)}.")
         described = read_guide(Path(guide).expanduser()) if guide else Guide()
-        stated = {"instruction": instruction, "kind": kind}
+        text = None if schema is None else _schema_text(schema)
+        has_schema = text or described.record_schema
+        kind = kind or described.kind or ("record" if has_schema else None)
+        stated = {"instruction": instruction, "kind": kind, "record_schema": text}
         stated = {name: value for name, value in stated.items() if value is not None}
         return cls(
             LabelSource(author=author and storable(author), override=override),
             described.model_copy(update=stated),
-            needs_examples=not (guide or probe),
+            needs_examples=not (guide or probe or text or instruction is not None),
             probe=probe,
             more_masks=[mask] if isinstance(mask, str) and mask else mask or (),
             max_critiques=None if max_critiques is None else whole_number("max_critiques", max_critiques),
@@ -107,6 +120,13 @@ class LearnConfig:
     @property
     def trial_limit(self) -> int:
         return min(DEFAULT_TRIALS, self.critique_limit) if self.trials is None else self.trials
+
+    @property
+    def rule_tests(self) -> bool | None:
+        """Whether distilled rules are tested. None leaves that to the model's speed."""
+        if not (self.distil and self.trial_limit):
+            return False
+        return None if self.trials is None else True
 
     @property
     def needs_model(self) -> bool:
@@ -174,8 +194,11 @@ class EvalConfig:
     suggestibility: bool = False
     fresh: bool = False
     adds_probe: bool = False
-    """Whether the probe is compared too, if the task has one."""
+    """Whether no strategy was named, so that all are compared which the task has, its probe included."""
     curve: bool = False
+    scorer: Scorer | None = None
+    judge: str | None = None
+    """The name of the task that judges the answers."""
 
     @classmethod
     def of(
@@ -188,12 +211,33 @@ class EvalConfig:
         suggestibility: bool,
         fresh: bool,
         curve: bool,
+        scorer: Scorer | None = None,
+        judge: str | None = None,
     ) -> "EvalConfig":
         """From the arguments of `Learner.evaluate`."""
+        if scorer is not None and (judge or not callable(scorer)):
+            raise InputError(
+                "Give either a scorer, which is a function of (input, truth, answer), or a judge."
+            )
         if curve:  # Each strategy is run several times over, so only those that are asked for by name.
             strategies = strategies or [NO_LLM.name]
         compared = PredictConfig.each_of(strategies, k)
-        return cls(compared, holdout, folds, seed, suggestibility, fresh, not strategies, bool(curve))
+        return cls(
+            compared, holdout, folds, seed, suggestibility, fresh, not strategies, bool(curve), scorer, judge
+        )
+
+
+def _schema_text(schema: Schema) -> str:
+    if isinstance(schema, type) and issubclass(schema, pydantic.BaseModel):
+        schema = schema.model_json_schema()
+    if isinstance(schema, Mapping):
+        return json.dumps(dict(schema), default=str)
+    path = Path(schema).expanduser() if isinstance(schema, str | os.PathLike) else None
+    if path is None or not path.is_file() or path.stat().st_size > _MAX_SCHEMA_BYTES:
+        raise InputError(
+            f"The schema {excerpt(schema)} is no file of up to 1 MB. Give one, or a dict or a Pydantic model."
+        )
+    return read_text(path).strip() or "{}"
 
 
 def columns_of(task: Task | None) -> Columns:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -15,6 +15,7 @@ from mentee.files.output import added_columns, writing_rows
 from mentee.files.table import Table
 from mentee.learner.prediction import Prediction, cell_names, cells_of
 from mentee.models.errors import Failure
+from mentee.record import RecordField
 from mentee.util.text import counted
 
 log = logging.getLogger(__name__)
@@ -114,10 +115,11 @@ def label_rows(
     reasons: bool,
     show: Callable[[Prediction], None] = lambda answer: None,
     when_final: Callable[[], None] = lambda: None,
+    fields: Sequence[RecordField] = (),
 ) -> Labelled:
     labelled = Labelled()
     with closing(answers):
-        with suppress(_NothingToWrite), _writing(output, rows, reasons) as write:
+        with suppress(_NothingToWrite), _writing(output, rows, reasons, fields) as write:
             for answer in islice(answers, len(rows)):
                 labelled.count(answer)
                 write(answer)
@@ -134,29 +136,31 @@ def label_rows(
 
 
 @contextmanager
-def _writing(output: Path | None, rows: Rows, reasons: bool) -> Iterator[Callable[[Prediction], None]]:
+def _writing(
+    output: Path | None, rows: Rows, reasons: bool, fields: Sequence[RecordField]
+) -> Iterator[Callable[[Prediction], None]]:
     if output is None:
         yield lambda answer: None
         return
     table = rows.file.table if rows.file else None
     originals = (cells for cells, _ in rows.with_cells())
-    with writing_labelled(output, table, reasons) as write:
+    with writing_labelled(output, table, reasons, fields) as write:
         yield lambda answer: write(next(originals), cells_of(answer))
     log.info("Wrote %s to %s.", counted(len(rows), "row"), output)
 
 
 @contextmanager
 def writing_labelled(
-    path: Path, table: Table | None, reasons: bool
+    path: Path, table: Table | None, reasons: bool, fields: Sequence[RecordField] = ()
 ) -> Iterator[Callable[[Cells, Cells], None]]:
     """Yield a function that writes a row of the table, followed by the cells of its answer."""
     columns = table.columns if table else ["input"]
-    names = cell_names(reasons)
+    names = cell_names(reasons, fields)
     added = added_columns(names, columns)
     with writing_rows(path, [*columns, *added], table) as write_row:
 
         def write(original: Cells, answer: Cells) -> None:
-            answer_cells = {column: answer[name] for column, name in zip(added, names, strict=True)}
+            answer_cells = {column: answer.get(name) for column, name in zip(added, names, strict=True)}
             write_row({**original, **answer_cells})
 
         yield write

@@ -7,6 +7,7 @@ from mentee.errors import InputError
 from mentee.example import Example, as_text, tags_of
 from mentee.kinds import KINDS
 from mentee.learner.auto.thresholds import decide
+from mentee.learner.generating import as_in_the_input, check_can_generate, strategy_for
 from mentee.learner.options import PredictConfig
 from mentee.learner.prediction import Prediction, failed, reworded
 from mentee.learner.strategies import Prepared, Resources, require_state_reader
@@ -42,6 +43,8 @@ class Predictor:
                 f"Task '{task.name}' has no labels yet. Learn some labelled examples, or a "
                 f"{argument('guide')} that lists the labels."
             )
+        if KINDS[task.kind].is_generated:
+            check_can_generate(task, config)
         if strategy.needs.probe:
             await require_state_reader(self.resources, task)
         if strategy.needs.model:
@@ -60,7 +63,7 @@ class Predictor:
             await retriever.embedder(run, task)
             await retriever.embed_missing(run)
             await retriever.update_index()
-            await config.strategy.warm_up(self.resources, run, task)
+            await strategy_for(task, config.strategy).warm_up(self.resources, run, task)
 
     async def prepare(
         self, run: Run, examples: Sequence[Example], config: PredictConfig
@@ -69,9 +72,10 @@ class Predictor:
         run.stop.check()
         try:
             retrieved = await self.resources.retriever.retrieve(run, examples, config.lessons_wanted)
+            strategy = strategy_for(retrieved.view.task, config.strategy)
             if self.context.snapshot:  # Its answers must not depend on how far some background work has got.
-                await config.strategy.warm_up(self.resources, run, retrieved.view.task)
-            return await config.strategy.prepare(self.resources, run, retrieved, config.k, config.reasons)
+                await strategy.warm_up(self.resources, run, retrieved.view.task)
+            return await strategy.prepare(self.resources, run, retrieved, config.k, config.reasons)
         except CallError as error:
             if not error.failure.is_about_input or len(examples) == 1:
                 return [error] * len(examples)
@@ -85,14 +89,18 @@ class Predictor:
         """The second half, for one input."""
         if isinstance(prepared, CallError):
             return failed(example, config.strategy.name, prepared)
-        prediction = await config.strategy.answer(run, prepared)
+        prediction = await strategy_for(prepared.task, config.strategy).answer(run, prepared)
+        shown = tuple(rule for rule in prediction.guidance if rule in prepared.pinned_rules)
+        prediction = replace(prediction, rules=shown) if shown else prediction
+        if KINDS[prepared.task.kind].is_generated:
+            prediction = as_in_the_input(prediction, prepared.task, example)
         if has_only_one_label(prepared.task) and not (prepared.result and prepared.result.correction):
             prediction = _at_even_odds(prediction)
         prediction = _meeting_targets(prediction, prepared)
         if prediction.label in prepared.task.parents:
             prediction = replace(prediction, parent=prepared.task.parents[prediction.label])
         prediction = _abstaining_if_unsure(prediction, config, prepared)
-        if config.reasons and not prediction.reason:
+        if config.reasons and not (prediction.reason or KINDS[prepared.task.kind].is_generated):
             prediction = replace(prediction, reason=_reason_from(prepared.lessons, prediction))
         return reworded(prediction, prepared.example, example)
 
@@ -168,7 +176,9 @@ def _abstaining_if_unsure(prediction: Prediction, config: PredictConfig, prepare
     notice = prediction.notice
     if fit and target and not notice:
         notice = fit.shortfall(name, target)
-    return replace(prediction, status="abstained", label=None, parent=None, reason=None, notice=notice)
+    return replace(
+        prediction, status="abstained", label=None, parent=None, fields=None, reason=None, notice=notice
+    )
 
 
 def _reason_from(nearest: Sequence[Lesson], prediction: Prediction) -> str | None:

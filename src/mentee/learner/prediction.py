@@ -1,13 +1,14 @@
 """The answer to one input."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from mentee.example import Example, Input, LabelValue, tags_of
 from mentee.memory.records import Lesson
 from mentee.models.errors import CallError, Failure, error_for
 from mentee.models.request import Message
+from mentee.record import FieldAnswer, RecordField
 from mentee.usage import Usage
 
 Status = Literal["answered", "abstained", "unusable", "failed"]
@@ -41,6 +42,8 @@ class Prediction:
         failure: Why the call failed, as a value for a program.
         parent: The label's parent, if the guide gives it one. It is the `label` too where only the parent
             reaches the confidence that was asked for.
+        rules: The written or pinned rules that the model was shown.
+        fields: For a record, each field's value, confidence and place in the input.
     """
 
     status: Status
@@ -63,6 +66,8 @@ class Prediction:
     reply: str | None = field(default=None, repr=False)
     failure: Failure | None = field(default=None, repr=False)
     parent: LabelValue | None = field(default=None, repr=False)
+    rules: tuple[str, ...] = field(default=(), repr=False)
+    fields: Mapping[str, FieldAnswer] | None = field(default=None, repr=False)
 
     def to_dict(self, explain: bool = False) -> dict[str, Any]:
         """The prediction as `mentee predict --json` prints it.
@@ -85,7 +90,10 @@ class Prediction:
             "revision": self.revision,
             "notice": self.notice,
             "usage": self.usage.to_dict(),
+            "rules": self.rules,
         }
+        if self.fields:
+            summary["fields"] = {name: asdict(answer) for name, answer in self.fields.items()}
         if self.parent is not None:
             summary["parent"] = self.parent
         if explain:
@@ -130,13 +138,30 @@ def reworded(prediction: Prediction, asked: Example, wanted: Example) -> Predict
     return replace(prediction, id=wanted.id, input=wanted.input, label=label, probabilities=probabilities)
 
 
-def cell_names(with_reason: bool) -> list[str]:
+def cell_names(with_reason: bool, fields: Sequence[RecordField] = ()) -> list[str]:
     """The columns that are added to the user's rows."""
-    names = ["prediction", "confidence", "status", "error"]
-    return [*names, "prediction_reason"] if with_reason else names
+    answer = [f"prediction_{field.name}" for field in fields] or ["prediction"]
+    answer += [f"confidence_{field.name}" for field in fields if field.choices]
+    names = [*answer, "confidence", "status", "error"]
+    reason = "prediction_explanation" if "prediction_reason" in answer else "prediction_reason"
+    return [*names, reason] if with_reason else names
 
 
 def cells_of(prediction: Prediction) -> dict[str, Any]:
-    confidence = prediction.confidence and round(prediction.confidence, 4)
-    values = (prediction.label, confidence, prediction.status, prediction.error, prediction.reason)
-    return dict(zip(cell_names(with_reason=True), values, strict=True))
+    """A row without an answer lacks the cells of a record's fields."""
+
+    def rounded(confidence: float | None) -> float | None:
+        return confidence and round(confidence, 4)
+
+    cells = {
+        "prediction": prediction.label,
+        "confidence": rounded(prediction.confidence),
+        "status": prediction.status,
+        "error": prediction.error,
+        "prediction_reason": prediction.reason,
+        "prediction_explanation": prediction.reason,
+    }
+    for name, answer in (prediction.fields or {}).items():
+        value = tuple(answer.value) if isinstance(answer.value, list) else answer.value
+        cells |= {f"prediction_{name}": value, f"confidence_{name}": rounded(answer.confidence)}
+    return cells

@@ -151,7 +151,7 @@ class Prompter:
         if is_clipped or len(turns) < len(lessons):
             kept = f"{len(turns)} of {counted(len(lessons), 'lesson')}"
             notice = f"To fit the model's window, the prompt holds {kept}{', clipped' if is_clipped else ''}."
-        elif self._is_excerpted(example, lessons):
+        elif self._budgets and self._is_excerpted(example, lessons):
             notice = f"The prompt holds excerpts of long inputs, for a budget of {self._budgets[0]:,} tokens."
         smaller_room = sum(turn.tokens for turn in turns) // 2
         if len(turns) > 1:
@@ -202,7 +202,7 @@ class Prompter:
         budget: int | None = None,
         others: Sequence[Lesson] = (),
     ) -> str:
-        """`budget` is the tokens for its excerpts, if not the task's for a question. `others` help choose them."""
+        """`budget` is for a lesson's excerpts. `others` help to choose those of a question."""
         text = self._text_of(example)
         if self._budgets:
             tokens = min(filter(None, (clip, budget or self._budgets[0], self.model.window // 2)))
@@ -243,11 +243,15 @@ class Prompter:
         return as_text(example.input, self.task.settings.prompted_fields)
 
     def _topic_of(self, example: Example | Lesson, budget: int | None) -> str:
-        """A lesson's reasons choose its excerpts only where it is shown with its label, or they would leak it."""
+        """A lesson's reasons count only where it is shown with its label, which they would give away."""
         own = [self.task.instruction, *self.rules, *(field.name for field in self.task.fields)]
         own += [text for label in self.task.labels for text in (label.name, label.description)]
         if budget and isinstance(example, Lesson):
-            own += [example.note, example.critique and example.critique.local_reason, label_text(example.label)]
+            own += [
+                example.note,
+                example.critique.local_reason if example.critique else None,
+                label_text(example.label),
+            ]
         return " ".join(filter(None, own))
 
     def _is_excerpted(self, example: Example | Lesson, lessons: Sequence[Lesson]) -> bool:

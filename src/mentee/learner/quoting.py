@@ -17,7 +17,7 @@ _ILLUSTRATION = re.compile(r"\s*\([^()]*\)|,?\s+(?:such as|like|e\.g\.|for examp
 
 
 class Quotations:
-    """What the instruction and the labels say is never a quotation, nor what a teacher's notes keep saying."""
+    """What the instruction and the labels say is no quotation, nor what a teacher's notes keep saying."""
 
     def __init__(self, task: Task, sources: Sequence[Lesson]) -> None:
         noted = Counter(word for lesson in sources for word in set(_folded(lesson.note or "")))

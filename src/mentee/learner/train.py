@@ -116,9 +116,8 @@ class Trainer:
             await self._distil(report)
         if plan.models_of:
             await self._context.write(partial(_remember_models, plan.models_of))
-        if plan.test_rules is not False and not report.can_retry:
-            with noting_failure(report, "Testing the rules"):
-                await self._test_rules(plan, report)
+        with noting_failure(report, "Testing the rules"):
+            await self._test_rules(plan, report)
         with noting_failure(report, "Fitting auto"):
             if plan.max_trials and not report.can_retry:  # Trials would judge lessons that are half made.
                 await self._try_the_model(plan.max_trials, report)
@@ -208,6 +207,8 @@ class Trainer:
         report.guidance_changed = await self._context.read(self._guidance_version) != before
 
     async def _test_rules(self, plan: TrainingPlan, report: LearningReport) -> None:
+        if plan.test_rules is False or report.can_retry:
+            return
         context, task = self._context, await self._context.task()
         if not tests_rules(plan.test_rules, await context.model(task)):
             return

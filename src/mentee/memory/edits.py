@@ -14,7 +14,7 @@ LabelRow = dict[str, Any]
 
 # Masks are left out, since they are only ever added. So are the models, which are no part of what is taught.
 _COLUMNS = ("input_columns", "label_column", "option_columns", "prompted_fields", "embedded_fields")
-SETTINGS = (*_COLUMNS, "parents", "targets")
+SETTINGS = (*_COLUMNS, "parents", "targets", "schema", "input_tokens")
 _MAX_LABELS_NAMED = 3
 
 

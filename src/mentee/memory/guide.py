@@ -1,5 +1,6 @@
 """A task as a TOML file: its instruction, labels, fields and masks. It needs no examples."""
 
+import json
 import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
@@ -50,7 +51,14 @@ class Guide(_Strict):
     prompted: list[str] | None = None
     embedded: list[str] | None = None
     mask: list[str] | None = None
+    record_schema: str | None = pydantic.Field(default=None, alias="schema")
+    input_tokens: int | None = pydantic.Field(default=None, ge=100, le=10_000_000)
     labels: list[GuideLabel] = []
+
+    @pydantic.field_validator("record_schema", mode="before")
+    @classmethod
+    def _as_json(cls, schema: Any) -> Any:
+        return json.dumps(schema, default=str) if isinstance(schema, dict) else schema
 
     @pydantic.field_validator("labels", mode="before")
     @classmethod
@@ -85,6 +93,8 @@ class Guide(_Strict):
             prompted_fields=settings.prompted_fields if self.prompted is None else tuple(self.prompted),
             embedded_fields=settings.embedded_fields if self.embedded is None else tuple(self.embedded),
             mask=settings.mask if self.mask is None else checked_masks(self.mask),
+            schema=self.record_schema or settings.schema,
+            input_tokens=self.input_tokens or settings.input_tokens,
         )
         fields = tuple(dict.fromkeys((*settings.prompted_fields, *settings.embedded_fields)))
         unknown = set(fields) - set(settings.input_columns)
@@ -98,6 +108,12 @@ class Guide(_Strict):
             instruction = storable(self.instruction).strip() or None
         settings = replace(settings, input_columns=settings.input_columns or fields)
         task = replace(task, kind=self.kind or task.kind, instruction=instruction, settings=settings)
+        if self.record_schema:
+            if not KINDS[task.kind].has_fields:
+                raise InputError(
+                    f"A schema is for records, and task '{task.name}' is of the kind {task.kind}."
+                )
+            task = KINDS[task.kind].describe(task, [])
         if self.labels:
             task = replace(task, labels=self._labels_of(task))
             task = replace(task, settings=self._with_parents_and_targets(task))
@@ -210,6 +226,8 @@ def as_toml(task: Task) -> str:
         "prompted": settings.prompted_fields or settings.input_columns,
         "embedded": settings.embedded_fields or settings.input_columns,
         "mask": settings.mask,
+        "schema": settings.schema,
+        "input_tokens": settings.input_tokens,
         "labels": [{key: value for key, value in label.items() if value is not None} for label in labels],
     }
     return tomli_w.dumps({key: value for key, value in stated.items() if value}, multiline_strings=True)
@@ -250,15 +268,15 @@ def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -
     stored_rows = unlabelled.each(connection, task)
     rows = [Example(row.input, metadata=metadata) for row in stored_rows for metadata in row.metadata]
     unlabelled.remove(connection, task, [row.lesson_id for row in rows if masked(row, masks) != row])
-    holds_advice = KINDS[task.kind].holds_advice
+    masks_labels = KINDS[task.kind].masks_labels
     in_snapshots = map(store.as_lesson, erasing.earlier_forms(connection, task))
     for lesson in chain(lessons.where(connection, task), in_snapshots):
-        label = lesson.label if holds_advice else None
+        label = lesson.label if masks_labels else None
         # Advice also holds the situation that it was given for, and a reflection on it.
         texts = {name: value for name, value in (lesson.details or {}).items() if name != "drew_on"}
         metadata = {**lesson.metadata, **texts}
         stored = Example(lesson.input, label, lesson.options, lesson.user_id, lesson.note, metadata)
-        if masked(stored, masks, label_too=holds_advice) != stored:
+        if masked(stored, masks, label_too=masks_labels) != stored:
             forget_all = worded("task.forget_all()", f"mentee memory forget --all --task {task.name}")
             raise InputError(
                 f"Lesson {lesson.id} already holds what this would mask. Forget such lessons first, or start "

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_label
-from mentee.kinds import ADVICE, KINDS, infer_kind
+from mentee.kinds import ADVICE, KINDS, LABELS, infer_kind
 from mentee.masking import checked_masks, masked
 from mentee.memory import (
     advice,
@@ -145,6 +145,8 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     task = tasks.find(connection, name)
     stated = ([task.kind] if task else []) + ([content.header.task_kind] if content.header else [])
     suited = {other for kind in stated for other in KINDS[kind].converts_to}
+    if any(KINDS[kind].is_generated and not KINDS[kind].has_fields for kind in stated):
+        suited.add(LABELS.name)  # A text looks like a label.
     kinds = (kinds - suited) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
     in_snapshots = (record for own in content.snapshot_lessons.values() for record in own.values() if record)

@@ -184,7 +184,9 @@ class Summary:
         }
         labels = [asdict(label) | {"lessons": self.lessons_by_label[label.value]} for label in task.labels]
         counts = {name: value for name, value in vars(self).items() if isinstance(value, int)}
-        return header | asdict(task.settings) | counts | {"labels": labels, "auto": self.auto}
+        settings = {name: value for name, value in asdict(task.settings).items() if name != "rewrites"}
+        fields = {"fields": list(map(asdict, task.fields))} if task.fields else {}
+        return header | settings | counts | {"labels": labels, "auto": self.auto} | fields
 
 
 def now() -> str:

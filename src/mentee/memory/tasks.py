@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from mentee.errors import InputError, NotFound
-from mentee.example import LabelValue, Tag, label_key, label_text, tags_of
+from mentee.example import Input, LabelValue, Tag, label_key, label_text, tags_of
 from mentee.kinds import ADVICE, KINDS
 from mentee.memory.db.schema import labels, lessons, tasks
-from mentee.task import Label, Task, TaskSettings
+from mentee.task import Label, Rewrite, Task, TaskSettings
 from mentee.util.text import excerpt
-from mentee.util.wording import worded
+from mentee.util.wording import argument, worded
 
 MAX_LABELS = 5000
 MAX_LABEL_LENGTH = 200
+
+_LABELS_TO_DESCRIBE, _INPUTS_TO_DESCRIBE = 1000, 200
 
 Item = TypeVar("Item")
 
@@ -51,7 +53,8 @@ def find(connection: Connection, name: str) -> Task | None:
         )
         for label in found
     ]
-    return Task(
+    settings["rewrites"] = tuple(Rewrite(**stored) for stored in settings.get("rewrites", ()))
+    task = Task(
         row.name,
         row.kind,
         row.instruction,
@@ -61,6 +64,23 @@ def find(connection: Connection, name: str) -> Task | None:
         row.key,
         row.index_epoch,
     )
+    kind = KINDS[task.kind]
+    return kind.describe(task, _newest_labels(connection, task)) if kind.is_generated else task
+
+
+def _newest_labels(connection: Connection, task: Task) -> list[tuple[Input | None, LabelValue]]:
+    """The newest few come with their inputs. What they show is not stored, so it cannot outlive them."""
+    newest = (
+        select(lessons.c.key, lessons.c.label)
+        .where(lessons.c.task == task.key)
+        .order_by(lessons.c.key.desc())
+    )
+    labelled = connection.execute(newest.limit(_LABELS_TO_DESCRIBE)).all()
+    with_inputs = select(lessons.c.key, lessons.c.input).where(
+        lessons.c.key.in_([key for key, _ in labelled[:_INPUTS_TO_DESCRIBE]])
+    )
+    inputs = dict(connection.execute(with_inputs).tuples().all()) if KINDS[task.kind].has_fields else {}
+    return [(inputs.get(key), label) for key, label in reversed(labelled)]
 
 
 def require(connection: Connection, name: str) -> Task:
@@ -118,7 +138,8 @@ def check_label_length(value: LabelValue) -> None:
 
 
 def _wrong_column_hint() -> str:
-    return worded("Do the labels come from the right column?", "Is --label the right column?")
+    question = worded("Do the labels come from the right column?", "Is --label the right column?")
+    return f"{question} For answers in free text, start a task with {argument('kind', 'text')}."
 
 
 def add_labels(connection: Connection, task: Task, values: Iterable[LabelValue]) -> Task:

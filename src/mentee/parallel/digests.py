@@ -39,7 +39,8 @@ def labelling_digest(shard: Shard, reading: Reading, config: PredictConfig, cont
 
 
 def _reading(reading: Reading) -> str:
-    columns = _record("Columns", reading.asked, "inputs", "label", "options", "note", "id", "other_raters")
+    roles = ("inputs", "label", "options", "note", "id", "other_raters")
+    columns = _record("Columns", reading.asked, *roles, *["names_files"] * reading.asked.names_files)
     newer = [name for name in ("header_row", "encoding", "is_plain") if getattr(reading.layout, name)]
     layout = _record("Layout", reading.layout, "delimiter", "header", "sheet", *newer)
     return f"Reading(asked={columns}, layout={layout}, fields={reading.fields!r})"

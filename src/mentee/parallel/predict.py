@@ -61,7 +61,8 @@ class FolderLabelling:
         receipt.unlink(missing_ok=True)
         finish = partial(write_text, receipt, self._digest(runner, shard))
         answers = runner.predict_many(rows, self.config, shared_journal=journal)
-        return label_rows(rows, answers, output, self.config.reasons, when_final=finish)
+        fields = runner.engine.answering_memory.info().fields
+        return label_rows(rows, answers, output, self.config.reasons, when_final=finish, fields=fields)
 
     def _rows(self, runner: Runner, shard: Shard) -> Rows:
         return Rows(self.reading.open(shard.path, runner.columns(), needs_label=False))

@@ -52,6 +52,12 @@ def cohen_kappa(pairs: Sequence[tuple[Hashable, Hashable | None]]) -> float | No
     return (agreeing * len(pairs) - by_chance) / (len(pairs) ** 2 - by_chance)
 
 
+def overlap_f1(answer: Counter[str], truth: Counter[str]) -> float:
+    """The F1 of the words that two texts share."""
+    shared = (answer & truth).total()
+    return 2 * shared / (answer.total() + truth.total()) if shared else 0.0
+
+
 def mean_interval(values: Sequence[float]) -> Interval | None:
     """Return Student's 95% interval for a mean, such as that of paired differences."""
     from scipy.special import stdtrit

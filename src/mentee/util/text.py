@@ -27,6 +27,8 @@ def printable(text: str) -> str:
 def excerpt(text: object, width: int = 60) -> str:
     if isinstance(text, tuple):  # Tags.
         text = " | ".join(map(str, text)) or "(none)"
+    if isinstance(text, dict):  # A record.
+        text = json.dumps(text, ensure_ascii=False, default=str)
     line = " ".join(str(text)[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
 

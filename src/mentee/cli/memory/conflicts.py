@@ -17,7 +17,7 @@ from mentee.errors import MenteeError
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
-    from mentee import Conflict
+    from mentee.learner.conflicts import Conflict
 
 _NOT_USED = ("model", "critic", "batch", "dry_run", "prompts", "concurrency")
 
@@ -41,9 +41,11 @@ def conflicts(
 
 def say_conflicts(memory: str, task: str, wanted: str, as_json: bool) -> None:
     """Those of the rule with this wording, or of this new label. The edit stands whatever happens here."""
+    from mentee.kinds import KINDS
+
     try:
         with open_learner(RunFlags(memory, task), expects_calls=False) as learner:
-            if learner.task.info().kind == "advice":
+            if KINDS[learner.task.info().kind].holds_advice:
                 return
             found = [conflict for conflict in learner.conflicts() if conflict.rule.endswith(wanted)]
     except MenteeError as error:

@@ -19,8 +19,8 @@ from mentee.errors import InputError
 from mentee.util.text import counted
 
 if TYPE_CHECKING:
-    from mentee import Guidance, Rule
     from mentee.memory.memory import TaskMemory
+    from mentee.memory.records import Guidance, Rule
 
 _Rule = int | None
 

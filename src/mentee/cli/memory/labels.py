@@ -11,6 +11,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.groups import RunFlags, command_for
+from mentee.cli.memory.conflicts import say_conflicts
 from mentee.cli.opening import open_learner, open_task, refuse_overwriting
 from mentee.cli.printing import notice, say, say_json
 from mentee.errors import InputError
@@ -81,6 +82,8 @@ def labels(
             description = f": {label.description}" if label.description else ""
             settings = "".join(f" [{name} {value}]" for name, value in stated.items())
             say(f"{lessons:>7,}  {label.name}{formerly}{settings}{description}")
+    if describe and describe[1].strip():
+        say_conflicts(memory, task, " ".join(flag.as_typed(describe[1]).split()), as_json)
 
 
 def _propose_split(run: RunFlags, label: str, groups: int | None, output: Path | None, as_json: bool) -> None:

@@ -12,7 +12,7 @@ from mentee.cli import options as flag
 from mentee.cli.expansion import Only, with_flag_groups
 from mentee.cli.groups import RunFlags
 from mentee.cli.opening import open_learner, open_task
-from mentee.cli.printing import notice, say, say_guidance, say_json, say_lesson, say_lessons
+from mentee.cli.printing import describe_fields, notice, say, say_guidance, say_json, say_lesson, say_lessons
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
@@ -78,6 +78,8 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
     ):
         if value:
             say(f"{heading + ':':<13}{value}")
+    if record.fields:
+        say("\n" + "\n".join(describe_fields(record)))
     if record.labels:
         say("\nLabels:")
     for label in record.labels[:_MAX_LABELS_SHOWN]:

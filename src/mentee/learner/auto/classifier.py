@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mentee.learner.auto.features import SOURCES, EmbeddingKernel, Kernel, Questions, ReferenceSet, json_array
+from mentee.learner.auto.forests import READERS, Forest
 from mentee.models.base import Vectors
 
 NAMES = "names"
@@ -46,13 +47,14 @@ class Classifier:
     """The embeddings of the labels' names, if they are used."""
     embedded: Mapping[str, Vectors] = field(default_factory=dict)
     """Options, inputs and names, whose vectors no lesson keeps and the next fit would pay for again."""
+    forests: Mapping[str, Forest] = field(default_factory=dict)
 
     def scores(self, questions: Questions) -> Vectors:
         """Log odds by question, group and choice. The probe has its say if the questions have states."""
         stack = self.without_model if questions.items.states is None else self.with_probe
         assert stack
-        scores = {}
-        for name in stack.weights.keys() - {NAMES}:
+        scores = {name: forest.scores(questions.items) for name, forest in self.forests.items()}
+        for name in stack.weights.keys() - {NAMES, *self.forests}:
             member = self.members[name]
             scores[name] = questions.features(member.kernel) @ member.coefficients
         if self.name_vectors is not None:
@@ -79,6 +81,8 @@ class Classifier:
         for name, member in self.members.items():
             arrays[f"{name}.coefficients"] = member.coefficients
             arrays |= {f"{name}.{part}": array for part, array in member.kernel.to_arrays().items()}
+        for name, forest in self.forests.items():
+            arrays |= {f"{name}.{part}": array for part, array in forest.to_arrays().items()}
         stream = io.BytesIO()
         np.savez(stream, allow_pickle=False, **arrays)
         return stream.getvalue()
@@ -89,10 +93,14 @@ class Classifier:
         with np.load(io.BytesIO(data), allow_pickle=False) as file:
             arrays = dict(file)
         names, (without_model, with_probe), is_binary, _ = json.loads(arrays["about"].tobytes())
-        members = {}
-        for name in names:
-            parts = {key.removeprefix(f"{name}."): array for key, array in arrays.items() if "." in key}
-            members[name] = Member(SOURCES[name].from_arrays(parts), parts["coefficients"])
+
+        def parts_of(name: str) -> dict[str, np.ndarray]:
+            return {key.removeprefix(f"{name}."): array for key, array in arrays.items() if "." in key}
+
+        members = {
+            name: Member(SOURCES[name].from_arrays(parts_of(name)), parts_of(name)["coefficients"])
+            for name in names
+        }
         return cls(
             members=members,
             without_model=Stack(*without_model),
@@ -101,6 +109,9 @@ class Classifier:
             reference=ReferenceSet(arrays["reference"]),
             name_vectors=arrays.get("name_vectors"),
             embedded=embedded_in(data),
+            forests={
+                name: Forest.from_arrays(name, parts_of(name)) for name in READERS if f"{name}.rows" in arrays
+            },
         )
 
 

@@ -41,7 +41,12 @@ class ColumnReader:
     def table(self, items: Items) -> Any:
         rows = list(map(_cells, items.inputs))
         for name, cell in unreadable_cells(rows, self._types):
-            log.warning("'%s' in %s is not a %s, so it counts as missing.", excerpt(cell), name or "the input", self._types[name])
+            log.warning(
+                "'%s' in %s is not a %s, so it counts as missing.",
+                excerpt(cell),
+                name or "the input",
+                self._types[name],
+            )
         return self.table_of(rows)
 
     def table_of(self, rows: Sequence[Mapping[str, str]]) -> Any:
@@ -59,7 +64,9 @@ class ColumnReader:
         if self._types[name] == "date":
             dates = dates_in([*cells, *sample])
             days = (dates.get(cell) for cell in cells)
-            return np.array([(day.toordinal(), day.weekday(), day.month) if day else [np.nan] * 3 for day in days])
+            return np.array(
+                [(day.toordinal(), day.weekday(), day.month) if day else [np.nan] * 3 for day in days]
+            )
         categories = sorted(set(map(str.casefold, known)))
         return np.array([[cell.casefold() == category for category in categories] for cell in cells])
 
@@ -82,7 +89,9 @@ def column_types(rows: Sequence[Mapping[str, str]]) -> dict[str, ColumnType]:
     return types
 
 
-def unreadable_cells(rows: Sequence[Mapping[str, str]], types: Mapping[str, ColumnType]) -> list[tuple[str, str]]:
+def unreadable_cells(
+    rows: Sequence[Mapping[str, str]], types: Mapping[str, ColumnType]
+) -> list[tuple[str, str]]:
     """For each column of numbers or dates, the first cell that is neither one nor blank."""
     found = []
     for name, type in types.items():

@@ -1,7 +1,6 @@
 """Finds the inputs that a written rule or a new label may cover. The classifier knows of neither."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from sqlalchemy import Connection
 from mentee.core.retrieval import Retriever, TaskView
 from mentee.core.session import TaskContext
 from mentee.example import LabelValue, Tag, tags_of
+from mentee.learner.auto.fitter import name_text
 from mentee.learner.mentions import Mentions, mentions_in
 from mentee.memory import lessons
 from mentee.memory.records import Lesson
@@ -56,10 +56,11 @@ class Scope:
         )
 
     def decides_between(self, said: LabelValue, guessed: LabelValue) -> bool:
-        """Whether the model's answer stands against the classifier's: they differ on a label of this rule."""
-        named = self.statement.mentions.named
-        disputed = set(tags_of(said)) ^ set(tags_of(guessed))
-        return not self.is_taught and (not named or not named.isdisjoint(disputed))
+        """Whether the model's answer stands against the classifier's, since it differs as the rule says."""
+        mentions = self.statement.mentions
+        added, dropped = set(tags_of(said)) - set(tags_of(guessed)), set(tags_of(guessed)) - set(tags_of(said))
+        follows = mentions.affirmed & added if mentions.affirmed else mentions.named & dropped
+        return not self.is_taught and (bool(follows) or not mentions.named)
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def statements_of(view: TaskView, connection: Connection) -> list[Statement]:
     rules = [Statement(rule, mentions_in(rule, task)) for rule in view.pinned_rules]
     counts = lessons.count_by_label(connection, task) if task.labels else {}
     return rules + [
-        Statement(label_as_text(label), Mentions(frozenset([label.value]), label.value))
+        Statement(name_text(label), Mentions(frozenset([label.value]), frozenset([label.value])))
         for label in _new_labels(task, counts)
     ]
 
@@ -130,11 +131,6 @@ def _scopes_of(statements: Sequence[Statement], vectors: Sequence[Vectors], samp
         rare = (stem for stem in stems_of(statement.text) if frequency[stem] <= _RARE * len(sample.lessons))
         scopes.append(Scope(statement, vector, _threshold(similarity, share), frozenset(rare), is_taught))
     return scopes
-
-
-def label_as_text(label: Label) -> str:
-    name = " ".join(label.name.replace("_", " ").replace("/", " ").split()) or label.name
-    return f"{name}: {label.description}" if label.description else name
 
 
 def _new_labels(task: Task, counts: Mapping[LabelValue, int]) -> list[Label]:

@@ -42,7 +42,9 @@ class Items:
     def of(cls, task: Task, rows: Sequence[Example] | Sequence[Lesson], vectors: Vectors) -> "Items":
         shown = task.settings.embedded_fields
         inputs = [
-            row.input if isinstance(row.input, str) else {name: row.input.get(name, "") for name in shown or row.input}
+            row.input
+            if isinstance(row.input, str)
+            else {name: row.input.get(name, "") for name in shown or row.input}
             for row in rows
         ]
         return cls([task.text_to_embed(row.input, None) for row in rows], vectors, inputs=inputs)

@@ -69,7 +69,9 @@ class FieldFitter:
                 self._fits = signature, await asyncio.to_thread(list, map(make, closed if taught else ()))
             return self._fits[1]
 
-    async def _hidden_states(self, run: Run, reader: StateReader, taught: Sequence[Lesson]) -> dict[int, Vectors]:
+    async def _hidden_states(
+        self, run: Run, reader: StateReader, taught: Sequence[Lesson]
+    ) -> dict[int, Vectors]:
         found = await self._context.read(partial(states.load, task=reader.task, basis=reader.basis))
         found |= self._states.get(reader.basis, {})
         missing = [lesson.key for lesson in taught if lesson.key not in found]
@@ -96,7 +98,13 @@ def _fit_of(
 ) -> FieldFit:
     is_list = field.type == "list"
     relabelled = [replace(row, label=_label_of(field, as_record(row.label)[field.name])) for row in taught]
-    values = dict.fromkeys([*field.choices, *(tag for row in relabelled for tag in tags_of(row.label))])
+    values = dict.fromkeys(
+        [
+            *field.choices,
+            *[NO_TAGS] * (field.is_optional and not is_list),
+            *(tag for row in relabelled for tag in tags_of(row.label)),
+        ]
+    )
     labels = tuple(Label(i, value, label_text(value)) for i, value in enumerate(values, 1))
     own = Task(task.name, "tags" if is_list else LABELS.name, labels=labels, key=task.key)
     data = TrainingSet(
@@ -109,6 +117,7 @@ def _fit_of(
 
 
 def _label_of(field: RecordField, value: Any) -> LabelValue:
+    """A lesson that is older than the schema may have a value that the field no longer takes."""
     if field.type == "list":
-        return checked_label(value or [])
-    return NO_TAGS if value is None else checked_label(value)
+        return checked_label([item for item in value or () if item in field.choices])
+    return checked_label(value) if value in field.choices else NO_TAGS

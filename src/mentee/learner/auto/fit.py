@@ -21,18 +21,19 @@ from mentee.learner.auto.classifier import (
     picked,
 )
 from mentee.learner.auto.features import IMPOSSIBLE, SOURCES
+from mentee.learner.auto.forests import READERS
 from mentee.learner.auto.policy import ALWAYS_ASK, SURE, Policy, Tried, evidence_of, fit_policy
 from mentee.learner.auto.stacking import Trained
 from mentee.learner.auto.thresholds import Threshold, describe_targets, fit_thresholds
-from mentee.learner.prompts import EP_CRIT, EP_LABEL, ZERO_SHOT
+from mentee.learner.prompts import EP_CRIT, EP_LABEL, SEM_CRIT, ZERO_SHOT
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
 from mentee.task import Task
 from mentee.util.text import counted
 
-# Cheapest first. Guidance is drawn from every critique, so no lesson could judge it fairly.
-TRIED_STYLES = (ZERO_SHOT, EP_LABEL, EP_CRIT)
+# Cheapest first. Here SEM_CRIT shows the distilled rules that have helped, and no others.
+TRIED_STYLES = (ZERO_SHOT, SEM_CRIT, EP_LABEL, EP_CRIT)
 
 _CURVE_POINTS = 200
 # The probe costs a pass of the model, so it must take at least this share off the classifier's loss.
@@ -69,7 +70,6 @@ class FitInfo(pydantic.BaseModel):
     policy: Policy = Policy()
     model: str | None = None
     """The model that was tried, if any."""
-    has_untaught_label: bool = False
     share_asked: float = 1.0
     """The share of inputs that `auto` would ask the model to answer."""
     always_has_a_tag: bool = False
@@ -159,7 +159,6 @@ def make(
         labels=list(task.values),
         policy=policy,
         model=trials[-1].model if tried else None,
-        has_untaught_label=not taught.keys() >= set(task.values),
         share_asked=float(is_asked.mean()),
         always_has_a_tag=all(tags_of(lesson.label) for lesson in lessons),
         curves={name: _curve(*scored) for name, scored in left_out.items()},
@@ -271,7 +270,9 @@ def _classifier_account(info: FitInfo, trained: Trained, truths: np.ndarray) -> 
 
 def _sources(stack: Stack) -> str:
     total = sum(stack.weights.values())
-    described = {name: source.description for name, source in SOURCES.items()} | {NAMES: "the labels' names"}
+    described = {name: source.description for name, source in SOURCES.items()}
+    described |= {name: reader.description for name, reader in READERS.items()}
+    described[NAMES] = "the labels' names"
     *others, last = (f"{described[name]} ({weight / total:.0%})" for name, weight in stack.weights.items())
     return f"{', '.join(others)} and {last}"
 

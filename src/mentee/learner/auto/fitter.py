@@ -188,7 +188,7 @@ class Fitter:
         used: dict[str, Vectors],
     ) -> Questions:
         if not KINDS[task.kind].has_options:
-            return Questions(Items([task.text_to_embed(row.input, None) for row in rows], vectors))
+            return Questions(Items.of(task, rows, vectors))
         sizes = [len(row.options or ()) for row in rows]
         options = [option for row in rows for option in row.options or ()]
         inputs = [as_text(row.input, task.settings.embedded_fields) or "?" for row in rows]

@@ -4,22 +4,18 @@ A forest is stored as what it was fitted on, and is fitted again when it is firs
 """
 
 import json
-import logging
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from mentee.example import Input
-from mentee.kinds.values import dates_in, is_missing, numbers_in
 from mentee.learner.auto.columns import ColumnReader
 from mentee.learner.auto.features import Arrays, Items, json_array
 from mentee.models.base import Vectors
-from mentee.util.text import MAX_CHARACTERS_READ, excerpt
+from mentee.util.text import MAX_CHARACTERS_READ
 
 MIN_LESSONS = 15
 MAX_LESSONS = 5000
@@ -88,7 +84,7 @@ class Forest:
     targets: Vectors
 
     def scores(self, items: Items) -> Vectors:
-        reader, predict = self._fitted
+        reader, predict = self.fitted
         return predict(reader.table(items))
 
     def out_of_fold(self) -> Vectors:
@@ -96,8 +92,10 @@ class Forest:
         scores = np.zeros_like(self.targets)
         folds = np.random.default_rng(0).permutation(len(self.rows)) % _FOLDS
         for fold in range(_FOLDS):
-            inside, outside = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-            reader, predict = Forest(self.reader, [self.rows[i] for i in outside], self.targets[outside])._fitted
+            inside, outside = np.flatnonzero(folds == fold).tolist(), np.flatnonzero(folds != fold).tolist()
+            reader, predict = Forest(
+                self.reader, [self.rows[i] for i in outside], self.targets[outside]
+            ).fitted
             scores[inside] = predict(reader.table_of([self.rows[i] for i in inside]))
         return scores
 
@@ -109,7 +107,7 @@ class Forest:
         return cls(READERS[name], json.loads(arrays["rows"].tobytes()), arrays["targets"])
 
     @cached_property
-    def _fitted(self) -> tuple[Reader, Callable[[Any], Vectors]]:
+    def fitted(self) -> tuple[Reader, Callable[[Any], Vectors]]:
         from sklearn.ensemble import RandomForestRegressor
 
         reader, width = self.reader(self.rows, self.targets), self.targets.shape[1]

@@ -70,9 +70,9 @@ class ClassifierResult:
 
     @property
     def _policy(self) -> Policy:
-        """Trials say nothing of an input unlike the lessons, or of a label that has none."""
+        """Trials say nothing of an input that is unlike the lessons."""
         fitted = self.fit.info.policy
-        is_new_ground = self.familiarity < _UNFAMILIAR or self.fit.info.has_untaught_label
+        is_new_ground = self.familiarity < _UNFAMILIAR
         return Policy(fitted.strategy) if is_new_ground and fitted.ask_below < Policy.ask_below else fitted
 
     def _tempered(self, log_probabilities: Vectors) -> Vectors:
@@ -108,7 +108,7 @@ async def classify(
     )
     if list(task.values) != fit.info.labels:
         scores = _for_current_labels(scores, fit, task, classifier.is_binary)
-        fit = fit.changed(policy=replace(fit.info.policy, bias=()), has_untaught_label=True)
+        fit = fit.changed(policy=replace(fit.info.policy, bias=()))
     return [
         ClassifierResult(
             fit=fit,

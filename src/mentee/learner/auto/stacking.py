@@ -250,7 +250,8 @@ def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:
     is_present = np.arange(base.shape[2]) == 1 if is_binary else np.zeros(base.shape[2])
     truths = data.truths[judged]
     one_hot = truths[..., None] == np.arange(base.shape[2])
-    weights_of = {name: source.prior_weight for name, source in (*SOURCES.items(), *READERS.items())}
+    weights_of = {name: source.prior_weight for name, source in SOURCES.items()}
+    weights_of |= {name: reader.prior_weight for name, reader in READERS.items()}
     prior = np.array([weights_of.get(name, EmbeddingKernel.prior_weight) for name in scores])
     prior *= _TOTAL_WEIGHT / sum(weights_of[name] for name in scores if name != NAMES)
 

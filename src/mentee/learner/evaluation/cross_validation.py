@@ -23,10 +23,11 @@ from mentee.learner.predict import Predictor
 from mentee.learner.report import LearningReport
 from mentee.learner.strategies import Resources
 from mentee.learner.train import Trainer, TrainingPlan
-from mentee.memory import fits, lessons, tasks
+from mentee.memory import evidence, fits, lessons, rewrites, tasks
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.held_out import copy_without
 from mentee.memory.records import Lesson
+from mentee.memory.rewrites import Texts
 from mentee.memory.scratch import scratch_memory
 from mentee.models.calls.run import Run
 from mentee.task import Task
@@ -44,11 +45,15 @@ class _Taught:
     task: Task
     lessons: list[Lesson]
     rules: list[str]
+    has_tested_rules: bool
 
     @classmethod
     def read(cls, connection: Connection, name: str) -> "_Taught":
         task = tasks.require(connection, name)
-        return cls(task, list(lessons.where(connection, task)), written_rules(connection, task))
+        has_tested_rules = any(map(evidence.is_about_a_rule, fits.trials_of(connection, task)))
+        return cls(
+            task, list(lessons.where(connection, task)), written_rules(connection, task), has_tested_rules
+        )
 
 
 async def cross_validate(context: TaskContext, config: EvalConfig) -> Evaluation:
@@ -62,10 +67,7 @@ async def cross_validate(context: TaskContext, config: EvalConfig) -> Evaluation
     for number, part in enumerate(parts, 1):
         sizes = f"{len(part):,} of {len(taught.lessons):,}"
         log.info("Holding out %s lessons (part %d of %d).", sizes, number, len(parts))
-        examples = [
-            Example(row.input, row.label, row.options, row.user_id or row.id, metadata=row.metadata)
-            for row in part
-        ]
+        examples = list(map(_as_example, part))
         held_out = {lesson.key for lesson in part}
         rest = [lesson for lesson in taught.lessons if lesson.key not in held_out]
         evaluations.append(await _evaluate_with(context, taught, rest, examples, config))
@@ -80,6 +82,20 @@ async def cross_validate(context: TaskContext, config: EvalConfig) -> Evaluation
         examples=[row for part in evaluations for row in part.examples],
         curve=curve_points(curve) if config.curve else (),
     )
+
+
+async def evaluate_held_out(
+    context: TaskContext, part: Sequence[Lesson], config: EvalConfig, texts: Texts | None = None
+) -> Evaluation:
+    """Answer these lessons from a copy of the task that lacks them, and that may have other `texts`."""
+    taught = await context.read(partial(_Taught.read, name=context.name))
+    held_out = {lesson.key for lesson in part}
+    rest = [lesson for lesson in taught.lessons if lesson.key not in held_out]
+    return await _evaluate_with(context, taught, rest, list(map(_as_example, part)), config, texts=texts)
+
+
+def _as_example(row: Lesson) -> Example:
+    return Example(row.input, row.label, row.options, row.user_id or row.id, metadata=row.metadata)
 
 
 async def with_curve(context: TaskContext, evaluation: Evaluation, config: EvalConfig) -> Evaluation:
@@ -102,6 +118,7 @@ async def _evaluate_with(
     examples: Sequence[Example],
     config: EvalConfig,
     warns: bool = True,
+    texts: Texts | None = None,
 ) -> Evaluation:
     """Evaluate a copy of the task that has only the `kept` lessons."""
     keys = {lesson.key for lesson in kept}
@@ -111,8 +128,14 @@ async def _evaluate_with(
             partial(copy_without, task=taught.task, held_out=absent, rules=taught.rules, target=database)
         )
         resources = Resources(context.in_database(database))
-        await _train_again(resources, config)
+        if texts:
+            await resources.context.write(partial(_rewrite, context.name, texts))
+        await _train_again(resources, config, taught.has_tested_rules)
         return await evaluate(Predictor(resources), examples, replace(config, suggestibility=False), warns)
+
+
+def _rewrite(name: str, texts: Texts, connection: Connection) -> None:
+    rewrites.save(connection, rewrites.with_texts(tasks.require(connection, name), texts))
 
 
 def _joined_rows(evaluations: Sequence[Evaluation]) -> Mapping[str, Sequence[Outcome]]:
@@ -144,7 +167,7 @@ def _parts(all_lessons: Sequence[Lesson], config: EvalConfig) -> list[list[Lesso
     return [[lesson for lesson in all_lessons if lesson.key not in kept]]
 
 
-async def _train_again(resources: Resources, config: EvalConfig) -> None:
+async def _train_again(resources: Resources, config: EvalConfig, has_tested_rules: bool) -> None:
     """What was drawn from several lessons is drawn again, with calls that the next evaluation reuses."""
     context, needs = resources.context, [compared.strategy.needs for compared in config.strategies]
     task = await context.task()
@@ -153,7 +176,9 @@ async def _train_again(resources: Resources, config: EvalConfig) -> None:
     )
     needs_trials = has_used_a_model and any(need.trials for need in needs)
     plan = TrainingPlan(
-        distil=any(need.guidance for need in needs), max_trials=DEFAULT_TRIALS if needs_trials else 0
+        distil=any(need.guidance for need in needs),
+        test_rules=bool(needs_trials) and has_tested_rules,
+        max_trials=DEFAULT_TRIALS if needs_trials else 0,
     )
     journal = AnsweringJournal.of_task(
         context.database.id, task.name, outlives_run=True, reuse=not config.fresh

@@ -23,6 +23,12 @@ class Gate:
     def check_fits(self, task: Task) -> None:
         kind = KINDS[task.kind]
         name, colon, label = self.metric.partition(":")
+        if colon and name in (*_OF_A_LABEL, "accuracy") and kind.has_fields:
+            fields = [field.name for field in task.fields]
+            if label not in fields:
+                listed = excerpt(", ".join(fields), 300)
+                raise InputError(f"Task '{task.name}' has no field '{excerpt(label)}'. It has: {listed}.")
+            return
         if colon and name in _OF_A_LABEL and kind.has_fixed_labels:
             if not task.label_for(label):
                 meant = closest_label(task, label)
@@ -32,6 +38,8 @@ class Gate:
             return
         known = ["accuracy", "macro_f1"] if has_single_labels(kind) else ["accuracy"]
         known += [name for name in kind.metric_names if name not in _LOWER_IS_BETTER]
+        if kind.is_generated:
+            known.append("score")
         if has_single_labels(kind) and kind.has_classes and len(task.labels) == 2:
             known += ["tpr", "tnr"]
         if self.metric not in known:
@@ -44,6 +52,8 @@ class Gate:
     def value(self, task: Task, score: Score) -> float | None:
         """None if no test row bears on it."""
         name, colon, label = self.metric.partition(":")
+        if colon and task.fields:
+            return score.fields.get(label, {}).get(name)
         if colon:
             return getattr(score.per_label.get(task.spelt(label)), name, None)
         return {"accuracy": score.accuracy, "macro_f1": score.macro_f1, **score.figures}.get(name)

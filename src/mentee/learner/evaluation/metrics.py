@@ -40,10 +40,14 @@ class Outcome:
     error: str | None = None
     is_cut_off: bool = False
     can_retry: bool = False
+    score: float | None = None
+    """What a scorer or a judge gave the answer."""
 
     @classmethod
     def of(cls, answer: Prediction, truth: LabelValue) -> "Outcome":
-        shared = {name: getattr(answer, name) for name in cls.__dataclass_fields__ if name != "truth"}
+        shared = {
+            name: getattr(answer, name) for name in cls.__dataclass_fields__ if name not in ("truth", "score")
+        }
         return cls(truth=truth, **shared)
 
     @property
@@ -150,6 +154,7 @@ class Score:
         targets: Whether each recall and precision in the guide held.
         mistake_cost: The mean cost of a row's mistakes, if the guide gives costs.
         random_sample: The accuracy on the rows that `suggest` picked at random, if there are any.
+        fields: For records, the accuracy, precision, recall and F1 of each field.
     """
 
     accuracy: float | None
@@ -171,6 +176,7 @@ class Score:
     targets: Sequence[TargetResult] = field(default=(), repr=False)
     mistake_cost: float | None = field(default=None, repr=False)
     random_sample: Accuracy | None = field(default=None, repr=False)
+    fields: Mapping[str, Metrics] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -206,6 +212,9 @@ def score(
     right = sum(row.is_right for row in scored)
     pairs = [(row.truth, row.label) for row in scored]
     metrics = kind.metrics(pairs, numeric_values)
+    scores = [row.score for row in scored if row.score is not None]
+    if scores:
+        metrics |= {"score": fmean(scores)}
     mean_f1, confusions = metrics.get("macro_f1"), []
     if scored and has_single_labels(kind):
         mean_f1 = macro_f1(pairs)
@@ -227,6 +236,7 @@ def score(
         calibration=Calibration.of(confident) if confident else None,
         share_asked=sum(row.usage.calls > 0 for row in scored) / max(len(scored), 1),
         figures=metrics,
+        fields=kind.field_metrics(pairs),
         per_label=score_labels(pairs) if kind.has_fixed_labels else {},
     )
 

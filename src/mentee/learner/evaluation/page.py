@@ -34,6 +34,7 @@ def evaluation_report(title: str, evaluation: Evaluation) -> Report:
         *_curve(evaluation),
         *_agreement(evaluation),
         *_labels(evaluation),
+        *_fields(evaluation),
         _cost(evaluation),
         *_confidence(evaluation),
         *_suggestibility(evaluation),
@@ -41,6 +42,14 @@ def evaluation_report(title: str, evaluation: Evaluation) -> Report:
     if evaluation.has_labels:
         sections.append(_confusions(best, evaluation.rows[best]))
     return Report(title, preface, [*sections, _mistakes(best, evaluation.rows[best], evaluation.examples)])
+
+
+def _fields(evaluation: Evaluation) -> list[Section]:
+    scores = evaluation.strategies
+    names = detailed_strategies(scores, evaluation.best)
+    shown = [tables.field_table(name, scores[name].fields) for name in names if scores[name].fields]
+    note = "In percent. A field that both records lack counts towards accuracy, and not the other figures."
+    return [Section("fields", "Each field", note, shown)] if shown else []
 
 
 def _verdict(evaluation: Evaluation) -> str:

@@ -4,15 +4,17 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 
+from mentee.errors import InputError
 from mentee.example import Example, LabelValue, label_text, tags_of
 from mentee.kinds import KINDS
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.suggestibility import measure_suggestibility
+from mentee.learner.generating import applicable
 from mentee.learner.ingest import check_fits
 from mentee.learner.options import EvalConfig, PredictConfig
 from mentee.learner.predict import Predictor
-from mentee.learner.strategies import NO_LLM, PROBE
+from mentee.learner.strategies import NO_LLM, PROBE, has_choices
 from mentee.learner.stream import PredictionStream
 from mentee.masking import masked
 from mentee.memory import lessons
@@ -44,8 +46,13 @@ async def evaluate(
             counted(len(examples), "row"),
         )
 
-    compared, free = list(config.strategies), PredictConfig(NO_LLM, config.strategies[0].k)
-    size = await context.read(partial(lessons.count, task=task))
+    if config.suggestibility and kind.is_generated:
+        raise InputError(
+            f"Suggestibility needs a wrong answer to choose, and a task of {task.kind} has none."
+        )
+    wanted = applicable(task, config.strategies) if config.adds_probe else config.strategies
+    compared, free = list(wanted), PredictConfig(NO_LLM, config.strategies[0].k)
+    size = await context.read(partial(lessons.count, task=task)) if has_choices(task) else 0
     if size and free not in compared:
         compared.append(free)  # Nothing should lose to it unnoticed.
     if size and config.adds_probe and await predictor.resources.state_reader(task):
@@ -89,7 +96,7 @@ def _warn_about_rows(task: Task, examples: Sequence[Example], in_memory: int) ->
         )
     truths = (label_in(task, example) for example in examples if not example.options)
     unknown = [truth for truth in truths if not all(map(task.label_for, tags_of(truth)))]
-    if unknown:
+    if unknown and not KINDS[task.kind].is_generated:
         log.warning(
             "The task has never seen the label of %s (%s), so they cannot be right.",
             counted(len(unknown), "row"),

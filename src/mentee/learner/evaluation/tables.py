@@ -51,6 +51,15 @@ def label_table(title: str, scores: Mapping[LabelValue, LabelScore], limit: int 
     return Table(title, [Column("label"), Column("rows", ",d"), *_figures("precision", "recall", "F1")], rows)
 
 
+def field_table(title: str, scores: Mapping[str, Metrics]) -> Table:
+    headings = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "F1"}
+    rows: list[list[Value]] = [
+        [excerpt(name), *(share and 100 * share for share in map(found.get, headings))]
+        for name, found in scores.items()
+    ]
+    return Table(title, [Column("field"), *(Column(heading, ".1f") for heading in headings.values())], rows)
+
+
 def agreement_table(scores: Scores, raters: Metrics | None) -> Table:
     figures = {name: dict(score.figures) for name, score in scores.items()}
     for name, score in scores.items():

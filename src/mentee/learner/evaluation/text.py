@@ -64,6 +64,7 @@ def _blocks(summary: Summary) -> list[_Block]:
     ]
     for name in detailed_strategies(scores, summary.best):
         blocks.append((tables.label_table(f"Each label, by {name}", scores[name].per_label, _MAX_LABELS), []))
+        blocks.append((tables.field_table(f"Each field, by {name}", scores[name].fields), []))
     blocks += [(tables.parent_table(scores), []), (tables.target_table(scores), [])]
     if summary.curve:
         blocks.append((tables.curve_table(summary.curve), [advice(summary.curve, summary.best)]))

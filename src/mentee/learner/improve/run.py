@@ -29,6 +29,7 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.task import Task
 from mentee.usage import Usage
+from mentee.util.arguments import whole_number
 from mentee.util.sampling import spread_sample
 from mentee.util.statistics import paired_gain
 from mentee.util.text import counted
@@ -49,6 +50,10 @@ class ImproveConfig:
     seed: int = 0
     apply: bool = False
     author: str | None = None
+
+    @classmethod
+    def of(cls, rounds: int, seed: int, apply: bool = False, author: str | None = None) -> "ImproveConfig":
+        return cls(whole_number("rounds", rounds, 1, 1000), whole_number("seed", seed), bool(apply), author)
 
 
 @dataclass(frozen=True)
@@ -97,8 +102,9 @@ async def improve(context: TaskContext, config: ImproveConfig) -> Improvement:
     split = await context.read(partial(_Split.of, context.name, config.seed))
     if split.is_too_small:
         return Improvement(
-            f"With {counted(split.size, 'lesson')}, a better instruction cannot be told from luck, so nothing was "
-            f"tried. It takes {MIN_LESSONS}, of which {MIN_LESSONS // 2} are new to the search. Label more rows."
+            f"With {counted(split.size, 'lesson')}, a better instruction cannot be told from luck, "
+            f"so nothing was tried. It takes {MIN_LESSONS}, of which no earlier search has seen "
+            f"{MIN_LESSONS // 2}. Label more rows."
         )
     texts = await _search(await _space(context, split, read_at), config)
     if not texts:
@@ -114,7 +120,7 @@ async def improve(context: TaskContext, config: ImproveConfig) -> Improvement:
     return replace(found, conclusion=conclusion, change=change)
 
 
-async def estimate(context: TaskContext, config: ImproveConfig) -> Usage:
+async def estimate_improving(context: TaskContext, config: ImproveConfig) -> Usage:
     split = await context.read(partial(_Split.of, context.name, config.seed))
     if split.is_too_small:
         return Usage()

@@ -21,6 +21,8 @@ from sqlalchemy import (
     text,
 )
 
+from mentee.record import Record
+
 
 class Json(TypeDecorator[Any]):
     """JSON kept as text, so that values compare exactly and alike on every database."""
@@ -36,12 +38,14 @@ class Json(TypeDecorator[Any]):
 
 
 class LabelJson(Json):
-    """Tags come back as a tuple, as they went in."""
+    """Tags come back as a tuple and a record as a `Record`, as they went in."""
 
     cache_ok = True
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         label = super().process_result_value(value, dialect)
+        if isinstance(label, dict):
+            return Record(label)
         return tuple(label) if isinstance(label, list) else label
 
 

@@ -1,7 +1,6 @@
 """The embedder behind the `local` specs: one encoder on this machine, or several side by side."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 
 import numpy as np

@@ -117,10 +117,9 @@ class LocalModel(Model):
                 values[part.name], written = await self._fill_object(prompt, written + part.lead, part.parts)
                 continue
             if part.choices and part.items:
-                values[part.name], probabilities = await self._pick_several(
-                    prompt, written + part.lead, part.choices
-                )
-                written += part.lead + label_text(tuple(values[part.name]))
+                picked, probabilities = await self._pick_several(prompt, written + part.lead, part.choices)
+                values[part.name] = picked
+                written += part.lead + label_text(tuple(picked))
                 continue
             if part.choices:
                 weighed = await self._weigh(prompt, written + part.lead, part.choices)
@@ -144,7 +143,9 @@ class LocalModel(Model):
         )
         return Reply(json.dumps(values, ensure_ascii=False), usage, is_cut_off, probabilities=probabilities)
 
-    async def _fill_object(self, prompt: Prompt, written: str, parts: Sequence[Field]) -> tuple[dict[str, object], str]:
+    async def _fill_object(
+        self, prompt: Prompt, written: str, parts: Sequence[Field]
+    ) -> tuple[dict[str, object], str]:
         """A line for each part. Returns their values, and all that is then written."""
         values: dict[str, object] = {}
         for part in parts:
