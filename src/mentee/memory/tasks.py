@@ -79,7 +79,7 @@ def _newest_labels(connection: Connection, task: Task) -> list[tuple[Input | Non
     with_inputs = select(lessons.c.key, lessons.c.input).where(
         lessons.c.key.in_([key for key, _ in labelled[:_INPUTS_TO_DESCRIBE]])
     )
-    inputs = dict(connection.execute(with_inputs).tuples().all()) if KINDS[task.kind].has_fields else {}
+    inputs = dict(connection.execute(with_inputs).all()) if KINDS[task.kind].has_fields else {}
     return [(inputs.get(key), label) for key, label in reversed(labelled)]
 
 

@@ -58,7 +58,10 @@ class Scope:
     def decides_between(self, said: LabelValue, guessed: LabelValue) -> bool:
         """Whether the model's answer stands against the classifier's, since it differs as the rule says."""
         mentions = self.statement.mentions
-        added, dropped = set(tags_of(said)) - set(tags_of(guessed)), set(tags_of(guessed)) - set(tags_of(said))
+        added, dropped = (
+            set(tags_of(said)) - set(tags_of(guessed)),
+            set(tags_of(guessed)) - set(tags_of(said)),
+        )
         follows = mentions.affirmed & added if mentions.affirmed else mentions.named & dropped
         return not self.is_taught and (bool(follows) or not mentions.named)
 
