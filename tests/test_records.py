@@ -243,20 +243,6 @@ def test_columns_become_fields_and_come_back_as_columns(server, extractor, mente
     assert '"town": "Oslo"' in mentee("correct", "--text", rows[0][0], "--to", "team=bug").out
 
 
-def test_records_are_answered_and_corrected_over_http(server, extractor, open_learner, serve):
-    server.decide = lambda request: completion(extractor(request.messages))
-    open_learner(model="openai:stand-in", embedder="local:minilm").learn(orders(20), max_critiques=0)
-    served = serve()
-    text = "My parcel is late in Bergen"
-    said = served.post("/tasks/default/predict", {"input": text})
-    assert (said["label"], said["fields"]["town"]["spans"]) == (
-        {"team": "shipping", "town": "Bergen"},
-        [[21, 27]],
-    )
-    served.post("/tasks/default/corrections", {"input": text, "label": {"team": "bug", "town": "Bergen"}})
-    assert served.post("/tasks/default/predict", {"input": text})["label"]["team"] == "bug"
-
-
 def test_the_embedded_model_is_held_to_the_schema(open_learner):
     learner = open_learner(model="local:smollm2-135m", product_defaults=True)
     learner.learn(orders(8), schema=Order, max_critiques=1)

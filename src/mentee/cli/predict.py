@@ -103,13 +103,13 @@ def predict(
 
     with open_runner(run, snapshot) as runner:
         task = runner.engine.answering_memory
-        kind = task.info().kind
+        info = task.info()
         if file:
             first_path = shards[0].path if shards else file
             rows = Rows(open_file(first_path, reading, task, needs_label=False), limit)
         else:
             rows = Rows(typed_example(task, text or [], option))
-        _check_rows(rows, kind, may_be_empty=bool(shards))
+        _check_rows(rows, info.kind, may_be_empty=bool(shards))
         if run.dry_run:
             others = (reading.open(shard.path, runner.columns(), needs_label=False) for shard in shards[1:])
             everything = chain(rows, (example for other in others for _, example in other))
@@ -124,7 +124,8 @@ def predict(
             with executor_of(cluster, runner) as executor:
                 labelled = labelling.run(runner, shards, executor)
         else:
-            labelled = label_rows(rows, runner.predict_many(rows, config), shown.output, shown.reasons, show)
+            answers = runner.predict_many(rows, config)
+            labelled = label_rows(rows, answers, shown.output, shown.reasons, show, fields=info.fields)
     _report(labelled)
 
 
@@ -178,6 +179,9 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
         say(label)
     if answer.reason:
         say(f"    {answer.reason}")
+    if not (with_input or explain):
+        for rule in answer.rules:
+            notice(f"The model was shown your rule: {rule}")
     if explain:
         _say_explanation(answer, confidence)
 

@@ -37,7 +37,7 @@ async def find_conflicts(resources: Resources, limit: int) -> list[Conflict]:
     for scope in scopes:
         target = scope.statement.mentions.target
         covered = [
-            (float(vector @ scope.vector), lesson)
+            (scope.similarity(vector), lesson)
             for lesson, text, vector in zip(sample.lessons, sample.texts, sample.vectors, strict=True)
             if target not in tags_of(lesson.label) and scope.covers(text, vector)
         ]

@@ -9,6 +9,7 @@ from itertools import islice
 
 from mentee.example import Example
 from mentee.learner.cost import answer_usage, warn_if_capped
+from mentee.learner.generating import strategy_for
 from mentee.learner.options import PredictConfig
 from mentee.learner.predict import Predictor
 from mentee.learner.prediction import Prediction
@@ -71,7 +72,8 @@ class PredictionStream:
         if needs.classifier and self._total != 1:
             # A file waits for a fit that is due, so that all its rows get the same one.
             with suppress(CallError):  # Each row meets it again, and reports it.
-                await self._config.strategy.warm_up(self._predictor.resources, self._run, task)
+                strategy = strategy_for(task, self._config.strategy)
+                await strategy.warm_up(self._predictor.resources, self._run, task)
         elif model and not needs.classifier:
             await caller.start(model)
         self._advance = self._cleanup.enter_context(context.progress.track(title, self._total))

@@ -45,15 +45,19 @@ class Scope:
 
     statement: Statement
     vector: Vectors
+    centre: Vectors
+    """The lessons' mean vector. What all inputs have in common says nothing about a rule."""
     min_similarity: float
     rare_words: frozenset[str]
     is_taught: bool
     """Whether the lessons nearest to it have the label that it asks for already."""
 
+    def similarity(self, vector: Vectors) -> float:
+        return float(_centred_similarity(vector, self.vector, self.centre))
+
     def covers(self, text: str, vector: Vectors) -> bool:
-        return float(vector @ self.vector) > self.min_similarity or not self.rare_words.isdisjoint(
-            stems_of(text)
-        )
+        is_near = self.similarity(vector) > self.min_similarity
+        return is_near or not self.rare_words.isdisjoint(stems_of(text))
 
     def decides_between(self, said: LabelValue, guessed: LabelValue) -> bool:
         """Whether the model's answer stands against the classifier's, since it differs as the rule says."""
@@ -126,14 +130,25 @@ def _scopes_of(statements: Sequence[Statement], vectors: Sequence[Vectors], samp
     scopes = []
     for statement, vector in zip(statements, vectors, strict=True):
         if len(sample.lessons) < _FEWEST_TO_COMPARE_WITH:
-            scopes.append(Scope(statement, vector, -np.inf, frozenset(), is_taught=False))
+            scopes.append(
+                Scope(statement, vector, np.zeros_like(vector), -np.inf, frozenset(), is_taught=False)
+            )
             continue
-        similarity = sample.vectors @ vector
+        centre = sample.vectors.mean(axis=0)
+        similarity = _centred_similarity(sample.vectors, vector, centre)
         nearest = [sample.lessons[i] for i in np.argsort(-similarity)[:_LESSONS_THAT_TEACH]]
         is_taught = all(statement.mentions.target in tags_of(lesson.label) for lesson in nearest)
         rare = (stem for stem in stems_of(statement.text) if frequency[stem] <= _RARE * len(sample.lessons))
-        scopes.append(Scope(statement, vector, _threshold(similarity, share), frozenset(rare), is_taught))
+        threshold = _threshold(similarity, share)
+        scopes.append(Scope(statement, vector, centre, threshold, frozenset(rare), is_taught))
     return scopes
+
+
+def _centred_similarity(vectors: Vectors, other: Vectors, centre: Vectors) -> Vectors:
+    vectors, other = vectors - centre, other - centre
+    lengths = np.linalg.norm(vectors, axis=-1) * np.linalg.norm(other)
+    similarity: Vectors = vectors @ other / np.maximum(lengths, 1e-9)
+    return similarity
 
 
 def _new_labels(task: Task, counts: Mapping[LabelValue, int]) -> list[Label]:
