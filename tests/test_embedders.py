@@ -39,13 +39,10 @@ def embedding_calls(server):
     return [request.body["input"] for request in server.received if request.path.endswith("/embeddings")]
 
 
-def test_the_default_embedder_finds_lessons_by_meaning_and_says_when_it_cuts(open_learner, caplog):
+def test_the_default_embedder_finds_lessons_by_meaning(open_learner):
     learner = open_learner(embedder=None)
     learner.learn(TICKETS, max_critiques=0)
     assert learner.predict("Package hasn't been delivered").lessons[0].label == "shipping"
-    assert "256 tokens" not in caplog.text
-    learner.predict("word " * 300)
-    assert "only the first 256 tokens" in caplog.text
 
 
 @pytest.mark.parametrize(

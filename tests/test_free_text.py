@@ -105,3 +105,10 @@ def test_texts_are_masked_exported_and_forgotten(open_learner):
     learner.memory.task("copy").forget_all()
     learner.task.forget(2)
     assert files_holding("Zugzwang") == files_holding("example.org") == []
+
+
+def test_rows_are_suggested_without_a_guess_and_no_label_is_suspected(loud):
+    suggested = loud.suggest(["My courier never came", "The app froze", "I paid twice"], limit=2)
+    assert [(row.label, row.sampling) for row in suggested] == [(None, "diversity")] * 2
+    with pytest.raises(InputError, match="needs a set of labels"):
+        loud.suspects()

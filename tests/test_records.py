@@ -263,3 +263,15 @@ def test_any_record_survives_an_export(tmp_path_factory, record):
         learner.learn([Example("text", record)], max_critiques=0)
         learner.memory.import_records(json.loads(json.dumps(list(learner.memory.export()))), "copy")
         assert learner.memory.task("copy").lessons() == learner.task.lessons()
+
+
+def test_work_that_needs_a_set_of_labels_says_so(server, open_learner, mentee):
+    open_learner(model="openai:stand-in", embedder="local:minilm").learn(orders(20), max_critiques=0)
+    Path("own").mkdir()
+    for side, rows in (("train", orders(20)), ("test", orders(4, seed=1))):
+        lines = (json.dumps({"text": row.input, "label": dict(row.label)}) for row in rows)
+        Path(f"own/{side}.jsonl").write_text("\n".join(lines))
+    assert "needs a set of labels" in mentee("label", "own/test.jsonl", code=2).err
+    assert "--strategy auto" in mentee("eval", "own/test.jsonl", "--curve", code=2).err
+    study = mentee("study", "run", "--dataset", "own", "--model", "openai:stand-in", code=2)
+    assert ("records" in study.err, server.received) == (True, [])

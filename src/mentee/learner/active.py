@@ -8,6 +8,7 @@ from typing import Any
 
 from mentee.example import LabelValue
 from mentee.learner.auto.fit import Fit
+from mentee.learner.generating import refuse_generated
 from mentee.learner.options import PredictConfig
 from mentee.learner.predict import Predictor
 from mentee.learner.strategies import NO_LLM
@@ -56,6 +57,7 @@ def most_instructive(candidates: Sequence[Lesson], fit: Fit, count: int) -> list
 
 async def find_suspects(predictor: Predictor, limit: int) -> list[Suspect]:
     """The least likely labels first. A label that a person has corrected or confirmed is not doubted."""
+    refuse_generated(await predictor.context.task(), "Finding wrong labels")
     task = await predictor.check(_CLASSIFIER_ALONE)
     fit = await predictor.resources.fitter.current(Run(predictor.context.caller), task)
     doubted = [score for score in fit.info.left_out.rows() if score.rival > score.own]

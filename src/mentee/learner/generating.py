@@ -69,6 +69,18 @@ def applicable(task: Task, configs: Sequence[PredictConfig]) -> list[PredictConf
     return [config for config in configs if not why_not(task, config.strategy)] or list(configs)
 
 
+def has_only_closed_fields(task: Task) -> bool:
+    return bool(task.fields) and all(field.choices for field in task.fields)
+
+
+def refuse_generated(task: Task, work: str) -> None:
+    if KINDS[task.kind].is_generated:
+        raise InputError(
+            f"{work} needs a set of labels to choose from, and task '{task.name}' is of the kind {task.kind}. "
+            "Predict its rows, and correct the answers that are wrong."
+        )
+
+
 def check_can_generate(task: Task, config: PredictConfig) -> None:
     """Raise an `InputError` if the task cannot be answered in this way."""
     if reason := why_not(task, config.strategy):
@@ -77,10 +89,8 @@ def check_can_generate(task: Task, config: PredictConfig) -> None:
         raise InputError(
             f"Task '{task.name}' has no fields yet. Learn some records, or a {argument('schema')}."
         )
-    is_all_closed = task.fields and all(field.choices for field in task.fields)
-    if config.target_accuracy or (
-        config.min_confidence and not (is_all_closed and config.strategy.needs.classifier)
-    ):
+    has_confidence = has_only_closed_fields(task) and config.strategy.needs.classifier
+    if config.target_accuracy or (config.min_confidence and not has_confidence):
         answer = "a record that the model writes" if task.fields else "free text"
         raise InputError(
             f"There is no confidence in {answer}, nor an accuracy to expect, so task '{task.name}' cannot "

@@ -12,6 +12,7 @@ from mentee.files.examples import Examples
 from mentee.kinds import KINDS
 from mentee.learner.auto.fitter import name_text
 from mentee.learner.engine import Engine
+from mentee.learner.generating import refuse_generated
 from mentee.learner.options import LearnConfig
 from mentee.learner.pool import Pool, embed_pool, task_or_new, waiting_rows
 from mentee.learner.report import LearningReport
@@ -54,6 +55,7 @@ class LabellingSession:
         return sum(change is not None for _, change in self._done)
 
     async def start(self, examples: Sequence[Example]) -> None:
+        refuse_generated(await task_or_new(self._context, examples), "Labelling by keys")
         if self._config.guide != Guide() or self._config.more_masks:
             guide = self._config.guide_for(await task_or_new(self._context, examples))
             config = replace(self._config, guide=guide, needs_examples=False)

@@ -36,7 +36,7 @@ _MIN_UNCERTAINTY = 1e-3
 
 @dataclass(frozen=True)
 class Suggestion(Prediction):
-    """A row to label, with the classifier's guess. A task without lessons abstains from guessing.
+    """A row to label, with the classifier's guess. A task without lessons or labels abstains from guessing.
 
     Attributes:
         sampling: Why it was chosen: for `"diversity"` in a first batch, and later for `"uncertainty"` or at
@@ -70,12 +70,13 @@ async def suggest(
     at_random = rng.sample(range(len(pool)), batch // ONE_RANDOM_IN if size else 0)
     others = sorted(set(range(len(pool))) - set(at_random))
     best = await most_informative(predictor.resources, run, task, pool.take(others), batch - len(at_random))
-    sampling: Sampling = "uncertainty" if size else "diversity"
+    can_guess = size > 0 and not KINDS[task.kind].is_generated
+    sampling: Sampling = "uncertainty" if can_guess else "diversity"
     chosen: list[tuple[int, Sampling]] = [(others[i], sampling) for i in best]
     for position, row in enumerate(at_random, 1):  # Spread out, for whoever labels only the first few.
         chosen.insert(position * ONE_RANDOM_IN - 1, (row, "random"))
     given = [pool.given[row] for row, _ in chosen]
-    guesses = await guesses_for(predictor, run, given) if size else list(map(no_guess, given))
+    guesses = await guesses_for(predictor, run, given) if can_guess else list(map(no_guess, given))
     return [Suggestion(**vars(guess), sampling=why) for guess, (_, why) in zip(guesses, chosen, strict=True)]
 
 
@@ -85,7 +86,7 @@ async def most_informative(resources: Resources, run: Run, task: Task, pool: Poo
         return []
     taught = await lesson_vectors(resources, run, task)
     uncertainty = np.ones(len(pool), np.float32)
-    if taught is not None and len(task.labels) != 1:
+    if taught is not None and len(task.labels) != 1 and not KINDS[task.kind].is_generated:
         uncertainty = np.maximum(await _uncertainty(resources, run, task, pool), _MIN_UNCERTAINTY)
     ranked = np.argsort(-uncertainty, kind="stable")
     shortlist = ranked[:_SHORTLIST]

@@ -66,6 +66,8 @@ def labels(
         for change, pair in asked:
             change(*map(flag.as_typed, pair))
         summary = opened.summary()
+    if not summary.task.labels:
+        notice(f"Task '{task}' has no set of labels. 'mentee memory show' describes it.")
     for label in summary.task.labels:
         lessons = summary.lessons_by_label[label.value]
         stated = {

@@ -10,7 +10,7 @@ from mentee.kinds import KINDS
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.suggestibility import measure_suggestibility
-from mentee.learner.generating import applicable
+from mentee.learner.generating import applicable, has_only_closed_fields
 from mentee.learner.ingest import check_fits
 from mentee.learner.options import EvalConfig, PredictConfig
 from mentee.learner.predict import Predictor
@@ -21,6 +21,7 @@ from mentee.memory import lessons
 from mentee.memory.teaching import label_in
 from mentee.task import Task
 from mentee.util.text import counted, excerpt
+from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,12 @@ async def evaluate(
     if config.suggestibility and kind.is_generated:
         raise InputError(
             f"Suggestibility needs a wrong answer to choose, and a task of {task.kind} has none."
+        )
+    needs_model = kind.is_generated and not has_only_closed_fields(task)
+    if config.curve and needs_model and not any(each.strategy.needs.model for each in config.strategies):
+        raise InputError(
+            f"Only the model can answer task '{task.name}' in full, so its curve costs calls. "
+            f"To go ahead, add {argument('strategy', 'auto')}."
         )
     wanted = applicable(task, config.strategies) if config.adds_probe else config.strategies
     compared, free = list(wanted), PredictConfig(NO_LLM, config.strategies[0].k)

@@ -74,6 +74,8 @@ def _blocks(summary: Summary) -> list[_Block]:
 def _accuracy_table(scores: Mapping[str, Score], baseline: str) -> Table:
     headings = ["rows", "accuracy", f"gain on {baseline}", "macro-F1", "asked", "tokens in/out", "s/row"]
     lines = [["strategy", *headings], *([name, *_cells(score, baseline)] for name, score in scores.items())]
+    if all(score.macro_f1 is None for score in scores.values()):
+        lines = [line[:4] + line[5:] for line in lines]
     if len(scores) == 1:
         lines = [line[:3] + line[4:] for line in lines]
     return Table("", list(map(Column, lines[0])), lines[1:])

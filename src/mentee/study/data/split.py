@@ -94,6 +94,10 @@ def read_own(folder: Path) -> Split:
         raise InputError(
             f"The labels in {folder} are lists of tags, which the study does not take. Use 'mentee eval'."
         )
+    if kind.is_generated or any(isinstance(example.label, Mapping) for example in train):
+        raise InputError(
+            f"The labels in {folder} are records, which the study does not take. Use 'mentee eval'."
+        )
     learned = {example.lesson_id for example in train}
     test = usable_examples(sides[1])[0]
     leaked = sum(example.lesson_id in learned for example in test)
