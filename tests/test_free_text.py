@@ -42,6 +42,11 @@ def test_the_answer_is_written_and_has_no_confidence(loud):
     assert (said.label, said.confidence) == ("Hi,\n\nthere.", 1)
 
 
+def test_rows_are_suggested_without_a_guess(loud):
+    chosen = loud.suggest([Example(text) for text in ("one two", "three four", "five six")], limit=2)
+    assert [(row.label, row.sampling) for row in chosen] == [(None, "diversity")] * 2
+
+
 @pytest.mark.parametrize(
     "asked",
     [{"strategy": "no_llm"}, {"strategy": "probe"}, {"min_confidence": 0.5}, {"target_accuracy": 0.5}],
