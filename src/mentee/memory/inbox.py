@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from mentee.errors import NotFound
 from mentee.example import Input, LabelValue, tags_of
+from mentee.kinds import KINDS
 from mentee.memory import tasks, tombstones
 from mentee.memory.db import schema
 from mentee.memory.db.schema import answers, days, lessons
@@ -127,7 +128,10 @@ def metadata_of(connection: Connection, task: Task) -> dict[str, Mapping[str, An
 
 
 def forget(connection: Connection, task: Task, ids: Collection[str], questions: Collection[str]) -> int:
-    """Delete these answers, all to these questions, and any that offers a label which the task has lost."""
+    """Delete these answers, all to these questions, and any that offers a label which the task has lost.
+
+    A record or a text may quote any lesson, so all of those go with any question.
+    """
     current = tasks.require(connection, task.name)
     removed = []
     for row in connection.execute(select(*_COLUMNS).where(answers.c.task == task.key)):
@@ -135,8 +139,11 @@ def forget(connection: Connection, task: Task, ids: Collection[str], questions: 
         offered = list(answer.likely)
         if answer.label is not None:
             offered += tags_of(answer.label)
-        offers_lost_label = not answer.options and not all(map(current.label_for, offered))
-        if answer.id in ids or answer.question in questions or offers_lost_label:
+        if KINDS[task.kind].is_generated:
+            is_tainted = bool(questions) and answer.label is not None
+        else:
+            is_tainted = not answer.options and not all(map(current.label_for, offered))
+        if answer.id in ids or answer.question in questions or is_tainted:
             removed.append(answer.id)
     for batch in tasks.in_batches(removed):
         connection.execute(delete(answers).where(answers.c.id.in_(batch)))
