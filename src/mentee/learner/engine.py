@@ -95,7 +95,7 @@ class Engine:
         """The correction is on disk before any model is needed, and stays whatever happens next."""
         report = LearningReport()
         config = LearnConfig(LabelSource("correction", author), max_critiques=0)
-        (lesson,) = await self.ingest([await self._completed(example)], config, report)
+        (lesson,) = await self.ingest([await self.completed(example)], config, report)
         try:
             await self.resources.retriever.embed_missing(Run(self.context.caller))
             if critique:
@@ -107,6 +107,30 @@ class Engine:
             log.warning("The correction is saved, but the work after it is not done: %s", problem)
         current = await self.context.read(partial(lessons.by_keys, keys=[lesson.key]))
         return current.get(lesson.key, lesson)
+
+    async def completed(self, correction: Example, answer: LabelValue | None = None) -> Example:
+        """A corrected record keeps the fields that it does not name, from its lesson or an answer.
+
+        Without either, the fields that a record must have are predicted.
+        """
+        task = await self.context.find_task()
+        if not (task and task.fields) or correction.label is None:
+            return correction
+        given = as_record(correction.label)
+        named = set(map(name_key, given))
+        id = masked(task.match_fields(correction), task.settings.mask).lesson_id
+        lesson = (await self.context.read(partial(lessons.by_ids, task=task, ids=[id]))).get(id)
+        known = lesson.label if lesson else answer
+        wanted = (field.name for field in task.fields if known is not None or not field.is_optional)
+        missing = [name for name in wanted if name_key(name) not in named]
+        if not missing:
+            return correction
+        if known is None:
+            known = (await self.live_predictor.predict(correction, PredictConfig())).label
+        if known is None:
+            raise InputError(f"The other fields could not be predicted. Give {', '.join(missing)} too.")
+        kept = {name: as_record(known)[name] for name in missing}
+        return replace(correction, input=correction.fields or correction.input, label=Record(kept | given))
 
     async def critique_corrections(self, report: LearningReport, only: Sequence[Lesson] = ()) -> None:
         """Critique these corrections, or else all that were stored without a critique."""
@@ -184,26 +208,6 @@ class Engine:
         else:
             standing, new = ingest.preview(batch, config.label_source, None)
         return await cost.learning_usage(self.context, batch.task, standing, new, config)
-
-    async def _completed(self, correction: Example) -> Example:
-        """A corrected record keeps the fields that it does not name, from its lesson or a prediction."""
-        task = await self.context.find_task()
-        if not (task and task.fields) or correction.label is None:
-            return correction
-        given = as_record(correction.label)
-        named = set(map(name_key, given))
-        id = masked(task.match_fields(correction), task.settings.mask).lesson_id
-        lesson = (await self.context.read(partial(lessons.by_ids, task=task, ids=[id]))).get(id)
-        missing = [
-            f.name for f in task.fields if name_key(f.name) not in named and (lesson or not f.is_optional)
-        ]
-        if not missing:
-            return correction
-        known = lesson or await self.live_predictor.predict(correction, PredictConfig())
-        if known.label is None:
-            raise InputError(f"The other fields could not be predicted. Give {', '.join(missing)} too.")
-        kept = {name: as_record(known.label)[name] for name in missing}
-        return replace(correction, input=correction.fields or correction.input, label=Record(kept | given))
 
     async def _warn_of_unsupported_targets(self) -> None:
         task = await self.context.task()

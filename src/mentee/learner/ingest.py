@@ -41,6 +41,10 @@ _ROWS_TO_SEE_FREE_TEXT = 20
 _NAME = re.compile(r"[^\W\d][\w/&.-]*(?: [\w/&-]+){0,2}")
 
 
+class SeemsFreeText(InputError):
+    """Nearly every row of a new task has a label of its own."""
+
+
 @dataclass(frozen=True)
 class ValidatedBatch:
     """Examples that are fit to store, and the task as it will be with them."""
@@ -234,7 +238,7 @@ def _doubt_free_text(groups: Groups, config: LearnConfig) -> None:
     )
     are_names = sum(bool(_NAME.fullmatch(label)) for label in labels) > len(labels) / 2
     if config.needs_model and not are_names:
-        raise InputError(
+        raise SeemsFreeText(
             f"{as_text}; to take each as a class, add {argument('kind', 'labels')}. "
             f"Check {argument('label')} too."
         )

@@ -13,7 +13,7 @@ from mentee.memory.db.schema import jobs, tasks
 from mentee.task import Task
 from mentee.util.text import excerpt, storable
 
-Kind = Literal["learn", "review", "distil", "label", "suggest"]
+Kind = Literal["learn", "review", "distil", "label", "suggest", "test"]
 State = Literal["queued", "running", "done", "partial", "failed", "stopped"]
 
 KINDS_WITH_A_FILE = ("label", "suggest")
