@@ -15,6 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from mentee.errors import InputError, MenteeError, NotFound
+from mentee.learner.ingest import SeemsFreeText
 from mentee.models.errors import CallError
 from mentee.server.guard import Guard, Json, refusal
 from mentee.server.metrics import Metrics
@@ -81,6 +82,8 @@ async def _refuse(request: Request, error: Exception) -> Json:
             return refusal(429, message, {"Retry-After": "1"})
         case NotFound():
             return refusal(404, message)
+        case SeemsFreeText():
+            return refusal(400, message, more={"suggested_kind": "text"})
         case InputError():
             return refusal(400, message)
     if message != str(error):  # The remedy is for whoever runs the server.

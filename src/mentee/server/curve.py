@@ -6,6 +6,7 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from mentee.core.session import TaskContext
+from mentee.kinds import KINDS
 from mentee.learner.evaluation.cross_validation import cross_validate
 from mentee.learner.evaluation.curve import CurvePoint
 from mentee.learner.options import EvalConfig, PredictConfig
@@ -13,7 +14,7 @@ from mentee.learner.strategies import NO_LLM
 from mentee.memory import changes, lessons, tasks
 from mentee.progress import Progress
 from mentee.server import notices
-from mentee.server.quality import MIN_LESSONS
+from mentee.server.held_out import MIN_LESSONS
 
 # From here on one part gives enough test rows, for a fifth of the work.
 _LESSONS_FOR_A_HOLDOUT = 1000
@@ -28,6 +29,8 @@ class Curve:
         self._points: list[CurvePoint] = []
 
     async def points(self) -> list[CurvePoint]:
+        if KINDS[(await self._context.task()).kind].is_generated:
+            return []
         async with self._measuring:
             count, basis = await self._context.read(self._state)
             if basis != self._basis:

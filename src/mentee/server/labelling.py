@@ -16,6 +16,7 @@ from mentee.memory.jobs import Job
 from mentee.server import notices
 from mentee.server.recorder import Recorder
 from mentee.server.uploads import Upload, uploaded
+from mentee.task import Task
 from mentee.util.text import counted
 
 
@@ -38,7 +39,8 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
                     can_retry |= bool(answer.error)
                 cells.append(cells_of(answer))
             with notices.gathering() as remarks:
-                labelled = await asyncio.to_thread(_written, source.path.with_stem("labelled"), file, cells)
+                path = source.path.with_stem("labelled")
+                labelled = await asyncio.to_thread(_written, path, file, task, cells)
             is_finished = True
         finally:
             await stream.close(is_finished)
@@ -59,8 +61,8 @@ def _summary(rows: int, errors: Counter[str]) -> str:
     return f"Labelled {rows - errors.total():,} of {rows:,} rows. The rest have no answer: {cause}."
 
 
-def _written(path: Path, file: ExampleFile, cells: list[dict[str, Any]]) -> bytes:
-    with writing_labelled(path, file.table, reasons=False) as write:
+def _written(path: Path, file: ExampleFile, task: Task, cells: list[dict[str, Any]]) -> bytes:
+    with writing_labelled(path, file.table, reasons=False, fields=task.fields) as write:
         for (row, _), answer in zip(file, cells, strict=True):
             write(row.cells, answer)
     return path.read_bytes()

@@ -13,6 +13,7 @@ from pydantic import PlainValidator, TypeAdapter, WithJsonSchema
 from mentee.agent.corrections import checked_correction
 from mentee.errors import MenteeError
 from mentee.example import Example, Tag, checked_label
+from mentee.kinds import KINDS
 from mentee.kinds.labels import parse_list
 from mentee.learner.options import PredictConfig
 from mentee.models.errors import CallError
@@ -29,10 +30,10 @@ def _as_sent(allowed: Any) -> tuple[PlainValidator, WithJsonSchema]:
 
 if TYPE_CHECKING:
     Input = str | dict[str, str]
-    Label = Tag | list[str]
+    Label = Tag | list[str] | dict[str, Any]
 else:
     Input = Annotated[str, *_as_sent(str | dict[str, str])]
-    Label = Annotated[str, *_as_sent(Tag | list[str])]
+    Label = Annotated[str, *_as_sent(Tag | list[str] | dict[str, Any])]
 
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _TEACHES = ToolAnnotations(read_only_hint=False, idempotent_hint=True, open_world_hint=False)
@@ -66,7 +67,10 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
     async def predict(
         input: Input, task: str = default_task, options: list[str] | None = None
     ) -> dict[str, Any]:
-        """Label a text or named fields, with a confidence. `options` are for a multiple-choice question."""
+        """Answer a text or named fields with a label, a record or a text, as the task was taught.
+
+        `options` are for a multiple-choice question.
+        """
         with _explained():
             ((_, answer),) = await service.predict(
                 task, [await question(task, input, options)], PredictConfig.of(service.settings.strategy)
@@ -81,10 +85,15 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         options: list[str] | None = None,
         note: str | None = None,
     ) -> dict[str, Any]:
-        """Teach the right label for an input, for good. `note` says why it is right."""
+        """Teach the right label for an input, for good. `note` says why it is right.
+
+        For a record, `label` is an object with the fields to change, in which null removes one.
+        """
         with _explained():
             asked = await question(task, input, options)
-            given = parse_list(label) if isinstance(label, str) else None
+            known = await service.engine(task).context.task()
+            may_be_tags = isinstance(label, str) and not KINDS[known.kind].is_generated
+            given = parse_list(str(label)) if may_be_tags else None
             example = Example(asked.fields or asked.input, checked_label(given or label), options, note=note)
             return (await service.correct(task, example, "mcp")).to_dict()
 

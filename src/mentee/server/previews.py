@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
@@ -19,11 +19,13 @@ from mentee.files.grid import MAX_TITLE_ROWS, Grid
 from mentee.files.opening import Layout, open_table
 from mentee.files.source import Source
 from mentee.files.table import Table
+from mentee.kinds import KINDS
 from mentee.learner import ingest
 from mentee.learner.ingest import ValidatedBatch
 from mentee.learner.options import LearnConfig, columns_of
 from mentee.memory import lessons, teaching, tombstones
 from mentee.memory.records import Lesson
+from mentee.record import RecordField
 from mentee.task import Task
 from mentee.util.text import excerpt, name_key
 
@@ -95,8 +97,18 @@ async def preview_learning(
         "skipped": batch.skipped,
         "kind": batch.task.kind,
         "new_labels": new_labels,
+        "new_fields": list(map(asdict, _new_fields(batch, before))),
         "relabelled": [_relabelling(batch, lesson) for lesson in islice(relabelled, _ROWS_SHOWN)],
     }
+
+
+def _new_fields(batch: ValidatedBatch, before: Task | None) -> Sequence[RecordField]:
+    if not (before and KINDS[before.kind].has_fields):
+        return batch.task.fields
+    labelled = [(row.input, teaching.label_in(batch.task, row)) for *_, row in batch.groups.values()]
+    known = {field.name for field in before.fields}
+    found = KINDS[before.kind].describe(batch.task, labelled).fields
+    return [field for field in found if field.name not in known]
 
 
 def _relabelling(batch: ValidatedBatch, lesson: Lesson) -> dict[str, Any]:

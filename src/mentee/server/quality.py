@@ -12,11 +12,9 @@ from mentee.learner.engine import Engine
 from mentee.memory import jobs, lessons
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
+from mentee.server.held_out import MAX_TESTED, MIN_LESSONS, results_of_tests
 from mentee.task import Task
 from mentee.util.statistics import wilson_interval
-
-# With fewer, the interval spans about forty points.
-MIN_LESSONS = 20
 
 Answered = Sequence[tuple[Lesson, LabelValue]]
 """Each lesson, with the answer that it gets when it is left out."""
@@ -29,6 +27,10 @@ async def quality_of(engine: Engine) -> dict[str, Any]:
     report: dict[str, Any] = {"lessons": count, "lessons_needed": MIN_LESSONS}
     if count < MIN_LESSONS:
         return report | {"verdict": "too_few_lessons"}
+    if KINDS[task.kind].is_generated:
+        tests = await context.read(partial(results_of_tests, task=task))
+        verdict = "tested" if tests else "untested"
+        return report | {"verdict": verdict, "tests": tests, "calls_for_a_test": min(count, MAX_TESTED)}
     if len(task.labels) == 1 and not KINDS[task.kind].has_several_labels:
         return report | {"verdict": "one_label"}
     unembedded = await context.read(partial(lessons.unembedded_keys, task=task))

@@ -7,12 +7,14 @@ import secrets
 import time
 from collections import defaultdict
 from contextvars import ContextVar
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from mentee.core.session import Session
 from mentee.errors import StoreError
 from mentee.example import Example
+from mentee.kinds import KINDS
 from mentee.learner.prediction import Prediction, probabilities_of, reworded
 from mentee.masking import masked
 from mentee.memory import inbox, jobs, tasks
@@ -52,7 +54,11 @@ class Recorder:
     def keep_masked(self, task: Task, example: Example, prediction: Prediction) -> None:
         """Keep the answer to a row of a file, which still holds what the task masks."""
         hidden = masked(example, task.settings.mask)
-        self.keep(task.name, hidden, reworded(prediction, example, hidden), task.revision)
+        prediction = reworded(prediction, example, hidden)
+        if KINDS[task.kind].masks_labels:
+            answered = masked(replace(example, label=prediction.label), task.settings.mask, label_too=True)
+            prediction = replace(prediction, label=answered.label, fields=None)
+        self.keep(task.name, hidden, prediction, task.revision)
 
     def charge(self, usage: Usage) -> None:
         if self._is_writable:

@@ -1,7 +1,8 @@
 """Fills a client's JSON schema from a prediction, where that schema fits the task."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mentee.errors import InputError
@@ -9,25 +10,33 @@ from mentee.example import Tag, label_key, label_text, tags_of
 from mentee.files.columns import LABEL_NAMES
 from mentee.kinds import KINDS
 from mentee.learner.prediction import Prediction
+from mentee.record import RecordField
 from mentee.task import Task
 from mentee.util.text import excerpt, name_key
 
 Schema = Mapping[str, Any]
+Writer = Callable[[Prediction], Any]
 
 _CONFIDENCE_NAMES = ("confidence", "confidence_score", "probability")
 _REASON_NAMES = ("reason", "reasoning", "explanation", "rationale", "justification")
 _MAX_REFERENCES = 8
+_LEFT_OUT = object()
+
+
+class Unfilled(Exception):
+    """A record lacks a field that the schema requires."""
 
 
 @dataclass(frozen=True)
 class Form:
     """How each property of a reply gets its value."""
 
-    values: Mapping[str, Callable[[Prediction], Any]]
+    values: Mapping[str, Writer]
     needs_reason: bool = False
 
     def filled(self, prediction: Prediction) -> dict[str, Any]:
-        return {name: value(prediction) for name, value in self.values.items()}
+        values = {name: value(prediction) for name, value in self.values.items()}
+        return {name: value for name, value in values.items() if value is not _LEFT_OUT}
 
 
 USUAL_FORM = Form({"label": lambda answer: answer.label, "confidence": lambda answer: answer.confidence})
@@ -51,23 +60,32 @@ class _Property:
 def form_of(schema: Any, task: Task) -> Form:
     """Raises an `InputError` unless every answer of the task would give a valid reply."""
     if not (schema and isinstance(schema, dict)):
-        return USUAL_FORM
-    root = _resolved(schema, schema)
+        return _usual_form(task)
+    return _object_form(_resolved(schema, schema), schema, task)
+
+
+def _usual_form(task: Task) -> Form:
+    fields = {field.name: partial(_value_of, field) for field in task.fields}
+    return Form(fields) if fields else USUAL_FORM
+
+
+def _object_form(root: _Property, schema: Schema, task: Task) -> Form:
     if root.choices or not root.allows("object"):
         raise _misfit(task, "it does not describe an object")
     listed, required = root.schema.get("properties"), root.schema.get("required")
     if not (listed and isinstance(listed, dict)):
-        return USUAL_FORM
+        return _usual_form(task)
+    required = required if isinstance(required, list) else []
     properties = {name: _resolved(part, schema) for name, part in listed.items()}
-    label_name = _label_property(properties, schema, task)
-    values: dict[str, Callable[[Prediction], Any]] = {}
+    answers = _answer_writers(properties, required, schema, task)
+    values: dict[str, Writer] = {}
     needs_reason = False
     for name, part in properties.items():
-        if name == label_name:
-            values[name] = _label_writer(name, part, schema, task)
+        if name in answers:
+            values[name] = answers[name]
         elif name_key(name) in _CONFIDENCE_NAMES and part.allows("number"):
             values[name] = _confidence if part.is_nullable else lambda answer: answer.confidence or 0.0
-        elif not (isinstance(required, list) and name in required):
+        elif name not in required:
             continue
         elif name_key(name) in _REASON_NAMES and part.allows("string") and not part.choices:
             values[name], needs_reason = lambda answer: answer.reason or "", True
@@ -76,6 +94,53 @@ def form_of(schema: Any, task: Task) -> Form:
         else:
             raise _misfit(task, f"nothing can fill the required property '{excerpt(name)}'")
     return Form(values, needs_reason)
+
+
+def _answer_writers(
+    properties: Mapping[str, _Property], required: Sequence[Any], root: Schema, task: Task
+) -> dict[str, Writer]:
+    """For the property that holds the label, or for each that holds a field of the record."""
+    if not task.fields:
+        name = _label_property(properties, root, task)
+        return {name: _label_writer(name, properties[name], root, task)}
+    fields = {name_key(field.name): field for field in task.fields}
+    writers = {
+        name: _field_writer(fields[name_key(name)], part, name in required, root, task)
+        for name, part in properties.items()
+        if name_key(name) in fields
+    }
+    if not writers:
+        raise _misfit(task, f"it has none of the fields {excerpt(', '.join(fields), 200)}")
+    return writers
+
+
+def _field_writer(field: RecordField, part: _Property, is_required: bool, root: Schema, task: Task) -> Writer:
+    item, is_list = _item_of(part, root), part.schema.get("type") == "array"
+    if field.type == "list" and not is_list:
+        raise _misfit(task, f"'{excerpt(field.name)}' is no array, and so cannot hold a list")
+    if field.is_optional and is_required and not (part.is_nullable or is_list):
+        raise _misfit(task, f"'{excerpt(field.name)}' may be absent, so it must allow null")
+    types = ("number", "integer", "string") if field.type == "number" else ("string",)
+    if not field.choices and (item.choices or not any(map(item.allows, types))):
+        raise _misfit(task, f"'{excerpt(field.name)}' cannot hold {excerpt(field, 100)}")
+    for choice in field.choices:
+        _written(choice, item, task, field.name)
+
+    def write(answer: Prediction) -> Any:
+        value = _value_of(field, answer)
+        if value is None and not is_list:
+            if is_required and not part.is_nullable:
+                raise Unfilled(f"The model found no '{excerpt(field.name)}', which the schema requires.")
+            return None if part.is_nullable else _LEFT_OUT
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        written = [_written(one, item, task, field.name) for one in items]
+        return written if is_list else written[0]
+
+    return write
+
+
+def _value_of(field: RecordField, answer: Prediction) -> Any:
+    return answer.label.get(field.name) if isinstance(answer.label, dict) else None
 
 
 def _confidence(answer: Prediction) -> float | None:
@@ -128,7 +193,7 @@ def _label_property(properties: Mapping[str, _Property], root: Schema, task: Tas
     raise _misfit(task, "no property is plainly the label")
 
 
-def _label_writer(name: str, part: _Property, root: Schema, task: Task) -> Callable[[Prediction], Any]:
+def _label_writer(name: str, part: _Property, root: Schema, task: Task) -> Writer:
     kind, item, is_list = KINDS[task.kind], _item_of(part, root), part.schema.get("type") == "array"
     if kind.has_several_labels and not is_list:
         raise _misfit(task, f"'{excerpt(name)}' is no array, and so cannot hold tags")
@@ -136,6 +201,8 @@ def _label_writer(name: str, part: _Property, root: Schema, task: Task) -> Calla
         _written(label.value, item, task, name)
     if kind.has_options and not item.allows("string"):
         raise _misfit(task, f"'{excerpt(name)}' cannot hold an option's text")
+    if kind.is_generated and (item.choices or not item.allows("string")):
+        raise _misfit(task, f"'{excerpt(name)}' cannot hold free text")
 
     def write(answer: Prediction) -> Any:
         assert answer.label is not None
@@ -166,7 +233,8 @@ def _written(tag: Tag, part: _Property, task: Task, name: str) -> Any:
 
 
 def _misfit(task: Task, cause: str) -> InputError:
+    wanted = "each field that you need" if task.fields else "the label"
     return InputError(
-        f"The schema does not fit task '{task.name}': {cause}. Give it a property for the label, and "
+        f"The schema does not fit task '{task.name}': {cause}. Give it a property for {wanted}, and "
         "require nothing else but a confidence or a reason."
     )

@@ -18,7 +18,10 @@ from mentee.agent.tools import Tools
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, MenteeError, NotFound, StoreError
 from mentee.example import Example, LabelValue
+from mentee.kinds import KINDS
+from mentee.learner import ingest
 from mentee.learner.engine import Engine
+from mentee.learner.generating import as_in_the_input
 from mentee.learner.options import LearnConfig, PredictConfig
 from mentee.learner.predict import refuse_advice
 from mentee.learner.prediction import Prediction, reworded
@@ -29,6 +32,8 @@ from mentee.memory.records import Lesson, Source
 from mentee.memory.teaching import LabelSource
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
+from mentee.record import Record
+from mentee.server import notices
 from mentee.server.recorder import SECONDS_BETWEEN_WRITES, Recorder, charged_to
 from mentee.server.settings import MAX_JOBS, Settings
 from mentee.server.task_service import TaskService
@@ -107,6 +112,8 @@ class Service:
             masked = example if isinstance(found, CallError) else found.example
             prediction = await task_service.engine.predictor.answer(run, masked, config, found)
             answer_id = self.recorder.keep(task, masked, prediction, prediction.revision)
+            if not isinstance(found, CallError) and KINDS[found.task.kind].is_generated:
+                prediction = as_in_the_input(prediction, found.task, example)
             return answer_id, reworded(prediction, masked, example)
 
         with self._admitted(len(examples)):
@@ -122,6 +129,7 @@ class Service:
         """The correction is on disk when this returns. Its critique follows in the background."""
         await self.read(task, lambda _, known: refuse_advice(known))
         with self._admitted(1):
+            example = await self.engine(task).completed(example)
             (lesson,), _ = await self._ingest(task, [example], LearnConfig(LabelSource(source, author)))
             await self.start(task, "review", {})
         return lesson
@@ -129,16 +137,20 @@ class Service:
     async def feedback(
         self, id: str, label: LabelValue | None, note: str | None, author: str | None
     ) -> Lesson:
-        """With no label, the answer is accepted."""
+        """With no label, the answer is accepted. A record changes only the fields that it names."""
         task, answer = await self._kept_answer(id)
-        if label is None:
+        known = await self.engine(task).context.task()
+        if label is None and isinstance(answer.label, Record):
+            label = Record({field.name: answer.label[field.name] for field in known.fields})
+        elif label is None:
             label = answer.label
         if label is None:
             raise InputError("That answer had no label to accept. Give the right one.")
         example = Example(answer.input, label, answer.options, note=note, metadata=answer.metadata)
-        lesson = await self.correct(
-            task, example, author, "accepted" if example.label == answer.label else "correction"
-        )
+        example = await self.engine(task).completed(example, answer.label)
+        (given,) = KINDS[known.kind].normalise(known, [example]) if known.fields else [example]
+        source: Source = "accepted" if given.label == answer.label else "correction"
+        lesson = await self.correct(task, example, author, source)
 
         def note_review(connection: Connection, known: Task) -> None:
             agreed = answer.label is not None and lesson.label == known.spelt(answer.label)
@@ -149,10 +161,16 @@ class Service:
         return lesson
 
     async def learn(
-        self, task: str, examples: Iterable[Example], config: LearnConfig, file_name: str | None = None
+        self, task: str, examples: Sequence[Example], config: LearnConfig, file_name: str | None = None
     ) -> tuple[LearningReport, Job]:
         """The labels are on disk when this returns. The job does the rest."""
         await self._check_room_for_a_job()
+        context = self.engine(task).context
+        if not (config.guide.kind or await context.find_task()):
+            with (
+                notices.gathering()
+            ):  # Only here is it known that calls follow, for which free text is refused.
+                await ingest.validate(context, examples, config.for_examples(examples))
         stored, report = await self._ingest(task, examples, config)
         order = {
             "lessons": [lesson.key for lesson in stored],
@@ -166,7 +184,7 @@ class Service:
     async def start(
         self, task: str, kind: jobs.Kind, order: Mapping[str, Any], file: bytes | None = None
     ) -> Job:
-        if kind in ("distil", *jobs.KINDS_WITH_A_FILE):
+        if kind in ("distil", "test", *jobs.KINDS_WITH_A_FILE):
             await self._check_room_for_a_job()
         job = await self.write(task, lambda connection, known: jobs.add(connection, known, kind, order, file))
         self._worker.wake()

@@ -17,6 +17,7 @@ from mentee.learner.report import LearningReport
 from mentee.memory import jobs, lessons
 from mentee.memory.db.base import Unavailable
 from mentee.memory.jobs import Job
+from mentee.server.held_out import run_test
 from mentee.server.labelling import label_file
 from mentee.server.progress import JobProgress, current_job
 from mentee.server.recorder import Recorder, charged_to
@@ -80,6 +81,8 @@ class Worker:
                 return await label_file(job, engine, self._recorder)
             if job.kind == "suggest":
                 return await suggest_rows(job, engine, self._recorder)
+            if job.kind == "test":
+                return await run_test(job, engine)
             if job.kind == "learn":
                 taught = await engine.context.read(partial(lessons.by_keys, keys=job.order["lessons"]))
                 config = LearnConfig(max_critiques=job.order["max_critiques"])

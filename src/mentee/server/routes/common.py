@@ -13,7 +13,7 @@ from mentee.server.settings import Scope
 from mentee.server.wording import for_clients
 
 Tag = pydantic.StrictBool | pydantic.StrictInt | pydantic.StrictFloat | str
-Label = Tag | list[Tag]
+Label = Tag | list[Tag] | dict[str, Tag | list[Tag] | None]
 Mask = Literal["email", "phone", "card", "all"]
 
 _bearer = HTTPBearer(auto_error=False, description="Needed only if the server was started with tokens.")

@@ -1,6 +1,8 @@
 """Routes that take a file as the request's body, and the jobs that follow."""
 
 import asyncio
+import json
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import PureWindowsPath
 from typing import Annotated, Any
@@ -59,10 +61,29 @@ async def _with_inputs(
 
 async def _with_labels(
     upload: Annotated[Upload, Depends(_with_inputs)],
-    label: Annotated[list[str] | None, Query(description="Several columns are tags, or raters.")] = None,
+    label: Annotated[list[str] | None, Query(description="Several: tags, fields or raters.")] = None,
     note: Annotated[str | None, Query(description="The column that says why each label is right.")] = None,
 ) -> Upload:
     return replace(upload, label=label or (), note=note)
+
+
+async def _described(
+    instruction: str | None = None,
+    kind: UserKindName | None = None,
+    mask: Annotated[list[Mask] | None, Query()] = None,
+    schema: Annotated[str | None, Query(description="The JSON Schema of the task's records.")] = None,
+) -> LearnConfig:
+    return LearnConfig.of(instruction=instruction, kind=kind, mask=mask or (), schema=_parsed(schema))
+
+
+def _parsed(schema: str | None) -> dict[str, Any] | None:
+    """As a text it would be taken for a path, which no client may choose."""
+    if schema is None:
+        return None
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(schema), dict):
+            return parsed
+    raise InputError("The schema is not a JSON object. Correct it.")
 
 
 @router.post("/files/inspect", openapi_extra=_BODY)
@@ -97,9 +118,7 @@ async def learn_file(
     request: Request,
     service: MayWrite,
     upload: Annotated[Upload, Depends(_with_labels)],
-    instruction: str | None = None,
-    kind: UserKindName | None = None,
-    mask: Annotated[list[Mask] | None, Query()] = None,
+    config: Annotated[LearnConfig, Depends(_described)],
     dry_run: Annotated[bool, Query(description="Only says what it would do, with the status 200.")] = False,
 ) -> Json:
     """As `learn`, from a file of any format that the command line reads."""
@@ -108,9 +127,8 @@ async def learn_file(
 
     def read() -> Examples:
         with uploaded(context, upload.name, content) as source:
-            return upload.open(source, known, needs_label=True, kind=kind).read()
+            return upload.open(source, known, needs_label=True, kind=config.guide.kind).read()
 
-    config = LearnConfig.of(instruction=instruction, kind=kind, mask=mask or ())
     with notices.gathering() as gathered:
         examples = await asyncio.to_thread(read)
         if dry_run:
@@ -149,15 +167,13 @@ async def suggest_from_file(
     request: Request,
     service: MayWrite,
     upload: Annotated[Upload, Depends(_with_inputs)],
+    config: Annotated[LearnConfig, Depends(_described)],
     limit: Annotated[int, Query(ge=1, le=500)] = 20,
     labels: Annotated[list[str] | None, Query(description="Those of a new task, if they are known.")] = None,
-    instruction: str | None = None,
-    kind: UserKindName | None = None,
-    mask: Annotated[list[Mask] | None, Query()] = None,
 ) -> Json:
     """A job puts the rows that are most worth labelling up for review. Retrying it chooses the next ones.
 
-    The task is made if it is new. Only then do `labels`, `instruction`, `kind` and `mask` count.
+    The task is made if it is new. Only then do `labels`, `instruction`, `kind`, `schema` and `mask` count.
     """
     if not (service.settings.keep and service.settings.keep_days):
         raise InputError("This server keeps nothing for review. Ask whoever runs it to change that.")
@@ -173,7 +189,6 @@ async def suggest_from_file(
         if known:
             refuse_advice(known)
         else:
-            config = LearnConfig.of(instruction=instruction, kind=kind, mask=mask or ())
             await start_task(engine, rows, config, [str(checked_tag(label)) for label in labels or ()])
     job = await service.start(task, "suggest", asdict(upload) | {"limit": limit}, content)
     return Json({"notices": gathered, "job": job_json(job)}, 202)

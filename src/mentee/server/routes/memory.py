@@ -9,12 +9,14 @@ import pydantic
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 from sqlalchemy import Connection
 
+from mentee.learner.options import PredictConfig
 from mentee.memory import inbox, lessons, tasks, versions
 from mentee.memory.records import Guidance, Lesson
 from mentee.memory.renaming import rename_task
 from mentee.server.guard import Json
+from mentee.server.held_out import check_can_test
 from mentee.server.quality import quality_of
-from mentee.server.routes.common import Body, MayRead, MayWrite, job_json
+from mentee.server.routes.common import Body, MayRead, MayWrite, Tag, job_json
 from mentee.task import Task
 from mentee.util.text import storable
 
@@ -41,6 +43,11 @@ class Forgetting(Body):
 
 class Renaming(Body):
     name: str
+
+
+class Description(Body):
+    label: Tag = pydantic.Field(description="One that is new is added.")
+    description: str = pydantic.Field(description="What it means. An empty text removes the description.")
 
 
 class NewRule(Body):
@@ -74,8 +81,20 @@ async def overview(task: str, service: MayRead) -> Json:
 
 @router.get("/tasks/{task}/quality")
 async def quality(task: str, service: MayRead) -> Json:
-    """The accuracy to expect, going by the lessons, each left out in turn. The weakest labels come first."""
+    """The accuracy to expect, going by the lessons, each left out in turn. The weakest labels come first.
+
+    For records and text it is that of the latest `test`.
+    """
     return Json(await quality_of(service.engine(task)))
+
+
+@router.post("/tasks/{task}/test", status_code=202)
+async def start_test(task: str, service: MayWrite) -> Json:
+    """For records and text: a job hides some lessons, and has the model answer them from the others."""
+    await service.read(task, check_can_test)
+    await service.engine(task).live_predictor.check(PredictConfig.of(service.settings.strategy))
+    job = await service.start(task, "test", {"strategy": service.settings.strategy})
+    return Json({"job": job_json(job)}, 202)
 
 
 @router.get("/tasks/{task}/curve")
@@ -145,8 +164,17 @@ async def show_lesson(task: str, id: str, service: MayRead) -> Json:
     return Json(lesson.to_dict() | {"history": list(map(asdict, history))})
 
 
+@router.post("/tasks/{task}/labels")
+async def describe_label(task: str, body: Description, service: MayWrite) -> Json:
+    """Says what a label means. A new one can be predicted at once. Answers with all the task's labels."""
+    memory = service.engine(task).memory
+    await asyncio.to_thread(memory.labels.describe, body.label, body.description)
+    return Json({"labels": (await asyncio.to_thread(memory.summary)).to_dict()["labels"]})
+
+
 @router.get("/tasks/{task}/guidance")
 async def guidance(task: str, service: MayRead) -> Json:
+    """A tested rule's `evidence` has the ids of the lessons that it was `tested` on, `fixed` and `broke`."""
     return Json(_shown(await asyncio.to_thread(service.engine(task).memory.guidance.get)))
 
 
@@ -189,6 +217,12 @@ async def remove_rule(task: str, number: Number, service: MayWrite) -> Json:
 
 def _shown(guidance: Guidance) -> dict[str, Any]:
     rules = [
-        {"text": rule.text, "pinned": rule.pinned, "lessons": len(rule.sources)} for rule in guidance.rules
+        {
+            "text": rule.text,
+            "pinned": rule.pinned,
+            "lessons": len(rule.sources),
+            "evidence": rule.evidence and asdict(rule.evidence),
+        }
+        for rule in guidance.rules
     ]
     return vars(guidance) | {"rules": rules}

@@ -16,7 +16,7 @@ from mentee.server.guard import Json, refusal
 from mentee.server.inputs import example_from_text
 from mentee.server.openai_replies import Answer, chat_completion, chat_events, response, response_events
 from mentee.server.routes.common import MayPredict, allow
-from mentee.server.schemas import form_of
+from mentee.server.schemas import Unfilled, form_of
 from mentee.server.service import Service
 from mentee.server.settings import Scope
 from mentee.util.text import excerpt
@@ -130,7 +130,10 @@ async def _answer(
     ((id, prediction),) = await service.predict(body.model, [example], config)
     if prediction.label is None:
         return _no_answer(prediction)
-    text = json.dumps(form.filled(prediction)) if form else label_text(prediction.label)
+    try:
+        text = json.dumps(form.filled(prediction)) if form else label_text(prediction.label)
+    except Unfilled as error:
+        return refusal(502, str(error), {"x-should-retry": "false"})
     return Answer(id, body.model, prediction, text, str(tool.get("name")) if tool else None)
 
 

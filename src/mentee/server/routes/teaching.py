@@ -7,11 +7,13 @@ import pydantic
 from fastapi import APIRouter, Query
 
 from mentee.agent.corrections import checked_correction
+from mentee.example import checked_label
 from mentee.kinds import UserKindName
 from mentee.learner.active import find_suspects
 from mentee.learner.options import LearnConfig
 from mentee.memory import inbox, undo
 from mentee.server import notices
+from mentee.server.conflicts import unchecked_conflicts
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, Label, Mask, MayRead, MayWrite, Question, job_json
 from mentee.util.text import storable
@@ -53,6 +55,9 @@ class Learning(Body):
     examples: list[Labelled]
     instruction: str | None = None
     kind: UserKindName | None = None
+    record_schema: dict[str, Any] | None = pydantic.Field(
+        None, alias="schema", description="The JSON Schema of the task's records."
+    )
     mask: tuple[Mask, ...] = ()
     max_critiques: int | None = pydantic.Field(None, ge=0, le=100_000)
     author: Author = None
@@ -65,6 +70,7 @@ async def learn(task: str, body: Learning, service: MayWrite) -> Json:
     config = LearnConfig.of(
         instruction=body.instruction,
         kind=body.kind,
+        schema=body.record_schema,
         mask=body.mask,
         max_critiques=body.max_critiques,
         author=body.author,
@@ -77,7 +83,7 @@ async def learn(task: str, body: Learning, service: MayWrite) -> Json:
 
 @router.post("/tasks/{task}/correct")
 async def correct(task: str, body: Correction, service: MayWrite) -> Json:
-    """The correction is on disk, and in use, before this answers."""
+    """The correction is on disk, and in use, before this answers. A record changes only the named fields."""
     with notices.gathering() as gathered:
         lesson = await service.correct(task, body.example(body.label, body.note), body.author)
     return Json(lesson.to_dict() | {"notices": gathered})
@@ -101,7 +107,7 @@ async def list_corrections(service: MayRead) -> Json:
 @router.post("/feedback")
 async def feedback(body: Feedback, service: MayWrite) -> Json:
     """Accepts or corrects an answer that the server gave."""
-    label = tuple(body.label) if isinstance(body.label, list) else body.label
+    label = None if body.label is None else checked_label(body.label)
     with notices.gathering() as gathered:
         lesson = await service.feedback(body.answer_id, label, body.note, body.author)
     return Json(lesson.to_dict() | {"notices": gathered})
@@ -134,3 +140,14 @@ async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
 async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
     found = await find_suspects(service.engine(task).live_predictor, limit)
     return Json({"suspects": [suspect.to_dict() for suspect in found]})
+
+
+@router.get("/tasks/{task}/conflicts")
+async def conflicts(task: str, service: MayRead, limit: Limit = 10) -> Json:
+    """Lessons that a written rule or a new label may contradict, unless a person has checked them since.
+
+    `limit` is for each rule.
+    """
+    found = await unchecked_conflicts(service.engine(task), limit)
+    listed = [{"rule": one.rule, "label": one.label, "lesson": one.lesson.to_dict()} for one in found]
+    return Json({"conflicts": listed})
