@@ -76,7 +76,7 @@ def has_only_closed_fields(task: Task) -> bool:
 def refuse_generated(task: Task, work: str) -> None:
     if KINDS[task.kind].is_generated:
         raise InputError(
-            f"{work} needs a set of labels to choose from, and task '{task.name}' is of the kind {task.kind}. "
+            f"{work} needs labels to choose from, and task '{task.name}' is of the kind {task.kind}. "
             "Predict its rows, and correct the answers that are wrong."
         )
 
