@@ -1,6 +1,7 @@
 """Whole jobs on the page, in real Chromium."""
 
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -20,8 +21,10 @@ from browsing import (
 from helpers import TICKETS, files_holding, wait_until, write_csv
 from playwright.sync_api import expect
 from serving import Served
-from stand_in import error
+from stand_in import completion, error
+from tickets import Counter, parities
 from workbooks import SHOWN, as_shown, sheets, write_office_workbook
+from writers import ORDERS, SHOUTS, answer_as_writer
 
 from mentee import Example
 
@@ -130,9 +133,11 @@ def test_a_workbook_is_previewed_learned_judged_labelled_and_given_back(api, pag
     assert {title: [row[:5] for row in rows] for title, rows in shown.items()} == SHOWN
     assert [row[5] for row in shown["March"][3:]] == ["prediction", "shipping", "billing"]
 
-    page.get_by_label("File to label").set_input_files(write_rows("new.csv", [["Ticket"], ["=1+1 refund"]]))
+    Path("new.csv").write_text("Ticket;Amount\n=1+1 refund;-5\n")
+    page.get_by_label("File to label").set_input_files("new.csv")
     press(page, "Label it")
     see(page, "Put an apostrophe before 1 cell that a spreadsheet could run as a formula.")
+    assert downloaded(page).read_text("utf-8-sig").splitlines()[1].startswith("'=1+1 refund;-5;billing;")
     for answer, jobs_left in (("Cancel", 3), ("Remove it", 2)):
         press(page.locator(".job").first, "Remove")
         press(page, answer)
@@ -441,6 +446,163 @@ def test_rules_keep_what_was_typed_and_history_takes_each_change_back(api, page)
     page.goto(f"{api.url}/#lessons/tickets")
     see(page, "There is no task “tickets”.")
     assert (api("GET", "/v1/tasks")["tasks"], files_holding("A later one")) == (["other"], [])
+
+
+@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_records_are_learned_from_columns_tested_reviewed_and_given_back(api, server, page, size):
+    answer_as_writer(server)
+    rows = [["Ticket", "team", "town", "amount"], *([text, *record.values()] for text, record in ORDERS)]
+    Path("orders.xlsx").write_bytes(sheets(Orders=rows))
+    page.set_viewport_size(size)
+    page.goto(api.url)
+    page.get_by_label("Examples").set_input_files("orders.xlsx")
+    page.get_by_role("group", name="Columns to read").get_by_label("Ticket").check()
+    page.get_by_label("Kind of answer").select_option("record")
+    for name in rows[0][1:]:
+        page.get_by_role("group", name="fields to fill in").get_by_label(name).check()
+    see(page, "one of billing, bug, shipping")
+    see(page, "words copied from the input")
+    page.get_by_label("Name of the task").fill("tickets")
+    press(page, "Learn")
+    see(page, "Learning orders.xlsx: done")
+    press(page, "Test it")
+    see(page, "Expect about 75% of new rows to be right in every field, probably between 60% and 86%.")
+    see(page, "30 of 40 right")
+    see(page, "above all about “amount”")
+
+    text = f"🙂 {HOSTILE} My parcel is late in Bergen"
+    expect(answer_to(page, text)).to_contain_text("shipping")
+    expect(page.locator("mark")).to_have_text("Bergen")
+    page.get_by_label("team").fill("biling")
+    page.get_by_label("amount").fill("1.234")
+    press(page, "Correct it")
+    press(page, "Use “billing”")
+    expect(page.locator("#answer")).to_contain_text("billing")
+    assert labels_in(api)[text] == {"team": "billing", "town": "Bergen", "amount": 1.234}
+    go(page, "Lessons")
+    press(page.locator("article").first, "Edit")
+    page.get_by_label("town").clear()
+    press(page, "Save")
+    expect(page.locator("article").first.locator("dt")).to_have_text(["team", "amount"])
+    assert labels_in(api)[text] == {"team": "billing", "amount": 1.234}
+    assert page.evaluate("[window.ran, document.querySelector('img')]") == [None, None]
+
+    go(page, "Files")
+    new = [["Ticket"], ["My parcel is late in Riga"], ["My app crashes in Bern"]]
+    Path("new.xlsx").write_bytes(sheets(New=new))
+    page.get_by_label("File to label").set_input_files("new.xlsx")
+    press(page, "Label it")
+    see(page, "Labelled 2 rows.")
+    if size is DESKTOP:
+        header, first, _ = as_shown(downloaded(page))["New"]
+        assert (header[1:3], first[1:3]) == (["prediction_team", "prediction_town"], ["shipping", "Riga"])
+    go(page, "Review")
+    see(page, "2 answers to review")
+    page.keyboard.type("ao\t")
+    page.keyboard.type("Berne\n")
+    see(page, "Nothing is waiting")
+    newest = api("GET", f"{TASK}/lessons?limit=2")["lessons"]
+    assert [(one["label"]["town"], one["source"]) for one in newest] == [
+        ("Berne", "correction"),
+        ("Riga", "accepted"),
+    ]
+
+
+def test_free_text_is_offered_learned_tested_and_rewritten(api, server, page):
+    answer_as_writer(server)
+    page.goto(api.url)
+    page.get_by_label("Examples").set_input_files(write_rows("loud.csv", [["text", "label"], *SHOUTS]))
+    see(page, "Nearly every row has an answer of its own.")
+    expect(page.get_by_role("button", name="Learn", exact=True)).to_be_disabled()
+    press(page, "Learn them as free text")
+    see(page, "Lessons: 24 new.")
+    page.keyboard.type("tickets\n")
+    see(page, "Learning loud.csv: done")
+    press(page, "Test it")
+    see(page, "Expect about 75% of new rows to be word for word as you would write them")
+    expect(page.get_by_role("link", name="Suspects")).to_have_count(0)
+
+    expect(answer_to(page, "hello there")).to_have_text("HELLO THERE")
+    page.get_by_label("Input").fill("good day")
+    expect(page.get_by_label("The right text")).to_be_empty()
+    press(page, "Answer")
+    expect(page.get_by_label("The right text")).to_have_value("GOOD DAY")
+    go(page, "Review")
+    page.route("**/feedback*", lambda route: route.abort(), times=1)
+    page.keyboard.type("o\nand welcome")
+    page.keyboard.press("Control+Enter")
+    see(page, "The server cannot be reached.")
+    expect(page.get_by_label("The right text")).to_have_value("HELLO THERE\nand welcome")
+    page.keyboard.type("aa")
+    see(page, "Nothing is waiting")
+    assert labels_in(api) == dict(SHOUTS) | {
+        "hello there": "HELLO THERE\nand welcome",
+        "good day": "GOOD DAY",
+    }
+
+
+def test_records_start_from_rows_without_labels(api, page):
+    page.goto(api.url)
+    page.get_by_label("Examples").set_input_files(write_rows("raw.csv", [["text"], ["Late in Oslo"]]))
+    page.get_by_label("Kind of answer").select_option("record")
+    page.get_by_label("Fields, one on each line").fill("team: billing, shipping\ntown")
+    page.get_by_label("Name of the task").fill("tickets")
+    press(page, "Choose rows to label")
+    see(page, "1 answer to review")
+    page.keyboard.type("opost\tOslo\n")
+    see(page, "“team” can only be one of: billing, shipping.")
+    page.get_by_label("team").fill("Shipping")
+    press(page, "A Save")
+    see(page, "Nothing is waiting")
+    assert labels_in(api) == {"Late in Oslo": {"team": "shipping", "town": "Oslo"}}
+
+
+def test_a_rule_shows_the_lessons_that_it_fixed_and_broke(serve, server, open_learner, page):
+    counter = Counter()
+    server.decide = lambda request: completion(counter(request.messages)) if "chat" in request.path else None
+    teacher = open_learner(model="openai:m", embedder="openai:words", product_defaults=True)
+    teacher.learn(parities(60), max_critiques=10, trials=40)
+    evidence = {rule.text: rule.evidence for rule in teacher.task.guidance.get().rules}
+    page.goto(f"{serve().url}/#guidance/default")
+    helpful, harmful = evidence[Counter.HELPFUL], evidence[Counter.HARMFUL]
+    for outcome, title, ids in (
+        (f"it fixed {len(helpful.fixed)} and broke 0.", "Right only with this rule", helpful.fixed),
+        (f"broke {len(harmful.broke)}. So it is left out", "Right only without it", harmful.broke),
+    ):
+        page.get_by_text(outcome).click()
+        shown = page.locator(".outcome", has_text=title).locator(".text")
+        expect(shown).to_have_text([teacher.task.lesson(id).input for id in ids])
+    expect(answer_to(page, "code bcdfg")).to_contain_text("odd")
+    expect(page.locator(".card", has_text="Rules from the lessons")).to_contain_text(Counter.HELPFUL)
+
+
+def test_lessons_that_a_new_rule_or_label_may_contradict_are_reviewed_once(api, page):
+    rule, thefts = "A thief means bug.", ["A thief charged my card", "Some thief took a refund"]
+    teach(api, [*ROWS, *((f"Order {number} is overdue", "shipping") for number in range(20))])
+    teach(api, [(thefts[0], "billing")])
+    api("POST", f"{TASK}/correct", {"input": thefts[1], "label": "billing"})
+    page.goto(f"{api.url}/#guidance/tickets")
+    page.get_by_label("New rule").fill(rule)
+    press(page, "Add")
+    see(page, f"“{rule}” may contradict")
+    page.get_by_role("link", name=re.compile(r"Review \d")).click()
+    see(page, f"You wrote “{rule}”, so it may be bug.")
+    waiting = len(api("GET", f"{TASK}/conflicts")["conflicts"])
+    for _ in range(waiting):
+        page.keyboard.type("3" if card_text(page) == thefts[0] else "a")
+    see(page, "No lesson is left to check")
+    assert [labels_in(api)[text] for text in thefts] == ["bug", "billing"]
+    assert api("GET", f"{TASK}/conflicts")["conflicts"] == []
+    answer_to(page, "The thief is back")
+    expect(page.locator(".card", has_text="Your rules that the model was shown")).to_contain_text(rule)
+
+    go(page, "Guidance")
+    page.get_by_label("Label to describe").fill("fraud")
+    page.get_by_label("What it means").fill("A thief used the card.")
+    press(page, "Describe")
+    press(page, "Add “fraud” as a new label")
+    see(page, "“fraud: A thief used the card.” may contradict")
+    assert set(thefts) <= {one["lesson"]["input"] for one in api("GET", f"{TASK}/conflicts")["conflicts"]}
 
 
 def test_the_agent_is_asked_corrected_and_made_to_forget(serve, hosted_troupe, page):

@@ -2,6 +2,7 @@
 
 import { agent } from "./agent.js";
 import { get, hasToken, pathOf, setToken } from "./api.js";
+import { conflicts } from "./conflicts.js";
 import { addressOf, button, card, field, fill, h, link, problem, select } from "./dom.js";
 import { files } from "./files.js";
 import { guidance } from "./guidance.js";
@@ -11,6 +12,7 @@ import { newTask } from "./new-task.js";
 import { overview } from "./overview.js";
 import { review, suspects } from "./review.js";
 import { settings } from "./settings.js";
+import { isGenerated } from "./text.js";
 import { tryIt } from "./try.js";
 
 // Each gets the task, and a signal that is aborted when the person leaves the view.
@@ -24,6 +26,7 @@ const TASK_VIEWS = new Map([
   ["guidance", ["Guidance", guidance]],
   ["history", ["History", history]],
   ["settings", ["Settings", settings]],
+  ["conflicts", [null, conflicts]], // It has no tab, and Guidance leads to it.
 ]);
 // Each gets what the server says of itself.
 const SERVER_VIEWS = new Map([
@@ -55,10 +58,12 @@ async function currentView(signal) {
   const isKnown = server.tasks.includes(name);
   const view = viewFor(wanted, name);
   document.body.dataset.access = server.access;
-  drawHeader(server.tasks, isKnown && TASK_VIEWS.has(view) ? name : null, view);
+  const task = isKnown && TASK_VIEWS.has(view) ? await get(pathOf(name)) : null;
+  if (signal.aborted) return null;
+  drawHeader(server.tasks, task, view);
   if (SERVER_VIEWS.has(view)) return SERVER_VIEWS.get(view)[1](server);
   if (!isKnown) return missingTask(name, server.tasks);
-  return TASK_VIEWS.get(view)[1](await get(pathOf(name)), signal);
+  return TASK_VIEWS.get(view)[1](task, signal);
 }
 
 function viewFor(wanted, name) {
@@ -75,11 +80,15 @@ function decoded(text) {
   }
 }
 
-/** `name` is null where no task is open. */
-function drawHeader(tasks, name, view) {
-  const tab = (key, title, href) => h("a", { href, "aria-current": key === view ? "page" : null }, title);
-  const open = (event) => (location.hash = addressOf(event.target.value, name ? view : "overview"));
-  const choices = tasks.map((task) => [task, task]);
+/** `task` is null where none is open. */
+function drawHeader(tasks, task, view) {
+  const name = task?.task;
+  const current = view === "conflicts" ? "guidance" : view;
+  const tab = (key, title, href) => h("a", { href, "aria-current": key === current ? "page" : null }, title);
+  const hasTab = ([key, [title]]) => title && !(key === "suspects" && isGenerated(task));
+  const open = (event) =>
+    (location.hash = addressOf(event.target.value, name && view !== "suspects" ? current : "overview"));
+  const choices = tasks.map((other) => [other, other]);
   if (!name) choices.unshift(["", "Tasks…"]);
   document.title = name ? `${name} – mentee` : "mentee";
   fill(
@@ -100,7 +109,7 @@ function drawHeader(tasks, name, view) {
       h(
         "nav",
         { "aria-label": "This task" },
-        [...TASK_VIEWS].map(([key, [title]]) => tab(key, title, addressOf(name, key))),
+        [...TASK_VIEWS].filter(hasTab).map(([key, [title]]) => tab(key, title, addressOf(name, key))),
       ),
   );
 }

@@ -25,23 +25,23 @@ export function bars(rows) {
   return h("div.bars", {}, rows.map(bar));
 }
 
-/** An accuracy and its interval on an axis from 0 to 100%, beside that of guessing. */
+/** An accuracy and its interval on an axis from 0 to 100%, beside that of guessing if there is one. */
 export function rangeChart({ accuracy, interval: [low, high], baseline }) {
   const x = (share) => `${7 + 86 * share}%`;
+  const canGuess = baseline !== undefined;
   return chart(
     `${percent(accuracy)} right, between ${percent(low)} and ${percent(high)}`,
-    88,
+    canGuess ? 88 : 70,
     line("axis", x(0), 36, x(1), 36),
     line("range", x(low), 36, x(high), 36),
-    line("mark", x(baseline), 26, x(baseline), 50),
+    canGuess && [line("mark", x(baseline), 26, x(baseline), 50), caption(x(baseline), 82, "guessing")],
     dot(x(accuracy), 36),
     caption(x(accuracy), 18, percent(accuracy), "value"),
-    caption(x(baseline), 82, "guessing"),
     [0, 0.25, 0.5, 0.75, 1].map((share) => caption(x(share), 64, percent(share))),
   );
 }
 
-/** Accuracy against the number of lessons. Each point has about twice the lessons of the one before. */
+/** Accuracy against the number of lessons. The points are evenly spaced. */
 export function trendChart(points) {
   const x = (position) => `${20 + (72 * position) / (points.length - 1)}%`;
   const y = (share) => 164 - 140 * share;

@@ -24,7 +24,8 @@ export function inputColumns(found, task) {
 }
 
 /** The right answers, and the reasons for them. */
-export function labelColumns(found) {
+export function labelColumns(found, kind) {
+  if (kind === "record") return fieldColumns(found);
   const [first, ...others] = found.label_columns;
   const label = columnSelect(found, first);
   const more = ticks(
@@ -33,10 +34,23 @@ export function labelColumns(found) {
     others,
   );
   const note = columnSelect(found, found.note, "None");
+  const noun = kind === "text" ? "text" : "label";
+  const chosen = () => [...new Set([label.value, ...(kind === "text" ? [] : more.chosen())])].filter(Boolean);
   return {
-    elements: field("Column with the right label", label),
-    rareElements: [more.element, field("Column with the reason for each label", note)],
-    query: () => label.value && { label: [...new Set([label.value, ...more.chosen()])], note: note.value },
+    elements: field(`Column with the right ${noun}`, label),
+    rareElements: [kind !== "text" && more.element, field(`Column with the reason for each ${noun}`, note)],
+    query: () => label.value && { label: chosen(), note: note.value },
+  };
+}
+
+/** The columns that hold a record's fields, and the reasons for them. */
+function fieldColumns(found) {
+  const fields = ticks("Columns with the fields to fill in", found.columns, found.label_columns);
+  const note = columnSelect(found, found.note, "None");
+  return {
+    elements: fields.element,
+    rareElements: field("Column with the reason for each record", note),
+    query: () => fields.chosen().length > 0 && { label: fields.chosen(), note: note.value },
   };
 }
 

@@ -9,6 +9,8 @@ import { teachingForm } from "./teaching.js";
 import { outcomesText } from "./text.js";
 import { filePicker } from "./upload.js";
 
+const ADDED = { record: "a column for each field", text: "an answer" };
+
 export async function files(task, signal) {
   const reloadTask = async () => Object.assign(task, await get(pathOf(task)));
   const jobs = new JobList(task, signal, { title: "Work", onStep: () => reloadTask().catch(() => {}) });
@@ -32,7 +34,7 @@ export async function files(task, signal) {
   }
 
   function moreLessonsForm(found, send, reset) {
-    const [inputs, labels] = [inputColumns(found, task), labelColumns(found)];
+    const [inputs, labels] = [inputColumns(found, task), labelColumns(found, task.kind)];
     const query = () => (inputs.query() && labels.query() ? { ...inputs.query(), ...labels.query() } : null);
     async function learn(chosen) {
       const { lessons } = await send(`${pathOf(task)}/files/learn`, chosen);
@@ -59,7 +61,9 @@ export async function files(task, signal) {
       {},
       card(
         "Label a file",
-        soft("You get your file back with an answer and its confidence beside each row."),
+        soft(
+          `You get your file back with ${ADDED[task.kind] ?? "an answer and its confidence"} beside each row.`,
+        ),
         filePicker("File to label", task, labellingForm),
       ),
       card(

@@ -1,15 +1,19 @@
 // A task's rules, and their earlier versions.
 
 import { call, get, pathOf, post } from "./api.js";
-import { button, card, chip, fill, h, row, say, soft } from "./dom.js";
+import { conflictsCard } from "./conflicts.js";
+import { button, card, chip, fill, h, problem, row, say, soft, turns } from "./dom.js";
+import { evidenceView } from "./evidence.js";
 import { JobList } from "./jobs.js";
+import { meaningsCard } from "./meanings.js";
 import { counted, when } from "./text.js";
 
 const MAX_RULE_LENGTH = 400;
 
 export async function guidance(task, signal) {
   const path = `${pathOf(task)}/guidance`;
-  const [rules, history] = [h("div"), h("div")];
+  const [rules, history, toCheck] = [h("div"), h("div"), h("div", { "aria-live": "polite" })];
+  const nextTurn = turns();
   const added = h("input", {
     required: true,
     maxLength: MAX_RULE_LENGTH,
@@ -61,6 +65,7 @@ export async function guidance(task, signal) {
         h("span.soft", {}, rule.lessons ? `from ${counted(rule.lessons, "lesson")}` : "written by a person"),
         unsaved,
       ),
+      evidenceView(task, rule),
     );
   }
 
@@ -105,6 +110,17 @@ export async function guidance(task, signal) {
     shownVersion = latest?.version;
     fill(rules, latest?.rules.map(ruleView), stranded.map(strandedView));
     fill(history, latest && card("Versions", versions.map(versionView)));
+    void drawConflicts(latest?.rules ?? []);
+  }
+
+  /** Looking for them needs the embedder, so the rules do not wait for it. */
+  async function drawConflicts(current) {
+    const isLatest = nextTurn();
+    const isWritten = current.some((rule) => rule.pinned) || task.labels.some((label) => label.description);
+    const failure = (error) =>
+      problem(`The lessons could not be checked against your rules. ${error.message}`);
+    const found = isWritten && (await conflictsCard(task).catch(failure));
+    if (isLatest()) fill(toCheck, found);
   }
 
   const add = () => change("POST", "rules", { text: added.value }, () => (added.value = ""));
@@ -122,6 +138,8 @@ export async function guidance(task, signal) {
       button("Draw rules from the lessons", distil, ".writes"),
     ),
     jobs.element,
+    toCheck,
+    task.labels.length > 0 && meaningsCard(task, draw),
     history,
   ];
 }

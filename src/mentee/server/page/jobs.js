@@ -13,6 +13,7 @@ const TITLES = {
   distil: "Drawing rules",
   label: "Labelling",
   suggest: "Choosing rows from",
+  test: "Testing",
 };
 const STATES = {
   queued: "waiting",
@@ -26,6 +27,7 @@ const STEPS = {
   Embedding: "Reading the rows",
   Critiquing: "Working out why each label is right",
   Distilling: "Drawing rules",
+  Testing: "Answering the hidden lessons",
 };
 
 const isActive = (job) => ["queued", "running"].includes(job.state);
@@ -180,7 +182,9 @@ async function download(job) {
 }
 
 async function remove(job) {
-  const details = "It is deleted from the server. To have it again, you would have to label your file again.";
-  if (job.has_result && !(await confirmed("Remove the labelled file?", details, "Remove it"))) return;
+  const isTest = job.kind === "test" && job.state === "done";
+  const [result, work] = isTest ? ["test's result", "test the task"] : ["labelled file", "label your file"];
+  const details = `It is deleted from the server. To have it again, you would have to ${work} again.`;
+  if ((isTest || job.has_result) && !(await confirmed(`Remove the ${result}?`, details, "Remove it"))) return;
   await call("DELETE", `jobs/${job.id}`);
 }

@@ -2,37 +2,45 @@
 
 import { choose } from "./dialog.js";
 import { fill, h } from "./dom.js";
-import { keyOf, listed } from "./text.js";
+import { keyOf, listed, nameOf } from "./text.js";
 
 let lists = 0;
+
+const optionsOf = (texts) => texts.map((value) => h("option", { value }));
+export const suggestionList = (texts) => h("datalist", { id: `suggestions-${++lists}` }, optionsOf(texts));
 
 export class LabelBox {
   #task;
   #options = null;
-  #list = h("datalist", { id: `labels-${++lists}` });
+  #list = suggestionList([]);
 
-  constructor(task, properties = {}) {
+  constructor(task, placeholder) {
     this.#task = task;
     const hint = task.kind === "tags" ? "Tags, with | between them" : "The right label";
     this.input = h("input", {
       list: this.#list.id,
       required: true,
       autocomplete: "off",
-      placeholder: hint,
+      placeholder: placeholder ?? hint,
       "aria-label": hint,
-      ...properties,
     });
     this.elements = [this.input, this.#list];
     this.offer(null);
   }
 
+  focus() {
+    this.input.focus();
+    this.input.select();
+  }
+
+  show(label) {
+    this.input.value = label === null ? "" : nameOf(this.#task, label);
+  }
+
   /** Suggests a question's own options, or else the task's labels. */
   offer(options) {
     this.#options = options;
-    fill(
-      this.#list,
-      this.#known().map(({ name }) => h("option", { value: name })),
-    );
+    fill(this.#list, optionsOf(this.#known().map(({ name }) => name)));
   }
 
   /** Resolves to the label that was typed, together with any `ticked` tags, or to null if the person thinks again. */
@@ -79,11 +87,23 @@ function questioned(task, text) {
     return choose(`${text} is not on this scale`, range, [[text, `Add ${text} to the scale`]]);
   }
   const noun = task.kind === "tags" ? "tag" : "label";
-  const meant = likeliestMeant(task.labels, text);
-  const choices = [[text, `Add “${text}” as a new ${noun}`]];
+  return askIfNew(`This task has no ${noun} “${text}”`, noun, task.labels, text);
+}
+
+/** For a field of a record that has a closed set of values. */
+export function questionedValue(fieldName, values, typed) {
+  const known = values.map((value) => ({ value, name: String(value) }));
+  return askIfNew(`No lesson has “${typed}” as its ${fieldName}`, "value", known, typed);
+}
+
+function askIfNew(question, noun, known, typed) {
+  const meant = likeliestMeant(known, typed);
+  const choices = [[typed, `Add “${typed}” as a new ${noun}`]];
   if (meant) choices.unshift([meant.value, `Use “${meant.name}”`]);
-  const details = meant ? `Did you mean “${meant.name}”?` : `It has ${listed(names)}.`;
-  return choose(`This task has no ${noun} “${text}”`, details, choices, { focusFirst: Boolean(meant) });
+  const details = meant
+    ? `Did you mean “${meant.name}”?`
+    : `It has ${listed(known.map(({ name }) => name))}.`;
+  return choose(question, details, choices, { focusFirst: Boolean(meant) });
 }
 
 /** The label that is a slip or two of the fingers away, or that the text is the start of. */

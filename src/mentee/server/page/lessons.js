@@ -1,10 +1,11 @@
 // Finding, editing and forgetting lessons.
 
+import { answerBox } from "./answer-box.js";
+import { labelView } from "./answers.js";
 import { call, get, pathOf, post } from "./api.js";
 import { confirmed } from "./dialog.js";
-import { button, chip, fill, h, say, select, soft, turns } from "./dom.js";
-import { LabelBox } from "./labels.js";
-import { counted, inputText, nameOf } from "./text.js";
+import { button, fill, h, say, select, soft, turns } from "./dom.js";
+import { counted, inputText, isGenerated, nameOf } from "./text.js";
 
 const PAGE = 50;
 const SIMILAR_SHOWN = 10;
@@ -14,9 +15,9 @@ export function lessonView(task, lesson) {
   return [
     h("p.text", {}, inputText(lesson.input), lesson.options && `\n${lesson.options.join(" / ")}`),
     h(
-      "p",
+      "div.answer",
       {},
-      chip(nameOf(task, lesson.label)),
+      labelView(task, lesson.label),
       lesson.source !== "file" && h("span.soft", {}, " checked by a person"),
     ),
     lesson.note && h("p", {}, `Reason: ${lesson.note}`),
@@ -101,13 +102,14 @@ function editable(task, lesson) {
   }
 
   function edit() {
-    const box = new LabelBox(task, { value: nameOf(task, lesson.label) });
+    const box = answerBox(task);
     const note = h("input", {
       value: lesson.note ?? "",
       placeholder: "Why? (optional)",
       "aria-label": "Reason",
     });
     box.offer(lesson.options);
+    box.show(lesson.label);
 
     async function save() {
       const label = await box.read();
@@ -132,11 +134,12 @@ function editable(task, lesson) {
       button("Cancel", stopEditing),
     );
     fill(root, lessonView(task, lesson), form);
-    box.input.select();
+    box.focus();
   }
 
   async function forget() {
-    const details = "The rules drawn from it, and the task's labelled files, go too. This cannot be undone.";
+    const derived = isGenerated(task) ? "labelled files and answers to review" : "labelled files";
+    const details = `The rules drawn from it, and the task's ${derived}, go too. This cannot be undone.`;
     if (!(await confirmed("Forget this lesson for good?", details, "Forget it"))) return;
     const toCheck = (await post(`${pathOf(task)}/forget`, { ids: [lesson.id] })).pinned_rules_to_check;
     say(

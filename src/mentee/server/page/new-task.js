@@ -2,17 +2,11 @@
 
 import { get, pathOf } from "./api.js";
 import { inputColumns, labelColumns, rareColumns } from "./columns.js";
-import { addressOf, card, field, fill, h, select, soft, tick } from "./dom.js";
+import { addressOf, card, field, fill, h, soft, tick } from "./dom.js";
+import { kindSelect, KnownAnswers } from "./kinds.js";
 import { suggestingForm } from "./suggesting.js";
 import { teachingForm } from "./teaching.js";
 import { filePicker } from "./upload.js";
-
-const KINDS = [
-  ["", "One label for each row"],
-  ["scale", "A score, such as 1 to 5"],
-  ["tags", "Any number of tags"],
-  ["labels", "One label, even if it looks like a list"],
-];
 
 export const taskNameBox = (value = "") =>
   h("input", {
@@ -31,15 +25,11 @@ export function newTask({ tasks }) {
     maxLength: 1500,
     placeholder: "Which team should get this ticket?",
   });
-  const kind = select(KINDS);
+  const kind = kindSelect();
   const mask = h("input", { type: "checkbox" });
+  const known = new KnownAnswers();
 
-  const known = h("textarea", { rows: 3, placeholder: "You can also make them up as you go" });
-
-  const answerFields = () => [
-    field("Kind of answer", kind),
-    tick("Hide e-mail addresses, phone and card numbers", mask),
-  ];
+  const maskField = () => tick("Hide e-mail addresses, phone and card numbers", mask);
   const answerQuery = () => ({ kind: kind.value, mask: mask.checked ? "all" : null });
   const nameFields = () => [field("Name of the task", name), field("What is the task?", instruction)];
 
@@ -51,42 +41,58 @@ export function newTask({ tasks }) {
     location.hash = addressOf(task, view);
   }
 
-  function labelledForm(found, send) {
-    const [inputs, labels] = [inputColumns(found, null), labelColumns(found)];
-    if (found.label_columns.length > 1) kind.value ||= "tags";
+  /** `redraw` is called when the kind changes, since each kind has its own columns to choose. */
+  function labelledForm(found, send, inputs, redraw) {
+    const labels = labelColumns(found, kind.value);
+    function redrawAsChosen() {
+      const { label = [], note = found.note } = labels.query() || {};
+      redraw({ ...found, label_columns: label, note });
+    }
+    function chooseKind(chosen) {
+      kind.value = chosen;
+      redrawAsChosen();
+      name.focus();
+    }
+    kind.onchange = redrawAsChosen;
     return teachingForm({
       task: null,
       unusedName: unusedName(tasks),
       send,
-      choices: [inputs.elements, labels.elements, rareColumns(found, labels, inputs), answerFields()],
+      choices: [inputs.elements, labels.elements, rareColumns(found, labels, inputs), maskField()],
       more: nameFields(),
       query: () =>
         inputs.query() && labels.query() && { ...inputs.query(), ...labels.query(), ...answerQuery() },
       learn: (query) => start(send, "learn", query, "overview"),
+      chooseKind,
     });
   }
 
-  function unlabelledForm(found, send) {
-    const inputs = inputColumns(found, null);
-    const labels = () => known.value.split("\n").map((line) => line.trim());
+  function unlabelledForm(found, send, inputs, redraw) {
+    kind.onchange = () => redraw(found);
     return suggestingForm({
       choices: [
         inputs.elements,
         rareColumns(found, inputs),
-        answerFields(),
-        field("Labels, one on each line", known),
+        known.elementsFor(kind.value),
+        maskField(),
         nameFields(),
       ],
-      query: () => inputs.query() && { ...inputs.query(), ...answerQuery(), labels: labels() },
+      query: () => inputs.query() && { ...inputs.query(), ...answerQuery(), ...known.queryFor(kind.value) },
       suggest: (query) => start(send, "suggest", query, "review"),
     });
   }
 
   function formFor(found, send) {
-    const form = h("div");
-    const draw = () => fill(form, (hasNone.checked ? unlabelledForm : labelledForm)(found, send));
-    const hasNone = h("input", { type: "checkbox", checked: found.columns.length === 1, onchange: draw });
-    return [tick("These rows have no labels yet", hasNone), draw()];
+    const [form, inputs] = [h("div"), inputColumns(found, null)];
+    const draw = (shown) =>
+      fill(form, (hasNone.checked ? unlabelledForm : labelledForm)(shown, send, inputs, draw));
+    const hasNone = h("input", {
+      type: "checkbox",
+      checked: found.columns.length === 1,
+      onchange: () => draw(found),
+    });
+    if (found.label_columns.length > 1) kind.value ||= "tags";
+    return [tick("These rows have no labels yet", hasNone), field("Kind of answer", kind), draw(found)];
   }
 
   return [

@@ -1,11 +1,12 @@
 // A task at a glance.
 
+import { describedFields } from "./answers.js";
 import { get, pathOf } from "./api.js";
 import { bars } from "./charts.js";
 import { card, fill, h, problem, soft, turns } from "./dom.js";
 import { JobList } from "./jobs.js";
 import { qualityCards } from "./quality.js";
-import { counted, percent } from "./text.js";
+import { counted, isGenerated, percent } from "./text.js";
 
 const LABELS_SHOWN = 200;
 const DAYS_SHOWN = 30;
@@ -21,7 +22,7 @@ export async function overview(task, signal) {
     try {
       const current = await get(pathOf(task));
       fill(counts, countCards(current));
-      const { cards, isPending } = await qualityCards(current);
+      const { cards, isPending } = await qualityCards(current, () => jobs.refresh());
       if (!isLatest()) return;
       fill(quality, cards);
       if (isPending) setTimeout(() => signal.aborted || measure(), MILLISECONDS_BETWEEN_LOOKS);
@@ -63,6 +64,7 @@ function countCards(task) {
         ),
       ),
     ),
+    task.fields && card("Fields", describedFields(task.fields)),
     task.labels.length > 0 &&
       card("Lessons by label", bars(task.labels.slice(0, LABELS_SHOWN).map(labelBar))),
     reviewed.length > 0 &&
@@ -70,7 +72,8 @@ function countCards(task) {
         "Agreement on reviewed answers",
         bars(reviewed.map(dayBar)),
         soft(
-          `You agreed with ${percent(total("agreed") / total("reviewed"))}. The least sure are reviewed first, so this understates the accuracy.`,
+          `You agreed with ${percent(total("agreed") / total("reviewed"))}.`,
+          !isGenerated(task) && " The least sure are reviewed first, so this understates the accuracy.",
         ),
       ),
   ];

@@ -3,7 +3,8 @@
 import { get, pathOf } from "./api.js";
 import { bars, rangeChart } from "./charts.js";
 import { card, caution, h, link, soft } from "./dom.js";
-import { counted, listed, nameOf, percent } from "./text.js";
+import { stepsAfterTest, testCards, testView } from "./held-out.js";
+import { counted, isGenerated, listed, nameOf, percent } from "./text.js";
 import { trend } from "./trend.js";
 
 const WEAKEST_SHOWN = 5;
@@ -11,14 +12,14 @@ const LESSONS_FOR_A_LABEL = 5;
 const GOOD_ENOUGH = 0.9;
 
 /** Resolves to the cards, and to whether they are only waiting for the lessons to be read. */
-export async function qualityCards(task) {
+export async function qualityCards(task, onTestStart) {
   const quality = await get(`${pathOf(task)}/quality`);
   const isPending = quality.verdict === "pending";
   const isMeasured = "accuracy" in quality;
   const cards = [
     card(
       "How good it is",
-      h("div", { id: "quality" }, verdict(quality)),
+      quality.tests ? testView(task, quality, onTestStart) : h("div", { id: "quality" }, verdict(quality)),
       isMeasured && [rangeChart(quality), method(task, quality)],
     ),
     !isPending &&
@@ -32,6 +33,7 @@ export async function qualityCards(task) {
       ),
     isMeasured && weakestLabels(task, quality),
     isMeasured && trend(task),
+    quality.tests && testCards(quality),
   ];
   return { cards, isPending };
 }
@@ -97,9 +99,12 @@ function nextSteps(task, quality) {
       review,
       [
         teach,
-        `: at least ${counted(quality.lessons_needed - quality.lessons, "more row")}, with five to ten for each label.`,
+        `: at least ${counted(quality.lessons_needed - quality.lessons, "more row")}`,
+        isGenerated(task) ? "." : ", with five to ten for each label.",
       ],
     ],
+    untested: () => [review, ...stepsAfterTest(task, quality)],
+    tested: () => [review, ...stepsAfterTest(task, quality)],
     one_label: () => [review, [teach, ", with examples of the other labels."]],
     no_better_than_guessing: () => [
       [

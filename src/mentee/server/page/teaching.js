@@ -1,17 +1,18 @@
 // Learning from a file: what it would do is shown first.
 
+import { describedFields } from "./answers.js";
 import { pathOf } from "./api.js";
 import { confirmed } from "./dialog.js";
-import { caution, fill, h, problem, soft, table, turns } from "./dom.js";
+import { button, caution, fill, h, problem, row, soft, table, turns } from "./dom.js";
 import { counted, inputText, listed, nameOf, outcomesText, shortened } from "./text.js";
 
 /**
  * A form that previews again whenever one of its `choices` changes, and can be sent only as previewed.
  *
  * `task` is null for a new one, which is previewed under `unusedName`. `query()` gives what the choices say, or
- * null while some are missing. `learn` gets that query.
+ * null while some are missing. `learn` gets that query. `chooseKind` settles whether a new task is one of free text.
  */
-export function teachingForm({ task, unusedName, send, choices, more, query, learn }) {
+export function teachingForm({ task, unusedName, send, choices, more, query, learn, chooseKind }) {
   const outcome = h("div.outcome", { "aria-live": "polite" });
   const submit = h("button.main", {}, "Learn");
   const nextTurn = turns();
@@ -30,7 +31,11 @@ export function teachingForm({ task, unusedName, send, choices, more, query, lea
       fill(outcome, outcomeView(task, reply));
       submit.disabled = false;
     } catch (error) {
-      if (isLatest()) fill(outcome, problem(error.message));
+      if (!isLatest()) return;
+      fill(
+        outcome,
+        error.body?.suggested_kind === "text" ? freeTextOffer(chooseKind) : problem(error.message),
+      );
     }
   }
 
@@ -58,17 +63,33 @@ export function teachingForm({ task, unusedName, send, choices, more, query, lea
   );
 }
 
-function outcomeView(task, { lessons, relabelled, new_labels: labels, notices }) {
+function freeTextOffer(chooseKind) {
+  return [
+    caution(
+      "Nearly every row has an answer of its own. If this is the right column, the answers are probably free text, which the model learns to write.",
+    ),
+    row(
+      button("Learn them as free text", () => chooseKind("text"), ".main"),
+      button("Keep each as a label", () => chooseKind("labels")),
+    ),
+  ];
+}
+
+function outcomeView(task, { lessons, relabelled, new_labels: labels, new_fields: fields, notices }) {
   const hasLabels = task?.labels.length > 0;
   const example = (one) => [
     shortened(inputText(one.input)),
-    nameOf(task, one.earlier_label),
-    nameOf(task, one.label),
+    shortened(nameOf(task, one.earlier_label), 160),
+    shortened(nameOf(task, one.label), 160),
   ];
   return [
     h("p", {}, h("b", {}, `Lessons: ${outcomesText(lessons)}.`)),
     labels.length > 0 &&
       (hasLabels ? caution(`New labels: ${listed(labels)}.`) : h("p", {}, `Labels: ${listed(labels)}.`)),
+    fields.length > 0 && [
+      task?.fields ? caution("These fields are new:") : h("p", {}, "Fields:"),
+      describedFields(fields),
+    ],
     relabelled.length > 0 && [
       caution(
         `This changes ${counted(lessons.relabelled, "lesson")} that the task has already. Is it the right label column?`,

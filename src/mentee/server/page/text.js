@@ -21,8 +21,29 @@ export function inputText(input) {
     .join("\n");
 }
 
-/** A label, or a set of tags, by the names that the task has for them. */
+/** Whether the model writes the task's answers, in place of choosing them. */
+export const isGenerated = (task) => ["record", "text"].includes(task.kind);
+
+/** The value of one field of a record. */
+export function valueText(value) {
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  return Array.isArray(value) ? value.join(" | ") : String(value);
+}
+
+/** What a field of a record may hold. */
+export function fieldText({ type, choices, is_span: isSpan }) {
+  if (type === "boolean") return "yes or no";
+  if (choices.length) return `${type === "list" ? "any" : "one"} of ${listed(choices)}`;
+  if (isSpan) return "words copied from the input";
+  return type === "list" ? "a list of texts" : `a ${type}`;
+}
+
+/** A label, a set of tags or a record on one line, by the names that the task has for them. */
 export function nameOf(task, label) {
+  if (label instanceof Object && !Array.isArray(label)) {
+    const present = Object.entries(label).filter(([, value]) => value !== null);
+    return present.map(([name, value]) => `${name}: ${valueText(value)}`).join("; ") || "(none)";
+  }
   const named = (value) => task?.labels.find((known) => known.value === value)?.name ?? String(value);
   return Array.isArray(label) ? label.map(named).join(" | ") || "(none)" : named(label);
 }

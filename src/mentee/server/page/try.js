@@ -1,11 +1,12 @@
 // Trying one input, and correcting its answer.
 
+import { answerBox } from "./answer-box.js";
+import { copiedView, fieldsView, labelView } from "./answers.js";
 import { pathOf, post } from "./api.js";
 import { bars } from "./charts.js";
-import { card, chip, field, fill, h, problem, say, soft, submitOnCtrlEnter, turns } from "./dom.js";
-import { LabelBox } from "./labels.js";
+import { card, field, fill, h, problem, say, soft, submitOnCtrlEnter, turns } from "./dom.js";
 import { lessonView } from "./lessons.js";
-import { nameOf, percent } from "./text.js";
+import { isGenerated, percent } from "./text.js";
 
 const LABELS_SHOWN = 4;
 
@@ -16,11 +17,12 @@ export function tryIt(task) {
   );
   const options = task.kind === "options" && h("textarea", { rows: 3, required: true });
   const [result, evidence] = [h("div", { "aria-live": "polite" }), h("div")];
-  const right = new LabelBox(task);
+  const right = answerBox(task);
   const note = h("input", { placeholder: "Why? (optional)", "aria-label": "Reason" });
   const correction = h(
-    "form.row.writes",
+    `form.row.writes${isGenerated(task) ? ".card" : ""}`,
     { onsubmit: correct, hidden: true },
+    isGenerated(task) && h("h2.wide", {}, "If it is wrong, change it here"),
     right.elements,
     note,
     h("button", {}, "Correct it"),
@@ -40,6 +42,7 @@ export function tryIt(task) {
     fill(result);
     fill(evidence);
     right.offer(onScreen().options);
+    if (isGenerated(task)) right.show(null);
     return nextTurn();
   }
 
@@ -51,10 +54,11 @@ export function tryIt(task) {
       if (!isLatest()) return;
       fill(result, answerView(task, answer));
       fill(evidence, evidenceView(task, answer));
-      correction.hidden = false;
+      if (isGenerated(task)) right.show(answer.label);
     } catch (error) {
       if (isLatest()) fill(result, card("No answer", problem(error.message)));
     }
+    correction.hidden = false;
   }
 
   async function correct() {
@@ -85,24 +89,37 @@ export function tryIt(task) {
 
 function answerView(task, answer) {
   if (answer.label === null) return card("No answer", problem(answer.error));
+  const notice = answer.notice && soft(answer.notice);
+  if (answer.fields) {
+    const copied = copiedView(answer.input, answer.fields);
+    const fields = h("div", { id: "answer" }, fieldsView(Object.entries(answer.fields)));
+    return card(null, fields, copied && h("div.outcome", {}, soft("Copied from"), copied), notice);
+  }
   const named = (key) => task.labels.find((label) => String(label.value) === key)?.name ?? key;
   const likeliest = Object.entries(answer.probabilities ?? {}).sort((a, b) => b[1] - a[1]);
-  const sureness = answer.confidence !== null && ` ${percent(answer.confidence)} sure`;
+  const sureness = answer.confidence !== null && !isGenerated(task) && ` ${percent(answer.confidence)} sure`;
   return card(
     null,
-    h("p.large", { id: "answer" }, chip(nameOf(task, answer.label)), sureness),
+    h("p.large", { id: "answer" }, labelView(task, answer.label), sureness),
     bars(likeliest.slice(0, LABELS_SHOWN).map(([key, share]) => [named(key), share, percent(share)])),
-    answer.notice && soft(answer.notice),
+    notice,
   );
 }
 
-function evidenceView(task, { guidance, lesson_details: lessons }) {
+function evidenceView(task, { guidance, rules, lesson_details: lessons }) {
+  const rulesCard = (title, texts) =>
+    texts.length > 0 &&
+    card(
+      title,
+      texts.map((text) => h("p.item", {}, text)),
+    );
   return [
-    guidance.length > 0 &&
-      card(
-        "Rules behind it",
-        guidance.map((rule) => h("p.item", {}, rule)),
-      ),
+    rulesCard("Your rules that the model was shown", rules),
+    rulesCard(
+      "Rules from the lessons that the model was shown",
+      guidance.filter((rule) => !rules.includes(rule)),
+    ),
+    task.rules > 0 && !guidance.length && soft("No rule was used for this answer."),
     lessons.length > 0 &&
       card(
         "Lessons behind it",

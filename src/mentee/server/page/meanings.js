@@ -1,0 +1,47 @@
+// Saying what a label means, and adding a label that has no lessons yet.
+
+import { pathOf, post } from "./api.js";
+import { card, chip, fill, h, say, soft } from "./dom.js";
+import { LabelBox } from "./labels.js";
+import { nameOf } from "./text.js";
+
+const MAX_DESCRIPTION_LENGTH = 2000;
+
+export function meaningsCard(task, onSaved) {
+  const list = h("div");
+  const label = new LabelBox(
+    { ...task, kind: task.kind === "tags" ? "labels" : task.kind },
+    "A label, old or new",
+  );
+  label.input.setAttribute("aria-label", "Label to describe");
+  const meaning = h("input", {
+    maxLength: MAX_DESCRIPTION_LENGTH,
+    placeholder: "What it means",
+    "aria-label": "What it means",
+  });
+  const form = h("form.row.writes", { onsubmit: save }, label.elements, meaning, h("button", {}, "Describe"));
+
+  async function save() {
+    const value = await label.read();
+    if (value === null) return;
+    const { labels } = await post(`${pathOf(task)}/labels`, { label: value, description: meaning.value });
+    task.labels.splice(0, Infinity, ...labels);
+    say(meaning.value.trim() ? "Saved." : `Saved: ${nameOf(task, value)} has no description.`);
+    form.reset();
+    draw();
+    await onSaved();
+  }
+
+  function draw() {
+    const view = ({ name, description }) => h("p.item", {}, chip(name), ` ${description}`);
+    fill(list, task.labels.filter((known) => known.description).map(view));
+  }
+
+  draw();
+  return card(
+    "What the labels mean",
+    soft("The model reads these. A new label with a description can be given at once, without lessons."),
+    list,
+    form,
+  );
+}
