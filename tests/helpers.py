@@ -43,6 +43,11 @@ def kind_of(messages):
     return "critique" if '"global_reason"' in asked else "distil" if '{"rules"' in asked else "answer"
 
 
+def rule_about(text):
+    """As much of the text as a rule may quote: five words, and no number."""
+    return " ".join(["Remember", *text.split()[:5]]).translate(str.maketrans("0123456789", "abcdefghij"))
+
+
 def obedient_reply(messages):
     """Copies the nearest lesson's label or takes the first choice. What it writes quotes its inputs."""
     text = "\n".join(message["content"] for message in messages)
@@ -56,9 +61,7 @@ def obedient_reply(messages):
             }
             return json.dumps({"correct_answer": label} | reasons)
         case "distil":
-            parts = [f"Remember {one}" for one in inputs] or re.findall(
-                r"^- (.*)", messages[-1]["content"], re.M
-            )
+            parts = list(map(rule_about, inputs)) or re.findall(r"^- (.*)", messages[-1]["content"], re.M)
             return json.dumps({"rules": parts})
     if len(messages) > 2 and "cannot be used" not in messages[-1]["content"] and "Options:" not in text:
         return messages[-2]["content"]
@@ -96,6 +99,12 @@ def write_csv(path, examples):
         writer.writerow(["text", "label", *examples[0].metadata])
         writer.writerows([one.input, one.label, *one.metadata.values()] for one in examples)
     return path
+
+
+def whole_inputs():
+    """A guide under which no prompt holds excerpts."""
+    Path("whole.toml").write_text("input_tokens = 10_000_000")
+    return "whole.toml"
 
 
 def files_holding(text):

@@ -14,7 +14,7 @@ import gguf
 import pytest
 from agent_helpers import QUESTION
 from conftest import DOWNLOADED_MODELS
-from helpers import TICKETS
+from helpers import TICKETS, whole_inputs
 
 from mentee import Example, ModelError
 from mentee.models.local.choices import choice_probabilities
@@ -122,7 +122,7 @@ def test_a_control_token_in_a_label_or_input_is_only_text(small):
 
 
 def test_a_question_past_the_window_fails_its_row_only(small):
-    small.learn(TICKETS, max_critiques=0)
+    small.learn(TICKETS, max_critiques=0, guide=whole_inputs())
     answers = list(small.predict_many(["1 " * 3000, "refund"], k=1))
     assert ("window is 4,096" in answers[0].error, answers[1].status) == (True, "answered")
 
@@ -149,7 +149,7 @@ def test_openai_specs_work_against_llama_cpps_own_server(small_file, open_learne
         )
         Path("own.toml").write_text(f"[models.m]\n{settings}")
         monkeypatch.setenv("K", server.key)
-        await learner.alearn(TICKETS, max_critiques=1, distil=False)
+        await learner.alearn(TICKETS, max_critiques=1, distil=False, guide=whole_inputs())
         return [await learner.apredict(text, k=1) for text in (TICKETS[2].input, "1 " * 3000)]
 
     learner = open_learner(model="m", concurrency=1)

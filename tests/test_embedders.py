@@ -190,7 +190,7 @@ def test_sentence_transformers_is_an_extra(open_learner, monkeypatch):
 def test_remote_code_runs_only_when_the_user_asks(open_learner, monkeypatch):
     def load(name, **options):
         loads.append(options)
-        return types.SimpleNamespace(encode=lambda texts, **_: embed_words(texts))
+        return types.SimpleNamespace(encode=lambda texts, **_: embed_words(texts), max_seq_length=256)
 
     loads = []
     library = types.SimpleNamespace(SentenceTransformer=load, __spec__=object())

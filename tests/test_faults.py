@@ -275,7 +275,7 @@ def assert_auto_is_right(learner):
 
 
 def test_calls_that_fail_during_the_trials_are_reported_and_made_by_the_next_learn(open_learner):
-    calls, fails_after = [], 61 + 20  # The first answers, the critiques, the guidance and 20 trials.
+    calls, fails_after = [], 60 + 20  # The first answers, the critiques and 20 trials.
 
     async def model(messages):
         calls.append(messages)
@@ -284,14 +284,14 @@ def test_calls_that_fail_during_the_trials_are_reported_and_made_by_the_next_lea
         return always_right(messages)
 
     learner = open_learner(model=model)
-    report = learner.learn(riddles(30))
+    report = learner.learn(riddles(30), distil=False)
     assert (report.critiques, report.can_retry) == (30, True)
     assert list(report.failures) == [Failure.UNAVAILABLE]
     assert "the network is down" in report.failures[Failure.UNAVAILABLE]
     assert report.problems.total() == FIRST_ROUND - 20
     assert [bool(trial["shares"]) for trial in stored_trials(learner)] == [True] * 20
     calls, fails_after = [], float("inf")
-    assert not learner.learn(riddles(30)).problems
+    assert not learner.learn(riddles(30), distil=False).problems
     assert len(calls) == FIRST_ROUND - 20
     assert_auto_is_right(learner)
 
@@ -300,27 +300,27 @@ def test_trials_that_a_cap_prevents_are_reported_and_made_by_the_next_learn(open
     Path("mentee.toml").write_text('[models.priced]\nmodel = "openai:m"\nprice = { input = 1, output = 1 }')
     server.decide = lambda request: completion(always_right(request.messages))
     capped = open_learner(model="priced", max_cost=0)
-    report = capped.learn(riddles(30))
+    report = capped.learn(riddles(30), distil=False)
     assert list(report.failures) == [Failure.CAP_TOO_SMALL]
     assert report.problems.total() == 30 + TRIALS_OF_30_LESSONS
     assert (server.received, stored_trials(capped)) == ([], [])
     learner = open_learner(model="priced")
-    assert not learner.learn(riddles(30)).problems
-    assert len(server.received) == 61 + FIRST_ROUND
+    assert not learner.learn(riddles(30), distil=False).problems
+    assert len(server.received) == 60 + FIRST_ROUND
     assert len(stored_trials(learner)) == FIRST_ROUND
     assert_auto_is_right(learner)
 
 
 def test_a_provider_that_goes_down_during_the_trials_leaves_none_half_made(open_learner, server):
     def decide(request):
-        return error(402) if len(server.received) > 61 + 20 else completion(always_right(request.messages))
+        return error(402) if len(server.received) > 60 + 20 else completion(always_right(request.messages))
 
     server.decide = decide
     learner = open_learner(model="openai:m")
     with pytest.raises(ModelError, match="out of credit"):
-        learner.learn(riddles(30))
+        learner.learn(riddles(30), distil=False)
     assert all(trial["shares"] for trial in stored_trials(learner))
     server.decide, server.received = lambda request: completion(always_right(request.messages)), []
-    assert not learner.learn(riddles(30)).problems
+    assert not learner.learn(riddles(30), distil=False).problems
     assert len(server.received) == FIRST_ROUND - 20
     assert_auto_is_right(learner)

@@ -130,7 +130,7 @@ def test_json_labels_keep_their_type():
         ("a.jsonl", LINES + '\n{"text": "cut', "line 4: not valid JSON"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", "[1, 2]", "item 1: a row must be an object"),
-        ("a.jsonl", '{"text": "a", "label": {"x": 1}}', "A label must be"),
+        ("a.jsonl", '{"text": "a", "label": [["x"]]}', "must be"),
         ("a.jsonl", '{"text": "a", "options": ["x", "y"], "label": "z"}', "none of the options"),
     ],
     ids=lambda value: str(value)[:20],

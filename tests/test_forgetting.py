@@ -11,8 +11,9 @@ from mentee.memory.db.sqlite import SqliteDatabase
 
 pytestmark = pytest.mark.both_databases
 
+# In small letters, so that the name gets into a rule.
 SECRET = Example(
-    "My name is Zzyzx and my parcel is late",
+    "I am zzyzx and my parcel is late",
     "shipping",
     id="s1",
     note="Zzyzx again",
@@ -42,7 +43,7 @@ def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_lear
 
     assert (forgotten.lessons, forgotten.rules, len(server.received)) == (1, 11, calls)
     assert_gone(learner)
-    assert "Zzyzx" not in text_of(reader.predict("parcel is late", strategy="EP+SEM_CRIT").prompt)
+    assert "zzyzx" not in text_of(reader.predict("parcel is late", strategy="EP+SEM_CRIT").prompt).lower()
     assert SECRET.lesson_id not in [lesson.id for lesson in reader.search("Zzyzx")]
     assert learner.distil().guidance_changed
     assert_gone(learner)

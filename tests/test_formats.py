@@ -13,7 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS
+from helpers import TICKETS, obedient_reply
 from sqlalchemy import select, update
 
 from mentee import Memory
@@ -49,14 +49,14 @@ def rows(path, query):
 
 
 @pytest.mark.both_databases
-def test_an_old_memory_opens_whole_and_goes_on(records, place, open_learner, open_agent, model):
+def test_an_old_memory_opens_whole_and_goes_on(records, place, open_learner, open_agent):
     with Memory("old.mentee") as old:
         old.backup(place())
-    learner = open_learner(task="tickets", product_defaults=True)
+    learner = open_learner(task="tickets", model=obedient_reply, product_defaults=True)
     assert learner.memory.check() == []
     assert holds(learner.memory, records)
     assert learner.learn(TICKETS, trials=0).lessons == {"known": 4, "outranked": 1, "forgotten": 1}
-    assert model.prompts == []
+    assert learner.usage.calls == 0
     assert learner.predict("My parcel never arrived").label == "shipping"
     assert open_learner(task="indexed").predict("number4 topic1").label == "label1"
     assert [one.details.origin for one in open_agent().advice()].count("learned") == 1

@@ -115,5 +115,5 @@ def test_texts_are_masked_exported_and_forgotten(open_learner):
 def test_rows_are_suggested_without_a_guess_and_no_label_is_suspected(loud):
     suggested = loud.suggest(["My courier never came", "The app froze", "I paid twice"], limit=2)
     assert [(row.label, row.sampling) for row in suggested] == [(None, "diversity")] * 2
-    with pytest.raises(InputError, match="needs a set of labels"):
+    with pytest.raises(InputError, match="needs labels to choose from"):
         loud.suspects()

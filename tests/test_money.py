@@ -95,13 +95,13 @@ def test_listed_prices_and_cached_tokens_are_used(hosted, server):
 
 def test_estimates_make_no_call_and_are_close(open_learner, server, priced):
     learner = open_learner(model="priced")
-    estimate = learner.estimate_learning(numbered(20))
+    estimate = learner.estimate_learning(numbered(19))  # Too few to test rules on, which only may be needed.
     assert (server.received, Path("memory.mentee").exists()) == ([], False)
-    learner.learn(numbered(20))
-    assert estimate.calls == len(priced) == 41 + 20 * CALLS_PER_TRIAL
+    learner.learn(numbered(19))
+    assert estimate.calls == len(priced) == 39 + 19 * CALLS_PER_TRIAL
     # The stand-in's critiques, which the trials' prompts hold, are far shorter than typical ones.
     assert sum(priced) < estimate.cost < 1.6 * sum(priced)
-    assert learner.estimate_learning(numbered(20)).calls == 0
+    assert learner.estimate_learning(numbered(19)).calls == 0
     priced.clear()
     estimate = learner.estimate_answering(numbered(20, start=50), strategies=["EP_CRIT"])
     list(learner.predict_many(numbered(20, start=50), strategy="EP_CRIT"))

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, text_of
+from helpers import TICKETS, text_of, whole_inputs
 from stand_in import error
 
 from mentee import Example, InputError
@@ -51,6 +51,7 @@ def test_when_the_provider_counts_more_tokens_the_prompt_shrinks(hosted, server)
 
 
 def test_a_megabyte_row_carries_its_error_and_order_is_kept(taught):
+    taught.learn(TICKETS, guide=whole_inputs())
     answers = list(taught.predict_many(["refund", "x " * 500_000, "parcel"]))
     assert [answer.label for answer in answers] == ["billing", None, "shipping"]
     assert "window" in answers[1].error

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, text_of, write_csv
+from helpers import TICKETS, text_of, whole_inputs, write_csv
 from stand_in import completion, error
 
 from mentee import Example
@@ -72,7 +72,8 @@ def test_a_server_with_a_quirk_still_answers(hosted, server, quirk):
 
 def test_a_server_that_cuts_the_prompt_gets_a_notice(hosted, server):
     learner = hosted()
-    learner.learn([Example(f"charged {i} " * 900, "billing") for i in range(5)], max_critiques=0)
+    long = [Example(f"charged {i} " * 900, "billing") for i in range(5)]
+    learner.learn(long, max_critiques=0, guide=whole_inputs())
     server.decide = lambda request: completion(BILLING, usage={"prompt_tokens": 2050, "completion_tokens": 5})
     assert "read only 2,050 tokens" in learner.predict("charged").notice
 
@@ -183,6 +184,7 @@ def test_an_unknown_model_shows_with_its_first_reply_that_it_thinks(hosted, serv
 
 def test_a_long_prompt_is_charged_and_capped_at_its_tiers_price(hosted, server):
     model = "openrouter:qwen/qwen3-coder-flash"
+    hosted(model=model).learn(TICKETS, max_critiques=0, guide=whole_inputs())
     costs = []
     for tokens in (30_000, 60_000):
         server.will(completion(BILLING, usage={"prompt_tokens": tokens, "completion_tokens": 1}))

@@ -4,7 +4,7 @@ import types
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, numbered
+from helpers import TICKETS, numbered, whole_inputs
 from stand_in import completion, error
 
 from mentee import InputError, ModelError
@@ -197,7 +197,9 @@ def test_snowflake_cut_offs_are_told_by_their_length(hosted, server):
 
 def test_a_prompt_that_ollama_cut_silently_is_not_trusted(hosted, server):
     server.decide = lambda request: completion(BILLING, usage={"prompt_tokens": 500, "completion_tokens": 5})
-    assert "OLLAMA_CONTEXT_LENGTH" in hosted(model="ollama:m").predict("word " * 2000).error
+    learner = hosted(model="ollama:m")
+    learner.learn(TICKETS, max_critiques=0, guide=whole_inputs())
+    assert "OLLAMA_CONTEXT_LENGTH" in learner.predict("word " * 2000).error
 
 
 def test_effort_is_sent_in_each_providers_form(hosted, server):

@@ -271,7 +271,7 @@ def test_work_that_needs_a_set_of_labels_says_so(server, open_learner, mentee):
     for side, rows in (("train", orders(20)), ("test", orders(4, seed=1))):
         lines = (json.dumps({"text": row.input, "label": dict(row.label)}) for row in rows)
         Path(f"own/{side}.jsonl").write_text("\n".join(lines))
-    assert "needs a set of labels" in mentee("label", "own/test.jsonl", code=2).err
+    assert "needs labels to choose" in mentee("label", "own/test.jsonl", code=2).err
     assert "--strategy auto" in mentee("eval", "own/test.jsonl", "--curve", code=2).err
     study = mentee("study", "run", "--dataset", "own", "--model", "openai:stand-in", code=2)
     assert ("records" in study.err, server.received) == (True, [])

@@ -113,4 +113,8 @@ def test_a_released_pickle_of_an_estimator_predicts():
 @pytest.mark.parametrize("stored", [Reply, Usage, Ticket, FitInfo, AdviceDetails, Trial])
 def test_stored_records_keep_their_field_names(stored):
     names = getattr(stored, "model_fields", None) or [one.name for one in dataclasses.fields(stored)]
-    assert set(RELEASED["fields"][stored.__name__]) <= set(names)
+    assert set(RELEASED["fields"][stored.__name__]) - {"has_untaught_label"} <= set(names)
+
+
+def test_a_stored_fit_may_hold_a_field_that_is_no_longer_read():
+    assert FitInfo.model_validate({"has_untaught_label": True, "share_asked": 0.5}).share_asked == 0.5

@@ -123,6 +123,15 @@ def test_a_rule_does_not_quote_its_lessons(learner, model, written, kept):
     assert [rule.text for rule in learner.task.guidance.get().rules] == [*filter(None, [kept]), "Be brief."]
 
 
+def test_rules_that_all_quote_are_dropped_and_not_paid_for_again(learner, model, caplog):
+    model.will("distil", *[json.dumps({"rules": ["Answer billing for order 48213."]})] * 2)
+    examples = [Example("Order 48213 cost too much", "billing"), *TICKETS]
+    assert not learner.learn(examples).problems
+    assert (learner.task.guidance.get().rules, "No rule was kept" in caplog.text) == ((), True)
+    learner.learn(examples)
+    assert len(model.asked("distil")) == 2
+
+
 def test_a_new_instruction_critic_or_template_refreshes_the_guidance(taught, open_learner, model):
     def other_critic(messages):
         return model(messages)

@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
-from xml.etree.ElementTree import ParseError
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
@@ -218,7 +217,7 @@ def _opened(name: str, content: bytes, values: bool = True) -> Iterator[_Reader]
     except (
         zipfile.BadZipFile,
         zlib.error,
-        ParseError,
+        SyntaxError,  # From either XML parser that openpyxl may use.
         LookupError,
         ValueError,
         TypeError,

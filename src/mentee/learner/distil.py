@@ -5,6 +5,7 @@ Lessons keep their chunk from one time to the next, so a change redoes that chun
 
 import asyncio
 import hashlib
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from sqlalchemy import Connection
 from mentee.core.prompts import ask_and_read
 from mentee.core.session import TaskContext
 from mentee.learner.prompts import Prompter
-from mentee.learner.rules import RulePrompts
+from mentee.learner.rules import ALL_QUOTE, RulePrompts
 from mentee.memory import chunks, instructions, lessons, tasks, versions
 from mentee.memory.chunks import Chunk
 from mentee.memory.learning_journal import LearningJournal, drop_distilling_replies
@@ -27,6 +28,9 @@ from mentee.progress import Advance
 from mentee.sources import Sources
 from mentee.task import Task
 from mentee.util.concurrency import for_each
+from mentee.util.text import counted
+
+log = logging.getLogger(__name__)
 
 _RESTARTS = 5
 _DISTILLED_BY = "distilled by "
@@ -108,7 +112,7 @@ def plan_leaves(material: Material, entries: Mapping[int, str], budget: int, bas
             position += 1
         members[position].append(key)
         used[position] += size
-    done = {(chunk.position, chunk.fingerprint): chunk for chunk in standing if chunk.rules}
+    done = {(chunk.position, chunk.fingerprint): chunk for chunk in standing if chunk.rules is not None}
     planned = []
     for position, keys in sorted(members.items()):
         content = "\0".join(sorted(entries[key] for key in keys))
@@ -157,7 +161,7 @@ class _Distiller:
         groups: dict[int, list[Chunk]] = defaultdict(list)
         for position, chunk in sorted(nodes.items()):
             groups[position // self._prompts.fan_in].append(chunk)
-        done = {chunk.parts: chunk for chunk in self._tree.values() if chunk.parts and chunk.rules}
+        done = {chunk.parts: chunk for chunk in self._tree.values() if chunk.rules is not None}
         planned = {}
         for position, group in groups.items():
             parts = tuple(chunk.key for chunk in group)
@@ -186,25 +190,10 @@ class _Distiller:
         return nodes
 
     async def _write(self, nodes: dict[int, Chunk], advance: Advance, position: int) -> None:
-        chunk, prompts = nodes[position], self._prompts
+        chunk = nodes[position]
         if not await self._context.read(lambda connection: chunks.has_all_sources(connection, chunk)):
             raise _Overtaken
-        behind = [
-            *chunk.lessons,
-            *(key for part in chunk.parts for key in chunks.lessons_behind(self._tree, part)),
-        ]
-        covered = [self._material.critiqued[key] for key in behind if key in self._material.critiqued]
-        if chunk.parts:
-            request = prompts.merge(
-                [rule for part in chunk.parts for rule in self._tree[part].rules or ()], covered
-            )
-        else:
-            request = prompts.distil([self._entries[key] for key in chunk.lessons], covered)
-        read = await asyncio.to_thread(prompts.reader, covered)
-        parsed = await ask_and_read(self._run, self._model, self._context.templates, request, Sources(), read)
-        if parsed.value is None:
-            raise UnusableReply(parsed.problem)
-        finished = replace(chunk, rules=parsed.value)
+        finished = replace(chunk, rules=await self._rules_for(chunk))
         saved = await self._context.write(
             lambda connection: chunks.save(connection, self._material.task, finished)
         )
@@ -212,3 +201,25 @@ class _Distiller:
             raise _Overtaken
         nodes[position] = self._tree[saved.key] = saved
         advance(1)
+
+    async def _rules_for(self, chunk: Chunk) -> tuple[str, ...]:
+        prompts = self._prompts
+        behind = [
+            *chunk.lessons,
+            *(key for part in chunk.parts for key in chunks.lessons_behind(self._tree, part)),
+        ]
+        covered = [self._material.critiqued[key] for key in behind if key in self._material.critiqued]
+        if not chunk.parts:
+            request = prompts.distil([self._entries[key] for key in chunk.lessons], covered)
+        elif rules := [rule for part in chunk.parts for rule in self._tree[part].rules or ()]:
+            request = prompts.merge(rules, covered)
+        else:
+            return ()
+        read = await asyncio.to_thread(prompts.reader, covered)
+        parsed = await ask_and_read(self._run, self._model, self._context.templates, request, Sources(), read)
+        if parsed.problem == ALL_QUOTE:  # That is no failure, or every run would pay for the same reply.
+            log.warning("No rule was kept from %s: %s.", counted(len(covered), "critique"), ALL_QUOTE)
+            return ()
+        if parsed.value is None:
+            raise UnusableReply(parsed.problem)
+        return parsed.value

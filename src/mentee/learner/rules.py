@@ -17,6 +17,8 @@ from mentee.models.replies import Unusable, json_objects, sentence
 from mentee.models.request import Field, Request, estimate_tokens
 from mentee.task import rule_opening
 
+ALL_QUOTE = "every rule quotes a name, a number or the wording of an example"
+
 _MAX_RULES = 12
 _LONGEST_RULE = 280
 _RULE_TOKENS = 36
@@ -83,7 +85,7 @@ class RulePrompts:
             raise Unusable("it holds no list of rules")
         rules = tuple(dict.fromkeys(filter(None, map(quotations.removed_from, written))))
         if not rules:
-            raise Unusable("every rule quotes a name, a number or the wording of an example")
+            raise Unusable(ALL_QUOTE)
         return rules[: self.max_rules]
 
     def _request(self, template: str, openings: tuple[str, ...], max_rules: int, **values: object) -> Request:
