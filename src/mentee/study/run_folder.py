@@ -137,6 +137,10 @@ class RunFolder:
         return self.path / f"replies-{repeat}.sqlite"
 
 
+def shipped_runs() -> list[RunFolder]:
+    return [RunFolder(path.parent) for path in sorted(SHIPPED.glob("*/run.json"))]
+
+
 def place_of(model: str, split: str, repeat: int) -> Path:
     return Path(file_name(model), file_name(split) + (f".repeat-{repeat}" if repeat > 1 else ""))
 

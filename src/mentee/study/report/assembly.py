@@ -11,13 +11,12 @@ from mentee.study.report import figures
 from mentee.study.report.drawing import charts_of
 from mentee.study.report.sections import SECTIONS, has_ours
 from mentee.study.results import Cell
-from mentee.study.run_folder import SHIPPED, RunFolder
+from mentee.study.run_folder import RunFolder, shipped_runs
 from mentee.util.text import counted
 
 _ILLUSTRATION = (
-    "This is the run that ships with mentee: a small embedded model on samples of the seven datasets. It is "
-    "an illustration of the report, not a replication of the paper. This model is near chance on these "
-    "tasks, and with so few questions most differences are noise."
+    "These are the runs that ship with mentee, made with the embedded models that each row names. They show "
+    "what the method does for small models, and are not a replication of the paper."
 )
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
@@ -37,7 +36,7 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
     for name, section_run in chosen:
         names = (section_run,) if section_run else tuple(runs)
         if names not in read:
-            folders = [run_or_tree(run, root / "runs") for run in names] or [RunFolder(SHIPPED)]
+            folders = [run_or_tree(run, root / "runs") for run in names] or shipped_runs()
             cells = _merged(folders)
             read[names] = figures.of_cells(cells)
             if not names:
