@@ -78,10 +78,10 @@ def result_of(row: Row, episode: Episode) -> dict:
     }
 
 
-def learn(name: str, data: Path, memory: Path) -> None:
+def learn(name: str, rows: list[Row], memory: Path) -> None:
     """All our settings read one memory, which is learned with the defaults."""
     with Agent(memory, published=name == "published") as agent:
-        report = agent.learn(questions(data, "train"))
+        report = agent.learn(rows)
         assert not report.can_retry, report
         if not report.already_studied:
             print(report, flush=True)
@@ -90,16 +90,18 @@ def learn(name: str, data: Path, memory: Path) -> None:
             )
 
 
-def run(name: str, split: str, data: Path, work: Path) -> None:
-    memory = work / f"{name if name in BASELINES else 'learned'}.mentee"
+def run(name: str, arguments: argparse.Namespace) -> None:
+    split, data = arguments.split, arguments.data
+    memory = arguments.work / f"{name if name in BASELINES else 'learned'}.mentee"
     if name != "no_memory":
-        learn(name, data, memory)
+        learn(name, questions(data, "train")[: arguments.learn_from], memory)
     if name == "advice" and not stored(name, split):
         # Until the advisor is called, every prompt is the same as without the memory.
         unadvised = [row for row in stored("no_memory", split).values() if "advisor" not in row["tokens"]]
         store(name, split, unadvised)
     done = stored(name, split)
-    waiting = [row for row in questions(data, split) if question_of(row).id not in done]
+    asked = questions(data, split)[: arguments.questions]
+    waiting = [row for row in asked if question_of(row).id not in done]
     with Agent(memory, progress=False, **SETTINGS[name]) as agent:
         for start in range(0, len(waiting), QUESTIONS_AT_ONCE):
             rows = waiting[start : start + QUESTIONS_AT_ONCE]
@@ -131,13 +133,15 @@ def print_table(split: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--run", nargs="+", choices=SETTINGS, default=[], metavar="SETTING")
+    parser.add_argument("--questions", type=int, help="answer only the first questions")
+    parser.add_argument("--learn-from", type=int, help="learn from only the first training questions")
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--data", type=Path, default=DATA / "hotpotqa")
     parser.add_argument("--work", type=Path, default=WORK / "agent", help="delete it to learn afresh")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     for name in arguments.run:
-        run(name, arguments.split, arguments.data, arguments.work)
+        run(name, arguments)
     print_table(arguments.split)
 
 
