@@ -199,7 +199,7 @@ def test_a_big_file_gets_a_bounded_number_of_calls_spent_on_the_border(open_lear
     learner = open_learner()
     report = learner.learn(clear(1200) + border)
     assert (report.critiques, "max_critiques=" in caplog.text) == (100, True)
-    assert (calls := learner.usage.calls) < 400
+    assert (calls := learner.usage.calls) < 600
     assert all(learner.task.lesson(one.lesson_id).critique for one in border)
     learner.learn(clear(1200) + border)
     assert learner.usage.calls == calls

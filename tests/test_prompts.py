@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, text_of, whole_inputs
+from helpers import TICKETS, text_of
 from stand_in import error
 
 from mentee import Example, InputError
@@ -50,12 +50,10 @@ def test_when_the_provider_counts_more_tokens_the_prompt_shrinks(hosted, server)
     assert "1 of 5 lessons" in answer.notice
 
 
-def test_a_megabyte_row_carries_its_error_and_order_is_kept(taught):
-    taught.learn(TICKETS, guide=whole_inputs())
-    answers = list(taught.predict_many(["refund", "x " * 500_000, "parcel"]))
-    assert [answer.label for answer in answers] == ["billing", None, "shipping"]
-    assert "window" in answers[1].error
-    assert not answers[1].can_retry
+def test_a_megabyte_row_is_answered_from_excerpts_and_order_is_kept(taught):
+    answers = list(taught.predict_many(["refund", "x " * 500_000 + ". A refund.", "parcel"]))
+    assert [answer.label for answer in answers] == ["billing", "billing", "shipping"]
+    assert "excerpts" in answers[1].notice
 
 
 def test_a_template_can_be_replaced(open_learner):

@@ -69,9 +69,27 @@ def test_the_schema_is_inferred(desk):
     assert desk.task.info().kind == "record"
     assert described(desk) == {
         "team": "one of billing, bug, shipping",
-        "town": "a phrase copied from the input",
+        "town": "a phrase copied from the input (such as Delhi, Ghent, Kyoto)",
         "amount": "a number, or null",
     }
+
+
+def test_a_typical_phrase_goes_with_its_lessons(desk):
+    desk.task.forget(*(row.id for row in orders(40) if row.label["town"] == "Delhi"))
+    assert "Ghent, Kyoto, Lima" in described(desk)["town"]
+    assert not files_holding("Delhi")
+
+
+@pytest.mark.parametrize(
+    ("taught", "expected"),
+    [({}, {"home": "Oslo"}), ({"town": "Rome", "home": "Rome"}, {"town": "Oslo", "home": "Oslo"})],
+)
+def test_two_fields_share_words_only_if_a_lesson_does(open_learner, extractor, taught, expected):
+    extractor.extra = {"home": "Oslo"}
+    learner = open_learner(model=extractor)
+    lessons = [Example("Lost in Lima", {"town": "Lima"}), Example("I live in Bern", {"home": "Bern"})]
+    learner.learn([*lessons, Example("At home in Rome", taught or {"home": "Rome"})], max_critiques=0)
+    assert learner.predict("I live in Oslo").label == expected
 
 
 def test_one_call_fills_the_open_fields_and_the_classifier_the_closed_one(desk, extractor):

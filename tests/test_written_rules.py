@@ -27,7 +27,9 @@ def desk(open_learner):
     return learner
 
 
-def test_covered_rows_follow_a_new_rule_and_most_others_cost_no_call(desk):
+def test_covered_rows_follow_a_new_rule_and_most_others_cost_no_call(open_learner):
+    desk = open_learner(model=follows_rules, embedder=None, product_defaults=True)
+    desk.learn(tickets(160)[:120], max_critiques=20)
     others = tickets(160)[120:]
     desk.task.labels.describe("fraud", MEANING)
     desk.task.guidance.add(RULE)

@@ -43,6 +43,8 @@ class RecordField:
         is_optional: Whether a record may lack it.
         is_span: Whether the lessons always copy it from the input, so that an answer must too.
         description: What it means.
+        typical: For a copied field, the phrases that recur most in the lessons.
+        is_exclusive: Whether it is copied, and no lesson gives any of its words to another field too.
     """
 
     name: str
@@ -51,6 +53,8 @@ class RecordField:
     is_optional: bool = False
     is_span: bool = False
     description: str | None = None
+    typical: tuple[str, ...] = ()
+    is_exclusive: bool = False
 
     def __str__(self) -> str:
         """What it may hold, as a person and a model read it."""
@@ -61,6 +65,7 @@ class RecordField:
             form = f"{'any' if self.type == 'list' else 'one'} of {listed}"
         elif self.is_span:
             form = f"{'a list of phrases' if self.type == 'list' else 'a phrase'} copied from the input"
+            form += f" (such as {', '.join(self.typical)})" if self.typical else ""
         else:
             form = {"date": "a date, as YYYY-MM-DD", "list": "a list of texts"}.get(
                 self.type, f"a {self.type}"

@@ -12,7 +12,7 @@ from mentee.example import Example, Input, LabelValue, checked_label, label_key,
 from mentee.kinds.base import Metrics, ReplyParser
 from mentee.kinds.json_schema import fields_of_schema
 from mentee.kinds.record_fields import MAX_FIELDS, converted, infer_fields, type_of, typed
-from mentee.kinds.spans import nearest_span
+from mentee.kinds.spans import Span, is_claimed, nearest_span
 from mentee.kinds.text import Text
 from mentee.models.replies import Unusable, json_objects
 from mentee.models.request import NULL, Field
@@ -102,12 +102,21 @@ class Records(Text):
         return RecordParser(task.fields)
 
     def grounded(self, task: Task, label: LabelValue, input: Input) -> LabelValue:
-        """A field that is copied takes the input's own wording, or else is dropped."""
+        """A field that is copied takes the input's own wording, or else is dropped.
+
+        Of two exclusive fields that claim the same words, the later keeps them: the model wrote it with
+        the earlier one in view.
+        """
         record = Record(as_record(label))
-        for field in task.fields:
+        claimed: list[Span] = []
+        for field in reversed(task.fields):
             if field.is_span and field.name in record:
-                spans = (nearest_span(label_text(item), input) for item in _items(record.pop(field.name)))
-                texts = list(dict.fromkeys(span.text for span in spans if span))
+                found = (nearest_span(label_text(item), input) for item in _items(record.pop(field.name)))
+                spans = [span for span in found if span]
+                if field.is_exclusive:
+                    spans = [span for span in spans if not is_claimed(span, claimed, input)]
+                    claimed += spans
+                texts = list(dict.fromkeys(span.text for span in spans))
                 record |= {field.name: texts if field.type == "list" else texts[0]} if texts else {}
         return Record({field.name: record[field.name] for field in task.fields if field.name in record})
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 from mentee.example import Input, label_key, label_text
@@ -17,6 +18,7 @@ MAX_FIELDS = 100
 _MAX_CHOICES, _LONGEST_CHOICE = 100, 60
 # A set of values is closed if at most this share of the lessons has a value that no other has.
 _MAX_UNIQUE = 0.34
+_TYPICAL_PHRASES = 3
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 Labelled = Sequence[tuple[Input | None, Mapping[str, Any]]]
@@ -27,10 +29,15 @@ def infer_fields(labelled: Labelled, declared: Sequence[RecordField]) -> tuple[R
     """A declared schema stands, but the lessons still show which of its texts are copied from the input."""
     names = dict.fromkeys(name for _, record in labelled for name in record)
     fields = declared or [_inferred(name, [record.get(name) for _, record in labelled]) for name in names]
-    return tuple(
-        replace(field, is_span=True, choices=()) if _is_copied(field, labelled, bool(declared)) else field
-        for field in fields
-    )
+    copied = [field.name for field in fields if _is_copied(field, labelled, bool(declared))]
+    shared = {name for input, record in labelled if input for name in _overlapping(copied, record, input)}
+
+    def as_copied(field: RecordField) -> RecordField:
+        typical = _typical([record.get(field.name) for _, record in labelled])
+        is_exclusive = field.name not in shared
+        return replace(field, is_span=True, choices=(), typical=typical, is_exclusive=is_exclusive)
+
+    return tuple(as_copied(field) if field.name in copied else field for field in fields)
 
 
 def typed(values: Sequence[Any]) -> list[Any]:
@@ -106,6 +113,24 @@ def _is_copied(field: RecordField, labelled: Labelled, is_declared: bool) -> boo
         if input is not None and item is not None
     ]
     return bool(pairs) and all(find_span(text, input) for text, input in pairs)
+
+
+def _overlapping(names: Sequence[str], record: Mapping[str, Any], input: Input) -> set[str]:
+    spans = [(name, find_span(text, input)) for name in names for text in _phrases(record.get(name))]
+    pairs = permutations([(name, span) for name, span in spans if span], 2)
+    return {name for (name, span), (other, beside) in pairs if name != other and span.overlaps(beside)}
+
+
+def _typical(values: Sequence[Any]) -> tuple[str, ...]:
+    """A phrase of one lesson alone says little about the field, and could give its label away."""
+    counts = Counter(text for value in values for text in _phrases(value) if len(text) <= _LONGEST_CHOICE)
+    recurring = sorted((text for text in counts if counts[text] > 1), key=lambda text: (-counts[text], text))
+    return tuple(recurring[:_TYPICAL_PHRASES])
+
+
+def _phrases(value: Any) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [label_text(item) for item in items if item is not None]
 
 
 def _items(value: Any) -> list[Any]:

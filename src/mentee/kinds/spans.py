@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mentee.example import Input
@@ -17,6 +17,9 @@ class Span(NamedTuple):
     end: int
     source: str | None
     """The input's field that it is in, if the input has any."""
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.source == other.source and self.start < other.end and other.start < self.end
 
 
 def find_span(text: str, input: Input) -> Span | None:
@@ -45,6 +48,17 @@ def nearest_span(text: str, input: Input) -> Span | None:
             candidates.setdefault(span.text.casefold(), span)
     close = difflib.get_close_matches(text.casefold(), candidates, 1, _MIN_SIMILARITY)
     return candidates[close[0]] if close else None
+
+
+def is_claimed(span: Span, claimed: Sequence[Span], input: Input) -> bool:
+    """Whether every place that holds its text is taken. "4 out of 4" holds "4" twice."""
+    places = (
+        Span(span.text, *found.span(), source)
+        for source, whole in _texts_of(input)
+        for found in re.finditer(re.escape(span.text), whole)
+        if not _splits_a_word(found)
+    )
+    return all(any(map(place.overlaps, claimed)) for place in places)
 
 
 def _splits_a_word(found: re.Match[str]) -> bool:

@@ -28,6 +28,7 @@ _FEWEST_TO_COMPARE_WITH = 5
 SHARE_ASKED, _MIN_SHARE_ASKED = 0.15, 0.02
 # A word is rare if at most this share of the lessons hold it.
 _RARE = 0.05
+_FAINT_SIMILARITY = 0.15
 _LESSONS_THAT_TEACH = 3
 
 
@@ -167,9 +168,11 @@ def _new_labels(task: Task, counts: Mapping[LabelValue, int]) -> list[Label]:
 def _threshold(similarity: Vectors, share: float) -> float:
     """The similarity that this share of unrelated inputs would pass.
 
-    It is found from the less similar lessons alone, since a rule may truly cover many of the others.
+    It is found from the less similar lessons, since a rule may truly cover many of the others.
+    Where that lets through twice the share on faint similarity, it is raised.
     """
     normal, low, middle = NormalDist(), 0.1, 0.4
     at_low, at_middle = np.quantile(similarity, [low, middle])
     spread = (at_middle - at_low) / (normal.inv_cdf(middle) - normal.inv_cdf(low))
-    return float(at_middle + spread * (normal.inv_cdf(1 - share) - normal.inv_cdf(middle)))
+    fitted = at_middle + spread * (normal.inv_cdf(1 - share) - normal.inv_cdf(middle))
+    return float(max(fitted, min(np.quantile(similarity, 1 - 2 * share), _FAINT_SIMILARITY)))
