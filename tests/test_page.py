@@ -498,7 +498,8 @@ def test_records_are_learned_from_columns_tested_reviewed_and_given_back(api, se
         assert (header[1:3], first[1:3]) == (["prediction_team", "prediction_town"], ["shipping", "Riga"])
     go(page, "Review")
     see(page, "2 answers to review")
-    page.keyboard.type("ao\t")
+    page.keyboard.type("ao")
+    page.keyboard.press("Tab")
     page.keyboard.type("Berne\n")
     see(page, "Nothing is waiting")
     newest = api("GET", f"{TASK}/lessons?limit=2")["lessons"]

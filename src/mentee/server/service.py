@@ -167,9 +167,8 @@ class Service:
         await self._check_room_for_a_job()
         context = self.engine(task).context
         if not (config.guide.kind or await context.find_task()):
-            with (
-                notices.gathering()
-            ):  # Only here is it known that calls follow, for which free text is refused.
+            # Only here is it known that calls follow, for which free text is refused.
+            with notices.gathering():
                 await ingest.validate(context, examples, config.for_examples(examples))
         stored, report = await self._ingest(task, examples, config)
         order = {

@@ -15,8 +15,8 @@ from mentee.study.run_folder import RunFolder, shipped_runs
 from mentee.util.text import counted
 
 _ILLUSTRATION = (
-    "These are the runs that ship with mentee, made with the embedded models that each row names. They show "
-    "what the method does for small models, and are not a replication of the paper."
+    "These results ship with mentee, and each row names its embedded model. The models and the samples are "
+    "small, so they illustrate the report and are not a replication of the paper."
 )
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
