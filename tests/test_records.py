@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from stand_in import completion
 from tickets import question_in, tickets
 
-from mentee import Example, InputError, Learner
+from mentee import Example, InputError, Learner, read_examples
 
 TOWNS = ["Oslo", "Lima", "Porto", "Turin", "Kyoto", "Quito", "Perth", "Ghent", "Tunis", "Delhi"]
 
@@ -72,6 +72,13 @@ def test_the_schema_is_inferred(desk):
         "town": "a phrase copied from the input (such as Delhi, Ghent, Kyoto)",
         "amount": "a number, or null",
     }
+
+
+def test_a_spreadsheet_error_is_an_absent_number(open_learner):
+    Path("t.csv").write_text("ticket,team,amount\nLate,shipping,7.5\nCrash,bug,#DIV/0!\n")
+    learner = open_learner()
+    learner.learn(read_examples("t.csv", input="ticket", label=["team", "amount"]), max_critiques=0)
+    assert described(learner)["amount"] == "a number, or null"
 
 
 def test_a_typical_phrase_goes_with_its_lessons(desk):

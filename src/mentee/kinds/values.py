@@ -8,7 +8,8 @@ from datetime import date
 from mentee.example import LabelValue
 from mentee.kinds.scale import parse_numbers
 
-MISSING = frozenset({"", "-", "–", "?", "na", "n/a", "#n/a", "nan", "none", "null"})
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+MISSING = frozenset({"", "-", "–", "?", "na", "n/a", "nan", "none", "null", *_SPREADSHEET_ERRORS})
 
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 _UNIT = re.compile(r"^[A-Z]{3}\b\s*|\s*(?:\b[A-Z]{3}|kr\.?|zł|%)$")
