@@ -77,7 +77,8 @@ def test_the_schema_is_inferred(desk):
 def test_a_spreadsheet_error_is_an_absent_number(open_learner):
     Path("t.csv").write_text("ticket,team,amount\nLate,shipping,7.5\nCrash,bug,#DIV/0!\n")
     learner = open_learner()
-    learner.learn(read_examples("t.csv", input="ticket", label=["team", "amount"]), max_critiques=0)
+    rows = read_examples("t.csv", input="ticket", label=["team", "amount"], kind="record")
+    learner.learn(rows, max_critiques=0)
     assert described(learner)["amount"] == "a number, or null"
 
 
