@@ -117,7 +117,7 @@ def run(name: str, split: str, data: Path, work: Path) -> None:
 
 
 def print_tables(split: str) -> None:
-    print("| Task | New label | Its rows that get it | Other rows asked | Other rows right, before | After |")
+    print("| Task | New label | Its rows asked | Given it | Other rows asked | Right before | Right after |")
     for task, (label, *_) in NEW_LABELS.items():
         rows = stored(path_of(f"new_label-{task}", split))
         if "after" in rows:
@@ -126,6 +126,7 @@ def print_tables(split: str) -> None:
                 [row for row in rows[when] if row.truth != label] for when in ("before", "after")
             )
             counts = [
+                (sum(row.usage.output_tokens > 0 for row in covered), len(covered)),
                 (sum(row.is_right for row in covered), len(covered)),
                 (sum(row.usage.output_tokens > 0 for row in after), len(after)),
                 *((sum(row.is_right for row in others), len(others)) for others in (before, after)),

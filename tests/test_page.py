@@ -550,10 +550,12 @@ def test_records_start_from_rows_without_labels(api, page):
     page.get_by_label("Name of the task").fill("tickets")
     press(page, "Choose rows to label")
     see(page, "1 answer to review")
-    page.keyboard.type("opost\tOslo\n")
+    page.keyboard.type("opost")
+    page.keyboard.press("Tab")
+    page.keyboard.type("Oslo\n")
     see(page, "“team” can only be one of: billing, shipping.")
     page.get_by_label("team").fill("Shipping")
-    press(page, "A Save")
+    page.keyboard.press("Enter")
     see(page, "Nothing is waiting")
     assert labels_in(api) == {"Late in Oslo": {"team": "shipping", "town": "Oslo"}}
 

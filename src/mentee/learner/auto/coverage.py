@@ -175,4 +175,5 @@ def _threshold(similarity: Vectors, share: float) -> float:
     at_low, at_middle = np.quantile(similarity, [low, middle])
     spread = (at_middle - at_low) / (normal.inv_cdf(middle) - normal.inv_cdf(low))
     fitted = at_middle + spread * (normal.inv_cdf(1 - share) - normal.inv_cdf(middle))
-    return float(max(fitted, min(np.quantile(similarity, 1 - 2 * share), _FAINT_SIMILARITY)))
+    floor = min(float(np.quantile(similarity, 1 - 2 * share)), _FAINT_SIMILARITY)
+    return max(float(fitted), floor)
