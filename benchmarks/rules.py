@@ -98,8 +98,11 @@ def measure_guidance(
                 print(
                     *(f"{rule.evidence}: {rule.text}" for rule in learner.task.guidance.get().rules), sep="\n"
                 )
-            elif not learner.task.info().settings.rewrites:
-                print(learner.improve(rounds=ROUNDS, apply=True))
+            else:
+                if not learner.task.info().settings.rewrites:
+                    print(learner.improve(rounds=ROUNDS, apply=True))
+                if learner.task.info().settings.rewrites:
+                    assert not learner.distil().problems  # `improve` asks for this, to fit `auto` again.
             print(*learner.task.summary().auto, f"Spent: {learner.usage}", sep="\n", flush=True)
             measure(learner, test, "auto", path, step)
 
