@@ -1,4 +1,4 @@
-"""Memories and exports that earlier formats wrote, with every kind of record. They must always open, whole.
+"""Memories and exports that each format wrote, with every kind of record. They must always open, whole.
 
 The texts in them are model-written.
 """
@@ -31,7 +31,7 @@ def records(request):
 
 def holds(memory, records, but=()):
     """A later format may add keys, and marks the end of each task."""
-    pairs = zip(without_ends(memory.export()), records, strict=True)
+    pairs = zip(without_ends(memory.export()), without_ends(records), strict=True)
     return all(has(now[key], then[key]) for now, then in pairs for key in then if key not in ("format", *but))
 
 

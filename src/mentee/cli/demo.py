@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _DATA = Path(__file__).parent.parent / "demo"
 _INSTRUCTION = "Which team at the bike shop should get this message?"
 # Enough to show one. The default takes a minute or two longer.
+_COMPARED = {"zero_shot": "The model alone", "no_llm": "The free classifier alone", "auto": "auto"}
 _CRITIQUES = 3
 _CORRECTED = "My bike was stolen. Can you find its frame number for the police?"
 _CORRECT_LABEL = "accounts"
@@ -87,8 +88,10 @@ def _show_learning(learner: Learner, train: Sequence[Example]) -> LearningReport
 
 def _show_after(learner: Learner, test: Sequence[Example]) -> Evaluation:
     say("\n3. After: the same new messages, answered by the default strategy, auto.\n")
-    after = learner.evaluate(test, strategies=["zero_shot", "auto"])
-    say(after)
+    after = learner.evaluate(test, strategies=list(_COMPARED))
+    for strategy, name in _COMPARED.items():
+        rows = after.rows[strategy]
+        say(f"   {name}: {sum(row.is_right for row in rows)} of {len(rows)} right.")
     return after
 
 

@@ -53,6 +53,7 @@ def problems(database: Database) -> Iterator[str]:
 
 
 def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
+    kind = KINDS[task.kind]
     for lesson in lessons.each(connection, task):
         if Example(lesson.input, options=lesson.options).lesson_id != lesson.id:
             yield f"the text of lesson {lesson.id} has been altered."
@@ -60,7 +61,7 @@ def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
             is_known = lesson.label in lesson.options
         else:
             is_known = all(map(task.label_for, tags_of(lesson.label)))
-        if not is_known and not KINDS[task.kind].holds_advice:
+        if not is_known and not (kind.holds_advice or kind.is_generated):
             yield f"lesson {lesson.id} has a label that the task does not know."
         if lesson.critique and lesson.critique.correct_answer != lesson.label:
             yield f"the critique of lesson {lesson.id} argues for another label."
