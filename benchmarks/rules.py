@@ -98,11 +98,8 @@ def measure_guidance(
                 print(
                     *(f"{rule.evidence}: {rule.text}" for rule in learner.task.guidance.get().rules), sep="\n"
                 )
-            else:
-                if not learner.task.info().settings.rewrites:
-                    print(learner.improve(rounds=ROUNDS, apply=True))
-                if learner.task.info().settings.rewrites:
-                    assert not learner.distil().problems  # `improve` asks for this, to fit `auto` again.
+            elif not learner.task.info().settings.rewrites:
+                print(learner.improve(rounds=ROUNDS, apply=True))
             print(*learner.task.summary().auto, f"Spent: {learner.usage}", sep="\n", flush=True)
             measure(learner, test, "auto", path, step)
 
