@@ -69,7 +69,9 @@ def path_of(task: str, split: str) -> Path:
 def stored(task: str, split: str, strategy: str) -> list[dict]:
     path = path_of(task, split)
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return [row for row in map(json.loads, lines) if row["strategy"] == strategy]
+    rows = [row for row in map(json.loads, lines) if row["strategy"] == strategy]
+    # For F1 to be exact match, a missing text must count as a wrong one.
+    return [row | {"answered": 1} for row in rows] if task == "nemo" else rows
 
 
 def run(task: str, strategy: str, arguments: argparse.Namespace) -> None:
