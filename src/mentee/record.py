@@ -27,6 +27,11 @@ class Cells(Record):
     """A record that was read from a table's columns, whose texts may stand for numbers or dates."""
 
 
+def items_of(value: Any) -> list[Any]:
+    """A field's value as a list, whether it is absent, single or a list already."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
 def _hashable(item: tuple[str, Any]) -> tuple[str, object]:
     name, value = item
     return name, tuple(value) if isinstance(value, list) else value

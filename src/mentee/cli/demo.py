@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 _DATA = Path(__file__).parent.parent / "demo"
 _INSTRUCTION = "Which team at the bike shop should get this message?"
-# Enough to show one. The default takes a minute or two longer.
 _COMPARED = {"zero_shot": "The model alone", "no_llm": "The free classifier alone", "auto": "auto"}
+# Enough to show one. The default takes a minute or two longer.
 _CRITIQUES = 3
 _CORRECTED = "My bike was stolen. Can you find its frame number for the police?"
 _CORRECT_LABEL = "accounts"

@@ -16,7 +16,7 @@ from mentee.kinds.spans import Span, is_claimed, nearest_span
 from mentee.kinds.text import Text
 from mentee.models.replies import Unusable, json_objects
 from mentee.models.request import NULL, Field
-from mentee.record import Cells, Record, RecordField
+from mentee.record import Cells, Record, RecordField, items_of
 from mentee.task import Task
 from mentee.util.text import INVISIBLE_BREAK, excerpt, name_key
 from mentee.util.wording import argument
@@ -111,7 +111,7 @@ class Records(Text):
         claimed: list[Span] = []
         for field in reversed(task.fields):
             if field.is_span and field.name in record:
-                found = (nearest_span(label_text(item), input) for item in _items(record.pop(field.name)))
+                found = (nearest_span(label_text(item), input) for item in items_of(record.pop(field.name)))
                 spans = [span for span in found if span]
                 if field.is_exclusive:
                     spans = [span for span in spans if not is_claimed(span, claimed, input)]
@@ -194,7 +194,7 @@ def _normalised(record: Record, fields: Mapping[str, RecordField], task: Task) -
 
 
 def _check_choice(field: RecordField, value: Any) -> None:
-    if field.choices and any(item not in field.choices for item in _items(value)):
+    if field.choices and any(item not in field.choices for item in items_of(value)):
         raise ValueError(f"it takes {excerpt(field, 200)}")
 
 
@@ -234,11 +234,7 @@ def _lead(field: RecordField) -> str:
 
 def _as_line(field: RecordField, value: Any) -> str:
     is_picked = field.type == "list" and field.choices
-    return NULL if value is None and not is_picked else " ".join(label_text(tuple(_items(value))).split())
-
-
-def _items(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    return NULL if value is None and not is_picked else " ".join(label_text(tuple(items_of(value))).split())
 
 
 def _names_in(pairs: Pairs) -> list[str]:
@@ -252,7 +248,7 @@ def _scores(pairs: Pairs, names: Iterable[str]) -> Metrics:
     for name in names:
         for pair in pairs:
             truth, answer = (
-                set(map(label_key, _items(as_record(label or Record())[name]))) for label in pair
+                set(map(label_key, items_of(as_record(label or Record())[name]))) for label in pair
             )
             counts.update(true=len(truth), answered=len(answer), right=len(truth & answer), rows=1)
             counts.update(equal=int(truth == answer and pair[1] is not None))

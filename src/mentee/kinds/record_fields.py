@@ -11,7 +11,7 @@ from mentee.example import Input, label_key, label_text
 from mentee.kinds.labels import parse_list
 from mentee.kinds.spans import find_span
 from mentee.kinds.values import boolean_in, dates_in, is_missing, numbers_in
-from mentee.record import FieldType, RecordField
+from mentee.record import FieldType, RecordField, items_of
 
 MAX_FIELDS = 100
 
@@ -129,8 +129,7 @@ def _typical(values: Sequence[Any]) -> tuple[str, ...]:
 
 
 def _phrases(value: Any) -> list[str]:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [label_text(item) for item in items if item is not None]
+    return [label_text(item) for item in items_of(value) if item is not None]
 
 
 def _items(value: Any) -> list[Any]:

@@ -15,8 +15,9 @@ from mentee.study.run_folder import RunFolder, shipped_runs
 from mentee.util.text import counted
 
 _ILLUSTRATION = (
-    "These results ship with mentee, and each row names its embedded model. The models and the samples are "
-    "small, so they illustrate the report and are not a replication of the paper."
+    "This is the run that ships with mentee: a small embedded model on samples of the seven datasets. It is "
+    "an illustration of the report, not a replication of the paper. This model is near chance on these "
+    "tasks, and with so few questions most differences are noise."
 )
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
