@@ -67,6 +67,13 @@ def test_replay_decides_whether_advice_helped_whatever_the_reflection_says(open_
     assert open_agent("needless.mentee").learn([QUESTION]).saved == 0
 
 
+def test_no_call_judges_an_exact_match_or_reflects_on_needless_advice(open_agent, troupe):
+    troupe.says(step("SeekAdvice"), step("PredictAnswer", "Harwick"))
+    report = open_agent().learn([QUESTION])
+    assert (report.successes, report.reflected, report.saved) == (1, 1, 0)
+    assert troupe.asked("judge") == troupe.asked("reflection") == []
+
+
 def test_advice_that_keeps_hurting_retires_until_it_is_edited(open_agent, troupe):
     agent = open_agent()
     agent.learn(variants(2))

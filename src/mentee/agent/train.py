@@ -48,7 +48,7 @@ class AdviceReport:
         failures: The number that were judged wrong.
         advice_given: The number of pieces of advice in those episodes.
         analysed: How many of those pieces got an analysis.
-        reflected: How many got a reflection too.
+        reflected: How many of those had their effect assessed, by a replay or a reflection.
         causal_successes: How many caused a success, as a replay shows or, with `published`, as the
             reflection says.
         saved: How many pieces were added to the memory, those from hindsight included.
@@ -224,6 +224,8 @@ class _AdviceTrainer:
     async def _consequence(self, episode: Episode, answer: str | None, truth: str) -> Consequence | None:
         if not answer:
             return "failure"
+        if self._runner.behaviour.verifies and exact_match(answer, truth):
+            return "success"
         texts = {"question": episode.question.text, "truth": truth, "answer": answer}
         verdict = await self._judge.ask(
             self._run, episode, "judge", _VERDICT, **{name: as_line(text) for name, text in texts.items()}
@@ -246,25 +248,27 @@ class _AdviceTrainer:
         if not analysis:
             return
         self.report.analysed += 1
-        reflection = await self._reflect(episode, position, given, truth, consequence)
-        if not reflection:
+        reflection = None
+        if self._runner.behaviour.verifies:
+            is_cause = await self._changed_outcome(episode, position, truth, consequence)
+        elif reflection := await self._reflect(episode, position, given, truth, consequence):
+            is_cause = reflection.causality
+        else:
             return
         self.report.reflected += 1
-        if self._runner.behaviour.verifies:
-            reflection = replace(
-                reflection, causality=await self._changed_outcome(episode, position, truth, consequence)
-            )
-        if reflection.causality:
+        if is_cause:
             self._outcomes[consequence].update(given.drew_on)
-            if consequence == "success":
-                self.report.causal_successes += 1
-                details = AdviceDetails(
-                    "learned",
-                    self._advisor.client.describe_to_keep(episode.question.text, steps),
-                    reflection,
-                    drew_on=given.drew_on,
-                )
-                self._to_save.append(Advice(analysis, given.text, details, episode.question.id))
+        if is_cause and consequence == "success":
+            self.report.causal_successes += 1
+            # After a replay, only the advice that is kept needs a reflection.
+            reflection = reflection or await self._reflect(episode, position, given, truth, consequence)
+            details = AdviceDetails(
+                "learned",
+                self._advisor.client.describe_to_keep(episode.question.text, steps),
+                reflection and replace(reflection, causality=True),
+                drew_on=given.drew_on,
+            )
+            self._to_save.append(Advice(analysis, given.text, details, episode.question.id))
 
     async def _reflect(
         self, episode: Episode, position: int, given: GivenAdvice, truth: str, consequence: Consequence
