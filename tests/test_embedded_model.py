@@ -14,6 +14,7 @@ import gguf
 import pytest
 from agent_helpers import QUESTION
 from conftest import DOWNLOADED_MODELS
+from engine_helpers import with_model
 from helpers import TICKETS, whole_inputs
 
 from mentee import Example, ModelError
@@ -21,6 +22,7 @@ from mentee.models.local.choices import choice_probabilities
 from mentee.models.local.llama.backend import LlamaBackend
 from mentee.models.local.llama.server import LlamaServer
 from mentee.models.local.llama.weights import WeightsFile
+from mentee.models.request import Field, Request
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 SMALL_FILE = DOWNLOADED_MODELS / "HuggingFaceTB--SmolLM2-135M-Instruct" / "model-Q8_0.gguf"
@@ -50,6 +52,20 @@ def test_a_real_model_learns_and_predicts(small):
         answer = small.predict(example.input, k=1)
         assert (answer.label, answer.confidence) == (example.label, max(answer.probabilities.values()))
         assert sum(answer.probabilities.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("opening", "name"),
+    [
+        ("Harry Potter was written by J. K", "Rowling"),
+        ("The capital of the Russian Empire was St", "Petersburg"),
+    ],
+)
+def test_a_sentence_does_not_end_at_an_abbreviation(opening, name):
+    messages = ({"role": "user", "content": "Tell me a few facts."},)
+    request = Request(messages, (Field("fact", openings=(opening,), tokens=20),))
+    reply = with_model(lambda model: model.complete(request, 40))
+    assert json.loads(reply.text)["fact"].startswith(f"{opening}. {name}")
 
 
 def with_llama_server(path, scenario):

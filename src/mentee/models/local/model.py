@@ -17,6 +17,14 @@ from mentee.usage import Usage
 
 # Far more than a token covers. It spares the tokenizer the rest of a huge text.
 _MAX_CHARACTERS_IN_A_TOKEN = 32
+_ABBREVIATION = re.compile(
+    r"""(
+        \b(St|Mt|Mr|Mrs|Ms|Dr|Prof|vs)
+        | \b[A-Za-z]\.[A-Za-z]          # U.S, e.g
+        | \b[A-Z]\w*\.?[ ][A-Z]         # An initial within a name, but not "option B".
+    )$""",
+    re.VERBOSE,
+)
 
 
 class LocalModel(Model):
@@ -189,10 +197,19 @@ class LocalModel(Model):
 
     async def _write(self, prompt: Prompt, before: str, opening: str, part: Field) -> tuple[str, bool]:
         """Returns the value, and whether it ran out of tokens."""
-        start = await self._backend.tokenize((before + opening).rstrip(" "))
         stops = [part.closing] if "\n" in part.closing else [part.closing or ". ", "\n"]
-        written = await self._backend.write(prompt, start, part.tokens, stops)
-        sentence = (opening + written.text).strip()
+        text, room = opening, part.tokens
+        while True:
+            start = await self._backend.tokenize((before + text).rstrip(" "))
+            written = await self._backend.write(prompt, start, room, stops)
+            text += written.text
+            if part.closing or written.is_cut_off or not _ABBREVIATION.search(text):
+                break
+            text += "."
+            room -= len(await self._backend.tokenize(written.text + "."))
+            if room <= 0:
+                break
+        sentence = text.strip()
         return sentence if part.closing else _finished(sentence, written.is_cut_off), written.is_cut_off
 
 
