@@ -3,6 +3,7 @@
     python benchmarks/shipped_study.py suite preferences     run or resume these, and copy them to the package
 
 Only `run.json` and `results/` are copied. They hold no dataset's text.
+The run `suite` calls no model: it is made from the rows that `accuracy.py` has stored.
 """
 
 import argparse
@@ -11,15 +12,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-from accuracy import TEXT_TASKS
-from outcomes import DATA, WORK
+from accuracy import TEXT_TASKS, read_split
+from outcomes import DATA, RESULTS, WORK, stored
 
+from mentee import Usage
+from mentee.learner.evaluation.metrics import Outcome
 from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
-from mentee.study.run_folder import SHIPPED
+from mentee.study.results import RIGHT, UNUSABLE, WRONG, Cell, Tally
+from mentee.study.run_folder import SHIPPED, Record, RunFolder, place_of
 
 RUNS = {
-    "suite": f"--model {DEFAULT_MODEL} --dataset trec --experiment main",
     "ablations": "--model local:smollm2-360m --dataset trec",
     "preferences": (
         f"--model {DEFAULT_MODEL} --experiment main --skip first_answers --skip critiques"
@@ -42,6 +45,21 @@ def prepare(work: Path, data: Path) -> None:
         study(work, "data", "--sources", data, "--offline")
 
 
+def tally_of(rows: list[Outcome]) -> Tally:
+    letters = [UNUSABLE if row.label is None else RIGHT if row.label == row.truth else WRONG for row in rows]
+    return Tally.of(letters, sum((row.usage for row in rows), Usage()))
+
+
+def convert_suite(run: RunFolder, data: Path) -> None:
+    run.save_record(Record(settings={"embedder": DEFAULT_EMBEDDER}, hashes={}))
+    for task in TEXT_TASKS:
+        rows = stored(RESULTS / "accuracy" / f"{task}-test.jsonl")
+        sizes = {split: len(read_split(data, task, split)) for split in ("train", "test")}
+        answers = {name: tally_of(outcomes) for name, outcomes in rows.items()}
+        cell = Cell(model=DEFAULT_MODEL, dataset=task, split=task, answers=answers, **sizes)
+        run.save_cell(place_of(DEFAULT_MODEL, task, 1), cell)
+
+
 def ship(run: Path) -> None:
     shipped = SHIPPED / run.name
     shutil.rmtree(shipped, ignore_errors=True)
@@ -51,14 +69,18 @@ def ship(run: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("runs", nargs="+", choices=RUNS, metavar="RUN", help=", ".join(RUNS))
+    parser.add_argument("runs", nargs="+", choices=["suite", *RUNS], metavar="RUN", help="%(choices)s")
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--work", type=Path, default=WORK / "study", help="delete it to start afresh")
     arguments = parser.parse_args()
     prepare(arguments.work, arguments.data.resolve())
     for name in arguments.runs:
-        study(arguments.work, "run", "--name", name, "--embedder", DEFAULT_EMBEDDER, *RUNS[name].split())
-        ship(arguments.work / "study" / "runs" / name)
+        run = arguments.work / "study" / "runs" / name
+        if name == "suite":
+            convert_suite(RunFolder(run), arguments.data)
+        else:
+            study(arguments.work, "run", "--name", name, "--embedder", DEFAULT_EMBEDDER, *RUNS[name].split())
+        ship(run)
 
 
 if __name__ == "__main__":
