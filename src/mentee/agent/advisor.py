@@ -38,6 +38,11 @@ class Advisor:
         self._retriever, self._behaviour, self._person = retriever, behaviour, person
         self._one_at_a_time = asyncio.Lock()
 
+    @property
+    def advises_once(self) -> bool:
+        """The embedded model's second piece of advice takes as long as the first, and repeats it."""
+        return self._behaviour.gives_up and self.client.model.needs_scaffolding and not self._person
+
     async def advise(self, run: Run, episode: Episode, pending: Step, trigger: Trigger) -> GivenAdvice | None:
         situation = self.client.describe(episode.question.text, [*episode.steps, pending])
         if self._person:

@@ -164,9 +164,14 @@ class Loop:
         # The embedded model must act on advice before it may ask again, or it asks for ever.
         was_just_advised = any(step.advice for step in self._episode.steps[-1:])
         must_act = self._models.model.needs_scaffolding and was_just_advised
-        if self._advisor and not must_act:
+        if self._may_be_advised() and not must_act:
             actions.append(SEEK_ADVICE)
         return [*actions, PREDICT_ANSWER]
+
+    def _may_be_advised(self) -> bool:
+        if self._advisor is None:
+            return False
+        return not (self._advisor.advises_once and any(step.advice for step in self._episode.steps))
 
     async def _decide(self, actions: Sequence[str], is_last: bool = False) -> Step:
         episode = self._episode
@@ -213,7 +218,7 @@ class Loop:
         """Small models seldom ask for advice, so the signs of being stuck ask for them."""
         steps = self._episode.steps
         nudges = [earlier for earlier in steps if earlier.advice and earlier.advice.trigger != "asked"]
-        if not self._advisor or len(nudges) >= self._behaviour.nudges:
+        if not self._may_be_advised() or len(nudges) >= self._behaviour.nudges:
             return None
         searches = {normalised(earlier.argument) for earlier in steps if earlier.action == SEARCH}
         if step.action == SEARCH and normalised(step.argument) in searches:
