@@ -53,6 +53,7 @@ class Step:
         remark: What the agent is told besides, such as a tool's error.
         is_free: Whether the step does not count towards `max_steps`.
         confidence: The probability that the model gave this action, if it gives any.
+        draft: The answer that the embedded model had in mind before it acted, if it had one.
     """
 
     action: str | None
@@ -63,6 +64,7 @@ class Step:
     remark: str = ""
     is_free: bool = False
     confidence: float | None = None
+    draft: str = ""
 
 
 def correction_id_of(passage: Passage) -> str | None:

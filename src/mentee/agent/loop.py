@@ -22,7 +22,7 @@ from mentee.agent.episode import (
 )
 from mentee.agent.library import Library
 from mentee.agent.prompts import StepPrompter, read_step
-from mentee.agent.scoring import normalised
+from mentee.agent.scoring import exact_match, normalised
 from mentee.agent.tools import Tools
 from mentee.core.prompts import Templates
 from mentee.memory.records import Lesson
@@ -106,6 +106,8 @@ class Loop:
             await self._open()
         while episode.steps_used < self._behaviour.max_steps:
             decision = await self._decide(self._actions())
+            if self._has_kept_its_draft(decision):
+                decision = replace(decision, action=PREDICT_ANSWER, argument=decision.draft, confidence=None)
             step = await self._act(decision)
             self._add(step)
             if step.action == PREDICT_ANSWER and not step.remark:
@@ -136,6 +138,14 @@ class Loop:
     def _has_stopped_acting(self) -> bool:
         recent = self._episode.steps[-_MAX_REPLIES_WITHOUT_ACTION:]
         return len(recent) == _MAX_REPLIES_WITHOUT_ACTION and not any(step.action for step in recent)
+
+    def _has_kept_its_draft(self, decision: Step) -> bool:
+        """Once advised, the embedded model goes on searching for the answer that it has already."""
+        steps = self._episode.steps
+        if not (self._behaviour.gives_up and decision.draft and any(step.advice for step in steps)):
+            return False
+        searches_again = decision.action == SEARCH and bool(steps[-1].passages)
+        return searches_again and exact_match(decision.draft, steps[-1].draft)
 
     def _is_repeating_itself(self) -> bool:
         tried = Counter(

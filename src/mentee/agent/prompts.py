@@ -192,11 +192,13 @@ def read_step(reply: str, actions: Sequence[str]) -> Step:
         if action := by_key.get(_key(field_text(found.get("action")))):
             argument = sentence(field_text(found.get("argument")), _MAX_ARGUMENT_LENGTH)
             draft = sentence(found.get("draft"), _MAX_ARGUMENT_LENGTH)
-            if action == PREDICT_ANSWER and draft.casefold() not in ("", _UNKNOWN):
-                argument = draft
-            elif action == SEARCH and argument == draft == _UNKNOWN:  # It has copied the wrong line.
+            if action == SEARCH and argument == draft == _UNKNOWN:  # It has copied the wrong line.
                 argument = sentence(found.get("thought"), _MAX_ARGUMENT_LENGTH)
-            return Step(action, argument, sentence(found.get("thought"), 2000))
+            if draft.casefold() == _UNKNOWN:
+                draft = ""
+            if action == PREDICT_ANSWER and draft:
+                argument = draft
+            return Step(action, argument, sentence(found.get("thought"), 2000), draft=draft)
         if isinstance(found.get("action"), str):
             reply = f"{sentence(found.get('thought'), 2000)}\n{found['action']}"
     names = "|".join(map(re.escape, actions))
