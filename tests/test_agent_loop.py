@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from stand_in import error
 
 from mentee import InputError
+from mentee.models.functions import FunctionModel
 
 
 def titles(episode):
@@ -64,6 +65,36 @@ def test_advice_is_recalled_by_the_analysis_and_not_by_the_question(open_agent, 
     assert len(given.drew_on) == 2
     assert agent.task.lesson(given.drew_on[0]).label.startswith("Do not search for the same thing")
     assert "Do not search for the same thing" in troupe.asked("advice")[0]
+
+
+@pytest.mark.parametrize(("published", "pieces"), [(False, 1), (True, 2)])
+def test_the_embedded_advisor_advises_once_by_default(open_agent, troupe, monkeypatch, published, pieces):
+    monkeypatch.setattr(FunctionModel, "needs_scaffolding", True)
+    troupe.says(
+        step("SeekAdvice"), step("Search", "Baron"), step("SeekAdvice"), step("PredictAnswer", "Harwick")
+    )
+    episode = open_agent(published=published).ask(QUESTION)
+    assert (episode.answer, sum(bool(one.advice) for one in episode.steps)) == ("Harwick", pieces)
+
+
+@pytest.mark.parametrize(
+    ("second_draft", "published", "answer"),
+    [
+        ("the paper baron", False, "the paper baron"),
+        ("Vellum Mills", False, "Harwick"),
+        ("unknown", False, "Harwick"),
+        ("Paper Baron", True, "Harwick"),
+    ],
+)
+def test_a_draft_that_advice_and_a_search_did_not_change_is_the_answer(
+    open_agent, troupe, second_draft, published, answer
+):
+    def search(query, draft):
+        return json.dumps({"draft": draft, "action": "Search", "argument": query})
+
+    searches = search("Baron", "Paper Baron"), search("harbours", second_draft)
+    troupe.says(step("SeekAdvice"), *searches, step("PredictAnswer", "Harwick"))
+    assert open_agent(published=published).ask(QUESTION).answer == answer
 
 
 def test_advice_and_its_memory_can_be_switched_off(open_agent, troupe):

@@ -19,6 +19,7 @@ class Behaviour:
         passages: The number of passages from each search.
         nudges: How often advice is given unasked, when the agent is stuck.
         gives_up: Whether it must answer once it has made one search, or asked for advice, three times.
+            The embedded model is then also advised only once, and must answer when its draft stops changing.
         verifies: Whether learning replays an episode without the advice, to see if the outcome changes.
         retires: Whether advice that keeps hurting is no longer offered.
         corrections: Whether the agent is shown a person's correction of the question.
