@@ -86,14 +86,14 @@ def test_the_embedded_advisor_advises_once_by_default(open_agent, troupe, monkey
         ("Paper Baron", True, "Harwick"),
     ],
 )
-def test_a_draft_that_advice_and_a_search_did_not_change_is_the_answer(
+def test_a_draft_that_a_search_did_not_change_is_the_answer(
     open_agent, troupe, second_draft, published, answer
 ):
     def search(query, draft):
         return json.dumps({"draft": draft, "action": "Search", "argument": query})
 
     searches = search("Baron", "Paper Baron"), search("harbours", second_draft)
-    troupe.says(step("SeekAdvice"), *searches, step("PredictAnswer", "Harwick"))
+    troupe.says(*searches, step("PredictAnswer", "Harwick"))
     assert open_agent(published=published).ask(QUESTION).answer == answer
 
 

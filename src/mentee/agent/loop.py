@@ -140,9 +140,9 @@ class Loop:
         return len(recent) == _MAX_REPLIES_WITHOUT_ACTION and not any(step.action for step in recent)
 
     def _has_kept_its_draft(self, decision: Step) -> bool:
-        """Once advised, the embedded model goes on searching for the answer that it has already."""
+        """Left alone, the embedded model goes on searching for the answer that it has already."""
         steps = self._episode.steps
-        if not (self._behaviour.gives_up and decision.draft and any(step.advice for step in steps)):
+        if not (self._behaviour.gives_up and decision.draft and steps and steps[-1].draft):
             return False
         searches_again = decision.action == SEARCH and bool(steps[-1].passages)
         return searches_again and exact_match(decision.draft, steps[-1].draft)
