@@ -85,15 +85,13 @@ def learn(name: str, rows: list[Row], memory: Path) -> None:
         assert not report.can_retry, report
         if not report.already_studied:
             print(report, flush=True)
-            store(
-                memory.stem, "learning", [{"id": memory.stem, **vars(report), "usage": agent.usage.to_dict()}]
-            )
+            store(memory.stem, "learning", [{"id": memory.stem, **vars(report)}])
 
 
 def run(name: str, arguments: argparse.Namespace) -> None:
     split, data = arguments.split, arguments.data
     memory = arguments.work / f"{name if name in BASELINES else 'learned'}.mentee"
-    if name != "no_memory":
+    if name != "no_memory" and arguments.learn_from != 0:
         learn(name, questions(data, "train")[: arguments.learn_from], memory)
     if name == "advice" and not stored(name, split):
         # Until the advisor is called, every prompt is the same as without the memory.
