@@ -22,13 +22,16 @@ from mentee.models.local import DEFAULT_MODEL
 from mentee.study.results import RIGHT, UNUSABLE, WRONG, Cell, Tally
 from mentee.study.run_folder import SHIPPED, Record, RunFolder, place_of
 
+SMALL_MODEL = "local:smollm2-360m"
+OURS = (
+    "--experiment main --skip first_answers --skip critiques --train-limit 100 --limit 100"
+    " --strategy zero_shot --strategy no_llm --strategy probe --strategy auto"
+    " --dataset steam --dataset anime --dataset movie"
+)
 RUNS = {
-    "ablations": "--model local:smollm2-360m --dataset trec",
-    "preferences": (
-        f"--model {DEFAULT_MODEL} --experiment main --skip first_answers --skip critiques"
-        " --dataset steam --dataset anime --dataset movie --dataset book --dataset pubmed"
-        " --strategy zero_shot --strategy no_llm --strategy probe --strategy auto"
-    ),
+    "ablations": f"--model {SMALL_MODEL} --dataset trec --train-limit 24 --limit 24",
+    "preferences": f"--model {DEFAULT_MODEL} {OURS} --users 2",
+    "all_users": f"--model {SMALL_MODEL} {OURS} --dataset book --dataset pubmed",
 }
 
 
