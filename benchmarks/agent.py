@@ -29,9 +29,9 @@ SPLITS = {"test": slice(0, 40), "dev": slice(50, 70), "train": slice(70, 97)}
 SETTINGS = {
     "published": {"published": True},
     "no_memory": {"use_memory": False},
-    "advice": {"examples": False, "learned_rules": False},
-    "advice_and_examples": {"examples": True, "learned_rules": False},
-    "advice_and_rules": {"examples": False, "learned_rules": True},
+    "advice": {},
+    "advice_and_examples": {"examples": True},
+    "advice_and_rules": {"learned_rules": True},
     "everything": {"examples": True, "learned_rules": True},
 }
 BASELINES = ("no_memory", "published")

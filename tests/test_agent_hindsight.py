@@ -83,7 +83,7 @@ def test_a_common_mistake_becomes_a_rule_that_goes_with_its_questions(open_agent
     agent = open_agent(learned_rules=True)
     agent.learn(questions(3))
     (rule,) = agent.task.guidance.get().rules
-    for options, is_shown in (({"learned_rules": True}, True), ({"learned_rules": False}, False)):
+    for options, is_shown in (({"learned_rules": True}, True), ({}, False)):
         open_agent(**options).ask(QUESTION)
         assert (rule.text in troupe.asked("agent")[-1]) == is_shown
     agent.task.forget("q0")
@@ -98,7 +98,7 @@ def test_similar_questions_are_shown_with_their_answers_but_never_the_question_i
     agent.ask(first)
     assert f"- {second['question']} Harwick" in troupe.asked("agent")[-1]
     assert f"- {first['question']}" not in troupe.asked("agent")[-1]
-    for options in ({"examples": False}, {"examples": True, "use_memory": False}, {"published": True}):
+    for options in ({}, {"examples": True, "use_memory": False}, {"published": True}):
         open_agent(**options).ask(first)
         assert second["question"] not in troupe.asked("agent")[-1]
 

@@ -47,8 +47,8 @@ class Behaviour:
     rules: bool = True
     looks_back: bool = True
     keeps_examples: bool = True
-    examples: bool = True
-    learned_rules: bool = True
+    examples: bool = False
+    learned_rules: bool = False
     min_confidence: float = 0.7
 
 
@@ -64,7 +64,5 @@ PUBLISHED = Behaviour(
     rules=False,
     looks_back=False,
     keeps_examples=False,
-    examples=False,
-    learned_rules=False,
     min_confidence=0,
 )

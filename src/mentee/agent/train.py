@@ -97,7 +97,8 @@ class AdviceReport:
             counts = (f"{times:,} {kind.replace('_', ' ')}" for kind, times in self.mistakes.most_common())
             yield f"Mistakes:   {', '.join(counts)}"
         if self.examples:
-            yield f"Examples:   {self.examples:,} questions are kept with their answers"
+            switch = worded("examples=True", "--examples")
+            yield f"Examples:   {self.examples:,} questions are kept with their answers; {switch} uses them"
 
 
 async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None) -> AdviceReport:

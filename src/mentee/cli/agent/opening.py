@@ -24,11 +24,9 @@ AskMe = Annotated[bool, typer.Option("--ask-me", help="You are the advisor, and 
 Published = Annotated[bool, typer.Option("--published", help="Behave as SARA does, without our additions.")]
 NoAdvice = Annotated[bool, typer.Option("--no-advice", help="There is no advisor.")]
 NoMemory = Annotated[bool, typer.Option("--no-memory", help="Use nothing that was learned.")]
-Examples = Annotated[
-    bool, typer.Option("--examples/--no-examples", help="Show similar questions that were learned from.")
-]
+Examples = Annotated[bool, typer.Option("--examples", help="Show similar questions that were learned from.")]
 LearnedRules = Annotated[
-    bool, typer.Option("--learned-rules/--no-learned-rules", help="Show rules against its common mistakes.")
+    bool, typer.Option("--learned-rules", help="Show rules against its common mistakes.")
 ]
 NoReflections = Annotated[
     bool, typer.Option("--no-reflections", help="Recalled advice comes without why it helped.")
@@ -56,8 +54,8 @@ class AgentFlags:
     published: Published = False
     no_advice: NoAdvice = False
     no_memory: NoMemory = False
-    examples: Examples = True
-    learned_rules: LearnedRules = True
+    examples: Examples = False
+    learned_rules: LearnedRules = False
     no_reflections: NoReflections = False
     no_corrections: NoCorrections = False
     max_steps: MaxSteps = 8
