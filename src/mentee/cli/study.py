@@ -152,7 +152,7 @@ def run(
 def report(
     runs: Annotated[
         list[str] | None,
-        flag.text_argument("[RUN]...", "Runs, or export trees. Default: the run that ships with mentee."),
+        flag.text_argument("[RUN]...", "Runs, or export trees. Default: those that ship with mentee."),
     ] = None,
     sections: Annotated[
         list[str] | None,
@@ -194,4 +194,4 @@ def report(
         say(FORMATS[format](assembled).rstrip("\n"))
     user_runs = [] if runs else sorted(path.parent.name for path in folder.glob("runs/*/run.json"))
     if user_runs:
-        notice(f"That was the run that ships with mentee. For your own, name one of: {', '.join(user_runs)}.")
+        notice(f"Those were the runs that ship with mentee. For your own, name one of: {', '.join(user_runs)}.")

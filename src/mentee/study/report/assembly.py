@@ -15,9 +15,9 @@ from mentee.study.run_folder import RunFolder, shipped_runs
 from mentee.util.text import counted
 
 _ILLUSTRATION = (
-    "This is the run that ships with mentee: a small embedded model on samples of the seven datasets. It is "
-    "an illustration of the report, not a replication of the paper. This model is near chance on these "
-    "tasks, and with so few questions most differences are noise."
+    "These are the runs that ship with mentee, on two embedded models: granite-3.3-2b, the default, and the "
+    "much smaller SmolLM2-360M. They are not a replication of the paper: the models, splits and samples "
+    "differ. On 100 questions an accuracy is good to about 9 points either way, and on 25 to about 19."
 )
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
@@ -67,8 +67,16 @@ def _merged(folders: Sequence[RunFolder | ExportTree]) -> list[Cell]:
     return list(cells.values())
 
 
-def _describe(folders: Sequence[RunFolder | ExportTree], cells: Sequence[Cell]) -> Iterator[str]:
-    records = [folder.record() for folder in folders if isinstance(folder, RunFolder)]
+def _questions(cells: Sequence[Cell]) -> str:
+    """Models are named only if they were asked different questions."""
+    models = sorted({cell.model for cell in cells})
+    sizes = {model: _sizes([cell for cell in cells if cell.model == model]) for model in models}
+    if len(set(sizes.values())) <= 1:
+        return f"Training and test questions: {_sizes(cells) or 'none yet'}."
+    return " ".join(f"Training and test questions of {model}: {sizes[model]}." for model in models)
+
+
+def _sizes(cells: Sequence[Cell]) -> str:
     splits: dict[str, dict[str, Cell]] = defaultdict(dict)
     for cell in cells:
         splits[cell.dataset][cell.split] = cell
@@ -78,6 +86,11 @@ def _describe(folders: Sequence[RunFolder | ExportTree], cells: Sequence[Cell]) 
         test = sum(cell.test for cell in by_user.values())
         users = f" over {len(by_user)} users" if len(by_user) > 1 else ""
         sizes.append(f"{dataset} {train:,}/{test:,}{users}")
+    return "; ".join(sizes)
+
+
+def _describe(folders: Sequence[RunFolder | ExportTree], cells: Sequence[Cell]) -> Iterator[str]:
+    records = [folder.record() for folder in folders if isinstance(folder, RunFolder)]
     stated = records[-1].settings if records else {}
     settings = [
         f"{name.replace('_', ' ')} {value}"
@@ -87,7 +100,7 @@ def _describe(folders: Sequence[RunFolder | ExportTree], cells: Sequence[Cell]) 
     repeats = max((cell.repeat for cell in cells), default=1)
     if repeats > 1:
         settings.append(f"{repeats} repeats")
-    questions = f"Training and test questions: {'; '.join(sizes) or 'none yet'}."
+    questions = _questions(cells)
     yield f"{questions} Settings: {', '.join(settings)}." if settings else questions
     for folder in folders:
         if isinstance(folder, ExportTree):
