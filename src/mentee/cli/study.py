@@ -194,4 +194,6 @@ def report(
         say(FORMATS[format](assembled).rstrip("\n"))
     user_runs = [] if runs else sorted(path.parent.name for path in folder.glob("runs/*/run.json"))
     if user_runs:
-        notice(f"Those were the runs that ship with mentee. For your own, name one of: {', '.join(user_runs)}.")
+        notice(
+            f"Those were the runs that ship with mentee. For your own, name one of: {', '.join(user_runs)}."
+        )
