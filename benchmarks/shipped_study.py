@@ -49,7 +49,7 @@ def prepare(work: Path, data: Path) -> None:
 
 
 def tally_of(rows: list[Outcome]) -> Tally:
-    letters = [UNUSABLE if row.label is None else RIGHT if row.label == row.truth else WRONG for row in rows]
+    letters = [RIGHT if row.is_right else UNUSABLE if row.label is None else WRONG for row in rows]
     return Tally.of(letters, sum((row.usage for row in rows), Usage()))
 
 
