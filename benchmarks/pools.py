@@ -1,0 +1,174 @@
+"""Pools of labelled rows from eight tasks, with all that the default models make of each row.
+
+    python benchmarks/pools.py trec emotion      read these pools, or go on reading them
+
+A row's vector, hidden state and zero-shot probabilities do not depend on any lesson. So they are read once,
+and any draw of lessons can then be fitted without a model. They are cached outside the project.
+"""
+
+import argparse
+import csv
+import json
+import random
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from outcomes import DATA
+
+from mentee import Example, Learner
+from mentee.learner.auto.probe import StateReader
+from mentee.models.calls.run import Run
+
+CACHE = platformdirs.user_cache_path("mentee-benchmarks") / "pools"
+SIZE = 400
+_ROWS_AT_ONCE = 20
+_TREC_NAMES = {
+    "ABBR": "abbreviation",
+    "DESC": "description",
+    "ENTY": "entity",
+    "HUM": "human",
+    "LOC": "location",
+    "NUM": "number",
+}
+
+Pairs = Iterable[tuple[str, str]]
+
+
+def _lines(path: Path, encoding: str = "utf-8") -> list[str]:
+    return path.read_text(encoding=encoding).rstrip("\n").split("\n")
+
+
+def _table(path: Path, **dialect: object) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as stream:
+        return list(csv.DictReader(stream, **dialect))
+
+
+def _trec(data: Path) -> Pairs:
+    for line in _lines(data / "trec" / "train_5500.label", "latin-1"):
+        label, text = line.split(" ", 1)
+        yield text, _TREC_NAMES[label.partition(":")[0]]
+
+
+def _emotion(data: Path) -> Pairs:
+    folder = data / "tweet-emotion"
+    names = dict(line.split("\t") for line in _lines(folder / "mapping.txt"))
+    labels = [names[label] for label in _lines(folder / "train_labels.txt")]
+    return zip(_lines(folder / "train_text.txt"), labels, strict=True)
+
+
+def _transfers(data: Path) -> Pairs:
+    intents = {row["label"] for row in _table(data / "suite" / "transfers" / "train.csv")}
+    rows = _table(data / "banking77" / "train.csv")
+    return [(row["text"], row["category"]) for row in rows if row["category"] in intents]
+
+
+def _scenarios(data: Path) -> Pairs:
+    folder = data / "hwu64" / "train"
+    labels = [label.partition("_")[0] for label in _lines(folder / "label")]
+    return zip(_lines(folder / "seq.in"), labels, strict=True)
+
+
+def _news(data: Path) -> Pairs:
+    names = _lines(data / "ag-news" / "classes.txt")
+    for row in _table(data / "ag-news" / "test.csv", fieldnames=["label", "title", "text"]):
+        yield f"{row['title']}. {row['text']}".replace("\\", " "), names[int(row["label"]) - 1]
+
+
+def _legal(folder: str) -> Callable[[Path], Pairs]:
+    def read(data: Path) -> Pairs:
+        tables = (_table(data / folder / name, delimiter="\t") for name in ("train.tsv", "test.tsv"))
+        return [(row["text"], row["label"]) for table in tables for row in table]
+
+    return read
+
+
+TASKS = {
+    "trec": (_trec, "What kind of answer does the question ask for?"),
+    "emotion": (_emotion, "Which emotion does the tweet express?"),
+    "transfers": (_transfers, "Which intent does the bank customer have?"),
+    "hearsay": (_legal("legalbench-hearsay-abercrombie/hearsay"), "Is this evidence hearsay?"),
+    "abercrombie": (_legal("legalbench-hearsay-abercrombie/abercrombie"), "How distinctive is the mark?"),
+    "diversity_3": (_legal("legalbench-diversity/diversity_3"), "Can a federal court hear this case?"),
+    "scenarios": (_scenarios, "What is this request to a home assistant about?"),
+    "news": (_news, "Which section of the newspaper does the item belong to?"),
+}
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The arrays have a row for each example. The columns of `zero_shot` are the `labels`."""
+
+    examples: list[Example]
+    labels: list[str]
+    vectors: np.ndarray
+    states: np.ndarray
+    zero_shot: np.ndarray
+
+    @classmethod
+    def load(cls, task: str, data: Path = DATA) -> "Pool":
+        examples = examples_of(task, data)
+        parts = [np.load(_part(task, start)) for start in range(0, len(examples), _ROWS_AT_ONCE)]
+        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return cls(examples, _labels(examples), **arrays)
+
+
+def examples_of(task: str, data: Path) -> list[Example]:
+    """A fixed random sample of the task's distinct texts."""
+    labelled = {text.strip(): label.strip() for text, label in TASKS[task][0](data)}
+    texts = random.Random(0).sample(sorted(labelled), min(SIZE, len(labelled)))
+    return [Example(text, labelled[text]) for text in texts]
+
+
+def read(task: str, data: Path, scratch: Path) -> None:
+    """Cache the parts of a pool that are still missing."""
+    examples = examples_of(task, data)
+    labels, guide = _labels(examples), scratch / f"{task}.toml"
+    guide.write_text("".join(f"[[labels]]\nvalue = {json.dumps(label)}\n" for label in labels))
+    with Learner(scratch / f"{task}.mentee", progress=False) as learner:
+        learner.learn(guide=guide, instruction=TASKS[task][1], max_critiques=0)
+        for start in range(0, len(examples), _ROWS_AT_ONCE):
+            path, rows = _part(task, start), examples[start : start + _ROWS_AT_ONCE]
+            if path.exists():
+                continue
+            vectors, states = learner._runner.run(_vectors_and_states(learner._engine.resources, rows))
+            answers = learner.predict_many([row.input for row in rows], strategy="zero_shot")
+            zero_shot = [[answer.probabilities[label] for label in labels] for answer in answers]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(path.with_name("partial.npz"), vectors=vectors, states=states, zero_shot=zero_shot)
+            path.with_name("partial.npz").replace(path)
+            print(f"{task}: {start + len(rows)} of {len(examples)}", flush=True)
+
+
+async def _vectors_and_states(resources, rows: list[Example]) -> tuple[np.ndarray, np.ndarray]:
+    context = resources.context
+    task, run = await context.task(), Run(context.caller)
+    reader = StateReader(context, task, await context.probe_model(task))
+    await context.caller.start(reader.model)
+    states = [(await reader.read(run, row))[0] for row in rows]
+    return await run.embed(await context.embedder(task), [row.input for row in rows]), np.stack(states)
+
+
+def _labels(examples: list[Example]) -> list[str]:
+    return sorted({example.label for example in examples})
+
+
+def _part(task: str, start: int) -> Path:
+    return CACHE / task / f"{start:04}.npz"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"all by default: {', '.join(TASKS)}")
+    parser.add_argument("--data", type=Path, default=DATA)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for task in arguments.tasks or TASKS:
+            read(task, arguments.data, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
