@@ -2,9 +2,25 @@
 
 import sys
 
+from mentee.messages import Fix, Message, Surface
+
 
 class MenteeError(Exception):
-    """The root of all mentee's errors."""
+    """The root of all mentee's errors. `str()` words it for Python, and `render` for any surface."""
+
+    def __init__(self, cause: str, fix: Fix | str = "") -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = cause, fix
+
+    @property
+    def message(self) -> Message:
+        return Message(self.cause, self.fix)
+
+    def render(self, surface: Surface) -> str:
+        return self.message.render(surface)
+
+    def __str__(self) -> str:
+        return str(self.message)
 
 
 class InputError(MenteeError):
@@ -26,4 +42,4 @@ class ModelError(MenteeError):
 def missing_extra(feature: str, extra: str) -> InputError:
     # This interpreter's pip finds mentee installed, from wherever it came, and only adds the extra.
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    return InputError(f'{feature} needs an extra. Run: {python} -m pip install "mentee[{extra}]"')
+    return InputError(f"{feature} needs an extra.", f'Run: {python} -m pip install "mentee[{extra}]"')

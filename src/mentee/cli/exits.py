@@ -13,13 +13,14 @@ import typer
 from mentee.cli.arguments import tidied
 from mentee.cli.printing import notice
 from mentee.errors import InputError, MenteeError
+from mentee.messages import Message
 
 FAILED, BAD_INPUT, PARTLY_DONE, BELOW_THRESHOLD, INTERRUPTED = 1, 2, 3, 4, 130
 
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        notice(record.getMessage())
+        notice(record.msg.render("shell") if isinstance(record.msg, Message) else record.getMessage())
 
 
 class _Interrupted(BaseException):
@@ -45,7 +46,7 @@ def run(app: typer.Typer) -> None:
         finally:
             sys.stdout.flush()
     except MenteeError as error:
-        notice(f"Error: {error}")
+        notice(f"Error: {error.render('shell')}")
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
     except _Interrupted:
         notice("Stopped. Finished work is saved: run the same command again to continue.")

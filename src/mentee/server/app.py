@@ -76,7 +76,7 @@ async def _refuse(request: Request, error: Exception) -> Json:
         case RequestValidationError():
             problem = error.errors()[0]
             return refusal(422, f"{'.'.join(map(str, problem['loc'][:4]))}: {problem['msg']}. See /docs.")
-    message = for_clients(str(error))
+    message = for_clients(error.render("client") if isinstance(error, MenteeError) else str(error))
     match error:
         case Busy():
             return refusal(429, message, {"Retry-After": "1"})
@@ -87,5 +87,5 @@ async def _refuse(request: Request, error: Exception) -> Json:
         case InputError():
             return refusal(400, message)
     if message != str(error):  # The remedy is for whoever runs the server.
-        log.warning("%s", error)
+        log.warning("%s", error.render("shell") if isinstance(error, MenteeError) else error)
     return refusal(503, message)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from mentee.messages import Message
 from mentee.server.wording import for_clients
 
 _gathered: ContextVar[list[str] | None] = ContextVar("notices", default=None)
@@ -16,7 +17,8 @@ class Diverting(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         notices = _gathered.get()
         if notices is not None:
-            notices.append(for_clients(record.getMessage()))
+            said = record.msg.render("client") if isinstance(record.msg, Message) else record.getMessage()
+            notices.append(for_clients(said))
         return notices is None
 
 

@@ -106,7 +106,7 @@ async def inspect(
             try:
                 return Json(describe_file(source, upload.layout, known) | sheets)
             except InputError as error:
-                return refusal(400, for_clients(str(error)), more=sheets)
+                return refusal(400, for_clients(error.render("client")), more=sheets)
 
     with notices.gathering():
         return await asyncio.to_thread(look)
