@@ -303,7 +303,7 @@ def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
         and not is_plain
         and any(label_key(row.cells[label]) == label_key(label) for row in table.rows())
     ):
-        raise FirstRowIsData
+        raise FirstRowIsData("The first row is an example, and no header.")
     if any(name_key(column) in LIKELY_NAMES for column in table.columns):
         return
     if any(map(_reads_like_text, chosen.inputs)) or (len(table.columns) == 1 and " " in chosen.inputs[0]):

@@ -1,23 +1,20 @@
 """Writes rows as CSV, TSV, JSON, JSON Lines, Excel or Parquet. The file appears whole or not at all."""
 
 import csv
-import glob
 import logging
 import operator
 import os
 import re
-import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
-
-import psutil
 
 from mentee.errors import InputError, StoreError
 from mentee.example import field_text, is_tag_set, label_text
 from mentee.files.delimited import FORMULA, DelimitedTable
 from mentee.files.table import Table
+from mentee.util.atomic import whole_file
 from mentee.util.text import counted, json_line
 
 if TYPE_CHECKING:
@@ -38,40 +35,29 @@ _MAX_EXTRA_HEADER_ROWS = 2
 @contextmanager
 def replacing(path: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
     """Write a file that appears whole or not at all. With no encoding, the stream takes bytes."""
-    target = Path(os.path.realpath(path))  # A link is followed, not replaced.
-    is_device = path.is_char_device() or path.is_fifo()
-    part = (
-        path if is_device else target.with_name(f".{target.name}.{os.getpid()}-{secrets.token_hex(4)}.part")
-    )
-    try:
-        if path.is_dir():
-            raise IsADirectoryError(0, "it is a folder")
-        _delete_parts_of_dead_runs(target)
-        stream = (
-            part.open("w", encoding=encoding, errors="replace", newline="") if encoding else part.open("wb")
-        )
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
-    try:
-        with stream:
+    with ExitStack() as stack:
+        try:
+            if path.is_dir():
+                raise IsADirectoryError(0, "it is a folder")
+            is_device = path.is_char_device() or path.is_fifo()
+            # A link is followed, not replaced.
+            part = path if is_device else stack.enter_context(whole_file(Path(os.path.realpath(path))))
+            stream: IO[Any] = stack.enter_context(
+                part.open("w", encoding=encoding, errors="replace", newline="")
+                if encoding
+                else part.open("wb")
+            )
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.", "Choose another name.") from None
+        try:
             yield stream
-        if not is_device:
-            if target.exists():
-                part.chmod(target.stat().st_mode)
-            part.replace(target)
-    except OSError as error:
-        raise StoreError(f"Cannot write {path}: {error.strerror}. Put that right and run again.") from None
-    finally:
-        if not is_device:
-            part.unlink(missing_ok=True)
-
-
-def _delete_parts_of_dead_runs(target: Path) -> None:
-    for part in target.parent.glob(f".{glob.escape(target.name)}.*part"):
-        found = re.fullmatch(r"(?:(\d{1,9})-[0-9a-f]{8}\.)?part", part.name[len(target.name) + 2 :])
-        if found and not (found[1] and psutil.pid_exists(int(found[1]))):
-            with suppress(OSError):  # It may be another user's.
-                part.unlink()
+            stack.close()
+        except OSError as error:
+            with suppress(OSError):  # Closing flushes again, and fails again.
+                stream.close()
+            raise StoreError(
+                f"Cannot write {path}: {error.strerror}.", "Put that right and run again."
+            ) from None
 
 
 def write_text(path: Path, text: str) -> None:

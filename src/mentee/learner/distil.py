@@ -221,5 +221,5 @@ class _Distiller:
             log.warning("No rule was kept from %s: %s.", counted(len(covered), "critique"), ALL_QUOTE)
             return ()
         if parsed.value is None:
-            raise UnusableReply(parsed.problem)
+            raise UnusableReply(parsed.problem or "")
         return parsed.value

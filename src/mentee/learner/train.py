@@ -295,7 +295,7 @@ class _CritiqueRunner:
 
         is_saved = await self._context.write(save)
         if review.is_cut_off:
-            note_failure(self._report, UnusableReply(review.problem), "No critique")
+            note_failure(self._report, UnusableReply(review.problem or ""), "No critique")
         elif is_saved and review.critique:
             self._report.critiques += 1
         elif is_saved:

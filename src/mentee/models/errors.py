@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from mentee.errors import ModelError
+from mentee.messages import Fix, Message
 
 Result = TypeVar("Result")
 
@@ -42,12 +43,24 @@ class Failure(StrEnum):
 
 
 class CallError(Exception):
-    """This call failed, and the run goes on."""
+    """This call failed, and the run goes on. The cause is a clause, such as "the input is empty"."""
 
     failure = Failure.UNAVAILABLE
     maybe_billed = False
     names_the_input = False
     """Whether the provider has said that the input is the cause, which is otherwise our guess."""
+
+    def __init__(self, cause: str, fix: Fix | str = "") -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = cause, fix
+
+    @property
+    def message(self) -> Message:
+        """The cause and the fix. A full stop is put between them, if there is a fix."""
+        return Message(f"{self.cause.rstrip('.')}." if self.fix else self.cause, self.fix)
+
+    def __str__(self) -> str:
+        return str(self.message)
 
     @property
     def can_retry(self) -> bool:
@@ -57,8 +70,10 @@ class CallError(Exception):
 class Transient(CallError):
     """Trying again at once may work."""
 
-    def __init__(self, message: str, *, wait: float | None = None, maybe_billed: bool = False) -> None:
-        super().__init__(message)
+    def __init__(
+        self, cause: str, fix: Fix | str = "", *, wait: float | None = None, maybe_billed: bool = False
+    ) -> None:
+        super().__init__(cause, fix)
         self.wait = wait
         self.maybe_billed = maybe_billed
 
@@ -76,8 +91,8 @@ class Pending(Transient):
 
     failure = Failure.PENDING
 
-    def __init__(self, message: str = "it is waiting in a batch") -> None:
-        super().__init__(message)
+    def __init__(self, cause: str = "it is waiting in a batch", fix: Fix | str = "") -> None:
+        super().__init__(cause, fix)
 
 
 class Unavailable(CallError):
@@ -118,10 +133,10 @@ class CapTooSmall(CapReached):
     failure = Failure.CAP_TOO_SMALL
 
 
-def error_for(failure: Failure, message: str) -> CallError:
+def error_for(failure: Failure, cause: str, fix: Fix | str = "") -> CallError:
     """The error that a recorded failure came from."""
     errors = (Rejected, Transient, UnusableReply, Pending, CapReached, CapTooSmall)
-    return next(error(message) for error in errors if error.failure is failure)
+    return next(error(cause, fix) for error in errors if error.failure is failure)
 
 
 async def or_model_error(work: Awaitable[Result]) -> Result:
@@ -129,7 +144,9 @@ async def or_model_error(work: Awaitable[Result]) -> Result:
     try:
         return await work
     except CallError as error:
-        raise ModelError(f"Embedding failed: {error}. Run again to go on.") from None
+        raise ModelError(
+            f"Embedding failed: {error.cause.rstrip('.')}.", error.fix or "Run again to go on."
+        ) from None
 
 
 class OversizedReply(ModelError):

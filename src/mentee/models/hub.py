@@ -19,6 +19,7 @@ import filelock
 from mentee.errors import ModelError
 from mentee.models.http import open_session, public_form, retry_after
 from mentee.progress import Progress
+from mentee.util.atomic import put_in_place
 from mentee.util.cache import cache_error, cache_folder, make_writable
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,8 @@ class Repository:
         if sha256 and await asyncio.to_thread(_sha256, part) != sha256:
             part.unlink()
             raise ModelError(f"The download of {self.name} arrived damaged. Run again to fetch it afresh.")
-        return part.replace(target)
+        await asyncio.to_thread(put_in_place, part, target)
+        return target
 
     async def _append(self, file: str, part: Path) -> None:
         have = part.stat().st_size

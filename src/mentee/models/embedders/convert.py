@@ -14,6 +14,8 @@ from onnx import TensorProto, helper, numpy_helper
 from safetensors import safe_open
 from scipy.linalg import hadamard
 
+from mentee.util.atomic import whole_file
+
 _FUSED = "com.microsoft"
 _ROTATION_BLOCK = 64
 # Weights have 7 bits, because CPUs without VNNI overflow when they multiply two full bytes.
@@ -34,10 +36,8 @@ def convert(config: Path, weights: Path, target: Path) -> None:
     """Write a model that maps `input_ids` and `attention_mask` to the last hidden state of each token."""
     with safe_open(weights, "numpy") as tensors:
         model = _EncoderBuilder(json.loads(config.read_bytes()), tensors).build()
-    # An interrupted conversion must not leave a file that looks whole.
-    part = target.with_suffix(".part")
-    part.write_bytes(model.SerializeToString())
-    part.replace(target)
+    with whole_file(target) as part:
+        part.write_bytes(model.SerializeToString())
 
 
 class _EncoderBuilder:

@@ -14,6 +14,7 @@ import aiohttp
 from mentee.errors import MenteeError
 from mentee.models.http import open_session
 from mentee.progress import Progress
+from mentee.util.atomic import whole_file
 
 _MAX_BYTES = 50_000_000
 
@@ -55,9 +56,8 @@ class Source:
         for name, content in zip(names, contents, strict=True):
             path = root / self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            part = path.with_suffix(".part")
-            part.write_bytes(content)
-            part.replace(path)
+            with whole_file(path) as part:
+                part.write_bytes(content)
 
 
 @cache

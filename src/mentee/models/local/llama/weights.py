@@ -9,6 +9,7 @@ from pathlib import Path
 from mentee.errors import InputError, ModelError
 from mentee.models.hub import Repository
 from mentee.progress import Progress
+from mentee.util.atomic import whole_file
 
 log = logging.getLogger(__name__)
 
@@ -120,12 +121,13 @@ class HubWeights:
             await repository.download(file)
         convert.check_convertible(repository.folder, repository.name)
         source = await repository.download(convert.WEIGHTS_FILE, self._sha256)
-        part = target.with_suffix(".part")
-        steps = convert.convert(repository.folder, part, quantisation)
-        with self._progress.track(f"Converting to {quantisation}", source.stat().st_size) as advance:
+        with (
+            whole_file(target) as part,
+            self._progress.track(f"Converting to {quantisation}", source.stat().st_size) as advance,
+        ):
+            steps = convert.convert(repository.folder, part, quantisation)
             while size := await asyncio.to_thread(next, steps, 0):
                 advance(size)
-        part.replace(target)
         source.unlink()
         return target
 

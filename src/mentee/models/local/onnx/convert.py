@@ -1,12 +1,10 @@
 """Converts a model's safetensors files for the engine, with a few tensors in memory at a time."""
 
 import math
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import cast
 
 import ml_dtypes  # noqa: F401  Importing it teaches NumPy bfloat16.
 import numpy as np
@@ -17,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from mentee.errors import ModelError
 from mentee.models.local.onnx import files, graphs
 from mentee.models.local.onnx.architecture import Architecture
+from mentee.util.atomic import whole_file
 
 _INPUT_EMBEDDINGS = "model.embed_tokens.weight"
 
@@ -61,7 +60,7 @@ def conversion_steps(shape: Architecture, checkpoint: Checkpoint, target: Path) 
         _save(models[file](), target / file)
 
     def write_table(file: str) -> None:
-        with _whole_file(target / file) as stream:
+        with whole_file(target / file) as part, part.open("wb") as stream:
             np.save(stream, read(tables[file]).astype(np.float16))
 
     writers = dict.fromkeys(models, write_model) | dict.fromkeys(tables, write_table)
@@ -71,22 +70,11 @@ def conversion_steps(shape: Architecture, checkpoint: Checkpoint, target: Path) 
 def _save(model: onnx.ModelProto, path: Path) -> None:
     """Keep the matrices in a file of their own. Loaded from inside the graph, they take 60% more memory."""
     data = path.with_suffix(".data")
-    with _whole_file(data) as stream:
+    with whole_file(data) as part, part.open("wb") as stream:
         for tensor in model.graph.initializer:
             if tensor.data_type == onnx.TensorProto.INT8:
                 set_external_data(tensor, data.name, offset=stream.tell(), length=math.prod(tensor.dims))
                 stream.write(tensor.raw_data)
                 tensor.ClearField("raw_data")
-    with _whole_file(path) as stream:
-        stream.write(model.SerializeToString())
-
-
-@contextmanager
-def _whole_file(path: Path) -> Iterator[BinaryIO]:
-    """Give a file its name only once all of it is on disk."""
-    part = path.with_name(f"{path.name}.part")
-    with part.open("wb") as stream:
-        yield stream
-        stream.flush()
-        os.fsync(stream.fileno())
-    part.replace(path)
+    with whole_file(path) as part:
+        part.write_bytes(model.SerializeToString())
