@@ -448,6 +448,43 @@ def test_rules_keep_what_was_typed_and_history_takes_each_change_back(api, page)
     assert (api("GET", "/v1/tasks")["tasks"], files_holding("A later one")) == (["other"], [])
 
 
+NOTE_EACH_MESSAGE = """() => {
+  const message = document.getElementById("message");
+  const note = () => (window.screens = { [message.textContent]: document.body.innerText });
+  new MutationObserver(note).observe(message, { childList: true });
+}"""
+
+
+def test_nothing_is_announced_before_the_screen_shows_it(api, page):
+    def screen_at(message):
+        return page.wait_for_function("message => window.screens?.[message]", arg=message).json_value()
+
+    teach(api, ROWS)
+    page.goto(f"{api.url}/#guidance/tickets")
+    page.evaluate(NOTE_EACH_MESSAGE)
+    page.get_by_label("New rule").fill("Be brief.")
+    press(page, "Add")
+    assert "Version 1" in screen_at("Saved.")
+    go(page, "History")
+    page.get_by_label("Name of the snapshot").fill("v1")
+    press(page, "Make a snapshot")
+    assert "24 lessons and 1 rule" in screen_at("The snapshot is made.")
+    press(page.locator(".change").first, "Undo")
+    press(page, "Undo it")
+    assert "undone" in screen_at("Undone.")
+    go(page, "Lessons")
+    press(page.locator("article").first, "Forget")
+    press(page, "Forget it")
+    assert "23 lessons." in screen_at("Forgotten.")
+    go(page, "Settings")
+    page.get_by_label("Name of the task").fill("support desk")
+    press(page, "Rename")
+    assert "support desk" in screen_at("Renamed.")
+    press(page, "Delete this task")
+    press(page, "Delete it for good")
+    assert "support desk" not in screen_at("Deleted.")
+
+
 @pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
 def test_records_are_learned_from_columns_tested_reviewed_and_given_back(api, server, page, size):
     answer_as_writer(server)
@@ -563,7 +600,7 @@ def test_records_start_from_rows_without_labels(api, page):
 def test_a_rule_shows_the_lessons_that_it_fixed_and_broke(serve, server, open_learner, page):
     counter = Counter()
     server.decide = lambda request: completion(counter(request.messages)) if "chat" in request.path else None
-    teacher = open_learner(model="openai:m", embedder="openai:words", product_defaults=True)
+    teacher = open_learner(model="openai:m", embedder="openai:words")
     teacher.learn(parities(60), max_critiques=10, trials=40)
     evidence = {rule.text: rule.evidence for rule in teacher.task.guidance.get().rules}
     page.goto(f"{serve().url}/#guidance/default")

@@ -11,7 +11,7 @@ import {
   fill,
   h,
   problem,
-  say,
+  sayOnceDrawn,
   soft,
   submitOnCtrlEnter,
   turns,
@@ -66,17 +66,15 @@ export async function agent({ has_documents: hasDocuments }) {
       answer: right.value,
       note: note.value,
     });
-    say(["Saved.", ...notices].join(" "));
     correction.reset();
-    await Promise.all([drawCorrections(), ask()]);
+    await Promise.all([sayOnceDrawn(["Saved.", ...notices].join(" "), drawCorrections()), ask()]);
   }
 
   async function forget(lesson) {
     if (!(await confirmed("Forget this correction for good?", lesson.input, "Forget it"))) return;
     await post("tasks/advice/forget", { ids: [lesson.id] });
-    say("Forgotten.");
     clearAnswer();
-    await drawCorrections();
+    await sayOnceDrawn("Forgotten.", drawCorrections());
   }
 
   async function drawCorrections() {

@@ -15,7 +15,7 @@ import { settings } from "./settings.js";
 import { isGenerated } from "./text.js";
 import { tryIt } from "./try.js";
 
-// Each gets the task, and a signal that is aborted when the person leaves the view.
+// Each gets the task, a signal that is aborted when the person leaves the view, and `showInstead`.
 const TASK_VIEWS = new Map([
   ["overview", ["Overview", overview]],
   ["files", ["Files", files]],
@@ -50,6 +50,12 @@ async function show() {
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }
 
+/** Replaces the address, and resolves when its view is on the screen. */
+function showInstead(address) {
+  window.history.replaceState(null, "", address);
+  return show();
+}
+
 async function currentView(signal) {
   const server = await get("tasks");
   if (signal.aborted) return null;
@@ -63,7 +69,7 @@ async function currentView(signal) {
   drawHeader(server.tasks, task, view);
   if (SERVER_VIEWS.has(view)) return SERVER_VIEWS.get(view)[1](server);
   if (!isKnown) return missingTask(name, server.tasks);
-  return TASK_VIEWS.get(view)[1](task, signal);
+  return TASK_VIEWS.get(view)[1](task, signal, showInstead);
 }
 
 function viewFor(wanted, name) {

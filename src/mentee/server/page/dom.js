@@ -32,6 +32,9 @@ export function say(text, isError = false) {
   fading = setTimeout(() => (message.textContent = ""), (isError ? 10000 : 3000) + 60 * text.length);
 }
 
+/** Says that something is done, once `drawing` has put its result on the screen or has failed to. */
+export const sayOnceDrawn = (text, drawing) => drawing.finally(() => say(text));
+
 export const showingErrors = (action) => async (event) => {
   try {
     await action(event);

@@ -2,7 +2,7 @@
 
 import { get, pathOf } from "./api.js";
 import { inputColumns, labelColumns, rareColumns } from "./columns.js";
-import { addressOf, card, h, say, soft } from "./dom.js";
+import { addressOf, card, h, sayOnceDrawn, soft } from "./dom.js";
 import { JobList } from "./jobs.js";
 import { suggestingForm } from "./suggesting.js";
 import { teachingForm } from "./teaching.js";
@@ -16,9 +16,8 @@ export async function files(task, signal) {
   const jobs = new JobList(task, signal, { title: "Work", onStep: () => reloadTask().catch(() => {}) });
 
   async function started(message, reset) {
-    say(message);
     reset();
-    await Promise.all([jobs.refresh(), reloadTask()]);
+    await sayOnceDrawn(message, Promise.all([jobs.refresh(), reloadTask()]));
     jobs.element.tabIndex = -1;
     jobs.element.focus();
   }

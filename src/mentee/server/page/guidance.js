@@ -2,7 +2,7 @@
 
 import { call, get, pathOf, post } from "./api.js";
 import { conflictsCard } from "./conflicts.js";
-import { button, card, chip, fill, h, problem, row, say, soft, turns } from "./dom.js";
+import { button, card, chip, fill, h, problem, row, sayOnceDrawn, soft, turns } from "./dom.js";
 import { evidenceView } from "./evidence.js";
 import { JobList } from "./jobs.js";
 import { meaningsCard } from "./meanings.js";
@@ -33,11 +33,12 @@ export async function guidance(task, signal) {
   async function change(method, part, json, onSaved = () => {}) {
     try {
       await call(method, `${path}/${part}`, { json, query: { version: shownVersion } });
-      onSaved();
-      say(method === "DELETE" ? "Removed. You can undo it under History." : "Saved.");
-    } finally {
+    } catch (error) {
       await draw();
+      throw error;
     }
+    onSaved();
+    await sayOnceDrawn(method === "DELETE" ? "Removed. You can undo it under History." : "Saved.", draw());
   }
 
   function ruleView(rule, position) {

@@ -2,7 +2,7 @@
 
 import { call, get, pathOf, post } from "./api.js";
 import { confirmed } from "./dialog.js";
-import { button, card, caution, chip, fill, h, row, say, soft, table } from "./dom.js";
+import { button, card, caution, chip, fill, h, row, sayOnceDrawn, soft, table } from "./dom.js";
 import { capitalised, counted, inputText, listed, nameOf, shortened, when } from "./text.js";
 
 const PAGE = 50;
@@ -16,8 +16,8 @@ const KINDS = {
   guidance: "Edited rules",
 };
 
-/** Says what it did, and resolves to the sentences on what it had to leave. */
-export async function undoChange(task, change) {
+/** Undoes a change, calls `redraw` with the sentences on what it had to leave, and then says what it did. */
+export async function undoChange(task, change, redraw) {
   const { removed, restored, conflicts } = await post(`${pathOf(task)}/undo`, { change });
   const parts = [
     "Undone.",
@@ -25,8 +25,7 @@ export async function undoChange(task, change) {
     restored > 0 && `Restored ${counted(restored, "lesson")}.`,
     conflicts.length > 0 && "What a later change touched stays as it is.",
   ];
-  say(parts.filter(Boolean).join(" "));
-  return conflicts;
+  await sayOnceDrawn(parts.filter(Boolean).join(" "), redraw(conflicts));
 }
 
 export async function history(task) {
@@ -56,7 +55,10 @@ async function changesCard(task) {
   async function undo(change) {
     const details = `${titleOf(change)}. Later changes stay, and an undo cannot itself be undone.`;
     if (!(await confirmed(`Undo change ${change.number}?`, details, "Undo it"))) return;
-    const conflicts = await undoChange(task, change.number);
+    await undoChange(task, change.number, drawUndone);
+  }
+
+  async function drawUndone(conflicts) {
     const unlisted = conflicts.length - CONFLICTS_SHOWN;
     fill(
       left,
@@ -100,8 +102,7 @@ async function snapshotsCard(task) {
   async function make() {
     await post(path, { name: name.value.trim() });
     name.value = "";
-    say("The snapshot is made.");
-    await draw();
+    await sayOnceDrawn("The snapshot is made.", draw());
   }
 
   function snapshotView(snapshot) {

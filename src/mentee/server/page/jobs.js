@@ -2,7 +2,7 @@
 
 import { call, pathOf, post, send } from "./api.js";
 import { choose, confirmed } from "./dialog.js";
-import { button, card, fill, h, problem, row, soft, turns } from "./dom.js";
+import { button, card, fill, h, problem, row, soft } from "./dom.js";
 import { undoChange } from "./history.js";
 import { outcomesText, percent } from "./text.js";
 
@@ -37,7 +37,8 @@ export class JobList {
   #options;
   #views = new Map();
   #items = h("div");
-  #nextTurn = turns();
+  #asked = 0;
+  #answered = 0;
 
   /** With a `kind`, it lists only those jobs. `onStep` is called when one begins a step, ends or is taken back. */
   constructor(task, signal, { title, kind, limit = Infinity, onStep = () => {} }) {
@@ -47,15 +48,18 @@ export class JobList {
     this.#watch(signal);
   }
 
+  /** Resolves when the list is at least as new as this call. */
   async refresh() {
-    const isLatest = this.#nextTurn();
+    const turn = ++this.#asked;
     const signal = AbortSignal.timeout(MILLISECONDS_FOR_A_REPLY);
     try {
       const { jobs } = await call("GET", `${pathOf(this.#task)}/jobs`, { signal });
       const { kind, limit } = this.#options;
-      if (isLatest()) this.#show(jobs.filter((job) => !kind || job.kind === kind).slice(0, limit));
+      if (turn < this.#answered) return;
+      this.#answered = turn;
+      this.#show(jobs.filter((job) => !kind || job.kind === kind).slice(0, limit));
     } catch (error) {
-      if (isLatest()) this.#views.forEach((view) => view.showOutage(error));
+      if (turn === this.#asked) this.#views.forEach((view) => view.showOutage(error));
     }
   }
 
@@ -149,12 +153,13 @@ class JobView {
     ];
     const choice = job.change ? await choose("Stop learning?", stored, choices) : "keep";
     if (choice) await post(`jobs/${job.id}/stop`);
-    if (choice === "undo") await undoChange(this.#task, job.change);
+    if (choice === "undo") await undoChange(this.#task, job.change, this.#refresh);
   }
 
   async #undo(job) {
     const details = `The lessons go back to what they were before it (${outcomesText(job.lessons)}).`;
-    if (await confirmed("Undo this upload?", details, "Undo it")) await undoChange(this.#task, job.change);
+    if (await confirmed("Undo this upload?", details, "Undo it"))
+      await undoChange(this.#task, job.change, this.#refresh);
   }
 }
 

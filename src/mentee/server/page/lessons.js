@@ -31,7 +31,7 @@ export async function lessons(task) {
   const label = select([["", "All labels"], ...names], { "aria-label": "Label", onchange: search });
   const [summary, list, pages] = [h("div.row", { "aria-live": "polite" }), h("div"), h("div.row")];
   const nextTurn = turns();
-  let asked;
+  let asked, onPage;
 
   function search() {
     asked = { query: words.value.trim(), label: label.value };
@@ -44,26 +44,34 @@ export async function lessons(task) {
     if (isLatest())
       fill(
         list,
-        found.lessons.map((lesson) => editable(task, lesson)),
+        found.lessons.map((lesson) => editable(task, lesson, countOneLess)),
       );
     return isLatest() && found;
   }
 
   async function showPage(offset) {
     const found = await load({ by_meaning: false, limit: PAGE, offset });
-    if (!found) return;
-    const end = offset + found.lessons.length;
-    const all = counted(found.total, "lesson");
-    const range = found.total > PAGE ? `${offset + 1} to ${end} of ${all}.` : `${all}.`;
+    if (found) showCounts({ offset, end: offset + found.lessons.length, total: found.total });
+  }
+
+  function countOneLess() {
+    if (onPage) showCounts({ ...onPage, end: onPage.end - 1, total: onPage.total - 1 });
+  }
+
+  function showCounts(counts) {
+    onPage = counts;
+    const { offset, end, total } = counts;
+    const all = counted(total, "lesson");
+    const range = end > offset && end - offset < total ? `${offset + 1} to ${end} of ${all}.` : `${all}.`;
     fill(
       summary,
-      soft(found.total ? range : "No lesson matches."),
+      soft(total ? range : "No lesson matches."),
       asked.query && button("Look for a similar meaning", showSimilar),
     );
     fill(
       pages,
-      offset > 0 && button("Previous page", () => turnTo(offset - PAGE)),
-      end < found.total && button("Next page", () => turnTo(end)),
+      offset > 0 && button("Previous page", () => turnTo(Math.max(offset - PAGE, 0))),
+      end < total && button("Next page", () => turnTo(end)),
     );
   }
 
@@ -75,6 +83,7 @@ export async function lessons(task) {
 
   async function showSimilar() {
     if (!(await load({ by_meaning: true, limit: SIMILAR_SHOWN }))) return;
+    onPage = null;
     fill(summary, soft("These are the closest lessons, which need not be close."));
     fill(pages);
   }
@@ -90,7 +99,7 @@ export async function lessons(task) {
   return [h("h1", {}, "Lessons"), form, summary, list, pages];
 }
 
-function editable(task, lesson) {
+function editable(task, lesson, onForgotten) {
   const root = h("article.card");
   const editButton = button("Edit", edit);
   const show = () =>
@@ -121,8 +130,8 @@ function editable(task, lesson) {
       } else {
         lesson = await post(`${pathOf(task)}/correct`, { input, options, label, note: note.value });
       }
-      say(["Saved.", ...(lesson.notices ?? [])].join(" "));
       stopEditing();
+      say(["Saved.", ...(lesson.notices ?? [])].join(" "));
     }
 
     const form = h(
@@ -142,12 +151,13 @@ function editable(task, lesson) {
     const details = `The rules drawn from it, and the task's ${derived}, go too. This cannot be undone.`;
     if (!(await confirmed("Forget this lesson for good?", details, "Forget it"))) return;
     const toCheck = (await post(`${pathOf(task)}/forget`, { ids: [lesson.id] })).pinned_rules_to_check;
+    root.remove();
+    onForgotten();
     say(
       toCheck.length
         ? `Forgotten. Check these pinned rules, which came from it: ${toCheck.join(" ")}`
         : "Forgotten.",
     );
-    root.remove();
   }
 
   return show();

@@ -1,7 +1,7 @@
 // Saying what a label means, and adding a label that has no lessons yet.
 
 import { pathOf, post } from "./api.js";
-import { card, chip, fill, h, say, soft } from "./dom.js";
+import { card, chip, fill, h, sayOnceDrawn, soft } from "./dom.js";
 import { LabelBox } from "./labels.js";
 import { nameOf } from "./text.js";
 
@@ -26,10 +26,10 @@ export function meaningsCard(task, onSaved) {
     if (value === null) return;
     const { labels } = await post(`${pathOf(task)}/labels`, { label: value, description: meaning.value });
     task.labels.splice(0, Infinity, ...labels);
-    say(meaning.value.trim() ? "Saved." : `Saved: ${nameOf(task, value)} has no description.`);
+    const message = meaning.value.trim() ? "Saved." : `Saved: ${nameOf(task, value)} has no description.`;
     form.reset();
     draw();
-    await onSaved();
+    await sayOnceDrawn(message, onSaved());
   }
 
   function draw() {

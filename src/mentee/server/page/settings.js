@@ -2,26 +2,24 @@
 
 import { call, pathOf } from "./api.js";
 import { confirmed } from "./dialog.js";
-import { addressOf, button, card, h, say, soft } from "./dom.js";
+import { addressOf, button, card, h, sayOnceDrawn, soft } from "./dom.js";
 import { taskNameBox } from "./new-task.js";
 import { counted } from "./text.js";
 
-export function settings(task) {
+export function settings(task, signal, showInstead) {
   const name = taskNameBox(task.task);
   name.setAttribute("aria-label", "Name of the task");
 
   async function rename() {
     const renamed = await call("PATCH", pathOf(task), { json: { name: name.value.trim() } });
-    say("Renamed.");
-    location.replace(addressOf(renamed, "settings"));
+    await sayOnceDrawn("Renamed.", showInstead(addressOf(renamed, "settings")));
   }
 
   async function remove() {
     const details = `Its ${counted(task.lessons, "lesson")}, rules, history, snapshots and labelled files go for good. This cannot be undone.`;
     if (!(await confirmed(`Delete the task “${task.task}”?`, details, "Delete it for good"))) return;
     await call("DELETE", pathOf(task));
-    say("Deleted.");
-    location.replace("#");
+    await sayOnceDrawn("Deleted.", showInstead("#"));
   }
 
   return [
