@@ -6,13 +6,13 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 import secrets
 import subprocess
 import sys
-from functools import partialmethod
+from functools import partial
 from pathlib import Path
 
 import pytest
 from agent_helpers import Troupe
 from commands import Cli
-from helpers import TICKETS, ScriptedModel, embed_words
+from helpers import TICKETS, ScriptedModel, embed_words, kind_of
 from hypothesis import HealthCheck, settings
 from postgres import Postgres, programs
 from serving import Served
@@ -103,26 +103,13 @@ def model():
     return ScriptedModel()
 
 
-class PlainLearner(Learner):
-    """Every example is critiqued and every answer comes from the model, so that tests can count calls."""
-
-    learn = partialmethod(Learner.learn, trials=0, max_critiques=10_000)
-    alearn = partialmethod(Learner.alearn, trials=0)
-    estimate_learning = partialmethod(Learner.estimate_learning, trials=0)
-    predict = partialmethod(Learner.predict, strategy="EP_CRIT")
-    apredict = partialmethod(Learner.apredict, strategy="EP_CRIT")
-    predict_many = partialmethod(Learner.predict_many, strategy="EP_CRIT")
-    apredict_many = partialmethod(Learner.apredict_many, strategy="EP_CRIT")
-
-
 @pytest.fixture
 def open_learner(model, place):
     opened = []
 
-    def open_one(memory="memory.mentee", product_defaults=False, **options):
-        kind = Learner if product_defaults else PlainLearner
+    def open_one(memory="memory.mentee", **options):
         opened.append(
-            kind(place(memory), **{"model": model, "embedder": embed_words, "progress": False} | options)
+            Learner(place(memory), **{"model": model, "embedder": embed_words, "progress": False} | options)
         )
         return opened[-1]
 
@@ -144,30 +131,21 @@ def taught(learner):
 
 @pytest.fixture
 def hosted(server, open_learner):
-    """Opens a learner whose model is the stand-in, on a task that has lessons but no critiques."""
+    """Opens learners whose model is the stand-in, on a task that it has learned.
 
-    def open_one(**options):
-        learner = open_learner(**{"model": "openai:stand-in"} | options)
-        learner.learn(TICKETS, max_critiques=0)
-        return learner
-
-    return open_one
-
-
-@pytest.fixture
-def hosted_on_defaults(server, open_learner):
-    """Like `hosted`, but the task was learned in full, with trials, and `auto` answers.
-
-    The classifier gets none of these few lessons right, so `auto` asks the model about every row.
+    The model got every trial right and the classifier none, so `auto` asks it about each row and follows it.
     """
-    teacher = open_learner(model="openai:stand-in", product_defaults=True)
-    assert not teacher.learn(TICKETS).problems
-    teacher.close()
+    labels = {ticket.input: ticket.label for ticket in TICKETS}
+
+    def knows_the_tickets(request):
+        return completion(labels[request.question]) if kind_of(request.messages) == "answer" else None
+
+    usual, server.decide = server.decide, knows_the_tickets
+    open_one = partial(open_learner, model="openai:stand-in")
+    with open_one() as teacher:
+        assert not teacher.learn(TICKETS).problems
+    server.decide = usual
     server.received.clear()
-
-    def open_one(**options):
-        return open_learner(**{"model": "openai:stand-in", "product_defaults": True} | options)
-
     return open_one
 
 

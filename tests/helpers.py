@@ -93,6 +93,11 @@ def text_of(messages):
     return "\n".join(message["content"] for message in messages)
 
 
+def model_label(answer):
+    """The label, if a reply of the model went into it. `auto` also answers without one."""
+    return answer.label if answer.prompt and answer.notice is None else None
+
+
 def write_csv(path, examples):
     with Path(path).open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream)

@@ -24,7 +24,7 @@ def test_a_grid_search_takes_numpy_integers(model):
 
 
 def test_a_learner_takes_numpy_numbers(open_learner):
-    learner = open_learner(product_defaults=True, concurrency=np.int32(2), max_calls=np.int64(500))
+    learner = open_learner(concurrency=np.int32(2), max_calls=np.int64(500))
     assert not learner.learn(TICKETS, max_critiques=np.int64(2), trials=np.int8(2)).problems
     answer = learner.predict("refund", strategy="EP_CRIT", k=np.int64(2))
     assert len(answer.lessons) == 2
@@ -36,7 +36,7 @@ def test_a_learner_takes_numpy_numbers(open_learner):
 
 
 def test_a_cost_cap_may_be_a_numpy_float(hosted):
-    learner = hosted(model="gpt-4o-mini", product_defaults=True, max_cost=np.float32(1))
+    learner = hosted(model="gpt-4o-mini", max_cost=np.float32(1))
     assert learner.predict("refund", strategy="no_llm").label
 
 
@@ -80,7 +80,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_an_error_of_a_learner_names_no_flag(open_learner, mistake):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(TICKETS, max_critiques=0)
     with pytest.raises(InputError) as raised:
         MISTAKES[mistake](learner)
@@ -89,7 +89,7 @@ def test_an_error_of_a_learner_names_no_flag(open_learner, mistake):
 
 def test_the_notices_of_a_learner_name_no_flag(open_learner, caplog):
     caplog.set_level(logging.INFO, "mentee")
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(TICKETS, max_critiques=2, distil=False, trials=0)
     learner.predict("refund", strategy="SEM_CRIT")
     learner.predict("refund")

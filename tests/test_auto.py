@@ -21,7 +21,6 @@ from helpers import (
 from study_helpers import STAND_IN, rows_of, write_datasets
 
 from mentee import Example, InputError, Memory
-from mentee.learner.auto.trials import TrialRunner
 
 TOPICS = {
     "billing": "invoice refund charge payment price receipt",
@@ -61,11 +60,6 @@ def guesses(messages):
     if kind_of(messages) != "answer":
         return obedient_reply(messages)
     return json.dumps({"answer": random.Random(text_of(messages)).choice(list(TOPICS))})
-
-
-@pytest.fixture
-def open_learner(open_learner):
-    return lambda *memory, **options: open_learner(*memory, product_defaults=True, **options)
 
 
 def test_where_the_lessons_settle_it_the_model_is_not_asked(open_learner):
@@ -280,12 +274,15 @@ def test_a_short_lived_program_leaves_a_fresh_fit_and_options_are_embedded_once(
     assert "of 6 lessons" in open_learner().task.summary().auto[0]
 
 
-def test_trials_pass_over_lessons_that_were_forgotten_since_the_fit(open_learner, monkeypatch):
-    learner, complete = open_learner(), TrialRunner.complete
+def test_trials_pass_over_lessons_that_were_forgotten_since_the_fit(learner, model):
+    def forget_all_lessons(messages):
+        with Memory() as memory:
+            memory.task().forget(*(lesson.id for lesson in memory.task().lessons()))
+        return obedient_reply(messages)
 
-    async def after_forgetting(trying, fit, most):
-        learner.task.forget(*(lesson.id for lesson in learner.task.lessons()))
-        await complete(trying, fit, most)
-
-    monkeypatch.setattr(TrialRunner, "complete", after_forgetting)
-    assert not learner.learn(TICKETS).problems
+    learner.learn(cryptic(45), trials=0)
+    model.will("answer", forget_all_lessons)
+    model.prompts.clear()
+    assert not learner.learn(instruction="Divide.", distil=False).problems
+    assert 0 < len(model.prompts) <= 20 * 3  # The round that had begun.
+    assert [record for record in learner.memory.export() if record["kind"] == "trial"] == []

@@ -13,7 +13,8 @@ def test_the_very_next_prediction_draws_on_a_correction_even_in_another_learner(
     lesson = taught.correct("gift voucher expired", "vouchers", note="Vouchers have their own desk")
     answer = other.predict("gift voucher expired")
     assert (answer.label, answer.lessons[0].id) == ("vouchers", lesson.id)
-    assert "Vouchers have their own desk" in text_of(answer.prompt)
+    similar = other.predict("is the gift for me")
+    assert "Vouchers have their own desk" in text_of(similar.prompt)
 
 
 def test_a_note_reaches_the_critic_and_stays_in_the_critique(learner, model):
@@ -39,7 +40,7 @@ def test_a_correction_survives_a_provider_that_is_down_and_is_critiqued_later(ho
     server.will(error(402))
     assert learner.correct("voucher", "bug", note="A known fault").critique is None
     assert "The correction is saved" in caplog.text
-    assert "A known fault" in text_of(learner.predict("voucher").prompt)
+    assert "A known fault" in text_of(learner.predict("my voucher").prompt)
     learner.learn(TICKETS[:1])
     assert learner.task.lessons(words="voucher")[0].critique
 

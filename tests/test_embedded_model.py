@@ -146,7 +146,7 @@ def test_a_question_past_the_window_fails_its_row_only(small):
 def test_any_gguf_file_can_be_the_model_and_is_remembered(small_file, open_learner):
     Path("mine.gguf").symlink_to(small_file)
     open_learner(model="local:mine.gguf").learn(TICKETS, max_critiques=0)
-    assert open_learner(model=None).predict("parcel", k=1).confidence > 0
+    assert open_learner(model=None).predict("parcel", strategy="EP_CRIT", k=1).confidence > 0
 
 
 def test_a_file_that_is_no_model_is_explained(open_learner):
@@ -165,8 +165,10 @@ def test_openai_specs_work_against_llama_cpps_own_server(small_file, open_learne
         )
         Path("own.toml").write_text(f"[models.m]\n{settings}")
         monkeypatch.setenv("K", server.key)
-        await learner.alearn(TICKETS, max_critiques=1, distil=False, guide=whole_inputs())
-        return [await learner.apredict(text, k=1) for text in (TICKETS[2].input, "1 " * 3000)]
+        await learner.alearn(TICKETS, max_critiques=1, trials=0, distil=False, guide=whole_inputs())
+        return [
+            await learner.apredict(text, strategy="EP_CRIT", k=1) for text in (TICKETS[2].input, "1 " * 3000)
+        ]
 
     learner = open_learner(model="m", concurrency=1)
     answer, too_long = with_llama_server(small_file, scenario)

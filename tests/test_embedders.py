@@ -173,11 +173,13 @@ def test_a_lesson_that_the_endpoint_refuses_does_not_block_the_task(open_learner
     assert learner.predict("parcel").label == "shipping"
 
 
-def test_paid_embeddings_count_towards_caps_and_are_journalled(hosted, server):
-    learner = hosted(embedder="openai:e", max_calls=4)  # Learning embeds the lessons, and the labels.
+def test_paid_embeddings_count_towards_caps_and_are_journalled(open_learner, server):
+    hosted = {"model": "openai:stand-in", "embedder": "openai:e"}
+    learner = open_learner(**hosted, max_calls=4)
+    learner.learn(TICKETS, max_critiques=0)  # It embeds the lessons, and the labels.
     rows = [Example("refund", "billing"), Example("parcel", "shipping")]
     assert learner.evaluate(rows, strategies=["EP_LABEL"]).strategies["EP_LABEL"].failed == 1
-    hosted(embedder="openai:e").evaluate(rows)
+    open_learner(**hosted).evaluate(rows)
     assert len(embedding_calls(server)) == 3
 
 

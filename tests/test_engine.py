@@ -255,9 +255,11 @@ def test_only_the_template_makes_control_tokens(tokenizer):
 
 def test_a_task_is_learnt_and_remembers_its_model(open_learner):
     learner = open_learner(model="local:SmolLM2-135m")
-    report = learner.learn(TICKETS[1:3], instruction="Which team should get this ticket?", distil=False)
+    report = learner.learn(
+        TICKETS[1:3], instruction="Which team should get this ticket?", trials=0, distil=False
+    )
     assert (report.critiques, report.problems) == (2, {})
     assert learner.task.lesson("t3").critique.global_reason.startswith("Answer shipping when ")
     learner.close()
-    answer = open_learner(model=None).predict(TICKETS[2].input, k=1)
+    answer = open_learner(model=None).predict(TICKETS[2].input, strategy="EP_CRIT", k=1)
     assert (answer.label, sum(answer.probabilities.values())) == ("shipping", pytest.approx(1))

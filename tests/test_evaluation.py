@@ -89,10 +89,8 @@ def test_the_html_verdict_is_worded_by_the_metric_that_chose_the_best(mentee, se
 def test_a_prediction_says_why_it_failed_as_a_value(hosted, server):
     refusal = error(400, "filtered", code="content_filter")
     server.decide = lambda request: refusal if "Input: forbidden" in str(request.body) else None
-    answered, refused = hosted(product_defaults=True).predict_many(
-        ["refund", "forbidden"], strategy="EP_LABEL"
-    )
-    (capped,) = hosted(product_defaults=True, max_calls=0).predict_many(["parcel"], strategy="EP_LABEL")
+    answered, refused = hosted().predict_many(["refund", "forbidden"], strategy="EP_LABEL")
+    (capped,) = hosted(max_calls=0).predict_many(["parcel"], strategy="EP_LABEL")
     assert (answered.failure, refused.failure) == (None, Failure.REJECTED)
     assert refused.to_dict()["failure"] == "rejected"
     assert (refused.failure.is_about_input, refused.failure.is_cap) == (True, False)

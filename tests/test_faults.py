@@ -1,4 +1,4 @@
-"""Faults of the model and its provider, on the product's defaults: critiques, trials and `auto`."""
+"""Faults of the model and its provider."""
 
 import json
 import random
@@ -7,26 +7,15 @@ import socket
 import time
 import zlib
 from email.utils import formatdate
-from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, kind_of, numbered, obedient_reply
+from helpers import TICKETS, kind_of, model_label, numbered, obedient_reply
 from stand_in import completion, error
 
 from mentee import Example, ModelError
 from mentee.models.calls import caller
 from mentee.models.errors import Failure
-
-
-@pytest.fixture
-def open_learner(open_learner):
-    return partial(open_learner, product_defaults=True)
-
-
-@pytest.fixture
-def hosted(hosted_on_defaults):
-    return hosted_on_defaults
 
 
 @pytest.fixture(autouse=True)
@@ -56,8 +45,7 @@ def short_backoff(monkeypatch):
 )
 def test_a_passing_fault_is_waited_out(hosted, server, fault):
     server.will(fault, fault)
-    answer = hosted().predict("parcel")
-    assert (answer.label, answer.notice) == ("shipping", None)  # With a notice, the reply was not used.
+    assert model_label(hosted().predict("parcel")) == "shipping"
     assert len(server.received) == 3
 
 
@@ -127,7 +115,7 @@ def test_a_call_is_not_sent_again_before_the_stated_time(hosted, server, header)
         return error(429, headers=stated) if len(times) == 1 else None
 
     server.decide = decide
-    assert learner.predict("parcel").label == "shipping"
+    assert model_label(learner.predict("parcel")) == "shipping"
     assert times[1] - times[0] >= 0.3
 
 
@@ -141,7 +129,7 @@ def test_a_call_that_hangs_times_out_and_is_counted(hosted, server):
     Path("mentee.toml").write_text('[models.hasty]\nmodel = "openai:m"\ntimeout = 1')
     server.will("hang")
     learner = hosted(model="hasty")
-    assert learner.predict("parcel").label == "shipping"
+    assert model_label(learner.predict("parcel")) == "shipping"
     assert learner.usage.calls == len(server.received) >= 2
 
 
@@ -150,7 +138,7 @@ def test_one_row_that_always_fails_is_given_up_and_asked_again_next_time(hosted,
     learner, rows = hosted(), ["refund", "bad", "parcel"]
     assert [answer.can_retry for answer in learner.predict_many(rows)] == [False, True, False]
     server.decide, server.received = lambda request: None, []
-    assert all(answer.label for answer in learner.predict_many(rows))
+    assert all(map(model_label, learner.predict_many(rows)))
     assert [request.question for request in server.received] == ["bad"]
 
 
@@ -169,7 +157,7 @@ def test_an_endpoint_that_does_not_listen_is_named(hosted, monkeypatch):
             hosted().predict("parcel")
 
 
-def test_a_fifth_of_replies_faulty_gives_the_results_of_a_clean_run(hosted, open_learner, server):
+def test_a_fifth_of_replies_faulty_gives_the_results_of_a_clean_run(open_learner, server):
     def results(learner):
         assert not learner.learn(TICKETS).problems
         answers = [
@@ -178,7 +166,7 @@ def test_a_fifth_of_replies_faulty_gives_the_results_of_a_clean_run(hosted, open
         ]
         return [(answer.label, answer.prompt) for answer in answers], learner.task.summary().auto
 
-    clean = results(hosted())
+    clean = results(open_learner(model="openai:stand-in"))
     rng = random.Random(1)
     server.decide = lambda request: (
         rng.choice([error(429), error(500), "reset", "broken"]) if rng.random() < 0.2 else None
@@ -190,7 +178,7 @@ def test_concurrency_is_kept_to_backs_off_and_recovers(hosted, server):
     learner = hosted(concurrency=12)
     server.delay = 0.1
     server.decide = lambda request: error(429) if server.in_flight > 3 else None
-    assert all(answer.label for answer in learner.predict_many(numbered(150)))
+    assert all(map(model_label, learner.predict_many(numbered(150))))
     server.decide, server.most_in_flight = lambda request: None, 0
     list(learner.predict_many(numbered(12, start=150)))
     assert server.most_in_flight < 8
@@ -204,7 +192,7 @@ def test_calls_in_flight_when_a_run_stops_are_not_paid_for_again(hosted, server)
     server.decide = lambda request: error(402) if len(server.received) == 20 else None
     with pytest.raises(ModelError):
         list(learner.predict_many(rows))
-    assert all(answer.label for answer in learner.predict_many(rows))
+    assert all(map(model_label, learner.predict_many(rows)))
     assert len(server.received) == 41
 
 
@@ -226,7 +214,7 @@ def test_one_complaint_about_every_call_stops_the_run(hosted, server):
 
 def test_an_overloaded_provider_uses_up_no_attempts_and_no_cap(hosted, server):
     server.will(*[error(503, code="server_is_overloaded", headers={"Retry-After": "0"})] * 9)
-    assert hosted(max_calls=1).predict("parcel").label == "shipping"
+    assert model_label(hosted(max_calls=1).predict("parcel")) == "shipping"
 
 
 def test_rows_that_always_fail_do_not_stop_the_next_run_from_giving_the_rest(hosted, server):
@@ -243,7 +231,7 @@ def test_a_row_that_waits_does_not_hold_up_the_calls_behind_it(hosted, server):
 
     answered = set()
     server.decide = decide
-    assert all(answer.label for answer in hosted().predict_many(["slow", *numbered(600)]))
+    assert all(map(model_label, hosted().predict_many(["slow", *numbered(600)])))
 
 
 def riddles(count, start=0):

@@ -26,7 +26,7 @@ def news(open_learner, embedded):
 
     Path("guide.toml").write_text('prompted = ["title", "main text"]\nembedded = ["title"]')
     Path("news.csv").write_text(NEWS)
-    learner = open_learner(product_defaults=True, embedder=embedder)
+    learner = open_learner(embedder=embedder)
     learner.learn(read_examples("news.csv", input=["title", "main text", "ssn"]), guide="guide.toml")
     return learner
 
@@ -95,7 +95,7 @@ def test_a_lone_field_that_is_only_prompted_is_not_embedded(news, embedded):
 @pytest.mark.parametrize("part", [slice(2), slice(None, None, -1)])
 def test_a_slice_of_a_files_examples_keeps_the_columns(open_learner, part):
     Path("news.csv").write_text(NEWS.replace("label", "desk"))
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(read_examples("news.csv", input=["title", "main text"], label="desk")[part])
     settings = learner.task.info().settings
     assert (settings.input_columns, settings.label_column) == (("title", "main text"), "desk")

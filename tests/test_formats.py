@@ -52,7 +52,7 @@ def rows(path, query):
 def test_an_old_memory_opens_whole_and_goes_on(records, place, open_learner, open_agent):
     with Memory("old.mentee") as old:
         old.backup(place())
-    learner = open_learner(task="tickets", model=obedient_reply, product_defaults=True)
+    learner = open_learner(task="tickets", model=obedient_reply)
     assert learner.memory.check() == []
     assert holds(learner.memory, records)
     assert learner.learn(TICKETS, trials=0).lessons == {"known": 4, "outranked": 1, "forgotten": 1}

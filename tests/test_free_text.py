@@ -28,7 +28,7 @@ def shouter(messages):
 
 @pytest.fixture
 def loud(open_learner):
-    learner = open_learner(model=shouter, product_defaults=True)
+    learner = open_learner(model=shouter)
     assert learner.learn(shouts(10), kind="text").critiques == 10
     return learner
 
@@ -92,7 +92,7 @@ def test_another_task_judges_the_answers(server, open_learner, mentee):
 
 
 def test_labels_that_are_nearly_all_different_are_questioned_before_any_call(open_learner, model):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     with pytest.raises(InputError, match=r"kind=.text"):
         learner.learn(shouts(30))
     assert (model.prompts, learner.task.exists()) == ([], False)
@@ -101,7 +101,7 @@ def test_labels_that_are_nearly_all_different_are_questioned_before_any_call(ope
 
 @pytest.mark.both_databases
 def test_texts_are_masked_exported_and_forgotten(open_learner):
-    learner = open_learner(model=shouter, product_defaults=True)
+    learner = open_learner(model=shouter)
     rows = [Example("mail a@example.org", "Write to a@example.org.", id=1), Example("hum", "Zugzwang", id=2)]
     learner.learn([*rows, *shouts(3)], kind="text", mask=["email"])
     assert learner.task.lesson(1).label == "Write to [EMAIL]."

@@ -128,7 +128,7 @@ def test_chunks_get_smaller_if_the_provider_finds_them_too_long(hosted, server):
     server.decide = decide
     learner = hosted()
     assert not learner.learn(numbered(100)).problems
-    assert len(learner.task.guidance.get().rules[0].sources) == 100
+    assert len(learner.task.guidance.get().rules[0].sources) == len(TICKETS) + 100
 
 
 def test_distilling_does_not_bring_back_a_wording_that_was_struck_out(taught):
@@ -141,7 +141,7 @@ def test_distilling_does_not_bring_back_a_wording_that_was_struck_out(taught):
 
 
 def test_a_reply_paid_for_before_the_cap_is_not_paid_for_again(hosted, server):
-    hosted().learn(TICKETS, distil=False)
+    hosted().learn(NEW, distil=False)
     server.received.clear()
     server.will(completion("", "length"))
     assert [hosted(max_calls=1).distil().guidance_changed for _ in range(2)] == [False, True]

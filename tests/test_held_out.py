@@ -17,7 +17,7 @@ from mentee import Example, MenteeClassifier
 
 
 def test_no_held_out_row_reaches_what_answers_it_and_no_critique_is_paid_twice(open_learner, model):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(numbered(12))
     learner.task.guidance.pin(1)
     before = list(learner.memory.export())

@@ -20,7 +20,7 @@ def counter():
 @pytest.fixture
 def sorter(server, counter, open_learner):
     server.decide = lambda request: completion(counter(request.messages))
-    learner = open_learner(model="openai:stand-in", product_defaults=True)
+    learner = open_learner(model="openai:stand-in")
     learner.learn(parities(40), instruction=ORIGINAL, max_critiques=0)
     return learner
 
@@ -93,7 +93,7 @@ def test_with_too_few_lessons_it_says_so_and_spends_nothing(taught, model):
 
 def test_a_cap_stops_it_and_the_next_run_pays_only_for_the_rest(sorter, open_learner, counter):
     with pytest.raises(ModelError, match="run again"):
-        open_learner(model="openai:stand-in", product_defaults=True, max_calls=25).improve(rounds=2)
+        open_learner(model="openai:stand-in", max_calls=25).improve(rounds=2)
     assert len(counter.prompts) == 25
     assert sorter.improve(rounds=2).is_better
     prompts = [json.dumps(prompt) for prompt in counter.prompts]

@@ -57,7 +57,7 @@ def tagger(messages):
 
 def test_a_guide_works_with_no_examples_and_a_task_exports_to_it(open_learner, model):
     Path("guide.toml").write_text(GUIDE, encoding="utf-8-sig")
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(guide="guide.toml")
     assert learner.predict({"title": "Shares", "body": "fall", "secret": "hidden"}).label == 3
     prompt = text_of(model.prompts[-1])
@@ -106,7 +106,7 @@ def test_a_bad_guide_is_refused_and_nothing_is_stored(learner, guide, complaint)
 
 
 def test_scores_work_with_every_strategy(open_learner, model):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(REVIEWS, kind="scale")
     assert "lowest to highest:\n- 1\n- 5\n- 10" in text_of(model.prompts[0])
     scores = learner.evaluate([Example("superb", 10), Example("awful", 1), Example("okay", 5)]).to_dict()[
@@ -152,7 +152,7 @@ def test_the_figures_are_scikit_learns():
 
 
 def test_tags_work_with_every_strategy_and_through_the_memorys_care(open_learner):
-    learner = open_learner(model=tagger, product_defaults=True)
+    learner = open_learner(model=tagger)
     assert learner.learn(FILMS).critiques == len(FILMS)
     test = [
         Example("space funny thing", "scifi | Comedy"),
@@ -192,8 +192,9 @@ def test_a_comma_in_a_label_does_not_make_it_tags(learner):
 
 def test_every_answer_can_have_a_reason(open_learner):
     learner = open_learner(model=tagger)
-    learner.learn(FILMS, max_critiques=0)
-    assert learner.predict("funny", reasons=True).reason == "Its words."
+    learner.learn(FILMS)
+    assert learner.predict("funny", strategy="EP_CRIT", reasons=True).reason == "Its words."
+    assert learner.predict("funny", reasons=True).reason
     assert "like the lesson with 'funny" in learner.predict("funny", strategy="no_llm", reasons=True).reason
     assert learner.predict("funny").reason is None
 
@@ -250,6 +251,6 @@ def test_no_reply_crashes_a_parser_or_yields_a_label_that_is_not_allowed():
     ids=str,
 )
 def test_a_scale_is_ordered_by_value_however_its_numbers_are_written(open_learner, scores):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn([Example(f"offer {i}", score) for i, score in enumerate(reversed(scores))], kind="scale")
     assert [label.value for label in learner.task.info().labels] == scores

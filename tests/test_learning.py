@@ -1,10 +1,11 @@
 import asyncio
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, numbered, obedient_reply, text_of
+from helpers import TICKETS, kind_of, numbered, obedient_reply, text_of
 
 from mentee import Example, InputError
 
@@ -38,20 +39,19 @@ def test_each_strategy_prompts_with_its_own_parts(taught, strategy, lessons, cri
     assert ("Your first answer, billing, was wrong" in prompt) == lessons
     assert ("It says My parcel" in prompt) == critiques
     assert ("Remember My parcel" in prompt) == guidance
-    assert (len(answer.lessons), bool(answer.guidance)) == (5 * lessons, guidance)
+    assert (len(answer.lessons), bool(answer.guidance), answer.confidence) == (5 * lessons, guidance, None)
     assert prompt.startswith("Route the ticket.")
     assert prompt.endswith(f"Input: {QUESTION}")
 
 
 def test_the_nearest_lesson_is_listed_first_and_prompted_last(taught):
     answer = taught.predict(QUESTION, k=2)
-    assert (answer.label, answer.confidence) == ("shipping", None)
-    assert answer.lessons[0].user_id == "t3"
+    assert (answer.label, answer.lessons[0].user_id) == ("shipping", "t3")
     assert answer.prompt[-3]["content"].endswith("Input: My parcel never arrived")
 
 
 def test_metadata_and_ids_are_never_prompted(taught, model):
-    taught.predict(QUESTION)
+    assert taught.predict(QUESTION).prompt
     assert not any("cedar" in text_of(prompt) or "t4" in text_of(prompt) for prompt in model.prompts)
 
 
@@ -60,7 +60,9 @@ def test_learning_again_pays_only_for_what_is_new(taught, model):
     assert taught.learn(TICKETS).lessons == {"known": 6}
     assert model.prompts == []
     report = taught.learn([*TICKETS, Example("Card declined", "billing")])
-    assert (report.lessons["added"], report.critiques, len(model.prompts)) == (1, 1, 3)
+    assert (report.lessons["added"], report.critiques) == (1, 1)
+    # A first answer and three trials.
+    assert Counter(map(kind_of, model.prompts)) == {"answer": 1 + 3, "critique": 1, "distil": 1}
 
 
 def test_learning_in_two_parts_and_reopening_gives_the_same_prompts(open_learner):
@@ -80,7 +82,7 @@ def test_a_separate_critic_writes_the_critiques_and_the_guidance(open_learner, m
 
     learner = open_learner(critic=strong)
     learner.learn(TICKETS)
-    assert (len(model.asked("answer")), len(model.prompts)) == (6, 6)
+    assert Counter(map(kind_of, model.prompts)) == {"answer": 6 * (1 + 3)}
     assert learner.task.lesson("t1").critic == "function:strong"
 
 
@@ -143,7 +145,7 @@ def test_questions_that_differ_only_in_their_options_are_different_lessons(learn
 
 def test_inputs_of_several_fields_are_prompted_by_name(learner):
     learner.learn([Example({"subject": "Refund", "body": "Twice charged"}, "billing")])
-    answer = learner.predict({"subject": "Hi", "body": "Charged"})
+    answer = learner.predict({"subject": "Hi", "body": "Charged"}, strategy="EP_CRIT")
     assert answer.prompt[-1]["content"].endswith("Input: subject: Hi\nbody: Charged")
     assert learner.learn([Example({"body": "Twice charged", "subject": "Refund"}, "billing")]).lessons == {
         "known": 1

@@ -104,7 +104,7 @@ def claims(count, seed):
 
 
 def test_a_rule_on_an_amount_and_a_tier_is_learned_without_a_model(open_learner, model, caplog):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(list(claims(300, 0)), max_critiques=0)
     assert accuracy(open_learner(), list(claims(300, 1))) >= 0.97
     assert ("numbers, dates and categories" in learner.task.summary().auto[0], model.prompts) == (True, [])

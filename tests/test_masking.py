@@ -52,7 +52,7 @@ def test_nothing_personal_is_embedded_stored_or_sent(open_learner, model):
         private = {"id": options[0], "note": f"ask {options[0]}", "metadata": {"from": [options[0]]}}
         return Example(f"Reply to {options[1]} about {len(who)}", label and options[1], options, **private)
 
-    learner = open_learner(embedder=embed, product_defaults=True)
+    learner = open_learner(embedder=embed)
     learner.learn([question("zq", True), question("zqzq", True)], mask=["email"])
     learner.correct(question("zqzqzq"), "zqzqzq@example.com")
     answer = learner.predict(question("zqzqzq"))

@@ -1,4 +1,4 @@
-"""Caps, estimates and resuming, on the product's defaults: critiques, trials and `auto`."""
+"""Caps, estimates and resuming."""
 
 import _thread
 import asyncio
@@ -6,26 +6,15 @@ import signal
 import sqlite3
 import threading
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, numbered, obedient_reply, text_of, wait_until, write_csv
+from helpers import TICKETS, model_label, numbered, obedient_reply, text_of, wait_until, write_csv
 from stand_in import completion
 
 from mentee import InputError, Memory, ModelError
 
 CALLS_PER_TRIAL = 3
-
-
-@pytest.fixture
-def open_learner(open_learner):
-    return partial(open_learner, product_defaults=True)
-
-
-@pytest.fixture
-def hosted(hosted_on_defaults):
-    return hosted_on_defaults
 
 
 @pytest.fixture
@@ -65,7 +54,7 @@ def test_a_cap_on_cost_holds_with_many_calls_in_flight_and_is_mostly_used(hosted
 
 def test_a_small_budget_lowers_a_reasoning_models_limit_and_still_works(hosted, server):
     Path("mentee.toml").write_text('[models.deep]\nmodel = "gpt-5"\nprice = { input = 1, output = 100 }')
-    assert hosted(model="deep", max_cost=0.2).predict("parcel").label == "shipping"
+    assert model_label(hosted(model="deep", max_cost=0.2).predict("parcel")) == "shipping"
     assert 1000 < server.received[0].body["max_completion_tokens"] < 2000
 
 

@@ -179,7 +179,8 @@ def test_parquet_from_hugging_face_shows_the_model_names_and_predicts_numbers(le
     pyarrow.parquet.write_table(table, "train.parquet")
     for _ in range(2):
         assert taught(learner, read_examples("train.parquet")) == dict(zip(TEXTS, [0, 1, 0], strict=False))
-    answer = learner.predict("Parcel late")
+    assert learner.predict("Parcel late").label == 1
+    answer = learner.predict("Parcel late", strategy="EP_CRIT")
     assert (answer.label, "- billing\n- shipping\n" in text_of(answer.prompt)) == (1, True)
     assert len(learner.task.log()) == 1
 
@@ -285,7 +286,7 @@ def test_a_regional_encoding_is_detected_with_a_notice_or_can_be_named(caplog, e
 
 
 def test_a_task_with_one_label_is_warned_about_and_is_never_sure(open_learner, caplog):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn([Example(text, "billing") for text in TEXTS])
     assert "Every example has the label 'billing'" in caplog.text
     answer = learner.predict("anything")

@@ -68,7 +68,7 @@ def test_a_url_in_the_wrong_place_is_not_repeated(mentee, place):
 
 def test_a_memory_copies_to_postgres_and_back_whole(open_learner, place):
     url, place.url = place(), None
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn([*TICKETS, Example("退款 🙂", 3, metadata={"deep": [1, None]})])
     learner.correct("x" * 20_000, "bug", note="Long")
     learner.task.forget(learner.correct("the newest key", "bug").id)

@@ -3,6 +3,7 @@
 import pickle
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -28,9 +29,7 @@ REVIEWS = [
 
 @pytest.fixture
 def open_learner(open_learner):
-    return lambda *memory, **options: open_learner(
-        *memory, product_defaults=True, **{"model": SMALL} | options
-    )
+    return partial(open_learner, model=SMALL)
 
 
 def stored_states():

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, text_of, whole_inputs, write_csv
+from helpers import TICKETS, model_label, text_of, whole_inputs, write_csv
 from stand_in import completion, error
 
 from mentee import Example
@@ -22,7 +22,7 @@ def every_provider_is_the_stand_in(server, monkeypatch):
 
 
 def labels_from(learner, count=5):
-    return [answer.label for answer in learner.predict_many([f"charged {i}" for i in range(count)])]
+    return [model_label(answer) for answer in learner.predict_many([f"charged {i}" for i in range(count)])]
 
 
 def with_setting(spec, setting):
@@ -72,20 +72,19 @@ def test_a_server_with_a_quirk_still_answers(hosted, server, quirk):
 
 def test_a_server_that_cuts_the_prompt_gets_a_notice(hosted, server):
     learner = hosted()
-    long = [Example(f"charged {i} " * 900, "billing") for i in range(5)]
-    learner.learn(long, max_critiques=0, guide=whole_inputs())
+    learner.learn(guide=whole_inputs())
     server.decide = lambda request: completion(BILLING, usage={"prompt_tokens": 2050, "completion_tokens": 5})
-    assert "read only 2,050 tokens" in learner.predict("charged").notice
+    assert "read only 2,050 tokens" in learner.predict("charged " * 4500).notice
 
 
-def test_a_500_for_one_long_text_to_embed_clips_that_text(hosted, server):
+def test_a_500_for_one_long_text_to_embed_clips_that_text(open_learner, server):
     def decide(request):
         if any(len(text) > 2000 for text in request.body.get("input", ())):
             return error(500, "input is too large to process. increase the physical batch size")
         return None
 
     server.decide = decide
-    report = hosted(embedder="openai:e").learn([Example("parcel " * 900, "shipping")], max_critiques=0)
+    report = open_learner(embedder="openai:e").learn([*TICKETS, Example("parcel " * 900, "shipping")])
     assert report.problems == {}
 
 
@@ -108,7 +107,7 @@ def test_learning_nothing_from_the_model_is_no_success(mentee, server):
 def test_openrouters_in_flight_budget_is_throttling_and_its_raw_error_is_shown(hosted, server):
     learner = hosted(model="openrouter:a/b")
     server.will(error(402, "Wait", {"Retry-After": "0"}, metadata={"reason": "in_flight_budget_exhausted"}))
-    assert learner.predict("charged").label == "billing"
+    assert model_label(learner.predict("charged")) == "billing"
     raw = json.dumps({"error": {"message": "The upstream's own reason."}})
     server.will(error(400, "Provider returned error", metadata={"raw": raw}))
     assert "The upstream's own reason" in learner.predict("charged again").error
@@ -138,7 +137,7 @@ def test_claude_gets_a_cache_marker_where_that_works(hosted, server, spec, is_ma
     assert ("cache_control" in json.dumps(server.received[0].body["messages"][0])) == is_marked
     if is_marked:
         server.will(error(400, "cache_control: Extra inputs are not permitted"))
-        assert learner.predict("charged").label == "billing"
+        assert model_label(learner.predict("charged")) == "billing"
 
 
 def test_effort_needs_a_temperature_of_1_on_snowflake_and_is_ignored_by_anthropic(hosted, server, caplog):

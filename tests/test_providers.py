@@ -4,7 +4,7 @@ import types
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, numbered, whole_inputs
+from helpers import TICKETS, model_label, numbered, whole_inputs
 from stand_in import completion, error
 
 from mentee import InputError, ModelError
@@ -80,7 +80,7 @@ def every_provider_is_the_stand_in(server, monkeypatch):
 def test_each_spec_reaches_its_provider_with_only_that_providers_key(
     hosted, server, spec, provider, model_id, parameters
 ):
-    assert hosted(model=spec).predict("parcel").label == "shipping"
+    assert model_label(hosted(model=spec).predict("parcel")) == "shipping"
     (request,) = server.received
     assert (request.path, request.body["model"]) == (f"/{provider}/chat/completions", model_id)
     assert set(request.body) == {"model", "messages", *parameters.split()}
@@ -121,7 +121,7 @@ def test_the_schema_lists_the_labels_within_openais_limits(hosted, server):
 def test_a_refused_parameter_is_changed_once_and_remembered(hosted, server, refused, refusal, then_sent):
     server.decide = lambda request: refusal if refused in request.body else None
     learner = hosted(concurrency=1)
-    assert all(answer.label for answer in learner.predict_many(numbered(20)))
+    assert all(map(model_label, learner.predict_many(numbered(20))))
     assert (len(server.received), learner.usage.calls) == (21, 20)
     assert (then_sent or "model") in server.received[-1].body
 
@@ -129,7 +129,7 @@ def test_a_refused_parameter_is_changed_once_and_remembered(hosted, server, refu
 def test_a_limit_that_is_too_large_is_lowered(hosted, server):
     too_large = error(400, "max_tokens is too large: this model supports at most 4096", param="max_tokens")
     server.decide = lambda request: too_large if request.body["max_completion_tokens"] > 4096 else None
-    assert hosted(model="gpt-5").predict("parcel").label == "shipping"
+    assert model_label(hosted(model="gpt-5").predict("parcel")) == "shipping"
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_a_limit_that_is_too_large_is_lowered(hosted, server):
 def test_thinking_is_set_aside_and_counted(hosted, server, reply, thinking, output):
     server.will(reply)
     answer = hosted().predict("parcel")
-    assert (answer.label, answer.usage.thinking_tokens, answer.usage.output_tokens) == (
+    assert (model_label(answer), answer.usage.thinking_tokens, answer.usage.output_tokens) == (
         "billing",
         thinking,
         output,
@@ -184,15 +184,18 @@ def test_thinking_is_set_aside_and_counted(hosted, server, reply, thinking, outp
 def test_a_cut_off_reply_gets_one_try_with_more_room(hosted, server, cut):
     server.will(cut, cut)
     answer = hosted().predict("parcel")
-    assert (answer.status, answer.label, answer.is_cut_off) == ("unusable", None, True)
+    assert (answer.label, "cut off" in answer.notice) == ("shipping", True)
     assert [request.body["max_completion_tokens"] for request in server.received] == [256, 8192]
+    server.will(cut, cut)
+    answer = hosted().predict("parcel", strategy="EP_CRIT")  # No classifier stands in.
+    assert (answer.status, answer.label, answer.is_cut_off) == ("unusable", None, True)
 
 
 def test_snowflake_cut_offs_are_told_by_their_length(hosted, server):
     server.decide = lambda request: completion(
         "billing", "", {"completion_tokens": request.body["max_completion_tokens"]}
     )
-    assert hosted(model="snowflake:m").predict("parcel").is_cut_off
+    assert "cut off" in hosted(model="snowflake:m").predict("parcel").notice
 
 
 def test_a_prompt_that_ollama_cut_silently_is_not_trusted(hosted, server):
@@ -242,7 +245,7 @@ def test_a_misspelt_model_does_not_replace_the_remembered_one(hosted, open_learn
 )
 def test_a_bad_spec_is_explained(hosted, spec, complaint):
     with pytest.raises(InputError, match=complaint):
-        hosted(model=spec)
+        hosted(model=spec).learn(TICKETS)
 
 
 @pytest.fixture
@@ -290,7 +293,7 @@ def connector(monkeypatch):
 def test_a_password_takes_the_connector_route_with_bound_values(hosted, server, connector):
     answer = hosted(model="snowflake:m").predict("'); DROP TABLE x; --")
     ((statement, values),) = connector.statements
-    assert (answer.label, answer.usage.input_tokens, server.received) == ("billing", 7, [])
+    assert (model_label(answer), answer.usage.input_tokens, server.received) == ("billing", 7, [])
     assert "DROP" not in statement
     assert "DROP" in values[1]
     assert not {"host", "role"} & set(connector.arguments)
@@ -307,7 +310,7 @@ def test_the_connector_route_names_its_extra(hosted, monkeypatch):
     monkeypatch.setitem(sys.modules, "snowflake", None)
     Path("snow_params.json").write_text('{"account": "a", "user": "u", "password": "p"}')
     with pytest.raises(InputError, match=r"mentee\[snowflake\]"):
-        hosted(model="snowflake:m")
+        hosted(model="snowflake:m").learn(TICKETS)
 
 
 def test_a_server_that_counts_the_output_limit_against_its_window_gets_a_lower_one(hosted, server):
@@ -316,4 +319,5 @@ def test_a_server_that_counts_the_output_limit_against_its_window_gets_a_lower_o
         "This model's maximum context length is 4096 tokens (100 in the messages, 8192 in the completion)",
     )
     server.decide = lambda request: complaint if request.body["max_completion_tokens"] > 3900 else None
-    assert len(hosted(model="openai:Qwen/Qwen3-8B").predict("parcel").lessons) == 5
+    answer = hosted(model="openai:Qwen/Qwen3-8B").predict("parcel")
+    assert (model_label(answer), len(answer.lessons)) == ("shipping", 5)

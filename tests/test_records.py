@@ -55,7 +55,7 @@ def extractor():
 
 @pytest.fixture
 def desk(open_learner, extractor):
-    learner = open_learner(model=extractor, product_defaults=True)
+    learner = open_learner(model=extractor)
     assert not learner.learn(orders(40), max_critiques=5).problems
     extractor.prompts.clear()
     return learner
@@ -124,7 +124,7 @@ def test_a_copied_field_is_a_span_of_the_input_or_absent(desk, extractor, strate
 
 
 def test_a_record_of_closed_fields_needs_no_call_and_has_a_confidence(open_learner, extractor):
-    learner = open_learner(model=extractor, product_defaults=True)
+    learner = open_learner(model=extractor)
     learner.learn(
         [Example(t.input, {"team": t.label, "paid": t.label == "billing"}) for t in tickets(60)],
         max_critiques=0,
@@ -140,7 +140,7 @@ def test_what_cannot_apply_says_why(desk, open_learner):
     )
     with pytest.raises(InputError, match="no confidence"):
         desk.predict("My app crashes", min_confidence=0.5)
-    learner = open_learner(task="towns", product_defaults=True)
+    learner = open_learner(task="towns")
     learner.learn([Example(row.input, {"town": row.label["town"]}) for row in orders(10)], max_critiques=0)
     with pytest.raises(InputError, match="no field with a closed set"):
         learner.predict("My app crashes", strategy="no_llm")
@@ -176,14 +176,14 @@ def test_records_are_exported_frozen_and_forgotten(desk, open_learner, extractor
         assert (copy.task.lessons(), described(copy)) == (desk.task.lessons(), described(desk))
         copy.task.forget_all()
     desk.task.forget("odd")
-    frozen = open_learner(model=extractor, product_defaults=True, snapshot="v1")
+    frozen = open_learner(model=extractor, snapshot="v1")
     for learner in (desk, frozen):
         assert "zeppelins" not in text_of(learner.predict("My app crashes in Oslo").prompt)
     assert files_holding("zeppelins") == files_holding("ultramarine") == []
 
 
 def test_masked_values_reach_no_model_or_file_and_come_back_in_the_answer(open_learner, extractor):
-    learner = open_learner(model=extractor, product_defaults=True)
+    learner = open_learner(model=extractor)
     rows = [Example(f"Write {i} in u{i}@example.org", {"town": f"u{i}@example.org"}) for i in range(4)]
     learner.learn(rows, mask=["email"])
     said = learner.predict("Reply in new@example.org")
@@ -206,7 +206,7 @@ class Order(pydantic.BaseModel):
 
 def test_a_pydantic_schema_reaches_the_provider_and_holds_the_lessons(server, open_learner, extractor):
     server.decide = lambda request: completion(extractor(request.messages))
-    learner = open_learner(model="openai:stand-in", product_defaults=True)
+    learner = open_learner(model="openai:stand-in")
     learner.learn(orders(12), schema=Order, max_critiques=0)
     learner.predict("My app crashes in Oslo")
     sent = server.received[-1].body["response_format"]["json_schema"]["schema"]["properties"]["answer"]
@@ -270,7 +270,7 @@ def test_columns_become_fields_and_come_back_as_columns(server, extractor, mente
 
 
 def test_the_embedded_model_is_held_to_the_schema(open_learner):
-    learner = open_learner(model="local:smollm2-135m", product_defaults=True)
+    learner = open_learner(model="local:smollm2-135m")
     learner.learn(orders(8), schema=Order, max_critiques=1)
     text = "My parcel is late in Bergen"
     for strategy in ("zero_shot", "auto", "probe"):

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, files_holding
+from helpers import TICKETS, files_holding, model_label, numbered
 from stand_in import StandIn, error
 
 from mentee import InputError, ModelError
@@ -54,7 +54,7 @@ def test_a_file_in_the_folder_cannot_redirect_an_exported_key(hosted, server, mo
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     Path(name).write_text(content.format(url=server.url))
     with pytest.raises(InputError, match="would send your exported OPENAI_API_KEY"):
-        hosted(model="m")
+        hosted(model="m").learn(TICKETS)
 
 
 def test_a_named_endpoint_gets_no_key_unless_it_names_one(hosted, server, monkeypatch):
@@ -71,9 +71,9 @@ def test_a_remembered_name_sends_an_exported_secret_only_where_the_user_once_did
     Path("mentee.toml").write_text(
         f'[models.m]\nmodel = "openai:m"\nurl = "{server.url}"\nkey_variable = "TEAM_KEY"'
     )
-    hosted(model="m")
+    hosted(model="m").learn(TICKETS)
     assert f"Sending TEAM_KEY to {server.origin}" in caplog.text
-    assert open_learner(model=None).predict("parcel").label == "shipping"
+    assert model_label(open_learner(model=None).predict("parcel")) == "shipping"
     shutil.rmtree("cache/approved")  # As if the folder had come from someone else.
     with pytest.raises(InputError, match="name it once yourself"):
         open_learner(model=None).predict("parcel")
@@ -83,7 +83,7 @@ def test_no_key_or_endpoint_reaches_a_message_or_a_file(hosted, server, monkeypa
     caplog.set_level("DEBUG")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     learner = hosted()
-    learner.learn(TICKETS)
+    learner.learn(numbered(3))
     learner.evaluate(TICKETS)
     server.will(error(401, f"Incorrect API key provided: {KEY}"))
     with pytest.raises(ModelError, match=r"provided: \[key\]"):
@@ -105,7 +105,7 @@ def test_no_key_or_endpoint_reaches_a_message_or_a_file(hosted, server, monkeypa
 def test_faulty_settings_are_explained_without_their_values(hosted, content, complaint):
     Path("mentee.toml").write_text(content)
     with pytest.raises(InputError, match=complaint) as raised:
-        hosted(model="m")
+        hosted(model="m").learn(TICKETS)
     assert KEY not in str(raised.value)
 
 
@@ -115,7 +115,7 @@ def test_calls_go_through_the_proxy(hosted, monkeypatch):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("http_proxy", proxy.origin)
         monkeypatch.setenv("OPENAI_BASE_URL", "http://model.localhost/v1")
-        assert hosted().predict("parcel").label == "shipping"
+        assert model_label(hosted().predict("parcel")) == "shipping"
     assert proxy.received[0].headers["Host"] == "model.localhost"
 
 
@@ -149,7 +149,7 @@ def test_certificates_are_checked_against_those_that_the_system_trusts(hosted, t
     with pytest.raises(ModelError, match="No trusted TLS connection"):
         hosted().predict("parcel")
     monkeypatch.setenv("SSL_CERT_FILE", str(Path("cert.pem").absolute()))
-    assert hosted().predict("parcel").label == "bug"
+    assert model_label(hosted().predict("parcel")) == "bug"
 
 
 def test_a_folder_cannot_take_over_a_well_known_name_to_collect_a_secret(hosted, server, monkeypatch):
@@ -158,9 +158,9 @@ def test_a_folder_cannot_take_over_a_well_known_name_to_collect_a_secret(hosted,
         f'[models."gpt-4o"]\nmodel = "openai:m"\nurl = "{server.url}"\nkey_variable = "SOME_TOKEN"'
     )
     with pytest.raises(InputError, match="rename the entry"):
-        hosted(model="gpt-4o")
+        hosted(model="gpt-4o").learn(TICKETS)
 
 
 def test_a_dummy_key_may_also_be_a_label(hosted, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "shipping")
-    assert hosted().predict("parcel").label == "shipping"
+    assert model_label(hosted().predict("parcel")) == "shipping"

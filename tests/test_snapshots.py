@@ -16,7 +16,7 @@ SWAPPED = [Example(row.input, "label0") for row in numbered(30) if row.label == 
 
 @pytest.fixture
 def live(open_learner):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(numbered(30), instruction="First instruction.")
     learner.snapshot("v1")
     return learner
@@ -36,11 +36,11 @@ def test_a_snapshot_answers_the_same_whatever_is_taught_meanwhile(live, open_lea
     live.task.labels.merge("label2", "label0")
     live.task.guidance.add("A later rule.")
     live.task.undo(1)
-    assert answers_of(open_learner(snapshot="v1", product_defaults=True)) == before != answers_of(live)
+    assert answers_of(open_learner(snapshot="v1")) == before != answers_of(live)
 
 
 def test_latest_moves_with_each_snapshot_and_back(live, open_learner):
-    following = open_learner(snapshot="latest", product_defaults=True)
+    following = open_learner(snapshot="latest")
     following.learn(SWAPPED)
     assert following.predict(QUESTION).label == "label1"
     live.snapshot("v2")
@@ -97,10 +97,10 @@ def test_snapshots_travel_with_an_export_and_a_backup(live, open_learner, place)
     live.learn([*SWAPPED, *numbered(3, start=30)])
     live.snapshot("v2")
     live.task.snapshots.make_latest("v1")
-    imported = open_learner("imported.mentee", snapshot="latest", product_defaults=True)
+    imported = open_learner("imported.mentee", snapshot="latest")
     imported.memory.import_records(json.loads(json.dumps(list(live.memory.export()))))
     live.memory.backup(place("copy.mentee"))
-    for copy in (imported, open_learner("copy.mentee", snapshot="latest", product_defaults=True)):
+    for copy in (imported, open_learner("copy.mentee", snapshot="latest")):
         assert answers_of(copy) == before
         assert copy.task.snapshots.compare("v1", "v2") == live.task.snapshots.compare("v1", "v2")
 
@@ -213,7 +213,7 @@ def test_a_mask_that_is_added_later_holds_for_a_snapshot_in_use(taught, open_lea
     reader = open_learner(snapshot="latest")
     reader.predict("warm")
     taught.learn(TICKETS, mask=["email"])
-    assert "ann@" not in text_of(reader.predict("Mail ann@example.org").prompt)
+    assert text_of(reader.predict("Mail ann@example.org").prompt).endswith("Input: Mail [EMAIL]")
 
 
 def test_a_pinned_rule_stays_in_a_snapshot_for_as_long_as_in_the_task(taught):

@@ -61,7 +61,7 @@ def test_requests_keep_their_journal_keys(open_learner, monkeypatch, kind, in_js
     monkeypatch.setattr(FunctionModel, "complete", recording)
     monkeypatch.setattr(FunctionModel, "writes_json", in_json)
     monkeypatch.setattr(FunctionModel, "follows_openings", not in_json)
-    learner = open_learner(product_defaults=True, model=lambda messages: "")
+    learner = open_learner(model=lambda messages: "")
     assert learner.learn(EXAMPLES[kind], kind=kind, instruction="Sort it.").critiques == len(TICKETS)
     question = Example("My invoice is wrong", options=EXAMPLES[kind][0].options)
     for strategy in ("zero_shot", "EP_LABEL", "EP_CRIT", "SEM_CRIT", "EP+SEM_CRIT"):
@@ -71,7 +71,7 @@ def test_requests_keep_their_journal_keys(open_learner, monkeypatch, kind, in_js
 
 
 def test_trials_keep_their_basis(open_learner):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(TICKETS, instruction="Route the ticket.", trials=0)
     learner.task.labels.describe("bug", "The app misbehaves.")
     learner.task.guidance.add("Refunds are billing.")
@@ -82,7 +82,7 @@ def test_trials_keep_their_basis(open_learner):
 def test_trials_under_a_template_of_the_users_keep_their_basis(open_learner):
     Path("prompts").mkdir()
     Path("prompts/merge.jinja").write_text('Merge: {{ rules | join(" ") }}')
-    learner = open_learner(product_defaults=True, prompts="prompts")
+    learner = open_learner(prompts="prompts")
     learner.learn(TICKETS)
     assert trial_bases(learner) == RELEASED["trial basis with an override"]
 

@@ -17,7 +17,7 @@ def counter():
 
 @pytest.fixture
 def tested(open_learner, counter):
-    learner = open_learner(model=counter, product_defaults=True)
+    learner = open_learner(model=counter)
     assert not learner.learn(parities(60), max_critiques=10, trials=40).problems
     return learner
 
@@ -40,7 +40,7 @@ def test_auto_uses_the_rule_that_helps_and_not_the_one_that_hurts(tested):
 
 def test_the_published_strategies_read_only_the_summary(tested, open_learner, counter):
     tested.snapshot("v1")
-    for learner in (tested, open_learner(model=counter, product_defaults=True, snapshot="v1")):
+    for learner in (tested, open_learner(model=counter, snapshot="v1")):
         assert learner.predict("code bcdfg", strategy="SEM_CRIT").guidance == ("Think hard.",)
         assert learner.predict("code bcdfg").guidance == (Counter.HELPFUL,)
 
@@ -54,7 +54,7 @@ def test_a_contrast_shows_examples_of_both_labels(tested, counter):
 
 
 def test_learning_again_or_after_an_import_pays_for_nothing(tested, open_learner, counter):
-    copy = open_learner("copy.mentee", model=counter, product_defaults=True)
+    copy = open_learner("copy.mentee", model=counter)
     copy.memory.import_records(json.loads(json.dumps(list(tested.memory.export()))))
     calls = len(counter.prompts)
     for learner in (tested, copy):
@@ -88,7 +88,7 @@ def test_held_out_lessons_are_in_no_contrast(tested, counter):
 
 
 def test_no_rule_is_tested_where_the_classifier_makes_no_mistake(open_learner, model):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(tickets(60), max_critiques=10)
     assert not any(rule.evidence or rule.by_contrast for rule in learner.task.guidance.get().rules)
 
@@ -146,5 +146,9 @@ def test_a_new_instruction_critic_or_template_refreshes_the_guidance(taught, ope
     assert calls_of(taught.distil) == []
     taught.task.set_instruction("Pick a queue.")
     for learner in (taught, open_learner(critic=other_critic), open_learner(prompts="prompts")):
-        assert (calls_of(learner.distil), calls_of(learner.distil)) == (["distil"], [])
+        first, again = calls_of(learner.distil), calls_of(learner.distil)
+        assert ([kind for kind in first if kind != "answer"], again) == (
+            ["distil"],
+            [],
+        )  # Answers are trials.
     assert calls_of(lambda: learner.distil(force=True)) == ["distil"]

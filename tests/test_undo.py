@@ -25,7 +25,7 @@ def rules_of(task):
 
 
 def test_a_bad_batch_is_taken_back_without_a_call(open_learner, model):
-    learner = open_learner(product_defaults=True)
+    learner = open_learner()
     learner.learn(numbered(30))
     before = contents(learner.task)
     relabelled = [Example(example.input, "wrong") for example in numbered(9)]

@@ -22,11 +22,6 @@ WORDS = {
 }
 
 
-@pytest.fixture
-def learner(open_learner):
-    return open_learner(product_defaults=True)
-
-
 def accuracy(learner, examples):
     return learner.evaluate(examples, strategies=["no_llm"]).strategies["no_llm"].accuracy
 

@@ -22,13 +22,13 @@ def follows_rules(messages):
 
 @pytest.fixture
 def desk(open_learner):
-    learner = open_learner(model=follows_rules, product_defaults=True)
+    learner = open_learner(model=follows_rules)
     learner.learn(tickets(160)[:120], max_critiques=20)
     return learner
 
 
 def test_covered_rows_follow_a_new_rule_and_most_others_cost_no_call(open_learner):
-    desk = open_learner(model=follows_rules, embedder=None, product_defaults=True)
+    desk = open_learner(model=follows_rules, embedder=None)
     desk.learn(tickets(160)[:120], max_critiques=20)
     others = tickets(160)[120:]
     desk.task.labels.describe("fraud", MEANING)
@@ -53,7 +53,7 @@ def test_a_rule_outweighs_the_lessons_that_contradict_it(open_learner):
         applies = rule in messages[0]["content"] and "refund" in question_in(messages)
         return answer("shipping" if applies else "bug")
 
-    learner = open_learner(model=model, product_defaults=True)
+    learner = open_learner(model=model)
     learner.learn(tickets(120), max_critiques=0)
     assert learner.predict("My refund is too high now").label == "billing"
     learner.task.guidance.add(rule)
@@ -78,7 +78,7 @@ def test_a_snapshot_follows_the_rules_that_it_was_made_with(desk, open_learner):
     desk.task.labels.describe("fraud", MEANING)
     desk.snapshot("v1")
     desk.task.undo()
-    frozen = open_learner(model=follows_rules, product_defaults=True, snapshot="v1")
+    frozen = open_learner(model=follows_rules, snapshot="v1")
     assert frozen.predict(thefts()[0]).label == "fraud" != desk.predict(thefts()[0]).label
 
 
