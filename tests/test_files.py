@@ -204,3 +204,19 @@ def test_a_first_row_whose_label_is_a_usual_column_name_is_not_lost():
 
 def test_a_lone_row_that_holds_a_list_is_not_taken_for_a_wrapper():
     assert pairs('{"text": "hello", "label": "x", "comments": [{"text": "c"}]}', "a.json") == [("hello", "x")]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        (
+            "mac_roman",
+            "Ma carte n'est pas arrivée, et j'ai déjà été débité à deux reprises. Où est le reçu ?",
+        ),
+        ("mac_roman", "Die Überweisung wurde zurückgebucht, können Sie die Gebühr prüfen?"),
+        ("cp1257", "Mano kortelė dar neatėjo, prašau padėti grąžinti pinigus į sąskaitą"),
+        ("cp1257", "Mana karte vēl nav pienākusi, lūdzu, palīdziet atgūt naudu kontā"),
+    ],
+)
+def test_mac_roman_and_baltic_files_are_read_as_written(encoding, text):
+    assert pairs(f'text,label\n"{text}",a\n'.encode(encoding)) == [(text, "a")]

@@ -16,7 +16,6 @@ from mentee.models.base import Model
 from mentee.models.errors import TooLong
 from mentee.models.replies import json_objects, sentence
 from mentee.models.request import Field, Message, Request, estimate_tokens
-from mentee.util.decoding import read_text
 
 _PROMPTS = Path(__file__).with_name("templates")
 _REQUIRED_VARIABLES = {
@@ -130,7 +129,7 @@ class StepPrompter:
         yield {"role": "user", "content": f"{self._examples}\n\n{state}".lstrip()}
 
     def _worked(self, actions: Collection[str]) -> Iterator[Message]:
-        for step in tomllib.loads(read_text(_PROMPTS / "worked_examples.toml"))["steps"]:
+        for step in tomllib.loads((_PROMPTS / "worked_examples.toml").read_text("utf-8"))["steps"]:
             if step["action"] in actions:
                 passages = [{"title": title, "text": text} for title, text in step["passages"].items()]
                 state = {"question": step["question"], "passages": passages, "remarks": [], "advice": []}

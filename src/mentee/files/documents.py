@@ -50,8 +50,8 @@ def is_document(path: Path) -> bool:
 
 
 def reader_version(path: Path) -> int:
-    """It grows when a format is read differently, so that unchanged files of that format are read again."""
-    return 2 if _READERS[path.suffix.lower()] is _html else 1
+    """Return a number that grows when a format is read differently, so that its files are indexed again."""
+    return 1 if _READERS[path.suffix.lower()] in (_word, _pdf) else 3
 
 
 def find_documents(folder: Path) -> Listing:

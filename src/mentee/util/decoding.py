@@ -1,4 +1,4 @@
-"""Bytes to text, for files as editors and spreadsheets save them."""
+"""Bytes to text, for users' files as editors and spreadsheets save them."""
 
 import codecs
 from pathlib import Path
@@ -7,26 +7,20 @@ from mentee.errors import InputError
 
 SAMPLE_BYTES = 32 << 20
 
-# What Windows and Excel save in each region. With rarer ones allowed, a short file is often mistaken.
-_CANDIDATES = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "koi8-r"),
-    *("cp874", "cp932", "cp949", "gb18030", "big5"),
-)
-
 
 def encoding_of(sample: bytes) -> str:
+    """Return the name of the encoding that chardet finds. Plain ASCII counts as UTF-8."""
     import chardet
 
-    found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=_CANDIDATES, compat_names=False)
+    found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, prefer_superset=False, compat_names=False)
     return "utf-8" if found["encoding"] in (None, "ascii") else codecs.lookup(str(found["encoding"])).name
 
 
 def read_text(path: Path) -> str:
-    """Read a whole small file, such as settings or a template."""
+    """Read the whole of a user's file, in any encoding. Files that mentee writes or ships are UTF-8."""
     try:
         return path.read_text(encoding_of(path.read_bytes()))
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except UnicodeError as error:
-        raise InputError(f"{path} is not readable text. Save it as UTF-8.") from error
+        raise InputError(f"{path} is not readable text.", "Save it as UTF-8.") from error

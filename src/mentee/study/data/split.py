@@ -63,15 +63,19 @@ def sample(examples: Sequence[Example], size: int | None, seed: int) -> Sequence
 
 def read_built(folder: Path) -> Split:
     try:
-        manifest = json.loads(read_text(folder / MANIFEST))
+        manifest = json.loads((folder / MANIFEST).read_bytes())
         sides = [
-            [Example(**json.loads(line)) for line in read_text(folder / name).split("\n") if line.strip()]
+            [
+                Example(**json.loads(line))
+                for line in (folder / name).read_bytes().splitlines()
+                if line.strip()
+            ]
             for name in ("train.jsonl", "test.jsonl")
         ]
         split = Split(manifest["name"], manifest["dataset"], manifest["instruction"], *sides)
         if split.checksum == manifest["checksum"]:
             return split
-    except (ValueError, TypeError, KeyError):
+    except (OSError, ValueError, TypeError, KeyError):
         pass
     raise InputError(
         f"{folder} does not match its manifest. Build it again with 'mentee study data', "
