@@ -1,6 +1,5 @@
 """Critiques of the agent's answers. With the true answer at hand, they take no model."""
 
-import re
 import tomllib
 from enum import StrEnum
 from functools import cache
@@ -9,10 +8,9 @@ from pathlib import Path
 from mentee.agent.episode import Episode
 from mentee.agent.scoring import exact_match, normalised
 from mentee.memory.records import Critique
-from mentee.util.decoding import read_text
+from mentee.util.passages import sentences_of
 
 _YES_OR_NO = ("yes", "no")
-_SENTENCE_END = re.compile(r"(?<=[a-z0-9)][.!?])\s+(?=[A-Z])")
 
 
 class Mistake(StrEnum):
@@ -47,7 +45,7 @@ def evidence_for(episode: Episode, truth: str) -> str:
     """Return the first sentence that the agent read and that holds the true answer, or else nothing."""
     right = normalised(truth)
     for passage in episode.passages if right not in _YES_OR_NO else ():
-        for sentence in _SENTENCE_END.split(passage.text):
+        for sentence in sentences_of(passage.text, keeps_names=True):
             line = f"{passage.title}: {sentence}"
             if _holds(normalised(line), right):
                 return line
@@ -66,4 +64,4 @@ def _kind_of(answer: str) -> str:
 
 @cache
 def _wordings() -> dict[str, dict[str, str]]:
-    return tomllib.loads(read_text(Path(__file__).with_name("templates") / "mistakes.toml"))
+    return tomllib.loads((Path(__file__).with_name("templates") / "mistakes.toml").read_text("utf-8"))

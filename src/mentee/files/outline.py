@@ -1,15 +1,14 @@
 """A document as headings, paragraphs and table rows, and how those are packed into passages."""
 
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from mentee.util.passages import sentences_of
 from mentee.util.text import excerpt, storable
 
 # About what the default embedder reads.
 _PASSAGE_CHARACTERS = 900
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n")
 
 
 @dataclass(frozen=True)
@@ -83,6 +82,5 @@ def _pieces(block: TableRow | str) -> Iterator[str]:
     if isinstance(block, TableRow) and len(text) <= 2 * _PASSAGE_CHARACTERS:
         yield text  # The word search reads all of a long row, even where the embedder stops.
         return
-    for sentence in _SENTENCE_END.split(text):
-        line = " ".join(sentence.split())
-        yield from textwrap.wrap(line, _PASSAGE_CHARACTERS) if len(sentence) > _PASSAGE_CHARACTERS else [line]
+    for paragraph in re.split(r"\n\s*\n", text):
+        yield from sentences_of(" ".join(paragraph.split()), _PASSAGE_CHARACTERS)

@@ -7,6 +7,7 @@ from typing import Any
 
 from mentee.example import NO_TAGS, LabelValue, checked_label, label_key
 from mentee.models.replies import Unusable, json_objects
+from mentee.util.passages import sentences_of
 from mentee.util.text import INVISIBLE_BREAK, excerpt
 
 _ANSWER_KEYS = ("answer", "label", "correct_answer")
@@ -29,7 +30,6 @@ _STATED = re.compile(
     re.I | re.M,
 )
 _EXPLANATION = re.compile(r"""[,;]\s*["']?\w+["']?\s*:|(?<=[.!])\s+|。| \((?=\w+ \w)""")
-_SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|(?<=。)|\n+")
 _AFTER_THE_FIRST_LINE = re.compile(r"\n|,? (?:because|since) ")
 # All that a plain statement may hold before its label, and after it. Any other word might deny it.
 _LEAD_IN = re.compile(
@@ -81,12 +81,12 @@ class Choices:
         return self._affirmed(text) or self._beside_an_explanation(text[:_MAX_PROSE_CHARACTERS].strip())
 
     def _beside_an_explanation(self, text: str) -> set[str]:
-        """A bare label may come first, or a statement last. No other label may be stated before that."""
+        """Find the labels in a reply that opens with a bare label, or ends with a statement of one."""
         first = self._exactly(_AFTER_THE_FIRST_LINE.split(text)[0])
         if first:
             return first.union(*(self._exactly(found[0]) for found in self._mentions(text)))
-        sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
-        follows_a_sentence = len(sentences) > 1 and sentences[-2].rstrip().endswith((".", "。", "?", "!"))
+        sentences = list(sentences_of(text))
+        follows_a_sentence = len(sentences) > 1 and sentences[-2].endswith((".", "。", "?", "!"))
         if not (follows_a_sentence and self._affirmed(sentences[-1])):
             return set()
         return set().union(*map(self._affirmed, sentences))
@@ -102,7 +102,7 @@ class Choices:
         return set()
 
     def _mentions(self, text: str) -> Iterator[re.Match[str]]:
-        """Longer names win, so `not spam` is not also `spam`."""
+        """Yield each place that names a label. Longer names win, so `not spam` is not also `spam`."""
         for found in self._mention.finditer(text):
             is_stray_letter = len(found[0]) == 1 and found[0].isalpha() and found[0] not in self.values
             if not is_stray_letter:

@@ -6,18 +6,21 @@ from collections.abc import Iterator, Sequence
 
 from mentee.memory.records import Lesson
 from mentee.task import Task
+from mentee.util.passages import sentences_of
 
 _WORDS_IN_A_QUOTATION = 6
 _RECURRING = 4
 # Scripts that are written without spaces have no words to count.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W{_UNSPACED}]+(?:[.,@-](?=\w*[\d.])\w+)*")
-_SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?]\s+|\n")
 _ILLUSTRATION = re.compile(r"\s*\([^()]*\)|,?\s+(?:such as|like|e\.g\.|for example|as in)[ ,].*?(?=\.?$)")
 
 
 class Quotations:
-    """What the instruction and the labels say is no quotation, nor what a teacher's notes keep saying."""
+    """Finds what a text quotes from lessons: their names, their numbers and runs of their words.
+
+    What the instruction and the labels say is no quotation, nor what a teacher's notes keep saying.
+    """
 
     def __init__(self, task: Task, sources: Sequence[Lesson]) -> None:
         noted = Counter(word for lesson in sources for word in set(_folded(lesson.note or "")))
@@ -50,7 +53,7 @@ def _texts_of(lesson: Lesson) -> list[str]:
 
 
 def _names_and_numbers(text: str) -> Iterator[str]:
-    for sentence in _SENTENCE_END.split(text):
+    for sentence in sentences_of(text, keeps_names=True):
         words = _WORD.findall(sentence)
         for position, word in enumerate(words):
             # A sentence's first word has a capital anyway, so it counts only before another such word.
@@ -62,7 +65,7 @@ def _names_and_numbers(text: str) -> Iterator[str]:
 
 
 def _is_capitalised(word: str) -> bool:
-    """Words in capitals throughout are mostly abbreviations, such as PIN, or shouting."""
+    """Whether it is written like a name. Words all in capitals are mostly abbreviations or shouting."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     return word[0].isupper() and not word.isupper() and word.casefold() not in ENGLISH_STOP_WORDS
