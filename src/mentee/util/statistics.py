@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, stdev
 
 Interval = tuple[float, float]
 
@@ -12,9 +12,10 @@ _Z95 = 1.959964
 
 def wilson_interval(right: int, total: int) -> Interval:
     """Return Wilson's 95% interval for a proportion."""
-    middle = (right + _Z95**2 / 2) / (total + _Z95**2)
-    half = _Z95 / (total + _Z95**2) * math.sqrt(right * (total - right) / total + _Z95**2 / 4)
-    return max(middle - half, 0.0), min(middle + half, 1.0)
+    from scipy.stats import binomtest
+
+    low, high = binomtest(right, total).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def paired_gain(pairs: Sequence[tuple[bool, bool]]) -> tuple[float, Interval]:
@@ -32,24 +33,25 @@ def paired_gain(pairs: Sequence[tuple[bool, bool]]) -> tuple[float, Interval]:
 
 def macro_f1(pairs: Iterable[tuple[Hashable, Hashable | None]]) -> float:
     """Average F1 over the labels in (truth, answer) pairs. An answer of None is wrong, and is no label."""
-    right: Counter[Hashable] = Counter()
-    seen: Counter[Hashable] = Counter()
-    for truth, answer in pairs:
-        if truth == answer:
-            right[truth] += 1
-        seen.update([truth] if answer is None else [truth, answer])
-    return sum(2 * right[label] / times for label, times in seen.items()) / len(seen)
+    from sklearn.metrics import f1_score
+
+    truths, answers = _numbered(pairs)
+    return float(f1_score(truths, answers, labels=sorted({*truths, *answers} - {0}), average="macro"))
 
 
 def cohen_kappa(pairs: Sequence[tuple[Hashable, Hashable | None]]) -> float | None:
     """Return the agreement of (truth, answer) pairs beyond chance, or None if chance explains all of it."""
-    truths = Counter(truth for truth, _ in pairs)
-    answers = Counter(answer for _, answer in pairs)
-    by_chance = sum(times * answers[label] for label, times in truths.items())
-    if by_chance == len(pairs) ** 2:
-        return None
-    agreeing = sum(truth == answer for truth, answer in pairs)
-    return (agreeing * len(pairs) - by_chance) / (len(pairs) ** 2 - by_chance)
+    from sklearn.metrics import cohen_kappa_score
+
+    truths, answers = _numbered(pairs)
+    return float(cohen_kappa_score(truths, answers)) if len({*truths, *answers}) > 1 else None
+
+
+def _numbered(pairs: Iterable[tuple[Hashable, Hashable | None]]) -> tuple[list[int], list[int]]:
+    """Number the labels of both sides, since scikit-learn takes no mixed types. None is 0."""
+    numbers: dict[Hashable, int] = {None: 0}
+    flat = [numbers.setdefault(label, len(numbers)) for pair in pairs for label in pair]
+    return flat[::2], flat[1::2]
 
 
 def overlap_f1(answer: Counter[str], truth: Counter[str]) -> float:
@@ -62,13 +64,10 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
     """Return Student's 95% interval for a mean, such as that of paired differences."""
     from scipy.special import stdtrit
 
-    size = len(values)
-    if size < 2:
+    if len(values) < 2:
         return None
-    mean = sum(values) / size
-    variance = sum((value - mean) ** 2 for value in values) / (size - 1)
-    half = float(stdtrit(size - 1, 0.975)) * math.sqrt(variance / size)
-    return mean - half, mean + half
+    half = float(stdtrit(len(values) - 1, 0.975)) * stdev(map(float, values)) / math.sqrt(len(values))
+    return fmean(values) - half, fmean(values) + half
 
 
 def sign_test(wins: int, losses: int) -> float:
