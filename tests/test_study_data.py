@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from conftest import SHARED_DATA
 
-from mentee.study.data import catalogue
+from mentee.study.data import catalogue, raw
 from mentee.study.data.sources import NotFetched, sources
 
 PREFERENCES = ("steam", "book", "anime", "movie")
@@ -169,3 +169,8 @@ def test_a_download_is_unpacked_and_checked(monkeypatch):
                 catalogue.build("movie", Path("raw"), Path("built"), 0, may_download=True)
         host.shutdown()
     assert Path("raw/movielens/ratings.csv").read_bytes() == files["ratings.csv"]
+
+
+def test_the_original_book_crossing_files_escape_quotes_with_a_backslash():
+    Path("books.csv").write_bytes('"ISBN";"Book-Title"\r\n"01";"A \\"Café\\"; or Two"\r\n'.encode("latin-1"))
+    assert list(raw.columns(Path("books.csv"), ["isbn"], ["booktitle"])) == [["01", 'A "Café"; or Two']]

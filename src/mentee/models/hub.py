@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,14 +18,12 @@ import aiohttp
 import filelock
 
 from mentee.errors import ModelError
-from mentee.models.http import open_session, public_form, retry_after
+from mentee.messages import notify
+from mentee.models.http import download, open_session, public_form, retry_after
 from mentee.progress import Progress
 from mentee.util.atomic import put_in_place
 from mentee.util.cache import cache_error, cache_folder, make_writable
 
-log = logging.getLogger(__name__)
-
-_ATTEMPTS_WITHOUT_PROGRESS = 3
 _MAX_SECONDS_THROTTLED = 900
 _ON = ("1", "true", "yes", "on")
 
@@ -48,6 +47,8 @@ async def locked(folder: Path) -> AsyncIterator[None]:
 
 
 class Repository:
+    """A repository on Hugging Face, and the folder of the cache that holds its files."""
+
     def __init__(
         self, name: str, progress: Progress, revision: str | None = None, subfolder: str = ""
     ) -> None:
@@ -64,7 +65,9 @@ class Repository:
 
     async def list_files(self) -> list[str]:
         try:
-            async with self._get(f"api/models/{self.name}?blobs=true") as response:
+            path = f"api/models/{self.name}?blobs=true"
+            async with self._session() as session, await self._get(session, path, {}) as response:
+                response.raise_for_status()
                 listing = await response.json(content_type=None)
             # Later downloads name the commit, so that a resumed file never mixes two versions.
             self.revision = self.revision or listing["sha"]
@@ -80,79 +83,55 @@ class Repository:
         if target.exists():
             return target
         part = target.with_name(f"{target.name}.{quote(self.revision or 'main', safe='')[:12]}.part")
-        part.touch()
-        stalls = 0
-        while True:
-            size_before = part.stat().st_size
-            try:
-                await self._append(file, part)
-                break
-            except (aiohttp.ClientError, TimeoutError) as error:
-                stalls = 0 if part.stat().st_size > size_before else stalls + 1
-                if stalls == _ATTEMPTS_WITHOUT_PROGRESS:
-                    raise self._unreachable(error) from error
-                await asyncio.sleep(stalls / 2)
+        path = f"{self.name}/resolve/{self.revision or 'main'}/{quote(file)}"
+        try:
+            async with self._session() as session:
+                await download(partial(self._get, session, path), part, f"{self.name} {file}", self._progress)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._unreachable(error) from error
         sha256 = sha256 or self._checksums.get(file)
-        if sha256 and await asyncio.to_thread(_sha256, part) != sha256:
+        if sha256 and await asyncio.to_thread(sha256_of, part) != sha256:
             part.unlink()
             raise ModelError(f"The download of {self.name} arrived damaged. Run again to fetch it afresh.")
         await asyncio.to_thread(put_in_place, part, target)
         return target
 
-    async def _append(self, file: str, part: Path) -> None:
-        have = part.stat().st_size
-        path = f"{self.name}/resolve/{self.revision or 'main'}/{quote(file)}"
-        async with self._get(path, start=have) as response:
-            if response.status == 416:  # Nothing lies past what we have.
-                return
-            have = have if response.status == 206 else 0
-            total = None if response.content_length is None else have + response.content_length
-            with (
-                part.open("ab" if have else "wb") as stream,
-                self._progress.track(f"Downloading {self.name} {file}", total, have) as advance,
-            ):
-                async for block in response.content.iter_any():
-                    stream.write(block)
-                    advance(len(block))
-
-    @asynccontextmanager
-    async def _get(self, path: str, start: int = 0) -> AsyncIterator[aiohttp.ClientResponse]:
+    def _session(self) -> aiohttp.ClientSession:
         if os.environ.get("HF_HUB_OFFLINE", "").lower() in _ON:
             raise ModelError(
-                f"{self.name} is not on this machine, and HF_HUB_OFFLINE forbids downloading it. "
-                "Unset that, or copy the cache folder from a machine that has the model."
+                f"{self.name} is not on this machine, and HF_HUB_OFFLINE forbids downloading it.",
+                "Unset that, or copy the cache folder from a machine that has the model.",
             )
         patience = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or 60)
-        timeout = aiohttp.ClientTimeout(sock_connect=20, sock_read=patience)
-        async with (
-            open_session(self._endpoint, timeout) as session,
-            await self._request(session, path, start) as response,
-        ):
-            if response.status in (401, 403, 404):
-                raise ModelError(
-                    f"Hugging Face does not offer {path} (HTTP {response.status}). "
-                    "Check the name. For a private or gated model, set HF_TOKEN or run 'hf auth login'."
-                )
-            if response.status != 416:
-                response.raise_for_status()
-            yield response
+        return open_session(self._endpoint, aiohttp.ClientTimeout(sock_connect=20, sock_read=patience))
 
-    async def _request(self, session: aiohttp.ClientSession, path: str, start: int) -> aiohttp.ClientResponse:
-        """Wait out a rate limit. A token that has expired must not stand in the way of a public model."""
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    async def _get(
+        self, session: aiohttp.ClientSession, path: str, headers: dict[str, str]
+    ) -> aiohttp.ClientResponse:
+        """Request a path, waiting out a rate limit. If the token is refused, ask again without it."""
         if token := _token():
             headers["Authorization"] = f"Bearer {token}"  # aiohttp drops it on a redirect to another host.
         while True:
             response = await session.get(f"{self._endpoint}/{path}", headers=headers, read_bufsize=1 << 20)
             wait = _seconds_to_wait(response)
             if response.status == 429 and self._waited + wait <= _MAX_SECONDS_THROTTLED:
-                log.info("Hugging Face asks for a pause of %.0f s. Signing in raises its limits.", wait)
+                notify(
+                    f"Hugging Face asks for a pause of {wait:.0f} s.",
+                    "Signing in raises its limits.",
+                    level=logging.INFO,
+                )
                 response.release()
                 self._waited += wait
                 await asyncio.sleep(wait)
             elif response.status == 401 and "Authorization" in headers:
                 del headers["Authorization"]
                 response.release()
+            elif response.status in (401, 403, 404):
+                response.release()
+                raise ModelError(
+                    f"Hugging Face does not offer {path} (HTTP {response.status}).",
+                    "Check the name. For a private or gated model, set HF_TOKEN or run 'hf auth login'.",
+                )
             else:
                 return response
 
@@ -182,6 +161,6 @@ def _seconds_to_wait(response: aiohttp.ClientResponse) -> float:
     return 10 if seconds is None else max(seconds, 1)
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,13 +1,12 @@
 """The seven datasets by name: building their splits, and finding them again."""
 
 import asyncio
-import csv
-import hashlib
 import random
 from collections.abc import Sequence
 from pathlib import Path
 
 from mentee.errors import InputError
+from mentee.models.hub import sha256_of
 from mentee.progress import Progress
 from mentee.study.data import facts, preferences
 from mentee.study.data.sources import NotFetched, sources
@@ -36,30 +35,27 @@ def dataset_of(name: str) -> str | None:
 
 
 def build(dataset: str, root: Path, into: Path, seed: int, may_download: bool) -> list[Split]:
-    """Raises `NotFetched` if the source is not under `root` and cannot be put there."""
+    """Write a dataset's splits into a folder. Raises `NotFetched` if its source cannot be had or used."""
     source = sources()[dataset]
     if not source.find(root) and source.download and may_download:
-        try:
-            asyncio.run(source.fetch(root, Progress()))
-        except NotFetched as error:
-            raise NotFetched(f"{error}. {source.directions(root)}") from None
+        asyncio.run(source.fetch(root, Progress()))
     files = source.find(root)
     if not files:
-        raise NotFetched(f"its source is missing. {source.directions(root)}")
+        raise NotFetched("its source is missing.", source.directions(root))
     try:
         splits = _BUILDERS[dataset](files, random.Random(f"{dataset} {seed}"))
-    except (InputError, ValueError, LookupError, TypeError, AttributeError, csv.Error) as error:
-        cause = str(error).rstrip(".") if isinstance(error, InputError) else f"its layout differs: {error!r}"
-        raise NotFetched(f"its source cannot be used ({cause}). {source.directions(root)}") from None
+    except (InputError, ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = error.cause.rstrip(".") if isinstance(error, InputError) else f"its layout differs: {error!r}"
+        raise NotFetched(f"its source cannot be used ({cause}).", source.directions(root)) from None
     origin = {"source": source.credit, "home": source.home, "licence": source.licence, "seed": seed}
-    origin["source_checksums"] = {path.name: _sha256(path) for path in files}
+    origin["source_checksums"] = {path.name: sha256_of(path) for path in files}
     for split in splits:
         split.write(into / split.name, origin)
     return splits
 
 
 def load(wanted: Sequence[str], built: Path, users: int | None) -> list[Split]:
-    """Each of `wanted` names a dataset or one of its splits, or is a folder."""
+    """Read the wanted splits. Each name is that of a dataset, one of its splits, or a folder."""
     splits: dict[str, Split] = {}
     for name in wanted:
         for split in _load_one(name, built, users):
@@ -83,8 +79,3 @@ def _load_one(name: str, built: Path, users: int | None) -> list[Split]:
             "or name a folder that holds a train file and a test file."
         )
     return [read_built(folder) if (folder / MANIFEST).exists() else read_own(folder)]
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,48 +1,40 @@
-"""Reads the sources' tables, which circulate with several headers, separators and encodings."""
+"""Takes columns and rows from the sources' tables, which circulate in several layouts."""
 
-import csv
-import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from mentee.errors import InputError
+from mentee.files.delimited import DelimitedTable
+from mentee.files.json_table import JsonTable
+from mentee.files.source import Source
+from mentee.util.decoding import SAMPLE_BYTES, encoding_of
+
+
+class _BookCrossing(Source):
+    """The original Book-Crossing files, which escape a quote with a backslash."""
+
+    def lines(self) -> Iterator[str]:
+        return (re.sub(r"\\(.)", lambda found: found[1].replace('"', '""'), line) for line in super().lines())
 
 
 def columns(path: Path, *wanted: Sequence[str]) -> Iterator[list[str]]:
     """Yield the wanted columns, found by any of their spellings. Without a header, they are the first."""
-    with path.open(encoding=_encoding(path), errors="replace", newline="") as stream:
-        first_line = stream.readline()
-        delimiter = max(",;\t", key=first_line.count)
-        # The original Book-Crossing files use semicolons, and escape quotes with a backslash.
-        rows = csv.reader(
-            chain([first_line], stream), delimiter=delimiter, escapechar="\\" if delimiter == ";" else None
-        )
-        first_row = next(rows, [])
-        header = [re.sub("[^a-z0-9]", "", cell.casefold()) for cell in first_row]
-        found = [next((header.index(name) for name in names if name in header), None) for names in wanted]
-        positions = [position for position in found if position is not None]
-        if positions and len(positions) < len(wanted):
-            missing = " or ".join(wanted[found.index(None)])
-            raise InputError(f"{path} has no column {missing}. Check that it is the source's own file.")
-        body = rows if positions else chain([first_row], rows)
-        positions = positions or list(range(len(wanted)))
-        last = max(positions)
-        yield from ([row[i].strip() for i in positions] for row in body if len(row) > last)
+    with path.open("rb") as stream:
+        sample = stream.read(SAMPLE_BYTES)
+    encoding = "utf-8" if encoding_of(sample).startswith("utf-8") else "latin-1"  # As they were published.
+    source = (_BookCrossing if b'";"' in sample[:100] else Source)(path, encoding=encoding)
+    table = DelimitedTable(source, (), None, header=True, header_row=1)
+    header = {re.sub("[^a-z0-9]", "", column.casefold()): column for column in table.columns}
+    found = [next((header[name] for name in names if name in header), "") for names in wanted]
+    if not any(found):
+        table = DelimitedTable(source, (), table.delimiter, header=False, header_row=None)
+        found = table.columns[: len(wanted)]
+    elif not all(found):
+        raise InputError(f"{path} has no column {' or '.join(wanted[found.index('')])}.")
+    return ([row.cells[column].strip() for column in found] for row in table.rows())
 
 
-def json_lines(path: Path) -> list[Any]:
-    with path.open(encoding="utf-8-sig") as stream:
-        return [json.loads(line) for line in stream if line.strip()]
-
-
-def _encoding(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8") as stream:
-            while stream.read(1 << 20):
-                pass
-    except UnicodeDecodeError:
-        return "latin-1"
-    return "utf-8-sig"
+def json_lines(path: Path) -> list[dict[str, Any]]:
+    return [row.cells for row in JsonTable(Source(path, encoding="utf-8")).rows()]

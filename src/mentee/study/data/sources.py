@@ -1,7 +1,7 @@
 """The raw sources: where they come from, where they lie, and fetching those that are openly hosted."""
 
 import hashlib
-import io
+import tempfile
 import tomllib
 import zipfile
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 import aiohttp
 
 from mentee.errors import MenteeError
-from mentee.models.http import open_session
+from mentee.models.http import download, open_session
 from mentee.progress import Progress
 from mentee.util.atomic import whole_file
 
@@ -47,12 +47,24 @@ class Source:
         return f"Get {names} from {self.home} and put it in {root / self.folder}"
 
     async def fetch(self, root: Path, progress: Progress) -> None:
+        """Download the source and put its files under `root`, if they have the known checksums."""
         assert self.download
-        body = await _download(self.download, progress)
-        names = [names[0] for names in self.files]
-        contents = _unzipped(body, names) if self.download.endswith(".zip") else [body]
+        url, names = self.download, [names[0] for names in self.files]
+        with tempfile.TemporaryDirectory() as folder:
+            body = Path(folder, PurePosixPath(url).name)
+            try:
+                async with open_session(url, aiohttp.ClientTimeout(sock_connect=20, sock_read=60)) as session:
+                    await download(
+                        lambda headers: session.get(url, headers=headers), body, body.name, progress
+                    )
+            except (aiohttp.ClientError, TimeoutError) as error:
+                cause = f"could not download {url} ({str(error) or 'timed out'})."
+                raise NotFetched(cause, self.directions(root)) from None
+            contents = _contents(body, names)
         if [hashlib.sha256(content).hexdigest() for content in contents] != list(self.checksums):
-            raise NotFetched(f"{self.download} is not the file that the builder was written for")
+            raise NotFetched(
+                f"{url} is not the file that the builder was written for.", self.directions(root)
+            )
         for name, content in zip(names, contents, strict=True):
             path = root / self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,27 +78,12 @@ def sources() -> dict[str, Source]:
     return {dataset: Source(**entry) for dataset, entry in listed.items()}
 
 
-async def _download(url: str, progress: Progress) -> bytes:
-    body = bytearray()
+def _contents(body: Path, names: Sequence[str]) -> list[bytes]:
+    if body.suffix != ".zip":
+        with body.open("rb") as stream:
+            return [stream.read(_MAX_BYTES)]
     try:
-        async with (
-            open_session(url, aiohttp.ClientTimeout(sock_connect=20, sock_read=60)) as session,
-            session.get(url, raise_for_status=True) as response,
-        ):
-            with progress.track(f"Downloading {PurePosixPath(url).name}", response.content_length) as advance:
-                async for block in response.content.iter_any():
-                    body += block
-                    advance(len(block))
-                    if len(body) > _MAX_BYTES:
-                        raise NotFetched(f"{url} is far larger than expected")
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise NotFetched(f"could not download {url} ({str(error) or 'timed out'})") from None
-    return bytes(body)
-
-
-def _unzipped(body: bytes, names: Sequence[str]) -> list[bytes]:
-    try:
-        with zipfile.ZipFile(io.BytesIO(body)) as archive:
+        with zipfile.ZipFile(body) as archive:
             inside = {name.partition("/")[2]: name for name in archive.namelist()}
             return [archive.open(inside[name]).read(_MAX_BYTES) for name in names]
     except (zipfile.BadZipFile, KeyError):
