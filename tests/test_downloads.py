@@ -1,6 +1,7 @@
 import asyncio
 import hashlib
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from aiohttp import web
 from engine_helpers import open_model
 from stand_in import StandIn
 
-from mentee import ModelError
+from mentee import InputError, ModelError
 from mentee.models.hub import Repository
 from mentee.models.local.llama.weights import locate
 from mentee.progress import Progress
@@ -149,3 +150,12 @@ def test_offline_means_no_request(hub, monkeypatch):
     with pytest.raises(ModelError, match="HF_HUB_OFFLINE forbids"):
         fetch("someone/other")
     assert hub.tokens == ()
+
+
+@pytest.mark.parametrize("package", ["xllamacpp", "gguf"])
+def test_without_the_llama_extra_its_command_is_given_before_any_download(hub, monkeypatch, package):
+    hub.files = ["model.safetensors"]
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(InputError, match=r'needs an extra.*pip install "mentee\[llama\]"'):
+        asyncio.run(open_model("local:someone/model").start())
+    assert hub.received == []

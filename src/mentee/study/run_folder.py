@@ -5,7 +5,7 @@ import platform
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,7 +32,8 @@ class Invocation(pydantic.BaseModel):
     plan: dict[str, Any]
     versions: dict[str, str] = pydantic.Field(
         default_factory=lambda: (
-            {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+            {"python": platform.python_version()}
+            | {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
         )
     )
     seconds: float | None = None

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-from mentee.errors import ModelError
+from mentee.errors import ModelError, missing_extra
 from mentee.models.local.backend import SLOT, Prompt, Tokens, Written, marker_after_a_reply
 from mentee.models.local.choices import choice_probabilities
 from mentee.models.local.llama.server import LlamaServer, ServerStopped, check_loadable
@@ -38,6 +39,8 @@ class LlamaBackend:
         return self._weights.cached() is not None
 
     async def start(self) -> None:
+        if not find_spec("xllamacpp"):
+            raise missing_extra(f"{self.spec} runs on llama.cpp, which", "llama")
         if not self.is_downloaded:
             await check_loadable()
         self._path = await self._weights.fetch()

@@ -2,9 +2,7 @@
 
 import json
 import math
-import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mentee.errors import ModelError
+from mentee.models.local.onnx.convert import Checkpoint
 
 SETTINGS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 WEIGHTS_FILE = "model.safetensors"
 QUANTISATIONS = ("Q4_0", "Q8_0")
 
 _Type = gguf.GGMLQuantizationType
-
-
-@dataclass(frozen=True)
-class _Tensor:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    offset: int
 
 
 def check_convertible(folder: Path, name: str) -> None:
@@ -43,25 +34,26 @@ def check_convertible(folder: Path, name: str) -> None:
 def convert(folder: Path, target: Path, quantisation: str) -> Iterator[int]:
     """Write `target`, yielding the number of source bytes done after each tensor."""
     config, tokenizer, tokenizer_config = _settings(folder)
-    tensors = _list_tensors(folder / WEIGHTS_FILE)
+    checkpoint = Checkpoint([folder / WEIGHTS_FILE])
+    shapes = checkpoint.shapes
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     writer = gguf.GGUFWriter(target, "llama")
     _describe_model(writer, config, quantisation)
     _describe_tokenizer(writer, config, tokenizer, tokenizer_config)
-    for tensor in tensors:
-        kind = _stored_type(tensor, quantisation)
-        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
-        name = names.get_name(tensor.name, try_suffixes=(".weight",)) or tensor.name
-        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, raw_dtype=kind)
+    for name, shape in shapes.items():
+        kind = _stored_type(name, shape, quantisation)
+        size = math.prod(gguf.quant_shape_to_byte_shape(shape, kind))
+        stored_name = names.get_name(name, try_suffixes=(".weight",)) or name
+        writer.add_tensor_info(stored_name, shape, np.dtype(np.float32), size, raw_dtype=kind)
     try:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for tensor in tensors:
-            values, size = _read(folder / WEIGHTS_FILE, tensor)
-            values = _in_llama_cpp_order(tensor.name, values, config)
-            writer.write_tensor_data(gguf.quantize(values, _stored_type(tensor, quantisation)))
-            yield size
+        for name, shape in shapes.items():
+            source = checkpoint.read(name)
+            values = _in_llama_cpp_order(name, source.astype(np.float32), config)
+            writer.write_tensor_data(gguf.quantize(values, _stored_type(name, shape, quantisation)))
+            yield source.nbytes
     finally:
         writer.close()
 
@@ -70,31 +62,11 @@ def _settings(folder: Path) -> list[dict[str, Any]]:
     return [json.loads((folder / name).read_bytes()) for name in SETTINGS_FILES]
 
 
-def _list_tensors(path: Path) -> list[_Tensor]:
-    # The safetensors package cannot hand bfloat16 to NumPy, and the layout is only a JSON header.
-    with path.open("rb") as stream:
-        (length,) = struct.unpack("<Q", stream.read(8))
-        header = json.loads(stream.read(length))
-    return [
-        _Tensor(name, entry["dtype"], tuple(entry["shape"]), 8 + length + entry["data_offsets"][0])
-        for name, entry in header.items()
-        if name != "__metadata__"
-    ]
-
-
-def _read(path: Path, tensor: _Tensor) -> tuple[NDArray[np.float32], int]:
-    dtype = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}[tensor.dtype]
-    raw = np.fromfile(path, dtype, math.prod(tensor.shape), offset=tensor.offset).reshape(tensor.shape)
-    if tensor.dtype == "BF16":
-        return np.left_shift(raw, 16, dtype=np.uint32).view(np.float32), raw.nbytes
-    return raw.astype(np.float32), raw.nbytes
-
-
-def _stored_type(tensor: _Tensor, quantisation: str) -> _Type:
-    if len(tensor.shape) == 1:
+def _stored_type(name: str, shape: tuple[int, ...], quantisation: str) -> _Type:
+    if len(shape) == 1:
         return _Type.F32
     # Label probabilities are read straight off these two, so they keep more bits.
-    if tensor.name in ("model.embed_tokens.weight", "lm_head.weight"):
+    if name in ("model.embed_tokens.weight", "lm_head.weight"):
         return _Type.Q8_0
     return gguf.GGMLQuantizationType[quantisation]
 

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import re
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
-from mentee.errors import InputError, ModelError
+from mentee.errors import InputError, ModelError, missing_extra
 from mentee.models.hub import Repository
 from mentee.progress import Progress
 from mentee.util.atomic import whole_file
@@ -108,6 +109,8 @@ class HubWeights:
         return paths[0]
 
     async def _convert(self) -> Path:
+        if not find_spec("gguf"):
+            raise missing_extra("Converting a model for llama.cpp", "llama")
         from mentee.models.local.llama import convert
 
         repository, quantisation = self._repository, self._quantisation or "Q4_0"

@@ -26,10 +26,13 @@ class Checkpoint:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._folder = paths[0].parent
         self._paths: dict[str, Path] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
         for path in paths:
             try:
                 with safe_open(path, "numpy") as tensors:
-                    self._paths |= dict.fromkeys(tensors.keys(), path)
+                    for name in tensors.keys():  # noqa: SIM118  It is no dict.
+                        self._paths[name] = path
+                        self.shapes[name] = tuple(tensors.get_slice(name).get_shape())
             except (SafetensorError, FileNotFoundError) as error:
                 raise ModelError(f"Cannot read {path} ({error}). Delete it and download it again.") from error
 
