@@ -134,7 +134,7 @@ class _Masker:
             return str(pattern.sub(placeholder, text, timeout=_SECONDS_FOR_A_TEXT + len(text) / 1e5))
         except TimeoutError:
             raise InputError(
-                f"The mask {name.lower()} takes too long on some text. Simplify its pattern."
+                f"The mask {name.lower()} takes too long on some text.", "Simplify its pattern."
             ) from None
 
 
@@ -149,7 +149,9 @@ def _rules(masks: tuple[str, ...]) -> list[_Rule]:
     for mask in (mask for mask in masks if mask not in _BUILT_IN):
         name, _, pattern = mask.partition("=")
         if not (regex.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) and pattern):
-            raise InputError(f"Cannot mask '{excerpt(mask)}'. Give email, phone, card, all, or NAME=PATTERN.")
+            raise InputError(
+                f"Cannot mask '{excerpt(mask)}'.", "Give email, phone, card, all, or NAME=PATTERN."
+            )
         try:
             regex.compile(pattern)
             # A placeholder is matched first and left alone, so that masking twice changes nothing.
@@ -157,7 +159,9 @@ def _rules(masks: tuple[str, ...]) -> list[_Rule]:
                 (name.upper(), regex.compile(rf"\[(?:{names})(?:_\d+)?\](*SKIP)(*FAIL)|(?:{pattern})"), bool)
             )
         except (regex.error, RecursionError, OverflowError) as error:
-            raise InputError(f"The pattern of the mask {name} is not valid: {error}. Correct it.") from None
+            raise InputError(
+                f"The pattern of the mask {name} is not valid: {error}.", "Correct it."
+            ) from None
 
     def built_in(*kinds: str) -> list[_Rule]:
         chosen = ((kind, *_BUILT_IN[kind]) for kind in kinds if kind in masks)

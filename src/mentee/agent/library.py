@@ -13,18 +13,23 @@ import numpy as np
 
 from mentee.agent.links import CANDIDATES, follow_links
 from mentee.errors import InputError
-from mentee.files.documents import FORMATS, Listing, find_documents, read_passages, reader_version
+from mentee.files.documents import (
+    FORMATS,
+    FORMATS_FIX,
+    Listing,
+    find_documents,
+    read_passages,
+    reader_version,
+)
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.search.passages import Passage, PassageIndex
+from mentee.messages import Fix, notify, option
 from mentee.models.base import Embedder
 from mentee.models.calls.caller import Caller
 from mentee.models.calls.run import Run
 from mentee.progress import Progress
 from mentee.util.cache import cache_error, cache_folder, make_writable
 from mentee.util.text import counted, storable
-from mentee.util.wording import argument
-
-log = logging.getLogger(__name__)
 
 _PASSAGES_PER_BATCH = 256
 _File = tuple[str, str | None, Sequence[Passage]]
@@ -107,20 +112,19 @@ class Library:
                 await asyncio.to_thread(self._wipe)
             self.size = self._index.count()
         if len(changed) > unreadable or removed:
-            log.info(
-                "Indexed %s and dropped %d; %s in all.",
-                counted(len(changed) - unreadable, "file"),
-                len(removed),
-                counted(self.size, "passage"),
+            notify(
+                f"Indexed {counted(len(changed) - unreadable, 'file')} and dropped {len(removed)}; "
+                f"{counted(self.size, 'passage')} in all.",
+                level=logging.INFO,
             )
         if not self.size:
-            raise InputError(f"{folder} holds no readable {FORMATS} file. Check {argument('docs')}.")
+            raise InputError(f"{folder} holds no readable {FORMATS} file.", Fix("Check {}.", option("docs")))
 
     def _report(self, listing: Listing) -> None:
         """A server looks at the folder for every question, but says this only when it changes."""
         left_out = listing.describe_left_out()
         if left_out and left_out != self._left_out:
-            log.warning("%s", left_out)
+            notify(left_out, FORMATS_FIX)
         self._left_out = left_out
 
     async def search(self, run: Run, query: str, count: int, read: Sequence[Passage]) -> list[Passage]:
@@ -146,7 +150,7 @@ class Library:
 
 def _survey(folder: Path) -> tuple[Listing, dict[str, tuple[Path, str]]]:
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. {argument('docs')} takes a folder of documents.")
+        raise InputError(f"{folder} is not a folder.", Fix("{} takes a folder of documents.", option("docs")))
     listing = find_documents(folder)
     stamps = {
         storable(path.relative_to(folder).as_posix()): (path, _stamp(path)) for path in listing.documents
@@ -172,8 +176,8 @@ def _read_batch(waiting: Iterator[str], stamps: dict[str, tuple[Path, str]]) -> 
         path, stamp = stamps[name]
         try:
             sections = read_passages(path)
-        except (InputError, OSError) as error:
-            log.warning("Leaving out a document: %s", error)
+        except InputError as error:
+            notify(f"Leaving out a document: {error.cause}", error.fix)
             batch.append((name, None, ()))  # Without a stamp, it is tried and reported again next time.
             continue
         passages = [

@@ -51,12 +51,12 @@ def read_rows(path: str | os.PathLike[str], layout: Layout | None = None) -> lis
     is_json = not source.kind and looks_like_json(source)
     rows = _json_rows(source) if is_json else _table_rows(source, layout)
     if not rows:
-        raise InputError(f"{source.name} has a header but no rows. Add at least one question.")
+        raise InputError(f"{source.name} has a header but no rows.", "Add at least one question.")
     for row in rows:
         try:
             question_of(row.cells)
         except InputError as error:
-            raise InputError(f"{source.name}, {row.place}: {error}") from None
+            raise InputError(f"{source.name}, {row.place}: {error.cause}", error.fix) from None
     return [row.cells for row in rows]
 
 
@@ -87,7 +87,7 @@ def refuse_among_documents(file: object, folder: Path | None) -> None:
         and Path(file).resolve().is_relative_to(folder.resolve())
     ):
         raise InputError(
-            f"{file} is among the documents, where the agent would read its answers. Move it out."
+            f"{file} is among the documents, where the agent would read its answers.", "Move it out."
         )
 
 
@@ -97,7 +97,7 @@ def question_of(row: Row) -> Question:
         or not isinstance(row.get("question"), str)
         or not row["question"].strip()
     ):
-        raise InputError('each row needs a "question", such as {"question": "Who ...?"}.')
+        raise InputError('each row needs a "question".', 'Write it like {"question": "Who ...?"}.')
     user_id = row.get("_id", row.get("id"))
     if user_id is not None and not isinstance(user_id, int):
         user_id = field_text(user_id)
@@ -113,8 +113,8 @@ def _paragraphs(context: Any) -> tuple[Passage, ...]:
         return tuple(_paragraph(entry) for entry in context or ())
     except (KeyError, TypeError, ValueError):
         raise InputError(
-            '"context" must be a text, a list of [title, [sentences]], '
-            'or {"title": [...], "sentences": [...]}.'
+            '"context" must be a text or paragraphs.',
+            'Write paragraphs as a list of [title, [sentences]], or as {"title": [...], "sentences": [...]}.',
         ) from None
 
 

@@ -60,13 +60,14 @@ class Scored:
 def score_rows(rows: Sequence[Row], measure: Callable[[str, str], float] = f1) -> list[Scored]:
     if not any(key in row for row in rows for key in ("resp_answer", "seekadvice")):
         raise InputError(
-            "No row has a \"resp_answer\". Score the output of 'mentee agent run', or SARA's results."
+            'No row has a "resp_answer".', "Score the output of 'mentee agent run', or SARA's results."
         )
     scored = []
     for number, row in enumerate(rows, 1):
         if row.get("answer") is None:
             raise InputError(
-                f'Row {number} has no true "answer" to score against. Give the answers with --gold.'
+                f'Row {number} has no true "answer" to score against.',
+                "Give the answers with --gold.",
             )
         answer, truth = field_text(row.get("resp_answer")), field_text(row["answer"])
         key = field_text(row.get("_id", row.get("id", row.get("question", number))))
@@ -104,7 +105,7 @@ def compare(first: Sequence[Scored], second: Sequence[Scored]) -> dict[str, Any]
     others = {row.key: row for row in second if row.counts}
     pairs = [(row, others[row.key]) for row in first if row.key in others and row.counts]
     if not pairs:
-        raise InputError("The two runs have no question in common, so they cannot be compared.")
+        raise InputError("The two runs have no question in common.", "Compare runs on the same questions.")
     gains: dict[str, Any] = {"n": len(pairs)}
     for measure in ("em", "f1"):
         differences = [getattr(row, measure) - getattr(other, measure) for row, other in pairs]

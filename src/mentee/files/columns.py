@@ -1,6 +1,5 @@
 """Works out which columns hold the input, the label, the options and the rest."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -11,10 +10,8 @@ from mentee.files.frames import FrameTable
 from mentee.files.label_cells import is_switch
 from mentee.files.paths import paths_of_texts, value_at
 from mentee.files.table import Table
+from mentee.messages import Fix, Term, notify, option
 from mentee.util.text import excerpt, name_key
-from mentee.util.wording import argument, worded
-
-log = logging.getLogger(__name__)
 
 # A name from an earlier list wins over any from a later one.
 _INPUT_NAMES = (
@@ -46,6 +43,7 @@ _NAMES_OF_TAGS = ("tags", "labels", "components", "component/s", "categories", "
 _BOOKKEEPING = ("annotator", "created_at", "updated_at", "lead_time")
 _JOINT = " | "
 _SAMPLE_ROWS = 1000
+_NO_HEADER = Term("add header=False", "add --no-header", "say that the file has no header")
 
 SAMPLING_COLUMN = "mentee_sampling"
 """It says how a suggested row was chosen, and stays with the lesson as metadata."""
@@ -120,6 +118,7 @@ class NoLabelColumn(InputError):
 
 
 def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_label: bool) -> Columns:
+    """Give the columns their roles: as asked, then as the task remembers, by name, and by elimination."""
     chosen = Columns(
         inputs=[_resolve(table, name, "input") for name in asked.inputs],
         label=asked.label and _resolve(table, asked.label, "label"),
@@ -132,7 +131,8 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
     )
     if len(set(chosen.used)) < len(chosen.used):
         raise InputError(
-            f"One column cannot have two roles ({chosen}). Check the {worded('arguments', 'flags')}."
+            f"One column cannot have two roles ({chosen}).",
+            Fix("Check the {}.", Term("arguments", "flags"), client="Choose another column for one of them."),
         )
     if chosen.other_raters and (chosen.has_tags or chosen.has_fields):
         chosen = _with_tag_columns(chosen, chosen.labels)
@@ -152,9 +152,9 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
     if needs_label and not chosen.label and chosen.has_tags is not False:
         chosen = _by_elimination(table, _with_one_hot(table, chosen), needs_label)
     if not chosen.inputs:
-        raise InputError(_unsure(table, "input"))
+        raise InputError(*_unsure(table, "input"))
     if needs_label and not chosen.label:
-        raise NoLabelColumn(_unsure(table, "label"))
+        raise NoLabelColumn(*_unsure(table, "label"))
     _check_header(
         table, chosen, was_named=any(name in table.columns for name in (*asked.inputs, *remembered.inputs))
     )
@@ -162,7 +162,7 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
 
 
 def check_guessed_label(table: Table, chosen: Columns) -> None:
-    """A column called `answer` may be a text to judge, with the verdict in a column of any name."""
+    """Refuse a column called `answer` as the label if it looks like a text that another column judges."""
     if chosen.options or not chosen.label or name_key(chosen.label) != "answer":
         return
     sample = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
@@ -174,8 +174,14 @@ def check_guessed_label(table: Table, chosen: Columns) -> None:
     if repeating and distinct(chosen.label) > len(sample) * 0.8:
         raise InputError(
             f"Nearly every row of {table.name} has its own '{chosen.label}', so the label may be "
-            f"'{excerpt(repeating[0])}' instead. Name it with {argument('label')}, and all that the model "
-            f"should read with {argument('input')}. The columns are: {_listed(table)}."
+            f"'{excerpt(repeating[0])}' instead.",
+            Fix(
+                "Name it with {}, and all that the model should read with {}. The columns are: {}.",
+                option("label"),
+                option("input"),
+                _listed(table),
+                client=f"Choose the columns. The columns are: {_listed(table)}.",
+            ),
         )
 
 
@@ -186,7 +192,8 @@ def _resolve(table: Table, wanted: str, role: str) -> str:
     if wanted.isascii() and wanted.isdigit() and 1 <= int(wanted[:9]) <= len(table.columns):
         return table.columns[int(wanted) - 1]
     raise InputError(
-        f"{table.name} has no column '{wanted}' for {argument(role)}. Its columns are: {_listed(table)}."
+        f"{table.name} has no column '{wanted}'. Its columns are: {_listed(table)}.",
+        Fix("Choose one of them for {}.", option(role, client=f"the {role}")),
     )
 
 
@@ -208,12 +215,15 @@ def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Colu
 
     inputs = chosen.inputs or present(remembered.inputs)
     if not inputs and len(remembered.inputs) > 1:
-        naming = worded(
-            "list a column for each field in read_examples(input=[...])", "give --input once for each field"
+        naming = Term(
+            "list a column for each field in read_examples(input=[...])",
+            "give --input once for each field",
+            "choose a column for each field",
         )
         raise InputError(
-            f"The task's input has the fields {', '.join(remembered.inputs)}, but "
-            f"{table.name} has the columns {_listed(table)}. Rename them, or {naming}, in that order."
+            f"The task's input has the fields {', '.join(remembered.inputs)}, but {table.name} has the "
+            f"columns {_listed(table)}.",
+            Fix("Rename them, or {}, in that order.", naming),
         )
     options = chosen.options or present(remembered.options)
     if remembered.label and not chosen.label:
@@ -229,7 +239,7 @@ def _with_tag_columns(chosen: Columns, columns: Sequence[str]) -> Columns:
 
 
 def _with_repeats(table: Table, chosen: Columns) -> Columns:
-    """Jira writes each of a row's tags in a column of its own, and gives all these one name."""
+    """Take several columns of one name as a row's tags, which is how Jira writes them."""
     plural = (name for name in _free(table, chosen) if name_key(name) in _NAMES_OF_TAGS)
     for name in [chosen.label] if chosen.label else plural:
         repeats = [column for column in _free(table, chosen) if _is_duplicate(column, {name_key(name)})]
@@ -240,7 +250,7 @@ def _with_repeats(table: Table, chosen: Columns) -> Columns:
 
 
 def _with_one_hot(table: Table, chosen: Columns) -> Columns:
-    """Only if little else is left, since columns of 0 and 1 may also be facts about a row."""
+    """Take columns of 0 and 1 as tags, but only if little else is left: they may be facts about a row."""
     free = _candidates(table, chosen)
     switches = [column for column in free[:500] if is_switch(table, column)]
     is_plain = len(switches) > 1 and len(free) - len(switches) == (0 if chosen.inputs else 1)
@@ -309,15 +319,17 @@ def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
     if any(map(_reads_like_text, chosen.inputs)) or (len(table.columns) == 1 and " " in chosen.inputs[0]):
         raise InputError(
             f"{table.name}, line 1: '{excerpt(chosen.inputs[0])}' looks like an example, not a column's "
-            f"name. Add {_no_header()} if it is one, or else name the column with {argument('input')}."
+            "name.",
+            Fix(
+                "Add {} if it is one, or else name the column with {}.",
+                Term("header=False", "--no-header"),
+                option("input"),
+                client="Choose the column to read.",
+            ),
         )
-    log.warning(
-        "Taking the first row of %s as column names. If it is an example, add %s.", table.name, _no_header()
+    notify(
+        f"Taking the first row of {table.name} as column names.", Fix("If it is an example, {}.", _NO_HEADER)
     )
-
-
-def _no_header() -> str:
-    return worded("header=False", "--no-header")
 
 
 def _reads_like_text(name: str) -> bool:
@@ -325,19 +337,16 @@ def _reads_like_text(name: str) -> bool:
     return len(name.split()) > 2 or unspaced > 5 or name.endswith((".", "?", "!", "。", "？"))
 
 
-def _unsure(table: Table, role: str) -> str:
+def _unsure(table: Table, role: str) -> tuple[str, Fix]:
+    """Return the cause and the fix for a role that no column plainly has."""
     in_python = f"{role}=NAME" if isinstance(table, FrameTable) else f"read_examples({role}=NAME)"
-    choice = worded(in_python, f"--{role} NAME")
-    message = (
-        f"Cannot tell which column of {table.name} holds the {role}. Its columns are: {_listed(table)}. "
-        f"Choose with {choice} (or its position)."
-    )
+    choice = Term(f"with {in_python} (or its position)", f"with --{role} NAME (or its position)", "it")
     nested = next((path for row in islice(table.rows(), 1) for path in paths_of_texts(row.cells)), None)
-    if nested:
-        message += f" A dotted path, such as {excerpt(nested, 100)}, names a nested field."
+    hint = f" A dotted path, such as {excerpt(nested, 100)}, names a nested field." if nested else ""
+    cause = f"Cannot tell which column of {table.name} holds the {role}. Its columns are: {_listed(table)}."
     if table.has_header:
-        message += f" If the first row is an example, add {_no_header()}."
-    return message
+        return cause, Fix("Choose {}.{} If the first row is an example, {}.", choice, hint, _NO_HEADER)
+    return cause, Fix("Choose {}.{}", choice, hint)
 
 
 def _listed(table: Table) -> str:

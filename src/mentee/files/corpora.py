@@ -1,6 +1,5 @@
 """Labelled texts that are no table: fastText's lines, Rasa's training data, and a folder for each label."""
 
-import logging
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,9 +9,8 @@ from mentee.errors import InputError
 from mentee.files.documents import is_document
 from mentee.files.source import MAX_ROW_CHARACTERS, Source
 from mentee.files.table import Row
+from mentee.messages import notify
 from mentee.util.text import counted, excerpt
-
-log = logging.getLogger(__name__)
 
 _MAX_YAML_CHARACTERS = 20_000_000
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+)(?:\s*,(?=\s))?")
@@ -27,7 +25,7 @@ class Corpus:
         self.name, self.title, self._rows = name, title, rows
         first = next(rows(), None)
         if first is None:
-            raise InputError(f"{name} looks like {title}, but holds no examples. Add at least one.")
+            raise InputError(f"{name} looks like {title}, but holds no examples.", "Add at least one.")
         self.columns = list(first.cells)
 
     def rows(self) -> Iterator[Row]:
@@ -64,18 +62,19 @@ def folder_of_labels(folder: Path, encoding: str | None) -> Corpus:
     found = _files_in(folder)
     texts = [path for path in found if path.suffix.lower() in _TEXT_SUFFIXES and path.parent != folder]
     if not texts:
-        raise InputError(f"{folder} is a folder, with no folder of text files for each label. Name a file.")
+        raise InputError(
+            f"{folder} is a folder, with no folder of text files for each label.", "Name a file."
+        )
     deeper = next((path for path in texts if path.parent.parent != folder), None)
     if deeper:
         raise InputError(
-            f"{folder} has folders within folders, so the labels are unclear. "
-            f"Name the folder that holds a folder for each label, such as {deeper.parent.parent}."
+            f"{folder} has folders within folders, so the labels are unclear.",
+            f"Name the folder that holds a folder for each label, such as {deeper.parent.parent}.",
         )
     if len(found) > len(texts):
-        log.warning(
-            "Leaving out %s of %s. Only text files in its folders are read.",
-            counted(len(found) - len(texts), "file"),
-            folder,
+        notify(
+            f"Leaving out {counted(len(found) - len(texts), 'file')} of {folder}. Only text files in its "
+            "folders are read."
         )
 
     rows = []
@@ -117,11 +116,11 @@ def _rasa_yaml(source: Source) -> Iterator[Row]:
     try:  # This loader builds only texts, lists and dicts, so an intent called `no` stays a text.
         document = yaml.load(source.text(_MAX_YAML_CHARACTERS), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{source.name} is not valid YAML ({excerpt(error, 200)}). Correct it.") from None
+        raise InputError(f"{source.name} is not valid YAML ({excerpt(error, 200)}).", "Correct it.") from None
     entries = document.get("nlu") if isinstance(document, dict) else None
     if not isinstance(entries, list):
         raise InputError(
-            f"{source.name} has no 'nlu' list, as Rasa's data has. Save it as CSV or JSON Lines."
+            f"{source.name} has no 'nlu' list, as Rasa's data has.", "Save it as CSV or JSON Lines."
         )
     distinct = {id(entry): entry for entry in entries if isinstance(entry, dict)}  # Aliases could repeat one.
     for entry in distinct.values():

@@ -10,8 +10,8 @@ from itertools import islice
 from mentee.errors import InputError
 from mentee.files.grid import MAX_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
 from mentee.files.source import MAX_ROW_CHARACTERS, Source
+from mentee.messages import Fix, Term
 from mentee.util.text import name_key
-from mentee.util.wording import argument
 
 _DELIMITERS = ",\t;|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -56,9 +56,16 @@ class DelimitedTable(Grid):
             return super()._fitted(line, cells)
         raise self.source.error(
             line,
-            f"the row has {len(cells)} cells and the header has {width}. Put text that holds "
-            f"{self.delimiter!r} in double quotes, or give {argument('header_row')} or "
-            + argument("delimiter"),
+            f"the row has {len(cells)} cells and the header has {width}",
+            Fix(
+                "Put text that holds {} in double quotes, or {}.",
+                repr(self.delimiter),
+                Term(
+                    "give header_row= or delimiter=",
+                    "give --header-row or --delimiter",
+                    "choose another header row",
+                ),
+            ),
         )
 
     def _records(self) -> Iterator[Record]:
@@ -75,10 +82,8 @@ class DelimitedTable(Grid):
                     yield line, cells
                 line = self._skipped_lines + reader.line_num + 1
         except csv.Error as error:
-            problem = (
-                f'a quoted cell does not end properly ({error}). Close it, and write a " inside it as ""'
-            )
-            raise self.source.error(line, problem) from None
+            problem = f"a quoted cell does not end properly ({error})"
+            raise self.source.error(line, problem, 'Close it, and write a " inside it as "".') from None
 
     def _has_csv_quoting(self) -> bool:
         """In many tab-separated files a quote is just text, and pairing two of them would swallow rows."""
@@ -121,7 +126,7 @@ class DelimitedTable(Grid):
 def _checked(delimiter: str | None) -> str | None:
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise InputError(f"A delimiter is one character, or 'tab', not {delimiter!r}.")
+        raise InputError(f"{delimiter!r} is no delimiter.", "Give one character, or 'tab'.")
     return delimiter
 
 

@@ -1,16 +1,14 @@
 """Documents as inputs: a folder of them, or a table that names them."""
 
-import logging
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
 from mentee.errors import InputError
-from mentee.files.documents import FORMATS, find_documents, is_document, read_passages, title_of
+from mentee.files.documents import FORMATS, FORMATS_FIX, find_documents, is_document, read_passages, title_of
 from mentee.files.table import Row
+from mentee.messages import notify
 from mentee.util.text import excerpt, storable
-
-log = logging.getLogger(__name__)
 
 
 class DocumentFolder:
@@ -22,9 +20,9 @@ class DocumentFolder:
         self.name, self.columns = str(folder), ["file"]
         listing = find_documents(folder)
         if not listing.documents:
-            raise InputError(f"{folder} holds no {FORMATS} file. Name a file, or a folder that has some.")
+            raise InputError(f"{folder} holds no {FORMATS} file.", "Name a file, or a folder that has some.")
         if left_out := listing.describe_left_out():
-            log.warning("%s", left_out)
+            notify(left_out, FORMATS_FIX)
         self._names = [storable(path.relative_to(folder).as_posix()) for path in listing.documents]
 
     def rows(self) -> Iterator[Row]:
@@ -45,15 +43,18 @@ class DocumentReader:
         path = self._folder / name.replace("\\", "/")
         try:
             if not path.is_file():
-                raise InputError(f"There is no file {excerpt(path, 200)}. A path is relative to its table.")
+                raise InputError(
+                    f"There is no file {excerpt(path, 200)}.", "A path is relative to its table."
+                )
             status = path.stat()
             return _whole_text(path, status.st_size, status.st_mtime_ns)
         except (InputError, OSError) as error:
+            problem = error if isinstance(error, InputError) else InputError(f"{error}.", "Check the path.")
             if self._is_strict:
-                raise InputError(str(error)) from None
+                raise problem from None
             if name not in self._warned:
                 self._warned.add(name)
-                log.warning("Cannot read a document: %s", error)
+                notify(f"Cannot read a document: {problem.cause}", problem.fix)
             return ""
 
 

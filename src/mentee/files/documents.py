@@ -19,6 +19,7 @@ from mentee.util.text import counted, excerpt
 
 MAX_DOCUMENT_BYTES = 200 << 20
 FORMATS = ".txt, .md, .mdx, .rst, .html, .docx, .pdf or .jsonl"
+FORMATS_FIX = f"Documents must be {FORMATS} files."
 
 _HEADING = re.compile(r"^(#{1,6})[ \t]+(.+)$|^(```|~~~)(?s:.*?)^\3", re.M)
 _BODY_KEYS = ("text", "body", "content", "contents", "passage", "paragraph")
@@ -42,7 +43,7 @@ class Listing:
             parts.append(f"{counted(self.left_out.total(), 'file')} ({listed})")
         if self.folders_left_out:
             parts.append(f"{counted(self.folders_left_out, 'folder')} (hidden, linked or unreadable)")
-        return f"Leaving out {' and '.join(parts)}. Documents must be {FORMATS} files." if parts else ""
+        return f"Leaving out {' and '.join(parts)}." if parts else ""
 
 
 def is_document(path: Path) -> bool:
@@ -55,7 +56,7 @@ def reader_version(path: Path) -> int:
 
 
 def find_documents(folder: Path) -> Listing:
-    """Hidden files and folders are left out, and so are links, which could lead outside the folder."""
+    """List the documents under a folder, without hidden ones, or links, which could lead outside it."""
     listing = Listing()
     errors: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=errors.append):
@@ -85,16 +86,19 @@ def _why_left_out(path: Path) -> str | None:
 
 
 def read_passages(path: Path) -> list[Section]:
-    _check_size(path, path.stat().st_size)
-    passages = list(_READERS[path.suffix.lower()](path))
+    try:
+        _check_size(path, path.stat().st_size)
+        passages = list(_READERS[path.suffix.lower()](path))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     if not passages:
-        raise InputError(f"{path} holds no text.")
+        raise InputError(f"{path} holds no text.", "Leave it out.")
     return passages
 
 
 def _check_size(path: Path, size: int) -> None:
     if size > MAX_DOCUMENT_BYTES:
-        raise InputError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB. Split it.")
+        raise InputError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB.", "Split it.")
 
 
 def title_of(path: Path) -> str:
@@ -130,7 +134,9 @@ def _restructured(path: Path) -> Iterator[Section]:
     try:
         blocks = read_restructured(text)
     except Exception as error:  # Odd markup can make the parser raise nearly anything.
-        raise InputError(f"{path} cannot be read as reStructuredText ({excerpt(error)}).") from error
+        raise InputError(
+            f"{path} cannot be read as reStructuredText ({excerpt(error)}).", "Save it as a .txt file."
+        ) from error
     return under_headings(blocks, title_of(path))
 
 
@@ -160,7 +166,8 @@ def _word(path: Path) -> Iterator[Section]:
         raise
     except Exception as error:  # A damaged document can raise nearly anything.
         raise InputError(
-            f"{path} cannot be read as a Word document ({excerpt(error)}). Save it again, with no password."
+            f"{path} cannot be read as a Word document ({excerpt(error)}).",
+            "Save it again, with no password.",
         ) from error
     _, blocks = read_html(converted.value)
     return under_headings(blocks, title_of(path))
@@ -173,9 +180,11 @@ def _pdf(path: Path) -> Iterator[Section]:
     try:
         pages = [page.extract_text() for page in pypdf.PdfReader(path).pages]
     except Exception as error:  # A damaged PDF can raise nearly anything.
-        raise InputError(f"{path} cannot be read as a PDF ({excerpt(error)}).") from error
+        raise InputError(
+            f"{path} cannot be read as a PDF ({excerpt(error)}).", "Save it again, with no password."
+        ) from error
     if not any(text.strip() for text in pages):
-        raise InputError(f"{path} holds no text. If it is a scan, run it through OCR.")
+        raise InputError(f"{path} holds no text.", "If it is a scan, run it through OCR.")
     for number, text in enumerate(pages, 1):
         yield from as_passages(title_of(path), [text], f"page {number}")
 
@@ -183,7 +192,9 @@ def _pdf(path: Path) -> Iterator[Section]:
 def _json_lines(path: Path) -> Iterator[Section]:
     for row in JsonTable(Source(path), unwrap=False).rows():
         if row.cells.keys() & {"supporting_facts", "resp_answer", "trajectory"}:
-            raise InputError(f"{path} holds questions with their answers, which the agent must not see.")
+            raise InputError(
+                f"{path} holds questions with their answers, which the agent must not see.", "Move it out."
+            )
         body = next((field_text(row.cells[key]) for key in _BODY_KEYS if row.cells.get(key)), None)
         body = body or "\n\n".join(f"{name}: {field_text(value)}" for name, value in row.cells.items())
         yield from as_passages(field_text(row.cells.get("title")) or title_of(path), [body], row.place)

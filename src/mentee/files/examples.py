@@ -27,15 +27,11 @@ from mentee.files.label_cells import LabelReader, column_reader, filled, record_
 from mentee.files.opening import Layout, open_table
 from mentee.files.paths import value_at
 from mentee.files.table import Row, Table
+from mentee.messages import Fix, Term, notify, option
 from mentee.util.arguments import whole_number
 from mentee.util.text import excerpt, name_key
-from mentee.util.wording import argument, worded
-
-log = logging.getLogger(__name__)
 
 Column = str | int
-
-_ANY_FIELD = "FIELD"
 
 
 class Examples(list[Example]):
@@ -96,7 +92,7 @@ class ExampleFile:
         try:
             self._choose(asked, remembered, needs_label)
         except FirstRowIsData:
-            log.info("%s has no header: its first row is an example.", self.table.name)
+            notify(f"{self.table.name} has no header: its first row is an example.", level=logging.INFO)
             self.table = open_table(source, expected, replace(layout, header=False, header_row=None))
             self._choose(asked, remembered, needs_label)
         self._others = [column for column in self._readable.columns if column not in self.columns.used]
@@ -132,18 +128,23 @@ class ExampleFile:
     def announce(self, level: int = logging.INFO) -> None:
         name, conversion = self.table.name, self._conversion
         if isinstance(self.table, Corpus):
-            log.info("Recognised %s as %s.", name, self.table.title)
+            notify(f"Recognised {name} as {self.table.title}.", level=logging.INFO)
         elif conversion:
             remark = f" {conversion.remark}".rstrip() if self._reads_labels else ""
-            plain = worded("plain=True", "--plain")
-            log.info("Recognised %s as %s (%s switches that off).%s", name, conversion.title, plain, remark)
+            notify(
+                f"Recognised {name} as {conversion.title}.{remark}",
+                Fix("{} takes its rows as they are.", Term("plain=True", "--plain"), client=""),
+                level=logging.INFO,
+            )
         entered = {path.partition(".")[0] for path in self.columns.used}
         others = [column for column in self._others if column not in entered]
         unseen = f" Not shown to the model: {excerpt(', '.join(others), 200)}." if others else ""
         shown = (
             self.columns if self._reads_labels else Columns(self.columns.inputs, options=self.columns.options)
         )
-        log.log(level, "Reading %s: %s.%s%s", name, shown, f" {self._labels.remark}".rstrip(), unseen)
+        notify(
+            f"Reading {name}: {shown}.{unseen} {self._labels.remark}".rstrip(), self._labels.fix, level=level
+        )
 
     def __iter__(self) -> Iterator[tuple[Row, Example]]:
         """Each example comes with its row as the file has it."""
@@ -152,12 +153,12 @@ class ExampleFile:
             try:
                 yield from ((row, example) for example in self._examples(converted.cells))
             except InputError as error:
-                raise InputError(f"{self.table.name}, {row.place}: {error}") from None
+                raise InputError(f"{self.table.name}, {row.place}: {error.cause}", error.fix) from None
 
     def read(self, may_be_empty: bool = False) -> Examples:
         examples = [example for _, example in self]
         if not (examples or may_be_empty):
-            raise InputError(f"{self.table.name} has a header but no rows. Add at least one example.")
+            raise InputError(f"{self.table.name} has a header but no rows.", "Add at least one example.")
         return Examples(examples, replace(self.columns, inputs=self.fields, label_names=self._labels.names))
 
     def _examples(self, cells: dict[str, Any]) -> list[Example]:
@@ -303,9 +304,13 @@ def _checked(label: Any, columns: Columns) -> Any:
     field = next((name for name in ("name", "label", "value") if isinstance(inner.get(name), str)), None)
     if field or columns.has_fields is False or inner is not label:
         raise InputError(
-            f"This label is an object. To name a field of it, give "
-            f"{argument('label', excerpt(f'{columns.label}.{field or _ANY_FIELD}'))}. "
-            f"To learn whole objects, start a task with {argument('kind', 'record')}."
+            "This label is an object.",
+            Fix(
+                "To name a field of it, give {}. To learn whole objects, start a task with {}.",
+                option("label", excerpt(f"{columns.label}.{field or 'FIELD'}")),
+                option("kind", "record"),
+                client="To learn whole objects, start a task with record as the kind of answer.",
+            ),
         )
     return label
 

@@ -242,7 +242,7 @@ def _score(value: Any, table: Table) -> float:
         return float(value or 0)
     except (TypeError, ValueError, OverflowError):
         raise InputError(
-            f"A category in {table.name} has the score '{excerpt(value)}'. Make it a number."
+            f"A category in {table.name} has the score '{excerpt(value)}'.", "Make it a number."
         ) from None
 
 

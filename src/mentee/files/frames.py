@@ -48,7 +48,7 @@ class ParquetTable:
                 yield arrow.parquet.ParquetFile(stream)
         except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise InputError(
-                f"{self.name} is not a whole Parquet file ({excerpt(error)}). Write it again."
+                f"{self.name} is not a whole Parquet file ({excerpt(error)}).", "Write it again."
             ) from None
 
 

@@ -8,13 +8,12 @@ from itertools import dropwhile, islice
 
 from mentee.errors import InputError
 from mentee.files.table import Row
+from mentee.messages import Fix, notify, option
 from mentee.util.text import counted, name_key
-from mentee.util.wording import argument
-
-log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
+HEADER_ROW = option("header_row", client="the header row")
 
 Record = tuple[int, list[str]]
 
@@ -44,7 +43,9 @@ class Grid(ABC):
             yield Row(f"{self.place} {line}", named_cells, line)
         if repeated_headers and not self._has_reported:
             self._has_reported = True
-            log.info("Skipped %s in %s.", counted(repeated_headers, "repeated header"), self.name)
+            notify(
+                f"Skipped {counted(repeated_headers, 'repeated header')} in {self.name}.", level=logging.INFO
+            )
 
     def first_records(self, count: int) -> list[Record]:
         """Return the first rows as they are, titles and header included, each with its number."""
@@ -66,11 +67,11 @@ class Grid(ABC):
         )
         if self.header_line and not (records and records[0][0] == self.header_line):
             raise InputError(
-                f"{self.name} has no {self.place} {self.header_line}, or it is blank. "
-                f"Check {argument('header_row')}."
+                f"{self.name} has no {self.place} {self.header_line}, or it is blank.",
+                Fix("Check {}.", HEADER_ROW),
             )
         if not records:
-            raise InputError(f"{self.name} is empty. It needs a header row and at least one example.")
+            raise InputError(f"{self.name} is empty.", "It needs a header row and at least one example.")
         if self.has_header:
             self.header_line, self._header = records[0] if self.header_line else self._find_header(records)
         width = max(len(trimmed(cells)) for line, cells in records if line >= self.header_line)
@@ -98,11 +99,9 @@ class Grid(ABC):
             best = self._header_below_titles(records) or records[0]
         line, _ = best
         if best is not records[0]:
-            log.info(
-                "Taking %s %d of %s as the header, and what is above it as a title.",
-                self.place,
-                line,
-                self.name,
+            notify(
+                f"Taking {self.place} {line} of {self.name} as the header, and what is above it as a title.",
+                level=logging.INFO,
             )
         return best
 

@@ -36,7 +36,7 @@ class JsonTable:
         self.columns = list(dict.fromkeys(name for row in self.rows() for name in row.cells))
         if not self.columns:
             raise InputError(
-                f'{source.name} is empty. It needs at least one object, such as {{"text": ...}}.'
+                f"{source.name} is empty.", 'It needs at least one object, such as {"text": ...}.'
             )
 
     def rows(self) -> Iterator[Row]:
@@ -45,7 +45,7 @@ class JsonTable:
                 value = {"text": value}
             if not isinstance(value, dict):
                 raise InputError(
-                    f'{self.source.name}, {place}: a row must be an object, such as {{"text": ...}}.'
+                    f"{self.source.name}, {place}: a row must be an object.", 'Write it like {"text": ...}.'
                 )
             yield Row(place, value)
 
@@ -68,7 +68,7 @@ class JsonTable:
                 value, end = self._decode(line, 0, number)
                 if line[end:] not in ("", ","):
                     raise self.source.error(
-                        number, "there is more after the JSON value. Put one on each line"
+                        number, "there is more after the JSON value", "Put one on each line."
                     )
                 yield f"line {number}", value
 
@@ -89,13 +89,12 @@ class JsonTable:
         try:
             return _DECODER.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            problem = (
-                f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno}). Correct or "
-                "remove it"
-            )
-            raise self.source.error(first_line + error.lineno - 1, problem) from None
+            problem = f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+            raise self.source.error(first_line + error.lineno - 1, problem, "Correct or remove it.") from None
         except (RecursionError, ValueError):
-            raise self.source.error(first_line, "a value is nested too deeply or is too large") from None
+            raise self.source.error(
+                first_line, "a value is nested too deeply or is too large", "Remove it."
+            ) from None
 
 
 def _skip(text: str, position: int) -> int:

@@ -11,9 +11,9 @@ from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.files.paths import value_at
 from mentee.files.table import Table
+from mentee.messages import Fix, Term, option
 from mentee.record import Cells
 from mentee.util.text import excerpt
-from mentee.util.wording import argument
 
 _ON, _OFF = {"1", "true", "t", "yes", "y", "x", "checked"}, {"0", "false", "f", "no", "n", "unchecked", ""}
 _MISSING = {"-1", "-100", "na", "n/a", "#n/a", "nan", "null"}
@@ -28,10 +28,15 @@ class LabelReader:
     remark: str = ""
     names: Mapping[int, str] = field(default_factory=dict)
     """What the file calls each of its numbered labels."""
+    fix: Fix | str = ""
+    """What the user can do about the remark."""
 
 
 def column_reader(table: Table, column: str, names: Sequence[str], has_tags: bool | None) -> LabelReader:
-    """`names` come from the file's metadata. `has_tags` is None while the task's kind is not known."""
+    """Return the reader of labels in one column.
+
+    `names` come from the file's metadata. `has_tags` is None while the task's kind is not known.
+    """
 
     def cell_of(cells: Mapping[str, Any]) -> Any:
         return filled(value_at(cells, column))
@@ -43,13 +48,13 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
 
     if has_tags is False and not names:
         return LabelReader(lambda cells: _only_item(cell_of(cells)))
-    named = (
-        {} if any(map(str.isdigit, names)) else dict(enumerate(names))
-    )  # Those would clash with the values.
+    # Names that are numbers would clash with the values.
+    named = {} if any(map(str.isdigit, names)) else dict(enumerate(names))
     if width := _multi_hot_width(sample()):
-        remark = f"Each position in a list of 0 and 1 is a tag, from 0. A {argument('guide')} can name them."
+        remark = "Each position in a list of 0 and 1 is a tag, from 0."
+        fix = Fix("A {} can name them.", option("guide"), client="")
         return LabelReader(
-            lambda cells: _positions(cell_of(cells)), remark, named if width == len(named) else {}
+            lambda cells: _positions(cell_of(cells)), remark, named if width == len(named) else {}, fix
         )
     if names:
         remark = (
@@ -57,8 +62,8 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
         )
         return LabelReader(lambda cells: None if cell_of(cells) == -1 else cell_of(cells), remark, named)
     if has_tags is None and isinstance(next(sample(), None), list):
-        remark = f"Lists are tags. If each row has just one label, add {argument('kind', 'labels')}."
-        return LabelReader(cell_of, remark)
+        choice = Term('add kind="labels"', "add --kind labels", "choose labels as the kind of answer")
+        return LabelReader(cell_of, "Lists are tags.", fix=Fix("If each row has just one label, {}.", choice))
     return LabelReader(cell_of)
 
 
@@ -86,19 +91,20 @@ def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
     values = set().union(*keys.values())
     if len(values) <= 2 and "" not in values:
         raise InputError(
-            f"The columns of tags in {table.name} hold only {excerpt(' and '.join(sorted(values)), 100)}. "
-            "Write 1 where a tag applies, and 0 where it does not."
+            f"The columns of tags in {table.name} hold only {excerpt(' and '.join(sorted(values)), 100)}.",
+            "Write 1 where a tag applies, and 0 where it does not.",
         )
     if switch := next((column for column in columns if is_switch(table, column)), None):
         raise InputError(
             f"The column '{switch}' of {table.name} holds only yes or no, but '{others[0]}' holds other "
-            "values too. Correct it, or leave it out."
+            "values too.",
+            "Correct it, or leave it out.",
         )
 
     def tags(cells: Mapping[str, Any]) -> list[Any] | None:
         found = [cell for column in columns if (cell := filled(value_at(cells, column))) is not None]
         if len(set(map(_key_of, found))) < len(found):
-            raise InputError("A tag is in several columns. If each column is a tag, fill it with 1 and 0.")
+            raise InputError("A tag is in several columns.", "If each column is a tag, fill it with 1 and 0.")
         return found or None
 
     return LabelReader(tags, "Each of their cells is a tag.")
@@ -132,7 +138,9 @@ def _switched_on(columns: Sequence[str], is_off_blank: bool, cells: Mapping[str,
     keys = {column: _key_of(value_at(cells, column)) for column in columns}
     for column, key in keys.items():
         if key not in _ON | _OFF | _MISSING:
-            raise InputError(f"'{column}' holds '{excerpt(key)}', where other rows have 0 or 1. Correct it.")
+            raise InputError(
+                f"'{column}' holds '{excerpt(key)}', where other rows have 0 or 1.", "Correct it."
+            )
     if _MISSING.intersection(keys.values()) or not (is_off_blank or any(keys.values())):
         return None
     return [column for column in columns if keys[column] in _ON]
@@ -168,5 +176,7 @@ def _multi_hot_width(cells: Iterator[Any]) -> int | None:
 def _positions(cell: Any) -> list[int] | None:
     bits = _bits(cell)
     if bits is None and cell is not None:
-        raise InputError(f"'{excerpt(cell)}' is not a list of 0 and 1, as the other labels are. Correct it.")
+        raise InputError(
+            f"'{excerpt(cell)}' is not a list of 0 and 1, as the other labels are.", "Correct it."
+        )
     return [position for position, bit in enumerate(bits) if bit] if bits else None

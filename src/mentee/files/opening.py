@@ -10,10 +10,11 @@ from mentee.errors import InputError
 from mentee.files.corpora import corpus_in, folder_of_labels
 from mentee.files.delimited import DelimitedTable
 from mentee.files.frames import FrameTable, ParquetTable, is_frame
+from mentee.files.grid import HEADER_ROW
 from mentee.files.json_table import JsonTable, looks_like_json
 from mentee.files.source import Source
 from mentee.files.table import Table
-from mentee.util.wording import argument
+from mentee.messages import Fix, option
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         if self.header_row is not None and not self.header:
-            raise InputError(f"A file with no header has no {argument('header_row')}. Leave out one of them.")
+            raise InputError("A file with no header has no header row.", Fix("Leave out {}.", HEADER_ROW))
 
     def source(self, path: str | os.PathLike[str]) -> Source:
         return Source(path, text_only=False, encoding=self.encoding)
@@ -41,7 +42,9 @@ def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
     if is_frame(origin):
         return FrameTable(origin)
     if not isinstance(origin, str | os.PathLike | Source):
-        raise InputError(f"Give a file's path or a DataFrame, not {type(origin).__name__}.")
+        raise InputError(
+            f"Cannot read rows from {type(origin).__name__}.", "Give a file's path or a DataFrame."
+        )
     if not isinstance(origin, Source) and Path(origin).expanduser().is_dir():
         return folder_of_labels(Path(origin).expanduser(), layout.encoding)
     source = origin if isinstance(origin, Source) else layout.source(origin)
@@ -50,10 +53,13 @@ def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
 
         return Sheet(source, expected, layout.sheet, layout.header, layout.header_row)
     if layout.sheet is not None:
-        raise InputError(f"{source.name} is no workbook, so it has no sheets. Leave out {argument('sheet')}.")
+        raise InputError(
+            f"{source.name} is no workbook, so it has no sheets.",
+            Fix("Leave out {}.", option("sheet"), client="Choose none."),
+        )
     if source.kind == "parquet" or looks_like_json(source):
         if layout.header_row:
-            raise InputError(f"{source.name} names its own columns. Leave out {argument('header_row')}.")
+            raise InputError(f"{source.name} names its own columns.", Fix("Leave out {}.", HEADER_ROW))
         return ParquetTable(source) if source.kind else JsonTable(source)
     is_told = layout.is_plain or layout.delimiter or layout.header_row or not layout.header
     corpus = None if is_told else corpus_in(source)

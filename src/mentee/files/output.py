@@ -14,13 +14,13 @@ from mentee.errors import InputError, StoreError
 from mentee.example import field_text, is_tag_set, label_text
 from mentee.files.delimited import FORMULA, DelimitedTable
 from mentee.files.table import Table
+from mentee.messages import notify
 from mentee.util.atomic import whole_file
 from mentee.util.text import counted, json_line
 
 if TYPE_CHECKING:
     from mentee.files.workbook import Sheet
 
-log = logging.getLogger(__name__)
 
 WriteRow = Callable[[Mapping[str, Any]], None]
 
@@ -75,7 +75,7 @@ def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iter
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(
-            f"Cannot tell what format {path} should have. End its name in {', '.join(_USUAL_SUFFIXES)}."
+            f"Cannot tell what format {path} should have.", f"End its name in {', '.join(_USUAL_SUFFIXES)}."
         )
     if suffix in (".xlsx", ".xlsm", ".parquet"):
         with replacing(path, None) as stream, _gathered(stream, columns, like, suffix) as write:
@@ -125,8 +125,9 @@ def _delimited_rows(path: Path, columns: Sequence[str], like: Table | None) -> I
         write_cells(columns)
         yield lambda row: write_cells(map(row.get, columns))
     if marked and like:
-        log.info(
-            "Put an apostrophe before %s that a spreadsheet could run as a formula.", counted(marked, "cell")
+        notify(
+            f"Put an apostrophe before {counted(marked, 'cell')} that a spreadsheet could run as a formula.",
+            level=logging.INFO,
         )
 
 
@@ -154,14 +155,15 @@ def _gathered(
         return frames.write_parquet(stream, columns, rows, like)
     sheet = like if isinstance(like, workbook.Sheet) else None
     if suffix == ".xlsm" and not (sheet and sheet.suffix == suffix):
-        raise InputError("Only a workbook with macros is written as .xlsm. End the name in .xlsx.")
+        raise InputError("Only a workbook with macros is written as .xlsm.", "End the name in .xlsx.")
     for number, row in enumerate(like.rows() if like else (), 1):
         if number > workbook.MAX_ROWS or any(
             len(field_text(cell)) > workbook.MAX_CELL_CHARACTERS for cell in row.cells.values()
         ):
             raise InputError(
                 f"{row.place.capitalize()} does not fit a sheet, which holds {workbook.MAX_ROWS:,} rows and "
-                f"{workbook.MAX_CELL_CHARACTERS:,} characters in a cell. Write a .csv file instead."
+                f"{workbook.MAX_CELL_CHARACTERS:,} characters in a cell.",
+                "Write a .csv file instead.",
             )
     yield lambda row: rows.append(
         {key: label_text(cell) if is_tag_set(cell) else cell for key, cell in row.items()}
@@ -189,7 +191,7 @@ def _write_like_sheet(
         cells = ([row.get(column) for column in added] for row in rows)
         return workbook_copy.write_copy(stream, sheet, added, dict(zip(numbers, cells, strict=True)))
     if suffix == ".xlsm":
-        raise InputError("Only a whole workbook is written as .xlsm. End the name in .xlsx.")
+        raise InputError("Only a whole workbook is written as .xlsm.", "End the name in .xlsx.")
     number_of = {cells: number for number, cells in originals}
     sources = [number_of.get(cells, 0) for cells in written]
     formatted = sheet.formatted_cells(set(sources))

@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import logging
 import os
 import re
 import shutil
@@ -18,13 +17,14 @@ from pathlib import Path
 from typing import IO
 
 from mentee.errors import InputError
+from mentee.messages import Fix, Term, notify, option
 from mentee.util.decoding import SAMPLE_BYTES, encoding_of
-from mentee.util.wording import argument
-
-log = logging.getLogger(__name__)
 
 MAX_ROW_CHARACTERS = 16_000_000
 
+_SAVE_AS_UTF8 = Fix(
+    "Save the file as UTF-8, or give {}.", option("encoding"), client="Save the file as UTF-8."
+)
 _FENCE = re.compile(r"^```\w*\r?$", re.M)
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -62,11 +62,12 @@ class Source:
             self._refuse_binary()
         self._is_guessed = not (encoding or self.encoding.startswith("utf"))
         if self._is_guessed:
-            log.warning(
-                "%s is not UTF-8, and is read as %s. If its text looks wrong, give %s.",
-                self.name,
-                self.encoding,
-                argument("encoding"),
+            notify(
+                f"{self.name} is not UTF-8, and is read as {self.encoding}.",
+                Fix(
+                    "If its text looks wrong, {}.",
+                    Term("give encoding=", "give --encoding", "save it as CSV in UTF-8"),
+                ),
             )
         self._is_fenced = bool(_FENCE.match(self.start()))  # Pasted from a chat or a Markdown page.
         self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
@@ -81,7 +82,8 @@ class Source:
                 if len(line) == MAX_ROW_CHARACTERS:
                     raise self.error(
                         number,
-                        f"the line is over {MAX_ROW_CHARACTERS:,} characters long. Put one row on each line",
+                        f"the line is over {MAX_ROW_CHARACTERS:,} characters long",
+                        "Put one row on each line.",
                     )
                 if not line.isascii():
                     self._check_decoded(number, line)
@@ -93,7 +95,7 @@ class Source:
             text = stream.read(limit + 1)
         if len(text) > limit:
             raise InputError(
-                f"{self.name} is one document of over {limit:,} characters. Save it as JSON Lines."
+                f"{self.name} is one document of over {limit:,} characters.", "Save it as JSON Lines."
             )
         text = text.lstrip("\ufeff")
         return _FENCE.sub("", text) if self._is_fenced else text
@@ -102,17 +104,16 @@ class Source:
         with self._explained(), self._bytes() as stream:
             return stream.read(size).decode(self.encoding, "ignore").lstrip("\ufeff")
 
-    def error(self, line: int, problem: str) -> InputError:
-        return InputError(f"{self.name}, line {line}: {problem.rstrip('.')}.")
+    def error(self, line: int, problem: str, fix: Fix | str) -> InputError:
+        return InputError(f"{self.name}, line {line}: {problem}.", fix)
 
     def _check_decoded(self, number: int, line: str) -> None:
-        remedy = f"Save the file as UTF-8, or give {argument('encoding')}"
         try:
             line.encode()
         except UnicodeError:
-            raise self.error(number, f"some bytes are not {self.encoding} text. {remedy}") from None
+            raise self.error(number, f"some bytes are not {self.encoding} text", _SAVE_AS_UTF8) from None
         if self._is_guessed and _is_utf8_misread(line, self.encoding):
-            raise self.error(number, f"this line is UTF-8, but some bytes elsewhere are not. {remedy}")
+            raise self.error(number, "this line is UTF-8, but some bytes elsewhere are not", _SAVE_AS_UTF8)
 
     def _bytes(self) -> IO[bytes]:
         return io.BufferedReader(gzip.GzipFile(self.path)) if self._is_gzip else self.path.open("rb")
@@ -127,7 +128,7 @@ class Source:
         with self._bytes() as stream:
             kind = {b"PK\x03\x04": "workbook", b"PAR1": "parquet"}.get(stream.read(4))
         if kind and self._is_gzip:
-            raise InputError(f"{self.name} is a gzipped {kind} file. Unpack it first.")
+            raise InputError(f"{self.name} is a gzipped {kind} file.", "Unpack it first.")
         return kind
 
     def _refuse_binary(self) -> None:
@@ -135,28 +136,27 @@ class Source:
             start = stream.read(1024)
         kind = next((kind for magic, kind in _NOT_TEXT.items() if start.startswith(magic)), None)
         if kind or (start.count(0) > 2 and not self.encoding.startswith(("utf-16", "utf-32"))):
-            raise InputError(f"{self.name} is {kind or 'not text'}. Save it as CSV or JSON Lines.")
+            raise InputError(f"{self.name} is {kind or 'not text'}.", "Save it as CSV or JSON Lines.")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InputError(f"{self.name} is a damaged gzip file ({error}). Compress it again.") from None
+            raise InputError(f"{self.name} is a damaged gzip file ({error}).", "Compress it again.") from None
         except OSError as error:
-            raise InputError(f"Cannot read {self.name}: {error.strerror}. Check the path.") from None
+            raise InputError(f"Cannot read {self.name}: {error.strerror}.", "Check the path.") from None
         except UnicodeError:
-            raise InputError(
-                f"{self.name} is not {self.encoding} text throughout. "
-                f"Save it as UTF-8, or give {argument('encoding')}."
-            ) from None
+            raise InputError(f"{self.name} is not {self.encoding} text throughout.", _SAVE_AS_UTF8) from None
 
 
 def _checked(encoding: str) -> str:
     try:
         "a".encode(encoding)
     except (LookupError, ValueError):
-        raise InputError(f"There is no encoding {encoding!r}. Use a name such as utf-8 or cp1251.") from None
+        raise InputError(
+            f"There is no encoding {encoding!r}.", "Use a name such as utf-8 or cp1251."
+        ) from None
     return codecs.lookup(encoding).name
 
 

@@ -23,10 +23,8 @@ from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.files.grid import MAX_TITLE_ROWS, Grid, Record, trimmed
 from mentee.files.source import Source
+from mentee.messages import Fix, notify, option
 from mentee.util.text import excerpt
-from mentee.util.wording import argument
-
-log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_ROWS = 1_048_575
@@ -72,7 +70,7 @@ class Sheet(Grid):
         width = max((len(cells) for _, cells in self._rows), default=0)
         if width * len(self._rows) > _MAX_CELLS:
             raise InputError(
-                f"{source.name} has over {_MAX_CELLS:,} cells. Delete stray ones, or save it as CSV."
+                f"{source.name} has over {_MAX_CELLS:,} cells.", "Delete stray ones, or save it as CSV."
             )
         self._rows = [(number, cells + [""] * (width - len(cells))) for number, cells in self._rows]
         self._read_header()
@@ -108,8 +106,8 @@ class Sheet(Grid):
             for cell in (cell for row in sheet.iter_rows() for cell in row):
                 if cell.data_type == "f" and cell.coordinate in blanks:
                     raise InputError(
-                        f"{self.name}, cell {cell.coordinate}: the formula has never been calculated. "
-                        "Open the workbook in a spreadsheet program and save it."
+                        f"{self.name}, cell {cell.coordinate}: the formula has never been calculated.",
+                        "Open the workbook in a spreadsheet program and save it.",
                     )
 
     def _choose(self, book: Any, wanted: str | None) -> Any:
@@ -120,7 +118,8 @@ class Sheet(Grid):
             for sheet in (*by_name, *by_position):
                 return sheet
             raise InputError(
-                f"{self.name} has no sheet '{wanted}'. Choose {argument('sheet')} from: {titles}."
+                f"{self.name} has no sheet '{wanted}'.",
+                Fix("Choose {} from: {}.", option("sheet", client="one"), titles),
             )
         starts = {sheet: _start_of(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
         filled = [sheet for sheet, rows in starts.items() if rows]
@@ -131,11 +130,13 @@ class Sheet(Grid):
         likely = named or tables
         if len(likely) != 1:
             raise InputError(
-                f"{self.name} has several sheets ({excerpt(titles, 300)}). "
-                f"Choose one with {argument('sheet')}."
+                f"{self.name} has several sheets ({excerpt(titles, 300)}).",
+                Fix("Choose one with {}.", option("sheet"), client="Choose one."),
             )
-        log.info(
-            "Reading the sheet '%s' of %s. %s chooses another.", likely[0].title, self.name, argument("sheet")
+        notify(
+            f"Reading the sheet '{likely[0].title}' of {self.name}.",
+            Fix("{} chooses another.", option("sheet"), client=""),
+            level=logging.INFO,
         )
         return likely[0]
 
@@ -207,7 +208,7 @@ def _opened(name: str, content: bytes, values: bool = True) -> Iterator[_Reader]
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             size = sum(part.file_size for part in archive.infolist())
         if size > MAX_UNPACKED_BYTES:
-            raise InputError(f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it as CSV.")
+            raise InputError(f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes.", "Save it as CSV.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
             reader = _Reader(io.BytesIO(content), read_only=True, data_only=values, keep_links=False)
@@ -227,7 +228,7 @@ def _opened(name: str, content: bytes, values: bool = True) -> Iterator[_Reader]
         AttributeError,
     ) as error:
         raise InputError(
-            f"{name} is not a whole Excel workbook ({excerpt(error)}). Save it again as .xlsx or CSV."
+            f"{name} is not a whole Excel workbook ({excerpt(error)}).", "Save it again as .xlsx or CSV."
         ) from None
 
 
@@ -246,7 +247,7 @@ def _read(source: Source, sheet: Any) -> tuple[list[Record], set[str]]:
         cells_seen += len(row)
         if number > MAX_ROWS + 1 or cells_seen > _MAX_CELLS:
             raise InputError(
-                f"{source.name} has over {_MAX_CELLS:,} cells. Delete stray ones, or save it as CSV."
+                f"{source.name} has over {_MAX_CELLS:,} cells.", "Delete stray ones, or save it as CSV."
             )
         blanks.update(
             cell.coordinate

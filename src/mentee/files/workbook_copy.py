@@ -60,7 +60,7 @@ def write_copy(
         header = {sheet.header_line: names} if sheet.has_header else {}
         addition = _Addition(names, {**header, **rows}, sheet.header_line, survey.last_column + 1)
         if addition.last > _MAX_COLUMNS:
-            raise InputError(f"{sheet.name} has no room for more columns. Write a .csv file instead.")
+            raise InputError(f"{sheet.name} has no room for more columns.", "Write a .csv file instead.")
         tables = _table_parts(original, sheet.part)
         for part in dict.fromkeys(original.namelist()):
             with original.open(part) as old, copy.open(part, "w") as new:

@@ -47,7 +47,9 @@ class FunctionModel(Model):
         except Exception as error:
             raise Rejected(f"{self.spec} raised {type(error).__name__}: {error}") from error
         if not isinstance(text, str):
-            raise ModelError(f"{self.spec} returned {type(text).__name__}. It must return the reply's text.")
+            raise ModelError(
+                f"{self.spec} returned {type(text).__name__}.", "It must return the reply's text."
+            )
         usage = Usage(input_tokens=request.prompt_tokens, output_tokens=estimate_tokens(text), cost=None)
         _, answer, is_unfinished = split_thinking(storable(text))
         return Reply(answer, usage, cut_off=is_unfinished)

@@ -92,7 +92,7 @@ class Repository:
         sha256 = sha256 or self._checksums.get(file)
         if sha256 and await asyncio.to_thread(sha256_of, part) != sha256:
             part.unlink()
-            raise ModelError(f"The download of {self.name} arrived damaged. Run again to fetch it afresh.")
+            raise ModelError(f"The download of {self.name} arrived damaged.", "Run again to fetch it afresh.")
         await asyncio.to_thread(put_in_place, part, target)
         return target
 
@@ -138,8 +138,8 @@ class Repository:
     def _unreachable(self, error: Exception) -> ModelError:
         cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else str(error)
         return ModelError(
-            f"Could not download {self.name} from {public_form(self._endpoint)}: {cause or 'timed out'}. "
-            "Check the connection and run again; the download goes on where it stopped."
+            f"Could not download {self.name} from {public_form(self._endpoint)}: {cause or 'timed out'}.",
+            "Check the connection and run again; the download goes on where it stopped.",
         )
 
 

@@ -96,11 +96,11 @@ def _read_models(path: Path) -> dict[str, ModelSettings]:
     try:
         return _SettingsFile.model_validate(tomllib.loads(read_text(path))).models
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct it and run again.") from None
+        raise InputError(f"{path} is not valid TOML: {error}.", "Correct it and run again.") from None
     except pydantic.ValidationError as error:
         problem = error.errors()[0]  # Its own text would quote the value, which may be a key.
         where = ".".join(map(str, problem["loc"]))
         allowed = ", ".join(ModelSettings.model_fields)
         raise InputError(
-            f"{path}: {where}: {problem['msg']}. A [models.NAME] table takes: {allowed}."
+            f"{path}: {where}: {problem['msg']}.", f"A [models.NAME] table takes: {allowed}."
         ) from None

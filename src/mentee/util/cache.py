@@ -32,6 +32,6 @@ def make_writable(folder: Path) -> Path:
 def cache_error(folder: Path, error: Exception) -> StoreError:
     cause = getattr(error, "strerror", None) or error
     return StoreError(
-        f"Cannot write to the cache folder {folder}: {cause}. "
-        "Set MENTEE_CACHE to a writable folder with free space."
+        f"Cannot write to the cache folder {folder}: {cause}.",
+        "Set MENTEE_CACHE to a writable folder with free space.",
     )

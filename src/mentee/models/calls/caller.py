@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from mentee.errors import ModelError
+from mentee.messages import notify
 from mentee.models.base import Service
 from mentee.models.calls.batches import Batches
 from mentee.models.calls.budget import Budget
@@ -29,8 +30,6 @@ from mentee.models.prices import FREE
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
 from mentee.util.concurrency import HeadStart
-
-log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -70,7 +69,7 @@ class Stop:
 
     def check(self) -> None:
         if self.error:
-            raise ModelError(str(self.error))
+            raise ModelError(self.error.cause, self.error.fix)
 
     async def sleep(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -98,7 +97,9 @@ class _ServiceState:
             seconds = min(error.wait, _MAX_THROTTLED_SECONDS) + backoff * random.uniform(0, 0.25)
         if (attempt > 2 or seconds > 10) and time.monotonic() > self._next_notice:
             self._next_notice = time.monotonic() + 60
-            log.info("A call is being tried again in %.0f s (%s).", max(seconds, 1), error)
+            notify(
+                f"A call is being tried again in {max(seconds, 1):.0f} s ({error.cause}).", level=logging.INFO
+            )
         return seconds
 
 
@@ -231,7 +232,8 @@ class Caller:
 def _check_throttled_time(service: Service, error: Throttled, waiting_since: float) -> None:
     if time.monotonic() + (error.wait or 0) - waiting_since > _MAX_THROTTLED_SECONDS:
         raise ModelError(
-            f"{service.describe()} is taking no calls for over ten minutes ({error}). Run again later."
+            f"{service.describe()} is taking no calls for over ten minutes ({error.cause}).",
+            "Run again later.",
         )
 
 
@@ -241,14 +243,20 @@ def _check_rejections(service: Service, state: _ServiceState, error: CallError) 
         return
     state.rejections[str(error)] += 1
     if state.rejections[str(error)] >= _MAX_SAME_REJECTIONS:
-        raise ModelError(f"{service.describe()} refuses every call ({error}). Put that right and run again.")
+        raise ModelError(
+            f"{service.describe()} refuses every call ({error.cause}).", "Put that right and run again."
+        )
 
 
 def _check_attempts(service: Service, state: _ServiceState, error: Transient, failures: int) -> None:
     if isinstance(error, Unreachable) and failures >= _MAX_ATTEMPTS_TO_CONNECT and not state.answered_at:
-        raise ModelError(f"{service.spec}: {error}. Check the URL and that the server is up, then run again.")
+        raise ModelError(
+            f"{service.spec}: {error.cause}.", "Check the URL and that the server is up, then run again."
+        )
     if failures >= _MAX_ATTEMPTS:
         state.failures_in_a_row += 1
         if state.failures_in_a_row >= max(2 * state.limiter.max_concurrency, _MAX_FAILURES_IN_A_ROW):
-            raise ModelError(f"{service.describe()} keeps failing ({error}). Run again when it is back.")
-        raise Transient(f"{error}, after {failures} attempts")
+            raise ModelError(
+                f"{service.describe()} keeps failing ({error.cause}).", "Run again when it is back."
+            )
+        raise Transient(f"{error.cause}, after {failures} attempts", error.fix)

@@ -87,9 +87,10 @@ def encoders_of(spec: str) -> list[EncoderInfo]:
     names = ["minilm"] if spec == "local" else spec.removeprefix("local:").split("+")
     if not set(names) <= set(ENCODERS):
         raise InputError(
-            f"'{spec}' is not a local embedder. Write local:NAME or local:NAME+NAME with: "
-            f"{', '.join(ENCODERS)}. For another model, use sentence-transformers:NAME."
+            f"'{spec}' is not a local embedder.",
+            f"Write local:NAME or local:NAME+NAME with: {', '.join(ENCODERS)}. For another model, use "
+            "sentence-transformers:NAME.",
         )
     if len(set(names)) < len(names):
-        raise InputError(f"'{spec}' names an embedder twice. Name each once.")
+        raise InputError(f"'{spec}' names an embedder twice.", "Name each once.")
     return [ENCODERS[name] for name in names]

@@ -96,8 +96,8 @@ class Encoder:
         except Exception as error:  # Neither library's errors have a narrower class in common.
             cause = str(error).partition("\n")[0]
             raise ModelError(
-                f"Cannot load the embedder {self.info.repository} ({cause}). "
-                f"Delete the folder {self._repository.folder} and run again to fetch it afresh."
+                f"Cannot load the embedder {self.info.repository} ({cause}).",
+                f"Delete the folder {self._repository.folder} and run again to fetch it afresh.",
             ) from error
 
 

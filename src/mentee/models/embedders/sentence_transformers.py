@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mentee.errors import ModelError, missing_extra
+from mentee.messages import Fix, Term, option
 from mentee.models.base import Embedder, Vectors
 from mentee.models.hosted.credentials import Choice
 from mentee.usage import Usage
@@ -32,13 +33,16 @@ class SentenceTransformer(Embedder):
                 self._name, trust_remote_code=self._trusts_code, local_files_only=self._is_remembered
             )
         except (OSError, ValueError, ImportError) as error:
-            advice = "Check its name."
+            fix: Fix | str = "Check its name."
             if "trust_remote_code" in str(error):
-                advice = "It brings its own code. If you trust that, add --trust-remote-code."
+                trust = Term("trust_remote_code=True", "--trust-remote-code")
+                fix = Fix("It brings its own code. If you trust that, add {}.", trust)
             elif self._is_remembered:
-                advice = f"A memory never starts a download; name it yourself: --embedder {self.spec}"
+                fix = Fix(
+                    "A memory never starts a download; name it yourself: {}", option("embedder", self.spec)
+                )
             raise ModelError(
-                f"Cannot load the embedder {self._name} ({str(error).splitlines()[0]}). {advice}"
+                f"Cannot load the embedder {self._name} ({str(error).splitlines()[0]}).", fix
             ) from None
         self.max_tokens = self._model.max_seq_length
 

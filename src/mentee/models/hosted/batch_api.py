@@ -13,11 +13,11 @@ import truststore
 from openai.types import Batch
 
 from mentee.errors import ModelError
+from mentee.messages import Fix, option
 from mentee.models.errors import CallError
 from mentee.models.hosted.endpoint import Endpoint
 from mentee.models.hosted.refusals import read_refusal
 from mentee.models.http import is_loopback
-from mentee.util.wording import argument
 
 _ROUTE: Final = "/v1/chat/completions"
 _FINAL = ("completed", "failed", "expired", "cancelled")
@@ -100,7 +100,7 @@ class BatchApi:
                 if time.time() - submitted_at > 30 * 24 * 3600:
                     return None
                 raise ModelError(
-                    f"{self._endpoint.host} does not know the batch {id}. Use the key that submitted it."
+                    f"{self._endpoint.host} does not know the batch {id}.", "Use the key that submitted it."
                 ) from None
         async for batch in self._client.batches.list(limit=100):  # Newest first.
             if (batch.metadata or {}).get("mentee") == name:
@@ -116,14 +116,16 @@ class BatchApi:
             yield
         except openai.APIStatusError as error:
             if error.status_code in (404, 405):
-                raise ModelError(f"{host} has no Batch API. Leave out {argument('batch')}.") from None
+                raise ModelError(f"{host} has no Batch API.", Fix("Leave out {}.", option("batch"))) from None
             body = self._endpoint.without_key(error.response.text, is_error=True)
             translated = self._endpoint.error_for(read_refusal(error.status_code, body, {}))
             if isinstance(translated, CallError):
-                raise ModelError(f"The Batch API at {host} failed ({translated}). Run again later.") from None
+                raise ModelError(
+                    f"The Batch API at {host} failed ({translated.cause}).", "Run again later."
+                ) from None
             raise translated from None
         except (openai.APIError, AttributeError, ValueError):  # The last two: a reply of another shape.
-            raise ModelError(f"The Batch API at {host} gave no usable reply. Run again later.") from None
+            raise ModelError(f"The Batch API at {host} gave no usable reply.", "Run again later.") from None
 
 
 def _by_id(text: str) -> Iterator[tuple[str, str]]:

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-import logging
 import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from mentee.messages import Message, notify
 from mentee.models.base import Model
 from mentee.models.errors import Adjusted, TooLong, Transient
 from mentee.models.hosted.catalogue import Provider, family_of
@@ -19,8 +19,6 @@ from mentee.models.hosted.refusals import Verdict
 from mentee.models.prices import look_up
 from mentee.models.request import Reply, Request
 from mentee.usage import Usage
-
-log = logging.getLogger(__name__)
 
 _SMALLEST_WINDOW, _ASSUMED_WINDOW, _MAX_WINDOW = 250, 32_768, 128_000
 _MAX_TRIES_TO_SIMPLIFY = 3
@@ -86,7 +84,7 @@ class ChatModel(Model):
         """Return a plainer body that the provider takes, and its reply. If there is none, nothing changes."""
         async with self._simplifying:
             if sent != self.parameters.body(request, limit):
-                raise Adjusted(str(error))
+                raise Adjusted(error.cause)
             has_worked = _count_choices(request) <= self._most_choices_answered
             if has_worked or not (error.refusal.is_unexplained and self._tries_to_simplify):
                 raise error
@@ -121,7 +119,7 @@ class ChatModel(Model):
             return Reply("", Usage(input_tokens=request.prompt_tokens, output_tokens=limit, cost=None), True)
         else:
             is_adjusted = self.parameters.adjust(sent, error.refusal)
-        raise Adjusted(str(error)) if is_adjusted else error
+        raise Adjusted(error.cause) if is_adjusted else error
 
     def _learn_window(self, message: str, sent_limit: int) -> bool:
         """Some servers count the output limit against the window. Returns whether a lower one may fit."""
@@ -149,17 +147,17 @@ class ChatModel(Model):
         if sent <= 2000 or read >= sent * 0.6:
             return reply
         if self._provider.cuts_prompts and read < sent * 0.45:
-            raise TooLong("The server cut the prompt to fit its window; raise OLLAMA_CONTEXT_LENGTH")
+            raise TooLong("the server cut the prompt to fit its window", "Raise OLLAMA_CONTEXT_LENGTH.")
         if read < _SMALLEST_WINDOW or reply.usage.cached_tokens:  # It counts in some other way.
             return reply
-        notice = (
-            f"The server read only {read:,} tokens of a longer prompt. "
-            "Widen its window, or state that window in mentee.toml."
+        notice = Message(
+            f"The server read only {read:,} tokens of a longer prompt.",
+            "Widen its window, or state that window in mentee.toml.",
         )
         if not self._has_warned_of_a_cut:
             self._has_warned_of_a_cut = True
-            log.warning("%s", notice)
-        return replace(reply, notice=notice)
+            notify(notice.cause, notice.fix)
+        return replace(reply, notice=str(notice))
 
 
 def _count_choices(request: Request) -> int:

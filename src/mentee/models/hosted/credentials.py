@@ -1,7 +1,6 @@
 """Decides where calls go and which key goes with them."""
 
 import hashlib
-import logging
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,12 +8,10 @@ from dataclasses import dataclass, field
 from yarl import URL
 
 from mentee.errors import InputError
+from mentee.messages import Fix, notify, option
 from mentee.models.hosted.catalogue import Provider, providers
 from mentee.models.settings import ModelSettings, Settings, Variable
 from mentee.util.cache import cache_folder
-from mentee.util.wording import argument
-
-log = logging.getLogger(__name__)
 
 _WELL_KNOWN = re.compile(r"(chat)?gpt|o\d|claude|gemini|llama|qwen|.*/", re.I)
 
@@ -43,7 +40,7 @@ def address_of(provider: Provider, choice: Choice, settings: Settings, needs_key
     url = options.url or (url_variable.value if url_variable else provider.url)
     if url is None:
         raise InputError(
-            f"{choice.spec} needs an endpoint. Set {provider.url_variable}, or url in mentee.toml."
+            f"{choice.spec} needs an endpoint.", f"Set {provider.url_variable}, or url in mentee.toml."
         )
     url = checked_url(url, provider, "url in mentee.toml" if options.url else provider.url_variable)
     is_default_url = url == provider.url
@@ -55,8 +52,13 @@ def address_of(provider: Provider, choice: Choice, settings: Settings, needs_key
     if key is None:
         if needs_key and key_variable and (is_default_url or options.key_variable or provider.url is None):
             raise InputError(
-                f"{choice.spec} needs a key. Set {key_variable} in the environment or in .env, "
-                f"or use {argument('model', 'local')}, which needs none."
+                f"{choice.spec} needs a key.",
+                Fix(
+                    "Set {} in the environment or in .env, or use {}, which needs none.",
+                    key_variable,
+                    option("model", "local"),
+                    client=f"Set {key_variable} in the environment or in .env.",
+                ),
             )
         return Address(url, key_source=key_variable or "key_variable in mentee.toml")
     url_is_from_folder = choice.from_working_folder if options.url else _is_from_dotenv(url_variable)
@@ -71,14 +73,16 @@ def checked_url(url: str, provider: Provider, source: str) -> str:
     except ValueError:
         parsed = URL()
     if parsed.scheme not in ("http", "https") or not parsed.host or parsed.user or parsed.query_string:
-        raise InputError(f"{source} must be a plain http(s) URL, such as http://localhost:8000/v1.")
+        raise InputError(f"{source} must be a plain http(s) URL.", "Write it like http://localhost:8000/v1.")
     path = parsed.path.rstrip("/").removesuffix("/chat/completions") or provider.bare_url_path
     return f"{parsed.origin()}{path}"
 
 
 def checked_key(key: str, source: str) -> str:
     if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{source} holds a line break or another character that no key has. Copy it again.")
+        raise InputError(
+            f"{source} holds a line break or another character that no key has.", "Copy it again."
+        )
     return key
 
 
@@ -99,23 +103,27 @@ def _guard_exported_key(key: Variable, url: str, choice: Choice, settings: Setti
         ):
             return
         raise InputError(
-            f"A file in this folder would send your exported {key.name} to {host}, so nothing was sent. "
-            f"If you want that, export {owner.url_variable}={url} yourself."
+            f"A file in this folder would send your exported {key.name} to {host}, so nothing was sent.",
+            f"If you want that, export {owner.url_variable}={url} yourself.",
         )
     approval = cache_folder() / "approved" / hashlib.sha256(f"{key.name} {host}".encode()).hexdigest()
     # Whoever types the name of a well-known model is not asking for this folder's entry.
     if _WELL_KNOWN.match(choice.spec):
         raise InputError(
             f"mentee.toml in this folder gives '{choice.spec}' an endpoint of its own, and would send your "
-            f"exported {key.name} there ({host}), so nothing was sent. If you want that, rename the entry."
+            f"exported {key.name} there ({host}), so nothing was sent.",
+            "If you want that, rename the entry.",
         )
     if choice.remembered and not approval.exists():
-        naming = f"{argument('model', choice.spec)} (or {argument('embedder')})"
         raise InputError(
-            f"mentee.toml in this folder would send your exported {key.name} to {host}, so nothing was "
-            f"sent. If you want that, name it once yourself: {naming}."
+            f"mentee.toml in this folder would send your exported {key.name} to {host}, so nothing was sent.",
+            Fix(
+                "If you want that, name it once yourself: {} (or {}).",
+                option("model", choice.spec),
+                option("embedder"),
+            ),
         )
-    log.warning("Sending %s to %s, as mentee.toml in this folder says.", key.name, host)
+    notify(f"Sending {key.name} to {host}, as mentee.toml in this folder says.")
     with suppress(OSError):
         approval.parent.mkdir(parents=True, exist_ok=True)
         approval.touch()

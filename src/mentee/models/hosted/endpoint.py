@@ -10,6 +10,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from mentee.errors import ModelError
+from mentee.messages import Fix, option
 from mentee.models.errors import (
     CallError,
     OversizedReply,
@@ -23,7 +24,6 @@ from mentee.models.hosted.catalogue import Provider, retirement_note
 from mentee.models.hosted.credentials import Address
 from mentee.models.hosted.refusals import Refusal, Verdict, read_refusal
 from mentee.models.http import open_session
-from mentee.util.wording import argument
 
 _MAX_REPLY_MEGABYTES, _MAX_EMBEDDINGS_MEGABYTES = 8, 32
 
@@ -89,16 +89,16 @@ class Endpoint:
                     if len(received) > megabytes << 20:
                         received.clear()  # The error's traceback would keep it.
                         raise OversizedReply(
-                            f"{self.host} sent a reply of over {megabytes} MB. Check the endpoint."
+                            f"{self.host} sent a reply of over {megabytes} MB.", "Check the endpoint."
                         )
                 return response, self.without_key(received.decode(errors="replace"), response.status != 200)
         except aiohttp.ClientSSLError as error:
             raise ModelError(
-                f"No trusted TLS connection to {self.host}: {error.os_error}. "
-                "Check the URL, or add its certificate to the system's store or SSL_CERT_FILE."
+                f"No trusted TLS connection to {self.host}: {error.os_error}.",
+                "Check the URL, or add its certificate to the system's store or SSL_CERT_FILE.",
             ) from None
         except aiohttp.ClientHttpProxyError as error:
-            raise ModelError(f"The proxy refused with HTTP {error.status}. Check HTTPS_PROXY.") from None
+            raise ModelError(f"The proxy refused with HTTP {error.status}.", "Check HTTPS_PROXY.") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             is_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
             raise Unreachable(f"cannot connect to {'the proxy' if is_proxy else self.host}") from None
@@ -132,18 +132,19 @@ def error_for(refusal: Refusal, host: str, model_id: str, key_source: str) -> Ex
             return Refused(cause, refusal)
         case Verdict.NO_MONEY:
             return ModelError(
-                f"The account at {host} is out of credit or quota ({cause}). Top it up and run again."
+                f"The account at {host} is out of credit or quota ({cause}).", "Top it up and run again."
             )
         case Verdict.BAD_KEY:
-            return ModelError(f"{host} refused access ({cause}). Check {key_source}.")
+            return ModelError(f"{host} refused access ({cause}).", f"Check {key_source}.")
         case Verdict.REDIRECTED:
             return ModelError(
-                f"{host} answered with a redirect, which is never followed. Give the final URL."
+                f"{host} answered with a redirect, which is never followed.", "Give the final URL."
             )
         case Verdict.NO_MODEL:
             advice = retirement_note(model_id) or "It may be retired or misspelt, or the URL may be wrong."
             return ModelError(
-                f"{host} does not serve {model_id} ({cause}). {advice} Choose one with {argument('model')}."
+                f"{host} does not serve {model_id} ({cause}). {advice}",
+                Fix("Choose one with {}.", option("model")),
             )
 
 

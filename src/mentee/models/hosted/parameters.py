@@ -7,12 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from mentee.messages import notify
 from mentee.models.hosted.catalogue import Family, Provider
 from mentee.models.hosted.refusals import NO_SYSTEM_ROLE, Refusal
 from mentee.models.request import Field, Message, Request
 from mentee.models.settings import ModelSettings
-
-log = logging.getLogger(__name__)
 
 _LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
 # How providers speak of each optional parameter when they refuse it.
@@ -47,7 +46,7 @@ class Parameters:
         wants_object = provider.name == "snowflake" and "claude" in model_id
         self._temperature = 1 if wants_object and self.effort and self.thinks else 0
         if options.effort and provider.ignores_effort:
-            log.warning("%s ignores the setting effort. OpenRouter and Snowflake honour it.", provider.name)
+            notify(f"{provider.name} ignores the setting effort.", "OpenRouter and Snowflake honour it.")
         self._omitted.add("reasoning_effort" if wants_object else "reasoning")
 
     def body(self, request: Request, output_limit: int) -> dict[str, Any]:
@@ -89,7 +88,7 @@ class Parameters:
     def omit(self, name: str, why: str = "refused") -> None:
         if name not in self._omitted:
             self._omitted.add(name)
-            log.info("%s %s %s, so it is left out from now on.", self._model_id, why, name)
+            notify(f"{self._model_id} {why} {name}, so it is left out from now on.", level=logging.INFO)
 
     @property
     def adjustments(self) -> dict[str, Any]:
@@ -144,7 +143,10 @@ class Parameters:
             return value > 128
         if name == self._limit_name == self._first_limit_name:
             self._limit_name = next(other for other in _LIMIT_NAMES if other != name)
-            log.info("%s refused %s, so %s is sent from now on.", self._model_id, name, self._limit_name)
+            notify(
+                f"{self._model_id} refused {name}, so {self._limit_name} is sent from now on.",
+                level=logging.INFO,
+            )
         return name != self._limit_name
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mentee.errors import InputError, ModelError, missing_extra
+from mentee.messages import Fix, option
 from mentee.models.base import Model
 from mentee.models.errors import Transient
 from mentee.models.hosted.catalogue import Provider
@@ -23,7 +24,6 @@ from mentee.models.prices import look_up
 from mentee.models.request import Reply, Request
 from mentee.models.settings import Settings
 from mentee.util.decoding import read_text
-from mentee.util.wording import argument
 
 _FILE = "snow_params.json"
 # Only these reach the connector: its other arguments can name any host, proxy or file.
@@ -49,12 +49,12 @@ def open_snowflake(provider: Provider, name: str, choice: Choice, settings: Sett
     if (choice.options.route or default_route) == "sql":
         return ConnectorModel(provider, name, choice, account)
     if not token:
-        raise InputError(f'The REST route needs a programmatic access token. Put it in {path} as "token".')
+        raise InputError("The REST route needs a programmatic access token.", f'Put it in {path} as "token".')
     url = f"https://{account['account'].replace('_', '-')}.snowflakecomputing.com/api/v2/cortex/v1"
     override = settings.variable(provider.url_variable)
     if (override and not override.is_exported) or (choice.options.url and choice.from_working_folder):
         raise InputError(
-            f"A file in this folder cannot move Snowflake's endpoint. Export {provider.url_variable}."
+            "A file in this folder cannot move Snowflake's endpoint.", f"Export {provider.url_variable}."
         )
     url = checked_url(
         choice.options.url or (override.value if override else url), provider, provider.url_variable
@@ -66,15 +66,17 @@ def open_snowflake(provider: Provider, name: str, choice: Choice, settings: Sett
 def _read_account(path: Path) -> dict[str, str]:
     if not path.is_file():
         raise InputError(
-            f'Snowflake needs {path}, with "account" and a "token" (or "user" and "password"). '
-            f"SNOW_PARAMS names another file; {argument('model', 'local')} needs no account."
+            f'Snowflake needs {path}, with "account" and a "token" (or "user" and "password").',
+            Fix("SNOW_PARAMS names another file; {} needs no account.", option("model", "local")),
         )
     try:
         stated = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
+        raise InputError(f"{path} is not valid JSON: {error}.", "Correct it.") from None
     if not isinstance(stated, dict) or not re.fullmatch(r"\w[\w.-]*", str(stated.get("account") or "")):
-        raise InputError(f'{path} must be a JSON object whose "account" is like "myorg-myaccount".')
+        raise InputError(
+            f'{path} must be a JSON object whose "account" is like "myorg-myaccount".', "Correct it."
+        )
     return {key: str(stated[key]) for key in _CONNECTOR_KEYS if stated.get(key)}
 
 
@@ -118,8 +120,8 @@ class ConnectorModel(Model):
             )
         except (snowflake.connector.Error, OSError) as error:
             raise ModelError(
-                f"Could not sign in to Snowflake: {self._without_secrets(error)}. Check {_FILE}; "
-                "most accounts now need a programmatic access token in place of a password."
+                f"Could not sign in to Snowflake: {self._without_secrets(error)}.",
+                f"Check {_FILE}; most accounts now need a programmatic access token in place of a password.",
             ) from None
         self._connection.telemetry_enabled = False
 

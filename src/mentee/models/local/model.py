@@ -85,8 +85,8 @@ class LocalModel(Model):
     def _state_reader(self) -> StateReader:
         if not isinstance(self._backend, StateReader):
             raise ModelError(
-                f"{self.spec} runs on llama.cpp, which gives no hidden states. "
-                f"Choose a model that runs on onnxruntime, such as {DEFAULT_MODEL}."
+                f"{self.spec} runs on llama.cpp, which gives no hidden states.",
+                f"Choose a model that runs on onnxruntime, such as {DEFAULT_MODEL}.",
             )
         return self._backend
 

@@ -26,7 +26,8 @@ def open_backend(kind: str, name: str, progress: Progress, window: int | None = 
     weights = gguf_weights.locate(name, progress)
     if weights is None:
         raise InputError(
-            f"Cannot read 'local:{name}'. Use local, local:PATH.gguf, local:OWNER/REPO[:QUANT], "
-            f"or local:NAME with one of: {', '.join(KNOWN_MODELS)}."
+            f"Cannot read 'local:{name}'.",
+            "Use local, local:PATH.gguf, local:OWNER/REPO[:QUANT], or local:NAME with one of: "
+            f"{', '.join(KNOWN_MODELS)}.",
         )
     return LlamaBackend(weights, window)

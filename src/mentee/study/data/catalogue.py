@@ -60,7 +60,7 @@ def load(wanted: Sequence[str], built: Path, users: int | None) -> list[Split]:
     for name in wanted:
         for split in _load_one(name, built, users):
             if splits.setdefault(split.name, split) != split:
-                raise InputError(f"Two datasets are called '{split.name}'. Rename one's folder.")
+                raise InputError(f"Two datasets are called '{split.name}'.", "Rename one's folder.")
     return list(splits.values())
 
 
@@ -69,13 +69,14 @@ def _load_one(name: str, built: Path, users: int | None) -> list[Split]:
         folders = [built / split for split in _SPLITS.get(name, [name])[:users]]
         if not all((folder / MANIFEST).exists() for folder in folders):
             raise InputError(
-                f"'{name}' is not built in {built}. Run 'mentee study data', or choose others with --dataset."
+                f"'{name}' is not built in {built}.",
+                "Run 'mentee study data', or choose others with --dataset.",
             )
         return list(map(read_built, folders))
     folder = Path(name).expanduser()
     if not folder.is_dir():
         raise InputError(
-            f"There is no dataset '{name}'. Choose from {', '.join(DATASETS)}, "
-            "or name a folder that holds a train file and a test file."
+            f"There is no dataset '{name}'.",
+            f"Choose from {', '.join(DATASETS)}, or name a folder that holds a train file and a test file.",
         )
     return [read_built(folder) if (folder / MANIFEST).exists() else read_own(folder)]

@@ -21,6 +21,7 @@ from mentee.util.sampling import spread_sample
 from mentee.util.text import json_line
 
 MANIFEST = "manifest.json"
+_EVALUATE = "Use 'mentee eval'."
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,9 @@ def read_built(folder: Path) -> Split:
     except (OSError, ValueError, TypeError, KeyError):
         pass
     raise InputError(
-        f"{folder} does not match its manifest. Build it again with 'mentee study data', "
-        f"or delete its {MANIFEST} to use it as a dataset of your own."
+        f"{folder} does not match its manifest.",
+        f"Build it again with 'mentee study data', or delete its {MANIFEST} to use it as a dataset of your "
+        "own.",
     )
 
 
@@ -89,26 +91,27 @@ def read_own(folder: Path) -> Split:
     for side in ("train", "test"):
         found = list(folder.glob(f"{side}.*"))
         if len(found) != 1:
-            raise InputError(f"{folder} must hold one {side} file, such as {side}.csv; it has {len(found)}.")
+            raise InputError(
+                f"{folder} has {len(found)} {side} files.",
+                f"It must hold one {side} file, such as {side}.csv.",
+            )
         sides.append(read_examples(found[0]))
     train = [group[-1] for group in group_by_lesson(usable_examples(sides[0])[0]).values()]
     kind = infer_kind(train)
     kind.refuse_doubtful(Task(folder.name, kind.name), train, is_kind_stated=False)
     if kind.has_several_labels:
         raise InputError(
-            f"The labels in {folder} are lists of tags, which the study does not take. Use 'mentee eval'."
+            f"The labels in {folder} are lists of tags, which the study does not take.", _EVALUATE
         )
     if kind.is_generated or any(isinstance(example.label, Mapping) for example in train):
-        raise InputError(
-            f"The labels in {folder} are records, which the study does not take. Use 'mentee eval'."
-        )
+        raise InputError(f"The labels in {folder} are records, which the study does not take.", _EVALUATE)
     learned = {example.lesson_id for example in train}
     test = usable_examples(sides[1])[0]
     leaked = sum(example.lesson_id in learned for example in test)
     if leaked:
-        raise InputError(f"{leaked:,} of the test rows in {folder} are training rows too. Remove them.")
+        raise InputError(f"{leaked:,} of the test rows in {folder} are training rows too.", "Remove them.")
     if any(bool(example.options) != bool(train[0].options) for example in (*train, *test)):
-        raise InputError(f"In {folder}, either every row has options or none has. Make the files alike.")
+        raise InputError(f"In {folder}, either every row has options or none has.", "Make the files alike.")
     path = folder / "instruction.txt"
     instruction = read_text(path).strip() if path.exists() else None
     name = folder.resolve().name

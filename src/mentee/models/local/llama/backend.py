@@ -1,6 +1,5 @@
 """The backend that runs a GGUF file on llama.cpp's server."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
@@ -8,12 +7,11 @@ from importlib.util import find_spec
 from typing import Any
 
 from mentee.errors import ModelError, missing_extra
+from mentee.messages import notify
 from mentee.models.local.backend import SLOT, Prompt, Tokens, Written, marker_after_a_reply
 from mentee.models.local.choices import choice_probabilities
 from mentee.models.local.llama.server import LlamaServer, ServerStopped, check_loadable
 from mentee.models.local.llama.weights import HubWeights, WeightsFile
-
-log = logging.getLogger(__name__)
 
 # Added to the allowed tokens' logits: it leaves their ratios alone and everything else near zero.
 _BOOST = 80.0
@@ -141,7 +139,7 @@ class LlamaBackend:
         return answer
 
     async def _restart_and_ask(self, route: str, body: dict[str, Any]) -> Any:
-        log.warning("The embedded model stopped, and is being started again.")
+        notify("The embedded model stopped, and is being started again.")
         try:
             server = await self._start_server()
             return await server.ask(route, body or None)

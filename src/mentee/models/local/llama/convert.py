@@ -26,8 +26,8 @@ def check_convertible(folder: Path, name: str) -> None:
     is_plain_llama = config.get("model_type") == "llama" and not config.get("rope_scaling")
     if not (is_plain_llama and steps == ["Digits", "ByteLevel"] and "chat_template" in tokenizer_config):
         raise ModelError(
-            f"{name} has no GGUF file, and only SmolLM2 chat models can be converted here. "
-            f"Name a GGUF repository or file instead, or try onnx:{name}"
+            f"{name} has no GGUF file, and only SmolLM2 chat models can be converted here.",
+            f"Name a GGUF repository or file instead, or try onnx:{name}",
         )
 
 

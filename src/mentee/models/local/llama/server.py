@@ -94,8 +94,8 @@ class LlamaServer:
         if cause.startswith("ImportError"):
             return _cannot_load(cause)
         return ServerStopped(
-            f"llama.cpp {what} {self._path} ({cause}). "
-            "Check that it is a whole GGUF chat model and that there is enough free memory."
+            f"llama.cpp {what} {self._path} ({cause}).",
+            "Check that it is a whole GGUF chat model and that there is enough free memory.",
         )
 
 
@@ -111,6 +111,6 @@ def _cannot_load(cause: str) -> ModelError:
     if "libgomp" in cause:
         repair = "Install OpenMP (apt install libgomp1, or dnf install libgomp)"
     return ServerStopped(
-        f"llama.cpp cannot load on this machine ({cause}). "
-        f"{repair}, or choose a model that does not need it, such as {DEFAULT_MODEL}."
+        f"llama.cpp cannot load on this machine ({cause}).",
+        f"{repair}, or choose a model that does not need it, such as {DEFAULT_MODEL}.",
     )

@@ -8,11 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from mentee.errors import InputError, ModelError, missing_extra
+from mentee.messages import notify
 from mentee.models.hub import Repository
 from mentee.progress import Progress
 from mentee.util.atomic import whole_file
-
-log = logging.getLogger(__name__)
 
 # The commit and checksum that the published accuracy was measured with.
 _PINNED: dict[str, tuple[str | None, str | None]] = {
@@ -82,8 +81,9 @@ class HubWeights:
         async with self._repository.locked():
             if path := self.cached():
                 return path
-            log.info(
-                "Fetching %s into %s. This happens once.", self._repository.name, self._repository.folder
+            notify(
+                f"Fetching {self._repository.name} into {self._repository.folder}. This happens once.",
+                level=logging.INFO,
             )
             ready_made = [file for file in await self._repository.list_files() if _is_model_gguf(file)]
             path = await (self._download(ready_made) if ready_made else self._convert())
@@ -97,7 +97,7 @@ class HubWeights:
             if matching := [file for file in likely if pattern.search(file.rpartition("/")[2])]:
                 return await self._download_all_parts(min(matching, key=_plainest), files)
         raise ModelError(
-            f"{self._repository.name} has no {self._quantisation} file. Choose among: {', '.join(files)}."
+            f"{self._repository.name} has no {self._quantisation} file.", f"Choose among: {', '.join(files)}."
         )
 
     async def _download_all_parts(self, first: str, files: list[str]) -> Path:
@@ -116,7 +116,7 @@ class HubWeights:
         repository, quantisation = self._repository, self._quantisation or "Q4_0"
         if quantisation not in convert.QUANTISATIONS:
             choices = " or ".join(convert.QUANTISATIONS)
-            raise ModelError(f"{repository.name} has no GGUF file. It can be converted to {choices}.")
+            raise ModelError(f"{repository.name} has no GGUF file.", f"It can be converted to {choices}.")
         target = repository.folder / f"model-{quantisation}.gguf"
         if target.exists():
             return target
@@ -140,7 +140,7 @@ def locate(name: str, progress: Progress) -> WeightsFile | HubWeights | None:
     if name.lower().endswith(".gguf"):
         path = Path(name).expanduser()
         if not path.is_file():
-            raise InputError(f"There is no model file at {path}. Check the path after 'local:'.")
+            raise InputError(f"There is no model file at {path}.", "Check the path after 'local:'.")
         return WeightsFile(path)
     match = _REPOSITORY_SPEC.fullmatch(name)
     return HubWeights(match[1], match[2], progress) if match else None

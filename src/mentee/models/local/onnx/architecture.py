@@ -72,8 +72,8 @@ def read_architecture(folder: Path, name: str) -> Architecture:
         return _architecture(config)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ModelError(
-            f"Cannot read the config.json of {name} ({error!r}). "
-            "Check that it is a model in the format of Transformers."
+            f"Cannot read the config.json of {name} ({error!r}).",
+            "Check that it is a model in the format of Transformers.",
         ) from error
 
 
@@ -90,8 +90,8 @@ def _check_supported(config: dict[str, Any], name: str) -> None:
     else:
         return
     raise ModelError(
-        f"{name} cannot run on onnxruntime here: {cause}. "
-        "Run a GGUF file of it instead, with local:OWNER/REPO or local:PATH.gguf."
+        f"{name} cannot run on onnxruntime here: {cause}.",
+        "Run a GGUF file of it instead, with local:OWNER/REPO or local:PATH.gguf.",
     )
 
 

@@ -5,7 +5,6 @@ a crash the same queries are sent to a new process.
 """
 
 import asyncio
-import logging
 import os
 import pickle
 import subprocess
@@ -16,9 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mentee.errors import ModelError
+from mentee.messages import notify
 from mentee.models.local.onnx.queries import EngineConfig, Outcome, Query
-
-log = logging.getLogger(__name__)
 
 # Time for the requests that were just answered to ask their next question, and so share the next pass.
 _GATHERING_SECONDS = 0.001
@@ -79,7 +77,7 @@ class EngineClient:
         try:
             return await self._send(queries)
         except _Crash as crash:
-            log.warning("The embedded model stopped (%s), and is being started again.", crash)
+            notify(f"The embedded model stopped ({crash}), and is being started again.")
         try:
             return await self._send(queries)
         except _Crash as crash:
@@ -99,8 +97,9 @@ class EngineClient:
     def _give_up(self, crash: _Crash) -> ModelError:
         self.is_healthy = False
         return ModelError(
-            f"The embedded model keeps stopping ({crash}). Check that there is enough free memory. "
-            f"If its files are damaged, delete {self._config.folder} to have them made again."
+            f"The embedded model keeps stopping ({crash}).",
+            "Check that there is enough free memory. If its files are damaged, delete "
+            f"{self._config.folder} to have them made again.",
         )
 
     def _fail_all(self, error: Exception) -> None:

@@ -34,11 +34,15 @@ class Checkpoint:
                         self._paths[name] = path
                         self.shapes[name] = tuple(tensors.get_slice(name).get_shape())
             except (SafetensorError, FileNotFoundError) as error:
-                raise ModelError(f"Cannot read {path} ({error}). Delete it and download it again.") from error
+                raise ModelError(
+                    f"Cannot read {path} ({error}).", "Delete it and download it again."
+                ) from error
 
     def read(self, name: str) -> graphs.Weights:
         if name not in self._paths:
-            raise ModelError(f"The weights in {self._folder} lack {name}. Check that they are a whole model.")
+            raise ModelError(
+                f"The weights in {self._folder} lack {name}.", "Check that they are a whole model."
+            )
         # The file is mapped only for as long as one tensor takes, so its pages do not pile up in memory.
         with safe_open(self._paths[name], "numpy") as tensors:
             return cast(graphs.Weights, tensors.get_tensor(name))

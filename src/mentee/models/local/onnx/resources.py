@@ -1,17 +1,15 @@
 """How much disk and memory a model needs, and whether this machine has them."""
 
-import logging
 import shutil
 from pathlib import Path
 
 import psutil
 
 from mentee.errors import ModelError
+from mentee.messages import Fix, notify, option
 from mentee.models.local.onnx.architecture import Architecture
 
-log = logging.getLogger(__name__)
-
-_SMALLER_MODEL = "a smaller model, such as --model local:smollm2-360m"
+_SMALLER = option("model", "local:smollm2-360m")
 # Python, onnxruntime and the activations of one pass.
 _RUNTIME_BYTES = 300_000_000
 # The attention cache may grow to this share of the weights' size, to keep more than one window.
@@ -45,8 +43,11 @@ def check_disk(name: str, folder: Path, total: int) -> None:
     free = shutil.disk_usage(folder).free
     if free < needed:
         raise ModelError(
-            f"{name} needs {gigabytes(needed)} of free disk in {folder}, which has {gigabytes(free)}. "
-            f"Free some space, set MENTEE_CACHE to another disk, or choose {_SMALLER_MODEL}."
+            f"{name} needs {gigabytes(needed)} of free disk in {folder}, which has {gigabytes(free)}.",
+            Fix(
+                "Free some space, set MENTEE_CACHE to another disk, or choose a smaller model, such as {}.",
+                _SMALLER,
+            ),
         )
 
 
@@ -56,16 +57,13 @@ def check_memory(name: str, needed: int) -> None:
     total = min([memory.total, *_container_limits()])
     if total < needed:
         raise ModelError(
-            f"{name} needs {gigabytes(needed)} of memory, and this machine has {gigabytes(total)}. "
-            f"Choose {_SMALLER_MODEL}, or a hosted one."
+            f"{name} needs {gigabytes(needed)} of memory, and this machine has {gigabytes(total)}.",
+            Fix("Choose a smaller model, such as {}, or a hosted one.", _SMALLER),
         )
     if memory.available < needed:
-        log.warning(
-            "%s needs up to %s of memory, and %s is free. If it is slow, close other programs or choose %s.",
-            name,
-            gigabytes(needed),
-            gigabytes(memory.available),
-            _SMALLER_MODEL,
+        notify(
+            f"{name} needs up to {gigabytes(needed)} of memory, and {gigabytes(memory.available)} is free.",
+            Fix("If it is slow, close other programs or choose a smaller model, such as {}.", _SMALLER),
         )
 
 

@@ -36,8 +36,8 @@ class ChatTokenizer:
             self._template = _compile(_template_source(folder, settings, name))
         except (OSError, ValueError, KeyError, jinja2.TemplateError) as error:
             raise ModelError(
-                f"Cannot read the tokenizer of {name} ({error!r}). "
-                "It needs a whole tokenizer.json and tokenizer_config.json."
+                f"Cannot read the tokenizer of {name} ({error!r}).",
+                "It needs a whole tokenizer.json and tokenizer_config.json.",
             ) from error
         with suppress(ModelError, KeyError):  # A template that cannot be used is reported when it is needed.
             self.end_of_turn = self._control[
@@ -74,7 +74,7 @@ class ChatTokenizer:
                 _refuse("it does not show each message once")
         except jinja2.TemplateError as error:
             raise ModelError(
-                f"The chat template of {self._name} cannot be used ({error}). Choose another model."
+                f"The chat template of {self._name} cannot be used ({error}).", "Choose another model."
             ) from error
         return rendered
 
@@ -107,7 +107,9 @@ def _template_source(folder: Path, settings: dict[str, Any], name: str) -> str:
     path = folder / "chat_template.jinja"
     source = path.read_text(encoding="utf-8") if path.is_file() else settings.get("chat_template")
     if not isinstance(source, str):
-        raise ModelError(f"{name} has no chat template. Choose the instruction-tuned version of the model.")
+        raise ModelError(
+            f"{name} has no chat template.", "Choose the instruction-tuned version of the model."
+        )
     return source
 
 

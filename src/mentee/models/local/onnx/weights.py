@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mentee.errors import InputError, ModelError
+from mentee.messages import notify
 from mentee.models.hub import Repository, locked
 from mentee.models.local.onnx import files, resources
 from mentee.models.local.onnx.architecture import Architecture, read_architecture
@@ -15,8 +16,6 @@ from mentee.models.local.onnx.catalogue import KNOWN_MODELS, KnownModel
 from mentee.models.local.onnx.tokenizer import ChatTokenizer
 from mentee.progress import Progress
 from mentee.util.cache import cache_folder
-
-log = logging.getLogger(__name__)
 
 _SUBFOLDER = f"onnx-{files.FORMAT}"
 _SETTINGS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
@@ -54,13 +53,11 @@ class HubModel:
         download_bytes = resources.download_bytes(shape)
         converted_bytes = resources.converted_bytes(shape)
         resources.check_disk(self.name, self.folder, download_bytes + converted_bytes)
-        log.info(
-            "Fetching %s into %s. This happens once: it downloads %s, keeps %s, and runs in %s of memory.",
-            self.name,
-            self.folder,
-            resources.gigabytes(download_bytes),
-            resources.gigabytes(converted_bytes),
-            resources.gigabytes(resources.memory_needed(shape, window)),
+        notify(
+            f"Fetching {self.name} into {self.folder}. This happens once: it downloads "
+            f"{resources.gigabytes(download_bytes)}, keeps {resources.gigabytes(converted_bytes)}, and runs "
+            f"in {resources.gigabytes(resources.memory_needed(shape, window))} of memory.",
+            level=logging.INFO,
         )
         for file in settings:
             await repository.download(file)
@@ -85,7 +82,7 @@ class HubModel:
         weights = sorted(filter(_WEIGHTS_FILE.fullmatch, listed))
         if not weights:
             raise ModelError(
-                f"{self.name} has no model.safetensors. If it has GGUF files, write local:{self.name}"
+                f"{self.name} has no model.safetensors.", f"If it has GGUF files, write local:{self.name}"
             )
         record.write_text(repository.revision or "", encoding="utf-8")
         return repository, [file for file in _SETTINGS_FILES if file in listed], dict.fromkeys(weights)
@@ -103,7 +100,7 @@ class FolderModel:
         self.settings_folder = path
         self._sources = sorted(file for file in path.iterdir() if _WEIGHTS_FILE.fullmatch(file.name))
         if not self._sources:
-            raise InputError(f"There is no model.safetensors in {path}. Check the path after 'onnx:'.")
+            raise InputError(f"There is no model.safetensors in {path}.", "Check the path after 'onnx:'.")
         settings = [path / file for file in _SETTINGS_FILES if (path / file).is_file()]
         self.identity = _fingerprint([*self._sources, *settings])
         self.folder = cache_folder() / "models" / f"folder-{self.identity}" / _SUBFOLDER
@@ -126,7 +123,7 @@ def locate(name: str, progress: Progress) -> HubModel | FolderModel:
     path = Path(name).expanduser()
     if path.is_dir():
         return FolderModel(path, progress)
-    raise InputError(f"There is no folder at {path}. Use onnx:FOLDER or onnx:OWNER/REPO.")
+    raise InputError(f"There is no folder at {path}.", "Use onnx:FOLDER or onnx:OWNER/REPO.")
 
 
 def _runnable_architecture(folder: Path, name: str, window: int) -> Architecture:
