@@ -20,7 +20,7 @@ from mentee.learner.evaluation.metrics import Outcome
 from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
 from mentee.study.results import RIGHT, UNUSABLE, WRONG, Cell, Tally
-from mentee.study.run_folder import SHIPPED, Record, RunFolder, place_of
+from mentee.study.run_folder import SHIPPED, Record, RunFolder
 
 SMALL_MODEL = "local:smollm2-360m"
 OURS = (
@@ -60,7 +60,7 @@ def convert_suite(run: RunFolder, data: Path) -> None:
         sizes = {split: len(read_split(data, task, split)) for split in ("train", "test")}
         answers = {name: tally_of(outcomes) for name, outcomes in rows.items()}
         cell = Cell(model=DEFAULT_MODEL, dataset=task, split=task, answers=answers, **sizes)
-        run.save_cell(place_of(DEFAULT_MODEL, task, 1), cell)
+        run.save_cell(run.place_of(DEFAULT_MODEL, task, 1), cell)
 
 
 def ship(run: Path) -> None:

@@ -5,13 +5,14 @@ import threading
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import TICKETS, embed_words, numbered, write_csv
 from sqlalchemy import text
 
 from mentee import Example, InputError, Memory, StoreError
-from mentee.memory.db import migrations
+from mentee.memory import migrations
 from mentee.memory.db.locations import database_at
 from mentee.memory.db.writer import Writer
 
@@ -64,7 +65,7 @@ def test_importing_an_old_export_undoes_no_newer_label(taught):
     [
         ({"text": "a", "label": "b"}, r"use Learner\.learn"),
         ({"kind": "lesson", "input": "a"}, "Record 2.*label"),
-        ({"kind": "task", "format": 3}, "newer mentee"),
+        ({"kind": "task", "format": 4}, "newer mentee"),
         ({"kind": "lesson", "input": "q", "options": ["a", "b"], "label": "a"}, "another task="),
     ],
 )
@@ -126,8 +127,8 @@ def test_a_damaged_file_is_named_and_left_as_it_is(taught, mentee, damage):
 
 @pytest.mark.file_only
 def test_a_file_from_a_newer_release_is_refused(taught):
-    run_sql("UPDATE facts SET value = '3' WHERE name = 'format'")
-    with pytest.raises(InputError, match=r"newer mentee \(format 3"):
+    run_sql("UPDATE facts SET value = '4' WHERE name = 'format'")
+    with pytest.raises(InputError, match=r"newer mentee \(format 4"):
         Memory()
 
 
@@ -135,18 +136,20 @@ def test_a_file_from_a_newer_release_is_refused(taught):
 def test_migrations_run_once_and_all_or_nothing(taught, monkeypatch):
     steps = [
         *migrations.STEPS,
-        lambda connection: connection.execute(text("ALTER TABLE tasks ADD COLUMN later TEXT")),
-        lambda connection: 1 / 0,
+        SimpleNamespace(
+            upgrade_memory=lambda to: to.execute(text("ALTER TABLE tasks ADD COLUMN later TEXT"))
+        ),
+        SimpleNamespace(upgrade_memory=lambda to: 1 / 0),
     ]
     monkeypatch.setattr(migrations, "STEPS", steps)
     with pytest.raises(ZeroDivisionError):
         Memory()
-    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("2",)]
+    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("3",)]
     steps.pop()
     for _ in range(2):
         with Memory() as memory:
             assert memory.task().summary().lessons == 6
-    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("3",)]
+    assert run_sql("SELECT value FROM facts WHERE name = 'format'") == [("4",)]
 
 
 @pytest.mark.file_only

@@ -58,9 +58,9 @@ def test_a_converted_encoder_agrees_with_sentence_transformers(spec, reference):
     assert embed(spec, [LONG_TEXT])[0, :6] == pytest.approx(reference, abs=0.007)
 
 
-def test_bare_local_is_minilm():
+def test_bare_local_is_the_default():
     texts = ["Where is my parcel?", ""]
-    assert np.array_equal(embed("local", texts), embed("local:minilm", texts))
+    assert np.array_equal(embed("local", texts), embed("local:mpnet+e5-base", texts))
 
 
 def test_a_vector_does_not_depend_on_the_other_texts_in_its_batch():

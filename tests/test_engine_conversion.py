@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 from stand_in import StandIn
 
 from mentee import InputError, ModelError, StoreError
-from mentee.models.local import DEFAULT_MODEL, FORMAT_1_MODEL
+from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.onnx import graphs
 from mentee.models.local.onnx.tokenizer import ChatTokenizer
 from mentee.models.local.onnx.weights import locate
@@ -221,7 +221,7 @@ def test_a_template_gets_a_fixed_date_and_no_thinking_and_stays_in_its_sandbox(p
 
 def test_specs_keep_their_meaning_and_only_a_default_is_downloaded_for_a_memory(publish):
     resolve = Resolver(Progress(False)).model
-    released = resolve(FORMAT_1_MODEL, remembered=True)
+    released = resolve("local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
     assert (
         released.identity
         == "local:HuggingFaceTB/SmolLM2-1.7B-Instruct@31b70e2e869a7173562077fd711b654946d38674:None"

@@ -12,15 +12,18 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 from helpers import TICKETS, obedient_reply
-from sqlalchemy import select, update
+from sqlalchemy import MetaData, create_engine, insert, select
 
-from mentee import Memory
-from mentee.memory.db import migrations, schema
+from mentee import Memory, StoreError
+from mentee.memory.db import schema
 from mentee.memory.db.locations import database_at
 
 FORMATS = sorted(Path(__file__).with_name("formats").glob("*.sqlite"))
+# A migration may change these. test_released_work.py shows that they still find their work.
+HASHES = ("basis", "fingerprint")
 
 
 @pytest.fixture(params=FORMATS, ids=lambda path: path.stem)
@@ -32,7 +35,12 @@ def records(request):
 def holds(memory, records, but=()):
     """A later format may add keys, and marks the end of each task."""
     pairs = zip(without_ends(memory.export()), without_ends(records), strict=True)
-    return all(has(now[key], then[key]) for now, then in pairs for key in then if key not in ("format", *but))
+    return all(
+        has(now[key], then[key])
+        for now, then in pairs
+        for key in then
+        if key not in ("format", *HASHES, *but)
+    )
 
 
 def without_ends(records):
@@ -48,10 +56,28 @@ def rows(path, query):
         return file.execute(query).fetchall()
 
 
+def put_unchanged(location):
+    """Move old.mentee here as its release would have: with the same tables and rows, and no upgrade."""
+    if "://" not in location:
+        shutil.copyfile("old.mentee", location)
+        return
+    engine, old = create_engine("sqlite:///old.mentee"), MetaData()
+    with engine.connect() as source, closing(database_at(location)) as database, database.filling() as target:
+        old.reflect(source)
+        for table in reversed(schema.tables.sorted_tables):
+            if table.name not in old.tables:
+                table.drop(target)
+        for table in old.sorted_tables:
+            found = list(map(dict, source.execute(select(table)).mappings()))
+            if found and table.name not in ("indexes", "cells", "codes"):
+                target.execute(insert(table), found)
+        database.set_last_keys(target, dict(rows("old.mentee", "SELECT name, seq FROM sqlite_sequence")))
+    engine.dispose()
+
+
 @pytest.mark.both_databases
 def test_an_old_memory_opens_whole_and_goes_on(records, place, open_learner, open_agent):
-    with Memory("old.mentee") as old:
-        old.backup(place())
+    put_unchanged(place())
     learner = open_learner(task="tickets", model=obedient_reply)
     assert learner.memory.check() == []
     assert holds(learner.memory, records)
@@ -120,16 +146,12 @@ def damage_trials(records, changes, dropped):
 @pytest.mark.both_databases
 @DAMAGED_TRIALS
 def test_opening_format_1_drops_the_trials_of_failed_calls_only(format_1, place, changes, dropped):
-    with Memory("old.mentee") as old:
-        old.backup(place())
-    trials = schema.trials
-    with closing(database_at(place())) as database, database.write() as connection:
+    with closing(sqlite3.connect("old.mentee")) as file, file:
         for strategy, change in changes.items():
-            keys = select(trials.c.key).where(trials.c.strategy == strategy).order_by(trials.c.key)
-            connection.execute(update(trials).where(trials.c.key == connection.scalar(keys)).values(change))
-        schema.states.drop(connection)
-        schema.unlabelled.drop(connection)
-        migrations.set_fact(connection, "format", "1")
+            first = "SELECT min(key) FROM trials WHERE strategy = ?"
+            for name in change:
+                file.execute(f"UPDATE trials SET {name} = '[]' WHERE key = ({first})", [strategy])
+    put_unchanged(place())
     with Memory(place()) as memory:
         assert holds(memory, damage_trials(format_1, changes, dropped))
         assert memory.check() == []
@@ -168,7 +190,9 @@ def test_a_read_only_format_1_exports_no_trial_of_a_failed_call(format_1, unpriv
     assert (failed > 0, len(without_ends(exported))) == (True, len(format_1) - failed)
 
 
-def test_a_read_only_format_1_predicts_and_backs_up_without_an_upgrade(format_1, unprivileged):
+def test_a_read_only_old_memory_predicts_and_backs_up_and_is_left_as_it_is(records, unprivileged):
+    original = Path("old.mentee").read_bytes()
+    Path("temporary").mkdir()
     folder = Path("locked")
     folder.mkdir()
     path = Path("old.mentee").rename(folder / "old.mentee")
@@ -179,11 +203,29 @@ def test_a_read_only_format_1_predicts_and_backs_up_without_an_upgrade(format_1,
         [*unprivileged, sys.executable, "-c", READ_ONLY_USE],
         capture_output=True,
         text=True,
-        env=os.environ | {"PYTHONPATH": search_path},
+        env=os.environ | {"PYTHONPATH": search_path, "TMPDIR": str(Path("temporary").resolve())},
     )
     folder.chmod(0o755)
     assert (done.returncode, done.stdout) == (0, "shipping\n"), done.stderr
     assert list(folder.iterdir()) == [path]
-    assert path.read_bytes() == FORMATS[0].read_bytes()
+    assert path.read_bytes() == original
+    assert list(Path("temporary").iterdir()) == []
     with Memory("copy.mentee") as copy:
-        assert holds(copy, format_1)
+        assert holds(copy, records)
+
+
+def test_a_read_only_old_memory_in_postgres_follows_its_writer(records, in_postgres, place, open_learner):
+    put_unchanged(place())
+    location = f"{place()}&options=-c%20default_transaction_read_only%3Don"
+    reader = open_learner(location, task="tickets", model=obedient_reply)
+    assert holds(reader.memory, records)
+    assert reader.predict("My parcel never arrived").label == "shipping"
+    with pytest.raises(StoreError, match="read-only"):
+        reader.task.set_instruction("Mine.")
+    with psycopg.connect(place.url) as old_writer:
+        change = "SET instruction = 'Theirs.', revision = revision + 1"
+        old_writer.execute(f"UPDATE {place.schema()}.tasks {change}")
+    assert reader.task.info().instruction == "Theirs."
+    with Memory(place()) as new_writer:
+        new_writer.task("tickets").set_instruction("Upgraded.")
+    assert reader.task.info().instruction == "Upgraded."

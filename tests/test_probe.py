@@ -189,11 +189,11 @@ def test_a_new_task_gets_todays_defaults_and_an_old_one_keeps_its_own(open_learn
     with Memory("old.mentee") as old:
         header = {"kind": "task", "format": 1, "settings": {"model": stored_model, "embedder": "local"}}
         old.import_records([header, {"kind": "lesson", "input": "a late parcel", "label": "shipping"}])
-    for chosen in ("local", None):
-        learner = open_learner("old.mentee", model=chosen, embedder=chosen)
-        learner.learn(TICKETS, max_critiques=0)
-        settings = learner.task.info().settings
-        assert (settings.model, settings.embedder) == ("local", "local")
-    upgraded = open_learner("old.mentee", model=DEFAULT_MODEL, embedder="local:minilm")
+        settings = old.task().info().settings
+    assert (settings.model, settings.embedder) == (
+        "local:HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "local:minilm",
+    )
+    upgraded = open_learner("old.mentee", model="Local", embedder="local:minilm")
     upgraded.learn(TICKETS, max_critiques=0)
     assert upgraded.task.info().settings.model == DEFAULT_MODEL

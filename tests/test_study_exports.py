@@ -12,6 +12,7 @@ from study_helpers import STAND_IN, write_datasets
 
 from mentee import InputError
 from mentee.cli import build
+from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import Resolver
 from mentee.reports.formats import FORMATS
 from mentee.study.data.split import Split
@@ -62,7 +63,7 @@ def test_local_is_one_model_in_every_stage(server, monkeypatch):
     resolve = Resolver.model
 
     def hosted(self, spec, **how):
-        return resolve(self, "openai:local" if spec == "local" else "openai:another", **how)
+        return resolve(self, "openai:local" if spec == DEFAULT_MODEL else "openai:another", **how)
 
     monkeypatch.setattr(Resolver, "model", hosted)
     write_datasets()

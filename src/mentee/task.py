@@ -9,6 +9,8 @@ from mentee.example import Example, Input, LabelValue, Tag, as_text, label_key, 
 from mentee.record import RecordField
 from mentee.util.text import excerpt, name_key
 
+DEFAULT_EMBEDDER = "local:mpnet+e5-base"
+
 
 @dataclass(frozen=True)
 class Label:
@@ -76,7 +78,7 @@ class TaskSettings:
 
     model: str | None = None
     critic: str | None = None
-    embedder: str = "local"
+    embedder: str = DEFAULT_EMBEDDER
     input_columns: Sequence[str] = ()
     label_column: str | None = None
     option_columns: Sequence[str] = ()

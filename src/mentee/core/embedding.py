@@ -1,6 +1,5 @@
 """Gives lessons their vectors, and makes sure that all of a task's vectors come from one embedder."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,14 +12,12 @@ from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
 from mentee.memory import lessons, tasks
 from mentee.memory.records import Lesson
+from mentee.messages import Fix, Term, notify
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
 from mentee.models.errors import Rejected
 from mentee.task import Task
 from mentee.util.concurrency import for_each
-from mentee.util.wording import worded
-
-log = logging.getLogger(__name__)
 
 _SAME_VECTOR = 0.98
 BATCH_SIZE = 256
@@ -33,8 +30,11 @@ async def check_embedder(context: TaskContext, run: Run, task: Task, embedder: E
         changed = " as it was then" if embedder.spec == task.settings.embedder else ""
         raise InputError(
             f"Task '{task.name}' was embedded with {task.settings.embedder}{changed}, and {embedder.spec} "
-            "gives other vectors. Use the first, or switch with: "
-            + worded("reembed()", f"mentee memory reembed --embedder {embedder.spec}")
+            "gives other vectors.",
+            Fix(
+                "Use the first, or switch with: {}",
+                Term("reembed()", f"mentee memory reembed --embedder {embedder.spec}"),
+            ),
         )
 
 
@@ -88,11 +88,9 @@ async def switch_embedder(context: TaskContext, run: Run) -> None:
 
 
 async def _made(run: Run, embedder: Embedder, task: Task, lesson: Lesson, stored: Vectors) -> bool:
-    if {embedder.spec, task.settings.embedder} == {"local", "local:minilm"}:  # Two names for one model.
-        return True
     if embedder.spec != task.settings.embedder:
         return False
-    if embedder.spec == "local" or (":" in embedder.spec and not embedder.spec.startswith("function:")):
+    if ":" in embedder.spec and not embedder.spec.startswith("function:"):
         return True
     # A function, or a name from mentee.toml, may have come to mean something else.
     (fresh,) = await _first_vectors(run, embedder, task, [lesson])
@@ -109,8 +107,11 @@ def _save(
     if sample and len(sample[1]) != vectors.shape[1]:
         raise ModelError(
             f"{embedder.spec} now gives {vectors.shape[1]} numbers for a text, and the lessons have "
-            f"{len(sample[1])}. Check its endpoint, or embed them all again with: "
-            + worded("reembed()", "mentee memory reembed")
+            f"{len(sample[1])}.",
+            Fix(
+                "Check its endpoint, or embed them all again with: {}",
+                Term("reembed()", "mentee memory reembed"),
+            ),
         )
     if current.settings.embedder != embedder.spec:  # The task had no vectors yet.
         tasks.change(connection, current, settings=replace(current.settings, embedder=embedder.spec))
@@ -124,7 +125,5 @@ async def _first_vectors(run: Run, embedder: Embedder, task: Task, due: Sequence
         return await embed_first_inputs(run, embedder, texts)
     except Rejected as error:
         vectors = await run.embed(embedder, ["(no text)"])
-        log.warning(
-            "The embedder refuses lesson %s (%s), so it will not be found by meaning.", due[0].id, error
-        )
+        notify(f"The embedder refuses lesson {due[0].id} ({error}), so it will not be found by meaning.")
         return vectors

@@ -1,6 +1,6 @@
 """Putting a prompt to a model: its templates, keeping users' text apart from them, and one repair."""
 
-import json
+import hashlib
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -21,7 +21,6 @@ from mentee.models.replies import Unusable
 from mentee.models.request import Message, Reply, Request, estimate_tokens
 from mentee.sources import Sources
 from mentee.usage import Usage
-from mentee.util.decoding import read_text
 from mentee.util.text import INVISIBLE_BREAK
 
 Value = TypeVar("Value")
@@ -42,30 +41,36 @@ class Templates:
     """The built-in templates of a folder, with any that the user has replaced."""
 
     def __init__(
-        self, built_in: Path, required: Mapping[str, set[str]], overrides: str | os.PathLike[str] | None
+        self,
+        built_in: Path,
+        required: Mapping[str, set[str]],
+        overrides: str | os.PathLike[str] | None,
+        also_given: Mapping[str, set[str]] = {},
     ) -> None:
-        """An override may leave out any variable but those `required` of it."""
+        """An override uses the `required` variables, and may use its original's and those `also_given`."""
         paths = [*sorted(built_in.glob("*.jinja")), Path(__file__).with_name("repair.jinja")]
-        texts = {path.stem: read_text(path) for path in paths}
-        released_path = built_in / "released.json"
-        released = json.loads(read_text(released_path)) if released_path.exists() else texts
+        texts = {path.stem: path.read_text("utf-8") for path in paths}
         replaced = _find_overrides(Path(overrides), texts) if overrides else {}
-        self.identity: dict[str, str] = released | {name: read_text(path) for name, path in replaced.items()}
-        """What stored hashes know the templates by: the user's own, and ours as they were first released.
-
-        So rewording or adding a built-in template leaves paid work valid.
-        """
+        self.overrides = {name: _read_override(path) for name, path in replaced.items()}
+        """The text of each template that the user has replaced."""
+        self.identity = {
+            name: hashlib.sha256(text.encode()).hexdigest()[:16]
+            for name, text in (texts | self.overrides).items()
+        }
+        """The hash of each template in use. Stored work names these, so rewording one has it done again."""
         plain, sandbox = jinja2.Environment(**_OPTIONS), jinja2.sandbox.SandboxedEnvironment(**_OPTIONS)
         self._templates = {name: _compiled(text) for name, text in texts.items()}
-        for name, path in replaced.items():
-            offered = _variables(plain, texts[name]) | _variables(plain, released.get(name, ""))
-            self._templates[name] = _checked_override(sandbox, path, required.get(name, set()), offered)
+        for name, text in self.overrides.items():
+            offered = _variables(plain, texts[name]) | also_given.get(name, set())
+            self._templates[name] = _checked_override(
+                sandbox, replaced[name], text, required.get(name, set()), offered
+            )
 
     def render(self, name: str, **values: Any) -> str:
         try:
             return self._templates[name].render(values).strip()
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
-            raise InputError(f"The prompt template {name}.jinja failed: {error}. Correct it.") from None
+            raise InputError(f"The prompt template {name}.jinja failed: {error}.", "Correct it.") from None
 
 
 @cache
@@ -76,7 +81,7 @@ def _compiled(built_in: str) -> jinja2.Template:
 
 
 def as_data(text: str, lead: str = "Label: ") -> str:
-    """Servers parse chat control tokens even inside a message, and our own headings start a new block.
+    """Defuse the chat control tokens and the headings in a user's text, which would start a new block.
 
     The `lead` opens an answer in this prompt, so it is a heading too.
     """
@@ -122,7 +127,7 @@ async def ask_and_read(
     sources: Sources,
     read: Callable[[str], Value],
 ) -> ParsedReply[Value]:
-    """Ask once more if the reply cannot be used. Raises a `CallError` if there is no reply to read."""
+    """Ask the model and read its reply, asking once more if that is of no use. A failed call is raised."""
     first = _parse(await run.ask(model, request, sources), read, Usage())
     if first.problem is None or first.reply.cut_off:
         return first
@@ -149,9 +154,19 @@ def _find_overrides(folder: Path, known: Collection[str]) -> dict[str, Path]:
     if not found or not found.keys() <= set(known):
         names = ", ".join(f"{name}.jinja" for name in known)
         raise InputError(
-            f"The prompts folder {folder} must hold some of these, and no other templates: {names}."
+            f"The prompts folder {folder} holds no templates, or unknown ones.",
+            f"It must hold some of these, and no other templates: {names}.",
         )
     return found
+
+
+def _read_override(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8.", "Save it as UTF-8.") from None
 
 
 def _variables(environment: jinja2.Environment, text: str) -> set[str]:
@@ -159,13 +174,12 @@ def _variables(environment: jinja2.Environment, text: str) -> set[str]:
 
 
 def _checked_override(
-    environment: jinja2.Environment, path: Path, required: set[str], offered: set[str]
+    environment: jinja2.Environment, path: Path, text: str, required: set[str], offered: set[str]
 ) -> jinja2.Template:
-    text = read_text(path)
     try:
         used = _variables(environment, text)
     except jinja2.TemplateSyntaxError as error:
-        raise InputError(f"{path}, line {error.lineno}: {error.message} Correct the template.") from None
+        raise InputError(f"{path}, line {error.lineno}: {error.message}", "Correct the template.") from None
     if missing := required - used:
         raise InputError(f"{path} must use the variable {', '.join(sorted(missing))}.")
     if unknown := used - offered:

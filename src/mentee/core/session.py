@@ -16,22 +16,19 @@ from mentee.memory import tasks
 from mentee.memory.db.base import Database
 from mentee.memory.db.writer import Writer
 from mentee.memory.snapshots.database import SnapshotDatabase
+from mentee.messages import Fix, option
 from mentee.models.base import Embedder, Model
 from mentee.models.calls.caller import Caller
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
+from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER, FAST_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.model import LocalModel
-from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
+from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver, full_embedder, full_model
 from mentee.progress import Progress
 from mentee.task import Task, TaskSettings
-from mentee.util.wording import argument
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-
-LOCAL = "local"
-"""Users mean today's default by it. Where a task remembers it, it means the default of format 1."""
 
 _PROBE = "Probe"
 
@@ -62,6 +59,7 @@ class ModelPool:
         return ModelPool(replace(self._resolver, needs_keys=False), self.caller)
 
     async def model(self, spec: ModelSpec, role: str = "Model", is_remembered: bool = False) -> Model:
+        spec = full_model(spec)
         async with self._opening:
             if _key(spec) not in self._models:
                 model = self._resolver.model(spec, remembered=is_remembered)
@@ -77,6 +75,7 @@ class ModelPool:
         return all(model.is_healthy for model in self._models.values() if isinstance(model, LocalModel))
 
     async def embedder(self, spec: EmbedderSpec, is_remembered: bool = False) -> Embedder:
+        spec = full_embedder(spec)
         async with self._opening:
             if _key(spec) not in self._embedders:
                 embedder = self._resolver.embedder(spec, remembered=is_remembered)
@@ -161,7 +160,7 @@ class TaskContext:
         return await self.read(partial(tasks.find, name=self.name))
 
     async def model(self, task: Task) -> Model:
-        return await self._open("Model", self.choice.model, task.settings.model, task)
+        return await self._open("Model", self.choice.model, task.settings.model)
 
     async def critic(self, task: Task, role: str = "Critic") -> Model:
         model = await self.model(task)
@@ -169,17 +168,17 @@ class TaskContext:
         remembered = task.settings.critic if model.spec == task.settings.model else None
         if self.choice.critic is None and remembered is None:
             return model
-        return await self._open(role, self.choice.critic, remembered, task)
+        return await self._open(role, self.choice.critic, remembered)
 
     async def judge(self, task: Task) -> Model:
         if self.choice.judge is None:
             return await self.critic(task, "Advisor")
-        return await self._open("Judge", self.choice.judge, None, task)
+        return await self._open("Judge", self.choice.judge, None)
 
     async def embedder(self, task: Task) -> Embedder:
         if self.choice.embedder is None:
             return await self.session.models.embedder(task.settings.embedder, is_remembered=True)
-        return await self.session.models.embedder(_embedder_for(self.choice.embedder, task.settings.embedder))
+        return await self.session.models.embedder(self.choice.embedder)
 
     async def probe_model(self, task: Task) -> LocalModel | None:
         """The model whose hidden states the probe reads, if the task has one. It never starts a download."""
@@ -195,44 +194,31 @@ class TaskContext:
 
     async def open_probe(self, spec: str) -> LocalModel:
         """The model that a user has named for the probe."""
-        model = await self.session.models.model(DEFAULT_MODEL if spec == LOCAL else spec, _PROBE)
+        model = await self.session.models.model(spec, _PROBE)
         if not (isinstance(model, LocalModel) and model.has_hidden_states):
             raise InputError(
-                f"{model.spec} gives no hidden states, which a probe needs. Use {argument('probe', LOCAL)}."
+                f"{model.spec} gives no hidden states, which a probe needs.",
+                Fix("Use {}.", option("probe", "local")),
             )
         return model
 
     async def new_task(self, kind: str) -> Task:
         """The task as it would begin. It is not stored yet."""
-        chosen = LOCAL if self.choice.embedder is None else self.choice.embedder
-        if not KINDS[kind].holds_advice:  # The agent embeds whole folders, so it keeps the fast embedder.
-            chosen = _embedder_for(chosen, remembered=None)
-        embedder = await self.session.models.embedder(chosen)
+        # The agent embeds whole folders, so it has the fast embedder.
+        default = FAST_EMBEDDER if KINDS[kind].holds_advice else DEFAULT_EMBEDDER
+        embedder = await self.session.models.embedder(
+            default if self.choice.embedder is None else self.choice.embedder
+        )
         return Task(
             self.name,
             kind,
             settings=TaskSettings(embedder=embedder.spec, input_tokens=KINDS[kind].input_tokens),
         )
 
-    async def _open(self, role: str, chosen: ModelSpec | None, remembered: str | None, task: Task) -> Model:
+    async def _open(self, role: str, chosen: ModelSpec | None, remembered: str | None) -> Model:
         if chosen is None and remembered:
             return await self.session.models.model(remembered, role, is_remembered=True)
-        spec = LOCAL if chosen is None else chosen
-        if spec == LOCAL and not _keeps_first_default(task):
-            spec = DEFAULT_MODEL
-        return await self.session.models.model(spec, role)
-
-
-def _keeps_first_default(task: Task) -> bool:
-    """A task of format 1 that was taught without a model is known by its embedder."""
-    settings = task.settings
-    if settings.model is None and not KINDS[task.kind].holds_advice:
-        return settings.embedder == LOCAL
-    return LOCAL in (settings.model, settings.critic)
-
-
-def _embedder_for(chosen: EmbedderSpec, remembered: str | None) -> EmbedderSpec:
-    return DEFAULT_EMBEDDER if chosen == LOCAL and remembered != LOCAL else chosen
+        return await self.session.models.model(DEFAULT_MODEL if chosen is None else chosen, role)
 
 
 def _key(spec: ModelSpec | EmbedderSpec) -> object:

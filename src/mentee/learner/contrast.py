@@ -156,5 +156,5 @@ def _within_budget(prompts: RulePrompts, examples: Sequence[Lesson]) -> list[Les
 
 def _hash_of(prompts: RulePrompts, shown: Sequence[Lesson]) -> str:
     labelled = sorted((lesson.id, label_key(lesson.label), lesson.note or "") for lesson in shown)
-    override = prompts.prompter.templates.identity.get("contrast")
-    return hashlib.sha256(json.dumps([prompts.basis, override, labelled]).encode()).hexdigest()[:32]
+    template = prompts.prompter.templates.identity["contrast"]
+    return hashlib.sha256(json.dumps([prompts.basis, template, labelled]).encode()).hexdigest()[:32]

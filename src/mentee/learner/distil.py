@@ -5,7 +5,6 @@ Lessons keep their chunk from one time to the next, so a change redoes that chun
 
 import asyncio
 import hashlib
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,10 +16,11 @@ from mentee.core.prompts import ask_and_read
 from mentee.core.session import TaskContext
 from mentee.learner.prompts import Prompter
 from mentee.learner.rules import ALL_QUOTE, RulePrompts
-from mentee.memory import chunks, instructions, lessons, tasks, versions
+from mentee.memory import chunks, lessons, tasks, versions
 from mentee.memory.chunks import Chunk
 from mentee.memory.learning_journal import LearningJournal, drop_distilling_replies
 from mentee.memory.records import Lesson
+from mentee.messages import notify
 from mentee.models.calls.run import Run
 from mentee.models.errors import Pending, TooLong, UnusableReply
 from mentee.models.request import estimate_tokens
@@ -30,10 +30,7 @@ from mentee.task import Task
 from mentee.util.concurrency import for_each
 from mentee.util.text import counted
 
-log = logging.getLogger(__name__)
-
 _RESTARTS = 5
-_DISTILLED_BY = "distilled by "
 
 
 @dataclass(frozen=True)
@@ -62,9 +59,6 @@ async def distil(context: TaskContext, run: Run | None = None) -> None:
             return None
         critic = await context.critic(material.task)
         prompts = RulePrompts(Prompter(context.templates, material.task, critic), tightness)
-        if any(map(_lacks_a_basis, material.tree.values())):
-            await context.write(partial(_give_a_basis, prompts))
-            material = await context.read(partial(read_material, context.name))
         journalled = Run(
             context.caller, LearningJournal(context.database, context.session.writer, material.task)
         )
@@ -77,21 +71,6 @@ async def distil(context: TaskContext, run: Run | None = None) -> None:
         except _Overtaken:
             continue
     raise UnusableReply("the critiques kept changing, or do not fit the model's window")
-
-
-def _lacks_a_basis(chunk: Chunk) -> bool:
-    return chunk.level == 0 and chunk.fingerprint is not None and ":" not in chunk.fingerprint
-
-
-def _give_a_basis(prompts: RulePrompts, connection: Connection) -> None:
-    """Format 1 did not record what a chunk was written under. It stands, unless a change is on record."""
-    task, critic = prompts.prompter.task, prompts.prompter.model.spec
-    changes = [version.change for version in versions.history(connection, task)]
-    made_by = [change.removeprefix(_DISTILLED_BY) for change in changes if change.startswith(_DISTILLED_BY)]
-    has_changed = made_by[-1:] not in ([], [critic]) or instructions.has_changed(connection, task)
-    for chunk in filter(_lacks_a_basis, chunks.load(connection, task).values()):
-        basis = "unknown" if has_changed else prompts.basis
-        chunks.set_fingerprint(connection, chunk.key, f"{chunk.fingerprint}:{basis}")
 
 
 def plan_leaves(material: Material, entries: Mapping[int, str], budget: int, basis: str) -> list[Chunk]:
@@ -153,7 +132,7 @@ class _Distiller:
         (root,) = nodes.values()
         task = self._material.task
         if not await self._context.write(
-            lambda connection: versions.publish(connection, task, root, _DISTILLED_BY + self._model.spec)
+            lambda connection: versions.publish(connection, task, root, f"distilled by {self._model.spec}")
         ):
             raise _Overtaken
 
@@ -218,7 +197,7 @@ class _Distiller:
         read = await asyncio.to_thread(prompts.reader, covered)
         parsed = await ask_and_read(self._run, self._model, self._context.templates, request, Sources(), read)
         if parsed.problem == ALL_QUOTE:  # That is no failure, or every run would pay for the same reply.
-            log.warning("No rule was kept from %s: %s.", counted(len(covered), "critique"), ALL_QUOTE)
+            notify(f"No rule was kept from {counted(len(covered), 'critique')}: {ALL_QUOTE}.")
             return ()
         if parsed.value is None:
             raise UnusableReply(parsed.problem or "")

@@ -17,6 +17,7 @@ from mentee.learner.learner import Learner
 from mentee.learner.prediction import Prediction, probabilities_of
 from mentee.learner.prompts import DEFAULT_K
 from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
+from mentee.memory.migrations.local_specs import upgrade_estimator
 from mentee.models.registry import EmbedderSpec, ModelSpec
 
 
@@ -87,12 +88,13 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         needs, inputs, labels = strategy_named(self.strategy).needs, _inputs(X), _labels(y)
         if len(inputs) != len(labels) or not inputs:
             raise UnfitData(
-                f"There are {len(inputs):,} inputs and {len(labels):,} labels. Give some, with one for each."
+                f"There are {len(inputs):,} inputs and {len(labels):,} labels.",
+                "Give some, with one for each.",
             )
         given = [*getattr(self, "classes_", ()), *labels, *(() if classes is None else np.ravel(classes))]
         if len({label_key(checked_tag(label)) for label in given}) < len(set(given)):
             raise InputError(
-                "Some labels differ only in case or spacing, so they are one label. Spell them alike."
+                "Some labels differ only in case or spacing, so they are one label.", "Spell them alike."
             )
         if "learner_" not in vars(self):
             self._open()
@@ -107,7 +109,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_: Any = np.unique(given)
         if report.problems:
             raise ModelError(
-                f"Learning is unfinished: {next(iter(report.problems))}. Call partial_fit to go on."
+                f"Learning is unfinished: {next(iter(report.problems))}.", "Call partial_fit to go on."
             )
         return self
 
@@ -143,6 +145,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return state | ({"records": list(self.learner_.memory.export())} if "learner_" in vars(self) else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgrade_estimator(state)
         self.__dict__.update({name: value for name, value in state.items() if name != "records"})
         if "records" in state:
             self._open()
@@ -162,7 +165,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         elif not is_frame(X) and shape[1] != getattr(self, "n_features_in_", shape[1]):
             raise UnfitData(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. Give the same columns as to fit."
+                f"{self.n_features_in_} features as input.",
+                "Give the same columns as to fit.",
             )
 
     def _open(self) -> None:
@@ -199,19 +203,19 @@ def _labels(y: Any) -> Any:
     except (ValueError, TypeError) as error:
         raise UnfitData(f"Give one label for each input: {error}") from None
     if is_missing or (labels.dtype.kind == "f" and not np.isfinite(labels).all()):
-        raise UnfitData("Input y contains NaN, None or infinity. Leave out the rows that have no label.")
+        raise UnfitData("Input y contains NaN, None or infinity.", "Leave out the rows that have no label.")
     if labels.dtype.kind == "c" or any(isinstance(label, float) and label % 1 for label in labels.tolist()):
-        raise UnfitData("Unknown label type: continuous. Give classes, or texts such as '3.5' for scores.")
+        raise UnfitData("Unknown label type: continuous.", "Give classes, or texts such as '3.5' for scores.")
     return labels
 
 
 def _inputs(X: Any) -> list[Input]:
     if issparse(X):
         raise UnfitData(
-            "X is sparse, but this estimator reads texts. Pass those, with no vectorizer before it."
+            "X is sparse, but this estimator reads texts.", "Pass those, with no vectorizer before it."
         )
     if isinstance(X, str):
-        raise UnfitData("X is one text. Pass a list of them.")
+        raise UnfitData("X is one text.", "Pass a list of them.")
     if is_frame(X):
         rows: Any = (row.cells for row in FrameTable(X).rows())
     else:

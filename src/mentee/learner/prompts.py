@@ -27,6 +27,7 @@ from mentee.util.sampling import spread_sample
 from mentee.util.text import counted
 
 DEFAULT_K = 5
+ANSWERING_TEMPLATES = ("task", "question", "review", "repair")
 
 _SHORTEST_CLIP = 48
 _TOKENS_FOR_TWO_TURNS = 12
@@ -68,7 +69,9 @@ PUBLISHED = {style.name: style for style in (ZERO_SHOT, EP_LABEL, EP_CRIT, SEM_C
 
 
 def load_templates(overrides: str | os.PathLike[str] | None) -> Templates:
-    return Templates(Path(__file__).with_name("templates"), _REQUIRED_VARIABLES, overrides)
+    return Templates(
+        Path(__file__).with_name("templates"), _REQUIRED_VARIABLES, overrides, {"task": {"kind"}}
+    )
 
 
 @dataclass(frozen=True)

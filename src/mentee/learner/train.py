@@ -25,6 +25,7 @@ from mentee.learner.strategies import Resources
 from mentee.memory import lessons, states, tasks, versions
 from mentee.memory.altering import save_review
 from mentee.memory.learning_journal import LearningJournal, drop_replies, lessons_begun
+from mentee.memory.migrations.format_3 import adopt_overrides
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, CapReached, UnusableReply
@@ -96,6 +97,7 @@ class Trainer:
 
     async def train(self, plan: TrainingPlan, report: LearningReport) -> None:
         """Calls that fail go into the report, and the steps that can go on without them do."""
+        await self._adopt_overrides()
         retriever = self._resources.retriever
         if plan.embed:
             with noting_failure(report, "Embedding"):
@@ -123,6 +125,10 @@ class Trainer:
                 await self._try_the_model(plan.max_trials, report)
             if plan.fit:
                 await self._fit()
+
+    async def _adopt_overrides(self) -> None:
+        if overrides := self._context.templates.overrides:
+            await self._context.write(partial(adopt_overrides, self._context.name, overrides))
 
     async def _drop_unused_states(self, planned: Task) -> None:
         """Without a probe, a fit on its states would describe answers that `auto` cannot give."""

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, insert, select
 from mentee.example import Example, tags_of
 from mentee.kinds import KINDS
 from mentee.memory import chunks, lessons, tasks, versions
-from mentee.memory.db import migrations, schema
+from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.memory.search import ann
 from mentee.memory.search.index import kind_of_index
@@ -20,10 +20,10 @@ _INDEX_TABLES = (schema.indexes, schema.cells, schema.codes)
 
 def copy(source: Database, target: Database) -> None:
     """Copy one consistent moment of the memory, while others go on reading and writing."""
+    source = source.in_current_format()
     keeps_index = kind_of_index(source) is kind_of_index(target) is IvfIndex
     copied = [table for table in schema.tables.sorted_tables if keeps_index or table not in _INDEX_TABLES]
     with source.read() as reading, target.filling() as writing:
-        copied = [table for table in copied if migrations.has_table(reading, table)]
         indexed = set(reading.scalars(select(schema.tasks.c.name).join(schema.indexes)))
         for table in copied:
             page_size = 1 if table in (schema.jobs, schema.fits) else 1000  # Their rows may be megabytes.

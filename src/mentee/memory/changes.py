@@ -15,7 +15,6 @@ from sqlalchemy import Connection, Row, exists, func, insert, select, update
 
 from mentee.errors import InputError, NotFound
 from mentee.memory import edits, lessons, tasks
-from mentee.memory.db import migrations
 from mentee.memory.db.schema import change_lessons, changes, labellings
 from mentee.memory.records import Labelling, Lesson, now
 from mentee.task import Task
@@ -139,8 +138,6 @@ class Recording:
 
 def log(connection: Connection, task: Task, limit: int | None = None) -> list[Change]:
     """Return the newest changes, newest first."""
-    if not migrations.has_table(connection, changes):
-        return []
     query = select(changes).where(changes.c.task == task.key).order_by(changes.c.number.desc())
     return list(map(as_change, connection.execute(query.limit(limit))))
 

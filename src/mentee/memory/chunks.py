@@ -150,11 +150,6 @@ def contrast_keys(connection: Connection, task: Task) -> set[int]:
     return set(connection.scalars(query))
 
 
-def set_fingerprint(connection: Connection, key: int, fingerprint: str) -> None:
-    is_intact = (chunks.c.key == key) & chunks.c.rules.is_not(None)
-    connection.execute(update(chunks).where(is_intact).values(fingerprint=fingerprint))
-
-
 def prune(connection: Connection, task: Task) -> None:
     tree = load(connection, task)
     in_rules = select(schema.rules.c.chunk).join(schema.versions).where(schema.versions.c.task == task.key)

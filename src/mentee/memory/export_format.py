@@ -10,11 +10,12 @@ from mentee.kinds import KindName
 from mentee.memory.advice import AdviceDetails
 from mentee.memory.chunks import CONTRAST
 from mentee.memory.fits import Trial
+from mentee.memory.migrations import current_format
 from mentee.memory.records import Critique, Labelling, Source, now
 from mentee.memory.versions import MAX_RULE_LENGTH, MAX_RULES
 from mentee.task import Label, TaskSettings
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = current_format()
 
 _Number = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
 

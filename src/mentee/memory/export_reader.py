@@ -12,7 +12,7 @@ import pydantic
 from mentee.errors import InputError
 from mentee.example import Example, label_key
 from mentee.masking import checked_masks
-from mentee.memory import advice, tasks
+from mentee.memory import advice, migrations, tasks
 from mentee.memory.export_format import (
     EXPORT_FORMAT,
     RECORD,
@@ -58,7 +58,7 @@ class TaskImport:
 def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict[str, TaskImport]:
     """Check every record, and group them by task, before anything is written."""
     found: dict[str, TaskImport] = defaultdict(TaskImport)
-    for number, raw in enumerate(records, 1):
+    for number, raw in migrations.upgrade_export(records):
         try:
             _read_record(found, raw)
         except pydantic.ValidationError as error:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, insert, select
 from mentee.example import LabelValue
 from mentee.kinds import KINDS
 from mentee.memory import tasks
-from mentee.memory.db import migrations, schema
+from mentee.memory.db import schema
 from mentee.memory.db.schema import fits, lessons, trials
 from mentee.task import Task
 
@@ -38,9 +38,7 @@ def trials_of(connection: Connection, task: Task) -> list[Trial]:
     found = connection.execute(
         select(*columns).join(lessons).where(lessons.c.task == task.key).order_by(trials.c.key)
     )
-    stored = [Trial(*row) for row in found]
-    # A read-only memory is never migrated.
-    return without_failed_calls(stored) if migrations.format_of(connection) == 1 else stored
+    return [Trial(*row) for row in found]
 
 
 def save_trial(connection: Connection, task: Task, trial: Trial) -> None:
@@ -66,17 +64,6 @@ def drop_trials(connection: Connection, task: Task, strategy: str) -> None:
     of_task = trials.c.lesson.in_(select(lessons.c.key).where(lessons.c.task == task.key))
     connection.execute(delete(trials).where(of_task, trials.c.strategy == strategy))
     tasks.change(connection, task)
-
-
-def without_failed_calls(stored: Sequence[Trial]) -> list[Trial]:
-    """Format 1 stored a call that failed as a trial with no answer and no lessons in its prompt.
-
-    An unusable reply to `zero_shot` looks the same, so it goes only where calls are known to have failed.
-    """
-    empty = [trial for trial in stored if not trial.shares and not trial.sources]
-    if all(trial.strategy == "zero_shot" for trial in empty):
-        return list(stored)
-    return [trial for trial in stored if trial.shares or trial.sources]
 
 
 def add_trials(connection: Connection, new: Sequence[Trial]) -> None:

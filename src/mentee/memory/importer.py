@@ -40,7 +40,7 @@ from mentee.memory.export_reader import TaskImport, check_label_ids, example_of,
 from mentee.memory.records import Labelling, Lesson, now
 from mentee.memory.snapshots.transfer import import_snapshots
 from mentee.memory.versions import StoredRule, Version
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
+from mentee.models.embedders.catalogue import FAST_EMBEDDER
 from mentee.task import Task, TaskSettings
 from mentee.util.wording import argument, worded
 
@@ -164,8 +164,8 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     header = content.header or TaskRecord()
     if task is None:
         kind = kinds.pop() if kinds else "labels"
-        if content.header is None and not KINDS[kind].holds_advice:
-            header = TaskRecord(settings=TaskSettings(embedder=DEFAULT_EMBEDDER))
+        if content.header is None and KINDS[kind].holds_advice:
+            header = TaskRecord(settings=TaskSettings(embedder=FAST_EMBEDDER))
         _create_task(connection, name, kind, header)
     else:
         # What `improve` wrote there could not be forgotten from here.
@@ -304,9 +304,7 @@ def _import_trials(
     for trial in filter(None, (record.as_trial(keys) for record in content.trials)):
         if (trial.lesson, trial.strategy) not in existing:
             incoming[trial.lesson, trial.strategy] = trial
-    new = list(incoming.values())
-    is_format_1 = content.header is None or content.header.format == 1
-    fits.add_trials(connection, fits.without_failed_calls(new) if is_format_1 else new)
+    fits.add_trials(connection, list(incoming.values()))
 
 
 def _import_guidance(

@@ -10,7 +10,6 @@ from mentee.errors import InputError
 from mentee.kinds import KINDS
 from mentee.memory import guide
 from mentee.memory.changes import Recording
-from mentee.memory.db import migrations
 from mentee.memory.db.schema import changes
 from mentee.task import Task
 
@@ -51,13 +50,7 @@ def history(connection: Connection, task: Task) -> list[Instruction]:
     return [Instruction(first), *later] if first else later
 
 
-def has_changed(connection: Connection, task: Task) -> bool:
-    return any(not row.undone_by for row, _ in _edits(connection, task))
-
-
 def _edits(connection: Connection, task: Task) -> Iterator[tuple[Row[Any], list[str | None]]]:
-    if not migrations.has_table(connection, changes):
-        return
     query = select(changes).where(changes.c.task == task.key, changes.c.edits != [])
     for row in connection.execute(query.order_by(changes.c.number)).all():
         for edit in row.edits:

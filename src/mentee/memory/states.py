@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, delete, func, insert, select
 
 from mentee.memory import tasks
-from mentee.memory.db import migrations
 from mentee.memory.db.schema import lessons, states
 from mentee.task import Task
 
@@ -16,16 +15,12 @@ _STORED_AS = "<f2"
 
 def load(connection: Connection, task: Task, basis: str) -> dict[int, NDArray[np.float32]]:
     """The states that were made under this basis, by their lessons' keys."""
-    if not migrations.has_table(connection, states):
-        return {}
     query = select(states.c.lesson, states.c.state).join(lessons)
     rows = connection.execute(query.where(lessons.c.task == task.key, states.c.basis == basis))
     return {key: np.frombuffer(state, _STORED_AS).astype(np.float32) for key, state in rows}
 
 
 def commonest_basis(connection: Connection, task: Task) -> str | None:
-    if not migrations.has_table(connection, states):
-        return None
     query = select(states.c.basis).join(lessons).where(lessons.c.task == task.key).group_by(states.c.basis)
     basis: str | None = connection.scalar(query.order_by(func.count().desc(), states.c.basis).limit(1))
     return basis

@@ -12,7 +12,6 @@ from sqlalchemy import Connection, bindparam, delete, exists, func, insert, sele
 
 from mentee.example import Example, Input
 from mentee.memory import tasks, tombstones
-from mentee.memory.db import migrations
 from mentee.memory.db.schema import lessons, unlabelled
 from mentee.task import Task
 
@@ -66,8 +65,6 @@ def add(connection: Connection, task: Task, examples: Sequence[Example]) -> int:
 
 def each(connection: Connection, task: Task, without_lessons: bool = False) -> Iterator[UnlabelledRow]:
     """`without_lessons` leaves out the rows that have been given a label since."""
-    if not migrations.has_table(connection, unlabelled):
-        return
     query = select(unlabelled).where(unlabelled.c.task == task.key).order_by(unlabelled.c.key)
     if without_lessons:
         query = query.where(~exists().where(lessons.c.task == task.key, lessons.c.id == unlabelled.c.id))
@@ -77,8 +74,6 @@ def each(connection: Connection, task: Task, without_lessons: bool = False) -> I
 
 
 def count(connection: Connection, task: Task) -> int:
-    if not migrations.has_table(connection, unlabelled):
-        return 0
     return connection.scalar(select(func.count()).where(unlabelled.c.task == task.key)) or 0
 
 

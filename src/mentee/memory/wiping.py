@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 
 from mentee.errors import StoreError
 from mentee.memory.answering_journal import forget_replies
-from mentee.memory.db import migrations, schema
+from mentee.memory.db import facts, schema
 from mentee.memory.db.base import Database
 from mentee.memory.scratch import forget_copies
 from mentee.task import Task
@@ -20,7 +20,7 @@ _TO_WIPE = "to wipe "
 
 
 def note_due(connection: Connection, task: Task) -> None:
-    migrations.set_fact(connection, _TO_WIPE + secrets.token_hex(8), task.name)
+    facts.put(connection, _TO_WIPE + secrets.token_hex(8), task.name)
 
 
 def finish(database: Database, waits: bool = True) -> None:
@@ -36,7 +36,7 @@ def finish(database: Database, waits: bool = True) -> None:
             forget_copies(database.id, note.value)
         with database.write() as connection:  # The notes name their tasks, and must not outlast the wiping.
             for note in named:
-                migrations.set_fact(connection, note.name, "")
+                facts.put(connection, note.name, "")
         database.scrub(waits)
     except StoreError as error:
         raise StoreError(
@@ -48,4 +48,4 @@ def finish(database: Database, waits: bool = True) -> None:
         ) from error
     with database.write() as connection:
         for note in notes:
-            migrations.set_fact(connection, note.name, None)
+            facts.put(connection, note.name, None)

@@ -26,7 +26,7 @@ from mentee.memory import lessons, studied, tasks
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
-from mentee.parallel.digests import learning_digest
+from mentee.parallel.digests import learning_digests
 from mentee.parallel.executor import Executor, for_reading
 from mentee.parallel.shards import Shard
 from mentee.task import Task
@@ -73,12 +73,12 @@ def _examples(runner: Runner, reading: Reading, shard: Shard) -> Examples:
 
 
 def _check(reading: Reading, runner: Runner, shard: Shard) -> _Checked:
-    context, digest = runner.engine.context, learning_digest(shard, reading)
+    context, digests = runner.engine.context, learning_digests(shard, reading)
     task = runner.run(context.find_task())
-    if task and runner.run(context.read(partial(studied.has, task=task, digest=digest))):
-        return _Checked(digest, is_stored=True)
+    if task and any(runner.run(context.read(partial(studied.has, task=task, digest=one))) for one in digests):
+        return _Checked(digests.current, is_stored=True)
     _examples(runner, reading, shard)
-    return _Checked(digest, is_stored=False)
+    return _Checked(digests.current, is_stored=False)
 
 
 async def _store(

@@ -15,7 +15,7 @@ from mentee.learner.output import Labelled, Rows, label_rows
 from mentee.learner.runner import Runner
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.models.errors import or_model_error
-from mentee.parallel.digests import labelling_digest
+from mentee.parallel.digests import Digests, labelling_digests
 from mentee.parallel.executor import Executor, for_reading
 from mentee.parallel.shards import Shard
 from mentee.util.text import counted
@@ -59,7 +59,7 @@ class FolderLabelling:
             except OSError as error:
                 raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from None
         receipt.unlink(missing_ok=True)
-        finish = partial(write_text, receipt, self._digest(runner, shard))
+        finish = partial(write_text, receipt, self._digests(runner, shard).current)
         answers = runner.predict_many(rows, self.config, shared_journal=journal)
         fields = runner.engine.answering_memory.info().fields
         return label_rows(rows, answers, output, self.config.reasons, when_final=finish, fields=fields)
@@ -69,12 +69,12 @@ class FolderLabelling:
 
     def _is_finished(self, runner: Runner, shard: Shard) -> bool:
         with suppress(OSError):
-            is_same = self._receipt(shard).read_bytes() == self._digest(runner, shard).encode()
+            is_same = self._receipt(shard).read_text("utf-8", "replace") in self._digests(runner, shard)
             return is_same and (self.output / shard.name).exists()
         return False
 
-    def _digest(self, runner: Runner, shard: Shard) -> str:
-        return labelling_digest(shard, self.reading, self.config, runner.engine.context)
+    def _digests(self, runner: Runner, shard: Shard) -> Digests:
+        return labelling_digests(shard, self.reading, self.config, runner.engine.context)
 
     def _receipt(self, shard: Shard) -> Path:
         return self.output / "_finished" / f"{shard.name}.txt"

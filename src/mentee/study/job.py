@@ -19,7 +19,6 @@ from mentee.models.local.model import LocalModel
 from mentee.study.data.split import Split, sample
 from mentee.study.plan import Plan
 from mentee.study.results import Cell
-from mentee.study.run_folder import place_of
 from mentee.study.variants import STAGES, VARIANTS, Variant
 from mentee.task import Task, TaskSettings
 
@@ -55,13 +54,11 @@ class Job:
     repeat: int
     stages: set[str]
     variants: Sequence[Variant]
+    place: Path
+    """Where its result and its exports go, within those of the run."""
     borrowed: Path | None = None
     """An earlier run's exports, with the first answers and critiques to use."""
     earlier: Cell | None = None
-
-    @property
-    def place(self) -> Path:
-        return place_of(self.model, self.split.name, self.repeat)
 
     @property
     def seed(self) -> int:

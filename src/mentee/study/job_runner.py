@@ -184,10 +184,8 @@ class JobRunner:
         job = self._job
         task, chosen = job.task, job.subset(percent)
         distiller = job.plan.distiller or job.plan.critic
-        # Only for a task that remembers it does `local` mean the model that gave the first answers.
-        settings = replace(task.settings, model=job.model, critic=distiller)
         header = TaskRecord(
-            task_kind=task.kind, instruction=task.instruction, labels=task.labels, settings=settings
+            task_kind=task.kind, instruction=task.instruction, labels=task.labels, settings=task.settings
         )
         records = {
             lesson.id: LessonRecord(**vars(lesson)) for lesson in self.learned.lessons if lesson.id in chosen

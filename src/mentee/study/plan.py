@@ -3,19 +3,22 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic
 from pydantic import PositiveInt
 
 from mentee.errors import InputError
 from mentee.learner.prompts import PUBLISHED
+from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
+from mentee.models.local import DEFAULT_MODEL
+from mentee.models.registry import full_embedder, full_model
 from mentee.study.data.catalogue import DATASETS
 from mentee.study.data.split import Split
 from mentee.study.variants import EXPERIMENTS, OURS, STAGES, Variant, variants_of
-from mentee.util.decoding import read_text
 
 _PRESETS = Path(__file__).with_name("presets")
+_Model = Annotated[str, pydantic.AfterValidator(full_model)]
 
 
 class _Strict(pydantic.BaseModel, extra="forbid"):
@@ -25,12 +28,12 @@ class _Strict(pydantic.BaseModel, extra="forbid"):
 class Scope(_Strict):
     """Narrows an experiment to some of the run's models, and to some of its datasets or splits."""
 
-    models: list[str] = []
+    models: list[_Model] = []
     datasets: list[str] = []
 
 
 class Plan(_Strict):
-    models: list[str] = ["local"]
+    models: list[_Model] = [DEFAULT_MODEL]
     datasets: list[str] = list(DATASETS)
     strategies: list[str] = list(PUBLISHED)
     experiments: list[str] = list(EXPERIMENTS)
@@ -39,11 +42,11 @@ class Plan(_Strict):
     users: PositiveInt | None = None
     repeats: PositiveInt = 1
 
-    first_model: str | None = None
-    critic: str | None = None
-    distiller: str | None = None
+    first_model: _Model | None = None
+    critic: _Model | None = None
+    distiller: _Model | None = None
     critiques_from: str | None = None
-    embedder: str = "local"
+    embedder: Annotated[str, pydantic.AfterValidator(full_embedder)] = DEFAULT_EMBEDDER
     train_limit: PositiveInt | None = None
     limit: PositiveInt | None = None
     seed: int = 0
@@ -60,7 +63,8 @@ class Plan(_Strict):
             problem = error.errors()[0]
             raise InputError(
                 f"The preset {preset} cannot be used ({'.'.join(map(str, problem['loc']))}: "
-                f"{problem['msg']}). Correct it."
+                f"{problem['msg']}).",
+                "Correct it.",
             ) from None
         if flags.get("models"):
             for scope in plan.scopes.values():
@@ -105,13 +109,15 @@ def _read_preset(name: str) -> dict[str, Any]:
     shipped = {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
     path = shipped.get(name, Path(name))
     if not path.is_file():
-        raise InputError(f"There is no preset '{name}'. Choose {', '.join(shipped)}, or a TOML file.")
+        raise InputError(f"There is no preset '{name}'.", f"Choose {', '.join(shipped)}, or a TOML file.")
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct it.") from None
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (UnicodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.", "Correct it, and save it as UTF-8.") from None
 
 
 def _check_names(noun: str, given: list[str], known: tuple[str, ...]) -> None:
     if unknown := [name for name in given if name not in known]:
-        raise InputError(f"There is no {noun} '{unknown[0]}'. Choose from: {', '.join(known)}.")
+        raise InputError(f"There is no {noun} '{unknown[0]}'.", f"Choose from: {', '.join(known)}.")

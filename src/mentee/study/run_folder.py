@@ -1,10 +1,12 @@
 """A run on disk: its record, its results, and the work that lets it resume."""
 
 import hashlib
+import json
 import platform
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,11 +16,11 @@ import pydantic
 
 from mentee.errors import InputError
 from mentee.files.output import write_text
+from mentee.memory.migrations.study_runs import upgrade_cell, upgrade_record
 from mentee.memory.records import now
 from mentee.study.results import Cell
-from mentee.util.decoding import read_text
 
-FORMAT = 1
+FORMAT = 2
 SHIPPED = Path(__file__).with_name("illustration")
 
 _LIBRARIES = ("mentee", "faiss-cpu", "numpy", "onnxruntime", "xllamacpp")
@@ -47,6 +49,8 @@ class Record(pydantic.BaseModel):
     hashes: dict[str, str]
     """There is one for each prompt, each split, and all that decides each model's replies."""
     sittings: list[Invocation] = []
+    folders: dict[str, str] = {}
+    """The folder of each model whose results are not filed under its own name."""
 
     def agrees_with(self, other: "Record") -> bool:
         shared = self.hashes.keys() & other.hashes.keys()
@@ -66,14 +70,14 @@ class RunFolder:
                 return cls(path)
         existing = ", ".join(sorted(path.parent.name for path in runs.glob("*/run.json")))
         advice = f"{runs} has: {existing}." if existing else "Make one with 'mentee study run'."
-        raise InputError(f"There is no run '{name}'. {advice}")
+        raise InputError(f"There is no run '{name}'.", advice)
 
     @classmethod
     def to_work_in(cls, runs: Path, name: str, wanted: Record, force: bool) -> "RunFolder":
         """Return the newest of NAME, NAME-2 and so on that was made the same way, or else the next name."""
         if name != file_name(name):
             raise InputError(
-                "A run's name takes letters, digits, dots, hyphens and underscores. Change --name."
+                "A run's name takes letters, digits, dots, hyphens and underscores.", "Change --name."
             )
         taken = {}
         for path in runs.glob("*"):
@@ -94,15 +98,15 @@ class RunFolder:
             lock = filelock.FileLock(self.path / ".lock", thread_local=False).acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(
-                f"Another command is working in {self.path}. Wait, or use another --name."
+                f"Another command is working in {self.path}.", "Wait, or use another --name."
             ) from None
         with lock:
             yield
 
     def record(self) -> Record:
-        record = _read(Record, self.path / "run.json")
+        record = _read(Record, self.path / "run.json", upgrade_record)
         if record.format > FORMAT:
-            raise InputError(f"{self.path} was written by a newer mentee. Upgrade mentee to read it.")
+            raise InputError(f"{self.path} was written by a newer mentee.", "Upgrade mentee to read it.")
         return record
 
     def begin(self, wanted: Record, invocation: Invocation) -> Record:
@@ -117,14 +121,23 @@ class RunFolder:
 
     def cells(self) -> list[Cell]:
         self.record()
-        return [_read(Cell, path) for path in sorted(self.path.glob("results/*/*.json"))]
+        return [_read(Cell, path, upgrade_cell) for path in sorted(self.path.glob("results/*/*.json"))]
 
     def cell(self, place: Path) -> Cell | None:
         path = self.path / "results" / f"{place}.json"
-        return _read(Cell, path) if path.exists() else None
+        return _read(Cell, path, upgrade_cell) if path.exists() else None
 
     def save_cell(self, place: Path, cell: Cell) -> None:
         _write(self.path / "results" / f"{place}.json", cell)
+
+    def place_of(self, model: str, split: str, repeat: int) -> Path:
+        """Return the path of a model's work on a split, below the run's results and below its exports."""
+        folder = file_name(self._folders.get(model, model))
+        return Path(folder, file_name(split) + (f".repeat-{repeat}" if repeat > 1 else ""))
+
+    @cached_property
+    def _folders(self) -> dict[str, str]:
+        return self.record().folders if (self.path / "run.json").exists() else {}
 
     def exports(self, place: Path) -> Path:
         return self.path / "exports" / place
@@ -132,7 +145,7 @@ class RunFolder:
     def folder_of(self, model: str, split: str) -> Path:
         """Return where this model's exports of a split should be, or else those of the run's only model."""
         models = {spec for sitting in self.record().sittings for spec in sitting.plan["models"]}
-        return self.exports(place_of(models.pop() if len(models) == 1 else model, split, 1))
+        return self.exports(self.place_of(models.pop() if len(models) == 1 else model, split, 1))
 
     def journal(self, repeat: int) -> Path:
         return self.path / f"replies-{repeat}.sqlite"
@@ -140,10 +153,6 @@ class RunFolder:
 
 def shipped_runs() -> list[RunFolder]:
     return [RunFolder(path.parent) for path in sorted(SHIPPED.glob("*/run.json"))]
-
-
-def place_of(model: str, split: str, repeat: int) -> Path:
-    return Path(file_name(model), file_name(split) + (f".repeat-{repeat}" if repeat > 1 else ""))
 
 
 def file_name(text: str) -> str:
@@ -160,13 +169,15 @@ def hashes(kind: str, texts: Mapping[str, str]) -> dict[str, str]:
     return {f"{kind} {name}": short_hash(text) for name, text in texts.items()}
 
 
-def _read(kind: type[Stored], path: Path) -> Stored:
+def _read(kind: type[Stored], path: Path, upgrade: Callable[[Any], Any]) -> Stored:
     try:
-        return kind.model_validate_json(read_text(path))
-    except pydantic.ValidationError as error:
+        return kind.model_validate(upgrade(json.loads(path.read_text("utf-8"))))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        problem = error.errors()[0]["msg"] if isinstance(error, pydantic.ValidationError) else error
         raise InputError(
-            f"{path} is not as 'mentee study run' writes it ({error.errors()[0]['msg']}). Restore or delete "
-            "it."
+            f"{path} is not as a study writes it ({problem}).", "Restore or delete it."
         ) from None
 
 

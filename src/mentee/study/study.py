@@ -11,10 +11,11 @@ from pathlib import Path
 
 from mentee.core.session import ModelPool, Session
 from mentee.errors import InputError
-from mentee.learner.prompts import load_templates
+from mentee.learner.prompts import ANSWERING_TEMPLATES, load_templates
 from mentee.learner.strategies import PROBE
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.db.sqlite import SqliteDatabase
+from mentee.messages import notify
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller, Stop
 from mentee.models.local import DEFAULT_MODEL
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 
 # A job offers about this many calls at once while it learns, and far more afterwards.
 _CALLS_FROM_A_JOB = 12
+_TEMPLATES = (*ANSWERING_TEMPLATES, "critique", "entry", "distil", "merge")
 
 
 @dataclass(frozen=True)
@@ -116,13 +118,21 @@ class Study:
         ]
         self._wanted = Record(
             settings=plan.settings,
-            hashes=hashes("prompt", self._templates.identity)
+            hashes={f"prompt {name}": self._templates.identity[name] for name in _TEMPLATES}
             | hashes("split", {split.name: split.checksum for split in self._splits})
             | hashes("model", {service.spec: str(service.identity) for service in services}),
         )
         self._folder = folder = RunFolder.to_work_in(self._runs, name, self._wanted, force)
         planned = [
-            Job(plan, model, models, split, repeat, *plan.work(model, split))
+            Job(
+                plan,
+                model,
+                models,
+                split,
+                repeat,
+                *plan.work(model, split),
+                folder.place_of(model, split.name, repeat),
+            )
             for model, models in models_of.items()
             for repeat in range(1, plan.repeats + 1)
             for split in self._splits
@@ -130,7 +140,7 @@ class Study:
         planned = _without_impossible_probes(planned, models_of)
         planned = [job for job in planned if job.stages or job.variants]
         if not planned:
-            raise InputError("These choices leave nothing to do. Check --skip and --experiment.")
+            raise InputError("These choices leave nothing to do.", "Check --skip and --experiment.")
         due = [left for job in planned if (left := job.after(folder.cell(job.place)))]
         if plan.critiques_from:
             earlier = run_or_tree(plan.critiques_from, self._runs)
@@ -206,11 +216,11 @@ def _without_impossible_probes(jobs: list[Job], models_of: Mapping[str, Models])
     unable = sorted(model for model in probing if not models_of[model].can_probe)
     if unable and len(unable) == len(probing):
         raise InputError(
-            f"The probe reads the hidden state of an embedded model, and {unable[0]} gives none. "
-            f"Add --model {DEFAULT_MODEL}, or leave out --strategy probe."
+            f"The probe reads the hidden state of an embedded model, and {unable[0]} gives none.",
+            f"Add --model {DEFAULT_MODEL}, or leave out --strategy probe.",
         )
     if unable:
-        log.warning("Leaving out the probe for %s, for want of hidden states.", ", ".join(unable))
+        notify(f"Leaving out the probe for {', '.join(unable)}, for want of hidden states.")
     return [
         replace(job, variants=[variant for variant in job.variants if variant.strategy is not PROBE])
         if job.model in unable

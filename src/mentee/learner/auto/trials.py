@@ -18,7 +18,7 @@ from mentee.example import Example, tags_of
 from mentee.learner.auto.fit import TRIED_STYLES, Fit
 from mentee.learner.auto.policy import SURE
 from mentee.learner.prediction import Prediction, probabilities_of
-from mentee.learner.prompts import DEFAULT_K, Prompter, PromptStyle
+from mentee.learner.prompts import ANSWERING_TEMPLATES, DEFAULT_K, Prompter, PromptStyle
 from mentee.memory import chunks, evidence, fits, lessons, versions
 from mentee.memory.fits import Trial
 from mentee.memory.learning_journal import lessons_asked
@@ -59,10 +59,11 @@ def distilled_rules(connection: Connection, task: Task) -> dict[str, set[int]]:
 
 
 def basis_of(connection: Connection, task: Task, templates: Templates) -> str:
-    """A hash of what a trial is answered under. It is stored, so its parts and their order are fixed."""
+    """A hash of what a trial is answered under. It is stored, so changing its parts needs a migration."""
     described = sorted((label.name, label.description) for label in task.labels if label.description)
     rules = written_rules(connection, task)
-    shown = [task.instruction, described, task.settings.prompted_fields, rules, templates.identity]
+    prompts = [templates.identity[name] for name in ANSWERING_TEMPLATES]
+    shown = [task.instruction, described, task.settings.prompted_fields, rules, prompts]
     return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
 
 

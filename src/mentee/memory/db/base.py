@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import secrets
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,9 @@ from typing import Self, TypeVar
 from sqlalchemy import Connection, Engine
 
 from mentee.errors import InputError, NotFound, StoreError
-from mentee.memory.db import migrations
+from mentee.memory import migrations
+from mentee.memory.db import facts
+from mentee.memory.migrations import read_only
 from mentee.util.wording import worded
 
 Result = TypeVar("Result")
@@ -33,6 +36,9 @@ class Database(ABC):
     def __init__(self, id: str = "") -> None:
         self._engine: Engine | None = None
         self._id = id
+        self._is_old = False
+        self._copy: Database | None = None
+        self._copied_state: object = None
         self._opening = threading.RLock()
         # Threads queue here, in order, rather than at the database's lock.
         self._writing = threading.RLock()
@@ -53,13 +59,27 @@ class Database(ABC):
 
     def read(self) -> AbstractContextManager[Connection]:
         """Open one consistent view of the memory."""
-        return self._transaction(self._require(), writes=False)
+        database = self.in_current_format()
+        return self._transaction(self._require(), writes=False) if database is self else database.read()
+
+    def in_current_format(self) -> "Database":
+        """Return the memory itself, or an upgraded copy while it is read-only and of an earlier format."""
+        engine = self._require()
+        if not self._is_old:
+            return self
+        with self._opening, self._transaction(engine, writes=False) as connection:
+            self._is_old = self._format(connection) != migrations.current_format()
+            if not self._is_old:  # A writer has upgraded it meanwhile.
+                self._copy = None
+            elif (state := read_only.state_of(connection)) != self._copied_state:
+                self._copy, self._copied_state = self._upgraded_copy(connection), state
+            return self._copy or self
 
     def ping(self) -> None:
         """Raises a `StoreError` unless the memory, if there is one, can be read."""
         self._check_in_place()
         if self.exists:
-            self.ask(migrations.format_of)
+            self.ask(facts.format_of)
 
     def ask(self, query: Callable[[Connection], Result]) -> Result:
         """Run a query, and run it again if the server restarts under it."""
@@ -78,7 +98,7 @@ class Database(ABC):
     def write(self, create: bool = False) -> Iterator[Connection]:
         """Open a transaction. It is all or nothing, and on disk when the block ends."""
         engine = self._require(create)
-        if not self.is_writable:
+        if self._is_old or not self.is_writable:
             raise self._read_only()
         with self._writing:
             self._prepare_to_write()
@@ -130,6 +150,9 @@ class Database(ABC):
             if self._engine:
                 self._engine.dispose()
                 self._engine = None
+            if self._copy:
+                self._copy.drop()
+            self._copy = self._copied_state = None
 
     @abstractmethod
     def _new_engine(self, create: bool) -> Engine | None:
@@ -148,6 +171,9 @@ class Database(ABC):
     @abstractmethod
     def _translated_errors(self) -> AbstractContextManager[None]:
         """Turns the driver's errors into ours."""
+
+    @abstractmethod
+    def _upgraded_copy(self, connection: Connection) -> "Database": ...
 
     @abstractmethod
     def _read_only(self) -> StoreError: ...
@@ -190,16 +216,19 @@ class Database(ABC):
             return False
         if found is None and not self.is_writable:
             raise self._read_only()
-        if found != migrations.current_format() and self.is_writable:
+        self._is_old = found != migrations.current_format()
+        if self._is_old and self.is_writable:
             self._prepare_to_write()
             with self._transaction(engine, writes=True) as connection:
                 if self._format(connection) is None:  # Another process may have got here first.
                     self._create(connection)
-                    migrations.start(connection)
-                migrations.upgrade(connection)
+                    facts.put(connection, "format", str(migrations.current_format()))
+                    facts.put(connection, "id", secrets.token_hex(16))
+                migrations.upgrade_memory(connection)
+            self._is_old = False
         with self._transaction(engine, writes=False) as connection:
             # Hashed, because it names a folder and the memory may be anyone's.
-            stored = str(migrations.fact(connection, "id"))
+            stored = str(facts.get(connection, "id"))
             self._id = self._id or hashlib.sha256(stored.encode()).hexdigest()[:32]
         return True
 
@@ -207,7 +236,7 @@ class Database(ABC):
         if not self._has_memory(connection):
             return None
         try:
-            found = migrations.format_of(connection)
+            found = facts.format_of(connection)
         except ValueError:
             raise self._damaged("it states no format") from None
         if found > migrations.current_format():

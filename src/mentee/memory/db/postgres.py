@@ -16,6 +16,7 @@ from sqlalchemy import Connection, Engine, text
 from mentee.errors import InputError, StoreError
 from mentee.memory.db.base import Database, Unavailable, begun
 from mentee.memory.db.schema import tables
+from mentee.memory.db.sqlite import UpgradedCopy
 
 _DEFAULT_SCHEMA = "mentee"
 _RESTART_WAIT_SECONDS = 30
@@ -240,6 +241,10 @@ class PostgresDatabase(Database):
         for secret in filter(None, map(self._parameters.get, ("password", "sslpassword"))):
             line = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", line)
         return line.rpartition("failed: ")[2][:200]
+
+    def _upgraded_copy(self, connection: Connection) -> Database:
+        """Copy all but the search index, which only PostgreSQL can use. The copy is searched exactly."""
+        return UpgradedCopy(self, connection, without=("indexes", "cells", "codes"))
 
     def _read_only(self) -> StoreError:
         return StoreError(

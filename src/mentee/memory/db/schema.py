@@ -1,4 +1,4 @@
-"""The tables of a memory. Changing them needs a step in `migrations.py`."""
+"""The tables of a memory. Changing them needs a step in `memory/migrations`."""
 
 import json
 from typing import Any

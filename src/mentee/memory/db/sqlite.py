@@ -3,9 +3,12 @@
 import logging
 import os
 import secrets
+import shutil
 import sqlite3
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -16,6 +19,7 @@ from sqlalchemy import Connection, Engine
 from mentee.errors import InputError, StoreError
 from mentee.memory.db.base import Database, begun
 from mentee.memory.db.schema import tables
+from mentee.memory.migrations import read_only
 from mentee.util.wording import worded
 
 log = logging.getLogger(__name__)
@@ -364,6 +368,9 @@ class SqliteDatabase(Database):
             "What was saved before is safe. Free some space and run again."
         )
 
+    def _upgraded_copy(self, connection: Connection) -> Database:
+        return UpgradedCopy(self, connection)
+
     def _read_only(self) -> StoreError:
         if self._is_disk_full:
             return self._disk_full("no room for its log")
@@ -371,6 +378,31 @@ class SqliteDatabase(Database):
             f"{self.name} or its folder is read-only. It can predict; to change it, copy it "
             "somewhere writable."
         )
+
+
+class UpgradedCopy(SqliteDatabase):
+    """A temporary copy of a read-only memory. Being writable, it is upgraded when it is first read."""
+
+    def __init__(self, original: Database, source: Connection, without: Collection[str] = ()) -> None:
+        try:
+            folder = tempfile.mkdtemp(prefix="mentee-")
+        except OSError:
+            raise StoreError(
+                f"{original.name} is read-only and of an earlier format, so it needs a temporary copy.",
+                "Set TMPDIR to a writable folder, or open it once with the right to write.",
+            ) from None
+        super().__init__(Path(folder, "copy.mentee"))
+        self.name = f"the temporary copy of {original.name} in {folder}"
+        self._remove = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._engine = engine = self._engine_of_file()
+        with closing(self), self._transaction(engine, writes=True) as target:
+            target.exec_driver_sql(f"PRAGMA application_id = {_APPLICATION_ID}")
+            read_only.copy_as_it_is(source, target, without)
+            self.set_last_keys(target, original.last_keys(source))
+
+    def drop(self) -> None:
+        self.close()
+        self._remove()
 
 
 def use_write_ahead_log(connection: sqlite3.Connection) -> None:

@@ -17,7 +17,7 @@ from mentee.errors import InputError, NotFound
 from mentee.example import checked_label
 from mentee.kinds import KINDS
 from mentee.memory import chunks, fits, lessons, tasks, unlabelled, versions
-from mentee.memory.db import migrations, schema
+from mentee.memory.db import schema
 from mentee.memory.db.schema import snapshot_lessons, snapshots
 from mentee.memory.export_format import FrozenTask, LessonRecord, RuleRecord, TrialRecord
 from mentee.memory.records import Critique, Lesson, now
@@ -66,8 +66,6 @@ def named(connection: Connection, task: Task, name: str) -> Snapshot:
 
 
 def rows_of(connection: Connection, task: Task, with_candidates: bool = False) -> list[Row[Any]]:
-    if not migrations.has_table(connection, snapshots):
-        return []
     query = select(snapshots).where(snapshots.c.task == task.key).order_by(snapshots.c.key)
     return list(connection.execute(query if with_candidates else query.where(_IS_NAMED)))
 
@@ -84,7 +82,7 @@ def state(connection: Connection, task_name: str, name: str) -> tuple[int, int, 
     query = query.where(
         schema.tasks.c.name == task_name, _IS_NAMED if name == LATEST else snapshots.c.name == name
     )
-    if name.isprintable() and migrations.has_table(connection, snapshots):
+    if name.isprintable():
         row = connection.execute(query.order_by(snapshots.c.rank.desc()).limit(1)).first()
         if row:
             return row.key, row.forgot_at, row.settings.get("mask", [])

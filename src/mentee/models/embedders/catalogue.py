@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from mentee.errors import InputError
+from mentee.task import DEFAULT_EMBEDDER as DEFAULT_EMBEDDER
 
-DEFAULT_EMBEDDER = "local:mpnet+e5-base"
+FAST_EMBEDDER = "local:minilm"
 MULTILINGUAL_EMBEDDER = "local:multilingual"
 
 
@@ -83,8 +84,8 @@ ENCODERS = {
 
 
 def encoders_of(spec: str) -> list[EncoderInfo]:
-    """Return the encoders that `local`, `local:NAME` or `local:NAME+NAME` stands for."""
-    names = ["minilm"] if spec == "local" else spec.removeprefix("local:").split("+")
+    """Return the encoders that `local:NAME` or `local:NAME+NAME` stands for."""
+    names = spec.removeprefix("local:").split("+")
     if not set(names) <= set(ENCODERS):
         raise InputError(
             f"'{spec}' is not a local embedder.",

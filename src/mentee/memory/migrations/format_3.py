@@ -1,0 +1,132 @@
+"""Format 3 stores full specs in place of `local`, and knows a prompt by the hash of its own template.
+
+A change that is still to go into this format belongs in both `upgrade_memory` and `upgrade_export`.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sqlalchemy import Connection, RowMapping, text
+
+from mentee.memory.migrations.local_specs import LOCAL_MODEL, full_settings, with_specs
+from mentee.memory.migrations.prompt_hashes import Rehasher
+
+Record = dict[str, Any]
+
+
+def upgrade_memory(connection: Connection) -> None:
+    for task in _rows(connection, "SELECT * FROM tasks"):
+        _rehash(connection, task, {})
+    _write_out_specs(connection)
+
+
+def upgrade_export(header: Record, records: list[Record]) -> None:
+    _rehash_export(header, records)
+    if "settings" in header:
+        header["settings"] = full_settings(header["settings"], header.get("task_kind"))
+    for record in records:
+        if record["kind"] == "snapshot":
+            record["frozen"] = _with_frozen(record["frozen"])
+        elif isinstance(record.get("lesson"), dict):
+            record["lesson"] = with_specs(record["lesson"])
+        else:
+            record.update(with_specs(record))
+
+
+def adopt_overrides(name: str, overrides: Mapping[str, str], connection: Connection) -> None:
+    """Finish the migration of work done under a user's own templates, which a memory does not hold."""
+    for task in _rows(connection, "SELECT * FROM tasks WHERE name = :name", name=name):
+        _rehash(connection, task, overrides)
+
+
+def _with_frozen(frozen: Record) -> Record:
+    settings = full_settings(frozen["settings"], frozen["kind"])
+    return frozen | {"settings": settings, "trials": list(map(with_specs, frozen["trials"]))}
+
+
+def _write_out_specs(connection: Connection) -> None:
+    """Lessons are searched only if something else names the old model, so that a damaged file still opens."""
+
+    def rewrite(table: str, column: str, change: Callable[[Any, RowMapping], Any], keys: str = "key") -> None:
+        is_same = " AND ".join(f"{key} = :{key}" for key in keys.split())
+        for row in _rows(connection, f"""SELECT * FROM {table} WHERE lower({column}) LIKE '%"local"%'"""):
+            value = json.dumps(change(json.loads(row[column]), row), ensure_ascii=False)
+            found = {key: row[key] for key in keys.split()}
+            connection.execute(
+                text(f"UPDATE {table} SET {column} = :new WHERE {is_same}"), {"new": value} | found
+            )
+
+    def replace_local(table: str, column: str) -> int:
+        statement = text(f"UPDATE {table} SET {column} = :spec WHERE lower({column}) = 'local'")
+        return connection.execute(statement, {"spec": LOCAL_MODEL}).rowcount
+
+    signs = (
+        """SELECT 1 FROM tasks WHERE lower(settings) LIKE '%"local"%'"""
+        " UNION SELECT 1 FROM versions WHERE lower(change) LIKE '% by local'"
+    )
+    if replace_local("trials", "model") or _rows(connection, signs):
+        replace_local("lessons", "critic")
+        rewrite("fits", "about", lambda about, _: with_specs(about) if isinstance(about, dict) else about)
+        rewrite("change_lessons", "before", lambda before, _: with_specs(before))
+        rewrite("snapshot_lessons", "record", lambda record, _: with_specs(record), keys="snapshot id")
+    rewrite("tasks", "settings", lambda settings, task: full_settings(settings, task["kind"]))
+    rewrite("snapshots", "frozen", lambda frozen, _: _with_frozen(frozen))
+
+
+def _rehash(connection: Connection, task: RowMapping, overrides: Mapping[str, str]) -> None:
+    def rows(query: str, **values: object) -> list[RowMapping]:
+        return _rows(connection, query, task=task["key"], **values)
+
+    versions = rows("SELECT key, change FROM versions WHERE task = :task ORDER BY number")
+    written = "SELECT text FROM rules WHERE version = :key AND pinned AND chunk IS NULL ORDER BY key"
+    edits = rows("SELECT edits FROM changes WHERE task = :task AND undone_by IS NULL AND edits != '[]'")
+    rehasher = Rehasher(
+        instruction=task["instruction"],
+        settings=json.loads(task["settings"]),
+        labels=[dict(label) for label in rows("SELECT * FROM labels WHERE task = :task")],
+        written_rules=[rule["text"] for last in versions[-1:] for rule in rows(written, key=last["key"])],
+        history=[version["change"] for version in versions],
+        has_new_instruction=any(
+            "instruction" in edit.get("description", {}) for row in edits for edit in json.loads(row["edits"])
+        ),
+        overrides=overrides,
+    )
+    # Two tasks with one basis are alike in all that it covers, so they need not be told apart.
+    old, new = rehasher.trial_bases()
+    connection.execute(text("UPDATE trials SET basis = :new WHERE basis = :old"), {"old": old, "new": new})
+    shown = "SELECT id, label, note FROM lessons JOIN chunk_lessons ON lesson = key WHERE chunk = :key"
+    for chunk in rows("SELECT * FROM chunks WHERE task = :task AND fingerprint IS NOT NULL"):
+        found = rows(shown, key=chunk["key"]) if chunk["level"] < 0 else []
+        lessons = [dict(lesson) | {"label": json.loads(lesson["label"])} for lesson in found]
+        new = rehasher.fingerprint(chunk["level"], chunk["fingerprint"], lessons)
+        if new != chunk["fingerprint"]:
+            update = text("UPDATE chunks SET fingerprint = :new WHERE key = :key")
+            connection.execute(update, {"key": chunk["key"], "new": new})
+
+
+def _rehash_export(header: Record, records: list[Record]) -> None:
+    def of_kind(kind: str) -> list[Record]:
+        return [record for record in records if record["kind"] == kind]
+
+    versions = sorted(of_kind("guidance"), key=lambda version: version.get("version", 1))
+    rules = versions[-1]["rules"] if versions else []
+    rehasher = Rehasher(
+        instruction=header.get("instruction"),
+        settings=header.get("settings", {}),
+        labels=header.get("labels", []),
+        written_rules=[rule["text"] for rule in rules if rule.get("pinned") and rule.get("chunk") is None],
+        history=[version.get("change", "") for version in versions],
+    )
+    old, new = rehasher.trial_bases()
+    for trial in of_kind("trial"):
+        trial["basis"] = new if trial["basis"] == old else trial["basis"]
+    lessons = {lesson.get("id"): lesson for lesson in of_kind("lesson")}
+    for chunk in of_kind("chunk"):
+        if chunk["fingerprint"]:
+            shown = [lessons[id] for id in chunk["lessons"] if id in lessons]
+            chunk["fingerprint"] = rehasher.fingerprint(chunk["level"], chunk["fingerprint"], shown)
+
+
+def _rows(connection: Connection, query: str, **values: object) -> list[RowMapping]:
+    return list(connection.execute(text(query), values).mappings())
