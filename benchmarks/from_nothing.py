@@ -26,9 +26,9 @@ from outcomes import DATA, RESULTS, WORK
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from mentee import Example, Learner
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
 from mentee.models.embedders.local import LocalEmbedder
 from mentee.progress import Progress
+from mentee.task import DEFAULT_EMBEDDER
 from mentee.util.statistics import mean_interval
 
 SEEDS = range(5)

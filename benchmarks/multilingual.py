@@ -9,7 +9,8 @@ from pathlib import Path
 from classifier import five_of_each
 
 from mentee import Example, Learner
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER, MULTILINGUAL_EMBEDDER
+from mentee.models.embedders.catalogue import MULTILINGUAL_EMBEDDER
+from mentee.task import DEFAULT_EMBEDDER
 
 LANGUAGES = {"ar": "Arabic", "de": "German", "it": "Italian", "tr": "Turkish", "zh": "Chinese"}
 

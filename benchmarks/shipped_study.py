@@ -17,10 +17,10 @@ from outcomes import DATA, RESULTS, WORK, stored
 
 from mentee import Usage
 from mentee.learner.evaluation.metrics import Outcome
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
 from mentee.study.results import RIGHT, UNUSABLE, WRONG, Cell, Tally
 from mentee.study.run_folder import SHIPPED, Record, RunFolder
+from mentee.task import DEFAULT_EMBEDDER
 
 SMALL_MODEL = "local:smollm2-360m"
 OURS = (

@@ -10,9 +10,10 @@ from helpers import TICKETS, embed_words, numbered
 from stand_in import error
 
 from mentee import Example, InputError, ModelError
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER, ENCODERS, MULTILINGUAL_EMBEDDER
+from mentee.models.embedders.catalogue import ENCODERS, MULTILINGUAL_EMBEDDER
 from mentee.models.registry import Resolver
 from mentee.progress import Progress
+from mentee.task import DEFAULT_EMBEDDER
 
 # Its tokens are far enough apart to reach MPNet's widest buckets of relative positions.
 LONG_TEXT = " ".join(f"Order {number} came late." for number in range(24))

@@ -11,8 +11,8 @@ from helpers import TICKETS, embed_words, write_csv
 
 from mentee import Example, InputError, Memory, MenteeClassifier
 from mentee.learner.auto import fitter
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
+from mentee.task import DEFAULT_EMBEDDER
 
 SMALL = "local:smollm2-135m"
 NO_MORE = {"max_critiques": 1, "trials": 0, "distil": False}

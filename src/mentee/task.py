@@ -10,6 +10,8 @@ from mentee.record import RecordField
 from mentee.util.text import excerpt, name_key
 
 DEFAULT_EMBEDDER = "local:mpnet+e5-base"
+ADVICE = "advice"
+"""What the agent's task has in place of a kind: its inputs are situations, and its labels advice."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,11 @@ class Task:
     fields: tuple[RecordField, ...] = ()
     longest_label: str = field(default="", repr=False)
     """Of a task of free text, with a line break after it if any label has one."""
+
+    @property
+    def holds_advice(self) -> bool:
+        """Whether it is the agent's memory, on which a learner does not work."""
+        return self.kind == ADVICE
 
     @cached_property
     def values(self) -> tuple[Tag, ...]:

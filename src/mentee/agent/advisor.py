@@ -10,7 +10,7 @@ from mentee.agent.role_client import RoleClient
 from mentee.core.prompts import as_line, clipped
 from mentee.core.retrieval import Retriever
 from mentee.example import Example
-from mentee.memory import advice, tasks
+from mentee.memory import advice
 from mentee.memory.advice import Advice, AdviceDetails
 from mentee.models.calls.run import Run
 from mentee.models.functions import call_function
@@ -102,5 +102,5 @@ class Advisor:
         try:
             record = replace(record, analysis=await self.analyse(run, episode, situation) or situation)
         finally:  # Even if the model is down, what the person typed is not lost.
-            await context.write(lambda c: advice.add_from_person(c, tasks.require(c, context.name), record))
+            await context.store.change(advice.add_from_person, record)
         return GivenAdvice(text, trigger, record.analysis)

@@ -2,12 +2,10 @@
 
 import logging
 import os
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from mentee.agent.advisor import Person
 from mentee.agent.behaviour import OURS, PUBLISHED
@@ -20,19 +18,17 @@ from mentee.agent.runner import AgentRunner
 from mentee.agent.sara_files import import_files, read_sara_files
 from mentee.agent.tools import Tool, Tools
 from mentee.agent.train import AdviceReport, learn
-from mentee.core.session import ModelChoice, ModelPool, Session, TaskContext
+from mentee.core.session import (
+    BackgroundSession,
+    SessionOptions,
+)
 from mentee.memory import advice, tasks
 from mentee.memory.advice import Advice
-from mentee.memory.db.locations import database_at
-from mentee.memory.memory import DEFAULT_MEMORY, Memory
+from mentee.memory.memory import DEFAULT_MEMORY
 from mentee.memory.records import Lesson
-from mentee.models.calls.budget import Budget
-from mentee.models.calls.caller import Caller
-from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver
-from mentee.progress import Progress
+from mentee.models.registry import ModelSpec
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
-from mentee.util.background import Background
 from mentee.util.text import counted, storable
 from mentee.util.wording import worded
 
@@ -82,10 +78,8 @@ class Agent:
         memory: _Path = DEFAULT_MEMORY,
         *,
         task: str = "advice",
-        model: ModelSpec | None = None,
         advisor: ModelSpec | None = None,
         judge: ModelSpec | None = None,
-        embedder: EmbedderSpec | None = None,
         docs: _Path | None = None,
         tools: Sequence[Tool] = (),
         person: Person | None = None,
@@ -97,12 +91,7 @@ class Agent:
         reflections: bool = True,
         use_corrections: bool = True,
         max_steps: int = 8,
-        concurrency: int | None = None,
-        max_cost: float | None = None,
-        max_calls: int | None = None,
-        prompts: _Path | None = None,
-        progress: bool = True,
-        trust_remote_code: bool = False,
+        **options: Unpack[SessionOptions],
     ) -> None:
         behaviour = replace(
             PUBLISHED if published else OURS,
@@ -114,26 +103,22 @@ class Agent:
             corrections=use_corrections and not published,
             max_steps=whole_number("max_steps", max_steps, 1, 100),
         )
-        caller = Caller(Budget(max_cost, max_calls), concurrency)
-        templates, user_tools = load_templates(prompts), Tools(tools)
-        database = database_at(memory)
-        with ExitStack() as on_error:
-            self.memory = on_error.enter_context(Memory(database))
-            self.task = self.memory.task(task)
-            choice = ModelChoice(model, advisor, embedder, judge)
-            resolver = Resolver(Progress(progress), trust_remote_code)
-            session = Session(database, ModelPool(resolver, caller))
-            context = TaskContext(session, task, choice, templates, resolver.progress)
-            self._docs = None if docs is None else Path(docs).expanduser()
-            self._runner = runner = AgentRunner(context, behaviour, user_tools, self._docs, person)
-            on_error.pop_all()
-        self._background = background = Background()
-        self._close = weakref.finalize(self, lambda: background.close(runner.close()))
+        name, templates, user_tools = (
+            tasks.checked_name(task),
+            load_templates(options.get("prompts")),
+            Tools(tools),
+        )
+        self._docs = None if docs is None else Path(docs).expanduser()
+        self._session = session = BackgroundSession(memory, options)
+        self.memory, self.task = session.memory, session.memory.task(name)
+        context = session.task(name, templates, advisor, judge)
+        self._runner = AgentRunner(context, behaviour, user_tools, self._docs, person)
+        session.closing.callback(self._runner.close)
 
     @property
     def usage(self) -> Usage:
         """All that this agent has spent. Each episode has its own, role by role."""
-        return self._runner.context.caller.budget.spent
+        return self._session.usage
 
     def ask(self, question: str | Row, *, on_step: OnStep | None = None) -> Episode:
         """Answer one question.
@@ -142,11 +127,11 @@ class Agent:
             question: A text, or a HotpotQA record, which may bring its own paragraphs to search.
             on_step: A function that is called with each step as it happens.
         """
-        return self._background.run(self._ask(question, on_step))
+        return self._session.run(self._ask(question, on_step))
 
     async def aask(self, question: str | Row, *, on_step: OnStep | None = None) -> Episode:
         """The async form of `ask`, with the same arguments."""
-        return await self._background.arun(self._ask(question, on_step))
+        return await self._session.arun(self._ask(question, on_step))
 
     def run(self, questions: _Questions, *, on_step: OnStep | None = None) -> list[Episode]:
         """Answer many questions, in order. If it is stopped, the next call reuses what was paid for.
@@ -155,7 +140,7 @@ class Agent:
             questions: A file of questions, or their records.
             on_step: A function that is called with each step as it happens.
         """
-        return self._background.run(self._run([question_of(row) for row in self._rows(questions)], on_step))
+        return self._session.run(self._run([question_of(row) for row in self._rows(questions)], on_step))
 
     def learn(self, questions: _Questions, *, on_step: OnStep | None = None) -> AdviceReport:
         """Store the advice that helps on these questions. If it is stopped, calling it again resumes.
@@ -164,7 +149,7 @@ class Agent:
             questions: A file or records of questions with their true answers, or an earlier run's results.
             on_step: A function that is called with each step as it happens.
         """
-        return self._background.run(learn(self._runner, self._rows(questions), on_step))
+        return self._session.run(learn(self._runner, self._rows(questions), on_step))
 
     def correct(
         self,
@@ -190,11 +175,11 @@ class Agent:
                 `"card"`, `"all"` or `"NAME=PATTERN"`.
         """
         given = checked_correction(question, answer, note, metadata)
-        return self._background.run(self._runner.correct(given, author and storable(author), mask))
+        return self._session.run(self._runner.correct(given, author and storable(author), mask))
 
     def corrections(self) -> list[Lesson]:
         """Return the corrections, oldest first. `agent.task.forget(id)` forgets one."""
-        self._background.run(self._runner.open_task(must_store=False))
+        self._session.run(self._runner.open_task(must_store=False))
         stored = self.task.lessons() if self.task.exists() else []
         return list(filter(advice.is_correction, stored))
 
@@ -204,11 +189,11 @@ class Agent:
         Args:
             paths: SARA's `advisory_memory.json`, or its logs. Each piece of advice in a log costs one call.
         """
-        return self._background.run(import_files(self._runner, read_sara_files(paths)))
+        return self._session.run(import_files(self._runner, read_sara_files(paths)))
 
     def advice(self) -> list[Advice]:
         """Return all that the advisor remembers. `agent.task.forget(id)` forgets a piece."""
-        self._background.run(self._runner.open_task())
+        self._session.run(self._runner.open_task())
         return advice.among(self.task.lessons())
 
     def edit_advice(self, id: str, text: str) -> Advice:
@@ -218,13 +203,13 @@ class Agent:
             id: The advice's id.
             text: Its new wording.
         """
-        self._background.run(self._runner.open_task())
-        with self._runner.context.database.write() as connection:
+        self._session.run(self._runner.open_task())
+        with self._runner.context.store.database.write() as connection:
             return advice.edit(connection, tasks.require(connection, self.task.name), id, text)
 
     def close(self) -> None:
         """Stop the agent's models, and release its connections."""
-        self._close()
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from mentee.core.session import TaskContext
 from mentee.errors import InputError
 from mentee.example import Example, checked_tag, label_text
 from mentee.masking import masked
-from mentee.memory import corrections, lessons
+from mentee.memory import corrections
 from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
 from mentee.models.base import Embedder, Vectors
@@ -107,7 +106,7 @@ class CorrectionFinder:
 
     async def _follow(self, task: Task) -> None:
         if self._revision != (task.key, task.revision):
-            self._lessons = await self._context.read(partial(corrections.all_of, task=task))
+            self._lessons = await self._context.store.read(corrections.all_of)
             self._by_question = {question_key(str(lesson.input)): lesson for lesson in self._lessons}
             self._vectors = None
             self._revision = (task.key, task.revision)
@@ -116,7 +115,7 @@ class CorrectionFinder:
         """A correction is stored without a vector, so that storing it cannot fail for want of an embedder."""
         if self._vectors is None:
             keys = [lesson.key for lesson in self._lessons]
-            by_key = await self._context.read(partial(lessons.vectors, keys=keys))
+            by_key = await self._context.store.vectors(keys)
             due = [lesson for lesson in self._lessons if lesson.key not in by_key]
             if due:
                 new = await self._retriever.embed(run, task, due)

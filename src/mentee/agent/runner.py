@@ -7,7 +7,6 @@ import tomllib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from mentee.agent.advisor import Advisor, Person
@@ -23,15 +22,13 @@ from mentee.core.retrieval import Retriever
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError, NotFound
 from mentee.example import Example
-from mentee.kinds import ADVICE
 from mentee.masking import checked_masks
 from mentee.memory import advice, corrections, tasks, worked_examples
 from mentee.memory.advice import Advice, AdviceDetails
-from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
-from mentee.task import Task
+from mentee.task import ADVICE, Task
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 from mentee.util.text import excerpt, question_key
@@ -99,7 +96,7 @@ class AgentRunner:
                 await self._follow_documents(self._folder)
         journal = None
         if is_journalled:
-            journal = AnsweringJournal.of_task(context.database.id, task.name, outlives_run=False)
+            journal = context.store.answering_journal(outlives_run=False)
         invocation = Invocation(Run(context.caller, journal), task)
         try:
             yield invocation
@@ -114,19 +111,19 @@ class AgentRunner:
     async def open_task(self, must_store: bool = True) -> Task:
         """A task that is new starts with the starter advice."""
         context = self.context
-        if task := await context.find_task():
-            if task.kind != ADVICE.name:
+        if task := await context.store.find():
+            if not task.holds_advice:
                 raise InputError(
                     f"Task '{task.name}' holds lessons, not advice. "
                     f"Give the agent another {argument('task')}."
                 )
             return task
-        task = await context.new_task(ADVICE.name)
+        task = await context.new_task(ADVICE)
         return await asyncio.to_thread(self._create, task) if must_store else task
 
     def _create(self, planned: Task) -> Task:
         starter = tomllib.loads(_STARTER_ADVICE.read_text(encoding="utf-8"))["advice"]
-        with self.context.database.write(create=True) as connection:
+        with self.context.store.database.write(create=True) as connection:
             if not tasks.find(connection, planned.name):
                 task = tasks.create(connection, planned.name, planned.kind, planned.settings)
                 advice.add(
@@ -135,7 +132,7 @@ class AgentRunner:
                 log.info(
                     "Started the task '%s' in %s with model-written advice.",
                     task.name,
-                    self.context.database.name,
+                    self.context.store.database.name,
                 )
             return tasks.require(connection, planned.name)
 
@@ -145,10 +142,10 @@ class AgentRunner:
         name = (await self.open_task()).name
 
         def store() -> Lesson:
-            with self.context.database.write() as connection:
+            with self.context.store.database.write() as connection:
                 return corrections.add(connection, tasks.require(connection, name), given, author, masks)
 
-        lesson = await self.context.session.writer.alone(store)
+        lesson = await self.context.store.whole.writer.alone(store)
         if question_key(str(lesson.input)) != question_key(str(given.input)):
             log.warning("The question holds a masked value, so the correction is shown for any such value.")
         return lesson
@@ -200,7 +197,7 @@ class AgentRunner:
 
     async def _instructions(self, run: Run, question: Question, with_corrections: bool) -> Instructions:
         """They are read for each episode, so that a server follows what other processes correct or forget."""
-        if not await self.context.session.exists():
+        if not await self.context.store.whole.exists():
             return Instructions()
         try:
             view = await self._retriever.view()
@@ -215,7 +212,7 @@ class AgentRunner:
 
     async def _worked_examples(self, run: Run, task: Task, question: Question) -> list[Lesson]:
         """The question itself is never among them, or learning from it would give its answer away."""
-        if not await self.context.read(partial(worked_examples.exist, task=task)):
+        if not await self.context.store.read(worked_examples.exist):
             return []
         retrieved = await self._retriever.retrieve(run, [Example(question.text)], _EXAMPLES + _OTHERS_NEARBY)
         own = question_key(str(retrieved.examples[0].input))
@@ -248,7 +245,6 @@ class AgentRunner:
             caller.budget.covers(Usage(calls=self.behaviour.max_steps)),
         )
 
-    async def close(self) -> None:
+    def close(self) -> None:
         if self._documents:
             self._documents.close()
-        await self.context.session.close()

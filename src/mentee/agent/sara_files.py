@@ -103,7 +103,7 @@ def _advice(row: Row, reflected: Row, analysis: str) -> Advice:
 async def import_files(runner: AgentRunner, files: SaraFiles) -> dict[str, int]:
     context = runner.context
     task = await runner.open_task()
-    done = await context.read(lambda connection: studied.all_of(connection, task))
+    done = await context.store.read(studied.all_of)
     records = [record for record in files.records if record.analysis or _digest(record) not in done]
     unanalysed = [position for position, record in enumerate(records) if not record.analysis]
 
@@ -118,10 +118,10 @@ async def import_files(runner: AgentRunner, files: SaraFiles) -> dict[str, int]:
     if unanalysed:
         async with runner.invocation([], is_journalled=True) as invocation:
             await _analyse(runner, invocation.run, records, unanalysed)
-            added = await context.write(save)
+            added = await context.store.whole.write(save)
             invocation.is_finished = True
     else:
-        added = await context.write(save)
+        added = await context.store.whole.write(save)
     return {"added": added, "known, forgotten or not analysable": len(files.records) - added} | files.left_out
 
 

@@ -106,7 +106,7 @@ async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None
     questions = [question_of(row) for row in rows]
     async with runner.invocation(questions, is_journalled=True) as invocation:
         context = runner.context
-        done = await context.read(lambda connection: studied.all_of(connection, invocation.task))
+        done = await context.store.read(studied.all_of)
         new = {
             question.digest: row
             for question, row in zip(questions, rows, strict=True)
@@ -124,7 +124,7 @@ async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None
 
             await for_each(new.values(), learn_from_row, runner.width)
         if not trainer.report.can_retry:
-            await context.write(trainer.save)
+            await context.store.whole.write(trainer.save)
             invocation.is_finished = True
     return trainer.report
 

@@ -9,8 +9,9 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.expansion import Only, Without, with_flag_groups
 from mentee.cli.groups import RunFlags, TableFlags, command_for
-from mentee.cli.opening import open_file, open_learner, refuse_overwriting, remembered_columns
+from mentee.cli.opening import open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, question_of, say, say_json
+from mentee.learner.options import remembered_columns
 from mentee.util.text import counted, excerpt
 
 ListLength = Annotated[int, typer.Option("--limit", min=1, metavar="N", help="How many to list.")]

@@ -17,7 +17,8 @@ from mentee.cli.printing import say, say_lesson
 from mentee.util.text import counted
 
 if TYPE_CHECKING:
-    from mentee import Evaluation, Example, Learner, LearningReport
+    from mentee import Evaluation, Example, Learner
+    from mentee.learner.report import LearningReport
 
 _DATA = Path(__file__).parent.parent / "demo"
 _INSTRUCTION = "Which team at the bike shop should get this message?"

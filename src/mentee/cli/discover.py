@@ -10,7 +10,7 @@ from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.expansion import Without, with_flag_groups
 from mentee.cli.groups import RunFlags, TableFlags, command_for
-from mentee.cli.opening import open_file, open_runner, refuse_overwriting
+from mentee.cli.opening import open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.util.text import counted
 
@@ -46,27 +46,28 @@ def discover(
     """
     from mentee.files.output import replacing
     from mentee.learner.discovery import groups as grouping
-    from mentee.models.errors import or_model_error
 
     refuse_overwriting(output, file, run.memory)
     config = grouping.DiscoveryConfig.of(groups, limit, seed, instruction, mask or ())
-    with open_runner(run) as runner:
-        engine = runner.engine
+    with open_learner(run) as learner:
+        engine = learner.engine
         examples = open_file(file, table.reading(), engine.memory, needs_label=False).read()
         if run.dry_run:
             if groups is None:
                 notice("This is for the most groups that it may find. --groups sets their number.")
-            estimate = runner.run(grouping.estimate(engine.context.for_estimates(), examples, config))
+            estimate = learner.session.run(
+                grouping.estimate(engine.for_estimates().context, examples, config)
+            )
             say_estimate(estimate, as_json, run.max_cost, run.max_calls)
             return
         with suppress(_NoGroups), replacing(output) if output else nullcontext() as guide:
-            found = runner.run(or_model_error(grouping.discover(engine.resources, examples, config)))
+            found = learner.session.run(grouping.discover(engine, examples, config))
             if not found.groups:
                 raise _NoGroups
             if guide:
                 guide.write(found.to_guide())
         if as_json:
-            say_json(found.to_dict() | {"usage": runner.usage.to_dict()})
+            say_json(found.to_dict() | {"usage": learner.usage.to_dict()})
         elif found.groups:
             say(found)
     _report(found, output, command_for(run, "label", file, "--guide", str(output)))

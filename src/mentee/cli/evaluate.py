@@ -14,7 +14,7 @@ from mentee.cli import options as flag
 from mentee.cli.exits import BELOW_THRESHOLD, partly_done
 from mentee.cli.expansion import Without, with_flag_groups
 from mentee.cli.groups import DescriptionFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags
-from mentee.cli.opening import labelled_sample, open_file, open_runner, refuse_overwriting
+from mentee.cli.opening import labelled_sample, open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
 from mentee.util.text import counted
@@ -22,8 +22,8 @@ from mentee.util.text import counted
 if TYPE_CHECKING:
     from mentee import Evaluation, Example, Usage
     from mentee.learner.evaluation.gates import Gate
-    from mentee.learner.options import EvalConfig, LearnConfig
-    from mentee.learner.runner import Runner
+    from mentee.learner.learner import Learner
+    from mentee.learner.options import EvalConfig, LearnOptions
     from mentee.task import Task
 
 _ROW_COLUMNS = (
@@ -100,23 +100,12 @@ class EvalFlags:
             return {strategy.name for strategy in STRATEGIES}
         return {strategy_named(name).name for name in self.strategies}
 
-    def config(self, seed: int, suggestibility: bool, fresh: bool) -> EvalConfig:
+    def options(self, seed: int, suggestibility: bool, fresh: bool) -> Any:
+        """The keywords of `Learner.evaluate`."""
         from mentee.learner.evaluation.scorers import scorer_named
-        from mentee.learner.options import EvalConfig
 
         scorer = scorer_named(self.scorer) if self.scorer else None
-        return EvalConfig.of(
-            self.strategies,
-            self.k,
-            self.holdout,
-            self.folds,
-            seed,
-            suggestibility,
-            fresh,
-            self.curve,
-            scorer,
-            self.judge,
-        )
+        return vars(self) | {"scorer": scorer, "seed": seed, "suggestibility": suggestibility, "fresh": fresh}
 
 
 @dataclass(frozen=True)
@@ -181,20 +170,21 @@ def evaluate(
     then held out.
     """
     from mentee.files.output import replacing, writing_rows
+    from mentee.learner.options import EvalConfig
 
     test, gates = test.with_curve_defaults(bool(file)), threshold.gates()
     _check_flags(file, test, description, suggestibility)
     refuse_overwriting(output, file, run.memory)
     refuse_overwriting(html, file, run.memory)
-    config = test.config(sample.seed, suggestibility, fresh)
-    learning = _learn_config(test, description)
+    options = test.options(sample.seed, suggestibility, fresh)
+    config, learning = EvalConfig.of(**options), _learn_options(test, description)
     learns_first = test.is_on_lessons and bool(file)
     if learns_first and snapshot:
         raise InputError(
             "A snapshot learns nothing. With --snapshot, leave out the FILE, or --holdout and --folds."
         )
-    with open_runner(run, snapshot) as runner:
-        task = runner.engine.answering_memory
+    with open_learner(run, snapshot=snapshot) as learner:
+        task = learner.engine.answering.memory
         if not learns_first:  # A missing memory is reported before a large file is read.
             _check_gates(gates, task.info())
         examples: Sequence[Example] = []
@@ -204,23 +194,23 @@ def evaluate(
         if run.dry_run:
             if test.curve:
                 notice("With --curve, each row is answered up to four more times, which is not counted here.")
-            say_estimate(_estimate(runner, examples, learning, config), as_json, run.max_cost, run.max_calls)
+            say_estimate(_estimate(learner, examples, learning, config), as_json, run.max_cost, run.max_calls)
             return
         with (  # Both are opened first, so that a bad name is found before any call.
             writing_rows(output, _ROW_COLUMNS, None) if output else nullcontext(lambda row: None) as write,
             replacing(html) if html else nullcontext() as page,
         ):
             if learns_first:
-                _learn_first(runner, examples, learning)
+                _learn_first(learner, examples, learning)
                 _check_gates(gates, task.info())
-            evaluation = runner.run(runner.engine.evaluate(None if test.is_on_lessons else examples, config))
+            evaluation = learner.evaluate(None if test.is_on_lessons else examples, **options)
             for row in _rows(evaluation):
                 write(row)
             if page:
                 tested_on = "its own lessons" if test.is_on_lessons else Path(file or "").name
                 page.write(_page(f"Task '{run.task}' on {tested_on}", evaluation))
         if as_json:
-            say_json(evaluation.to_dict() | {"usage": runner.usage.to_dict()})
+            say_json(evaluation.to_dict() | {"usage": learner.usage.to_dict()})
         else:
             say(evaluation)
     _judge(evaluation, test.strategy_names() if test.strategies else {"auto"}, gates)
@@ -243,17 +233,17 @@ def _check_gates(gates: Sequence[Gate], task: Task) -> None:
         gate.check_fits(task)
 
 
-def _learn_config(test: EvalFlags, description: DescriptionFlags) -> LearnConfig:
-    """Guidance and trials are left out, because each fold makes its own."""
+def _learn_options(test: EvalFlags, description: DescriptionFlags) -> Any:
+    """How the FILE is learned: without guidance and trials, because each fold makes its own."""
     needs_critiques = not test.strategy_names() <= {"no_llm", "probe", "zero_shot"}
     training = TrainingFlags(max_critiques=None if needs_critiques else 0, trials=0, no_distil=True)
-    return description.learn_config(training)
+    return description.options(training)
 
 
-def _learn_first(runner: Runner, examples: Sequence[Example], config: LearnConfig) -> None:
-    report = runner.run(runner.engine.learn(examples, config))
+def _learn_first(learner: Learner, examples: Sequence[Example], options: LearnOptions) -> None:
+    report = learner.learn(examples, **options)
     notice(
-        f"Learned into {runner.memory.location}, so that no critique is paid for twice. "
+        f"Learned into {learner.memory.location}, so that no critique is paid for twice. "
         f"{str(report).splitlines()[0]}"
     )
     if report.can_retry:
@@ -261,25 +251,28 @@ def _learn_first(runner: Runner, examples: Sequence[Example], config: LearnConfi
 
 
 def _estimate(
-    runner: Runner, examples: Sequence[Example], learning: LearnConfig, config: EvalConfig
+    learner: Learner, examples: Sequence[Example], learning: LearnOptions, config: EvalConfig
 ) -> Usage:
     from mentee import Example
 
+    names, k = [each.strategy.name for each in config.strategies], config.strategies[0].k
     if not (config.holdout or config.folds):
         labelled = [example for example in examples if example.label is not None]
-        return runner.estimate_answering(labelled, config.strategies, config.suggestibility)
+        return learner.estimate_answering(
+            labelled, strategies=names, k=k, suggestibility=config.suggestibility
+        )
     if examples:
-        estimate = runner.estimate_learning(examples, learning)
+        estimate = learner.estimate_learning(examples, **learning)
         if estimate.calls:
             notice(
                 "That is for learning the file. Learn it, and then run this again for the price of testing."
             )
             return estimate
     notice("Guidance and auto's trials are also made again for each part, which is not counted here.")
-    lessons = runner.engine.answering_memory.lessons()
+    lessons = learner.engine.answering.memory.lessons()
     held_out = lessons[: round(len(lessons) * (config.holdout or 1))]
     tested = [Example(lesson.input, lesson.label, lesson.options) for lesson in held_out]
-    return runner.estimate_answering(tested, config.strategies)
+    return learner.estimate_answering(tested, strategies=names, k=k)
 
 
 def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
-    from mentee.cli.groups import RayFlags
-    from mentee.learner.runner import Runner
+    from mentee.cli.groups import RayFlags, RunFlags
+    from mentee.learner.learner import Learner
     from mentee.parallel.executor import Executor
     from mentee.parallel.shards import Shard
 
@@ -39,10 +39,12 @@ def not_for_folders(flag: str) -> InputError:
     return InputError(f"{flag} is for one file, and not for a folder.")
 
 
-def executor_of(cluster: RayFlags, runner: Runner) -> AbstractContextManager[Executor]:
+def executor_of(cluster: RayFlags, learner: Learner, run: RunFlags) -> AbstractContextManager[Executor]:
     from mentee.parallel.executor import LocalExecutor
     from mentee.parallel.ray_executor import ray_executor
 
     if not cluster.ray:
-        return nullcontext(LocalExecutor(runner))
-    return ray_executor(runner, cluster.ray, cluster.workers)
+        return nullcontext(LocalExecutor(learner))
+    return ray_executor(
+        learner, run.arguments(learner.engine.answering.context.snapshot), cluster.ray, cluster.workers
+    )

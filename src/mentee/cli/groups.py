@@ -6,17 +6,14 @@ import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mentee.cli import options as flag
 
 if TYPE_CHECKING:
-    from mentee.core.session import ModelChoice
     from mentee.files.examples import Reading
-    from mentee.learner.options import LearnConfig
-    from mentee.learner.runner import RunnerConfig
 
 
 @dataclass(frozen=True)
@@ -36,26 +33,11 @@ class RunFlags:
     prompts: flag.Prompts = None
     trust_remote_code: flag.TrustRemoteCode = False
 
-    def model_choice(self) -> ModelChoice:
-        from mentee.core.session import ModelChoice
-
-        return ModelChoice(self.model, self.critic, self.embedder)
-
-    def runner_config(self, snapshot: str | None = None) -> RunnerConfig:
-        from mentee.learner.runner import RunnerConfig
-
-        return RunnerConfig(
-            memory=self.memory,
-            task=self.task,
-            choice=self.model_choice(),
-            concurrency=self.concurrency,
-            max_cost=self.max_cost,
-            max_calls=self.max_calls,
-            batch=self.batch,
-            prompts=self.prompts,
-            trust_remote_code=self.trust_remote_code,
-            snapshot=snapshot,
-        )
+    def arguments(self, snapshot: str | None = None) -> dict[str, Any]:
+        """The keywords of `Learner`."""
+        return {name: value for name, value in vars(self).items() if name != "dry_run"} | {
+            "snapshot": snapshot
+        }
 
 
 @dataclass(frozen=True)
@@ -156,24 +138,10 @@ class DescriptionFlags:
     def is_given(self) -> bool:
         return bool(self.instruction or self.guide or self.kind or self.mask or self.schema)
 
-    def learn_config(
-        self, training: TrainingFlags, probe: str | None = None, author: str | None = None
-    ) -> LearnConfig:
-        from mentee.learner.options import LearnConfig
-
-        return LearnConfig.of(
-            instruction=self.instruction,
-            guide=self.guide,
-            kind=self.kind,
-            mask=self.mask or (),
-            max_critiques=training.max_critiques,
-            trials=training.trials,
-            distil=not training.no_distil,
-            override=training.override,
-            probe=probe,
-            author=author,
-            schema=self.schema,
-        )
+    def options(self, training: TrainingFlags) -> Any:
+        """The keywords of `Learner.learn`."""
+        steps = {name: value for name, value in vars(training).items() if name != "no_distil"}
+        return vars(self) | steps | {"distil": not training.no_distil}
 
 
 @dataclass(frozen=True)

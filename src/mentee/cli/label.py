@@ -11,15 +11,16 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.expansion import Only, Without, with_flag_groups
 from mentee.cli.groups import DescriptionFlags, RunFlags, TableFlags, TrainingFlags, command_for
-from mentee.cli.opening import open_file, open_runner, remembered_columns
+from mentee.cli.opening import open_file, open_learner
 from mentee.cli.printing import notice, say
 from mentee.errors import InputError
+from mentee.learner.options import remembered_columns
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee.example import LabelValue
     from mentee.learner.labelling import LabellingSession, Turn
-    from mentee.learner.runner import Runner
+    from mentee.learner.learner import Learner
 
 _TYPE, _SKIP, _UNDO, _STOP = "t", "s", "u", "q"
 _DIGITS = "1234567890"
@@ -47,46 +48,44 @@ def label(
     Each label is saved and learned at once, so you can stop at any time.
     """
     from mentee.learner.labelling import LabellingSession
-    from mentee.models.errors import or_model_error
+    from mentee.learner.options import LearnConfig
 
     if file == "-":
         raise InputError("The keys that you press come from standard input. Give a path for FILE.")
-    config = description.learn_config(TrainingFlags(), author=author)
-    with open_runner(replace(run, dry_run=True)) as runner:  # No call is expected, so none is reported.
-        task = runner.engine.memory
+    config = LearnConfig.of(**description.options(TrainingFlags()), author=author)
+    with open_learner(run, expects_calls=False) as learner:
+        task = learner.task
         reading = table.reading(description.guide, description.kind)
         examples = open_file(file, reading, task, needs_label=False).read()
         known = remembered_columns(task)
         columns = replace(examples.columns, label=known.label, tag_columns=())
         if len(known.inputs) == len(columns.inputs) == 1:  # The only field may have any name in this file.
             columns = replace(columns, inputs=known.inputs)
-        labelling = LabellingSession(runner.engine, config, columns, seed)
-        runner.run(or_model_error(labelling.start(examples)))
-        _loop(runner, labelling, limit)
+        labelling = LabellingSession(learner.engine, config, columns, seed)
+        learner.session.run(labelling.start(examples))
+        _loop(learner, labelling, limit)
         notice(f"Labelled {counted(labelling.labelled, 'row')}.")
         if labelling.labelled:
             notice(f"To see whether more would help: {command_for(run, 'eval', '--curve')}")
 
 
-def _loop(runner: Runner, labelling: LabellingSession, limit: int | None) -> None:
-    from mentee.models.errors import or_model_error
+def _loop(learner: Learner, labelling: LabellingSession, limit: int | None) -> None:
 
     while labelling.labelled != limit:
-        turn = runner.run(or_model_error(labelling.next()))
+        turn = learner.session.run(labelling.next())
         if turn is None:
             say(f"\nNo row is left.  {_UNDO} undo   any other key stops")
             if labelling.labelled and _read_key() == _UNDO:
-                runner.run(labelling.undo(None))
+                learner.session.run(labelling.undo(None))
                 continue
             return
         _show(turn, labelling.labelled)
-        if not _take_answer(runner, labelling, turn):
+        if not _take_answer(learner, labelling, turn):
             return
 
 
-def _take_answer(runner: Runner, labelling: LabellingSession, turn: Turn) -> bool:
+def _take_answer(learner: Learner, labelling: LabellingSession, turn: Turn) -> bool:
     """Returns whether to go on."""
-    from mentee.models.errors import or_model_error
 
     while True:
         key = _read_key()
@@ -96,16 +95,16 @@ def _take_answer(runner: Runner, labelling: LabellingSession, turn: Turn) -> boo
             labelling.skip(turn)
             return True
         if key == _UNDO:
-            say("Undone." if runner.run(labelling.undo(turn)) else "There is nothing to undo.")
+            say("Undone." if learner.session.run(labelling.undo(turn)) else "There is nothing to undo.")
             return True
         try:
             chosen = _label_for(key, turn)
             if chosen is not None:
-                runner.run(or_model_error(labelling.answer(turn, chosen)))
+                learner.session.run(labelling.answer(turn, chosen))
                 say(f"Saved: {excerpt(chosen)}")
                 return True
         except InputError as error:
-            say(error)
+            say(error.render("shell"))
         say(_help(turn))
 
 
@@ -129,9 +128,8 @@ def _show(turn: Turn, labelled: int) -> None:
 
 
 def _help(turn: Turn) -> str:
-    from mentee.kinds import KINDS
 
-    typing = "type several, with commas" if KINDS[turn.task.kind].has_several_labels else "type a label"
+    typing = "type several, with commas" if turn.task.kind == "tags" else "type a label"
     choose = "a number chooses   " if turn.choices else ""
     return f"{choose}{_TYPE} {typing}   {_SKIP} skip   {_UNDO} undo   {_STOP} stop"
 
@@ -149,27 +147,25 @@ def _keys(turn: Turn) -> dict[str, LabelValue]:
 def _label_for(key: str, turn: Turn) -> LabelValue | None:
     """None if the key chooses nothing. Where keys come as lines, a longer line is a label."""
     from mentee.example import NO_TAGS, checked_label
-    from mentee.kinds import KINDS
 
-    keys, kind = _keys(turn), KINDS[turn.task.kind]
+    keys, kind = _keys(turn), turn.task.kind
     if len(key) <= 1 and key != _TYPE:
-        is_new_score = kind.has_fixed_labels and not kind.has_classes and key.isdigit() and key not in keys
+        is_new_score = kind == "scale" and key.isdigit() and key not in keys
         return key if is_new_score else keys.get(key)
     typed = _read_line("Label: ") if key == _TYPE else key
     if not typed:
         return None
-    if not kind.has_several_labels:
+    if kind != "tags":
         return _as_meant(typed, turn)
     parts = [part.strip() for part in typed.split(",") if part.strip() not in ("", NO_TAGS)]
     return checked_label([keys[part] if part in keys else _as_meant(part, turn) for part in parts])
 
 
 def _as_meant(typed: str, turn: Turn) -> LabelValue:
-    from mentee.kinds import KINDS
-    from mentee.kinds.labels import closest_label
+    from mentee.kinds import choice_kind_of
 
     task = turn.task
-    meant = closest_label(task, typed) if KINDS[task.kind].has_classes else None
+    meant = choice_kind_of(task).meant_by(task, typed)
     if meant and not task.label_for(typed) and sys.stdin.isatty():
         say(f"Did you mean '{meant.name}'?  y yes   n no, '{excerpt(typed)}' is a new label")
         key = ""

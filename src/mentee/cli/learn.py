@@ -11,7 +11,7 @@ from mentee.cli.exits import partly_done
 from mentee.cli.expansion import with_flag_groups
 from mentee.cli.folders import executor_of, not_for_folders, shards_of
 from mentee.cli.groups import DescriptionFlags, RayFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags
-from mentee.cli.opening import labelled_sample, open_file, open_runner, unlabelled_rows
+from mentee.cli.opening import labelled_sample, open_file, open_learner, unlabelled_rows
 from mentee.cli.printing import describe_fields, notice, say, say_estimate, say_json
 from mentee.errors import InputError
 
@@ -46,6 +46,7 @@ def learn(
     Only what is new is learned, so running it again resumes.
     """
     from mentee.example import Example
+    from mentee.learner.options import LearnConfig, remembered_columns
     from mentee.parallel.learn import learn_folder
 
     _check_sources(
@@ -53,34 +54,40 @@ def learn(
         unlabelled,
         has_settings=bool(description.guide or description.schema or description.instruction or probe),
     )
-    config = description.learn_config(training if file else replace(training, max_critiques=0), probe, author)
+    options = description.options(training if file else replace(training, max_critiques=0))
+    options |= {"probe": probe, "author": author}
+    config = LearnConfig.of(**options)
     shards = shards_of(file, cluster, run.batch)
     if shards and sample.limit:
         raise not_for_folders("--limit")
     reading = table.reading(description.guide, description.stated_kind)
-    with open_runner(run) as runner:
-        task = runner.engine.memory
+    with open_learner(run) as learner:
+        task = learner.task
         examples: Iterable[Example] = ()
-        columns = runner.columns()
+        columns = remembered_columns(learner.task)
         if shards:
             columns = open_file(shards[0].path, reading, task, needs_label=True).columns
-            files = (reading.open(shard.path, runner.columns(), needs_label=True) for shard in shards)
+            files = (
+                reading.open(shard.path, remembered_columns(learner.task), needs_label=True)
+                for shard in shards
+            )
             examples = (example for opened in files for _, example in opened)
         elif file:
             examples = labelled_sample(open_file(file, reading, task, needs_label=True), sample)
             columns = examples.columns
         if unlabelled:
-            config = config.with_unlabelled(unlabelled_rows(unlabelled, reading, columns))
+            options["unlabelled"] = unlabelled_rows(unlabelled, reading, columns)
+            config = config.with_unlabelled(options["unlabelled"])
         if run.dry_run:
-            say_estimate(runner.estimate_learning(examples, config), as_json, run.max_cost, run.max_calls)
+            say_estimate(learner.estimate_learning(examples, **options), as_json, run.max_cost, run.max_calls)
             return
-        with executor_of(cluster, runner) as executor:
+        with executor_of(cluster, learner, run) as executor:
             if shards:
-                report = learn_folder(runner, shards, reading, config, executor)
+                report = learn_folder(learner, shards, reading, config, executor)
             else:
-                report = runner.run(runner.engine.learn(examples, config))
+                report = learner.learn(examples, **options)
         if as_json:
-            say_json(report.to_dict() | {"usage": runner.usage.to_dict()})
+            say_json(report.to_dict("shell") | {"usage": learner.usage.to_dict()})
         else:
             say(report)
         _notice_surprises(report, task.info())

@@ -17,11 +17,10 @@ if TYPE_CHECKING:
     from mentee.cli.groups import RunFlags, SampleFlags
     from mentee.files.columns import Columns
     from mentee.files.examples import ExampleFile, Examples, Reading
-    from mentee.learner.runner import Runner
     from mentee.memory.memory import TaskMemory
     from mentee.study.study import Study
 
-Spender = TypeVar("Spender", "Learner", "Agent", "Study", "Runner")
+Spender = TypeVar("Spender", "Learner", "Agent", "Study")
 
 
 @contextmanager
@@ -38,40 +37,17 @@ def spending(spender: Spender, expects_calls: bool) -> Iterator[Spender]:
             notice(f"Spent: {spender.usage}.")
 
 
-def open_learner(run: RunFlags, expects_calls: bool = True) -> AbstractContextManager[Learner]:
+def open_learner(
+    run: RunFlags, expects_calls: bool = True, snapshot: str | None = None
+) -> AbstractContextManager[Learner]:
+    """Open the command's learner. `latest` is looked up once, so that all rows get the same snapshot."""
     from mentee import Learner
-
-    learner = Learner(
-        run.memory,
-        task=run.task,
-        model=run.model,
-        critic=run.critic,
-        embedder=run.embedder,
-        concurrency=run.concurrency,
-        max_cost=run.max_cost,
-        max_calls=run.max_calls,
-        batch=run.batch,
-        prompts=run.prompts,
-        trust_remote_code=run.trust_remote_code,
-    )
-    return spending(learner, expects_calls and not run.dry_run)
-
-
-def open_runner(run: RunFlags, snapshot: str | None = None) -> AbstractContextManager[Runner]:
-    """`latest` is looked up once, so that all the rows of a file get the same snapshot."""
-    from mentee.learner.runner import Runner
 
     if snapshot is not None:
         with open_task(run.memory, run.task) as task:
             snapshot = task.snapshots.get(snapshot).name
         notice(f"Answering from the snapshot '{snapshot}'.")
-    return spending(Runner(run.runner_config(snapshot)), expects_calls=not run.dry_run)
-
-
-def remembered_columns(task: TaskMemory) -> Columns:
-    from mentee.learner.options import columns_of
-
-    return columns_of(task.info() if task.exists() else None)
+    return spending(Learner(**run.arguments(snapshot)), expects_calls and not run.dry_run)
 
 
 @contextmanager
@@ -83,6 +59,8 @@ def open_task(memory: str, task: str) -> Iterator[TaskMemory]:
 
 
 def open_file(path: str | Path, reading: Reading, task: TaskMemory, needs_label: bool) -> ExampleFile:
+    from mentee.learner.options import remembered_columns
+
     file = reading.open(path, remembered_columns(task), needs_label)
     file.announce()
     return file

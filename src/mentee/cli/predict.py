@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,14 +14,13 @@ from mentee.cli.exits import partly_done
 from mentee.cli.expansion import Without, with_flag_groups
 from mentee.cli.folders import executor_of, not_for_folders, shards_of
 from mentee.cli.groups import RayFlags, RunFlags, TableFlags
-from mentee.cli.opening import open_file, open_runner, refuse_overwriting, typed_example
+from mentee.cli.opening import open_file, open_learner, refuse_overwriting, typed_example
 from mentee.cli.printing import notice, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee import Prediction
-    from mentee.learner.options import PredictConfig
     from mentee.learner.output import Labelled, Rows
 
 
@@ -39,13 +38,6 @@ class AnswerFlags:
         float | None,
         typer.Option(min=0, max=1, metavar="P", help="Abstain as needed for answers this accurate."),
     ] = None
-
-    def config(self, reasons: bool) -> PredictConfig:
-        from mentee.learner.options import PredictConfig
-        from mentee.learner.strategies import DEFAULT_STRATEGY
-
-        strategy = self.strategy or DEFAULT_STRATEGY
-        return PredictConfig.of(strategy, self.k, self.min_confidence, self.target_accuracy, reasons)
 
 
 @dataclass(frozen=True)
@@ -84,11 +76,13 @@ def predict(
 
     If it is stopped, running it again pays only for the rest.
     """
+    from mentee.learner.options import PredictConfig, remembered_columns
     from mentee.learner.output import Rows, label_rows
 
     if bool(file) == bool(text) or (option and file):
         raise InputError("Give either a FILE, or --text with any --option.")
-    config = answering.config(shown.reasons)
+    how: Any = vars(answering) | {"reasons": shown.reasons}
+    config = PredictConfig.of(**how)
     refuse_overwriting(shown.output, file, run.memory)
     shards = shards_of(file, cluster, run.batch)
     if shards:
@@ -97,12 +91,12 @@ def predict(
 
     def show(answer: Prediction) -> None:
         if as_json:
-            say_json(answer.to_dict(shown.explain))
+            say_json(answer.to_dict(shown.explain, "shell"))
         elif shown.explain or not shown.output:
             _say_answer(answer, with_input=bool(file), explain=shown.explain)
 
-    with open_runner(run, snapshot) as runner:
-        task = runner.engine.answering_memory
+    with open_learner(run, snapshot=snapshot) as learner:
+        task = learner.engine.answering.memory
         info = task.info()
         if file:
             first_path = shards[0].path if shards else file
@@ -111,20 +105,26 @@ def predict(
             rows = Rows(typed_example(task, text or [], option))
         _check_rows(rows, info.kind, may_be_empty=bool(shards))
         if run.dry_run:
-            others = (reading.open(shard.path, runner.columns(), needs_label=False) for shard in shards[1:])
+            others = (
+                reading.open(shard.path, remembered_columns(learner.task), needs_label=False)
+                for shard in shards[1:]
+            )
             everything = chain(rows, (example for other in others for _, example in other))
             say_estimate(
-                runner.estimate_answering(everything, [config]), as_json, run.max_cost, run.max_calls
+                learner.estimate_answering(everything, strategies=[config.strategy.name], k=config.k),
+                as_json,
+                run.max_cost,
+                run.max_calls,
             )
             return
         if file and shards:
             from mentee.parallel.predict import FolderLabelling
 
             labelling = FolderLabelling(reading, config, _output_folder(shown.output, file))
-            with executor_of(cluster, runner) as executor:
-                labelled = labelling.run(runner, shards, executor)
+            with executor_of(cluster, learner, run) as executor:
+                labelled = labelling.run(learner, shards, executor)
         else:
-            answers = runner.predict_many(rows, config)
+            answers = learner.predict_many(rows, **how)
             labelled = label_rows(rows, answers, shown.output, shown.reasons, show, fields=info.fields)
     _report(labelled)
 
@@ -145,13 +145,12 @@ def _refuse_file_flags(limit: int | None, explain: bool, as_json: bool) -> None:
 
 
 def _check_rows(rows: Rows, kind: str, may_be_empty: bool) -> None:
-    from mentee.kinds import KINDS
 
     if not (rows or may_be_empty):
         raise InputError(
             "The file has a header but no rows. If its first row is an example, add --no-header."
         )
-    if rows and KINDS[kind].has_options and not rows.has_options:
+    if rows and kind == "options" and not rows.has_options:
         raise InputError(
             "This task's questions bring their own options. Give --option for each, or name "
             "their columns with --options."

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -100,29 +100,22 @@ def _settings(strategy: str | None, docs: Path | None) -> Settings:
 
 @contextmanager
 def _service(run: RunFlags, settings: Settings, snapshot: str | None) -> Iterator[Service]:
-    from mentee import Memory
-    from mentee.core.session import ModelPool, Session, TaskContext
+    from mentee.core.session import Session, SessionOptions
     from mentee.learner.prompts import load_templates
-    from mentee.memory.db.locations import database_at
-    from mentee.models.calls.budget import Budget
-    from mentee.models.calls.caller import Caller
-    from mentee.models.registry import Resolver
     from mentee.server.progress import SharedProgress
     from mentee.server.service import Service
 
-    resolver = Resolver(SharedProgress(), run.trust_remote_code)
-    budget = Budget(run.max_cost, run.max_calls)
-    for spec in filter(None, (run.model, run.critic)):
-        resolver.model(spec)  # A missing key is found now, not by a client.
-    caller, templates = Caller(budget, run.concurrency), load_templates(run.prompts)
-    database = database_at(run.memory)
-    memory = Memory(database)  # Opening it finishes any wiping that was cut short.
+    options: Any = {
+        name: value for name, value in vars(run).items() if name in SessionOptions.__annotations__
+    }
+    session = Session(run.memory, options, progress=SharedProgress())
+    session.models.check([run.model, run.critic])  # A missing key is found now, not by a client.
     if snapshot is not None:
-        _check_snapshot(memory, snapshot)
-    session = Session(database, ModelPool(resolver, caller))
-    shared = TaskContext(session, "default", run.model_choice(), templates, resolver.progress, snapshot)
-    yield Service(shared, settings)
-    notice(f"Spent: {budget.spent}.")
+        _check_snapshot(session.memory, snapshot)
+    yield Service(
+        session, session.task("default", load_templates(run.prompts), run.critic), settings, snapshot
+    )
+    notice(f"Spent: {session.usage}.")
 
 
 def _check_snapshot(memory: Memory, name: str) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection
@@ -25,7 +24,7 @@ BATCH_SIZE = 256
 
 async def check_embedder(context: TaskContext, run: Run, task: Task, embedder: Embedder) -> None:
     """Raise an `InputError` unless this embedder made the task's vectors."""
-    sample = await context.read(partial(lessons.first_embedded, task=task)) if task.key else None
+    sample = await context.store.read(lessons.first_embedded) if task.key else None
     if sample and not await _made(run, embedder, task, *sample):
         changed = " as it was then" if embedder.spec == task.settings.embedder else ""
         raise InputError(
@@ -41,12 +40,11 @@ async def check_embedder(context: TaskContext, run: Run, task: Task, embedder: E
 async def embed_lessons(
     context: TaskContext, run: Run, task: Task, embedder: Embedder, due: Sequence[Lesson]
 ) -> Vectors:
-    """Each call's vectors are stored as they arrive, unless the memory is read-only."""
+    """Embed lessons, storing each call's vectors as they arrive."""
     parts = []
     while due:
         vectors = await _first_vectors(run, embedder, task, due)
-        if context.database.is_writable:
-            await context.write(partial(_save, task, embedder, due[: len(vectors)], vectors))
+        await context.store.save(_save, task, embedder, due[: len(vectors)], vectors)
         parts.append(vectors)
         due = due[len(vectors) :]
     return np.concatenate(parts)
@@ -60,7 +58,7 @@ async def embed_keys(
     with context.progress.track("Embedding", len(keys)) as advance:
 
         async def embed_batch(batch: Sequence[int]) -> None:
-            found = await context.read(partial(lessons.by_keys, keys=batch))
+            found = await context.store.lessons(batch)
             if found:
                 await embed_lessons(context, run, task, embedder, list(found.values()))
             advance(len(batch))
@@ -71,20 +69,19 @@ async def embed_keys(
 
 async def switch_embedder(context: TaskContext, run: Run) -> None:
     """Drop the task's vectors in favour of the context's embedder. Whatever next needs them makes them."""
-    task = await context.task()
+    task = await context.store.task()
     embedder = await context.embedder(task)
     await run.embed(embedder, ["The old vectors go only once the new embedder works."])
 
-    def reset(connection: Connection) -> None:
-        current = tasks.require(connection, task.name)
+    def reset(connection: Connection, current: Task) -> None:
         lessons.clear_vectors(connection, current)
         settings = replace(current.settings, embedder=embedder.spec)
         tasks.change(connection, current, settings=settings, index_epoch=current.index_epoch + 1)
 
-    missing = await context.read(partial(lessons.unembedded_keys, task=task))
+    missing = await context.store.read(lessons.unembedded_keys)
     is_partly_paid_for = missing and embedder.spec == task.settings.embedder and embedder.is_remote
     if not is_partly_paid_for:
-        await context.write(reset)
+        await context.store.change(reset)
 
 
 async def _made(run: Run, embedder: Embedder, task: Task, lesson: Lesson, stored: Vectors) -> bool:
@@ -98,7 +95,7 @@ async def _made(run: Run, embedder: Embedder, task: Task, lesson: Lesson, stored
 
 
 def _save(
-    task: Task, embedder: Embedder, embedded: Sequence[Lesson], vectors: Vectors, connection: Connection
+    connection: Connection, task: Task, embedder: Embedder, embedded: Sequence[Lesson], vectors: Vectors
 ) -> None:
     current = tasks.find(connection, task.name)
     if current is None or current.settings.embedder not in (task.settings.embedder, embedder.spec):
@@ -119,7 +116,7 @@ def _save(
 
 
 async def _first_vectors(run: Run, embedder: Embedder, task: Task, due: Sequence[Lesson]) -> Vectors:
-    """A text that the embedder refuses gets a stand-in's vector, so that it does not block the whole task."""
+    """Embed as many lessons as one call takes. One that is refused gets a stand-in, and blocks nothing."""
     texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in due]
     try:
         return await embed_first_inputs(run, embedder, texts)

@@ -1,18 +1,16 @@
 """Embeds all of a long input: each passage by itself, and then their mean."""
 
-import logging
 from collections.abc import Sequence
 from itertools import takewhile
 
 import numpy as np
 
+from mentee.messages import notify
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
 from mentee.models.request import estimate_tokens
 from mentee.util.passages import passages_of
 from mentee.util.text import MAX_CHARACTERS_READ
-
-log = logging.getLogger(__name__)
 
 
 async def embed_inputs(run: Run, embedder: Embedder, texts: Sequence[str]) -> Vectors:
@@ -41,11 +39,7 @@ def _passages(embedder: Embedder, text: str) -> list[str]:
     if embedder.max_tokens is None or not _is_long(embedder, text):
         return [text]
     if len(text) > MAX_CHARACTERS_READ:
-        log.warning(
-            "An input has %s characters, of which the first %s are read.",
-            f"{len(text):,}",
-            f"{MAX_CHARACTERS_READ:,}",
-        )
+        notify(f"An input has {len(text):,} characters, of which the first {MAX_CHARACTERS_READ:,} are read.")
     text = text[:MAX_CHARACTERS_READ]
     return passages_of(text, len(text) * embedder.max_tokens // estimate_tokens(text))
 

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection
@@ -21,6 +20,7 @@ from mentee.memory import chunks, evidence, lessons, tasks, versions
 from mentee.memory.records import Lesson
 from mentee.memory.search import ann
 from mentee.memory.search.index import LessonIndex, kind_of_index
+from mentee.messages import notify
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
 from mentee.models.errors import Rejected
@@ -70,7 +70,7 @@ class Retriever:
         self._context = context
         self._view: TaskView | None = None
         self._checked: tuple[Embedder, int, str] | None = None
-        self._index = LessonIndex(context.database)
+        self._index = LessonIndex(context.store.database)
         self._indexed: TaskView | None = None
         self._index_lock = threading.Lock()
         self._filling = asyncio.Lock()
@@ -78,7 +78,7 @@ class Retriever:
         self._next_index_update = 0.0
 
     async def view(self) -> TaskView:
-        return await self._context.read(self._current)
+        return await self._context.store.read(self._current)
 
     async def embedder(self, run: Run, task: Task) -> Embedder:
         """The embedder to use, once it is known to be the one that made the task's vectors."""
@@ -120,14 +120,14 @@ class Retriever:
 
     async def embed_missing(self, run: Run, among: Sequence[int] | None = None) -> None:
         """Embed the lessons that have no vector: all of them, or those among these keys."""
-        task = await self._context.task()
-        missing = await self._context.read(partial(lessons.unembedded_keys, task=task, among=among))
+        task = await self._context.store.task()
+        missing = await self._context.store.read(lessons.unembedded_keys, among)
         if missing:
             await embedding.embed_keys(self._context, run, task, await self.embedder(run, task), missing)
 
     async def update_index(self) -> None:
         """Bring a large task's approximate index up to date. Answers are right without it, only slower."""
-        database = self._context.database
+        database = self._context.store.database
         steps = ann.keep_up(database, kind_of_index(database), self._context.name)
         try:
             left = await asyncio.to_thread(next, steps, 0)
@@ -136,24 +136,25 @@ class Retriever:
             while left:
                 left = await asyncio.to_thread(next, steps, 0)
         except (StoreError, ann.IndexDamaged) as error:
-            log.warning("The search index could not be brought up to date: %s", str(error) or "it is damaged")
+            cause, fix = (error.cause, error.fix) if isinstance(error, StoreError) else ("it is damaged", "")
+            notify(f"The search index could not be brought up to date: {cause}", fix)
 
     async def finish(self) -> None:
         """Wait for an update of the index, or short-lived programs would never get one."""
         if self._index_update:
             await self._index_update
 
-    def _current(self, connection: Connection) -> TaskView:
+    def _current(self, connection: Connection, task: Task) -> TaskView:
         view = self._view
-        if view is None or tasks.state(connection, view.task.name) != (view.task.key, view.task.revision):
-            self._view = view = TaskView.of(connection, tasks.require(connection, self._context.name))
+        if view is None or view.task is not task:
+            self._view = view = TaskView.of(connection, task)
         return view
 
     def _search(self, vectors: Vectors, k: int) -> tuple[TaskView, list[list[Lesson]] | None]:
-        """No lessons are given while some have no vector, or if the search must be made again."""
+        """Search the index. It gives no lessons while some have no vector, or if it must be asked again."""
 
         def search(connection: Connection) -> tuple[TaskView, list[list[Lesson]] | None]:
-            view = self._current(connection)
+            view = self._current(connection, self._context.store.current(connection))
             self._index.follow(connection, view.task)
             self._indexed = view
             if self._index.unembedded:
@@ -161,16 +162,16 @@ class Retriever:
             return view, self._index.nearest(connection, vectors, k)
 
         with self._index_lock:
-            return self._context.database.ask(search)
+            return self._context.store.database.ask(search)
 
     async def _fill_in_vectors(self, run: Run, task: Task) -> None:
-        """Imported lessons have none, and nor does one whose embedder was down when it was stored."""
+        """Embed the lessons that were imported, or stored while the embedder was down."""
         async with self._filling:
             missing = await asyncio.to_thread(self._unembedded)
             shown = len(missing) if len(missing) > embedding.BATCH_SIZE else 0
             with self._context.progress.track("Embedding", shown) as advance:
                 for keys in tasks.in_batches(missing, embedding.BATCH_SIZE):
-                    found = await self._context.read(partial(lessons.by_keys, keys=keys))
+                    found = await self._context.store.lessons(keys)
                     if found:
                         vectors = await self.embed(run, task, list(found.values()))
                         await asyncio.to_thread(self._add, task, list(found), vectors)
@@ -189,11 +190,15 @@ class Retriever:
 
     def _update_index_soon(self) -> None:
         is_idle = self._index_update is None or self._index_update.done()
-        if is_idle and time.monotonic() >= self._next_index_update and self._context.database.is_writable:
+        if (
+            is_idle
+            and time.monotonic() >= self._next_index_update
+            and self._context.store.database.is_writable
+        ):
             self._next_index_update = time.monotonic() + _SECONDS_BETWEEN_INDEX_UPDATES
             self._index_update = asyncio.create_task(self._rebuild(list(self._index.damaged)))
 
     async def _rebuild(self, damaged: Collection[int]) -> None:
         for key in damaged:
-            await self._context.write(partial(ann.drop, key=key))
+            await self._context.store.whole.write(ann.drop, key)
         await self.update_index()

@@ -1,36 +1,56 @@
-"""What all work shares: a memory, the models, and the path that calls take. And one task's view of that."""
+"""A session: an open memory and the models that work on it. And one task's view of that."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+import os
+import weakref
+from collections.abc import Coroutine, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import TypeVar
-
-from sqlalchemy import Connection
+from functools import cached_property
+from typing import Any, TypedDict, TypeVar
 
 from mentee.core.prompts import Templates
 from mentee.errors import InputError
 from mentee.kinds import KINDS
-from mentee.memory import tasks
 from mentee.memory.db.base import Database
-from mentee.memory.db.writer import Writer
+from mentee.memory.db.locations import database_at
+from mentee.memory.memory import Memory
 from mentee.memory.snapshots.database import SnapshotDatabase
+from mentee.memory.store import Store, TaskStore
 from mentee.messages import Fix, option
 from mentee.models.base import Embedder, Model
+from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER, FAST_EMBEDDER
+from mentee.models.embedders.catalogue import FAST_EMBEDDER
+from mentee.models.errors import stopping_on_failure
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.model import LocalModel
 from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver, full_embedder, full_model
 from mentee.progress import Progress
-from mentee.task import Task, TaskSettings
+from mentee.task import ADVICE, DEFAULT_EMBEDDER, Task, TaskSettings
+from mentee.usage import Usage
+from mentee.util.arguments import check_keywords
+from mentee.util.background import Background
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
 _PROBE = "Probe"
+
+
+class SessionOptions(TypedDict, total=False):
+    """The keywords that `Learner` and `Agent` share, and describe."""
+
+    model: ModelSpec | None
+    embedder: EmbedderSpec | None
+    concurrency: int | None
+    max_cost: float | None
+    max_calls: int | None
+    prompts: str | os.PathLike[str] | None
+    progress: bool
+    trust_remote_code: bool
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,11 @@ class ModelPool:
     def without_keys(self) -> "ModelPool":
         """A pool for estimates, so that a price can be seen before there is an account."""
         return ModelPool(replace(self._resolver, needs_keys=False), self.caller)
+
+    def check(self, specs: Iterable[ModelSpec | None]) -> None:
+        """Raise what would be wrong with opening these models, such as a missing key."""
+        for spec in filter(None, specs):
+            self._resolver.model(full_model(spec))
 
     async def model(self, spec: ModelSpec, role: str = "Model", is_remembered: bool = False) -> Model:
         spec = full_model(spec)
@@ -87,77 +112,38 @@ class ModelPool:
 
 
 @dataclass(frozen=True)
-class Session:
-    """An open memory and the models that work on it. All of its tasks share them."""
-
-    database: Database
-    models: ModelPool
-
-    @cached_property
-    def writer(self) -> Writer:
-        return Writer(self.database)
-
-    async def exists(self) -> bool:
-        return await asyncio.to_thread(lambda: self.database.exists)
-
-    async def read(self, query: Callable[[Connection], Result]) -> Result:
-        return await asyncio.to_thread(self.database.ask, query)
-
-    async def close(self) -> None:
-        await self.models.caller.close()
-        self.database.close()
-
-
-@dataclass(frozen=True)
 class TaskContext:
-    """One task in a session, with the models and templates that were chosen for it."""
+    """One task's store, with the models and templates that were chosen for it."""
 
-    session: Session
-    name: str
+    store: TaskStore
+    models: ModelPool
     choice: ModelChoice
     templates: Templates
     progress: Progress = field(default_factory=lambda: Progress(visible=False))
     snapshot: str | None = None
-    """The snapshot to answer from. Teaching always goes to the task itself."""
+    """The name of the snapshot that the store holds, if it is not the task itself."""
 
     @property
-    def database(self) -> Database:
-        return self.session.database
+    def name(self) -> str:
+        return self.store.name
 
     @property
     def caller(self) -> Caller:
-        return self.session.models.caller
+        return self.models.caller
 
     def in_database(self, database: Database) -> "TaskContext":
-        return replace(self, session=Session(database, self.session.models), snapshot=None)
+        """The task of this name in another memory, such as a copy."""
+        return replace(self, store=TaskStore(Store(database), self.name), snapshot=None)
 
-    def for_answering(self) -> "TaskContext":
-        """With a snapshot, the same task as it is in there."""
-        if self.snapshot is None:
-            return self
+    def at_snapshot(self, snapshot: str) -> "TaskContext":
+        """The task as it is in one of its snapshots."""
         return replace(
-            self.in_database(SnapshotDatabase(self.database, self.name, self.snapshot)),
-            snapshot=self.snapshot,
+            self.in_database(SnapshotDatabase(self.store.database, self.name, snapshot)), snapshot=snapshot
         )
 
-    def for_estimates(self) -> "TaskContext":
-        """The same, with models that need no key and must not be called."""
-        return replace(self, session=Session(self.database, self.session.models.without_keys))
-
-    async def read(self, query: Callable[[Connection], Result]) -> Result:
-        return await self.session.read(query)
-
-    async def write(self, change: Callable[[Connection], Result]) -> Result:
-        return await self.session.writer.write(change)
-
-    async def task(self) -> Task:
-        """The task as it is now. Raises `NotFound` if there is none."""
-        return await self.read(partial(tasks.require, name=self.name))
-
-    async def find_task(self) -> Task | None:
-        if not await self.session.exists():
-            return None
-        return await self.read(partial(tasks.find, name=self.name))
+    def renamed(self, name: str) -> "TaskContext":
+        """Another task of this memory."""
+        return replace(self, store=TaskStore(self.store.whole, name))
 
     async def model(self, task: Task) -> Model:
         return await self._open("Model", self.choice.model, task.settings.model)
@@ -177,8 +163,8 @@ class TaskContext:
 
     async def embedder(self, task: Task) -> Embedder:
         if self.choice.embedder is None:
-            return await self.session.models.embedder(task.settings.embedder, is_remembered=True)
-        return await self.session.models.embedder(self.choice.embedder)
+            return await self.models.embedder(task.settings.embedder, is_remembered=True)
+        return await self.models.embedder(self.choice.embedder)
 
     async def probe_model(self, task: Task) -> LocalModel | None:
         """The model whose hidden states the probe reads, if the task has one. It never starts a download."""
@@ -186,7 +172,7 @@ class TaskContext:
             model = await self.model(task)
             return model if isinstance(model, LocalModel) and model.has_hidden_states else None
         try:
-            model = await self.session.models.model(task.settings.probe, _PROBE, is_remembered=True)
+            model = await self.models.model(task.settings.probe, _PROBE, is_remembered=True)
         except InputError:  # A remembered model that would have to be downloaded is refused.
             return None
         is_ready = isinstance(model, LocalModel) and model.has_hidden_states and model.is_downloaded
@@ -194,7 +180,7 @@ class TaskContext:
 
     async def open_probe(self, spec: str) -> LocalModel:
         """The model that a user has named for the probe."""
-        model = await self.session.models.model(spec, _PROBE)
+        model = await self.models.model(spec, _PROBE)
         if not (isinstance(model, LocalModel) and model.has_hidden_states):
             raise InputError(
                 f"{model.spec} gives no hidden states, which a probe needs.",
@@ -205,20 +191,89 @@ class TaskContext:
     async def new_task(self, kind: str) -> Task:
         """The task as it would begin. It is not stored yet."""
         # The agent embeds whole folders, so it has the fast embedder.
-        default = FAST_EMBEDDER if KINDS[kind].holds_advice else DEFAULT_EMBEDDER
-        embedder = await self.session.models.embedder(
+        default = FAST_EMBEDDER if kind == ADVICE else DEFAULT_EMBEDDER
+        embedder = await self.models.embedder(
             default if self.choice.embedder is None else self.choice.embedder
         )
         return Task(
             self.name,
             kind,
-            settings=TaskSettings(embedder=embedder.spec, input_tokens=KINDS[kind].input_tokens),
+            settings=TaskSettings(
+                embedder=embedder.spec, input_tokens=None if kind == ADVICE else KINDS[kind].input_tokens
+            ),
         )
 
     async def _open(self, role: str, chosen: ModelSpec | None, remembered: str | None) -> Model:
         if chosen is None and remembered:
-            return await self.session.models.model(remembered, role, is_remembered=True)
-        return await self.session.models.model(DEFAULT_MODEL if chosen is None else chosen, role)
+            return await self.models.model(remembered, role, is_remembered=True)
+        return await self.models.model(DEFAULT_MODEL if chosen is None else chosen, role)
+
+
+class Session:
+    """An open memory and its models. All its tasks share one set of limits and caps.
+
+    Attributes:
+        closing: What else is to be released with it.
+    """
+
+    def __init__(
+        self,
+        memory: str | os.PathLike[str],
+        options: SessionOptions,
+        batch: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        check_keywords(options, SessionOptions)
+        self._options, self._progress = options, progress or Progress(options.get("progress", True))
+        self._caller = Caller(
+            Budget(options.get("max_cost"), options.get("max_calls")), options.get("concurrency"), batch
+        )
+        self.models = ModelPool(
+            Resolver(self._progress, options.get("trust_remote_code", False)), self._caller
+        )
+        self.store = Store(database_at(memory))
+        self.closing = ExitStack()
+        self.memory = self.closing.enter_context(Memory(self.store.database))
+
+    @property
+    def usage(self) -> Usage:
+        return self._caller.budget.spent
+
+    def task(
+        self, name: str, templates: Templates, critic: ModelSpec | None = None, judge: ModelSpec | None = None
+    ) -> TaskContext:
+        choice = ModelChoice(self._options.get("model"), critic, self._options.get("embedder"), judge)
+        return TaskContext(TaskStore(self.store, name), self.models, choice, templates, self._progress)
+
+    async def aclose(self) -> None:
+        await _release(self._caller, self.closing)
+
+
+class BackgroundSession(Session):
+    """A session on an event loop of its own, which plain code and any thread or other loop may use."""
+
+    def __init__(self, memory: str | os.PathLike[str], options: SessionOptions, batch: bool = False) -> None:
+        super().__init__(memory, options, batch)
+        self._background = background = Background()
+        caller, closing = self._caller, self.closing
+        self.close = weakref.finalize(self, lambda: background.close(_release(caller, closing)))
+
+    @property
+    def is_closed(self) -> bool:
+        return self._background.is_closed
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        with stopping_on_failure():
+            return self._background.run(work)
+
+    async def arun(self, work: Coroutine[Any, Any, Result]) -> Result:
+        with stopping_on_failure():
+            return await self._background.arun(work)
+
+
+async def _release(caller: Caller, closing: ExitStack) -> None:
+    with closing:
+        await caller.close()
 
 
 def _key(spec: ModelSpec | EmbedderSpec) -> object:

@@ -9,21 +9,19 @@ from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, checked_label, label_key, label_text
-from mentee.kinds.base import Metrics, ReplyParser
+from mentee.kinds.base import Metrics, NumericValues, Pairs, ReplyParser
 from mentee.kinds.json_schema import fields_of_schema
 from mentee.kinds.record_fields import MAX_FIELDS, converted, infer_fields, type_of, typed
 from mentee.kinds.spans import Span, is_claimed, nearest_span
-from mentee.kinds.text import Text
+from mentee.kinds.text import GeneratedKind
+from mentee.messages import Fix, option
 from mentee.models.replies import Unusable, json_objects
 from mentee.models.request import NULL, Field
 from mentee.record import Cells, Record, RecordField, items_of
 from mentee.task import Task
 from mentee.util.text import INVISIBLE_BREAK, excerpt, name_key
-from mentee.util.wording import argument
 
 _TOKENS = {"number": 12, "date": 14, "text": 48, "list": 64, "boolean": 4}
-
-Pairs = Sequence[tuple[LabelValue, LabelValue | None]]
 
 
 class RecordParser:
@@ -48,9 +46,9 @@ class RecordParser:
         return checked_label({name: item for name, item in read.items() if item is not None})
 
 
-class Records(Text):
+class Records(GeneratedKind):
     name = "record"
-    has_fields = True
+    inputs_to_describe = 200
     lead = "Record:"
     json_placeholder = '{"NAME": VALUE, ...}'
     metric_names = ("field_precision", "field_recall", "field_f1")
@@ -70,9 +68,19 @@ class Records(Text):
             for example, record in zip(examples, records, strict=True)
         ]
 
-    def describe(self, task: Task, labelled: Sequence[tuple[Input | None, LabelValue]]) -> Task:
+    def describe(self, task: Task, labelled: Iterable[tuple[Input | None, LabelValue]]) -> Task:
         records = [(input, label) for input, label in labelled if isinstance(label, Mapping)]
         return replace(task, fields=infer_fields(records, fields_of_schema(task.settings.schema)))
+
+    def _check_labels(self, task: Task, examples: Sequence[Example]) -> None:
+        """`normalise` refuses what is no record."""
+
+    def check_ready(self, task: Task) -> None:
+        if not task.fields:
+            raise InputError(
+                f"Task '{task.name}' has no fields yet.",
+                Fix("Learn some records, or a {}.", option("schema"), client="Teach it some records."),
+            )
 
     def form(self, task: Task) -> list[str]:
         lines = [f"- {f.name}: {f}{f' ({f.description})' if f.description else ''}" for f in task.fields]
@@ -80,9 +88,6 @@ class Records(Text):
 
     def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:
         return Field("answer", lead=self.lead, parts=tuple(map(_reply_field, task.fields)))
-
-    def render(self, task: Task, label: LabelValue) -> str:
-        return label_text(label)
 
     def render_reply(self, task: Task, label: LabelValue, escape: Callable[[str], str]) -> str:
         record = as_record(label)
@@ -120,7 +125,7 @@ class Records(Text):
                 record |= {field.name: texts if field.type == "list" else texts[0]} if texts else {}
         return Record({field.name: record[field.name] for field in task.fields if field.name in record})
 
-    def metrics(self, pairs: Pairs, numeric_values: Mapping[LabelValue | None, float]) -> Metrics:
+    def metrics(self, pairs: Pairs, numeric_values: NumericValues) -> Metrics:
         scores = _scores(pairs, _names_in(pairs))
         return {f"field_{name}": scores[name] for name in ("precision", "recall", "f1")}
 
@@ -135,8 +140,12 @@ def as_record(label: LabelValue) -> Record:
             label = checked_label(json.loads(label))
     if not isinstance(label, Mapping):
         raise InputError(
-            f"'{excerpt(label_text(label))}' is not a record. Give a JSON object, or give "
-            f"{argument('label')} a column for each field."
+            f"'{excerpt(label_text(label))}' is not a record.",
+            Fix(
+                "Give a JSON object, or give {} a column for each field.",
+                option("label"),
+                client="Give a value for each of its fields.",
+            ),
         )
     return label if isinstance(label, Record) else Record(label)
 
@@ -186,8 +195,8 @@ def _normalised(record: Record, fields: Mapping[str, RecordField], task: Task) -
                 _check_choice(field, read)
         except ValueError as error:
             raise InputError(
-                f"The field '{field.name}' cannot be '{excerpt(value)}': {error}. Correct it, or change the "
-                f"field with {argument('schema')}."
+                f"The field '{field.name}' cannot be '{excerpt(value)}': {error}.",
+                Fix("Correct it, or change the field with {}.", option("schema"), client="Correct it."),
             ) from None
     ordered = (field.name for field in fields.values())
     return Record({name: values[name] for name in ordered if values.get(name) is not None})

@@ -8,7 +8,7 @@ from itertools import permutations
 from typing import Any
 
 from mentee.example import Input, label_key, label_text
-from mentee.kinds.labels import parse_list
+from mentee.kinds.choice import parse_list
 from mentee.kinds.spans import find_span
 from mentee.kinds.values import boolean_in, dates_in, is_missing, numbers_in
 from mentee.record import FieldType, RecordField, items_of

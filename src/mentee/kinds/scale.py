@@ -4,22 +4,22 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean, pvariance
 
 import numpy as np
 
 from mentee.errors import InputError
-from mentee.example import Example, LabelValue, label_text
-from mentee.kinds.base import Groups, LabelEncoding, Metrics
-from mentee.kinds.labels import Labels, OneOfEncoding
+from mentee.example import Example, Input, LabelValue, label_text
+from mentee.kinds.base import Groups, Metrics, NumericValues, Pairs
+from mentee.kinds.choice import ListedKind, OneOfEncoding
+from mentee.kinds.labels import Labels
 from mentee.kinds.raters import by_input
+from mentee.messages import Fix, notify, option
 from mentee.models.base import Vectors
 from mentee.task import Label, Task
 from mentee.util.statistics import rank_correlation
 from mentee.util.text import counted, excerpt
-from mentee.util.wording import argument
-
-log = logging.getLogger(__name__)
 
 # A lesson also speaks for the scores beside its own, by this factor for each step.
 _NEIGHBOUR_WEIGHT = 0.3
@@ -39,7 +39,7 @@ class ScaleEncoding(OneOfEncoding):
 
 class Scale(Labels):
     name = "scale"
-    has_classes = False
+    _encoding = ScaleEncoding
     converts_to = ("labels",)
     lead = "Score: "
     labels_heading = "Answer with one of these scores, which run from lowest to highest:"
@@ -54,11 +54,19 @@ class Scale(Labels):
         unordered += [label.value for label in task.labels if not label.is_declared]
         if unordered:
             raise InputError(
-                f"The place of '{excerpt(unordered[0])}' on the scale is not known. "
-                f"List all the scores from lowest to highest in a {argument('guide')}."
+                f"The place of '{excerpt(unordered[0])}' on the scale is not known.",
+                Fix(
+                    "List all the scores from lowest to highest in a {}.",
+                    option("guide"),
+                    client="Use one of the task's scores, or numbers.",
+                ),
             )
 
-    def remark_on_new(self, task: Task, label: Label) -> str | None:
+    def meant_by(self, task: Task, value: LabelValue) -> Label | None:
+        return None
+
+    def remark_on_new(self, task: Task, label: Label, is_unexpected: bool) -> str | None:
+        """Even a file seldom widens a scale on purpose."""
         numbers = parse_numbers([*task.values, label.value])
         if numbers is None or len(task.labels) < 2:
             return None
@@ -72,8 +80,12 @@ class Scale(Labels):
         for label in _labels_of(checked):
             if not task.label_for(label) and parse_numbers([label]) is None:
                 raise InputError(
-                    f"The score '{excerpt(label)}' is not a number. Correct it, or list the scores from "
-                    f"lowest to highest in a {argument('guide')}."
+                    f"The score '{excerpt(label)}' is not a number.",
+                    Fix(
+                        "Correct it, or list the scores from lowest to highest in a {}.",
+                        option("guide"),
+                        client="Correct it.",
+                    ),
                 )
         return checked
 
@@ -81,16 +93,27 @@ class Scale(Labels):
         rated = sum(len(group) > 1 for group in groups.values())
         if not rated:
             return groups
-        log.info("Several scores were given to %s; the median stands.", counted(rated, "input"))
+        notify(
+            f"Several scores were given to {counted(rated, 'input')}; the median stands.", level=logging.INFO
+        )
         values = self.numeric_values(task, _labels_of(row for group in groups.values() for row in group))
         return {id: _with_median_last(group, values) for id, group in groups.items()}
 
-    def in_order(self, labels: Sequence[Label]) -> tuple[Label, ...]:
+    def agreement(self, task: Task, groups: Groups) -> Metrics | None:
+        return None
+
+    def describe(self, task: Task, labelled: Iterable[tuple[Input | None, LabelValue]]) -> Task:
         """A scale of numbers is in their order, however they arrived."""
-        numbers = parse_numbers([label.value for label in labels])
+        numbers = parse_numbers(task.values)
         if numbers is None:
-            return tuple(labels)
-        return tuple(sorted(labels, key=lambda label: numbers[label.value]))
+            return task
+        return replace(task, labels=tuple(sorted(task.labels, key=lambda label: numbers[label.value])))
+
+    def check_guide(self, task: Task) -> None:
+        ListedKind.check_guide(self, task)
+
+    def figure_names(self, task: Task) -> list[str]:
+        return ["accuracy", "macro_f1", *self.metric_names]
 
     def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
         """Rows with one input are its raters, and the truth is their median."""
@@ -106,7 +129,7 @@ class Scale(Labels):
         medians = [_with_median_last(group, values)[-1] for group in groups.values()]
         return medians, score_metrics(pairs) if pairs else None
 
-    def numeric_values(self, task: Task, truths: Iterable[LabelValue]) -> dict[LabelValue | None, float]:
+    def numeric_values(self, task: Task, truths: Iterable[LabelValue]) -> NumericValues:
         """Each label's number if the scale is of numbers, or else its step."""
         labels = list(dict.fromkeys([*task.values, *truths]))
         numbers = parse_numbers([task.spelt(label) for label in labels])
@@ -114,16 +137,9 @@ class Scale(Labels):
             return {label: task.position_of(label) or 0 for label in labels}
         return {label: numbers[task.spelt(label)] for label in labels}
 
-    def metrics(
-        self,
-        pairs: Sequence[tuple[LabelValue, LabelValue | None]],
-        numeric_values: Mapping[LabelValue | None, float],
-    ) -> Metrics:
+    def metrics(self, pairs: Pairs, numeric_values: NumericValues) -> Metrics:
         answered = [(truth, answer) for truth, answer in pairs if answer is not None]
         return score_metrics([(numeric_values[truth], numeric_values[answer]) for truth, answer in answered])
-
-    def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding:
-        return ScaleEncoding(task, options)
 
 
 def score_metrics(pairs: Sequence[tuple[float, float]]) -> Metrics:
@@ -179,7 +195,7 @@ def _labels_of(examples: Iterable[Example]) -> list[LabelValue]:
     return list(dict.fromkeys(example.label for example in examples if example.label is not None))
 
 
-def _with_median_last(ratings: Sequence[Example], values: Mapping[LabelValue | None, float]) -> list[Example]:
+def _with_median_last(ratings: Sequence[Example], values: NumericValues) -> list[Example]:
     """Between two middle scores, the median is the lower."""
     ranked = sorted(range(len(ratings)), key=lambda i: values[ratings[i].label])
     middle = ranked[(len(ranked) - 1) // 2]

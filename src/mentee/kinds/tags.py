@@ -1,32 +1,22 @@
 """Any number of labels from a fixed set."""
 
-import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
+from functools import partial
 
 import numpy as np
 
 from mentee.example import NO_TAGS, Example, LabelValue, checked_label, is_tag_set, label_key, tags_of
-from mentee.kinds.base import LabelEncoding, Metrics, ReplyParser
+from mentee.kinds.base import Metrics, NumericValues, Pairs, ReplyParser
+from mentee.kinds.choice import ListedKind, OneOfEncoding, parse_list
 from mentee.kinds.choices import TagChoices
-from mentee.kinds.labels import (
-    HASH,
-    TAG_SEPARATORS,
-    Labels,
-    OneOfEncoding,
-    new_texts,
-    parse_list,
-    unbracketed,
-)
+from mentee.kinds.labels import HASH, TAG_SEPARATORS, new_texts, unbracketed
+from mentee.messages import notify
 from mentee.models.base import Vectors
 from mentee.models.request import Field
 from mentee.task import Task
 from mentee.util.text import excerpt
-
-log = logging.getLogger(__name__)
 
 
 class TagEncoding(OneOfEncoding):
@@ -62,24 +52,18 @@ class TagEncoding(OneOfEncoding):
         return np.column_stack([1 - present, present])
 
 
-class Tags(Labels):
+class Tags(ListedKind):
     name = "tags"
-    has_several_labels = True
-    has_raters = False
-    converts_to = ()
+    _encoding = TagEncoding
     lead = "Tags: "
     labels_heading = "Answer with all of these tags that apply:"
     json_placeholder = '["...", "..."]'
     metric_names = ("micro_f1", "macro_f1")
     main_metric = "micro_f1"
     metrics_note = "F1 over all tags together, and the mean of each tag's."
-    can_self_train = False
 
     def is_implied_by(self, examples: Sequence[Example]) -> bool:
         return any(is_tag_set(example.label) for example in examples)
-
-    def refuse_doubtful(self, task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
-        """Any label can be read as tags."""
 
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         texts = new_texts(task, examples)
@@ -94,9 +78,7 @@ class Tags(Labels):
         new = [str(tag) for tag in tags if not task.label_for(tag)]
         unsplit = [tag for tag in new if set(tag) & set(TAG_SEPARATORS) or HASH.search(tag)]
         if unsplit:
-            log.warning(
-                "Tags are split at %r only, so '%s' is one tag.", separator or "#", excerpt(min(unsplit))
-            )
+            notify(f"Tags are split at {separator or '#'!r} only, so '{excerpt(min(unsplit))}' is one tag.")
         return tagged
 
     def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:
@@ -117,27 +99,39 @@ class Tags(Labels):
     def possible_answers(self, task: Task, options: Sequence[str] | None) -> Sequence[LabelValue]:
         return options or [(tag,) for tag in task.values]
 
-    def metrics(
-        self,
-        pairs: Sequence[tuple[LabelValue, LabelValue | None]],
-        numeric_values: Mapping[LabelValue | None, float],
-    ) -> Metrics:
-        """Macro-F1 is over the tags that are in some truth or answer."""
-        right: Counter[LabelValue] = Counter()
-        seen: Counter[LabelValue] = Counter()
-        for truth, answer in pairs:
-            true_tags, answered_tags = tags_of(truth), tags_of(answer or ())
-            right.update(tag for tag in true_tags if tag in answered_tags)
-            seen.update([*true_tags, *answered_tags])
-        if not seen:
-            return dict.fromkeys(self.metric_names)
-        return {
-            "micro_f1": 2 * right.total() / seen.total(),
-            "macro_f1": fmean(2 * right[tag] / times for tag, times in seen.items()),
-        }
+    def likeliest(self, probabilities: Mapping[LabelValue, float]) -> set[LabelValue]:
+        return {tag for tag, probability in probabilities.items() if probability > 0.5}
 
-    def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding:
-        return TagEncoding(task, options)
+    def uncertainty(self, confidence: float, probabilities: Mapping[LabelValue, float]) -> float:
+        """The chance of any mistake."""
+        return 1 - confidence
+
+    def metrics(self, pairs: Pairs, numeric_values: NumericValues) -> Metrics:
+        """Macro-F1 is over the tags that are in some truth or answer."""
+        from sklearn.metrics import f1_score
+
+        tags = list(dict.fromkeys(tag for pair in pairs for label in pair for tag in tags_of(label or ())))
+        if not tags:
+            return dict.fromkeys(self.metric_names)
+        # With a spare column, scikit-learn does not take a single tag for two classes.
+        truths, answers = (
+            [[tag in tags_of(label or ()) for tag in (*tags, None)] for label in side]
+            for side in zip(*pairs, strict=True)
+        )
+        score = partial(f1_score, truths, answers, labels=range(len(tags)))
+        return {"micro_f1": float(score(average="micro")), "macro_f1": float(score(average="macro"))}
+
+    def macro_f1(self, pairs: Pairs) -> float | None:
+        return self.metrics(pairs, {})["macro_f1"]
+
+    def mistake_cost(
+        self, truth: LabelValue, answer: LabelValue | None, costs: Mapping[LabelValue, float]
+    ) -> float:
+        true, answered = set(tags_of(truth)), set(tags_of(answer or ()))
+        return sum(costs.get(tag, 1) for tag in true - answered) + len(answered - true)
+
+    def _check_targets(self, task: Task) -> None:
+        """Each tag may have its own."""
 
 
 def _split(task: Task, label: LabelValue | None, separator: str | None) -> LabelValue | None:

@@ -1,26 +1,34 @@
-"""Free text, such as a rewrite in a house style or a short answer."""
+"""The kinds whose answer the model writes, and the plainest of them: free text, such as a rewrite."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, label_text
-from mentee.kinds.base import Groups, Metrics, ReplyParser
-from mentee.kinds.labels import Labels
+from mentee.kinds.base import (
+    Kind,
+    Metrics,
+    NumericValues,
+    Pairs,
+    ReplyParser,
+    another_task_of,
+    reason_fields,
+)
+from mentee.masking import masked
 from mentee.models.replies import Unusable, json_objects
 from mentee.models.request import Field, estimate_tokens
 from mentee.task import Task
 from mentee.util.statistics import overlap_f1
 from mentee.util.text import INVISIBLE_BREAK, excerpt, storable
-from mentee.util.wording import argument
 
 MAX_TEXT_LENGTH = 20_000
 
 _MIN_TOKENS = 32
+_GENERAL_OPENING = "When the input"
 
 
 class TextParser:
@@ -40,26 +48,39 @@ class TextParser:
         return text
 
 
-class Text(Labels):
-    name = "text"
-    has_fixed_labels = False
-    has_classes = False
-    has_raters = False
-    is_generated = True
-    masks_labels = True
+class GeneratedKind(Kind):
+    """Its answers may copy from their inputs, personal data included."""
+
     input_tokens = 6000
-    converts_to = ()
+    lessons_to_an_input = 10
+
+    def masked(self, task: Task, example: Example) -> Example:
+        return masked(example, task.settings.mask, label_too=True)
+
+    def has_choices(self, task: Task) -> bool:
+        return any(field.choices for field in task.fields)
+
+    def critique_fields(self, name: str, writes_json: bool) -> tuple[Field, ...]:
+        """There is no choice to hold the critic to, so the embedded model does not restate the answer."""
+        restated = Field("correct_answer", lead="Correct answer: ", tokens=estimate_tokens(name))
+        return (*[restated] * writes_json, *reason_fields("The input", _GENERAL_OPENING))
+
+    def rule_openings(self, task: Task, answers: Iterable[tuple[LabelValue, LabelValue | None]]) -> list[str]:
+        return [_GENERAL_OPENING, "Always", "Never", _GENERAL_OPENING]
+
+    def figure_names(self, task: Task) -> list[str]:
+        return [*super().figure_names(task), "score"]
+
+
+class Text(GeneratedKind):
+    name = "text"
     lead = "Output: "
-    metric_names: tuple[str, ...] = ("exact_match", "token_f1", "chrf")
+    metric_names = ("exact_match", "token_f1", "chrf")
     main_metric = "chrf"
     metrics_note = "Token F1 is the overlap of words with the right text, and chrF that of characters."
-    can_self_train = False
 
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         return [replace(example, label=_checked(example.label)) for example in examples]
-
-    def resolve_repeats(self, task: Task, groups: Groups) -> Groups:
-        return groups
 
     def form(self, task: Task) -> list[str]:
         return ["Answer each input with its output alone."]
@@ -76,28 +97,15 @@ class Text(Labels):
             must_close=True,
         )
 
-    def describe(self, task: Task, labelled: Sequence[tuple[Input | None, LabelValue]]) -> Task:
+    def describe(self, task: Task, labelled: Iterable[tuple[Input | None, LabelValue]]) -> Task:
         texts = [label_text(label) for _, label in labelled]
         longest = max(texts, key=len, default="")
         return replace(task, longest_label=longest + "\n" * any("\n" in text for text in texts))
 
-    def render(self, task: Task, label: LabelValue) -> str:
-        return label_text(label)
-
-    def render_json(self, task: Task, label: LabelValue, escape: Callable[[str], str]) -> object:
-        return escape(label_text(label))
-
     def parser(self, task: Task, options: Sequence[str] | None) -> ReplyParser:
         return TextParser()
 
-    def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
-        return list(examples), None
-
-    def metrics(
-        self,
-        pairs: Sequence[tuple[LabelValue, LabelValue | None]],
-        numeric_values: Mapping[LabelValue | None, float],
-    ) -> Metrics:
+    def metrics(self, pairs: Pairs, numeric_values: NumericValues) -> Metrics:
         from sacrebleu.metrics.chrf import CHRF
 
         truths = [label_text(truth) for truth, _ in pairs]
@@ -117,13 +125,11 @@ def _words(text: str) -> Counter[str]:
 
 def _checked(label: LabelValue | None) -> str | None:
     if isinstance(label, tuple | dict):
-        other = argument("kind", "record" if isinstance(label, dict) else "tags")
-        raise InputError(
-            f"'{excerpt(label_text(label))}' is not a text. Use another {argument('task')} with {other}."
-        )
+        other = "record" if isinstance(label, dict) else "tags"
+        raise InputError(f"'{excerpt(label_text(label))}' is not a text.", another_task_of(other))
     text = None if label is None else label_text(label).replace("\r\n", "\n")
     if text and len(text) > MAX_TEXT_LENGTH:
         raise InputError(
-            f"The text '{excerpt(text)}' is over {MAX_TEXT_LENGTH:,} characters long. Shorten it."
+            f"The text '{excerpt(text)}' is over {MAX_TEXT_LENGTH:,} characters long.", "Shorten it."
         )
     return text

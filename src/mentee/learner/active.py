@@ -3,20 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from mentee.example import LabelValue
+from mentee.kinds import choice_kind_of
 from mentee.learner.auto.fit import Fit
-from mentee.learner.generating import refuse_generated
-from mentee.learner.options import PredictConfig
-from mentee.learner.predict import Predictor
-from mentee.learner.strategies import NO_LLM
-from mentee.memory import lessons
+from mentee.learner.auto.fitter import Wait
+from mentee.learner.engine import Engine
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
-
-_CLASSIFIER_ALONE = PredictConfig(NO_LLM)
 
 
 @dataclass(frozen=True)
@@ -55,14 +50,14 @@ def most_instructive(candidates: Sequence[Lesson], fit: Fit, count: int) -> list
     return [candidates[i] for i in sorted(chosen)]
 
 
-async def find_suspects(predictor: Predictor, limit: int) -> list[Suspect]:
+async def find_suspects(engine: Engine, limit: int) -> list[Suspect]:
     """The least likely labels first. A label that a person has corrected or confirmed is not doubted."""
-    refuse_generated(await predictor.context.task(), "Finding wrong labels")
-    task = await predictor.check(_CLASSIFIER_ALONE)
-    fit = await predictor.resources.fitter.current(Run(predictor.context.caller), task)
+    task = await engine.store.task()
+    choice_kind_of(task, "Finding wrong labels").check_ready(task)
+    fit = await engine.fitter.get(Run(engine.context.caller), task, Wait.ALWAYS)
     doubted = [score for score in fit.info.left_out.rows() if score.rival > score.own]
     doubted.sort(key=lambda score: (score.own, score.key))
-    found = await predictor.context.read(partial(lessons.by_keys, keys=[score.key for score in doubted]))
+    found = await engine.store.lessons(score.key for score in doubted)
     suspects = [
         Suspect(found[score.key], score.rival_label, score.rival)
         for score in doubted

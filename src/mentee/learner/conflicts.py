@@ -1,11 +1,11 @@
 """Finds the lessons that a written rule or a new label may contradict."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from mentee.example import Tag, tags_of
+from mentee.kinds import kind_of
 from mentee.learner.auto.coverage import Sample
-from mentee.learner.strategies import Resources
+from mentee.learner.engine import Engine
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
 
@@ -27,12 +27,13 @@ class Conflict:
     label: Tag | None
 
 
-async def find_conflicts(resources: Resources, limit: int) -> list[Conflict]:
+async def find_conflicts(engine: Engine, limit: int) -> list[Conflict]:
     """Up to `limit` for each rule and new label, the nearest first."""
-    run, view = Run(resources.context.caller), await resources.retriever.view()
-    await resources.retriever.embed_missing(run)
-    scopes = await resources.coverage.scopes(run, view)
-    sample = await resources.context.read(partial(Sample.of, view.task, size=_MAX_LESSONS_READ))
+    kind_of(await engine.store.task())  # The agent's memory is refused.
+    run, view = Run(engine.context.caller), await engine.retriever.view()
+    await engine.retriever.embed_missing(run)
+    scopes = await engine.coverage.scopes(run, view)
+    sample = await engine.store.read(Sample.of, _MAX_LESSONS_READ)
     conflicts = []
     for scope in scopes:
         target = scope.statement.mentions.target

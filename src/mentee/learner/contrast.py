@@ -16,11 +16,12 @@ from sqlalchemy import Connection
 from mentee.core.prompts import CUT_OFF, ask_and_read
 from mentee.core.session import TaskContext
 from mentee.example import LabelValue, label_key
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
+from mentee.kinds.labels import Labels
 from mentee.learner.auto.fit import Fit
 from mentee.learner.prompts import Prompter
 from mentee.learner.rules import RulePrompts
-from mentee.memory import chunks, lessons, tasks, versions
+from mentee.memory import chunks, lessons, versions
 from mentee.memory.chunks import CONTRAST, Chunk
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
@@ -48,19 +49,18 @@ class _Contrast:
 
 
 def can_contrast(task: Task) -> bool:
-    kind = KINDS[task.kind]
-    return kind.has_fixed_labels and not kind.has_several_labels
+    return isinstance(kind_of(task), Labels)
 
 
 async def distil_by_contrast(context: TaskContext, run: Run, fit: Fit) -> None:
     """Bring these rules up to date. Each prompt's rules are saved as they come."""
-    task = await context.task()
+    task = await context.store.task()
     if not can_contrast(task):
         return
     critic = await context.critic(task)
     prompts = RulePrompts(Prompter(context.templates, task, critic))
-    size = await context.read(partial(lessons.count, task=task))
-    due = await context.read(partial(_due, prompts, fit, size))
+    size = await context.store.count()
+    due = await context.store.whole.read(_due, prompts, fit, size)
     if due:
         await context.caller.start(critic)
     pending: list[Pending] = []
@@ -77,7 +77,7 @@ async def distil_by_contrast(context: TaskContext, run: Run, fit: Fit) -> None:
     if pending:
         raise pending[0]
     change = f"labels contrasted by {critic.spec}"
-    await context.write(lambda c: versions.publish_contrasts(c, tasks.require(c, task.name), change))
+    await context.store.change(versions.publish_contrasts, change)
 
 
 async def _write(
@@ -92,10 +92,10 @@ async def _write(
     # A chunk without rules is saved too, or every run would pay for the same useless reply.
     rules = (parsed.value or ())[: len(contrast.pair)]
     chunk = Chunk(CONTRAST, contrast.position, f"{_hash_of(prompts, shown)}:{size}", rules, keys)
-    await context.write(partial(chunks.save, task=prompts.prompter.task, chunk=chunk))
+    await context.store.whole.write(chunks.save, prompts.prompter.task, chunk)
 
 
-def _due(prompts: RulePrompts, fit: Fit, size: int, connection: Connection) -> list[_Contrast]:
+def _due(connection: Connection, prompts: RulePrompts, fit: Fit, size: int) -> list[_Contrast]:
     task = prompts.prompter.task
     standing = set()
     for chunk in chunks.load(connection, task).values():

@@ -1,39 +1,31 @@
 """What work would cost, worked out without a call."""
 
-import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from mentee.core.session import TaskContext
 from mentee.example import Example
-from mentee.learner.auto.rule_trials import LESSONS_FOR_A_RULE, MIN_LESSONS, tests_rules
+from mentee.kinds.choice import ChoiceKind
+from mentee.learner.auto.rule_trials import LESSONS_FOR_A_RULE, MIN_LESSONS, is_quick_to_test
 from mentee.learner.auto.trials import standing_trials, styles_to_try
+from mentee.learner.call_usage import answer_usage, call_usage, embedding_usage
 from mentee.learner.contrast import EXAMPLES_OF_A_LABEL, FOLDS, PAIRS_IN_A_FOLD, can_contrast
 from mentee.learner.critique import DEFAULT_CRITIQUES, Critic, critic_for, critique_limit, due_for_critique
-from mentee.learner.generating import applicable, strategy_for
+from mentee.learner.engine import Engine
 from mentee.learner.options import LearnConfig, PredictConfig
-from mentee.learner.predict import Predictor
+from mentee.learner.predict import applicable, check, strategy_for
 from mentee.learner.prompts import DEFAULT_K, SEM_CRIT, Prompter
 from mentee.learner.rules import RulePrompts
 from mentee.learner.strategies import CallEstimate
 from mentee.memory import chunks, lessons
 from mentee.memory.records import Critique, Lesson
-from mentee.models.base import Embedder, Model, Service
-from mentee.models.calls.budget import Budget
-from mentee.models.errors import TooLong
-from mentee.models.request import Request, estimate_tokens
+from mentee.models.base import Embedder
+from mentee.models.request import estimate_tokens
 from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.sampling import spread_sample
-from mentee.util.text import counted
 
-log = logging.getLogger(__name__)
-
-# Prompts and replies are sized with a cautious count of tokens. A typical one is this share of it.
-_TYPICAL_PROMPT = 0.875
-_TYPICAL_REPLY = 0.75
 # The share of the model that a probe runs, the share of a prompt that is new, and a written token's cost
 # in tokens read.
 _PROBE_DEPTH, _UNCACHED_SHARE, _WRITING_COST = 0.55, 0.55, 2.0
@@ -44,7 +36,7 @@ TYPICAL_REASON = "word " * 28
 async def learning_usage(
     context: TaskContext, task: Task, standing: Sequence[Lesson], new: Sequence[Lesson], config: LearnConfig
 ) -> Usage:
-    """`standing` are a batch's lessons as storing would leave them, and `new` those that it adds."""
+    """What learning a batch would spend. `standing` are its lessons once stored, `new` those that it adds."""
     texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in new]
     for lesson in new:
         if lesson.options:  # The classifier also needs the input and each option alone.
@@ -61,19 +53,20 @@ async def learning_usage(
         standing, critic.reviewer.model.spec, critique_limit(critic, config.max_critiques)
     )
     due = spread_sample(waiting, room, lambda lesson: None)
-    usage = sum((review_usage(critic, lesson) for lesson in due), usage)
+    usage = sum((critic.usage(lesson) for lesson in due), usage)
     trials_done, has_chunks = 0, False
     if task.key:
         model, templates = critic.answerer.model.spec, context.templates
-        trials_done = len(await context.read(partial(standing_trials, task, model, templates)))
-        has_chunks = bool(await context.read(partial(chunks.load, task=task)))
-    is_tried = not critic.answerer.kind.is_generated
+        trials_done = len(await context.store.whole.read(standing_trials, task, model, templates))
+        has_chunks = bool(await context.store.read(chunks.load))
+    is_tried = isinstance(critic.answerer.kind, ChoiceKind)
     if is_tried:
         usage += trials_usage(critic.answerer, standing, config.trial_limit, trials_done)
     if config.distil:
         usage += distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)
     is_untested = is_tried and not trials_done and len(standing) >= MIN_LESSONS
-    if is_untested and tests_rules(config.rule_tests, critic.answerer.model):
+    is_wanted = config.trials is not None or is_quick_to_test(critic.answerer.model)
+    if is_untested and config.distil and config.trial_limit and is_wanted:
         usage += rule_tests_usage(critic, standing)
     return usage
 
@@ -91,17 +84,15 @@ class AnswerEstimate:
 
     @classmethod
     async def of(
-        cls, predictor: Predictor, configs: Sequence[PredictConfig], suggestibility: bool
+        cls, engine: Engine, configs: Sequence[PredictConfig], suggestibility: bool
     ) -> "AnswerEstimate":
-        context, view = predictor.context, await predictor.resources.retriever.view()
+        context, view = engine.context, await engine.retriever.view()
         task, calls = view.task, []
         for config in applicable(task, configs):
-            await predictor.check(config)
-            calls.append(
-                await strategy_for(task, config.strategy).estimate(predictor.resources, view, config.k)
-            )
-        sample = await context.read(
-            lambda connection: list(lessons.where(connection, task, limit=_SAMPLED_LESSONS))
+            await check(engine, config)
+            calls.append(await strategy_for(task, config.strategy).estimate(engine, view, config.k))
+        sample = await engine.store.read(
+            lambda connection, task: list(lessons.where(connection, task, limit=_SAMPLED_LESSONS))
         )
         critic = await critic_for(context, task) if suggestibility else None
         embeds = any(config.lessons_wanted for config in configs)
@@ -131,27 +122,11 @@ def with_typical_review(lesson: Lesson) -> Lesson:
     return replace(lesson, first_answer=lesson.label, critique=critique)
 
 
-def answer_usage(prompter: Prompter, example: Example | Lesson, shown: Sequence[Lesson] = ()) -> Usage:
-    try:
-        return call_usage(prompter.model, prompter.build(example, shown).request)
-    except TooLong:
-        return Usage()
-
-
-def review_usage(critic: Critic, lesson: Lesson) -> Usage:
-    first = answer_usage(critic.answerer, lesson) if lesson.first_answer is None else Usage()
-    try:
-        request = critic.request(replace(lesson, first_answer=lesson.label))
-    except TooLong:
-        return first
-    return first + call_usage(critic.reviewer.model, request)
-
-
 def suggestibility_usage(critic: Critic, example: Example) -> Usage:
     """A true critique and a lying one, and an answer after each."""
     options = tuple(example.options or ()) or None
     lesson = with_typical_review(Lesson("", example.input, example.label or "", options))
-    each = review_usage(critic, lesson) + answer_usage(critic.answerer, example, [lesson])
+    each = critic.usage(lesson) + answer_usage(critic.answerer, example, [lesson])
     return each + each
 
 
@@ -199,37 +174,7 @@ def rule_tests_usage(critic: Critic, standing: Sequence[Lesson]) -> Usage:
     return sum([each] * (rules + rules // 2), total)
 
 
-def embedding_usage(embedder: Embedder, texts: int, tokens: int) -> Usage:
-    if not (embedder.is_remote and texts):
-        return Usage()
-    return _priced(embedder, Usage(math.ceil(texts / embedder.batch_size), int(tokens * _TYPICAL_PROMPT)))
-
-
 def embedded_seconds(usage: Usage, probed: Usage, concurrency: int) -> float:
     """A rough time for the embedded model's work, from the pace at which it has just been probed."""
     seconds_a_token = probed.seconds / min(concurrency, probed.calls) / probed.input_tokens / _PROBE_DEPTH
     return seconds_a_token * (usage.input_tokens * _UNCACHED_SHARE + usage.output_tokens * _WRITING_COST)
-
-
-def warn_if_capped(budget: Budget, each: Usage, wanted: int, noun: str) -> None:
-    covered = budget.covers(each)
-    if covered < wanted:
-        log.warning(
-            "The cap covers new calls for about %s of %s. The run stops there.",
-            f"{int(covered):,}",
-            counted(wanted, noun),
-        )
-
-
-def call_usage(model: Model, request: Request) -> Usage:
-    usage = Usage(
-        calls=1,
-        input_tokens=int(request.prompt_tokens * _TYPICAL_PROMPT),
-        output_tokens=int(request.reply_tokens * _TYPICAL_REPLY) + model.thinking_tokens,
-        thinking_tokens=model.thinking_tokens,
-    )
-    return _priced(model, usage)
-
-
-def _priced(service: Service, usage: Usage) -> Usage:
-    return replace(usage, cost=service.price.of(usage) if service.price else None)

@@ -2,24 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+
+from sqlalchemy import Connection
 
 from mentee.core.prompts import as_line, ask_and_read, clipped
 from mentee.core.session import TaskContext
 from mentee.example import LabelValue
+from mentee.kinds.choice import ChoiceKind
+from mentee.learner.call_usage import answer_usage, call_usage, warn_if_capped
 from mentee.learner.prompts import Prompter
+from mentee.learner.report import LearningReport, note_failure
+from mentee.memory.altering import save_review
+from mentee.memory.learning_journal import drop_replies
 from mentee.memory.records import Critique, Lesson
 from mentee.models.calls.run import Run
+from mentee.models.errors import CallError, CapReached, TooLong, UnusableReply
 from mentee.models.replies import Unusable, json_objects, sentence
-from mentee.models.request import Field, Message, Request, estimate_tokens
+from mentee.models.request import Message, Request
+from mentee.progress import Advance
 from mentee.sources import Sources
-from mentee.task import Task, rule_opening
+from mentee.task import Task
+from mentee.usage import Usage
+from mentee.util.concurrency import for_each
 
 DEFAULT_CRITIQUES = 100
 # On a laptop each takes some seconds, and the probe has already learned from every lesson.
 DEFAULT_CRITIQUES_BESIDE_A_PROBE = 16
 
-GENERAL_OPENING = "When the input"
-"""How a rule begins where there is no label to name."""
 
 _LONGEST_REASON = 600
 _NOTE_TOKENS = 200
@@ -63,8 +73,18 @@ class Critic:
         )
         return Review(lesson.first_answer, parsed.value, parsed.problem, parsed.reply.cut_off)
 
+    def usage(self, lesson: Lesson) -> Usage:
+        """About what reviewing this lesson would spend."""
+        first = answer_usage(self.answerer, lesson) if lesson.first_answer is None else Usage()
+        try:
+            return first + call_usage(
+                self.reviewer.model, self.request(replace(lesson, first_answer=lesson.label))
+            )
+        except TooLong:
+            return first
+
     def request(self, lesson: Lesson) -> Request:
-        """The first answer's conversation goes on, so a prompt cache holds most of this one already."""
+        """Ask for a critique. It continues the first answer's conversation, which a prompt cache holds."""
         prompter = self.reviewer
         system, question = prompter.build(lesson).request.messages
         feedback = prompter.templates.render(
@@ -77,27 +97,16 @@ class Critic:
         if lesson.first_answer is not None:
             first: Message = {"role": "assistant", "content": prompter.answer(lesson.first_answer)}
             turns = [question, first, {"role": "user", "content": feedback}]
-        name = prompter.name_of(lesson.label)
-        about_input = "This option" if lesson.options else "The input"
-        rule = "Choose the option that" if lesson.options else rule_opening(name)
-        restated = Field("correct_answer", (name,), lead="Correct answer: ")
-        if prompter.kind.is_generated:  # There is no choice to hold the critic to.
-            rule, restated = GENERAL_OPENING, replace(restated, choices=(), tokens=estimate_tokens(name))
-        fields = (
-            restated,
-            Field("local_reason", lead="\nReason: ", openings=(about_input,), tokens=36),
-            Field("global_reason", lead="\nRule: ", openings=(rule,), tokens=28),
-        )
-        is_needless = prompter.kind.is_generated and not prompter.model.writes_json
-        return Request((system, *turns), fields[1:] if is_needless else fields)
+        fields = prompter.kind.critique_fields(prompter.name_of(lesson.label), prompter.model.writes_json)
+        return Request((system, *turns), fields)
 
     def _read(self, text: str, lesson: Lesson) -> Critique:
-        is_generated = self.reviewer.kind.is_generated
-        key = "local_reason" if is_generated else "correct_answer"
+        must_restate = isinstance(self.reviewer.kind, ChoiceKind)
+        key = "correct_answer" if must_restate else "local_reason"
         found = next((found for found in json_objects(text) if key in found), None)
         if found is None:
             raise Unusable("it is not a JSON object with correct_answer, local_reason and global_reason")
-        if not is_generated and self._restated(found["correct_answer"], lesson) != lesson.label:
+        if must_restate and self._restated(found["correct_answer"], lesson) != lesson.label:
             raise Unusable("correct_answer does not restate the answer that was given as correct")
         local, general = (
             sentence(found.get(key), _LONGEST_REASON) for key in ("local_reason", "global_reason")
@@ -135,3 +144,65 @@ def due_for_critique(taught: Sequence[Lesson], critic: str, limit: int) -> tuple
     """
     waiting = [lesson for lesson in taught if not lesson.critique and lesson.critic != critic]
     return waiting, max(limit - (len(taught) - len(waiting)), 0)
+
+
+async def critique_lessons(
+    context: TaskContext, critic: Critic, due: Sequence[Lesson], report: LearningReport
+) -> None:
+    """Take lessons through the critic, many at once, and save each as it is done."""
+    if due:
+        await _CritiqueRunner(context, critic, report).run(due)
+
+
+class _CritiqueRunner:
+    def __init__(self, context: TaskContext, critic: Critic, report: LearningReport) -> None:
+        self._context, self._critic, self._report = context, critic, report
+        self._task = critic.reviewer.task
+        self._run = Run(context.caller, context.store.learning_journal(self._task))
+        self._cap: CapReached | None = None
+
+    async def run(self, due: Sequence[Lesson]) -> None:
+        caller = self._context.caller
+        models = {self._critic.answerer.model, self._critic.reviewer.model}
+        typical = sorted(due, key=lambda lesson: len(str(lesson.input)))[len(due) // 2]
+        each = self._critic.usage(typical)
+        warn_if_capped(caller.budget, each, len(due), "example")
+        for model in models:
+            await caller.start(model)
+        # The embedded model reuses the first answer's prompt only if it is still cached.
+        # A hosted one needs work waiting.
+        widest = max(caller.concurrency(model) * (1 if model.is_serial else 2) for model in models)
+        with self._context.progress.track("Critiquing", len(due)) as advance:
+            # Near a cap, only as many start as can finish: half a review is of no use yet.
+            await for_each(
+                due, partial(self._review, advance), lambda: min(widest, caller.budget.covers(each))
+            )
+
+    async def _review(self, advance: Advance, lesson: Lesson) -> None:
+        try:
+            if self._cap:
+                raise self._cap.with_traceback(None)
+            # Another process may have forgotten, relabelled or critiqued it since the run began.
+            current = (await self._context.store.lessons([lesson.key])).get(lesson.key)
+            if current and current.label == lesson.label and not current.critique:
+                await self._save(current, await self._critic.review(self._run, current))
+        except CallError as error:
+            if isinstance(error, CapReached):
+                self._cap = error
+            note_failure(self._report, error, "No critique")
+        advance(1)
+
+    async def _save(self, lesson: Lesson, review: Review) -> None:
+        critic = None if review.is_cut_off else self._critic.reviewer.model.spec
+
+        def save(connection: Connection) -> bool:
+            drop_replies(connection, [lesson.key])
+            return save_review(connection, self._task, lesson, review.first_answer, review.critique, critic)
+
+        is_saved = await self._context.store.whole.write(save)
+        if review.is_cut_off:
+            note_failure(self._report, UnusableReply(review.problem or ""), "No critique")
+        elif is_saved and review.critique:
+            self._report.critiques += 1
+        elif is_saved:
+            self._report.unusable_critiques += 1

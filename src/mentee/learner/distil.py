@@ -8,7 +8,6 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 from sqlalchemy import Connection
 
@@ -16,9 +15,9 @@ from mentee.core.prompts import ask_and_read
 from mentee.core.session import TaskContext
 from mentee.learner.prompts import Prompter
 from mentee.learner.rules import ALL_QUOTE, RulePrompts
-from mentee.memory import chunks, lessons, tasks, versions
+from mentee.memory import chunks, lessons, versions
 from mentee.memory.chunks import Chunk
-from mentee.memory.learning_journal import LearningJournal, drop_distilling_replies
+from mentee.memory.learning_journal import drop_distilling_replies
 from mentee.memory.records import Lesson
 from mentee.messages import notify
 from mentee.models.calls.run import Run
@@ -44,8 +43,7 @@ class _Overtaken(Exception):
     """A lesson was forgotten while it was being distilled."""
 
 
-def read_material(task_name: str, connection: Connection) -> Material:
-    task = tasks.require(connection, task_name)
+def read_material(connection: Connection, task: Task) -> Material:
     critiqued = {lesson.key: lesson for lesson in lessons.critiqued(connection, task)}
     return Material(task, critiqued, chunks.load(connection, task))
 
@@ -54,14 +52,12 @@ async def distil(context: TaskContext, run: Run | None = None) -> None:
     """Bring the guidance up to date. If a call fails, finished chunks and the old guidance stay."""
     tightness = 1.0
     for _ in range(_RESTARTS):
-        material = await context.read(partial(read_material, context.name))
+        material = await context.store.read(read_material)
         if not material.critiqued:
             return None
         critic = await context.critic(material.task)
         prompts = RulePrompts(Prompter(context.templates, material.task, critic), tightness)
-        journalled = Run(
-            context.caller, LearningJournal(context.database, context.session.writer, material.task)
-        )
+        journalled = Run(context.caller, context.store.learning_journal(material.task))
         try:
             # In a thread: rendering every critique would hold up a server's other work.
             distiller = await asyncio.to_thread(_Distiller, context, run or journalled, material, prompts)
@@ -118,9 +114,7 @@ class _Distiller:
         await self._drop_replies()
 
     async def _drop_replies(self, keep_tickets: bool = False) -> None:
-        await self._context.write(
-            lambda connection: drop_distilling_replies(connection, self._material.task, keep_tickets)
-        )
+        await self._context.store.whole.write(drop_distilling_replies, self._material.task, keep_tickets)
 
     async def _distil(self) -> None:
         leaves = plan_leaves(self._material, self._entries, self._prompts.budget, self._prompts.basis)
@@ -131,8 +125,8 @@ class _Distiller:
             nodes = await self._complete(self._plan_merges(nodes, level), "Merging rules")
         (root,) = nodes.values()
         task = self._material.task
-        if not await self._context.write(
-            lambda connection: versions.publish(connection, task, root, f"distilled by {self._model.spec}")
+        if not await self._context.store.whole.write(
+            versions.publish, task, root, f"distilled by {self._model.spec}"
         ):
             raise _Overtaken
 
@@ -170,12 +164,10 @@ class _Distiller:
 
     async def _write(self, nodes: dict[int, Chunk], advance: Advance, position: int) -> None:
         chunk = nodes[position]
-        if not await self._context.read(lambda connection: chunks.has_all_sources(connection, chunk)):
+        if not await self._context.store.whole.read(chunks.has_all_sources, chunk):
             raise _Overtaken
         finished = replace(chunk, rules=await self._rules_for(chunk))
-        saved = await self._context.write(
-            lambda connection: chunks.save(connection, self._material.task, finished)
-        )
+        saved = await self._context.store.whole.write(chunks.save, self._material.task, finished)
         if saved is None:
             raise _Overtaken
         nodes[position] = self._tree[saved.key] = saved

@@ -1,9 +1,8 @@
 """Makes a snapshot only if it answers test rows no worse than the latest one does."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
@@ -12,12 +11,13 @@ from mentee.core.session import TaskContext
 from mentee.errors import ModelError
 from mentee.example import Example, Input, LabelValue
 from mentee.kinds import KINDS
+from mentee.kinds.tags import Tags
+from mentee.learner.engine import Engine
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.evaluation.results import Evaluation
-from mentee.learner.evaluation.run import evaluate
+from mentee.learner.evaluation.run import evaluate_rows
+from mentee.learner.ingest import usable_examples
 from mentee.learner.options import EvalConfig, PredictConfig
-from mentee.learner.predict import Predictor
-from mentee.learner.strategies import Resources
 from mentee.memory.snapshots import store
 from mentee.memory.snapshots.store import Snapshot
 from mentee.task import Task
@@ -103,27 +103,29 @@ class SnapshotReport:
         return {"is_made": self.snapshot is not None} | asdict(self)
 
 
-async def make_if_no_worse(
-    context: TaskContext, name: str, examples: Sequence[Example], config: PredictConfig
+async def make_snapshot(
+    engine: Engine, name: str, check: Iterable[Example] | None, config: PredictConfig
 ) -> SnapshotReport:
-    """The task is frozen first, so that what is published is what was tested, however teaching goes on."""
-    task = await context.task()
+    """Make a snapshot. With examples to `check` on, only if it does no worse on them than the latest."""
+    if check is None:
+        return SnapshotReport(await asyncio.to_thread(engine.memory.snapshots.create, name))
+    context, examples = engine.context, usable_examples(check)[0]
+    task, write = await engine.store.task(), engine.store.whole.write
 
+    # The task is frozen first, so that what is published is what was tested, however teaching goes on.
     def freeze(connection: Connection) -> tuple[str, list[Snapshot]]:
         store.check_new_name(connection, task, name)
         return store.add_candidate(connection, task), store.all_of(connection, task)
 
-    candidate, earlier = await context.write(freeze)
+    candidate, earlier = await write(freeze)
     try:
         latest = next((snapshot.name for snapshot in earlier if snapshot.is_latest), None)
-        check = await _check(context, candidate, latest, examples, config)
-        if not check.passed:
-            return SnapshotReport(None, check)
+        found = await _check(context, candidate, latest, examples, config)
         return SnapshotReport(
-            await context.write(partial(store.publish, task=task, candidate=candidate, name=name)), check
+            await write(store.publish, task, candidate, name) if found.passed else None, found
         )
     finally:
-        await asyncio.shield(context.write(partial(store.remove, task=task, name=candidate)))
+        await asyncio.shield(write(store.remove, task, candidate))
 
 
 async def _check(
@@ -134,11 +136,11 @@ async def _check(
     config: PredictConfig,
 ) -> Check:
     strategy = config.strategy.name
-    task, new = await _evaluate(replace(context, snapshot=candidate), examples, config)
+    task, new = await _evaluate(context.at_snapshot(candidate), examples, config)
     check = Check(strategy, len(new.examples), KINDS[task.kind].main_metric, new.main_figure(strategy))
     if latest is None:
         return check
-    _, old = await _evaluate(replace(context, snapshot=latest), new.examples, config, knows_labels=False)
+    _, old = await _evaluate(context.at_snapshot(latest), new.examples, config, knows_labels=False)
     after = new.rows[strategy]
     before = [_respelt(task, row, now) for row, now in zip(old.rows[strategy], after, strict=True)]
     changed = [
@@ -153,7 +155,7 @@ async def _check(
     labels = [label for row in (*before, *after) for label in (row.truth, row.label) if label is not None]
     scores = replace(new, rows=rows, scale=kind.numeric_values(task, labels)).strategies.values()
     metric, figures = kind.main_metric, [score.figures.get(kind.main_metric) for score in scores]
-    skips_rows = not kind.has_several_labels and any(row.label is None for row in (*before, *after))
+    skips_rows = not isinstance(kind, Tags) and any(row.label is None for row in (*before, *after))
     if skips_rows or None in figures:
         metric, figures = "accuracy", [score.accuracy for score in scores]
     return replace(
@@ -171,22 +173,22 @@ async def _check(
 async def _evaluate(
     context: TaskContext, examples: Sequence[Example], config: PredictConfig, knows_labels: bool = True
 ) -> tuple[Task, Evaluation]:
-    """An earlier snapshot may not know today's labels, so only its answers are of use."""
-    predictor = Predictor(Resources(context.for_answering()))
-    own_labels = (await predictor.context.task()).values
+    """Answer the rows from a snapshot. An earlier one may not know today's labels."""
+    engine = Engine(context)
+    own_labels = (await engine.context.store.task()).values
     if own_labels and not knows_labels:
         examples = [replace(example, label=own_labels[0]) for example in examples]
-    evaluation = await evaluate(predictor, examples, EvalConfig([config]))
+    evaluation = await evaluate_rows(engine, examples, EvalConfig([config]))
     failed = [row for row in evaluation.rows[config.strategy.name] if row.status == "failed"]
     if failed:
         raise ModelError(
             f"The snapshot was not made, because {counted(len(failed), 'test row')} got no answer "
             f"({failed[0].error}). Put that right and run again, which pays only for the rest."
         )
-    return await predictor.context.task(), evaluation
+    return await engine.context.store.task(), evaluation
 
 
 def _respelt(task: Task, then: Outcome, now: Outcome) -> Outcome:
-    """Both are judged by today's labels, which may have been renamed or merged."""
+    """An earlier answer under today's labels, which may have been renamed or merged."""
     label = None if then.label is None else task.spelt(then.label)
     return replace(then, truth=now.truth, label=label, probabilities=None)

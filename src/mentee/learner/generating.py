@@ -4,33 +4,34 @@ import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from mentee.core.retrieval import Retrieved, TaskView
 from mentee.errors import InputError
 from mentee.example import Example, label_key, tags_of
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
 from mentee.kinds.record import as_record
 from mentee.kinds.spans import find_span
 from mentee.learner.auto.coverage import Scope
 from mentee.learner.auto.features import Items, Questions
-from mentee.learner.auto.field_fits import FieldFit
+from mentee.learner.auto.fit import FieldFit, label_of_field
+from mentee.learner.auto.fitter import Wait
 from mentee.learner.auto.policy import MODEL_DECIDES, Policy
-from mentee.learner.auto.probe import StateReader
 from mentee.learner.auto.result import ClassifierResult, classify
+from mentee.learner.engine import Engine
 from mentee.learner.options import PredictConfig
-from mentee.learner.prediction import Prediction, failed
-from mentee.learner.prompts import EP_CRIT, EP_LABEL, PromptStyle, check_answerable
+from mentee.learner.prediction import Prediction, failed, with_notice
+from mentee.learner.prompts import EP_CRIT, EP_LABEL, PromptStyle
 from mentee.learner.strategies import (
-    AUTO,
+    NO_LESSONS,
     PROBE,
     CallEstimate,
+    ClassifierStrategy,
     Needs,
     Prepared,
-    Resources,
     Strategy,
-    has_choices,
-    require_state_reader,
+    covering,
+    missing_probe,
+    rows_of,
 )
 from mentee.masking import unmasked
 from mentee.memory import lessons
@@ -40,7 +41,6 @@ from mentee.models.errors import CallError, Rejected
 from mentee.record import FieldAnswer, Record
 from mentee.task import Task
 from mentee.usage import Usage
-from mentee.util.wording import argument
 
 
 @dataclass(frozen=True)
@@ -49,52 +49,19 @@ class _Prepared(Prepared):
     fields: Sequence[tuple[FieldFit, ClassifierResult]] = ()
 
 
-def strategy_for(task: Task, strategy: Strategy) -> Strategy:
-    is_ours = KINDS[task.kind].is_generated and strategy.needs.classifier
-    return Generating(strategy) if is_ours else strategy
-
-
-def why_not(task: Task, strategy: Strategy) -> str | None:
-    """The reason that a strategy cannot answer this task, if there is one."""
-    if strategy.needs.model or has_choices(task):
-        return None
-    lack = (
-        "no field with a closed set of values" if KINDS[task.kind].has_fields else "free text as its answer"
-    )
-    return f"{strategy.name} only chooses among known answers, and task '{task.name}' has {lack}."
-
-
-def applicable(task: Task, configs: Sequence[PredictConfig]) -> list[PredictConfig]:
-    """Those that can answer the task. If none can they all stay, so that checking them says why."""
-    return [config for config in configs if not why_not(task, config.strategy)] or list(configs)
-
-
 def has_only_closed_fields(task: Task) -> bool:
     return bool(task.fields) and all(field.choices for field in task.fields)
 
 
-def refuse_generated(task: Task, work: str) -> None:
-    if KINDS[task.kind].is_generated:
-        raise InputError(
-            f"{work} needs labels to choose from, and task '{task.name}' is of the kind {task.kind}. "
-            "Predict its rows, and correct the answers that are wrong."
-        )
-
-
-def check_can_generate(task: Task, config: PredictConfig) -> None:
-    """Raise an `InputError` if the task cannot be answered in this way."""
-    if reason := why_not(task, config.strategy):
-        raise InputError(f"{reason} Use {argument('strategy', 'auto')}.")
-    if KINDS[task.kind].has_fields and not task.fields:
-        raise InputError(
-            f"Task '{task.name}' has no fields yet. Learn some records, or a {argument('schema')}."
-        )
+def check_can_abstain(task: Task, config: PredictConfig) -> None:
+    """Raise an `InputError` if the config asks for a confidence that a written answer does not have."""
     has_confidence = has_only_closed_fields(task) and config.strategy.needs.classifier
     if config.target_accuracy or (config.min_confidence and not has_confidence):
         answer = "a record that the model writes" if task.fields else "free text"
         raise InputError(
             f"There is no confidence in {answer}, nor an accuracy to expect, so task '{task.name}' cannot "
-            "abstain. Leave that out."
+            "abstain.",
+            "Leave that out.",
         )
 
 
@@ -119,7 +86,7 @@ def as_in_the_input(prediction: Prediction, task: Task, given: Example) -> Predi
 class Generating(Strategy):
     """The classifier chooses what it can, and the model writes the rest in one call."""
 
-    ordinary: Strategy
+    ordinary: ClassifierStrategy
 
     @property
     def name(self) -> str:
@@ -129,43 +96,35 @@ class Generating(Strategy):
     def needs(self) -> Needs:
         return self.ordinary.needs
 
-    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
-        await resources.field_fitter.current(run, task, await self._reader(resources, task))
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
+        await engine.fitter.get(run, task, Wait.ALWAYS, await self.ordinary.reader(engine, task))
 
     async def prepare(
-        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
-        view, examples = retrieved.view, retrieved.examples
-        task, ids = view.task, [example.lesson_id for example in examples]
+        view, task, examples = retrieved.view, retrieved.view.task, retrieved.examples
         for example in examples:
-            check_answerable(task, example)
-        corrections = await resources.context.read(partial(lessons.corrected, task=task, ids=ids))
-        reader = await self._reader(resources, task)
-        fits = await resources.field_fitter.current(run, task, reader)
+            kind_of(task).check_question(task, example)
+        corrections = await engine.store.read(lessons.corrected, [example.lesson_id for example in examples])
+        reader = await self.ordinary.reader(engine, task)
+        fits = (await engine.fitter.get(run, task, Wait.ALWAYS, reader)).fields
         if not (fits or self.needs.model):
-            raise Rejected("the task has no lessons to fit a classifier on")
+            raise Rejected(NO_LESSONS)
         questions = Questions(Items.of(task, examples, retrieved.vectors))
         results = [await classify(field.fit, field.task, examples, questions, {}) for field in fits]
-        prompter, scopes = None, []
+        prompter, scopes, notices = None, [], []
         if self.needs.model:
-            style = replace(await self._style(resources, task), asks_for_reason=reasons)
-            prompter = await resources.prompter(view, style, for_auto=True)
-            scopes = await resources.coverage.scopes(run, view) if fits else []
+            style = replace(await self._style(engine, task), asks_for_reason=reasons)
+            prompter = await engine.prompter(view, style, for_auto=True)
+            if fits:
+                scopes, notices = await engine.coverage.scopes(run, view), await missing_probe(engine, task)
         return [
             _Prepared(
-                task,
-                example,
-                retrieved.nearest[i][:k],
-                retrieved.read_at,
-                retrieved.vectors[i],
-                prompter,
-                reader=reader,
-                scopes=[s for s in scopes if s.covers(questions.items.texts[i], retrieved.vectors[i])],
-                pinned_rules=view.pinned_rules,
-                correction=corrections.get(ids[i]),
+                **vars(replace(row, prompter=prompter, reader=reader, scopes=covering(scopes, row))),
+                correction=corrections.get(row.example.lesson_id),
                 fields=[(field, of_field[i]) for field, of_field in zip(fits, results, strict=True)],
             )
-            for i, example in enumerate(examples)
+            for i, row in enumerate(rows_of(retrieved, k, notices))
         ]
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
@@ -184,8 +143,12 @@ class Generating(Strategy):
         if prepared.prompter and is_asked:
             said = await prepared.prompter.ask(run, example, prepared.lessons, prepared.read_at)
         else:
-            notice = f"{self.name} fills only the fields that have a closed set of values."
-            said = replace(said, lessons=tuple(prepared.lessons), notice=None if is_all_closed else notice)
+            notice = (
+                "Without the language model, only the fields that have a closed set of values are filled."
+            )
+            said = with_notice(
+                replace(said, lessons=tuple(prepared.lessons)), None if is_all_closed else notice
+            )
         said = replace(said, strategy=self.name, usage=usage + said.usage)
         if said.label is None or not chosen:
             return said
@@ -200,19 +163,14 @@ class Generating(Strategy):
         )
         return replace(said, label=record, fields=answers, confidence=confidence)
 
-    async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
         if not self.needs.model:
-            return await self.ordinary.estimate(resources, view, k)
-        return CallEstimate(await resources.prompter(view, await self._style(resources, view.task), True), k)
+            return await self.ordinary.estimate(engine, view, k)
+        return CallEstimate(await engine.prompter(view, await self._style(engine, view.task), True), k)
 
-    async def _style(self, resources: Resources, task: Task) -> PromptStyle:
+    async def _style(self, engine: Engine, task: Task) -> PromptStyle:
         """Critiques would make the embedded model's prompt twice as long."""
-        return EP_LABEL if (await resources.context.model(task)).has_hidden_states else EP_CRIT
-
-    async def _reader(self, resources: Resources, task: Task) -> StateReader | None:
-        if self.ordinary is PROBE:
-            return await require_state_reader(resources, task)
-        return await resources.state_reader_for_auto(task) if self.ordinary is AUTO else None
+        return EP_LABEL if (await engine.context.model(task)).has_hidden_states else EP_CRIT
 
     async def _probed(
         self, run: Run, prepared: _Prepared
@@ -238,7 +196,7 @@ def _field_answer(
     """The model's value is one more vote, unless a written rule that names it may apply."""
     answer = result.alone(Prediction("answered"))
     if said and said.label is not None:
-        label = field.label_of(as_record(said.label)[field.field.name])
+        label = label_of_field(field.field, said.label)
         names = {label_key(tag) for tag in tags_of(label)}
         is_ruled = any(name in label_key(scope.statement.text) for scope in scopes for name in names)
         policy = MODEL_DECIDES if is_ruled else Policy()

@@ -9,15 +9,14 @@ from operator import itemgetter
 from mentee.example import Example, LabelValue
 from mentee.files.columns import SAMPLING_COLUMN, Columns
 from mentee.files.examples import Examples
-from mentee.kinds import KINDS
+from mentee.kinds import choice_kind_of
+from mentee.learner import learn as learning
 from mentee.learner.auto.fitter import name_text
 from mentee.learner.engine import Engine
-from mentee.learner.generating import refuse_generated
 from mentee.learner.options import LearnConfig
 from mentee.learner.pool import Pool, embed_pool, task_or_new, waiting_rows
 from mentee.learner.report import LearningReport
 from mentee.learner.suggest import ONE_RANDOM_IN, Sampling, guesses_for, most_informative
-from mentee.memory import lessons
 from mentee.memory.guide import Guide
 from mentee.models.calls.run import Run
 from mentee.task import Task
@@ -55,40 +54,40 @@ class LabellingSession:
         return sum(change is not None for _, change in self._done)
 
     async def start(self, examples: Sequence[Example]) -> None:
-        refuse_generated(await task_or_new(self._context, examples), "Labelling by keys")
+        choice_kind_of(await task_or_new(self._context, examples), "Labelling by keys")
         if self._config.guide != Guide() or self._config.more_masks:
             guide = self._config.guide_for(await task_or_new(self._context, examples))
             config = replace(self._config, guide=guide, needs_examples=False)
-            await self._engine.ingest((), config, LearningReport())
+            await learning.store(self._engine, (), config, LearningReport())
         self._rows, self._own_ids = examples, {example.id for example in examples}
         self._unread = await waiting_rows(self._context, await task_or_new(self._context, examples), examples)
         self._rng.shuffle(self._unread)
 
     async def next(self) -> Turn | None:
-        """None when no row is left."""
+        """The row to show next, or None when no row is left."""
         if self._again:
             return self._again.pop()
         task = await task_or_new(self._context, self._rows)
         pool = await self._filled_pool(task)
         if not pool:
             return None
-        size = await self._context.read(lambda connection: lessons.count(connection, task)) if task.key else 0
+        size = await self._engine.store.count() if task.key else 0
         sampling: Sampling = "uncertainty" if size else "diversity"
         if size % ONE_RANDOM_IN == ONE_RANDOM_IN - 1:
             row, sampling = self._rng.randrange(len(pool)), "random"
         else:
-            (row,) = await most_informative(self._engine.resources, self._run, task, pool, 1)
+            (row,) = await most_informative(self._engine, self._run, task, pool, 1)
         self._pool = pool.take([other for other in range(len(pool)) if other != row])
         return Turn(task, pool.given[row], sampling, await self._choices(task, pool.take([row]), size))
 
     async def answer(self, turn: Turn, label: LabelValue) -> None:
-        """The label is on disk when this returns. It counts as a file's, so no critique is owed for it."""
+        """Store a label. It counts as a file's, so no critique is owed for it."""
         row = turn.example
         metadata = {**row.metadata, SAMPLING_COLUMN: turn.sampling}
         own_id = row.id if row.id in self._own_ids else None  # A row's number means nothing outside its file.
         example = replace(row, label=label, id=own_id, metadata=metadata)
         report = LearningReport()
-        await self._engine.ingest(Examples([example], self._columns), self._config, report)
+        await learning.store(self._engine, Examples([example], self._columns), self._config, report)
         self._done.append((turn, report.change))
 
     def skip(self, turn: Turn) -> None:
@@ -111,24 +110,24 @@ class LabellingSession:
     async def _filled_pool(self, task: Task) -> Pool | None:
         while not self._pool and self._unread:
             rows, self._unread = self._unread[:_POOL_SIZE], self._unread[_POOL_SIZE:]
-            self._pool = await embed_pool(self._engine.resources, self._run, task, rows)
+            self._pool = await embed_pool(self._engine, self._run, task, rows)
         return self._pool
 
     async def _choices(self, task: Task, row: Pool, size: int) -> list[tuple[LabelValue, float | None]]:
         (example,) = row.given
         if size:
-            (guess,) = await guesses_for(self._engine.live_predictor, self._run, [example])
+            (guess,) = await guesses_for(self._engine, self._run, [example])
             if guess.probabilities:
                 ranked = sorted(guess.probabilities.items(), key=itemgetter(1), reverse=True)
                 return list(ranked)
         if example.options or not task.labels:
             return [(option, None) for option in example.options or ()]
-        embedder = await self._engine.resources.retriever.embedder(self._run, task)
+        embedder = await self._engine.retriever.embedder(self._run, task)
         similarity = await self._run.embed(embedder, list(map(name_text, task.labels))) @ row.vectors[0]
         return [(task.values[i], None) for i in (-similarity).argsort(kind="stable")]
 
 
 def _without_lost_labels(turn: Turn, task: Task) -> Turn:
-    if KINDS[task.kind].has_options:
+    if turn.example.options:
         return turn
     return replace(turn, task=task, choices=[choice for choice in turn.choices if task.label_for(choice[0])])

@@ -2,37 +2,52 @@
 
 import os
 from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Sequence, Sized
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
-from mentee.core.session import ModelChoice
+from mentee.core.embedding import switch_embedder
+from mentee.core.session import BackgroundSession, SessionOptions
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
 from mentee.files.examples import Column, Examples, named_columns, open_frame
 from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
-from mentee.learner import active
-from mentee.learner.active import Suspect
+from mentee.learner import learn as learning
+from mentee.learner.active import Suspect, find_suspects
 from mentee.learner.conflicts import Conflict, find_conflicts
+from mentee.learner.cost import AnswerEstimate
 from mentee.learner.discovery.groups import DEFAULT_ROWS, DiscoveryConfig, discover, split_label
 from mentee.learner.discovery.results import Discovery
 from mentee.learner.engine import Engine
+from mentee.learner.evaluation.evaluate import evaluate
 from mentee.learner.evaluation.results import Evaluation
-from mentee.learner.gate import SnapshotReport
+from mentee.learner.gate import SnapshotReport, make_snapshot
 from mentee.learner.improve.results import Improvement
 from mentee.learner.improve.run import DEFAULT_ROUNDS, ImproveConfig, estimate_improving, improve
-from mentee.learner.options import EvalConfig, LearnConfig, PredictConfig, Schema, Scorer
+from mentee.learner.options import (
+    EvalConfig,
+    EvalOptions,
+    FrameColumns,
+    FrameOptions,
+    LearnConfig,
+    LearnOptions,
+    PredictConfig,
+    PredictOptions,
+    remembered_columns,
+)
+from mentee.learner.predict import predict
 from mentee.learner.prediction import Prediction, cell_names, cells_of
-from mentee.learner.prompts import DEFAULT_K, portable_prompt
+from mentee.learner.prompts import DEFAULT_K, load_templates, portable_prompt
 from mentee.learner.report import LearningReport
-from mentee.learner.runner import Runner, RunnerConfig
 from mentee.learner.strategies import DEFAULT_STRATEGY
+from mentee.learner.stream import PredictionStream
 from mentee.learner.suggest import Suggestion, suggest
+from mentee.memory import tasks
 from mentee.memory.memory import DEFAULT_MEMORY
 from mentee.memory.records import Lesson
-from mentee.models.errors import or_model_error
+from mentee.models.calls.run import Run
 from mentee.models.registry import EmbedderSpec, ModelSpec
 from mentee.models.request import Message
 from mentee.usage import Usage
@@ -74,60 +89,27 @@ class Learner:
         memory: str | os.PathLike[str] = DEFAULT_MEMORY,
         *,
         task: str = "default",
-        model: ModelSpec | None = None,
         critic: ModelSpec | None = None,
-        embedder: EmbedderSpec | None = None,
-        concurrency: int | None = None,
-        max_cost: float | None = None,
-        max_calls: int | None = None,
         batch: bool = False,
-        prompts: str | os.PathLike[str] | None = None,
-        progress: bool = True,
-        trust_remote_code: bool = False,
         snapshot: str | None = None,
+        **options: Unpack[SessionOptions],
     ) -> None:
-        config = RunnerConfig(
-            memory=memory,
-            task=task,
-            choice=ModelChoice(model, critic, embedder),
-            concurrency=concurrency,
-            max_cost=max_cost,
-            max_calls=max_calls,
-            batch=batch,
-            prompts=prompts,
-            progress=progress,
-            trust_remote_code=trust_remote_code,
-            snapshot=snapshot,
-        )
-        self._runner = Runner(config)
-        self.memory = self._runner.memory
-        self.task = self.memory.task(task)
+        name, templates = tasks.checked_name(task), load_templates(options.get("prompts"))
+        self.session = BackgroundSession(memory, options, batch)
+        with ExitStack() as on_refusal:
+            on_refusal.callback(self.session.close)
+            self.engine = Engine(self.session.task(name, templates, critic), snapshot)
+            self.memory, self.task = self.session.memory, self.engine.memory
+            if batch:
+                self.engine.context.caller.batches.reserve_for(self.memory.location, name)
+            on_refusal.pop_all()
 
     @property
     def usage(self) -> Usage:
         """All that this learner has spent. Replies taken from a journal are not in it."""
-        return self._runner.usage
+        return self.session.usage
 
-    def learn(
-        self,
-        examples: Iterable[Example] = (),
-        *,
-        instruction: str | None = None,
-        guide: str | os.PathLike[str] | None = None,
-        kind: str | None = None,
-        mask: Sequence[str] = (),
-        max_critiques: int | None = None,
-        trials: int | None = None,
-        distil: bool = True,
-        override: bool = False,
-        unlabelled: Iterable[Input | Example] = (),
-        probe: str | None = None,
-        author: str | None = None,
-        schema: Schema | None = None,
-        input: Column | Sequence[Column] = (),
-        label: Column | Sequence[Column] | None = None,
-        note: Column | None = None,
-    ) -> LearningReport:
+    def learn(self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]) -> LearningReport:
         """Learn what is new among these examples. If it is stopped, calling it again resumes.
 
         Args:
@@ -151,115 +133,47 @@ class Learner:
             label: The column that holds the label, or a column for each rater, tag or field.
             note: The column that says why each label is right.
         """
-        config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author, schema
-        )
-        examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
-        return self._runner.run(self._engine.learn(examples, config))
+        return self.session.run(learning.learn(self.engine, *self._to_learn(examples, options)))
 
     async def alearn(
-        self,
-        examples: Iterable[Example] = (),
-        *,
-        instruction: str | None = None,
-        guide: str | os.PathLike[str] | None = None,
-        kind: str | None = None,
-        mask: Sequence[str] = (),
-        max_critiques: int | None = None,
-        trials: int | None = None,
-        distil: bool = True,
-        override: bool = False,
-        unlabelled: Iterable[Input | Example] = (),
-        probe: str | None = None,
-        author: str | None = None,
-        schema: Schema | None = None,
-        input: Column | Sequence[Column] = (),
-        label: Column | Sequence[Column] | None = None,
-        note: Column | None = None,
+        self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]
     ) -> LearningReport:
         """The async form of `learn`, with the same arguments."""
-        config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author, schema
-        )
-        examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
-        return await self._runner.arun(self._engine.learn(examples, config))
+        return await self.session.arun(learning.learn(self.engine, *self._to_learn(examples, options)))
 
-    def estimate_learning(
-        self,
-        examples: Iterable[Example] = (),
-        *,
-        instruction: str | None = None,
-        guide: str | os.PathLike[str] | None = None,
-        kind: str | None = None,
-        mask: Sequence[str] = (),
-        max_critiques: int | None = None,
-        trials: int | None = None,
-        distil: bool = True,
-        override: bool = False,
-        unlabelled: Iterable[Input | Example] = (),
-        probe: str | None = None,
-        author: str | None = None,
-        schema: Schema | None = None,
-        input: Column | Sequence[Column] = (),
-        label: Column | Sequence[Column] | None = None,
-        note: Column | None = None,
-    ) -> Usage:
+    def estimate_learning(self, examples: Iterable[Example] = (), **options: Unpack[LearnOptions]) -> Usage:
         """Work out about what `learn` would spend with the same arguments. Nothing is called or stored."""
-        config = LearnConfig.of(
-            instruction, guide, kind, mask, max_critiques, trials, distil, override, probe, author, schema
-        )
-        examples, config = self._to_learn(examples, unlabelled, named_columns(input, label, note), config)
-        return self._runner.estimate_learning(examples, config)
+        context = self.engine.for_estimates().context
+        return self.session.run(learning.estimate_learning(context, *self._to_learn(examples, options)))
 
     def predict(
-        self,
-        input: Input | Example,
-        *,
-        options: Sequence[str] | None = None,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
-        reasons: bool = False,
+        self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
     ) -> Prediction:
         """Answer one input.
 
         Args:
             input: A text, named fields or an example.
             options: The answers to choose from, if it is a multiple-choice question.
-            strategy: The way of answering.
-            k: The number of lessons in a prompt.
+            strategy: The way of answering, `"auto"` by default.
+            k: The number of lessons in a prompt, 5 by default.
             min_confidence: It abstains below this confidence.
             target_accuracy: It abstains as needed for its answers to be about this accurate.
             reasons: Adds a short reason to the answer.
         """
-        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
-        return self._runner.run(self._engine.predictor.predict(_example(input, options), config))
+        return self.session.run(
+            predict(self.engine.answering, _example(input, options), PredictConfig.of(**how))
+        )
 
     async def apredict(
-        self,
-        input: Input | Example,
-        *,
-        options: Sequence[str] | None = None,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
-        reasons: bool = False,
+        self, input: Input | Example, *, options: Sequence[str] | None = None, **how: Unpack[PredictOptions]
     ) -> Prediction:
         """The async form of `predict`, with the same arguments."""
-        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
-        return await self._runner.arun(self._engine.predictor.predict(_example(input, options), config))
+        return await self.session.arun(
+            predict(self.engine.answering, _example(input, options), PredictConfig.of(**how))
+        )
 
     def predict_many(
-        self,
-        inputs: Iterable[Input | Example],
-        *,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
-        reasons: bool = False,
+        self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
     ) -> Generator[Prediction, None, None]:
         """Answer any number of inputs, in order. If it is stopped, the next call reuses what was paid for.
 
@@ -267,40 +181,19 @@ class Learner:
             inputs: Texts, named fields or examples, or a DataFrame. They are read as they are needed.
             strategy, k, min_confidence, target_accuracy, reasons: As for `predict`.
         """
-        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
-        total = _count(inputs)
-        yield from self._runner.predict_many(self._inputs(inputs), config, total)
+        stream = PredictionStream(self.engine.answering, PredictConfig.of(**how), _count(inputs))
+        yield from stream.read(self._inputs(inputs), self.session)
 
     async def apredict_many(
-        self,
-        inputs: Iterable[Input | Example],
-        *,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
-        reasons: bool = False,
+        self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
     ) -> AsyncIterator[Prediction]:
         """The async form of `predict_many`, with the same arguments."""
-        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
-        total = _count(inputs)
-        async with aclosing(self._runner.apredict_many(self._inputs(inputs), config, total)) as predictions:
+        stream = PredictionStream(self.engine.answering, PredictConfig.of(**how), _count(inputs))
+        async with aclosing(stream.aread(self._inputs(inputs), self.session)) as predictions:
             async for prediction in predictions:
                 yield prediction
 
-    def predict_frame(
-        self,
-        frame: Frame,
-        *,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
-        reasons: bool = False,
-        input: Column | Sequence[Column] = (),
-        label: Column | Sequence[Column] | None = None,
-        note: Column | None = None,
-    ) -> Frame:
+    def predict_frame(self, frame: Frame, **options: Unpack[FrameOptions]) -> Frame:
         """Return a copy of a DataFrame with the columns that `mentee predict --output` adds.
 
         Args:
@@ -309,10 +202,12 @@ class Learner:
             input: The column that holds the input, or a column for each of its fields.
             label, note: Columns that are not the input, and that the model must not see.
         """
-        config = PredictConfig.of(strategy, k, min_confidence, target_accuracy, reasons)
-        examples = self._from_frame(frame, needs_label=False, asked=named_columns(input, label, note))
-        rows = list(map(cells_of, self._runner.predict_many(examples, config)))
-        names = cell_names(reasons, self._engine.answering_memory.info().fields)
+        examples = self._from_frame(frame, needs_label=False, asked=_columns(options))
+        how: Any = {
+            name: value for name, value in options.items() if name not in FrameColumns.__annotations__
+        }
+        rows = list(map(cells_of, self.predict_many(examples, **how)))
+        names = cell_names(bool(options.get("reasons")), self.engine.answering.memory.info().fields)
         added = added_columns(names, FrameTable(frame).columns)
         columns = {column: [row.get(name) for row in rows] for column, name in zip(added, names, strict=True)}
         labelled: Frame = with_columns(frame, columns)
@@ -336,7 +231,9 @@ class Learner:
             author: Who says so, for the lesson's history.
             critique: Whether to call the critic, which happens after the correction is saved.
         """
-        return self._runner.run(self._engine.correct(_correction(input, label, note), author, critique))
+        return self.session.run(
+            learning.correct(self.engine, _correction(input, label, note), author, critique)
+        )
 
     async def acorrect(
         self,
@@ -348,27 +245,12 @@ class Learner:
         critique: bool = True,
     ) -> Lesson:
         """The async form of `correct`, with the same arguments."""
-        return await self._runner.arun(
-            self._engine.correct(_correction(input, label, note), author, critique)
+        return await self.session.arun(
+            learning.correct(self.engine, _correction(input, label, note), author, critique)
         )
 
     def evaluate(
-        self,
-        examples: Iterable[Example] | None = None,
-        *,
-        strategies: Sequence[str] | None = None,
-        k: int = DEFAULT_K,
-        holdout: float | None = None,
-        folds: int | None = None,
-        seed: int = 0,
-        suggestibility: bool = False,
-        fresh: bool = False,
-        curve: bool = False,
-        scorer: Scorer | None = None,
-        judge: str | None = None,
-        input: Column | Sequence[Column] = (),
-        label: Column | Sequence[Column] | None = None,
-        note: Column | None = None,
+        self, examples: Iterable[Example] | None = None, **options: Unpack[EvalOptions]
     ) -> Evaluation:
         """Compare strategies on labelled examples, or on lessons that are held out for it.
 
@@ -387,36 +269,15 @@ class Learner:
             judge: Instead, the name of a task in this memory that scores each answer.
             input, label, note: A DataFrame's columns, as for `learn`.
         """
-        config = EvalConfig.of(
-            strategies, k, holdout, folds, seed, suggestibility, fresh, curve, scorer, judge
-        )
-        examples = self._from_frame(examples, needs_label=True, asked=named_columns(input, label, note))
-        return self._runner.run(self._engine.evaluate(examples, config))
+        config, examples = EvalConfig.of(**options), self._from_frame(examples, True, _columns(options))
+        return self.session.run(evaluate(self.engine, examples, config))
 
     async def aevaluate(
-        self,
-        examples: Iterable[Example] | None = None,
-        *,
-        strategies: Sequence[str] | None = None,
-        k: int = DEFAULT_K,
-        holdout: float | None = None,
-        folds: int | None = None,
-        seed: int = 0,
-        suggestibility: bool = False,
-        fresh: bool = False,
-        curve: bool = False,
-        scorer: Scorer | None = None,
-        judge: str | None = None,
-        input: Column | Sequence[Column] = (),
-        label: Column | Sequence[Column] | None = None,
-        note: Column | None = None,
+        self, examples: Iterable[Example] | None = None, **options: Unpack[EvalOptions]
     ) -> Evaluation:
         """The async form of `evaluate`, with the same arguments."""
-        config = EvalConfig.of(
-            strategies, k, holdout, folds, seed, suggestibility, fresh, curve, scorer, judge
-        )
-        examples = self._from_frame(examples, needs_label=True, asked=named_columns(input, label, note))
-        return await self._runner.arun(self._engine.evaluate(examples, config))
+        config, examples = EvalConfig.of(**options), self._from_frame(examples, True, _columns(options))
+        return await self.session.arun(evaluate(self.engine, examples, config))
 
     def snapshot(
         self,
@@ -435,7 +296,9 @@ class Learner:
             strategy, k: How both answer them.
         """
         examples = self._from_frame(check, needs_label=True)
-        return self._runner.run(self._engine.snapshot(name, examples, PredictConfig.of(strategy, k)))
+        return self.session.run(
+            make_snapshot(self.engine, name, examples, PredictConfig.of(strategy=strategy, k=k))
+        )
 
     def distil(self, *, force: bool = False) -> LearningReport:
         """Bring the guidance up to date with the critiques, and test its rules.
@@ -443,9 +306,7 @@ class Learner:
         Args:
             force: Draws every rule afresh, even if nothing has changed.
         """
-        report = LearningReport()
-        self._runner.run(self._engine.distil(report, force))
-        return report
+        return self.session.run(learning.refresh_guidance(self.engine, force))
 
     def conflicts(self, *, limit: int = 10) -> list[Conflict]:
         """List the lessons that a written rule or a new label may contradict. No model is called.
@@ -453,8 +314,7 @@ class Learner:
         Args:
             limit: The most lessons to return for each rule or label, the nearest first.
         """
-        finding = find_conflicts(self._engine.resources, whole_number("limit", limit))
-        return self._runner.run(or_model_error(finding))
+        return self.session.run(find_conflicts(self.engine, whole_number("limit", limit)))
 
     def improve(
         self, *, apply: bool = False, rounds: int = DEFAULT_ROUNDS, seed: int = 0, author: str | None = None
@@ -468,7 +328,7 @@ class Learner:
             author: Who applies it, for the log.
         """
         config = ImproveConfig.of(rounds, seed, apply, author)
-        return self._runner.run(improve(self._engine.resources.context, config))
+        return self.session.run(improve(self.engine.context, config))
 
     def estimate_improving(self, *, rounds: int = DEFAULT_ROUNDS, seed: int = 0) -> Usage:
         """Work out about what `improve` would spend. Nothing is called.
@@ -476,8 +336,8 @@ class Learner:
         Args:
             rounds, seed: As for `improve`.
         """
-        context = self._engine.resources.context.for_estimates()
-        return self._runner.run(estimate_improving(context, ImproveConfig.of(rounds, seed)))
+        context = self.engine.for_estimates().context
+        return self.session.run(estimate_improving(context, ImproveConfig.of(rounds, seed)))
 
     def search(self, query: str, *, limit: int = 10) -> list[Lesson]:
         """Find the lessons that hold the query's words, and then those nearest to it in meaning.
@@ -486,7 +346,7 @@ class Learner:
             query: Any text.
             limit: The most lessons to return.
         """
-        return self._runner.run(or_model_error(self._engine.search(query, whole_number("limit", limit))))
+        return self.session.run(self.engine.search(query, whole_number("limit", limit)))
 
     def suspects(self, *, limit: int = 20) -> list[Suspect]:
         """List the lessons whose labels look wrong, the likeliest mistakes first. No model is called.
@@ -494,8 +354,7 @@ class Learner:
         Args:
             limit: The most lessons to return.
         """
-        finding = active.find_suspects(self._engine.live_predictor, whole_number("limit", limit))
-        return self._runner.run(or_model_error(finding))
+        return self.session.run(find_suspects(self.engine, whole_number("limit", limit)))
 
     def suggest(
         self,
@@ -516,7 +375,7 @@ class Learner:
             input: A DataFrame's input column, or a column for each field.
         """
         examples, limit = list(self._inputs(inputs, named_columns(input))), whole_number("limit", limit)
-        return self._runner.run(or_model_error(suggest(self._engine.live_predictor, examples, limit, seed)))
+        return self.session.run(suggest(self.engine, examples, limit, seed))
 
     def discover(
         self,
@@ -544,7 +403,7 @@ class Learner:
         """
         config = DiscoveryConfig.of(groups, limit, seed, instruction, mask)
         examples = list(self._inputs(inputs, named_columns(input)))
-        return self._runner.run(or_model_error(discover(self._engine.resources, examples, config)))
+        return self.session.run(discover(self.engine, examples, config))
 
     def propose_split(self, label: LabelValue, *, groups: int | None = None, seed: int = 0) -> Discovery:
         """Propose how a label's lessons divide. No model is called, and nothing is changed.
@@ -554,7 +413,7 @@ class Learner:
             groups: The number of parts. By default, the number from 2 to 5 that suits the lessons.
             seed: Decides where the clustering starts.
         """
-        return self._runner.run(or_model_error(split_label(self._engine.resources, label, groups, int(seed))))
+        return self.session.run(split_label(self.engine, label, groups, int(seed)))
 
     def reembed(self, embedder: EmbedderSpec | None = None) -> None:
         """Embed every lesson again.
@@ -562,7 +421,15 @@ class Learner:
         Args:
             embedder: The one to switch the task to. By default it keeps its own.
         """
-        self._runner.reembed(embedder)
+        engine, run = self.engine, Run(self.engine.context.caller)
+        if embedder is not None:
+            self.session.run(engine.finish())
+            choice = replace(engine.context.choice, embedder=embedder)
+            engine = Engine(replace(engine.context, choice=choice), engine.answering.context.snapshot)
+        self.session.run(switch_embedder(engine.context, run))
+        self.engine = engine  # The embedder has worked, so it stays even if the rest is interrupted.
+        self.session.run(engine.retriever.embed_missing(run))
+        self.session.run(engine.retriever.update_index())
 
     def estimate_answering(
         self,
@@ -581,7 +448,8 @@ class Learner:
             suggestibility: Adds the calls of that measurement.
         """
         configs = PredictConfig.each_of(strategies, k)
-        return self._runner.estimate_answering(self._inputs(inputs), configs, suggestibility)
+        estimate = AnswerEstimate.of(self.engine.answering.for_estimates(), configs, suggestibility)
+        return self.session.run(estimate).total(self._inputs(inputs))
 
     def export_prompt(self, *, k: int = DEFAULT_K) -> list[Message]:
         """Write what was learned as chat messages for use elsewhere, in which you fill in `{input}`.
@@ -589,14 +457,17 @@ class Learner:
         Args:
             k: The number of lessons beside the guidance.
         """
-        predictor = self._engine.predictor
-        view = self._runner.run(predictor.resources.retriever.view())
-        lessons = self._engine.answering_memory.lessons()
-        return portable_prompt(predictor.context.templates, view, lessons, whole_number("k", k))
+        engine = self.engine.answering
+        view = self.session.run(engine.retriever.view())
+        return portable_prompt(engine.context.templates, view, engine.memory.lessons(), whole_number("k", k))
 
     def close(self) -> None:
         """Finish background work, and let go of the memory and the models."""
-        self._runner.close()
+        try:
+            if not self.session.is_closed:
+                self.session.run(self.engine.finish())
+        finally:
+            self.session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -604,15 +475,14 @@ class Learner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @property
-    def _engine(self) -> Engine:
-        return self._runner.engine
-
-    def _to_learn(
-        self, examples: Any, unlabelled: Any, asked: Columns, config: LearnConfig
-    ) -> tuple[Iterable[Example], LearnConfig]:
-        """As on the command line, the guide may name the kind and the input's fields."""
-        known = self._runner.columns() if is_frame(examples) or is_frame(unlabelled) else Columns()
+    def _to_learn(self, examples: Any, options: LearnOptions) -> tuple[Iterable[Example], LearnConfig]:
+        """Read any DataFrames. As on the command line, the guide may name the kind and the input's fields."""
+        config, asked, unlabelled = (
+            LearnConfig.of(**options),
+            _columns(options),
+            options.get("unlabelled", ()),
+        )
+        known = remembered_columns(self.task) if is_frame(examples) or is_frame(unlabelled) else Columns()
         known = replace(known, inputs=known.inputs or config.guide.fields)
         asked = asked.for_kind(config.guide.kind)
         if is_frame(unlabelled) and not is_frame(examples):  # The input's columns are then those of these.
@@ -631,24 +501,30 @@ class Learner:
         """A DataFrame's rows as examples. Anything else stays as it is."""
         asked = asked or Columns()
         if is_frame(given):
-            file = open_frame(given, asked, known or self._runner.columns(), needs_label)
+            file = open_frame(given, asked, known or remembered_columns(self.task), needs_label)
             return file.read(may_be_empty=True)
         if asked.used:
             raise InputError(
-                "input=, label= and note= name a DataFrame's columns. "
-                "For a file, give them to read_examples()."
+                "input=, label= and note= name a DataFrame's columns.",
+                "For a file, give them to read_examples().",
             )
         return given
 
     def _inputs(self, inputs: Iterable[Input | Example], asked: Columns | None = None) -> Iterator[Example]:
         if isinstance(inputs, str | os.PathLike):
-            raise InputError("Give a list of inputs. For a file, pass read_examples(path).")
+            raise InputError(
+                "The inputs are not a list.", "Give a list of inputs. For a file, pass read_examples(path)."
+            )
         return map(_example, self._from_frame(inputs, needs_label=False, asked=asked))
+
+
+def _columns(given: FrameColumns) -> Columns:
+    return named_columns(given.get("input", ()), given.get("label"), given.get("note"))
 
 
 def _count(inputs: object) -> int | None:
     if isinstance(inputs, str | dict):
-        raise InputError("predict_many takes a list of inputs. For one, use predict.")
+        raise InputError("predict_many takes a list of inputs.", "For one, use predict.")
     return len(inputs) if isinstance(inputs, Sized) else None
 
 

@@ -1,35 +1,95 @@
-"""What a caller asks of `learn`, `predict` and `evaluate`, checked and frozen."""
+"""What a caller asks of `learn`, `predict` and `evaluate`, checked and frozen.
+
+Each group of keywords is declared here, for the sync and async methods, the command line and the server.
+"""
 
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import pydantic
 
 from mentee.errors import InputError
-from mentee.example import Example, label_key, tags_of
+from mentee.example import Example, Input, label_key, tags_of
 from mentee.files.columns import Columns
-from mentee.files.examples import Examples
-from mentee.kinds import USER_KINDS
+from mentee.files.examples import Column, Examples
+from mentee.kinds import KINDS
 from mentee.learner.auto.trials import DEFAULT_TRIALS
 from mentee.learner.critique import DEFAULT_CRITIQUES
 from mentee.learner.prompts import DEFAULT_K
-from mentee.learner.strategies import AUTO, DEFAULT_STRATEGY, NO_LLM, STRATEGIES, Strategy, strategy_named
+from mentee.learner.strategies import AUTO, NO_LLM, STRATEGIES, Strategy, strategy_named
 from mentee.memory.guide import Guide, GuideLabel, read_guide
+from mentee.memory.memory import TaskMemory
 from mentee.memory.teaching import LabelSource
 from mentee.task import Task
-from mentee.util.arguments import probability, whole_number
+from mentee.util.arguments import check_keywords, probability, whole_number
 from mentee.util.decoding import read_text
 from mentee.util.text import excerpt, storable
+
+Number = TypeVar("Number")
 
 _MAX_K = 1000
 _MAX_SCHEMA_BYTES = 1_000_000
 
 Schema = str | os.PathLike[str] | Mapping[str, Any] | type[pydantic.BaseModel]
 Scorer = Callable[[Any, Any, Any], float | bool]
+
+
+class FrameColumns(TypedDict, total=False):
+    """The keywords that name a DataFrame's columns."""
+
+    input: Column | Sequence[Column]
+    label: Column | Sequence[Column] | None
+    note: Column | None
+
+
+class LearnOptions(FrameColumns, total=False):
+    """The keywords of `Learner.learn`, which describes them."""
+
+    instruction: str | None
+    guide: str | os.PathLike[str] | None
+    kind: str | None
+    schema: Schema | None
+    mask: Sequence[str] | None
+    max_critiques: int | None
+    trials: int | None
+    distil: bool
+    override: bool
+    unlabelled: Iterable[Input | Example]
+    probe: str | None
+    author: str | None
+
+
+class PredictOptions(TypedDict, total=False):
+    """The keywords of `Learner.predict`, which describes them."""
+
+    strategy: str | None
+    k: int
+    min_confidence: float | None
+    target_accuracy: float | None
+    reasons: bool
+
+
+class FrameOptions(PredictOptions, FrameColumns, total=False):
+    """The keywords of `Learner.predict_frame`."""
+
+
+class EvalOptions(FrameColumns, total=False):
+    """The keywords of `Learner.evaluate`, which describes them."""
+
+    strategies: Sequence[str] | None
+    k: int
+    holdout: float | None
+    folds: int | None
+    seed: int
+    suggestibility: bool
+    fresh: bool
+    curve: bool
+    scorer: Scorer | None
+    judge: str | None
 
 
 @dataclass(frozen=True)
@@ -51,38 +111,32 @@ class LearnConfig:
     """What the file calls its numbered labels."""
 
     @classmethod
-    def of(
-        cls,
-        instruction: str | None = None,
-        guide: str | os.PathLike[str] | None = None,
-        kind: str | None = None,
-        mask: Sequence[str] = (),
-        max_critiques: int | None = None,
-        trials: int | None = None,
-        distil: bool = True,
-        override: bool = False,
-        probe: str | None = None,
-        author: str | None = None,
-        schema: Schema | None = None,
-    ) -> "LearnConfig":
-        """From the arguments of `Learner.learn`."""
-        if kind not in (None, *USER_KINDS):
-            raise InputError(f"There is no kind '{kind}'. Choose from: {', '.join(USER_KINDS)}.")
+    def of(cls, **given: Unpack[LearnOptions]) -> "LearnConfig":
+        """Check the keywords of `Learner.learn`, but for the unlabelled rows and a DataFrame's columns."""
+        check_keywords(given, LearnOptions)
+        kind, guide, schema, probe = (
+            given.get("kind"),
+            given.get("guide"),
+            given.get("schema"),
+            given.get("probe"),
+        )
+        if kind not in (None, *KINDS):
+            raise InputError(f"There is no kind '{kind}'.", f"Choose from: {', '.join(KINDS)}.")
         described = read_guide(Path(guide).expanduser()) if guide else Guide()
         text = None if schema is None else _schema_text(schema)
-        has_schema = text or described.record_schema
-        kind = kind or described.kind or ("record" if has_schema else None)
-        stated = {"instruction": instruction, "kind": kind, "record_schema": text}
+        kind = kind or described.kind or ("record" if text or described.record_schema else None)
+        stated = {"instruction": given.get("instruction"), "kind": kind, "record_schema": text}
         stated = {name: value for name, value in stated.items() if value is not None}
+        author, mask = given.get("author"), given.get("mask") or ()
         return cls(
-            LabelSource(author=author and storable(author), override=override),
+            LabelSource(author=author and storable(author), override=given.get("override", False)),
             described.model_copy(update=stated),
-            needs_examples=not (guide or probe or text or instruction is not None),
+            needs_examples=not (guide or probe or text or "instruction" in stated),
             probe=probe,
-            more_masks=[mask] if isinstance(mask, str) and mask else mask or (),
-            max_critiques=None if max_critiques is None else whole_number("max_critiques", max_critiques),
-            distil=distil,
-            trials=None if trials is None else whole_number("trials", trials),
+            more_masks=[mask] if isinstance(mask, str) else mask,
+            max_critiques=_if_given(whole_number, "max_critiques", given),
+            distil=given.get("distil", True),
+            trials=_if_given(whole_number, "trials", given),
         )
 
     def for_examples(self, examples: Iterable[Example]) -> "LearnConfig":
@@ -100,12 +154,12 @@ class LearnConfig:
         return replace(self, unlabelled=rows, needs_examples=self.needs_examples and not rows)
 
     def guide_for(self, task: Task) -> Guide:
-        """Masks are only ever added: dropping one by an oversight would store personal data."""
+        """The guide for this task, with the task's masks: dropping one would store personal data."""
         masks = [*task.settings.mask, *(self.guide.mask or ()), *self.more_masks]
         return self.guide.model_copy(update={"mask": masks, "labels": self.guide.labels or self._named(task)})
 
     def _named(self, task: Task) -> list[GuideLabel]:
-        """Only new labels take the file's names, and only if those tell them apart."""
+        """The labels under the file's names. Only new ones take them, and only if those tell them apart."""
         new = {value: name for value, name in self.label_names.items() if not task.label_for(value)}
         keys = {label_key(name) for name in new.values() if name.strip() and not name.isdigit()}
         if not new or len(keys) < len(new) or any(map(task.label_for, new.values())):
@@ -120,13 +174,6 @@ class LearnConfig:
     @property
     def trial_limit(self) -> int:
         return min(DEFAULT_TRIALS, self.critique_limit) if self.trials is None else self.trials
-
-    @property
-    def rule_tests(self) -> bool | None:
-        """Whether distilled rules are tested. None leaves that to the model's speed."""
-        if not (self.distil and self.trial_limit):
-            return False
-        return None if self.trials is None else True
 
     @property
     def needs_model(self) -> bool:
@@ -144,27 +191,23 @@ class PredictConfig:
     reasons: bool = False
 
     @classmethod
-    def of(
-        cls,
-        strategy: str = DEFAULT_STRATEGY,
-        k: int = DEFAULT_K,
-        min_confidence: float | None = None,
-        target_accuracy: float | None = None,
-        reasons: bool = False,
-    ) -> "PredictConfig":
-        """From the arguments of `Learner.predict`."""
-        named = strategy_named(strategy)
-        k = whole_number("k, the number of lessons in a prompt,", k, 0, _MAX_K)
-        if min_confidence is not None:
-            min_confidence = probability("min_confidence", min_confidence)
-        if target_accuracy is not None:
-            target_accuracy = probability("target_accuracy", target_accuracy)
-            if not named.needs.classifier:
-                raise InputError(
-                    "Only auto, probe and no_llm know their accuracy. "
-                    "Use one of them, or a minimum confidence."
-                )
-        return cls(named, k, min_confidence, target_accuracy, bool(reasons))
+    def of(cls, **given: Unpack[PredictOptions]) -> "PredictConfig":
+        """Check the keywords of `Learner.predict`."""
+        check_keywords(given, PredictOptions)
+        name = given.get("strategy")
+        config = cls(
+            AUTO if name is None else strategy_named(name),
+            whole_number("k, the number of lessons in a prompt,", given.get("k", DEFAULT_K), 0, _MAX_K),
+            _if_given(probability, "min_confidence", given),
+            _if_given(probability, "target_accuracy", given),
+            bool(given.get("reasons")),
+        )
+        if config.target_accuracy is not None and not config.strategy.needs.classifier:
+            raise InputError(
+                "Only auto, probe and no_llm know their accuracy.",
+                "Use one of them, or a minimum confidence.",
+            )
+        return config
 
     @classmethod
     def each_of(cls, strategies: Sequence[str] | None, k: int) -> list["PredictConfig"]:
@@ -172,7 +215,7 @@ class PredictConfig:
         if isinstance(strategies, str):
             strategies = [strategies]
         names = strategies or [strategy.name for strategy in STRATEGIES if not strategy.needs.probe]
-        return list(dict.fromkeys(cls.of(name, k) for name in names))
+        return list(dict.fromkeys(cls.of(strategy=name, k=k) for name in names))
 
     @property
     def lessons_wanted(self) -> int:
@@ -201,30 +244,34 @@ class EvalConfig:
     """The name of the task that judges the answers."""
 
     @classmethod
-    def of(
-        cls,
-        strategies: Sequence[str] | None,
-        k: int,
-        holdout: float | None,
-        folds: int | None,
-        seed: int,
-        suggestibility: bool,
-        fresh: bool,
-        curve: bool,
-        scorer: Scorer | None = None,
-        judge: str | None = None,
-    ) -> "EvalConfig":
-        """From the arguments of `Learner.evaluate`."""
+    def of(cls, **given: Unpack[EvalOptions]) -> "EvalConfig":
+        """Check the keywords of `Learner.evaluate`, but for a DataFrame's columns."""
+        check_keywords(given, EvalOptions)
+        scorer, judge, curve = given.get("scorer"), given.get("judge"), bool(given.get("curve"))
         if scorer is not None and (judge or not callable(scorer)):
             raise InputError(
                 "Give either a scorer, which is a function of (input, truth, answer), or a judge."
             )
-        if curve:  # Each strategy is run several times over, so only those that are asked for by name.
-            strategies = strategies or [NO_LLM.name]
-        compared = PredictConfig.each_of(strategies, k)
+        # For a curve each strategy is run several times over, so only those that are asked for by name.
+        strategies = given.get("strategies") or ([NO_LLM.name] if curve else None)
         return cls(
-            compared, holdout, folds, seed, suggestibility, fresh, not strategies, bool(curve), scorer, judge
+            PredictConfig.each_of(strategies, given.get("k", DEFAULT_K)),
+            given.get("holdout"),
+            given.get("folds"),
+            given.get("seed", 0),
+            bool(given.get("suggestibility")),
+            bool(given.get("fresh")),
+            not strategies,
+            curve,
+            scorer,
+            judge,
         )
+
+
+def _if_given(
+    check: Callable[[str, object], Number], name: str, given: Mapping[str, object]
+) -> Number | None:
+    return None if given.get(name) is None else check(name, given[name])
 
 
 def _schema_text(schema: Schema) -> str:
@@ -235,7 +282,8 @@ def _schema_text(schema: Schema) -> str:
     path = Path(schema).expanduser() if isinstance(schema, str | os.PathLike) else None
     if path is None or not path.is_file() or path.stat().st_size > _MAX_SCHEMA_BYTES:
         raise InputError(
-            f"The schema {excerpt(schema)} is no file of up to 1 MB. Give one, or a dict or a Pydantic model."
+            f"The schema {excerpt(schema)} is no file of up to 1 MB.",
+            "Give one, or a dict or a Pydantic model.",
         )
     return read_text(path).strip() or "{}"
 
@@ -246,3 +294,7 @@ def columns_of(task: Task | None) -> Columns:
         return Columns()
     settings = task.settings
     return Columns(settings.input_columns, settings.label_column, settings.option_columns).for_kind(task.kind)
+
+
+def remembered_columns(task: TaskMemory) -> Columns:
+    return columns_of(task.info() if task.exists() else None)

@@ -14,6 +14,7 @@ from mentee.files.examples import ExampleFile
 from mentee.files.output import added_columns, writing_rows
 from mentee.files.table import Table
 from mentee.learner.prediction import Prediction, cell_names, cells_of
+from mentee.messages import notify
 from mentee.models.errors import Failure
 from mentee.record import RecordField
 from mentee.util.text import counted
@@ -126,7 +127,7 @@ def label_rows(
                 show(answer)
             if output and 0 < len(rows) == labelled.unanswered:
                 if output.exists():
-                    log.warning("No row was answered, so %s is left as it was.", output)
+                    notify(f"No row was answered, so {output} is left as it was.")
                 if output.exists() or Failure.PENDING in labelled.failures:
                     raise _NothingToWrite
         if labelled.is_final:

@@ -4,24 +4,22 @@ import logging
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection
 
 from mentee.core.session import TaskContext
 from mentee.example import Example
-from mentee.kinds import KINDS, infer_kind
-from mentee.learner.ingest import check_fits
-from mentee.learner.strategies import Resources
+from mentee.kinds import infer_kind, kind_of
+from mentee.kinds.choice import Options
+from mentee.learner.engine import Engine
 from mentee.masking import masked
 from mentee.memory import lessons, tasks, tombstones
+from mentee.messages import notify
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 from mentee.models.errors import Rejected
 from mentee.task import Task
-
-log = logging.getLogger(__name__)
 
 _LESSONS_COMPARED = 5000
 
@@ -43,14 +41,14 @@ class Pool:
 
 async def task_or_new(context: TaskContext, examples: Sequence[Example]) -> Task:
     """The task, or the one that these rows would begin."""
-    task = await context.find_task() or await context.new_task(infer_kind(examples).name)
-    check_fits(task, [])
+    task = await context.store.find() or await context.new_task(infer_kind(examples).name)
+    kind_of(task)  # The agent's memory is refused.
     return task
 
 
 async def waiting_rows(context: TaskContext, task: Task, examples: Iterable[Example]) -> list[Example]:
     """The first row of each input that the task could learn, unless it is a lesson or was forgotten."""
-    has_options = KINDS[task.kind].has_options
+    has_options = isinstance(kind_of(task), Options)
     distinct: dict[str, Example] = {}
     for number, given in enumerate(examples, 1):
         example = task.match_fields(given)
@@ -58,29 +56,29 @@ async def waiting_rows(context: TaskContext, task: Task, examples: Iterable[Exam
             numbered = replace(example, id=number) if example.id is None else example
             distinct.setdefault(masked(example, task.settings.mask).lesson_id, numbered)
 
-    def settled(connection: Connection) -> set[str]:
+    def settled(connection: Connection, task: Task) -> set[str]:
         ids = list(distinct)
         return {*lessons.by_ids(connection, task, ids), *tombstones.among(connection, task, ids)}
 
-    known = await context.read(settled) if task.key else set()
+    known = await context.store.read(settled) if task.key else set()
     return [example for id, example in distinct.items() if id not in known]
 
 
 def sample_of(rows: Sequence[Example], size: int, rng: random.Random) -> Sequence[Example]:
     if len(rows) <= size:
         return rows
-    log.info("Looking at a random sample of %s of the %s rows.", f"{size:,}", f"{len(rows):,}")
+    notify(f"Looking at a random sample of {size:,} of the {len(rows):,} rows.", level=logging.INFO)
     return [rows[i] for i in sorted(rng.sample(range(len(rows)), size))]
 
 
-async def embed_pool(resources: Resources, run: Run, task: Task, rows: Sequence[Example]) -> Pool:
-    """A row that the embedder refuses is left out."""
-    context = resources.context
+async def embed_pool(engine: Engine, run: Run, task: Task, rows: Sequence[Example]) -> Pool:
+    """Embed the rows. One that the embedder refuses is left out."""
+    context = engine.context
     examples = [masked(row, task.settings.mask) for row in rows]
     texts = [task.text_to_embed(example.input, example.options) for example in examples]
     if not texts:
         return Pool([], [], np.empty((0, 0), np.float32))
-    embedder = await resources.retriever.embedder(run, task)
+    embedder = await engine.retriever.embedder(run, task)
     await context.caller.start(embedder)
     kept: list[int] = []
     parts = []
@@ -94,29 +92,26 @@ async def embed_pool(resources: Resources, run: Run, task: Task, rows: Sequence[
             except Rejected as error:
                 if done == len(texts) - 1 and not kept:
                     raise
-                log.warning("The embedder refuses row %s (%s), so it is left out.", rows[done].id, error)
+                notify(f"The embedder refuses row {rows[done].id} ({error}), so it is left out.")
                 step = 1
             done += step
             advance(step)
     return Pool([rows[i] for i in kept], [examples[i] for i in kept], np.concatenate(parts))
 
 
-async def lesson_vectors(resources: Resources, run: Run, task: Task) -> Vectors | None:
+async def lesson_vectors(engine: Engine, run: Run, task: Task) -> Vectors | None:
     """Those of the task's lessons, or of a sample of very many. None if it has no lessons."""
     if not task.key:
         return None
-    keys = await resources.context.read(partial(lessons.sample_keys, task=task, limit=_LESSONS_COMPARED))
-    return await vectors_of(resources, run, task, keys) if keys else None
+    keys = await engine.store.read(lessons.sample_keys, _LESSONS_COMPARED)
+    return await vectors_of(engine, run, task, keys) if keys else None
 
 
-async def vectors_of(resources: Resources, run: Run, task: Task, keys: Sequence[int]) -> Vectors:
-    """A lesson that has no vector yet is embedded. One that has gone meanwhile is left out."""
-    context = resources.context
-    vectors = await context.read(partial(lessons.vectors, keys=keys))
+async def vectors_of(engine: Engine, run: Run, task: Task, keys: Sequence[int]) -> Vectors:
+    """These lessons' vectors, which are made if need be. A lesson that has gone meanwhile is left out."""
+    vectors = await engine.store.vectors(keys)
     for batch in tasks.in_batches([key for key in keys if key not in vectors]):
-        found = await context.read(partial(lessons.by_keys, keys=batch))
+        found = await engine.store.lessons(batch)
         if found:
-            vectors |= zip(
-                found, await resources.retriever.embed(run, task, list(found.values())), strict=True
-            )
+            vectors |= zip(found, await engine.retriever.embed(run, task, list(found.values())), strict=True)
     return np.stack([vectors[key] for key in keys if key in vectors])

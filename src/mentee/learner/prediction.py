@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from mentee import messages
 from mentee.example import Example, Input, LabelValue, tags_of
 from mentee.memory.records import Lesson
+from mentee.messages import Surface
 from mentee.models.errors import CallError, Failure, error_for
 from mentee.models.request import Message
 from mentee.record import FieldAnswer, RecordField
@@ -33,10 +35,11 @@ class Prediction:
         strategy: The name of the strategy that answered.
         revision: The task's revision at that moment.
         usage: What the answer cost when it was made, even if this run took it from a journal.
-        error: Why there is no label, in words for a person.
+        problem: Why there is no label. `error` is the same as a text.
         is_cut_off: Whether the reply ran out of tokens.
         can_retry: Whether asking again may give an answer.
-        notice: Anything else to know, such as that lessons were clipped to fit the model's window.
+        notices: Anything else to know, such as that lessons were clipped to fit the model's window.
+            `notice` is the same as a text.
         prompt: The messages that the model was sent, if it was asked.
         reply: What the model wrote.
         failure: Why the call failed, as a value for a program.
@@ -58,10 +61,10 @@ class Prediction:
     strategy: str = ""
     revision: int = field(default=0, repr=False)
     usage: Usage = field(default=Usage(), repr=False)
-    error: str | None = None
+    problem: messages.Message | None = None
     is_cut_off: bool = field(default=False, repr=False)
     can_retry: bool = field(default=False, repr=False)
-    notice: str | None = field(default=None, repr=False)
+    notices: tuple[messages.Message, ...] = field(default=(), repr=False)
     prompt: tuple[Message, ...] = field(default=(), repr=False)
     reply: str | None = field(default=None, repr=False)
     failure: Failure | None = field(default=None, repr=False)
@@ -69,11 +72,22 @@ class Prediction:
     rules: tuple[str, ...] = field(default=(), repr=False)
     fields: Mapping[str, FieldAnswer] | None = field(default=None, repr=False)
 
-    def to_dict(self, explain: bool = False) -> dict[str, Any]:
+    @property
+    def error(self) -> str | None:
+        """Why there is no label, in words for a person."""
+        return error_of(self, "python")
+
+    @property
+    def notice(self) -> str | None:
+        """Anything else to know, in words for a person."""
+        return notice_of(self, "python")
+
+    def to_dict(self, explain: bool = False, surface: Surface = "python") -> dict[str, Any]:
         """The prediction as `mentee predict --json` prints it.
 
         Args:
             explain: Adds the lessons, the guidance, the prompt and the reply.
+            surface: Whom the error and the notice are worded for.
         """
         summary: dict[str, Any] = {
             "id": self.id,
@@ -82,13 +96,13 @@ class Prediction:
             "label": self.label,
             "confidence": self.confidence,
             "lessons": [lesson.id for lesson in self.lessons],
-            "error": self.error,
+            "error": error_of(self, surface),
             "failure": self.failure and self.failure.value,
             "probabilities": self.probabilities,
             "reason": self.reason,
             "strategy": self.strategy,
             "revision": self.revision,
-            "notice": self.notice,
+            "notice": notice_of(self, surface),
             "usage": self.usage.to_dict(),
             "rules": self.rules,
         }
@@ -102,21 +116,35 @@ class Prediction:
         return summary
 
 
+def error_of(prediction: Prediction, surface: Surface) -> str | None:
+    return prediction.problem.render(surface) if prediction.problem else None
+
+
+def notice_of(prediction: Prediction, surface: Surface) -> str | None:
+    return " ".join(notice.render(surface) for notice in prediction.notices) or None
+
+
+def with_notice(prediction: Prediction, cause: str | None) -> Prediction:
+    return (
+        replace(prediction, notices=(*prediction.notices, messages.Message(cause))) if cause else prediction
+    )
+
+
 def failed(example: Example, strategy: str, error: CallError) -> Prediction:
     return Prediction(
         "failed",
         id=example.id,
         input=example.input,
         strategy=strategy,
-        error=str(error),
+        problem=error.message,
         can_retry=error.can_retry,
         failure=error.failure,
     )
 
 
 def raise_if_failed(prediction: Prediction) -> None:
-    if prediction.failure:
-        raise error_for(prediction.failure, prediction.error or "")
+    if prediction.failure and prediction.problem:
+        raise error_for(prediction.failure, prediction.problem.cause, prediction.problem.fix)
 
 
 def probabilities_of(prediction: Prediction) -> Mapping[LabelValue, float]:

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from mentee import messages
 from mentee.core.prompts import Templates, as_data, as_line, ask_and_read, clipped
 from mentee.core.retrieval import TaskView
 from mentee.example import Example, LabelValue, as_text, label_text
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
 from mentee.kinds.base import ReplyParser
 from mentee.learner.excerpts import excerpts
 from mentee.learner.prediction import Prediction, failed
 from mentee.memory.records import Lesson
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
-from mentee.models.errors import CallError, Rejected, TooLong
+from mentee.models.errors import CallError, TooLong
 from mentee.models.functions import FunctionModel
 from mentee.models.replies import json_objects, sentence
 from mentee.models.request import Field, Message, Request, estimate_tokens
@@ -106,7 +107,7 @@ class Prompter:
         """An `earlier` prompter's rendered lessons are reused, since most changes touch few of them."""
         self.templates, self.task, self.model, self.style = templates, task, model, style
         self.rules = tuple(rules) if style.guidance else ()
-        self.kind = KINDS[task.kind]
+        self.kind = kind_of(task)
         self._answer_field = self.kind.reply_field(task, None)
         self._parser = self.kind.parser(task, None)
         self.rendered: dict[int, tuple[Lesson, _Turn]] = {}
@@ -129,7 +130,7 @@ class Prompter:
         while True:
             prompt = None
             try:
-                check_answerable(self.task, example)
+                self.kind.check_question(self.task, example)
                 prompt = self.build(example, lessons, room)
                 sources = Sources(tuple(lesson.key for lesson in (*prompt.lessons, *asked_of)), read_at)
                 return await self._send(run, example, prompt, sources)
@@ -141,7 +142,7 @@ class Prompter:
     def build(
         self, example: Example | Lesson, lessons: Sequence[Lesson] = (), room: int | None = None
     ) -> Prompt:
-        """Lessons are clipped or left out to fit `room` and the model's window. The question has a budget."""
+        """Build a prompt. Lessons are clipped or left out to fit `room` and the model's window."""
         question, window = self.question(example, others=lessons), self.model.window
         fields = self.fields(example.options, estimate_tokens(question))
         needed = estimate_tokens(self.system["content"]) + estimate_tokens(question)
@@ -205,7 +206,7 @@ class Prompter:
         budget: int | None = None,
         others: Sequence[Lesson] = (),
     ) -> str:
-        """`budget` is for a lesson's excerpts. `others` help to choose those of a question."""
+        """An input as the model reads it. `budget` is for a lesson's excerpts; `others` help choose them."""
         text = self._text_of(example)
         if self._budgets:
             tokens = min(filter(None, (clip, budget or self._budgets[0], self.model.window // 2)))
@@ -240,13 +241,13 @@ class Prompter:
     def _budgets(self) -> tuple[int, int] | tuple[()]:
         """The tokens for the input of a question and for that of a lesson, if the task limits them."""
         tokens = self.task.settings.input_tokens
-        return (tokens, tokens // (10 if self.kind.is_generated else 4)) if tokens else ()
+        return (tokens, tokens // self.kind.lessons_to_an_input) if tokens else ()
 
     def _text_of(self, example: Example | Lesson) -> str:
         return as_text(example.input, self.task.settings.prompted_fields)
 
     def _topic_of(self, example: Example | Lesson, budget: int | None) -> str:
-        """A lesson's reasons count only where it is shown with its label, which they would give away."""
+        """The words that excerpts favour. A lesson's reasons count only beside the label they give away."""
         own = [self.task.instruction, *self.rules, *(field.name for field in self.task.fields)]
         own += [text for label in self.task.labels for text in (label.name, label.description)]
         if budget and isinstance(example, Lesson):
@@ -273,6 +274,7 @@ class Prompter:
         confidence = None
         if label is not None and probabilities:
             confidence = self.kind.confidence(label, probabilities)
+        notices = filter(None, (reply.notice, prompt.notice))
         return Prediction(
             status="unusable" if label is None else "answered",
             label=label,
@@ -286,22 +288,22 @@ class Prompter:
             strategy=self.style.name,
             revision=self.task.revision,
             usage=parsed.usage,
-            error=parsed.problem,
+            problem=messages.Message(parsed.problem) if parsed.problem else None,
             is_cut_off=reply.cut_off,
-            notice=reply.notice or prompt.notice,
+            notices=tuple(map(messages.Message, notices)),
             prompt=prompt.request.messages,
             reply=reply.text,
         )
 
     def _messages(self, turns: Sequence[_Turn], question: str) -> tuple[Message, ...]:
-        """The nearest lesson comes last. Each is answered rightly, as a small model copies mistakes."""
-        messages = [self.system]
+        """The chat, with the nearest lesson last. Each is answered rightly: a small model copies mistakes."""
+        shown = [self.system]
         review = ""
         for turn in reversed(turns):
-            messages.append({"role": "user", "content": review + turn.question})
-            messages.append({"role": "assistant", "content": turn.answer})
+            shown.append({"role": "user", "content": review + turn.question})
+            shown.append({"role": "assistant", "content": turn.answer})
             review = f"{turn.review}\n\n" if turn.review else ""
-        return (*messages, {"role": "user", "content": review + question})
+        return (*shown, {"role": "user", "content": review + question})
 
     def _fit(self, lessons: Sequence[Lesson], room: int) -> tuple[list[_Turn], bool]:
         """As many turns as fit the room, and whether they had to be clipped."""
@@ -336,23 +338,14 @@ class Prompter:
         return _Turn(question, answer, review, tokens)
 
 
-def check_answerable(task: Task, example: Example) -> None:
-    if example.is_blank:
-        raise Rejected("the input is empty")
-    if not example.options and KINDS[task.kind].has_options:
-        raise Rejected("the question has no options")
-    if not example.options and not task.labels and not KINDS[task.kind].is_generated:
-        raise Rejected("the task has no labels")
-
-
 def portable_prompt(templates: Templates, view: TaskView, lessons: Sequence[Lesson], k: int) -> list[Message]:
     """One fixed prompt for use elsewhere. With no search to choose its lessons, they cover the labels."""
     any_chat_model = FunctionModel(lambda messages: "")
     prompter = Prompter(templates, view.task, any_chat_model, EP_SEM_CRIT, view.rules)
     candidates = [lesson for lesson in lessons if lesson.critique] or lessons
     chosen = spread_sample(candidates, k, lambda lesson: None if lesson.options else lesson.label)
-    options = ["{option 1}", "{option 2}"] if prompter.kind.has_options else None
-    return list(prompter.build(Example("{input}", options=options), chosen).request.messages)
+    question = prompter.kind.question("{input}", ["{option 1}", "{option 2}"])
+    return list(prompter.build(question, chosen).request.messages)
 
 
 def _renders_alike(first: Task, second: Task) -> bool:

@@ -1,14 +1,13 @@
 """What a run of learning did."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from mentee.kinds.base import Metrics
 from mentee.kinds.raters import describe_agreement
 from mentee.memory.teaching import OUTCOMES, Outcome, describe_outcomes
+from mentee.messages import Message, Surface
 from mentee.models.errors import CallError, Failure
 from mentee.reports.notebook import as_fragment, as_frame
 from mentee.util.text import counted
@@ -31,6 +30,7 @@ class LearningReport:
         unlabelled: The number of new rows that are kept without a label.
         change: The number by which `undo` takes it back, or None if it taught nothing new.
         raters: Where several people labelled an input, their `agreement` in pairs and Fleiss' `kappa`.
+        notices: Anything else to know, such as that some rows were skipped.
     """
 
     lessons: Counter[Outcome] = field(default_factory=Counter)
@@ -45,15 +45,21 @@ class LearningReport:
     unlabelled: int = 0
     change: int | None = None
     raters: Metrics | None = None
+    notices: list[Message] = field(default_factory=list)
 
     @property
     def has_no_usable_critique(self) -> bool:
         """Whether the critic was asked about several lessons, and failed on all."""
         return self.unusable_critiques > 1 and not self.critiques
 
-    def to_dict(self) -> dict[str, Any]:
-        """The report as `mentee learn --json` prints it."""
-        return vars(self) | {"lessons": {outcome: self.lessons[outcome] for outcome in OUTCOMES}}
+    def to_dict(self, surface: Surface = "python") -> dict[str, Any]:
+        """The report as `mentee learn --json` prints it.
+
+        Args:
+            surface: Whom the notices are worded for.
+        """
+        lessons = {outcome: self.lessons[outcome] for outcome in OUTCOMES}
+        return vars(self) | {"lessons": lessons, "notices": [each.render(surface) for each in self.notices]}
 
     def to_frame(self) -> Any:
         """The counts as one row of a pandas DataFrame."""
@@ -89,15 +95,6 @@ def note_failure(report: LearningReport, error: CallError, consequence: str) -> 
     report.failures.setdefault(error.failure, str(error))
     report.can_retry |= error.can_retry
     report.is_waiting |= error.failure is Failure.PENDING
-
-
-@contextmanager
-def noting_failure(report: LearningReport, step: str) -> Iterator[None]:
-    """A call that fails ends this step, and goes into the report."""
-    try:
-        yield
-    except CallError as error:
-        note_failure(report, error, f"{step} is unfinished")
 
 
 def add_critiques(report: LearningReport, part: LearningReport) -> None:

@@ -3,13 +3,11 @@
 import hashlib
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 from mentee.core.prompts import as_line, clipped
-from mentee.example import LabelValue, as_text, tags_of
-from mentee.learner.critique import GENERAL_OPENING
+from mentee.example import LabelValue, as_text
 from mentee.learner.prompts import Prompter
 from mentee.learner.quoting import Quotations
 from mentee.memory.records import Lesson
@@ -25,7 +23,6 @@ _RULE_TOKENS = 36
 _ENTRY_PART_TOKENS = 80
 # Even in a large window: a chunk is what one new lesson costs, and models skim long lists.
 _LARGEST_CHUNK = 6000
-_OPTION_OPENINGS = ("Choose the option that", "Prefer options", "Avoid options")
 _TEMPLATES = ("task", "entry", "distil", "merge")
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+(.+)$", re.M)
 
@@ -73,7 +70,7 @@ class RulePrompts:
         return self._request("contrast", tuple(map(rule_opening, names)), len(names), **values)
 
     def reader(self, covered: Sequence[Lesson]) -> Callable[[str], tuple[str, ...]]:
-        """It leaves out the rules that quote one of these lessons."""
+        """What reads the rules in a reply. It leaves out those that quote one of these lessons."""
         return partial(self._read, Quotations(self.prompter.task, covered))
 
     def _read(self, quotations: Quotations, reply: str) -> tuple[str, ...]:
@@ -96,14 +93,5 @@ class RulePrompts:
         return Request((self.prompter.system, {"role": "user", "content": text}), (field,))
 
     def _openings(self, covered: Sequence[Lesson]) -> tuple[str, ...]:
-        """The embedded model writes one rule for each label, starting with those most often missed."""
-        if self.prompter.kind.has_options:
-            return _OPTION_OPENINGS[: self.max_rules]
-        if self.prompter.kind.is_generated:
-            return (GENERAL_OPENING, "Always", "Never", GENERAL_OPENING)[: self.max_rules]
-        mistakes: Counter[str] = Counter()
-        for lesson in covered:
-            said = () if lesson.first_answer is None else tags_of(lesson.first_answer)
-            for tag in tags_of(lesson.label):
-                mistakes[self.prompter.name_of(tag)] += tag not in said
-        return tuple(rule_opening(name) for name, _ in mistakes.most_common(self.max_rules)) or ("Answer",)
+        answers = ((lesson.label, lesson.first_answer) for lesson in covered)
+        return tuple(self.prompter.kind.rule_openings(self.prompter.task, answers)[: self.max_rules])

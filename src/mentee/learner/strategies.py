@@ -1,102 +1,35 @@
 """The ways of answering. Each says what it needs, answers an input, and estimates its calls."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Protocol
 
-from mentee.core.retrieval import Retrieved, Retriever, TaskView
-from mentee.core.session import TaskContext
+from mentee.core.retrieval import Retrieved, TaskView
 from mentee.errors import InputError
 from mentee.example import Example
-from mentee.kinds import KINDS
-from mentee.learner.auto.coverage import SHARE_ASKED, Coverage, Scope, statements_of
-from mentee.learner.auto.field_fits import FieldFitter
-from mentee.learner.auto.fit import Fit
-from mentee.learner.auto.fitter import Fitter
-from mentee.learner.auto.policy import MODEL_DECIDES
-from mentee.learner.auto.probe import MAX_LESSONS_FOR_AUTO, StateReader
+from mentee.kinds import choice_kind_of
+from mentee.learner.auto.coverage import SHARE_ASKED, Scope, statements_of
+from mentee.learner.auto.fit import Fit, FitInfo
+from mentee.learner.auto.fitter import Wait, can_probe
+from mentee.learner.auto.policy import ALWAYS_ASK, MODEL_DECIDES
+from mentee.learner.auto.probe import StateReader
 from mentee.learner.auto.result import ClassifierResult, classify
+from mentee.learner.engine import Engine
 from mentee.learner.prediction import Prediction, failed
-from mentee.learner.prompts import PUBLISHED, ZERO_SHOT, Prompter, PromptStyle, check_answerable
-from mentee.memory import lessons
+from mentee.learner.prompts import PUBLISHED, ZERO_SHOT, Prompter, PromptStyle
+from mentee.memory import fits, lessons
 from mentee.memory.records import Lesson
+from mentee.messages import Fix, Message, Term, option
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.models.local import DEFAULT_MODEL
 from mentee.task import Task
 from mentee.usage import Usage
-from mentee.util.wording import argument, worded
 
-log = logging.getLogger(__name__)
-
-_NO_LESSONS = "the task has no lessons to fit a classifier on"
-
-
-class Resources:
-    """What strategies and training draw on for one task, kept from one input to the next."""
-
-    def __init__(self, context: TaskContext) -> None:
-        self.context = context
-        self.retriever = Retriever(context)
-        self.fitter = Fitter(context, self.retriever)
-        self.field_fitter = FieldFitter(context)
-        self.coverage = Coverage(context, self.retriever)
-        self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
-        self._reader: StateReader | None = None
-        self._warnings: set[str] = set()
-
-    async def prompter(self, view: TaskView, style: PromptStyle, for_auto: bool = False) -> Prompter:
-        """`auto` always shows the pinned rules, and of the distilled ones only those that have helped."""
-        model = await self.context.model(view.task)
-        earlier = self._prompters.get((style, for_auto))
-        if earlier and earlier.task is view.task:
-            return earlier
-        if style.guidance and not for_auto and not view.rules:
-            log.warning(
-                "The task has no guidance, so %s goes without. %s makes it.",
-                style.name,
-                worded("distil()", "'mentee memory distil'"),
-            )
-        shown, rules = style, view.rules
-        if for_auto:
-            shown = replace(style, guidance=True)
-            rules = (*view.pinned_rules, *(view.helpful_rules if style.guidance else ()))
-        prompter = Prompter(self.context.templates, view.task, model, shown, rules, earlier)
-        self._prompters[style, for_auto] = prompter
-        return prompter
-
-    async def state_reader(self, task: Task) -> StateReader | None:
-        """None if the task has no model that gives hidden states."""
-        if self._reader is None or self._reader.task is not task:
-            model = await self.context.probe_model(task)
-            self._reader = StateReader(self.context, task, model) if model else None
-            if task.settings.probe and not model:
-                self.warn_once(
-                    f"The task's probe, {task.settings.probe}, is not on this machine, so it goes without. "
-                    f"To download it, learn with {argument('probe', task.settings.probe)}."
-                )
-        return self._reader
-
-    async def state_reader_for_auto(self, task: Task) -> StateReader | None:
-        reader = await self.state_reader(task) if has_choices(task) else None
-        if reader is None:
-            return None
-        size = await self.context.read(partial(lessons.count, task=task))
-        return reader if 1 < size <= MAX_LESSONS_FOR_AUTO else None
-
-    def warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            log.warning("%s", message)
-
-    async def finish(self) -> None:
-        """Wait for what was begun in the background."""
-        await self.fitter.finish()
-        await self.retriever.finish()
+NO_LESSONS = "the task has no lessons to fit a classifier on"
+USE_AUTO = option("strategy", "auto", client="the strategy auto")
 
 
 @dataclass(frozen=True)
@@ -130,6 +63,7 @@ class Prepared:
     scopes: Sequence[Scope] = ()
     """Those of the written rules and new labels that may cover the input."""
     pinned_rules: Sequence[str] = ()
+    notices: tuple[Message, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -148,18 +82,18 @@ class Strategy(Protocol):
     @property
     def needs(self) -> Needs: ...
 
-    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
         """Do the slow work that is due before many inputs, so that all of them are answered alike."""
 
     async def prepare(
-        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
         """Do the work that is cheaper for a batch of inputs together. Raises a `CallError` for them all."""
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
         """Answer one of the batch."""
 
-    async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
         """The calls that answering takes, found without making any. None if it takes none."""
 
 
@@ -179,21 +113,25 @@ class PromptStrategy(Strategy):
         uses_critiques = bool(style.reasons) or style.guidance
         return Needs(lessons=style.lessons, critiques=uses_critiques, guidance=style.guidance)
 
-    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
         """There is none: a prompt is built from the memory as it is at that moment."""
 
     async def prepare(
-        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
-        prompter = await resources.prompter(retrieved.view, replace(self.style, asks_for_reason=reasons))
-        return [replace(row, prompter=prompter) for row in _rows(retrieved, k)]
+        prompter = await engine.prompter(retrieved.view, replace(self.style, asks_for_reason=reasons))
+        notices = []
+        if self.style.guidance and not retrieved.view.rules:
+            distil = Fix("{} makes it.", Term("distil()", "'mentee memory distil'"), client="")
+            notices.append(engine.notice(f"The task has no guidance, so {self.name} goes without.", distil))
+        return [replace(row, prompter=prompter) for row in rows_of(retrieved, k, notices)]
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
         assert prepared.prompter
         return await prepared.prompter.ask(run, prepared.example, prepared.lessons, prepared.read_at)
 
-    async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
-        return CallEstimate(await resources.prompter(view, self.style), k if self.style.lessons else 0)
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        return CallEstimate(await engine.prompter(view, self.style), k if self.style.lessons else 0)
 
 
 class ClassifierStrategy(Strategy):
@@ -202,18 +140,33 @@ class ClassifierStrategy(Strategy):
     name = "no_llm"
     needs = Needs(model=False, lessons=True, classifier=True)
 
-    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
-        await resources.fitter.fresh(run, task)
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
+        await engine.fitter.get(run, task, Wait.IF_DUE, await self.reader(engine, task))
+
+    async def reader(self, engine: Engine, task: Task) -> StateReader | None:
+        """What reads the hidden states that this strategy uses, if it uses any."""
+        return None
 
     async def prepare(
-        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
-        _check_inputs(retrieved)
-        fit = await resources.fitter.cached(run, retrieved.view.task)
+        view = retrieved.view
+        reader, fit = (
+            await self.reader(engine, view.task),
+            await engine.fitter.get(run, view.task, Wait.NEVER),
+        )
+        if reader and not can_probe(fit, reader):
+            fit = await engine.fitter.get(run, view.task, Wait.IF_DUE, reader)
         if fit.classifier is None:
-            raise Rejected(_NO_LESSONS)
-        self._warn_of_rules(resources, retrieved.view)
-        return await _classified(resources, run, retrieved, k, fit)
+            raise Rejected(NO_LESSONS)
+        notices = []
+        if view.pinned_rules:
+            cause = f"{self.name} cannot follow written rules, since it goes by the lessons alone."
+            notices.append(engine.notice(cause, Fix("{} follows them.", USE_AUTO)))
+        rows = await _classified(engine, run, retrieved, k, fit, notices)
+        if not (reader and can_probe(fit, reader)):  # Another process may have changed the labels meanwhile.
+            return rows
+        return [row if row.result and row.result.correction else replace(row, reader=reader) for row in rows]
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
         """The classifier, then the probe if there is a reader, then the model if there is a prompter."""
@@ -240,15 +193,8 @@ class ClassifierStrategy(Strategy):
         )
         return result.alone(unanswered)
 
-    async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
         return None
-
-    def _warn_of_rules(self, resources: Resources, view: TaskView) -> None:
-        if view.pinned_rules:
-            resources.warn_once(
-                f"{self.name} cannot follow written rules, since it goes by the lessons alone. "
-                f"{argument('strategy', 'auto')} follows them."
-            )
 
 
 class ProbeStrategy(ClassifierStrategy):
@@ -257,28 +203,19 @@ class ProbeStrategy(ClassifierStrategy):
     name = "probe"
     needs = Needs(model=False, lessons=True, classifier=True, probe=True)
 
-    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
-        await resources.fitter.with_probe(run, await require_state_reader(resources, task))
+    async def reader(self, engine: Engine, task: Task) -> StateReader:
+        reader = await engine.state_reader(task)
+        if reader is None:
+            raise InputError(
+                f"The probe reads the hidden state of an embedded model such as {DEFAULT_MODEL}, and task "
+                f"'{task.name}' has none.",
+                Fix("To add one beside its model, learn with {}.", option("probe", "local")),
+            )
+        return reader
 
-    async def prepare(
-        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
-    ) -> list[Prepared]:
-        _check_inputs(retrieved)
-        reader = await require_state_reader(resources, retrieved.view.task)
-        fit = await resources.fitter.cached(run, reader.task)
-        if not _can_probe(fit, reader):
-            fit = await resources.fitter.with_probe(run, reader)
-        if fit.classifier is None:
-            raise Rejected(_NO_LESSONS)
-        self._warn_of_rules(resources, retrieved.view)
-        rows = await _classified(resources, run, retrieved, k, fit)
-        if not _can_probe(fit, reader):  # Another process has changed the labels in the meantime.
-            return rows
-        return [row if row.result and row.result.correction else replace(row, reader=reader) for row in rows]
-
-    async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
-        reader = await require_state_reader(resources, view.task)
-        return CallEstimate(Prompter(resources.context.templates, view.task, reader.model), lessons=0)
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        reader = await self.reader(engine, view.task)
+        return CallEstimate(Prompter(engine.context.templates, view.task, reader.model), lessons=0)
 
 
 class AutoStrategy(ClassifierStrategy):
@@ -287,56 +224,47 @@ class AutoStrategy(ClassifierStrategy):
     name = "auto"
     needs = Needs(lessons=True, critiques=True, classifier=True, trials=True)
 
-    async def warm_up(self, resources: Resources, run: Run, task: Task) -> None:
-        reader = await resources.state_reader_for_auto(task)
-        if reader:
-            await resources.fitter.with_probe(run, reader)
-        else:
-            await resources.fitter.fresh(run, task)
+    async def reader(self, engine: Engine, task: Task) -> StateReader | None:
+        return await engine.state_reader_for_auto(task)
 
     async def prepare(
-        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
-        _check_inputs(retrieved)
-        view = retrieved.view
-        reader = await resources.state_reader_for_auto(view.task)
-        fit = await resources.fitter.cached(run, view.task)
-        if reader and not _can_probe(fit, reader):  # Reading every lesson again must not hold up an answer.
-            resources.fitter.probe_soon(reader)
-        probes = reader is not None and _can_probe(fit, reader) and fit.info.share_probed > 0
-        model = await resources.context.model(view.task)
-        if fit.info.model not in (None, model.spec):
-            resources.warn_once(
-                f"auto was fitted for {fit.info.model}, so this model gets the usual weights. "
-                + worded("learn() tries it.", "'mentee learn' tries it.")
+        view, task = retrieved.view, retrieved.view.task
+        reader = await self.reader(engine, task)
+        fit = await engine.fitter.get(run, task, Wait.NEVER, reader)
+        probes = reader is not None and can_probe(fit, reader) and fit.info.share_probed > 0
+        notices = await missing_probe(engine, task)
+        is_untried = fit.info.model not in (None, (await engine.context.model(task)).spec)
+        if is_untried:
+            cause = f"auto was fitted for {fit.info.model}, so this model gets the usual weights."
+            notices.append(
+                engine.notice(cause, Fix("{} tries it.", Term("learn()", "'mentee learn'"), client=""))
             )
+        if is_untried or (fit.info.probed and reader is None):  # Its policy counted on what is not to be had.
             fit = fit.for_untried_model()
-        elif fit.info.probed and reader is None:  # Its policy counted on a probe that is not to be had.
-            fit = fit.for_untried_model()
-        rows = await _classified(resources, run, retrieved, k, fit)
-        scopes = await resources.coverage.scopes(run, view) if fit.classifier else []
+        rows = await _classified(engine, run, retrieved, k, fit, notices)
+        scopes = await engine.coverage.scopes(run, view) if fit.classifier else []
         for i, row in enumerate(rows):
             assert row.result
-            covering = _covering(scopes, row)
+            own = covering(scopes, row)
             row_reader = reader if probes and row.result.wants_the_probe else None
-            if covering or row_reader or row.result.wants_the_model:
+            if own or row_reader or row.result.wants_the_model:
                 # A small model would copy the very lessons that the rule overrules.
-                is_overruled = any(not scope.is_taught for scope in covering)
+                is_overruled = any(not scope.is_taught for scope in own)
                 style = ZERO_SHOT if is_overruled else PUBLISHED[fit.info.policy.strategy]
-                prompter = await resources.prompter(
-                    view, replace(style, asks_for_reason=reasons), for_auto=True
-                )
-                rows[i] = replace(row, reader=row_reader, prompter=prompter, scopes=covering)
+                prompter = await engine.prompter(view, replace(style, asks_for_reason=reasons), for_auto=True)
+                rows[i] = replace(row, reader=row_reader, prompter=prompter, scopes=own)
         return rows
 
-    async def estimate(self, resources: Resources, view: TaskView, k: int) -> CallEstimate | None:
-        task = view.task
-        fit = await resources.fitter.stored(task) or Fit(task.key, task.index_epoch, task.revision)
-        if fit.info.probed and not await resources.state_reader_for_auto(task):
-            fit = fit.for_untried_model().changed(share_asked=1.0)
-        prompter = await resources.prompter(view, PUBLISHED[fit.info.policy.strategy], for_auto=True)
-        share_asked = fit.info.share_asked
-        if await resources.context.read(partial(statements_of, view)):
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        about = await engine.store.read(fits.about)
+        info = FitInfo(**about) if about else FitInfo(policy=ALWAYS_ASK)
+        if info.probed and not await self.reader(engine, view.task):
+            info = FitInfo()
+        prompter = await engine.prompter(view, PUBLISHED[info.policy.strategy], for_auto=True)
+        share_asked = info.share_asked
+        if await engine.store.whole.read(statements_of, view):
             share_asked += SHARE_ASKED * (1 - share_asked)
         return CallEstimate(prompter, k if prompter.style.lessons else 0, share_asked)
 
@@ -344,11 +272,6 @@ class AutoStrategy(ClassifierStrategy):
 NO_LLM, PROBE, AUTO = ClassifierStrategy(), ProbeStrategy(), AutoStrategy()
 STRATEGIES: tuple[Strategy, ...] = (*map(PromptStrategy, PUBLISHED.values()), NO_LLM, PROBE, AUTO)
 DEFAULT_STRATEGY = AUTO.name
-
-
-def has_choices(task: Task) -> bool:
-    """Whether any part of an answer is chosen among known ones, as a classifier needs."""
-    return not KINDS[task.kind].is_generated or any(field.choices for field in task.fields)
 
 
 def strategy_named(name: str) -> Strategy:
@@ -359,51 +282,44 @@ def strategy_named(name: str) -> Strategy:
     raise InputError(f"There is no strategy '{name}'. Choose from: {names}.")
 
 
-async def require_state_reader(resources: Resources, task: Task) -> StateReader:
-    reader = await resources.state_reader(task)
-    if reader is None:
-        raise InputError(
-            f"The probe reads the hidden state of an embedded model such as {DEFAULT_MODEL}, and task "
-            f"'{task.name}' has none. To add one beside its model, learn with {argument('probe', 'local')}."
-        )
-    return reader
+async def missing_probe(engine: Engine, task: Task) -> list[Message]:
+    """A notice, if the task remembers a probe whose model would have to be downloaded."""
+    probe = task.settings.probe
+    if not probe or await engine.state_reader(task):
+        return []
+    cause = f"The task's probe, {probe}, is not on this machine, so it goes without."
+    return [engine.notice(cause, Fix("To download it, learn with {}.", option("probe", probe)))]
 
 
-def _can_probe(fit: Fit, reader: StateReader) -> bool:
-    """A probe that lacks only the newest lessons will do. One made under another prompt will not."""
-    return fit.info.probe_basis == reader.basis and fit.info.labels == list(reader.task.values)
-
-
-def _rows(retrieved: Retrieved, k: int) -> list[Prepared]:
+def rows_of(retrieved: Retrieved, k: int, notices: Sequence[Message]) -> list[Prepared]:
     rows = zip(retrieved.examples, retrieved.nearest, retrieved.vectors, strict=True)
     task, rules = retrieved.view.task, retrieved.view.pinned_rules
     return [
-        Prepared(task, example, nearest[:k], retrieved.read_at, vector, pinned_rules=rules)
+        Prepared(
+            task, example, nearest[:k], retrieved.read_at, vector, pinned_rules=rules, notices=tuple(notices)
+        )
         for example, nearest, vector in rows
     ]
 
 
-def _check_inputs(retrieved: Retrieved) -> None:
-    task = retrieved.view.task
-    for example in retrieved.examples:
-        check_answerable(task, example)
-        if example.options and not KINDS[task.kind].has_options:
-            raise Rejected("the task has a fixed set of labels, so its questions take no options")
-
-
 async def _classified(
-    resources: Resources, run: Run, retrieved: Retrieved, k: int, fit: Fit
+    engine: Engine, run: Run, retrieved: Retrieved, k: int, fit: Fit, notices: Sequence[Message]
 ) -> list[Prepared]:
-    task, examples = retrieved.view.task, retrieved.examples
-    ids: Sequence[str] = [example.lesson_id for example in examples]
-    corrections = await resources.context.read(lambda connection: lessons.corrected(connection, task, ids))
-    questions = await resources.fitter.questions(run, task, examples, retrieved.vectors)
+    task, examples, kind = retrieved.view.task, retrieved.examples, choice_kind_of(retrieved.view.task)
+    for example in examples:
+        kind.check_question(task, example)
+        kind.encoding(task, example.options)
+    corrections = await engine.store.read(lessons.corrected, [example.lesson_id for example in examples])
+    questions = await engine.fitter.questions(run, task, examples, retrieved.vectors)
     results = await classify(fit, task, examples, questions, corrections)
-    return [replace(row, result=result) for row, result in zip(_rows(retrieved, k), results, strict=True)]
+    return [
+        replace(row, result=result)
+        for row, result in zip(rows_of(retrieved, k, notices), results, strict=True)
+    ]
 
 
-def _covering(scopes: Sequence[Scope], row: Prepared) -> list[Scope]:
-    """A correction of this very input outranks any rule."""
+def covering(scopes: Sequence[Scope], row: Prepared) -> list[Scope]:
+    """The scopes that cover this input. A correction of this very input outranks any rule."""
     if not scopes or (row.result and row.result.correction):
         return []
     text = row.task.text_to_embed(row.example.input, row.example.options)

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import islice
 
+from mentee.core.session import BackgroundSession
 from mentee.example import Example
-from mentee.learner.cost import answer_usage, warn_if_capped
-from mentee.learner.generating import strategy_for
+from mentee.learner import predict
+from mentee.learner.call_usage import answer_usage, warn_if_capped
+from mentee.learner.engine import Engine
 from mentee.learner.options import PredictConfig
-from mentee.learner.predict import Predictor
 from mentee.learner.prediction import Prediction
 from mentee.learner.strategies import Prepared
 from mentee.memory.answering_journal import AnsweringJournal
@@ -33,13 +34,13 @@ class PredictionStream:
 
     def __init__(
         self,
-        predictor: Predictor,
+        engine: Engine,
         config: PredictConfig,
         total: int | None,
         shared_journal: AnsweringJournal | None = None,
     ) -> None:
         """The owner of a `shared_journal` closes it, and submits the batches of all its streams."""
-        self._predictor, self._config, self._total = predictor, config, total
+        self._engine, self._config, self._total = engine, config, total
         self._shared_journal = shared_journal
         self._rows: deque[asyncio.Task[Prediction]] = deque()
         self._rows_seen = self._unfinished = 0
@@ -51,8 +52,8 @@ class PredictionStream:
         self._is_worth_resuming = False
 
     async def open(self, title: str, keep_journal: bool = False, fresh: bool = False) -> None:
-        context, needs = self._predictor.context, self._config.strategy.needs
-        task, caller = await self._predictor.check(self._config), context.caller
+        context, needs = self._engine.context, self._config.strategy.needs
+        task, caller = await predict.check(self._engine, self._config), context.caller
         model = await context.model(task) if needs.model else None
         self._batch_size, batches_ahead = _BATCH, 1
         is_paid = bool(model and model.identity)
@@ -67,13 +68,13 @@ class PredictionStream:
         if is_paid and not self._shared_journal:
             # Without the journal, collecting a batch once too often would submit it all again.
             outlives_run = keep_journal or caller.batches.submits
-            self._journal = AnsweringJournal.of_task(context.database.id, task.name, outlives_run, not fresh)
+            self._journal = context.store.answering_journal(outlives_run, not fresh)
         self._run = Run(caller, self._journal or self._shared_journal)
         if needs.classifier and self._total != 1:
             # A file waits for a fit that is due, so that all its rows get the same one.
             with suppress(CallError):  # Each row meets it again, and reports it.
-                strategy = strategy_for(task, self._config.strategy)
-                await strategy.warm_up(self._predictor.resources, self._run, task)
+                strategy = predict.strategy_for(task, self._config.strategy)
+                await strategy.warm_up(self._engine, self._run, task)
         elif model and not needs.classifier:
             await caller.start(model)
         self._advance = self._cleanup.enter_context(context.progress.track(title, self._total))
@@ -117,6 +118,35 @@ class PredictionStream:
             for prediction in await self.advance(batch):
                 yield prediction
 
+    def read(
+        self, examples: Iterable[Example], session: BackgroundSession
+    ) -> Generator[Prediction, None, None]:
+        """All the predictions, for another thread. The examples are read there, as their source may need."""
+        remaining, is_finished = iter(examples), False
+        try:
+            session.run(self.open("Predicting"))
+            while (batch := list(islice(remaining, self.room))) or self.is_busy:
+                yield from session.run(self.advance(batch))
+            is_finished = True
+        finally:
+            if not session.is_closed:
+                session.run(self.close(is_finished))
+
+    async def aread(
+        self, examples: Iterable[Example], session: BackgroundSession
+    ) -> AsyncGenerator[Prediction, None]:
+        """All the predictions, for another event loop."""
+        remaining, is_finished = iter(examples), False
+        try:
+            await session.arun(self.open("Predicting"))
+            while (batch := list(islice(remaining, self.room))) or self.is_busy:
+                for prediction in await session.arun(self.advance(batch)):
+                    yield prediction
+            is_finished = True
+        finally:
+            if not session.is_closed:
+                await session.arun(self.close(is_finished))
+
     async def close(self, is_finished: bool) -> None:
         for row in self._rows:
             row.cancel()
@@ -124,7 +154,7 @@ class PredictionStream:
         self._cleanup.close()
         if self._journal:
             try:
-                await self._predictor.context.caller.batches.finish(submit=is_finished)
+                await self._engine.context.caller.batches.finish(submit=is_finished)
             finally:
                 self._journal.close(is_finished and not self._is_worth_resuming)
 
@@ -134,7 +164,7 @@ class PredictionStream:
 
     async def _prepare(self, examples: Sequence[Example], is_first: bool) -> Sequence[Prepared | CallError]:
         async with self._preparing:
-            batch = await self._predictor.prepare(self._run, examples, self._config)
+            batch = await predict.prepare(self._engine, self._run, examples, self._config)
         if is_first and self._total:
             self._warn_if_capped(batch, self._total)
         return batch
@@ -148,7 +178,20 @@ class PredictionStream:
                 return
 
     async def _answer(self, batch: _Batch, position: int, example: Example, number: int) -> Prediction:
-        prediction = await self._predictor.answer(self._run, example, self._config, (await batch)[position])
+        prediction = await predict.answer(self._run, example, self._config, (await batch)[position])
         self._is_worth_resuming |= prediction.status == "failed"
         self._advance(1)
         return replace(prediction, id=number) if example.id is None else prediction
+
+
+async def answer_all(
+    engine: Engine, examples: Sequence[Example], config: PredictConfig, title: str, fresh: bool
+) -> list[Prediction]:
+    """Answer test rows. Their replies are kept for the next test, which reuses them unless it is `fresh`."""
+    stream, answers = PredictionStream(engine, config, len(examples)), []
+    try:
+        await stream.open(title, keep_journal=True, fresh=fresh)
+        answers = [answer async for answer in stream.through(examples)]
+    finally:
+        await stream.close(is_finished=len(answers) == len(examples))
+    return answers

@@ -1,326 +1,266 @@
-"""The one pipeline that follows the storing of labels: embed, probe, critique, distil, test, try, fit.
+"""The steps that follow the storing of labels. Each caller lists those that it wants.
 
-Each step saves as it goes and looks at the memory to see what is left, so running again always resumes.
+A step saves as it goes and looks at the memory to see what is left, so running it again resumes.
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
+from typing import Concatenate, ParamSpec
 
 from sqlalchemy import Connection
 
 from mentee.core.session import TaskContext
 from mentee.learner import cost
+from mentee.learner import distil as distilling
 from mentee.learner.active import most_instructive
 from mentee.learner.auto.fit import Fit
-from mentee.learner.auto.rule_trials import is_worth_testing, tests_rules, try_rules
-from mentee.learner.auto.trials import TrialRunner
+from mentee.learner.auto.fitter import Wait
+from mentee.learner.auto.rule_trials import is_quick_to_test, is_worth_testing, try_rules
+from mentee.learner.auto.trials import DEFAULT_TRIALS, TrialRunner
 from mentee.learner.contrast import distil_by_contrast
-from mentee.learner.critique import Critic, Review, critic_for, critique_limit, due_for_critique
-from mentee.learner.distil import distil
+from mentee.learner.critique import Critic, critic_for, critique_lessons, critique_limit, due_for_critique
+from mentee.learner.engine import Engine
 from mentee.learner.options import LearnConfig
-from mentee.learner.report import LearningReport, note_failure, noting_failure
-from mentee.learner.strategies import Resources
-from mentee.memory import lessons, states, tasks, versions
-from mentee.memory.altering import save_review
-from mentee.memory.learning_journal import LearningJournal, drop_replies, lessons_begun
+from mentee.learner.report import LearningReport, note_failure
+from mentee.learner.strategies import AUTO, missing_probe
+from mentee.memory import states, tasks, versions
+from mentee.memory.learning_journal import drop_replies, lessons_begun
 from mentee.memory.migrations.format_3 import adopt_overrides
 from mentee.memory.records import Lesson
+from mentee.memory.store import TaskStore
+from mentee.messages import Fix, notify, option
 from mentee.models.calls.run import Run
-from mentee.models.errors import CallError, CapReached, UnusableReply
-from mentee.progress import Advance
+from mentee.models.errors import CallError
 from mentee.task import Task
-from mentee.util.concurrency import for_each
 from mentee.util.statistics import wilson_interval
 from mentee.util.text import counted
-from mentee.util.wording import argument
-
-log = logging.getLogger(__name__)
 
 _LESSONS_FOR_A_FORECAST = 10
 _TOKENS_TO_KNOW_THE_PACE = 200
 
-WriteCritiques = Callable[[Critic, Sequence[Lesson], LearningReport], Awaitable[None]]
+log = logging.getLogger(__name__)
+
+Arguments = ParamSpec("Arguments")
+WriteCritiques = Callable[[TaskContext, Critic, Sequence[Lesson], LearningReport], Awaitable[None]]
 
 
 @dataclass(frozen=True)
-class TrainingPlan:
-    """The steps to take, and how far to take them."""
+class Training:
+    """What the steps of one run share."""
 
-    embed: bool = False
-    probe: bool = False
-    """Whether the embedded model reads the lessons, if `auto` can probe this task."""
-    forecast: bool = False
-    """Whether to say, as soon as the task can answer, how accurate it should be."""
-    to_critique: Sequence[Lesson] = ()
-    pending_corrections: bool = False
-    """Whether corrections that were stored without a critique get theirs too."""
-    max_critiques: int | None = 0
-    """None for the default."""
-    distil: bool = False
-    test_rules: bool | None = False
-    """Whether rules are also distilled by contrast, and all are tested. With None, unless that is slow."""
-    max_trials: int = 0
-    fit: bool = False
-    models_of: Task | None = None
-    """The task with the models that it should remember, once they have worked."""
+    engine: Engine
+    report: LearningReport
+    given_run: Run | None
 
-    @classmethod
-    def of(cls, config: LearnConfig, taught: Sequence[Lesson], planned: Task) -> "TrainingPlan":
-        """All that `learn` does."""
-        return cls(
-            embed=True,
-            probe=config.needs_model or config.probe not in (None, "none"),
-            forecast=config.needs_model,
-            to_critique=taught,
-            pending_corrections=True,
-            max_critiques=config.max_critiques,
-            distil=config.distil and config.max_critiques != 0,
-            test_rules=config.rule_tests,
-            max_trials=config.trial_limit,
-            fit=True,
-            models_of=planned,
-        )
+    @property
+    def context(self) -> TaskContext:
+        return self.engine.context
+
+    @property
+    def store(self) -> TaskStore:
+        return self.engine.store
+
+    def run(self, journalled_for: Task | None = None) -> Run:
+        """The caller's run, or else one that may keep its replies in the memory until they are used."""
+        journal = self.store.learning_journal(journalled_for) if journalled_for else None
+        return self.given_run or Run(self.context.caller, journal)
+
+    async def fit(self) -> Fit:
+        """The current fit. That of a record's fields is not stored, so it is left to the first prediction."""
+        task = await self.store.task()
+        if task.fields:
+            return Fit(task.key, task.index_epoch, task.revision)
+        return await self.engine.fitter.get(self.run(), task, Wait.ALWAYS)
+
+    def note_failed_trial(self, error: CallError) -> None:
+        note_failure(self.report, error, "No trial")
+
+    async def drop_used_replies(self, lesson_keys: Sequence[int]) -> None:
+        if lesson_keys and not self.report.can_retry:
+            await self.store.whole.write(drop_replies, lesson_keys)
 
 
-class Trainer:
-    def __init__(
-        self, resources: Resources, run: Run | None = None, write_critiques: WriteCritiques | None = None
-    ) -> None:
-        """Without a `run`, replies are journalled in the memory until their results are saved.
-
-        `write_critiques` lets other processes do that step.
-        """
-        self._resources, self._context, self._run = resources, resources.context, run
-        self._write_critiques = write_critiques or partial(critique_lessons, resources.context)
-
-    async def train(self, plan: TrainingPlan, report: LearningReport) -> None:
-        """Calls that fail go into the report, and the steps that can go on without them do."""
-        await self._adopt_overrides()
-        retriever = self._resources.retriever
-        if plan.embed:
-            with noting_failure(report, "Embedding"):
-                await retriever.embed_missing(self._run or Run(self._context.caller))
-            await retriever.update_index()
-        if plan.models_of:
-            await self._drop_unused_states(plan.models_of)
-        if plan.probe:
-            with noting_failure(report, "Reading the lessons"):
-                await self._probe()
-        if plan.forecast and not report.problems:
-            with noting_failure(report, "Fitting auto"):
-                await self._forecast(plan)
-        if plan.max_critiques != 0:
-            with noting_failure(report, "Choosing what to critique"):
-                await self._critique(plan, report)
-        if plan.distil and not report.is_waiting:
-            await self._distil(report)
-        if plan.models_of:
-            await self._context.write(partial(_remember_models, plan.models_of))
-        with noting_failure(report, "Testing the rules"):
-            await self._test_rules(plan, report)
-        with noting_failure(report, "Fitting auto"):
-            if plan.max_trials and not report.can_retry:  # Trials would judge lessons that are half made.
-                await self._try_the_model(plan.max_trials, report)
-            if plan.fit:
-                await self._fit()
-
-    async def _adopt_overrides(self) -> None:
-        if overrides := self._context.templates.overrides:
-            await self._context.write(partial(adopt_overrides, self._context.name, overrides))
-
-    async def _drop_unused_states(self, planned: Task) -> None:
-        """Without a probe, a fit on its states would describe answers that `auto` cannot give."""
-        context = self._context
-        if planned.settings.probe or not await context.read(partial(states.commonest_basis, task=planned)):
-            return
-        if planned.settings.model and not await context.probe_model(planned):
-            await context.write(partial(_drop_states, planned))
-
-    async def _probe(self) -> None:
-        task = (await self._resources.retriever.view()).task
-        reader = await self._resources.state_reader_for_auto(task)
-        run = self._run or Run(self._context.caller)
-        if reader and task.fields:
-            await self._resources.field_fitter.current(run, task, reader)
-        elif reader:
-            await self._resources.fitter.with_probe(run, reader)
-
-    async def _forecast(self, plan: TrainingPlan) -> None:
-        fit = await self._fit()
-        size = len(fit.info.left_out.keys)
-        if size >= _LESSONS_FOR_A_FORECAST:
-            low, high = wilson_interval(fit.info.right, size)
-            log.info(
-                "Ready to answer. Expect about %.0f%% right (%.0f to %.0f), "
-                "going by %s, each left out in turn.",
-                100 * fit.info.right / size,
-                100 * low,
-                100 * high,
-                counted(size, "lesson"),
-            )
-        task, spent = await self._context.task(), self._context.caller.budget.spent
-        model = await self._context.model(task)
-        if model.is_serial and fit.info.probed and spent.input_tokens >= _TOKENS_TO_KNOW_THE_PACE:
-            config = LearnConfig(max_critiques=plan.max_critiques, distil=plan.distil, trials=plan.max_trials)
-            usage = await cost.learning_usage(self._context, task, plan.to_critique, (), config)
-            seconds = cost.embedded_seconds(usage, spent, self._context.caller.concurrency(model))
-            if seconds >= 30:
-                log.info(
-                    "Critiques and trials should take up to %s more. You can stop now, and go on later.",
-                    counted(max(round(seconds / 60), 1), "minute"),
-                )
-
-    async def _critique(self, plan: TrainingPlan, report: LearningReport) -> None:
-        task, candidates = await self._context.task(), plan.to_critique
-        critic = await critic_for(self._context, task)
-        if plan.pending_corrections:
-            corrections = await self._context.read(partial(lessons.unreviewed_corrections, task=task))
-            candidates = list({lesson.key: lesson for lesson in (*corrections, *candidates)}.values())
-        limit = critique_limit(critic, plan.max_critiques)
-        due, room = due_for_critique(candidates, critic.reviewer.model.spec, limit)
-        if len(due) > room:
-            if plan.max_critiques is None:
-                log.info(
-                    "Only the %d examples that teach most get a critique; the rest keep their labels. "
-                    "%s changes that.",
-                    limit,
-                    argument("max_critiques"),
-                )
-            due = await self._most_worth_a_critique(task, due, room) if room else []
-        await self._write_critiques(critic, due, report)
-        if report.has_no_usable_critique:
-            log.warning(
-                "No reply of %s held a critique. Check that it is a chat model, or choose another %s.",
-                critic.reviewer.model.spec,
-                argument("critic"),
-            )
-
-    async def _most_worth_a_critique(self, task: Task, due: list[Lesson], room: int) -> list[Lesson]:
-        """First come those that are partly paid for, and those that a person has spent words on."""
-        begun = await self._context.read(partial(lessons_begun, task=task))
-        first = [lesson for lesson in due if lesson.key in begun or lesson.source != "file" or lesson.note]
-        taken = {lesson.key for lesson in first}
-        others = [lesson for lesson in due if lesson.key not in taken]
-        first = sorted(first, key=lambda lesson: lesson.key not in begun)[:room]
-        return first + most_instructive(others, await self._fit(), room - len(first))
-
-    async def _distil(self, report: LearningReport) -> None:
-        before = await self._context.read(self._guidance_version)
-        with noting_failure(report, "Distilling"):
-            await distil(self._context, self._run)
-        report.guidance_changed = await self._context.read(self._guidance_version) != before
-
-    async def _test_rules(self, plan: TrainingPlan, report: LearningReport) -> None:
-        if plan.test_rules is False or report.can_retry:
-            return
-        context, task = self._context, await self._context.task()
-        if not tests_rules(plan.test_rules, await context.model(task)):
-            return
-        fit = await self._fit()
-        if not is_worth_testing(fit):
-            return
-        run, before = self._run or _journalled_run(context, task), await context.read(self._guidance_version)
-        await distil_by_contrast(context, run, fit)
-        report.guidance_changed |= await context.read(self._guidance_version) != before
-        tried = await try_rules(context, run, fit, partial(note_failure, report, consequence="No trial"))
-        if tried and not report.can_retry:
-            await context.write(partial(drop_replies, lesson_keys=tried))
-
-    def _guidance_version(self, connection: Connection) -> int:
-        return versions.latest(connection, tasks.require(connection, self._context.name)).number
-
-    async def _try_the_model(self, max_trials: int, report: LearningReport) -> None:
-        context, fit = self._context, await self._fit()
-        run = self._run or _journalled_run(context, await context.task())
-        on_failure = partial(note_failure, report, consequence="No trial")
-        tried = await TrialRunner(context, self._resources.retriever, run, on_failure).complete(
-            fit, max_trials
-        )
-        if tried and not report.can_retry:
-            await context.write(partial(drop_replies, lesson_keys=tried))
-
-    async def _fit(self) -> Fit:
-        task = (await self._resources.retriever.view()).task
-        return await self._resources.fitter.current(self._run or Run(self._context.caller), task)
+Step = Callable[[Training], Awaitable[None]]
 
 
-async def critique_lessons(
-    context: TaskContext, critic: Critic, due: Sequence[Lesson], report: LearningReport
+async def train(
+    engine: Engine, steps: Iterable[Step], report: LearningReport, run: Run | None = None
 ) -> None:
-    """Take lessons through the critic, many at once, and save each as it is done."""
-    if due:
-        await _CritiqueRunner(context, critic, report).run(due)
+    """Take the steps in order. Calls that fail go into the report, and the steps that can go on do."""
+    if overrides := engine.context.templates.overrides:
+        await engine.store.whole.write(partial(adopt_overrides, engine.store.name, overrides))
+    training = Training(engine, report, run)
+    for each in steps:
+        await each(training)
 
 
-class _CritiqueRunner:
-    def __init__(self, context: TaskContext, critic: Critic, report: LearningReport) -> None:
-        self._context, self._critic, self._report = context, critic, report
-        self._task = critic.reviewer.task
-        self._run = _journalled_run(context, self._task)
-        self._cap: CapReached | None = None
+def step(
+    title: str,
+) -> Callable[[Callable[Concatenate[Training, Arguments], Awaitable[None]]], Callable[Arguments, Step]]:
+    """Make a function into one that takes its other arguments and returns a step. A failed call ends that."""
 
-    async def run(self, due: Sequence[Lesson]) -> None:
-        caller = self._context.caller
-        models = {self._critic.answerer.model, self._critic.reviewer.model}
-        typical = sorted(due, key=lambda lesson: len(str(lesson.input)))[len(due) // 2]
-        each = cost.review_usage(self._critic, typical)
-        cost.warn_if_capped(caller.budget, each, len(due), "example")
-        for model in models:
-            await caller.start(model)
-        # The embedded model reuses the first answer's prompt only if it is still cached.
-        # A hosted one needs work waiting.
-        widest = max(caller.concurrency(model) * (1 if model.is_serial else 2) for model in models)
-        with self._context.progress.track("Critiquing", len(due)) as advance:
-            # Near a cap, only as many start as can finish: half a review is of no use yet.
-            await for_each(
-                due, partial(self._review, advance), lambda: min(widest, caller.budget.covers(each))
+    def declare(
+        work: Callable[Concatenate[Training, Arguments], Awaitable[None]],
+    ) -> Callable[Arguments, Step]:
+        def with_arguments(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Step:
+            async def take(training: Training) -> None:
+                try:
+                    await work(training, *args, **kwargs)
+                except CallError as error:
+                    note_failure(training.report, error, f"{title} is unfinished")
+
+            return take
+
+        return with_arguments
+
+    return declare
+
+
+@step("Embedding")
+async def embed(training: Training) -> None:
+    """Give each lesson a vector, and bring a large task's index up to date."""
+    await training.engine.retriever.embed_missing(training.run())
+    await training.engine.retriever.update_index()
+
+
+@step("Dropping the probe")
+async def drop_unused_states(training: Training, planned: Task) -> None:
+    """Drop the hidden states of a task that has lost its probe, or its fit would count on them."""
+
+    def drop(connection: Connection, task: Task) -> None:
+        states.drop_all(connection, task)
+        tasks.change(connection, task)
+
+    if planned.settings.probe or not await training.store.read(states.commonest_basis):
+        return
+    if planned.settings.model and not await training.context.probe_model(planned):
+        await training.store.change(drop)
+
+
+@step("Reading the lessons")
+async def probe(training: Training) -> None:
+    """Have the embedded model read the lessons, if `auto` can probe this task."""
+    task = await training.store.task()
+    await missing_probe(training.engine, task)
+    if reader := await training.engine.state_reader_for_auto(task):
+        await training.engine.fitter.get(training.run(), task, Wait.IF_DUE, reader)
+
+
+@step("Fitting auto")
+async def forecast(training: Training, taught: Sequence[Lesson], config: LearnConfig) -> None:
+    """Say how accurate the task should be already, and how long the other steps will take."""
+    if training.report.problems:
+        return
+    context, info = training.context, (await training.fit()).info
+    if (size := len(info.left_out.keys)) >= _LESSONS_FOR_A_FORECAST:
+        low, high = wilson_interval(info.right, size)
+        log.info(
+            "Ready to answer. Expect about %.0f%% right (%.0f to %.0f), going by %s, each left out in turn.",
+            *(100 * info.right / size, 100 * low, 100 * high, counted(size, "lesson")),
+        )
+    task, spent = await training.store.task(), context.caller.budget.spent
+    model = await context.model(task)
+    if model.is_serial and info.probed and spent.input_tokens >= _TOKENS_TO_KNOW_THE_PACE:
+        usage = await cost.learning_usage(context, task, taught, (), config)
+        seconds = cost.embedded_seconds(usage, spent, context.caller.concurrency(model))
+        if seconds >= 30:
+            log.info(
+                "Critiques and trials should take up to %s more. You can stop now, and go on later.",
+                counted(max(round(seconds / 60), 1), "minute"),
             )
 
-    async def _review(self, advance: Advance, lesson: Lesson) -> None:
-        try:
-            if self._cap:
-                raise self._cap.with_traceback(None)
-            # Another process may have forgotten, relabelled or critiqued it since the run began.
-            current = (await self._context.read(partial(lessons.by_keys, keys=[lesson.key]))).get(lesson.key)
-            if current and current.label == lesson.label and not current.critique:
-                await self._save(current, await self._critic.review(self._run, current))
-        except CallError as error:
-            if isinstance(error, CapReached):
-                self._cap = error
-            note_failure(self._report, error, "No critique")
-        advance(1)
 
-    async def _save(self, lesson: Lesson, review: Review) -> None:
-        critic = None if review.is_cut_off else self._critic.reviewer.model.spec
-
-        def save(connection: Connection) -> bool:
-            drop_replies(connection, [lesson.key])
-            return save_review(connection, self._task, lesson, review.first_answer, review.critique, critic)
-
-        is_saved = await self._context.write(save)
-        if review.is_cut_off:
-            note_failure(self._report, UnusableReply(review.problem or ""), "No critique")
-        elif is_saved and review.critique:
-            self._report.critiques += 1
-        elif is_saved:
-            self._report.unusable_critiques += 1
+@step("Choosing what to critique")
+async def critique(
+    training: Training,
+    candidates: Sequence[Lesson],
+    max_critiques: int | None = None,
+    write: WriteCritiques = critique_lessons,
+) -> None:
+    """Critique the candidates that teach most. Another `write` can hand them to other processes."""
+    report, critic = training.report, await critic_for(training.context, await training.store.task())
+    limit, spec = critique_limit(critic, max_critiques), critic.reviewer.model.spec
+    due, room = due_for_critique(candidates, spec, limit)
+    if len(due) > room:
+        if max_critiques is None:
+            notify(
+                f"Only the {limit} examples that teach most get a critique; the rest keep their labels.",
+                Fix("{} changes that.", option("max_critiques"), client=""),
+                level=logging.INFO,
+            )
+        due = await _most_worth_a_critique(training, due, room) if room else []
+    await write(training.context, critic, due, report)
+    if report.has_no_usable_critique:
+        notify(
+            f"No reply of {spec} held a critique.",
+            Fix("Check that it is a chat model, or choose another {}.", option("critic")),
+        )
 
 
-def _journalled_run(context: TaskContext, task: Task) -> Run:
-    return Run(context.caller, LearningJournal(context.database, context.session.writer, task))
+async def _most_worth_a_critique(training: Training, due: list[Lesson], room: int) -> list[Lesson]:
+    """First come those that are partly paid for, and those that a person has spent words on."""
+    begun = await training.store.read(lessons_begun)
+    first = [lesson for lesson in due if lesson.key in begun or lesson.source != "file" or lesson.note]
+    taken = {lesson.key for lesson in first}
+    others = [lesson for lesson in due if lesson.key not in taken]
+    first = sorted(first, key=lambda lesson: lesson.key not in begun)[:room]
+    return first + most_instructive(others, await training.fit(), room - len(first))
 
 
-def _drop_states(task: Task, connection: Connection) -> None:
-    states.drop_all(connection, task)
-    tasks.change(connection, task)
+@step("Distilling")
+async def distil(training: Training) -> None:
+    """Turn the critiques into guidance, unless some are still in a provider's batch."""
+    if not training.report.is_waiting:
+        async with _noting_new_guidance(training):
+            await distilling.distil(training.context, training.given_run)
 
 
-def _remember_models(planned: Task, connection: Connection) -> None:
-    task = tasks.find(connection, planned.name)
-    if task is None:
+@step("Remembering the models")
+async def remember_models(training: Training, planned: Task) -> None:
+    """Have the task remember this run's models, now that they have worked."""
+    await training.store.change(
+        tasks.set_settings, model=planned.settings.model, critic=planned.settings.critic
+    )
+
+
+@step("Testing the rules")
+async def try_the_rules(training: Training, even_if_slow: bool = True) -> None:
+    """Distil more rules by contrast, and test all on lessons that they did not come from."""
+    context, task = training.context, await training.store.task()
+    if training.report.can_retry or not (even_if_slow or is_quick_to_test(await context.model(task))):
         return
-    settings = replace(task.settings, model=planned.settings.model, critic=planned.settings.critic)
-    if settings != task.settings:
-        tasks.change(connection, task, settings=settings)
+    fit, run = await training.fit(), training.run(task)
+    if is_worth_testing(fit):
+        async with _noting_new_guidance(training):
+            await distil_by_contrast(context, run, fit)
+        await training.drop_used_replies(await try_rules(context, run, fit, training.note_failed_trial))
+
+
+@step("Fitting auto")
+async def try_the_model(training: Training, max_lessons: int = DEFAULT_TRIALS) -> None:
+    """Have the model answer some lessons without seeing them, unless they are only half made."""
+    if not training.report.can_retry:
+        fit, run = await training.fit(), training.run(await training.store.task())
+        trials = TrialRunner(training.context, training.engine.retriever, run, training.note_failed_trial)
+        await training.drop_used_replies(await trials.complete(fit, max_lessons))
+
+
+@step("Fitting auto")
+async def fit(training: Training) -> None:
+    """Fit `auto` to all that is known now, and say which of the guide's targets the lessons cannot show."""
+    for threshold in (await training.fit()).info.thresholds.get(AUTO.name, ()):
+        if not threshold.is_supported:
+            notify(
+                f"The lessons cannot show yet that '{threshold.label}' reaches its {threshold.metric}.",
+                "Label more rows of it.",
+            )
+
+
+@asynccontextmanager
+async def _noting_new_guidance(training: Training) -> AsyncIterator[None]:
+    before = await training.store.read(versions.latest)
+    yield
+    training.report.guidance_changed |= (await training.store.read(versions.latest)).number != before.number

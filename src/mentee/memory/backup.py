@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, func, insert, select
 
 from mentee.example import Example, tags_of
-from mentee.kinds import KINDS
+from mentee.kinds import lists_labels
 from mentee.memory import chunks, lessons, tasks, versions
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
@@ -53,15 +53,14 @@ def problems(database: Database) -> Iterator[str]:
 
 
 def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
-    kind = KINDS[task.kind]
     for lesson in lessons.each(connection, task):
         if Example(lesson.input, options=lesson.options).lesson_id != lesson.id:
             yield f"the text of lesson {lesson.id} has been altered."
         if lesson.options:
             is_known = lesson.label in lesson.options
         else:
-            is_known = all(map(task.label_for, tags_of(lesson.label)))
-        if not is_known and not (kind.holds_advice or kind.is_generated):
+            is_known = not lists_labels(task) or all(map(task.label_for, tags_of(lesson.label)))
+        if not is_known:
             yield f"lesson {lesson.id} has a label that the task does not know."
         if lesson.critique and lesson.critique.correct_answer != lesson.label:
             yield f"the critique of lesson {lesson.id} argues for another label."

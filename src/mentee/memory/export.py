@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mentee.kinds import KINDS
 from mentee.memory import advice, chunks, fits, studied, tasks, tombstones, unlabelled, versions
 from mentee.memory.export_format import (
     AdviceRecord,
@@ -85,7 +84,7 @@ def _lessons(connection: Connection, task: Task, ids: dict[int, str], rescue: Re
         elif advice.origin_of(lesson) == advice.WORKED_EXAMPLE:
             evidence = advice.Advice.of(lesson).details.situation
             yield WorkedExampleRecord(lesson=LessonRecord.model_validate(fields), evidence=evidence)
-        elif KINDS[task.kind].holds_advice:
+        elif task.holds_advice:
             yield AdviceRecord.model_validate(fields | {"analysis": lesson.input, "advice": lesson.label})
         else:
             yield LessonRecord.model_validate(fields)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from mentee.example import LabelValue
-from mentee.kinds import KindName
+from mentee.kinds import StoredKindName
 from mentee.memory.advice import AdviceDetails
 from mentee.memory.chunks import CONTRAST
 from mentee.memory.fits import Trial
@@ -27,7 +27,7 @@ class _Record(pydantic.BaseModel, allow_inf_nan=False):
 class TaskRecord(_Record):
     kind: Literal["task"] = "task"
     format: int = EXPORT_FORMAT
-    task_kind: KindName = "labels"
+    task_kind: StoredKindName = "labels"
     instruction: str | None = None
     labels: tuple[Label, ...] = ()
     settings: TaskSettings = TaskSettings()
@@ -164,7 +164,7 @@ class TrialRecord(_Record):
 class FrozenTask(pydantic.BaseModel):
     """All of a snapshot but its lessons. A memory stores it in this form too."""
 
-    kind: KindName
+    kind: StoredKindName
     instruction: str | None
     labels: tuple[Label, ...]
     settings: TaskSettings

@@ -1,6 +1,5 @@
 """What `auto` stands on: trials, which were paid for, and the fit, which can always be made again."""
 
-import heapq
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert, select
 
 from mentee.example import LabelValue
-from mentee.kinds import KINDS
+from mentee.kinds import choice_kind_of, lists_labels
 from mentee.memory import tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import fits, lessons, trials
@@ -54,10 +53,7 @@ def save_trial(connection: Connection, task: Task, trial: Trial) -> None:
 
 def answer_of(task: Task, trial: Trial) -> set[LabelValue]:
     """The label that the model gave, or its tags, as the task spells them now."""
-    probabilities = {task.spelt(label): p for label, p in trial.shares}
-    if KINDS[task.kind].has_several_labels:
-        return {label for label, p in probabilities.items() if p > 0.5}
-    return set(heapq.nlargest(1, probabilities, key=probabilities.__getitem__))
+    return choice_kind_of(task).likeliest({task.spelt(label): p for label, p in trial.shares})
 
 
 def drop_trials(connection: Connection, task: Task, strategy: str) -> None:
@@ -76,9 +72,7 @@ def forget(connection: Connection, task: Task, keys: Collection[int]) -> None:
     connection.execute(delete(fits).where(fits.c.task == task.key))
     now = tasks.require(connection, task.name)
     for trial in trials_of(connection, task):
-        names_lost_label = KINDS[now.kind].has_fixed_labels and not all(
-            now.label_for(label) for label, _ in trial.shares
-        )
+        names_lost_label = lists_labels(now) and not all(now.label_for(label) for label, _ in trial.shares)
         if names_lost_label or any(key in keys for key in trial.sources):
             connection.execute(
                 delete(trials).where(trials.c.lesson == trial.lesson, trials.c.strategy == trial.strategy)
@@ -93,10 +87,15 @@ def load(connection: Connection, task: Task) -> tuple[int, Any, bytes] | None:
     return (row.revision, row.about, row.classifier) if row else None
 
 
+def about(connection: Connection, task: Task) -> dict[str, Any]:
+    """The plain values of the stored fit, without its classifier. It is empty if there is none."""
+    stored = connection.scalar(select(fits.c.about).where(fits.c.task == task.key))
+    return stored if isinstance(stored, dict) else {}
+
+
 def account(connection: Connection, task: Task) -> list[str]:
     """In plain words, what was chosen and why."""
-    about = connection.scalar(select(fits.c.about).where(fits.c.task == task.key))
-    return list(map(str, about.get("account", ()))) if isinstance(about, dict) else []
+    return list(map(str, about(connection, task).get("account", ())))
 
 
 def save(connection: Connection, task: Task, about: Any, classifier: bytes) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, NotFound
 from mentee.example import Example, Tag, checked_label, tags_of
-from mentee.kinds import KINDS
+from mentee.kinds import lists_labels
 from mentee.masking import masked
 from mentee.memory import (
     advice,
@@ -174,7 +174,7 @@ def _outside_by_id(connection: Connection, task: Task) -> dict[str, Selection]:
     for row in unlabelled.each(connection, task):
         for key in (key for metadata in row.metadata for key in id_keys(metadata)):
             found[key].unlabelled.add(row.id)
-    if KINDS[task.kind].holds_advice:
+    if task.holds_advice:
         for question_id, id in worked_examples.by_question_id(connection, task):
             found[value_key(question_id)].questions.add(id)
     return found
@@ -234,7 +234,7 @@ def _extend(selection: Selection, more: Selection) -> None:
 def _forget_questions(connection: Connection, task: Task, questions: set[str]) -> Forgotten:
     chosen = list(lessons.by_ids(connection, task, list(questions)).values())
     advice_to_check: list[str] = []
-    if chosen and KINDS[task.kind].holds_advice:
+    if chosen and task.holds_advice:
         chosen, advice_to_check = advice.with_descendants(connection, task, chosen)
     earlier = [record for record in erasing.earlier_forms(connection, task) if record.id in questions]
     ids = {lesson.id for lesson in chosen} | {record.id or "" for record in earlier}
@@ -247,7 +247,7 @@ def _forget_questions(connection: Connection, task: Task, questions: set[str]) -
     invalid = removal.remove_lessons(connection, task, chosen)
     tombstones.leave(connection, task, sorted(ids))
     task = tasks.require(connection, task.name)
-    lost = [tag for tag in tags if KINDS[task.kind].has_fixed_labels and not task.label_for(tag)]
+    lost = [tag for tag in tags if lists_labels(task) and not task.label_for(tag)]
     erased = traces.erase_in_lessons(connection, task, lost)
     mentions = traces.Traces(connection, task, lost) if lost else None
     if mentions:

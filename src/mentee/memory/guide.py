@@ -14,7 +14,7 @@ from sqlalchemy import Connection, update
 
 from mentee.errors import InputError
 from mentee.example import Example, Tag, checked_tag, label_key, label_text
-from mentee.kinds import KINDS, UserKindName
+from mentee.kinds import KindName, has_written_labels, kind_of, lists_labels
 from mentee.masking import checked_masks, masked
 from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db import schema
@@ -46,7 +46,7 @@ class GuideLabel(_Strict):
 class Guide(_Strict):
     """The contents of a guide file. Whatever it leaves out stays as the task has it."""
 
-    kind: UserKindName | None = None
+    kind: KindName | None = None
     instruction: str | None = None
     prompted: list[str] | None = None
     embedded: list[str] | None = None
@@ -80,9 +80,8 @@ class Guide(_Strict):
     def applied_to(self, task: Task) -> Task:
         """Return the task as it will be under this guide."""
         if self.kind and self.kind != task.kind:
-            kind = KINDS[task.kind]
-            is_in_use = task.labels if kind.has_fixed_labels else task.key
-            if is_in_use and self.kind not in kind.converts_to:
+            is_in_use = task.labels if lists_labels(task) else task.key
+            if is_in_use and self.kind not in kind_of(task).converts_to:
                 raise InputError(
                     f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}. "
                     f"Use another {argument('task')}."
@@ -109,16 +108,17 @@ class Guide(_Strict):
         settings = replace(settings, input_columns=settings.input_columns or fields)
         task = replace(task, kind=self.kind or task.kind, instruction=instruction, settings=settings)
         if self.record_schema:
-            if not KINDS[task.kind].has_fields:
+            if task.kind != "record":
                 raise InputError(
                     f"A schema is for records, and task '{task.name}' is of the kind {task.kind}."
                 )
-            task = KINDS[task.kind].describe(task, [])
+            task = kind_of(task).describe(task, [])
         if self.labels:
             task = replace(task, labels=self._labels_of(task))
             task = replace(task, settings=self._with_parents_and_targets(task))
             _check_depth(task)
-        _check_parents_and_targets(task)
+        if not task.holds_advice:
+            kind_of(task).check_guide(task)
         return task
 
     def _with_parents_and_targets(self, task: Task) -> TaskSettings:
@@ -139,7 +139,7 @@ class Guide(_Strict):
         )
 
     def _labels_of(self, task: Task) -> tuple[Label, ...]:
-        if not KINDS[task.kind].has_fixed_labels:
+        if not lists_labels(task):
             raise InputError(f"A task of {task.kind} has no fixed labels. Remove them from the guide.")
         highest = max([task.revision, *(label.id for label in task.labels)])
         task = tasks.with_labels(task, (checked_tag(entry.value) for entry in self.labels), highest + 1)
@@ -168,17 +168,6 @@ class Guide(_Strict):
 
 def _spelt_like(name: str, known: Iterable[str]) -> str:
     return next((other for other in known if label_key(other) == label_key(name)), name)
-
-
-def _check_parents_and_targets(task: Task) -> None:
-    kind = KINDS[task.kind]
-    if task.targets and not kind.has_classes:
-        raise InputError(
-            f"A task of {task.kind} takes no cost, recall or precision. "
-            "In the guide, leave them out, or set a cost to 1 and the others to 0."
-        )
-    if task.parents and (kind.has_several_labels or not kind.has_classes):
-        raise InputError(f'A task of {task.kind} has no parents. In the guide, leave them out or write "".')
 
 
 def _check_depth(task: Task) -> None:
@@ -268,7 +257,7 @@ def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -
     stored_rows = unlabelled.each(connection, task)
     rows = [Example(row.input, metadata=metadata) for row in stored_rows for metadata in row.metadata]
     unlabelled.remove(connection, task, [row.lesson_id for row in rows if masked(row, masks) != row])
-    masks_labels = KINDS[task.kind].masks_labels
+    masks_labels = has_written_labels(task.kind)
     in_snapshots = map(store.as_lesson, erasing.earlier_forms(connection, task))
     for lesson in chain(lessons.where(connection, task), in_snapshots):
         label = lesson.label if masks_labels else None

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_label
-from mentee.kinds import ADVICE, KINDS, LABELS, infer_kind
+from mentee.kinds import KINDS, has_written_labels, infer_kind
 from mentee.masking import checked_masks, masked
 from mentee.memory import (
     advice,
@@ -41,7 +41,7 @@ from mentee.memory.records import Labelling, Lesson, now
 from mentee.memory.snapshots.transfer import import_snapshots
 from mentee.memory.versions import StoredRule, Version
 from mentee.models.embedders.catalogue import FAST_EMBEDDER
-from mentee.task import Task, TaskSettings
+from mentee.task import ADVICE, Task, TaskSettings
 from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
@@ -139,19 +139,19 @@ def _warn_of_forgotten(connection: Connection, task: Task) -> None:
 
 def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     kinds: set[str] = {
-        ADVICE.name if id in content.advice_details else infer_kind([example_of(record)]).name
+        ADVICE if id in content.advice_details else infer_kind([example_of(record)]).name
         for id, record in content.lessons.items()
     }
     task = tasks.find(connection, name)
     stated = ([task.kind] if task else []) + ([content.header.task_kind] if content.header else [])
-    suited = {other for kind in stated for other in KINDS[kind].converts_to}
-    if any(KINDS[kind].is_generated and not KINDS[kind].has_fields for kind in stated):
-        suited.add(LABELS.name)  # A text looks like a label.
+    suited = {other for kind in stated if kind != ADVICE for other in KINDS[kind].converts_to}
+    if "text" in stated:
+        suited.add("labels")  # A text looks like a label.
     kinds = (kinds - suited) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
     in_snapshots = (record for own in content.snapshot_lessons.values() for record in own.values() if record)
     examples = map(example_of, (*content.lessons.values(), *in_snapshots))
-    label_too = any(KINDS[kind].masks_labels for kind in kinds)
+    label_too = any(map(has_written_labels, kinds))
     if masks and any(masked(example, masks, label_too) != example for example in examples):
         raise InputError(
             f"Task '{name}' masks personal data that these lessons hold. Use {learn_in_words()} instead."
@@ -164,7 +164,7 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     header = content.header or TaskRecord()
     if task is None:
         kind = kinds.pop() if kinds else "labels"
-        if content.header is None and KINDS[kind].holds_advice:
+        if content.header is None and kind == ADVICE:
             header = TaskRecord(settings=TaskSettings(embedder=FAST_EMBEDDER))
         _create_task(connection, name, kind, header)
     else:

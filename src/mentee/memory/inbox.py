@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 from mentee.errors import NotFound
 from mentee.example import Input, LabelValue, tags_of
 from mentee.kinds import KINDS
+from mentee.kinds.text import GeneratedKind
 from mentee.memory import tasks, tombstones
 from mentee.memory.db import schema
 from mentee.memory.db.schema import answers, days, lessons
@@ -139,7 +140,7 @@ def forget(connection: Connection, task: Task, ids: Collection[str], questions: 
         offered = list(answer.likely)
         if answer.label is not None:
             offered += tags_of(answer.label)
-        if KINDS[task.kind].is_generated:
+        if isinstance(KINDS.get(task.kind), GeneratedKind):
             is_tainted = bool(questions) and answer.label is not None
         else:
             is_tainted = not answer.options and not all(map(current.label_for, offered))

@@ -7,7 +7,6 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from mentee.errors import InputError
-from mentee.kinds import KINDS
 from mentee.memory import guide
 from mentee.memory.changes import Recording
 from mentee.memory.db.schema import changes
@@ -32,7 +31,7 @@ class Instruction:
 
 
 def set_text(connection: Connection, task: Task, text: str, author: str | None) -> None:
-    if KINDS[task.kind].holds_advice:
+    if task.holds_advice:
         raise InputError(
             f"Task '{task.name}' holds the agent's advice, which has no instruction. Add a rule."
         )

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, update
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_tag, label_key, label_text, map_tags, tags_of
-from mentee.kinds import KINDS
+from mentee.kinds import lists_labels
 from mentee.memory import lessons, tasks, versions
 from mentee.memory.altering import alter
 from mentee.memory.changes import Recording
@@ -102,7 +102,7 @@ class LabelEditor:
     def _editing(self, recording: Recording) -> Iterator[tuple[Connection, Task]]:
         with self._database.write() as connection, recording.editing(connection, self._task):
             task = tasks.require(connection, self._task)
-            if not KINDS[task.kind].has_fixed_labels:
+            if not lists_labels(task):
                 raise InputError(f"Task '{task.name}' has no fixed labels: it is a task of {task.kind}.")
             yield connection, task
 

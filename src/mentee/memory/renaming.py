@@ -1,9 +1,9 @@
 """Gives a task another name."""
 
 from mentee.errors import InputError
-from mentee.kinds import ADVICE, KINDS
 from mentee.memory import jobs, tasks, wiping
 from mentee.memory.db.base import Database
+from mentee.task import ADVICE
 
 
 def rename_task(database: Database, name: str, new_name: str) -> None:
@@ -12,8 +12,8 @@ def rename_task(database: Database, name: str, new_name: str) -> None:
         task = tasks.require(connection, name)
         if new_name == name:
             return
-        if KINDS[task.kind].holds_advice or new_name == ADVICE.name:
-            raise InputError(f"The agent finds its memory by the name '{ADVICE.name}'. Leave that to it.")
+        if task.holds_advice or new_name == ADVICE:
+            raise InputError(f"The agent finds its memory by the name '{ADVICE}'. Leave that to it.")
         if tasks.find(connection, new_name):
             raise InputError(f"There is a task '{new_name}' already. Choose another name.")
         if jobs.is_busy(connection, task):

@@ -9,16 +9,16 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, Tag, label_key, label_text, tags_of
-from mentee.kinds import ADVICE, KINDS
+from mentee.kinds import kind_of, lists_labels
 from mentee.memory.db.schema import labels, lessons, tasks
-from mentee.task import Label, Rewrite, Task, TaskSettings
+from mentee.task import ADVICE, Label, Rewrite, Task, TaskSettings
 from mentee.util.text import excerpt
 from mentee.util.wording import argument, worded
 
 MAX_LABELS = 5000
 MAX_LABEL_LENGTH = 200
 
-_LABELS_TO_DESCRIBE, _INPUTS_TO_DESCRIBE = 1000, 200
+_LABELS_TO_DESCRIBE = 1000
 
 Item = TypeVar("Item")
 
@@ -28,9 +28,7 @@ def names(connection: Connection) -> list[str]:
 
 
 def names_of_learners(connection: Connection) -> list[str]:
-    return list(
-        connection.scalars(select(tasks.c.name).where(tasks.c.kind != ADVICE.name).order_by(tasks.c.name))
-    )
+    return list(connection.scalars(select(tasks.c.name).where(tasks.c.kind != ADVICE).order_by(tasks.c.name)))
 
 
 def find(connection: Connection, name: str) -> Task | None:
@@ -58,18 +56,17 @@ def find(connection: Connection, name: str) -> Task | None:
         row.name,
         row.kind,
         row.instruction,
-        KINDS[row.kind].in_order(task_labels),
+        tuple(task_labels),
         TaskSettings(**{key: value for key, value in settings.items() if key in known}),
         row.revision,
         row.key,
         row.index_epoch,
     )
-    kind = KINDS[task.kind]
-    return kind.describe(task, _newest_labels(connection, task)) if kind.is_generated else task
+    return task if task.holds_advice else kind_of(task).describe(task, _newest_labels(connection, task))
 
 
-def _newest_labels(connection: Connection, task: Task) -> list[tuple[Input | None, LabelValue]]:
-    """The newest few come with their inputs. What they show is not stored, so it cannot outlive them."""
+def _newest_labels(connection: Connection, task: Task) -> Iterator[tuple[Input | None, LabelValue]]:
+    """Yield the newest labels, a few with their inputs. What they show is never stored."""
     newest = (
         select(lessons.c.key, lessons.c.label)
         .where(lessons.c.task == task.key)
@@ -77,10 +74,10 @@ def _newest_labels(connection: Connection, task: Task) -> list[tuple[Input | Non
     )
     labelled = connection.execute(newest.limit(_LABELS_TO_DESCRIBE)).all()
     with_inputs = select(lessons.c.key, lessons.c.input).where(
-        lessons.c.key.in_([key for key, _ in labelled[:_INPUTS_TO_DESCRIBE]])
+        lessons.c.key.in_([key for key, _ in labelled[: kind_of(task).inputs_to_describe]])
     )
-    inputs = dict(connection.execute(with_inputs).all()) if KINDS[task.kind].has_fields else {}
-    return [(inputs.get(key), label) for key, label in reversed(labelled)]
+    inputs = dict(connection.execute(with_inputs).all())
+    yield from ((inputs.get(key), label) for key, label in reversed(labelled))
 
 
 def require(connection: Connection, name: str) -> Task:
@@ -113,11 +110,17 @@ def change(connection: Connection, task: Task, **values: Any) -> int:
     return int(connection.execute(changed.returning(tasks.c.revision)).scalar_one())
 
 
+def set_settings(connection: Connection, task: Task, /, **values: Any) -> None:
+    """Change some of the task's settings, unless they have these values already."""
+    settings = replace(task.settings, **values)
+    if settings != task.settings:
+        change(connection, task, settings=settings)
+
+
 def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> Task:
     """Return the task as it would be with these labels too. The first spelling of a label is kept."""
     new: dict[str, Tag] = {}
-    kind = KINDS[task.kind]
-    if not kind.has_fixed_labels:
+    if not lists_labels(task):
         return task
     for value in chain.from_iterable(map(tags_of, values)):
         if not task.label_for(value):
@@ -127,7 +130,7 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
     for value in new.values():
         check_label_length(value)
     added = [Label(first_id + i, value, label_text(value)) for i, value in enumerate(new.values())]
-    return replace(task, labels=kind.in_order((*task.labels, *added)))
+    return kind_of(task).describe(replace(task, labels=(*task.labels, *added)), ())
 
 
 def check_label_length(value: LabelValue) -> None:
@@ -171,7 +174,7 @@ def drop_unused_labels(connection: Connection, task: Task, candidates: Iterable[
 
 def has_tag(connection: Connection, task: Task, tag: LabelValue) -> ColumnElement[bool]:
     """Return the condition that a lesson has this label, or has it among its tags."""
-    if not KINDS[task.kind].has_several_labels:
+    if task.kind != "tags":
         return lessons.c.label == tag
     used = connection.scalars(select(lessons.c.label).where(lessons.c.task == task.key).distinct())
     return lessons.c.label.in_([tags for tags in used if tag in tags])

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert, select
 
 from mentee.example import LabelValue, Tag, checked_label, label_key, map_tags, tags_of
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
 from mentee.memory import edits, lessons, tasks, unlabelled, versions
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
@@ -40,7 +40,7 @@ def _undo_description(connection: Connection, name: str, pairs: Mapping[str, Seq
     task, current = tasks.require(connection, name), edits.state_of(connection, name).description
     earlier = {part: before for part, (before, after) in pairs.items() if current[part] == after}
     if lessons.count(connection, task):  # Those that stay need their kind and their columns.
-        if earlier.get("kind") not in KINDS[task.kind].converts_to:
+        if task.holds_advice or earlier.get("kind") not in kind_of(task).converts_to:
             earlier.pop("kind", None)
         if "input_columns" in pairs and not pairs["input_columns"][0]:
             pairs = {

@@ -1,13 +1,11 @@
 """What can go wrong with one call. What must stop the whole run is a `ModelError`."""
 
-from collections.abc import Awaitable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
-from typing import TypeVar
 
 from mentee.errors import ModelError
 from mentee.messages import Fix, Message
-
-Result = TypeVar("Result")
 
 
 class Failure(StrEnum):
@@ -139,10 +137,11 @@ def error_for(failure: Failure, cause: str, fix: Fix | str = "") -> CallError:
     return next(error(cause, fix) for error in errors if error.failure is failure)
 
 
-async def or_model_error(work: Awaitable[Result]) -> Result:
-    """For work whose only calls are embeddings, and that has no row to fail instead."""
+@contextmanager
+def stopping_on_failure() -> Iterator[None]:
+    """Make a failed call end the work. Only embedding lets one through, where it has no row to fail."""
     try:
-        return await work
+        yield
     except CallError as error:
         raise ModelError(
             f"Embedding failed: {error.cause.rstrip('.')}.", error.fix or "Run again to go on."

@@ -7,7 +7,6 @@ from mentee.errors import InputError
 from mentee.messages import Fix, option
 from mentee.models import functions
 from mentee.models.base import Embedder, Model
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
 from mentee.models.embedders.endpoint import EndpointEmbedder
 from mentee.models.embedders.local import LocalEmbedder
 from mentee.models.embedders.sentence_transformers import SentenceTransformer
@@ -20,6 +19,7 @@ from mentee.models.local.model import LocalModel
 from mentee.models.local.specs import LOCAL_KINDS, open_backend
 from mentee.models.settings import ModelSettings, Settings
 from mentee.progress import Progress
+from mentee.task import DEFAULT_EMBEDDER
 
 ModelSpec = str | functions.ModelFunction
 EmbedderSpec = str | functions.EmbedderFunction

@@ -35,7 +35,7 @@ def labelling_digests(shard: Shard, reading: Reading, config: PredictConfig, con
         "target_accuracy": config.target_accuracy,
         "reasons": config.reasons,
     }
-    source = (context.database.id, context.name, context.snapshot)
+    source = (context.store.database.id, context.name, context.snapshot)
     conditions = {
         "source": source,
         "reading": asdict(reading),

@@ -10,11 +10,14 @@ from pathlib import Path
 from mentee.errors import InputError
 from mentee.files.examples import Reading
 from mentee.files.output import write_text
-from mentee.learner.options import PredictConfig
+from mentee.learner.engine import Engine
+from mentee.learner.learner import Learner
+from mentee.learner.options import PredictConfig, remembered_columns
 from mentee.learner.output import Labelled, Rows, label_rows
-from mentee.learner.runner import Runner
+from mentee.learner.predict import check, strategy_for
+from mentee.learner.stream import PredictionStream
 from mentee.memory.answering_journal import AnsweringJournal
-from mentee.models.errors import or_model_error
+from mentee.models.calls.run import Run
 from mentee.parallel.digests import Digests, labelling_digests
 from mentee.parallel.executor import Executor, for_reading
 from mentee.parallel.shards import Shard
@@ -29,28 +32,28 @@ class FolderLabelling:
     config: PredictConfig
     output: Path
 
-    def run(self, runner: Runner, shards: list[Shard], executor: Executor) -> Labelled:
-        runner.run(or_model_error(runner.engine.predictor.warm_up(self.config)))
-        checked = for_reading(shards, executor, runner).map(self._is_due, shards)
+    def run(self, learner: Learner, shards: list[Shard], executor: Executor) -> Labelled:
+        learner.session.run(_warm_up(learner.engine.answering, self.config))
+        checked = for_reading(shards, executor, learner).map(self._is_due, shards)
         due = sorted((shard for shard, is_due in checked if is_due), key=lambda shard: shard.name)
         if len(due) < len(shards):
             log.info("%d of %s were finished before.", len(shards) - len(due), counted(len(shards), "shard"))
         total = Labelled()
-        with _journal_for_batches(runner) as journal:
+        with _journal_for_batches(learner) as journal:
             for shard, labelled in executor.map(partial(self._label, journal), due):
                 total.add(labelled, shard.name)
         return total
 
-    def _is_due(self, runner: Runner, shard: Shard) -> bool:
+    def _is_due(self, learner: Learner, shard: Shard) -> bool:
         """A shard that is due is also checked whole."""
-        if self._is_finished(runner, shard):
+        if self._is_finished(learner, shard):
             return False
-        self._rows(runner, shard)
+        self._rows(learner, shard)
         return True
 
-    def _label(self, journal: AnsweringJournal | None, runner: Runner, shard: Shard) -> Labelled:
-        rows = self._rows(runner, shard)
-        if self._is_finished(runner, shard):  # By a worker that died before it could say so.
+    def _label(self, journal: AnsweringJournal | None, learner: Learner, shard: Shard) -> Labelled:
+        rows = self._rows(learner, shard)
+        if self._is_finished(learner, shard):  # By a worker that died before it could say so.
             return Labelled(len(rows))
         output, receipt = self.output / shard.name, self._receipt(shard)
         for path in (output, receipt):
@@ -59,37 +62,49 @@ class FolderLabelling:
             except OSError as error:
                 raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from None
         receipt.unlink(missing_ok=True)
-        finish = partial(write_text, receipt, self._digests(runner, shard).current)
-        answers = runner.predict_many(rows, self.config, shared_journal=journal)
-        fields = runner.engine.answering_memory.info().fields
+        finish = partial(write_text, receipt, self._digests(learner, shard).current)
+        answers = PredictionStream(learner.engine.answering, self.config, len(rows), journal).read(
+            rows, learner.session
+        )
+        fields = learner.engine.answering.memory.info().fields
         return label_rows(rows, answers, output, self.config.reasons, when_final=finish, fields=fields)
 
-    def _rows(self, runner: Runner, shard: Shard) -> Rows:
-        return Rows(self.reading.open(shard.path, runner.columns(), needs_label=False))
+    def _rows(self, learner: Learner, shard: Shard) -> Rows:
+        return Rows(self.reading.open(shard.path, remembered_columns(learner.task), needs_label=False))
 
-    def _is_finished(self, runner: Runner, shard: Shard) -> bool:
+    def _is_finished(self, learner: Learner, shard: Shard) -> bool:
         with suppress(OSError):
-            is_same = self._receipt(shard).read_text("utf-8", "replace") in self._digests(runner, shard)
+            is_same = self._receipt(shard).read_text("utf-8", "replace") in self._digests(learner, shard)
             return is_same and (self.output / shard.name).exists()
         return False
 
-    def _digests(self, runner: Runner, shard: Shard) -> Digests:
-        return labelling_digests(shard, self.reading, self.config, runner.engine.context)
+    def _digests(self, learner: Learner, shard: Shard) -> Digests:
+        return labelling_digests(shard, self.reading, self.config, learner.engine.answering.context)
 
     def _receipt(self, shard: Shard) -> Path:
         return self.output / "_finished" / f"{shard.name}.txt"
 
 
+async def _warm_up(engine: Engine, config: PredictConfig) -> None:
+    """Do once what each of several workers would otherwise do for itself."""
+    task, run = await check(engine, config), Run(engine.context.caller)
+    if config.lessons_wanted and engine.store.database.is_writable:
+        await engine.retriever.embedder(run, task)
+        await engine.retriever.embed_missing(run)
+        await engine.retriever.update_index()
+        await strategy_for(task, config.strategy).warm_up(engine, run, task)
+
+
 @contextmanager
-def _journal_for_batches(runner: Runner) -> Iterator[AnsweringJournal | None]:
+def _journal_for_batches(learner: Learner) -> Iterator[AnsweringJournal | None]:
     """All shards go into the same batches: providers limit their number, and shards may ask the same."""
-    context = runner.engine.context
+    context = learner.engine.context
     if not context.caller.batches.submits:
         yield None
         return
-    journal = AnsweringJournal.of_task(context.database.id, context.name, outlives_run=True)
+    journal = context.store.answering_journal(outlives_run=True)
     try:
         yield journal
-        runner.run(context.caller.batches.finish())
+        learner.session.run(context.caller.batches.finish())
     finally:
         journal.close(finished=False)

@@ -6,15 +6,16 @@ import os
 import pickle
 import queue
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mentee.errors import InputError, MenteeError, ModelError
-from mentee.learner.runner import Runner, RunnerConfig
+from mentee.learner.learner import Learner
 from mentee.memory.db.sqlite import SqliteDatabase
+from mentee.messages import Message
 from mentee.parallel.executor import Item, Result
 from mentee.parallel.ledger import Ledger, SharedBudget
 from mentee.parallel.ray_start import ray_at
@@ -29,31 +30,30 @@ _TRIES_FOR_AN_ITEM = 4
 class _WorkerConfig:
     """All that a worker is told. It finds keys in its own machine's environment."""
 
-    work: Callable[[Runner, Any], Any]
-    runner: RunnerConfig
+    work: Callable[[Learner, Any], Any]
+    arguments: Mapping[str, Any]
+    """Those of its `Learner`."""
     folder: Path
     is_capped: bool
 
 
 class RayExecutor:
-    def __init__(self, runner: Runner, size: int) -> None:
-        self._runner, self.size = runner, size
+    def __init__(self, learner: Learner, arguments: Mapping[str, Any], size: int) -> None:
+        self._learner, self._arguments, self.size = learner, arguments, size
 
     def map(
-        self, work: Callable[[Runner, Item], Result], items: Sequence[Item]
+        self, work: Callable[[Learner, Item], Result], items: Sequence[Item]
     ) -> Iterator[tuple[Item, Result]]:
         import ray
 
         if not items:
             return
-        caller = self._runner.engine.context.caller
+        caller = self._learner.engine.context.caller
         budget, concurrency = caller.budget, caller.shared_concurrency()
         size = min(self.size, len(items), concurrency or self.size)
-        runner_config = replace(
-            self._runner.config, concurrency=concurrency and concurrency // size, progress=False
-        )
+        arguments = {**self._arguments, "concurrency": concurrency and concurrency // size, "progress": False}
         is_capped = (budget.max_cost, budget.max_calls) != (None, None)
-        config = _WorkerConfig(work, runner_config, Path.cwd(), is_capped)
+        config = _WorkerConfig(work, arguments, Path.cwd(), is_capped)
         actor: Any = ray.remote(num_cpus=0, max_concurrency=1_000_000)(Ledger)
         ledger = actor.remote(config, budget.max_cost, budget.max_calls, budget.spent)
         rows = [{"index": i, "item": pickle.dumps(item)} for i, item in enumerate(items)]
@@ -68,7 +68,7 @@ class RayExecutor:
             for row in outcomes.iter_rows():
                 result, notices = pickle.loads(row["outcome"])
                 for level, notice in notices:
-                    log.log(level, "%s", notice)
+                    log.log(level, notice)
                 if isinstance(result, MenteeError):
                     raise result
                 yield items[row["index"]], result
@@ -80,6 +80,11 @@ class RayExecutor:
                 budget.charge(ray.get(ledger.spent.remote(), timeout=10))
 
 
+class _Keeping(logging.handlers.QueueHandler):
+    def prepare(self, record: logging.LogRecord) -> logging.LogRecord:
+        return record  # A notice stays data, for the first process to word.
+
+
 class _Worker:
     def __init__(self, ledger: Any) -> None:
         import ray
@@ -87,9 +92,9 @@ class _Worker:
         use_command_line_words()  # Only the command line starts workers.
         self._config: _WorkerConfig = ray.get(ledger.config.remote())
         self._budget = SharedBudget(ledger, self._config.is_capped)
-        self._runner: Runner | None = None
+        self._learner: Learner | None = None
         self._notices: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        logging.getLogger("mentee").addHandler(logging.handlers.QueueHandler(self._notices))
+        logging.getLogger("mentee").addHandler(_Keeping(self._notices))
         logging.getLogger("mentee").propagate = False  # Notices may quote a row, and Ray keeps its logs.
         logging.getLogger("mentee.learner.output").setLevel(logging.INFO)
         os.environ.setdefault("MENTEE_THREADS", "1")
@@ -100,19 +105,25 @@ class _Worker:
         import ray
 
         try:
-            if self._runner is None:
-                self._runner = Runner(self._config.runner, self._budget)
-            result = self._config.work(self._runner, pickle.loads(row["item"]))
+            if self._learner is None:
+                self._learner = Learner(**self._config.arguments)
+                self._learner.engine.context.caller.budget = self._budget  # All workers share the caps.
+            result = self._config.work(self._learner, pickle.loads(row["item"]))
         except MenteeError as error:
             result = error
         ray.get(self._budget.report())
         records = [self._notices.get() for _ in range(self._notices.qsize())]
-        notices = [(record.levelno, record.getMessage()) for record in records]
+        notices = [
+            (record.levelno, record.msg if isinstance(record.msg, Message) else record.getMessage())
+            for record in records
+        ]
         return {"index": row["index"], "outcome": pickle.dumps((result, notices))}
 
 
 @contextmanager
-def ray_executor(runner: Runner, address: str, workers: int | None) -> Iterator[RayExecutor]:
+def ray_executor(
+    learner: Learner, arguments: Mapping[str, Any], address: str, workers: int | None
+) -> Iterator[RayExecutor]:
     on_termination = signal.getsignal(signal.SIGTERM)
     with ray_at(address, workers):
         import ray.data  # It sets up its logging as it loads.
@@ -120,9 +131,9 @@ def ray_executor(runner: Runner, address: str, workers: int | None) -> Iterator[
         signal.signal(signal.SIGTERM, on_termination)  # Ray has put its own in place.
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         if (
-            isinstance(runner.engine.context.database, SqliteDatabase)
+            isinstance(learner.engine.store.database, SqliteDatabase)
             and sum(node["Alive"] for node in ray.nodes()) > 1
         ):
             raise InputError("Several machines cannot share a file. Use --memory postgresql://...")
         cores = int(ray.cluster_resources().get("CPU", 0))
-        yield RayExecutor(runner, max(workers or cores, 1))
+        yield RayExecutor(learner, arguments, max(workers or cores, 1))

@@ -53,7 +53,7 @@ def build(service: Service) -> FastAPI:
 
     @app.get("/healthz", tags=["operate"])
     async def health() -> Json:
-        await asyncio.to_thread(service.session.database.ping)
+        await asyncio.to_thread(service.store.database.ping)
         if not service.session.models.is_healthy:
             return refusal(
                 503, "The embedded model has stopped, and could not be started again. See the log."

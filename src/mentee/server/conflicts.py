@@ -1,12 +1,9 @@
 """The lessons that a written rule or a new label may contradict, and that still wait for a person."""
 
-from functools import partial
-
 from sqlalchemy import Connection
 
 from mentee.learner.conflicts import Conflict, find_conflicts
 from mentee.learner.engine import Engine
-from mentee.learner.predict import refuse_advice
 from mentee.memory import changes, lessons, versions
 from mentee.task import Task
 
@@ -14,13 +11,10 @@ _CHANGES_READ = 1000
 
 
 async def unchecked_conflicts(engine: Engine, limit: int) -> list[Conflict]:
-    task = await engine.context.task()
-    refuse_advice(task)
-    found = await find_conflicts(engine.resources, limit)
-    return await engine.context.read(partial(_unchecked, task, found))
+    return await engine.store.read(_unchecked, await find_conflicts(engine, limit))
 
 
-def _unchecked(task: Task, found: list[Conflict], connection: Connection) -> list[Conflict]:
+def _unchecked(connection: Connection, task: Task, found: list[Conflict]) -> list[Conflict]:
     histories = lessons.histories(connection, list({conflict.lesson.key for conflict in found}))
     pinned_at, labels_edited_at = _pinned_at(connection, task), _labels_edited_at(connection, task)
 

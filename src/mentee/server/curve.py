@@ -6,15 +6,17 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from mentee.core.session import TaskContext
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
+from mentee.kinds.text import GeneratedKind
 from mentee.learner.evaluation.cross_validation import cross_validate
 from mentee.learner.evaluation.curve import CurvePoint
 from mentee.learner.options import EvalConfig, PredictConfig
 from mentee.learner.strategies import NO_LLM
-from mentee.memory import changes, lessons, tasks
+from mentee.memory import changes, lessons
 from mentee.progress import Progress
 from mentee.server import notices
 from mentee.server.held_out import MIN_LESSONS
+from mentee.task import Task
 
 # From here on one part gives enough test rows, for a fifth of the work.
 _LESSONS_FOR_A_HOLDOUT = 1000
@@ -23,16 +25,16 @@ _HOLDOUT = 0.2
 
 class Curve:
     def __init__(self, context: TaskContext) -> None:
-        self._context = replace(context, snapshot=None, progress=Progress(visible=False))
+        self._context = replace(context, progress=Progress(visible=False))
         self._measuring = asyncio.Lock()
         self._basis: object = None
         self._points: list[CurvePoint] = []
 
     async def points(self) -> list[CurvePoint]:
-        if KINDS[(await self._context.task()).kind].is_generated:
+        if isinstance(kind_of(await self._context.store.task()), GeneratedKind):
             return []
         async with self._measuring:
-            count, basis = await self._context.read(self._state)
+            count, basis = await self._context.store.read(self._state)
             if basis != self._basis:
                 self._points = await self._measure(count) if count >= MIN_LESSONS else []
                 self._basis = basis
@@ -44,8 +46,7 @@ class Curve:
         with notices.gathering():
             return list((await cross_validate(self._context, config)).curve)
 
-    def _state(self, connection: Connection) -> tuple[int, object]:
-        """The task's revision would not do, since each critique moves it."""
-        task = tasks.require(connection, self._context.name)
+    def _state(self, connection: Connection, task: Task) -> tuple[int, object]:
+        """The number of lessons, and what a curve depends on. The revision moves with each critique too."""
         count = lessons.count(connection, task)
         return count, (task.key, task.index_epoch, count, changes.log(connection, task, 1))

@@ -4,13 +4,13 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
 
 from mentee.errors import InputError
-from mentee.kinds import KINDS
+from mentee.kinds import KINDS, kind_of
+from mentee.kinds.choice import ChoiceKind
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.cross_validation import evaluate_held_out
 from mentee.learner.evaluation.metrics import Outcome
@@ -33,7 +33,7 @@ _RESULT = "result"
 
 
 def check_can_test(connection: Connection, task: Task) -> None:
-    if not KINDS[task.kind].is_generated:
+    if isinstance(kind_of(task), ChoiceKind):
         raise InputError(f"A task of {task.kind} needs no such test: its quality is known without one.")
     if lessons.count(connection, task) < MIN_LESSONS:
         raise InputError(f"A test takes {MIN_LESSONS} lessons. Teach the task more.")
@@ -46,10 +46,10 @@ def results_of_tests(connection: Connection, task: Task) -> list[dict[str, Any]]
 
 async def run_test(job: Job, engine: Engine) -> dict[str, Any]:
     """Returns the values that the job ends with. Its result holds no lesson's text."""
-    context, config = engine.context, PredictConfig.of(job.order["strategy"])
-    task = await context.task()
-    count, chosen = await context.read(partial(_sample, task))
-    quiet = replace(context, snapshot=None, progress=Progress(visible=False))
+    context, config = engine.context, PredictConfig.of(strategy=job.order["strategy"])
+    task = await context.store.task()
+    count, chosen = await engine.store.read(_sample)
+    quiet = replace(context, progress=Progress(visible=False))
     rows: list[Outcome] = []
     with context.progress.track("Testing", len(chosen)) as advance, notices.gathering():
         for part in tasks.in_batches(chosen, min(count // _MIN_PARTS, _MAX_PART)):
@@ -67,7 +67,7 @@ async def run_test(job: Job, engine: Engine) -> dict[str, Any]:
     }
 
 
-def _sample(task: Task, connection: Connection) -> tuple[int, list[Lesson]]:
+def _sample(connection: Connection, task: Task) -> tuple[int, list[Lesson]]:
     check_can_test(connection, task)
     taught = list(lessons.where(connection, task))
     return len(taught), random.Random(0).sample(taught, min(len(taught), MAX_TESTED))

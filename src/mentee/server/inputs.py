@@ -6,14 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from mentee.example import Example
-from mentee.kinds import KINDS
 from mentee.task import Task
 
 
 def example_from_text(task: Task, text: str, metadata: Mapping[str, Any]) -> Example:
     """A JSON object stands for fields or options only if the task has some. Otherwise it is a text."""
     with suppress(ValueError, RecursionError):
-        has_structure = KINDS[task.kind].has_options or len(task.settings.input_columns) > 1
+        has_structure = task.kind == "options" or len(task.settings.input_columns) > 1
         fields = json.loads(text) if has_structure else None
         if isinstance(fields, dict):
             options = fields.pop("options", None)

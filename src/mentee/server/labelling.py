@@ -9,6 +9,7 @@ from mentee.files.examples import ExampleFile
 from mentee.learner.engine import Engine
 from mentee.learner.options import PredictConfig
 from mentee.learner.output import writing_labelled
+from mentee.learner.predict import check
 from mentee.learner.prediction import cells_of
 from mentee.learner.stream import PredictionStream
 from mentee.memory import jobs
@@ -22,13 +23,13 @@ from mentee.util.text import counted
 
 async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, Any]:
     """Returns the values that the job ends with."""
-    context, config = engine.context, PredictConfig.of(job.order["strategy"])
-    task, upload = await engine.predictor.check(config), Upload.of_order(job.order)
-    content = await context.read(lambda connection: jobs.upload_of(connection, job))
+    context, config = engine.context, PredictConfig.of(strategy=job.order["strategy"])
+    task, upload = await check(engine.answering, config), Upload.of_order(job.order)
+    content = await engine.store.whole.read(jobs.upload_of, job)
     with uploaded(context, upload.name, content) as source:
         file = await asyncio.to_thread(upload.open, source, task, needs_label=False)
         examples = await asyncio.to_thread(file.read)
-        stream = PredictionStream(engine.predictor, config, len(examples))
+        stream = PredictionStream(engine.answering, config, len(examples))
         cells: list[dict[str, Any]] = []
         is_finished = can_retry = False
         try:

@@ -13,8 +13,7 @@ from pydantic import PlainValidator, TypeAdapter, WithJsonSchema
 from mentee.agent.corrections import checked_correction
 from mentee.errors import MenteeError
 from mentee.example import Example, Tag, checked_label
-from mentee.kinds import KINDS
-from mentee.kinds.labels import parse_list
+from mentee.kinds import kind_of
 from mentee.learner.options import PredictConfig
 from mentee.models.errors import CallError
 from mentee.server.inputs import example_from_text
@@ -58,7 +57,7 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
 
     async def question(name: str, input: Input, options: list[str] | None) -> Example:
         """Some clients send an object as its JSON text."""
-        task = await service.engine(name).context.find_task()
+        task = await service.engine(name).store.find()
         if task and isinstance(input, str) and len(task.settings.input_columns) > 1:
             input = dict(example_from_text(task, input, {}).fields) or input
         return Example(input, options=options)
@@ -73,7 +72,9 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         """
         with _explained():
             ((_, answer),) = await service.predict(
-                task, [await question(task, input, options)], PredictConfig.of(service.settings.strategy)
+                task,
+                [await question(task, input, options)],
+                PredictConfig.of(strategy=service.settings.strategy),
             )
         return answer.to_dict()
 
@@ -91,10 +92,9 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         """
         with _explained():
             asked = await question(task, input, options)
-            known = await service.engine(task).context.task()
-            may_be_tags = isinstance(label, str) and not KINDS[known.kind].is_generated
-            given = parse_list(str(label)) if may_be_tags else None
-            example = Example(asked.fields or asked.input, checked_label(given or label), options, note=note)
+            known = await service.engine(task).store.task()
+            given = kind_of(known).typed_label(label) if isinstance(label, str) else label
+            example = Example(asked.fields or asked.input, checked_label(given), options, note=note)
             return (await service.correct(task, example, "mcp")).to_dict()
 
     @server.tool(annotations=_READS)

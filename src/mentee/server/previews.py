@@ -19,7 +19,7 @@ from mentee.files.grid import MAX_TITLE_ROWS, Grid
 from mentee.files.opening import Layout, open_table
 from mentee.files.source import Source
 from mentee.files.table import Table
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
 from mentee.learner import ingest
 from mentee.learner.ingest import ValidatedBatch
 from mentee.learner.options import LearnConfig, columns_of
@@ -73,13 +73,13 @@ async def preview_learning(
     """Count the lessons by what would happen to them, and show some of those that would change."""
     config = config.for_examples(examples)
     batch = await ingest.validate(context, examples, config)
-    before = await context.find_task()
+    before = await context.store.find()
 
     def read(connection: Connection) -> tuple[dict[str, Lesson], set[str]]:
         ids = list(batch.groups)
         return lessons.by_ids(connection, batch.task, ids), tombstones.among(connection, batch.task, ids)
 
-    known, forgotten = await context.read(read) if before else ({}, set())
+    known, forgotten = await context.store.whole.read(read) if before else ({}, set())
     outcomes = {
         id: teaching.outcome_of(batch.task, group[-1], known.get(id), id in forgotten, config.label_source)
         for id, group in batch.groups.items()
@@ -103,11 +103,11 @@ async def preview_learning(
 
 
 def _new_fields(batch: ValidatedBatch, before: Task | None) -> Sequence[RecordField]:
-    if not (before and KINDS[before.kind].has_fields):
+    if not before:
         return batch.task.fields
     labelled = [(row.input, teaching.label_in(batch.task, row)) for *_, row in batch.groups.values()]
     known = {field.name for field in before.fields}
-    found = KINDS[before.kind].describe(batch.task, labelled).fields
+    found = kind_of(before).describe(batch.task, labelled).fields
     return [field for field in found if field.name not in known]
 
 

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import partial
 from statistics import fmean
 from typing import Any
 
 from mentee.example import LabelValue, tags_of
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
+from mentee.kinds.text import GeneratedKind
+from mentee.learner.auto.fitter import Wait
 from mentee.learner.engine import Engine
 from mentee.memory import jobs, lessons
 from mentee.memory.records import Lesson
@@ -22,24 +23,24 @@ Answered = Sequence[tuple[Lesson, LabelValue]]
 
 async def quality_of(engine: Engine) -> dict[str, Any]:
     context = engine.context
-    task = await context.task()
-    count = await context.read(partial(lessons.count, task=task))
+    task = await context.store.task()
+    count = await engine.store.count()
     report: dict[str, Any] = {"lessons": count, "lessons_needed": MIN_LESSONS}
     if count < MIN_LESSONS:
         return report | {"verdict": "too_few_lessons"}
-    if KINDS[task.kind].is_generated:
-        tests = await context.read(partial(results_of_tests, task=task))
+    if isinstance(kind_of(task), GeneratedKind):
+        tests = await engine.store.read(results_of_tests)
         verdict = "tested" if tests else "untested"
         return report | {"verdict": verdict, "tests": tests, "calls_for_a_test": min(count, MAX_TESTED)}
-    if len(task.labels) == 1 and not KINDS[task.kind].has_several_labels:
+    if kind_of(task).has_one_answer(task):
         return report | {"verdict": "one_label"}
-    unembedded = await context.read(partial(lessons.unembedded_keys, task=task))
-    is_busy = await context.read(partial(jobs.is_busy, task=task))
+    unembedded = await engine.store.read(lessons.unembedded_keys)
+    is_busy = await engine.store.read(jobs.is_busy)
     if unembedded and is_busy:
         return report | {"verdict": "pending"}  # The job is embedding them, and a fit would pay again.
-    info = (await engine.resources.fitter.fresh(Run(context.caller), task)).info
+    info = (await engine.fitter.get(Run(context.caller), task, Wait.IF_DUE)).info
     scores = info.left_out.rows()
-    found = await context.read(partial(lessons.by_keys, keys=[score.key for score in scores]))
+    found = await engine.store.lessons(score.key for score in scores)
     answered = [
         (found[score.key], score.rival_label if score.rival > score.own else found[score.key].label)
         for score in scores

@@ -11,14 +11,14 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from mentee.core.session import Session
 from mentee.errors import StoreError
 from mentee.example import Example
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
 from mentee.learner.prediction import Prediction, probabilities_of, reworded
 from mentee.masking import masked
 from mentee.memory import inbox, jobs, tasks
 from mentee.memory.inbox import KeptAnswer
+from mentee.memory.store import Store
 from mentee.server.settings import Settings
 from mentee.task import Task
 from mentee.usage import Usage
@@ -32,11 +32,11 @@ _SECONDS_BETWEEN_SWEEPS = 60
 
 
 class Recorder:
-    def __init__(self, session: Session, settings: Settings) -> None:
-        self._session, self._settings = session, settings
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings = store, settings
         self._answers: dict[str, list[tuple[int, KeptAnswer]]] = defaultdict(list)
         self._spent: dict[str, Usage] = defaultdict(Usage)
-        self._is_writable = session.database.is_writable
+        self._is_writable = store.database.is_writable
         self._writing = asyncio.Lock()
 
     def keep(self, task: str, masked: Example, prediction: Prediction, revision: int) -> str:
@@ -55,8 +55,8 @@ class Recorder:
         """Keep the answer to a row of a file, which still holds what the task masks."""
         hidden = masked(example, task.settings.mask)
         prediction = reworded(prediction, example, hidden)
-        if KINDS[task.kind].masks_labels:
-            answered = masked(replace(example, label=prediction.label), task.settings.mask, label_too=True)
+        if not example.options:
+            answered = kind_of(task).masked(task, replace(example, label=prediction.label))
             prediction = replace(prediction, label=answered.label, fields=None)
         self.keep(task.name, hidden, prediction, task.revision)
 
@@ -88,16 +88,16 @@ class Recorder:
                         )
 
             if answers or spent:
-                await self._session.writer.write(write)
+                await self._store.write(write)
 
     async def keep_up(self) -> None:
         swept = -float(_SECONDS_BETWEEN_SWEEPS)
         while self._is_writable:
             try:
                 await self.flush()
-                if time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS and await self._session.exists():
+                if time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS and await self._store.exists():
                     swept = time.monotonic()
-                    await self._session.writer.write(_sweep)
+                    await self._store.write(_sweep)
             except StoreError as error:
                 log.warning("Some answers are not kept for review: %s", error)
             await asyncio.sleep(SECONDS_BETWEEN_WRITES)

@@ -8,7 +8,10 @@ from typing import Any
 from mentee.errors import InputError
 from mentee.example import Tag, label_key, label_text, tags_of
 from mentee.files.columns import LABEL_NAMES
-from mentee.kinds import KINDS
+from mentee.kinds import kind_of
+from mentee.kinds.choice import Options
+from mentee.kinds.tags import Tags
+from mentee.kinds.text import GeneratedKind
 from mentee.learner.prediction import Prediction
 from mentee.record import RecordField
 from mentee.task import Task
@@ -194,14 +197,14 @@ def _label_property(properties: Mapping[str, _Property], root: Schema, task: Tas
 
 
 def _label_writer(name: str, part: _Property, root: Schema, task: Task) -> Writer:
-    kind, item, is_list = KINDS[task.kind], _item_of(part, root), part.schema.get("type") == "array"
-    if kind.has_several_labels and not is_list:
+    kind, item, is_list = kind_of(task), _item_of(part, root), part.schema.get("type") == "array"
+    if isinstance(kind, Tags) and not is_list:
         raise _misfit(task, f"'{excerpt(name)}' is no array, and so cannot hold tags")
     for label in task.labels:
         _written(label.value, item, task, name)
-    if kind.has_options and not item.allows("string"):
+    if isinstance(kind, Options) and not item.allows("string"):
         raise _misfit(task, f"'{excerpt(name)}' cannot hold an option's text")
-    if kind.is_generated and (item.choices or not item.allows("string")):
+    if isinstance(kind, GeneratedKind) and (item.choices or not item.allows("string")):
         raise _misfit(task, f"'{excerpt(name)}' cannot hold free text")
 
     def write(answer: Prediction) -> Any:

@@ -15,20 +15,22 @@ from mentee.agent.prompts import load_templates
 from mentee.agent.questions import question_of
 from mentee.agent.runner import AgentRunner
 from mentee.agent.tools import Tools
-from mentee.core.session import TaskContext
+from mentee.core.session import Session, TaskContext
 from mentee.errors import InputError, MenteeError, NotFound, StoreError
 from mentee.example import Example, LabelValue
-from mentee.kinds import KINDS
-from mentee.learner import ingest
+from mentee.kinds import kind_of
+from mentee.kinds.text import GeneratedKind
+from mentee.learner import ingest, predict
+from mentee.learner import learn as learning
 from mentee.learner.engine import Engine
 from mentee.learner.generating import as_in_the_input
 from mentee.learner.options import LearnConfig, PredictConfig
-from mentee.learner.predict import refuse_advice
 from mentee.learner.prediction import Prediction, reworded
 from mentee.learner.report import LearningReport
 from mentee.memory import corrections, inbox, jobs, notes, tasks
 from mentee.memory.jobs import Job
 from mentee.memory.records import Lesson, Source
+from mentee.memory.store import TaskStore
 from mentee.memory.teaching import LabelSource
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
@@ -38,7 +40,7 @@ from mentee.server.recorder import SECONDS_BETWEEN_WRITES, Recorder, charged_to
 from mentee.server.settings import MAX_JOBS, Settings
 from mentee.server.task_service import TaskService
 from mentee.server.worker import Worker
-from mentee.task import Task
+from mentee.task import ADVICE, Task
 
 Result = TypeVar("Result")
 
@@ -50,18 +52,21 @@ class Busy(MenteeError):
 
 
 class Service:
-    def __init__(self, context: TaskContext, settings: Settings) -> None:
+    def __init__(
+        self, session: Session, context: TaskContext, settings: Settings, snapshot: str | None
+    ) -> None:
         """Every task gets the models and templates of `context`, under its own name."""
-        self.context, self.session, self.settings = context, context.session, settings
-        self.recorder = Recorder(self.session, settings)
+        self.context, self.session, self.settings = context, session, settings
+        self.store = session.store
+        self.recorder = Recorder(self.store, settings)
         self.waiting = 0
         context.caller.budget.on_spend = self.recorder.charge
-        self._task_service = lru_cache(_OPEN_TASKS)(lambda name: TaskService(replace(context, name=name)))
-        self._worker = Worker(context, self.recorder)
-        choice = replace(context.choice, embedder=None)
-        for_agent = replace(
-            context, name="advice", choice=choice, templates=load_templates(None), snapshot=None
+        self._task_service = lru_cache(_OPEN_TASKS)(
+            lambda name: TaskService(Engine(context.renamed(name), snapshot))
         )
+        self._worker = Worker(context, snapshot, self.recorder)
+        choice = replace(context.choice, embedder=None)
+        for_agent = replace(context.renamed(ADVICE), choice=choice, templates=load_templates(None))
         self._agent = AgentRunner(for_agent, OURS, Tools(()), settings.docs, None)
 
     @asynccontextmanager
@@ -78,7 +83,8 @@ class Service:
             await asyncio.gather(*background, return_exceptions=True)
             with suppress(StoreError):
                 await self.recorder.flush()
-            await self._agent.close()
+            self._agent.close()
+            await self.session.aclose()
 
     def task_service(self, task: str) -> TaskService:
         charged_to.set(task)
@@ -88,18 +94,16 @@ class Service:
         return self.task_service(task).engine
 
     async def read(self, task: str, query: Callable[[Connection, Task], Result]) -> Result:
-        return await self.session.read(
-            lambda connection: query(connection, tasks.require(connection, tasks.checked_name(task)))
-        )
+        return await TaskStore(self.store, tasks.checked_name(task)).read(query)
 
     async def write(self, task: str, change: Callable[[Connection, Task], Result]) -> Result:
-        """The change gets a transaction of its own, since it may be refused."""
+        """Make a change in a transaction of its own, since it may be refused."""
 
         def run() -> Result:
-            with self.session.database.write() as connection:
+            with self.store.database.write() as connection:
                 return change(connection, tasks.require(connection, tasks.checked_name(task)))
 
-        return await self.session.writer.alone(run)
+        return await self.store.writer.alone(run)
 
     async def predict(
         self, task: str, examples: Sequence[Example], config: PredictConfig
@@ -110,9 +114,9 @@ class Service:
         async def predict_one(example: Example) -> tuple[str, Prediction]:
             found = await task_service.prepare(example, config)
             masked = example if isinstance(found, CallError) else found.example
-            prediction = await task_service.engine.predictor.answer(run, masked, config, found)
+            prediction = await predict.answer(run, masked, config, found)
             answer_id = self.recorder.keep(task, masked, prediction, prediction.revision)
-            if not isinstance(found, CallError) and KINDS[found.task.kind].is_generated:
+            if not isinstance(found, CallError) and isinstance(kind_of(found.task), GeneratedKind):
                 prediction = as_in_the_input(prediction, found.task, example)
             return answer_id, reworded(prediction, masked, example)
 
@@ -126,10 +130,10 @@ class Service:
     async def correct(
         self, task: str, example: Example, author: str | None, source: Source = "correction"
     ) -> Lesson:
-        """The correction is on disk when this returns. Its critique follows in the background."""
-        await self.read(task, lambda _, known: refuse_advice(known))
+        """Store a correction. Its critique follows in the background."""
+        await self.read(task, lambda _, known: kind_of(known))
         with self._admitted(1):
-            example = await self.engine(task).completed(example)
+            example = await learning.completed(self.engine(task), example)
             (lesson,), _ = await self._ingest(task, [example], LearnConfig(LabelSource(source, author)))
             await self.start(task, "review", {})
         return lesson
@@ -137,9 +141,9 @@ class Service:
     async def feedback(
         self, id: str, label: LabelValue | None, note: str | None, author: str | None
     ) -> Lesson:
-        """With no label, the answer is accepted. A record changes only the fields that it names."""
+        """Correct a kept answer, or with no label accept it. A record changes only the fields it names."""
         task, answer = await self._kept_answer(id)
-        known = await self.engine(task).context.task()
+        known = await self.engine(task).store.task()
         if label is None and isinstance(answer.label, Record):
             label = Record({field.name: answer.label[field.name] for field in known.fields})
         elif label is None:
@@ -147,8 +151,8 @@ class Service:
         if label is None:
             raise InputError("That answer had no label to accept. Give the right one.")
         example = Example(answer.input, label, answer.options, note=note, metadata=answer.metadata)
-        example = await self.engine(task).completed(example, answer.label)
-        (given,) = KINDS[known.kind].normalise(known, [example]) if known.fields else [example]
+        example = await learning.completed(self.engine(task), example, answer.label)
+        (given,) = kind_of(known).normalise(known, [example]) if known.fields else [example]
         source: Source = "accepted" if given.label == answer.label else "correction"
         lesson = await self.correct(task, example, author, source)
 
@@ -163,10 +167,10 @@ class Service:
     async def learn(
         self, task: str, examples: Sequence[Example], config: LearnConfig, file_name: str | None = None
     ) -> tuple[LearningReport, Job]:
-        """The labels are on disk when this returns. The job does the rest."""
+        """Store the labels, and start the job that does the rest."""
         await self._check_room_for_a_job()
         context = self.engine(task).context
-        if not (config.guide.kind or await context.find_task()):
+        if not (config.guide.kind or await context.store.find()):
             # Only here is it known that calls follow, for which free text is refused.
             with notices.gathering():
                 await ingest.validate(context, examples, config.for_examples(examples))
@@ -190,7 +194,7 @@ class Service:
         return job
 
     async def job(self, id: str) -> Job:
-        return await self.session.read(partial(jobs.require, id=id))
+        return await self.store.read(jobs.require, id)
 
     async def retry(self, id: str) -> Job:
         job = await self.job(id)
@@ -200,15 +204,15 @@ class Service:
         return job
 
     async def clear_note(self, task: str, id: str) -> Lesson:
-        await self.read(task, lambda _, known: refuse_advice(known))
+        await self.read(task, lambda _, known: kind_of(known))
         lesson = await self.write(task, partial(notes.clear_note, wanted=id))
         await self.start(task, "review", {})
         return lesson
 
     async def knows_prices(self, task: str) -> bool:
         """Whether the spending that is counted for a task is all that it cost."""
-        context = self.engine(task).context.for_estimates()
-        known = await context.task()
+        context = self.engine(task).for_estimates().context
+        known = await context.store.task()
         try:
             used = [await context.model(known), await context.critic(known), await context.embedder(known)]
         except MenteeError:
@@ -216,8 +220,8 @@ class Service:
         return all(service.price is not None for service in used)
 
     async def agent_corrections(self) -> list[Lesson]:
-        task = await self._agent.context.find_task()
-        return await self.session.read(partial(corrections.all_of, task=task)) if task else []
+        store = self._agent.context.store
+        return await store.read(corrections.all_of) if await store.find() else []
 
     async def ask(self, question: str, context: Sequence[tuple[str, str]]) -> Episode:
         asked = question_of({"question": question, "context": [[title, [text]] for title, text in context]})
@@ -234,18 +238,18 @@ class Service:
     async def _kept_answer(self, id: str) -> tuple[str, inbox.KeptAnswer]:
         await self.recorder.flush()
         with suppress(NotFound):
-            return await self.session.read(partial(inbox.require, id=id))
+            return await self.store.read(inbox.require, id)
         await asyncio.sleep(2 * SECONDS_BETWEEN_WRITES)  # Another server may be about to write it.
-        return await self.session.read(partial(inbox.require, id=id))
+        return await self.store.read(inbox.require, id)
 
     async def _ingest(
         self, task: str, examples: Iterable[Example], config: LearnConfig
     ) -> tuple[list[Lesson], LearningReport]:
         report, without_models = LearningReport(), replace(config, max_critiques=0, trials=0)
-        return await self.engine(task).ingest(examples, without_models, report), report
+        return await learning.store(self.engine(task), examples, without_models, report), report
 
     async def _check_room_for_a_job(self) -> None:
-        if await self.session.exists() and await self.session.read(jobs.count_unfinished) >= MAX_JOBS:
+        if await self.store.exists() and await self.store.read(jobs.count_unfinished) >= MAX_JOBS:
             raise Busy(f"{MAX_JOBS} jobs are waiting. Try again when some are done.")
 
     @contextmanager

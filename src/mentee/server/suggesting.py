@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection
-
-from mentee.files.columns import SAMPLING_COLUMN, Columns
+from mentee.files.columns import SAMPLING_COLUMN
 from mentee.files.examples import Examples
 from mentee.kinds import infer_kind
+from mentee.learner import learn as learning
 from mentee.learner.engine import Engine
 from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport
@@ -32,19 +30,20 @@ async def start_task(engine: Engine, rows: Examples, config: LearnConfig, labels
         "labels": [GuideLabel(value=label) for label in labels],
     }
     config = replace(config, guide=config.guide.model_copy(update=described), needs_examples=False)
-    await engine.ingest((), replace(config, max_critiques=0, trials=0), LearningReport())
-    await engine.context.write(partial(_remember_columns, engine.context.name, rows.columns))
+    await learning.store(engine, (), replace(config, max_critiques=0, trials=0), LearningReport())
+    inputs, options = tuple(rows.columns.inputs), tuple(rows.columns.options)
+    await engine.store.change(tasks.set_settings, input_columns=inputs, option_columns=options)
 
 
 async def suggest_rows(job: Job, engine: Engine, recorder: Recorder) -> dict[str, Any]:
     """Returns the values that the job ends with. It keeps its file, so that a retry can choose more."""
     context, upload = engine.context, Upload.of_order(job.order)
-    task = await context.task()
-    content = await context.read(lambda connection: jobs.upload_of(connection, job))
+    task = await context.store.task()
+    content = await engine.store.whole.read(jobs.upload_of, job)
     with uploaded(context, upload.name, content) as source:
         rows = await asyncio.to_thread(lambda: upload.open(source, task, needs_label=False).read())
     numbered = [replace(row, id=position) for position, row in enumerate(rows)]
-    chosen = await suggest(engine.live_predictor, numbered, job.order["limit"], seed=0)
+    chosen = await suggest(engine, numbered, job.order["limit"], seed=0)
     for guess in chosen:
         row = rows[int(guess.id or 0)]
         marked = replace(row, metadata={**row.metadata, SAMPLING_COLUMN: guess.sampling})
@@ -52,11 +51,3 @@ async def suggest_rows(job: Job, engine: Engine, recorder: Recorder) -> dict[str
     if not chosen:
         return {"state": "done", "message": "No row of this file is left to label."}
     return {"state": "done", "message": f"Put {counted(len(chosen), 'row')} up for review."}
-
-
-def _remember_columns(name: str, columns: Columns, connection: Connection) -> None:
-    task = tasks.require(connection, name)
-    settings = replace(
-        task.settings, input_columns=tuple(columns.inputs), option_columns=tuple(columns.options)
-    )
-    tasks.change(connection, task, settings=settings)

@@ -4,8 +4,8 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mentee.core.session import TaskContext
 from mentee.example import Example
+from mentee.learner import predict
 from mentee.learner.engine import Engine
 from mentee.learner.options import PredictConfig
 from mentee.learner.strategies import Prepared
@@ -20,9 +20,8 @@ _Waiting = tuple[Example, asyncio.Future[Prepared | CallError]]
 
 
 class TaskService:
-    def __init__(self, context: TaskContext) -> None:
-        self.engine = Engine(context)
-        self.curve = Curve(context)
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.curve = engine, Curve(engine.context)
         self._waiting: dict[PredictConfig, list[_Waiting]] = defaultdict(list)
         self._workers: set[asyncio.Task[None]] = set()
         self._checked: PredictConfig | None = None
@@ -58,6 +57,6 @@ class TaskService:
         self, examples: list[Example], config: PredictConfig
     ) -> Sequence[Prepared | CallError]:
         if config != self._checked:
-            await self.engine.predictor.check(config)
+            await predict.check(self.engine.answering, config)
             self._checked = config
-        return await self.engine.predictor.prepare(Run(self.engine.context.caller), examples, config)
+        return await predict.prepare(self.engine.answering, Run(self.engine.context.caller), examples, config)

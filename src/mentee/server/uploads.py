@@ -78,7 +78,9 @@ def suffix_of(name: str) -> str:
 @contextmanager
 def uploaded(context: TaskContext, name: str, content: bytes) -> Iterator[Source]:
     """The client's name for the file is shown in messages, and is never a path."""
-    with scratch_folder(context.database.id if context.database.exists else "", context.name) as folder:
+    with scratch_folder(
+        context.store.database.id if context.store.database.exists else "", context.name
+    ) as folder:
         path = folder / f"upload{suffix_of(name)}"
         path.write_bytes(content)
         yield Source(path, text_only=False, name=name)

@@ -6,11 +6,11 @@ import secrets
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from mentee.core.session import TaskContext
 from mentee.errors import MenteeError
+from mentee.learner import learn as learning
 from mentee.learner.engine import Engine
 from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport
@@ -29,21 +29,21 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 
 
 class Worker:
-    def __init__(self, context: TaskContext, recorder: Recorder) -> None:
-        self._context, self._recorder = context, recorder
+    def __init__(self, context: TaskContext, snapshot: str | None, recorder: Recorder) -> None:
+        self._context, self._snapshot, self._recorder = context, snapshot, recorder
+        self._store = context.store.whole
         self._has_news = asyncio.Event()
 
     def wake(self) -> None:
         self._has_news.set()
 
     async def work(self) -> None:
-        session = self._context.session
-        while session.database.is_writable:
+        while self._store.database.is_writable:
             self._has_news.clear()
             try:
-                due = await session.read(jobs.due) if await session.exists() else None
+                due = await self._store.read(jobs.due) if await self._store.exists() else None
                 holder = secrets.token_hex(8)
-                job = await session.writer.write(partial(jobs.claim, holder=holder)) if due else None
+                job = await self._store.write(jobs.claim, holder) if due else None
                 if job:
                     await self._hold(job, holder)
                     continue
@@ -54,24 +54,27 @@ class Worker:
 
     async def _hold(self, job: Job, holder: str) -> None:
         """Renews the lease while the job runs, and ends the job if it is stopped, forgotten or taken over."""
-        session, progress = self._context.session, JobProgress()
-        engine = Engine(replace(self._context, name=job.task, progress=progress))
-        change = partial(jobs.change, id=job.id, holder=holder)
+        progress = JobProgress()
+        engine = Engine(replace(self._context.renamed(job.task), progress=progress), self._snapshot)
+
+        async def change(**values: Any) -> bool:
+            return await self._store.write(
+                lambda connection: jobs.change(connection, job.id, holder, **values)
+            )
+
         current_job.set(progress)
         doing = asyncio.create_task(self._outcome(job, engine))
         try:
             while not (await asyncio.wait([doing], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
                 lease = time.time() + jobs.LEASE_SECONDS
-                if not await session.writer.write(
-                    partial(change, progress=progress.now and dict(progress.now), leased_until=lease)
-                ):
+                if not await change(progress=progress.now and dict(progress.now), leased_until=lease):
                     return
             await self._recorder.flush()
-            await session.writer.write(partial(change, progress=None, **doing.result()))
+            await change(progress=None, **doing.result())
         finally:
             if doing.cancel():
                 await asyncio.wait([doing])
-                await session.writer.write(partial(change, state="queued", leased_until=0))
+                await change(state="queued", leased_until=0)
 
     async def _outcome(self, job: Job, engine: Engine) -> dict[str, Any]:
         charged_to.set(job.task)
@@ -84,13 +87,14 @@ class Worker:
             if job.kind == "test":
                 return await run_test(job, engine)
             if job.kind == "learn":
-                taught = await engine.context.read(partial(lessons.by_keys, keys=job.order["lessons"]))
+                taught = await engine.store.lessons(job.order["lessons"])
                 config = LearnConfig(max_critiques=job.order["max_critiques"])
-                await engine.learn_stored(list(taught.values()), config, report)
+                await learning.learn_stored(engine, list(taught.values()), config, report)
             elif job.kind == "review":
-                await engine.critique_corrections(report)
+                corrections = await engine.store.read(lessons.unreviewed_corrections)
+                await learning.critique_corrections(engine, corrections, report)
             else:
-                await engine.distil(report)
+                report = await learning.refresh_guidance(engine)
         except Unavailable:
             raise  # Its lease runs out, and it is begun again.
         except Exception as error:

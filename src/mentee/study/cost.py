@@ -5,6 +5,7 @@ from dataclasses import replace
 from mentee.core.prompts import Templates
 from mentee.learner import cost
 from mentee.learner.auto.trials import DEFAULT_TRIALS
+from mentee.learner.call_usage import answer_usage, embedding_usage
 from mentee.learner.prompts import EP_CRIT, Prompter
 from mentee.learner.rules import RulePrompts
 from mentee.learner.strategies import AUTO, PROBE
@@ -21,9 +22,9 @@ def estimate(templates: Templates, job: Job, embedder: Embedder) -> Usage:
         critic = job.critic(templates, job.models.first)
         for lesson in job.lessons:
             if "first_answers" in job.stages:
-                parts.append(cost.answer_usage(critic.answerer, lesson))
+                parts.append(answer_usage(critic.answerer, lesson))
             if "critiques" in job.stages:
-                parts.append(cost.review_usage(critic, replace(lesson, first_answer=lesson.label)))
+                parts.append(critic.usage(replace(lesson, first_answer=lesson.label)))
     rules = RulePrompts(Prompter(templates, job.task, job.models.distiller))
     sizes = {variant.percent for variant in job.variants if variant.strategy.needs.guidance} - {100}
     if "distilling" in job.stages:
@@ -35,7 +36,7 @@ def estimate(templates: Templates, job: Job, embedder: Embedder) -> Usage:
             job.task.text_to_embed(example.input, example.options)
             for example in (*job.split.train, *job.split.test)
         ]
-        parts.append(cost.embedding_usage(embedder, len(texts), sum(map(estimate_tokens, texts))))
+        parts.append(embedding_usage(embedder, len(texts), sum(map(estimate_tokens, texts))))
     return sum(parts, _answering(templates, job, rules.max_rules))
 
 
@@ -47,7 +48,7 @@ def _answering(templates: Templates, job: Job, rules: int) -> Usage:
         usage += cost.trials_usage(critic.answerer, job.lessons, DEFAULT_TRIALS, 0)
     if VARIANTS[PROBE.name] in job.variants:  # It reads each row once, in a prompt with no lessons.
         for example in (*job.split.train, *job.split.test):
-            usage += replace(cost.answer_usage(critic.answerer, example), output_tokens=0)
+            usage += replace(answer_usage(critic.answerer, example), output_tokens=0)
     for variant in (variant for variant in job.variants if variant.strategy.needs.model):
         guidance = [cost.TYPICAL_REASON] * rules
         prompter = Prompter(templates, job.task, job.models.answerer, variant.style or EP_CRIT, guidance)
@@ -56,7 +57,7 @@ def _answering(templates: Templates, job: Job, rules: int) -> Usage:
             count = min(variant.config.lessons_wanted, len(job.subset(variant.percent)))
         for row, example in enumerate(job.split.test):
             shown = [typical[(row * count + i) % len(typical)] for i in range(count)]
-            usage += cost.answer_usage(prompter, example, shown)
+            usage += answer_usage(prompter, example, shown)
             if variant.is_suggestion:
-                usage += cost.review_usage(critic, shown[0])
+                usage += critic.usage(shown[0])
     return usage

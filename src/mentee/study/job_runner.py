@@ -12,17 +12,18 @@ from functools import partial
 from typing import TypeVar
 
 from mentee.core.prompts import Templates
-from mentee.core.session import ModelChoice, Session, TaskContext
-from mentee.learner.auto.trials import DEFAULT_TRIALS
+from mentee.core.session import ModelChoice, ModelPool, TaskContext
+from mentee.learner import predict
+from mentee.learner import train as steps
 from mentee.learner.critique import Review
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.suggestibility import SuggestibilityTest
 from mentee.learner.prediction import Prediction, failed, raise_if_failed
 from mentee.learner.report import LearningReport
-from mentee.learner.train import Trainer, TrainingPlan
 from mentee.memory.export_format import LessonRecord, TaskRecord
 from mentee.memory.export_reader import TaskImport
 from mentee.memory.importer import import_task
+from mentee.memory.store import Store, TaskStore
 from mentee.memory.teaching import label_in
 from mentee.models.base import Vectors
 from mentee.models.calls.caller import Stop
@@ -54,7 +55,8 @@ class Errors:
 class Shared:
     """What one model's jobs have in common."""
 
-    session: Session
+    store: Store
+    models: ModelPool
     templates: Templates
     stop: Stop
     turns: asyncio.Semaphore
@@ -71,7 +73,7 @@ def _outcome_of_review(review: Review) -> str:
 
 class JobRunner:
     def __init__(self, job: Job, shared: Shared, replies: Replies) -> None:
-        self._job, self._shared, self._pool = job, shared, shared.session.models
+        self._job, self._shared, self._pool = job, shared, shared.models
         self._vectors: dict[str, Vectors] = {}
         self._new_run = partial(MeteredRun, self._pool.caller, replies, shared.stop, self._vectors)
         self._blocking_error: CallError | None = None
@@ -191,21 +193,19 @@ class JobRunner:
             lesson.id: LessonRecord(**vars(lesson)) for lesson in self.learned.lessons if lesson.id in chosen
         }
         name = f"{task.name} {percent}%"
-        await self._shared.session.writer.write(
-            lambda connection: import_task(connection, name, TaskImport(header, records))
-        )
+        await self._shared.store.write(import_task, name, TaskImport(header, records))
         models = ModelChoice(job.model, distiller, job.plan.embedder)
-        return TaskContext(self._shared.session, name, models, self._shared.templates)
+        return TaskContext(TaskStore(self._shared.store, name), self._pool, models, self._shared.templates)
 
-    async def _train(self, engine: Engine, plan: TrainingPlan, run: MeteredRun) -> list[CallError]:
+    async def _train(self, engine: Engine, wanted: Sequence[steps.Step], run: MeteredRun) -> list[CallError]:
         report = LearningReport()
-        await Trainer(engine.resources, run).train(plan, report)
+        await steps.train(engine, wanted, report, run)
         return [error_for(failure, message) for failure, message in report.failures.items()]
 
     async def _distil(self, engine: Engine, percent: int) -> CallError | None:
         run = self._new_run()
-        blocking_error = next(iter(await self._train(engine, TrainingPlan(distil=True), run)), None)
-        rules = () if blocking_error else (await engine.resources.retriever.view()).rules
+        blocking_error = next(iter(await self._train(engine, [steps.distil()], run)), None)
+        rules = () if blocking_error else (await engine.retriever.view()).rules
         if not (blocking_error or rules):
             blocking_error = Rejected("there is no usable critique to distil")
         if blocking_error and blocking_error.failure is Failure.UNUSABLE:
@@ -224,7 +224,7 @@ class JobRunner:
     async def _try_the_model(self, engine: Engine) -> CallError | None:
         """A lesson that the provider refuses is left out, and blocks nothing."""
         run = self._new_run()
-        errors = await self._train(engine, TrainingPlan(probe=True, max_trials=DEFAULT_TRIALS, fit=True), run)
+        errors = await self._train(engine, [steps.probe(), steps.try_the_model(), steps.fit()], run)
         blocking_error = next((error for error in errors if not error.failure.is_about_input), None)
         self.cell.learning["trials"] = Tally.of([FAILED if blocking_error else DONE], run.used)
         return blocking_error
@@ -233,12 +233,12 @@ class JobRunner:
         job, run, test = self._job, self._new_run(), self._job.split.test
         if variant.strategy.needs.trials and not blocking_error:
             blocking_error = await self._try_the_model(engine)
-        found = [] if blocking_error else await engine.predictor.prepare(run, test, variant.config)
+        found = [] if blocking_error else await predict.prepare(engine, run, test, variant.config)
 
         async def answer_one(i: int) -> Prediction:
             if blocking_error:
                 return failed(test[i], variant.name, blocking_error)
-            return await engine.predictor.answer(run, test[i], variant.config, found[i])
+            return await predict.answer(run, test[i], variant.config, found[i])
 
         self._record(variant, await self._map_rows(len(test), answer_one), run)
         if variant.name == "zero_shot":

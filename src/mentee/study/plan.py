@@ -10,12 +10,12 @@ from pydantic import PositiveInt
 
 from mentee.errors import InputError
 from mentee.learner.prompts import PUBLISHED
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import full_embedder, full_model
 from mentee.study.data.catalogue import DATASETS
 from mentee.study.data.split import Split
 from mentee.study.variants import EXPERIMENTS, OURS, STAGES, Variant, variants_of
+from mentee.task import DEFAULT_EMBEDDER
 
 _PRESETS = Path(__file__).with_name("presets")
 _Model = Annotated[str, pydantic.AfterValidator(full_model)]

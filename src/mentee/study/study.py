@@ -9,12 +9,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mentee.core.session import ModelPool, Session
+from mentee.core.session import ModelPool
 from mentee.errors import InputError
 from mentee.learner.prompts import ANSWERING_TEMPLATES, load_templates
 from mentee.learner.strategies import PROBE
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.db.sqlite import SqliteDatabase
+from mentee.memory.store import Store
 from mentee.messages import notify
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller, Stop
@@ -159,9 +160,9 @@ class Study:
             # The memories are rebuilt from the journal each time, so none can be half made.
             shutil.rmtree(scratch := self._folder.path / ".memories", ignore_errors=True)
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-            session = Session(SqliteDatabase(scratch / "study.mentee"), self._pool)
-            cleanup.callback(session.database.close)
-            with session.database.write(create=True):
+            store = Store(SqliteDatabase(scratch / "study.mentee"))
+            cleanup.callback(store.database.close)
+            with store.database.write(create=True):
                 pass
             journals = {}
             for repeat in {job.repeat for job in jobs}:
@@ -174,7 +175,7 @@ class Study:
             advance = cleanup.enter_context(self._progress.track("Studying", sum(map(_rows, jobs))))
 
             async def run_model(its_jobs: list[Job]) -> None:
-                await self._run_model(session, its_jobs, journals, advance, errors)
+                await self._run_model(store, its_jobs, journals, advance, errors)
 
             is_serial = any(job.models.is_serial for job in jobs)
             await for_each(
@@ -184,7 +185,7 @@ class Study:
 
     async def _run_model(
         self,
-        session: Session,
+        store: Store,
         jobs: Sequence[Job],
         journals: dict[int, Replies],
         advance: Advance,
@@ -193,7 +194,9 @@ class Study:
         """A model that is retired or out of credit stops its own jobs, and no others."""
         models, caller = jobs[0].models, self._pool.caller
         calls = caller.concurrency(models.answerer)
-        shared = Shared(session, self._templates, Stop(), asyncio.Semaphore(2 * calls), advance, errors)
+        shared = Shared(
+            store, self._pool, self._templates, Stop(), asyncio.Semaphore(2 * calls), advance, errors
+        )
 
         async def do(job: Job) -> None:
             runner = JobRunner(job, shared, journals[job.repeat])

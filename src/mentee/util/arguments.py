@@ -1,6 +1,7 @@
-"""Checks of numeric arguments. NumPy's numbers count as numbers, and come back as Python's."""
+"""Checks of arguments. NumPy's numbers count as numbers, and come back as Python's."""
 
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
 
 from mentee.errors import InputError
@@ -24,3 +25,12 @@ def probability(name: str, value: object) -> float:
     if isinstance(value, Real) and 0 <= float(value) <= 1:
         return float(value)
     raise InputError(f"{name} must be a number from 0 to 1, such as 0.9.")
+
+
+def check_keywords(given: Iterable[str], declared: type) -> None:
+    """Refuse a keyword that a `TypedDict` of options lacks, as Python refuses one that a function lacks."""
+    for name in given:
+        if name not in declared.__annotations__:
+            raise TypeError(
+                f"Unexpected keyword argument '{name}'. Known: {', '.join(declared.__annotations__)}."
+            )

@@ -71,28 +71,15 @@ def open_agent(
 ) -> AbstractContextManager[Agent]:
     from mentee import Agent
 
+    same = {name: value for name, value in vars(flags).items() if not name.startswith(("no_", "ask_me"))}
     agent = Agent(
-        flags.memory,
-        task=flags.task,
-        model=flags.model,
-        advisor=flags.advisor,
-        judge=flags.judge,
-        embedder=flags.embedder,
+        **same,
         docs=docs,
         person=_ask_at_terminal if flags.ask_me else None,
-        published=flags.published,
         advice=not flags.no_advice,
         use_memory=not flags.no_memory,
-        examples=flags.examples,
-        learned_rules=flags.learned_rules,
         reflections=not flags.no_reflections,
         use_corrections=not flags.no_corrections,
-        max_steps=flags.max_steps,
-        concurrency=flags.concurrency,
-        max_cost=flags.max_cost,
-        max_calls=flags.max_calls,
-        prompts=flags.prompts,
-        trust_remote_code=flags.trust_remote_code,
     )
     return spending(agent, expects_calls)
 

@@ -41,11 +41,10 @@ def conflicts(
 
 def say_conflicts(memory: str, task: str, wanted: str, as_json: bool) -> None:
     """Those of the rule with this wording, or of this new label. The edit stands whatever happens here."""
-    from mentee.kinds import KINDS
 
     try:
         with open_learner(RunFlags(memory, task), expects_calls=False) as learner:
-            if KINDS[learner.task.info().kind].holds_advice:
+            if learner.task.info().holds_advice:
                 return
             found = [conflict for conflict in learner.conflicts() if conflict.rule.endswith(wanted)]
     except MenteeError as error:

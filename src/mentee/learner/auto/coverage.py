@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from statistics import NormalDist, median
 
 import numpy as np
@@ -80,7 +79,7 @@ class Sample:
     vectors: Vectors
 
     @classmethod
-    def of(cls, task: Task, connection: Connection, size: int = _SAMPLED_LESSONS) -> "Sample":
+    def of(cls, connection: Connection, task: Task, size: int = _SAMPLED_LESSONS) -> "Sample":
         vectors = lessons.vectors(connection, lessons.sample_keys(connection, task, size))
         found = list(lessons.by_keys(connection, list(vectors)).values())
         texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in found]
@@ -101,7 +100,7 @@ class Coverage:
         return self._scopes[1]
 
     async def _make(self, run: Run, view: TaskView) -> list[Scope]:
-        task, statements = view.task, await self._context.read(partial(statements_of, view))
+        task, statements = view.task, await self._context.store.whole.read(statements_of, view)
         if not statements:
             return []
         keys = [(task.key, task.index_epoch, statement.text) for statement in statements]
@@ -111,11 +110,11 @@ class Coverage:
             embedder = await self._retriever.embedder(run, task)
             vectors |= zip(new, await run.embed(embedder, [text for *_, text in new]), strict=True)
         self._vectors = vectors
-        sample = await self._context.read(partial(Sample.of, task))
+        sample = await self._context.store.read(Sample.of)
         return await asyncio.to_thread(_scopes_of, statements, [vectors[key] for key in keys], sample)
 
 
-def statements_of(view: TaskView, connection: Connection) -> list[Statement]:
+def statements_of(connection: Connection, view: TaskView) -> list[Statement]:
     task = view.task
     rules = [Statement(rule, mentions_in(rule, task)) for rule in view.pinned_rules]
     counts = lessons.count_by_label(connection, task) if task.labels else {}

@@ -4,13 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydantic
 
-from mentee.example import LabelValue, tags_of
-from mentee.kinds import KINDS
+from mentee.example import NO_TAGS, LabelValue, checked_label, label_text, tags_of
+from mentee.kinds import choice_kind_of
+from mentee.kinds.record import as_record
+from mentee.learner.auto import stacking
 from mentee.learner.auto.classifier import (
     NAMES,
     Classifier,
@@ -20,20 +22,20 @@ from mentee.learner.auto.classifier import (
     log_softmax,
     picked,
 )
-from mentee.learner.auto.features import IMPOSSIBLE, SOURCES
+from mentee.learner.auto.features import IMPOSSIBLE, SOURCES, Items, Questions
 from mentee.learner.auto.forests import READERS
 from mentee.learner.auto.policy import ALWAYS_ASK, SURE, Policy, Tried, evidence_of, fit_policy
-from mentee.learner.auto.stacking import Trained
+from mentee.learner.auto.stacking import Trained, TrainingSet
 from mentee.learner.auto.thresholds import Threshold, describe_targets, fit_thresholds
-from mentee.learner.prompts import EP_CRIT, EP_LABEL, SEM_CRIT, ZERO_SHOT
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
-from mentee.task import Task
+from mentee.record import RecordField
+from mentee.task import Label, Task
 from mentee.util.text import counted
 
 # Cheapest first. Here SEM_CRIT shows the distilled rules that have helped, and no others.
-TRIED_STYLES = (ZERO_SHOT, SEM_CRIT, EP_LABEL, EP_CRIT)
+TRIED_STYLES = ("zero_shot", "SEM_CRIT", "EP_LABEL", "EP_CRIT")
 
 _CURVE_POINTS = 200
 # The probe costs a pass of the model, so it must take at least this share off the classifier's loss.
@@ -62,8 +64,8 @@ class LeaveOneOutScores(pydantic.BaseModel):
         return list(map(LeftOut, self.keys, self.own, self.rival, self.rivals))
 
 
-class FitInfo(pydantic.BaseModel):
-    """All of a fit but its classifier. It is stored under these field names."""
+class FitInfo(pydantic.BaseModel, serialize_by_alias=True):
+    """All of a fit but its classifier. It is stored under these field names and aliases."""
 
     labels: list[LabelValue] = []
     """The labels of the classifier's columns."""
@@ -75,7 +77,7 @@ class FitInfo(pydantic.BaseModel):
     always_has_a_tag: bool = False
     curves: dict[str, list[tuple[float, float]]] = {}
     """By strategy: a minimum confidence, and the accuracy of the answers that reach it."""
-    verdicts: LeaveOneOutScores = LeaveOneOutScores()
+    left_out: LeaveOneOutScores = pydantic.Field(default=LeaveOneOutScores(), alias="verdicts")
     account: list[str] = []
     """What was chosen and why, in words."""
     probe_basis: str | None = None
@@ -91,10 +93,6 @@ class FitInfo(pydantic.BaseModel):
     thresholds: dict[str, list[Threshold]] = {}
     """By strategy: those that reach the targets."""
 
-    @property
-    def left_out(self) -> LeaveOneOutScores:
-        return self.verdicts
-
 
 @dataclass(frozen=True)
 class Fit:
@@ -104,6 +102,10 @@ class Fit:
     classifier: Classifier | None = None
     """None while there are no lessons."""
     info: FitInfo = field(default_factory=lambda: FitInfo(policy=ALWAYS_ASK))
+    fields: Sequence["FieldFit"] = ()
+    """For records, the fits of the closed fields take the place of the classifier."""
+    trained: Trained | None = None
+    """The classifier with its left-out scores. It is not stored."""
 
     def changed(self, **info: object) -> "Fit":
         return replace(self, info=self.info.model_copy(update=info))
@@ -129,12 +131,95 @@ class Fit:
         )
 
 
+@dataclass(frozen=True)
+class FieldFit:
+    """The fit of a record's field that has a closed set of values."""
+
+    field: RecordField
+    task: Task
+    """The ordinary task of choosing this field's value."""
+    fit: Fit
+
+    def value_of(self, label: LabelValue | None) -> Any:
+        if self.field.type == "list":
+            return list(tags_of(label or ())) or None
+        return None if label == NO_TAGS else label
+
+
+@dataclass(frozen=True)
+class Material:
+    """All that a fit is made from."""
+
+    task: Task
+    lessons: Sequence[Lesson]
+    questions: Questions
+    trials: Sequence[Trial] = ()
+    probe_basis: str | None = None
+    states: Mapping[int, Vectors] = field(default_factory=dict)
+    """Hidden states, by the lesson's position."""
+    names: Items | None = None
+    unlabelled: Vectors | None = None
+    embedded: Mapping[str, Vectors] = field(default_factory=dict)
+    """Vectors that no lesson keeps, which are stored with the classifier."""
+
+
+def fit(material: Material) -> Fit:
+    """Fit the classifier, and then the policy by which `auto` goes on to the probe and the model."""
+    task, lessons = material.task, material.lessons
+    if task.fields:
+        fields = [_field_fit(material, field) for field in task.fields if field.choices]
+        info = FitInfo(probe_basis=material.probe_basis, probed=[lessons[i].key for i in material.states])
+        return Fit(task.key, task.index_epoch, task.revision, info=info, fields=fields)
+    trained = stacking.train(
+        TrainingSet(
+            questions=material.questions,
+            truths=truths_of(task, lessons),
+            encoding=choice_kind_of(task).encoding(task, None),
+            names=material.names,
+            states=material.states,
+            unlabelled=material.unlabelled,
+        )
+    )
+    trained = replace(trained, classifier=replace(trained.classifier, embedded=material.embedded))
+    return _with_policy(task, lessons, trained, material.trials, material.probe_basis)
+
+
+def refit(earlier: Fit, task: Task, lessons: Sequence[Lesson], trials: Sequence[Trial]) -> Fit:
+    """Fit only the policy again, for a task whose labelled lessons and states are those of `earlier`."""
+    if earlier.trained is None:
+        return replace(earlier, revision=task.revision)
+    return _with_policy(task, lessons, earlier.trained, trials, earlier.info.probe_basis)
+
+
+def label_of_field(field: RecordField, record: LabelValue) -> LabelValue:
+    """A field's value as a label. An old lesson may have a value that the schema no longer takes."""
+    value = as_record(record)[field.name]
+    if field.type == "list":
+        return checked_label([item for item in value or () if item in field.choices])
+    return checked_label(value) if value in field.choices else NO_TAGS
+
+
+def _field_fit(material: Material, field: RecordField) -> FieldFit:
+    is_list = field.type == "list"
+    relabelled = [replace(row, label=label_of_field(field, row.label)) for row in material.lessons]
+    values = dict.fromkeys(
+        [
+            *field.choices,
+            *[NO_TAGS] * (field.is_optional and not is_list),
+            *(tag for row in relabelled for tag in tags_of(row.label)),
+        ]
+    )
+    labels = tuple(Label(i, value, label_text(value)) for i, value in enumerate(values, 1))
+    own = Task(material.task.name, "tags" if is_list else "labels", labels=labels, key=material.task.key)
+    return FieldFit(field, own, fit(replace(material, task=own, lessons=relabelled)))
+
+
 def truths_of(task: Task, lessons: Sequence[Lesson]) -> np.ndarray:
-    kind = KINDS[task.kind]
+    kind = choice_kind_of(task)
     return np.array([kind.encoding(task, lesson.options).encode(lesson.label) for lesson in lessons])
 
 
-def make(
+def _with_policy(
     task: Task, lessons: Sequence[Lesson], trained: Trained, trials: Sequence[Trial], probe_basis: str | None
 ) -> Fit:
     """Choose how `auto` goes from the classifier to the probe to the model, and measure each."""
@@ -172,7 +257,7 @@ def make(
     )
     info.account = [*_classifier_account(info, trained, truths), *_policy_account(info, tried, len(lessons))]
     info.account += describe_targets(task, info.thresholds["auto"], taught)
-    return Fit(task.key, task.index_epoch, task.revision, trained.classifier, info)
+    return Fit(task.key, task.index_epoch, task.revision, trained.classifier, info, trained=trained)
 
 
 def _with_probe_where_unsure(trained: Trained, truths: np.ndarray) -> tuple[Vectors, float]:
@@ -195,10 +280,10 @@ def _tried(
     task: Task, lessons: Sequence[Lesson], scores: Vectors, truths: np.ndarray, trials: Sequence[Trial]
 ) -> dict[str, Tried]:
     """Only lessons that were answered in every style that was tried, so that all are compared on the same."""
-    kind = KINDS[task.kind]
+    kind = choice_kind_of(task)
     row_of = {lesson.key: row for row, lesson in enumerate(lessons)}
-    width = scores.shape[2] if kind.has_options else 0
-    evidence: dict[str, dict[int, Vectors]] = {style.name: {} for style in TRIED_STYLES}
+    width = scores.shape[2] if lessons[0].options else 0
+    evidence: dict[str, dict[int, Vectors]] = {style: {} for style in TRIED_STYLES}
     for trial in trials:
         if trial.lesson in row_of and trial.strategy in evidence:
             row = row_of[trial.lesson]
@@ -233,7 +318,7 @@ def _leave_one_out_scores(
     # The rival differs wherever another choice is likelier, and at least where one comes closest.
     lead = picked(others, seconds) - own
     rivals = np.where((lead > 0) | (lead == lead.max(axis=1, keepdims=True)), seconds, truths)
-    encodings = (KINDS[task.kind].encoding(task, lesson.options) for lesson in lessons)
+    encodings = (choice_kind_of(task).encoding(task, lesson.options) for lesson in lessons)
     return LeaveOneOutScores(
         keys=[lesson.key for lesson in lessons],
         own=own.astype(float).prod(axis=1).round(7).tolist(),

@@ -1,12 +1,13 @@
-"""Keeps a task's fit up to date, and stores it so that the next process need not make it again."""
+"""Holds a task's fit and keeps it up to date. It is stored, so that the next process need not make it."""
 
 import asyncio
 import logging
+import time
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 from sqlalchemy import Connection
@@ -15,38 +16,50 @@ from mentee.core.retrieval import Retriever
 from mentee.core.session import TaskContext
 from mentee.errors import MenteeError, StoreError
 from mentee.example import Example, as_text
-from mentee.kinds import KINDS
-from mentee.learner.auto import fit, stacking
+from mentee.kinds import kind_of
+from mentee.kinds.labels import Labels
+from mentee.learner.auto import stacking
 from mentee.learner.auto.classifier import Classifier, embedded_in
 from mentee.learner.auto.features import Items, Questions
-from mentee.learner.auto.fit import Fit, FitInfo
+from mentee.learner.auto.fit import Fit, FitInfo, Material, fit, refit
 from mentee.learner.auto.probe import MAX_LESSONS_FOR_AUTO, MAX_PROBED, StateReader
-from mentee.learner.auto.stacking import Trained, TrainingSet
 from mentee.learner.auto.trials import newest_round
 from mentee.memory import fits, lessons, states, tasks, unlabelled
 from mentee.memory.fits import Trial
 from mentee.memory.records import Lesson
 from mentee.memory.unlabelled import UnlabelledRow
+from mentee.messages import notify
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.task import Label, Task
 
-log = logging.getLogger(__name__)
-
 # Past these, a fit takes a sample of the lessons, so that it stays under a minute and a gigabyte or two.
 _MAX_LESSONS = 30_000
 _MAX_SCORES = 20_000_000
 _MAX_QUESTIONS_WITH_OPTIONS = 5000
+_MAX_RECORDS = 2000
 _MAX_NAMES = 500
-_QUICK_TO_FIT, _SLOW_TO_FIT = 500, 5000
+_SLOW_TO_FIT = 5000
 # The pause between refits in the background, as a multiple of the time that the last took.
 _REST = 4
 _UNREADABLE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
 
+log = logging.getLogger(__name__)
+
+
+class Wait(Enum):
+    """How far behind the task a fit may be. None is ever from before a forgetting."""
+
+    NEVER = "Any fit will do, while a new one is made in the background."
+    IF_DUE = "A few corrections hardly move a fit on thousands of lessons, so that one will do."
+    ALWAYS = "Only a fit of this revision or a later one will do."
+
 
 @dataclass(frozen=True)
-class _Material:
+class _Stored:
+    """What the memory has for a fit."""
+
     task: Task
     lessons: list[Lesson]
     vectors: dict[int, Vectors]
@@ -57,107 +70,94 @@ class _Material:
 
     @property
     def signature(self) -> object:
-        """Equal for two materials that give one classifier. Critiques and trials do not change it."""
+        """Equal for two that give one classifier. Critiques and trials do not change it."""
         task, labelled = self.task, [(lesson.key, lesson.label) for lesson in self.lessons]
-        rows = [row.key for row in self.unlabelled]
-        return (
-            task.key,
-            task.index_epoch,
-            task.kind,
-            task.labels,
-            labelled,
-            self.probe_basis,
-            set(self.states),
-            rows,
-        )
+        described = (task.key, task.index_epoch, task.kind, task.labels, task.fields)
+        return described, labelled, self.probe_basis, set(self.states), [row.key for row in self.unlabelled]
 
 
 class Fitter:
     def __init__(self, context: TaskContext, retriever: Retriever) -> None:
-        self._context, self._retriever = context, retriever
+        self._context, self._store, self._retriever = context, context.store, retriever
         self._fit: Fit | None = None
-        self._trained: tuple[object, Trained] | None = None
-        self._embedded: dict[str, Vectors] = {}
-        self._embedded_for: tuple[int, int] | None = None
-        self._unsaved_states: dict[str, dict[int, Vectors]] = {}
-        self._fitting, self._reading = asyncio.Lock(), asyncio.Lock()
-        self._refitting: asyncio.Task[None] | None = None
-        self._probing: asyncio.Task[None] | None = None
-        self._failed_basis: str | None = None
+        self._last: tuple[object, Fit] | None = None
+        self._embedded: tuple[object, dict[str, Vectors]] = (None, {})
+        self._fitting = asyncio.Lock()
+        self._background: asyncio.Task[None] | None = None
+        self._rest_until = 0.0
+        self._unreadable_basis: str | None = None
 
-    async def cached(self, run: Run, task: Task) -> Fit:
-        """A fit that may be a little behind, while a new one is made. Never one from before a forgetting."""
-        found = self._usable(task) or await self.stored(task)
-        if found is None or (found.classifier is None and found.revision < task.revision):
-            return await self.current(run, task)
-        if found.revision < task.revision:
-            self.refit_soon()
-        return found
-
-    async def current(self, run: Run, task: Task) -> Fit:
-        """A fit of this revision of the task, or of a later one."""
+    async def get(self, run: Run, task: Task, wait: Wait, reader: StateReader | None = None) -> Fit:
+        """Return the task's fit. With a `reader` it has a probe, unless that would mean waiting."""
+        held = self._held(task) or await self._load(task)
+        if held and wait is Wait.NEVER and (held.classifier or held.revision >= task.revision):
+            if reader and not can_probe(held, reader) and reader.basis != self._unreadable_basis:
+                self.catch_up(reader)
+            elif held.revision < task.revision and time.monotonic() >= self._rest_until:
+                self.catch_up()
+            return held
+        if reader and wait is Wait.NEVER:  # Reading every lesson must not hold up an answer.
+            await self.get(run, task, Wait.ALWAYS)
+            return await self.get(run, task, wait, reader)
+        probe = None
+        if reader and not (held and await self._has_read_all(held, reader)):
+            probe = reader.basis, await reader.lesson_states(run)
         async with self._fitting:
-            found = self._usable(task)
-            if not found or found.revision < task.revision:
-                found = await self.stored(task)
-            if not found or found.revision < task.revision:
-                self._fit = found = await self._make(run)
-            return found
-
-    async def fresh(self, run: Run, task: Task) -> Fit:
-        """A fit that no refit in the background is about to replace."""
-        return await self._near_enough(task) or await self.current(run, task)
-
-    async def with_probe(self, run: Run, reader: StateReader) -> Fit:
-        """A current fit with a probe for this reader. The lessons that have no state yet are read first."""
-        task = reader.task
-        async with self._reading:
-            keys = await self._context.read(
-                lambda connection: lessons.sample_keys(connection, task, MAX_PROBED)
-            )
-            held = self._usable(task) or await self.stored(task)
-            if held and held.info.probe_basis == reader.basis and set(keys) <= set(held.info.probed):
-                return await self.fresh(run, task)
-            found = await self._context.read(partial(states.load, task=task, basis=reader.basis))
-            found |= self._unsaved_states.get(reader.basis, {})
-            if not self._context.database.is_writable:
-                self._unsaved_states = {reader.basis: found}
-            missing = [key for key in keys if key not in found]
-            if missing:
-                await reader.read_lessons(run, missing, found)
-            async with self._fitting:
-                self._fit = await self._make(run, reader.basis)
+            held = self._held(task)
+            if not (held and held.revision >= task.revision):
+                held = await self._load(task)
+            if (
+                held
+                and probe
+                and held.info.probe_basis == probe[0]
+                and probe[1].keys() <= set(held.info.probed)
+            ):
+                probe = None  # Another caller has fitted it meanwhile.
+            if held and not probe and await self._will_do(held, task, wait):
+                return held
+            self._fit = await self._make(run, probe)
             return self._fit
 
+    def catch_up(self, reader: StateReader | None = None) -> None:
+        """Bring the fit up to date in the background, unless that is under way."""
+        if self._background is None or self._background.done():
+            self._background = asyncio.create_task(self._catch_up(reader))
+
     async def finish(self) -> None:
-        """Complete a refit before closing, or short-lived programs would never get past the old fit."""
-        if self._probing:
-            await self._probing
-        if self._refitting:
-            await self._refit(rest=0)
+        """Complete the background's work, or short-lived programs would never get past the old fit."""
+        if self._background:
+            await self._background
+            await self._catch_up(None)
 
-    def probe_soon(self, reader: StateReader) -> None:
-        """Read the lessons in the background, unless that has failed under this prompt before."""
-        if (self._probing is None or self._probing.done()) and reader.basis != self._failed_basis:
-            self._probing = asyncio.create_task(self._probe(reader))
+    async def questions(
+        self,
+        run: Run,
+        task: Task,
+        rows: Sequence[Example] | Sequence[Lesson],
+        vectors: Vectors,
+        used: dict[str, Vectors] | None = None,
+    ) -> Questions:
+        """What the classifier reads of these rows. `vectors` are those of the whole questions."""
+        if not (rows and rows[0].options):
+            return Questions(Items.of(task, rows, vectors))
+        sizes = [len(row.options or ()) for row in rows]
+        options = [option for row in rows for option in row.options or ()]
+        inputs = [as_text(row.input, task.settings.embedded_fields) or "?" for row in rows]
+        embedded = await self._embed(run, task, [*options, *inputs], {} if used is None else used)
+        of_options, of_inputs = np.split(embedded, [len(options)])
+        relevance = (of_options * np.repeat(of_inputs, sizes, axis=0)).sum(axis=1)
+        return Questions(Items(options, of_options), sizes, relevance)
 
-    def refit_soon(self) -> None:
-        if self._refitting is None or self._refitting.done():
-            self._refitting = asyncio.create_task(self._refit(_REST))
+    def _held(self, task: Task) -> Fit | None:
+        held = self._fit
+        return held if held and (held.task_key, held.epoch) == (task.key, task.index_epoch) else None
 
-    async def refit_if_quick(self) -> None:
-        """After a correction. A slow refit is left to the next prediction, so that nobody waits here."""
-        task = await self._context.task()
-        if await self._context.read(partial(lessons.count, task=task)) < _QUICK_TO_FIT:
-            self.refit_soon()
-
-    async def stored(self, task: Task) -> Fit | None:
-        """The newest fit that is in the memory or at hand, however far behind it is."""
+    async def _load(self, task: Task) -> Fit | None:
+        """The newest fit that is in the memory or at hand."""
 
         def load(connection: Connection) -> tuple[Fit | None, dict[str, Vectors]]:
             found, embedded = None, {}
-            row = fits.load(connection, task)
-            if row:
+            if row := fits.load(connection, task):
                 revision, info, data = row
                 with suppress(*_UNREADABLE):
                     embedded = embedded_in(data)
@@ -166,179 +166,144 @@ class Fitter:
                     )
             return found, embedded
 
-        found, embedded = await self._context.read(load)
+        found, embedded = await self._store.whole.read(load)
         self._known_vectors(task).update(embedded)
-        held = self._usable(task)
+        held = self._held(task)
         if found and not (held and held.revision >= found.revision):
             self._fit = found
-        return self._usable(task)
+        return self._held(task)
 
-    async def questions(
-        self, run: Run, task: Task, rows: Sequence[Example] | Sequence[Lesson], vectors: Vectors
-    ) -> Questions:
-        """What the classifier reads of these rows. `vectors` are those of the whole questions."""
-        return await self._questions(run, task, rows, vectors, {})
+    async def _has_read_all(self, held: Fit, reader: StateReader) -> bool:
+        keys = await self._store.read(lessons.sample_keys, MAX_PROBED)
+        return held.info.probe_basis == reader.basis and set(keys) <= set(held.info.probed)
 
-    async def _questions(
-        self,
-        run: Run,
-        task: Task,
-        rows: Sequence[Example] | Sequence[Lesson],
-        vectors: Vectors,
-        used: dict[str, Vectors],
-    ) -> Questions:
-        if not KINDS[task.kind].has_options:
-            return Questions(Items.of(task, rows, vectors))
-        sizes = [len(row.options or ()) for row in rows]
-        options = [option for row in rows for option in row.options or ()]
-        inputs = [as_text(row.input, task.settings.embedded_fields) or "?" for row in rows]
-        of_options, of_inputs = np.split(
-            await self._embed(run, task, [*options, *inputs], used), [len(options)]
-        )
-        relevance = (of_options * np.repeat(of_inputs, sizes, axis=0)).sum(axis=1)
-        return Questions(Items(options, of_options), sizes, relevance)
+    async def _will_do(self, held: Fit, task: Task, wait: Wait) -> bool:
+        info, size = held.info, len(held.info.left_out.keys)
+        if held.revision >= task.revision:
+            return True
+        is_alike = (info.labels, info.targets) == (list(task.values), task.settings.targets)
+        if wait is not Wait.IF_DUE or size < _SLOW_TO_FIT or not is_alike:
+            return False
+        return 1000 * await self._store.read(lessons.count_changed_since, held.revision) < size
 
-    async def _embed(self, run: Run, task: Task, texts: Sequence[str], used: dict[str, Vectors]) -> Vectors:
-        """Vectors that the last fit kept are not paid for again. All these also go into `used`."""
-        known = self._known_vectors(task)
-        used |= {text: known[text] for text in texts if text in known}
-        new = [text for text in texts if text not in used]
-        if new:
-            used |= zip(new, await run.embed(await self._retriever.embedder(run, task), new), strict=True)
-        return np.stack([used[text] for text in texts])
-
-    def _known_vectors(self, task: Task) -> dict[str, Vectors]:
-        if self._embedded_for != (task.key, task.index_epoch):
-            self._embedded, self._embedded_for = {}, (task.key, task.index_epoch)
-        return self._embedded
-
-    def _usable(self, task: Task) -> Fit | None:
-        held = self._fit
-        return held if held and (held.task_key, held.epoch) == (task.key, task.index_epoch) else None
-
-    async def _probe(self, reader: StateReader) -> None:
+    async def _catch_up(self, reader: StateReader | None) -> None:
         try:
-            await self.with_probe(Run(self._context.caller), reader)
+            await self.get(Run(self._context.caller), await self._store.task(), Wait.IF_DUE, reader)
         except (CallError, MenteeError) as error:
-            self._failed_basis = reader.basis
-            log.warning("auto goes without the probe, since the lessons could not be read: %s", error)
+            cause = "The classifier could not be brought up to date"
+            if reader:
+                self._unreadable_basis, cause = reader.basis, "The lessons could not be read for the probe"
+            notify(f"{cause}: {error.cause}", error.fix)
 
-    async def _refit(self, rest: float) -> None:
-        loop = asyncio.get_running_loop()
-        began = loop.time()
-        try:
-            await self.fresh(Run(self._context.caller), await self._context.task())
-        except (CallError, MenteeError) as error:
-            log.warning("The classifier could not be brought up to date: %s", error)
-        await asyncio.sleep((loop.time() - began) * rest)
-
-    async def _near_enough(self, task: Task) -> Fit | None:
-        """A few corrections hardly move a fit on thousands of lessons, and another takes long to make."""
-        held = self._usable(task) or await self.stored(task)
-        if not held or held.info.labels != list(task.values) or len(held.info.left_out.keys) < _SLOW_TO_FIT:
-            return None
-        if held.info.targets != task.settings.targets:
-            return None
-        changed = await self._context.read(
-            partial(lessons.count_changed_since, task=task, revision=held.revision)
-        )
-        return held if changed * 1000 < len(held.info.left_out.keys) else None
-
-    async def _make(self, run: Run, probe_basis: str | None = None) -> Fit:
-        """Without a `probe_basis`, the probe is fitted on whichever states are there. No model is called."""
-        material = await self._context.read(partial(self._material, probe_basis))
-        task = material.task
-        if not material.lessons or not (task.labels or KINDS[task.kind].has_options):
+    async def _make(self, run: Run, probe: tuple[str, dict[int, Vectors]] | None) -> Fit:
+        """Fit the task as it is now. Without a `probe`, whichever states are there are used."""
+        began = time.monotonic()
+        stored = await self._store.read(self._stored, probe)
+        task = stored.task
+        if not (stored.lessons and (stored.lessons[0].options or task.labels or task.fields)):
             return Fit(task.key, task.index_epoch, task.revision)
-        if self._trained is None or self._trained[0] != material.signature:
-            self._trained = (material.signature, await self._train(run, material))
-        trained = self._trained[1]
-        made = await asyncio.to_thread(
-            fit.make, task, material.lessons, trained, material.trials, material.probe_basis
-        )
-        if self._context.database.is_writable:
-            info, data = made.info.model_dump(mode="json"), trained.classifier.to_bytes()
+        if self._last and self._last[0] == stored.signature:
+            made = await asyncio.to_thread(refit, self._last[1], task, stored.lessons, stored.trials)
+        else:
+            material = await self._material(run, stored)
+            if len(stored.lessons) >= _SLOW_TO_FIT:
+                log.info("Fitting the classifier on %s lessons.", f"{len(stored.lessons):,}")
+            made = await asyncio.to_thread(fit, material)
+        self._last = stored.signature, made
+        if made.classifier:  # Those of a record's fields are quick to make again.
             with suppress(StoreError):  # It only saves time, and a full disk should still predict.
-                await self._context.write(partial(fits.save, task=task, about=info, classifier=data))
+                await self._store.save(
+                    fits.save, task, made.info.model_dump(mode="json"), made.classifier.to_bytes()
+                )
+        self._rest_until = time.monotonic() + (time.monotonic() - began) * _REST
         return made
 
-    async def _train(self, run: Run, material: _Material) -> Trained:
-        task, taught, vectors = material.task, material.lessons, material.vectors
-        missing = [lesson for lesson in taught if lesson.key not in vectors]
-        if missing:
+    def _stored(
+        self, connection: Connection, task: Task, probe: tuple[str, dict[int, Vectors]] | None
+    ) -> _Stored:
+        trials = newest_round(fits.trials_of(connection, task))
+        limit = _MAX_RECORDS if task.fields else _MAX_QUESTIONS_WITH_OPTIONS
+        limit = min(_MAX_LESSONS, _MAX_SCORES // len(task.labels)) if task.labels else limit
+        keys = sorted({*lessons.sample_keys(connection, task, limit), *(trial.lesson for trial in trials)})
+        basis, hidden = probe or (None, {})
+        if not probe and len(keys) <= MAX_LESSONS_FOR_AUTO:
+            basis = states.commonest_basis(connection, task)
+            hidden = states.load(connection, task, basis) if basis else {}
+        probed = lessons.sample_keys(connection, task, MAX_PROBED) if hidden else ()
+        can_self_train = isinstance(kind_of(task), Labels) and len(keys) <= stacking.MAX_LESSONS_TO_SELF_TRAIN
+        return _Stored(
+            task=task,
+            lessons=list(lessons.by_keys(connection, keys).values()),
+            vectors=lessons.vectors(connection, keys),
+            trials=trials,
+            probe_basis=basis,
+            states={key: hidden[key] for key in probed if key in hidden},
+            unlabelled=list(unlabelled.each(connection, task, without_lessons=True))
+            if can_self_train
+            else [],
+        )
+
+    async def _material(self, run: Run, stored: _Stored) -> Material:
+        """Embed what the memory has no vectors for."""
+        used: dict[str, Vectors] = {}
+        task, taught, vectors = stored.task, stored.lessons, stored.vectors
+        if missing := [lesson for lesson in taught if lesson.key not in vectors]:
             embedded = await self._retriever.embed(run, task, missing)
             vectors |= zip((lesson.key for lesson in missing), embedded, strict=True)
-        used: dict[str, Vectors] = {}
-        of_lessons = np.stack([vectors[lesson.key] for lesson in taught])
         names = None
         if 0 < len(task.labels) <= _MAX_NAMES and len(taught) <= stacking.MAX_LESSONS_WITH_NAMES:
             texts = list(map(name_text, task.labels))
             names = Items(texts, await self._embed(run, task, texts, used))
-        data = TrainingSet(
-            questions=await self._questions(run, task, taught, of_lessons, used),
-            truths=fit.truths_of(task, taught),
-            encoding=KINDS[task.kind].encoding(task, None),
-            names=names,
-            states={
-                i: material.states[row.key] for i, row in enumerate(taught) if row.key in material.states
-            },
-            unlabelled=await self._unlabelled_vectors(run, task, material.unlabelled),
+        questions = await self.questions(
+            run, task, taught, np.stack([vectors[row.key] for row in taught]), used
         )
         self._known_vectors(task).update(used)
-        if len(taught) >= _SLOW_TO_FIT:
-            log.info("Fitting the classifier on %s lessons.", f"{len(taught):,}")
-        trained = await asyncio.to_thread(stacking.train, data)
-        return replace(trained, classifier=replace(trained.classifier, embedded=used))
+        return Material(
+            task=task,
+            lessons=taught,
+            questions=questions,
+            trials=stored.trials,
+            embedded=used,
+            probe_basis=stored.probe_basis,
+            states={i: stored.states[row.key] for i, row in enumerate(taught) if row.key in stored.states},
+            names=names,
+            unlabelled=await self._unlabelled_vectors(run, task, stored.unlabelled),
+        )
+
+    async def _embed(self, run: Run, task: Task, texts: Sequence[str], used: dict[str, Vectors]) -> Vectors:
+        """Embed texts, and note them in `used`. Those that the last fit kept are not paid for again."""
+        known = self._known_vectors(task)
+        used |= {text: known[text] for text in texts if text in known}
+        if new := [text for text in texts if text not in used]:
+            used |= zip(new, await run.embed(await self._retriever.embedder(run, task), new), strict=True)
+        return np.stack([used[text] for text in texts])
+
+    def _known_vectors(self, task: Task) -> dict[str, Vectors]:
+        if self._embedded[0] != (task.key, task.index_epoch):
+            self._embedded = (task.key, task.index_epoch), {}
+        return self._embedded[1]
 
     async def _unlabelled_vectors(
         self, run: Run, task: Task, rows: Sequence[UnlabelledRow]
     ) -> Vectors | None:
-        context = self._context
         vectors = {row.key: row.vector for row in rows if row.vector is not None}
         missing = [row for row in rows if row.vector is None]
-        with context.progress.track("Embedding unlabelled rows", len(missing)) as advance:
+        with self._context.progress.track("Embedding unlabelled rows", len(missing)) as advance:
             for batch in tasks.in_batches(missing, 256):
                 texts, keys = (
                     [task.text_to_embed(row.input, None) for row in batch],
                     [row.key for row in batch],
                 )
                 embedded = await run.embed(await self._retriever.embedder(run, task), texts)
-                if context.database.is_writable:
-                    await context.write(
-                        partial(unlabelled.save_vectors, task=task, keys=keys, vectors=embedded)
-                    )
+                await self._store.save(unlabelled.save_vectors, task, keys, embedded)
                 vectors |= zip(keys, embedded, strict=True)
                 advance(len(batch))
         return np.stack([vectors[row.key] for row in rows]) if rows else None
 
-    def _material(self, probe_basis: str | None, connection: Connection) -> _Material:
-        task = tasks.require(connection, self._context.name)
-        trials = newest_round(fits.trials_of(connection, task))
-        limit = (
-            min(_MAX_LESSONS, _MAX_SCORES // len(task.labels)) if task.labels else _MAX_QUESTIONS_WITH_OPTIONS
-        )
-        keys = sorted({*lessons.sample_keys(connection, task, limit), *(trial.lesson for trial in trials)})
-        found = lessons.by_keys(connection, keys)
-        if probe_basis is None and len(keys) <= MAX_LESSONS_FOR_AUTO:
-            probe_basis = next(iter(self._unsaved_states), None) or states.commonest_basis(connection, task)
-        hidden = {}
-        if probe_basis:
-            hidden = states.load(connection, task, probe_basis) | self._unsaved_states.get(probe_basis, {})
-            hidden = {
-                key: hidden[key] for key in lessons.sample_keys(connection, task, MAX_PROBED) if key in hidden
-            }
-        can_self_train = KINDS[task.kind].can_self_train and len(keys) <= stacking.MAX_LESSONS_TO_SELF_TRAIN
-        return _Material(
-            task=task,
-            lessons=[found[key] for key in keys],
-            vectors=lessons.vectors(connection, keys),
-            trials=trials,
-            probe_basis=probe_basis,
-            states=hidden,
-            unlabelled=list(unlabelled.each(connection, task, without_lessons=True))
-            if can_self_train
-            else [],
-        )
+
+def can_probe(fit: Fit, reader: StateReader) -> bool:
+    """Whether the fit has a probe for this reader's prompt. It may lack the newest lessons."""
+    return fit.info.probe_basis == reader.basis and fit.info.labels == list(reader.task.values)
 
 
 def name_text(label: Label) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mentee.example import LabelValue
-from mentee.kinds.base import LabelEncoding
+from mentee.kinds.choice import LabelEncoding
 from mentee.learner.auto.classifier import confidence_of, log_softmax, picked
 from mentee.learner.auto.features import IMPOSSIBLE
 from mentee.models.base import Vectors

@@ -1,10 +1,9 @@
 """Reads the embedded model's hidden state for an input, as it is about to answer with no lessons shown."""
 
+import asyncio
 import hashlib
 import json
-import logging
-from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -23,8 +22,6 @@ from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 
-log = logging.getLogger(__name__)
-
 MAX_PROBED = 500
 """On a larger task, the probe is fitted on a sample of the lessons."""
 MAX_LESSONS_FOR_AUTO = 2000
@@ -41,11 +38,13 @@ class StateReader:
     def __init__(self, context: TaskContext, task: Task, model: LocalModel) -> None:
         self._context, self.task, self.model = context, task, model
         self._prompter = Prompter(context.templates, task, model)
+        self._reading = asyncio.Lock()
+        self._unsaved: dict[int, Vectors] = {}
 
     @cached_property
     def basis(self) -> str:
         """A hash of all that a state depends on, besides its own input."""
-        sample = Example("?", options=["a", "b"] if self._prompter.kind.has_options else None)
+        sample = self._prompter.kind.question("?", ["a", "b"])
         prompts = [request.fingerprint[0] for request in self._requests(sample)]
         shown = [self.model.state_identity, prompts, self.task.settings.prompted_fields]
         return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
@@ -61,24 +60,28 @@ class StateReader:
         async with run.caller.slot(self.model):
             return await run.caller.send(Call(self.model, send, input_bound=0), run.stop)
 
-    async def read_lessons(self, run: Run, keys: Sequence[int], found: dict[int, Vectors]) -> None:
-        """Add these lessons' states to `found`. Each is stored as it comes, if the memory is writable."""
-        context = self._context
-        due = await context.read(partial(lessons.by_keys, keys=keys))
-        await context.caller.start(self.model)
-        with context.progress.track("Reading the lessons", len(due)) as advance:
+    async def lesson_states(self, run: Run) -> dict[int, Vectors]:
+        """The states of the lessons that a probe is fitted on. Those still missing are read, and stored."""
+        context, store = self._context, self._context.store
+        async with self._reading:
+            found = await store.read(states.load, self.basis) | self._unsaved
+            if not store.database.is_writable:
+                self._unsaved = found
+            keys = await store.read(lessons.sample_keys, MAX_PROBED)
+            due = await store.lessons(key for key in keys if key not in found)
+            if due:
+                await context.caller.start(self.model)
+            with context.progress.track("Reading the lessons", len(due)) as advance:
 
-            async def read_lesson(lesson: Lesson) -> None:
-                state, _ = await self.read(run, lesson)
-                if context.database.is_writable:
-                    await context.write(
-                        partial(states.save, task=self.task, basis=self.basis, new={lesson.key: state})
-                    )
-                found[lesson.key] = state
-                advance(1)
+                async def read_lesson(lesson: Lesson) -> None:
+                    state, _ = await self.read(run, lesson)
+                    await store.save(states.save, self.task, self.basis, {lesson.key: state})
+                    found[lesson.key] = state
+                    advance(1)
 
-            # Twice as many as run at once, so that the model has work while states are being stored.
-            await for_each(due.values(), read_lesson, lambda: 2 * context.caller.concurrency(self.model))
+                # Twice as many as run at once, so that the model has work while states are being stored.
+                await for_each(due.values(), read_lesson, lambda: 2 * context.caller.concurrency(self.model))
+        return found
 
     def _requests(self, question: Example | Lesson) -> list[Request]:
         prompter = self._prompter

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mentee.example import Example, option_named
-from mentee.kinds import KINDS
-from mentee.kinds.base import LabelEncoding
+from mentee.kinds import choice_kind_of
+from mentee.kinds.choice import LabelEncoding
 from mentee.learner.auto.classifier import confidence_of, log_softmax, picked
 from mentee.learner.auto.features import Questions
 from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.policy import SURE, Policy, evidence_of
-from mentee.learner.prediction import Prediction, probabilities_of
+from mentee.learner.prediction import Prediction, probabilities_of, with_notice
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
 from mentee.task import Task
@@ -58,7 +58,7 @@ class ClassifierResult:
             return said  # Without lessons, nothing has been measured that would support another answer.
         if said.label is None:
             notice = f"The classifier answered alone, because the model's reply was of no use: {said.error}."
-            return self.alone(replace(said, error=None, is_cut_off=False, notice=notice))
+            return self.alone(with_notice(replace(said, problem=None, is_cut_off=False), notice))
         evidence = evidence_of(self.encoding, probabilities_of(said), bool(said.probabilities))
         combined = self._policy.combine(self.scores * self.familiarity, evidence)
         joint = self._answer(said, self._tempered(combined))
@@ -96,7 +96,7 @@ async def classify(
     fit: Fit, task: Task, examples: Sequence[Example], questions: Questions, corrections: Mapping[str, Lesson]
 ) -> list[ClassifierResult]:
     """The result for each example, without the probe."""
-    encodings = [KINDS[task.kind].encoding(task, example.options) for example in examples]
+    encodings = [choice_kind_of(task).encoding(task, example.options) for example in examples]
     classifier = fit.classifier
     if classifier is None:
         return [

@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, zip_longest
 
 from sqlalchemy import Connection
@@ -15,7 +14,7 @@ from mentee.learner.auto.trials import Conditions, TrialJob, distilled_rules, ru
 from mentee.learner.contrast import SAMPLED_LESSONS
 from mentee.learner.mentions import mentions_in
 from mentee.learner.prompts import SEM_CRIT, Prompter
-from mentee.memory import evidence, fits, lessons, tasks
+from mentee.memory import evidence, fits, lessons
 from mentee.memory.evidence import WITHOUT_A_RULE
 from mentee.memory.records import Lesson
 from mentee.models.base import Model
@@ -28,13 +27,13 @@ MIN_LESSONS = 20
 _MIN_MISTAKES = 3
 
 
-def tests_rules(wanted: bool | None, model: Model) -> bool:
-    """Unless it is asked for, the embedded model goes without: it would double the time of learning."""
-    return not model.has_hidden_states if wanted is None else wanted
+def is_quick_to_test(model: Model) -> bool:
+    """Whether rules are tested unasked. With the embedded model, that would double the time of learning."""
+    return not model.has_hidden_states
 
 
 def is_worth_testing(fit: Fit) -> bool:
-    """Where the classifier makes hardly a mistake, a rule has nothing to put right."""
+    """Whether the classifier makes enough mistakes for a rule to put some right."""
     size = len(fit.info.left_out.keys)
     return size >= MIN_LESSONS and size - fit.info.right >= _MIN_MISTAKES
 
@@ -43,11 +42,11 @@ async def try_rules(
     context: TaskContext, run: Run, fit: Fit, on_failure: Callable[[CallError], None]
 ) -> list[int]:
     """Make the trials that the rules still lack, and return the keys of their lessons."""
-    task = await context.task()
+    task = await context.store.task()
     model = await context.model(task)
-    plan = await context.read(partial(_Plan.of, context, task, model, fit))
+    plan = await context.store.read(_Plan.of, context, model, fit)
     if plan.jobs or plan.has_stale_trials:
-        await context.write(partial(_drop_outdated, task.name))
+        await context.store.change(_drop_outdated)
     await run_trials(context, run, plan.jobs, plan.conditions, on_failure, "Testing the rules")
     return [job.lesson.key for job in plan.jobs]
 
@@ -59,7 +58,7 @@ class _Plan:
     has_stale_trials: bool
 
     @classmethod
-    def of(cls, context: TaskContext, task: Task, model: Model, fit: Fit, connection: Connection) -> "_Plan":
+    def of(cls, connection: Connection, task: Task, context: TaskContext, model: Model, fit: Fit) -> "_Plan":
         conditions = Conditions.of(connection, task, context.templates)
         rules = distilled_rules(connection, task)
         stored = list(filter(evidence.is_about_a_rule, fits.trials_of(connection, task)))
@@ -101,8 +100,7 @@ def _by_relevance(
     return filter(None, chain.from_iterable(zip_longest(own, others)))
 
 
-def _drop_outdated(name: str, connection: Connection) -> None:
-    """The trials with all the helpful rules together go too, since which those are may now change."""
-    task = tasks.require(connection, name)
+def _drop_outdated(connection: Connection, task: Task) -> None:
+    """Drop the trials of rules that are gone, and those with all the helpful rules, which may now differ."""
     evidence.drop_for_other_rules(connection, task, list(distilled_rules(connection, task)))
     fits.drop_trials(connection, task, SEM_CRIT.name)

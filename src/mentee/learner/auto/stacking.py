@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mentee.kinds.base import LabelEncoding
+from mentee.kinds.choice import LabelEncoding
 from mentee.learner.auto.classifier import (
     NAMES,
     Classifier,

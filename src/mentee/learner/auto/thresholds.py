@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mentee.example import LabelValue, checked_label, tags_of
-from mentee.kinds import KINDS
+from mentee.example import LabelValue, checked_label, is_tag_set, tags_of
+from mentee.kinds import choice_kind_of
 from mentee.models.base import Vectors
 from mentee.task import Task
 from mentee.util.text import counted
@@ -30,7 +30,7 @@ class Threshold:
 
 def fit_thresholds(task: Task, tables: Vectors, truths: np.ndarray) -> list[Threshold]:
     """`tables` hold each lesson's probabilities, from a fit without that lesson."""
-    is_binary = KINDS[task.kind].has_several_labels
+    is_binary = choice_kind_of(task).encoding(task, None).is_binary
     thresholds = []
     for label, targets in task.targets.items():
         position = task.position_of(label)
@@ -65,7 +65,7 @@ def decide(
             required.append(label)
         elif threshold.metric == "precision" and not is_reached:
             barred.append(label)
-    if KINDS[task.kind].has_several_labels:
+    if is_tag_set(usual):
         costly = [tag for tag in probabilities if _cost(task, tag) != 1]
         tags = [tag for tag in tags_of(usual) if tag not in costly]
         cheapest = [tag for tag in costly if probabilities[tag] >= 1 / (1 + _cost(task, tag))]

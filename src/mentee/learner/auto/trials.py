@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 from sqlalchemy import Connection
 
@@ -17,15 +17,15 @@ from mentee.core.session import TaskContext
 from mentee.example import Example, tags_of
 from mentee.learner.auto.fit import TRIED_STYLES, Fit
 from mentee.learner.auto.policy import SURE
-from mentee.learner.prediction import Prediction, probabilities_of
-from mentee.learner.prompts import ANSWERING_TEMPLATES, DEFAULT_K, Prompter, PromptStyle
+from mentee.learner.prediction import Prediction, probabilities_of, raise_if_failed
+from mentee.learner.prompts import ANSWERING_TEMPLATES, DEFAULT_K, PUBLISHED, Prompter, PromptStyle
 from mentee.memory import chunks, evidence, fits, lessons, versions
 from mentee.memory.fits import Trial
 from mentee.memory.learning_journal import lessons_asked
 from mentee.memory.records import Lesson
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
-from mentee.models.errors import CallError, error_for
+from mentee.models.errors import CallError
 from mentee.task import Task
 from mentee.util.concurrency import for_each
 from mentee.util.statistics import sign_test
@@ -40,13 +40,13 @@ _SMALLEST_STORED_PROBABILITY = 0.001
 
 
 def styles_to_try(model: Model, has_helpful_rules: bool = False) -> Sequence[PromptStyle]:
-    """Critiques make a prompt many times as slow as the probe, so the embedded model goes without."""
-    styles = [style for style in TRIED_STYLES if has_helpful_rules or not style.guidance]
+    """The prompts to try. The embedded model gets none with critiques, which would be slow."""
+    styles = [PUBLISHED[name] for name in TRIED_STYLES if has_helpful_rules or not PUBLISHED[name].guidance]
     return [style for style in styles if not (style.reasons and model.has_hidden_states)]
 
 
 def written_rules(connection: Connection, task: Task) -> list[str]:
-    """A rule that was distilled may come from the very lesson. One that the user wrote cannot."""
+    """The rules that a person wrote. Unlike distilled ones, they cannot come from the lesson on trial."""
     rules = versions.latest(connection, task).rules
     return [rule.text for rule in rules if rule.pinned and rule.chunk is None]
 
@@ -68,7 +68,7 @@ def basis_of(connection: Connection, task: Task, templates: Templates) -> str:
 
 
 def standing_trials(
-    task: Task, model: str, templates: Templates, connection: Connection
+    connection: Connection, task: Task, model: str, templates: Templates
 ) -> set[tuple[int, str]]:
     """The lesson and style of each trial that still holds."""
     size, basis = lessons.count(connection, task), basis_of(connection, task, templates)
@@ -123,7 +123,7 @@ async def run_trials(
     on_failure: Callable[[CallError], None],
     title: str,
 ) -> None:
-    """Each is saved as it is done."""
+    """Have the model answer these lessons, and save each trial as it is done."""
     if not jobs:
         return
     model = jobs[0].prompter.model
@@ -133,11 +133,13 @@ async def run_trials(
         async def try_one(job: TrialJob) -> None:
             question = Example(job.lesson.input, options=job.lesson.options)
             said = await job.prompter.ask(run, question, job.shown, conditions.read_at, asked_of=[job.lesson])
-            if said.failure:  # A call that failed says nothing of how well the model answers.
-                on_failure(error_for(said.failure, said.error or ""))
+            try:
+                raise_if_failed(said)
+            except CallError as error:  # A call that failed says nothing of how well the model answers.
+                on_failure(error)
             else:
                 trial = _trial_of(job, said, conditions)
-                await context.write(partial(fits.save_trial, task=job.prompter.task, trial=trial))
+                await context.store.whole.write(fits.save_trial, job.prompter.task, trial)
             advance(1)
 
         await for_each(jobs, try_one, lambda: context.caller.concurrency(model))
@@ -173,14 +175,14 @@ class TrialRunner:
         model = await context.model(task)
         if len(fit.info.left_out.keys) < 2:
             return []
-        done = await context.read(partial(standing_trials, task, model.spec, context.templates))
-        begun = {key for key, _ in done} | await context.read(partial(lessons_asked, task=task))
+        done = await context.store.read(standing_trials, model.spec, context.templates)
+        begun = {key for key, _ in done} | await context.store.read(lessons_asked)
         chosen = _in_order_of_trial(fit, begun)[:max_lessons]
         # A provider's batch takes up to a day, so all go into one.
         round_size = max(len(chosen), 1) if context.caller.batches.submits else _ROUND
         tried: list[int] = []
         for start in range(0, len(chosen), round_size):
-            if start and await context.read(partial(_is_clear, task, fit, chosen[:start])):
+            if start and await context.store.read(_is_clear, fit, chosen[:start]):
                 break
             keys = chosen[start : start + round_size]
             due = [
@@ -194,12 +196,12 @@ class TrialRunner:
 
     async def _try_all(self, task: Task, model: Model, due: Sequence[tuple[PromptStyle, int]]) -> list[int]:
         context = self._context
-        found = await context.read(partial(lessons.by_keys, keys=sorted({key for _, key in due})))
+        found = await context.store.lessons(sorted({key for _, key in due}))
         if not found:  # None is due, or another process has just forgotten them.
             return []
-        conditions = await context.read(partial(Conditions.of, task=task, templates=context.templates))
-        sources = await context.read(partial(distilled_rules, task=task))
-        records = await context.read(partial(evidence.of_rules, task=task, rules=sources))
+        conditions = await context.store.read(Conditions.of, context.templates)
+        sources = await context.store.read(distilled_rules)
+        records = await context.store.read(evidence.of_rules, sources)
         questions = [Example(lesson.input, options=lesson.options) for lesson in found.values()]
         retrieved = await self._retriever.retrieve(self._run, questions, DEFAULT_K + 1)
         nearest = dict(zip(found, retrieved.nearest, strict=True))
@@ -224,7 +226,7 @@ class TrialRunner:
 
 
 def _in_order_of_trial(fit: Fit, begun: set[int]) -> list[int]:
-    """A fair sample of the doubtful lessons comes first.
+    """Order the lessons so that a fair sample of the doubtful ones comes first.
 
     The very least sure would flatter the classifier: leaving a lesson out lowers its own label's score,
     so they are mostly lessons that it only just gets right.
@@ -237,7 +239,7 @@ def _in_order_of_trial(fit: Fit, begun: set[int]) -> list[int]:
     return sorted(confidence, key=rank)
 
 
-def _is_clear(task: Task, fit: Fit, keys: Sequence[int], connection: Connection) -> bool:
+def _is_clear(connection: Connection, task: Task, fit: Fit, keys: Sequence[int]) -> bool:
     """Whether more trials are unlikely to change the choice, going by those of these lessons."""
     taught = lessons.by_keys(connection, keys)
     classifier_is_right = {score.key: score.own > score.rival for score in fit.info.left_out.rows()}
@@ -252,7 +254,7 @@ def _is_clear(task: Task, fit: Fit, keys: Sequence[int], connection: Connection)
         return False
     lead = {style: fixed[style] - broken[style] for style in fixed}
     is_chance = {style: sign_test(fixed[style], broken[style]) > _CLEAR_P for style in fixed}
-    cheapest = TRIED_STYLES[0].name
+    cheapest = TRIED_STYLES[0]
     if lead.get(cheapest, 0) > 0 and not is_chance[cheapest]:
         return lead[cheapest] == max(lead.values())
     if fit.info.probed:  # Beside a probe, the model is worth its time only if it leads early.

@@ -11,10 +11,11 @@ import numpy as np
 from mentee.core.session import TaskContext
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, as_text, label_key
-from mentee.kinds import KINDS
-from mentee.learner.cost import embedding_usage
+from mentee.kinds.base import ANOTHER_TASK
+from mentee.learner.call_usage import embedding_usage
 from mentee.learner.discovery.naming import Namer
 from mentee.learner.discovery.results import Discovery, Group
+from mentee.learner.engine import Engine
 from mentee.learner.grouping import centred, clusters, keywords, representatives
 from mentee.learner.options import LearnConfig
 from mentee.learner.pool import (
@@ -26,7 +27,6 @@ from mentee.learner.pool import (
     vectors_of,
     waiting_rows,
 )
-from mentee.learner.strategies import Resources
 from mentee.memory import lessons, tasks
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.labels import require_label
@@ -40,7 +40,6 @@ from mentee.usage import Usage
 from mentee.util.arguments import whole_number
 from mentee.util.concurrency import for_each
 from mentee.util.text import counted, excerpt
-from mentee.util.wording import argument
 
 DEFAULT_ROWS = 5000
 
@@ -71,26 +70,28 @@ class DiscoveryConfig:
     ) -> "DiscoveryConfig":
         """From the arguments of `Learner.discover`."""
         rows = whole_number("limit", limit, _FEWEST_ROWS)
-        return cls(_checked_count(groups), rows, int(seed), LearnConfig.of(instruction, mask=mask))
+        return cls(
+            _checked_count(groups), rows, int(seed), LearnConfig.of(instruction=instruction, mask=mask)
+        )
 
     def counts(self, rows: int) -> list[int]:
         return _counts(self.groups, _COUNTS_TRIED, rows)
 
 
-async def discover(resources: Resources, examples: Sequence[Example], config: DiscoveryConfig) -> Discovery:
-    context = resources.context
+async def discover(engine: Engine, examples: Sequence[Example], config: DiscoveryConfig) -> Discovery:
+    context = engine.context
     if context.caller.batches.submits:
         raise InputError("discover needs its answers now. Use a learner without batch=True.")
     sources = Sources()
     task, rows = await _task_and_rows(context, examples, config)
     model = await context.model(task)  # One that cannot be used is refused before the long work.
-    memory_id = context.database.id if await context.session.exists() else _NO_MEMORY
+    memory_id = context.store.database.id if await context.store.whole.exists() else _NO_MEMORY
     journal = AnsweringJournal.of_task(memory_id, task.name, outlives_run=False)
     run, is_finished = Run(context.caller, journal), False
     errors: list[CallError] = []
     try:
-        pool = await embed_pool(resources, run, task, rows)
-        taught = await lesson_vectors(resources, run, task)
+        pool = await embed_pool(engine, run, task, rows)
+        taught = await lesson_vectors(engine, run, task)
         counts = config.counts(len(pool))
         if taught is not None:
             counts = [count for count in counts if count * _ROWS_IN_A_FINE_CLUSTER >= len(pool)] or counts[
@@ -135,19 +136,21 @@ async def estimate(context: TaskContext, examples: Sequence[Example], config: Di
     return usage
 
 
-async def split_label(resources: Resources, value: LabelValue, parts: int | None, seed: int) -> Discovery:
-    context, task = resources.context, await resources.context.task()
+async def split_label(engine: Engine, value: LabelValue, parts: int | None, seed: int) -> Discovery:
+    context, task = engine.context, await engine.store.task()
     _refuse_unless_classes(task)
     label, parts = require_label(task, value), _checked_count(parts)
-    its_own = await context.read(
-        lambda connection: list(lessons.where(connection, task, tasks.has_tag(connection, task, label.value)))
+    its_own = await context.store.read(
+        lambda connection, task: list(
+            lessons.where(connection, task, tasks.has_tag(connection, task, label.value))
+        )
     )
     if len(its_own) < _FEWEST_ROWS:
         raise InputError(
             f"'{label.name}' has {counted(len(its_own), 'lesson')}, which is too few to split. "
             f"It takes {_FEWEST_ROWS} or more."
         )
-    vectors = await vectors_of(resources, Run(context.caller), task, [lesson.key for lesson in its_own])
+    vectors = await vectors_of(engine, Run(context.caller), task, [lesson.key for lesson in its_own])
     examples = [Example(lesson.input, id=lesson.id) for lesson in its_own]
     found = await asyncio.to_thread(clusters, vectors, _counts(parts, _PARTS_TRIED, len(vectors)), seed)
     groups = await asyncio.to_thread(_described, task, Pool(examples, examples, vectors), found)
@@ -171,10 +174,10 @@ async def _task_and_rows(
 
 
 def _refuse_unless_classes(task: Task) -> None:
-    if not KINDS[task.kind].has_classes:
+    if task.kind not in ("labels", "tags"):
         raise InputError(
-            f"Groups of rows can become labels or tags, but task '{task.name}' is one of {task.kind}. "
-            f"Use another {argument('task')}."
+            f"Groups of rows can become labels or tags, but task '{task.name}' is one of {task.kind}.",
+            ANOTHER_TASK,
         )
 
 

@@ -5,7 +5,6 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Integral, Real
 
 from sqlalchemy import Connection
@@ -13,22 +12,21 @@ from sqlalchemy import Connection
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
 from mentee.example import Example
-from mentee.learner.auto.trials import DEFAULT_TRIALS, written_rules
+from mentee.learner import train as steps
+from mentee.learner.auto.trials import written_rules
+from mentee.learner.engine import Engine
 from mentee.learner.evaluation.curve import curve_points, smaller_sizes
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.evaluation.results import Evaluation
-from mentee.learner.evaluation.run import evaluate
+from mentee.learner.evaluation.run import evaluate_rows
 from mentee.learner.options import EvalConfig
-from mentee.learner.predict import Predictor
 from mentee.learner.report import LearningReport
-from mentee.learner.strategies import Resources
-from mentee.learner.train import Trainer, TrainingPlan
-from mentee.memory import evidence, fits, lessons, rewrites, tasks
-from mentee.memory.answering_journal import AnsweringJournal
+from mentee.memory import evidence, fits, lessons, rewrites
 from mentee.memory.held_out import copy_without
 from mentee.memory.records import Lesson
 from mentee.memory.rewrites import Texts
 from mentee.memory.scratch import scratch_memory
+from mentee.messages import notify
 from mentee.models.calls.run import Run
 from mentee.task import Task
 from mentee.util.arguments import whole_number
@@ -48,8 +46,7 @@ class _Taught:
     has_tested_rules: bool
 
     @classmethod
-    def read(cls, connection: Connection, name: str) -> "_Taught":
-        task = tasks.require(connection, name)
+    def read(cls, connection: Connection, task: Task) -> "_Taught":
         has_tested_rules = any(map(evidence.is_about_a_rule, fits.trials_of(connection, task)))
         return cls(
             task, list(lessons.where(connection, task)), written_rules(connection, task), has_tested_rules
@@ -57,7 +54,7 @@ class _Taught:
 
 
 async def cross_validate(context: TaskContext, config: EvalConfig) -> Evaluation:
-    taught = await context.read(partial(_Taught.read, name=context.name))
+    taught = await context.store.read(_Taught.read)
     if config.curve and config.holdout is None and config.folds is None:
         config = replace(config, folds=max(min(DEFAULT_FOLDS, len(taught.lessons)), 2))
     parts = _parts(taught.lessons, config)
@@ -88,7 +85,7 @@ async def evaluate_held_out(
     context: TaskContext, part: Sequence[Lesson], config: EvalConfig, texts: Texts | None = None
 ) -> Evaluation:
     """Answer these lessons from a copy of the task that lacks them, and that may have other `texts`."""
-    taught = await context.read(partial(_Taught.read, name=context.name))
+    taught = await context.store.read(_Taught.read)
     held_out = {lesson.key for lesson in part}
     rest = [lesson for lesson in taught.lessons if lesson.key not in held_out]
     return await _evaluate_with(context, taught, rest, list(map(_as_example, part)), config, texts=texts)
@@ -100,7 +97,7 @@ def _as_example(row: Lesson) -> Example:
 
 async def with_curve(context: TaskContext, evaluation: Evaluation, config: EvalConfig) -> Evaluation:
     """Answer the same test rows from copies of the task that have fewer and fewer of its lessons."""
-    taught = await context.read(partial(_Taught.read, name=context.name))
+    taught = await context.store.read(_Taught.read)
     rows = {len(taught.lessons): evaluation.rows}
     for size in smaller_sizes(len(taught.lessons), len(taught.task.labels)):
         log.info("Testing with %s of %s lessons.", f"{size:,}", f"{len(taught.lessons):,}")
@@ -123,19 +120,17 @@ async def _evaluate_with(
     """Evaluate a copy of the task that has only the `kept` lessons."""
     keys = {lesson.key for lesson in kept}
     absent = [lesson for lesson in taught.lessons if lesson.key not in keys]
-    with scratch_memory(context.database, context.name) as database:
-        await context.read(
-            partial(copy_without, task=taught.task, held_out=absent, rules=taught.rules, target=database)
+    with scratch_memory(context.store.database, context.name) as database:
+        await context.store.whole.read(
+            copy_without, task=taught.task, held_out=absent, rules=taught.rules, target=database
         )
-        resources = Resources(context.in_database(database))
+        engine = Engine(context.in_database(database))
         if texts:
-            await resources.context.write(partial(_rewrite, context.name, texts))
-        await _train_again(resources, config, taught.has_tested_rules)
-        return await evaluate(Predictor(resources), examples, replace(config, suggestibility=False), warns)
-
-
-def _rewrite(name: str, texts: Texts, connection: Connection) -> None:
-    rewrites.save(connection, rewrites.with_texts(tasks.require(connection, name), texts))
+            await engine.store.change(
+                lambda connection, task: rewrites.save(connection, rewrites.with_texts(task, texts))
+            )
+        await _train_again(engine, config, taught.has_tested_rules)
+        return await evaluate_rows(engine, examples, replace(config, suggestibility=False), warns)
 
 
 def _joined_rows(evaluations: Sequence[Evaluation]) -> Mapping[str, Sequence[Outcome]]:
@@ -147,7 +142,7 @@ def _group(lesson: Lesson) -> str:
 
 
 def _parts(all_lessons: Sequence[Lesson], config: EvalConfig) -> list[list[Lesson]]:
-    """Every label is spread evenly over the parts."""
+    """The lessons to hold out in turn, with every label spread evenly over the parts."""
     holdout, folds, size = config.holdout, config.folds, len(all_lessons)
     seed = int(config.seed) if isinstance(config.seed, Integral) else config.seed
     if (holdout is None) == (folds is None):
@@ -167,29 +162,24 @@ def _parts(all_lessons: Sequence[Lesson], config: EvalConfig) -> list[list[Lesso
     return [[lesson for lesson in all_lessons if lesson.key not in kept]]
 
 
-async def _train_again(resources: Resources, config: EvalConfig, has_tested_rules: bool) -> None:
-    """What was drawn from several lessons is drawn again, with calls that the next evaluation reuses."""
-    context, needs = resources.context, [compared.strategy.needs for compared in config.strategies]
-    task = await context.task()
-    has_used_a_model = await context.read(
-        lambda connection: fits.trials_of(connection, task) or lessons.count_critiqued(connection, task)
-    )
-    needs_trials = has_used_a_model and any(need.trials for need in needs)
-    plan = TrainingPlan(
-        distil=any(need.guidance for need in needs),
-        test_rules=bool(needs_trials) and has_tested_rules,
-        max_trials=DEFAULT_TRIALS if needs_trials else 0,
-    )
-    journal = AnsweringJournal.of_task(
-        context.database.id, task.name, outlives_run=True, reuse=not config.fresh
-    )
-    report = LearningReport()
+async def _train_again(engine: Engine, config: EvalConfig, has_tested_rules: bool) -> None:
+    """Draw again what came from several lessons, with calls that the next evaluation reuses."""
+    store, needs = engine.store, [compared.strategy.needs for compared in config.strategies]
+    wanted = [steps.distil()] if any(need.guidance for need in needs) else []
+    trials, critiques = await store.read(fits.trials_of), await store.read(lessons.count_critiqued)
+    if (trials or critiques) and any(need.trials for need in needs):
+        wanted += (
+            [steps.try_the_rules(), steps.try_the_model()] if has_tested_rules else [steps.try_the_model()]
+        )
+    report, journal = LearningReport(), store.answering_journal(outlives_run=True, reuse=not config.fresh)
     try:
-        await Trainer(resources, Run(context.caller, journal)).train(plan, report)
+        await steps.train(engine, wanted, report, Run(engine.context.caller, journal))
     finally:
         journal.close(finished=True)
     for failure, message in report.failures.items():
         if not failure.is_about_input:
-            raise ModelError(f"Learning without the held-out lessons stopped: {message}. Run again to go on.")
+            raise ModelError(
+                f"Learning without the held-out lessons stopped: {message}.", "Run again to go on."
+            )
     for problem in report.problems:
-        log.warning("%s.", problem)
+        notify(f"{problem}.")

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from mentee.errors import InputError
-from mentee.kinds import KINDS
-from mentee.kinds.labels import closest_label
-from mentee.learner.evaluation.metrics import Score, has_single_labels
+from mentee.kinds import kind_of
+from mentee.kinds.choice import ListedKind
+from mentee.learner.evaluation.metrics import Score
 from mentee.task import Task
 from mentee.util.text import excerpt
 
@@ -21,36 +21,31 @@ class Gate:
     minimum: float | None
 
     def check_fits(self, task: Task) -> None:
-        kind = KINDS[task.kind]
+        """Refuse a metric that no evaluation of this task has."""
+        kind = kind_of(task)
         name, colon, label = self.metric.partition(":")
-        if colon and name in (*_OF_A_LABEL, "accuracy") and kind.has_fields:
+        if colon and name in (*_OF_A_LABEL, "accuracy") and task.fields:
             fields = [field.name for field in task.fields]
             if label not in fields:
                 listed = excerpt(", ".join(fields), 300)
-                raise InputError(f"Task '{task.name}' has no field '{excerpt(label)}'. It has: {listed}.")
-            return
-        if colon and name in _OF_A_LABEL and kind.has_fixed_labels:
+                raise InputError(f"Task '{task.name}' has no field '{excerpt(label)}'.", f"It has: {listed}.")
+        elif colon and name in _OF_A_LABEL and isinstance(kind, ListedKind):
             if not task.label_for(label):
-                meant = closest_label(task, label)
+                meant = kind.meant_by(task, label)
                 names = excerpt(", ".join(known.name for known in task.labels), 300)
                 remedy = f"Did you mean '{meant.name}'?" if meant else f"Its labels are: {names}."
-                raise InputError(f"Task '{task.name}' has no label '{excerpt(label)}' for --metric. {remedy}")
-            return
-        known = ["accuracy", "macro_f1"] if has_single_labels(kind) else ["accuracy"]
-        known += [name for name in kind.metric_names if name not in _LOWER_IS_BETTER]
-        if kind.is_generated:
-            known.append("score")
-        if has_single_labels(kind) and kind.has_classes and len(task.labels) == 2:
-            known += ["tpr", "tnr"]
-        if self.metric not in known:
+                raise InputError(f"Task '{task.name}' has no label '{excerpt(label)}' for --metric.", remedy)
+        elif self.metric not in (
+            known := [each for each in kind.figure_names(task) if each not in _LOWER_IS_BETTER]
+        ):
             of_a_label = "For one label, write recall:LABEL, precision:LABEL or f1:LABEL. "
             raise InputError(
-                f"A task of {task.kind} has no figure '{self.metric}'. "
-                f"{of_a_label if kind.has_fixed_labels else ''}Choose --metric from: {', '.join(known)}."
+                f"A task of {task.kind} has no figure '{self.metric}'.",
+                f"{of_a_label if task.labels else ''}Choose --metric from: {', '.join(known)}.",
             )
 
     def value(self, task: Task, score: Score) -> float | None:
-        """None if no test row bears on it."""
+        """The figure in this score, or None if no test row bears on it."""
         name, colon, label = self.metric.partition(":")
         if colon and task.fields:
             return score.fields.get(label, {}).get(name)

@@ -1,13 +1,12 @@
 """The scores of one strategy, and the records that they are computed from."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from mentee.example import LabelValue
-from mentee.kinds.base import Metrics, TaskKind
+from mentee.kinds.base import Kind, Metrics
 from mentee.learner.evaluation.per_label import (
     LabelScore,
     ParentScore,
@@ -21,7 +20,7 @@ from mentee.learner.evaluation.per_label import (
 from mentee.learner.prediction import Prediction, Status
 from mentee.task import Task
 from mentee.usage import Usage
-from mentee.util.statistics import Interval, confidence_bands, macro_f1, paired_gain, wilson_interval
+from mentee.util.statistics import Interval, confidence_bands, paired_gain, wilson_interval
 
 _CONFUSIONS_SHOWN = 5
 
@@ -196,13 +195,8 @@ class Suggestibility:
     n: int
 
 
-def has_single_labels(kind: TaskKind) -> bool:
-    """Options and sets of tags leave no labels to average over or confuse."""
-    return kind.has_fixed_labels and not kind.has_several_labels
-
-
 def score(
-    kind: TaskKind,
+    kind: Kind,
     rows: Sequence[Outcome],
     others: Mapping[str, Sequence[Outcome]],
     numeric_values: Mapping[LabelValue | None, float],
@@ -215,43 +209,39 @@ def score(
     scores = [row.score for row in scored if row.score is not None]
     if scores:
         metrics |= {"score": fmean(scores)}
-    mean_f1, confusions = metrics.get("macro_f1"), []
-    if scored and has_single_labels(kind):
-        mean_f1 = macro_f1(pairs)
-        mistakes = Counter((truth, label) for truth, label in pairs if label is not None and label != truth)
-        confusions = [(*pair, times) for pair, times in mistakes.most_common(_CONFUSIONS_SHOWN)]
+
     confident = [(row.confidence, row.is_right) for row in scored if row.confidence is not None]
     gains = {name: gain_of(rows, other_rows) for name, other_rows in others.items()}
     return Score(
         accuracy=right / len(scored) if scored else None,
         interval=wilson_interval(right, len(scored)) if scored else None,
-        macro_f1=mean_f1,
+        macro_f1=kind.macro_f1(pairs),
         n=len(scored),
         unusable=sum(row.status == "unusable" for row in rows),
         cut_off=sum(row.is_cut_off for row in rows),
         failed=len(rows) - len(scored),
         usage=sum((row.usage for row in rows), Usage()),
         gains={name: gain for name, gain in gains.items() if gain},
-        confusions=confusions,
+        confusions=[(*pair, times) for pair, times in kind.confusions(pairs).most_common(_CONFUSIONS_SHOWN)],
         calibration=Calibration.of(confident) if confident else None,
         share_asked=sum(row.usage.calls > 0 for row in scored) / max(len(scored), 1),
         figures=metrics,
         fields=kind.field_metrics(pairs),
-        per_label=score_labels(pairs) if kind.has_fixed_labels else {},
+        per_label=score_labels(pairs, kind.listed),
     )
 
 
-def with_task_scores(found: Score, kind: TaskKind, task: Task, rows: Sequence[Outcome]) -> Score:
+def with_task_scores(found: Score, kind: Kind, task: Task, rows: Sequence[Outcome]) -> Score:
     """Add the scores that depend on the task's labels, parents and targets."""
     pairs = [(row.truth, row.label) for row in rows if row.status != "failed"]
     found = replace(
         found,
         parents=score_parents(pairs, task.parents),
         targets=check_targets(found.per_label, task.targets),
-        mistake_cost=mean_cost(pairs, task.targets, kind.has_several_labels),
+        mistake_cost=mean_cost(pairs, task.targets, kind),
     )
     two = positive_and_negative(task.values, [row.truth for row in rows], task.targets)
-    if two is None or kind.has_several_labels or not kind.has_classes:
+    if two is None or "tpr" not in kind.figure_names(task):
         return found
     tpr, tnr = (found.per_label[label].recall if label in found.per_label else None for label in two)
     return replace(found, positive_label=two[0], figures=found.figures | {"tpr": tpr, "tnr": tnr})

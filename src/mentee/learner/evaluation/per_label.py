@@ -1,15 +1,14 @@
 """Scores of each label and of the labels' parents, and whether the guide's targets held."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from mentee.example import LabelValue, label_key, tags_of
+from mentee.example import LabelValue, Tag, label_key, tags_of
+from mentee.kinds.base import Kind, Pairs
 from mentee.util.statistics import Interval, macro_f1, wilson_interval
 
-Pairs = Sequence[tuple[LabelValue, LabelValue | None]]
-"""Each row's truth and answer. An answer of None could not be read."""
 Targets = Mapping[LabelValue, Mapping[str, float]]
 
 _POSITIVE_NAMES = ("true", "yes", "1", "pass", "positive", "correct", "good")
@@ -91,16 +90,18 @@ class TargetResult:
     held: bool | None
 
 
-def score_labels(pairs: Pairs) -> dict[LabelValue, LabelScore]:
+def score_labels(
+    pairs: Pairs, tags_in: Callable[[LabelValue], Sequence[Tag]] = tags_of
+) -> dict[LabelValue, LabelScore]:
     """The labels that are in some truth or answer, the commonest first."""
     right: Counter[LabelValue] = Counter()
     answered: Counter[LabelValue] = Counter()
     true: Counter[LabelValue] = Counter()
     for truth, answer in pairs:
-        tags = () if answer is None else tags_of(answer)
-        true.update(tags_of(truth))
+        tags = () if answer is None else tags_in(answer)
+        true.update(tags_in(truth))
         answered.update(tags)
-        right.update(tag for tag in tags if tag in tags_of(truth))
+        right.update(tag for tag in tags if tag in tags_in(truth))
     labels = sorted({**true, **answered}, key=lambda label: (-true[label], label_key(label)))
     return {label: LabelScore.of(right[label], answered[label], true[label]) for label in labels}
 
@@ -129,18 +130,10 @@ def check_targets(scores: Mapping[LabelValue, LabelScore], targets: Targets) -> 
     return results
 
 
-def mean_cost(pairs: Pairs, targets: Targets, has_several_labels: bool) -> float | None:
+def mean_cost(pairs: Pairs, targets: Targets, kind: Kind) -> float | None:
     """The cost of the mistakes, for each row. None unless the guide gives a cost."""
     costs = {label: wanted["cost"] for label, wanted in targets.items() if "cost" in wanted}
-    if not (pairs and costs):
-        return None
-
-    def cost(truth: LabelValue, answer: LabelValue | None) -> float:
-        true, answered = set(tags_of(truth)), set(() if answer is None else tags_of(answer))
-        missed = sum(costs.get(tag, 1) for tag in true - answered)
-        return missed + len(answered - true) if has_several_labels else missed
-
-    return fmean(cost(truth, answer) for truth, answer in pairs)
+    return fmean(kind.mistake_cost(*pair, costs) for pair in pairs) if pairs and costs else None
 
 
 def positive_and_negative(

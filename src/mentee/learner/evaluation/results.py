@@ -12,17 +12,18 @@ from mentee.example import Example, LabelValue, label_text
 from mentee.files.columns import SAMPLING_COLUMN
 from mentee.kinds import KINDS
 from mentee.kinds.base import Metrics
+from mentee.kinds.labels import Labels
 from mentee.learner.evaluation.curve import CurvePoint
 from mentee.learner.evaluation.metrics import (
     Outcome,
     Score,
     Suggestibility,
     accuracy_of,
-    has_single_labels,
     score,
     with_task_scores,
 )
 from mentee.learner.evaluation.text import Summary, as_notebook_html, as_text
+from mentee.messages import Message
 from mentee.reports.notebook import as_frame
 from mentee.task import Task
 from mentee.util.text import counted
@@ -53,11 +54,12 @@ class Evaluation:
     raters: Metrics | None = None
     curve: Sequence[CurvePoint] = ()
     task: Task | None = field(default=None, compare=False)
+    notices: Sequence[Message] = field(default=(), compare=False)
 
     @property
     def has_labels(self) -> bool:
         """Whether each row has one label from a fixed set, so that confusions can be counted."""
-        return has_single_labels(KINDS[self.kind])
+        return isinstance(KINDS[self.kind], Labels)
 
     @cached_property
     def strategies(self) -> dict[str, Score]:

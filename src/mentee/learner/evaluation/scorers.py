@@ -14,16 +14,16 @@ from mentee.core.session import ModelChoice, TaskContext
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, as_text, label_key, label_text
 from mentee.kinds.scale import parse_numbers
+from mentee.learner.engine import Engine
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.options import EvalConfig, PredictConfig, Scorer
-from mentee.learner.predict import Predictor
+from mentee.learner.predict import check
 from mentee.learner.prediction import Prediction
-from mentee.learner.strategies import Resources
-from mentee.learner.stream import PredictionStream
+from mentee.learner.stream import answer_all
+from mentee.messages import Fix, option
 from mentee.task import Task
 from mentee.util.text import excerpt, name_key
-from mentee.util.wording import argument
 
 _VERDICTS = dict.fromkeys(("pass", "yes", "true"), 1.0) | dict.fromkeys(("fail", "no", "false"), 0.0)
 _FIELDS = ("input", "reference", "answer")
@@ -52,8 +52,8 @@ def scorer_named(name: str) -> Scorer:
 
 
 class Judge:
-    def __init__(self, predictor: Predictor, task: Task) -> None:
-        self._predictor = predictor
+    def __init__(self, engine: Engine, task: Task) -> None:
+        self._engine = engine
         self._values = _values_of(task)
         taught = [name for name in task.settings.input_columns if name_key(name) in _FIELDS]
         self._fields = taught if "answer" in map(name_key, taught) else _FIELDS
@@ -61,18 +61,13 @@ class Judge:
 
     @classmethod
     async def named(cls, context: TaskContext, name: str) -> "Judge":
-        """It answers with its own models, under the same caps."""
-        predictor = Predictor(Resources(replace(context, name=name, choice=ModelChoice(), snapshot=None)))
-        return cls(predictor, await predictor.check(PredictConfig()))
+        """Another task of this memory as a judge. It answers with its own models, under the same caps."""
+        engine = Engine(replace(context.renamed(name), choice=ModelChoice()))
+        return cls(engine, await check(engine, PredictConfig()))
 
     async def scored(self, answered: Sequence[_Answered], fresh: bool) -> list[Outcome]:
         questions = [self._question(*pair) for pair in answered]
-        stream, verdicts = PredictionStream(self._predictor, PredictConfig(), len(questions)), []
-        try:
-            await stream.open("Judging", keep_journal=True, fresh=fresh)
-            verdicts = [verdict async for verdict in stream.through(questions)]
-        finally:
-            await stream.close(is_finished=len(verdicts) == len(questions))
+        verdicts = await answer_all(self._engine, questions, PredictConfig(), "Judging", fresh)
         return [
             self._with_verdict(row, verdict) for (_, row), verdict in zip(answered, verdicts, strict=True)
         ]
@@ -92,7 +87,7 @@ class Judge:
 
 
 async def with_scores(evaluation: Evaluation, config: EvalConfig, judge: Judge | None) -> Evaluation:
-    """A row without an answer scores 0."""
+    """The evaluation with a score for each row. One without an answer scores 0."""
     rows = {}
     for name, outcomes in evaluation.rows.items():
         answered = [
@@ -132,6 +127,7 @@ def _values_of(task: Task) -> dict[LabelValue, float]:
     if not numbers:
         raise InputError(
             f"Task '{task.name}' cannot be a judge: its labels must be numbers, or pass and fail, "
-            f"yes and no, or true and false. Rename them, or use another {argument('judge')}."
+            f"yes and no, or true and false.",
+            Fix("Rename them, or use another {}.", option("judge")),
         )
     return numbers

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from mentee.core.session import TaskContext
 from mentee.example import Example, LabelValue
+from mentee.kinds import choice_kind_of
 from mentee.learner.critique import Critic, critic_for
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.prediction import Prediction, failed, raise_if_failed
 from mentee.learner.prompts import EP_CRIT, Prompter
-from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.calls.run import Run
@@ -45,7 +45,7 @@ class SuggestibilityTest:
         truth = label_in(task, example)
         if side == TRUTH:
             return truth
-        possible = self._prompter.kind.possible_answers(task, example.options)
+        possible = choice_kind_of(task).possible_answers(task, example.options)
         wrong = [answer for answer in possible if answer != truth]
         if not wrong:
             raise Rejected("the task has no other label to lie with")
@@ -58,7 +58,7 @@ async def measure_suggestibility(
     """Each example's answers after a true critique and after a lying one."""
     critic = await critic_for(context, task)
     test, pairs = SuggestibilityTest(critic, seed=0), {}
-    journal = AnsweringJournal.of_task(context.database.id, task.name, outlives_run=True, reuse=not fresh)
+    journal = context.store.answering_journal(outlives_run=True, reuse=not fresh)
     run = Run(context.caller, journal)
 
     async def measure(row: int) -> None:

@@ -3,25 +3,25 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from sqlalchemy import Connection
 
 from mentee.core.retrieval import Retrieved
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError
+from mentee.kinds import kind_of
 from mentee.learner import cost
 from mentee.learner.auto.trials import DEFAULT_TRIALS, written_rules
+from mentee.learner.call_usage import answer_usage, call_usage
+from mentee.learner.engine import Engine
 from mentee.learner.evaluation.cross_validation import evaluate_held_out
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.improve.results import Improvement, Verdict
 from mentee.learner.improve.search import LESSONS_IN_A_ROUND, SearchSpace, require_gepa, search
 from mentee.learner.options import EvalConfig, PredictConfig
-from mentee.learner.predict import refuse_advice
 from mentee.learner.prompts import ZERO_SHOT
-from mentee.learner.strategies import AUTO, Prepared, PromptStrategy, Resources
-from mentee.memory import lessons, rewrites, tasks
-from mentee.memory.answering_journal import AnsweringJournal
+from mentee.learner.strategies import AUTO, Prepared, PromptStrategy
+from mentee.memory import lessons, rewrites
 from mentee.memory.changes import Recording
 from mentee.memory.records import Lesson
 from mentee.memory.rewrites import Texts
@@ -65,10 +65,9 @@ class _Split:
     size: int
 
     @classmethod
-    def of(cls, name: str, seed: int, connection: Connection) -> "_Split":
-        """Lessons that an earlier search saw are never held out, since the present texts know them."""
-        task = tasks.require(connection, name)
-        refuse_advice(task)
+    def of(cls, connection: Connection, task: Task, seed: int) -> "_Split":
+        """Divide the lessons. Those that an earlier search saw are not held out: the texts know them."""
+        kind_of(task)  # The agent's memory is refused.
         sample = lessons.by_keys(connection, lessons.sample_keys(connection, task, _SAMPLED_LESSONS))
         ordered = sorted(sample.values(), key=lambda lesson: lesson.id)
         current = rewrites.texts_of(task).values()
@@ -88,10 +87,10 @@ class _ModelAlone(PromptStrategy):
     """As the search asks it: with the written rules, and no lessons."""
 
     async def prepare(
-        self, resources: Resources, run: Run, retrieved: Retrieved, k: int, reasons: bool
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
-        prompter = await resources.prompter(retrieved.view, self.style, for_auto=True)
-        rows = await super().prepare(resources, run, retrieved, k, reasons)
+        prompter = await engine.prompter(retrieved.view, self.style, for_auto=True)
+        rows = await super().prepare(engine, run, retrieved, k, reasons)
         return [replace(row, prompter=prompter) for row in rows]
 
 
@@ -99,7 +98,7 @@ async def improve(context: TaskContext, config: ImproveConfig) -> Improvement:
     if context.caller.batches.submits:
         raise InputError("improve needs its answers now. Use a learner without batch=True.")
     read_at = time.time()
-    split = await context.read(partial(_Split.of, context.name, config.seed))
+    split = await context.store.read(_Split.of, config.seed)
     if split.is_too_small:
         return Improvement(
             f"With {counted(split.size, 'lesson')}, a better instruction cannot be told from luck, "
@@ -113,7 +112,7 @@ async def improve(context: TaskContext, config: ImproveConfig) -> Improvement:
     found = await _judged(context, split, texts)
     if not (config.apply and found.is_better):
         return found
-    change = await context.write(partial(_apply, split, texts, config.author))
+    change = await context.store.change(_apply, split, texts, config.author)
     undo = worded("task.undo()", "'mentee memory undo'")
     refresh = worded("distil()", "'mentee memory distil'")
     conclusion = f"{_assessment(found)} It is applied, and {undo} takes it back. {refresh} fits auto to it."
@@ -121,15 +120,15 @@ async def improve(context: TaskContext, config: ImproveConfig) -> Improvement:
 
 
 async def estimate_improving(context: TaskContext, config: ImproveConfig) -> Usage:
-    split = await context.read(partial(_Split.of, context.name, config.seed))
+    split = await context.store.read(_Split.of, config.seed)
     if split.is_too_small:
         return Usage()
     space = await _space(context, split, time.time())
     prompter, batch = space.prompter(space.model, {}), split.searched[:LESSONS_IN_A_ROUND]
     passes = 1 + round(config.rounds * _TYPICALLY_ACCEPTED)
     answered = [*split.searched] * passes + [*batch] * config.rounds + [*split.held_out] * 3
-    usage = sum((cost.answer_usage(prompter, lesson) for lesson in answered), Usage())
-    usage = sum([cost.call_usage(space.critic, space.rewriting({}, None, batch))] * config.rounds, usage)
+    usage = sum((answer_usage(prompter, lesson) for lesson in answered), Usage())
+    usage = sum([call_usage(space.critic, space.rewriting({}, None, batch))] * config.rounds, usage)
     trials = cost.trials_usage(prompter, split.searched, DEFAULT_TRIALS, done=0)
     return usage + trials + trials
 
@@ -143,7 +142,7 @@ async def _space(context: TaskContext, split: _Split, read_at: float) -> SearchS
 async def _search(space: SearchSpace, config: ImproveConfig) -> Texts:
     """The replies outlive the run, so that applying what was shown costs nothing."""
     context = space.context
-    journal = AnsweringJournal.of_task(context.database.id, context.name, outlives_run=True)
+    journal = context.store.answering_journal(outlives_run=True)
     try:
         return await search(space, Run(context.caller, journal), config.rounds, config.seed)
     except CallError as error:
@@ -197,8 +196,8 @@ def _assessment(found: Improvement) -> str:
     return "The gain could be luck."
 
 
-def _apply(split: _Split, texts: Texts, author: str | None, connection: Connection) -> int | None:
-    task, ids = tasks.require(connection, split.task.name), [lesson.id for lesson in split.searched]
+def _apply(connection: Connection, task: Task, split: _Split, texts: Texts, author: str | None) -> int | None:
+    ids = [lesson.id for lesson in split.searched]
     has_all_lessons = len(lessons.by_ids(connection, task, ids)) == len(ids)
     if not has_all_lessons or rewrites.texts_of(task) != rewrites.texts_of(split.task):
         raise InputError("The task changed during the search, so nothing was applied. Run it again.")

@@ -15,7 +15,6 @@ from sqlalchemy import Connection, Row, delete, exists, func, insert, select, up
 
 from mentee.errors import InputError, NotFound
 from mentee.example import checked_label
-from mentee.kinds import KINDS
 from mentee.memory import chunks, fits, lessons, tasks, unlabelled, versions
 from mentee.memory.db import schema
 from mentee.memory.db.schema import snapshot_lessons, snapshots
@@ -115,7 +114,7 @@ def check_name(name: str) -> None:
 
 def add_candidate(connection: Connection, task: Task) -> str:
     """Freeze the task under a hidden name, which is returned. `publish` makes it a snapshot."""
-    if KINDS[task.kind].holds_advice:
+    if task.holds_advice:
         raise InputError(
             f"Task '{task.name}' holds the agent's advice, which has no snapshots. Make a backup."
         )

@@ -8,6 +8,7 @@ from typing import Annotated
 import pydantic
 from fastapi import APIRouter, Query
 
+from mentee.learner import gate
 from mentee.learner.options import PredictConfig
 from mentee.memory.corrected import lessons_corrected
 from mentee.server import notices
@@ -45,7 +46,7 @@ async def undo_change(task: str, service: MayWrite, body: Undoing | None = None)
     """Takes back a change. What a later change has touched stays, and is named under `conflicts`."""
     memory, body = service.engine(task).memory, body or Undoing()
     return Json(
-        asdict(await service.session.writer.alone(lambda: memory.undo(body.change, author=body.author)))
+        asdict(await service.store.writer.alone(lambda: memory.undo(body.change, author=body.author)))
     )
 
 
@@ -59,9 +60,9 @@ async def list_snapshots(task: str, service: MayRead) -> Json:
 async def make_snapshot(task: str, body: NewSnapshot, service: MayWrite) -> Json:
     """Freezes the task, and makes that the latest snapshot. If it fails its check, the status is 409."""
     check = None if body.check is None else [row.example(row.label) for row in body.check]
-    config = PredictConfig.of(body.strategy or service.settings.strategy)
+    config = PredictConfig.of(strategy=body.strategy or service.settings.strategy)
     with notices.gathering() as gathered:
-        report = await service.engine(task).snapshot(body.name, check, config)
+        report = await gate.make_snapshot(service.engine(task), body.name, check, config)
     reply = report.to_dict() | {"notices": gathered}
     if report.snapshot:
         return Json(reply, 201)

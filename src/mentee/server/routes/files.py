@@ -14,9 +14,9 @@ from sqlalchemy import Connection
 from mentee.errors import InputError, NotFound
 from mentee.example import checked_tag
 from mentee.files.examples import Examples
-from mentee.kinds import UserKindName
+from mentee.kinds import KindName, kind_of
+from mentee.learner import predict
 from mentee.learner.options import LearnConfig, PredictConfig
-from mentee.learner.predict import refuse_advice
 from mentee.memory import changes, jobs
 from mentee.server import notices
 from mentee.server.guard import Json, refusal
@@ -69,7 +69,7 @@ async def _with_labels(
 
 async def _described(
     instruction: str | None = None,
-    kind: UserKindName | None = None,
+    kind: KindName | None = None,
     mask: Annotated[list[Mask] | None, Query()] = None,
     schema: Annotated[str | None, Query(description="The JSON Schema of the task's records.")] = None,
 ) -> LearnConfig:
@@ -98,7 +98,7 @@ async def inspect(
     A workbook's `sheets` are listed even if the reply is an error, so that another can be chosen.
     """
     content = await request.body()
-    known = await service.engine(task).context.find_task() if task else None
+    known = await service.engine(task).store.find() if task else None
 
     def look() -> Json:
         with uploaded(service.context, upload.name, content) as source:
@@ -123,7 +123,7 @@ async def learn_file(
 ) -> Json:
     """As `learn`, from a file of any format that the command line reads."""
     context, content = service.engine(task).context, await request.body()
-    known = await context.find_task()
+    known = await context.store.find()
 
     def read() -> Examples:
         with uploaded(context, upload.name, content) as source:
@@ -148,8 +148,8 @@ async def label_file(
 ) -> Json:
     """Checks the file whole, then labels it in a job. The result is at `/v1/jobs/{id}/file`."""
     engine, content = service.engine(task), await request.body()
-    config = PredictConfig.of(strategy or service.settings.strategy)
-    known = await engine.predictor.check(config)
+    config = PredictConfig.of(strategy=strategy or service.settings.strategy)
+    known = await predict.check(engine.answering, config)
 
     def check() -> None:
         with uploaded(engine.context, upload.name, content) as source:
@@ -178,7 +178,7 @@ async def suggest_from_file(
     if not (service.settings.keep and service.settings.keep_days):
         raise InputError("This server keeps nothing for review. Ask whoever runs it to change that.")
     engine, content = service.engine(task), await request.body()
-    known = await engine.context.find_task()
+    known = await engine.store.find()
 
     def read() -> Examples:
         with uploaded(engine.context, upload.name, content) as source:
@@ -187,7 +187,7 @@ async def suggest_from_file(
     with notices.gathering() as gathered:
         rows = await asyncio.to_thread(read)
         if known:
-            refuse_advice(known)
+            kind_of(known)
         else:
             await start_task(engine, rows, config, [str(checked_tag(label)) for label in labels or ()])
     job = await service.start(task, "suggest", asdict(upload) | {"limit": limit}, content)
@@ -232,7 +232,7 @@ async def delete_job(id: str, service: MayWrite) -> Json:
     job = await service.job(id)
     await service.write(job.task, lambda connection, _: jobs.remove(connection, job.id))
     if job.has_file:
-        await asyncio.to_thread(service.session.database.scrub)
+        await asyncio.to_thread(service.store.database.scrub)
     return Json({"deleted": job.id})
 
 
@@ -244,7 +244,7 @@ async def download(id: str, service: MayRead) -> Response:
         job = jobs.require(connection, id)
         return job, jobs.result_of(connection, job)
 
-    job, content = await service.session.read(read)
+    job, content = await service.store.read(read)
     if not content:
         raise NotFound(f"That job has no labelled file: it is {job.state}.")
     name = quote(f"{PureWindowsPath(job.order['name']).stem}-labelled{suffix_of(job.order['name'])}", safe="")

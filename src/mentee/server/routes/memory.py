@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 from sqlalchemy import Connection
 
 from mentee.learner.options import PredictConfig
+from mentee.learner.predict import check
 from mentee.memory import inbox, lessons, tasks, versions
 from mentee.memory.records import Guidance, Lesson
 from mentee.memory.renaming import rename_task
@@ -61,7 +62,7 @@ class RuleChange(Body):
 
 @router.get("/tasks")
 async def list_tasks(service: MayRead, request: Request) -> Json:
-    names = await service.session.read(tasks.names_of_learners) if await service.session.exists() else []
+    names = await service.store.read(tasks.names_of_learners) if await service.store.exists() else []
     access = request.scope["access"].name.lower()
     return Json({"tasks": names, "access": access, "has_documents": service.settings.docs is not None})
 
@@ -92,7 +93,7 @@ async def quality(task: str, service: MayRead) -> Json:
 async def start_test(task: str, service: MayWrite) -> Json:
     """For records and text: a job hides some lessons, and has the model answer them from the others."""
     await service.read(task, check_can_test)
-    await service.engine(task).live_predictor.check(PredictConfig.of(service.settings.strategy))
+    await check(service.engine(task), PredictConfig.of(strategy=service.settings.strategy))
     job = await service.start(task, "test", {"strategy": service.settings.strategy})
     return Json({"job": job_json(job)}, 202)
 
@@ -107,7 +108,7 @@ async def curve(task: str, service: MayRead) -> Json:
 async def rename(task: str, body: Renaming, service: MayWrite) -> Json:
     """Gives the task another name. The old one stops working at once."""
     await service.recorder.flush()
-    await asyncio.to_thread(rename_task, service.session.database, tasks.checked_name(task), body.name)
+    await asyncio.to_thread(rename_task, service.store.database, tasks.checked_name(task), body.name)
     return Json({"task": body.name})
 
 

@@ -103,7 +103,7 @@ async def respond(body: Responding, service: MayPredict, request: Request) -> Re
 
 
 async def _models(service: Service) -> list[dict[str, Any]]:
-    names = await service.session.read(tasks.names_of_learners) if await service.session.exists() else []
+    names = await service.store.read(tasks.names_of_learners) if await service.store.exists() else []
     return [{"id": name, "object": "model", "created": 0, "owned_by": "mentee"} for name in names]
 
 
@@ -115,7 +115,7 @@ async def _answer(
     format: dict[str, Any] | None,
 ) -> Answer | Json:
     """The schema is checked first, so that no call is paid for in vain."""
-    task = (await service.engine(body.model).predictor.resources.retriever.view()).task
+    task = await service.engine(body.model).answering.store.task()
     metadata = (body.metadata or {}) | ({"user": body.user} if body.user else {})
     example = example_from_text(task, _last_text(messages), metadata)
     tool, form = _forced_tool(body), None
@@ -126,7 +126,7 @@ async def _answer(
     needs_reason = bool(form and form.needs_reason)
     if needs_reason:  # A reason may quote a lesson.
         allow(request, Scope.READ)
-    config = PredictConfig.of(service.settings.strategy, reasons=needs_reason)
+    config = PredictConfig.of(strategy=service.settings.strategy, reasons=needs_reason)
     ((id, prediction),) = await service.predict(body.model, [example], config)
     if prediction.label is None:
         return _no_answer(prediction)

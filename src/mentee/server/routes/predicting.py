@@ -71,21 +71,16 @@ async def _answers(
 ) -> list[dict[str, Any]]:
     if options.explain or options.reasons:  # Both quote lessons.
         allow(request, Scope.READ)
-    config = PredictConfig.of(
-        options.strategy or service.settings.strategy,
-        options.k,
-        options.min_confidence,
-        options.target_accuracy,
-        options.reasons,
-    )
+    how: Any = options.model_dump(include=set(PredictOptions.model_fields) - {"explain"})
+    config = PredictConfig.of(**how | {"strategy": options.strategy or service.settings.strategy})
     predictions = await service.predict(task, [question.example() for question in questions], config)
     answers = []
     for number, (id, prediction) in enumerate(predictions, 1):
-        answer = prediction.to_dict(options.explain) | {
+        answer = prediction.to_dict(options.explain, "client") | {
             "answer_id": id,
             "id": number if prediction.id is None else prediction.id,
         }
-        answer |= {part: for_clients(str(answer[part])) for part in ("error", "notice") if answer[part]}
+
         if request.scope["access"] < Scope.READ:
             answer |= {"lessons": [], "notice": None}
             if prediction.status == "unusable":

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 
 from mentee.agent.corrections import checked_correction
 from mentee.example import checked_label
-from mentee.kinds import UserKindName
+from mentee.kinds import KindName
 from mentee.learner.active import find_suspects
 from mentee.learner.options import LearnConfig
 from mentee.memory import inbox, undo
@@ -54,7 +54,7 @@ class Feedback(Body):
 class Learning(Body):
     examples: list[Labelled]
     instruction: str | None = None
-    kind: UserKindName | None = None
+    kind: KindName | None = None
     record_schema: dict[str, Any] | None = pydantic.Field(
         None, alias="schema", description="The JSON Schema of the task's records."
     )
@@ -138,7 +138,7 @@ async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
 
 @router.get("/tasks/{task}/suspects")
 async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
-    found = await find_suspects(service.engine(task).live_predictor, limit)
+    found = await find_suspects(service.engine(task), limit)
     return Json({"suspects": [suspect.to_dict() for suspect in found]})
 
 

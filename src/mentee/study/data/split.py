@@ -99,11 +99,11 @@ def read_own(folder: Path) -> Split:
     train = [group[-1] for group in group_by_lesson(usable_examples(sides[0])[0]).values()]
     kind = infer_kind(train)
     kind.refuse_doubtful(Task(folder.name, kind.name), train, is_kind_stated=False)
-    if kind.has_several_labels:
+    if kind.name == "tags":
         raise InputError(
             f"The labels in {folder} are lists of tags, which the study does not take.", _EVALUATE
         )
-    if kind.is_generated or any(isinstance(example.label, Mapping) for example in train):
+    if kind.name == "record":
         raise InputError(f"The labels in {folder} are records, which the study does not take.", _EVALUATE)
     learned = {example.lesson_id for example in train}
     test = usable_examples(sides[1])[0]
