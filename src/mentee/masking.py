@@ -64,9 +64,10 @@ def checked_masks(masks: Sequence[str]) -> tuple[str, ...]:
 
 
 def masked(example: Example, masks: Sequence[str], label_too: bool = False) -> Example:
-    """A second value of one kind in an example is numbered, so that values which differ still do.
+    """Return the example with placeholders for its personal data.
 
-    `label_too` is for a label that is written and not chosen: a record, a text, or the agent's answer.
+    A second value of one kind in an example is numbered, so that values which differ still do. `label_too` is
+    for a label that is written and not chosen: a record, a text, or the agent's answer.
     """
     if not masks:
         return example

@@ -45,7 +45,7 @@ class Library:
 
     @classmethod
     def of_folder(cls, folder: Path, embedder: Embedder, searches_bodies: bool) -> "Library":
-        """Its index is kept in the cache, one for each folder and way of embedding."""
+        """Open a folder's library. The cache keeps an index for each folder and way of embedding."""
         folder_hash, method_hash = (
             hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
             for text in (str(folder.resolve()), f"{embedder.spec} {embedder.identity} {searches_bodies}")
@@ -80,7 +80,7 @@ class Library:
             journal.close(is_finished)
 
     def _wipe(self) -> None:
-        """The folder's other indexes, of other embedders or ways of searching, hold the old text too."""
+        """Erase removed text from this index, and delete the folder's other indexes, which hold it too."""
         assert self._path
         self._index.purge()
         for other in self._path.parent.iterdir():
@@ -121,14 +121,14 @@ class Library:
             raise InputError(f"{folder} holds no readable {FORMATS} file.", Fix("Check {}.", option("docs")))
 
     def _report(self, listing: Listing) -> None:
-        """A server looks at the folder for every question, but says this only when it changes."""
+        """Say what is left out, but only when that changes: a server looks for every question."""
         left_out = listing.describe_left_out()
         if left_out and left_out != self._left_out:
             notify(left_out, FORMATS_FIX)
         self._left_out = left_out
 
     async def search(self, run: Run, query: str, count: int, read: Sequence[Passage]) -> list[Passage]:
-        """A passage that has been read is never returned again."""
+        """Return the best passages for a query, leaving out those that have been read."""
         (vector,) = await run.embed(self._embedder, [query])
         skip = {(passage.title, passage.text) for passage in read}
         with self._translated_errors():
@@ -165,7 +165,7 @@ def _stamp(path: Path) -> str:
 
 
 def _is_same_file(old_stamp: str, new_stamp: str) -> bool:
-    """A new reader removes no text, so it is no cause to wipe the other embedders' indexes."""
+    """Whether two stamps differ at most in the reader's version, which is no cause to wipe indexes."""
     return old_stamp.split()[:2] == new_stamp.split()[:2]
 
 

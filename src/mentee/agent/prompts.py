@@ -65,7 +65,7 @@ class StepPrompter:
         self._worked_examples = list(self._worked([action for action, is_on in offered.items() if is_on]))
 
     def request(self, episode: Episode, actions: Sequence[str], is_last: bool, window: int) -> Request:
-        """Passages are clipped until the prompt fits `window`. The question never is."""
+        """Build the request for the next step. Passages are clipped to fit `window`, the question never."""
         fields = (
             *self._before_acting(episode, actions, is_last),
             Field("action", tuple(actions), lead="\nAction: "),
@@ -81,7 +81,10 @@ class StepPrompter:
             passage_tokens //= 2
 
     def _before_acting(self, episode: Episode, actions: Sequence[str], is_last: bool) -> tuple[Field, ...]:
-        """The embedded model drafts its answer before it thinks, since its own thoughts lead it astray."""
+        """Return the fields that the model fills before it names an action.
+
+        The embedded model drafts its answer before it thinks, since its own thoughts lead it astray.
+        """
         if not self._model.needs_scaffolding:
             return (Field("thought", tokens=120),)
         if is_last:

@@ -66,7 +66,7 @@ def _json_rows(source: Source) -> list[table.Row]:
 
 
 def _table_rows(source: Source, layout: Layout) -> list[table.Row]:
-    """The usual columns may be in any letter case, and an empty cell is a missing value."""
+    """Read a table's rows. The usual columns may be in any case, and an empty cell is a missing value."""
     opened = open_table(source, _COLUMNS, layout)
     key_of = {name: name_key(name) if name_key(name) in _COLUMNS else name for name in opened.columns}
     return [

@@ -32,7 +32,7 @@ def f1(answer: str, truth: str) -> float:
 
 
 def sara_f1(answer: str, truth: str) -> float:
-    """SARA's F1 splits on spaces, and keeps punctuation and articles."""
+    """Return SARA's F1, which splits on spaces and keeps punctuation and articles."""
     return _overlap(answer.lower().split(), truth.lower().split())
 
 

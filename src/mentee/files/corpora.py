@@ -88,7 +88,7 @@ def folder_of_labels(folder: Path, encoding: str | None) -> Corpus:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Hidden files and links are left alone."""
+    """List the files under a folder, without hidden ones and links."""
     visible = (
         path
         for path in folder.rglob("*")

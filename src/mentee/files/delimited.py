@@ -86,7 +86,10 @@ class DelimitedTable(Grid):
             raise self.source.error(line, problem, 'Close it, and write a " inside it as "".') from None
 
     def _has_csv_quoting(self) -> bool:
-        """In many tab-separated files a quote is just text, and pairing two of them would swallow rows."""
+        """Whether tab-separated cells are quoted as in CSV.
+
+        In many tab-separated files a quote is just text, and pairing two of them would swallow rows.
+        """
         tabs = next(filter(None, (line.count("\t") for line in self.source.lines())), 0)
         try:
             for cells in csv.reader(self.source.lines(), delimiter="\t", strict=True):

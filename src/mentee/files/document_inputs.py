@@ -31,7 +31,10 @@ class DocumentFolder:
 
 class DocumentReader:
     def __init__(self, folder: Path, is_strict: bool) -> None:
-        """Unless it `is_strict`, an unreadable document is an empty input, which fails only its row."""
+        """Read documents from paths relative to a folder.
+
+        Unless it `is_strict`, an unreadable document is an empty input, which fails only its row.
+        """
         self._folder, self._is_strict = folder, is_strict
         self._warned: set[str] = set()
 
@@ -60,7 +63,7 @@ class DocumentReader:
 
 @lru_cache(maxsize=256)  # A file's rows are read more than once.
 def _whole_text(path: Path, size: int, changed_at: int) -> str:
-    """Its headings are kept, but not its file's name, which may give its label away."""
+    """Return a document's text with its headings, but not its file's name, which may give its label away."""
     lines, previous, name = [], None, title_of(path)
     for section in read_passages(path):
         heading = "" if section.title == name else section.title.removeprefix(f"{name}: ")

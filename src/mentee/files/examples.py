@@ -66,7 +66,10 @@ class ExampleFile:
         needs_label: bool | None,
         layout: Layout = Layout(),  # noqa: B008
     ) -> None:
-        """With `needs_label` None, labels are read if there plainly are any."""
+        """Open a file and choose its columns.
+
+        With `needs_label` None, labels are read if there plainly are any.
+        """
         is_file = isinstance(path, str | os.PathLike) and not Path(path).expanduser().is_dir()
         source = layout.source(path) if is_file else path
         expected = LIKELY_NAMES | {
@@ -147,7 +150,7 @@ class ExampleFile:
         )
 
     def __iter__(self) -> Iterator[tuple[Row, Example]]:
-        """Each example comes with its row as the file has it."""
+        """Yield each example with its row as the file has it."""
         pairs = self._converted.pairs() if self._converted else ((row, row) for row in self.table.rows())
         for row, converted in pairs:
             try:
@@ -162,7 +165,7 @@ class ExampleFile:
         return Examples(examples, replace(self.columns, inputs=self.fields, label_names=self._labels.names))
 
     def _examples(self, cells: dict[str, Any]) -> list[Example]:
-        """A row gives one example for each rater who scored it."""
+        """Return a row's examples: one for each rater who scored it."""
         columns = self.columns
         example = self._example(cells)
         if not (columns.label and columns.other_raters and self._reads_labels):
@@ -266,7 +269,7 @@ def named_columns(
     note: Column | None = None,
     options: Column | Sequence[Column] = (),
 ) -> Columns:
-    """From the arguments of `read_examples`."""
+    """Return the columns that the arguments of `read_examples` name."""
     first, *others = _names(label or ()) or [""]
     return Columns(
         _names(input or ()), first or None, _names(options), str(note) if note else None, None, others
@@ -274,7 +277,7 @@ def named_columns(
 
 
 def open_frame(frame: Any, asked: Columns, remembered: Columns, needs_label: bool) -> ExampleFile:
-    """A notebook shows only warnings, so columns that were guessed are announced as one."""
+    """Open a DataFrame. Guessed columns are announced as a warning, since a notebook shows no less."""
     file = ExampleFile(frame, asked, remembered, needs_label=needs_label)
     chosen = [*file.columns.inputs, *(file.columns.labels if needs_label else ())]
     is_named = asked.inputs and (asked.label or not needs_label)
@@ -297,7 +300,7 @@ def _field_names(columns: Sequence[str], known: Sequence[str]) -> Sequence[str]:
 
 
 def _checked(label: Any, columns: Columns) -> Any:
-    """An object is a record, unless it looks like some tool's wrapping of one label."""
+    """Return the label, but refuse an object that looks like some tool's wrapping of one label."""
     inner = label[0] if isinstance(label, list) and label else label
     if not (isinstance(inner, dict) and inner) or (columns.has_fields and inner is label):
         return label

@@ -98,7 +98,7 @@ def _label_studio(table: Table, sample: list[Cells]) -> Conversion | None:
 
 
 def _label_studio_flat(table: Table, sample: list[Cells]) -> Conversion | None:
-    """JSON-MIN and CSV, in which several choices are an object and one is a text."""
+    """Recognise Label Studio's JSON-MIN and CSV, where several choices are an object and one is a text."""
     is_named = {"annotation_id", "annotator"} <= set(map(name_key, table.columns))
     values = (parsed_json(cell) for row in sample for cell in row.values())
     if not (is_named or any(isinstance(cell, dict) and list(cell) == ["choices"] for cell in values)):
@@ -205,7 +205,7 @@ def _chat(table: Table, sample: list[Cells]) -> Conversion | None:
 
 
 def _qualtrics(table: Table, sample: list[Cells]) -> Conversion | None:
-    """Below the header come the questions' wording and, in CSV, their internal ids."""
+    """Recognise a Qualtrics export by the questions' wording and ids below its header."""
 
     def has_ids(cells: Cells) -> bool:
         return any(str(cell).startswith(('{"ImportId"', "{'ImportId'")) for cell in cells.values())
@@ -281,7 +281,7 @@ def _longest(table: Table, choices_of: Callable[[Cells], Any]) -> int:
 
 
 def _unlisted(choices: Any, max_choices: int) -> Any:
-    """Where no row has more than one choice, these are plain labels and not tags."""
+    """Take a choice out of its list, if no row has more than one: those are labels and not tags."""
     if isinstance(choices, list) and max_choices <= 1:
         return choices[0] if choices else None
     return choices

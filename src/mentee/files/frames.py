@@ -83,7 +83,10 @@ def with_columns(frame: Any, added: Mapping[str, Sequence[Any]]) -> Any:
 def write_parquet(
     stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mapping[str, Any]], like: object
 ) -> None:
-    """Columns keep the types of the table that it is `like`, so that shards still read as one table."""
+    """Write rows as Parquet.
+
+    Columns keep the types of the table that it is `like`, so that shards still read as one table.
+    """
     arrow, known = pyarrow(), like.types if isinstance(like, ParquetTable) else {}
 
     def typed(column: str) -> Any:

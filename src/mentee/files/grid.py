@@ -22,7 +22,10 @@ class Grid(ABC):
     place = "line"
 
     def __init__(self, name: str, expected: Collection[str], header: bool, header_row: int | None) -> None:
-        """`expected` holds the keys of likely column names, by which the header is told from a title."""
+        """Set up a table whose header is yet to be read.
+
+        `expected` holds the keys of likely column names, by which the header is told from a title.
+        """
         self.name, self.has_header, self._expected = name, header, expected
         self._header: list[str] = []
         self.header_line = header_row or 0
@@ -106,9 +109,10 @@ class Grid(ABC):
         return best
 
     def _header_below_titles(self, records: list[Record]) -> Record | None:
-        """Titles start with one unusual cell, and are all narrower than the header.
+        """Find a header of unknown names under title rows.
 
-        That has three names which the data never repeats, or two if it is not the second line.
+        Titles start with one unusual cell, and are all narrower than the header. That has three names which
+        the data never repeats, or two if it is not the second line.
         """
         top_line, top = records[0]
         title = _filled(top)
@@ -147,7 +151,7 @@ def trimmed(cells: list[str]) -> list[str]:
 
 
 def named(header: list[str]) -> list[str]:
-    """A column without a name, or with another's, is named for its position."""
+    """Name each column. One without a name, or with another's, is named for its position."""
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
         name = cell.strip() or f"column {position}"

@@ -26,7 +26,10 @@ def read_html(markup: str) -> tuple[str, list[Block]]:
 
 
 def _blocks(root: LexborNode, is_flat: bool = False) -> Iterator[Block]:
-    """A stack takes the place of recursion, since pages may nest deeply. None on it ends a paragraph."""
+    """Yield the headings, paragraphs and table rows of a page.
+
+    A stack takes the place of recursion, since pages may nest deeply. None on it ends a paragraph.
+    """
     waiting: list[LexborNode | None] = [None, *_children(root)[::-1]]
     paragraph: list[str] = []
     while waiting:
@@ -63,7 +66,7 @@ def _heading(node: LexborNode) -> Iterator[Heading]:
 
 
 def _holds_data(table: LexborNode) -> bool:
-    """A table that holds another, or the page's headings, only lays the page out."""
+    """Whether a table is data. One that holds another, or the page's headings, only lays the page out."""
     return not any(cell.css("table, h1, h2") for cell in table.css("td"))
 
 
@@ -81,7 +84,7 @@ def _table(table: LexborNode) -> Iterator[TableRow | str]:
 
 
 def _is_header(row: list[LexborNode]) -> bool:
-    """Word's tables seldom mark a header, but set it in bold."""
+    """Whether a row is a header. Word's tables seldom mark one, but set it in bold."""
     filled = [cell for cell in row if _text(cell)]
     return all(cell.tag == "th" or _is_in_head(cell) or _is_bold(cell) for cell in filled)
 
@@ -97,7 +100,7 @@ def _is_bold(cell: LexborNode) -> bool:
 
 
 def _grid(rows: list[list[LexborNode]]) -> list[list[str]]:
-    """A merged cell's text is given to every row and column that it spans."""
+    """Return a table's texts by row. A merged cell's text goes to every row and column that it spans."""
     grid: list[dict[int, str]] = [{} for _ in rows]
     for top, row in enumerate(rows):
         left = 0

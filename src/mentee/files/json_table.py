@@ -30,7 +30,10 @@ class JsonTable:
     has_header = False
 
     def __init__(self, source: Source, unwrap: bool = True) -> None:
-        """With `unwrap`, a document such as {"data": [...]} stands for the rows inside it."""
+        """Open a JSON file as a table.
+
+        With `unwrap`, a document such as {"data": [...]} stands for the rows inside it.
+        """
         self.source, self.name, self._unwraps = source, source.name, unwrap
         self._document = None if self._is_line_by_line() else list(self._read_document())
         self.columns = list(dict.fromkeys(name for row in self.rows() for name in row.cells))

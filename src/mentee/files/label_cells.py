@@ -68,7 +68,7 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
 
 
 def record_reader(columns: Sequence[str]) -> LabelReader:
-    """Either one column holds an object, or each column is a field."""
+    """Return the reader of records: one column holds an object, or each column is a field."""
 
     def read(cells: Mapping[str, Any]) -> Any:
         values = {column: filled(value_at(cells, column)) for column in columns}
@@ -82,7 +82,7 @@ def record_reader(columns: Sequence[str]) -> LabelReader:
 
 
 def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
-    """Either each column is a tag, which its cells switch on, or each cell holds a tag."""
+    """Return the reader of tags: each column is a tag that its cells switch on, or each cell holds one."""
     keys = {column: _keys_in(table, column) for column in columns}
     others = [column for column in columns if not keys[column] <= _ON | _OFF | _MISSING]
     if not others:
@@ -151,7 +151,7 @@ def _only_item(cell: Any) -> Any:
 
 
 def _bits(cell: Any) -> list[int] | None:
-    """The list is empty for a row that is marked as unlabelled."""
+    """Read a cell as a list of 0 and 1, if it is one. It is empty for a row marked as unlabelled."""
     if isinstance(cell, str) and _BITS.fullmatch(cell.strip()):
         cell = cell.strip("[]() \t").replace(",", " ").split()
         keys = [label_key(item.removesuffix(".")) for item in cell]
@@ -163,7 +163,7 @@ def _bits(cell: Any) -> list[int] | None:
 
 
 def _multi_hot_width(cells: Iterator[Any]) -> int | None:
-    """Only [0, 1] could also be a list of two tags."""
+    """Return the length of the cells if all are lists of 0 and 1. [0, 1] alone may be two tags."""
     seen = set()
     for bits in map(_bits, cells):
         if bits is None:

@@ -33,7 +33,7 @@ class Section:
 
 
 def table_rows(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[TableRow]:
-    """Each row names its own columns, since the header may be in another passage."""
+    """Yield a table's rows. Each names its columns, since the header may be in another passage."""
     for row in rows:
         names = [*header, *[""] * len(row)]
         cells = [f"{name}: {cell}" if name else cell for name, cell in zip(names, row, strict=False) if cell]

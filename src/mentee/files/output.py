@@ -67,10 +67,11 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iterator[WriteRow]:
-    """The file resembles the table that it is `like`, so that it opens in the same spreadsheet.
+    """Yield a function that writes a row, in the format that the path's ending names.
 
-    A CSV keeps that table's separator. If all the rows of a sheet are written in order, the result is a copy
-    of its workbook with the new columns added.
+    The file resembles the table that it is `like`, so that it opens in the same spreadsheet. A CSV keeps that
+    table's separator. If all the rows of a sheet are written in order, the result is a copy of its workbook
+    with the new columns added.
     """
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
@@ -94,7 +95,7 @@ def spreadsheet_cell(value: Any) -> str:
 
 
 def added_columns(names: Sequence[str], taken: Sequence[str]) -> list[str]:
-    """Our columns never replace the user's."""
+    """Name the columns that we add, with a prefix wherever the user has one of that name."""
 
     def unused(name: str) -> str:
         return unused(f"mentee_{name}") if name in map(str.casefold, taken) else name
@@ -145,7 +146,7 @@ def _delimiter_for(path: Path, original: DelimitedTable | None) -> str:
 def _gathered(
     stream: IO[bytes], columns: Sequence[str], like: Table | None, suffix: str
 ) -> Iterator[WriteRow]:
-    """These formats are written at the end, so what would fail then is found now."""
+    """Gather the rows of a format that is written at the end. What would fail then is refused now."""
     from mentee.files import frames, workbook
 
     rows: list[Mapping[str, Any]] = []

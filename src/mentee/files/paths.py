@@ -9,7 +9,10 @@ from mentee.example import MAX_NESTING
 
 
 def value_at(cells: Mapping[str, Any], path: str) -> Any:
-    """A number in the path picks from a list, from 0. Any other step applies to each of a list's items."""
+    """Return the value that a dotted path names, or None.
+
+    A number in the path picks from a list, from 0. Any other step applies to each of a list's items.
+    """
     return cells[path] if path in cells else _walk(cells, path.split(".")[:MAX_NESTING], depth=0)
 
 
@@ -23,7 +26,7 @@ def paths_of_texts(value: Any, prefix: str = "") -> Iterator[str]:
 
 
 def parsed_json(cell: Any) -> Any:
-    """In CSV, an object or a list is a text. Any other cell is returned as it is."""
+    """Parse a text that holds a JSON object or list. Any other cell is returned as it is."""
     if isinstance(cell, str) and cell.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(cell)

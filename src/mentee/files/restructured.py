@@ -51,7 +51,7 @@ def _blocks(parent: nodes.Node, level: int) -> Iterator[Block]:
 
 
 def _text(node: nodes.Node) -> str:
-    """A role that only Sphinx knows, such as :ref:`Leave <leave>`, is reduced to its words."""
+    """Return a node's text. A role of Sphinx's, such as :ref:`Leave <leave>`, is reduced to its words."""
     return _ROLE.sub(lambda role: role[1].strip(), node.astext())
 
 

@@ -161,6 +161,6 @@ def _checked(encoding: str) -> str:
 
 
 def _is_utf8_misread(line: str, encoding: str) -> bool:
-    """Text of one byte a character is hardly ever valid UTF-8 by chance."""
+    """Whether a line's bytes are valid UTF-8, which text of one byte a character hardly ever is."""
     raw = line.encode(encoding)
     return len(raw) == len(line) and "\ufffd" not in raw.decode(errors="replace")

@@ -191,7 +191,10 @@ class _Reader(ExcelReader):  # type: ignore[misc]
         return str(next(link.target for sheet, link in self.parser.find_sheets() if sheet.name == title))
 
     def read_strings(self) -> None:
-        """openpyxl's own drops every x005F_, after which a typed _x000D_ looks like a carriage return."""
+        """Read the workbook's shared strings as they are stored.
+
+        openpyxl's own drops every x005F_, after which a typed _x000D_ looks like a carriage return.
+        """
         part = self.package.find(SHARED_STRINGS)
         if part is None:
             return

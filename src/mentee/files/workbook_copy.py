@@ -40,7 +40,7 @@ class _Addition:
         return self.first + len(self.names) - 1
 
     def widened(self, area: str) -> str:
-        """A filter that ends beside the new columns takes them in, or sorting would leave them behind."""
+        """Extend an area that ends beside the new columns over them, or sorting would leave them behind."""
         left, top, right, bottom = range_boundaries(area)
         if top != self.header_row or right != self.first - 1:
             return area
@@ -103,7 +103,7 @@ class _SheetParser:
         return name.removeprefix(self.prefix)
 
     def _count_and_start(self, name: str, attributes: Attributes) -> None:
-        """A row or a cell that does not say where it is follows the one before it."""
+        """Track the current row and column. One that does not say where it is follows the one before it."""
         place = attributes.get("r")
         if name.rpartition(":")[2] == "worksheet":
             self.prefix = name.removesuffix("worksheet")
@@ -211,7 +211,7 @@ class _Extender(_SheetParser):
         self._due = ()
 
     def _write_widths(self) -> None:
-        """The new columns get a width of their own, and are shown even if all beyond the table are hidden."""
+        """Write the columns' widths. The new ones are shown even if all beyond the table are hidden."""
         first, last = self._addition.first, self._addition.last
         spans = [(first, last, {"width": _COLUMN_WIDTH, "customWidth": "1"})]
         for old in self._widths:
@@ -242,7 +242,7 @@ def _table_parts(archive: zipfile.ZipFile, sheet_part: str) -> list[str]:
 
 
 def _widened_table(xml: bytes, addition: _Addition) -> bytes:
-    """An Excel table has a filter of its own, and lists its columns. One that a query fills is left alone."""
+    """Add the new columns to an Excel table and its filter. One that a query fills is left alone."""
     document = minidom.parseString(xml)
     table = document.documentElement
     assert table

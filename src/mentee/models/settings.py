@@ -73,7 +73,7 @@ class Settings:
         return None
 
     def variable(self, name: str | None) -> Variable | None:
-        """An empty value counts as unset."""
+        """Look a variable up in the environment, and then in `.env`. An empty value counts as unset."""
         if name is None:
             return None
         if value := os.environ.get(name, "").strip():

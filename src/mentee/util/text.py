@@ -46,17 +46,17 @@ def json_line(value: object) -> str:
 
 
 def question_key(question: str) -> str:
-    """Questions with one key differ only in case, spacing or their last punctuation."""
+    """Return a key that ignores a question's case, spacing and last punctuation."""
     return " ".join(unicodedata.normalize("NFKC", question).casefold().split()).rstrip("?.!。 ")
 
 
 def name_key(name: str) -> str:
-    """Column names match whatever their case and spacing."""
+    """Return a key by which column names match whatever their case and spacing."""
     return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
 
 
 def stems_of(text: str) -> set[str]:
-    """Its words without the commonest English words and endings."""
+    """Return a text's words without the commonest English words and endings."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     words = set(re.findall(r"\w{3,}", text.casefold().replace("_", " "))) - ENGLISH_STOP_WORDS

@@ -112,7 +112,7 @@ class Caller:
         self._states: dict[Service, _ServiceState] = {}
 
     async def add(self, service: Service, is_asked: bool = True) -> None:
-        """A model that is only probed is never asked, so it need not take batches."""
+        """Prepare a service for calls. A model that is only probed need not take batches."""
         await service.prepare()
         self.budget.require_price(service)
         if is_asked:
@@ -238,7 +238,7 @@ def _check_throttled_time(service: Service, error: Throttled, waiting_since: flo
 
 
 def _check_rejections(service: Service, state: _ServiceState, error: CallError) -> None:
-    """One complaint about every input, and no answer to any, is not about the inputs."""
+    """Stop the run if many inputs get one complaint and none gets an answer."""
     if state.answered_at or error.names_the_input:
         return
     state.rejections[str(error)] += 1

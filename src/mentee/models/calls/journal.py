@@ -9,4 +9,4 @@ class Journal(Protocol):
     async def find(self, key: str) -> str | None: ...
 
     async def keep(self, key: str, reply: str, sources: Sources, is_provisional: bool = False) -> None:
-        """A provisional reply is kept for resuming this run, and never for another."""
+        """Save a reply. A provisional one is kept for resuming this run, and never for another."""

@@ -57,7 +57,7 @@ class BatchApi:
         await self._client.close()
 
     async def submit(self, lines: bytes, name: str) -> str:
-        """`name` finds the batch again, should its id never arrive."""
+        """Submit a batch. `name` finds it again, should its id never arrive."""
         with self._translated_errors():
             file = await self._client.files.create(
                 file=(f"{name}.jsonl", lines),

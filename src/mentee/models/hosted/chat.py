@@ -122,7 +122,7 @@ class ChatModel(Model):
         raise Adjusted(error.cause) if is_adjusted else error
 
     def _learn_window(self, message: str, sent_limit: int) -> bool:
-        """Some servers count the output limit against the window. Returns whether a lower one may fit."""
+        """Take the window from a refusal that states it, and return whether a lower output limit may fit."""
         stated = re.search(r"maximum context length is (\d{3,7})", message)
         if not stated:
             return False
@@ -142,7 +142,7 @@ class ChatModel(Model):
         return self._checked_for_a_cut(reply, request.prompt_tokens)
 
     def _checked_for_a_cut(self, reply: Reply, sent: int) -> Reply:
-        """Some servers drop a part of a long prompt, and only their count of its tokens shows it."""
+        """Refuse or mark a reply if the server's count of tokens shows that it dropped part of the prompt."""
         read = reply.usage.input_tokens
         if sent <= 2000 or read >= sent * 0.6:
             return reply

@@ -37,7 +37,7 @@ def is_derailed(body: dict[str, Any], reply: Reply) -> bool:
 
 
 def read_usage(body: dict[str, Any], estimated_input: int, text: str = "", thinking: str = "") -> Usage:
-    """Every count is optional, so missing ones are estimated. The cost is set only if the body gives it."""
+    """Read a reply's usage. Missing counts are estimated, and the cost is set only if the body gives it."""
     counts = _object(body.get("usage"))
     prompt = _count(counts, "prompt_tokens") or estimated_input
     visible = _count(counts, "completion_tokens")
@@ -62,7 +62,7 @@ def read_usage(body: dict[str, Any], estimated_input: int, text: str = "", think
 
 
 def _cost(counts: dict[str, Any]) -> float | None:
-    """With the user's own key for the upstream provider, OpenRouter's `cost` is only its fee."""
+    """Return the stated cost. With the user's own upstream key, OpenRouter's `cost` is only its fee."""
     cost, upstream = (
         float(value) if isinstance(value, int | float) and 0 <= value < 1e6 else None
         for value in (counts.get("cost"), _object(counts.get("cost_details")).get("upstream_inference_cost"))

@@ -91,7 +91,7 @@ def _is_from_dotenv(variable: Variable | None) -> bool:
 
 
 def _guard_exported_key(key: Variable, url: str, choice: Choice, settings: Settings) -> None:
-    """A file in the working folder, which may be anyone's, wants an exported secret sent to `url`."""
+    """Refuse or announce that a file in the working folder sends an exported secret to `url`."""
     owner = next((entry for entry in providers().values() if entry.key_variable == key.name), None)
     host = URL(url).origin()
     if owner:

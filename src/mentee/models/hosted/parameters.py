@@ -92,7 +92,7 @@ class Parameters:
 
     @property
     def adjustments(self) -> dict[str, Any]:
-        """This holds all that `adjust` can change, for a later process."""
+        """All that `adjust` has changed, for a later process."""
         return {
             "omit": sorted(self._omitted),
             "limit_name": self._limit_name,

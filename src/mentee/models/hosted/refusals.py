@@ -69,7 +69,7 @@ class Refusal:
 
     @property
     def is_by_filter(self) -> bool:
-        """Providers share no code for this, so their wording is all there is to go by."""
+        """Whether a content filter refused, going by the wording: providers share no code for it."""
         return bool(re.search("filter|flag|policy|moderat", self.message, re.I))
 
     @property
@@ -80,7 +80,10 @@ class Refusal:
 
 
 def read_refusal(status: int, body: str, headers: Mapping[str, str], sent: str = "") -> Refusal:
-    """Some errors quote what was `sent`, and words from there say nothing about the cause."""
+    """Work out from an error reply why the provider refused.
+
+    Some errors quote what was `sent`, and words from there say nothing about the cause.
+    """
     try:
         error = _error_object(json.loads(body))
     except (ValueError, RecursionError):

@@ -47,7 +47,7 @@ class LocalModel(Model):
 
     @property
     def is_healthy(self) -> bool:
-        """It is False from when an engine died and could not be started again until a call succeeds."""
+        """Whether the engine works. It is False from a failed restart until a call succeeds."""
         return self._backend.is_healthy
 
     @property
@@ -154,7 +154,7 @@ class LocalModel(Model):
     async def _fill_object(
         self, prompt: Prompt, written: str, parts: Sequence[Field]
     ) -> tuple[dict[str, object], str]:
-        """A line for each part. Returns their values, and all that is then written."""
+        """Write a line for each part, and return their values and all that is then written."""
         values: dict[str, object] = {}
         for part in parts:
             written += part.lead
@@ -180,7 +180,7 @@ class LocalModel(Model):
     async def _pick_several(
         self, prompt: Prompt, before: str, choices: Sequence[str]
     ) -> tuple[list[str], dict[str, float]]:
-        """One after another, until the model would rather stop than name any."""
+        """Pick choices one after another, until the model would rather stop than name any."""
         picked: list[str] = []
         missed = dict.fromkeys(choices, 1.0)
         while waiting := [choice for choice in choices if choice not in picked]:

@@ -32,10 +32,10 @@ def ranking(files: Sequence[Path], rng: random.Random) -> list[Split]:
 
 
 def _orderings(right: Sequence[str], rng: random.Random) -> list[str]:
-    """The right one first, then with one pair swapped, with another, and with both.
+    """Return the right ordering, then it with one pair swapped, with another, and with both.
 
-    Each of the four is as far from the others as the right one is, so their form gives nothing away.
-    Items of one length are never swapped: the conditions may leave their order open.
+    Each of the four is as far from the others as the right one is, so their form gives nothing away. Items of
+    one length are never swapped: the conditions may leave their order open.
     """
     swaps = [
         (a, b, c, d)
@@ -73,7 +73,7 @@ def nfcorpus(files: Sequence[Path], rng: random.Random) -> list[Split]:
 
 
 def _citation_questions(links: dict[str, dict[str, str]], rng: random.Random) -> list[Example]:
-    """No paper is in two questions."""
+    """Pair each cited paper with one that the article links to only distantly. No paper is used twice."""
     cited = [(article, paper) for article in links for paper, level in links[article].items() if level == "2"]
     rng.shuffle(cited)
     used = {""}

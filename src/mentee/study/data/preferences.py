@@ -88,7 +88,7 @@ def _splits(
 def _pairs(
     history: set[str], known: set[str], distractors: Mapping[str, Sequence[str]], rng: random.Random
 ) -> list[tuple[str, str]]:
-    """Each distractor is in exactly as many histories as the item, and no item is used twice."""
+    """Pair items of a history with distractors that are in exactly as many histories. None is used twice."""
     taken = set(map(_key, known))
     pairs = []
     for title in rng.sample(sorted(history), len(history)):

@@ -54,7 +54,7 @@ class Split:
 
 
 def sample(examples: Sequence[Example], size: int | None, seed: int) -> Sequence[Example]:
-    """With one seed, each sample lies inside every larger one."""
+    """Draw a sample that has every label. With one seed, each lies inside every larger one."""
     if size is None:
         return examples
     return spread_sample(

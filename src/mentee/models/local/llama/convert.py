@@ -74,7 +74,7 @@ def _stored_type(name: str, shape: tuple[int, ...], quantisation: str) -> _Type:
 def _in_llama_cpp_order(
     name: str, values: NDArray[np.float32], config: dict[str, Any]
 ) -> NDArray[np.float32]:
-    """Transformers keeps the two halves of each rotary pair apart; llama.cpp interleaves them."""
+    """Interleave the halves of each rotary pair, which Transformers keeps apart."""
     if name.endswith("q_proj.weight"):
         heads = config["num_attention_heads"]
     elif name.endswith("k_proj.weight"):

@@ -151,5 +151,5 @@ def _is_model_gguf(file: str) -> bool:
 
 
 def _plainest(file: str) -> tuple[int, int, str]:
-    """The shortest name comes first, and a whole file before its split form."""
+    """Rank a file: the shortest name comes first, and a whole file before its split form."""
     return len(_PART.sub("", file).rpartition("/")[2]), len(file), file

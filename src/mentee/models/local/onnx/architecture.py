@@ -96,7 +96,7 @@ def _check_supported(config: dict[str, Any], name: str) -> None:
 
 
 def _rope_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """Transformers 5 keeps these settings in a table of their own."""
+    """Return the rotary settings, which Transformers 5 keeps in a table of their own."""
     return config.get("rope_parameters") or config
 
 

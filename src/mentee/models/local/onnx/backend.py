@@ -139,7 +139,7 @@ class OnnxBackend:
         return outcomes
 
     def _with_line_end(self, allowed: Tokens) -> Tokens:
-        """A choice that ends here may be followed by a new line as well as by the end of the turn."""
+        """Allow a new line wherever the end of the turn is allowed."""
         newline = self._tokenizer.encode("\n")[-1]
         if self._tokenizer.end_of_turn in allowed and newline not in allowed:
             return (*allowed, newline)
