@@ -8,8 +8,7 @@ from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.files.frames import FrameTable
 from mentee.files.label_cells import is_switch
-from mentee.files.paths import paths_of_texts, value_at
-from mentee.files.table import Table
+from mentee.files.table import Table, paths_of_texts, value_at
 from mentee.messages import Fix, Term, notify, option
 from mentee.util.text import excerpt, name_key
 

@@ -25,8 +25,7 @@ from mentee.files.exports import ConvertedTable, conversion_of
 from mentee.files.frames import ParquetTable
 from mentee.files.label_cells import LabelReader, column_reader, filled, record_reader, tag_columns_reader
 from mentee.files.opening import Layout, open_table
-from mentee.files.paths import value_at
-from mentee.files.table import Row, Table
+from mentee.files.table import Row, Table, value_at
 from mentee.messages import Fix, Term, notify, option
 from mentee.util.arguments import whole_number
 from mentee.util.text import excerpt, name_key

@@ -9,8 +9,7 @@ from typing import Any
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.files.columns import INPUT_NAMES, LABEL_NAMES
-from mentee.files.paths import parsed_json, value_at
-from mentee.files.table import Row, Table
+from mentee.files.table import Row, Table, parsed_json, value_at
 from mentee.util.text import excerpt, name_key
 
 Cells = dict[str, Any]

@@ -8,9 +8,8 @@ from typing import IO, Any
 from mentee.errors import InputError, missing_extra
 from mentee.example import field_text
 from mentee.files.grid import named
-from mentee.files.paths import value_at
 from mentee.files.source import Source
-from mentee.files.table import Row
+from mentee.files.table import Row, value_at
 from mentee.util.text import excerpt
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from mentee.errors import InputError
 from mentee.files.columns import LIKELY_NAMES
-from mentee.files.paths import value_at
 from mentee.files.source import Source
-from mentee.files.table import Row
+from mentee.files.table import Row, value_at
 from mentee.util.text import name_key
 
 _MAX_DOCUMENT_CHARACTERS = 500_000_000

@@ -9,8 +9,7 @@ from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
-from mentee.files.paths import value_at
-from mentee.files.table import Table
+from mentee.files.table import Table, value_at
 from mentee.messages import Fix, Term, option
 from mentee.record import Cells
 from mentee.util.text import excerpt

@@ -1,8 +1,12 @@
-"""Rows under named columns, from any format."""
+"""Rows under named columns, from any format, and the dotted paths that name a value inside one."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+from mentee.example import MAX_NESTING
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,3 +26,46 @@ class Table(Protocol):
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows from the start, each time that it is called."""
+
+
+def value_at(cells: Mapping[str, Any], path: str) -> Any:
+    """Return the value that a path such as `issue.fields.summary` names, or None.
+
+    A number in the path picks from a list, from 0. Any other step applies to each of a list's items.
+    """
+    return cells[path] if path in cells else _walk(cells, path.split(".")[:MAX_NESTING], depth=0)
+
+
+def paths_of_texts(value: Any, prefix: str = "") -> Iterator[str]:
+    """Yield the paths of the texts that lie inside objects."""
+    if isinstance(value, Mapping) and prefix.count(".") < MAX_NESTING:
+        for name, inner in value.items():
+            if prefix and isinstance(inner, str):
+                yield f"{prefix}{name}"
+            yield from paths_of_texts(inner, f"{prefix}{name}.")
+
+
+def parsed_json(cell: Any) -> Any:
+    """Parse a text that holds a JSON object or list. Any other cell is returned as it is."""
+    if isinstance(cell, str) and cell.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    return cell
+
+
+def _walk(value: Any, steps: list[str], depth: int) -> Any:
+    if not steps:
+        return value
+    value = parsed_json(value)
+    if isinstance(value, Mapping):
+        for size in range(len(steps), 0, -1):  # A name may hold dots itself.
+            name = ".".join(steps[:size])
+            if name in value:
+                return _walk(value[name], steps[size:], depth + 1)
+    if not isinstance(value, list) or depth > MAX_NESTING:
+        return None
+    if steps[0].isdecimal():
+        position = int(steps[0][:9])
+        return _walk(value[position], steps[1:], depth + 1) if position < len(value) else None
+    found = [inner for item in value if (inner := _walk(item, steps, depth + 1)) is not None]
+    return found if found or not value else None

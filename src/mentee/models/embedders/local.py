@@ -1,15 +1,130 @@
-"""The embedder behind the `local` specs: one encoder on this machine, or several side by side."""
+"""The embedder behind the `local` specs: mean-pooled encoders on onnxruntime, alone or side by side."""
 
 import asyncio
-from collections.abc import Sequence
+import importlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from mentee.errors import ModelError
 from mentee.models.base import Embedder, Vectors
-from mentee.models.embedders.catalogue import encoders_of
-from mentee.models.embedders.encoder import Encoder
+from mentee.models.cores import threads
+from mentee.models.embedders.catalogue import EncoderInfo, encoders_of
+from mentee.models.hub import Repository
 from mentee.progress import Progress
 from mentee.usage import Usage
+
+# Far more than a token covers. Cutting a text by it spares the tokenizer a huge one.
+_MAX_CHARACTERS_PER_TOKEN = 32
+_MAX_BATCH_TOKENS = 2048
+_RUN_OVERHEAD_IN_TOKENS = 12
+
+
+class Encoder:
+    def __init__(self, info: EncoderInfo, progress: Progress) -> None:
+        self.info = info
+        self._repository = Repository(info.repository, progress, info.revision)
+        self._model_path = self._repository.folder / "model.onnx"
+        self._tokenizer_path = self._repository.folder / "tokenizer.json"
+
+    async def start(self) -> None:
+        """Download and convert the encoder unless it is cached, then load it."""
+        if not self._is_cached():
+            async with self._repository.locked():
+                # Another process may have done the work while this one waited for the lock.
+                if not self._is_cached():
+                    await self._fetch()
+        await asyncio.to_thread(self._load)
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        return self.encode(self.tokenize(texts))
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return each text's token ids, cut to the number that the encoder reads."""
+        max_characters = self.info.max_tokens * _MAX_CHARACTERS_PER_TOKEN
+        inputs = [self.info.prefix + text[:max_characters] for text in texts]
+        return [row.ids for row in self._tokenizer.encode_batch(inputs)]
+
+    def encode(self, token_ids: Sequence[Sequence[int]]) -> Vectors:
+        """Return the mean of each text's last hidden states."""
+        width = self._session.get_outputs()[0].shape[-1]
+        vectors = np.empty((len(token_ids), width), np.float32)
+        for rows in _batches([len(ids) for ids in token_ids]):
+            vectors[rows] = self._encode_batch([token_ids[row] for row in rows])
+        return vectors
+
+    def _encode_batch(self, token_ids: Sequence[Sequence[int]]) -> Vectors:
+        lengths = np.array([len(ids) for ids in token_ids])
+        mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
+        padded = np.zeros_like(mask)
+        padded[mask == 1] = np.concatenate(token_ids)
+        inputs = {"input_ids": padded, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
+        feed = {wanted.name: inputs[wanted.name] for wanted in self._session.get_inputs()}
+        states = self._session.run(None, feed)[0]
+        return np.asarray((states * mask[..., None]).sum(axis=1) / lengths[:, None], np.float32)
+
+    def _is_cached(self) -> bool:
+        return self._model_path.exists() and self._tokenizer_path.exists()
+
+    async def _fetch(self) -> None:
+        paths = {
+            file: await self._repository.download(file, sha256) for file, sha256 in self.info.files.items()
+        }
+        if weights := paths.get("model.safetensors"):
+            # onnx is slow to import, and only this first run needs it.
+            from mentee.models.embedders.convert import convert
+
+            await asyncio.to_thread(convert, paths["config.json"], weights, self._model_path)
+            weights.unlink()
+
+    def _load(self) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = min(threads(), 4)
+        # Idle threads must not spin: the calls that overlap with embedding need the cores too.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        try:
+            self._tokenizer = _load_tokenizer(self._tokenizer_path, self.info.max_tokens)
+            self._session = onnxruntime.InferenceSession(
+                str(self._model_path), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # Neither library's errors have a narrower class in common.
+            cause = str(error).partition("\n")[0]
+            raise ModelError(
+                f"Cannot load the embedder {self.info.repository} ({cause}).",
+                f"Delete the folder {self._repository.folder} and run again to fetch it afresh.",
+            ) from error
+
+
+def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """Group rows, shortest first. One joins a batch if its padding costs less than a run of its own."""
+    batch: list[int] = []
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+        padding = len(batch) * (lengths[row] - lengths[batch[-1]]) if batch else 0
+        if padding > _RUN_OVERHEAD_IN_TOKENS or len(batch) * lengths[row] > _MAX_BATCH_TOKENS:
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch
+
+
+def _load_tokenizer(path: Path, max_tokens: int) -> Any:
+    library: Any = importlib.import_module("tokenizers")  # Its interface differs before and after 1.0.
+    tokenizer = library.Tokenizer.from_file(str(path))
+    if not hasattr(tokenizer, "compile"):
+        tokenizer.enable_truncation(max_tokens)
+        tokenizer.no_padding()
+        return tokenizer
+    tokenizer.truncation = library.Truncation(max_length=max_tokens)
+    tokenizer.padding = None
+    return tokenizer.compile()
 
 
 class LocalEmbedder(Embedder):
