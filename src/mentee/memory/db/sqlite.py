@@ -20,6 +20,7 @@ from mentee.errors import InputError, StoreError
 from mentee.memory.db.base import Database, begun
 from mentee.memory.db.schema import tables
 from mentee.memory.migrations import read_only
+from mentee.util.atomic import whole_file
 from mentee.util.wording import worded
 
 log = logging.getLogger(__name__)
@@ -101,17 +102,12 @@ class SqliteDatabase(Database):
     def filling(self) -> Iterator[Connection]:
         if self.path.exists() or Path(f"{self.path}-wal").exists():
             raise self._already_exists()
-        part = SqliteDatabase(self.path.with_name(f".{self.path.name}.{secrets.token_hex(4)}.part"))
-        part.name = self.name
-        try:
-            with self._translated_errors():
-                part.path.touch(0o600)  # Whoever could not read the original must not read its copy.
+        with self._translated_errors(), whole_file(self.path) as path:
+            path.touch(0o600)  # Whoever could not read the original must not read its copy.
+            part = SqliteDatabase(path)
+            part.name = self.name
             with part.filling_in_place() as connection:
                 yield connection
-            with self._translated_errors():
-                part.path.replace(self.path)
-        finally:
-            part.path.unlink(missing_ok=True)
 
     @contextmanager
     def filling_in_place(self) -> Iterator[Connection]:
