@@ -81,7 +81,7 @@ MISTAKES = {
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_an_error_of_a_learner_names_no_flag(open_learner, mistake):
     learner = open_learner()
-    learner.learn(TICKETS, max_critiques=0)
+    learner.learn(TICKETS)
     with pytest.raises(InputError) as raised:
         MISTAKES[mistake](learner)
     assert not COMMAND_LINE.search(str(raised.value))

@@ -136,7 +136,7 @@ def test_with_a_handful_of_examples_the_model_leads(open_learner, count):
 
 def test_input_unlike_anything_learned_gets_low_confidence(open_learner):
     learner = open_learner(model=knows)
-    learner.learn(clear(90), max_critiques=0)
+    learner.learn(clear(90))
     assert learner.predict("refund the invoice payment").confidence > 0.9
     assert learner.predict("zebras juggle quietly").confidence < 0.5
 
@@ -178,7 +178,7 @@ def test_options_are_scored_against_those_chosen_and_rejected_before(open_learne
 
 def test_a_useless_reply_leaves_the_classifier_to_answer_and_a_failed_call_is_reported(open_learner, model):
     learner = open_learner()
-    learner.learn(TICKETS, max_critiques=0)
+    learner.learn(TICKETS)
     model.will("answer", "no idea", "still none", lambda messages: 1 / 0)
     answer = learner.predict("charged twice again")
     assert (answer.status, answer.label, "alone" in answer.notice) == ("answered", "billing", True)
@@ -200,7 +200,7 @@ def test_a_big_file_gets_a_bounded_number_of_calls_spent_on_the_border(open_lear
 
 
 def test_a_stored_fit_that_cannot_be_read_is_made_again(open_learner):
-    open_learner().learn(clear(30), max_critiques=0)
+    open_learner().learn(clear(30))
     with closing(sqlite3.connect("memory.mentee")) as connection, connection:
         connection.execute("UPDATE fits SET classifier = x'80049500'")
     assert open_learner().predict("refund invoice", strategy="no_llm").label == "billing"

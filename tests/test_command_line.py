@@ -260,5 +260,5 @@ def test_a_run_that_answers_nothing_leaves_an_earlier_output_alone(learned, ment
     ],
 )
 def test_the_metrics_for_a_threshold_depend_on_the_kind(mentee, open_learner, kind, metrics):
-    open_learner().learn([Example("poor", "1"), Example("good", "5")], kind=kind, max_critiques=0)
+    open_learner().learn([Example("poor", "1"), Example("good", "5")], kind=kind)
     assert mentee("eval", "--folds=2", "--metric=mae", code=2).last_line.endswith(f"from: {metrics}.")

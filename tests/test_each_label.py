@@ -98,7 +98,7 @@ def test_a_correction_outranks_a_target(noisy):
 
 
 def test_too_few_lessons_for_a_target_get_a_warning(learner, caplog):
-    learner.learn(rows(16), guide=write_guide(fraud="recall = 0.95"), max_critiques=0)
+    learner.learn(rows(16), guide=write_guide(fraud="recall = 0.95"))
     assert "cannot show yet that 'fraud' reaches its recall" in caplog.text
 
 
@@ -166,7 +166,7 @@ def test_a_mistyped_correction_gets_did_you_mean(taught, caplog):
 
 def test_a_score_outside_the_range_gets_a_warning(learner, caplog):
     scored = [replace(row, label=score) for row, score in zip(TICKETS, (1, 2, 4, 5), strict=False)]
-    learner.learn(scored, kind="scale", max_critiques=0)
+    learner.learn(scored, kind="scale")
     learner.correct("Fine", 3, critique=False)
     assert "outside" not in caplog.text
     learner.correct("Great", 55, critique=False)

@@ -143,7 +143,7 @@ def test_a_reply_in_flight_during_forgetting_stays_out_of_the_journal(hosted, se
         return completion('{"answer": "shipping", "because": "like Zzyzx"}')
 
     learner = hosted()
-    learner.learn([SECRET], max_critiques=0)
+    learner.learn([SECRET])
     server.decide = forget_first
     learner.evaluate([Example("parcel is late", "shipping")], strategies=["EP_LABEL"])
     assert_gone(learner)
@@ -262,6 +262,6 @@ def test_a_dry_run_says_what_would_go_and_changes_nothing(taught):
 
 
 def test_an_id_takes_all_that_was_sent_with_it(taught):
-    taught.learn(unlabelled=[Example("Zzyzx follows up", id="t1")], max_critiques=0)
+    taught.learn(unlabelled=[Example("Zzyzx follows up", id="t1")])
     forgotten = taught.task.forget("t1")
     assert (forgotten.lessons, forgotten.unlabelled, files_holding("zzyzx")) == (1, 1, [])

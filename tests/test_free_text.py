@@ -79,7 +79,7 @@ def test_another_task_judges_the_answers(server, open_learner, mentee):
 
     server.decide = lambda request: completion(model(request.messages))
     options = {"model": "openai:stand-in", "embedder": "local:minilm"}
-    open_learner(**options).learn(shouts(5), kind="text", max_critiques=0)
+    open_learner(**options).learn(shouts(5), kind="text")
     Path("judge.toml").write_text(
         'instruction = "Is it loud?"\n[[labels]]\nvalue = "pass"\n[[labels]]\nvalue = "fail"\n'
     )
@@ -96,7 +96,7 @@ def test_labels_that_are_nearly_all_different_are_questioned_before_any_call(ope
     with pytest.raises(InputError, match=r"kind=.text"):
         learner.learn(shouts(30))
     assert (model.prompts, learner.task.exists()) == ([], False)
-    assert learner.learn(shouts(30), kind="labels", max_critiques=0).lessons["added"] == 30
+    assert learner.learn(shouts(30), kind="labels").lessons["added"] == 30
 
 
 @pytest.mark.both_databases

@@ -65,7 +65,7 @@ def test_later_batches_hold_a_random_tenth_that_eval_scores_apart(server, mentee
 
 
 def test_lessons_and_forgotten_rows_are_not_suggested(learner):
-    learner.learn(RAW[:8], max_critiques=0)
+    learner.learn(RAW[:8])
     learner.task.forget(RAW[0].lesson_id)
     assert {row.input for row in learner.suggest(list(TOPIC)[:10])} == {RAW[8].input, RAW[9].input}
 

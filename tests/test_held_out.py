@@ -33,7 +33,7 @@ def test_no_held_out_row_reaches_what_answers_it_and_no_critique_is_paid_twice(o
 
 
 def test_labels_that_only_memorising_could_give_score_at_chance(learner):
-    learner.learn([Example(f"word{at}", f"label{at % 4}") for at in range(40)], max_critiques=0)
+    learner.learn([Example(f"word{at}", f"label{at % 4}") for at in range(40)])
     assert learner.evaluate(folds=4, strategies=["no_llm"]).strategies["no_llm"].accuracy < 0.45
     held_out = learner.evaluate(holdout=0.2, strategies=["no_llm"]).rows["no_llm"]
     assert sorted(row.truth for row in held_out) == sorted([f"label{at}" for at in range(4)] * 2)

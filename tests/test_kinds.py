@@ -126,7 +126,7 @@ def test_the_median_of_several_raters_stands_and_all_are_kept(learner):
     rated = read_examples("rated.csv", label=["first", "second", "third"])
     with pytest.raises(InputError, match=r"kind\W+scale"):
         learner.learn(rated)
-    learner.learn(rated, kind="scale", max_critiques=0)
+    learner.learn(rated, kind="scale")
     fine, poor = learner.task.lessons()
     assert (fine.label, poor.label) == ("4", "2")
     assert {one.metadata["rater"]: one.label for one in learner.task.history(fine.id)} == {
@@ -181,12 +181,12 @@ def test_a_column_that_looks_like_tags_is_never_silently_single_labels(learner, 
     examples = [Example("one", cell), Example("two", "a")]
     with pytest.raises(InputError, match=r"kind\W+tags"):
         learner.learn(examples)
-    learner.learn(examples, kind="tags", max_critiques=0)
+    learner.learn(examples, kind="tags")
     assert [lesson.label for lesson in learner.task.lessons()] == [("a", "b"), ("a",)]
 
 
 def test_a_comma_in_a_label_does_not_make_it_tags(learner):
-    learner.learn([Example("one", "Food, drink"), Example("two", "Travel")], max_critiques=0)
+    learner.learn([Example("one", "Food, drink"), Example("two", "Travel")])
     assert learner.task.summary().task.kind == "labels"
 
 
@@ -204,7 +204,7 @@ def test_doubtful_labels_are_refused_for_a_task_that_exists_too(learner):
     learner.learn(guide="guide.toml")
     with pytest.raises(InputError, match=r"kind\W+tags"):
         learner.learn([Example("one", "a|b")])
-    learner.learn([Example("one", "high"), Example("two", "low")], max_critiques=0)
+    learner.learn([Example("one", "high"), Example("two", "low")])
     with pytest.raises(InputError, match="lowest to highest"):
         learner.learn([Example("one", "high")], kind="scale")
 

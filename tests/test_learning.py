@@ -231,7 +231,7 @@ def test_a_closed_learner_says_so(taught):
 
 
 def test_whole_numbers_saved_as_decimals_are_the_same_label(learner):
-    learner.learn([Example("a", "1"), Example("b", "1.0"), Example("c", "1.5")], max_critiques=0)
+    learner.learn([Example("a", "1"), Example("b", "1.0"), Example("c", "1.5")])
     assert learner.task.summary().lessons_by_label == {"1": 2, "1.5": 1}
 
 
@@ -243,7 +243,6 @@ def test_a_repeated_row_without_a_note_keeps_the_note(learner):
 def test_labels_that_look_alike_are_pointed_out(learner, caplog):
     learner.learn(
         [Example("a", "card lost"), Example("b", "card_lost."), Example("c", "ｃａｒｄ lost")],
-        max_critiques=0,
     )
     assert learner.task.summary().lessons_by_label == {"card lost": 2, "card_lost.": 1}
     assert "kept as different labels" in caplog.text

@@ -59,14 +59,14 @@ def test_a_prompt_holds_the_telling_excerpts_and_says_so(open_learner):
         for row in rows
     ]
     learner = open_learner()
-    learner.learn(rows[:6], max_critiques=0)
+    learner.learn(rows[:6])
     said = learner.predict(rows[6].input, strategy="EP_LABEL")
     prompt = text_of(said.prompt)
     assert (len(said.lessons), estimate_tokens(prompt) <= 3000, "excerpts" in said.notice) == (5, True, True)
     assert plain[6].input in said.prompt[-1]["content"]
     assert sum(ticket.input in prompt for ticket in plain[:6]) >= 5
     Path("guide.toml").write_text("input_tokens = 20000\n")
-    learner.learn(guide="guide.toml", max_critiques=0)
+    learner.learn(guide="guide.toml")
     assert rows[6].input in learner.predict(rows[6].input, strategy="zero_shot").prompt[-1]["content"]
 
 

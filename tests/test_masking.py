@@ -64,13 +64,13 @@ def test_nothing_personal_is_embedded_stored_or_sent(open_learner, model):
 
 
 def test_a_mask_is_refused_while_lessons_hold_what_it_would_hide(learner):
-    learner.learn([Example("from a@example.com", "x")], max_critiques=0)
+    learner.learn([Example("from a@example.com", "x")])
     with pytest.raises(InputError, match="already holds"):
         learner.learn([Example("hello", "x")], mask=["email"])
 
 
 def test_a_guide_adds_masks_and_drops_none(learner):
-    learner.learn([Example("hello", "x")], mask=["email"], max_critiques=0)
+    learner.learn([Example("hello", "x")], mask=["email"])
     Path("guide.toml").write_text("mask = ['phone']")
-    learner.learn([Example("a@example.com 415-555-2671", "x")], guide="guide.toml", max_critiques=0)
+    learner.learn([Example("a@example.com 415-555-2671", "x")], guide="guide.toml")
     assert learner.task.lessons()[-1].input == "[EMAIL] [PHONE]"

@@ -28,7 +28,7 @@ def test_an_answer_to_judge_is_not_taken_for_the_label(learner, verdicts):
 
 
 def test_columns_are_named_once_and_then_remembered(learner, verdicts, caplog):
-    learner.learn(verdicts.assign(why="Plain"), input=FIELDS, label="human", note="why", max_critiques=0)
+    learner.learn(verdicts.assign(why="Plain"), input=FIELDS, label="human", note="why")
     lesson = learner.task.lessons()[0]
     assert (list(lesson.input), lesson.label, lesson.note) == (FIELDS, "pass", "Plain")
     assert list(learner.predict_frame(verdicts, strategy="no_llm").prediction) == list(verdicts.human)
@@ -40,7 +40,7 @@ def test_columns_are_named_once_and_then_remembered(learner, verdicts, caplog):
 
 
 def test_guessed_columns_are_announced_where_a_notebook_shows_it(learner, verdicts, caplog):
-    learner.learn(verdicts.rename(columns={"human": "category", "answer": "reply"}), max_critiques=0)
+    learner.learn(verdicts.rename(columns={"human": "category", "answer": "reply"}))
     assert "input from 'question'; label from 'category'. Not shown to the model: reply" in caplog.text
 
 
@@ -51,7 +51,7 @@ def test_columns_are_refused_for_anything_but_a_frame(learner):
 
 def test_results_are_short_and_become_frames(learner):
     examples = [Example(row.input, f"<{row.label}>") for row in rows(40)]
-    report = learner.learn(examples[:20], max_critiques=0)
+    report = learner.learn(examples[:20])
     evaluation = learner.evaluate(examples[20:])
     assert max(len(repr(result)) for result in (report, evaluation, evaluation.strategies["auto"])) < 400
     assert "&lt;fraud&gt;" in evaluation._repr_html_()
@@ -63,7 +63,7 @@ def test_results_are_short_and_become_frames(learner):
 
 def test_the_majority_of_raters_stands(learner):
     ratings = [Example("a", verdict) for verdict in ("pass", "pass", "fail")]
-    report = learner.learn([*ratings, *3 * [Example("b", "fail")]], max_critiques=0)
+    report = learner.learn([*ratings, *3 * [Example("b", "fail")]])
     assert [lesson.label for lesson in learner.task.lessons()] == ["pass", "fail"]
     assert report.raters == pytest.approx({"agreement": 2 / 3, "kappa": 0.25})
     assert {given.label for given in learner.task.history(ratings[0].lesson_id)} == {"pass", "fail"}
@@ -72,7 +72,7 @@ def test_the_majority_of_raters_stands(learner):
 def test_a_column_for_each_rater_gives_one_truth_a_row(learner, verdicts):
     rated = verdicts.assign(second=verdicts.human, third="fail")
     raters = ["human", "second", "third"]
-    learner.learn(rated, input=FIELDS, label=raters, max_critiques=0)
+    learner.learn(rated, input=FIELDS, label=raters)
     evaluation = learner.evaluate(rated, label=raters, strategies=["no_llm"])
     assert [row.truth for row in evaluation.rows["no_llm"]] == list(verdicts.human)
     assert evaluation.raters["agreement"] == pytest.approx(2 / 3)
@@ -80,7 +80,7 @@ def test_a_column_for_each_rater_gives_one_truth_a_row(learner, verdicts):
 
 def test_one_disputed_input_leaves_the_other_test_rows_as_they_are(learner):
     examples = rows(20)
-    learner.learn(examples, max_critiques=0)
+    learner.learn(examples)
     test = [*examples, examples[1], Example(examples[0].input, "bug")]
     assert learner.evaluate(test, strategies=["no_llm"]).strategies["no_llm"].n == 21
 

@@ -86,7 +86,7 @@ def read(name, content, **options):
 
 
 def taught(learner, examples, **options):
-    learner.learn(examples, max_critiques=0, **options)
+    learner.learn(examples, **options)
     return {lesson.input: lesson.label for lesson in learner.task.lessons()}
 
 

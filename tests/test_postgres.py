@@ -161,6 +161,6 @@ def test_an_extension_that_is_installed_is_not_created_again(taught, open_learne
 
     event.listen(Engine, "before_cursor_execute", refuse)
     try:
-        assert open_learner("second.mentee").learn(TICKETS, max_critiques=0).lessons == {"added": 6}
+        assert open_learner("second.mentee").learn(TICKETS).lessons == {"added": 6}
     finally:
         event.remove(Engine, "before_cursor_execute", refuse)

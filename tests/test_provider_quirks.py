@@ -183,7 +183,7 @@ def test_an_unknown_model_shows_with_its_first_reply_that_it_thinks(hosted, serv
 
 def test_a_long_prompt_is_charged_and_capped_at_its_tiers_price(hosted, server):
     model = "openrouter:qwen/qwen3-coder-flash"
-    hosted(model=model).learn(TICKETS, max_critiques=0, guide=whole_inputs())
+    hosted(model=model).learn(TICKETS, guide=whole_inputs())
     costs = []
     for tokens in (30_000, 60_000):
         server.will(completion(BILLING, usage={"prompt_tokens": tokens, "completion_tokens": 1}))

@@ -202,7 +202,7 @@ def test_a_prompt_that_ollama_cut_silently_is_not_trusted(hosted, server):
     server.decide = lambda request: completion(BILLING, usage={"prompt_tokens": 500, "completion_tokens": 5})
     Path("mentee.toml").write_text('[models.m]\nmodel = "ollama:m"\nwindow = 32000')
     learner = hosted(model="m")
-    learner.learn(TICKETS, max_critiques=0, guide=whole_inputs())
+    learner.learn(TICKETS, guide=whole_inputs())
     assert "OLLAMA_CONTEXT_LENGTH" in learner.predict("word " * 2000).error
 
 

@@ -78,7 +78,7 @@ def test_a_spreadsheet_error_is_an_absent_number(open_learner):
     Path("t.csv").write_text("ticket,team,amount\nLate,shipping,7.5\nCrash,bug,#DIV/0!\n")
     learner = open_learner()
     rows = read_examples("t.csv", input="ticket", label=["team", "amount"], kind="record")
-    learner.learn(rows, max_critiques=0)
+    learner.learn(rows)
     assert described(learner)["amount"] == "a number, or null"
 
 
@@ -96,7 +96,7 @@ def test_two_fields_share_words_only_if_a_lesson_does(open_learner, extractor, t
     extractor.extra = {"home": "Oslo"}
     learner = open_learner(model=extractor)
     lessons = [Example("Lost in Lima", {"town": "Lima"}), Example("I live in Bern", {"home": "Bern"})]
-    learner.learn([*lessons, Example("At home in Rome", taught or {"home": "Rome"})], max_critiques=0)
+    learner.learn([*lessons, Example("At home in Rome", taught or {"home": "Rome"})])
     assert learner.predict("I live in Oslo").label == expected
 
 
@@ -141,7 +141,7 @@ def test_what_cannot_apply_says_why(desk, open_learner):
     with pytest.raises(InputError, match="no confidence"):
         desk.predict("My app crashes", min_confidence=0.5)
     learner = open_learner(task="towns")
-    learner.learn([Example(row.input, {"town": row.label["town"]}) for row in orders(10)], max_critiques=0)
+    learner.learn([Example(row.input, {"town": row.label["town"]}) for row in orders(10)])
     with pytest.raises(InputError, match="no field with a closed set"):
         learner.predict("My app crashes", strategy="no_llm")
 
@@ -207,7 +207,7 @@ class Order(pydantic.BaseModel):
 def test_a_pydantic_schema_reaches_the_provider_and_holds_the_lessons(server, open_learner, extractor):
     server.decide = lambda request: completion(extractor(request.messages))
     learner = open_learner(model="openai:stand-in")
-    learner.learn(orders(12), schema=Order, max_critiques=0)
+    learner.learn(orders(12), schema=Order)
     learner.predict("My app crashes in Oslo")
     sent = server.received[-1].body["response_format"]["json_schema"]["schema"]["properties"]["answer"]
     assert sent["properties"]["team"] == {"type": "string", "enum": ["billing", "shipping", "bug", "legal"]}

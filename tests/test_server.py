@@ -365,7 +365,7 @@ def test_a_renamed_task_keeps_all_that_it_had_and_forgetting_still_reaches_it(se
 
 def test_learning_with_another_embedder_is_refused_before_anything_is_stored(serve, open_learner):
     learner = open_learner(task="tickets", embedder=lambda texts: embed_words(texts)[:, ::-1])
-    learner.learn(TICKETS, max_critiques=0)
+    learner.learn(TICKETS)
     api = serve("--embedder", "openai:other")
     by_json = api("POST", f"{TASK}/learn", {"examples": [{"input": "new", "label": "bug"}]}, 400)
     by_file = api("POST", f"{TASK}/files/learn", b"text,label\nnew,bug\n", 400)

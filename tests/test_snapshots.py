@@ -226,9 +226,9 @@ def test_a_pinned_rule_stays_in_a_snapshot_for_as_long_as_in_the_task(taught):
 
 
 def test_the_gate_on_a_scale_copes_with_an_undefined_kappa_and_a_score_that_went(learner):
-    learner.learn([Example("great film", 5), Example("awful film", 1)], kind="scale", max_critiques=0)
+    learner.learn([Example("great film", 5), Example("awful film", 1)], kind="scale")
     learner.snapshot("v1")
-    learner.learn([Example("great film", 4)], max_critiques=0)
+    learner.learn([Example("great film", 4)])
     refused = learner.snapshot("v2", check=[Example("great", 5)], strategy="EP_LABEL")
     assert (refused.snapshot, refused.check.metric) == (None, "accuracy")
     rows = [Example("great", 4), Example("awful", 1)]

@@ -41,7 +41,7 @@ def test_a_bad_batch_is_taken_back_without_a_call(open_learner, model):
     assert not any("number35" in rule for rule in rules_of(learner.task))
     assert learner.predict("ticket number4 about topic1").label == "label1"
     assert learner.memory.check() == []
-    assert learner.learn(numbered(1, start=30), max_critiques=0).lessons == {"added": 1}
+    assert learner.learn(numbered(1, start=30)).lessons == {"added": 1}
 
 
 def test_learning_the_same_file_again_is_no_change(taught):
@@ -188,6 +188,6 @@ def test_a_wiped_rule_does_not_return_under_a_labels_former_name(taught):
 @pytest.mark.file_only
 def test_a_first_file_with_the_wrong_columns_can_be_taken_back(learner):
     Path("a.csv").write_text("subject,body,label\nHi,Charged twice,billing\nHo,Parcel late,shipping")
-    learner.learn(read_examples("a.csv", input="subject"), max_critiques=0)
+    learner.learn(read_examples("a.csv", input="subject"))
     learner.task.undo()
-    assert learner.learn(read_examples("a.csv", input="body"), max_critiques=0).lessons == {"added": 2}
+    assert learner.learn(read_examples("a.csv", input="body")).lessons == {"added": 2}

@@ -28,11 +28,9 @@ def accuracy(learner, examples):
 
 def test_they_carry_labels_to_words_that_no_lesson_has_and_never_become_lessons(learner):
     taught, unseen = chained(15, range(8), seed=0), chained(30, range(8, 12), seed=1)
-    learner.learn(taught, max_critiques=0)
+    learner.learn(taught)
     before, size = accuracy(learner, unseen), learner.task.summary().lessons
-    report = learner.learn(
-        [], unlabelled=[row.input for row in chained(400, range(12), seed=2)], max_critiques=0
-    )
+    report = learner.learn([], unlabelled=[row.input for row in chained(400, range(12), seed=2)])
     summary = learner.task.summary()
     assert (summary.lessons, summary.unlabelled) == (size, report.unlabelled)
     assert "also learns from the unlabelled rows" in summary.auto[1]
@@ -44,9 +42,9 @@ def test_they_are_left_unused_where_leaving_lessons_out_shows_no_gain(learner):
     misleading = [f"ticket {i} yy yy yy" for i in range(0, 20, 2)] + [
         f"ticket {i} xx xx xx" for i in range(1, 20, 2)
     ]
-    learner.learn(taught, max_critiques=0)
+    learner.learn(taught)
     before = learner.predict("ticket 4 xx", strategy="no_llm").probabilities
-    learner.learn(taught, unlabelled=misleading, max_critiques=0)
+    learner.learn(taught, unlabelled=misleading)
     assert "are not used" in learner.task.summary().auto[1]
     assert learner.predict("ticket 4 xx", strategy="no_llm").probabilities == pytest.approx(before)
 
@@ -57,14 +55,14 @@ def test_they_are_masked_exported_and_forgotten_for_good(learner):
         Example("quokka marmalade", metadata={"customer": "dove"}),
         Example("write to kim@example.com about the parcel"),
     ]
-    assert learner.learn(TICKETS, unlabelled=rows, mask="email", max_critiques=0).unlabelled == 2
+    assert learner.learn(TICKETS, unlabelled=rows, mask="email").unlabelled == 2
     with Memory("copy.mentee") as copy:
         copy.import_records(learner.memory.export())
         assert copy.task().summary().unlabelled == 2
         copy.task().forget_all()
     assert learner.task.forget(where={"customer": "dove"}).unlabelled == 1
     assert files_holding("quokka") == files_holding("kim@example.com") == []
-    assert learner.learn(TICKETS, unlabelled=rows, max_critiques=0).unlabelled == 0
+    assert learner.learn(TICKETS, unlabelled=rows).unlabelled == 0
     assert "quokka" not in str(list(learner.memory.export()))
 
 
@@ -72,17 +70,17 @@ def test_they_are_masked_exported_and_forgotten_for_good(learner):
 def test_a_text_that_several_customers_sent_is_forgotten_for_any_of_them(learner, customer):
     for senders in (["dove", "elm"], ["fir"]):
         rows = [Example("quokka marmalade", metadata={"customer": sender}) for sender in senders]
-        learner.learn(TICKETS, unlabelled=rows, max_critiques=0)
+        learner.learn(TICKETS, unlabelled=rows)
     assert (learner.task.forget(where={"customer": customer}).unlabelled, files_holding("quokka")) == (1, [])
 
 
 def test_a_row_is_forgotten_by_the_id_that_it_came_with(learner):
-    learner.learn(TICKETS, unlabelled=[Example("quokka marmalade", id="u1"), "a box"], max_critiques=0)
+    learner.learn(TICKETS, unlabelled=[Example("quokka marmalade", id="u1"), "a box"])
     assert (learner.task.forget("u1").unlabelled, files_holding("quokka")) == (1, [])
 
 
 def test_forgetting_a_lesson_takes_the_row_that_it_once_was(learner):
-    learner.learn(TICKETS, unlabelled=["quokka marmalade"], max_critiques=0)
+    learner.learn(TICKETS, unlabelled=["quokka marmalade"])
     learner.task.forget(learner.correct("quokka marmalade", "bug", critique=False).id)
     assert (files_holding("quokka"), learner.task.summary().unlabelled) == ([], 0)
 
