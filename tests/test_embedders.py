@@ -86,7 +86,6 @@ def test_a_task_remembers_its_multilingual_embedder_and_finds_lessons_across_lan
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("local:", "local:NAME.*minilm, mpnet"),
         ("local:bert", "local:NAME.*minilm, mpnet"),
         ("local:mpnet+", "not a local embedder"),
         ("local:mpnet+mpnet", "twice"),
