@@ -215,7 +215,7 @@ def test_what_cannot_go_by_batch_is_refused(server):
         learner.learn(TICKETS, max_critiques=0)
         with pytest.raises(InputError, match="only through predict_many"):
             learner.predict("late", strategy="EP_LABEL")
-        with pytest.raises(InputError, match="Another learner"):
+        with pytest.raises(InputError, match="the other learner"):
             opened()
     assert server.received == []
 

@@ -20,6 +20,7 @@ from sqlalchemy import MetaData, create_engine, insert, select
 from mentee import Memory, StoreError
 from mentee.memory.db import schema
 from mentee.memory.db.locations import database_at
+from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
 
 FORMATS = sorted(Path(__file__).with_name("formats").glob("*.sqlite"))
 # A migration may change these. test_released_work.py shows that they still find their work.
@@ -102,6 +103,39 @@ def test_an_old_memory_comes_to_todays_schema(records, taught):
         " ORDER BY 1, 2"
     )
     assert rows("old.mentee", columns) == rows("memory.mentee", columns)
+
+
+def overwrite_first_page(table):
+    ((page,),), ((size,),) = (
+        rows("old.mentee", query)
+        for query in (f"SELECT rootpage FROM sqlite_master WHERE name = '{table}'", "PRAGMA page_size")
+    )
+    with Path("old.mentee").open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+
+
+def test_a_damaged_old_memory_is_rescued_if_it_can_be_migrated(records, mentee):
+    overwrite_first_page("labellings")
+    rescued = mentee("memory", "export", "--memory", "old.mentee", code=3).rows
+    lessons = [[one["id"] for one in side if one["kind"] == "lesson"] for side in (rescued, records)]
+    assert lessons[0] == lessons[1]
+
+
+def test_an_old_memory_too_damaged_to_migrate_is_left_as_it_is(records):
+    overwrite_first_page("chunks")
+    before = rows("old.mentee", "SELECT * FROM facts")
+    with pytest.raises(StoreError, match="version of mentee that wrote it"):
+        Memory("old.mentee")
+    assert rows("old.mentee", "SELECT * FROM facts") == before
+
+
+@pytest.mark.parametrize("header", [[], [{"kind": "task"}], [{"kind": "task", "format": 1}]])
+def test_an_import_without_settings_gets_todays_defaults(header):
+    with Memory() as memory:
+        memory.import_records([*header, {"kind": "lesson", "input": "a late parcel", "label": "shipping"}])
+        settings = memory.task().info().settings
+    assert (settings.model, settings.embedder) == (None, DEFAULT_EMBEDDER)
 
 
 def test_the_newest_has_a_row_in_every_table():

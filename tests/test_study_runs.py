@@ -1,6 +1,8 @@
 import csv
+import hashlib
 import json
 import re
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -241,3 +243,14 @@ def test_critiques_are_not_borrowed_for_another_label_but_a_refused_row_is_no_ob
         Path("tickets/train.csv").read_text().replace("topic0,label0", "topic0,label1", 1)
     )
     assert "these rows and labels" in " ".join(mentee(*MAIN, "--critiques-from", "first", code=2).err.split())
+
+
+def test_a_run_records_the_prompts_that_it_used(mentee, server):
+    Path("prompts").mkdir()
+    own = Path("prompts/merge.jinja")
+    own.write_text('Merge: {{ rules | join(" ") }}')
+    flags = ("--dataset", "tickets", "--experiment", "main", "--strategy", "zero_shot")
+    mentee("study", "run", *STAND_IN, *flags, "--prompts", "prompts")
+    recorded = json.loads(Path("study/runs/run/run.json").read_text())["hashes"]
+    for name, path in (("merge", own), ("task", files("mentee.learner") / "templates" / "task.jinja")):
+        assert hashlib.sha256(path.read_bytes()).hexdigest().startswith(recorded[f"prompt {name}"])

@@ -13,7 +13,6 @@ from mentee.memory.search import ann
 from mentee.memory.search.index import kind_of_index
 from mentee.memory.search.ivf import IvfIndex
 from mentee.task import Task
-from mentee.util.wording import worded
 
 _INDEX_TABLES = (schema.indexes, schema.cells, schema.codes)
 
@@ -68,8 +67,7 @@ def _task_problems(connection: Connection, task: Task) -> Iterator[str]:
         schema.lessons.c.task == task.key, ~lessons.LACKS_VECTOR
     )
     if len(connection.execute(sizes.distinct()).all()) > 1:
-        remedy = worded("call Learner.reembed()", "run 'mentee memory reembed'")
-        yield f"its vectors are of mixed sizes; {remedy}."
+        yield "its vectors are of mixed sizes; reembed makes them again."
     tree = chunks.load(connection, task)
     if any(rule.chunk and rule.chunk not in tree for rule in versions.latest(connection, task).rules):
         yield "a rule has lost the record of its sources."

@@ -31,7 +31,7 @@ _UNREADABLE = "unreadable"
 
 
 def export_tasks(connection: Connection, names: Sequence[str], rescue: Rescue) -> Iterator[dict[str, Any]]:
-    """A task ends only after the next has begun, so an export that is cut anywhere lacks an end."""
+    """Yield these tasks' records. Each ends only after the next has begun, so any cut loses an end."""
     ends: list[dict[str, Any]] = []
     for name in names:
         with rescue.of(f"task '{name}'"):
@@ -44,7 +44,7 @@ def export_tasks(connection: Connection, names: Sequence[str], rescue: Rescue) -
 
 
 def export_task(connection: Connection, task: Task, rescue: Rescue | None = None) -> Iterator[dict[str, Any]]:
-    """Without a `rescue`, damage is an error."""
+    """Yield one task's records. Without a `rescue`, damage is an error."""
     rescue = rescue or Rescue(is_on=False)
     header = TaskRecord(
         task_kind=task.kind,

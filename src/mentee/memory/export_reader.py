@@ -32,8 +32,10 @@ from mentee.memory.export_format import (
     WorkedExampleRecord,
 )
 from mentee.memory.snapshots import store
+from mentee.messages import Fix, Term, option
 from mentee.task import Label
-from mentee.util.wording import argument, worded
+
+LEARN = Term("Learner.learn()", "'mentee learn'")
 
 # Matches a NUL character as JSON escapes it. PostgreSQL cannot store one.
 _NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
@@ -64,23 +66,23 @@ def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
             cause = f"{'.'.join(map(str, problem['loc'][1:3])) or 'kind'}: {problem['msg']}"
-            export = worded("Memory.export()", "'mentee memory export'")
             raise InputError(
-                f"Record {number} is not from {export} ({cause}). "
-                f"For a file of labelled examples, use {learn_in_words()}."
+                f"Record {number} is not from an export of a memory ({cause}).",
+                Fix("For a file of labelled examples, use {}.", LEARN),
             ) from None
         except InputError as error:
-            raise InputError(f"Record {number}: {error}") from None
+            raise InputError(f"Record {number}: {error.cause}", error.fix) from None
     for name, content in found.items():
         if content.header and content.header.has_end and not content.has_ended:
             raise InputError(
-                f"The export of task '{name}' is cut short, so nothing was imported. Export it again. "
-                'To import this part all the same, delete "has_end" from the task\'s first record.'
+                f"The export of task '{name}' is cut short, so nothing was imported.",
+                "Export it again. "
+                'To import this part all the same, delete "has_end" from the task\'s first record.',
             )
     if into and len(found) > 1:
         raise InputError(
-            f"The export holds {len(found)} tasks, which cannot all become '{into}'. "
-            f"Leave out {argument('task')}."
+            f"The export holds {len(found)} tasks, which cannot all become '{into}'.",
+            Fix("Leave out {}.", option("task", client="the task")),
         )
     return {tasks.checked_name(into or name): content for name, content in found.items()}
 
@@ -88,7 +90,7 @@ def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict
 def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:  # noqa: C901
     stated_format = raw.get("format")
     if isinstance(stated_format, int) and stated_format > EXPORT_FORMAT:
-        raise InputError("It was exported by a newer mentee. Upgrade mentee to read it.")
+        raise InputError("It was exported by a newer mentee.", "Upgrade mentee to read it.")
     record = RECORD.validate_json(_NUL.sub(r"\1\\ufffd", json.dumps(raw)))
     content = found[record.task or "default"]
     match record:
@@ -163,10 +165,6 @@ def check_label_ids(owner: str, labels: Sequence[Label]) -> None:
     values = {label_key(label.value) for label in labels}
     if not len(ids) == len(values) == len(labels):
         raise InputError(f"The labels of {owner} need distinct values and distinct, positive ids.")
-
-
-def learn_in_words() -> str:
-    return worded("Learner.learn()", "'mentee learn'")
 
 
 def example_of(record: LessonRecord) -> Example:

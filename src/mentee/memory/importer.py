@@ -4,7 +4,6 @@ First come the lessons, then the trials and guidance that were drawn from them, 
 in too.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -36,15 +35,13 @@ from mentee.memory.export_format import (
     LessonRecord,
     TaskRecord,
 )
-from mentee.memory.export_reader import TaskImport, check_label_ids, example_of, learn_in_words
+from mentee.memory.export_reader import LEARN, TaskImport, check_label_ids, example_of
 from mentee.memory.records import Labelling, Lesson, now
 from mentee.memory.snapshots.transfer import import_snapshots
 from mentee.memory.versions import StoredRule, Version
+from mentee.messages import Fix, Term, notify, option
 from mentee.models.embedders.catalogue import FAST_EMBEDDER
 from mentee.task import ADVICE, Task, TaskSettings
-from mentee.util.wording import argument, worded
-
-log = logging.getLogger(__name__)
 
 
 def import_and_log(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
@@ -58,7 +55,7 @@ def import_and_log(connection: Connection, name: str, content: TaskImport) -> Co
 
 
 def import_task(connection: Connection, name: str, content: TaskImport) -> None:
-    """For a working copy, which needs no log."""
+    """Import into a working copy, which needs no log."""
     _import_into(connection, _task_for(connection, name, content), content)
 
 
@@ -126,14 +123,13 @@ def _warn_of_forgotten(connection: Connection, task: Task) -> None:
     ids = [lesson.id for lesson in lessons.where(connection, task)]
     still_here = sorted(tombstones.among(connection, task, ids))
     if still_here:
-        remedy = worded(
+        forgetting = Term(
             f"memory.task({task.name!r}).forget({', '.join(map(repr, still_here))})",
             f"mentee memory forget --task {task.name} {' '.join(still_here)}",
         )
-        log.warning(
-            "The export has forgotten lessons that are still here; an import never deletes. "
-            "To forget them: %s",
-            remedy,
+        notify(
+            "The export has forgotten lessons that are still here; an import never deletes.",
+            Fix("To forget them: {}", forgetting),
         )
 
 
@@ -154,12 +150,12 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     label_too = any(map(has_written_labels, kinds))
     if masks and any(masked(example, masks, label_too) != example for example in examples):
         raise InputError(
-            f"Task '{name}' masks personal data that these lessons hold. Use {learn_in_words()} instead."
+            f"Task '{name}' masks personal data that these lessons hold.", Fix("Use {} instead.", LEARN)
         )
     if len(kinds) > 1:
         raise InputError(
-            f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}. "
-            f"Import into another {argument('task')}."
+            f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}.",
+            Fix("Import into another {}.", option("task", client="task")),
         )
     header = content.header or TaskRecord()
     if task is None:

@@ -1,6 +1,5 @@
 """A memory and its tasks, for all that needs no model."""
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Mapping
@@ -35,14 +34,13 @@ from mentee.memory.restore import Restored
 from mentee.memory.snapshots.editor import SnapshotEditor
 from mentee.memory.teaching import Outcome
 from mentee.memory.undo import Undone
+from mentee.messages import Fix, Term, notify
 from mentee.task import Task
 from mentee.util.arguments import whole_number
-from mentee.util.wording import worded
 
 if TYPE_CHECKING:
     from mentee.memory.instructions import Instruction
 
-log = logging.getLogger(__name__)
 
 DEFAULT_MEMORY = "memory.mentee"
 
@@ -62,7 +60,7 @@ class Memory:
             try:
                 wiping.finish(self._database, waits=False)
             except StoreError as error:
-                log.warning("%s", error)
+                notify(error.cause, error.fix)
 
     @property
     def location(self) -> str:
@@ -314,8 +312,15 @@ class TaskMemory:
             dry_run: Only says what would go.
         """
         if not ids and not where:
-            example = worded('where={"customer": 42}', "customer=42")
-            raise InputError(f"Say what to forget: lesson ids, or metadata such as {example}.")
+            example = Term('where={"customer": 42}', "customer=42")
+            raise InputError(
+                "Nothing was named.",
+                Fix(
+                    "Say what to forget: lesson ids, or metadata such as {}.",
+                    example,
+                    client="Say what to forget: lesson ids, or metadata.",
+                ),
+            )
         return forget.forget_lessons(self._database, self.name, [str(id) for id in ids], where or {}, dry_run)
 
     def forget_all(self, *, dry_run: bool = False) -> Forgotten:

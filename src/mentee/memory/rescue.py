@@ -60,7 +60,8 @@ class Rescue:
             )
             raise PartlyRescued(
                 f"{memory} is damaged. The export holds all but this, which could not be read: "
-                f"{'; '.join(parts)}. Import it into a new memory, or restore a backup."
+                f"{'; '.join(parts)}.",
+                "Import it into a new memory, or restore a backup.",
             )
 
     def _one_by_one(

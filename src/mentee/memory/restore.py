@@ -1,6 +1,5 @@
 """Puts a backup in a memory's place, and keeps what was there."""
 
-import logging
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,8 +8,7 @@ from mentee.errors import InputError, MenteeError, NotFound
 from mentee.memory import backup, forget, lessons, tasks, tombstones, unlabelled, wiping
 from mentee.memory.db.base import Database
 from mentee.memory.snapshots import erasing
-
-log = logging.getLogger(__name__)
+from mentee.messages import notify
 
 _Tombstones = dict[str, list[tuple[str, str]]]
 
@@ -31,12 +29,12 @@ class Restored:
 
 
 def restore(source: Database, target: Database) -> Restored:
-    """The copy is made beside the memory, and takes its place only once it is whole."""
+    """Copy the backup beside the memory, and put it in that one's place once it is whole."""
     check(source, target)
     forgotten = _tombstones_of(target)
     with closing(target.beside("restoring")) as staged:
         if source.is_same_as(staged):
-            raise InputError(f"Restoring needs the name {staged.name} for itself. Rename the backup.")
+            raise InputError(f"Restoring needs the name {staged.name} for itself.", "Rename the backup.")
         staged.drop()  # One that a kill has left.
         try:
             backup.copy(source, staged)
@@ -52,15 +50,17 @@ def restore(source: Database, target: Database) -> Restored:
 def check(source: Database, target: Database) -> None:
     """Raise unless the backup is sound and nothing else has the memory open."""
     if source.is_same_as(target):
-        raise InputError(f"{source.name} is the memory itself. Name a backup of it.")
+        raise InputError(f"{source.name} is the memory itself.", "Name a backup of it.")
     try:
         problems = list(backup.problems(source))
     except NotFound:
-        raise NotFound(f"There is no backup at {source.name}. Check its name.") from None
+        raise NotFound(f"There is no backup at {source.name}.", "Check its name.") from None
     except MenteeError as error:
-        problems = [str(error).partition(", and was left")[0]]
+        problems = [error.cause.partition(", and was left")[0]]
     if problems:
-        raise InputError(f"The backup cannot be used, so nothing was changed. Try another. {problems[0]}")
+        raise InputError(
+            f"The backup cannot be used, so nothing was changed. {problems[0].rstrip('.')}.", "Try another."
+        )
     target.refuse_if_in_use()
 
 
@@ -73,9 +73,7 @@ def _tombstones_of(database: Database) -> _Tombstones:
                 found = (tasks.require(connection, name) for name in tasks.names(connection))
                 return {task.name: tombstones.all_of(connection, task) for task in found}
     except MenteeError:
-        log.warning(
-            "The memory cannot be read, so lessons that were forgotten after the backup will be back."
-        )
+        notify("The memory cannot be read, so lessons that were forgotten after the backup will be back.")
         return {}
 
 

@@ -13,8 +13,8 @@ from mentee.memory.answering_journal import forget_replies
 from mentee.memory.db import facts, schema
 from mentee.memory.db.base import Database
 from mentee.memory.scratch import forget_copies
+from mentee.messages import Fix, Term
 from mentee.task import Task
-from mentee.util.wording import worded
 
 _TO_WIPE = "to wipe "
 
@@ -24,7 +24,7 @@ def note_due(connection: Connection, task: Task) -> None:
 
 
 def finish(database: Database, waits: bool = True) -> None:
-    """Unless it `waits`, it gives up at once if another program is reading the bytes."""
+    """Do the wipings that are due. Unless it `waits`, it gives up if another program is reading."""
     with database.read() as connection:
         notes = connection.execute(select(schema.facts).where(schema.facts.c.name.startswith(_TO_WIPE))).all()
     if not notes:
@@ -39,12 +39,11 @@ def finish(database: Database, waits: bool = True) -> None:
                 facts.put(connection, note.name, "")
         database.scrub(waits)
     except StoreError as error:
+        reopening = Term("Opening this memory again", "The next command that opens this memory")
+        remedy = error.fix if isinstance(error.fix, str) else Term(**error.fix.wordings)
         raise StoreError(
-            f"What was forgotten is out of use, but its bytes are not wiped yet. {error} "
-            + worded(
-                "Opening this memory again finishes the wiping.",
-                "The next command that opens this memory finishes the wiping.",
-            )
+            f"What was forgotten is out of use, but its bytes are not wiped yet. {error.cause}",
+            Fix("{} {} finishes the wiping.", remedy, reopening),
         ) from error
     with database.write() as connection:
         for note in notes:

@@ -25,7 +25,7 @@ OPTION_SEPARATOR = " | "
 _QUESTION_NAMES = ("question", "input", "text", "prompt")
 _LABEL_NAMES = ("label", "answer", "target", "ground_truth", "correct_answer")
 _OPTION_NAMES = ("options", "choices")
-# Exports of the first release have only the second.
+# The first is the authors' name, and the second is ours.
 _ANSWER_PREFIXES = ("responses", "prediction")
 _MAX_LITERAL_CHARACTERS = 100_000
 _MAX_REASON_CHARACTERS = 2000
@@ -114,16 +114,16 @@ def read_table(path: Path) -> ExportTable:
     )
     if not label:
         raise InputError(
-            f"{path} has no column of true answers. Name it 'label'. "
-            f"Its columns are: {excerpt(', '.join(table.columns), 200)}."
+            f"{path} has no column of true answers.",
+            f"Name it 'label'. Its columns are: {excerpt(', '.join(table.columns), 200)}.",
         )
     texts = []
     for row in table.rows():
         texts.append({name: field_text(cell) for name, cell in row.cells.items()})
         if not texts[-1].get(label, "").strip():
-            raise InputError(f"{path}, {row.place}: '{label}' is empty. Fill it in, or delete the row.")
+            raise InputError(f"{path}, {row.place}: '{label}' is empty.", "Fill it in, or delete the row.")
     if not texts:
-        raise InputError(f"{path} has a header but no rows. Restore it, or delete its folder.")
+        raise InputError(f"{path} has a header but no rows.", "Restore it, or delete its folder.")
     # Our own predictions are always allowed answers, and may be ones that no row has as its label.
     label_columns = [label, *(name for name in table.columns if name.startswith("prediction"))]
     labels = _choices([cells.get(name, "") for name in label_columns for cells in texts])

@@ -1,6 +1,5 @@
 """A folder of MODEL/DATASET/{train,test}.csv, as a source of results and of critiques."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from mentee.errors import InputError
 from mentee.example import LabelValue, as_text, label_key, label_text
 from mentee.kinds.choices import Choices
 from mentee.memory.records import Lesson
+from mentee.messages import notify
 from mentee.study import exports
 from mentee.study.data.catalogue import dataset_of
 from mentee.study.export_rows import OPTION_SEPARATOR, ExportRow, read_table
@@ -19,10 +19,7 @@ from mentee.study.results import DONE, FAILED, UNKNOWN_USAGE, UNUSABLE, Cell, Ta
 from mentee.study.run_folder import RunFolder, file_name
 from mentee.study.variants import VARIANTS
 from mentee.usage import Usage
-from mentee.util.decoding import read_text
 from mentee.util.text import excerpt, question_key
-
-log = logging.getLogger(__name__)
 
 _NAMES_BY_SUFFIX = {variant.suffix: variant.name for variant in VARIANTS.values()}
 
@@ -40,11 +37,11 @@ class ExportTree:
         cells = [_cell(folder, unknown) for folder in self.folders() if (folder / "test.csv").exists()]
         if unknown:
             columns = excerpt(", ".join(f"responses{suffix}" for suffix in sorted(unknown)), 300)
-            log.warning("Leaving out columns of %s that name no known strategy: %s.", self.path, columns)
+            notify(f"Leaving out columns of {self.path} that name no known strategy: {columns}.")
         if not any(cell.answers for cell in cells):
             raise InputError(
-                f"No test.csv in {self.path} has a strategy's answers. It needs columns such as 'responses' "
-                "and 'responses_fewshot_k5_rag_reflections'."
+                f"No test.csv in {self.path} has a strategy's answers.",
+                "It needs columns such as 'responses' and 'responses_fewshot_k5_rag_reflections'.",
             )
         return cells
 
@@ -55,8 +52,8 @@ class ExportTree:
         names = [name for name in (file_name(model), bare, bare.rpartition("/")[2]) if name in present]
         if not names and len(present) > 1:
             raise InputError(
-                f"{self.path} has no folder for {model}. It has: {excerpt(', '.join(present), 200)}. "
-                "Name one of those models, or copy one folder into a tree of its own."
+                f"{self.path} has no folder for {model}. It has: {excerpt(', '.join(present), 200)}.",
+                "Name one of those models, or copy one folder into a tree of its own.",
             )
         return self.path / (names or present)[0] / file_name(split)
 
@@ -69,8 +66,8 @@ def run_or_tree(name: str, runs: Path) -> RunFolder | ExportTree:
         return RunFolder.named(name, runs)
     if not tree.folders():
         raise InputError(
-            f"{name} holds neither a run.json nor MODEL/DATASET/test.csv. "
-            "Name a run, or the folder that holds the models' folders."
+            f"{name} holds neither a run.json nor MODEL/DATASET/test.csv.",
+            "Name a run, or the folder that holds the models' folders.",
         )
     return tree
 
@@ -83,9 +80,9 @@ def read_learned(folder: Path, lessons: Sequence[Lesson]) -> Learned:
         learned = _learned_from_rows(read_table(folder / "train.csv").rows, lessons)
     if learned is None:
         raise InputError(
-            f"{folder} holds no finished critiques of these rows and labels. Finish that run with the same "
-            "datasets, --seed and --train-limit, give that folder as the --dataset, or leave out "
-            "--critiques-from."
+            f"{folder} holds no finished critiques of these rows and labels.",
+            "Finish that run with the same datasets, --seed and --train-limit, give that folder as the "
+            "--dataset, or leave out --critiques-from.",
         )
     return learned
 
@@ -132,8 +129,8 @@ def _cell(folder: Path, unknown_suffixes: set[str]) -> Cell:
         answers=answers,
     )
     try:
-        stats = TimeStats.model_validate_json(read_text(folder / TIME_STATS))
-    except (pydantic.ValidationError, InputError):  # Another program's file has another form.
+        stats = TimeStats.model_validate_json((folder / TIME_STATS).read_bytes())
+    except (pydantic.ValidationError, OSError):  # Another program's file has another form.
         return cell
     return cell.model_copy(update=stats.model_dump(include=set(Cell.model_fields)))
 

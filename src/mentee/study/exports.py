@@ -8,7 +8,6 @@ from typing import Any
 
 import pydantic
 
-from mentee.errors import InputError
 from mentee.example import Example, LabelValue, as_text
 from mentee.files.output import write_text, writing_rows
 from mentee.learner.prediction import Prediction
@@ -16,7 +15,6 @@ from mentee.memory.records import Critique, Lesson
 from mentee.study.job import Job
 from mentee.study.results import Cell, Tally
 from mentee.usage import Usage
-from mentee.util.decoding import read_text
 
 LESSONS, TIME_STATS = "lessons.json", "time_stats.json"
 STAGE_SUFFIXES = {"first_answers": "", "critiques": "_critique"}
@@ -102,7 +100,7 @@ def _train_rows(job: Job, learned: Learned) -> list[dict[str, Any]]:
 
 def _test_rows(job: Job, predictions: Mapping[str, Sequence[Prediction]]) -> list[dict[str, Any]]:
     rows = list(map(_question, job.split.test))
-    # The columns of the first release keep their positions, so the authors' come after them all.
+    # Our own columns come first, and the authors' after them all.
     for variant in job.variants:
         for row, prediction in zip(rows, predictions[variant.name], strict=True):
             row[f"prediction{variant.suffix}"] = prediction.label
@@ -140,10 +138,10 @@ def _usage_cell(usage: Usage, is_cut_off: bool = False) -> str:
 def read_learned(folder: Path, lessons: Sequence[Lesson]) -> Learned | None:
     """Return these lessons as an earlier run learned them, or None if it did not finish just these."""
     try:
-        stored = _StoredLearning.model_validate_json(read_text(folder / LESSONS))
+        stored = _StoredLearning.model_validate_json((folder / LESSONS).read_bytes())
         reviews = [stored.reviews[lesson.id] for lesson in lessons]
         is_finished = stored.tallies["critiques"].is_complete
-    except (pydantic.ValidationError, KeyError, InputError):
+    except (pydantic.ValidationError, KeyError, OSError):
         return None
     reviewed = [
         replace(lesson, first_answer=first, critique=critique)

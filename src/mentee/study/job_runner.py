@@ -210,7 +210,7 @@ class JobRunner:
             blocking_error = Rejected("there is no usable critique to distil")
         if blocking_error and blocking_error.failure is Failure.UNUSABLE:
             blocking_error = Rejected(
-                str(blocking_error)
+                blocking_error.cause, blocking_error.fix
             )  # Its replies are journalled, so the same one would come back.
         outcome = DONE
         if blocking_error:

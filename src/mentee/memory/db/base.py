@@ -15,9 +15,11 @@ from mentee.errors import InputError, NotFound, StoreError
 from mentee.memory import migrations
 from mentee.memory.db import facts
 from mentee.memory.migrations import read_only
-from mentee.util.wording import worded
+from mentee.messages import Fix, Term
 
 Result = TypeVar("Result")
+
+_LOCATION = Term("its location", "--memory")
 
 
 class Unavailable(StoreError):
@@ -187,11 +189,9 @@ class Database(ABC):
     def _require(self, create: bool = False) -> Engine:
         if engine := self._open(create):
             return engine
-        remedy = worded(
-            "Make one with Learner.learn(), or check its location.",
-            "Make one with 'mentee learn FILE', or check --memory.",
-        )
-        raise NotFound(f"There is no memory at {self.name}. {remedy}")
+        learn = Term("Learner.learn()", "'mentee learn FILE'")
+        fix = Fix("Make one with {}, or check {}.", learn, _LOCATION, client="Start a task to make one.")
+        raise NotFound(f"There is no memory at {self.name}.", fix)
 
     def _open(self, create: bool) -> Engine | None:
         with self._opening:
@@ -216,8 +216,8 @@ class Database(ABC):
             return False
         if found is None and not self.is_writable:
             raise self._read_only()
-        self._is_old = found != migrations.current_format()
-        if self._is_old and self.is_writable:
+        self._is_old = found not in (None, migrations.current_format())
+        if (found is None or self._is_old) and self.is_writable:
             self._prepare_to_write()
             with self._transaction(engine, writes=True) as connection:
                 if self._format(connection) is None:  # Another process may have got here first.
@@ -242,7 +242,8 @@ class Database(ABC):
         if found > migrations.current_format():
             raise InputError(
                 f"{self.name} was written by a newer mentee (format {found}; this one reads up to "
-                f"{migrations.current_format()}). Upgrade mentee to open it."
+                f"{migrations.current_format()}).",
+                "Upgrade mentee to open it.",
             )
         return found
 
@@ -256,21 +257,25 @@ class Database(ABC):
             raise self._damaged("a stored value cannot be read") from error
 
     def _not_a_memory(self) -> InputError:
-        location = worded("its location", "--memory")
-        return InputError(f"{self.name} is not a mentee memory, and was left as it is. Check {location}.")
+        return InputError(
+            f"{self.name} is not a mentee memory, and was left as it is.", Fix("Check {}.", _LOCATION)
+        )
 
     def _already_exists(self) -> InputError:
-        return InputError(f"{self.name} exists already, and a copy never overwrites. Choose another name.")
+        return InputError(f"{self.name} exists already, and a copy never overwrites.", "Choose another name.")
 
     def _damaged(self, cause: str) -> StoreError:
-        remedy = worded("Memory.restore()", "'mentee memory restore BACKUP'")
+        restore = Term("Memory.restore()", "'mentee memory restore BACKUP'")
+        # Without the migration, this version cannot read past the damage.
+        rescue = ", or export what is left with the version of mentee that wrote it" if self._is_old else ""
         return StoreError(
-            f"{self.name} is damaged ({cause}), and was left as it is. Restore a backup with {remedy}."
+            f"{self.name} is damaged ({cause}), and was left as it is.",
+            Fix("Restore a backup with {}{}.", restore, rescue),
         )
 
     def _in_use(self) -> StoreError:
         return StoreError(
-            f"{self.name} is in use, so nothing was changed. Stop the programs that have it open."
+            f"{self.name} is in use, so nothing was changed.", "Stop the programs that have it open."
         )
 
 

@@ -186,7 +186,9 @@ class PostgresDatabase(Database):
 
     def _create(self, connection: Connection) -> None:
         if connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
-            raise InputError(f"{self.name} cannot hold every script. Use a database with the encoding UTF8.")
+            raise InputError(
+                f"{self.name} cannot hold every script.", "Use a database with the encoding UTF8."
+            )
         if not connection.scalar(text("SELECT to_regnamespace(:name)"), {"name": f'"{self.schema}"'}):
             connection.exec_driver_sql(f'CREATE SCHEMA "{self.schema}"')
         try:
@@ -198,8 +200,8 @@ class PostgresDatabase(Database):
             connection.exec_driver_sql("SELECT NULL::halfvec, NULL::int[]::sparsevec")
         except sqlalchemy.exc.DBAPIError as error:
             raise StoreError(
-                f"{self.name} needs pgvector 0.8 or newer ({self._cause(error.orig)}). Install it, and "
-                "have an administrator run this in that database: CREATE EXTENSION vector"
+                f"{self.name} needs pgvector 0.8 or newer ({self._cause(error.orig)}).",
+                "Install it, and have an administrator run this in that database: CREATE EXTENSION vector",
             ) from None
         tables.create_all(connection, checkfirst=False)
         _create_points_table(connection)
@@ -221,18 +223,19 @@ class PostgresDatabase(Database):
         cause, errors = self._cause(error), psycopg.errors
         if _is_lost(error):
             return Unavailable(
-                f"No connection to {self.name} ({cause}). Check the URL, the password and that the server "
-                "is up, then run again. What was saved before is safe."
+                f"No connection to {self.name} ({cause}).",
+                "Check the URL, the password and that the server is up, "
+                "then run again. What was saved before is safe.",
             )
         match error:
             case errors.ReadOnlySqlTransaction():
                 return self._read_only()
             case errors.InsufficientPrivilege():
-                return StoreError(f"{self.name} refuses this ({cause}). Have an administrator grant it.")
+                return StoreError(f"{self.name} refuses this ({cause}).", "Have an administrator grant it.")
             case errors.LockNotAvailable():
-                return StoreError(f"Another program has kept {self.name} locked for a minute. Run again.")
+                return StoreError(f"Another program has kept {self.name} locked for a minute.", "Run again.")
         return StoreError(
-            f"{self.name} reports: {cause}. What was saved before is safe. See the server's log."
+            f"{self.name} reports: {cause}. What was saved before is safe.", "See the server's log."
         )
 
     def _cause(self, error: BaseException | None) -> str:
@@ -248,7 +251,7 @@ class PostgresDatabase(Database):
 
     def _read_only(self) -> StoreError:
         return StoreError(
-            f"{self.name} is read-only here. It can predict; to change it, connect as a writer."
+            f"{self.name} is read-only here.", "It can predict; to change it, connect as a writer."
         )
 
 
@@ -276,8 +279,8 @@ def _read_url(url: str) -> tuple[dict[str, str], str]:
             parameters = conninfo_to_dict(f"{address}?{others}")
             return {key: str(value) for key, value in parameters.items()}, schema
     raise InputError(
-        "That is not a URL like postgresql://USER:PASSWORD@HOST:PORT/DATABASE. Percent-encode any @, /, ? "
-        "or % in the password, or leave it out and set PGPASSWORD."
+        "That is not a URL like postgresql://USER:PASSWORD@HOST:PORT/DATABASE.",
+        "Percent-encode any @, /, ? or % in the password, or leave it out and set PGPASSWORD.",
     )
 
 

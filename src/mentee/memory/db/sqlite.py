@@ -1,6 +1,5 @@
 """A memory in one SQLite file."""
 
-import logging
 import os
 import secrets
 import shutil
@@ -20,10 +19,8 @@ from mentee.errors import InputError, StoreError
 from mentee.memory.db.base import Database, begun
 from mentee.memory.db.schema import tables
 from mentee.memory.migrations import read_only
+from mentee.messages import Fix, Term, notify
 from mentee.util.atomic import whole_file
-from mentee.util.wording import worded
-
-log = logging.getLogger(__name__)
 
 _APPLICATION_ID = int.from_bytes(b"MNTE")
 _BUSY_SECONDS = 60
@@ -160,14 +157,14 @@ class SqliteDatabase(Database):
             waited = time.monotonic() - began
             if waited > (_BUSY_SECONDS if waits else 0.5):
                 raise StoreError(
-                    f"Another program, such as a paused export, keeps reading {self.name}. Close it."
+                    f"Another program, such as a paused export, keeps reading {self.name}.", "Close it."
                 )
             if waited > _SECONDS_IN_SILENCE and not has_said:
                 has_said = True
-                log.warning(
-                    "Waiting up to a minute for another program to finish reading %s, to wipe the bytes. "
+                notify(
+                    f"Waiting up to a minute for another program to finish reading {self.name}, to "
+                    "wipe the bytes.",
                     "If you stop now, a later command wipes them.",
-                    self.name,
                 )
             time.sleep(0.05)
         connection.execute(f"PRAGMA busy_timeout = {1000 * _BUSY_SECONDS}")
@@ -198,8 +195,8 @@ class SqliteDatabase(Database):
             if has_log and not (self.path.exists() and self.path.stat().st_size):
                 raise StoreError(
                     f"{self.name} is missing, but its write-ahead log {self._log_path} is there, and may "
-                    "hold its last changes. Put the memory back, move the log to the memory's new name, "
-                    "or delete it."
+                    "hold its last changes.",
+                    "Put the memory back, move the log to the memory's new name, or delete it.",
                 )
             if self.path.exists():
                 if self.path.stat().st_size == 1:  # SQLite would take it for an empty file.
@@ -214,7 +211,7 @@ class SqliteDatabase(Database):
         with self._translated_errors():
             if self.path.is_dir():
                 raise InputError(
-                    f"{self.name} is a folder. Name a file, such as {self.path / 'memory.mentee'}."
+                    f"{self.name} is a folder.", f"Name a file, such as {self.path / 'memory.mentee'}."
                 )
 
     @property
@@ -239,11 +236,10 @@ class SqliteDatabase(Database):
                 kept = f"{self.beside(f'stale_{secrets.token_hex(4)}').path}-wal"
                 Path(f"{self.path.resolve()}-shm").unlink(missing_ok=True)
                 self._log_path.replace(kept)
-                log.warning(
-                    "%s is a backup, and the write-ahead log beside it was that of the memory which it "
-                    "replaced. That log is now %s. Delete it unless you need that memory.",
-                    self.name,
-                    kept,
+                notify(
+                    f"{self.name} is a backup, and the write-ahead log beside it was that of the memory "
+                    f"which it replaced. That log is now {kept}.",
+                    "Delete it unless you need that memory.",
                 )
 
     def _has_memory(self, connection: Connection) -> bool:
@@ -252,7 +248,7 @@ class SqliteDatabase(Database):
             raise self._not_a_memory()
         if kinds & {"trigger", "view"}:  # They would run a stranger's SQL, and could keep forgotten text.
             raise StoreError(
-                f"{self.name} holds SQL triggers or views, which no memory has. Drop them first."
+                f"{self.name} holds SQL triggers or views, which no memory has.", "Drop them first."
             )
         return bool(kinds)
 
@@ -281,8 +277,8 @@ class SqliteDatabase(Database):
             with suppress(sqlite3.Error):
                 self._keeper.executescript("PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE)")
         raise StoreError(
-            f"{moved[0]} was moved, replaced or deleted while it was in use, so nothing more can be saved. "
-            "Stop this program, put the memory in its place, and start again."
+            f"{moved[0]} was moved, replaced or deleted while it was in use, so nothing more can be saved.",
+            "Stop this program, put the memory in its place, and start again.",
         )
 
     def _create(self, connection: Connection) -> None:
@@ -335,10 +331,8 @@ class SqliteDatabase(Database):
         except (sqlalchemy.exc.DBAPIError, sqlite3.Error) as wrapped:
             raise self._translate(getattr(wrapped, "orig", wrapped)) from wrapped
         except OSError as error:
-            location = worded("location", "--memory")
-            raise StoreError(
-                f"Cannot use {self.name}: {error.strerror}. Choose another {location}."
-            ) from error
+            fix = Fix("Choose another {}.", Term("location", "--memory"))
+            raise StoreError(f"Cannot use {self.name}: {error.strerror}.", fix) from error
 
     def _translate(self, error: BaseException) -> Exception:
         match _code_of(error):
@@ -350,18 +344,18 @@ class SqliteDatabase(Database):
                 return self._disk_full(str(error))
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
                 return StoreError(
-                    f"Another program has kept {self.name} locked for a minute. Close it and run again."
+                    f"Another program has kept {self.name} locked for a minute.", "Close it and run again."
                 )
             case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
                 return StoreError(
-                    f"Cannot open {self.name}. Check the permissions of the file and its folder."
+                    f"Cannot open {self.name}.", "Check the permissions of the file and its folder."
                 )
         return self._damaged(str(error)[:100])
 
     def _disk_full(self, cause: str) -> StoreError:
         return StoreError(
-            f"Cannot write {self.name} ({cause}): the disk is probably full. "
-            "What was saved before is safe. Free some space and run again."
+            f"Cannot write {self.name} ({cause}): the disk is probably full. What was saved before is safe.",
+            "Free some space and run again.",
         )
 
     def _upgraded_copy(self, connection: Connection) -> Database:
@@ -371,8 +365,8 @@ class SqliteDatabase(Database):
         if self._is_disk_full:
             return self._disk_full("no room for its log")
         return StoreError(
-            f"{self.name} or its folder is read-only. It can predict; to change it, copy it "
-            "somewhere writable."
+            f"{self.name} or its folder is read-only.",
+            "It can predict; to change it, copy it somewhere writable.",
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mentee.errors import InputError, StoreError
-from mentee.util.wording import worded
+from mentee.messages import Fix, Term
 
 EXTRA_CANDIDATES = 8
 """A search takes this many more than are wanted, to break ties and correct approximate scores."""
@@ -56,10 +56,10 @@ def best(scored: Iterable[tuple[float, int]], k: int) -> list[int]:
 
 def check_size(vectors: NDArray[np.float32], stored: int) -> None:
     if vectors.shape[1] != stored:
-        remedy = worded("call Learner.reembed()", "run: mentee memory reembed --embedder SPEC")
+        reembed = Term("call Learner.reembed()", "run: mentee memory reembed --embedder SPEC")
         raise InputError(
-            f"The embedder gives {vectors.shape[1]} numbers for a text, but those stored have "
-            f"{stored}. If it has changed, {remedy}"
+            f"The embedder gives {vectors.shape[1]} numbers for a text, but those stored have {stored}.",
+            Fix("If it has changed, {}", reembed),
         )
 
 
@@ -70,5 +70,7 @@ def decode_vectors(blobs: Sequence[bytes]) -> NDArray[np.float32]:
         vectors = np.frombuffer(b"".join(blobs), "<f4").reshape(len(blobs), -1)
         if np.isfinite(vectors).all():
             return vectors
-    reembed = worded("Learner.reembed()", "mentee memory reembed")
-    raise StoreError(f"The stored vectors are damaged or of mixed sizes. Rebuild them with: {reembed}")
+    reembed = Term("Learner.reembed()", "mentee memory reembed")
+    raise StoreError(
+        "The stored vectors are damaged or of mixed sizes.", Fix("Rebuild them with: {}", reembed)
+    )

@@ -21,7 +21,7 @@ from mentee.task import Task
 
 
 class SnapshotDatabase(TemporaryDatabase):
-    """Each read first makes sure that the snapshot is still the one named, and that nothing was forgotten."""
+    """A snapshot's copy, made again once the name stands for another, or something was forgotten."""
 
     def __init__(self, original: Database, task: str, snapshot: str) -> None:
         super().__init__(f"the snapshot '{snapshot}'")
@@ -127,7 +127,7 @@ class _Copy:
         self._keys[lesson.id] = self._target.execute(row.returning(table.c.key)).scalar_one()
 
     def _copy_states(self) -> None:
-        """Each names the prompt that it was read under, so one of a later prompt is simply not used."""
+        """Copy the hidden states. Each names its prompt, so one of a later prompt is simply not used."""
         query = select(schema.lessons.c.id, schema.states.c.basis, schema.states.c.state).join(schema.states)
         found = self._source.execute(query.where(schema.lessons.c.task == self._live.key))
         rows = [
@@ -149,7 +149,7 @@ class _Copy:
             self._target.execute(insert(table), rows)
 
     def _copy_fit(self, task: Task) -> None:
-        """Once the task has moved on, its fit only lends the vectors of labels' names and of options."""
+        """Copy the fit. Once the task has moved on, it only lends the vectors of names and options."""
         stored = fits.load(self._source, self._live)
         if stored and self._keeps_vectors:
             revision, about, classifier = stored

@@ -11,7 +11,7 @@ from mentee.task import Task
 
 
 def preserve(connection: Connection, task: Task, keys: Sequence[int]) -> None:
-    """Call this before these lessons are altered or deleted, except when they are forgotten."""
+    """Give the snapshots their own copies of lessons that are about to change. Forgetting skips this."""
     sharing = connection.execute(
         select(snapshots.c.key, snapshots.c.last_lesson).where(snapshots.c.task == task.key)
     ).all()

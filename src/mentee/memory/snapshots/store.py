@@ -20,9 +20,9 @@ from mentee.memory.db import schema
 from mentee.memory.db.schema import snapshot_lessons, snapshots
 from mentee.memory.export_format import FrozenTask, LessonRecord, RuleRecord, TrialRecord
 from mentee.memory.records import Critique, Lesson, now
+from mentee.messages import Fix, Term
 from mentee.task import Task
 from mentee.util.text import excerpt
-from mentee.util.wording import worded
 
 LATEST = "latest"
 
@@ -88,16 +88,18 @@ def state(connection: Connection, task_name: str, name: str) -> tuple[int, int, 
     others = [row.name for row in rows_of(connection, tasks.require(connection, task_name))]
     if others:
         names = excerpt(", ".join(others), 200)
-        raise NotFound(f"Task '{task_name}' has no snapshot '{excerpt(name)}'. It has: {names}.")
-    remedy = worded("task.snapshots.create(name)", "'mentee memory snapshot NAME'")
-    raise NotFound(f"Task '{task_name}' has no snapshot yet. Make one with {remedy}.")
+        raise NotFound(f"Task '{task_name}' has no snapshot '{excerpt(name)}'.", f"It has: {names}.")
+    create = Term("task.snapshots.create(name)", "'mentee memory snapshot NAME'")
+    raise NotFound(
+        f"Task '{task_name}' has no snapshot yet.", Fix("Make one with {}.", create, client="Make one first.")
+    )
 
 
 def check_new_name(connection: Connection, task: Task, name: str) -> None:
     check_name(name)
     if name in (row.name for row in rows_of(connection, task)):
         raise InputError(
-            f"Task '{task.name}' has a snapshot '{name}' already. Choose another name, or delete it."
+            f"Task '{task.name}' has a snapshot '{name}' already.", "Choose another name, or delete it."
         )
 
 
@@ -107,8 +109,9 @@ def check_name(name: str) -> None:
         or name.casefold() == LATEST
     ):
         raise InputError(
-            f"A snapshot cannot be called {excerpt(repr(name))}. Use up to 100 letters, digits, dots and "
-            f"dashes, such as v2. The name '{LATEST}' stands for the newest."
+            f"A snapshot cannot be called {excerpt(repr(name))}.",
+            "Use up to 100 letters, digits, dots and dashes, such as v2. "
+            f"The name '{LATEST}' stands for the newest.",
         )
 
 
@@ -116,7 +119,7 @@ def add_candidate(connection: Connection, task: Task) -> str:
     """Freeze the task under a hidden name, which is returned. `publish` makes it a snapshot."""
     if task.holds_advice:
         raise InputError(
-            f"Task '{task.name}' holds the agent's advice, which has no snapshots. Make a backup."
+            f"Task '{task.name}' holds the agent's advice, which has no snapshots.", "Make a backup."
         )
     long_ago = (datetime.now(UTC) - _CANDIDATE_LIFETIME).isoformat()
     connection.execute(delete(snapshots).where(~_IS_NAMED, snapshots.c.at < long_ago))  # Left by a kill.
@@ -145,7 +148,7 @@ def add(
     last_lesson: int,
     last_unlabelled: int,
 ) -> int:
-    """Returns its key. It ranks below all the others, so it is not yet the latest."""
+    """Store a snapshot and return its key. It ranks below all the others, so it is not yet the latest."""
     lowest = connection.scalar(select(func.min(snapshots.c.rank)).where(snapshots.c.task == task.key)) or 0
     row = insert(snapshots).values(
         task=task.key,

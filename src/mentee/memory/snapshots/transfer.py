@@ -1,6 +1,5 @@
 """Snapshots in an export. Each is written as its differences from the exported task."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
@@ -14,9 +13,8 @@ from mentee.memory.db.schema import snapshot_lessons
 from mentee.memory.export_format import FrozenTask, LessonRecord, SnapshotLessonRecord, SnapshotRecord
 from mentee.memory.snapshots import erasing, store
 from mentee.memory.traces import Traces
+from mentee.messages import notify
 from mentee.task import Task
-
-log = logging.getLogger(__name__)
 
 Differences = Mapping[str, LessonRecord | None]
 
@@ -53,12 +51,12 @@ def import_snapshots(
     differences: Mapping[str, Differences],
     exported: Mapping[str, LessonRecord],
 ) -> None:
-    """Call this once the export's lessons are in. A task that has snapshots keeps its latest one."""
+    """Add an export's snapshots, once its lessons are in. A task that has snapshots keeps its latest."""
     existing = {row.name: row.at for row in store.rows_of(connection, task)}
     new = [record for record in records if record.name not in existing]
     for record in records:
         if existing.get(record.name, record.at) != record.at:
-            log.warning("Task '%s' has another snapshot called '%s', and keeps it.", task.name, record.name)
+            notify(f"Task '{task.name}' has another snapshot called '{record.name}', and keeps it.")
     forgotten: list[LessonRecord] = []
     for record in new:
         wanted = {**exported, **differences.get(record.name, {})}
@@ -80,7 +78,7 @@ def import_snapshots(
 def _add(
     connection: Connection, task: Task, record: SnapshotRecord, wanted: Mapping[str, LessonRecord]
 ) -> list[LessonRecord]:
-    """Returns the lessons that it leaves out, because this task has forgotten them."""
+    """Add one snapshot, and return the lessons that it leaves out because this task has forgotten them."""
     live = {lesson.id: lesson for lesson in lessons.each(connection, task)}
     forgotten = tombstones.among(connection, task, [id for id in wanted if id not in live])
     shared = {

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import filelock
 
 from mentee.errors import InputError, ModelError, missing_extra
+from mentee.messages import Fix, Term, notify, option
 from mentee.models.base import Model, Service
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.journal import Journal
@@ -30,12 +31,10 @@ from mentee.sources import Sources
 from mentee.usage import Usage
 from mentee.util.cache import make_writable, task_file
 from mentee.util.text import counted
-from mentee.util.wording import argument, worded
 
 if TYPE_CHECKING:
     from mentee.models.hosted.batch_api import BatchApi, BatchStatus
 
-log = logging.getLogger(__name__)
 
 MAX_LINES = 50_000
 MAX_BYTES = 200_000_000
@@ -116,17 +115,22 @@ class Batches:
             self._locks.enter_context(filelock.FileLock(path, thread_local=False).acquire(blocking=False))
         except filelock.Timeout:
             raise InputError(
-                worded(
-                    "Another learner is using this task's batches. Try again when it is closed.",
-                    "Another command is at this task's batches. Run again when it is done.",
-                )
+                "This task's batches are in use.",
+                Fix(
+                    "{}",
+                    Term(
+                        "Try again when the other learner is closed.",
+                        "Run again when the other command is done.",
+                    ),
+                ),
             ) from None
 
     def add(self, service: Service) -> None:
         if self.submits and isinstance(service, Model):
             if not (isinstance(service, ChatModel) and service.has_batches):
                 raise InputError(
-                    f"Only openai: models take batches, not {service.spec}. Leave out {argument('batch')}."
+                    f"Only openai: models take batches, not {service.spec}.",
+                    Fix("Leave out {}.", option("batch")),
                 )
             self._api(service)
             service.price = service.price and service.price.halved()
@@ -170,7 +174,7 @@ class Batches:
         lost: Lost,
         place: tuple[Journal, str, Sources],
     ) -> Pending:
-        """`max_usage` bounds the call's tokens, and `place` is where its reply belongs."""
+        """Put a call in the next batch. `max_usage` bounds its tokens, and its reply belongs in `place`."""
         from mentee.models.hosted.batch_api import line_of
 
         assert isinstance(model, ChatModel)
@@ -191,7 +195,7 @@ class Batches:
         return Pending()
 
     async def finish(self, submit: bool = True) -> None:
-        """Call this when a piece of work ends, while its journal is open. The next asks the provider anew."""
+        """Submit what is queued. Call this when a piece of work ends, while its journal is still open."""
         try:
             if submit:
                 for model in list(self._queues):
@@ -217,21 +221,22 @@ class Batches:
             await _write_tickets(lines, batch)
             id = await self._api(model).submit(b"".join(line.content for line in lines), name)
             await _write_tickets(lines, batch | {"id": id})
-            log.info(
-                "Submitted %s as the batch %s. It takes up to a day; the same %s collects it.",
-                counted(len(lines), "call"),
-                id,
-                worded("call", "command"),
+            notify(
+                f"Submitted {counted(len(lines), 'call')} as the batch {id}. It takes up to a day.",
+                Fix("The same {} collects it.", Term("call", "command", "request")),
+                level=logging.INFO,
             )
 
     def _lost(self, ticket: Ticket, failure: str | None) -> Lost:
-        """With no `failure`, it only expired or must go in another form."""
+        """Count a call that got no reply. With no `failure`, it only expired or must go in another form."""
         failures = ticket.failures + 1 if failure else ticket.failures
         if failures >= _MAX_FAILURES and self.submits:
-            raise Rejected(f"it failed in {failures} batches ({failure}); try without {argument('batch')}")
+            raise Rejected(
+                f"it failed in {failures} batches ({failure})", Fix("Try without {}.", option("batch"))
+            )
         if failure and failure not in self._warnings and len(self._warnings) < 5:
             self._warnings.add(failure)
-            log.warning("Calls of a batch failed, and are sent again: %s", failure)
+            notify(f"Calls of a batch failed, and are sent again: {failure}")
         return Lost(failures)
 
     async def _status(self, model: ChatModel, ticket: Ticket) -> BatchStatus:
@@ -261,7 +266,7 @@ def _holds_answers(lookup: asyncio.Task[BatchStatus]) -> bool:
 
 
 async def _write_tickets(lines: list[_QueuedCall], batch: dict[str, Any]) -> None:
-    """They are written together, so that a memory needs one transaction for them."""
+    """Journal the tickets together, so that a memory needs one transaction for them."""
     await asyncio.gather(
         *(
             line.journal.keep(line.key, json.dumps({"ticket": vars(line.ticket) | batch}), line.sources)

@@ -30,7 +30,7 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
     """A section written as NAME=RUN is read from that run alone."""
     chosen = [section.partition("=")[::2] for section in sections or SECTIONS]
     if unknown := [name for name, _ in chosen if name not in SECTIONS]:
-        raise InputError(f"There is no section '{unknown[0]}'. Choose from: {', '.join(SECTIONS)}.")
+        raise InputError(f"There is no section '{unknown[0]}'.", f"Choose from: {', '.join(SECTIONS)}.")
     read: dict[tuple[str, ...], figures.Figures] = {}
     preface: list[str] = []
     made = []
