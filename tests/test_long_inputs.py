@@ -1,7 +1,6 @@
 """Long inputs, and inputs with numbers, dates and categories."""
 
 import csv
-import logging
 import random
 from dataclasses import replace
 from datetime import date, timedelta
@@ -103,14 +102,16 @@ def claims(count, seed):
         yield Example({"note": rng.choice(notes), "amount": written, "tier": tier}, label)
 
 
-def test_a_rule_on_an_amount_and_a_tier_is_learned_without_a_model(open_learner, model, caplog):
+def test_a_rule_on_an_amount_and_a_tier_is_learned_without_a_model(open_learner, model):
     learner = open_learner()
     learner.learn(list(claims(300, 0)), max_critiques=0)
     assert accuracy(open_learner(), list(claims(300, 1))) >= 0.97
     assert ("numbers, dates and categories" in learner.task.summary().auto[0], model.prompts) == (True, [])
-    with caplog.at_level(logging.WARNING):
-        learner.predict({"note": "Hello", "amount": "a lot", "tier": "gold"}, strategy="no_llm")
-    assert "'a lot' in amount is not a number" in caplog.text
+    inputs = [{"note": "Hello", "amount": amount, "tier": "gold"} for amount in ("a lot", "12")]
+    assert [answer.notice for answer in learner.predict_many(inputs, strategy="no_llm")] == [
+        "A cell in amount is not a number, so it counts as missing: 'a lot'.",
+        None,
+    ]
 
 
 def test_the_weekday_of_a_date_is_a_feature(learner):

@@ -190,7 +190,15 @@ def test_dataframes_go_in_and_come_out(learner, library):
     labelled = learner.predict_frame(new, strategy="no_llm")
     assert type(labelled) is type(new)
     assert list(labelled["prediction"]) == ["shipping", "billing"]
-    assert list(labelled.columns) == ["status", "text", "prediction", "confidence", "mentee_status", "error"]
+    assert list(labelled.columns) == [
+        "status",
+        "text",
+        "prediction",
+        "confidence",
+        "mentee_status",
+        "error",
+        "notice",
+    ]
 
 
 @pytest.mark.parametrize(

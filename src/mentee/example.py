@@ -143,8 +143,8 @@ def _checked_record(fields: Mapping[Any, Any]) -> Record:
         items = value if isinstance(value, list) else [value]
         if any(isinstance(item, list | dict) for item in items) or not name.strip():
             raise InputError(
-                f"A field needs a name, and a value or a list of values, not {excerpt({name: value})}. "
-                "Give each of its parts a field."
+                f"A field needs a name, and a value or a list of values, not {excerpt({name: value})}.",
+                "Give each of its parts a field.",
             )
         record[name.strip()] = value
     return record
@@ -166,8 +166,8 @@ def option_named(label: LabelValue, options: Sequence[str]) -> str:
         if label_key(option) == label_key(label):
             return option
     raise InputError(
-        f"The label '{excerpt(label)}' is none of the options ({excerpt(' | '.join(options), 120)}). "
-        "Give the right option's text as the label."
+        f"The label '{excerpt(label)}' is none of the options ({excerpt(' | '.join(options), 120)}).",
+        "Give the right option's text as the label.",
     )
 
 
@@ -214,7 +214,7 @@ def _as_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, str):
         return storable(value)
     if depth > MAX_NESTING:
-        raise InputError(f"A value is nested more than {MAX_NESTING} levels deep. Flatten it.")
+        raise InputError(f"A value is nested more than {MAX_NESTING} levels deep.", "Flatten it.")
     if isinstance(value, Mapping):
         return {storable(str(key)): _as_json(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):

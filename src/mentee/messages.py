@@ -2,10 +2,10 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Surface = Literal["python", "shell", "client"]
@@ -13,7 +13,7 @@ Surface = Literal["python", "shell", "client"]
 
 _ASK = "Ask whoever runs the server."
 _log = logging.getLogger("mentee")
-_collectors: ContextVar[tuple[list["Message"], ...]] = ContextVar("notices", default=())
+_collectors: ContextVar[tuple["_Collector", ...]] = ContextVar("notices", default=())
 
 
 @dataclass(frozen=True)
@@ -72,25 +72,51 @@ class Message:
         fix = self.fix if isinstance(self.fix, str) else self.fix.wordings[surface]
         return f"{self.cause} {fix}" if fix else self.cause
 
+    def clause(self, surface: Surface) -> str:
+        """The same without its last full stop, to go inside a sentence."""
+        return self.render(surface).rstrip(".")
+
+    def after(self, lead: str) -> "Message":
+        """The same, led by what it is the reason for."""
+        return Message(f"{lead}: {self.cause}", self.fix)
+
     def __str__(self) -> str:
         return self.render("python")
+
+
+@dataclass
+class _Collector:
+    is_private: bool
+    notices: list[Message] = field(default_factory=list)
+    is_open: bool = True
+    """A task that the work began may outlive it, and keeps its context."""
+
+
+def rendered(messages: Iterable[Message], surface: Surface) -> list[str]:
+    return [message.render(surface) for message in messages]
 
 
 def notify(cause: str, fix: Fix | str = "", *, level: int = logging.WARNING) -> None:
     """Give a notice to the results being collected, and to the `mentee` logger, as the record's `msg`."""
     notice = Message(cause, fix)
-    for notices in _collectors.get():
-        if notice not in notices:
-            notices.append(notice)
-    _log.log(level, notice)
+    collectors = [collector for collector in _collectors.get() if collector.is_open]
+    for collector in collectors:
+        if notice not in collector.notices:
+            collector.notices.append(notice)
+    if not any(collector.is_private for collector in collectors):
+        _log.log(level, notice)
 
 
 @contextmanager
-def collecting_notices() -> Iterator[list[Message]]:
-    """Collect the notices of the work inside, for the result that they are about."""
-    notices: list[Message] = []
-    token = _collectors.set((*_collectors.get(), notices))
+def collecting_notices(*, private: bool = False) -> Iterator[list[Message]]:
+    """Collect the notices of the work inside, for the result that they are about.
+
+    `private` ones stay out of the log. A server asks for that, since a notice may quote a client's text.
+    """
+    collector = _Collector(private)
+    token = _collectors.set((*_collectors.get(), collector))
     try:
-        yield notices
+        yield collector.notices
     finally:
+        collector.is_open = False
         _collectors.reset(token)

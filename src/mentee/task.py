@@ -182,7 +182,8 @@ class Task:
             if matched.keys().isdisjoint(needed):
                 raise InputError(
                     f"The input has the fields {excerpt(', '.join(given), 200)}, but task '{self.name}' "
-                    f"reads {', '.join(needed)}. Give it one of those."
+                    f"reads {', '.join(needed)}.",
+                    "Give it one of those.",
                 )
         if len(matched) == 1 and any(matched.keys().isdisjoint(names) for names in selections):
             # A single field becomes a plain text, which no selection of fields would hold back.

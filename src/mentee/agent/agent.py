@@ -1,6 +1,5 @@
 """The front door to the agent that asks for advice and remembers what helped."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -26,13 +25,11 @@ from mentee.memory import advice, tasks
 from mentee.memory.advice import Advice
 from mentee.memory.memory import DEFAULT_MEMORY
 from mentee.memory.records import Lesson
+from mentee.messages import Fix, Term, notify
 from mentee.models.registry import ModelSpec
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
 from mentee.util.text import counted, storable
-from mentee.util.wording import worded
-
-log = logging.getLogger(__name__)
 
 _Path = str | os.PathLike[str]
 _Questions = _Path | Iterable[Row]
@@ -232,9 +229,9 @@ class Agent:
             invocation.is_finished = not any(episode.can_retry for episode in episodes)
         corrected = sum(episode.correction_id is not None for episode in episodes)
         if corrected:
-            log.warning(
-                "The agent was shown a correction for %s. To measure it without them, run with %s.",
-                counted(corrected, "question"),
-                worded("use_corrections=False", "--no-corrections"),
+            switch = Term("use_corrections=False", "--no-corrections")
+            notify(
+                f"The agent was shown a correction for {counted(corrected, 'question')}.",
+                Fix("To measure it without them, run with {}.", switch, client=""),
             )
         return episodes

@@ -17,11 +17,11 @@ from mentee.masking import masked
 from mentee.memory import corrections
 from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
+from mentee.messages import Fix, Term
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
 from mentee.task import Task
 from mentee.util.text import question_key
-from mentee.util.wording import argument, worded
 
 _MAX_CHARACTERS = 2000
 
@@ -50,21 +50,21 @@ def checked_correction(
 ) -> Example:
     if not isinstance(question, str) or not question_key(question):
         raise InputError(
-            "A correction needs the question, as a text. Give the one that was answered wrongly."
+            "A correction needs the question, as a text.", "Give the one that was answered wrongly."
         )
     if not isinstance(answer, str | int | float) or not str(answer).strip():
-        where = worded("answer=", "--to")
-        raise InputError(f"A correction needs the right answer, as a text. Give it in {where}.")
+        fix = Fix("Give it in {}.", Term("answer=", "--to"), client="")
+        raise InputError("A correction needs the right answer, as a text.", fix)
     if not isinstance(metadata, Mapping | None):
-        raise InputError(f"{argument('metadata')} takes a dict, such as {{'customer': 42}}.")
+        raise InputError("The metadata is not a dict.", "Give one such as {'customer': 42}.")
     if "origin" in (metadata or {}):
-        raise InputError(f"The name 'origin' in {argument('metadata')} is taken. Choose another.")
+        raise InputError("The name 'origin' in the metadata is taken.", "Choose another.")
     example = Example(question.strip(), label_text(checked_tag(answer)), note=note, metadata=metadata or {})
     for name, text in (("question", example.input), ("answer", example.label), ("note", example.note)):
         if len(str(text)) > _MAX_CHARACTERS:
             raise InputError(
-                f"The {name} is over {_MAX_CHARACTERS:,} characters long. "
-                "Shorten it, and put longer texts among the documents."
+                f"The {name} is over {_MAX_CHARACTERS:,} characters long.",
+                "Shorten it, and put longer texts among the documents.",
             )
     return example
 

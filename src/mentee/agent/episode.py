@@ -8,10 +8,12 @@ from typing import Any, Literal
 
 import pydantic
 
+from mentee import messages
 from mentee.agent.questions import Question, Row, question_of
 from mentee.agent.scoring import normalised
 from mentee.errors import InputError
 from mentee.memory.search.passages import Passage
+from mentee.messages import Surface
 from mentee.models.request import Message
 from mentee.usage import Usage
 
@@ -82,7 +84,7 @@ class Episode:
         ended: `"answered"`, `"step_limit"`, `"stuck"`, `"no_action"` or `"failed"`. After the middle three,
             the answer is the agent's best guess.
         steps: What the agent did, in order.
-        error: Why the episode failed, if it did.
+        problem: Why the episode failed, if it did. `error` is the same as a text.
         can_retry: Whether asking again may get past that failure.
         usage: What was spent by each role: `"agent"`, `"advisor"` and `"judge"`.
         transcripts: The prompts and replies of each role.
@@ -93,13 +95,18 @@ class Episode:
     answer: str | None = None
     ended: Ending = "failed"
     steps: list[Step] = field(default_factory=list, repr=False)
-    error: str | None = None
+    problem: messages.Message | None = None
     can_retry: bool = field(default=False, repr=False)
     usage: dict[str, Usage] = field(default_factory=lambda: defaultdict(Usage), repr=False)
     transcripts: dict[str, list[dict[str, Any]]] = field(
         default_factory=lambda: defaultdict(list), repr=False
     )
     began: float = field(default_factory=time.time, repr=False, compare=False)
+
+    @property
+    def error(self) -> str | None:
+        """Why the episode failed, in words for a person."""
+        return str(self.problem) if self.problem else None
 
     @property
     def passages(self) -> list[Passage]:
@@ -122,18 +129,19 @@ class Episode:
         """The number of steps that count towards `max_steps`."""
         return sum(not step.is_free for step in self.steps)
 
-    def to_dict(self, transcripts: bool = False) -> dict[str, Any]:
+    def to_dict(self, transcripts: bool = False, surface: Surface = "python") -> dict[str, Any]:
         """Return the keys that a run adds to a question's row. The first three are SARA's.
 
         Args:
             transcripts: Whether to include every prompt and reply.
+            surface: Whom the error is worded for.
         """
         result: dict[str, Any] = {
             "resp_answer": self.answer,
             "seekadvice": any(step.advice for step in self.steps),
             "steps": self.steps_used,
             "ended": self.ended,
-            "error": self.error,
+            "error": self.problem.render(surface) if self.problem else None,
             "citations": [asdict(passage) for passage in self.citations],
             "correction_id": self.correction_id,
             "usage": {role: usage.to_dict() for role, usage in self.usage.items()},

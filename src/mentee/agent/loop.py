@@ -97,7 +97,7 @@ class Loop:
                 await self._ask_for_best_answer()
             self._enforce_correction()
         except CallError as error:
-            episode.ended, episode.error, episode.can_retry = "failed", str(error), error.can_retry
+            episode.ended, episode.problem, episode.can_retry = "failed", error.message, error.can_retry
         return episode
 
     async def _take_steps(self) -> Ending:

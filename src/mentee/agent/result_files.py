@@ -31,8 +31,8 @@ def _with_truths(rows: Sequence[Row], gold: Sequence[Row]) -> list[Row]:
     missing = [row for row in rows if _id_of(row) not in by_id]
     if missing:
         raise InputError(
-            f"{len(missing):,} results have no true answer, such as the id {_id_of(missing[0])}. "
-            "Check --gold."
+            f"{len(missing):,} results have no true answer, such as the id {_id_of(missing[0])}.",
+            "Check --gold.",
         )
     return [{**by_id[_id_of(row)], **row, "answer": by_id[_id_of(row)].get("answer")} for row in rows]
 

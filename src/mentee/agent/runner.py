@@ -26,13 +26,13 @@ from mentee.masking import checked_masks
 from mentee.memory import advice, corrections, tasks, worked_examples
 from mentee.memory.advice import Advice, AdviceDetails
 from mentee.memory.records import Lesson
+from mentee.messages import Fix, Term, notify, option
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.task import ADVICE, Task
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 from mentee.util.text import excerpt, question_key
-from mentee.util.wording import argument, worded
 
 log = logging.getLogger(__name__)
 
@@ -114,8 +114,8 @@ class AgentRunner:
         if task := await context.store.find():
             if not task.holds_advice:
                 raise InputError(
-                    f"Task '{task.name}' holds lessons, not advice. "
-                    f"Give the agent another {argument('task')}."
+                    f"Task '{task.name}' holds lessons, not advice.",
+                    Fix("Give the agent another {}.", option("task")),
                 )
             return task
         task = await context.new_task(ADVICE)
@@ -147,20 +147,20 @@ class AgentRunner:
 
         lesson = await self.context.store.whole.writer.alone(store)
         if question_key(str(lesson.input)) != question_key(str(given.input)):
-            log.warning("The question holds a masked value, so the correction is shown for any such value.")
+            notify("The question holds a masked value, so the correction is shown for any such value.")
         return lesson
 
     def _check_sources(self, questions: Sequence[Question]) -> None:
         if self._folder and not self._folder.is_dir():
             raise InputError(
-                f"{self._folder} is not a folder. {argument('docs')} takes a folder of documents."
+                f"{self._folder} is not a folder.", Fix("{} takes a folder of documents.", option("docs"))
             )
         without_context = next((question for question in questions if not question.paragraphs), None)
         if without_context and not (self._folder or self._tools.descriptions):
-            sources = worded("docs=, tools=", "--docs FOLDER")
+            sources = Term("docs=, tools=", "--docs FOLDER")
             raise InputError(
-                f"There is nowhere to search for '{excerpt(without_context.text)}'. Give {sources}, or "
-                "questions with a context."
+                f"There is nowhere to search for '{excerpt(without_context.text)}'.",
+                Fix("Give {}, or questions with a context.", sources, client="Give a text to answer from."),
             )
 
     async def _follow_documents(self, folder: Path) -> None:
@@ -172,7 +172,7 @@ class AgentRunner:
             await self._documents.follow(self.context.caller, folder, self.context.progress)
         except CallError as error:
             raise ModelError(
-                f"Indexing stopped: {error}. What is done is kept; run again to go on."
+                f"Indexing stopped: {error.cause}.", error.fix or "What is done is kept; run again to go on."
             ) from None
 
     async def play(
@@ -192,7 +192,7 @@ class AgentRunner:
                     cleanup.callback(library.close)
                     await library.add(run, [("", "", list(dict.fromkeys(paragraphs)))])
             except CallError as error:
-                return replace(episode, error=str(error), can_retry=error.can_retry)
+                return replace(episode, problem=error.message, can_retry=error.can_retry)
             return await Loop(self._models, run, library, instructions, episode, on_step).play(with_advice)
 
     async def _instructions(self, run: Run, question: Question, with_corrections: bool) -> Instructions:

@@ -17,10 +17,10 @@ from mentee.files.json_table import JsonTable
 from mentee.files.source import Source
 from mentee.memory import advice, studied, tasks
 from mentee.memory.advice import Advice, AdviceDetails, Reflection
+from mentee.messages import Fix, Term
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.util.concurrency import for_each
-from mentee.util.wording import worded
 
 
 @dataclass
@@ -45,12 +45,13 @@ def read_sara_files(paths: Sequence[str | os.PathLike[str]]) -> SaraFiles:
             elif "causality" in row.cells:
                 reflections[field_text(row.cells.get("_id"))] = row.cells
             else:
-                importing = worded("Memory.import_records()", "'mentee memory import'")
+                importing = Term("Memory.import_records()", "'mentee memory import'")
                 raise InputError(
-                    f"{place}: this is not from SARA's memory or logs. For our own exports, use {importing}."
+                    f"{place}: this is not from SARA's memory or logs.",
+                    Fix("For our own exports, use {}.", importing),
                 )
     if reflections and not logged:
-        raise InputError("Reflections hold no advice. Give the log of advice as well.")
+        raise InputError("Reflections hold no advice.", "Give the log of advice as well.")
     _join(found, logged, reflections)
     return found
 
@@ -141,7 +142,8 @@ async def _analyse(runner: AgentRunner, run: Run, records: list[Advice], positio
                 pass
             except CallError as error:
                 raise ModelError(
-                    f"Analysing stopped: {error}. Running again pays only for what is left."
+                    f"Analysing stopped: {error.cause}.",
+                    error.fix or "Running again pays only for what is left.",
                 ) from None
             advance(1)
 

@@ -7,7 +7,7 @@ that was stopped finds its earlier replies in the journal.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from sqlalchemy import Connection
 
@@ -25,10 +25,10 @@ from mentee.example import field_text
 from mentee.memory import advice, studied, tasks, worked_examples
 from mentee.memory.advice import Advice, AdviceDetails, Reflection
 from mentee.memory.worked_examples import WorkedExample
+from mentee.messages import Fix, Message, Surface, Term, rendered
 from mentee.models.errors import CallError, Rejected, Transient
 from mentee.models.request import Field
 from mentee.util.concurrency import for_each
-from mentee.util.wording import worded
 
 Consequence = Literal["success", "failure"]
 
@@ -56,7 +56,7 @@ class AdviceReport:
         repaired: How many of those succeeded when they were replayed with it.
         mistakes: The number of answers with each kind of mistake.
         examples: The number of questions that were kept as worked examples.
-        problems: The work that is not done, by cause, in words for a person.
+        undone: The work that is not done, by cause. `problems` is the same with texts.
         can_retry: Whether running again may finish that work. If so, nothing has been saved yet.
     """
 
@@ -69,14 +69,36 @@ class AdviceReport:
     reflected: int = 0
     causal_successes: int = 0
     saved: int = 0
-    problems: Counter[str] = field(default_factory=Counter)
+    undone: Counter[Message] = field(default_factory=Counter)
     can_retry: bool = False
     looked_back: int = 0
     repaired: int = 0
     mistakes: Counter[str] = field(default_factory=Counter)
     examples: int = 0
 
+    @property
+    def problems(self) -> Counter[str]:
+        """The work that is not done, by cause, in words for a person."""
+        return Counter(rendered(self.undone.elements(), "python"))
+
+    def to_dict(self, surface: Surface = "python") -> dict[str, Any]:
+        """The report as `mentee agent learn --json` prints it.
+
+        Args:
+            surface: Whom the problems are worded for.
+        """
+        counts = {name: value for name, value in vars(self).items() if name != "undone"}
+        return counts | {"problems": Counter(rendered(self.undone.elements(), surface))}
+
     def __str__(self) -> str:
+        return self.render("python")
+
+    def render(self, surface: Surface) -> str:
+        """The report as a text.
+
+        Args:
+            surface: Whom it is worded for.
+        """
         return "\n".join(
             [
                 f"Questions:  {self.questions:,} ({self.already_studied:,} studied before, and skipped)",
@@ -85,20 +107,23 @@ class AdviceReport:
                 f"3. Analysed:  {self.analysed:,}",
                 f"4. Reflected: {self.reflected:,}, of which {self.causal_successes:,} caused a success",
                 f"5. Saved:     {self.saved:,} with a new analysis",
-                *self._from_failures(),
-                *(f"Not done ({times:,}): {problem}." for problem, times in self.problems.most_common(3)),
+                *self._from_failures(surface),
+                *(
+                    f"Not done ({times:,}): {problem.clause(surface)}."
+                    for problem, times in self.undone.most_common(3)
+                ),
             ]
         )
 
-    def _from_failures(self) -> Iterator[str]:
+    def _from_failures(self, surface: Surface) -> Iterator[str]:
         if self.looked_back:
             yield f"Hindsight:  advice for {self.looked_back:,} failures, which repaired {self.repaired:,}"
         if self.mistakes:
             counts = (f"{times:,} {kind.replace('_', ' ')}" for kind, times in self.mistakes.most_common())
             yield f"Mistakes:   {', '.join(counts)}"
         if self.examples:
-            switch = worded("examples=True", "--examples")
-            yield f"Examples:   {self.examples:,} questions are kept with their answers; {switch} uses them"
+            kept = f"Examples:   {self.examples:,} questions are kept with their answers;"
+            yield Message(kept, Fix("{} uses them", Term("examples=True", "--examples"))).render(surface)
 
 
 async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None) -> AdviceReport:
@@ -135,11 +160,12 @@ def _check(runner: AgentRunner, rows: Sequence[Row]) -> None:
     for number, row in enumerate(rows, 1):
         question_of(row)
         if row.get("answer") is None:
-            raise InputError(f'Question {number} has no "answer". Learning needs the true answers.')
+            raise InputError(f'Question {number} has no "answer".', "Learning needs the true answers.")
         if "seekadvice" in row and "trajectory" not in row:
-            importing = worded("Agent.import_sara()", "'mentee agent import'")
+            importing = Term("Agent.import_sara()", "'mentee agent import'")
             raise InputError(
-                f"Result {number} does not hold the advice that was given. For SARA's logs, use {importing}."
+                f"Result {number} does not hold the advice that was given.",
+                Fix("For SARA's logs, use {}.", importing),
             )
 
 
@@ -179,7 +205,7 @@ class _AdviceTrainer:
                 self._keep_example(episode, truth)
             self._studied.append(episode.question.digest)
         except CallError as error:
-            self.report.problems[str(error)] += 1
+            self.report.undone[error.message] += 1
             self.report.can_retry |= error.can_retry
 
     def _keep_example(self, episode: Episode, truth: str) -> None:
@@ -218,8 +244,8 @@ class _AdviceTrainer:
         on_step = self._on_step if with_advice else None
         episode = await self._runner.play(self._run, episode, on_step, with_advice, with_corrections=False)
         if episode.ended == "failed":
-            message = episode.error or ""
-            raise Transient(message) if episode.can_retry else Rejected(message)
+            problem = episode.problem or Message("")
+            raise (Transient if episode.can_retry else Rejected)(problem.cause, problem.fix)
         return episode
 
     async def _consequence(self, episode: Episode, answer: str | None, truth: str) -> Consequence | None:

@@ -25,7 +25,6 @@ from mentee.cli.agent import advice, answer, score
 from mentee.cli.agent import correct as agent_correct
 from mentee.cli.exits import run
 from mentee.cli.memory import backup, changes, conflicts, guidance, instruction, labels, lessons, snapshots
-from mentee.util.wording import use_command_line_words
 
 
 def _group(summary: str) -> typer.Typer:
@@ -126,5 +125,4 @@ def _study_commands() -> typer.Typer:
 
 
 def main() -> None:
-    use_command_line_words()
     run(build())

@@ -105,5 +105,6 @@ def _show_correction(learner: Learner) -> bool:
     say(f'   Corrected to {_CORRECT_LABEL}: "{_CORRECTED}"\n')
     for old, new in zip(before, after, strict=True):
         say(f'   "{old.input}"')
-        say(f"      before the correction: {old.label or old.error}; after it: {new.label or new.error}")
+        said = [answer.label or answer.to_dict(surface="shell")["error"] for answer in (old, new)]
+        say(f"      before the correction: {said[0]}; after it: {said[1]}")
     return all(answer.status != "failed" for answer in (*before, *after))

@@ -67,7 +67,7 @@ def discover(
             if guide:
                 guide.write(found.to_guide())
         if as_json:
-            say_json(found.to_dict() | {"usage": learner.usage.to_dict()})
+            say_json(found.to_dict("shell") | {"usage": learner.usage.to_dict()})
         elif found.groups:
             say(found)
     _report(found, output, command_for(run, "label", file, "--guide", str(output)))
@@ -81,4 +81,5 @@ def _report(found: "Discovery", output: Path | None, next_command: str) -> None:
     if output and found.groups:
         notice(f"Wrote {counted(len(found.groups), 'label')} to {output}. Edit it, then: {next_command}")
     if found.problems:
-        partly_done(f"some groups have only keywords for a name ({found.problems[0]})", found.can_retry)
+        problem = found.errors[0].clause("shell")
+        partly_done(f"some groups have only keywords for a name ({problem})", found.can_retry)

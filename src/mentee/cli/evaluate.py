@@ -181,7 +181,7 @@ def evaluate(
     learns_first = test.is_on_lessons and bool(file)
     if learns_first and snapshot:
         raise InputError(
-            "A snapshot learns nothing. With --snapshot, leave out the FILE, or --holdout and --folds."
+            "A snapshot learns nothing.", "With --snapshot, leave out the FILE, or --holdout and --folds."
         )
     with open_learner(run, snapshot=snapshot) as learner:
         task = learner.engine.answering.memory
@@ -210,7 +210,7 @@ def evaluate(
                 tested_on = "its own lessons" if test.is_on_lessons else Path(file or "").name
                 page.write(_page(f"Task '{run.task}' on {tested_on}", evaluation))
         if as_json:
-            say_json(evaluation.to_dict() | {"usage": learner.usage.to_dict()})
+            say_json(evaluation.to_dict("shell") | {"usage": learner.usage.to_dict()})
         else:
             say(evaluation)
     _judge(evaluation, test.strategy_names() if test.strategies else {"auto"}, gates)
@@ -223,9 +223,9 @@ def _check_flags(
     if is_bad_holdout or not (test.is_on_lessons or file):
         raise InputError("Give a test FILE, or one of --holdout SHARE (such as 0.2) and --folds N.")
     if test.is_on_lessons and suggestibility:
-        raise InputError("--suggestibility needs a test FILE. Leave out --holdout and --folds.")
+        raise InputError("--suggestibility needs a test FILE.", "Leave out --holdout and --folds.")
     if description.is_given and not (test.is_on_lessons and file):
-        raise InputError("This learns nothing, so it cannot change the task. Do that with 'mentee learn'.")
+        raise InputError("This learns nothing, so it cannot change the task.", "Do that with 'mentee learn'.")
 
 
 def _check_gates(gates: Sequence[Gate], task: Task) -> None:
@@ -247,7 +247,7 @@ def _learn_first(learner: Learner, examples: Sequence[Example], options: LearnOp
         f"{str(report).splitlines()[0]}"
     )
     if report.can_retry:
-        partly_done(f"learning is unfinished ({next(iter(report.problems))})", can_retry=True)
+        partly_done(f"learning is unfinished ({next(iter(report.undone)).clause('shell')})", can_retry=True)
 
 
 def _estimate(
@@ -279,6 +279,7 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
     for strategy, rows in evaluation.rows.items():
         for row, example in zip(rows, evaluation.examples, strict=True):
             values = {"strategy": strategy, "question": example.lesson_id} | row.usage.to_dict() | vars(row)
+            values["error"] = row.problem and row.problem.render("shell")
             values["probabilities"] = row.probabilities and {
                 str(label): probability for label, probability in row.probabilities.items()
             }
@@ -296,7 +297,8 @@ def _judge(evaluation: Evaluation, strategies: set[str], gates: Sequence[Gate]) 
     answers = (*evaluation.rows.values(), *evaluation.suggestions)
     failed = [row for rows in answers for row in rows if row.status == "failed"]
     if failed:
-        what = f"{counted(len(failed), 'answer')} missing from the figures (the first: {failed[0].error})"
+        first = failed[0].problem and failed[0].problem.clause("shell")
+        what = f"{counted(len(failed), 'answer')} missing from the figures (the first: {first})"
         partly_done(what, any(row.can_retry for row in failed))
     assert evaluation.task
     failures = [

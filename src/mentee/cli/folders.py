@@ -24,14 +24,14 @@ def shards_of(file: str | None, cluster: RayFlags, batch: bool) -> list[Shard]:
     if cluster.workers and not cluster.ray:
         raise InputError("--workers goes with --ray.")
     if cluster.ray and batch:
-        raise InputError("With --batch the provider does the work. Leave out --ray.")
+        raise InputError("With --batch the provider does the work.", "Leave out --ray.")
     if file and Path(file).expanduser().is_dir():
         folder = Path(file).expanduser()
         has_texts = is_folder_of_labels(folder) or find_documents(folder).documents
         if cluster.ray or has_shards(folder) or not has_texts:
             return shards_in(folder)
     if cluster.ray:
-        raise InputError("--ray spreads the shards of a folder. Name a folder, or leave it out.")
+        raise InputError("--ray spreads the shards of a folder.", "Name a folder, or leave it out.")
     return []
 
 

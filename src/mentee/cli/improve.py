@@ -35,6 +35,6 @@ def improve(
                 return
         found = learner.improve(apply=apply, rounds=rounds, seed=seed, author=author)
         if as_json:
-            say_json(found.to_dict())
+            say_json(found.to_dict("shell"))
         else:
-            say(found)
+            say(found.render("shell"))

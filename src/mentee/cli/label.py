@@ -51,7 +51,7 @@ def label(
     from mentee.learner.options import LearnConfig
 
     if file == "-":
-        raise InputError("The keys that you press come from standard input. Give a path for FILE.")
+        raise InputError("The keys that you press come from standard input.", "Give a path for FILE.")
     config = LearnConfig.of(**description.options(TrainingFlags()), author=author)
     with open_learner(run, expects_calls=False) as learner:
         task = learner.task

@@ -89,7 +89,7 @@ def learn(
         if as_json:
             say_json(report.to_dict("shell") | {"usage": learner.usage.to_dict()})
         else:
-            say(report)
+            say(report.render("shell"))
         _notice_surprises(report, task.info())
     if report.problems:
         partly_done("the labels are stored, but not all the work after that is done", report.can_retry)
@@ -101,7 +101,7 @@ def _check_sources(file: str | None, unlabelled: str | None, has_settings: bool)
     if not (file or unlabelled or has_settings):
         raise InputError("Give a FILE of labelled examples, a --guide or an --instruction.")
     if file == unlabelled == "-":
-        raise InputError("Standard input can be read only once. Give a path for FILE or for --unlabelled.")
+        raise InputError("Standard input can be read only once.", "Give a path for FILE or for --unlabelled.")
 
 
 def _notice_surprises(report: "LearningReport", task: "Task") -> None:

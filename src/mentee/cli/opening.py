@@ -111,7 +111,7 @@ def typed_example(task: TaskMemory, texts: Sequence[str], options: Sequence[str]
         dict(zip(fields, texts, strict=True)) if len(texts) > 1 else texts[0], options=options or None
     )
     if example.is_blank:
-        raise InputError("--text is empty. Give it the input.")
+        raise InputError("--text is empty.", "Give it the input.")
     return example
 
 
@@ -122,5 +122,5 @@ def refuse_overwriting(output: Path | None, *inputs: str | Path | None) -> None:
         and any(path and os.path.exists(path) and output.samefile(path) for path in inputs)  # noqa: PTH110  A URL must not raise.
     ):
         raise InputError(
-            f"Writing {output} would overwrite a file that this command reads. Choose another name."
+            f"Writing {output} would overwrite a file that this command reads.", "Choose another name."
         )

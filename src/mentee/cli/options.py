@@ -185,6 +185,6 @@ def pairs(where: list[str] | None) -> dict[str, str]:
     for condition in where or ():
         name, equals, value = condition.partition("=")
         if not (name and equals) or name in found:
-            raise InputError(f"Cannot use '{condition}'. Write it like customer=42, once for each name.")
+            raise InputError(f"Cannot use '{condition}'.", "Write it like customer=42, once for each name.")
         found[name] = value
     return found

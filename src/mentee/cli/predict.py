@@ -17,6 +17,7 @@ from mentee.cli.groups import RayFlags, RunFlags, TableFlags
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting, typed_example
 from mentee.cli.printing import notice, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
+from mentee.messages import Message, collecting_notices
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ def predict(
         elif shown.explain or not shown.output:
             _say_answer(answer, with_input=bool(file), explain=shown.explain)
 
-    with open_learner(run, snapshot=snapshot) as learner:
+    with collecting_notices() as said, open_learner(run, snapshot=snapshot) as learner:
         task = learner.engine.answering.memory
         info = task.info()
         if file:
@@ -126,11 +127,11 @@ def predict(
         else:
             answers = learner.predict_many(rows, **how)
             labelled = label_rows(rows, answers, shown.output, shown.reasons, show, fields=info.fields)
-    _report(labelled)
+    _report(labelled, said)
 
 
-def _report(labelled: Labelled) -> None:
-    for remark in labelled.remarks():
+def _report(labelled: Labelled, said: list[Message]) -> None:
+    for remark in labelled.remarks(said):
         notice(remark)
     if labelled.unanswered:
         partly_done(
@@ -148,18 +149,18 @@ def _check_rows(rows: Rows, kind: str, may_be_empty: bool) -> None:
 
     if not (rows or may_be_empty):
         raise InputError(
-            "The file has a header but no rows. If its first row is an example, add --no-header."
+            "The file has a header but no rows.", "If its first row is an example, add --no-header."
         )
     if rows and kind == "options" and not rows.has_options:
         raise InputError(
-            "This task's questions bring their own options. Give --option for each, or name "
-            "their columns with --options."
+            "This task's questions bring their own options.",
+            "Give --option for each, or name their columns with --options.",
         )
 
 
 def _output_folder(output: Path | None, input_folder: str) -> Path:
     if not output or output.resolve().is_relative_to(Path(input_folder).expanduser().resolve()):
-        raise InputError("A folder's answers go into another folder, outside it. Name that with --output.")
+        raise InputError("A folder's answers go into another folder, outside it.", "Name that with --output.")
     return output.absolute()
 
 

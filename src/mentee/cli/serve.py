@@ -57,7 +57,7 @@ def serve(
     is_local = is_loopback(f"http://[{host}]" if ":" in host else f"http://{host}")
     if not tokens and (names or not is_local):
         raise InputError(
-            "Others could reach this server, so it needs a token. Set MENTEE_TOKEN to a long random text."
+            "Others could reach this server, so it needs a token.", "Set MENTEE_TOKEN to a long random text."
         )
     hosts = [*names, host] if names or is_local else None
     settings = replace(
@@ -94,7 +94,7 @@ def _settings(strategy: str | None, docs: Path | None) -> Settings:
     from mentee.server.settings import Settings
 
     if docs and not docs.is_dir():
-        raise InputError(f"{docs} is not a folder. --docs takes a folder of documents.")
+        raise InputError(f"{docs} is not a folder.", "--docs takes a folder of documents.")
     return Settings(strategy_named(strategy or DEFAULT_STRATEGY).name, docs)
 
 
@@ -126,7 +126,7 @@ def _check_snapshot(memory: Memory, name: str) -> None:
         if not any(name in (snapshot.name, "latest") for snapshot in memory.task(task).snapshots.list())
     ]
     if name != "latest" and lacking == memory.tasks():
-        raise InputError(f"No task has a snapshot '{name}'. 'mentee memory snapshot' lists them.")
+        raise InputError(f"No task has a snapshot '{name}'.", "'mentee memory snapshot' lists them.")
     if lacking:
         notice(
             f"Until they have the snapshot '{name}', these tasks give no predictions: {', '.join(lacking)}."

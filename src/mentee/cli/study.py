@@ -43,7 +43,7 @@ def data(
 
     unknown = [name for name in datasets or () if not dataset_of(name)]
     if unknown:
-        raise InputError(f"There is no dataset '{unknown[0]}'. Choose from: {', '.join(DATASETS)}.")
+        raise InputError(f"There is no dataset '{unknown[0]}'.", f"Choose from: {', '.join(DATASETS)}.")
     missing = []
     for name in dict.fromkeys(dataset_of(name) or name for name in datasets or DATASETS):
         try:
@@ -51,7 +51,7 @@ def data(
             sizes = f"{len(splits[0].train)} training and {len(splits[0].test)} test questions"
             say(f"{name}: {counted(len(splits), 'split')} of {sizes}, in {folder / 'data'}")
         except NotFetched as error:
-            notice(f"{name}: {error}")
+            notice(f"{name}: {error.render('shell')}")
             missing.append(name)
     if missing:
         notice(
@@ -184,7 +184,7 @@ def report(
         suffix = output.suffix.lower() if output else ""
         format = _SUFFIXES.get(suffix, "terminal")
     if format not in FORMATS:
-        raise InputError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
+        raise InputError(f"There is no format '{format}'.", f"Choose from: {', '.join(FORMATS)}.")
     assembled = assemble(runs or (), folder, sections or (), paper)
     for path, file_format in ((html, "html"), (output, format)):
         if path:

@@ -122,5 +122,8 @@ async def _first_vectors(run: Run, embedder: Embedder, task: Task, due: Sequence
         return await embed_first_inputs(run, embedder, texts)
     except Rejected as error:
         vectors = await run.embed(embedder, ["(no text)"])
-        notify(f"The embedder refuses lesson {due[0].id} ({error}), so it will not be found by meaning.")
+        notify(
+            f"The embedder refuses lesson {due[0].id} ({error.cause}), so it will not be found by meaning.",
+            error.fix,
+        )
         return vectors

@@ -5,12 +5,18 @@ from itertools import takewhile
 
 import numpy as np
 
-from mentee.messages import notify
+from mentee.messages import Message, notify
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
 from mentee.models.request import estimate_tokens
 from mentee.util.passages import passages_of
 from mentee.util.text import MAX_CHARACTERS_READ
+
+PARTLY_READ = Message(f"An input is so long that only its first {MAX_CHARACTERS_READ:,} characters are read.")
+
+
+def is_partly_read(embedder: Embedder, text: str) -> bool:
+    return len(text) > MAX_CHARACTERS_READ and _is_long(embedder, text)
 
 
 async def embed_inputs(run: Run, embedder: Embedder, texts: Sequence[str]) -> Vectors:
@@ -28,6 +34,8 @@ async def embed_first_inputs(run: Run, embedder: Embedder, texts: Sequence[str])
     """Return vectors for as many of the texts as one call takes, or for the first if it is long."""
     await run.caller.start(embedder)
     short = list(takewhile(lambda text: not _is_long(embedder, text), texts))
+    if not short and is_partly_read(embedder, texts[0]):
+        notify(PARTLY_READ.cause)
     return await (run.embed_first(embedder, short) if short else embed_inputs(run, embedder, texts[:1]))
 
 
@@ -38,8 +46,6 @@ def _is_long(embedder: Embedder, text: str) -> bool:
 def _passages(embedder: Embedder, text: str) -> list[str]:
     if embedder.max_tokens is None or not _is_long(embedder, text):
         return [text]
-    if len(text) > MAX_CHARACTERS_READ:
-        notify(f"An input has {len(text):,} characters, of which the first {MAX_CHARACTERS_READ:,} are read.")
     text = text[:MAX_CHARACTERS_READ]
     return passages_of(text, len(text) * embedder.max_tokens // estimate_tokens(text))
 

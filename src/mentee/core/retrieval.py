@@ -11,7 +11,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mentee.core import embedding
-from mentee.core.long_inputs import embed_inputs
+from mentee.core.long_inputs import embed_inputs, is_partly_read
 from mentee.core.session import TaskContext
 from mentee.errors import InputError, StoreError
 from mentee.example import Example
@@ -63,6 +63,8 @@ class Retrieved:
     nearest: list[list[Lesson]]
     read_at: float
     vectors: Vectors
+    partly_read: Collection[int] = ()
+    """The positions of the inputs that are too long to be read whole."""
 
 
 class Retriever:
@@ -97,7 +99,7 @@ class Retriever:
         try:
             matched = [task.match_fields(example) for example in examples]
         except InputError as error:  # Among many inputs, it fails only its own row.
-            raise Rejected(str(error).rstrip(".")) from None
+            raise Rejected(error.cause.rstrip("."), error.fix) from None
         examples = [masked(example, task.settings.mask) for example in matched]
         if k == 0:
             no_vectors = np.empty((len(examples), 0), np.float32)
@@ -112,7 +114,8 @@ class Retriever:
             if nearest is not None:
                 if self._index.is_behind:
                     self._update_index_soon()
-                return Retrieved(view, examples, nearest, read_at, vectors)
+                partly_read = {i for i, text in enumerate(texts) if is_partly_read(embedder, text)}
+                return Retrieved(view, examples, nearest, read_at, vectors, partly_read)
             await self._fill_in_vectors(run, view.task)
 
     async def embed(self, run: Run, task: Task, due: Sequence[Lesson]) -> Vectors:

@@ -20,7 +20,7 @@ def fields_of_schema(text: str | None) -> tuple[RecordField, ...]:
     try:
         schema = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"The schema is not valid JSON ({excerpt(error)}). Correct it.") from None
+        raise InputError(f"The schema is not valid JSON ({excerpt(error)}).", "Correct it.") from None
     schema = _resolved(schema, schema)[0] if isinstance(schema, dict) else {}
     properties, required = schema.get("properties"), schema.get("required", ())
     if not isinstance(properties, Mapping) or not 0 < len(properties) <= MAX_FIELDS:
@@ -38,7 +38,9 @@ def _declared(name: str, stated: Any, root: Mapping[str, Any], is_required: bool
     item = _resolved(stated.get("items", {}), root)[0] if is_list else stated
     choices = item.get("enum", [item["const"]] if "const" in item else [])
     if item.get("type") in ("object", "array") or not _are_plain(choices):
-        raise InputError(f"The schema's field '{excerpt(name)}' is nested. Give each of its parts a field.")
+        raise InputError(
+            f"The schema's field '{excerpt(name)}' is nested.", "Give each of its parts a field."
+        )
     types: dict[str, FieldType] = {"integer": "number", "number": "number", "boolean": "boolean"}
     is_nullable |= None in choices
     choices = [choice for choice in choices if choice is not None]
@@ -60,7 +62,9 @@ def _are_plain(choices: object) -> bool:
 def _resolved(stated: Any, root: Mapping[str, Any], depth: int = 0) -> tuple[dict[str, Any], bool]:
     """Without its references and its alternative of null, and whether it had that."""
     if not isinstance(stated, Mapping) or depth > 8:
-        raise InputError(f"Cannot read {excerpt(json.dumps(stated))} in the schema. Give each field a type.")
+        raise InputError(
+            f"Cannot read {excerpt(json.dumps(stated))} in the schema.", "Give each field a type."
+        )
     rest = {key: value for key, value in stated.items() if key not in ("$ref", "anyOf", "oneOf", "allOf")}
     if "$ref" in stated:
         target: Any = root
@@ -68,7 +72,7 @@ def _resolved(stated: Any, root: Mapping[str, Any], depth: int = 0) -> tuple[dic
             target = target.get(step) if isinstance(target, Mapping) else None
         if target is None:
             raise InputError(
-                f"The schema refers to {excerpt(stated['$ref'])}, which is not in it. Include it."
+                f"The schema refers to {excerpt(stated['$ref'])}, which is not in it.", "Include it."
             )
         inner, is_nullable = _resolved(target, root, depth + 1)
         return inner | rest, is_nullable

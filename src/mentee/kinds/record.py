@@ -174,11 +174,11 @@ def _with_new_fields(task: Task, records: Sequence[Record]) -> dict[str, RecordF
         if name_key(name) not in fields and values:
             if task.settings.schema:
                 known = excerpt(", ".join(field.name for field in task.fields), 200)
-                raise InputError(f"The schema has no field '{excerpt(name)}'. Its fields are: {known}.")
+                raise InputError(f"The schema has no field '{excerpt(name)}'.", f"Its fields are: {known}.")
             fields[name_key(name)] = RecordField(name, type_of(values))
     if len(fields) > MAX_FIELDS:
         raise InputError(
-            f"A record has at most {MAX_FIELDS} fields, and these have {len(fields):,}. Use fewer."
+            f"A record has at most {MAX_FIELDS} fields, and these have {len(fields):,}.", "Use fewer."
         )
     return fields
 

@@ -1,6 +1,7 @@
 """What is kept at hand for one task from one input to the next. Every operation on a task takes one."""
 
 import asyncio
+import logging
 from dataclasses import replace
 
 from mentee.core.retrieval import Retriever, TaskView
@@ -82,11 +83,10 @@ class Engine:
         return list({lesson.id: lesson for lesson in found}.values())[:limit]
 
     def notice(self, cause: str, fix: Fix | str = "") -> Message:
-        """A notice that holds for many answers. Each carries it, and it is logged only the first time."""
+        """A notice that holds for many answers. Each carries it, and only the first time is a warning."""
         notice = Message(cause, fix)
-        if notice not in self._logged:
-            self._logged.add(notice)
-            notify(cause, fix)
+        notify(cause, fix, level=logging.DEBUG if notice in self._logged else logging.WARNING)
+        self._logged.add(notice)
         return notice
 
     async def finish(self) -> None:

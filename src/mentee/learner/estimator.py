@@ -183,7 +183,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _probabilities(self, answer: Prediction) -> list[float]:
         if answer.label is None:
-            raise ModelError(f"Row {answer.id} has no answer: {answer.error}. No label is made up for it.")
+            cause = (answer.error or answer.status).rstrip(".")
+            raise ModelError(f"Row {answer.id} has no answer: {cause}. No label is made up for it.")
         by_key = {label_key(label): probability for label, probability in probabilities_of(answer).items()}
         probabilities = [by_key.get(label_key(label), 0.0) for label in self.classes_.tolist()]
         return [probability / sum(probabilities) for probability in probabilities]

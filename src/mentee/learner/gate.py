@@ -179,11 +179,14 @@ async def _evaluate(
     if own_labels and not knows_labels:
         examples = [replace(example, label=own_labels[0]) for example in examples]
     evaluation = await evaluate_rows(engine, examples, EvalConfig([config]))
-    failed = [row for row in evaluation.rows[config.strategy.name] if row.status == "failed"]
+    failed = [
+        row.problem for row in evaluation.rows[config.strategy.name] if row.status == "failed" and row.problem
+    ]
     if failed:
         raise ModelError(
             f"The snapshot was not made, because {counted(len(failed), 'test row')} got no answer "
-            f"({failed[0].error}). Put that right and run again, which pays only for the rest."
+            f"({failed[0].cause.rstrip('.')}).",
+            failed[0].fix or "Put that right and run again, which pays only for the rest.",
         )
     return await engine.context.store.task(), evaluation
 

@@ -149,7 +149,8 @@ class Generating(Strategy):
             said = with_notice(
                 replace(said, lessons=tuple(prepared.lessons)), None if is_all_closed else notice
             )
-        said = replace(said, strategy=self.name, usage=usage + said.usage)
+        unread = dict.fromkeys(notice for _, result in chosen for notice in result.notices)
+        said = replace(said, strategy=self.name, usage=usage + said.usage, notices=(*said.notices, *unread))
         if said.label is None or not chosen:
             return said
         answers = {

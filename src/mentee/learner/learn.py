@@ -104,8 +104,8 @@ async def correct(engine: Engine, example: Example, author: str | None, critique
             await critique_corrections(engine, [lesson], report)
     except (CallError, ModelError, InputError) as error:
         notify(f"{unfinished}: {error.message.cause}", error.fix)
-    for problem in report.problems:
-        notify(f"{unfinished}: {problem}")
+    for problem in report.undone:
+        notify(f"{unfinished}: {problem.cause}", problem.fix)
     # A slow refit is left to the next prediction, so that nobody waits for it here.
     if not (await engine.store.task()).fields and await engine.store.count() < _QUICK_TO_FIT:
         engine.fitter.catch_up()

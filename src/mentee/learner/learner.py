@@ -206,7 +206,7 @@ class Learner:
         how: Any = {
             name: value for name, value in options.items() if name not in FrameColumns.__annotations__
         }
-        rows = list(map(cells_of, self.predict_many(examples, **how)))
+        rows = [cells_of(answer, "python") for answer in self.predict_many(examples, **how)]
         names = cell_names(bool(options.get("reasons")), self.engine.answering.memory.info().fields)
         added = added_columns(names, FrameTable(frame).columns)
         columns = {column: [row.get(name) for row in rows] for column, name in zip(added, names, strict=True)}

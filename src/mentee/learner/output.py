@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,7 +14,7 @@ from mentee.files.examples import ExampleFile
 from mentee.files.output import added_columns, writing_rows
 from mentee.files.table import Table
 from mentee.learner.prediction import Prediction, cell_names, cells_of
-from mentee.messages import notify
+from mentee.messages import Message, notify
 from mentee.models.errors import Failure
 from mentee.record import RecordField
 from mentee.util.text import counted
@@ -52,6 +52,8 @@ class Rows:
 
 @dataclass
 class Labelled:
+    """How the rows of a file fared, for the command line to report."""
+
     rows: int = 0
     abstained: int = 0
     unanswered: int = 0
@@ -72,16 +74,16 @@ class Labelled:
         self.rows += 1
         if answer.status == "abstained":
             self.abstained += 1
-        if answer.notice:
-            self.notices[answer.notice.partition(": ")[0]] += 1
+        self.notices.update(set(map(_gist, answer.notices)))
         if answer.failure:
             self.failures.add(answer.failure)
-        if answer.error:
+        if answer.problem:
+            cause = answer.problem.clause("shell")
             self.unanswered += 1
             self.can_retry |= answer.can_retry
-            if answer.error in self.causes or len(self.causes) < _MAX_CAUSES:
-                self.causes[answer.error] += 1
-                self.first_rows.setdefault(answer.error, str(answer.id))
+            if cause in self.causes or len(self.causes) < _MAX_CAUSES:
+                self.causes[cause] += 1
+                self.first_rows.setdefault(cause, str(answer.id))
 
     def add(self, other: "Labelled", shard: str) -> None:
         self.rows += other.rows
@@ -95,14 +97,22 @@ class Labelled:
             cause: f"{row} of {shard}" for cause, row in other.first_rows.items()
         } | self.first_rows
 
-    def remarks(self) -> Iterator[str]:
+    def remarks(self, said: Iterable[Message]) -> Iterator[str]:
+        """What to tell of the rows, leaving out the notices that were `said` along the way."""
+        known = set(map(_gist, said))
+        news = Counter({text: times for text, times in self.notices.items() if text not in known})
         if self.abstained:
             yield f"Abstained on {self.abstained:,} of {counted(self.rows, 'row')}, for lack of confidence."
-        for text, times in self.notices.most_common(3):
+        for text, times in news.most_common(3):
             yield f"{text.rstrip('.')} ({counted(times, 'row')})."
         for cause, times in self.causes.most_common(3):
             more = f" and {times - 1:,} more" if times > 1 else ""
             yield f"No answer for row {self.first_rows[cause]}{more}: {cause}."
+
+
+def _gist(notice: Message) -> str:
+    """A notice without the details that differ from row to row."""
+    return notice.render("shell").partition(": ")[0]
 
 
 class _NothingToWrite(Exception):
@@ -146,7 +156,7 @@ def _writing(
     table = rows.file.table if rows.file else None
     originals = (cells for cells, _ in rows.with_cells())
     with writing_labelled(output, table, reasons, fields) as write:
-        yield lambda answer: write(next(originals), cells_of(answer))
+        yield lambda answer: write(next(originals), cells_of(answer, "shell"))
     log.info("Wrote %s to %s.", counted(len(rows), "row"), output)
 
 

@@ -92,7 +92,9 @@ async def embed_pool(engine: Engine, run: Run, task: Task, rows: Sequence[Exampl
             except Rejected as error:
                 if done == len(texts) - 1 and not kept:
                     raise
-                notify(f"The embedder refuses row {rows[done].id} ({error}), so it is left out.")
+                notify(
+                    f"The embedder refuses row {rows[done].id} ({error.cause}), so it is left out.", error.fix
+                )
                 step = 1
             done += step
             advance(step)

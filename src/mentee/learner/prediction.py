@@ -172,11 +172,11 @@ def cell_names(with_reason: bool, fields: Sequence[RecordField] = ()) -> list[st
     answer += [f"confidence_{field.name}" for field in fields if field.choices]
     names = [*answer, "confidence", "status", "error"]
     reason = "prediction_explanation" if "prediction_reason" in answer else "prediction_reason"
-    return [*names, reason] if with_reason else names
+    return [*names, reason, "notice"] if with_reason else [*names, "notice"]
 
 
-def cells_of(prediction: Prediction) -> dict[str, Any]:
-    """A row without an answer lacks the cells of a record's fields."""
+def cells_of(prediction: Prediction, surface: Surface) -> dict[str, Any]:
+    """The cells that are added to a row. One without an answer lacks those of a record's fields."""
 
     def rounded(confidence: float | None) -> float | None:
         return confidence and round(confidence, 4)
@@ -185,7 +185,8 @@ def cells_of(prediction: Prediction) -> dict[str, Any]:
         "prediction": prediction.label,
         "confidence": rounded(prediction.confidence),
         "status": prediction.status,
-        "error": prediction.error,
+        "error": error_of(prediction, surface),
+        "notice": notice_of(prediction, surface),
         "prediction_reason": prediction.reason,
         "prediction_explanation": prediction.reason,
     }

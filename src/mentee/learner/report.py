@@ -7,7 +7,7 @@ from typing import Any
 from mentee.kinds.base import Metrics
 from mentee.kinds.raters import describe_agreement
 from mentee.memory.teaching import OUTCOMES, Outcome, describe_outcomes
-from mentee.messages import Message, Surface
+from mentee.messages import Message, Surface, rendered
 from mentee.models.errors import CallError, Failure
 from mentee.reports.notebook import as_fragment, as_frame
 from mentee.util.text import counted
@@ -23,10 +23,10 @@ class LearningReport:
         critiques: The number that were written.
         unusable_critiques: The number of lessons kept without one, after the critic was asked twice in vain.
         guidance_changed: Whether there is a new version of the guidance.
-        problems: The work that is not done, by cause, in words for a person.
+        undone: The work that is not done, by cause. `problems` is the same with texts.
         can_retry: Whether running again may finish some of that work.
         is_waiting: Whether some of it is in a provider's batch.
-        failures: The first message for each way in which calls failed.
+        first_errors: The first error for each way in which calls failed. `failures` is the same with texts.
         unlabelled: The number of new rows that are kept without a label.
         change: The number by which `undo` takes it back, or None if it taught nothing new.
         raters: Where several people labelled an input, their `agreement` in pairs and Fleiss' `kappa`.
@@ -38,14 +38,24 @@ class LearningReport:
     critiques: int = 0
     unusable_critiques: int = 0
     guidance_changed: bool = False
-    problems: Counter[str] = field(default_factory=Counter)
+    undone: Counter[Message] = field(default_factory=Counter)
     can_retry: bool = False
     is_waiting: bool = False
-    failures: dict[Failure, str] = field(default_factory=dict)
+    first_errors: dict[Failure, Message] = field(default_factory=dict)
     unlabelled: int = 0
     change: int | None = None
     raters: Metrics | None = None
     notices: list[Message] = field(default_factory=list)
+
+    @property
+    def problems(self) -> Counter[str]:
+        """The work that is not done, by cause, in words for a person."""
+        return Counter(rendered(self.undone.elements(), "python"))
+
+    @property
+    def failures(self) -> dict[Failure, str]:
+        """The first message for each way in which calls failed."""
+        return {failure: str(error) for failure, error in self.first_errors.items()}
 
     @property
     def has_no_usable_critique(self) -> bool:
@@ -56,10 +66,15 @@ class LearningReport:
         """The report as `mentee learn --json` prints it.
 
         Args:
-            surface: Whom the notices are worded for.
+            surface: Whom the problems and the notices are worded for.
         """
-        lessons = {outcome: self.lessons[outcome] for outcome in OUTCOMES}
-        return vars(self) | {"lessons": lessons, "notices": [each.render(surface) for each in self.notices]}
+        counts = {name: value for name, value in vars(self).items() if name not in ("undone", "first_errors")}
+        return counts | {
+            "lessons": {outcome: self.lessons[outcome] for outcome in OUTCOMES},
+            "problems": Counter(rendered(self.undone.elements(), surface)),
+            "failures": {failure: error.render(surface) for failure, error in self.first_errors.items()},
+            "notices": rendered(self.notices, surface),
+        }
 
     def to_frame(self) -> Any:
         """The counts as one row of a pandas DataFrame."""
@@ -75,6 +90,14 @@ class LearningReport:
         return f"<LearningReport: lessons {lessons}; {counted(self.critiques, 'critique')}{problems}>"
 
     def __str__(self) -> str:
+        return self.render("python")
+
+    def render(self, surface: Surface) -> str:
+        """The report as a text, without its notices.
+
+        Args:
+            surface: Whom the problems are worded for.
+        """
         unusable = f"; {self.unusable_critiques:,} could not be used" if self.unusable_critiques else ""
         lines = [
             f"Lessons: {describe_outcomes(self.lessons)}.",
@@ -85,14 +108,15 @@ class LearningReport:
             lines.insert(1, f"Kept {counted(self.unlabelled, 'unlabelled row')}.")
         if self.raters:
             lines.insert(1, describe_agreement(self.raters))
-        for problem, times in self.problems.most_common(5):
+        for cause, times in self.undone.most_common(5):
+            problem = cause.clause(surface)
             lines.append(f"{problem} ({times:,} times)." if times > 1 else f"{problem}.")
         return "\n".join(lines)
 
 
 def note_failure(report: LearningReport, error: CallError, consequence: str) -> None:
-    report.problems[f"{consequence}: {error}"] += 1
-    report.failures.setdefault(error.failure, str(error))
+    report.undone[error.message.after(consequence)] += 1
+    report.first_errors.setdefault(error.failure, error.message)
     report.can_retry |= error.can_retry
     report.is_waiting |= error.failure is Failure.PENDING
 
@@ -101,6 +125,6 @@ def add_critiques(report: LearningReport, part: LearningReport) -> None:
     """Take in the report of a worker that wrote some of the critiques."""
     report.critiques += part.critiques
     report.unusable_critiques += part.unusable_critiques
-    report.problems += part.problems
-    report.failures = part.failures | report.failures
+    report.undone += part.undone
+    report.first_errors = part.first_errors | report.first_errors
     report.can_retry |= part.can_retry

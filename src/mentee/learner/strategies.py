@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from mentee.core.long_inputs import PARTLY_READ
 from mentee.core.retrieval import Retrieved, TaskView
 from mentee.errors import InputError
 from mentee.example import Example
@@ -279,7 +280,7 @@ def strategy_named(name: str) -> Strategy:
         if strategy.name.casefold() == str(name).strip().casefold():
             return strategy
     names = ", ".join(strategy.name for strategy in STRATEGIES)
-    raise InputError(f"There is no strategy '{name}'. Choose from: {names}.")
+    raise InputError(f"There is no strategy '{name}'.", f"Choose from: {names}.")
 
 
 async def missing_probe(engine: Engine, task: Task) -> list[Message]:
@@ -296,9 +297,15 @@ def rows_of(retrieved: Retrieved, k: int, notices: Sequence[Message]) -> list[Pr
     task, rules = retrieved.view.task, retrieved.view.pinned_rules
     return [
         Prepared(
-            task, example, nearest[:k], retrieved.read_at, vector, pinned_rules=rules, notices=tuple(notices)
+            task,
+            example,
+            nearest[:k],
+            retrieved.read_at,
+            vector,
+            pinned_rules=rules,
+            notices=(*notices, PARTLY_READ) if position in retrieved.partly_read else tuple(notices),
         )
-        for example, nearest, vector in rows
+        for position, (example, nearest, vector) in enumerate(rows)
     ]
 
 
@@ -313,7 +320,7 @@ async def _classified(
     questions = await engine.fitter.questions(run, task, examples, retrieved.vectors)
     results = await classify(fit, task, examples, questions, corrections)
     return [
-        replace(row, result=result)
+        replace(row, result=result, notices=(*row.notices, *result.notices))
         for row, result in zip(rows_of(retrieved, k, notices), results, strict=True)
     ]
 

@@ -16,8 +16,8 @@ from mentee.masking import masked
 from mentee.memory import lessons, tasks, teaching
 from mentee.memory.db import schema
 from mentee.memory.records import Lesson, Source
+from mentee.messages import Fix, Term
 from mentee.task import Task
-from mentee.util.wording import worded
 
 CORRECTION = "correction"
 """The origin of the task's lessons that are no advice, but corrections of the agent's answers."""
@@ -169,12 +169,18 @@ def add_from_person(connection: Connection, task: Task, new: Advice) -> None:
 def edit(connection: Connection, task: Task, id: str, text: str) -> Advice:
     """New wording starts with a clean record, which also brings retired advice back."""
     if not text.strip():
-        forget = worded("agent.task.forget(id)", "'mentee memory forget'")
-        raise InputError(f"The new advice is empty. To remove it, use {forget}.")
+        forget = Term("agent.task.forget(id)", "'mentee memory forget'")
+        raise InputError(
+            "The new advice is empty.",
+            Fix("To remove it, use {}.", forget, client="To remove it, forget it."),
+        )
     lesson = lessons.require(connection, task, id)
     if not among([lesson]):
-        correct = worded("agent.correct()", "'mentee agent correct'")
-        raise InputError(f"{lesson.id} is a question with its answer, not advice. Change it with {correct}.")
+        correct = Term("agent.correct()", "'mentee agent correct'")
+        raise InputError(
+            f"{lesson.id} is a question with its answer, not advice.",
+            Fix("Change it with {}.", correct, client="Correct it instead."),
+        )
     old = Advice.of(lesson)
     new = _masked(task, replace(old, text=text.strip(), details=replace(old.details, helped=0, hurt=0)))
     teaching.teach(

@@ -17,8 +17,8 @@ from mentee.errors import InputError, NotFound
 from mentee.memory import edits, lessons, tasks
 from mentee.memory.db.schema import change_lessons, changes, labellings
 from mentee.memory.records import Labelling, Lesson, now
+from mentee.messages import Fix, Term
 from mentee.task import Task
-from mentee.util.wording import worded
 
 Kind = Literal["learn", "correction", "import", "labels", "guidance", "instruction", "improve", "undo"]
 Effect = Literal["added", "relabelled", "repeated", "outranked", "merged"]
@@ -151,17 +151,19 @@ def find(connection: Connection, task: Task, number: int) -> Row[Any] | None:
 
 def to_undo(connection: Connection, task: Task, number: int | None) -> Row[Any]:
     """Return that change, or else the last one that stands. Raises unless it can be undone."""
-    listing = worded("task.log()", "'mentee memory log'")
+    listing = Fix(
+        "{} lists its changes.", Term("task.log()", "'mentee memory log'"), client="Its history lists them."
+    )
     if number is None:
         stands = (changes.c.task == task.key) & (changes.c.kind != "undo") & changes.c.undone_by.is_(None)
         number = connection.scalar(select(func.max(changes.c.number)).where(stands))
         if number is None:
-            raise InputError(f"Task '{task.name}' has no change to undo. {listing} lists its changes.")
+            raise InputError(f"Task '{task.name}' has no change to undo.", listing)
     row = find(connection, task, number)
     if row is None:
-        raise NotFound(f"Task '{task.name}' has no change {number}. {listing} lists its changes.")
+        raise NotFound(f"Task '{task.name}' has no change {number}.", listing)
     if row.kind == "undo":
-        raise InputError(f"Change {number} is an undo, which cannot be taken back. Teach the same again.")
+        raise InputError(f"Change {number} is an undo, which cannot be taken back.", "Teach the same again.")
     if row.undone_by:
         raise InputError(f"Change {number} is undone already, by change {row.undone_by}.")
     return row

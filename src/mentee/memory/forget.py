@@ -200,8 +200,8 @@ def _select_by_metadata(
     asked = Example("", metadata=conditions)
     if masked(asked, task.settings.mask) != asked:
         raise InputError(
-            f"Task '{task.name}' masks such values, so nothing is stored under that one. "
-            "Forget by another id, or search the lessons for their text."
+            f"Task '{task.name}' masks such values, so nothing is stored under that one.",
+            "Forget by another id, or search the lessons for their text.",
         )
     where = Where(conditions)
     found = lessons.by_keys(connection, list(where.lesson_keys(connection, task)))

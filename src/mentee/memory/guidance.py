@@ -1,7 +1,6 @@
 """Reading and editing a task's guidance. Every change makes a new version."""
 
 import difflib
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -13,10 +12,9 @@ from mentee.memory.changes import Recording
 from mentee.memory.db.base import Database
 from mentee.memory.records import Guidance
 from mentee.memory.versions import MAX_RULE_LENGTH, StoredRule
+from mentee.messages import notify
 from mentee.task import Task
 from mentee.util.text import counted, storable
-
-log = logging.getLogger(__name__)
 
 
 class GuidanceEditor:
@@ -111,10 +109,10 @@ class GuidanceEditor:
             earlier = versions.numbered(connection, task, version).rules
             kept = [rule for rule in outliving if rule not in earlier]
             if kept:
-                log.warning(
-                    "Keeping %s that no earlier version has, since a lesson behind it was forgotten. "
+                notify(
+                    f"Keeping {counted(len(kept), 'pinned rule')} that no earlier version has, "
+                    "since a lesson behind it was forgotten.",
                     "Remove what you do not want.",
-                    counted(len(kept), "pinned rule"),
                 )
             return [*kept, *earlier]
 
@@ -159,6 +157,6 @@ def checked_rule(text: str) -> str:
     text = " ".join(storable(text).split())
     if not 0 < len(text) <= MAX_RULE_LENGTH:
         raise InputError(
-            f"A rule is 1 to {MAX_RULE_LENGTH} characters long, not {len(text)}. Split a long one."
+            f"A rule is 1 to {MAX_RULE_LENGTH} characters long, not {len(text)}.", "Split a long one."
         )
     return text

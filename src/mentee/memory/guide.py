@@ -19,10 +19,10 @@ from mentee.masking import checked_masks, masked
 from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db import schema
 from mentee.memory.snapshots import erasing, store
+from mentee.messages import Fix, Term, option
 from mentee.task import Label, Task, TaskSettings
 from mentee.util.decoding import read_text
 from mentee.util.text import storable
-from mentee.util.wording import argument, worded
 
 _MAX_BYTES = 1_000_000
 # The value of each target that asks for nothing, by which a guide takes it away.
@@ -83,8 +83,8 @@ class Guide(_Strict):
             is_in_use = task.labels if lists_labels(task) else task.key
             if is_in_use and self.kind not in kind_of(task).converts_to:
                 raise InputError(
-                    f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}. "
-                    f"Use another {argument('task')}."
+                    f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}.",
+                    Fix("Use another {}.", option("task", client="task")),
                 )
         settings = task.settings
         settings = replace(
@@ -140,7 +140,7 @@ class Guide(_Strict):
 
     def _labels_of(self, task: Task) -> tuple[Label, ...]:
         if not lists_labels(task):
-            raise InputError(f"A task of {task.kind} has no fixed labels. Remove them from the guide.")
+            raise InputError(f"A task of {task.kind} has no fixed labels.", "Remove them from the guide.")
         highest = max([task.revision, *(label.id for label in task.labels)])
         task = tasks.with_labels(task, (checked_tag(entry.value) for entry in self.labels), highest + 1)
         stated = [(task.label_for(entry.value), entry) for entry in self.labels]
@@ -161,7 +161,8 @@ class Guide(_Strict):
         if len(set(keys)) < len(keys):
             duplicate = next(key for key in keys if keys.count(key) > 1)
             raise InputError(
-                f"'{duplicate}' would mean two labels. Give each its own value and name, or merge them first."
+                f"'{duplicate}' would mean two labels.",
+                "Give each its own value and name, or merge them first.",
             )
         return labels
 
@@ -174,26 +175,27 @@ def _check_depth(task: Task) -> None:
     for label, parent in task.parents.items():
         if task.parents.get(parent, parent) != parent:
             raise InputError(
-                f"'{parent}' is the parent of '{label}', and has a parent of its own. "
-                "Give the labels two levels at most."
+                f"'{parent}' is the parent of '{label}', and has a parent of its own.",
+                "Give the labels two levels at most.",
             )
 
 
 def read_guide(path: Path) -> Guide:
     if path.is_file() and path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is over {_MAX_BYTES:,} bytes, which no model could read. Shorten it.")
+        raise InputError(f"{path} is over {_MAX_BYTES:,} bytes, which no model could read.", "Shorten it.")
     try:
         stated = tomllib.loads(read_text(path))
         if not stated:
-            raise InputError(f"{path} is empty. Give it an instruction, or labels.")
+            raise InputError(f"{path} is empty.", "Give it an instruction, or labels.")
         return Guide(**stated)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct it.") from None
+        raise InputError(f"{path} is not valid TOML: {error}.", "Correct it.") from None
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         raise InputError(
-            f"{path}, {'.'.join(map(str, problem['loc'][:3]))}: {problem['msg']}. A guide can have "
-            f"{', '.join(Guide.model_fields)}; a label can have {', '.join(GuideLabel.model_fields)}."
+            f"{path}, {'.'.join(map(str, problem['loc'][:3]))}: {problem['msg']}.",
+            f"A guide can have "
+            f"{', '.join(Guide.model_fields)}; a label can have {', '.join(GuideLabel.model_fields)}.",
         ) from None
 
 
@@ -266,8 +268,12 @@ def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -
         metadata = {**lesson.metadata, **texts}
         stored = Example(lesson.input, label, lesson.options, lesson.user_id, lesson.note, metadata)
         if masked(stored, masks, label_too=masks_labels) != stored:
-            forget_all = worded("task.forget_all()", f"mentee memory forget --all --task {task.name}")
+            forget_all = Term("task.forget_all()", f"mentee memory forget --all --task {task.name}")
             raise InputError(
-                f"Lesson {lesson.id} already holds what this would mask. Forget such lessons first, or start "
-                f"afresh with: {forget_all}"
+                f"Lesson {lesson.id} already holds what this would mask.",
+                Fix(
+                    "Forget such lessons first, or start afresh with: {}",
+                    forget_all,
+                    client="Forget such lessons first.",
+                ),
             )

@@ -69,7 +69,8 @@ def require(connection: Connection, id: str) -> tuple[str, KeptAnswer]:
     ).first()
     if row is None:
         raise NotFound(
-            f"The answer '{excerpt(id)}' is not kept, or no longer. Send a correction with its input instead."
+            f"The answer '{excerpt(id)}' is not kept, or no longer.",
+            "Send a correction with its input instead.",
         )
     return row[0], KeptAnswer(*row[1:])
 
@@ -114,7 +115,9 @@ def questions_of(connection: Connection, task: Task, ids: Collection[str]) -> se
     )
     found = {row.id: row.question for row in connection.execute(query)}
     if unknown := set(ids) - found.keys():
-        raise NotFound(f"Task '{task.name}' keeps no answer '{excerpt(min(unknown))}'. It may have expired.")
+        raise NotFound(
+            f"Task '{task.name}' keeps no answer '{excerpt(min(unknown))}'.", "It may have expired."
+        )
     return set(found.values())
 
 

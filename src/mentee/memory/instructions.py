@@ -33,10 +33,10 @@ class Instruction:
 def set_text(connection: Connection, task: Task, text: str, author: str | None) -> None:
     if task.holds_advice:
         raise InputError(
-            f"Task '{task.name}' holds the agent's advice, which has no instruction. Add a rule."
+            f"Task '{task.name}' holds the agent's advice, which has no instruction.", "Add a rule."
         )
     if not isinstance(text, str):
-        raise InputError("An instruction is a text. Give an empty one to remove it.")
+        raise InputError("An instruction is a text.", "Give an empty one to remove it.")
     with Recording("instruction", author).editing(connection, task.name):
         guide.save(connection, task, guide.Guide().model_copy(update={"instruction": text}))
 

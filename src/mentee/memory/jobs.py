@@ -23,6 +23,7 @@ RETENTION_SECONDS = 7 * 24 * 3600
 # A job's file is the upload, for as long as it may be needed again, followed by the result.
 _UPLOAD_BYTES = "upload_bytes"
 _HAS_RESULT = "has_result"
+_NOTICES = "notices"
 _UNFINISHED = jobs.c.state.in_(("queued", "running"))
 
 
@@ -40,6 +41,11 @@ class Job:
     @property
     def is_finished(self) -> bool:
         return self.state not in ("queued", "running")
+
+    @property
+    def notices(self) -> list[str]:
+        """Those of its last run, worded for a client."""
+        return list(self.order.get(_NOTICES, ())) if self.is_finished else []
 
     @property
     def has_file(self) -> bool:
@@ -121,6 +127,15 @@ def change(connection: Connection, id: str, holder: str, **values: Any) -> bool:
     return bool(connection.execute(update(jobs).where(is_ours).values(values)).rowcount)
 
 
+def finish(
+    connection: Connection, id: str, holder: str, values: Mapping[str, Any], notices: list[str]
+) -> None:
+    """End a job with these values, and keep the notices of its run."""
+    if change(connection, id, holder, progress=None, **values):
+        order = {**require(connection, id).order, _NOTICES: notices}
+        connection.execute(update(jobs).where(jobs.c.id == id).values(order=order))
+
+
 def stop(connection: Connection, id: str) -> Job:
     """Its worker finds out when it next renews the lease. A job that has ended stays as it is."""
     stopped = {"state": "stopped", "holder": None, "leased_until": 0, "progress": None}
@@ -134,7 +149,7 @@ def retry(connection: Connection, id: str) -> Job:
         queued = {"state": "queued", "holder": None, "leased_until": 0, "message": None}
         connection.execute(update(jobs).where(jobs.c.id == id).values(queued))
     elif job.is_finished:
-        raise InputError("That job has nothing left to try again. Upload the file again.")
+        raise InputError("That job has nothing left to try again.", "Upload the file again.")
     return require(connection, id)
 
 
@@ -146,7 +161,7 @@ def of_task(connection: Connection, task: Task) -> list[Job]:
 def require(connection: Connection, id: str) -> Job:
     if row := connection.execute(_QUERY.where(jobs.c.id == storable(id))).first():
         return Job(*row)
-    raise NotFound(f"There is no job '{excerpt(id)}'. Finished ones are kept for a week.")
+    raise NotFound(f"There is no job '{excerpt(id)}'.", "Finished ones are kept for a week.")
 
 
 def upload_of(connection: Connection, job: Job) -> bytes:
@@ -180,7 +195,7 @@ def expire(connection: Connection) -> None:
 
 
 def forget_files(connection: Connection, task: Task) -> None:
-    """Any file may hold a forgotten text, and so may its name, or a job's message."""
+    """Delete what may hold a forgotten text: the jobs' files, their names, messages and notices."""
     message = "The file was deleted, because something in this task was forgotten. Upload it again."
     update_jobs = update(jobs).where(jobs.c.task == task.key)
     connection.execute(update_jobs.values(message=None))
@@ -189,9 +204,9 @@ def forget_files(connection: Connection, task: Task) -> None:
             state="failed", message=message, file=None, order={}
         )
     )
-    for row in connection.execute(_QUERY.where(jobs.c.task == task.key, jobs.c.kind == "learn")).all():
-        nameless = {part: value for part, value in row.order.items() if part != "name"}
-        connection.execute(update_jobs.where(jobs.c.id == row.id).values(order=nameless))
+    for row in connection.execute(_QUERY.where(jobs.c.task == task.key)).all():
+        kept = {part: value for part, value in row.order.items() if part not in ("name", _NOTICES)}
+        connection.execute(update_jobs.where(jobs.c.id == row.id).values(order=kept))
 
 
 def _file_of(connection: Connection, job: Job) -> bytes:

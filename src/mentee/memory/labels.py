@@ -36,7 +36,7 @@ class LabelEditor:
         label = checked_tag(label)
         if len(description) > _MAX_DESCRIPTION_LENGTH:
             raise InputError(
-                f"A description is at most {_MAX_DESCRIPTION_LENGTH:,} characters long. Shorten it."
+                f"A description is at most {_MAX_DESCRIPTION_LENGTH:,} characters long.", "Shorten it."
             )
         with self._editing(Recording("labels")) as (connection, task):
             task = tasks.add_labels(connection, task, [label])
@@ -59,7 +59,7 @@ class LabelEditor:
             taken = task.label_for(new)
             if taken and taken.id != label.id:
                 raise InputError(
-                    f"'{new}' already means the label '{taken.name}'. To join the two, merge them."
+                    f"'{new}' already means the label '{taken.name}'.", "To join the two, merge them."
                 )
             former = tuple(
                 value for value in (*label.former_values, label.value) if label_key(value) != label_key(new)
@@ -117,7 +117,7 @@ def _require_current(task: Task, value: LabelValue) -> Label:
     label = require_label(task, value)
     if label.was_called(value):
         raise InputError(
-            f"'{value}' was renamed to '{label.name}' or merged into it. Edit that label by its own name."
+            f"'{value}' was renamed to '{label.name}' or merged into it.", "Edit that label by its own name."
         )
     return label
 
@@ -126,8 +126,8 @@ def require_label(task: Task, value: LabelValue) -> Label:
     if label := task.label_for(value):
         return label
     raise InputError(
-        f"There is no label '{value}'. The labels are: "
-        f"{excerpt(', '.join(known.name for known in task.labels), 300)}"
+        f"There is no label '{value}'.",
+        f"The labels are: {excerpt(', '.join(known.name for known in task.labels), 300)}",
     )
 
 

@@ -29,9 +29,9 @@ from mentee.memory import tasks
 from mentee.memory.db.schema import indexes, labellings, lessons, unlabelled
 from mentee.memory.records import Critique, Labelling, Lesson, Source
 from mentee.memory.search.exact import decode_vectors
+from mentee.messages import Fix, Term
 from mentee.task import Task
 from mentee.util.text import storable
-from mentee.util.wording import worded
 
 _COLUMNS = [column for column in lessons.c if column.name not in ("vector", "words")]
 
@@ -104,10 +104,14 @@ def require(connection: Connection, task: Task, wanted: str) -> Lesson:
     if matches:
         choices = ", ".join(lesson.id for lesson in matches)
         raise InputError(
-            f"Several lessons were given the id '{wanted}'. Use one of their own ids: {choices}."
+            f"Several lessons were given the id '{wanted}'.", f"Use one of their own ids: {choices}."
         )
-    listing = worded("task.lessons()", "'mentee memory list'")
-    raise NotFound(f"Task '{task.name}' has no lesson '{wanted}'. {listing} shows the ids.")
+    listing = Fix(
+        "{} shows the ids.",
+        Term("task.lessons()", "'mentee memory list'"),
+        client="It may have been removed.",
+    )
+    raise NotFound(f"Task '{task.name}' has no lesson '{wanted}'.", listing)
 
 
 def has_label(label: LabelValue) -> ColumnElement[bool]:

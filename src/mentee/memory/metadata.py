@@ -46,8 +46,8 @@ class Where:
         unknown = self._names - self._seen
         if self._seen and unknown:
             raise InputError(
-                f"No lesson has '{min(unknown)}' in its metadata. They have: "
-                f"{excerpt(', '.join(sorted(self._seen)), 200)}."
+                f"No lesson has '{min(unknown)}' in its metadata.",
+                f"They have: {excerpt(', '.join(sorted(self._seen)), 200)}.",
             )
 
 

@@ -13,11 +13,11 @@ def rename_task(database: Database, name: str, new_name: str) -> None:
         if new_name == name:
             return
         if task.holds_advice or new_name == ADVICE:
-            raise InputError(f"The agent finds its memory by the name '{ADVICE}'. Leave that to it.")
+            raise InputError(f"The agent finds its memory by the name '{ADVICE}'.", "Leave that to it.")
         if tasks.find(connection, new_name):
-            raise InputError(f"There is a task '{new_name}' already. Choose another name.")
+            raise InputError(f"There is a task '{new_name}' already.", "Choose another name.")
         if jobs.is_busy(connection, task):
-            raise InputError(f"Task '{name}' has work under way. Wait for it, or stop it.")
+            raise InputError(f"Task '{name}' has work under way.", "Wait for it, or stop it.")
         tasks.change(connection, task, name=new_name)
         jobs.restart_all(connection, task)
         # The cache holds replies under the old name, where forgetting would no longer find them.

@@ -11,9 +11,9 @@ from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, Tag, label_key, label_text, tags_of
 from mentee.kinds import kind_of, lists_labels
 from mentee.memory.db.schema import labels, lessons, tasks
+from mentee.messages import Fix, Term, option
 from mentee.task import ADVICE, Label, Rewrite, Task, TaskSettings
 from mentee.util.text import excerpt
-from mentee.util.wording import argument, worded
 
 MAX_LABELS = 5000
 MAX_LABEL_LENGTH = 200
@@ -84,11 +84,15 @@ def require(connection: Connection, name: str) -> Task:
     if task := find(connection, name):
         return task
     others = excerpt(", ".join(names(connection)), 200)
-    if others:
-        remedy = f"It has: {others}. Name one of those as the task."
-    else:
-        remedy = worded("Teach it with Learner.learn().", "Teach it with 'mentee learn FILE'.")
-    raise NotFound(f"This memory has no task '{name}'. {remedy}")
+    teach = Fix(
+        "Teach it with {}.",
+        Term("Learner.learn()", "'mentee learn FILE'"),
+        client="Start it with some examples.",
+    )
+    raise NotFound(
+        f"This memory has no task '{name}'.",
+        f"It has: {others}. Name one of those as the task." if others else teach,
+    )
 
 
 def state(connection: Connection, name: str) -> tuple[int, int] | None:
@@ -126,7 +130,7 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
         if not task.label_for(value):
             new.setdefault(label_key(value), value)
     if len(task.labels) + len(new) > MAX_LABELS:
-        raise InputError(f"A task can have at most {MAX_LABELS:,} labels. {_wrong_column_hint()}")
+        raise InputError(f"A task can have at most {MAX_LABELS:,} labels.", _wrong_column_hint())
     for value in new.values():
         check_label_length(value)
     added = [Label(first_id + i, value, label_text(value)) for i, value in enumerate(new.values())]
@@ -136,13 +140,17 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
 def check_label_length(value: LabelValue) -> None:
     if len(label_text(value)) > MAX_LABEL_LENGTH:
         raise InputError(
-            f"The label '{excerpt(value)}' is over {MAX_LABEL_LENGTH} characters long. {_wrong_column_hint()}"
+            f"The label '{excerpt(value)}' is over {MAX_LABEL_LENGTH} characters long.", _wrong_column_hint()
         )
 
 
-def _wrong_column_hint() -> str:
-    question = worded("Do the labels come from the right column?", "Is --label the right column?")
-    return f"{question} For answers in free text, start a task with {argument('kind', 'text')}."
+def _wrong_column_hint() -> Fix:
+    question = "Do the labels come from the right column?"
+    return Fix(
+        "{} For answers in free text, start a task with {}.",
+        Term(question, "Is --label the right column?", question),
+        option("kind", "text", client="text as the kind of answer"),
+    )
 
 
 def add_labels(connection: Connection, task: Task, values: Iterable[LabelValue]) -> Task:
@@ -190,6 +198,6 @@ def checked_name(name: str) -> str:
         raise InputError(f"A task's name is 1 to 200 printable characters, not {excerpt(repr(name))}.")
     if "/" in name or name in (".", ".."):
         raise InputError(
-            f"A task's name is part of its URL, so {name!r} will not do. Leave out the slash or dots."
+            f"A task's name is part of its URL, so {name!r} will not do.", "Leave out the slash or dots."
         )
     return name

@@ -53,7 +53,7 @@ def numbered(connection: Connection, task: Task, number: int) -> Version:
     newest = latest(connection, task).number
     found = _load(connection, task, number=number) if 0 < number <= newest else []
     if not found:
-        raise InputError(f"The guidance has no version {number}. The newest is {newest}.")
+        raise InputError(f"The guidance has no version {number}.", f"The newest is {newest}.")
     return found[0]
 
 
@@ -65,7 +65,7 @@ def append(
     connection: Connection, task: Task, new_rules: Sequence[StoredRule], change: str, root: int | None = None
 ) -> Version:
     if len(new_rules) > MAX_RULES:
-        raise InputError(f"Guidance holds at most {MAX_RULES} rules. Remove one first.")
+        raise InputError(f"Guidance holds at most {MAX_RULES} rules.", "Remove one first.")
     last = latest(connection, task)
     version = Version(last.number + 1, tuple(new_rules), change, now(), root or last.root)
     add(connection, task, version)

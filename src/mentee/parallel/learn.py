@@ -27,6 +27,7 @@ from mentee.learner.report import LearningReport, add_critiques
 from mentee.learner.train import WriteCritiques
 from mentee.memory import lessons, studied, tasks
 from mentee.memory.records import Lesson
+from mentee.messages import collecting_notices
 from mentee.models.calls.run import Run
 from mentee.parallel.digests import learning_digests
 from mentee.parallel.executor import Executor, for_reading
@@ -49,7 +50,21 @@ class _Checked(NamedTuple):
 def learn_folder(
     learner: Learner, shards: list[Shard], reading: Reading, config: LearnConfig, executor: Executor
 ) -> LearningReport:
-    engine, run, report = learner.engine, learner.session.run, LearningReport()
+    with collecting_notices() as notices:
+        report = LearningReport(notices=notices)
+        _learn(learner, shards, reading, config, executor, report)
+    return report
+
+
+def _learn(
+    learner: Learner,
+    shards: list[Shard],
+    reading: Reading,
+    config: LearnConfig,
+    executor: Executor,
+    report: LearningReport,
+) -> None:
+    engine, run = learner.engine, learner.session.run
     checked = dict(for_reading(shards, executor, learner).map(partial(_check, reading), shards))
     # All that follow a changed shard are stored again, since their labels outrank its own.
     due = list(dropwhile(lambda shard: checked[shard].is_stored and not config.label_source.override, shards))
@@ -66,7 +81,6 @@ def learn_folder(
         write_critiques = partial(_spread_critiques, executor)
     candidates = run(engine.store.read(_candidates, config.critique_limit))
     run(learning.learn_stored(engine, candidates, config, report, write_critiques))
-    return report
 
 
 def _examples(learner: Learner, reading: Reading, shard: Shard) -> Examples:

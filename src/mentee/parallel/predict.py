@@ -60,7 +60,9 @@ class FolderLabelling:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
-                raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from None
+                raise InputError(
+                    f"Cannot write {path}: {error.strerror}.", "Choose another --output."
+                ) from None
         receipt.unlink(missing_ok=True)
         finish = partial(write_text, receipt, self._digests(learner, shard).current)
         answers = PredictionStream(learner.engine.answering, self.config, len(rows), journal).read(

@@ -15,11 +15,10 @@ from typing import Any
 from mentee.errors import InputError, MenteeError, ModelError
 from mentee.learner.learner import Learner
 from mentee.memory.db.sqlite import SqliteDatabase
-from mentee.messages import Message
+from mentee.messages import Message, notify
 from mentee.parallel.executor import Item, Result
 from mentee.parallel.ledger import Ledger, SharedBudget
 from mentee.parallel.ray_start import ray_at
-from mentee.util.wording import use_command_line_words
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +39,7 @@ class _WorkerConfig:
 class RayExecutor:
     def __init__(self, learner: Learner, arguments: Mapping[str, Any], size: int) -> None:
         self._learner, self._arguments, self.size = learner, arguments, size
+        self._said: set[Message] = set()  # Each worker meets a task's notices for itself.
 
     def map(
         self, work: Callable[[Learner, Item], Result], items: Sequence[Item]
@@ -68,13 +68,17 @@ class RayExecutor:
             for row in outcomes.iter_rows():
                 result, notices = pickle.loads(row["outcome"])
                 for level, notice in notices:
-                    log.log(level, notice)
+                    if not isinstance(notice, Message):
+                        log.log(level, notice)
+                    elif notice not in self._said:
+                        self._said.add(notice)
+                        notify(notice.cause, notice.fix, level=level)
                 if isinstance(result, MenteeError):
                     raise result
                 yield items[row["index"]], result
         except ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
-            raise ModelError(f"Ray could not finish ({cause}). See its logs, then run again.") from None
+            raise ModelError(f"Ray could not finish ({cause}).", "See its logs, then run again.") from None
         finally:
             with suppress(ray.exceptions.RayError):
                 budget.charge(ray.get(ledger.spent.remote(), timeout=10))
@@ -89,7 +93,6 @@ class _Worker:
     def __init__(self, ledger: Any) -> None:
         import ray
 
-        use_command_line_words()  # Only the command line starts workers.
         self._config: _WorkerConfig = ray.get(ledger.config.remote())
         self._budget = SharedBudget(ledger, self._config.is_capped)
         self._learner: Learner | None = None
@@ -134,6 +137,6 @@ def ray_executor(
             isinstance(learner.engine.store.database, SqliteDatabase)
             and sum(node["Alive"] for node in ray.nodes()) > 1
         ):
-            raise InputError("Several machines cannot share a file. Use --memory postgresql://...")
+            raise InputError("Several machines cannot share a file.", "Use --memory postgresql://...")
         cores = int(ray.cluster_resources().get("CPU", 0))
         yield RayExecutor(learner, arguments, max(workers or cores, 1))

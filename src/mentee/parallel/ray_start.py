@@ -56,9 +56,9 @@ def ray_at(address: str, cores: int | None) -> Iterator[None]:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local_options)
         except AttributeError:
             raise InputError(
-                f"mentee cannot stop Ray {ray.__version__} calling out. Install Ray 2.61."
+                f"mentee cannot stop Ray {ray.__version__} calling out.", "Install Ray 2.61."
             ) from None
         except (OSError, OverflowError, ValueError, RuntimeError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
-            raise InputError(f"Cannot use Ray at {address}: {cause}. Check the address.") from None
+            raise InputError(f"Cannot use Ray at {address}: {cause}.", "Check the address.") from None
         yield

@@ -25,10 +25,12 @@ def shards_in(folder: Path) -> list[Shard]:
     """List the shards by name."""
     found = list(_each_shard(folder))
     if not found:
-        raise InputError(f"{folder} holds no Parquet, CSV or JSON Lines file. Name a file, or their folder.")
+        raise InputError(
+            f"{folder} holds no Parquet, CSV or JSON Lines file.", "Name a file, or their folder."
+        )
     twice = [name for name, times in Counter(shard.name for shard in found).items() if times > 1]
     if twice:
-        raise InputError(f"{folder} holds {twice[0]} both plain and gzipped. Remove one.")
+        raise InputError(f"{folder} holds {twice[0]} both plain and gzipped.", "Remove one.")
     return sorted(found, key=lambda shard: shard.name)
 
 

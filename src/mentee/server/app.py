@@ -22,7 +22,6 @@ from mentee.server.metrics import Metrics
 from mentee.server.routes import changes, files, memory, openai, predicting, teaching
 from mentee.server.routes.common import MayRead
 from mentee.server.service import Busy, Service
-from mentee.server.wording import for_clients
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +75,8 @@ async def _refuse(request: Request, error: Exception) -> Json:
         case RequestValidationError():
             problem = error.errors()[0]
             return refusal(422, f"{'.'.join(map(str, problem['loc'][:4]))}: {problem['msg']}. See /docs.")
-    message = for_clients(error.render("client") if isinstance(error, MenteeError) else str(error))
+    assert isinstance(error, MenteeError | CallError)
+    message, for_the_log = error.message.render("client"), error.message.render("shell")
     match error:
         case Busy():
             return refusal(429, message, {"Retry-After": "1"})
@@ -86,6 +86,6 @@ async def _refuse(request: Request, error: Exception) -> Json:
             return refusal(400, message, more={"suggested_kind": "text"})
         case InputError():
             return refusal(400, message)
-    if message != str(error):  # The remedy is for whoever runs the server.
-        log.warning("%s", error.render("shell") if isinstance(error, MenteeError) else error)
+    if message != for_the_log:  # The remedy is for whoever runs the server.
+        log.warning("%s", for_the_log)
     return refusal(503, message)

@@ -13,8 +13,8 @@ from mentee.learner.evaluation.curve import CurvePoint
 from mentee.learner.options import EvalConfig, PredictConfig
 from mentee.learner.strategies import NO_LLM
 from mentee.memory import changes, lessons
+from mentee.messages import collecting_notices
 from mentee.progress import Progress
-from mentee.server import notices
 from mentee.server.held_out import MIN_LESSONS
 from mentee.task import Task
 
@@ -43,7 +43,7 @@ class Curve:
     async def _measure(self, count: int) -> list[CurvePoint]:
         holdout = _HOLDOUT if count >= _LESSONS_FOR_A_HOLDOUT else None
         config = EvalConfig([PredictConfig(NO_LLM)], holdout, curve=True)
-        with notices.gathering():
+        with collecting_notices(private=True):
             return list((await cross_validate(self._context, config)).curve)
 
     def _state(self, connection: Connection, task: Task) -> tuple[int, object]:

@@ -19,7 +19,6 @@ from mentee.memory import jobs, lessons, tasks
 from mentee.memory.jobs import Job
 from mentee.memory.records import Lesson
 from mentee.progress import Progress
-from mentee.server import notices
 from mentee.task import Task
 from mentee.util.statistics import wilson_interval
 from mentee.util.text import counted
@@ -36,7 +35,7 @@ def check_can_test(connection: Connection, task: Task) -> None:
     if isinstance(kind_of(task), ChoiceKind):
         raise InputError(f"A task of {task.kind} needs no such test: its quality is known without one.")
     if lessons.count(connection, task) < MIN_LESSONS:
-        raise InputError(f"A test takes {MIN_LESSONS} lessons. Teach the task more.")
+        raise InputError(f"A test takes {MIN_LESSONS} lessons.", "Teach the task more.")
 
 
 def results_of_tests(connection: Connection, task: Task) -> list[dict[str, Any]]:
@@ -51,14 +50,15 @@ async def run_test(job: Job, engine: Engine) -> dict[str, Any]:
     count, chosen = await engine.store.read(_sample)
     quiet = replace(context, progress=Progress(visible=False))
     rows: list[Outcome] = []
-    with context.progress.track("Testing", len(chosen)) as advance, notices.gathering():
+    with context.progress.track("Testing", len(chosen)) as advance:
         for part in tasks.in_batches(chosen, min(count // _MIN_PARTS, _MAX_PART)):
             evaluation = await evaluate_held_out(quiet, part, EvalConfig([config]))
             rows += evaluation.rows[config.strategy.name]
             advance(len(part))
     answered = [row for row in rows if row.status != "failed"]
     if len(answered) < MIN_LESSONS:
-        cause = Counter(row.error for row in rows if row.status == "failed").most_common(1)[0][0]
+        problems = Counter(row.problem for row in rows if row.status == "failed" and row.problem)
+        cause = problems.most_common(1)[0][0].clause("client")
         return {"state": "failed", "message": f"Too few lessons were answered: {cause}."}
     return {
         "state": "done",

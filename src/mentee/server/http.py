@@ -10,7 +10,6 @@ from contextlib import contextmanager
 import uvicorn
 
 from mentee.errors import InputError
-from mentee.server import notices
 from mentee.server.app import build
 from mentee.server.service import Service
 
@@ -34,11 +33,9 @@ def listen(service: Service, host: str, port: int) -> None:
         )
     except OSError as error:
         raise InputError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port or --host."
+            f"Cannot listen on {host}, port {port}: {error.strerror}.", "Choose another --port or --host."
         ) from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    for handler in logging.getLogger("mentee").handlers:
-        handler.addFilter(notices.Diverting())
     log.info(
         "Serving at http://%s:%d/ (the API is described at /docs).",
         f"[{host}]" if ":" in host else host,

@@ -14,7 +14,6 @@ from mentee.learner.prediction import cells_of
 from mentee.learner.stream import PredictionStream
 from mentee.memory import jobs
 from mentee.memory.jobs import Job
-from mentee.server import notices
 from mentee.server.recorder import Recorder
 from mentee.server.uploads import Upload, uploaded
 from mentee.task import Task
@@ -38,10 +37,9 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
                 if not examples[len(cells)].is_blank:
                     recorder.keep_masked(task, examples[len(cells)], answer)
                     can_retry |= bool(answer.error)
-                cells.append(cells_of(answer))
-            with notices.gathering() as remarks:
-                path = source.path.with_stem("labelled")
-                labelled = await asyncio.to_thread(_written, path, file, task, cells)
+                cells.append(cells_of(answer, "client"))
+            path = source.path.with_stem("labelled")
+            labelled = await asyncio.to_thread(_written, path, file, task, cells)
             is_finished = True
         finally:
             await stream.close(is_finished)
@@ -49,7 +47,7 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
     summary = _summary(len(cells), errors)
     if errors.total() == len(cells):
         return {"state": "failed", "message": summary}
-    ending = {"state": "partial" if errors else "done", "message": " ".join([summary, *remarks])}
+    ending = {"state": "partial" if errors else "done", "message": summary}
     return ending | jobs.with_result(job, content if can_retry else b"", labelled)
 
 

@@ -15,6 +15,7 @@ from mentee.errors import MenteeError
 from mentee.example import Example, Tag, checked_label
 from mentee.kinds import kind_of
 from mentee.learner.options import PredictConfig
+from mentee.messages import collecting_notices, rendered
 from mentee.models.errors import CallError
 from mentee.server.inputs import example_from_text
 from mentee.server.service import Service
@@ -43,7 +44,7 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except (MenteeError, CallError) as error:
-        raise ToolError(str(error)) from None
+        raise ToolError(error.message.render("client")) from None
 
 
 def build(service: Service, default_task: str) -> MCPServer[None]:
@@ -76,7 +77,7 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
                 [await question(task, input, options)],
                 PredictConfig.of(strategy=service.settings.strategy),
             )
-        return answer.to_dict()
+        return answer.to_dict(surface="client")
 
     @server.tool(annotations=_TEACHES)
     async def correct(
@@ -90,12 +91,13 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
 
         For a record, `label` is an object with the fields to change, in which null removes one.
         """
-        with _explained():
+        with _explained(), collecting_notices(private=True) as notices:
             asked = await question(task, input, options)
             known = await service.engine(task).store.task()
             given = kind_of(known).typed_label(label) if isinstance(label, str) else label
             example = Example(asked.fields or asked.input, checked_label(given), options, note=note)
-            return (await service.correct(task, example, "mcp")).to_dict()
+            lesson = await service.correct(task, example, "mcp")
+        return lesson.to_dict() | {"notices": rendered(notices, "client")}
 
     @server.tool(annotations=_READS)
     async def search(query: str, task: str = default_task, limit: int = 5) -> dict[str, Any]:
@@ -107,17 +109,17 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
     @server.tool(annotations=_READS)
     async def ask(question: str) -> dict[str, Any]:
         """Answer a question from the documents that this server was started with, and cite them."""
-        with _explained():
+        with _explained(), collecting_notices(private=True) as notices:
             episode = await service.ask(question, ())
-        return {"answer": episode.answer} | {
-            key: episode.to_dict()[key] for key in ("citations", "correction_id", "ended", "error")
-        }
+        result = episode.to_dict(surface="client")
+        shown = {key: result[key] for key in ("citations", "correction_id", "ended", "error")}
+        return {"answer": episode.answer} | shown | {"notices": rendered(notices, "client")}
 
     @server.tool(annotations=_TEACHES)
     async def correct_answer(question: str, answer: str, note: str | None = None) -> dict[str, Any]:
         """Give the right answer to a question that `ask` got wrong, for good. `note` says why it is right."""
-        with _explained():
+        with _explained(), collecting_notices(private=True) as notices:
             lesson = await service.correct_answer(checked_correction(question, answer, note, None), "mcp")
-        return lesson.to_dict()
+        return lesson.to_dict() | {"notices": rendered(notices, "client")}
 
     return server

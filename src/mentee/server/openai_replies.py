@@ -20,10 +20,12 @@ class Answer:
     text: str
     """The reply's content, or the arguments of its call."""
     function: str | None = None
+    notice: str | None = None
 
     @property
     def head(self) -> Body:
-        return {"id": self.id, "model": self.task, "mentee": USUAL_FORM.filled(self.prediction)}
+        ours = USUAL_FORM.filled(self.prediction) | ({"notice": self.notice} if self.notice else {})
+        return {"id": self.id, "model": self.task, "mentee": ours}
 
     def usage(self, read: str, written: str) -> Body:
         used = self.prediction.usage

@@ -238,6 +238,6 @@ def _written(tag: Tag, part: _Property, task: Task, name: str) -> Any:
 def _misfit(task: Task, cause: str) -> InputError:
     wanted = "each field that you need" if task.fields else "the label"
     return InputError(
-        f"The schema does not fit task '{task.name}': {cause}. Give it a property for {wanted}, and "
-        "require nothing else but a confidence or a reason."
+        f"The schema does not fit task '{task.name}': {cause}.",
+        f"Give it a property for {wanted}, and require nothing else but a confidence or a reason.",
     )

@@ -32,10 +32,10 @@ from mentee.memory.jobs import Job
 from mentee.memory.records import Lesson, Source
 from mentee.memory.store import TaskStore
 from mentee.memory.teaching import LabelSource
+from mentee.messages import collecting_notices
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.record import Record
-from mentee.server import notices
 from mentee.server.recorder import SECONDS_BETWEEN_WRITES, Recorder, charged_to
 from mentee.server.settings import MAX_JOBS, Settings
 from mentee.server.task_service import TaskService
@@ -149,7 +149,7 @@ class Service:
         elif label is None:
             label = answer.label
         if label is None:
-            raise InputError("That answer had no label to accept. Give the right one.")
+            raise InputError("That answer had no label to accept.", "Give the right one.")
         example = Example(answer.input, label, answer.options, note=note, metadata=answer.metadata)
         example = await learning.completed(self.engine(task), example, answer.label)
         (given,) = kind_of(known).normalise(known, [example]) if known.fields else [example]
@@ -172,7 +172,7 @@ class Service:
         context = self.engine(task).context
         if not (config.guide.kind or await context.store.find()):
             # Only here is it known that calls follow, for which free text is refused.
-            with notices.gathering():
+            with collecting_notices(private=True):
                 await ingest.validate(context, examples, config.for_examples(examples))
         stored, report = await self._ingest(task, examples, config)
         order = {
@@ -250,12 +250,12 @@ class Service:
 
     async def _check_room_for_a_job(self) -> None:
         if await self.store.exists() and await self.store.read(jobs.count_unfinished) >= MAX_JOBS:
-            raise Busy(f"{MAX_JOBS} jobs are waiting. Try again when some are done.")
+            raise Busy(f"{MAX_JOBS} jobs are waiting.", "Try again when some are done.")
 
     @contextmanager
     def _admitted(self, count: int) -> Iterator[None]:
         if self.waiting + count > self.settings.max_queue:
-            raise Busy(f"At most {self.settings.max_queue:,} inputs can wait at once. Try again shortly.")
+            raise Busy(f"At most {self.settings.max_queue:,} inputs can wait at once.", "Try again shortly.")
         self.waiting += count
         try:
             yield

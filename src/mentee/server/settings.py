@@ -62,8 +62,8 @@ def tokens_from_environment() -> dict[str, Scope]:
         for token in filter(None, map(str.strip, os.environ.get(variable, "").split(","))):
             if len(token) < _MIN_TOKEN_LENGTH or not token.isascii():
                 raise InputError(
-                    f"A token in {variable} needs {_MIN_TOKEN_LENGTH} or more ASCII characters. Use a longer "
-                    "one."
+                    f"A token in {variable} needs {_MIN_TOKEN_LENGTH} or more ASCII characters.",
+                    "Use a longer one.",
                 )
             tokens[token] = scope
     return tokens

@@ -65,7 +65,7 @@ class Upload:
             raise InputError("Name one field for each input column, and no field twice.")
         if wanted and set(self.field) != set(wanted):
             raise InputError(
-                f"The task's input has the fields {', '.join(wanted)}. Choose a column for each."
+                f"The task's input has the fields {', '.join(wanted)}.", "Choose a column for each."
             )
         return self.field
 

@@ -17,6 +17,8 @@ from mentee.learner.report import LearningReport
 from mentee.memory import jobs, lessons
 from mentee.memory.db.base import Unavailable
 from mentee.memory.jobs import Job
+from mentee.messages import collecting_notices, rendered
+from mentee.models.errors import CallError
 from mentee.server.held_out import run_test
 from mentee.server.labelling import label_file
 from mentee.server.progress import JobProgress, current_job
@@ -48,7 +50,7 @@ class Worker:
                     await self._hold(job, holder)
                     continue
             except MenteeError as error:
-                log.warning("Background work is waiting: %s", error)
+                log.warning("Background work is waiting: %s", error.render("shell"))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_news.wait(), _SECONDS_BETWEEN_LOOKS)
 
@@ -62,15 +64,19 @@ class Worker:
                 lambda connection: jobs.change(connection, job.id, holder, **values)
             )
 
+        async def do() -> tuple[dict[str, Any], list[str]]:
+            with collecting_notices(private=True) as notices:
+                return await self._outcome(job, engine), rendered(notices, "client")
+
         current_job.set(progress)
-        doing = asyncio.create_task(self._outcome(job, engine))
+        doing = asyncio.create_task(do())
         try:
             while not (await asyncio.wait([doing], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
                 lease = time.time() + jobs.LEASE_SECONDS
                 if not await change(progress=progress.now and dict(progress.now), leased_until=lease):
                     return
             await self._recorder.flush()
-            await change(progress=None, **doing.result())
+            await self._store.write(jobs.finish, job.id, holder, *doing.result())
         finally:
             if doing.cancel():
                 await asyncio.wait([doing])
@@ -97,8 +103,11 @@ class Worker:
                 report = await learning.refresh_guidance(engine)
         except Unavailable:
             raise  # Its lease runs out, and it is begun again.
+        except (MenteeError, CallError) as error:
+            log.warning("A job of task '%s' failed: %s", job.task, error.message.render("shell"))
+            return {"state": "failed", "message": error.message.render("client")}
         except Exception as error:
-            is_ours = isinstance(error, MenteeError)
-            log.warning("A job of task '%s' failed: %s", job.task, error, exc_info=not is_ours)
-            return {"state": "failed", "message": str(error) if is_ours else "See the server's log."}
-        return {"state": "partial" if report.problems else "done", "message": str(report).partition("\n")[2]}
+            log.warning("A job of task '%s' failed: %s", job.task, error, exc_info=True)
+            return {"state": "failed", "message": "See the server's log."}
+        summary = report.render("client").partition("\n")[2]
+        return {"state": "partial" if report.problems else "done", "message": summary}

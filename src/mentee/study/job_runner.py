@@ -200,7 +200,7 @@ class JobRunner:
     async def _train(self, engine: Engine, wanted: Sequence[steps.Step], run: MeteredRun) -> list[CallError]:
         report = LearningReport()
         await steps.train(engine, wanted, report, run)
-        return [error_for(failure, message) for failure, message in report.failures.items()]
+        return [error_for(failure, each.cause, each.fix) for failure, each in report.first_errors.items()]
 
     async def _distil(self, engine: Engine, percent: int) -> CallError | None:
         run = self._new_run()

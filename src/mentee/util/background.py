@@ -56,7 +56,7 @@ class Background:
     def _submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
         if self.is_closed:
             work.close()
-            raise InputError("This learner or agent is closed. Open a new one.")
+            raise InputError("This learner or agent is closed.", "Open a new one.")
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
 

@@ -20,7 +20,7 @@ from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
-    from mentee.agent.episode import Step
+    from mentee.agent.episode import Episode, Step
     from mentee.agent.questions import Row
 
 
@@ -68,7 +68,7 @@ class QuestionFlags:
         rows = rows[self.start :][: self.limit]
         if not rows:
             raise InputError(
-                f"None of the {len(everything):,} questions in {file} is left. Check --level and --start."
+                f"None of the {len(everything):,} questions in {file} is left.", "Check --level and --start."
             )
         return rows
 
@@ -86,7 +86,7 @@ def ask(
     with open_agent(flags, docs) as agent:
         episode = agent.ask(question, on_step=_show_step)
         if as_json:
-            say_json({"question": question} | episode.to_dict(transcripts))
+            say_json({"question": question} | episode.to_dict(transcripts, "shell"))
         elif episode.answer:
             say(episode.answer)
             for number, passage in enumerate(episode.citations, 1):
@@ -94,7 +94,7 @@ def ask(
             if not episode.citations:
                 notice("No passage that was read holds this answer, so it may be a guess.")
     if not episode.answer:
-        partly_done(f"no answer ({episode.error or episode.ended.replace('_', ' ')})", episode.can_retry)
+        partly_done(f"no answer ({_why_unanswered(episode)})", episode.can_retry)
 
 
 @with_flag_groups
@@ -120,7 +120,7 @@ def run(
     from mentee.files.output import writing_rows
 
     if "json" not in output.suffix.lower():
-        raise InputError(f"Results are JSON. End the name {output} in .jsonl or .json.")
+        raise InputError("Results are JSON.", f"End the name {output} in .jsonl or .json.")
     refuse_overwriting(output, file, flags.memory)
     rows = questions.read(file, docs)
     with open_agent(flags, docs) as agent, writing_rows(output, (), None) as write:
@@ -128,7 +128,7 @@ def run(
         for row, episode in zip(rows, episodes, strict=True):
             write(
                 {key: value for key, value in row.items() if key not in RESULT_KEYS}
-                | episode.to_dict(transcripts)
+                | episode.to_dict(transcripts, "shell")
             )
         endings = Counter(episode.ended for episode in episodes)
         usage = {
@@ -152,7 +152,7 @@ def run(
             say("\n".join(f"The {role}: {used}." for role, used in usage.items()))
     unanswered = [episode for episode in episodes if not episode.answer]
     if unanswered:
-        first = unanswered[0].error or unanswered[0].ended.replace("_", " ")
+        first = _why_unanswered(unanswered[0])
         partly_done(
             f"no answer for {counted(len(unanswered), 'question')} (the first: {first})",
             any(episode.can_retry for episode in unanswered),
@@ -174,9 +174,9 @@ def learn(
     with open_agent(flags, docs) as agent:
         report = agent.learn(rows, on_step=_show_step if show_steps else None)
         if as_json:
-            say_json(vars(report))
+            say_json(report.to_dict("shell"))
         else:
-            say(report)
+            say(report.render("shell"))
     if report.problems:
         unsaved = ", and advice is saved only once all are" if report.can_retry else ""
         partly_done(
@@ -191,3 +191,7 @@ def _show_step(step: Step) -> None:
     lines += [f"  {step.remark}"] if step.remark else []
     lines += [f"  Advice: {step.advice.text}"] if step.advice else []
     notice("\n".join(lines))
+
+
+def _why_unanswered(episode: Episode) -> str:
+    return episode.problem.clause("shell") if episode.problem else episode.ended.replace("_", " ")

@@ -48,7 +48,8 @@ def say_conflicts(memory: str, task: str, wanted: str, as_json: bool) -> None:
                 return
             found = [conflict for conflict in learner.conflicts() if conflict.rule.endswith(wanted)]
     except MenteeError as error:
-        notice(f"The change is saved, but the lessons were not checked against it. {error}")
+        problem = error.message.render("shell")
+        notice(f"The change is saved, but the lessons were not checked against it. {problem}")
         return
     if found:
         (notice if as_json else say)("\n" + _listing(found))

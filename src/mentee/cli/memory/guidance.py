@@ -73,8 +73,8 @@ def guidance(
         edits_old_version = asked and forget is None and version is not None
         if len(asked) + len(views) > 1 or edits_old_version or (edit is None) != (to is None):
             raise InputError(
-                "Ask for one thing at a time. --edit goes with --to; --version with no other edit "
-                "than --forget."
+                "Ask for one thing at a time.",
+                "--edit goes with --to; --version with no other edit than --forget.",
             )
         if history:
             _say_history(editor.history(), as_json)
@@ -162,4 +162,5 @@ def distil(
             notice("The task has no critiques to distil. 'mentee learn FILE' writes them.")
         _say_version(learner.task.guidance.get(), as_json)
     if report.problems:
-        partly_done(f"the guidance stands as it was. {next(iter(report.problems))}", report.can_retry)
+        problem = next(iter(report.undone)).clause("shell")
+        partly_done(f"the guidance stands as it was. {problem}", report.can_retry)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mentee.learner.auto.columns import ColumnReader
 from mentee.learner.auto.features import SOURCES, EmbeddingKernel, Kernel, Questions, ReferenceSet, json_array
 from mentee.learner.auto.forests import READERS, Forest
+from mentee.messages import Message
 from mentee.models.base import Vectors
 
 NAMES = "names"
@@ -64,6 +66,14 @@ class Classifier:
             scores[kernel.name], explained = np.hsplit(scores[kernel.name], 2)
             scores[NAMES] = name_similarity(kernel, questions.items.vectors, self.name_vectors) - explained
         return questions.tables(stack.combine(scores), self.is_binary)
+
+    def notices(self, questions: Questions) -> list[list[Message]]:
+        """For each input, what of it could not be read."""
+        forest = self.forests.get(ColumnReader.name)
+        reader = forest.fitted[0] if forest else None
+        if isinstance(reader, ColumnReader):
+            return reader.notices(questions.items)
+        return [[] for _ in range(len(questions.items))]
 
     def familiarity(self, questions: Questions) -> Vectors:
         each = self.reference.familiarity(questions.items.vectors)

@@ -1,6 +1,5 @@
 """Reads the fields of an input that hold numbers, dates or a few categories, as features for trees."""
 
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
@@ -10,10 +9,9 @@ import numpy as np
 from mentee.example import Input
 from mentee.kinds.values import dates_in, is_missing, numbers_in
 from mentee.learner.auto.features import Items
+from mentee.messages import Message
 from mentee.models.base import Vectors
 from mentee.util.text import excerpt
-
-log = logging.getLogger(__name__)
 
 _MAX_CATEGORIES, _LONGEST_CATEGORY = 30, 60
 # A column holds numbers or dates if this share of its filled cells are.
@@ -39,15 +37,22 @@ class ColumnReader:
         self._known = {name: sorted({row.get(name, "") for row in rows}) for name in self._types}
 
     def table(self, items: Items) -> Any:
+        return self.table_of(list(map(_cells, items.inputs)))
+
+    def notices(self, items: Items) -> list[list[Message]]:
+        """For each input, a notice about each cell that is neither blank nor of its column's type."""
         rows = list(map(_cells, items.inputs))
-        for name, cell in unreadable_cells(rows, self._types):
-            log.warning(
-                "'%s' in %s is not a %s, so it counts as missing.",
-                excerpt(cell),
-                name or "the input",
-                self._types[name],
-            )
-        return self.table_of(rows)
+        found: list[list[Message]] = [[] for _ in rows]
+        for name, type in self._types.items():
+            if type == "category":
+                continue
+            cells = {i: cell for i, row in enumerate(rows) if not is_missing(cell := row.get(name, ""))}
+            readable = (numbers_in if type == "number" else dates_in)(list(cells.values()))
+            cause = f"A cell in {name or 'the input'} is not a {type}, so it counts as missing"
+            for i, cell in cells.items():
+                if cell not in readable:
+                    found[i].append(Message(f"{cause}: '{excerpt(cell)}'."))
+        return found
 
     def table_of(self, rows: Sequence[Mapping[str, str]]) -> Any:
         return np.column_stack(
@@ -87,18 +92,6 @@ def column_types(rows: Sequence[Mapping[str, str]]) -> dict[str, ColumnType]:
         elif name and len(set(map(str.casefold, cells))) <= min(_MAX_CATEGORIES, cells.total() / 3):
             types[name] = "category"
     return types
-
-
-def unreadable_cells(
-    rows: Sequence[Mapping[str, str]], types: Mapping[str, ColumnType]
-) -> list[tuple[str, str]]:
-    """For each column of numbers or dates, the first cell that is neither one nor blank."""
-    found = []
-    for name, type in types.items():
-        cells = [cell for row in rows if not is_missing(cell := row.get(name, ""))]
-        readable = cells if type == "category" else numbers_in(cells) if type == "number" else dates_in(cells)
-        found += [(name, cell) for cell in cells if type != "category" and cell not in readable][:1]
-    return found
 
 
 def _cells(input: Input) -> dict[str, str]:

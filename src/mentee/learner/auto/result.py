@@ -15,6 +15,7 @@ from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.policy import SURE, Policy, evidence_of
 from mentee.learner.prediction import Prediction, probabilities_of, with_notice
 from mentee.memory.records import Lesson
+from mentee.messages import Message
 from mentee.models.base import Vectors
 from mentee.task import Task
 
@@ -30,6 +31,7 @@ class ClassifierResult:
     familiarity: float = 1.0
     correction: Lesson | None = None
     """A correction of this very input, which settles its answer."""
+    notices: Sequence[Message] = ()
 
     @property
     def wants_the_probe(self) -> bool:
@@ -103,8 +105,12 @@ async def classify(
             ClassifierResult(fit, encoding, questions.take([row]), np.zeros(encoding.shape, np.float32))
             for row, encoding in enumerate(encodings)
         ]
-    scores, familiarity = await asyncio.to_thread(
-        lambda: (classifier.scores(questions), classifier.familiarity(questions).tolist())
+    scores, familiarity, notices = await asyncio.to_thread(
+        lambda: (
+            classifier.scores(questions),
+            classifier.familiarity(questions).tolist(),
+            classifier.notices(questions),
+        )
     )
     if list(task.values) != fit.info.labels:
         scores = _for_current_labels(scores, fit, task, classifier.is_binary)
@@ -117,6 +123,7 @@ async def classify(
             scores=scores[row, :, : encoding.shape[1]],
             familiarity=familiarity[row],
             correction=corrections.get(example.lesson_id),
+            notices=notices[row],
         )
         for row, (example, encoding) in enumerate(zip(examples, encodings, strict=True))
     ]

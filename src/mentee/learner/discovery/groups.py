@@ -81,7 +81,7 @@ class DiscoveryConfig:
 async def discover(engine: Engine, examples: Sequence[Example], config: DiscoveryConfig) -> Discovery:
     context = engine.context
     if context.caller.batches.submits:
-        raise InputError("discover needs its answers now. Use a learner without batch=True.")
+        raise InputError("discover needs its answers now.", "Use a learner without batch=True.")
     sources = Sources()
     task, rows = await _task_and_rows(context, examples, config)
     model = await context.model(task)  # One that cannot be used is refused before the long work.
@@ -118,7 +118,7 @@ async def discover(engine: Engine, examples: Sequence[Example], config: Discover
         groups=_with_distinct_names(task, groups),
         rows=len(pool),
         fitting=len(pool) - sum(map(len, new)),
-        problems=tuple(dict.fromkeys(map(str, errors))),
+        errors=tuple(dict.fromkeys(error.message for error in errors)),
         can_retry=any(error.can_retry for error in errors),
         instruction=config.description.guide.instruction,
     )
@@ -147,8 +147,8 @@ async def split_label(engine: Engine, value: LabelValue, parts: int | None, seed
     )
     if len(its_own) < _FEWEST_ROWS:
         raise InputError(
-            f"'{label.name}' has {counted(len(its_own), 'lesson')}, which is too few to split. "
-            f"It takes {_FEWEST_ROWS} or more."
+            f"'{label.name}' has {counted(len(its_own), 'lesson')}, which is too few to split.",
+            f"It takes {_FEWEST_ROWS} or more.",
         )
     vectors = await vectors_of(engine, Run(context.caller), task, [lesson.key for lesson in its_own])
     examples = [Example(lesson.input, id=lesson.id) for lesson in its_own]
@@ -167,8 +167,8 @@ async def _task_and_rows(
     rows = await waiting_rows(context, task, examples)
     if len(rows) < _FEWEST_ROWS:
         raise InputError(
-            f"There are too few rows to group: {len(rows)} that differ and are not lessons already. "
-            f"Give {_FEWEST_ROWS} or more."
+            f"There are too few rows to group: {len(rows)} that differ and are not lessons already.",
+            f"Give {_FEWEST_ROWS} or more.",
         )
     return task, sample_of(rows, config.rows, random.Random(config.seed))
 

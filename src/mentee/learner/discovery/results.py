@@ -8,6 +8,7 @@ from typing import Any
 import tomli_w
 
 from mentee.example import Input, as_text
+from mentee.messages import Message, Surface, rendered
 from mentee.reports.notebook import as_fragment, as_frame
 from mentee.reports.table import Column, Table, Value
 from mentee.util.text import counted, excerpt, printable
@@ -44,7 +45,7 @@ class Discovery:
         groups: On a task with lessons, `discover` gives only those that fit no label.
         rows: The number of rows that were grouped.
         fitting: How many of them are in groups that the task's labels cover.
-        problems: Why some groups have only keywords for a name.
+        errors: Why some groups have only keywords for a name. `problems` is the same as texts.
         can_retry: Whether running again may name those.
         instruction: The instruction for the guide, if one was given.
     """
@@ -52,9 +53,14 @@ class Discovery:
     groups: Sequence[Group]
     rows: int
     fitting: int = 0
-    problems: Sequence[str] = ()
+    errors: Sequence[Message] = ()
     can_retry: bool = False
     instruction: str | None = None
+
+    @property
+    def problems(self) -> Sequence[str]:
+        """Why some groups have only keywords for a name, in words for a person."""
+        return tuple(rendered(self.errors, "python"))
 
     def to_guide(self) -> str:
         """The groups as TOML for you to edit, which `learn` takes as its `guide`."""
@@ -69,9 +75,14 @@ class Discovery:
             parts.append(f"{heading}[[labels]]\n{tomli_w.dumps(label)}")
         return "\n".join(parts)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The groups as `mentee discover --json` prints them."""
-        return asdict(self)
+    def to_dict(self, surface: Surface = "python") -> dict[str, Any]:
+        """The groups as `mentee discover --json` prints them.
+
+        Args:
+            surface: Whom the problems are worded for.
+        """
+        parts = {name: value for name, value in asdict(self).items() if name != "errors"}
+        return parts | {"problems": rendered(self.errors, surface)}
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for each group."""

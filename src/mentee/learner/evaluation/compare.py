@@ -1,6 +1,5 @@
 """Two results of `eval --output`, compared on the rows that both answered."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +7,9 @@ from dataclasses import dataclass
 from mentee.errors import InputError
 from mentee.example import checked_label, field_text, label_key, label_text
 from mentee.files.opening import Layout, open_table
+from mentee.messages import notify
 from mentee.util.statistics import Interval, paired_gain
 from mentee.util.text import counted, name_key
-
-log = logging.getLogger(__name__)
 
 _NEEDED = ("strategy", "id", "question", "truth", "label", "status")
 
@@ -59,7 +57,7 @@ def compare_files(before: str, after: str) -> list[Comparison]:
             found.append(comparison)
     if not found:
         raise InputError(
-            f"{before} and {after} share no row and strategy. Evaluate the same file both times."
+            f"{before} and {after} share no row and strategy.", "Evaluate the same file both times."
         )
     return found
 
@@ -70,7 +68,7 @@ def _compare(name: str, first: _Answers, second: _Answers) -> Comparison | None:
         return None
     unpaired = len(first) + len(second) - 2 * len(pairs)
     if unpaired:
-        log.warning("%s: leaving out %s that only one file has answered.", name, counted(unpaired, "row"))
+        notify(f"{name}: leaving out {counted(unpaired, 'row')} that only one file has answered.")
     before, after = (sum(pair[side].is_right for pair in pairs) / len(pairs) for side in (0, 1))
     fixed, broken = (
         [Change(new.id, old.label, new.label) for old, new in pairs if (old.is_right, new.is_right) == turn]
@@ -87,7 +85,7 @@ def _read(path: str) -> dict[str, _Answers]:
     missing = [column for column in _NEEDED if column not in spelt]
     if missing:
         raise InputError(
-            f"{table.name} has no column '{missing[0]}'. Write it with: mentee eval --output FILE"
+            f"{table.name} has no column '{missing[0]}'.", "Write it with: mentee eval --output FILE"
         )
     answers: dict[str, _Answers] = defaultdict(dict)
     seen: Counter[tuple[str, ...]] = Counter()

@@ -176,10 +176,11 @@ async def _train_again(engine: Engine, config: EvalConfig, has_tested_rules: boo
         await steps.train(engine, wanted, report, Run(engine.context.caller, journal))
     finally:
         journal.close(finished=True)
-    for failure, message in report.failures.items():
+    for failure, error in report.first_errors.items():
         if not failure.is_about_input:
             raise ModelError(
-                f"Learning without the held-out lessons stopped: {message}.", "Run again to go on."
+                f"Learning without the held-out lessons stopped: {error.cause.rstrip('.')}.",
+                error.fix or "Run again to go on.",
             )
-    for problem in report.problems:
-        notify(f"{problem}.")
+    for problem in report.undone:
+        notify(f"{problem.cause.rstrip('.')}.", problem.fix)

@@ -18,6 +18,7 @@ from mentee.learner.evaluation.per_label import (
     score_parents,
 )
 from mentee.learner.prediction import Prediction, Status
+from mentee.messages import Message
 from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.statistics import Interval, confidence_bands, paired_gain, wilson_interval
@@ -36,7 +37,7 @@ class Outcome:
     confidence: float | None = None
     probabilities: Mapping[LabelValue, float] | None = None
     usage: Usage = Usage()  # noqa: RUF009
-    error: str | None = None
+    problem: Message | None = None
     is_cut_off: bool = False
     can_retry: bool = False
     score: float | None = None
@@ -48,6 +49,11 @@ class Outcome:
             name: getattr(answer, name) for name in cls.__dataclass_fields__ if name not in ("truth", "score")
         }
         return cls(truth=truth, **shared)
+
+    @property
+    def error(self) -> str | None:
+        """Why there is no label, in words for a person."""
+        return str(self.problem) if self.problem else None
 
     @property
     def is_right(self) -> bool:

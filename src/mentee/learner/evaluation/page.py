@@ -11,6 +11,7 @@ from mentee.learner.evaluation.curve import advice
 from mentee.learner.evaluation.metrics import Outcome
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.text import detailed_strategies
+from mentee.messages import rendered
 from mentee.reports import charts
 from mentee.reports.table import Column, Report, Section, Table, Value
 from mentee.util.text import counted, excerpt
@@ -24,10 +25,7 @@ _NO_ANSWER = "(no answer)"
 def evaluation_report(title: str, evaluation: Evaluation) -> Report:
     best = evaluation.best
     preface = [_verdict(evaluation), *tables.random_sample_notes(evaluation.strategies)]
-    if evaluation.rows_in_memory:
-        preface.append(
-            f"{counted(evaluation.rows_in_memory, 'test row')} are also in memory, which raises the scores."
-        )
+    preface += rendered(evaluation.notices, "shell")
     sections = [
         _accuracy(evaluation),
         *_targets(evaluation),

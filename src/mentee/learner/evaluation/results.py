@@ -23,7 +23,7 @@ from mentee.learner.evaluation.metrics import (
     with_task_scores,
 )
 from mentee.learner.evaluation.text import Summary, as_notebook_html, as_text
-from mentee.messages import Message
+from mentee.messages import Message, Surface, rendered
 from mentee.reports.notebook import as_frame
 from mentee.task import Task
 from mentee.util.text import counted
@@ -43,6 +43,7 @@ class Evaluation:
         raters: Where rows have several scores, how well each agrees with the median of the others.
             For labels, the raters' `agreement` in pairs and Fleiss' `kappa`.
         curve: Each strategy's accuracy with fewer lessons, if that was measured.
+        notices: Anything else to know, such as that some test rows have labels that were never taught.
     """
 
     rows: Mapping[str, Sequence[Outcome]]
@@ -105,8 +106,12 @@ class Evaluation:
         lying = fmean(after_lie.is_right for _, after_lie in pairs)
         return Suggestibility(truth, lying, truth - lying, len(pairs))
 
-    def to_dict(self) -> dict[str, Any]:
-        """The results as `mentee eval --json` prints them."""
+    def to_dict(self, surface: Surface = "python") -> dict[str, Any]:
+        """The results as `mentee eval --json` prints them.
+
+        Args:
+            surface: Whom the notices are worded for.
+        """
         scores = {name: asdict(found) for name, found in self.strategies.items()}
         for values in scores.values():
             values |= values.pop("usage") | values.pop("figures")
@@ -123,7 +128,7 @@ class Evaluation:
             result["raters"] = self.raters
         if self.curve:
             result["curve"] = list(map(asdict, self.curve))
-        return result
+        return result | {"notices": rendered(self.notices, surface)}
 
     def to_frame(self, of: str = "strategies") -> Any:
         """Return the results as a pandas DataFrame.
@@ -138,7 +143,7 @@ class Evaluation:
             "curve": self._curve_records,
         }
         if of not in records:
-            raise InputError(f"An evaluation has no table '{of}'. Choose from: {', '.join(records)}.")
+            raise InputError(f"An evaluation has no table '{of}'.", f"Choose from: {', '.join(records)}.")
         return as_frame(list(records[of]()))
 
     def _strategy_records(self) -> Iterator[dict[str, Any]]:

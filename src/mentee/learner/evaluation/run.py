@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from mentee.core.long_inputs import PARTLY_READ
 from mentee.errors import InputError
 from mentee.example import Example, label_text
 from mentee.kinds import kind_of
@@ -55,6 +56,8 @@ async def evaluate_rows(
     for strategy in compared:
         answers = await answer_all(engine, examples, strategy, strategy.strategy.name, config.fresh)
         rows[strategy.strategy.name] = list(map(Outcome.of, answers, truths))
+        if any(PARTLY_READ in answer.notices for answer in answers):
+            engine.notice(PARTLY_READ.cause)
     suggestions = (
         await measure_suggestibility(context, task, hidden, config.fresh) if config.suggestibility else []
     )

@@ -21,7 +21,7 @@ from mentee.learner.options import EvalConfig, PredictConfig, Scorer
 from mentee.learner.predict import check
 from mentee.learner.prediction import Prediction
 from mentee.learner.stream import answer_all
-from mentee.messages import Fix, option
+from mentee.messages import Fix, Message, option
 from mentee.task import Task
 from mentee.util.text import excerpt, name_key
 
@@ -43,11 +43,11 @@ def scorer_named(name: str) -> Scorer:
         )
     except Exception as error:  # noqa: BLE001  The user's module may raise anything.
         raise InputError(
-            f"Cannot load the scorer {name} ({type(error).__name__}: {error}). Correct it."
+            f"Cannot load the scorer {name} ({type(error).__name__}: {error}).", "Correct it."
         ) from None
     found: Scorer | None = names.get(function)
     if not callable(found):
-        raise InputError(f"{home} has no function '{function}'. Check the scorer's name.")
+        raise InputError(f"{home} has no function '{function}'.", "Check the scorer's name.")
     return found
 
 
@@ -81,8 +81,8 @@ class Judge:
 
     def _with_verdict(self, row: Outcome, verdict: Prediction) -> Outcome:
         if verdict.label is None:
-            error = f"the judge gave no verdict: {verdict.error}"
-            return replace(row, status="failed", error=error, can_retry=verdict.can_retry)
+            problem = (verdict.problem or Message("it abstained")).after("the judge gave no verdict")
+            return replace(row, status="failed", problem=problem, can_retry=verdict.can_retry)
         return replace(row, score=self._values[verdict.label])
 
 
@@ -110,11 +110,11 @@ def _by_function(scorer: Callable[..., Any], answered: Sequence[_Answered]) -> l
             score = score.item() if hasattr(score, "item") else score
         except Exception as error:
             raise InputError(
-                f"The scorer raised {type(error).__name__} on row {row.id}: {error}. Correct it."
+                f"The scorer raised {type(error).__name__} on row {row.id}: {error}.", "Correct it."
             ) from error
         if not (isinstance(score, Real) and math.isfinite(score)):
             raise InputError(
-                f"The scorer returned {excerpt(repr(score))}. It must return a number or a boolean."
+                f"The scorer returned {excerpt(repr(score))}.", "It must return a number or a boolean."
             )
         scored.append(replace(row, score=float(score)))
     return scored

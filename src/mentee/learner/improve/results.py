@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from mentee.messages import Message, Surface
 from mentee.util.statistics import Interval
 
 
@@ -39,7 +40,7 @@ class Improvement:
     """What `improve` found. Print it for the change as a diff, and the gain.
 
     Attributes:
-        conclusion: What to make of it, in words for a person.
+        summary: What to make of it, and what to do next. `conclusion` is the same as a text.
         before: The texts that would be replaced, under `"instruction"` or `"label NAME"`.
         after: What would replace them. It is empty if nothing better was found.
         searched: The number of lessons that the search saw.
@@ -49,7 +50,7 @@ class Improvement:
         change: If it was applied, the number by which `undo` takes it back.
     """
 
-    conclusion: str
+    summary: Message
     before: Mapping[str, str | None] = field(default_factory=dict)
     after: Mapping[str, str | None] = field(default_factory=dict)
     searched: int = 0
@@ -57,6 +58,11 @@ class Improvement:
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     is_better: bool = False
     change: int | None = None
+
+    @property
+    def conclusion(self) -> str:
+        """What to make of it, in words for a person."""
+        return str(self.summary)
 
     @property
     def diff(self) -> list[str]:
@@ -67,12 +73,27 @@ class Improvement:
             lines += [f"@@ {name}", *(line for line in compared if not line.startswith("?"))]
         return lines
 
-    def to_dict(self) -> dict[str, Any]:
-        """The result as `mentee improve --json` prints it."""
+    def to_dict(self, surface: Surface = "python") -> dict[str, Any]:
+        """The result as `mentee improve --json` prints it.
+
+        Args:
+            surface: Whom the conclusion is worded for.
+        """
         verdicts = {name: asdict(verdict) | {"gain": verdict.gain} for name, verdict in self.verdicts.items()}
-        return asdict(self) | {"verdicts": verdicts, "diff": self.diff}
+        parts = {name: value for name, value in asdict(self).items() if name != "summary"}
+        return (
+            {"conclusion": self.summary.render(surface)} | parts | {"verdicts": verdicts, "diff": self.diff}
+        )
 
     def __str__(self) -> str:
+        return self.render("python")
+
+    def render(self, surface: Surface) -> str:
+        """The change as a diff, the gain and the conclusion.
+
+        Args:
+            surface: Whom the conclusion is worded for.
+        """
         lines = []
         if self.verdicts:
             lines = [
@@ -81,4 +102,4 @@ class Improvement:
                 f"On {self.held_out} lessons that the search never saw, with 95% intervals:",
             ]
             lines += [f"  auto: {self.verdicts['auto']}", f"  the model alone: {self.verdicts['model']}"]
-        return "\n".join([*lines, self.conclusion])
+        return "\n".join([*lines, self.summary.render(surface)])

@@ -25,6 +25,7 @@ from mentee.memory import lessons, rewrites
 from mentee.memory.changes import Recording
 from mentee.memory.records import Lesson
 from mentee.memory.rewrites import Texts
+from mentee.messages import Fix, Message, Term
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.task import Task
@@ -33,7 +34,6 @@ from mentee.util.arguments import whole_number
 from mentee.util.sampling import spread_sample
 from mentee.util.statistics import paired_gain
 from mentee.util.text import counted
-from mentee.util.wording import worded
 
 DEFAULT_ROUNDS = 8
 MIN_LESSONS = 30
@@ -96,27 +96,30 @@ class _ModelAlone(PromptStrategy):
 
 async def improve(context: TaskContext, config: ImproveConfig) -> Improvement:
     if context.caller.batches.submits:
-        raise InputError("improve needs its answers now. Use a learner without batch=True.")
+        raise InputError("improve needs its answers now.", "Use a learner without batch=True.")
     read_at = time.time()
     split = await context.store.read(_Split.of, config.seed)
     if split.is_too_small:
         return Improvement(
-            f"With {counted(split.size, 'lesson')}, a better instruction cannot be told from luck, "
-            f"so nothing was tried. It takes {MIN_LESSONS}, of which no earlier search has seen "
-            f"{MIN_LESSONS // 2}. Label more rows."
+            Message(
+                f"With {counted(split.size, 'lesson')}, a better instruction cannot be told from luck, "
+                f"so nothing was tried. It takes {MIN_LESSONS}, of which no earlier search has seen "
+                f"{MIN_LESSONS // 2}.",
+                "Label more rows.",
+            )
         )
     texts = await _search(await _space(context, split, read_at), config)
     if not texts:
         conclusion = "No rewrite did better than the present texts, so there is nothing to apply."
-        return Improvement(conclusion, searched=len(split.searched))
+        return Improvement(Message(conclusion), searched=len(split.searched))
     found = await _judged(context, split, texts)
     if not (config.apply and found.is_better):
         return found
     change = await context.store.change(_apply, split, texts, config.author)
-    undo = worded("task.undo()", "'mentee memory undo'")
-    refresh = worded("distil()", "'mentee memory distil'")
-    conclusion = f"{_assessment(found)} It is applied, and {undo} takes it back. {refresh} fits auto to it."
-    return replace(found, conclusion=conclusion, change=change)
+    undo = Term("task.undo()", "'mentee memory undo'")
+    refresh = Term("distil()", "'mentee memory distil'")
+    applied = Fix("It is applied, and {} takes it back. {} fits auto to it.", undo, refresh)
+    return replace(found, summary=Message(_assessment(found), applied), change=change)
 
 
 async def estimate_improving(context: TaskContext, config: ImproveConfig) -> Usage:
@@ -146,7 +149,9 @@ async def _search(space: SearchSpace, config: ImproveConfig) -> Texts:
     try:
         return await search(space, Run(context.caller, journal), config.rounds, config.seed)
     except CallError as error:
-        raise ModelError(f"The search stopped: {error}. Its replies are kept; run again to go on.") from None
+        raise ModelError(
+            f"The search stopped: {error.cause}.", error.fix or "Its replies are kept; run again to go on."
+        ) from None
     finally:
         journal.close(finished=True)
 
@@ -164,7 +169,7 @@ async def _judged(context: TaskContext, split: _Split, texts: Texts) -> Improvem
     titles = {None: "instruction"} | {label.id: f"label {label.name}" for label in split.task.labels}
     current = rewrites.texts_of(split.task)
     found = Improvement(
-        conclusion="",
+        summary=Message(""),
         before={titles[part]: current[part] for part in texts},
         after={titles[part]: text for part, text in texts.items()},
         searched=len(split.searched),
@@ -172,17 +177,22 @@ async def _judged(context: TaskContext, split: _Split, texts: Texts) -> Improvem
         verdicts=verdicts,
         is_better=min(gains) >= 0 and max(gains) > 0,
     )
-    apply = worded("apply=True", "--apply")
+    apply = Term("apply=True", "--apply")
     next_step = (
-        f" To apply it, run this again with {apply}, which reuses the replies." if found.is_better else ""
+        Fix("To apply it, run this again with {}, which reuses the replies.", apply)
+        if found.is_better
+        else ""
     )
-    return replace(found, conclusion=_assessment(found) + next_step)
+    return replace(found, summary=Message(_assessment(found), next_step))
 
 
 def _verdict(before: Sequence[Outcome], after: Sequence[Outcome]) -> Verdict:
-    unfinished = next((row for row in (*before, *after) if row.can_retry), None)
+    unfinished = next((row.problem for row in (*before, *after) if row.can_retry), None)
     if unfinished:
-        raise ModelError(f"Judging stopped: {unfinished.error}. The replies are kept; run again to go on.")
+        raise ModelError(
+            f"Judging stopped: {unfinished.cause.rstrip('.')}.",
+            unfinished.fix or "The replies are kept; run again to go on.",
+        )
     pairs = [(new.is_right, old.is_right) for old, new in zip(before, after, strict=True)]
     accuracies = (sum(row.is_right for row in rows) / len(rows) for rows in (before, after))
     return Verdict(next(accuracies), next(accuracies), paired_gain(pairs)[1])
@@ -200,7 +210,7 @@ def _apply(connection: Connection, task: Task, split: _Split, texts: Texts, auth
     ids = [lesson.id for lesson in split.searched]
     has_all_lessons = len(lessons.by_ids(connection, task, ids)) == len(ids)
     if not has_all_lessons or rewrites.texts_of(task) != rewrites.texts_of(split.task):
-        raise InputError("The task changed during the search, so nothing was applied. Run it again.")
+        raise InputError("The task changed during the search, so nothing was applied.", "Run it again.")
     recording = Recording("improve", author)
     with recording.editing(connection, task.name):
         rewrites.save(connection, rewrites.rewritten(task, texts, ids))

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 
 from mentee.errors import InputError
+from mentee.messages import Fix, option
 from mentee.models.base import Service
 from mentee.models.errors import CapReached, CapTooSmall
 from mentee.usage import Usage, dollars
 from mentee.util.arguments import amount
 from mentee.util.text import counted
-from mentee.util.wording import argument
 
 
 class Budget:
@@ -29,10 +29,14 @@ class Budget:
     def require_price(self, service: Service) -> None:
         if self.max_cost is not None and service.price is None:
             raise InputError(
-                f"A cost cap needs a price, and none is known for {service.spec}. "
-                f"Use {argument('max_calls')}, or give "
-                "it a name and a price (dollars for a million tokens) in mentee.toml and use that name:\n"
-                f'  [models.mine]\n  model = "{service.spec}"\n  price = {{ input = 0.15, output = 0.60 }}'
+                f"A cost cap needs a price, and none is known for {service.spec}.",
+                Fix(
+                    "Use {}, or give it a name and a price (dollars for a million tokens) in mentee.toml "
+                    "and use that name:\n{}",
+                    option("max_calls"),
+                    f'  [models.mine]\n  model = "{service.spec}"\n'
+                    "  price = { input = 0.15, output = 0.60 }",
+                ),
             )
 
     def covers(self, each: Usage) -> float:

@@ -175,6 +175,7 @@ function details(job) {
     job.state === "running" &&
       soft(step ? `${STEPS[step] ?? step}: ${amount}` : "Getting ready for the next step…"),
     job.message && (hasTrouble ? problem(job.message) : job.kind !== "learn" && soft(job.message)),
+    job.notices.map((notice) => soft(notice)),
   ];
 }
 

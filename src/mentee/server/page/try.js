@@ -88,8 +88,8 @@ export function tryIt(task) {
 }
 
 function answerView(task, answer) {
-  if (answer.label === null) return card("No answer", problem(answer.error));
   const notice = answer.notice && soft(answer.notice);
+  if (answer.label === null) return card("No answer", problem(answer.error), notice);
   if (answer.fields) {
     const copied = copiedView(answer.input, answer.fields);
     const fields = h("div", { id: "answer" }, fieldsView(Object.entries(answer.fields)));

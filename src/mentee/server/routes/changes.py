@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query
 from mentee.learner import gate
 from mentee.learner.options import PredictConfig
 from mentee.memory.corrected import lessons_corrected
-from mentee.server import notices
+from mentee.messages import collecting_notices, rendered
 from mentee.server.guard import Json, refusal
 from mentee.server.routes.common import Body, MayRead, MayWrite
 from mentee.server.routes.teaching import Author, Labelled
@@ -61,9 +61,9 @@ async def make_snapshot(task: str, body: NewSnapshot, service: MayWrite) -> Json
     """Freezes the task, and makes that the latest snapshot. If it fails its check, the status is 409."""
     check = None if body.check is None else [row.example(row.label) for row in body.check]
     config = PredictConfig.of(strategy=body.strategy or service.settings.strategy)
-    with notices.gathering() as gathered:
+    with collecting_notices(private=True) as notices:
         report = await gate.make_snapshot(service.engine(task), body.name, check, config)
-    reply = report.to_dict() | {"notices": gathered}
+    reply = report.to_dict() | {"notices": rendered(notices, "client")}
     if report.snapshot:
         return Json(reply, 201)
     return refusal(409, f"The snapshot was not made. {report.check}", more=reply)

@@ -10,7 +10,6 @@ from mentee.example import Example
 from mentee.memory.jobs import Job
 from mentee.server.service import Service
 from mentee.server.settings import Scope
-from mentee.server.wording import for_clients
 
 Tag = pydantic.StrictBool | pydantic.StrictInt | pydantic.StrictFloat | str
 Label = Tag | list[Tag] | dict[str, Tag | list[Tag] | None]
@@ -57,7 +56,7 @@ class Question(Body):
 def job_json(job: Job) -> dict[str, Any]:
     name = job.order.get("name")
     return {part: value for part, value in vars(job).items() if part != "order"} | {
-        "message": job.message and for_clients(job.message),
+        "notices": job.notices,
         "upload": name,
         "file": name if job.kind == "label" else None,
         "lessons": job.order.get("outcomes"),

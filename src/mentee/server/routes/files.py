@@ -18,13 +18,12 @@ from mentee.kinds import KindName, kind_of
 from mentee.learner import predict
 from mentee.learner.options import LearnConfig, PredictConfig
 from mentee.memory import changes, jobs
-from mentee.server import notices
+from mentee.messages import collecting_notices, rendered
 from mentee.server.guard import Json, refusal
 from mentee.server.previews import describe_file, preview_learning, sheets_of
 from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
 from mentee.server.suggesting import start_task
 from mentee.server.uploads import Upload, suffix_of, uploaded
-from mentee.server.wording import for_clients
 from mentee.task import Task
 from mentee.util.text import storable
 
@@ -83,7 +82,7 @@ def _parsed(schema: str | None) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(schema), dict):
             return parsed
-    raise InputError("The schema is not a JSON object. Correct it.")
+    raise InputError("The schema is not a JSON object.", "Correct it.")
 
 
 @router.post("/files/inspect", openapi_extra=_BODY)
@@ -106,9 +105,9 @@ async def inspect(
             try:
                 return Json(describe_file(source, upload.layout, known) | sheets)
             except InputError as error:
-                return refusal(400, for_clients(error.render("client")), more=sheets)
+                return refusal(400, error.render("client"), more=sheets)
 
-    with notices.gathering():
+    with collecting_notices(private=True):
         return await asyncio.to_thread(look)
 
 
@@ -129,13 +128,15 @@ async def learn_file(
         with uploaded(context, upload.name, content) as source:
             return upload.open(source, known, needs_label=True, kind=config.guide.kind).read()
 
-    with notices.gathering() as gathered:
+    with collecting_notices(private=True) as notices:
         examples = await asyncio.to_thread(read)
         if dry_run:
-            return Json(await preview_learning(context, examples, config) | {"notices": gathered})
+            return Json(
+                await preview_learning(context, examples, config) | {"notices": rendered(notices, "client")}
+            )
         report, job = await service.learn(task, examples, config, upload.name)
     stored = {"lessons": report.to_dict()["lessons"], "change": report.change}
-    return Json(stored | {"notices": gathered, "job": job_json(job)}, 202)
+    return Json(stored | {"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
 
 
 @router.post("/tasks/{task}/files/label", status_code=202, openapi_extra=_BODY)
@@ -155,10 +156,10 @@ async def label_file(
         with uploaded(engine.context, upload.name, content) as source:
             upload.open(source, known, needs_label=False).read()
 
-    with notices.gathering() as gathered:
+    with collecting_notices(private=True) as notices:
         await asyncio.to_thread(check)
     job = await service.start(task, "label", asdict(upload) | {"strategy": config.strategy.name}, content)
-    return Json({"notices": gathered, "job": job_json(job)}, 202)
+    return Json({"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
 
 
 @router.post("/tasks/{task}/files/suggest", status_code=202, openapi_extra=_BODY)
@@ -176,7 +177,7 @@ async def suggest_from_file(
     The task is made if it is new. Only then do `labels`, `instruction`, `kind`, `schema` and `mask` count.
     """
     if not (service.settings.keep and service.settings.keep_days):
-        raise InputError("This server keeps nothing for review. Ask whoever runs it to change that.")
+        raise InputError("This server keeps nothing for review.", "Ask whoever runs it to change that.")
     engine, content = service.engine(task), await request.body()
     known = await engine.store.find()
 
@@ -184,14 +185,14 @@ async def suggest_from_file(
         with uploaded(engine.context, upload.name, content) as source:
             return upload.open(source, known, needs_label=False).read()
 
-    with notices.gathering() as gathered:
+    with collecting_notices(private=True) as notices:
         rows = await asyncio.to_thread(read)
         if known:
             kind_of(known)
         else:
             await start_task(engine, rows, config, [str(checked_tag(label)) for label in labels or ()])
     job = await service.start(task, "suggest", asdict(upload) | {"limit": limit}, content)
-    return Json({"notices": gathered, "job": job_json(job)}, 202)
+    return Json({"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
 
 
 @router.get("/tasks/{task}/jobs")

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from mentee.errors import InputError, NotFound
 from mentee.example import label_text
 from mentee.learner.options import PredictConfig
-from mentee.learner.prediction import Prediction
+from mentee.learner.prediction import Prediction, error_of, notice_of
 from mentee.memory import tasks
 from mentee.server.guard import Json, refusal
 from mentee.server.inputs import example_from_text
@@ -73,14 +73,14 @@ async def model(id: str, service: MayPredict) -> Json:
     for found in await _models(service):
         if found["id"] == id:
             return Json(found)
-    raise NotFound(f"There is no task '{excerpt(id)}'. /v1/models lists them.")
+    raise NotFound(f"There is no task '{excerpt(id)}'.", "/v1/models lists them.")
 
 
 @router.post("/chat/completions", responses=_MAY_STREAM)
 async def chat(body: Chat, service: MayPredict, request: Request) -> Response:
     """The reply is the label. Its `id` is for `/v1/feedback`."""
     if isinstance(body.function_call, dict):
-        raise InputError("function_call is not supported. Use tools, and name one in tool_choice.")
+        raise InputError("function_call is not supported.", "Use tools, and name one in tool_choice.")
     answer = await _answer(service, request, body, body.messages, body.response_format)
     if not isinstance(answer, Answer):
         return answer
@@ -134,7 +134,9 @@ async def _answer(
         text = json.dumps(form.filled(prediction)) if form else label_text(prediction.label)
     except Unfilled as error:
         return refusal(502, str(error), {"x-should-retry": "false"})
-    return Answer(id, body.model, prediction, text, str(tool.get("name")) if tool else None)
+    may_read = request.scope["access"] >= Scope.READ  # A notice may quote a lesson.
+    notice = notice_of(prediction, "client") if may_read else None
+    return Answer(id, body.model, prediction, text, str(tool.get("name")) if tool else None, notice)
 
 
 def _forced_tool(body: Asking) -> dict[str, Any] | None:
@@ -146,7 +148,9 @@ def _forced_tool(body: Asking) -> dict[str, Any] | None:
     elif choice != "required":
         return None
     if len(tools) != 1:
-        raise InputError("A task can call only one function. List it in tools, and name it in tool_choice.")
+        raise InputError(
+            "A task can call only one function.", "List it in tools, and name it in tool_choice."
+        )
     return tools[0]
 
 
@@ -158,13 +162,13 @@ def _inner(part: dict[str, Any], key: str) -> dict[str, Any]:
 def _last_text(messages: Sequence[ChatMessage]) -> str:
     content = next((message.content for message in reversed(messages) if message.role == "user"), None)
     if content is None:
-        raise InputError("There is no message from the user. Put the input in one.")
+        raise InputError("There is no message from the user.", "Put the input in one.")
     if isinstance(content, str):
         return content
     for part in content:
         if part.type not in ("text", "input_text"):
             raise InputError(
-                f"A task reads only text. Leave out the part of the type '{excerpt(part.type)}'."
+                "A task reads only text.", f"Leave out the part of the type '{excerpt(part.type)}'."
             )
     return "\n".join(part.text for part in content)
 
@@ -172,7 +176,7 @@ def _last_text(messages: Sequence[ChatMessage]) -> str:
 def _no_answer(prediction: Prediction) -> Json:
     if prediction.status == "unusable":
         return refusal(502, "The model's reply held no label.", {"x-should-retry": "false"})
-    message = f"There is no answer: {prediction.error}."
+    message = f"There is no answer: {(error_of(prediction, 'client') or prediction.status).rstrip('.')}."
     if prediction.failure and prediction.failure.is_cap:
         return refusal(429, message, {"x-should-retry": "false"})
     if prediction.can_retry:

@@ -6,11 +6,11 @@ import pydantic
 from fastapi import APIRouter, Request
 
 from mentee.learner.options import PredictConfig
+from mentee.messages import collecting_notices, rendered
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow
 from mentee.server.service import Service
 from mentee.server.settings import MAX_BATCH_INPUTS, Scope
-from mentee.server.wording import for_clients
 
 router = APIRouter(tags=["answer"])
 
@@ -58,11 +58,12 @@ async def predict_many(task: str, body: PredictManyRequest, service: MayPredict,
 
 @router.post("/agent/ask")
 async def ask(body: AskRequest, service: MayRead) -> Json:
-    episode = await service.ask(body.question, [(passage.title, passage.text) for passage in body.passages])
+    with collecting_notices(private=True) as notices:
+        episode = await service.ask(body.question, [(each.title, each.text) for each in body.passages])
     return Json(
         {"answer": episode.answer}
-        | episode.to_dict()
-        | {"error": episode.error and for_clients(episode.error)}
+        | episode.to_dict(surface="client")
+        | {"notices": rendered(notices, "client")}
     )
 
 
@@ -81,7 +82,7 @@ async def _answers(
             "id": number if prediction.id is None else prediction.id,
         }
 
-        if request.scope["access"] < Scope.READ:
+        if request.scope["access"] < Scope.READ:  # A notice or an unusable reply may quote a lesson.
             answer |= {"lessons": [], "notice": None}
             if prediction.status == "unusable":
                 answer["error"] = "the model's reply was of no use"

@@ -12,7 +12,7 @@ from mentee.kinds import KindName
 from mentee.learner.active import find_suspects
 from mentee.learner.options import LearnConfig
 from mentee.memory import inbox, undo
-from mentee.server import notices
+from mentee.messages import collecting_notices, rendered
 from mentee.server.conflicts import unchecked_conflicts
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, Label, Mask, MayRead, MayWrite, Question, job_json
@@ -75,27 +75,27 @@ async def learn(task: str, body: Learning, service: MayWrite) -> Json:
         max_critiques=body.max_critiques,
         author=body.author,
     )
-    with notices.gathering() as gathered:
+    with collecting_notices(private=True) as notices:
         report, job = await service.learn(task, examples, config)
     stored = {"lessons": report.to_dict()["lessons"], "change": report.change}
-    return Json(stored | {"notices": gathered, "job": job_json(job)}, 202)
+    return Json(stored | {"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
 
 
 @router.post("/tasks/{task}/correct")
 async def correct(task: str, body: Correction, service: MayWrite) -> Json:
     """The correction is on disk, and in use, before this answers. A record changes only the named fields."""
-    with notices.gathering() as gathered:
+    with collecting_notices(private=True) as notices:
         lesson = await service.correct(task, body.example(body.label, body.note), body.author)
-    return Json(lesson.to_dict() | {"notices": gathered})
+    return Json(lesson.to_dict() | {"notices": rendered(notices, "client")})
 
 
 @router.post("/agent/correct")
 async def correct_answer(body: AnswerCorrection, service: MayWrite) -> Json:
     """Gives a question its right answer. It is a lesson of the task `advice`, on disk before this answers."""
     given = checked_correction(body.question, body.answer, body.note, body.metadata)
-    with notices.gathering() as gathered:
+    with collecting_notices(private=True) as notices:
         lesson = await service.correct_answer(given, body.author, body.mask)
-    return Json(lesson.to_dict() | {"notices": gathered})
+    return Json(lesson.to_dict() | {"notices": rendered(notices, "client")})
 
 
 @router.get("/agent/corrections")
@@ -108,9 +108,9 @@ async def list_corrections(service: MayRead) -> Json:
 async def feedback(body: Feedback, service: MayWrite) -> Json:
     """Accepts or corrects an answer that the server gave."""
     label = None if body.label is None else checked_label(body.label)
-    with notices.gathering() as gathered:
+    with collecting_notices(private=True) as notices:
         lesson = await service.feedback(body.answer_id, label, body.note, body.author)
-    return Json(lesson.to_dict() | {"notices": gathered})
+    return Json(lesson.to_dict() | {"notices": rendered(notices, "client")})
 
 
 @router.post("/tasks/{task}/lessons/{id}/undo", name="undo")
