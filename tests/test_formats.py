@@ -20,7 +20,7 @@ from sqlalchemy import MetaData, create_engine, insert, select
 from mentee import Memory, StoreError
 from mentee.memory.db import schema
 from mentee.memory.db.locations import database_at
-from mentee.models.embedders.catalogue import DEFAULT_EMBEDDER
+from mentee.task import DEFAULT_EMBEDDER
 
 FORMATS = sorted(Path(__file__).with_name("formats").glob("*.sqlite"))
 # A migration may change these. test_released_work.py shows that they still find their work.

@@ -22,8 +22,9 @@ from mentee.util.text import counted
 if TYPE_CHECKING:
     from mentee import Evaluation, Example, Usage
     from mentee.learner.evaluation.gates import Gate
+    from mentee.learner.evaluation.options import EvalConfig
     from mentee.learner.learner import Learner
-    from mentee.learner.options import EvalConfig, LearnOptions
+    from mentee.learner.options import LearnOptions
     from mentee.task import Task
 
 _ROW_COLUMNS = (
@@ -170,7 +171,7 @@ def evaluate(
     then held out.
     """
     from mentee.files.output import replacing, writing_rows
-    from mentee.learner.options import EvalConfig
+    from mentee.learner.evaluation.options import EvalConfig
 
     test, gates = test.with_curve_defaults(bool(file)), threshold.gates()
     _check_flags(file, test, description, suggestibility)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
+    from mentee import Learner
     from mentee.cli.groups import RayFlags, RunFlags
-    from mentee.learner.learner import Learner
     from mentee.parallel.executor import Executor
     from mentee.parallel.shards import Shard
 

@@ -77,8 +77,9 @@ def predict(
 
     If it is stopped, running it again pays only for the rest.
     """
-    from mentee.learner.options import PredictConfig, remembered_columns
+    from mentee.learner.options import remembered_columns
     from mentee.learner.output import Rows, label_rows
+    from mentee.learner.predict_options import PredictConfig
 
     if bool(file) == bool(text) or (option and file):
         raise InputError("Give either a FILE, or --text with any --option.")

@@ -4,14 +4,14 @@ import asyncio
 import logging
 import os
 import weakref
-from collections.abc import Coroutine, Iterable
-from contextlib import ExitStack
+from collections.abc import Coroutine, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict, TypeVar
 
 from mentee.core.prompts import Templates
-from mentee.errors import InputError
+from mentee.errors import InputError, ModelError
 from mentee.kinds import KINDS
 from mentee.memory.db.base import Database
 from mentee.memory.db.locations import database_at
@@ -23,7 +23,7 @@ from mentee.models.base import Embedder, Model
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
 from mentee.models.embedders.catalogue import FAST_EMBEDDER
-from mentee.models.errors import stopping_on_failure
+from mentee.models.errors import CallError
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.model import LocalModel
 from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver, full_embedder, full_model
@@ -84,6 +84,8 @@ class ModelPool:
             self._resolver.model(full_model(spec))
 
     async def model(self, spec: ModelSpec, role: str = "Model", is_remembered: bool = False) -> Model:
+        if known := self._models.get(_key(spec)):
+            return known
         spec = full_model(spec)
         async with self._opening:
             if _key(spec) not in self._models:
@@ -100,6 +102,8 @@ class ModelPool:
         return all(model.is_healthy for model in self._models.values() if isinstance(model, LocalModel))
 
     async def embedder(self, spec: EmbedderSpec, is_remembered: bool = False) -> Embedder:
+        if known := self._embedders.get(_key(spec)):
+            return known
         spec = full_embedder(spec)
         async with self._opening:
             if _key(spec) not in self._embedders:
@@ -263,12 +267,23 @@ class BackgroundSession(Session):
         return self._background.is_closed
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        with stopping_on_failure():
+        with _stopping_on_failure():
             return self._background.run(work)
 
     async def arun(self, work: Coroutine[Any, Any, Result]) -> Result:
-        with stopping_on_failure():
+        with _stopping_on_failure():
             return await self._background.arun(work)
+
+
+@contextmanager
+def _stopping_on_failure() -> Iterator[None]:
+    """Make a failed call end the work. Only embedding lets one through, where it has no row to fail."""
+    try:
+        yield
+    except CallError as error:
+        raise ModelError(
+            f"Embedding failed: {error.cause.rstrip('.')}.", error.fix or "Run again to go on."
+        ) from None
 
 
 async def _release(caller: Caller, closing: ExitStack) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from mentee.errors import InputError
 from mentee.example import Example, field_text
@@ -324,3 +324,11 @@ def _options(cells: list[Any]) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(cells[0])
     return filled(cells[0]) or None
+
+
+class FrameColumns(TypedDict, total=False):
+    """The keywords that name a DataFrame's columns."""
+
+    input: Column | Sequence[Column]
+    label: Column | Sequence[Column] | None
+    note: Column | None

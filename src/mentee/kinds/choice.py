@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -26,49 +25,19 @@ from mentee.task import Label, Task, rule_opening
 from mentee.util.text import counted, excerpt
 
 
-class LabelEncoding(Protocol):
+@dataclass(frozen=True)
+class LabelEncoding:
     """Answers as the classifier sees them: groups of choices, with one pick from each group.
 
-    A table has a row for each group and a column for each choice in it.
+    A table has a row for each group and a column for each choice in it. Here there is one group, whose
+    choices are the question's options or else the task's labels.
     """
-
-    @property
-    def options(self) -> Sequence[str] | None:
-        """The question's own choices, if it has any."""
-
-    is_binary: bool
-    """Whether each label is a group of its own, with the choices absent and present."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The number of groups, and of choices in each."""
-
-    def encode(self, label: LabelValue) -> list[int]:
-        """The pick from each group."""
-
-    def decode(self, picks: Sequence[int]) -> LabelValue: ...
-
-    def targets(self, truths: np.ndarray) -> Vectors:
-        """What a regression is fitted to, with a row for each lesson's picks and a column for each label."""
-
-    def decide(self, table: Vectors, needs_a_label: bool) -> np.ndarray:
-        """The best picks, given a table of probabilities."""
-
-    def probabilities(self, table: Vectors) -> dict[LabelValue, float]:
-        """A table as a prediction reports it."""
-
-    def table(self, probabilities: Mapping[LabelValue, float], width: int = 0) -> Vectors:
-        """The reverse of `probabilities`, with at least `width` columns."""
-
-
-@dataclass(frozen=True)
-class OneOfEncoding:
-    """One group, whose choices are the question's options or else the task's labels."""
 
     task: Task
     options: Sequence[str] | None = None
 
     is_binary = False
+    """Whether each label is a group of its own, with the choices absent and present."""
 
     @property
     def choices(self) -> Sequence[LabelValue]:
@@ -76,25 +45,31 @@ class OneOfEncoding:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The number of groups, and of choices in each."""
         return 1, len(self.choices)
 
     def encode(self, label: LabelValue) -> list[int]:
+        """The pick from each group."""
         return [self.position(label) or 0]
 
     def decode(self, picks: Sequence[int]) -> LabelValue:
         return self.choices[picks[0]]
 
     def targets(self, truths: np.ndarray) -> Vectors:
+        """What a regression is fitted to, with a row for each lesson's picks and a column for each label."""
         one_hot = truths == np.arange(len(self.choices))
         return np.asarray(one_hot - one_hot.mean(axis=1, keepdims=True), np.float32)
 
     def decide(self, table: Vectors, needs_a_label: bool) -> np.ndarray:
+        """The best picks, given a table of probabilities."""
         return np.asarray(table.argmax(axis=1))
 
     def probabilities(self, table: Vectors) -> dict[LabelValue, float]:
+        """A table as a prediction reports it."""
         return dict(zip(self.choices, np.minimum(table[0], 1).tolist(), strict=True))
 
     def table(self, probabilities: Mapping[LabelValue, float], width: int = 0) -> Vectors:
+        """The reverse of `probabilities`, with at least `width` columns."""
         row = np.zeros(max(len(self.choices), width), np.float32)
         for label, probability in probabilities.items():
             position = self.position(label)
@@ -221,13 +196,13 @@ class Options(ChoiceKind):
         return ["Choose the option that", "Prefer options", "Avoid options"]
 
     def encoding(self, task: Task, options: Sequence[str] | None) -> LabelEncoding:
-        return OneOfEncoding(task, options)
+        return LabelEncoding(task, options)
 
 
 class ListedKind(ChoiceKind):
     """Its answers come from the task's own list of labels."""
 
-    _encoding = OneOfEncoding
+    _encoding = LabelEncoding
 
     def listed(self, label: LabelValue) -> tuple[Tag, ...]:
         return tags_of(label)

@@ -1,20 +1,19 @@
 """A score on an ordered scale, of numbers or of steps that a guide lists."""
 
 import logging
-import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean, pvariance
 
 import numpy as np
 
 from mentee.errors import InputError
-from mentee.example import Example, Input, LabelValue, label_text
+from mentee.example import Example, Input, LabelValue
 from mentee.kinds.base import Groups, Metrics, NumericValues, Pairs
-from mentee.kinds.choice import ListedKind, OneOfEncoding
+from mentee.kinds.choice import LabelEncoding, ListedKind
 from mentee.kinds.labels import Labels
 from mentee.kinds.raters import by_input
+from mentee.kinds.values import parse_numbers
 from mentee.messages import Fix, notify, option
 from mentee.models.base import Vectors
 from mentee.task import Label, Task
@@ -23,11 +22,9 @@ from mentee.util.text import counted, excerpt
 
 # A lesson also speaks for the scores beside its own, by this factor for each step.
 _NEIGHBOUR_WEIGHT = 0.3
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,.'’\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?")
-_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 
 
-class ScaleEncoding(OneOfEncoding):
+class ScaleEncoding(LabelEncoding):
     def targets(self, truths: np.ndarray) -> Vectors:
         weights = _NEIGHBOUR_WEIGHT ** np.abs(truths - np.arange(len(self.choices)))
         return np.asarray(weights - weights.mean(axis=1, keepdims=True), np.float32)
@@ -154,41 +151,6 @@ def score_metrics(pairs: Sequence[tuple[float, float]]) -> Metrics:
         "kappa": 1 - squared_error / by_chance if by_chance else None,
         "spearman": rank_correlation(pairs),
     }
-
-
-def parse_numbers(labels: Sequence[LabelValue]) -> dict[LabelValue, float] | None:
-    """The number of each label, or None if one is no number.
-
-    They are read together, because only the others tell whether "1,000" is one or a thousand.
-    """
-    texts = [label for label in labels if isinstance(label, str)]
-    ambiguous = [text for text in texts if _AMBIGUOUS.fullmatch(text)]
-    try:
-        numbers = {label: _number(label) for label in labels if label not in ambiguous}
-    except ValueError:
-        return None
-    thousands_marks = _thousands_marks(numbers)
-    for text in ambiguous:
-        numbers[text] = _number(text) if text[-4] in thousands_marks else float(text.replace(",", "."))
-    return numbers if all(map(math.isfinite, numbers.values())) else None
-
-
-def _number(label: LabelValue) -> float:
-    text = label_text(label)
-    grouped = _GROUPED.fullmatch(text)
-    if grouped and isinstance(label, str):
-        text = text.replace(grouped["mark"], "")
-    return float(text.replace(",", "."))
-
-
-def _thousands_marks(clear: Mapping[LabelValue, float]) -> str:
-    """Which of the comma and the point group thousands, going by the scores that can be read only one way."""
-    fractions = [label_text(label) for label, number in clear.items() if not number.is_integer()]
-    if any(re.search(r",\d+$", text) for text in fractions):
-        return "."
-    if not fractions and any(abs(number) >= 100 for number in clear.values()):
-        return ",."
-    return ","
 
 
 def _labels_of(examples: Iterable[Example]) -> list[LabelValue]:

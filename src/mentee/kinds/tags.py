@@ -9,7 +9,7 @@ import numpy as np
 
 from mentee.example import NO_TAGS, Example, LabelValue, checked_label, is_tag_set, label_key, tags_of
 from mentee.kinds.base import Metrics, NumericValues, Pairs, ReplyParser
-from mentee.kinds.choice import ListedKind, OneOfEncoding, parse_list
+from mentee.kinds.choice import LabelEncoding, ListedKind, parse_list
 from mentee.kinds.choices import TagChoices
 from mentee.kinds.labels import HASH, TAG_SEPARATORS, new_texts, unbracketed
 from mentee.messages import notify
@@ -19,7 +19,7 @@ from mentee.task import Task
 from mentee.util.text import excerpt
 
 
-class TagEncoding(OneOfEncoding):
+class TagEncoding(LabelEncoding):
     """A group for each tag, whose choices are absent and present."""
 
     is_binary = True

@@ -1,13 +1,10 @@
 """Active learning: which lessons to critique, and which labels to check."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mentee.example import LabelValue
 from mentee.kinds import choice_kind_of
-from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.fitter import Wait
 from mentee.learner.engine import Engine
 from mentee.memory.records import Lesson
@@ -31,23 +28,6 @@ class Suspect:
     def to_dict(self) -> dict[str, Any]:
         """The suspect as `mentee suspects --json` prints it."""
         return self.lesson.to_dict() | {"likely_label": self.likely_label, "confidence": self.confidence}
-
-
-def most_instructive(candidates: Sequence[Lesson], fit: Fit, count: int) -> list[Lesson]:
-    """The lessons on the border between two labels, from each label in turn.
-
-    A lesson that the others settle teaches nothing, and one that they all speak against may be mislabelled.
-    """
-    margins = {score.key: abs(score.own - score.rival) for score in fit.info.left_out.rows()}
-    by_margin = sorted(range(len(candidates)), key=lambda i: margins.get(candidates[i].key, 1.0))
-    taken: Counter[object] = Counter()
-    turns = {}
-    for i in by_margin:
-        group = None if candidates[i].options else candidates[i].label
-        taken[group] += 1
-        turns[i] = taken[group]
-    chosen = sorted(by_margin, key=turns.__getitem__)[:count]
-    return [candidates[i] for i in sorted(chosen)]
 
 
 async def find_suspects(engine: Engine, limit: int) -> list[Suspect]:

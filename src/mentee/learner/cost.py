@@ -13,8 +13,9 @@ from mentee.learner.call_usage import answer_usage, call_usage, embedding_usage
 from mentee.learner.contrast import EXAMPLES_OF_A_LABEL, FOLDS, PAIRS_IN_A_FOLD, can_contrast
 from mentee.learner.critique import DEFAULT_CRITIQUES, Critic, critic_for, critique_limit, due_for_critique
 from mentee.learner.engine import Engine
-from mentee.learner.options import LearnConfig, PredictConfig
+from mentee.learner.options import LearnConfig
 from mentee.learner.predict import applicable, check, strategy_for
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prompts import DEFAULT_K, SEM_CRIT, Prompter
 from mentee.learner.rules import RulePrompts
 from mentee.learner.strategies import CallEstimate

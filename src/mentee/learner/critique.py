@@ -1,5 +1,6 @@
 """Has the model answer a lesson with no memory, and the critic review that answer against the true label."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,7 @@ from mentee.core.prompts import as_line, ask_and_read, clipped
 from mentee.core.session import TaskContext
 from mentee.example import LabelValue
 from mentee.kinds.choice import ChoiceKind
+from mentee.learner.auto.fit import Fit
 from mentee.learner.call_usage import answer_usage, call_usage, warn_if_capped
 from mentee.learner.prompts import Prompter
 from mentee.learner.report import LearningReport, note_failure
@@ -206,3 +208,20 @@ class _CritiqueRunner:
             self._report.critiques += 1
         elif is_saved:
             self._report.unusable_critiques += 1
+
+
+def most_instructive(candidates: Sequence[Lesson], fit: Fit, count: int) -> list[Lesson]:
+    """The lessons on the border between two labels, from each label in turn.
+
+    A lesson that the others settle teaches nothing, and one that they all speak against may be mislabelled.
+    """
+    margins = {score.key: abs(score.own - score.rival) for score in fit.info.left_out.rows()}
+    by_margin = sorted(range(len(candidates)), key=lambda i: margins.get(candidates[i].key, 1.0))
+    taken: Counter[object] = Counter()
+    turns = {}
+    for i in by_margin:
+        group = None if candidates[i].options else candidates[i].label
+        taken[group] += 1
+        turns[i] = taken[group]
+    chosen = sorted(by_margin, key=turns.__getitem__)[:count]
+    return [candidates[i] for i in sorted(chosen)]

@@ -14,10 +14,11 @@ from mentee.kinds import KINDS
 from mentee.kinds.tags import Tags
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.metrics import Outcome
+from mentee.learner.evaluation.options import EvalConfig
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.run import evaluate_rows
 from mentee.learner.ingest import usable_examples
-from mentee.learner.options import EvalConfig, PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.memory.snapshots import store
 from mentee.memory.snapshots.store import Snapshot
 from mentee.task import Task

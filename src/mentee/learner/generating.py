@@ -18,7 +18,7 @@ from mentee.learner.auto.fitter import Wait
 from mentee.learner.auto.policy import MODEL_DECIDES, Policy
 from mentee.learner.auto.result import ClassifierResult, classify
 from mentee.learner.engine import Engine
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prediction import Prediction, failed, with_notice
 from mentee.learner.prompts import EP_CRIT, EP_LABEL, PromptStyle
 from mentee.learner.strategies import (

@@ -18,7 +18,7 @@ from mentee.kinds import infer_kind, kind_of, lists_labels, raters
 from mentee.kinds.base import TASK, Groups, add_kind
 from mentee.kinds.choice import ListedKind
 from mentee.kinds.labels import Labels
-from mentee.kinds.scale import parse_numbers
+from mentee.kinds.values import parse_numbers
 from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport
 from mentee.masking import masked

@@ -12,8 +12,9 @@ from mentee.learner import train as steps
 from mentee.learner.critique import critique_lessons
 from mentee.learner.engine import Engine
 from mentee.learner.ingest import ValidatedBatch
-from mentee.learner.options import LearnConfig, PredictConfig
+from mentee.learner.options import LearnConfig
 from mentee.learner.predict import predict
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.report import LearningReport
 from mentee.learner.train import WriteCritiques, train
 from mentee.masking import masked

@@ -11,7 +11,7 @@ from mentee.core.session import BackgroundSession, SessionOptions
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue
 from mentee.files.columns import Columns
-from mentee.files.examples import Column, Examples, named_columns, open_frame
+from mentee.files.examples import Column, Examples, FrameColumns, named_columns, open_frame
 from mentee.files.frames import FrameTable, is_frame, with_columns
 from mentee.files.output import added_columns
 from mentee.learner import learn as learning
@@ -22,22 +22,14 @@ from mentee.learner.discovery.groups import DEFAULT_ROWS, DiscoveryConfig, disco
 from mentee.learner.discovery.results import Discovery
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.evaluate import evaluate
+from mentee.learner.evaluation.options import EvalConfig, EvalOptions
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.gate import SnapshotReport, make_snapshot
 from mentee.learner.improve.results import Improvement
 from mentee.learner.improve.run import DEFAULT_ROUNDS, ImproveConfig, estimate_improving, improve
-from mentee.learner.options import (
-    EvalConfig,
-    EvalOptions,
-    FrameColumns,
-    FrameOptions,
-    LearnConfig,
-    LearnOptions,
-    PredictConfig,
-    PredictOptions,
-    remembered_columns,
-)
+from mentee.learner.options import LearnConfig, LearnOptions, remembered_columns
 from mentee.learner.predict import predict
+from mentee.learner.predict_options import FrameOptions, PredictConfig, PredictOptions
 from mentee.learner.prediction import Prediction, cell_names, cells_of
 from mentee.learner.prompts import DEFAULT_K, load_templates, portable_prompt
 from mentee.learner.report import LearningReport

@@ -1,49 +1,32 @@
-"""What a caller asks of `learn`, `predict` and `evaluate`, checked and frozen.
-
-Each group of keywords is declared here, for the sync and async methods, the command line and the server.
-"""
+"""What a caller asks of `learn`, declared once for the library, the command line and the server."""
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, Unpack
 
 import pydantic
 
 from mentee.errors import InputError
 from mentee.example import Example, Input, label_key, tags_of
 from mentee.files.columns import Columns
-from mentee.files.examples import Column, Examples
+from mentee.files.examples import Examples, FrameColumns
 from mentee.kinds import KINDS
 from mentee.learner.auto.trials import DEFAULT_TRIALS
 from mentee.learner.critique import DEFAULT_CRITIQUES
-from mentee.learner.prompts import DEFAULT_K
-from mentee.learner.strategies import AUTO, NO_LLM, STRATEGIES, Strategy, strategy_named
 from mentee.memory.guide import Guide, GuideLabel, read_guide
 from mentee.memory.memory import TaskMemory
 from mentee.memory.teaching import LabelSource
 from mentee.task import Task
-from mentee.util.arguments import check_keywords, probability, whole_number
+from mentee.util.arguments import check_keywords, if_given, whole_number
 from mentee.util.decoding import read_text
 from mentee.util.text import excerpt, storable
 
-Number = TypeVar("Number")
-
-_MAX_K = 1000
 _MAX_SCHEMA_BYTES = 1_000_000
 
 Schema = str | os.PathLike[str] | Mapping[str, Any] | type[pydantic.BaseModel]
-Scorer = Callable[[Any, Any, Any], float | bool]
-
-
-class FrameColumns(TypedDict, total=False):
-    """The keywords that name a DataFrame's columns."""
-
-    input: Column | Sequence[Column]
-    label: Column | Sequence[Column] | None
-    note: Column | None
 
 
 class LearnOptions(FrameColumns, total=False):
@@ -61,35 +44,6 @@ class LearnOptions(FrameColumns, total=False):
     unlabelled: Iterable[Input | Example]
     probe: str | None
     author: str | None
-
-
-class PredictOptions(TypedDict, total=False):
-    """The keywords of `Learner.predict`, which describes them."""
-
-    strategy: str | None
-    k: int
-    min_confidence: float | None
-    target_accuracy: float | None
-    reasons: bool
-
-
-class FrameOptions(PredictOptions, FrameColumns, total=False):
-    """The keywords of `Learner.predict_frame`."""
-
-
-class EvalOptions(FrameColumns, total=False):
-    """The keywords of `Learner.evaluate`, which describes them."""
-
-    strategies: Sequence[str] | None
-    k: int
-    holdout: float | None
-    folds: int | None
-    seed: int
-    suggestibility: bool
-    fresh: bool
-    curve: bool
-    scorer: Scorer | None
-    judge: str | None
 
 
 @dataclass(frozen=True)
@@ -134,9 +88,9 @@ class LearnConfig:
             needs_examples=not (guide or probe or text or "instruction" in stated),
             probe=probe,
             more_masks=[mask] if isinstance(mask, str) else mask,
-            max_critiques=_if_given(whole_number, "max_critiques", given),
+            max_critiques=if_given(whole_number, "max_critiques", given),
             distil=given.get("distil", True),
-            trials=_if_given(whole_number, "trials", given),
+            trials=if_given(whole_number, "trials", given),
         )
 
     def for_examples(self, examples: Iterable[Example]) -> "LearnConfig":
@@ -178,100 +132,6 @@ class LearnConfig:
     @property
     def needs_model(self) -> bool:
         return bool(self.critique_limit or self.trial_limit)
-
-
-@dataclass(frozen=True)
-class PredictConfig:
-    """A strategy, the number of lessons that it may show, and when it abstains."""
-
-    strategy: Strategy = AUTO
-    k: int = DEFAULT_K
-    min_confidence: float | None = None
-    target_accuracy: float | None = None
-    reasons: bool = False
-
-    @classmethod
-    def of(cls, **given: Unpack[PredictOptions]) -> "PredictConfig":
-        """Check the keywords of `Learner.predict`."""
-        check_keywords(given, PredictOptions)
-        name = given.get("strategy")
-        config = cls(
-            AUTO if name is None else strategy_named(name),
-            whole_number("k, the number of lessons in a prompt,", given.get("k", DEFAULT_K), 0, _MAX_K),
-            _if_given(probability, "min_confidence", given),
-            _if_given(probability, "target_accuracy", given),
-            bool(given.get("reasons")),
-        )
-        if config.target_accuracy is not None and not config.strategy.needs.classifier:
-            raise InputError(
-                "Only auto, probe and no_llm know their accuracy.",
-                "Use one of them, or a minimum confidence.",
-            )
-        return config
-
-    @classmethod
-    def each_of(cls, strategies: Sequence[str] | None, k: int) -> list["PredictConfig"]:
-        """One for each of these strategies. None means all but the probe, which some tasks lack."""
-        if isinstance(strategies, str):
-            strategies = [strategies]
-        names = strategies or [strategy.name for strategy in STRATEGIES if not strategy.needs.probe]
-        return list(dict.fromkeys(cls.of(strategy=name, k=k) for name in names))
-
-    @property
-    def lessons_wanted(self) -> int:
-        """How many lessons to retrieve. The classifier needs the input's vector, which one brings along."""
-        needs = self.strategy.needs
-        if needs.classifier:
-            return max(self.k, 1)
-        return self.k if needs.lessons else 0
-
-
-@dataclass(frozen=True)
-class EvalConfig:
-    """The strategies to compare, and the lessons to hold out if there are no test examples."""
-
-    strategies: Sequence[PredictConfig]
-    holdout: float | None = None
-    folds: int | None = None
-    seed: int = 0
-    suggestibility: bool = False
-    fresh: bool = False
-    adds_probe: bool = False
-    """Whether no strategy was named, so that all are compared which the task has, its probe included."""
-    curve: bool = False
-    scorer: Scorer | None = None
-    judge: str | None = None
-    """The name of the task that judges the answers."""
-
-    @classmethod
-    def of(cls, **given: Unpack[EvalOptions]) -> "EvalConfig":
-        """Check the keywords of `Learner.evaluate`, but for a DataFrame's columns."""
-        check_keywords(given, EvalOptions)
-        scorer, judge, curve = given.get("scorer"), given.get("judge"), bool(given.get("curve"))
-        if scorer is not None and (judge or not callable(scorer)):
-            raise InputError(
-                "Give either a scorer, which is a function of (input, truth, answer), or a judge."
-            )
-        # For a curve each strategy is run several times over, so only those that are asked for by name.
-        strategies = given.get("strategies") or ([NO_LLM.name] if curve else None)
-        return cls(
-            PredictConfig.each_of(strategies, given.get("k", DEFAULT_K)),
-            given.get("holdout"),
-            given.get("folds"),
-            given.get("seed", 0),
-            bool(given.get("suggestibility")),
-            bool(given.get("fresh")),
-            not strategies,
-            curve,
-            scorer,
-            judge,
-        )
-
-
-def _if_given(
-    check: Callable[[str, object], Number], name: str, given: Mapping[str, object]
-) -> Number | None:
-    return None if given.get(name) is None else check(name, given[name])
 
 
 def _schema_text(schema: Schema) -> str:

@@ -11,7 +11,7 @@ from mentee.kinds.text import GeneratedKind
 from mentee.learner.auto.thresholds import decide
 from mentee.learner.engine import Engine
 from mentee.learner.generating import Generating, as_in_the_input, check_can_abstain
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prediction import Prediction, failed, reworded, with_notice
 from mentee.learner.strategies import PROBE, USE_AUTO, ClassifierStrategy, Prepared, Strategy
 from mentee.memory.records import Lesson

@@ -53,8 +53,8 @@ def _texts_of(lesson: Lesson) -> list[str]:
 
 
 def _names_and_numbers(text: str) -> Iterator[str]:
-    for sentence in sentences_of(text, keeps_names=True):
-        words = _WORD.findall(sentence)
+    for part in sentences_of(text, keeps_names=True):
+        words = _WORD.findall(part)
         for position, word in enumerate(words):
             # A sentence's first word has a capital anyway, so it counts only before another such word.
             neighbour = words[1] if position == 0 and len(words) > 1 else word

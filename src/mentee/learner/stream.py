@@ -12,7 +12,7 @@ from mentee.example import Example
 from mentee.learner import predict
 from mentee.learner.call_usage import answer_usage, warn_if_capped
 from mentee.learner.engine import Engine
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prediction import Prediction
 from mentee.learner.strategies import Prepared
 from mentee.memory.answering_journal import AnsweringJournal

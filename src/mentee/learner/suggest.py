@@ -15,9 +15,9 @@ from mentee.learner.auto.fitter import Wait
 from mentee.learner.auto.result import classify
 from mentee.learner.engine import Engine
 from mentee.learner.grouping import centred, representatives
-from mentee.learner.options import PredictConfig
 from mentee.learner.pool import Pool, embed_pool, lesson_vectors, sample_of, task_or_new, waiting_rows
 from mentee.learner.predict import answer, prepare
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prediction import Prediction
 from mentee.learner.strategies import NO_LLM
 from mentee.memory import tasks

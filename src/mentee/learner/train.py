@@ -15,13 +15,19 @@ from sqlalchemy import Connection
 from mentee.core.session import TaskContext
 from mentee.learner import cost
 from mentee.learner import distil as distilling
-from mentee.learner.active import most_instructive
 from mentee.learner.auto.fit import Fit
 from mentee.learner.auto.fitter import Wait
 from mentee.learner.auto.rule_trials import is_quick_to_test, is_worth_testing, try_rules
 from mentee.learner.auto.trials import DEFAULT_TRIALS, TrialRunner
 from mentee.learner.contrast import distil_by_contrast
-from mentee.learner.critique import Critic, critic_for, critique_lessons, critique_limit, due_for_critique
+from mentee.learner.critique import (
+    Critic,
+    critic_for,
+    critique_lessons,
+    critique_limit,
+    due_for_critique,
+    most_instructive,
+)
 from mentee.learner.engine import Engine
 from mentee.learner.options import LearnConfig
 from mentee.learner.report import LearningReport, note_failure

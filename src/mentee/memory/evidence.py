@@ -13,10 +13,12 @@ from sqlalchemy import Connection, delete, select
 from mentee.example import tags_of
 from mentee.memory import fits, lessons
 from mentee.memory.db import schema
-from mentee.memory.records import Lesson
+from mentee.memory.records import Lesson, Trial
 from mentee.task import Task
 
 _PREFIX = "rule "
+GROWTH = 3
+"""Trials are made again once the task has this many times the lessons that it had then."""
 WITHOUT_A_RULE = f"{_PREFIX}none"
 """The strategy of the trials that a rule's own are compared with."""
 
@@ -38,7 +40,7 @@ def strategy_of(rule: str) -> str:
     return _PREFIX + hashlib.sha256(rule.encode()).hexdigest()[:16]
 
 
-def is_about_a_rule(trial: fits.Trial) -> bool:
+def is_about_a_rule(trial: Trial) -> bool:
     return trial.strategy.startswith(_PREFIX)
 
 
@@ -67,3 +69,13 @@ def drop_for_other_rules(connection: Connection, task: Task, rules: Sequence[str
     of_task = table.c.lesson.in_(select(schema.lessons.c.key).where(schema.lessons.c.task == task.key))
     is_stale = table.c.strategy.startswith(_PREFIX) & table.c.strategy.not_in(kept)
     connection.execute(delete(table).where(of_task, is_stale))
+
+
+def newest_round(trials: Sequence[Trial]) -> list[Trial]:
+    """The trials that were made under the same conditions as the last."""
+    trials = [trial for trial in trials if not is_about_a_rule(trial)]
+    if not trials:
+        return []
+    last = trials[-1]
+    alike = [trial for trial in trials if (trial.model, trial.basis) == (last.model, last.basis)]
+    return [trial for trial in alike if trial.among * GROWTH > last.among]

@@ -9,9 +9,8 @@ from mentee.example import LabelValue
 from mentee.kinds import StoredKindName
 from mentee.memory.advice import AdviceDetails
 from mentee.memory.chunks import CONTRAST
-from mentee.memory.fits import Trial
 from mentee.memory.migrations import current_format
-from mentee.memory.records import Critique, Labelling, Source, now
+from mentee.memory.records import Critique, Labelling, Source, Trial, now
 from mentee.memory.versions import MAX_RULE_LENGTH, MAX_RULES
 from mentee.task import Label, TaskSettings
 

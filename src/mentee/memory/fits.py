@@ -1,7 +1,6 @@
 """What `auto` stands on: trials, which were paid for, and the fit, which can always be made again."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select
@@ -11,25 +10,8 @@ from mentee.kinds import choice_kind_of, lists_labels
 from mentee.memory import tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import fits, lessons, trials
+from mentee.memory.records import Trial
 from mentee.task import Task
-
-
-@dataclass(frozen=True)
-class Trial:
-    """The model's answer to a lesson's question, given without it. It is stored under these names."""
-
-    lesson: int
-    strategy: str
-    model: str
-    basis: str
-    """A hash of the instruction, rules and templates that it was answered under."""
-    shares: Sequence[tuple[LabelValue, float]]
-    """Its probabilities, or else its answer with a share of 1. Empty if the reply was of no use."""
-    is_weighed: bool
-    sources: Sequence[int]
-    """The lessons in the prompt, and those behind its distilled rules."""
-    among: int
-    """How many lessons the task had."""
 
 
 def trials_of(connection: Connection, task: Task) -> list[Trial]:

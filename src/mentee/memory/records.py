@@ -191,3 +191,21 @@ class Summary:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The model's answer to a lesson's question, given without it. It is stored under these names."""
+
+    lesson: int
+    strategy: str
+    model: str
+    basis: str
+    """A hash of the instruction, rules and templates that it was answered under."""
+    shares: Sequence[tuple[LabelValue, float]]
+    """Its probabilities, or else its answer with a share of 1. Empty if the reply was of no use."""
+    is_weighed: bool
+    sources: Sequence[int]
+    """The lessons in the prompt, and those behind its distilled rules."""
+    among: int
+    """How many lessons the task had."""

@@ -1,7 +1,5 @@
 """What can go wrong with one call. What must stop the whole run is a `ModelError`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 
 from mentee.errors import ModelError
@@ -135,17 +133,6 @@ def error_for(failure: Failure, cause: str, fix: Fix | str = "") -> CallError:
     """The error that a recorded failure came from."""
     errors = (Rejected, Transient, UnusableReply, Pending, CapReached, CapTooSmall)
     return next(error(cause, fix) for error in errors if error.failure is failure)
-
-
-@contextmanager
-def stopping_on_failure() -> Iterator[None]:
-    """Make a failed call end the work. Only embedding lets one through, where it has no row to fail."""
-    try:
-        yield
-    except CallError as error:
-        raise ModelError(
-            f"Embedding failed: {error.cause.rstrip('.')}.", error.fix or "Run again to go on."
-        ) from None
 
 
 class OversizedReply(ModelError):

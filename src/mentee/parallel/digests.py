@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from mentee.core.session import TaskContext
 from mentee.errors import InputError
 from mentee.files.examples import Reading
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prompts import ANSWERING_TEMPLATES
 from mentee.memory.migrations import shard_marks
 from mentee.models.registry import full_embedder, full_model

@@ -12,9 +12,10 @@ from mentee.files.examples import Reading
 from mentee.files.output import write_text
 from mentee.learner.engine import Engine
 from mentee.learner.learner import Learner
-from mentee.learner.options import PredictConfig, remembered_columns
+from mentee.learner.options import remembered_columns
 from mentee.learner.output import Labelled, Rows, label_rows
 from mentee.learner.predict import check, strategy_for
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.stream import PredictionStream
 from mentee.memory.answering_journal import AnsweringJournal
 from mentee.models.calls.run import Run

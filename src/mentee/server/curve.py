@@ -10,7 +10,8 @@ from mentee.kinds import kind_of
 from mentee.kinds.text import GeneratedKind
 from mentee.learner.evaluation.cross_validation import cross_validate
 from mentee.learner.evaluation.curve import CurvePoint
-from mentee.learner.options import EvalConfig, PredictConfig
+from mentee.learner.evaluation.options import EvalConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.strategies import NO_LLM
 from mentee.memory import changes, lessons
 from mentee.messages import collecting_notices

@@ -14,7 +14,8 @@ from mentee.kinds.choice import ChoiceKind
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.cross_validation import evaluate_held_out
 from mentee.learner.evaluation.metrics import Outcome
-from mentee.learner.options import EvalConfig, PredictConfig
+from mentee.learner.evaluation.options import EvalConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.memory import jobs, lessons, tasks
 from mentee.memory.jobs import Job
 from mentee.memory.records import Lesson

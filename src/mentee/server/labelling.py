@@ -7,9 +7,9 @@ from typing import Any
 
 from mentee.files.examples import ExampleFile
 from mentee.learner.engine import Engine
-from mentee.learner.options import PredictConfig
 from mentee.learner.output import writing_labelled
 from mentee.learner.predict import check
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prediction import cells_of
 from mentee.learner.stream import PredictionStream
 from mentee.memory import jobs

@@ -14,7 +14,7 @@ from mentee.agent.corrections import checked_correction
 from mentee.errors import MenteeError
 from mentee.example import Example, Tag, checked_label
 from mentee.kinds import kind_of
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.messages import collecting_notices, rendered
 from mentee.models.errors import CallError
 from mentee.server.inputs import example_from_text

@@ -24,7 +24,8 @@ from mentee.learner import ingest, predict
 from mentee.learner import learn as learning
 from mentee.learner.engine import Engine
 from mentee.learner.generating import as_in_the_input
-from mentee.learner.options import LearnConfig, PredictConfig
+from mentee.learner.options import LearnConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prediction import Prediction, reworded
 from mentee.learner.report import LearningReport
 from mentee.memory import corrections, inbox, jobs, notes, tasks

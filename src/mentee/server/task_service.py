@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mentee.example import Example
 from mentee.learner import predict
 from mentee.learner.engine import Engine
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.strategies import Prepared
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mentee.learner.evaluation.suggestibility import LYING, TRUTH
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prompts import DEFAULT_K, EP_CRIT, PromptStyle
 from mentee.learner.strategies import STRATEGIES, PromptStrategy, Strategy, strategy_named
 

@@ -1,10 +1,13 @@
 """Checks of arguments. NumPy's numbers count as numbers, and come back as Python's."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
+from typing import TypeVar
 
 from mentee.errors import InputError
+
+Number = TypeVar("Number")
 
 
 def whole_number(name: str, value: object, minimum: int = 0, maximum: int | None = None) -> int:
@@ -34,3 +37,8 @@ def check_keywords(given: Iterable[str], declared: type) -> None:
             raise TypeError(
                 f"Unexpected keyword argument '{name}'. Known: {', '.join(declared.__annotations__)}."
             )
+
+
+def if_given(check: Callable[[str, object], Number], name: str, given: Mapping[str, object]) -> Number | None:
+    """Check a keyword, unless it is missing or None."""
+    return None if given.get(name) is None else check(name, given[name])

@@ -27,8 +27,7 @@ from mentee.learner.auto.forests import READERS
 from mentee.learner.auto.policy import ALWAYS_ASK, SURE, Policy, Tried, evidence_of, fit_policy
 from mentee.learner.auto.stacking import Trained, TrainingSet
 from mentee.learner.auto.thresholds import Threshold, describe_targets, fit_thresholds
-from mentee.memory.fits import Trial
-from mentee.memory.records import Lesson
+from mentee.memory.records import Lesson, Trial
 from mentee.models.base import Vectors
 from mentee.record import RecordField
 from mentee.task import Label, Task

@@ -23,10 +23,9 @@ from mentee.learner.auto.classifier import Classifier, embedded_in
 from mentee.learner.auto.features import Items, Questions
 from mentee.learner.auto.fit import Fit, FitInfo, Material, fit, refit
 from mentee.learner.auto.probe import MAX_LESSONS_FOR_AUTO, MAX_PROBED, StateReader
-from mentee.learner.auto.trials import newest_round
 from mentee.memory import fits, lessons, states, tasks, unlabelled
-from mentee.memory.fits import Trial
-from mentee.memory.records import Lesson
+from mentee.memory.evidence import newest_round
+from mentee.memory.records import Lesson, Trial
 from mentee.memory.unlabelled import UnlabelledRow
 from mentee.messages import notify
 from mentee.models.base import Vectors

@@ -20,9 +20,8 @@ from mentee.learner.auto.policy import SURE
 from mentee.learner.prediction import Prediction, probabilities_of, raise_if_failed
 from mentee.learner.prompts import ANSWERING_TEMPLATES, DEFAULT_K, PUBLISHED, Prompter, PromptStyle
 from mentee.memory import chunks, evidence, fits, lessons, versions
-from mentee.memory.fits import Trial
 from mentee.memory.learning_journal import lessons_asked
-from mentee.memory.records import Lesson
+from mentee.memory.records import Lesson, Trial
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
@@ -32,8 +31,7 @@ from mentee.util.statistics import sign_test
 
 DEFAULT_TRIALS = 60
 
-# Trials are made again once the task has this many times the lessons that it had then.
-_GROWTH = 3
+
 _ROUND = 20
 _CLEAR_P = 0.02
 _SMALLEST_STORED_PROBABILITY = 0.001
@@ -75,19 +73,9 @@ def standing_trials(
     return {
         (trial.lesson, trial.strategy)
         for trial in fits.trials_of(connection, task)
-        if (trial.model, trial.basis) == (model, basis) and trial.among * _GROWTH > size
+        if (trial.model, trial.basis) == (model, basis) and trial.among * evidence.GROWTH > size
         if not evidence.is_about_a_rule(trial)
     }
-
-
-def newest_round(trials: Sequence[Trial]) -> list[Trial]:
-    """The trials that were made under the same conditions as the last."""
-    trials = [trial for trial in trials if not evidence.is_about_a_rule(trial)]
-    if not trials:
-        return []
-    last = trials[-1]
-    alike = [trial for trial in trials if (trial.model, trial.basis) == (last.model, last.basis)]
-    return [trial for trial in alike if trial.among * _GROWTH > last.among]
 
 
 @dataclass(frozen=True)
@@ -245,7 +233,7 @@ def _is_clear(connection: Connection, task: Task, fit: Fit, keys: Sequence[int])
     classifier_is_right = {score.key: score.own > score.rival for score in fit.info.left_out.rows()}
     fixed: Counter[str] = Counter()
     broken: Counter[str] = Counter()
-    for trial in newest_round(fits.trials_of(connection, task)):
+    for trial in evidence.newest_round(fits.trials_of(connection, task)):
         if trial.lesson in taught:
             is_right = fits.answer_of(task, trial) == set(tags_of(taught[trial.lesson].label))
             fixed[trial.strategy] += is_right and not classifier_is_right[trial.lesson]

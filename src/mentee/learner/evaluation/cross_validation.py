@@ -17,9 +17,9 @@ from mentee.learner.auto.trials import written_rules
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.curve import curve_points, smaller_sizes
 from mentee.learner.evaluation.metrics import Outcome
+from mentee.learner.evaluation.options import EvalConfig
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.run import evaluate_rows
-from mentee.learner.options import EvalConfig
 from mentee.learner.report import LearningReport
 from mentee.memory import evidence, fits, lessons, rewrites
 from mentee.memory.held_out import copy_without

@@ -8,11 +8,11 @@ from mentee.example import Example
 from mentee.files.examples import Examples
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.cross_validation import cross_validate, with_curve
+from mentee.learner.evaluation.options import EvalConfig
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.run import evaluate_rows
 from mentee.learner.evaluation.scorers import Judge, with_scores
 from mentee.learner.ingest import check_label_names, usable_examples
-from mentee.learner.options import EvalConfig
 from mentee.messages import collecting_notices
 
 

@@ -10,11 +10,12 @@ from mentee.kinds import kind_of
 from mentee.kinds.text import GeneratedKind
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.metrics import Outcome
+from mentee.learner.evaluation.options import EvalConfig
 from mentee.learner.evaluation.results import Evaluation
 from mentee.learner.evaluation.suggestibility import measure_suggestibility
 from mentee.learner.generating import has_only_closed_fields
-from mentee.learner.options import EvalConfig, PredictConfig
 from mentee.learner.predict import applicable
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.strategies import NO_LLM, PROBE, USE_AUTO
 from mentee.learner.stream import answer_all
 from mentee.masking import masked

@@ -13,12 +13,13 @@ from typing import Any
 from mentee.core.session import ModelChoice, TaskContext
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, as_text, label_key, label_text
-from mentee.kinds.scale import parse_numbers
+from mentee.kinds.values import parse_numbers
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.metrics import Outcome
+from mentee.learner.evaluation.options import EvalConfig, Scorer
 from mentee.learner.evaluation.results import Evaluation
-from mentee.learner.options import EvalConfig, PredictConfig, Scorer
 from mentee.learner.predict import check
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prediction import Prediction
 from mentee.learner.stream import answer_all
 from mentee.messages import Fix, Message, option

@@ -16,9 +16,10 @@ from mentee.learner.call_usage import answer_usage, call_usage
 from mentee.learner.engine import Engine
 from mentee.learner.evaluation.cross_validation import evaluate_held_out
 from mentee.learner.evaluation.metrics import Outcome
+from mentee.learner.evaluation.options import EvalConfig
 from mentee.learner.improve.results import Improvement, Verdict
 from mentee.learner.improve.search import LESSONS_IN_A_ROUND, SearchSpace, require_gepa, search
-from mentee.learner.options import EvalConfig, PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prompts import ZERO_SHOT
 from mentee.learner.strategies import AUTO, Prepared, PromptStrategy
 from mentee.memory import lessons, rewrites

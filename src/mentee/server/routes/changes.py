@@ -9,7 +9,7 @@ import pydantic
 from fastapi import APIRouter, Query
 
 from mentee.learner import gate
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.memory.corrected import lessons_corrected
 from mentee.messages import collecting_notices, rendered
 from mentee.server.guard import Json, refusal

@@ -16,7 +16,8 @@ from mentee.example import checked_tag
 from mentee.files.examples import Examples
 from mentee.kinds import KindName, kind_of
 from mentee.learner import predict
-from mentee.learner.options import LearnConfig, PredictConfig
+from mentee.learner.options import LearnConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.memory import changes, jobs
 from mentee.messages import collecting_notices, rendered
 from mentee.server.guard import Json, refusal

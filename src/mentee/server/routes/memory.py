@@ -9,8 +9,8 @@ import pydantic
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 from sqlalchemy import Connection
 
-from mentee.learner.options import PredictConfig
 from mentee.learner.predict import check
+from mentee.learner.predict_options import PredictConfig
 from mentee.memory import inbox, lessons, tasks, versions
 from mentee.memory.records import Guidance, Lesson
 from mentee.memory.renaming import rename_task

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from mentee.errors import InputError, NotFound
 from mentee.example import label_text
-from mentee.learner.options import PredictConfig
+from mentee.learner.predict_options import PredictConfig
 from mentee.learner.prediction import Prediction, error_of, notice_of
 from mentee.memory import tasks
 from mentee.server.guard import Json, refusal
