@@ -13,8 +13,8 @@ from pathlib import Path
 from outcomes import DATA, RESULTS, WORK, Rows, accuracy_cell, measure, stored
 
 from mentee import Evaluation, Example, Learner, read_examples
-from mentee.learner.evaluation.metrics import Score
-from mentee.learner.strategies import STRATEGIES, strategy_named
+from mentee.evaluation.metrics import Score
+from mentee.prediction.strategies import STRATEGIES, strategy_named
 
 NAMES = [strategy.name for strategy in STRATEGIES]
 TEXT_TASKS = {

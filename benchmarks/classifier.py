@@ -16,7 +16,7 @@ from pathlib import Path
 from speed import report, serving
 
 from mentee import Example, Learner, read_examples
-from mentee.learner.auto.policy import SURE
+from mentee.classifier.policy import SURE
 
 SEEDS = range(5)
 

@@ -17,12 +17,12 @@ import numpy as np
 
 from mentee.agent import paraphrases
 from mentee.agent.questions import question_of, read_rows
-from mentee.core.session import ModelPool
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
 from mentee.models.calls.run import Run
 from mentee.models.registry import Resolver
 from mentee.progress import Progress
+from mentee.session import ModelPool
 
 THRESHOLDS = (0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9)
 Pairs = dict[str, list[tuple[str, str]]]

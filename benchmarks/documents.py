@@ -13,7 +13,7 @@ from itertools import accumulate, product
 from pathlib import Path
 
 from mentee import Agent
-from mentee.util.cache import cache_folder, make_writable
+from mentee.util.disk import cache_folder, make_writable
 
 SYLLABLES = (
     "bdfgklmnprstvw",

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from mentee import Example, Learner, Usage
+from mentee.evaluation.metrics import Outcome, Score
 from mentee.example import checked_label
-from mentee.learner.evaluation.metrics import Outcome, Score
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"

@@ -20,8 +20,8 @@ import platformdirs
 from outcomes import DATA
 
 from mentee import Example, Learner
-from mentee.learner.auto.probe import StateReader
 from mentee.models.calls.run import Run
+from mentee.prediction.probe import StateReader
 
 CACHE = platformdirs.user_cache_path("mentee-benchmarks") / "pools"
 SIZE = 400

@@ -16,8 +16,8 @@ import numpy as np
 from outcomes import DATA, RESULTS, WORK
 
 from mentee import Example, Learner, read_examples
+from mentee.evaluation.metrics import Outcome
 from mentee.example import label_key
-from mentee.learner.evaluation.metrics import Outcome
 
 LESSONS, ROWS = 50, 100
 INSTRUCTIONS = {

@@ -16,7 +16,7 @@ from accuracy import TEXT_TASKS, read_split
 from outcomes import DATA, RESULTS, WORK, stored
 
 from mentee import Usage
-from mentee.learner.evaluation.metrics import Outcome
+from mentee.evaluation.metrics import Outcome
 from mentee.models.local import DEFAULT_MODEL
 from mentee.study.results import RIGHT, UNUSABLE, WRONG, Cell, Tally
 from mentee.study.run_folder import SHIPPED, Record, RunFolder

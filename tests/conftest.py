@@ -19,7 +19,7 @@ from serving import Served
 from stand_in import StandIn, completion
 
 from mentee import Agent, Learner
-from mentee.util.cache import cache_folder
+from mentee.util.disk import cache_folder
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -227,7 +227,7 @@ def test_trials_that_wait_in_a_batch_are_collected_even_if_other_lessons_are_now
 
     assert learn().is_waiting
     server.finish()
-    monkeypatch.setattr("mentee.learner.auto.trials.SURE", 1.0)  # As after an upgrade, the order changes.
+    monkeypatch.setattr("mentee.learning.trials.SURE", 1.0)  # As after an upgrade, the order changes.
     # With no critiques to show, two of the three prompts for a lesson are the same.
     assert (learn().problems, server.sizes) == ({}, [4 * 2])
 

@@ -18,7 +18,7 @@ from study_helpers import write_datasets
 
 from mentee import Example, Learner
 from mentee.cli import build
-from mentee.cli.arguments import tidied
+from mentee.cli.exits import tidied
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import Resolver
 

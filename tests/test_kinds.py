@@ -13,7 +13,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from mentee import Example, InputError, Memory, read_examples
 from mentee.agent.prompts import read_step
 from mentee.example import NO_TAGS, tags_of
-from mentee.kinds.choices import Choices, TagChoices
+from mentee.kinds.parsing import Choices, TagChoices
 from mentee.kinds.scale import score_metrics
 from mentee.kinds.tags import Tags
 from mentee.models.replies import Unusable

@@ -5,20 +5,21 @@ from pathlib import Path
 import mentee
 
 PACKAGE = Path(mentee.__file__).parent
-LAYERS = {
-    "cli": 8,
-    "server": 7,
-    "parallel": 7,
-    "study": 7,
-    "learner": 6,
-    "agent": 6,
-    "core": 5,
-    "reports": 5,
-    "memory": 4,
-    "kinds": 3,
-    "models": 2,
-    "files": 2,
-}
+FROM_THE_BOTTOM = (
+    ("models", "data"),
+    ("kinds",),
+    ("memory",),
+    ("session",),
+    ("retrieval", "classifier", "reports"),
+    ("prediction",),
+    ("learning",),
+    ("evaluation",),
+    ("improve", "labelling"),
+    ("learner", "agent"),
+    ("server", "parallel", "study"),
+    ("cli",),
+)
+LAYERS = {package: height for height, layer in enumerate(FROM_THE_BOTTOM, 1) for package in layer}
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
         path.read_text(encoding="utf-8")
@@ -91,6 +92,12 @@ def test_sql_stays_inside_memory():
         if not module.startswith("mentee.memory") and node.attr in ("exec_driver_sql", "scalar", "scalars")
     ]
     assert outside == []
+
+
+def test_the_classifier_imports_no_database():
+    used = {imported for module, imported, _ in imports() if module.startswith("mentee.classifier")}
+    stores = {name for name in used if name.startswith(("sqlalchemy", "mentee.memory", "mentee.session"))}
+    assert stores == {"mentee.memory.records"}
 
 
 def test_every_public_name_loads():

@@ -9,9 +9,9 @@ from sklearn import linear_model
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 
-from mentee.learner.auto.features import CONSTANT, EmbeddingKernel, Items
-from mentee.learner.auto.ridge import Ridge
-from mentee.learner.auto.self_training import _pseudo_labels, self_train
+from mentee.classifier.features import CONSTANT, EmbeddingKernel, Items
+from mentee.classifier.ridge import Ridge
+from mentee.classifier.self_training import _pseudo_labels, self_train
 
 ROWS = 30
 each_strength = pytest.mark.parametrize("strength", [0.03, 0.3, 3.0])

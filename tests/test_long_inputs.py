@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tickets import tickets
 
 from mentee import Example
-from mentee.kinds.values import numbers_in
+from mentee.data.values import numbers_in
 from mentee.models.request import estimate_tokens
 
 _SUBJECTS = ["The company", "Each party", "The recipient", "Our counsel", "The board", "Any successor"]

@@ -14,7 +14,7 @@ from openpyxl.worksheet.table import Table
 from workbooks import SHOWN, as_shown, write_office_workbook
 
 from mentee import read_examples
-from mentee.files.output import replacing, writing_rows
+from mentee.data.output import replacing, writing_rows
 
 PIECES = st.sampled_from(["'", "=", "-", "@", "x", "_", "_x000D_", "_x005F_", "\n", "\r", "1"])
 

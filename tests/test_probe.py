@@ -10,8 +10,8 @@ import pytest
 from helpers import TICKETS, embed_words, write_csv
 
 from mentee import Example, InputError, Memory, MenteeClassifier
-from mentee.learner.auto import fitter
 from mentee.models.local import DEFAULT_MODEL
+from mentee.prediction import fitter
 from mentee.task import DEFAULT_EMBEDDER
 
 SMALL = "local:smollm2-135m"

@@ -18,7 +18,7 @@ from helpers import TICKETS, write_csv
 from workbooks import sheets
 
 from mentee import Example, InputError, read_examples
-from mentee.files import workbook
+from mentee.data.tables import workbook
 
 ROWS = [["text", "label"], ["Café closed,\nagain", "007"], ["=1+1 invoice", "NA"], ["parcel; late", "3"]]
 CLEAN = [Example(text, label) for text, label in ROWS[1:]]

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mentee.agent.agent import Agent
     from mentee.agent.episode import Episode
+    from mentee.data.examples import read_examples
     from mentee.errors import InputError, MenteeError, ModelError, StoreError
+    from mentee.evaluation.results import Evaluation
     from mentee.example import Example
-    from mentee.files.examples import read_examples
     from mentee.learner.estimator import MenteeClassifier
-    from mentee.learner.evaluation.results import Evaluation
     from mentee.learner.learner import Learner
-    from mentee.learner.prediction import Prediction
     from mentee.memory.memory import Memory
     from mentee.memory.records import Critique, Guidance, Lesson
+    from mentee.prediction.prediction import Prediction
     from mentee.usage import Usage
 
 __all__ = [
@@ -43,11 +43,11 @@ _HOMES = {
     "agent.episode": ("Episode",),
     "errors": ("InputError", "MenteeError", "ModelError", "StoreError"),
     "example": ("Example",),
-    "files.examples": ("read_examples",),
+    "data.examples": ("read_examples",),
     "learner.estimator": ("MenteeClassifier",),
-    "learner.evaluation.results": ("Evaluation",),
+    "evaluation.results": ("Evaluation",),
     "learner.learner": ("Learner",),
-    "learner.prediction": ("Prediction",),
+    "prediction.prediction": ("Prediction",),
     "memory.memory": ("Memory",),
     "memory.records": ("Critique", "Guidance", "Lesson"),
     "usage": ("Usage",),

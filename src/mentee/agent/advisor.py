@@ -1,22 +1,35 @@
-"""The advisor analyses a situation in the abstract, recalls advice from similar ones, and advises."""
+"""The advisor: it analyses a situation, recalls advice from similar ones, and looks back on failures."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from mentee.agent.behaviour import Behaviour
-from mentee.agent.episode import Episode, GivenAdvice, Step, Trigger
-from mentee.agent.role_client import RoleClient
-from mentee.core.prompts import as_line, clipped
-from mentee.core.retrieval import Retriever
-from mentee.example import Example
-from mentee.memory import advice
-from mentee.memory.advice import Advice, AdviceDetails
+from mentee.agent.episode import (
+    SEEK_ADVICE,
+    Episode,
+    GivenAdvice,
+    Step,
+    Trigger,
+    correction_id_of,
+    record_call,
+)
+from mentee.agent.paraphrases import names_in
+from mentee.agent.prompts import describe_steps
+from mentee.agent.scoring import normalised
+from mentee.example import Example, field_text
+from mentee.memory.agent import advice
+from mentee.memory.agent.advice import Advice, AdviceDetails
+from mentee.models.base import Model
+from mentee.models.calls.journal import Sources
 from mentee.models.calls.run import Run
 from mentee.models.functions import call_function
-from mentee.models.replies import sentence
-from mentee.models.request import Field
-from mentee.sources import Sources
+from mentee.models.replies import Unusable, json_objects, sentence
+from mentee.models.request import Field, Request
+from mentee.models.templates import as_line, ask_and_read, clipped
+from mentee.retrieval.retriever import Retriever
+from mentee.session import TaskContext
 
 Person = Callable[[str], object]
 
@@ -28,6 +41,47 @@ _ANALYSIS = (
     Field("pattern", lead=" ", openings=("The pattern is",), tokens=12),
 )
 _ADVICE = (Field("advice", lead="Advice: ", tokens=48),)
+
+
+class RoleClient:
+    def __init__(self, context: TaskContext, model: Model, role: str) -> None:
+        self.context, self.model, self._role = context, model, role
+
+    def describe(self, question: str, steps: Sequence[Step]) -> str:
+        return describe_steps(self.context.templates, question, steps, min(self.model.window // 4, 6000))
+
+    def describe_to_keep(self, question: str, steps: Sequence[Step]) -> str:
+        """Describe the steps without advice or a correction, which could not be forgotten from here."""
+        if any(correction_id_of(passage) for step in steps for passage in step.passages):
+            steps = []  # Any later thought or search may quote it.
+        return self.describe(question, [replace(step, advice=None) for step in steps])
+
+    async def ask(
+        self, run: Run, episode: Episode, template: str, fields: tuple[Field, ...], **values: object
+    ) -> dict[str, str] | None:
+        """Return the reply's fields, or None if two replies were unusable."""
+        templates = self.context.templates
+        text = templates.render(template, json=self.model.writes_json, **values)
+        request = Request(({"role": "user", "content": text},), fields)
+        reading = await ask_and_read(
+            run, self.model, templates, request, Sources(read_at=episode.began), partial(_read_fields, fields)
+        )
+        record_call(episode, self._role, request.messages, reading.reply.text, reading.usage)
+        return reading.value
+
+
+def _read_fields(fields: tuple[Field, ...], reply: str) -> dict[str, str]:
+    first = fields[0]
+    found = next((found for found in json_objects(reply) if first.name in found), None)
+    if found is None and len(fields) == 1 and "{" not in reply:
+        found = {first.name: reply}
+    values = {part.name: sentence(field_text((found or {}).get(part.name)), 1500) for part in fields}
+    if first.choices:
+        word = values[first.name].casefold().replace(",", " ").replace(".", " ").partition(" ")[0]
+        values[first.name] = {"true": "yes", "false": "no"}.get(word, word)
+    if not values[first.name] or (first.choices and values[first.name] not in first.choices):
+        raise Unusable(f"it gives no usable {first.name}")
+    return values
 
 
 class Advisor:
@@ -104,3 +158,43 @@ class Advisor:
         finally:  # Even if the model is down, what the person typed is not lost.
             await context.store.change(advice.add_from_person, record)
         return GivenAdvice(text, trigger, record.analysis)
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    position: int
+    """That of the step which went wrong."""
+    advice: str
+
+    def replay_of(self, episode: Episode) -> Episode:
+        """Return the episode as it would stand had the agent been given this advice in place of that step."""
+        advised = Step(SEEK_ADVICE, advice=GivenAdvice(self.advice, "unsure"), is_free=True)
+        return Episode(episode.question, steps=[*episode.steps[: self.position], advised])
+
+
+async def look_back(client: RoleClient, run: Run, episode: Episode, truth: str) -> Hindsight | None:
+    """Returns None if the advice gives the answer away, or is about this question alone."""
+    numbers = [
+        str(number) for number, step in enumerate(episode.steps, 1) if step.action and not step.is_free
+    ]
+    if not numbers:
+        return None
+    fields = (
+        Field("step", tuple(numbers), lead="Action: "),
+        Field("advice", lead="\nAdvice: ", openings=("When the question",), tokens=40),
+    )
+    trajectory = client.describe(episode.question.text, episode.steps)
+    written = await client.ask(
+        run, episode, "hindsight", fields, trajectory=trajectory, truth=as_line(truth), steps=numbers
+    )
+    if not written or not is_general(written["advice"], episode.question.text, truth):
+        return None
+    return Hindsight(int(written["step"]) - 1, written["advice"])
+
+
+def is_general(advice: str, question: str, truth: str) -> bool:
+    words, answer = normalised(advice), normalised(truth)
+    if answer in ("yes", "no"):  # "Say yes or no" gives nothing away.
+        words = words.replace("yes or no", "").replace("yesorno", "").replace("yesno", "")
+    names = {normalised(name) for name in names_in(question) | names_in(f"is {truth}")}
+    return bool(words) and f" {answer} " not in f" {words} " and names.isdisjoint(words.split())

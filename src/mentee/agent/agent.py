@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from mentee.agent.advisor import Person
-from mentee.agent.behaviour import OURS, PUBLISHED
+from mentee.agent.behaviour import OURS, PUBLISHED, Tool, Tools
 from mentee.agent.corrections import checked_correction
 from mentee.agent.episode import Episode
 from mentee.agent.loop import OnStep
@@ -15,18 +15,15 @@ from mentee.agent.prompts import load_templates
 from mentee.agent.questions import Question, Row, as_rows, question_of, refuse_among_documents
 from mentee.agent.runner import AgentRunner
 from mentee.agent.sara_files import import_files, read_sara_files
-from mentee.agent.tools import Tool, Tools
 from mentee.agent.train import AdviceReport, learn
-from mentee.core.session import (
-    BackgroundSession,
-    SessionOptions,
-)
-from mentee.memory import advice, tasks
-from mentee.memory.advice import Advice
+from mentee.memory import tasks
+from mentee.memory.agent import advice
+from mentee.memory.agent.advice import Advice
 from mentee.memory.memory import DEFAULT_MEMORY
 from mentee.memory.records import Lesson
 from mentee.messages import Fix, Term, notify
 from mentee.models.registry import ModelSpec
+from mentee.session import BackgroundSession, SessionOptions
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
 from mentee.util.text import counted, storable

@@ -9,17 +9,17 @@ import numpy as np
 
 from mentee.agent import paraphrases
 from mentee.agent.episode import CORRECTION_SOURCE
-from mentee.core.retrieval import Retriever
-from mentee.core.session import TaskContext
 from mentee.errors import InputError
 from mentee.example import Example, checked_tag, label_text
 from mentee.masking import masked
-from mentee.memory import corrections
+from mentee.memory.agent import corrections
 from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
 from mentee.messages import Fix, Term
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
+from mentee.retrieval.retriever import Retriever
+from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.util.text import question_key
 

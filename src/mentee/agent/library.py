@@ -1,8 +1,13 @@
-"""Where the agent searches: a question's own paragraphs, or the user's folder of documents."""
+"""Where the agent searches: a question's own paragraphs, or the user's folder of documents.
+
+The second fact that a question needs seldom resembles it, but is named in the passage with the first.
+"""
 
 import asyncio
 import hashlib
+import html
 import logging
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,9 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mentee.agent.links import CANDIDATES, follow_links
-from mentee.errors import InputError
-from mentee.files.documents import (
+from mentee.data.documents.documents import (
     FORMATS,
     FORMATS_FIX,
     Listing,
@@ -21,18 +24,51 @@ from mentee.files.documents import (
     read_passages,
     reader_version,
 )
-from mentee.memory.answering_journal import AnsweringJournal
+from mentee.errors import InputError
+from mentee.memory.derived.answering_journal import AnsweringJournal
 from mentee.memory.search.passages import Passage, PassageIndex
 from mentee.messages import Fix, notify, option
 from mentee.models.base import Embedder
 from mentee.models.calls.caller import Caller
 from mentee.models.calls.run import Run
 from mentee.progress import Progress
-from mentee.util.cache import cache_error, cache_folder, make_writable
+from mentee.util.disk import cache_error, cache_folder, make_writable
 from mentee.util.text import counted, storable
+
+CANDIDATES = 10
+
+_FOLLOWED = 2
 
 _PASSAGES_PER_BATCH = 256
 _File = tuple[str, str | None, Sequence[Passage]]
+
+
+def follow_links(query: str, ranked: Sequence[Passage], count: int) -> list[Passage]:
+    """Passages whose title is in the query, or in one of the first chosen, move ahead of the rest."""
+    chosen: list[Passage] = []
+    waiting = list(ranked)
+
+    def times_named(passage: Passage) -> int:
+        name = _name(passage)
+        if not name.strip() or any(name in _name(earlier) for earlier in chosen):
+            return 0
+        is_in_query = name in _words(query)
+        is_linked = any(name in _words(earlier.text) for earlier in chosen[:_FOLLOWED])
+        return [is_in_query, is_linked].count(True)
+
+    while waiting and len(chosen) < count:
+        best = max(waiting, key=times_named)
+        chosen.append(best)
+        waiting.remove(best)
+    return chosen
+
+
+def _name(passage: Passage) -> str:
+    return _words(re.sub(r"\([^()]*\)$", "", passage.title))
+
+
+def _words(text: str) -> str:
+    return " " + " ".join(re.findall(r"\w+", html.unescape(text).casefold())) + " "
 
 
 class Library:

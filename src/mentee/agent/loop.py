@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from mentee.agent.advisor import Advisor
-from mentee.agent.behaviour import Behaviour
+from mentee.agent.behaviour import Behaviour, Tools
 from mentee.agent.corrections import Match
 from mentee.agent.episode import (
     PREDICT_ANSWER,
@@ -23,14 +23,13 @@ from mentee.agent.episode import (
 from mentee.agent.library import Library
 from mentee.agent.prompts import StepPrompter, read_step
 from mentee.agent.scoring import exact_match, normalised
-from mentee.agent.tools import Tools
-from mentee.core.prompts import Templates
 from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
 from mentee.models.base import Model
+from mentee.models.calls.journal import Sources
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected, TooLong
-from mentee.sources import Sources
+from mentee.models.templates import Templates
 
 OnStep = Callable[[Step], object]
 

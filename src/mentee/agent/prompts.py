@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from mentee.agent.episode import PREDICT_ANSWER, SEARCH, SEEK_ADVICE, Episode, Step
-from mentee.core.prompts import Templates, as_data, as_line, clipped
 from mentee.example import field_text
 from mentee.memory.records import Lesson
 from mentee.models.base import Model
 from mentee.models.errors import TooLong
 from mentee.models.replies import json_objects, sentence
 from mentee.models.request import Field, Message, Request, estimate_tokens
+from mentee.models.templates import Templates, as_data, as_line, clipped
 
 _PROMPTS = Path(__file__).with_name("templates")
 _REQUIRED_VARIABLES = {

@@ -9,26 +9,25 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mentee.agent.advisor import Advisor, Person
-from mentee.agent.behaviour import Behaviour
+from mentee.agent.advisor import Advisor, Person, RoleClient
+from mentee.agent.behaviour import Behaviour, Tools
 from mentee.agent.corrections import CorrectionFinder
 from mentee.agent.episode import Episode
 from mentee.agent.library import Library
 from mentee.agent.loop import Instructions, Loop, Models, OnStep
 from mentee.agent.questions import Question
-from mentee.agent.role_client import RoleClient
-from mentee.agent.tools import Tools
-from mentee.core.retrieval import Retriever
-from mentee.core.session import TaskContext
 from mentee.errors import InputError, ModelError, NotFound
 from mentee.example import Example
 from mentee.masking import checked_masks
-from mentee.memory import advice, corrections, tasks, worked_examples
-from mentee.memory.advice import Advice, AdviceDetails
+from mentee.memory import tasks
+from mentee.memory.agent import advice, corrections, worked_examples
+from mentee.memory.agent.advice import Advice, AdviceDetails
 from mentee.memory.records import Lesson
 from mentee.messages import Fix, Term, notify, option
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
+from mentee.retrieval.retriever import Retriever
+from mentee.session import TaskContext
 from mentee.task import ADVICE, Task
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each

@@ -10,16 +10,17 @@ from sqlalchemy import Connection
 from mentee.agent.episode import Episode
 from mentee.agent.questions import Question, Row
 from mentee.agent.runner import AgentRunner
-from mentee.core.prompts import as_data, clipped
+from mentee.data.tables.json_table import JsonTable
+from mentee.data.tables.source import Source
 from mentee.errors import InputError, ModelError
 from mentee.example import field_text
-from mentee.files.json_table import JsonTable
-from mentee.files.source import Source
-from mentee.memory import advice, studied, tasks
-from mentee.memory.advice import Advice, AdviceDetails, Reflection
+from mentee.memory import seen_sources, tasks
+from mentee.memory.agent import advice
+from mentee.memory.agent.advice import Advice, AdviceDetails, Reflection
 from mentee.messages import Fix, Term
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
+from mentee.models.templates import as_data, clipped
 from mentee.util.concurrency import for_each
 
 
@@ -104,12 +105,12 @@ def _advice(row: Row, reflected: Row, analysis: str) -> Advice:
 async def import_files(runner: AgentRunner, files: SaraFiles) -> dict[str, int]:
     context = runner.context
     task = await runner.open_task()
-    done = await context.store.read(studied.all_of)
+    done = await context.store.read(seen_sources.all_of)
     records = [record for record in files.records if record.analysis or _digest(record) not in done]
     unanalysed = [position for position, record in enumerate(records) if not record.analysis]
 
     def save(connection: Connection) -> int:
-        studied.mark(connection, task, (_digest(records[i]) for i in unanalysed if records[i].analysis))
+        seen_sources.mark(connection, task, (_digest(records[i]) for i in unanalysed if records[i].analysis))
         return advice.add(
             connection,
             tasks.require(connection, task.name),

@@ -11,23 +11,23 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection
 
+from mentee.agent.advisor import RoleClient, look_back
 from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice
-from mentee.agent.hindsight import look_back
 from mentee.agent.loop import OnStep
 from mentee.agent.mistakes import critique_of, evidence_for, mistake_in
 from mentee.agent.questions import Row, question_of
-from mentee.agent.role_client import RoleClient
 from mentee.agent.runner import AgentRunner, Invocation
 from mentee.agent.scoring import exact_match, f1
-from mentee.core.prompts import as_line, clipped
 from mentee.errors import InputError
 from mentee.example import field_text
-from mentee.memory import advice, studied, tasks, worked_examples
-from mentee.memory.advice import Advice, AdviceDetails, Reflection
-from mentee.memory.worked_examples import WorkedExample
+from mentee.memory import seen_sources, tasks
+from mentee.memory.agent import advice, worked_examples
+from mentee.memory.agent.advice import Advice, AdviceDetails, Reflection
+from mentee.memory.agent.worked_examples import WorkedExample
 from mentee.messages import Fix, Message, Surface, Term, rendered
 from mentee.models.errors import CallError, Rejected, Transient
 from mentee.models.request import Field
+from mentee.models.templates import as_line, clipped
 from mentee.util.concurrency import for_each
 
 Consequence = Literal["success", "failure"]
@@ -131,7 +131,7 @@ async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None
     questions = [question_of(row) for row in rows]
     async with runner.invocation(questions, is_journalled=True) as invocation:
         context = runner.context
-        done = await context.store.read(studied.all_of)
+        done = await context.store.read(seen_sources.all_of)
         new = {
             question.digest: row
             for question, row in zip(questions, rows, strict=True)
@@ -356,7 +356,7 @@ class _AdviceTrainer:
             in_order = sorted(self._examples, key=lambda example: example.question)
             self.report.examples = worked_examples.add(connection, task, in_order)
             worked_examples.distil(connection, task)
-        studied.mark(connection, task, self._studied)
+        seen_sources.mark(connection, task, self._studied)
         model, advisor = self._runner.model.spec, self._advisor.client.model.spec
         settings = replace(task.settings, model=model, critic=None if advisor == model else advisor)
         tasks.change(connection, task, settings=settings)

@@ -8,8 +8,6 @@ from typing import Annotated
 import typer
 
 from mentee.cli import (
-    active,
-    compare,
     correct,
     demo,
     discover,
@@ -20,11 +18,12 @@ from mentee.cli import (
     predict,
     serve,
     study,
+    suggest,
 )
 from mentee.cli.agent import advice, answer, score
-from mentee.cli.agent import correct as agent_correct
+from mentee.cli.agent import advice as agent_correct
 from mentee.cli.exits import run
-from mentee.cli.memory import backup, changes, conflicts, guidance, instruction, labels, lessons, snapshots
+from mentee.cli.memory import backup, guidance, history, labels, lessons
 
 
 def _group(summary: str) -> typer.Typer:
@@ -66,10 +65,10 @@ def build() -> typer.Typer:
         predict.predict,
         correct.correct,
         discover.discover,
-        active.suggest,
+        suggest.suggest,
         label.label,
         improve.improve,
-        compare.compare,
+        evaluate.compare,
         serve.serve,
         serve.mcp,
     ):
@@ -87,17 +86,17 @@ def _memory_commands() -> typer.Typer:
     group.command("import")(backup.import_file)
     for command in (
         lessons.show,
-        active.suspects,
+        suggest.suspects,
         lessons.search,
         lessons.forget,
         guidance.guidance,
         guidance.distil,
-        conflicts.conflicts,
-        instruction.instruction,
+        guidance.conflicts,
+        guidance.instruction,
         labels.labels,
-        changes.log,
-        changes.undo,
-        snapshots.snapshot,
+        history.log,
+        history.undo,
+        history.snapshot,
         backup.export,
         backup.prompt,
         backup.backup,

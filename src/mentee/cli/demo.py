@@ -18,7 +18,7 @@ from mentee.util.text import counted
 
 if TYPE_CHECKING:
     from mentee import Evaluation, Example, Learner
-    from mentee.learner.report import LearningReport
+    from mentee.learning.report import LearningReport
 
 _DATA = Path(__file__).parent.parent / "demo"
 _INSTRUCTION = "Which team at the bike shop should get this message?"

@@ -8,14 +8,13 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.expansion import Without, with_flag_groups
-from mentee.cli.groups import RunFlags, TableFlags, command_for
+from mentee.cli.groups import RunFlags, TableFlags, Without, command_for, with_flag_groups
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.util.text import counted
 
 if TYPE_CHECKING:
-    from mentee.learner.discovery.results import Discovery
+    from mentee.labelling.discovery import Discovery
 
 
 class _NoGroups(Exception):
@@ -44,8 +43,8 @@ def discover(
 
     On a task with lessons, it shows only the groups that fit no label. Nothing is learned.
     """
-    from mentee.files.output import replacing
-    from mentee.learner.discovery import groups as grouping
+    from mentee.data.output import replacing
+    from mentee.labelling import discover as grouping
 
     refuse_overwriting(output, file, run.memory)
     config = grouping.DiscoveryConfig.of(groups, limit, seed, instruction, mask or ())

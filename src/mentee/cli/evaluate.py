@@ -1,4 +1,4 @@
-"""`mentee eval`."""
+"""`mentee eval` and `compare`."""
 
 from __future__ import annotations
 
@@ -12,19 +12,26 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import BELOW_THRESHOLD, partly_done
-from mentee.cli.expansion import Without, with_flag_groups
-from mentee.cli.groups import DescriptionFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags
+from mentee.cli.groups import (
+    DescriptionFlags,
+    RunFlags,
+    SampleFlags,
+    TableFlags,
+    TrainingFlags,
+    Without,
+    with_flag_groups,
+)
 from mentee.cli.opening import labelled_sample, open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
-from mentee.util.text import counted
+from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee import Evaluation, Example, Usage
-    from mentee.learner.evaluation.gates import Gate
-    from mentee.learner.evaluation.options import EvalConfig
+    from mentee.evaluation.gates import Gate
+    from mentee.evaluation.options import EvalConfig
     from mentee.learner.learner import Learner
-    from mentee.learner.options import LearnOptions
+    from mentee.learning.options import LearnOptions
     from mentee.task import Task
 
 _ROW_COLUMNS = (
@@ -40,6 +47,9 @@ _ROW_COLUMNS = (
     "input_tokens",
     "output_tokens",
 )
+
+_Results = Annotated[str, typer.Argument(metavar="FILE", help="Written by eval --output.")]
+_MAX_SHOWN = 20
 
 
 class _Names(tuple[str, ...]):
@@ -82,7 +92,7 @@ class EvalFlags:
     )
 
     def with_curve_defaults(self, has_file: bool) -> EvalFlags:
-        from mentee.learner.evaluation.cross_validation import DEFAULT_FOLDS
+        from mentee.evaluation.cross_validation import DEFAULT_FOLDS
 
         if not self.curve:
             return self
@@ -95,7 +105,7 @@ class EvalFlags:
         return self.holdout is not None or self.folds is not None
 
     def strategy_names(self) -> set[str]:
-        from mentee.learner.strategies import STRATEGIES, strategy_named
+        from mentee.prediction.strategies import STRATEGIES, strategy_named
 
         if not self.strategies:
             return {strategy.name for strategy in STRATEGIES}
@@ -103,7 +113,7 @@ class EvalFlags:
 
     def options(self, seed: int, suggestibility: bool, fresh: bool) -> Any:
         """The keywords of `Learner.evaluate`."""
-        from mentee.learner.evaluation.scorers import scorer_named
+        from mentee.evaluation.scorers import scorer_named
 
         scorer = scorer_named(self.scorer) if self.scorer else None
         return vars(self) | {"scorer": scorer, "seed": seed, "suggestibility": suggestibility, "fresh": fresh}
@@ -134,7 +144,7 @@ class ThresholdFlags:
 
     def gates(self) -> list[Gate]:
         """Metrics and bounds are paired in order, and a single bound holds for every metric."""
-        from mentee.learner.evaluation.gates import Gate
+        from mentee.evaluation.gates import Gate
 
         bounds: Sequence[float | None] = self.fail_under or [None]
         if len(bounds) == 1 or list(self.metric) == ["accuracy"]:
@@ -170,8 +180,8 @@ def evaluate(
     With --holdout or --folds no test file is needed: a FILE is learned first, and parts of the lessons are
     then held out.
     """
-    from mentee.files.output import replacing, writing_rows
-    from mentee.learner.evaluation.options import EvalConfig
+    from mentee.data.output import replacing, writing_rows
+    from mentee.evaluation.options import EvalConfig
 
     test, gates = test.with_curve_defaults(bool(file)), threshold.gates()
     _check_flags(file, test, description, suggestibility)
@@ -288,7 +298,7 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
 
 
 def _page(title: str, evaluation: Evaluation) -> str:
-    from mentee.learner.evaluation.page import evaluation_report
+    from mentee.evaluation.page import evaluation_report
     from mentee.reports.formats import as_html
 
     return as_html(evaluation_report(title, evaluation))
@@ -311,3 +321,28 @@ def _judge(evaluation: Evaluation, strategies: set[str], gates: Sequence[Gate]) 
         notice(failure)
     if any(failures):
         raise typer.Exit(BELOW_THRESHOLD)
+
+
+def compare(before: _Results, after: _Results, as_json: flag.Json = False) -> None:
+    """Compare two results of eval, row by row."""
+    from dataclasses import asdict
+
+    from mentee.evaluation.compare import compare_files
+
+    comparisons = compare_files(before, after)
+    if as_json:
+        return say_json({"comparisons": list(map(asdict, comparisons))})
+    for comparison in comparisons:
+        low, high = (f"{bound * 100:+.0f}" for bound in comparison.interval)
+        say(
+            f"{comparison.strategy}: {comparison.before:.1%} to {comparison.after:.1%} "
+            f"on {counted(comparison.n, 'row')}, "
+            f"{comparison.gain * 100:+.1f} [{low}, {high}]. "
+            f"{len(comparison.fixed):,} fixed, {len(comparison.broken):,} broken."
+        )
+        for what, rows in (("broken", comparison.broken), ("fixed", comparison.fixed)):
+            for row in rows[:_MAX_SHOWN]:
+                say(f"  {what:<7}row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}")
+            if len(rows) > _MAX_SHOWN:
+                say(f"  ... --json lists all {len(rows):,}.")
+    return None

@@ -1,21 +1,44 @@
-"""How a command ends: exit codes, and errors without tracebacks."""
+"""How a command starts and ends: its arguments, exit codes, and errors without tracebacks."""
 
 import gc
 import io
 import logging
 import os
+import re
 import signal
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
 
 import typer
 
-from mentee.cli.arguments import tidied
 from mentee.cli.printing import notice
 from mentee.errors import InputError, MenteeError
 from mentee.messages import Message
 
 FAILED, BAD_INPUT, PARTLY_DONE, BELOW_THRESHOLD, INTERRUPTED = 1, 2, 3, 4, 130
+
+
+def tidied(arguments: Sequence[str]) -> list[str]:
+    _refuse_stray_url(arguments)
+    filled = list(arguments)
+    for i, (argument, following) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
+        if argument == "--ray" and not re.fullmatch(r"local|auto|\w+://.+|[^-].*:\d+", following):
+            filled[i] = "--ray=local"  # Typer has no flag whose value may be left out.
+    return filled
+
+
+def _refuse_stray_url(arguments: Sequence[str]) -> None:
+    """Any other error would quote it, password and all."""
+    stray = [
+        argument
+        for before, argument in zip(["", *arguments], arguments, strict=False)
+        if before not in ("--memory", "--text", "search")
+        and re.match(r"(?!--memory=|--text=)(--[\w-]+=)?postgres[\w+]*://", argument, re.I)
+    ]
+    allowed = 1 if list(arguments[:2]) == ["memory", "backup"] else 0  # A backup's target may be a URL.
+    if len(stray) > allowed:
+        raise InputError("A database's URL goes after --memory.")
 
 
 class _Notices(logging.Handler):

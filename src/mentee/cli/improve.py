@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.expansion import Without, with_flag_groups
-from mentee.cli.groups import RunFlags
+from mentee.cli.groups import RunFlags, Without, with_flag_groups
 from mentee.cli.opening import open_learner
 from mentee.cli.printing import say, say_estimate, say_json
 

@@ -9,17 +9,25 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.expansion import Only, Without, with_flag_groups
-from mentee.cli.groups import DescriptionFlags, RunFlags, TableFlags, TrainingFlags, command_for
+from mentee.cli.groups import (
+    DescriptionFlags,
+    Only,
+    RunFlags,
+    TableFlags,
+    TrainingFlags,
+    Without,
+    command_for,
+    with_flag_groups,
+)
 from mentee.cli.opening import open_file, open_learner
 from mentee.cli.printing import notice, say
 from mentee.errors import InputError
-from mentee.learner.options import remembered_columns
+from mentee.learning.options import remembered_columns
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee.example import LabelValue
-    from mentee.learner.labelling import LabellingSession, Turn
+    from mentee.labelling.one_by_one import LabellingSession, Turn
     from mentee.learner.learner import Learner
 
 _TYPE, _SKIP, _UNDO, _STOP = "t", "s", "u", "q"
@@ -47,8 +55,8 @@ def label(
 
     Each label is saved and learned at once, so you can stop at any time.
     """
-    from mentee.learner.labelling import LabellingSession
-    from mentee.learner.options import LearnConfig
+    from mentee.labelling.one_by_one import LabellingSession
+    from mentee.learning.options import LearnConfig
 
     if file == "-":
         raise InputError("The keys that you press come from standard input.", "Give a path for FILE.")

@@ -8,15 +8,29 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.expansion import with_flag_groups
-from mentee.cli.folders import executor_of, not_for_folders, shards_of
-from mentee.cli.groups import DescriptionFlags, RayFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags
-from mentee.cli.opening import labelled_sample, open_file, open_learner, unlabelled_rows
+from mentee.cli.groups import (
+    DescriptionFlags,
+    RayFlags,
+    RunFlags,
+    SampleFlags,
+    TableFlags,
+    TrainingFlags,
+    with_flag_groups,
+)
+from mentee.cli.opening import (
+    executor_of,
+    labelled_sample,
+    not_for_folders,
+    open_file,
+    open_learner,
+    shards_of,
+    unlabelled_rows,
+)
 from mentee.cli.printing import describe_fields, notice, say, say_estimate, say_json
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
-    from mentee.learner.report import LearningReport
+    from mentee.learning.report import LearningReport
     from mentee.task import Task
 
 
@@ -46,7 +60,7 @@ def learn(
     Only what is new is learned, so running it again resumes.
     """
     from mentee.example import Example
-    from mentee.learner.options import LearnConfig, remembered_columns
+    from mentee.learning.options import LearnConfig, remembered_columns
     from mentee.parallel.learn import learn_folder
 
     _check_sources(

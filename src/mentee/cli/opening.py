@@ -1,10 +1,10 @@
-"""Opens what a command works on: a learner, a task, a file, or one typed input."""
+"""Opens what a command works on: a learner, a task, a file, a folder of shards, or one typed input."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -14,10 +14,11 @@ from mentee.errors import InputError
 
 if TYPE_CHECKING:
     from mentee import Agent, Example, Learner
-    from mentee.cli.groups import RunFlags, SampleFlags
-    from mentee.files.columns import Columns
-    from mentee.files.examples import ExampleFile, Examples, Reading
+    from mentee.cli.groups import RayFlags, RunFlags, SampleFlags
+    from mentee.data.columns import Columns
+    from mentee.data.examples import ExampleFile, Examples, Reading
     from mentee.memory.memory import TaskMemory
+    from mentee.parallel.shards import Executor, Shard
     from mentee.study.study import Study
 
 Spender = TypeVar("Spender", "Learner", "Agent", "Study")
@@ -59,7 +60,7 @@ def open_task(memory: str, task: str) -> Iterator[TaskMemory]:
 
 
 def open_file(path: str | Path, reading: Reading, task: TaskMemory, needs_label: bool) -> ExampleFile:
-    from mentee.learner.options import remembered_columns
+    from mentee.learning.options import remembered_columns
 
     file = reading.open(path, remembered_columns(task), needs_label)
     file.announce()
@@ -86,7 +87,7 @@ def labelled_sample(file: ExampleFile, sample: SampleFlags) -> Examples:
 
 def unlabelled_rows(path: str, reading: Reading, columns: Columns) -> Examples:
     """The inputs are in the same `columns` as those of the labelled rows."""
-    from mentee.files.columns import Columns
+    from mentee.data.columns import Columns
 
     inputs_only = replace(reading, asked=Columns(reading.asked.inputs))
     file = inputs_only.open(path, columns, needs_label=False)
@@ -124,3 +125,38 @@ def refuse_overwriting(output: Path | None, *inputs: str | Path | None) -> None:
         raise InputError(
             f"Writing {output} would overwrite a file that this command reads.", "Choose another name."
         )
+
+
+def shards_of(file: str | None, cluster: RayFlags, batch: bool) -> list[Shard]:
+    """The list is empty if FILE is not a folder of shards. Flags that do not go with that are refused."""
+    from mentee.data.documents.documents import find_documents
+    from mentee.data.formats.corpora import is_folder_of_labels
+    from mentee.parallel.shards import has_shards, shards_in
+
+    if cluster.workers and not cluster.ray:
+        raise InputError("--workers goes with --ray.")
+    if cluster.ray and batch:
+        raise InputError("With --batch the provider does the work.", "Leave out --ray.")
+    if file and Path(file).expanduser().is_dir():
+        folder = Path(file).expanduser()
+        has_texts = is_folder_of_labels(folder) or find_documents(folder).documents
+        if cluster.ray or has_shards(folder) or not has_texts:
+            return shards_in(folder)
+    if cluster.ray:
+        raise InputError("--ray spreads the shards of a folder.", "Name a folder, or leave it out.")
+    return []
+
+
+def not_for_folders(flag: str) -> InputError:
+    return InputError(f"{flag} is for one file, and not for a folder.")
+
+
+def executor_of(cluster: RayFlags, learner: Learner, run: RunFlags) -> AbstractContextManager[Executor]:
+    from mentee.parallel.ray_executor import ray_executor
+    from mentee.parallel.shards import LocalExecutor
+
+    if not cluster.ray:
+        return nullcontext(LocalExecutor(learner))
+    return ray_executor(
+        learner, run.arguments(learner.engine.answering.context.snapshot), cluster.ray, cluster.workers
+    )

@@ -11,10 +11,16 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.expansion import Without, with_flag_groups
-from mentee.cli.folders import executor_of, not_for_folders, shards_of
-from mentee.cli.groups import RayFlags, RunFlags, TableFlags
-from mentee.cli.opening import open_file, open_learner, refuse_overwriting, typed_example
+from mentee.cli.groups import RayFlags, RunFlags, TableFlags, Without, with_flag_groups
+from mentee.cli.opening import (
+    executor_of,
+    not_for_folders,
+    open_file,
+    open_learner,
+    refuse_overwriting,
+    shards_of,
+    typed_example,
+)
 from mentee.cli.printing import notice, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
 from mentee.messages import Message, collecting_notices
@@ -22,7 +28,7 @@ from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee import Prediction
-    from mentee.learner.output import Labelled, Rows
+    from mentee.prediction.output import Labelled, Rows
 
 
 @dataclass(frozen=True)
@@ -77,9 +83,9 @@ def predict(
 
     If it is stopped, running it again pays only for the rest.
     """
-    from mentee.learner.options import remembered_columns
-    from mentee.learner.output import Rows, label_rows
-    from mentee.learner.predict_options import PredictConfig
+    from mentee.learning.options import remembered_columns
+    from mentee.prediction.options import PredictConfig
+    from mentee.prediction.output import Rows, label_rows
 
     if bool(file) == bool(text) or (option and file):
         raise InputError("Give either a FILE, or --text with any --option.")

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.expansion import Without, with_flag_groups
-from mentee.cli.groups import RunFlags
+from mentee.cli.groups import RunFlags, Without, with_flag_groups
 from mentee.cli.printing import notice
 from mentee.errors import InputError, missing_extra
 
@@ -50,7 +49,7 @@ def serve(
     if not all(map(find_spec, ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn"))):
         raise missing_extra("The server", "server")
     from mentee.models.http import is_loopback
-    from mentee.server.http import listen
+    from mentee.server.app import listen
     from mentee.server.settings import tokens_from_environment
 
     tokens, names = tokens_from_environment(), [name.lower() for name in allow_host or ()]
@@ -90,7 +89,7 @@ def mcp(
 
 
 def _settings(strategy: str | None, docs: Path | None) -> Settings:
-    from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
+    from mentee.prediction.strategies import DEFAULT_STRATEGY, strategy_named
     from mentee.server.settings import Settings
 
     if docs and not docs.is_dir():
@@ -100,10 +99,10 @@ def _settings(strategy: str | None, docs: Path | None) -> Settings:
 
 @contextmanager
 def _service(run: RunFlags, settings: Settings, snapshot: str | None) -> Iterator[Service]:
-    from mentee.core.session import Session, SessionOptions
-    from mentee.learner.prompts import load_templates
-    from mentee.server.progress import SharedProgress
+    from mentee.prediction.prompts import load_templates
     from mentee.server.service import Service
+    from mentee.server.worker import SharedProgress
+    from mentee.session import Session, SessionOptions
 
     options: Any = {
         name: value for name, value in vars(run).items() if name in SessionOptions.__annotations__

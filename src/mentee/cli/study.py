@@ -8,8 +8,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import PARTLY_DONE, partly_done
-from mentee.cli.expansion import Without, with_flag_groups
-from mentee.cli.groups import RunFlags
+from mentee.cli.groups import RunFlags, Without, with_flag_groups
 from mentee.cli.opening import spending
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.errors import InputError
@@ -174,7 +173,7 @@ def report(
     Sections: accuracy, aggregate, tokens, cost, suggestibility, train_size, refl_parts, vary_k, per_user,
     summary.
     """
-    from mentee.files.output import write_text
+    from mentee.data.output import write_text
     from mentee.reports.formats import FORMATS
     from mentee.study.report.assembly import assemble
 

@@ -15,7 +15,7 @@ import numpy as np
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, Tag, checked_label, is_tag_set, label_key, label_text, tags_of
 from mentee.kinds.base import ANOTHER_TASK, Groups, Kind, ReplyParser, another_task_of, reason_fields
-from mentee.kinds.choices import Choices
+from mentee.kinds.parsing import Choices
 from mentee.kinds.raters import votes
 from mentee.messages import Fix, notify, option
 from mentee.models.base import Vectors

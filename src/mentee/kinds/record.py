@@ -10,8 +10,7 @@ from typing import Any
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, checked_label, label_key, label_text
 from mentee.kinds.base import Metrics, NumericValues, Pairs, ReplyParser
-from mentee.kinds.json_schema import fields_of_schema
-from mentee.kinds.record_fields import MAX_FIELDS, converted, infer_fields, type_of, typed
+from mentee.kinds.fields import MAX_FIELDS, converted, fields_of_schema, infer_fields, type_of, typed
 from mentee.kinds.spans import Span, is_claimed, nearest_span
 from mentee.kinds.text import GeneratedKind
 from mentee.messages import Fix, option

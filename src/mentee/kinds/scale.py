@@ -7,13 +7,13 @@ from statistics import fmean, pvariance
 
 import numpy as np
 
+from mentee.data.values import parse_numbers
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue
 from mentee.kinds.base import Groups, Metrics, NumericValues, Pairs
 from mentee.kinds.choice import LabelEncoding, ListedKind
 from mentee.kinds.labels import Labels
 from mentee.kinds.raters import by_input
-from mentee.kinds.values import parse_numbers
 from mentee.messages import Fix, notify, option
 from mentee.models.base import Vectors
 from mentee.task import Label, Task

@@ -10,8 +10,8 @@ import numpy as np
 from mentee.example import NO_TAGS, Example, LabelValue, checked_label, is_tag_set, label_key, tags_of
 from mentee.kinds.base import Metrics, NumericValues, Pairs, ReplyParser
 from mentee.kinds.choice import LabelEncoding, ListedKind, parse_list
-from mentee.kinds.choices import TagChoices
 from mentee.kinds.labels import HASH, TAG_SEPARATORS, new_texts, unbracketed
+from mentee.kinds.parsing import TagChoices
 from mentee.messages import notify
 from mentee.models.base import Vectors
 from mentee.models.request import Field

@@ -10,15 +10,15 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from mentee.data.tables.frames import FrameTable, is_frame
 from mentee.errors import InputError, ModelError
 from mentee.example import Example, Input, checked_tag, field_text, label_key
-from mentee.files.frames import FrameTable, is_frame
 from mentee.learner.learner import Learner
-from mentee.learner.prediction import Prediction, probabilities_of
-from mentee.learner.prompts import DEFAULT_K
-from mentee.learner.strategies import DEFAULT_STRATEGY, strategy_named
 from mentee.memory.migrations.local_specs import upgrade_estimator
 from mentee.models.registry import EmbedderSpec, ModelSpec
+from mentee.prediction.prediction import Prediction, probabilities_of
+from mentee.prediction.prompts import DEFAULT_K
+from mentee.prediction.strategies import DEFAULT_STRATEGY, strategy_named
 
 
 class UnfitData(InputError, ValueError):

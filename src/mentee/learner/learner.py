@@ -6,42 +6,41 @@ from contextlib import ExitStack, aclosing
 from dataclasses import replace
 from typing import Any, Self, TypeVar, Unpack
 
-from mentee.core.embedding import switch_embedder
-from mentee.core.session import BackgroundSession, SessionOptions
+from mentee.data.columns import Columns
+from mentee.data.examples import Column, Examples, FrameColumns, named_columns, open_frame
+from mentee.data.output import added_columns
+from mentee.data.tables.frames import FrameTable, is_frame, with_columns
 from mentee.errors import InputError
+from mentee.evaluation.evaluate import evaluate
+from mentee.evaluation.options import EvalConfig, EvalOptions
+from mentee.evaluation.results import Evaluation
+from mentee.evaluation.snapshot_check import SnapshotReport, make_snapshot
 from mentee.example import Example, Input, LabelValue
-from mentee.files.columns import Columns
-from mentee.files.examples import Column, Examples, FrameColumns, named_columns, open_frame
-from mentee.files.frames import FrameTable, is_frame, with_columns
-from mentee.files.output import added_columns
-from mentee.learner import learn as learning
-from mentee.learner.active import Suspect, find_suspects
-from mentee.learner.conflicts import Conflict, find_conflicts
-from mentee.learner.cost import AnswerEstimate
-from mentee.learner.discovery.groups import DEFAULT_ROWS, DiscoveryConfig, discover, split_label
-from mentee.learner.discovery.results import Discovery
-from mentee.learner.engine import Engine
-from mentee.learner.evaluation.evaluate import evaluate
-from mentee.learner.evaluation.options import EvalConfig, EvalOptions
-from mentee.learner.evaluation.results import Evaluation
-from mentee.learner.gate import SnapshotReport, make_snapshot
-from mentee.learner.improve.results import Improvement
-from mentee.learner.improve.run import DEFAULT_ROUNDS, ImproveConfig, estimate_improving, improve
-from mentee.learner.options import LearnConfig, LearnOptions, remembered_columns
-from mentee.learner.predict import predict
-from mentee.learner.predict_options import FrameOptions, PredictConfig, PredictOptions
-from mentee.learner.prediction import Prediction, cell_names, cells_of
-from mentee.learner.prompts import DEFAULT_K, load_templates, portable_prompt
-from mentee.learner.report import LearningReport
-from mentee.learner.strategies import DEFAULT_STRATEGY
-from mentee.learner.stream import PredictionStream
-from mentee.learner.suggest import Suggestion, suggest
+from mentee.improve.improve import DEFAULT_ROUNDS, ImproveConfig, estimate_improving, improve
+from mentee.improve.results import Improvement
+from mentee.labelling.discover import DEFAULT_ROWS, DiscoveryConfig, discover, split_label
+from mentee.labelling.discovery import Discovery
+from mentee.labelling.suggest import Suggestion, suggest
+from mentee.labelling.suspects import Conflict, Suspect, find_conflicts, find_suspects
+from mentee.learning import learn as learning
+from mentee.learning.estimates import AnswerEstimate
+from mentee.learning.options import LearnConfig, LearnOptions, remembered_columns
+from mentee.learning.report import LearningReport
 from mentee.memory import tasks
 from mentee.memory.memory import DEFAULT_MEMORY
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
 from mentee.models.registry import EmbedderSpec, ModelSpec
 from mentee.models.request import Message
+from mentee.prediction.engine import Engine
+from mentee.prediction.options import FrameOptions, PredictConfig, PredictOptions
+from mentee.prediction.predict import predict
+from mentee.prediction.prediction import Prediction, cell_names, cells_of
+from mentee.prediction.prompts import DEFAULT_K, load_templates, portable_prompt
+from mentee.prediction.strategies import DEFAULT_STRATEGY
+from mentee.prediction.stream import PredictionStream
+from mentee.retrieval.embedding import switch_embedder
+from mentee.session import BackgroundSession, SessionOptions
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
 

@@ -9,11 +9,12 @@ from sqlalchemy import Connection, delete, update
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_tag, label_key, label_text, map_tags, tags_of
 from mentee.kinds import lists_labels
-from mentee.memory import lessons, tasks, versions
+from mentee.memory import lessons, tasks
 from mentee.memory.altering import alter
-from mentee.memory.changes import Recording
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
+from mentee.memory.guidance import versions
+from mentee.memory.history.changes import Recording
 from mentee.task import Label, Task, rule_opening
 from mentee.util.text import excerpt, storable
 

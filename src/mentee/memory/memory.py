@@ -8,38 +8,31 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mentee.errors import InputError, StoreError
 from mentee.example import LabelValue
-from mentee.memory import (
-    backup,
-    changes,
-    fits,
-    forget,
-    lessons,
-    restore,
-    tasks,
-    undo,
-    unlabelled,
-    versions,
-    wiping,
-)
-from mentee.memory.changes import Change
+from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db.base import Database
 from mentee.memory.db.locations import database_at
-from mentee.memory.forget import Forgotten
-from mentee.memory.guidance import GuidanceEditor
+from mentee.memory.derived import fits
+from mentee.memory.forgetting import forget, wiping
+from mentee.memory.forgetting.forget import Forgotten
+from mentee.memory.guidance import versions
+from mentee.memory.guidance.editor import GuidanceEditor
+from mentee.memory.history import changes, undo
+from mentee.memory.history.changes import Change
+from mentee.memory.history.undo import Undone
 from mentee.memory.labels import LabelEditor
 from mentee.memory.metadata import Where
 from mentee.memory.records import Labelling, Lesson, Summary
-from mentee.memory.rescue import Rescue
-from mentee.memory.restore import Restored
 from mentee.memory.snapshots.editor import SnapshotEditor
 from mentee.memory.teaching import Outcome
-from mentee.memory.undo import Undone
+from mentee.memory.transfer import backup, restore
+from mentee.memory.transfer.rescue import Rescue
+from mentee.memory.transfer.restore import Restored
 from mentee.messages import Fix, Term, notify
 from mentee.task import Task
 from mentee.util.arguments import whole_number
 
 if TYPE_CHECKING:
-    from mentee.memory.instructions import Instruction
+    from mentee.memory.history.instructions import Instruction
 
 
 DEFAULT_MEMORY = "memory.mentee"
@@ -90,7 +83,7 @@ class Memory:
         Args:
             task: The name of the task to export. By default, every task is exported.
         """
-        from mentee.memory.export import export_tasks
+        from mentee.memory.transfer.export import export_tasks
 
         rescue = Rescue()
         with self._database.read() as connection:
@@ -107,8 +100,8 @@ class Memory:
             records: What `export` yielded.
             task: A new name for the export's only task.
         """
-        from mentee.memory.export_reader import read_records
-        from mentee.memory.importer import import_and_log
+        from mentee.memory.transfer.export_reader import read_records
+        from mentee.memory.transfer.importer import import_and_log
 
         contents = read_records(records, task)
         outcomes: Counter[Outcome] = Counter()
@@ -259,14 +252,14 @@ class TaskMemory:
             text: The instruction. An empty text removes it.
             author: Who sets it, for the log.
         """
-        from mentee.memory import instructions
+        from mentee.memory.history import instructions
 
         with self._database.write() as connection:
             instructions.set_text(connection, tasks.require(connection, self.name), text, author)
 
     def instructions(self) -> list["Instruction"]:
         """Return every wording that the instruction has had, oldest first. The last is the current one."""
-        from mentee.memory import instructions
+        from mentee.memory.history import instructions
 
         with self._database.read() as connection:
             return instructions.history(connection, tasks.require(connection, self.name))

@@ -1,8 +1,10 @@
 """Gives a task another name."""
 
 from mentee.errors import InputError
-from mentee.memory import jobs, tasks, wiping
+from mentee.memory import tasks
 from mentee.memory.db.base import Database
+from mentee.memory.forgetting import wiping
+from mentee.memory.serving import jobs
 from mentee.task import ADVICE
 
 

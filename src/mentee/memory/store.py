@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 
 from mentee.errors import NotFound
 from mentee.memory import lessons, tasks
-from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.db.base import Database
 from mentee.memory.db.writer import Writer
-from mentee.memory.learning_journal import LearningJournal
+from mentee.memory.derived.answering_journal import AnsweringJournal
+from mentee.memory.derived.learning_journal import LearningJournal
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
 from mentee.task import Task

@@ -1,4 +1,4 @@
-"""Turns labelled examples into lessons, and decides which label wins."""
+"""Turns labelled examples into lessons, and decides which label and note win."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,11 @@ from typing import Literal
 from sqlalchemy import Connection, insert, update
 
 from mentee.example import Example, LabelValue, option_named, tags_of
-from mentee.memory import lessons, tasks, tombstones
+from mentee.memory import lessons, tasks
 from mentee.memory.altering import alter
-from mentee.memory.changes import Recording
 from mentee.memory.db import schema
+from mentee.memory.forgetting import tombstones
+from mentee.memory.history.changes import Recording
 from mentee.memory.records import Labelling, Lesson, Source, now
 from mentee.task import Task
 
@@ -198,3 +199,15 @@ def _identity(task: Task, given: Labelling) -> str:
     return repr(
         (label, given.source, given.author, given.note, given.user_id, sorted(given.metadata.items()))
     )
+
+
+def clear_note(connection: Connection, task: Task, wanted: str) -> Lesson:
+    """It is logged as a correction. The critique goes too, since it was written from the note."""
+    lesson = lessons.require(connection, task, wanted)
+    if lesson.note is None:
+        return lesson
+    without_note = Example(lesson.input, lesson.label, lesson.options)
+    with Recording("correction").teaching(connection, task, [lesson.id]):
+        alter(connection, task, {lesson.key: {"note": None, "critique": None, "critic": None}})
+        teach(connection, task, {lesson.id: [without_note]}, LabelSource("correction"))
+    return lessons.require(connection, task, lesson.id)

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
 
 from mentee.example import Example, Input
-from mentee.memory import tasks, tombstones
+from mentee.memory import tasks
 from mentee.memory.db.schema import lessons, unlabelled
+from mentee.memory.forgetting import tombstones
 from mentee.task import Task
 
 MAX_ROWS = 4000

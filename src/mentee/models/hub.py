@@ -21,8 +21,7 @@ from mentee.errors import ModelError
 from mentee.messages import notify
 from mentee.models.http import download, open_session, public_form, retry_after
 from mentee.progress import Progress
-from mentee.util.atomic import put_in_place
-from mentee.util.cache import cache_error, cache_folder, make_writable
+from mentee.util.disk import cache_error, cache_folder, make_writable, put_in_place
 
 _MAX_SECONDS_THROTTLED = 900
 _ON = ("1", "true", "yes", "on")

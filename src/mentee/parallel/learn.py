@@ -15,23 +15,21 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from mentee.core.session import TaskContext
+from mentee.data.examples import Examples, Reading
 from mentee.errors import ModelError
-from mentee.files.examples import Examples, Reading
-from mentee.learner import learn as learning
-from mentee.learner.critique import Critic, critic_for, critique_lessons
-from mentee.learner.engine import Engine
 from mentee.learner.learner import Learner
-from mentee.learner.options import LearnConfig, remembered_columns
-from mentee.learner.report import LearningReport, add_critiques
-from mentee.learner.train import WriteCritiques
-from mentee.memory import lessons, studied, tasks
+from mentee.learning import learn as learning
+from mentee.learning.critique import Critic, critic_for, critique_lessons
+from mentee.learning.options import LearnConfig, remembered_columns
+from mentee.learning.report import LearningReport, add_critiques
+from mentee.learning.steps import WriteCritiques
+from mentee.memory import lessons, seen_sources, tasks
 from mentee.memory.records import Lesson
 from mentee.messages import collecting_notices
 from mentee.models.calls.run import Run
-from mentee.parallel.digests import learning_digests
-from mentee.parallel.executor import Executor, for_reading
-from mentee.parallel.shards import Shard
+from mentee.parallel.shards import Executor, Shard, for_reading, learning_digests
+from mentee.prediction.engine import Engine
+from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.util.text import counted
 
@@ -91,7 +89,7 @@ def _examples(learner: Learner, reading: Reading, shard: Shard) -> Examples:
 
 def _check(reading: Reading, learner: Learner, shard: Shard) -> _Checked:
     digests, read = learning_digests(shard, reading), learner.engine.store.read
-    if learner.task.exists() and any(learner.session.run(read(studied.has, one)) for one in digests):
+    if learner.task.exists() and any(learner.session.run(read(seen_sources.has, one)) for one in digests):
         return _Checked(digests.current, is_stored=True)
     _examples(learner, reading, shard)
     return _Checked(digests.current, is_stored=False)
@@ -104,7 +102,7 @@ async def _store(
         report.skipped += len(examples)
         return
     await learning.store(engine, examples, config, report)
-    await engine.store.change(studied.mark, [digest])
+    await engine.store.change(seen_sources.mark, [digest])
 
 
 def _embed(learner: Learner, keys: Sequence[int]) -> None:

@@ -7,21 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from mentee.data.examples import Reading
+from mentee.data.output import write_text
 from mentee.errors import InputError
-from mentee.files.examples import Reading
-from mentee.files.output import write_text
-from mentee.learner.engine import Engine
 from mentee.learner.learner import Learner
-from mentee.learner.options import remembered_columns
-from mentee.learner.output import Labelled, Rows, label_rows
-from mentee.learner.predict import check, strategy_for
-from mentee.learner.predict_options import PredictConfig
-from mentee.learner.stream import PredictionStream
-from mentee.memory.answering_journal import AnsweringJournal
+from mentee.learning.options import remembered_columns
+from mentee.memory.derived.answering_journal import AnsweringJournal
 from mentee.models.calls.run import Run
-from mentee.parallel.digests import Digests, labelling_digests
-from mentee.parallel.executor import Executor, for_reading
-from mentee.parallel.shards import Shard
+from mentee.parallel.shards import Digests, Executor, Shard, for_reading, labelling_digests
+from mentee.prediction.engine import Engine
+from mentee.prediction.options import PredictConfig
+from mentee.prediction.output import Labelled, Rows, label_rows
+from mentee.prediction.predict import check, strategy_for
+from mentee.prediction.stream import PredictionStream
 from mentee.util.text import counted
 
 log = logging.getLogger(__name__)

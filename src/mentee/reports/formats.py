@@ -1,15 +1,17 @@
-"""A report as text for the terminal, or as JSON, Markdown, CSV, LaTeX or one HTML page."""
+"""A report as text, JSON, Markdown, CSV, LaTeX or one HTML page, and results as a notebook shows them."""
 
 import csv
 import io
 import json
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
-from mentee.files.output import spreadsheet_cell
+from mentee.data.output import spreadsheet_cell
+from mentee.errors import InputError
 from mentee.reports.markup import render
 from mentee.reports.table import Report, Table
 
@@ -126,3 +128,16 @@ FORMATS: dict[str, Callable[[Report], str]] = {
     "latex": as_latex,
     "html": as_html,
 }
+
+
+def as_fragment(tables: Sequence[Table], notes: Sequence[str] = (), charts: Sequence[str] = ()) -> str:
+    """HTML without a style of its own, so that the notebook's applies."""
+    return render("fragment.html", tables=tables, notes=notes, charts=charts)
+
+
+def as_frame(records: Sequence[Mapping[str, Any]]) -> Any:
+    try:
+        import pandas as pd  # type: ignore[import-untyped, unused-ignore]
+    except ImportError:
+        raise InputError("to_frame() needs pandas. Install it, or use to_dict().") from None
+    return pd.DataFrame(list(records))

@@ -1,24 +1,37 @@
-"""The HTTP application: its routes, its page, and its errors as statuses."""
+"""The HTTP server: its routes, page, metrics and statuses, and listening until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import mimetypes
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from starlette.exceptions import HTTPException
 
 from mentee.errors import InputError, MenteeError, NotFound
-from mentee.learner.ingest import SeemsFreeText
+from mentee.learning.ingest import SeemsFreeText
 from mentee.models.errors import CallError
 from mentee.server.guard import Guard, Json, refusal
-from mentee.server.metrics import Metrics
 from mentee.server.routes import changes, files, memory, openai, predicting, teaching
 from mentee.server.routes.common import MayRead
 from mentee.server.service import Busy, Service
@@ -26,6 +39,38 @@ from mentee.server.service import Busy, Service
 log = logging.getLogger(__name__)
 
 _PAGE = Path(__file__).with_name("page")
+
+_SECONDS_TO_FINISH = 30
+
+
+class Metrics:
+    def __init__(self, service: Service) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._requests = Counter(
+            "mentee_requests", "Requests answered.", ["route", "status"], registry=registry
+        )
+        self._seconds = Histogram("mentee_request_seconds", "Time to answer.", ["route"], registry=registry)
+        budget = service.session.models.caller.budget
+        for name, meaning, read in (
+            ("waiting", "Inputs that are being answered.", lambda: service.waiting),
+            ("model_calls", "Since the server started.", lambda: budget.spent.calls),
+            ("input_tokens", "Since the server started.", lambda: budget.spent.input_tokens),
+            ("output_tokens", "Since the server started.", lambda: budget.spent.output_tokens),
+            (
+                "cost_dollars",
+                "Since the server started; 0 if a price is unknown.",
+                lambda: budget.spent.cost or 0,
+            ),
+        ):
+            Gauge(f"mentee_{name}", meaning, registry=registry).set_function(read)
+
+    def observe(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
 
 
 def build(service: Service) -> FastAPI:
@@ -89,3 +134,40 @@ async def _refuse(request: Request, error: Exception) -> Json:
     if message != for_the_log:  # The remedy is for whoever runs the server.
         log.warning("%s", for_the_log)
     return refusal(503, message)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        with super().capture_signals():
+            yield
+            self._captured_signals.clear()  # Being told to stop is how a server ends well.
+
+
+def listen(service: Service, host: str, port: int) -> None:
+    try:
+        listening = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}.", "Choose another --port or --host."
+        ) from None
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    log.info(
+        "Serving at http://%s:%d/ (the API is described at /docs).",
+        f"[{host}]" if ":" in host else host,
+        listening.getsockname()[1],
+    )
+    config = uvicorn.Config(
+        build(service),
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    sys.setswitchinterval(0.001)  # A request changes threads often, by default waiting 5 ms each time.
+    gc.freeze()  # Or every full collection would go through all the loaded libraries, with requests waiting.
+    with listening:
+        _Server(config).run([listening])

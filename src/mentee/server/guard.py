@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Send
 from starlette.types import Scope as Connection
 
-from mentee.memory.changes import default_author
+from mentee.memory.history.changes import default_author
 from mentee.server.settings import MAX_BODY_BYTES, MAX_FILE_BYTES, Settings
 
 Observe = Callable[[str, int, float], None]

@@ -14,11 +14,10 @@ from mentee.agent.corrections import checked_correction
 from mentee.errors import MenteeError
 from mentee.example import Example, Tag, checked_label
 from mentee.kinds import kind_of
-from mentee.learner.predict_options import PredictConfig
 from mentee.messages import collecting_notices, rendered
 from mentee.models.errors import CallError
-from mentee.server.inputs import example_from_text
-from mentee.server.service import Service
+from mentee.prediction.options import PredictConfig
+from mentee.server.service import Service, example_from_text
 from mentee.util.text import storable
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mentee.learner.prediction import Prediction
+from mentee.prediction.prediction import Prediction
 from mentee.server.schemas import USUAL_FORM
 
 Body = dict[str, Any]

@@ -1,24 +1,46 @@
-"""How good a task is, going by its own lessons, each left out in turn. No model is asked for an answer."""
+"""How good a task is, by its own lessons: their accuracy, its curve, and those that a rule contradicts."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from sqlalchemy import Connection
+
+from mentee.evaluation.cross_validation import cross_validate
+from mentee.evaluation.curve import CurvePoint
+from mentee.evaluation.options import EvalConfig
 from mentee.example import LabelValue, tags_of
 from mentee.kinds import kind_of
 from mentee.kinds.text import GeneratedKind
-from mentee.learner.auto.fitter import Wait
-from mentee.learner.engine import Engine
-from mentee.memory import jobs, lessons
+from mentee.labelling.suspects import Conflict, find_conflicts
+from mentee.memory import lessons
+from mentee.memory.guidance import versions
+from mentee.memory.history import changes
 from mentee.memory.records import Lesson
+from mentee.memory.serving import jobs
+from mentee.messages import collecting_notices
 from mentee.models.calls.run import Run
-from mentee.server.held_out import MAX_TESTED, MIN_LESSONS, results_of_tests
+from mentee.prediction.engine import Engine
+from mentee.prediction.fitter import Wait
+from mentee.prediction.options import PredictConfig
+from mentee.prediction.strategies import NO_LLM
+from mentee.progress import Progress
+from mentee.server.jobs import MAX_TESTED, MIN_LESSONS, results_of_tests
+from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.util.statistics import wilson_interval
 
 Answered = Sequence[tuple[Lesson, LabelValue]]
 """Each lesson, with the answer that it gets when it is left out."""
+
+# From here on one part gives enough test rows, for a fifth of the work.
+_LESSONS_FOR_A_HOLDOUT = 1000
+_HOLDOUT = 0.2
+
+_CHANGES_READ = 1000
 
 
 async def quality_of(engine: Engine) -> dict[str, Any]:
@@ -90,3 +112,59 @@ def _by_label(task: Task, answered: Answered) -> list[dict[str, Any]]:
         for value in task.values
     ]
     return sorted(rows, key=lambda row: (row["right"] / max(row["lessons"], 1), row["lessons"]))
+
+
+class Curve:
+    def __init__(self, context: TaskContext) -> None:
+        self._context = replace(context, progress=Progress(visible=False))
+        self._measuring = asyncio.Lock()
+        self._basis: object = None
+        self._points: list[CurvePoint] = []
+
+    async def points(self) -> list[CurvePoint]:
+        if isinstance(kind_of(await self._context.store.task()), GeneratedKind):
+            return []
+        async with self._measuring:
+            count, basis = await self._context.store.read(self._state)
+            if basis != self._basis:
+                self._points = await self._measure(count) if count >= MIN_LESSONS else []
+                self._basis = basis
+            return self._points
+
+    async def _measure(self, count: int) -> list[CurvePoint]:
+        holdout = _HOLDOUT if count >= _LESSONS_FOR_A_HOLDOUT else None
+        config = EvalConfig([PredictConfig(NO_LLM)], holdout, curve=True)
+        with collecting_notices(private=True):
+            return list((await cross_validate(self._context, config)).curve)
+
+    def _state(self, connection: Connection, task: Task) -> tuple[int, object]:
+        """The number of lessons, and what a curve depends on. The revision moves with each critique too."""
+        count = lessons.count(connection, task)
+        return count, (task.key, task.index_epoch, count, changes.log(connection, task, 1))
+
+
+async def unchecked_conflicts(engine: Engine, limit: int) -> list[Conflict]:
+    return await engine.store.read(_unchecked, await find_conflicts(engine, limit))
+
+
+def _unchecked(connection: Connection, task: Task, found: list[Conflict]) -> list[Conflict]:
+    histories = lessons.histories(connection, list({conflict.lesson.key for conflict in found}))
+    pinned_at, labels_edited_at = _pinned_at(connection, task), _labels_edited_at(connection, task)
+
+    def is_checked(conflict: Conflict) -> bool:
+        written_at = pinned_at.get(conflict.rule, labels_edited_at)
+        return any(one.source != "file" and one.at > written_at for one in histories[conflict.lesson.key])
+
+    return [conflict for conflict in found if not is_checked(conflict)]
+
+
+def _pinned_at(connection: Connection, task: Task) -> dict[str, str]:
+    """Since when each pinned rule has stood as it is."""
+    times: dict[str, str] = {}
+    for version in versions.history(connection, task):
+        times = {rule.text: times.get(rule.text, version.at) for rule in version.rules if rule.pinned}
+    return times
+
+
+def _labels_edited_at(connection: Connection, task: Task) -> str:
+    return next((one.at for one in changes.log(connection, task, _CHANGES_READ) if one.kind == "labels"), "")

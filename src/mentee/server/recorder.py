@@ -14,11 +14,12 @@ from sqlalchemy import Connection
 from mentee.errors import StoreError
 from mentee.example import Example
 from mentee.kinds import kind_of
-from mentee.learner.prediction import Prediction, probabilities_of, reworded
 from mentee.masking import masked
-from mentee.memory import inbox, jobs, tasks
-from mentee.memory.inbox import KeptAnswer
+from mentee.memory import tasks
+from mentee.memory.serving import jobs, served_answers
+from mentee.memory.serving.served_answers import KeptAnswer
 from mentee.memory.store import Store
+from mentee.prediction.prediction import Prediction, probabilities_of, reworded
 from mentee.server.settings import Settings
 from mentee.task import Task
 from mentee.usage import Usage
@@ -41,7 +42,7 @@ class Recorder:
 
     def keep(self, task: str, masked: Example, prediction: Prediction, revision: int) -> str:
         """Returns the id by which feedback finds it. Both arguments must be free of what the task masks."""
-        id = inbox.ID_PREFIX + secrets.token_hex(12)
+        id = served_answers.ID_PREFIX + secrets.token_hex(12)
         if self._settings.keep and self._is_writable and prediction.status != "failed":
             probabilities = probabilities_of(prediction)
             likely = heapq.nlargest(8, probabilities, key=probabilities.__getitem__)
@@ -74,14 +75,14 @@ class Recorder:
                     None, (tasks.find(connection, name) for name in answers.keys() | spent.keys())
                 ):
                     if answers[task.name]:
-                        inbox.keep(connection, task, answers[task.name], self._settings.keep)
+                        served_answers.keep(connection, task, answers[task.name], self._settings.keep)
                     used = spent[task.name]
                     if used.calls:
                         tokens = used.input_tokens + used.output_tokens
-                        inbox.count(
+                        served_answers.count(
                             connection,
                             task,
-                            inbox.today(),
+                            served_answers.today(),
                             calls=used.calls,
                             tokens=tokens,
                             cost=used.cost or 0,
@@ -104,5 +105,5 @@ class Recorder:
 
 
 def _sweep(connection: Connection) -> None:
-    inbox.expire(connection)
+    served_answers.expire(connection)
     jobs.expire(connection)

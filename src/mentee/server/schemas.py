@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from mentee.data.columns import LABEL_NAMES
 from mentee.errors import InputError
 from mentee.example import Tag, label_key, label_text, tags_of
-from mentee.files.columns import LABEL_NAMES
 from mentee.kinds import kind_of
 from mentee.kinds.choice import Options
 from mentee.kinds.tags import Tags
 from mentee.kinds.text import GeneratedKind
-from mentee.learner.prediction import Prediction
+from mentee.prediction.prediction import Prediction
 from mentee.record import RecordField
 from mentee.task import Task
 from mentee.util.text import excerpt, name_key

@@ -1,6 +1,8 @@
 """What a server can do with every task in one memory. HTTP and MCP are two ways into it."""
 
 import asyncio
+import json
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -9,43 +11,105 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from mentee.agent.behaviour import OURS
+from mentee.agent.behaviour import OURS, Tools
 from mentee.agent.episode import Episode
 from mentee.agent.prompts import load_templates
 from mentee.agent.questions import question_of
 from mentee.agent.runner import AgentRunner
-from mentee.agent.tools import Tools
-from mentee.core.session import Session, TaskContext
 from mentee.errors import InputError, MenteeError, NotFound, StoreError
 from mentee.example import Example, LabelValue
 from mentee.kinds import kind_of
 from mentee.kinds.text import GeneratedKind
-from mentee.learner import ingest, predict
-from mentee.learner import learn as learning
-from mentee.learner.engine import Engine
-from mentee.learner.generating import as_in_the_input
-from mentee.learner.options import LearnConfig
-from mentee.learner.predict_options import PredictConfig
-from mentee.learner.prediction import Prediction, reworded
-from mentee.learner.report import LearningReport
-from mentee.memory import corrections, inbox, jobs, notes, tasks
-from mentee.memory.jobs import Job
+from mentee.learning import ingest
+from mentee.learning import learn as learning
+from mentee.learning.options import LearnConfig
+from mentee.learning.report import LearningReport
+from mentee.memory import tasks, teaching
+from mentee.memory.agent import corrections
 from mentee.memory.records import Lesson, Source
+from mentee.memory.serving import jobs, served_answers
+from mentee.memory.serving.jobs import Job
 from mentee.memory.store import TaskStore
 from mentee.memory.teaching import LabelSource
 from mentee.messages import collecting_notices
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
+from mentee.prediction import predict
+from mentee.prediction.engine import Engine
+from mentee.prediction.generating import as_in_the_input
+from mentee.prediction.options import PredictConfig
+from mentee.prediction.prediction import Prediction, reworded
+from mentee.prediction.strategies import Prepared
 from mentee.record import Record
+from mentee.server.quality import Curve
 from mentee.server.recorder import SECONDS_BETWEEN_WRITES, Recorder, charged_to
 from mentee.server.settings import MAX_JOBS, Settings
-from mentee.server.task_service import TaskService
 from mentee.server.worker import Worker
+from mentee.session import Session, TaskContext
 from mentee.task import ADVICE, Task
+
+_BATCH = 64
+# So that the embedder has work while other batches read the memory.
+_BATCHES_AT_ONCE = 2
+_Waiting = tuple[Example, asyncio.Future[Prepared | CallError]]
 
 Result = TypeVar("Result")
 
 _OPEN_TASKS = 256
+
+
+def example_from_text(task: Task, text: str, metadata: Mapping[str, Any]) -> Example:
+    """A JSON object stands for fields or options only if the task has some. Otherwise it is a text."""
+    with suppress(ValueError, RecursionError):
+        has_structure = task.kind == "options" or len(task.settings.input_columns) > 1
+        fields = json.loads(text) if has_structure else None
+        if isinstance(fields, dict):
+            options = fields.pop("options", None)
+            return Example(fields.get("input", fields), options=options, metadata=metadata)
+    return Example(text, metadata=metadata)
+
+
+class TaskService:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.curve = engine, Curve(engine.context)
+        self._waiting: dict[PredictConfig, list[_Waiting]] = defaultdict(list)
+        self._workers: set[asyncio.Task[None]] = set()
+        self._checked: PredictConfig | None = None
+
+    async def prepare(self, example: Example, config: PredictConfig) -> Prepared | CallError:
+        """Requests that arrive while others are being embedded go together, which is much cheaper."""
+        done: asyncio.Future[Prepared | CallError] = asyncio.get_running_loop().create_future()
+        self._waiting[config].append((example, done))
+        if len(self._workers) < _BATCHES_AT_ONCE:
+            self._workers.add(asyncio.create_task(self._work()))
+        return await done
+
+    async def _work(self) -> None:
+        while self._waiting:
+            config = next(iter(self._waiting))
+            waiting = self._waiting.pop(config)
+            batch = waiting[:_BATCH]
+            rest = waiting[_BATCH:]
+            if rest:
+                self._waiting[config] = rest
+            try:
+                found = await self._prepare([example for example, _ in batch], config)
+            except Exception as error:  # noqa: BLE001  Each request gets it.
+                for done in (done for _, done in batch if not done.done()):
+                    done.set_exception(error)
+            else:
+                for (_, done), prepared in zip(batch, found, strict=True):
+                    if not done.done():
+                        done.set_result(prepared)
+        self._workers.discard(asyncio.current_task())
+
+    async def _prepare(
+        self, examples: list[Example], config: PredictConfig
+    ) -> Sequence[Prepared | CallError]:
+        if config != self._checked:
+            await predict.check(self.engine.answering, config)
+            self._checked = config
+        return await predict.prepare(self.engine.answering, Run(self.engine.context.caller), examples, config)
 
 
 class Busy(MenteeError):
@@ -159,7 +223,7 @@ class Service:
 
         def note_review(connection: Connection, known: Task) -> None:
             agreed = answer.label is not None and lesson.label == known.spelt(answer.label)
-            inbox.note_review(connection, known, answer, agreed)
+            served_answers.note_review(connection, known, answer, agreed)
 
         if answer.label is not None or answer.confidence is not None:  # Or there was no guess to agree with.
             await self.write(task, note_review)
@@ -206,7 +270,7 @@ class Service:
 
     async def clear_note(self, task: str, id: str) -> Lesson:
         await self.read(task, lambda _, known: kind_of(known))
-        lesson = await self.write(task, partial(notes.clear_note, wanted=id))
+        lesson = await self.write(task, partial(teaching.clear_note, wanted=id))
         await self.start(task, "review", {})
         return lesson
 
@@ -236,12 +300,12 @@ class Service:
         with self._admitted(1):
             return await self._agent.correct(given, author, masks)
 
-    async def _kept_answer(self, id: str) -> tuple[str, inbox.KeptAnswer]:
+    async def _kept_answer(self, id: str) -> tuple[str, served_answers.KeptAnswer]:
         await self.recorder.flush()
         with suppress(NotFound):
-            return await self.store.read(inbox.require, id)
+            return await self.store.read(served_answers.require, id)
         await asyncio.sleep(2 * SECONDS_BETWEEN_WRITES)  # Another server may be about to write it.
-        return await self.store.read(inbox.require, id)
+        return await self.store.read(served_answers.require, id)
 
     async def _ingest(
         self, task: str, examples: Iterable[Example], config: LearnConfig

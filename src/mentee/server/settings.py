@@ -8,7 +8,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from mentee.errors import InputError
-from mentee.learner.strategies import DEFAULT_STRATEGY
+from mentee.prediction.strategies import DEFAULT_STRATEGY
 
 MAX_BODY_BYTES = 1_000_000
 MAX_FILE_BYTES = 50_000_000

@@ -1,21 +1,42 @@
-"""Uploaded files, and what their clients say of how to read them."""
+"""Uploaded files: how their clients say to read them, what they hold, and what learning them would do."""
 
+import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, fields, replace
+from itertools import islice
 from pathlib import PureWindowsPath
 from typing import Any
 
-from mentee.core.session import TaskContext
+from sqlalchemy import Connection
+
+from mentee.data.columns import LIKELY_NAMES, Columns, FirstRowIsData, choose_columns
+from mentee.data.examples import ExampleFile
+from mentee.data.formats.exports import ConvertedTable, conversion_of
+from mentee.data.output import SUFFIXES
+from mentee.data.tables.grid import MAX_TITLE_ROWS, Grid
+from mentee.data.tables.opening import Layout, open_table
+from mentee.data.tables.source import Source
+from mentee.data.tables.table import Table
 from mentee.errors import InputError
-from mentee.files.columns import Columns
-from mentee.files.examples import ExampleFile
-from mentee.files.opening import Layout
-from mentee.files.output import SUFFIXES
-from mentee.files.source import Source
-from mentee.learner.options import columns_of
-from mentee.memory.scratch import scratch_folder
+from mentee.example import Example, field_text, tags_of
+from mentee.kinds import kind_of
+from mentee.learning import ingest
+from mentee.learning.ingest import ValidatedBatch
+from mentee.learning.options import LearnConfig, columns_of
+from mentee.memory import lessons, teaching
+from mentee.memory.derived.scratch import scratch_folder
+from mentee.memory.forgetting import tombstones
+from mentee.memory.records import Lesson
+from mentee.record import RecordField
+from mentee.session import TaskContext
 from mentee.task import Task
+from mentee.util.text import excerpt, name_key
+
+_ROWS_SHOWN = 4
+_CELL_WIDTH = 120
+_HEADER_CHOICES = 3 * MAX_TITLE_ROWS
 
 
 @dataclass(frozen=True)
@@ -84,3 +105,119 @@ def uploaded(context: TaskContext, name: str, content: bytes) -> Iterator[Source
         path = folder / f"upload{suffix_of(name)}"
         path.write_bytes(content)
         yield Source(path, text_only=False, name=name)
+
+
+def sheets_of(source: Source) -> list[str]:
+    from mentee.data.tables.workbook import sheet_titles
+
+    return sheet_titles(source) if source.kind == "workbook" else []
+
+
+def describe_file(source: Source, layout: Layout, task: Task | None) -> dict[str, Any]:
+    """The file's columns and first rows, where they were found, and the role that each seems to have."""
+    remembered = columns_of(task)
+    expected = LIKELY_NAMES | set(map(name_key, remembered.used))
+    original = open_table(source, expected, layout)
+    conversion = conversion_of(original)
+    table = ConvertedTable(original, conversion) if conversion else original
+    try:
+        guess = _guess(table, remembered)
+    except FirstRowIsData:
+        if layout.header_row is None:
+            return describe_file(source, replace(layout, header=False), task)
+        guess = Columns()
+    first_rows = [row.cells for row in islice(table.rows(), _ROWS_SHOWN)]
+    has_options = all(_is_list(cells.get(column)) for cells in first_rows for column in guess.options)
+    return _place_of(original) | {
+        "columns": table.columns,
+        "rows": [_shown([cells.get(column) for column in table.columns]) for cells in first_rows],
+        "row_count": sum(1 for _ in table.rows()),
+        "input": guess.inputs,
+        "label": guess.label,
+        "label_columns": guess.labels,
+        "options": guess.options if has_options else [],
+        "note": guess.note,
+    }
+
+
+async def preview_learning(
+    context: TaskContext, examples: Sequence[Example], config: LearnConfig
+) -> dict[str, Any]:
+    """Count the lessons by what would happen to them, and show some of those that would change."""
+    config = config.for_examples(examples)
+    batch = await ingest.validate(context, examples, config)
+    before = await context.store.find()
+
+    def read(connection: Connection) -> tuple[dict[str, Lesson], set[str]]:
+        ids = list(batch.groups)
+        return lessons.by_ids(connection, batch.task, ids), tombstones.among(connection, batch.task, ids)
+
+    known, forgotten = await context.store.whole.read(read) if before else ({}, set())
+    outcomes = {
+        id: teaching.outcome_of(batch.task, group[-1], known.get(id), id in forgotten, config.label_source)
+        for id, group in batch.groups.items()
+    }
+    counts = Counter(outcomes.values())
+    relabelled = (known[id] for id, outcome in outcomes.items() if outcome == "relabelled")
+    used = {tag for *_, last in batch.groups.values() for tag in tags_of(teaching.label_in(batch.task, last))}
+    new_labels = [
+        label.name
+        for label in batch.task.labels
+        if label.value in used and not (before and before.label_for(label.value))
+    ]
+    return {
+        "lessons": {outcome: counts[outcome] for outcome in teaching.OUTCOMES},
+        "skipped": batch.skipped,
+        "kind": batch.task.kind,
+        "new_labels": new_labels,
+        "new_fields": list(map(asdict, _new_fields(batch, before))),
+        "relabelled": [_relabelling(batch, lesson) for lesson in islice(relabelled, _ROWS_SHOWN)],
+    }
+
+
+def _new_fields(batch: ValidatedBatch, before: Task | None) -> Sequence[RecordField]:
+    if not before:
+        return batch.task.fields
+    labelled = [(row.input, teaching.label_in(batch.task, row)) for *_, row in batch.groups.values()]
+    known = {field.name for field in before.fields}
+    found = kind_of(before).describe(batch.task, labelled).fields
+    return [field for field in found if field.name not in known]
+
+
+def _relabelling(batch: ValidatedBatch, lesson: Lesson) -> dict[str, Any]:
+    label = teaching.label_in(batch.task, batch.groups[lesson.id][-1], lesson)
+    return {"input": lesson.input, "earlier_label": lesson.label, "label": label}
+
+
+def _guess(table: Table, remembered: Columns) -> Columns:
+    """Take the fullest guess that can be made. A task's columns may be missing from this file."""
+    for known in (remembered, replace(remembered, inputs=())):
+        for needs_label in (True, False):
+            try:
+                return choose_columns(table, Columns(), known, needs_label)
+            except FirstRowIsData:
+                raise
+            except InputError:
+                continue
+    return Columns()
+
+
+def _place_of(table: Table) -> dict[str, Any]:
+    if not isinstance(table, Grid):
+        return {"sheet": None, "header_row": None, "top_rows": []}
+    top_rows = table.first_records(_HEADER_CHOICES)
+    return {
+        "sheet": getattr(table, "title", None),
+        "header_row": table.header_line if table.has_header else None,
+        "top_rows": [{"number": number, "cells": _shown(cells[:8])} for number, cells in top_rows],
+    }
+
+
+def _shown(cells: Sequence[Any]) -> list[str]:
+    return [excerpt(field_text(cell), _CELL_WIDTH) for cell in cells]
+
+
+def _is_list(cell: Any) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(cell) if isinstance(cell, str) else cell, list)
+    return False

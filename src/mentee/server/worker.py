@@ -1,33 +1,70 @@
-"""Does the background jobs. Each kind resumes by itself, so one that is cut short is simply begun again."""
+"""Does the background jobs, and shows their progress. One that is cut short is simply begun again."""
 
 import asyncio
 import logging
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from mentee.core.session import TaskContext
 from mentee.errors import MenteeError
-from mentee.learner import learn as learning
-from mentee.learner.engine import Engine
-from mentee.learner.options import LearnConfig
-from mentee.learner.report import LearningReport
-from mentee.memory import jobs, lessons
+from mentee.learning import learn as learning
+from mentee.learning.options import LearnConfig
+from mentee.learning.report import LearningReport
+from mentee.memory import lessons
 from mentee.memory.db.base import Unavailable
-from mentee.memory.jobs import Job
+from mentee.memory.serving import jobs
+from mentee.memory.serving.jobs import Job
 from mentee.messages import collecting_notices, rendered
 from mentee.models.errors import CallError
-from mentee.server.held_out import run_test
-from mentee.server.labelling import label_file
-from mentee.server.progress import JobProgress, current_job
+from mentee.prediction.engine import Engine
+from mentee.progress import Advance, Progress
+from mentee.server.jobs import label_file, run_test, suggest_rows
 from mentee.server.recorder import Recorder, charged_to
-from mentee.server.suggesting import suggest_rows
+from mentee.session import TaskContext
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 1.0
+
+
+class JobProgress(Progress):
+    def __init__(self) -> None:
+        super().__init__(visible=False)
+        self.now: dict[str, Any] | None = None
+
+    @contextmanager
+    def track(self, title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
+        outer = self.now
+        state: dict[str, Any] = {"step": title, "done": done, "total": total}
+        if total:
+            self.now = state
+        try:
+            yield lambda amount: state.update(done=state["done"] + amount)
+        finally:
+            if self.now is state:
+                self.now = outer
+
+
+current_job: ContextVar[JobProgress | None] = ContextVar("current_job", default=None)
+
+
+class SharedProgress(Progress):
+    """For what all tasks share, such as downloading a model. It shows in the log and in its job."""
+
+    @contextmanager
+    def track(self, title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
+        job = current_job.get() or JobProgress()
+        with super().track(title, total, done) as in_log, job.track(title, total, done) as in_job:
+
+            def advance(amount: int) -> None:
+                in_log(amount)
+                in_job(amount)
+
+            yield advance
 
 
 class Worker:

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mentee.data.tables.opening import Layout, open_table
 from mentee.errors import InputError
 from mentee.example import LabelValue, field_text, label_key
-from mentee.files.opening import Layout, open_table
-from mentee.kinds.choices import Choices
+from mentee.kinds.parsing import Choices
 from mentee.memory.records import Critique
 from mentee.models.replies import Unusable, json_objects, sentence
 from mentee.study.results import CUT_OFF, FAILED, RIGHT, UNUSABLE, WRONG

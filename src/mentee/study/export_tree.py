@@ -8,16 +8,16 @@ import pydantic
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, as_text, label_key, label_text
-from mentee.kinds.choices import Choices
+from mentee.kinds.parsing import Choices
 from mentee.memory.records import Lesson
 from mentee.messages import notify
 from mentee.study import exports
 from mentee.study.data.catalogue import dataset_of
 from mentee.study.export_rows import OPTION_SEPARATOR, ExportRow, read_table
 from mentee.study.exports import TIME_STATS, Learned, TimeStats
+from mentee.study.plan import VARIANTS
 from mentee.study.results import DONE, FAILED, UNKNOWN_USAGE, UNUSABLE, Cell, Tally
 from mentee.study.run_folder import RunFolder, file_name
-from mentee.study.variants import VARIANTS
 from mentee.usage import Usage
 from mentee.util.text import excerpt, question_key
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import pydantic
 
+from mentee.data.output import write_text, writing_rows
 from mentee.example import Example, LabelValue, as_text
-from mentee.files.output import write_text, writing_rows
-from mentee.learner.prediction import Prediction
 from mentee.memory.records import Critique, Lesson
+from mentee.prediction.prediction import Prediction
 from mentee.study.job import Job
 from mentee.study.results import Cell, Tally
 from mentee.usage import Usage

@@ -5,21 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from mentee.core.prompts import Templates
-from mentee.core.session import ModelPool
 from mentee.example import Example
 from mentee.kinds import infer_kind
-from mentee.learner.critique import Critic
-from mentee.learner.prompts import Prompter
+from mentee.learning.critique import Critic
 from mentee.memory import tasks
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.base import Model
 from mentee.models.local.model import LocalModel
+from mentee.models.templates import Templates
+from mentee.prediction.prompts import Prompter
+from mentee.session import ModelPool
 from mentee.study.data.split import Split, sample
-from mentee.study.plan import Plan
+from mentee.study.plan import STAGES, VARIANTS, Plan, Variant
 from mentee.study.results import Cell
-from mentee.study.variants import STAGES, VARIANTS, Variant
 from mentee.task import Task, TaskSettings
 
 

@@ -11,30 +11,30 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from mentee.core.prompts import Templates
-from mentee.core.session import ModelChoice, ModelPool, TaskContext
-from mentee.learner import predict
-from mentee.learner import train as steps
-from mentee.learner.critique import Review
-from mentee.learner.engine import Engine
-from mentee.learner.evaluation.suggestibility import SuggestibilityTest
-from mentee.learner.prediction import Prediction, failed, raise_if_failed
-from mentee.learner.report import LearningReport
-from mentee.memory.export_format import LessonRecord, TaskRecord
-from mentee.memory.export_reader import TaskImport
-from mentee.memory.importer import import_task
+from mentee.evaluation.suggestibility import SuggestibilityTest
+from mentee.learning import steps as steps
+from mentee.learning.critique import Review
+from mentee.learning.report import LearningReport
 from mentee.memory.store import Store, TaskStore
 from mentee.memory.teaching import label_in
+from mentee.memory.transfer.export_format import LessonRecord, TaskRecord
+from mentee.memory.transfer.export_reader import TaskImport
+from mentee.memory.transfer.importer import import_task
 from mentee.models.base import Vectors
 from mentee.models.calls.caller import Stop
 from mentee.models.errors import CallError, Failure, Rejected, error_for
+from mentee.models.templates import Templates
+from mentee.prediction import predict
+from mentee.prediction.engine import Engine
+from mentee.prediction.prediction import Prediction, failed, raise_if_failed
 from mentee.progress import Advance
+from mentee.session import ModelChoice, ModelPool, TaskContext
+from mentee.study.cost import MeteredRun, Replies
 from mentee.study.export_tree import read_learned
 from mentee.study.exports import Learned
 from mentee.study.job import Job
-from mentee.study.metering import MeteredRun, Replies
+from mentee.study.plan import OURS, VARIANTS, Variant
 from mentee.study.results import CUT_OFF, DONE, FAILED, REFUSED, UNUSABLE, Cell, Tally, outcome_of
-from mentee.study.variants import OURS, VARIANTS, Variant
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 

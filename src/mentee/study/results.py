@@ -7,7 +7,7 @@ from typing import Annotated
 import pydantic
 
 from mentee.example import LabelValue
-from mentee.learner.prediction import Prediction
+from mentee.prediction.prediction import Prediction
 from mentee.usage import Usage
 
 RIGHT, WRONG, UNUSABLE, CUT_OFF, FAILED = "rwucf"

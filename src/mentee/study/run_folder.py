@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import filelock
 import pydantic
 
+from mentee.data.output import write_text
 from mentee.errors import InputError
-from mentee.files.output import write_text
 from mentee.memory.migrations.study_runs import upgrade_cell, upgrade_record
 from mentee.memory.records import now
 from mentee.study.results import Cell

@@ -9,29 +9,28 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mentee.core.session import ModelPool
 from mentee.errors import InputError
-from mentee.learner.prompts import ANSWERING_TEMPLATES, load_templates
-from mentee.learner.strategies import PROBE
-from mentee.memory.answering_journal import AnsweringJournal
 from mentee.memory.db.sqlite import SqliteDatabase
+from mentee.memory.derived.answering_journal import AnsweringJournal
 from mentee.memory.store import Store
 from mentee.messages import notify
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller, Stop
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import Resolver
+from mentee.prediction.prompts import ANSWERING_TEMPLATES, load_templates
+from mentee.prediction.strategies import PROBE
 from mentee.progress import Advance, Progress
+from mentee.session import Background, ModelPool
 from mentee.study import cost, exports
+from mentee.study.cost import Replies
 from mentee.study.data import catalogue
 from mentee.study.export_tree import ExportTree, read_learned, run_or_tree
 from mentee.study.job import Job, Models
 from mentee.study.job_runner import Errors, JobRunner, Shared
-from mentee.study.metering import Replies
 from mentee.study.plan import Plan
 from mentee.study.run_folder import Invocation, Record, RunFolder, hashes
 from mentee.usage import Usage
-from mentee.util.background import Background
 from mentee.util.concurrency import for_each
 from mentee.util.text import counted
 

@@ -13,7 +13,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.agent.opening import AgentFlags, open_agent
 from mentee.cli.exits import partly_done
-from mentee.cli.expansion import Without, with_flag_groups
+from mentee.cli.groups import Without, with_flag_groups
 from mentee.cli.opening import refuse_overwriting
 from mentee.cli.printing import notice, say, say_json
 from mentee.errors import InputError
@@ -56,7 +56,7 @@ class QuestionFlags:
 
     def read(self, file: str, docs: Path | None) -> list[Row]:
         from mentee.agent.questions import read_rows, refuse_among_documents
-        from mentee.files.opening import Layout
+        from mentee.data.tables.opening import Layout
 
         refuse_among_documents(file, docs)
         everything = read_rows(
@@ -117,7 +117,7 @@ def run(
     """
     from mentee import Usage
     from mentee.agent.episode import RESULT_KEYS
-    from mentee.files.output import writing_rows
+    from mentee.data.output import writing_rows
 
     if "json" not in output.suffix.lower():
         raise InputError("Results are JSON.", f"End the name {output} in .jsonl or .json.")

@@ -26,7 +26,7 @@ def score(
 ) -> None:
     """HotpotQA's exact match and F1, for one run or two."""
     from mentee.agent import scoring
-    from mentee.agent.result_files import read_results
+    from mentee.agent.questions import read_results
 
     names = [file, other] if other else [file]
     runs = [

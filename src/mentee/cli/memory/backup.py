@@ -10,8 +10,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import FAILED, PARTLY_DONE
-from mentee.cli.expansion import Only, with_flag_groups
-from mentee.cli.groups import RunFlags
+from mentee.cli.groups import Only, RunFlags, with_flag_groups
 from mentee.cli.opening import open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_json
 from mentee.errors import InputError
@@ -29,8 +28,8 @@ def export(
 ) -> None:
     """Write out everything as JSON Lines, or a task as a guide."""
     from mentee import Memory
-    from mentee.files.output import replacing
-    from mentee.memory.rescue import PartlyRescued
+    from mentee.data.output import replacing
+    from mentee.memory.transfer.rescue import PartlyRescued
 
     refuse_overwriting(output, memory)
     damage = None
@@ -61,8 +60,8 @@ def import_file(
 ) -> None:
     """Add an export to a memory: all of it, or nothing."""
     from mentee import Memory
-    from mentee.files.json_table import JsonTable
-    from mentee.files.source import Source
+    from mentee.data.tables.json_table import JsonTable
+    from mentee.data.tables.source import Source
     from mentee.memory.teaching import describe_outcomes
 
     table = JsonTable(Source(file), unwrap=False)
@@ -145,7 +144,7 @@ def restore(
 
 def _confirm_restoring(backup: str, memory: str) -> None:
     from mentee.memory.db.locations import database_at
-    from mentee.memory.restore import check
+    from mentee.memory.transfer.restore import check
 
     with closing(database_at(backup)) as source, closing(database_at(memory)) as target:
         check(source, target)

@@ -1,28 +1,76 @@
-"""`mentee memory guidance` and `distil`."""
+"""`mentee memory guidance`, `distil`, `instruction` and `conflicts`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.expansion import Without, with_flag_groups
-from mentee.cli.groups import RunFlags
-from mentee.cli.memory.conflicts import say_conflicts
+from mentee.cli.groups import RunFlags, Without, with_flag_groups
 from mentee.cli.opening import open_learner, open_task
-from mentee.cli.printing import notice, say, say_guidance, say_json, say_lessons
-from mentee.errors import InputError
-from mentee.util.text import counted
+from mentee.cli.printing import notice, question_of, say, say_guidance, say_json, say_lessons
+from mentee.errors import InputError, MenteeError
+from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
+    from mentee.labelling.suspects import Conflict
     from mentee.memory.memory import TaskMemory
     from mentee.memory.records import Guidance, Rule
 
+_NOT_USED = ("model", "critic", "batch", "dry_run", "prompts", "concurrency")
+
 _Rule = int | None
+
+
+@with_flag_groups
+def conflicts(
+    *,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most lessons for each rule.")] = 10,
+    run: Annotated[RunFlags, Without(*_NOT_USED)],
+    as_json: flag.Json = False,
+) -> None:
+    """List the lessons that a written rule or a new label may contradict."""
+    with open_learner(run, expects_calls=False) as learner:
+        found = learner.conflicts(limit=limit)
+    if as_json:
+        for conflict in found:
+            say_json({"rule": conflict.rule, "label": conflict.label, "lesson": conflict.lesson.to_dict()})
+    else:
+        say(_listing(found) or "No lesson seems to contradict a written rule or a new label.")
+
+
+def say_conflicts(memory: str, task: str, wanted: str, as_json: bool) -> None:
+    """Those of the rule with this wording, or of this new label. The edit stands whatever happens here."""
+
+    try:
+        with open_learner(RunFlags(memory, task), expects_calls=False) as learner:
+            if learner.task.info().holds_advice:
+                return
+            found = [conflict for conflict in learner.conflicts() if conflict.rule.endswith(wanted)]
+    except MenteeError as error:
+        problem = error.message.render("shell")
+        notice(f"The change is saved, but the lessons were not checked against it. {problem}")
+        return
+    if found:
+        (notice if as_json else say)("\n" + _listing(found))
+
+
+def _listing(found: Sequence[Conflict]) -> str:
+    lines = []
+    for rule, group in groupby(found, key=lambda conflict: conflict.rule):
+        lessons = [conflict.lesson for conflict in group]
+        lines.append(
+            f"'{excerpt(rule, 100)}' may contradict {counted(len(lessons), 'lesson')}, nearest first:"
+        )
+        lines += [
+            f"  {row.id}  {excerpt(row.label, 40)}  {excerpt(question_of(row), 100)}" for row in lessons
+        ]
+    return "\n".join([*lines, "To relabel one: mentee correct --lesson ID --to LABEL"]) if lines else ""
 
 
 def guidance(
@@ -164,3 +212,31 @@ def distil(
     if report.problems:
         problem = next(iter(report.undone)).clause("shell")
         partly_done(f"the guidance stands as it was. {problem}", report.can_retry)
+
+
+def instruction(
+    text: Annotated[
+        str | None, typer.Argument(metavar="[TEXT]", help="The new instruction. An empty one removes it.")
+    ] = None,
+    history: Annotated[bool, typer.Option("--history", help="List every wording, oldest first.")] = False,
+    author: flag.Author = None,
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
+    task: flag.TaskName = "default",
+    as_json: flag.Json = False,
+) -> None:
+    """Show or set the task's instruction."""
+    with open_task(memory, task) as opened:
+        if text is not None:
+            opened.set_instruction(flag.as_typed(text), author=author)
+            notice("The instruction is set. 'mentee memory distil' brings the guidance up to date with it.")
+        if history:
+            for entry in opened.instructions():
+                if as_json:
+                    say_json(asdict(entry))
+                else:
+                    made = f"{entry.change:>4}  {entry.at[:19]}Z" if entry.at else " " * 26
+                    say(f"{made}  {entry.text or '(none)'}")
+        elif as_json:
+            say_json({"instruction": opened.info().instruction})
+        else:
+            say(opened.info().instruction or "The task has no instruction.")

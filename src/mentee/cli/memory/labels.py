@@ -11,14 +11,14 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.groups import RunFlags, command_for
-from mentee.cli.memory.conflicts import say_conflicts
+from mentee.cli.memory.guidance import say_conflicts
 from mentee.cli.opening import open_learner, open_task, refuse_overwriting
 from mentee.cli.printing import notice, say, say_json
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
     from mentee.example import LabelValue
-    from mentee.learner.discovery.results import Discovery
+    from mentee.labelling.discovery import Discovery
     from mentee.memory.records import Lesson
     from mentee.task import Task
 
@@ -109,8 +109,8 @@ def _write_split(
     path: Path, task: Task, old: LabelValue, lessons: Sequence[Lesson], found: Discovery
 ) -> None:
     """In the task's own columns, so that learning the file relabels these lessons."""
+    from mentee.data.output import writing_rows
     from mentee.example import checked_label, is_tag_set, tags_of
-    from mentee.files.output import writing_rows
 
     by_id = {lesson.id: lesson for lesson in lessons}
     text_column = next(iter(task.settings.input_columns), "text")

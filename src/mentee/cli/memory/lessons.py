@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.expansion import Only, with_flag_groups
-from mentee.cli.groups import RunFlags
+from mentee.cli.groups import Only, RunFlags, with_flag_groups
 from mentee.cli.opening import open_learner, open_task
 from mentee.cli.printing import describe_fields, notice, say, say_guidance, say_json, say_lesson, say_lessons
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
-    from mentee.memory.forget import Forgotten
+    from mentee.memory.forgetting.forget import Forgotten
     from mentee.memory.memory import TaskMemory
 
 _MAX_LABELS_SHOWN = 30

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Engine
 
 from mentee.errors import InputError, NotFound, StoreError
 from mentee.memory import migrations
-from mentee.memory.db import facts
+from mentee.memory.db import properties
 from mentee.memory.migrations import read_only
 from mentee.messages import Fix, Term
 
@@ -81,7 +81,7 @@ class Database(ABC):
         """Raises a `StoreError` unless the memory, if there is one, can be read."""
         self._check_in_place()
         if self.exists:
-            self.ask(facts.format_of)
+            self.ask(properties.format_of)
 
     def ask(self, query: Callable[[Connection], Result]) -> Result:
         """Run a query, and run it again if the server restarts under it."""
@@ -222,13 +222,13 @@ class Database(ABC):
             with self._transaction(engine, writes=True) as connection:
                 if self._format(connection) is None:  # Another process may have got here first.
                     self._create(connection)
-                    facts.put(connection, "format", str(migrations.current_format()))
-                    facts.put(connection, "id", secrets.token_hex(16))
+                    properties.put(connection, "format", str(migrations.current_format()))
+                    properties.put(connection, "id", secrets.token_hex(16))
                 migrations.upgrade_memory(connection)
             self._is_old = False
         with self._transaction(engine, writes=False) as connection:
             # Hashed, because it names a folder and the memory may be anyone's.
-            stored = str(facts.get(connection, "id"))
+            stored = str(properties.get(connection, "id"))
             self._id = self._id or hashlib.sha256(stored.encode()).hexdigest()[:32]
         return True
 
@@ -236,7 +236,7 @@ class Database(ABC):
         if not self._has_memory(connection):
             return None
         try:
-            found = facts.format_of(connection)
+            found = properties.format_of(connection)
         except ValueError:
             raise self._damaged("it states no format") from None
         if found > migrations.current_format():

@@ -20,7 +20,7 @@ from mentee.memory.db.base import Database, begun
 from mentee.memory.db.schema import tables
 from mentee.memory.migrations import read_only
 from mentee.messages import Fix, Term, notify
-from mentee.util.atomic import whole_file
+from mentee.util.disk import whole_file
 
 _APPLICATION_ID = int.from_bytes(b"MNTE")
 _BUSY_SECONDS = 60

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from sqlalchemy import Connection
 
-from mentee.memory.db import facts
+from mentee.memory.db import properties
 from mentee.memory.migrations import format_2, format_3
 
 Record = dict[str, Any]
@@ -34,9 +34,9 @@ def current_format() -> int:
 
 def upgrade_memory(connection: Connection) -> None:
     """Run the steps that are due, in the caller's transaction."""
-    for step in STEPS[facts.format_of(connection) - 1 :]:
+    for step in STEPS[properties.format_of(connection) - 1 :]:
         step.upgrade_memory(connection)
-    facts.put(connection, "format", str(current_format()))
+    properties.put(connection, "format", str(current_format()))
 
 
 def upgrade_export(given: Iterable[Mapping[str, Any]]) -> Iterable[tuple[int, Record]]:

@@ -6,14 +6,14 @@ from pathlib import Path
 from sqlalchemy import Connection, MetaData, insert, select, text
 
 from mentee.memory import migrations
-from mentee.memory.db import facts
+from mentee.memory.db import properties
 
 
 def copy_as_it_is(source: Connection, target: Connection, without: Collection[str]) -> None:
     """Fill an empty SQLite database with the tables and rows of the source's own format."""
     for statement in Path(__file__).with_name("format_1.sql").read_text("utf-8").split(";"):
         target.exec_driver_sql(statement)
-    for step in migrations.STEPS[: facts.format_of(source) - 1]:
+    for step in migrations.STEPS[: properties.format_of(source) - 1]:
         step.upgrade_memory(target)
     tables = MetaData()
     tables.reflect(target)
@@ -27,6 +27,6 @@ def copy_as_it_is(source: Connection, target: Connection, without: Collection[st
 def state_of(source: Connection) -> object:
     """Return a value that differs once another program has changed what the memory answers from."""
     queries = ["SELECT key, revision, forgot_at FROM tasks ORDER BY key"]
-    if facts.format_of(source) >= 2:
+    if properties.format_of(source) >= 2:
         queries.append("SELECT key, name, rank FROM snapshots ORDER BY key")
     return [source.execute(text(query)).all() for query in queries]

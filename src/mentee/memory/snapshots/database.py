@@ -8,15 +8,17 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, insert, select
 
-from mentee.memory import fits, lessons, tasks, versions
-from mentee.memory.chunks import CONTRAST
+from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.memory.db.temporary import TemporaryDatabase
-from mentee.memory.export_format import FrozenTask
+from mentee.memory.derived import fits
+from mentee.memory.guidance import versions
+from mentee.memory.guidance.rule_tree import CONTRAST
+from mentee.memory.guidance.versions import StoredRule, Version
 from mentee.memory.records import Lesson
 from mentee.memory.snapshots import store
-from mentee.memory.versions import StoredRule, Version
+from mentee.memory.transfer.export_format import FrozenTask
 from mentee.task import Task
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from mentee.example import LabelValue
-from mentee.memory import lessons, tasks, versions
+from mentee.memory import lessons, tasks
 from mentee.memory.db.base import Database
-from mentee.memory.export_format import FrozenTask
+from mentee.memory.guidance import versions
 from mentee.memory.records import Lesson
 from mentee.memory.snapshots import store
 from mentee.memory.snapshots.store import Snapshot
+from mentee.memory.transfer.export_format import FrozenTask
 from mentee.task import Label, Task
 
 

@@ -6,12 +6,13 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select, update
 
 from mentee.example import Tag, label_key, tags_of
-from mentee.memory import lessons, rewrites, tasks, versions
+from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import snapshot_lessons, snapshots
-from mentee.memory.export_format import FrozenTask, LessonRecord
+from mentee.memory.forgetting.lost_labels import Traces
+from mentee.memory.guidance import rewrites, versions
 from mentee.memory.snapshots import store
-from mentee.memory.traces import Traces
+from mentee.memory.transfer.export_format import FrozenTask, LessonRecord
 from mentee.task import Task
 
 

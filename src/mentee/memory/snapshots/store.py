@@ -15,11 +15,13 @@ from sqlalchemy import Connection, Row, delete, exists, func, insert, select, up
 
 from mentee.errors import InputError, NotFound
 from mentee.example import checked_label
-from mentee.memory import chunks, fits, lessons, tasks, unlabelled, versions
+from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db import schema
 from mentee.memory.db.schema import snapshot_lessons, snapshots
-from mentee.memory.export_format import FrozenTask, LessonRecord, RuleRecord, TrialRecord
+from mentee.memory.derived import fits
+from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.records import Critique, Lesson, now
+from mentee.memory.transfer.export_format import FrozenTask, LessonRecord, RuleRecord, TrialRecord
 from mentee.messages import Fix, Term
 from mentee.task import Task
 from mentee.util.text import excerpt
@@ -219,8 +221,8 @@ def as_lesson(record: LessonRecord, key: int = 0) -> Lesson:
 def _frozen(connection: Connection, task: Task) -> FrozenTask:
     """Lessons are named by their ids, which stay the same if the task's own lesson goes."""
     rules, trials = versions.latest(connection, task).rules, fits.trials_of(connection, task)
-    tree = chunks.load(connection, task)
-    sources = {rule.chunk: chunks.lessons_behind(tree, rule.chunk) for rule in rules if rule.chunk}
+    tree = rule_tree.load(connection, task)
+    sources = {rule.chunk: rule_tree.lessons_behind(tree, rule.chunk) for rule in rules if rule.chunk}
     keys = {key for trial in trials for key in (trial.lesson, *trial.sources)}.union(*sources.values())
     ids = {key: lesson.id for key, lesson in lessons.by_keys(connection, list(keys)).items()}
     return FrozenTask(
@@ -232,7 +234,7 @@ def _frozen(connection: Connection, task: Task) -> FrozenTask:
         rules=[RuleRecord(**vars(rule)) for rule in rules],
         sources={chunk: [ids[key] for key in behind] for chunk, behind in sources.items()},
         trials=[TrialRecord.of(trial, ids) for trial in trials],
-        contrasts=chunks.contrast_keys(connection, task) & sources.keys(),
+        contrasts=rule_tree.contrast_keys(connection, task) & sources.keys(),
     )
 
 

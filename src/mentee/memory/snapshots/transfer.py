@@ -7,12 +7,18 @@ from itertools import islice
 from sqlalchemy import Connection, func, insert, select
 
 from mentee.example import checked_label, tags_of
-from mentee.memory import lessons, tombstones, unlabelled
+from mentee.memory import lessons, unlabelled
 from mentee.memory.db import schema
 from mentee.memory.db.schema import snapshot_lessons
-from mentee.memory.export_format import FrozenTask, LessonRecord, SnapshotLessonRecord, SnapshotRecord
+from mentee.memory.forgetting import tombstones
+from mentee.memory.forgetting.lost_labels import Traces
 from mentee.memory.snapshots import erasing, store
-from mentee.memory.traces import Traces
+from mentee.memory.transfer.export_format import (
+    FrozenTask,
+    LessonRecord,
+    SnapshotLessonRecord,
+    SnapshotRecord,
+)
 from mentee.messages import notify
 from mentee.task import Task
 

@@ -23,13 +23,12 @@ from mentee.errors import InputError, ModelError, missing_extra
 from mentee.messages import Fix, Term, notify, option
 from mentee.models.base import Model, Service
 from mentee.models.calls.budget import Budget
-from mentee.models.calls.journal import Journal
+from mentee.models.calls.journal import Journal, Sources
 from mentee.models.errors import Adjusted, Pending, Rejected, Transient
 from mentee.models.hosted.chat import ChatModel
 from mentee.models.request import Reply, Request
-from mentee.sources import Sources
 from mentee.usage import Usage
-from mentee.util.cache import make_writable, task_file
+from mentee.util.disk import make_writable, task_file
 from mentee.util.text import counted
 
 if TYPE_CHECKING:

@@ -1,8 +1,14 @@
-"""Where a run keeps the replies that it has paid for."""
+"""Where a run keeps the replies that it has paid for, and what each was drawn from."""
 
+import time
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from mentee.sources import Sources
+
+@dataclass(frozen=True)
+class Sources:
+    lessons: tuple[int, ...] = ()
+    read_at: float = field(default_factory=time.time)
 
 
 class Journal(Protocol):

@@ -13,10 +13,9 @@ from mentee.errors import InputError, ModelError
 from mentee.models.base import Embedder, Model, Vectors
 from mentee.models.calls.batches import Lost, Ticket
 from mentee.models.calls.caller import Call, Caller, Stop
-from mentee.models.calls.journal import Journal
+from mentee.models.calls.journal import Journal, Sources
 from mentee.models.errors import CapReached, Rejected, TooLong
 from mentee.models.request import Reply, Request, estimate_tokens
-from mentee.sources import Sources
 from mentee.usage import Usage
 
 # Chat templates add tokens of their own around each message, and some add a system prompt.

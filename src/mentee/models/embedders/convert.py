@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from safetensors import safe_open
 from scipy.linalg import hadamard
 
-from mentee.util.atomic import whole_file
+from mentee.util.disk import whole_file
 
 _FUSED = "com.microsoft"
 _ROTATION_BLOCK = 64

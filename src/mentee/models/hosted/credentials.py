@@ -11,7 +11,7 @@ from mentee.errors import InputError
 from mentee.messages import Fix, notify, option
 from mentee.models.hosted.catalogue import Provider, providers
 from mentee.models.settings import ModelSettings, Settings, Variable
-from mentee.util.cache import cache_folder
+from mentee.util.disk import cache_folder
 
 _WELL_KNOWN = re.compile(r"(chat)?gpt|o\d|claude|gemini|llama|qwen|.*/", re.I)
 

@@ -8,10 +8,10 @@ from typing import Annotated
 import pydantic
 from fastapi import APIRouter, Query
 
-from mentee.learner import gate
-from mentee.learner.predict_options import PredictConfig
-from mentee.memory.corrected import lessons_corrected
+from mentee.evaluation import snapshot_check
+from mentee.memory.history.changes import lessons_corrected
 from mentee.messages import collecting_notices, rendered
+from mentee.prediction.options import PredictConfig
 from mentee.server.guard import Json, refusal
 from mentee.server.routes.common import Body, MayRead, MayWrite
 from mentee.server.routes.teaching import Author, Labelled
@@ -62,7 +62,7 @@ async def make_snapshot(task: str, body: NewSnapshot, service: MayWrite) -> Json
     check = None if body.check is None else [row.example(row.label) for row in body.check]
     config = PredictConfig.of(strategy=body.strategy or service.settings.strategy)
     with collecting_notices(private=True) as notices:
-        report = await gate.make_snapshot(service.engine(task), body.name, check, config)
+        report = await snapshot_check.make_snapshot(service.engine(task), body.name, check, config)
     reply = report.to_dict() | {"notices": rendered(notices, "client")}
     if report.snapshot:
         return Json(reply, 201)

@@ -7,7 +7,7 @@ from fastapi import Depends, HTTPException, Request, Security
 from fastapi.security import HTTPBearer
 
 from mentee.example import Example
-from mentee.memory.jobs import Job
+from mentee.memory.serving.jobs import Job
 from mentee.server.service import Service
 from mentee.server.settings import Scope
 

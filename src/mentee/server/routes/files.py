@@ -11,20 +11,20 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Query, Request, Response
 from sqlalchemy import Connection
 
+from mentee.data.examples import Examples
 from mentee.errors import InputError, NotFound
 from mentee.example import checked_tag
-from mentee.files.examples import Examples
 from mentee.kinds import KindName, kind_of
-from mentee.learner import predict
-from mentee.learner.options import LearnConfig
-from mentee.learner.predict_options import PredictConfig
-from mentee.memory import changes, jobs
+from mentee.learning.options import LearnConfig
+from mentee.memory.history import changes
+from mentee.memory.serving import jobs
 from mentee.messages import collecting_notices, rendered
+from mentee.prediction import predict
+from mentee.prediction.options import PredictConfig
 from mentee.server.guard import Json, refusal
-from mentee.server.previews import describe_file, preview_learning, sheets_of
+from mentee.server.jobs import start_task
 from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
-from mentee.server.suggesting import start_task
-from mentee.server.uploads import Upload, suffix_of, uploaded
+from mentee.server.uploads import Upload, describe_file, preview_learning, sheets_of, suffix_of, uploaded
 from mentee.task import Task
 from mentee.util.text import storable
 

@@ -9,13 +9,15 @@ import pydantic
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 from sqlalchemy import Connection
 
-from mentee.learner.predict import check
-from mentee.learner.predict_options import PredictConfig
-from mentee.memory import inbox, lessons, tasks, versions
+from mentee.memory import lessons, tasks
+from mentee.memory.guidance import versions
 from mentee.memory.records import Guidance, Lesson
 from mentee.memory.renaming import rename_task
+from mentee.memory.serving import served_answers
+from mentee.prediction.options import PredictConfig
+from mentee.prediction.predict import check
 from mentee.server.guard import Json
-from mentee.server.held_out import check_can_test
+from mentee.server.jobs import check_can_test
 from mentee.server.quality import quality_of
 from mentee.server.routes.common import Body, MayRead, MayWrite, Tag, job_json
 from mentee.task import Task
@@ -74,7 +76,10 @@ async def overview(task: str, service: MayRead) -> Json:
     summary = await asyncio.to_thread(service.engine(task).memory.summary)
     days, (_, waiting) = await service.read(
         task,
-        lambda connection, known: (inbox.history(connection, known), inbox.waiting(connection, known, 0)),
+        lambda connection, known: (
+            served_answers.history(connection, known),
+            served_answers.waiting(connection, known, 0),
+        ),
     )
     served = {"days": days, "to_review": waiting, "knows_prices": await service.knows_prices(task)}
     return Json(summary.to_dict() | served)

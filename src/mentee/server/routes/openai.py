@@ -9,15 +9,14 @@ from fastapi import APIRouter, Request, Response
 
 from mentee.errors import InputError, NotFound
 from mentee.example import label_text
-from mentee.learner.predict_options import PredictConfig
-from mentee.learner.prediction import Prediction, error_of, notice_of
 from mentee.memory import tasks
+from mentee.prediction.options import PredictConfig
+from mentee.prediction.prediction import Prediction, error_of, notice_of
 from mentee.server.guard import Json, refusal
-from mentee.server.inputs import example_from_text
 from mentee.server.openai_replies import Answer, chat_completion, chat_events, response, response_events
 from mentee.server.routes.common import MayPredict, allow
 from mentee.server.schemas import Unfilled, form_of
-from mentee.server.service import Service
+from mentee.server.service import Service, example_from_text
 from mentee.server.settings import Scope
 from mentee.util.text import excerpt
 

@@ -5,8 +5,8 @@ from typing import Any
 import pydantic
 from fastapi import APIRouter, Request
 
-from mentee.learner.predict_options import PredictConfig
 from mentee.messages import collecting_notices, rendered
+from mentee.prediction.options import PredictConfig
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow
 from mentee.server.service import Service

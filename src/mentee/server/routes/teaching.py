@@ -9,12 +9,13 @@ from fastapi import APIRouter, Query
 from mentee.agent.corrections import checked_correction
 from mentee.example import checked_label
 from mentee.kinds import KindName
-from mentee.learner.active import find_suspects
-from mentee.learner.options import LearnConfig
-from mentee.memory import inbox, undo
+from mentee.labelling.suspects import find_suspects
+from mentee.learning.options import LearnConfig
+from mentee.memory.history import undo
+from mentee.memory.serving import served_answers
 from mentee.messages import collecting_notices, rendered
-from mentee.server.conflicts import unchecked_conflicts
 from mentee.server.guard import Json
+from mentee.server.quality import unchecked_conflicts
 from mentee.server.routes.common import Body, Label, Mask, MayRead, MayWrite, Question, job_json
 from mentee.util.text import storable
 
@@ -131,7 +132,7 @@ async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
     """Answers that nobody has checked, least sure first."""
     await service.recorder.flush()
     answers, total = await service.read(
-        task, lambda connection, known: inbox.waiting(connection, known, limit)
+        task, lambda connection, known: served_answers.waiting(connection, known, limit)
     )
     return Json({"answers": list(map(asdict, answers)), "total": total})
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from mentee.data.tables.delimited import DelimitedTable
+from mentee.data.tables.json_table import JsonTable
+from mentee.data.tables.source import Source
 from mentee.errors import InputError
-from mentee.files.delimited import DelimitedTable
-from mentee.files.json_table import JsonTable
-from mentee.files.source import Source
 from mentee.util.decoding import SAMPLE_BYTES, encoding_of
 
 

@@ -14,7 +14,7 @@ import aiohttp
 from mentee.errors import MenteeError
 from mentee.models.http import download, open_session
 from mentee.progress import Progress
-from mentee.util.atomic import whole_file
+from mentee.util.disk import whole_file
 
 _MAX_BYTES = 50_000_000
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from mentee.data.examples import read_examples
+from mentee.data.output import write_text
 from mentee.errors import InputError
 from mentee.example import Example, label_key
-from mentee.files.examples import read_examples
-from mentee.files.output import write_text
 from mentee.kinds import infer_kind
-from mentee.learner.ingest import usable_examples
+from mentee.learning.ingest import usable_examples
 from mentee.memory.teaching import group_by_lesson
 from mentee.task import Task
 from mentee.util.decoding import read_text

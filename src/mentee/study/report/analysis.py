@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
+from mentee.study.plan import VARIANTS
 from mentee.study.report.figures import Figures, Place
-from mentee.study.variants import VARIANTS
 from mentee.util.statistics import Interval, mean_interval, rank_correlation, sign_test
 
 BASELINES = ("zero_shot", "EP_LABEL")

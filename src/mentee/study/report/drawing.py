@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from mentee.reports import charts
+from mentee.study.plan import COLUMNS
 from mentee.study.report import analysis
 from mentee.study.report.sections import COMPARED, Sources, model_name
-from mentee.study.variants import COLUMNS
 
 _ACCURACY = "accuracy, %"
 

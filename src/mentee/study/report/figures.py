@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from mentee.learner.evaluation.suggestibility import LYING, TRUTH
+from mentee.evaluation.suggestibility import LYING, TRUTH
 from mentee.study.data.catalogue import DATASETS
+from mentee.study.plan import COLUMNS, STAGES
 from mentee.study.results import CUT_OFF, RIGHT, UNKNOWN_USAGE, UNUSABLE, Cell, Tally
-from mentee.study.variants import COLUMNS, STAGES
 
 Place = tuple[str, str]
 """A model and a dataset."""

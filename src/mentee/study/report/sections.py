@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from mentee.reports.table import Column, Table, Value
+from mentee.study.plan import COLUMNS, OURS, STAGES
 from mentee.study.report import analysis
 from mentee.study.report.analysis import BASELINES, CRITIQUE_STRATEGIES
 from mentee.study.report.figures import Figures, Place, accuracy, of_paper
-from mentee.study.variants import COLUMNS, OURS, STAGES
 
 Sources = Sequence[Figures]
 

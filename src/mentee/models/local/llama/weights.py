@@ -11,7 +11,7 @@ from mentee.errors import InputError, ModelError, missing_extra
 from mentee.messages import notify
 from mentee.models.hub import Repository
 from mentee.progress import Progress
-from mentee.util.atomic import whole_file
+from mentee.util.disk import whole_file
 
 # The commit and checksum that the published accuracy was measured with.
 _PINNED: dict[str, tuple[str | None, str | None]] = {

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from mentee.errors import ModelError
 from mentee.models.local.onnx import files, graphs
 from mentee.models.local.onnx.architecture import Architecture
-from mentee.util.atomic import whole_file
+from mentee.util.disk import whole_file
 
 _INPUT_EMBEDDINGS = "model.embed_tokens.weight"
 

@@ -15,7 +15,7 @@ from mentee.models.local.onnx.architecture import Architecture, read_architectur
 from mentee.models.local.onnx.catalogue import KNOWN_MODELS, KnownModel
 from mentee.models.local.onnx.tokenizer import ChatTokenizer
 from mentee.progress import Progress
-from mentee.util.cache import cache_folder
+from mentee.util.disk import cache_folder
 
 _SUBFOLDER = f"onnx-{files.FORMAT}"
 _SETTINGS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")

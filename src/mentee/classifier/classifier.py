@@ -1,0 +1,154 @@
+"""A fitted classifier: one ridge regression for each source of features, and the weights that join them."""
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mentee.classifier.columns import ColumnReader
+from mentee.classifier.features import SOURCES, EmbeddingKernel, Kernel, Questions, ReferenceSet, json_array
+from mentee.classifier.forests import READERS, Forest
+from mentee.messages import Message
+from mentee.models.base import Vectors
+
+NAMES = "names"
+"""The member that scores a text by its similarity to each label's name."""
+
+
+@dataclass(frozen=True)
+class Member:
+    kernel: Kernel
+    coefficients: Vectors
+    """A row for each text of the kernel's reference set, and a column for each label."""
+
+
+@dataclass(frozen=True)
+class Stack:
+    """How much each member counts. A softmax of the weighted scores gives calibrated probabilities."""
+
+    weights: Mapping[str, float]
+    offset: float = 0.0
+    """Added to each tag's log odds."""
+
+    def combine(self, scores: Mapping[str, Vectors]) -> Vectors:
+        total = sum(weight * scores[name] for name, weight in self.weights.items())
+        return np.asarray(total + self.offset, np.float32)
+
+
+@dataclass(frozen=True)
+class Classifier:
+    members: Mapping[str, Member]
+    without_model: Stack
+    with_probe: Stack | None
+    """None until lessons have hidden states."""
+    is_binary: bool
+    reference: ReferenceSet
+    name_vectors: Vectors | None = None
+    """The embeddings of the labels' names, if they are used."""
+    embedded: Mapping[str, Vectors] = field(default_factory=dict)
+    """Options, inputs and names, whose vectors no lesson keeps and the next fit would pay for again."""
+    forests: Mapping[str, Forest] = field(default_factory=dict)
+
+    def scores(self, questions: Questions) -> Vectors:
+        """Log odds by question, group and choice. The probe has its say if the questions have states."""
+        stack = self.without_model if questions.items.states is None else self.with_probe
+        assert stack
+        scores = {name: forest.scores(questions.items) for name, forest in self.forests.items()}
+        for name in stack.weights.keys() - {NAMES, *self.forests}:
+            member = self.members[name]
+            scores[name] = questions.features(member.kernel) @ member.coefficients
+        if self.name_vectors is not None:
+            # The embedding's ridge has two sets of columns: labels, and what lessons explain of the names.
+            kernel = self.members[EmbeddingKernel.name].kernel
+            assert isinstance(kernel, EmbeddingKernel)
+            scores[kernel.name], explained = np.hsplit(scores[kernel.name], 2)
+            scores[NAMES] = name_similarity(kernel, questions.items.vectors, self.name_vectors) - explained
+        return questions.tables(stack.combine(scores), self.is_binary)
+
+    def notices(self, questions: Questions) -> list[list[Message]]:
+        """For each input, what of it could not be read."""
+        forest = self.forests.get(ColumnReader.name)
+        reader = forest.fitted[0] if forest else None
+        if isinstance(reader, ColumnReader):
+            return reader.notices(questions.items)
+        return [[] for _ in range(len(questions.items))]
+
+    def familiarity(self, questions: Questions) -> Vectors:
+        each = self.reference.familiarity(questions.items.vectors)
+        return each if questions.starts is None else np.maximum.reduceat(each, questions.starts[:-1])
+
+    def to_bytes(self) -> bytes:
+        stacks = [stack and [stack.weights, stack.offset] for stack in (self.without_model, self.with_probe)]
+        arrays = {
+            "about": json_array([list(self.members), stacks, self.is_binary, list(self.embedded)]),
+            "reference": self.reference.vectors,
+            "embedded": np.array(list(self.embedded.values())),
+        }
+        if self.name_vectors is not None:
+            arrays["name_vectors"] = self.name_vectors
+        for name, member in self.members.items():
+            arrays[f"{name}.coefficients"] = member.coefficients
+            arrays |= {f"{name}.{part}": array for part, array in member.kernel.to_arrays().items()}
+        for name, forest in self.forests.items():
+            arrays |= {f"{name}.{part}": array for part, array in forest.to_arrays().items()}
+        stream = io.BytesIO()
+        np.savez(stream, allow_pickle=False, **arrays)
+        return stream.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Classifier":
+        """Raises `KeyError`, `TypeError` or `ValueError` for anything but what `to_bytes` writes today."""
+        with np.load(io.BytesIO(data), allow_pickle=False) as file:
+            arrays = dict(file)
+        names, (without_model, with_probe), is_binary, _ = json.loads(arrays["about"].tobytes())
+
+        def parts_of(name: str) -> dict[str, np.ndarray]:
+            return {key.removeprefix(f"{name}."): array for key, array in arrays.items() if "." in key}
+
+        members = {
+            name: Member(SOURCES[name].from_arrays(parts_of(name)), parts_of(name)["coefficients"])
+            for name in names
+        }
+        return cls(
+            members=members,
+            without_model=Stack(*without_model),
+            with_probe=with_probe and Stack(*with_probe),
+            is_binary=is_binary,
+            reference=ReferenceSet(arrays["reference"]),
+            name_vectors=arrays.get("name_vectors"),
+            embedded=embedded_in(data),
+            forests={
+                name: Forest.from_arrays(name, parts_of(name)) for name in READERS if f"{name}.rows" in arrays
+            },
+        )
+
+
+def embedded_in(data: bytes) -> dict[str, Vectors]:
+    """The paid-for vectors of a stored classifier. Every format keeps them in the same place."""
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        *_, texts = json.loads(arrays["about"].tobytes())
+        return dict(zip(texts, arrays["embedded"], strict=True))
+
+
+def name_similarity(kernel: EmbeddingKernel, vectors: Vectors, name_vectors: Vectors) -> Vectors:
+    return np.asarray(kernel.centred(vectors) @ kernel.centred(name_vectors).T)
+
+
+def log_softmax(scores: np.ndarray) -> Vectors:
+    shifted = scores - scores.max(axis=-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
+
+
+def confidence_of(probabilities: Vectors) -> Vectors:
+    """The probability of the likeliest whole answer. The last two axes are groups and choices."""
+    return np.asarray(probabilities.max(axis=-1).prod(axis=-1))
+
+
+def picked(table: Vectors, picks: np.ndarray) -> Vectors:
+    return np.take_along_axis(table, picks[..., None], axis=-1)[..., 0]
+
+
+def is_right(table: Vectors, truths: np.ndarray) -> np.ndarray:
+    return np.asarray((table.argmax(axis=-1) == truths).all(axis=-1))

@@ -1,0 +1,308 @@
+"""Fits the classifier. Each source gets a ridge regression, and leave-one-out scores weigh the sources.
+
+The weights are the most probable ones under a prior, so a few lessons move them only a little. They also
+set how sure the classifier is, so no separate calibration follows.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mentee.classifier.classifier import (
+    NAMES,
+    Classifier,
+    Member,
+    Stack,
+    log_softmax,
+    name_similarity,
+    picked,
+)
+from mentee.classifier.features import (
+    CONSTANT,
+    SOURCES,
+    STATE_SOURCES,
+    TEXT_SOURCES,
+    EmbeddingKernel,
+    Items,
+    Kernel,
+    Questions,
+    ReferenceSet,
+)
+from mentee.classifier.forests import MAX_LABELS, MAX_LESSONS, MIN_LESSONS, READERS, Forest
+from mentee.classifier.ridge import Ridge
+from mentee.classifier.self_training import self_train
+from mentee.kinds.choice import LabelEncoding
+from mentee.models.base import Vectors
+
+MAX_LESSONS_WITH_NAMES = 2000
+"""Beyond this, the labels' names add nothing to the lessons."""
+MAX_LESSONS_TO_SELF_TRAIN = 1000
+
+_MAX_REFERENCE_TEXTS = 2500
+_MAX_JUDGED = 3000
+_STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0)
+_LESSONS_TO_CHOOSE_A_STRENGTH = 500
+# The prior: the sum of the weights, and the standard deviations of its log and of each weight's log.
+_TOTAL_WEIGHT, _TOTAL_SPREAD, _WEIGHT_SPREAD = 8.0, 0.5, 0.7
+_OFFSET, _OFFSET_SPREAD = -3.0, 2.0
+# Weights that were chosen on a few lessons are too sure of new rows, so they are scaled down a little.
+_LESSONS_OF_DOUBT, _MIN_SHRINKAGE = 6, 0.85
+# Names such as "A" or "7" can mislead. They go if the lessons alone have a loss that is lower by this much.
+_NAMES_MARGIN = 1.0
+_FOREST_MARGIN = 1.0
+
+Scores = dict[str, Vectors]
+"""Each member's score for every lesson's items, from a fit without that lesson."""
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    questions: Questions
+    truths: np.ndarray
+    """Each lesson's pick from each group of choices."""
+    encoding: LabelEncoding
+    names: Items | None = None
+    """One text for each label, in the task's order."""
+    states: Mapping[int, Vectors] | None = None
+    """The hidden states of those questions that have them, by position."""
+    unlabelled: Vectors | None = None
+
+    def take(self, chosen: Sequence[int]) -> "TrainingSet":
+        return TrainingSet(self.questions.take(chosen), self.truths[list(chosen)], self.encoding)
+
+    def targets(self) -> Vectors:
+        if self.questions.sizes is None:
+            return self.encoding.targets(self.truths)
+        pairs = zip(self.truths[:, 0], self.questions.sizes, strict=True)
+        return np.array([[(i == truth) - 1 / size] for truth, size in pairs for i in range(size)], np.float32)
+
+    def name_targets(self) -> Vectors:
+        """What a lesson of each label would be fitted to."""
+        groups, choices = self.encoding.shape
+        picks = np.eye(groups, dtype=int) if self.encoding.is_binary else np.arange(choices)[:, None]
+        return self.encoding.targets(picks)
+
+
+@dataclass(frozen=True)
+class Trained:
+    classifier: Classifier
+    left_out: Vectors
+    """Each lesson's table of scores without the model, from a fit without that lesson."""
+    probed: Sequence[int] = ()
+    """The positions of the lessons that have hidden states."""
+    probe_left_out: Vectors | None = None
+    """The tables of those lessons with the probe."""
+    unlabelled_gain: float | None = None
+    """How far unlabelled rows lowered the Brier score. They are used only if it is above zero."""
+
+
+@dataclass(frozen=True)
+class _Ensemble:
+    members: dict[str, Member]
+    scores: Scores
+    strength: float
+    """That of the embedding's ridge, or else of the only one."""
+
+
+def train(data: TrainingSet) -> Trained:
+    ensemble, names = _fit_embedding(data)
+    data = replace(data, names=names)
+    for source in TEXT_SOURCES:
+        if source.name not in ensemble.members:
+            ensemble = _joined(ensemble, _fit_source(source, data))
+    stack, _ = _fit_stack(ensemble.scores, data)
+    unlabelled_gain = None
+    if data.unlabelled is not None:
+        student = _self_trained(ensemble, stack, data)
+        student_stack, _ = _fit_stack(student.scores, data)
+        unlabelled_gain = _brier(ensemble.scores, stack, data) - _brier(student.scores, student_stack, data)
+        if unlabelled_gain > 0:
+            ensemble, stack = student, student_stack
+    ensemble, forests = _with_forests(ensemble, data)
+    if forests:
+        stack, _ = _fit_stack(ensemble.scores, data)
+    items = data.questions.items
+    classifier = Classifier(
+        members=ensemble.members,
+        without_model=stack,
+        with_probe=None,
+        is_binary=data.encoding.is_binary,
+        reference=ReferenceSet(items.vectors[_sample(len(items), _MAX_REFERENCE_TEXTS)]),
+        name_vectors=names.vectors if names else None,
+        forests=forests,
+    )
+    trained = Trained(classifier, _tables(ensemble.scores, stack, data), unlabelled_gain=unlabelled_gain)
+    return _with_probe(trained, ensemble.scores, data) if data.states else trained
+
+
+def _with_forests(ensemble: _Ensemble, data: TrainingSet) -> tuple[_Ensemble, dict[str, Forest]]:
+    """Also returns the forests that clearly lower the loss, whose scores it adds."""
+    kept: dict[str, Forest] = {}
+    targets = data.targets()
+    is_suited = MIN_LESSONS <= len(targets) <= MAX_LESSONS and targets.shape[1] <= MAX_LABELS
+    for reader in READERS.values() if is_suited and data.questions.sizes is None else ():
+        rows = reader.rows_of(data.questions.items)
+        if rows:
+            forest = Forest(reader, rows, targets)
+            scores = ensemble.scores | {reader.name: forest.out_of_fold()}
+            if _fit_stack(scores, data)[1] < _fit_stack(ensemble.scores, data)[1] - _FOREST_MARGIN:
+                ensemble, kept[reader.name] = replace(ensemble, scores=scores), forest
+    return ensemble, kept
+
+
+def _with_probe(trained: Trained, text_scores: Scores, data: TrainingSet) -> Trained:
+    """On a large task only some lessons have states, while the other members keep all that they learned."""
+    assert data.states
+    probed = sorted(data.states)
+    subset = data.take(probed)
+    subset = replace(subset, questions=subset.questions.with_states([data.states[i] for i in probed]))
+    rows = data.questions.rows_of(probed)
+    members = dict(trained.classifier.members)
+    scores = {name: values[rows] for name, values in text_scores.items()}
+    for source in STATE_SOURCES:
+        fitted = _fit_source(source, subset)
+        members |= fitted.members
+        scores |= fitted.scores
+    stack, _ = _fit_stack(scores, subset)
+    classifier = replace(trained.classifier, members=members, with_probe=stack)
+    return replace(
+        trained, classifier=classifier, probed=probed, probe_left_out=_tables(scores, stack, subset)
+    )
+
+
+def _fit_embedding(data: TrainingSet) -> tuple[_Ensemble, Items | None]:
+    """Also returns the labels' names, if they are worth using."""
+    plain = _fit_source(EmbeddingKernel, replace(data, names=None))
+    if data.names is None:
+        return plain, None
+    named = _fit_source(EmbeddingKernel, data)
+    if _fit_stack(named.scores, data)[1] < _fit_stack(plain.scores, data)[1] + _NAMES_MARGIN:
+        return named, data.names
+    return plain, None
+
+
+def _fit_source(source: type[Kernel], data: TrainingSet) -> _Ensemble:
+    """Each label's name counts as one more lesson, which is never left out or scored."""
+    questions, targets = data.questions, data.targets()
+    size, width = targets.shape
+    if data.names:
+        questions = Questions(questions.items.followed_by(data.names))
+        targets = np.vstack([targets, data.name_targets()])
+    rows = _sample(len(questions.items), _MAX_REFERENCE_TEXTS)
+    reference = questions.items.take(rows)
+    kernel = source.of(reference)
+    features = questions.features(kernel)
+    if questions.sizes is None:
+        gram = features if len(rows) == len(features) else features[rows]
+    else:  # The last feature is the option's relevance.
+        gram = np.eye(len(rows) + 1, dtype=np.float32)
+        gram[:-1, :-1] = kernel.similarity(reference) + CONSTANT
+    if data.names and isinstance(kernel, EmbeddingKernel):
+        targets = np.hstack([targets, name_similarity(kernel, questions.items.vectors, data.names.vectors)])
+    ridge = Ridge(features, gram, targets, questions.starts)
+
+    def fit_with(strength: float) -> _Ensemble:
+        # Regularisation shrinks the scores, and undoing that lets one prior suit every strength.
+        gain = np.where(np.arange(targets.shape[1]) < width, 1 + strength, 1).astype(np.float32)
+        left_out = ridge.left_out(strength)[:size] * gain
+        scores = {source.name: left_out[:, :width]}
+        if targets.shape[1] > width:  # What the lessons do not explain of the similarity to each name.
+            scores[NAMES] = (targets[:size] - left_out)[:, width:]
+        return _Ensemble({source.name: Member(kernel, ridge.weights(strength) * gain)}, scores, strength)
+
+    if len(data.questions) < _LESSONS_TO_CHOOSE_A_STRENGTH:
+        return fit_with(source.strength)
+    return min(map(fit_with, _STRENGTHS), key=lambda fitted: _fit_stack(fitted.scores, data)[1])
+
+
+def _self_trained(teacher: _Ensemble, stack: Stack, data: TrainingSet) -> _Ensemble:
+    kernel = teacher.members[EmbeddingKernel.name].kernel
+    assert isinstance(kernel, EmbeddingKernel)
+    assert data.unlabelled is not None
+    gain = 1 + teacher.strength
+    student = self_train(
+        kernel=kernel,
+        labels=data.truths[:, 0],
+        label_targets=data.name_targets(),
+        name_vectors=data.names.vectors if data.names else None,
+        unlabelled=data.unlabelled,
+        strength=teacher.strength,
+        names_weight=stack.weights.get(NAMES, 0) / (gain * stack.weights[kernel.name]),
+    )
+    width = data.encoding.shape[1]
+    scores = {kernel.name: gain * student.left_out[:, :width]}
+    if data.names:
+        scores[NAMES] = student.left_out[:, width:]
+    coefficients = student.coefficients.copy()
+    coefficients[:, :width] *= gain
+    return _joined(teacher, _Ensemble({kernel.name: Member(student.kernel, coefficients)}, scores, 0))
+
+
+def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:
+    """The most probable weights, and their loss with the cost of leaving the prior."""
+    from scipy.optimize import minimize
+
+    questions, is_binary, judged = data.questions, data.encoding.is_binary, _judged(data)
+    tables = np.stack([questions.tables(values, is_binary, missing=0)[judged] for values in scores.values()])
+    base = questions.tables(np.zeros_like(next(iter(scores.values()))), is_binary)[judged].astype(float)
+    is_present = np.arange(base.shape[2]) == 1 if is_binary else np.zeros(base.shape[2])
+    truths = data.truths[judged]
+    one_hot = truths[..., None] == np.arange(base.shape[2])
+    weights_of = {name: source.prior_weight for name, source in SOURCES.items()}
+    weights_of |= {name: reader.prior_weight for name, reader in READERS.items()}
+    prior = np.array([weights_of.get(name, EmbeddingKernel.prior_weight) for name in scores])
+    prior *= _TOTAL_WEIGHT / sum(weights_of[name] for name in scores if name != NAMES)
+
+    def stack_at(point: np.ndarray) -> tuple[np.ndarray, float]:
+        """A point has the offset, the total and then each weight, in standard deviations from the prior."""
+        weights = prior * np.exp(_TOTAL_SPREAD * point[1] + _WEIGHT_SPREAD * point[2:])
+        return weights, _OFFSET + _OFFSET_SPREAD * point[0] if is_binary else 0.0
+
+    def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, offset = stack_at(point)
+        log_probabilities = log_softmax(base + np.tensordot(weights, tables, 1) + offset * is_present)
+        errors = np.exp(log_probabilities) - one_hot
+        slopes = np.tensordot(tables, errors, 3) * weights
+        gradient = [
+            _OFFSET_SPREAD * (errors * is_present).sum(),
+            _TOTAL_SPREAD * slopes.sum(),
+            *(_WEIGHT_SPREAD * slopes),
+        ]
+        return float(-picked(log_probabilities, truths).sum() + point @ point / 2), np.array(gradient) + point
+
+    start = np.zeros(len(prior) + 2)
+    found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=[(-10, 10)] * len(start))
+    weights, offset = stack_at(found.x)
+    shrinkage = max(len(judged) / (len(judged) + _LESSONS_OF_DOUBT), _MIN_SHRINKAGE)
+    stack = Stack(dict(zip(scores, (shrinkage * weights).tolist(), strict=True)), float(shrinkage * offset))
+    return stack, float(found.fun)
+
+
+def _judged(data: TrainingSet) -> np.ndarray:
+    """The lessons that the weights are chosen on."""
+    is_informative = np.ones(len(data.truths), bool)
+    if data.questions.sizes is None and not data.encoding.is_binary and not data.names:
+        # A label's only lesson cannot be right when it is left out, so it says nothing of how sure to be.
+        labels = data.truths[:, 0]
+        is_informative = np.bincount(labels)[labels] > 1
+    return np.flatnonzero(is_informative)[_sample(int(is_informative.sum()), _MAX_JUDGED)]
+
+
+def _tables(scores: Scores, stack: Stack, data: TrainingSet) -> Vectors:
+    return data.questions.tables(stack.combine(scores), data.encoding.is_binary)
+
+
+def _brier(scores: Scores, stack: Stack, data: TrainingSet) -> float:
+    probabilities = np.exp(log_softmax(_tables(scores, stack, data)))
+    one_hot = data.truths[..., None] == np.arange(probabilities.shape[2])
+    return float(((probabilities - one_hot) ** 2).sum() / len(probabilities))
+
+
+def _joined(first: _Ensemble, second: _Ensemble) -> _Ensemble:
+    return _Ensemble(first.members | second.members, first.scores | second.scores, first.strength)
+
+
+def _sample(total: int, size: int) -> list[int]:
+    return sorted(random.Random(0).sample(range(total), min(total, size)))

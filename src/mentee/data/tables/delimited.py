@@ -1,0 +1,138 @@
+"""CSV and its relatives."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from mentee.data.tables.grid import MAX_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
+from mentee.data.tables.source import MAX_ROW_CHARACTERS, Source
+from mentee.errors import InputError
+from mentee.messages import Fix, Term
+from mentee.util.text import name_key
+
+_DELIMITERS = ",\t;|"
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+"""What gains an apostrophe in a file. So does one that has some already, or it would lose one when read."""
+
+
+class DelimitedTable(Grid):
+    def __init__(
+        self,
+        source: Source,
+        expected: Collection[str],
+        delimiter: str | None,
+        header: bool,
+        header_row: int | None,
+    ) -> None:
+        super().__init__(source.name, expected, header, header_row)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+        self.source = source
+        sample = list(islice(source.lines(), SAMPLE_ROWS))
+        stated = re.fullmatch(r'"?sep=(.)"?[\r\n]+', sample[0]) if sample else None  # Excel's own hint.
+        self._skipped_lines = header_row - 1 if header_row else int(bool(stated))
+        sample = list(islice(source.lines(), self._skipped_lines, self._skipped_lines + SAMPLE_ROWS))
+        hinted = stated[1] if stated else None
+        self.delimiter = _checked(delimiter) or hinted or self._guess_delimiter(sample)
+        self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
+        self._is_line_by_line = self.delimiter == "\t" and not self._has_csv_quoting()
+        self._read_header()
+
+    def _as_typed(self, cell: str) -> str:
+        """Remove the apostrophe that keeps a spreadsheet from taking a text for a formula."""
+        return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell
+
+    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+        width = len(self.columns)
+        # A cell that starts with a space, in a row with a cell too many, is the rest of a sentence.
+        is_shifted = len(cells) > max(width, len(self._header)) and any(
+            cell[:1] == " " and cell.strip() for cell in cells[1:]
+        )
+        if len(trimmed(cells)) <= width and not is_shifted:
+            return super()._fitted(line, cells)
+        raise self.source.error(
+            line,
+            f"the row has {len(cells)} cells and the header has {width}",
+            Fix(
+                "Put text that holds {} in double quotes, or {}.",
+                repr(self.delimiter),
+                Term(
+                    "give header_row= or delimiter=",
+                    "give --header-row or --delimiter",
+                    "choose another header row",
+                ),
+            ),
+        )
+
+    def _records(self) -> Iterator[Record]:
+        lines = islice(self.source.lines(), self._skipped_lines, None)
+        if self._is_line_by_line:
+            split = ([_unquoted(cell) for cell in line.rstrip("\r\n").split("\t")] for line in lines)
+            yield from (record for record in enumerate(split, self._skipped_lines + 1) if trimmed(record[1]))
+            return
+        reader = csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self._has_padding)
+        line = self._skipped_lines + 1
+        try:
+            for cells in reader:
+                if cells == [""] or "".join(cells).strip(" \t\r\n\x1a"):  # The first is a lone "".
+                    yield line, cells
+                line = self._skipped_lines + reader.line_num + 1
+        except csv.Error as error:
+            problem = f"a quoted cell does not end properly ({error})"
+            raise self.source.error(line, problem, 'Close it, and write a " inside it as "".') from None
+
+    def _has_csv_quoting(self) -> bool:
+        """Whether tab-separated cells are quoted as in CSV.
+
+        In many tab-separated files a quote is just text, and pairing two of them would swallow rows.
+        """
+        tabs = next(filter(None, (line.count("\t") for line in self.source.lines())), 0)
+        try:
+            for cells in csv.reader(self.source.lines(), delimiter="\t", strict=True):
+                lines = "\t".join(cells).splitlines()
+                if tabs and sum(line.count("\t") >= tabs for line in lines) > 1:
+                    return False
+        except csv.Error:
+            return False
+        return True
+
+    def _guess_delimiter(self, sample: list[str]) -> str:
+        first = next((line for line in sample if line.strip()), "")
+        if name_key(first.strip().strip('"')) in self._expected:
+            # One column: whatever its texts hold, they are not to be split.
+            return "\t"
+
+        def plausibility(delimiter: str) -> tuple[bool, float, bool]:
+            rows: list[list[str]] = []
+            quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+            with suppress(csv.Error):
+                rows += filter(None, csv.reader(sample, delimiter=delimiter, quoting=quoting))  # type: ignore[arg-type]
+            width, agreeing = max(
+                Counter(map(len, rows)).items(), key=lambda item: (item[0] > 1, item[1]), default=(0, 0)
+            )
+            is_named = any(self._is_header(row) for row in rows[:MAX_TITLE_ROWS])
+            is_stated = self.source.suffix == ".tsv" and delimiter == "\t"
+            is_split = width > 1 and (is_named or agreeing > len(rows) / 2 or len(rows[0]) > 1)
+            return (
+                is_named,
+                agreeing / len(rows) if is_split else 0.0,
+                is_stated or (delimiter == "\t" and not is_split),
+            )
+
+        return max(_DELIMITERS, key=plausibility)
+
+
+def _checked(delimiter: str | None) -> str | None:
+    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise InputError(f"{delimiter!r} is no delimiter.", "Give one character, or 'tab'.")
+    return delimiter
+
+
+def _unquoted(cell: str) -> str:
+    quoted = cell.startswith('"') and _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell

@@ -1,0 +1,346 @@
+"""The first step of learning: plans the task, checks the examples against it as a whole, and stores both."""
+
+import asyncio
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from sqlalchemy import Connection
+
+from mentee.data.label_cells import are_switches
+from mentee.data.values import parse_numbers
+from mentee.errors import InputError
+from mentee.example import Example, Tag, label_key, label_text
+from mentee.kinds import infer_kind, kind_of, lists_labels, raters
+from mentee.kinds.base import TASK, Groups, add_kind
+from mentee.kinds.choice import ListedKind
+from mentee.kinds.labels import Labels
+from mentee.learning.options import LearnConfig
+from mentee.learning.report import LearningReport
+from mentee.masking import masked
+from mentee.memory import guide, lessons, tasks, teaching, unlabelled
+from mentee.memory.forgetting import tombstones
+from mentee.memory.guide import Guide
+from mentee.memory.history.changes import Recording
+from mentee.memory.records import Lesson
+from mentee.memory.teaching import LabelSource
+from mentee.messages import Fix, Term, notify, option
+from mentee.models.embedders.catalogue import MULTILINGUAL_EMBEDDER
+from mentee.session import TaskContext
+from mentee.task import DEFAULT_EMBEDDER, Task
+from mentee.util.text import counted, excerpt, name_key, seems_not_english
+
+_LESSONS_IN_A_TRANSACTION = 2000
+_LESSONS_WORTH_A_PROGRESS_BAR = 5000
+_NEW_LABELS_CHECKED = 100
+_ROWS_TO_SEE_FREE_TEXT = 20
+_NAME = re.compile(r"[^\W\d][\w/&.-]*(?: [\w/&-]+){0,2}")
+
+
+class SeemsFreeText(InputError):
+    """Nearly every row of a new task has a label of its own."""
+
+
+@dataclass(frozen=True)
+class ValidatedBatch:
+    """Examples that are fit to store, and the task as it will be with them."""
+
+    task: Task
+    groups: Groups
+    skipped: int
+    unlabelled: Sequence[Example]
+
+
+async def validate(context: TaskContext, examples: Iterable[Example], config: LearnConfig) -> ValidatedBatch:
+    """Raise all that can be wrong with the examples or the settings. Nothing is stored."""
+    has_none = not config.needs_examples and examples in ((), [])
+    usable, skipped = ([], 0) if has_none else usable_examples(examples)
+    before = await context.store.find()
+    if before is None and not usable and config.guide == Guide():
+        raise InputError(f"There is no task '{context.name}' yet.", "Give labelled examples too, or a guide.")
+    before = before or await context.new_task(_kind_of_new_task(usable, config))
+    kind_of(before)  # The agent's memory is refused.
+    task = config.guide_for(before).applied_to(_with_columns(before, config))
+    check_label_names(task, config.label_names)
+    kind = kind_of(task)
+    kind.refuse_doubtful(task, usable, bool(config.guide.kind) or config.label_source.source != "file")
+    groups = await asyncio.to_thread(group_examples, task, usable)
+    if not (before.key or config.guide.kind) and lists_labels(task):
+        _doubt_free_text(groups, config)
+    if config.columns:
+        if config.columns.other_raters:
+            _check_rater_columns(task, groups, is_kind_known=bool(config.guide.kind or task.labels))
+        _check_input_columns(before, config.columns.inputs, next(iter(groups.values()))[0])
+    grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in groups.values()))
+    if not task.key:
+        grown = kind.describe(
+            grown, [(row.input, teaching.label_in(task, row)) for *_, row in groups.values()]
+        )
+    _warn_of_new_labels(task, grown, config)
+    _warn_of_language(task, groups)
+    if kind.has_one_answer(grown) and len(groups) > 1:
+        notify(
+            f"Every example has the label '{excerpt(grown.labels[0].name)}', so it will be every answer.",
+            "Add examples of another label.",
+        )
+    return ValidatedBatch(grown, groups, skipped, await asyncio.to_thread(_unlabelled_rows, task, config))
+
+
+async def store(
+    context: TaskContext, batch: ValidatedBatch, config: LearnConfig, report: LearningReport
+) -> list[Lesson]:
+    """Store the task and its lessons, and return those as they then stand."""
+    planned, database, writer = batch.task, context.store.database, context.store.whole.writer
+    source = config.label_source
+    # The shards of a folder share one report, and so make one change.
+    recording = Recording("learn" if source.source == "file" else "correction", source.author, report.change)
+
+    def save_task() -> None:
+        with database.write(create=True) as connection, recording.editing(connection, planned.name):
+            task = tasks.find(connection, planned.name)
+            task = task or tasks.create(connection, planned.name, planned.kind, planned.settings)
+            # Another process may have just made it.
+            kind_of(task).check_examples(task, next(iter(batch.groups.values()), []))
+            # Models are remembered only once they have worked, so a misspelt one replaces nothing.
+            named = _with_columns(task, config)
+            if named != task:
+                task = replace(named, revision=tasks.change(connection, task, settings=named.settings))
+            guide.save(connection, task, config.guide_for(task))
+
+    def save_lessons(ids: Sequence[str]) -> teaching.Taught:
+        with database.write() as connection:
+            task, groups = tasks.require(connection, planned.name), {id: batch.groups[id] for id in ids}
+            return teaching.teach_and_log(connection, task, groups, source, recording)
+
+    def save_unlabelled() -> int:
+        with database.write() as connection, recording.editing(connection, planned.name):
+            return unlabelled.add(connection, tasks.require(connection, planned.name), batch.unlabelled)
+
+    await writer.alone(save_task)
+    report.skipped += batch.skipped
+    report.raters = kind_of(planned).agreement(planned, batch.groups) or report.raters
+    stored: list[Lesson] = []
+    shown = len(batch.groups) if len(batch.groups) > _LESSONS_WORTH_A_PROGRESS_BAR else 0
+    with context.progress.track("Storing", shown) as advance:
+        for ids in tasks.in_batches(list(batch.groups), _LESSONS_IN_A_TRANSACTION):
+            taught = await writer.alone(partial(save_lessons, ids))
+            report.lessons.update(taught.outcomes)
+            stored += taught.lessons
+            advance(len(ids))
+    if batch.unlabelled:
+        report.unlabelled += await writer.alone(save_unlabelled)
+    report.change = recording.number
+    return stored
+
+
+def preview(
+    connection: Connection | None, batch: ValidatedBatch, label_source: LabelSource
+) -> tuple[list[Lesson], list[Lesson]]:
+    """The lessons as storing would leave them, and the new ones among them."""
+    task, ids = batch.task, list(batch.groups)
+    known = lessons.by_ids(connection, task, ids) if connection else {}
+    forgotten = tombstones.among(connection, task, ids) if connection else set()
+    standing, new = [], []
+    for id, (*_, example) in batch.groups.items():
+        outcome = teaching.outcome_of(task, example, known.get(id), id in forgotten, label_source)
+        label = teaching.label_in(task, example)
+        if outcome == "added":
+            options = tuple(example.options or ()) or None
+            new.append(Lesson(id, example.input, label, options, note=example.note))
+            standing.append(new[-1])
+        elif outcome == "relabelled":
+            standing.append(replace(known[id], label=label, critique=None, critic=None))
+        elif outcome != "forgotten":
+            standing.append(known[id])
+    return standing, new
+
+
+def usable_examples(examples: Iterable[Example]) -> tuple[list[Example], int]:
+    """Those with an input and a label, and how many others there are."""
+    if isinstance(examples, str | bytes | Mapping) or not isinstance(examples, Iterable):
+        raise InputError(
+            "The examples are not a list.", "Give a list of examples. For a file, pass read_examples(path)."
+        )
+    given = list(examples)
+    for example in given:
+        if not isinstance(example, Example):
+            raise InputError(f"{excerpt(repr(example))} is not an Example.", "Write Example(input, label).")
+    labelled = [example for example in given if example.label is not None]
+    usable = [example for example in labelled if not example.is_blank]
+    if not usable:
+        raise InputError(
+            "No example has both an input and a label.",
+            Fix(
+                "Check {} and {}.", option("input"), option("label"), client="Check which columns are chosen."
+            ),
+        )
+    for number, lack in ((len(given) - len(labelled), "a label"), (len(labelled) - len(usable), "an input")):
+        if number:
+            notify(f"Skipping {counted(number, 'row')} without {lack}.")
+    return usable, len(given) - len(usable)
+
+
+def group_examples(task: Task, usable: Sequence[Example]) -> Groups:
+    """The examples as the task will hold them: masked, normalised, and grouped by lesson."""
+    if len({bool(example.options) for example in usable}) > 1:
+        odd = next(example for example in usable if not example.options)
+        raise InputError(
+            f"Some examples have options, but '{excerpt(odd.input)}' has none.", "Give all of them options."
+        )
+    kind = kind_of(task)
+    kind.check_examples(task, usable)
+    normalised = kind.normalise(task, [kind.masked(task, task.match_fields(row)) for row in usable])
+    groups = kind.resolve_repeats(task, teaching.group_by_lesson(normalised))
+    _warn_of_spellings(tag for row in normalised if row.label is not None for tag in kind.listed(row.label))
+    return groups
+
+
+def check_label_names(task: Task, names: Mapping[int, str]) -> None:
+    """Refuse a file that numbers the task's labels differently."""
+    for value, name in names.items():
+        known = task.label_for(name)
+        if known and isinstance(known.value, int) and known != task.label_for(value):
+            raise InputError(
+                f"This file calls the label {value} '{excerpt(name)}', which is {known.value} in task "
+                f"'{task.name}'.",
+                Fix("Number the labels alike, or use another {}.", TASK),
+            )
+
+
+def _doubt_free_text(groups: Groups, config: LearnConfig) -> None:
+    """Refuse labels that look like free text. Short names may be classes, so those get only a notice."""
+    labels = [example.label for *_, example in groups.values() if isinstance(example.label, str)]
+    if len(labels) < _ROWS_TO_SEE_FREE_TEXT or len(set(map(label_key, labels))) <= 0.9 * len(groups):
+        return
+    cause, label = "Nearly every row has a label of its own.", option("label", client="the label column")
+    are_names = sum(bool(_NAME.fullmatch(label)) for label in labels) > len(labels) / 2
+    if config.needs_model and not are_names:
+        choices = "If they are free text, {}; to take each as a class, {}. Check {} too."
+        raise SeemsFreeText(cause, Fix(choices, add_kind("text"), add_kind("labels"), label))
+    notify(
+        cause,
+        Fix(
+            "If they are free text, {}. Is {} the right column?",
+            add_kind("text"),
+            replace(label, client="it"),
+        ),
+    )
+
+
+def _kind_of_new_task(examples: Sequence[Example], config: LearnConfig) -> str:
+    implied = infer_kind(examples)
+    return implied.name if examples and examples[0].options else config.guide.kind or implied.name
+
+
+def _unlabelled_rows(task: Task, config: LearnConfig) -> list[Example]:
+    if config.unlabelled and not isinstance(kind_of(task), Labels):
+        raise InputError(
+            f"A task of {task.kind} cannot learn from unlabelled rows.",
+            Fix("Leave out {}.", option("unlabelled")),
+        )
+    rows = [masked(task.match_fields(example), task.settings.mask) for example in config.unlabelled]
+    ids = {row.lesson_id for row in rows if not row.is_blank}
+    if len(ids) > unlabelled.MAX_ROWS:
+        notify(
+            f"Keeping a sample of {unlabelled.MAX_ROWS:,} unlabelled rows, since more add little.",
+            level=logging.INFO,
+        )
+    # Ids are hashes, so the lowest are a fair sample however the rows were sorted.
+    kept = set(sorted(ids)[: unlabelled.MAX_ROWS])
+    return sorted((row for row in rows if row.lesson_id in kept), key=lambda row: row.lesson_id)
+
+
+def _with_columns(task: Task, config: LearnConfig) -> Task:
+    if not config.columns:
+        return task
+    settings = replace(
+        task.settings,
+        input_columns=tuple(config.columns.inputs),
+        label_column=config.columns.label,
+        option_columns=tuple(config.columns.options),
+    )
+    return replace(task, settings=settings)
+
+
+def _check_rater_columns(task: Task, groups: Groups, is_kind_known: bool) -> None:
+    """Columns of tags hold switches, or never the same tag twice in a row. Numbers may be a scale."""
+    labels = [example.label for group in groups.values() for example in group if example.label is not None]
+    some_agree = any(max(raters.votes(task, group).values()) > 1 for group in groups.values())
+    are_names = parse_numbers(list(set(labels))) is None and not are_switches(labels)
+    if isinstance(kind_of(task), Labels) and (is_kind_known or (some_agree and are_names)):
+        return
+    kinds = (option("kind", name) for name in ("labels", "tags", "scale"))
+    reading = Term(" Tags from a file also need the kind in read_examples().", "")
+    raise InputError(
+        "Several label columns are either tags or raters' labels.",
+        Fix(
+            "Add {}, {} or {}, or name one column.{}",
+            *kinds,
+            reading,
+            client="Choose the kind of answer, or name one column.",
+        ),
+    )
+
+
+def _check_input_columns(task: Task, columns: Sequence[str], first: Example) -> None:
+    """Refuse other input columns, which would make each row a new lesson, even a forgotten one."""
+    known = task.settings.input_columns
+    is_renamed = len(known) == len(columns) == 1 and name_key(known[0]) not in map(name_key, first.metadata)
+    if known and set(known) != set(columns) and not is_renamed:
+        start_afresh = Term("task.forget_all()", f"mentee memory forget --all --task {task.name}")
+        raise InputError(
+            f"Task '{task.name}' takes its input from {', '.join(known)}, not {', '.join(columns)}.",
+            Fix("Use another {}, or start afresh with: {}", TASK, start_afresh, client="Use another task."),
+        )
+
+
+def _warn_of_new_labels(task: Task, grown: Task, config: LearnConfig) -> None:
+    kind, new = kind_of(task), [label for label in grown.labels if not task.label_for(label.value)]
+    if not isinstance(kind, ListedKind):
+        return
+    is_correction = bool(task.key) and config.label_source.source != "file"
+    is_unexpected = is_correction or any(label.is_declared for label in task.labels)
+    remarks = {
+        label.name: kind.remark_on_new(task, label, is_unexpected) for label in new[:_NEW_LABELS_CHECKED]
+    }
+    doubted = [name for name, remark in remarks.items() if remark]
+    undo = Fix(
+        "If it is a mistake, {} takes it back.", Term("task.undo()", "'mentee memory undo'"), client=""
+    )
+    for name in doubted[:5]:
+        notify(f"'{name}' is a new label. {remarks[name]}", undo)
+    if is_unexpected and (others := [label.name for label in new if label.name not in doubted]):
+        listed = excerpt("', and so is '".join(others[:5]), 300)
+        notify(f"'{listed}' is a new label.")
+
+
+def _warn_of_language(task: Task, groups: Groups) -> None:
+    texts = (task.text_to_embed(example.input, example.options) for *_, example in groups.values())
+    if not task.key and task.settings.embedder == DEFAULT_EMBEDDER and seems_not_english(texts):
+        reembed = Term(
+            f'reembed("{MULTILINGUAL_EMBEDDER}")', f"mentee memory reembed --embedder {MULTILINGUAL_EMBEDDER}"
+        )
+        notify(
+            "These texts do not look English, and the default embedder knows English best.",
+            Fix("For a better one: {}", reembed, client="Whoever runs the server can choose a better one."),
+        )
+
+
+def _warn_of_spellings(tags: Iterable[Tag]) -> None:
+    spellings: dict[str, dict[str, None]] = defaultdict(dict)
+    for tag in tags:
+        spellings[label_key(tag)][label_text(tag)] = None
+    for texts in [list(texts) for texts in spellings.values() if len(texts) > 1][:10]:
+        notify(f"Taking {' and '.join(repr(excerpt(text)) for text in texts[:5])} as one label.")
+    alike: dict[str, list[str]] = defaultdict(list)
+    for key in spellings:
+        alike[" ".join(key.rstrip(".!").replace("_", " ").split())].append(key)
+    merge = Term("see task.labels.merge()", "see 'mentee memory labels --merge'", "spell them alike")
+    for keys in [keys for keys in alike.values() if len(keys) > 1][:10]:
+        notify(
+            f"{' and '.join(map(repr, keys))} are kept as different labels.",
+            Fix("If they are one, {}.", merge),
+        )

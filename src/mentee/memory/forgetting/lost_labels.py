@@ -1,0 +1,128 @@
+"""Erases what refers to a label that has gone with its last lesson. A label may be a customer's name."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, select, update
+
+from mentee.example import Tag, as_text, checked_label, label_key, label_text, tags_of
+from mentee.memory import lessons, tasks
+from mentee.memory.db import schema
+from mentee.memory.db.schema import change_lessons, changes
+from mentee.memory.derived import states
+from mentee.memory.derived.learning_journal import drop_all_replies
+from mentee.memory.guidance import rule_tree
+from mentee.memory.history.edits import LabelRow
+from mentee.task import Task
+
+_AS_A_LABEL = r"(?:answer(?:ed)?|label(?:led)?|category|class|tag(?:ged)?|not|than|instead of)"
+_COMMON_LABELS = {
+    *("general", "unknown", "unclear", "misc", "default", "normal", "positive", "negative", "neutral"),
+    *(
+        "question",
+        "request",
+        "issue",
+        "problem",
+        "information",
+        "relevant",
+        "true",
+        "false",
+        "yes",
+        "high",
+        "low",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Erased:
+    critiques: int = 0
+    chunks: set[int] = field(default_factory=set)
+    """Those that were distilled from the lessons that lost something."""
+
+
+class Traces:
+    """Any use of a label's name refers to it, unless the name is an everyday word, such as `other`."""
+
+    def __init__(self, connection: Connection, task: Task, lost: Collection[Tag]) -> None:
+        self._keys = set(map(label_key, lost))
+        patterns = []
+        for name in map(label_text, lost):
+            word = rf"(?<!\w){re.escape(name)}(?!\w)"
+            if _is_everyday_word(connection, task, name, word):
+                word = (
+                    rf"\b{_AS_A_LABEL}(?: is| as|:)? {word}(?! (?!when|if|because|since|for|but|as)\w)"
+                    rf"|[\"'`‘“]{word}[.,]?[\"'`’”]|{word} (?:label|category|class|tag)\b"
+                )
+            patterns.append(word)
+        self._mention = re.compile("|".join(patterns), re.IGNORECASE)
+
+    def names_one(self, label: Any) -> bool:
+        return label is not None and any(
+            label_key(tag) in self._keys for tag in tags_of(checked_label(label))
+        )
+
+    def to_erase(self, review: Mapping[str, Any]) -> dict[str, None]:
+        """Return the parts of a lesson, in its stored form, that must be emptied."""
+        erased: dict[str, None] = {}
+        if self.names_one(review.get("label")):  # An earlier form of a lesson that stays.
+            return erased
+        if self.names_one(review["first_answer"]):
+            erased["first_answer"] = None
+        critique = review.get("critique")
+        if critique and self._mention.search(f"{critique['local_reason']}\n{critique['global_reason']}"):
+            erased |= {"critique": None, "critic": None}
+        return erased
+
+
+def erase_in_lessons(connection: Connection, task: Task, lost: Collection[Tag]) -> Erased:
+    if not lost:
+        return Erased()
+    traces, table = Traces(connection, task, lost), schema.lessons
+    is_reviewed = lessons.HAS_CRITIQUE | table.c.first_answer.is_not(None)
+    reviewed = lessons.where(connection, task, is_reviewed)
+    erased = {lesson.key: parts for lesson in reviewed if (parts := traces.to_erase(asdict(lesson)))}
+    revision = tasks.change(connection, task)
+    for key, parts in erased.items():
+        connection.execute(update(table).where(table.c.key == key).values(**parts, revision=revision))
+    drop_all_replies(connection, task)
+    states.drop_all(connection, task)
+    critiques = sum("critique" in parts for parts in erased.values())
+    return Erased(critiques, rule_tree.invalidate(connection, task, set(erased)))
+
+
+def erase_in_log(connection: Connection, task: Task, traces: Traces) -> None:
+    def without_lost(row: LabelRow | None) -> LabelRow | None:
+        return row and row | {
+            "former_values": [value for value in row["former_values"] if not traces.names_one(value)]
+        }
+
+    entries = select(change_lessons.c.key, change_lessons.c.before).join(changes)
+    entries = entries.where(changes.c.task == task.key, change_lessons.c.before.is_not(None))
+    for key, before in connection.execute(entries).all():
+        if erased := traces.to_erase(before):
+            connection.execute(
+                update(change_lessons).where(change_lessons.c.key == key).values(before=before | erased)
+            )
+    edited = select(changes.c.key, changes.c.edits).where(changes.c.task == task.key, changes.c.edits != [])
+    for key, edits in connection.execute(edited).all():
+        for edit in (edit for edit in edits if "labels" in edit):
+            edit["labels"] = [
+                list(map(without_lost, pair))
+                for pair in edit["labels"]
+                if not any(row and traces.names_one(row["value"]) for row in pair)
+            ]
+            connection.execute(update(changes).where(changes.c.key == key).values(edits=edits))
+
+
+def _is_everyday_word(connection: Connection, task: Task, name: str, pattern: str) -> bool:
+    """A word that the remaining inputs hold stays in the memory anyway, so it gives nothing away."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    if name.casefold() in ENGLISH_STOP_WORDS | _COMMON_LABELS:
+        return True
+    candidates = lessons.where(connection, task, *lessons.holds_words(name), limit=100)
+    texts = [task.instruction or "", *(as_text(lesson.input) for lesson in candidates)]
+    return name.isalnum() and any(re.search(pattern, text, re.IGNORECASE) for text in texts)

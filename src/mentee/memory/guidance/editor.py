@@ -1,0 +1,164 @@
+"""Reading and editing a task's guidance. Every change makes a new version."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from mentee.errors import InputError
+from mentee.memory import tasks
+from mentee.memory.db.base import Database
+from mentee.memory.forgetting import forget, wiping
+from mentee.memory.guidance import versions
+from mentee.memory.guidance.versions import MAX_RULE_LENGTH, StoredRule
+from mentee.memory.history.changes import Recording
+from mentee.memory.records import Guidance
+from mentee.messages import notify
+from mentee.task import Task
+from mentee.util.text import counted, storable
+
+
+class GuidanceEditor:
+    """Reads and edits a task's rules. Get it from `TaskMemory.guidance`.
+
+    Rules are numbered from 1. Those that you add or edit are pinned, so that distilling keeps them.
+    Each method that changes the guidance returns it as it then is.
+    """
+
+    def __init__(self, database: Database, task: str) -> None:
+        self._database, self._task = database, task
+
+    def get(self, version: int | None = None) -> Guidance:
+        """Return one version of the guidance.
+
+        Args:
+            version: Its number. By default, the current version.
+        """
+        with self._database.read() as connection:
+            task = tasks.require(connection, self._task)
+            stored = versions.numbered_or_latest(connection, task, version)
+            return versions.with_sources(connection, task, [stored])[0]
+
+    def history(self) -> list[Guidance]:
+        """Return every version of the guidance, oldest first."""
+        with self._database.read() as connection:
+            task = tasks.require(connection, self._task)
+            return versions.with_sources(connection, task, versions.history(connection, task))
+
+    def compare(self, old: int, new: int | None = None) -> list[str]:
+        """Return the rules of two versions, each after `- ` (removed), `+ ` (added) or two spaces.
+
+        Args:
+            old: The number of the earlier version.
+            new: The number of the later one. By default, the current version.
+        """
+        before, after = _as_lines(self.get(old)), _as_lines(self.get(new))
+        return [line for line in difflib.ndiff(before, after) if not line.startswith("?")]
+
+    def add(self, text: str) -> Guidance:
+        """Add a pinned rule at the end.
+
+        Args:
+            text: Its wording, of at most 400 characters.
+        """
+        rule = StoredRule(checked_rule(text), pinned=True)
+        return self._append(
+            "added a rule", lambda connection, task: [*versions.latest(connection, task).rules, rule]
+        )
+
+    def edit(self, number: int, text: str) -> Guidance:
+        """Reword a rule, and pin it.
+
+        Args:
+            number: The rule's number.
+            text: Its new wording.
+        """
+        return self._change_rule(
+            number, versions.EDITED, lambda rule: [replace(rule, text=checked_rule(text), pinned=True)]
+        )
+
+    def pin(self, number: int, pinned: bool = True) -> Guidance:
+        """Pin a rule, so that distilling keeps it, or unpin it.
+
+        Args:
+            number: The rule's number.
+            pinned: False unpins it.
+        """
+        return self._change_rule(
+            number, "pinned" if pinned else "unpinned", lambda rule: [replace(rule, pinned=pinned)]
+        )
+
+    def remove(self, number: int) -> Guidance:
+        """Remove a rule. Earlier versions keep it, and distilling does not bring its wording back.
+
+        Args:
+            number: The rule's number.
+        """
+        return self._change_rule(number, versions.REMOVED, lambda rule: [])
+
+    def roll_back(self, version: int) -> Guidance:
+        """Make a new version with the rules of an earlier one.
+
+        A pinned rule whose lesson was forgotten stays, since no earlier version has it any more.
+
+        Args:
+            version: The earlier version's number.
+        """
+
+        def earlier_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
+            outliving = versions.outliving_rules(connection, versions.latest(connection, task).rules)
+            earlier = versions.numbered(connection, task, version).rules
+            kept = [rule for rule in outliving if rule not in earlier]
+            if kept:
+                notify(
+                    f"Keeping {counted(len(kept), 'pinned rule')} that no earlier version has, "
+                    "since a lesson behind it was forgotten.",
+                    "Remove what you do not want.",
+                )
+            return [*kept, *earlier]
+
+        return self._append(f"rolled back to version {version}", earlier_rules)
+
+    def forget(self, number: int, version: int | None = None) -> Guidance:
+        """Wipe a rule's wording from every version and from the file's bytes.
+
+        Args:
+            number: The rule's number.
+            version: The version in which it has that number. By default, the current one.
+        """
+        forget.forget_rule(self._database, self._task, number, version)
+        return self.get()
+
+    def _change_rule(
+        self, number: int, verb: str, change: Callable[[StoredRule], list[StoredRule]]
+    ) -> Guidance:
+        def new_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
+            last = versions.latest(connection, task)
+            return [*last.rules[: number - 1], *change(last.rule(number)), *last.rules[number:]]
+
+        return self._append(f"{verb} rule {number}", new_rules)
+
+    def _append(self, change: str, new_rules: Callable[[Connection, Task], Sequence[StoredRule]]) -> Guidance:
+        with self._database.write() as connection:
+            task = tasks.require(connection, self._task)
+            before = versions.latest(connection, task)
+            with Recording("guidance").editing(connection, task.name):
+                stored = versions.append(connection, task, new_rules(connection, task), change)
+            must_wipe = forget.release_pinned_rules(connection, task, before)
+        if must_wipe:
+            wiping.finish(self._database)
+        return self.get(stored.number)
+
+
+def _as_lines(guidance: Guidance) -> list[str]:
+    return [f"{rule.text} [pinned]" if rule.pinned else rule.text for rule in guidance.rules]
+
+
+def checked_rule(text: str) -> str:
+    text = " ".join(storable(text).split())
+    if not 0 < len(text) <= MAX_RULE_LENGTH:
+        raise InputError(
+            f"A rule is 1 to {MAX_RULE_LENGTH} characters long, not {len(text)}.", "Split a long one."
+        )
+    return text

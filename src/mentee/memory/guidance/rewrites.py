@@ -1,0 +1,96 @@
+"""The instruction and descriptions that `improve` wrote. They stem from lessons, and go with any of those."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from sqlalchemy import Connection, select, update
+
+from mentee.memory import tasks
+from mentee.memory.db import schema
+from mentee.memory.transfer.export_format import FrozenTask, TaskRecord
+from mentee.task import Rewrite, Task
+
+Texts = Mapping[int | None, str | None]
+"""Descriptions by their label's id, and the instruction under None."""
+
+
+def texts_of(task: Task) -> dict[int | None, str | None]:
+    return {None: task.instruction} | {label.id: label.description for label in task.labels}
+
+
+def with_texts(task: Task, texts: Texts) -> Task:
+    labels = tuple(
+        replace(label, description=texts.get(label.id, label.description)) for label in task.labels
+    )
+    return replace(task, instruction=texts.get(None, task.instruction), labels=labels)
+
+
+def rewritten(task: Task, texts: Texts, lesson_ids: Collection[str]) -> Task:
+    """The task with these texts, and with a record of the lessons that they were written from."""
+    current = texts_of(task)
+    # Every prompt of the search held the texts of earlier searches, so their lessons count too.
+    standing = [rewrite for rewrite in task.settings.rewrites if rewrite.text in current.values()]
+    sources = tuple(sorted({*lesson_ids, *(id for rewrite in standing for id in rewrite.lessons)}))
+    originals = {rewrite.text: rewrite.original for rewrite in standing}
+    new = [
+        Rewrite(text, originals.get(current[part] or "", current[part]), sources)
+        for part, text in texts.items()
+        if text and text != current[part]
+    ]
+    settings = replace(task.settings, rewrites=(*task.settings.rewrites, *new))
+    return replace(with_texts(task, texts), settings=settings)
+
+
+def without_lessons(task: Task, ids: Collection[str] | None = None) -> Task:
+    """The task with a person's own texts in place of those that stem from these lessons, or from any."""
+    gone = _stemming_from(task, ids)
+    originals = {rewrite.text: rewrite.original for rewrite in gone}
+    texts = {part: originals[text] for part, text in texts_of(task).items() if text in originals}
+    kept = tuple(rewrite for rewrite in task.settings.rewrites if rewrite not in gone)
+    return replace(with_texts(task, texts), settings=replace(task.settings, rewrites=kept))
+
+
+def description_without(
+    record: FrozenTask | TaskRecord, ids: Collection[str] | None = None
+) -> dict[str, object]:
+    """As `without_lessons`, for a stored task. Returns the record's fields that it may change."""
+    task = without_lessons(Task("", "", record.instruction, record.labels, record.settings), ids)
+    return {"instruction": task.instruction, "labels": task.labels, "settings": task.settings}
+
+
+def save(connection: Connection, task: Task) -> None:
+    for label in task.labels:
+        row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
+        connection.execute(update(schema.labels).where(row).values(description=label.description))
+    tasks.change(connection, task, instruction=task.instruction, settings=task.settings)
+
+
+def forget(connection: Connection, task: Task, ids: Collection[str]) -> None:
+    """Take what stems from these lessons out of the task and out of its log."""
+    task = tasks.require(connection, task.name)
+    gone = _stemming_from(task, ids)
+    if gone:
+        save(connection, without_lessons(task, ids))
+        _erase_in_log(connection, task, {rewrite.text: rewrite.original for rewrite in gone})
+
+
+def _stemming_from(task: Task, ids: Collection[str] | None) -> list[Rewrite]:
+    return [
+        rewrite
+        for rewrite in task.settings.rewrites
+        if ids is None or not set(rewrite.lessons).isdisjoint(ids)
+    ]
+
+
+def _erase_in_log(connection: Connection, task: Task, originals: Mapping[str, str | None]) -> None:
+    table = schema.changes
+    edited = select(table.c.key, table.c.edits).where(table.c.task == task.key, table.c.edits != [])
+    for key, edits in connection.execute(edited).all():
+        for edit in edits:
+            description = edit.get("description", {})
+            if "instruction" in description:
+                before, after = (originals.get(text, text) for text in description.pop("instruction"))
+                description |= {} if before == after else {"instruction": [before, after]}
+            for row in (row for pair in edit.get("labels", ()) for row in pair if row):
+                row["description"] = originals.get(row["description"], row["description"])
+        connection.execute(update(table).where(table.c.key == key).values(edits=edits))

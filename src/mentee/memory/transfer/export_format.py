@@ -1,0 +1,220 @@
+"""The records of an export, one JSON object a line. They are also what an import is checked against."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from mentee.example import LabelValue
+from mentee.kinds import StoredKindName
+from mentee.memory.agent.advice import AdviceDetails
+from mentee.memory.guidance.rule_tree import CONTRAST
+from mentee.memory.guidance.versions import MAX_RULE_LENGTH, MAX_RULES
+from mentee.memory.migrations import current_format
+from mentee.memory.records import Critique, Labelling, Source, Trial, now
+from mentee.task import Label, TaskSettings
+
+EXPORT_FORMAT = current_format()
+
+_Number = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
+
+
+class _Record(pydantic.BaseModel, allow_inf_nan=False):
+    task: str | None = None
+
+
+class TaskRecord(_Record):
+    kind: Literal["task"] = "task"
+    format: int = EXPORT_FORMAT
+    task_kind: StoredKindName = "labels"
+    instruction: str | None = None
+    labels: tuple[Label, ...] = ()
+    settings: TaskSettings = TaskSettings()
+    revision: _Number = 0
+    has_end: bool = False
+    """Whether an `end` record follows the task's last. Without that one, the export was cut short."""
+
+
+class EndRecord(_Record):
+    kind: Literal["end"] = "end"
+
+
+class LessonRecord(_Record):
+    kind: Literal["lesson"] = "lesson"
+    id: str | None = None
+    input: str | dict[str, str]
+    options: tuple[str, ...] | None = None
+    label: LabelValue
+    first_answer: LabelValue | None = None
+    critique: Critique | None = None
+    critic: str | None = None
+    source: Source = "file"
+    note: str | None = None
+    user_id: str | int | None = None
+    metadata: dict[str, Any] = {}
+    history: list[Labelling] = []
+
+    @property
+    def given(self) -> list[Labelling]:
+        """Its history. A hand-made record has none, and counts as given now."""
+        return self.history or [
+            Labelling(self.label, self.source, now(), None, self.note, self.user_id, self.metadata)
+        ]
+
+
+class AdviceRecord(_Record):
+    kind: Literal["advice"] = "advice"
+    id: str | None = None
+    analysis: str
+    advice: str
+    details: AdviceDetails = AdviceDetails()
+    source: Source = "file"
+    user_id: str | int | None = None
+    metadata: dict[str, Any] = {}
+    history: list[Labelling] = []
+
+
+class CorrectionRecord(_Record):
+    kind: Literal["correction"] = "correction"
+    id: str | None = None
+    question: str
+    answer: str
+    note: str | None = None
+    metadata: dict[str, Any] = {}
+    history: list[Labelling] = []
+
+
+class WorkedExampleRecord(_Record):
+    kind: Literal["worked_example"] = "worked_example"
+    lesson: LessonRecord
+    evidence: str = ""
+
+
+class UnlabelledRecord(_Record):
+    kind: Literal["unlabelled"] = "unlabelled"
+    input: str | dict[str, str]
+    metadata: dict[str, Any] = {}
+
+
+class StudiedRecord(_Record):
+    kind: Literal["studied"] = "studied"
+    digest: str
+
+
+class ChunkRecord(_Record):
+    kind: Literal["chunk"] = "chunk"
+    id: int
+    level: Annotated[int, pydantic.Field(ge=CONTRAST, lt=2**31)]
+    position: _Number
+    is_current: bool
+    fingerprint: str | None
+    rules: tuple[str, ...] | None
+    lessons: tuple[str, ...]
+    parts: tuple[int, ...]
+
+
+class RuleRecord(pydantic.BaseModel):
+    text: str = pydantic.Field(min_length=1, max_length=2 * MAX_RULE_LENGTH)
+    pinned: bool = False
+    chunk: int | None = None
+
+
+class GuidanceRecord(_Record):
+    kind: Literal["guidance"] = "guidance"
+    version: _Number = 1
+    change: str = "imported"
+    at: str = ""
+    root: int | None = None
+    rules: list[RuleRecord] = pydantic.Field(max_length=MAX_RULES)
+
+
+class TrialRecord(_Record):
+    kind: Literal["trial"] = "trial"
+    lesson: str
+    strategy: str
+    model: str
+    basis: str
+    shares: list[tuple[LabelValue, Annotated[float, pydantic.Field(ge=0, le=1)]]]
+    is_weighed: bool
+    sources: list[str]
+    among: _Number
+
+    @classmethod
+    def of(cls, trial: Trial, ids: Mapping[int, str]) -> Self:
+        named = {"lesson": ids[trial.lesson], "sources": [ids[key] for key in trial.sources]}
+        return cls.model_validate(vars(trial) | named)
+
+    def as_trial(self, keys: Mapping[Any, int]) -> Trial | None:
+        """Return None unless all its lessons have a key."""
+        if not {self.lesson, *self.sources} <= keys.keys():
+            return None
+        return Trial(
+            lesson=keys[self.lesson],
+            strategy=self.strategy,
+            model=self.model,
+            basis=self.basis,
+            shares=self.shares,
+            is_weighed=self.is_weighed,
+            sources=[keys[id] for id in self.sources],
+            among=self.among,
+        )
+
+
+class FrozenTask(pydantic.BaseModel):
+    """All of a snapshot but its lessons. A memory stores it in this form too."""
+
+    kind: StoredKindName
+    instruction: str | None
+    labels: tuple[Label, ...]
+    settings: TaskSettings
+    revision: _Number
+    rules: list[RuleRecord] = pydantic.Field(max_length=MAX_RULES)
+    sources: dict[int, list[str]]
+    """The ids of the lessons behind each rule's chunk."""
+    trials: list[TrialRecord]
+    contrasts: set[_Number] = set()
+    """Those of the chunks that contrast two labels."""
+
+
+class SnapshotRecord(_Record):
+    kind: Literal["snapshot"] = "snapshot"
+    name: str
+    at: str
+    rank: int
+    unlabelled: _Number
+    """How many of the task's unlabelled rows it has, counting from the first."""
+    frozen: FrozenTask
+
+
+class SnapshotLessonRecord(_Record):
+    kind: Literal["snapshot_lesson"] = "snapshot_lesson"
+    snapshot: str
+    id: str
+    lesson: LessonRecord | None
+
+
+class ForgottenRecord(_Record):
+    kind: Literal["forgotten"] = "forgotten"
+    salt: str
+    digest: str
+
+
+Record = (
+    TaskRecord
+    | LessonRecord
+    | AdviceRecord
+    | CorrectionRecord
+    | WorkedExampleRecord
+    | UnlabelledRecord
+    | StudiedRecord
+    | ChunkRecord
+    | GuidanceRecord
+    | TrialRecord
+    | ForgottenRecord
+    | SnapshotRecord
+    | SnapshotLessonRecord
+    | EndRecord
+)
+RECORD: pydantic.TypeAdapter[Record] = pydantic.TypeAdapter(
+    Annotated[Record, pydantic.Field(discriminator="kind")]
+)

@@ -1,0 +1,340 @@
+"""Adds exported records to a memory. A new task arrives whole; one that exists gains what it lacks.
+
+First come the lessons, then the trials and guidance that were drawn from them, as far as those lessons came
+in too.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection, insert, select, update
+
+from mentee.errors import InputError
+from mentee.example import LabelValue, checked_label
+from mentee.kinds import KINDS, has_written_labels, infer_kind
+from mentee.masking import checked_masks, masked
+from mentee.memory import lessons, seen_sources, tasks, teaching, unlabelled
+from mentee.memory.agent import advice
+from mentee.memory.altering import alter
+from mentee.memory.db import schema
+from mentee.memory.derived import fits
+from mentee.memory.forgetting import tombstones
+from mentee.memory.guidance import rewrites, rule_tree, versions
+from mentee.memory.guidance.versions import StoredRule, Version
+from mentee.memory.history.changes import Recording
+from mentee.memory.records import Labelling, Lesson, now
+from mentee.memory.snapshots.transfer import import_snapshots
+from mentee.memory.transfer.export_format import LessonRecord, TaskRecord
+from mentee.memory.transfer.export_reader import LEARN, TaskImport, check_label_ids, example_of
+from mentee.messages import Fix, Term, notify, option
+from mentee.models.embedders.catalogue import FAST_EMBEDDER
+from mentee.task import ADVICE, Task, TaskSettings
+
+
+def import_and_log(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
+    recording = Recording("import")
+    with recording.editing(connection, name):
+        task = _task_for(connection, name, content)
+        with recording.teaching(connection, task, list(content.lessons)) as outranked:
+            outcomes = _import_into(connection, task, content)
+            outranked.update(id for id, outcome in outcomes.items() if outcome == "outranked")
+    return Counter(outcomes.values())
+
+
+def import_task(connection: Connection, name: str, content: TaskImport) -> None:
+    """Import into a working copy, which needs no log."""
+    _import_into(connection, _task_for(connection, name, content), content)
+
+
+def _import_into(connection: Connection, task: Task, content: TaskImport) -> dict[str, teaching.Outcome]:
+    local_values = _renamed_elsewhere(task, content)
+    keys: dict[str | None, int] = {}
+    forgotten = _forgotten_here(connection, task, content)
+    outcomes: dict[str, teaching.Outcome] = dict.fromkeys(forgotten, "forgotten")
+    for batch in tasks.in_batches(list(content.lessons)):
+        existing = lessons.by_ids(connection, task, batch)
+        histories = lessons.histories(connection, [lesson.key for lesson in existing.values()])
+        records = {id: _respelt(content.lessons[id], local_values) for id in batch if id not in forgotten}
+        known = {id: (lesson, histories[lesson.key]) for id, lesson in existing.items() if id in records}
+        outcomes |= {
+            id: _outcome(task, records[id], *known[id]) if id in known else "added" for id in records
+        }
+        given = [records[id].label for id in records if outcomes[id] in ("added", "relabelled")]
+        task = tasks.add_labels(connection, task, given)
+        for id, (lesson, history) in known.items():
+            _merge_lesson(connection, task, records[id], lesson, history, outcomes[id])
+        new = _add_lessons(connection, task, {id: records[id] for id in records if id not in existing})
+        keys |= {records[id].id: new.get(id) or existing[id].key for id in records}
+        for id in new.keys() & content.advice_details.keys():
+            advice.save_details(connection, task, id, content.advice_details[id])
+    seen_sources.mark(connection, task, content.studied)
+    _import_trials(connection, task, content, keys)
+    task = replace(task, revision=tasks.change(connection, task))
+    _import_guidance(connection, task, content, keys)
+    tombstones.add(connection, task, content.forgotten)
+    unlabelled.add(connection, task, [masked(row, task.settings.mask) for row in content.unlabelled])
+    if content.snapshots:
+        snapshots = list(content.snapshots.values())
+        import_snapshots(connection, task, snapshots, content.snapshot_lessons, content.lessons)
+    if content.forgotten:
+        _warn_of_forgotten(connection, task)
+    return outcomes
+
+
+def _forgotten_here(connection: Connection, task: Task, content: TaskImport) -> set[str]:
+    """Return the ids of the export's lessons that this task has forgotten, or that stem from such advice."""
+    forgotten = tombstones.among(connection, task, list(content.lessons))
+    forgotten -= lessons.by_ids(connection, task, list(forgotten)).keys()
+    drew_on = {id: details.drew_on for id, details in content.advice_details.items()}
+    return advice.descendants(forgotten, drew_on)
+
+
+def _renamed_elsewhere(task: Task, content: TaskImport) -> dict[LabelValue, LabelValue]:
+    """Map each exported label that this task still knows by a former name to its value here."""
+    local_values: dict[LabelValue, LabelValue] = {}
+    exported = content.header.labels if content.header else ()
+    for label in exported:
+        if task.label_for(label.value):
+            continue
+        for former in label.former_values:
+            if local := task.label_for(former):
+                local_values[label.value] = local.value
+    return local_values
+
+
+def _respelt(record: LessonRecord, local_values: Mapping[LabelValue, LabelValue]) -> LessonRecord:
+    return record.model_copy(update={"label": local_values.get(record.label, record.label)})
+
+
+def _warn_of_forgotten(connection: Connection, task: Task) -> None:
+    ids = [lesson.id for lesson in lessons.where(connection, task)]
+    still_here = sorted(tombstones.among(connection, task, ids))
+    if still_here:
+        forgetting = Term(
+            f"memory.task({task.name!r}).forget({', '.join(map(repr, still_here))})",
+            f"mentee memory forget --task {task.name} {' '.join(still_here)}",
+        )
+        notify(
+            "The export has forgotten lessons that are still here; an import never deletes.",
+            Fix("To forget them: {}", forgetting),
+        )
+
+
+def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
+    kinds: set[str] = {
+        ADVICE if id in content.advice_details else infer_kind([example_of(record)]).name
+        for id, record in content.lessons.items()
+    }
+    task = tasks.find(connection, name)
+    stated = ([task.kind] if task else []) + ([content.header.task_kind] if content.header else [])
+    suited = {other for kind in stated if kind != ADVICE for other in KINDS[kind].converts_to}
+    if "text" in stated:
+        suited.add("labels")  # A text looks like a label.
+    kinds = (kinds - suited) | set(stated)
+    masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
+    in_snapshots = (record for own in content.snapshot_lessons.values() for record in own.values() if record)
+    examples = map(example_of, (*content.lessons.values(), *in_snapshots))
+    label_too = any(map(has_written_labels, kinds))
+    if masks and any(masked(example, masks, label_too) != example for example in examples):
+        raise InputError(
+            f"Task '{name}' masks personal data that these lessons hold.", Fix("Use {} instead.", LEARN)
+        )
+    if len(kinds) > 1:
+        raise InputError(
+            f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}.",
+            Fix("Import into another {}.", option("task", client="task")),
+        )
+    header = content.header or TaskRecord()
+    if task is None:
+        kind = kinds.pop() if kinds else "labels"
+        if content.header is None and kind == ADVICE:
+            header = TaskRecord(settings=TaskSettings(embedder=FAST_EMBEDDER))
+        _create_task(connection, name, kind, header)
+    else:
+        # What `improve` wrote there could not be forgotten from here.
+        _merge_header(connection, task, header.model_copy(update=rewrites.description_without(header)))
+    return tasks.require(connection, name)
+
+
+def _create_task(connection: Connection, name: str, kind: str, header: TaskRecord) -> None:
+    task = tasks.create(connection, name, kind, header.settings)
+    revision = max([header.revision, *(label.id for label in header.labels)])
+    check_label_ids(f"task '{name}'", header.labels)
+    tasks.with_labels(task, (checked_label(label.value) for label in header.labels))  # Checks the limits.
+    tasks.change(connection, task, instruction=header.instruction, revision=revision)
+    if header.labels:
+        tasks.insert_labels(connection, task, header.labels)
+
+
+def _merge_header(connection: Connection, task: Task, header: TaskRecord) -> None:
+    """Give an existing task the instruction and the descriptions that it lacks."""
+    described = [
+        label
+        for label in header.labels
+        if label.description and not any(map(task.label_for, (label.value, *label.former_values)))
+    ]
+    task = tasks.add_labels(connection, task, (label.value for label in described))
+    for label in header.labels:
+        local = task.label_for(label.value)
+        if local and label.description and not (local.description or local.was_called(label.value)):
+            label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == local.id)
+            connection.execute(update(schema.labels).where(label_row).values(description=label.description))
+    tasks.change(connection, task, instruction=task.instruction or header.instruction)
+
+
+def _outcome(
+    task: Task, record: LessonRecord, lesson: Lesson, history: Sequence[Labelling]
+) -> teaching.Outcome:
+    """A correction outranks a file, and between equals the newer wins, so an old export undoes nothing."""
+    label = teaching.label_in(task, example_of(record), lesson)
+    imported = lessons.deciding_entry(task, record.history, label, record.source)
+    local = lessons.deciding_entry(task, history, lesson.label, lesson.source)
+    is_correction = record.source != "file"
+    was_corrected = lesson.source != "file"
+    if imported in history:
+        wins = False
+    elif is_correction != was_corrected:
+        wins = is_correction
+    else:
+        wins = imported is None or local is None or imported.at > local.at
+    if label != lesson.label:
+        return "relabelled" if wins else "outranked"
+    confirms_label = is_correction and not was_corrected
+    has_new_note = record.note not in (None, lesson.note)
+    return "relabelled" if wins and (confirms_label or has_new_note) else "known"
+
+
+def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRecord]) -> dict[str, int]:
+    """Insert new lessons, and return the key for each id."""
+    if not records:
+        return {}
+    table, revision = schema.lessons, _next_revision(connection, task)
+    labels = {id: task.spelt(record.label) for id, record in records.items()}
+    rows = [
+        {
+            "task": task.key,
+            "id": id,
+            "revision": revision,
+            "words": lessons.words_of(entry.input, entry.options),
+        }
+        | entry.model_dump(include={"input", "options", "user_id", "metadata", "source", "note"})
+        | {"label": labels[id]}
+        | _review_columns(entry, labels[id])
+        for id, entry in records.items()
+    ]
+    connection.execute(insert(table), rows)
+    added = select(table.c.id, table.c.key).where(table.c.task == task.key, table.c.id.in_(records))
+    keys = {row.id: row.key for row in connection.execute(added)}
+    connection.execute(
+        insert(schema.labellings),
+        [
+            vars(given) | {"lesson": keys[id]}
+            for id, entry in records.items()
+            for given in _history(entry, labels[id])
+        ],
+    )
+    return keys
+
+
+def _merge_lesson(
+    connection: Connection,
+    task: Task,
+    record: LessonRecord,
+    lesson: Lesson,
+    history: Sequence[Labelling],
+    outcome: teaching.Outcome,
+) -> None:
+    label = teaching.label_in(task, example_of(record), lesson)
+    values: dict[str, Any] = {}
+    if outcome == "relabelled":
+        values |= _review_columns(record, label) | {
+            "label": label,
+            "source": record.source,
+            "note": record.note,
+        }
+    elif outcome == "known" and record.critique and not lesson.critique and record.note == lesson.note:
+        values |= _review_columns(record, label)
+    if values:
+        alter(connection, task, {lesson.key: values})
+    given = record.history if outcome == "known" else _history(record, label)
+    new = [vars(entry) | {"lesson": lesson.key} for entry in given if entry not in history]
+    if new:
+        connection.execute(insert(schema.labellings), new)
+
+
+def _review_columns(record: LessonRecord, label: LabelValue) -> dict[str, Any]:
+    critique = record.critique and vars(record.critique) | {"correct_answer": label}
+    return {"first_answer": record.first_answer, "critique": critique, "critic": record.critic}
+
+
+def _history(record: LessonRecord, label: LabelValue) -> list[Labelling]:
+    return record.history or record.model_copy(update={"label": label}).given
+
+
+def _next_revision(connection: Connection, task: Task) -> int:
+    state = tasks.state(connection, task.name)
+    assert state
+    return state[1] + 1
+
+
+def _import_trials(
+    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int]
+) -> None:
+    if not content.trials:
+        return
+    existing = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)}
+    incoming = {}
+    for trial in filter(None, (record.as_trial(keys) for record in content.trials)):
+        if (trial.lesson, trial.strategy) not in existing:
+            incoming[trial.lesson, trial.strategy] = trial
+    fits.add_trials(connection, list(incoming.values()))
+
+
+def _import_guidance(
+    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int]
+) -> None:
+    current = versions.latest(connection, task)
+    is_first = not current.number and not rule_tree.load(connection, task)
+    chunk_keys, invalid = _import_chunks(connection, task, content, keys, is_first)
+    incoming = []
+    for number, record in sorted(content.guidance.items()):
+        # Rules whose lessons are missing here, because they were forgotten, must not come in either.
+        valid = [rule for rule in record.rules if rule.chunk not in invalid]
+        rules = tuple(StoredRule(rule.text, rule.pinned, chunk_keys.get(rule.chunk)) for rule in valid)
+        root = chunk_keys.get(record.root)
+        incoming.append(Version(number, rules, record.change, record.at or now(), root))
+    if not current.number:
+        for version in incoming:
+            versions.add(connection, task, version)
+    elif incoming:
+        known = {rule.text for version in versions.history(connection, task) for rule in version.rules}
+        pinned = [rule for rule in incoming[-1].rules if rule.pinned and rule.text not in known]
+        if pinned:
+            versions.append(connection, task, [*current.rules, *pinned], "imported pinned rules")
+    if not is_first:
+        rule_tree.prune(connection, task)
+
+
+def _import_chunks(
+    connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int], is_first: bool
+) -> tuple[dict[int | None, int], set[int | None]]:
+    """Return the new key for each exported chunk's id, and the ids of those that lack a lesson here."""
+    chunk_keys: dict[int | None, int] = {}
+    invalid: set[int | None] = set()
+    for record in sorted(content.chunks, key=lambda record: record.id):
+        if any(id not in keys for id in record.lessons) or invalid.intersection(record.parts):
+            invalid.add(record.id)
+            record = record.model_copy(update={"rules": None, "fingerprint": None})
+        chunk = rule_tree.Chunk(
+            level=record.level,
+            position=record.position,
+            fingerprint=record.fingerprint,
+            rules=record.rules,
+            lessons=tuple({keys[id] for id in record.lessons if id in keys}),
+            parts=tuple(chunk_keys[part] for part in record.parts if part in chunk_keys),
+            is_current=record.is_current and is_first,
+        )
+        chunk_keys[record.id] = rule_tree.add(connection, task, chunk).key
+    return chunk_keys, invalid

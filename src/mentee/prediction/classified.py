@@ -1,0 +1,141 @@
+"""The classifier's result for one input, and the answer that it makes alone or with the model's."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mentee.classifier.classifier import confidence_of, log_softmax, picked
+from mentee.classifier.features import Questions
+from mentee.classifier.fit import Fit
+from mentee.classifier.policy import SURE, Policy, evidence_of
+from mentee.example import Example, option_named
+from mentee.kinds import choice_kind_of
+from mentee.kinds.choice import LabelEncoding
+from mentee.memory.records import Lesson
+from mentee.messages import Message
+from mentee.models.base import Vectors
+from mentee.prediction.prediction import Prediction, probabilities_of, with_notice
+from mentee.task import Task
+
+_UNFAMILIAR = 0.5
+
+
+@dataclass(frozen=True)
+class ClassifierResult:
+    fit: Fit
+    encoding: LabelEncoding
+    question: Questions
+    scores: Vectors
+    familiarity: float = 1.0
+    correction: Lesson | None = None
+    """A correction of this very input, which settles its answer."""
+    notices: Sequence[Message] = ()
+
+    @property
+    def wants_the_probe(self) -> bool:
+        return not self.correction and self._confidence < SURE
+
+    @property
+    def wants_the_model(self) -> bool:
+        return not self.correction and self._confidence < self._policy.ask_below
+
+    def with_state(self, state: Vectors) -> "ClassifierResult":
+        """The result of the probe, given the model's hidden state for this input."""
+        assert self.fit.classifier
+        (scores,) = self.fit.classifier.scores(self.question.with_states([state]))
+        return replace(self, scores=scores)
+
+    def alone(self, unanswered: Prediction) -> Prediction:
+        lesson, options = self.correction, self.encoding.options
+        if lesson is None:
+            return self._answer(unanswered, self._tempered(log_softmax(self.scores)))
+        label = option_named(lesson.label, options) if options else lesson.label
+        certain = np.eye(self.scores.shape[1], dtype=np.float32)[self.encoding.encode(label)]
+        return replace(self._answer(unanswered, certain), label=label, confidence=1.0, lessons=(lesson,))
+
+    def with_model(self, said: Prediction) -> Prediction:
+        if said.status == "failed" or self.fit.classifier is None:
+            return said  # Without lessons, nothing has been measured that would support another answer.
+        if said.label is None:
+            notice = f"The classifier answered alone, because the model's reply was of no use: {said.error}."
+            return self.alone(with_notice(replace(said, problem=None, is_cut_off=False), notice))
+        evidence = evidence_of(self.encoding, probabilities_of(said), bool(said.probabilities))
+        combined = self._policy.combine(self.scores * self.familiarity, evidence)
+        joint = self._answer(said, self._tempered(combined))
+        return joint if joint.label == said.label else replace(joint, reason=None)
+
+    @property
+    def _confidence(self) -> float:
+        return float(confidence_of(self._tempered(log_softmax(self.scores))))
+
+    @property
+    def _policy(self) -> Policy:
+        """Trials say nothing of an input that is unlike the lessons."""
+        fitted = self.fit.info.policy
+        is_new_ground = self.familiarity < _UNFAMILIAR
+        return Policy(fitted.strategy) if is_new_ground and fitted.ask_below < Policy.ask_below else fitted
+
+    def _tempered(self, log_probabilities: Vectors) -> Vectors:
+        """Nothing that was learned vouches for an input that is unlike all of it."""
+        groups, choices = log_probabilities.shape
+        trust = max(self.familiarity, 0.01) ** (1 / groups)
+        return np.asarray(trust * np.exp(log_probabilities) + (1 - trust) / choices)
+
+    def _answer(self, prediction: Prediction, table: Vectors) -> Prediction:
+        picks = self.encoding.decide(table, self.fit.info.always_has_a_tag)
+        return replace(
+            prediction,
+            status="answered",
+            label=self.encoding.decode(picks.tolist()),
+            confidence=min(float(picked(table, picks).prod()), 1.0),
+            probabilities=self.encoding.probabilities(table),
+        )
+
+
+async def classify(
+    fit: Fit, task: Task, examples: Sequence[Example], questions: Questions, corrections: Mapping[str, Lesson]
+) -> list[ClassifierResult]:
+    """The result for each example, without the probe."""
+    encodings = [choice_kind_of(task).encoding(task, example.options) for example in examples]
+    classifier = fit.classifier
+    if classifier is None:
+        return [
+            ClassifierResult(fit, encoding, questions.take([row]), np.zeros(encoding.shape, np.float32))
+            for row, encoding in enumerate(encodings)
+        ]
+    scores, familiarity, notices = await asyncio.to_thread(
+        lambda: (
+            classifier.scores(questions),
+            classifier.familiarity(questions).tolist(),
+            classifier.notices(questions),
+        )
+    )
+    if list(task.values) != fit.info.labels:
+        scores = _for_current_labels(scores, fit, task, classifier.is_binary)
+        fit = fit.changed(policy=replace(fit.info.policy, bias=()))
+    return [
+        ClassifierResult(
+            fit=fit,
+            encoding=encoding,
+            question=questions.take([row]),
+            scores=scores[row, :, : encoding.shape[1]],
+            familiarity=familiarity[row],
+            correction=corrections.get(example.lesson_id),
+            notices=notices[row],
+        )
+        for row, (example, encoding) in enumerate(zip(examples, encodings, strict=True))
+    ]
+
+
+def _for_current_labels(scores: Vectors, fit: Fit, task: Task, is_binary: bool) -> Vectors:
+    """Labels were added, renamed or merged since the fit. A new one is as unlikely as the least likely."""
+    axis = 1 if is_binary else 2
+    before = np.moveaxis(scores, axis, 0)
+    current = np.repeat(before.min(axis=0, keepdims=True), len(task.labels), axis=0)
+    for label, its_scores in zip(fit.info.labels, before, strict=True):
+        position = task.position_of(label)
+        if position is not None:
+            current[position] = np.maximum(current[position], its_scores)
+    return np.moveaxis(current, 0, axis)

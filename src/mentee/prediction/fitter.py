@@ -1,0 +1,311 @@
+"""Holds a task's fit and keeps it up to date. It is stored, so that the next process need not make it."""
+
+import asyncio
+import logging
+import time
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+from sqlalchemy import Connection
+
+from mentee.classifier import stacking
+from mentee.classifier.classifier import Classifier, embedded_in
+from mentee.classifier.features import Items, Questions
+from mentee.classifier.fit import Fit, FitInfo, Material, fit, refit
+from mentee.errors import MenteeError, StoreError
+from mentee.example import Example, as_text
+from mentee.kinds import kind_of
+from mentee.kinds.labels import Labels
+from mentee.memory import lessons, tasks, unlabelled
+from mentee.memory.derived import fits, states
+from mentee.memory.guidance.evidence import newest_round
+from mentee.memory.records import Lesson, Trial
+from mentee.memory.unlabelled import UnlabelledRow
+from mentee.messages import notify
+from mentee.models.base import Vectors
+from mentee.models.calls.run import Run
+from mentee.models.errors import CallError
+from mentee.prediction.probe import MAX_LESSONS_FOR_AUTO, MAX_PROBED, StateReader
+from mentee.retrieval.retriever import Retriever
+from mentee.session import TaskContext
+from mentee.task import Label, Task
+
+# Past these, a fit takes a sample of the lessons, so that it stays under a minute and a gigabyte or two.
+_MAX_LESSONS = 30_000
+_MAX_SCORES = 20_000_000
+_MAX_QUESTIONS_WITH_OPTIONS = 5000
+_MAX_RECORDS = 2000
+_MAX_NAMES = 500
+_SLOW_TO_FIT = 5000
+# The pause between refits in the background, as a multiple of the time that the last took.
+_REST = 4
+_UNREADABLE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
+
+log = logging.getLogger(__name__)
+
+
+class Wait(Enum):
+    """How far behind the task a fit may be. None is ever from before a forgetting."""
+
+    NEVER = "Any fit will do, while a new one is made in the background."
+    IF_DUE = "A few corrections hardly move a fit on thousands of lessons, so that one will do."
+    ALWAYS = "Only a fit of this revision or a later one will do."
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """What the memory has for a fit."""
+
+    task: Task
+    lessons: list[Lesson]
+    vectors: dict[int, Vectors]
+    trials: list[Trial]
+    probe_basis: str | None
+    states: dict[int, Vectors]
+    unlabelled: list[UnlabelledRow]
+
+    @property
+    def signature(self) -> object:
+        """Equal for two that give one classifier. Critiques and trials do not change it."""
+        task, labelled = self.task, [(lesson.key, lesson.label) for lesson in self.lessons]
+        described = (task.key, task.index_epoch, task.kind, task.labels, task.fields)
+        return described, labelled, self.probe_basis, set(self.states), [row.key for row in self.unlabelled]
+
+
+class Fitter:
+    def __init__(self, context: TaskContext, retriever: Retriever) -> None:
+        self._context, self._store, self._retriever = context, context.store, retriever
+        self._fit: Fit | None = None
+        self._last: tuple[object, Fit] | None = None
+        self._embedded: tuple[object, dict[str, Vectors]] = (None, {})
+        self._fitting = asyncio.Lock()
+        self._background: asyncio.Task[None] | None = None
+        self._rest_until = 0.0
+        self._unreadable_basis: str | None = None
+
+    async def get(self, run: Run, task: Task, wait: Wait, reader: StateReader | None = None) -> Fit:
+        """Return the task's fit. With a `reader` it has a probe, unless that would mean waiting."""
+        held = self._held(task) or await self._load(task)
+        if held and wait is Wait.NEVER and (held.classifier or held.revision >= task.revision):
+            if reader and not can_probe(held, reader) and reader.basis != self._unreadable_basis:
+                self.catch_up(reader)
+            elif held.revision < task.revision and time.monotonic() >= self._rest_until:
+                self.catch_up()
+            return held
+        if reader and wait is Wait.NEVER:  # Reading every lesson must not hold up an answer.
+            await self.get(run, task, Wait.ALWAYS)
+            return await self.get(run, task, wait, reader)
+        probe = None
+        if reader and not (held and await self._has_read_all(held, reader)):
+            probe = reader.basis, await reader.lesson_states(run)
+        async with self._fitting:
+            held = self._held(task)
+            if not (held and held.revision >= task.revision):
+                held = await self._load(task)
+            if (
+                held
+                and probe
+                and held.info.probe_basis == probe[0]
+                and probe[1].keys() <= set(held.info.probed)
+            ):
+                probe = None  # Another caller has fitted it meanwhile.
+            if held and not probe and await self._will_do(held, task, wait):
+                return held
+            self._fit = await self._make(run, probe)
+            return self._fit
+
+    def catch_up(self, reader: StateReader | None = None) -> None:
+        """Bring the fit up to date in the background, unless that is under way."""
+        if self._background is None or self._background.done():
+            self._background = asyncio.create_task(self._catch_up(reader))
+
+    async def finish(self) -> None:
+        """Complete the background's work, or short-lived programs would never get past the old fit."""
+        if self._background:
+            await self._background
+            await self._catch_up(None)
+
+    async def questions(
+        self,
+        run: Run,
+        task: Task,
+        rows: Sequence[Example] | Sequence[Lesson],
+        vectors: Vectors,
+        used: dict[str, Vectors] | None = None,
+    ) -> Questions:
+        """What the classifier reads of these rows. `vectors` are those of the whole questions."""
+        if not (rows and rows[0].options):
+            return Questions(Items.of(task, rows, vectors))
+        sizes = [len(row.options or ()) for row in rows]
+        options = [option for row in rows for option in row.options or ()]
+        inputs = [as_text(row.input, task.settings.embedded_fields) or "?" for row in rows]
+        embedded = await self._embed(run, task, [*options, *inputs], {} if used is None else used)
+        of_options, of_inputs = np.split(embedded, [len(options)])
+        relevance = (of_options * np.repeat(of_inputs, sizes, axis=0)).sum(axis=1)
+        return Questions(Items(options, of_options), sizes, relevance)
+
+    def _held(self, task: Task) -> Fit | None:
+        held = self._fit
+        return held if held and (held.task_key, held.epoch) == (task.key, task.index_epoch) else None
+
+    async def _load(self, task: Task) -> Fit | None:
+        """The newest fit that is in the memory or at hand."""
+
+        def load(connection: Connection) -> tuple[Fit | None, dict[str, Vectors]]:
+            found, embedded = None, {}
+            if row := fits.load(connection, task):
+                revision, info, data = row
+                with suppress(*_UNREADABLE):
+                    embedded = embedded_in(data)
+                    found = Fit(
+                        task.key, task.index_epoch, revision, Classifier.from_bytes(data), FitInfo(**info)
+                    )
+            return found, embedded
+
+        found, embedded = await self._store.whole.read(load)
+        self._known_vectors(task).update(embedded)
+        held = self._held(task)
+        if found and not (held and held.revision >= found.revision):
+            self._fit = found
+        return self._held(task)
+
+    async def _has_read_all(self, held: Fit, reader: StateReader) -> bool:
+        keys = await self._store.read(lessons.sample_keys, MAX_PROBED)
+        return held.info.probe_basis == reader.basis and set(keys) <= set(held.info.probed)
+
+    async def _will_do(self, held: Fit, task: Task, wait: Wait) -> bool:
+        info, size = held.info, len(held.info.left_out.keys)
+        if held.revision >= task.revision:
+            return True
+        is_alike = (info.labels, info.targets) == (list(task.values), task.settings.targets)
+        if wait is not Wait.IF_DUE or size < _SLOW_TO_FIT or not is_alike:
+            return False
+        return 1000 * await self._store.read(lessons.count_changed_since, held.revision) < size
+
+    async def _catch_up(self, reader: StateReader | None) -> None:
+        try:
+            await self.get(Run(self._context.caller), await self._store.task(), Wait.IF_DUE, reader)
+        except (CallError, MenteeError) as error:
+            cause = "The classifier could not be brought up to date"
+            if reader:
+                self._unreadable_basis, cause = reader.basis, "The lessons could not be read for the probe"
+            notify(f"{cause}: {error.cause}", error.fix)
+
+    async def _make(self, run: Run, probe: tuple[str, dict[int, Vectors]] | None) -> Fit:
+        """Fit the task as it is now. Without a `probe`, whichever states are there are used."""
+        began = time.monotonic()
+        stored = await self._store.read(self._stored, probe)
+        task = stored.task
+        if not (stored.lessons and (stored.lessons[0].options or task.labels or task.fields)):
+            return Fit(task.key, task.index_epoch, task.revision)
+        if self._last and self._last[0] == stored.signature:
+            made = await asyncio.to_thread(refit, self._last[1], task, stored.lessons, stored.trials)
+        else:
+            material = await self._material(run, stored)
+            if len(stored.lessons) >= _SLOW_TO_FIT:
+                log.info("Fitting the classifier on %s lessons.", f"{len(stored.lessons):,}")
+            made = await asyncio.to_thread(fit, material)
+        self._last = stored.signature, made
+        if made.classifier:  # Those of a record's fields are quick to make again.
+            with suppress(StoreError):  # It only saves time, and a full disk should still predict.
+                await self._store.save(
+                    fits.save, task, made.info.model_dump(mode="json"), made.classifier.to_bytes()
+                )
+        self._rest_until = time.monotonic() + (time.monotonic() - began) * _REST
+        return made
+
+    def _stored(
+        self, connection: Connection, task: Task, probe: tuple[str, dict[int, Vectors]] | None
+    ) -> _Stored:
+        trials = newest_round(fits.trials_of(connection, task))
+        limit = _MAX_RECORDS if task.fields else _MAX_QUESTIONS_WITH_OPTIONS
+        limit = min(_MAX_LESSONS, _MAX_SCORES // len(task.labels)) if task.labels else limit
+        keys = sorted({*lessons.sample_keys(connection, task, limit), *(trial.lesson for trial in trials)})
+        basis, hidden = probe or (None, {})
+        if not probe and len(keys) <= MAX_LESSONS_FOR_AUTO:
+            basis = states.commonest_basis(connection, task)
+            hidden = states.load(connection, task, basis) if basis else {}
+        probed = lessons.sample_keys(connection, task, MAX_PROBED) if hidden else ()
+        can_self_train = isinstance(kind_of(task), Labels) and len(keys) <= stacking.MAX_LESSONS_TO_SELF_TRAIN
+        return _Stored(
+            task=task,
+            lessons=list(lessons.by_keys(connection, keys).values()),
+            vectors=lessons.vectors(connection, keys),
+            trials=trials,
+            probe_basis=basis,
+            states={key: hidden[key] for key in probed if key in hidden},
+            unlabelled=list(unlabelled.each(connection, task, without_lessons=True))
+            if can_self_train
+            else [],
+        )
+
+    async def _material(self, run: Run, stored: _Stored) -> Material:
+        """Embed what the memory has no vectors for."""
+        used: dict[str, Vectors] = {}
+        task, taught, vectors = stored.task, stored.lessons, stored.vectors
+        if missing := [lesson for lesson in taught if lesson.key not in vectors]:
+            embedded = await self._retriever.embed(run, task, missing)
+            vectors |= zip((lesson.key for lesson in missing), embedded, strict=True)
+        names = None
+        if 0 < len(task.labels) <= _MAX_NAMES and len(taught) <= stacking.MAX_LESSONS_WITH_NAMES:
+            texts = list(map(name_text, task.labels))
+            names = Items(texts, await self._embed(run, task, texts, used))
+        questions = await self.questions(
+            run, task, taught, np.stack([vectors[row.key] for row in taught]), used
+        )
+        self._known_vectors(task).update(used)
+        return Material(
+            task=task,
+            lessons=taught,
+            questions=questions,
+            trials=stored.trials,
+            embedded=used,
+            probe_basis=stored.probe_basis,
+            states={i: stored.states[row.key] for i, row in enumerate(taught) if row.key in stored.states},
+            names=names,
+            unlabelled=await self._unlabelled_vectors(run, task, stored.unlabelled),
+        )
+
+    async def _embed(self, run: Run, task: Task, texts: Sequence[str], used: dict[str, Vectors]) -> Vectors:
+        """Embed texts, and note them in `used`. Those that the last fit kept are not paid for again."""
+        known = self._known_vectors(task)
+        used |= {text: known[text] for text in texts if text in known}
+        if new := [text for text in texts if text not in used]:
+            used |= zip(new, await run.embed(await self._retriever.embedder(run, task), new), strict=True)
+        return np.stack([used[text] for text in texts])
+
+    def _known_vectors(self, task: Task) -> dict[str, Vectors]:
+        if self._embedded[0] != (task.key, task.index_epoch):
+            self._embedded = (task.key, task.index_epoch), {}
+        return self._embedded[1]
+
+    async def _unlabelled_vectors(
+        self, run: Run, task: Task, rows: Sequence[UnlabelledRow]
+    ) -> Vectors | None:
+        vectors = {row.key: row.vector for row in rows if row.vector is not None}
+        missing = [row for row in rows if row.vector is None]
+        with self._context.progress.track("Embedding unlabelled rows", len(missing)) as advance:
+            for batch in tasks.in_batches(missing, 256):
+                texts, keys = (
+                    [task.text_to_embed(row.input, None) for row in batch],
+                    [row.key for row in batch],
+                )
+                embedded = await run.embed(await self._retriever.embedder(run, task), texts)
+                await self._store.save(unlabelled.save_vectors, task, keys, embedded)
+                vectors |= zip(keys, embedded, strict=True)
+                advance(len(batch))
+        return np.stack([vectors[row.key] for row in rows]) if rows else None
+
+
+def can_probe(fit: Fit, reader: StateReader) -> bool:
+    """Whether the fit has a probe for this reader's prompt. It may lack the newest lessons."""
+    return fit.info.probe_basis == reader.basis and fit.info.labels == list(reader.task.values)
+
+
+def name_text(label: Label) -> str:
+    name = " ".join(label.name.replace("_", " ").replace("/", " ").split()) or label.name
+    return f"{name}: {label.description}" if label.description else name

@@ -1,0 +1,212 @@
+"""`auto`, `probe` and `no_llm` for the kinds whose answer is written, not chosen: records and free text."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mentee.classifier.features import Items, Questions
+from mentee.classifier.fit import FieldFit, label_of_field
+from mentee.classifier.policy import MODEL_DECIDES, Policy
+from mentee.errors import InputError
+from mentee.example import Example, label_key, tags_of
+from mentee.kinds import kind_of
+from mentee.kinds.record import as_record
+from mentee.kinds.spans import find_span
+from mentee.masking import unmasked
+from mentee.memory import lessons
+from mentee.memory.records import Lesson
+from mentee.models.calls.run import Run
+from mentee.models.errors import CallError, Rejected
+from mentee.prediction.classified import ClassifierResult, classify
+from mentee.prediction.coverage import Scope
+from mentee.prediction.engine import Engine
+from mentee.prediction.fitter import Wait
+from mentee.prediction.options import PredictConfig
+from mentee.prediction.prediction import Prediction, failed, with_notice
+from mentee.prediction.prompts import EP_CRIT, EP_LABEL, PromptStyle
+from mentee.prediction.strategies import (
+    NO_LESSONS,
+    PROBE,
+    CallEstimate,
+    ClassifierStrategy,
+    Needs,
+    Prepared,
+    Strategy,
+    covering,
+    missing_probe,
+    rows_of,
+)
+from mentee.record import FieldAnswer, Record
+from mentee.retrieval.retriever import Retrieved, TaskView
+from mentee.task import Task
+from mentee.usage import Usage
+
+
+@dataclass(frozen=True)
+class _Prepared(Prepared):
+    correction: Lesson | None = None
+    fields: Sequence[tuple[FieldFit, ClassifierResult]] = ()
+
+
+def has_only_closed_fields(task: Task) -> bool:
+    return bool(task.fields) and all(field.choices for field in task.fields)
+
+
+def check_can_abstain(task: Task, config: PredictConfig) -> None:
+    """Raise an `InputError` if the config asks for a confidence that a written answer does not have."""
+    has_confidence = has_only_closed_fields(task) and config.strategy.needs.classifier
+    if config.target_accuracy or (config.min_confidence and not has_confidence):
+        answer = "a record that the model writes" if task.fields else "free text"
+        raise InputError(
+            f"There is no confidence in {answer}, nor an accuracy to expect, so task '{task.name}' cannot "
+            "abstain.",
+            "Leave that out.",
+        )
+
+
+def as_in_the_input(prediction: Prediction, task: Task, given: Example) -> Prediction:
+    """With the input's own values in place of masks, and with the offsets of what was copied from it."""
+    if prediction.label is None:
+        return prediction
+    label = unmasked(prediction.label, task.match_fields(given), task.settings.mask)
+    fields = {}
+    for field in task.fields:
+        value = as_record(label)[field.name]
+        known = (prediction.fields or {}).get(field.name)
+        texts = (value if isinstance(value, list) else [value]) if field.is_span and value is not None else []
+        spans = [span for text in texts if (span := find_span(str(text), given.input))]
+        places = tuple((span.start, span.end) for span in spans)
+        sources = tuple(span.source for span in spans if span.source)
+        fields[field.name] = FieldAnswer(value, known.confidence if known else None, places, sources)
+    return replace(prediction, label=label, fields=fields or None)
+
+
+@dataclass(frozen=True)
+class Generating(Strategy):
+    """The classifier chooses what it can, and the model writes the rest in one call."""
+
+    ordinary: ClassifierStrategy
+
+    @property
+    def name(self) -> str:
+        return self.ordinary.name
+
+    @property
+    def needs(self) -> Needs:
+        return self.ordinary.needs
+
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
+        await engine.fitter.get(run, task, Wait.ALWAYS, await self.ordinary.reader(engine, task))
+
+    async def prepare(
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        view, task, examples = retrieved.view, retrieved.view.task, retrieved.examples
+        for example in examples:
+            kind_of(task).check_question(task, example)
+        corrections = await engine.store.read(lessons.corrected, [example.lesson_id for example in examples])
+        reader = await self.ordinary.reader(engine, task)
+        fits = (await engine.fitter.get(run, task, Wait.ALWAYS, reader)).fields
+        if not (fits or self.needs.model):
+            raise Rejected(NO_LESSONS)
+        questions = Questions(Items.of(task, examples, retrieved.vectors))
+        results = [await classify(field.fit, field.task, examples, questions, {}) for field in fits]
+        prompter, scopes, notices = None, [], []
+        if self.needs.model:
+            style = replace(await self._style(engine, task), asks_for_reason=reasons)
+            prompter = await engine.prompter(view, style, for_auto=True)
+            if fits:
+                scopes, notices = await engine.coverage.scopes(run, view), await missing_probe(engine, task)
+        return [
+            _Prepared(
+                **vars(replace(row, prompter=prompter, reader=reader, scopes=covering(scopes, row))),
+                correction=corrections.get(row.example.lesson_id),
+                fields=[(field, of_field[i]) for field, of_field in zip(fits, results, strict=True)],
+            )
+            for i, row in enumerate(rows_of(retrieved, k, notices))
+        ]
+
+    async def answer(self, run: Run, prepared: Prepared) -> Prediction:
+        assert isinstance(prepared, _Prepared)
+        example, task, usage = prepared.example, prepared.task, Usage()
+        said = Prediction("answered", Record(), id=example.id, input=example.input, revision=task.revision)
+        if prepared.correction:
+            return _corrected(replace(said, strategy=self.name), task, prepared.correction)
+        try:
+            chosen, usage = await self._probed(run, prepared)
+        except CallError as error:
+            return failed(example, self.name, error)
+        is_all_closed = 0 < len(chosen) == len(task.fields)
+        is_sure = not (prepared.scopes or any(result.wants_the_model for _, result in chosen))
+        is_asked = prepared.prompter is not None and not (is_all_closed and is_sure)
+        if prepared.prompter and is_asked:
+            said = await prepared.prompter.ask(run, example, prepared.lessons, prepared.read_at)
+        else:
+            notice = (
+                "Without the language model, only the fields that have a closed set of values are filled."
+            )
+            said = with_notice(
+                replace(said, lessons=tuple(prepared.lessons)), None if is_all_closed else notice
+            )
+        unread = dict.fromkeys(notice for _, result in chosen for notice in result.notices)
+        said = replace(said, strategy=self.name, usage=usage + said.usage, notices=(*said.notices, *unread))
+        if said.label is None or not chosen:
+            return said
+        answers = {
+            field.field.name: _field_answer(field, result, said if is_asked else None, prepared.scopes)
+            for field, result in chosen
+        }
+        values = as_record(said.label) | {name: answer.value for name, answer in answers.items()}
+        record = Record({f.name: values[f.name] for f in task.fields if values.get(f.name) is not None})
+        confidence = (
+            math.prod(answer.confidence or 0 for answer in answers.values()) if is_all_closed else None
+        )
+        return replace(said, label=record, fields=answers, confidence=confidence)
+
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        if not self.needs.model:
+            return await self.ordinary.estimate(engine, view, k)
+        return CallEstimate(await engine.prompter(view, await self._style(engine, view.task), True), k)
+
+    async def _style(self, engine: Engine, task: Task) -> PromptStyle:
+        """Critiques would make the embedded model's prompt twice as long."""
+        return EP_LABEL if (await engine.context.model(task)).has_hidden_states else EP_CRIT
+
+    async def _probed(
+        self, run: Run, prepared: _Prepared
+    ) -> tuple[list[tuple[FieldFit, ClassifierResult]], Usage]:
+        """One hidden state serves all the fields."""
+
+        def wants(field: FieldFit, result: ClassifierResult) -> bool:
+            is_useful = field.fit.info.share_probed > 0 and result.wants_the_probe
+            return bool(field.fit.info.probed) and (self.ordinary is PROBE or is_useful)
+
+        if not (prepared.reader and any(wants(*pair) for pair in prepared.fields)):
+            return list(prepared.fields), Usage()
+        state, usage = await prepared.reader.read(run, prepared.example)
+        return [
+            (field, await asyncio.to_thread(result.with_state, state) if wants(field, result) else result)
+            for field, result in prepared.fields
+        ], usage
+
+
+def _field_answer(
+    field: FieldFit, result: ClassifierResult, said: Prediction | None, scopes: Sequence[Scope]
+) -> FieldAnswer:
+    """The model's value is one more vote, unless a written rule that names it may apply."""
+    answer = result.alone(Prediction("answered"))
+    if said and said.label is not None:
+        label = label_of_field(field.field, said.label)
+        names = {label_key(tag) for tag in tags_of(label)}
+        is_ruled = any(name in label_key(scope.statement.text) for scope in scopes for name in names)
+        policy = MODEL_DECIDES if is_ruled else Policy()
+        answer = replace(result, fit=result.fit.changed(policy=policy)).with_model(
+            Prediction("answered", label)
+        )
+    return FieldAnswer(field.value_of(answer.label), answer.confidence)
+
+
+def _corrected(unanswered: Prediction, task: Task, lesson: Lesson) -> Prediction:
+    fields = {f.name: FieldAnswer(as_record(lesson.label)[f.name], 1.0) for f in task.fields}
+    return replace(unanswered, label=lesson.label, confidence=1.0, lessons=(lesson,), fields=fields or None)

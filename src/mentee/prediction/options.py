@@ -1,0 +1,73 @@
+"""What a caller asks of `predict`, declared once for the library, the command line and the server."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypedDict, Unpack
+
+from mentee.data.examples import FrameColumns
+from mentee.errors import InputError
+from mentee.prediction.prompts import DEFAULT_K
+from mentee.prediction.strategies import AUTO, STRATEGIES, Strategy, strategy_named
+from mentee.util.arguments import check_keywords, if_given, probability, whole_number
+
+_MAX_K = 1000
+
+
+class PredictOptions(TypedDict, total=False):
+    """The keywords of `Learner.predict`, which describes them."""
+
+    strategy: str | None
+    k: int
+    min_confidence: float | None
+    target_accuracy: float | None
+    reasons: bool
+
+
+class FrameOptions(PredictOptions, FrameColumns, total=False):
+    """The keywords of `Learner.predict_frame`."""
+
+
+@dataclass(frozen=True)
+class PredictConfig:
+    """A strategy, the number of lessons that it may show, and when it abstains."""
+
+    strategy: Strategy = AUTO
+    k: int = DEFAULT_K
+    min_confidence: float | None = None
+    target_accuracy: float | None = None
+    reasons: bool = False
+
+    @classmethod
+    def of(cls, **given: Unpack[PredictOptions]) -> "PredictConfig":
+        """Check the keywords of `Learner.predict`."""
+        check_keywords(given, PredictOptions)
+        name = given.get("strategy")
+        config = cls(
+            AUTO if name is None else strategy_named(name),
+            whole_number("k, the number of lessons in a prompt,", given.get("k", DEFAULT_K), 0, _MAX_K),
+            if_given(probability, "min_confidence", given),
+            if_given(probability, "target_accuracy", given),
+            bool(given.get("reasons")),
+        )
+        if config.target_accuracy is not None and not config.strategy.needs.classifier:
+            raise InputError(
+                "Only auto, probe and no_llm know their accuracy.",
+                "Use one of them, or a minimum confidence.",
+            )
+        return config
+
+    @classmethod
+    def each_of(cls, strategies: Sequence[str] | None, k: int) -> list["PredictConfig"]:
+        """One for each of these strategies. None means all but the probe, which some tasks lack."""
+        if isinstance(strategies, str):
+            strategies = [strategies]
+        names = strategies or [strategy.name for strategy in STRATEGIES if not strategy.needs.probe]
+        return list(dict.fromkeys(cls.of(strategy=name, k=k) for name in names))
+
+    @property
+    def lessons_wanted(self) -> int:
+        """How many lessons to retrieve. The classifier needs the input's vector, which one brings along."""
+        needs = self.strategy.needs
+        if needs.classifier:
+            return max(self.k, 1)
+        return self.k if needs.lessons else 0

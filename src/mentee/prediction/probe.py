@@ -1,0 +1,95 @@
+"""Reads the embedded model's hidden state for an input, as it is about to answer with no lessons shown."""
+
+import asyncio
+import hashlib
+import json
+from functools import cached_property
+
+import numpy as np
+
+from mentee.example import Example
+from mentee.memory import lessons
+from mentee.memory.derived import states
+from mentee.memory.records import Lesson
+from mentee.models.base import Vectors
+from mentee.models.calls.caller import Call
+from mentee.models.calls.run import Run
+from mentee.models.local.model import LocalModel
+from mentee.models.request import Field, Message, Request
+from mentee.models.templates import as_line, clipped
+from mentee.prediction.prompts import Prompter
+from mentee.session import TaskContext
+from mentee.task import Task
+from mentee.usage import Usage
+from mentee.util.concurrency import for_each
+
+MAX_PROBED = 500
+"""On a larger task, the probe is fitted on a sample of the lessons."""
+MAX_LESSONS_FOR_AUTO = 2000
+"""With more lessons than this, a probe on a sample of them cannot catch up with the classifier."""
+
+# Reading takes time in proportion, and the start and the end of a text say most.
+_INPUT_TOKENS = 600
+_OPTION_TOKENS = 100
+
+
+class StateReader:
+    """For one revision of a task. Its prompt holds the instruction and the labels, and no lesson."""
+
+    def __init__(self, context: TaskContext, task: Task, model: LocalModel) -> None:
+        self._context, self.task, self.model = context, task, model
+        self._prompter = Prompter(context.templates, task, model)
+        self._reading = asyncio.Lock()
+        self._unsaved: dict[int, Vectors] = {}
+
+    @cached_property
+    def basis(self) -> str:
+        """A hash of all that a state depends on, besides its own input."""
+        sample = self._prompter.kind.question("?", ["a", "b"])
+        prompts = [request.fingerprint[0] for request in self._requests(sample)]
+        shown = [self.model.state_identity, prompts, self.task.settings.prompted_fields]
+        return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
+
+    async def read(self, run: Run, question: Example | Lesson) -> tuple[Vectors, Usage]:
+        """One flat array, with the states of the question or else of each of its options."""
+        requests = self._requests(question)
+
+        async def send(output_limit: int) -> tuple[Vectors, Usage]:
+            found = await self.model.hidden_states(requests)
+            return states.rounded(np.hstack([found.last, found.mean]).ravel()), found.usage
+
+        async with run.caller.slot(self.model):
+            return await run.caller.send(Call(self.model, send, input_bound=0), run.stop)
+
+    async def lesson_states(self, run: Run) -> dict[int, Vectors]:
+        """The states of the lessons that a probe is fitted on. Those still missing are read, and stored."""
+        context, store = self._context, self._context.store
+        async with self._reading:
+            found = await store.read(states.load, self.basis) | self._unsaved
+            if not store.database.is_writable:
+                self._unsaved = found
+            keys = await store.read(lessons.sample_keys, MAX_PROBED)
+            due = await store.lessons(key for key in keys if key not in found)
+            if due:
+                await context.caller.start(self.model)
+            with context.progress.track("Reading the lessons", len(due)) as advance:
+
+                async def read_lesson(lesson: Lesson) -> None:
+                    state, _ = await self.read(run, lesson)
+                    await store.save(states.save, self.task, self.basis, {lesson.key: state})
+                    found[lesson.key] = state
+                    advance(1)
+
+                # Twice as many as run at once, so that the model has work while states are being stored.
+                await for_each(due.values(), read_lesson, lambda: 2 * context.caller.concurrency(self.model))
+        return found
+
+    def _requests(self, question: Example | Lesson) -> list[Request]:
+        prompter = self._prompter
+        text = prompter.question(question, _INPUT_TOKENS)
+        messages = (prompter.system, Message(role="user", content=text))
+        answers = [as_line(clipped(option, _OPTION_TOKENS)) + "." for option in question.options or ()]
+        return [
+            Request(messages, (Field("answer", lead=prompter.kind.lead + answer),))
+            for answer in answers or [""]
+        ]

@@ -1,0 +1,357 @@
+"""Asks the model for an answer. The prompt holds the task, then lessons as past turns, then the question."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from mentee import messages
+from mentee.example import Example, LabelValue, as_text, label_text
+from mentee.kinds import kind_of
+from mentee.kinds.base import ReplyParser
+from mentee.memory.records import Lesson
+from mentee.models.base import Model
+from mentee.models.calls.journal import Sources
+from mentee.models.calls.run import Run
+from mentee.models.errors import CallError, TooLong
+from mentee.models.functions import FunctionModel
+from mentee.models.replies import json_objects, sentence
+from mentee.models.request import Field, Message, Request, estimate_tokens
+from mentee.models.templates import Templates, as_data, as_line, ask_and_read, clipped
+from mentee.prediction.excerpts import excerpts
+from mentee.prediction.prediction import Prediction, failed
+from mentee.retrieval.retriever import TaskView
+from mentee.task import Task
+from mentee.util.sampling import spread_sample
+from mentee.util.text import counted
+
+DEFAULT_K = 5
+ANSWERING_TEMPLATES = ("task", "question", "review", "repair")
+
+_SHORTEST_CLIP = 48
+_TOKENS_FOR_TWO_TURNS = 12
+_TOKENS_FOR_THE_FRAME = 32
+_CACHED_TURNS = 4096
+_REASON = Field("reason", lead="\nReason: ", openings=("The input",), tokens=36)
+_REQUIRED_VARIABLES = {
+    "task": {"labels", "rules"},
+    "question": {"input", "options"},
+    "review": {"reasons"},
+    "critique": {"label"},
+    "entry": {"label", "reasons"},
+    "distil": {"entries"},
+    "merge": {"rules"},
+    "contrast": {"entries"},
+    "improve": {"entries"},
+}
+
+
+@dataclass(frozen=True)
+class PromptStyle:
+    """What a prompt holds besides the question."""
+
+    name: str
+    lessons: bool = False
+    reasons: tuple[str, ...] = ()
+    """The parts of each lesson's critique that are shown."""
+    guidance: bool = False
+    asks_for_reason: bool = False
+
+
+BOTH_REASONS = ("local_reason", "global_reason")
+ZERO_SHOT = PromptStyle("zero_shot")
+EP_LABEL = PromptStyle("EP_LABEL", lessons=True)
+EP_CRIT = PromptStyle("EP_CRIT", lessons=True, reasons=BOTH_REASONS)
+SEM_CRIT = PromptStyle("SEM_CRIT", guidance=True)
+EP_SEM_CRIT = PromptStyle("EP+SEM_CRIT", lessons=True, reasons=BOTH_REASONS, guidance=True)
+PUBLISHED = {style.name: style for style in (ZERO_SHOT, EP_LABEL, EP_CRIT, SEM_CRIT, EP_SEM_CRIT)}
+
+
+def load_templates(overrides: str | os.PathLike[str] | None) -> Templates:
+    return Templates(
+        Path(__file__).with_name("templates"), _REQUIRED_VARIABLES, overrides, {"task": {"kind"}}
+    )
+
+
+@dataclass(frozen=True)
+class Prompt:
+    request: Request
+    lessons: tuple[Lesson, ...] = ()
+    smaller_room: int = 0
+    """The tokens for lessons in the next try, should the model count more tokens than we did."""
+    notice: str | None = None
+
+
+@dataclass(frozen=True)
+class _Turn:
+    question: str
+    answer: str
+    review: str
+    tokens: int
+
+
+class Prompter:
+    """Prompts for one revision of a task, one model and one style. What never changes comes first."""
+
+    def __init__(
+        self,
+        templates: Templates,
+        task: Task,
+        model: Model,
+        style: PromptStyle = ZERO_SHOT,
+        rules: Sequence[str] = (),
+        earlier: "Prompter | None" = None,
+    ) -> None:
+        """An `earlier` prompter's rendered lessons are reused, since most changes touch few of them."""
+        self.templates, self.task, self.model, self.style = templates, task, model, style
+        self.rules = tuple(rules) if style.guidance else ()
+        self.kind = kind_of(task)
+        self._answer_field = self.kind.reply_field(task, None)
+        self._parser = self.kind.parser(task, None)
+        self.rendered: dict[int, tuple[Lesson, _Turn]] = {}
+        if earlier and earlier.model is model and _renders_alike(earlier.task, task):
+            self.rendered = earlier.rendered
+
+    async def ask(
+        self,
+        run: Run,
+        example: Example,
+        lessons: Sequence[Lesson],
+        read_at: float,
+        asked_of: Sequence[Lesson] = (),
+    ) -> Prediction:
+        """Answer one input. A call that fails gives a failed prediction; what stops the run is raised.
+
+        `asked_of` is the lesson whose question this is, if any.
+        """
+        room = None
+        while True:
+            prompt = None
+            try:
+                self.kind.check_question(self.task, example)
+                prompt = self.build(example, lessons, room)
+                sources = Sources(tuple(lesson.key for lesson in (*prompt.lessons, *asked_of)), read_at)
+                return await self._send(run, example, prompt, sources)
+            except CallError as error:
+                if not (isinstance(error, TooLong) and prompt and prompt.lessons):
+                    return replace(failed(example, self.style.name, error), revision=self.task.revision)
+                room = prompt.smaller_room
+
+    def build(
+        self, example: Example | Lesson, lessons: Sequence[Lesson] = (), room: int | None = None
+    ) -> Prompt:
+        """Build a prompt. Lessons are clipped or left out to fit `room` and the model's window."""
+        question, window = self.question(example, others=lessons), self.model.window
+        fields = self.fields(example.options, estimate_tokens(question))
+        needed = estimate_tokens(self.system["content"]) + estimate_tokens(question)
+        needed += sum(part.room for part in fields) + _TOKENS_FOR_THE_FRAME
+        if needed > window * 1.5:  # Any closer, and the model's own count decides.
+            raise TooLong(f"the prompt needs about {needed:,} tokens, and the model's window is {window:,}")
+        free = window - needed - min(self.model.thinking_tokens, window // 4)
+        turns, is_clipped = self._fit(lessons, free if room is None else min(room, free))
+        notice = None
+        if is_clipped or len(turns) < len(lessons):
+            kept = f"{len(turns)} of {counted(len(lessons), 'lesson')}"
+            notice = f"To fit the model's window, the prompt holds {kept}{', clipped' if is_clipped else ''}."
+        elif self._budgets and self._is_excerpted(example, lessons):
+            notice = f"The prompt holds excerpts of long inputs, for a budget of {self._budgets[0]:,} tokens."
+        smaller_room = sum(turn.tokens for turn in turns) // 2
+        if len(turns) > 1:
+            smaller_room = max(smaller_room, turns[0].tokens)
+        request = Request(self._messages(turns, question), fields)
+        return Prompt(request, tuple(lessons[: len(turns)]), smaller_room, notice)
+
+    @cached_property
+    def system(self) -> Message:
+        labels = [
+            {
+                "name": as_line(label.name),
+                "description": label.description and as_line(label.description),
+                "formerly": as_line(", ".join(map(label_text, label.former_values))),
+            }
+            for label in self.task.labels
+        ]
+        text = self.templates.render(
+            "task",
+            instruction=self.task.instruction and as_data(self.task.instruction, self.kind.lead),
+            labels=labels,
+            kind=self.kind.name,
+            form=list(map(as_line, self.kind.form(self.task))),
+            labels_heading=self.kind.labels_heading,
+            json_placeholder=self.kind.json_placeholder,
+            with_reason=self.style.asks_for_reason,
+            rules=[as_line(rule) for rule in self.rules],
+            json=self.model.writes_json,
+        )
+        return {"role": "system", "content": text}
+
+    def fields(self, options: Sequence[str] | None, question_tokens: int = 0) -> tuple[Field, ...]:
+        answer = self.kind.reply_field(self.task, options) if options else self._answer_field
+        if answer.must_close:  # A rewrite is about as long as its input.
+            answer = replace(answer, tokens=min(max(answer.tokens, question_tokens), self.model.window // 3))
+        return (answer, _REASON) if self.style.asks_for_reason else (answer,)
+
+    def parser(self, options: Sequence[str] | None) -> ReplyParser:
+        return self.kind.parser(self.task, options) if options else self._parser
+
+    def name_of(self, label: LabelValue) -> str:
+        return self.kind.render(self.task, label)
+
+    def question(
+        self,
+        example: Example | Lesson,
+        clip: int | None = None,
+        budget: int | None = None,
+        others: Sequence[Lesson] = (),
+    ) -> str:
+        """An input as the model reads it. `budget` is for a lesson's excerpts; `others` help choose them."""
+        text = self._text_of(example)
+        if self._budgets:
+            tokens = min(filter(None, (clip, budget or self._budgets[0], self.model.window // 2)))
+            text = excerpts(text, tokens, self._topic_of(example, budget), list(map(self._text_of, others)))
+        text = clipped(text, clip)
+        options = [as_line(clipped(option, clip)) for option in example.options or ()]
+        return self.templates.render("question", input=as_data(text, self.kind.lead), options=options)
+
+    def answer(self, label: LabelValue, clip: int | None = None) -> str:
+        """A label as this model is meant to write it."""
+
+        def escape(text: str) -> str:
+            return as_data(clipped(text, clip), self.kind.lead)
+
+        if self.model.writes_json:
+            return json.dumps({"answer": self.kind.render_json(self.task, label, escape)}, ensure_ascii=False)
+        return self.kind.render_reply(self.task, label, escape)
+
+    def review_values(
+        self, lesson: Lesson, clip: int | None, parts: Sequence[str] = BOTH_REASONS
+    ) -> dict[str, object]:
+        """Label, first answer and reasons, for a template. A note stands in for a missing critique."""
+        critique, first = lesson.critique, lesson.first_answer
+        reasons = [getattr(critique, part) for part in parts] if critique else [lesson.note or ""]
+        return {
+            "label": as_line(clipped(self.name_of(lesson.label), clip)),
+            "first_answer": None if first is None else as_line(clipped(self.name_of(first), clip)),
+            "reasons": [as_line(clipped(reason, clip)) for reason in reasons if reason and parts],
+        }
+
+    @cached_property
+    def _budgets(self) -> tuple[int, int] | tuple[()]:
+        """The tokens for the input of a question and for that of a lesson, if the task limits them."""
+        tokens = self.task.settings.input_tokens
+        return (tokens, tokens // self.kind.lessons_to_an_input) if tokens else ()
+
+    def _text_of(self, example: Example | Lesson) -> str:
+        return as_text(example.input, self.task.settings.prompted_fields)
+
+    def _topic_of(self, example: Example | Lesson, budget: int | None) -> str:
+        """The words that excerpts favour. A lesson's reasons count only beside the label they give away."""
+        own = [self.task.instruction, *self.rules, *(field.name for field in self.task.fields)]
+        own += [text for label in self.task.labels for text in (label.name, label.description)]
+        if budget and isinstance(example, Lesson):
+            own += [
+                example.note,
+                example.critique.local_reason if example.critique else None,
+                label_text(example.label),
+            ]
+        return " ".join(filter(None, own))
+
+    def _is_excerpted(self, example: Example | Lesson, lessons: Sequence[Lesson]) -> bool:
+        if not self._budgets:
+            return False
+        sized = [(example, self._budgets[0]), *((lesson, self._budgets[1]) for lesson in lessons)]
+        return any(estimate_tokens(self._text_of(row)) > budget for row, budget in sized)
+
+    async def _send(self, run: Run, example: Example, prompt: Prompt, sources: Sources) -> Prediction:
+        parser = self.parser(example.options)
+        parsed = await ask_and_read(run, self.model, self.templates, prompt.request, sources, parser.read)
+        label, reply = parsed.value, parsed.reply
+        if label is not None:
+            label = self.kind.grounded(self.task, label, example.input)
+        probabilities = {parser.values[name]: p for name, p in (reply.probabilities or {}).items()}
+        confidence = None
+        if label is not None and probabilities:
+            confidence = self.kind.confidence(label, probabilities)
+        notices = filter(None, (reply.notice, prompt.notice))
+        return Prediction(
+            status="unusable" if label is None else "answered",
+            label=label,
+            confidence=confidence,
+            reason=_reason_in(reply.text) if self.style.asks_for_reason else None,
+            id=example.id,
+            input=example.input,
+            probabilities=probabilities or None,
+            lessons=prompt.lessons,
+            guidance=self.rules,
+            strategy=self.style.name,
+            revision=self.task.revision,
+            usage=parsed.usage,
+            problem=messages.Message(parsed.problem) if parsed.problem else None,
+            is_cut_off=reply.cut_off,
+            notices=tuple(map(messages.Message, notices)),
+            prompt=prompt.request.messages,
+            reply=reply.text,
+        )
+
+    def _messages(self, turns: Sequence[_Turn], question: str) -> tuple[Message, ...]:
+        """The chat, with the nearest lesson last. Each is answered rightly: a small model copies mistakes."""
+        shown = [self.system]
+        review = ""
+        for turn in reversed(turns):
+            shown.append({"role": "user", "content": review + turn.question})
+            shown.append({"role": "assistant", "content": turn.answer})
+            review = f"{turn.review}\n\n" if turn.review else ""
+        return (*shown, {"role": "user", "content": review + question})
+
+    def _fit(self, lessons: Sequence[Lesson], room: int) -> tuple[list[_Turn], bool]:
+        """As many turns as fit the room, and whether they had to be clipped."""
+        whole = [self._whole_turn(lesson) for lesson in lessons]
+        for count in range(len(lessons), 0, -1):
+            if sum(turn.tokens for turn in whole[:count]) <= room:
+                return whole[:count], False
+            clip = room // count * 2 // 3
+            while clip >= _SHORTEST_CLIP:
+                turns = [self._turn(lesson, clip) for lesson in lessons[:count]]
+                if sum(turn.tokens for turn in turns) <= room:
+                    return turns, True
+                clip = clip * 2 // 3
+        return [], False
+
+    def _whole_turn(self, lesson: Lesson) -> _Turn:
+        cached = self.rendered.get(lesson.key)
+        if cached and cached[0] is lesson:
+            return cached[1]
+        if len(self.rendered) > _CACHED_TURNS:
+            self.rendered.clear()
+        turn = self._turn(lesson, None)
+        self.rendered[lesson.key] = (lesson, turn)
+        return turn
+
+    def _turn(self, lesson: Lesson, clip: int | None) -> _Turn:
+        values = self.review_values(lesson, clip, self.style.reasons)
+        review = self.templates.render("review", **values, json=self.model.writes_json)
+        question = self.question(lesson, clip, self._budgets[1] if self._budgets else None)
+        answer = self.answer(lesson.label, clip)
+        tokens = estimate_tokens(question + answer + review) + _TOKENS_FOR_TWO_TURNS
+        return _Turn(question, answer, review, tokens)
+
+
+def portable_prompt(templates: Templates, view: TaskView, lessons: Sequence[Lesson], k: int) -> list[Message]:
+    """One fixed prompt for use elsewhere. With no search to choose its lessons, they cover the labels."""
+    any_chat_model = FunctionModel(lambda messages: "")
+    prompter = Prompter(templates, view.task, any_chat_model, EP_SEM_CRIT, view.rules)
+    candidates = [lesson for lesson in lessons if lesson.critique] or lessons
+    chosen = spread_sample(candidates, k, lambda lesson: None if lesson.options else lesson.label)
+    question = prompter.kind.question("{input}", ["{option 1}", "{option 2}"])
+    return list(prompter.build(question, chosen).request.messages)
+
+
+def _renders_alike(first: Task, second: Task) -> bool:
+    return replace(first, revision=0) == replace(second, revision=0)
+
+
+def _reason_in(reply: str) -> str | None:
+    reasons = (sentence(found.get("reason"), 400) for found in json_objects(reply))
+    return next(filter(None, reasons), None)

@@ -1,0 +1,346 @@
+"""The ways of answering. Each says what it needs, answers an input, and estimates its calls."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from mentee.classifier.fit import Fit, FitInfo
+from mentee.classifier.policy import ALWAYS_ASK, MODEL_DECIDES
+from mentee.errors import InputError
+from mentee.example import Example
+from mentee.kinds import choice_kind_of
+from mentee.memory import lessons
+from mentee.memory.derived import fits
+from mentee.memory.records import Lesson
+from mentee.messages import Fix, Message, Term, option
+from mentee.models.base import Vectors
+from mentee.models.calls.run import Run
+from mentee.models.errors import CallError, Rejected
+from mentee.models.local import DEFAULT_MODEL
+from mentee.prediction.classified import ClassifierResult, classify
+from mentee.prediction.coverage import SHARE_ASKED, Scope, statements_of
+from mentee.prediction.engine import Engine
+from mentee.prediction.fitter import Wait, can_probe
+from mentee.prediction.prediction import Prediction, failed
+from mentee.prediction.probe import StateReader
+from mentee.prediction.prompts import PUBLISHED, ZERO_SHOT, Prompter, PromptStyle
+from mentee.retrieval.embedding import PARTLY_READ
+from mentee.retrieval.retriever import Retrieved, TaskView
+from mentee.task import Task
+from mentee.usage import Usage
+
+NO_LESSONS = "the task has no lessons to fit a classifier on"
+USE_AUTO = option("strategy", "auto", client="the strategy auto")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What must be there before a strategy can answer."""
+
+    model: bool = True
+    lessons: bool = False
+    critiques: bool = False
+    guidance: bool = False
+    classifier: bool = False
+    trials: bool = False
+    probe: bool = False
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """All that the memory contributes to one answer."""
+
+    task: Task
+    example: Example
+    """The input, with the task's field names and masks."""
+    lessons: list[Lesson]
+    read_at: float
+    vector: Vectors
+    prompter: Prompter | None = None
+    """None if the model is not to be asked."""
+    result: ClassifierResult | None = None
+    reader: StateReader | None = None
+    """None if the input is not to be probed."""
+    scopes: Sequence[Scope] = ()
+    """Those of the written rules and new labels that may cover the input."""
+    pinned_rules: Sequence[str] = ()
+    notices: tuple[Message, ...] = ()
+
+
+@dataclass(frozen=True)
+class CallEstimate:
+    prompter: Prompter
+    lessons: int
+    """How many each prompt holds."""
+    share_asked: float = 1.0
+    """The share of inputs that reach the model."""
+
+
+class Strategy(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def needs(self) -> Needs: ...
+
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
+        """Do the slow work that is due before many inputs, so that all of them are answered alike."""
+
+    async def prepare(
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        """Do the work that is cheaper for a batch of inputs together. Raises a `CallError` for them all."""
+
+    async def answer(self, run: Run, prepared: Prepared) -> Prediction:
+        """Answer one of the batch."""
+
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        """The calls that answering takes, found without making any. None if it takes none."""
+
+
+@dataclass(frozen=True)
+class PromptStrategy(Strategy):
+    """The model answers every input. The five published strategies differ only in its prompt."""
+
+    style: PromptStyle
+
+    @property
+    def name(self) -> str:
+        return self.style.name
+
+    @property
+    def needs(self) -> Needs:
+        style = self.style
+        uses_critiques = bool(style.reasons) or style.guidance
+        return Needs(lessons=style.lessons, critiques=uses_critiques, guidance=style.guidance)
+
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
+        """There is none: a prompt is built from the memory as it is at that moment."""
+
+    async def prepare(
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        prompter = await engine.prompter(retrieved.view, replace(self.style, asks_for_reason=reasons))
+        notices = []
+        if self.style.guidance and not retrieved.view.rules:
+            distil = Fix("{} makes it.", Term("distil()", "'mentee memory distil'"), client="")
+            notices.append(engine.notice(f"The task has no guidance, so {self.name} goes without.", distil))
+        return [replace(row, prompter=prompter) for row in rows_of(retrieved, k, notices)]
+
+    async def answer(self, run: Run, prepared: Prepared) -> Prediction:
+        assert prepared.prompter
+        return await prepared.prompter.ask(run, prepared.example, prepared.lessons, prepared.read_at)
+
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        return CallEstimate(await engine.prompter(view, self.style), k if self.style.lessons else 0)
+
+
+class ClassifierStrategy(Strategy):
+    """The classifier answers alone."""
+
+    name = "no_llm"
+    needs = Needs(model=False, lessons=True, classifier=True)
+
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
+        await engine.fitter.get(run, task, Wait.IF_DUE, await self.reader(engine, task))
+
+    async def reader(self, engine: Engine, task: Task) -> StateReader | None:
+        """What reads the hidden states that this strategy uses, if it uses any."""
+        return None
+
+    async def prepare(
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        view = retrieved.view
+        reader, fit = (
+            await self.reader(engine, view.task),
+            await engine.fitter.get(run, view.task, Wait.NEVER),
+        )
+        if reader and not can_probe(fit, reader):
+            fit = await engine.fitter.get(run, view.task, Wait.IF_DUE, reader)
+        if fit.classifier is None:
+            raise Rejected(NO_LESSONS)
+        notices = []
+        if view.pinned_rules:
+            cause = f"{self.name} cannot follow written rules, since it goes by the lessons alone."
+            notices.append(engine.notice(cause, Fix("{} follows them.", USE_AUTO)))
+        rows = await _classified(engine, run, retrieved, k, fit, notices)
+        if not (reader and can_probe(fit, reader)):  # Another process may have changed the labels meanwhile.
+            return rows
+        return [row if row.result and row.result.correction else replace(row, reader=reader) for row in rows]
+
+    async def answer(self, run: Run, prepared: Prepared) -> Prediction:
+        """The classifier, then the probe if there is a reader, then the model if there is a prompter."""
+        example, result, prompter, usage = prepared.example, prepared.result, prepared.prompter, Usage()
+        assert result
+        if prepared.reader:
+            try:
+                state, usage = await prepared.reader.read(run, example)
+            except CallError as error:
+                return failed(example, self.name, error)
+            result = await asyncio.to_thread(result.with_state, state)
+        if prompter and (prepared.scopes or result.wants_the_model):
+            shown = prepared.lessons if prompter.style.lessons else ()
+            said = _joined(result, await prompter.ask(run, example, shown, prepared.read_at), prepared.scopes)
+            return replace(said, strategy=self.name, usage=usage + said.usage)
+        unanswered = Prediction(
+            "answered",
+            id=example.id,
+            input=example.input,
+            lessons=tuple(prepared.lessons),
+            strategy=self.name,
+            revision=prepared.task.revision,
+            usage=usage,
+        )
+        return result.alone(unanswered)
+
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        return None
+
+
+class ProbeStrategy(ClassifierStrategy):
+    """The classifier also reads the embedded model's hidden state for every input. No text is written."""
+
+    name = "probe"
+    needs = Needs(model=False, lessons=True, classifier=True, probe=True)
+
+    async def reader(self, engine: Engine, task: Task) -> StateReader:
+        reader = await engine.state_reader(task)
+        if reader is None:
+            raise InputError(
+                f"The probe reads the hidden state of an embedded model such as {DEFAULT_MODEL}, and task "
+                f"'{task.name}' has none.",
+                Fix("To add one beside its model, learn with {}.", option("probe", "local")),
+            )
+        return reader
+
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        reader = await self.reader(engine, view.task)
+        return CallEstimate(Prompter(engine.context.templates, view.task, reader.model), lessons=0)
+
+
+class AutoStrategy(ClassifierStrategy):
+    """The classifier answers where it is sure. Elsewhere the probe and the model join in, if they help."""
+
+    name = "auto"
+    needs = Needs(lessons=True, critiques=True, classifier=True, trials=True)
+
+    async def reader(self, engine: Engine, task: Task) -> StateReader | None:
+        return await engine.state_reader_for_auto(task)
+
+    async def prepare(
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        view, task = retrieved.view, retrieved.view.task
+        reader = await self.reader(engine, task)
+        fit = await engine.fitter.get(run, task, Wait.NEVER, reader)
+        probes = reader is not None and can_probe(fit, reader) and fit.info.share_probed > 0
+        notices = await missing_probe(engine, task)
+        is_untried = fit.info.model not in (None, (await engine.context.model(task)).spec)
+        if is_untried:
+            cause = f"auto was fitted for {fit.info.model}, so this model gets the usual weights."
+            notices.append(
+                engine.notice(cause, Fix("{} tries it.", Term("learn()", "'mentee learn'"), client=""))
+            )
+        if is_untried or (fit.info.probed and reader is None):  # Its policy counted on what is not to be had.
+            fit = fit.for_untried_model()
+        rows = await _classified(engine, run, retrieved, k, fit, notices)
+        scopes = await engine.coverage.scopes(run, view) if fit.classifier else []
+        for i, row in enumerate(rows):
+            assert row.result
+            own = covering(scopes, row)
+            row_reader = reader if probes and row.result.wants_the_probe else None
+            if own or row_reader or row.result.wants_the_model:
+                # A small model would copy the very lessons that the rule overrules.
+                is_overruled = any(not scope.is_taught for scope in own)
+                style = ZERO_SHOT if is_overruled else PUBLISHED[fit.info.policy.strategy]
+                prompter = await engine.prompter(view, replace(style, asks_for_reason=reasons), for_auto=True)
+                rows[i] = replace(row, reader=row_reader, prompter=prompter, scopes=own)
+        return rows
+
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        about = await engine.store.read(fits.about)
+        info = FitInfo(**about) if about else FitInfo(policy=ALWAYS_ASK)
+        if info.probed and not await self.reader(engine, view.task):
+            info = FitInfo()
+        prompter = await engine.prompter(view, PUBLISHED[info.policy.strategy], for_auto=True)
+        share_asked = info.share_asked
+        if await engine.store.whole.read(statements_of, view):
+            share_asked += SHARE_ASKED * (1 - share_asked)
+        return CallEstimate(prompter, k if prompter.style.lessons else 0, share_asked)
+
+
+NO_LLM, PROBE, AUTO = ClassifierStrategy(), ProbeStrategy(), AutoStrategy()
+STRATEGIES: tuple[Strategy, ...] = (*map(PromptStrategy, PUBLISHED.values()), NO_LLM, PROBE, AUTO)
+DEFAULT_STRATEGY = AUTO.name
+
+
+def strategy_named(name: str) -> Strategy:
+    for strategy in STRATEGIES:
+        if strategy.name.casefold() == str(name).strip().casefold():
+            return strategy
+    names = ", ".join(strategy.name for strategy in STRATEGIES)
+    raise InputError(f"There is no strategy '{name}'.", f"Choose from: {names}.")
+
+
+async def missing_probe(engine: Engine, task: Task) -> list[Message]:
+    """A notice, if the task remembers a probe whose model would have to be downloaded."""
+    probe = task.settings.probe
+    if not probe or await engine.state_reader(task):
+        return []
+    cause = f"The task's probe, {probe}, is not on this machine, so it goes without."
+    return [engine.notice(cause, Fix("To download it, learn with {}.", option("probe", probe)))]
+
+
+def rows_of(retrieved: Retrieved, k: int, notices: Sequence[Message]) -> list[Prepared]:
+    rows = zip(retrieved.examples, retrieved.nearest, retrieved.vectors, strict=True)
+    task, rules = retrieved.view.task, retrieved.view.pinned_rules
+    return [
+        Prepared(
+            task,
+            example,
+            nearest[:k],
+            retrieved.read_at,
+            vector,
+            pinned_rules=rules,
+            notices=(*notices, PARTLY_READ) if position in retrieved.partly_read else tuple(notices),
+        )
+        for position, (example, nearest, vector) in enumerate(rows)
+    ]
+
+
+async def _classified(
+    engine: Engine, run: Run, retrieved: Retrieved, k: int, fit: Fit, notices: Sequence[Message]
+) -> list[Prepared]:
+    task, examples, kind = retrieved.view.task, retrieved.examples, choice_kind_of(retrieved.view.task)
+    for example in examples:
+        kind.check_question(task, example)
+        kind.encoding(task, example.options)
+    corrections = await engine.store.read(lessons.corrected, [example.lesson_id for example in examples])
+    questions = await engine.fitter.questions(run, task, examples, retrieved.vectors)
+    results = await classify(fit, task, examples, questions, corrections)
+    return [
+        replace(row, result=result, notices=(*row.notices, *result.notices))
+        for row, result in zip(rows_of(retrieved, k, notices), results, strict=True)
+    ]
+
+
+def covering(scopes: Sequence[Scope], row: Prepared) -> list[Scope]:
+    """The scopes that cover this input. A correction of this very input outranks any rule."""
+    if not scopes or (row.result and row.result.correction):
+        return []
+    text = row.task.text_to_embed(row.example.input, row.example.options)
+    return [scope for scope in scopes if scope.covers(text, row.vector)]
+
+
+def _joined(result: ClassifierResult, said: Prediction, scopes: Sequence[Scope]) -> Prediction:
+    """Where the model and the classifier differ on the label of a rule that may apply, the model decides."""
+    if not scopes or said.label is None:
+        return result.with_model(said)
+    alone = result.alone(replace(said, reason=None))
+    assert alone.label is not None
+    if any(scope.decides_between(said.label, alone.label) for scope in scopes):
+        return replace(result, fit=result.fit.changed(policy=MODEL_DECIDES)).with_model(said)
+    is_overruled = any(not scope.is_taught for scope in scopes)
+    return alone if is_overruled and alone.label != said.label else result.with_model(said)

@@ -1,0 +1,181 @@
+"""What the background jobs do besides learning: label a file, suggest rows, and test written answers."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+
+from mentee.data.columns import SAMPLING_COLUMN
+from mentee.data.examples import ExampleFile, Examples
+from mentee.errors import InputError
+from mentee.evaluation.cross_validation import evaluate_held_out
+from mentee.evaluation.metrics import Outcome
+from mentee.evaluation.options import EvalConfig
+from mentee.kinds import KINDS, infer_kind, kind_of
+from mentee.kinds.choice import ChoiceKind
+from mentee.labelling.suggest import suggest
+from mentee.learning import learn as learning
+from mentee.learning.options import LearnConfig
+from mentee.learning.report import LearningReport
+from mentee.memory import lessons, tasks
+from mentee.memory.guide import GuideLabel
+from mentee.memory.records import Lesson
+from mentee.memory.serving import jobs
+from mentee.memory.serving.jobs import Job
+from mentee.prediction.engine import Engine
+from mentee.prediction.options import PredictConfig
+from mentee.prediction.output import writing_labelled
+from mentee.prediction.predict import check
+from mentee.prediction.prediction import cells_of
+from mentee.prediction.stream import PredictionStream
+from mentee.progress import Progress
+from mentee.server.recorder import Recorder
+from mentee.server.uploads import Upload, uploaded
+from mentee.task import Task
+from mentee.util.statistics import wilson_interval
+from mentee.util.text import counted
+
+# With fewer, the interval spans about forty points.
+MIN_LESSONS = 20
+MAX_TESTED = 40
+
+_MIN_PARTS, _MAX_PART = 5, 10
+_RESULT = "result"
+
+
+async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, Any]:
+    """Returns the values that the job ends with."""
+    context, config = engine.context, PredictConfig.of(strategy=job.order["strategy"])
+    task, upload = await check(engine.answering, config), Upload.of_order(job.order)
+    content = await engine.store.whole.read(jobs.upload_of, job)
+    with uploaded(context, upload.name, content) as source:
+        file = await asyncio.to_thread(upload.open, source, task, needs_label=False)
+        examples = await asyncio.to_thread(file.read)
+        stream = PredictionStream(engine.answering, config, len(examples))
+        cells: list[dict[str, Any]] = []
+        is_finished = can_retry = False
+        try:
+            await stream.open("Labelling")
+            async for answer in stream.through(examples):
+                if not examples[len(cells)].is_blank:
+                    recorder.keep_masked(task, examples[len(cells)], answer)
+                    can_retry |= bool(answer.error)
+                cells.append(cells_of(answer, "client"))
+            path = source.path.with_stem("labelled")
+            labelled = await asyncio.to_thread(_written, path, file, task, cells)
+            is_finished = True
+        finally:
+            await stream.close(is_finished)
+    errors = Counter(row["error"] for row in cells if row["error"])
+    summary = _summary(len(cells), errors)
+    if errors.total() == len(cells):
+        return {"state": "failed", "message": summary}
+    ending = {"state": "partial" if errors else "done", "message": summary}
+    return ending | jobs.with_result(job, content if can_retry else b"", labelled)
+
+
+def _summary(rows: int, errors: Counter[str]) -> str:
+    if not errors:
+        return f"Labelled {counted(rows, 'row')}."
+    cause = errors.most_common(1)[0][0].rstrip(".")
+    if errors.total() == rows:
+        return f"No row was labelled: {cause}."
+    return f"Labelled {rows - errors.total():,} of {rows:,} rows. The rest have no answer: {cause}."
+
+
+def _written(path: Path, file: ExampleFile, task: Task, cells: list[dict[str, Any]]) -> bytes:
+    with writing_labelled(path, file.table, reasons=False, fields=task.fields) as write:
+        for (row, _), answer in zip(file, cells, strict=True):
+            write(row.cells, answer)
+    return path.read_bytes()
+
+
+async def start_task(engine: Engine, rows: Examples, config: LearnConfig, labels: Sequence[str]) -> None:
+    """Make a task that has no lessons, and that reads the columns of these rows."""
+    for label in labels:
+        tasks.check_label_length(label)
+    described = {
+        "kind": config.guide.kind or infer_kind(rows).name,
+        "labels": [GuideLabel(value=label) for label in labels],
+    }
+    config = replace(config, guide=config.guide.model_copy(update=described), needs_examples=False)
+    await learning.store(engine, (), replace(config, max_critiques=0, trials=0), LearningReport())
+    inputs, options = tuple(rows.columns.inputs), tuple(rows.columns.options)
+    await engine.store.change(tasks.set_settings, input_columns=inputs, option_columns=options)
+
+
+async def suggest_rows(job: Job, engine: Engine, recorder: Recorder) -> dict[str, Any]:
+    """Returns the values that the job ends with. It keeps its file, so that a retry can choose more."""
+    context, upload = engine.context, Upload.of_order(job.order)
+    task = await context.store.task()
+    content = await engine.store.whole.read(jobs.upload_of, job)
+    with uploaded(context, upload.name, content) as source:
+        rows = await asyncio.to_thread(lambda: upload.open(source, task, needs_label=False).read())
+    numbered = [replace(row, id=position) for position, row in enumerate(rows)]
+    chosen = await suggest(engine, numbered, job.order["limit"], seed=0)
+    for guess in chosen:
+        row = rows[int(guess.id or 0)]
+        marked = replace(row, metadata={**row.metadata, SAMPLING_COLUMN: guess.sampling})
+        recorder.keep_masked(task, marked, guess)
+    if not chosen:
+        return {"state": "done", "message": "No row of this file is left to label."}
+    return {"state": "done", "message": f"Put {counted(len(chosen), 'row')} up for review."}
+
+
+def check_can_test(connection: Connection, task: Task) -> None:
+    if isinstance(kind_of(task), ChoiceKind):
+        raise InputError(f"A task of {task.kind} needs no such test: its quality is known without one.")
+    if lessons.count(connection, task) < MIN_LESSONS:
+        raise InputError(f"A test takes {MIN_LESSONS} lessons.", "Teach the task more.")
+
+
+def results_of_tests(connection: Connection, task: Task) -> list[dict[str, Any]]:
+    """Newest first."""
+    return [job.order[_RESULT] for job in jobs.of_task(connection, task) if _RESULT in job.order]
+
+
+async def run_test(job: Job, engine: Engine) -> dict[str, Any]:
+    """Returns the values that the job ends with. Its result holds no lesson's text."""
+    context, config = engine.context, PredictConfig.of(strategy=job.order["strategy"])
+    task = await context.store.task()
+    count, chosen = await engine.store.read(_sample)
+    quiet = replace(context, progress=Progress(visible=False))
+    rows: list[Outcome] = []
+    with context.progress.track("Testing", len(chosen)) as advance:
+        for part in tasks.in_batches(chosen, min(count // _MIN_PARTS, _MAX_PART)):
+            evaluation = await evaluate_held_out(quiet, part, EvalConfig([config]))
+            rows += evaluation.rows[config.strategy.name]
+            advance(len(part))
+    answered = [row for row in rows if row.status != "failed"]
+    if len(answered) < MIN_LESSONS:
+        problems = Counter(row.problem for row in rows if row.status == "failed" and row.problem)
+        cause = problems.most_common(1)[0][0].clause("client")
+        return {"state": "failed", "message": f"Too few lessons were answered: {cause}."}
+    return {
+        "state": "done",
+        "message": f"Tested on {counted(len(answered), 'lesson')}.",
+        "order": {**job.order, _RESULT: {"lessons": count} | _scores(task, answered)},
+    }
+
+
+def _sample(connection: Connection, task: Task) -> tuple[int, list[Lesson]]:
+    check_can_test(connection, task)
+    taught = list(lessons.where(connection, task))
+    return len(taught), random.Random(0).sample(taught, min(len(taught), MAX_TESTED))
+
+
+def _scores(task: Task, rows: Sequence[Outcome]) -> dict[str, Any]:
+    kind, pairs = KINDS[task.kind], [(row.truth, row.label) for row in rows]
+    right = sum(row.is_right for row in rows)
+    return {
+        "tested": len(rows),
+        "accuracy": right / len(rows),
+        "interval": wilson_interval(right, len(rows)),
+        "metrics": kind.metrics(pairs, {}),
+        "fields": kind.field_metrics(pairs),
+    }
