@@ -85,7 +85,7 @@ def learn(name: str, rows: list[Row], memory: Path) -> None:
         assert not report.can_retry, report
         if not report.already_studied:
             print(report, flush=True)
-            store(memory.stem, "learning", [{"id": memory.stem, **vars(report)}])
+            store(memory.stem, "learning", [{"id": memory.stem, **report.to_dict()}])
 
 
 def run(name: str, arguments: argparse.Namespace) -> None:
