@@ -92,7 +92,7 @@ def test_a_workbook_comes_back_as_it_was_with_our_columns(label):
     assert [name for name in before if before[name] != after[name]] == ["xl/worksheets/sheet1.xml"]
     sheet = openpyxl.load_workbook("out.xlsx")["March"]
     assert (sheet["E5"].value, sheet["G5"].data_type) == ("=B5*2", "n")
-    assert (sheet["F4"].font.b, sheet.auto_filter.ref) == (True, "A4:I6")
+    assert (sheet["F4"].font.b, sheet.auto_filter.ref) == (True, "A4:J6")
     assert read_examples("out.xlsx", input="Doubled", label="prediction")[0].input == "2469"
 
     label("in.xlsx", "first.xlsx", "--limit", 1)
@@ -111,9 +111,9 @@ def test_our_columns_join_an_excel_table_and_replace_cells_that_are_empty_or_hid
     label("in.xlsx", "out.xlsx")
     sheet = openpyxl.load_workbook("out.xlsx").active
     table = sheet.tables["Tickets"]
-    assert (table.ref, table.column_names) == ("A1:F3", [cell.value for cell in sheet[1][:6]])
+    assert (table.ref, table.column_names) == ("A1:G3", [cell.value for cell in sheet[1][:7]])
     assert [cell.value for cell in sheet["C"]] == ["prediction", "shipping", "billing"]
-    assert [(span.min, span.max) for span in sheet.column_dimensions.values() if span.hidden] == [(7, 26)]
+    assert [(span.min, span.max) for span in sheet.column_dimensions.values() if span.hidden] == [(8, 26)]
     assert sheet["K2"].fill.fgColor.rgb == "00FFFF00"
 
 

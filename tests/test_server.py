@@ -312,7 +312,7 @@ def test_an_upload_is_previewed_and_its_errors_name_no_flag(serve):
     api.finished(api("POST", f"{TASK}/files/learn", b"text,label\nFee,bills\nLate,post\n", 202))
     for path, body, remedy in (
         (f"{TASK}/files/learn", b"a,b,c\n1,2,3\n", "Choose it."),
-        (f"{TASK}/files/learn?input=x", b"text,label\n1,2\n", "no column 'x' for the input."),
+        (f"{TASK}/files/learn?input=x", b"text,label\n1,2\n", "Choose one of them for the input."),
         (f"{TASK}/files/learn?input=a", b"text,label,a\n1,2,3\n", "Use another task."),
         (f"{TASK}/files/learn?input=1&input=2&field=a&field=b", b"a,b,label\n1,2,3\n", "a column for each."),
         (f"{TASK}/files/learn", b"text,label\n1,\n", "Check which columns are chosen."),

@@ -22,7 +22,6 @@ from mentee.cli.groups import (
 from mentee.cli.opening import open_file, open_learner
 from mentee.cli.printing import notice, say
 from mentee.errors import InputError
-from mentee.learning.options import remembered_columns
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ def label(
     Each label is saved and learned at once, so you can stop at any time.
     """
     from mentee.labelling.one_by_one import LabellingSession
-    from mentee.learning.options import LearnConfig
+    from mentee.learning.options import LearnConfig, remembered_columns
 
     if file == "-":
         raise InputError("The keys that you press come from standard input.", "Give a path for FILE.")

@@ -10,7 +10,6 @@ from mentee.cli import options as flag
 from mentee.cli.groups import Only, RunFlags, TableFlags, Without, command_for, with_flag_groups
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, question_of, say, say_json
-from mentee.learning.options import remembered_columns
 from mentee.util.text import counted, excerpt
 
 ListLength = Annotated[int, typer.Option("--limit", min=1, metavar="N", help="How many to list.")]
@@ -38,6 +37,7 @@ def suggest(
     from mentee.data.columns import SAMPLING_COLUMN
     from mentee.data.output import writing_rows
     from mentee.example import as_text
+    from mentee.learning.options import remembered_columns
 
     refuse_overwriting(output, file, run.memory)
     with open_learner(run, expects_calls=False) as learner:
