@@ -21,7 +21,6 @@ from outcomes import DATA
 
 from mentee import Example, Learner
 from mentee.models.calls.run import Run
-from mentee.prediction.probe import StateReader
 
 CACHE = platformdirs.user_cache_path("mentee-benchmarks") / "pools"
 SIZE = 400
@@ -134,7 +133,7 @@ def read(task: str, data: Path, scratch: Path) -> None:
             path, rows = _part(task, start), examples[start : start + _ROWS_AT_ONCE]
             if path.exists():
                 continue
-            vectors, states = learner._runner.run(_vectors_and_states(learner._engine.resources, rows))
+            vectors, states = learner.session.run(_vectors_and_states(learner.engine, rows))
             answers = learner.predict_many([row.input for row in rows], strategy="zero_shot")
             zero_shot = [[answer.probabilities[label] for label in labels] for answer in answers]
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -143,10 +142,10 @@ def read(task: str, data: Path, scratch: Path) -> None:
             print(f"{task}: {start + len(rows)} of {len(examples)}", flush=True)
 
 
-async def _vectors_and_states(resources, rows: list[Example]) -> tuple[np.ndarray, np.ndarray]:
-    context = resources.context
-    task, run = await context.task(), Run(context.caller)
-    reader = StateReader(context, task, await context.probe_model(task))
+async def _vectors_and_states(engine, rows: list[Example]) -> tuple[np.ndarray, np.ndarray]:
+    context = engine.context
+    task, run = await engine.store.task(), Run(context.caller)
+    reader = await engine.state_reader(task)
     await context.caller.start(reader.model)
     states = [(await reader.read(run, row))[0] for row in rows]
     return await run.embed(await context.embedder(task), [row.input for row in rows]), np.stack(states)

@@ -292,7 +292,7 @@ class Learner:
         )
 
     def distil(self, *, force: bool = False) -> LearningReport:
-        """Bring the guidance up to date with the critiques, and test its rules.
+        """Bring the guidance up to date with the critiques, test its rules, and renew the model's trials.
 
         Args:
             force: Draws every rule afresh, even if nothing has changed.

@@ -24,7 +24,6 @@ def export(
     guide: Annotated[bool, typer.Option("--guide", help="Only the task's description, as TOML.")] = False,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.AnyTask = None,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
     """Write out everything as JSON Lines, or a task as a guide."""
     from mentee import Memory
