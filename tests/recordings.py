@@ -1,5 +1,6 @@
 """Compares a text with its file in `recorded/`. With REFRESH_RECORDINGS=1 it writes the file instead."""
 
+import difflib
 import os
 import re
 from pathlib import Path
@@ -8,23 +9,21 @@ import pytest
 
 FOLDER = Path(__file__).parent / "recorded"
 FIGURE = re.compile(r"\d+\.\d+")
-HINT = "If the change is meant, run this test with REFRESH_RECORDINGS=1 and read the diff."
+HINT = "If the change is meant, run this test with REFRESH_RECORDINGS=1 and commit the file."
 
 
-def assert_recorded(name, text, tolerance=None):
-    """With a tolerance, each decimal figure may be off by that much."""
+def assert_recorded(name, text, tolerance=0):
+    """Each decimal figure may be off by the tolerance."""
     path = FOLDER / name
     if os.environ.get("REFRESH_RECORDINGS"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
     recorded = path.read_text(encoding="utf-8")
-    if tolerance is None:
-        assert text == recorded, HINT
-        return
-    assert FIGURE.sub("#", text) == FIGURE.sub("#", recorded), HINT
-    for line, recorded_line in zip(text.splitlines(), recorded.splitlines(), strict=True):
-        assert _figures(line) == pytest.approx(_figures(recorded_line), abs=tolerance), f"{line}\n{HINT}"
+    is_alike = FIGURE.sub("#", text) == FIGURE.sub("#", recorded)
+    if not is_alike or _figures(text) != pytest.approx(_figures(recorded), rel=0, abs=tolerance):
+        diff = difflib.unified_diff(recorded.splitlines(), text.splitlines(), name, "now", n=1, lineterm="")
+        pytest.fail("\n".join([*diff, HINT]), pytrace=False)
 
 
-def _figures(line):
-    return list(map(float, FIGURE.findall(line)))
+def _figures(text):
+    return list(map(float, FIGURE.findall(text)))

@@ -1,141 +1,225 @@
-"""Every example in the docs, run in order in a folder that has what it needs. The model is a stand-in."""
+"""Runs every example in the docs, in order, and compares what it prints. The default models are stand-ins.
 
+A block fenced as `output` shows what the block before it prints, with `...` for anything that is left out.
+Fenced as `output figures-vary`, its figures are not compared. In Python, a literal in the comment on an
+expression is its value. All that a page prints is also compared with its file in `recorded/docs/`.
+
+With DOCS_OF=FOLDER, the examples are those of another checkout, such as the last release.
+"""
+
+import ast
+import asyncio
+import doctest
+import io
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
+import tomllib
+from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 
-import pandas as pd
+import docs_setting
 import pytest
 import typer.main
-from agent_helpers import QUESTION, Troupe, role_of
 from batch_stand_in import BatchStandIn
-from helpers import TICKETS, embed_words, numbered, obedient_reply, write_csv
+from mcp import Client, StdioServerParameters
 from openai import OpenAI
-from shard_helpers import write_shards
-from stand_in import completion
-from study_helpers import write_datasets
+from recordings import assert_recorded
+from shard_helpers import only_loopback
 
-from mentee import Example, Learner
+from mentee import Learner
 from mentee.cli import build
-from mentee.cli.exits import tidied
-from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import Resolver
+from mentee.parallel.ray_executor import ray_at
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-# These wait, download, or need a cluster or a database. Their flags are checked here, and the rest elsewhere.
-ONLY_PARSED = re.compile(r"^mentee (serve|mcp|discover|label|study data|compare)|--ray|MENTEE_MEMORY|probe")
-LABELLED = [
-    *TICKETS,
-    *(Example(f"{one.input} again", one.label, metadata={"customer": 42}) for one in TICKETS),
-]
-LABELLED += [Example(f"Refund {at}", "refunds", metadata={"customer": 7}) for at in range(3)]
+DOCS = Path(os.environ.get("DOCS_OF", ROOT)).resolve()
+PAGES = [DOCS / "README.md", DOCS / "CONTRIBUTING.md", *sorted(DOCS.glob("docs/*.md"))]
+QUESTION = "Where is my parcel?"
+KEYS = b"1\n" * 6 + b"q\n"
+VARYING = {
+    r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d[\d:.+Z]*": "<time>",
+    r"answer-[\w-]+": "answer-<id>",
+    r"postgresql://\S+": "<database>",
+    r"(\d/\d+) +\d+\.\d\d$": r"\1  <seconds>",
+    r"(?<=revision )\d+|\d+(?=%)": "<n>",
+    r"(?<=\.\d{3})\d+| +$": "",
+    r"^([^$\n].{139}).+": r"\1…",
+}
 
 
-def blocks(page, *languages):
-    return [
-        found
-        for found in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-        if found[0] in languages
-    ]
+def blocks(page):
+    """The language and the text of each fenced block."""
+    return re.findall(r"^```(.*?)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 @pytest.fixture
 def server(monkeypatch):
-    def reply(request):
-        is_agents = role_of(request.messages) != "agent" or "PredictAnswer" in request.messages[0]["content"]
-        return completion(troupe(request.messages)) if is_agents else None
+    """A provider on loopback, which also answers in place of the embedded models."""
 
-    troupe, resolve = Troupe(), Resolver.model
-    hosted = dict.fromkeys(("local", DEFAULT_MODEL), "openai:gpt-6-luna")
-    monkeypatch.setattr(
-        Resolver, "model", lambda self, spec, **how: resolve(self, hosted.get(spec, spec), **how)
-    )
+    def stand_in_for(role, hosted):
+        resolve = getattr(Resolver, role)
+
+        def resolved(self, spec, *others, **options):
+            is_embedded = str(spec).startswith("local") and spec != docs_setting.SMALL_MODEL
+            return resolve(self, hosted if is_embedded else spec, *others, **options)
+
+        monkeypatch.setattr(Resolver, role, resolved)
+
+    stand_in_for("model", "openai:gpt-6-luna")
+    stand_in_for("embedder", "openai:text-embedding-3-small")
     with BatchStandIn() as stand_in:
         monkeypatch.setenv("OPENAI_BASE_URL", stand_in.url)
-        stand_in.decide = reply
+        monkeypatch.setenv("LOGNAME", "reader")
+        stand_in.decide = docs_setting.reply_to
         yield stand_in
 
 
-def write_files():
-    for name in ("train.csv", "test.csv", "new.csv", "unlabelled.csv"):
-        write_csv(name, LABELLED)
-    for name in ("tickets.xlsx", "sheet.xlsx"):
-        pd.read_csv("train.csv").to_excel(name, index=False)
-    for name in ("train.jsonl", "test.jsonl", "other.jsonl"):
-        Path(name).write_text(json.dumps(QUESTION | ({"resp_answer": "x"} if "other" in name else {})) + "\n")
-    for folder in ("labelled", "new"):
-        write_shards(folder, numbered(4), ("a.csv", "b.csv"))
-    Path("handbook").mkdir()
-    Path("handbook/leave.md").write_text("New staff get 25 days of leave.")
+class Reader:
+    """Does what a page's blocks say. What they print goes to standard output."""
+
+    def __init__(self, fixture, examples):
+        self.fixture, self.names = fixture, docs_setting.given_names(examples)
+        self.served = self.answer_id = None
+
+    def close(self):
+        for opened in self.names.values():
+            if isinstance(opened, Learner | OpenAI):
+                opened.close()
+
+    def follow(self, language, text):
+        if language == "text":  # As earlier docs fence some examples.
+            language = "sh" if re.search("^mentee ", text, re.M) else "python"
+        getattr(self, language)(docs_setting.adapted(text))
+
+    def toml(self, text):
+        is_guide = "labels" in tomllib.loads(text)
+        Path("news.toml" if is_guide else "mentee.toml").write_text(text)
+        usable = ["--guide", "news.toml"] if is_guide else ["train.csv", "--dry-run", "--model", "team"]
+        self.fixture("monkeypatch").setenv("TEAM_KEY", "unused")
+        with redirect_stdout(io.StringIO()):
+            assert run_command(["learn", *usable, "--memory", "other.mentee"]) == 0
+
+    def json(self, text):
+        (entry,) = json.loads(text)["mcpServers"].values()
+        arguments = ["-m", entry["command"], *entry["args"]]
+
+        async def use():
+            command = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+            async with Client(command) as client:
+                print(*sorted(tool.name for tool in (await client.list_tools()).tools))
+                reply = await client.call_tool("predict", {"input": QUESTION})
+                print(json.loads(reply.content[0].text)["label"])
+
+        asyncio.run(use())
+
+    def python(self, text):
+        text = text.replace("http://127.0.0.1:8000", self.served.url) if self.served else text
+        for statement in ast.parse(text).body:
+            if not isinstance(statement, ast.Expr):
+                exec(ast.unparse(statement), self.names)
+                continue
+            value = eval(ast.unparse(statement), self.names)
+            if shown := re.search(r"  # ([\[({\"\d][^;]*)", text.splitlines()[statement.end_lineno - 1]):
+                assert value == ast.literal_eval(shown[1])
+
+    def sh(self, text):
+        for line in text.replace("\\\n", "").splitlines():
+            program, *arguments = shlex.split(os.path.expandvars(line), comments=True)
+            getattr(self, program)(line, arguments)
+
+    def pip(self, line, arguments):
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+        assert arguments[1] in [".", *(f".[{extra}]" for extra in project["optional-dependencies"])]
+
+    def make(self, line, arguments):
+        assert re.search(rf"^{arguments[0]}:", (ROOT / "Makefile").read_text("utf-8"), re.M)
+
+    def export(self, line, arguments):
+        assert arguments[0].startswith("MENTEE_MEMORY=postgresql://")
+        self.fixture("in_postgres")
+
+    def curl(self, line, arguments):
+        address, *_, body = arguments
+        body = body.replace("answer-…", str(self.answer_id))
+        reply = self.served("POST", address.removeprefix("localhost:8000"), body.encode())
+        self.answer_id = reply.get("answer_id")
+        print(f"$ curl {address}\n{json.dumps(reply)}")
+
+    def mentee(self, line, arguments):
+        command, _, target = shlex.join(arguments).partition(" '>' ")
+        arguments = [*shlex.split(command), *docs_setting.added_flags(line)]
+        print(f"$ {line.partition('  #')[0].strip()}")
+        if arguments[0] == "serve":
+            self.served = self.fixture("serve")(*arguments[1:])
+            print(self.served("POST", "/v1/tasks/default/predict", {"input": QUESTION})["label"])
+        elif "--ray" in arguments:
+            self.on_ray(arguments)
+        else:
+            self.fixture("monkeypatch").setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(KEYS)))
+            with ExitStack() as stack:
+                if target:
+                    stack.enter_context(redirect_stdout(stack.enter_context(Path(target).open("w"))))
+                assert run_command(arguments) == (3 if "exits with 3" in line else 0), line
+            self.fixture("server").finish()
+
+    def on_ray(self, arguments):
+        with ExitStack() as cluster:
+            if "head.internal:6379" in arguments:
+                import ray
+
+                cluster.enter_context(ray_at("local", 2))
+                arguments[arguments.index("head.internal:6379")] = ray.get_runtime_context().gcs_address
+                arguments[arguments.index("answers/")] = "more/"  # Or it would find the shards finished.
+            print(self.fixture("mentee")(*arguments).out, end="")
+        assert len(list(Path(arguments[arguments.index("--output") + 1]).glob("*.csv"))) == 2
 
 
-def made_ready(line):
-    """What an example takes for granted, and the flags that it then needs."""
-    if "--input subject" in line:
-        pd.read_csv("test.csv").rename(columns={"text": "body", "label": "team"}).assign(subject="Hi").to_csv(
-            "two.csv"
-        )
-        return line.replace("train.csv", "two.csv") + " --task fields"
-    if "--option" in line:
-        with Learner(task="films", progress=False) as learner:
-            learner.learn([Example("Which film?", "Up", ["Up", "Jaws"])], max_critiques=0)
-        return f"{line} --task films"
-    if "news.toml" in line:
-        pd.DataFrame({"title": ["Shares fall"], "body": ["By a lot"], "label": [3]}).to_csv(
-            "news.csv", index=False
-        )
-        return line.replace("train.csv", "news.csv").partition(" > ")[0] + " --task news"
-    if "--batch" in line:
-        return f"{line} --strategy EP_CRIT"
-    if "study run" in line:
-        if not Path("tickets").exists():
-            write_datasets()
-        return f"{line} --dataset tickets --experiment main"
-    ids = iter(["t1", "t2"] if "forget" in line else ["t3"])
-    return re.sub(r"\bID\b", lambda _: next(ids), line).replace("NAME", "default")
+def run_command(arguments):
+    return typer.main.get_command(build()).main(arguments, standalone_mode=False) or 0
 
 
-def run_command(line):
-    command = typer.main.get_command(build())
-    if ONLY_PARSED.search(line):
-        arguments = tidied(shlex.split(line, comments=True)[1:])
-        while hasattr(command, "commands"):
-            command = command.commands[arguments.pop(0)]
-        command.make_context("mentee", arguments)
-    else:
-        code = command.main(shlex.split(made_ready(line.partition("  #")[0]))[1:], standalone_mode=False)
-        assert (code or 0) == (3 if "--batch" in line and "submits" in line else 0), line
+def assert_shown(shown, printed, figures_vary):
+    printed = re.sub(r"^\$ .*\n", "", printed, flags=re.M)
+    if figures_vary:
+        shown, printed = (re.sub(r"\d+([.,]\d+)*", "0", text) for text in (shown, printed))
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.OutputChecker().check_output(shown, printed, flags), f"{shown}\nbut it prints:\n{printed}"
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name
-)
-def test_the_examples_run(page, server, serve):
-    write_files()
-    if "train.csv --mask" not in page.read_text("utf-8"):
-        with Learner(progress=False) as learner:
-            learner.learn(LABELLED, trials=0)
-    names = {
-        "texts": [one.input for one in LABELLED],
-        "labels": [one.label for one in LABELLED],
-        "inventory": {},
-    }
-    names["my_client"] = type("Client", (), {"chat": obedient_reply})
-    names["my_encoder"] = type("Encoder", (), {"encode": embed_words})
-    for language, text in blocks(page, "sh", "python", "toml"):
-        if language == "toml":
-            Path("news.toml" if "labels" in text else "mentee.toml").write_text(text)
-        elif language == "python":
-            text = text.replace("http://127.0.0.1:8000", serve().url) if "8000" in text else text
-            exec(text, names)
-        for line in re.findall(r"^mentee .*", text, re.M) if language == "sh" else ():
-            run_command(line)
-            server.finish()
-    for opened in names.values():
-        if isinstance(opened, Learner | OpenAI):
-            opened.close()
+def run_with_only_loopback(test, folder):
+    """Ray is kept from any network, so its page runs in a network namespace where the machine allows one."""
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={folder}", str(ROOT / test)]
+    variables = os.environ | {"DOCS_OF": str(DOCS), "ONLY_LOOPBACK": "1", "RAY_worker_niceness": "0"}
+    done = subprocess.run([*only_loopback(), *command], capture_output=True, text=True, env=variables)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run_and_print_what_is_shown(page, server, request, tmp_path):
+    examples = "".join(text for _, text in blocks(page))
+    if "--ray" in examples and "ONLY_LOOPBACK" not in os.environ:
+        run_with_only_loopback(request.node.nodeid, tmp_path / "inner")
+        return
+    docs_setting.write_files()
+    docs_setting.teach_tasks(examples)
+    printed = []
+    with closing(Reader(request.getfixturevalue, examples)) as reader:
+        for language, text in blocks(page):
+            if language.startswith("output"):
+                assert_shown(text, printed[-1], "figures-vary" in language)
+                continue
+            with redirect_stdout(io.StringIO()) as stream:
+                reader.follow(language, text)
+            printed.append(stream.getvalue())
+    transcript = "\n".join(filter(None, printed)).replace(str(tmp_path), "<folder>")
+    for pattern, placeholder in VARYING.items():
+        transcript = re.sub(pattern, placeholder, transcript, flags=re.M)
+    if transcript and DOCS == ROOT:
+        assert_recorded(f"docs/{page.stem}.txt", transcript, tolerance=0.11)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
