@@ -286,3 +286,9 @@ def test_trials_pass_over_lessons_that_were_forgotten_since_the_fit(learner, mod
     assert not learner.learn(instruction="Divide.", distil=False).problems
     assert 0 < len(model.prompts) <= 20 * 3  # The round that had begun.
     assert [record for record in learner.memory.export() if record["kind"] == "trial"] == []
+
+
+def test_a_model_function_that_runs_out_of_replies_fails_its_row(taught, open_learner):
+    learner = open_learner(model=lambda messages: next(iter(())))
+    answer = learner.predict("Where is my parcel?", strategy="zero_shot")
+    assert (answer.status, "StopIteration" in answer.error) == ("failed", True)

@@ -78,5 +78,12 @@ async def call_function(
 ) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(argument)
-    result = await asyncio.get_running_loop().run_in_executor(threads, function, argument)
+
+    def call() -> Any:
+        try:
+            return function(argument)
+        except StopIteration as error:  # A future cannot hold it, so its caller would wait for ever.
+            raise RuntimeError("StopIteration") from error
+
+    result = await asyncio.get_running_loop().run_in_executor(threads, call)
     return await result if inspect.isawaitable(result) else result
