@@ -95,7 +95,7 @@ def text_of(messages):
 
 def model_label(answer):
     """The label, if a reply of the model went into it. `auto` also answers without one."""
-    return answer.label if answer.prompt and answer.notice is None else None
+    return answer.label if answer.prompt and "answered alone" not in (answer.notice or "") else None
 
 
 def write_csv(path, examples):

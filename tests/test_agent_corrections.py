@@ -213,7 +213,7 @@ def test_rules_and_corrections_reach_the_prompt_as_text_and_leave_no_trace_in_it
         ({"answer": " "}, "answer="),
         ({"answer": None}, "answer="),
         ({"note": "a" * 2001}, "note is over 2,000"),
-        ({"metadata": {"origin": 1}}, "metadata="),
+        ({"metadata": {"origin": 1}}, "in the metadata is taken"),
         ({"mask": ["names"]}, "Cannot mask"),
     ],
 )
