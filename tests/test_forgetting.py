@@ -1,6 +1,8 @@
 import json
+import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from helpers import TICKETS, files_holding, numbered, obedient_reply, text_of
@@ -265,3 +267,29 @@ def test_an_id_takes_all_that_was_sent_with_it(taught):
     taught.learn(unlabelled=[Example("Zzyzx follows up", id="t1")])
     forgotten = taught.task.forget("t1")
     assert (forgotten.lessons, forgotten.unlabelled, files_holding("zzyzx")) == (1, 1, [])
+
+
+def test_other_answers_await_review_after_a_label_goes_with_its_only_lesson(serve):
+    api, task = serve("--embedder", "openai:e", "--strategy", "EP_LABEL"), "/v1/tasks/tickets"
+    api.learn()
+    lesson = api("POST", f"{task}/correct", {"input": "hello there", "label": "Zzyzx"})
+    answers = api("POST", f"{task}/predict-many", {"inputs": ["hello there you", "charged twice"]})
+    assert [answer["label"] for answer in answers["predictions"]] == ["Zzyzx", "billing"]
+    assert api("POST", f"{task}/forget", {"ids": [lesson["id"]]})["answers"] == 0
+    waiting = api("GET", f"{task}/review")["answers"]
+    assert {one["input"]: one["label"] for one in waiting} == {
+        "hello there you": None,
+        "charged twice": "billing",
+    }
+    assert files_holding("zzyzx") == []
+
+
+@pytest.mark.file_only
+@pytest.mark.skipif(os.name != "posix", reason="permissions")
+def test_only_the_owner_can_read_a_memory_its_backup_and_its_journals(hosted):
+    learner = hosted()
+    learner.evaluate([Example("parcel is late", "shipping")])
+    learner.memory.backup("backup.mentee")
+    files = [*Path().glob("*.mentee*"), *Path("cache/journals").iterdir()]
+    assert {path.suffix for path in files} >= {".mentee", ".mentee-wal", ".mentee-shm", ".sqlite"}
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o600}

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import embed_words, files_holding, text_of
+from helpers import TICKETS, embed_words, files_holding, text_of, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,6 +19,9 @@ MASKS = checked_masks(["all", r"order=ORD-\d+", r"code=AB\d+"])
         ("Write to jo.o'hara+x@mail.example.org.", "Write to [EMAIL]."),
         ("a@example.com, b@example.com, a@example.com", "[EMAIL], [EMAIL_2], [EMAIL]"),
         ("Card 4111 1111 1111 1111 12/27 and 378282246310005", "Card [CARD_2] 12/27 and [CARD]"),
+        ("4111\t1111\t1111\t1111 or 3782\r\n822463 \n10005", "[CARD] or [CARD_2]"),
+        ("card 4111111111\n111111, thanks", "card [CARD], thanks"),
+        ("sums\n41\n111\n111\n11\n111\n111", None),
         ("Call +44 (0)20 7946 0958 or (202) 555-0143", "Call [PHONE_2] or [PHONE]"),
         ("电话13800138000谢谢", "电话[PHONE]谢谢"),
         ("About ORD-12345678901", "About [ORDER]"),
@@ -74,3 +77,36 @@ def test_a_guide_adds_masks_and_drops_none(learner):
     Path("guide.toml").write_text("mask = ['phone']")
     learner.learn([Example("a@example.com 415-555-2671", "x")], guide="guide.toml")
     assert learner.task.lessons()[-1].input == "[EMAIL] [PHONE]"
+
+
+def test_the_names_of_fields_are_masked_too(learner, model):
+    votes = {"a@example.com": "yes", "all": {"b@example.com": "no"}}
+    learner.learn([Example({"text": "hello", "c@example.com": "seen"}, "x", metadata=votes)], mask=["email"])
+    assert learner.task.lessons()[0].metadata == {"[EMAIL_2]": "yes", "all": {"[EMAIL_3]": "no"}}
+    assert "@example" not in "".join(map(text_of, model.prompts))
+    assert files_holding("@example") == []
+
+
+@pytest.mark.file_only
+def test_the_page_of_an_evaluation_is_masked(mentee, server):
+    hosted = ("--model", "openai:m", "--embedder", "openai:words")
+    mentee("learn", write_csv("train.csv", TICKETS), *hosted, "--mask", "email", "--max-critiques", 0)
+    Path("test.csv").write_text(
+        "id,text,label\nid@example.com,I was charged twice says ann@example.com,bug\n"
+    )
+    mentee("eval", "test.csv", "--strategy", "no_llm", "--html", "page.html")
+    page = Path("page.html").read_text("utf-8")
+    assert ("twice says [EMAIL]" in page, "@example" in page) == (True, False)
+
+
+@pytest.mark.file_only
+def test_a_backup_lacks_the_files_that_were_uploaded_to_a_masked_task(serve, mentee):
+    api = serve("--embedder", "openai:e", "--strategy", "no_llm")
+    examples = [{"input": one.input, "label": one.label} for one in TICKETS]
+    for task, mask in (("masked", ["email"]), ("plain", [])):
+        api.finished(api("POST", f"/v1/tasks/{task}/learn", {"examples": examples, "mask": mask}, 202))
+        upload = f"text\nparcel for {task}@example.com\n".encode()
+        assert api.finished(api("POST", f"/v1/tasks/{task}/files/label", upload, 202))["state"] == "done"
+    mentee("memory", "backup", "backup.mentee")
+    copy = Path("backup.mentee").read_bytes()
+    assert (b"masked@example" in copy, b"plain@example" in copy) == (False, True)

@@ -239,7 +239,9 @@ def test_a_coding_agent_gets_its_tools_over_mcp(hosted_troupe, mentee):
             assert (await call("predict", input={"text": "parcel"}))["input"] == "parcel"
             hints = [tool.annotations.read_only_hint for tool in (await client.list_tools()).tools]
             assert hints == [True, False, True, True, False]
-            assert (await call("search", query="invoice"))["lessons"][0]["label"] == "billing"
+            found = await call("search", query="invoice")
+            confirmed = await call("correct", input=TICKETS[1].input, label="billing")
+            assert (found["lessons"][0]["label"], "birch" in f"{found} {confirmed}") == ("billing", False)
             asked = await call("ask", question="Where is the mill?")
             assert (asked["answer"], asked["citations"][0]["source"]) == ("Harwick", "mill.txt")
             corrected = await call("correct_answer", question="Where is the mill?", answer="Dunmore")

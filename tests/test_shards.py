@@ -35,6 +35,16 @@ def test_each_shard_gets_its_answers_and_finished_ones_are_skipped(mentee, serve
     assert len(Path("out/a.csv").read_text().splitlines()) == 3
 
 
+def test_a_shard_is_labelled_again_once_one_of_its_rows_is_corrected(mentee, server, taught):
+    rows, predict = numbered(4, 100), ("predict", "in", "--output", "out", "--strategy", "no_llm")
+    write_shards("in", rows, ("a.csv", "b.jsonl"))
+    mentee(*predict)
+    mentee("correct", "--text", rows[2].input, "--to", "label2")
+    assert "1 of 2 shards were finished" in mentee(*predict).err
+    assert json.loads(Path("out/b.jsonl").read_text().splitlines()[0])["prediction"] == "label2"
+    assert "2 of 2 shards were finished" in mentee(*predict).err
+
+
 def test_a_cap_that_is_too_small_finishes_no_shard(mentee, server, taught):
     write_shards("in", numbered(4, 100), ("a.csv",))
     Path("own.toml").write_text('[models.own]\nmodel = "openai:m"\nprice = { input = 1, output = 1 }\n')

@@ -14,6 +14,7 @@ from mentee.util.text import excerpt
 _SECONDS_FOR_A_TEXT = 2
 _MAX_PASSES = 5
 _GAP = r"[\p{Zs}\p{Pd}.]"
+_BREAK = r"[\s\p{Pd}.]{1,4}"
 _DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?![-./]?\d)"
 
 
@@ -21,7 +22,7 @@ def _is_card(found: str) -> bool:
     """Apply the Luhn check."""
     digits = [int(digit) for digit in reversed(found) if digit.isdecimal()]
     doubled = [sum(divmod(2 * digit, 10)) for digit in digits[1::2]]
-    return (sum(digits[::2]) + sum(doubled)) % 10 == 0
+    return 13 <= len(digits) <= 19 and (sum(digits[::2]) + sum(doubled)) % 10 == 0
 
 
 def _is_phone(found: str) -> bool:
@@ -42,6 +43,9 @@ _BUILT_IN: dict[str, tuple[Sequence[str], Callable[[str], bool]]] = {
             r"(?<!\d)\d{13,19}(?!\d)",
             rf"(?<!\d)\d{{4}}({_GAP})(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}})(?!\d)",
             rf"(?<!\d)\d(?:{_GAP}?\d){{12,18}}(?!\d)",
+            # Over tabs and lines only in a card's own groups, or broken once: a column of numbers is no card.
+            rf"(?<!\d)\d{{4}}(?:(?:{_BREAK}\d{{4}}){{3}}|{_BREAK}\d{{6}}{_BREAK}\d{{4,5}})(?!\d)",
+            r"(?<!\d)\d{1,18} ?[\t\r\n]+ ?\d{1,18}(?!\d)",
         ],
         _is_card,
     ),
@@ -63,15 +67,18 @@ def checked_masks(masks: Sequence[str]) -> tuple[str, ...]:
     return spelt
 
 
-def masked(example: Example, masks: Sequence[str], label_too: bool = False) -> Example:
+def masked(
+    example: Example, masks: Sequence[str], label_too: bool = False, names_too: bool = True
+) -> Example:
     """Return the example with placeholders for its personal data.
 
     A second value of one kind in an example is numbered, so that values which differ still do. `label_too` is
-    for a label that is written and not chosen: a record, a text, or the agent's answer.
+    for a label that is written and not chosen: a record, a text, or the agent's answer. `names_too` is
+    False where the fields were named by mentee, which must find them again.
     """
     if not masks:
         return example
-    hide = _Masker(_rules(tuple(masks))).hide
+    hide = _Masker(_rules(tuple(masks)), names_too).hide
     return replace(
         example,
         input=hide(example.input),
@@ -81,6 +88,10 @@ def masked(example: Example, masks: Sequence[str], label_too: bool = False) -> E
         id=hide(example.id) if isinstance(example.id, str) else example.id,
         metadata=hide(example.metadata),
     )
+
+
+def masked_text(text: str, masks: Sequence[str]) -> str:
+    return str(_Masker(_rules(tuple(masks))).hide(text))
 
 
 def unmasked(label: LabelValue, example: Example, masks: Sequence[str]) -> LabelValue:
@@ -94,13 +105,15 @@ _Rule = tuple[str, Any, Callable[[str], bool]]
 
 
 class _Masker:
-    def __init__(self, rules: Sequence[_Rule]) -> None:
-        self._rules = rules
+    def __init__(self, rules: Sequence[_Rule], names_too: bool = True) -> None:
+        self._rules, self._names_too = rules, names_too
         self._numbers: dict[str, dict[str, int]] = {}
 
     def hide(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {name: self.hide(item) for name, item in value.items()}
+            return {
+                self.hide(name) if self._names_too else name: self.hide(item) for name, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return [self.hide(item) for item in value]
         if not isinstance(value, str | int | float) or isinstance(value, bool):
@@ -113,7 +126,7 @@ class _Masker:
 
     def reveal(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {name: self.reveal(item) for name, item in value.items()}
+            return {self.reveal(name): self.reveal(item) for name, item in value.items()}
         if isinstance(value, list):
             return list(map(self.reveal, value))
         for name, seen in self._numbers.items() if isinstance(value, str) else ():

@@ -11,6 +11,7 @@ from mentee.evaluation.results import Evaluation
 from mentee.evaluation.tables import detailed_strategies
 from mentee.example import Example, as_text, label_text
 from mentee.kinds import KINDS
+from mentee.masking import masked
 from mentee.messages import rendered
 from mentee.reports import charts
 from mentee.reports.table import Column, Report, Section, Table, Value
@@ -39,7 +40,7 @@ def evaluation_report(title: str, evaluation: Evaluation) -> Report:
     ]
     if evaluation.has_labels:
         sections.append(_confusions(best, evaluation.rows[best]))
-    return Report(title, preface, [*sections, _mistakes(best, evaluation.rows[best], evaluation.examples)])
+    return Report(title, preface, [*sections, _mistakes(evaluation)])
 
 
 def _fields(evaluation: Evaluation) -> list[Section]:
@@ -278,23 +279,21 @@ def _confusions(strategy: str, rows: Sequence[Outcome]) -> Section:
     )
 
 
-def _mistakes(strategy: str, rows: Sequence[Outcome], examples: Sequence[Example]) -> Section:
+def _mistakes(evaluation: Evaluation) -> Section:
+    """The rows that the best strategy got wrong. A page gets passed on, so they are masked."""
+    strategy, masks = evaluation.best, evaluation.task.settings.mask if evaluation.task else ()
     wrong = [
         (row, example)
-        for row, example in zip(rows, examples, strict=True)
+        for row, example in zip(evaluation.rows[strategy], evaluation.examples, strict=True)
         if not row.is_right and row.status != "failed"
     ]
     wrong.sort(key=lambda pair: -(pair[0].confidence or 0))
-    lines: list[list[Value]] = [
-        [
-            str(row.id),
-            excerpt(as_text(example.input), 400),
-            label_text(row.truth),
-            _answer(row),
-            *_percent(row.confidence),
-        ]
-        for row, example in wrong[:_MAX_MISTAKES]
-    ]
+    lines: list[list[Value]] = []
+    for row, example in wrong[:_MAX_MISTAKES]:
+        cells = {"input": as_text(example.input), "truth": label_text(row.truth), "answer": _answer(row)}
+        hidden = masked(Example(cells, id=row.id), masks, names_too=False)  # Together, so that numbers agree.
+        text, *labels = hidden.fields.values()
+        lines.append([str(hidden.id), excerpt(text, 400), *labels, *_percent(row.confidence)])
     columns = [*map(Column, ("id", "input", "true label", "answer")), Column("confidence", ".0f")]
     cut = f" The first {_MAX_MISTAKES} are shown." if len(wrong) > _MAX_MISTAKES else ""
     note = (

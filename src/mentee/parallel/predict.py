@@ -7,11 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from sqlalchemy import Connection
+
 from mentee.data.examples import Reading
 from mentee.data.output import write_text
 from mentee.errors import InputError
+from mentee.example import label_text
 from mentee.learner.learner import Learner
 from mentee.learning.options import remembered_columns
+from mentee.masking import masked
+from mentee.memory import lessons
 from mentee.memory.derived.answering_journal import AnsweringJournal
 from mentee.models.calls.run import Run
 from mentee.parallel.shards import Digests, Executor, Shard, for_reading, labelling_digests
@@ -20,6 +25,7 @@ from mentee.prediction.options import PredictConfig
 from mentee.prediction.output import Labelled, Rows, label_rows
 from mentee.prediction.predict import check, strategy_for
 from mentee.prediction.stream import PredictionStream
+from mentee.task import Task
 from mentee.util.text import counted
 
 log = logging.getLogger(__name__)
@@ -80,10 +86,20 @@ class FolderLabelling:
         return False
 
     def _digests(self, learner: Learner, shard: Shard) -> Digests:
-        return labelling_digests(shard, self.reading, self.config, learner.engine.answering.context)
+        engine = learner.engine.answering
+        task, labels = learner.session.run(engine.store.read(_corrected_labels))
+        rows = self._rows(learner, shard) if labels else ()
+        ids = {masked(task.match_fields(row), task.settings.mask).lesson_id for row in rows}
+        corrections = [f"{id} {labels[id]}" for id in sorted(ids & labels.keys())]
+        return labelling_digests(shard, self.reading, self.config, engine.context, corrections)
 
     def _receipt(self, shard: Shard) -> Path:
         return self.output / "_finished" / f"{shard.name}.txt"
+
+
+def _corrected_labels(connection: Connection, task: Task) -> tuple[Task, dict[str, str]]:
+    corrected = lessons.where(connection, task, lessons.IS_CORRECTED)
+    return task, {lesson.id: label_text(lesson.label) for lesson in corrected}
 
 
 async def _warm_up(engine: Engine, config: PredictConfig) -> None:

@@ -70,8 +70,13 @@ def learning_digests(shard: Shard, reading: Reading) -> Digests:
     return _digests(shard, asdict(reading), shard_marks.of_learning(reading))
 
 
-def labelling_digests(shard: Shard, reading: Reading, config: PredictConfig, context: TaskContext) -> Digests:
-    """Hash all that decides a shard's answers, but for the lessons: corrections go on meanwhile."""
+def labelling_digests(
+    shard: Shard, reading: Reading, config: PredictConfig, context: TaskContext, corrections: list[str]
+) -> Digests:
+    """Hash all that decides a shard's answers, but for the lessons, since teaching goes on meanwhile.
+
+    Of those, only the `corrections` of the shard's own rows count.
+    """
     options = {
         "strategy": config.strategy.name,
         "k": config.k,
@@ -84,11 +89,12 @@ def labelling_digests(shard: Shard, reading: Reading, config: PredictConfig, con
         "source": source,
         "reading": asdict(reading),
         "options": options,
+        "corrections": corrections,
         "models": [full_model(context.choice.model), full_embedder(context.choice.embedder)],
         "prompts": [context.templates.identity[name] for name in ANSWERING_TEMPLATES],
     }
     earlier = shard_marks.of_labelling(source, reading, options, context.choice, context.templates.overrides)
-    return _digests(shard, conditions, earlier)
+    return _digests(shard, conditions, earlier + "".join(corrections))
 
 
 def _digests(shard: Shard, conditions: dict[str, Any], earlier_conditions: str) -> Digests:

@@ -14,6 +14,7 @@ from mentee.agent.corrections import checked_correction
 from mentee.errors import MenteeError
 from mentee.example import Example, Tag, checked_label
 from mentee.kinds import kind_of
+from mentee.memory.records import Lesson
 from mentee.messages import collecting_notices, rendered
 from mentee.models.errors import CallError
 from mentee.prediction.options import PredictConfig
@@ -44,6 +45,11 @@ def _explained() -> Iterator[None]:
         yield
     except (MenteeError, CallError) as error:
         raise ToolError(error.message.render("client")) from None
+
+
+def _for_a_model(lesson: Lesson) -> dict[str, Any]:
+    """The lesson without its metadata and the user's id, which no model is shown."""
+    return {name: value for name, value in lesson.to_dict().items() if name not in ("metadata", "user_id")}
 
 
 def build(service: Service, default_task: str) -> MCPServer[None]:
@@ -96,14 +102,14 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
             given = kind_of(known).typed_label(label) if isinstance(label, str) else label
             example = Example(asked.fields or asked.input, checked_label(given), options, note=note)
             lesson = await service.correct(task, example, "mcp")
-        return lesson.to_dict() | {"notices": rendered(notices, "client")}
+        return _for_a_model(lesson) | {"notices": rendered(notices, "client")}
 
     @server.tool(annotations=_READS)
     async def search(query: str, task: str = default_task, limit: int = 5) -> dict[str, Any]:
         """Find the task's labelled examples by words and meaning, with their critiques."""
         with _explained():
             found = await service.engine(task).search(storable(query), min(max(limit, 1), 100))
-        return {"lessons": [lesson.to_dict() for lesson in found]}
+        return {"lessons": [_for_a_model(lesson) for lesson in found]}
 
     @server.tool(annotations=_READS)
     async def ask(question: str) -> dict[str, Any]:
@@ -119,6 +125,6 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         """Give the right answer to a question that `ask` got wrong, for good. `note` says why it is right."""
         with _explained(), collecting_notices(private=True) as notices:
             lesson = await service.correct_answer(checked_correction(question, answer, note, None), "mcp")
-        return lesson.to_dict() | {"notices": rendered(notices, "client")}
+        return _for_a_model(lesson) | {"notices": rendered(notices, "client")}
 
     return server

@@ -56,14 +56,19 @@ class SqliteDatabase(Database):
         return type(self)(path.with_stem(f"{path.stem}.{suffix}"))
 
     def replace_with(self, other: Self, suffix: str) -> str | None:
-        """The side files go with the file that they belong to."""
+        """The side files go with their file. That one is linked, so that a kill leaves a memory here."""
         path, kept = self.path.resolve(), self.beside(suffix).path
         found = [ending for ending in ("", *_SIDE_FILES) if Path(f"{path}{ending}").exists()]
         with self._translated_errors():
             if path.exists():
                 other.path.chmod(path.stat().st_mode)
-            for ending in found:
+            for ending in filter(None, found):
                 Path(f"{path}{ending}").replace(f"{kept}{ending}")
+            if path.exists():
+                try:
+                    kept.hardlink_to(path)
+                except OSError:  # Not every file system has links.
+                    shutil.copy(path, kept)
             other.path.replace(path)
         return f"{kept}{found[0]}" if found else None
 
@@ -100,7 +105,7 @@ class SqliteDatabase(Database):
         if self.path.exists() or Path(f"{self.path}-wal").exists():
             raise self._already_exists()
         with self._translated_errors(), whole_file(self.path) as path:
-            path.touch(0o600)  # Whoever could not read the original must not read its copy.
+            create_private(path)
             part = SqliteDatabase(path)
             part.name = self.name
             with part.filling_in_place() as connection:
@@ -205,6 +210,7 @@ class SqliteDatabase(Database):
                 return True
             if create:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
+                create_private(self.path)
             return create
 
     def _refuse_folder(self) -> None:
@@ -393,6 +399,12 @@ class UpgradedCopy(SqliteDatabase):
     def drop(self) -> None:
         self.close()
         self._remove()
+
+
+def create_private(path: Path) -> None:
+    """Make an empty file that only its owner can read. SQLite gives its side files the same permissions."""
+    with suppress(OSError):  # It is there already, or SQLite will say why it cannot be.
+        path.resolve().touch(0o600, exist_ok=False)
 
 
 def use_write_ahead_log(connection: sqlite3.Connection) -> None:

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
 
-from mentee.memory.db.sqlite import use_write_ahead_log
+from mentee.memory.db.sqlite import create_private, use_write_ahead_log
 from mentee.models.calls.journal import Sources
 from mentee.util.disk import cache_error, make_writable, task_file
 
@@ -90,6 +90,7 @@ def _path_of(memory_id: str, task: str) -> Path:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
+    create_private(path)
     connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
     try:
         connection.executescript("PRAGMA auto_vacuum=INCREMENTAL; PRAGMA secure_delete=ON;")

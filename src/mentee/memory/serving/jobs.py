@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from mentee.errors import InputError, NotFound
 from mentee.memory.db.schema import jobs, tasks
@@ -183,6 +183,13 @@ def with_result(job: Job, upload: bytes, result: bytes) -> dict[str, Any]:
 def has_files(connection: Connection, task: Task) -> bool:
     with_file = select(jobs.c.key).where(jobs.c.task == task.key, jobs.c.file.is_not(None))
     return connection.scalar(with_file.limit(1)) is not None
+
+
+def may_be_copied(connection: Connection) -> ColumnElement[bool]:
+    """Return the condition that a job holds no file of a task that has masks."""
+    described = connection.execute(select(tasks.c.key, tasks.c.settings))
+    is_masked = jobs.c.task.in_([key for key, settings in described if settings.get("mask")])
+    return ~(is_masked & jobs.c.kind.in_(KINDS_WITH_A_FILE))
 
 
 def remove(connection: Connection, id: str) -> None:

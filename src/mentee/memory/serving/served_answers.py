@@ -9,8 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from mentee.errors import NotFound
 from mentee.example import Input, LabelValue, tags_of
-from mentee.kinds import KINDS
-from mentee.kinds.text import GeneratedKind
+from mentee.kinds import has_written_labels
 from mentee.memory import tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import answers, days, lessons
@@ -122,6 +121,12 @@ def questions_of(connection: Connection, task: Task, ids: Collection[str]) -> se
     return set(found.values())
 
 
+def all_of(connection: Connection, task: Task) -> list[KeptAnswer]:
+    return [
+        KeptAnswer(*row) for row in connection.execute(select(*_COLUMNS).where(answers.c.task == task.key))
+    ]
+
+
 def metadata_of(connection: Connection, task: Task) -> dict[str, Mapping[str, Any]]:
     """Return the metadata of each answer, by its id."""
     return {
@@ -133,23 +138,22 @@ def metadata_of(connection: Connection, task: Task) -> dict[str, Mapping[str, An
 
 
 def forget(connection: Connection, task: Task, ids: Collection[str], questions: Collection[str]) -> int:
-    """Delete these answers, all to these questions, and any that offers a label which the task has lost.
+    """Delete these answers and all to these questions. The others lose any label that the task has lost.
 
     A record or a text may quote any lesson, so all of those go with any question.
     """
-    current = tasks.require(connection, task.name)
+    current, is_written = tasks.require(connection, task.name), has_written_labels(task.kind)
     removed = []
-    for row in connection.execute(select(*_COLUMNS).where(answers.c.task == task.key)):
-        answer = KeptAnswer(*row)
-        offered = list(answer.likely)
-        if answer.label is not None:
-            offered += tags_of(answer.label)
-        if isinstance(KINDS.get(task.kind), GeneratedKind):
-            is_tainted = bool(questions) and answer.label is not None
-        else:
-            is_tainted = not answer.options and not all(map(current.label_for, offered))
-        if answer.id in ids or answer.question in questions or is_tainted:
+    for answer in all_of(connection, task):
+        may_quote = is_written and bool(questions) and answer.label is not None
+        if answer.id in ids or answer.question in questions or may_quote:
             removed.append(answer.id)
+        elif not (is_written or answer.options):
+            values: dict[str, Any] = {"likely": list(filter(current.label_for, answer.likely))}
+            if answer.label is not None and not all(map(current.label_for, tags_of(answer.label))):
+                values |= {"label": None, "confidence": None}
+            if values != {"likely": answer.likely}:
+                connection.execute(update(answers).where(answers.c.id == answer.id).values(values))
     for batch in tasks.in_batches(removed):
         connection.execute(delete(answers).where(answers.c.id.in_(batch)))
     return len(removed)

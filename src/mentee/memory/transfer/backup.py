@@ -13,13 +13,17 @@ from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.search import ann
 from mentee.memory.search.index import kind_of_index
 from mentee.memory.search.ivf import IvfIndex
+from mentee.memory.serving import jobs
 from mentee.task import Task
 
 _INDEX_TABLES = (schema.indexes, schema.cells, schema.codes)
 
 
 def copy(source: Database, target: Database) -> None:
-    """Copy one consistent moment of the memory, while others go on reading and writing."""
+    """Copy one consistent moment of the memory, while others go on reading and writing.
+
+    The jobs that hold a file of a masked task are left out, since the file is not masked.
+    """
     source = source.in_current_format()
     keeps_index = kind_of_index(source) is kind_of_index(target) is IvfIndex
     copied = [table for table in schema.tables.sorted_tables if keeps_index or table not in _INDEX_TABLES]
@@ -27,7 +31,10 @@ def copy(source: Database, target: Database) -> None:
         indexed = set(reading.scalars(select(schema.tasks.c.name).join(schema.indexes)))
         for table in copied:
             page_size = 1 if table in (schema.jobs, schema.fits) else 1000  # Their rows may be megabytes.
-            with reading.execute(select(table).execution_options(yield_per=page_size)) as found:
+            query = (
+                select(table).where(jobs.may_be_copied(reading)) if table is schema.jobs else select(table)
+            )
+            with reading.execute(query.execution_options(yield_per=page_size)) as found:
                 for rows in found.mappings().partitions():
                     writing.execute(insert(table), list(map(dict, rows)))
         last = source.last_keys(reading)
