@@ -22,8 +22,9 @@ from helpers import embed_words, obedient_reply
 
 from mentee import Example, Learner, Memory
 
-ACTIONS = ["learn", "correct", "merge", "undo", "undo", "undo", "snapshot", "snapshot", "forget", "forget"]
+ACTIONS = ["learn", "correct", "merge", "restore", *["undo"] * 3, *["snapshot", "forget"] * 2]
 KILLS_OF_ONE_FILE = 25
+KILLS_BETWEEN_BACKUPS = 4
 
 
 def open_learner(path):
@@ -31,21 +32,41 @@ def open_learner(path):
     return Learner(path, model=obedient_reply, embedder=embed_words, progress=False)
 
 
-def work_until_killed(path, seed, parent):
-    """Says what it is about to do, as the state that will result, and then that it is done."""
-    rng = random.Random(seed)
-    with open_learner(path) as learner:
-        state, before_last_change = state_of(learner.memory), None
-        for step in itertools.count():
-            action = rng.choice(ACTIONS) if len(state["live"]) > 8 else "learn"
-            if action == "undo" and before_last_change is None:
-                continue
+def work_until_killed(path, seed, backed_up, parent):
+    """Says what it is about to do, as the state that will result, and then that it is done.
+
+    `backed_up` is the state of the last backup, less what was forgotten since.
+    """
+    rng, learner = random.Random(seed), open_learner(path)
+    state, before_last_change = state_of(learner.memory), None
+    for step in itertools.count():
+        action = rng.choice(ACTIONS) if len(state["live"]) > 8 else "learn"
+        if (action == "undo" and before_last_change is None) or (action == "restore" and not backed_up):
+            continue
+        if action == "restore":
+            learner.close()
+            planned, work = backed_up, partial(restore, path)
+        else:
             planned, work = plan(learner, action, state, before_last_change, f"{seed}x{step}", rng)
-            parent.send((action, planned))
-            work()
-            parent.send("done")
-            before_last_change = state["live"] if action in ("learn", "correct", "merge") else None
-            state = planned
+        parent.send((action, planned))
+        work()
+        parent.send("done")
+        learner = open_learner(path) if action == "restore" else learner
+        backed_up = without(backed_up, forgotten_by(action, state, planned))
+        before_last_change = state["live"] if action in ("learn", "correct", "merge") else None
+        state = planned
+
+
+def restore(path):
+    Path(Memory.restore(path.with_suffix(".backup"), path).replaced).unlink()
+
+
+def without(state, texts):
+    return {key: {text: labels[text] for text in labels.keys() - texts} for key, labels in state.items()}
+
+
+def forgotten_by(action, state, planned):
+    return state["live"].keys() - planned["live"].keys() if action == "forget" else set()
 
 
 def plan(learner, action, state, before_last_change, name, rng):
@@ -68,8 +89,7 @@ def plan(learner, action, state, before_last_change, name, rng):
             return {key: state[key] for key in state if key != oldest}, lambda: task.snapshots.delete(oldest)
         case "snapshot":
             return state | {name: live}, lambda: learner.snapshot(name)
-    without = {key: {k: v for k, v in labels.items() if k != text} for key, labels in state.items()}
-    return without, lambda: task.forget(Example(text).lesson_id)
+    return without(state, {text}), lambda: task.forget(Example(text).lesson_id)
 
 
 def state_of(memory):
@@ -88,11 +108,11 @@ def state_of(memory):
     return state
 
 
-def killed_after(seconds, path, seed):
+def killed_after(seconds, path, seed, backed_up):
     """What a worker said before it was killed. Libraries load beforehand, so kills land in real work."""
     context = forking()
     ours, theirs = context.Pipe(duplex=False)
-    (worker := context.Process(target=work_until_killed, args=(path, seed, theirs))).start()
+    (worker := context.Process(target=work_until_killed, args=(path, seed, backed_up, theirs))).start()
     theirs.close()
     lines = [ours.recv()]
     time.sleep(seconds)
@@ -110,18 +130,25 @@ def kills(folder, rounds):
     rng, tally = random.Random(0), Counter()
     for seed in range(rounds):
         if seed % KILLS_OF_ONE_FILE == 0:
-            path, state, forgotten = Path(folder, f"{seed}.mentee"), {"live": {}}, set()
-        lines = killed_after(rng.uniform(0, 0.5), path, seed)
+            path, state, backed_up, forgotten = Path(folder, f"{seed}.mentee"), {"live": {}}, {}, set()
+        seconds = rng.uniform(0, rng.choice([0.5, 0.5, 2]))  # A restore takes longer than the rest.
+        lines = killed_after(seconds, path, seed, without(backed_up, forgotten))
         for (action, planned), _ in zip(lines[::2], lines[1::2], strict=False):
-            forgotten |= state["live"].keys() - planned["live"].keys() if action == "forget" else set()
+            forgotten |= forgotten_by(action, state, planned)
             state = planned
             tally["acknowledged"] += 1
+            tally["restores"] += action == "restore"
         under_way, planned = lines[-1] if len(lines) % 2 else ("between", state)
         tally[f"killed in {under_way}"] += 1
         with Memory(path) as memory:
             found = state_of(memory)
             assert found in (state, planned), "acknowledged work was lost"
             assert not memory.tasks() or memory.check() == []
+            if memory.tasks() and seed % KILLS_BETWEEN_BACKUPS == 0:
+                path.with_suffix(".backup").unlink(missing_ok=True)
+                memory.backup(path.with_suffix(".backup"))
+                backed_up = found
+        forgotten |= forgotten_by(under_way, state, found)
         state = found
         stored = b"".join(file.read_bytes() for file in Path(folder).glob(f"{path.name}*"))
         assert not any(text.encode() in stored for text in forgotten), "forgotten text is in the file"
