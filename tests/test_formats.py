@@ -15,7 +15,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from helpers import TICKETS, obedient_reply
-from sqlalchemy import MetaData, create_engine, insert, select
+from sqlalchemy import MetaData, create_engine, insert, inspect, select
 
 from mentee import Memory, StoreError
 from mentee.memory.db import schema
@@ -45,7 +45,8 @@ def holds(memory, records, but=()):
 
 
 def without_ends(records):
-    return [record for record in records if record["kind"] != "end"]
+    """Snapshots are written in another way now, and have a test of their own."""
+    return [record for record in records if record["kind"] != "end" and "snapshot" not in record["kind"]]
 
 
 def has(now, then):
@@ -65,9 +66,11 @@ def put_unchanged(location):
     engine, old = create_engine("sqlite:///old.mentee"), MetaData()
     with engine.connect() as source, closing(database_at(location)) as database, database.filling() as target:
         old.reflect(source)
-        for table in reversed(schema.tables.sorted_tables):
-            if table.name not in old.tables:
-                table.drop(target)
+        target.exec_driver_sql(f"DROP TABLE {', '.join(schema.tables.tables)}, points CASCADE")
+        target.exec_driver_sql(FORMATS[0].with_name("2-postgres.sql").read_text("utf-8"))
+        for table in reversed(inspect(target).get_table_names(database.schema)):
+            if table not in (*old.tables, "points"):
+                target.exec_driver_sql(f"DROP TABLE {table} CASCADE")
         for table in old.sorted_tables:
             found = list(map(dict, source.execute(select(table)).mappings()))
             if found and table.name not in ("indexes", "cells", "codes"):
@@ -87,6 +90,31 @@ def test_an_old_memory_opens_whole_and_goes_on(records, place, open_learner, ope
     assert learner.predict("My parcel never arrived").label == "shipping"
     assert open_learner(task="indexed").predict("number4 topic1").label == "label1"
     assert [one.details.origin for one in open_agent().advice()].count("learned") == 1
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize("is_imported", [False, True], ids=["opened", "imported"])
+def test_a_snapshot_of_format_2_keeps_what_it_had(place, open_learner, is_imported):
+    shutil.copyfile(FORMATS[1], "old.mentee")
+    records = list(map(json.loads, FORMATS[1].with_suffix(".jsonl").read_text("utf-8").splitlines()))
+    if not is_imported:
+        put_unchanged(place())
+    learner = open_learner(task="desk", model=obedient_reply, snapshot="v1")
+    if is_imported:
+        learner.memory.import_records(records)
+    then = {record["kind"]: record for record in records if record["task"] == "desk"}
+    frozen, earlier = then["snapshot"]["frozen"], then["snapshot_lesson"]["lesson"]
+    now = [one["record"] for one in learner.memory.export("desk") if one["kind"] == "in_snapshot"]
+    lessons = {one["id"]: one for one in records if (one["task"], one["kind"]) == ("desk", "lesson")}
+    expected = [lesson | {"task": None} for lesson in (lessons | {earlier["id"]: earlier}).values()]
+    assert [one | {"task": None} for one in now if one["kind"] == "lesson"] == expected
+    assert all(now[0][name] == frozen[name] for name in ("instruction", "labels"))
+    assert sum(one["kind"] == "unlabelled" for one in now) == then["snapshot"]["unlabelled"]
+    assert sum(one["kind"] == "trial" for one in now) == len(frozen["trials"])
+    (guidance,) = (one for one in now if one["kind"] == "guidance")
+    assert [rule["text"] for rule in guidance["rules"]] == [rule["text"] for rule in frozen["rules"]]
+    assert learner.task.snapshots.get().revision == frozen["revision"]
+    assert learner.predict(earlier["input"], strategy="no_llm").label == earlier["label"]
 
 
 def test_an_old_export_imports_whole(records):
@@ -116,6 +144,9 @@ def overwrite_first_page(table):
 
 
 def test_a_damaged_old_memory_is_rescued_if_it_can_be_migrated(records, mentee):
+    with closing(sqlite3.connect("old.mentee")) as file, file:
+        if rows("old.mentee", "SELECT 1 FROM sqlite_master WHERE name = 'snapshots'"):
+            file.execute("DELETE FROM snapshots")  # Copying one needs the part that is damaged here.
     overwrite_first_page("labellings")
     rescued = mentee("memory", "export", "--memory", "old.mentee", code=3).rows
     lessons = [[one["id"] for one in side if one["kind"] == "lesson"] for side in (rescued, records)]

@@ -1,8 +1,13 @@
 import json
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import TICKETS, files_holding, numbered, text_of, write_csv
+from helpers import TICKETS, embed_words, files_holding, numbered, text_of, write_csv
 from stand_in import error
 
 from mentee import Example, InputError, ModelError
@@ -76,20 +81,70 @@ def test_a_name_that_is_taken_or_unusable_is_refused(taught, name):
     assert len(taught.task.snapshots.list()) == 1
 
 
-@pytest.mark.file_only
-def test_a_snapshot_takes_little_room(open_learner):
-    def size():
-        Path("copy.mentee").unlink(missing_ok=True)
-        return Path(learner.memory.backup("copy.mentee")).stat().st_size
+def test_a_snapshot_has_its_fit_from_the_start_and_keeps_it(live, open_learner, monkeypatch):
+    live.learn(numbered(3, start=30), max_critiques=0, trials=0)
+    live.correct(numbered(1)[0].input, "label2", critique=False)
+    live.snapshot("v2")
+    before = answers_of(live)
+    live.learn([*SWAPPED, Example("Write to me", "label9", id="late")])
+    live.task.forget("late")
+    live.learn(SWAPPED, mask=["email"])
+    monkeypatch.setattr("mentee.prediction.fitter.fit", lambda _: pytest.fail("It was fitted again."))
+    assert answers_of(open_learner(snapshot="v2")) == before
+    assert live.memory.tasks() == ["default"]
 
-    learner = open_learner()
-    learner.learn(numbered(300), max_critiques=0)
-    learner.predict("fit first", strategy="no_llm")
-    before = size()
-    for i in range(5):
-        learner.snapshot(f"v{i}")
-        learner.correct(numbered(1, start=i)[0].input, "label0", critique=False)
-    assert size() < 1.05 * before
+
+def test_forgetting_a_task_takes_its_snapshots(live):
+    live.task.forget_all()
+    assert files_holding("number7") == []
+
+
+def test_a_check_that_a_better_snapshot_overtakes_is_made_again(live, open_learner):
+    live.learn(SWAPPED)
+    live.snapshot("bad")
+    meanwhile = [lambda: live.task.snapshots.make_latest("v1")]
+
+    def slow_embedder(texts):
+        while meanwhile and TEST_ROWS[0].input in texts:
+            meanwhile.pop()()
+        return embed_words(texts)
+
+    slow_embedder.__name__ = embed_words.__name__
+    report = open_learner(embedder=slow_embedder).snapshot("v2", check=TEST_ROWS, strategy="no_llm")
+    assert (meanwhile, report.snapshot, report.check.against) == ([], None, "v1")
+    assert live.task.snapshots.get().name == "v1"
+
+
+@pytest.mark.file_only
+def test_a_killed_check_leaves_nothing_behind(live):
+    def contents():
+        with closing(sqlite3.connect("memory.mentee")) as file:
+            return [file.execute(f"SELECT count(*) FROM {name}").fetchall() for name in ("tasks", "lessons")]
+
+    before = contents()
+    program = (
+        "import os, helpers, mentee\n"
+        "learner = mentee.Learner(model=lambda messages: os._exit(9), embedder=helpers.embed_words)\n"
+        "learner.snapshot('v2', check=helpers.numbered(1, start=100), strategy='EP_LABEL')"
+    )
+    search_path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    killed = subprocess.run([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": search_path})
+    assert (killed.returncode, contents()) == (9, before)
+    assert list(Path("cache").rglob("*.mentee")) == []
+
+
+def test_what_is_forgotten_during_a_check_stays_out_of_the_snapshot(taught, open_learner):
+    taught.learn([Example("Zzyzx is late", "shipping", id="secret")])
+    meanwhile = [lambda: taught.task.forget("secret")]
+
+    def slow_model(messages):
+        while meanwhile:
+            meanwhile.pop()()
+        return "shipping"
+
+    check = [Example("it is late", "shipping")]
+    report = open_learner(model=slow_model).snapshot("v1", check=check, strategy="EP_LABEL")
+    assert (report.snapshot.lessons, files_holding("zzyzx")) == (6, [])
 
 
 def test_snapshots_travel_with_an_export_and_a_backup(live, open_learner, place):

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import os
 import threading
+import time
 import weakref
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import Future
@@ -21,7 +22,6 @@ from mentee.kinds import KINDS
 from mentee.memory.db.base import Database
 from mentee.memory.db.locations import database_at
 from mentee.memory.memory import Memory
-from mentee.memory.snapshots.database import SnapshotDatabase
 from mentee.memory.store import Store, TaskStore
 from mentee.messages import Fix, option
 from mentee.models.base import Embedder, Model
@@ -129,26 +129,29 @@ class TaskContext:
     choice: ModelChoice
     templates: Templates
     progress: Progress = field(default_factory=lambda: Progress(visible=False))
-    snapshot: str | None = None
-    """The name of the snapshot that the store holds, if it is not the task itself."""
+    copied_at: float | None = None
+    """When the store was copied from the memory, if it was. What is forgotten later is still in it."""
 
     @property
     def name(self) -> str:
         return self.store.name
 
     @property
+    def snapshot(self) -> str | None:
+        """The name of the snapshot that the store holds, if it is not the task itself."""
+        return self.store.snapshot
+
+    @property
     def caller(self) -> Caller:
         return self.models.caller
 
     def in_database(self, database: Database) -> "TaskContext":
-        """The task of this name in another memory, such as a copy."""
-        return replace(self, store=TaskStore(Store(database), self.name), snapshot=None)
+        """The task of this name in another memory, which it is about to be copied to."""
+        return replace(self, store=TaskStore(Store(database), self.name), copied_at=time.time())
 
     def at_snapshot(self, snapshot: str) -> "TaskContext":
         """The task as it is in one of its snapshots."""
-        return replace(
-            self.in_database(SnapshotDatabase(self.store.database, self.name, snapshot)), snapshot=snapshot
-        )
+        return replace(self, store=TaskStore(self.store.whole, self.name, snapshot))
 
     def renamed(self, name: str) -> "TaskContext":
         """Another task of this memory."""

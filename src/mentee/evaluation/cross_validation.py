@@ -18,14 +18,14 @@ from mentee.evaluation.run import evaluate_rows
 from mentee.example import Example
 from mentee.learning import steps as steps
 from mentee.learning.report import LearningReport
-from mentee.learning.trials import written_rules
 from mentee.memory import lessons
+from mentee.memory.db.base import Database
 from mentee.memory.derived import fits
 from mentee.memory.derived.scratch import scratch_memory
 from mentee.memory.guidance import evidence, rewrites
 from mentee.memory.guidance.rewrites import Texts
 from mentee.memory.records import Lesson
-from mentee.memory.transfer.held_out import copy_without
+from mentee.memory.transfer.copying import copy_task
 from mentee.messages import notify
 from mentee.models.calls.run import Run
 from mentee.prediction.engine import Engine
@@ -44,15 +44,12 @@ DEFAULT_FOLDS = 5
 class _Taught:
     task: Task
     lessons: list[Lesson]
-    rules: list[str]
     has_tested_rules: bool
 
     @classmethod
     def read(cls, connection: Connection, task: Task) -> "_Taught":
         has_tested_rules = any(map(evidence.is_about_a_rule, fits.trials_of(connection, task)))
-        return cls(
-            task, list(lessons.where(connection, task)), written_rules(connection, task), has_tested_rules
-        )
+        return cls(task, list(lessons.where(connection, task)), has_tested_rules)
 
 
 async def cross_validate(context: TaskContext, config: EvalConfig) -> Evaluation:
@@ -120,19 +117,21 @@ async def _evaluate_with(
     texts: Texts | None = None,
 ) -> Evaluation:
     """Evaluate a copy of the task that has only the `kept` lessons."""
-    keys = {lesson.key for lesson in kept}
-    absent = [lesson for lesson in taught.lessons if lesson.key not in keys]
     with scratch_memory(context.store.database, context.name) as database:
-        await context.store.whole.read(
-            copy_without, task=taught.task, held_out=absent, rules=taught.rules, target=database
-        )
         engine = Engine(context.in_database(database))
+        await context.store.read(_copy_with_only, {lesson.id for lesson in kept}, database)
         if texts:
             await engine.store.change(
                 lambda connection, task: rewrites.save(connection, rewrites.with_texts(task, texts))
             )
         await _train_again(engine, config, taught.has_tested_rules)
         return await evaluate_rows(engine, examples, replace(config, suggestibility=False), warns)
+
+
+def _copy_with_only(connection: Connection, task: Task, ids: set[str], database: Database) -> None:
+    absent = {lesson.id for lesson in lessons.each(connection, task)} - ids
+    with database.write() as target:
+        copy_task(connection, task, target, without=absent)
 
 
 def _joined_rows(evaluations: Sequence[Evaluation]) -> Mapping[str, Sequence[Outcome]]:

@@ -2,28 +2,39 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from mentee.errors import ModelError
+from mentee.errors import InputError, ModelError
 from mentee.evaluation.metrics import Outcome
 from mentee.evaluation.options import EvalConfig
 from mentee.evaluation.results import Evaluation
 from mentee.evaluation.run import evaluate_rows
 from mentee.example import Example, Input, LabelValue
-from mentee.kinds import KINDS
+from mentee.kinds import KINDS, kind_of
 from mentee.kinds.tags import Tags
 from mentee.learning.ingest import usable_examples
+from mentee.memory import tasks
+from mentee.memory.db.temporary import TemporaryDatabase
 from mentee.memory.snapshots import store
+from mentee.memory.snapshots.editor import index_snapshot
 from mentee.memory.snapshots.store import Snapshot
+from mentee.memory.transfer.copying import copy_task
+from mentee.messages import notify
+from mentee.models.calls.run import Run
+from mentee.models.errors import CallError
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
+from mentee.prediction.strategies import AUTO
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.util.statistics import Interval, paired_gain
 from mentee.util.text import counted
+
+_CHECKS = 3
 
 
 @dataclass(frozen=True)
@@ -108,36 +119,80 @@ async def make_snapshot(
     engine: Engine, name: str, check: Iterable[Example] | None, config: PredictConfig
 ) -> SnapshotReport:
     """Make a snapshot. With examples to `check` on, only if it does no worse on them than the latest."""
-    if check is None:
+    await engine.store.read(store.check_new_name, name)
+    examples = None if check is None else usable_examples(check)[0]
+    await _fit(engine)
+    if examples is None:
         return SnapshotReport(await asyncio.to_thread(engine.memory.snapshots.create, name))
-    context, examples = engine.context, usable_examples(check)[0]
-    task, write = await engine.store.task(), engine.store.whole.write
+    for _ in range(_CHECKS):
+        if report := await _publish_if_no_worse(engine.context, name, examples, config):
+            return report
+    raise InputError(
+        "The snapshot was not made, because each check was overtaken by another snapshot, a mask or a "
+        "forgetting.",
+        "Run it again.",
+    )
 
-    # The task is frozen first, so that what is published is what was tested, however teaching goes on.
-    def freeze(connection: Connection) -> tuple[str, list[Snapshot]]:
-        store.check_new_name(connection, task, name)
-        return store.add_candidate(connection, task), store.all_of(connection, task)
 
-    candidate, earlier = await write(freeze)
-    try:
-        latest = next((snapshot.name for snapshot in earlier if snapshot.is_latest), None)
-        found = await _check(context, candidate, latest, examples, config)
-        return SnapshotReport(
-            await write(store.publish, task, candidate, name) if found.passed else None, found
-        )
-    finally:
-        await asyncio.shield(write(store.remove, task, candidate))
+async def _fit(engine: Engine) -> None:
+    """Bring the fit up to date, so that the snapshot has it. Without one, its first answer would make it."""
+    task = await engine.store.task()
+    if not task.fields and kind_of(task).has_choices(task):
+        try:
+            await AUTO.warm_up(engine, Run(engine.context.caller), task)
+        except (CallError, InputError, ModelError) as error:
+            notify(f"The snapshot's first answer may have to wait for a fit: {error.cause}", error.fix)
+
+
+class _Standing(NamedTuple):
+    """What a check counts on. Its result holds only while this stays the same."""
+
+    latest: str | None
+    versions: object
+
+    @classmethod
+    def of(cls, connection: Connection, task: Task) -> "_Standing":
+        latest = max(store.rows_of(connection, task), key=lambda row: row.rank, default=None)
+        forgot_at = tasks.forgot_at(connection, task)
+        return cls(latest and latest.name, (latest and latest.key, task.key, forgot_at, task.settings.mask))
+
+
+async def _publish_if_no_worse(
+    context: TaskContext, name: str, examples: Sequence[Example], config: PredictConfig
+) -> SnapshotReport | None:
+    """Test a copy that no kill can leave behind, and publish that very copy. Returns None if overtaken."""
+    database = context.store.database
+    with closing(TemporaryDatabase(f"the snapshot '{name}'", database.id)) as temporary:
+        candidate = context.in_database(temporary)
+
+        def freeze(connection: Connection, task: Task) -> _Standing:
+            with temporary.write() as target:
+                copy_task(connection, task, target)
+            return _Standing.of(connection, task)
+
+        def publish(connection: Connection, task: Task) -> SnapshotReport | None:
+            if _Standing.of(connection, task) != standing:
+                return None
+            with temporary.read() as source:
+                return SnapshotReport(store.create(connection, task, name, source), found)
+
+        standing = await context.store.read(freeze)
+        found = await _check(context, candidate, standing.latest, examples, config)
+        report = await context.store.change(publish) if found.passed else SnapshotReport(None, found)
+    if report and report.snapshot:
+        await asyncio.to_thread(index_snapshot, database, context.name, name)
+    return report
 
 
 async def _check(
     context: TaskContext,
-    candidate: str,
+    candidate: TaskContext,
     latest: str | None,
     examples: Sequence[Example],
     config: PredictConfig,
 ) -> Check:
     strategy = config.strategy.name
-    task, new = await _evaluate(context.at_snapshot(candidate), examples, config)
+    task, new = await _evaluate(candidate, examples, config)
     check = Check(strategy, len(new.examples), KINDS[task.kind].main_metric, new.main_figure(strategy))
     if latest is None:
         return check

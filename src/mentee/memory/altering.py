@@ -1,4 +1,4 @@
-"""The one way to alter a stored lesson, so that the snapshots that share it keep it as it was."""
+"""Alters stored lessons."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -10,7 +10,6 @@ from mentee.example import LabelValue
 from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
 from mentee.memory.records import Critique, Lesson
-from mentee.memory.snapshots.preserving import preserve
 from mentee.task import Task
 
 
@@ -18,7 +17,6 @@ def alter(connection: Connection, task: Task, values: Mapping[int, Mapping[str, 
     """Give each lesson, by its key, new values for some of its columns."""
     if not values:
         return
-    preserve(connection, task, list(values))
     revision, table = tasks.change(connection, task), schema.lessons
     for key, columns in values.items():
         connection.execute(update(table).where(table.c.key == key).values(**columns, revision=revision))

@@ -4,7 +4,6 @@ import json
 import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from mentee.kinds import KindName, has_written_labels, kind_of, lists_labels
 from mentee.masking import checked_masks, masked
 from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db import schema
-from mentee.memory.snapshots import erasing, store
+from mentee.memory.snapshots import store
 from mentee.messages import Fix, Term, option
 from mentee.task import Label, Task, TaskSettings
 from mentee.util.decoding import read_text
@@ -229,7 +228,8 @@ def save(connection: Connection, task: Task, guide: Guide) -> Task:
     if wanted == task:
         return task
     if set(wanted.settings.mask) - set(task.settings.mask):
-        _refuse_unmasked(connection, task, wanted.settings.mask)
+        for each in store.with_copies(connection, task):
+            _refuse_unmasked(connection, each, wanted.settings.mask, task.name)
     epoch = task.index_epoch
     if _embedded(wanted) != _embedded(task):
         lessons.clear_vectors(connection, task)
@@ -251,7 +251,7 @@ def _embedded(task: Task) -> Sequence[str]:
     return tuple(task.settings.embedded_fields or task.settings.input_columns)
 
 
-def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -> None:
+def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str], name: str) -> None:
     """Masking cannot reach back into the critiques and guidance that were drawn from a lesson.
 
     An unlabelled row has neither, so one that holds what is now masked is simply dropped.
@@ -260,15 +260,14 @@ def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str]) -
     rows = [Example(row.input, metadata=metadata) for row in stored_rows for metadata in row.metadata]
     unlabelled.remove(connection, task, [row.lesson_id for row in rows if masked(row, masks) != row])
     masks_labels = has_written_labels(task.kind)
-    in_snapshots = map(store.as_lesson, erasing.earlier_forms(connection, task))
-    for lesson in chain(lessons.where(connection, task), in_snapshots):
+    for lesson in lessons.where(connection, task):
         label = lesson.label if masks_labels else None
         # Advice also holds the situation that it was given for, and a reflection on it.
         texts = {name: value for name, value in (lesson.details or {}).items() if name != "drew_on"}
         metadata = {**lesson.metadata, **texts}
         stored = Example(lesson.input, label, lesson.options, lesson.user_id, lesson.note, metadata)
         if masked(stored, masks, label_too=masks_labels) != stored:
-            forget_all = Term("task.forget_all()", f"mentee memory forget --all --task {task.name}")
+            forget_all = Term("task.forget_all()", f"mentee memory forget --all --task {name}")
             raise InputError(
                 f"Lesson {lesson.id} already holds what this would mask.",
                 Fix(

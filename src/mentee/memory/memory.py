@@ -108,6 +108,7 @@ class Memory:
         with self._database.write(create=True) as connection:
             for name, content in contents.items():
                 outcomes += import_and_log(connection, name, content)
+        wiping.finish(self._database)
         return dict(outcomes)
 
     def backup(self, location: str | os.PathLike[str]) -> str:

@@ -14,6 +14,7 @@ from mentee.memory.db.writer import Writer
 from mentee.memory.derived.answering_journal import AnsweringJournal
 from mentee.memory.derived.learning_journal import LearningJournal
 from mentee.memory.records import Lesson
+from mentee.memory.snapshots import store as snapshots
 from mentee.models.base import Vectors
 from mentee.task import Task
 
@@ -51,18 +52,29 @@ class Store:
 
 
 class TaskStore:
-    """Runs functions of a connection and a task. Each is given the task as it is in its own transaction."""
+    """Runs functions of a connection and a task, or one of its snapshots.
 
-    def __init__(self, whole: Store, name: str) -> None:
-        self.whole, self.database, self.name = whole, whole.database, name
+    Each is given the task as it is in its own transaction.
+    """
+
+    def __init__(self, whole: Store, name: str, snapshot: str | None = None) -> None:
+        self.whole, self.database, self.name, self.snapshot = whole, whole.database, name, snapshot
         self._task: Task | None = None
 
     def current(self, connection: Connection) -> Task:
         """The task, for a reader. It is the same object for as long as the revision stands."""
         task = self._task
-        if task is None or tasks.state(connection, self.name) != (task.key, task.revision):
+        if self.snapshot is not None:
+            self._task = task = snapshots.answering(connection, self.name, self.snapshot, task)
+        elif task is None or tasks.state(connection, self.name) != (task.key, task.revision):
             self._task = task = tasks.require(connection, self.name)
         return task
+
+    def stored_name(self) -> str:
+        """The name under which the task, or the snapshot's copy, lies in the memory."""
+        if (snapshot := self.snapshot) is None:
+            return self.name
+        return self.database.ask(lambda connection: snapshots.frozen(connection, self.name, snapshot)).name
 
     async def task(self) -> Task:
         """The task as it is now. Raises `NotFound` if there is none."""

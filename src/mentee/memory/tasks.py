@@ -23,16 +23,31 @@ _LABELS_TO_DESCRIBE = 1000
 Item = TypeVar("Item")
 
 
-def names(connection: Connection) -> list[str]:
-    return list(connection.scalars(select(tasks.c.name).order_by(tasks.c.name)))
+def names(connection: Connection, *conditions: ColumnElement[bool]) -> list[str]:
+    """Return the names of the tasks, which the frozen copies of snapshots are not among."""
+    query = select(tasks.c.name).where(tasks.c.origin.is_(None), *conditions)
+    return list(connection.scalars(query.order_by(tasks.c.name)))
 
 
 def names_of_learners(connection: Connection) -> list[str]:
-    return list(connection.scalars(select(tasks.c.name).where(tasks.c.kind != ADVICE).order_by(tasks.c.name)))
+    return names(connection, tasks.c.kind != ADVICE)
 
 
 def find(connection: Connection, name: str) -> Task | None:
-    row = connection.execute(select(tasks).where(tasks.c.name == name)).first()
+    return _find(connection, tasks.c.name == name)
+
+
+def by_key(connection: Connection, key: int) -> Task | None:
+    return _find(connection, tasks.c.key == key)
+
+
+def reread(connection: Connection, task: Task) -> Task:
+    """Return the task as it is now, whatever it is called."""
+    return by_key(connection, task.key) or require(connection, task.name)
+
+
+def _find(connection: Connection, condition: ColumnElement[bool]) -> Task | None:
+    row = connection.execute(select(tasks).where(condition)).first()
     if row is None:
         return None
     found = connection.execute(select(labels).where(labels.c.task == row.key).order_by(labels.c.position))
@@ -99,6 +114,11 @@ def state(connection: Connection, name: str) -> tuple[int, int] | None:
     """Return a task's key and revision, which is a cheap way to see whether anything has changed."""
     row = connection.execute(select(tasks.c.key, tasks.c.revision).where(tasks.c.name == name)).first()
     return (row.key, row.revision) if row else None
+
+
+def forgot_at(connection: Connection, task: Task) -> int:
+    """Return the revision at which the task last forgot something."""
+    return connection.scalar(select(tasks.c.forgot_at).where(tasks.c.key == task.key)) or 0
 
 
 def create(connection: Connection, name: str, kind: str, settings: TaskSettings) -> Task:

@@ -20,15 +20,10 @@ from mentee.task import Task
 
 
 class Engine:
-    """A task's search index, fit and prompts.
-
-    Attributes:
-        memory: The task, for all that needs no model.
-    """
+    """A task's search index, fit and prompts."""
 
     def __init__(self, context: TaskContext, snapshot: str | None = None) -> None:
         self.context, self.store = context, context.store
-        self.memory = TaskMemory(self.store.database, self.store.name)
         self.retriever = Retriever(context)
         self.fitter = Fitter(context, self.retriever)
         self.coverage = Coverage(context, self.retriever)
@@ -36,6 +31,11 @@ class Engine:
         self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
         self._reader: StateReader | None = None
         self._logged: set[Message] = set()
+
+    @property
+    def memory(self) -> TaskMemory:
+        """The task, or the snapshot's frozen copy, for all that needs no model."""
+        return TaskMemory(self.store.database, self.store.stored_name())
 
     @property
     def answering(self) -> "Engine":

@@ -175,7 +175,10 @@ class Fitter:
 
     async def _has_read_all(self, held: Fit, reader: StateReader) -> bool:
         keys = await self._store.read(lessons.sample_keys, MAX_PROBED)
-        return held.info.probe_basis == reader.basis and set(keys) <= set(held.info.probed)
+        # A copy's lessons have other keys, which would draw another sample than its fit was made from.
+        is_copy = self._context.snapshot or self._context.copied_at
+        has_all = len(keys) <= len(held.info.probed) if is_copy else set(keys) <= set(held.info.probed)
+        return held.info.probe_basis == reader.basis and has_all
 
     async def _will_do(self, held: Fit, task: Task, wait: Wait) -> bool:
         info, size = held.info, len(held.info.left_out.keys)

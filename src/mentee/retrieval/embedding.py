@@ -102,7 +102,7 @@ async def _made(run: Run, embedder: Embedder, task: Task, lesson: Lesson, stored
 def _save(
     connection: Connection, task: Task, embedder: Embedder, embedded: Sequence[Lesson], vectors: Vectors
 ) -> None:
-    current = tasks.find(connection, task.name)
+    current = tasks.by_key(connection, task.key)
     if current is None or current.settings.embedder not in (task.settings.embedder, embedder.spec):
         return
     sample = lessons.first_embedded(connection, current)

@@ -94,7 +94,7 @@ class Retriever:
 
     async def retrieve(self, run: Run, examples: Sequence[Example], k: int) -> Retrieved:
         """The `k` nearest lessons of each input, as of this moment."""
-        read_at = time.time()
+        read_at = self._context.copied_at or time.time()
         view = await self.view()
         task = view.task
         try:
@@ -132,8 +132,9 @@ class Retriever:
     async def update_index(self) -> None:
         """Bring a large task's approximate index up to date. Answers are right without it, only slower."""
         database = self._context.store.database
-        steps = ann.keep_up(database, kind_of_index(database), self._context.name)
         try:
+            name = await asyncio.to_thread(self._context.store.stored_name)
+            steps = ann.keep_up(database, kind_of_index(database), name)
             left = await asyncio.to_thread(next, steps, 0)
             if left >= _LESSONS_WORTH_A_NOTICE:
                 log.info("Indexing %s lessons for search.", f"{left:,}")

@@ -52,6 +52,9 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
     """Returns the values that the job ends with."""
     context, config = engine.context, PredictConfig.of(strategy=job.order["strategy"])
     task, upload = await check(engine.answering, config), Upload.of_order(job.order)
+    task = replace(
+        task, revision=(await engine.store.task()).revision
+    )  # A snapshot has revisions of its own.
     content = await engine.store.whole.read(jobs.upload_of, job)
     with uploaded(context, upload.name, content) as source:
         file = await asyncio.to_thread(upload.open, source, task, needs_label=False)

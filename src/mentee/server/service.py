@@ -175,12 +175,15 @@ class Service:
     ) -> list[tuple[str, Prediction]]:
         """Return each prediction with the id that feedback refers to."""
         task_service, run = self.task_service(task), Run(self.context.caller)
+        engine = task_service.engine
+        # Answers are kept with the task itself, whose revisions are not a snapshot's.
+        live = await engine.store.task() if engine.answering is not engine else None
 
         async def predict_one(example: Example) -> tuple[str, Prediction]:
             found = await task_service.prepare(example, config)
             masked = example if isinstance(found, CallError) else found.example
             prediction = await predict.answer(run, masked, config, found)
-            answer_id = self.recorder.keep(task, masked, prediction, prediction.revision)
+            answer_id = self.recorder.keep(task, masked, prediction, (live or prediction).revision)
             if not isinstance(found, CallError) and isinstance(kind_of(found.task), GeneratedKind):
                 prediction = as_in_the_input(prediction, found.task, example)
             return answer_id, reworded(prediction, masked, example)

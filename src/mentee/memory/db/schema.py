@@ -83,6 +83,10 @@ tasks = _table(
     Column("revision", Int64, nullable=False, default=0),
     Column("forgot_at", Int64, nullable=False, default=0),  # A revision.
     Column("index_epoch", Int64, nullable=False, default=0),
+    # For a snapshot's frozen copy, the task that it was made of. A backup may bring the two in any order.
+    Column(
+        "origin", Int64, ForeignKey("tasks.key", ondelete="CASCADE", deferrable=True, initially="DEFERRED")
+    ),
 )
 
 labels = _table(
@@ -340,20 +344,10 @@ change_lessons = _table(
 snapshots = _table(
     "snapshots",
     _parent_key("tasks"),
+    Column("copy", Int64, ForeignKey("tasks.key", ondelete="CASCADE"), nullable=False),
     Column("name", SortedText, nullable=False),
     Column("at", SortedText, nullable=False),
     Column("rank", Int64, nullable=False),  # The highest is the latest.
-    Column("frozen", Json, nullable=False),
-    Column("last_lesson", Int64, nullable=False),  # It shares the task's lessons up to this key.
-    Column("last_unlabelled", Int64, nullable=False),
+    Column("revision", Int64, nullable=False),  # The task's, when it was made.
     UniqueConstraint("task", "name"),
-)
-
-snapshot_lessons = Table(
-    "snapshot_lessons",
-    tables,
-    _parent_key("snapshots", primary_key=True),
-    Column("id", SortedText, primary_key=True),
-    Column("lesson", Int64),  # The key that it had. That row may be gone.
-    Column("record", Json),  # Null if the snapshot lacks this lesson.
 )

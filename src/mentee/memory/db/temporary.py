@@ -17,8 +17,9 @@ _KILOBYTES_IN_MEMORY = 500_000
 class TemporaryDatabase(SqliteDatabase):
     """SQLite holds it in memory, and beyond that in a file with no name. It has just one connection."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__("")
+    def __init__(self, name: str, id: str) -> None:
+        """`id` is that of the memory whose journals it shares."""
+        super().__init__("", id)
         self.name = name
         self._turn = self._opening = self._writing = threading.RLock()
 

@@ -1,6 +1,8 @@
 """What `auto` stands on: trials, which were paid for, and the fit, which can always be made again."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select
@@ -52,7 +54,7 @@ def add_trials(connection: Connection, new: Sequence[Trial]) -> None:
 def forget(connection: Connection, task: Task, keys: Collection[int]) -> None:
     """Drop the fit, and the trials that drew on these lessons or name a label that has gone with them."""
     connection.execute(delete(fits).where(fits.c.task == task.key))
-    now = tasks.require(connection, task.name)
+    now = tasks.reread(connection, task)
     for trial in trials_of(connection, task):
         names_lost_label = lists_labels(now) and not all(now.label_for(label) for label, _ in trial.shares)
         if names_lost_label or any(key in keys for key in trial.sources):
@@ -95,3 +97,13 @@ def save(connection: Connection, task: Task, about: Any, classifier: bytes) -> N
             "classifier": classifier,
         }
         connection.execute(insert(fits).values(task=task.key, **values))
+
+
+def copy(source: Connection, task: Task, target: Connection, new: Task, keys: Mapping[int, int]) -> None:
+    """Give a task's fit to its copy, whose lessons have other `keys`."""
+    if stored := load(source, task):
+        revision, about, classifier = stored
+        with suppress(LookupError, TypeError):  # A fit that cannot be read is made again.
+            about["verdicts"]["keys"] = [keys[key] for key in about["verdicts"]["keys"]]
+            about["probed"] = [keys[key] for key in about.get("probed", ())]
+            save(target, replace(new, revision=revision), about, classifier)

@@ -28,7 +28,7 @@ def commonest_basis(connection: Connection, task: Task) -> str | None:
 
 def save(connection: Connection, task: Task, basis: str, new: Mapping[int, NDArray[np.float32]]) -> None:
     """Nothing is saved if something was forgotten since `task` was read, as its prompt may have held that."""
-    current = tasks.find(connection, task.name)
+    current = tasks.by_key(connection, task.key)
     if current is None or (current.key, current.index_epoch) != (task.key, task.index_epoch):
         return
     present = list(connection.scalars(select(lessons.c.key).where(lessons.c.key.in_(new))))

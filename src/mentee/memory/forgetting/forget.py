@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import permutations
+from itertools import chain, permutations
 from typing import Any
 
 from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, NotFound
-from mentee.example import Example, Tag, checked_label, tags_of
+from mentee.example import Example, Tag, tags_of
 from mentee.kinds import lists_labels
 from mentee.masking import masked
 from mentee.memory import lessons, tasks, unlabelled
@@ -18,12 +18,14 @@ from mentee.memory.agent import advice, worked_examples
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.memory.forgetting import lost_labels, removal, tombstones, wiping
-from mentee.memory.guidance import versions
+from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.history import changes
 from mentee.memory.labels import reworded
 from mentee.memory.metadata import Where, id_keys, value_key
+from mentee.memory.records import Lesson
 from mentee.memory.serving import jobs, served_answers
-from mentee.memory.snapshots import erasing, store
+from mentee.memory.snapshots import store
+from mentee.memory.unlabelled import UnlabelledRow
 from mentee.task import Task
 
 
@@ -116,7 +118,7 @@ def forget_rule(database: Database, name: str, number: int, version: int | None)
         text = versions.numbered_or_latest(connection, task, version).rule(number).text
         for wording in _under_every_name(task, text):
             versions.erase_wording(connection, task, wording)
-            erasing.erase_rule(connection, task, wording)
+            _erase_in_snapshots(connection, task, wording)
         wiping.note_due(connection, task)
 
 
@@ -137,9 +139,19 @@ def release_pinned_rules(connection: Connection, task: Task, before: versions.Ve
     current = {rule.text for rule in versions.latest(connection, task).rules}
     released = [rule.text for rule in before.rules if rule.chunk in invalid and rule.text not in current]
     for text in released:
-        erasing.erase_rule(connection, task, text)
+        _erase_in_snapshots(connection, task, text)
         wiping.note_due(connection, task)
     return bool(released)
+
+
+def _erase_in_snapshots(connection: Connection, task: Task, rule: str) -> None:
+    """A snapshot that never had the rule is left as it is, with its fit."""
+    for copy in store.copies(connection, task).values():
+        in_chunks = (
+            text for chunk in rule_tree.load(connection, copy).values() for text in chunk.rules or ()
+        )
+        if rule in (*in_chunks, *(known.text for known in versions.latest(connection, copy).rules)):
+            versions.erase_wording(connection, copy, rule)
 
 
 @contextmanager
@@ -153,16 +165,12 @@ def _forgetting(database: Database, dry_run: bool = False) -> Iterator[Connectio
 
 
 def _outside_by_id(connection: Connection, task: Task) -> dict[str, Selection]:
-    """What snapshots, kept answers, unlabelled rows and the agent's worked examples hold under each id."""
+    """What kept answers, unlabelled rows and the agent's worked examples hold under each id."""
     found: dict[str, Selection] = defaultdict(Selection)
-    for record in erasing.earlier_forms(connection, task):
-        given = (key for entry in record.history for key in id_keys(entry.metadata, entry.user_id))
-        for key in (record.id or "", *given):
-            found[key].questions.add(record.id or "")
     for id, metadata in served_answers.metadata_of(connection, task).items():
         for key in id_keys(metadata):
             found[key].answers.add(id)
-    for row in unlabelled.each(connection, task):
+    for row in _unlabelled_rows(connection, task):
         for key in (key for metadata in row.metadata for key in id_keys(metadata)):
             found[key].unlabelled.add(row.id)
     if task.holds_advice:
@@ -177,11 +185,11 @@ def _select_by_id(
     if id.startswith(served_answers.ID_PREFIX):
         selection.questions |= served_answers.questions_of(connection, task, [id])
         return
-    try:
-        found.questions.add(lessons.require(connection, task, id).id)
-    except NotFound:
-        if found == Selection():
-            raise
+    for each in store.with_copies(connection, task):
+        with suppress(NotFound):
+            found.questions.add(lessons.require(connection, each, id).id)
+    if found == Selection():
+        lessons.require(connection, task, id)  # It says that there is none.
     _extend(selection, found)
 
 
@@ -195,8 +203,9 @@ def _select_by_metadata(
             "Forget by another id, or search the lessons for their text.",
         )
     where = Where(conditions)
-    found = lessons.by_keys(connection, list(where.lesson_keys(connection, task)))
-    selection.questions |= {lesson.id for lesson in found.values()}
+    for each in store.with_copies(connection, task):
+        found = lessons.by_keys(connection, list(where.lesson_keys(connection, each)))
+        selection.questions |= {lesson.id for lesson in found.values()}
     _extend(selection, _outside_the_lessons(connection, task, where))
     # The columns of an uploaded file, or of one that was undone, are not known here.
     if not (jobs.has_files(connection, task) or changes.has_undone(connection, task)):
@@ -205,16 +214,10 @@ def _select_by_metadata(
 
 def _outside_the_lessons(connection: Connection, task: Task, where: Where) -> Selection:
     return Selection(
-        questions={
-            record.id or ""
-            for record in erasing.earlier_forms(connection, task)
-            for given in record.history
-            if where.matches(given.metadata, given.user_id)
-        },
         answers={
             id for id, given in served_answers.metadata_of(connection, task).items() if where.matches(given)
         },
-        unlabelled={row.id for row in unlabelled.each(connection, task) if where.any_matches(row.metadata)},
+        unlabelled={row.id for row in _unlabelled_rows(connection, task) if where.any_matches(row.metadata)},
     )
 
 
@@ -229,36 +232,54 @@ def _forget_questions(connection: Connection, task: Task, questions: set[str]) -
     advice_to_check: list[str] = []
     if chosen and task.holds_advice:
         chosen, advice_to_check = advice.with_descendants(connection, task, chosen)
-    earlier = [record for record in erasing.earlier_forms(connection, task) if record.id in questions]
-    ids = {lesson.id for lesson in chosen} | {record.id or "" for record in earlier}
-    if not ids:
+    copies = store.copies(connection, task)
+    frozen = {
+        name: list(found.values())
+        for name, copy in copies.items()
+        if (found := lessons.by_ids(connection, copy, list(questions)))
+    }
+    every_form = [*chosen, *chain(*frozen.values())]
+    if not every_form:
         return Forgotten(0)
-    keys = {lesson.key for lesson in chosen}
-    tags = _tags_ever_given(connection, keys) | {tag for lesson in chosen for tag in tags_of(lesson.label)}
-    tags |= {tag for record in earlier for tag in tags_of(checked_label(record.label))}
-    snapshots = erasing.holding(connection, task, ids)
-    invalid = removal.remove_lessons(connection, task, chosen)
-    tombstones.leave(connection, task, sorted(ids))
-    task = tasks.require(connection, task.name)
-    lost = [tag for tag in tags if lists_labels(task) and not task.label_for(tag)]
-    erased = lost_labels.erase_in_lessons(connection, task, lost)
-    mentions = lost_labels.Traces(connection, task, lost) if lost else None
-    if mentions:
-        lost_labels.erase_in_log(connection, task, mentions)
-    erasing.erase_lessons(connection, task, ids, tags, mentions)
-    rules, _ = removal.drop_derived(connection, task, keys, invalid | erased.chunks)
-    to_check = [
-        rule.text for rule in versions.outliving_rules(connection, versions.latest(connection, task).rules)
-    ]
+    ids = sorted({lesson.id for lesson in every_form})
+    tags = _tags_ever_given(connection, {lesson.key for lesson in every_form})
+    tags |= {tag for lesson in every_form for tag in tags_of(lesson.label)}
+    tombstones.leave(connection, task, ids)
+    rules, critiques, to_check = _remove(connection, task, chosen, tags)
+    # A pinned rule stays in the task to be checked, and in a snapshot only for as long as there.
+    pinned = {rule.text for rule in versions.latest(connection, task).rules if rule.pinned}
+    for name, own in frozen.items():
+        for text in set(_remove(connection, copies[name], own, tags)[2]) - pinned:
+            versions.erase_wording(connection, copies[name], text)
     return Forgotten(
         len(ids),
         rules,
         tuple(to_check),
         tuple(advice_to_check),
-        critiques=erased.critiques,
-        snapshots=tuple(snapshots),
-        ids=tuple(sorted(ids)),
+        critiques=critiques,
+        snapshots=tuple(frozen),
+        ids=tuple(ids),
     )
+
+
+def _remove(
+    connection: Connection, task: Task, chosen: Sequence[Lesson], tags: set[Tag]
+) -> tuple[int, int, list[str]]:
+    """Take lessons that had these labels out of a task or a snapshot's copy.
+
+    Returns how many rules and other critiques went with them, and the pinned rules that stay.
+    """
+    invalid = removal.remove_lessons(connection, task, chosen)
+    task = tasks.reread(connection, task)
+    lost = [tag for tag in tags if lists_labels(task) and not task.label_for(tag)]
+    erased = lost_labels.erase_in_lessons(connection, task, lost)
+    if lost:
+        lost_labels.erase_in_log(connection, task, lost_labels.Traces(connection, task, lost))
+    rules, _ = removal.drop_derived(
+        connection, task, {lesson.key for lesson in chosen}, invalid | erased.chunks
+    )
+    outliving = versions.outliving_rules(connection, versions.latest(connection, task).rules)
+    return rules, erased.critiques, [rule.text for rule in outliving]
 
 
 def _tags_ever_given(connection: Connection, keys: set[int]) -> set[Tag]:
@@ -271,10 +292,15 @@ def _tags_ever_given(connection: Connection, keys: set[int]) -> set[Tag]:
     }
 
 
+def _unlabelled_rows(connection: Connection, task: Task) -> Iterator[UnlabelledRow]:
+    for each in store.with_copies(connection, task):
+        yield from unlabelled.each(connection, each)
+
+
 def _forget_unlabelled(connection: Connection, task: Task, candidates: set[str]) -> int:
-    ids = candidates & {row.id for row in unlabelled.each(connection, task)}
-    if ids:
-        unlabelled.remove(connection, task, ids)
-        tombstones.leave(connection, task, sorted(ids))
-        removal.drop_derived(connection, task, set(), set())
+    ids = candidates & {row.id for row in _unlabelled_rows(connection, task)}
+    tombstones.leave(connection, task, sorted(ids))
+    for each in store.with_copies(connection, task):
+        if unlabelled.remove(connection, each, ids):
+            removal.drop_derived(connection, each, set(), set())
     return len(ids)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select, update
 
 from mentee.memory import tasks
 from mentee.memory.db import schema
-from mentee.memory.transfer.export_format import FrozenTask, TaskRecord
+from mentee.memory.transfer.export_format import TaskRecord
 from mentee.task import Rewrite, Task
 
 Texts = Mapping[int | None, str | None]
@@ -50,9 +50,7 @@ def without_lessons(task: Task, ids: Collection[str] | None = None) -> Task:
     return replace(with_texts(task, texts), settings=replace(task.settings, rewrites=kept))
 
 
-def description_without(
-    record: FrozenTask | TaskRecord, ids: Collection[str] | None = None
-) -> dict[str, object]:
+def description_without(record: TaskRecord, ids: Collection[str] | None = None) -> dict[str, object]:
     """As `without_lessons`, for a stored task. Returns the record's fields that it may change."""
     task = without_lessons(Task("", "", record.instruction, record.labels, record.settings), ids)
     return {"instruction": task.instruction, "labels": task.labels, "settings": task.settings}

@@ -22,7 +22,6 @@ from mentee.memory.history.undo_edits import undo_edit
 from mentee.memory.labels import reworded
 from mentee.memory.records import Lesson
 from mentee.memory.serving import served_answers
-from mentee.memory.snapshots.preserving import preserve
 from mentee.task import Task
 from mentee.util.text import counted, excerpt
 
@@ -160,7 +159,6 @@ def _entries_of_other_changes(
 
 def _undo_lessons(connection: Connection, task: Task, change: Row[Any], plan: _Plan) -> set[int]:
     """Returns the chunks that were distilled from what is undone."""
-    preserve(connection, task, [*plan.to_remove, *plan.to_restore])
     removed = list(lessons.by_keys(connection, plan.to_remove).values())
     relabelled = lessons.by_keys(connection, list(plan.to_restore))
     if change.kind == "correction":
@@ -238,7 +236,6 @@ def _undo_what_was_derived(
 
 def _undo_from_history(connection: Connection, task: Task, lesson: Lesson, given: Sequence[Row[Any]]) -> None:
     """For a label that the log cannot take back alone. The earlier critique is not in the history."""
-    preserve(connection, task, [lesson.key])
     served_answers.undo_reviews(connection, task, lesson.id)
     if len(given) == 1:
         removal.drop_derived(connection, task, {lesson.key}, _remove(connection, task, [lesson]))

@@ -21,7 +21,7 @@ class Step(Protocol):
     def upgrade_memory(self, connection: Connection) -> None: ...
 
     def upgrade_export(self, header: Record, records: list[Record]) -> None:
-        """Change one task's records in place. To drop a record, empty it."""
+        """Change one task's records in place. Empty one to drop it; its `records` are added after it."""
 
 
 # Append only. The first step turns format 1 into 2, and so on.
@@ -52,4 +52,9 @@ def upgrade_export(given: Iterable[Mapping[str, Any]]) -> Iterable[tuple[int, Re
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             for step in STEPS[header["format"] - 1 :]:
                 step.upgrade_export(header, [record for record in own if record])
-    return [(number, record) for number, record, had_content in numbered if record or not had_content]
+    return [
+        (number, each)
+        for number, record, had_content in numbered
+        if record or not had_content
+        for each in (record, *(record.pop("records", ()) if record.get("kind") == "snapshot" else ()))
+    ]

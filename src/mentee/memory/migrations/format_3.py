@@ -1,5 +1,7 @@
 """Format 3 stores full specs in place of `local`, and knows a prompt by the hash of its own template.
 
+Its other changes each have a module of their own.
+
 A change that is still to go into this format belongs in both `upgrade_memory` and `upgrade_export`.
 """
 
@@ -9,6 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, text
 
+from mentee.memory.migrations import frozen_copies
 from mentee.memory.migrations.local_specs import LOCAL_MODEL, full_settings, with_specs
 from mentee.memory.migrations.prompt_hashes import Rehasher
 
@@ -16,6 +19,7 @@ Record = dict[str, Any]
 
 
 def upgrade_memory(connection: Connection) -> None:
+    frozen_copies.upgrade_memory(connection)
     for task in _rows(connection, "SELECT * FROM tasks"):
         _rehash(connection, task, {})
     _write_out_specs(connection)
@@ -32,6 +36,7 @@ def upgrade_export(header: Record, records: list[Record]) -> None:
             record["lesson"] = with_specs(record["lesson"])
         else:
             record.update(with_specs(record))
+    frozen_copies.upgrade_export(records)
 
 
 def adopt_overrides(name: str, overrides: Mapping[str, str], connection: Connection) -> None:
@@ -48,13 +53,12 @@ def _with_frozen(frozen: Record) -> Record:
 def _write_out_specs(connection: Connection) -> None:
     """Lessons are searched only if something else names the old model, so that a damaged file still opens."""
 
-    def rewrite(table: str, column: str, change: Callable[[Any, RowMapping], Any], keys: str = "key") -> None:
-        is_same = " AND ".join(f"{key} = :{key}" for key in keys.split())
+    def rewrite(table: str, column: str, change: Callable[[Any, RowMapping], Any]) -> None:
         for row in _rows(connection, f"""SELECT * FROM {table} WHERE lower({column}) LIKE '%"local"%'"""):
             value = json.dumps(change(json.loads(row[column]), row), ensure_ascii=False)
-            found = {key: row[key] for key in keys.split()}
             connection.execute(
-                text(f"UPDATE {table} SET {column} = :new WHERE {is_same}"), {"new": value} | found
+                text(f"UPDATE {table} SET {column} = :new WHERE key = :key"),
+                {"new": value, "key": row["key"]},
             )
 
     def replace_local(table: str, column: str) -> int:
@@ -69,9 +73,7 @@ def _write_out_specs(connection: Connection) -> None:
         replace_local("lessons", "critic")
         rewrite("fits", "about", lambda about, _: with_specs(about) if isinstance(about, dict) else about)
         rewrite("change_lessons", "before", lambda before, _: with_specs(before))
-        rewrite("snapshot_lessons", "record", lambda record, _: with_specs(record), keys="snapshot id")
     rewrite("tasks", "settings", lambda settings, task: full_settings(settings, task["kind"]))
-    rewrite("snapshots", "frozen", lambda frozen, _: _with_frozen(frozen))
 
 
 def _rehash(connection: Connection, task: RowMapping, overrides: Mapping[str, str]) -> None:

@@ -150,5 +150,5 @@ def _extend(database: Database, task: Task, index: AnnIndex, remaining: int) -> 
 
 
 def _has_same_epoch(connection: Connection, task: Task) -> bool:
-    current = tasks.find(connection, task.name)
+    current = tasks.by_key(connection, task.key)
     return current is not None and (current.key, current.index_epoch) == (task.key, task.index_epoch)

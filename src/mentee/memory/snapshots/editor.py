@@ -10,9 +10,10 @@ from mentee.memory import lessons, tasks
 from mentee.memory.db.base import Database
 from mentee.memory.guidance import versions
 from mentee.memory.records import Lesson
+from mentee.memory.search import ann
+from mentee.memory.search.index import kind_of_index
 from mentee.memory.snapshots import store
 from mentee.memory.snapshots.store import Snapshot
-from mentee.memory.transfer.export_format import FrozenTask
 from mentee.task import Label, Task
 
 
@@ -71,8 +72,9 @@ class SnapshotEditor:
             name: A name that no other snapshot of this task has.
         """
         with self._database.write() as connection:
-            task = tasks.require(connection, self._task)
-            return store.publish(connection, task, store.add_candidate(connection, task), name)
+            snapshot = store.create(connection, tasks.require(connection, self._task), name)
+        index_snapshot(self._database, self._task, name)
+        return snapshot
 
     def get(self, name: str = store.LATEST) -> Snapshot:
         """Return one snapshot.
@@ -104,8 +106,7 @@ class SnapshotEditor:
             name: Its name.
         """
         with self._database.write() as connection:
-            task = tasks.require(connection, self._task)
-            store.remove(connection, task, store.require(connection, task.name, name).name)
+            store.remove(connection, tasks.require(connection, self._task), name)
 
     def compare(self, old: str, new: str | None = None) -> Difference:
         """Return what has changed since a snapshot.
@@ -119,15 +120,19 @@ class SnapshotEditor:
             return _difference(_contents(connection, task, old), _contents(connection, task, new))
 
 
+def index_snapshot(database: Database, task: str, name: str) -> None:
+    """Give a large snapshot its search index now, so that no answer waits for it or changes with it."""
+    copy = database.ask(lambda connection: store.frozen(connection, task, name))
+    for _ in ann.keep_up(database, kind_of_index(database), copy.name):
+        pass
+
+
 def _contents(connection: Connection, task: Task, name: str | None) -> _Contents:
-    if name is None:
-        rules = [rule.text for rule in versions.latest(connection, task).rules]
-        live = {lesson.id: lesson for lesson in lessons.each(connection, task)}
-        return _Contents(task.instruction, task.labels, rules, live)
-    snapshot = store.require(connection, task.name, name)
-    frozen = FrozenTask.model_validate(snapshot.frozen)
-    found = {lesson.id: lesson for lesson in store.each_lesson(connection, task, snapshot)}
-    return _Contents(frozen.instruction, frozen.labels, [rule.text for rule in frozen.rules], found)
+    if name is not None:
+        task = store.frozen(connection, task.name, name)
+    rules = [rule.text for rule in versions.latest(connection, task).rules]
+    found = {lesson.id: lesson for lesson in lessons.each(connection, task)}
+    return _Contents(task.instruction, task.labels, rules, found)
 
 
 def _difference(old: _Contents, new: _Contents) -> Difference:

@@ -14,6 +14,7 @@ from mentee.memory.search import ann
 from mentee.memory.search.index import kind_of_index
 from mentee.memory.search.ivf import IvfIndex
 from mentee.memory.serving import jobs
+from mentee.memory.snapshots import store
 from mentee.task import Task
 
 _INDEX_TABLES = (schema.indexes, schema.cells, schema.codes)
@@ -55,8 +56,11 @@ def problems(database: Database) -> Iterator[str]:
         return
     with database.read() as connection:
         for name in tasks.names(connection):
-            for problem in _task_problems(connection, tasks.require(connection, name)):
-                yield f"Task '{name}': {problem}"
+            task = tasks.require(connection, name)
+            yield from (f"Task '{name}': {problem}" for problem in _task_problems(connection, task))
+            for snapshot, copy in store.copies(connection, task).items():
+                for problem in _task_problems(connection, copy):
+                    yield f"Snapshot '{snapshot}' of task '{name}': {problem}"
 
 
 def _task_problems(connection: Connection, task: Task) -> Iterator[str]:

@@ -10,7 +10,7 @@ from mentee.memory.agent import advice
 from mentee.memory.derived import fits
 from mentee.memory.forgetting import tombstones
 from mentee.memory.guidance import rule_tree, versions
-from mentee.memory.snapshots.transfer import export_snapshots
+from mentee.memory.snapshots import store
 from mentee.memory.transfer.export_format import (
     AdviceRecord,
     ChunkRecord,
@@ -18,9 +18,11 @@ from mentee.memory.transfer.export_format import (
     EndRecord,
     ForgottenRecord,
     GuidanceRecord,
+    InSnapshotRecord,
     LessonRecord,
     Record,
     RuleRecord,
+    SnapshotRecord,
     StudiedRecord,
     TaskRecord,
     TrialRecord,
@@ -71,8 +73,15 @@ def export_task(connection: Connection, task: Task, rescue: Rescue | None = None
         with rescue.of(f"the {what} of task '{task.name}'"):
             yield from (_as_dict(record, task.name) for record in records)
     with rescue.of(f"the snapshots of task '{task.name}'"):
-        # All are read first, since a snapshot with some of its differences missing would be another.
-        yield from [_as_dict(record, task.name) for record in export_snapshots(connection, task)]
+        for row in store.rows_of(connection, task):
+            # Each is read whole first, since a snapshot with a part missing would be another.
+            parts_of_it = list(export_task(connection, store.frozen(connection, task.name, row.name)))
+            yield _as_dict(
+                SnapshotRecord(name=row.name, at=row.at, rank=row.rank, revision=row.revision), task.name
+            )
+            for part in parts_of_it:
+                del part["task"]
+                yield _as_dict(InSnapshotRecord(snapshot=row.name, record=part), task.name)
 
 
 def _as_dict(record: Record, task: str) -> dict[str, Any]:

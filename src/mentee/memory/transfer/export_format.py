@@ -160,37 +160,20 @@ class TrialRecord(_Record):
         )
 
 
-class FrozenTask(pydantic.BaseModel):
-    """All of a snapshot but its lessons. A memory stores it in this form too."""
-
-    kind: StoredKindName
-    instruction: str | None
-    labels: tuple[Label, ...]
-    settings: TaskSettings
-    revision: _Number
-    rules: list[RuleRecord] = pydantic.Field(max_length=MAX_RULES)
-    sources: dict[int, list[str]]
-    """The ids of the lessons behind each rule's chunk."""
-    trials: list[TrialRecord]
-    contrasts: set[_Number] = set()
-    """Those of the chunks that contrast two labels."""
-
-
 class SnapshotRecord(_Record):
     kind: Literal["snapshot"] = "snapshot"
     name: str
     at: str
     rank: int
-    unlabelled: _Number
-    """How many of the task's unlabelled rows it has, counting from the first."""
-    frozen: FrozenTask
+    revision: _Number
 
 
-class SnapshotLessonRecord(_Record):
-    kind: Literal["snapshot_lesson"] = "snapshot_lesson"
+class InSnapshotRecord(_Record):
+    """One of the records of a snapshot's frozen copy."""
+
+    kind: Literal["in_snapshot"] = "in_snapshot"
     snapshot: str
-    id: str
-    lesson: LessonRecord | None
+    record: dict[str, Any]
 
 
 class ForgottenRecord(_Record):
@@ -212,7 +195,7 @@ Record = (
     | TrialRecord
     | ForgottenRecord
     | SnapshotRecord
-    | SnapshotLessonRecord
+    | InSnapshotRecord
     | EndRecord
 )
 RECORD: pydantic.TypeAdapter[Record] = pydantic.TypeAdapter(

@@ -11,7 +11,6 @@ import pydantic
 
 from mentee.errors import InputError
 from mentee.example import Example, label_key
-from mentee.masking import checked_masks
 from mentee.memory import migrations, tasks
 from mentee.memory.agent import advice
 from mentee.memory.snapshots import store
@@ -24,8 +23,8 @@ from mentee.memory.transfer.export_format import (
     EndRecord,
     ForgottenRecord,
     GuidanceRecord,
+    InSnapshotRecord,
     LessonRecord,
-    SnapshotLessonRecord,
     SnapshotRecord,
     StudiedRecord,
     TaskRecord,
@@ -54,7 +53,8 @@ class TaskImport:
     trials: list[TrialRecord] = field(default_factory=list)
     forgotten: list[tuple[str, str]] = field(default_factory=list)
     snapshots: dict[str, SnapshotRecord] = field(default_factory=dict)
-    snapshot_lessons: dict[str, dict[str, LessonRecord | None]] = field(default_factory=dict)
+    copies: dict[str, "TaskImport"] = field(default_factory=lambda: defaultdict(TaskImport))
+    """The contents of each snapshot, by its name."""
     has_ended: bool = False
 
 
@@ -103,14 +103,9 @@ def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None: 
             content.has_ended = True
         case SnapshotRecord():
             store.check_name(record.name)
-            checked_masks(record.frozen.settings.mask)
-            check_label_ids(f"snapshot '{record.name}'", record.frozen.labels)
             content.snapshots[record.name] = record
-        case SnapshotLessonRecord():
-            id = example_of(record.lesson).lesson_id if record.lesson else record.id
-            content.snapshot_lessons.setdefault(record.snapshot, {})[id] = record.lesson and _tidied(
-                record.lesson
-            )
+        case InSnapshotRecord():
+            _read_record(content.copies, record.record | {"task": record.snapshot})
         case AdviceRecord():
             example = Example(record.analysis, record.advice)
             shared = {

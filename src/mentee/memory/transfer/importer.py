@@ -20,12 +20,12 @@ from mentee.memory.agent import advice
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.derived import fits
-from mentee.memory.forgetting import tombstones
+from mentee.memory.forgetting import forget, tombstones
 from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.guidance.versions import StoredRule, Version
 from mentee.memory.history.changes import Recording
 from mentee.memory.records import Labelling, Lesson, now
-from mentee.memory.snapshots.transfer import import_snapshots
+from mentee.memory.snapshots import store
 from mentee.memory.transfer.export_format import LessonRecord, TaskRecord
 from mentee.memory.transfer.export_reader import LEARN, TaskImport, check_label_ids, example_of
 from mentee.messages import Fix, Term, notify, option
@@ -76,11 +76,31 @@ def _import_into(connection: Connection, task: Task, content: TaskImport) -> dic
     tombstones.add(connection, task, content.forgotten)
     unlabelled.add(connection, task, [masked(row, task.settings.mask) for row in content.unlabelled])
     if content.snapshots:
-        snapshots = list(content.snapshots.values())
-        import_snapshots(connection, task, snapshots, content.snapshot_lessons, content.lessons)
+        _import_snapshots(connection, task, content)
     if content.forgotten:
         _warn_of_forgotten(connection, task)
     return outcomes
+
+
+def _import_snapshots(connection: Connection, task: Task, content: TaskImport) -> None:
+    """Add the snapshots that the task lacks, less what it has forgotten. It keeps any latest of its own."""
+    existing = {row.name: row.at for row in store.rows_of(connection, task)}
+    new, ids = [], set()
+    for name, record in content.snapshots.items():
+        if name not in existing:
+            hidden, frozen = store.hidden_name(name), content.copies[name]
+            rows = [masked(row, task.settings.mask) for row in frozen.unlabelled]
+            import_task(connection, hidden, replace(frozen, unlabelled=rows, snapshots={}))
+            store.add(connection, task, tasks.require(connection, hidden), name, record.at, record.revision)
+            new.append(record)
+            ids |= {*frozen.lessons, *(row.lesson_id for row in rows)}
+        elif existing[name] != record.at:
+            notify(f"Task '{task.name}' has another snapshot called '{name}', and keeps it.")
+    for record in sorted([] if existing else new, key=lambda record: record.rank):
+        store.make_latest(connection, task, record.name)
+    forgotten = tombstones.among(connection, task, list(ids))
+    if forgotten := forgotten - lessons.by_ids(connection, task, list(forgotten)).keys():
+        forget.forget_selection(connection, tasks.reread(connection, task), forget.Selection(forgotten))
 
 
 def _forgotten_here(connection: Connection, task: Task, content: TaskImport) -> set[str]:
@@ -134,7 +154,7 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
         suited.add("labels")  # A text looks like a label.
     kinds = (kinds - suited) | set(stated)
     masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
-    in_snapshots = (record for own in content.snapshot_lessons.values() for record in own.values() if record)
+    in_snapshots = (record for copy in content.copies.values() for record in copy.lessons.values())
     examples = map(example_of, (*content.lessons.values(), *in_snapshots))
     label_too = any(map(has_written_labels, kinds))
     if masks and any(masked(example, masks, label_too) != example for example in examples):

@@ -8,7 +8,7 @@ from mentee.errors import InputError, MenteeError, NotFound
 from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db.base import Database
 from mentee.memory.forgetting import forget, tombstones, wiping
-from mentee.memory.snapshots import erasing
+from mentee.memory.snapshots import store
 from mentee.memory.transfer import backup
 from mentee.messages import notify
 
@@ -84,9 +84,10 @@ def _forget_again(database: Database, forgotten: _Tombstones) -> int:
     with database.write() as connection:
         for task in filter(None, (tasks.find(connection, name) for name in forgotten if forgotten[name])):
             tombstones.add(connection, task, forgotten[task.name])
-            ids = [lesson.id for lesson in lessons.each(connection, task)]
-            ids += [row.id for row in unlabelled.each(connection, task)]
-            ids += [record.id or "" for record in erasing.earlier_forms(connection, task)]
+            ids: list[str] = []
+            for each in store.with_copies(connection, task):
+                ids += [lesson.id for lesson in lessons.each(connection, each)]
+                ids += [row.id for row in unlabelled.each(connection, each)]
             if questions := tombstones.among(connection, task, ids):
                 count += forget.forget_selection(connection, task, forget.Selection(questions)).lessons
     wiping.finish(database)

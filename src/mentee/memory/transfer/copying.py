@@ -1,0 +1,84 @@
+"""Copies a task within a memory or into another, for a snapshot or to test on lessons that are held out."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from sqlalchemy import Column, Connection, insert, select
+
+from mentee.memory import tasks
+from mentee.memory.db import schema
+from mentee.memory.derived import fits
+from mentee.memory.guidance import rewrites, rule_tree, versions
+from mentee.task import Task
+
+_Row = dict[str, Any]
+
+
+def copy_task(
+    source: Connection, task: Task, target: Connection, without: Collection[str] = (), name: str = ""
+) -> Task:
+    """Copy all that a task answers from, and return the copy. Within one memory it needs another `name`.
+
+    The copy lacks the lessons whose ids are in `without`, and then all that was drawn from several lessons,
+    such as the fit and the distilled rules. The log, earlier guidance and snapshots are never copied.
+    """
+    row = dict(source.execute(select(schema.tasks).where(schema.tasks.c.key == task.key)).mappings().one())
+    row |= {"name": name or task.name, "settings": asdict(task.settings), "origin": None}
+    del row["key"]
+    target.execute(insert(schema.tasks), row)
+    copy = tasks.require(target, row["name"])
+
+    def copy_rows(table: Any) -> dict[int, int]:
+        own = select(table.c.key, table.c.id).where(table.c.task == task.key).order_by(table.c.key)
+        keys = [key for key, id in source.execute(own) if id not in without]
+        _copy(source, table.c.key, keys, target, lambda row: {"task": copy.key})
+        new = target.scalars(select(table.c.key).where(table.c.task == copy.key).order_by(table.c.key))
+        return dict(zip(keys, new, strict=True))
+
+    copy_rows(schema.labels)
+    copy_rows(schema.unlabelled)
+    keys = copy_rows(schema.lessons)
+    for table in (schema.labellings, schema.states):
+        _copy(source, table.c.lesson, list(keys), target, lambda row: {"lesson": keys[row["lesson"]]})
+    copy = tasks.reread(target, copy)
+    fits.add_trials(
+        target,
+        [
+            replace(trial, lesson=keys[trial.lesson], sources=[keys[key] for key in trial.sources])
+            for trial in fits.trials_of(source, task)
+            if keys.keys() >= {trial.lesson, *trial.sources}
+        ],
+    )
+    guidance = versions.latest(source, task)
+    chunks: dict[int | None, int] = {}
+    if without:
+        written = tuple(rule for rule in guidance.rules if rule.pinned and rule.chunk is None)
+        guidance = replace(guidance, rules=written)
+        rewrites.forget(target, copy, without)
+    else:
+        fits.copy(source, task, target, copy, keys)
+        for key, chunk in rule_tree.load(source, task).items():
+            parts = tuple(chunks[part] for part in chunk.parts if part in chunks)
+            moved = replace(chunk, lessons=tuple(keys[lesson] for lesson in chunk.lessons), parts=parts)
+            chunks[key] = rule_tree.add(target, copy, moved).key
+    if guidance.number:
+        rules = tuple(replace(rule, chunk=chunks.get(rule.chunk)) for rule in guidance.rules)
+        versions.add(target, copy, replace(guidance, rules=rules, root=chunks.get(guidance.root)))
+        rule_tree.prune(target, copy)
+    return tasks.reread(target, copy)
+
+
+def _copy(
+    source: Connection,
+    column: Column[int],
+    values: Sequence[int],
+    target: Connection,
+    changes: Callable[[_Row], _Row],
+) -> None:
+    """Copy the rows that have one of these values in a column. They get new keys, in their order."""
+    table = column.table
+    query = select(*(each for each in table.c if each.name != "key")).order_by(*table.primary_key)
+    for batch in tasks.in_batches(values):
+        if rows := list(map(dict, source.execute(query.where(column.in_(batch))).mappings())):
+            target.execute(insert(table), [row | changes(row) for row in rows])
