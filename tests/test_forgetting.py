@@ -181,6 +181,7 @@ def test_nothing_in_any_table_outlives_its_task(taught):
         tables = [name for (name,) in file.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         assert {name for name in tables if file.execute(f"SELECT 1 FROM {name}").fetchone()} == {
             "facts",
+            "forgotten",
             "sqlite_sequence",
         }
 

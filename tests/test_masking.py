@@ -5,7 +5,7 @@ from helpers import TICKETS, embed_words, files_holding, text_of, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mentee import Example, InputError
+from mentee import Example, InputError, read_examples
 from mentee.masking import checked_masks, masked
 
 pytestmark = pytest.mark.both_databases
@@ -110,3 +110,11 @@ def test_a_backup_lacks_the_files_that_were_uploaded_to_a_masked_task(serve, men
     mentee("memory", "backup", "backup.mentee")
     copy = Path("backup.mentee").read_bytes()
     assert (b"masked@example" in copy, b"plain@example" in copy) == (False, True)
+
+
+def test_a_column_that_the_task_must_remember_cannot_have_a_masked_name(learner):
+    Path("train.csv").write_text("Subject,ann@example.com\nhello,x\n")
+    examples = read_examples("train.csv", input="Subject", label="ann@example.com")
+    with pytest.raises(InputError, match="name of the column"):
+        learner.learn(examples, mask=["email"])
+    assert learner.learn(examples, mask=["name=[A-Z][a-z]+"]).lessons == {"added": 1}

@@ -13,6 +13,7 @@ from mentee.util.text import excerpt
 
 _SECONDS_FOR_A_TEXT = 2
 _MAX_PASSES = 5
+_PLAIN_WORDS = regex.compile(r"[\p{L}\p{M}_ ]*")
 _GAP = r"[\p{Zs}\p{Pd}.]"
 _BREAK = r"[\s\p{Pd}.]{1,4}"
 _DATE = r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?![-./]?\d)"
@@ -67,18 +68,15 @@ def checked_masks(masks: Sequence[str]) -> tuple[str, ...]:
     return spelt
 
 
-def masked(
-    example: Example, masks: Sequence[str], label_too: bool = False, names_too: bool = True
-) -> Example:
+def masked(example: Example, masks: Sequence[str], label_too: bool = False) -> Example:
     """Return the example with placeholders for its personal data.
 
     A second value of one kind in an example is numbered, so that values which differ still do. `label_too` is
-    for a label that is written and not chosen: a record, a text, or the agent's answer. `names_too` is
-    False where the fields were named by mentee, which must find them again.
+    for a label that is written and not chosen: a record, a text, or the agent's answer.
     """
     if not masks:
         return example
-    hide = _Masker(_rules(tuple(masks)), names_too).hide
+    hide = _Masker(_rules(tuple(masks))).hide
     return replace(
         example,
         input=hide(example.input),
@@ -90,8 +88,8 @@ def masked(
     )
 
 
-def masked_text(text: str, masks: Sequence[str]) -> str:
-    return str(_Masker(_rules(tuple(masks))).hide(text))
+def would_mask(example: Example, masks: Sequence[str], label_too: bool = False) -> bool:
+    return masked(example, masks, label_too) != example
 
 
 def unmasked(label: LabelValue, example: Example, masks: Sequence[str]) -> LabelValue:
@@ -105,15 +103,13 @@ _Rule = tuple[str, Any, Callable[[str], bool]]
 
 
 class _Masker:
-    def __init__(self, rules: Sequence[_Rule], names_too: bool = True) -> None:
-        self._rules, self._names_too = rules, names_too
+    def __init__(self, rules: Sequence[_Rule]) -> None:
+        self._rules = rules
         self._numbers: dict[str, dict[str, int]] = {}
 
     def hide(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {
-                self.hide(name) if self._names_too else name: self.hide(item) for name, item in value.items()
-            }
+            return {self.hide_name(name): self.hide(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.hide(item) for item in value]
         if not isinstance(value, str | int | float) or isinstance(value, bool):
@@ -123,6 +119,10 @@ class _Masker:
             if text != before:
                 before, text = text, reduce(self._apply, self._rules, text)
         return value if text == str(value) else text
+
+    def hide_name(self, name: str) -> Any:
+        """A name of plain words stays, or a pattern for people's names would take `Subject` too."""
+        return name if _PLAIN_WORDS.fullmatch(name) else self.hide(name)
 
     def reveal(self, value: Any) -> Any:
         if isinstance(value, Mapping):

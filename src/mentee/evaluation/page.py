@@ -291,7 +291,7 @@ def _mistakes(evaluation: Evaluation) -> Section:
     lines: list[list[Value]] = []
     for row, example in wrong[:_MAX_MISTAKES]:
         cells = {"input": as_text(example.input), "truth": label_text(row.truth), "answer": _answer(row)}
-        hidden = masked(Example(cells, id=row.id), masks, names_too=False)  # Together, so that numbers agree.
+        hidden = masked(Example(cells, id=row.id), masks)  # Together, so that numbers agree.
         text, *labels = hidden.fields.values()
         lines.append([str(hidden.id), excerpt(text, 400), *labels, *_percent(row.confidence)])
     columns = [*map(Column, ("id", "input", "true label", "answer")), Column("confidence", ".0f")]

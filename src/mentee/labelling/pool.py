@@ -59,7 +59,12 @@ async def waiting_rows(context: TaskContext, task: Task, examples: Iterable[Exam
 
     def settled(connection: Connection, task: Task) -> set[str]:
         ids = list(distinct)
-        return {*lessons.by_ids(connection, task, ids), *tombstones.among(connection, task, ids)}
+        forgotten = tombstones.among(connection, task, ids)
+        return {
+            *lessons.by_ids(connection, task, ids),
+            *forgotten,
+            *tombstones.masked_since(connection, task, distinct.values()),
+        }
 
     known = await context.store.read(settled) if task.key else set()
     return [example for id, example in distinct.items() if id not in known]

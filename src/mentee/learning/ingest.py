@@ -52,6 +52,8 @@ class ValidatedBatch:
     groups: Groups
     skipped: int
     unlabelled: Sequence[Example]
+    forgotten: set[str]
+    """The ids of rows that were forgotten under another id, before the task had all these masks."""
 
 
 async def validate(context: TaskContext, examples: Iterable[Example], config: LearnConfig) -> ValidatedBatch:
@@ -86,7 +88,11 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
             f"Every example has the label '{excerpt(grown.labels[0].name)}', so it will be every answer.",
             "Add examples of another label.",
         )
-    return ValidatedBatch(grown, groups, skipped, await asyncio.to_thread(_unlabelled_rows, task, config))
+    rows, whole = await asyncio.to_thread(_unlabelled_rows, task, config), context.store.whole
+    may_be_forgotten = task.settings.mask and await whole.exists()
+    given = [*usable, *config.unlabelled]
+    forgotten = await whole.read(tombstones.masked_since, task, given) if may_be_forgotten else set()
+    return ValidatedBatch(grown, groups, skipped, rows, forgotten)
 
 
 async def store(
@@ -109,6 +115,7 @@ async def store(
             if named != task:
                 task = replace(named, revision=tasks.change(connection, task, settings=named.settings))
             guide.save(connection, task, config.guide_for(task))
+            tombstones.leave(connection, task, batch.forgotten)
 
     def save_lessons(ids: Sequence[str]) -> teaching.Taught:
         with database.write() as connection:
@@ -142,7 +149,7 @@ def preview(
     """The lessons as storing would leave them, and the new ones among them."""
     task, ids = batch.task, list(batch.groups)
     known = lessons.by_ids(connection, task, ids) if connection else {}
-    forgotten = tombstones.among(connection, task, ids) if connection else set()
+    forgotten = batch.forgotten | tombstones.among(connection, task, ids) if connection else set()
     standing, new = [], []
     for id, (*_, example) in batch.groups.items():
         outcome = teaching.outcome_of(task, example, known.get(id), id in forgotten, label_source)

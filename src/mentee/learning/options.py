@@ -108,8 +108,8 @@ class LearnConfig:
         return replace(self, unlabelled=rows, needs_examples=self.needs_examples and not rows)
 
     def guide_for(self, task: Task) -> Guide:
-        """The guide for this task, with the task's masks: dropping one would store personal data."""
-        masks = [*task.settings.mask, *(self.guide.mask or ()), *self.more_masks]
+        """The guide for this task, with all the masks that were asked for."""
+        masks = [*(self.guide.mask or ()), *self.more_masks]
         return self.guide.model_copy(update={"mask": masks, "labels": self.guide.labels or self._named(task)})
 
     def _named(self, task: Task) -> list[GuideLabel]:

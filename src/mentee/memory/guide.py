@@ -12,13 +12,13 @@ import tomli_w
 from sqlalchemy import Connection, update
 
 from mentee.errors import InputError
-from mentee.example import Example, Tag, checked_tag, label_key, label_text
-from mentee.kinds import KindName, has_written_labels, kind_of, lists_labels
-from mentee.masking import checked_masks, masked
-from mentee.memory import lessons, tasks, unlabelled
+from mentee.example import Tag, checked_tag, label_key, label_text
+from mentee.kinds import KindName, kind_of, lists_labels
+from mentee.masking import checked_masks
+from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
-from mentee.memory.snapshots import store
-from mentee.messages import Fix, Term, option
+from mentee.memory.forgetting import masks
+from mentee.messages import Fix, option
 from mentee.task import Label, Task, TaskSettings
 from mentee.util.decoding import read_text
 from mentee.util.text import storable
@@ -90,7 +90,7 @@ class Guide(_Strict):
             settings,
             prompted_fields=settings.prompted_fields if self.prompted is None else tuple(self.prompted),
             embedded_fields=settings.embedded_fields if self.embedded is None else tuple(self.embedded),
-            mask=settings.mask if self.mask is None else checked_masks(self.mask),
+            mask=checked_masks([*settings.mask, *(self.mask or ())]),
             schema=self.record_schema or settings.schema,
             input_tokens=self.input_tokens or settings.input_tokens,
         )
@@ -106,6 +106,7 @@ class Guide(_Strict):
             instruction = storable(self.instruction).strip() or None
         settings = replace(settings, input_columns=settings.input_columns or fields)
         task = replace(task, kind=self.kind or task.kind, instruction=instruction, settings=settings)
+        masks.check_columns(task, settings.mask)
         if self.record_schema:
             if task.kind != "record":
                 raise InputError(
@@ -227,9 +228,7 @@ def save(connection: Connection, task: Task, guide: Guide) -> Task:
     wanted = guide.applied_to(task)
     if wanted == task:
         return task
-    if set(wanted.settings.mask) - set(task.settings.mask):
-        for each in store.with_copies(connection, task):
-            _refuse_unmasked(connection, each, wanted.settings.mask, task.name)
+    task = masks.add(connection, task, wanted.settings.mask)
     epoch = task.index_epoch
     if _embedded(wanted) != _embedded(task):
         lessons.clear_vectors(connection, task)
@@ -249,30 +248,3 @@ def save(connection: Connection, task: Task, guide: Guide) -> Task:
 
 def _embedded(task: Task) -> Sequence[str]:
     return tuple(task.settings.embedded_fields or task.settings.input_columns)
-
-
-def _refuse_unmasked(connection: Connection, task: Task, masks: Sequence[str], name: str) -> None:
-    """Masking cannot reach back into the critiques and guidance that were drawn from a lesson.
-
-    An unlabelled row has neither, so one that holds what is now masked is simply dropped.
-    """
-    stored_rows = unlabelled.each(connection, task)
-    rows = [Example(row.input, metadata=metadata) for row in stored_rows for metadata in row.metadata]
-    unlabelled.remove(connection, task, [row.lesson_id for row in rows if masked(row, masks) != row])
-    masks_labels = has_written_labels(task.kind)
-    for lesson in lessons.where(connection, task):
-        label = lesson.label if masks_labels else None
-        # Advice also holds the situation that it was given for, and a reflection on it.
-        texts = {name: value for name, value in (lesson.details or {}).items() if name != "drew_on"}
-        metadata = {**lesson.metadata, **texts}
-        stored = Example(lesson.input, label, lesson.options, lesson.user_id, lesson.note, metadata)
-        if masked(stored, masks, label_too=masks_labels) != stored:
-            forget_all = Term("task.forget_all()", f"mentee memory forget --all --task {name}")
-            raise InputError(
-                f"Lesson {lesson.id} already holds what this would mask.",
-                Fix(
-                    "Forget such lessons first, or start afresh with: {}",
-                    forget_all,
-                    client="Forget such lessons first.",
-                ),
-            )

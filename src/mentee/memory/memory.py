@@ -92,13 +92,14 @@ class Memory:
         rescue.raise_if_incomplete(self.location)
 
     def import_records(
-        self, records: Iterable[Mapping[str, Any]], task: str | None = None
+        self, records: Iterable[Mapping[str, Any]], task: str | None = None, *, override: bool = False
     ) -> dict[Outcome, int]:
         """Add all of an export, or nothing, and return the number of lessons with each outcome.
 
         Args:
             records: What `export` yielded.
             task: A new name for the export's only task.
+            override: Also brings back the lessons, rules and tasks that were forgotten here.
         """
         from mentee.memory.transfer.export_reader import read_records
         from mentee.memory.transfer.importer import import_and_log
@@ -107,7 +108,7 @@ class Memory:
         outcomes: Counter[Outcome] = Counter()
         with self._database.write(create=True) as connection:
             for name, content in contents.items():
-                outcomes += import_and_log(connection, name, content)
+                outcomes += import_and_log(connection, name, content, override)
         wiping.finish(self._database)
         return dict(outcomes)
 
@@ -123,7 +124,10 @@ class Memory:
 
     @staticmethod
     def restore(
-        backup: str | os.PathLike[str], location: str | os.PathLike[str] = DEFAULT_MEMORY
+        backup: str | os.PathLike[str],
+        location: str | os.PathLike[str] = DEFAULT_MEMORY,
+        *,
+        override: bool = False,
     ) -> Restored:
         """Put a backup in a memory's place. What was there is kept beside it, under another name.
 
@@ -132,9 +136,10 @@ class Memory:
         Args:
             backup: The file or PostgreSQL URL that `backup` wrote. It stays where it is.
             location: The memory to replace. It may be damaged or missing.
+            override: Also takes back the forgetting and the masks that came after the backup.
         """
         with closing(database_at(backup)) as source, closing(database_at(location)) as target:
-            return restore.restore(source, target)
+            return restore.restore(source, target, override)
 
     def check(self) -> list[str]:
         """Check the memory's integrity, and return a sentence for each problem found."""
@@ -319,6 +324,8 @@ class TaskMemory:
 
     def forget_all(self, *, dry_run: bool = False) -> Forgotten:
         """Remove the whole task, with its log, its snapshots and all that was derived from it.
+
+        Learning starts it afresh, but no earlier export or backup brings it back.
 
         Args:
             dry_run: Only says what would go.

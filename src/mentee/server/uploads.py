@@ -150,9 +150,12 @@ async def preview_learning(
 
     def read(connection: Connection) -> tuple[dict[str, Lesson], set[str]]:
         ids = list(batch.groups)
-        return lessons.by_ids(connection, batch.task, ids), tombstones.among(connection, batch.task, ids)
+        forgotten = batch.forgotten | tombstones.among(connection, batch.task, ids)
+        return lessons.by_ids(connection, batch.task, ids), forgotten
 
-    known, forgotten = await context.store.whole.read(read) if before else ({}, set())
+    known, forgotten = (
+        await context.store.whole.read(read) if await context.store.whole.exists() else ({}, set())
+    )
     outcomes = {
         id: teaching.outcome_of(batch.task, group[-1], known.get(id), id in forgotten, config.label_source)
         for id, group in batch.groups.items()

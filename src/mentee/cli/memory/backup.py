@@ -55,6 +55,9 @@ def import_file(
     task: Annotated[
         str | None, flag.text_option("--task", "NAME", "Give the export's one task this name.")
     ] = None,
+    override: Annotated[
+        bool, typer.Option("--override", help="Also bring back what was forgotten here.")
+    ] = False,
     as_json: flag.Json = False,
 ) -> None:
     """Add an export to a memory: all of it, or nothing."""
@@ -65,7 +68,7 @@ def import_file(
 
     table = JsonTable(Source(file), unwrap=False)
     with Memory(memory) as opened:
-        outcomes = opened.import_records((row.cells for row in table.rows()), task)
+        outcomes = opened.import_records((row.cells for row in table.rows()), task, override=override)
     if as_json:
         say_json({"lessons": outcomes})
     else:
@@ -117,6 +120,9 @@ def restore(
         str, typer.Argument(metavar="BACKUP", help="A file or URL from 'mentee memory backup'.")
     ],
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    override: Annotated[
+        bool, typer.Option("--override", help="Also take back later forgetting and masks.")
+    ] = False,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     as_json: flag.Json = False,
 ) -> None:
@@ -128,7 +134,7 @@ def restore(
 
     if not yes:
         _confirm_restoring(backup, memory)
-    restored = Memory.restore(backup, memory)
+    restored = Memory.restore(backup, memory, override=override)
     if as_json:
         return say_json(asdict(restored))
     say(f"Restored {restored.location} from the backup.")

@@ -122,7 +122,7 @@ def _masked(task: Task, piece: Advice) -> Advice:
     details = piece.details
     texts = {"situation": details.situation, "reflection": details.reflection and asdict(details.reflection)}
     example = Example(piece.analysis, piece.text, id=piece.question_id, metadata=texts)
-    hidden = masked(example, task.settings.mask, label_too=True, names_too=False)
+    hidden = masked(example, task.settings.mask, label_too=True)
     reflection = details.reflection and Reflection(**hidden.metadata["reflection"])
     details = replace(details, situation=hidden.metadata["situation"], reflection=reflection)
     return Advice(str(hidden.input), str(hidden.label), details, hidden.id)

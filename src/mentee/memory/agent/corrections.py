@@ -27,7 +27,7 @@ def add(
     connection: Connection, task: Task, given: Example, author: str | None, masks: Sequence[str]
 ) -> Lesson:
     """Store a correction, in place of any earlier one of that question. `masks` join the task's own."""
-    task = guide.save(connection, task, guide.Guide(mask=[*task.settings.mask, *masks]))
+    task = guide.save(connection, task, guide.Guide(mask=list(masks)))
     hidden = masked(given, task.settings.mask, label_too=True)
     key = question_key(str(hidden.input))
     earlier = [lesson.input for lesson in all_of(connection, task) if question_key(str(lesson.input)) == key]

@@ -40,7 +40,7 @@ def add(connection: Connection, task: Task, new: Sequence[WorkedExample]) -> int
     for worked in new:
         texts = {"first_answer": worked.first_answer, "evidence": worked.evidence}
         example = Example(worked.question, worked.answer, id=worked.question_id, metadata=texts)
-        example = masked(example, task.settings.mask, label_too=True, names_too=False)
+        example = masked(example, task.settings.mask, label_too=True)
         hidden[example.lesson_id] = example, worked.critique
     known = lessons.by_ids(connection, task, list(hidden))
     groups = {

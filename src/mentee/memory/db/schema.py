@@ -144,12 +144,12 @@ labellings = _table(
     Index("labellings_by_user_id", "user_id", postgresql_using="hash"),
 )
 
-forgotten = _table(
+forgotten = Table(
     "forgotten",
-    _parent_key("tasks"),
-    Column("salt", Text, nullable=False),
-    Column("digest", SortedText, nullable=False),
-    UniqueConstraint("task", "salt", "digest"),
+    tables,
+    Column("owner", Text, primary_key=True),  # A hash of the task's name, since these outlive the task.
+    Column("salt", Text, primary_key=True),
+    Column("digest", SortedText, primary_key=True),
 )
 
 studied = _table(  # Hashes of the agent's questions, or of the shards, that were learned from.

@@ -87,7 +87,7 @@ def forget_selection(connection: Connection, task: Task, selection: Selection) -
     forgotten = _forget_questions(connection, task, selection.questions)
     answers = served_answers.forget(connection, task, selection.answers, selection.questions)
     rows = _forget_unlabelled(connection, task, selection.unlabelled | selection.questions)
-    has_removed = forgotten.lessons or answers or rows or jobs.has_files(connection, task)
+    has_removed = forgotten.lessons or answers or rows or jobs.ids_with_files(connection, task)
     if has_removed or selection.is_by_metadata:  # Another server may hold answers that it has not written.
         tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
     # What was undone matches nothing now, but its bytes may still be in a journal or the write-ahead log.
@@ -101,25 +101,37 @@ def forget_selection(connection: Connection, task: Task, selection: Selection) -
 def forget_task(database: Database, name: str, dry_run: bool = False) -> Forgotten:
     with _forgetting(database, dry_run) as connection:
         task = tasks.require(connection, name)
-        forgotten = Forgotten(
-            lessons.count(connection, task),
-            len(versions.latest(connection, task).rules),
-            unlabelled=unlabelled.count(connection, task),
-            snapshots=tuple(snapshot.name for snapshot in store.all_of(connection, task)),
-        )
-        connection.execute(delete(schema.tasks).where(schema.tasks.c.key == task.key))
-        wiping.note_due(connection, task)
-        return forgotten
+        tombstones.leave_for_task(connection, task)
+        return remove_task(connection, task)
+
+
+def remove_task(connection: Connection, task: Task) -> Forgotten:
+    """Delete a task with all that it has. The caller finishes the wiping once the transaction is over."""
+    forgotten = Forgotten(
+        lessons.count(connection, task),
+        len(versions.latest(connection, task).rules),
+        unlabelled=unlabelled.count(connection, task),
+        snapshots=tuple(snapshot.name for snapshot in store.all_of(connection, task)),
+    )
+    connection.execute(delete(schema.tasks).where(schema.tasks.c.key == task.key))
+    wiping.note_due(connection, task)
+    return forgotten
 
 
 def forget_rule(database: Database, name: str, number: int, version: int | None) -> None:
     with _forgetting(database) as connection:
         task = tasks.require(connection, name)
         text = versions.numbered_or_latest(connection, task, version).rule(number).text
-        for wording in _under_every_name(task, text):
-            versions.erase_wording(connection, task, wording)
-            _erase_in_snapshots(connection, task, wording)
-        wiping.note_due(connection, task)
+        forget_wordings(connection, task, _under_every_name(task, text))
+
+
+def forget_wordings(connection: Connection, task: Task, wordings: set[str]) -> None:
+    """Wipe rules from every version. The caller finishes the wiping once the transaction is over."""
+    tombstones.leave(connection, task, map(tombstones.of_rule, wordings))
+    for wording in wordings:
+        versions.erase_wording(connection, task, wording)
+        _erase_in_snapshots(connection, task, wording)
+    wiping.note_due(connection, task)
 
 
 def _under_every_name(task: Task, rule: str) -> set[str]:
@@ -138,9 +150,8 @@ def release_pinned_rules(connection: Connection, task: Task, before: versions.Ve
     versions.remove_rules_from(connection, task, invalid)
     current = {rule.text for rule in versions.latest(connection, task).rules}
     released = [rule.text for rule in before.rules if rule.chunk in invalid and rule.text not in current]
-    for text in released:
-        _erase_in_snapshots(connection, task, text)
-        wiping.note_due(connection, task)
+    if released:
+        forget_wordings(connection, task, set(released))
     return bool(released)
 
 
@@ -208,7 +219,7 @@ def _select_by_metadata(
         selection.questions |= {lesson.id for lesson in found.values()}
     _extend(selection, _outside_the_lessons(connection, task, where))
     # The columns of an uploaded file, or of one that was undone, are not known here.
-    if not (jobs.has_files(connection, task) or changes.has_undone(connection, task)):
+    if not (jobs.ids_with_files(connection, task) or changes.has_undone(connection, task)):
         where.refuse_unknown_names()
 
 

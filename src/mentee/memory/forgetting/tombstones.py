@@ -1,59 +1,129 @@
-"""The salted hashes that forgotten lessons leave, so that learning the same file does not bring them back."""
+"""The salted hashes that forgetting leaves, so that no file, import or restore brings back what it took.
+
+A hash stands for the id of a lesson, a row or a kept answer, for a rule's wording, or for a whole task. They
+are kept under a hash of the task's name, so they outlive the task.
+"""
 
 import hashlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
+from mentee.example import Example
+from mentee.masking import masked
+from mentee.memory import lessons
 from mentee.memory.db.schema import forgotten
 from mentee.memory.tasks import in_batches
+from mentee.messages import Fix, Term, notify
 from mentee.task import Task
 
+Hash = tuple[str, str]
+"""A salt and a digest."""
 
-def among(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> set[str]:
+OVERRIDE = Term("override=True", "--override")
+
+
+def say_left_out(what: str) -> None:
+    notify(f"Left out as forgotten: {what}.", Fix("To bring it back, add {}.", OVERRIDE))
+
+
+def of_rule(wording: str) -> str:
+    return f"rule {wording}"
+
+
+def among(connection: Connection, task: Task, ids: Sequence[str]) -> set[str]:
     found: set[str] = set()
     for salt in _salts(connection, task):
-        for batch in in_batches(lesson_ids):
-            ids = {_digest(salt, lesson_id): lesson_id for lesson_id in batch}
-            query = select(forgotten.c.digest).where(forgotten.c.task == task.key, forgotten.c.salt == salt)
+        query = select(forgotten.c.digest).where(_is_of(task), forgotten.c.salt == salt)
+        for batch in in_batches(ids):
+            digests = {_digest(salt, id): id for id in batch}
             found.update(
-                ids[digest] for digest in connection.scalars(query.where(forgotten.c.digest.in_(ids)))
+                map(digests.__getitem__, connection.scalars(query.where(forgotten.c.digest.in_(digests))))
             )
     return found
 
 
-def leave(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> None:
-    if not lesson_ids:
-        return
+def rules_among(connection: Connection, task: Task, wordings: Iterable[str]) -> set[str]:
+    by_id = {of_rule(wording): wording for wording in wordings}
+    return {by_id[id] for id in among(connection, task, list(by_id))}
+
+
+def masked_since(connection: Connection, task: Task, rows: Iterable[Example]) -> set[str]:
+    """Return the ids that these unmasked rows have now, if they were forgotten under fewer masks."""
+    masks = task.settings.mask
+    if not (masks and _salts(connection, task)):
+        return set()
+    current: dict[str, str] = {}
+    for row in map(task.match_fields, rows):
+        if (id := masked(row, masks).lesson_id) != row.lesson_id:
+            # Masks are only ever appended, so these are all the ids that it has had.
+            current |= {masked(row, masks[:count]).lesson_id: id for count in range(len(masks))}
+    ids = {current[earlier] for earlier in among(connection, task, list(current))}
+    return ids - lessons.by_ids(connection, task, list(ids)).keys()
+
+
+def leave(connection: Connection, task: Task, ids: Iterable[str]) -> None:
     salt = next(iter(_salts(connection, task)), None) or secrets.token_hex(16)
-    add(connection, task, [(salt, _digest(salt, lesson_id)) for lesson_id in lesson_ids])
+    add(connection, task, [(salt, _digest(salt, id)) for id in ids])
 
 
-def lift(connection: Connection, task: Task, lesson_ids: Sequence[str]) -> None:
+def lift(connection: Connection, task: Task, ids: Sequence[str]) -> None:
     for salt in _salts(connection, task):
-        for batch in in_batches([_digest(salt, lesson_id) for lesson_id in lesson_ids]):
-            connection.execute(
-                delete(forgotten).where(forgotten.c.task == task.key, forgotten.c.digest.in_(batch))
-            )
+        for batch in in_batches([_digest(salt, id) for id in ids]):
+            connection.execute(delete(forgotten).where(_is_of(task), forgotten.c.digest.in_(batch)))
 
 
-def all_of(connection: Connection, task: Task) -> list[tuple[str, str]]:
-    query = select(forgotten.c.salt, forgotten.c.digest).where(forgotten.c.task == task.key)
+def of_task(task: Task) -> str:
+    return f"task {task.name}"
+
+
+def leave_for_task(connection: Connection, task: Task) -> None:
+    """Mark that a whole task was forgotten. The salt is new, so only later copies have the mark."""
+    salt = secrets.token_hex(16)
+    add(connection, task, [(salt, _digest(salt, of_task(task)))])
+
+
+def task_marks(task: Task, hashes: Iterable[Hash]) -> set[Hash]:
+    """Return those that `leave_for_task` left. A copy of the task that lacks one was made before that."""
+    return {(salt, digest) for salt, digest in hashes if digest == _digest(salt, of_task(task))}
+
+
+def all_of(connection: Connection, task: Task) -> list[Hash]:
+    query = select(forgotten.c.salt, forgotten.c.digest).where(_is_of(task))
     return [(salt, digest) for salt, digest in connection.execute(query.order_by("digest"))]
 
 
-def add(connection: Connection, task: Task, hashes: Sequence[tuple[str, str]]) -> None:
-    if new := set(hashes).difference(all_of(connection, task)):
+def add(connection: Connection, task: Task, hashes: Iterable[Hash]) -> None:
+    if (given := set(hashes)) and (new := given.difference(all_of(connection, task))):
+        rows = [{"owner": _owner(task), "salt": salt, "digest": digest} for salt, digest in new]
+        connection.execute(insert(forgotten), rows)
+
+
+def of_memory(connection: Connection) -> set[tuple[str, ...]]:
+    """Return every hash with its owner, for `add_to_memory`."""
+    return set(map(tuple, connection.execute(select(forgotten))))
+
+
+def add_to_memory(connection: Connection, owned: set[tuple[str, ...]]) -> None:
+    if new := owned - of_memory(connection):
         connection.execute(
-            insert(forgotten), [{"task": task.key, "salt": salt, "digest": digest} for salt, digest in new]
+            insert(forgotten), [dict(zip(forgotten.c.keys(), row, strict=True)) for row in new]
         )
 
 
 def _salts(connection: Connection, task: Task) -> list[str]:
     """A task has one salt of its own, and those that came with imports."""
-    return list(connection.scalars(select(forgotten.c.salt).where(forgotten.c.task == task.key).distinct()))
+    return list(connection.scalars(select(forgotten.c.salt).where(_is_of(task)).distinct()))
 
 
-def _digest(salt: str, lesson_id: str) -> str:
-    return hashlib.sha256(f"{salt} {lesson_id}".encode()).hexdigest()
+def _is_of(task: Task) -> ColumnElement[bool]:
+    return forgotten.c.owner == _owner(task)
+
+
+def _owner(task: Task) -> str:
+    return _digest("task", task.name)[:16]
+
+
+def _digest(salt: str, id: str) -> str:
+    return hashlib.sha256(f"{salt} {id}".encode()).hexdigest()

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from mentee.errors import InputError
 from mentee.memory import tasks
 from mentee.memory.db.base import Database
-from mentee.memory.forgetting import forget, wiping
+from mentee.memory.forgetting import forget, tombstones, wiping
 from mentee.memory.guidance import versions
 from mentee.memory.guidance.versions import MAX_RULE_LENGTH, StoredRule
 from mentee.memory.history.changes import Recording
@@ -145,6 +145,7 @@ class GuidanceEditor:
             before = versions.latest(connection, task)
             with Recording("guidance").editing(connection, task.name):
                 stored = versions.append(connection, task, new_rules(connection, task), change)
+            tombstones.lift(connection, task, [tombstones.of_rule(rule.text) for rule in stored.rules])
             must_wipe = forget.release_pinned_rules(connection, task, before)
         if must_wipe:
             wiping.finish(self._database)

@@ -11,6 +11,7 @@ from mentee.errors import InputError
 from mentee.memory import tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import lessons, rules, versions
+from mentee.memory.forgetting import tombstones
 from mentee.memory.guidance import evidence, rule_tree
 from mentee.memory.records import Evidence, Guidance, Rule, now
 from mentee.task import Task
@@ -125,6 +126,7 @@ def _after_the_pinned(
 ) -> list[StoredRule]:
     kept = [rule for rule in last.rules if rule.pinned]
     excluded = {rule.text for rule in kept} | _rejected_wordings(connection, task)
+    excluded |= tombstones.rules_among(connection, task, (rule.text for rule in candidates))
     for rule in candidates:
         if rule.text not in excluded:
             kept.append(rule)

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, text
 
-from mentee.memory.migrations import frozen_copies
+from mentee.memory.migrations import frozen_copies, lasting_hashes
 from mentee.memory.migrations.local_specs import LOCAL_MODEL, full_settings, with_specs
 from mentee.memory.migrations.prompt_hashes import Rehasher
 
@@ -23,6 +23,7 @@ def upgrade_memory(connection: Connection) -> None:
     for task in _rows(connection, "SELECT * FROM tasks"):
         _rehash(connection, task, {})
     _write_out_specs(connection)
+    lasting_hashes.upgrade_memory(connection)
 
 
 def upgrade_export(header: Record, records: list[Record]) -> None:

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 
 from mentee.errors import InputError, NotFound
 from mentee.memory.db.schema import jobs, tasks
+from mentee.memory.forgetting import tombstones
 from mentee.task import Task
 from mentee.util.text import excerpt, storable
 
@@ -180,9 +181,10 @@ def with_result(job: Job, upload: bytes, result: bytes) -> dict[str, Any]:
     return {"order": {**job.order, _UPLOAD_BYTES: len(upload), _HAS_RESULT: True}, "file": upload + result}
 
 
-def has_files(connection: Connection, task: Task) -> bool:
-    with_file = select(jobs.c.key).where(jobs.c.task == task.key, jobs.c.file.is_not(None))
-    return connection.scalar(with_file.limit(1)) is not None
+def ids_with_files(connection: Connection, task: Task) -> list[str]:
+    return list(
+        connection.scalars(select(jobs.c.id).where(jobs.c.task == task.key, jobs.c.file.is_not(None)))
+    )
 
 
 def may_be_copied(connection: Connection) -> ColumnElement[bool]:
@@ -204,6 +206,7 @@ def expire(connection: Connection) -> None:
 def forget_files(connection: Connection, task: Task) -> None:
     """Delete what may hold a forgotten text: the jobs' files, their names, messages and notices."""
     message = "The file was deleted, because something in this task was forgotten. Upload it again."
+    tombstones.leave(connection, task, ids_with_files(connection, task))
     update_jobs = update(jobs).where(jobs.c.task == task.key)
     connection.execute(update_jobs.values(message=None))
     connection.execute(

@@ -154,9 +154,14 @@ def forget(connection: Connection, task: Task, ids: Collection[str], questions: 
                 values |= {"label": None, "confidence": None}
             if values != {"likely": answer.likely}:
                 connection.execute(update(answers).where(answers.c.id == answer.id).values(values))
-    for batch in tasks.in_batches(removed):
-        connection.execute(delete(answers).where(answers.c.id.in_(batch)))
+    remove(connection, removed)
+    tombstones.leave(connection, task, removed)
     return len(removed)
+
+
+def remove(connection: Connection, ids: Sequence[str]) -> None:
+    for batch in tasks.in_batches(ids):
+        connection.execute(delete(answers).where(answers.c.id.in_(batch)))
 
 
 def count(connection: Connection, task: Task, day: str, **amounts: float) -> None:

@@ -13,34 +13,48 @@ from sqlalchemy import Connection, insert, select, update
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_label
-from mentee.kinds import KINDS, has_written_labels, infer_kind
-from mentee.masking import checked_masks, masked
+from mentee.kinds import KINDS, infer_kind
+from mentee.masking import masked
 from mentee.memory import lessons, seen_sources, tasks, teaching, unlabelled
 from mentee.memory.agent import advice
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.derived import fits
-from mentee.memory.forgetting import forget, tombstones
+from mentee.memory.forgetting import forget, masks, tombstones
 from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.guidance.versions import StoredRule, Version
 from mentee.memory.history.changes import Recording
 from mentee.memory.records import Labelling, Lesson, now
 from mentee.memory.snapshots import store
+from mentee.memory.transfer import sifting
 from mentee.memory.transfer.export_format import LessonRecord, TaskRecord
-from mentee.memory.transfer.export_reader import LEARN, TaskImport, check_label_ids, example_of
+from mentee.memory.transfer.export_reader import TaskImport, check_label_ids, example_of
 from mentee.messages import Fix, Term, notify, option
 from mentee.models.embedders.catalogue import FAST_EMBEDDER
 from mentee.task import ADVICE, Task, TaskSettings
 
 
-def import_and_log(connection: Connection, name: str, content: TaskImport) -> Counter[teaching.Outcome]:
+def import_and_log(
+    connection: Connection, name: str, content: TaskImport, override: bool = False
+) -> Counter[teaching.Outcome]:
+    """Import one task, less what it has forgotten here unless `override` takes that back."""
+    task = tasks.find(connection, name) or Task(name, (content.header or TaskRecord()).task_kind)
+    if override:
+        sifting.take_back_forgetting(connection, task, content)
+    if sifting.predates_forgetting(connection, task, content):
+        tombstones.say_left_out(f"task '{name}'")
+        return Counter({"forgotten": len(content.lessons)})
+    forgotten = sifting.forgotten_lessons(connection, task, content)
+    left_out = Counter[teaching.Outcome]({"forgotten": len(forgotten & content.lessons.keys())})
+    content = sifting.sifted(connection, task, content, forgotten)
+    sifting.refuse_unmasked(task, content, forgotten)
     recording = Recording("import")
     with recording.editing(connection, name):
         task = _task_for(connection, name, content)
         with recording.teaching(connection, task, list(content.lessons)) as outranked:
             outcomes = _import_into(connection, task, content)
             outranked.update(id for id, outcome in outcomes.items() if outcome == "outranked")
-    return Counter(outcomes.values())
+    return Counter(outcomes.values()) + left_out
 
 
 def import_task(connection: Connection, name: str, content: TaskImport) -> None:
@@ -51,13 +65,12 @@ def import_task(connection: Connection, name: str, content: TaskImport) -> None:
 def _import_into(connection: Connection, task: Task, content: TaskImport) -> dict[str, teaching.Outcome]:
     local_values = _renamed_elsewhere(task, content)
     keys: dict[str | None, int] = {}
-    forgotten = _forgotten_here(connection, task, content)
-    outcomes: dict[str, teaching.Outcome] = dict.fromkeys(forgotten, "forgotten")
+    outcomes: dict[str, teaching.Outcome] = {}
     for batch in tasks.in_batches(list(content.lessons)):
         existing = lessons.by_ids(connection, task, batch)
         histories = lessons.histories(connection, [lesson.key for lesson in existing.values()])
-        records = {id: _respelt(content.lessons[id], local_values) for id in batch if id not in forgotten}
-        known = {id: (lesson, histories[lesson.key]) for id, lesson in existing.items() if id in records}
+        records = {id: _respelt(content.lessons[id], local_values) for id in batch}
+        known = {id: (lesson, histories[lesson.key]) for id, lesson in existing.items()}
         outcomes |= {
             id: _outcome(task, records[id], *known[id]) if id in known else "added" for id in records
         }
@@ -74,6 +87,7 @@ def _import_into(connection: Connection, task: Task, content: TaskImport) -> dic
     task = replace(task, revision=tasks.change(connection, task))
     _import_guidance(connection, task, content, keys)
     tombstones.add(connection, task, content.forgotten)
+    tombstones.leave(connection, task, tombstones.masked_since(connection, task, content.unlabelled))
     unlabelled.add(connection, task, [masked(row, task.settings.mask) for row in content.unlabelled])
     if content.snapshots:
         _import_snapshots(connection, task, content)
@@ -101,14 +115,6 @@ def _import_snapshots(connection: Connection, task: Task, content: TaskImport) -
     forgotten = tombstones.among(connection, task, list(ids))
     if forgotten := forgotten - lessons.by_ids(connection, task, list(forgotten)).keys():
         forget.forget_selection(connection, tasks.reread(connection, task), forget.Selection(forgotten))
-
-
-def _forgotten_here(connection: Connection, task: Task, content: TaskImport) -> set[str]:
-    """Return the ids of the export's lessons that this task has forgotten, or that stem from such advice."""
-    forgotten = tombstones.among(connection, task, list(content.lessons))
-    forgotten -= lessons.by_ids(connection, task, list(forgotten)).keys()
-    drew_on = {id: details.drew_on for id, details in content.advice_details.items()}
-    return advice.descendants(forgotten, drew_on)
 
 
 def _renamed_elsewhere(task: Task, content: TaskImport) -> dict[LabelValue, LabelValue]:
@@ -153,14 +159,6 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     if "text" in stated:
         suited.add("labels")  # A text looks like a label.
     kinds = (kinds - suited) | set(stated)
-    masks = checked_masks((task or content.header or TaskRecord()).settings.mask)
-    in_snapshots = (record for copy in content.copies.values() for record in copy.lessons.values())
-    examples = map(example_of, (*content.lessons.values(), *in_snapshots))
-    label_too = any(map(has_written_labels, kinds))
-    if masks and any(masked(example, masks, label_too) != example for example in examples):
-        raise InputError(
-            f"Task '{name}' masks personal data that these lessons hold.", Fix("Use {} instead.", LEARN)
-        )
     if len(kinds) > 1:
         raise InputError(
             f"Task '{name}' cannot hold {' and '.join(sorted(kinds))}.",
@@ -189,7 +187,8 @@ def _create_task(connection: Connection, name: str, kind: str, header: TaskRecor
 
 
 def _merge_header(connection: Connection, task: Task, header: TaskRecord) -> None:
-    """Give an existing task the instruction and the descriptions that it lacks."""
+    """Give an existing task the masks, the instruction and the descriptions that it lacks."""
+    task = masks.add(connection, task, header.settings.mask)
     described = [
         label
         for label in header.labels
