@@ -60,13 +60,14 @@ def test_later_changes_stay_and_a_conflict_is_named(taught):
     assert labels_of(taught.task) == original | {"new one": "billing", "unrelated": "shipping"}
     taught.task.undo(3)
     assert labels_of(taught.task) == original | {"unrelated": "shipping"}
+    assert taught.task.log()[1].summary == "undid change 2; kept what change 3 said of 1 lesson"
 
 
 def test_undoing_again_goes_further_back_and_says_when_nothing_is_left(taught):
     taught.correct(TICKETS[0].input, "bug")
     assert [taught.task.undo().change.kind for _ in range(2)] == ["correction", "learn"]
     assert taught.task.lessons() == []
-    for number, message in {None: "no change to undo", 1: "undone already", 3: "is an undo"}.items():
+    for number, message in {None: "no change to undo", 1: "undone already"}.items():
         with pytest.raises(InputError, match=message):
             taught.task.undo(number)
     with pytest.raises(InputError, match="no change 99"):
@@ -100,8 +101,12 @@ def test_each_edit_is_logged_and_undone(taught, edit):
     before = contents(taught.task), rules_of(taught.task)
     edit(taught.task)
     assert (contents(taught.task), rules_of(taught.task)) != before
+    after = contents(taught.task), rules_of(taught.task)
     assert taught.task.undo().conflicts == ()
     assert (contents(taught.task), rules_of(taught.task)) == before
+    for undo, state in ((3, after), (4, before)):
+        taught.task.undo(undo)
+        assert (contents(taught.task), rules_of(taught.task)) == state
 
 
 def test_an_instruction_that_was_set_again_since_stays(taught):
@@ -136,11 +141,17 @@ def test_a_forgotten_lesson_that_a_correction_revived_is_forgotten_again(taught)
     assert taught.learn(TICKETS).lessons == {"known": 5, "forgotten": 1}
 
 
-def test_forgetting_wipes_the_bytes_of_what_was_undone(taught):
-    taught.learn([Example("Zzyzx is late", "shipping", metadata={"client": 9})])
+@pytest.mark.parametrize(
+    ("ids", "where"), [((), {"client": 9}), (("z1",), None), ((Example("Zzyzx").lesson_id,), None)]
+)
+def test_what_was_undone_can_be_forgotten_and_stays_so(taught, ids, where):
+    rows = [Example("Zzyzx", "Qwxz", id="z1", metadata={"client": 9}), Example("other", "bug")]
+    taught.learn(rows)
     taught.task.undo()
-    assert taught.task.forget(where={"client": 9}).lessons == 0
-    assert files_holding("zzyzx") == []
+    assert taught.task.forget(*ids, where=where).lessons == 1
+    assert files_holding("zzyzx") == files_holding("qwxz") == []
+    assert taught.task.undo(3).restored == 1
+    assert taught.learn(rows).lessons == {"known": 1, "forgotten": 1}
 
 
 @pytest.mark.file_only
@@ -149,7 +160,9 @@ def test_log_and_undo_on_the_command_line(mentee, taught):
     learn = ("learn", "bad.csv", "--max-critiques", 0, "--embedder", "local:minilm", "--task", "cli")
     mentee("learn", write_csv("good.csv", TICKETS), *learn[2:])
     assert "'mentee memory undo 2'" in mentee(*learn, "--author", "night shift").err
-    assert "night shift  learn       1 relabelled" in mentee("memory", "log", "--task", "cli").out
+    assert (
+        "night shift  learn       1 relabelled from bad.csv" in mentee("memory", "log", "--task", "cli").out
+    )
     assert "restored 1" in mentee("memory", "undo", "--task", "cli").out
     log = mentee("memory", "log", "--task", "cli", "--json").rows
     assert [(row["kind"], row["undone_by"]) for row in log] == [("undo", None), ("learn", 3), ("learn", None)]
@@ -170,10 +183,11 @@ def test_undoing_a_rename_keeps_the_critiques_that_hold_the_new_name(taught):
     assert (contents(taught.task), rules_of(taught.task)) == before
 
 
-def test_a_later_label_that_the_undone_correction_outranked_is_named(taught):
+def test_a_later_label_that_the_undone_correction_outranked_now_wins(taught):
     taught.correct("new one", "bug")
     taught.learn([Example("new one", "billing")])
-    assert "Change 3 gave lesson" in taught.task.undo(2).conflicts[0]
+    taught.task.undo(2)
+    assert labels_of(taught.task)["new one"] == "billing"
 
 
 def test_a_wiped_rule_does_not_return_under_a_labels_former_name(taught):
@@ -191,3 +205,220 @@ def test_a_first_file_with_the_wrong_columns_can_be_taken_back(learner):
     learner.learn(read_examples("a.csv", input="subject"))
     learner.task.undo()
     assert learner.learn(read_examples("a.csv", input="body")).lessons == {"added": 2}
+
+
+def test_an_undone_batch_returns_with_its_critiques(taught):
+    taught.learn([Example(TICKETS[0].input, "bug"), *numbered(3)], instruction="New.", unlabelled=["a", "b"])
+    after = contents(taught.task)
+    taught.task.undo()
+    assert taught.task.summary().unlabelled == 0
+    assert taught.task.undo(3).restored == 4
+    assert (contents(taught.task), taught.task.summary().unlabelled) == (after, 2)
+    assert [change.undone_by for change in taught.task.log()] == [None, 4, None, None]
+    assert taught.predict("ticket number1 about topic1", strategy="EP_LABEL", k=1).label == "label1"
+
+
+def test_the_edits_of_a_rule_are_undone_in_any_order(taught):
+    before = rules_of(taught.task)
+    number = len(taught.task.guidance.add("One.").rules)
+    for text in ("Two.", "Three."):
+        taught.task.guidance.edit(number, text)
+    with pytest.raises(InputError, match="changes 3 and 4 are in its way"):
+        taught.task.undo(2)
+    assert len(taught.task.log()) == 4
+    for change, left in ((3, ["Three."]), (4, ["One."]), (2, [])):
+        taught.task.undo(change)
+        assert rules_of(taught.task) == before + left
+
+
+def test_a_renaming_and_a_later_description_are_undone_in_that_order(taught):
+    before = contents(taught.task)
+    taught.task.labels.rename("bug", "fault")
+    taught.task.labels.describe("fault", "It broke.")
+    taught.task.undo(2)
+    assert taught.task.info().label_for("bug").description == "It broke."
+    taught.task.undo(3)
+    assert contents(taught.task) == before
+
+
+def test_a_later_correction_of_another_field_stays(learner):
+    learner.learn([Example("an order", {"team": "bug", "town": "Oslo"})], max_critiques=0)
+    learner.correct("an order", {"team": "billing"}, critique=False)
+    learner.correct("an order", {"town": "Rome"}, critique=False)
+    learner.task.undo(2)
+    assert labels_of(learner.task) == {"an order": {"team": "bug", "town": "Rome"}}
+
+
+def test_what_a_task_began_with_stays_for_as_long_as_it_has_lessons(taught):
+    taught.learn(numbered(3))
+    taught.task.undo(1)
+    assert (taught.task.info().instruction, len(taught.task.lessons())) == ("Route the ticket.", 3)
+    taught.task.undo(2)
+    assert taught.task.info().instruction is None
+
+
+@pytest.mark.parametrize("first", ["bug", ["bug", "urgent"], {"team": "bug"}])
+@pytest.mark.parametrize("second", [["a", "b"], {"town": "Oslo"}])
+def test_undoing_an_only_upload_frees_the_kind(learner, first, second):
+    learner.learn([Example("one", first)], max_critiques=0)
+    learner.task.undo()
+    learner.learn([Example("two", second)], max_critiques=0)
+    assert learner.task.info().kind == ("tags" if isinstance(second, list) else "record")
+    with pytest.raises(InputError, match="change 3 is in its way"):
+        learner.task.undo(2)
+
+
+def test_the_critique_returns_though_a_rule_was_pinned_since(taught):
+    before = taught.task.lesson("t1")
+    taught.correct(TICKETS[0].input, "bug")
+    taught.distil()
+    taught.task.guidance.pin(1)
+    taught.task.undo(2)
+    assert taught.task.lesson("t1") == before
+
+
+def test_distilling_keeps_an_unpinned_rule_that_a_person_wrote(taught):
+    number = len(taught.task.guidance.add("Mine.").rules)
+    taught.task.guidance.edit(1, "Reworded.")
+    for rule in (1, number):
+        taught.task.guidance.pin(rule, False)
+    taught.learn(numbered(4))
+    assert {"Mine.", "Reworded."} < set(rules_of(taught.task))
+
+
+def test_a_merged_label_hands_on_its_cost_and_parent(taught):
+    Path("guide.toml").write_text('[labels.bug]\ncost = 5\nparent = "tech"')
+    taught.learn(guide="guide.toml")
+    for holder, edit in (
+        ("shipping", lambda: taught.task.labels.merge("bug", "shipping")),
+        ("bug", taught.task.undo),
+    ):
+        edit()
+        info = taught.task.info()
+        assert (info.parents, info.targets) == ({holder: "tech"}, {holder: {"cost": 5}})
+
+
+def test_a_rule_follows_a_renamed_label(taught, caplog):
+    written = ["A late refund is billing, not shipping.", "A new billing address is no bug."]
+    for text in written:
+        taught.task.guidance.add(text)
+    taught.task.labels.rename("billing", "payments")
+    assert rules_of(taught.task)[-2:] == ["A late refund is payments, not shipping.", written[1]]
+    assert "still says 'billing'" in caplog.text
+    taught.task.undo()
+    assert rules_of(taught.task)[-2:] == written
+
+
+def test_the_log_says_what_changed_until_that_is_forgotten(learner):
+    learner.learn(read_examples(write_csv("march.csv", TICKETS)), max_critiques=0)
+    learner.task.snapshots.create("v1")
+    lesson = learner.correct(TICKETS[0].input, "bug")
+    learner.task.guidance.add("Be brief.")
+    assert [(change.summary, change.snapshots) for change in learner.task.log()] == [
+        ("added the rule 'Be brief.'", ()),
+        ("'I was charged twice' is 'bug', was 'billing'", ()),
+        ("6 new from march.csv", ("v1",)),
+    ]
+    learner.task.guidance.forget(1)
+    learner.task.forget(lesson.id)
+    assert [change.summary for change in learner.task.log(limit=2)] == [
+        "added the rule (erased)",
+        "1 relabelled",
+    ]
+
+
+def test_no_undo_brings_back_what_is_masked_since(taught):
+    taught.correct("Write to ash@example.org", "bug", critique=False)
+    taught.correct(TICKETS[0].input, "bug", note="Ask birch@example.org", critique=False)
+    for change in (2, 3):
+        taught.task.undo(change)
+    taught.learn(TICKETS, mask=["email"])
+    for undo in (4, 5):
+        taught.task.undo(undo)
+    assert taught.task.lesson("t1").note == "Ask [EMAIL]"
+    assert "example.org" not in repr([taught.task.log(), *taught.memory.export()])
+
+
+def test_a_revert_puts_the_task_back_and_can_be_undone(taught, model):
+    taught.task.guidance.add("Mine.")
+    taught.snapshot("v1")
+    then, guidance = contents(taught.task), taught.task.guidance.get().rules
+    taught.task.undo(1)
+    taught.learn([Example(TICKETS[0].input, "bug"), *numbered(4)], instruction="Another.")
+    taught.task.labels.merge("label0", "bug")
+    taught.task.guidance.remove(1)
+    later, calls = contents(taught.task), len(model.prompts)
+
+    change = taught.task.snapshots.revert("v1", author="ops")
+
+    assert (change.kind, change.author, len(model.prompts)) == ("revert", "ops", calls)
+    assert (contents(taught.task), taught.task.guidance.get().rules) == (then, guidance)
+    assert taught.task.snapshots.revert("v1") is None
+    with pytest.raises(InputError, match=f"change {change.number} is in its way"):
+        taught.task.undo(4)
+    taught.task.undo()
+    assert sorted(map(repr, taught.task.lessons())) == sorted(map(repr, later[0]))
+    assert (contents(taught.task)[2:], taught.memory.check()) == (later[2:], [])
+
+
+@pytest.mark.file_only
+def test_reverting_on_the_command_line(mentee, taught):
+    mentee("memory", "snapshot", "v1", "--model", "openai:m")
+    taught.correct(TICKETS[0].input, "bug")
+    assert "back to the snapshot 'v1': 1 relabelled" in mentee("memory", "snapshot", "v1", "--revert").out
+    assert taught.task.lesson("t1").label == "billing"
+    assert "snapshot 'v1'" in mentee("memory", "log").out.splitlines()[2]
+    assert "meanwhile" in mentee("memory", "undo", "--revision", 1, code=2).err
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda learner, text: learner.task.set_instruction(text),
+        lambda learner, text: learner.task.labels.describe("bug", text),
+        lambda learner, text: learner.correct(TICKETS[0].input, text),
+    ],
+)
+def test_a_write_from_an_outdated_view_is_refused_only_where_it_collides(taught, write):
+    seen = taught.task.info().revision
+    write(taught, "theirs")
+    before = contents(taught.task)
+    with taught.task.as_of(seen):
+        for stale in (lambda: write(taught, "mine"), taught.task.undo):
+            with pytest.raises(InputError, match=r"Change 2.* meanwhile"):
+                stale()
+        assert contents(taught.task) == before
+        taught.task.labels.describe("shipping", "A parcel.")
+
+
+def test_a_rules_number_holds_only_for_the_version_that_was_seen(taught):
+    seen = taught.task.guidance.get().version
+    taught.task.guidance.remove(1, version=seen)
+    with pytest.raises(InputError, match="changed meanwhile"):
+        taught.task.guidance.remove(1, version=seen)
+
+
+@pytest.mark.file_only
+def test_a_server_refuses_what_a_stale_screen_sends(serve):
+    api, task = serve(), "/v1/tasks/tickets"
+    api.learn()
+    seen = api("GET", f"{task}/suspects")["revision"]
+    api("POST", f"{task}/forget", {"ids": ["t1"]})
+    keep = {"input": TICKETS[0].input, "label": "billing"}
+    assert "forgotten" in api("POST", f"{task}/correct?revision={seen}", keep, 409)["error"]["message"]
+    answer = api("POST", f"{task}/predict", {"input": "My parcel is late"})
+    api("POST", f"{task}/correct", {"input": "My parcel is late", "label": "bug"})
+    api("POST", "/v1/feedback", {"answer_id": answer["answer_id"]}, 409)
+
+
+@pytest.mark.file_only
+def test_an_undone_upload_takes_its_answers_out_of_review(serve):
+    api, task = serve(), "/v1/tasks/tickets"
+    api.learn()
+    api("POST", f"{task}/predict", {"input": "The app crashes"})
+    wrong = [{"input": f"My parcel is late {n}", "label": label} for n, label in enumerate(["bug", "wrong"])]
+    api.finished(api("POST", f"{task}/learn", {"examples": wrong}, 202))
+    for row in wrong:
+        api("POST", f"{task}/predict", {"input": row["input"]})
+    api("POST", f"{task}/undo")
+    assert [answer["input"] for answer in api("GET", f"{task}/review")["answers"]] == ["The app crashes"]

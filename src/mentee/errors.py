@@ -31,6 +31,10 @@ class NotFound(InputError):
     """There is no such memory, task, lesson or job."""
 
 
+class Stale(InputError):
+    """A write was made from a view of the task that another change has outdated."""
+
+
 class StoreError(MenteeError):
     """The memory or the cache folder cannot be read or written."""
 

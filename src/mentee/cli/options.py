@@ -188,3 +188,11 @@ def pairs(where: list[str] | None) -> dict[str, str]:
             raise InputError(f"Cannot use '{condition}'.", "Write it like customer=42, once for each name.")
         found[name] = value
     return found
+
+
+Revision = Annotated[
+    int | None,
+    typer.Option(
+        min=0, max=2**62, metavar="N", help="Refuse if this was changed after the task's revision N."
+    ),
+]

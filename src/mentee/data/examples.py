@@ -28,7 +28,7 @@ from mentee.errors import InputError
 from mentee.example import Example, field_text
 from mentee.messages import Fix, Term, notify, option
 from mentee.util.arguments import whole_number
-from mentee.util.text import excerpt, name_key
+from mentee.util.text import excerpt, name_key, storable
 
 Column = str | int
 
@@ -36,13 +36,13 @@ Column = str | int
 class Examples(list[Example]):
     """A list that knows which columns it was read from, so that a task can remember them."""
 
-    def __init__(self, examples: Iterable[Example], columns: Columns) -> None:
+    def __init__(self, examples: Iterable[Example], columns: Columns, file_name: str | None = None) -> None:
         super().__init__(examples)
-        self.columns = columns
+        self.columns, self.file_name = columns, file_name
 
     def __getitem__(self, index: Any) -> Any:
         found = super().__getitem__(index)
-        return Examples(found, self.columns) if isinstance(index, slice) else found
+        return Examples(found, self.columns, self.file_name) if isinstance(index, slice) else found
 
     def __add__(self, other: Any) -> Any:
         joined = super().__add__(other)
@@ -50,7 +50,7 @@ class Examples(list[Example]):
         return joined if has_other_columns else Examples(joined, self.columns)
 
     def copy(self) -> "Examples":
-        return Examples(self, self.columns)
+        return Examples(self, self.columns, self.file_name)
 
 
 class ExampleFile:
@@ -75,6 +75,7 @@ class ExampleFile:
             name_key(name) for name in (*asked.used, *remembered.used) if not name.isdigit()
         }
         folder = None if is_file or not isinstance(path, str | os.PathLike) else Path(path).expanduser()
+        self._file_name = storable(Path(path).name) if is_file or folder else None
         is_of_documents = (
             folder is not None and needs_label is False and not holds_only_labelled_texts(folder)
         )
@@ -161,7 +162,8 @@ class ExampleFile:
         examples = [example for _, example in self]
         if not (examples or may_be_empty):
             raise InputError(f"{self.table.name} has a header but no rows.", "Add at least one example.")
-        return Examples(examples, replace(self.columns, inputs=self.fields, label_names=self._labels.names))
+        columns = replace(self.columns, inputs=self.fields, label_names=self._labels.names)
+        return Examples(examples, columns, self._file_name)
 
     def _examples(self, cells: dict[str, Any]) -> list[Example]:
         """Return a row's examples: one for each rater who scored it."""

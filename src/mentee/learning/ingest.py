@@ -24,6 +24,7 @@ from mentee.masking import masked
 from mentee.memory import guide, lessons, tasks, teaching, unlabelled
 from mentee.memory.forgetting import tombstones
 from mentee.memory.guide import Guide
+from mentee.memory.history import changes
 from mentee.memory.history.changes import Recording
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
@@ -63,6 +64,9 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
     before = await context.store.find()
     if before is None and not usable and config.guide == Guide():
         raise InputError(f"There is no task '{context.name}' yet.", "Give labelled examples too, or a guide.")
+    is_blank = await context.store.read(changes.is_blank) if before else False
+    if before and is_blank:
+        before = replace(before, kind=_kind_of_new_task(usable, config), key=0)
     before = before or await context.new_task(_kind_of_new_task(usable, config))
     kind_of(before)  # The agent's memory is refused.
     task = config.guide_for(before).applied_to(_with_columns(before, config))
@@ -102,20 +106,28 @@ async def store(
     planned, database, writer = batch.task, context.store.database, context.store.whole.writer
     source = config.label_source
     # The shards of a folder share one report, and so make one change.
-    recording = Recording("learn" if source.source == "file" else "correction", source.author, report.change)
+    file = config.file_name and masked(Example(config.file_name), planned.settings.mask).input
+    kind: changes.Kind = "learn" if source.source == "file" else "correction"
+    recording = Recording(kind, source.author, report.change, file=file)
 
     def save_task() -> None:
         with database.write(create=True) as connection, recording.editing(connection, planned.name):
             task = tasks.find(connection, planned.name)
             task = task or tasks.create(connection, planned.name, planned.kind, planned.settings)
+            if task.kind != planned.kind and changes.is_blank(connection, task):
+                task = replace(
+                    task, kind=planned.kind, revision=tasks.change(connection, task, kind=planned.kind)
+                )
             # Another process may have just made it.
             kind_of(task).check_examples(task, next(iter(batch.groups.values()), []))
             # Models are remembered only once they have worked, so a misspelt one replaces nothing.
             named = _with_columns(task, config)
             if named != task:
                 task = replace(named, revision=tasks.change(connection, task, settings=named.settings))
-            guide.save(connection, task, config.guide_for(task))
+            saved = guide.save(connection, task, config.guide_for(task))
             tombstones.leave(connection, task, batch.forgotten)
+            if config.guide.instruction and saved.instruction == task.instruction:
+                recording.restate_instruction(saved.instruction)
 
     def save_lessons(ids: Sequence[str]) -> teaching.Taught:
         with database.write() as connection:

@@ -63,6 +63,7 @@ class LearnConfig:
     probe: str | None = None
     label_names: Mapping[int, str] = field(default_factory=dict)
     """What the file calls its numbered labels."""
+    file_name: str | None = None
 
     @classmethod
     def of(cls, **given: Unpack[LearnOptions]) -> "LearnConfig":
@@ -101,7 +102,13 @@ class LearnConfig:
         used = (
             {tag for row in examples if row.label is not None for tag in tags_of(row.label)} if names else ()
         )
-        return replace(self, columns=examples.columns, label_names={i: names[i] for i in names if i in used})
+        numbered = {i: names[i] for i in names if i in used}
+        return replace(
+            self,
+            columns=examples.columns,
+            label_names=numbered,
+            file_name=self.file_name or examples.file_name,
+        )
 
     def with_unlabelled(self, examples: Iterable[Example]) -> "LearnConfig":
         rows = list(examples)

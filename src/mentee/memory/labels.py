@@ -14,8 +14,11 @@ from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.memory.guidance import versions
+from mentee.memory.guidance.wording import holds_name, reworded, with_new_name
+from mentee.memory.history import states
 from mentee.memory.history.changes import Recording
-from mentee.task import Label, Task, rule_opening
+from mentee.messages import notify
+from mentee.task import Label, Task
 from mentee.util.text import excerpt, storable
 
 _MAX_DESCRIPTION_LENGTH = 2000
@@ -53,7 +56,8 @@ class LabelEditor:
         """
         new = checked_tag(new)
         tasks.check_label_length(new)
-        with self._editing(Recording("labels")) as (connection, task):
+        recording = Recording("labels")
+        with self._editing(recording) as (connection, task):
             label = require_label(task, old)
             if label_key(label.value) != label_key(new):  # The same renaming may be run twice.
                 _require_current(task, old)
@@ -65,9 +69,8 @@ class LabelEditor:
             former = tuple(
                 value for value in (*label.former_values, label.value) if label_key(value) != label_key(new)
             )
-            _move(
-                connection, task, label, replace(label, value=new, name=label_text(new), former_values=former)
-            )
+            renamed = replace(label, value=new, name=label_text(new), former_values=former)
+            _move(connection, task, label, renamed, recording)
 
     def merge(self, label: LabelValue, into: LabelValue) -> None:
         """Join two labels into one. Files that use either name then mean the joined label.
@@ -83,21 +86,20 @@ class LabelEditor:
                 raise InputError(f"'{label}' and '{into}' are one label already.")
             _require_current(task, label)
             answered = lessons.where(connection, task, schema.lessons.c.first_answer.is_not(None))
-            recording.add_first_answers(
-                connection,
-                task,
-                [
-                    row
-                    for row in answered
-                    if source.value in tags_of(() if row.first_answer is None else row.first_answer)
-                ],
-            )
+            named = [
+                row.id
+                for row in answered
+                if row.first_answer is not None and source.value in tags_of(row.first_answer)
+            ]
+            recording.keep(states.lesson_states(connection, task, named))
+            _hand_on_settings(connection, task, source, target)
             connection.execute(
                 delete(schema.labels).where(schema.labels.c.task == task.key, schema.labels.c.id == source.id)
             )
             former = (*target.former_values, *source.former_values, source.value)
             description = target.description or source.description
-            _move(connection, task, source, replace(target, former_values=former, description=description))
+            merged = replace(target, former_values=former, description=description)
+            _move(connection, task, source, merged, recording)
 
     @contextmanager
     def _editing(self, recording: Recording) -> Iterator[tuple[Connection, Task]]:
@@ -106,11 +108,6 @@ class LabelEditor:
             if not lists_labels(task):
                 raise InputError(f"Task '{task.name}' has no fixed labels: it is a task of {task.kind}.")
             yield connection, task
-
-
-def reworded(text: str, old: LabelValue, new: LabelValue) -> str:
-    """A rule or a critique that opens with one label comes to open with another."""
-    return text.replace(rule_opening(label_text(old)), rule_opening(label_text(new)))
 
 
 def _require_current(task: Task, value: LabelValue) -> Label:
@@ -138,7 +135,28 @@ def _save(connection: Connection, task: Task, label: Label) -> None:
     tasks.change(connection, task)
 
 
-def _move(connection: Connection, task: Task, old: Label, new: Label) -> None:
+def _hand_on_settings(connection: Connection, task: Task, source: Label, target: Label) -> None:
+    """The label that stays takes the parent and the targets of the one that goes, unless it has its own."""
+    old, new = str(source.id), str(target.id)
+    parents, targets = dict(task.settings.parents), dict(task.settings.targets)
+    parent, stated = parents.pop(old, None), targets.pop(old, {})
+    is_family = target.value in task.parents.values() or source.value in task.parents.values()
+    if parent and not is_family:
+        parents.setdefault(new, parent)
+    targets[new] = {**stated, **targets.get(new, {})}
+    lost = [name for name in stated if stated[name] != targets[new][name]]
+    lost += ["parent"] if parent and parents.get(new) != parent and task.label_for(parent) != target else []
+    if lost:
+        notify(
+            f"'{target.name}' keeps its own {' and '.join(lost)}, and not that of '{source.name}'.",
+            "A guide can set another.",
+        )
+    tasks.set_settings(
+        connection, task, parents=parents, targets={id: own for id, own in targets.items() if own}
+    )
+
+
+def _move(connection: Connection, task: Task, old: Label, new: Label, recording: Recording) -> None:
     """Lessons take the new value. Their histories keep what was really given."""
 
     def moved(label: LabelValue) -> LabelValue:
@@ -162,6 +180,13 @@ def _move(connection: Connection, task: Task, old: Label, new: Label) -> None:
             }
     alter(connection, task, values)
     rules = versions.latest(connection, task).rules
-    renamed = tuple(replace(rule, text=reworded(rule.text, old.name, new.name)) for rule in rules)
+    renamed = tuple(replace(rule, text=with_new_name(rule.text, old.name, new.name)) for rule in rules)
     if renamed != rules:
         versions.append(connection, task, renamed, "renamed a label")
+        recording.about["renames"] = [old.name, new.name]
+    for number, rule in enumerate(renamed, 1):
+        if rule.pinned and holds_name(rule.text, old.name) and not holds_name(new.name, old.name):
+            notify(
+                f"Rule {number} still says '{old.name}': {rule.text}",
+                "If that means the label, edit the rule.",
+            )

@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from mentee.errors import InputError, StoreError
@@ -16,8 +16,8 @@ from mentee.memory.forgetting import forget, wiping
 from mentee.memory.forgetting.forget import Forgotten
 from mentee.memory.guidance import versions
 from mentee.memory.guidance.editor import GuidanceEditor
-from mentee.memory.history import changes, undo
-from mentee.memory.history.changes import Change
+from mentee.memory.history import changes, log, undo
+from mentee.memory.history.log import Change
 from mentee.memory.history.undo import Undone
 from mentee.memory.labels import LabelEditor
 from mentee.memory.metadata import Where
@@ -285,15 +285,28 @@ class TaskMemory:
         """
         limit = None if limit is None else whole_number("limit", limit)
         with self._database.read() as connection:
-            return changes.log(connection, tasks.require(connection, self.name), limit)
+            return log.newest(connection, tasks.require(connection, self.name), limit)
 
-    def undo(self, change: int | None = None, *, author: str | None = None) -> Undone:
-        """Take back a change: what it added goes, and what it replaced returns. No model is called.
-
-        Later changes stay. What was forgotten does not return.
+    @contextmanager
+    def as_of(self, revision: int | None) -> Iterator[None]:
+        """Within the block, refuse a write to anything that another change has altered since a revision.
 
         Args:
-            change: Its number in `log`. By default, the last change that is not undone.
+            revision: The `revision` of `info` when you last looked. None refuses nothing.
+        """
+        token = changes.seen_revision.set(None if revision is None else whole_number("revision", revision))
+        try:
+            yield
+        finally:
+            changes.seen_revision.reset(token)
+
+    def undo(self, change: int | None = None, *, author: str | None = None) -> Undone:
+        """Take back a change, so that the task is as if it had never been made. No model is called.
+
+        Later changes stay, and an error names any that are in the way. What was forgotten does not return.
+
+        Args:
+            change: Its number in `log`, or that of an undo. By default, the last change that stands.
             author: Who takes it back, for the log.
         """
         number = None if change is None else whole_number("change", change)

@@ -7,14 +7,17 @@ from typing import Literal
 
 from sqlalchemy import Connection, insert, update
 
+from mentee.errors import Stale
 from mentee.example import Example, LabelValue, option_named, tags_of
 from mentee.memory import lessons, tasks
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.forgetting import tombstones
-from mentee.memory.history.changes import Recording
+from mentee.memory.history.changes import Recording, claim, seen_revision
+from mentee.memory.history.states import State
 from mentee.memory.records import Labelling, Lesson, Source, now
 from mentee.task import Task
+from mentee.util.text import excerpt
 
 Outcome = Literal["added", "relabelled", "known", "outranked", "forgotten"]
 OUTCOMES: dict[Outcome, str] = {
@@ -45,7 +48,8 @@ class Taught:
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     lessons: list[Lesson] = field(default_factory=list)
     """The lessons are as they are now stored. Forgotten ones are left out."""
-    outranked: set[str] = field(default_factory=set)
+    claims: dict[str, State] = field(default_factory=dict)
+    """What was said of each lesson, for the log."""
 
 
 def describe_outcomes(counts: Mapping[Outcome, int]) -> str:
@@ -104,7 +108,8 @@ def teach(
         confirmed = [before[id].key for id in ids if outcomes[id] == "known"]
         alter(connection, task, {key: {"source": label_source.source} for key in confirmed})
     after = lessons.by_ids(connection, task, ids)
-    has_new_history = _extend_histories(connection, task, groups, after, set(changed), label_source)
+    given = _labellings(task, groups, after, label_source)
+    has_new_history = _extend_histories(connection, task, given, after, set(changed))
     if has_new_history and not changed:
         tasks.change(connection, task)
     revived = [after[id].key for id in changed if id in forgotten and id not in before]
@@ -112,8 +117,11 @@ def teach(
         connection.execute(
             update(schema.labellings).where(schema.labellings.c.lesson.in_(revived)).values(revived=True)
         )
-    outranked = {id for id in ids if outcomes[id] == "outranked"}
-    return Taught(Counter(outcomes.values()), [after[id] for id in ids if id in after], outranked)
+    override = {"override": True} if label_source.override else {}
+    claims = {
+        id: claim(own[-1].label, own[-1].source, own[-1].note, own) | override for id, own in given.items()
+    }
+    return Taught(Counter(outcomes.values()), [after[id] for id in ids if id in after], claims)
 
 
 def teach_and_log(
@@ -123,9 +131,11 @@ def teach_and_log(
     label_source: LabelSource,
     recording: Recording,
 ) -> Taught:
-    with recording.teaching(connection, task, list(groups)) as outranked:
+    if label_source.source != "file":
+        _refuse_if_outdated(connection, task, groups, label_source)
+    with recording.teaching(connection, task, list(groups)) as claims:
         taught = teach(connection, task, groups, label_source)
-        outranked |= taught.outranked
+        claims |= taught.claims
     return taught
 
 
@@ -152,31 +162,48 @@ def _write(
     tasks.drop_unused_labels(connection, task, (before[id].label for id in changed if id in before))
 
 
+def _refuse_if_outdated(
+    connection: Connection, task: Task, groups: dict[str, list[Example]], label_source: LabelSource
+) -> None:
+    """A screen may still show a lesson that was forgotten, or an answer that a person has corrected."""
+    known = lessons.by_ids(connection, task, list(groups))
+    if seen_revision.get() is not None and tombstones.among(connection, task, list(groups)) - known.keys():
+        raise Stale("This lesson has been forgotten, and stays so.")
+    for id, lesson in known.items() if label_source.source == "accepted" else ():
+        if lesson.source != "file" and lesson.label != label_in(task, groups[id][-1], lesson):
+            raise Stale(
+                f"A person has labelled this input '{excerpt(lesson.label)}' meanwhile.",
+                "To replace that, send a correction.",
+            )
+
+
+def _labellings(
+    task: Task, groups: dict[str, list[Example]], stored: dict[str, Lesson], by: LabelSource
+) -> dict[str, list[Labelling]]:
+    at = now()
+    return {
+        id: [
+            Labelling(_as_given(task, row, lesson), by.source, at, by.author, row.note, row.id, row.metadata)
+            for row in groups[id]
+        ]
+        for id, lesson in stored.items()
+    }
+
+
 def _extend_histories(
     connection: Connection,
     task: Task,
-    groups: dict[str, list[Example]],
+    labellings: dict[str, list[Labelling]],
     stored: dict[str, Lesson],
     changed: set[str],
-    label_source: LabelSource,
 ) -> bool:
     histories = lessons.histories(connection, [lesson.key for lesson in stored.values()])
-    given_at = now()
     rows = []
     for id, lesson in stored.items():
         seen = {_identity(task, given) for given in histories[lesson.key]}
-        for example in groups[id]:
-            given = Labelling(
-                _as_given(task, example, lesson),
-                label_source.source,
-                given_at,
-                label_source.author,
-                example.note,
-                example.id,
-                example.metadata,
-            )
+        for given in labellings[id]:
             identity = _identity(task, given)
-            restores_earlier_label = id in changed and histories[lesson.key] and example is groups[id][-1]
+            restores_earlier_label = id in changed and histories[lesson.key] and given is labellings[id][-1]
             if identity not in seen or restores_earlier_label:
                 seen.add(identity)
                 rows.append(vars(given) | {"lesson": lesson.key})
@@ -207,7 +234,8 @@ def clear_note(connection: Connection, task: Task, wanted: str) -> Lesson:
     if lesson.note is None:
         return lesson
     without_note = Example(lesson.input, lesson.label, lesson.options)
-    with Recording("correction").teaching(connection, task, [lesson.id]):
+    with Recording("correction").teaching(connection, task, [lesson.id]) as claims:
         alter(connection, task, {lesson.key: {"note": None, "critique": None, "critic": None}})
-        teach(connection, task, {lesson.id: [without_note]}, LabelSource("correction"))
+        taught = teach(connection, task, {lesson.id: [without_note]}, LabelSource("correction"))
+        claims[lesson.id] = taught.claims[lesson.id] | {"note": ""}
     return lessons.require(connection, task, lesson.id)

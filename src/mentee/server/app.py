@@ -28,7 +28,7 @@ from prometheus_client import (
 )
 from starlette.exceptions import HTTPException
 
-from mentee.errors import InputError, MenteeError, NotFound
+from mentee.errors import InputError, MenteeError, NotFound, Stale
 from mentee.learning.ingest import SeemsFreeText
 from mentee.models.errors import CallError
 from mentee.server.guard import Guard, Json, refusal
@@ -125,6 +125,8 @@ async def _refuse(request: Request, error: Exception) -> Json:
     match error:
         case Busy():
             return refusal(429, message, {"Retry-After": "1"})
+        case Stale():
+            return refusal(409, message)
         case NotFound():
             return refusal(404, message)
         case SeemsFreeText():

@@ -18,7 +18,7 @@ from mentee.kinds.text import GeneratedKind
 from mentee.labelling.suspects import Conflict, find_conflicts
 from mentee.memory import lessons
 from mentee.memory.guidance import versions
-from mentee.memory.history import changes
+from mentee.memory.history import log
 from mentee.memory.records import Lesson
 from mentee.memory.serving import jobs
 from mentee.messages import collecting_notices
@@ -140,7 +140,7 @@ class Curve:
     def _state(self, connection: Connection, task: Task) -> tuple[int, object]:
         """The number of lessons, and what a curve depends on. The revision moves with each critique too."""
         count = lessons.count(connection, task)
-        return count, (task.key, task.index_epoch, count, changes.log(connection, task, 1))
+        return count, (task.key, task.index_epoch, count, log.newest(connection, task, 1))
 
 
 async def unchecked_conflicts(engine: Engine, limit: int) -> list[Conflict]:
@@ -167,4 +167,4 @@ def _pinned_at(connection: Connection, task: Task) -> dict[str, str]:
 
 
 def _labels_edited_at(connection: Connection, task: Task) -> str:
-    return next((one.at for one in changes.log(connection, task, _CHANGES_READ) if one.kind == "labels"), "")
+    return next((one.at for one in log.newest(connection, task, _CHANGES_READ) if one.kind == "labels"), "")

@@ -161,6 +161,10 @@ class Service:
     async def read(self, task: str, query: Callable[[Connection, Task], Result]) -> Result:
         return await TaskStore(self.store, tasks.checked_name(task)).read(query)
 
+    async def revision(self, task: str) -> dict[str, int]:
+        """The task's revision, for a reply that a later write may refer to."""
+        return await self.read(task, lambda _, known: {"revision": known.revision})
+
     async def write(self, task: str, change: Callable[[Connection, Task], Result]) -> Result:
         """Make a change in a transaction of its own, since it may be refused."""
 
@@ -242,7 +246,8 @@ class Service:
             # Only here is it known that calls follow, for which free text is refused.
             with collecting_notices(private=True):
                 await ingest.validate(context, examples, config.for_examples(examples))
-        stored, report = await self._ingest(task, examples, config)
+        await self.recorder.flush()  # So that undoing this tells the earlier answers from its own.
+        stored, report = await self._ingest(task, examples, replace(config, file_name=file_name))
         order = {
             "lessons": [lesson.key for lesson in stored],
             "max_critiques": config.max_critiques,

@@ -78,7 +78,9 @@ def guidance(
     edit: Annotated[_Rule, typer.Option(metavar="N", help="Reword rule N as --to says, and pin it.")] = None,
     to: Annotated[str | None, flag.text_option("--to", "TEXT", "The new wording, for --edit.")] = None,
     pin: Annotated[_Rule, typer.Option(metavar="N", help="Keep rule N through distilling.")] = None,
-    unpin: Annotated[_Rule, typer.Option(metavar="N", help="Let distilling replace rule N.")] = None,
+    unpin: Annotated[
+        _Rule, typer.Option(metavar="N", help="Unpin rule N. Distilling may replace it, unless you wrote it.")
+    ] = None,
     remove: Annotated[_Rule, typer.Option(metavar="N", help="Remove rule N.")] = None,
     forget: Annotated[_Rule, typer.Option(metavar="N", help="Wipe rule N from every version.")] = None,
     sources: Annotated[
@@ -89,7 +91,8 @@ def guidance(
     ] = None,
     history: Annotated[bool, typer.Option("--history", help="List the versions.")] = False,
     version: Annotated[
-        int | None, typer.Option(metavar="V", help="Look at version V instead of the newest.")
+        int | None,
+        typer.Option(metavar="V", help="Look at version V. An edit is refused unless V is the newest."),
     ] = None,
     compare: Annotated[
         int | None, typer.Option(metavar="V", help="Show what has changed since version V.")
@@ -109,20 +112,20 @@ def guidance(
         editor = opened.guidance
         changes: list[tuple[object, Callable[[], Guidance]]] = [
             (add, lambda: editor.add(add or "")),
-            (edit, lambda: editor.edit(edit or 0, to or "")),
-            (pin, lambda: editor.pin(pin or 0)),
-            (unpin, lambda: editor.pin(unpin or 0, pinned=False)),
-            (remove, lambda: editor.remove(remove or 0)),
+            (edit, lambda: editor.edit(edit or 0, to or "", version=version)),
+            (pin, lambda: editor.pin(pin or 0, version=version)),
+            (unpin, lambda: editor.pin(unpin or 0, pinned=False, version=version)),
+            (remove, lambda: editor.remove(remove or 0, version=version)),
             (forget, lambda: editor.forget(forget or 0, version)),
             (roll_back, lambda: editor.roll_back(roll_back or 0)),
         ]
         asked = [change for value, change in changes if value is not None]
         views = [value for value in (sources, evidence, compare, history or None) if value is not None]
-        edits_old_version = asked and forget is None and version is not None
+        edits_old_version = version is not None and (add, roll_back) != (None, None)
         if len(asked) + len(views) > 1 or edits_old_version or (edit is None) != (to is None):
             raise InputError(
                 "Ask for one thing at a time.",
-                "--edit goes with --to; --version with no other edit than --forget.",
+                "--edit goes with --to; --version with neither --add nor --roll-back.",
             )
         if history:
             _say_history(editor.history(), as_json)
@@ -220,12 +223,13 @@ def instruction(
     ] = None,
     history: Annotated[bool, typer.Option("--history", help="List every wording, oldest first.")] = False,
     author: flag.Author = None,
+    revision: flag.Revision = None,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "default",
     as_json: flag.Json = False,
 ) -> None:
     """Show or set the task's instruction."""
-    with open_task(memory, task) as opened:
+    with open_task(memory, task) as opened, opened.as_of(revision):
         if text is not None:
             opened.set_instruction(flag.as_typed(text), author=author)
             notice("The instruction is set. 'mentee memory distil' brings the guidance up to date with it.")

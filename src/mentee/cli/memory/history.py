@@ -18,6 +18,7 @@ from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
     from mentee.evaluation.snapshot_check import SnapshotReport
+    from mentee.memory.history.log import Change
     from mentee.memory.snapshots.editor import Difference, SnapshotEditor
     from mentee.memory.snapshots.store import Snapshot
 
@@ -34,7 +35,7 @@ def log(
     task: flag.TaskName = "default",
     as_json: flag.Json = False,
 ) -> None:
-    """List the changes to a task, newest first: who, when and how much."""
+    """List the changes to a task, newest first: who, when and what, and where each snapshot was made."""
     with open_task(memory, task) as opened:
         changes = opened.log(limit=limit)
     authors = [excerpt(change.author or "-", 24) for change in changes]
@@ -43,6 +44,8 @@ def log(
         if as_json:
             say_json(asdict(change))
         else:
+            for name in change.snapshots[::-1]:
+                say(f"      -- snapshot '{name}' --")
             undone = f" (undone by {change.undone_by})" if change.undone_by else ""
             heading = f"{change.number:>4}  {change.at[:19]}Z  {author:<{width}}  {change.kind:<10}"
             say(f"{heading}  {change.summary}{undone}")
@@ -58,23 +61,24 @@ def undo(
         ),
     ] = None,
     author: flag.Author = None,
+    revision: flag.Revision = None,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "default",
     as_json: flag.Json = False,
 ) -> None:
-    """Take back a learn, a correction, an import or an edit.
+    """Take back a learn, a correction, an import, an edit, a revert or an undo.
 
-    What it added goes, what it replaced returns, and later changes stay. No model is called.
+    The task is then as if that change had never been made. Later changes stay, and no model is called.
     """
-    with open_task(memory, task) as opened:
+    with open_task(memory, task) as opened, opened.as_of(revision):
         undone = opened.undo(change, author=author)
     if as_json:
         return say_json(asdict(undone))
     say(undone)
     for conflict in undone.conflicts[:_MAX_CONFLICTS_SHOWN]:
-        say(f"Conflict: {conflict}")
+        say(conflict)
     if len(undone.conflicts) > _MAX_CONFLICTS_SHOWN:
-        say(f"... and {len(undone.conflicts) - _MAX_CONFLICTS_SHOWN:,} more conflicts.")
+        say(f"... and {len(undone.conflicts) - _MAX_CONFLICTS_SHOWN:,} more.")
     return None
 
 
@@ -96,24 +100,27 @@ def snapshot(
         str | None, flag.text_option("--compare", "OLD", "Show what has changed from OLD to NAME, or to now.")
     ] = None,
     make_latest: Annotated[bool, typer.Option("--make-latest", help="Make NAME the latest again.")] = False,
+    revert: Annotated[bool, typer.Option("--revert", help="Put the task back as it was in NAME.")] = False,
     delete: Annotated[bool, typer.Option("--delete", help="Delete NAME.")] = False,
     table: Annotated[TableFlags, Without("note")],
     run: Annotated[RunFlags, Without("critic", "batch", "dry_run")],
     as_json: flag.Json = False,
 ) -> None:
-    """Freeze a task under a name, or list, compare or delete its snapshots.
+    """Freeze a task under a name, or list, compare, revert to or delete its snapshots.
 
     predict, eval, serve and mcp answer from one with --snapshot. If --check fails, the exit code is 4.
     """
     if "" in (check, compare):  # As an unset variable gives it.
         raise InputError("--check needs a file, and --compare a snapshot's name. Neither can be empty.")
-    if sum(map(bool, (check, compare, make_latest, delete))) > 1 or (
-        name is None and (check or make_latest or delete)
+    if sum(map(bool, (check, compare, make_latest, revert, delete))) > 1 or (
+        name is None and (check or make_latest or revert or delete)
     ):
-        raise InputError("Give a NAME, and at most one of --check, --compare, --make-latest and --delete.")
+        raise InputError(
+            "Give a NAME, and at most one of --check, --compare, --make-latest, --revert and --delete."
+        )
     if strategy and not check:
         raise InputError("--strategy is for --check. A snapshot itself can answer with any strategy.")
-    if name is not None and not (compare or make_latest or delete):
+    if name is not None and not (compare or make_latest or revert or delete):
         with open_learner(run, expects_calls=bool(check)) as learner:
             examples = (
                 open_file(check, table.reading(), learner.task, needs_label=True).read() if check else None
@@ -123,6 +130,8 @@ def snapshot(
     with open_task(run.memory, run.task) as task:
         if compare:
             return _say_difference(task.snapshots.compare(compare, name), as_json)
+        if name and revert:
+            return _say_revert(task.snapshots.revert(name), as_json)
         if name and make_latest:
             task.snapshots.make_latest(name)
         if name and delete:
@@ -149,6 +158,16 @@ def _say_report(name: str, report: SnapshotReport, as_json: bool) -> None:
         raise typer.Exit(BELOW_THRESHOLD)
     if not as_json:
         say(f"Made the snapshot '{name}' ({_size_of(report.snapshot)}). It is the latest.")
+
+
+def _say_revert(change: Change | None, as_json: bool) -> None:
+    if as_json:
+        say_json({"change": change and asdict(change)})
+    elif change:
+        say(f"Change {change.number}: {change.summary}.")
+        notice(f"'mentee memory undo {change.number}' takes this back.")
+    else:
+        say("The task's lessons, labels, instruction and written rules are as the snapshot has them.")
 
 
 def _size_of(snapshot: Snapshot) -> str:

@@ -44,6 +44,7 @@ def labels(
         Path | None,
         typer.Option(metavar="FILE", help="With --split: write the lessons with their new labels."),
     ] = None,
+    revision: flag.Revision = None,
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY,
     task: flag.TaskName = "default",
     as_json: flag.Json = False,
@@ -56,7 +57,7 @@ def labels(
         return
     if groups or output:
         raise InputError("--groups and --output go with --split LABEL.")
-    with open_task(memory, task) as opened:
+    with open_task(memory, task) as opened, opened.as_of(revision):
         editor = opened.labels
         asked = [
             (change, pair)

@@ -324,21 +324,22 @@ changes = _table(
     Column("kind", Text, nullable=False),
     Column("at", SortedText, nullable=False),
     Column("author", Text),
-    Column("revision", Int64, nullable=False),  # The task's, when the change began.
+    Column("revision", Int64, nullable=False),  # The task's, once the change was made.
     Column("added", Int64, nullable=False, default=0),
     Column("relabelled", Int64, nullable=False, default=0),
-    Column("edits", Json, nullable=False),
+    Column("removed", Int64, nullable=False, default=0),
+    Column("about", Json, nullable=False),
     Column("undone_by", Int64),
     UniqueConstraint("task", "number"),
 )
 
-change_lessons = _table(
-    "change_lessons",
+change_entries = _table(
+    "change_entries",
     _parent_key("changes", index=True),
-    _parent_key("lessons", index=True),
-    Column("effect", Text, nullable=False),
-    Column("before", Json),  # What the change replaced.
-    Column("labellings", Json, nullable=False),  # The keys of those that it added.
+    Column("part", Text, nullable=False),  # A lesson, setting, label, rule or unlabelled row.
+    Column("id", Text, nullable=False, index=True),
+    Column("before", Json),
+    Column("after", Json),
 )
 
 snapshots = _table(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
@@ -27,7 +28,8 @@ class Writer:
     async def write(self, change: Callable[[Connection], Result]) -> Result:
         """Return once the change is on disk. It is rolled back and run again if a write beside it fails."""
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._waiting.append((change, done))
+        context = copy_context()  # Its author and the revision that it saw are its own.
+        self._waiting.append((lambda connection: context.run(change, connection), done))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await done

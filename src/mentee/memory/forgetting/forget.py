@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, select
 
 from mentee.errors import InputError, NotFound
-from mentee.example import Example, Tag, tags_of
+from mentee.example import Example, Tag, label_text, tags_of
 from mentee.kinds import lists_labels
 from mentee.masking import masked
 from mentee.memory import lessons, tasks, unlabelled
@@ -19,8 +19,8 @@ from mentee.memory.db import schema
 from mentee.memory.db.base import Database
 from mentee.memory.forgetting import lost_labels, removal, tombstones, wiping
 from mentee.memory.guidance import rule_tree, versions
-from mentee.memory.history import changes
-from mentee.memory.labels import reworded
+from mentee.memory.guidance.wording import with_new_name
+from mentee.memory.history import changes, erasing
 from mentee.memory.metadata import Where, id_keys, value_key
 from mentee.memory.records import Lesson
 from mentee.memory.serving import jobs, served_answers
@@ -90,10 +90,9 @@ def forget_selection(connection: Connection, task: Task, selection: Selection) -
     has_removed = forgotten.lessons or answers or rows or jobs.ids_with_files(connection, task)
     if has_removed or selection.is_by_metadata:  # Another server may hold answers that it has not written.
         tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
-    # What was undone matches nothing now, but its bytes may still be in a journal or the write-ahead log.
-    if has_removed or changes.has_undone(connection, task):
+    # What an earlier format undid matches nothing, but its bytes may still be in a journal.
+    if has_removed or changes.has_final_undo(connection, task):
         jobs.forget_files(connection, task)
-        changes.forget_authors(connection, task)
         wiping.note_due(connection, task)
     return replace(forgotten, answers=answers, unlabelled=rows)
 
@@ -138,7 +137,7 @@ def _under_every_name(task: Task, rule: str) -> set[str]:
     """Renaming a label rewords the rules that open with it, and earlier versions keep the old wording."""
     names = ((label.name, label.value, *label.former_values) for label in task.labels)
     pairs = (pair for known in names for pair in permutations(known, 2))
-    return {rule, *(reworded(rule, old, new) for old, new in pairs)}
+    return {rule, *(with_new_name(rule, label_text(old), label_text(new)) for old, new in pairs)}
 
 
 def release_pinned_rules(connection: Connection, task: Task, before: versions.Version) -> bool:
@@ -178,6 +177,10 @@ def _forgetting(database: Database, dry_run: bool = False) -> Iterator[Connectio
 def _outside_by_id(connection: Connection, task: Task) -> dict[str, Selection]:
     """What kept answers, unlabelled rows and the agent's worked examples hold under each id."""
     found: dict[str, Selection] = defaultdict(Selection)
+    for id, given in erasing.labellings(connection, task):
+        for key in (id, *id_keys(given.metadata, given.user_id)):
+            found[key].questions.add(id)
+
     for id, metadata in served_answers.metadata_of(connection, task).items():
         for key in id_keys(metadata):
             found[key].answers.add(id)
@@ -218,13 +221,16 @@ def _select_by_metadata(
         found = lessons.by_keys(connection, list(where.lesson_keys(connection, each)))
         selection.questions |= {lesson.id for lesson in found.values()}
     _extend(selection, _outside_the_lessons(connection, task, where))
-    # The columns of an uploaded file, or of one that was undone, are not known here.
-    if not (jobs.ids_with_files(connection, task) or changes.has_undone(connection, task)):
+    # The columns of an uploaded file, or of one that an earlier format undid, are not known here.
+    if not (jobs.ids_with_files(connection, task) or changes.has_final_undo(connection, task)):
         where.refuse_unknown_names()
 
 
 def _outside_the_lessons(connection: Connection, task: Task, where: Where) -> Selection:
+    logged = erasing.labellings(connection, task)
+
     return Selection(
+        questions={id for id, given in logged if where.matches(given.metadata, given.user_id)},
         answers={
             id for id, given in served_answers.metadata_of(connection, task).items() if where.matches(given)
         },
@@ -250,10 +256,11 @@ def _forget_questions(connection: Connection, task: Task, questions: set[str]) -
         if (found := lessons.by_ids(connection, copy, list(questions)))
     }
     every_form = [*chosen, *chain(*frozen.values())]
-    if not every_form:
-        return Forgotten(0)
     ids = sorted({lesson.id for lesson in every_form})
-    tags = _tags_ever_given(connection, {lesson.key for lesson in every_form})
+    logged = erasing.forget_lessons(connection, task, {*ids, *questions})
+    if not (ids := sorted({*ids, *logged})):
+        return Forgotten(0)
+    tags = _tags_ever_given(connection, {lesson.key for lesson in every_form}).union(*logged.values())
     tags |= {tag for lesson in every_form for tag in tags_of(lesson.label)}
     tombstones.leave(connection, task, ids)
     rules, critiques, to_check = _remove(connection, task, chosen, tags)
@@ -306,10 +313,12 @@ def _tags_ever_given(connection: Connection, keys: set[int]) -> set[Tag]:
 def _unlabelled_rows(connection: Connection, task: Task) -> Iterator[UnlabelledRow]:
     for each in store.with_copies(connection, task):
         yield from unlabelled.each(connection, each)
+    yield from (UnlabelledRow(0, **row, vector=None) for row in erasing.rows(connection, task))
 
 
 def _forget_unlabelled(connection: Connection, task: Task, candidates: set[str]) -> int:
     ids = candidates & {row.id for row in _unlabelled_rows(connection, task)}
+    erasing.forget_lessons(connection, task, ids, "row")
     tombstones.leave(connection, task, sorted(ids))
     for each in store.with_copies(connection, task):
         if unlabelled.remove(connection, each, ids):

@@ -5,16 +5,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, update
 
 from mentee.example import Tag, as_text, checked_label, label_key, label_text, tags_of
 from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
-from mentee.memory.db.schema import change_lessons, changes
 from mentee.memory.derived import states
 from mentee.memory.derived.learning_journal import drop_all_replies
 from mentee.memory.guidance import rule_tree
-from mentee.memory.history.edits import LabelRow
+from mentee.memory.history import erasing
+from mentee.memory.history.states import State
 from mentee.task import Task
 
 _AS_A_LABEL = r"(?:answer(?:ed)?|label(?:led)?|category|class|tag(?:ged)?|not|than|instead of)"
@@ -94,27 +94,14 @@ def erase_in_lessons(connection: Connection, task: Task, lost: Collection[Tag]) 
 
 
 def erase_in_log(connection: Connection, task: Task, traces: Traces) -> None:
-    def without_lost(row: LabelRow | None) -> LabelRow | None:
-        return row and row | {
-            "former_values": [value for value in row["former_values"] if not traces.names_one(value)]
-        }
+    def without_lost(label: State) -> State | None:
+        former = [value for value in label["former_values"] if not traces.names_one(value)]
+        return None if traces.names_one(label["value"]) else label | {"former_values": former}
 
-    entries = select(change_lessons.c.key, change_lessons.c.before).join(changes)
-    entries = entries.where(changes.c.task == task.key, change_lessons.c.before.is_not(None))
-    for key, before in connection.execute(entries).all():
-        if erased := traces.to_erase(before):
-            connection.execute(
-                update(change_lessons).where(change_lessons.c.key == key).values(before=before | erased)
-            )
-    edited = select(changes.c.key, changes.c.edits).where(changes.c.task == task.key, changes.c.edits != [])
-    for key, edits in connection.execute(edited).all():
-        for edit in (edit for edit in edits if "labels" in edit):
-            edit["labels"] = [
-                list(map(without_lost, pair))
-                for pair in edit["labels"]
-                if not any(row and traces.names_one(row["value"]) for row in pair)
-            ]
-            connection.execute(update(changes).where(changes.c.key == key).values(edits=edits))
+    erasing.rewrite(connection, task, "label", without_lost)
+    erasing.rewrite(
+        connection, task, "lesson", lambda one: one | traces.to_erase(one) if "input" in one else one
+    )
 
 
 def _is_everyday_word(connection: Connection, task: Task, name: str, pattern: str) -> bool:

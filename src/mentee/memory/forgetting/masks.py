@@ -9,6 +9,7 @@ from mentee.example import Example
 from mentee.kinds import has_written_labels
 from mentee.masking import checked_masks, would_mask
 from mentee.memory import tasks, unlabelled
+from mentee.memory.history import erasing
 from mentee.memory.records import Labelling, Lesson
 from mentee.memory.serving import served_answers
 from mentee.memory.snapshots import store
@@ -52,6 +53,7 @@ def add(connection: Connection, task: Task, masks: Sequence[str]) -> Task:
             )
         ],
     )
+    erasing.mask(connection, task, masks)
     tasks.set_settings(connection, task, mask=masks)
     return tasks.require(connection, task.name)
 

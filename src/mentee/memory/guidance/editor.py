@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from mentee.errors import InputError
+from mentee.errors import InputError, Stale
 from mentee.memory import tasks
 from mentee.memory.db.base import Database
 from mentee.memory.forgetting import forget, tombstones, wiping
@@ -67,35 +67,41 @@ class GuidanceEditor:
             "added a rule", lambda connection, task: [*versions.latest(connection, task).rules, rule]
         )
 
-    def edit(self, number: int, text: str) -> Guidance:
+    def edit(self, number: int, text: str, *, version: int | None = None) -> Guidance:
         """Reword a rule, and pin it.
 
         Args:
             number: The rule's number.
             text: Its new wording.
+            version: The version in which you saw it. If that is no longer the newest, nothing is changed.
         """
         return self._change_rule(
-            number, versions.EDITED, lambda rule: [replace(rule, text=checked_rule(text), pinned=True)]
+            number,
+            versions.EDITED,
+            lambda rule: [replace(rule, text=checked_rule(text), pinned=True)],
+            version,
         )
 
-    def pin(self, number: int, pinned: bool = True) -> Guidance:
+    def pin(self, number: int, pinned: bool = True, *, version: int | None = None) -> Guidance:
         """Pin a rule, so that distilling keeps it, or unpin it.
 
         Args:
             number: The rule's number.
             pinned: False unpins it.
+            version: The version in which you saw it. If that is no longer the newest, nothing is changed.
         """
         return self._change_rule(
-            number, "pinned" if pinned else "unpinned", lambda rule: [replace(rule, pinned=pinned)]
+            number, "pinned" if pinned else "unpinned", lambda rule: [replace(rule, pinned=pinned)], version
         )
 
-    def remove(self, number: int) -> Guidance:
+    def remove(self, number: int, *, version: int | None = None) -> Guidance:
         """Remove a rule. Earlier versions keep it, and distilling does not bring its wording back.
 
         Args:
             number: The rule's number.
+            version: The version in which you saw it. If that is no longer the newest, nothing is changed.
         """
-        return self._change_rule(number, versions.REMOVED, lambda rule: [])
+        return self._change_rule(number, versions.REMOVED, lambda rule: [], version)
 
     def roll_back(self, version: int) -> Guidance:
         """Make a new version with the rules of an earlier one.
@@ -131,10 +137,12 @@ class GuidanceEditor:
         return self.get()
 
     def _change_rule(
-        self, number: int, verb: str, change: Callable[[StoredRule], list[StoredRule]]
+        self, number: int, verb: str, change: Callable[[StoredRule], list[StoredRule]], seen: int | None
     ) -> Guidance:
         def new_rules(connection: Connection, task: Task) -> Sequence[StoredRule]:
             last = versions.latest(connection, task)
+            if seen not in (None, last.number):  # Rules go by their position, which may have changed.
+                raise Stale("The guidance has changed meanwhile.", "Look at it again.")
             return [*last.rules[: number - 1], *change(last.rule(number)), *last.rules[number:]]
 
         return self._append(f"{verb} rule {number}", new_rules)
@@ -144,7 +152,8 @@ class GuidanceEditor:
             task = tasks.require(connection, self._task)
             before = versions.latest(connection, task)
             with Recording("guidance").editing(connection, task.name):
-                stored = versions.append(connection, task, new_rules(connection, task), change)
+                distinct = {rule.text: rule for rule in new_rules(connection, task)}
+                stored = versions.append(connection, task, list(distinct.values()), change)
             tombstones.lift(connection, task, [tombstones.of_rule(rule.text) for rule in stored.rules])
             must_wipe = forget.release_pinned_rules(connection, task, before)
         if must_wipe:

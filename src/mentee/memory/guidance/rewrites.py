@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, update
 
 from mentee.memory import tasks
 from mentee.memory.db import schema
+from mentee.memory.history import erasing
+from mentee.memory.history.states import State
 from mentee.memory.transfer.export_format import TaskRecord
 from mentee.task import Rewrite, Task
 
@@ -81,14 +84,10 @@ def _stemming_from(task: Task, ids: Collection[str] | None) -> list[Rewrite]:
 
 
 def _erase_in_log(connection: Connection, task: Task, originals: Mapping[str, str | None]) -> None:
-    table = schema.changes
-    edited = select(table.c.key, table.c.edits).where(table.c.task == task.key, table.c.edits != [])
-    for key, edits in connection.execute(edited).all():
-        for edit in edits:
-            description = edit.get("description", {})
-            if "instruction" in description:
-                before, after = (originals.get(text, text) for text in description.pop("instruction"))
-                description |= {} if before == after else {"instruction": [before, after]}
-            for row in (row for pair in edit.get("labels", ()) for row in pair if row):
-                row["description"] = originals.get(row["description"], row["description"])
-        connection.execute(update(table).where(table.c.key == key).values(edits=edits))
+    def as_written(name: str, state: State) -> State:
+        return (
+            state | {name: originals.get(state[name], state[name])} if isinstance(state[name], str) else state
+        )
+
+    erasing.rewrite(connection, task, "setting", partial(as_written, "value"))
+    erasing.rewrite(connection, task, "label", partial(as_written, "description"))

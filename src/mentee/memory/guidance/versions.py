@@ -124,7 +124,8 @@ def _rules_of(chunk: rule_tree.Chunk) -> list[StoredRule]:
 def _after_the_pinned(
     connection: Connection, task: Task, last: Version, candidates: Sequence[StoredRule]
 ) -> list[StoredRule]:
-    kept = [rule for rule in last.rules if rule.pinned]
+    written = _edited_wordings(connection, task)
+    kept = [rule for rule in last.rules if rule.pinned or rule.chunk is None or rule.text in written]
     excluded = {rule.text for rule in kept} | _rejected_wordings(connection, task)
     excluded |= tombstones.rules_among(connection, task, (rule.text for rule in candidates))
     for rule in candidates:
@@ -158,6 +159,19 @@ def _rejected_wordings(connection: Connection, task: Task) -> set[str]:
             rejected.update(rule.text for rule in before.rules)
         rejected.difference_update(rule.text for rule in after.rules)
     return rejected
+
+
+def _edited_wordings(connection: Connection, task: Task) -> set[str]:
+    """Return the wordings that the user gave to distilled rules."""
+    edits = (
+        pair for pair in pairwise(history(connection, task)) if pair[1].change.startswith(f"{EDITED} rule")
+    )
+    return {
+        rule.text
+        for before, after in edits
+        for rule in after.rules
+        if rule.text not in {old.text for old in before.rules}
+    }
 
 
 def erase_wording(connection: Connection, task: Task, text: str) -> None:

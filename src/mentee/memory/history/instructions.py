@@ -1,14 +1,12 @@
 """A task's instruction: setting it alone, and its history, which the log of changes holds."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection
 
 from mentee.errors import InputError
 from mentee.memory import guide
-from mentee.memory.db.schema import changes
+from mentee.memory.history import changes
 from mentee.memory.history.changes import Recording
 from mentee.task import Task
 
@@ -42,16 +40,20 @@ def set_text(connection: Connection, task: Task, text: str, author: str | None) 
 
 
 def history(connection: Connection, task: Task) -> list[Instruction]:
-    """Oldest first. What was undone is left out, so the last is the current one."""
-    edits = [(row, pair) for row, pair in _edits(connection, task) if not row.undone_by]
-    first = edits[0][1][0] if edits else task.instruction
-    later = [Instruction(after, row.number, row.at, row.author) for row, (_, after) in edits]
-    return [Instruction(first), *later] if first else later
-
-
-def _edits(connection: Connection, task: Task) -> Iterator[tuple[Row[Any], list[str | None]]]:
-    query = select(changes).where(changes.c.task == task.key, changes.c.edits != [])
-    for row in connection.execute(query.order_by(changes.c.number)).all():
-        for edit in row.edits:
-            if "instruction" in edit.get("description", {}):
-                yield row, edit["description"]["instruction"]
+    """Return the wordings, oldest first. What was undone is left out, so the last is the current one."""
+    rows = changes.all_of(connection, task)
+    found = changes.cells_of(connection, task, [("setting", "instruction")]).get(
+        ("setting", "instruction"), []
+    )
+    standing = [
+        (rows[one.number], one.after["value"])
+        for one in found
+        if one.after and not rows[one.number].undone_by
+    ]
+    first = found[0].before["value"] if standing and found[0].before else task.instruction
+    wordings = [Instruction(first)]
+    for row, text in standing:
+        wordings += [Instruction(text, row.number, row.at, row.author)] if text != wordings[-1].text else []
+    if wordings[-1].text != task.instruction:  # It stays from a first upload that was undone.
+        wordings.append(Instruction(task.instruction))
+    return wordings if first else wordings[1:]

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, text
 
-from mentee.memory.migrations import frozen_copies, lasting_hashes
+from mentee.memory.migrations import frozen_copies, lasting_hashes, log_entries
 from mentee.memory.migrations.local_specs import LOCAL_MODEL, full_settings, with_specs
 from mentee.memory.migrations.prompt_hashes import Rehasher
 
@@ -20,6 +20,7 @@ Record = dict[str, Any]
 
 def upgrade_memory(connection: Connection) -> None:
     frozen_copies.upgrade_memory(connection)
+    log_entries.upgrade_memory(connection)
     for task in _rows(connection, "SELECT * FROM tasks"):
         _rehash(connection, task, {})
     _write_out_specs(connection)
@@ -73,7 +74,7 @@ def _write_out_specs(connection: Connection) -> None:
     if replace_local("trials", "model") or _rows(connection, signs):
         replace_local("lessons", "critic")
         rewrite("fits", "about", lambda about, _: with_specs(about) if isinstance(about, dict) else about)
-        rewrite("change_lessons", "before", lambda before, _: with_specs(before))
+        rewrite("change_entries", "before", lambda before, _: with_specs(before))
     rewrite("tasks", "settings", lambda settings, task: full_settings(settings, task["kind"]))
 
 
@@ -83,16 +84,14 @@ def _rehash(connection: Connection, task: RowMapping, overrides: Mapping[str, st
 
     versions = rows("SELECT key, change FROM versions WHERE task = :task ORDER BY number")
     written = "SELECT text FROM rules WHERE version = :key AND pinned AND chunk IS NULL ORDER BY key"
-    edits = rows("SELECT edits FROM changes WHERE task = :task AND undone_by IS NULL AND edits != '[]'")
+    standing = "SELECT 1 FROM change_entries JOIN changes ON change = changes.key WHERE undone_by IS NULL"
     rehasher = Rehasher(
         instruction=task["instruction"],
         settings=json.loads(task["settings"]),
         labels=[dict(label) for label in rows("SELECT * FROM labels WHERE task = :task")],
         written_rules=[rule["text"] for last in versions[-1:] for rule in rows(written, key=last["key"])],
         history=[version["change"] for version in versions],
-        has_new_instruction=any(
-            "instruction" in edit.get("description", {}) for row in edits for edit in json.loads(row["edits"])
-        ),
+        has_new_instruction=bool(rows(f"{standing} AND task = :task AND id = 'instruction'")),
         overrides=overrides,
     )
     # Two tasks with one basis are alike in all that it covers, so they need not be told apart.

@@ -9,6 +9,8 @@ from mentee.example import LabelValue
 from mentee.memory import lessons, tasks
 from mentee.memory.db.base import Database
 from mentee.memory.guidance import versions
+from mentee.memory.history.log import Change
+from mentee.memory.history.revert import revert
 from mentee.memory.records import Lesson
 from mentee.memory.search import ann
 from mentee.memory.search.index import kind_of_index
@@ -98,6 +100,18 @@ class SnapshotEditor:
         """
         with self._database.write() as connection:
             return store.make_latest(connection, tasks.require(connection, self._task), name)
+
+    def revert(self, name: str, *, author: str | None = None) -> Change | None:
+        """Put the task back as a snapshot has it, and return that change, which `undo` takes back.
+
+        Returns None if there was nothing to log. What was forgotten since does not return, and masks stay.
+
+        Args:
+            name: Its name.
+            author: Who reverts, for the log.
+        """
+        with self._database.write() as connection:
+            return revert(connection, tasks.require(connection, self._task), name, author)
 
     def delete(self, name: str) -> None:
         """Delete a snapshot. If it was the latest, the one that was the latest before it is so again.

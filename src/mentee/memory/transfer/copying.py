@@ -1,12 +1,12 @@
 """Copies a task within a memory or into another, for a snapshot or to test on lessons that are held out."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from sqlalchemy import Column, Connection, insert, select
 
-from mentee.memory import tasks
+from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
 from mentee.memory.derived import fits
 from mentee.memory.guidance import rewrites, rule_tree, versions
@@ -42,6 +42,24 @@ def copy_task(
     for table in (schema.labellings, schema.states):
         _copy(source, table.c.lesson, list(keys), target, lambda row: {"lesson": keys[row["lesson"]]})
     copy = tasks.reread(target, copy)
+    if without:
+        rewrites.forget(target, copy, without)
+    else:
+        fits.copy(source, task, target, copy, keys)
+    guidance = copy_drawn(source, task, target, copy, keys)
+    if guidance.number:
+        versions.add(target, copy, guidance)
+        rule_tree.prune(target, copy)
+    return tasks.reread(target, copy)
+
+
+def copy_drawn(
+    source: Connection, task: Task, target: Connection, copy: Task, keys: Mapping[int, int]
+) -> versions.Version:
+    """Copy what was drawn from lessons that have these keys in the copy, and return the guidance for it.
+
+    If a lesson is missing, that is only the rules that a person wrote.
+    """
     fits.add_trials(
         target,
         [
@@ -51,22 +69,17 @@ def copy_task(
         ],
     )
     guidance = versions.latest(source, task)
+    if len(keys) < lessons.count(source, task):
+        return replace(
+            guidance, rules=tuple(rule for rule in guidance.rules if rule.chunk is None), root=None
+        )
     chunks: dict[int | None, int] = {}
-    if without:
-        written = tuple(rule for rule in guidance.rules if rule.pinned and rule.chunk is None)
-        guidance = replace(guidance, rules=written)
-        rewrites.forget(target, copy, without)
-    else:
-        fits.copy(source, task, target, copy, keys)
-        for key, chunk in rule_tree.load(source, task).items():
-            parts = tuple(chunks[part] for part in chunk.parts if part in chunks)
-            moved = replace(chunk, lessons=tuple(keys[lesson] for lesson in chunk.lessons), parts=parts)
-            chunks[key] = rule_tree.add(target, copy, moved).key
-    if guidance.number:
-        rules = tuple(replace(rule, chunk=chunks.get(rule.chunk)) for rule in guidance.rules)
-        versions.add(target, copy, replace(guidance, rules=rules, root=chunks.get(guidance.root)))
-        rule_tree.prune(target, copy)
-    return tasks.reread(target, copy)
+    for key, chunk in rule_tree.load(source, task).items():
+        parts = tuple(chunks[part] for part in chunk.parts if part in chunks)
+        moved = replace(chunk, lessons=tuple(keys[lesson] for lesson in chunk.lessons), parts=parts)
+        chunks[key] = rule_tree.add(target, copy, moved).key
+    rules = tuple(replace(rule, chunk=chunks.get(rule.chunk)) for rule in guidance.rules)
+    return replace(guidance, rules=rules, root=chunks.get(guidance.root))
 
 
 def _copy(

@@ -23,7 +23,7 @@ from mentee.memory.derived import fits
 from mentee.memory.forgetting import forget, masks, tombstones
 from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.guidance.versions import StoredRule, Version
-from mentee.memory.history.changes import Recording
+from mentee.memory.history.changes import Recording, claim
 from mentee.memory.records import Labelling, Lesson, now
 from mentee.memory.snapshots import store
 from mentee.memory.transfer import sifting
@@ -51,9 +51,12 @@ def import_and_log(
     recording = Recording("import")
     with recording.editing(connection, name):
         task = _task_for(connection, name, content)
-        with recording.teaching(connection, task, list(content.lessons)) as outranked:
+        local_values = _renamed_elsewhere(task, content)
+        with recording.teaching(connection, task, list(content.lessons)) as claims:
             outcomes = _import_into(connection, task, content)
-            outranked.update(id for id, outcome in outcomes.items() if outcome == "outranked")
+            for id, record in content.lessons.items():
+                label = _respelt(record, local_values).label
+                claims[id] = claim(label, record.source, record.note, _history(record, label))
     return Counter(outcomes.values()) + left_out
 
 

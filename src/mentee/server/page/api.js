@@ -28,7 +28,8 @@ export async function send(method, path, { json, file, query = {}, signal } = {}
 
 export const call = async (...request) => (await send(...request)).json();
 export const get = (path, query) => call("GET", path, { query });
-export const post = (path, json = {}) => call("POST", path, { json });
+/** With the `revision` that the screen shows, the server refuses to overwrite what has changed since. */
+export const post = (path, json = {}, revision = null) => call("POST", path, { json, query: { revision } });
 
 /** No token has characters beyond ASCII, and a browser would refuse to send some of them. */
 function authorization() {

@@ -7,10 +7,11 @@ import { counted, nameOf } from "./text.js";
 
 /** One item for each lesson, though several rules may cover it. */
 async function load(task) {
-  const found = (await get(`${pathOf(task)}/conflicts`)).conflicts;
+  const { conflicts: found, revision } = await get(`${pathOf(task)}/conflicts`);
   const items = found.map(({ lesson, rule, label }) => ({
     ...lesson,
     key: lesson.id,
+    revision,
     rule,
     likely: label === null ? [] : [label],
   }));
@@ -46,14 +47,12 @@ export async function conflicts(task, signal) {
       return { items, total: items.length };
     },
     // With new metadata, keeping a label enters the lesson's history even if a person gave that very label.
-    save: ({ input, options }, label, note) =>
-      post(`${pathOf(task)}/correct`, {
-        input,
-        options,
-        label,
-        note,
-        metadata: { mentee_revision: task.revision },
-      }),
+    save: ({ input, options, revision }, label, note) =>
+      post(
+        `${pathOf(task)}/correct`,
+        { input, options, label, note, metadata: { mentee_revision: task.revision } },
+        revision,
+      ),
   });
   await queue.load();
   return elements;

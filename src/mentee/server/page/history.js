@@ -2,7 +2,7 @@
 
 import { call, get, pathOf, post } from "./api.js";
 import { confirmed } from "./dialog.js";
-import { button, card, caution, chip, fill, h, row, sayOnceDrawn, soft, table } from "./dom.js";
+import { button, card, caution, chip, fill, h, row, say, sayOnceDrawn, soft, table } from "./dom.js";
 import { capitalised, counted, inputText, listed, nameOf, shortened, when } from "./text.js";
 
 const PAGE = 50;
@@ -14,6 +14,8 @@ const KINDS = {
   import: "Imported",
   labels: "Edited labels",
   guidance: "Edited rules",
+  instruction: "Edited the instruction",
+  revert: "Reverted",
 };
 
 /** Undoes a change, calls `redraw` with the sentences on what it had to leave, and then says what it did. */
@@ -23,14 +25,14 @@ export async function undoChange(task, change, redraw) {
     "Undone.",
     removed > 0 && `Removed ${counted(removed, "lesson")}.`,
     restored > 0 && `Restored ${counted(restored, "lesson")}.`,
-    conflicts.length > 0 && "What a later change touched stays as it is.",
+    conflicts.length > 0 && "What later changes say or rely on stays.",
   ];
   await sayOnceDrawn(parts.filter(Boolean).join(" "), redraw(conflicts));
 }
 
 export async function history(task) {
-  const [changes, snapshots] = await Promise.all([changesCard(task), snapshotsCard(task)]);
-  return [h("h1", {}, "History"), snapshots, changes];
+  const changes = await changesCard(task);
+  return [h("h1", {}, "History"), await snapshotsCard(task, changes.draw), changes.element];
 }
 
 async function changesCard(task) {
@@ -38,8 +40,9 @@ async function changesCard(task) {
   let limit = PAGE;
 
   async function draw() {
-    const { changes } = await get(`${pathOf(task)}/changes`, { limit: limit + 1 });
-    const shown = changes.slice(0, limit).filter((change) => change.kind !== "undo");
+    const { changes, revision } = await get(`${pathOf(task)}/changes`, { limit: limit + 1 });
+    const shown = changes.slice(0, limit);
+    task.revision = revision;
     fill(
       list,
       changes.length ? shown.map(changeView) : soft("Nothing has been changed yet."),
@@ -53,7 +56,7 @@ async function changesCard(task) {
   }
 
   async function undo(change) {
-    const details = `${titleOf(change)}. Later changes stay, and an undo cannot itself be undone.`;
+    const details = `${titleOf(change)}. Later changes stay, and you can undo this too.`;
     if (!(await confirmed(`Undo change ${change.number}?`, details, "Undo it"))) return;
     await undoChange(task, change.number, drawUndone);
   }
@@ -72,20 +75,21 @@ async function changesCard(task) {
     const author = change.author && change.author !== "http" && `, by ${change.author}`;
     const description = [
       h("p", {}, h(change.undone_by ? "del" : "span", {}, titleOf(change))),
-      change.input && h("p", {}, `“${shortened(inputText(change.input), 160)}”`),
       soft(`Change ${change.number}, ${when(change.at)}`, author),
     ];
     const action = change.undone_by ? chip("undone") : button("Undo", () => undo(change), ".writes");
-    return h("div.item.split.change", {}, h("div", {}, description), action);
+    const made = change.snapshots.toReversed().map((name) => h("p.item", {}, chip(`Snapshot ${name}`)));
+    return [made, h("div.item.split.change", {}, h("div", {}, description), action)];
   }
 
   await draw();
-  return card("Changes", left, list);
+  return { element: card("Changes", left, list), draw };
 }
 
-const titleOf = (change) => `${KINDS[change.kind] ?? capitalised(change.kind)}: ${change.summary}`;
+const titleOf = ({ kind, summary }) =>
+  kind === "undo" ? capitalised(summary) : `${KINDS[kind] ?? capitalised(kind)}: ${summary}`;
 
-async function snapshotsCard(task) {
+async function snapshotsCard(task, drawChanges) {
   const path = `${pathOf(task)}/snapshots`;
   const list = h("div");
   const name = h("input", {
@@ -99,10 +103,12 @@ async function snapshotsCard(task) {
     fill(list, (await get(path)).snapshots.reverse().map(snapshotView));
   }
 
+  const drawBoth = () => Promise.all([draw(), drawChanges()]);
+
   async function make() {
     await post(path, { name: name.value.trim() });
     name.value = "";
-    await sayOnceDrawn("The snapshot is made.", draw());
+    await sayOnceDrawn("The snapshot is made.", drawBoth());
   }
 
   function snapshotView(snapshot) {
@@ -113,7 +119,13 @@ async function snapshotsCard(task) {
       const details =
         "Applications that answer from it will no longer find it. The task itself stays as it is.";
       if (await confirmed(`Delete the snapshot “${snapshot.name}”?`, details, "Delete it"))
-        await call("DELETE", own).then(draw);
+        await call("DELETE", own).then(drawBoth);
+    }
+    async function revert() {
+      const details = "Its lessons, labels, instruction and rules become as they were then. You can undo this.";
+      if (!(await confirmed(`Put the task back to “${snapshot.name}”?`, details, "Put it back"))) return;
+      const { change } = await post(`${own}/revert`, {}, task.revision).finally(drawBoth);
+      say(change ? "The task is as it was then." : "Nothing had changed since.");
     }
     return h(
       "div.item.snapshot",
@@ -124,6 +136,7 @@ async function snapshotsCard(task) {
       ),
       row(
         button("What has changed since", compare),
+        button("Put the task back to this", revert, ".writes"),
         !snapshot.is_latest &&
           button("Make it the latest", () => post(`${own}/make-latest`).then(draw), ".writes"),
         button("Delete", remove, ".writes"),
@@ -136,7 +149,8 @@ async function snapshotsCard(task) {
   return card(
     "Snapshots",
     soft(
-      "A snapshot freezes the task as it is now. Applications can answer from it while you go on teaching.",
+      "A snapshot freezes the task as it is now, and you can put the task back to it. ",
+      "Which one is the latest matters only to applications that are set to answer from the latest snapshot.",
     ),
     h("form.row.writes", { onsubmit: make }, name, h("button", {}, "Make a snapshot")),
     list,

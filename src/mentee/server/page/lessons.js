@@ -44,7 +44,7 @@ export async function lessons(task) {
     if (isLatest())
       fill(
         list,
-        found.lessons.map((lesson) => editable(task, lesson, countOneLess)),
+        found.lessons.map((lesson) => editable(task, { ...lesson, revision: found.revision }, countOneLess)),
       );
     return isLatest() && found;
   }
@@ -123,12 +123,12 @@ function editable(task, lesson, onForgotten) {
     async function save() {
       const label = await box.read();
       if (label === null) return;
-      const { input, options } = lesson;
+      const { input, options, revision } = lesson;
       const isUnchanged = nameOf(task, label) === nameOf(task, lesson.label);
       if (isUnchanged && lesson.note && !note.value.trim()) {
-        lesson = await call("DELETE", `${pathOf(task)}/lessons/${lesson.id}/note`);
+        lesson = await call("DELETE", `${pathOf(task)}/lessons/${lesson.id}/note`, { query: { revision } });
       } else {
-        lesson = await post(`${pathOf(task)}/correct`, { input, options, label, note: note.value });
+        lesson = await post(`${pathOf(task)}/correct`, { input, options, label, note: note.value }, revision);
       }
       stopEditing();
       say(["Saved.", ...(lesson.notices ?? [])].join(" "));

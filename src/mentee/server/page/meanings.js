@@ -24,7 +24,9 @@ export function meaningsCard(task, onSaved) {
   async function save() {
     const value = await label.read();
     if (value === null) return;
-    const { labels } = await post(`${pathOf(task)}/labels`, { label: value, description: meaning.value });
+    const described = { label: value, description: meaning.value };
+    const { labels, revision } = await post(`${pathOf(task)}/labels`, described, task.revision);
+    task.revision = revision;
     task.labels.splice(0, Infinity, ...labels);
     const message = meaning.value.trim() ? "Saved." : `Saved: ${nameOf(task, value)} has no description.`;
     form.reset();

@@ -75,7 +75,9 @@ export class Queue {
       try {
         step.lesson = await this.#source.save(step.item, label, note);
       } catch (error) {
-        this.#putBack(step);
+        // A card that another person has outdated is loaded afresh, if it is still due.
+        if (error.status === 409) this.#steps = this.#steps.filter((other) => other !== step);
+        else this.#putBack(step);
         throw error;
       }
       this.#listener.saved(step.lesson);

@@ -20,10 +20,10 @@ export async function review(task, signal) {
     lead: "Its answer: ",
     aside: (item) => item.confidence !== null && ` ${percent(item.confidence)} sure`,
     async load(limit) {
-      const { answers, total } = await get(`${pathOf(task)}/review`, { limit });
-      return { items: answers.map((answer) => ({ ...answer, key: answer.question })), total };
+      const { answers, total, revision } = await get(`${pathOf(task)}/review`, { limit });
+      return { items: answers.map((answer) => ({ ...answer, key: answer.question, revision })), total };
     },
-    save: (item, label, note) => post("feedback", { answer_id: item.id, label, note }),
+    save: (item, label, note) => post("feedback", { answer_id: item.id, label, note }, item.revision),
   };
   const { elements, queue } = queueView(task, signal, source);
   const jobs = new JobList(task, signal, {
@@ -54,16 +54,17 @@ export async function suspects(task, signal) {
     lead: "Labelled ",
     aside: (item) => ` but it looks like ${nameOf(task, item.likely_label)}`,
     async load(limit) {
-      const found = (await get(`${pathOf(task)}/suspects`, { limit })).suspects;
+      const { suspects: found, revision } = await get(`${pathOf(task)}/suspects`, { limit });
       const items = found.map((lesson) => ({
         ...lesson,
         key: lesson.id,
+        revision,
         likely: [lesson.likely_label].flat(),
       }));
       return { items, total: items.length };
     },
-    save: ({ input, options }, label, note) =>
-      post(`${pathOf(task)}/correct`, { input, options, label, note }),
+    save: ({ input, options, revision }, label, note) =>
+      post(`${pathOf(task)}/correct`, { input, options, label, note }, revision),
   });
   await queue.load();
   return elements;

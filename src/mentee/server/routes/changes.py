@@ -2,14 +2,12 @@
 
 import asyncio
 from dataclasses import asdict
-from functools import partial
 from typing import Annotated
 
 import pydantic
 from fastapi import APIRouter, Query
 
 from mentee.evaluation import snapshot_check
-from mentee.memory.history.changes import lessons_corrected
 from mentee.messages import collecting_notices, rendered
 from mentee.prediction.options import PredictConfig
 from mentee.server.guard import Json, refusal
@@ -24,6 +22,10 @@ class Undoing(Body):
     author: Author = None
 
 
+class Reverting(Body):
+    author: Author = None
+
+
 class NewSnapshot(Body):
     name: str
     check: list[Labelled] | None = pydantic.Field(None, description="Test rows that it must not do worse on.")
@@ -35,15 +37,15 @@ async def list_changes(
     task: str, service: MayRead, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
 ) -> Json:
     """Newest first. A correction comes with the `input` of its lesson."""
+    seen = await service.revision(task)
     found = await asyncio.to_thread(service.engine(task).memory.log, limit=limit)
-    corrected = await service.read(task, partial(lessons_corrected, numbers=[one.number for one in found]))
-    inputs = {number: lesson.input for number, lesson in corrected.items()}
-    return Json({"changes": [asdict(change) | {"input": inputs.get(change.number)} for change in found]})
+    return Json({"changes": list(map(asdict, found))} | seen)
 
 
 @router.post("/tasks/{task}/undo")
 async def undo_change(task: str, service: MayWrite, body: Undoing | None = None) -> Json:
-    """Takes back a change. What a later change has touched stays, and is named under `conflicts`."""
+    """Takes back a change, or an undo. What stays because of a later change is named under `conflicts`."""
+    await service.recorder.flush()
     memory, body = service.engine(task).memory, body or Undoing()
     return Json(
         asdict(await service.store.writer.alone(lambda: memory.undo(body.change, author=body.author)))
@@ -82,6 +84,15 @@ async def compare_snapshots(
 @router.post("/tasks/{task}/snapshots/{name}/make-latest")
 async def make_latest(task: str, name: str, service: MayWrite) -> Json:
     return Json(asdict(await asyncio.to_thread(service.engine(task).memory.snapshots.make_latest, name)))
+
+
+@router.post("/tasks/{task}/snapshots/{name}/revert")
+async def revert(task: str, name: str, service: MayWrite, body: Reverting | None = None) -> Json:
+    """Puts the task back as the snapshot has it. `change` can be undone, and is null if nothing differed."""
+    await service.recorder.flush()
+    snapshots, author = service.engine(task).memory.snapshots, (body or Reverting()).author
+    change = await service.store.writer.alone(lambda: snapshots.revert(name, author=author))
+    return Json({"change": change and asdict(change)})
 
 
 @router.delete("/tasks/{task}/snapshots/{name}")

@@ -3,10 +3,11 @@
 from typing import Annotated, Any, Literal
 
 import pydantic
-from fastapi import Depends, HTTPException, Request, Security
+from fastapi import Depends, HTTPException, Query, Request, Security
 from fastapi.security import HTTPBearer
 
 from mentee.example import Example
+from mentee.memory.history.changes import seen_revision
 from mentee.memory.serving.jobs import Job
 from mentee.server.service import Service
 from mentee.server.settings import Scope
@@ -34,7 +35,19 @@ def _service_for(scope: Scope) -> Any:
 
 MayPredict = Annotated[Service, _service_for(Scope.PREDICT)]
 MayRead = Annotated[Service, _service_for(Scope.READ)]
-MayWrite = Annotated[Service, _service_for(Scope.WRITE)]
+
+
+async def _writing(
+    service: Annotated[Service, _service_for(Scope.WRITE)],
+    revision: Annotated[
+        int | None, Query(ge=0, lt=2**63, description="The task's, as you last saw it.")
+    ] = None,
+) -> Service:
+    seen_revision.set(revision)
+    return service
+
+
+MayWrite = Annotated[Service, Depends(_writing)]
 
 
 class Body(pydantic.BaseModel, extra="forbid"):

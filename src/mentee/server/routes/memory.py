@@ -6,11 +6,10 @@ from itertools import islice
 from typing import Annotated, Any
 
 import pydantic
-from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
+from fastapi import APIRouter, Path, Query, Request
 from sqlalchemy import Connection
 
 from mentee.memory import lessons, tasks
-from mentee.memory.guidance import versions
 from mentee.memory.records import Guidance, Lesson
 from mentee.memory.renaming import rename_task
 from mentee.memory.serving import served_answers
@@ -28,14 +27,9 @@ router = APIRouter(tags=["memory"])
 Number = Annotated[int, Path(ge=1, lt=2**31)]
 
 
-async def _unchanged(
-    task: str,
-    service: MayWrite,
-    version: Annotated[int | None, Query(description="The one that you have seen.")] = None,
-) -> None:
-    """Rules go by their position, which a newer version may have changed."""
-    if version is not None and version != (await service.read(task, versions.latest)).number:
-        raise HTTPException(409, "The guidance has changed meanwhile. Look at it again.")
+Version = Annotated[
+    int | None, Query(description="The one that you have seen. If it is old, the status is 409.")
+]
 
 
 class Forgetting(Body):
@@ -156,11 +150,12 @@ async def list_lessons(
         matches = lessons.where(connection, known, *conditions, limit=offset + limit)
         return list(islice(matches, offset, None)), total
 
+    seen = await service.revision(task)
     if query and by_meaning:
         found, total = await service.engine(task).search(query, limit, label), None
     else:
         found, total = await service.read(task, page)
-    return Json({"lessons": [lesson.to_dict() for lesson in found], "total": total})
+    return Json({"lessons": [lesson.to_dict() for lesson in found], "total": total} | seen)
 
 
 @router.get("/tasks/{task}/lessons/{id}")
@@ -175,7 +170,8 @@ async def describe_label(task: str, body: Description, service: MayWrite) -> Jso
     """Says what a label means. A new one can be predicted at once. Answers with all the task's labels."""
     memory = service.engine(task).memory
     await asyncio.to_thread(memory.labels.describe, body.label, body.description)
-    return Json({"labels": (await asyncio.to_thread(memory.summary)).to_dict()["labels"]})
+    summary = (await asyncio.to_thread(memory.summary)).to_dict()
+    return Json({name: summary[name] for name in ("labels", "revision")})
 
 
 @router.get("/tasks/{task}/guidance")
@@ -205,20 +201,24 @@ async def add_rule(task: str, body: NewRule, service: MayWrite) -> Json:
     return Json(_shown(await asyncio.to_thread(service.engine(task).memory.guidance.add, body.text)))
 
 
-@router.patch("/tasks/{task}/guidance/rules/{number}", dependencies=[Depends(_unchanged)])
-async def change_rule(task: str, number: Number, body: RuleChange, service: MayWrite) -> Json:
+@router.patch("/tasks/{task}/guidance/rules/{number}")
+async def change_rule(
+    task: str, number: Number, body: RuleChange, service: MayWrite, version: Version = None
+) -> Json:
     """An edited rule is pinned, unless `pinned` says otherwise."""
     editor = service.engine(task).memory.guidance
     if body.text is not None:
-        await asyncio.to_thread(editor.edit, number, body.text)
+        version = (await asyncio.to_thread(editor.edit, number, body.text, version=version)).version
     if body.pinned is not None:
-        await asyncio.to_thread(editor.pin, number, body.pinned)
+        await asyncio.to_thread(editor.pin, number, body.pinned, version=version)
     return Json(_shown(await asyncio.to_thread(editor.get)))
 
 
-@router.delete("/tasks/{task}/guidance/rules/{number}", dependencies=[Depends(_unchanged)])
-async def remove_rule(task: str, number: Number, service: MayWrite) -> Json:
-    return Json(_shown(await asyncio.to_thread(service.engine(task).memory.guidance.remove, number)))
+@router.delete("/tasks/{task}/guidance/rules/{number}")
+async def remove_rule(task: str, number: Number, service: MayWrite, version: Version = None) -> Json:
+    return Json(
+        _shown(await asyncio.to_thread(service.engine(task).memory.guidance.remove, number, version=version))
+    )
 
 
 def _shown(guidance: Guidance) -> dict[str, Any]:

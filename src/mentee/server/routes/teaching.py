@@ -87,7 +87,7 @@ async def correct(task: str, body: Correction, service: MayWrite) -> Json:
     """The correction is on disk, and in use, before this answers. A record changes only the named fields."""
     with collecting_notices(private=True) as notices:
         lesson = await service.correct(task, body.example(body.label, body.note), body.author)
-    return Json(lesson.to_dict() | {"notices": rendered(notices, "client")})
+    return Json(lesson.to_dict() | await service.revision(task) | {"notices": rendered(notices, "client")})
 
 
 @router.post("/agent/correct")
@@ -116,7 +116,7 @@ async def feedback(body: Feedback, service: MayWrite) -> Json:
 
 @router.post("/tasks/{task}/lessons/{id}/undo", name="undo")
 async def undo_label(task: str, id: str, service: MayWrite) -> Json:
-    """Takes back the last label that a person gave this lesson."""
+    """Undoes the last correction of this lesson."""
     lesson = await service.write(task, lambda connection, known: undo.undo_last_label(connection, known, id))
     return Json({"lesson": lesson and lesson.to_dict()})
 
@@ -124,23 +124,24 @@ async def undo_label(task: str, id: str, service: MayWrite) -> Json:
 @router.delete("/tasks/{task}/lessons/{id}/note")
 async def clear_note(task: str, id: str, service: MayWrite) -> Json:
     """Takes the note off a lesson. Its critique is written again without it."""
-    return Json((await service.clear_note(task, id)).to_dict())
+    return Json((await service.clear_note(task, id)).to_dict() | await service.revision(task))
 
 
 @router.get("/tasks/{task}/review")
 async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
     """Answers that nobody has checked, least sure first."""
     await service.recorder.flush()
+    seen = await service.revision(task)
     answers, total = await service.read(
         task, lambda connection, known: served_answers.waiting(connection, known, limit)
     )
-    return Json({"answers": list(map(asdict, answers)), "total": total})
+    return Json({"answers": list(map(asdict, answers)), "total": total} | seen)
 
 
 @router.get("/tasks/{task}/suspects")
 async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
-    found = await find_suspects(service.engine(task), limit)
-    return Json({"suspects": [suspect.to_dict() for suspect in found]})
+    seen, found = await service.revision(task), await find_suspects(service.engine(task), limit)
+    return Json({"suspects": [suspect.to_dict() for suspect in found]} | seen)
 
 
 @router.get("/tasks/{task}/conflicts")
@@ -149,6 +150,6 @@ async def conflicts(task: str, service: MayRead, limit: Limit = 10) -> Json:
 
     `limit` is for each rule.
     """
-    found = await unchecked_conflicts(service.engine(task), limit)
+    seen, found = await service.revision(task), await unchecked_conflicts(service.engine(task), limit)
     listed = [{"rule": one.rule, "label": one.label, "lesson": one.lesson.to_dict()} for one in found]
-    return Json({"conflicts": listed})
+    return Json({"conflicts": listed} | seen)

@@ -1,0 +1,61 @@
+"""Puts a task back as a snapshot has it, as one change."""
+
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from mentee.memory import lessons, tasks
+from mentee.memory.derived import fits
+from mentee.memory.forgetting import forget, tombstones
+from mentee.memory.guidance import rule_tree, versions
+from mentee.memory.history import changes, erasing, log, putting, states
+from mentee.memory.history.changes import Recording
+from mentee.memory.history.log import Change
+from mentee.memory.snapshots import store
+from mentee.memory.transfer.copying import copy_drawn
+from mentee.task import Task
+
+
+def revert(connection: Connection, task: Task, name: str, author: str | None) -> Change | None:
+    """Returns None if only what is derived differed. The task keeps its masks and its models."""
+    snapshot, copy = store.require(connection, task.name, name), store.frozen(connection, task.name, name)
+    own, frozen = ([lesson.id for lesson in lessons.each(connection, side)] for side in (task, copy))
+    forgotten = tombstones.among(connection, task, frozen).difference(own)
+    wanted = dict.fromkeys(own) | states.lesson_states(
+        connection, copy, [id for id in frozen if id not in forgotten]
+    )
+    guidance, recording = (
+        versions.latest(connection, task),
+        Recording("revert", author, snapshot=snapshot.name),
+    )
+    outliving = replace(guidance, rules=tuple(versions.outliving_rules(connection, guidance.rules)))
+    later = [row for row in changes.all_of(connection, task).values() if row.at > snapshot.at]
+    with recording.editing(connection, task.name), recording.teaching(connection, task, list(wanted)):
+        putting.put_setup(
+            connection, task, states.setup_of(connection, task), states.setup_of(connection, copy)
+        )
+        putting.put_lessons(connection, task, wanted, snapshot.revision)
+        _take_derived(connection, copy, tasks.reread(connection, task), snapshot.name)
+    task = tasks.reread(connection, task)
+    forget.release_pinned_rules(connection, task, outliving)
+    putting.drop_answers(
+        connection, task, later[0].about.get("last_answer", 0) if later and recording.number else None
+    )
+    erasing.forget_revived(connection, task, [id for id in own if wanted[id] is None])
+    return log.newest(connection, task, 1)[0] if recording.number else None
+
+
+def _take_derived(connection: Connection, copy: Task, task: Task, name: str) -> None:
+    """Give the task the snapshot's trials and guidance, and its vectors if the embedder is the same."""
+    own = {lesson.id: lesson.key for lesson in lessons.each(connection, task)}
+    keys = {lesson.key: own[lesson.id] for lesson in lessons.each(connection, copy) if lesson.id in own}
+    lacking = set(lessons.unembedded_keys(connection, task))
+    found = lessons.vectors(connection, [key for key in keys if keys[key] in lacking])
+    if found and copy.settings.embedder == task.settings.embedder:
+        lessons.save_vectors(connection, [keys[key] for key in found], found.values())
+    for strategy in {trial.strategy for trial in fits.trials_of(connection, task)}:
+        fits.drop_trials(connection, task, strategy)
+    rule_tree.mark_outdated(connection, task)
+    guidance = copy_drawn(connection, copy, connection, task, keys)
+    if guidance.rules or versions.latest(connection, task).rules:
+        versions.append(connection, task, guidance.rules, f"reverted to the snapshot '{name}'", guidance.root)
