@@ -202,7 +202,7 @@ def test_a_big_file_gets_a_bounded_number_of_calls_spent_on_the_border(open_lear
 def test_a_stored_fit_that_cannot_be_read_is_made_again(open_learner):
     open_learner().learn(clear(30))
     with closing(sqlite3.connect("memory.mentee")) as connection, connection:
-        connection.execute("UPDATE fits SET classifier = x'80049500'")
+        connection.execute("UPDATE derived SET payload = x'80049500' WHERE kind = 'fit'")
     assert open_learner().predict("refund invoice", strategy="no_llm").label == "billing"
 
 

@@ -34,7 +34,12 @@ def open_learner(open_learner):
 
 def stored_states():
     with closing(sqlite3.connect("memory.mentee")) as connection:
-        return [state for (state,) in connection.execute("SELECT state FROM states ORDER BY lesson")]
+        return [
+            state
+            for (state,) in connection.execute(
+                "SELECT payload FROM derived WHERE kind = 'state' ORDER BY lesson"
+            )
+        ]
 
 
 def calls_of(learner, work):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, Tag, as_text, label_key, label_text, map_tags
@@ -95,6 +96,22 @@ class TaskSettings:
     rewrites: Sequence[Rewrite] = field(default=(), repr=False, hash=False)
 
 
+class TaskVersion(NamedTuple):
+    """One moment of one stored task. Whatever a process keeps at hand for a task is keyed on this."""
+
+    key: int
+    epoch: int
+    revision: int
+
+    @property
+    def start(self) -> "TaskVersion":
+        """The first version of its epoch. It keys what can follow additions, but not a loss."""
+        return self.at(self.epoch)
+
+    def at(self, revision: int) -> "TaskVersion":
+        return self._replace(revision=revision)
+
+
 @dataclass(frozen=True)
 class Task:
     """A named job in a memory.
@@ -117,11 +134,15 @@ class Task:
     revision: int = 0
     key: int = field(default=0, repr=False, compare=False)
     """Its row in the database. It is 0 until the task is stored."""
-    index_epoch: int = field(default=0, repr=False, compare=False)
-    """Grows when vectors are removed, which an index cannot follow by adding."""
+    epoch: int = field(default=0, repr=False, compare=False)
+    """The revision at which it last lost something. What was read before that may no longer be saved."""
     fields: tuple[RecordField, ...] = ()
     longest_label: str = field(default="", repr=False)
     """Of a task of free text, with a line break after it if any label has one."""
+
+    @property
+    def version(self) -> TaskVersion:
+        return TaskVersion(self.key, self.epoch, self.revision)
 
     @property
     def holds_advice(self) -> bool:

@@ -20,7 +20,7 @@ from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
 from mentee.retrieval.retriever import Retriever
 from mentee.session import TaskContext
-from mentee.task import Task
+from mentee.task import Task, TaskVersion
 from mentee.util.text import question_key
 
 _MAX_CHARACTERS = 2000
@@ -74,7 +74,7 @@ class CorrectionFinder:
 
     def __init__(self, context: TaskContext, retriever: Retriever) -> None:
         self._context, self._retriever = context, retriever
-        self._revision: tuple[int, int] | None = None
+        self._version: TaskVersion | None = None
         self._lessons: list[Lesson] = []
         self._by_question: dict[str, Lesson] = {}
         self._vectors: Vectors | None = None
@@ -105,11 +105,11 @@ class CorrectionFinder:
         return None
 
     async def _follow(self, task: Task) -> None:
-        if self._revision != (task.key, task.revision):
+        if self._version != task.version:
             self._lessons = await self._context.store.read(corrections.all_of)
             self._by_question = {question_key(str(lesson.input)): lesson for lesson in self._lessons}
             self._vectors = None
-            self._revision = (task.key, task.revision)
+            self._version = task.version
 
     async def _embedded(self, run: Run, task: Task) -> Vectors:
         """A correction is stored without a vector, so that storing it cannot fail for want of an embedder."""

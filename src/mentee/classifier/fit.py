@@ -30,7 +30,7 @@ from mentee.kinds.record import as_record
 from mentee.memory.records import Lesson, Trial
 from mentee.models.base import Vectors
 from mentee.record import RecordField
-from mentee.task import Label, Task
+from mentee.task import Label, Task, TaskVersion
 from mentee.util.text import counted
 
 # Cheapest first. Here SEM_CRIT shows the distilled rules that have helped, and no others.
@@ -95,9 +95,7 @@ class FitInfo(pydantic.BaseModel, serialize_by_alias=True):
 
 @dataclass(frozen=True)
 class Fit:
-    task_key: int
-    epoch: int
-    revision: int
+    version: TaskVersion
     classifier: Classifier | None = None
     """None while there are no lessons."""
     info: FitInfo = field(default_factory=lambda: FitInfo(policy=ALWAYS_ASK))
@@ -168,7 +166,7 @@ def fit(material: Material) -> Fit:
     if task.fields:
         fields = [_field_fit(material, field) for field in task.fields if field.choices]
         info = FitInfo(probe_basis=material.probe_basis, probed=[lessons[i].key for i in material.states])
-        return Fit(task.key, task.index_epoch, task.revision, info=info, fields=fields)
+        return Fit(task.version, info=info, fields=fields)
     trained = stacking.train(
         TrainingSet(
             questions=material.questions,
@@ -186,7 +184,7 @@ def fit(material: Material) -> Fit:
 def refit(earlier: Fit, task: Task, lessons: Sequence[Lesson], trials: Sequence[Trial]) -> Fit:
     """Fit only the policy again, for a task whose labelled lessons and states are those of `earlier`."""
     if earlier.trained is None:
-        return replace(earlier, revision=task.revision)
+        return replace(earlier, version=task.version)
     return _with_policy(task, lessons, earlier.trained, trials, earlier.info.probe_basis)
 
 
@@ -256,7 +254,7 @@ def _with_policy(
     )
     info.account = [*_classifier_account(info, trained, truths), *_policy_account(info, tried, len(lessons))]
     info.account += describe_targets(task, info.thresholds["auto"], taught)
-    return Fit(task.key, task.index_epoch, task.revision, trained.classifier, info, trained=trained)
+    return Fit(task.version, trained.classifier, info, trained=trained)
 
 
 def _with_probe_where_unsure(trained: Trained, truths: np.ndarray) -> tuple[Vectors, float]:

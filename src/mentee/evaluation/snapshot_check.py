@@ -17,7 +17,6 @@ from mentee.example import Example, Input, LabelValue
 from mentee.kinds import KINDS, kind_of
 from mentee.kinds.tags import Tags
 from mentee.learning.ingest import usable_examples
-from mentee.memory import tasks
 from mentee.memory.db.temporary import TemporaryDatabase
 from mentee.memory.snapshots import store
 from mentee.memory.snapshots.editor import index_snapshot
@@ -128,8 +127,8 @@ async def make_snapshot(
         if report := await _publish_if_no_worse(engine.context, name, examples, config):
             return report
     raise InputError(
-        "The snapshot was not made, because each check was overtaken by another snapshot, a mask or a "
-        "forgetting.",
+        "The snapshot was not made, because each check was overtaken by another snapshot, a mask, an "
+        "undo or a forgetting.",
         "Run it again.",
     )
 
@@ -153,8 +152,7 @@ class _Standing(NamedTuple):
     @classmethod
     def of(cls, connection: Connection, task: Task) -> "_Standing":
         latest = max(store.rows_of(connection, task), key=lambda row: row.rank, default=None)
-        forgot_at = tasks.forgot_at(connection, task)
-        return cls(latest and latest.name, (latest and latest.key, task.key, forgot_at, task.settings.mask))
+        return cls(latest and latest.name, (latest and latest.key, task.version.start, task.settings.mask))
 
 
 async def _publish_if_no_worse(

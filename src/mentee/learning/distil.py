@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from mentee.learning.rules import ALL_QUOTE, RulePrompts
 from mentee.memory import lessons
+from mentee.memory.derived import items
 from mentee.memory.derived.learning_journal import drop_distilling_replies
 from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.guidance.rule_tree import Chunk
@@ -165,7 +166,7 @@ class _Distiller:
 
     async def _write(self, nodes: dict[int, Chunk], advance: Advance, position: int) -> None:
         chunk = nodes[position]
-        if not await self._context.store.whole.read(rule_tree.has_all_sources, chunk):
+        if not await self._context.store.whole.read(items.are_intact, chunk.sources):
             raise _Overtaken
         finished = replace(chunk, rules=await self._rules_for(chunk))
         saved = await self._context.store.whole.write(rule_tree.save, self._material.task, finished)

@@ -28,7 +28,7 @@ from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport, note_failure
 from mentee.learning.trials import DEFAULT_TRIALS, TrialRunner, is_quick_to_test, is_worth_testing, try_rules
 from mentee.memory import tasks
-from mentee.memory.derived import states
+from mentee.memory.derived import items, states
 from mentee.memory.derived.learning_journal import drop_replies, lessons_begun
 from mentee.memory.guidance import versions
 from mentee.memory.migrations.format_3 import adopt_overrides
@@ -79,7 +79,7 @@ class Training:
         """The current fit. That of a record's fields is not stored, so it is left to the first prediction."""
         task = await self.store.task()
         if task.fields:
-            return Fit(task.key, task.index_epoch, task.revision)
+            return Fit(task.version)
         return await self.engine.fitter.get(self.run(), task, Wait.ALWAYS)
 
     def note_failed_trial(self, error: CallError) -> None:
@@ -138,7 +138,7 @@ async def drop_unused_states(training: Training, planned: Task) -> None:
     """Drop the hidden states of a task that has lost its probe, or its fit would count on them."""
 
     def drop(connection: Connection, task: Task) -> None:
-        states.drop_all(connection, task)
+        items.drop(connection, task, "state")
         tasks.change(connection, task)
 
     if planned.settings.probe or not await training.store.read(states.commonest_basis):

@@ -18,6 +18,7 @@ from mentee.example import Example, LabelValue, tags_of
 from mentee.learning.contrast import SAMPLED_LESSONS
 from mentee.memory import lessons
 from mentee.memory.derived import fits
+from mentee.memory.derived.items import Lineage
 from mentee.memory.derived.learning_journal import lessons_asked
 from mentee.memory.guidance import evidence, rule_tree, versions
 from mentee.memory.guidance.evidence import WITHOUT_A_RULE
@@ -66,11 +67,24 @@ def written_rules(connection: Connection, task: Task) -> list[str]:
     return [rule.text for rule in rules if rule.pinned and rule.chunk is None]
 
 
-def distilled_rules(connection: Connection, task: Task) -> dict[str, set[int]]:
-    """The rules that are not pinned, each with the keys of the lessons that it came from."""
+@dataclass(frozen=True)
+class Origin:
+    """The chunk that a rule came from, if any, and the keys of the lessons behind that."""
+
+    chunks: list[int]
+    lessons: set[int]
+
+
+def distilled_rules(connection: Connection, task: Task) -> dict[str, Origin]:
+    """The rules that are not pinned, each with where it came from."""
     tree = rule_tree.load(connection, task)
-    rules = (rule for rule in versions.latest(connection, task).rules if not rule.pinned)
-    return {rule.text: set(rule_tree.lessons_behind(tree, rule.chunk or 0)) for rule in rules}
+    return {
+        rule.text: Origin(
+            [rule.chunk] if rule.chunk else [], set(rule_tree.lessons_behind(tree, rule.chunk or 0))
+        )
+        for rule in versions.latest(connection, task).rules
+        if not rule.pinned
+    }
 
 
 def basis_of(connection: Connection, task: Task, templates: Templates) -> str:
@@ -117,7 +131,8 @@ class TrialJob:
     prompter: Prompter
     lesson: Lesson
     shown: Sequence[Lesson] = ()
-    rule_sources: Sequence[int] = ()
+    chunks: Sequence[int] = ()
+    """Those that the prompt's distilled rules came from."""
 
 
 async def run_trials(
@@ -144,7 +159,8 @@ async def run_trials(
                 on_failure(error)
             else:
                 trial = _trial_of(job, said, conditions)
-                await context.store.whole.write(fits.save_trial, job.prompter.task, trial)
+                sources = Lineage([shown.key for shown in said.lessons], list(job.chunks))
+                await context.store.whole.write(fits.save_trial, job.prompter.task, trial, sources)
             advance(1)
 
         await for_each(jobs, try_one, lambda: context.caller.concurrency(model))
@@ -159,7 +175,6 @@ def _trial_of(job: TrialJob, said: Prediction, conditions: Conditions) -> Trial:
         basis=conditions.basis,
         shares=[(label, round(p, 4)) for label, p in probabilities if p >= _SMALLEST_STORED_PROBABILITY],
         is_weighed=bool(said.probabilities),
-        sources=[*(source.key for source in said.lessons), *job.rule_sources],
         among=conditions.task_size,
     )
 
@@ -219,9 +234,9 @@ class TrialRunner:
         def job_for(style: PromptStyle, lesson: Lesson) -> TrialJob:
             others = [other for other in nearest[lesson.key] if other.key != lesson.key]
             # The lesson has had no part in writing these rules, or in choosing them.
-            unseen = (rule for rule in sources if style.guidance and lesson.key not in sources[rule])
+            unseen = (rule for rule in sources if style.guidance and lesson.key not in sources[rule].lessons)
             rules = [rule for rule in unseen if records[rule].helps(apart_from=lesson)]
-            behind = sorted({key for rule in rules for key in sources[rule]})
+            behind = sorted({key for rule in rules for key in sources[rule].chunks})
             shown = others[:DEFAULT_K] if style.lessons else ()
             return TrialJob(style.name, prompter(style, *rules), lesson, shown, behind)
 
@@ -315,16 +330,16 @@ class _Plan:
             return Prompter(context.templates, task, model, SEM_CRIT, [*conditions.rules, *added])
 
         baseline, baselines, jobs = prompter(), {}, []
-        for rule, sources in rules.items():
+        for rule, origin in rules.items():
             name, with_rule = evidence.strategy_of(rule), prompter(rule)
-            unseen = [lesson for lesson in ordered if lesson.key not in sources]
+            unseen = [lesson for lesson in ordered if lesson.key not in origin.lessons]
             begun_first = sorted(
                 _by_relevance(unseen, mentions_in(rule, task).named, rivals),
                 key=lambda lesson: (lesson.key, name) not in done,
             )
             for lesson in begun_first[:LESSONS_FOR_A_RULE]:
                 baselines[lesson.key] = TrialJob(WITHOUT_A_RULE, baseline, lesson)
-                jobs.append(TrialJob(name, with_rule, lesson, rule_sources=sorted(sources)))
+                jobs.append(TrialJob(name, with_rule, lesson, chunks=origin.chunks))
         due = [job for job in (*baselines.values(), *jobs) if (job.lesson.key, job.name) not in done]
         current = {WITHOUT_A_RULE, *map(evidence.strategy_of, rules)}
         return cls(due, conditions, any(trial.strategy not in current for trial in stored))

@@ -229,10 +229,8 @@ def save(connection: Connection, task: Task, guide: Guide) -> Task:
     if wanted == task:
         return task
     task = masks.add(connection, task, wanted.settings.mask)
-    epoch = task.index_epoch
     if _embedded(wanted) != _embedded(task):
         lessons.clear_vectors(connection, task)
-        epoch += 1
     known = {label.id for label in task.labels}
     added = [label for label in wanted.labels if label.id not in known]
     if added:
@@ -242,7 +240,7 @@ def save(connection: Connection, task: Task, guide: Guide) -> Task:
         connection.execute(update(schema.labels).where(label_row).values(**asdict(label), position=position))
     revision = max([task.revision + 1, *(label.id for label in added)])
     stated = {"kind": wanted.kind, "instruction": wanted.instruction, "settings": wanted.settings}
-    tasks.change(connection, task, **stated, index_epoch=epoch, revision=revision)
+    tasks.change(connection, task, **stated, revision=revision)
     return tasks.require(connection, task.name)
 
 

@@ -27,6 +27,7 @@ from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, as_text, checked_label, tags_of
 from mentee.memory import tasks
 from mentee.memory.db.schema import indexes, labellings, lessons, unlabelled
+from mentee.memory.derived import items
 from mentee.memory.records import Critique, Labelling, Lesson, Source
 from mentee.memory.search.exact import decode_vectors
 from mentee.messages import Fix, Term
@@ -233,6 +234,9 @@ def save_vectors(connection: Connection, keys: Sequence[int], vectors: Iterable[
 
 
 def clear_vectors(connection: Connection, task: Task) -> None:
+    """Drop the task's vectors, and the fit and the index that were made from them."""
+    items.drop(connection, task, "fit")
+    tasks.begin_epoch(connection, task)
     connection.execute(delete(indexes).where(indexes.c.task == task.key))
     connection.execute(update(lessons).where(lessons.c.task == task.key).values(vector=None))
     connection.execute(update(unlabelled).where(unlabelled.c.task == task.key).values(vector=None))

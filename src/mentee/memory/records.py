@@ -205,7 +205,6 @@ class Trial:
     shares: Sequence[tuple[LabelValue, float]]
     """Its probabilities, or else its answer with a share of 1. Empty if the reply was of no use."""
     is_weighed: bool
-    sources: Sequence[int]
-    """The lessons in the prompt, and those behind its distilled rules."""
     among: int
     """How many lessons the task had."""
+    key: int = 0

@@ -66,7 +66,7 @@ class TaskStore:
         task = self._task
         if self.snapshot is not None:
             self._task = task = snapshots.answering(connection, self.name, self.snapshot, task)
-        elif task is None or tasks.state(connection, self.name) != (task.key, task.revision):
+        elif task is None or tasks.state(connection, self.name) != task.version:
             self._task = task = tasks.require(connection, self.name)
         return task
 

@@ -12,7 +12,7 @@ from mentee.example import Input, LabelValue, Tag, label_key, label_text, tags_o
 from mentee.kinds import kind_of, lists_labels
 from mentee.memory.db.schema import labels, lessons, tasks
 from mentee.messages import Fix, Term, option
-from mentee.task import ADVICE, Label, Rewrite, Task, TaskSettings
+from mentee.task import ADVICE, Label, Rewrite, Task, TaskSettings, TaskVersion
 from mentee.util.text import excerpt
 
 MAX_LABELS = 5000
@@ -75,7 +75,7 @@ def _find(connection: Connection, condition: ColumnElement[bool]) -> Task | None
         TaskSettings(**{key: value for key, value in settings.items() if key in known}),
         row.revision,
         row.key,
-        row.index_epoch,
+        row.epoch,
     )
     return task if task.holds_advice else kind_of(task).describe(task, _newest_labels(connection, task))
 
@@ -110,15 +110,22 @@ def require(connection: Connection, name: str) -> Task:
     )
 
 
-def state(connection: Connection, name: str) -> tuple[int, int] | None:
-    """Return a task's key and revision, which is a cheap way to see whether anything has changed."""
-    row = connection.execute(select(tasks.c.key, tasks.c.revision).where(tasks.c.name == name)).first()
-    return (row.key, row.revision) if row else None
+def state(connection: Connection, name: str) -> TaskVersion | None:
+    """Return a task's version, which is a cheap way to see whether anything has changed."""
+    query = select(tasks.c.key, tasks.c.epoch, tasks.c.revision).where(tasks.c.name == name)
+    row = connection.execute(query).first()
+    return TaskVersion(*row) if row else None
 
 
-def forgot_at(connection: Connection, task: Task) -> int:
-    """Return the revision at which the task last forgot something."""
-    return connection.scalar(select(tasks.c.forgot_at).where(tasks.c.key == task.key)) or 0
+def has_same_epoch(connection: Connection, task: Task) -> bool:
+    """Return whether the task is still there, and has lost nothing since it was read."""
+    epoch: int | None = connection.scalar(select(tasks.c.epoch).where(tasks.c.key == task.key))
+    return epoch == task.epoch
+
+
+def begin_epoch(connection: Connection, task: Task) -> None:
+    """Record that the task has lost something, which no cache can follow and no late write may bring back."""
+    change(connection, task, epoch=tasks.c.revision + 1)
 
 
 def create(connection: Connection, name: str, kind: str, settings: TaskSettings) -> Task:

@@ -91,8 +91,7 @@ def save_vectors(
     connection: Connection, task: Task, keys: Sequence[int], vectors: NDArray[np.float32]
 ) -> None:
     """Nothing is saved if the task has switched embedder since it was read."""
-    current = tasks.by_key(connection, task.key)
-    if current is None or current.index_epoch != task.index_epoch:
+    if not tasks.has_same_epoch(connection, task):
         return
     statement = (
         update(unlabelled).where(unlabelled.c.key == bindparam("row")).values(vector=bindparam("data"))

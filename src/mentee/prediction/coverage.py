@@ -18,7 +18,7 @@ from mentee.models.calls.run import Run
 from mentee.prediction.fitter import name_text
 from mentee.retrieval.retriever import Retriever, TaskView
 from mentee.session import TaskContext
-from mentee.task import Label, Task
+from mentee.task import Label, Task, TaskVersion
 from mentee.util.text import stems_of
 
 _NEGATION = r"(?:\b(?:never|not|no longer|nor|than|instead of)|n't)(?: (?:be|as|a|an|answer|label|use))*\W*$"
@@ -125,7 +125,7 @@ class Coverage:
     def __init__(self, context: TaskContext, retriever: Retriever) -> None:
         self._context, self._retriever = context, retriever
         self._scopes: tuple[TaskView, list[Scope]] | None = None
-        self._vectors: dict[tuple[int, int, str], Vectors] = {}
+        self._vectors: dict[tuple[TaskVersion, str], Vectors] = {}
 
     async def scopes(self, run: Run, view: TaskView) -> list[Scope]:
         if self._scopes is None or self._scopes[0] is not view:
@@ -136,7 +136,7 @@ class Coverage:
         task, statements = view.task, await self._context.store.whole.read(statements_of, view)
         if not statements:
             return []
-        keys = [(task.key, task.index_epoch, statement.text) for statement in statements]
+        keys = [(task.version.start, statement.text) for statement in statements]
         vectors = {key: self._vectors[key] for key in keys if key in self._vectors}
         new = [key for key in keys if key not in vectors]
         if new:

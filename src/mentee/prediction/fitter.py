@@ -72,7 +72,7 @@ class _Stored:
     def signature(self) -> object:
         """Equal for two that give one classifier. Critiques and trials do not change it."""
         task, labelled = self.task, [(lesson.key, lesson.label) for lesson in self.lessons]
-        described = (task.key, task.index_epoch, task.kind, task.labels, task.fields)
+        described = (task.version.start, task.kind, task.labels, task.fields)
         return described, labelled, self.probe_basis, set(self.states), [row.key for row in self.unlabelled]
 
 
@@ -90,10 +90,10 @@ class Fitter:
     async def get(self, run: Run, task: Task, wait: Wait, reader: StateReader | None = None) -> Fit:
         """Return the task's fit. With a `reader` it has a probe, unless that would mean waiting."""
         held = self._held(task) or await self._load(task)
-        if held and wait is Wait.NEVER and (held.classifier or held.revision >= task.revision):
+        if held and wait is Wait.NEVER and (held.classifier or held.version.revision >= task.revision):
             if reader and not can_probe(held, reader) and reader.basis != self._unreadable_basis:
                 self.catch_up(reader)
-            elif held.revision < task.revision and time.monotonic() >= self._rest_until:
+            elif held.version.revision < task.revision and time.monotonic() >= self._rest_until:
                 self.catch_up()
             return held
         if reader and wait is Wait.NEVER:  # Reading every lesson must not hold up an answer.
@@ -104,7 +104,7 @@ class Fitter:
             probe = reader.basis, await reader.lesson_states(run)
         async with self._fitting:
             held = self._held(task)
-            if not (held and held.revision >= task.revision):
+            if not (held and held.version.revision >= task.revision):
                 held = await self._load(task)
             if (
                 held
@@ -150,26 +150,25 @@ class Fitter:
 
     def _held(self, task: Task) -> Fit | None:
         held = self._fit
-        return held if held and (held.task_key, held.epoch) == (task.key, task.index_epoch) else None
+        return held if held and held.version.start == task.version.start else None
 
     async def _load(self, task: Task) -> Fit | None:
         """The newest fit that is in the memory or at hand."""
 
         def load(connection: Connection) -> tuple[Fit | None, dict[str, Vectors]]:
             found, embedded = None, {}
-            if row := fits.load(connection, task):
-                revision, info, data = row
+            # A fit of a later epoch may have other vectors than `task` has.
+            if tasks.has_same_epoch(connection, task) and (item := fits.load(connection, task)):
+                version, data = task.version.at(item.revision), item.payload or b""
                 with suppress(*_UNREADABLE):
                     embedded = embedded_in(data)
-                    found = Fit(
-                        task.key, task.index_epoch, revision, Classifier.from_bytes(data), FitInfo(**info)
-                    )
+                    found = Fit(version, Classifier.from_bytes(data), FitInfo(**item.about))
             return found, embedded
 
         found, embedded = await self._store.whole.read(load)
         self._known_vectors(task).update(embedded)
         held = self._held(task)
-        if found and not (held and held.revision >= found.revision):
+        if found and not (held and held.version.revision >= found.version.revision):
             self._fit = found
         return self._held(task)
 
@@ -182,12 +181,12 @@ class Fitter:
 
     async def _will_do(self, held: Fit, task: Task, wait: Wait) -> bool:
         info, size = held.info, len(held.info.left_out.keys)
-        if held.revision >= task.revision:
+        if held.version.revision >= task.revision:
             return True
         is_alike = (info.labels, info.targets) == (list(task.values), task.settings.targets)
         if wait is not Wait.IF_DUE or size < _SLOW_TO_FIT or not is_alike:
             return False
-        return 1000 * await self._store.read(lessons.count_changed_since, held.revision) < size
+        return 1000 * await self._store.read(lessons.count_changed_since, held.version.revision) < size
 
     async def _catch_up(self, reader: StateReader | None) -> None:
         try:
@@ -204,7 +203,7 @@ class Fitter:
         stored = await self._store.read(self._stored, probe)
         task = stored.task
         if not (stored.lessons and (stored.lessons[0].options or task.labels or task.fields)):
-            return Fit(task.key, task.index_epoch, task.revision)
+            return Fit(task.version)
         if self._last and self._last[0] == stored.signature:
             made = await asyncio.to_thread(refit, self._last[1], task, stored.lessons, stored.trials)
         else:
@@ -282,8 +281,8 @@ class Fitter:
         return np.stack([used[text] for text in texts])
 
     def _known_vectors(self, task: Task) -> dict[str, Vectors]:
-        if self._embedded[0] != (task.key, task.index_epoch):
-            self._embedded = (task.key, task.index_epoch), {}
+        if self._embedded[0] != task.version.start:
+            self._embedded = task.version.start, {}
         return self._embedded[1]
 
     async def _unlabelled_vectors(

@@ -76,7 +76,7 @@ class StateReader:
 
                 async def read_lesson(lesson: Lesson) -> None:
                     state, _ = await self.read(run, lesson)
-                    await store.save(states.save, self.task, self.basis, {lesson.key: state})
+                    await store.save(states.save, self.task, self.basis, lesson.key, state)
                     found[lesson.key] = state
                     advance(1)
 

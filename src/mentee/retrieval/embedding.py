@@ -81,7 +81,7 @@ async def switch_embedder(context: TaskContext, run: Run) -> None:
     def reset(connection: Connection, current: Task) -> None:
         lessons.clear_vectors(connection, current)
         settings = replace(current.settings, embedder=embedder.spec)
-        tasks.change(connection, current, settings=settings, index_epoch=current.index_epoch + 1)
+        tasks.change(connection, current, settings=settings)
 
     missing = await context.store.read(lessons.unembedded_keys)
     is_partly_paid_for = missing and embedder.spec == task.settings.embedder and embedder.is_remote

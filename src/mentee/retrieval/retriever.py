@@ -188,7 +188,7 @@ class Retriever:
 
     def _add(self, task: Task, keys: list[int], vectors: Vectors) -> None:
         with self._index_lock:
-            is_same_index = self._indexed and self._indexed.task.index_epoch == task.index_epoch
+            is_same_index = self._indexed and self._indexed.task.version.start == task.version.start
             rows = [row for row, key in enumerate(keys) if key in self._index.unembedded]
             if is_same_index and rows:
                 self._index.add([keys[row] for row in rows], vectors[rows])

@@ -140,7 +140,7 @@ class Curve:
     def _state(self, connection: Connection, task: Task) -> tuple[int, object]:
         """The number of lessons, and what a curve depends on. The revision moves with each critique too."""
         count = lessons.count(connection, task)
-        return count, (task.key, task.index_epoch, count, log.newest(connection, task, 1))
+        return count, (task.version.start, count, log.newest(connection, task, 1))
 
 
 async def unchecked_conflicts(engine: Engine, limit: int) -> list[Conflict]:

@@ -81,8 +81,7 @@ tasks = _table(
     Column("instruction", Text),
     Column("settings", Json, nullable=False),
     Column("revision", Int64, nullable=False, default=0),
-    Column("forgot_at", Int64, nullable=False, default=0),  # A revision.
-    Column("index_epoch", Int64, nullable=False, default=0),
+    Column("epoch", Int64, nullable=False, default=0),  # The revision at which it last lost something.
     # For a snapshot's frozen copy, the task that it was made of. A backup may bring the two in any order.
     Column(
         "origin", Int64, ForeignKey("tasks.key", ondelete="CASCADE", deferrable=True, initially="DEFERRED")
@@ -159,24 +158,26 @@ studied = _table(  # Hashes of the agent's questions, or of the shards, that wer
     UniqueConstraint("task", "digest"),
 )
 
-chunks = _table(
-    "chunks",
-    _parent_key("tasks", index=True),
-    Column("level", Int64, nullable=False),
-    Column("position", Int64, nullable=False),
-    Column("is_current", Boolean, nullable=False),
-    Column("revision", Int64, nullable=False),  # The task's, when its lessons were read.
-    Column("fingerprint", Text),
-    Column("rules", Json),  # Null once a lesson behind it is forgotten.
-    Column("parts", Json, nullable=False),
+derived = _table(  # See `Item` in memory/derived/items.py.
+    "derived",
+    _parent_key("tasks"),
+    Column("kind", Text, nullable=False),
+    Column("name", Text),
+    Column("lesson", Int64, ForeignKey("lessons.key", ondelete="CASCADE"), index=True),
+    Column("basis", Text),
+    Column("revision", Int64, nullable=False),
+    Column("about", Json),
+    Column("payload", LargeBinary),
+    Index("derived_by_name", "task", "kind", "name", "lesson"),
 )
 
-chunk_lessons = Table(
-    "chunk_lessons",
-    tables,
-    _parent_key("chunks", primary_key=True),
-    _parent_key("lessons", primary_key=True, index=True),
+derived_from = _table(  # A lesson, or another item, or with neither the whole task.
+    "derived_from",
+    Column("derived", Int64, ForeignKey("derived.key", ondelete="CASCADE"), nullable=False, index=True),
+    Column("lesson", Int64, ForeignKey("lessons.key", ondelete="CASCADE"), index=True),
+    Column("part", Int64, ForeignKey("derived.key", ondelete="CASCADE"), index=True),
 )
+
 
 versions = _table(
     "versions",
@@ -196,50 +197,6 @@ rules = _table(
     Column("chunk", Int64, index=True),  # Null for a rule that the user wrote.
 )
 
-replies = _table(
-    "replies",
-    _parent_key("tasks"),
-    Column("hash", Text, nullable=False),
-    Column("reply", Text, nullable=False),  # Or where it waits in a provider's batch.
-    UniqueConstraint("task", "hash"),
-)
-
-reply_lessons = Table(
-    "reply_lessons",
-    tables,
-    Column("reply", Int64, ForeignKey("replies.key", ondelete="CASCADE"), primary_key=True),
-    _parent_key("lessons", primary_key=True, index=True),
-)
-
-trials = _table(
-    "trials",
-    _parent_key("lessons"),
-    Column("strategy", Text, nullable=False),
-    Column("model", Text, nullable=False),
-    Column("basis", Text, nullable=False),
-    Column("shares", Json, nullable=False),
-    Column("is_weighed", Boolean, nullable=False),
-    Column("sources", Json, nullable=False),
-    Column("among", Int64, nullable=False),
-    UniqueConstraint("lesson", "strategy"),
-)
-
-fits = _table(  # Derived: a row that cannot be read is made again.
-    "fits",
-    _parent_key("tasks", unique=True),
-    Column("revision", Int64, nullable=False),
-    Column("epoch", Int64, nullable=False),
-    Column("about", Json, nullable=False),
-    Column("classifier", LargeBinary, nullable=False),
-)
-
-states = Table(  # Derived: the embedded model's hidden state for a lesson, as little-endian float16.
-    "states",
-    tables,
-    _parent_key("lessons", primary_key=True),
-    Column("basis", Text, nullable=False),  # A hash of the model and of all else in the prompt.
-    Column("state", LargeBinary, nullable=False),
-)
 
 unlabelled = _table(
     "unlabelled",

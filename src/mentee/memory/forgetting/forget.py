@@ -17,6 +17,7 @@ from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.agent import advice, worked_examples
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
+from mentee.memory.derived import items
 from mentee.memory.forgetting import lost_labels, removal, tombstones, wiping
 from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.guidance.wording import with_new_name
@@ -89,7 +90,7 @@ def forget_selection(connection: Connection, task: Task, selection: Selection) -
     rows = _forget_unlabelled(connection, task, selection.unlabelled | selection.questions)
     has_removed = forgotten.lessons or answers or rows or jobs.ids_with_files(connection, task)
     if has_removed or selection.is_by_metadata:  # Another server may hold answers that it has not written.
-        tasks.change(connection, task, forgot_at=schema.tasks.c.revision + 1)
+        tasks.begin_epoch(connection, task)
     # What an earlier format undid matches nothing, but its bytes may still be in a journal.
     if has_removed or changes.has_final_undo(connection, task):
         jobs.forget_files(connection, task)
@@ -293,9 +294,7 @@ def _remove(
     erased = lost_labels.erase_in_lessons(connection, task, lost)
     if lost:
         lost_labels.erase_in_log(connection, task, lost_labels.Traces(connection, task, lost))
-    rules, _ = removal.drop_derived(
-        connection, task, {lesson.key for lesson in chosen}, invalid | erased.chunks
-    )
+    rules, _ = removal.drop_derived(connection, task, invalid | erased.chunks)
     outliving = versions.outliving_rules(connection, versions.latest(connection, task).rules)
     return rules, erased.critiques, [rule.text for rule in outliving]
 
@@ -322,5 +321,5 @@ def _forget_unlabelled(connection: Connection, task: Task, candidates: set[str])
     tombstones.leave(connection, task, sorted(ids))
     for each in store.with_copies(connection, task):
         if unlabelled.remove(connection, each, ids):
-            removal.drop_derived(connection, each, set(), set())
+            items.invalidate(connection, each, ())
     return len(ids)

@@ -10,9 +10,7 @@ from sqlalchemy import Connection, update
 from mentee.example import Tag, as_text, checked_label, label_key, label_text, tags_of
 from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
-from mentee.memory.derived import states
-from mentee.memory.derived.learning_journal import drop_all_replies
-from mentee.memory.guidance import rule_tree
+from mentee.memory.derived import items
 from mentee.memory.history import erasing
 from mentee.memory.history.states import State
 from mentee.task import Task
@@ -87,10 +85,10 @@ def erase_in_lessons(connection: Connection, task: Task, lost: Collection[Tag]) 
     revision = tasks.change(connection, task)
     for key, parts in erased.items():
         connection.execute(update(table).where(table.c.key == key).values(**parts, revision=revision))
-    drop_all_replies(connection, task)
-    states.drop_all(connection, task)
+    items.drop(connection, task, "reply")
+    items.drop(connection, task, "state")
     critiques = sum("critique" in parts for parts in erased.values())
-    return Erased(critiques, rule_tree.invalidate(connection, task, set(erased)))
+    return Erased(critiques, items.invalidate(connection, task, set(erased)))
 
 
 def erase_in_log(connection: Connection, task: Task, traces: Traces) -> None:

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection
 
 from mentee.example import tags_of
 from mentee.memory import lessons
 from mentee.memory.db import schema
-from mentee.memory.derived import fits
+from mentee.memory.derived import fits, items
 from mentee.memory.records import Lesson, Trial
 from mentee.task import Task
 
@@ -66,10 +66,8 @@ def of_rules(connection: Connection, task: Task, rules: Collection[str]) -> dict
 
 
 def drop_for_other_rules(connection: Connection, task: Task, rules: Sequence[str]) -> None:
-    table, kept = schema.trials, [WITHOUT_A_RULE, *map(strategy_of, rules)]
-    of_task = table.c.lesson.in_(select(schema.lessons.c.key).where(schema.lessons.c.task == task.key))
-    is_stale = table.c.strategy.startswith(_PREFIX) & table.c.strategy.not_in(kept)
-    connection.execute(delete(table).where(of_task, is_stale))
+    strategy, kept = schema.derived.c.name, [WITHOUT_A_RULE, *map(strategy_of, rules)]
+    items.drop(connection, task, "trial", strategy.startswith(_PREFIX), strategy.not_in(kept))
 
 
 def newest_round(trials: Sequence[Trial]) -> list[Trial]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select
 
 from mentee.errors import InputError
 from mentee.memory import tasks
@@ -177,12 +177,7 @@ def _edited_wordings(connection: Connection, task: Task) -> set[str]:
 def erase_wording(connection: Connection, task: Task, text: str) -> None:
     task_versions = select(versions.c.key).where(versions.c.task == task.key)
     connection.execute(delete(rules).where(rules.c.version.in_(task_versions), rules.c.text == text))
-    for chunk in rule_tree.load(connection, task).values():
-        if chunk.rules and text in chunk.rules:
-            others = [rule for rule in chunk.rules if rule != text]
-            connection.execute(
-                update(schema.chunks).where(schema.chunks.c.key == chunk.key).values(rules=others)
-            )
+    rule_tree.erase_wording(connection, task, text)
     tasks.change(connection, task)
 
 
@@ -204,7 +199,7 @@ def remove_rules_from(connection: Connection, task: Task, invalid: set[int]) -> 
 
 def with_sources(connection: Connection, task: Task, stored: Sequence[Version]) -> list[Guidance]:
     tree = rule_tree.load(connection, task)
-    in_chunks = lessons.c.key.in_(select(schema.chunk_lessons.c.lesson))
+    in_chunks = lessons.c.key.in_(select(schema.derived_from.c.lesson))
     found = connection.execute(
         select(lessons.c.key, lessons.c.id).where(lessons.c.task == task.key, in_chunks)
     )

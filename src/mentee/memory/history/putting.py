@@ -11,8 +11,8 @@ from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.agent import advice
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
+from mentee.memory.derived import items
 from mentee.memory.forgetting import removal, tombstones
-from mentee.memory.guidance import rule_tree
 from mentee.memory.guidance.wording import reworded
 from mentee.memory.history import states
 from mentee.memory.history.states import Setup, State
@@ -44,7 +44,6 @@ def put_setup(connection: Connection, task: Task, current: Setup, wanted: Setup)
     )
     if wanted["setting"]["embedded_fields"] != current["setting"]["embedded_fields"]:
         lessons.clear_vectors(connection, task)
-        tasks.change(connection, task, index_epoch=schema.tasks.c.index_epoch + 1)
     kind = values["kind"] or task.kind
     tasks.change(connection, task, kind=kind, instruction=values["instruction"], settings=settings)
     return tasks.require(connection, task.name)
@@ -70,11 +69,11 @@ def put_lessons(
         if present[id]["note"] != lesson.note or earlier.spelt(present[id]["label"]) != lesson.label
     }
     removed = [lesson for id, lesson in current.items() if id not in present]
-    invalid = rule_tree.invalidate(connection, task, relabelled, read_after=since)
+    invalid = items.invalidate(connection, task, relabelled, read_after=since)
     invalid |= removal.remove_lessons(connection, task, removed)
     edited = {label.value for label in set(task.labels) - set(earlier.labels)}
     tasks.drop_unused_labels(connection, task, edited | {lesson.label for lesson in current.values()})
-    return _drop_derived(connection, earlier, {lesson.key for lesson in removed}, invalid)
+    return _drop_derived(connection, earlier, invalid)
 
 
 def _write_lessons(
@@ -124,15 +123,13 @@ def _respelt(earlier: Task, task: Task, state: State) -> State:
     return state | {"label": label, "first_answer": first, "critique": critique}
 
 
-def _drop_derived(
-    connection: Connection, earlier: Task, removed: set[int], invalid: set[int]
-) -> tuple[int, list[str]]:
+def _drop_derived(connection: Connection, earlier: Task, invalid: set[int]) -> tuple[int, list[str]]:
     task = tasks.require(connection, earlier.name)
     lost = {label.value for label in earlier.labels if not task.label_for(label.value)}
     answered = lessons.where(connection, task, schema.lessons.c.first_answer.is_not(None)) if lost else ()
     stale = [lesson.key for lesson in answered if lost.intersection(tags_of(lesson.first_answer or ()))]
     alter(connection, task, {key: {"first_answer": None} for key in stale})
-    return removal.drop_derived(connection, task, removed, invalid)
+    return removal.drop_derived(connection, task, invalid)
 
 
 def drop_answers(connection: Connection, task: Task, after: int | None) -> int:

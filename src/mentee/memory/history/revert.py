@@ -5,7 +5,7 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from mentee.memory import lessons, tasks
-from mentee.memory.derived import fits
+from mentee.memory.derived import items
 from mentee.memory.forgetting import forget, tombstones
 from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.history import changes, erasing, log, putting, states
@@ -46,15 +46,14 @@ def revert(connection: Connection, task: Task, name: str, author: str | None) ->
 
 
 def _take_derived(connection: Connection, copy: Task, task: Task, name: str) -> None:
-    """Give the task the snapshot's trials and guidance, and its vectors if the embedder is the same."""
+    """Give the task the snapshot's states, trials and guidance, and any vectors of its embedder."""
     own = {lesson.id: lesson.key for lesson in lessons.each(connection, task)}
     keys = {lesson.key: own[lesson.id] for lesson in lessons.each(connection, copy) if lesson.id in own}
     lacking = set(lessons.unembedded_keys(connection, task))
     found = lessons.vectors(connection, [key for key in keys if keys[key] in lacking])
     if found and copy.settings.embedder == task.settings.embedder:
         lessons.save_vectors(connection, [keys[key] for key in found], found.values())
-    for strategy in {trial.strategy for trial in fits.trials_of(connection, task)}:
-        fits.drop_trials(connection, task, strategy)
+    items.drop(connection, task, "trial")
     rule_tree.mark_outdated(connection, task)
     guidance = copy_drawn(connection, copy, connection, task, keys)
     if guidance.rules or versions.latest(connection, task).rules:

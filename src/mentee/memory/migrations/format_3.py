@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, text
 
-from mentee.memory.migrations import frozen_copies, lasting_hashes, log_entries
+from mentee.memory.migrations import derived_data, frozen_copies, lasting_hashes, log_entries
 from mentee.memory.migrations.local_specs import LOCAL_MODEL, full_settings, with_specs
 from mentee.memory.migrations.prompt_hashes import Rehasher
 
@@ -20,6 +20,7 @@ Record = dict[str, Any]
 
 def upgrade_memory(connection: Connection) -> None:
     frozen_copies.upgrade_memory(connection)
+    derived_data.upgrade_memory(connection)
     log_entries.upgrade_memory(connection)
     for task in _rows(connection, "SELECT * FROM tasks"):
         _rehash(connection, task, {})
@@ -63,17 +64,15 @@ def _write_out_specs(connection: Connection) -> None:
                 {"new": value, "key": row["key"]},
             )
 
-    def replace_local(table: str, column: str) -> int:
-        statement = text(f"UPDATE {table} SET {column} = :spec WHERE lower({column}) = 'local'")
-        return connection.execute(statement, {"spec": LOCAL_MODEL}).rowcount
-
     signs = (
         """SELECT 1 FROM tasks WHERE lower(settings) LIKE '%"local"%'"""
         " UNION SELECT 1 FROM versions WHERE lower(change) LIKE '% by local'"
+        """ UNION SELECT 1 FROM derived WHERE kind = 'trial' AND lower(about) LIKE '{"model": "local"%'"""
     )
-    if replace_local("trials", "model") or _rows(connection, signs):
-        replace_local("lessons", "critic")
-        rewrite("fits", "about", lambda about, _: with_specs(about) if isinstance(about, dict) else about)
+    if _rows(connection, signs):
+        critics = text("UPDATE lessons SET critic = :spec WHERE lower(critic) = 'local'")
+        connection.execute(critics, {"spec": LOCAL_MODEL})
+        rewrite("derived", "about", lambda about, _: with_specs(about) if isinstance(about, dict) else about)
         rewrite("change_entries", "before", lambda before, _: with_specs(before))
     rewrite("tasks", "settings", lambda settings, task: full_settings(settings, task["kind"]))
 
@@ -94,16 +93,19 @@ def _rehash(connection: Connection, task: RowMapping, overrides: Mapping[str, st
         has_new_instruction=bool(rows(f"{standing} AND task = :task AND id = 'instruction'")),
         overrides=overrides,
     )
-    # Two tasks with one basis are alike in all that it covers, so they need not be told apart.
     old, new = rehasher.trial_bases()
-    connection.execute(text("UPDATE trials SET basis = :new WHERE basis = :old"), {"old": old, "new": new})
-    shown = "SELECT id, label, note FROM lessons JOIN chunk_lessons ON lesson = key WHERE chunk = :key"
-    for chunk in rows("SELECT * FROM chunks WHERE task = :task AND fingerprint IS NOT NULL"):
-        found = rows(shown, key=chunk["key"]) if chunk["level"] < 0 else []
+    rebase = text("UPDATE derived SET basis = :new WHERE task = :task AND kind = 'trial' AND basis = :old")
+    connection.execute(rebase, {"task": task["key"], "old": old, "new": new})
+    shown = (
+        "SELECT id, label, note FROM lessons JOIN derived_from ON lesson = lessons.key WHERE derived = :key"
+    )
+    for chunk in rows("SELECT * FROM derived WHERE task = :task AND kind = 'chunk' AND basis IS NOT NULL"):
+        level = json.loads(chunk["about"])["level"]
+        found = rows(shown, key=chunk["key"]) if level < 0 else []
         lessons = [dict(lesson) | {"label": json.loads(lesson["label"])} for lesson in found]
-        new = rehasher.fingerprint(chunk["level"], chunk["fingerprint"], lessons)
-        if new != chunk["fingerprint"]:
-            update = text("UPDATE chunks SET fingerprint = :new WHERE key = :key")
+        new = rehasher.fingerprint(level, chunk["basis"], lessons)
+        if new != chunk["basis"]:
+            update = text("UPDATE derived SET basis = :new WHERE key = :key")
             connection.execute(update, {"key": chunk["key"], "new": new})
 
 

@@ -82,7 +82,7 @@ def entries(connection: Connection, task: Task) -> list[Entry]:
 
 def register(connection: Connection, task: Task, size: int, about: dict[str, Any]) -> int | None:
     """Add an index. Returns None if the task has just lost lessons, or another process has begun one."""
-    if not _has_same_epoch(connection, task):
+    if not tasks.has_same_epoch(connection, task):
         return None
     if any(entry.built_for * _GROWTH > size for entry in entries(connection, task)):
         return None
@@ -147,8 +147,3 @@ def _extend(database: Database, task: Task, index: AnnIndex, remaining: int) -> 
                 connection.execute(
                     delete(indexes).where(indexes.c.task == task.key, indexes.c.key < index.entry.key)
                 )
-
-
-def _has_same_epoch(connection: Connection, task: Task) -> bool:
-    current = tasks.by_key(connection, task.key)
-    return current is not None and (current.key, current.index_epoch) == (task.key, task.index_epoch)

@@ -15,7 +15,7 @@ from mentee.memory.search import ann
 from mentee.memory.search.ann import AnnIndex, IndexDamaged
 from mentee.memory.search.exact import EXTRA_CANDIDATES, VectorIndex, best, check_size, decode_vectors
 from mentee.memory.search.ivf import IvfIndex
-from mentee.task import Task
+from mentee.task import Task, TaskVersion
 
 _MAX_CACHED_LESSONS = 4096
 
@@ -36,7 +36,7 @@ class LessonIndex:
         """These are the keys of stored indexes that could not be read."""
         self._reset(None, None)
 
-    def _reset(self, basis: tuple[int, int] | None, index: AnnIndex | None) -> None:
+    def _reset(self, basis: TaskVersion | None, index: AnnIndex | None) -> None:
         self._basis, self._ann = basis, index
         self._revision = -1
         self._known: set[int] = set()
@@ -53,11 +53,11 @@ class LessonIndex:
 
     def follow(self, connection: Connection, task: Task) -> None:
         """Take in what has changed since the last call."""
-        is_new = self._basis != (task.key, task.index_epoch) or task.revision < self._revision
+        is_new = self._basis != task.version.start or task.revision < self._revision
         if is_new or self._ann or self.is_behind:
             index = self._newest_ann(connection, task, is_new)
             if is_new or index is not self._ann:
-                self._reset((task.key, task.index_epoch), index)
+                self._reset(task.version.start, index)
         if task.revision > self._revision:
             self._take_changes(connection, task)
             self._revision = task.revision

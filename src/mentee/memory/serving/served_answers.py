@@ -45,8 +45,8 @@ def keep(
 
     Each comes with the revision that it was asked at. What was under way during a forgetting is dropped.
     """
-    forgot_at = connection.scalar(select(schema.tasks.c.forgot_at).where(schema.tasks.c.key == task.key)) or 0
-    new = [answer for revision, answer in made if revision >= forgot_at]
+    epoch = connection.scalar(select(schema.tasks.c.epoch).where(schema.tasks.c.key == task.key)) or 0
+    new = [answer for revision, answer in made if revision >= epoch]
     forgotten = tombstones.among(connection, task, [answer.question for answer in new])
     rows = [vars(answer) | {"task": task.key} for answer in new if answer.question not in forgotten]
     if rows:

@@ -31,7 +31,7 @@ def copy(source: Database, target: Database) -> None:
     with source.read() as reading, target.filling() as writing:
         indexed = set(reading.scalars(select(schema.tasks.c.name).join(schema.indexes)))
         for table in copied:
-            page_size = 1 if table in (schema.jobs, schema.fits) else 1000  # Their rows may be megabytes.
+            page_size = 10 if table in (schema.jobs, schema.derived) else 1000  # Their rows may be megabytes.
             query = (
                 select(table).where(jobs.may_be_copied(reading)) if table is schema.jobs else select(table)
             )

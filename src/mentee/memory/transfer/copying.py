@@ -1,6 +1,7 @@
 """Copies a task within a memory or into another, for a snapshot or to test on lessons that are held out."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,7 +9,8 @@ from sqlalchemy import Column, Connection, insert, select
 
 from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
-from mentee.memory.derived import fits
+from mentee.memory.derived import fits, items
+from mentee.memory.derived.items import Kind, Lineage
 from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.task import Task
 
@@ -39,17 +41,20 @@ def copy_task(
     copy_rows(schema.labels)
     copy_rows(schema.unlabelled)
     keys = copy_rows(schema.lessons)
-    for table in (schema.labellings, schema.states):
-        _copy(source, table.c.lesson, list(keys), target, lambda row: {"lesson": keys[row["lesson"]]})
+    labellings = schema.labellings.c.lesson
+    _copy(source, labellings, list(keys), target, lambda row: {"lesson": keys[row["lesson"]]})
     copy = tasks.reread(target, copy)
-    if without:
-        rewrites.forget(target, copy, without)
-    else:
-        fits.copy(source, task, target, copy, keys)
     guidance = copy_drawn(source, task, target, copy, keys)
     if guidance.number:
         versions.add(target, copy, guidance)
         rule_tree.prune(target, copy)
+    if without:
+        rewrites.forget(target, copy, without)
+    elif fit := fits.load(source, task):
+        with suppress(LookupError, TypeError):  # A fit that cannot be read is made again.
+            fit.about["verdicts"]["keys"] = [keys[key] for key in fit.about["verdicts"]["keys"]]
+            fit.about["probed"] = [keys[key] for key in fit.about.get("probed", ())]
+            items.put(target, fit, items.WHOLE_TASK, copy.version.at(fit.revision))
     return tasks.reread(target, copy)
 
 
@@ -60,26 +65,20 @@ def copy_drawn(
 
     If a lesson is missing, that is only the rules that a person wrote.
     """
-    fits.add_trials(
-        target,
-        [
-            replace(trial, lesson=keys[trial.lesson], sources=[keys[key] for key in trial.sources])
-            for trial in fits.trials_of(source, task)
-            if keys.keys() >= {trial.lesson, *trial.sources}
-        ],
-    )
+    is_whole = len(keys) == lessons.count(source, task)
+    kinds: list[Kind] = ["state", "chunk", "trial"] if is_whole else ["state", "trial"]
+    new: dict[int | None, int | None] = {}
+    for kind in kinds:
+        lineages = items.lineages(source, task, kind)
+        for item in items.get(source, task, kind):
+            with suppress(KeyError):  # One of its sources is left out.
+                old, moved = lineages[item.key], replace(item, lesson=item.lesson and keys[item.lesson])
+                sources = Lineage([keys[key] for key in old.lessons], [new[key] or 0 for key in old.parts])
+                new[item.key] = items.put(target, moved, sources, copy.version)
     guidance = versions.latest(source, task)
-    if len(keys) < lessons.count(source, task):
-        return replace(
-            guidance, rules=tuple(rule for rule in guidance.rules if rule.chunk is None), root=None
-        )
-    chunks: dict[int | None, int] = {}
-    for key, chunk in rule_tree.load(source, task).items():
-        parts = tuple(chunks[part] for part in chunk.parts if part in chunks)
-        moved = replace(chunk, lessons=tuple(keys[lesson] for lesson in chunk.lessons), parts=parts)
-        chunks[key] = rule_tree.add(target, copy, moved).key
-    rules = tuple(replace(rule, chunk=chunks.get(rule.chunk)) for rule in guidance.rules)
-    return replace(guidance, rules=rules, root=chunks.get(guidance.root))
+    rules = (rule for rule in guidance.rules if is_whole or rule.chunk is None)
+    moved_rules = tuple(replace(rule, chunk=new.get(rule.chunk)) for rule in rules)
+    return replace(guidance, rules=moved_rules, root=new.get(guidance.root))
 
 
 def _copy(

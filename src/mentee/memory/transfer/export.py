@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from mentee.memory import seen_sources, tasks, unlabelled
 from mentee.memory.agent import advice
-from mentee.memory.derived import fits
+from mentee.memory.derived import fits, items
 from mentee.memory.forgetting import tombstones
 from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.snapshots import store
@@ -135,9 +135,12 @@ def _guidance(connection: Connection, task: Task, ids: dict[int, str]) -> Iterat
 
 
 def _trials(connection: Connection, task: Task, ids: dict[int, str]) -> Iterator[Record]:
+    tree, lineages = rule_tree.load(connection, task), items.lineages(connection, task, "trial")
     for trial in fits.trials_of(connection, task):
-        if {trial.lesson, *trial.sources} <= ids.keys():
-            yield TrialRecord.of(trial, ids)
+        behind = {key for part in lineages[trial.key].parts for key in rule_tree.lessons_behind(tree, part)}
+        sources = dict.fromkeys([*lineages[trial.key].lessons, *sorted(behind)])
+        if {trial.lesson, *sources} <= ids.keys():
+            yield TrialRecord.of(trial, sources, ids)
 
 
 def _forgotten(connection: Connection, task: Task) -> Iterator[Record]:

@@ -1,6 +1,6 @@
 """The records of an export, one JSON object a line. They are also what an import is checked against."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -140,24 +140,12 @@ class TrialRecord(_Record):
     among: _Number
 
     @classmethod
-    def of(cls, trial: Trial, ids: Mapping[int, str]) -> Self:
-        named = {"lesson": ids[trial.lesson], "sources": [ids[key] for key in trial.sources]}
+    def of(cls, trial: Trial, sources: Iterable[int], ids: Mapping[int, str]) -> Self:
+        named = {"lesson": ids[trial.lesson], "sources": [ids[key] for key in sources]}
         return cls.model_validate(vars(trial) | named)
 
-    def as_trial(self, keys: Mapping[Any, int]) -> Trial | None:
-        """Return None unless all its lessons have a key."""
-        if not {self.lesson, *self.sources} <= keys.keys():
-            return None
-        return Trial(
-            lesson=keys[self.lesson],
-            strategy=self.strategy,
-            model=self.model,
-            basis=self.basis,
-            shares=self.shares,
-            is_weighed=self.is_weighed,
-            sources=[keys[id] for id in self.sources],
-            among=self.among,
-        )
+    def as_trial(self, lesson: int) -> Trial:
+        return Trial(lesson, self.strategy, self.model, self.basis, self.shares, self.is_weighed, self.among)
 
 
 class SnapshotRecord(_Record):

@@ -20,6 +20,7 @@ from mentee.memory.agent import advice
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.derived import fits
+from mentee.memory.derived.items import Lineage
 from mentee.memory.forgetting import forget, masks, tombstones
 from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.guidance.versions import StoredRule, Version
@@ -298,7 +299,7 @@ def _history(record: LessonRecord, label: LabelValue) -> list[Labelling]:
 def _next_revision(connection: Connection, task: Task) -> int:
     state = tasks.state(connection, task.name)
     assert state
-    return state[1] + 1
+    return state.revision + 1
 
 
 def _import_trials(
@@ -307,11 +308,13 @@ def _import_trials(
     if not content.trials:
         return
     existing = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)}
-    incoming = {}
-    for trial in filter(None, (record.as_trial(keys) for record in content.trials)):
-        if (trial.lesson, trial.strategy) not in existing:
-            incoming[trial.lesson, trial.strategy] = trial
-    fits.add_trials(connection, list(incoming.values()))
+    for record in content.trials:
+        if {record.lesson, *record.sources} <= keys.keys() and (
+            keys[record.lesson],
+            record.strategy,
+        ) not in existing:
+            sources = Lineage([keys[id] for id in record.sources])
+            fits.save_trial(connection, task, record.as_trial(keys[record.lesson]), sources)
 
 
 def _import_guidance(
@@ -358,5 +361,6 @@ def _import_chunks(
             parts=tuple(chunk_keys[part] for part in record.parts if part in chunk_keys),
             is_current=record.is_current and is_first,
         )
-        chunk_keys[record.id] = rule_tree.add(connection, task, chunk).key
+        if saved := rule_tree.save(connection, task, chunk):
+            chunk_keys[record.id] = saved.key
     return chunk_keys, invalid
