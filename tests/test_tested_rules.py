@@ -123,6 +123,15 @@ def test_a_rule_does_not_quote_its_lessons(learner, model, written, kept):
     assert [rule.text for rule in learner.task.guidance.get().rules] == [*filter(None, [kept]), "Be brief."]
 
 
+@pytest.mark.parametrize("name", ["okafor", "OKAFOR", "Okafor"])
+def test_a_rare_word_of_one_lesson_stays_out_of_rules_in_any_case(learner, model, name):
+    rules = ["Answer billing if okafor writes.", "Answer billing for a chargeback.", "Mind who doesn't pay."]
+    model.will("distil", json.dumps({"rules": rules}))
+    texts = [f"{name} doesn't want a chargeback", "Stop the chargeback"]
+    learner.learn([*(Example(text, "billing") for text in texts), *TICKETS])
+    assert [rule.text for rule in learner.task.guidance.get().rules] == rules[1:]
+
+
 def test_rules_that_all_quote_are_dropped_and_not_paid_for_again(learner, model, caplog):
     model.will("distil", *[json.dumps({"rules": ["Answer billing for order 48213."]})] * 2)
     examples = [Example("Order 48213 cost too much", "billing"), *TICKETS]

@@ -4,8 +4,8 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import cache, cached_property, partial
 
 from mentee.example import LabelValue, as_text
 from mentee.memory.records import Lesson
@@ -15,9 +15,11 @@ from mentee.models.templates import as_line, clipped
 from mentee.prediction.prompts import Prompter
 from mentee.task import Task, rule_opening
 from mentee.util.passages import sentences_of
+from mentee.util.text import seems_not_english
 
 _WORDS_IN_A_QUOTATION = 6
 _RECURRING = 4
+_SHORTEST_RARE_WORD = 4
 # Scripts that are written without spaces have no words to count.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W{_UNSPACED}]+(?:[.,@-](?=\w*[\d.])\w+)*")
@@ -36,7 +38,7 @@ _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+(.+)$", re.M)
 
 
 class Quotations:
-    """Finds what a text quotes from lessons: their names, their numbers and runs of their words.
+    """Finds what a text quotes from lessons: their names, numbers and rare words, and runs of their words.
 
     What the instruction and the labels say is no quotation, nor what a teacher's notes keep saying.
     """
@@ -50,8 +52,9 @@ class Quotations:
         ordinary = {
             word for text in texts for word in _WORD.findall(text) if word.isalpha() and word.islower()
         }
-        self._identifiers = {word for text in texts for word in _names_and_numbers(text)}
-        self._identifiers -= {*ordinary, *own_words, *(word for word in noted if noted[word] >= _RECURRING)}
+        self._identifiers = {word for text in texts for word in _names_and_numbers(text)} - ordinary
+        self._identifiers |= set() if seems_not_english(texts) else _rare_words(sources)
+        self._identifiers -= {*own_words, *(word for word in noted if noted[word] >= _RECURRING)}
         self._runs = {run for text in texts for run in _runs(_folded(text))} - set(_runs(own_words))
 
     def are_in(self, text: str) -> bool:
@@ -81,6 +84,20 @@ def _names_and_numbers(text: str) -> Iterator[str]:
             is_number = len(word) > 1 and any(map(str.isdigit, word))
             if is_name or is_number or "@" in word:
                 yield word.casefold()
+
+
+def _rare_words(sources: Sequence[Lesson]) -> set[str]:
+    """The words that only one lesson has, and no English dictionary. Short ones are mostly acronyms."""
+    counts = Counter(word for lesson in sources for word in set(_folded(" ".join(_texts_of(lesson)))))
+    once = (word for word, count in counts.items() if count == 1 and len(word) >= _SHORTEST_RARE_WORD)
+    return {word for word in once if word not in _dictionary() and f"{word}'t" not in _dictionary()}
+
+
+@cache
+def _dictionary() -> Container[str]:
+    from spellchecker import SpellChecker
+
+    return frozenset(SpellChecker())
 
 
 def _is_capitalised(word: str) -> bool:
