@@ -37,8 +37,8 @@ class Hub(StandIn):
     async def handle(self, http):
         self.tokens += (http.headers.get("Authorization"),)
         if self.queued:
-            status, headers = self.queued.popleft()
-            return web.Response(status=status, headers=headers)
+            status, headers, *body = self.queued.popleft()
+            return web.Response(status=status, headers=headers, body=b"".join(body))
         if http.path.startswith("/api/"):
             listing = {"sha": "abc", "siblings": [{"rfilename": name} for name in self.files]}
             return web.json_response(listing, status=404 if "missing" in http.path else 200)
@@ -94,15 +94,45 @@ def test_what_the_hub_lacks_is_explained(hub, name, complaint):
         fetch(name)
 
 
-def test_a_damaged_download_is_never_used(hub):
-    async def download(checksum):
+def download(file, checksum=None):
+    async def run():
         repository = Repository("someone/model", Progress(False), "abc")
         async with repository.locked():
-            return await repository.download("weights", checksum)
+            return await repository.download(file, checksum)
 
+    return asyncio.run(run())
+
+
+def test_a_damaged_download_is_never_used(hub):
     with pytest.raises(ModelError, match="damaged"):
-        asyncio.run(download("0" * 64))
-    assert asyncio.run(download(hashlib.sha256(CONTENT).hexdigest())).read_bytes() == CONTENT
+        download("weights", "0" * 64)
+    assert download("weights", hashlib.sha256(CONTENT).hexdigest()).read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(
+    ("file", "media_type", "page"),
+    [
+        ("config.json", "text/html", b"<p>Sign in"),
+        ("config.json", "text/plain", b"Blocked"),
+        ("chat_template.jinja", "text/plain", b"\n<!DOCTYPE html>Sign in"),
+    ],
+)
+def test_a_proxys_page_is_never_kept_and_one_that_was_is_replaced(hub, file, media_type, page):
+    hub.will((200, {"Content-Type": media_type}, page), (200, {}, b"{}"), (200, {}, b"{}"))
+    with pytest.raises(ModelError, match="A web page came in place"):
+        download(file)
+    path = download(file)
+    assert path.read_bytes() == b"{}"
+    path.write_bytes(page)
+    assert download(file).read_bytes() == b"{}"
+
+
+def test_a_pause_that_a_busy_hub_asks_for_is_kept(hub):
+    hub.will((503, {"Retry-After": "1"}))
+    assert fetch("someone/model").read_bytes() == CONTENT
+    hub.will((503, {"Retry-After": "3600"}))
+    with pytest.raises(ModelError, match="a pause of 3,600 s"):
+        download("weights")
 
 
 def test_a_llama_cpp_that_cannot_load_is_explained_before_any_download(hub, monkeypatch):

@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import codecs
 import hashlib
 import logging
 import os
@@ -24,6 +25,7 @@ from mentee.progress import Progress
 from mentee.util.disk import cache_error, cache_folder, make_writable, put_in_place
 
 _MAX_SECONDS_THROTTLED = 900
+_PAGE = re.compile(rb"<(!doctype|!--|\?xml|html|head|body|meta|script|title)", re.I)
 _ON = ("1", "true", "yes", "on")
 
 
@@ -79,7 +81,7 @@ class Repository:
 
     async def download(self, file: str, sha256: str | None = None) -> Path:
         target = self.folder / Path(file).name
-        if target.exists():
+        if target.exists() and not _is_other_content(target, file):
             return target
         part = target.with_name(f"{target.name}.{quote(self.revision or 'main', safe='')[:12]}.part")
         path = f"{self.name}/resolve/{self.revision or 'main'}/{quote(file)}"
@@ -88,6 +90,9 @@ class Repository:
                 await download(partial(self._get, session, path), part, f"{self.name} {file}", self._progress)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._unreachable(error) from error
+        if _is_other_content(part, file):
+            part.unlink()
+            raise self._intercepted()
         sha256 = sha256 or self._checksums.get(file)
         if sha256 and await asyncio.to_thread(sha256_of, part) != sha256:
             part.unlink()
@@ -107,19 +112,19 @@ class Repository:
     async def _get(
         self, session: aiohttp.ClientSession, path: str, headers: dict[str, str]
     ) -> aiohttp.ClientResponse:
-        """Request a path, waiting out a rate limit. If the token is refused, ask again without it."""
+        """Request a path, waiting as long as asked. If the token is refused, ask again without it."""
         if token := _token():
             headers["Authorization"] = f"Bearer {token}"  # aiohttp drops it on a redirect to another host.
         while True:
             response = await session.get(f"{self._endpoint}/{path}", headers=headers, read_bufsize=1 << 20)
             wait = _seconds_to_wait(response)
-            if response.status == 429 and self._waited + wait <= _MAX_SECONDS_THROTTLED:
-                notify(
-                    f"Hugging Face asks for a pause of {wait:.0f} s.",
-                    "Signing in raises its limits.",
-                    level=logging.INFO,
-                )
+            if wait is not None:
                 response.release()
+                pause = f"Hugging Face asks for a pause of {wait:,.0f} s."
+                hint = "Signing in raises its limits." if response.status == 429 else ""
+                if self._waited + wait > _MAX_SECONDS_THROTTLED:
+                    raise ModelError(pause, f"Run again after that. {hint}".rstrip())
+                notify(pause, hint, level=logging.INFO)
                 self._waited += wait
                 await asyncio.sleep(wait)
             elif response.status == 401 and "Authorization" in headers:
@@ -131,8 +136,17 @@ class Repository:
                     f"Hugging Face does not offer {path} (HTTP {response.status}).",
                     "Check the name. For a private or gated model, set HF_TOKEN or run 'hf auth login'.",
                 )
+            elif response.ok and response.content_type == "text/html":
+                response.release()
+                raise self._intercepted()
             else:
                 return response
+
+    def _intercepted(self) -> ModelError:
+        return ModelError(
+            f"A web page came in place of a file of {self.name} from {public_form(self._endpoint)}.",
+            "A proxy or a network's sign-in page may be in the way. Get past it, and run again.",
+        )
 
     def _unreachable(self, error: Exception) -> ModelError:
         cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else str(error)
@@ -154,9 +168,20 @@ def _token() -> str:
     return ""
 
 
-def _seconds_to_wait(response: aiohttp.ClientResponse) -> float:
+def _is_other_content(path: Path, file: str) -> bool:
+    """Whether what was saved for a model's file is plainly something else, such as a proxy's page."""
+    with path.open("rb") as stream:
+        start = stream.read(512).removeprefix(codecs.BOM_UTF8).lstrip()
+    return not start.startswith((b"{", b"[")) if file.endswith(".json") else bool(_PAGE.match(start))
+
+
+def _seconds_to_wait(response: aiohttp.ClientResponse) -> float | None:
+    """Return the pause that a response asks for, if it asks for one."""
+    seconds = retry_after(response.headers.get("Retry-After"))
+    if response.status != 429:
+        return max(seconds, 1) if response.status >= 500 and seconds is not None else None
     until_reset = re.search(r"\bt=(\d{1,9})", response.headers.get("RateLimit", ""))
-    seconds = retry_after(until_reset[1] if until_reset else response.headers.get("Retry-After"))
+    seconds = int(until_reset[1]) if until_reset else seconds
     return 10 if seconds is None else max(seconds, 1)
 
 
