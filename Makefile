@@ -37,8 +37,8 @@ format: $(INSTALLED)
 # Pin the newest versions that pyproject.toml allows.
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --extra batch --extra improve --extra llama --extra mcp --extra parquet --extra postgres \
-		--extra ray --extra server --group dev --output-file requirements.txt
+		pyproject.toml --extra batch --extra documents --extra improve --extra llama --extra mcp --extra parquet \
+		--extra postgres --extra ray --extra server --group dev --output-file requirements.txt
 
 benchmark: $(INSTALLED) .venv-rivals/.installed
 	$(BIN)/python benchmarks/speed.py --dspy-python .venv-rivals/bin/python

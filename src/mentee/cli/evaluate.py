@@ -128,6 +128,7 @@ class ThresholdFlags:
         typer.Option(
             min=0,
             max=1,
+            callback=flag.not_nan,
             metavar="P",
             help="Exit with 4 if auto, or a --strategy, scores less. Repeat it with each --metric.",
         ),

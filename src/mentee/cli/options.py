@@ -16,6 +16,13 @@ def as_typed(argument: str) -> str:
     return argument if argument.isprintable() else os.fsencode(argument).decode(errors="replace")
 
 
+def not_nan(value: Any) -> Any:
+    """Refuse NaN, which Typer finds to be within every range."""
+    if any(number != number for number in (value if isinstance(value, list | tuple) else [value])):
+        raise typer.BadParameter("nan is not a number.")
+    return value
+
+
 def text_option(name: str, metavar: str, help: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help, parser=as_typed, show_default=False)
 
@@ -77,7 +84,8 @@ Concurrency = Annotated[
     int | None, typer.Option("--concurrency", min=1, max=4096, metavar="N", help="The most calls at once.")
 ]
 MaxCost = Annotated[
-    float | None, typer.Option("--max-cost", min=0, metavar="USD", help="A hard cap on this run's cost.")
+    float | None,
+    typer.Option("--max-cost", min=0, callback=not_nan, metavar="USD", help="A hard cap on this run's cost."),
 ]
 MaxCalls = Annotated[
     int | None, typer.Option("--max-calls", min=0, metavar="N", help="A hard cap on this run's calls.")

@@ -39,7 +39,9 @@ def serve(
     keep: Annotated[
         int, typer.Option(min=0, metavar="N", help="Answers kept for review, for each task. 0 keeps none.")
     ] = 10_000,
-    keep_days: Annotated[float, typer.Option(min=0, metavar="DAYS", help="How long they are kept.")] = 7,
+    keep_days: Annotated[
+        float, typer.Option(min=0, callback=flag.not_nan, metavar="DAYS", help="How long they are kept.")
+    ] = 7,
     max_queue: Annotated[
         int, typer.Option(min=1, metavar="N", help="Inputs that may wait; more get 429.")
     ] = 1000,
