@@ -18,7 +18,7 @@ from helpers import TICKETS, write_csv
 from workbooks import sheets
 
 from mentee import Example, InputError, read_examples
-from mentee.data.tables import workbook
+from mentee.data.tables import archives
 
 ROWS = [["text", "label"], ["Café closed,\nagain", "007"], ["=1+1 invoice", "NA"], ["parcel; late", "3"]]
 CLEAN = [Example(text, label) for text, label in ROWS[1:]]
@@ -132,7 +132,7 @@ def test_a_doubtful_file_is_refused_with_the_cause(content, complaint):
 def test_a_sheet_can_be_chosen_and_a_huge_workbook_is_refused(monkeypatch):
     Path("two.xlsx").write_bytes(sheets(May=ROWS[:2], June=ROWS))
     assert read_examples("two.xlsx", sheet="june") == read_examples("two.xlsx", sheet="2") == CLEAN
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to over"):
         read_examples("two.xlsx", sheet="May")
 

@@ -9,11 +9,13 @@ from itertools import islice
 
 from mentee.data.tables.grid import MAX_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
 from mentee.data.tables.source import MAX_ROW_CHARACTERS, Source
+from mentee.data.tables.table import MAX_COLUMNS, check_shape
 from mentee.errors import InputError
 from mentee.messages import Fix, Term
 from mentee.util.text import name_key
 
 _DELIMITERS = ",\t;|"
+_SAMPLE_CHARACTERS = 200_000
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 FORMULA = re.compile(r"'*\s*[=+\-@]")
@@ -32,10 +34,10 @@ class DelimitedTable(Grid):
         super().__init__(source.name, expected, header, header_row)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
         self.source = source
-        sample = list(islice(source.lines(), SAMPLE_ROWS))
-        stated = re.fullmatch(r'"?sep=(.)"?[\r\n]+', sample[0]) if sample else None  # Excel's own hint.
+        stated = re.fullmatch(r'"?sep=(.)"?[\r\n]+', next(source.lines(), ""))  # Excel's own hint.
         self._skipped_lines = header_row - 1 if header_row else int(bool(stated))
-        sample = list(islice(source.lines(), self._skipped_lines, self._skipped_lines + SAMPLE_ROWS))
+        lines = islice(source.lines(), self._skipped_lines, self._skipped_lines + SAMPLE_ROWS)
+        sample = [line[:_SAMPLE_CHARACTERS] for line in lines]
         hinted = stated[1] if stated else None
         self.delimiter = _checked(delimiter) or hinted or self._guess_delimiter(sample)
         self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
@@ -68,7 +70,17 @@ class DelimitedTable(Grid):
             ),
         )
 
+    def _line_after(self, record: Record) -> int:
+        line, cells = record
+        return line + len(f"{self.delimiter.join(cells)}.".encode().splitlines())
+
     def _records(self) -> Iterator[Record]:
+        for line, cells in self._split_lines():
+            if len(cells) > MAX_COLUMNS:
+                check_shape(f"{self.name}, line {line},", len(cells))
+            yield line, cells
+
+    def _split_lines(self) -> Iterator[Record]:
         lines = islice(self.source.lines(), self._skipped_lines, None)
         if self._is_line_by_line:
             split = ([_unquoted(cell) for cell in line.rstrip("\r\n").split("\t")] for line in lines)
@@ -106,7 +118,7 @@ class DelimitedTable(Grid):
             # One column: whatever its texts hold, they are not to be split.
             return "\t"
 
-        def plausibility(delimiter: str) -> tuple[bool, float, bool]:
+        def plausibility(delimiter: str) -> tuple[bool, float, bool, int]:
             rows: list[list[str]] = []
             quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
             with suppress(csv.Error):
@@ -121,6 +133,8 @@ class DelimitedTable(Grid):
                 is_named,
                 agreeing / len(rows) if is_split else 0.0,
                 is_stated or (delimiter == "\t" and not is_split),
+                # A decimal comma in every row splits as evenly as the semicolons do, but into fewer cells.
+                max((len(trimmed(row)) for row in rows if len(row) == width), default=0),
             )
 
         return max(_DELIMITERS, key=plausibility)

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from mentee.data.tables.grid import named
 from mentee.data.tables.source import Source
-from mentee.data.tables.table import Row, value_at
+from mentee.data.tables.table import Row, check_shape, value_at
 from mentee.errors import InputError, missing_extra
 from mentee.example import field_text
 from mentee.util.text import excerpt
@@ -19,6 +19,7 @@ class ParquetTable:
     def __init__(self, source: Source) -> None:
         self.name, self._source = source.name, source
         with self._opened() as file:
+            check_shape(self.name, len(file.schema_arrow))
             self.columns = named(file.schema_arrow.names)
             self.types = dict(zip(self.columns, file.schema_arrow.types, strict=True))
             self._metadata = (file.schema_arrow.metadata or {}).get(b"huggingface", b"")

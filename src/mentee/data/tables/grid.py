@@ -1,15 +1,17 @@
 """Rows of cells under a header, as in a CSV file or a sheet: finding the header, and naming the columns."""
 
 import logging
+import re
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from itertools import dropwhile, islice
 
-from mentee.data.tables.table import Row
+from mentee.data.tables.footer import MAX_FOOTER_ROWS, footer_size
+from mentee.data.tables.table import Row, check_shape
 from mentee.errors import InputError
-from mentee.messages import Fix, notify, option
-from mentee.util.text import counted, name_key
+from mentee.messages import Fix, Term, notify, option
+from mentee.util.text import counted, excerpt, name_key
 
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
@@ -20,6 +22,7 @@ Record = tuple[int, list[str]]
 
 class Grid(ABC):
     place = "line"
+    skips_footer = False
 
     def __init__(self, name: str, expected: Collection[str], header: bool, header_row: int | None) -> None:
         """Set up a table whose header is yet to be read.
@@ -30,17 +33,18 @@ class Grid(ABC):
         self._header: list[str] = []
         self.header_line = header_row or 0
         self._has_reported = False
+        self._footer_line: int | None = None
 
     def rows(self) -> Iterator[Row]:
         width = len(self.columns)
-        repeated_headers = 0
-        for line, cells in self._records():
-            if line <= self.header_line:
-                continue
+        repeated_headers = given = 0
+        for count, (line, cells) in enumerate(self._body(), 1):
+            given += len(cells)
             if cells == self._header and width > 1:
                 repeated_headers += 1
                 continue
             if len(cells) != width:
+                check_shape(self.name, width, count, given)
                 cells = self._fitted(line, cells)
             named_cells = dict(zip(self.columns, map(self._as_typed, cells), strict=True))
             yield Row(f"{self.place} {line}", named_cells, line)
@@ -57,6 +61,32 @@ class Grid(ABC):
     @abstractmethod
     def _records(self) -> Iterator[Record]:
         """Yield the rows that are not blank, each with the line that it starts on."""
+
+    def _body(self) -> Iterator[Record]:
+        """Yield the rows between the header and the footer."""
+        first: list[list[str]] = []
+        last: deque[Record] = deque()
+        for record in self._records():
+            if record[0] > self.header_line:
+                last.append(record)
+                if len(first) < SAMPLE_ROWS:
+                    first.append(record[1])
+                if len(last) > MAX_FOOTER_ROWS + 1:
+                    yield last.popleft()
+        records = list(last)
+        gaps = [at for at in range(1, len(records)) if records[at][0] > self._line_after(records[at - 1])]
+        size = footer_size(first, [cells for _, cells in records], gaps) if self.skips_footer else 0
+        yield from records[: len(records) - size]
+        if size and self._footer_line is None:
+            self._footer_line, cells = records[-size]
+            notify(
+                f"Taking {counted(size, 'row')} at the end of {self.name} as its footer, from {self.place} "
+                f"{self._footer_line} on: '{excerpt(' '.join(cells))}'.",
+                Fix("{} reads every row.", Term("plain=True", "--plain"), client=""),
+            )
+
+    def _line_after(self, record: Record) -> int:
+        return record[0] + 1
 
     def _as_typed(self, cell: str) -> str:
         return cell
@@ -87,7 +117,8 @@ class Grid(ABC):
     def _find_header(self, records: list[Record]) -> Record:
         """Take the first row that is as wide as the data, unless one soon after is more plainly a header."""
         usual = Counter(len(trimmed(cells)) for _, cells in records).most_common(1)[0][0]
-        top = [record for record in records[:MAX_TITLE_ROWS] if not record[1][0].startswith("#")] or records
+        comments = [record for record in records[:MAX_TITLE_ROWS] if re.match(r"#\s*\S", record[1][0])]
+        top = [record for record in records[:MAX_TITLE_ROWS] if record not in comments] or records
         first = next((record for record in top if len(trimmed(record[1])) >= usual), top[0])
 
         def known_names(record: Record) -> int:
@@ -97,7 +128,7 @@ class Grid(ABC):
             return known if is_plain else 0
 
         # On a tie the first row stands, since data may well hold words such as "question" and "review".
-        best = max([records[0], *top], key=known_names)
+        best = max([records[0], *top, *comments], key=known_names)
         if not known_names(best):
             best = self._header_below_titles(records) or records[0]
         line, _ = best
@@ -135,7 +166,7 @@ def _are_names(header: list[str], data: list[list[str]]) -> bool:
     cells = trimmed(header)
     names = list(dropwhile(lambda cell: not cell.strip(), cells))  # A table need not start at the edge.
     is_repeated = any(name and name == cell for row in data for name, cell in zip(cells, row, strict=False))
-    has_letters = all(any(map(str.isalpha, name)) for name in names)
+    has_letters = all(any(map(str.isalpha, name)) or name.strip() in ("#", "№", "%") for name in names)
     return len(set(names)) == len(names) and has_letters and not is_repeated
 
 

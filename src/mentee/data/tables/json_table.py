@@ -8,7 +8,7 @@ from typing import Any
 
 from mentee.data.columns import LIKELY_NAMES
 from mentee.data.tables.source import Source
-from mentee.data.tables.table import Row, value_at
+from mentee.data.tables.table import Row, check_shape, value_at
 from mentee.errors import InputError
 from mentee.util.text import name_key
 
@@ -35,7 +35,13 @@ class JsonTable:
         """
         self.source, self.name, self._unwraps = source, source.name, unwrap
         self._document = None if self._is_line_by_line() else list(self._read_document())
-        self.columns = list(dict.fromkeys(name for row in self.rows() for name in row.cells))
+        names: dict[str, Any] = {}
+        cells = 0
+        for count, row in enumerate(self.rows(), 1):
+            names |= row.cells
+            cells += len(row.cells)
+            check_shape(self.name, len(names), count, cells)
+        self.columns = list(names)
         if not self.columns:
             raise InputError(
                 f"{source.name} is empty.", 'It needs at least one object, such as {"text": ...}.'

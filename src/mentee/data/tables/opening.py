@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from mentee.data.formats.corpora import corpus_in, folder_of_labels
+from mentee.data.tables.archives import is_folder_of_annotators
 from mentee.data.tables.delimited import DelimitedTable
 from mentee.data.tables.frames import FrameTable, ParquetTable, is_frame
-from mentee.data.tables.grid import HEADER_ROW
+from mentee.data.tables.grid import HEADER_ROW, Grid
 from mentee.data.tables.json_table import JsonTable, looks_like_json
 from mentee.data.tables.source import Source
 from mentee.data.tables.table import Table
@@ -27,7 +28,7 @@ class Layout:
     header_row: int | None = None
     encoding: str | None = None
     is_plain: bool = False
-    """Whether to take the rows as they are, though they look like some tool's export."""
+    """Whether to take the rows as they are, though they look like some tool's export or a footer."""
 
     def __post_init__(self) -> None:
         if self.header_row is not None and not self.header:
@@ -39,6 +40,13 @@ class Layout:
 
 def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
     """Open a path, a `Source` or a DataFrame. `expected` holds the keys of likely column names."""
+    table = _open(origin, expected, layout)
+    if isinstance(table, Grid):
+        table.skips_footer = not layout.is_plain
+    return table
+
+
+def _open(origin: Any, expected: Collection[str], layout: Layout) -> Table:
     if is_frame(origin):
         return FrameTable(origin)
     if not isinstance(origin, str | os.PathLike | Source):
@@ -46,7 +54,9 @@ def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
             f"Cannot read rows from {type(origin).__name__}.", "Give a file's path or a DataFrame."
         )
     if not isinstance(origin, Source) and Path(origin).expanduser().is_dir():
-        return folder_of_labels(Path(origin).expanduser(), layout.encoding)
+        if not is_folder_of_annotators(Path(origin).expanduser()):
+            return folder_of_labels(Path(origin).expanduser(), layout.encoding)
+        origin = Source(origin, encoding=layout.encoding, joins_folder=True)
     source = origin if isinstance(origin, Source) else layout.source(origin)
     if source.kind == "workbook":
         from mentee.data.tables.workbook import Sheet

@@ -10,12 +10,13 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO
 
+from mentee.data.tables.archives import files_of_table, is_archive
 from mentee.errors import InputError
 from mentee.messages import Fix, Term, notify, option
 from mentee.util.decoding import SAMPLE_BYTES, encoding_of
@@ -42,16 +43,22 @@ class Source:
         text_only: bool = True,
         name: str | None = None,
         encoding: str | None = None,
+        joins_folder: bool = False,
     ) -> None:
+        """Open a file. Unless it is to be `text_only`, a zip archive stands for the files inside it."""
         self.name = name or os.fspath(path)
         self.path = Path(path).expanduser()
+        inner_name = self.name
         with self._explained():
             if os.fspath(path) == "-":
                 self.name = "standard input"
-                self._spool(sys.stdin.buffer)
-            elif not self.path.is_file():  # A pipe; or an error, which names what is wrong.
-                with self.path.open("rb") as pipe:
-                    self._spool(pipe)
+                self._spool([partial(nullcontext, sys.stdin.buffer)])
+            elif not (self.path.is_file() or joins_folder):  # A pipe; or an error, which names what is wrong.
+                self._spool([partial(self.path.open, "rb")])
+            if joins_folder or (not text_only and is_archive(self.path)):
+                with files_of_table(self.path, self.name) as files:
+                    inner_name = next(iter(files))
+                    self._spool(files.values())
             with self.path.open("rb") as stream:
                 self._is_gzip = stream.read(2) == b"\x1f\x8b"
             self.kind = self._kind_of_table() if not text_only else None
@@ -70,7 +77,7 @@ class Source:
                 ),
             )
         self._is_fenced = bool(_FENCE.match(self.start()))  # Pasted from a chat or a Markdown page.
-        self.suffix = Path(self.name.lower().removesuffix(".gz")).suffix
+        self.suffix = Path(inner_name.lower().removesuffix(".gz")).suffix
 
     def lines(self) -> Iterator[str]:
         """Yield the lines with their endings."""
@@ -118,11 +125,15 @@ class Source:
     def _bytes(self) -> IO[bytes]:
         return io.BufferedReader(gzip.GzipFile(self.path)) if self._is_gzip else self.path.open("rb")
 
-    def _spool(self, stream: IO[bytes]) -> None:
+    def _spool(self, files: Iterable[Callable[[], AbstractContextManager[IO[bytes]]]]) -> None:
+        """Go on with a temporary file that holds these, one after the other."""
         with tempfile.NamedTemporaryFile(delete=False) as copy:
             self.path = Path(copy.name)
             weakref.finalize(self, self.path.unlink, missing_ok=True)
-            shutil.copyfileobj(stream, copy)
+            for opened in files:
+                copy.write(b"\n" if copy.tell() else b"")
+                with opened() as stream:
+                    shutil.copyfileobj(stream, copy)
 
     def _kind_of_table(self) -> str | None:
         with self._bytes() as stream:

@@ -6,7 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from mentee.errors import InputError
 from mentee.example import MAX_NESTING
+
+MAX_COLUMNS = 16_384
+_MAX_GAPS, _MAX_GAPS_FOR_A_CELL = 2_000_000, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,20 @@ class Table(Protocol):
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows from the start, each time that it is called."""
+
+
+def check_shape(name: str, columns: int, rows: int = 0, cells: int = 0) -> None:
+    """Refuse a table that is too wide, or whose few `cells` stand for a vast grid that is nearly all gaps."""
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has over {MAX_COLUMNS:,} columns.",
+            "Put one row on each line, and leave out the columns that are not needed.",
+        )
+    if rows * columns - cells > max(_MAX_GAPS, _MAX_GAPS_FOR_A_CELL * cells):
+        raise InputError(
+            f"{name} has {columns:,} columns or more, and its rows leave out over {_MAX_GAPS:,} cells.",
+            "Give every row the same columns, and delete stray cells.",
+        )
 
 
 def value_at(cells: Mapping[str, Any], path: str) -> Any:

@@ -7,6 +7,7 @@ import re
 import warnings
 import zipfile
 import zlib
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,22 +15,27 @@ from typing import IO, Any
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils.cell import range_boundaries
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS, XLSM, XLSX
 from openpyxl.xml.functions import iterparse
 
+from mentee.data.tables.archives import check_expansion
 from mentee.data.tables.grid import MAX_TITLE_ROWS, Grid, Record, trimmed
 from mentee.data.tables.source import Source
+from mentee.data.tables.table import check_shape
 from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.messages import Fix, notify, option
 from mentee.util.text import excerpt
 
-MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_ROWS = 1_048_575
 MAX_CELL_CHARACTERS = 32_767
 _MAX_CELLS = 50_000_000
+_MAX_CHARACTERS_FOR_A_BYTE = 1000  # Cells share their texts, so a small workbook can hold a vast amount.
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # Excel writes a carriage return, among others, as _x000D_, and the underscore of a typed _x000D_ as _x005F_.
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
@@ -61,19 +67,19 @@ class Sheet(Grid):
         """The workbook as it was read, which a later save by the user cannot change."""
         with _opened(self.name, self.content) as reader:
             chosen = self._choose(reader.wb, sheet)
-            self._rows, blanks = _read(source, chosen)
+            self._rows, blanks = _read(self.name, len(self.content), chosen)
             self.title: str = chosen.title
             self.part = reader.part_of(self.title)
             self.suffix = reader.suffix
+            merged = [
+                range_boundaries(area.decode()) for area in _MERGED.findall(reader.archive.read(self.part))
+            ]
         if blanks:
             self._refuse_uncalculated(blanks)
         width = max((len(cells) for _, cells in self._rows), default=0)
-        if width * len(self._rows) > _MAX_CELLS:
-            raise InputError(
-                f"{source.name} has over {_MAX_CELLS:,} cells.", "Delete stray ones, or save it as CSV."
-            )
         self._rows = [(number, cells + [""] * (width - len(cells))) for number, cells in self._rows]
         self._read_header()
+        self._fill_down(merged, width)
         if any(
             len(trimmed(cells)) > len(self.columns)
             for number, cells in self._rows
@@ -99,11 +105,23 @@ class Sheet(Grid):
     def _records(self) -> Iterator[Record]:
         return iter(self._rows)
 
+    def _fill_down(self, merged: list[tuple[int, int, int, int]], width: int) -> None:
+        """Give a merged cell's value to each of the rows that it stands beside."""
+        numbers = [number for number, _ in self._rows]
+        done = (0, 0)
+        for column, top, _, bottom in sorted(merged):
+            start, end = bisect_left(numbers, top), bisect_left(numbers, bottom + 1)
+            is_in_body = top > self.header_line and column <= width and numbers[start : start + 1] == [top]
+            if is_in_body and (column, top) > done:  # Merges never overlap in a sound file.
+                done = (column, bottom)
+                for _, cells in self._rows[start + 1 : end]:
+                    cells[column - 1] = self._rows[start][1][column - 1]
+
     def _refuse_uncalculated(self, blanks: set[str]) -> None:
         with _opened(self.name, self.content, values=False) as reader:
             sheet = reader.wb[self.title]
             sheet.reset_dimensions()
-            for cell in (cell for row in sheet.iter_rows() for cell in row):
+            for cell in (cell for row in sheet.iter_rows() for cell in _stored(row)):
                 if cell.data_type == "f" and cell.coordinate in blanks:
                     raise InputError(
                         f"{self.name}, cell {cell.coordinate}: the formula has never been calculated.",
@@ -209,9 +227,7 @@ class _Reader(ExcelReader):  # type: ignore[misc]
 def _opened(name: str, content: bytes, values: bool = True) -> Iterator[_Reader]:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            size = sum(part.file_size for part in archive.infolist())
-        if size > MAX_UNPACKED_BYTES:
-            raise InputError(f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes.", "Save it as CSV.")
+            check_expansion(name, archive)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
             reader = _Reader(io.BytesIO(content), read_only=True, data_only=values, keep_links=False)
@@ -237,30 +253,48 @@ def _opened(name: str, content: bytes, values: bool = True) -> Iterator[_Reader]
 
 def _start_of(sheet: Any) -> list[list[str]]:
     sheet.reset_dimensions()
-    rows = (trimmed(list(map(_text, row))) for row in sheet.iter_rows(max_row=10 * MAX_TITLE_ROWS))
+    rows = (_texts(_stored(row)) for row in sheet.iter_rows(max_row=10 * MAX_TITLE_ROWS))
     return list(filter(None, rows))[:MAX_TITLE_ROWS]
 
 
-def _read(source: Source, sheet: Any) -> tuple[list[Record], set[str]]:
+def _read(name: str, size: int, sheet: Any) -> tuple[list[Record], set[str]]:
     """Return the rows, and the cells that exist but are empty, as formulas are until they are calculated."""
     sheet.reset_dimensions()  # Programs state them wrongly, and rows beyond them would be lost.
     blanks: set[str] = set()
-    records, cells_seen = [], 0
+    records: list[Record] = []
+    cells_seen = filled = width = characters = 0
     for number, row in enumerate(sheet.iter_rows(), 1):
         cells_seen += len(row)
         if number > MAX_ROWS + 1 or cells_seen > _MAX_CELLS:
             raise InputError(
-                f"{source.name} has over {_MAX_CELLS:,} cells.", "Delete stray ones, or save it as CSV."
+                f"{name} has over {_MAX_CELLS:,} cells.", "Delete stray ones, or save it as CSV."
             )
-        blanks.update(
-            cell.coordinate
-            for cell in row
-            if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
-        )
-        cells = trimmed(list(map(_text, row)))
-        if cells:
+        stored = _stored(row)
+        blanks.update(cell.coordinate for cell in stored if cell.value is None and cell.data_type == "n")
+        if cells := _texts(stored):
             records.append((number, cells))
+            filled, width = filled + len(cells) - cells.count(""), max(width, len(cells))
+            check_shape(name, width, len(records), filled)
+            characters += sum(map(len, cells))
+        if characters > _MAX_CHARACTERS_FOR_A_BYTE * size:
+            raise InputError(
+                f"The text in {name} is over {_MAX_CHARACTERS_FOR_A_BYTE:,} times its size.",
+                "Delete the long texts that its rows repeat, or save it as CSV.",
+            )
     return records, blanks
+
+
+def _stored(row: Sequence[Any]) -> list[Any]:
+    """Return the cells that the file has, without those that openpyxl puts between them."""
+    return [cell for cell in row if cell is not EMPTY_CELL]
+
+
+def _texts(stored: list[Any]) -> list[str]:
+    texts = {cell.column: text for cell in stored if (text := _text(cell))}
+    row = [""] * max(texts, default=0)
+    for column, text in texts.items():
+        row[column - 1] = text
+    return trimmed(row)
 
 
 def _text(cell: Any) -> str:

@@ -1,0 +1,123 @@
+"""Tables as reports lay them out, and tables that are past a limit."""
+
+import csv
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import openpyxl
+import pytest
+from workbooks import sheets
+
+from mentee import InputError, read_examples
+
+HEADER = ["Subject", "Amount", "Type"]
+ROWS = [["Box is\nlate", "10.50", "post"], ["Charged twice", "20", "bills"], ["Lost parcel", "7", "post"]]
+PAIRS = [(subject, type) for subject, _, type in ROWS]
+
+
+def pairs(path, **options):
+    examples = read_examples(path, **{"input": "Subject", "label": "Type"} | options)
+    return [(example.input, example.label) for example in examples]
+
+
+@pytest.fixture(params=["csv", "xlsx"])
+def saved(request):
+    def save(rows):
+        path = Path(f"report.{request.param}")
+        path.write_bytes(sheets(Report=rows) if request.param == "xlsx" else as_csv(rows))
+        return path
+
+    return save
+
+
+def as_csv(rows):
+    csv.writer(stream := io.StringIO()).writerows(rows)
+    return stream.getvalue().encode()
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        [[], [], ["Open cases"], ["Copyright (c) 2031 Example"], ["Confidential"], ["Example Ltd"]],
+        [[], ["Offene Fälle"], [], ["Vertraulich"]],
+        [["Total", "37.50"]],
+        [[], ["Grand total:", "£37.50"], [], ["Exported on", "2031-02-03"]],
+        [["(3 rows)"]],
+    ],
+)
+def test_a_footer_is_left_out_with_a_notice(saved, caplog, footer):
+    path = saved([HEADER, *ROWS, *footer])
+    assert pairs(path) == PAIRS
+    assert "as its footer" in caplog.text
+    assert len(pairs(path, plain=True)) == len(ROWS) + sum(map(bool, footer))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Late", "post"], ["Twice", "bills"], [], ["Not labelled yet"], ["Total waste of time"]],
+        [["Late", "post"], ["Twice", "bills"], ["Copyright question"]],
+        [["Milk", "1"], ["Thanks", "2"], ["Total", "2"]],
+        [["Page 1"], ["Hello"], [], ["Page 2"]],
+    ],
+)
+def test_rows_that_may_be_inputs_are_no_footer(saved, rows):
+    assert [text for text, _ in pairs(saved([["Subject", "Type"], *rows]))] == [row[0] for row in rows if row]
+
+
+@pytest.mark.parametrize("name", ["#", "# of ticket", "#id"])
+def test_a_header_may_start_with_a_hash(saved, name):
+    path = saved([["Fault log"], [name, *HEADER], *([number, *row] for number, row in enumerate(ROWS))])
+    assert pairs(path) == PAIRS
+    assert name != "#" or pairs(path, input=2, label=4) == PAIRS
+
+
+def test_a_merged_cell_counts_for_each_of_its_rows():
+    book = openpyxl.Workbook()
+    for row in (["Subject", "Type"], ["a", "post"], ["b"], [], ["c"], ["d", "bills"], [], ["e"]):
+        book.active.append(row)
+    for area in ("B2:C5", "A6:A7", "B6:B7", "F1:F9"):
+        book.active.merge_cells(area)
+    book.save("merged.xlsx")
+    assert pairs("merged.xlsx") == [("a", "post"), ("b", "post"), ("c", "post"), ("d", "bills"), ("e", None)]
+
+
+@pytest.mark.parametrize("quote", ['"', ""])
+def test_a_comma_in_every_line_does_not_outrank_more_semicolons(quote):
+    Path("bank.csv").write_text(f"Day;Payee;Sum;Group,\n1;Baker;{quote}-84,50{quote};food\n2;Fuel;9,00;car\n")
+    assert pairs("bank.csv", input=2, label=4) == [("Baker", "food"), ("Fuel", "car")]
+
+
+def with_rows(xml):
+    """A workbook whose sheet has these rows."""
+    with (
+        zipfile.ZipFile(io.BytesIO(sheets(Data=[["Subject"]]))) as old,
+        zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as new,
+    ):
+        for part in old.namelist():
+            new.writestr(part, old.read(part).replace(b"</sheetData>", f"{xml}</sheetData>".encode()))
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (lambda: b"text,label\n" + b"a," * 3_000_000, "line 2, has over 16,384 columns"),
+        (lambda: b"a\t" * 20_000, "over 16,384 columns"),
+        (lambda: as_csv([["text", *range(5000)], *[["short", 1]] * 5000]), "leave out over 2,000,000"),
+        (lambda: json.dumps({"text": "a", **dict.fromkeys(range(20_000))}).encode(), "over 16,384 columns"),
+        (lambda: "\n".join(f'{{"text": "a", "{n}": 1}}' for n in range(5000)).encode(), "leave out over"),
+        (lambda: with_rows("<row><c><v>1</v></c></row>" * 500_000), "over 100 times its size"),
+        (
+            lambda: with_rows("".join(f'<row><c r="XFD{n}"><v>1</v></c></row>' for n in range(2, 3000))),
+            "delete stray cells",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_small_file_that_stands_for_a_vast_table_is_refused(content, complaint):
+    Path("file").write_bytes(content())
+    with pytest.raises(InputError, match=complaint):
+        read_examples("file")
