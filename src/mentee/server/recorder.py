@@ -48,7 +48,8 @@ class Recorder:
             likely = heapq.nlargest(8, probabilities, key=probabilities.__getitem__)
             question = (masked.lesson_id, masked.input, masked.options, masked.metadata_with_id)
             expires = time.time() + self._settings.keep_days * 24 * 3600
-            kept = KeptAnswer(id, *question, prediction.label, prediction.confidence, likely, expires)
+            answer = (prediction.label, prediction.confidence, likely)
+            kept = KeptAnswer(id, *question, *answer, expires, None, prediction.revision)
             self._answers[task].append((revision, kept))
         return id
 

@@ -246,6 +246,8 @@ answers = _table(  # Served predictions, kept for a while for feedback and revie
     Column("expires", Float, nullable=False),
     Column("reviewed_on", Text),
     Column("agreed", Boolean),
+    Column("decided_by", Text),
+    Column("revision", Int64),
 )
 
 days = _table(

@@ -33,6 +33,8 @@ class KeptAnswer:
     likely: Sequence[LabelValue]
     """These are the likeliest labels, which a reviewer is offered first."""
     expires: float
+    decided_by: str | None
+    revision: int | None
 
 
 _COLUMNS = [answers.c[name] for name in KeptAnswer.__dataclass_fields__]
