@@ -58,7 +58,7 @@ def search(location: str | Path, questions: np.ndarray) -> tuple[list[list[int]]
             with database.read() as connection:
                 tasks.state(connection, task.name)
                 index.follow(connection, task)
-                (lessons,) = index.nearest(connection, question[None], 5)
+                (lessons,) = index.nearest(connection, index.scored(connection, question[None], 5), 5)
             seconds.append(time.perf_counter() - began)
             found.append([int(lesson.input.rpartition(" ")[2]) for lesson in lessons])
     return found, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -76,6 +76,8 @@ class TaskSettings:
         targets: The `cost`, `recall` or `precision` of each label that has any, by the label's id.
         schema: The JSON Schema of its records, as text, if one was given.
         input_tokens: The most tokens of an input that a prompt holds, or None for all that fit.
+        min_confidence: The confidence below which it abstains, unless a caller asks for another.
+        out_of_scope: The label that an unfamiliar input gets, as the guide spelt it.
         rewrites: What `improve` has written, with the lessons that it stems from.
     """
 
@@ -93,6 +95,8 @@ class TaskSettings:
     targets: Mapping[str, Mapping[str, float]] = field(default_factory=dict, hash=False)
     schema: str | None = None
     input_tokens: int | None = None
+    min_confidence: float | None = None
+    out_of_scope: Tag | None = None
     rewrites: Sequence[Rewrite] = field(default=(), repr=False, hash=False)
 
 
@@ -149,6 +153,11 @@ class Task:
         """Whether it is the agent's memory, on which a learner does not work."""
         return self.kind == ADVICE
 
+    @property
+    def has_only_closed_fields(self) -> bool:
+        """Whether it is a task of records that the classifier can fill alone."""
+        return bool(self.fields) and all(field.choices for field in self.fields)
+
     @cached_property
     def values(self) -> tuple[Tag, ...]:
         return tuple(label.value for label in self.labels)
@@ -183,6 +192,13 @@ class Task:
         """The `cost`, `recall` or `precision` of each label that has any."""
         stated = ((label, self.settings.targets.get(str(label.id))) for label in self.labels)
         return {label.value: targets for label, targets in stated if targets}
+
+    @cached_property
+    def out_of_scope(self) -> Tag | None:
+        """The label that an unfamiliar input gets, if the guide names one."""
+        stated = self.settings.out_of_scope
+        label = None if stated is None else self.label_for(stated)
+        return label.value if label else None
 
     def text_to_embed(self, value: Input, options: Sequence[str] | None) -> str:
         return "\n".join([as_text(value, self.settings.embedded_fields), *(options or ())])

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, update
 
 from mentee.errors import InputError
 from mentee.example import Tag, checked_tag, label_key, label_text
-from mentee.kinds import KindName, kind_of, lists_labels
+from mentee.kinds import KindName, has_written_labels, kind_of, lists_labels
 from mentee.masking import checked_masks
 from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
@@ -52,6 +52,8 @@ class Guide(_Strict):
     mask: list[str] | None = None
     record_schema: str | None = pydantic.Field(default=None, alias="schema")
     input_tokens: int | None = pydantic.Field(default=None, ge=100, le=10_000_000)
+    min_confidence: float | None = pydantic.Field(default=None, ge=0, le=1, strict=True)
+    out_of_scope: Tag | None = None
     labels: list[GuideLabel] = []
 
     @pydantic.field_validator("record_schema", mode="before")
@@ -117,9 +119,35 @@ class Guide(_Strict):
             task = replace(task, labels=self._labels_of(task))
             task = replace(task, settings=self._with_parents_and_targets(task))
             _check_depth(task)
+        task = self._with_abstention(task)
         if not task.holds_advice:
             kind_of(task).check_guide(task)
         return task
+
+    def _with_abstention(self, task: Task) -> Task:
+        """A `min_confidence` of 0 and an empty `out_of_scope` take those away."""
+        settings = task.settings
+        if self.min_confidence is not None:
+            settings = replace(settings, min_confidence=self.min_confidence or None)
+        if self.min_confidence and has_written_labels(task.kind) and not task.has_only_closed_fields:
+            raise InputError(
+                f"The model writes the answers of task '{task.name}', so they have no confidence.",
+                "Remove min_confidence from the guide.",
+            )
+        if self.out_of_scope == "":
+            settings = replace(settings, out_of_scope=None)
+        elif self.out_of_scope is not None:
+            if task.kind != "labels":
+                raise InputError(
+                    f"out_of_scope is for single labels, and task '{task.name}' is of the kind {task.kind}.",
+                    "Remove it from the guide.",
+                )
+            task = tasks.with_labels(task, [checked_tag(self.out_of_scope)], _next_label_id(task))
+            named = task.label_for(self.out_of_scope)
+            assert named
+            labels = (replace(label, is_declared=True) if label is named else label for label in task.labels)
+            task, settings = replace(task, labels=tuple(labels)), replace(settings, out_of_scope=named.value)
+        return replace(task, settings=settings)
 
     def _with_parents_and_targets(self, task: Task) -> TaskSettings:
         parents, targets = dict(task.settings.parents), dict(task.settings.targets)
@@ -141,8 +169,9 @@ class Guide(_Strict):
     def _labels_of(self, task: Task) -> tuple[Label, ...]:
         if not lists_labels(task):
             raise InputError(f"A task of {task.kind} has no fixed labels.", "Remove them from the guide.")
-        highest = max([task.revision, *(label.id for label in task.labels)])
-        task = tasks.with_labels(task, (checked_tag(entry.value) for entry in self.labels), highest + 1)
+        task = tasks.with_labels(
+            task, (checked_tag(entry.value) for entry in self.labels), _next_label_id(task)
+        )
         stated = [(task.label_for(entry.value), entry) for entry in self.labels]
         declared = [
             replace(
@@ -165,6 +194,10 @@ class Guide(_Strict):
                 "Give each its own value and name, or merge them first.",
             )
         return labels
+
+
+def _next_label_id(task: Task) -> int:
+    return max([task.revision, *(label.id for label in task.labels)]) + 1
 
 
 def _spelt_like(name: str, known: Iterable[str]) -> str:
@@ -219,9 +252,12 @@ def as_toml(task: Task) -> str:
         "mask": settings.mask,
         "schema": settings.schema,
         "input_tokens": settings.input_tokens,
+        "min_confidence": settings.min_confidence,
+        "out_of_scope": task.out_of_scope,
         "labels": [{key: value for key, value in label.items() if value is not None} for label in labels],
     }
-    return tomli_w.dumps({key: value for key, value in stated.items() if value}, multiline_strings=True)
+    given = {key: value for key, value in stated.items() if value not in (None, "", (), [])}
+    return tomli_w.dumps(given, multiline_strings=True)
 
 
 def save(connection: Connection, task: Task, guide: Guide) -> Task:

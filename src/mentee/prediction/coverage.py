@@ -194,7 +194,8 @@ def _new_labels(task: Task, counts: Mapping[LabelValue, int]) -> list[Label]:
         count = counts.get(value, 0)
         return count == 0 or (bool(description) and count < few)
 
-    return [label for label in task.labels if is_new(label.value, label.description)]
+    in_scope = (label for label in task.labels if label.value != task.out_of_scope)
+    return [label for label in in_scope if is_new(label.value, label.description)]
 
 
 def _threshold(similarity: Vectors, share: float) -> float:

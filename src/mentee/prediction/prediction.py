@@ -8,6 +8,7 @@ from mentee import messages
 from mentee.example import Example, Input, LabelValue, tags_of
 from mentee.memory.records import Lesson
 from mentee.messages import Surface
+from mentee.models.base import Vectors
 from mentee.models.errors import CallError, Failure, error_for
 from mentee.models.request import Message
 from mentee.record import FieldAnswer, RecordField
@@ -47,6 +48,8 @@ class Prediction:
             reaches the confidence that was asked for.
         rules: The written or pinned rules that the model was shown.
         fields: For a record, each field's value, confidence and place in the input.
+        unfamiliar: Whether the input is unlike every lesson, so that no measured accuracy holds for it.
+        vector: The embedding of an input that is unfamiliar or abstained on, by which new topics are found.
     """
 
     status: Status
@@ -71,6 +74,8 @@ class Prediction:
     parent: LabelValue | None = field(default=None, repr=False)
     rules: tuple[str, ...] = field(default=(), repr=False)
     fields: Mapping[str, FieldAnswer] | None = field(default=None, repr=False)
+    unfamiliar: bool = field(default=False, repr=False)
+    vector: Vectors | None = field(default=None, repr=False, compare=False)
 
     @property
     def error(self) -> str | None:
@@ -95,6 +100,7 @@ class Prediction:
             "status": self.status,
             "label": self.label,
             "confidence": self.confidence,
+            "unfamiliar": self.unfamiliar,
             "lessons": [lesson.id for lesson in self.lessons],
             "error": error_of(self, surface),
             "failure": self.failure and self.failure.value,

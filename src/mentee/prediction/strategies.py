@@ -57,6 +57,8 @@ class Prepared:
     lessons: list[Lesson]
     read_at: float
     vector: Vectors
+    familiarity: float
+    """Below 1 if the input is unlike every lesson."""
     prompter: Prompter | None = None
     """None if the model is not to be asked."""
     result: ClassifierResult | None = None
@@ -303,6 +305,7 @@ def rows_of(retrieved: Retrieved, k: int, notices: Sequence[Message]) -> list[Pr
             nearest[:k],
             retrieved.read_at,
             vector,
+            retrieved.familiarity[position],
             pinned_rules=rules,
             notices=(*notices, PARTLY_READ) if position in retrieved.partly_read else tuple(notices),
         )

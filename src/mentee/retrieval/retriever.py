@@ -24,6 +24,7 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import Rejected
 from mentee.retrieval import embedding
 from mentee.retrieval.embedding import embed_inputs, is_partly_read
+from mentee.retrieval.familiarity import Yardstick, basis_of_yardstick
 from mentee.session import TaskContext
 from mentee.task import Task
 
@@ -31,6 +32,9 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_INDEX_UPDATES = 30
 _LESSONS_WORTH_A_NOTICE = 50_000
+
+_Found = tuple[list[list[Lesson]], list[float]]
+"""Each input's nearest lessons, and its familiarity."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,8 @@ class Retrieved:
     nearest: list[list[Lesson]]
     read_at: float
     vectors: Vectors
+    familiarity: Sequence[float]
+    """Below 1 for each input that is unlike every lesson."""
     partly_read: Collection[int] = ()
     """The positions of the inputs that are too long to be read whole."""
 
@@ -75,6 +81,7 @@ class Retriever:
         self._checked: tuple[Embedder, int, str] | None = None
         self._index = LessonIndex(context.store.database)
         self._indexed: TaskView | None = None
+        self._yardstick: tuple[TaskView, object, Yardstick] | None = None
         self._index_lock = threading.Lock()
         self._filling = asyncio.Lock()
         self._index_update: asyncio.Task[None] | None = None
@@ -102,21 +109,24 @@ class Retriever:
         except InputError as error:  # Among many inputs, it fails only its own row.
             raise Rejected(error.cause.rstrip("."), error.fix) from None
         examples = [masked(example, task.settings.mask) for example in matched]
-        if k == 0:
+        if k == 0 and task.out_of_scope is None:
             no_vectors = np.empty((len(examples), 0), np.float32)
-            return Retrieved(view, examples, [[] for _ in examples], read_at, no_vectors)
+            return Retrieved(
+                view, examples, [[] for _ in examples], read_at, no_vectors, [1.0] * len(examples)
+            )
         embedder = await self.embedder(run, task)
         texts = [task.text_to_embed(example.input, example.options) for example in examples]
         vectors = await embed_inputs(run, embedder, texts)
         while True:
-            view, nearest = await asyncio.to_thread(self._search, vectors, k)
+            view, found = await asyncio.to_thread(self._search, vectors, k)
             if view.task.settings.embedder not in (task.settings.embedder, embedder.spec):
                 return await self.retrieve(run, examples, k)  # Another process has just switched embedder.
-            if nearest is not None:
+            if found is not None:
+                nearest, familiarity = found
                 if self._index.is_behind:
                     self._update_index_soon()
                 partly_read = {i for i, text in enumerate(texts) if is_partly_read(embedder, text)}
-                return Retrieved(view, examples, nearest, read_at, vectors, partly_read)
+                return Retrieved(view, examples, nearest, read_at, vectors, familiarity, partly_read)
             await self._fill_in_vectors(run, view.task)
 
     async def embed(self, run: Run, task: Task, due: Sequence[Lesson]) -> Vectors:
@@ -155,19 +165,31 @@ class Retriever:
             self._view = view = TaskView.of(connection, task)
         return view
 
-    def _search(self, vectors: Vectors, k: int) -> tuple[TaskView, list[list[Lesson]] | None]:
+    def _search(self, vectors: Vectors, k: int) -> tuple[TaskView, _Found | None]:
         """Search the index. It gives no lessons while some have no vector, or if it must be asked again."""
 
-        def search(connection: Connection) -> tuple[TaskView, list[list[Lesson]] | None]:
+        def search(connection: Connection) -> tuple[TaskView, _Found | None]:
             view = self._current(connection, self._context.store.current(connection))
             self._index.follow(connection, view.task)
             self._indexed = view
-            if self._index.unembedded:
+            scored = None if self._index.unembedded else self._index.scored(connection, vectors, k)
+            if scored is None or (yardstick := self._yardstick_for(connection, view)) is None:
                 return view, None
-            return view, self._index.nearest(connection, vectors, k)
+            return view, (self._index.nearest(connection, scored, k), [*map(yardstick.familiarity, scored)])
 
         with self._index_lock:
             return self._context.store.database.ask(search)
+
+    def _yardstick_for(self, connection: Connection, view: TaskView) -> Yardstick | None:
+        if view.task.holds_advice:
+            return Yardstick()
+        seen, basis, yardstick = self._yardstick or (None, None, None)
+        if seen is not view:
+            current = basis_of_yardstick(connection, view.task)
+            if current != basis:
+                yardstick = Yardstick.of(connection, view.task, self._index)
+            self._yardstick = (view, current, yardstick) if yardstick else None
+        return yardstick
 
     async def _fill_in_vectors(self, run: Run, task: Task) -> None:
         """Embed the lessons that were imported, or stored while the embedder was down."""

@@ -141,6 +141,8 @@ def _edits(entries: Sequence[Entry], rules: Mapping[str, StoredRule]) -> Iterato
         yield f"set the kind to {settings['kind'][1]}"
     if any(settings[name][0] for name in states.COLUMNS if name in settings):
         yield "read other columns"
+    for name in sorted(settings.keys() & {"min_confidence", "out_of_scope"}):
+        yield f"removed {name}" if settings[name][1] is None else f"set {name} to {settings[name][1]}"
     labels = list(_label_edits(pairs("label")))
     edited = [_rule_edit(old, new, rules) for old, new in pairs("rule")]
     for noun, found in (("label", labels), ("rule", edited)):

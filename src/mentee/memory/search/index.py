@@ -17,6 +17,9 @@ from mentee.memory.search.exact import EXTRA_CANDIDATES, VectorIndex, best, chec
 from mentee.memory.search.ivf import IvfIndex
 from mentee.task import Task, TaskVersion
 
+Scored = list[tuple[float, int]]
+"""The similarity and the key of some lessons, in no order."""
+
 _MAX_CACHED_LESSONS = 4096
 
 
@@ -68,10 +71,11 @@ class LessonIndex:
         self._known.update(keys)
         self.unembedded.difference_update(keys)
 
-    def nearest(
-        self, connection: Connection, vectors: NDArray[np.float32], k: int
-    ) -> list[list[Lesson]] | None:
-        """Return None if the stored index is damaged. After `follow`, the search goes without it."""
+    def scored(self, connection: Connection, vectors: NDArray[np.float32], k: int) -> list[Scored] | None:
+        """Return each vector's `k` nearest and a few more, or None if the stored index is damaged.
+
+        After `follow`, the search goes without that index.
+        """
         scored = self._exact.scored(vectors, k + EXTRA_CANDIDATES)
         if self._ann:
             try:
@@ -79,6 +83,9 @@ class LessonIndex:
             except IndexDamaged:
                 self.damaged.add(self._ann.entry.key)
                 return None
+        return scored
+
+    def nearest(self, connection: Connection, scored: Sequence[Scored], k: int) -> list[list[Lesson]]:
         found = [best(scores, k) for scores in scored]
         if len(self._lessons) > _MAX_CACHED_LESSONS:
             self._lessons.clear()
@@ -93,7 +100,7 @@ class LessonIndex:
         index: AnnIndex,
         vectors: NDArray[np.float32],
         count: int,
-        scored: list[list[tuple[float, int]]],
+        scored: list[Scored],
     ) -> None:
         """An index holds rounded vectors, so its candidates are scored again with the stored ones."""
         check_size(vectors, index.entry.about["dimensions"])

@@ -1,0 +1,60 @@
+"""Whether an input is like the lessons: as near to one of them as they are to each other."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection
+
+from mentee.memory import lessons
+from mentee.memory.search.index import LessonIndex, Scored
+from mentee.task import Task
+
+# The share of inputs drawn like the lessons that count as unfamiliar all the same.
+_FALSE_ALARMS = 0.05
+_FEWEST_LESSONS, _SAMPLED_LESSONS, _NEIGHBOURS = 8, 400, 20
+# On the way from the similarity of any two lessons to 1, a neighbour past this is a copy.
+_COPY = 0.85
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """How near the lessons lie to each other. With too few to tell, every input passes."""
+
+    by_chance: float = -1.0
+    """The similarity of any two."""
+    usual: float = -1.0
+    """All but the loneliest have a neighbour this similar."""
+
+    @classmethod
+    def of(cls, connection: Connection, task: Task, index: LessonIndex) -> "Yardstick | None":
+        """Measure a sample of the lessons. Returns None if the stored index is damaged."""
+        sample = lessons.by_keys(connection, lessons.sample_keys(connection, task, _SAMPLED_LESSONS))
+        # Lessons that are out of scope lie anywhere, and would make everything look usual.
+        in_scope = [key for key, lesson in sample.items() if lesson.label != task.out_of_scope]
+        found = lessons.vectors(connection, in_scope)
+        if len(found) < _FEWEST_LESSONS:
+            return cls()
+        vectors = np.stack(list(found.values()))
+        neighbours = index.scored(connection, vectors, _NEIGHBOURS)
+        if neighbours is None:
+            return None
+        centre = vectors.mean(axis=0)
+        by_chance = float(centre @ centre)
+        copy = by_chance + _COPY * (1 - by_chance)
+        nearest = sorted(
+            max((score for score, _ in own if score < copy), default=min(own)[0]) for own in neighbours
+        )
+        return cls(by_chance, nearest[max(int(_FALSE_ALARMS * (len(nearest) + 1)) - 1, 0)])
+
+    def familiarity(self, neighbours: Scored) -> float:
+        """1 for a familiar input. That of an unfamiliar one falls to 0 at the distance of any two lessons."""
+        nearest = max(neighbours)[0] if neighbours else 1
+        if nearest >= self.usual - 1e-5:
+            return 1.0
+        return (max(nearest - self.by_chance, 0) / max(self.usual - self.by_chance, 1e-3)) ** 2
+
+
+def basis_of_yardstick(connection: Connection, task: Task) -> object:
+    """What a yardstick depends on. It stands until the lessons have grown by about 2%."""
+    return task.version.start, task.out_of_scope, round(50 * math.log1p(lessons.count(connection, task)))
