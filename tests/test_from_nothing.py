@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -55,8 +56,7 @@ def test_later_batches_hold_a_random_tenth_that_eval_scores_apart(server, mentee
     for batch in ("first.csv", "second.csv"):
         mentee("suggest", "raw.csv", "--input", "words", "--output", batch, *WORDS_EMBEDDER)
         filled = [row | {"label": TOPIC[row["words"]]} for row in read_rows(batch)]
-        with Path(batch).open("w", newline="") as stream:
-            csv.writer(stream).writerows([filled[0], *map(dict.values, filled)])
+        write_rows(batch, filled)
         mentee("learn", batch, "--max-critiques", 0, *WORDS_EMBEDDER)
     assert [row["mentee_sampling"] for row in filled] == 2 * [*9 * ["uncertainty"], "random"]
     assert len(lessons()) == 40
@@ -126,7 +126,11 @@ def test_too_few_rows_to_group_are_refused(learner, texts):
 def test_a_split_is_proposed_for_review_and_learned_from_its_file(server, mentee):
     write_csv("train.csv", [Example(row.input, "bug" if row.label == "bug" else "other") for row in RAW[:60]])
     mentee("learn", "train.csv", "--max-critiques", 0, *WORDS_EMBEDDER)
-    mentee("memory", "labels", "--split", "other", "--output", "split.csv")
+    split = partial(mentee, "memory", "labels", "--split", "other", "--output", "split.csv")
+    split()
+    split()
+    write_rows("split.csv", [row | {"reason": "checked"} for row in read_rows("split.csv")])
+    assert is_kept("split.csv", split)
     assert {lesson.label for lesson in lessons()} == {"bug", "other"}
     assert len({(row["label"], TOPIC[row["text"]]) for row in read_rows("split.csv")}) == 3
     mentee("learn", "split.csv", "--max-critiques", 0)
@@ -187,3 +191,50 @@ def test_the_curve_needs_no_test_file(server, mentee):
     curve = mentee("eval", "--curve", "--json", "--html", "page.html").rows[0]["curve"]
     assert [(point["lessons"], point["n"]) for point in curve] == [(4, 20), (8, 20), (16, 20)]
     assert "Accuracy against lessons" in Path("page.html").read_text()
+
+
+def write_rows(path, rows):
+    with Path(path).open("w", newline="") as stream:
+        csv.writer(stream).writerows([rows[0], *map(dict.values, rows)])
+
+
+def is_kept(path, command):
+    before = Path(path).read_bytes()
+    return "has not been learned" in command(code=2).err and Path(path).read_bytes() == before
+
+
+def test_suggest_writes_over_its_file_only_if_nothing_typed_would_be_lost(server, mentee):
+    write_raw("raw.csv", RAW, column="words")
+    suggest = partial(mentee, "suggest", "raw.csv", "--input=words", "--output=next.csv", *WORDS_EMBEDDER)
+    learn = partial(mentee, "learn", "next.csv", "--input=words", "--max-critiques=0", *WORDS_EMBEDDER)
+    suggest()
+    suggest()
+    rows = read_rows("next.csv")
+    write_rows("next.csv", [row | {"remark": "ask Ann"} for row in rows])
+    assert is_kept("next.csv", suggest)
+    filled = [row | {"label": TOPIC[row["words"]]} for row in rows[:10]]
+    write_rows("next.csv", filled + rows[10:])
+    assert is_kept("next.csv", suggest)
+    learn()
+    write_rows("next.csv", [filled[0] | {"label": "other"}, *filled[1:]])
+    assert is_kept("next.csv", suggest)
+    learn()
+    suggest()
+    assert not any(row["label"] for row in read_rows("next.csv"))
+    for content in ("words\nMy own rows\n", '"'):
+        Path("next.csv").write_text(content)
+        assert is_kept("next.csv", suggest)
+
+
+def test_discover_writes_over_a_guide_only_if_it_is_unedited_or_learned(namer, mentee):
+    write_raw("raw.csv", RAW)
+    flags = ("--model", "openai:stand-in", *WORDS_EMBEDDER)
+    discover = partial(mentee, "discover", "raw.csv", "--output", "guide.toml", *flags)
+    discover()
+    discover()
+    guide = Path("guide.toml")
+    guide.write_text(guide.read_text().replace('value = "bug"', 'value = "fault"'))
+    assert is_kept(guide, discover)
+    mentee("learn", "--guide", guide, *flags)
+    discover()
+    assert "fault" not in guide.read_text()

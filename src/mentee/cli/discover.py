@@ -43,6 +43,7 @@ def discover(
 
     On a task with lessons, it shows only the groups that fit no label. Nothing is learned.
     """
+    from mentee.cli.typed_work import check_guide, sealed
     from mentee.data.output import replacing
     from mentee.labelling import discover as grouping
 
@@ -59,12 +60,14 @@ def discover(
             )
             say_estimate(estimate, as_json, run.max_cost, run.max_calls)
             return
+        check_guide(output, learner)
         with suppress(_NoGroups), replacing(output) if output else nullcontext() as guide:
             found = learner.session.run(grouping.discover(engine, examples, config))
             if not found.groups:
                 raise _NoGroups
             if guide:
-                guide.write(found.to_guide())
+                check_guide(output, learner)  # It may have been edited meanwhile.
+                guide.write(sealed(found.to_guide()))
         if as_json:
             say_json(found.to_dict("shell") | {"usage": learner.usage.to_dict()})
         elif found.groups:

@@ -1,8 +1,11 @@
 """`mentee suggest` and `mentee memory suspects`: where a person's time is best spent."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +14,11 @@ from mentee.cli.groups import Only, RunFlags, TableFlags, Without, command_for, 
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, question_of, say, say_json
 from mentee.util.text import counted, excerpt
+
+if TYPE_CHECKING:
+    from mentee import Example
+    from mentee.cli.typed_work import Cells
+    from mentee.data.tables.table import Row
 
 ListLength = Annotated[int, typer.Option("--limit", min=1, metavar="N", help="How many to list.")]
 EmbeddingRun = Annotated[RunFlags, Only("memory", "task", "embedder", "trust_remote_code")]
@@ -34,6 +42,7 @@ def suggest(
 
     Before there are lessons, the rows are simply varied. After that, one in ten is drawn at random.
     """
+    from mentee.cli.typed_work import check_rows
     from mentee.data.columns import SAMPLING_COLUMN
     from mentee.data.output import writing_rows
     from mentee.example import as_text
@@ -44,6 +53,7 @@ def suggest(
         label_column = remembered_columns(learner.task).label or "label"
         opened = open_file(file, table.reading(), learner.task, needs_label=False)
         rows = list(opened)
+        check_rows(output, learner, opened.columns.inputs, _typed_since(rows, label_column))
         numbered = (replace(example, id=position) for position, (_, example) in enumerate(rows))
         guesses = learner.suggest(numbered, limit=limit, seed=seed)
         is_new = not learner.task.exists()
@@ -70,6 +80,23 @@ def suggest(
         inputs = [part for name in opened.columns.inputs for part in ("--input", name)]
         command = command_for(run, "learn", str(output), *(inputs if is_new and table.inputs else ()))
         notice(f"Wrote {counted(len(chosen), 'row')}. Fill in '{label_column}', then: {command}")
+
+
+def _typed_since(rows: Sequence[tuple[Row, Example]], label_column: str) -> Callable[[Cells, Example], bool]:
+    """Return a test of whether a person has typed in a row since it was suggested from among `rows`."""
+    from mentee.cli.typed_work import cell_text
+    from mentee.data.columns import SAMPLING_COLUMN
+
+    def is_typed(cells: Cells, example: Example) -> bool:
+        before = sources.get(example.lesson_id, {**cells, label_column: None})
+        filled = {column for column, cell in cells.items() if cell_text(cell)}
+        # A spreadsheet may have saved the other cells in its own way, so only those that were blank count.
+        has_more = any(not cell_text(before.get(column)) for column in filled - {SAMPLING_COLUMN})
+        is_relabelled = cell_text(cells.get(label_column)) != cell_text(before.get(label_column))
+        return has_more or is_relabelled or SAMPLING_COLUMN not in filled
+
+    sources = {example.lesson_id: row.cells for row, example in reversed(rows)}
+    return is_typed
 
 
 @with_flag_groups

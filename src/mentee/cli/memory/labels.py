@@ -17,10 +17,10 @@ from mentee.cli.printing import notice, say, say_json
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
+    from mentee import Learner
     from mentee.example import LabelValue
     from mentee.labelling.discovery import Discovery
     from mentee.memory.records import Lesson
-    from mentee.task import Task
 
 _Pair = tuple[str, str] | None
 
@@ -94,6 +94,8 @@ def _propose_split(run: RunFlags, label: str, groups: int | None, output: Path |
     with open_learner(run, expects_calls=False) as learner:
         found = learner.propose_split(label, groups=groups)
         task, lessons = learner.task.info(), learner.task.lessons(label=label)
+        if output:
+            _write_split(output, learner, task.spelt(label), lessons, found)
     if as_json:
         say_json(found.to_dict())
     else:
@@ -101,19 +103,19 @@ def _propose_split(run: RunFlags, label: str, groups: int | None, output: Path |
     if not output:
         notice("Nothing was changed. To review the split in a file and then learn it, add --output FILE.")
         return
-    _write_split(output, task, task.spelt(label), lessons, found)
     override = ["--override"] if any(lesson.source != "file" for lesson in lessons) else []
     notice(f"Nothing was changed. Review {output}, then: {command_for(run, 'learn', str(output), *override)}")
 
 
 def _write_split(
-    path: Path, task: Task, old: LabelValue, lessons: Sequence[Lesson], found: Discovery
+    path: Path, learner: Learner, old: LabelValue, lessons: Sequence[Lesson], found: Discovery
 ) -> None:
     """In the task's own columns, so that learning the file relabels these lessons."""
+    from mentee.cli.typed_work import cell_text, check_rows
     from mentee.data.output import writing_rows
     from mentee.example import checked_label, is_tag_set, tags_of
 
-    by_id = {lesson.id: lesson for lesson in lessons}
+    task, by_id = learner.task.info(), {lesson.id: lesson for lesson in lessons}
     text_column = next(iter(task.settings.input_columns), "text")
     label_column = task.settings.label_column or "label"
     rows = []
@@ -125,6 +127,11 @@ def _write_split(
                 fields
                 | {label_column: new if is_tag_set(lesson.label) else group.name, "reason": lesson.note}
             )
-    with writing_rows(path, list(dict.fromkeys(column for row in rows for column in row)), None) as write:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    proposed = {tuple(cell_text(row.get(column)) for column in columns) for row in rows}
+    check_rows(
+        path, learner, [text_column], lambda cells, _: tuple(map(cell_text, cells.values())) not in proposed
+    )
+    with writing_rows(path, columns, None) as write:
         for row in rows:
             write(row)
