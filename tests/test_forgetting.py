@@ -13,19 +13,19 @@ from mentee.memory.db.sqlite import SqliteDatabase
 
 pytestmark = pytest.mark.both_databases
 
-# In small letters, so that the name gets into a rule.
+# A word of the dictionary, in small letters, so that it gets into a rule.
 SECRET = Example(
-    "I am zzyzx and my parcel is late",
+    "I am zeppelin and my parcel is late",
     "shipping",
     id="s1",
-    note="Zzyzx again",
+    note="Zeppelin again",
     metadata={"customer": "qwxz"},
 )
 
 
 def assert_gone(learner):
-    assert files_holding("zzyzx") == files_holding("qwxz") == files_holding(SECRET.lesson_id) == []
-    assert "zzyzx" not in json.dumps(list(learner.memory.export())).lower()
+    assert files_holding("zeppelin") == files_holding("qwxz") == files_holding(SECRET.lesson_id) == []
+    assert "zeppelin" not in json.dumps(list(learner.memory.export())).lower()
     assert learner.memory.check() == []
 
 
@@ -34,10 +34,10 @@ def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_lear
     learner.learn([SECRET, *TICKETS])
     learner.task.guidance.remove(2)
     learner.learn(numbered(200))
-    server.will(completion('{"answer": "shipping", "because": "like Zzyzx"}'))
+    server.will(completion('{"answer": "shipping", "because": "like Zeppelin"}'))
     learner.evaluate([Example("parcel is late", "shipping")])
     assert reader.predict("parcel is late").lessons[0].user_id == "s1"
-    assert any("journals" in path.parts for path in files_holding("zzyzx"))
+    assert any("journals" in path.parts for path in files_holding("zeppelin"))
     calls = len(server.received)
 
     with Memory(place()) as memory:
@@ -45,8 +45,8 @@ def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_lear
 
     assert (forgotten.lessons, forgotten.rules, len(server.received)) == (1, 11, calls)
     assert_gone(learner)
-    assert "zzyzx" not in text_of(reader.predict("parcel is late", strategy="EP+SEM_CRIT").prompt).lower()
-    assert SECRET.lesson_id not in [lesson.id for lesson in reader.search("Zzyzx")]
+    assert "zeppelin" not in text_of(reader.predict("parcel is late", strategy="EP+SEM_CRIT").prompt).lower()
+    assert SECRET.lesson_id not in [lesson.id for lesson in reader.search("Zeppelin")]
     assert learner.distil().guidance_changed
     assert_gone(learner)
 
@@ -73,7 +73,7 @@ def test_a_customer_is_forgotten_even_where_another_sent_the_same_text(taught):
 
 def test_a_whole_task_goes_name_and_all(taught, open_learner):
     personal = open_learner(task="qwxz")
-    personal.learn([SECRET], instruction="For Zzyzx")
+    personal.learn([SECRET], instruction="For Zeppelin")
     personal.predict("late")
     personal.task.forget_all()
     assert_gone(taught)
@@ -83,7 +83,7 @@ def test_a_whole_task_goes_name_and_all(taught, open_learner):
 
 
 def test_a_label_that_only_the_forgotten_lesson_had_goes_too(taught):
-    taught.learn([Example("hello", "Zzyzx", id="s1")])
+    taught.learn([Example("hello", "Zeppelin", id="s1")])
     taught.task.forget("s1")
     assert_gone(taught)
 
@@ -142,7 +142,7 @@ def test_a_reply_in_flight_during_forgetting_stays_out_of_the_journal(hosted, se
     def forget_first(request):
         with Memory(place()) as memory:
             memory.task().forget("s1")
-        return completion('{"answer": "shipping", "because": "like Zzyzx"}')
+        return completion('{"answer": "shipping", "because": "like Zeppelin"}')
 
     learner = hosted()
     learner.learn([SECRET])
@@ -160,7 +160,7 @@ def test_wiping_that_was_cut_short_is_finished_by_the_next_to_open(taught, monke
     with monkeypatch.context() as patched, pytest.raises(StoreError, match="not wiped yet"):  # noqa: PT012
         patched.setattr(SqliteDatabase, "scrub", full_disk)
         taught.task.forget("s1")
-    assert files_holding("zzyzx")
+    assert files_holding("zeppelin")
     Memory().close()
     assert_gone(taught)
 
@@ -187,14 +187,14 @@ def test_nothing_in_any_table_outlives_its_task(taught):
 
 
 def test_a_forgotten_label_goes_from_other_lessons_first_answers(learner):
-    learner.learn([Example("hello", "Zzyzx", id="s1"), *TICKETS])
-    assert learner.task.lesson("t1").first_answer == "Zzyzx"
+    learner.learn([Example("hello", "Zeppelin", id="s1"), *TICKETS])
+    assert learner.task.lesson("t1").first_answer == "Zeppelin"
     learner.task.forget("s1")
     assert_gone(learner)
 
 
 def test_a_rule_of_ones_own_can_be_wiped(taught):
-    taught.task.guidance.add("Mail from Zzyzx is urgent.")
+    taught.task.guidance.add("Mail from Zeppelin is urgent.")
     taught.task.guidance.remove(7)
     taught.task.guidance.forget(7, version=2)
     assert_gone(taught)
@@ -233,9 +233,9 @@ def test_a_value_is_found_however_it_was_spelt(taught, stored, asked, is_same):
 def test_a_kept_answer_goes_by_the_id_that_it_was_sent_with(serve):
     api = serve("--embedder", "openai:e")
     api.learn()
-    api("POST", "/v1/tasks/tickets/predict", {"input": "Zzyzx is late", "id": "t77"})
+    api("POST", "/v1/tasks/tickets/predict", {"input": "Zeppelin is late", "id": "t77"})
     assert api("POST", "/v1/tasks/tickets/forget", {"where": {"id": "t77"}})["answers"] == 1
-    assert files_holding("zzyzx") == []
+    assert files_holding("zeppelin") == []
 
 
 def test_a_label_that_is_an_everyday_word_takes_only_the_critiques_that_name_it(learner, model):
@@ -265,24 +265,24 @@ def test_a_dry_run_says_what_would_go_and_changes_nothing(taught):
 
 
 def test_an_id_takes_all_that_was_sent_with_it(taught):
-    taught.learn(unlabelled=[Example("Zzyzx follows up", id="t1")])
+    taught.learn(unlabelled=[Example("Zeppelin follows up", id="t1")])
     forgotten = taught.task.forget("t1")
-    assert (forgotten.lessons, forgotten.unlabelled, files_holding("zzyzx")) == (1, 1, [])
+    assert (forgotten.lessons, forgotten.unlabelled, files_holding("zeppelin")) == (1, 1, [])
 
 
 def test_other_answers_await_review_after_a_label_goes_with_its_only_lesson(serve):
     api, task = serve("--embedder", "openai:e", "--strategy", "EP_LABEL"), "/v1/tasks/tickets"
     api.learn()
-    lesson = api("POST", f"{task}/correct", {"input": "hello there", "label": "Zzyzx"})
+    lesson = api("POST", f"{task}/correct", {"input": "hello there", "label": "Zeppelin"})
     answers = api("POST", f"{task}/predict-many", {"inputs": ["hello there you", "charged twice"]})
-    assert [answer["label"] for answer in answers["predictions"]] == ["Zzyzx", "billing"]
+    assert [answer["label"] for answer in answers["predictions"]] == ["Zeppelin", "billing"]
     assert api("POST", f"{task}/forget", {"ids": [lesson["id"]]})["answers"] == 0
     waiting = api("GET", f"{task}/review")["answers"]
     assert {one["input"]: one["label"] for one in waiting} == {
         "hello there you": None,
         "charged twice": "billing",
     }
-    assert files_holding("zzyzx") == []
+    assert files_holding("zeppelin") == []
 
 
 @pytest.mark.file_only

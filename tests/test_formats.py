@@ -146,7 +146,8 @@ def overwrite_first_page(table):
 def test_a_damaged_old_memory_is_rescued_if_it_can_be_migrated(records, mentee):
     with closing(sqlite3.connect("old.mentee")) as file, file:
         if rows("old.mentee", "SELECT 1 FROM sqlite_master WHERE name = 'snapshots'"):
-            file.execute("DELETE FROM snapshots")  # Copying one needs the part that is damaged here.
+            # Migrating these needs the part that is damaged here.
+            file.executescript("DELETE FROM snapshots; DELETE FROM changes")
     overwrite_first_page("labellings")
     rescued = mentee("memory", "export", "--memory", "old.mentee", code=3).rows
     lessons = [[one["id"] for one in side if one["kind"] == "lesson"] for side in (rescued, records)]

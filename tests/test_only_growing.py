@@ -81,6 +81,16 @@ def test_a_lesson_that_was_forgotten_for_a_mask_stays_out(earlier, model):
     assert_gone(learner, "@example")
 
 
+def test_a_lesson_that_was_undone_and_then_forgotten_leaves_the_earlier_log_too(earlier):
+    learner = earlier.learner()
+    learner.learn(TICKETS)
+    learner.learn([Example("Zzyzx is late", "shipping", id="z1")])
+    learner.task.undo()
+    earlier.keep()
+    learner.task.forget("z1")
+    assert_gone(earlier.bring_back(), "zzyzx")
+
+
 def test_a_label_that_went_with_its_lesson_stays_out_of_the_others(earlier):
     learner = earlier.learner()
     learner.learn([Example("hello", "Zzyzx", id="s1"), *TICKETS])

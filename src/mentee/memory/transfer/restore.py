@@ -12,6 +12,7 @@ from mentee.memory.db.base import Database
 from mentee.memory.forgetting import forget, masks, tombstones, wiping
 from mentee.memory.forgetting.tombstones import OVERRIDE, say_left_out
 from mentee.memory.guidance import versions
+from mentee.memory.history import erasing
 from mentee.memory.serving import jobs, served_answers
 from mentee.memory.snapshots import store
 from mentee.memory.transfer import backup
@@ -114,6 +115,8 @@ def _forget_again(connection: Connection, task: Task) -> int:
     """Forget all that the task holds and has a hash of. Returns how many lessons that is."""
     answers = served_answers.all_of(connection, task)
     ids = [id for answer in answers for id in (answer.id, answer.question)]
+    ids += [id for id, _ in erasing.labellings(connection, task)]
+    ids += [row["id"] for row in erasing.rows(connection, task)]
     wordings: set[str] = set()
     for each in store.with_copies(connection, task):
         ids += [lesson.id for lesson in lessons.each(connection, each)]
