@@ -44,6 +44,7 @@ def correct(
     no_critique: Annotated[
         bool, typer.Option("--no-critique", help="Call no model now; the next learn writes the critique.")
     ] = False,
+    revision: flag.Revision = None,
     run: Annotated[RunFlags, Without("concurrency", "batch", "dry_run")],
     as_json: flag.Json = False,
 ) -> None:
@@ -55,7 +56,7 @@ def correct(
 
     if bool(text) == bool(lesson):
         raise InputError("Give either --text or --lesson.")
-    with open_learner(run) as learner:
+    with open_learner(run) as learner, learner.task.as_of(revision):
         if lesson:
             stored = learner.task.lesson(lesson)
             example = Example(stored.input, options=stored.options)
