@@ -108,10 +108,9 @@ def test_a_rule_on_an_amount_and_a_tier_is_learned_without_a_model(open_learner,
     assert accuracy(open_learner(), list(claims(300, 1))) >= 0.97
     assert ("numbers, dates and categories" in learner.task.summary().auto[0], model.prompts) == (True, [])
     inputs = [{"note": "Hello", "amount": amount, "tier": "gold"} for amount in ("a lot", "12")]
-    assert [answer.notice for answer in learner.predict_many(inputs, strategy="no_llm")] == [
-        "A cell in amount is not a number, so it counts as missing: 'a lot'.",
-        None,
-    ]
+    failed, answered = learner.predict_many(inputs, strategy="no_llm")
+    assert (failed.status, answered.status) == ("failed", "answered")
+    assert "'amount' takes a number, written like 1.234,5, not 'a lot'" in failed.error
 
 
 def test_the_weekday_of_a_date_is_a_feature(learner):

@@ -68,6 +68,11 @@ class TaskSettings:
         input_columns: The fields of its input, as its last file named them.
         label_column: The column that held the label in that file.
         option_columns: The columns that held the options in that file.
+        names_files: Whether its files' input cells are paths of documents.
+        input_formats: How each field of the input writes its numbers or dates.
+        label_formats: The same for each field of a record, or for a scale's `score`.
+        field_sorts: Whether each field of a record is `closed`, `copied` or `free`, and how many values
+            that was decided on.
         prompted_fields: The fields that a model is shown. Empty means all.
         embedded_fields: The fields that are embedded. Empty means all.
         mask: The kinds of personal data that are replaced.
@@ -98,6 +103,10 @@ class TaskSettings:
     min_confidence: float | None = None
     out_of_scope: Tag | None = None
     rewrites: Sequence[Rewrite] = field(default=(), repr=False, hash=False)
+    names_files: bool = False
+    input_formats: Mapping[str, str] = field(default_factory=dict, hash=False)
+    label_formats: Mapping[str, str] = field(default_factory=dict, hash=False)
+    field_sorts: Mapping[str, tuple[str, int]] = field(default_factory=dict, hash=False, compare=False)
 
 
 class TaskVersion(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from mentee.classifier.columns import ColumnReader
 from mentee.classifier.features import SOURCES, EmbeddingKernel, Kernel, Questions, ReferenceSet, json_array
 from mentee.classifier.forests import READERS, Forest
-from mentee.messages import Message
+from mentee.errors import InputError
 from mentee.models.base import Vectors
 
 NAMES = "names"
@@ -67,13 +67,13 @@ class Classifier:
             scores[NAMES] = name_similarity(kernel, questions.items.vectors, self.name_vectors) - explained
         return questions.tables(stack.combine(scores), self.is_binary)
 
-    def notices(self, questions: Questions) -> list[list[Message]]:
-        """For each input, what of it could not be read."""
+    def misfits(self, questions: Questions) -> list[InputError | None]:
+        """For each input, the error for a cell that the trees need and cannot read."""
         forest = self.forests.get(ColumnReader.name)
         reader = forest.fitted[0] if forest else None
         if isinstance(reader, ColumnReader):
-            return reader.notices(questions.items)
-        return [[] for _ in range(len(questions.items))]
+            return list(map(reader.misfit, questions.items.inputs))
+        return [None] * len(questions.items)
 
     def familiarity(self, questions: Questions) -> Vectors:
         each = self.reference.familiarity(questions.items.vectors)

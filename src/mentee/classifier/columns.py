@@ -1,23 +1,23 @@
 """Reads the fields of an input that hold numbers, dates or a few categories, as features for trees."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from datetime import date
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mentee.classifier.features import Items
-from mentee.data.values import dates_in, is_missing, numbers_in
+from mentee.data.values import LONGEST_VALUE, SOLE_INPUT, Format, best_formats, is_missing, misfit
+from mentee.errors import InputError
 from mentee.example import Input
-from mentee.messages import Message
 from mentee.models.base import Vectors
-from mentee.util.text import excerpt
 
-_MAX_CATEGORIES, _LONGEST_CATEGORY = 30, 60
-# A column holds numbers or dates if this share of its filled cells are.
-_MOSTLY = 0.9
+MOSTLY = 0.9
+"""A column holds numbers or dates if this share of its filled cells are."""
 
-ColumnType = Literal["number", "date", "category"]
+_MAX_CATEGORIES = 30
+
+Row = Mapping[str, str]
 
 
 class ColumnReader:
@@ -28,72 +28,67 @@ class ColumnReader:
 
     @classmethod
     def rows_of(cls, items: Items) -> Sequence[Any] | None:
-        rows = list(map(_cells, items.inputs))
-        types = column_types(rows)
-        return [{name: row.get(name, "") for name in types} for row in rows] if types else None
+        rows = list(map(cells_of, items.inputs))
+        names = list(_formats(rows, items.formats))
+        return [{name: row.get(name, "") for name in names} for row in rows] if names else None
 
-    def __init__(self, rows: Sequence[Mapping[str, str]], targets: Vectors) -> None:
-        self._types = column_types(rows)
-        self._known = {name: sorted({row.get(name, "") for row in rows}) for name in self._types}
+    def __init__(self, rows: Sequence[Row], targets: Vectors, formats: Mapping[str, str]) -> None:
+        self._formats = _formats(rows, formats)
+        self._known = {name: {row[name].casefold() for row in rows} for name in self._formats}
 
     def table(self, items: Items) -> Any:
-        return self.table_of(list(map(_cells, items.inputs)))
+        return self.table_of(list(map(cells_of, items.inputs)))
 
-    def notices(self, items: Items) -> list[list[Message]]:
-        """For each input, a notice about each cell that is neither blank nor of its column's type."""
-        rows = list(map(_cells, items.inputs))
-        found: list[list[Message]] = [[] for _ in rows]
-        for name, type in self._types.items():
-            if type == "category":
-                continue
-            cells = {i: cell for i, row in enumerate(rows) if not is_missing(cell := row.get(name, ""))}
-            readable = (numbers_in if type == "number" else dates_in)(list(cells.values()))
-            cause = f"A cell in {name or 'the input'} is not a {type}, so it counts as missing"
-            for i, cell in cells.items():
-                if cell not in readable:
-                    found[i].append(Message(f"{cause}: '{excerpt(cell)}'."))
-        return found
+    def misfit(self, input: Input) -> InputError | None:
+        """Return the error for a cell that does not fit its column. One that a lesson has is only missing."""
+        for name, cell in cells_of(input).items():
+            format = self._formats.get(name)
+            if format and format.type != "text" and format.read(cell) is None:
+                is_known = cell.casefold() in self._known[name] and not format.is_contradicted_by(cell)
+                if not (is_known or is_missing(cell)):
+                    return misfit(cell, format, name, "input_formats")
+        return None
 
-    def table_of(self, rows: Sequence[Mapping[str, str]]) -> Any:
-        return np.column_stack(
-            [self._features(name, [row.get(name, "") for row in rows]) for name in self._types]
-        ).astype(np.float32)
+    def table_of(self, rows: Sequence[Row]) -> Any:
+        columns = [self._features(name, [row.get(name, "") for row in rows]) for name in self._formats]
+        return np.column_stack(columns or [np.zeros(len(rows))]).astype(np.float32)
 
     def _features(self, name: str, cells: Sequence[str]) -> np.ndarray:
-        """The lessons' cells are read with these, since they show how the column is written."""
-        known = self._known[name]
-        sample = known[:: len(known) // 200 + 1]
-        if self._types[name] == "number":
-            numbers = numbers_in([*cells, *sample])
-            return np.clip([numbers.get(cell, np.nan) for cell in cells], -1e30, 1e30)
-        if self._types[name] == "date":
-            dates = dates_in([*cells, *sample])
-            days = (dates.get(cell) for cell in cells)
-            return np.array(
-                [(day.toordinal(), day.weekday(), day.month) if day else [np.nan] * 3 for day in days]
-            )
-        categories = sorted(set(map(str.casefold, known)))
-        return np.array([[cell.casefold() == category for category in categories] for cell in cells])
+        format = self._formats[name]
+        if format.type == "text":
+            categories = sorted(self._known[name])
+            return np.array([[cell.casefold() == category for category in categories] for cell in cells])
+        values = list(map(format.read, cells))
+        if format.type == "number":
+            return np.asarray(np.clip(np.array(values, float), -1e30, 1e30))
+        return np.array(
+            [
+                (day.toordinal(), day.weekday(), day.month) if isinstance(day, date) else [np.nan] * 3
+                for day in values
+            ]
+        )
 
 
-def column_types(rows: Sequence[Mapping[str, str]]) -> dict[str, ColumnType]:
-    """The fields that hold numbers, dates or a few categories."""
-    types: dict[str, ColumnType] = {}
+def cells_of(input: Input) -> dict[str, str]:
+    fields = {SOLE_INPUT: input} if isinstance(input, str) else input
+    return {name: cell[: 2 * LONGEST_VALUE].strip() for name, cell in fields.items()}
+
+
+def filled_cells(rows: Sequence[Row], name: str) -> list[str]:
+    return [cell for row in rows if not is_missing(cell := row.get(name, ""))]
+
+
+def _formats(rows: Sequence[Row], stored: Mapping[str, str]) -> dict[str, Format]:
+    """Return the columns that trees can use. Where the task stores no format, the lessons show it."""
+    formats = {}
     for name in dict.fromkeys(name for row in rows for name in row):
-        cells = Counter(cell for row in rows if not is_missing(cell := row.get(name, "")))
-        short = [cell for cell in cells if len(cell) <= _LONGEST_CATEGORY]
-        if not cells or sum(map(cells.__getitem__, short)) < _MOSTLY * cells.total():
-            continue
-        with_digits = [cell for cell in short if any(map(str.isdigit, cell))]
-        if sum(map(cells.__getitem__, dates_in(with_digits))) >= _MOSTLY * cells.total():
-            types[name] = "date"
-        elif sum(map(cells.__getitem__, numbers_in(with_digits))) >= _MOSTLY * cells.total():
-            types[name] = "number"
-        elif name and len(set(map(str.casefold, cells))) <= min(_MAX_CATEGORIES, cells.total() / 3):
-            types[name] = "category"
-    return types
+        cells = filled_cells(rows, name)
+        format = Format.parse(stored[name]) if name in stored else best_formats(cells, MOSTLY)[0]
+        if cells and (format.type != "text" or (name != SOLE_INPUT and _are_categories(cells))):
+            formats[name] = format
+    return formats
 
 
-def _cells(input: Input) -> dict[str, str]:
-    fields = {"": input} if isinstance(input, str) else input
-    return {name: cell[: 2 * _LONGEST_CATEGORY].strip() for name, cell in fields.items()}
+def _are_categories(cells: Sequence[str]) -> bool:
+    are_short = sum(len(cell) <= LONGEST_VALUE for cell in cells) >= MOSTLY * len(cells)
+    return are_short and len(set(map(str.casefold, cells))) <= min(_MAX_CATEGORIES, len(cells) / 3)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Protocol, Self
@@ -37,6 +37,8 @@ class Items:
     """The model's state at the last token, and then its mean state over the text."""
     inputs: Sequence[Input] = ()
     """Those that the texts were made from, as far as they have fields."""
+    formats: Mapping[str, str] = field(default_factory=dict)
+    """How those fields write their numbers and dates."""
 
     @classmethod
     def of(cls, task: Task, rows: Sequence[Example] | Sequence[Lesson], vectors: Vectors) -> "Items":
@@ -47,7 +49,8 @@ class Items:
             else {name: row.input.get(name, "") for name in shown or row.input}
             for row in rows
         ]
-        return cls([task.text_to_embed(row.input, None) for row in rows], vectors, inputs=inputs)
+        texts = [task.text_to_embed(row.input, None) for row in rows]
+        return cls(texts, vectors, inputs=inputs, formats=task.settings.input_formats)
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -55,7 +58,9 @@ class Items:
     def take(self, rows: Sequence[int]) -> "Items":
         states = None if self.states is None else self.states[list(rows)]
         inputs = [self.inputs[row] for row in rows] if self.inputs else ()
-        return Items([self.texts[row] for row in rows], self.vectors[list(rows)], states, inputs)
+        return Items(
+            [self.texts[row] for row in rows], self.vectors[list(rows)], states, inputs, self.formats
+        )
 
     def followed_by(self, other: "Items") -> "Items":
         return Items([*self.texts, *other.texts], np.vstack([self.vectors, other.vectors]))

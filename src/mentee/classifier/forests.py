@@ -5,8 +5,8 @@ A forest is stored as what it was fitted on, and is fitted again when it is firs
 
 import json
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
@@ -38,7 +38,7 @@ class Reader(Protocol):
     def rows_of(cls, items: Items) -> Sequence[Any] | None:
         """What it needs of each lesson, as JSON. None if they have nothing for it to read."""
 
-    def __init__(self, rows: Sequence[Any], targets: Vectors) -> None: ...
+    def __init__(self, rows: Sequence[Any], targets: Vectors, formats: Mapping[str, str]) -> None: ...
 
     def table(self, items: Items) -> Any: ...
 
@@ -58,7 +58,7 @@ class KeywordReader:
         has_long_texts = sum(len(text) > _LONG_TEXT for text in items.texts) > len(items) / 10
         return list(map(_words, items.texts)) if has_long_texts else None
 
-    def __init__(self, rows: Sequence[str], targets: Vectors) -> None:
+    def __init__(self, rows: Sequence[str], targets: Vectors, formats: Mapping[str, str]) -> None:
         from sklearn.feature_extraction.text import CountVectorizer
 
         self._vectorizer = CountVectorizer(analyzer=str.split, binary=True, dtype=np.float32)
@@ -82,6 +82,7 @@ class Forest:
     reader: type[Reader]
     rows: Sequence[Any]
     targets: Vectors
+    formats: Mapping[str, str]
 
     def scores(self, items: Items) -> Vectors:
         reader, predict = self.fitted
@@ -93,24 +94,24 @@ class Forest:
         folds = np.random.default_rng(0).permutation(len(self.rows)) % _FOLDS
         for fold in range(_FOLDS):
             inside, outside = np.flatnonzero(folds == fold).tolist(), np.flatnonzero(folds != fold).tolist()
-            reader, predict = Forest(
-                self.reader, [self.rows[i] for i in outside], self.targets[outside]
-            ).fitted
+            others = replace(self, rows=[self.rows[i] for i in outside], targets=self.targets[outside])
+            reader, predict = others.fitted
             scores[inside] = predict(reader.table_of([self.rows[i] for i in inside]))
         return scores
 
     def to_arrays(self) -> Arrays:
-        return {"rows": json_array(self.rows), "targets": self.targets}
+        return {"rows": json_array(self.rows), "targets": self.targets, "formats": json_array(self.formats)}
 
     @classmethod
     def from_arrays(cls, name: str, arrays: Arrays) -> Self:
-        return cls(READERS[name], json.loads(arrays["rows"].tobytes()), arrays["targets"])
+        rows, formats = (json.loads(arrays[part].tobytes()) for part in ("rows", "formats"))
+        return cls(READERS[name], rows, arrays["targets"], formats)
 
     @cached_property
     def fitted(self) -> tuple[Reader, Callable[[Any], Vectors]]:
         from sklearn.ensemble import RandomForestRegressor
 
-        reader, width = self.reader(self.rows, self.targets), self.targets.shape[1]
+        reader, width = self.reader(self.rows, self.targets, self.formats), self.targets.shape[1]
         forest = RandomForestRegressor(_TREES, max_features=reader.max_features, random_state=0)
         forest.fit(reader.table_of(self.rows), self.targets if width > 1 else self.targets[:, 0])
         return reader, lambda table: np.asarray(forest.predict(table), np.float32).reshape(-1, width)

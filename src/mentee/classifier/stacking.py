@@ -145,7 +145,7 @@ def _with_forests(ensemble: _Ensemble, data: TrainingSet) -> tuple[_Ensemble, di
     for reader in READERS.values() if is_suited and data.questions.sizes is None else ():
         rows = reader.rows_of(data.questions.items)
         if rows:
-            forest = Forest(reader, rows, targets)
+            forest = Forest(reader, rows, targets, data.questions.items.formats)
             scores = ensemble.scores | {reader.name: forest.out_of_fold()}
             if _fit_stack(scores, data)[1] < _fit_stack(ensemble.scores, data)[1] - _FOREST_MARGIN:
                 ensemble, kept[reader.name] = replace(ensemble, scores=scores), forest
@@ -203,18 +203,24 @@ def _fit_source(source: type[Kernel], data: TrainingSet) -> _Ensemble:
         targets = np.hstack([targets, name_similarity(kernel, questions.items.vectors, data.names.vectors)])
     ridge = Ridge(features, gram, targets, questions.starts)
 
-    def fit_with(strength: float) -> _Ensemble:
-        # Regularisation shrinks the scores, and undoing that lets one prior suit every strength.
-        gain = np.where(np.arange(targets.shape[1]) < width, 1 + strength, 1).astype(np.float32)
-        left_out = ridge.left_out(strength)[:size] * gain
+    def gain(strength: float) -> Vectors:
+        """Regularisation shrinks the scores, and undoing that lets one prior suit every strength."""
+        return np.where(np.arange(targets.shape[1]) < width, 1 + strength, 1).astype(np.float32)
+
+    def scores_with(strength: float) -> tuple[float, Scores]:
+        left_out = ridge.left_out(strength)[:size] * gain(strength)
         scores = {source.name: left_out[:, :width]}
         if targets.shape[1] > width:  # What the lessons do not explain of the similarity to each name.
             scores[NAMES] = (targets[:size] - left_out)[:, width:]
-        return _Ensemble({source.name: Member(kernel, ridge.weights(strength) * gain)}, scores, strength)
+        return strength, scores
 
     if len(data.questions) < _LESSONS_TO_CHOOSE_A_STRENGTH:
-        return fit_with(source.strength)
-    return min(map(fit_with, _STRENGTHS), key=lambda fitted: _fit_stack(fitted.scores, data)[1])
+        strength, scores = scores_with(source.strength)
+    else:
+        strength, scores = min(map(scores_with, _STRENGTHS), key=lambda tried: _fit_stack(tried[1], data)[1])
+    return _Ensemble(
+        {source.name: Member(kernel, ridge.weights(strength) * gain(strength))}, scores, strength
+    )
 
 
 def _self_trained(teacher: _Ensemble, stack: Stack, data: TrainingSet) -> _Ensemble:

@@ -11,6 +11,7 @@ import pydantic
 import tomli_w
 from sqlalchemy import Connection, update
 
+from mentee.data.values import SOLE_INPUT, Format
 from mentee.errors import InputError
 from mentee.example import Tag, checked_tag, label_key, label_text
 from mentee.kinds import KindName, has_written_labels, kind_of, lists_labels
@@ -21,7 +22,7 @@ from mentee.memory.forgetting import masks
 from mentee.messages import Fix, option
 from mentee.task import Label, Task, TaskSettings
 from mentee.util.decoding import read_text
-from mentee.util.text import storable
+from mentee.util.text import name_key, storable
 
 _MAX_BYTES = 1_000_000
 # The value of each target that asks for nothing, by which a guide takes it away.
@@ -54,6 +55,8 @@ class Guide(_Strict):
     input_tokens: int | None = pydantic.Field(default=None, ge=100, le=10_000_000)
     min_confidence: float | None = pydantic.Field(default=None, ge=0, le=1, strict=True)
     out_of_scope: Tag | None = None
+    input_formats: dict[str, str] = {}
+    label_formats: dict[str, str] = {}
     labels: list[GuideLabel] = []
 
     @pydantic.field_validator("record_schema", mode="before")
@@ -106,7 +109,7 @@ class Guide(_Strict):
         instruction = task.instruction
         if self.instruction is not None:
             instruction = storable(self.instruction).strip() or None
-        settings = replace(settings, input_columns=settings.input_columns or fields)
+        settings = self._with_formats(replace(settings, input_columns=settings.input_columns or fields))
         task = replace(task, kind=self.kind or task.kind, instruction=instruction, settings=settings)
         masks.check_columns(task, settings.mask)
         if self.record_schema:
@@ -148,6 +151,18 @@ class Guide(_Strict):
             labels = (replace(label, is_declared=True) if label is named else label for label in task.labels)
             task, settings = replace(task, labels=tuple(labels)), replace(settings, out_of_scope=named.value)
         return replace(task, settings=settings)
+
+    def _with_formats(self, settings: TaskSettings) -> TaskSettings:
+        inputs, columns = dict(settings.input_formats), settings.input_columns
+        by_key = {name_key(name): name if len(columns) > 1 else SOLE_INPUT for name in columns}
+        for name, format in self.input_formats.items():
+            if columns and name != SOLE_INPUT and name_key(name) not in by_key:
+                raise InputError(
+                    f"The guide names the field '{name}', but the task has: {', '.join(columns)}."
+                )
+            inputs[by_key.get(name_key(name), name)] = str(Format.parse(format))
+        labels = {name_key(name): str(Format.parse(format)) for name, format in self.label_formats.items()}
+        return replace(settings, input_formats=inputs, label_formats={**settings.label_formats, **labels})
 
     def _with_parents_and_targets(self, task: Task) -> TaskSettings:
         parents, targets = dict(task.settings.parents), dict(task.settings.targets)
@@ -254,6 +269,8 @@ def as_toml(task: Task) -> str:
         "input_tokens": settings.input_tokens,
         "min_confidence": settings.min_confidence,
         "out_of_scope": task.out_of_scope,
+        "input_formats": settings.input_formats,
+        "label_formats": settings.label_formats,
         "labels": [{key: value for key, value in label.items() if value is not None} for label in labels],
     }
     given = {key: value for key, value in stated.items() if value not in (None, "", (), [])}

@@ -10,12 +10,14 @@ from mentee.classifier.classifier import confidence_of, log_softmax, picked
 from mentee.classifier.features import Questions
 from mentee.classifier.fit import Fit
 from mentee.classifier.policy import SURE, Policy, evidence_of
+from mentee.errors import InputError
 from mentee.example import Example, option_named
 from mentee.kinds import choice_kind_of
 from mentee.kinds.choice import LabelEncoding
 from mentee.memory.records import Lesson
 from mentee.messages import Message
 from mentee.models.base import Vectors
+from mentee.models.errors import Rejected
 from mentee.prediction.prediction import Prediction, probabilities_of, with_notice
 from mentee.task import Task
 
@@ -32,6 +34,12 @@ class ClassifierResult:
     correction: Lesson | None = None
     """A correction of this very input, which settles its answer."""
     notices: Sequence[Message] = ()
+    misfit: InputError | None = None
+
+    def check_cells(self) -> None:
+        """Raise `Rejected` if the scores would rest on a cell that does not fit its column."""
+        if self.misfit and not self.correction:
+            raise Rejected(self.misfit.cause.rstrip("."), self.misfit.fix)
 
     @property
     def wants_the_probe(self) -> bool:
@@ -105,11 +113,11 @@ async def classify(
             ClassifierResult(fit, encoding, questions.take([row]), np.zeros(encoding.shape, np.float32))
             for row, encoding in enumerate(encodings)
         ]
-    scores, familiarity, notices = await asyncio.to_thread(
+    scores, familiarity, misfits = await asyncio.to_thread(
         lambda: (
             classifier.scores(questions),
             classifier.familiarity(questions).tolist(),
-            classifier.notices(questions),
+            classifier.misfits(questions),
         )
     )
     if list(task.values) != fit.info.labels:
@@ -123,7 +131,7 @@ async def classify(
             scores=scores[row, :, : encoding.shape[1]],
             familiarity=familiarity[row],
             correction=corrections.get(example.lesson_id),
-            notices=notices[row],
+            misfit=misfits[row],
         )
         for row, (example, encoding) in enumerate(zip(examples, encodings, strict=True))
     ]

@@ -176,12 +176,13 @@ class ClassifierStrategy(Strategy):
         """The classifier, then the probe if there is a reader, then the model if there is a prompter."""
         example, result, prompter, usage = prepared.example, prepared.result, prepared.prompter, Usage()
         assert result
-        if prepared.reader:
-            try:
+        try:
+            result.check_cells()
+            if prepared.reader:
                 state, usage = await prepared.reader.read(run, example)
-            except CallError as error:
-                return failed(example, self.name, error)
-            result = await asyncio.to_thread(result.with_state, state)
+                result = await asyncio.to_thread(result.with_state, state)
+        except CallError as error:
+            return failed(example, self.name, error)
         if prompter and (prepared.scopes or result.wants_the_model):
             shown = prepared.lessons if prompter.style.lessons else ()
             said = _joined(result, await prompter.ask(run, example, shown, prepared.read_at), prepared.scopes)
@@ -324,7 +325,7 @@ async def _classified(
     questions = await engine.fitter.questions(run, task, examples, retrieved.vectors)
     results = await classify(fit, task, examples, questions, corrections)
     return [
-        replace(row, result=result, notices=(*row.notices, *result.notices))
+        replace(row, result=result)
         for row, result in zip(rows_of(retrieved, k, notices), results, strict=True)
     ]
 

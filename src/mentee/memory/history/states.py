@@ -20,7 +20,16 @@ Setup = dict[Part, dict[str, State]]
 
 COLUMNS = ("input_columns", "label_column", "option_columns", "prompted_fields", "embedded_fields")
 # Masks are left out, since they only grow. So are the models, which are no part of what is taught.
-SETTINGS = (*COLUMNS, "schema", "input_tokens", "min_confidence", "out_of_scope")
+SETTINGS = (
+    *COLUMNS,
+    "schema",
+    "input_tokens",
+    "min_confidence",
+    "out_of_scope",
+    "names_files",
+    "input_formats",
+    "label_formats",
+)
 QUESTION = ("input", "options", "details")
 ORIGIN = ("user_id", "metadata")
 REVIEW = ("first_answer", "critique", "critic")
