@@ -87,6 +87,7 @@ def _memory_commands() -> typer.Typer:
     for command in (
         lessons.show,
         suggest.suspects,
+        lessons.disputes,
         lessons.search,
         lessons.forget,
         guidance.guidance,

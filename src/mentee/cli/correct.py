@@ -35,8 +35,12 @@ def correct(
     ] = None,
     note: Annotated[str | None, flag.text_option("--note", "TEXT", "Why. It goes into the critique.")] = None,
     author: Annotated[
-        str | None, flag.text_option("--author", "NAME", "Kept in the lesson's history.")
+        str | None, flag.text_option("--author", "NAME", "Who says so. Each person has one vote.")
     ] = None,
+    settle: Annotated[bool, typer.Option("--settle", help="End a dispute with this label.")] = False,
+    new_label: Annotated[
+        bool, typer.Option("--new-label", help="The label is new, not a misspelling of another.")
+    ] = False,
     metadata: Annotated[
         list[str] | None,
         flag.text_option("--metadata", "NAME=VALUE", "To find or forget it by later. Repeatable."),
@@ -64,7 +68,13 @@ def correct(
             example = typed_example(learner.task, text or [], option)
         example = replace(example, metadata=flag.pairs(metadata))
         corrected = learner.correct(
-            example, _label(to, learner.task), note=note, author=author, critique=not no_critique
+            example,
+            _label(to, learner.task),
+            note=note,
+            author=author,
+            settle=settle,
+            new_label=new_label,
+            critique=not no_critique,
         )
         if as_json:
             say_json(corrected.to_dict())

@@ -29,6 +29,7 @@ from mentee.learning.report import LearningReport
 from mentee.memory import tasks
 from mentee.memory.memory import DEFAULT_MEMORY
 from mentee.memory.records import Lesson
+from mentee.memory.teaching import LabelSource
 from mentee.models.calls.run import Run
 from mentee.models.registry import EmbedderSpec, ModelSpec
 from mentee.models.request import Message
@@ -114,6 +115,7 @@ class Learner:
             trials: The most lessons that the model is tried on to fit `auto`, 60 by default.
             distil: Whether to bring the guidance up to date.
             override: Lets the examples undo corrections and forgetting.
+            new_labels: Says that their new labels are no misspellings of those that they resemble.
             unlabelled: More inputs of the same sort, without labels. The classifier learns from them where
                 that helps. They never become lessons.
             probe: For a task on a hosted model, `"local"` adds a probe on the embedded model, which is
@@ -150,6 +152,7 @@ class Learner:
             min_confidence: It abstains below this confidence.
             target_accuracy: It abstains as needed for its answers to be about this accurate.
             reasons: Adds a short reason to the answer.
+            explain: Finds the lessons that moved the classifier most, as the answer's `influences`.
         """
         return self.session.run(
             predict(self.engine.answering, _example(input, options), PredictConfig.of(**how))
@@ -170,7 +173,7 @@ class Learner:
 
         Args:
             inputs: Texts, named fields or examples, or a DataFrame. They are read as they are needed.
-            strategy, k, min_confidence, target_accuracy, reasons: As for `predict`.
+            strategy, k, min_confidence, target_accuracy, reasons, explain: As for `predict`.
         """
         stream = PredictionStream(self.engine.answering, PredictConfig.of(**how), _count(inputs))
         yield from stream.read(self._inputs(inputs), self.session)
@@ -189,7 +192,7 @@ class Learner:
 
         Args:
             frame: A pandas or Polars DataFrame.
-            strategy, k, min_confidence, target_accuracy, reasons: As for `predict`.
+            strategy, k, min_confidence, target_accuracy, reasons, explain: As for `predict`.
             input: The column that holds the input, or a column for each of its fields.
             label, note: Columns that are not the input, and that the model must not see.
         """
@@ -211,6 +214,8 @@ class Learner:
         *,
         note: str | None = None,
         author: str | None = None,
+        settle: bool = False,
+        new_label: bool = False,
         critique: bool = True,
     ) -> Lesson:
         """Give an input its right label, which outranks any file's. The next prediction can draw on it.
@@ -219,12 +224,13 @@ class Learner:
             input: A text, named fields or a lesson. For options or metadata, pass an `Example`.
             label: The right label. For a record, the fields to change, where None removes one.
             note: Why it is right.
-            author: Who says so, for the lesson's history.
+            author: Who says so. Where people give one input different labels, the majority stands.
+            settle: Ends such a dispute with this label.
+            new_label: Says that the label is new, and no misspelling of one that it resembles.
             critique: Whether to call the critic, which happens after the correction is saved.
         """
-        return self.session.run(
-            learning.correct(self.engine, _correction(input, label, note), author, critique)
-        )
+        by = LabelSource.correcting(author, settle, new_label)
+        return self.session.run(learning.correct(self.engine, _correction(input, label, note), by, critique))
 
     async def acorrect(
         self,
@@ -233,11 +239,14 @@ class Learner:
         *,
         note: str | None = None,
         author: str | None = None,
+        settle: bool = False,
+        new_label: bool = False,
         critique: bool = True,
     ) -> Lesson:
         """The async form of `correct`, with the same arguments."""
+        by = LabelSource.correcting(author, settle, new_label)
         return await self.session.arun(
-            learning.correct(self.engine, _correction(input, label, note), author, critique)
+            learning.correct(self.engine, _correction(input, label, note), by, critique)
         )
 
     def evaluate(

@@ -14,7 +14,7 @@ from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport
 from mentee.learning.steps import WriteCritiques, train
 from mentee.masking import masked
-from mentee.memory import lessons, tasks
+from mentee.memory import disputes, lessons, tasks
 from mentee.memory.derived import fits
 from mentee.memory.guidance import rule_tree
 from mentee.memory.records import Lesson
@@ -51,7 +51,11 @@ async def store(
     batch = await _validate(engine.context, examples, config)
     if config.label_source.source == "file":  # A correction is kept even if no embedder will work.
         await engine.retriever.embedder(Run(engine.context.caller), batch.task)
-    return await ingest.store(engine.context, batch, config, report)
+    stored = await ingest.store(engine.context, batch, config, report)
+    if config.label_source.source != "file":
+        for dispute in (await engine.store.read(disputes.among, stored)).values():
+            disputes.announce(dispute)
+    return stored
 
 
 async def learn_stored(
@@ -96,9 +100,9 @@ async def estimate_learning(context: TaskContext, examples: Iterable[Example], c
     return await estimates.learning_usage(context, batch.task, standing, new, config)
 
 
-async def correct(engine: Engine, example: Example, author: str | None, critique: bool) -> Lesson:
+async def correct(engine: Engine, example: Example, by: LabelSource, critique: bool) -> Lesson:
     """Store a correction, and then critique it. It is on disk before any model is needed."""
-    report, config = LearningReport(), LearnConfig(LabelSource("correction", author), max_critiques=0)
+    report, config = LearningReport(), LearnConfig(by, max_critiques=0)
     (lesson,) = await store(engine, [await completed(engine, example)], config, report)
     unfinished = "The correction is saved, but the work after it is not done"
     try:

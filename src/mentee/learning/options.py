@@ -41,6 +41,7 @@ class LearnOptions(FrameColumns, total=False):
     trials: int | None
     distil: bool
     override: bool
+    new_labels: bool
     unlabelled: Iterable[Input | Example]
     probe: str | None
     author: str | None
@@ -84,7 +85,12 @@ class LearnConfig:
         stated = {name: value for name, value in stated.items() if value is not None}
         author, mask = given.get("author"), given.get("mask") or ()
         return cls(
-            LabelSource(author=author and storable(author), override=given.get("override", False)),
+            LabelSource(
+                "file",
+                author and storable(author),
+                given.get("override", False),
+                given.get("new_labels", False),
+            ),
             described.model_copy(update=stated),
             needs_examples=not (guide or probe or text or "instruction" in stated),
             probe=probe,

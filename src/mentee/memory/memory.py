@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mentee.errors import InputError, StoreError
 from mentee.example import LabelValue
-from mentee.memory import lessons, tasks, unlabelled
+from mentee.memory import disputes, lessons, tasks, unlabelled
 from mentee.memory.db.base import Database
 from mentee.memory.db.locations import database_at
 from mentee.memory.derived import fits
+from mentee.memory.disputes import Dispute
 from mentee.memory.forgetting import forget, wiping
 from mentee.memory.forgetting.forget import Forgotten
 from mentee.memory.guidance import versions
@@ -250,6 +251,11 @@ class TaskMemory:
         with self._database.read() as connection:
             key = lessons.require(connection, tasks.require(connection, self.name), str(id)).key
             return lessons.histories(connection, [key])[key]
+
+    def disputes(self) -> list[Dispute]:
+        """Return the lessons that people have given different labels, until `correct` settles them."""
+        with self._database.read() as connection:
+            return list(disputes.each(connection, tasks.require(connection, self.name)))
 
     def set_instruction(self, text: str, *, author: str | None = None) -> None:
         """Say what the task is. The next prediction reads it, and `undo` takes it back.

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from mentee.example import Input, LabelValue
 from mentee.task import Task
 
-Source = Literal["file", "correction", "accepted"]
+Source = Literal["file", "correction", "accepted", "settled"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Lesson:
         first_answer: What the model answered before it was told the label.
         critique: Why the label is right.
         critic: The model that was asked for the critique, whether or not it wrote a usable one.
-        source: Where the label came from: `"file"`, `"correction"` or `"accepted"`.
+        source: Where the label came from: `"file"`, `"correction"`, `"accepted"` or `"settled"`.
         note: A person's reason for the label.
         user_id: The id that you gave the example.
         metadata: The example's other columns.
@@ -71,7 +71,7 @@ class Labelling:
 
     Attributes:
         label: The label as it was given, even if it has since been renamed.
-        source: Where it came from: `"file"`, `"correction"` or `"accepted"`.
+        source: Where it came from: `"file"`, `"correction"`, `"accepted"` or `"settled"`.
         at: When it was given, as an ISO 8601 time in UTC.
         author: Who gave it.
         note: The reason that came with it.

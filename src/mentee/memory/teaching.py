@@ -8,8 +8,8 @@ from typing import Literal
 from sqlalchemy import Connection, insert, update
 
 from mentee.errors import Stale
-from mentee.example import Example, LabelValue, option_named, tags_of
-from mentee.memory import lessons, tasks
+from mentee.example import Example, LabelValue, label_key, option_named, tags_of
+from mentee.memory import disputes, lessons, tasks
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.forgetting import tombstones
@@ -17,7 +17,7 @@ from mentee.memory.history.changes import Recording, claim, seen_revision
 from mentee.memory.history.states import State
 from mentee.memory.records import Labelling, Lesson, Source, now
 from mentee.task import Task
-from mentee.util.text import excerpt
+from mentee.util.text import excerpt, storable
 
 Outcome = Literal["added", "relabelled", "known", "outranked", "forgotten"]
 OUTCOMES: dict[Outcome, str] = {
@@ -37,6 +37,12 @@ class LabelSource:
     author: str | None = None
     override: bool = False
     """This lets a file undo corrections and forgetting."""
+    new_labels: bool = False
+    """Whether labels that the task lacks are meant as new, however like one of its own they look."""
+
+    @classmethod
+    def correcting(cls, author: str | None, settle: bool = False, new_label: bool = False) -> "LabelSource":
+        return cls("settled" if settle else "correction", author and storable(author), new_labels=new_label)
 
     @property
     def is_decisive(self) -> bool:
@@ -92,13 +98,19 @@ def outcome_of(
 def teach(
     connection: Connection, task: Task, groups: dict[str, list[Example]], label_source: LabelSource
 ) -> Taught:
-    """Where a group's examples disagree the last one wins, and all are kept in the lesson's history."""
+    """A group's last example speaks for it, unless other people outvote it. All enter the history."""
     ids = list(groups)
     before = lessons.by_ids(connection, task, ids)
     forgotten = tombstones.among(connection, task, ids)
     outcomes = {
         id: outcome_of(task, groups[id][-1], before.get(id), id in forgotten, label_source) for id in ids
     }
+    for id, winner in _outvoted(connection, task, groups, before, label_source).items():
+        outcomes[id] = "outranked"
+        if before[id].source == "file" or label_key(winner.label) != label_key(before[id].label):
+            task = tasks.add_labels(connection, task, [winner.label])
+            restored = replace(groups[id][-1], label=winner.label, note=winner.note)
+            _write(connection, task, {id: restored}, before, winner.source)
     changed = {id: groups[id][-1] for id in ids if outcomes[id] in ("added", "relabelled")}
     task = tasks.add_labels(connection, task, (label_in(task, example) for example in changed.values()))
     if changed:
@@ -139,6 +151,24 @@ def teach_and_log(
     return taught
 
 
+def _outvoted(
+    connection: Connection,
+    task: Task,
+    groups: dict[str, list[Example]],
+    known: dict[str, Lesson],
+    label_source: LabelSource,
+) -> dict[str, Labelling]:
+    """Return, for each lesson on which this person's label would lose, the vote that wins."""
+    if label_source.source == "file":
+        return {}
+    histories, winners = lessons.histories(connection, [lesson.key for lesson in known.values()]), {}
+    for id, given in _labellings(task, groups, known, label_source).items():
+        winner = disputes.majority(task, [*histories[known[id].key], *given])
+        if winner and label_key(winner.label) != label_key(task.spelt(given[-1].label)):
+            winners[id] = winner
+    return winners
+
+
 def _write(
     connection: Connection, task: Task, changed: dict[str, Example], before: dict[str, Lesson], source: Source
 ) -> None:
@@ -165,11 +195,17 @@ def _write(
 def _refuse_if_outdated(
     connection: Connection, task: Task, groups: dict[str, list[Example]], label_source: LabelSource
 ) -> None:
-    """A screen may still show a lesson that was forgotten, or an answer that a person has corrected."""
+    """A screen may still show a lesson that was forgotten, or an answer that a person has corrected.
+
+    Accepting that answer is a vote only if it comes under a name that has not labelled the input.
+    """
     known = lessons.by_ids(connection, task, list(groups))
     if seen_revision.get() is not None and tombstones.among(connection, task, list(groups)) - known.keys():
         raise Stale("This lesson has been forgotten, and stays so.")
     for id, lesson in known.items() if label_source.source == "accepted" else ():
+        votes = disputes.votes_in(task, lessons.histories(connection, [lesson.key])[lesson.key])
+        if disputes.person(label_source.author) not in ("", *(disputes.person(one.author) for one in votes)):
+            continue
         if lesson.source != "file" and lesson.label != label_in(task, groups[id][-1], lesson):
             raise Stale(
                 f"A person has labelled this input '{excerpt(lesson.label)}' meanwhile.",
@@ -204,7 +240,8 @@ def _extend_histories(
         for given in labellings[id]:
             identity = _identity(task, given)
             restores_earlier_label = id in changed and histories[lesson.key] and given is labellings[id][-1]
-            if identity not in seen or restores_earlier_label:
+            is_new_vote = disputes.is_new_vote(task, histories[lesson.key], given)
+            if identity not in seen or restores_earlier_label or is_new_vote:
                 seen.add(identity)
                 rows.append(vars(given) | {"lesson": lesson.key})
     if rows:
@@ -229,13 +266,16 @@ def _identity(task: Task, given: Labelling) -> str:
 
 
 def clear_note(connection: Connection, task: Task, wanted: str) -> Lesson:
-    """It is logged as a correction. The critique goes too, since it was written from the note."""
+    """It is logged as a correction, but adds no vote. The critique goes too, since it drew on the note."""
     lesson = lessons.require(connection, task, wanted)
     if lesson.note is None:
         return lesson
     without_note = Example(lesson.input, lesson.label, lesson.options)
+    votes = disputes.votes_in(task, lessons.histories(connection, [lesson.key])[lesson.key])
+    authors = (vote.author for vote in reversed(votes) if label_key(vote.label) == label_key(lesson.label))
+    as_before = LabelSource("correction", next(authors, None))
     with Recording("correction").teaching(connection, task, [lesson.id]) as claims:
         alter(connection, task, {lesson.key: {"note": None, "critique": None, "critic": None}})
-        taught = teach(connection, task, {lesson.id: [without_note]}, LabelSource("correction"))
+        taught = teach(connection, task, {lesson.id: [without_note]}, as_before)
         claims[lesson.id] = taught.claims[lesson.id] | {"note": ""}
     return lessons.require(connection, task, lesson.id)

@@ -21,6 +21,7 @@ class PredictOptions(TypedDict, total=False):
     min_confidence: float | None
     target_accuracy: float | None
     reasons: bool
+    explain: bool
 
 
 class FrameOptions(PredictOptions, FrameColumns, total=False):
@@ -36,6 +37,7 @@ class PredictConfig:
     min_confidence: float | None = None
     target_accuracy: float | None = None
     reasons: bool = False
+    explain: bool = False
 
     @classmethod
     def of(cls, **given: Unpack[PredictOptions]) -> "PredictConfig":
@@ -48,6 +50,7 @@ class PredictConfig:
             if_given(probability, "min_confidence", given),
             if_given(probability, "target_accuracy", given),
             bool(given.get("reasons")),
+            bool(given.get("explain")),
         )
         if config.target_accuracy is not None and not config.strategy.needs.classifier:
             raise InputError(

@@ -1,11 +1,12 @@
 """The answer to one input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from mentee import messages
-from mentee.example import Example, Input, LabelValue, tags_of
+from mentee.example import Example, Input, LabelValue, label_key, tags_of
+from mentee.memory.disputes import Dispute
 from mentee.memory.records import Lesson
 from mentee.messages import Surface
 from mentee.models.base import Vectors
@@ -15,6 +16,20 @@ from mentee.record import FieldAnswer, RecordField
 from mentee.usage import Usage
 
 Status = Literal["answered", "abstained", "unusable", "failed"]
+Decider = Literal["correction", "classifier", "probe", "model"]
+
+
+@dataclass(frozen=True)
+class Influence:
+    """How far one lesson moved the classifier's score for an answer.
+
+    Attributes:
+        lesson: The lesson.
+        weight: What it added to the answer's log odds against the other answers. Below 0, it spoke against.
+    """
+
+    lesson: Lesson
+    weight: float
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,10 @@ class Prediction:
         fields: For a record, each field's value, confidence and place in the input.
         unfamiliar: Whether the input is unlike every lesson, so that no measured accuracy holds for it.
         vector: The embedding of an input that is unfamiliar or abstained on, by which new topics are found.
+        decided_by: `"correction"` if people labelled this very input, `"model"` if the model was asked and
+            its answer stands, or else `"classifier"` or `"probe"`. None if the status is `"failed"`.
+        disputed: Whether people gave this input different labels. The confidence is then a share of votes.
+        influences: With `explain`, the lessons that moved the classifier most, for and then against.
     """
 
     status: Status
@@ -76,6 +95,9 @@ class Prediction:
     fields: Mapping[str, FieldAnswer] | None = field(default=None, repr=False)
     unfamiliar: bool = field(default=False, repr=False)
     vector: Vectors | None = field(default=None, repr=False, compare=False)
+    decided_by: Decider | None = field(default=None, repr=False)
+    disputed: bool = field(default=False, repr=False)
+    influences: tuple[Influence, ...] = field(default=(), repr=False)
 
     @property
     def error(self) -> str | None:
@@ -91,7 +113,7 @@ class Prediction:
         """The prediction as `mentee predict --json` prints it.
 
         Args:
-            explain: Adds the lessons, the guidance, the prompt and the reply.
+            explain: Adds the lessons, their influences, the guidance, the prompt and the reply.
             surface: Whom the error and the notice are worded for.
         """
         summary: dict[str, Any] = {
@@ -107,6 +129,8 @@ class Prediction:
             "probabilities": self.probabilities,
             "reason": self.reason,
             "strategy": self.strategy,
+            "decided_by": self.decided_by,
+            "disputed": self.disputed,
             "revision": self.revision,
             "notice": notice_of(self, surface),
             "usage": self.usage.to_dict(),
@@ -119,6 +143,7 @@ class Prediction:
         if explain:
             summary |= {"guidance": self.guidance, "prompt": self.prompt, "reply": self.reply}
             summary["lesson_details"] = [lesson.to_dict() for lesson in self.lessons]
+            summary["influences"] = [one.lesson.to_dict() | {"weight": one.weight} for one in self.influences]
         return summary
 
 
@@ -134,6 +159,32 @@ def with_notice(prediction: Prediction, cause: str | None) -> Prediction:
     return (
         replace(prediction, notices=(*prediction.notices, messages.Message(cause))) if cause else prediction
     )
+
+
+def as_disputed(prediction: Prediction, dispute: Dispute | None) -> Prediction:
+    """A correction's answer, which is only as sure as the share of people who gave it."""
+    if dispute is None:
+        return prediction
+    labels = [vote.label for vote in dispute.votes]
+
+    def share(has: Callable[[Any], bool]) -> float:
+        return sum(map(has, labels)) / len(labels)
+
+    def of_tag(tag: LabelValue) -> float:
+        return share(lambda label: label_key(tag) in map(label_key, tags_of(label)))
+
+    def of_field(name: str, answer: FieldAnswer) -> FieldAnswer:
+        return replace(answer, confidence=share(lambda record: record.get(name) == answer.value))
+
+    fields, probabilities = prediction.fields, prediction.probabilities
+    disputed = replace(
+        prediction,
+        disputed=True,
+        confidence=dispute.support,
+        probabilities=probabilities and {tag: of_tag(tag) for tag in probabilities},
+        fields=fields and {name: of_field(name, answer) for name, answer in fields.items()},
+    )
+    return with_notice(disputed, "People disagree on this input, and nobody has settled it.")
 
 
 def failed(example: Example, strategy: str, error: CallError) -> Prediction:
@@ -178,7 +229,7 @@ def cell_names(with_reason: bool, fields: Sequence[RecordField] = ()) -> list[st
     answer += [f"confidence_{field.name}" for field in fields if field.choices]
     names = [*answer, "confidence", "status", "error"]
     reason = "prediction_explanation" if "prediction_reason" in answer else "prediction_reason"
-    return [*names, reason, "notice"] if with_reason else [*names, "notice"]
+    return [*names, *[reason] * with_reason, "notice"]
 
 
 def cells_of(prediction: Prediction, surface: Surface) -> dict[str, Any]:
@@ -193,6 +244,8 @@ def cells_of(prediction: Prediction, surface: Surface) -> dict[str, Any]:
         "status": prediction.status,
         "error": error_of(prediction, surface),
         "notice": notice_of(prediction, surface),
+        "decided_by": prediction.decided_by,
+        "revision": prediction.decided_by and prediction.revision,
         "prediction_reason": prediction.reason,
         "prediction_explanation": prediction.reason,
     }

@@ -1,4 +1,4 @@
-"""`mentee memory show`, `list`, `search` and `forget`."""
+"""`mentee memory show`, `list`, `disputes`, `search` and `forget`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,15 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.groups import Only, RunFlags, with_flag_groups
 from mentee.cli.opening import open_learner, open_task
-from mentee.cli.printing import describe_fields, notice, say, say_guidance, say_json, say_lesson, say_lessons
+from mentee.cli.printing import (
+    describe_fields,
+    notice,
+    say,
+    say_guidance,
+    say_json,
+    say_lesson,
+    say_lessons,
+)
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
@@ -72,6 +80,7 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
             "Lessons",
             f"{summary.lessons:,} ({summary.critiques:,} with a critique, {summary.corrections:,} corrected)",
         ),
+        ("Disputes", len(task.disputes())),
         ("Unlabelled", summary.unlabelled and counted(summary.unlabelled, "row")),
         ("Other tasks", excerpt(", ".join(name for name in names if name != record.name), 200)),
     ):
@@ -133,6 +142,23 @@ def list_lessons(
         lessons = opened.lessons(label=label, where=flag.pairs(where), limit=limit)
     say_lessons(lessons, as_json)
     notice(f"{counted(len(lessons), 'lesson')}.")
+
+
+def disputes(
+    memory: flag.MemoryPath = flag.DEFAULT_MEMORY, task: flag.TaskName = "default", as_json: flag.Json = False
+) -> None:
+    """List the inputs that people have given different labels."""
+    with open_task(memory, task) as opened:
+        found = opened.disputes()
+    for dispute in found:
+        if as_json:
+            say_json(dispute.to_dict())
+        else:
+            say_lessons([dispute.lesson], as_json)
+            say(f"    {dispute}")
+    notice(
+        "Settle one with: mentee correct --lesson ID --to LABEL --settle" if found else "Nobody disagrees."
+    )
 
 
 @with_flag_groups

@@ -83,7 +83,7 @@ def newest(connection: Connection, task: Task, limit: int | None = None, up_to: 
     for position, row in enumerate(rows):
         correction = corrected.get(row.number)
         given = inputs.get(correction.id) if correction else None
-        about = _correction(correction, given) if correction and given is not None else _counts(row)
+        about = _correction(row, correction, given) if correction and given is not None else _counts(row)
         parts = [about, *_undoing(row.about), *_edits(entries[row.number], rules)]
         summary = _masked(task, "; ".join(filter(None, parts))) or "no label changed"
         plain = (row.number, row.kind, row.at, row.author, row.added, row.relabelled, summary, row.undone_by)
@@ -112,14 +112,17 @@ def _counts(row: Row[Any]) -> str:
     return f"{text or 'nothing new'} from {row.about['file']}" if row.about.get("file") else text
 
 
-def _correction(entry: Entry, given: Input) -> str:
+def _correction(row: Row[Any], entry: Entry, given: Input) -> str:
     assert entry.after
     old, new = (entry.before or {}).get("label"), entry.after["label"]
     if isinstance(old, dict) and old != new:
         changed = [name for name in {**old, **new} if old.get(name) != new.get(name)]
         old, new = ({name: record.get(name) for name in changed} for record in (old, new))
     was = "" if old in (None, new) else f", was {_quoted(checked_label(old))}"
-    return f"{_quoted(as_text(given))} is {_quoted(checked_label(new))}{was}"
+    if was and not row.relabelled:
+        was = ", but outvoted"
+    verb = "is settled as" if entry.after["source"] == "settled" else "is"
+    return f"{_quoted(as_text(given))} {verb} {_quoted(checked_label(new))}{was}"
 
 
 def _undoing(about: Mapping[str, Any]) -> Iterator[str]:

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mentee.example import LabelValue, checked_label, label_key
+from mentee.memory import disputes
 from mentee.memory.guidance.versions import StoredRule
 from mentee.memory.guidance.wording import with_new_name
-from mentee.memory.history.states import ORIGIN, Part, State, digest, names_of
+from mentee.memory.history.states import ORIGIN, Part, State, digest, labellings_of, names_of
 from mentee.task import Task
+
+_DECIDED = ("label", "source", "note", "at")
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,15 @@ def _relabelled(task: Task, state: State, claim: State) -> State:
 
     is_same = spelt(claim) == spelt(state) and claim["note"] in (None, state["note"])
     wins = rank(claim) >= rank(state) or (claim.get("override", False) and not is_same)
-    new = state | {"history": _extended(state["history"], claim, wins and not is_same)}
+    earlier, last = labellings_of(state), labellings_of(claim)[-1:]
+    is_new_vote = any(disputes.is_new_vote(task, earlier, given) for given in last)
+    voted = state | {"history": _extended(state["history"], claim, is_new_vote)}
+    winner = disputes.majority(task, labellings_of(voted)) if claim["source"] != "file" else None
+    if winner and label_key(winner.label) != label_key(spelt(claim)):
+        stays = label_key(winner.label) == label_key(spelt(state)) and state["source"] != "file"
+        return voted if stays else voted | {name: getattr(winner, name) for name in _DECIDED}
+    wins = wins or bool(winner and not is_same)
+    new = state | {"history": _extended(state["history"], claim, is_new_vote or (wins and not is_same))}
     if wins:
         new |= {name: claim[name] for name in ("label", "source")}
     if wins and new["history"] != state["history"]:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, select, update
 from mentee.errors import InputError, NotFound, Stale
 from mentee.example import checked_label, label_key, tags_of
 from mentee.kinds import kind_of
-from mentee.memory import lessons, tasks
+from mentee.memory import disputes, lessons, tasks
 from mentee.memory.db import schema
 from mentee.memory.forgetting import forget, tombstones
 from mentee.memory.guidance import versions
@@ -71,18 +71,26 @@ def undo_change(connection: Connection, task: Task, number: int | None, author: 
     return Undone(log.newest(connection, task, 1, chain[0].number)[0], *undone)
 
 
-def undo_last_label(connection: Connection, task: Task, wanted: str) -> Lesson | None:
-    """Take back a lesson's last correction. Returns the lesson, unless that had created it."""
+def undo_last_label(
+    connection: Connection, task: Task, wanted: str, author: str | None = None
+) -> Lesson | None:
+    """Take back this person's last correction of a lesson. Returns the lesson, unless that had created it.
+
+    No name is needed while all its corrections are one person's.
+    """
     lesson, table = lessons.require(connection, task, wanted), schema.changes
     stands = (table.c.kind == "correction") & table.c.undone_by.is_(None)
-    found = list(
-        changes.entries(connection, task, IS_LESSON, schema.change_entries.c.id == lesson.id, stands)
-    )
-    if not found:
-        raise InputError(
-            f"The log has no correction of lesson {lesson.id} to undo.", "Give it the right label."
-        )
-    undo_change(connection, task, found[-1].number)
+    found = changes.entries(connection, task, IS_LESSON, schema.change_entries.c.id == lesson.id, stands)
+    last = {
+        disputes.person(given.author): entry.number
+        for entry in found
+        for given in states.labellings_of(entry.after or {})[-1:]
+    }
+    number = max(last.values()) if len(last) == 1 and not author else last.get(disputes.person(author))
+    if number is None:
+        whose, fix = ("by you ", "Give the author whose it is.") if last else ("", "Give it the right label.")
+        raise InputError(f"The log has no correction of lesson {lesson.id} {whose}to undo.", fix)
+    undo_change(connection, task, number, author)
     return lessons.by_keys(connection, [lesson.key]).get(lesson.key)
 
 

@@ -12,10 +12,10 @@ from typing import Any
 from sqlalchemy import Connection, insert, select, update
 
 from mentee.errors import InputError
-from mentee.example import LabelValue, checked_label
+from mentee.example import LabelValue, checked_label, label_key
 from mentee.kinds import KINDS, infer_kind
 from mentee.masking import masked
-from mentee.memory import lessons, seen_sources, tasks, teaching, unlabelled
+from mentee.memory import disputes, lessons, seen_sources, tasks, teaching, unlabelled
 from mentee.memory.agent import advice
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
@@ -75,6 +75,7 @@ def _import_into(connection: Connection, task: Task, content: TaskImport) -> dic
         histories = lessons.histories(connection, [lesson.key for lesson in existing.values()])
         records = {id: _respelt(content.lessons[id], local_values) for id in batch}
         known = {id: (lesson, histories[lesson.key]) for id, lesson in existing.items()}
+        records |= {id: _unless_outvoted(task, records[id], *known[id]) for id in known}
         outcomes |= {
             id: _outcome(task, records[id], *known[id]) if id in known else "added" for id in records
         }
@@ -207,16 +208,35 @@ def _merge_header(connection: Connection, task: Task, header: TaskRecord) -> Non
     tasks.change(connection, task, instruction=task.instruction or header.instruction)
 
 
+def _majority(task: Task, record: LessonRecord, history: Sequence[Labelling]) -> Labelling | None:
+    """Return the vote that wins once the record's votes join a lesson's, if it brings any that disagree."""
+    new = [given for given in record.given if given not in history]
+    return disputes.majority(task, [*history, *new]) if new and record.source != "file" else None
+
+
+def _unless_outvoted(
+    task: Task, record: LessonRecord, lesson: Lesson, history: Sequence[Labelling]
+) -> LessonRecord:
+    """The votes of both sides together may favour a label that neither side has."""
+    winner = _majority(task, record, history)
+    if not winner or label_key(winner.label) in map(label_key, (task.spelt(record.label), lesson.label)):
+        return record
+    decided = {"label": winner.label, "source": winner.source, "note": winner.note, "history": record.given}
+    return record.model_copy(update=decided | {"critique": None, "critic": None})
+
+
 def _outcome(
     task: Task, record: LessonRecord, lesson: Lesson, history: Sequence[Labelling]
 ) -> teaching.Outcome:
-    """A correction outranks a file, and between equals the newer wins, so an old export undoes nothing."""
+    """A correction outranks a file, then the majority wins, then the newer. An old export undoes nothing."""
     label = teaching.label_in(task, example_of(record), lesson)
     imported = lessons.deciding_entry(task, record.history, label, record.source)
     local = lessons.deciding_entry(task, history, lesson.label, lesson.source)
     is_correction = record.source != "file"
     was_corrected = lesson.source != "file"
-    if imported in history:
+    if label != lesson.label and (winner := _majority(task, record, history)):
+        wins = label_key(winner.label) == label_key(label)
+    elif imported in history:
         wins = False
     elif is_correction != was_corrected:
         wins = is_correction
