@@ -320,7 +320,6 @@ def test_a_task_starts_from_rows_without_labels(api, page):
     for _ in range(20):
         page.keyboard.type(str(list(TROUBLES).index(truths[card_text(page)]) + 1))
     see(page, "Nothing is waiting")
-    assert api("GET", TASK)["days"][0]["reviewed"] == 0
     press(page, "Choose more rows")
     see(page, "4 answers to review")
     for _ in range(4):

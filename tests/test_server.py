@@ -49,13 +49,7 @@ def test_an_application_predicts_corrects_and_forgets(serve, mentee):
     )
     assert api("POST", f"{TASK}/predict", {"input": "My quokka parcel is late"})["label"] == "bug"
     wait_until(lambda: api("GET", f"{TASK}/lessons/{lesson['id']}")["critique"])
-    overview = api("GET", TASK)
-    assert (overview["to_review"], overview["days"][0]["reviewed"], overview["days"][0]["agreed"]) == (
-        2,
-        1,
-        0,
-    )
-    assert overview["days"][0]["calls"] > 30
+    assert api("GET", TASK)["to_review"] == 2
 
     api("POST", f"{TASK}/predict", {"input": "only a wombat", "metadata": {"customer": 7}})
     api.finished(api("POST", f"{TASK}/files/label", b"text,customer\na quokka in a file,7\n", 202))

@@ -42,6 +42,9 @@ def serve(
     keep_days: Annotated[
         float, typer.Option(min=0, callback=flag.not_nan, metavar="DAYS", help="How long they are kept.")
     ] = 7,
+    audit_share: Annotated[
+        float, typer.Option(min=0, max=1, metavar="P", help="Answers drawn at random for Review, as audits.")
+    ] = 0.05,
     max_queue: Annotated[
         int, typer.Option(min=1, metavar="N", help="Inputs that may wait; more get 429.")
     ] = 1000,
@@ -65,6 +68,7 @@ def serve(
         _settings(strategy, docs),
         keep=keep,
         keep_days=keep_days,
+        audit_share=audit_share,
         max_queue=max_queue,
         tokens=tokens,
         hosts=hosts,

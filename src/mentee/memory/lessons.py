@@ -26,7 +26,7 @@ from sqlalchemy import (
 from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, as_text, checked_label, tags_of
 from mentee.memory import tasks
-from mentee.memory.db.schema import indexes, labellings, lessons, unlabelled
+from mentee.memory.db.schema import answers, indexes, labellings, lessons, unlabelled
 from mentee.memory.derived import items
 from mentee.memory.records import Critique, Labelling, Lesson, Source
 from mentee.memory.search.exact import decode_vectors
@@ -238,8 +238,8 @@ def clear_vectors(connection: Connection, task: Task) -> None:
     items.drop(connection, task, "fit")
     tasks.begin_epoch(connection, task)
     connection.execute(delete(indexes).where(indexes.c.task == task.key))
-    connection.execute(update(lessons).where(lessons.c.task == task.key).values(vector=None))
-    connection.execute(update(unlabelled).where(unlabelled.c.task == task.key).values(vector=None))
+    for table in (lessons, unlabelled, answers):
+        connection.execute(update(table).where(table.c.task == task.key).values(vector=None))
 
 
 def first_embedded(connection: Connection, task: Task) -> tuple[Lesson, NDArray[np.float32]] | None:

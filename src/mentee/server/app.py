@@ -1,4 +1,4 @@
-"""The HTTP server: its routes, page, metrics and statuses, and listening until it is told to stop."""
+"""The HTTP server: its routes, page and statuses, and listening until it is told to stop."""
 
 import asyncio
 import gc
@@ -17,21 +17,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from mentee.errors import InputError, MenteeError, NotFound, Stale
 from mentee.learning.ingest import SeemsFreeText
 from mentee.models.errors import CallError
 from mentee.server.guard import Guard, Json, refusal
+from mentee.server.metrics import Metrics
 from mentee.server.routes import changes, files, memory, openai, predicting, teaching
 from mentee.server.routes.common import MayRead
 from mentee.server.service import Busy, Service
@@ -41,36 +34,6 @@ log = logging.getLogger(__name__)
 _PAGE = Path(__file__).with_name("page")
 
 _SECONDS_TO_FINISH = 30
-
-
-class Metrics:
-    def __init__(self, service: Service) -> None:
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self._requests = Counter(
-            "mentee_requests", "Requests answered.", ["route", "status"], registry=registry
-        )
-        self._seconds = Histogram("mentee_request_seconds", "Time to answer.", ["route"], registry=registry)
-        budget = service.session.models.caller.budget
-        for name, meaning, read in (
-            ("waiting", "Inputs that are being answered.", lambda: service.waiting),
-            ("model_calls", "Since the server started.", lambda: budget.spent.calls),
-            ("input_tokens", "Since the server started.", lambda: budget.spent.input_tokens),
-            ("output_tokens", "Since the server started.", lambda: budget.spent.output_tokens),
-            (
-                "cost_dollars",
-                "Since the server started; 0 if a price is unknown.",
-                lambda: budget.spent.cost or 0,
-            ),
-        ):
-            Gauge(f"mentee_{name}", meaning, registry=registry).set_function(read)
-
-    def observe(self, route: str, status: int, seconds: float) -> None:
-        self._requests.labels(route, status).inc()
-        self._seconds.labels(route).observe(seconds)
-
-    def render(self) -> bytes:
-        return generate_latest(self._registry)
 
 
 def build(service: Service) -> FastAPI:
@@ -106,7 +69,7 @@ def build(service: Service) -> FastAPI:
 
     @app.get("/metrics", tags=["operate"], response_class=Response)
     async def prometheus(_: MayRead) -> Response:
-        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+        return Response(await metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
     return app
 

@@ -16,6 +16,7 @@ from mentee.agent.episode import Episode
 from mentee.agent.prompts import load_templates
 from mentee.agent.questions import question_of
 from mentee.agent.runner import AgentRunner
+from mentee.data.columns import SAMPLING_COLUMN
 from mentee.errors import InputError, MenteeError, NotFound, StoreError
 from mentee.example import Example, LabelValue
 from mentee.kinds import kind_of
@@ -27,7 +28,8 @@ from mentee.learning.report import LearningReport
 from mentee.memory import tasks, teaching
 from mentee.memory.agent import corrections
 from mentee.memory.records import Lesson, Source
-from mentee.memory.serving import jobs, served_answers
+from mentee.memory.sampling import RANDOM
+from mentee.memory.serving import audits, jobs, served_answers
 from mentee.memory.serving.jobs import Job
 from mentee.memory.store import TaskStore
 from mentee.memory.teaching import LabelSource
@@ -187,7 +189,8 @@ class Service:
             found = await task_service.prepare(example, config)
             masked = example if isinstance(found, CallError) else found.example
             prediction = await predict.answer(run, masked, config, found)
-            answer_id = self.recorder.keep(task, masked, prediction, (live or prediction).revision)
+            known = live or (await engine.store.task() if isinstance(found, CallError) else found.task)
+            answer_id = self.recorder.serve(known, masked, prediction, (live or prediction).revision)
             if not isinstance(found, CallError) and isinstance(kind_of(found.task), GeneratedKind):
                 prediction = as_in_the_input(prediction, found.task, example)
             return answer_id, reworded(prediction, masked, example)
@@ -210,6 +213,15 @@ class Service:
             await self.start(task, "review", {})
         return lesson
 
+    async def review(self, task: str, limit: int) -> list[served_answers.KeptAnswer]:
+        """The next answers for a person to check."""
+        await self.recorder.flush()
+        answers = await self.read(task, partial(served_answers.waiting, limit=limit))
+        offered = [answer.id for answer in answers if answer.audit]
+        if offered and self.store.database.is_writable:
+            await self.write(task, partial(audits.offer, ids=offered))
+        return answers
+
     async def feedback(
         self, id: str, label: LabelValue | None, note: str | None, author: str | None
     ) -> Lesson:
@@ -222,7 +234,9 @@ class Service:
             label = answer.label
         if label is None:
             raise InputError("That answer had no label to accept.", "Give the right one.")
-        example = Example(answer.input, label, answer.options, note=note, metadata=answer.metadata)
+        is_audit = await self.read(task, partial(audits.was_offered, id=id))
+        metadata = {**answer.metadata, SAMPLING_COLUMN: RANDOM} if is_audit else answer.metadata
+        example = Example(answer.input, label, answer.options, note=note, metadata=metadata)
         example = await learning.completed(self.engine(task), example, answer.label)
         (given,) = kind_of(known).normalise(known, [example]) if known.fields else [example]
         source: Source = "accepted" if given.label == answer.label else "correction"
@@ -231,6 +245,8 @@ class Service:
         def note_review(connection: Connection, known: Task) -> None:
             agreed = answer.label is not None and lesson.label == known.spelt(answer.label)
             served_answers.note_review(connection, known, answer, agreed)
+            if is_audit:
+                audits.note_check(connection, known, id)
 
         if answer.label is not None or answer.confidence is not None:  # Or there was no guess to agree with.
             await self.write(task, note_review)
@@ -281,16 +297,6 @@ class Service:
         lesson = await self.write(task, partial(teaching.clear_note, wanted=id))
         await self.start(task, "review", {})
         return lesson
-
-    async def knows_prices(self, task: str) -> bool:
-        """Whether the spending that is counted for a task is all that it cost."""
-        context = self.engine(task).for_estimates().context
-        known = await context.store.task()
-        try:
-            used = [await context.model(known), await context.critic(known), await context.embedder(known)]
-        except MenteeError:
-            return False
-        return all(service.price is not None for service in used)
 
     async def agent_corrections(self) -> list[Lesson]:
         store = self._agent.context.store

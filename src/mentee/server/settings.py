@@ -40,6 +40,7 @@ class Settings:
     keep: int = 10_000
     """How many answers each task keeps, for feedback and review."""
     keep_days: float = 7
+    audit_share: float = 0.05
     max_queue: int = 1000
     hosts: Sequence[str] | None = ()
     """The host names that it answers to besides loopback's. None allows any."""

@@ -248,17 +248,22 @@ answers = _table(  # Served predictions, kept for a while for feedback and revie
     Column("agreed", Boolean),
     Column("decided_by", Text),
     Column("revision", Int64),
+    Column("unfamiliar", Boolean, nullable=False, server_default=text("false")),
+    # See memory/serving/audits.py.
+    Column("audit", Boolean, nullable=False, server_default=text("false")),
+    Column("is_due", Boolean, nullable=False, server_default=text("false")),
+    Column("offered", Float),
+    Column("hour", Text),
+    Column("vector", LargeBinary),  # Only where it was unfamiliar or abstained, for finding new topics.
 )
 
-days = _table(
-    "days",
+counts = _table(  # See `Tally` in memory/serving/counts.py.
+    "counts",
     _parent_key("tasks"),
-    Column("day", SortedText, nullable=False),
-    *(
-        Column(name, Float, nullable=False, default=0)
-        for name in ("reviewed", "agreed", "calls", "tokens", "cost")
-    ),
-    UniqueConstraint("task", "day"),
+    Column("hour", SortedText, nullable=False),
+    Column("amounts", Json, nullable=False),
+    Column("labels", Json, nullable=False),
+    UniqueConstraint("task", "hour"),
 )
 
 jobs = _table(

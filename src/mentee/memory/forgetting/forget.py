@@ -85,6 +85,7 @@ def forget_lessons(
 
 def forget_selection(connection: Connection, task: Task, selection: Selection) -> Forgotten:
     """The caller finishes the wiping once the transaction is over."""
+    served_answers.close_audits(connection, task, selection.questions)
     forgotten = _forget_questions(connection, task, selection.questions)
     answers = served_answers.forget(connection, task, selection.answers, selection.questions)
     rows = _forget_unlabelled(connection, task, selection.unlabelled | selection.questions)

@@ -45,6 +45,7 @@ def add(connection: Connection, task: Task, masks: Sequence[str]) -> Task:
         unlabelled.remove(connection, each, holding)
     served_answers.remove(
         connection,
+        task,
         [
             kept.id
             for kept in served_answers.all_of(connection, task)

@@ -1,24 +1,32 @@
-"""Served answers that wait for feedback, and each day's count of reviews and spending."""
+"""Served answers that wait for feedback, and the order in which Review shows them."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from mentee.errors import NotFound
-from mentee.example import Input, LabelValue, tags_of
+from mentee.example import Example, Input, LabelValue, tags_of
 from mentee.kinds import has_written_labels
-from mentee.memory import tasks
+from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
-from mentee.memory.db.schema import answers, days, lessons
+from mentee.memory.db.schema import answers
 from mentee.memory.forgetting import tombstones
-from mentee.memory.records import now
+from mentee.memory.search.exact import decode_vectors
+from mentee.memory.serving import audits, counts
+from mentee.memory.serving.counts import Tally
 from mentee.task import Task
 from mentee.util.text import excerpt, storable
 
 ID_PREFIX = "answer-"
+
+_CARDS_TO_AN_AUDIT = 3
 
 
 @dataclass(frozen=True)
@@ -35,32 +43,46 @@ class KeptAnswer:
     expires: float
     decided_by: str | None
     revision: int | None
+    unfamiliar: bool
+    audit: bool
+    """Whether it was drawn at random. In Review, whether it is shown for that reason."""
+
+
+@dataclass(frozen=True)
+class NewAnswer:
+    answer: KeptAnswer
+    asked_at: int
+    """The task's revision. What was under way during a forgetting is dropped."""
+    hour: str
+    vector: NDArray[np.float32] | None
 
 
 _COLUMNS = [answers.c[name] for name in KeptAnswer.__dataclass_fields__]
 
 
-def keep(
-    connection: Connection, task: Task, made: Sequence[tuple[int, KeptAnswer]], max_answers: int
-) -> None:
-    """Store answers, and drop the oldest beyond `max_answers`. A forgotten input is not stored again.
-
-    Each comes with the revision that it was asked at. What was under way during a forgetting is dropped.
-    """
-    epoch = connection.scalar(select(schema.tasks.c.epoch).where(schema.tasks.c.key == task.key)) or 0
-    new = [answer for revision, answer in made if revision >= epoch]
-    forgotten = tombstones.among(connection, task, [answer.question for answer in new])
-    rows = [vars(answer) | {"task": task.key} for answer in new if answer.question not in forgotten]
+def keep(connection: Connection, task: Task, made: Sequence[NewAnswer], max_answers: int) -> None:
+    """Store answers, and drop the oldest beyond `max_answers`. A forgotten input is not stored again."""
+    forgotten = tombstones.among(connection, task, [new.answer.question for new in made])
+    rows = [
+        vars(new.answer)
+        | {"task": task.key, "hour": new.hour}
+        | {"vector": None if new.vector is None else new.vector.astype("<f4").tobytes()}
+        for new in made
+        if new.asked_at >= task.epoch and new.answer.question not in forgotten
+    ]
     if rows:
         connection.execute(insert(answers), rows)
     newest_first = select(answers.c.key).where(answers.c.task == task.key).order_by(answers.c.key.desc())
     last = connection.scalar(newest_first.offset(max_answers).limit(1))
     if last is not None:
-        connection.execute(delete(answers).where(answers.c.task == task.key, answers.c.key <= last))
+        _delete(connection, task, answers.c.key <= last)
 
 
 def expire(connection: Connection) -> None:
-    connection.execute(delete(answers).where(answers.c.expires < time.time()))
+    has_expired = answers.c.expires < time.time()
+    for key in connection.scalars(select(answers.c.task).where(has_expired).distinct()).all():
+        if task := tasks.by_key(connection, key):
+            _delete(connection, task, has_expired)
 
 
 def require(connection: Connection, id: str) -> tuple[str, KeptAnswer]:
@@ -77,37 +99,65 @@ def require(connection: Connection, id: str) -> tuple[str, KeptAnswer]:
     return row[0], KeptAnswer(*row[1:])
 
 
-def waiting(connection: Connection, task: Task, limit: int) -> tuple[list[KeptAnswer], int]:
-    """Return an answer for each input that no person has labelled, least confident first, and a total."""
-    is_reviewed = exists().where(
-        lessons.c.task == task.key, lessons.c.id == answers.c.question, lessons.c.source != "file"
-    )
-    is_open = (answers.c.task == task.key) & (answers.c.expires >= time.time()) & ~is_reviewed
-    newest = select(func.max(answers.c.key)).where(is_open).group_by(answers.c.question)
-    query = select(*_COLUMNS).where(answers.c.key.in_(newest))
-    found = connection.execute(
-        query.order_by(func.coalesce(answers.c.confidence, 0), answers.c.key).limit(limit)
-    )
-    total = connection.scalar(select(func.count(answers.c.question.distinct())).where(is_open))
-    return [KeptAnswer(*row) for row in found], total or 0
+def count_waiting(connection: Connection, task: Task) -> int:
+    return connection.scalar(select(func.count(answers.c.question.distinct())).where(_is_open(task))) or 0
+
+
+def waiting(connection: Connection, task: Task, limit: int) -> list[KeptAnswer]:
+    """Return an answer for each input that no person has labelled: the least sure, mixed with audits."""
+    first = select(func.min(answers.c.id)).where(audits.is_waiting(task)).group_by(answers.c.question)
+    in_turn = select(*_COLUMNS).where(answers.c.id.in_(first)).order_by(answers.c.id).limit(limit)
+    drawn = (KeptAnswer(*row) for row in connection.execute(in_turn).all())
+    on_offer = select(answers.c.question).where(audits.is_waiting(task), audits.is_on_offer())
+    newest = select(func.max(answers.c.key)).where(_is_open(task)).group_by(answers.c.question)
+    others = select(*_COLUMNS).where(answers.c.key.in_(newest), answers.c.question.not_in(on_offer))
+    others = others.order_by(func.coalesce(answers.c.confidence, 0), answers.c.key).limit(limit)
+    doubtful = (replace(KeptAnswer(*row), audit=False) for row in connection.execute(others).all())
+
+    def mixed() -> Iterator[KeptAnswer]:
+        # The places go by how many were labelled, or an audit would move back at each reload.
+        seen: set[str] = set()
+        for place in count(lessons.count(connection, task, lessons.IS_CORRECTED) + 1):
+            queues = (doubtful, drawn) if place % _CARDS_TO_AN_AUDIT else (drawn, doubtful)
+            answer = next((one for queue in queues for one in queue if one.question not in seen), None)
+            if answer is None:
+                return
+            seen.add(answer.question)
+            yield answer
+
+    return list(islice(mixed(), limit))
+
+
+def unplaced(
+    connection: Connection, task: Task, start: str, limit: int
+) -> tuple[list[Example], NDArray[np.float32] | None]:
+    """Return the newest inputs since this hour that were unfamiliar or abstained on, with their vectors."""
+    is_wanted = _is_open(task) & answers.c.vector.is_not(None) & (answers.c.hour >= start)
+    newest = select(func.max(answers.c.key)).where(is_wanted).group_by(answers.c.question)
+    query = select(answers).where(answers.c.key.in_(newest)).order_by(answers.c.key.desc()).limit(limit)
+    rows = connection.execute(query).all()
+    rows = [row for row in rows if len(row.vector) == len(rows[0].vector)]  # Snapshots' embedders may differ.
+    examples = [Example(row.input, options=row.options, id=row.id) for row in rows]
+    return examples, decode_vectors([row.vector for row in rows]) if rows else None
 
 
 def note_review(connection: Connection, task: Task, answer: KeptAnswer, agreed: bool) -> None:
     undo_reviews(connection, task, answer.question)
+    hour = counts.this_hour()
     connection.execute(
-        update(answers).where(answers.c.id == answer.id).values(reviewed_on=today(), agreed=agreed)
+        update(answers).where(answers.c.id == answer.id).values(reviewed_on=hour, agreed=agreed)
     )
-    count(connection, task, today(), reviewed=1, agreed=int(agreed))
+    counts.add(connection, task, hour, Tally(Counter(reviewed=1, agreed=int(agreed))))
 
 
 def undo_reviews(connection: Connection, task: Task, question: str) -> None:
     is_reviewed = (
         (answers.c.task == task.key) & (answers.c.question == question) & answers.c.reviewed_on.is_not(None)
     )
-    for day, agreed in connection.execute(
+    for hour, agreed in connection.execute(
         select(answers.c.reviewed_on, answers.c.agreed).where(is_reviewed)
     ).all():
-        count(connection, task, day, reviewed=-1, agreed=-int(agreed))
+        counts.add(connection, task, hour, Tally(Counter(reviewed=-1, agreed=-int(agreed))))
     connection.execute(update(answers).where(is_reviewed).values(reviewed_on=None, agreed=None))
 
 
@@ -156,28 +206,27 @@ def forget(connection: Connection, task: Task, ids: Collection[str], questions: 
                 values |= {"label": None, "confidence": None}
             if values != {"likely": answer.likely}:
                 connection.execute(update(answers).where(answers.c.id == answer.id).values(values))
-    remove(connection, removed)
+    remove(connection, current, removed)
+    counts.drop_lost_labels(connection, current)
     tombstones.leave(connection, task, removed)
     return len(removed)
 
 
-def remove(connection: Connection, ids: Sequence[str]) -> None:
+def close_audits(connection: Connection, task: Task, questions: Collection[str]) -> None:
+    """Keep the verdicts on these inputs' answers, whose lessons are about to be forgotten."""
+    for batch in tasks.in_batches(list(questions)):
+        audits.close(connection, task, answers.c.question.in_(batch))
+
+
+def remove(connection: Connection, task: Task, ids: Sequence[str]) -> None:
     for batch in tasks.in_batches(ids):
-        connection.execute(delete(answers).where(answers.c.id.in_(batch)))
+        _delete(connection, task, answers.c.id.in_(batch))
 
 
-def count(connection: Connection, task: Task, day: str, **amounts: float) -> None:
-    sums: dict[str, ColumnElement[Any]] = {name: days.c[name] + amount for name, amount in amounts.items()}
-    updated = connection.execute(update(days).where(days.c.task == task.key, days.c.day == day).values(sums))
-    if not updated.rowcount:
-        connection.execute(insert(days).values(task=task.key, day=day, **amounts))
+def _delete(connection: Connection, task: Task, condition: ColumnElement[bool]) -> None:
+    audits.close(connection, task, condition)
+    connection.execute(delete(answers).where(answers.c.task == task.key, condition))
 
 
-def history(connection: Connection, task: Task) -> list[dict[str, Any]]:
-    columns = (column for column in days.c if column.name not in ("key", "task"))
-    query = select(*columns).where(days.c.task == task.key).order_by("day")
-    return [dict(row) for row in connection.execute(query).mappings()]
-
-
-def today() -> str:
-    return now()[:10]
+def _is_open(task: Task) -> ColumnElement[bool]:
+    return (answers.c.task == task.key) & (answers.c.expires >= time.time()) & ~audits.IS_LABELLED

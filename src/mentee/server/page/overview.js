@@ -6,10 +6,8 @@ import { bars } from "./charts.js";
 import { card, fill, h, problem, soft, turns } from "./dom.js";
 import { JobList } from "./jobs.js";
 import { qualityCards } from "./quality.js";
-import { counted, isGenerated, percent } from "./text.js";
 
 const LABELS_SHOWN = 200;
-const DAYS_SHOWN = 30;
 const MILLISECONDS_BETWEEN_LOOKS = 1500;
 
 export async function overview(task, signal) {
@@ -44,12 +42,9 @@ export async function overview(task, signal) {
 }
 
 function countCards(task) {
-  const total = (name) => task.days.reduce((sum, day) => sum + day[name], 0);
   const figure = (value, title) => h("div", {}, h("b", {}, value), h("span.soft", {}, title));
   const most = Math.max(1, ...task.labels.map((label) => label.lessons));
   const labelBar = (label) => [label.name, label.lessons / most, label.lessons.toLocaleString()];
-  const dayBar = (day) => [day.day, day.agreed / day.reviewed, `${day.agreed} of ${day.reviewed}`];
-  const reviewed = task.days.filter((day) => day.reviewed).slice(-DAYS_SHOWN);
   return [
     card(
       null,
@@ -58,29 +53,10 @@ function countCards(task) {
         {},
         figure(task.lessons.toLocaleString(), "lessons"),
         figure(task.to_review.toLocaleString(), "answers to review"),
-        figure(
-          spending(total("cost"), task.knows_prices || !total("calls")),
-          `for ${counted(total("calls"), "call")} to a model`,
-        ),
       ),
     ),
     task.fields && card("Fields", describedFields(task.fields)),
     task.labels.length > 0 &&
       card("Lessons by label", bars(task.labels.slice(0, LABELS_SHOWN).map(labelBar))),
-    reviewed.length > 0 &&
-      card(
-        "Agreement on reviewed answers",
-        bars(reviewed.map(dayBar)),
-        soft(
-          `You agreed with ${percent(total("agreed") / total("reviewed"))}.`,
-          !isGenerated(task) && " The least sure are reviewed first, so this understates the accuracy.",
-        ),
-      ),
   ];
-}
-
-function spending(dollars, isComplete) {
-  if (dollars < 0.01 && !isComplete) return "Price unknown";
-  if (dollars < 0.01) return dollars ? "Under $0.01" : "No charge";
-  return `${isComplete ? "" : "At least "}$${dollars.toFixed(2)}`;
 }

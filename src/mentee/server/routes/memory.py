@@ -65,18 +65,10 @@ async def list_tasks(service: MayRead, request: Request) -> Json:
 
 @router.get("/tasks/{task}")
 async def overview(task: str, service: MayRead) -> Json:
-    """The task, with each day's reviews and what this memory's servers spent on it."""
+    """The task, with the number of answers that await review."""
     await service.recorder.flush()
     summary = await asyncio.to_thread(service.engine(task).memory.summary)
-    days, (_, waiting) = await service.read(
-        task,
-        lambda connection, known: (
-            served_answers.history(connection, known),
-            served_answers.waiting(connection, known, 0),
-        ),
-    )
-    served = {"days": days, "to_review": waiting, "knows_prices": await service.knows_prices(task)}
-    return Json(summary.to_dict() | served)
+    return Json(summary.to_dict() | {"to_review": await service.read(task, served_answers.count_waiting)})
 
 
 @router.get("/tasks/{task}/quality")

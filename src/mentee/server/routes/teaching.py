@@ -129,12 +129,9 @@ async def clear_note(task: str, id: str, service: MayWrite) -> Json:
 
 @router.get("/tasks/{task}/review")
 async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
-    """Answers that nobody has checked, least sure first."""
-    await service.recorder.flush()
-    seen = await service.revision(task)
-    answers, total = await service.read(
-        task, lambda connection, known: served_answers.waiting(connection, known, limit)
-    )
+    """Answers that nobody has checked, least sure first. Every third is an audit, while there are any."""
+    seen, answers = await service.revision(task), await service.review(task, limit)
+    total = await service.read(task, served_answers.count_waiting)
     return Json({"answers": list(map(asdict, answers)), "total": total} | seen)
 
 

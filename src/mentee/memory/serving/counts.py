@@ -1,0 +1,58 @@
+"""Each hour's counts of answers, audits, reviews and spending. They outlive the answers themselves."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, insert, select, update
+
+from mentee.memory.db.schema import counts
+from mentee.memory.records import now
+from mentee.task import Task
+
+
+@dataclass
+class Tally:
+    amounts: Counter[str] = field(default_factory=Counter)
+    """Answers `served`, and those `abstained`, `failed` and `unfamiliar`. Audits `right`, `wrong` and
+    `skipped`. Answers `reviewed` and `agreed` with. `calls`, those `unpriced`, `tokens` and `cost`."""
+    labels: Counter[str] = field(default_factory=Counter)
+    """How often each of the task's labels was answered, by its key."""
+
+    def __add__(self, other: "Tally") -> "Tally":
+        total = Tally(self.amounts.copy(), self.labels.copy())
+        total.amounts.update(other.amounts)
+        total.labels.update(other.labels)
+        return total
+
+
+def this_hour() -> str:
+    """In UTC, such as `2031-05-04T09`."""
+    return now()[:13]
+
+
+def add(connection: Connection, task: Task, hour: str, tally: Tally) -> None:
+    is_its_row = (counts.c.task == task.key) & (counts.c.hour == hour)
+    row = connection.execute(select(counts.c.amounts, counts.c.labels).where(is_its_row)).first()
+    total = tally + Tally(*map(Counter, row or ()))
+    values = {"amounts": total.amounts, "labels": _still_known(task, total.labels)}
+    if row:
+        connection.execute(update(counts).where(is_its_row).values(values))
+    else:
+        connection.execute(insert(counts).values(task=task.key, hour=hour, **values))
+
+
+def by_hour(connection: Connection, task: Task, start: str) -> dict[str, Tally]:
+    query = select(counts).where(counts.c.task == task.key, counts.c.hour >= start)
+    return {row.hour: Tally(Counter(row.amounts), Counter(row.labels)) for row in connection.execute(query)}
+
+
+def drop_lost_labels(connection: Connection, task: Task) -> None:
+    """A label that has gone may have been a customer's name."""
+    for row in connection.execute(select(counts).where(counts.c.task == task.key)).all():
+        if (known := _still_known(task, row.labels)) != row.labels:
+            connection.execute(update(counts).where(counts.c.key == row.key).values(labels=known))
+
+
+def _still_known(task: Task, labels: Mapping[str, int]) -> dict[str, int]:
+    return {key: times for key, times in labels.items() if task.label_for(key)}
