@@ -21,6 +21,7 @@ from mentee.models.errors import Rejected
 from mentee.prediction.prediction import Prediction, probabilities_of, with_notice
 from mentee.task import Task
 
+ANSWERED_ALONE = "The classifier answered alone, because the model's reply was of no use"
 _UNFAMILIAR = 0.5
 
 
@@ -42,6 +43,10 @@ class ClassifierResult:
             raise Rejected(self.misfit.cause.rstrip("."), self.misfit.fix)
 
     @property
+    def is_probed(self) -> bool:
+        return self.question.items.states is not None
+
+    @property
     def wants_the_probe(self) -> bool:
         return not self.correction and self._confidence < SURE
 
@@ -52,8 +57,9 @@ class ClassifierResult:
     def with_state(self, state: Vectors) -> "ClassifierResult":
         """The result of the probe, given the model's hidden state for this input."""
         assert self.fit.classifier
-        (scores,) = self.fit.classifier.scores(self.question.with_states([state]))
-        return replace(self, scores=scores)
+        question = self.question.with_states([state])
+        (scores,) = self.fit.classifier.scores(question)
+        return replace(self, question=question, scores=scores)
 
     def alone(self, unanswered: Prediction) -> Prediction:
         lesson, options = self.correction, self.encoding.options
@@ -61,18 +67,21 @@ class ClassifierResult:
             return self._answer(unanswered, self._tempered(log_softmax(self.scores)))
         label = option_named(lesson.label, options) if options else lesson.label
         certain = np.eye(self.scores.shape[1], dtype=np.float32)[self.encoding.encode(label)]
-        return replace(self._answer(unanswered, certain), label=label, confidence=1.0, lessons=(lesson,))
+        answer = self._answer(unanswered, certain)
+        return replace(answer, label=label, confidence=1.0, lessons=(lesson,), decided_by="correction")
 
     def with_model(self, said: Prediction) -> Prediction:
         if said.status == "failed" or self.fit.classifier is None:
             return said  # Without lessons, nothing has been measured that would support another answer.
         if said.label is None:
-            notice = f"The classifier answered alone, because the model's reply was of no use: {said.error}."
+            notice = f"{ANSWERED_ALONE}: {said.error}."
             return self.alone(with_notice(replace(said, problem=None, is_cut_off=False), notice))
         evidence = evidence_of(self.encoding, probabilities_of(said), bool(said.probabilities))
         combined = self._policy.combine(self.scores * self.familiarity, evidence)
         joint = self._answer(said, self._tempered(combined))
-        return joint if joint.label == said.label else replace(joint, reason=None)
+        return (
+            replace(joint, decided_by="model") if joint.label == said.label else replace(joint, reason=None)
+        )
 
     @property
     def _confidence(self) -> float:
@@ -96,6 +105,7 @@ class ClassifierResult:
         return replace(
             prediction,
             status="answered",
+            decided_by="probe" if self.is_probed else "classifier",
             label=self.encoding.decode(picks.tolist()),
             confidence=min(float(picked(table, picks).prod()), 1.0),
             probabilities=self.encoding.probabilities(table),

@@ -24,7 +24,8 @@ class Answer:
 
     @property
     def head(self) -> Body:
-        ours = USUAL_FORM.filled(self.prediction) | ({"notice": self.notice} if self.notice else {})
+        origin = {"decided_by": self.prediction.decided_by, "revision": self.prediction.revision}
+        ours = USUAL_FORM.filled(self.prediction) | origin | ({"notice": self.notice} if self.notice else {})
         return {"id": self.id, "model": self.task, "mentee": ours}
 
     def usage(self, read: str, written: str) -> Body:
