@@ -119,7 +119,7 @@ class Recorder:
             question = (masked.lesson_id, masked.input, masked.options, masked.metadata_with_id)
             expires = time.time() + self._settings.keep_days * 24 * 3600
             answer = (prediction.label, prediction.confidence, likely)
-            origin = (None, prediction.revision)
+            origin = (prediction.decided_by, prediction.revision)
             kept = KeptAnswer(id, *question, *answer, expires, *origin, prediction.unfamiliar, is_audit)
             self._answers[task.name].append(NewAnswer(kept, revision, counts.this_hour(), prediction.vector))
         return id
