@@ -70,11 +70,14 @@ def test_a_server_with_a_quirk_still_answers(hosted, server, quirk):
     assert "Answer with one of these labels" in text_of(server.received[-1].messages)
 
 
-def test_a_server_that_cuts_the_prompt_gets_a_notice(hosted, server):
+def test_a_server_that_cuts_the_prompt_gives_no_answer(hosted, server):
     learner = hosted()
     learner.learn(guide=whole_inputs())
     server.decide = lambda request: completion(BILLING, usage={"prompt_tokens": 2050, "completion_tokens": 5})
-    assert "read only 2,050 tokens" in learner.predict("charged " * 4500).notice
+    said = learner.predict("charged " * 4500)
+    assert (said.status, "cut the prompt to 2,050 tokens" in said.error) == ("failed", True)
+    # Long words, and other scripts, take far fewer tokens than their size suggests.
+    assert learner.predict("задолженность " * 1500).status == "answered"
 
 
 def test_a_500_for_one_long_text_to_embed_clips_that_text(open_learner, server):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeGuard
 
 from mentee.errors import InputError
 from mentee.record import Record
-from mentee.util.text import excerpt, storable
+from mentee.util.text import excerpt, storable, trimmed
 
 Tag = str | int | float | bool
 LabelValue = Tag | tuple[Tag, ...] | Record
@@ -153,7 +153,7 @@ def _checked_record(fields: Mapping[Any, Any]) -> Record:
 def checked_tag(label: object) -> Tag:
     label = _plain(label)
     if isinstance(label, str) and label.strip():
-        return storable(label).strip()
+        return trimmed(storable(label))
     if isinstance(label, int) or (isinstance(label, float) and math.isfinite(label)):
         return label
     raise InputError(f"A label must be a text, a number or a boolean, not {excerpt(repr(label))}.")

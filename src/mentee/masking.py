@@ -1,5 +1,6 @@
 """Replaces personal data with typed placeholders, before anything is embedded, stored or sent."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
@@ -8,11 +9,12 @@ from typing import Any
 import regex
 
 from mentee.errors import InputError
-from mentee.example import Example, LabelValue, checked_label
+from mentee.example import Example, Input, LabelValue, as_text, checked_label, label_text
 from mentee.util.text import excerpt
 
 _SECONDS_FOR_A_TEXT = 2
 _MAX_PASSES = 5
+_OTHER = "OTHER_"
 _PLAIN_WORDS = regex.compile(r"[\p{L}\p{M}_ ]*")
 _GAP = r"[\p{Zs}\p{Pd}.]"
 _BREAK = r"[\s\p{Pd}.]{1,4}"
@@ -72,16 +74,18 @@ def masked(example: Example, masks: Sequence[str], label_too: bool = False) -> E
     """Return the example with placeholders for its personal data.
 
     A second value of one kind in an example is numbered, so that values which differ still do. `label_too` is
-    for a label that is written and not chosen: a record, a text, or the agent's answer.
+    for a label that is written and not chosen: a record, a text, or the agent's answer. A value of the label
+    that the input lacks gets a placeholder of its own, which no input's value is ever put in place of.
     """
     if not masks:
         return example
-    hide = _Masker(_rules(tuple(masks))).hide
+    masker = _Masker(_rules(tuple(masks)))
+    hide = masker.hide
     return replace(
         example,
         input=hide(example.input),
         options=hide(example.options),
-        label=hide(example.label) if example.options or label_too else example.label,
+        label=masker.hide_label(example.label) if example.options or label_too else example.label,
         note=hide(example.note),
         id=hide(example.id) if isinstance(example.id, str) else example.id,
         metadata=hide(example.metadata),
@@ -96,7 +100,22 @@ def unmasked(label: LabelValue, example: Example, masks: Sequence[str]) -> Label
     """A written answer with the example's own values in the place of their placeholders."""
     masker = _Masker(_rules(tuple(masks)))
     masker.hide(example.input)
-    return checked_label(masker.reveal(label))
+    return checked_label(
+        _replaced(label, {hidden: value for (_, value), hidden in masker.placeholders.items()})
+    )
+
+
+def unknown_placeholders(label: LabelValue, input: Input, masks: Sequence[str]) -> list[str]:
+    """Those in a written answer that stand for nothing in the masked input."""
+    found = regex.findall(_any_placeholder(masks), label_text(label)) if masks else []
+    return [placeholder for placeholder in found if placeholder not in as_text(input)]
+
+
+def with_others_marked(label: LabelValue, input: Input, masks: Sequence[str]) -> LabelValue:
+    """A lesson's label as `masked` leaves it. Those stored in formats 1 and 2 numbered all values alike."""
+    unknown = [one for one in unknown_placeholders(label, input, masks) if not one.startswith(f"[{_OTHER}")]
+    marked = {placeholder: f"[{_OTHER}{placeholder[1:]}" for placeholder in unknown}
+    return checked_label(_replaced(label, marked)) if marked else label
 
 
 _Rule = tuple[str, Any, Callable[[str], bool]]
@@ -105,7 +124,10 @@ _Rule = tuple[str, Any, Callable[[str], bool]]
 class _Masker:
     def __init__(self, rules: Sequence[_Rule]) -> None:
         self._rules = rules
-        self._numbers: dict[str, dict[str, int]] = {}
+        self.placeholders: dict[tuple[str, str], str] = {}
+        """By the name of the mask, and the value."""
+        self._counts: Counter[str] = Counter()
+        self._prefix = ""
 
     def hide(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -124,25 +146,33 @@ class _Masker:
         """A name of plain words stays, or a pattern for people's names would take `Subject` too."""
         return name if _PLAIN_WORDS.fullmatch(name) else self.hide(name)
 
-    def reveal(self, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {self.reveal(name): self.reveal(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self.reveal, value))
-        for name, seen in self._numbers.items() if isinstance(value, str) else ():
-            for original, number in seen.items():
-                value = value.replace(_placeholder(name, number), original)
-        return value
+    def hide_label(self, label: Any) -> Any:
+        self._prefix = _OTHER
+        hidden = self.hide(label)
+        self._prefix = ""
+        return hidden
+
+    def _placeholder(self, name: str, value: str) -> str:
+        if self._prefix and (name, value) not in self.placeholders:  # A label may tidy what it copies.
+            alike = (
+                one
+                for (of, seen), one in self.placeholders.items()
+                if (of, _bare(seen)) == (name, _bare(value))
+            )
+            if known := next(alike, None):
+                return known
+        if (name, value) not in self.placeholders:
+            title = self._prefix + name
+            self._counts[title] += 1
+            number = self._counts[title]
+            self.placeholders[name, value] = f"[{title}]" if number == 1 else f"[{title}_{number}]"
+        return self.placeholders[name, value]
 
     def _apply(self, text: str, rule: _Rule) -> str:
         name, pattern, is_real = rule
 
         def placeholder(found: Any) -> str:
-            if not found[0] or not is_real(found[0]):
-                return str(found[0])
-            seen = self._numbers.setdefault(name, {})
-            number = seen.setdefault(found[0], len(seen) + 1)
-            return _placeholder(name, number)
+            return self._placeholder(name, found[0]) if found[0] and is_real(found[0]) else str(found[0])
 
         try:
             return str(pattern.sub(placeholder, text, timeout=_SECONDS_FOR_A_TEXT + len(text) / 1e5))
@@ -152,14 +182,28 @@ class _Masker:
             ) from None
 
 
-def _placeholder(name: str, number: int) -> str:
-    return f"[{name}]" if number == 1 else f"[{name}_{number}]"
+def _bare(value: str) -> str:
+    return str(regex.sub(r"[\s()]|(?<=[\d)])[\p{Pd}./](?=\d)", "", value.casefold()))
+
+
+def _replaced(value: Any, texts: Mapping[str, str]) -> Any:
+    if isinstance(value, Mapping):
+        return {_replaced(name, texts): _replaced(item, texts) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, texts) for item in value]
+    if isinstance(value, str):
+        return regex.sub(r"\[\w+\]", lambda found: texts.get(found[0], found[0]), value)
+    return value
+
+
+def _any_placeholder(masks: Sequence[str]) -> str:
+    names = "|".join(regex.escape(mask.partition("=")[0].upper()) for mask in masks)
+    return rf"\[(?:{_OTHER})?(?:{names})(?:_\d+)?\]"
 
 
 @lru_cache(maxsize=64)
 def _rules(masks: tuple[str, ...]) -> list[_Rule]:
     rules: list[_Rule] = []
-    names = "|".join(regex.escape(mask.partition("=")[0].upper()) for mask in masks)
     for mask in (mask for mask in masks if mask not in _BUILT_IN):
         name, _, pattern = mask.partition("=")
         if not (regex.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) and pattern):
@@ -170,7 +214,7 @@ def _rules(masks: tuple[str, ...]) -> list[_Rule]:
             regex.compile(pattern)
             # A placeholder is matched first and left alone, so that masking twice changes nothing.
             rules.append(
-                (name.upper(), regex.compile(rf"\[(?:{names})(?:_\d+)?\](*SKIP)(*FAIL)|(?:{pattern})"), bool)
+                (name.upper(), regex.compile(rf"{_any_placeholder(masks)}(*SKIP)(*FAIL)|(?:{pattern})"), bool)
             )
         except (regex.error, RecursionError, OverflowError) as error:
             raise InputError(

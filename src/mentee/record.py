@@ -43,13 +43,14 @@ class RecordField:
 
     Attributes:
         name: Its key in a record.
-        type: `"text"`, `"number"`, `"boolean"`, `"date"` (written as 2031-05-17) or `"list"` (of texts).
+        type: `"text"`, `"number"`, `"boolean"`, `"date"` (written as 2031-05-17) or `"list"`.
         choices: All the values that it, or an item of its list, may have. Empty if any will do.
         is_optional: Whether a record may lack it.
         is_span: Whether the lessons always copy it from the input, so that an answer must too.
         description: What it means.
         typical: For a copied field, the phrases that recur most in the lessons.
         is_exclusive: Whether it is copied, and no lesson gives any of its words to another field too.
+        item_type: The type of a list's items.
     """
 
     name: str
@@ -60,6 +61,7 @@ class RecordField:
     description: str | None = None
     typical: tuple[str, ...] = ()
     is_exclusive: bool = False
+    item_type: FieldType = "text"
 
     def __str__(self) -> str:
         """What it may hold, as a person and a model read it."""
@@ -72,9 +74,8 @@ class RecordField:
             form = f"{'a list of phrases' if self.type == 'list' else 'a phrase'} copied from the input"
             form += f" (such as {', '.join(self.typical)})" if self.typical else ""
         else:
-            form = {"date": "a date, as YYYY-MM-DD", "list": "a list of texts"}.get(
-                self.type, f"a {self.type}"
-            )
+            form = f"a list of {self.item_type}s" if self.type == "list" else f"a {self.type}"
+            form += ", as YYYY-MM-DD" * ("date" in (self.type, self.item_type))
         return f"{form}{', or null' if self.is_optional else ''}"
 
 

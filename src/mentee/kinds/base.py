@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, Tag, label_text
 from mentee.masking import masked
-from mentee.messages import Fix, Term, option
+from mentee.messages import Fix, Message, Term, option
 from mentee.models.errors import Rejected
 from mentee.models.request import Field
 from mentee.task import Task
@@ -187,9 +187,21 @@ class Kind(ABC):
         """A label as the model should write it in JSON, with `escape` applied to each text."""
         return escape(self.render(task, label))
 
+    def needs_whole_input(self, task: Task) -> bool:
+        """Whether an answer from excerpts of its input would itself be only a part of the answer."""
+        return False
+
+    def check_reply(self, task: Task, reply: str, input: Input, shown: Sequence[LabelValue]) -> None:
+        """Raise `Unusable` if a reply cannot be what the model meant. It saw the labels `shown`."""
+        return
+
     def grounded(self, task: Task, label: LabelValue, input: Input) -> LabelValue:
         """A model's answer without what it should have copied from the input, but invented."""
         return label
+
+    def omissions(self, task: Task, written: LabelValue, kept: LabelValue) -> list[Message]:
+        """Notices of what an answer lacks, given it as the model wrote it and as `grounded` kept it."""
+        return []
 
     def confidence(self, label: LabelValue, probabilities: Mapping[LabelValue, float]) -> float:
         """The probability of a whole answer."""
@@ -225,6 +237,10 @@ class Kind(ABC):
     def metrics(self, pairs: Pairs, numeric_values: NumericValues) -> Metrics:
         """Score the answers."""
         return {}
+
+    def row_score(self, truth: LabelValue, answer: LabelValue | None) -> float:
+        """Score one answer from 0 to 1."""
+        return float(answer == truth)
 
     def field_metrics(self, pairs: Pairs) -> dict[str, Metrics]:
         """The scores of each field, if answers have any."""

@@ -15,7 +15,7 @@ from mentee.example import Input, label_key, label_text
 from mentee.kinds.choice import parse_list
 from mentee.kinds.spans import find_span
 from mentee.record import FieldType, RecordField, items_of
-from mentee.util.text import excerpt
+from mentee.util.text import excerpt, trimmed
 
 MAX_FIELDS = 100
 
@@ -63,8 +63,8 @@ def typed(values: Sequence[Any]) -> list[Any]:
 def converted(field: RecordField, value: Any) -> Any:
     """The value in the field's form, or None if it is absent. Raises `ValueError` if it cannot be one."""
     if field.type == "list":
-        items = (converted(replace(field, type="text"), item) for item in _items(value))
-        return list(dict.fromkeys(item for item in items if item is not None)) or None
+        items = (converted(replace(field, type=field.item_type), item) for item in _items(value))
+        return [item for item in items if item is not None] or None
     if isinstance(value, list) and len(value) < 2:
         value = next(iter(value), None)
     if value is None or (isinstance(value, str) and not value.strip()):
@@ -78,11 +78,15 @@ def converted(field: RecordField, value: Any) -> Any:
 
 def _inferred(name: str, values: Sequence[Any]) -> RecordField:
     present = [value for value in values if value is not None]
-    type = type_of(present)
+    field = open_field(name, present)
+    type = field.type
     items = [item for value in present for item in (value if isinstance(value, list) else [value])]
     counts = Counter(items)
     is_closed = (
         type != "date"
+        # A closed list is a set of names.
+        and field.item_type == "text"
+        and all(len(set(value)) == len(value) for value in present if isinstance(value, list))
         and len(counts) <= _MAX_CHOICES
         and sum(times == 1 for times in counts.values()) <= _MAX_UNIQUE * len(items)
         and all(len(label_text(item)) <= _LONGEST_CHOICE and not isinstance(item, float) for item in counts)
@@ -92,7 +96,14 @@ def _inferred(name: str, values: Sequence[Any]) -> RecordField:
     choices = (
         (True, False) if type == "boolean" else tuple(sorted(counts, key=label_key)) if is_closed else ()
     )
-    return RecordField(name, type, choices, is_optional=len(present) < len(values) or type == "list")
+    return replace(field, choices=choices, is_optional=len(present) < len(values) or type == "list")
+
+
+def open_field(name: str, values: Sequence[Any]) -> RecordField:
+    """A field that takes any value of the type of these."""
+    type = type_of(values)
+    items = [item for value in values for item in items_of(value) if item is not None]
+    return RecordField(name, type, item_type=type_of(items) if type == "list" and items else "text")
 
 
 def type_of(values: Sequence[Any]) -> FieldType:
@@ -108,7 +119,7 @@ def type_of(values: Sequence[Any]) -> FieldType:
 
 
 def _is_copied(field: RecordField, labelled: Labelled, is_declared: bool) -> bool:
-    if field.type not in ("text", "list") or (is_declared and field.choices):
+    if field.type not in ("text", "list") or field.item_type != "text" or (is_declared and field.choices):
         return False
     pairs = [
         (label_text(item), input)
@@ -144,7 +155,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _as_type(type: FieldType, value: str | int | float | bool) -> Any:
-    text = label_text(value).strip()
+    text = trimmed(label_text(value))
     if type == "text":
         return text
     if is_missing(text):
@@ -189,9 +200,10 @@ def fields_of_schema(text: str | None) -> tuple[RecordField, ...]:
 def _declared(name: str, stated: Any, root: Mapping[str, Any], is_required: bool) -> RecordField:
     stated, is_nullable = _resolved(stated, root)
     is_list = stated.get("type") == "array"
-    item = _resolved(stated.get("items", {}), root)[0] if is_list else stated
-    choices = item.get("enum", [item["const"]] if "const" in item else [])
-    if item.get("type") in ("object", "array") or not _are_plain(choices):
+    items = stated.get("items") or {"anyOf": stated.get("prefixItems")}
+    item = _resolved(items, root)[0] if is_list else stated
+    choices = _choices_of(item)
+    if item.get("type") in ("object", "array") or "properties" in item or not _are_plain(choices):
         raise InputError(
             f"The schema's field '{excerpt(name)}' is nested.", "Give each of its parts a field."
         )
@@ -199,14 +211,19 @@ def _declared(name: str, stated: Any, root: Mapping[str, Any], is_required: bool
     is_nullable |= None in choices
     choices = [choice for choice in choices if choice is not None]
     type = types.get(str(item.get("type"))) or (type_of(choices) if choices else "text")
-    type = "list" if is_list else "date" if item.get("format") == "date" else type
-    if is_list:
-        choices = list(map(label_text, choices))
+    type = "date" if item.get("format") == "date" else type
     description = " ".join(str(stated.get("description") or "").split()) or None
-    is_optional = is_nullable or is_list or not is_required
-    return RecordField(
-        name, type, (True, False) if type == "boolean" else tuple(choices), is_optional, False, description
-    )
+    field = RecordField(name, type, tuple(choices), is_nullable or not is_required, description=description)
+    if is_list:
+        names = tuple(map(label_text, choices))
+        return replace(
+            field, type="list", choices=names, is_optional=True, item_type="text" if names else type
+        )
+    return replace(field, choices=(True, False)) if type == "boolean" else field
+
+
+def _choices_of(stated: Mapping[str, Any]) -> Any:
+    return stated.get("enum", [stated["const"]] if "const" in stated else [])
 
 
 def _are_plain(choices: object) -> bool:
@@ -235,7 +252,26 @@ def _resolved(stated: Any, root: Mapping[str, Any], depth: int = 0) -> tuple[dic
         alternatives = [{"type": type} for type in rest.pop("type")]
     if not isinstance(alternatives, list):
         return rest, False
-    others = [one for one in alternatives if one != {"type": "null"}]
-    if others and all(isinstance(one, Mapping) and "const" in one for one in others):
-        others = [{"enum": [one["const"] for one in others]}]
-    return _resolved(next(iter(others), {}), root, depth + 1)[0] | rest, {"type": "null"} in alternatives
+    resolved = [_resolved(one, root, depth + 1) for one in alternatives]
+    others = [one for one, _ in resolved if one.get("type") != "null"]
+    is_nullable = len(others) < len(resolved) or any(is_nullable for _, is_nullable in resolved)
+    if "allOf" in stated or len(others) < 2:
+        return {key: value for one in (*others, rest) for key, value in one.items()}, is_nullable
+    return _widest([rest | one for one in others]) | rest, is_nullable
+
+
+def _widest(alternatives: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The one type that holds the values of all these."""
+    choices = list(map(_choices_of, alternatives))
+    if all(choices) and all(map(_are_plain, choices)):
+        return {"enum": list(dict.fromkeys(choice for some in choices for choice in some))}
+    types = {str(one.get("type")).replace("integer", "number") for one in alternatives}
+    is_any_text = (one.get("type") == "string" and not _choices_of(one) for one in alternatives)
+    if types.isdisjoint({"array", "object"}) and any(is_any_text):
+        return {"type": "string"}
+    if len(types) == 1 and types.isdisjoint({"array", "object"}):
+        return {"type": types.pop()}
+    raise InputError(
+        f"No one type holds all of {excerpt(json.dumps(alternatives), 120)} in the schema.",
+        "Give the field one type, or give each type a field.",
+    )

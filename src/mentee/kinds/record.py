@@ -2,23 +2,25 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, checked_label, label_key, label_text
 from mentee.kinds.base import Metrics, NumericValues, Pairs, ReplyParser
-from mentee.kinds.fields import MAX_FIELDS, converted, fields_of_schema, infer_fields, type_of, typed
-from mentee.kinds.spans import Span, is_claimed, nearest_span
+from mentee.kinds.fields import MAX_FIELDS, converted, fields_of_schema, infer_fields, open_field, typed
+from mentee.kinds.spans import Span, find_span, nearest_span, separate_spans
 from mentee.kinds.text import GeneratedKind
-from mentee.messages import Fix, option
+from mentee.messages import Fix, Message, option
 from mentee.models.replies import Unusable, json_objects
 from mentee.models.request import NULL, Field
+from mentee.models.templates import as_given
 from mentee.record import Cells, Record, RecordField, items_of
 from mentee.task import Task
-from mentee.util.text import INVISIBLE_BREAK, excerpt, name_key
+from mentee.util.text import excerpt, name_key, trimmed
 
 _TOKENS = {"number": 12, "date": 14, "text": 48, "list": 64, "boolean": 4}
 
@@ -30,10 +32,13 @@ class RecordParser:
         self._fields = fields
 
     def read(self, reply: str) -> LabelValue:
-        found = next(json_objects(reply), None)
-        if found is None:
+        objects = json_objects(reply, Decimal)
+        records = [found["answer"] if isinstance(found.get("answer"), dict) else found for found in objects]
+        if not records:
             raise Unusable("it is not a JSON object")
-        return self.read_value(found["answer"] if isinstance(found.get("answer"), dict) else found)
+        if any(record != records[0] for record in records):
+            raise Unusable("it holds more than one record")
+        return self.read_value(records[0])
 
     def read_value(self, value: Any) -> LabelValue:
         stated = {name_key(name): item for name, item in value.items()} if isinstance(value, dict) else {}
@@ -105,24 +110,40 @@ class Records(GeneratedKind):
     def parser(self, task: Task, options: Sequence[str] | None) -> ReplyParser:
         return RecordParser(task.fields)
 
-    def grounded(self, task: Task, label: LabelValue, input: Input) -> LabelValue:
-        """A field that is copied takes the input's own wording, or else is dropped.
+    def needs_whole_input(self, task: Task) -> bool:
+        return any(field.type == "list" and not field.choices for field in task.fields)
 
-        Of two exclusive fields that claim the same words, the later keeps them: the model wrote it with
-        the earlier one in view.
+    def grounded(self, task: Task, label: LabelValue, input: Input) -> LabelValue:
+        """Drop the values that are not of their field's type, or that the input should hold and does not.
+
+        A copied value takes the input's own wording. Of two exclusive fields that claim the same words, the
+        later keeps them: the model wrote it with the earlier one in view.
         """
-        record = Record(as_record(label))
-        claimed: list[Span] = []
-        for field in reversed(task.fields):
-            if field.is_span and field.name in record:
-                found = (nearest_span(label_text(item), input) for item in items_of(record.pop(field.name)))
-                spans = [span for span in found if span]
-                if field.is_exclusive:
-                    spans = [span for span in spans if not is_claimed(span, claimed, input)]
-                    claimed += spans
-                texts = list(dict.fromkeys(span.text for span in spans))
-                record |= {field.name: texts if field.type == "list" else texts[0]} if texts else {}
-        return Record({field.name: record[field.name] for field in task.fields if field.name in record})
+        kept = {
+            field.name: list(_usable(field, as_record(label)[field.name], input)) for field in task.fields
+        }
+        exclusive = [field for field in reversed(task.fields) if field.is_exclusive]
+        for rivals in (exclusive, *([f] for f in task.fields if f.is_span and not f.is_exclusive)):
+            places = iter(separate_spans([text for field in rivals for text in kept[field.name]], input))
+            for field in rivals:
+                kept[field.name] = [text for text in kept[field.name] if next(places)]
+        return Record(
+            {
+                f.name: kept[f.name] if f.type == "list" else kept[f.name][0]
+                for f in task.fields
+                if kept[f.name]
+            }
+        )
+
+    def omissions(self, task: Task, written: LabelValue, kept: LabelValue) -> list[Message]:
+        before, after = as_record(written), as_record(kept)
+        dropped = [name for name in before if len(items_of(before[name])) > len(items_of(after[name]))]
+        missing = [f.name for f in task.fields if not (f.name in before or f.is_optional or f.choices)]
+        causes = {
+            "The record lacks a value that was not in the input, or not of its field's type": dropped,
+            "The model gave no value for a field that needs one": missing,
+        }
+        return [Message(f"{cause}: {', '.join(names)}.") for cause, names in causes.items() if names]
 
     def metrics(self, pairs: Pairs, numeric_values: NumericValues) -> Metrics:
         scores = _scores(pairs, _names_in(pairs))
@@ -130,6 +151,15 @@ class Records(GeneratedKind):
 
     def field_metrics(self, pairs: Pairs) -> dict[str, Metrics]:
         return {name: _scores(pairs, [name]) for name in _names_in(pairs)}
+
+
+def spans_of(task: Task, record: Record, input: Input) -> dict[str, list[Span]]:
+    """Where each copied value stands. Values that are alike get different places, if the input has enough."""
+    copied = [(f.name, str(item)) for f in task.fields if f.is_span for item in items_of(record[f.name])]
+    spans: dict[str, list[Span]] = {field.name: [] for field in task.fields}
+    for (name, text), own in zip(copied, separate_spans([text for _, text in copied], input), strict=True):
+        spans[name] += filter(None, [own or find_span(text, input)])
+    return spans
 
 
 def as_record(label: LabelValue) -> Record:
@@ -174,7 +204,7 @@ def _with_new_fields(task: Task, records: Sequence[Record]) -> dict[str, RecordF
             if task.settings.schema:
                 known = excerpt(", ".join(field.name for field in task.fields), 200)
                 raise InputError(f"The schema has no field '{excerpt(name)}'.", f"Its fields are: {known}.")
-            fields[name_key(name)] = RecordField(name, type_of(values))
+            fields[name_key(name)] = open_field(name, values)
     if len(fields) > MAX_FIELDS:
         raise InputError(
             f"A record has at most {MAX_FIELDS} fields, and these have {len(fields):,}.", "Use fewer."
@@ -207,23 +237,47 @@ def _check_choice(field: RecordField, value: Any) -> None:
 
 
 def _read(field: RecordField, value: Any) -> Any:
-    """A wrong choice makes the reply unusable. A number or a date that cannot be read is only absent."""
-    if isinstance(value, str):
-        value = value.replace(INVISIBLE_BREAK, "").strip()
-        value = None if value == NULL and NULL not in field.choices else value
+    """A wrong choice makes the reply unusable. Any other wrong value stays, for `grounded` to drop."""
+    value = [_plain(field, item) for item in value] if isinstance(value, list) else _plain(field, value)
     try:
         read = converted(field, value)
         _check_choice(field, read)
     except ValueError as error:
         if field.choices:
             raise Unusable(f"{field.name} cannot be '{excerpt(value)}': {error}") from None
-        return None
-    return sorted(read) if read and field.type == "list" and field.choices else read
+        is_flat = not any(isinstance(item, list | dict) for item in items_of(value))
+        if not is_flat:
+            raise Unusable(f"{field.name} is nested, and it takes {excerpt(field, 200)}") from None
+        return value
+    return sorted(set(read)) if read and field.type == "list" and field.choices else read
+
+
+def _plain(field: RecordField, value: Any) -> Any:
+    """A text that was written as a number keeps its digits: version 1.10 is not 1.1."""
+    if isinstance(value, Decimal):
+        is_text = (field.item_type if field.type == "list" else field.type) == "text"
+        return str(value) if is_text else float(value)
+    if isinstance(value, str):
+        value = trimmed(as_given(value))
+        return None if value == NULL and NULL not in field.choices else value
+    return value
+
+
+def _usable(field: RecordField, value: Any, input: Input) -> Iterator[Any]:
+    try:
+        items = items_of(converted(field, value))
+    except ValueError:
+        return
+    for item in items:
+        if not field.is_span:
+            yield item
+        elif span := nearest_span(label_text(item), input):
+            yield span.text
 
 
 def _reply_field(field: RecordField) -> Field:
     is_list = field.type == "list"
-    names = tuple(map(label_text, field.choices))
+    names, type = tuple(map(label_text, field.choices)), field.item_type if is_list else field.type
     return Field(
         field.name,
         choices=names,
@@ -231,8 +285,9 @@ def _reply_field(field: RecordField) -> Field:
         closing="\n",
         tokens=_TOKENS[field.type],
         items=(len(names) or 1) if is_list else None,
-        type=field.type if field.type in ("number", "boolean") else "string",
+        type=type if type in ("number", "boolean") else "string",
         is_nullable=field.is_optional or not names,
+        must_close=not names,
     )
 
 
@@ -256,9 +311,9 @@ def _scores(pairs: Pairs, names: Iterable[str]) -> Metrics:
     for name in names:
         for pair in pairs:
             truth, answer = (
-                set(map(label_key, items_of(as_record(label or Record())[name]))) for label in pair
+                Counter(map(label_key, items_of(as_record(label or Record())[name]))) for label in pair
             )
-            counts.update(true=len(truth), answered=len(answer), right=len(truth & answer), rows=1)
+            counts.update(true=truth.total(), answered=answer.total(), right=(truth & answer).total(), rows=1)
             counts.update(equal=int(truth == answer and pair[1] is not None))
 
     def share(part: int, whole: int) -> float | None:

@@ -2,13 +2,28 @@
 
 import difflib
 import re
+import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate, islice, product
 from typing import NamedTuple
+
+import regex
 
 from mentee.example import Input
 
 _MIN_SIMILARITY = 0.8
 _MAX_WORDS_TO_COMPARE = 2000
+_MAX_PLACES = 100
+_TYPOGRAPHY = {r"[‘’‚‛ʼ′`´]": "'", r"[“”„‟«»″]": '"', r"[\p{Pd}\u2212]": "-", r"[\p{Cf}\u0300-\u036f]": ""}
+# Scripts that are written without spaces, or with endings joined on, have no edges of words to keep to.
+_LETTER = r"[[\p{L}\p{M}]--[\u0e00-\U0010ffff]]"
+_INSIDE = regex.compile(
+    rf"(?<={_LETTER})(?={_LETTER})|(?<=\d)(?=\.?\d|,\d{{3}}(?!\d))|(?<=\d\.)(?=\d)|(?<=\d,)(?=\d{{3}}(?!\d))",
+    regex.V1,
+)
+_JOINED_BEFORE, _JOINED_AFTER = regex.compile(r"(?<=\w[^\w\s]?)"), regex.compile(r"[^\w\s]?\w")
 
 
 class Span(NamedTuple):
@@ -23,15 +38,7 @@ class Span(NamedTuple):
 
 
 def find_span(text: str, input: Input) -> Span | None:
-    """As a whole word if it can, and in any case and spacing if it must."""
-    loosely = r"\s+".join(map(re.escape, text.split()))
-    patterns = (rf"(?<!\w){re.escape(text)}(?!\w)", rf"(?i)(?<!\w){loosely}(?!\w)", f"(?i){loosely}")
-    for pattern in patterns if loosely else ():
-        for source, whole in _texts_of(input):
-            found = re.search(pattern, whole)
-            if found and not _splits_a_word(found):
-                return Span(found[0], found.start(), found.end(), source)
-    return None
+    return next(_spans(text, input), None)
 
 
 def nearest_span(text: str, input: Input) -> Span | None:
@@ -50,21 +57,57 @@ def nearest_span(text: str, input: Input) -> Span | None:
     return candidates[close[0]] if close else None
 
 
-def is_claimed(span: Span, claimed: Sequence[Span], input: Input) -> bool:
-    """Whether every place that holds its text is taken. "4 out of 4" holds "4" twice."""
-    places = (
-        Span(span.text, *found.span(), source)
-        for source, whole in _texts_of(input)
-        for found in re.finditer(re.escape(span.text), whole)
-        if not _splits_a_word(found)
-    )
-    return all(any(map(place.overlaps, claimed)) for place in places)
+def separate_spans(texts: Sequence[str], input: Input) -> list[Span | None]:
+    """Give each text a place of its own, in turn. "4 out of 4" has room for "4" twice.
+
+    A place inside another of the texts is taken last, so "York" leaves "New York" whole.
+    """
+    places = {text: list(islice(_spans(text, input), _MAX_PLACES + len(texts))) for text in set(texts)}
+    for text, own in places.items():
+        around = [span for other in places if other != text and text in other for span in places[other]]
+        own[:] = sorted(own, key=lambda span: any(map(span.overlaps, around)))
+    taken: list[Span | None] = []
+    for text in texts:
+        free = (span for span in places[text] if not any(map(span.overlaps, filter(None, taken))))
+        taken.append(next(free, None))
+        if taken[-1]:
+            places[text].remove(taken[-1])
+    return taken
 
 
-def _splits_a_word(found: re.Match[str]) -> bool:
-    """Scripts that are written without spaces have no edges of words to keep to."""
-    edges = (found.string[max(at - 1, 0) : at + 1] for at in found.span())
-    return any(re.fullmatch(r"[^\W\d]{2}|\d{2}", edge) and max(edge) < "\u0e00" for edge in edges)
+def _spans(text: str, input: Input) -> Iterator[Span]:
+    """Yield each place, the likeliest first: on its own before joined to more, and as written before not."""
+    seen = set()
+    for is_joined, search, (source, whole) in product((False, True), (_exactly, _loosely), _texts_of(input)):
+        for start, end in search(text, whole) if text.strip() else ():
+            span = Span(whole[start:end], start, end, source)
+            is_inside = _INSIDE.match(whole, start) or _INSIDE.match(whole, end)
+            touches = _JOINED_BEFORE.match(whole, start) or _JOINED_AFTER.match(whole, end)
+            if not is_inside and bool(touches) == is_joined and span not in seen:
+                seen.add(span)
+                yield span
+
+
+def _exactly(text: str, whole: str) -> Iterator[tuple[int, int]]:
+    return (found.span() for found in re.finditer(re.escape(text), whole))
+
+
+def _loosely(text: str, whole: str) -> Iterator[tuple[int, int]]:
+    """In any case, spacing and typography, and with or without accents."""
+    pattern = r"\s+".join(map(re.escape, "".join(map(_folded, text)).split()))
+    folded = list(map(_folded, whole))
+    offsets = [0, *accumulate(map(len, folded))]
+    for found in re.finditer(pattern, "".join(folded)) if pattern else ():
+        last = bisect_left(offsets, found.end())  # An accent may follow as a character of its own.
+        yield bisect_right(offsets, found.start()) - 1, bisect_right(offsets, offsets[last]) - 1
+
+
+@cache
+def _folded(character: str) -> str:
+    folded = character if character in "´″" else unicodedata.normalize("NFKD", character).casefold()
+    for forms, plain in _TYPOGRAPHY.items():
+        folded = regex.sub(forms, plain, folded)
+    return folded
 
 
 def _texts_of(input: Input) -> Iterator[tuple[str | None, str]]:

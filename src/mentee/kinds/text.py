@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from statistics import fmean
 from typing import Any
 
 from mentee.errors import InputError
-from mentee.example import Example, Input, LabelValue, label_text
+from mentee.example import Example, Input, LabelValue, as_text, label_text
 from mentee.kinds.base import (
     Kind,
     Metrics,
@@ -18,31 +19,36 @@ from mentee.kinds.base import (
     another_task_of,
     reason_fields,
 )
-from mentee.masking import masked
-from mentee.models.replies import Unusable, json_objects
+from mentee.masking import masked, unknown_placeholders
+from mentee.models.replies import Unusable, check_backslashes, json_objects
 from mentee.models.request import Field, estimate_tokens
+from mentee.models.templates import as_given
 from mentee.task import Task
 from mentee.util.statistics import overlap_f1
-from mentee.util.text import INVISIBLE_BREAK, excerpt, storable
+from mentee.util.text import excerpt, storable, trimmed, words_of
 
 MAX_TEXT_LENGTH = 20_000
 
 _MIN_TOKENS = 32
 _GENERAL_OPENING = "When the input"
+# At most a line of introduction and a fence. Any other text around an object may be a part of the answer.
+_ONLY_JSON = re.compile(r"(?:[^\n{]*[:.!])?\s*(?:```)?(?:json)?\s*\{.*\}\s*(?:```)?", re.S | re.I)
 
 
 class TextParser:
     values: Mapping[str, LabelValue] = {}
 
     def read(self, reply: str) -> LabelValue:
-        stated = next((found["answer"] for found in json_objects(reply) if "answer" in found), None)
-        if stated is None and re.match(r'\W{0,10}(?:json)?\s*\{\s*"', reply):
-            raise Unusable('it is not a JSON object with an "answer"')
-        return self.read_value(reply if stated is None else stated)
+        stated = [found["answer"] for found in json_objects(reply, Decimal) if "answer" in found]
+        if len(stated) == 1 and _ONLY_JSON.fullmatch(reply.strip()):
+            return self.read_value(stated[0])
+        if stated or re.match(r'\W{0,10}(?:json)?\s*\{\s*"', reply) or re.search(r'\{\s*"answer"', reply):
+            raise Unusable('it is not one JSON object with an "answer"')
+        return self.read_value(reply)
 
     def read_value(self, value: Any) -> LabelValue:
-        text = label_text(value) if isinstance(value, str | int | float) else ""
-        text = storable(text).replace(INVISIBLE_BREAK, "").strip()
+        value = str(value) if isinstance(value, Decimal) else value
+        text = trimmed(as_given(storable(label_text(value)))) if isinstance(value, str | int | float) else ""
         if not text:
             raise Unusable("it holds no text")
         return text
@@ -59,6 +65,16 @@ class GeneratedKind(Kind):
 
     def has_choices(self, task: Task) -> bool:
         return any(field.choices for field in task.fields)
+
+    def check_reply(self, task: Task, reply: str, input: Input, shown: Sequence[LabelValue]) -> None:
+        if unknown := unknown_placeholders(reply, input, task.settings.mask):
+            raise Unusable(f"it holds {unknown[0]}, a masked value that is not in the input")
+        sources = "\n".join([as_text(input), *_texts_in(list(shown))])
+        for text in _texts_in(list(json_objects(reply))):
+            check_backslashes(text, sources)
+
+    def row_score(self, truth: LabelValue, answer: LabelValue | None) -> float:
+        return 1.0 if answer == truth else self.metrics([(truth, answer)], {})[self.main_metric] or 0.0
 
     def critique_fields(self, name: str, writes_json: bool) -> tuple[Field, ...]:
         """There is no choice to hold the critic to, so the embedded model does not restate the answer."""
@@ -95,7 +111,19 @@ class Text(GeneratedKind):
             closing="\n\n\n" if "\n" in longest else "\n",
             tokens=tokens,
             must_close=True,
+            has_lines="\n" in longest or not longest,
         )
+
+    def needs_whole_input(self, task: Task) -> bool:
+        return True
+
+    def grounded(self, task: Task, label: LabelValue, input: Input) -> LabelValue:
+        """A line that the prompt quoted, lest it be read as a heading, is given back as the input has it."""
+        text = label_text(label)
+        for line in re.findall(r"(?m)^> [ \t]*[\w ]+:", text):
+            if f"\n{line[2:]}" in as_text(input) and line not in as_text(input):
+                text = text.replace(line, line[2:])
+        return text
 
     def describe(self, task: Task, labelled: Iterable[tuple[Input | None, LabelValue]]) -> Task:
         texts = [label_text(label) for _, label in labelled]
@@ -120,7 +148,17 @@ class Text(GeneratedKind):
 
 
 def _words(text: str) -> Counter[str]:
-    return Counter(re.findall(r"\w+|[^\w\s]", text.casefold()))
+    return Counter(words_of(text.casefold()))
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str):
+            yield value
 
 
 def _checked(label: LabelValue | None) -> str | None:

@@ -51,7 +51,7 @@ class FunctionModel(Model):
                 f"{self.spec} returned {type(text).__name__}.", "It must return the reply's text."
             )
         usage = Usage(input_tokens=request.prompt_tokens, output_tokens=estimate_tokens(text), cost=None)
-        _, answer, is_unfinished = split_thinking(storable(text))
+        _, answer, is_unfinished = split_thinking(storable(text), request)
         return Reply(answer, usage, cut_off=is_unfinished)
 
 

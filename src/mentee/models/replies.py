@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from mentee.util.text import INVISIBLE_BREAK, excerpt, storable
+from mentee.models.request import Request
+from mentee.util.text import INVISIBLE_BREAK, excerpt, storable, trimmed
 
-_DECODER = json.JSONDecoder(strict=False)
 _THINKING = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
 _CLOSING = re.compile(
     rf"[<\[◁]/{_THINKING}[>\]▷]|<\|end_(?:of_)?{_THINKING}\|>|<channel\|>|<\|channel\|>final<\|message\|>"
@@ -17,7 +17,7 @@ _CLOSING = re.compile(
 )
 _OPENING = re.compile(
     rf"\s*(?:[<◁]{_THINKING}[>▷]|(?-i:\[THINK\])|<\|(?:begin_of|start)_{_THINKING}\|>"
-    r"|<\|channel>thought|<\|channel\|>analysis)",
+    r"|<\|channel>thought|<\|channel\|>analysis|Here (?:is my thought process|are my reasoning steps):)",
     re.I,
 )
 _AROUND_THE_ANSWER = re.compile(
@@ -26,20 +26,23 @@ _AROUND_THE_ANSWER = re.compile(
 _LEADING_BLOCK = re.compile(
     r"\s*<(?!answer|label|json|response|output|result)([\w:-]{1,30})>.*?</\1>(?=\s*\S)", re.S | re.I
 )
+_FENCE = re.compile(r"\A\s*```\w*|```\s*\Z")
+_ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
+_ESCAPE_IN_A_FORMULA = re.compile(r"(?<![\w$])\$(?=[^$\n]*[\t\n][a-z])[^$\n]*\n?[^$\n]*(?<=\S)\$(?![\w({])")
 
 
 class Unusable(Exception):
     """Says why a reply holds no answer."""
 
 
-def json_objects(text: str) -> Iterator[dict[str, Any]]:
+def json_objects(text: str, parse_float: Callable[[str], Any] = float) -> Iterator[dict[str, Any]]:
     """Yield the outermost JSON objects in a text, with their keys in lower case."""
-    end = 0
+    decoder, end = json.JSONDecoder(strict=False, parse_float=parse_float), 0
     for start in islice(re.finditer(r'\{\s*"', text), 200):
         if start.start() >= end:
             try:
-                found, end = _DECODER.raw_decode(text, start.start())
-            except (ValueError, RecursionError):
+                found, end = decoder.raw_decode(text, start.start())
+            except (ValueError, ArithmeticError, RecursionError):
                 continue
             yield {key.lower(): value for key, value in found.items()}
 
@@ -48,16 +51,45 @@ def sentence(value: Any, max_length: int) -> str:
     return excerpt(storable(value).replace(INVISIBLE_BREAK, ""), max_length) if isinstance(value, str) else ""
 
 
-def split_thinking(text: str) -> tuple[str, str, bool]:
+def check_backslashes(text: str, sources: str) -> None:
+    r"""Raise `Unusable` if JSON has read a backslash as an escape, as in `\frac` or `C:\new`.
+
+    The `sources` are the texts that the model had before it, which show what it is likely to mean.
+    """
+    if _ESCAPE_IN_A_FORMULA.search(text) or any(
+        _is_backslash(found[1], found[2], sources) for found in re.finditer(r"([\b\f\n\r\t])(\w*)", text)
+    ):
+        raise Unusable("a backslash in it was read as an escape, so each backslash must be doubled")
+
+
+def _is_backslash(control: str, word: str, sources: str) -> bool:
+    if not word or control + word in sources:
+        return False
+    is_spelt_out = re.search(rf"\\{_ESCAPES[control]}{word}\b", sources)
+    is_usual = control in sources or control == "\n" or (control == "\t" and "\\" not in sources)
+    return bool(is_spelt_out) or not is_usual
+
+
+def split_thinking(text: str, request: Request) -> tuple[str, str, bool]:
     """Return the thinking, the answer, and whether the thinking was left unfinished."""
-    if is_json_object(text):  # Tags inside its strings are quoted text.
-        return "", text.strip(), False
-    *thoughts, answer = _CLOSING.split(text)
-    if block := not thoughts and _LEADING_BLOCK.match(answer):  # Each model has its own name for it.
-        thoughts, answer = [block[0]], answer[block.end() :]
-    if _OPENING.match(answer) or (not thoughts and "<think>" in answer):
+    closings, block = list(_CLOSING.finditer(text)), _LEADING_BLOCK.match(text)
+    for end in (0, *(found.end() for found in (*closings[:20], block) if found)):
+        if is_json_object(_FENCE.sub("", text[end:])):  # Tags inside its strings are quoted text.
+            return text[:end], text[end:].strip(), False
+    if any(field.must_close for field in request.fields):
+        # Free text may hold any tag or phrase, so only thinking that shows where it begins is set aside.
+        # A template may have put <think> at the end of the prompt.
+        first = closings[0] if closings else None
+        is_open = first and first[0] == "</think>" and "<think>" not in text[: first.start()]
+        end = first.end() if first and (is_open or _OPENING.match(text)) else 0
+        is_unfinished = bool(_OPENING.match(text, end))
+    else:
+        last = closings[-1] if closings else block  # Each model has its own name for that block.
+        end = last.end() if last else 0
+        is_unfinished = bool(_OPENING.match(text, end)) or (not end and "<think>" in text)
+    if is_unfinished:
         return text, "", True
-    return "".join(thoughts), _AROUND_THE_ANSWER.sub("", answer).strip(), False
+    return text[:end], trimmed(_AROUND_THE_ANSWER.sub("", text[end:])), False
 
 
 def is_json_object(text: str) -> bool:

@@ -6,10 +6,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypedDict
 
+import regex
+
 from mentee.usage import Usage
+from mentee.util.text import UNSPACED
 
 NULL = "null"
 """What the embedded model writes for a part that has no value."""
+
+_AT_LEAST_A_TOKEN = regex.compile(
+    rf"\p{{Han}}{{1,2}}|[{UNSPACED}]{{1,5}}|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\d{{1,3}}|\p{{P}}+(?=\s)",
+    regex.V1,
+)
 
 
 class Message(TypedDict):
@@ -42,7 +50,9 @@ class Field:
     """The JSON type of its values. The embedded model writes any as text."""
     is_nullable: bool = False
     must_close: bool = False
-    """Whether a value that runs out of tokens before its `closing` counts as a reply that was cut off."""
+    """Whether it is of use only if it is whole. It may run past `tokens`, or else the reply was cut off."""
+    has_lines: bool = False
+    """Whether such a value may have several lines, even for an input of one."""
 
     @cached_property
     def described(self) -> str:
@@ -99,7 +109,6 @@ class Reply:
         probabilities: Where the model gives them, those of the choices of the first field that has several.
             For a list of choices, each is the probability that the choice is in the list.
         output_limit: The number of tokens that it was allowed.
-        notice: Something about this call that the user should know.
     """
 
     text: str
@@ -108,7 +117,6 @@ class Reply:
     refusal: str | None = None
     probabilities: dict[str, float] | None = None
     output_limit: int = 0
-    notice: str | None = None
 
     def to_stored(self) -> dict[str, Any]:
         """The reply as journals hold it."""
@@ -119,19 +127,23 @@ class Reply:
             "refusal": self.refusal,
             "probabilities": self.probabilities,
             "output_limit": self.output_limit,
-        } | ({"notice": self.notice} if self.notice else {})
+        }
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Reply":
         return cls(
             text=stored["text"],
             usage=Usage(**stored["usage"]),
-            cut_off=stored["cut_off"],
+            cut_off=stored["cut_off"] or "notice" in stored,  # It said that the prompt was cut.
             refusal=stored["refusal"],
             probabilities=stored["probabilities"],
             output_limit=stored["output_limit"],
-            notice=stored.get("notice"),
         )
+
+
+def fewest_tokens(text: str) -> int:
+    """Count the pieces that a tokenizer does not join, such as words. It gives at least this many tokens."""
+    return len(_AT_LEAST_A_TOKEN.findall(text))
 
 
 def estimate_tokens(text: str) -> int:

@@ -89,6 +89,11 @@ def as_data(text: str, lead: str = "Label: ") -> str:
     return _headings(lead).sub("> ", without_controls)
 
 
+def as_given(text: str) -> str:
+    """Mend the control tokens that `as_data` defused, in a text that a model has copied."""
+    return re.sub(rf"(?<=[<\[]){INVISIBLE_BREAK}", "", text)
+
+
 @cache
 def _headings(lead: str) -> re.Pattern[str]:
     names = "|".join([*_HEADINGS, re.escape(lead.rstrip(": "))])

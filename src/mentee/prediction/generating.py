@@ -11,11 +11,11 @@ from mentee.classifier.policy import MODEL_DECIDES, Policy
 from mentee.errors import InputError
 from mentee.example import Example, label_key, tags_of
 from mentee.kinds import kind_of
-from mentee.kinds.record import as_record
-from mentee.kinds.spans import find_span
-from mentee.masking import unmasked
+from mentee.kinds.record import as_record, spans_of
+from mentee.masking import masked, unknown_placeholders, unmasked
 from mentee.memory import lessons
 from mentee.memory.records import Lesson
+from mentee.messages import Message
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.prediction.classified import ClassifierResult, classify
@@ -69,16 +69,21 @@ def as_in_the_input(prediction: Prediction, task: Task, given: Example) -> Predi
     """With the input's own values in place of masks, and with the offsets of what was copied from it."""
     if prediction.label is None:
         return prediction
-    label = unmasked(prediction.label, task.match_fields(given), task.settings.mask)
+    matched, masks = task.match_fields(given), task.settings.mask
+    if unknown := unknown_placeholders(prediction.label, masked(matched, masks).input, masks):
+        problem = Message(f"the answer holds {unknown[0]}, a masked value that is not in the input")
+        return replace(
+            prediction, status="unusable", label=None, confidence=None, fields=None, problem=problem
+        )
+    label = unmasked(prediction.label, matched, masks)
     fields = {}
-    for field in task.fields:
-        value = as_record(label)[field.name]
-        known = (prediction.fields or {}).get(field.name)
-        texts = (value if isinstance(value, list) else [value]) if field.is_span and value is not None else []
-        spans = [span for text in texts if (span := find_span(str(text), given.input))]
+    for name, spans in spans_of(task, as_record(label), given.input).items() if task.fields else ():
+        known = (prediction.fields or {}).get(name)
         places = tuple((span.start, span.end) for span in spans)
         sources = tuple(span.source for span in spans if span.source)
-        fields[field.name] = FieldAnswer(value, known.confidence if known else None, places, sources)
+        fields[name] = FieldAnswer(
+            as_record(label)[name], known.confidence if known else None, places, sources
+        )
     return replace(prediction, label=label, fields=fields or None)
 
 

@@ -11,6 +11,8 @@ from mentee import messages
 from mentee.example import Example, LabelValue, as_text, label_text
 from mentee.kinds import kind_of
 from mentee.kinds.base import ReplyParser
+from mentee.kinds.text import GeneratedKind
+from mentee.masking import with_others_marked
 from mentee.memory.records import Lesson
 from mentee.models.base import Model
 from mentee.models.calls.journal import Sources
@@ -25,7 +27,7 @@ from mentee.prediction.prediction import Prediction, failed
 from mentee.retrieval.retriever import TaskView
 from mentee.task import Task
 from mentee.util.sampling import spread_sample
-from mentee.util.text import counted
+from mentee.util.text import counted, trimmed
 
 DEFAULT_K = 5
 ANSWERING_TEMPLATES = ("task", "question", "review", "repair")
@@ -81,7 +83,7 @@ class Prompt:
     lessons: tuple[Lesson, ...] = ()
     smaller_room: int = 0
     """The tokens for lessons in the next try, should the model count more tokens than we did."""
-    notice: str | None = None
+    notices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -143,25 +145,37 @@ class Prompter:
         self, example: Example | Lesson, lessons: Sequence[Lesson] = (), room: int | None = None
     ) -> Prompt:
         """Build a prompt. Lessons are clipped or left out to fit `room` and the model's window."""
-        question, window = self.question(example, others=lessons), self.model.window
+        window = self.model.window
+        if isinstance(example, Example) and self.kind.needs_whole_input(self.task):
+            text = trimmed(example.input) if isinstance(example.input, str) else self._text_of(example)
+        else:
+            text = self._excerpts(example, others=lessons)
+        question = self._as_question(text, example)
         fields = self.fields(example.options, estimate_tokens(question))
         needed = estimate_tokens(self.system["content"]) + estimate_tokens(question)
         needed += sum(part.room for part in fields) + _TOKENS_FOR_THE_FRAME
         if needed > window * 1.5:  # Any closer, and the model's own count decides.
-            raise TooLong(f"the prompt needs about {needed:,} tokens, and the model's window is {window:,}")
+            raise TooLong(
+                f"the prompt needs about {needed:,} tokens, and the model's window is {window:,}",
+                "Split the input, or use a model with a wider window.",
+            )
         free = window - needed - min(self.model.thinking_tokens, window // 4)
         turns, is_clipped = self._fit(lessons, free if room is None else min(room, free))
-        notice = None
+        notices = []
+        if len(text) < len(self._text_of(example)):
+            notices.append(
+                f"The model read only excerpts of the input: about {estimate_tokens(text):,} tokens."
+            )
         if is_clipped or len(turns) < len(lessons):
-            kept = f"{len(turns)} of {counted(len(lessons), 'lesson')}"
-            notice = f"To fit the model's window, the prompt holds {kept}{', clipped' if is_clipped else ''}."
-        elif self._budgets and self._is_excerpted(example, lessons):
-            notice = f"The prompt holds excerpts of long inputs, for a budget of {self._budgets[0]:,} tokens."
+            kept = f"{len(turns)} of {counted(len(lessons), 'lesson')}{', clipped' if is_clipped else ''}"
+            notices.append(f"To fit the model's window, the prompt holds {kept}.")
+        elif self._budgets and any(estimate_tokens(self._text_of(row)) > self._budgets[1] for row in lessons):
+            notices.append("The prompt holds excerpts of long lessons.")
         smaller_room = sum(turn.tokens for turn in turns) // 2
         if len(turns) > 1:
             smaller_room = max(smaller_room, turns[0].tokens)
         request = Request(self._messages(turns, question), fields)
-        return Prompt(request, tuple(lessons[: len(turns)]), smaller_room, notice)
+        return Prompt(request, tuple(lessons[: len(turns)]), smaller_room, tuple(notices))
 
     @cached_property
     def system(self) -> Message:
@@ -199,19 +213,25 @@ class Prompter:
     def name_of(self, label: LabelValue) -> str:
         return self.kind.render(self.task, label)
 
-    def question(
+    def question(self, example: Example | Lesson, clip: int | None = None, budget: int | None = None) -> str:
+        """An input as the model reads it. `budget` is for a lesson's excerpts."""
+        return self._as_question(self._excerpts(example, clip, budget), example, clip)
+
+    def _excerpts(
         self,
         example: Example | Lesson,
         clip: int | None = None,
         budget: int | None = None,
         others: Sequence[Lesson] = (),
     ) -> str:
-        """An input as the model reads it. `budget` is for a lesson's excerpts; `others` help choose them."""
+        """As much of an input as the task's budget allows. The `others` help choose it."""
         text = self._text_of(example)
         if self._budgets:
             tokens = min(filter(None, (clip, budget or self._budgets[0], self.model.window // 2)))
             text = excerpts(text, tokens, self._topic_of(example, budget), list(map(self._text_of, others)))
-        text = clipped(text, clip)
+        return clipped(text, clip)
+
+    def _as_question(self, text: str, example: Example | Lesson, clip: int | None = None) -> str:
         options = [as_line(clipped(option, clip)) for option in example.options or ()]
         return self.templates.render("question", input=as_data(text, self.kind.lead), options=options)
 
@@ -232,7 +252,7 @@ class Prompter:
         critique, first = lesson.critique, lesson.first_answer
         reasons = [getattr(critique, part) for part in parts] if critique else [lesson.note or ""]
         return {
-            "label": as_line(clipped(self.name_of(lesson.label), clip)),
+            "label": as_line(clipped(self.name_of(self._label_of(lesson)), clip)),
             "first_answer": None if first is None else as_line(clipped(self.name_of(first), clip)),
             "reasons": [as_line(clipped(reason, clip)) for reason in reasons if reason and parts],
         }
@@ -258,23 +278,26 @@ class Prompter:
             ]
         return " ".join(filter(None, own))
 
-    def _is_excerpted(self, example: Example | Lesson, lessons: Sequence[Lesson]) -> bool:
-        if not self._budgets:
-            return False
-        sized = [(example, self._budgets[0]), *((lesson, self._budgets[1]) for lesson in lessons)]
-        return any(estimate_tokens(self._text_of(row)) > budget for row, budget in sized)
+    def _label_of(self, lesson: Lesson) -> LabelValue:
+        masks = self.task.settings.mask if isinstance(self.kind, GeneratedKind) else ()
+        return with_others_marked(lesson.label, lesson.input, masks)
 
     async def _send(self, run: Run, example: Example, prompt: Prompt, sources: Sources) -> Prediction:
-        parser = self.parser(example.options)
-        parsed = await ask_and_read(run, self.model, self.templates, prompt.request, sources, parser.read)
-        label, reply = parsed.value, parsed.reply
-        if label is not None:
-            label = self.kind.grounded(self.task, label, example.input)
+        parser, shown = self.parser(example.options), [lesson.label for lesson in prompt.lessons]
+
+        def read(reply: str) -> LabelValue:
+            self.kind.check_reply(self.task, reply, example.input, shown)
+            return parser.read(reply)
+
+        parsed = await ask_and_read(run, self.model, self.templates, prompt.request, sources, read)
+        label, reply, notices = None, parsed.reply, list(map(messages.Message, prompt.notices))
+        if parsed.value is not None:
+            label = self.kind.grounded(self.task, parsed.value, example.input)
+            notices += self.kind.omissions(self.task, parsed.value, label)
         probabilities = {parser.values[name]: p for name, p in (reply.probabilities or {}).items()}
         confidence = None
         if label is not None and probabilities:
             confidence = self.kind.confidence(label, probabilities)
-        notices = filter(None, (reply.notice, prompt.notice))
         return Prediction(
             status="unusable" if label is None else "answered",
             label=label,
@@ -290,7 +313,7 @@ class Prompter:
             usage=parsed.usage,
             problem=messages.Message(parsed.problem) if parsed.problem else None,
             is_cut_off=reply.cut_off,
-            notices=tuple(map(messages.Message, notices)),
+            notices=tuple(notices),
             prompt=prompt.request.messages,
             reply=reply.text,
         )
@@ -333,7 +356,7 @@ class Prompter:
         values = self.review_values(lesson, clip, self.style.reasons)
         review = self.templates.render("review", **values, json=self.model.writes_json)
         question = self.question(lesson, clip, self._budgets[1] if self._budgets else None)
-        answer = self.answer(lesson.label, clip)
+        answer = self.answer(self._label_of(lesson), clip)
         tokens = estimate_tokens(question + answer + review) + _TOKENS_FOR_TWO_TURNS
         return _Turn(question, answer, review, tokens)
 

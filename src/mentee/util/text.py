@@ -7,11 +7,16 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
+import regex
+
 INVISIBLE_BREAK = "\u200b"
 """Put into users' text where it would otherwise read as a control token."""
 
 MAX_CHARACTERS_READ = 200_000
 """Of a longer input, only this much is embedded or searched for excerpts."""
+
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+"""The characters of the scripts that are written without spaces, as ranges for a pattern."""
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -27,6 +32,17 @@ ve yang dan
 def storable(text: str) -> str:
     """Replace NULs and halves of surrogate pairs, which JSON can carry and databases cannot."""
     return _UNSTORABLE.sub("\ufffd", text)
+
+
+def trimmed(text: str) -> str:
+    """Strip the white space around a text. The first of several lines keeps its indentation."""
+    stripped = text.strip()
+    return text[: text.index(stripped)].rpartition("\n")[2] + stripped if "\n" in stripped else stripped
+
+
+def words_of(text: str) -> list[str]:
+    """Split a text into words and marks. In a script without spaces, each character counts as a word."""
+    return list(regex.findall(rf"[{UNSPACED}]|[\w--[{UNSPACED}]]+|\S", text, regex.V1))
 
 
 def printable(text: str) -> str:

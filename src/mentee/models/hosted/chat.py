@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from mentee.messages import Message, notify
 from mentee.models.base import Model
 from mentee.models.errors import Adjusted, TooLong, Transient
 from mentee.models.hosted.catalogue import Provider, family_of
@@ -17,7 +16,7 @@ from mentee.models.hosted.endpoint import Endpoint, Refused
 from mentee.models.hosted.parameters import SIMPLIFICATIONS, Parameters
 from mentee.models.hosted.refusals import Verdict
 from mentee.models.prices import look_up
-from mentee.models.request import Reply, Request
+from mentee.models.request import Reply, Request, fewest_tokens
 from mentee.usage import Usage
 
 _SMALLEST_WINDOW, _ASSUMED_WINDOW, _MAX_WINDOW = 250, 32_768, 128_000
@@ -43,7 +42,6 @@ class ChatModel(Model):
         self._simplifying = asyncio.Lock()
         self._tries_to_simplify = _MAX_TRIES_TO_SIMPLIFY
         self._most_choices_answered = -1
-        self._has_warned_of_a_cut = False
 
     def describe(self) -> str:
         return f"{self.spec} at {self.endpoint.host}"
@@ -139,25 +137,23 @@ class ChatModel(Model):
             reply = replace(reply, cut_off=True)
         if reply.usage.thinking_tokens or (reply.cut_off and not reply.text):
             self.parameters.thinks = True
-        return self._checked_for_a_cut(reply, request.prompt_tokens)
+        self._check_for_a_cut(request, reply.usage)
+        return reply
 
-    def _checked_for_a_cut(self, reply: Reply, sent: int) -> Reply:
-        """Refuse or mark a reply if the server's count of tokens shows that it dropped part of the prompt."""
-        read = reply.usage.input_tokens
-        if sent <= 2000 or read >= sent * 0.6:
-            return reply
-        if self._provider.cuts_prompts and read < sent * 0.45:
-            raise TooLong("the server cut the prompt to fit its window", "Raise OLLAMA_CONTEXT_LENGTH.")
-        if read < _SMALLEST_WINDOW or reply.usage.cached_tokens:  # It counts in some other way.
-            return reply
-        notice = Message(
-            f"The server read only {read:,} tokens of a longer prompt.",
-            "Widen its window, or state that window in mentee.toml.",
-        )
-        if not self._has_warned_of_a_cut:
-            self._has_warned_of_a_cut = True
-            notify(notice.cause, notice.fix)
-        return replace(reply, notice=str(notice))
+    def _check_for_a_cut(self, request: Request, usage: Usage) -> None:
+        """Raise `TooLong` if the server's count of tokens shows that it dropped part of the prompt."""
+        read, is_known_to_cut = usage.input_tokens, self._provider.cuts_prompts
+        counts_otherwise = not is_known_to_cut and (read < _SMALLEST_WINDOW or usage.cached_tokens)
+        if counts_otherwise or request.prompt_tokens <= 2000 or read >= request.prompt_tokens:
+            return
+        if read < 0.9 * sum(fewest_tokens(message["content"]) for message in request.messages):
+            widen = "Raise OLLAMA_CONTEXT_LENGTH" if is_known_to_cut else "Widen its window"
+            error = TooLong(
+                f"the server cut the prompt to {read:,} tokens",
+                f"{widen}, and state the window in mentee.toml.",
+            )
+            error.maybe_billed = True
+            raise error
 
 
 def _count_choices(request: Request) -> int:

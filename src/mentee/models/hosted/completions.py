@@ -8,6 +8,8 @@ from mentee.models.request import Reply, Request, estimate_tokens
 from mentee.usage import Usage
 from mentee.util.text import storable
 
+_OUT_OF_ROOM = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+
 
 def read_completion(body: dict[str, Any], request: Request) -> Reply:
     choices = body.get("choices")
@@ -15,7 +17,7 @@ def read_completion(body: dict[str, Any], request: Request) -> Reply:
         raise Transient("the reply holds no choices", maybe_billed=True)
     message = _object(choices[0].get("message"))
     finish = str(choices[0].get("finish_reason") or "")
-    thinking, text, is_unfinished = split_thinking(_text_of(message.get("content")))
+    thinking, text, is_unfinished = split_thinking(_text_of(message.get("content")), request)
     reasoning = _text_of(message.get("reasoning_content") or message.get("reasoning"))
     if finish == "stop" and not text and is_json_object(reasoning):
         text = reasoning  # Under a schema, some servers take the whole reply for thinking.
@@ -24,7 +26,7 @@ def read_completion(body: dict[str, Any], request: Request) -> Reply:
     usage = read_usage(body, request.prompt_tokens, text, thinking)
     if message.get("refusal") or finish.startswith(("content_filter", "refusal")):
         return Reply("", usage, refusal=storable(str(message.get("refusal") or finish)[:300]))
-    cut_off = finish in ("length", "max_tokens") or is_unfinished or bool(thinking and not text)
+    cut_off = finish.casefold() in _OUT_OF_ROOM or is_unfinished or bool(thinking and not text)
     return Reply(storable(text), usage, cut_off)
 
 

@@ -14,9 +14,11 @@ from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.backend import Backend, HiddenStates, Prompt, Row, StateReader, Tokens
 from mentee.models.request import NULL, Field, Message, Reply, Request
 from mentee.usage import Usage
+from mentee.util.text import trimmed
 
 # Far more than a token covers. It spares the tokenizer the rest of a huge text.
 _MAX_CHARACTERS_IN_A_TOKEN = 32
+_SPARE_TOKENS = 64
 _ABBREVIATION = re.compile(
     r"""(
         \b(St|Mt|Mr|Mrs|Ms|Dr|Prof|vs)
@@ -66,12 +68,16 @@ class LocalModel(Model):
         await self._backend.close()
 
     async def complete(self, request: Request, output_limit: int) -> Reply:
-        prompt = Prompt(tuple(chain.from_iterable(await self._prompt_parts(request.messages))))
+        parts = await self._prompt_parts(request.messages)
+        prompt = Prompt(tuple(chain.from_iterable(parts)))
         length = len(prompt.tokens)
         if length + output_limit > self.window:
             raise TooLong(f"the prompt has {length:,} tokens, and the model's window is {self.window:,}")
+        if any(part.must_close for field in request.fields for part in field.parts or (field,)):
+            # What must be whole may hold all of the input, whose tokens are the last but the frame.
+            output_limit = min(output_limit + len(parts[-2]) + _SPARE_TOKENS, self.window - length)
         async with self._backend.reserve(length + output_limit):
-            return await self._fill(prompt, request.fields)
+            return await self._fill(prompt, request, output_limit)
 
     async def hidden_states(self, requests: Sequence[Request]) -> HiddenStates:
         """Read each request up to the opening of its answer. A last message that does not fit is cut."""
@@ -116,13 +122,23 @@ class LocalModel(Model):
                 parts.append(await self._backend.tokenize(message["content"]))
         return parts
 
-    async def _fill(self, prompt: Prompt, fields: Sequence[Field]) -> Reply:
+    async def _fill(self, prompt: Prompt, request: Request, limit: int) -> Reply:
         written = ""
         values: dict[str, object] = {}
         probabilities, is_cut_off = None, False
-        for part in fields:
+        for part in request.fields:
+            if is_cut_off:
+                break
             if part.parts:
-                values[part.name], written = await self._fill_object(prompt, written + part.lead, part.parts)
+                filled = await self._fill_object(prompt, written + part.lead, part.parts, limit)
+                values[part.name], written, is_cut_off = filled
+                continue
+            if part.must_close:
+                # Only where the lessons and the input have one line does the end of a line end the answer.
+                stops = [] if part.has_lines or "\n" in request.messages[-1]["content"] else ["\n"]
+                text, is_cut_off = await self._write_whole(prompt, written + part.lead, stops, limit)
+                values[part.name] = text
+                written += part.lead + text
                 continue
             if part.choices and part.items:
                 picked, probabilities = await self._pick_several(prompt, written + part.lead, part.choices)
@@ -137,8 +153,7 @@ class LocalModel(Model):
                 continue
             sentences: list[str] = []
             for opening in islice(cycle(part.openings), part.items or 1):
-                sentence, is_unfinished = await self._write(prompt, written + part.lead, opening, part)
-                is_cut_off |= is_unfinished and part.must_close
+                sentence = await self._write(prompt, written + part.lead, opening, part)
                 if sentence in sentences:
                     break
                 sentences.append(sentence)
@@ -152,9 +167,9 @@ class LocalModel(Model):
         return Reply(json.dumps(values, ensure_ascii=False), usage, is_cut_off, probabilities=probabilities)
 
     async def _fill_object(
-        self, prompt: Prompt, written: str, parts: Sequence[Field]
-    ) -> tuple[dict[str, object], str]:
-        """Write a line for each part, and return their values and all that is then written."""
+        self, prompt: Prompt, written: str, parts: Sequence[Field], limit: int
+    ) -> tuple[dict[str, object], str, bool]:
+        """Write a line for each part. Returns their values, all that is written, and whether it was cut."""
         values: dict[str, object] = {}
         for part in parts:
             written += part.lead
@@ -167,10 +182,12 @@ class LocalModel(Model):
                 weighed = await self._weigh(prompt, written, (*part.choices, *[NULL] * part.is_nullable))
                 line = max(weighed, key=weighed.__getitem__)
             else:
-                line, _ = await self._write(prompt, written, "", part)
+                line, is_cut_off = await self._write_whole(prompt, written, ["\n"], limit)
+                if is_cut_off:
+                    return values, written + line, True
             values[part.name] = line
             written += line
-        return values, written
+        return values, written, False
 
     async def _weigh(self, prompt: Prompt, before: str, choices: Sequence[str]) -> dict[str, float]:
         backend = self._backend
@@ -195,8 +212,17 @@ class LocalModel(Model):
             picked.append(max(waiting, key=lambda choice: weighed[joint + choice]))
         return picked, {choice: 1 - share for choice, share in missed.items()}
 
-    async def _write(self, prompt: Prompt, before: str, opening: str, part: Field) -> tuple[str, bool]:
-        """Returns the value, and whether it ran out of tokens."""
+    async def _write_whole(
+        self, prompt: Prompt, before: str, stops: list[str], limit: int
+    ) -> tuple[str, bool]:
+        """Write a value in all the room that the reply has left. Returns it, and whether that ran out."""
+        start = await self._backend.tokenize(before.rstrip(" "))
+        if len(start) >= limit:
+            return "", True
+        written = await self._backend.write(prompt, start, limit - len(start), stops)
+        return trimmed(written.text.removeprefix(" ")), written.is_cut_off
+
+    async def _write(self, prompt: Prompt, before: str, opening: str, part: Field) -> str:
         stops = [part.closing] if "\n" in part.closing else [part.closing or ". ", "\n"]
         text, room = opening, part.tokens
         while True:
@@ -210,7 +236,7 @@ class LocalModel(Model):
             if room <= 0:
                 break
         sentence = text.strip()
-        return sentence if part.closing else _finished(sentence, written.is_cut_off), written.is_cut_off
+        return sentence if part.closing else _finished(sentence, written.is_cut_off)
 
 
 def _finished(sentence: str, is_cut_off: bool) -> str:
