@@ -1,5 +1,6 @@
 """A task and its labels, as plain values."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +14,8 @@ from mentee.util.text import excerpt, name_key
 DEFAULT_EMBEDDER = "local:mpnet+e5-base"
 ADVICE = "advice"
 """What the agent's task has in place of a kind: its inputs are situations, and its labels advice."""
+
+_JOINER = re.compile(r"(?<=[^\W_])_+(?=[^\W_])|(?<=[^\W\d_])-(?=[^\W\d_])|(?<=[^\W\d_])\.$")
 
 
 @dataclass(frozen=True)
@@ -175,7 +178,7 @@ class Task:
         """The label that a value, a name or a former value means. A set of tags is no single label."""
         if isinstance(value, tuple | dict):
             return None
-        return self._labels_by_key.get(label_key(value))
+        return self._labels_by_key.get(label_key(value)) or self._labels_by_loose_key.get(loose_key(value))
 
     def position_of(self, value: LabelValue) -> int | None:
         label = self.label_for(value)
@@ -251,6 +254,16 @@ class Task:
         former = {label_key(value): label for label in self.labels for value in label.former_values}
         named = {label_key(label.name): label for label in self.labels}
         return former | named | {label_key(label.value): label for label in self.labels}
+
+    @cached_property
+    def _labels_by_loose_key(self) -> dict[str, Label]:
+        """Asked second, since a guide or an earlier release may have kept two such spellings apart."""
+        return {loose_key(key): label for key, label in self._labels_by_key.items()}
+
+
+def loose_key(label: LabelValue) -> str:
+    """What the spellings of one label share: `card_arrival`, `card-arrival` and `Card arrival.`"""
+    return _JOINER.sub(" ", label_key(label)).rstrip()
 
 
 def rule_opening(name: str) -> str:

@@ -192,6 +192,9 @@ class TrainingFlags:
     override: Annotated[
         bool, typer.Option("--override", help="Let the file undo corrections and forgetting.")
     ] = False
+    new_labels: Annotated[
+        bool, typer.Option("--new-labels", help="New labels that resemble others are not misspelt.")
+    ] = False
 
 
 @dataclass(frozen=True)

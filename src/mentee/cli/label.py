@@ -59,7 +59,7 @@ def label(
 
     if file == "-":
         raise InputError("The keys that you press come from standard input.", "Give a path for FILE.")
-    config = LearnConfig.of(**description.options(TrainingFlags()), author=author)
+    config = LearnConfig.of(**description.options(TrainingFlags(new_labels=True)), author=author)
     with open_learner(run, expects_calls=False) as learner:
         task = learner.task
         reading = table.reading(description.guide, description.kind)
@@ -173,7 +173,9 @@ def _as_meant(typed: str, turn: Turn) -> LabelValue:
 
     task = turn.task
     meant = choice_kind_of(task).meant_by(task, typed)
-    if meant and not task.label_for(typed) and sys.stdin.isatty():
+    if meant and not task.label_for(typed):
+        if not sys.stdin.isatty():
+            raise InputError(f"Did you mean '{meant.name}'?", "If it is a new label, list it in a --guide.")
         say(f"Did you mean '{meant.name}'?  y yes   n no, '{excerpt(typed)}' is a new label")
         key = ""
         while key not in ("y", "n"):

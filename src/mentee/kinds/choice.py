@@ -1,7 +1,6 @@
 """The kinds whose answer is picked among known ones, so that a classifier can give it."""
 
 import ast
-import difflib
 import heapq
 import logging
 from abc import abstractmethod
@@ -13,10 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mentee.errors import InputError
-from mentee.example import Example, LabelValue, Tag, checked_label, is_tag_set, label_key, label_text, tags_of
+from mentee.example import Example, LabelValue, Tag, checked_label, is_tag_set, label_text, tags_of
 from mentee.kinds.base import ANOTHER_TASK, Groups, Kind, ReplyParser, another_task_of, reason_fields
 from mentee.kinds.parsing import Choices
 from mentee.kinds.raters import votes
+from mentee.kinds.spelling import resembled
 from mentee.messages import Fix, notify, option
 from mentee.models.base import Vectors
 from mentee.models.errors import Rejected
@@ -141,11 +141,8 @@ class ChoiceKind(Kind):
 
     def meant_by(self, task: Task, value: LabelValue) -> Label | None:
         """The label that an unknown one looks like a misspelling of."""
-        known = {label_key(text): label for label in task.labels for text in (label.value, label.name)}
-        key = label_key(value)
-        cutoff = 0.66 if len(key) <= 5 else 0.8  # One wrong letter is a large share of a short label.
-        matches = difflib.get_close_matches(key, known, n=1, cutoff=cutoff)
-        return known[matches[0]] if matches else None
+        meant = resembled(value, (text for label in task.labels for text in (label.value, label.name)))
+        return None if meant is None else task.label_for(meant)
 
     def possible_answers(self, task: Task, options: Sequence[str] | None) -> Sequence[LabelValue]:
         """The simplest answers that a question allows."""

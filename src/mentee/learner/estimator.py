@@ -102,6 +102,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             list(map(Example, inputs, labels.tolist())),
             instruction=self.instruction,
             kind="labels",
+            new_labels=True,
             max_critiques=self.max_critiques if needs.critiques or (needs.model and needs.lessons) else 0,
             trials=None if needs.trials else 0,
             distil=needs.guidance,

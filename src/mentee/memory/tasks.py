@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from mentee.errors import InputError, NotFound
-from mentee.example import Input, LabelValue, Tag, label_key, label_text, tags_of
+from mentee.example import Input, LabelValue, Tag, label_text, tags_of
 from mentee.kinds import kind_of, lists_labels
 from mentee.memory.db.schema import labels, lessons, tasks
 from mentee.messages import Fix, Term, option
-from mentee.task import ADVICE, Label, Rewrite, Task, TaskSettings, TaskVersion
+from mentee.task import ADVICE, Label, Rewrite, Task, TaskSettings, TaskVersion, loose_key
 from mentee.util.text import excerpt
 
 MAX_LABELS = 5000
@@ -155,7 +155,7 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
         return task
     for value in chain.from_iterable(map(tags_of, values)):
         if not task.label_for(value):
-            new.setdefault(label_key(value), value)
+            new.setdefault(loose_key(value), value)
     if len(task.labels) + len(new) > MAX_LABELS:
         raise InputError(f"A task can have at most {MAX_LABELS:,} labels.", _wrong_column_hint())
     for value in new.values():

@@ -13,7 +13,7 @@ from mentee.example import Example, label_key, tags_of
 from mentee.kinds import kind_of
 from mentee.kinds.record import as_record, spans_of
 from mentee.masking import masked, unknown_placeholders, unmasked
-from mentee.memory import lessons
+from mentee.memory import disputes
 from mentee.memory.records import Lesson
 from mentee.messages import Message
 from mentee.models.calls.run import Run
@@ -23,7 +23,7 @@ from mentee.prediction.coverage import Scope
 from mentee.prediction.engine import Engine
 from mentee.prediction.fitter import Wait
 from mentee.prediction.options import PredictConfig
-from mentee.prediction.prediction import Prediction, failed, with_notice
+from mentee.prediction.prediction import Prediction, as_disputed, failed, with_notice
 from mentee.prediction.prompts import EP_CRIT, EP_LABEL, PromptStyle
 from mentee.prediction.strategies import (
     NO_LESSONS,
@@ -46,6 +46,7 @@ from mentee.usage import Usage
 @dataclass(frozen=True)
 class _Prepared(Prepared):
     correction: Lesson | None = None
+    dispute: disputes.Dispute | None = None
     fields: Sequence[tuple[FieldFit, ClassifierResult]] = ()
 
 
@@ -110,7 +111,9 @@ class Generating(Strategy):
         view, task, examples = retrieved.view, retrieved.view.task, retrieved.examples
         for example in examples:
             kind_of(task).check_question(task, example)
-        corrections = await engine.store.read(lessons.corrected, [example.lesson_id for example in examples])
+        corrections, disputed = await engine.store.read(
+            disputes.corrections_of, [example.lesson_id for example in examples]
+        )
         reader = await self.ordinary.reader(engine, task)
         fits = (await engine.fitter.get(run, task, Wait.ALWAYS, reader)).fields
         if not (fits or self.needs.model):
@@ -126,6 +129,7 @@ class Generating(Strategy):
         return [
             _Prepared(
                 **vars(replace(row, prompter=prompter, reader=reader, scopes=covering(scopes, row))),
+                dispute=disputed.get(row.example.lesson_id),
                 correction=corrections.get(row.example.lesson_id),
                 fields=[(field, of_field[i]) for field, of_field in zip(fits, results, strict=True)],
             )
@@ -137,7 +141,8 @@ class Generating(Strategy):
         example, task, usage = prepared.example, prepared.task, Usage()
         said = Prediction("answered", Record(), id=example.id, input=example.input, revision=task.revision)
         if prepared.correction:
-            return _corrected(replace(said, strategy=self.name), task, prepared.correction)
+            corrected = _corrected(replace(said, strategy=self.name), task, prepared.correction)
+            return as_disputed(corrected, prepared.dispute)
         try:
             chosen, usage = await self._probed(run, prepared)
         except CallError as error:
@@ -152,7 +157,12 @@ class Generating(Strategy):
                 "Without the language model, only the fields that have a closed set of values are filled."
             )
             said = with_notice(
-                replace(said, lessons=tuple(prepared.lessons)), None if is_all_closed else notice
+                replace(
+                    said,
+                    lessons=tuple(prepared.lessons),
+                    decided_by="probe" if any(result.is_probed for _, result in chosen) else "classifier",
+                ),
+                None if is_all_closed else notice,
             )
         unread = dict.fromkeys(notice for _, result in chosen for notice in result.notices)
         said = replace(said, strategy=self.name, usage=usage + said.usage, notices=(*said.notices, *unread))
@@ -214,4 +224,11 @@ def _field_answer(
 
 def _corrected(unanswered: Prediction, task: Task, lesson: Lesson) -> Prediction:
     fields = {f.name: FieldAnswer(as_record(lesson.label)[f.name], 1.0) for f in task.fields}
-    return replace(unanswered, label=lesson.label, confidence=1.0, lessons=(lesson,), fields=fields or None)
+    return replace(
+        unanswered,
+        decided_by="correction",
+        label=lesson.label,
+        confidence=1.0,
+        lessons=(lesson,),
+        fields=fields or None,
+    )

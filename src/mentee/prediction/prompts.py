@@ -309,6 +309,7 @@ class Prompter:
             lessons=prompt.lessons,
             guidance=self.rules,
             strategy=self.style.name,
+            decided_by="model",
             revision=self.task.revision,
             usage=parsed.usage,
             problem=messages.Message(parsed.problem) if parsed.problem else None,

@@ -72,8 +72,11 @@ async def _described(
     kind: KindName | None = None,
     mask: Annotated[list[Mask] | None, Query()] = None,
     schema: Annotated[str | None, Query(description="The JSON Schema of the task's records.")] = None,
+    new_labels: Annotated[bool, Query(description="Labels that resemble others are not misspelt.")] = False,
 ) -> LearnConfig:
-    return LearnConfig.of(instruction=instruction, kind=kind, mask=mask or (), schema=_parsed(schema))
+    return LearnConfig.of(
+        instruction=instruction, kind=kind, mask=mask or (), schema=_parsed(schema), new_labels=new_labels
+    )
 
 
 def _parsed(schema: str | None) -> dict[str, Any] | None:
