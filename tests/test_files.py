@@ -195,7 +195,7 @@ def test_an_unquoted_comma_is_not_hidden_by_an_empty_last_cell():
 
 
 def test_the_apostrophe_that_guards_a_formula_is_not_part_of_the_text():
-    assert pairs("text,label\n'- crash,'-ve\n'tis,a\n") == [("- crash", "-ve"), ("'tis", "a")]
+    assert pairs("text,label\n'=1+1,'-2+3\n'- crash,a\n") == [("=1+1", "-2+3"), ("'- crash", "a")]
 
 
 def test_a_first_row_whose_label_is_a_usual_column_name_is_not_lost():

@@ -1,5 +1,6 @@
 import csv
 import datetime
+import io
 import re
 import zipfile
 from pathlib import Path
@@ -9,12 +10,18 @@ import pytest
 from helpers import TICKETS, write_csv
 from hypothesis import example, given
 from hypothesis import strategies as st
+from openpyxl.chart import BarChart, Reference
+from openpyxl.comments import Comment
 from openpyxl.styles import PatternFill
+from openpyxl.workbook.defined_name import DefinedName
+from openpyxl.worksheet.datavalidation import DataValidation
 from openpyxl.worksheet.table import Table
-from workbooks import SHOWN, as_shown, write_office_workbook
+from workbooks import SHOWN, as_shown, libreoffice, write_office_workbook
 
 from mentee import read_examples
-from mentee.data.output import replacing, writing_rows
+from mentee.data.columns import Columns
+from mentee.data.examples import ExampleFile
+from mentee.data.output import giving_back, replacing, writing_rows
 
 PIECES = st.sampled_from(["'", "=", "-", "@", "x", "_", "_x000D_", "_x005F_", "\n", "\r", "1"])
 
@@ -127,29 +134,174 @@ def test_a_sheet_with_prefixed_names_and_cells_without_places_is_extended_too(la
 
 
 def test_macros_stay_only_under_a_name_that_excel_opens_them_by(label):
-    small_workbook().save("plain.xlsx")
+    book = small_workbook()
+    book.create_sheet("Notes").add_chart(BarChart())
+    book.save("plain.xlsx")
     parts = parts_of("plain.xlsx")
     types = parts["[Content_Types].xml"].replace(
         b"vnd.openxmlformats-officedocument.spreadsheetml.sheet.main", b"vnd.ms-excel.sheet.macroEnabled.main"
+    )
+    link = b'<Relationship Id="m" Type="http://x/vbaProject" Target="vbaProject.bin"/></Relationships>'
+    parts["xl/_rels/workbook.xml.rels"] = parts["xl/_rels/workbook.xml.rels"].replace(
+        b"</Relationships>", link
     )
     write_parts("in.xlsm", parts | {"[Content_Types].xml": types, "xl/vbaProject.bin": b"macros"})
     for name, has_macros in (("out.xlsm", True), ("out.xlsx", False)):
         label("in.xlsm", name)
         assert (b"macroEnabled" in parts_of(name)["[Content_Types].xml"]) == has_macros
         assert ("xl/vbaProject.bin" in parts_of(name)) == has_macros
+        assert (b"vbaProject" in parts_of(name)["xl/_rels/workbook.xml.rels"]) == has_macros
+        assert parts.keys() <= parts_of(name).keys()
     assert "End the name in .xlsx" in label("plain.xlsx", "other.xlsm", code=2).err
 
 
-def test_a_csv_keeps_its_separator_and_only_what_could_run_is_marked(label):
-    amounts = ["-5", "-1,234.50", "+12%", "-£5", "-.5", "-"]
-    formulas = ["=1+1", "-2+3", "+A1", "@SUM(A1)", "-1+cmd|' /C calc'!A0"]
-    for delimiter in ";|\t":
-        with Path("in.csv").open("w", encoding="utf-8", newline="") as stream:
-            rows = [["text", "amount"], *(["parcel", cell] for cell in (*amounts, *formulas))]
-            csv.writer(stream, delimiter=delimiter).writerows(rows)
-        assert "an apostrophe before 5 cells" in label("in.csv", "out.csv").err
-        _, *written = csv.reader(Path("out.csv").read_text("utf-8").splitlines(), delimiter=delimiter)
-        assert [row[1] for row in written] == [*amounts, *(f"'{formula}" for formula in formulas)]
+def write_crowded_workbook(path):
+    """A table with a filter and totals, and beside it a table of rates that much else refers to."""
+    book = openpyxl.Workbook()
+    sheet = book.active
+    sheet.title = "Ann's list"
+    for row in (
+        ["text", "paid", "due", None, "Rate", "Value"],
+        ["My parcel never arrived", 3, "=B2*$F$2", None, "VAT", 2],
+        ["I was charged twice", 4, '=B3*Vat&" F2"', None, "Fee", 5],
+        [None, "=SUBTOTAL(109,B2:B3)", None, None, "Tip", 7],
+        [None, None, None, None, "All", "=SUM(F2:F4)"],
+    ):
+        sheet.append(row)
+    sheet.auto_filter.ref = "A1:C3"
+    sheet.add_table(Table(displayName="Rates", ref="E1:F4"))
+    sheet.add_data_validation(DataValidation("list", formula1="$E$2:$E$4", sqref="E5"))
+    sheet["F2"].comment = Comment("Ask finance", "Ann")
+    book.defined_names["Vat"] = DefinedName("Vat", attr_text="'Ann''s list'!$F$2")
+    book.create_sheet("Notes").append(["=SUM('Ann''s list'!F:F)+F1", None, None, None, None, 100])
+    chart = BarChart()
+    chart.add_data(Reference(sheet, 6, 2, 6, 4))
+    sheet.add_chart(chart, "E8")
+    book.save(path)
+    libreoffice(path, "xlsx", "saved")
+    return Path("saved", path)
+
+
+def test_our_columns_come_between_a_table_and_its_neighbour_and_totals_get_no_answer(label):
+    assert "Wrote 2 rows" in label(write_crowded_workbook("in.xlsx"), "out.xlsx").err
+    book = openpyxl.load_workbook("out.xlsx")
+    sheet = book.active
+    assert [cell.value for cell in sheet["D"][:5]] == ["prediction", "shipping", "billing", None, None]
+    assert [cell.value for cell in sheet[1][7:]] == ["notice", None, "Rate", "Value"]
+    assert (sheet.auto_filter.ref, sheet.tables["Rates"].ref) == ("A1:H3", "J1:K4")
+    formulas = [sheet[cell].value for cell in ("C2", "C3", "B4", "K5")]
+    assert formulas == ["=B2*$K$2", '=B3*Vat&" F2"', "=SUBTOTAL(109,B2:B3)", "=SUM(K2:K4)"]
+    assert book["Notes"]["A1"].value == "=SUM('Ann''s list'!K:K)+F1"
+    assert book.defined_names["Vat"].value == "'Ann''s list'!$K$2"
+    (choice,) = sheet.data_validations.dataValidation
+    assert (choice.sqref, choice.formula1, sheet["K2"].comment.text) == ("J5", "$J$2:$J$4", "Ask finance")
+    parts = parts_of("out.xlsx")
+    assert b"!$K$2:$K$4" in parts["xl/charts/chart1.xml"]
+    assert b"<xdr:from><xdr:col>9<" in parts["xl/drawings/drawing1.xml"]
+
+
+def test_the_totals_of_an_excel_table_are_no_lesson_but_a_running_total_is():
+    book = openpyxl.Workbook()
+    for row in (["text", "label"], ["late", "a"], ["lost", "b"], ["Tickets", "two"]):
+        book.active.append(row)
+    book.active.add_table(Table(displayName="Tickets", ref="A1:B4", totalsRowCount=1))
+    book.save("table.xlsx")
+    assert [one.input for one in read_examples("table.xlsx")] == ["late", "lost"]
+    assert len(read_examples("table.xlsx", plain=True)) == 3
+
+    book = small_workbook()
+    book.active.append(["Where is it", 5])
+    book.save("sums.xlsx")
+    parts = parts_of("sums.xlsx")
+    xml = parts["xl/worksheets/sheet1.xml"].replace(b"<v>4", b"<f>SUM(B$2:B2)+1</f><v>4")
+    write_parts(
+        "sums.xlsx", parts | {"xl/worksheets/sheet1.xml": xml.replace(b"<v>5", b"<f>SUM(B$2:B3)</f><v>7")}
+    )
+    assert len(read_examples("sums.xlsx")) == 3
+
+
+def given_back(content, *answer):
+    Path("in.csv").write_bytes(content.encode())
+    file = ExampleFile("in.csv", Columns(["text"]), needs_label=False)
+    with giving_back(Path("out.csv"), file, ["prediction"], is_whole=True) as extend:
+        for row, _ in file:
+            extend(row, answer)
+    return Path("out.csv").read_bytes().decode()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [
+            "Open tickets\n",
+            "\n",
+            " text ;;paid;paid|;prediction\n",
+            "a ; b;1;2,50|;0,5\n",
+            ";;;\n",
+            "d;;1;3|;0,5\n",
+            "c|;;;;0,5\n",
+        ],
+        [
+            "\ufefftext, paid|,prediction\r\n",
+            '"a\r\n\r\nb", "1,234"|,0.5\r\n',
+            "\r\n",
+            '"c",  5" nail|,0.5\r\n',
+        ],
+        ["sep=;\n", "text;id|;prediction\n", "a;1|;0.5\n", "text;id\n", "b;2|;0.5\n"],
+        ['"text","id"|,prediction\n', '"a","001"|,0.5\n', '"b","002"|,0.5\n', "\n", '"Copyright (c) 2031"\n'],
+    ],
+)
+def test_a_csv_comes_back_as_it_was_typed_with_our_columns(lines):
+    content = "".join(re.sub(r"\|[^\r\n]*", "", line) for line in lines)
+    assert given_back(content, 0.5) == "".join(lines).replace("|", "")
+
+
+@given(
+    rows=st.lists(st.tuples(*2 * [st.text("'=-@x1( ,;\t\"\n\r", max_size=5)]), min_size=1, max_size=3),
+    delimiter=st.sampled_from(",;\t"),
+    answer=st.text("'=-@x,;\t\"\n", max_size=4),
+)
+def test_a_csv_that_is_given_back_reads_as_it_did(rows, delimiter, answer):
+    def cells(name):
+        return [row.cells for row, _ in ExampleFile(name, Columns(["text"]), needs_label=False)]
+
+    stream = io.StringIO()
+    csv.writer(stream, delimiter=delimiter).writerows([("text", "id"), *rows])
+    given_back(stream.getvalue(), answer)
+    assert cells("out.csv") == [row | {"prediction": answer} for row in cells("in.csv")]
+
+
+HARMLESS = [
+    "-5",
+    "-1,234.50",
+    "+12%",
+    "-£5",
+    "-",
+    "@ann thanks (really)!",
+    "- no sound",
+    "+1 (555) 010 0100",
+    "-_-",
+]
+FORMULAS = ["=1+1", " =A1", "-2+3", "+A1", "@SUM(A1)", "+sum (1,2)", "-1+cmd|' /C calc'!A0", "@a b+Notes!A1"]
+
+
+def test_a_cell_of_theirs_is_marked_only_if_it_could_run_and_an_answer_stays_text():
+    typed = [*HARMLESS, "'@ann", *FORMULAS]
+    lines = given_back("=title\ntext;id\n" + "".join(f"{text};1\n" for text in typed), "-ve").splitlines()
+    assert lines[0] == "'=title"
+    assert lines[2:] == ["'" * (text in FORMULAS) + f"{text};1;'-ve" for text in typed]
+    read = read_examples("out.csv", input="text", label="prediction")
+    assert [(one.input.strip(), one.label) for one in read] == [(text.strip(), "-ve") for text in typed]
+
+
+def test_a_footer_is_given_back_without_an_answer_unless_a_limit_ends_the_file(label):
+    Path("in.csv").write_text("text;paid\nMy parcel is late;1,5\n=charged twice;2\n\nTotal;3,5\n")
+    assert "an apostrophe before 1 cell" in label("in.csv", "out.csv").err
+    lines = Path("out.csv").read_text().splitlines()
+    assert re.match(r"My parcel is late;1,5;shipping;[01],\d+;answered", lines[1])
+    assert lines[3:] == ["", "Total;3,5"]
+    label("in.csv", "first.csv", "--limit", 1)
+    assert Path("first.csv").read_text().splitlines() == lines[:2]
 
 
 def test_a_link_is_followed():

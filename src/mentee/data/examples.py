@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from mentee.data.columns import (
     LIKELY_NAMES,
@@ -22,13 +22,16 @@ from mentee.data.formats.corpora import Corpus, holds_only_labelled_texts
 from mentee.data.formats.exports import ConvertedTable, conversion_of
 from mentee.data.label_cells import LabelReader, column_reader, filled, record_reader, tag_columns_reader
 from mentee.data.tables.frames import ParquetTable
-from mentee.data.tables.opening import Layout, open_table
+from mentee.data.tables.opening import Layout, is_sheet, open_table
 from mentee.data.tables.table import Row, Table, value_at
 from mentee.errors import InputError
 from mentee.example import Example, field_text
 from mentee.messages import Fix, Term, notify, option
 from mentee.util.arguments import whole_number
-from mentee.util.text import excerpt, name_key, storable
+from mentee.util.text import counted, excerpt, name_key, storable
+
+if TYPE_CHECKING:
+    from mentee.data.tables.sheet_area import Area
 
 Column = str | int
 
@@ -98,6 +101,13 @@ class ExampleFile:
             notify(f"{self.table.name} has no header: its first row is an example.", level=logging.INFO)
             self.table = open_table(source, expected, replace(layout, header=False, header_row=None))
             self._choose(asked, remembered, needs_label)
+        self.area: Area | None = None
+        """Where the table lies, if it is in a sheet."""
+        if is_sheet(self.table):
+            from mentee.data.tables.sheet_area import area_of
+
+            self.area = area_of(self.table, self.columns.inputs)
+        self._passed_over = self.area.others if self.area and not layout.is_plain else frozenset()
         self._others = [column for column in self._readable.columns if column not in self.columns.used]
         self._labels = self._label_reader()
         self.fields = _field_names(self.columns.inputs, remembered.inputs)
@@ -139,6 +149,13 @@ class ExampleFile:
                 Fix("{} takes its rows as they are.", Term("plain=True", "--plain"), client=""),
                 level=logging.INFO,
             )
+        if self._passed_over:
+            notify(
+                f"Passing over {counted(len(self._passed_over), 'row')} of totals or notes in {name}, "
+                f"from row {min(self._passed_over)} on.",
+                Fix("{} reads every row.", Term("plain=True", "--plain"), client=""),
+                level=logging.INFO,
+            )
         entered = {path.partition(".")[0] for path in self.columns.used}
         others = [column for column in self._others if column not in entered]
         unseen = f" Not shown to the model: {excerpt(', '.join(others), 200)}." if others else ""
@@ -153,6 +170,8 @@ class ExampleFile:
         """Yield each example with its row as the file has it."""
         pairs = self._converted.pairs() if self._converted else ((row, row) for row in self.table.rows())
         for row, converted in pairs:
+            if row.number in self._passed_over:
+                continue
             try:
                 yield from ((row, example) for example in self._examples(converted.cells))
             except InputError as error:

@@ -4,14 +4,17 @@ import csv
 import logging
 import operator
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from mentee.data.tables.delimited import FORMULA, DelimitedTable
-from mentee.data.tables.table import Table
+from mentee.data.examples import ExampleFile
+from mentee.data.tables.delimited import DelimitedTable
+from mentee.data.tables.delimited_copy import DelimitedCopy
+from mentee.data.tables.marks import answer_columns, marked
+from mentee.data.tables.opening import is_sheet
+from mentee.data.tables.table import Row, Table
 from mentee.errors import InputError, StoreError
 from mentee.example import field_text, is_tag_set, label_text
 from mentee.messages import notify
@@ -23,13 +26,11 @@ if TYPE_CHECKING:
 
 
 WriteRow = Callable[[Mapping[str, Any]], None]
+ExtendRow = Callable[[Row, Sequence[Any]], None]
 
 _USUAL_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".parquet")
+_WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (*_USUAL_SUFFIXES, ".ndjson", ".xlsm")
-# An amount such as -5, -1,234.50, -£5 or +12%, or a dash that stands for none. No formula looks like these.
-_NUMBER = re.compile(r" *[+-]([$£€¥]?[.,]?\d+([.,' \u00a0]\d+)*([eE][+-]?\d+)?( ?[%$£€¥])?)? *")
-# Some survey tools put more rows below the header, which are no examples and get no answer.
-_MAX_EXTRA_HEADER_ROWS = 2
 
 
 @contextmanager
@@ -69,16 +70,14 @@ def write_text(path: Path, text: str) -> None:
 def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iterator[WriteRow]:
     """Yield a function that writes a row, in the format that the path's ending names.
 
-    The file resembles the table that it is `like`, so that it opens in the same spreadsheet. A CSV keeps that
-    table's separator. If all the rows of a sheet are written in order, the result is a copy of its workbook
-    with the new columns added.
+    The file resembles the table that it is `like`, so that it opens in the same spreadsheet.
     """
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(
             f"Cannot tell what format {path} should have.", f"End its name in {', '.join(_USUAL_SUFFIXES)}."
         )
-    if suffix in (".xlsx", ".xlsm", ".parquet"):
+    if suffix in (*_WORKBOOKS, ".parquet"):
         with replacing(path, None) as stream, _gathered(stream, columns, like, suffix) as write:
             yield write
     elif "json" in suffix:
@@ -89,9 +88,31 @@ def writing_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iter
             yield write
 
 
-def spreadsheet_cell(value: Any) -> str:
-    text = _cell_text(value)
-    return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+@contextmanager
+def giving_back(path: Path, file: ExampleFile, added: Sequence[str], is_whole: bool) -> Iterator[ExtendRow]:
+    """Yield a function that writes a row of the file with its cells for the `added` columns.
+
+    The rows must come in the file's order. A CSV file or a whole workbook that keeps its format is copied,
+    with all that lies around its rows.
+    """
+    suffix, table = path.suffix.lower(), file.table
+    if isinstance(table, DelimitedTable) and suffix in (".csv", ".tsv"):
+        with replacing(path, _encoding_for(table)) as stream:
+            copy = DelimitedCopy(stream, table, _delimiter_for(path, table), added)
+            yield lambda row, values: copy.write(row.number or 0, list(map(_flat, values)))
+            if is_whole:
+                copy.write_rest()
+        _report_marks(copy.marks)
+    elif is_whole and suffix in _WORKBOOKS and file.area and is_sheet(table):
+        from mentee.data.tables.workbook_copy import WorkbookCopy
+
+        book = WorkbookCopy(table, file.area, added, suffix)
+        with replacing(path, None) as stream:
+            yield lambda row, values: book.add(row.number or 0, list(map(_flat, values)))
+            book.save(stream)
+    else:
+        with writing_rows(path, [*table.columns, *added], table) as write:
+            yield lambda row, values: write(row.cells | dict(zip(added, values, strict=True)))
 
 
 def added_columns(names: Sequence[str], taken: Sequence[str]) -> list[str]:
@@ -103,39 +124,49 @@ def added_columns(names: Sequence[str], taken: Sequence[str]) -> list[str]:
     return list(map(unused, names))
 
 
-def _cell_text(value: Any) -> str:
-    return label_text(value) if is_tag_set(value) else field_text(value)
+def _flat(value: Any) -> Any:
+    return label_text(value) if is_tag_set(value) else value
 
 
 @contextmanager
 def _delimited_rows(path: Path, columns: Sequence[str], like: Table | None) -> Iterator[WriteRow]:
-    original = like if isinstance(like, DelimitedTable) else None
-    # Excel needs a mark to read UTF-8.
-    is_from_excel = original.source.encoding != "utf-8" if original else getattr(like, "place", "") == "row"
-    marked = 0
+    marks, ours = 0, answer_columns(columns)
+    are_ours = [column in ours for column in columns]
 
     def write_cells(values: Iterable[Any]) -> None:
-        nonlocal marked
-        texts = list(map(_cell_text, values))
-        cells = list(map(spreadsheet_cell, texts))
-        marked += sum(map(operator.ne, texts, cells))
+        nonlocal marks
+        texts = [field_text(_flat(value)) for value in values]
+        cells = list(map(marked, texts, are_ours))
+        marks += sum(map(operator.ne, texts, cells))
         writer.writerow(cells)
 
-    with replacing(path, "utf-8-sig" if is_from_excel else "utf-8") as stream:
-        writer = csv.writer(stream, delimiter=_delimiter_for(path, original))
+    with replacing(path, _encoding_for(like)) as stream:
+        writer = csv.writer(stream, delimiter=_delimiter_for(path, like))
         write_cells(columns)
         yield lambda row: write_cells(map(row.get, columns))
-    if marked and like:
+    if like:
+        _report_marks(marks)
+
+
+def _report_marks(marks: int) -> None:
+    if marks:
         notify(
-            f"Put an apostrophe before {counted(marked, 'cell')} that a spreadsheet could run as a formula.",
+            f"Put an apostrophe before {counted(marks, 'cell')} that a spreadsheet could run as a formula.",
             level=logging.INFO,
         )
 
 
-def _delimiter_for(path: Path, original: DelimitedTable | None) -> str:
+def _encoding_for(like: Table | None) -> str:
+    """Excel needs a mark to read UTF-8, so a file that seems to come from there gets one."""
+    if isinstance(like, DelimitedTable):
+        return "utf-8" if like.source.encoding == "utf-8" else "utf-8-sig"
+    return "utf-8-sig" if is_sheet(like) else "utf-8"
+
+
+def _delimiter_for(path: Path, original: Table | None) -> str:
     if path.suffix.lower() == ".tsv":
         return "\t"
-    if original is None:
+    if not isinstance(original, DelimitedTable):
         return ","
     # A file of one column is read as if it had tabs, and one that is not called .csv is being converted.
     has_own_tabs = len(original.columns) > 1 and original.source.suffix == ".csv"
@@ -154,9 +185,8 @@ def _gathered(
         frames.pyarrow()
         yield rows.append
         return frames.write_parquet(stream, columns, rows, like)
-    sheet = like if isinstance(like, workbook.Sheet) else None
-    if suffix == ".xlsm" and not (sheet and sheet.suffix == suffix):
-        raise InputError("Only a workbook with macros is written as .xlsm.", "End the name in .xlsx.")
+    if suffix == ".xlsm":
+        raise InputError("Only a whole workbook with macros is written as .xlsm.", "End the name in .xlsx.")
     for number, row in enumerate(like.rows() if like else (), 1):
         if number > workbook.MAX_ROWS or any(
             len(field_text(cell)) > workbook.MAX_CELL_CHARACTERS for cell in row.cells.values()
@@ -166,38 +196,20 @@ def _gathered(
                 f"{workbook.MAX_CELL_CHARACTERS:,} characters in a cell.",
                 "Write a .csv file instead.",
             )
-    yield lambda row: rows.append(
-        {key: label_text(cell) if is_tag_set(cell) else cell for key, cell in row.items()}
-    )
-    if sheet:
-        return _write_like_sheet(stream, columns, rows, sheet, suffix)
-    return workbook.write_sheet(stream, columns, rows)
+    yield lambda row: rows.append({column: _flat(cell) for column, cell in row.items()})
+    return workbook.write_sheet(stream, columns, _with_formats(rows, like) if is_sheet(like) else rows)
 
 
-def _write_like_sheet(
-    stream: IO[bytes], columns: Sequence[str], rows: Sequence[Mapping[str, Any]], sheet: "Sheet", suffix: str
-) -> None:
-    from mentee.data.tables import workbook, workbook_copy
+def _with_formats(rows: Sequence[Mapping[str, Any]], sheet: "Sheet") -> list[Mapping[str, Any]]:
+    """Give the rows that come from the sheet its numbers and dates, in place of their texts."""
 
     def own_cells(row: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(map(row.get, sheet.columns))
 
-    originals = [(row.number or 0, own_cells(row.cells)) for row in sheet.rows()]
-    written = list(map(own_cells, rows))
-    skipped = len(originals) - len(rows)
-    is_whole = skipped <= _MAX_EXTRA_HEADER_ROWS and [cells for _, cells in originals[skipped:]] == written
-    added = [column for column in columns if column not in sheet.columns]
-    if is_whole and added and sheet.suffix == suffix:
-        numbers = [number for number, _ in originals[skipped:]]
-        cells = ([row.get(column) for column in added] for row in rows)
-        return workbook_copy.write_copy(stream, sheet, added, dict(zip(numbers, cells, strict=True)))
-    if suffix == ".xlsm":
-        raise InputError("Only a whole workbook is written as .xlsm.", "End the name in .xlsx.")
-    number_of = {cells: number for number, cells in originals}
-    sources = [number_of.get(cells, 0) for cells in written]
+    number_of = {own_cells(row.cells): row.number or 0 for row in sheet.rows()}
+    sources = [number_of.get(own_cells(row), 0) for row in rows]
     formatted = sheet.formatted_cells(set(sources))
-    with_formats = [{**row, **formatted.get(number, {})} for row, number in zip(rows, sources, strict=True)]
-    return workbook.write_sheet(stream, columns, with_formats)
+    return [{**row, **formatted.get(number, {})} for row, number in zip(rows, sources, strict=True)]
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mentee.data.examples import ExampleFile
-from mentee.data.output import added_columns, writing_rows
-from mentee.data.tables.table import Table
+from mentee.data.output import added_columns, giving_back, writing_rows
+from mentee.data.tables.table import Row
 from mentee.example import Example
 from mentee.messages import Message, notify
 from mentee.models.errors import Failure
@@ -42,12 +42,17 @@ class Rows:
         return self._count
 
     def __iter__(self) -> Iterator[Example]:
-        return (example for _, example in self.with_cells())
+        return (example for _, example in self.with_rows())
 
-    def with_cells(self) -> Iterator[tuple[Cells, Example]]:
+    @property
+    def is_whole(self) -> bool:
+        """Whether the limit leaves no row out."""
+        return not (self.file and self._count == self._limit and any(islice(self.file, self._limit, None)))
+
+    def with_rows(self) -> Iterator[tuple[Row, Example]]:
         if isinstance(self._source, Example):
-            return iter([({"input": self._source.input}, self._source)])
-        return ((row.cells, example) for row, example in islice(self._source, self._limit))
+            return iter([(Row("--text", {"input": self._source.input}), self._source)])
+        return islice(self._source, self._limit)
 
 
 @dataclass
@@ -153,25 +158,21 @@ def _writing(
     if output is None:
         yield lambda answer: None
         return
-    table = rows.file.table if rows.file else None
-    originals = (cells for cells, _ in rows.with_cells())
-    with writing_labelled(output, table, reasons, fields) as write:
-        yield lambda answer: write(next(originals), cells_of(answer, "shell"))
+    with writing_labelled(output, rows, reasons, fields) as write:
+        yield lambda answer: write(cells_of(answer, "shell"))
     log.info("Wrote %s to %s.", counted(len(rows), "row"), output)
 
 
 @contextmanager
 def writing_labelled(
-    path: Path, table: Table | None, reasons: bool, fields: Sequence[RecordField] = ()
-) -> Iterator[Callable[[Cells, Cells], None]]:
-    """Yield a function that writes a row of the table, followed by the cells of its answer."""
-    columns = table.columns if table else ["input"]
-    names = cell_names(reasons, fields)
-    added = added_columns(names, columns)
-    with writing_rows(path, [*columns, *added], table) as write_row:
-
-        def write(original: Cells, answer: Cells) -> None:
-            answer_cells = {column: answer.get(name) for column, name in zip(added, names, strict=True)}
-            write_row({**original, **answer_cells})
-
-        yield write
+    path: Path, rows: Rows, reasons: bool, fields: Sequence[RecordField]
+) -> Iterator[Callable[[Cells], None]]:
+    """Yield a function that writes the next of the rows, followed by the cells of its answer."""
+    names, originals = cell_names(reasons, fields), (row for row, _ in rows.with_rows())
+    if rows.file is None:
+        with writing_rows(path, ["input", *names], None) as write:
+            yield lambda answer: write(next(originals).cells | {name: answer.get(name) for name in names})
+        return
+    added = added_columns(names, rows.file.table.columns)
+    with giving_back(path, rows.file, added, rows.is_whole) as extend:
+        yield lambda answer: extend(next(originals), list(map(answer.get, names)))

@@ -10,8 +10,9 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from mentee.data.output import spreadsheet_cell
+from mentee.data.tables.marks import marked
 from mentee.errors import InputError
+from mentee.example import field_text
 from mentee.reports.markup import render
 from mentee.reports.table import Report, Table
 
@@ -92,7 +93,7 @@ def as_csv(report: Report) -> str:
                 figures = (
                     (*place, column.name, value) for column, value in cells if column.format is not None
                 )
-                writer.writerows(map(spreadsheet_cell, figure) for figure in figures)
+                writer.writerows([marked(field_text(cell), is_ours=True) for cell in row] for row in figures)
     return stream.getvalue()
 
 

@@ -29,7 +29,7 @@ from mentee.memory.serving import jobs
 from mentee.memory.serving.jobs import Job
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
-from mentee.prediction.output import writing_labelled
+from mentee.prediction.output import Rows, writing_labelled
 from mentee.prediction.predict import check
 from mentee.prediction.prediction import cells_of
 from mentee.prediction.stream import PredictionStream
@@ -92,9 +92,9 @@ def _summary(rows: int, errors: Counter[str]) -> str:
 
 
 def _written(path: Path, file: ExampleFile, task: Task, cells: list[dict[str, Any]]) -> bytes:
-    with writing_labelled(path, file.table, reasons=False, fields=task.fields) as write:
-        for (row, _), answer in zip(file, cells, strict=True):
-            write(row.cells, answer)
+    with writing_labelled(path, Rows(file), reasons=False, fields=task.fields) as write:
+        for answer in cells:
+            write(answer)
     return path.read_bytes()
 
 

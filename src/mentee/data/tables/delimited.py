@@ -3,23 +3,33 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, count, islice, pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 from mentee.data.tables.grid import MAX_TITLE_ROWS, SAMPLE_ROWS, Grid, Record, trimmed
+from mentee.data.tables.marks import answer_columns, unmarked
 from mentee.data.tables.source import MAX_ROW_CHARACTERS, Source
 from mentee.data.tables.table import MAX_COLUMNS, check_shape
 from mentee.errors import InputError
 from mentee.messages import Fix, Term
 from mentee.util.text import name_key
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 _DELIMITERS = ",\t;|"
 _SAMPLE_CHARACTERS = 200_000
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
-FORMULA = re.compile(r"'*\s*[=+\-@]")
-"""What gains an apostrophe in a file. So does one that has some already, or it would lose one when read."""
+
+class Spelt(NamedTuple):
+    """A record as its file has it: the cells keep their quotes and spaces."""
+
+    line: int
+    cells: list[str]
+    ending: str
 
 
 class DelimitedTable(Grid):
@@ -40,13 +50,35 @@ class DelimitedTable(Grid):
         sample = [line[:_SAMPLE_CHARACTERS] for line in lines]
         hinted = stated[1] if stated else None
         self.delimiter = _checked(delimiter) or hinted or self._guess_delimiter(sample)
-        self._has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
+        self.has_padding = bool(sample) and f"{self.delimiter} " in sample[0] and self.delimiter != " "
         self._is_line_by_line = self.delimiter == "\t" and not self._has_csv_quoting()
         self._read_header()
+        self._answers = answer_columns(self.columns)
 
-    def _as_typed(self, cell: str) -> str:
-        """Remove the apostrophe that keeps a spreadsheet from taking a text for a formula."""
-        return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell
+    def spelt_records(self) -> Iterator[Spelt]:
+        """Yield every record of the file, with its titles and blank lines."""
+        delimiter, padding = re.escape(self.delimiter), " *" if self.has_padding else ""
+        quoted = rf'{padding}"(?:[^"]++|"")*+"(?={delimiter}|\Z)|' if not self._is_line_by_line else ""
+        cell = re.compile(rf"{delimiter}({quoted}[^{delimiter}]*)")
+        lines, ahead = self.source.lines(), self.source.lines()
+        ends: Iterable[int] = count(1)
+        if not self._is_line_by_line:
+            reader = self._reader(islice(ahead, self._skipped_lines, None))
+            ends = chain(
+                range(1, self._skipped_lines + 1), (self._skipped_lines + reader.line_num for _ in reader)
+            )
+        for last, end in pairwise(chain([0], ends)):
+            text = "".join(islice(lines, end - last))
+            if not text:
+                return
+            body = text.rstrip("\r\n")
+            yield Spelt(last + 1, cell.findall(self.delimiter + body), text[len(body) :])
+
+    def _as_typed(self, column: str, cell: str) -> str:
+        return unmarked(cell, column in self._answers) if cell[:1] == "'" else cell
+
+    def _reader(self, lines: Iterable[str]) -> "Reader":
+        return csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self.has_padding)
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         width = len(self.columns)
@@ -83,10 +115,10 @@ class DelimitedTable(Grid):
     def _split_lines(self) -> Iterator[Record]:
         lines = islice(self.source.lines(), self._skipped_lines, None)
         if self._is_line_by_line:
-            split = ([_unquoted(cell) for cell in line.rstrip("\r\n").split("\t")] for line in lines)
+            split = ([unquoted(cell) for cell in line.rstrip("\r\n").split("\t")] for line in lines)
             yield from (record for record in enumerate(split, self._skipped_lines + 1) if trimmed(record[1]))
             return
-        reader = csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self._has_padding)
+        reader = self._reader(lines)
         line = self._skipped_lines + 1
         try:
             for cells in reader:
@@ -147,6 +179,6 @@ def _checked(delimiter: str | None) -> str | None:
     return delimiter
 
 
-def _unquoted(cell: str) -> str:
+def unquoted(cell: str) -> str:
     quoted = cell.startswith('"') and _QUOTED.fullmatch(cell)
     return quoted[1].replace('""', '"') if quoted else cell

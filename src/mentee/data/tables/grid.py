@@ -46,7 +46,7 @@ class Grid(ABC):
             if len(cells) != width:
                 check_shape(self.name, width, count, given)
                 cells = self._fitted(line, cells)
-            named_cells = dict(zip(self.columns, map(self._as_typed, cells), strict=True))
+            named_cells = dict(zip(self.columns, map(self._as_typed, self.columns, cells), strict=True))
             yield Row(f"{self.place} {line}", named_cells, line)
         if repeated_headers and not self._has_reported:
             self._has_reported = True
@@ -88,7 +88,7 @@ class Grid(ABC):
     def _line_after(self, record: Record) -> int:
         return record[0] + 1
 
-    def _as_typed(self, cell: str) -> str:
+    def _as_typed(self, column: str, cell: str) -> str:
         return cell
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:

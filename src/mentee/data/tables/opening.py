@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from mentee.data.formats.corpora import corpus_in, folder_of_labels
 from mentee.data.tables.archives import is_folder_of_annotators
@@ -16,6 +16,9 @@ from mentee.data.tables.source import Source
 from mentee.data.tables.table import Table
 from mentee.errors import InputError
 from mentee.messages import Fix, option
+
+if TYPE_CHECKING:
+    from mentee.data.tables.workbook import Sheet
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
     if isinstance(table, Grid):
         table.skips_footer = not layout.is_plain
     return table
+
+
+def is_sheet(table: Table | None) -> "TypeGuard[Sheet]":
+    """Tell a sheet without importing openpyxl, which is slow."""
+    return isinstance(table, Grid) and table.place == "row"
 
 
 def _open(origin: Any, expected: Collection[str], layout: Layout) -> Table:

@@ -1,29 +1,35 @@
 """Copies a workbook, with columns added to one of its sheets.
 
 openpyxl would lose charts, pictures and the saved results of formulas. So the sheet's XML is extended as it
-streams past, and the other parts of the archive are copied byte for byte.
+streams past, and the other parts of the archive are copied byte for byte, unless they name cells that move.
 """
 
 import io
+import logging
+import re
 import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 from xml.dom import minidom
-from xml.parsers import expat
 from xml.sax.saxutils import escape, quoteattr
 
-from openpyxl.packaging.relationship import get_dependents, get_rels_path
-from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
+from openpyxl.utils.cell import get_column_letter
+from openpyxl.xml.constants import ARC_CONTENT_TYPES, XLSM, XLSX, XLTM, XLTX
 
+from mentee.data.tables.sheet_area import Area, Attributes, SheetParser, box_of, linked_parts
+from mentee.data.tables.sheet_references import FORMULAS, PLACES, Insertion
+from mentee.data.tables.table import MAX_COLUMNS
 from mentee.data.tables.workbook import Sheet, is_number, sheet_text
 from mentee.errors import InputError
+from mentee.messages import notify
 
-Attributes = dict[str, str]
-
-_MAX_COLUMNS = 16_384
 _COLUMN_WIDTH = "16"
+_MAIN_TYPE = re.compile("|".join(map(re.escape, (XLSM, XLTM, XLTX))))
+_MACROS = "vbaProject|vbaData"
+# The order in which cells are calculated. Excel makes it anew if it is missing, and complains if it is stale.
+_CHAIN = "calcChain"
 
 
 @dataclass(frozen=True)
@@ -32,108 +38,94 @@ class _Addition:
     rows: Mapping[int, Sequence[Any]]
     """The new cells, by the number of their row. The header's are among them."""
     header_row: int
+    left: int
+    """The number of the table's first column."""
     first: int
     """The number of the first new column."""
+    insertion: Insertion | None = None
+    """What makes room for them, if there is none."""
 
     @property
     def last(self) -> int:
         return self.first + len(self.names) - 1
 
+    def moved(self, column: int) -> int:
+        return self.insertion.column(column) if self.insertion else column
+
     def widened(self, area: str) -> str:
-        """Extend an area that ends beside the new columns over them, or sorting would leave them behind."""
-        left, top, right, bottom = range_boundaries(area)
-        if top != self.header_row or right != self.first - 1:
+        """Extend a filter of the table over the new columns, or sorting would leave them behind."""
+        left, top, right, bottom = box_of(area)
+        if top != self.header_row or left >= self.first or not self.left <= right < self.last:
             return area
         return f"{get_column_letter(left)}{top}:{get_column_letter(self.last)}{bottom}"
 
 
-def write_copy(
-    stream: IO[bytes], sheet: Sheet, names: Sequence[str], rows: Mapping[int, Sequence[Any]]
-) -> None:
-    """Write the sheet's workbook with new columns. `rows` holds their cells, by the number of the row."""
-    with (
-        zipfile.ZipFile(io.BytesIO(sheet.content)) as original,
-        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as copy,
-    ):
-        survey = _Survey(sheet.header_line)
-        survey.read(original.open(sheet.part))
-        header = {sheet.header_line: names} if sheet.has_header else {}
-        addition = _Addition(names, {**header, **rows}, sheet.header_line, survey.last_column + 1)
-        if addition.last > _MAX_COLUMNS:
+class WorkbookCopy:
+    """Gathers the new cells, to write the workbook at the end. What would fail then is refused now."""
+
+    def __init__(self, sheet: Sheet, area: Area, names: Sequence[str], suffix: str) -> None:
+        if suffix == ".xlsm" and sheet.suffix != suffix:
+            raise InputError("Only a workbook with macros is written as .xlsm.", "End the name in .xlsx.")
+        if max(area.right, len(sheet.columns)) + len(names) > MAX_COLUMNS:
             raise InputError(f"{sheet.name} has no room for more columns.", "Write a .csv file instead.")
-        tables = _table_parts(original, sheet.part)
-        for part in dict.fromkeys(original.namelist()):
-            with original.open(part) as old, copy.open(part, "w") as new:
-                if part == sheet.part:
-                    with io.TextIOWrapper(new, "utf-8", newline="") as text:
-                        _Extender(text, addition).read(old)
-                elif part in tables:
-                    new.write(_widened_table(old.read(), addition))
-                else:
-                    shutil.copyfileobj(old, new)
+        self._sheet, self._area, self._keeps_macros = sheet, area, suffix == ".xlsm"
+        self._rows: dict[int, Sequence[Any]] = {sheet.header_line: names} if sheet.has_header else {}
+        self._addition = _Addition(names, self._rows, sheet.header_line, area.left, area.right + 1)
+
+    def add(self, row: int, values: Sequence[Any]) -> None:
+        self._rows[row] = values
+
+    def save(self, stream: IO[bytes]) -> None:
+        sheet = self._sheet
+        with (
+            zipfile.ZipFile(io.BytesIO(sheet.content)) as original,
+            zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as copy,
+        ):
+            addition = replace(self._addition, insertion=self._insertion(original))
+            unwanted = [*([] if self._keeps_macros else [_MACROS]), *([_CHAIN] if addition.insertion else [])]
+            left_out = "|".join(unwanted) or "(?!)"
+            own, tables = linked_parts(original, sheet.part), linked_parts(original, sheet.part, "table")
+            for part in dict.fromkeys(original.namelist()):
+                if re.search(left_out, part):
+                    continue
+                with original.open(part) as old, copy.open(part, "w") as new:
+                    if part == sheet.part:
+                        with io.TextIOWrapper(new, "utf-8", newline="") as text:
+                            _Extender(text, addition).read(old)
+                    elif part == ARC_CONTENT_TYPES or part.endswith(".rels"):
+                        new.write(self._listing(old.read(), left_out))
+                    elif part in tables or (addition.insertion and part.endswith((".xml", ".vml"))):
+                        xml = _moved(old.read(), addition.insertion, part in own)
+                        new.write(_widened_table(xml, addition) if part in tables else xml)
+                    else:
+                        shutil.copyfileobj(old, new)
+        if sheet.suffix == ".xlsm" and not self._keeps_macros:
+            notify(
+                "An .xlsx file holds no macros.", "To keep them, end the name in .xlsm.", level=logging.INFO
+            )
+
+    def _insertion(self, archive: zipfile.ZipFile) -> Insertion | None:
+        sheet = self._sheet
+        insertion = Insertion(sheet.title, self._addition.first, len(self._addition.names))
+        drawings = (
+            archive.read(part).decode(errors="replace")
+            for part in linked_parts(archive, sheet.part, "drawing")
+        )
+        is_covered = any(insertion.is_covered(drawing, sheet.header_line) for drawing in drawings)
+        return insertion if is_covered or self._area.room < insertion.count else None
+
+    def _listing(self, xml: bytes, left_out: str) -> bytes:
+        """Return a list of parts without those left out, and with the type that the new name demands."""
+        text = re.sub(
+            r"<((?:\w+:)?(?:Default|Override|Relationship))\s[^>]*>(?:\s*</\1>)?",
+            lambda entry: "" if re.search(left_out, entry[0]) and "External" not in entry[0] else entry[0],
+            xml.decode(errors="surrogateescape"),
+        )
+        return (text if self._keeps_macros else _MAIN_TYPE.sub(XLSX, text)).encode(errors="surrogateescape")
 
 
-class _SheetParser:
-    """Follows a sheet's XML. Names keep their prefixes, since Excel refers to those in attributes."""
-
-    def __init__(self) -> None:
-        self.row = self.column = 0
-        self.prefix = ""
-
-    def read(self, stream: IO[bytes]) -> None:
-        parser = expat.ParserCreate()
-        parser.buffer_text = True
-        parser.StartElementHandler = self._count_and_start
-        parser.EndElementHandler = self.end
-        parser.CharacterDataHandler = self.text
-        with stream:
-            parser.ParseFile(stream)
-
-    def start(self, name: str, attributes: Attributes) -> None:
-        pass
-
-    def end(self, name: str) -> None:
-        pass
-
-    def text(self, text: str) -> None:
-        pass
-
-    def tag(self, name: str) -> str:
-        """Return an element's name without the sheet's own prefix."""
-        return name.removeprefix(self.prefix)
-
-    def _count_and_start(self, name: str, attributes: Attributes) -> None:
-        """Track the current row and column. One that does not say where it is follows the one before it."""
-        place = attributes.get("r")
-        if name.rpartition(":")[2] == "worksheet":
-            self.prefix = name.removesuffix("worksheet")
-        elif self.tag(name) == "row":
-            self.row = int(float(place)) if place else self.row + 1
-            self.column = 0
-        elif self.tag(name) == "c":
-            self.column = coordinate_to_tuple(place)[1] if place else self.column + 1
-        self.start(name, attributes)
-
-
-class _Survey(_SheetParser):
-    """Finds the last column that is in use from the header down. Cells with only a format are not."""
-
-    def __init__(self, header_row: int) -> None:
-        super().__init__()
-        self.last_column = 0
-        self._header_row = header_row
-
-    def start(self, name: str, attributes: Attributes) -> None:
-        if self.tag(name) in ("v", "is", "f") and self.row >= self._header_row:
-            self.last_column = max(self.last_column, self.column)
-        elif self.tag(name) == "mergeCell":
-            _, _, right, bottom = range_boundaries(attributes["ref"])
-            if right and bottom and bottom >= self._header_row:
-                self.last_column = max(self.last_column, right)
-
-
-class _Extender(_SheetParser):
-    """Writes the sheet out again, with the new cells in place of any empty ones."""
+class _Extender(SheetParser):
+    """Writes the sheet out again, with the new cells in inserted columns or in place of empty ones."""
 
     def __init__(self, output: IO[str], addition: _Addition) -> None:
         super().__init__()
@@ -142,6 +134,7 @@ class _Extender(_SheetParser):
         self._style: str | None = None
         self._widths: list[Attributes] = []
         self._left_out: str | None = None
+        self._is_formula = False
         output.write('<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n')
 
     def start(self, name: str, attributes: Attributes) -> None:
@@ -153,6 +146,7 @@ class _Extender(_SheetParser):
         if tag == "cols" or (tag == "c" and self._is_replaced):
             self._left_out = name
             return
+        self._move(name, attributes)
         if tag == "c":
             self._start_cell(attributes)
         elif tag == "row":
@@ -161,14 +155,15 @@ class _Extender(_SheetParser):
         elif tag == "sheetData":
             self._write_widths()
         elif tag == "dimension":
-            _, _, right, bottom = range_boundaries(attributes["ref"])
-            corner = get_column_letter(max(right or 0, addition.last))
-            attributes["ref"] = f"A1:{corner}{max([bottom or 1, *addition.rows])}"
+            _, _, right, bottom = box_of(attributes["ref"])
+            corner = get_column_letter(max(right, addition.last))
+            attributes["ref"] = f"A1:{corner}{max([bottom, *addition.rows])}"
         elif tag == "autoFilter" and "ref" in attributes:
             attributes["ref"] = addition.widened(attributes["ref"])
         self._output.write(_opening(name, attributes))
 
     def end(self, name: str) -> None:
+        self._is_formula = False
         if self._left_out:
             if name == self._left_out:
                 self._left_out = None
@@ -178,17 +173,30 @@ class _Extender(_SheetParser):
         self._output.write(f"</{name}>")
 
     def text(self, text: str) -> None:
+        if self._is_formula and self._addition.insertion:
+            text = self._addition.insertion.formula(text, is_own=True)
         if not self._left_out:
             self._output.write(escape(text, {"\r": "&#13;"}))
 
     @property
     def _is_replaced(self) -> bool:
         addition = self._addition
+        if addition.insertion:
+            return (
+                self.column + len(addition.names) > MAX_COLUMNS
+            )  # It has only a format, and no place is left.
         return self.row in addition.rows and addition.first <= self.column <= addition.last
 
+    def _move(self, name: str, attributes: Attributes) -> None:
+        if insertion := self._addition.insertion:
+            self._is_formula = bool(FORMULAS.fullmatch(name))
+            for key in attributes.keys() & PLACES:
+                attributes[key] = insertion.formula(attributes[key], is_own=True)
+
     def _start_cell(self, attributes: Attributes) -> None:
-        attributes.setdefault("r", f"{get_column_letter(self.column)}{self.row}")
-        if self.column > self._addition.last:
+        column = self._addition.moved(self.column)
+        attributes["r"] = f"{get_column_letter(column)}{self.row}"
+        if column > self._addition.last:
             self._write_cells()
         elif self.row == self._addition.header_row:  # The new names look like the one beside them.
             self._style = attributes.get("s")
@@ -215,7 +223,7 @@ class _Extender(_SheetParser):
         first, last = self._addition.first, self._addition.last
         spans = [(first, last, {"width": _COLUMN_WIDTH, "customWidth": "1"})]
         for old in self._widths:
-            low, high = int(old["min"]), int(old["max"])
+            low, high = (self._addition.moved(int(old[end])) for end in ("min", "max"))
             spans += [(low, min(high, first - 1), old), (max(low, last + 1), high, old)]
         widths = (
             self._element("col", attributes | {"min": str(low), "max": str(high)}, "")
@@ -234,11 +242,10 @@ def _opening(name: str, attributes: Attributes) -> str:
     return f"<{name}{written}>"
 
 
-def _table_parts(archive: zipfile.ZipFile, sheet_part: str) -> list[str]:
-    links = get_rels_path(sheet_part)
-    if links not in archive.namelist():
-        return []
-    return [link.target for link in get_dependents(archive, links) if link.Type.endswith("/table")]
+def _moved(xml: bytes, insertion: Insertion | None, is_own: bool) -> bytes:
+    if not insertion:
+        return xml
+    return insertion.part(xml.decode(errors="surrogateescape"), is_own).encode(errors="surrogateescape")
 
 
 def _widened_table(xml: bytes, addition: _Addition) -> bytes:
@@ -248,7 +255,8 @@ def _widened_table(xml: bytes, addition: _Addition) -> bytes:
     assert table
     area = addition.widened(table.getAttribute("ref"))
     is_plain = not table.hasAttribute("tableType") and table.getAttribute("headerRowCount") != "0"
-    if area == table.getAttribute("ref") or not is_plain:
+    is_beside = box_of(table.getAttribute("ref"))[2] == addition.first - 1
+    if area == table.getAttribute("ref") or not (is_plain and is_beside):
         return xml
     for element in (table, *table.getElementsByTagNameNS("*", "autoFilter")):
         element.setAttribute("ref", addition.widened(element.getAttribute("ref")))

@@ -1,0 +1,201 @@
+"""Finds where a table ends in a sheet that holds more: a table at its side, totals, or a chart."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import IO
+from xml.dom import minidom
+from xml.parsers import expat
+
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.utils.cell import column_index_from_string, coordinate_to_tuple, range_boundaries
+
+from mentee.data.tables.table import MAX_COLUMNS
+from mentee.data.tables.workbook import MAX_ROWS, Sheet
+from mentee.errors import InputError
+from mentee.util.text import excerpt
+
+Attributes = dict[str, str]
+Box = tuple[int, int, int, int]
+"""The first column, first row, last column and last row of a range, counted from 1."""
+
+_AGGREGATE = re.compile(
+    r"\b(?:SUM|SUBTOTAL|AGGREGATE|AVERAGE|COUNTA?|MEDIAN|MIN|MAX)\((?:\d+,)*\$?([A-Z]{1,3})\$?\d+:\$?\1\$?(\d+)\)"
+)
+
+
+@dataclass(frozen=True)
+class Area:
+    left: int
+    right: int
+    """The numbers of the table's first and last columns."""
+    room: int
+    """How many columns to its right are free, if one is left blank before whatever comes next."""
+    others: frozenset[int]
+    """The numbers of the rows below its header that are not its own, such as its totals."""
+
+
+def area_of(sheet: Sheet, inputs: Sequence[str]) -> Area:
+    """Find the table that has these columns. It reaches to a blank column, or as far as its filter."""
+    survey = _Survey(sheet.header_line)
+    try:
+        with zipfile.ZipFile(io.BytesIO(sheet.content)) as archive:
+            survey.read(archive.open(sheet.part))
+            tables = [_table_in(archive.read(part)) for part in linked_parts(archive, sheet.part, "table")]
+    except (
+        expat.ExpatError,
+        SyntaxError,
+        ValueError,
+        TypeError,
+        KeyError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(
+            f"{sheet.name} is not a whole Excel workbook ({excerpt(error)}).",
+            "Save it again as .xlsx or CSV.",
+        ) from None
+    places = [place for place, name in enumerate(sheet.columns, 1) if name in inputs] or [
+        1,
+        len(sheet.columns),
+    ]
+    left, right = min(places), max(places)
+
+    def holds_inputs(box: Box) -> bool:
+        return box[0] <= min(places) and max(places) <= box[2] and box[1] <= sheet.header_line + 1 <= box[3]
+
+    used, totals = survey.columns, set()
+    own = next(((box, rows) for box, rows in tables if holds_inputs(box)), None)
+    if own:
+        (left, _, right, bottom), totals_rows = own
+        totals = set(range(bottom + 1 - totals_rows, bottom + 1))
+    else:
+        for box in filter(holds_inputs, survey.filters):
+            left, right = box[0], max([right, *(column for column in used if column <= box[2])])
+        left, right = _widest(
+            left, right, used - {box[0] for box, _ in tables} - {box[2] for box, _ in tables}
+        )
+        # A cell that is merged across the whole table is a note, and does not widen it.
+        right = max(
+            [right, *(box[2] for box in survey.merges if left < box[0] <= right or box[0] == left == right)]
+        )
+    columns = sheet.columns[left - 1 : right]
+    sizes = {row.number or 0: sum(bool(row.cells[name].strip()) for name in columns) for row in sheet.rows()}
+    summing = {row for column in range(left, right + 1) for row in survey.totals[column]} & sizes.keys()
+    if len(summing) <= len(sizes) / 2:  # Or else the column holds a running total.
+        usual = median([*filter(None, sizes.values())] or [0])
+        totals |= {row for row in summing if sizes[row] < usual or not sizes.get(row + 1)}
+    notes = {box[1] for box in survey.merges if box[0] <= left < right <= box[2] and right - left > 1}
+    beyond = [column for column in (*used, *(box[0] for box in survey.merges)) if column > right]
+    return Area(
+        left,
+        right,
+        min(beyond, default=MAX_COLUMNS + 2) - right - 2,
+        frozenset(row for row, size in sizes.items() if not size or row in totals or row in notes),
+    )
+
+
+def linked_parts(archive: zipfile.ZipFile, part: str, kind: str | None = None) -> list[str]:
+    """Return the names of the files in the archive that a part links to, or of those of one kind."""
+    links, names = get_rels_path(part), archive.namelist()
+    found = get_dependents(archive, links) if links in names else []
+    return [
+        link.target for link in found if link.target in names and kind in (None, link.Type.split("/")[-1])
+    ]
+
+
+def box_of(area: str) -> Box:
+    left, top, right, bottom = range_boundaries(area)
+    return left or 1, top or 1, right or MAX_COLUMNS, bottom or MAX_ROWS + 1
+
+
+class SheetParser:
+    """Follows a sheet's XML. Names keep their prefixes, since Excel refers to those in attributes."""
+
+    def __init__(self) -> None:
+        self.row = self.column = 0
+        self.prefix = ""
+
+    def read(self, stream: IO[bytes]) -> None:
+        parser = expat.ParserCreate()
+        parser.buffer_text, parser.buffer_size = True, 1 << 20
+        parser.StartElementHandler = self._count_and_start
+        parser.EndElementHandler = self.end
+        parser.CharacterDataHandler = self.text
+        with stream:
+            parser.Parse(stream.read(), True)  # In one piece, so that no formula comes in two.
+
+    def start(self, name: str, attributes: Attributes) -> None:
+        pass
+
+    def end(self, name: str) -> None:
+        pass
+
+    def text(self, text: str) -> None:
+        pass
+
+    def tag(self, name: str) -> str:
+        """Return an element's name without the sheet's own prefix."""
+        return name.removeprefix(self.prefix)
+
+    def _count_and_start(self, name: str, attributes: Attributes) -> None:
+        """Track the current row and column. One that does not say where it is follows the one before it."""
+        place = attributes.get("r")
+        if name.rpartition(":")[2] == "worksheet":
+            self.prefix = name.removesuffix("worksheet")
+        elif self.tag(name) == "row":
+            self.row = int(float(place)) if place else self.row + 1
+            self.column = 0
+        elif self.tag(name) == "c":
+            self.column = coordinate_to_tuple(place)[1] if place else self.column + 1
+        self.start(name, attributes)
+
+
+class _Survey(SheetParser):
+    """Gathers what lies from the header down."""
+
+    def __init__(self, header_row: int) -> None:
+        super().__init__()
+        self.columns: set[int] = set()
+        """Those that are in use. Cells with only a format are not."""
+        self.totals: defaultdict[int, set[int]] = defaultdict(set)
+        """For each column, the rows whose formula sums up cells above it."""
+        self.filters: list[Box] = []
+        self.merges: list[Box] = []
+        self._header_row, self._is_formula = header_row, False
+
+    def start(self, name: str, attributes: Attributes) -> None:
+        tag = self.tag(name)
+        # One that is filled down a column is no total.
+        self._is_formula = tag == "f" and len(set(re.findall(r"\d+", attributes.get("ref", "")))) < 2
+        if tag in ("v", "is", "f") and self.row >= self._header_row:
+            self.columns.add(self.column)
+        elif tag == "autoFilter" and "ref" in attributes:
+            self.filters.append(box_of(attributes["ref"]))
+        elif tag == "mergeCell" and (box := box_of(attributes["ref"]))[3] >= self._header_row:
+            self.merges.append(box)
+
+    def text(self, text: str) -> None:
+        found = self._is_formula and _AGGREGATE.search(text)
+        if found and column_index_from_string(found[1]) == self.column and int(found[2]) < self.row:
+            self.totals[self.column].add(self.row)
+
+
+def _table_in(xml: bytes) -> tuple[Box, int]:
+    """Return the range of an Excel table, and the number of its rows of totals."""
+    table = minidom.parseString(xml).documentElement
+    assert table
+    return box_of(table.getAttribute("ref")), int(table.getAttribute("totalsRowCount") or 0)
+
+
+def _widest(left: int, right: int, used: set[int]) -> tuple[int, int]:
+    while left - 1 in used:
+        left -= 1
+    while right + 1 in used:
+        right += 1
+    return left, right
