@@ -15,6 +15,7 @@ FROM_THE_BOTTOM = (
     ("learning",),
     ("evaluation",),
     ("improve", "labelling"),
+    ("monitoring",),
     ("learner", "agent"),
     ("server", "parallel", "study"),
     ("cli",),

@@ -16,6 +16,7 @@ from mentee.cli import (
     label,
     learn,
     predict,
+    report,
     serve,
     study,
     suggest,
@@ -70,6 +71,7 @@ def build() -> typer.Typer:
         improve.improve,
         evaluate.compare,
         serve.serve,
+        report.report,
         serve.mcp,
     ):
         app.command()(command)

@@ -79,7 +79,20 @@ def clusters(vectors: Vectors, counts: Sequence[int], seed: int) -> list[list[in
 
     scores = list(map(silhouette, found))
     enough = min(max(scores), _NEAR_THE_BEST * max(scores))
-    assigned = next(each for each, score in zip(found, scores, strict=True) if score >= enough)
+    return _members(next(each for each, score in zip(found, scores, strict=True) if score >= enough))
+
+
+def tight_clusters(vectors: Vectors, similarity: float) -> list[list[int]]:
+    """Clusters whose rows are this similar on average, the largest first. A stray row is its own."""
+    from sklearn.cluster import AgglomerativeClustering
+
+    linkage = AgglomerativeClustering(
+        None, metric="precomputed", linkage="average", distance_threshold=1 - similarity
+    )
+    return _members(linkage.fit_predict(np.maximum(1 - vectors @ vectors.T, 0)))
+
+
+def _members(assigned: np.ndarray) -> list[list[int]]:
     members = [np.flatnonzero(assigned == cluster).tolist() for cluster in np.unique(assigned)]
     return sorted(members, key=len, reverse=True)
 

@@ -11,7 +11,7 @@ import numpy as np
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, as_text, label_key
 from mentee.kinds.base import ANOTHER_TASK
-from mentee.labelling.clustering import centred, clusters, keywords, representatives
+from mentee.labelling.clustering import centred, clusters, keywords, representatives, tight_clusters
 from mentee.labelling.discovery import Discovery, Group
 from mentee.labelling.pool import (
     Pool,
@@ -26,6 +26,7 @@ from mentee.learning.options import LearnConfig
 from mentee.memory import lessons, tasks
 from mentee.memory.derived.answering_journal import AnsweringJournal
 from mentee.memory.labels import require_label
+from mentee.memory.records import Lesson
 from mentee.models.base import Model, Vectors
 from mentee.models.calls.journal import Sources
 from mentee.models.calls.run import Run
@@ -35,6 +36,7 @@ from mentee.models.request import Field, Request, estimate_tokens
 from mentee.models.templates import Templates, as_line, ask_and_read, clipped
 from mentee.prediction.call_usage import embedding_usage
 from mentee.prediction.engine import Engine
+from mentee.retrieval.familiarity import Yardstick
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.usage import Usage
@@ -61,6 +63,7 @@ _TYPICAL_ROWS, _ROWS_TO_CHOOSE_FROM = 8, 1000
 _LONELIEST_LESSONS = 0.1
 # In a coarse cluster, a new topic would hide among the rows of known ones.
 _ROWS_IN_A_FINE_CLUSTER = 30
+_SMALLEST_TOPIC, _MAX_TOPICS = 0.02, 10
 _NO_MEMORY = "none"
 
 
@@ -183,6 +186,29 @@ async def estimate(context: TaskContext, examples: Sequence[Example], config: Di
     return usage
 
 
+def new_topics(
+    task: Task,
+    examples: Sequence[Example],
+    vectors: Vectors,
+    yardstick: Yardstick,
+    familiarity: Sequence[float],
+    taught: Sequence[Lesson],
+) -> list[Group]:
+    """The groups among served inputs that are still unfamiliar, named by their keywords.
+
+    Many such inputs are like no other. `clusters` would make groups of those too.
+    """
+    if len(examples) < _FEWEST_ROWS:
+        return []
+    fewest = max(_FEWEST_ROWS, _SMALLEST_TOPIC * len(examples))
+    found = [
+        members
+        for members in tight_clusters(vectors, (yardstick.by_chance + yardstick.usual) / 2)
+        if len(members) >= fewest and np.median(np.take(familiarity, members)) < 1
+    ]
+    return _described(task, Pool(examples, examples, vectors), found[:_MAX_TOPICS], taught)
+
+
 async def split_label(engine: Engine, value: LabelValue, parts: int | None, seed: int) -> Discovery:
     context, task = engine.context, await engine.store.task()
     _refuse_unless_classes(task)
@@ -249,9 +275,14 @@ def _far_from_lessons(groups: list[list[int]], vectors: Vectors, taught: Vectors
     return [members for members in groups if np.median(nearest[members]) < usual]
 
 
-def _described(task: Task, pool: Pool, found: Sequence[Sequence[int]]) -> list[Group]:
-    """Each group with its keywords, which also name it until the model does."""
-    texts = [_words(task, example) for example in pool.examples]
+def _described(
+    task: Task, pool: Pool, found: Sequence[Sequence[int]], others: Sequence[Lesson] = ()
+) -> list[Group]:
+    """Each group with its keywords, which also name it until the model does.
+
+    They set it apart from the rest of the pool, and from the `others`.
+    """
+    texts = [_words(task, example) for example in (*pool.examples, *others)]
     vectors = centred(pool.vectors)
     groups = []
     for members, words in zip(found, keywords(texts, found), strict=True):
@@ -270,7 +301,7 @@ def _described(task: Task, pool: Pool, found: Sequence[Sequence[int]]) -> list[G
     return groups
 
 
-def _words(task: Task, example: Example) -> str:
+def _words(task: Task, example: Example | Lesson) -> str:
     """Keywords go into the prompt, so they come only from the fields that a model may read."""
     return as_text(example.input, task.settings.prompted_fields)
 

@@ -33,6 +33,8 @@ from mentee.memory.teaching import LabelSource
 from mentee.models.calls.run import Run
 from mentee.models.registry import EmbedderSpec, ModelSpec
 from mentee.models.request import Message
+from mentee.monitoring.live import DEFAULT_SINCE, live_report
+from mentee.monitoring.report import LiveReport
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import FrameOptions, PredictConfig, PredictOptions
 from mentee.prediction.predict import predict
@@ -338,6 +340,14 @@ class Learner:
         """
         context = self.engine.for_estimates().context
         return self.session.run(estimate_improving(context, ImproveConfig.of(rounds, seed)))
+
+    def report(self, *, since: str = DEFAULT_SINCE) -> LiveReport:
+        """Show how the task is doing where `mentee serve` serves it. No model is called.
+
+        Args:
+            since: A period such as `"12h"`, `"7d"` or `"4w"`, or its first day, as `"YYYY-MM-DD"`.
+        """
+        return self.session.run(live_report(self.engine, since))
 
     def search(self, query: str, *, limit: int = 10) -> list[Lesson]:
         """Find the lessons that hold the query's words, and then those nearest to it in meaning.

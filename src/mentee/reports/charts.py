@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import cycle, pairwise
 
 from rich.cells import cell_len
 
@@ -74,8 +74,48 @@ def points(title: str, across: str, up: str, series: Series, joined: bool = Fals
     return _drawn(title, x, y, series=styled, joined=joined)
 
 
+def bars(title: str, axis: str, rows: Sequence[str], series: Mapping[str, Sequence[float]]) -> str:
+    """A row of bars for each name, with a bar of each series."""
+    names = list(map(_label, rows))
+    x = _from_zero(axis, series, _room_for(names) + 12, _WIDTH - 150)
+    y = Axis("", dict(enumerate(names)), len(rows) - 0.4, -0.6, _TOP + 30 * len(rows), _TOP)
+    boxes = [
+        [
+            (x.start, y.position(row + near), x.position(value), y.position(row + far))
+            for row, value in enumerate(line)
+        ]
+        for line, (near, far) in zip(series.values(), _lanes(len(series)), strict=True)
+    ]
+    return _drawn(title, x, y, boxes=list(zip(series, boxes, _COLOURS, strict=False)))
+
+
+def columns(title: str, axis: str, steps: Sequence[str], series: Mapping[str, Sequence[float]]) -> str:
+    """Upright bars for each step in time, one of each series."""
+    ticks = dict(list(enumerate(steps))[:: math.ceil(len(steps) / 7)])
+    x = Axis("", ticks, -0.6, len(steps) - 0.4, 64, _WIDTH - 130)
+    y = _from_zero(axis, series, _TOP + 160, _TOP)
+    boxes = [
+        [
+            (x.position(step + near), y.position(value), x.position(step + far), y.start)
+            for step, value in enumerate(line)
+        ]
+        for line, (near, far) in zip(series.values(), _lanes(len(series)), strict=True)
+    ]
+    return _drawn(title, x, y, boxes=list(zip(series, boxes, _COLOURS, strict=False)))
+
+
+def _lanes(count: int) -> list[tuple[float, float]]:
+    """Where the bars of each series begin and end, around their tick."""
+    return list(pairwise(0.7 * (lane / count - 0.5) for lane in range(count + 1)))
+
+
+def _from_zero(title: str, series: Mapping[str, Sequence[float]], start: float, end: float) -> Axis:
+    axis = Axis.over(title, [0, 5, *(value for line in series.values() for value in line)], start, end)
+    return replace(axis, low=0, ticks={value: text for value, text in axis.ticks.items() if value >= 0})
+
+
 def _drawn(title: str, x: Axis, y: Axis, **marks: object) -> str:
-    nothing = {"spans": (), "series": (), "zero_line": False}
+    nothing = {"spans": (), "series": (), "boxes": (), "zero_line": False}
     frame = {"width": _WIDTH, "height": y.start + _BELOW, "line": _LINE, "colour": _COLOURS[0]}
     return render("chart.svg", title=title, x=x, y=y, **frame | nothing | marks)
 

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -128,6 +129,14 @@ class Retriever:
                 partly_read = {i for i, text in enumerate(texts) if is_partly_read(embedder, text)}
                 return Retrieved(view, examples, nearest, read_at, vectors, familiarity, partly_read)
             await self._fill_in_vectors(run, view.task)
+
+    async def compare(self, vectors: Vectors) -> tuple[Yardstick, list[float]] | None:
+        """The yardstick, and each vector's familiarity. None unless the lessons have vectors like these."""
+        with suppress(InputError):
+            _, found = await asyncio.to_thread(self._search, vectors, 0)
+            if found and self._yardstick:
+                return self._yardstick[2], found[1]
+        return None
 
     async def embed(self, run: Run, task: Task, due: Sequence[Lesson]) -> Vectors:
         return await embedding.embed_lessons(self._context, run, task, await self.embedder(run, task), due)

@@ -18,15 +18,20 @@ class Answer:
     task: str
     prediction: Prediction
     text: str
-    """The reply's content, or the arguments of its call."""
+    """The reply's content, the arguments of its call, or its refusal."""
     function: str | None = None
     notice: str | None = None
 
     @property
     def head(self) -> Body:
         origin = {"decided_by": self.prediction.decided_by, "revision": self.prediction.revision}
+        origin["unfamiliar"] = self.prediction.unfamiliar
         ours = USUAL_FORM.filled(self.prediction) | origin | ({"notice": self.notice} if self.notice else {})
         return {"id": self.id, "model": self.task, "mentee": ours}
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.prediction.status == "abstained"
 
     def usage(self, read: str, written: str) -> Body:
         used = self.prediction.usage
@@ -36,7 +41,9 @@ class Answer:
 
 def chat_completion(answer: Answer) -> Body:
     message: Body = {"role": "assistant", "content": answer.text}
-    if answer.function:
+    if answer.is_refusal:
+        message |= {"content": None, "refusal": answer.text}
+    elif answer.function:
         function = {"name": answer.function, "arguments": answer.text}
         call = {"index": 0, "id": f"call-{answer.id}", "type": "function", "function": function}
         message |= {"content": None, "tool_calls": [call]}
@@ -72,6 +79,8 @@ def response(answer: Answer) -> Body:
         item |= {"name": answer.function, "arguments": answer.text}
     else:
         part = {"type": "output_text", "text": answer.text, "annotations": []}
+        if answer.is_refusal:
+            part = {"type": "refusal", "refusal": answer.text}
         item |= {"type": "message", "role": "assistant", "content": [part]}
     details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     return answer.head | {
@@ -97,10 +106,11 @@ def response_events(answer: Answer) -> Iterator[str]:
         }
     else:
         begun, (part,) = item | {"content": []}, item["content"]
+        key = "refusal" if answer.is_refusal else "text"
         steps = {
-            "content_part.added": {"part": part | {"text": ""}},
-            "output_text.delta": {"delta": answer.text},
-            "output_text.done": {"text": answer.text},
+            "content_part.added": {"part": part | {key: ""}},
+            f"{part['type']}.delta": {"delta": answer.text},
+            f"{part['type']}.done": {key: answer.text},
             "content_part.done": {"part": part},
         }
     place = {"item_id": item["id"], "output_index": 0, "content_index": 0, "logprobs": []}

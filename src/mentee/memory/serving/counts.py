@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from sqlalchemy import Connection, insert, select, update
 
 from mentee.memory.db.schema import counts
-from mentee.memory.records import now
 from mentee.task import Task
 
 
@@ -19,6 +19,10 @@ class Tally:
     labels: Counter[str] = field(default_factory=Counter)
     """How often each of the task's labels was answered, by its key."""
 
+    @property
+    def answered(self) -> int:
+        return self.amounts["served"] - self.amounts["abstained"] - self.amounts["failed"]
+
     def __add__(self, other: "Tally") -> "Tally":
         total = Tally(self.amounts.copy(), self.labels.copy())
         total.amounts.update(other.amounts)
@@ -26,9 +30,12 @@ class Tally:
         return total
 
 
+def hour_of(time: datetime) -> str:
+    return f"{time:%Y-%m-%dT%H}"
+
+
 def this_hour() -> str:
-    """In UTC, such as `2031-05-04T09`."""
-    return now()[:13]
+    return hour_of(datetime.now(UTC))
 
 
 def add(connection: Connection, task: Task, hour: str, tally: Tally) -> None:

@@ -5,6 +5,7 @@ import { get, pathOf } from "./api.js";
 import { bars } from "./charts.js";
 import { card, fill, h, problem, soft, turns } from "./dom.js";
 import { JobList } from "./jobs.js";
+import { figure, liveCards } from "./live.js";
 import { qualityCards } from "./quality.js";
 
 const LABELS_SHOWN = 200;
@@ -13,6 +14,7 @@ const MILLISECONDS_BETWEEN_LOOKS = 1500;
 export async function overview(task, signal) {
   const quality = h("div", {}, card("How good it is", soft("Testing it on its own lessons…")));
   const counts = h("div", {}, countCards(task));
+  const live = h("div");
   const nextTurn = turns();
 
   async function measure() {
@@ -20,6 +22,7 @@ export async function overview(task, signal) {
     try {
       const current = await get(pathOf(task));
       fill(counts, countCards(current));
+      fill(live, await liveCards(current));
       const { cards, isPending } = await qualityCards(current, () => jobs.refresh());
       if (!isLatest()) return;
       fill(quality, cards);
@@ -36,13 +39,13 @@ export async function overview(task, signal) {
     h("h1", {}, task.task),
     task.instruction && h("p.text", {}, task.instruction),
     jobs.element,
+    live,
     quality,
     counts,
   ];
 }
 
 function countCards(task) {
-  const figure = (value, title) => h("div", {}, h("b", {}, value), h("span.soft", {}, title));
   const most = Math.max(1, ...task.labels.map((label) => label.lessons));
   const labelBar = (label) => [label.name, label.lessons / most, label.lessons.toLocaleString()];
   return [

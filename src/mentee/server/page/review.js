@@ -1,6 +1,7 @@
 // The two queues: answers that the server was least sure of, and lessons whose labels look wrong.
 
 import { get, pathOf, post } from "./api.js";
+import { soft } from "./dom.js";
 import { JobList } from "./jobs.js";
 import { queueView } from "./queue-view.js";
 import { isGenerated, nameOf, percent } from "./text.js";
@@ -19,6 +20,11 @@ export async function review(task, signal) {
     accept: "Accept",
     lead: "Its answer: ",
     aside: (item) => item.confidence !== null && ` ${percent(item.confidence)} sure`,
+    remark: (item) => [
+      item.unfamiliar && soft("This input is unlike every lesson."),
+      item.audit &&
+        soft("An audit, drawn at random to measure accuracy. Do not skip it: if no label fits, type a new one."),
+    ],
     async load(limit) {
       const { answers, total, revision } = await get(`${pathOf(task)}/review`, { limit });
       return { items: answers.map((answer) => ({ ...answer, key: answer.question, revision })), total };

@@ -13,6 +13,7 @@ from mentee.memory import lessons, tasks
 from mentee.memory.records import Guidance, Lesson
 from mentee.memory.renaming import rename_task
 from mentee.memory.serving import served_answers
+from mentee.monitoring.live import DEFAULT_SINCE, live_report
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import check
 from mentee.server.guard import Json
@@ -69,6 +70,13 @@ async def overview(task: str, service: MayRead) -> Json:
     await service.recorder.flush()
     summary = await asyncio.to_thread(service.engine(task).memory.summary)
     return Json(summary.to_dict() | {"to_review": await service.read(task, served_answers.count_waiting)})
+
+
+@router.get("/tasks/{task}/report")
+async def report(task: str, service: MayRead, since: str = DEFAULT_SINCE) -> Json:
+    """How the task is doing on what it is served, with the keys of `mentee report --json`."""
+    await service.recorder.flush()
+    return Json((await live_report(service.engine(task), since)).to_dict())
 
 
 @router.get("/tasks/{task}/quality")

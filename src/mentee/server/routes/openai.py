@@ -127,14 +127,16 @@ async def _answer(
         allow(request, Scope.READ)
     config = PredictConfig.of(strategy=service.settings.strategy, reasons=needs_reason)
     ((id, prediction),) = await service.predict(body.model, [example], config)
+    may_read = request.scope["access"] >= Scope.READ  # A notice may quote a lesson.
+    notice = notice_of(prediction, "client") if may_read else None
+    if prediction.status == "abstained":
+        return Answer(id, body.model, prediction, "The task is not sure enough to answer.", notice=notice)
     if prediction.label is None:
         return _no_answer(prediction)
     try:
         text = json.dumps(form.filled(prediction)) if form else label_text(prediction.label)
     except Unfilled as error:
         return refusal(502, str(error), {"x-should-retry": "false"})
-    may_read = request.scope["access"] >= Scope.READ  # A notice may quote a lesson.
-    notice = notice_of(prediction, "client") if may_read else None
     return Answer(id, body.model, prediction, text, str(tool.get("name")) if tool else None, notice)
 
 
