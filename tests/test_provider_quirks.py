@@ -80,15 +80,19 @@ def test_a_server_that_cuts_the_prompt_gives_no_answer(hosted, server):
     assert learner.predict("задолженность " * 1500).status == "answered"
 
 
-def test_a_500_for_one_long_text_to_embed_clips_that_text(open_learner, server):
+def test_a_500_for_one_long_text_to_embed_splits_that_text(open_learner, server):
     def decide(request):
         if any(len(text) > 2000 for text in request.body.get("input", ())):
             return error(500, "input is too large to process. increase the physical batch size")
         return None
 
     server.decide = decide
-    report = open_learner(embedder="openai:e").learn([*TICKETS, Example("parcel " * 900, "shipping")])
+    report = open_learner(embedder="openai:e").learn(
+        [*TICKETS, Example("parcel " * 900 + "lost", "shipping")]
+    )
     assert report.problems == {}
+    embedded = [text for request in server.received for text in request.body.get("input", ())]
+    assert any(text.endswith("parcel lost") and len(text) <= 2000 for text in embedded)
 
 
 def test_learning_nothing_from_the_model_is_no_success(mentee, server):

@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from pathlib import Path
 
 import pytest
 from helpers import files_holding, text_of
@@ -200,3 +201,22 @@ def test_the_embedded_model_writes_a_long_value_whole(open_learner):
     codes = ["7350053850019", "5901234123457", "9780201379624"]
     learner.learn([Example(f"Scan {code}", {"barcode": int(code)}) for code in codes], max_critiques=0)
     assert learner.predict("Scan 4006381333931").label == {"barcode": 4006381333931}
+
+
+@pytest.mark.parametrize("filler", ["0x7f3a:{n}|", "Rückstellungsüberprüfung{n} ", "{n}%; "])
+def test_the_end_of_a_text_with_many_tokens_is_embedded(open_learner, filler):
+    opening = "".join(filler.format(n=n) for n in range(200))[:800]
+    endings = {"disk": "The disk is full.", "login": "The password was wrong.", "heat": "The fan is too hot."}
+    learner = open_learner(embedder="local:minilm")
+    learner.learn([Example(f"{opening} {text}", label) for label, text in endings.items()], max_critiques=0)
+    for label, text in endings.items():
+        assert learner.predict(f"{opening} {text}!", strategy="no_llm").lessons[0].label == label
+
+
+def test_the_best_of_several_true_answers_counts(mentee):
+    truths = [["Kingston upon Hull", "Hull"], {"text": ["Hull"], "answer_start": [3]}, "['Leeds', 'Hull']"]
+    rows = [{"answer": truth, "resp_answer": "Hull"} for truth in truths]
+    rows.append({"answers": [{"text": "北京市"}], "resp_answer": "北京"})
+    Path("results.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (scores,) = mentee("agent", "score", "results.jsonl", "--json").rows
+    assert (scores["em"], scores["f1"]) == (0.75, pytest.approx(3.8 / 4))

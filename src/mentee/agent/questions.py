@@ -15,12 +15,14 @@ from mentee.data.tables.opening import Layout, open_table
 from mentee.data.tables.source import Source
 from mentee.errors import InputError
 from mentee.example import field_text
+from mentee.kinds.choice import parse_list
 from mentee.memory.search.passages import Passage
+from mentee.record import items_of
 from mentee.util.text import name_key
 
 Row = Mapping[str, Any]
 
-_COLUMNS = ("question", "answer", "context", "id", "level")
+_COLUMNS = ("question", "answer", "answers", "context", "id", "level")
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,16 @@ def question_of(row: Row) -> Question:
     return Question(field_text(row["question"]).strip(), _paragraphs(row.get("context")), user_id)
 
 
+def truths_of(row: Row) -> list[str]:
+    """A row's true answers. There may be several: in a list, or under "text" as SQuAD has them."""
+    answer = row.get("answer")
+    answer = row.get("answers") if answer is None else answer
+    if isinstance(answer, str) and answer.startswith(('["', "['")):  # A list in a table's cell.
+        answer = parse_list(answer) or answer
+    items = (one.get("text") if isinstance(one, Mapping) else one for one in items_of(answer))
+    return [field_text(text) for item in items for text in items_of(item) if text is not None]
+
+
 def _paragraphs(context: Any) -> tuple[Passage, ...]:
     if isinstance(context, str) and context.strip() and not context.lstrip().startswith(("[", "{")):
         context = [("context", context)]
@@ -142,16 +154,14 @@ def _with_truths(rows: Sequence[Row], gold: Sequence[Row]) -> list[Row]:
                 "The true answers have no ids, so they pair by position; but there are "
                 f"{len(gold):,} for {len(rows):,} results."
             )
-        return [
-            {**truth, **row, "answer": truth.get("answer")} for row, truth in zip(rows, gold, strict=True)
-        ]
+        return [{**truth, **row, "answer": truths_of(truth)} for row, truth in zip(rows, gold, strict=True)]
     missing = [row for row in rows if _id_of(row) not in by_id]
     if missing:
         raise InputError(
             f"{len(missing):,} results have no true answer, such as the id {_id_of(missing[0])}.",
             "Check --gold.",
         )
-    return [{**by_id[_id_of(row)], **row, "answer": by_id[_id_of(row)].get("answer")} for row in rows]
+    return [{**by_id[_id_of(row)], **row, "answer": truths_of(by_id[_id_of(row)])} for row in rows]
 
 
 def _id_of(row: Row) -> str | None:

@@ -1,4 +1,4 @@
-"""Exact match and F1, as HotpotQA defines them."""
+"""Exact match and F1, as HotpotQA defines them. Of several true answers, the nearest counts."""
 
 import re
 import string
@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mentee.agent.questions import Row
+from mentee.agent.questions import Row, truths_of
 from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.util.statistics import mean_interval, overlap_f1
+from mentee.util.text import UNSPACED
 
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _ALL_OR_NOTHING = ("yes", "no", "noanswer")
 
 
@@ -28,7 +30,7 @@ def f1(answer: str, truth: str) -> float:
     answer, truth = normalised(answer), normalised(truth)
     if answer != truth and (answer in _ALL_OR_NOTHING or truth in _ALL_OR_NOTHING):
         return 0.0
-    return _overlap(answer.split(), truth.split())
+    return _overlap(_WORD.findall(answer), _WORD.findall(truth))
 
 
 def sara_f1(answer: str, truth: str) -> float:
@@ -64,19 +66,19 @@ def score_rows(rows: Sequence[Row], measure: Callable[[str, str], float] = f1) -
         )
     scored = []
     for number, row in enumerate(rows, 1):
-        if row.get("answer") is None:
+        if not (truths := truths_of(row)):
             raise InputError(
                 f'Row {number} has no true "answer" to score against.',
                 "Give the answers with --gold.",
             )
-        answer, truth = field_text(row.get("resp_answer")), field_text(row["answer"])
+        answer = field_text(row.get("resp_answer"))
         key = field_text(row.get("_id", row.get("id", row.get("question", number))))
         level, sought = field_text(row.get("level")) or None, row.get("seekadvice") in (True, "true", "True")
         scored.append(
             Scored(
                 key,
-                exact_match(answer, truth),
-                measure(answer, truth),
+                any(exact_match(answer, truth) for truth in truths),
+                max(measure(answer, truth) for truth in truths),
                 level,
                 sought,
                 is_missing=row.get("ended") == "failed",

@@ -7,6 +7,7 @@ that was stopped finds its earlier replies in the journal.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import Connection
@@ -15,11 +16,10 @@ from mentee.agent.advisor import RoleClient, look_back
 from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice
 from mentee.agent.loop import OnStep
 from mentee.agent.mistakes import critique_of, evidence_for, mistake_in
-from mentee.agent.questions import Row, question_of
+from mentee.agent.questions import Row, question_of, truths_of
 from mentee.agent.runner import AgentRunner, Invocation
 from mentee.agent.scoring import exact_match, f1
 from mentee.errors import InputError
-from mentee.example import field_text
 from mentee.memory import seen_sources, tasks
 from mentee.memory.agent import advice, worked_examples
 from mentee.memory.agent.advice import Advice, AdviceDetails, Reflection
@@ -159,7 +159,7 @@ def _check(runner: AgentRunner, rows: Sequence[Row]) -> None:
         raise InputError("Learning needs advice switched on: it keeps the advice that helped.")
     for number, row in enumerate(rows, 1):
         question_of(row)
-        if row.get("answer") is None:
+        if not truths_of(row):
             raise InputError(f'Question {number} has no "answer".', "Learning needs the true answers.")
         if "seekadvice" in row and "trajectory" not in row:
             importing = Term("Agent.import_sara()", "'mentee agent import'")
@@ -187,7 +187,7 @@ class _AdviceTrainer:
             episode = Episode.from_result(row) if is_result else None
             if episode is None or episode.correction_id:
                 episode = await self._played(Episode(question_of(row)))
-            truth = field_text(row["answer"])
+            truth = max(truths_of(row), key=partial(f1, episode.answer or ""))
             consequence = await self._consequence(episode, episode.answer, truth)
             if consequence:
                 if consequence == "success":

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from mentee.errors import missing_extra
 from mentee.example import Example, tags_of
+from mentee.kinds import kind_of
 from mentee.learning.rules import Quotations, RulePrompts
 from mentee.memory.guidance import rewrites
 from mentee.memory.guidance.rewrites import Texts
@@ -126,7 +127,9 @@ class _Adapter:
     def evaluate(self, batch: list[Lesson], candidate: Candidate, capture_traces: bool = False) -> Any:
         said = self._wait_for(partial(self._answer, batch, _texts_of(candidate)))
         answered = [replace(row, first_answer=answer.label) for row, answer in zip(batch, said, strict=True)]
-        scores = [_score(lesson, answer) for lesson, answer in zip(batch, said, strict=True)]
+        scores = [
+            _score(self._space.task, lesson, answer) for lesson, answer in zip(batch, said, strict=True)
+        ]
         return require_gepa().EvaluationBatch(scores, scores, answered if capture_traces else None)
 
     def choose_part(self, state: Any, answered: list[Lesson], *_: object, **__: object) -> list[str]:
@@ -207,10 +210,10 @@ class _Adapter:
         return general
 
 
-def _score(lesson: Lesson, said: Prediction) -> float:
-    """1 for a right answer and 0 for a wrong one, with a little for coming close, which breaks ties."""
-    is_right = said.label == lesson.label
-    return 1.0 if is_right else 0.2 * (said.probabilities or {}).get(lesson.label, 0)
+def _score(task: Task, lesson: Lesson, said: Prediction) -> float:
+    """The answer's score by the task's own metric, or a little for coming close, which breaks ties."""
+    closeness = 0.2 * (said.probabilities or {}).get(lesson.label, 0)
+    return kind_of(task).row_score(lesson.label, said.label) or closeness
 
 
 def _candidate_of(texts: Texts) -> Candidate:

@@ -71,6 +71,10 @@ class Embedder(Service):
     """How much of a text it reads, once it is started. None if that is not known."""
     is_serial = True
 
+    def would_cut(self, text: str) -> bool:
+        """Whether its own tokenizer, if that is at hand, counts more tokens in a text than it reads."""
+        return False
+
     @abstractmethod
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
         """Make one attempt, with one row for each text. Raises a `CallError` or a `ModelError`."""

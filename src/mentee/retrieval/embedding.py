@@ -159,14 +159,26 @@ async def embed_first_inputs(run: Run, embedder: Embedder, texts: Sequence[str])
 
 
 def _is_long(embedder: Embedder, text: str) -> bool:
-    return embedder.max_tokens is not None and estimate_tokens(text) > embedder.max_tokens
+    limit = embedder.max_tokens
+    if limit is None or len(text.encode(errors="replace")) < limit // 2:  # No need to count.
+        return False
+    return estimate_tokens(text) > limit or embedder.would_cut(text)
 
 
 def _passages(embedder: Embedder, text: str) -> list[str]:
+    """Cut a text by its estimated size, and then again each passage that still has too many tokens."""
     if embedder.max_tokens is None or not _is_long(embedder, text):
         return [text]
     text = text[:MAX_CHARACTERS_READ]
-    return passages_of(text, len(text) * embedder.max_tokens // estimate_tokens(text))
+    passages = passages_of(text, len(text) * embedder.max_tokens // estimate_tokens(text))
+    return [part for passage in passages for part in _fitting(embedder, passage)]
+
+
+def _fitting(embedder: Embedder, passage: str) -> list[str]:
+    if len(passage) < 3 or not embedder.would_cut(passage):
+        return [passage]
+    shorter = passages_of(passage, len(passage) * 2 // 3)
+    return [part for one in shorter for part in _fitting(embedder, one)]
 
 
 def _pooled(passages: Sequence[str], vectors: Vectors) -> Vectors:

@@ -123,7 +123,10 @@ def _field_writer(field: RecordField, part: _Property, is_required: bool, root: 
         raise _misfit(task, f"'{excerpt(field.name)}' is no array, and so cannot hold a list")
     if field.is_optional and is_required and not (part.is_nullable or is_list):
         raise _misfit(task, f"'{excerpt(field.name)}' may be absent, so it must allow null")
-    types = ("number", "integer", "string") if field.type == "number" else ("string",)
+    types: tuple[str, ...] = (
+        ("number", "integer", "string") if "number" in (field.type, field.item_type) else ("string",)
+    )
+    types += ("boolean",) * (field.item_type == "boolean")
     if not field.choices and (item.choices or not any(map(item.allows, types))):
         raise _misfit(task, f"'{excerpt(field.name)}' cannot hold {excerpt(field, 100)}")
     for choice in field.choices:

@@ -121,8 +121,9 @@ class Run:
                     texts = texts[: (len(texts) + 1) // 2]
                     if not isinstance(error, TooLong):
                         embedder.batch_size = min(embedder.batch_size, max(len(texts), 16))
-                elif len(texts[0]) > 256:
-                    texts = [texts[0][: len(texts[0]) // 2]]
+                elif (middle := len(texts[0]) // 2) > 128:  # Its limit is lower than we knew.
+                    halves = [texts[0][:middle], texts[0][middle:]]
+                    return np.asarray(sum([await self.embed_first(embedder, [half]) for half in halves]))
                 else:
                     raise
 

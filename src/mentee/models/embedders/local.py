@@ -42,6 +42,10 @@ class Encoder:
     def embed(self, texts: Sequence[str]) -> Vectors:
         return self.encode(self.tokenize(texts))
 
+    def would_cut(self, text: str) -> bool:
+        limit = self.info.max_tokens
+        return len(text) > limit * _MAX_CHARACTERS_PER_TOKEN or len(self.tokenize([text])[0]) >= limit
+
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Return each text's token ids, cut to the number that the encoder reads."""
         max_characters = self.info.max_tokens * _MAX_CHARACTERS_PER_TOKEN
@@ -138,6 +142,9 @@ class LocalEmbedder(Embedder):
     async def start(self) -> None:
         for encoder in self._encoders:
             await encoder.start()
+
+    def would_cut(self, text: str) -> bool:
+        return any(encoder.would_cut(text) for encoder in self._encoders)
 
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
         return await asyncio.to_thread(self._embed, texts), Usage()

@@ -1,6 +1,7 @@
 """Any sentence-transformers model, through that library."""
 
 import asyncio
+import copy
 import importlib.util
 import os
 from collections.abc import Sequence
@@ -45,6 +46,13 @@ class SentenceTransformer(Embedder):
                 f"Cannot load the embedder {self._name} ({str(error).splitlines()[0]}).", fix
             ) from None
         self.max_tokens = self._model.max_seq_length
+        # A copy, since the model uses its own in another thread.
+        self._tokenizer = copy.deepcopy(getattr(self._model, "tokenizer", None))
+
+    def would_cut(self, text: str) -> bool:
+        if self.max_tokens is None or not callable(self._tokenizer):  # Static embeddings have no limit.
+            return False
+        return len(self._tokenizer(text, verbose=False)["input_ids"]) > self.max_tokens
 
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
         vectors = await asyncio.to_thread(self._model.encode, list(texts), show_progress_bar=False)
