@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -220,3 +221,35 @@ def test_the_best_of_several_true_answers_counts(mentee):
     Path("results.jsonl").write_text("\n".join(map(json.dumps, rows)))
     (scores,) = mentee("agent", "score", "results.jsonl", "--json").rows
     assert (scores["em"], scores["f1"]) == (0.75, pytest.approx(3.8 / 4))
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"),
+    [
+        ("text", ["We will call.", "We will call.", "we will call.", "No."]),
+        ("tags", [("lift", "urgent"), ("lift", "urgent"), ("it",)]),
+        ("tags", [("lift",), ("lift", "urgent"), ("it", "lift")]),
+        ("options", ["up", "up", "down"]),
+        ("record", [{"team": "lift", "hot": True}] * 2 + [{"team": "it", "hot": False}]),
+        (
+            "record",
+            [{"team": "lift", "hot": True}, {"team": "lift", "hot": False}, {"team": "it", "hot": True}],
+        ),
+    ],
+)
+def test_a_repeated_input_takes_the_majority_in_every_kind(open_learner, caplog, kind, labels):
+    rows = [Example("It is stuck", label, ["up", "down"] if kind == "options" else None) for label in labels]
+    learner = open_learner(model=lambda messages: json.dumps({"answer": labels[0]}))
+    learner.learn(rows, kind=None if kind == "options" else kind, max_critiques=0)
+    assert [lesson.label for lesson in learner.task.lessons()] == [labels[0]]
+    assert "the majority stands" in caplog.text
+    others = [replace(row, input="It will not move") for row in rows]
+    assert learner.evaluate(others, strategies=["zero_shot"]).strategies["zero_shot"].accuracy == 1
+
+
+def test_a_mask_can_spare_the_shops_own_address(open_learner):
+    learner = open_learner(model=lambda messages: messages[2]["content"])
+    mask = r"email=(?<![\w.+-])(?!help@shop\.com)[\w.+-]+@[\w-]+(\.[\w-]+)+"
+    lesson = Example("I am bob@home.org", "Dear bob@home.org, write to help@shop.com")
+    learner.learn([lesson], kind="text", mask=[mask], max_critiques=0)
+    assert learner.predict("This is ann@home.org").label == "Dear ann@home.org, write to help@shop.com"

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, Tag, label_text
+from mentee.kinds.raters import pooled, resolved
 from mentee.masking import masked
 from mentee.messages import Fix, Message, Term, option
 from mentee.models.errors import Rejected
@@ -91,11 +92,11 @@ class Kind(ABC):
 
     def resolve_repeats(self, task: Task, groups: Groups) -> Groups:
         """Put last the label that stands, where an input was given more than once."""
-        return groups
+        return resolved(task, groups)
 
     def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
         """Test rows with one truth each, and how far their raters agree, if there are several."""
-        return list(examples), None
+        return pooled(task, examples) or list(examples), None
 
     def agreement(self, task: Task, groups: Groups) -> Metrics | None:
         """How far the raters of these examples agree, if there are several."""

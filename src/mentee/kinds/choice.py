@@ -2,7 +2,6 @@
 
 import ast
 import heapq
-import logging
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,16 +12,15 @@ import numpy as np
 
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, Tag, checked_label, is_tag_set, label_text, tags_of
-from mentee.kinds.base import ANOTHER_TASK, Groups, Kind, ReplyParser, another_task_of, reason_fields
+from mentee.kinds.base import ANOTHER_TASK, Kind, ReplyParser, another_task_of, reason_fields
 from mentee.kinds.parsing import Choices
-from mentee.kinds.raters import votes
 from mentee.kinds.spelling import resembled
-from mentee.messages import Fix, notify, option
+from mentee.messages import Fix, option
 from mentee.models.base import Vectors
 from mentee.models.errors import Rejected
 from mentee.models.request import Field
 from mentee.task import Label, Task, rule_opening
-from mentee.util.text import counted, excerpt
+from mentee.util.text import excerpt
 
 
 @dataclass(frozen=True)
@@ -99,27 +97,6 @@ class ChoiceKind(Kind):
 
     def typed_label(self, text: str) -> LabelValue:
         return parse_list(text) or text
-
-    def resolve_repeats(self, task: Task, groups: Groups) -> Groups:
-        repeats = sum(map(len, groups.values())) - len(groups)
-        if repeats:
-            notify(
-                f"{counted(repeats, 'row')} repeat an earlier input; each input becomes one lesson.",
-                level=logging.INFO,
-            )
-        conflicts = [group for group in groups.values() if len(votes(task, group)) > 1]
-        if conflicts:
-            first = conflicts[0]
-            labels = excerpt(", then ".join(str(row.label) for row in first), 100)
-            notify(
-                f"{counted(len(conflicts), 'input')} {'was' if len(conflicts) == 1 else 'were'} given "
-                f"different labels; {self._what_stands(task, conflicts)}. For example "
-                f"'{excerpt(first[0].input)}': {labels}."
-            )
-        return groups
-
-    def _what_stands(self, task: Task, conflicts: Sequence[Sequence[Example]]) -> str:
-        return "the last one stands"
 
     def reply_field(self, task: Task, options: Sequence[str] | None) -> Field:
         return Field("answer", tuple(options or [label.name for label in task.labels]), self.lead)

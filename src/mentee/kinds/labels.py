@@ -12,18 +12,11 @@ from mentee.example import (
 )
 from mentee.kinds.base import TASK, Groups, Metrics, NumericValues, Pairs, add_kind
 from mentee.kinds.choice import ListedKind, parse_list
-from mentee.kinds.raters import (
-    RATER,
-    agreement,
-    by_input,
-    is_tied,
-    votes,
-    with_majority_last,
-)
+from mentee.kinds.raters import agreement, by_input, pooled
 from mentee.messages import Fix, option
 from mentee.task import Task
 from mentee.util.statistics import cohen_kappa, macro_f1
-from mentee.util.text import counted, excerpt
+from mentee.util.text import excerpt
 
 TAG_SEPARATORS = "|;,\n"
 HASH = re.compile(r"(?<=\S)#(?=[^\s#])")
@@ -31,8 +24,6 @@ HASH = re.compile(r"(?<=\S)#(?=[^\s#])")
 
 
 class Labels(ListedKind):
-    """Several people may rate one input, and their majority stands."""
-
     name = "labels"
     converts_to: tuple[str, ...] = ("scale",)
     lead = "Label: "
@@ -51,31 +42,9 @@ class Labels(ListedKind):
                 Fix("If they are, " + start + "; to take each as one label, {}.", *parts, add_kind("labels")),
             )
 
-    def resolve_repeats(self, task: Task, groups: Groups) -> Groups:
-        super().resolve_repeats(task, groups)
-        if all(len(votes(task, group)) == 1 for group in groups.values()):
-            return groups
-        return {id: with_majority_last(task, group) for id, group in groups.items()}
-
-    def _what_stands(self, task: Task, conflicts: Sequence[Sequence[Example]]) -> str:
-        ties = sum(is_tied(task, group) for group in conflicts)
-        if ties == len(conflicts):
-            return super()._what_stands(task, conflicts)
-        return "the majority stands" + (f", or the last in {counted(ties, 'tie')}" if ties else "")
-
     def pool_raters(self, task: Task, examples: Sequence[Example]) -> tuple[list[Example], Metrics | None]:
-        """In a file of raters, each input counts once. In any other, only rows that disagree are joined."""
-        groups = by_input(examples)
-        disputed = {id for id, group in groups.items() if len(votes(task, group)) > 1}
-        names_raters = any(RATER in example.metadata for example in examples)
-        if not (names_raters or disputed):
-            return list(examples), None
-        repeated = sum(len(group) for group in groups.values() if len(group) > 1)
-        is_of_raters = names_raters or 2 * repeated >= len(examples)
-        pooled = []
-        for id, group in groups.items():
-            pooled += with_majority_last(task, group)[-1:] if is_of_raters or id in disputed else group
-        return pooled, agreement(task, groups)
+        rows = pooled(task, examples)
+        return (rows, agreement(task, by_input(examples))) if rows else (list(examples), None)
 
     def agreement(self, task: Task, groups: Groups) -> Metrics | None:
         if all(len(group) == 1 for group in groups.values()):

@@ -1,6 +1,7 @@
 """Any number of labels from a fixed set."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from mentee.messages import notify
 from mentee.models.base import Vectors
 from mentee.models.request import Field
 from mentee.task import Task
+from mentee.util.statistics import overlap_f1
 from mentee.util.text import excerpt
 
 
@@ -123,6 +125,9 @@ class Tags(ListedKind):
 
     def macro_f1(self, pairs: Pairs) -> float | None:
         return self.metrics(pairs, {})["macro_f1"]
+
+    def row_score(self, truth: LabelValue, answer: LabelValue | None) -> float:
+        return 1.0 if answer == truth else overlap_f1(Counter(tags_of(answer or ())), Counter(tags_of(truth)))
 
     def mistake_cost(
         self, truth: LabelValue, answer: LabelValue | None, costs: Mapping[LabelValue, float]

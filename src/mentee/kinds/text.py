@@ -20,12 +20,13 @@ from mentee.kinds.base import (
     reason_fields,
 )
 from mentee.masking import masked, unknown_placeholders
+from mentee.messages import notify
 from mentee.models.replies import Unusable, check_backslashes, json_objects
 from mentee.models.request import Field, estimate_tokens
 from mentee.models.templates import as_given
 from mentee.task import Task
 from mentee.util.statistics import overlap_f1
-from mentee.util.text import excerpt, storable, trimmed, words_of
+from mentee.util.text import counted, excerpt, storable, trimmed, words_of
 
 MAX_TEXT_LENGTH = 20_000
 
@@ -62,6 +63,18 @@ class GeneratedKind(Kind):
 
     def masked(self, task: Task, example: Example) -> Example:
         return masked(example, task.settings.mask, label_too=True)
+
+    def refuse_doubtful(self, task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
+        masks = task.settings.mask
+        rows = (self.masked(task, example) for example in examples if masks)
+        if found := [
+            one for row in rows for one in unknown_placeholders(row.label or "", row.input, masks)[:1]
+        ]:
+            notify(
+                f"In {counted(len(found), 'row')}, the answer has a masked value that the input lacks. It is "
+                f"kept as {found[0]}, and an answer that copies that is unusable.",
+                "If the value is not personal, teach a new task with a mask whose pattern spares it.",
+            )
 
     def has_choices(self, task: Task) -> bool:
         return any(field.choices for field in task.fields)
