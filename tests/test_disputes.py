@@ -126,3 +126,29 @@ def test_disputes_on_the_command_line(desk, mentee):
     assert (dispute["label"], dispute["support"], len(dispute["votes"])) == ("billing", 2 / 3, 3)
     correct("Cy", "bug", "--settle")
     assert desk.task.disputes() == []
+
+
+def test_over_http_each_reviewer_has_their_own_cards_vote_and_undo(serve):
+    api, task = serve("--strategy", "no_llm"), "/v1/tasks/tickets"
+    api.learn()
+    inputs = [f"{TEXT} {number}" for number in range(5)]
+    api("POST", f"{task}/predict-many", {"inputs": inputs})
+    ann, bob = (api("GET", f"{task}/review?reviewer={name}")["answers"] for name in ("Ann", "Bob"))
+    assert {one["id"] for one in ann[:2]}.isdisjoint(one["id"] for one in bob)
+    assert (len(bob), api("GET", f"{task}/review")["total"]) == (3, 5)
+    assert (ann[0]["decided_by"], ann[0]["revision"] > 0) == ("classifier", True)
+
+    card = ann[0]
+    other = next(label for label in ("bug", "billing") if label != card["label"])
+    api("POST", "/v1/feedback", {"answer_id": card["id"], "label": other, "author": "Ann"})
+    lesson = api("POST", "/v1/feedback", {"answer_id": card["id"], "author": "Bob"})
+    assert "People disagree" in lesson["notices"][0]
+    assert api("GET", f"{task}/disputes")["total"] == 1
+
+    undo = f"{task}/lessons/{lesson['id']}/undo"
+    api("POST", undo, {"author": "Cy"}, 400)
+    api("POST", undo, status=400)
+    assert api("POST", undo, {"author": "Ann"})["lesson"]["label"] == card["label"]
+    api("POST", undo, {"author": "Ann"}, 400)
+    api("POST", f"{task}/correct", {"input": card["input"], "label": other, "author": "Ann", "settle": True})
+    assert api("GET", f"{task}/disputes")["disputes"] == []

@@ -305,6 +305,38 @@ def test_a_task_is_started_and_reviewed_by_keyboard_alone(api, page):
     assert [label["name"] for label in api("GET", TASK)["labels"]] == list(TROUBLES)
 
 
+def test_two_reviewers_get_different_cards_and_settle_a_dispute(api, browser, page):
+    teach(api, ROWS)
+    api("POST", f"{TASK}/predict-many", {"inputs": [f"quokka {thing}" for thing in THINGS]})
+    with watched_page(browser) as other:
+        for own, name in ((page, "Ann"), (other, "Bob")):
+            own.goto(f"{api.url}/#review/tickets")
+            own.get_by_label("Your name").fill(name)
+            own.keyboard.press("Enter")
+        text = card_text(page)
+        assert text != card_text(other)
+        page.keyboard.type("1")
+        see(page, "Saved as billing.")
+        assert card_text(page) != card_text(other)
+
+        go(other, "Try")
+        other.get_by_label("Input").fill(text)
+        press(other, "Answer")
+        other.get_by_label("The right label").fill("bug")
+        press(other, "Correct it")
+        see(other, "People disagree on this input (Ann: billing; Bob: bug)")
+        go(other, "Disputes")
+        see(other, "Ann: billing")
+        other.keyboard.type("1")
+        see(other, "Nobody disagrees")
+        assert labels_in(api)[text] == "billing"
+        other.keyboard.type("u")
+        see(other, "Undone.")
+    page.keyboard.type("u")
+    see(page, "Undone.")
+    assert (labels_in(api)[text], api("GET", f"{TASK}/disputes")["total"]) == ("bug", 0)
+
+
 def test_a_task_starts_from_rows_without_labels(api, page):
     truths = {f"{text}, says [EMAIL]": team for text, team in ROWS}
     rows = [["Ticket", "From"], *([f"{text}, says ash@example.com", "web"] for text, _ in ROWS)]

@@ -72,8 +72,8 @@ def say_guidance(guidance: Guidance) -> None:
         if rule.pinned:
             remark = " [pinned]"
         elif rule.evidence:
-            remark = f" [{rule.evidence}: {'it helps' if rule.evidence.helps else 'auto leaves it out'}]"
-        say(f"{number:>3}. {rule.text}{remark}")
+            remark = f" [{rule.evidence}: {'it helps' if rule.evidence.helps else 'it does not help'}]"
+        say(f"{number:>3}. {rule.text}{remark} ({'in use' if rule.in_use else 'not in use'})")
 
 
 def describe_fields(task: Task) -> list[str]:

@@ -50,10 +50,11 @@ class Dispute:
 
 
 def announce(dispute: Dispute) -> None:
-    settle = Term("settle=True", "--settle", "settle: true")
+    settle = Term("settle=True", "--settle")
+    for_clients = "Settle it under Disputes, or with the field 'settle'."
     notify(
         f"People disagree on this input ({dispute}), so '{excerpt(dispute.lesson.label)}' stands for now.",
-        Fix("To decide it, correct it with {}.", settle),
+        Fix("To decide it, correct it with {}.", settle, client=for_clients),
     )
 
 

@@ -15,6 +15,7 @@ from mentee.errors import MenteeError
 from mentee.example import Example, Tag, checked_label
 from mentee.kinds import kind_of
 from mentee.memory.records import Lesson
+from mentee.memory.teaching import LabelSource
 from mentee.messages import collecting_notices, rendered
 from mentee.models.errors import CallError
 from mentee.prediction.options import PredictConfig
@@ -70,19 +71,20 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
 
     @server.tool(annotations=_READS)
     async def predict(
-        input: Input, task: str = default_task, options: list[str] | None = None
+        input: Input, task: str = default_task, options: list[str] | None = None, explain: bool = False
     ) -> dict[str, Any]:
         """Answer a text or named fields with a label, a record or a text, as the task was taught.
 
-        `options` are for a multiple-choice question.
+        `options` are for a multiple-choice question. `explain` adds the lessons that moved it most.
         """
         with _explained():
             ((_, answer),) = await service.predict(
                 task,
                 [await question(task, input, options)],
-                PredictConfig.of(strategy=service.settings.strategy),
+                PredictConfig.of(strategy=service.settings.strategy, explain=explain),
             )
-        return answer.to_dict(surface="client")
+        influences = [_for_a_model(one.lesson) | {"weight": one.weight} for one in answer.influences]
+        return answer.to_dict(surface="client") | ({"influences": influences} if explain else {})
 
     @server.tool(annotations=_TEACHES)
     async def correct(
@@ -91,17 +93,24 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         task: str = default_task,
         options: list[str] | None = None,
         note: str | None = None,
+        author: str = "mcp",
+        settle: bool = False,
+        new_label: bool = False,
     ) -> dict[str, Any]:
         """Teach the right label for an input, for good. `note` says why it is right.
 
         For a record, `label` is an object with the fields to change, in which null removes one.
+        A label that resembles another is refused unless `new_label` is true. Where authors disagree the
+        majority stands, and `notices` says so. Use `settle` to overrule them only if your user asks for it.
         """
         with _explained(), collecting_notices(private=True) as notices:
             asked = await question(task, input, options)
             known = await service.engine(task).store.task()
             given = kind_of(known).typed_label(label) if isinstance(label, str) else label
             example = Example(asked.fields or asked.input, checked_label(given), options, note=note)
-            lesson = await service.correct(task, example, "mcp")
+            lesson = await service.correct(
+                task, example, LabelSource.correcting(author[:200], settle, new_label)
+            )
         return _for_a_model(lesson) | {"notices": rendered(notices, "client")}
 
     @server.tool(annotations=_READS)

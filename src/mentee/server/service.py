@@ -27,7 +27,7 @@ from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport
 from mentee.memory import tasks, teaching
 from mentee.memory.agent import corrections
-from mentee.memory.records import Lesson, Source
+from mentee.memory.records import Lesson
 from mentee.memory.sampling import RANDOM
 from mentee.memory.serving import audits, jobs, served_answers
 from mentee.memory.serving.jobs import Job
@@ -43,6 +43,7 @@ from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, reworded
 from mentee.prediction.strategies import Prepared
 from mentee.record import Record
+from mentee.server.dealing import Dealer
 from mentee.server.quality import Curve
 from mentee.server.recorder import SECONDS_BETWEEN_WRITES, Recorder, charged_to
 from mentee.server.settings import MAX_JOBS, Settings
@@ -74,6 +75,7 @@ def example_from_text(task: Task, text: str, metadata: Mapping[str, Any]) -> Exa
 class TaskService:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.curve = engine, Curve(engine.context)
+        self.dealer = Dealer()
         self._waiting: dict[PredictConfig, list[_Waiting]] = defaultdict(list)
         self._workers: set[asyncio.Task[None]] = set()
         self._checked: PredictConfig | None = None
@@ -202,29 +204,31 @@ class Service:
             raise errors[0]
         return [result for result in results if not isinstance(result, BaseException)]
 
-    async def correct(
-        self, task: str, example: Example, author: str | None, source: Source = "correction"
-    ) -> Lesson:
+    async def correct(self, task: str, example: Example, by: LabelSource) -> Lesson:
         """Store a correction. Its critique follows in the background."""
         await self.read(task, lambda _, known: kind_of(known))
         with self._admitted(1):
             example = await learning.completed(self.engine(task), example)
-            (lesson,), _ = await self._ingest(task, [example], LearnConfig(LabelSource(source, author)))
+            (lesson,), _ = await self._ingest(task, [example], LearnConfig(by))
             await self.start(task, "review", {})
         return lesson
 
-    async def review(self, task: str, limit: int) -> list[served_answers.KeptAnswer]:
-        """The next answers for a person to check."""
+    async def review(
+        self, task: str, limit: int, reviewer: str | None, keeping: Sequence[str]
+    ) -> tuple[list[served_answers.KeptAnswer], int]:
+        """The next answers for a person to check, and how many are waiting that nobody else holds."""
         await self.recorder.flush()
-        answers = await self.read(task, partial(served_answers.waiting, limit=limit))
+        dealer = self.task_service(task).dealer
+        wanted = limit + len(dealer.held_by_others(reviewer))
+        waiting = await self.read(task, partial(served_answers.waiting, limit=wanted))
+        free = dealer.deal(reviewer, waiting, keeping)
+        answers, total = free[:limit], await self.read(task, served_answers.count_waiting)
         offered = [answer.id for answer in answers if answer.audit]
         if offered and self.store.database.is_writable:
             await self.write(task, partial(audits.offer, ids=offered))
-        return answers
+        return answers, total - len(waiting) + len(free)
 
-    async def feedback(
-        self, id: str, label: LabelValue | None, note: str | None, author: str | None
-    ) -> Lesson:
+    async def feedback(self, id: str, label: LabelValue | None, note: str | None, by: LabelSource) -> Lesson:
         """Correct a kept answer, or with no label accept it. A record changes only the fields it names."""
         task, answer = await self._kept_answer(id)
         known = await self.engine(task).store.task()
@@ -239,8 +243,9 @@ class Service:
         example = Example(answer.input, label, answer.options, note=note, metadata=metadata)
         example = await learning.completed(self.engine(task), example, answer.label)
         (given,) = kind_of(known).normalise(known, [example]) if known.fields else [example]
-        source: Source = "accepted" if given.label == answer.label else "correction"
-        lesson = await self.correct(task, example, author, source)
+        if given.label == answer.label and by.source == "correction":
+            by = replace(by, source="accepted")
+        lesson = await self.correct(task, example, by)
 
         def note_review(connection: Connection, known: Task) -> None:
             agreed = answer.label is not None and lesson.label == known.spelt(answer.label)

@@ -61,6 +61,12 @@ def account(connection: Connection, task: Task) -> list[str]:
     return list(map(str, about(connection, task).get("account", ())))
 
 
+def reads_distilled_rules(connection: Connection, task: Task) -> bool:
+    """Whether `auto` asks the model at all, and then with the distilled rules that have helped."""
+    policy = about(connection, task).get("policy")
+    return policy is None or bool(policy["strategy"] == "SEM_CRIT" and policy["ask_below"])
+
+
 def save(connection: Connection, task: Task, about: Any, classifier: bytes) -> None:
     """Store the fit of this revision of the task, unless a newer one is there."""
     newer = select(derived.c.key).where(items.of(task, "fit"), derived.c.revision > task.revision)

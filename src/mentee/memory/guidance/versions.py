@@ -11,6 +11,7 @@ from mentee.errors import InputError
 from mentee.memory import tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import lessons, rules, versions
+from mentee.memory.derived import fits
 from mentee.memory.forgetting import tombstones
 from mentee.memory.guidance import evidence, rule_tree
 from mentee.memory.records import Evidence, Guidance, Rule, now
@@ -207,6 +208,7 @@ def with_sources(connection: Connection, task: Task, stored: Sequence[Version]) 
     used = {rule.chunk for version in stored for rule in version.rules if rule.chunk}
     sources = {key: tuple(ids[lesson] for lesson in rule_tree.lessons_behind(tree, key)) for key in used}
     records = evidence.of_rules(connection, task, {rule.text for version in stored for rule in version.rules})
+    current, reads_distilled = latest(connection, task).rules, fits.reads_distilled_rules(connection, task)
 
     def described(rule: StoredRule) -> Rule:
         record, chunk = records[rule.text], tree.get(rule.chunk or 0)
@@ -214,7 +216,8 @@ def with_sources(connection: Connection, task: Task, stored: Sequence[Version]) 
         found = Evidence(*(tuple(lesson.id for lesson in group) for group in groups))
         by_contrast = chunk is not None and chunk.level == rule_tree.CONTRAST
         behind = sources.get(rule.chunk or 0, ())
-        return Rule(rule.text, rule.pinned, behind, found if record.tested else None, by_contrast)
+        in_use = rule in current and (rule.pinned or task.holds_advice or (reads_distilled and found.helps))
+        return Rule(rule.text, rule.pinned, behind, found if record.tested else None, by_contrast, in_use)
 
     return [
         Guidance(version.number, tuple(map(described, version.rules)), version.change, version.at)

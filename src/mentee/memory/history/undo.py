@@ -71,9 +71,7 @@ def undo_change(connection: Connection, task: Task, number: int | None, author: 
     return Undone(log.newest(connection, task, 1, chain[0].number)[0], *undone)
 
 
-def undo_last_label(
-    connection: Connection, task: Task, wanted: str, author: str | None = None
-) -> Lesson | None:
+def undo_last_label(connection: Connection, task: Task, wanted: str, author: str | None) -> Lesson | None:
     """Take back this person's last correction of a lesson. Returns the lesson, unless that had created it.
 
     No name is needed while all its corrections are one person's.

@@ -3,6 +3,7 @@
 import { agent } from "./agent.js";
 import { get, hasToken, pathOf, setToken } from "./api.js";
 import { conflicts } from "./conflicts.js";
+import { disputes } from "./disputes.js";
 import { addressOf, button, card, field, fill, h, link, problem, select } from "./dom.js";
 import { files } from "./files.js";
 import { guidance } from "./guidance.js";
@@ -21,6 +22,7 @@ const TASK_VIEWS = new Map([
   ["files", ["Files", files]],
   ["review", ["Review", review]],
   ["suspects", ["Suspects", suspects]],
+  ["disputes", ["Disputes", disputes]],
   ["try", ["Try", tryIt]],
   ["lessons", ["Lessons", lessons]],
   ["guidance", ["Guidance", guidance]],

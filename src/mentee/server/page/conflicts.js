@@ -1,8 +1,9 @@
 // Lessons that a written rule or a new label may contradict.
 
-import { get, pathOf, post } from "./api.js";
+import { get, pathOf } from "./api.js";
 import { card, caution, h, link, soft } from "./dom.js";
 import { queueView } from "./queue-view.js";
+import { teach } from "./reviewer.js";
 import { counted, nameOf } from "./text.js";
 
 /** One item for each lesson, though several rules may cover it. */
@@ -48,7 +49,7 @@ export async function conflicts(task, signal) {
     },
     // With new metadata, keeping a label enters the lesson's history even if a person gave that very label.
     save: ({ input, options, revision }, label, note) =>
-      post(
+      teach(
         `${pathOf(task)}/correct`,
         { input, options, label, note, metadata: { mentee_revision: task.revision } },
         revision,

@@ -63,6 +63,7 @@ export async function guidance(task, signal) {
         ),
         button("Remove", () => send("DELETE"), ".writes"),
         rule.pinned && chip("pinned"),
+        rule.in_use ? chip("in use") : h("span.soft", {}, "Not in use: it changes no answer."),
         h("span.soft", {}, rule.lessons ? `from ${counted(rule.lessons, "lesson")}` : "written by a person"),
         unsaved,
       ),
@@ -130,7 +131,8 @@ export async function guidance(task, signal) {
   return [
     h("h1", {}, "Guidance"),
     soft(
-      "Rules drawn from the lessons. A pinned rule is kept as it is, and a rule that you write or edit is pinned.",
+      "A classifier fitted on the lessons gives most answers. For the rest, the model is shown the rules that are in use. ",
+      "A pinned rule is kept as it is, and a rule that you write or edit is pinned.",
     ),
     card(
       "Rules",

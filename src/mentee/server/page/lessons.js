@@ -5,6 +5,7 @@ import { labelView } from "./answers.js";
 import { call, get, pathOf, post } from "./api.js";
 import { confirmed } from "./dialog.js";
 import { button, fill, h, say, select, soft, turns } from "./dom.js";
+import { teach } from "./reviewer.js";
 import { counted, inputText, isGenerated, nameOf } from "./text.js";
 
 const PAGE = 50;
@@ -128,7 +129,7 @@ function editable(task, lesson, onForgotten) {
       if (isUnchanged && lesson.note && !note.value.trim()) {
         lesson = await call("DELETE", `${pathOf(task)}/lessons/${lesson.id}/note`, { query: { revision } });
       } else {
-        lesson = await post(`${pathOf(task)}/correct`, { input, options, label, note: note.value }, revision);
+        lesson = await teach(`${pathOf(task)}/correct`, { input, options, label, note: note.value }, revision);
       }
       stopEditing();
       say(["Saved.", ...(lesson.notices ?? [])].join(" "));

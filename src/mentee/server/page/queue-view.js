@@ -5,6 +5,7 @@ import { labelView } from "./answers.js";
 import { pathOf, post } from "./api.js";
 import { button, card, fill, h, row, say, soft } from "./dom.js";
 import { Queue } from "./queue.js";
+import { nameField, reviewer } from "./reviewer.js";
 import { counted, inputText, isGenerated, nameOf } from "./text.js";
 
 const NUMBER_KEYS = 9;
@@ -15,7 +16,7 @@ const NUMBER_KEYS = 9;
  */
 export function queueView(task, signal, source) {
   const [isTags, isWritten] = [task.kind === "tags", isGenerated(task)];
-  const undo = (lesson) => post(`${pathOf(task)}/lessons/${lesson.id}/undo`);
+  const undo = (lesson) => post(`${pathOf(task)}/lessons/${lesson.id}/undo`, { author: lesson.by });
   const queue = new Queue(
     { ...source, save, undo },
     {
@@ -48,9 +49,10 @@ export function queueView(task, signal, source) {
   /** A card comes back if it cannot be saved, and what was typed must come back with it. */
   async function save(item, label, reason) {
     item.draft = label;
+    const by = reviewer(); // The name may change before this is undone.
     const lesson = await source.save(item, label, reason);
     delete item.draft;
-    return lesson;
+    return { ...lesson, by };
   }
 
   function draw() {
@@ -173,7 +175,7 @@ export function queueView(task, signal, source) {
   addEventListener("keydown", press, { signal });
   addEventListener("beforeunload", (event) => queue.isSaving && event.preventDefault(), { signal });
   const parts = isWritten ? [question, controls, actions] : [question, actions, controls];
-  return { queue, elements: [h("h1", {}, source.title), count, card(null, parts)] };
+  return { queue, elements: [h("h1", {}, source.title), nameField(), count, card(null, parts)] };
 }
 
 function leaveOnEnter(event) {

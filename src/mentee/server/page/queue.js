@@ -16,7 +16,8 @@ export class Queue {
   #version = 0;
 
   /**
-   * `source` has `load(limit)`, `save(item, label, note)` and `undo(lesson)`. Items are told apart by their `key`.
+   * `source` has `load(limit, keeping)`, `save(item, label, note)` and `undo(lesson)`. Items are told apart by
+   * their `key`, and `keeping` has the keys of those that no other reviewer should get.
    * `listener` has `changed()`, `saved(lesson)`, `undone()` and `failed(error)`.
    */
   constructor(source, listener) {
@@ -47,7 +48,8 @@ export class Queue {
   /** The card on the screen stays. A reply that was overtaken by a key is dropped. */
   async load() {
     const version = this.#version;
-    const { items, total } = await this.#source.load(Math.min(PAGE + this.skipped, MAX_PAGE));
+    const keeping = [...this.#items.slice(0, 1), ...this.#skipped].slice(0, PAGE).map((item) => item.key);
+    const { items, total } = await this.#source.load(Math.min(PAGE + this.skipped, MAX_PAGE), keeping);
     if (version !== this.#version) return;
     const kept = this.#items.slice(0, 1);
     const held = new Set([...kept, ...this.#skipped].map((item) => item.key));
@@ -89,7 +91,11 @@ export class Queue {
     this.#skipped.push(item);
     this.#steps.push({ item, isSkip: true });
     if (!this.current && this.#notLoaded) this.#inTurn(async () => {});
-    else this.#listener.changed();
+    else {
+      this.#version++;
+      this.#listener.changed();
+      this.reload();
+    }
   }
 
   undo() {

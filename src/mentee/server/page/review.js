@@ -1,9 +1,10 @@
 // The two queues: answers that the server was least sure of, and lessons whose labels look wrong.
 
-import { get, pathOf, post } from "./api.js";
+import { get, pathOf } from "./api.js";
 import { soft } from "./dom.js";
 import { JobList } from "./jobs.js";
 import { queueView } from "./queue-view.js";
+import { guestName, teach } from "./reviewer.js";
 import { isGenerated, nameOf, percent } from "./text.js";
 
 const MILLISECONDS_BETWEEN_LOOKS = 3000;
@@ -25,11 +26,12 @@ export async function review(task, signal) {
       item.audit &&
         soft("An audit, drawn at random to measure accuracy. Do not skip it: if no label fits, type a new one."),
     ],
-    async load(limit) {
-      const { answers, total, revision } = await get(`${pathOf(task)}/review`, { limit });
+    async load(limit, keeping) {
+      const query = { limit, keeping, reviewer: guestName() }; // It stays when a name is typed.
+      const { answers, total, revision } = await get(`${pathOf(task)}/review`, query);
       return { items: answers.map((answer) => ({ ...answer, key: answer.question, revision })), total };
     },
-    save: (item, label, note) => post("feedback", { answer_id: item.id, label, note }, item.revision),
+    save: (item, label, note) => teach("feedback", { answer_id: item.id, label, note }, item.revision),
   };
   const { elements, queue } = queueView(task, signal, source);
   const jobs = new JobList(task, signal, {
@@ -70,7 +72,7 @@ export async function suspects(task, signal) {
       return { items, total: items.length };
     },
     save: ({ input, options, revision }, label, note) =>
-      post(`${pathOf(task)}/correct`, { input, options, label, note }, revision),
+      teach(`${pathOf(task)}/correct`, { input, options, label, note }, revision),
   });
   await queue.load();
   return elements;

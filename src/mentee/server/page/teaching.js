@@ -17,6 +17,7 @@ export function teachingForm({ task, unusedName, send, choices, more, query, lea
   const submit = h("button.main", {}, "Learn");
   const nextTurn = turns();
   let previewed;
+  let hasNewLabels = false;
 
   async function preview() {
     const isLatest = nextTurn();
@@ -25,7 +26,7 @@ export function teachingForm({ task, unusedName, send, choices, more, query, lea
     fill(outcome, soft(chosen ? "Checking…" : "Choose the columns to see what this file would do."));
     if (!chosen) return;
     try {
-      const reply = await send(`${pathOf(task ?? unusedName)}/files/learn`, { ...chosen, dry_run: true });
+      const reply = await send(`${pathOf(task ?? unusedName)}/files/learn`, { ...chosen, new_labels: hasNewLabels, dry_run: true });
       if (!isLatest()) return;
       previewed = reply;
       fill(outcome, outcomeView(task, reply));
@@ -35,8 +36,14 @@ export function teachingForm({ task, unusedName, send, choices, more, query, lea
       fill(
         outcome,
         error.body?.suggested_kind === "text" ? freeTextOffer(chooseKind) : problem(error.message),
+        error.body?.near_miss && button("It is a label of its own", declareNew),
       );
     }
+  }
+
+  function declareNew() {
+    hasNewLabels = true;
+    return preview();
   }
 
   async function finish() {
@@ -49,7 +56,7 @@ export function teachingForm({ task, unusedName, send, choices, more, query, lea
       return;
     const storing = soft("Storing the lessons… The first time, it may have to download a model.");
     outcome.append(storing);
-    await learn(query()).finally(() => storing.remove());
+    await learn({ ...query(), new_labels: hasNewLabels }).finally(() => storing.remove());
   }
 
   preview();

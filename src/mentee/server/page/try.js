@@ -6,9 +6,16 @@ import { pathOf, post } from "./api.js";
 import { bars } from "./charts.js";
 import { card, field, fill, h, problem, say, soft, submitOnCtrlEnter, turns } from "./dom.js";
 import { lessonView } from "./lessons.js";
+import { teach } from "./reviewer.js";
 import { isGenerated, percent } from "./text.js";
 
 const LABELS_SHOWN = 4;
+const DECIDERS = {
+  correction: "Decided by people, who labelled this very input.",
+  classifier: "Decided by the classifier, which is fitted on the lessons.",
+  probe: "Decided by the classifier, with the model's reading of the input.",
+  model: "Decided by the model.",
+};
 
 export function tryIt(task) {
   const names = task.input_columns.length > 1 ? task.input_columns : ["Input"];
@@ -66,7 +73,7 @@ export function tryIt(task) {
       throw new Error("Type the input that this label is for.");
     const label = await right.read();
     if (label === null) return;
-    const lesson = await post(`${pathOf(task)}/correct`, { ...onScreen(), label, note: note.value });
+    const lesson = await teach(`${pathOf(task)}/correct`, { ...onScreen(), label, note: note.value });
     say(["Saved.", ...lesson.notices].join(" "));
     correction.reset();
     await ask();
@@ -88,7 +95,7 @@ export function tryIt(task) {
 }
 
 function answerView(task, answer) {
-  const notice = answer.notice && soft(answer.notice);
+  const notice = [DECIDERS[answer.decided_by], answer.notice].map((text) => text && soft(text));
   if (answer.label === null) return card("No answer", problem(answer.error), notice);
   if (answer.fields) {
     const copied = copiedView(answer.input, answer.fields);
@@ -106,7 +113,11 @@ function answerView(task, answer) {
   );
 }
 
-function evidenceView(task, { guidance, rules, lesson_details: lessons }) {
+function evidenceView(task, { guidance, rules, influences, prompt, decided_by: decider, lesson_details: lessons }) {
+  const item = (lesson) =>
+    h("div.item", {}, lessonView(task, lesson), lesson.weight && soft(pull(lesson.weight)));
+  const lessonsCard = (title, found) => found.length > 0 && card(title, found.map(item));
+  const pulling = (sign) => influences.filter(({ weight }) => Math.sign(weight) === sign);
   const rulesCard = (title, texts) =>
     texts.length > 0 &&
     card(
@@ -120,10 +131,10 @@ function evidenceView(task, { guidance, rules, lesson_details: lessons }) {
       guidance.filter((rule) => !rules.includes(rule)),
     ),
     task.rules > 0 && !guidance.length && soft("No rule was used for this answer."),
-    lessons.length > 0 &&
-      card(
-        "Lessons behind it",
-        lessons.map((lesson) => h("div.item", {}, lessonView(task, lesson))),
-      ),
+    lessonsCard("Lessons behind it", decider === "correction" ? lessons : pulling(1)),
+    lessonsCard("Lessons against it", pulling(-1)),
+    prompt.length > 0 && lessonsCard("Lessons that the model was shown", lessons),
   ];
 }
+
+const pull = (weight) => `It moved the score by ${weight > 0 ? "+" : "−"}${Math.abs(weight).toFixed(2)}.`;

@@ -226,6 +226,7 @@ def _shown(guidance: Guidance) -> dict[str, Any]:
         {
             "text": rule.text,
             "pinned": rule.pinned,
+            "in_use": rule.in_use,
             "lessons": len(rule.sources),
             "evidence": rule.evidence and asdict(rule.evidence),
         }

@@ -21,7 +21,9 @@ class PredictOptions(Body):
     min_confidence: float | None = pydantic.Field(None, ge=0, le=1)
     target_accuracy: float | None = pydantic.Field(None, ge=0, le=1)
     reasons: bool = False
-    explain: bool = pydantic.Field(False, description="Adds the lessons, the guidance and the prompt.")
+    explain: bool = pydantic.Field(
+        False, description="Adds the lessons, their influences, the guidance and the prompt."
+    )
 
 
 class PredictRequest(Question, PredictOptions):
@@ -72,7 +74,7 @@ async def _answers(
 ) -> list[dict[str, Any]]:
     if options.explain or options.reasons:  # Both quote lessons.
         allow(request, Scope.READ)
-    how: Any = options.model_dump(include=set(PredictOptions.model_fields) - {"explain"})
+    how: Any = options.model_dump(include=set(PredictOptions.model_fields))
     config = PredictConfig.of(**how | {"strategy": options.strategy or service.settings.strategy})
     predictions = await service.predict(task, [question.example() for question in questions], config)
     answers = []

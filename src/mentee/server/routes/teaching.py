@@ -1,6 +1,7 @@
 """Routes that teach: examples, corrections, feedback and the review queues."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated, Any
 
 import pydantic
@@ -11,8 +12,9 @@ from mentee.example import checked_label
 from mentee.kinds import KindName
 from mentee.labelling.suspects import find_suspects
 from mentee.learning.options import LearnConfig
+from mentee.memory import disputes
 from mentee.memory.history import undo
-from mentee.memory.serving import served_answers
+from mentee.memory.teaching import LabelSource
 from mentee.messages import collecting_notices, rendered
 from mentee.server.guard import Json
 from mentee.server.quality import unchecked_conflicts
@@ -32,8 +34,22 @@ class Labelled(Question):
     note: str | None = pydantic.Field(None, description="Why it is right. It goes into the critique.")
 
 
-class Correction(Labelled):
+class Signed(Body):
     author: Author = None
+
+
+class Vote(Signed):
+    settle: bool = pydantic.Field(
+        False, description="Ends a dispute, in which otherwise the majority stands."
+    )
+    new_label: bool = pydantic.Field(False, description="The label is new, not a misspelling of another.")
+
+    def label_source(self) -> LabelSource:
+        return LabelSource.correcting(self.author, self.settle, self.new_label)
+
+
+class Correction(Labelled, Vote):
+    pass
 
 
 class AnswerCorrection(Body):
@@ -45,11 +61,10 @@ class AnswerCorrection(Body):
     mask: tuple[Mask, ...] = ()
 
 
-class Feedback(Body):
+class Feedback(Vote):
     answer_id: str = pydantic.Field(description="A prediction's, or a chat reply's `id`.")
     label: Label | None = pydantic.Field(None, description="Leave it out to accept the answer.")
     note: str | None = None
-    author: Author = None
 
 
 class Learning(Body):
@@ -61,6 +76,7 @@ class Learning(Body):
     )
     mask: tuple[Mask, ...] = ()
     max_critiques: int | None = pydantic.Field(None, ge=0, le=100_000)
+    new_labels: bool = pydantic.Field(False, description="Labels that resemble others are not misspelt.")
     author: Author = None
 
 
@@ -74,6 +90,7 @@ async def learn(task: str, body: Learning, service: MayWrite) -> Json:
         schema=body.record_schema,
         mask=body.mask,
         max_critiques=body.max_critiques,
+        new_labels=body.new_labels,
         author=body.author,
     )
     with collecting_notices(private=True) as notices:
@@ -86,7 +103,7 @@ async def learn(task: str, body: Learning, service: MayWrite) -> Json:
 async def correct(task: str, body: Correction, service: MayWrite) -> Json:
     """The correction is on disk, and in use, before this answers. A record changes only the named fields."""
     with collecting_notices(private=True) as notices:
-        lesson = await service.correct(task, body.example(body.label, body.note), body.author)
+        lesson = await service.correct(task, body.example(body.label, body.note), body.label_source())
     return Json(lesson.to_dict() | await service.revision(task) | {"notices": rendered(notices, "client")})
 
 
@@ -110,14 +127,16 @@ async def feedback(body: Feedback, service: MayWrite) -> Json:
     """Accepts or corrects an answer that the server gave."""
     label = None if body.label is None else checked_label(body.label)
     with collecting_notices(private=True) as notices:
-        lesson = await service.feedback(body.answer_id, label, body.note, body.author)
+        lesson = await service.feedback(body.answer_id, label, body.note, body.label_source())
     return Json(lesson.to_dict() | {"notices": rendered(notices, "client")})
 
 
 @router.post("/tasks/{task}/lessons/{id}/undo", name="undo")
-async def undo_label(task: str, id: str, service: MayWrite) -> Json:
-    """Undoes the last correction of this lesson."""
-    lesson = await service.write(task, lambda connection, known: undo.undo_last_label(connection, known, id))
+async def undo_label(task: str, id: str, service: MayWrite, body: Signed | None = None) -> Json:
+    """Undoes the `author`'s last correction of this lesson, and nobody else's."""
+    lesson = await service.write(
+        task, partial(undo.undo_last_label, wanted=id, author=body.author if body else None)
+    )
     return Json({"lesson": lesson and lesson.to_dict()})
 
 
@@ -128,11 +147,29 @@ async def clear_note(task: str, id: str, service: MayWrite) -> Json:
 
 
 @router.get("/tasks/{task}/review")
-async def review_queue(task: str, service: MayRead, limit: Limit = 20) -> Json:
+async def review_queue(
+    task: str,
+    service: MayRead,
+    limit: Limit = 20,
+    reviewer: Annotated[
+        str | None, Query(max_length=200, description="Each name gets other answers.")
+    ] = None,
+    keeping: Annotated[
+        list[str] | None, Query(max_length=100, description="The `question`s that they still have open.")
+    ] = None,
+) -> Json:
     """Answers that nobody has checked, least sure first. Every third is an audit, while there are any."""
-    seen, answers = await service.revision(task), await service.review(task, limit)
-    total = await service.read(task, served_answers.count_waiting)
+    seen = await service.revision(task)
+    answers, total = await service.review(task, limit, reviewer, keeping or ())
     return Json({"answers": list(map(asdict, answers)), "total": total} | seen)
+
+
+@router.get("/tasks/{task}/disputes")
+async def list_disputes(task: str, service: MayRead, limit: Limit = 20) -> Json:
+    """Lessons that people have given different labels. A correction with `settle` ends one."""
+    seen = await service.revision(task)
+    found = await service.read(task, lambda connection, known: list(disputes.each(connection, known)))
+    return Json({"disputes": [dispute.to_dict() for dispute in found[:limit]], "total": len(found)} | seen)
 
 
 @router.get("/tasks/{task}/suspects")
