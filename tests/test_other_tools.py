@@ -1,7 +1,12 @@
 """Files as labelling tools write them. The texts and labels are model-written."""
 
+import csv
+import io
 import json
 import logging
+import random
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow
@@ -18,6 +23,11 @@ TAGS = [["billing"], ["shipping"], ["billing", "shipping"], None]
 
 def lines(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def as_csv(rows):
+    csv.writer(stream := io.StringIO(), lineterminator="\n").writerows(rows)
+    return stream.getvalue()
 
 
 def listed(labels):
@@ -133,6 +143,19 @@ FILES = {
     "nlu.json": json.dumps(
         {"rasa_nlu_data": {"common_examples": [{"text": a, "intent": b} for a, b in PAIRS]}}
     ),
+    "surveymonkey.csv": "Respondent ID,text,label\n,Open-Ended Response,Response\n"
+    + "".join(f"9,{text},{label}\n" for text, label in PAIRS),
+    "two-headers.csv": "text,label,\n,team,by\n" + "".join(f"{text},{label},ann\n" for text, label in PAIRS),
+    "mturk.csv": "AssignmentStatus,text,Answer.team\n"
+    + "".join(f"Approved,{text},{label}\nRejected,{text},spam\n" for text, label in PAIRS),
+    "argilla.jsonl": lines(
+        {
+            "text": text,
+            "team.responses": [label, label, "outvoted"] if label else ["spam"],
+            "team.responses.status": ["submitted"] * 3 if label else ["discarded"],
+        }
+        for text, label in zip(TEXTS, LABELS, strict=True)
+    ),
     "qualtrics.csv": 'StartDate,text,label\nStart Date,What happened?,Who?\n"{""ImportId"":""startDate""}",'
     + '"{""ImportId"":""QID1""}","{""ImportId"":""QID2""}"\n'
     + "".join(f"2026-01-05,{text},{label}\n" for text, label in PAIRS),
@@ -142,6 +165,12 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_other_files_of_plain_labels(learner, name):
     assert taught(learner, read(name, FILES[name])) == dict(PAIRS)
+
+
+def test_cells_that_hold_json_texts_are_decoded_but_quotations_are_not():
+    rows = [["input", "label"], *(map(json.dumps, row) for row in (["发票", "账单"], [{"q": "包裹"}, None]))]
+    assert read("a.csv", as_csv(rows)) == [Example("发票", "账单"), Example('{"q": "包裹"}')]
+    assert read("a.csv", as_csv([["text", "label"], ['"To be"', "a"]]))[0].input == '"To be"'
 
 
 def test_prodigys_rejections_are_the_opposite_label_only_if_there_is_one_label():
@@ -155,10 +184,237 @@ def test_prodigys_rejections_are_the_opposite_label_only_if_there_is_one_label()
     assert [row.label for row in read("a.jsonl", lines(rows))] == ["BILLING", None, "REFUND", None]
 
 
-@pytest.mark.parametrize("kind", [None, "labels"])
-def test_doccanos_lists_are_tags_unless_labels_are_asked_for(learner, kind):
-    rows = lines({"id": i, "text": text, "label": tags, "Comments": []} for i, text, tags in listed(LABELS))
-    assert taught(learner, read("all.jsonl", rows), kind=kind) == expected(LABELS, as_tags=not kind)
+def test_prodigys_decisions_on_several_labels_are_pooled_for_each_input():
+    def labels(*decisions):
+        rows = lines(dict(zip(("text", "label", "answer"), one.split(), strict=True)) for one in decisions)
+        return {row.input: row.label for row in read("a.jsonl", rows) if row.label is not None}
+
+    outvoted = ("a X reject", "a X reject", "a X accept", "a Y accept", "b X accept", "c Y reject")
+    assert labels(*outvoted) == {"a": "Y", "b": "X"}
+    assert labels(*outvoted, "b Y accept", "c X reject") == {"a": ("Y",), "b": ("X", "Y"), "c": ()}
+
+
+def doccano(form, labels):
+    """An annotator's file."""
+    rows = [
+        {"id": i, "text": f'{text},\n"now"', "label": tags, "Comments": []}
+        for i, text, tags in listed(labels)
+    ]
+    if form == "jsonl":
+        return lines(rows)
+    if form == "json":
+        return json.dumps(rows)
+    if form == "csv":
+        return as_csv(
+            [list(rows[0]), *([row["id"], row["text"], "#".join(row["label"]), ""] for row in rows)]
+        )
+    marks = [" ".join(f"__label__{tag}" for tag in row["label"]) for row in rows]
+    return as_csv([f"{mark} {row['text']} __comment__odd"] for mark, row in zip(marks, rows, strict=True))
+
+
+@pytest.mark.parametrize("form", ["jsonl", "json", "csv", "txt"])
+def test_doccanos_zip_gives_the_majority_of_its_annotators(learner, form):
+    annotators = {"admin": [None] * 4, "ann": LABELS, "bob": LABELS, "cy": ["other", None, "other", None]}
+    with zipfile.ZipFile("export.zip", "w") as archive:
+        for name, labels in annotators.items():
+            archive.writestr(f"{name}.{form}", doccano(form, labels))
+        archive.writestr(f"idle.{form}", "")
+        archive.extractall("unpacked")
+    assert taught(learner, read_examples("export.zip")) == {f'{a},\n"now"': b for a, b in PAIRS}
+    assert read_examples("unpacked") == read_examples("export.zip")
+
+
+def test_doccanos_lists_are_tags_only_if_some_row_has_several():
+    assert [row.label for row in read("all.jsonl", doccano("jsonl", LABELS))] == LABELS
+    assert [row.label for row in read("all.jsonl", doccano("jsonl", TAGS))] == [
+        *expected(TAGS).values(),
+        None,
+    ]
+
+
+def test_a_zip_of_one_table_is_read_and_any_other_is_refused():
+    def zipped(*names):
+        with zipfile.ZipFile("a.zip", "w") as archive:
+            for name in names:
+                archive.writestr(name, "text,label\nLate,post\n")
+        return read_examples("a.zip")
+
+    assert zipped("data/a.csv", "__MACOSX/._a.csv") == [Example("Late", "post")]
+    with pytest.raises(InputError, match=r"2 files \(test.csv, train.csv\)"):
+        zipped("train.csv", "test.csv")
+
+
+def numbered(labels, name="a.jsonl", **options):
+    rows = lines({"text": f"text {i}", "label": label} for i, label in enumerate(labels))
+    return [row.label for row in read(name, rows, **options)]
+
+
+def test_minus_one_is_no_label_among_classes_that_are_numbered_from_zero():
+    assert numbered([0, 1, 2, -1]) == [0, 1, 2, None]
+    assert numbered([-1, -1]) == [None, None]
+    for labels in ([-1, 0, 1], [-1, 1], [-2, -1, 0, 1, 2]):
+        assert numbered(labels) == labels
+    for options in ({"plain": True}, {"kind": "scale"}):
+        assert numbered([0, 1, 2, -1], **options) == [0, 1, 2, -1]
+    with pytest.raises(InputError, match="may mean that there is no label"):
+        numbered([-1, 0, 1], "train.jsonl")
+    assert numbered([-1, 0, 1], "train.jsonl", kind="labels") == [-1, 0, 1]
+
+
+def flat_label_studio(imported, *tasks):
+    """A CSV export. Each task is a list of its annotators' cells."""
+    rows = [
+        [f"{i}{n}", n, "2031-01-02T10:00:00Z", i, imported[i], cell, TEXTS[i]]
+        for i, cells in enumerate(tasks)
+        for n, cell in enumerate(cells)
+    ]
+    return as_csv([["annotation_id", "annotator", "created_at", "id", "label", "team", "text"], *rows])
+
+
+def test_label_studios_annotators_outrank_an_imported_label(learner):
+    rows = read("a.csv", flat_label_studio("xyx", ["a", "a", "b"], ["b"], ["", "", "a"]))
+    assert taught(learner, rows) == {TEXTS[0]: "a", TEXTS[1]: "b"}
+    both = json.dumps({"choices": ["a", "b"]})
+    rows = read("a.csv", flat_label_studio("xyx", [both, both, "b"], ["b, c"], ["", "", "a"]))
+    assert {row.input: row.label for row in rows} == dict(
+        zip(TEXTS, [("a", "b"), ("b, c",), ()], strict=False)
+    )
+
+
+def test_label_studios_column_is_asked_for_where_either_may_be_the_annotators(mentee):
+    Path("a.csv").write_text(flat_label_studio("xyx", ["a"], ["b"], ["a"]))
+    assert "may be in any of 'label', 'team'" in mentee("learn", "a.csv", code=2).err
+
+
+def test_ticking_nothing_in_label_studio_is_a_vote():
+    def task(*answers):
+        results = [[{"from_name": "t", "value": {"choices": list(one)}}] if one else [] for one in answers]
+        return {"data": {"text": "x"}, "annotations": [{"result": result} for result in results]}
+
+    assert [row.label for row in read("a.json", json.dumps([task("", "", "a"), task("a")]))] == [None, "a"]
+    tasks = [task("", "", "a"), task("ab", "ba", ""), task()]
+    assert [row.label for row in read("a.json", json.dumps(tasks))] == [(), ("a", "b"), None]
+
+
+@pytest.mark.parametrize(
+    "column", [["web"] * 4, ["2031-02-03", "2031-02-04 10:00"] * 2, [1927000000, 1927000001] * 2]
+)
+def test_a_constant_or_a_time_is_never_guessed_to_be_the_label(column):
+    for header, *others in ([["text", "x"]], [["text", "category", "team"], "abab"]):
+        rows = read("a.csv", as_csv([header, *zip(TEXTS, column, *others, strict=True)]))
+        assert {row.label for row in rows} == {None}
+
+
+def test_a_wide_files_last_columns_are_listed_with_the_ways_to_read_it_otherwise():
+    with pytest.raises(InputError, match=r"300 'c299'\. .* header_row= or delimiter="):
+        read("a.csv", as_csv([[f"c{i}" for i in range(300)], range(300)]), input="remark")
+
+
+WORDS, BIO = ["Ada", "Wren", "met", "Tom", "in", "Oslo"], ["B-PER", "I-PER", "O", "B-PER", "O", "B-LOC"]
+SENTENCE, SPANS = " ".join(WORDS), [[0, 8, "PER"], [13, 16, "PER"], [20, 24, "LOC"]]
+OBJECTS = [dict(zip(("start", "end", "label"), span, strict=True)) for span in SPANS]
+REGIONS = [{"start": start, "end": end, "labels": [type]} for start, end, type in SPANS]
+ENTITIES = {
+    "bio.jsonl": lines([{"id": 1, "tokens": WORDS, "ner_tags": BIO}]),
+    "bilou.jsonl": lines([{"text": SENTENCE, "tags": ["B-PER", "L-PER", "O", "U-PER", "O", "U-LOC"]}]),
+    "pandas.csv": as_csv([["tokens", "labels"], [WORDS, str(BIO).replace(",", "")]]),
+    "spaced.csv": as_csv([["sentence", "slots"], [SENTENCE, " ".join(BIO)]]),
+    "train.conll": "-DOCSTART- -X- O\n\n" + "".join(map("{} NN {}\n".format, WORDS, BIO)),
+    "gliner.json": json.dumps(
+        [{"tokenized_text": WORDS, "ner": [[0, 1, "PER"], [3, 3, "PER"], [5, 5, "LOC"]]}]
+    ),
+    "doccano.jsonl": lines([{"id": 1, "text": SENTENCE, "label": SPANS, "Comments": []}]),
+    "prodigy.jsonl": lines([{"text": SENTENCE, "spans": OBJECTS, "answer": "accept", "_input_hash": 1}]),
+    "studio.json": json.dumps(
+        [{"data": {"text": SENTENCE}, "annotations": [{"result": [{"value": one} for one in REGIONS]}]}]
+    ),
+    "studio.csv": as_csv(
+        [["annotation_id", "annotator", "ner", "text"], [1, 1, json.dumps(REGIONS), SENTENCE]]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ENTITIES)
+def test_entities_become_a_record_with_a_list_for_each_type(name):
+    (example,) = read(name, ENTITIES[name])
+    assert (example.input, example.label) == (SENTENCE, {"PER": ["Ada Wren", "Tom"], "LOC": ["Oslo"]})
+
+
+def test_hugging_faces_numbered_entity_tags_are_named_and_learned(learner):
+    features = {"ner_tags": {"feature": {"names": ["O", "B-LOC", "I-LOC"]}}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    columns = {"tokens": [["去", "北", "京"], ["Hello", "there"]], "ner_tags": [[0, 1, 2], [0, 0]]}
+    pyarrow.parquet.write_table(pyarrow.table(columns, metadata=metadata), "a.parquet")
+    assert taught(learner, read_examples("a.parquet")) == {"去北京": {"LOC": ["北京"]}, "Hello there": {}}
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (lines([{"tokens": WORDS, "ner_tags": [1, 2, 0, 1, 0, 3]}]), "a tag for each token"),
+        (as_csv([["word", "label"], *zip(WORDS, BIO, strict=True)]), "one word in each row"),
+        (lines([{"text": SENTENCE, "label": [[0, 7, "PER"]]}]), "end inside the words"),
+        (lines([{"text": SENTENCE, "label": [[20, 30, "LOC"]]}]), "line 1: The entity from 20 to 30"),
+        (lines([{"tokens": WORDS, "label": [[0, 2, "PER"]]}]), "counted in several ways"),
+    ],
+)
+def test_entities_that_cannot_be_placed_are_refused(content, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read("a.jsonl" if content[0] == "{" else "a.csv", content)
+
+
+def test_entities_beside_a_label_are_left_alone():
+    assert read("a.jsonl", lines([{"text": "Hi", "intent": "greet", "entities": SPANS}]))[0].label == "greet"
+
+
+def test_an_export_with_any_value_replaced_gives_examples_or_a_message():
+    chance, outcomes = random.Random(0), 0
+    odd = [
+        None,
+        "",
+        "O",
+        "[",
+        -1,
+        99,
+        0.5,
+        True,
+        [],
+        {},
+        [[]],
+        [None],
+        [{}],
+        ["a", 1],
+        {"a": []},
+        [[1, 2, "x"]],
+    ]
+
+    def damaged(value):
+        if not (value and isinstance(value, list | dict)) or chance.random() < 0.15:
+            return chance.choice(odd)
+        at = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        return (
+            {**value, at: damaged(value[at])}
+            if isinstance(value, dict)
+            else [*value[:at], damaged(value[at]), *value[at + 1 :]]
+        )
+
+    files = [write(TAGS) for write in (label_studio, label_studio_min, prodigy, spacy)]
+    files += [
+        doccano("json", TAGS),
+        FILES["argilla.jsonl"],
+        *(ENTITIES[name] for name in ENTITIES if "json" in name),
+    ]
+    files.append(lines({"text": "a", "label": label, "answer": "accept"} for label in "xy"))
+    for content in files:
+        rows = json.loads(content) if content[0] == "[" else list(map(json.loads, content.splitlines()))
+        for _ in range(25):
+            with suppress(InputError):
+                outcomes += bool(
+                    read(
+                        "a.json", json.dumps([*rows, damaged(chance.choice(rows))][:: chance.choice([1, -1])])
+                    )
+                )
+    assert 0 < outcomes < 25 * len(files)
 
 
 def test_a_folder_for_each_label(mentee, learner):

@@ -1,10 +1,14 @@
 """Works out which columns hold the input, the label, the options and the rest."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Any
 
+from mentee.data.formats.conversion import ConvertedTable
 from mentee.data.label_cells import is_switch
+from mentee.data.tables.delimited import DelimitedTable
 from mentee.data.tables.frames import FrameTable
 from mentee.data.tables.table import Table, paths_of_texts, value_at
 from mentee.errors import InputError
@@ -39,13 +43,20 @@ _OPTION_NAMES = (("options",), ("choices",))
 _NOTE_NAMES = (("reason",), ("rationale", "explanation"))
 _ID_NAMES = (("id",), ("_id", "uid", "uuid"))
 _NAMES_OF_TAGS = ("tags", "labels", "components", "component/s", "categories", "topics")
-_BOOKKEEPING = ("annotator", "created_at", "updated_at", "lead_time")
+_TIME = re.compile(
+    r"(\w{3},? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/]\d\d?[-/]\d\d(\d\d)?|\.\d\d?\.\d{4})|\d\d?:\d\d"
+    r"|\d\d?[ -]\w{3,9}[ -]\d{4}|\w{3,9} \d\d?, \d{4}|1\d{9}(\d{3}|\.\d+)?$)(?!\d).{0,30}"
+)
+_COLUMNS_LISTED = 100
 _JOINT = " | "
 _SAMPLE_ROWS = 1000
 _NO_HEADER = Term("add header=False", "add --no-header", "say that the file has no header")
 
 SAMPLING_COLUMN = "mentee_sampling"
 """It says how a suggested row was chosen, and stays with the lesson as metadata."""
+
+BOOKKEEPING = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
+"""What Label Studio adds to each row."""
 
 INPUT_NAMES = frozenset(name for tier in _INPUT_NAMES for name in tier)
 LABEL_NAMES = frozenset(name for tier in _LABEL_NAMES for name in tier)
@@ -75,6 +86,8 @@ class Columns:
     """Whether the task is one of records, if that is known. `tag_columns` then hold their fields."""
     names_files: bool = False
     """Whether an input cell may be the path of a document, whose text is then the input."""
+    has_minus_one: bool | None = None
+    """Whether -1 is a label, if that is known. In Hugging Face's files it marks a row that has none."""
     label_names: Mapping[int, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -90,6 +103,7 @@ class Columns:
             self,
             has_tags=None if kind is None else kind == "tags",
             has_fields=None if kind is None else kind == "record",
+            has_minus_one=True if kind == "scale" else self.has_minus_one,
             takes_options=kind in (None, "options"),
         )
 
@@ -101,11 +115,7 @@ class Columns:
             "notes": [self.note],
             "id": [self.id],
         }
-        return "; ".join(
-            f"{role} from {', '.join(repr(excerpt(name, 40)) for name in names[:20])}"
-            for role, names in roles.items()
-            if any(names)
-        )
+        return "; ".join(f"{role} from {_quoted(names)}" for role, names in roles.items() if any(names))
 
 
 class FirstRowIsData(InputError):
@@ -125,6 +135,7 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
         note=asked.note and _resolve(table, asked.note, "note"),
         other_raters=[_resolve(table, name, "label") for name in asked.other_raters],
         has_tags=remembered.has_tags if asked.has_tags is None else asked.has_tags,
+        has_minus_one=asked.has_minus_one or remembered.has_minus_one,
         has_fields=remembered.has_fields if asked.has_fields is None else asked.has_fields,
         names_files=asked.names_files,
     )
@@ -135,9 +146,7 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
         )
     if chosen.other_raters and (chosen.has_tags or chosen.has_fields):
         chosen = _with_tag_columns(chosen, chosen.labels)
-    chosen = _with_remembered(table, chosen, remembered)
-    chosen = replace(chosen, id=_by_name(table, chosen, _ID_NAMES))
-    chosen = replace(chosen, label=chosen.label or _by_name(table, chosen, _LABEL_NAMES))
+    chosen = _with_label(table, chosen, remembered, needs_label)
     chosen = _with_repeats(table, chosen)
     options = _by_name(table, chosen, _OPTION_NAMES)
     if options and not chosen.options and (needs_label or remembered.takes_options):
@@ -160,20 +169,59 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
     return chosen
 
 
+def _with_label(table: Table, chosen: Columns, remembered: Columns, needs_label: bool) -> Columns:
+    """Take the remembered columns and the id. The label is then the annotators', or is found by its name."""
+    answers = table.conversion.answers if isinstance(table, ConvertedTable) else ()
+    if answers and remembered.label not in answers and name_key(remembered.label or "") in LABEL_NAMES:
+        remembered = replace(remembered, label=None)  # It came with the data, and the annotators outrank it.
+    chosen = _with_remembered(table, chosen, remembered)
+    chosen = replace(chosen, id=_by_name(table, chosen, _ID_NAMES))
+    if chosen.label:
+        return chosen
+    answers = [column for column in answers if column not in chosen.used]
+    label = answers[0] if answers else _by_name(table, chosen, _LABEL_NAMES)
+    chosen = replace(chosen, label=label)
+    if not (needs_label and label):
+        return chosen
+    if len(answers) > 1:
+        cause = f"The annotators' answers in {table.name} may be in any of {_quoted(answers)}."
+    elif answers or name_key(label) == "label" or _may_be_label(table, label):
+        return chosen
+    elif rival := _rival(table, chosen):
+        cause = (
+            f"'{label}' in {table.name} has one value or only times, so the label may be {_quoted([rival])}."
+        )
+    else:
+        return chosen
+    raise NoLabelColumn(cause, _unsure(table, "label")[1])
+
+
+def _rival(table: Table, chosen: Columns) -> str | None:
+    """Find a column with no role whose values repeat as labels do."""
+    sample = _sample(table)
+    repeating = (
+        name for name in _candidates(table, chosen) if 1 < _distinct(sample, name) <= len(sample) * 0.6
+    )
+    return next((column for column in repeating if _may_be_label(table, column)), None)
+
+
+def _sample(table: Table) -> list[dict[str, Any]]:
+    return [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
+
+
+def _distinct(sample: Sequence[Mapping[str, Any]], column: str) -> int:
+    return len({field_text(cells.get(column)) for cells in sample})
+
+
 def check_guessed_label(table: Table, chosen: Columns) -> None:
     """Refuse a column called `answer` as the label if it looks like a text that another column judges."""
     if chosen.options or not chosen.label or name_key(chosen.label) != "answer":
         return
-    sample = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
-
-    def distinct(column: str) -> int:
-        return len({field_text(cells.get(column)) for cells in sample})
-
-    repeating = [column for column in _candidates(table, chosen) if 1 < distinct(column) <= len(sample) * 0.6]
-    if repeating and distinct(chosen.label) > len(sample) * 0.8:
+    sample = _sample(table)
+    if _distinct(sample, chosen.label) > len(sample) * 0.8 and (rival := _rival(table, chosen)):
         raise InputError(
             f"Nearly every row of {table.name} has its own '{chosen.label}', so the label may be "
-            f"'{excerpt(repeating[0])}' instead.",
+            f"'{excerpt(rival)}' instead.",
             Fix(
                 "Name it with {}, and all that the model should read with {}. The columns are: {}.",
                 option("label"),
@@ -192,7 +240,7 @@ def _resolve(table: Table, wanted: str, role: str) -> str:
         return table.columns[int(wanted) - 1]
     raise InputError(
         f"{table.name} has no column '{wanted}'. Its columns are: {_listed(table)}.",
-        Fix("Choose one of them for {}.", option(role, client=f"the {role}")),
+        Fix("Choose one of them for {}.{}", option(role, client=f"the {role}"), _layout_hint(table)),
     )
 
 
@@ -283,7 +331,7 @@ def _candidates(table: Table, chosen: Columns) -> list[str]:
     free = [column for column in _free(table, chosen) if not name_key(column).endswith("_id")]
     free = [column for column in free if column != SAMPLING_COLUMN]
     is_an_export = "annotation_id" in table.columns
-    return [column for column in free if not (is_an_export and column in _BOOKKEEPING)]
+    return [column for column in free if not (is_an_export and column in BOOKKEEPING)]
 
 
 def _by_elimination(table: Table, chosen: Columns, needs_label: bool) -> Columns:
@@ -294,12 +342,27 @@ def _by_elimination(table: Table, chosen: Columns, needs_label: bool) -> Columns
     if not lacks_label or len(free) != (1 if chosen.inputs else 2):
         return chosen
     # A column is plainly the label if its values repeat, and the input if they do not.
-    sample = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
-    distinct = {column: len({field_text(cells.get(column)) for cells in sample}) for column in free}
+    sample = _sample(table)
+    distinct = {column: _distinct(sample, column) for column in free}
     label, *other = sorted(free, key=distinct.__getitem__)
-    if distinct[label] <= len(sample) * 0.6 and all(distinct[column] > len(sample) * 0.8 for column in other):
+    repeats = distinct[label] <= len(sample) * 0.6 and _may_be_label(table, label)
+    if repeats and all(distinct[column] > len(sample) * 0.8 for column in other):
         return replace(chosen, inputs=chosen.inputs or other, label=label)
     return chosen
+
+
+def _may_be_label(table: Table, column: str) -> bool:
+    """Whether the column has different values, which are no dates or times."""
+    seen: set[str] = set()
+    for row in table.rows():
+        seen |= {field_text(row.cells.get(column)).strip()} - {""}
+        if len(seen) > 1:
+            return not all(map(is_time, seen))
+    return False
+
+
+def is_time(text: str) -> bool:
+    return bool(_TIME.fullmatch(text))
 
 
 def _check_header(table: Table, chosen: Columns, was_named: bool) -> None:
@@ -344,10 +407,25 @@ def _unsure(table: Table, role: str) -> tuple[str, Fix]:
     hint = f" A dotted path, such as {excerpt(nested, 100)}, names a nested field." if nested else ""
     cause = f"Cannot tell which column of {table.name} holds the {role}. Its columns are: {_listed(table)}."
     if table.has_header:
-        return cause, Fix("Choose {}.{} If the first row is an example, {}.", choice, hint, _NO_HEADER)
+        fix = "Choose {}.{}{} If the first row is an example, {}."
+        return cause, Fix(fix, choice, hint, _layout_hint(table), _NO_HEADER)
     return cause, Fix("Choose {}.{}", choice, hint)
 
 
+def _layout_hint(table: Table) -> Term | str:
+    if not table.has_header:
+        return ""
+    python, shell = (" or delimiter=", " or --delimiter") if isinstance(table, DelimitedTable) else ("", "")
+    ways = (f"give header_row={python}", f"give --header-row{shell}", "choose another header row")
+    return Term(*(f" If those are not its columns, {way}." for way in ways))
+
+
 def _listed(table: Table) -> str:
-    numbered = (f"{position} '{excerpt(name, 30)}'" for position, name in enumerate(table.columns[:50], 1))
-    return excerpt(", ".join(numbered), 600)
+    """List the columns. Of very many, the last are shown too, since tools put their own first."""
+    names = [f"{position} '{excerpt(name, 40)}'" for position, name in enumerate(table.columns, 1)]
+    half = _COLUMNS_LISTED // 2
+    return ", ".join(names if len(names) <= _COLUMNS_LISTED else [*names[:half], "…", *names[-half:]])
+
+
+def _quoted(names: Sequence[str | None]) -> str:
+    return ", ".join(repr(excerpt(name, 40)) for name in names[:20])

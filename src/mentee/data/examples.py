@@ -18,9 +18,17 @@ from mentee.data.columns import (
     choose_columns,
 )
 from mentee.data.documents.inputs import DocumentFolder, DocumentReader
+from mentee.data.formats.conversion import ConvertedTable
 from mentee.data.formats.corpora import Corpus, holds_only_labelled_texts
-from mentee.data.formats.exports import ConvertedTable, conversion_of
-from mentee.data.label_cells import LabelReader, column_reader, filled, record_reader, tag_columns_reader
+from mentee.data.formats.exports import conversion_of
+from mentee.data.label_cells import (
+    LabelReader,
+    column_reader,
+    filled,
+    minus_one_reader,
+    record_reader,
+    tag_columns_reader,
+)
 from mentee.data.tables.frames import ParquetTable
 from mentee.data.tables.opening import Layout, is_sheet, open_table
 from mentee.data.tables.table import Row, Table, value_at
@@ -93,6 +101,7 @@ class ExampleFile:
             DocumentFolder(folder) if folder and is_of_documents else open_table(source, expected, layout)
         )
         """The rows as the file has them."""
+        asked = replace(asked, has_minus_one=True) if layout.is_plain else asked
         self._conversion = None if layout.is_plain else conversion_of(self.table)
         self._converted = self._conversion and ConvertedTable(self.table, self._conversion)
         try:
@@ -120,12 +129,16 @@ class ExampleFile:
         columns, table = self.columns, self._readable
         if not (columns.label and self._reads_labels):
             return LabelReader(lambda cells: None)
+        if self._conversion and columns.label in self._conversion.readers:
+            return LabelReader(self._conversion.readers[columns.label])
         if columns.has_fields:
             return record_reader(columns.labels)
         if columns.tag_columns:
             return tag_columns_reader(table, columns.tag_columns)
-        names = table.label_names(columns.label) if isinstance(table, ParquetTable) else []
-        return column_reader(table, columns.label, names, columns.has_tags)
+        names = self.table.label_names(columns.label) if isinstance(self.table, ParquetTable) else []
+        is_kind_known = columns.has_tags is not None
+        gaps = None if names else minus_one_reader(table, columns.label, columns.has_minus_one, is_kind_known)
+        return gaps or column_reader(table, columns.label, names, columns.has_tags)
 
     def _choose(self, asked: Columns, remembered: Columns, needs_label: bool | None) -> None:
         try:

@@ -1,24 +1,28 @@
 """The ways in which a row can hold its label or its tags."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
+from mentee.data.tables.archives import is_held_out_split, is_training_split
 from mentee.data.tables.table import Table, value_at
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.messages import Fix, Term, option
 from mentee.record import Cells
-from mentee.util.text import excerpt
+from mentee.util.text import counted, excerpt, name_key
 
 _ON, _OFF = {"1", "true", "t", "yes", "y", "x", "checked"}, {"0", "false", "f", "no", "n", "unchecked", ""}
 _MISSING = {"-1", "-100", "na", "n/a", "#n/a", "nan", "null"}
 _BIT = r"(?:[01](?:\.0?)?|true|false|-1(?:00)?)"
 _BITS = re.compile(rf"[\[(]\s*(?:{_BIT}(?:[,\s]+{_BIT})+)?\s*[\])]|{_BIT}(?:,\s*{_BIT}){{2,}}", re.I)
 _SAMPLE_ROWS = 1000
+_RARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,38 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
         choice = Term('add kind="labels"', "add --kind labels", "choose labels as the kind of answer")
         return LabelReader(cell_of, "Lists are tags.", fix=Fix("If each row has just one label, {}.", choice))
     return LabelReader(cell_of)
+
+
+def minus_one_reader(
+    table: Table, column: str, is_label: bool | None, is_kind_known: bool
+) -> LabelReader | None:
+    """Return a reader that takes -1 for no label, if the column's classes are numbered as Hugging Face does.
+
+    `is_label` says what the task knows of -1. Beside only 0 and 1 it may well mean "negative".
+    """
+    if is_label or name_key(column) not in ("label", "labels"):
+        return None
+    counts: Counter[int] = Counter()
+    for key in filter(None, (_key_of(row.cells.get(column)) for row in table.rows())):
+        if not re.fullmatch(r"-1|0|[1-9]\d{0,5}", key):
+            return None
+        counts[int(key)] += 1
+    if -1 not in counts or not (0 in counts or len(counts) == 1 or is_label is False):
+        return None
+    is_typed, name = not table.has_header, Path(table.name).name
+    if is_label is False or len(counts) == 1 or (is_typed and (max(counts) > 1 or "idx" in table.columns)):
+        return LabelReader(
+            lambda cells: None if _key_of(cells.get(column)) == "-1" else filled(cells.get(column)),
+            "-1 means no label.",
+            fix=Fix("{} takes it for one.", Term("plain=True", "--plain"), client=""),
+        )
+    is_split = is_typed and (is_training_split(name) or is_held_out_split(name))
+    if not is_kind_known and (is_split or counts[-1] < _RARE * counts.total()):
+        raise InputError(
+            f"{table.name} has -1 in {counted(counts[-1], 'row')}, which may mean that there is no label.",
+            Fix("If so, remove those rows. If -1 is a label, give {}.", option("kind", "labels")),
+        )
+    return None
 
 
 def record_reader(columns: Sequence[str]) -> LabelReader:

@@ -166,7 +166,9 @@ def columns_of(task: Task | None) -> Columns:
     if task is None:
         return Columns()
     settings = task.settings
-    return Columns(settings.input_columns, settings.label_column, settings.option_columns).for_kind(task.kind)
+    columns = Columns(settings.input_columns, settings.label_column, settings.option_columns)
+    has_minus_one = True if task.label_for(-1) else False if task.label_for(0) else None
+    return replace(columns, has_minus_one=has_minus_one).for_kind(task.kind)
 
 
 def remembered_columns(task: TaskMemory) -> Columns:

@@ -13,7 +13,8 @@ from sqlalchemy import Connection
 
 from mentee.data.columns import LIKELY_NAMES, Columns, FirstRowIsData, choose_columns
 from mentee.data.examples import ExampleFile
-from mentee.data.formats.exports import ConvertedTable, conversion_of
+from mentee.data.formats.conversion import ConvertedTable
+from mentee.data.formats.exports import conversion_of
 from mentee.data.output import SUFFIXES
 from mentee.data.tables.grid import MAX_TITLE_ROWS, Grid
 from mentee.data.tables.opening import Layout, open_table

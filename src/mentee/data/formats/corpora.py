@@ -1,11 +1,14 @@
-"""Labelled texts that are no table: fastText's lines, Rasa's training data, and a folder for each label."""
+"""Labelled texts that are no table: fastText's and CoNLL's lines, Rasa's data, and folders of labels."""
 
+import csv
 import re
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from mentee.data.documents.documents import is_document
+from mentee.data.formats.entities import BIO_TAG, are_bio_tags
 from mentee.data.tables.source import MAX_ROW_CHARACTERS, Source
 from mentee.data.tables.table import Row
 from mentee.errors import InputError
@@ -13,7 +16,10 @@ from mentee.messages import notify
 from mentee.util.text import counted, excerpt
 
 _MAX_YAML_CHARACTERS = 20_000_000
+_START_BYTES = 1_000_000
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+)(?:\s*,(?=\s))?")
+# doccano writes each line as a cell of a CSV file, and begins one that has no label with a space.
+_FROM_DOCCANO = re.compile(r'(?:"? (?s:.*?)\n)?"?__label__')
 _RASA_ENTITY = re.compile(r"\[([^\[\]]*)\](?:\([^()]*\)|\{[^{}]*\}|\[\{[^\[\]]*\}\])")
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".eml", "")
 
@@ -34,8 +40,11 @@ class Corpus:
 
 def corpus_in(source: Source) -> Corpus | None:
     start = source.start().lstrip()
-    if _FASTTEXT_LABEL.search(start.partition("\n")[0]):
+    if _FASTTEXT_LABEL.search(start.partition("\n")[0]) or _FROM_DOCCANO.match(source.start(_START_BYTES)):
         return _fasttext(source)
+    words = [line.split() for line in start.splitlines()[:-1] if line.strip() and not line.startswith("# ")]
+    if all(len(fields) > 1 for fields in words) and are_bio_tags([fields[-1] for fields in words]):
+        return Corpus(source.name, "CoNLL's format", lambda: _conll(source))
     if start.startswith(("#", "<!--")) and re.search(r"^## intent:", start, re.M):
         return Corpus(source.name, "Rasa's training data", lambda: _rasa_markdown(source))
     if source.suffix in (".yml", ".yaml") or re.search(r"^nlu:\s*\n\s*(#.*\s*)*- ", start, re.M):
@@ -98,16 +107,46 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _fasttext(source: Source) -> Corpus:
-    has_tags = any(len(_FASTTEXT_LABEL.findall(line)) > 1 for line in source.lines())
+    is_quoted = bool(_FROM_DOCCANO.match(source.start(_START_BYTES))) and any(
+        line.startswith(('"__label__', '" ')) for line in source.lines()
+    )
+
+    def lines() -> Iterator[tuple[int, str]]:
+        if not is_quoted:
+            yield from enumerate(source.lines(), 1)
+            return
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+        reader = csv.reader(source.lines(), strict=True)
+        try:
+            yield from ((reader.line_num, ",".join(cells)) for cells in reader)
+        except csv.Error as error:
+            raise source.error(reader.line_num, f"a quote is amiss ({error})", "Correct it.") from None
+
+    has_tags = any(len(_FASTTEXT_LABEL.findall(line)) > 1 for _, line in lines())
 
     def rows() -> Iterator[Row]:
-        for number, line in enumerate(source.lines(), 1):
+        for number, whole in lines():
+            line = whole.partition(" __comment__")[0]
             labels = _FASTTEXT_LABEL.findall(line)
             if line.strip():
                 label = (labels if has_tags else labels[0]) if labels else None
                 yield Row(f"line {number}", {"text": _FASTTEXT_LABEL.sub("", line).strip(), "label": label})
 
     return Corpus(source.name, "fastText's format", rows)
+
+
+def _conll(source: Source) -> Iterator[Row]:
+    """Read a word and its tag from each line, with a blank line after each sentence."""
+    lines = ((number, line.split()) for number, line in enumerate(source.lines(), 1))
+    for _, group in groupby(lines, key=lambda line: bool(line[1])):
+        words = [
+            (number, fields)
+            for number, fields in group
+            if fields and fields[0] != "-DOCSTART-" and (fields[0] != "#" or BIO_TAG.fullmatch(fields[-1]))
+        ]
+        if words:
+            tokens, tags = ([fields[at] for _, fields in words] for at in (0, -1))
+            yield Row(f"line {words[0][0]}", {"tokens": tokens, "ner_tags": tags})
 
 
 def _rasa_yaml(source: Source) -> Iterator[Row]:

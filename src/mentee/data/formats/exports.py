@@ -1,164 +1,177 @@
 """What labelling and survey tools export. A small function for each turns its rows into ordinary ones."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice, pairwise
 from typing import Any
 
 from mentee.data.columns import INPUT_NAMES, LABEL_NAMES
-from mentee.data.tables.table import Row, Table, parsed_json, value_at
+from mentee.data.formats import label_studio
+from mentee.data.formats.conversion import (
+    Cells,
+    Conversion,
+    ConvertedTable,
+    as_label,
+    commonest,
+    has_several,
+    objects_in,
+)
+from mentee.data.formats.entities import entities
+from mentee.data.tables.table import Table, parsed_json, value_at
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.util.text import excerpt, name_key
 
-Cells = dict[str, Any]
-
 _SAMPLE_ROWS = 200
 _USERS, _ASSISTANTS = ("user", "human"), ("assistant", "gpt", "model")
 _QUALTRICS_WORDINGS = (("ResponseId", "responseid"), ("V1", "responseid"), ("StartDate", "startdate"))
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """How one tool's rows become ordinary ones."""
-
-    title: str
-    convert: Callable[[Cells], Cells | None]
-    """Gives the cells to add or replace, or None to leave the row out."""
-    hidden: Sequence[str] = ()
-    """The columns that it has used up. They can still be named."""
-    remark: str = ""
-
-
-class ConvertedTable:
-    has_header = False
-
-    def __init__(self, original: Table, conversion: Conversion) -> None:
-        self.name, self._original, self._conversion = original.name, original, conversion
-        names = dict.fromkeys(name for row in self.rows() for name in row.cells)
-        self.columns = [name for name in names or original.columns if name not in conversion.hidden]
-
-    def rows(self) -> Iterator[Row]:
-        return (converted for _, converted in self.pairs())
-
-    def pairs(self) -> Iterator[tuple[Row, Row]]:
-        """Yield each row as it was, and as it is read."""
-        for row in self._original.rows():
-            changed = self._conversion.convert(row.cells)
-            if changed is not None:
-                yield row, Row(row.place, row.cells | changed)
+_UNNAMED = re.compile(r"(column|Unnamed:) \d+")
+_ESCAPE = re.compile(r'\\(u[0-9a-fA-F]{4}|[n"])')
 
 
 def conversion_of(table: Table) -> Conversion | None:
-    sample = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
-    recognisers = (_label_studio, _label_studio_flat, _prodigy, _doccano, _spacy, _chat, _qualtrics)
-    return next(filter(None, (recognise(table, sample) for recognise in recognisers if sample)), None)
+    """Recognise the tool that wrote a table, and any entities in what that gives."""
+    sample = _sample(table)
+    recognisers = (
+        *(label_studio.tasks, label_studio.annotations, _prodigy, _doccano, _argilla, _mechanical_turk),
+        *(_spacy, _chat, _qualtrics, _second_header, _json_texts),
+    )
+    tool = next(filter(None, (recognise(table, sample) for recognise in recognisers if sample)), None)
+    if tool is None:
+        return entities(table, sample)
+    converted = ConvertedTable(table, tool)
+    marked = entities(converted, _sample(converted))
+    if marked is None:
+        return tool
+
+    def convert(cells: Cells) -> Cells | None:
+        changed = tool.convert(cells)
+        return None if changed is None else changed | (marked.convert(cells | changed) or {})
+
+    hidden, remark = [*tool.hidden, *marked.hidden], f"{tool.remark} {marked.remark}".strip()
+    return Conversion(tool.title, convert, hidden, remark, tool.answers or marked.answers, marked.readers)
 
 
-def _label_studio(table: Table, sample: list[Cells]) -> Conversion | None:
-    key = "annotations" if "annotations" in table.columns else "completions"
-    is_like = any(isinstance(row.get(key), list) for row in sample) or set(table.columns) <= {
-        "id",
-        "data",
-        "predictions",
-    }
-    if not (is_like and all(isinstance(row.get("data"), dict) for row in sample)):
-        return None
-
-    def answers(cells: Cells) -> dict[str, list[Any]]:
-        given = [one for one in _objects(cells.get(key)) if not one.get("was_cancelled")]
-        votes: dict[str, Counter[tuple[Any, ...]]] = {}
-        for annotation in [one for one in given if one.get("ground_truth")] or given[::-1]:
-            for result in _objects(annotation.get("result")):
-                if choices := _choices_in(result.get("value")):
-                    votes.setdefault(label_key(str(result.get("from_name"))), Counter())[
-                        tuple(sorted(choices, key=str))
-                    ] += 1
-        return {question: list(counts.most_common(1)[0][0]) for question, counts in votes.items()}
-
-    sizes: Counter[str] = Counter()
-    for row in table.rows():
-        sizes |= Counter({question: len(choices) for question, choices in answers(row.cells).items()})
-
-    def convert(cells: Cells) -> Cells:
-        found, data = answers(cells), cells.get("data")
-        labels = {question: _unlisted(found.get(question), size) for question, size in sizes.items()}
-        only = {"label": labels[next(iter(sizes))]} if len(sizes) == 1 else {}
-        return (data if isinstance(data, dict) else {}) | labels | only
-
-    hidden = [name for name in table.columns if name != "id" and name not in sample[0]["data"]]
-    if len(sizes) == 1:
-        hidden += sizes.keys() - {"label"}
-    elif sizes and "label" not in sizes:
-        hidden.append("label")  # One that came with the data must not outrank the annotators.
-    remark = "Where annotators differ, the commonest answer stands."
-    return Conversion("a Label Studio export", convert, hidden, remark if sizes else "It holds no choices.")
-
-
-def _label_studio_flat(table: Table, sample: list[Cells]) -> Conversion | None:
-    """Recognise Label Studio's JSON-MIN and CSV, where several choices are an object and one is a text."""
-    is_named = {"annotation_id", "annotator"} <= set(map(name_key, table.columns))
-    values = (parsed_json(cell) for row in sample for cell in row.values())
-    if not (is_named or any(isinstance(cell, dict) and list(cell) == ["choices"] for cell in values)):
-        return None
-
-    def convert(cells: Cells) -> Cells:
-        changed = {}
-        for name, cell in cells.items():
-            value = parsed_json(cell)
-            if isinstance(value, dict) and (choices := _choices_in(value)):
-                changed[name] = choices
-            elif choices := [choice for item in _objects(value) for choice in _choices_in(item)]:
-                changed[name] = _unlisted(choices, len(choices))
-        return changed
-
-    return Conversion("a Label Studio export", convert)
+def _sample(table: Table) -> list[Cells]:
+    return [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
 
 
 def _prodigy(table: Table, sample: list[Cells]) -> Conversion | None:
     columns = set(table.columns)
     answers = {field_text(row.get("answer")) for row in sample} - {""}
     has_decisions = bool(answers) and answers <= {"accept", "reject", "ignore"}
-    signs = {"_input_hash", "_task_hash"} | (set() if table.has_header else {"label", "accept"})
+    signs = {"_input_hash", "_task_hash"} | (set() if table.has_header else {"label", "accept", "spans"})
     if not (has_decisions and columns & signs):
         return None
-    max_choices = _longest(table, lambda cells: cells.get("accept"))
-    is_binary = len({label_key(field_text(row.cells.get("label"))) for row in table.rows()}) == 1
-
-    def label_of(cells: Cells) -> Any:
-        answer, label = cells.get("answer"), cells.get("label")
-        if answer not in ("accept", "reject"):
-            return None
-        if isinstance(cells.get("accept"), list):
-            numbered = (
-                option for option in _objects(cells.get("options")) if isinstance(option.get("id"), int)
-            )
-            names = {str(option["id"]): option.get("text", option["id"]) for option in numbered}
-            chosen = [names.get(str(id), id) for id in cells["accept"]]
-            return _unlisted(chosen, max_choices) if answer == "accept" else None
-        if answer == "accept" or label is None:
-            return answer if label is None else label
-        return f"not {label}" if is_binary else None
-
     remark = "Ignored and rejected rows have no label."
-    if is_binary and "accept" not in columns:
-        remark = "Rejected rows get the opposite label, and ignored ones none."
     hidden = ["answer", "options", "accept", *(name for name in columns if name.startswith("_"))]
-    return Conversion(
-        "a Prodigy export", lambda cells: dict.fromkeys(("label", "accept"), label_of(cells)), hidden, remark
-    )
+    are_tags = has_several(row.cells.get("accept") for row in table.rows())
+
+    def chosen(cells: Cells) -> Any:
+        if not (cells["answer"] == "accept" and isinstance(cells.get("accept"), list)):
+            return cells.get("label") if cells["answer"] == "accept" else None
+        numbered = (one for one in objects_in(cells.get("options")) if isinstance(one.get("id"), int))
+        texts = {str(option["id"]): option.get("text", option["id"]) for option in numbered}
+        return as_label([texts.get(str(id), id) for id in cells["accept"]], are_tags)
+
+    def marked(cells: Cells) -> Any:
+        return (cells.get("spans") or []) if cells["answer"] == "accept" else None
+
+    def yes_or_no(cells: Cells) -> Any:
+        label = cells.get("label")
+        return cells["answer"] if label is None else label if cells["answer"] == "accept" else f"not {label}"
+
+    label_of: Callable[[Cells], Any]
+    if "accept" in columns:
+        label_of = chosen
+    elif "spans" in columns and "label" not in columns:
+        label_of, hidden = marked, [*hidden, "spans"]
+    elif len({label_key(field_text(row.cells.get("label"))) for row in table.rows()}) == 1:
+        label_of, remark = yes_or_no, "Rejected rows get the opposite label, and ignored ones none."
+    else:
+        label_of, remark = _accepted_labels(table), "An input has the labels that most of its rows accept."
+
+    def convert(cells: Cells) -> Cells:
+        label = label_of(cells) if cells.get("answer") in ("accept", "reject") else None
+        return {"label": label, "accept": label}
+
+    return Conversion("a Prodigy export", convert, hidden, remark)
+
+
+def _accepted_labels(table: Table) -> Callable[[Cells], Any]:
+    """Pool Prodigy's rows, each of which is one person's yes or no to one label of an input."""
+
+    def input_of(cells: Cells) -> str:
+        rest = [cell for name, cell in cells.items() if name not in ("label", "answer") and name[:1] != "_"]
+        return field_text(cells.get("text") or cells.get("_input_hash") or rest)
+
+    votes: dict[str, dict[Any, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for cells in (row.cells for row in table.rows()):
+        if cells.get("answer") in ("accept", "reject") and isinstance(cells.get("label"), str | int):
+            votes[input_of(cells)][cells["label"]].append(cells["answer"])
+    accepted = {
+        input: [label for label, answers in asked.items() if commonest(answers) == "accept"]
+        for input, asked in votes.items()
+    }
+    are_tags, labels = has_several(accepted.values()), {label for asked in votes.values() for label in asked}
+    # Rejecting one label says nothing of those that were never asked about.
+    known = {input: chosen for input, chosen in accepted.items() if chosen or votes[input].keys() == labels}
+    return lambda cells: as_label(known.get(input_of(cells)), are_tags)
 
 
 def _doccano(table: Table, sample: list[Cells]) -> Conversion | None:
     columns = set(table.columns)
-    is_like = columns >= {"id", "label", "Comments"} or columns == {"id", "data", "label"}
-    if not (is_like and all(isinstance(row.get("label"), list) for row in sample)):
+    name = next((name for name in ("label", "cats", "entities") if name in columns), "")
+    is_like = columns >= {"id", "Comments"} or columns == {"id", "data", "label"}
+    if not (is_like and all(isinstance(row.get(name), list) for row in sample)):
         return None
+    are_tags = has_several(row.cells.get(name) for row in table.rows())
     return Conversion(
         "a doccano export",
-        lambda cells: {"label": cells.get("label") or None},
+        lambda cells: {name: as_label(cells.get(name) or None, are_tags)},
         remark="Rows with an empty list have no label.",
+        answers=[name],
+    )
+
+
+def _argilla(table: Table, sample: list[Cells]) -> Conversion | None:
+    """Recognise Argilla's flat rows, which list each question's responses beside their users and states."""
+    questions = [
+        name
+        for name in table.columns
+        if name.endswith(".responses") and not {f"{name}.users", f"{name}.status"}.isdisjoint(table.columns)
+    ]
+    if not questions:
+        return None
+
+    def submitted(cells: Cells, question: str) -> Any:
+        given, states = (parsed_json(cells.get(name)) for name in (question, f"{question}.status"))
+        if not isinstance(given, list):
+            return given
+        states = states if isinstance(states, list) else ["submitted"] * len(given)
+        pairs = zip(given, states, strict=False)
+        return commonest(value for value, state in pairs if state == "submitted" and value is not None)
+
+    return Conversion(
+        "an Argilla export",
+        lambda cells: {question: submitted(cells, question) for question in questions},
+        remark="The commonest of the submitted responses stands.",
+        answers=questions,
+    )
+
+
+def _mechanical_turk(table: Table, sample: list[Cells]) -> Conversion | None:
+    answers = [name for name in table.columns if name.startswith("Answer.")]
+    if not (answers and "AssignmentStatus" in table.columns):
+        return None
+    return Conversion(
+        "Mechanical Turk's results",
+        lambda cells: dict.fromkeys(answers if cells.get("AssignmentStatus") == "Rejected" else ()),
+        remark="Rejected assignments have no label.",
+        answers=answers,
     )
 
 
@@ -175,7 +188,7 @@ def _spacy(table: Table, sample: list[Cells]) -> Conversion | None:
     is_exclusive = all(len(chosen(row.cells) or ()) == 1 for row in table.rows() if row.cells.get("cats"))
     return Conversion(
         "spaCy's categories",
-        lambda cells: {"label": _unlisted(chosen(cells), 1) if is_exclusive else chosen(cells)},
+        lambda cells: {"label": as_label(chosen(cells), not is_exclusive)},
         ["cats"],
     )
 
@@ -222,6 +235,51 @@ def _qualtrics(table: Table, sample: list[Cells]) -> Conversion | None:
     return Conversion("a Qualtrics export", lambda cells: None if cells in extra else {}, remark=remark)
 
 
+def _second_header(table: Table, sample: list[Cells]) -> Conversion | None:
+    """Recognise a row that names the parts of the questions above it, as SurveyMonkey writes one."""
+    (first, *rest), edge = sample, table.columns[0]
+    if not table.has_header or first[edge] or not all(row[edge] for row in rest):
+        return None
+    unnamed = {name for name in table.columns[1:] if _UNNAMED.fullmatch(name)}
+    is_survey = name_key(edge) in ("respondent_id", "respondentid") or "Open-Ended Response" in first.values()
+    spanning = [name for name, after in pairwise(table.columns) if after in unnamed and name != edge]
+    if not (is_survey or (spanning and all(first[name] for name in (*spanning, *unnamed)))):
+        return None
+    remark = "The second is left out."
+    return Conversion(
+        "a table with two header rows", lambda cells: None if cells == first else {}, (), remark
+    )
+
+
+def _json_texts(table: Table, sample: list[Cells]) -> Conversion | None:
+    """Recognise columns whose texts are written as JSON, with quotes and escapes, as Langfuse writes them."""
+    if not table.has_header:
+        return None
+    encoded = [
+        name for name in table.columns if _holds(sample, name, lambda cell: _decoded(cell) is not None)
+    ]
+    cells = [row[name] for row in sample for name in encoded]
+    is_escaped = any(_ESCAPE.search(cell) and _decoded(cell) != cell for cell in cells)
+    is_quoted = "expectedOutput" in table.columns and any(cell.startswith('"') for cell in cells)
+    if not (is_escaped or is_quoted):
+        return None
+    return Conversion(
+        "a table of JSON values",
+        lambda cells: {name: text for name in encoded if (text := _decoded(cells[name])) is not None},
+    )
+
+
+def _decoded(cell: str) -> str | None:
+    """Return the text of a JSON string, or an object or a list with its letters spelt out. Else None."""
+    if cell.startswith(('"', "{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(cell)
+            if isinstance(value, str):
+                return _decoded(value) or value
+            return json.dumps(value, ensure_ascii=False) if "\\u" in cell else cell
+    return "" if cell == "null" else None
+
+
 def _has_label_column(table: Table) -> bool:
     return not LABEL_NAMES.isdisjoint(map(name_key, table.columns))
 
@@ -247,7 +305,7 @@ def _score(value: Any, table: Table) -> float:
 
 def _turns(messages: Any) -> list[tuple[str, str]]:
     turns = []
-    for message in _objects(messages):
+    for message in objects_in(messages):
         role = message.get("role", message.get("from"))
         said = message.get("content", message.get("value", message.get("parts")))
         if isinstance(said, list):
@@ -255,32 +313,3 @@ def _turns(messages: Any) -> list[tuple[str, str]]:
         if role in (*_USERS, *_ASSISTANTS) and said:
             turns.append((role, field_text(said)))
     return turns
-
-
-def _choices_in(value: Any) -> list[Any]:
-    if not isinstance(value, Mapping):
-        return []
-    choices = value.get("choices") or value.get("taxonomy") or [value.get("rating")]
-    if not isinstance(choices, list):
-        return []
-    return [
-        " > ".join(map(field_text, choice)) if isinstance(choice, list) else choice
-        for choice in choices
-        if isinstance(choice, str | int | float | list)
-    ]
-
-
-def _objects(value: Any) -> list[Cells]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _longest(table: Table, choices_of: Callable[[Cells], Any]) -> int:
-    found = (choices_of(row.cells) for row in table.rows())
-    return max((len(choices) for choices in found if isinstance(choices, list)), default=0)
-
-
-def _unlisted(choices: Any, max_choices: int) -> Any:
-    """Take a choice out of its list, if no row has more than one: those are labels and not tags."""
-    if isinstance(choices, list) and max_choices <= 1:
-        return choices[0] if choices else None
-    return choices

@@ -93,9 +93,13 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__")))
 
 
+def _opened(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
 def _in_folder(folder: Path) -> Files:
     files = (path for path in _visible(folder) if path.is_file() and path.stat().st_size > _BLANK_BYTES)
-    return {path.name: partial(path.open, "rb") for path in files}
+    return {path.name: partial(_opened, path) for path in files}
 
 
 def _are_annotators(files: Files) -> bool:

@@ -52,9 +52,9 @@ class Source:
         with self._explained():
             if os.fspath(path) == "-":
                 self.name = "standard input"
-                self._spool([partial(nullcontext, sys.stdin.buffer)])
+                self._spool([lambda: nullcontext(sys.stdin.buffer)])
             elif not (self.path.is_file() or joins_folder):  # A pipe; or an error, which names what is wrong.
-                self._spool([partial(self.path.open, "rb")])
+                self._spool([lambda: Path(path).expanduser().open("rb")])
             if joins_folder or (not text_only and is_archive(self.path)):
                 with files_of_table(self.path, self.name) as files:
                     inner_name = next(iter(files))
