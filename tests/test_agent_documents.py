@@ -3,24 +3,10 @@ from pathlib import Path
 
 import pytest
 from agent_helpers import step
+from document_files import line, write_pdf
 from helpers import embed_words, files_holding
-from pypdf import PdfWriter
-from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from mentee import InputError, ModelError
-
-
-def write_pdf(path, text):
-    def named(**entries):
-        return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
-
-    writer, content = PdfWriter(), StreamObject()
-    page = writer.add_blank_page(300, 300)
-    font = named(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-    page[NameObject("/Resources")] = named(Font=named(F1=font))
-    content.set_data(f"BT /F1 12 Tf 10 200 Td ({text}) Tj ET".encode())
-    page.replace_contents(content)
-    writer.write(path)
 
 
 @pytest.fixture
@@ -36,7 +22,7 @@ def docs():
     )
     (folder / "rows.jsonl").write_text(json.dumps({"title": "退货", "text": "退货期限是三十天。"}))
     (folder / ".secret.txt").write_text("hidden")
-    write_pdf(folder / "safety.pdf", "The assembly point is the car park.")
+    write_pdf(folder / "safety.pdf", line("The assembly point is the car park."))
     return folder
 
 

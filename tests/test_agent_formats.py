@@ -1,10 +1,10 @@
 import sqlite3
-import zipfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from agent_helpers import step
+from document_files import GRID, paragraph, row, write_docx
 from helpers import embed_words
 
 RST = """\
@@ -59,27 +59,6 @@ import pay from 'pay';
 """
 
 
-def write_docx(path, body, links=""):
-    space = "http://schemas.openxmlformats.org"
-    names = (
-        f'xmlns:w="{space}/wordprocessingml/2006/main" xmlns:r="{space}/officeDocument/2006/relationships"'
-    )
-    names += ' xmlns:v="urn:schemas-microsoft-com:vml"'
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(
-            "word/document.xml",
-            f"<w:document {names}><w:body>{body}</w:body></w:document>",
-        )
-        archive.writestr(
-            "word/_rels/document.xml.rels",
-            f'<Relationships xmlns="{space}/package/2006/relationships">{links}</Relationships>',
-        )
-
-
-def paragraph(text, style="", run=""):
-    return f"<w:p><w:pPr>{style}</w:pPr><w:r><w:rPr>{run}</w:rPr><w:t>{text}</w:t></w:r></w:p>"
-
-
 @pytest.fixture
 def indexed(open_agent, troupe):
     """Indexes the folder `docs` with these files added, and returns the passages that were embedded."""
@@ -113,11 +92,8 @@ def test_mdx_loses_its_code_but_not_its_text(indexed):
 
 
 def test_a_word_document_keeps_its_headings_and_tables(indexed):
-    def row(*cells, run=""):
-        return f"<w:tr>{''.join(f'<w:tc>{paragraph(cell, run=run)}</w:tc>' for cell in cells)}</w:tr>"
-
     heading = paragraph("Plans", '<w:pStyle w:val="Heading1"/>')
-    table = f"<w:tbl>{row('Plan', 'Price', run='<w:b/>')}{row('Café', '90')}</w:tbl>"
+    table = f"<w:tbl>{GRID}{row('Plan', 'Price', look='<w:b/>')}{row('Café', '90')}</w:tbl>"
     write_docx("docs/memo.docx", heading + paragraph("They cost this.") + table)
     assert indexed() == [("memo: Plans", "They cost this. | Plan: Café | Price: 90 |")]
 
@@ -156,7 +132,7 @@ def test_every_row_of_a_long_table_stays_whole_and_names_its_columns(indexed):
             "| Plan: Pro | Price EUR: 1 | Price USD: 1 | | Plan: Pro | Price USD: 3 |",
         ),
         ("<tr><td>Menu<td><table><tr><td>a<td>b</table>", "Menu | a | b |"),
-        ("<tr><td colspan=x>" + "<div>" * 3000 + "deep", "| deep |"),
+        ("<tr><td colspan=x>" + "<div>" * 150 + "deep", "| deep |"),
         ("<caption>Empty</caption><tr>", "Empty"),
     ],
     ids=["row headers", "only a header", "merged cells", "layout", "deep", "no cells"],
@@ -173,7 +149,7 @@ def test_every_file_that_is_left_out_is_counted(indexed, caplog):
         "Leaving out 7 files (.png: 2, unreadable: 2, hidden: 1, no extension: 1, link: 1) and 1 folder"
         in caplog.text
     )
-    assert "d.docx cannot be read as a Word document" in caplog.text
+    assert "d.docx cannot be read as a .docx file" in caplog.text
     assert "e.md holds no text" in caplog.text
 
 

@@ -20,8 +20,9 @@ from mentee.data.documents.documents import (
     FORMATS,
     FORMATS_FIX,
     Listing,
+    check_extra,
     find_documents,
-    read_passages,
+    read_document,
     reader_version,
 )
 from mentee.errors import InputError
@@ -78,6 +79,7 @@ class Library:
             self._index = PassageIndex(path)
         self.size = 0
         self._left_out = ""
+        self._unreadable: dict[str, str] = {}  # Their stamps, or a server would try them for every question.
 
     @classmethod
     def of_folder(cls, folder: Path, embedder: Embedder, searches_bodies: bool) -> "Library":
@@ -127,18 +129,24 @@ class Library:
         listing, stamps = await asyncio.to_thread(_survey, folder)
         with self._translated_errors():
             known = await asyncio.to_thread(self._index.stamps)
-        changed = [name for name, (_, stamp) in stamps.items() if known.get(name) != stamp]
+        changed = [
+            name
+            for name, (_, stamp) in stamps.items()
+            if stamp not in (known.get(name), self._unreadable.get(name))
+        ]
+        check_extra(stamps[name][0] for name in changed)
         removed: list[_File] = [(name, None, ()) for name in known if name not in stamps]
         if removed:
             await self.add(run, removed)
         waiting = iter(changed)
-        unreadable = 0
         with progress.track("Indexing", len(changed)) as advance:
             while batch := await asyncio.to_thread(_read_batch, waiting, stamps):
                 await self.add(run, batch)
-                unreadable += sum(stamp is None for _, stamp, _ in batch)
+                self._unreadable |= {name: stamps[name][1] for name, stamp, _ in batch if stamp is None}
                 advance(len(batch))
-        listing.left_out += Counter(unreadable=unreadable)
+        unreadable = {name for name, (_, stamp) in stamps.items() if self._unreadable.get(name) == stamp}
+        indexed = len(set(changed) - unreadable)
+        listing.left_out += Counter(unreadable=len(unreadable))
         self._report(listing)
         edited = [
             name for name in changed if name in known and not _is_same_file(known[name], stamps[name][1])
@@ -147,9 +155,9 @@ class Library:
             if removed or edited:
                 await asyncio.to_thread(self._wipe)
             self.size = self._index.count()
-        if len(changed) > unreadable or removed:
+        if indexed or removed:
             notify(
-                f"Indexed {counted(len(changed) - unreadable, 'file')} and dropped {len(removed)}; "
+                f"Indexed {counted(indexed, 'file')} and dropped {len(removed)}; "
                 f"{counted(self.size, 'passage')} in all.",
                 level=logging.INFO,
             )
@@ -195,9 +203,8 @@ def _survey(folder: Path) -> tuple[Listing, dict[str, tuple[Path, str]]]:
 
 
 def _stamp(path: Path) -> str:
-    status, version = path.stat(), reader_version(path)
-    stamp = f"{status.st_size} {status.st_mtime_ns}"
-    return stamp if version == 1 else f"{stamp} {version}"
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {reader_version(path)}"
 
 
 def _is_same_file(old_stamp: str, new_stamp: str) -> bool:
@@ -211,10 +218,10 @@ def _read_batch(waiting: Iterator[str], stamps: dict[str, tuple[Path, str]]) -> 
     for name in waiting:
         path, stamp = stamps[name]
         try:
-            sections = read_passages(path)
+            sections = read_document(path).passages
         except InputError as error:
             notify(f"Leaving out a document: {error.cause}", error.fix)
-            batch.append((name, None, ()))  # Without a stamp, it is tried and reported again next time.
+            batch.append((name, None, ()))  # Without a stamp, the next command tries it again.
             continue
         passages = [
             Passage(section.title, section.text, f"{name}, {section.place}" if section.place else name)

@@ -71,7 +71,7 @@ def learn(
     options = description.options(training if file else replace(training, max_critiques=0))
     options |= {"probe": probe, "author": author}
     config = LearnConfig.of(**options)
-    shards = shards_of(file, cluster, run.batch)
+    shards = shards_of(file, cluster, run.batch, table.files)
     if shards and sample.limit:
         raise not_for_folders("--limit")
     reading = table.reading(description.guide, description.stated_kind)

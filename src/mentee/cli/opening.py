@@ -127,11 +127,11 @@ def refuse_overwriting(output: Path | None, *inputs: str | Path | None) -> None:
         )
 
 
-def shards_of(file: str | None, cluster: RayFlags, batch: bool) -> list[Shard]:
+def shards_of(file: str | None, cluster: RayFlags, batch: bool, names_files: bool) -> list[Shard]:
     """The list is empty if FILE is not a folder of shards. Flags that do not go with that are refused."""
-    from mentee.data.documents.documents import find_documents
+    from mentee.data.documents.inputs import is_mostly_documents
     from mentee.data.formats.corpora import is_folder_of_labels
-    from mentee.parallel.shards import has_shards, shards_in
+    from mentee.parallel.shards import each_shard, shards_in
 
     if cluster.workers and not cluster.ray:
         raise InputError("--workers goes with --ray.")
@@ -139,8 +139,9 @@ def shards_of(file: str | None, cluster: RayFlags, batch: bool) -> list[Shard]:
         raise InputError("With --batch the provider does the work.", "Leave out --ray.")
     if file and Path(file).expanduser().is_dir():
         folder = Path(file).expanduser()
-        has_texts = is_folder_of_labels(folder) or find_documents(folder).documents
-        if cluster.ray or has_shards(folder) or not has_texts:
+        tables = [shard.path for shard in each_shard(folder)]
+        has_texts = is_mostly_documents(folder, tables) or (not tables and is_folder_of_labels(folder))
+        if cluster.ray or (tables and names_files) or not has_texts:
             return shards_in(folder)
     if cluster.ray:
         raise InputError("--ray spreads the shards of a folder.", "Name a folder, or leave it out.")

@@ -92,7 +92,7 @@ def predict(
     how: Any = vars(answering) | {"reasons": shown.reasons}
     config = PredictConfig.of(**how)
     refuse_overwriting(shown.output, file, run.memory)
-    shards = shards_of(file, cluster, run.batch)
+    shards = shards_of(file, cluster, run.batch, table.files)
     if shards:
         _refuse_file_flags(limit, shown.explain, as_json and not run.dry_run)
     reading = table.reading()

@@ -32,13 +32,9 @@ class Shard:
     """Its path within the folder, without any .gz."""
 
 
-def has_shards(folder: Path) -> bool:
-    return any(_each_shard(folder))
-
-
 def shards_in(folder: Path) -> list[Shard]:
     """List the shards by name."""
-    found = list(_each_shard(folder))
+    found = list(each_shard(folder))
     if not found:
         raise InputError(
             f"{folder} holds no Parquet, CSV or JSON Lines file.", "Name a file, or their folder."
@@ -49,7 +45,7 @@ def shards_in(folder: Path) -> list[Shard]:
     return sorted(found, key=lambda shard: shard.name)
 
 
-def _each_shard(folder: Path) -> Iterator[Shard]:
+def each_shard(folder: Path) -> Iterator[Shard]:
     """Like Spark and Arrow, this skips names that begin with . or _."""
     root = folder.absolute()
     for path in root.rglob("*"):

@@ -1,26 +1,36 @@
-"""Finds a user's documents, and reads each as passages. A reader loads its library when it is first used."""
+"""Finds a user's documents, and reads each as passages. Plain text, Markdown and JSON Lines need no extra."""
 
-import logging
 import os
 import re
-import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
-from mentee.data.documents.outline import Block, Heading, Section, as_passages, under_headings
+from mentee.data.documents.limits import MAX_BYTES
+from mentee.data.documents.outline import (
+    Block,
+    Document,
+    Heading,
+    Section,
+    as_passages,
+    title_of,
+    under_headings,
+)
+from mentee.data.documents.worker import convert
 from mentee.data.tables.json_table import JsonTable
 from mentee.data.tables.source import Source
-from mentee.errors import InputError
+from mentee.errors import InputError, missing_extra
 from mentee.example import field_text
+from mentee.messages import notify
 from mentee.util.decoding import read_text
 from mentee.util.text import counted, excerpt
 
-MAX_DOCUMENT_BYTES = 200 << 20
 FORMATS = ".txt, .md, .mdx, .rst, .html, .docx, .pdf or .jsonl"
 FORMATS_FIX = f"Documents must be {FORMATS} files."
 
+_CONVERTED = (".mdx", ".rst", ".html", ".htm", ".docx", ".pdf")
 _HEADING = re.compile(r"^(#{1,6})[ \t]+(.+)$|^(```|~~~)(?s:.*?)^\3", re.M)
 _BODY_KEYS = ("text", "body", "content", "contents", "passage", "paragraph")
 
@@ -47,16 +57,19 @@ class Listing:
 
 
 def is_document(path: Path) -> bool:
-    return path.suffix.lower() in _READERS
+    return path.suffix.lower() in (*_READERS, *_CONVERTED)
 
 
 def reader_version(path: Path) -> int:
     """Return a number that grows when a format is read differently, so that its files are indexed again."""
-    return 1 if _READERS[path.suffix.lower()] in (_word, _pdf) else 3
+    return 4 if path.suffix.lower() in _CONVERTED else 3
 
 
-def find_documents(folder: Path) -> Listing:
-    """List the documents under a folder, without hidden ones, or links, which could lead outside it."""
+def find_documents(folder: Path, as_inputs: bool = False) -> Listing:
+    """List the documents under a folder, without hidden ones, or links, which could lead outside it.
+
+    A JSON Lines file holds passages for the agent, but is not one input.
+    """
     listing = Listing()
     errors: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=errors.append):
@@ -66,7 +79,7 @@ def find_documents(folder: Path) -> Listing:
         listing.folders_left_out += len(folders) - len(entered)
         folders[:] = sorted(entered)
         for path in (Path(parent, name) for name in sorted(names)):
-            cause = _why_left_out(path)
+            cause = ".jsonl" if as_inputs and path.suffix.lower() == ".jsonl" else _why_left_out(path)
             if cause:
                 listing.left_out[cause] += 1
             else:
@@ -85,24 +98,28 @@ def _why_left_out(path: Path) -> str | None:
     return None if path.is_file() else "unreadable"
 
 
-def read_passages(path: Path) -> list[Section]:
+def check_extra(paths: Iterable[Path]) -> None:
+    """Refuse documents that need the extra, if it is missing, before any is read."""
+    path = next((path for path in paths if path.suffix.lower() in _CONVERTED), None)
+    if path and not all(map(find_spec, ("docling", "docx", "bs4", "docutils", "pypdfium2"))):
+        raise missing_extra(f"Reading {path}", "documents")
+
+
+def read_document(path: Path) -> Document:
+    """Read a document. One with pages that cannot be read is refused, or else they are named in a notice."""
+    check_extra([path])
+    reader = _READERS.get(path.suffix.lower())
     try:
-        _check_size(path, path.stat().st_size)
-        passages = list(_READERS[path.suffix.lower()](path))
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB.", "Split it.")
+        document = Document(list(reader(path))) if reader else convert(path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-    if not passages:
-        raise InputError(f"{path} holds no text.", "Leave it out.")
-    return passages
-
-
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_DOCUMENT_BYTES:
-        raise InputError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB.", "Split it.")
-
-
-def title_of(path: Path) -> str:
-    return re.sub(r"[_-]+", " ", path.stem)
+    if not document.passages:
+        raise InputError(f"{path} holds no text.", "If it is a scan, run it through OCR. Or leave it out.")
+    if document.unread:
+        notify(f"{path} is read only in part: {document.unread}.", "Run it through OCR.")
+    return document
 
 
 def _plain(path: Path) -> Iterator[Section]:
@@ -120,75 +137,6 @@ def _markdown(path: Path) -> Iterator[Section]:
     return under_headings([*blocks, text[end:]], title_of(path))
 
 
-def _mdx(path: Path) -> Iterator[Section]:
-    from mentee.data.documents.mdx import read_mdx
-
-    title, blocks = read_mdx(read_text(path))
-    return under_headings(blocks, title or title_of(path))
-
-
-def _restructured(path: Path) -> Iterator[Section]:
-    from mentee.data.documents.restructured import read_restructured
-
-    text = read_text(path)
-    try:
-        blocks = read_restructured(text)
-    except Exception as error:  # Odd markup can make the parser raise nearly anything.
-        raise InputError(
-            f"{path} cannot be read as reStructuredText ({excerpt(error)}).", "Save it as a .txt file."
-        ) from error
-    return under_headings(blocks, title_of(path))
-
-
-def _html(path: Path) -> Iterator[Section]:
-    from mentee.data.documents.html import read_html
-
-    title, blocks = read_html(read_text(path))
-    return under_headings(blocks, title or title_of(path))
-
-
-def _word(path: Path) -> Iterator[Section]:
-    import mammoth
-
-    from mentee.data.documents.html import read_html
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
-        with path.open("rb") as stream:
-            converted = mammoth.convert_to_html(
-                stream,
-                convert_image=lambda image: [],
-                external_file_access=False,
-                include_embedded_style_map=False,
-            )
-    except InputError:
-        raise
-    except Exception as error:  # A damaged document can raise nearly anything.
-        raise InputError(
-            f"{path} cannot be read as a Word document ({excerpt(error)}).",
-            "Save it again, with no password.",
-        ) from error
-    _, blocks = read_html(converted.value)
-    return under_headings(blocks, title_of(path))
-
-
-def _pdf(path: Path) -> Iterator[Section]:
-    import pypdf
-
-    logging.getLogger("pypdf").setLevel(logging.ERROR)
-    try:
-        pages = [page.extract_text() for page in pypdf.PdfReader(path).pages]
-    except Exception as error:  # A damaged PDF can raise nearly anything.
-        raise InputError(
-            f"{path} cannot be read as a PDF ({excerpt(error)}).", "Save it again, with no password."
-        ) from error
-    if not any(text.strip() for text in pages):
-        raise InputError(f"{path} holds no text.", "If it is a scan, run it through OCR.")
-    for number, text in enumerate(pages, 1):
-        yield from as_passages(title_of(path), [text], f"page {number}")
-
-
 def _json_lines(path: Path) -> Iterator[Section]:
     for row in JsonTable(Source(path), unwrap=False).rows():
         if row.cells.keys() & {"supporting_facts", "resp_answer", "trajectory"}:
@@ -204,11 +152,5 @@ _READERS: dict[str, Callable[[Path], Iterator[Section]]] = {
     ".txt": _plain,
     ".md": _markdown,
     ".markdown": _markdown,
-    ".mdx": _mdx,
-    ".rst": _restructured,
-    ".html": _html,
-    ".htm": _html,
-    ".docx": _word,
-    ".pdf": _pdf,
     ".jsonl": _json_lines,
 }

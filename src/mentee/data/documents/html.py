@@ -1,118 +1,112 @@
-"""The visible text of an HTML page. Word and MDX documents are read through it too."""
+"""Reads an HTML page with Docling, after writing into its text what Docling would lose."""
 
 import re
-from collections.abc import Iterator
-from itertools import takewhile, zip_longest
+from io import BytesIO
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from bs4 import BeautifulSoup, Tag
+from bs4.dammit import EncodingDetector, UnicodeDammit
+from docling.backend.html_backend import HTMLDocumentBackend
+from docling.datamodel.base_models import InputFormat
 
-from mentee.data.documents.outline import Block, Heading, TableRow, table_rows
+from mentee.data.documents.limits import MAX_DEPTH, MAX_TABLE_CELLS, MAX_TAGS, check_limit
+from mentee.data.documents.marks import LOWERED, RAISED, STRUCK, box, enclosed
+from mentee.data.documents.outline import Block
+from mentee.data.documents.structure import Structure, described
 
-_INLINE = frozenset(
-    ("a", "abbr", "b", "code", "em", "i", "mark", "small", "span", "strong", "sub", "sup", "u")
-)
-_UNSEEN = ["script", "style", "template", "noscript", "title"]
-_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
-_MAX_SPAN = 100
+_MARKED = {
+    RAISED: "sup, msup > :nth-child(2), [style*='vertical-align'][style*='super']",
+    LOWERED: "sub",
+    STRUCK: "s, del, strike, [style*='line-through' i]",
+}
+# Docling moves the text after a nested list, drops that after the body, and splits words at these tags.
+_READ_AS = dict.fromkeys(("ol", "ul", "li", "dl", "dt", "dd", "footer", "body"), "div")
+_READ_AS |= dict.fromkeys(("strike", "font", "big", "tt", "nobr", "wbr", "time"), "span")
+_ROMAN = {1000: "m", 900: "cm", 500: "d", 400: "cd", 100: "c", 90: "xc", 50: "l", 40: "xl"}
+_ROMAN |= {10: "x", 9: "ix", 5: "v", 4: "iv", 1: "i"}
+
+# Docling would straighten quotes and dashes, and drop the joiners that Persian is spelled with.
+setattr(HTMLDocumentBackend, "_clean_unicode", staticmethod(str))  # noqa: B010
 
 
-def read_html(markup: str) -> tuple[str, list[Block]]:
+def read_html(markup: bytes) -> tuple[str, list[Block]]:
     """Return the page's title, which may be empty, and its blocks."""
-    page = LexborHTMLParser(markup)
-    titles = page.css("title")
-    title = " ".join(titles[0].text().split()) if titles else ""
-    page.strip_tags(_UNSEEN, recursive=True)
-    return title, list(_blocks(page.body)) if page.body else []
+    check_limit(len(re.findall(rb"<[a-zA-Z]", markup)), MAX_TAGS, "tags")
+    # By default it opens and fetches nothing that a page refers to.
+    backend = HTMLDocumentBackend(described(InputFormat.HTML), BytesIO(b"<p>"))
+    page = backend.soup = _parse(markup)
+    check_limit(_depth(page), MAX_DEPTH, "levels of nested tags")
+    titles = [title for title in page("title") if not title.find_parent("svg")]
+    for tag in page("title"):
+        tag.extract()
+    _spell_out_controls(page)
+    _number_lists(page)
+    for mark, selector in _MARKED.items():
+        for text in {id(text): text for tag in page.select(selector) for text in tag.strings}.values():
+            text.replace_with(enclosed(text, mark))
+    for tag in page(list(_READ_AS)):
+        tag.name = _READ_AS[tag.name]
+    spanned = (_number(cell, "rowspan", 1) * _number(cell, "colspan", 1) for cell in page(["td", "th"]))
+    check_limit(sum(spanned), MAX_TABLE_CELLS, "table cells")
+    document = backend.convert()
+    title = " ".join(titles[0].get_text().split()) if titles else ""
+    return title, list(Structure(document, knows_headers=True).blocks(document.body))
 
 
-def _blocks(root: LexborNode, is_flat: bool = False) -> Iterator[Block]:
-    """Yield the headings, paragraphs and table rows of a page.
+def _parse(markup: bytes) -> BeautifulSoup:
+    """Parse with lxml. Docling's own parser takes quadratic time over tags that are left open."""
+    declared = EncodingDetector.find_declared_encoding(markup, is_html=True) or "utf-8"
+    encoding = "cp1252" if declared == "iso-8859-1" else declared  # As browsers read it.
+    text = UnicodeDammit(markup, user_encodings=[encoding]).unicode_markup
+    return BeautifulSoup(text or "", "lxml", huge_tree=True)
 
-    A stack takes the place of recursion, since pages may nest deeply. None on it ends a paragraph.
-    """
-    waiting: list[LexborNode | None] = [None, *_children(root)[::-1]]
-    paragraph: list[str] = []
-    while waiting:
-        node = waiting.pop()
-        if node is not None and not node.is_element_node:
-            paragraph.append(node.text_content or "")
-        elif node is not None and node.tag in _INLINE:
-            waiting += _children(node)[::-1]
+
+def _depth(page: BeautifulSoup) -> int:
+    depths = {id(page): 0}
+    for tag in page(True):
+        depths[id(tag)] = depths[id(tag.parent)] + 1
+    return max(depths.values())
+
+
+def _spell_out_controls(page: BeautifulSoup) -> None:
+    """Put what was ticked, typed or chosen in the place of each control of a form."""
+    for control in page(["input", "select"]):
+        kind = str(control.get("type")).lower()
+        if control.name == "select":
+            chosen = control.select("option[selected]") or control.select("option", limit=1)
+            text = ", ".join(next(option.stripped_strings, "") for option in chosen)
+        elif kind in ("checkbox", "radio"):
+            text = box(control.has_attr("checked"))
         else:
-            yield " ".join("".join(paragraph).split())
-            paragraph = []
-            if node is None:
-                continue
-            if node.tag in _HEADINGS and not is_flat:
-                yield from _heading(node)
-            elif node.tag == "table" and not is_flat and _holds_data(node):
-                yield from _table(node)
-            else:
-                waiting += [None, *_children(node)[::-1]]
+            text = "" if kind in ("hidden", "password") else str(control.get("value", ""))
+        control.replace_with(f" {text} ")
 
 
-def _children(node: LexborNode) -> list[LexborNode]:
-    return [child for child in node.iter(include_text=True) if not child.is_comment_node]
+def _number_lists(page: BeautifulSoup) -> None:
+    """Write each item's number as a browser shows it, so that "see (b)" can be followed."""
+    numbers: dict[int, int] = {}
+    for item in page("li"):
+        owner = item.find_parent(["ol", "ul"])
+        if owner and owner.name == "ol":
+            step = -1 if owner.has_attr("reversed") else 1
+            first = _number(owner, "start", 1 if step == 1 else len(owner("li")))
+            numbers[id(owner)] = _number(item, "value", numbers.get(id(owner), first - step) + step)
+            item.insert(0, f"{_numeral(numbers[id(owner)], str(owner.get('type', '1')))}. ")
 
 
-def _text(node: LexborNode) -> str:
-    return " ".join(str(block) for block in _blocks(node, is_flat=True) if block)
+def _number(tag: Tag, attribute: str, default: int) -> int:
+    stated = re.match(r"\s*([0-9]{1,9})", str(tag.get(attribute, "")))
+    return int(stated[1]) if stated else default
 
 
-def _heading(node: LexborNode) -> Iterator[Heading]:
-    text = _text(node).strip(" #")
-    if text:
-        yield Heading(_HEADINGS.index(str(node.tag)) + 1, text)
-
-
-def _holds_data(table: LexborNode) -> bool:
-    """Whether a table is data. One that holds another, or the page's headings, only lays the page out."""
-    return not any(cell.css("table, h1, h2") for cell in table.css("td"))
-
-
-def _table(table: LexborNode) -> Iterator[TableRow | str]:
-    yield from map(_text, table.css("caption"))
-    rows = [[cell for cell in row.iter() if cell.tag in ("td", "th")] for row in table.css("tr")]
-    rows = [row for row in rows if row]
-    grid = _grid(rows)
-    header_count = len(list(takewhile(_is_header, rows)))
-    if header_count == len(rows):
-        header_count = min(1, len(rows) - 1)
-    columns = zip_longest(*grid[:header_count], fillvalue="")
-    header = [" ".join(dict.fromkeys(filter(None, names))) for names in columns]
-    yield from table_rows(header, grid[header_count:])
-
-
-def _is_header(row: list[LexborNode]) -> bool:
-    """Whether a row is a header. Word's tables seldom mark one, but set it in bold."""
-    filled = [cell for cell in row if _text(cell)]
-    return all(cell.tag == "th" or _is_in_head(cell) or _is_bold(cell) for cell in filled)
-
-
-def _is_in_head(cell: LexborNode) -> bool:
-    group = cell.parent and cell.parent.parent
-    return group is not None and group.tag == "thead"
-
-
-def _is_bold(cell: LexborNode) -> bool:
-    bold = "".join(node.text() for node in cell.css("b, strong"))
-    return "".join(bold.split()) == "".join(cell.text().split())
-
-
-def _grid(rows: list[list[LexborNode]]) -> list[list[str]]:
-    """Return a table's texts by row. A merged cell's text goes to every row and column that it spans."""
-    grid: list[dict[int, str]] = [{} for _ in rows]
-    for top, row in enumerate(rows):
-        left = 0
-        for cell in row:
-            while left in grid[top]:
-                left += 1
-            spanned = dict.fromkeys(range(left, left + _span(cell, "colspan")), _text(cell))
-            for cells in grid[top : top + _span(cell, "rowspan")]:
-                cells.update(spanned)
-    return [[cells.get(column, "") for column in range(max(cells) + 1)] for cells in grid]
-
-
-def _span(cell: LexborNode, attribute: str) -> int:
-    stated = re.match(r"\s*([1-9][0-9]{0,3})", cell.attributes.get(attribute) or "")
-    return min(int(stated[1]), _MAX_SPAN) if stated else 1
+def _numeral(number: int, style: str) -> str:
+    if style not in ("a", "A", "i", "I") or not 0 < number < 4000:
+        return str(number)
+    letters = ""
+    while number:
+        if style in "aA":
+            number, place = divmod(number - 1, 26)
+            letters = chr(ord("a") + place) + letters
+        else:
+            worth = next(worth for worth in _ROMAN if worth <= number)
+            number, letters = number - worth, letters + _ROMAN[worth]
+    return letters.upper() if style.isupper() else letters

@@ -1,21 +1,37 @@
 """Documents as inputs: a folder of them, or a table that names them."""
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 from mentee.data.documents.documents import (
     FORMATS,
     FORMATS_FIX,
+    check_extra,
     find_documents,
     is_document,
-    read_passages,
-    title_of,
+    read_document,
 )
+from mentee.data.documents.outline import title_of
 from mentee.data.tables.table import Row
 from mentee.errors import InputError
 from mentee.messages import notify
 from mentee.util.text import excerpt, storable
+
+_OTHER_FORMAT = re.compile(r"\.(docm?|rtf|od[tps]|pages|pptx?|xls[xm]?|eml|msg|epub|png|jpe?g|tiff?)$", re.I)
+_ABOUT_A_FOLDER = re.compile(r"readme|licen[cs]e|notice\.|changelog|citation\.", re.I)
+
+
+def is_mostly_documents(folder: Path, tables: Sequence[Path]) -> bool:
+    """Whether a folder's documents outnumber its tables. Each may have a JSON file beside it."""
+    documents = find_documents(folder, as_inputs=True).documents
+    if not tables:
+        return bool(documents)
+    count = sum(not _ABOUT_A_FOLDER.match(path.name) for path in documents)
+    are_json = all(table.suffix.lower() == ".json" for table in tables)
+    return count > len(tables) or (are_json and count == len(tables))
 
 
 class DocumentFolder:
@@ -25,9 +41,10 @@ class DocumentFolder:
 
     def __init__(self, folder: Path) -> None:
         self.name, self.columns = str(folder), ["file"]
-        listing = find_documents(folder)
+        listing = find_documents(folder, as_inputs=True)
         if not listing.documents:
             raise InputError(f"{folder} holds no {FORMATS} file.", "Name a file, or a folder that has some.")
+        check_extra(listing.documents)
         if left_out := listing.describe_left_out():
             notify(left_out, FORMATS_FIX)
         self._names = [storable(path.relative_to(folder).as_posix()) for path in listing.documents]
@@ -43,14 +60,20 @@ class DocumentReader:
         Unless it `is_strict`, an unreadable document is an empty input, which fails only its row.
         """
         self._folder, self._is_strict = folder, is_strict
-        self._warned: set[str] = set()
+        self._unreadable: set[str] = set()
 
     def text_of(self, cell: str) -> str:
-        """The text of the document that a cell names. Any other cell is left as it is."""
+        """The text of the document that a cell names. A cell that names no file is left as it is."""
         name = cell.strip()
-        if "\n" in name or len(name) > 1000 or not is_document(Path(name)):
-            return cell
         path = self._folder / name.replace("\\", "/")
+        if "\n" in name or len(name) > 1000:
+            return cell
+        if not is_document(path):
+            if _OTHER_FORMAT.search(name) or (name and os.path.isfile(path)):  # noqa: PTH113  Text must not raise.
+                raise InputError(f"{excerpt(name, 200)} is of a format that cannot be read.", FORMATS_FIX)
+            return cell
+        if name in self._unreadable:
+            return ""
         try:
             if not path.is_file():
                 raise InputError(
@@ -62,9 +85,8 @@ class DocumentReader:
             problem = error if isinstance(error, InputError) else InputError(f"{error}.", "Check the path.")
             if self._is_strict:
                 raise problem from None
-            if name not in self._warned:
-                self._warned.add(name)
-                notify(f"Cannot read a document: {problem.cause}", problem.fix)
+            self._unreadable.add(name)
+            notify(f"Cannot read a document: {problem.cause}", problem.fix)
             return ""
 
 
@@ -72,7 +94,7 @@ class DocumentReader:
 def _whole_text(path: Path, size: int, changed_at: int) -> str:
     """Return a document's text with its headings, but not its file's name, which may give its label away."""
     lines, previous, name = [], None, title_of(path)
-    for section in read_passages(path):
+    for section in read_document(path).passages:
         heading = "" if section.title == name else section.title.removeprefix(f"{name}: ")
         if heading and heading != previous:
             lines.append(heading)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from mentee.util.passages import sentences_of
 from mentee.util.text import excerpt, storable
 
 # About what the default embedder reads.
 _PASSAGE_CHARACTERS = 900
+_TITLE_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,24 @@ class Section:
     place: str = ""
 
 
+@dataclass(frozen=True)
+class Document:
+    passages: list[Section]
+    unread: str = ""
+    """Which pages could not be read, and why."""
+
+
+def title_of(path: Path) -> str:
+    return re.sub(r"[_-]+", " ", path.stem)
+
+
 def table_rows(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[TableRow]:
     """Yield a table's rows. Each names its columns, since the header may be in another passage."""
     for row in rows:
         names = [*header, *[""] * len(row)]
         cells = [f"{name}: {cell}" if name else cell for name, cell in zip(names, row, strict=False) if cell]
-        if cells:
-            yield TableRow(f"| {' | '.join(dict.fromkeys(cells) if header else cells)} |")
+        if cells:  # With no header, only its position tells a cell's column, so empty cells stay.
+            yield TableRow(f"| {' | '.join(dict.fromkeys(cells) if header else row)} |")
 
 
 def under_headings(blocks: Iterable[Block], name: str) -> Iterator[Section]:
@@ -59,14 +72,14 @@ def under_headings(blocks: Iterable[Block], name: str) -> Iterator[Section]:
             path = ": ".join(above.values())
             title = path if name.casefold() in path.casefold() else f"{name}: {path}"
             is_leaf = following is None or following.level <= heading.level
-            if is_leaf and not body:
-                body = [heading.text]
+            if (is_leaf and not body) or len(title) > _TITLE_CHARACTERS:  # A clause may be set as a heading.
+                body = [heading.text, *body]
         yield from as_passages(title, body)
 
 
 def as_passages(title: str, blocks: Iterable[TableRow | str], place: str = "") -> Iterator[Section]:
     """Pack whole sentences and whole rows together, up to the size of a passage."""
-    title = excerpt(storable(title), 200)
+    title = excerpt(storable(title), _TITLE_CHARACTERS)
     packed = ""
     for piece in (piece for block in blocks for piece in _pieces(block)):
         if packed and len(packed) + len(piece) > _PASSAGE_CHARACTERS:
