@@ -21,7 +21,7 @@ from mentee.cli.opening import (
     shards_of,
     typed_example,
 )
-from mentee.cli.printing import notice, say, say_estimate, say_json, say_lesson
+from mentee.cli.printing import notice, question_of, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
 from mentee.messages import Message, collecting_notices
 from mentee.util.text import counted, excerpt
@@ -60,7 +60,8 @@ class OutputFlags:
     ] = None
     reasons: Annotated[bool, typer.Option("--reasons", help="Add a short reason to each answer.")] = False
     explain: Annotated[
-        bool, typer.Option("--explain", help="Show the lessons, the guidance and the exact prompt.")
+        bool,
+        typer.Option("--explain", help="Show what decided, the lessons for and against, and the prompt."),
     ] = False
 
 
@@ -89,7 +90,7 @@ def predict(
 
     if bool(file) == bool(text) or (option and file):
         raise InputError("Give either a FILE, or --text with any --option.")
-    how: Any = vars(answering) | {"reasons": shown.reasons}
+    how: Any = vars(answering) | {"reasons": shown.reasons, "explain": shown.explain}
     config = PredictConfig.of(**how)
     refuse_overwriting(shown.output, file, run.memory)
     shards = shards_of(file, cluster, run.batch, table.files)
@@ -196,10 +197,19 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
 def _say_explanation(answer: Prediction, confidence: str) -> None:
     if confidence:
         say(f"Confidence: {confidence}")
-    say(f"\nLessons used, nearest first:{'' if answer.lessons else ' none'}")
-    for lesson in answer.lessons:
-        say()
-        say_lesson(lesson, indent="  ")
+    if answer.decided_by:
+        say(f"Decided by: {answer.decided_by}, at revision {answer.revision}")
+    for side, sign in (("for", 1), ("against", -1)) if answer.influences else ():
+        pulling = [one for one in answer.influences if sign * one.weight > 0]
+        say(f"\nLessons that moved the score most, {side}:{'' if pulling else ' none'}")
+        for one in pulling:
+            label, text = excerpt(one.lesson.label, 40), excerpt(question_of(one.lesson), 100)
+            say(f"  {one.weight:+.2f}  {one.lesson.id}  {label}  {text}")
+    if answer.lessons and (answer.prompt or answer.decided_by == "correction"):
+        say("\nLessons used, nearest first:")
+        for lesson in answer.lessons:
+            say()
+            say_lesson(lesson, indent="  ")
     say("\nGuidance used:" + ("".join(f"\n  - {rule}" for rule in answer.guidance) or " none"))
     if not answer.prompt:
         say("\nThe model was not asked.\n")

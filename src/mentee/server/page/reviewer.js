@@ -28,7 +28,7 @@ export function nameField() {
   return h(
     `div.row.writes${box.value ? "" : ".caution"}`,
     {},
-    h("label.tick", {}, "Your name", box),
+    h("label.name", {}, "Your name", box),
     !box.value && h("span.soft", {}, hint),
   );
 }
