@@ -52,7 +52,7 @@ class Field:
     must_close: bool = False
     """Whether it is of use only if it is whole. It may run past `tokens`, or else the reply was cut off."""
     has_lines: bool = False
-    """Whether such a value may have several lines, even for an input of one."""
+    """Whether such a value may have several lines, and so ends only with the reply."""
 
     @cached_property
     def described(self) -> str:

@@ -151,7 +151,7 @@ class Prompter:
         else:
             text = self._excerpts(example, others=lessons)
         question = self._as_question(text, example)
-        fields = self.fields(example.options, estimate_tokens(question))
+        fields = self.fields(example.options, question)
         needed = estimate_tokens(self.system["content"]) + estimate_tokens(question)
         needed += sum(part.room for part in fields) + _TOKENS_FOR_THE_FRAME
         if needed > window * 1.5:  # Any closer, and the model's own count decides.
@@ -201,10 +201,11 @@ class Prompter:
         )
         return {"role": "system", "content": text}
 
-    def fields(self, options: Sequence[str] | None, question_tokens: int = 0) -> tuple[Field, ...]:
+    def fields(self, options: Sequence[str] | None, question: str = "") -> tuple[Field, ...]:
         answer = self.kind.reply_field(self.task, options) if options else self._answer_field
-        if answer.must_close:  # A rewrite is about as long as its input.
-            answer = replace(answer, tokens=min(max(answer.tokens, question_tokens), self.model.window // 3))
+        if answer.must_close:  # A rewrite is about as long as its input, and keeps its lines.
+            tokens = min(max(answer.tokens, estimate_tokens(question)), self.model.window // 3)
+            answer = replace(answer, tokens=tokens, has_lines=answer.has_lines or "\n" in question)
         return (answer, _REASON) if self.style.asks_for_reason else (answer,)
 
     def parser(self, options: Sequence[str] | None) -> ReplyParser:

@@ -77,7 +77,7 @@ class LocalModel(Model):
             # What must be whole may hold all of the input, whose tokens are the last but the frame.
             output_limit = min(output_limit + len(parts[-2]) + _SPARE_TOKENS, self.window - length)
         async with self._backend.reserve(length + output_limit):
-            return await self._fill(prompt, request, output_limit)
+            return await self._fill(prompt, request.fields, output_limit)
 
     async def hidden_states(self, requests: Sequence[Request]) -> HiddenStates:
         """Read each request up to the opening of its answer. A last message that does not fit is cut."""
@@ -122,11 +122,11 @@ class LocalModel(Model):
                 parts.append(await self._backend.tokenize(message["content"]))
         return parts
 
-    async def _fill(self, prompt: Prompt, request: Request, limit: int) -> Reply:
+    async def _fill(self, prompt: Prompt, fields: Sequence[Field], limit: int) -> Reply:
         written = ""
         values: dict[str, object] = {}
         probabilities, is_cut_off = None, False
-        for part in request.fields:
+        for part in fields:
             if is_cut_off:
                 break
             if part.parts:
@@ -134,8 +134,7 @@ class LocalModel(Model):
                 values[part.name], written, is_cut_off = filled
                 continue
             if part.must_close:
-                # Only where the lessons and the input have one line does the end of a line end the answer.
-                stops = [] if part.has_lines or "\n" in request.messages[-1]["content"] else ["\n"]
+                stops = [] if part.has_lines else ["\n"]
                 text, is_cut_off = await self._write_whole(prompt, written + part.lead, stops, limit)
                 values[part.name] = text
                 written += part.lead + text
@@ -224,7 +223,8 @@ class LocalModel(Model):
 
     async def _write(self, prompt: Prompt, before: str, opening: str, part: Field) -> str:
         stops = [part.closing] if "\n" in part.closing else [part.closing or ". ", "\n"]
-        text, room = opening, part.tokens
+        is_line = part.closing == "\n"  # Such as the agent's answer, which must not stop in mid-word.
+        text, room = opening, part.tokens + _SPARE_TOKENS * is_line
         while True:
             start = await self._backend.tokenize((before + text).rstrip(" "))
             written = await self._backend.write(prompt, start, room, stops)
@@ -235,7 +235,7 @@ class LocalModel(Model):
             room -= len(await self._backend.tokenize(written.text + "."))
             if room <= 0:
                 break
-        sentence = text.strip()
+        sentence = text.strip() + "…" * (is_line and written.is_cut_off)
         return sentence if part.closing else _finished(sentence, written.is_cut_off)
 
 
