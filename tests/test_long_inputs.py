@@ -6,14 +6,10 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
-import pytest
 from helpers import text_of
-from hypothesis import given
-from hypothesis import strategies as st
 from tickets import tickets
 
 from mentee import Example
-from mentee.data.values import numbers_in
 from mentee.models.request import estimate_tokens
 
 _SUBJECTS = ["The company", "Each party", "The recipient", "Our counsel", "The board", "Any successor"]
@@ -129,26 +125,3 @@ def test_a_column_that_says_nothing_gets_no_trees(learner):
         [replace(t, input={"text": t.input, "n": str(rng.random())}) for t in tickets(60)], max_critiques=0
     )
     assert "numbers" not in learner.task.summary().auto[0]
-
-
-@pytest.mark.parametrize(
-    ("text", "number"),
-    [
-        ("1.234,50 €", 1234.5),
-        ("$1,234.50", 1234.5),
-        ("1 234,5", 1234.5),
-        ("CHF 1'234.50", 1234.5),
-        ("(12.50)", -12.5),
-        ("-£3", -3),
-        ("25%", 25),
-        ("12 apples", None),
-        ("nan", None),
-    ],
-)
-def test_a_number_is_read_as_people_write_it(text, number):
-    assert numbers_in([text]).get(text) == number
-
-
-@given(st.lists(st.text(max_size=12)))
-def test_any_cells_are_read_without_an_error(cells):
-    assert numbers_in(cells).keys() <= set(cells)

@@ -46,11 +46,12 @@ class RecordField:
         type: `"text"`, `"number"`, `"boolean"`, `"date"` (written as 2031-05-17) or `"list"`.
         choices: All the values that it, or an item of its list, may have. Empty if any will do.
         is_optional: Whether a record may lack it.
-        is_span: Whether the lessons always copy it from the input, so that an answer must too.
+        is_span: Whether the lessons copy it from the input, so that an answer must too.
         description: What it means.
         typical: For a copied field, the phrases that recur most in the lessons.
         is_exclusive: Whether it is copied, and no lesson gives any of its words to another field too.
         item_type: The type of a list's items.
+        format: How the task's files write it, if that has been decided.
     """
 
     name: str
@@ -62,6 +63,7 @@ class RecordField:
     typical: tuple[str, ...] = ()
     is_exclusive: bool = False
     item_type: FieldType = "text"
+    format: str | None = None
 
     def __str__(self) -> str:
         """What it may hold, as a person and a model read it."""

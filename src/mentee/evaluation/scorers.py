@@ -10,7 +10,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from mentee.data.values import parse_numbers
+from mentee.data.values import SCORE, numbers_of
 from mentee.errors import InputError
 from mentee.evaluation.metrics import Outcome
 from mentee.evaluation.options import EvalConfig, Scorer
@@ -124,7 +124,7 @@ def _by_function(scorer: Callable[..., Any], answered: Sequence[_Answered]) -> l
 def _values_of(task: Task) -> dict[LabelValue, float]:
     if task.labels and all(label_key(label.name) in _VERDICTS for label in task.labels):
         return {label.value: _VERDICTS[label_key(label.name)] for label in task.labels}
-    numbers = parse_numbers(task.values)
+    numbers = numbers_of(task.values, task.settings.label_formats.get(SCORE))
     if not numbers:
         raise InputError(
             f"Task '{task.name}' cannot be a judge: its labels must be numbers, or pass and fail, "

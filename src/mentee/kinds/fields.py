@@ -6,16 +6,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import permutations
 from typing import Any
 
-from mentee.data.values import boolean_in, dates_in, is_missing, numbers_in
+from mentee.data.values import TEXT
 from mentee.errors import InputError
-from mentee.example import Input, label_key, label_text
+from mentee.example import Input, as_text, label_key, label_text
 from mentee.kinds.choice import parse_list
-from mentee.kinds.spans import find_span
+from mentee.kinds.field_values import as_type, open_field, type_of
+from mentee.kinds.spans import Span, find_span
 from mentee.record import FieldType, RecordField, items_of
-from mentee.util.text import excerpt, trimmed
+from mentee.task import Task
+from mentee.util.text import excerpt, name_key
 
 MAX_FIELDS = 100
 
@@ -23,41 +24,52 @@ _MAX_CHOICES, _LONGEST_CHOICE = 100, 60
 # A set of values is closed if at most this share of the lessons has a value that no other has.
 _MAX_UNIQUE = 0.34
 _TYPICAL_PHRASES = 3
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# Every read of a task looks for its copied values in the inputs, so a wide record gets fewer lessons.
+_VALUES_TO_LOCATE = 2000
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 Labelled = Sequence[tuple[Input | None, Mapping[str, Any]]]
 """Records, each with its input if that was read."""
+Read = Sequence[tuple[Input, Mapping[str, Any]]]
+Located = Sequence[tuple[int, Span | None]]
+"""For each phrase of a field, the position of its lesson, and its place in the input if it has one."""
 
 
-def infer_fields(labelled: Labelled, declared: Sequence[RecordField]) -> tuple[RecordField, ...]:
-    """A declared schema stands, but the lessons still show which of its texts are copied from the input."""
-    names = dict.fromkeys(name for _, record in labelled for name in record)
-    fields = declared or [_inferred(name, [record.get(name) for _, record in labelled]) for name in names]
-    copied = [field.name for field in fields if _is_copied(field, labelled, bool(declared))]
-    shared = {name for input, record in labelled if input for name in _overlapping(copied, record, input)}
+def with_fields(task: Task, labelled: Labelled) -> Task:
+    """Return the task with the fields that its schema declares or these lessons show, and their sorts.
 
-    def as_copied(field: RecordField) -> RecordField:
-        typical = _typical([record.get(field.name) for _, record in labelled])
-        is_exclusive = field.name not in shared
-        return replace(field, is_span=True, choices=(), typical=typical, is_exclusive=is_exclusive)
-
-    return tuple(as_copied(field) if field.name in copied else field for field in fields)
-
-
-def typed(values: Sequence[Any]) -> list[Any]:
-    """A column of cells as numbers, booleans or dates, if all of them are. A blank cell becomes None."""
-    texts = [value.strip() for value in values if isinstance(value, str) and value.strip()]
-    filled = [text for text in texts if not is_missing(text)]
-    readings: Mapping[str, Any] = {text: text for text in texts}
-    if filled and all(text.casefold() in ("true", "false") for text in filled):
-        readings = {text: boolean_in(text) for text in filled}
-    elif filled and not any(re.match(r"0\d|\+|\d{16}", text) for text in filled):  # Those are codes.
-        numbers = {text: _plain(number) for text, number in numbers_in(filled).items()}
-        readings = numbers if numbers.keys() >= set(filled) else readings
-    dates = {text: day.isoformat() for text, day in dates_in(filled).items()}
-    if filled and dates.keys() >= set(filled):
-        readings = dates
-    return [readings.get(value.strip()) if isinstance(value, str) else value for value in values]
+    A stored sort holds until the field's values have doubled or halved, so no one correction flips it.
+    """
+    declared, settings = fields_of_schema(task.settings.schema), task.settings
+    columns: dict[str, list[Any]] = {field.name: [] for field in declared}
+    for _, record in labelled:
+        for name, value in record.items():
+            if value is not None:
+                columns.setdefault(name, []).append(value)
+    read = [(input, record) for input, record in labelled if input is not None]
+    read = read[-(_VALUES_TO_LOCATE // (len(columns) or 1) or 1) :]
+    fields, sorts, spans = [], {} if labelled else dict(settings.field_sorts), {}
+    for field in declared or [open_field(name, values) for name, values in columns.items()]:
+        values, format = columns[field.name], settings.label_formats.get(name_key(field.name))
+        field = replace(field, format=format) if declared else _inferred(field, format, values, len(labelled))
+        sort, count = settings.field_sorts.get(field.name, ("free", 0))
+        is_due = not count / 2 < len(values) < 2 * count or (bool(declared) and sort == "closed")
+        found = _located(field, read) if is_due or sort == "copied" else []
+        misses = sum(span is None for _, span in found)
+        if values and (is_due or misses > max(len(found) / 2, 1)):
+            is_copied = misses < len(found) and misses <= max(len(found) // 10, sort == "copied")
+            is_closed = not (declared or is_copied) and _recurs(field, values, read)
+            sort, count = "copied" if is_copied else "closed" if is_closed else "free", len(values)
+        if count:
+            sorts[field.name] = sort, count
+        if sort == "copied" and _can_be_copied(field):
+            field, spans[field.name] = replace(field, is_span=True, typical=_typical(values)), found
+        elif sort == "closed" and not declared:
+            field = replace(field, choices=field.choices or _choices(field, values, slack=2))
+        fields.append(field)
+    shared = _overlapping(spans)
+    fields = [replace(field, is_exclusive=field.is_span and field.name not in shared) for field in fields]
+    return replace(task, fields=tuple(fields), settings=replace(settings, field_sorts=sorts))
 
 
 def converted(field: RecordField, value: Any) -> Any:
@@ -71,69 +83,72 @@ def converted(field: RecordField, value: Any) -> Any:
         return None
     if isinstance(value, list | dict):
         raise ValueError("it takes one value")
-    read = _as_type(field.type, value)
+    read = as_type(field, value)
     by_key = {label_key(choice): choice for choice in field.choices}
     return by_key.get(label_key(read), read) if read is not None else None
 
 
-def _inferred(name: str, values: Sequence[Any]) -> RecordField:
-    present = [value for value in values if value is not None]
-    field = open_field(name, present)
-    type = field.type
-    items = [item for value in present for item in (value if isinstance(value, list) else [value])]
-    counts = Counter(items)
-    is_closed = (
-        type != "date"
-        # A closed list is a set of names.
-        and field.item_type == "text"
-        and all(len(set(value)) == len(value) for value in present if isinstance(value, list))
-        and len(counts) <= _MAX_CHOICES
-        and sum(times == 1 for times in counts.values()) <= _MAX_UNIQUE * len(items)
-        and all(len(label_text(item)) <= _LONGEST_CHOICE and not isinstance(item, float) for item in counts)
-        # A few amounts that happen to recur are no scale.
-        and (type != "number" or max(counts) - min(counts) <= 10)
-    )
-    choices = (
-        (True, False) if type == "boolean" else tuple(sorted(counts, key=label_key)) if is_closed else ()
-    )
-    return replace(field, choices=choices, is_optional=len(present) < len(values) or type == "list")
+def _inferred(field: RecordField, format: str | None, values: Sequence[Any], lessons: int) -> RecordField:
+    type = "text" if format == str(TEXT) and field.type != "list" else field.type
+    choices, is_optional = (True, False) if type == "boolean" else (), len(values) < lessons or type == "list"
+    return replace(field, type=type, format=format, choices=choices, is_optional=is_optional)
 
 
-def open_field(name: str, values: Sequence[Any]) -> RecordField:
-    """A field that takes any value of the type of these."""
-    type = type_of(values)
-    items = [item for value in values for item in items_of(value) if item is not None]
-    return RecordField(name, type, item_type=type_of(items) if type == "list" and items else "text")
+def _choices(field: RecordField, values: Sequence[Any], slack: int = 1) -> tuple[Any, ...]:
+    """Return the different values, unless they are too many or too long. A closed list is a set of names."""
+    items = {item for value in values for item in items_of(value)}
+    are_sets = all(len(set(value)) == len(value) for value in values if isinstance(value, list))
+    is_suited = field.type != "date" and field.item_type == "text" and are_sets
+    if not is_suited or len(items) > slack * _MAX_CHOICES:
+        return ()
+    are_short = all(len(label_text(item)) <= slack * _LONGEST_CHOICE for item in items)
+    return tuple(sorted(items, key=label_key)) if are_short else ()
 
 
-def type_of(values: Sequence[Any]) -> FieldType:
-    if any(isinstance(value, list) for value in values):
-        return "list"
-    if all(isinstance(value, bool) for value in values):
-        return "boolean"
-    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
-        return "number"
-    return (
-        "date" if all(isinstance(value, str) and _ISO_DATE.fullmatch(value) for value in values) else "text"
-    )
-
-
-def _is_copied(field: RecordField, labelled: Labelled, is_declared: bool) -> bool:
-    if field.type not in ("text", "list") or field.item_type != "text" or (is_declared and field.choices):
+def _recurs(field: RecordField, values: Sequence[Any], read: Read) -> bool:
+    """Whether the values look like a closed set."""
+    counts = Counter(item for value in values for item in items_of(value))
+    if not _choices(field, values) or list(counts.values()).count(1) > _MAX_UNIQUE * counts.total():
         return False
-    pairs = [
-        (label_text(item), input)
-        for input, record in labelled
-        for item in (_items(record.get(field.name)) if field.type == "list" else [record.get(field.name)])
-        if input is not None and item is not None
+    if any(isinstance(item, float) for item in counts):
+        return False
+    if field.type != "number":
+        return True
+    # Amounts that happen to recur are no scale, and nor are numbers that stand in the input.
+    given = [(input, label_text(row[field.name])) for input, row in read if row.get(field.name) is not None]
+    standing = sum(number in _NUMBER.findall(as_text(input)) for input, number in given)
+    return bool(max(counts) - min(counts) <= 10) and standing <= len(given) / 2
+
+
+def _can_be_copied(field: RecordField) -> bool:
+    return field.type in ("text", "list") and field.item_type == "text" and not field.choices
+
+
+def _located(field: RecordField, read: Read) -> Located:
+    return [
+        (row, find_span(text, input))
+        for row, (input, record) in enumerate(read if _can_be_copied(field) else ())
+        for text in _phrases(record.get(field.name))
     ]
-    return bool(pairs) and all(find_span(text, input) for text, input in pairs)
 
 
-def _overlapping(names: Sequence[str], record: Mapping[str, Any], input: Input) -> set[str]:
-    spans = [(name, find_span(text, input)) for name in names for text in _phrases(record.get(name))]
-    pairs = permutations([(name, span) for name, span in spans if span], 2)
-    return {name for (name, span), (other, beside) in pairs if name != other and span.overlaps(beside)}
+def _overlapping(spans: Mapping[str, Located]) -> set[str]:
+    """Return the fields that share words with another in some lesson."""
+    places = sorted(
+        ((row, span.source or ""), span.start, span.end, name)
+        for name, found in spans.items()
+        for row, span in found
+        if span
+    )
+    shared: set[str] = set()
+    for i, (text, _, end, name) in enumerate(places):
+        for j in range(i + 1, len(places)):
+            other_text, start, _, other = places[j]
+            if other_text != text or start >= end:
+                break
+            if other != name:
+                shared |= {name, other}
+    return shared
 
 
 def _typical(values: Sequence[Any]) -> tuple[str, ...]:
@@ -152,29 +167,6 @@ def _items(value: Any) -> list[Any]:
         return list(value) if isinstance(value, list | tuple) else [value]
     listed = parse_list(value.strip())
     return list(listed) if isinstance(listed, tuple) else list(value.split("|"))
-
-
-def _as_type(type: FieldType, value: str | int | float | bool) -> Any:
-    text = trimmed(label_text(value))
-    if type == "text":
-        return text
-    if is_missing(text):
-        return None
-    if type == "boolean":
-        read: Any = {"1": True, "0": False}.get(text, boolean_in(text))
-    elif type == "number":
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        read = value if is_number else numbers_in([text]).get(text)
-        read = read if read is None else _plain(read)
-    else:
-        read = next((day.isoformat() for day in dates_in([text]).values()), None)
-    if read is None:
-        raise ValueError(f"it takes a {type}")
-    return read
-
-
-def _plain(number: float) -> int | float:
-    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 @lru_cache(maxsize=64)

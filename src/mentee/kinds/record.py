@@ -11,7 +11,8 @@ from typing import Any
 from mentee.errors import InputError
 from mentee.example import Example, Input, LabelValue, checked_label, label_key, label_text
 from mentee.kinds.base import Metrics, NumericValues, Pairs, ReplyParser
-from mentee.kinds.fields import MAX_FIELDS, converted, fields_of_schema, infer_fields, open_field, typed
+from mentee.kinds.field_values import check_fits, with_formats
+from mentee.kinds.fields import MAX_FIELDS, converted, with_fields
 from mentee.kinds.spans import Span, find_span, nearest_span, separate_spans
 from mentee.kinds.text import GeneratedKind
 from mentee.messages import Fix, Message, option
@@ -62,19 +63,26 @@ class Records(GeneratedKind):
     def is_implied_by(self, examples: Sequence[Example]) -> bool:
         return any(isinstance(example.label, Record) for example in examples)
 
+    def with_formats(self, task: Task, examples: Sequence[Example]) -> Task:
+        task = with_formats(task, [as_record(row.label) for row in examples if row.label is not None])
+        if len(task.fields) > MAX_FIELDS:
+            raise InputError(
+                f"A record has at most {MAX_FIELDS} fields, and these have {len(task.fields):,}.",
+                "Use fewer.",
+            )
+        return task
+
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         """A value takes the form that its field has already. A field that is null is left out."""
-        records = [None if example.label is None else as_record(example.label) for example in examples]
-        records = _typed(task, records)
-        fields = _with_new_fields(task, [record for record in records if record])
+        fields = {name_key(field.name): field for field in self.with_formats(task, examples).fields}
         return [
-            replace(example, label=None if record is None else _normalised(record, fields, task))
-            for example, record in zip(examples, records, strict=True)
+            row if row.label is None else replace(row, label=_normalised(as_record(row.label), fields, task))
+            for row in examples
         ]
 
     def describe(self, task: Task, labelled: Iterable[tuple[Input | None, LabelValue]]) -> Task:
         records = [(input, label) for input, label in labelled if isinstance(label, Mapping)]
-        return replace(task, fields=infer_fields(records, fields_of_schema(task.settings.schema)))
+        return with_fields(task, records)
 
     def _check_labels(self, task: Task, examples: Sequence[Example]) -> None:
         """`normalise` refuses what is no record."""
@@ -179,45 +187,16 @@ def as_record(label: LabelValue) -> Record:
     return label if isinstance(label, Record) else Record(label)
 
 
-def _typed(task: Task, records: Sequence[Record | None]) -> list[Record | None]:
-    """A column's cells are read together, unless its field is known to hold text."""
-    texts = {name_key(field.name) for field in task.fields if field.type in ("text", "list")}
-    cells = [record for record in records if isinstance(record, Cells)]
-    names = [
-        name for name in dict.fromkeys(name for row in cells for name in row) if name_key(name) not in texts
-    ]
-    columns = {name: iter(typed([row[name] for row in cells])) for name in names}
-    return [
-        Record(record | {name: next(columns[name]) for name in names})
-        if isinstance(record, Cells)
-        else record
-        for record in records
-    ]
-
-
-def _with_new_fields(task: Task, records: Sequence[Record]) -> dict[str, RecordField]:
-    """By `name_key`. A declared schema takes no new field."""
-    fields = {name_key(field.name): field for field in task.fields}
-    for name in dict.fromkeys(name for record in records for name in record):
-        values = [record[name] for record in records if record[name] is not None]
-        if name_key(name) not in fields and values:
-            if task.settings.schema:
-                known = excerpt(", ".join(field.name for field in task.fields), 200)
-                raise InputError(f"The schema has no field '{excerpt(name)}'.", f"Its fields are: {known}.")
-            fields[name_key(name)] = open_field(name, values)
-    if len(fields) > MAX_FIELDS:
-        raise InputError(
-            f"A record has at most {MAX_FIELDS} fields, and these have {len(fields):,}.", "Use fewer."
-        )
-    return fields
-
-
 def _normalised(record: Record, fields: Mapping[str, RecordField], task: Task) -> Record:
     values = {}
     for name, value in record.items():
         if value is None:
             continue
-        field = fields[name_key(name)]
+        field = fields.get(name_key(name))
+        if field is None:
+            known = excerpt(", ".join(field.name for field in task.fields), 200)
+            raise InputError(f"The schema has no field '{excerpt(name)}'.", f"Its fields are: {known}.")
+        check_fits(field, value, isinstance(record, Cells), bool(task.settings.schema))
         try:
             values[field.name] = read = converted(field, value)
             if task.settings.schema:

@@ -7,9 +7,9 @@ from statistics import fmean, pvariance
 
 import numpy as np
 
-from mentee.data.values import parse_numbers
+from mentee.data.values import NUMBER, SCORE, Format, best_formats, numbers_of, the_format
 from mentee.errors import InputError
-from mentee.example import Example, Input, LabelValue
+from mentee.example import Example, Input, LabelValue, label_text
 from mentee.kinds.base import Groups, Metrics, NumericValues, Pairs
 from mentee.kinds.choice import LabelEncoding, ListedKind
 from mentee.kinds.labels import Labels
@@ -45,7 +45,7 @@ class Scale(Labels):
     metrics_note = "Mean absolute error, quadratic weighted kappa and rank correlation."
 
     def refuse_doubtful(self, task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
-        if parse_numbers(task.values) is not None:
+        if _numbers(task, task.values) is not None:
             return
         unordered = [label for label in _labels_of(examples) if not task.label_for(label)]
         unordered += [label.value for label in task.labels if not label.is_declared]
@@ -64,7 +64,7 @@ class Scale(Labels):
 
     def remark_on_new(self, task: Task, label: Label, is_unexpected: bool) -> str | None:
         """Even a file seldom widens a scale on purpose."""
-        numbers = parse_numbers([*task.values, label.value])
+        numbers = _numbers(task, [*task.values, label.value])
         if numbers is None or len(task.labels) < 2:
             return None
         lowest, highest = task.labels[0], task.labels[-1]
@@ -72,10 +72,24 @@ class Scale(Labels):
             return None
         return f"It is outside the scale's range, which was {lowest.name} to {highest.name}."
 
+    def with_formats(self, task: Task, examples: Sequence[Example]) -> Task:
+        stored = task.settings.label_formats.get(SCORE)
+        new = [
+            label for label in _labels_of(examples) if isinstance(label, str) and not task.label_for(label)
+        ]
+        texts = [
+            label_text(label) for label in (*task.values, *_labels_of(examples)) if _is_as_written(label)
+        ]
+        best = best_formats(texts, known=Format.parse(stored) if stored else NUMBER)
+        if not new or best == [NUMBER]:
+            return task
+        format = the_format(best, new if len(best) == 1 else texts, SCORE, "label_formats")
+        return replace(task, settings=replace(task.settings, label_formats={SCORE: str(format)}))
+
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
-        checked = super().normalise(task, examples)
+        task, checked = self.with_formats(task, examples), super().normalise(task, examples)
         for label in _labels_of(checked):
-            if not task.label_for(label) and parse_numbers([label]) is None:
+            if not task.label_for(label) and _numbers(task, [label]) is None:
                 raise InputError(
                     f"The score '{excerpt(label)}' is not a number.",
                     Fix(
@@ -101,7 +115,7 @@ class Scale(Labels):
 
     def describe(self, task: Task, labelled: Iterable[tuple[Input | None, LabelValue]]) -> Task:
         """A scale of numbers is in their order, however they arrived."""
-        numbers = parse_numbers(task.values)
+        numbers = _numbers(task, task.values)
         if numbers is None:
             return task
         return replace(task, labels=tuple(sorted(task.labels, key=lambda label: numbers[label.value])))
@@ -129,7 +143,7 @@ class Scale(Labels):
     def numeric_values(self, task: Task, truths: Iterable[LabelValue]) -> NumericValues:
         """Each label's number if the scale is of numbers, or else its step."""
         labels = list(dict.fromkeys([*task.values, *truths]))
-        numbers = parse_numbers([task.spelt(label) for label in labels])
+        numbers = _numbers(task, [task.spelt(label) for label in labels])
         if numbers is None:
             return {label: task.position_of(label) or 0 for label in labels}
         return {label: numbers[task.spelt(label)] for label in labels}
@@ -151,6 +165,15 @@ def score_metrics(pairs: Sequence[tuple[float, float]]) -> Metrics:
         "kappa": 1 - squared_error / by_chance if by_chance else None,
         "spearman": rank_correlation(pairs),
     }
+
+
+def _numbers(task: Task, labels: Iterable[LabelValue]) -> dict[LabelValue, float] | None:
+    return numbers_of(labels, task.settings.label_formats.get(SCORE))
+
+
+def _is_as_written(label: LabelValue) -> bool:
+    """A float was never written with any particular mark."""
+    return isinstance(label, str | int)
 
 
 def _labels_of(examples: Iterable[Example]) -> list[LabelValue]:

@@ -16,6 +16,7 @@ from mentee.task import ADVICE, Label, Rewrite, Task, TaskSettings, TaskVersion,
 from mentee.util.text import excerpt
 
 MAX_LABELS = 5000
+"""A task can hold so many, as earlier releases let it. Teaching stops at fewer."""
 MAX_LABEL_LENGTH = 200
 
 _LABELS_TO_DESCRIBE = 1000
@@ -148,6 +149,19 @@ def set_settings(connection: Connection, task: Task, /, **values: Any) -> None:
         change(connection, task, settings=settings)
 
 
+def keep_sorts(connection: Connection, task: Task) -> None:
+    """Store the sorts that its fields were read with. That changes no answer, so it is no new revision."""
+    if task.fields:
+        connection.execute(
+            update(tasks).where(tasks.c.key == task.key).values(settings=asdict(task.settings))
+        )
+
+
+def check_label_count(count: int, limit: int) -> None:
+    if count > limit:
+        raise InputError(f"A task can have at most {limit:,} labels.", _wrong_column_hint())
+
+
 def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> Task:
     """Return the task as it would be with these labels too. The first spelling of a label is kept."""
     new: dict[str, Tag] = {}
@@ -156,8 +170,7 @@ def with_labels(task: Task, values: Iterable[LabelValue], first_id: int = 1) -> 
     for value in chain.from_iterable(map(tags_of, values)):
         if not task.label_for(value):
             new.setdefault(loose_key(value), value)
-    if len(task.labels) + len(new) > MAX_LABELS:
-        raise InputError(f"A task can have at most {MAX_LABELS:,} labels.", _wrong_column_hint())
+    check_label_count(len(task.labels) + len(new), MAX_LABELS)
     for value in new.values():
         check_label_length(value)
     added = [Label(first_id + i, value, label_text(value)) for i, value in enumerate(new.values())]
