@@ -137,7 +137,7 @@ async def completed(engine: Engine, correction: Example, answer: LabelValue | No
     if not missing:
         return correction
     if known is None:
-        known = (await predict(engine, correction, PredictConfig())).label
+        known = (await predict(engine, correction, PredictConfig(min_confidence=0))).label
     if known is None:
         raise InputError("The other fields could not be predicted.", f"Give {', '.join(missing)} too.")
     kept = {name: as_record(known)[name] for name in missing}

@@ -1,13 +1,14 @@
 """What a caller asks of `predict`, declared once for the library, the command line and the server."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict, Unpack
 
 from mentee.data.examples import FrameColumns
 from mentee.errors import InputError
 from mentee.prediction.prompts import DEFAULT_K
 from mentee.prediction.strategies import AUTO, STRATEGIES, Strategy, strategy_named
+from mentee.task import Task
 from mentee.util.arguments import check_keywords, if_given, probability, whole_number
 
 _MAX_K = 1000
@@ -66,6 +67,12 @@ class PredictConfig:
             strategies = [strategies]
         names = strategies or [strategy.name for strategy in STRATEGIES if not strategy.needs.probe]
         return list(dict.fromkeys(cls.of(strategy=name, k=k) for name in names))
+
+    def under_guide(self, task: Task) -> "PredictConfig":
+        """With the guide's `min_confidence`, unless the caller has asked for another."""
+        if self.min_confidence is None and task.settings.min_confidence:
+            return replace(self, min_confidence=task.settings.min_confidence)
+        return self
 
     @property
     def lessons_wanted(self) -> int:

@@ -187,7 +187,11 @@ class PredictionStream:
 async def answer_all(
     engine: Engine, examples: Sequence[Example], config: PredictConfig, title: str, fresh: bool
 ) -> list[Prediction]:
-    """Answer test rows. Their replies are kept for the next test, which reuses them unless it is `fresh`."""
+    """Answer test rows. Their replies are kept for the next test, which reuses them unless it is `fresh`.
+
+    A test scores every row, so the guide's `min_confidence` is set aside.
+    """
+    config = replace(config, min_confidence=config.min_confidence or 0)
     stream, answers = PredictionStream(engine, config, len(examples)), []
     try:
         await stream.open(title, keep_journal=True, fresh=fresh)

@@ -66,7 +66,7 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
             await stream.open("Labelling")
             async for answer in stream.through(examples):
                 if not examples[len(cells)].is_blank:
-                    recorder.keep_masked(task, examples[len(cells)], answer)
+                    recorder.serve_row(task, examples[len(cells)], answer)
                     can_retry |= bool(answer.error)
                 cells.append(cells_of(answer, "client"))
             path = source.path.with_stem("labelled")
@@ -124,7 +124,7 @@ async def suggest_rows(job: Job, engine: Engine, recorder: Recorder) -> dict[str
     for guess in chosen:
         row = rows[int(guess.id or 0)]
         marked = replace(row, metadata={**row.metadata, SAMPLING_COLUMN: guess.sampling})
-        recorder.keep_masked(task, marked, guess)
+        recorder.put_up(task, marked, guess)
     if not chosen:
         return {"state": "done", "message": "No row of this file is left to label."}
     return {"state": "done", "message": f"Put {counted(len(chosen), 'row')} up for review."}

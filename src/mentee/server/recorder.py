@@ -67,7 +67,7 @@ class Recorder:
         """The same for a row of a file, which still holds what the task masks."""
         self.serve(task, *_masked(task, example, prediction), task.revision)
 
-    def keep_masked(self, task: Task, example: Example, guess: Prediction) -> None:
+    def put_up(self, task: Task, example: Example, guess: Prediction) -> None:
         """Keep a row of a file that a person is to label. Nobody was served it."""
         self._keep(task, *_masked(task, example, replace(guess, vector=None)), task.revision, is_audit=False)
 
