@@ -220,6 +220,34 @@ def test_the_totals_of_an_excel_table_are_no_lesson_but_a_running_total_is():
     assert len(read_examples("sums.xlsx")) == 3
 
 
+def test_a_cell_merged_across_the_table_is_a_note_unless_every_row_has_one():
+    book = small_workbook()
+    book.active.append(["Checked by Ann"])
+    book.active.merge_cells("A4:F4")
+    book.save("note.xlsx")
+    book.active.delete_cols(2)
+    for row in (1, 2, 3):
+        book.active.merge_cells(f"A{row}:F{row}")
+    book.save("wide.xlsx")
+    assert [len(read_examples(name)) for name in ("note.xlsx", "wide.xlsx")] == [2, 3]
+
+
+def test_a_labelling_job_is_done_though_totals_have_no_answer_and_moves_a_chart_aside(serve):
+    book = small_workbook()
+    book.active.append([None, 7])
+    book.active.add_table(Table(displayName="Tickets", ref="A1:B4", totalsRowCount=1))
+    book.active.add_chart(BarChart(), "D2")
+    book.save("in.xlsx")
+    api = serve("--embedder", "openai:words", "--strategy", "no_llm")
+    api.learn()
+    started = api("POST", "/v1/tasks/tickets/files/label?name=in.xlsx", Path("in.xlsx").read_bytes(), 202)
+    job = api.finished(started)
+    assert (job["state"], job["message"]) == ("done", "Labelled 2 rows.")
+    Path("out.xlsx").write_bytes(api("GET", f"/v1/jobs/{job['id']}/file"))
+    assert [cell.value for cell in openpyxl.load_workbook("out.xlsx").active["E"]][2:] == ["answered", None]
+    assert b"<from><col>8<" in parts_of("out.xlsx")["xl/drawings/drawing1.xml"]
+
+
 def given_back(content, *answer):
     Path("in.csv").write_bytes(content.encode())
     file = ExampleFile("in.csv", Columns(["text"]), needs_label=False)

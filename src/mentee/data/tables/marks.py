@@ -10,7 +10,7 @@ _SIGN = re.compile(r"\s*[=+\-@]")
 # An amount such as -5, -1,234.50, -£5 or +12%, or a dash that stands for none.
 _AMOUNT = re.compile(r" *[+-]([$£€¥]?[.,]?\d++([.,' \u00a0]\d++)*+([eE][+-]?\d+)?( ?[%$£€¥])?)? *")
 # A function that is called, a link to a program (cmd|' /C calc'!A0), or one to another sheet or file.
-_REACHES_OUT = re.compile(r"[^\W\d][\d.]*+\(|^[^|]*+\|[^!]*+!|['\]]\w{0,31}!\S|\w!\$?[a-z]{1,3}\$?\d", re.I)
+_REACHES_OUT = re.compile(r"[^\W\d]\d*+\(|^[^|]*+\|[^!]*+!|['\]]\w{0,31}!\S|\w!\$?[a-z]{1,3}\$?\d", re.I)
 _OPERAND = r'(?:[\s(+\-@]|[a-z]++\s++\()*+(?:\$?[a-z]{1,3}\$?\d++|[\d.]++(?:e[+-]?\d++)?|"[^"]*+")[\s)%]*+'
 _SUM = re.compile(rf"{_OPERAND}(?:[-+*/^&:<>=,;]++{_OPERAND})*+", re.I)
 _OF_ANSWERS = re.compile(r"(mentee_)*prediction(_.*)?")

@@ -4,12 +4,12 @@ import io
 import re
 import zipfile
 import zlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import IO
-from xml.dom import minidom
+from xml.etree import ElementTree
 from xml.parsers import expat
 
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
@@ -24,6 +24,7 @@ Attributes = dict[str, str]
 Box = tuple[int, int, int, int]
 """The first column, first row, last column and last row of a range, counted from 1."""
 
+_DAMAGE = (expat.ExpatError, SyntaxError, ValueError, TypeError, KeyError, zipfile.BadZipFile, zlib.error)
 _AGGREGATE = re.compile(
     r"\b(?:SUM|SUBTOTAL|AGGREGATE|AVERAGE|COUNTA?|MEDIAN|MIN|MAX)\((?:\d+,)*\$?([A-Z]{1,3})\$?\d+:\$?\1\$?(\d+)\)"
 )
@@ -41,63 +42,33 @@ class Area:
 
 
 def area_of(sheet: Sheet, inputs: Sequence[str]) -> Area:
-    """Find the table that has these columns. It reaches to a blank column, or as far as its filter."""
-    survey = _Survey(sheet.header_line)
-    try:
-        with zipfile.ZipFile(io.BytesIO(sheet.content)) as archive:
-            survey.read(archive.open(sheet.part))
-            tables = [_table_in(archive.read(part)) for part in linked_parts(archive, sheet.part, "table")]
-    except (
-        expat.ExpatError,
-        SyntaxError,
-        ValueError,
-        TypeError,
-        KeyError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise InputError(
-            f"{sheet.name} is not a whole Excel workbook ({excerpt(error)}).",
-            "Save it again as .xlsx or CSV.",
-        ) from None
-    places = [place for place, name in enumerate(sheet.columns, 1) if name in inputs] or [
-        1,
-        len(sheet.columns),
-    ]
-    left, right = min(places), max(places)
-
-    def holds_inputs(box: Box) -> bool:
-        return box[0] <= min(places) and max(places) <= box[2] and box[1] <= sheet.header_line + 1 <= box[3]
-
-    used, totals = survey.columns, set()
-    own = next(((box, rows) for box, rows in tables if holds_inputs(box)), None)
-    if own:
-        (left, _, right, bottom), totals_rows = own
-        totals = set(range(bottom + 1 - totals_rows, bottom + 1))
-    else:
-        for box in filter(holds_inputs, survey.filters):
-            left, right = box[0], max([right, *(column for column in used if column <= box[2])])
-        left, right = _widest(
-            left, right, used - {box[0] for box, _ in tables} - {box[2] for box, _ in tables}
-        )
-        # A cell that is merged across the whole table is a note, and does not widen it.
-        right = max(
-            [right, *(box[2] for box in survey.merges if left < box[0] <= right or box[0] == left == right)]
-        )
-    columns = sheet.columns[left - 1 : right]
-    sizes = {row.number or 0: sum(bool(row.cells[name].strip()) for name in columns) for row in sheet.rows()}
-    summing = {row for column in range(left, right + 1) for row in survey.totals[column]} & sizes.keys()
-    if len(summing) <= len(sizes) / 2:  # Or else the column holds a running total.
-        usual = median([*filter(None, sizes.values())] or [0])
-        totals |= {row for row in summing if sizes[row] < usual or not sizes.get(row + 1)}
-    notes = {box[1] for box in survey.merges if box[0] <= left < right <= box[2] and right - left > 1}
-    beyond = [column for column in (*used, *(box[0] for box in survey.merges)) if column > right]
-    return Area(
-        left,
-        right,
-        min(beyond, default=MAX_COLUMNS + 2) - right - 2,
-        frozenset(row for row, size in sizes.items() if not size or row in totals or row in notes),
+    """Find the table that has these columns."""
+    survey, rows = _surveyed(sheet), list(sheet.rows())
+    # Cells that are merged in the header or in most rows are columns. Any other wide one is a note.
+    spans = Counter((left, right) for left, _, right, _ in survey.merges)
+    regular = {(left, right) for left, top, right, _ in survey.merges if top <= sheet.header_line}
+    regular |= {span for span, times in spans.items() if times > len(rows) / 2}
+    used = survey.columns.union(*(range(left, right + 1) for left, right in regular))
+    places = [place for place, name in enumerate(sheet.columns, 1) if name in inputs]
+    left, right = _edges(survey, used, min(places, default=1), max(places, default=len(sheet.columns)))
+    notes = {
+        top
+        for first, top, last, _ in survey.merges
+        if first <= left < right <= last and last - first > 1 and (first, last) not in regular
+    }
+    # No answer may land in a merged cell.
+    right = max(
+        [
+            right,
+            *(last for first, top, last, _ in survey.merges if left <= first <= right and top not in notes),
+        ]
     )
+    names = sheet.columns[left - 1 : right]
+    sizes = {row.number or 0: sum(bool(row.cells[name].strip()) for name in names) for row in rows}
+    others = notes | _totals(survey, left, right, sizes)
+    beyond = [column for column in (*used, *(first for first, _ in spans)) if column > right]
+    room = min(beyond, default=MAX_COLUMNS + 2) - right - 2
+    return Area(left, right, room, frozenset(row for row, size in sizes.items() if not size or row in others))
 
 
 def linked_parts(archive: zipfile.ZipFile, part: str, kind: str | None = None) -> list[str]:
@@ -165,19 +136,21 @@ class _Survey(SheetParser):
         """Those that are in use. Cells with only a format are not."""
         self.totals: defaultdict[int, set[int]] = defaultdict(set)
         """For each column, the rows whose formula sums up cells above it."""
+        self.tables: dict[Box, bool] = {}
+        """Each Excel table, and whether it ends in totals."""
         self.filters: list[Box] = []
         self.merges: list[Box] = []
-        self._header_row, self._is_formula = header_row, False
+        self.header_row, self._is_formula = header_row, False
 
     def start(self, name: str, attributes: Attributes) -> None:
         tag = self.tag(name)
         # One that is filled down a column is no total.
         self._is_formula = tag == "f" and len(set(re.findall(r"\d+", attributes.get("ref", "")))) < 2
-        if tag in ("v", "is", "f") and self.row >= self._header_row:
+        if tag in ("v", "is", "f") and self.row >= self.header_row:
             self.columns.add(self.column)
         elif tag == "autoFilter" and "ref" in attributes:
             self.filters.append(box_of(attributes["ref"]))
-        elif tag == "mergeCell" and (box := box_of(attributes["ref"]))[3] >= self._header_row:
+        elif tag == "mergeCell" and (box := box_of(attributes["ref"]))[3] >= self.header_row:
             self.merges.append(box)
 
     def text(self, text: str) -> None:
@@ -186,16 +159,48 @@ class _Survey(SheetParser):
             self.totals[self.column].add(self.row)
 
 
-def _table_in(xml: bytes) -> tuple[Box, int]:
-    """Return the range of an Excel table, and the number of its rows of totals."""
-    table = minidom.parseString(xml).documentElement
-    assert table
-    return box_of(table.getAttribute("ref")), int(table.getAttribute("totalsRowCount") or 0)
+def _surveyed(sheet: Sheet) -> _Survey:
+    survey = _Survey(sheet.header_line)
+    try:
+        with zipfile.ZipFile(io.BytesIO(sheet.content)) as archive:
+            survey.read(archive.open(sheet.part))
+            for part in linked_parts(archive, sheet.part, "table"):
+                table = ElementTree.fromstring(archive.read(part)).attrib
+                survey.tables[box_of(table["ref"])] = table.get("totalsRowCount", "0") != "0"
+    except _DAMAGE as error:
+        raise InputError(
+            f"{sheet.name} is not a whole Excel workbook ({excerpt(error)}).",
+            "Save it again as .xlsx or CSV.",
+        ) from None
+    return survey
 
 
-def _widest(left: int, right: int, used: set[int]) -> tuple[int, int]:
+def _edges(survey: _Survey, used: set[int], left: int, right: int) -> tuple[int, int]:
+    """Widen these columns to their Excel table, or else over their filter and up to a blank column."""
+
+    def holds_them(box: Box) -> bool:
+        return box[0] <= left and right <= box[2] and box[1] <= survey.header_row + 1 <= box[3]
+
+    if table := next(filter(holds_them, survey.tables), None):
+        return table[0], table[2]
+    if filtered := next(filter(holds_them, survey.filters), None):
+        left, right = filtered[0], max([right, *(column for column in used if column <= filtered[2])])
+    used = used - {edge for first, _, last, _ in survey.tables for edge in (first, last)}
     while left - 1 in used:
         left -= 1
     while right + 1 in used:
         right += 1
     return left, right
+
+
+def _totals(survey: _Survey, left: int, right: int, sizes: Mapping[int, int]) -> set[int]:
+    """Return the rows that an Excel table calls its totals, and those that sum up a column above them.
+
+    `sizes` counts each row's filled cells. A full row amid the others is data, whatever its formulas.
+    """
+    stated = {box[3] for box, has_totals in survey.tables.items() if has_totals and box[::2] == (left, right)}
+    summing = {row for column in range(left, right + 1) for row in survey.totals[column]} & sizes.keys()
+    if len(summing) > len(sizes) / 2:  # The column holds a running total.
+        return stated
+    usual = median([*filter(None, sizes.values())] or [0])
+    return stated | {row for row in summing if sizes[row] < usual or not sizes.get(row + 1)}
