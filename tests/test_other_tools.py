@@ -244,6 +244,28 @@ def test_a_zip_of_one_table_is_read_and_any_other_is_refused():
         zipped("train.csv", "test.csv")
 
 
+def test_a_folder_is_learned_without_its_test_split_and_by_its_annotators_majority(mentee):
+    files = {
+        "hub/data/train.jsonl": lines({"text": text, "label": i % 2} for i, text in enumerate(TEXTS)),
+        "hub/data/unsupervised.jsonl": lines(
+            [{"text": "No label", "label": -1}, {"text": "Yes", "label": 1}]
+        ),
+        "hub/data/test-00000-of-00001.jsonl": lines([{"text": "Held out", "label": 1}]),
+        "hub/training/validation/0.jsonl": lines([{"text": "Held out too", "label": 0}]),
+        "hub/README.md": "# A dataset card",
+        "hub/dataset_infos.json": '{"default": {"description": ""}}',
+        **{f"team/{name}.jsonl": doccano("jsonl", LABELS) for name in ("ann", "bob")},
+        "team/cy.jsonl": doccano("jsonl", ["other"] * 3 + [None]),
+    }
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+    done = mentee("learn", "hub", "--max-critiques", 0, "--embedder", "local:minilm")
+    assert ("5 new" in done.out, "Leaving out the test" in done.err) == (True, True)
+    done = mentee("learn", "team", "--max-critiques", 0, "--task", "t", "--embedder", "local:minilm")
+    assert "the majority stands" in done.err
+
+
 def numbered(labels, name="a.jsonl", **options):
     rows = lines({"text": f"text {i}", "label": label} for i, label in enumerate(labels))
     return [row.label for row in read(name, rows, **options)]

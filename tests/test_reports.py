@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import re
 import zipfile
 from pathlib import Path
 
 import openpyxl
 import pytest
+from openpyxl.xml.constants import SHEET_MAIN_NS
 from workbooks import sheets
 
 from mentee import InputError, read_examples
@@ -90,14 +92,19 @@ def test_a_comma_in_every_line_does_not_outrank_more_semicolons(quote):
     assert pairs("bank.csv", input=2, label=4) == [("Baker", "food"), ("Fuel", "car")]
 
 
-def with_rows(xml):
+def with_rows(xml, shared_text=""):
     """A workbook whose sheet has these rows."""
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    ends = {"</sheetData>": xml, "</Types>": f'<Override PartName="/xl/shared.xml" ContentType="{kind}"/>'}
     with (
         zipfile.ZipFile(io.BytesIO(sheets(Data=[["Subject"]]))) as old,
         zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as new,
     ):
         for part in old.namelist():
-            new.writestr(part, old.read(part).replace(b"</sheetData>", f"{xml}</sheetData>".encode()))
+            new.writestr(
+                part, re.sub("|".join(ends), lambda end: ends[end[0]] + end[0], old.read(part).decode())
+            )
+        new.writestr("xl/shared.xml", f'<sst xmlns="{SHEET_MAIN_NS}"><si><t>{shared_text}</t></si></sst>')
     return stream.getvalue()
 
 
@@ -110,6 +117,7 @@ def with_rows(xml):
         (lambda: json.dumps({"text": "a", **dict.fromkeys(range(20_000))}).encode(), "over 16,384 columns"),
         (lambda: "\n".join(f'{{"text": "a", "{n}": 1}}' for n in range(5000)).encode(), "leave out over"),
         (lambda: with_rows("<row><c><v>1</v></c></row>" * 500_000), "over 100 times its size"),
+        (lambda: with_rows('<row><c t="s"><v>0</v></c></row>' * 9000, "x" * 32_000), "1,000 times its size"),
         (
             lambda: with_rows("".join(f'<row><c r="XFD{n}"><v>1</v></c></row>' for n in range(2, 3000))),
             "delete stray cells",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -59,9 +60,11 @@ def learn(
 
     Only what is new is learned, so running it again resumes.
     """
+    from mentee.data.tables.archives import is_folder_of_annotators
     from mentee.example import Example
     from mentee.learning.options import LearnConfig, remembered_columns
     from mentee.parallel.learn import learn_folder
+    from mentee.parallel.shards import without_held_out
 
     _check_sources(
         file,
@@ -71,7 +74,8 @@ def learn(
     options = description.options(training if file else replace(training, max_critiques=0))
     options |= {"probe": probe, "author": author}
     config = LearnConfig.of(**options)
-    shards = shards_of(file, cluster, run.batch, table.files)
+    is_one_table = file and not cluster.ray and is_folder_of_annotators(Path(file).expanduser())
+    shards = [] if is_one_table else without_held_out(shards_of(file, cluster, run.batch, table.files))
     if shards and sample.limit:
         raise not_for_folders("--limit")
     reading = table.reading(description.guide, description.stated_kind)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from mentee.data.formats.conversion import ConvertedTable
-from mentee.data.label_cells import is_switch
+from mentee.data.label_cells import switches_among
 from mentee.data.tables.delimited import DelimitedTable
 from mentee.data.tables.frames import FrameTable
 from mentee.data.tables.table import Table, paths_of_texts, value_at
@@ -299,7 +299,7 @@ def _with_repeats(table: Table, chosen: Columns) -> Columns:
 def _with_one_hot(table: Table, chosen: Columns) -> Columns:
     """Take columns of 0 and 1 as tags, but only if little else is left: they may be facts about a row."""
     free = _candidates(table, chosen)
-    switches = [column for column in free[:500] if is_switch(table, column)]
+    switches = switches_among(table, free[:500])
     is_plain = len(switches) > 1 and len(free) - len(switches) == (0 if chosen.inputs else 1)
     return _with_tag_columns(chosen, switches) if is_plain else chosen
 

@@ -118,7 +118,7 @@ def record_reader(columns: Sequence[str]) -> LabelReader:
 
 def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
     """Return the reader of tags: each column is a tag that its cells switch on, or each cell holds one."""
-    keys = {column: _keys_in(table, column) for column in columns}
+    keys = _keys_in(table, columns)
     others = [column for column in columns if not keys[column] <= _ON | _OFF | _MISSING]
     if not others:
         is_off_blank = all(found & _OFF <= {""} for found in keys.values())
@@ -129,7 +129,7 @@ def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
             f"The columns of tags in {table.name} hold only {excerpt(' and '.join(sorted(values)), 100)}.",
             "Write 1 where a tag applies, and 0 where it does not.",
         )
-    if switch := next((column for column in columns if is_switch(table, column)), None):
+    if switch := next((column for column in columns if _is_switch(keys[column])), None):
         raise InputError(
             f"The column '{switch}' of {table.name} holds only yes or no, but '{others[0]}' holds other "
             "values too.",
@@ -145,9 +145,12 @@ def tag_columns_reader(table: Table, columns: Sequence[str]) -> LabelReader:
     return LabelReader(tags, "Each of their cells is a tag.")
 
 
-def is_switch(table: Table, column: str) -> bool:
-    """Whether it holds both yes and no, and nothing else."""
-    keys = _keys_in(table, column)
+def switches_among(table: Table, columns: Sequence[str]) -> list[str]:
+    """Return the columns that hold both yes and no, and nothing else."""
+    return [column for column, keys in _keys_in(table, columns).items() if _is_switch(keys)]
+
+
+def _is_switch(keys: set[str]) -> bool:
     return keys <= _ON | _OFF | _MISSING and bool(keys & _ON and keys & _OFF)
 
 
@@ -156,8 +159,9 @@ def are_switches(cells: Iterable[Any]) -> bool:
     return set(map(_key_of, cells)) <= _ON | _OFF | _MISSING
 
 
-def _keys_in(table: Table, column: str) -> set[str]:
-    return {_key_of(value_at(row.cells, column)) for row in islice(table.rows(), _SAMPLE_ROWS)}
+def _keys_in(table: Table, columns: Sequence[str]) -> dict[str, set[str]]:
+    sample = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
+    return {column: {_key_of(value_at(cells, column)) for cells in sample} for column in columns}
 
 
 def filled(cell: Any) -> Any:

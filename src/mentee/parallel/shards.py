@@ -9,15 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from mentee.data.examples import Reading
+from mentee.data.tables.archives import is_held_out_split, is_training_split
 from mentee.errors import InputError
 from mentee.learner.learner import Learner
 from mentee.memory.migrations import shard_marks
+from mentee.messages import notify
 from mentee.models.registry import full_embedder, full_model
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prompts import ANSWERING_TEMPLATES
 from mentee.session import TaskContext
+from mentee.util.text import excerpt
 
 _SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+_HUGGING_FACE_NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,12 +49,25 @@ def shards_in(folder: Path) -> list[Shard]:
     return sorted(found, key=lambda shard: shard.name)
 
 
+def without_held_out(shards: list[Shard]) -> list[Shard]:
+    """Leave out the test and validation splits that lie beside a training split."""
+    held_out = [shard.name for shard in shards if is_held_out_split(shard.name)]
+    if not (held_out and any(is_training_split(shard.name) for shard in shards)):
+        return shards
+    notify(
+        f"Leaving out the test and validation splits: {excerpt(', '.join(held_out), 200)}.",
+        "Evaluate on them, or name one to learn it too.",
+    )
+    return [shard for shard in shards if not is_held_out_split(shard.name)]
+
+
 def each_shard(folder: Path) -> Iterator[Shard]:
     """Like Spark and Arrow, this skips names that begin with . or _."""
     root = folder.absolute()
     for path in root.rglob("*"):
         name = path.relative_to(root).as_posix().removesuffix(".gz")
         is_hidden = any(part.startswith((".", "_")) for part in name.split("/"))
+        is_hidden |= path.name in _HUGGING_FACE_NOTES
         if name.lower().endswith(_SUFFIXES) and not is_hidden and path.is_file() and path.stat().st_size:
             yield Shard(path, name)
 

@@ -23,16 +23,22 @@ _BLANK_BYTES = 4  # An annotator who did nothing has a file of "[]", or of a lin
 _FROM_DOCCANO = re.compile(
     rb'"Comments": ?\[|\A[^\n]*,Comments\b|(?m:^"?__label__)|\A\[?\{"id": ?\d+, ?"data": ?"[^\n]*"label": ?\['
 )
-_TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.I)
-_HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval(uation)?)(?![a-z])", re.I)
+_SPLIT = re.compile(
+    r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|dev|eval(?:uation)?)(?![a-z])"
+)
 
 
 def is_training_split(name: str) -> bool:
-    return bool(_TRAINING.search(name))
+    return _split_in(name).startswith("train")
 
 
 def is_held_out_split(name: str) -> bool:
-    return bool(_HELD_OUT.search(name)) and not is_training_split(name)
+    return bool(_split_in(name)) and not is_training_split(name)
+
+
+def _split_in(name: str) -> str:
+    """Return the last word of a path that names a split, as in `training-data/test.csv`."""
+    return str(next(reversed(_SPLIT.findall(name.casefold())), ""))
 
 
 def check_expansion(name: str, archive: zipfile.ZipFile) -> None:
