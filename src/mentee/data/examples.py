@@ -93,7 +93,7 @@ class ExampleFile:
         self._documents = None
         if folder and is_of_documents:
             self._documents, asked = DocumentReader(folder, is_strict=False), Columns(["file"])
-        elif asked.names_files:
+        elif asked.names_files or remembered.names_files:
             self._documents = DocumentReader(
                 Path(path).expanduser().parent if is_file else Path(), is_strict=True
             )

@@ -82,6 +82,10 @@ class Kind(ABC):
         """The example without the personal data that the task masks."""
         return masked(example, task.settings.mask)
 
+    def with_formats(self, task: Task, examples: Sequence[Example]) -> Task:
+        """The task with the formats in which these labels write their numbers and dates."""
+        return task
+
     @abstractmethod
     def normalise(self, task: Task, examples: Sequence[Example]) -> list[Example]:
         """The examples with their labels in this kind's form."""

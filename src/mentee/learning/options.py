@@ -168,7 +168,7 @@ def columns_of(task: Task | None) -> Columns:
     settings = task.settings
     columns = Columns(settings.input_columns, settings.label_column, settings.option_columns)
     has_minus_one = True if task.label_for(-1) else False if task.label_for(0) else None
-    return replace(columns, has_minus_one=has_minus_one).for_kind(task.kind)
+    return replace(columns, has_minus_one=has_minus_one, names_files=settings.names_files).for_kind(task.kind)
 
 
 def remembered_columns(task: TaskMemory) -> Columns:

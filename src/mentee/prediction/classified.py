@@ -15,7 +15,6 @@ from mentee.example import Example, option_named
 from mentee.kinds import choice_kind_of
 from mentee.kinds.choice import LabelEncoding
 from mentee.memory.records import Lesson
-from mentee.messages import Message
 from mentee.models.base import Vectors
 from mentee.models.errors import Rejected
 from mentee.prediction.prediction import Prediction, probabilities_of, with_notice
@@ -34,7 +33,6 @@ class ClassifierResult:
     familiarity: float = 1.0
     correction: Lesson | None = None
     """A correction of this very input, which settles its answer."""
-    notices: Sequence[Message] = ()
     misfit: InputError | None = None
 
     def check_cells(self) -> None:

@@ -144,6 +144,8 @@ class Generating(Strategy):
             corrected = _corrected(replace(said, strategy=self.name), task, prepared.correction)
             return as_disputed(corrected, prepared.dispute)
         try:
+            for _, result in prepared.fields:
+                result.check_cells()
             chosen, usage = await self._probed(run, prepared)
         except CallError as error:
             return failed(example, self.name, error)
@@ -164,8 +166,7 @@ class Generating(Strategy):
                 ),
                 None if is_all_closed else notice,
             )
-        unread = dict.fromkeys(notice for _, result in chosen for notice in result.notices)
-        said = replace(said, strategy=self.name, usage=usage + said.usage, notices=(*said.notices, *unread))
+        said = replace(said, strategy=self.name, usage=usage + said.usage)
         if said.label is None or not chosen:
             return said
         answers = {

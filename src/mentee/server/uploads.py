@@ -70,9 +70,9 @@ class Upload:
     ) -> ExampleFile:
         first_label, *other_labels = self.label or [""]
         asked = Columns(self.input, first_label or None, self.options, self.note, other_raters=other_labels)
-        file = ExampleFile(
-            source, asked.for_kind(kind), columns_of(task), needs_label=needs_label, layout=self.layout
-        )
+        # A client's cells must never open the server's own files.
+        known = replace(columns_of(task), names_files=False)
+        file = ExampleFile(source, asked.for_kind(kind), known, needs_label=needs_label, layout=self.layout)
         if self.named_only and not self.options:
             file.columns = replace(file.columns, options=())
         if self.named_only and not self.note:
