@@ -250,8 +250,7 @@ class Service:
         def note_review(connection: Connection, known: Task) -> None:
             agreed = answer.label is not None and lesson.label == known.spelt(answer.label)
             served_answers.note_review(connection, known, answer, agreed)
-            if is_audit:
-                audits.note_check(connection, known, id)
+            audits.note_feedback(connection, known, id if is_audit else None)
 
         if answer.label is not None or answer.confidence is not None:  # Or there was no guess to agree with.
             await self.write(task, note_review)

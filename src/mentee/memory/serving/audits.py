@@ -19,6 +19,8 @@ from mentee.task import Task
 
 # Feedback that comes later than this after Review showed an audit is taken for an application's.
 _SECONDS_ON_OFFER = 3600
+# Once none is waiting, all count. But the first few may all have been wrong, and reported for that.
+_FEWEST_WITHOUT_A_TURN = 5
 
 _ITS_LESSON = (
     (lessons.c.task == answers.c.task) & (lessons.c.id == answers.c.question) & (lessons.c.source != "file")
@@ -47,21 +49,21 @@ def was_offered(connection: Connection, task: Task, id: str) -> bool:
     return bool(connection.scalar(select(exists().where(_of(task), answers.c.id == id, is_on_offer()))))
 
 
-def note_check(connection: Connection, task: Task, id: str) -> None:
-    """Record that the turn of this audit has come, and of those before it."""
-    has_had_its_turn = (answers.c.id <= id) & (is_on_offer() | IS_LABELLED)
-    connection.execute(update(answers).where(_of(task), has_had_its_turn).values(is_due=True))
+def note_feedback(connection: Connection, task: Task, audit: str | None) -> None:
+    """Record whose turn has come. `audit` is the answer's id, if Review offered it as one."""
+    if audit:
+        has_had_its_turn = (answers.c.id <= audit) & (is_on_offer() | IS_LABELLED)
+        connection.execute(update(answers).where(_of(task), has_had_its_turn).values(is_due=True))
+    drawn = connection.scalar(select(func.count()).where(_of(task))) or 0
+    if drawn >= _FEWEST_WITHOUT_A_TURN and not count_waiting(connection, task):
+        connection.execute(update(answers).where(_of(task), IS_LABELLED).values(is_due=True))
 
 
 def verdicts(connection: Connection, task: Task, *conditions: ColumnElement[bool]) -> dict[str, Tally]:
     """Judge the kept audits by their inputs' labels as they stand now. They go by the hour of the answer."""
     query = select(answers.c.hour, answers.c.label, lessons.c.label).outerjoin(lessons, _ITS_LESSON)
-    if connection.scalar(select(exists().where(is_waiting(task)))):
-        query = query.where(answers.c.is_due)
-    else:
-        query = query.where(answers.c.is_due | lessons.c.key.is_not(None))
     tallies: dict[str, Tally] = defaultdict(Tally)
-    for hour, said, truth in connection.execute(query.where(_of(task), *conditions)):
+    for hour, said, truth in connection.execute(query.where(_of(task), answers.c.is_due, *conditions)):
         tallies[hour].amounts[_verdict(task, said, truth)] += 1
     return tallies
 

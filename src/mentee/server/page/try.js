@@ -4,7 +4,7 @@ import { answerBox } from "./answer-box.js";
 import { copiedView, fieldsView, labelView } from "./answers.js";
 import { pathOf, post } from "./api.js";
 import { bars } from "./charts.js";
-import { card, field, fill, h, problem, say, soft, submitOnCtrlEnter, turns } from "./dom.js";
+import { card, caution, field, fill, h, problem, say, soft, submitOnCtrlEnter, turns } from "./dom.js";
 import { lessonView } from "./lessons.js";
 import { teach } from "./reviewer.js";
 import { isGenerated, percent } from "./text.js";
@@ -95,7 +95,10 @@ export function tryIt(task) {
 }
 
 function answerView(task, answer) {
-  const notice = [DECIDERS[answer.decided_by], answer.notice].map((text) => text && soft(text));
+  const decider = DECIDERS[answer.decided_by];
+  const notice = [decider && soft(decider), answer.notice && (answer.unfamiliar ? caution : soft)(answer.notice)];
+  if (answer.status === "abstained")
+    return card("No answer", h("p", {}, `It is only ${percent(answer.confidence)} sure, so it abstains.`), notice);
   if (answer.label === null) return card("No answer", problem(answer.error), notice);
   if (answer.fields) {
     const copied = copiedView(answer.input, answer.fields);
