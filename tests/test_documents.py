@@ -121,6 +121,9 @@ def test_a_pages_lists_are_numbered_as_a_browser_does():
 def test_a_page_is_read_in_the_encoding_that_it_declares():
     Path("page.html").write_text('<meta charset="euc-jp"><p>休暇は二十日', "euc-jp")
     assert text_of("page.html") == "休暇は二十日"
+    Path("photo.html").write_bytes(bytes(range(256)))
+    with pytest.raises(InputError, match="not readable text"):
+        text_of("photo.html")
 
 
 def test_no_word_of_a_page_is_lost_or_moved_whatever_its_tags():
@@ -160,10 +163,10 @@ def test_what_was_typed_and_ticked_in_a_pdf_stands_beside_its_label(has_form, na
 
 
 def test_a_pdf_keeps_exponents_and_what_is_struck_out_but_not_what_is_underlined():
-    content = line("10") + line("-6", 64, 705, 8) + line("each", 80) + line("80 65 70", y=650)
+    content = line("at 10", 37) + line("6", 64, 705, 8) + line("each", 80) + line("80 65 70", y=650)
     content += "50 653.5 13 0.6 re f 66 648 14 0.6 re f"
     struck = "/Subtype /StrikeOut /Rect [83 647 97 660] /QuadPoints [83 660 97 660 83 647 97 647]"
-    assert text_of(write_pdf("x.pdf", content, annotations=[struck])) == "10^-6 each ~~80~~ 65 ~~70~~"
+    assert text_of(write_pdf("x.pdf", content, annotations=[struck])) == "at 10^6 each ~~80~~ 65 ~~70~~"
 
 
 def test_pages_that_cannot_be_read_are_named_and_a_file_of_mostly_such_is_refused(caplog):
@@ -195,12 +198,13 @@ def expanding_pdf():
     [
         (lambda: write_pdf("x.pdf", *[""] * 2001), "2,000 pages"),
         (lambda: write_pdf("x.pdf", *[line("word " * 6000)] * 500), "3,000,000 characters"),
-        (expanding_pdf, "1 GB of memory"),
         (lambda: write_docx("x.docx", paragraph("a" * 21_000_000)), "20,000,000 bytes of XML"),
         (lambda: write_docx("x.docx", paragraph("a") * 20_001), "20,000 paragraphs"),
+        (lambda: write_docx("x.docx", paragraph(run("a") * 100_001)), "100,000 runs"),
         (lambda: page("<div>" * 40_000 + "a"), "500 levels"),
         (lambda: page("<br>" * 50_001), "50,000 tags"),
         (lambda: page("<table><tr><td colspan=1000 rowspan=60000>a"), "50,000 table cells"),
+        (expanding_pdf, "1 GB of memory"),
     ],
 )
 def test_a_document_past_a_limit_is_refused_and_the_next_is_read(write, limit):

@@ -12,6 +12,7 @@ from mentee.data.documents.limits import MAX_DEPTH, MAX_TABLE_CELLS, MAX_TAGS, c
 from mentee.data.documents.marks import LOWERED, RAISED, STRUCK, box, enclosed
 from mentee.data.documents.outline import Block
 from mentee.data.documents.structure import Structure, described
+from mentee.errors import InputError
 
 _MARKED = {
     RAISED: "sup, msup > :nth-child(2), [style*='vertical-align'][style*='super']",
@@ -56,8 +57,11 @@ def _parse(markup: bytes) -> BeautifulSoup:
     """Parse with lxml. Docling's own parser takes quadratic time over tags that are left open."""
     declared = EncodingDetector.find_declared_encoding(markup, is_html=True) or "utf-8"
     encoding = "cp1252" if declared == "iso-8859-1" else declared  # As browsers read it.
-    text = UnicodeDammit(markup, user_encodings=[encoding]).unicode_markup
-    return BeautifulSoup(text or "", "lxml", huge_tree=True)
+    decoded = UnicodeDammit(markup, user_encodings=[encoding])
+    text = decoded.unicode_markup or ""
+    if decoded.contains_replacement_characters or "\0" in text:
+        raise InputError("is not readable text.", "Save it as HTML in UTF-8.")
+    return BeautifulSoup(text, "lxml", huge_tree=True)
 
 
 def _depth(page: BeautifulSoup) -> int:

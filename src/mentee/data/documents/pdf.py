@@ -86,11 +86,14 @@ class _Page:
     def text(self) -> str:
         pieces = list(self._characters)
         for found in _MAY_BE_EXPONENT.finditer(self._characters):
-            base = found.start() - 1
-            for at in range(*found.span(2)):
-                if self._is_raised(at, base):
-                    pieces[base + 1 : found.start(2)] = [""] * len(found[1])
-                    pieces[at] = enclosed(pieces[at], RAISED)
+            base, first = found.start() - 1, found.start(2)
+            for at in range(first, found.end()):
+                if not self._is_raised(at, base):
+                    base = at
+                    continue
+                pieces[at] = enclosed(pieces[at], RAISED)
+                if at == first:  # PDFium may have taken the step up for a space or a new line.
+                    pieces[base + 1 : first] = [""] * len(found[1])
         entries, struck = self._annotations()
         for at in {at for area in (*struck, *self._rules()) for at in self._crossed_by(area)}:
             pieces[at] = enclosed(pieces[at], STRUCK)

@@ -15,7 +15,7 @@ from docx.oxml.xmlchemy import BaseOxmlElement
 from docx.text.run import Run
 from lxml import etree
 
-from mentee.data.documents.limits import MAX_BYTES, MAX_PARAGRAPHS, MAX_WORD_XML_BYTES, check_limit
+from mentee.data.documents.limits import MAX_BYTES, MAX_PARAGRAPHS, MAX_RUNS, MAX_WORD_XML_BYTES, check_limit
 from mentee.data.documents.marks import LOWERED, RAISED, STRUCK, box, enclosed
 from mentee.data.documents.outline import Block
 from mentee.data.documents.structure import Structure, described
@@ -60,8 +60,9 @@ def _check_size(path: Path) -> None:
         check_limit(sum(member.file_size for member in members), MAX_BYTES, "bytes when unpacked")
         texts = [member for member in members if member.filename.endswith(".xml")]
         check_limit(sum(text.file_size for text in texts), MAX_WORD_XML_BYTES, "bytes of XML when unpacked")
-        paragraphs = sum(1 for text in texts for _ in re.finditer(rb"<w:p[ />]", archive.read(text)))
-    check_limit(paragraphs, MAX_PARAGRAPHS, "paragraphs")
+        xml = b"".join(map(archive.read, texts))
+    check_limit(len(re.findall(rb"<w:p[ />]", xml)), MAX_PARAGRAPHS, "paragraphs")
+    check_limit(len(re.findall(rb"<w:r[ />]", xml)), MAX_RUNS, "runs of text")
 
 
 def _select(element: Any, path: str) -> Any:
