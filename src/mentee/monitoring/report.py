@@ -12,7 +12,7 @@ from mentee.reports.formats import aligned, as_html
 from mentee.reports.table import Column, Report, Section, Table, Value
 from mentee.util.text import counted, excerpt
 
-_LABELS_SHOWN, _DAYS_CHARTED = 15, 90
+_LABELS_SHOWN, _DAYS_CHARTED, _AUDITS_FOR_A_DAY = 15, 90, 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +51,7 @@ class LiveReport(Traffic):
 
     def to_html(self) -> str:
         """The report as one self-contained page, with charts."""
-        sections = [self._accuracy(), self._traffic(), self._label_mix(), self._topics()]
+        sections = [self._accuracy(), self._traffic(), self._topics(), self._label_mix()]
         preface = [f"{name}: {value}" for name, value in self._headlines()]
         return as_html(Report(self._title, preface, list(filter(None, sections))))
 
@@ -79,14 +79,22 @@ class LiveReport(Traffic):
             counted(self.volume, "input") + (f", against {before.volume:,} before" if before else ""),
         )
         for name in ("unfamiliar", "abstained", "failed") if self.volume else ():
-            earlier = f", against {getattr(before, name):.0%} before" if before else ""
-            yield name.capitalize(), f"{getattr(self, name):.0%}{earlier}"
+            share, earlier = getattr(self, name), getattr(before, name, 0)
+            if share or earlier or name == "unfamiliar":
+                yield (
+                    name.capitalize(),
+                    f"{share:.0%}" + (f", against {earlier:.0%} before" if before else ""),
+                )
         yield "Reviewed", f"{counted(self.reviewed, 'answer')}, {self.corrected:,} of them corrected"
         yield "Waiting", f"{counted(self.audits_waiting, 'audit')} and {counted(self.disputes, 'dispute')}"
         yield "Cost", str(self.cost)
 
     def _accuracy(self) -> Section | None:
-        days = dict(list(self.days.items())[-_DAYS_CHARTED:]) if len(self.days) > 1 else {}
+        days = {
+            name: day
+            for name, day in list(self.days.items())[-_DAYS_CHARTED:]
+            if len(self.days) > 1 and day.live_accuracy and day.live_accuracy.n >= _AUDITS_FOR_A_DAY
+        }
         periods = {"This period": self, "The period before": self.before, **days}
         found = {name: one.live_accuracy for name, one in periods.items() if one and one.live_accuracy}
         spans = {
@@ -106,7 +114,8 @@ class LiveReport(Traffic):
     def _traffic(self) -> Section | None:
         days, shares = dict(list(self.days.items())[-_DAYS_CHARTED:]), ("unfamiliar", "abstained", "failed")
         volumes = {"inputs": [day.volume for day in days.values()]}
-        percents = {name: [100 * getattr(day, name) for day in days.values()] for name in shares}
+        seen = [name for name in shares if getattr(self, name)] or ["unfamiliar"]
+        percents = {name: [100 * getattr(day, name) for day in days.values()] for name in seen}
         drawn = [
             charts.columns("Inputs served", "inputs", list(days), volumes),
             charts.columns("Inputs that it could not place", "% of inputs", list(days), percents),

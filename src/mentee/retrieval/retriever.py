@@ -131,12 +131,25 @@ class Retriever:
             await self._fill_in_vectors(run, view.task)
 
     async def compare(self, vectors: Vectors) -> tuple[Yardstick, list[float]] | None:
-        """The yardstick, and each vector's familiarity. None unless the lessons have vectors like these."""
-        with suppress(InputError):
-            _, found = await asyncio.to_thread(self._search, vectors, 0)
-            if found and self._yardstick:
-                return self._yardstick[2], found[1]
-        return None
+        """The yardstick and each vector's familiarity, by the lessons that have vectors. Nothing is embedded.
+
+        Returns None if the index is damaged, or if these are another embedder's vectors.
+        """
+
+        def compare(connection: Connection) -> tuple[Yardstick, list[float]] | None:
+            view = self._follow(connection)
+            yardstick, scored = (
+                self._yardstick_for(connection, view),
+                self._index.scored(connection, vectors, 1),
+            )
+            return (yardstick, [*map(yardstick.familiarity, scored)]) if yardstick and scored else None
+
+        def in_turn() -> tuple[Yardstick, list[float]] | None:
+            with self._index_lock, suppress(InputError):
+                return self._context.store.database.ask(compare)
+            return None
+
+        return await asyncio.to_thread(in_turn)
 
     async def embed(self, run: Run, task: Task, due: Sequence[Lesson]) -> Vectors:
         return await embedding.embed_lessons(self._context, run, task, await self.embedder(run, task), due)
@@ -178,9 +191,7 @@ class Retriever:
         """Search the index. It gives no lessons while some have no vector, or if it must be asked again."""
 
         def search(connection: Connection) -> tuple[TaskView, _Found | None]:
-            view = self._current(connection, self._context.store.current(connection))
-            self._index.follow(connection, view.task)
-            self._indexed = view
+            view = self._follow(connection)
             scored = None if self._index.unembedded else self._index.scored(connection, vectors, k)
             if scored is None or (yardstick := self._yardstick_for(connection, view)) is None:
                 return view, None
@@ -188,6 +199,12 @@ class Retriever:
 
         with self._index_lock:
             return self._context.store.database.ask(search)
+
+    def _follow(self, connection: Connection) -> TaskView:
+        view = self._current(connection, self._context.store.current(connection))
+        self._index.follow(connection, view.task)
+        self._indexed = view
+        return view
 
     def _yardstick_for(self, connection: Connection, view: TaskView) -> Yardstick | None:
         if view.task.holds_advice:
@@ -197,7 +214,7 @@ class Retriever:
             current = basis_of_yardstick(connection, view.task)
             if current != basis:
                 yardstick = Yardstick.of(connection, view.task, self._index)
-            self._yardstick = (view, current, yardstick) if yardstick else None
+            self._yardstick = (view, current, yardstick) if yardstick and not self._index.unembedded else None
         return yardstick
 
     async def _fill_in_vectors(self, run: Run, task: Task) -> None:

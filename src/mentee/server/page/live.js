@@ -6,6 +6,7 @@ import { card, caution, h, link, soft } from "./dom.js";
 import { counted, inputText, nameOf, percent, shortened } from "./text.js";
 
 const LABELS_SHOWN = 8;
+const TOPICS_SHOWN = 5;
 // One in twenty is unfamiliar even where nothing has changed.
 const MANY_UNFAMILIAR = 0.1;
 
@@ -59,9 +60,9 @@ function topicsCard({ topics }) {
       {},
       h("b", {}, keywords.slice(0, 3).join(", ")),
       ` ${counted(size, "input")}`,
-      typical.slice(0, 2).map((input) => soft(shortened(inputText(input), 120))),
+      soft(shortened(inputText(typical[0]), 120)),
     );
-  return topics.length > 0 && card("New topics", topics.map(topic));
+  return topics.length > 0 && card("New topics", topics.slice(0, TOPICS_SHOWN).map(topic));
 }
 
 /** The labels that have moved most. */
