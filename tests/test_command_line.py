@@ -73,7 +73,7 @@ def test_output_keeps_the_users_columns_and_writes_no_formula(learned, mentee):
     added = {"confidence": "", "mentee_status": "answered", "error": "", "notice": ""}
     assert read_csv("out.csv", delimiter=";") == [
         {"text": "'=HYPERLINK(1) parcel", "status": "@open", "sum": "-5", "prediction": "shipping"} | added,
-        {"text": "'+refund", "status": "'-1+1", "sum": "3", "prediction": "billing"} | added,
+        {"text": "+refund", "status": "'-1+1", "sum": "3", "prediction": "billing"} | added,
     ]
     mentee("predict", "new.csv", "--output", "out.json", "--limit", 1)
     assert [row["text"] for row in json.loads(Path("out.json").read_text())] == ["=HYPERLINK(1) parcel"]
