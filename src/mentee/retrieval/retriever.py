@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from sqlalchemy import Connection
 
+from mentee.data.documents.inputs import refuse_paths
 from mentee.errors import InputError, StoreError
 from mentee.example import Example
 from mentee.masking import masked
@@ -107,6 +108,7 @@ class Retriever:
         task = view.task
         try:
             matched = [task.match_fields(example) for example in examples]
+            refuse_paths(examples if task.settings.names_files else ())
         except InputError as error:  # Among many inputs, it fails only its own row.
             raise Rejected(error.cause.rstrip("."), error.fix) from None
         examples = [masked(example, task.settings.mask) for example in matched]

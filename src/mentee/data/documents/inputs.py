@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -17,11 +17,13 @@ from mentee.data.documents.documents import (
 from mentee.data.documents.outline import title_of
 from mentee.data.tables.table import Row
 from mentee.errors import InputError
-from mentee.messages import notify
+from mentee.example import Example
+from mentee.messages import Fix, Term, notify
 from mentee.util.text import excerpt, storable
 
 _OTHER_FORMAT = re.compile(r"\.(docm?|rtf|od[tps]|pages|pptx?|xls[xm]?|eml|msg|epub|png|jpe?g|tiff?)$", re.I)
 _ABOUT_A_FOLDER = re.compile(r"readme|licen[cs]e|notice\.|changelog|citation\.", re.I)
+_LONGEST_PATH, _WORDS_IN_A_PATH = 1000, 5
 
 
 def is_mostly_documents(folder: Path, tables: Sequence[Path]) -> bool:
@@ -32,6 +34,19 @@ def is_mostly_documents(folder: Path, tables: Sequence[Path]) -> bool:
     count = sum(not _ABOUT_A_FOLDER.match(path.name) for path in documents)
     are_json = all(table.suffix.lower() == ".json" for table in tables)
     return count > len(tables) or (are_json and count == len(tables))
+
+
+def refuse_paths(examples: Iterable[Example]) -> None:
+    """Refuse an input that is still a document's path, for a task that was taught on documents."""
+    for example in examples:
+        for text in [example.input] if isinstance(example.input, str) else example.input.values():
+            is_short = len(text) <= _LONGEST_PATH and len(text.split()) <= _WORDS_IN_A_PATH
+            if is_short and "\n" not in text.strip() and is_document(Path(text.strip())):
+                reading = Term("or read a table of paths with files=True", "a table of paths, or a folder")
+                raise InputError(
+                    f"'{excerpt(text)}' is a path, and this task was taught on the documents themselves.",
+                    Fix("Give the document's text, {}.", reading, client="Give the document's text."),
+                )
 
 
 class DocumentFolder:
@@ -66,7 +81,7 @@ class DocumentReader:
         """The text of the document that a cell names. A cell that names no file is left as it is."""
         name = cell.strip()
         path = self._folder / name.replace("\\", "/")
-        if "\n" in name or len(name) > 1000:
+        if "\n" in name or len(name) > _LONGEST_PATH:
             return cell
         if not is_document(path):
             if _OTHER_FORMAT.search(name) or (name and os.path.isfile(path)):  # noqa: PTH113  Text must not raise.
