@@ -267,11 +267,12 @@ def test_a_short_lived_program_leaves_a_fresh_fit_and_options_are_embedded_once(
         return embed_words(texts)
 
     with open_learner(embedder=embed) as learner:
-        learner.learn([Example(f"q{at}", f"a{at}", [f"a{at}", f"b{at}"]) for at in range(5)])
+        learner.learn([Example(f"q{at}", f"a{at}", [f"a{at}", f"b{at}"]) for at in range(9)])
     with open_learner(embedder=embed) as learner:
-        learner.correct(Example("new", options=["c", "d"]), "c", critique=False)
+        audited = Example("new", options=["c", "d"], metadata={"mentee_sampling": "random"})
+        learner.correct(audited, "c", critique=False)
     assert (embedded.count("q1"), embedded.count("b1")) == (1, 1)
-    assert "of 6 lessons" in open_learner().task.summary().auto[0]
+    assert "of 10 lessons" in open_learner().task.summary().auto[0]
 
 
 def test_trials_pass_over_lessons_that_were_forgotten_since_the_fit(learner, model):

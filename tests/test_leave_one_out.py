@@ -1,7 +1,5 @@
 """The classifier's closed forms, against scikit-learn fitted again without each lesson."""
 
-from itertools import pairwise
-
 import numpy as np
 import pytest
 from scipy.linalg import sqrtm
@@ -14,6 +12,8 @@ from mentee.classifier.ridge import Ridge
 from mentee.classifier.self_training import _pseudo_labels, self_train
 
 ROWS = 30
+ALONE = [[row] for row in range(ROWS)]
+GROUPED = [[0, 7, 29], [1, 2], *([row] for row in range(3, 29) if row != 7)]
 each_strength = pytest.mark.parametrize("strength", [0.03, 0.3, 3.0])
 
 
@@ -36,7 +36,7 @@ def test_scores_equal_those_of_kernel_ridge_regression(rng, strength, repeats):
     points, new = rng.normal(size=(ROWS, 6)), rng.normal(size=(5, 6))
     points[:repeats] = points[ROWS - repeats :]
     gram, targets = similarity(points, points), rng.normal(size=(ROWS, 3)).astype(np.float32)
-    ridge = Ridge(gram, gram, targets, None)
+    ridge = Ridge(gram, gram, targets, ALONE)
 
     def fitted_on(rows):
         return KernelRidge(alpha=strength, kernel="rbf").fit(points[rows], targets[rows])
@@ -48,21 +48,19 @@ def test_scores_equal_those_of_kernel_ridge_regression(rng, strength, repeats):
 
 
 @each_strength
-@pytest.mark.parametrize(
-    "starts", [None, [0, 2, 5, 9, 11, 16, 20, 23, 28, ROWS]], ids=["single rows", "questions with options"]
-)
-def test_with_a_smaller_reference_set_scores_equal_those_of_ridge_regression(rng, strength, starts):
+@pytest.mark.parametrize("groups", [ALONE, GROUPED], ids=["single rows", "groups"])
+def test_with_a_smaller_reference_set_scores_equal_those_of_ridge_regression(rng, strength, groups):
     points, targets = rng.normal(size=(ROWS, 6)), rng.normal(size=(ROWS, 2)).astype(np.float32)
     features = similarity(points, points[:12])
-    ridge = Ridge(features, features[:12], targets, starts)
+    ridge = Ridge(features, features[:12], targets, groups)
     whitened = features @ np.linalg.inv(sqrtm(features[:12].astype(float)))  # The Nyström features.
 
     def scores_without(rows):
         oracle = linear_model.Ridge(alpha=strength, fit_intercept=False)
         return oracle.fit(np.delete(whitened, rows, 0), np.delete(targets, rows, 0)).predict(whitened)
 
-    questions = [slice(*bounds) for bounds in pairwise(starts or range(ROWS + 1))]
-    assert ridge.left_out(strength) == close_to(np.vstack([scores_without(rows)[rows] for rows in questions]))
+    for rows in groups:
+        assert ridge.left_out(strength)[rows] == close_to(scores_without(rows)[rows])
     assert features @ ridge.weights(strength) == close_to(scores_without([]))
 
 
@@ -75,7 +73,7 @@ def test_self_training_leaves_a_lesson_out_of_the_pseudo_labels_too(rng, names_w
     known = np.vstack([lessons, names]) if names_weight else lessons
     kernel = EmbeddingKernel.of(Items([""] * len(known), known))
     student = self_train(
-        kernel, labels, codes, names if names_weight else None, unlabelled, 0.1, names_weight or 0
+        kernel, labels, codes, names if names_weight else None, unlabelled, 0.1, names_weight or 0, GROUPED
     )
 
     gram = student.kernel.gram() + CONSTANT
@@ -95,6 +93,6 @@ def test_self_training_leaves_a_lesson_out_of_the_pseudo_labels_too(rng, names_w
         )
 
     everything = np.arange(len(known))
-    refitted = [student_of(np.delete(everything, row))[row] for row in range(ROWS)]
-    assert student.left_out[:, :3] == close_to(refitted)
+    for rows in GROUPED:
+        assert student.left_out[rows, :3] == close_to(student_of(np.delete(everything, rows))[rows])
     assert gram @ student.coefficients[:, :3] == close_to(student_of(everything))

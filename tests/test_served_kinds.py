@@ -126,9 +126,13 @@ def test_free_text_is_refused_as_labels_before_any_call_and_then_tested_on_its_l
     api.finished({"job": api("POST", f"/v1/jobs/{failed['id']}/retry", status=202)})
     quality = api("GET", f"{TASK}/quality")
     (test,) = quality["tests"]
-    assert (test["tested"], test["accuracy"], len(chats(server))) == (24, 0.75, quality["calls_for_a_test"])
+    assert (test["tested"], test["accuracy"], len(chats(server))) == (22, 17 / 22, 22)  # Two are near-copies.
+    assert (quality["verdict"], quality["calls_for_a_test"]) == ("tested", 24)
     for request in chats(server):
         assert not any(message["content"].endswith(request.question) for message in request.messages[:-1])
+    api("POST", f"{TASK}/correct", {"input": SHOUTS[0][0], "label": "something else"})
+    quality = api("GET", f"{TASK}/quality")
+    assert (quality["verdict"], quality["tests"][0]["is_current"]) == ("changed_since_test", False)
 
 
 class Order(pydantic.BaseModel):

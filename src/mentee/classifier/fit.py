@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from mentee.classifier.classifier import (
 )
 from mentee.classifier.features import IMPOSSIBLE, SOURCES, Items, Questions
 from mentee.classifier.forests import READERS
+from mentee.classifier.held_out import HeldOut
 from mentee.classifier.policy import ALWAYS_ASK, SURE, Policy, Tried, evidence_of, fit_policy
 from mentee.classifier.stacking import Trained, TrainingSet
 from mentee.classifier.thresholds import Threshold, describe_targets, fit_thresholds
@@ -31,10 +32,14 @@ from mentee.memory.records import Lesson, Trial
 from mentee.models.base import Vectors
 from mentee.record import RecordField
 from mentee.task import Label, Task, TaskVersion
+from mentee.util.statistics import Interval, exact_interval, lower_bound
 from mentee.util.text import counted
 
 # Cheapest first. Here SEM_CRIT shows the distilled rules that have helped, and no others.
 TRIED_STYLES = ("zero_shot", "SEM_CRIT", "EP_LABEL", "EP_CRIT")
+
+MIN_TESTED = 10
+"""Fewer lessons give no estimate of accuracy."""
 
 _CURVE_POINTS = 200
 # The probe costs a pass of the model, so it must take at least this share off the classifier's loss.
@@ -49,7 +54,7 @@ class LeftOut(NamedTuple):
 
 
 class LeaveOneOutScores(pydantic.BaseModel):
-    """The classifier's view of each lesson, fitted without it."""
+    """The classifier's view of each lesson, fitted without it and its near-copies."""
 
     keys: list[int] = []
     own: list[float] = []
@@ -58,9 +63,31 @@ class LeaveOneOutScores(pydantic.BaseModel):
     """The likeliest of the other answers."""
     rivals: list[float] = []
     """The probability of that answer."""
+    groups: list[int]
+    """Near-copies share a number."""
+    tested: list[int]
+    """The positions of the lessons that stand for new rows."""
 
     def rows(self) -> list[LeftOut]:
         return list(map(LeftOut, self.keys, self.own, self.rival, self.rivals))
+
+    def with_copies(self, keys: set[int]) -> set[int]:
+        """These lessons' keys, and those of their near-copies."""
+        group_of = dict(zip(self.keys, self.groups, strict=True))
+        own = {group_of.get(key) for key in keys}
+        return keys | {key for key, group in group_of.items() if group in own}
+
+
+class Estimate(NamedTuple):
+    """The accuracy to expect on new rows, from `n` lessons that were each left out."""
+
+    accuracy: float
+    interval: Interval
+    n: int
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return f"about {self.accuracy:.0%} right ({100 * low:.0f} to {100 * high:.0f})"
 
 
 class FitInfo(pydantic.BaseModel, serialize_by_alias=True):
@@ -75,8 +102,10 @@ class FitInfo(pydantic.BaseModel, serialize_by_alias=True):
     """The share of inputs that `auto` would ask the model to answer."""
     always_has_a_tag: bool = False
     curves: dict[str, list[tuple[float, float]]] = {}
-    """By strategy: a minimum confidence, and the accuracy of the answers that reach it."""
-    left_out: LeaveOneOutScores = pydantic.Field(default=LeaveOneOutScores(), alias="verdicts")
+    """By strategy: a minimum confidence, and a lower bound on the accuracy of the answers that reach it."""
+    left_out: LeaveOneOutScores = pydantic.Field(
+        default=LeaveOneOutScores(groups=[], tested=[]), alias="verdicts"
+    )
     account: list[str] = []
     """What was chosen and why, in words."""
     probe_basis: str | None = None
@@ -86,11 +115,18 @@ class FitInfo(pydantic.BaseModel, serialize_by_alias=True):
     share_probed: float = 0.0
     """The share of inputs that `auto` would probe. It is 0 where the probe does not win."""
     right: int = 0
-    """How many lessons `auto` gets right when each is left out, without asking the model."""
+    """How many of the tested lessons `auto` gets right when each is left out, without asking the model."""
     targets: dict[str, Mapping[str, float]] = {}
     """The task's targets, as its settings had them."""
     thresholds: dict[str, list[Threshold]] = {}
     """By strategy: those that reach the targets."""
+
+    @property
+    def estimate(self) -> Estimate | None:
+        size = len(self.left_out.tested)
+        if size < MIN_TESTED:
+            return None
+        return Estimate(self.right / size, exact_interval(self.right, size), size)
 
 
 @dataclass(frozen=True)
@@ -113,12 +149,12 @@ class Fit:
         return self.changed(policy=Policy(), curves=curves, thresholds=thresholds)
 
     def confidence_for(self, strategy: str, accuracy: float) -> float:
-        """The lowest confidence at which answers reached this accuracy."""
-        reaching = [lowest for lowest, reached in self.info.curves.get(strategy, ()) if reached >= accuracy]
-        return min(*reaching, accuracy) if reaching else max(accuracy, (1 + accuracy) / 2)
+        """The lowest confidence at which the lessons show this accuracy. It is infinite if they do not."""
+        curve = self.info.curves.get(strategy, ())
+        return min((lowest for lowest, shown in curve if shown >= accuracy), default=math.inf)
 
     def shortfall(self, strategy: str, accuracy: float) -> str | None:
-        """Why nearly every row is abstained on, if no confidence reached this accuracy."""
+        """Why every row is abstained on, if no confidence reached this accuracy."""
         best = max((reached for _, reached in self.info.curves.get(strategy, ())), default=0)
         if best >= accuracy:
             return None
@@ -150,6 +186,8 @@ class Material:
     task: Task
     lessons: Sequence[Lesson]
     questions: Questions
+    picked: Collection[int] = ()
+    """The keys of the lessons that were picked for being hard."""
     trials: Sequence[Trial] = ()
     probe_basis: str | None = None
     states: Mapping[int, Vectors] = field(default_factory=dict)
@@ -162,9 +200,13 @@ class Material:
 
 def fit(material: Material) -> Fit:
     """Fit the classifier, and then the policy by which `auto` goes on to the probe and the model."""
+    return _fit(material, HeldOut.of(material.task, material.lessons, material.picked))
+
+
+def _fit(material: Material, held_out: HeldOut) -> Fit:
     task, lessons = material.task, material.lessons
     if task.fields:
-        fields = [_field_fit(material, field) for field in task.fields if field.choices]
+        fields = [_field_fit(material, field, held_out) for field in task.fields if field.choices]
         info = FitInfo(probe_basis=material.probe_basis, probed=[lessons[i].key for i in material.states])
         return Fit(task.version, info=info, fields=fields)
     trained = stacking.train(
@@ -172,6 +214,7 @@ def fit(material: Material) -> Fit:
             questions=material.questions,
             truths=truths_of(task, lessons),
             encoding=choice_kind_of(task).encoding(task, None),
+            held_out=held_out,
             names=material.names,
             states=material.states,
             unlabelled=material.unlabelled,
@@ -196,7 +239,7 @@ def label_of_field(field: RecordField, record: LabelValue) -> LabelValue:
     return checked_label(value) if value in field.choices else NO_TAGS
 
 
-def _field_fit(material: Material, field: RecordField) -> FieldFit:
+def _field_fit(material: Material, field: RecordField, held_out: HeldOut) -> FieldFit:
     is_list = field.type == "list"
     relabelled = [replace(row, label=label_of_field(field, row.label)) for row in material.lessons]
     values = dict.fromkeys(
@@ -208,7 +251,7 @@ def _field_fit(material: Material, field: RecordField) -> FieldFit:
     )
     labels = tuple(Label(i, value, label_text(value)) for i, value in enumerate(values, 1))
     own = Task(material.task.name, "tags" if is_list else "labels", labels=labels, key=material.task.key)
-    return FieldFit(field, own, fit(replace(material, task=own, lessons=relabelled)))
+    return FieldFit(field, own, _fit(replace(material, task=own, lessons=relabelled), held_out))
 
 
 def truths_of(task: Task, lessons: Sequence[Lesson]) -> np.ndarray:
@@ -220,12 +263,16 @@ def _with_policy(
     task: Task, lessons: Sequence[Lesson], trained: Trained, trials: Sequence[Trial], probe_basis: str | None
 ) -> Fit:
     """Choose how `auto` goes from the classifier to the probe to the model, and measure each."""
-    truths = truths_of(task, lessons)
+    truths, held_out = truths_of(task, lessons), trained.held_out
+    # Picked lessons count towards the bounds. They are harder than most, so they err on the safe side.
+    distinct, tested = held_out.distinct, held_out.tested
     alone = np.exp(log_softmax(trained.left_out))
-    left_out = {"no_llm": (alone, truths)}
+    left_out = {"no_llm": (alone[distinct], truths[distinct])}
     scores, share_probed = trained.left_out, 0.0
     if trained.probe_left_out is not None:
-        left_out["probe"] = (np.exp(log_softmax(trained.probe_left_out)), truths[list(trained.probed)])
+        own = held_out.take(trained.probed).distinct
+        with_probe = np.exp(log_softmax(trained.probe_left_out[own]))
+        left_out["probe"] = (with_probe, truths[list(trained.probed)][own])
         scores, share_probed = _with_probe_where_unsure(trained, truths)
     before_asking = np.exp(log_softmax(scores))
     tried = _tried(task, lessons, scores, truths, trials)
@@ -235,7 +282,7 @@ def _with_policy(
         chosen = tried[policy.strategy]
         rows = np.array(chosen.rows)
         joint[rows[is_asked[rows]]] = np.exp(policy.combine(chosen.scores, chosen.evidence))[is_asked[rows]]
-    left_out["auto"] = (joint, truths)
+    left_out["auto"] = (joint[distinct], truths[distinct])
     taught: Counter[LabelValue] = Counter(tag for lesson in lessons for tag in tags_of(lesson.label))
     info = FitInfo(
         labels=list(task.values),
@@ -246,11 +293,11 @@ def _with_policy(
         curves={name: _curve(*scored) for name, scored in left_out.items()},
         targets=dict(task.settings.targets),
         thresholds={name: fit_thresholds(task, *scored) for name, scored in left_out.items()},
-        verdicts=_leave_one_out_scores(task, lessons, before_asking, truths),
+        verdicts=_leave_one_out_scores(task, lessons, before_asking, truths, held_out),
         probe_basis=probe_basis if trained.probed else None,
         probed=[lessons[i].key for i in trained.probed],
         share_probed=share_probed,
-        right=int(is_right(before_asking, truths).sum()),
+        right=int(is_right(before_asking, truths)[tested].sum()),
     )
     info.account = [*_classifier_account(info, trained, truths), *_policy_account(info, tried, len(lessons))]
     info.account += describe_targets(task, info.thresholds["auto"], taught)
@@ -296,18 +343,18 @@ def _tried(
 
 
 def _curve(probabilities: Vectors, truths: np.ndarray) -> list[tuple[float, float]]:
-    """An accuracy counts only as far as both the record and the confidence bear it out."""
+    """An accuracy counts only as far as both the record's lower bound and the confidence bear it out."""
     confidence = confidence_of(probabilities)
     order = np.argsort(-confidence, kind="stable")
     answered = np.arange(1, len(order) + 1)
     right = np.cumsum(is_right(probabilities, truths)[order])
-    accuracy = np.minimum(right / (answered + 1), np.cumsum(confidence[order]) / answered)
+    accuracy = np.minimum(lower_bound(right, answered), np.cumsum(confidence[order]) / answered)
     points = np.unique(np.linspace(0, len(order) - 1, _CURVE_POINTS).astype(int))
     return [(float(confidence[order[i]]), float(accuracy[i])) for i in points]
 
 
 def _leave_one_out_scores(
-    task: Task, lessons: Sequence[Lesson], probabilities: Vectors, truths: np.ndarray
+    task: Task, lessons: Sequence[Lesson], probabilities: Vectors, truths: np.ndarray, held_out: HeldOut
 ) -> LeaveOneOutScores:
     others = probabilities.copy()
     np.put_along_axis(others, truths[..., None], -1, axis=2)
@@ -321,32 +368,35 @@ def _leave_one_out_scores(
         own=own.astype(float).prod(axis=1).round(7).tolist(),
         rival=[encoding.decode(picks) for encoding, picks in zip(encodings, rivals.tolist(), strict=True)],
         rivals=picked(probabilities, rivals).astype(float).prod(axis=1).round(4).tolist(),
+        groups=held_out.groups.tolist(),
+        tested=held_out.tested.tolist(),
     )
 
 
 def _classifier_account(info: FitInfo, trained: Trained, truths: np.ndarray) -> list[str]:
     classifier, gain = trained.classifier, trained.unlabelled_gain
-    first = (
-        f"The classifier goes by {_sources(classifier.without_model)}. With each left out in turn, "
-        f"it gets {is_right(trained.left_out, truths).mean():.0%} of {counted(len(truths), 'lesson')} right."
-    )
-    lines = [first]
+    lines = [f"The classifier goes by {_sources(classifier.without_model)}."]
+    if info.estimate:
+        tested = trained.held_out.tested
+        accuracy = is_right(trained.left_out, truths)[tested].mean()
+        lines[0] += (
+            f" With each left out in turn, it gets {accuracy:.0%} of {counted(len(tested), 'lesson')} right."
+        )
     if gain is not None and gain > 0:
         lines.append("It also learns from the unlabelled rows, since that improves those answers.")
     elif gain is not None:
         lines.append("The unlabelled rows are not used, since they do not improve those answers.")
     if trained.probe_left_out is not None:
-        accuracy = is_right(trained.probe_left_out, truths[list(trained.probed)]).mean()
+        tested = trained.held_out.take(trained.probed).tested
+        right = is_right(trained.probe_left_out, truths[list(trained.probed)])[tested]
+        measured = f"gets {right.mean():.0%} of {len(right):,}" if len(right) >= MIN_TESTED else "is fitted"
         use = "It does no better than the classifier, so auto goes without it."
         if info.share_probed:
             use = (
                 f"It is used where the classifier is less than {SURE:.0%} sure: "
                 f"for about {info.share_probed:.0%} of rows."
             )
-        lines.append(
-            f"The probe, which adds the model's hidden state, gets {accuracy:.0%} "
-            f"of {len(trained.probed):,}. {use}"
-        )
+        lines.append(f"The probe, which adds the model's hidden state, {measured}. {use}")
     return lines
 
 

@@ -88,11 +88,12 @@ class Forest:
         reader, predict = self.fitted
         return predict(reader.table(items))
 
-    def out_of_fold(self) -> Vectors:
-        """Each lesson's scores from a forest that was fitted without its fold."""
+    def out_of_fold(self, groups: np.ndarray) -> Vectors:
+        """Each lesson's scores from a forest that was fitted without its fold. A group shares a fold."""
         scores = np.zeros_like(self.targets)
-        folds = np.random.default_rng(0).permutation(len(self.rows)) % _FOLDS
-        for fold in range(_FOLDS):
+        _, numbers = np.unique(groups, return_inverse=True)
+        folds = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _FOLDS
+        for fold in np.unique(folds):
             inside, outside = np.flatnonzero(folds == fold).tolist(), np.flatnonzero(folds != fold).tolist()
             others = replace(self, rows=[self.rows[i] for i in outside], targets=self.targets[outside])
             reader, predict = others.fitted

@@ -2,11 +2,10 @@
 
 One decomposition gives those scores for every strength of regularisation. They choose the classifier,
 calibrate it, judge it beside the model and find suspect labels. scikit-learn can leave out a row this way,
-but not all the options of a question.
+but not a group of them, such as near-copies or the options of a question.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from mentee.models.base import Vectors
 
 class Ridge:
     def __init__(
-        self, features: Vectors, gram: Vectors, targets: Vectors, starts: Sequence[int] | None
+        self, features: Vectors, gram: Vectors, targets: Vectors, groups: Sequence[Sequence[int]]
     ) -> None:
-        """`gram` is the reference set's own similarity. `starts` bounds each question's options, if any."""
+        """`gram` is the reference set's own similarity. The rows of a group are left out together."""
         values, axes = _principal(gram)
         to_weights = axes / np.sqrt(values)
         design = features @ to_weights
@@ -25,7 +24,9 @@ class Ridge:
             values, axes = _principal(design.T @ design)
             design, to_weights = design @ axes, to_weights @ axes
         self._values, self._design, self._to_weights = values, design, to_weights
-        self._targets, self._starts = targets, starts
+        self._targets = targets
+        self._alone = [rows[0] for rows in groups if len(rows) == 1]
+        self._together = [list(rows) for rows in groups if len(rows) > 1]
         self._projected = design.T @ targets
 
     def weights(self, strength: float) -> Vectors:
@@ -36,14 +37,11 @@ class Ridge:
     def left_out(self, strength: float) -> Vectors:
         design, targets, shrink = self._design, self._targets, 1 / (self._values + strength)
         errors = targets - design @ (self._projected * shrink[:, None])
-        if self._starts is None:
-            leverage = np.einsum("ij,j,ij->i", design, shrink, design)
-            errors /= np.maximum(1 - leverage, 1e-4)[:, None]
-        for start, end in pairwise(self._starts or ()):
-            rows = design[start:end]
-            errors[start:end] = np.linalg.solve(
-                np.eye(end - start) - (rows * shrink) @ rows.T, errors[start:end]
-            )
+        leverage = np.einsum("ij,j,ij->i", design, shrink, design)
+        errors[self._alone] /= np.maximum(1 - leverage[self._alone], 1e-4)[:, None]
+        for rows in self._together:
+            own = design[rows]
+            errors[rows] = np.linalg.solve(np.eye(len(rows)) - (own * shrink) @ own.T, errors[rows])
         return np.asarray(targets - errors, np.float32)
 
 

@@ -1,9 +1,10 @@
 """One round of self-training: the embedding's ridge labels the unlabelled rows, and is fitted again on all.
 
-For each lesson's left-out score, those pseudo-labels are made again without that lesson. Otherwise its
-label would come back to it through its neighbours, and unlabelled rows would always seem to help.
+For each lesson's left-out score, those pseudo-labels are made again without it and its near-copies. Otherwise
+its label would come back to it through its neighbours, and unlabelled rows would always seem to help.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,7 @@ def self_train(
     unlabelled: Vectors,
     strength: float,
     names_weight: float,
+    groups: Sequence[list[int]],
 ) -> Student:
     """The kernel's reference set is the lessons, which have these `labels`, and then any names."""
     from scipy.linalg import cho_factor, cho_solve
@@ -53,17 +55,22 @@ def self_train(
     inverse = np.linalg.inv(gram[:known, :known] + strength * np.eye(known))
     dual = (inverse @ (targets - names_weight * to_names[:known])).astype(np.float32)
     teacher = gram[known:, :known] @ dual + np.float32(names_weight) * to_names[known:]
-    influence = (gram[known:, :known] @ inverse / np.diag(inverse)).astype(np.float32)
+    influence = (gram[known:, :known] @ inverse).astype(np.float32)
 
     gram[np.diag_indices(len(gram))] += np.repeat([strength, _UNLABELLED_STRENGTH], [known, len(unlabelled)])
     factor = cho_factor(gram, overwrite_a=True)
     columns = cho_solve(factor, np.eye(len(gram), lessons, dtype=np.float32))
-    hat = -(columns / np.diag(columns)).T  # Row i has each other row's weight in the score for lesson i.
-    np.fill_diagonal(hat, 0)
-    left_out = hat[:, :known] @ targets
-    for i in range(lessons):
-        without_it = teacher - np.outer(influence[:, i], dual[i])
-        left_out[i] += hat[i, known:] @ _pseudo_labels(without_it, shares) @ label_targets
+    hat = np.zeros_like(columns.T)  # Row i has each other row's weight in the score for lesson i.
+    left_out = np.zeros((lessons, width), np.float32)
+    for rows in groups:
+        block = np.ix_(rows, rows)
+        hat[rows] = -np.linalg.solve(columns[block], columns[:, rows].T)
+        hat[block] = 0
+        without = teacher - influence[:, rows] @ np.linalg.solve(inverse[block], dual[rows]).astype(
+            np.float32
+        )
+        guesses = _pseudo_labels(without, shares) @ label_targets
+        left_out[rows] = hat[rows, :known] @ targets + hat[rows, known:] @ guesses
 
     all_targets = np.vstack([targets, _pseudo_labels(teacher, shares) @ label_targets])
     if name_vectors is not None:

@@ -31,6 +31,7 @@ from mentee.classifier.features import (
     ReferenceSet,
 )
 from mentee.classifier.forests import MAX_LABELS, MAX_LESSONS, MIN_LESSONS, READERS, Forest
+from mentee.classifier.held_out import HeldOut
 from mentee.classifier.ridge import Ridge
 from mentee.classifier.self_training import self_train
 from mentee.kinds.choice import LabelEncoding
@@ -54,7 +55,7 @@ _NAMES_MARGIN = 1.0
 _FOREST_MARGIN = 1.0
 
 Scores = dict[str, Vectors]
-"""Each member's score for every lesson's items, from a fit without that lesson."""
+"""Each member's score for every lesson's items, from a fit without that lesson and its near-copies."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class TrainingSet:
     truths: np.ndarray
     """Each lesson's pick from each group of choices."""
     encoding: LabelEncoding
+    held_out: HeldOut
     names: Items | None = None
     """One text for each label, in the task's order."""
     states: Mapping[int, Vectors] | None = None
@@ -70,7 +72,8 @@ class TrainingSet:
     unlabelled: Vectors | None = None
 
     def take(self, chosen: Sequence[int]) -> "TrainingSet":
-        return TrainingSet(self.questions.take(chosen), self.truths[list(chosen)], self.encoding)
+        questions, truths = self.questions.take(chosen), self.truths[list(chosen)]
+        return TrainingSet(questions, truths, self.encoding, self.held_out.take(chosen))
 
     def targets(self) -> Vectors:
         if self.questions.sizes is None:
@@ -90,6 +93,7 @@ class Trained:
     classifier: Classifier
     left_out: Vectors
     """Each lesson's table of scores without the model, from a fit without that lesson."""
+    held_out: HeldOut
     probed: Sequence[int] = ()
     """The positions of the lessons that have hidden states."""
     probe_left_out: Vectors | None = None
@@ -123,7 +127,8 @@ def train(data: TrainingSet) -> Trained:
     ensemble, forests = _with_forests(ensemble, data)
     if forests:
         stack, _ = _fit_stack(ensemble.scores, data)
-    items = data.questions.items
+    # Beside near-copies, any new row would seem unlike the lessons.
+    items = data.questions.take(data.held_out.distinct.tolist()).items
     classifier = Classifier(
         members=ensemble.members,
         without_model=stack,
@@ -133,7 +138,9 @@ def train(data: TrainingSet) -> Trained:
         name_vectors=names.vectors if names else None,
         forests=forests,
     )
-    trained = Trained(classifier, _tables(ensemble.scores, stack, data), unlabelled_gain=unlabelled_gain)
+    trained = Trained(
+        classifier, _tables(ensemble.scores, stack, data), data.held_out, unlabelled_gain=unlabelled_gain
+    )
     return _with_probe(trained, ensemble.scores, data) if data.states else trained
 
 
@@ -146,7 +153,7 @@ def _with_forests(ensemble: _Ensemble, data: TrainingSet) -> tuple[_Ensemble, di
         rows = reader.rows_of(data.questions.items)
         if rows:
             forest = Forest(reader, rows, targets, data.questions.items.formats)
-            scores = ensemble.scores | {reader.name: forest.out_of_fold()}
+            scores = ensemble.scores | {reader.name: forest.out_of_fold(data.held_out.groups)}
             if _fit_stack(scores, data)[1] < _fit_stack(ensemble.scores, data)[1] - _FOREST_MARGIN:
                 ensemble, kept[reader.name] = replace(ensemble, scores=scores), forest
     return ensemble, kept
@@ -201,7 +208,7 @@ def _fit_source(source: type[Kernel], data: TrainingSet) -> _Ensemble:
         gram[:-1, :-1] = kernel.similarity(reference) + CONSTANT
     if data.names and isinstance(kernel, EmbeddingKernel):
         targets = np.hstack([targets, name_similarity(kernel, questions.items.vectors, data.names.vectors)])
-    ridge = Ridge(features, gram, targets, questions.starts)
+    ridge = Ridge(features, gram, targets, list(map(data.questions.rows_of, data.held_out.together)))
 
     def gain(strength: float) -> Vectors:
         """Regularisation shrinks the scores, and undoing that lets one prior suit every strength."""
@@ -236,6 +243,7 @@ def _self_trained(teacher: _Ensemble, stack: Stack, data: TrainingSet) -> _Ensem
         unlabelled=data.unlabelled,
         strength=teacher.strength,
         names_weight=stack.weights.get(NAMES, 0) / (gain * stack.weights[kernel.name]),
+        groups=data.held_out.together,
     )
     width = data.encoding.shape[1]
     scores = {kernel.name: gain * student.left_out[:, :width]}
@@ -288,12 +296,12 @@ def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:
 
 def _judged(data: TrainingSet) -> np.ndarray:
     """The lessons that the weights are chosen on."""
-    is_informative = np.ones(len(data.truths), bool)
+    judged = data.held_out.distinct
     if data.questions.sizes is None and not data.encoding.is_binary and not data.names:
         # A label's only lesson cannot be right when it is left out, so it says nothing of how sure to be.
-        labels = data.truths[:, 0]
-        is_informative = np.bincount(labels)[labels] > 1
-    return np.flatnonzero(is_informative)[_sample(int(is_informative.sum()), _MAX_JUDGED)]
+        labels = data.truths[judged, 0]
+        judged = judged[np.bincount(labels)[labels] > 1]
+    return judged[_sample(len(judged), _MAX_JUDGED)]
 
 
 def _tables(scores: Scores, stack: Stack, data: TrainingSet) -> Vectors:

@@ -1,7 +1,7 @@
 """Thresholds for the labels that have a cost, a recall or a precision in the guide, and answering by them.
 
 A threshold at which the left-out lessons just reach a target would miss it on new rows about half the time.
-So each is set where the lessons show the target with some confidence, as in Neyman-Pearson classification.
+So each is set where the lessons show the target with 95% confidence, as in Neyman-Pearson classification.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,9 +13,8 @@ from mentee.example import LabelValue, checked_label, is_tag_set, tags_of
 from mentee.kinds import choice_kind_of
 from mentee.models.base import Vectors
 from mentee.task import Task
+from mentee.util.statistics import lower_bound
 from mentee.util.text import counted
-
-_CONFIDENCE = 0.8
 
 
 @dataclass(frozen=True)
@@ -99,13 +98,24 @@ def _cost(task: Task, label: LabelValue) -> float:
 
 
 def _for_recall(scores: Vectors, target: float) -> tuple[float, bool]:
-    """The highest threshold that reaches the target, or else one that catches every lesson."""
+    """The highest threshold that reaches the target, or else one below every lesson's score."""
     descending = np.sort(scores)[::-1]
     caught = np.arange(1, len(scores) + 1)
-    reaching = np.flatnonzero(_lower_bound(caught, len(scores)) >= target)
+    reaching = np.flatnonzero(lower_bound(caught, len(scores)) >= target)
     if not len(reaching):
-        return float(descending[-1]), False
+        return min(float(descending[-1]), _tolerance_limit(scores, target)), False
     return float(descending[reaching[0]]), True
+
+
+def _tolerance_limit(scores: Vectors, share: float) -> float:
+    """What this share of new scores exceed with 95% confidence, if their log odds are normal."""
+    from scipy.special import expit, logit, nctdtrit, ndtri
+
+    size, odds = len(scores), logit(np.clip(scores.astype(float), 1e-6, 1 - 1e-6))
+    if size < 2 or share >= 1:
+        return 0.0
+    factor = nctdtrit(size - 1, ndtri(share) * size**0.5, 0.95) / size**0.5
+    return float(expit(odds.mean() - factor * odds.std(ddof=1)))
 
 
 def _for_precision(scores: Vectors, is_right: np.ndarray, target: float) -> tuple[float, bool]:
@@ -114,15 +124,8 @@ def _for_precision(scores: Vectors, is_right: np.ndarray, target: float) -> tupl
     right = np.cumsum(is_right[order])
     if not right.any():
         return max(target, float(scores.max(initial=0))), False
-    bounds = _lower_bound(right, np.arange(1, len(order) + 1))
+    bounds = lower_bound(right, np.arange(1, len(order) + 1))
     reaching = np.flatnonzero(bounds >= target)
     if not len(reaching):
         return float(scores[order[bounds.argmax()]]), False
     return float(scores[order[reaching[-1]]]), True
-
-
-def _lower_bound(right: np.ndarray, total: np.ndarray | int) -> np.ndarray:
-    """Clopper and Pearson's one-sided bound on a proportion."""
-    from scipy.special import betaincinv
-
-    return np.where(right > 0, betaincinv(np.maximum(right, 1), total - right + 1, 1 - _CONFIDENCE), 0)

@@ -76,7 +76,7 @@ class EvalFlags:
         float | None, typer.Option(metavar="SHARE", help="Test on this share of the lessons, such as 0.2.")
     ] = None
     folds: Annotated[
-        int | None, typer.Option(min=2, metavar="N", help="Test on all the lessons, in N parts.")
+        int | None, typer.Option(min=2, metavar="N", help="Test on the lessons, in N parts.")
     ] = None
     curve: Annotated[
         bool,
@@ -92,7 +92,7 @@ class EvalFlags:
     )
 
     def with_curve_defaults(self, has_file: bool) -> EvalFlags:
-        from mentee.evaluation.cross_validation import DEFAULT_FOLDS
+        from mentee.evaluation.splits import DEFAULT_FOLDS
 
         if not self.curve:
             return self

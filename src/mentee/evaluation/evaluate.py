@@ -18,13 +18,12 @@ from mentee.prediction.engine import Engine
 
 async def evaluate(engine: Engine, examples: Iterable[Example] | None, config: EvalConfig) -> Evaluation:
     live, engine = engine.context, engine.answering
-    context = engine.context
-    if context.caller.batches.submits:
+    if live.caller.batches.submits:
         raise InputError("evaluate needs its answers now.", "Use a learner without batch=True.")
     with collecting_notices() as notices:
         judge = await Judge.named(live, config.judge) if config.judge else None
         if examples is None and not config.suggestibility:
-            evaluation = await cross_validate(context, config)
+            evaluation = await cross_validate(engine, config)
         elif examples is None or config.holdout or config.folds:
             raise InputError(
                 "holdout and folds test on the lessons.", "They go without examples or suggestibility."
@@ -34,7 +33,7 @@ async def evaluate(engine: Engine, examples: Iterable[Example] | None, config: E
                 check_label_names(await engine.store.task(), examples.columns.label_names)
             evaluation = await evaluate_rows(engine, usable_examples(examples)[0], config)
             if config.curve:
-                evaluation = await with_curve(context, evaluation, config)
+                evaluation = await with_curve(engine, evaluation, config)
         if judge or config.scorer:
             evaluation = await with_scores(evaluation, config, judge)
     return replace(evaluation, notices=notices)

@@ -11,14 +11,17 @@ from mentee.data.columns import SAMPLING_COLUMN
 from mentee.errors import InputError
 from mentee.evaluation.curve import CurvePoint
 from mentee.evaluation.metrics import Outcome, Score, Suggestibility, accuracy_of, score, with_task_scores
+from mentee.evaluation.splits import Part
 from mentee.evaluation.tables import Summary, as_notebook_html, as_text
 from mentee.example import Example, LabelValue, label_text
 from mentee.kinds import KINDS
 from mentee.kinds.base import Metrics
 from mentee.kinds.labels import Labels
+from mentee.memory.sampling import RANDOM
 from mentee.messages import Message, Surface, rendered
 from mentee.reports.formats import as_frame
 from mentee.task import Task
+from mentee.util.statistics import wilson_interval
 from mentee.util.text import counted
 
 
@@ -29,7 +32,7 @@ class Evaluation:
     Attributes:
         rows: Each strategy's outcomes, by its name.
         kind: The task's kind.
-        rows_in_memory: How many test rows are also lessons, which makes the scores too high.
+        rows_in_memory: How many test rows are lessons or their near-copies, and were answered without them.
         suggestions: If suggestibility was measured, each row's answers after a true and a lying critique.
         examples: The examples that were scored, in the order of the rows.
         scale: The number that each score stands for.
@@ -49,6 +52,9 @@ class Evaluation:
     curve: Sequence[CurvePoint] = ()
     task: Task | None = field(default=None, compare=False)
     notices: Sequence[Message] = field(default=(), compare=False)
+    parts: Sequence[Part] = field(default=(), compare=False)
+    distinct_share: float = 1.0
+    """The share of rows that is left if near-copies count once, as in the accuracy's interval."""
 
     @property
     def has_labels(self) -> bool:
@@ -59,10 +65,13 @@ class Evaluation:
     def strategies(self) -> dict[str, Score]:
         """Each strategy's score, by its name."""
         scores, kind = {}, KINDS[self.kind]
-        is_random = [example.metadata.get(SAMPLING_COLUMN) == "random" for example in self.examples]
+        is_random = [example.metadata.get(SAMPLING_COLUMN) == RANDOM for example in self.examples]
         for name, rows in self.rows.items():
             others = {other: its_rows for other, its_rows in self.rows.items() if other != name}
             found = score(kind, rows, others, self.scale)
+            if found.accuracy is not None and self.distinct_share < 1:
+                distinct = max(round(self.distinct_share * found.n), 1)
+                found = replace(found, interval=wilson_interval(round(found.accuracy * distinct), distinct))
             if self.task:
                 found = with_task_scores(found, kind, self.task, rows)
             scores[name] = replace(found, random_sample=accuracy_of(list(compress(rows, is_random))))

@@ -2,17 +2,19 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mentee.errors import InputError
 from mentee.evaluation.metrics import Outcome
 from mentee.evaluation.options import EvalConfig
 from mentee.evaluation.results import Evaluation
+from mentee.evaluation.splits import Part, parts_for, without
 from mentee.evaluation.suggestibility import measure_suggestibility
 from mentee.example import Example, label_text
 from mentee.kinds import kind_of
 from mentee.kinds.text import GeneratedKind
 from mentee.masking import masked
-from mentee.memory import lessons
+from mentee.memory.guidance.rewrites import Texts
 from mentee.memory.teaching import label_in
 from mentee.messages import Fix, notify
 from mentee.prediction.engine import Engine
@@ -25,10 +27,13 @@ from mentee.retrieval.embedding import PARTLY_READ
 from mentee.task import Task
 from mentee.util.text import counted, excerpt
 
+log = logging.getLogger(__name__)
+
 
 async def evaluate_rows(
-    engine: Engine, examples: Sequence[Example], config: EvalConfig, warns: bool = True
+    engine: Engine, examples: Sequence[Example], config: EvalConfig, parts: Sequence[Part] = ()
 ) -> Evaluation:
+    """No row is answered by a task that has seen it. Lessons that are held out bring their own `parts`."""
     context, task = engine.context, await engine.store.task()
     kind = kind_of(task)
     kind.check_examples(task, examples)
@@ -36,36 +41,61 @@ async def evaluate_rows(
     examples, rater_agreement = kind.pool_raters(task, normalised)
     truths = [label_in(task, example) for example in examples]
     hidden = [masked(example, task.settings.mask) for example in examples]
-    ids = [example.lesson_id for example in hidden]
-    learned = await engine.store.read(lessons.by_ids, ids)
-    in_memory = sum(id in learned for id in ids)
-    if warns:
-        _warn_about_rows(task, examples, in_memory)
+    in_memory, distinct = 0, len(examples)
+    if not parts:
+        parts, distinct = await engine.store.read(parts_for, hidden)
+        in_memory = sum(len(part.rows) for part in parts if part.absent)
+        _remark_on_rows(task, examples, in_memory)
     if len(examples) < len(normalised):
         left = counted(len(examples), "row")
         notify(f"Rows with the same input are taken as its raters, which leaves {left}.", level=logging.INFO)
     if isinstance(kind, GeneratedKind):
         _check_can_measure(task, config)
+    rows = await answer_parts(engine, examples, config, parts)
+    suggestions = (
+        await measure_suggestibility(context, task, hidden, config.fresh) if config.suggestibility else []
+    )
+    scale = kind.numeric_values(task, truths)
+    evaluation = Evaluation(rows, task.kind, in_memory, suggestions, examples, scale, rater_agreement)
+    return replace(evaluation, task=task, parts=parts, distinct_share=distinct / len(examples))
+
+
+async def answer_parts(
+    engine: Engine,
+    examples: Sequence[Example],
+    config: EvalConfig,
+    parts: Sequence[Part],
+    texts: Texts | None = None,
+) -> dict[str, list[Outcome]]:
+    """Each strategy's outcomes, in the order of the examples."""
+    task = await engine.store.task()
+    compared = await _compared(engine, task, config)
+    outcomes: dict[str, dict[int, Outcome]] = {each.strategy.name: {} for each in compared}
+    for number, part in enumerate(parts, 1):
+        if part.absent:
+            log.info(
+                "Holding out %s (part %d of %d).", counted(len(part.absent), "lesson"), number, len(parts)
+            )
+        asked = [examples[row] for row in part.rows]
+        async with without(engine, part.absent, config, texts) as answering:
+            for each in compared:
+                answers = await answer_all(answering, asked, each, each.strategy.name, config.fresh)
+                for row, answer in zip(part.rows, answers, strict=True):
+                    outcomes[each.strategy.name][row] = Outcome.of(answer, label_in(task, examples[row]))
+                if any(PARTLY_READ in answer.notices for answer in answers):
+                    engine.notice(PARTLY_READ.cause)
+    return {name: [found[row] for row in sorted(found)] for name, found in outcomes.items()}
+
+
+async def _compared(engine: Engine, task: Task, config: EvalConfig) -> list[PredictConfig]:
     wanted = applicable(task, config.strategies) if config.adds_probe else config.strategies
     compared, free = list(wanted), PredictConfig(NO_LLM, config.strategies[0].k)
-    size = await engine.store.count() if kind.has_choices(task) else 0
+    size = await engine.store.count() if kind_of(task).has_choices(task) else 0
     if size and free not in compared:
         compared.append(free)  # Nothing should lose to it unnoticed.
     if size and config.adds_probe and await engine.state_reader(task):
         compared.insert(-1, PredictConfig(PROBE, free.k))
-    rows = {}
-    for strategy in compared:
-        answers = await answer_all(engine, examples, strategy, strategy.strategy.name, config.fresh)
-        rows[strategy.strategy.name] = list(map(Outcome.of, answers, truths))
-        if any(PARTLY_READ in answer.notices for answer in answers):
-            engine.notice(PARTLY_READ.cause)
-    suggestions = (
-        await measure_suggestibility(context, task, hidden, config.fresh) if config.suggestibility else []
-    )
-    numeric_values = kind.numeric_values(task, truths)
-    return Evaluation(
-        rows, task.kind, in_memory, suggestions, examples, numeric_values, rater_agreement, task=task
-    )
+    return compared
 
 
 def _check_can_measure(task: Task, config: EvalConfig) -> None:
@@ -82,12 +112,11 @@ def _check_can_measure(task: Task, config: EvalConfig) -> None:
         )
 
 
-def _warn_about_rows(task: Task, examples: Sequence[Example], in_memory: int) -> None:
+def _remark_on_rows(task: Task, examples: Sequence[Example], in_memory: int) -> None:
     if in_memory:
         notify(
-            f"{in_memory:,} of {counted(len(examples), 'test row')} are also in memory, "
-            "which raises the scores.",
-            "Test on rows that were not learned.",
+            f"{in_memory:,} of {counted(len(examples), 'test row')} are also in memory, or nearly so. "
+            "They are answered without those lessons."
         )
     truths = (label_in(task, example) for example in examples if not example.options)
     if unknown := [truth for truth in truths if not all(map(task.label_for, kind_of(task).listed(truth)))]:

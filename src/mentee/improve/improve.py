@@ -3,13 +3,15 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from sqlalchemy import Connection
 
 from mentee.errors import InputError, ModelError
-from mentee.evaluation.cross_validation import evaluate_held_out
 from mentee.evaluation.metrics import Outcome
 from mentee.evaluation.options import EvalConfig
+from mentee.evaluation.run import answer_parts
+from mentee.evaluation.splits import Taught, stratum
 from mentee.improve.results import Improvement, Verdict
 from mentee.improve.search import LESSONS_IN_A_ROUND, SearchSpace, require_gepa, search
 from mentee.kinds import kind_of
@@ -41,7 +43,6 @@ DEFAULT_ROUNDS = 8
 MIN_LESSONS = 30
 
 _MAX_SEARCHED, _MAX_HELD_OUT = 60, 200
-_SAMPLED_LESSONS = 2000
 # The share of rounds whose candidate does well enough on a few lessons to be tried on all.
 _TYPICALLY_ACCEPTED = 0.4
 
@@ -64,21 +65,25 @@ class _Split:
     rules: Sequence[str]
     searched: Sequence[Lesson]
     held_out: Sequence[Lesson]
-    size: int
+    taught: Taught
 
     @classmethod
     def of(cls, connection: Connection, task: Task, seed: int) -> "_Split":
         """Divide the lessons. Those that an earlier search saw are not held out: the texts know them."""
         kind_of(task)  # The agent's memory is refused.
-        sample = lessons.by_keys(connection, lessons.sample_keys(connection, task, _SAMPLED_LESSONS))
-        ordered = sorted(sample.values(), key=lambda lesson: lesson.id)
+        taught, by_id = Taught.read(connection, task), attrgetter("id")
         current = rewrites.texts_of(task).values()
-        seen = {id for old in task.settings.rewrites if old.text in current for id in old.lessons}
-        unseen = [lesson for lesson in ordered if lesson.id not in seen]
-        held_out = spread_sample(unseen, min(len(ordered) // 2, _MAX_HELD_OUT), _group, seed)
-        others = [lesson for lesson in ordered if lesson not in held_out]
-        searched = spread_sample(others, _MAX_SEARCHED, _group, seed)
-        return cls(task, written_rules(connection, task), searched, held_out, lessons.count(connection, task))
+        seen = taught.with_copies(
+            {id for old in task.settings.rewrites if old.text in current for id in old.lessons}
+        )
+        unseen = sorted((lesson for lesson in taught.tested if lesson.id not in seen), key=by_id)
+        held_out = spread_sample(
+            unseen, min(len(taught.held_out.distinct) // 2, _MAX_HELD_OUT), stratum, seed
+        )
+        hidden = taught.with_copies({lesson.id for lesson in held_out})
+        others = sorted((lesson for lesson in taught.lessons if lesson.id not in hidden), key=by_id)
+        searched = spread_sample(others, _MAX_SEARCHED, stratum, seed)
+        return cls(task, written_rules(connection, task), searched, held_out, taught)
 
     @property
     def is_too_small(self) -> bool:
@@ -104,9 +109,9 @@ async def improve(context: TaskContext, config: ImproveConfig) -> Improvement:
     if split.is_too_small:
         return Improvement(
             Message(
-                f"With {counted(split.size, 'lesson')}, a better instruction cannot be told from luck, "
-                f"so nothing was tried. It takes {MIN_LESSONS}, of which no earlier search has seen "
-                f"{MIN_LESSONS // 2}.",
+                f"With {counted(len(split.taught.lessons), 'lesson')}, a better instruction cannot be told "
+                f"from luck, so nothing was tried. It takes {MIN_LESSONS} that are not near-copies, of which "
+                f"{MIN_LESSONS // 2} were neither picked for being hard nor seen by an earlier search.",
                 "Label more rows.",
             )
         )
@@ -161,12 +166,11 @@ async def _search(space: SearchSpace, config: ImproveConfig) -> Texts:
 async def _judged(context: TaskContext, split: _Split, texts: Texts) -> Improvement:
     model_alone = _ModelAlone(ZERO_SHOT)
     config = EvalConfig([PredictConfig(AUTO), PredictConfig(model_alone)])
-    before = await evaluate_held_out(context, split.held_out, config)
-    after = await evaluate_held_out(context, split.held_out, config, texts)
+    engine, (examples, parts) = Engine(context), split.taught.split([split.held_out])
+    before = await answer_parts(engine, examples, config, parts)
+    after = await answer_parts(engine, examples, config, parts, texts)
     names = {"auto": AUTO.name, "model": model_alone.name}
-    verdicts = {
-        name: _verdict(before.rows[strategy], after.rows[strategy]) for name, strategy in names.items()
-    }
+    verdicts = {name: _verdict(before[strategy], after[strategy]) for name, strategy in names.items()}
     gains = [verdict.gain for verdict in verdicts.values()]
     titles = {None: "instruction"} | {label.id: f"label {label.name}" for label in split.task.labels}
     current = rewrites.texts_of(split.task)
@@ -217,7 +221,3 @@ def _apply(connection: Connection, task: Task, split: _Split, texts: Texts, auth
     with recording.editing(connection, task.name):
         rewrites.save(connection, rewrites.rewritten(task, texts, ids))
     return recording.number
-
-
-def _group(lesson: Lesson) -> str:
-    return "" if lesson.options else repr(lesson.label)

@@ -13,7 +13,7 @@ from mentee.kinds import choice_kind_of, kind_of
 from mentee.kinds.choice import ChoiceKind
 from mentee.labelling.clustering import centred, representatives
 from mentee.labelling.pool import Pool, embed_pool, lesson_vectors, sample_of, task_or_new, waiting_rows
-from mentee.memory import tasks
+from mentee.memory import suggested, tasks
 from mentee.messages import Surface
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
@@ -76,6 +76,8 @@ async def suggest(engine: Engine, examples: Sequence[Example], limit: int, seed:
     chosen: list[tuple[int, Sampling]] = [(others[i], sampling) for i in best]
     for position, row in enumerate(at_random, 1):  # Spread out, for whoever labels only the first few.
         chosen.insert(position * ONE_RANDOM_IN - 1, (row, "random"))
+    samplings = {pool.examples[row].lesson_id: why for row, why in chosen}
+    await asyncio.to_thread(suggested.note, context.store.database, context.name, samplings)
     given = [pool.given[row] for row, _ in chosen]
     guesses = await guesses_for(engine, run, given) if can_guess else list(map(no_guess, given))
     return [Suggestion(**vars(guess), sampling=why) for guess, (_, why) in zip(guesses, chosen, strict=True)]

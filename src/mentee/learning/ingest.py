@@ -10,18 +10,20 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from mentee.data.columns import SAMPLING_COLUMN
+from mentee.data.identifiers import MIN_ROWS, id_fields
 from mentee.data.label_cells import are_switches
 from mentee.data.values import parse_numbers
 from mentee.errors import InputError
 from mentee.example import Example, Tag, label_key, label_text
 from mentee.kinds import infer_kind, kind_of, lists_labels, raters
 from mentee.kinds.base import TASK, Groups, add_kind
-from mentee.kinds.choice import ListedKind
+from mentee.kinds.choice import ChoiceKind, ListedKind
 from mentee.kinds.labels import Labels
 from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport
 from mentee.masking import masked
-from mentee.memory import guide, lessons, tasks, teaching, unlabelled
+from mentee.memory import guide, lessons, suggested, tasks, teaching, unlabelled
 from mentee.memory.forgetting import tombstones
 from mentee.memory.guide import Guide
 from mentee.memory.history import changes
@@ -55,6 +57,8 @@ class ValidatedBatch:
     unlabelled: Sequence[Example]
     forgotten: set[str]
     """The ids of rows that were forgotten under another id, before the task had all these masks."""
+    selection: Guide
+    """The fields to read, if some are only ids."""
 
 
 async def validate(context: TaskContext, examples: Iterable[Example], config: LearnConfig) -> ValidatedBatch:
@@ -80,6 +84,9 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
         if config.columns.other_raters:
             _check_rater_columns(task, groups, is_kind_known=bool(config.guide.kind or task.labels))
         _check_input_columns(before, config.columns.inputs, next(iter(groups.values()))[0])
+    groups = await _with_samplings(context, task, groups)
+    selection = await _without_ids(context, task, groups)
+    task = selection.applied_to(task)
     grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in groups.values()))
     if not task.key:
         grown = kind.describe(
@@ -96,7 +103,7 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
     may_be_forgotten = task.settings.mask and await whole.exists()
     given = [*usable, *config.unlabelled]
     forgotten = await whole.read(tombstones.masked_since, task, given) if may_be_forgotten else set()
-    return ValidatedBatch(grown, groups, skipped, rows, forgotten)
+    return ValidatedBatch(grown, groups, skipped, rows, forgotten, selection)
 
 
 async def store(
@@ -125,6 +132,7 @@ async def store(
             if named != task:
                 task = replace(named, revision=tasks.change(connection, task, settings=named.settings))
             saved = guide.save(connection, task, config.guide_for(task))
+            saved = guide.save(connection, saved, batch.selection)
             tombstones.leave(connection, task, batch.forgotten)
             if config.guide.instruction and saved.instruction == task.instruction:
                 recording.restate_instruction(saved.instruction)
@@ -227,6 +235,45 @@ def check_label_names(task: Task, names: Mapping[int, str]) -> None:
                 f"'{task.name}'.",
                 Fix("Number the labels alike, or use another {}.", TASK),
             )
+
+
+async def _with_samplings(context: TaskContext, task: Task, groups: Groups) -> Groups:
+    """Mark the rows that were suggested, unless they are only a part of a larger sample."""
+    noted = await asyncio.to_thread(suggested.noted, context.store.database, task.name)
+    if noted.keys().isdisjoint(groups):
+        return groups
+    new = groups.keys() - (await context.store.read(lessons.by_ids, list(groups)) if task.key else ())
+    marked = new & noted.keys()
+    if 2 * len(marked) < len(new):
+        return groups
+    return groups | {
+        id: [replace(row, metadata={SAMPLING_COLUMN: noted[id], **row.metadata}) for row in groups[id]]
+        for id in marked
+    }
+
+
+async def _without_ids(context: TaskContext, task: Task, groups: Groups) -> Guide:
+    """A guide that leaves ids unread. That is decided once, when the task gets enough lessons to tell."""
+
+    def first_lessons(connection: Connection, stored: Task) -> list[Lesson]:
+        return list(lessons.where(connection, stored, limit=MIN_ROWS))
+
+    earlier = await context.store.read(first_lessons) if task.key else []
+    if len(earlier) == MIN_ROWS or task.settings.embedded_fields or task.settings.prompted_fields:
+        return Guide()
+    inputs = {row.id: row.input for row in earlier} | {id: group[-1].input for id, group in groups.items()}
+    ids = await asyncio.to_thread(id_fields, list(inputs.values()))
+    if not ids:
+        return Guide()
+    given = dict.fromkeys(name for row in inputs.values() if not isinstance(row, str) for name in row)
+    read = [name for name in task.settings.input_columns or given if name not in ids]
+    notify(
+        f"Taking {excerpt(' and '.join(map(repr, ids)), 200)} as an id, which says nothing about a new row, "
+        "so the task does not go by it.",
+        "If it does matter, list it in a guide, under embedded and prompted.",
+    )
+    # A written answer may have to quote the id.
+    return Guide(embedded=read, prompted=read if isinstance(kind_of(task), ChoiceKind) else None)
 
 
 def _doubt_free_text(groups: Groups, config: LearnConfig) -> None:

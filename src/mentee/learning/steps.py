@@ -12,7 +12,7 @@ from typing import Concatenate, ParamSpec
 
 from sqlalchemy import Connection
 
-from mentee.classifier.fit import Fit
+from mentee.classifier.fit import MIN_TESTED, Fit
 from mentee.learning import distil as distilling
 from mentee.learning import estimates
 from mentee.learning.contrast import distil_by_contrast
@@ -42,10 +42,8 @@ from mentee.prediction.fitter import Wait
 from mentee.prediction.strategies import AUTO, missing_probe
 from mentee.session import TaskContext
 from mentee.task import Task
-from mentee.util.statistics import wilson_interval
 from mentee.util.text import counted
 
-_LESSONS_FOR_A_FORECAST = 10
 _TOKENS_TO_KNOW_THE_PACE = 200
 
 log = logging.getLogger(__name__)
@@ -162,11 +160,14 @@ async def forecast(training: Training, taught: Sequence[Lesson], config: LearnCo
     if training.report.problems:
         return
     context, info = training.context, (await training.fit()).info
-    if (size := len(info.left_out.keys)) >= _LESSONS_FOR_A_FORECAST:
-        low, high = wilson_interval(info.right, size)
+    if info.estimate:
+        tested = counted(info.estimate.n, "lesson")
+        log.info("Ready to answer. Expect %s, going by %s, each left out in turn.", info.estimate, tested)
+    elif len(info.left_out.keys) >= MIN_TESTED:
         log.info(
-            "Ready to answer. Expect about %.0f%% right (%.0f to %.0f), going by %s, each left out in turn.",
-            *(100 * info.right / size, 100 * low, 100 * high, counted(size, "lesson")),
+            "Ready to answer. There is no estimate of its accuracy yet: that takes %d lessons that are "
+            "neither near-copies nor picked for being hard, and it has %d.",
+            *(MIN_TESTED, len(info.left_out.tested)),
         )
     task, spent = await training.store.task(), context.caller.budget.spent
     model = await context.model(task)

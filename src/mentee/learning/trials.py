@@ -211,10 +211,12 @@ class TrialRunner:
                 for key in keys
                 if (key, style.name) not in done
             ]
-            tried += await self._try_all(task, model, due)
+            tried += await self._try_all(task, model, due, fit)
         return tried
 
-    async def _try_all(self, task: Task, model: Model, due: Sequence[tuple[PromptStyle, int]]) -> list[int]:
+    async def _try_all(
+        self, task: Task, model: Model, due: Sequence[tuple[PromptStyle, int]], fit: Fit
+    ) -> list[int]:
         context = self._context
         found = await context.store.lessons(sorted({key for _, key in due}))
         if not found:  # None is due, or another process has just forgotten them.
@@ -223,7 +225,9 @@ class TrialRunner:
         sources = await context.store.read(distilled_rules)
         records = await context.store.read(evidence.of_rules, sources)
         questions = [Example(lesson.input, options=lesson.options) for lesson in found.values()]
-        retrieved = await self._retriever.retrieve(self._run, questions, DEFAULT_K + 1)
+        hidden = {key: fit.info.left_out.with_copies({key}) for key in found}
+        wanted = DEFAULT_K + max(map(len, hidden.values()))
+        retrieved = await self._retriever.retrieve(self._run, questions, wanted)
         nearest = dict(zip(found, retrieved.nearest, strict=True))
 
         @cache
@@ -232,9 +236,10 @@ class TrialRunner:
             return Prompter(context.templates, task, model, replace(style, guidance=True), rules)
 
         def job_for(style: PromptStyle, lesson: Lesson) -> TrialJob:
-            others = [other for other in nearest[lesson.key] if other.key != lesson.key]
+            own = hidden[lesson.key]
+            others = [other for other in nearest[lesson.key] if other.key not in own]
             # The lesson has had no part in writing these rules, or in choosing them.
-            unseen = (rule for rule in sources if style.guidance and lesson.key not in sources[rule].lessons)
+            unseen = (rule for rule in sources if style.guidance and own.isdisjoint(sources[rule].lessons))
             rules = [rule for rule in unseen if records[rule].helps(apart_from=lesson)]
             behind = sorted({key for rule in rules for key in sources[rule].chunks})
             shown = others[:DEFAULT_K] if style.lessons else ()
@@ -289,8 +294,8 @@ def is_quick_to_test(model: Model) -> bool:
 
 def is_worth_testing(fit: Fit) -> bool:
     """Whether the classifier makes enough mistakes for a rule to put some right."""
-    size = len(fit.info.left_out.keys)
-    return size >= MIN_LESSONS and size - fit.info.right >= _MIN_MISTAKES
+    scores = fit.info.left_out.rows()
+    return len(scores) >= MIN_LESSONS and sum(score.rival > score.own for score in scores) >= _MIN_MISTAKES
 
 
 async def try_rules(
@@ -332,7 +337,8 @@ class _Plan:
         baseline, baselines, jobs = prompter(), {}, []
         for rule, origin in rules.items():
             name, with_rule = evidence.strategy_of(rule), prompter(rule)
-            unseen = [lesson for lesson in ordered if lesson.key not in origin.lessons]
+            seen = fit.info.left_out.with_copies(origin.lessons)
+            unseen = [lesson for lesson in ordered if lesson.key not in seen]
             begun_first = sorted(
                 _by_relevance(unseen, mentions_in(rule, task).named, rivals),
                 key=lambda lesson: (lesson.key, name) not in done,

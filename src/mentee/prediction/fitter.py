@@ -20,7 +20,7 @@ from mentee.errors import MenteeError, StoreError
 from mentee.example import Example, as_text
 from mentee.kinds import kind_of
 from mentee.kinds.labels import Labels
-from mentee.memory import lessons, tasks, unlabelled
+from mentee.memory import lessons, sampling, tasks, unlabelled
 from mentee.memory.derived import fits, states
 from mentee.memory.guidance.evidence import newest_round
 from mentee.memory.records import Lesson, Trial
@@ -62,6 +62,7 @@ class _Stored:
 
     task: Task
     lessons: list[Lesson]
+    picked: set[int]
     vectors: dict[int, Vectors]
     trials: list[Trial]
     probe_basis: str | None
@@ -233,9 +234,11 @@ class Fitter:
             hidden = states.load(connection, task, basis) if basis else {}
         probed = lessons.sample_keys(connection, task, MAX_PROBED) if hidden else ()
         can_self_train = isinstance(kind_of(task), Labels) and len(keys) <= stacking.MAX_LESSONS_TO_SELF_TRAIN
+        taught = list(lessons.by_keys(connection, keys).values())
         return _Stored(
             task=task,
-            lessons=list(lessons.by_keys(connection, keys).values()),
+            lessons=taught,
+            picked=sampling.picked_keys(connection, taught),
             vectors=lessons.vectors(connection, keys),
             trials=trials,
             probe_basis=basis,
@@ -264,6 +267,7 @@ class Fitter:
             task=task,
             lessons=taught,
             questions=questions,
+            picked=stored.picked,
             trials=stored.trials,
             embedded=used,
             probe_basis=stored.probe_basis,

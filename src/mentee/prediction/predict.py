@@ -171,7 +171,7 @@ def _abstaining_if_unsure(prediction: Prediction, config: PredictConfig, prepare
     name, target = config.strategy.name, config.target_accuracy
     fit = prepared.result.fit if prepared.result else None
     threshold = config.min_confidence or 0
-    if fit and target:
+    if fit and target and not (prepared.result and prepared.result.correction):
         threshold = max(threshold, fit.confidence_for(name, target))
     if prediction.status != "answered" or (prediction.confidence or 0) >= threshold:
         return prediction

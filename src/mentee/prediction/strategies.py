@@ -264,6 +264,7 @@ class AutoStrategy(ClassifierStrategy):
 
     async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
         about = await engine.store.read(fits.about)
+        about.pop("verdicts", None)  # They are not needed here, and an earlier release's lack some fields.
         info = FitInfo(**about) if about else FitInfo(policy=ALWAYS_ASK)
         if info.probed and not await self.reader(engine, view.task):
             info = FitInfo()

@@ -10,12 +10,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from mentee.classifier.fit import MIN_TESTED
 from mentee.data.columns import SAMPLING_COLUMN
 from mentee.data.examples import ExampleFile, Examples
 from mentee.errors import InputError
-from mentee.evaluation.cross_validation import evaluate_held_out
 from mentee.evaluation.metrics import Outcome
 from mentee.evaluation.options import EvalConfig
+from mentee.evaluation.run import answer_parts
+from mentee.evaluation.splits import Taught
 from mentee.kinds import KINDS, infer_kind, kind_of
 from mentee.kinds.choice import ChoiceKind
 from mentee.labelling.suggest import suggest
@@ -24,7 +26,6 @@ from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport
 from mentee.memory import lessons, tasks
 from mentee.memory.guide import GuideLabel
-from mentee.memory.records import Lesson
 from mentee.memory.serving import jobs
 from mentee.memory.serving.jobs import Job
 from mentee.prediction.engine import Engine
@@ -135,41 +136,50 @@ def check_can_test(connection: Connection, task: Task) -> None:
         raise InputError(f"A task of {task.kind} needs no such test: its quality is known without one.")
     if lessons.count(connection, task) < MIN_LESSONS:
         raise InputError(f"A test takes {MIN_LESSONS} lessons.", "Teach the task more.")
+    if len(Taught.read(connection, task).tested) < MIN_TESTED:
+        raise InputError(
+            f"A test takes {MIN_TESTED} lessons that are neither near-copies nor picked for being hard.",
+            "Teach the task more, from rows that are drawn at random.",
+        )
 
 
-def results_of_tests(connection: Connection, task: Task) -> list[dict[str, Any]]:
-    """Newest first."""
-    return [job.order[_RESULT] for job in jobs.of_task(connection, task) if _RESULT in job.order]
+async def results_of_tests(engine: Engine) -> list[dict[str, Any]]:
+    """Newest first. A result `is_current` while the task and its model are as they were for the test."""
+    basis = await _basis(engine)
+    results = [job.order[_RESULT] for job in await engine.store.read(jobs.of_task) if _RESULT in job.order]
+    return [result | {"is_current": basis.items() <= result.items()} for result in results]
+
+
+async def _basis(engine: Engine) -> dict[str, Any]:
+    task, named = await engine.store.task(), engine.context.choice.model
+    return {"revision": task.revision, "model": named if isinstance(named, str) else task.settings.model}
 
 
 async def run_test(job: Job, engine: Engine) -> dict[str, Any]:
     """Returns the values that the job ends with. Its result holds no lesson's text."""
     context, config = engine.context, PredictConfig.of(strategy=job.order["strategy"])
-    task = await context.store.task()
-    count, chosen = await engine.store.read(_sample)
-    quiet = replace(context, progress=Progress(visible=False))
+    basis = await _basis(engine)
+    await engine.store.read(check_can_test)
+    taught = await engine.store.read(Taught.read)
+    task, count, tested = taught.task, len(taught.lessons), taught.tested
+    chosen = random.Random(0).sample(tested, min(len(tested), MAX_TESTED))
+    quiet = Engine(replace(context, progress=Progress(visible=False)))
     rows: list[Outcome] = []
     with context.progress.track("Testing", len(chosen)) as advance:
-        for part in tasks.in_batches(chosen, min(count // _MIN_PARTS, _MAX_PART)):
-            evaluation = await evaluate_held_out(quiet, part, EvalConfig([config]))
-            rows += evaluation.rows[config.strategy.name]
-            advance(len(part))
+        for fold in tasks.in_batches(chosen, min(count // _MIN_PARTS, _MAX_PART)):
+            examples, parts = taught.split([fold])
+            rows += (await answer_parts(quiet, examples, EvalConfig([config]), parts))[config.strategy.name]
+            advance(len(fold))
     answered = [row for row in rows if row.status != "failed"]
-    if len(answered) < MIN_LESSONS:
+    if len(answered) < min(MIN_LESSONS, len(rows)):
         problems = Counter(row.problem for row in rows if row.status == "failed" and row.problem)
         cause = problems.most_common(1)[0][0].clause("client")
         return {"state": "failed", "message": f"Too few lessons were answered: {cause}."}
     return {
         "state": "done",
         "message": f"Tested on {counted(len(answered), 'lesson')}.",
-        "order": {**job.order, _RESULT: {"lessons": count} | _scores(task, answered)},
+        "order": {**job.order, _RESULT: {"lessons": count} | basis | _scores(task, answered)},
     }
-
-
-def _sample(connection: Connection, task: Task) -> tuple[int, list[Lesson]]:
-    check_can_test(connection, task)
-    taught = list(lessons.where(connection, task))
-    return len(taught), random.Random(0).sample(taught, min(len(taught), MAX_TESTED))
 
 
 def _scores(task: Task, rows: Sequence[Outcome]) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from mentee.classifier.fit import MIN_TESTED
 from mentee.evaluation.cross_validation import cross_validate
 from mentee.evaluation.curve import CurvePoint
 from mentee.evaluation.options import EvalConfig
+from mentee.evaluation.splits import Taught
 from mentee.example import LabelValue, tags_of
 from mentee.kinds import kind_of
 from mentee.kinds.text import GeneratedKind
@@ -31,7 +33,6 @@ from mentee.progress import Progress
 from mentee.server.jobs import MAX_TESTED, MIN_LESSONS, results_of_tests
 from mentee.session import TaskContext
 from mentee.task import Task
-from mentee.util.statistics import wilson_interval
 
 Answered = Sequence[tuple[Lesson, LabelValue]]
 """Each lesson, with the answer that it gets when it is left out."""
@@ -51,8 +52,8 @@ async def quality_of(engine: Engine) -> dict[str, Any]:
     if count < MIN_LESSONS:
         return report | {"verdict": "too_few_lessons"}
     if isinstance(kind_of(task), GeneratedKind):
-        tests = await engine.store.read(results_of_tests)
-        verdict = "tested" if tests else "untested"
+        tests = await results_of_tests(engine)
+        verdict = "untested" if not tests else "tested" if tests[0]["is_current"] else "changed_since_test"
         return report | {"verdict": verdict, "tests": tests, "calls_for_a_test": min(count, MAX_TESTED)}
     if kind_of(task).has_one_answer(task):
         return report | {"verdict": "one_label"}
@@ -61,20 +62,27 @@ async def quality_of(engine: Engine) -> dict[str, Any]:
     if unembedded and is_busy:
         return report | {"verdict": "pending"}  # The job is embedding them, and a fit would pay again.
     info = (await engine.fitter.get(Run(context.caller), task, Wait.IF_DUE)).info
-    scores = info.left_out.rows()
+    estimate, rows = info.estimate, info.left_out.rows()
+    if rows and not estimate:
+        return report | {
+            "verdict": "no_estimate",
+            "tested": len(info.left_out.tested),
+            "tests_needed": MIN_TESTED,
+        }
+    scores = [rows[position] for position in info.left_out.tested]
     found = await engine.store.lessons(score.key for score in scores)
     answered = [
         (found[score.key], score.rival_label if score.rival > score.own else found[score.key].label)
         for score in scores
         if score.key in found
     ]
-    if not answered:
+    if not (estimate and answered):
         return report | {"verdict": "pending"}
-    interval, baseline = wilson_interval(info.right, len(scores)), _baseline(answered)
+    interval, baseline = estimate.interval, _baseline(answered)
     return report | {
         "verdict": "better_than_guessing" if interval[0] > baseline else "no_better_than_guessing",
-        "tested": len(scores),
-        "accuracy": info.right / len(scores),
+        "tested": estimate.n,
+        "accuracy": estimate.accuracy,
         "interval": interval,
         "baseline": baseline,
         "asks_model": info.policy.ask_below > 0,
@@ -127,15 +135,18 @@ class Curve:
         async with self._measuring:
             count, basis = await self._context.store.read(self._state)
             if basis != self._basis:
-                self._points = await self._measure(count) if count >= MIN_LESSONS else []
+                self._points = await self._measure() if count >= MIN_LESSONS else []
                 self._basis = basis
             return self._points
 
-    async def _measure(self, count: int) -> list[CurvePoint]:
+    async def _measure(self) -> list[CurvePoint]:
+        count = len((await self._context.store.read(Taught.read)).tested)
+        if count < MIN_TESTED:
+            return []
         holdout = _HOLDOUT if count >= _LESSONS_FOR_A_HOLDOUT else None
         config = EvalConfig([PredictConfig(NO_LLM)], holdout, curve=True)
         with collecting_notices(private=True):
-            return list((await cross_validate(self._context, config)).curve)
+            return list((await cross_validate(Engine(self._context), config)).curve)
 
     def _state(self, connection: Connection, task: Task) -> tuple[int, object]:
         """The number of lessons, and what a curve depends on. The revision moves with each critique too."""

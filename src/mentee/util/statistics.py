@@ -5,6 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean, stdev
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 Interval = tuple[float, float]
 
 _Z95 = 1.959964
@@ -16,6 +19,19 @@ def wilson_interval(right: int, total: int) -> Interval:
 
     low, high = binomtest(right, total).proportion_ci(method="wilson")
     return float(low), float(high)
+
+
+def lower_bound(right: ArrayLike, total: ArrayLike, risk: float = 0.05) -> NDArray[np.float64]:
+    """Clopper and Pearson's exact bound on a proportion. The truth is lower with at most this `risk`."""
+    from scipy.special import betaincinv
+
+    right = np.asarray(right)
+    return np.where(right > 0, betaincinv(np.maximum(right, 1), total - right + 1, risk), 0.0)
+
+
+def exact_interval(right: int, total: int) -> Interval:
+    """Return Clopper and Pearson's 95% interval for a proportion."""
+    return float(lower_bound(right, total, 0.025)), 1 - float(lower_bound(total - right, total, 0.025))
 
 
 def paired_gain(pairs: Sequence[tuple[bool, bool]]) -> tuple[float, Interval]:

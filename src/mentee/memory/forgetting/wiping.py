@@ -9,6 +9,7 @@ import secrets
 from sqlalchemy import Connection, select
 
 from mentee.errors import StoreError
+from mentee.memory import suggested
 from mentee.memory.db import properties, schema
 from mentee.memory.db.base import Database
 from mentee.memory.derived.answering_journal import forget_replies
@@ -34,6 +35,7 @@ def finish(database: Database, waits: bool = True) -> None:
         for note in named:
             forget_replies(database.id, note.value)
             forget_copies(database.id, note.value)
+            suggested.forget(database, note.value)
         with database.write() as connection:  # The notes name their tasks, and must not outlast the wiping.
             for note in named:
                 properties.put(connection, note.name, "")

@@ -11,20 +11,25 @@ const WEAKEST_SHOWN = 8;
 const TESTS_SHOWN = 6;
 
 /** `onStart` is called when a test has been asked for. */
-export function testView(task, { tests: [latest], lessons, calls_for_a_test: calls }, onStart) {
+export function testView(task, { tests: [latest], calls_for_a_test: calls }, onStart) {
   const start = () => post(`${pathOf(task)}/test`).then(onStart);
-  const isCurrent = latest?.lessons === lessons;
+  const isCurrent = latest?.is_current;
   return [
-    h("div", { id: "quality" }, latest ? verdict(task, latest) : caution("It has not been tested yet.")),
-    latest && [rangeChart(latest), method(task, latest, isCurrent)],
+    h("div", { id: "quality" }, isCurrent ? verdict(task, latest) : caution(whyUntested(latest))),
+    isCurrent && [rangeChart(latest), method(task, latest)],
     h(
       "div.row.writes",
       {},
       button(latest ? "Test it again" : "Test it", start, isCurrent ? "" : ".main"),
-      h("span.soft", {}, `The model answers ${counted(calls, "lesson")} that are hidden from it.`),
+      h("span.soft", {}, `The model answers up to ${counted(calls, "lesson")} that are hidden from it.`),
     ),
   ];
 }
+
+const whyUntested = (latest) =>
+  latest
+    ? `The task has changed since its last test, in which it had ${counted(latest.lessons, "lesson")} and got ${percent(latest.accuracy)} right.`
+    : "It has not been tested yet.";
 
 function verdict(task, { accuracy, interval: [low, high], metrics }) {
   const share = accuracy > 0.99 ? "nearly all" : `about ${percent(accuracy)} of`;
@@ -42,17 +47,16 @@ function verdict(task, { accuracy, interval: [low, high], metrics }) {
   ];
 }
 
-function method(task, { tested, lessons }, isCurrent) {
+function method(task, { tested }) {
   return soft(
     `${counted(tested, "lesson")} were hidden, a few at a time, and answered from the others.`,
     task.kind === "text" && " A text in other words may be good too, so read some of its answers.",
-    !isCurrent && ` The task had ${counted(lessons, "lesson")} then.`,
   );
 }
 
 export function stepsAfterTest(task, { tests: [latest] }) {
   const label = [link(task, "files", "Label a file"), ", and check its answers under Review."];
-  if (!latest) return [["Test it, or ", link(task, "try", "try a few inputs"), "."], label];
+  if (!latest?.is_current) return [["Test it, or ", link(task, "try", "try a few inputs"), "."], label];
   const [weakest] = weakFields(latest);
   const isGood = latest.accuracy >= GOOD_ENOUGH;
   return [
@@ -74,7 +78,7 @@ export function testCards({ tests }) {
   const latestBySize = new Map([...tests].reverse().map((test) => [test.lessons, test]));
   const points = [...latestBySize.values()].sort((a, b) => a.lessons - b.lessons).slice(-TESTS_SHOWN);
   return [
-    weakest.length > 0 && card("Weakest fields", bars(weakest.map(bar))),
+    tests[0].is_current && weakest.length > 0 && card("Weakest fields", bars(weakest.map(bar))),
     points.length > 1 &&
       card("As lessons grow", trendChart(points), soft("These are the past week's tests.")),
   ];

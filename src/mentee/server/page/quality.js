@@ -48,6 +48,11 @@ function verdict(quality) {
       return caution(
         `It is too early to say. The task has ${counted(lessons, "lesson")}, and it takes ${needed} to tell.`,
       );
+    case "no_estimate":
+      return caution(
+        "There is no estimate yet. Near-copies and rows that were picked for being hard say little about new rows. ",
+        `It takes ${quality.tests_needed} other lessons, and the task has ${quality.tested}.`,
+      );
     case "one_label":
       return caution("Every lesson has the same label, so that will be every answer.");
     case "no_better_than_guessing":
@@ -64,7 +69,7 @@ function verdict(quality) {
   }
 }
 
-function method(task, { tested, asks_model: asksModel }) {
+function method(task, { tested, lessons, asks_model: asksModel }) {
   const strictness = {
     tags: " A row counts only if all its tags are right.",
     scale: " Only the exact score counts.",
@@ -73,6 +78,7 @@ function method(task, { tested, asks_model: asksModel }) {
     task.kind === "options" ? "picking an option at random" : "always giving the commonest answer";
   return soft(
     `Each of ${counted(tested, "lesson")} was hidden in turn and answered from the others.`,
+    tested < lessons && " Near-copies count once, and rows that were picked for being hard do not count.",
     strictness[task.kind],
     asksModel && " Where it is unsure it also asks the language model, which this test leaves out.",
     ` Rows that are unlike the lessons will do worse. Guessing means ${guessing}.`,
@@ -105,6 +111,8 @@ function nextSteps(task, quality) {
     ],
     untested: () => [review, ...stepsAfterTest(task, quality)],
     tested: () => [review, ...stepsAfterTest(task, quality)],
+    changed_since_test: () => [review, ...stepsAfterTest(task, quality)],
+    no_estimate: () => [[teach, ", from rows that are drawn at random."], review],
     one_label: () => [review, [teach, ", with examples of the other labels."]],
     no_better_than_guessing: () => [
       [
