@@ -1,6 +1,7 @@
 """Random sequences of operations, checked against a memory that is only a list of changes to a few dicts."""
 
 import json
+import os
 import re
 import secrets
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from helpers import embed_words, obedient_reply
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -200,7 +201,11 @@ class MemoryMatchesModel(RuleBasedStateMachine):
 
     @rule(data=st.data(), edit=st.sampled_from(["edit", "edit", "edit", "pin", "remove", "forget", "add"]))
     def edit_a_rule(self, data, edit):
-        rules, text, editor = self.rules(self.model.state()), self.new_text("Written"), self.task.guidance
+        rules, text, editor = (
+            self.written_rules(self.model.state()),
+            self.new_text("Written"),
+            self.task.guidance,
+        )
         if edit == "add" or not rules:
             with self.changing(lambda state, _: state.rules.update({text: {"text": text, "pinned": True}})):
                 editor.add(text)
@@ -220,7 +225,7 @@ class MemoryMatchesModel(RuleBasedStateMachine):
             with self.changing(lambda state, _: state.rules[first].update(new)):
                 editor.edit(number, text) if edit == "edit" else editor.pin(number, new["pinned"])
 
-    def rules(self, state):
+    def written_rules(self, state):
         return {
             first: rule for first, rule in state.rules.items() if rule["text"] not in self.forgotten_rules
         }
@@ -293,10 +298,9 @@ class MemoryMatchesModel(RuleBasedStateMachine):
     @precondition(lambda self: not self.is_masked)
     @rule()
     def mask(self):
-        with suppress(InputError), self.changing(lambda *_: None):
-            self.learner.learn(
-                mask=["email"], instruction=self.task.info().instruction or "", max_critiques=0
-            )
+        said = self.task.info().instruction
+        with suppress(InputError), self.changing(lambda state, _: vars(state).update(instruction=said)):
+            self.learner.learn(mask=["email"], instruction=said or "", max_critiques=0)
             self.is_masked = True
 
     @rule()
@@ -357,7 +361,7 @@ class MemoryMatchesModel(RuleBasedStateMachine):
             (rule.text, rule.pinned) for rule in self.task.guidance.get().rules if "Written" in rule.text
         ]
         assert sorted(written) == sorted(
-            (rule["text"], rule["pinned"]) for rule in self.rules(state).values()
+            (rule["text"], rule["pinned"]) for rule in self.written_rules(state).values()
         )
         assert {lesson.input for lesson in self.learner.search("anything", limit=20)} == set(state.lessons)
         sizes = {snapshot.name: snapshot.lessons for snapshot in self.task.snapshots.list()}
@@ -376,5 +380,7 @@ def assert_same(lessons, state):
 
 @pytest.mark.both_databases
 def test_the_memory_matches_the_model(place):
-    how_much = settings(max_examples=3 if place.url else 30, stateful_step_count=30)
+    """MODEL_EXAMPLES=500 searches further. A failure is not shrunk, which would take many minutes."""
+    examples = int(os.environ.get("MODEL_EXAMPLES", 3 if place.url else 30))
+    how_much = settings(max_examples=examples, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(lambda: MemoryMatchesModel(place), settings=how_much)

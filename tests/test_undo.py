@@ -369,7 +369,7 @@ def test_reverting_on_the_command_line(mentee, taught):
     assert taught.task.lesson("t1").label == "billing"
     assert "snapshot 'v1'" in mentee("memory", "log").out.splitlines()[2]
     assert "meanwhile" in mentee("memory", "undo", "--revision", 1, code=2).err
-    stale = ("correct", "--lesson", "t1", "--to", "shipping", "--model", "openai:m", "--revision", 1)
+    stale = ("correct", "--lesson", "t1", "--to", "shipping", "--no-critique", "--revision", 1)
     assert "meanwhile" in mentee(*stale, code=2).err
 
 
