@@ -242,3 +242,15 @@ def test_a_folder_is_taken_for_what_most_of_it_is(mentee, server, files, labelle
     mentee("learn", write_csv("train.csv", TICKETS), "--embedder", "openai:e", "--max-critiques", 0)
     mentee("predict", "in", "--strategy", "no_llm", "--output", "out.csv")
     assert Path("out.csv", labelled).exists() or f"{labelled}," in Path("out.csv").read_text("utf-8")
+
+
+def test_the_answer_for_a_document_names_the_pages_that_it_lacks(mentee, server):
+    Path("in").mkdir()
+    write_pdf("in/part.pdf", line("My parcel is late"), PICTURE)
+    write_pdf("in/scan.pdf", PICTURE)
+    write_pdf("in/whole.pdf", line("My parcel is lost"))
+    mentee("learn", write_csv("train.csv", TICKETS), "--embedder", "openai:e", "--max-critiques", 0)
+    done = mentee("predict", "in", "--strategy", "no_llm", "--json", code=3)
+    assert ["without page 2" in (row["notice"] or "") for row in done.rows] == [True, False, False]
+    assert [row["status"] for row in done.rows] == ["answered", "failed", "answered"]
+    assert "scan.pdf is mostly unreadable" in done.err

@@ -219,12 +219,8 @@ class ExampleFile:
         texts = [field_text(value_at(cells, column)) for column in columns.inputs]
         metadata = {column: cells[column] for column in self._others if column in cells}
         if self._documents:
-            paths, texts = texts, list(map(self._documents.text_of, texts))
-            metadata |= {
-                name: path
-                for name, path, text in zip(columns.inputs, paths, texts, strict=True)
-                if path != text
-            }
+            texts, about = self._documents.read(dict(zip(columns.inputs, texts, strict=True)))
+            metadata |= about
         return Example(
             dict(zip(self.fields, texts, strict=True)) if len(texts) > 1 else texts[0],
             label=_checked(self._labels.read(cells), columns),

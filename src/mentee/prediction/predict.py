@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mentee.classifier.thresholds import decide
+from mentee.data.documents.inputs import UNREAD_PAGES
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue, as_text, tags_of
 from mentee.kinds import kind_of
@@ -90,6 +91,8 @@ async def answer(
         rules=tuple(rule for rule in prediction.guidance if rule in prepared.pinned_rules),
         notices=(*prepared.notices, *prediction.notices),
     )
+    if unread := example.metadata.get(UNREAD_PAGES):
+        prediction = with_notice(prediction, f"Answered without {unread}.")
     if isinstance(kind_of(task), GeneratedKind):
         prediction = _abstaining_if_unsure(as_in_the_input(prediction, task, example), config, prepared)
     else:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from mentee.errors import InputError
 from mentee.example import Example
 from mentee.messages import Fix, Term, notify
 from mentee.util.text import excerpt, storable
+
+UNREAD_PAGES = "unread_pages"
 
 _OTHER_FORMAT = re.compile(r"\.(docm?|rtf|od[tps]|pages|pptx?|xls[xm]?|eml|msg|epub|png|jpe?g|tiff?)$", re.I)
 _ABOUT_A_FOLDER = re.compile(r"readme|licen[cs]e|notice\.|changelog|citation\.", re.I)
@@ -77,18 +79,26 @@ class DocumentReader:
         self._folder, self._is_strict = folder, is_strict
         self._unreadable: set[str] = set()
 
-    def text_of(self, cell: str) -> str:
-        """The text of the document that a cell names. A cell that names no file is left as it is."""
+    def read(self, cells: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """Return the input's texts, and as metadata the documents' paths and any pages that were not read."""
+        read = {column: self._read(cell) for column, cell in cells.items()}
+        metadata = {column: cells[column] for column, (text, _) in read.items() if text != cells[column]}
+        if unread := "; ".join(pages for _, pages in read.values() if pages):
+            metadata[UNREAD_PAGES] = unread
+        return [text for text, _ in read.values()], metadata
+
+    def _read(self, cell: str) -> tuple[str, str]:
+        """Return a document's text and its unread pages. A cell that names no file is left as it is."""
         name = cell.strip()
         path = self._folder / name.replace("\\", "/")
         if "\n" in name or len(name) > _LONGEST_PATH:
-            return cell
+            return cell, ""
         if not is_document(path):
             if _OTHER_FORMAT.search(name) or (name and os.path.isfile(path)):  # noqa: PTH113  Text must not raise.
                 raise InputError(f"{excerpt(name, 200)} is of a format that cannot be read.", FORMATS_FIX)
-            return cell
+            return cell, ""
         if name in self._unreadable:
-            return ""
+            return "", ""
         try:
             if not path.is_file():
                 raise InputError(
@@ -102,17 +112,18 @@ class DocumentReader:
                 raise problem from None
             self._unreadable.add(name)
             notify(f"Cannot read a document: {problem.cause}", problem.fix)
-            return ""
+            return "", ""
 
 
 @lru_cache(maxsize=256)  # A file's rows are read more than once.
-def _whole_text(path: Path, size: int, changed_at: int) -> str:
+def _whole_text(path: Path, size: int, changed_at: int) -> tuple[str, str]:
     """Return a document's text with its headings, but not its file's name, which may give its label away."""
     lines, previous, name = [], None, title_of(path)
-    for section in read_document(path).passages:
+    document = read_document(path)
+    for section in document.passages:
         heading = "" if section.title == name else section.title.removeprefix(f"{name}: ")
         if heading and heading != previous:
             lines.append(heading)
         previous = heading
         lines.append(section.text)
-    return "\n\n".join(lines)
+    return "\n\n".join(lines), document.unread
