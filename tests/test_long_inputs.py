@@ -82,8 +82,10 @@ def test_documents_are_labelled_from_a_folder_or_by_name(mentee):
     with Path("out.csv").open(encoding="utf-8-sig", newline="") as stream:
         rows = {row["file"]: row["prediction"] for row in csv.DictReader(stream)}
     assert (len(rows), rows["new.md"]) == (19, "shipping")
+    Path("new.csv").write_text("file\ndocs/new.md\n")
+    assert mentee("predict", "new.csv", "--strategy", "no_llm", "--json").rows[0]["label"] == "shipping"
     Path("bad.csv").write_text("file\nmissing.md\n")
-    assert "missing.md" in mentee("predict", "bad.csv", "--files", "--strategy", "no_llm", code=2).err
+    assert "missing.md" in mentee("predict", "bad.csv", "--strategy", "no_llm", code=2).err
 
 
 def claims(count, seed):

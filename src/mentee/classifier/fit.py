@@ -196,6 +196,7 @@ class Material:
     unlabelled: Vectors | None = None
     embedded: Mapping[str, Vectors] = field(default_factory=dict)
     """Vectors that no lesson keeps, which are stored with the classifier."""
+    shared: stacking.Ridges | None = None
 
 
 def fit(material: Material) -> Fit:
@@ -206,6 +207,7 @@ def fit(material: Material) -> Fit:
 def _fit(material: Material, held_out: HeldOut) -> Fit:
     task, lessons = material.task, material.lessons
     if task.fields:
+        material = replace(material, shared={})
         fields = [_field_fit(material, field, held_out) for field in task.fields if field.choices]
         info = FitInfo(probe_basis=material.probe_basis, probed=[lessons[i].key for i in material.states])
         return Fit(task.version, info=info, fields=fields)
@@ -218,6 +220,7 @@ def _fit(material: Material, held_out: HeldOut) -> Fit:
             names=material.names,
             states=material.states,
             unlabelled=material.unlabelled,
+            shared=material.shared,
         )
     )
     trained = replace(trained, classifier=replace(trained.classifier, embedded=material.embedded))

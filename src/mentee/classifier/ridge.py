@@ -5,7 +5,9 @@ calibrate it, judge it beside the model and find suspect labels. scikit-learn ca
 but not a group of them, such as near-copies or the options of a question.
 """
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -28,6 +30,12 @@ class Ridge:
         self._alone = [rows[0] for rows in groups if len(rows) == 1]
         self._together = [list(rows) for rows in groups if len(rows) > 1]
         self._projected = design.T @ targets
+
+    def for_targets(self, targets: Vectors) -> Self:
+        """Return the regression of other targets on the same features, with no new decomposition."""
+        other = copy.copy(self)
+        vars(other).update(_targets=targets, _projected=self._design.T @ targets)
+        return other
 
     def weights(self, strength: float) -> Vectors:
         return np.asarray(

@@ -42,7 +42,7 @@ MAX_LESSONS_WITH_NAMES = 2000
 MAX_LESSONS_TO_SELF_TRAIN = 1000
 
 _MAX_REFERENCE_TEXTS = 2500
-_MAX_JUDGED = 3000
+_MAX_JUDGED, _MAX_JUDGED_SCORES = 3000, 600_000
 _STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0)
 _LESSONS_TO_CHOOSE_A_STRENGTH = 500
 # The prior: the sum of the weights, and the standard deviations of its log and of each weight's log.
@@ -54,6 +54,7 @@ _LESSONS_OF_DOUBT, _MIN_SHRINKAGE = 6, 0.85
 _NAMES_MARGIN = 1.0
 _FOREST_MARGIN = 1.0
 
+Ridges = dict[str, tuple[Kernel, Ridge]]
 Scores = dict[str, Vectors]
 """Each member's score for every lesson's items, from a fit without that lesson and its near-copies."""
 
@@ -70,10 +71,12 @@ class TrainingSet:
     states: Mapping[int, Vectors] | None = None
     """The hidden states of those questions that have them, by position."""
     unlabelled: Vectors | None = None
+    shared: Ridges | None = None
+    """Where the fields of a record, which all have the same questions, keep each source's ridge."""
 
     def take(self, chosen: Sequence[int]) -> "TrainingSet":
         questions, truths = self.questions.take(chosen), self.truths[list(chosen)]
-        return TrainingSet(questions, truths, self.encoding, self.held_out.take(chosen))
+        return TrainingSet(questions, truths, self.encoding, self.held_out.take(chosen), shared=self.shared)
 
     def targets(self) -> Vectors:
         if self.questions.sizes is None:
@@ -190,10 +193,12 @@ def _fit_embedding(data: TrainingSet) -> tuple[_Ensemble, Items | None]:
     return plain, None
 
 
-def _fit_source(source: type[Kernel], data: TrainingSet) -> _Ensemble:
-    """Each label's name counts as one more lesson, which is never left out or scored."""
+def _ridge(source: type[Kernel], data: TrainingSet) -> tuple[Kernel, Ridge, Vectors]:
+    """Also returns its targets. Each label's name counts as one more lesson, which is never left out."""
     questions, targets = data.questions, data.targets()
-    size, width = targets.shape
+    if data.shared and source.name in data.shared:
+        kernel, ridge = data.shared[source.name]
+        return kernel, ridge.for_targets(targets), targets
     if data.names:
         questions = Questions(questions.items.followed_by(data.names))
         targets = np.vstack([targets, data.name_targets()])
@@ -209,6 +214,13 @@ def _fit_source(source: type[Kernel], data: TrainingSet) -> _Ensemble:
     if data.names and isinstance(kernel, EmbeddingKernel):
         targets = np.hstack([targets, name_similarity(kernel, questions.items.vectors, data.names.vectors)])
     ridge = Ridge(features, gram, targets, list(map(data.questions.rows_of, data.held_out.together)))
+    if data.shared is not None:
+        data.shared[source.name] = kernel, ridge
+    return kernel, ridge, targets
+
+
+def _fit_source(source: type[Kernel], data: TrainingSet) -> _Ensemble:
+    (size, width), (kernel, ridge, targets) = data.targets().shape, _ridge(source, data)
 
     def gain(strength: float) -> Vectors:
         """Regularisation shrinks the scores, and undoing that lets one prior suit every strength."""
@@ -301,7 +313,7 @@ def _judged(data: TrainingSet) -> np.ndarray:
         # A label's only lesson cannot be right when it is left out, so it says nothing of how sure to be.
         labels = data.truths[judged, 0]
         judged = judged[np.bincount(labels)[labels] > 1]
-    return judged[_sample(len(judged), _MAX_JUDGED)]
+    return judged[_sample(len(judged), min(_MAX_JUDGED, _MAX_JUDGED_SCORES // max(data.encoding.shape)))]
 
 
 def _tables(scores: Scores, stack: Stack, data: TrainingSet) -> Vectors:

@@ -19,7 +19,7 @@ async def has_learned(context: TaskContext, examples: Sequence[Example]) -> bool
     if task is None or any(example.label is None or example.is_blank for example in examples):
         return False
     try:
-        groups = group_examples(task, list(examples))
+        _, groups = group_examples(task, list(examples))
         known = await context.store.read(lessons.by_ids, list(groups))
         outcomes = {outcome_of(task, groups[id][-1], known[id], False, LabelSource()) for id in known}
     except InputError:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from mentee.classifier.columns import MOSTLY, cells_of, filled_cells
+from mentee.classifier.columns import MOSTLY, Row, cells_of, filled_cells
 from mentee.classifier.forests import MIN_LESSONS
-from mentee.data.values import DATE, NUMBER, POINT, TEXT, Format, best_formats, the_format
+from mentee.data.values import DATE, NUMBER, POINT, SOLE_INPUT, TEXT, Format, best_formats, the_format
 from mentee.example import Input
 from mentee.memory import lessons
 from mentee.task import Task
@@ -23,7 +23,7 @@ def input_formats(
     """
     formats, rows = dict(task.settings.input_formats), list(map(cells_of, inputs))
     earlier = None
-    for name in dict.fromkeys(name for row in rows for name in row):
+    for name in _read_by_trees(task, rows):
         known, given = Format.parse(formats[name]) if name in formats else None, filled_cells(rows, name)
         cells = given
         if not known and any(best_formats([cell]) != [TEXT] for cell in given[:_LESSONS_READ]):
@@ -43,6 +43,11 @@ def input_formats(
     return formats
 
 
+def _read_by_trees(task: Task, rows: Sequence[Row]) -> list[str]:
+    names, embedded = dict.fromkeys(name for row in rows for name in row), task.settings.embedded_fields
+    return [name for name in names if not embedded or name in (*embedded, SOLE_INPUT)]
+
+
 def _is_as_programs_write(cell: str) -> bool:
-    """Floats reach an input as such texts, with no last zero, which one in ten thousands would have."""
+    """A float reaches an input as such a text. It never ends in a zero, as many a 1.250 does."""
     return str(POINT.read(cell)) == cell

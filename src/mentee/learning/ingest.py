@@ -11,15 +11,17 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mentee.data.columns import SAMPLING_COLUMN
+from mentee.data.documents.inputs import refuse_paths
 from mentee.data.identifiers import MIN_ROWS, id_fields
 from mentee.data.label_cells import are_switches
-from mentee.data.values import parse_numbers
+from mentee.data.values import numbers_of
 from mentee.errors import InputError
-from mentee.example import Example, Tag, label_key, label_text
+from mentee.example import Example, Tag, label_key, label_text, tags_of
 from mentee.kinds import infer_kind, kind_of, lists_labels, raters
 from mentee.kinds.base import TASK, Groups, add_kind
 from mentee.kinds.choice import ChoiceKind, ListedKind
 from mentee.kinds.labels import Labels
+from mentee.learning.formats import input_formats
 from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport
 from mentee.masking import masked
@@ -36,6 +38,8 @@ from mentee.session import TaskContext
 from mentee.task import DEFAULT_EMBEDDER, Task
 from mentee.util.text import counted, excerpt, name_key, seems_not_english
 
+# The classifier compares an input with 2,500 lessons, and could never answer a label that none of them has.
+_MAX_LABELS = 2000
 _LESSONS_IN_A_TRANSACTION = 2000
 _LESSONS_WORTH_A_PROGRESS_BAR = 5000
 _NEW_LABELS_CHECKED = 100
@@ -77,7 +81,7 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
     check_label_names(task, config.label_names)
     kind = kind_of(task)
     kind.refuse_doubtful(task, usable, bool(config.guide.kind) or config.label_source.source != "file")
-    groups = await asyncio.to_thread(group_examples, task, usable)
+    task, groups = await asyncio.to_thread(group_examples, task, usable)
     if not (before.key or config.guide.kind) and lists_labels(task):
         _doubt_free_text(groups, config)
     if config.columns:
@@ -87,7 +91,12 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
     groups = await _with_samplings(context, task, groups)
     selection = await _without_ids(context, task, groups)
     task = selection.applied_to(task)
-    grown = tasks.with_labels(task, (teaching.label_in(task, group[-1]) for group in groups.values()))
+    task = await _with_input_formats(context, task, groups, config)
+    labels = [teaching.label_in(task, group[-1]) for group in groups.values()]
+    if lists_labels(task) and len(before.labels) <= _MAX_LABELS:
+        tags = {label_key(tag) for label in (*task.values, *labels) for tag in tags_of(label)}
+        tasks.check_label_count(len(tags), _MAX_LABELS)
+    grown = tasks.with_labels(task, labels)
     if not task.key:
         grown = kind.describe(
             grown, [(row.input, teaching.label_in(task, row)) for *_, row in groups.values()]
@@ -133,6 +142,13 @@ async def store(
                 task = replace(named, revision=tasks.change(connection, task, settings=named.settings))
             saved = guide.save(connection, task, config.guide_for(task))
             saved = guide.save(connection, saved, batch.selection)
+            tasks.keep_sorts(connection, saved)
+            tasks.set_settings(
+                connection,
+                saved,
+                input_formats={**saved.settings.input_formats, **planned.settings.input_formats},
+                label_formats={**saved.settings.label_formats, **planned.settings.label_formats},
+            )
             tombstones.leave(connection, task, batch.forgotten)
             if config.guide.instruction and saved.instruction == task.instruction:
                 recording.restate_instruction(saved.instruction)
@@ -210,8 +226,8 @@ def usable_examples(examples: Iterable[Example]) -> tuple[list[Example], int]:
     return usable, len(given) - len(usable)
 
 
-def group_examples(task: Task, usable: Sequence[Example]) -> Groups:
-    """The examples as the task will hold them: masked, normalised, and grouped by lesson."""
+def group_examples(task: Task, usable: Sequence[Example]) -> tuple[Task, Groups]:
+    """The task with its labels' formats, and the examples masked, normalised and grouped by lesson."""
     if len({bool(example.options) for example in usable}) > 1:
         odd = next(example for example in usable if not example.options)
         raise InputError(
@@ -219,10 +235,23 @@ def group_examples(task: Task, usable: Sequence[Example]) -> Groups:
         )
     kind = kind_of(task)
     kind.check_examples(task, usable)
-    normalised = kind.normalise(task, [kind.masked(task, task.match_fields(row)) for row in usable])
+    if task.settings.names_files:
+        refuse_paths(usable)
+    rows = [kind.masked(task, task.match_fields(row)) for row in usable]
+    task = replace(task, settings=kind.with_formats(task, rows).settings)
+    normalised = kind.normalise(task, rows)
     groups = kind.resolve_repeats(task, teaching.group_by_lesson(normalised))
     _warn_of_spellings(tag for row in normalised if row.label is not None for tag in kind.listed(row.label))
-    return groups
+    return task, groups
+
+
+async def _with_input_formats(context: TaskContext, task: Task, groups: Groups, config: LearnConfig) -> Task:
+    given = task, [row.input for *_, row in groups.values()], config.label_source.source == "file"
+    if task.key:
+        formats = await context.store.whole.read(input_formats, *given)
+    else:
+        formats = await asyncio.to_thread(input_formats, None, *given)
+    return replace(task, settings=replace(task.settings, input_formats=formats))
 
 
 def check_label_names(task: Task, names: Mapping[int, str]) -> None:
@@ -326,6 +355,7 @@ def _with_columns(task: Task, config: LearnConfig) -> Task:
         task.settings,
         input_columns=tuple(config.columns.inputs),
         label_column=config.columns.label,
+        names_files=config.columns.names_files or task.settings.names_files,
         option_columns=tuple(config.columns.options),
     )
     return replace(task, settings=settings)
@@ -335,7 +365,7 @@ def _check_rater_columns(task: Task, groups: Groups, is_kind_known: bool) -> Non
     """Columns of tags hold switches, or never the same tag twice in a row. Numbers may be a scale."""
     labels = [example.label for group in groups.values() for example in group if example.label is not None]
     some_agree = any(max(raters.votes(task, group).values()) > 1 for group in groups.values())
-    are_names = parse_numbers(list(set(labels))) is None and not are_switches(labels)
+    are_names = numbers_of(set(labels)) is None and not are_switches(labels)
     if isinstance(kind_of(task), Labels) and (is_kind_known or (some_agree and are_names)):
         return
     kinds = (option("kind", name) for name in ("labels", "tags", "scale"))
