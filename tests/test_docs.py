@@ -96,7 +96,7 @@ class Reader:
         getattr(self, language)(docs_setting.adapted(text))
 
     def toml(self, text):
-        is_guide = "labels" in tomllib.loads(text)
+        is_guide = bool({"labels", "input_formats"} & tomllib.loads(text).keys())
         Path("news.toml" if is_guide else "mentee.toml").write_text(text)
         usable = ["--guide", "news.toml"] if is_guide else ["train.csv", "--dry-run", "--model", "team"]
         self.fixture("monkeypatch").setenv("TEAM_KEY", "unused")
