@@ -146,7 +146,7 @@ def test_forgetting_wipes_a_correction_from_every_file(agent, open_agent, hosted
 def test_masks_cover_corrections_and_later_advice(agent, open_agent, troupe, caplog):
     question = "Who looks after ash@example.com?"
     lesson = agent.correct(question, "birch@example.com", note="Ask cedar@example.com.", mask=["email"])
-    assert (lesson.input, lesson.label) == ("Who looks after [EMAIL]?", "[EMAIL_2]")
+    assert (lesson.input, lesson.label) == ("Who looks after [EMAIL]?", "[OTHER_EMAIL]")
     assert "any such value" in caplog.text
     troupe.says(step("SeekAdvice", "Who?"), step("PredictAnswer", "yes"))
     advised = open_agent(docs="docs", person=lambda situation: "Write to elm@example.com.")

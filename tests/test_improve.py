@@ -7,7 +7,7 @@ from helpers import files_holding, text_of
 from stand_in import completion
 from tickets import Counter, parities
 
-from mentee import ModelError
+from mentee import Example, ModelError
 
 ORIGINAL = "Sort the codes."
 
@@ -53,6 +53,30 @@ def test_a_rewrite_that_is_no_better_is_not_applied(sorter, counter, rewrite):
 
 
 @pytest.mark.both_databases
+@pytest.mark.parametrize("kind", ["text", "record"])
+def test_a_written_answer_that_is_closer_counts_though_none_is_exact(open_learner, kind):
+    def label(opening, ending):
+        return f"{opening} {ending}" if kind == "text" else {"opening": opening, "ending": ending}
+
+    def model(messages):
+        if '{"text"' in messages[-1]["content"]:
+            return json.dumps({"text": "Be polite."})
+        opening = messages[-1]["content"].split()[-1]
+        return json.dumps(
+            {"answer": label(f"dear {opening}" if "polite" in messages[0]["content"] else "hi", "x")}
+        )
+
+    rows = [
+        Example(row.input, label(f"dear {row.input.split()[-1]}", f"yours {i}"))
+        for i, row in enumerate(parities(40))
+    ]
+    learner = open_learner(model=model)
+    learner.learn(rows, kind=kind, instruction="Reply.", max_critiques=0)
+    found = learner.improve(rounds=2)
+    verdict = found.verdicts["model"]
+    assert (found.is_better, verdict.before < 0.2 < verdict.after < 1) == (True, True)
+
+
 def test_what_it_wrote_goes_with_any_lesson_that_it_saw(sorter):
     sorter.improve(rounds=2, apply=True)
     sorter.snapshot("v1")

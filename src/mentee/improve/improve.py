@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from statistics import fmean
 
 from sqlalchemy import Connection
 
@@ -15,6 +16,7 @@ from mentee.evaluation.splits import Taught, stratum
 from mentee.improve.results import Improvement, Verdict
 from mentee.improve.search import LESSONS_IN_A_ROUND, SearchSpace, require_gepa, search
 from mentee.kinds import kind_of
+from mentee.kinds.base import Kind
 from mentee.learning import estimates
 from mentee.learning.trials import DEFAULT_TRIALS, written_rules
 from mentee.memory import lessons
@@ -36,7 +38,7 @@ from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
 from mentee.util.sampling import spread_sample
-from mentee.util.statistics import paired_gain
+from mentee.util.statistics import mean_interval, paired_gain
 from mentee.util.text import counted
 
 DEFAULT_ROUNDS = 8
@@ -170,7 +172,8 @@ async def _judged(context: TaskContext, split: _Split, texts: Texts) -> Improvem
     before = await answer_parts(engine, examples, config, parts)
     after = await answer_parts(engine, examples, config, parts, texts)
     names = {"auto": AUTO.name, "model": model_alone.name}
-    verdicts = {name: _verdict(before[strategy], after[strategy]) for name, strategy in names.items()}
+    kind = kind_of(split.task)
+    verdicts = {name: _verdict(kind, before[strategy], after[strategy]) for name, strategy in names.items()}
     gains = [verdict.gain for verdict in verdicts.values()]
     titles = {None: "instruction"} | {label.id: f"label {label.name}" for label in split.task.labels}
     current = rewrites.texts_of(split.task)
@@ -192,16 +195,19 @@ async def _judged(context: TaskContext, split: _Split, texts: Texts) -> Improvem
     return replace(found, summary=Message(_assessment(found), next_step))
 
 
-def _verdict(before: Sequence[Outcome], after: Sequence[Outcome]) -> Verdict:
+def _verdict(kind: Kind, before: Sequence[Outcome], after: Sequence[Outcome]) -> Verdict:
     unfinished = next((row.problem for row in (*before, *after) if row.can_retry), None)
     if unfinished:
         raise ModelError(
             f"Judging stopped: {unfinished.cause.rstrip('.')}.",
             unfinished.fix or "The replies are kept; run again to go on.",
         )
-    pairs = [(new.is_right, old.is_right) for old, new in zip(before, after, strict=True)]
-    accuracies = (sum(row.is_right for row in rows) / len(rows) for rows in (before, after))
-    return Verdict(next(accuracies), next(accuracies), paired_gain(pairs)[1])
+    old, new = ([kind.row_score(row.truth, row.label) for row in rows] for rows in (before, after))
+    pairs = list(zip(new, old, strict=True))
+    is_graded = not {*old, *new} <= {0, 1}
+    interval = mean_interval([first - second for first, second in pairs]) if is_graded else None
+    interval = interval or paired_gain([(first == 1, second == 1) for first, second in pairs])[1]
+    return Verdict(fmean(old), fmean(new), interval)
 
 
 def _assessment(found: Improvement) -> str:

@@ -14,8 +14,9 @@ class Verdict:
     """One strategy on the held-out lessons, with the old texts and with the new.
 
     Attributes:
-        before: Its accuracy with the old texts.
-        after: Its accuracy with the new ones.
+        before: Its mean score with the old texts: chrF for free text, F1 for a record or tags, or else
+            accuracy.
+        after: The same with the new ones.
         interval: The paired 95% interval of the gain.
     """
 
