@@ -70,7 +70,8 @@ def test_output_keeps_the_users_columns_and_writes_no_formula(learned, mentee):
         "text;status;sum\n=HYPERLINK(1) parcel;@open;-5\n+refund;-1+1;3\n", "utf-8-sig"
     )
     assert mentee("predict", "new.csv", "--strategy", "EP_CRIT", "--output", "out.csv").out == ""
-    added = {"confidence": "", "mentee_status": "answered", "error": "", "notice": ""}
+    added = {"confidence": "", "mentee_status": "answered", "error": "", "notice": "", "decided_by": "model"}
+    added["revision"] = str(mentee("predict", "--text", "parcel", "--json").rows[0]["revision"])
     assert read_csv("out.csv", delimiter=";") == [
         {"text": "'=HYPERLINK(1) parcel", "status": "@open", "sum": "-5", "prediction": "shipping"} | added,
         {"text": "+refund", "status": "'-1+1", "sum": "3", "prediction": "billing"} | added,

@@ -157,13 +157,6 @@ def test_a_guide_that_cannot_be_followed_is_refused(learner, labels, kind, cause
     assert not learner.task.exists()
 
 
-def test_a_mistyped_correction_gets_did_you_mean(taught, caplog):
-    taught.correct("Charged again", "biling", critique=False)
-    assert "Did you mean 'billing'?" in caplog.text
-    taught.correct("Pack it", "wrapping", critique=False)
-    assert caplog.text.count("Did you mean") == 1
-
-
 def test_a_score_outside_the_range_gets_a_warning(learner, caplog):
     scored = [replace(row, label=score) for row, score in zip(TICKETS, (1, 2, 4, 5), strict=False)]
     learner.learn(scored, kind="scale")

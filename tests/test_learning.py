@@ -238,11 +238,3 @@ def test_whole_numbers_saved_as_decimals_are_the_same_label(learner):
 def test_a_repeated_row_without_a_note_keeps_the_note(learner):
     learner.learn([Example("a", "x", note="Because"), Example("a", "x")])
     assert learner.task.lessons()[0].note == "Because"
-
-
-def test_labels_that_look_alike_are_pointed_out(learner, caplog):
-    learner.learn(
-        [Example("a", "card lost"), Example("b", "card_lost."), Example("c", "ｃａｒｄ lost")],
-    )
-    assert learner.task.summary().lessons_by_label == {"card lost": 2, "card_lost.": 1}
-    assert "kept as different labels" in caplog.text

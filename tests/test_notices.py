@@ -109,7 +109,15 @@ def test_an_output_file_carries_a_notice_that_is_printed_once(ruled, mentee):
     done = mentee("predict", write_csv("new.csv", ROWS), "--output", "out.csv", *flags)
     assert done.err.count(CANNOT_FOLLOW) == 1
     written = pd.read_csv("out.csv")
-    assert list(written)[2:] == ["prediction", "confidence", "status", "error", "notice"]
+    assert list(written)[2:] == [
+        "prediction",
+        "confidence",
+        "status",
+        "error",
+        "notice",
+        "decided_by",
+        "revision",
+    ]
     assert [CANNOT_FOLLOW in notice and "--strategy auto" in notice for notice in written["notice"]] == [
         True,
         True,

@@ -92,7 +92,15 @@ def test_a_workbook_comes_back_as_it_was_with_our_columns(label):
     label(write_office_workbook("in.xlsx"), "out.xlsx")
     shown = as_shown("out.xlsx")
     assert {title: [row[:5] for row in rows] for title, rows in shown.items()} == SHOWN
-    assert shown["March"][3][5:] == ["prediction", "confidence", "status", "error", "notice"]
+    assert shown["March"][3][5:] == [
+        "prediction",
+        "confidence",
+        "status",
+        "error",
+        "notice",
+        "decided_by",
+        "revision",
+    ]
     assert [row[5] for row in shown["March"][4:]] == ["shipping", "billing"]
     before, after = parts_of("in.xlsx"), parts_of("out.xlsx")
     assert "xl/charts/chart1.xml" in before

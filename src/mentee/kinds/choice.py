@@ -181,11 +181,6 @@ class ListedKind(ChoiceKind):
     def listed(self, label: LabelValue) -> tuple[Tag, ...]:
         return tags_of(label)
 
-    def remark_on_new(self, task: Task, label: Label, is_unexpected: bool) -> str | None:
-        """Why a label that the task does not have yet may be a mistake. Files often bring similar names."""
-        meant = self.meant_by(task, label.value) if is_unexpected else None
-        return f"Did you mean '{meant.name}'?" if meant else None
-
     def check_ready(self, task: Task) -> None:
         if not task.labels:
             raise InputError(

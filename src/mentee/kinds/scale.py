@@ -62,8 +62,8 @@ class Scale(Labels):
     def meant_by(self, task: Task, value: LabelValue) -> Label | None:
         return None
 
-    def remark_on_new(self, task: Task, label: Label, is_unexpected: bool) -> str | None:
-        """Even a file seldom widens a scale on purpose."""
+    def remark_on_new(self, task: Task, label: Label) -> str | None:
+        """Why a new score may be a mistake. Even a file seldom widens a scale on purpose."""
         numbers = _numbers(task, [*task.values, label.value])
         if numbers is None or len(task.labels) < 2:
             return None

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,10 +17,12 @@ from mentee.data.label_cells import are_switches
 from mentee.data.values import numbers_of
 from mentee.errors import InputError
 from mentee.example import Example, Tag, label_key, label_text, tags_of
-from mentee.kinds import infer_kind, kind_of, lists_labels, raters
+from mentee.kinds import infer_kind, kind_of, lists_labels, raters, spelling
 from mentee.kinds.base import TASK, Groups, add_kind
-from mentee.kinds.choice import ChoiceKind, ListedKind
+from mentee.kinds.choice import ChoiceKind
 from mentee.kinds.labels import Labels
+from mentee.kinds.record import as_record
+from mentee.kinds.scale import Scale
 from mentee.learning.formats import input_formats
 from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport
@@ -34,21 +36,26 @@ from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
 from mentee.messages import Fix, Term, notify, option
 from mentee.models.embedders.catalogue import MULTILINGUAL_EMBEDDER
+from mentee.record import items_of
 from mentee.session import TaskContext
-from mentee.task import DEFAULT_EMBEDDER, Task
+from mentee.task import DEFAULT_EMBEDDER, Task, loose_key
 from mentee.util.text import counted, excerpt, name_key, seems_not_english
 
 # The classifier compares an input with 2,500 lessons, and could never answer a label that none of them has.
 _MAX_LABELS = 2000
 _LESSONS_IN_A_TRANSACTION = 2000
 _LESSONS_WORTH_A_PROGRESS_BAR = 5000
-_NEW_LABELS_CHECKED = 100
+_NEW_LABELS_NAMED = 5
 _ROWS_TO_SEE_FREE_TEXT = 20
 _NAME = re.compile(r"[^\W\d][\w/&.-]*(?: [\w/&-]+){0,2}")
 
 
 class SeemsFreeText(InputError):
     """Nearly every row of a new task has a label of its own."""
+
+
+class NearMiss(InputError):
+    """A label looks like a misspelling of another, and was not declared as new."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,7 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
         grown = kind.describe(
             grown, [(row.input, teaching.label_in(task, row)) for *_, row in groups.values()]
         )
+    _refuse_near_misses(task, grown, groups, config)
     _warn_of_new_labels(task, grown, config)
     _warn_of_language(task, groups)
     if kind.has_one_answer(grown) and len(groups) > 1:
@@ -393,24 +401,40 @@ def _check_input_columns(task: Task, columns: Sequence[str], first: Example) -> 
         )
 
 
+def _refuse_near_misses(task: Task, grown: Task, groups: Groups, config: LearnConfig) -> None:
+    """A label, or a value of a closed field, that looks like a known one must be declared as new."""
+    source, labels = config.label_source, [teaching.label_in(grown, row) for *_, row in groups.values()]
+    sets = [
+        (field.choices, [item for record in labels for item in items_of(as_record(record).get(field.name))])
+        for field in task.fields
+        if field.choices
+    ]
+    if lists_labels(task) and not isinstance(kind_of(task), Scale):
+        names = [task.name_of(tag) for label in labels for tag in tags_of(label)]
+        sets.append((tuple(label.name for label in task.labels), names))
+    is_typed = source.source != "file" or any(label.is_declared for label in task.labels)
+    for known, given in () if source.new_labels else sets:
+        for value, meant in spelling.near_misses(Counter(given), known, is_typed):
+            name = "new_labels" if source.source == "file" else "new_label"
+            declare = Term(f"{name}=True", "--" + name.replace("_", "-"), f"{name}: true")
+            raise NearMiss(
+                f"'{excerpt(value)}' looks like a misspelt label. Did you mean '{excerpt(meant)}'?",
+                Fix("Nothing was saved. If it is a new label, say so with {}.", declare),
+            )
+
+
 def _warn_of_new_labels(task: Task, grown: Task, config: LearnConfig) -> None:
     kind, new = kind_of(task), [label for label in grown.labels if not task.label_for(label.value)]
-    if not isinstance(kind, ListedKind):
-        return
     is_correction = bool(task.key) and config.label_source.source != "file"
     is_unexpected = is_correction or any(label.is_declared for label in task.labels)
-    remarks = {
-        label.name: kind.remark_on_new(task, label, is_unexpected) for label in new[:_NEW_LABELS_CHECKED]
-    }
-    doubted = [name for name, remark in remarks.items() if remark]
     undo = Fix(
         "If it is a mistake, {} takes it back.", Term("task.undo()", "'mentee memory undo'"), client=""
     )
-    for name in doubted[:5]:
-        notify(f"'{name}' is a new label. {remarks[name]}", undo)
-    if is_unexpected and (others := [label.name for label in new if label.name not in doubted]):
-        listed = excerpt("', and so is '".join(others[:5]), 300)
-        notify(f"'{listed}' is a new label.")
+    for label in new[:_NEW_LABELS_NAMED]:
+        if isinstance(kind, Scale) and (remark := kind.remark_on_new(task, label)):
+            notify(f"'{label.name}' is a new label. {remark}", undo)
+        elif is_unexpected:
+            notify(f"'{excerpt(label.name, 300)}' is a new label.")
 
 
 def _warn_of_language(task: Task, groups: Groups) -> None:
@@ -428,15 +452,6 @@ def _warn_of_language(task: Task, groups: Groups) -> None:
 def _warn_of_spellings(tags: Iterable[Tag]) -> None:
     spellings: dict[str, dict[str, None]] = defaultdict(dict)
     for tag in tags:
-        spellings[label_key(tag)][label_text(tag)] = None
+        spellings[loose_key(tag)][label_text(tag)] = None
     for texts in [list(texts) for texts in spellings.values() if len(texts) > 1][:10]:
         notify(f"Taking {' and '.join(repr(excerpt(text)) for text in texts[:5])} as one label.")
-    alike: dict[str, list[str]] = defaultdict(list)
-    for key in spellings:
-        alike[" ".join(key.rstrip(".!").replace("_", " ").split())].append(key)
-    merge = Term("see task.labels.merge()", "see 'mentee memory labels --merge'", "spell them alike")
-    for keys in [keys for keys in alike.values() if len(keys) > 1][:10]:
-        notify(
-            f"{' and '.join(map(repr, keys))} are kept as different labels.",
-            Fix("If they are one, {}.", merge),
-        )

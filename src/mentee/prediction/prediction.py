@@ -229,7 +229,7 @@ def cell_names(with_reason: bool, fields: Sequence[RecordField] = ()) -> list[st
     answer += [f"confidence_{field.name}" for field in fields if field.choices]
     names = [*answer, "confidence", "status", "error"]
     reason = "prediction_explanation" if "prediction_reason" in answer else "prediction_reason"
-    return [*names, *[reason] * with_reason, "notice"]
+    return [*names, *[reason] * with_reason, "notice", "decided_by", "revision"]
 
 
 def cells_of(prediction: Prediction, surface: Surface) -> dict[str, Any]:

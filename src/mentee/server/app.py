@@ -21,7 +21,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from mentee.errors import InputError, MenteeError, NotFound, Stale
-from mentee.learning.ingest import SeemsFreeText
+from mentee.learning.ingest import NearMiss, SeemsFreeText
 from mentee.models.errors import CallError
 from mentee.server.guard import Guard, Json, refusal
 from mentee.server.metrics import Metrics
@@ -95,7 +95,7 @@ async def _refuse(request: Request, error: Exception) -> Json:
         case SeemsFreeText():
             return refusal(400, message, more={"suggested_kind": "text"})
         case InputError():
-            return refusal(400, message)
+            return refusal(400, message, more={"near_miss": True} if isinstance(error, NearMiss) else {})
     if message != for_the_log:  # The remedy is for whoever runs the server.
         log.warning("%s", for_the_log)
     return refusal(503, message)

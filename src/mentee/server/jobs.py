@@ -28,6 +28,7 @@ from mentee.memory import lessons, tasks
 from mentee.memory.guide import GuideLabel
 from mentee.memory.serving import jobs
 from mentee.memory.serving.jobs import Job
+from mentee.prediction.classified import ANSWERED_ALONE
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.output import Rows, writing_labelled
@@ -63,12 +64,15 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
         stream = PredictionStream(engine.answering, config, len(examples))
         cells: list[dict[str, Any]] = []
         is_finished = can_retry = False
+        asked = unusable = 0
         try:
             await stream.open("Labelling")
             async for answer in stream.through(examples):
                 if not examples[len(cells)].is_blank:
                     recorder.serve_row(task, examples[len(cells)], answer)
                     can_retry |= bool(answer.error)
+                asked += bool(answer.prompt)
+                unusable += any(notice.cause.startswith(ANSWERED_ALONE) for notice in answer.notices)
                 cells.append(cells_of(answer, "client"))
             path = source.path.with_stem("labelled")
             labelled = await asyncio.to_thread(_written, path, file, task, cells)
@@ -79,8 +83,16 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
     summary = _summary(len(cells), errors)
     if errors.total() == len(cells):
         return {"state": "failed", "message": summary}
-    ending = {"state": "partial" if errors else "done", "message": summary}
-    return ending | jobs.with_result(job, content if can_retry else b"", labelled)
+    is_model_of_no_use = 0 < unusable == asked
+    if unusable:
+        which = (
+            "None of the model's replies could be used"
+            if is_model_of_no_use
+            else "Some of the model's replies could not be used"
+        )
+        summary += f" {which}, so the classifier answered {counted(unusable, 'doubtful row')} alone."
+    ending = {"state": "partial" if errors or is_model_of_no_use else "done", "message": summary}
+    return ending | jobs.with_result(job, content if can_retry or is_model_of_no_use else b"", labelled)
 
 
 def _summary(rows: int, errors: Counter[str]) -> str:
