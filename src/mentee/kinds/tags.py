@@ -127,7 +127,8 @@ class Tags(ListedKind):
         return self.metrics(pairs, {})["macro_f1"]
 
     def row_score(self, truth: LabelValue, answer: LabelValue | None) -> float:
-        return 1.0 if answer == truth else overlap_f1(Counter(tags_of(answer or ())), Counter(tags_of(truth)))
+        answered, true = (Counter(map(label_key, tags_of(label or ()))) for label in (answer, truth))
+        return 1.0 if answer == truth else overlap_f1(answered, true)
 
     def mistake_cost(
         self, truth: LabelValue, answer: LabelValue | None, costs: Mapping[LabelValue, float]

@@ -33,7 +33,7 @@ MAX_TEXT_LENGTH = 20_000
 _MIN_TOKENS = 32
 _GENERAL_OPENING = "When the input"
 # At most a line of introduction and a fence. Any other text around an object may be a part of the answer.
-_ONLY_JSON = re.compile(r"(?:[^\n{]*[:.!])?\s*(?:```)?(?:json)?\s*\{.*\}\s*(?:```)?", re.S | re.I)
+_ONLY_JSON = re.compile(r"(?:[^\n{]*[:.!])?\s*+(?:```)?(?:json)?\s*+\{.*\}\s*+(?:```)?", re.S | re.I)
 
 
 class TextParser:

@@ -28,7 +28,7 @@ _LEADING_BLOCK = re.compile(
 )
 _FENCE = re.compile(r"\A\s*```\w*|```\s*\Z")
 _ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
-_ESCAPE_IN_A_FORMULA = re.compile(r"(?<![\w$])\$(?=[^$\n]*[\t\n][a-z])[^$\n]*\n?[^$\n]*(?<=\S)\$(?![\w({])")
+_ESCAPE_IN_A_FORMULA = re.compile(r"(?<![\w$])\$(?=[^$\n]*[\t\n][a-z])[^$\n]*+\n?[^$\n]*+(?<=\S)\$(?![\w({])")
 
 
 class Unusable(Exception):
