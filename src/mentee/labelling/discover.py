@@ -63,7 +63,7 @@ _TYPICAL_ROWS, _ROWS_TO_CHOOSE_FROM = 8, 1000
 _LONELIEST_LESSONS = 0.1
 # In a coarse cluster, a new topic would hide among the rows of known ones.
 _ROWS_IN_A_FINE_CLUSTER = 30
-_SMALLEST_TOPIC, _MAX_TOPICS = 0.02, 10
+_SMALLEST_TOPIC, _SHARE_IN_A_TOPIC, _MAX_TOPICS = 5, 0.02, 10
 _NO_MEMORY = "none"
 
 
@@ -191,22 +191,29 @@ def new_topics(
     examples: Sequence[Example],
     vectors: Vectors,
     yardstick: Yardstick,
-    familiarity: Sequence[float],
+    nearest: Sequence[float],
     taught: Sequence[Lesson],
 ) -> list[Group]:
-    """The groups among served inputs that are still unfamiliar, named by their keywords.
+    """The groups among doubtful served inputs that no lessons are close to, named by their keywords.
 
-    Many such inputs are like no other. `clusters` would make groups of those too.
+    Many such inputs are like no other, and `clusters` would make groups of those too. A group must be as
+    tight as the lessons are, or else so far from them that every row of it is unfamiliar.
     """
-    if len(examples) < _FEWEST_ROWS:
-        return []
-    fewest = max(_FEWEST_ROWS, _SMALLEST_TOPIC * len(examples))
-    found = [
-        members
-        for members in tight_clusters(vectors, (yardstick.by_chance + yardstick.usual) / 2)
-        if len(members) >= fewest and np.median(np.take(familiarity, members)) < 1
-    ]
-    return _described(task, Pool(examples, examples, vectors), found[:_MAX_TOPICS], taught)
+    fewest, similarity = max(_SMALLEST_TOPIC, _SHARE_IN_A_TOPIC * len(examples)), np.array(nearest)
+
+    def groups(rows: np.ndarray, tightness: float) -> list[list[int]]:
+        found = tight_clusters(vectors[rows], tightness) if len(rows) >= fewest else []
+        return [
+            rows[members].tolist()
+            for members in found
+            if len(members) >= fewest and np.median(similarity[rows[members]]) < yardstick.close
+        ]
+
+    tight = groups(np.arange(len(examples)), max(yardstick.usual, yardstick.by_chance))
+    strays = np.setdiff1d(np.flatnonzero(similarity < yardstick.usual), list(itertools.chain(*tight)))
+    loose = groups(strays, (yardstick.usual + yardstick.by_chance) / 2)
+    largest = sorted([*tight, *loose], key=len, reverse=True)[:_MAX_TOPICS]
+    return _described(task, Pool(examples, examples, vectors), largest, taught)
 
 
 async def split_label(engine: Engine, value: LabelValue, parts: int | None, seed: int) -> Discovery:

@@ -12,6 +12,7 @@ from mentee.task import Task
 
 # The share of inputs drawn like the lessons that count as unfamiliar all the same.
 _FALSE_ALARMS = 0.05
+_NOT_CLOSE = 0.3
 _FEWEST_LESSONS, _SAMPLED_LESSONS, _NEIGHBOURS = 8, 400, 20
 # On the way from the similarity of any two lessons to 1, a neighbour past this is a copy.
 _COPY = 0.85
@@ -25,6 +26,8 @@ class Yardstick:
     """The similarity of any two."""
     usual: float = -1.0
     """All but the loneliest have a neighbour this similar."""
+    close: float = -1.0
+    """Most of them have one this similar."""
 
     @classmethod
     def of(cls, connection: Connection, task: Task, index: LessonIndex) -> "Yardstick | None":
@@ -45,14 +48,19 @@ class Yardstick:
         nearest = sorted(
             max((score for score, _ in own if score < copy), default=min(own)[0]) for own in neighbours
         )
-        return cls(by_chance, nearest[max(int(_FALSE_ALARMS * (len(nearest) + 1)) - 1, 0)])
+        ranks = (max(int(share * (len(nearest) + 1)) - 1, 0) for share in (_FALSE_ALARMS, _NOT_CLOSE))
+        return cls(by_chance, *(nearest[rank] for rank in ranks))
 
-    def familiarity(self, neighbours: Scored) -> float:
+    def familiarity(self, nearest: float) -> float:
         """1 for a familiar input. That of an unfamiliar one falls to 0 at the distance of any two lessons."""
-        nearest = max(neighbours)[0] if neighbours else 1
         if nearest >= self.usual - 1e-5:
             return 1.0
         return (max(nearest - self.by_chance, 0) / max(self.usual - self.by_chance, 1e-3)) ** 2
+
+
+def nearest_of(neighbours: Scored) -> float:
+    """The similarity of an input's nearest lesson."""
+    return max(neighbours)[0] if neighbours else 1
 
 
 def basis_of_yardstick(connection: Connection, task: Task) -> object:

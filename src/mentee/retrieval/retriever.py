@@ -26,7 +26,7 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import Rejected
 from mentee.retrieval import embedding
 from mentee.retrieval.embedding import embed_inputs, is_partly_read
-from mentee.retrieval.familiarity import Yardstick, basis_of_yardstick
+from mentee.retrieval.familiarity import Yardstick, basis_of_yardstick, nearest_of
 from mentee.session import TaskContext
 from mentee.task import Task
 
@@ -133,7 +133,7 @@ class Retriever:
             await self._fill_in_vectors(run, view.task)
 
     async def compare(self, vectors: Vectors) -> tuple[Yardstick, list[float]] | None:
-        """The yardstick and each vector's familiarity, by the lessons that have vectors. Nothing is embedded.
+        """The yardstick, and the similarity of each vector's nearest lesson. Nothing is embedded.
 
         Returns None if the index is damaged, or if these are another embedder's vectors.
         """
@@ -144,7 +144,7 @@ class Retriever:
                 self._yardstick_for(connection, view),
                 self._index.scored(connection, vectors, 1),
             )
-            return (yardstick, [*map(yardstick.familiarity, scored)]) if yardstick and scored else None
+            return (yardstick, list(map(nearest_of, scored))) if yardstick and scored else None
 
         def in_turn() -> tuple[Yardstick, list[float]] | None:
             with self._index_lock, suppress(InputError):
@@ -197,7 +197,8 @@ class Retriever:
             scored = None if self._index.unembedded else self._index.scored(connection, vectors, k)
             if scored is None or (yardstick := self._yardstick_for(connection, view)) is None:
                 return view, None
-            return view, (self._index.nearest(connection, scored, k), [*map(yardstick.familiarity, scored)])
+            familiarity = [yardstick.familiarity(nearest_of(own)) for own in scored]
+            return view, (self._index.nearest(connection, scored, k), familiarity)
 
         with self._index_lock:
             return self._context.store.database.ask(search)

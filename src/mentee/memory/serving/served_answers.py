@@ -131,7 +131,7 @@ def waiting(connection: Connection, task: Task, limit: int) -> list[KeptAnswer]:
 def unplaced(
     connection: Connection, task: Task, start: str, limit: int
 ) -> tuple[list[Example], NDArray[np.float32] | None]:
-    """Return the newest inputs since this hour that were unfamiliar or abstained on, with their vectors."""
+    """Return the newest inputs since this hour that were unfamiliar or in doubt, with their vectors."""
     is_wanted = _is_open(task) & answers.c.vector.is_not(None) & (answers.c.hour >= start)
     newest = select(func.max(answers.c.key)).where(is_wanted).group_by(answers.c.question)
     query = select(answers).where(answers.c.key.in_(newest)).order_by(answers.c.key.desc()).limit(limit)
