@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mentee.classifier.columns import ColumnReader
-from mentee.classifier.features import SOURCES, EmbeddingKernel, Kernel, Questions, ReferenceSet, json_array
+from mentee.classifier.features import SOURCES, EmbeddingKernel, Kernel, Questions, json_array
 from mentee.classifier.forests import READERS, Forest
 from mentee.errors import InputError
 from mentee.models.base import Vectors
@@ -44,7 +44,6 @@ class Classifier:
     with_probe: Stack | None
     """None until lessons have hidden states."""
     is_binary: bool
-    reference: ReferenceSet
     name_vectors: Vectors | None = None
     """The embeddings of the labels' names, if they are used."""
     embedded: Mapping[str, Vectors] = field(default_factory=dict)
@@ -75,15 +74,10 @@ class Classifier:
             return list(map(reader.misfit, questions.items.inputs))
         return [None] * len(questions.items)
 
-    def familiarity(self, questions: Questions) -> Vectors:
-        each = self.reference.familiarity(questions.items.vectors)
-        return each if questions.starts is None else np.maximum.reduceat(each, questions.starts[:-1])
-
     def to_bytes(self) -> bytes:
         stacks = [stack and [stack.weights, stack.offset] for stack in (self.without_model, self.with_probe)]
         arrays = {
             "about": json_array([list(self.members), stacks, self.is_binary, list(self.embedded)]),
-            "reference": self.reference.vectors,
             "embedded": np.array(list(self.embedded.values())),
         }
         if self.name_vectors is not None:
@@ -116,7 +110,6 @@ class Classifier:
             without_model=Stack(*without_model),
             with_probe=with_probe and Stack(*with_probe),
             is_binary=is_binary,
-            reference=ReferenceSet(arrays["reference"]),
             name_vectors=arrays.get("name_vectors"),
             embedded=embedded_in(data),
             forests={

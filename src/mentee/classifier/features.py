@@ -22,7 +22,6 @@ CONSTANT = 0.1
 _LONGEST_TEXT = 2000
 _ROWS_AT_ONCE = 2048
 _SHARPNESS = 1.75
-_FEWEST_TO_JUDGE_FAMILIARITY = 8
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -276,32 +275,6 @@ class Questions:
         table = np.full((len(self), max(self.sizes)), missing, np.float32)
         table[np.arange(table.shape[1]) < np.array(self.sizes)[:, None]] = scores[:, 0]
         return table[:, None]
-
-
-@dataclass(frozen=True)
-class ReferenceSet:
-    """The lessons' vectors, by which an input is known to be like them or not."""
-
-    vectors: Vectors
-
-    def familiarity(self, vectors: Vectors) -> Vectors:
-        """1 for a text as near to a lesson as most lessons are, falling to 0 at the distance of any two."""
-        if len(self.vectors) < _FEWEST_TO_JUDGE_FAMILIARITY:
-            return np.ones(len(vectors), np.float32)
-        nearest = (vectors @ self.vectors.T).max(axis=1)
-        share = np.clip((nearest - self._by_chance) / max(self._usual - self._by_chance, 1e-3), 0, 1)
-        return np.asarray(np.where(nearest >= self._usual, 1, share**2), np.float32)
-
-    @cached_property
-    def _by_chance(self) -> float:
-        centre = self.vectors.mean(axis=0)
-        return min(float(centre @ centre), 1 - 1e-3)
-
-    @cached_property
-    def _usual(self) -> float:
-        similarity = self.vectors[:500] @ self.vectors.T
-        np.fill_diagonal(similarity, -1)
-        return float(np.quantile(similarity.max(axis=1), 0.03))
 
 
 def json_array(value: object) -> np.ndarray:

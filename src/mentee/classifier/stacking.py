@@ -28,7 +28,6 @@ from mentee.classifier.features import (
     Items,
     Kernel,
     Questions,
-    ReferenceSet,
 )
 from mentee.classifier.forests import MAX_LABELS, MAX_LESSONS, MIN_LESSONS, READERS, Forest
 from mentee.classifier.held_out import HeldOut
@@ -131,13 +130,11 @@ def train(data: TrainingSet) -> Trained:
     if forests:
         stack, _ = _fit_stack(ensemble.scores, data)
     # Beside near-copies, any new row would seem unlike the lessons.
-    items = data.questions.take(data.held_out.distinct.tolist()).items
     classifier = Classifier(
         members=ensemble.members,
         without_model=stack,
         with_probe=None,
         is_binary=data.encoding.is_binary,
-        reference=ReferenceSet(items.vectors[_sample(len(items), _MAX_REFERENCE_TEXTS)]),
         name_vectors=names.vectors if names else None,
         forests=forests,
     )

@@ -18,7 +18,6 @@ from mentee.memory.guidance.rewrites import Texts
 from mentee.memory.teaching import label_in
 from mentee.messages import Fix, notify
 from mentee.prediction.engine import Engine
-from mentee.prediction.generating import has_only_closed_fields
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import applicable
 from mentee.prediction.strategies import NO_LLM, PROBE, USE_AUTO
@@ -105,7 +104,7 @@ def _check_can_measure(task: Task, config: EvalConfig) -> None:
             f"Suggestibility needs a wrong answer to choose, and a task of {task.kind} has none."
         )
     is_free = not any(each.strategy.needs.model for each in config.strategies)
-    if config.curve and is_free and not has_only_closed_fields(task):
+    if config.curve and is_free and not task.has_only_closed_fields:
         raise InputError(
             f"Only the model can answer task '{task.name}' in full, so its curve costs calls.",
             Fix("To go ahead, add {}.", USE_AUTO),

@@ -24,13 +24,14 @@ from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import answer, prepare
 from mentee.prediction.prediction import Prediction
 from mentee.prediction.strategies import NO_LLM
+from mentee.retrieval.familiarity import Yardstick
 from mentee.task import Task
 
 Sampling = Literal["diversity", "uncertainty", "random"]
 
 ONE_RANDOM_IN = 10
 
-_CLASSIFIER_ALONE = PredictConfig(NO_LLM)
+_CLASSIFIER_ALONE = PredictConfig(NO_LLM, min_confidence=0)
 _MAX_READ = 20_000
 _SHORTLIST = 4000
 _MIN_UNCERTAINTY = 1e-3
@@ -126,7 +127,9 @@ async def _uncertainty(engine: Engine, run: Run, task: Task, pool: Pool) -> Vect
     for rows in tasks.in_batches(range(len(pool)), 2048):
         part = pool.take(rows)
         questions = await engine.fitter.questions(run, task, part.examples, part.vectors)
-        for result in await classify(fit, task, part.examples, questions, {}):
+        yardstick, nearest = await engine.retriever.compare(part.vectors) or (Yardstick(), [])
+        familiarity = list(map(yardstick.familiarity, nearest))
+        for result in await classify(fit, task, part.examples, questions, {}, familiarity):
             guess = result.alone(Prediction("answered"))
             uncertainty.append(
                 choice_kind_of(task).uncertainty(guess.confidence or 0, guess.probabilities or {})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mentee.example import Tag
 from mentee.memory.serving.counts import Tally
 from mentee.usage import dollars
-from mentee.util.statistics import Interval
+from mentee.util.statistics import Interval, exact_interval
 from mentee.util.text import counted
 
 
@@ -27,15 +27,11 @@ class LiveAccuracy:
 
     @classmethod
     def of(cls, tally: Tally) -> "LiveAccuracy | None":
-        from scipy.stats import binomtest
-
         right, wrong, skipped = (tally.amounts[name] for name in ("right", "wrong", "skipped"))
         if not (checked := right + wrong):
             return None
-        worst, best = (
-            binomtest(good, checked + skipped).proportion_ci() for good in (right, right + skipped)
-        )
-        return cls(right / checked, (float(worst[0]), float(best[1])), checked, skipped)
+        worst, best = (exact_interval(good, checked + skipped) for good in (right, right + skipped))
+        return cls(right / checked, (worst[0], best[1]), checked, skipped)
 
     def __str__(self) -> str:
         audits = counted(self.n, "audit") + (f", and {self.skipped:,} skipped" if self.skipped else "")

@@ -21,7 +21,7 @@ from mentee.prediction.prediction import Prediction, probabilities_of, with_noti
 from mentee.task import Task
 
 ANSWERED_ALONE = "The classifier answered alone, because the model's reply was of no use"
-_UNFAMILIAR = 0.5
+_NEW_GROUND = 0.5
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ class ClassifierResult:
     @property
     def wants_the_model(self) -> bool:
         return not self.correction and self._confidence < self._policy.ask_below
+
+    @property
+    def highest_confidence(self) -> float:
+        """The most that the probe and the model could bring about."""
+        return float(confidence_of(self._tempered(np.zeros_like(self.scores))))
 
     def with_state(self, state: Vectors) -> "ClassifierResult":
         """The result of the probe, given the model's hidden state for this input."""
@@ -89,7 +94,7 @@ class ClassifierResult:
     def _policy(self) -> Policy:
         """Trials say nothing of an input that is unlike the lessons."""
         fitted = self.fit.info.policy
-        is_new_ground = self.familiarity < _UNFAMILIAR
+        is_new_ground = self.familiarity < _NEW_GROUND
         return Policy(fitted.strategy) if is_new_ground and fitted.ask_below < Policy.ask_below else fitted
 
     def _tempered(self, log_probabilities: Vectors) -> Vectors:
@@ -111,7 +116,12 @@ class ClassifierResult:
 
 
 async def classify(
-    fit: Fit, task: Task, examples: Sequence[Example], questions: Questions, corrections: Mapping[str, Lesson]
+    fit: Fit,
+    task: Task,
+    examples: Sequence[Example],
+    questions: Questions,
+    corrections: Mapping[str, Lesson],
+    familiarity: Sequence[float] = (),
 ) -> list[ClassifierResult]:
     """The result for each example, without the probe."""
     encodings = [choice_kind_of(task).encoding(task, example.options) for example in examples]
@@ -121,10 +131,9 @@ async def classify(
             ClassifierResult(fit, encoding, questions.take([row]), np.zeros(encoding.shape, np.float32))
             for row, encoding in enumerate(encodings)
         ]
-    scores, familiarity, misfits = await asyncio.to_thread(
+    scores, misfits = await asyncio.to_thread(
         lambda: (
             classifier.scores(questions),
-            classifier.familiarity(questions).tolist(),
             classifier.misfits(questions),
         )
     )
@@ -137,7 +146,7 @@ async def classify(
             encoding=encoding,
             question=questions.take([row]),
             scores=scores[row, :, : encoding.shape[1]],
-            familiarity=familiarity[row],
+            familiarity=familiarity[row] if familiarity else 1,
             correction=corrections.get(example.lesson_id),
             misfit=misfits[row],
         )

@@ -50,13 +50,9 @@ class _Prepared(Prepared):
     fields: Sequence[tuple[FieldFit, ClassifierResult]] = ()
 
 
-def has_only_closed_fields(task: Task) -> bool:
-    return bool(task.fields) and all(field.choices for field in task.fields)
-
-
 def check_can_abstain(task: Task, config: PredictConfig) -> None:
     """Raise an `InputError` if the config asks for a confidence that a written answer does not have."""
-    has_confidence = has_only_closed_fields(task) and config.strategy.needs.classifier
+    has_confidence = task.has_only_closed_fields and config.strategy.needs.classifier
     if config.target_accuracy or (config.min_confidence and not has_confidence):
         answer = "a record that the model writes" if task.fields else "free text"
         raise InputError(
@@ -119,7 +115,10 @@ class Generating(Strategy):
         if not (fits or self.needs.model):
             raise Rejected(NO_LESSONS)
         questions = Questions(Items.of(task, examples, retrieved.vectors))
-        results = [await classify(field.fit, field.task, examples, questions, {}) for field in fits]
+        results = [
+            await classify(field.fit, field.task, examples, questions, {}, retrieved.familiarity)
+            for field in fits
+        ]
         prompter, scopes, notices = None, [], []
         if self.needs.model:
             style = replace(await self._style(engine, task), asks_for_reason=reasons)

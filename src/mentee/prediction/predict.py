@@ -11,7 +11,7 @@ from mentee.kinds import kind_of
 from mentee.kinds.choice import Options
 from mentee.kinds.text import GeneratedKind
 from mentee.memory.records import Lesson
-from mentee.messages import Fix
+from mentee.messages import Fix, Message
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.prediction.engine import Engine
@@ -23,6 +23,7 @@ from mentee.task import Task
 from mentee.util.text import excerpt
 
 _EVEN_ODDS = 0.5
+_UNFAMILIAR = Message("The input is unfamiliar, being unlike every lesson.")
 
 
 async def predict(engine: Engine, example: Example, config: PredictConfig) -> Prediction:
@@ -39,6 +40,7 @@ async def predict(engine: Engine, example: Example, config: PredictConfig) -> Pr
 async def check(engine: Engine, config: PredictConfig) -> Task:
     """Return the task, or raise what would be wrong for every input."""
     task, strategy = await engine.store.task(), config.strategy
+    config = config.under_guide(task)
     kind_of(task).check_ready(task)
     if not can_answer(task, strategy):
         lack = "no field with a closed set of values" if task.fields else "free text as its answer"
@@ -84,7 +86,42 @@ async def answer(
     """The second half, for one input: ask the model if need be, and abstain where the caller wants."""
     if isinstance(prepared, CallError):
         return failed(example, config.strategy.name, prepared)
-    task = prepared.task
+    task, config = prepared.task, config.under_guide(prepared.task)
+    if prepared.familiarity < 1 and task.out_of_scope is not None and not prepared.scopes:
+        prediction = _out_of_scope(config, prepared)
+    else:
+        prediction = await _by_strategy(run, example, config, prepared)
+    if prepared.familiarity < 1:
+        prediction = replace(prediction, unfamiliar=True, notices=(_UNFAMILIAR, *prediction.notices))
+    is_doubtful = prediction.status == "abstained" or (prediction.confidence or 1) < _EVEN_ODDS
+    if prepared.vector.size and (prediction.unfamiliar or is_doubtful):
+        prediction = replace(prediction, vector=prepared.vector.copy())
+    return reworded(prediction, prepared.example, example)
+
+
+def _out_of_scope(config: PredictConfig, prepared: Prepared) -> Prediction:
+    """The guide's label for an unfamiliar input. No lesson vouches for it, so it has no confidence."""
+    task, example = prepared.task, prepared.example
+    assert task.out_of_scope is not None
+    return Prediction(
+        "answered",
+        task.out_of_scope,
+        reason="It is unlike every lesson." if config.reasons else None,
+        id=example.id,
+        input=example.input,
+        lessons=tuple(prepared.lessons),
+        strategy=config.strategy.name,
+        revision=task.revision,
+        notices=prepared.notices,
+        parent=task.parents.get(task.out_of_scope),
+        decided_by="classifier",
+    )
+
+
+async def _by_strategy(run: Run, example: Example, config: PredictConfig, prepared: Prepared) -> Prediction:
+    task, result = prepared.task, prepared.result
+    if result and not task.parents and result.highest_confidence < (config.min_confidence or 0):
+        prepared = replace(prepared, prompter=None, reader=None)  # No reply could make it sure enough.
     prediction = await strategy_for(task, config.strategy).answer(run, prepared)
     prediction = replace(
         prediction,
@@ -94,10 +131,8 @@ async def answer(
     if unread := example.metadata.get(UNREAD_PAGES):
         prediction = with_notice(prediction, f"Answered without {unread}.")
     if isinstance(kind_of(task), GeneratedKind):
-        prediction = _abstaining_if_unsure(as_in_the_input(prediction, task, example), config, prepared)
-    else:
-        prediction = _chosen(prediction, config, prepared)
-    return reworded(prediction, prepared.example, example)
+        return _abstaining_if_unsure(as_in_the_input(prediction, task, example), config, prepared)
+    return _chosen(prediction, config, prepared)
 
 
 def strategy_for(task: Task, strategy: Strategy) -> Strategy:

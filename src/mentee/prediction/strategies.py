@@ -324,7 +324,7 @@ async def _classified(
         kind.encoding(task, example.options)
     corrections = await engine.store.read(lessons.corrected, [example.lesson_id for example in examples])
     questions = await engine.fitter.questions(run, task, examples, retrieved.vectors)
-    results = await classify(fit, task, examples, questions, corrections)
+    results = await classify(fit, task, examples, questions, corrections, retrieved.familiarity)
     return [
         replace(row, result=result)
         for row, result in zip(rows_of(retrieved, k, notices), results, strict=True)
