@@ -273,7 +273,7 @@ def as_toml(task: Task) -> str:
         "label_formats": settings.label_formats,
         "labels": [{key: value for key, value in label.items() if value is not None} for label in labels],
     }
-    given = {key: value for key, value in stated.items() if value not in (None, "", (), [])}
+    given = {key: value for key, value in stated.items() if value not in (None, "", (), [], {})}
     return tomli_w.dumps(given, multiline_strings=True)
 
 
