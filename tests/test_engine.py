@@ -16,6 +16,7 @@ from scipy.special import log_softmax, softmax
 from mentee import ModelError
 from mentee.models.errors import TooLong
 from mentee.models.hub import Repository
+from mentee.models.local import watchdog
 from mentee.models.local.choices import choice_probabilities, choice_probabilities_at_once
 from mentee.models.local.onnx import files, resources
 from mentee.models.local.onnx.catalogue import KNOWN_MODELS
@@ -219,16 +220,19 @@ def test_a_tree_of_choices_takes_one_pass_or_if_large_two_that_skip_unlikely_bra
 @pytest.mark.parametrize(
     "name", ["smollm2-135m", f"{SMALL.repository}:Q8_0"], ids=["onnxruntime", "llama.cpp"]
 )
-def test_an_engine_that_dies_is_started_again(name):
+def test_an_engine_that_dies_or_is_paused_is_started_again(name, monkeypatch, caplog):
     async def scenario(model):
         before = await model.complete(request(TEXTS[0]), 20)
-        engine_process().kill()
-        after = await model.complete(request(TEXTS[0]), 20)
-        assert (after.probabilities, model.is_healthy) == (pytest.approx(before.probabilities), True)
+        monkeypatch.setattr(watchdog, "_IDLE_CHECKS", 2)
+        for fate in ("kill", "suspend"):
+            getattr(engine_process(), fate)()
+            after = await model.complete(request(TEXTS[0]), 20)
+            assert (after.probabilities, model.is_healthy) == (pytest.approx(before.probabilities), True)
         assert (await model.complete(request(TEXTS[0]), 20)).usage.cached_tokens > 30
         return engine_process()
 
     assert not with_model(scenario, f"local:{name}").is_running()
+    assert "is being started again" in caplog.text
 
 
 def test_a_cancelled_request_is_not_read_to_its_end():

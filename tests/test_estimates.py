@@ -28,7 +28,7 @@ def replies(rows):
 
 def forecast(learner, caplog, rows):
     with caplog.at_level(logging.INFO, "mentee"):
-        learner.learn(rows, max_critiques=1, trials=0, distil=False)
+        learner.learn(rows, max_critiques=0)
     return re.findall(r"Ready to answer\. (.*)", caplog.text)[-1]
 
 

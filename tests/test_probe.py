@@ -48,6 +48,13 @@ def calls_of(learner, work):
     return learner.usage.calls - before
 
 
+def test_the_published_strategies_are_compared_on_an_embedded_model_only_when_asked_for(open_learner):
+    learner = open_learner()
+    learner.learn(REVIEWS[5:7], max_critiques=0)
+    assert list(learner.evaluate(REVIEWS[:1]).strategies) == ["zero_shot", "no_llm", "auto"]
+    assert {"EP_CRIT", "probe", "auto"} < set(learner.evaluate(REVIEWS[:1], strategies="all").strategies)
+
+
 def test_the_probe_knows_words_that_no_lesson_has_and_auto_uses_it(open_learner, caplog):
     caplog.set_level("INFO", "mentee")
     learner = open_learner()

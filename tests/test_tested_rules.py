@@ -132,6 +132,13 @@ def test_a_rare_word_of_one_lesson_stays_out_of_rules_in_any_case(learner, model
     assert [rule.text for rule in learner.task.guidance.get().rules] == rules[1:]
 
 
+def test_the_ordinary_words_of_another_language_are_not_rare(learner, model):
+    model.will("distil", json.dumps({"rules": ["Paket gecikirse kargo de."]}))
+    texts = {"paket hâlâ gelmedi, nerede kaldı": "kargo", "kartımdan ücret yanlış çekildi": "fatura"}
+    learner.learn([Example(text, label) for text, label in texts.items()])
+    assert [rule.text for rule in learner.task.guidance.get().rules] == ["Paket gecikirse kargo de."]
+
+
 def test_rules_that_all_quote_are_dropped_and_not_paid_for_again(learner, model, caplog):
     model.will("distil", *[json.dumps({"rules": ["Answer billing for order 48213."]})] * 2)
     examples = [Example("Order 48213 cost too much", "billing"), *TICKETS]

@@ -68,7 +68,8 @@ class EvalFlags:
         typer.Option(
             "--strategy",
             metavar="S",
-            help="A strategy to compare. Repeatable. Default: all that the task has.",
+            help="A strategy to compare, or all. Repeatable. Default: all, but with an embedded model "
+            "zero_shot, no_llm and auto.",
         ),
     ] = None
     k: flag.K = 5
@@ -105,11 +106,11 @@ class EvalFlags:
         return self.holdout is not None or self.folds is not None
 
     def strategy_names(self) -> set[str]:
-        from mentee.prediction.strategies import STRATEGIES, strategy_named
+        """Those that were named. In place of all of them, or of none, stands `auto`."""
+        from mentee.prediction.options import ALL, is_all
+        from mentee.prediction.strategies import AUTO, strategy_named
 
-        if not self.strategies:
-            return {strategy.name for strategy in STRATEGIES}
-        return {strategy_named(name).name for name in self.strategies}
+        return {(AUTO if is_all(name) else strategy_named(name)).name for name in self.strategies or [ALL]}
 
     def options(self, seed: int, suggestibility: bool, fresh: bool) -> Any:
         """The keywords of `Learner.evaluate`."""
@@ -225,7 +226,7 @@ def evaluate(
             say_json(evaluation.to_dict("shell") | {"usage": learner.usage.to_dict()})
         else:
             say(evaluation)
-    _judge(evaluation, test.strategy_names() if test.strategies else {"auto"}, gates)
+    _judge(evaluation, test.strategy_names(), gates)
 
 
 def _check_flags(
@@ -267,12 +268,13 @@ def _estimate(
 ) -> Usage:
     from mentee import Example
 
-    names, k = [each.strategy.name for each in config.strategies], config.strategies[0].k
+    def answering(tested: Sequence[Example]) -> Usage:
+        compared = learner.session.run(config.for_task(learner.engine.answering.for_estimates())).strategies
+        names, k = [each.strategy.name for each in compared], compared[0].k
+        return learner.estimate_answering(tested, strategies=names, k=k, suggestibility=config.suggestibility)
+
     if not (config.holdout or config.folds):
-        labelled = [example for example in examples if example.label is not None]
-        return learner.estimate_answering(
-            labelled, strategies=names, k=k, suggestibility=config.suggestibility
-        )
+        return answering([example for example in examples if example.label is not None])
     if examples:
         estimate = learner.estimate_learning(examples, **learning)
         if estimate.calls:
@@ -283,8 +285,7 @@ def _estimate(
     notice("Guidance and auto's trials are also made again for each part, which is not counted here.")
     lessons = learner.engine.answering.memory.lessons()
     held_out = lessons[: round(len(lessons) * (config.holdout or 1))]
-    tested = [Example(lesson.input, lesson.label, lesson.options) for lesson in held_out]
-    return learner.estimate_answering(tested, strategies=names, k=k)
+    return answering([Example(lesson.input, lesson.label, lesson.options) for lesson in held_out])
 
 
 def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:

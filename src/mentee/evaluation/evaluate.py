@@ -21,6 +21,7 @@ async def evaluate(engine: Engine, examples: Iterable[Example] | None, config: E
     if live.caller.batches.submits:
         raise InputError("evaluate needs its answers now.", "Use a learner without batch=True.")
     with collecting_notices() as notices:
+        config = await config.for_task(engine)
         judge = await Judge.named(live, config.judge) if config.judge else None
         if examples is None and not config.suggestibility:
             evaluation = await cross_validate(engine, config)

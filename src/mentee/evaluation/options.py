@@ -1,14 +1,17 @@
 """What a caller asks of `evaluate`, declared once for the library and the command line."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from mentee.data.examples import FrameColumns
 from mentee.errors import InputError
-from mentee.prediction.options import PredictConfig
-from mentee.prediction.prompts import DEFAULT_K
-from mentee.prediction.strategies import NO_LLM
+from mentee.models.local.model import LocalModel
+from mentee.prediction.engine import Engine
+from mentee.prediction.options import ALL, PredictConfig, is_all
+from mentee.prediction.predict import applicable
+from mentee.prediction.prompts import DEFAULT_K, ZERO_SHOT
+from mentee.prediction.strategies import AUTO, NO_LLM
 from mentee.util.arguments import check_keywords
 
 Scorer = Callable[[Any, Any, Any], float | bool]
@@ -40,7 +43,9 @@ class EvalConfig:
     suggestibility: bool = False
     fresh: bool = False
     adds_probe: bool = False
-    """Whether no strategy was named, so that all are compared which the task has, its probe included."""
+    """Whether all the strategies are compared which the task has, its probe included."""
+    is_default: bool = False
+    """Whether none was named."""
     curve: bool = False
     scorer: Scorer | None = None
     judge: str | None = None
@@ -57,15 +62,25 @@ class EvalConfig:
             )
         # For a curve each strategy is run several times over, so only those that are asked for by name.
         strategies = given.get("strategies") or ([NO_LLM.name] if curve else None)
+        names = [strategies] if isinstance(strategies, str) else list(strategies or [ALL])
         return cls(
-            PredictConfig.each_of(strategies, given.get("k", DEFAULT_K)),
+            PredictConfig.each_of(names, given.get("k", DEFAULT_K)),
             given.get("holdout"),
             given.get("folds"),
             given.get("seed", 0),
             bool(given.get("suggestibility")),
             bool(given.get("fresh")),
+            any(map(is_all, names)),
             not strategies,
             curve,
             scorer,
             judge,
         )
+
+    async def for_task(self, engine: Engine) -> "EvalConfig":
+        """With the embedded model, which takes hours over the published strategies, those go by name."""
+        task = await engine.store.task()
+        if not (self.is_default and isinstance(await engine.context.model(task), LocalModel)):
+            return self
+        quick = PredictConfig.each_of([ZERO_SHOT.name, NO_LLM.name, AUTO.name], self.strategies[0].k)
+        return replace(self, strategies=applicable(task, quick), adds_probe=False)

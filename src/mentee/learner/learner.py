@@ -258,7 +258,8 @@ class Learner:
 
         Args:
             examples: Labelled examples that were not learned, or a DataFrame.
-            strategies: Those to compare, or None for all. `no_llm` is always among them.
+            strategies: Those to compare, or `"all"`. `no_llm` is always among them. The default is all, but
+                with an embedded model only `zero_shot` and `auto` besides.
             k: The number of lessons in a prompt.
             holdout: Instead of examples, test on this share of the lessons.
             folds: Instead of examples, test on all the lessons, in this many parts.

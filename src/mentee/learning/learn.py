@@ -78,7 +78,7 @@ async def learn_stored(
         (True, steps.embed()),
         (True, steps.drop_unused_states(planned)),
         (config.needs_model or config.probe not in (None, "none"), steps.probe()),
-        (config.needs_model, steps.forecast(taught, config)),
+        (True, steps.forecast(taught, config)),
         (config.critique_limit, steps.critique(candidates, config.max_critiques, write_critiques)),
         (config.critique_limit and config.distil, steps.distil()),
         (True, steps.remember_models(planned)),

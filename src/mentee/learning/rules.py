@@ -15,11 +15,11 @@ from mentee.models.templates import as_line, clipped
 from mentee.prediction.prompts import Prompter
 from mentee.task import Task, rule_opening
 from mentee.util.passages import sentences_of
-from mentee.util.text import seems_not_english
 
 _WORDS_IN_A_QUOTATION = 6
 _RECURRING = 4
 _SHORTEST_RARE_WORD = 4
+_FEW_WORDS = 5
 # Scripts that are written without spaces have no words to count.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W{_UNSPACED}]+(?:[.,@-](?=\w*[\d.])\w+)*")
@@ -53,7 +53,7 @@ class Quotations:
             word for text in texts for word in _WORD.findall(text) if word.isalpha() and word.islower()
         }
         self._identifiers = {word for text in texts for word in _names_and_numbers(text)} - ordinary
-        self._identifiers |= set() if seems_not_english(texts) else _rare_words(sources)
+        self._identifiers |= _rare_words(sources)
         self._identifiers -= {*own_words, *(word for word in noted if noted[word] >= _RECURRING)}
         self._runs = {run for text in texts for run in _runs(_folded(text))} - set(_runs(own_words))
 
@@ -87,10 +87,16 @@ def _names_and_numbers(text: str) -> Iterator[str]:
 
 
 def _rare_words(sources: Sequence[Lesson]) -> set[str]:
-    """The words that only one lesson has, and no English dictionary. Short ones are mostly acronyms."""
-    counts = Counter(word for lesson in sources for word in set(_folded(" ".join(_texts_of(lesson)))))
-    once = (word for word, count in counts.items() if count == 1 and len(word) >= _SHORTEST_RARE_WORD)
-    return {word for word in once if word not in _dictionary() and f"{word}'t" not in _dictionary()}
+    """The words that only one lesson has, and no English dictionary. Short ones are mostly acronyms.
+
+    A dictionary that lacks much of what the lessons say cannot tell which words are rare.
+    """
+    used = (word for lesson in sources for word in set(_folded(" ".join(_texts_of(lesson)))))
+    counts = Counter(word for word in used if len(word) >= _SHORTEST_RARE_WORD)
+    lacking = {word for word in counts if word not in _dictionary() and f"{word}'t" not in _dictionary()}
+    if sum(counts[word] for word in lacking if word.isalpha()) > max(counts.total() / 3, _FEW_WORDS):
+        return set()
+    return {word for word in lacking if counts[word] == 1}
 
 
 @cache

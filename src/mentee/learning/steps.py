@@ -169,6 +169,8 @@ async def forecast(training: Training, taught: Sequence[Lesson], config: LearnCo
             "neither near-copies nor picked for being hard, and it has %d.",
             *(MIN_TESTED, len(info.left_out.tested)),
         )
+    if not config.needs_model:
+        return
     task, spent = await training.store.task(), context.caller.budget.spent
     model = await context.model(task)
     if model.is_serial and info.probed and spent.input_tokens >= _TOKENS_TO_KNOW_THE_PACE:

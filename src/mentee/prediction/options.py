@@ -11,7 +11,12 @@ from mentee.prediction.strategies import AUTO, STRATEGIES, Strategy, strategy_na
 from mentee.task import Task
 from mentee.util.arguments import check_keywords, if_given, probability, whole_number
 
+ALL = "all"
 _MAX_K = 1000
+
+
+def is_all(name: object) -> bool:
+    return str(name).strip().casefold() == ALL
 
 
 class PredictOptions(TypedDict, total=False):
@@ -62,10 +67,10 @@ class PredictConfig:
 
     @classmethod
     def each_of(cls, strategies: Sequence[str] | None, k: int) -> list["PredictConfig"]:
-        """One for each of these strategies. None means all but the probe, which some tasks lack."""
-        if isinstance(strategies, str):
-            strategies = [strategies]
-        names = strategies or [strategy.name for strategy in STRATEGIES if not strategy.needs.probe]
+        """One for each of these strategies. `all`, or None, leaves out the probe, which some tasks lack."""
+        every = [strategy.name for strategy in STRATEGIES if not strategy.needs.probe]
+        given = [strategies] if isinstance(strategies, str) else strategies or [ALL]
+        names = [name for one in given for name in (every if is_all(one) else [one])]
         return list(dict.fromkeys(cls.of(strategy=name, k=k) for name in names))
 
     def under_guide(self, task: Task) -> "PredictConfig":

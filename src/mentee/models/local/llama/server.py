@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from mentee.errors import ModelError
 from mentee.models.cores import threads
 from mentee.models.errors import Rejected, TooLong
 from mentee.models.local import DEFAULT_MODEL
+from mentee.models.local.watchdog import Stalled, watched
 
 
 class ServerStopped(ModelError):
@@ -50,7 +52,7 @@ class LlamaServer:
         )
 
     async def start(self) -> None:
-        self.address = await asyncio.to_thread(self._await_address)
+        self.address = await self._watched(asyncio.to_thread(self._await_address))
 
     def _await_address(self) -> str:
         assert self._process.stdin
@@ -66,6 +68,16 @@ class LlamaServer:
     async def ask(self, route: str, body: dict[str, Any] | None = None) -> Any:
         if not self.address:
             raise self._stopped("could not load")
+        return await self._watched(self._request(route, body))
+
+    async def _watched(self, answer: Awaitable[Any]) -> Any:
+        try:
+            return await watched(self._process.pid, answer)
+        except Stalled as stalled:
+            self._process.kill()
+            raise ServerStopped(f"llama.cpp does not answer ({stalled}).", "Run again to go on.") from None
+
+    async def _request(self, route: str, body: dict[str, Any] | None) -> Any:
         method = "GET" if body is None else "POST"
         try:
             async with self._session.request(method, f"{self.address}/{route}", json=body) as response:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from mentee.errors import ModelError
 from mentee.messages import notify
 from mentee.models.local.onnx.queries import EngineConfig, Outcome, Query
+from mentee.models.local.watchdog import Stalled, watched
 
 # Time for the requests that were just answered to ask their next question, and so share the next pass.
 _GATHERING_SECONDS = 0.001
@@ -76,17 +77,17 @@ class EngineClient:
     async def _step(self, queries: list[Query]) -> list[Outcome]:
         try:
             return await self._send(queries)
-        except _Crash as crash:
+        except (_Crash, Stalled) as crash:
             notify(f"The embedded model stopped ({crash}), and is being started again.")
         try:
             return await self._send(queries)
-        except _Crash as crash:
+        except (_Crash, Stalled) as crash:
             raise self._give_up(crash) from None
 
     async def _send(self, queries: list[Query]) -> list[Outcome]:
         self._process = self._process or _Process(self._config)
         try:
-            outcomes = await asyncio.to_thread(self._process.step, queries)
+            outcomes = await watched(self._process.pid, asyncio.to_thread(self._process.step, queries))
         except BaseException:
             # After a cancellation too, since the reply would be taken for that of the next pass.
             self._stop_process()
@@ -94,7 +95,7 @@ class EngineClient:
         self.is_healthy = True
         return outcomes
 
-    def _give_up(self, crash: _Crash) -> ModelError:
+    def _give_up(self, crash: Exception) -> ModelError:
         self.is_healthy = False
         return ModelError(
             f"The embedded model keeps stopping ({crash}).",
@@ -123,6 +124,7 @@ class _Process:
             stderr=self._log,
             env=_environment(),
         )
+        self.pid = self._popen.pid
         self._unsent = pickle.dumps(config)
 
     def step(self, queries: list[Query]) -> list[Outcome]:
