@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +22,8 @@ class Member:
     kernel: Kernel
     coefficients: Vectors
     """A row for each text of the kernel's reference set, and a column for each label."""
+    owners: Sequence[str]
+    """The id of the lesson that each of those texts is from. Names and unlabelled rows follow, without."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Classifier:
             arrays["name_vectors"] = self.name_vectors
         for name, member in self.members.items():
             arrays[f"{name}.coefficients"] = member.coefficients
+            arrays[f"{name}.owners"] = json_array(member.owners)
             arrays |= {f"{name}.{part}": array for part, array in member.kernel.to_arrays().items()}
         for name, forest in self.forests.items():
             arrays |= {f"{name}.{part}": array for part, array in forest.to_arrays().items()}
@@ -101,12 +104,13 @@ class Classifier:
         def parts_of(name: str) -> dict[str, np.ndarray]:
             return {key.removeprefix(f"{name}."): array for key, array in arrays.items() if "." in key}
 
-        members = {
-            name: Member(SOURCES[name].from_arrays(parts_of(name)), parts_of(name)["coefficients"])
-            for name in names
-        }
+        def member_of(name: str) -> Member:
+            parts = parts_of(name)
+            owners = json.loads(parts["owners"].tobytes())
+            return Member(SOURCES[name].from_arrays(parts), parts["coefficients"], owners)
+
         return cls(
-            members=members,
+            members={name: member_of(name) for name in names},
             without_model=Stack(*without_model),
             with_probe=with_probe and Stack(*with_probe),
             is_binary=is_binary,

@@ -230,6 +230,8 @@ class Questions:
     """How many options each question has."""
     relevance: Vectors | None = None
     """The cosine of each option with its question's input."""
+    ids: Sequence[str] = ()
+    """The id of each question's lesson, if they are lessons."""
 
     def __len__(self) -> int:
         return len(self.items if self.sizes is None else self.sizes)
@@ -245,10 +247,10 @@ class Questions:
         return [row for i in chosen for row in range(self.starts[i], self.starts[i + 1])]
 
     def take(self, chosen: Sequence[int]) -> "Questions":
-        rows = self.rows_of(chosen)
+        rows, ids = self.rows_of(chosen), [self.ids[i] for i in chosen] if self.ids else ()
         if self.sizes is None or self.relevance is None:
-            return Questions(self.items.take(rows))
-        return Questions(self.items.take(rows), [self.sizes[i] for i in chosen], self.relevance[rows])
+            return Questions(self.items.take(rows), ids=ids)
+        return Questions(self.items.take(rows), [self.sizes[i] for i in chosen], self.relevance[rows], ids)
 
     def with_states(self, states: Sequence[Vectors]) -> "Questions":
         """Given one flat array for each question, which holds the states of all its items."""

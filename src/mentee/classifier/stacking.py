@@ -5,6 +5,7 @@ set how sure the classifier is, so no separate calibration follows.
 """
 
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -76,6 +77,17 @@ class TrainingSet:
     def take(self, chosen: Sequence[int]) -> "TrainingSet":
         questions, truths = self.questions.take(chosen), self.truths[list(chosen)]
         return TrainingSet(questions, truths, self.encoding, self.held_out.take(chosen), shared=self.shared)
+
+    def owners(self) -> list[str]:
+        """The lesson's id for each text of the reference set, short of the names at its end.
+
+        An option that several lessons have is nobody's, since the ridge does not tell its copies apart.
+        """
+        texts = self.questions.items.texts
+        copies = Counter(texts if self.questions.sizes else ())
+        ids = np.repeat(self.questions.ids, self.questions.sizes or 1)
+        rows = _sample(len(ids) + len(self.names or ()), _MAX_REFERENCE_TEXTS)
+        return ["" if copies[texts[row]] > 1 else str(ids[row]) for row in rows if row < len(ids)]
 
     def targets(self) -> Vectors:
         if self.questions.sizes is None:
@@ -235,7 +247,9 @@ def _fit_source(source: type[Kernel], data: TrainingSet) -> _Ensemble:
     else:
         strength, scores = min(map(scores_with, _STRENGTHS), key=lambda tried: _fit_stack(tried[1], data)[1])
     return _Ensemble(
-        {source.name: Member(kernel, ridge.weights(strength) * gain(strength))}, scores, strength
+        {source.name: Member(kernel, ridge.weights(strength) * gain(strength), data.owners())},
+        scores,
+        strength,
     )
 
 
@@ -260,7 +274,8 @@ def _self_trained(teacher: _Ensemble, stack: Stack, data: TrainingSet) -> _Ensem
         scores[NAMES] = student.left_out[:, width:]
     coefficients = student.coefficients.copy()
     coefficients[:, :width] *= gain
-    return _joined(teacher, _Ensemble({kernel.name: Member(student.kernel, coefficients)}, scores, 0))
+    member = Member(student.kernel, coefficients, teacher.members[kernel.name].owners)
+    return _joined(teacher, _Ensemble({kernel.name: member}, scores, 0))
 
 
 def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:

@@ -6,7 +6,7 @@ import time
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -266,7 +266,7 @@ class Fitter:
         return Material(
             task=task,
             lessons=taught,
-            questions=questions,
+            questions=replace(questions, ids=[lesson.id for lesson in taught]),
             picked=stored.picked,
             trials=stored.trials,
             embedded=used,

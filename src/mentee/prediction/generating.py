@@ -21,6 +21,7 @@ from mentee.models.errors import CallError, Rejected
 from mentee.prediction.classified import ClassifierResult, classify
 from mentee.prediction.coverage import Scope
 from mentee.prediction.engine import Engine
+from mentee.prediction.explaining import explained
 from mentee.prediction.fitter import Wait
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, as_disputed, failed, with_notice
@@ -46,7 +47,6 @@ from mentee.usage import Usage
 @dataclass(frozen=True)
 class _Prepared(Prepared):
     correction: Lesson | None = None
-    dispute: disputes.Dispute | None = None
     fields: Sequence[tuple[FieldFit, ClassifierResult]] = ()
 
 
@@ -127,8 +127,15 @@ class Generating(Strategy):
                 scopes, notices = await engine.coverage.scopes(run, view), await missing_probe(engine, task)
         return [
             _Prepared(
-                **vars(replace(row, prompter=prompter, reader=reader, scopes=covering(scopes, row))),
-                dispute=disputed.get(row.example.lesson_id),
+                **vars(
+                    replace(
+                        row,
+                        prompter=prompter,
+                        reader=reader,
+                        scopes=covering(scopes, row),
+                        dispute=disputed.get(row.example.lesson_id),
+                    )
+                ),
                 correction=corrections.get(row.example.lesson_id),
                 fields=[(field, of_field[i]) for field, of_field in zip(fits, results, strict=True)],
             )
@@ -177,7 +184,9 @@ class Generating(Strategy):
         confidence = (
             math.prod(answer.confidence or 0 for answer in answers.values()) if is_all_closed else None
         )
-        return replace(said, label=record, fields=answers, confidence=confidence)
+        picks = [(result, label_of_field(field.field, record)) for field, result in chosen]
+        said = replace(said, label=record, fields=answers, confidence=confidence)
+        return await explained(said, picks, prepared.explain_from)
 
     async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
         if not self.needs.model:

@@ -15,6 +15,7 @@ from mentee.messages import Fix, Message
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.prediction.engine import Engine
+from mentee.prediction.fitter import Wait
 from mentee.prediction.generating import Generating, as_in_the_input, check_can_abstain
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, failed, reworded, with_notice
@@ -69,7 +70,10 @@ async def prepare(
         strategy = strategy_for(retrieved.view.task, config.strategy)
         if engine.context.snapshot:  # Its answers must not depend on how far some background work has got.
             await strategy.warm_up(engine, run, retrieved.view.task)
-        return await strategy.prepare(engine, run, retrieved, config.k, config.reasons)
+        if config.explain and strategy.needs.classifier:  # The fit must have the lessons as they are shown.
+            await engine.fitter.get(run, retrieved.view.task, Wait.IF_DUE)
+        rows = await strategy.prepare(engine, run, retrieved, config.k, config.reasons)
+        return [replace(row, explain_from=engine.store) for row in rows] if config.explain else rows
     except CallError as error:
         if not error.failure.is_about_input or len(examples) == 1:
             return [error] * len(examples)

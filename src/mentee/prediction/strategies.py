@@ -10,9 +10,11 @@ from mentee.classifier.policy import ALWAYS_ASK, MODEL_DECIDES
 from mentee.errors import InputError
 from mentee.example import Example
 from mentee.kinds import choice_kind_of
-from mentee.memory import lessons
+from mentee.memory import disputes
 from mentee.memory.derived import fits
+from mentee.memory.disputes import Dispute
 from mentee.memory.records import Lesson
+from mentee.memory.store import TaskStore
 from mentee.messages import Fix, Message, Term, option
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
@@ -21,8 +23,9 @@ from mentee.models.local import DEFAULT_MODEL
 from mentee.prediction.classified import ClassifierResult, classify
 from mentee.prediction.coverage import SHARE_ASKED, Scope, statements_of
 from mentee.prediction.engine import Engine
+from mentee.prediction.explaining import explained
 from mentee.prediction.fitter import Wait, can_probe
-from mentee.prediction.prediction import Prediction, failed
+from mentee.prediction.prediction import Prediction, as_disputed, failed
 from mentee.prediction.probe import StateReader
 from mentee.prediction.prompts import PUBLISHED, ZERO_SHOT, Prompter, PromptStyle
 from mentee.retrieval.embedding import PARTLY_READ
@@ -68,6 +71,9 @@ class Prepared:
     """Those of the written rules and new labels that may cover the input."""
     pinned_rules: Sequence[str] = ()
     notices: tuple[Message, ...] = ()
+    dispute: Dispute | None = None
+    explain_from: TaskStore | None = None
+    """Where the lessons are, if the answer is to name those that moved it."""
 
 
 @dataclass(frozen=True)
@@ -186,7 +192,8 @@ class ClassifierStrategy(Strategy):
         if prompter and (prepared.scopes or result.wants_the_model):
             shown = prepared.lessons if prompter.style.lessons else ()
             said = _joined(result, await prompter.ask(run, example, shown, prepared.read_at), prepared.scopes)
-            return replace(said, strategy=self.name, usage=usage + said.usage)
+            said = replace(said, strategy=self.name, usage=usage + said.usage)
+            return await explained(said, [(result, said.label)], prepared.explain_from)
         unanswered = Prediction(
             "answered",
             id=example.id,
@@ -196,7 +203,8 @@ class ClassifierStrategy(Strategy):
             revision=prepared.task.revision,
             usage=usage,
         )
-        return result.alone(unanswered)
+        answer = as_disputed(result.alone(unanswered), prepared.dispute)
+        return await explained(answer, [(result, answer.label)], prepared.explain_from)
 
     async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
         return None
@@ -322,11 +330,13 @@ async def _classified(
     for example in examples:
         kind.check_question(task, example)
         kind.encoding(task, example.options)
-    corrections = await engine.store.read(lessons.corrected, [example.lesson_id for example in examples])
+    corrections, disputed = await engine.store.read(
+        disputes.corrections_of, [example.lesson_id for example in examples]
+    )
     questions = await engine.fitter.questions(run, task, examples, retrieved.vectors)
     results = await classify(fit, task, examples, questions, corrections, retrieved.familiarity)
     return [
-        replace(row, result=result)
+        replace(row, result=result, dispute=disputed.get(row.example.lesson_id))
         for row, result in zip(rows_of(retrieved, k, notices), results, strict=True)
     ]
 
