@@ -64,7 +64,7 @@ class Prediction:
         rules: The written or pinned rules that the model was shown.
         fields: For a record, each field's value, confidence and place in the input.
         unfamiliar: Whether the input is unlike every lesson, so that no measured accuracy holds for it.
-        vector: The embedding of an input that is unfamiliar or abstained on, by which new topics are found.
+        vector: The embedding of an input that is unfamiliar or in doubt, by which new topics are found.
         decided_by: `"correction"` if people labelled this very input, `"model"` if the model was asked and
             its answer stands, or else `"classifier"` or `"probe"`. None if the status is `"failed"`.
         disputed: Whether people gave this input different labels. The confidence is then a share of votes.

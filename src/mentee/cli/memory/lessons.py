@@ -81,6 +81,8 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
             f"{summary.lessons:,} ({summary.critiques:,} with a critique, {summary.corrections:,} corrected)",
         ),
         ("Disputes", len(task.disputes())),
+        ("Abstains", settings.min_confidence and f"below a confidence of {settings.min_confidence:g}"),
+        ("Unfamiliar", record.out_of_scope is not None and f"inputs get '{record.out_of_scope}'"),
         ("Unlabelled", summary.unlabelled and counted(summary.unlabelled, "row")),
         ("Other tasks", excerpt(", ".join(name for name in names if name != record.name), 200)),
     ):

@@ -254,7 +254,7 @@ answers = _table(  # Served predictions, kept for a while for feedback and revie
     Column("is_due", Boolean, nullable=False, server_default=text("false")),
     Column("offered", Float),
     Column("hour", Text),
-    Column("vector", LargeBinary),  # Only where it was unfamiliar or abstained, for finding new topics.
+    Column("vector", LargeBinary),  # Only where it was unfamiliar or in doubt, for finding new topics.
 )
 
 counts = _table(  # See `Tally` in memory/serving/counts.py.
