@@ -141,7 +141,6 @@ def train(data: TrainingSet) -> Trained:
     ensemble, forests = _with_forests(ensemble, data)
     if forests:
         stack, _ = _fit_stack(ensemble.scores, data)
-    # Beside near-copies, any new row would seem unlike the lessons.
     classifier = Classifier(
         members=ensemble.members,
         without_model=stack,
