@@ -35,7 +35,14 @@ def test_a_slip_in_a_file_is_refused_in_a_new_task_or_a_known_one(learner):
 
 @pytest.mark.parametrize(
     ("known", "new"),
-    [("tier 1", "tier 2"), ("type A", "type B"), ("safe", "unsafe"), ("typical", "atypical"), ("C", "C++")],
+    [
+        ("tier 1", "tier 2"),
+        ("type A", "type B"),
+        ("safe", "unsafe"),
+        ("audio_volume_up", "audio_volume_down"),
+        ("typical", "atypical"),
+        ("C", "C++"),
+    ],
 )
 def test_labels_that_contrast_are_no_slips(learner, known, new):
     learner.learn(rows(known, "other"), max_critiques=0)

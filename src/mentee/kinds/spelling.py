@@ -11,6 +11,7 @@ from mentee.example import LabelValue, Tag, label_key
 
 # Numbers and lone letters tell labels such as "tier 2" and "type B" apart, as do the signs of Chinese.
 _MARKS = re.compile(r"\d+|(?<![^\W_])[^\W\d_](?![^\W_])|[+#<>=\u2e80-\U0010ffff]")
+_WORD = re.compile(r"[^\W_]+")
 _SHORTEST_TO_SLIP = 4
 _TIMES_AS_COMMON = 3
 _MAX_CHECKED = 100
@@ -20,9 +21,9 @@ def resembled(value: LabelValue, known: Iterable[Tag]) -> Tag | None:
     """Return the known label that a typed one most looks like, if any does."""
     key = label_key(value)
     keys = {label_key(one): one for one in known if not _is_contrast(key, label_key(one))}
-    cutoff = 0.66 if len(key) <= 5 else 0.8  # One wrong letter is a large share of a short label.
     slips = (other for other in keys if _is_slip(key, other))
-    return next((keys[other] for other in (*slips, *difflib.get_close_matches(key, keys, 1, cutoff))), None)
+    alike = (other for other in difflib.get_close_matches(key, keys) if _has_alike_words(key, other))
+    return next((keys[other] for other in (*slips, *alike)), None)
 
 
 def near_misses(given: Counter[Tag], known: Iterable[Tag], is_typed: bool) -> Iterator[tuple[Tag, Tag]]:
@@ -49,6 +50,14 @@ def _is_contrast(first: str, second: str) -> bool:
     short, long = sorted((first, second), key=len)
     is_prefixed = long.endswith(short) and (len(long) > len(short) + 1 or long.startswith("a" + short))
     return is_prefixed or _MARKS.findall(first) != _MARKS.findall(second)
+
+
+def _has_alike_words(first: str, second: str) -> bool:
+    """Shared words do not count, or `volume_up` would look like `volume_down`."""
+    sides = [_WORD.findall(key) for key in (first, second)]
+    a, b = ("".join(word for word in own if word not in other) for own, other in (sides, sides[::-1]))
+    cutoff = 0.66 if len(a) <= 5 else 0.8  # One wrong letter is a large share of a short word.
+    return difflib.SequenceMatcher(None, a, b).ratio() >= cutoff
 
 
 def _is_slip(first: str, second: str) -> bool:
