@@ -51,10 +51,10 @@ def test_a_record_is_predicted_and_corrected_one_field_at_a_time(api, server):
     assert feedback(label={"team": "shipping", "amount": None}) == (said["label"], "accepted")
     assert feedback(label={"amount": "12.50"}) == (said["label"] | {"amount": 12.5}, "correction")
     assert feedback(label={"team": "bug"})[0] == {"team": "bug", "town": "Bergen", "amount": 12.5}
-    assert feedback() == (said["label"], "accepted")
+    api("POST", "/v1/feedback", {"answer_id": said["answer_id"]}, 409)
     fresh = api("POST", f"{TASK}/correct", {"input": "The app crashes in Riga", "label": {"team": "billing"}})
     assert fresh["label"] == {"team": "billing", "town": "Riga"}
-    for label, complaint in (({"amount": "much"}, "it takes a number"), ("bug", "is not a record")):
+    for label, complaint in (({"amount": "much"}, "takes a number"), ("bug", "is not a record")):
         message = api("POST", f"{TASK}/correct", {"input": LATE, "label": label}, 400)["error"]["message"]
         assert (complaint in message, "whoever" in message, FLAG_OR_COMMAND.search(message)) == (
             True,
