@@ -228,6 +228,12 @@ def test_a_coding_agent_gets_its_tools_over_mcp(hosted_troupe, mentee):
             assert (await call("predict", input="parcel is lost"))["label"] == "shipping"
             await call("correct", input="parcel is lost", label="bug")
             assert (await call("predict", input="parcel is lost"))["label"] == "bug"
+            disputed = await call("correct", input="parcel is lost", label="billing", author="Ann")
+            assert "People disagree" in disputed["notices"][0]
+            mistyped = await client.call_tool("correct", {"input": "Charged again", "label": "biling"})
+            assert (mistyped.is_error, "new_label" in mistyped.content[0].text) == (True, True)
+            explained = await call("predict", input="charged for an invoice", explain=True)
+            assert (explained["influences"][0]["label"], "birch" in str(explained)) == ("billing", False)
             for text in ('{"level":"error"}', "null", "[1]"):
                 assert (await call("predict", input=text))["input"] == text
             assert (await call("predict", input={"text": "parcel"}))["input"] == "parcel"

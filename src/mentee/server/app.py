@@ -95,7 +95,9 @@ async def _refuse(request: Request, error: Exception) -> Json:
         case SeemsFreeText():
             return refusal(400, message, more={"suggested_kind": "text"})
         case InputError():
-            return refusal(400, message, more={"near_miss": True} if isinstance(error, NearMiss) else {})
+            return refusal(
+                400, message, more={"near_miss": error.cause} if isinstance(error, NearMiss) else {}
+            )
     if message != for_the_log:  # The remedy is for whoever runs the server.
         log.warning("%s", for_the_log)
     return refusal(503, message)

@@ -33,10 +33,11 @@ export function teachingForm({ task, unusedName, send, choices, more, query, lea
       submit.disabled = false;
     } catch (error) {
       if (!isLatest()) return;
+      const { suggested_kind: kind, near_miss: nearMiss } = error.body ?? {};
       fill(
         outcome,
-        error.body?.suggested_kind === "text" ? freeTextOffer(chooseKind) : problem(error.message),
-        error.body?.near_miss && button("It is a label of its own", declareNew),
+        kind === "text" ? freeTextOffer(chooseKind) : problem(nearMiss ?? error.message),
+        nearMiss && button("It is a label of its own", declareNew),
       );
     }
   }
