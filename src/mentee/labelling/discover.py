@@ -289,7 +289,8 @@ def _described(
 
     They set it apart from the rest of the pool, and from the `others`.
     """
-    texts = [_words(task, example) for example in (*pool.examples, *others)]
+    rows: list[Example | Lesson] = [*pool.examples, *others]
+    texts = [_words(task, row) for row in rows]
     vectors = centred(pool.vectors)
     groups = []
     for members, words in zip(found, keywords(texts, found), strict=True):

@@ -91,7 +91,7 @@ def bars(title: str, axis: str, rows: Sequence[str], series: Mapping[str, Sequen
 
 def columns(title: str, axis: str, steps: Sequence[str], series: Mapping[str, Sequence[float]]) -> str:
     """Upright bars for each step in time, one of each series."""
-    ticks = dict(list(enumerate(steps))[:: math.ceil(len(steps) / 7)])
+    ticks: dict[float, str] = dict(list(enumerate(steps))[:: math.ceil(len(steps) / 7)])
     x = Axis("", ticks, -0.6, len(steps) - 0.4, 64, _WIDTH - 130)
     y = _from_zero(axis, series, _TOP + 160, _TOP)
     boxes = [
