@@ -213,3 +213,48 @@ def test_what_a_server_kept_and_forgot_does_not_come_back_with_a_backup(serve, m
     api.stop()
     mentee("memory", "restore", "backup.mentee", "--yes")
     assert files_holding("zzyzx") == [Path("backup.mentee")]
+
+
+@pytest.mark.file_only
+def test_a_mask_takes_unlabelled_rows_out_of_the_log_and_the_bytes(learner):
+    learner.learn(TICKETS, unlabelled=[Example(PERSONAL.input), Example("Plain")], max_critiques=0)
+    learner.learn(mask=["email"], instruction="Route it.", max_critiques=0)
+    assert_gone(learner, "ann@example.com")
+    learner.task.undo()
+    assert learner.task.summary().unlabelled == 1
+
+
+@pytest.mark.file_only
+def test_what_was_brought_back_outlasts_an_export_that_had_forgotten_it(open_learner, place):
+    learner = open_learner()
+    learner.learn(TICKETS, max_critiques=0)
+    learner.task.guidance.add(RULE)
+    learner.task.guidance.forget(1)
+    learner.task.forget("t1")
+    records = list(learner.memory.export())
+    learner.learn(TICKETS, override=True, max_critiques=0)
+    learner.task.guidance.add(RULE)
+    learner.memory.backup("backup.mentee")
+    learner.memory.import_records(records)
+    learner.close()
+    assert Memory.restore("backup.mentee", place()).left_forgotten == 0
+    assert [rule.text for rule in open_learner().task.guidance.get().rules] == [RULE]
+
+
+@pytest.mark.file_only
+def test_forgetting_and_masks_follow_a_renamed_task(serve, open_learner, place):
+    served = serve("--embedder", "openai:words")
+    served.learn()
+    with Memory(place()) as memory:
+        memory.backup("backup.mentee")
+        memory.task("tickets").forget("t1")
+        served("PATCH", "/v1/tasks/tickets", {"name": "desk"})
+        memory.task("desk").forget("t2")
+        served.learn("desk")
+        assert len(memory.task("desk").lessons()) == 4
+    served.stop()
+    with open_learner(task="desk", model="openai:m", embedder="openai:words") as learner:
+        learner.learn(mask=["email"], instruction="Route it.", max_critiques=0)
+    assert Memory.restore("backup.mentee", place()).left_forgotten == 2
+    with Memory(place()) as memory:
+        assert memory.task("tickets").info().settings.mask == ("email",)

@@ -45,6 +45,17 @@ def test_a_shard_is_labelled_again_once_one_of_its_rows_is_corrected(mentee, ser
     assert "2 of 2 shards were finished" in mentee(*predict).err
 
 
+def test_shards_are_stored_again_after_an_undo_or_a_revert(mentee, server, taught):
+    write_shards("in", numbered(4, 100), ("a.csv", "b.csv"))
+    with Memory() as memory:
+        task = memory.task()
+        task.snapshots.create("v1")
+        for take_back in (task.undo, lambda: task.snapshots.revert("v1"), task.undo):
+            mentee("learn", "in", "--max-critiques", 0)
+            assert len(task.lessons()) == 13
+            take_back()
+
+
 def test_a_cap_that_is_too_small_finishes_no_shard(mentee, server, taught):
     write_shards("in", numbered(4, 100), ("a.csv",))
     Path("own.toml").write_text('[models.own]\nmodel = "openai:m"\nprice = { input = 1, output = 1 }\n')

@@ -424,3 +424,54 @@ def test_an_undone_upload_takes_its_answers_out_of_review(serve):
         api("POST", f"{task}/predict", {"input": row["input"]})
     api("POST", f"{task}/undo")
     assert [answer["input"] for answer in api("GET", f"{task}/review")["answers"]] == ["The app crashes"]
+
+
+def under_guide(learner, text):
+    Path("guide.toml").write_text(text)
+    return learner.learn(guide="guide.toml", max_critiques=0).change
+
+
+@pytest.mark.file_only
+def test_targets_formats_and_a_rows_metadata_are_undone_piece_by_piece(learner):
+    learner.learn(TICKETS, max_critiques=0)
+    first = under_guide(learner, '[input_formats]\nday = "DD/MM/YYYY"\n[labels.billing]\ncost = 3')
+    under_guide(learner, '[input_formats]\ndue = "MM/DD/YYYY"\n[labels.billing]\nrecall = 0.9')
+    rows = [
+        learner.learn(TICKETS, unlabelled=[Example("Hello", metadata={"from": name})], max_critiques=0)
+        for name in ("ash", "birch")
+    ]
+    for change in (first, rows[0].change):
+        learner.task.undo(change)
+    task = learner.task.info()
+    assert (task.targets, task.settings.input_formats) == (
+        {"billing": {"recall": 0.9}},
+        {"due": "MM/DD/YYYY"},
+    )
+    kept = [record["metadata"] for record in learner.memory.export() if record["kind"] == "unlabelled"]
+    assert kept == [{"from": "birch"}]
+
+
+@pytest.mark.file_only
+def test_a_format_stays_for_the_later_lessons_that_were_read_by_it(learner):
+    batches = [{"shop": "Elm"}, {"day": "13/02/2024", "paid": "14/02/2024"}, {"day": "01/02/2024"}]
+    for number, record in enumerate(batches):
+        learner.learn([Example(f"Bill {number}", {"shop": "Oak"} | record)], max_critiques=0)
+    learner.task.undo(2)
+    assert learner.task.info().settings.label_formats.keys() == {"shop", "day"}
+
+
+def test_an_export_arrives_whole_in_a_task_whose_changes_are_all_undone(learner, open_learner):
+    source = open_learner("source.mentee")
+    source.learn([Example("Red and round", ["red", "round"]), Example("Red", ["red"])], max_critiques=0)
+    under_guide(source, "input_tokens = 500\n[labels.red]\ncost = 3")
+    source.task.labels.rename("round", "circular")
+    source.task.guidance.add("Shapes come second.")
+    learner.learn(TICKETS, max_critiques=0)
+    for _ in range(2):
+        learner.task.undo()
+        learner.memory.import_records(source.memory.export())
+        assert learner.task.export_guide() == source.task.export_guide()
+        assert (contents(learner.task), rules_of(learner.task)) == (
+            contents(source.task),
+            rules_of(source.task),
+        )

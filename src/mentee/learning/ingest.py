@@ -28,7 +28,7 @@ from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport
 from mentee.masking import masked
 from mentee.memory import guide, lessons, suggested, tasks, teaching, unlabelled
-from mentee.memory.forgetting import tombstones
+from mentee.memory.forgetting import tombstones, wiping
 from mentee.memory.guide import Guide
 from mentee.memory.history import changes
 from mentee.memory.history.changes import Recording
@@ -171,6 +171,8 @@ async def store(
             return unlabelled.add(connection, tasks.require(connection, planned.name), batch.unlabelled)
 
     await writer.alone(save_task)
+    if config.guide.mask or config.more_masks:
+        await writer.alone(partial(wiping.finish, database))
     report.skipped += batch.skipped
     report.raters = kind_of(planned).agreement(planned, batch.groups) or report.raters
     stored: list[Lesson] = []

@@ -3,13 +3,13 @@
 import json
 import tomllib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pydantic
 import tomli_w
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection
 
 from mentee.data.values import SOLE_INPUT, Format
 from mentee.errors import InputError
@@ -17,7 +17,6 @@ from mentee.example import Tag, checked_tag, label_key, label_text
 from mentee.kinds import KindName, has_written_labels, kind_of, lists_labels
 from mentee.masking import checked_masks
 from mentee.memory import lessons, tasks
-from mentee.memory.db import schema
 from mentee.memory.forgetting import masks
 from mentee.messages import Fix, option
 from mentee.task import Label, Task, TaskSettings
@@ -289,8 +288,7 @@ def save(connection: Connection, task: Task, guide: Guide) -> Task:
     if added:
         tasks.insert_labels(connection, task, added)
     for position, label in enumerate(wanted.labels, 1):
-        label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
-        connection.execute(update(schema.labels).where(label_row).values(**asdict(label), position=position))
+        tasks.update_label(connection, task, label, position=position)
     revision = max([task.revision + 1, *(label.id for label in added)])
     stated = {"kind": wanted.kind, "instruction": wanted.instruction, "settings": wanted.settings}
     tasks.change(connection, task, **stated, revision=revision)

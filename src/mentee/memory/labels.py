@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 
-from sqlalchemy import Connection, delete, update
+from sqlalchemy import Connection, delete
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_tag, label_key, label_text, map_tags, tags_of
@@ -130,8 +130,7 @@ def require_label(task: Task, value: LabelValue) -> Label:
 
 
 def _save(connection: Connection, task: Task, label: Label) -> None:
-    label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
-    connection.execute(update(schema.labels).where(label_row).values(asdict(label)))
+    tasks.update_label(connection, task, label)
     tasks.change(connection, task)
 
 

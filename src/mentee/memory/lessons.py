@@ -115,10 +115,6 @@ def require(connection: Connection, task: Task, wanted: str) -> Lesson:
     raise NotFound(f"Task '{task.name}' has no lesson '{wanted}'.", listing)
 
 
-def has_label(label: LabelValue) -> ColumnElement[bool]:
-    return lessons.c.label == label
-
-
 def critiqued(connection: Connection, task: Task) -> list[Lesson]:
     return list(where(connection, task, HAS_CRITIQUE))
 
@@ -211,18 +207,6 @@ def deciding_entry(
         if entry.source == source and label in (entry.label, task.spelt(entry.label))
     )
     return max(entries, key=lambda entry: entry.at, default=None)
-
-
-def given_label(task: Task, lesson: Lesson, history: Sequence[Labelling]) -> LabelValue:
-    """Return a lesson's label as it was given, before any renaming or merging."""
-    entry = deciding_entry(task, history, lesson.label, lesson.source)
-    return entry.label if entry else lesson.label
-
-
-def keys_among(connection: Connection, keys: Sequence[int]) -> set[int]:
-    """Return those that still belong to a lesson."""
-    found = (select(lessons.c.key).where(lessons.c.key.in_(batch)) for batch in tasks.in_batches(keys))
-    return {key for query in found for key in connection.scalars(query)}
 
 
 def save_vectors(connection: Connection, keys: Sequence[int], vectors: Iterable[NDArray[np.float32]]) -> None:

@@ -317,7 +317,9 @@ class TaskMemory:
         """
         number = None if change is None else whole_number("change", change)
         with self._database.write() as connection:
-            return undo.undo_change(connection, tasks.require(connection, self.name), number, author)
+            undone = undo.undo_change(connection, tasks.require(connection, self.name), number, author)
+        wiping.finish(self._database)  # A revived lesson that goes is forgotten again.
+        return undone
 
     def forget(
         self, *ids: str | int, where: Mapping[str, Any] | None = None, dry_run: bool = False

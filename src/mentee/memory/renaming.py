@@ -3,7 +3,7 @@
 from mentee.errors import InputError
 from mentee.memory import tasks
 from mentee.memory.db.base import Database
-from mentee.memory.forgetting import wiping
+from mentee.memory.forgetting import tombstones, wiping
 from mentee.memory.serving import jobs
 from mentee.task import ADVICE
 
@@ -21,6 +21,7 @@ def rename_task(database: Database, name: str, new_name: str) -> None:
         if jobs.is_busy(connection, task):
             raise InputError(f"Task '{name}' has work under way.", "Wait for it, or stop it.")
         tasks.change(connection, task, name=new_name)
+        tombstones.follow_renaming(connection, task, new_name)
         jobs.restart_all(connection, task)
         # The cache holds replies under the old name, where forgetting would no longer find them.
         wiping.note_due(connection, task)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from mentee.memory.db.schema import studied
 from mentee.task import Task
@@ -20,3 +20,8 @@ def has(connection: Connection, task: Task, digest: str) -> bool:
 def mark(connection: Connection, task: Task, digests: Iterable[str]) -> None:
     if new := set(digests) - all_of(connection, task):
         connection.execute(insert(studied), [{"task": task.key, "digest": digest} for digest in new])
+
+
+def unmark(connection: Connection, task: Task, after: int) -> None:
+    """Remove the marks after this key, so that their sources are gone through again."""
+    connection.execute(delete(studied).where(studied.c.task == task.key, studied.c.key > after))

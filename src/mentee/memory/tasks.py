@@ -210,6 +210,11 @@ def insert_labels(connection: Connection, task: Task, added: Sequence[Label]) ->
     connection.execute(insert(labels), rows)
 
 
+def update_label(connection: Connection, task: Task, label: Label, **more: int) -> None:
+    row = (labels.c.task == task.key) & (labels.c.id == label.id)
+    connection.execute(update(labels).where(row).values(**asdict(label), **more))
+
+
 def drop_unused_labels(connection: Connection, task: Task, candidates: Iterable[LabelValue]) -> None:
     """A label that nobody declared, described or renamed exists only through its lessons."""
     for label in {task.label_for(tag) for value in candidates for tag in tags_of(value)}:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
 
 from mentee.example import Example, Input
+from mentee.masking import would_mask
 from mentee.memory import tasks
 from mentee.memory.db.schema import lessons, unlabelled
 from mentee.memory.forgetting import tombstones
@@ -78,15 +79,6 @@ def count(connection: Connection, task: Task) -> int:
     return connection.scalar(select(func.count()).where(unlabelled.c.task == task.key)) or 0
 
 
-def last_key(connection: Connection, task: Task) -> int:
-    return connection.scalar(select(func.max(unlabelled.c.key)).where(unlabelled.c.task == task.key)) or 0
-
-
-def remove_between(connection: Connection, task: Task, after: int, last: int) -> None:
-    in_range = (unlabelled.c.key > after) & (unlabelled.c.key <= last)
-    connection.execute(delete(unlabelled).where(unlabelled.c.task == task.key, in_range))
-
-
 def save_vectors(
     connection: Connection, task: Task, keys: Sequence[int], vectors: NDArray[np.float32]
 ) -> None:
@@ -109,6 +101,10 @@ def remove(connection: Connection, task: Task, ids: Collection[str]) -> int:
         statement = delete(unlabelled).where(unlabelled.c.task == task.key, unlabelled.c.id.in_(batch))
         removed += connection.execute(statement).rowcount
     return removed
+
+
+def holds_masked(input: Input, metadata: Sequence[Mapping[str, Any]], masks: Sequence[str]) -> bool:
+    return would_mask(Example(input, metadata={"all": metadata}), masks)
 
 
 def _distinct(metadata: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

@@ -1,14 +1,15 @@
-"""Erases what refers to a label that has gone with its last lesson. A label may be a customer's name."""
+"""Erases what refers to a label or a field that has gone with its last lesson. It may be someone's name."""
 
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection
 
 from mentee.example import Tag, as_text, checked_label, label_key, label_text, tags_of
-from mentee.memory import lessons, tasks
+from mentee.memory import lessons
+from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.derived import items
 from mentee.memory.history import erasing
@@ -18,19 +19,8 @@ from mentee.task import Task
 _AS_A_LABEL = r"(?:answer(?:ed)?|label(?:led)?|category|class|tag(?:ged)?|not|than|instead of)"
 _COMMON_LABELS = {
     *("general", "unknown", "unclear", "misc", "default", "normal", "positive", "negative", "neutral"),
-    *(
-        "question",
-        "request",
-        "issue",
-        "problem",
-        "information",
-        "relevant",
-        "true",
-        "false",
-        "yes",
-        "high",
-        "low",
-    ),
+    *("question", "request", "issue", "problem", "information", "relevant"),
+    *("true", "false", "yes", "high", "low"),
 }
 
 
@@ -82,9 +72,7 @@ def erase_in_lessons(connection: Connection, task: Task, lost: Collection[Tag]) 
     is_reviewed = lessons.HAS_CRITIQUE | table.c.first_answer.is_not(None)
     reviewed = lessons.where(connection, task, is_reviewed)
     erased = {lesson.key: parts for lesson in reviewed if (parts := traces.to_erase(asdict(lesson)))}
-    revision = tasks.change(connection, task)
-    for key, parts in erased.items():
-        connection.execute(update(table).where(table.c.key == key).values(**parts, revision=revision))
+    alter(connection, task, erased)
     items.drop(connection, task, "reply")
     items.drop(connection, task, "state")
     critiques = sum("critique" in parts for parts in erased.values())

@@ -1,18 +1,21 @@
 """The salted hashes that forgetting leaves, so that no file, import or restore brings back what it took.
 
 A hash stands for the id of a lesson, a row or a kept answer, for a rule's wording, or for a whole task. They
-are kept under a hash of the task's name, so they outlive the task.
+are kept under a hash of the task's name, so they outlive the task, and under those of its former names.
 """
 
 import hashlib
+import json
 import secrets
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from mentee.example import Example
 from mentee.masking import masked
-from mentee.memory import lessons
+from mentee.memory import lessons, tasks
+from mentee.memory.db import properties
 from mentee.memory.db.schema import forgotten
 from mentee.memory.tasks import in_batches
 from mentee.messages import Fix, Term, notify
@@ -69,9 +72,35 @@ def leave(connection: Connection, task: Task, ids: Iterable[str]) -> None:
 
 
 def lift(connection: Connection, task: Task, ids: Sequence[str]) -> None:
-    for salt in _salts(connection, task):
-        for batch in in_batches([_digest(salt, id) for id in ids]):
-            connection.execute(delete(forgotten).where(_is_of(task), forgotten.c.digest.in_(batch)))
+    for named in under_each_name(connection, task):
+        for salt in _salts(connection, named):
+            for batch in in_batches([_digest(salt, id) for id in ids]):
+                connection.execute(delete(forgotten).where(_is_of(named), forgotten.c.digest.in_(batch)))
+
+
+def lift_for_lessons(connection: Connection, task: Task) -> list[str]:
+    """Remove the hashes that came from elsewhere for lessons which the task has, and return their ids."""
+    ids = sorted(among(connection, task, [lesson.id for lesson in lessons.each(connection, task)]))
+    lift(connection, task, ids)
+    return ids
+
+
+def under_each_name(connection: Connection, task: Task) -> list[Task]:
+    """Return the task under its name, and under those that older exports and backups may know it by."""
+    former = json.loads(properties.get(connection, former_names(task)) or "[]")
+    return [task, *(replace(task, name=name) for name in former if not tasks.state(connection, name))]
+
+
+def former_names(task: Task) -> str:
+    """Return the name of the property that lists them."""
+    return f"former names of task {task.key}"
+
+
+def follow_renaming(connection: Connection, task: Task, new_name: str) -> None:
+    names = [named.name for named in under_each_name(connection, task)]
+    properties.put(connection, former_names(task), json.dumps(names))
+    add(connection, replace(task, name=new_name), all_of(connection, task))
+    lift_for_lessons(connection, replace(task, name=new_name))
 
 
 def of_task(task: Task) -> str:
@@ -81,7 +110,11 @@ def of_task(task: Task) -> str:
 def leave_for_task(connection: Connection, task: Task) -> None:
     """Mark that a whole task was forgotten. The salt is new, so only later copies have the mark."""
     salt = secrets.token_hex(16)
-    add(connection, task, [(salt, _digest(salt, of_task(task)))])
+    add(
+        connection,
+        task,
+        [(salt, _digest(salt, of_task(named))) for named in under_each_name(connection, task)],
+    )
 
 
 def task_marks(task: Task, hashes: Iterable[Hash]) -> set[Hash]:
@@ -95,9 +128,11 @@ def all_of(connection: Connection, task: Task) -> list[Hash]:
 
 
 def add(connection: Connection, task: Task, hashes: Iterable[Hash]) -> None:
-    if (given := set(hashes)) and (new := given.difference(all_of(connection, task))):
-        rows = [{"owner": _owner(task), "salt": salt, "digest": digest} for salt, digest in new]
-        connection.execute(insert(forgotten), rows)
+    given = set(hashes)
+    for named in under_each_name(connection, task) if given else ():
+        if new := given.difference(all_of(connection, named)):
+            rows = [{"owner": _owner(named), "salt": salt, "digest": digest} for salt, digest in new]
+            connection.execute(insert(forgotten), rows)
 
 
 def of_memory(connection: Connection) -> set[tuple[str, ...]]:

@@ -4,10 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection
 
 from mentee.memory import tasks
-from mentee.memory.db import schema
 from mentee.memory.history import erasing
 from mentee.memory.history.states import State
 from mentee.memory.transfer.export_format import TaskRecord
@@ -53,24 +52,24 @@ def without_lessons(task: Task, ids: Collection[str] | None = None) -> Task:
     return replace(with_texts(task, texts), settings=replace(task.settings, rewrites=kept))
 
 
-def description_without(record: TaskRecord, ids: Collection[str] | None = None) -> dict[str, object]:
-    """As `without_lessons`, for a stored task. Returns the record's fields that it may change."""
+def header_without(record: TaskRecord, ids: Collection[str] | None = None) -> TaskRecord:
+    """As `without_lessons`, for an exported task."""
     task = without_lessons(Task("", "", record.instruction, record.labels, record.settings), ids)
-    return {"instruction": task.instruction, "labels": task.labels, "settings": task.settings}
+    return record.model_copy(
+        update={name: getattr(task, name) for name in ("instruction", "labels", "settings")}
+    )
 
 
 def save(connection: Connection, task: Task) -> None:
     for label in task.labels:
-        row = (schema.labels.c.task == task.key) & (schema.labels.c.id == label.id)
-        connection.execute(update(schema.labels).where(row).values(description=label.description))
+        tasks.update_label(connection, task, label)
     tasks.change(connection, task, instruction=task.instruction, settings=task.settings)
 
 
 def forget(connection: Connection, task: Task, ids: Collection[str]) -> None:
     """Take what stems from these lessons out of the task and out of its log."""
     task = tasks.require(connection, task.name)
-    gone = _stemming_from(task, ids)
-    if gone:
+    if gone := _stemming_from(task, ids):
         save(connection, without_lessons(task, ids))
         _erase_in_log(connection, task, {rewrite.text: rewrite.original for rewrite in gone})
 

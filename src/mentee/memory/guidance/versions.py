@@ -21,6 +21,7 @@ MAX_RULES = 24
 MAX_RULE_LENGTH = 400
 # A version's stored `change` begins with one of these when the user rejected a rule's wording.
 EDITED, REMOVED = "edited", "removed"
+UNDID = "undid"
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,16 @@ def publish_last_intact(connection: Connection, task: Task, change: str) -> None
 def outliving_rules(connection: Connection, among: Sequence[StoredRule]) -> list[StoredRule]:
     """Return those whose lessons are gone. They stay only while they are pinned in the newest version."""
     return [rule for rule in among if rule.chunk and not rule_tree.are_intact(connection, [rule.chunk])]
+
+
+def known_wordings(connection: Connection, task: Task) -> set[str]:
+    """Return the wordings of all the versions, less those that an undo took away."""
+    known: set[str] = set()
+    for before, after in pairwise([Version(), *history(connection, task)]):
+        if after.change.startswith(UNDID):
+            known.difference_update(rule.text for rule in before.rules)
+        known.update(rule.text for rule in after.rules)
+    return known
 
 
 def _rejected_wordings(connection: Connection, task: Task) -> set[str]:

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, upd
 
 from mentee.errors import Stale
 from mentee.example import LabelValue
-from mentee.memory import lessons, tasks
+from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.db import schema
 from mentee.memory.db.schema import change_entries, changes
 from mentee.memory.guidance.versions import StoredRule
@@ -58,6 +58,13 @@ class Recording:
             before["setting"]["kind"]["value"] = None
         yield
         task = tasks.require(connection, name)
+        if earlier and (masks := task.settings.mask) != earlier.settings.mask:
+            # The rows that new masks have dropped must not live on in the log.
+            before["row"] = {
+                id: row
+                for id, row in before["row"].items()
+                if not unlabelled.holds_masked(row["input"], row["metadata"], masks)
+            }
         found = list(states.differences(before, states.setup_of(connection, task, with_rows)))
         if not found:
             return
@@ -136,7 +143,10 @@ class Recording:
     def _begin(self, connection: Connection, task: Task) -> Row[Any]:
         last = connection.scalar(select(func.max(changes.c.number)).where(changes.c.task == task.key))
         self.number = (last or 0) + 1
-        last_answer = connection.scalar(select(func.max(schema.answers.c.key))) or 0
+        last_keys = {
+            name: connection.scalar(select(func.max(table.c.key))) or 0
+            for name, table in (("last_answer", schema.answers), ("last_mark", schema.studied))
+        }
         row = insert(changes).values(
             task=task.key,
             number=self.number,
@@ -144,7 +154,7 @@ class Recording:
             at=now(),
             author=self._author or default_author.get() or _login_name(),
             revision=task.revision,
-            about=self.about | {"since": task.revision, "last_answer": last_answer},
+            about=self.about | {"since": task.revision} | last_keys,
         )
         return connection.execute(row.returning(changes)).one()
 

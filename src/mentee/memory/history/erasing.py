@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, select, update
 from mentee.example import Example, Tag, checked_label, tags_of
 from mentee.kinds import has_written_labels
 from mentee.masking import masked
-from mentee.memory import tasks
+from mentee.memory import tasks, unlabelled
 from mentee.memory.db.schema import change_entries, changes
 from mentee.memory.forgetting import tombstones, wiping
 from mentee.memory.history import states
@@ -55,13 +55,14 @@ def forget_lessons(
     return found
 
 
-def forget_revived(connection: Connection, task: Task, removed: Sequence[str]) -> None:
-    """Of these lessons, one that had been forgotten before it was added counts as forgotten again."""
+def forget_revived(connection: Connection, task: Task, removed: Sequence[str]) -> list[str]:
+    """Forget again, and return, those of these lessons that had been forgotten before they were added."""
     found = cells_of(connection, task, [("lesson", id) for id in removed])
     if revived := [id for (_, id), logged in found.items() if was_revived(logged)]:
         tombstones.leave(connection, task, revived)
         forget_lessons(connection, task, revived)
         wiping.note_due(connection, task)
+    return revived
 
 
 def rewrite(connection: Connection, task: Task, part: Part, change: Callable[[State], State | None]) -> None:
@@ -96,12 +97,14 @@ def mask(connection: Connection, task: Task, masks: Sequence[str]) -> None:
         return state | {"history": list(map(hidden, state["history"]))} if "history" in state else state
 
     def unless_masked(row: State) -> State | None:
-        given = Example(row["input"], metadata={"all": row["metadata"]})
-        return row if masked(given, masks) == given else None
+        return None if unlabelled.holds_masked(row["input"], row["metadata"], masks) else row
 
     rewrite(connection, task, "lesson", hidden)
     rewrite(connection, task, "row", unless_masked)
-    for row in connection.execute(select(changes).where(changes.c.task == task.key)).all():
+    logged = connection.execute(select(changes).where(changes.c.task == task.key)).all()
+    if logged:  # The caller finishes the wiping. A new task has nothing to wipe.
+        wiping.note_due(connection, task)
+    for row in logged:
         if name := row.about.get("file"):
             about = row.about | {"file": masked(Example(name), masks).input}
             connection.execute(update(changes).where(changes.c.key == row.key).values(about=about))

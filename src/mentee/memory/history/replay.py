@@ -47,19 +47,21 @@ def replayed(
                 text = with_new_name(rule.text, *entry.after["renames"])
                 rules.setdefault(digest(text), replace(rule, text=text))
                 state = state | {"wording": digest(text)}
-        elif entry.before and entry.after and state and entry.part != "setting":
-            state = patched(state, entry.before, entry.after)
-        elif entry.before and entry.after and entry.part in ("label", "rule"):
-            raise Blocked
-        else:
+        elif not (entry.before and entry.after):
             state = entry.after
+        elif entry.part == "setting" and not isinstance(entry.after["value"], dict):
+            state = entry.after  # It may only restate the value.
+        elif state or entry.part == "row":
+            state = patched(state or entry.after | {"metadata": []}, entry.before, entry.after)
+        else:
+            raise Blocked
     return state
 
 
 def patched(state: State, before: State, after: State) -> State:
     """Do to a state what turned `before` into `after`, field by field."""
-    changed = {name: after[name] for name in before if repr(before[name]) != repr(after[name])}
-    new = state | changed
+    changed = (name for name in before if repr(before[name]) != repr(after[name]))
+    new = state | {name: _patched_value(state[name], before[name], after[name]) for name in changed}
     if "former_values" in state:  # Several merges and renamings each add a name of their own.
         gone = set(map(label_key, names_of(before))) - set(map(label_key, names_of(after)))
         added = [name for name in names_of(after) if name not in names_of(before)]
@@ -67,6 +69,19 @@ def patched(state: State, before: State, after: State) -> State:
         gone.add(label_key(new["value"]))
         new["former_values"] = [name for key, name in names.items() if key not in gone]
     return new
+
+
+def _patched_value(value: Any, before: Any, after: Any) -> Any:
+    """Formats and targets go key by key, and a row's metadata entry by entry."""
+    if isinstance(before, dict) or isinstance(after, dict):
+        old, new = before or {}, after or {}
+        kept = {key: part for key, part in (value or {}).items() if key in new or key not in old}
+        merged = kept | {key: part for key, part in new.items() if old.get(key) != part}
+        return None if not merged and None in (value, before, after) else merged
+    if isinstance(after, list) and after and isinstance(after[0], dict):
+        kept_entries = [entry for entry in value if entry in after or entry not in before]
+        return kept_entries + [entry for entry in after if entry not in (*before, *value)]
+    return after
 
 
 def replayed_lesson(task: Task, entries: Sequence[Entry], standing: Collection[int]) -> State | None:

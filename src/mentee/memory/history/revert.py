@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from mentee.memory import lessons, tasks
+from mentee.memory import lessons, seen_sources, tasks
 from mentee.memory.derived import items
 from mentee.memory.forgetting import forget, tombstones
-from mentee.memory.guidance import rule_tree, versions
+from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.history import changes, erasing, log, putting, states
 from mentee.memory.history.changes import Recording
 from mentee.memory.history.log import Change
@@ -38,15 +38,21 @@ def revert(connection: Connection, task: Task, name: str, author: str | None) ->
         _take_derived(connection, copy, tasks.reread(connection, task), snapshot.name)
     task = tasks.reread(connection, task)
     forget.release_pinned_rules(connection, task, outliving)
-    putting.drop_answers(
-        connection, task, later[0].about.get("last_answer", 0) if later and recording.number else None
-    )
-    erasing.forget_revived(connection, task, [id for id in own if wanted[id] is None])
+    first = later[0].about if later and recording.number else None
+    if first:
+        seen_sources.unmark(connection, task, first.get("last_mark", 0))
+    putting.drop_answers(connection, task, first.get("last_answer", 0) if first else None)
+    revived = erasing.forget_revived(connection, task, [id for id in own if wanted[id] is None])
+    rewrites.forget(connection, task, revived)
     return log.newest(connection, task, 1)[0] if recording.number else None
 
 
 def _take_derived(connection: Connection, copy: Task, task: Task, name: str) -> None:
     """Give the task the snapshot's states, trials and guidance, and any vectors of its embedder."""
+    known = task.settings.rewrites
+    lacked = (rewrite for rewrite in copy.settings.rewrites if rewrite not in known)
+    settings = replace(task.settings, rewrites=(*known, *lacked), field_sorts=copy.settings.field_sorts)
+    tasks.change(connection, task, settings=settings)
     own = {lesson.id: lesson.key for lesson in lessons.each(connection, task)}
     keys = {lesson.key: own[lesson.id] for lesson in lessons.each(connection, copy) if lesson.id in own}
     lacking = set(lessons.unembedded_keys(connection, task))

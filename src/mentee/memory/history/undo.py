@@ -10,10 +10,10 @@ from sqlalchemy import Connection, Row, select, update
 from mentee.errors import InputError, NotFound, Stale
 from mentee.example import checked_label, label_key, tags_of
 from mentee.kinds import kind_of
-from mentee.memory import disputes, lessons, tasks
+from mentee.memory import disputes, lessons, seen_sources, tasks
 from mentee.memory.db import schema
 from mentee.memory.forgetting import forget, tombstones
-from mentee.memory.guidance import versions
+from mentee.memory.guidance import rewrites, versions
 from mentee.memory.guidance.versions import MAX_RULES, StoredRule
 from mentee.memory.guidance.wording import with_new_name
 from mentee.memory.history import changes, erasing, log, putting, replay, states
@@ -25,7 +25,7 @@ from mentee.memory.records import Lesson
 from mentee.memory.serving import served_answers
 from mentee.messages import Fix, Term
 from mentee.task import Task
-from mentee.util.text import counted, excerpt
+from mentee.util.text import counted, excerpt, name_key
 
 _LISTING = Fix(
     "{} lists its changes.", Term("task.log()", "'mentee memory log'"), client="Its history lists them."
@@ -152,6 +152,9 @@ class _Undoing:
             id for id in own if id in wanted and _said(changed, wanted[id]) != _said(changed, before.get(id))
         ]
         gone = [id for id in wanted if wanted[id] is None]
+        if rewrites.texts_of(rewrites.without_lessons(changed, gone)) != rewrites.texts_of(changed):
+            improved = [later for later in self.later if self.rows[later].kind == "improve"]
+            raise self._refusal(improved or self._later_on("setting"))
         recording.about["kept"] = self._kept(changed, own, wanted)
         recording.keep({id: before[id] for id in altered if id in before})
         for id in altered if self.change.kind == "correction" else ():
@@ -159,7 +162,7 @@ class _Undoing:
         if own or is_respelt or setup["row"] != current["row"] or setup["label"] != current["label"]:
             self._put_lessons(wanted, any(id in before for id in altered))
         recording.write(connection, task)
-        erasing.forget_revived(connection, task, gone)
+        rewrites.forget(connection, task, erasing.forget_revived(connection, task, gone))
         return len(gone), len(set(altered).difference(gone)), tuple(self.remarks)
 
     def _refusal(self, numbers: Iterable[int]) -> InputError:
@@ -231,6 +234,7 @@ class _Undoing:
             if new and (new["pinned"] if is_distilled_away else True):
                 self._place(wanted, part, new)
         self._check_settings(current, wanted, will_have_lessons)
+        self._keep_formats_in_use(current, wanted)
         self._keep_names_in_use(current, wanted)
         return wanted
 
@@ -264,6 +268,19 @@ class _Undoing:
         if not settings["input_columns"]["value"]:
             settings |= {name: current["setting"][name] for name in ("input_columns", "label_column")}
 
+    def _keep_formats_in_use(self, current: Setup, wanted: Setup) -> None:
+        """A format that the change's lessons decided stays if later lessons were read by it."""
+        if not (self.change.added and any(self.rows[number].added for number in self.later)):
+            return
+        for name in ("input_formats", "label_formats"):
+            now, then = (setup["setting"][name]["value"] for setup in (current, wanted))
+            lost = now.keys() - then.keys()
+            if lost and name == "label_formats" and self.task.kind == "record":
+                taught = changes.entries(self.connection, self.task, IS_LESSON)
+                records = (one.after["label"] for one in taught if one.after and one.number in self.later)
+                lost &= {name_key(field) for record in records for field in record}
+            wanted["setting"][name] = {"name": name, "value": then | {field: now[field] for field in lost}}
+
     def _keep_names_in_use(self, current: Setup, wanted: Setup) -> None:
         """If lessons were taught under a label's new name, that name goes on meaning it."""
         by_id, meanings = {label["id"]: label for label in wanted["label"].values()}, _meanings(wanted, True)
@@ -294,7 +311,7 @@ class _Undoing:
                     for rule in rules
                 ]
         if rules != list(current):
-            verb = f"{versions.EDITED} again as in" if self.renews else "undid"
+            verb = f"{versions.EDITED} again as in" if self.renews else versions.UNDID
             versions.append(self.connection, self.task, rules, f"{verb} change {self.change.number}")
 
     def _lessons(
@@ -353,12 +370,14 @@ class _Undoing:
         lost, pinned = putting.put_lessons(connection, self.task, wanted, change.about["since"])
         task = tasks.require(connection, self.task.name)
         if lost:
-            versions.publish_last_intact(connection, task, f"undid change {change.number}")
+            versions.publish_last_intact(connection, task, f"{versions.UNDID} change {change.number}")
         self.remarks += [
             f"The rule '{excerpt(rule)}' stems from what was undone, and stays because it is pinned."
             for rule in pinned
         ]
         is_batch = change.kind in ("learn", "import", "revert") and not self.renews
+        if is_batch:
+            seen_sources.unmark(connection, task, change.about.get("last_mark", 0))
         since = change.about.get("last_answer", 0) if is_batch and replaces_some else None
         if dropped := putting.drop_answers(connection, task, since):
             self.remarks.append(f"Took {counted(dropped, 'answer')} that drew on it out of review.")

@@ -11,14 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, text
 
-from mentee.memory.migrations import (
-    answer_origins,
-    derived_data,
-    frozen_copies,
-    lasting_hashes,
-    live_counts,
-    log_entries,
-)
+from mentee.memory.migrations import derived_data, frozen_copies, lasting_hashes, live_counts, log_entries
 from mentee.memory.migrations.local_specs import LOCAL_MODEL, full_settings, with_specs
 from mentee.memory.migrations.prompt_hashes import Rehasher
 
@@ -33,7 +26,6 @@ def upgrade_memory(connection: Connection) -> None:
         _rehash(connection, task, {})
     _write_out_specs(connection)
     lasting_hashes.upgrade_memory(connection)
-    answer_origins.upgrade_memory(connection)
     live_counts.upgrade_memory(connection)
 
 

@@ -1,4 +1,4 @@
-"""Format 3 counts by the hour where it counted by the day, and draws audits among the served answers."""
+"""Format 3 counts by the hour and not the day, draws audits, and keeps what decided each served answer."""
 
 import json
 
@@ -45,7 +45,9 @@ def upgrade_memory(connection: Connection) -> None:
         connection.execute(insert(counts), row)
     connection.execute(text("DROP TABLE days"))
     connection.execute(text("UPDATE answers SET reviewed_on = reviewed_on || 'T00'"))
-    blob = "BLOB" if connection.dialect.name == "sqlite" else "BYTEA"
+    is_sqlite = connection.dialect.name == "sqlite"
+    whole, blob = ("INTEGER", "BLOB") if is_sqlite else ("BIGINT", "BYTEA")
+    origin = ("decided_by TEXT", f"revision {whole}")
     flags = (f"{name} BOOLEAN DEFAULT false NOT NULL" for name in ("unfamiliar", "audit", "is_due"))
-    for column in (*flags, "offered FLOAT", "hour TEXT", f"vector {blob}"):
+    for column in (*origin, *flags, "offered FLOAT", "hour TEXT", f"vector {blob}"):
         connection.execute(text(f"ALTER TABLE answers ADD COLUMN {column}"))

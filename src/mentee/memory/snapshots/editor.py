@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from mentee.example import LabelValue
 from mentee.memory import lessons, tasks
 from mentee.memory.db.base import Database
+from mentee.memory.forgetting import wiping
 from mentee.memory.guidance import versions
 from mentee.memory.history.log import Change
 from mentee.memory.history.revert import revert
@@ -111,7 +112,9 @@ class SnapshotEditor:
             author: Who reverts, for the log.
         """
         with self._database.write() as connection:
-            return revert(connection, tasks.require(connection, self._task), name, author)
+            change = revert(connection, tasks.require(connection, self._task), name, author)
+        wiping.finish(self._database)  # A revived lesson that goes is forgotten again.
+        return change
 
     def delete(self, name: str) -> None:
         """Delete a snapshot. If it was the latest, the one that was the latest before it is so again.

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, insert, select
 
 from mentee.errors import InputError
 from mentee.example import LabelValue, checked_label, label_key
@@ -24,7 +24,7 @@ from mentee.memory.derived.items import Lineage
 from mentee.memory.forgetting import forget, masks, tombstones
 from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.guidance.versions import StoredRule, Version
-from mentee.memory.history.changes import Recording, claim
+from mentee.memory.history.changes import Recording, claim, is_blank
 from mentee.memory.records import Labelling, Lesson, now
 from mentee.memory.snapshots import store
 from mentee.memory.transfer import sifting
@@ -39,7 +39,9 @@ def import_and_log(
     connection: Connection, name: str, content: TaskImport, override: bool = False
 ) -> Counter[teaching.Outcome]:
     """Import one task, less what it has forgotten here unless `override` takes that back."""
-    task = tasks.find(connection, name) or Task(name, (content.header or TaskRecord()).task_kind)
+    task = _taught(connection, name) or Task(name, (content.header or TaskRecord()).task_kind)
+    if found := tasks.find(connection, name):
+        task = replace(found, kind=task.kind)
     if override:
         sifting.take_back_forgetting(connection, task, content)
     if sifting.predates_forgetting(connection, task, content):
@@ -97,7 +99,7 @@ def _import_into(connection: Connection, task: Task, content: TaskImport) -> dic
     if content.snapshots:
         _import_snapshots(connection, task, content)
     if content.forgotten:
-        _warn_of_forgotten(connection, task)
+        _keep_what_is_here(connection, task)
     return outcomes
 
 
@@ -139,10 +141,11 @@ def _respelt(record: LessonRecord, local_values: Mapping[LabelValue, LabelValue]
     return record.model_copy(update={"label": local_values.get(record.label, record.label)})
 
 
-def _warn_of_forgotten(connection: Connection, task: Task) -> None:
-    ids = [lesson.id for lesson in lessons.where(connection, task)]
-    still_here = sorted(tombstones.among(connection, task, ids))
-    if still_here:
+def _keep_what_is_here(connection: Connection, task: Task) -> None:
+    """What the task has is not forgotten here, or a later restore or redo would lose it."""
+    pinned = (rule.text for rule in versions.latest(connection, task).rules if rule.pinned)
+    tombstones.lift(connection, task, list(map(tombstones.of_rule, pinned)))
+    if still_here := tombstones.lift_for_lessons(connection, task):
         forgetting = Term(
             f"memory.task({task.name!r}).forget({', '.join(map(repr, still_here))})",
             f"mentee memory forget --task {task.name} {' '.join(still_here)}",
@@ -153,12 +156,18 @@ def _warn_of_forgotten(connection: Connection, task: Task) -> None:
         )
 
 
+def _taught(connection: Connection, name: str) -> Task | None:
+    """Return the task, unless there is none or all that it was taught is undone."""
+    task = tasks.find(connection, name)
+    return None if task and is_blank(connection, task) else task
+
+
 def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
     kinds: set[str] = {
         ADVICE if id in content.advice_details else infer_kind([example_of(record)]).name
         for id, record in content.lessons.items()
     }
-    task = tasks.find(connection, name)
+    task = _taught(connection, name)
     stated = ([task.kind] if task else []) + ([content.header.task_kind] if content.header else [])
     suited = {other for kind in stated if kind != ADVICE for other in KINDS[kind].converts_to}
     if "text" in stated:
@@ -177,16 +186,24 @@ def _task_for(connection: Connection, name: str, content: TaskImport) -> Task:
         _create_task(connection, name, kind, header)
     else:
         # What `improve` wrote there could not be forgotten from here.
-        _merge_header(connection, task, header.model_copy(update=rewrites.description_without(header)))
+        _merge_header(connection, task, rewrites.header_without(header))
     return tasks.require(connection, name)
 
 
 def _create_task(connection: Connection, name: str, kind: str, header: TaskRecord) -> None:
-    task = tasks.create(connection, name, kind, header.settings)
-    revision = max([header.revision, *(label.id for label in header.labels)])
+    if task := tasks.find(connection, name):  # It is blank, but has its log, its masks and perhaps some rows.
+        task = masks.add(connection, replace(task, kind=kind), header.settings.mask)
+        own = task.settings
+        settings = replace(
+            header.settings, mask=own.mask, rewrites=(*own.rewrites, *header.settings.rewrites)
+        )
+        lessons.clear_vectors(connection, task)
+        tasks.change(connection, task, kind=kind, settings=settings)
+    task = tasks.find(connection, name) or tasks.create(connection, name, kind, header.settings)
+    revision = max([task.revision, header.revision, *(label.id for label in header.labels)])
     check_label_ids(f"task '{name}'", header.labels)
     tasks.with_labels(task, (checked_label(label.value) for label in header.labels))  # Checks the limits.
-    tasks.change(connection, task, instruction=header.instruction, revision=revision)
+    tasks.change(connection, task, instruction=header.instruction or task.instruction, revision=revision)
     if header.labels:
         tasks.insert_labels(connection, task, header.labels)
 
@@ -203,8 +220,7 @@ def _merge_header(connection: Connection, task: Task, header: TaskRecord) -> Non
     for label in header.labels:
         local = task.label_for(label.value)
         if local and label.description and not (local.description or local.was_called(label.value)):
-            label_row = (schema.labels.c.task == task.key) & (schema.labels.c.id == local.id)
-            connection.execute(update(schema.labels).where(label_row).values(description=label.description))
+            tasks.update_label(connection, task, replace(local, description=label.description))
     tasks.change(connection, task, instruction=task.instruction or header.instruction)
 
 
@@ -253,7 +269,7 @@ def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRe
     """Insert new lessons, and return the key for each id."""
     if not records:
         return {}
-    table, revision = schema.lessons, _next_revision(connection, task)
+    table, revision = schema.lessons, tasks.change(connection, task)
     labels = {id: task.spelt(record.label) for id, record in records.items()}
     rows = [
         {
@@ -316,12 +332,6 @@ def _history(record: LessonRecord, label: LabelValue) -> list[Labelling]:
     return record.history or record.model_copy(update={"label": label}).given
 
 
-def _next_revision(connection: Connection, task: Task) -> int:
-    state = tasks.state(connection, task.name)
-    assert state
-    return state.revision + 1
-
-
 def _import_trials(
     connection: Connection, task: Task, content: TaskImport, keys: dict[str | None, int]
 ) -> None:
@@ -354,7 +364,7 @@ def _import_guidance(
         for version in incoming:
             versions.add(connection, task, version)
     elif incoming:
-        known = {rule.text for version in versions.history(connection, task) for rule in version.rules}
+        known = versions.known_wordings(connection, task)
         pinned = [rule for rule in incoming[-1].rules if rule.pinned and rule.text not in known]
         if pinned:
             versions.append(connection, task, [*current.rules, *pinned], "imported pinned rules")

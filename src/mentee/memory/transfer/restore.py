@@ -83,7 +83,9 @@ def _carry_over(replaced: Database, staged: Database) -> int:
             with replaced.read() as connection:
                 hashes = tombstones.of_memory(connection)
                 masked = {
-                    name: tasks.require(connection, name).settings.mask for name in tasks.names(connection)
+                    task.name: task.settings.mask
+                    for name in tasks.names(connection)
+                    for task in tombstones.under_each_name(connection, tasks.require(connection, name))
                 }
     except MenteeError:
         notify("The memory cannot be read, so what was forgotten or masked after the backup is so no longer.")

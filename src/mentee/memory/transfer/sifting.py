@@ -13,6 +13,7 @@ from mentee.memory import lessons
 from mentee.memory.agent import advice
 from mentee.memory.forgetting import masks, tombstones
 from mentee.memory.forgetting.lost_labels import Traces
+from mentee.memory.guidance import rewrites
 from mentee.memory.records import Labelling, Lesson
 from mentee.memory.transfer.export_format import EXPORT_FORMAT, LessonRecord
 from mentee.memory.transfer.export_reader import LEARN, TaskImport
@@ -50,6 +51,8 @@ def sifted(connection: Connection, task: Task, content: TaskImport, forgotten: s
     if left_out := len(content.lessons) - len(kept):
         tombstones.say_left_out(f"{counted(left_out, 'lesson')} of task '{task.name}'")
         content = _with_only(connection, task, content, kept)
+    if forgotten and (header := content.header):
+        content = replace(content, header=rewrites.header_without(header, forgotten))
     if rules := tombstones.rules_among(connection, task, _wordings(content)):
         tombstones.say_left_out(f"{counted(len(rules), 'rule')} of task '{task.name}'")
         content = _without_rules(content, rules)
