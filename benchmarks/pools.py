@@ -7,6 +7,7 @@ and any draw of lessons can then be fitted without a model. They are cached outs
 """
 
 import argparse
+import asyncio
 import csv
 import json
 import random
@@ -133,7 +134,7 @@ def read(task: str, data: Path, scratch: Path) -> None:
             path, rows = _part(task, start), examples[start : start + _ROWS_AT_ONCE]
             if path.exists():
                 continue
-            vectors, states = learner.session.run(_vectors_and_states(learner.engine, rows))
+            vectors, states = learner.session.run(vectors_and_states(learner.engine, rows))
             answers = learner.predict_many([row.input for row in rows], strategy="zero_shot")
             zero_shot = [[answer.probabilities[label] for label in labels] for answer in answers]
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -142,12 +143,12 @@ def read(task: str, data: Path, scratch: Path) -> None:
             print(f"{task}: {start + len(rows)} of {len(examples)}", flush=True)
 
 
-async def _vectors_and_states(engine, rows: list[Example]) -> tuple[np.ndarray, np.ndarray]:
+async def vectors_and_states(engine, rows: list[Example]) -> tuple[np.ndarray, np.ndarray]:
     context = engine.context
     task, run = await engine.store.task(), Run(context.caller)
     reader = await engine.state_reader(task)
     await context.caller.start(reader.model)
-    states = [(await reader.read(run, row))[0] for row in rows]
+    states = [state for state, _ in await asyncio.gather(*(reader.read(run, row) for row in rows))]
     return await run.embed(await context.embedder(task), [row.input for row in rows]), np.stack(states)
 
 

@@ -14,7 +14,7 @@ FROM_THE_BOTTOM = (
     ("prediction",),
     ("learning",),
     ("evaluation",),
-    ("improve", "labelling"),
+    ("improve", "labelling", "student"),
     ("monitoring",),
     ("learner", "agent"),
     ("server", "parallel", "study"),

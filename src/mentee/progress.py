@@ -48,21 +48,40 @@ def _bar(console: Console, total: int | None) -> bars.Progress:
     )
 
 
-class _Lines:
-    """The pace is timed from the first piece of work, since that one also waits for models to load."""
+class Pace:
+    """It is timed from the first piece of work, since that one also waits for models to load."""
 
+    def __init__(self) -> None:
+        self._began: float | None = None
+        self._done = 0
+
+    def advance(self, amount: int) -> None:
+        if self._began is None:
+            self._began = time.monotonic()
+        else:
+            self._done += amount
+
+    def seconds_for(self, amount: int) -> float | None:
+        """How long this much work takes, once that can be told."""
+        elapsed = 0 if self._began is None else time.monotonic() - self._began
+        return (
+            elapsed / self._done * max(amount, 0) if self._done and elapsed >= _SECONDS_FOR_A_PACE else None
+        )
+
+
+class _Lines:
     def __init__(self, console: Console, title: str, total: int | None, done: int) -> None:
         self._console, self._title, self._total = console, title, total
         self._done = done
         self._printed = time.monotonic()
-        self._first: tuple[float, int] | None = None
+        self._pace = Pace()
 
     def advance(self, amount: int) -> None:
         if not amount:
             return
         self._done += amount
         now = time.monotonic()
-        self._first = self._first or (now, self._done)
+        self._pace.advance(amount)
         if now - self._printed < _SECONDS_BETWEEN_LINES:
             return
         self._printed = now
@@ -70,8 +89,6 @@ class _Lines:
             self._console.print(f"{self._title}: {self._done:,} done")
             return
         line = f"{self._title}: {self._done / self._total:.0%}"
-        started, done_then = self._first
-        if now - started >= _SECONDS_FOR_A_PACE and self._done > done_then:
-            pace = (now - started) / (self._done - done_then)
-            line += f", {timedelta(seconds=round(pace * max(self._total - self._done, 0)))} left"
+        if (seconds := self._pace.seconds_for(self._total - self._done)) is not None:
+            line += f", {timedelta(seconds=round(seconds))} left"
         self._console.print(line)

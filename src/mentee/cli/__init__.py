@@ -18,6 +18,7 @@ from mentee.cli import (
     predict,
     report,
     serve,
+    student,
     study,
     suggest,
 )
@@ -69,6 +70,7 @@ def build() -> typer.Typer:
         suggest.suggest,
         label.label,
         improve.improve,
+        student.student,
         evaluate.compare,
         serve.serve,
         report.report,

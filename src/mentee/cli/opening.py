@@ -59,7 +59,7 @@ def open_task(memory: str, task: str) -> Iterator[TaskMemory]:
         yield opened.task(task)
 
 
-def open_file(path: str | Path, reading: Reading, task: TaskMemory, needs_label: bool) -> ExampleFile:
+def open_file(path: str | Path, reading: Reading, task: TaskMemory, needs_label: bool | None) -> ExampleFile:
     from mentee.learning.options import remembered_columns
 
     file = reading.open(path, remembered_columns(task), needs_label)

@@ -166,12 +166,16 @@ Groups = Annotated[
 ]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Decides which rows a sample takes.")]
 
+Within = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Finish in this time, such as 90s, 30m or 2h.")
+]
 Strategy = Annotated[
     str | None,
     typer.Option(
         "--strategy",
         metavar="S",
-        help="auto (the default), probe, no_llm, zero_shot, EP_LABEL, EP_CRIT, SEM_CRIT or EP+SEM_CRIT.",
+        help="auto (the default), probe, no_llm, student, zero_shot, EP_LABEL, EP_CRIT, SEM_CRIT or "
+        "EP+SEM_CRIT.",
     ),
 ]
 K = Annotated[int, typer.Option("--k", min=0, max=1000, metavar="N", help="Lessons in each prompt.")]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,10 +26,12 @@ from mentee.cli.opening import (
 from mentee.cli.printing import notice, question_of, say, say_estimate, say_json, say_lesson
 from mentee.errors import InputError
 from mentee.messages import Message, collecting_notices
+from mentee.util.durations import seconds_of
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
-    from mentee import Prediction
+    from mentee import Example, Learner, Prediction
+    from mentee.prediction.options import PredictConfig
     from mentee.prediction.output import Labelled, Rows
 
 
@@ -74,6 +78,7 @@ def predict(
     answering: AnswerFlags,
     shown: OutputFlags,
     table: Annotated[TableFlags, Without("label", "note")],
+    within: flag.Within = None,
     run: Annotated[RunFlags, Without("critic")],
     snapshot: flag.Snapshot = None,
     limit: flag.Limit = None,
@@ -84,6 +89,7 @@ def predict(
 
     If it is stopped, running it again pays only for the rest.
     """
+    began = time.monotonic()
     from mentee.learning.options import remembered_columns
     from mentee.prediction.options import PredictConfig
     from mentee.prediction.output import Rows, label_rows
@@ -91,11 +97,11 @@ def predict(
     if bool(file) == bool(text) or (option and file):
         raise InputError("Give either a FILE, or --text with any --option.")
     how: Any = vars(answering) | {"reasons": shown.reasons, "explain": shown.explain}
-    config = PredictConfig.of(**how)
+    config, seconds = PredictConfig.of(**how), None if within is None else seconds_of(within)
     refuse_overwriting(shown.output, file, run.memory)
     shards = shards_of(file, cluster, run.batch, table.files)
     if shards:
-        _refuse_file_flags(limit, shown.explain, as_json and not run.dry_run)
+        _refuse_file_flags(limit, shown.explain, as_json and not run.dry_run, within)
     reading = table.reading()
 
     def show(answer: Prediction) -> None:
@@ -119,11 +125,12 @@ def predict(
                 for shard in shards[1:]
             )
             everything = chain(rows, (example for other in others for _, example in other))
-            say_estimate(
-                learner.estimate_answering(everything, strategies=[config.strategy.name], k=config.k),
+            _say_ways(
+                learner,
+                everything,
+                replace(config, is_default=config.is_default and not shards),
+                run,
                 as_json,
-                run.max_cost,
-                run.max_calls,
             )
             return
         if file and shards:
@@ -133,9 +140,24 @@ def predict(
             with executor_of(cluster, learner, run) as executor:
                 labelled = labelling.run(learner, shards, executor)
         else:
-            answers = learner.predict_many(rows, **how)
+            left = seconds and max(seconds - (time.monotonic() - began), 0.001)
+            answers = learner.predict_many(rows, within=left, **how)
             labelled = label_rows(rows, answers, shown.output, shown.reasons, show, fields=info.fields)
     _report(labelled, said)
+
+
+def _say_ways(
+    learner: Learner, rows: Iterable[Example], config: PredictConfig, run: RunFlags, as_json: bool
+) -> None:
+    from mentee.student.teaching import Sample
+    from mentee.student.ways import ways_of_answering
+
+    engine = learner.engine.answering.for_estimates()
+    ways = learner.session.run(ways_of_answering(engine, config, Sample.of(rows)))
+    more = {"ways": [way.to_dict() for way in ways]}
+    say_estimate(ways[0].usage, as_json, run.max_cost, run.max_calls, more)
+    if not as_json:
+        say("\n".join(map(str, ways)))
 
 
 def _report(labelled: Labelled, said: list[Message]) -> None:
@@ -147,8 +169,13 @@ def _report(labelled: Labelled, said: list[Message]) -> None:
         )
 
 
-def _refuse_file_flags(limit: int | None, explain: bool, as_json: bool) -> None:
-    for name, value in (("--limit", limit), ("--explain", explain), ("--json", as_json)):
+def _refuse_file_flags(limit: int | None, explain: bool, as_json: bool, within: str | None) -> None:
+    for name, value in (
+        ("--limit", limit),
+        ("--explain", explain),
+        ("--json", as_json),
+        ("--within", within),
+    ):
         if value:
             raise not_for_folders(name)
 

@@ -28,7 +28,13 @@ def say_json(value: Any) -> None:
     sys.stdout.flush()
 
 
-def say_estimate(estimate: Usage, as_json: bool, max_cost: float | None, max_calls: int | None) -> None:
+def say_estimate(
+    estimate: Usage,
+    as_json: bool,
+    max_cost: float | None,
+    max_calls: int | None,
+    more: dict[str, Any] | None = None,
+) -> None:
     limits = ((max_cost, estimate.cost), (max_calls, estimate.calls))
     covered = min((cap / needed for cap, needed in limits if cap is not None and needed), default=1)
     if covered < 1:
@@ -36,6 +42,7 @@ def say_estimate(estimate: Usage, as_json: bool, max_cost: float | None, max_cal
     if as_json:
         say_json(
             {"estimate": {name: value for name, value in estimate.to_dict().items() if name != "seconds"}}
+            | (more or {})
         )
     else:
         say(f"Estimate: about {estimate}. Nothing was called or changed.")

@@ -240,7 +240,9 @@ class Reading:
     fields: Sequence[str] = ()
     """The input columns that a guide names, for a task that remembers none."""
 
-    def open(self, path: str | os.PathLike[str], remembered: Columns, needs_label: bool) -> ExampleFile:
+    def open(
+        self, path: str | os.PathLike[str], remembered: Columns, needs_label: bool | None
+    ) -> ExampleFile:
         remembered = replace(remembered, inputs=remembered.inputs or self.fields)
         return ExampleFile(path, self.asked, remembered, needs_label=needs_label, layout=self.layout)
 

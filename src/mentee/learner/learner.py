@@ -1,9 +1,11 @@
 """The front door: one task in one memory, with the models that work on it."""
 
 import os
-from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Sequence, Sized
+import time
+from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack, aclosing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
 from mentee.data.columns import Columns
@@ -44,10 +46,16 @@ from mentee.prediction.strategies import DEFAULT_STRATEGY
 from mentee.prediction.stream import PredictionStream
 from mentee.retrieval.embedding import switch_embedder
 from mentee.session import BackgroundSession, SessionOptions
+from mentee.student.cascade import may_use_student
+from mentee.student.report import StudentReport
+from mentee.student.running import make_student, stream_for
+from mentee.student.teaching import Sample
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
+from mentee.util.durations import seconds_of
 
 Frame = TypeVar("Frame")
+Within = str | float | None
 
 
 class Learner:
@@ -169,31 +177,35 @@ class Learner:
         )
 
     def predict_many(
-        self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
+        self, inputs: Iterable[Input | Example], *, within: Within = None, **how: Unpack[PredictOptions]
     ) -> Generator[Prediction, None, None]:
         """Answer any number of inputs, in order. If it is stopped, the next call reuses what was paid for.
 
+        With no strategy named, and a list of 2,000 inputs or more, a student answers those that it can.
+
         Args:
             inputs: Texts, named fields or examples, or a DataFrame. They are read as they are needed.
+            within: A time to finish in, such as `"30m"`, or seconds. The model gets the least sure inputs.
             strategy, k, min_confidence, target_accuracy, reasons, explain: As for `predict`.
         """
-        stream = PredictionStream(self.engine.answering, PredictConfig.of(**how), _count(inputs))
+        stream = self.session.run(self._stream_for(inputs, within, how))
         yield from stream.read(self._inputs(inputs), self.session)
 
     async def apredict_many(
-        self, inputs: Iterable[Input | Example], **how: Unpack[PredictOptions]
+        self, inputs: Iterable[Input | Example], *, within: Within = None, **how: Unpack[PredictOptions]
     ) -> AsyncIterator[Prediction]:
         """The async form of `predict_many`, with the same arguments."""
-        stream = PredictionStream(self.engine.answering, PredictConfig.of(**how), _count(inputs))
+        stream = await self.session.arun(self._stream_for(inputs, within, how))
         async with aclosing(stream.aread(self._inputs(inputs), self.session)) as predictions:
             async for prediction in predictions:
                 yield prediction
 
-    def predict_frame(self, frame: Frame, **options: Unpack[FrameOptions]) -> Frame:
+    def predict_frame(self, frame: Frame, *, within: Within = None, **options: Unpack[FrameOptions]) -> Frame:
         """Return a copy of a DataFrame with the columns that `mentee predict --output` adds.
 
         Args:
             frame: A pandas or Polars DataFrame.
+            within: As for `predict_many`.
             strategy, k, min_confidence, target_accuracy, reasons, explain: As for `predict`.
             input: The column that holds the input, or a column for each of its fields.
             label, note: Columns that are not the input, and that the model must not see.
@@ -202,12 +214,37 @@ class Learner:
         how: Any = {
             name: value for name, value in options.items() if name not in FrameColumns.__annotations__
         }
-        rows = [cells_of(answer, "python") for answer in self.predict_many(examples, **how)]
+        rows = [cells_of(answer, "python") for answer in self.predict_many(examples, within=within, **how)]
         names = cell_names(bool(options.get("reasons")), self.engine.answering.memory.info().fields)
         added = added_columns(names, FrameTable(frame).columns)
         columns = {column: [row.get(name) for row in rows] for column, name in zip(added, names, strict=True)}
         labelled: Frame = with_columns(frame, columns)
         return labelled
+
+    def student(
+        self,
+        inputs: Iterable[Input | Example] | None = None,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        within: Within = None,
+        input: Column | Sequence[Column] = (),
+        label: Column | None = None,
+    ) -> StudentReport:
+        """Teach a small, fast classifier with the answers of `auto`, for `strategy="student"` or to export.
+
+        Args:
+            inputs: Texts, named fields or examples, or a DataFrame. Their labels are only used to score it.
+                Without any, the stored student is reported on.
+            output: The ONNX file to export it to.
+            within: A time to finish in, such as `"30m"`, or seconds.
+            input, label: A DataFrame's columns, as for `learn`.
+        """
+        seconds, sample = None if within is None else seconds_of(within), None
+        if inputs is not None:
+            rows = self._from_frame(inputs, label is not None, named_columns(input, label))
+            sample = Sample.of(self._inputs(rows))
+        path = None if output is None else Path(output)
+        return self.session.run(make_student(self.engine.answering, sample, seconds, path))
 
     def correct(
         self,
@@ -485,6 +522,16 @@ class Learner:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _stream_for(
+        self, inputs: Iterable[Input | Example], within: Within, how: PredictOptions
+    ) -> Coroutine[Any, Any, PredictionStream]:
+        """Any sample is drawn in the caller's thread, as the inputs' source may need."""
+        config, total = PredictConfig.of(**how), _count(inputs)
+        deadline = None if within is None else time.monotonic() + seconds_of(within)
+        is_sampled = may_use_student(config, total) and not isinstance(inputs, Iterator)
+        sample = Sample.of(self._inputs(inputs)) if is_sampled else None
+        return stream_for(self.engine.answering, config, total, sample, deadline)
 
     def _to_learn(self, examples: Any, options: LearnOptions) -> tuple[Iterable[Example], LearnConfig]:
         """Read any DataFrames. As on the command line, the guide may name the kind and the input's fields."""

@@ -18,6 +18,7 @@ from mentee.learning.trials import (
     styles_to_try,
 )
 from mentee.memory import lessons
+from mentee.memory.derived import fits
 from mentee.memory.guidance import rule_tree
 from mentee.memory.records import Critique, Lesson
 from mentee.models.base import Embedder
@@ -27,7 +28,7 @@ from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import applicable, check, strategy_for
 from mentee.prediction.prompts import DEFAULT_K, SEM_CRIT, Prompter
-from mentee.prediction.strategies import CallEstimate
+from mentee.prediction.strategies import AUTO, PROBE, CallEstimate
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.usage import Usage
@@ -98,6 +99,10 @@ class AnswerEstimate:
         for config in applicable(task, configs):
             await check(engine, config)
             calls.append(await strategy_for(task, config.strategy).estimate(engine, view, config.k))
+            if config.strategy is AUTO and await AUTO.reader(engine, task):
+                about = await engine.store.read(fits.about)
+                share = about["share_probed"] if about.get("probed") else 1.0
+                calls.append(replace(await PROBE.estimate(engine, view, config.k), share_asked=share))
         sample = await engine.store.read(
             lambda connection, task: list(lessons.where(connection, task, limit=_SAMPLED_LESSONS))
         )

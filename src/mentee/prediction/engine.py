@@ -14,19 +14,21 @@ from mentee.prediction.coverage import Coverage
 from mentee.prediction.fitter import Fitter
 from mentee.prediction.probe import MAX_LESSONS_FOR_AUTO, StateReader
 from mentee.prediction.prompts import Prompter, PromptStyle
+from mentee.prediction.student import Students
 from mentee.retrieval.retriever import Retriever, TaskView
 from mentee.session import TaskContext
 from mentee.task import Task
 
 
 class Engine:
-    """A task's search index, fit and prompts."""
+    """A task's search index, fit, student and prompts."""
 
     def __init__(self, context: TaskContext, snapshot: str | None = None) -> None:
         self.context, self.store = context, context.store
         self.retriever = Retriever(context)
         self.fitter = Fitter(context, self.retriever)
         self.coverage = Coverage(context, self.retriever)
+        self.students = Students(context)
         self._snapshot = None if snapshot is None else Engine(context.at_snapshot(snapshot))
         self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
         self._reader: StateReader | None = None

@@ -44,6 +44,8 @@ class PredictConfig:
     target_accuracy: float | None = None
     reasons: bool = False
     explain: bool = False
+    is_default: bool = False
+    """Whether no strategy was named, so that a student may join `auto` on a big file."""
 
     @classmethod
     def of(cls, **given: Unpack[PredictOptions]) -> "PredictConfig":
@@ -57,6 +59,7 @@ class PredictConfig:
             if_given(probability, "target_accuracy", given),
             bool(given.get("reasons")),
             bool(given.get("explain")),
+            is_default=name is None,
         )
         if config.target_accuracy is not None and not config.strategy.needs.classifier:
             raise InputError(
@@ -67,8 +70,10 @@ class PredictConfig:
 
     @classmethod
     def each_of(cls, strategies: Sequence[str] | None, k: int) -> list["PredictConfig"]:
-        """One for each of these strategies. `all`, or None, leaves out the probe, which some tasks lack."""
-        every = [strategy.name for strategy in STRATEGIES if not strategy.needs.probe]
+        """One for each of these strategies. `all`, or None, leaves out the probe and the student."""
+        every = [
+            strategy.name for strategy in STRATEGIES if not (strategy.needs.probe or strategy.needs.student)
+        ]
         given = [strategies] if isinstance(strategies, str) else strategies or [ALL]
         names = [name for one in given for name in (every if is_all(one) else [one])]
         return list(dict.fromkeys(cls.of(strategy=name, k=k) for name in names))
@@ -83,6 +88,8 @@ class PredictConfig:
     def lessons_wanted(self) -> int:
         """How many lessons to retrieve. The classifier needs the input's vector, which one brings along."""
         needs = self.strategy.needs
+        if needs.student:
+            return 0
         if needs.classifier:
             return max(self.k, 1)
         return self.k if needs.lessons else 0

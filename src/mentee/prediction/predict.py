@@ -19,7 +19,7 @@ from mentee.prediction.fitter import Wait
 from mentee.prediction.generating import Generating, as_in_the_input, check_can_abstain
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, failed, reworded, with_notice
-from mentee.prediction.strategies import PROBE, USE_AUTO, ClassifierStrategy, Prepared, Strategy
+from mentee.prediction.strategies import PROBE, STUDENT, USE_AUTO, ClassifierStrategy, Prepared, Strategy
 from mentee.task import Task
 from mentee.util.text import excerpt
 
@@ -43,6 +43,8 @@ async def check(engine: Engine, config: PredictConfig) -> Task:
     task, strategy = await engine.store.task(), config.strategy
     config = config.under_guide(task)
     kind_of(task).check_ready(task)
+    if strategy is STUDENT:
+        await engine.students.require(task)
     if not can_answer(task, strategy):
         lack = "no field with a closed set of values" if task.fields else "free text as its answer"
         cause = f"{strategy.name} only chooses among known answers, and task '{task.name}' has {lack}."

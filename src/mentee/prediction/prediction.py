@@ -16,7 +16,7 @@ from mentee.record import FieldAnswer, RecordField
 from mentee.usage import Usage
 
 Status = Literal["answered", "abstained", "unusable", "failed"]
-Decider = Literal["correction", "classifier", "probe", "model"]
+Decider = Literal["correction", "classifier", "probe", "model", "student"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Prediction:
         unfamiliar: Whether the input is unlike every lesson, so that no measured accuracy holds for it.
         vector: The embedding of an input that is unfamiliar or in doubt, by which new topics are found.
         decided_by: `"correction"` if people labelled this very input, `"model"` if the model was asked and
-            its answer stands, or else `"classifier"` or `"probe"`. None if the status is `"failed"`.
+            its answer stands, or else `"classifier"`, `"probe"` or `"student"`. None if the row failed.
         disputed: Whether people gave this input different labels. The confidence is then a share of votes.
         influences: With `explain`, the lessons that moved the classifier most, for and then against.
     """

@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import json
+import time
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +62,14 @@ class StateReader:
 
         async with run.caller.slot(self.model):
             return await run.caller.send(Call(self.model, send, input_bound=0), run.stop)
+
+    async def rehearse(self, questions: Sequence[Example]) -> tuple[float, Usage]:
+        """How long these take to read once the model is warm. It counts as no call."""
+        await self._context.caller.start(self.model)
+        await self.model.hidden_states(self._requests(questions[0]))
+        began = time.monotonic()
+        found = await asyncio.gather(*(self.model.hidden_states(self._requests(one)) for one in questions))
+        return time.monotonic() - began, sum((one.usage for one in found), Usage())
 
     async def lesson_states(self, run: Run) -> dict[int, Vectors]:
         """The states of the lessons that a probe is fitted on. Those still missing are read, and stored."""

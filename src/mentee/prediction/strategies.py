@@ -28,6 +28,7 @@ from mentee.prediction.fitter import Wait, can_probe
 from mentee.prediction.prediction import Prediction, as_disputed, failed
 from mentee.prediction.probe import StateReader
 from mentee.prediction.prompts import PUBLISHED, ZERO_SHOT, Prompter, PromptStyle
+from mentee.prediction.student import MAKE_ONE, Student
 from mentee.retrieval.embedding import PARTLY_READ
 from mentee.retrieval.retriever import Retrieved, TaskView
 from mentee.task import Task
@@ -35,6 +36,12 @@ from mentee.usage import Usage
 
 NO_LESSONS = "the task has no lessons to fit a classifier on"
 USE_AUTO = option("strategy", "auto", client="the strategy auto")
+
+_NEIGHBOURS = 3
+_NEWER_RULE = Message("A rule or a label that is newer than the student may cover this input.")
+_PARTLY_STUDIED = Message(
+    "The student read only a part of the input, which is too long or in another script."
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Needs:
     classifier: bool = False
     trials: bool = False
     probe: bool = False
+    student: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,7 @@ class CallEstimate:
     """How many each prompt holds."""
     share_asked: float = 1.0
     """The share of inputs that reach the model."""
+    is_probe: bool = False
 
 
 class Strategy(Protocol):
@@ -226,9 +235,9 @@ class ProbeStrategy(ClassifierStrategy):
             )
         return reader
 
-    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate:
         reader = await self.reader(engine, view.task)
-        return CallEstimate(Prompter(engine.context.templates, view.task, reader.model), lessons=0)
+        return CallEstimate(Prompter(engine.context.templates, view.task, reader.model), 0, is_probe=True)
 
 
 class AutoStrategy(ClassifierStrategy):
@@ -283,8 +292,105 @@ class AutoStrategy(ClassifierStrategy):
         return CallEstimate(prompter, k if prompter.style.lessons else 0, share_asked)
 
 
-NO_LLM, PROBE, AUTO = ClassifierStrategy(), ProbeStrategy(), AutoStrategy()
-STRATEGIES: tuple[Strategy, ...] = (*map(PromptStrategy, PUBLISHED.values()), NO_LLM, PROBE, AUTO)
+@dataclass(frozen=True, kw_only=True)
+class Studied(Prepared):
+    """An input with the student's answer."""
+
+    said: Prediction
+    is_whole: bool
+    """Whether the student's encoder could read all of it."""
+    is_outweighed: bool
+    """Whether a person has corrected it, or has given an input like it another label since."""
+
+
+class StudentStrategy(Strategy):
+    """The student answers, but never against a person. Where one has had a say, the classifier does."""
+
+    name = "student"
+    needs = Needs(model=False, student=True)
+
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
+        """There is none: a student does not change."""
+
+    async def prepare(
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        task = retrieved.view.task
+        student, notices = await engine.students.require(task), []
+        if student.version.revision < task.revision:
+            cause = "The task has changed since its student was made."
+            notices.append(engine.notice(cause, Fix("Make it again with {}.", MAKE_ONE)))
+
+        def kept(row: Studied) -> Studied | None:
+            if row.is_outweighed:
+                return None
+            if not all(student.knows(scope.statement) for scope in row.scopes):
+                unsaid = replace(
+                    row.said, status="abstained", label=None, confidence=None, probabilities=None
+                )
+                return replace(row, said=unsaid, notices=(*notices, _NEWER_RULE))
+            return replace(row, notices=(*notices, *[_PARTLY_STUDIED] * (not row.is_whole)))
+
+        rows = list(map(kept, await self.study(engine, run, retrieved, student)))
+        return await self.pass_on(NO_LLM, engine, run, retrieved, rows, k)
+
+    async def answer(self, run: Run, prepared: Prepared) -> Prediction:
+        said = prepared.said if isinstance(prepared, Studied) else await AUTO.answer(run, prepared)
+        return replace(said, id=prepared.example.id, input=prepared.example.input, strategy=self.name)
+
+    async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
+        return None
+
+    async def study(self, engine: Engine, run: Run, retrieved: Retrieved, student: Student) -> list[Studied]:
+        """The task's own embedder is slower, so it runs only if there are rules or newer lessons to find."""
+        view, task, examples = retrieved.view, retrieved.view.task, retrieved.examples
+        for example in examples:
+            choice_kind_of(task).check_question(task, example)
+            choice_kind_of(task).encoding(task, example.options)
+        ids = [example.lesson_id for example in examples]
+        corrected, _ = await engine.store.read(disputes.corrections_of, ids)
+        newer, scopes = (
+            await engine.students.newer_lessons(task, student),
+            await engine.coverage.scopes(run, view),
+        )
+        if newer or scopes:
+            retrieved = await engine.retriever.retrieve(run, examples, _NEIGHBOURS)
+        readings = await engine.students.read(task, examples)
+        rows = zip(
+            rows_of(retrieved, _NEIGHBOURS, ()), student.answers(task, readings), readings, strict=True
+        )
+        return [
+            Studied(
+                **vars(replace(row, scopes=covering(scopes, row))),
+                said=said,
+                is_whole=reading.is_whole,
+                is_outweighed=row.example.lesson_id in corrected
+                or any(lesson.key in newer and lesson.label != said.label for lesson in row.lessons),
+            )
+            for row, said, reading in rows
+        ]
+
+    async def pass_on(
+        self,
+        other: Strategy,
+        engine: Engine,
+        run: Run,
+        given: Retrieved,
+        rows: Sequence[Studied | None],
+        k: int,
+    ) -> list[Prepared]:
+        """Have another strategy prepare the inputs for which there is no row."""
+        left = [example for example, row in zip(given.examples, rows, strict=True) if row is None]
+        prepared: list[Prepared] = []
+        if left:
+            retrieved = await engine.retriever.retrieve(run, left, max(k, 1))
+            prepared = await other.prepare(engine, run, retrieved, k, reasons=False)
+        others = iter(prepared)
+        return [row or next(others) for row in rows]
+
+
+NO_LLM, PROBE, AUTO, STUDENT = ClassifierStrategy(), ProbeStrategy(), AutoStrategy(), StudentStrategy()
+STRATEGIES: tuple[Strategy, ...] = (*map(PromptStrategy, PUBLISHED.values()), NO_LLM, PROBE, AUTO, STUDENT)
 DEFAULT_STRATEGY = AUTO.name
 
 

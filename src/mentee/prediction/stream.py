@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import islice
@@ -38,10 +38,12 @@ class PredictionStream:
         config: PredictConfig,
         total: int | None,
         shared_journal: AnsweringJournal | None = None,
+        warns_of_cap: bool = True,
+        on_answer: Callable[[], None] = lambda: None,
     ) -> None:
         """The owner of a `shared_journal` closes it, and submits the batches of all its streams."""
         self._engine, self._config, self._total = engine, config, total
-        self._shared_journal = shared_journal
+        self._shared_journal, self._warns_of_cap, self._on_answer = shared_journal, warns_of_cap, on_answer
         self._rows: deque[asyncio.Task[Prediction]] = deque()
         self._rows_seen = self._unfinished = 0
         self._has_finished_one = asyncio.Event()
@@ -165,7 +167,7 @@ class PredictionStream:
     async def _prepare(self, examples: Sequence[Example], is_first: bool) -> Sequence[Prepared | CallError]:
         async with self._preparing:
             batch = await predict.prepare(self._engine, self._run, examples, self._config)
-        if is_first and self._total:
+        if is_first and self._total and self._warns_of_cap:
             self._warn_if_capped(batch, self._total)
         return batch
 
@@ -181,6 +183,7 @@ class PredictionStream:
         prediction = await predict.answer(self._run, example, self._config, (await batch)[position])
         self._is_worth_resuming |= prediction.status == "failed"
         self._advance(1)
+        self._on_answer()
         return replace(prediction, id=number) if example.id is None else prediction
 
 

@@ -17,7 +17,7 @@ from mentee.server.settings import MAX_BODY_BYTES, MAX_FILE_BYTES, Settings
 
 Observe = Callable[[str, int, float], None]
 
-_UPLOADS = (["files", "inspect"], ["files", "learn"], ["files", "label"], ["files", "suggest"])
+_UPLOADS = [["files", name] for name in ("inspect", "learn", "label", "suggest", "student")]
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

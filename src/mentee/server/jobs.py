@@ -1,4 +1,4 @@
-"""What the background jobs do besides learning: label a file, suggest rows, and test written answers."""
+"""What the background jobs do besides learning: label a file, suggest rows, teach a student, and test."""
 
 import asyncio
 import random
@@ -34,10 +34,12 @@ from mentee.prediction.options import PredictConfig
 from mentee.prediction.output import Rows, writing_labelled
 from mentee.prediction.predict import check
 from mentee.prediction.prediction import cells_of
-from mentee.prediction.stream import PredictionStream
 from mentee.progress import Progress
 from mentee.server.recorder import Recorder
 from mentee.server.uploads import Upload, uploaded
+from mentee.student.cascade import may_use_student
+from mentee.student.running import make_student, stream_for
+from mentee.student.teaching import Sample
 from mentee.task import Task
 from mentee.util.statistics import wilson_interval
 from mentee.util.text import counted
@@ -61,7 +63,8 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
     with uploaded(context, upload.name, content) as source:
         file = await asyncio.to_thread(upload.open, source, task, needs_label=False)
         examples = await asyncio.to_thread(file.read)
-        stream = PredictionStream(engine.answering, config, len(examples))
+        sample = Sample.of(examples) if may_use_student(config, len(examples)) else None
+        stream = await stream_for(engine.answering, config, len(examples), sample, deadline=None)
         cells: list[dict[str, Any]] = []
         is_finished = can_retry = False
         asked = unusable = 0
@@ -109,6 +112,20 @@ def _written(path: Path, file: ExampleFile, task: Task, cells: list[dict[str, An
         for answer in cells:
             write(answer)
     return path.read_bytes()
+
+
+async def teach_student(job: Job, engine: Engine) -> dict[str, Any]:
+    """Returns the values that the job ends with. Its result is the exported file."""
+    task, upload = await engine.answering.store.task(), Upload.of_order(job.order)
+    content = await engine.store.whole.read(jobs.upload_of, job)
+    with uploaded(engine.context, upload.name, content) as source:
+        rows = await asyncio.to_thread(lambda: upload.open(source, task, needs_label=None).read())
+        path = source.path.with_name("exported.onnx")
+        report = await make_student(engine.answering, Sample.of(rows), None, path)
+        exported = await asyncio.to_thread(path.read_bytes)
+    return {"state": "done", "message": " ".join(str(report).splitlines())} | jobs.with_result(
+        job, b"", exported
+    )
 
 
 async def start_task(engine: Engine, rows: Examples, config: LearnConfig, labels: Sequence[str]) -> None:

@@ -66,7 +66,7 @@ class Upload:
         return Layout(sheet=self.sheet, header_row=self.header_row, header=self.header)
 
     def open(
-        self, source: Source, task: Task | None, needs_label: bool, kind: str | None = None
+        self, source: Source, task: Task | None, needs_label: bool | None, kind: str | None = None
     ) -> ExampleFile:
         first_label, *other_labels = self.label or [""]
         asked = Columns(self.input, first_label or None, self.options, self.note, other_raters=other_labels)

@@ -22,7 +22,7 @@ from mentee.messages import collecting_notices, rendered
 from mentee.models.errors import CallError
 from mentee.prediction.engine import Engine
 from mentee.progress import Advance, Progress
-from mentee.server.jobs import label_file, run_test, suggest_rows
+from mentee.server.jobs import label_file, run_test, suggest_rows, teach_student
 from mentee.server.recorder import Recorder, charged_to
 from mentee.session import TaskContext
 
@@ -127,6 +127,8 @@ class Worker:
                 return await label_file(job, engine, self._recorder)
             if job.kind == "suggest":
                 return await suggest_rows(job, engine, self._recorder)
+            if job.kind == "student":
+                return await teach_student(job, engine)
             if job.kind == "test":
                 return await run_test(job, engine)
             if job.kind == "learn":

@@ -91,7 +91,7 @@ def _with_only(part: str) -> Variant:
 
 # Each experiment's variants, under the headings of its table. Those of the main experiment are shared.
 COLUMNS: dict[str, dict[str, Variant]] = {
-    "main": {strategy.name: _plain(strategy) for strategy in STRATEGIES},
+    "main": {strategy.name: _plain(strategy) for strategy in STRATEGIES if not strategy.needs.student},
     "suggestibility": {side: Variant(side) for side in (TRUTH, LYING)},
     "vary_k": {
         f"K={k}": _plain(_EP_CRIT) if k == DEFAULT_K else Variant(f"EP_CRIT K={k}", k=k)
@@ -115,6 +115,8 @@ OURS = [strategy.name for strategy in STRATEGIES if strategy.needs.classifier]
 
 def variants_of(experiment: str, strategies: Sequence[str]) -> list[Variant]:
     if experiment == "main":
+        if any(strategy_named(name).needs.student for name in strategies):
+            raise InputError("The study has no unlabelled rows to teach a student on.", "Leave it out.")
         return [VARIANTS[strategy_named(name).name] for name in strategies]
     first_answers = [VARIANTS["zero_shot"]] if experiment == "suggestibility" else []
     return [*first_answers, *COLUMNS[experiment].values()]

@@ -1,4 +1,4 @@
-"""The one store of what is derived from lessons: states, trials, fits, chunks of rules and paid replies.
+"""The one store of what is derived from lessons: states, trials, fits, the student, rules and paid replies.
 
 Only `put` adds to it, and `invalidate` follows its lineage for forgetting and undoing alike.
 """
@@ -15,7 +15,7 @@ from mentee.memory.db import schema
 from mentee.memory.db.schema import derived, derived_from
 from mentee.task import Task, TaskVersion
 
-Kind = Literal["state", "trial", "fit", "chunk", "reply"]
+Kind = Literal["state", "trial", "fit", "chunk", "reply", "student"]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.agent import advice, worked_examples
 from mentee.memory.db import schema
 from mentee.memory.db.base import Database
-from mentee.memory.derived import items
+from mentee.memory.derived import items, students
 from mentee.memory.forgetting import lost_labels, removal, tombstones, wiping
 from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.guidance.wording import with_new_name
@@ -89,7 +89,8 @@ def forget_selection(connection: Connection, task: Task, selection: Selection) -
     forgotten = _forget_questions(connection, task, selection.questions)
     answers = served_answers.forget(connection, task, selection.answers, selection.questions)
     rows = _forget_unlabelled(connection, task, selection.unlabelled | selection.questions)
-    has_removed = forgotten.lessons or answers or rows or jobs.ids_with_files(connection, task)
+    had_student = selection != Selection() and _drop_students(connection, task)
+    has_removed = had_student or forgotten.lessons or answers or rows or jobs.ids_with_files(connection, task)
     if has_removed or selection.is_by_metadata:  # Another server may hold answers that it has not written.
         tasks.begin_epoch(connection, task)
     # What an earlier format undid matches nothing, but its bytes may still be in a journal.
@@ -97,6 +98,11 @@ def forget_selection(connection: Connection, task: Task, selection: Selection) -
         jobs.forget_files(connection, task)
         wiping.note_due(connection, task)
     return replace(forgotten, answers=answers, unlabelled=rows)
+
+
+def _drop_students(connection: Connection, task: Task) -> bool:
+    """Whatever is forgotten may have been among the rows that taught one. Returns whether there was any."""
+    return sum(students.drop(connection, each) for each in store.with_copies(connection, task)) > 0
 
 
 def forget_task(database: Database, name: str, dry_run: bool = False) -> Forgotten:
@@ -132,6 +138,7 @@ def forget_wordings(connection: Connection, task: Task, wordings: set[str]) -> N
     for wording in wordings:
         versions.erase_wording(connection, task, wording)
         _erase_in_snapshots(connection, task, wording)
+        _drop_students(connection, task)
     wiping.note_due(connection, task)
 
 

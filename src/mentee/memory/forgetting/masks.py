@@ -9,6 +9,7 @@ from mentee.example import Example
 from mentee.kinds import has_written_labels
 from mentee.masking import checked_masks, would_mask
 from mentee.memory import tasks, unlabelled
+from mentee.memory.derived import students
 from mentee.memory.history import erasing
 from mentee.memory.records import Labelling, Lesson
 from mentee.memory.serving import served_answers
@@ -26,7 +27,8 @@ def add(connection: Connection, task: Task, masks: Sequence[str]) -> Task:
     """Add those masks that the task lacks, and return the task as it then is.
 
     Masking cannot reach back into the critiques and guidance that were drawn from a lesson, so one that holds
-    such a value is in the way. An unlabelled row or a kept answer that holds one is simply dropped.
+    such a value is in the way. An unlabelled row or a kept answer that holds one is simply dropped, and so
+    is the student, which has read rows that are not kept.
     """
     masks = checked_masks([*task.settings.mask, *masks])
     if set(masks) == set(task.settings.mask):
@@ -43,6 +45,7 @@ def add(connection: Connection, task: Task, masks: Sequence[str]) -> Task:
             if would_mask(Example(row.input, metadata={"all": row.metadata}), masks)
         ]
         unlabelled.remove(connection, each, holding)
+        students.drop(connection, each)
     served_answers.remove(
         connection,
         task,

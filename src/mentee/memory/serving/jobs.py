@@ -14,10 +14,10 @@ from mentee.memory.forgetting import tombstones
 from mentee.task import Task
 from mentee.util.text import excerpt, storable
 
-Kind = Literal["learn", "review", "distil", "label", "suggest", "test"]
+Kind = Literal["learn", "review", "distil", "label", "suggest", "student", "test"]
 State = Literal["queued", "running", "done", "partial", "failed", "stopped"]
 
-KINDS_WITH_A_FILE = ("label", "suggest")
+KINDS_WITH_A_FILE = ("label", "suggest", "student")
 LEASE_SECONDS = 10
 RETENTION_SECONDS = 7 * 24 * 3600
 

@@ -9,7 +9,7 @@ from sqlalchemy import Column, Connection, insert, select
 
 from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
-from mentee.memory.derived import fits, items
+from mentee.memory.derived import fits, items, students
 from mentee.memory.derived.items import Kind, Lineage
 from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.task import Task
@@ -55,6 +55,8 @@ def copy_task(
             fit.about["verdicts"]["keys"] = [keys[key] for key in fit.about["verdicts"]["keys"]]
             fit.about["probed"] = [keys[key] for key in fit.about.get("probed", ())]
             items.put(target, fit, items.WHOLE_TASK, copy.version.at(fit.revision))
+    if not without and (student := students.load(source, task)):
+        items.put(target, student, items.WHOLE_TASK, copy.version.at(student.revision))
     return tasks.reread(target, copy)
 
 

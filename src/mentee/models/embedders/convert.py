@@ -40,26 +40,43 @@ def convert(config: Path, weights: Path, target: Path) -> None:
         part.write_bytes(model.SerializeToString())
 
 
-class _EncoderBuilder:
+class GraphBuilder:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model, self._graph = model, model.graph
+
+    def op(self, kind: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
+        """Add a node and return the name of its output. Arrays become constants."""
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        output = f"{kind}_{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(kind, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: np.ndarray) -> str:
+        name = f"constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(numpy_helper.from_array(value, name))
+        return name
+
+
+class _EncoderBuilder(GraphBuilder):
     def __init__(self, config: dict[str, Any], tensors: Any) -> None:
         self._config = config
         self._tensors = tensors
         self._is_mpnet = config["model_type"] == "mpnet"
         self._rotation = (hadamard(_ROTATION_BLOCK) / np.sqrt(_ROTATION_BLOCK)).astype(np.float32)
-        self._model = helper.make_model(
+        model = helper.make_model(
             helper.make_graph([], "encoder", [], []),
             opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)],
             ir_version=8,
         )
-        self._graph = self._model.graph
+        super().__init__(model)
 
     def build(self) -> onnx.ModelProto:
         for name in ("input_ids", "attention_mask"):
             self._graph.input.append(
                 helper.make_tensor_value_info(name, TensorProto.INT64, ["texts", "tokens"])
             )
-        length = self._op("Gather", self._op("Shape", "input_ids"), np.array(1))
-        positions = self._op("Range", np.array(0), length, np.array(1))
+        length = self.op("Gather", self.op("Shape", "input_ids"), np.array(1))
+        positions = self.op("Range", np.array(0), length, np.array(1))
         bias = self._attention_bias(positions)
         hidden = self._embeddings(positions)
         for layer in range(self._config["num_hidden_layers"]):
@@ -72,7 +89,7 @@ class _EncoderBuilder:
     def _embeddings(self, positions: str) -> str:
         # Half precision halves the table, which is most of a multilingual model.
         table = self._tensor("embeddings.word_embeddings.weight").astype(np.float16)
-        words = self._op("Cast", self._op("Gather", table, "input_ids"), to=TensorProto.FLOAT)
+        words = self.op("Cast", self.op("Gather", table, "input_ids"), to=TensorProto.FLOAT)
         by_position = self._tensor("embeddings.position_embeddings.weight")
         if self._is_mpnet:
             # MPNet counts positions from after the padding token's id.
@@ -80,21 +97,21 @@ class _EncoderBuilder:
         else:
             by_position = by_position + self._tensor("embeddings.token_type_embeddings.weight")[0]
         return self._add_and_normalise(
-            words, self._op("Gather", by_position, positions), "embeddings.LayerNorm"
+            words, self.op("Gather", by_position, positions), "embeddings.LayerNorm"
         )
 
     def _attention_bias(self, positions: str) -> str:
         """Return what is added to attention scores, by text, head, query and key."""
-        mask = self._op("Gather", np.array([_PADDING_SCORE, 0], np.float32), "attention_mask")
-        mask = self._op("Unsqueeze", mask, np.array([1, 2]))
-        offsets = self._op("Sub", positions, self._op("Unsqueeze", positions, np.array([1])))
+        mask = self.op("Gather", np.array([_PADDING_SCORE, 0], np.float32), "attention_mask")
+        mask = self.op("Unsqueeze", mask, np.array([1, 2]))
+        offsets = self.op("Sub", positions, self.op("Unsqueeze", positions, np.array([1])))
         if not self._is_mpnet:
-            return self._op("Expand", mask, self._op("Shape", offsets))
+            return self.op("Expand", mask, self.op("Shape", offsets))
         by_bucket = self._tensor("encoder.relative_attention_bias.weight")
         by_offset = by_bucket[_relative_buckets(len(by_bucket))].T
-        offsets = self._op("Clip", offsets, np.array(-_MAX_DISTANCE), np.array(_MAX_DISTANCE))
-        columns = self._op("Add", offsets, np.array(_MAX_DISTANCE))
-        return self._op("Add", mask, self._op("Gather", by_offset, columns, axis=1))
+        offsets = self.op("Clip", offsets, np.array(-_MAX_DISTANCE), np.array(_MAX_DISTANCE))
+        columns = self.op("Add", offsets, np.array(_MAX_DISTANCE))
+        return self.op("Add", mask, self.op("Gather", by_offset, columns, axis=1))
 
     def _attention(self, hidden: str, bias: str, prefix: str) -> str:
         names = [f"{prefix}.{name}" for name in _ATTENTION_WEIGHTS[self._config["model_type"]]]
@@ -102,14 +119,12 @@ class _EncoderBuilder:
         quantised = self._quantise(hidden)
         query, key, value = (self._linear(quantised, name) for name in projections)
         heads = self._config["num_attention_heads"]
-        mixed = self._op(
-            "MultiHeadAttention", query, key, value, "", "", bias, domain=_FUSED, num_heads=heads
-        )
+        mixed = self.op("MultiHeadAttention", query, key, value, "", "", bias, domain=_FUSED, num_heads=heads)
         return self._add_and_normalise(hidden, self._linear(self._quantise(mixed), output), normalisation)
 
     def _feed_forward(self, hidden: str, prefix: str) -> str:
         inner = self._linear(self._quantise(hidden), f"{prefix}.intermediate.dense")
-        inner = self._op("Gelu", inner, domain=_FUSED)
+        inner = self.op("Gelu", inner, domain=_FUSED)
         output = self._linear(self._quantise(inner), f"{prefix}.output.dense")
         return self._add_and_normalise(hidden, output, f"{prefix}.output.LayerNorm")
 
@@ -119,11 +134,11 @@ class _EncoderBuilder:
         A Hadamard rotation first spreads the outliers that would take up the whole range. The weights are
         rotated too, so the product stays the same.
         """
-        blocks = self._op("Reshape", values, np.array([-1, _ROTATION_BLOCK]))
-        rotated = self._op("Reshape", self._op("MatMul", blocks, self._rotation), self._op("Shape", values))
-        scales = self._op("ReduceMax", self._op("Abs", rotated), axes=[-1])
-        scales = self._op("Max", scales, np.array(1e-12, np.float32))
-        return self._op("QuantizeLinear", self._op("Div", rotated, scales), *_activation_grid()), scales
+        blocks = self.op("Reshape", values, np.array([-1, _ROTATION_BLOCK]))
+        rotated = self.op("Reshape", self.op("MatMul", blocks, self._rotation), self.op("Shape", values))
+        scales = self.op("ReduceMax", self.op("Abs", rotated), axes=[-1])
+        scales = self.op("Max", scales, np.array(1e-12, np.float32))
+        return self.op("QuantizeLinear", self.op("Div", rotated, scales), *_activation_grid()), scales
 
     def _linear(self, quantised: tuple[str, str], name: str) -> str:
         values, token_scales = quantised
@@ -132,13 +147,13 @@ class _EncoderBuilder:
         weight_scales = np.maximum(np.abs(weight).max(axis=0), 1e-12) / _MAX_WEIGHT
         integers = np.rint(weight / weight_scales).astype(np.int8)
         step, zero = _activation_grid()
-        product = self._op("MatMulIntegerToFloat", values, integers, step, weight_scales, zero, domain=_FUSED)
-        return self._op("Add", self._op("Mul", product, token_scales), self._tensor(f"{name}.bias"))
+        product = self.op("MatMulIntegerToFloat", values, integers, step, weight_scales, zero, domain=_FUSED)
+        return self.op("Add", self.op("Mul", product, token_scales), self._tensor(f"{name}.bias"))
 
     def _add_and_normalise(self, first: str, second: str, name: str) -> str:
-        return self._op(
+        return self.op(
             "LayerNormalization",
-            self._op("Add", first, second),
+            self.op("Add", first, second),
             self._tensor(f"{name}.weight"),
             self._tensor(f"{name}.bias"),
             epsilon=self._config["layer_norm_eps"],
@@ -146,18 +161,6 @@ class _EncoderBuilder:
 
     def _tensor(self, name: str) -> np.ndarray:
         return np.asarray(self._tensors.get_tensor(name), np.float32)
-
-    def _op(self, kind: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
-        """Add a node and return the name of its output. Arrays become constants."""
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        output = f"{kind}_{len(self._graph.node)}"
-        self._graph.node.append(helper.make_node(kind, names, [output], **attributes))
-        return output
-
-    def _constant(self, value: np.ndarray) -> str:
-        name = f"constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(value, name))
-        return name
 
 
 def _activation_grid() -> tuple[np.ndarray, np.ndarray]:

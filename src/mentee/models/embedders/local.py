@@ -27,15 +27,15 @@ class Encoder:
     def __init__(self, info: EncoderInfo, progress: Progress) -> None:
         self.info = info
         self._repository = Repository(info.repository, progress, info.revision)
-        self._model_path = self._repository.folder / "model.onnx"
-        self._tokenizer_path = self._repository.folder / "tokenizer.json"
+        self.model_path = self._repository.folder / "model.onnx"
+        self.tokenizer_path = self._repository.folder / "tokenizer.json"
 
     async def start(self) -> None:
         """Download and convert the encoder unless it is cached, then load it."""
-        if not self._is_cached():
+        if not self.is_downloaded:
             async with self._repository.locked():
                 # Another process may have done the work while this one waited for the lock.
-                if not self._is_cached():
+                if not self.is_downloaded:
                     await self._fetch()
         await asyncio.to_thread(self._load)
 
@@ -70,8 +70,9 @@ class Encoder:
         states = self._session.run(None, feed)[0]
         return np.asarray((states * mask[..., None]).sum(axis=1) / lengths[:, None], np.float32)
 
-    def _is_cached(self) -> bool:
-        return self._model_path.exists() and self._tokenizer_path.exists()
+    @property
+    def is_downloaded(self) -> bool:
+        return self.model_path.exists() and self.tokenizer_path.exists()
 
     async def _fetch(self) -> None:
         paths = {
@@ -81,7 +82,7 @@ class Encoder:
             # onnx is slow to import, and only this first run needs it.
             from mentee.models.embedders.convert import convert
 
-            await asyncio.to_thread(convert, paths["config.json"], weights, self._model_path)
+            await asyncio.to_thread(convert, paths["config.json"], weights, self.model_path)
             weights.unlink()
 
     def _load(self) -> None:
@@ -94,9 +95,9 @@ class Encoder:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         try:
-            self._tokenizer = _load_tokenizer(self._tokenizer_path, self.info.max_tokens)
+            self._tokenizer = _load_tokenizer(self.tokenizer_path, self.info.max_tokens)
             self._session = onnxruntime.InferenceSession(
-                str(self._model_path), options, providers=["CPUExecutionProvider"]
+                str(self.model_path), options, providers=["CPUExecutionProvider"]
             )
         except Exception as error:  # Neither library's errors have a narrower class in common.
             cause = str(error).partition("\n")[0]
@@ -138,6 +139,10 @@ class LocalEmbedder(Embedder):
         self.spec = spec
         self._encoders = [Encoder(info, progress) for info in encoders_of(spec)]
         self.max_tokens = min(encoder.info.max_tokens for encoder in self._encoders)
+
+    @property
+    def is_downloaded(self) -> bool:
+        return all(encoder.is_downloaded for encoder in self._encoders)
 
     async def start(self) -> None:
         for encoder in self._encoders:

@@ -1,4 +1,4 @@
-// Having a file labelled, and teaching a task more.
+// Having a file labelled, teaching a task more, and exporting a student.
 
 import { get, pathOf } from "./api.js";
 import { inputColumns, labelColumns, rareColumns } from "./columns.js";
@@ -22,15 +22,15 @@ export async function files(task, signal) {
     jobs.element.focus();
   }
 
-  function labellingForm(found, send, reset) {
+  const jobForm = (route, action) => (found, send, reset) => {
     const inputs = inputColumns(found, task);
-    async function label() {
+    async function start() {
       if (!inputs.query()) throw new Error("Choose the columns to read.");
-      const { notices } = await send(`${pathOf(task)}/files/label`, inputs.query());
+      const { notices } = await send(`${pathOf(task)}/files/${route}`, inputs.query());
       await started(["Started.", ...notices].join(" "), reset);
     }
-    return h("form", { onsubmit: label }, inputs.elements, h("p", {}, h("button.main", {}, "Label it")));
-  }
+    return h("form", { onsubmit: start }, inputs.elements, h("p", {}, h("button.main", {}, action)));
+  };
 
   function moreLessonsForm(found, send, reset) {
     const [inputs, labels] = [inputColumns(found, task), labelColumns(found, task.kind)];
@@ -63,13 +63,19 @@ export async function files(task, signal) {
         soft(
           `You get your file back with ${ADDED[task.kind] ?? "an answer and its confidence"} beside each row.`,
         ),
-        filePicker("File to label", task, labellingForm),
+        filePicker("File to label", task, jobForm("label", "Label it")),
       ),
       card(
         "Teach it more",
         filePicker("More labelled examples", task, moreLessonsForm),
         filePicker("Or rows for you to label here", task, unlabelledForm),
       ),
+      ["labels", "scale", "tags"].includes(task.kind) &&
+        card(
+          "Export a classifier",
+          soft("A small, fast student learns from the answers to your rows. You get it as one ONNX file."),
+          filePicker("Rows for the student", task, jobForm("student", "Teach a student")),
+        ),
     ),
     jobs.element,
   ];

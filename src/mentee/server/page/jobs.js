@@ -13,7 +13,13 @@ const TITLES = {
   distil: "Drawing rules",
   label: "Labelling",
   suggest: "Choosing rows from",
+  student: "Teaching a student on",
   test: "Testing",
+};
+const RESULTS = {
+  label: ["labelled file", "label your file"],
+  student: ["student's file", "teach a student"],
+  test: ["test's result", "test the task"],
 };
 const STATES = {
   queued: "waiting",
@@ -189,7 +195,7 @@ async function download(job) {
 
 async function remove(job) {
   const isTest = job.kind === "test" && job.state === "done";
-  const [result, work] = isTest ? ["test's result", "test the task"] : ["labelled file", "label your file"];
+  const [result, work] = RESULTS[job.kind] ?? [];
   const details = `It is deleted from the server. To have it again, you would have to ${work} again.`;
   if ((isTest || job.has_result) && !(await confirmed(`Remove the ${result}?`, details, "Remove it"))) return;
   await call("DELETE", `jobs/${job.id}`);

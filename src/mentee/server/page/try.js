@@ -14,6 +14,7 @@ const DECIDERS = {
   correction: "Decided by people, who labelled this very input.",
   classifier: "Decided by the classifier, which is fitted on the lessons.",
   probe: "Decided by the classifier, with the model's reading of the input.",
+  student: "Decided by the student, a small classifier that learned from earlier answers.",
   model: "Decided by the model.",
 };
 

@@ -21,6 +21,8 @@ from mentee.memory.serving import jobs
 from mentee.messages import collecting_notices, rendered
 from mentee.prediction import predict
 from mentee.prediction.options import PredictConfig
+from mentee.prediction.strategies import AUTO
+from mentee.prediction.student import check_can_have_student
 from mentee.server.guard import Json, refusal
 from mentee.server.jobs import start_task
 from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
@@ -162,7 +164,28 @@ async def label_file(
 
     with collecting_notices(private=True) as notices:
         await asyncio.to_thread(check)
-    job = await service.start(task, "label", asdict(upload) | {"strategy": config.strategy.name}, content)
+    is_default = not strategy and config.strategy is AUTO
+    order = asdict(upload) | {"strategy": None if is_default else config.strategy.name}
+    job = await service.start(task, "label", order, content)
+    return Json({"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
+
+
+@router.post("/tasks/{task}/files/student", status_code=202, openapi_extra=_BODY)
+async def teach_student(
+    task: str, request: Request, service: MayWrite, upload: Annotated[Upload, Depends(_with_inputs)]
+) -> Json:
+    """A job teaches the task a student on the file's rows. Its ONNX file is then at `/v1/jobs/{id}/file`."""
+    engine, content = service.engine(task), await request.body()
+    known = await predict.check(engine.answering, PredictConfig())
+    check_can_have_student(known)
+
+    def check() -> None:
+        with uploaded(engine.context, upload.name, content) as source:
+            upload.open(source, known, needs_label=None).read()
+
+    with collecting_notices(private=True) as notices:
+        await asyncio.to_thread(check)
+    job = await service.start(task, "student", asdict(upload), content)
     return Json({"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
 
 
@@ -251,8 +274,9 @@ async def download(id: str, service: MayRead) -> Response:
 
     job, content = await service.store.read(read)
     if not content:
-        raise NotFound(f"That job has no labelled file: it is {job.state}.")
-    name = quote(f"{PureWindowsPath(job.order['name']).stem}-labelled{suffix_of(job.order['name'])}", safe="")
+        raise NotFound(f"That job has no file: it is {job.state}.")
+    ending = "-student.onnx" if job.kind == "student" else f"-labelled{suffix_of(job.order['name'])}"
+    name = quote(PureWindowsPath(job.order["name"]).stem + ending, safe="")
     return Response(
         content,
         200,

@@ -1,0 +1,151 @@
+"""`auto` on a big file: a student answers the rows that it is certified on, and the rest go on as usual."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from mentee.classifier.fit import FitInfo
+from mentee.errors import ModelError, StoreError
+from mentee.messages import Fix, Message, notify
+from mentee.models.calls.run import Run
+from mentee.models.embedders.local import LocalEmbedder
+from mentee.prediction.engine import Engine
+from mentee.prediction.fitter import Wait
+from mentee.prediction.options import PredictConfig
+from mentee.prediction.prediction import Prediction
+from mentee.prediction.strategies import AUTO, USE_AUTO, Prepared, StudentStrategy, Studied
+from mentee.prediction.student import Student, why_no_student
+from mentee.retrieval.retriever import Retrieved
+from mentee.student.teaching import MAX_TAUGHT, Sample, Teaching
+from mentee.task import Task
+from mentee.util.text import counted
+
+log = logging.getLogger(__name__)
+
+BIG_FILE = 2000
+"""With fewer rows, teaching and checking would take too many of them."""
+
+UNASKED = Message("Answered without the model, for which the time or the cap did not reach.")
+
+_MIN_SHARE_SLOW = 0.05
+_MIN_SHARE_READ = 0.5
+_FEWEST_TO_BEAT_THE_CLASSIFIER = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Cascade(StudentStrategy):
+    """The student above its cut, and `auto` below it or wherever a person has had a say."""
+
+    student: Student
+    cut: float
+    known: Mapping[str, Prediction]
+    """What `auto` said of the rows that taught or checked the student."""
+    min_confidence: float
+    keeps_unsure: bool = False
+    """Whether an unsure row gets the student's answer for now, marked as `UNASKED`."""
+
+    name = AUTO.name
+    needs = replace(AUTO.needs, student=True)
+
+    async def warm_up(self, engine: Engine, run: Run, task: Task) -> None:
+        await AUTO.warm_up(engine, run, task)
+
+    async def prepare(
+        self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
+    ) -> list[Prepared]:
+        has_forgotten = retrieved.view.task.version.start != self.student.version.start
+        studied = [] if has_forgotten else await self.study(engine, run, retrieved, self.student)
+        rows = list(map(self._kept, studied)) or [None] * len(retrieved.examples)
+        return await self.pass_on(AUTO, engine, run, retrieved, rows, k)
+
+    def _kept(self, row: Studied) -> Studied | None:
+        known = self.known.get(row.example.lesson_id) if row.task.version == self.student.version else None
+        if known and (known.confidence or 0) >= self.min_confidence:
+            return replace(row, said=known, familiarity=1.0)  # It is marked already, if it is unfamiliar.
+        if row.scopes or row.is_outweighed or row.familiarity < 1 or not row.is_whole:
+            return None
+        if (row.said.confidence or 0) >= max(self.cut, self.min_confidence):
+            return row
+        return replace(row, notices=(UNASKED,)) if self.keeps_unsure else None
+
+
+def may_use_student(config: PredictConfig, total: int | None) -> bool:
+    """Whether this is a big file with no strategy named, and nothing is asked that a student cannot give."""
+    is_plain = not (config.reasons or config.explain or config.target_accuracy)
+    return config.is_default and is_plain and total is not None and total >= BIG_FILE
+
+
+async def is_worth_a_student(engine: Engine, task: Task, info: FitInfo) -> bool:
+    """Whether the task can have one, and it would spare a model work."""
+    if why_no_student(task) or engine.context.caller.batches.submits:
+        return False
+    # Who has chosen an embedder elsewhere has not asked for an encoder to be downloaded.
+    may_load = isinstance(await engine.context.embedder(task), LocalEmbedder) or await engine.students.find(
+        task
+    )
+    return bool(may_load) and max(info.share_probed, info.share_asked) >= _MIN_SHARE_SLOW
+
+
+async def cascade_for(
+    engine: Engine,
+    config: PredictConfig,
+    sample: Sample,
+    deadline: float | None,
+    on_answer: Callable[[], None],
+) -> Cascade | None:
+    """Certify the task's student on these rows, after making one if it has none that is good enough."""
+    view, run = await engine.retriever.view(), Run(engine.context.caller)
+    task = view.task
+    if why_no_student(task) or not await _is_ready(engine, run, task):
+        return None
+    teaching = Teaching(engine, view, config, on_answer)
+    await teaching.take_in(sample)
+    if await teaching.share_read_whole() < _MIN_SHARE_READ:
+        return None
+    student, limit = await engine.students.find(task), min(sample.total // 4, MAX_TAUGHT)
+    is_current = student and student.version.revision == task.revision
+    if student and is_current and (student.info.taught >= limit or student.info.ending == "agreement"):
+        await teaching.ask_for_check(deadline)
+        student, cut = await teaching.check(student)
+    else:
+        rows = counted(sample.total, "row")
+        log.info("Teaching a student on a sample of the %s, to spare the model most of the others.", rows)
+        if not (student := await teaching.teach(limit, deadline)):
+            return None
+        student, cut = await teaching.check(student)
+        try:
+            await teaching.save(student)
+        except StoreError as error:  # A full disk should still predict.
+            notify(f"The student could not be stored: {error.cause}", error.fix)
+    _announce(student, cut)
+    min_confidence = config.under_guide(task).min_confidence or 0
+    keeps_unsure = deadline is not None and student.info.taught >= _FEWEST_TO_BEAT_THE_CLASSIFIER
+    return Cascade(student, math.inf if cut is None else cut, teaching.answers, min_confidence, keeps_unsure)
+
+
+async def _is_ready(engine: Engine, run: Run, task: Task) -> bool:
+    fit = await engine.fitter.get(run, task, Wait.IF_DUE, await AUTO.reader(engine, task))
+    if not await is_worth_a_student(engine, task, fit.info):
+        return False
+    try:
+        await engine.students.start()
+    except ModelError as error:
+        notify(f"Going on without a student: {error.cause}", error.fix)
+        return False
+    return True
+
+
+def _announce(student: Student, cut: float | None) -> None:
+    info = student.info
+    tested = f"an exact test on {counted(info.checked, 'row')}"
+    if cut is None:
+        cause = f"No row is left to the student: {tested} did not show {info.level:.0%} agreement with auto."
+        notify(cause, level=logging.INFO)
+        return
+    notify(
+        f"A student takes over where it is at least {cut:.0%} sure, as it is of about {info.share:.0%} of "
+        f"the rows. By {tested}, it agrees with auto on {info.level:.0%} of those or more.",
+        Fix("{} goes without it.", USE_AUTO),
+        level=logging.INFO,
+    )
