@@ -52,6 +52,13 @@ def row(*cells, look=""):
     return f"<w:tr>{''.join(f'<w:tc>{paragraph(cell, look=look)}</w:tc>' for cell in cells)}</w:tr>"
 
 
+def drawing(inches):
+    """A run that holds a square picture."""
+    space, size = f"{SPACE}/drawingml/2006", int(inches * 914_400)
+    inline = f'<inline xmlns="{space}/wordprocessingDrawing"><extent cx="{size}" cy="{size}"/>'
+    return f'<w:r><w:drawing>{inline}<blip xmlns="{space}/main"/></inline></w:drawing></w:r>'
+
+
 def line(text, x=50, y=700, size=12, font="F1"):
     return f"BT /{font} {size} Tf {x} {y} Td ({text}) Tj ET "
 

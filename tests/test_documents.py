@@ -4,7 +4,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from document_files import GRID, PICTURE, line, paragraph, row, run, write_docx, write_pdf
+from document_files import GRID, PICTURE, drawing, line, paragraph, row, run, write_docx, write_pdf
 from helpers import TICKETS, write_csv
 
 from mentee import InputError, read_examples
@@ -177,6 +177,24 @@ def test_pages_that_cannot_be_read_are_named_and_a_file_of_mostly_such_is_refuse
         text_of(write_pdf("most.pdf", text, PICTURE, scan, ""))
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda text: write_docx("x.docx", paragraph(text) + paragraph(drawing(6) * 2 + drawing(0.3))),
+        lambda text: page(f"<img src=logo.png><p>{text}<img src=a width=16><img src=b><img src=c width=50%>"),
+        lambda text: page(f"{text}\n\n![](a.png) ![](b.png)", "page.mdx"),
+        lambda text: page(f"{text}\n\n.. image:: a.png\n\n.. figure:: b.png\n", "page.rst"),
+    ],
+    ids=["docx", "html", "mdx", "rst"],
+)
+def test_pictures_are_counted_and_a_file_with_little_else_is_refused(write, caplog):
+    text = " ".join(["The roof leaks."] * 15)
+    assert text_of(write(text)) == text
+    assert "is read without 2 pictures" in caplog.text
+    with pytest.raises(InputError, match=r"mostly unreadable: it has 2 pictures.*OCR"):
+        text_of(write("Scanned by Ann."))
+
+
 @pytest.mark.parametrize("name", ["old.doc", "missing.rtf", "drawing.xyz"])
 def test_the_path_of_another_format_is_not_taken_for_text(name):
     for existing in ("old.doc", "drawing.xyz"):
@@ -210,6 +228,14 @@ def expanding_pdf():
 def test_a_document_past_a_limit_is_refused_and_the_next_is_read(write, limit):
     with pytest.raises(InputError, match=rf"\.\w+ (has|takes) over {limit}"):
         text_of(write())
+    assert text_of(write_pdf("next.pdf", line("Fine."))) == "Fine."
+
+
+def test_a_document_that_takes_too_long_is_stopped_and_the_next_is_read(monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr("mentee.data.documents.worker.MAX_CPU_SECONDS", 0)
+        with pytest.raises(InputError, match=r"x\.pdf takes over 60 seconds to read"):
+            text_of(write_pdf("x.pdf", *[line("word " * 1000)] * 500))
     assert text_of(write_pdf("next.pdf", line("Fine."))) == "Fine."
 
 

@@ -106,7 +106,7 @@ def check_extra(paths: Iterable[Path]) -> None:
 
 
 def read_document(path: Path) -> Document:
-    """Read a document. One with pages that cannot be read is refused, or else they are named in a notice."""
+    """Read a document. Pages or pictures that cannot be read are named in a notice, unless it is refused."""
     check_extra([path])
     reader = _READERS.get(path.suffix.lower())
     try:
@@ -118,7 +118,7 @@ def read_document(path: Path) -> Document:
     if not document.passages:
         raise InputError(f"{path} holds no text.", "If it is a scan, run it through OCR. Or leave it out.")
     if document.unread:
-        notify(f"{path} is read only in part: {document.unread}.", "Run it through OCR.")
+        notify(f"{path} is read without {document.unread}.", "Run it through OCR.")
     return document
 
 

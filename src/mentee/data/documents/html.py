@@ -22,6 +22,8 @@ _MARKED = {
 # Docling moves the text after a nested list, drops that after the body, and splits words at these tags.
 _READ_AS = dict.fromkeys(("ol", "ul", "li", "dl", "dt", "dd", "footer", "body"), "div")
 _READ_AS |= dict.fromkeys(("strike", "font", "big", "tt", "nobr", "wbr", "time"), "span")
+_ICON_PIXELS = 96
+_ORNAMENT = re.compile(r"(?<![a-z])(logo|icon|badge|avatar|spacer)s?(?![a-z])", re.I)
 _ROMAN = {1000: "m", 900: "cm", 500: "d", 400: "cd", 100: "c", 90: "xc", 50: "l", 40: "xl"}
 _ROMAN |= {10: "x", 9: "ix", 5: "v", 4: "iv", 1: "i"}
 
@@ -29,8 +31,8 @@ _ROMAN |= {10: "x", 9: "ix", 5: "v", 4: "iv", 1: "i"}
 setattr(HTMLDocumentBackend, "_clean_unicode", staticmethod(str))  # noqa: B010
 
 
-def read_html(markup: bytes) -> tuple[str, list[Block]]:
-    """Return the page's title, which may be empty, and its blocks."""
+def read_html(markup: bytes) -> tuple[str, list[Block], int]:
+    """Return the page's title, which may be empty, its blocks, and how many pictures it shows."""
     check_limit(len(re.findall(rb"<[a-zA-Z]", markup)), MAX_TAGS, "tags")
     # By default it opens and fetches nothing that a page refers to.
     backend = HTMLDocumentBackend(described(InputFormat.HTML), BytesIO(b"<p>"))
@@ -39,6 +41,7 @@ def read_html(markup: bytes) -> tuple[str, list[Block]]:
     titles = [title for title in page("title") if not title.find_parent("svg")]
     for tag in page("title"):
         tag.extract()
+    pictures = sum(map(_is_picture, page("img")))
     _spell_out_controls(page)
     _number_lists(page)
     for mark, selector in _MARKED.items():
@@ -50,7 +53,7 @@ def read_html(markup: bytes) -> tuple[str, list[Block]]:
     check_limit(sum(spanned), MAX_TABLE_CELLS, "table cells")
     document = backend.convert()
     title = " ".join(titles[0].get_text().split()) if titles else ""
-    return title, list(Structure(document, knows_headers=True).blocks(document.body))
+    return title, list(Structure(document, knows_headers=True).blocks(document.body)), pictures
 
 
 def _parse(markup: bytes) -> BeautifulSoup:
@@ -69,6 +72,14 @@ def _depth(page: BeautifulSoup) -> int:
     for tag in page(True):
         depths[id(tag)] = depths[id(tag.parent)] + 1
     return max(depths.values())
+
+
+def _is_picture(image: Tag) -> bool:
+    """Whether an image may hold something to read, as icons, logos and a site's furniture do not."""
+    sizes = [_number(image, side, 0) for side in ("width", "height") if "%" not in str(image.get(side))]
+    names = " ".join(str(image.get(name))[:200] for name in ("src", "class", "alt"))
+    is_small = any(0 < size < _ICON_PIXELS for size in sizes)
+    return not (is_small or _ORNAMENT.search(names) or image.find_parent(["header", "nav", "footer"]))
 
 
 def _spell_out_controls(page: BeautifulSoup) -> None:

@@ -16,6 +16,9 @@ MAX_TABLE_CELLS = 50_000
 MAX_MEMORY_BYTES = 1_000_000_000
 MAX_CPU_SECONDS = 60
 
+STAMP_CHARACTERS = 100
+"""A scan may bear this much as text, such as a page number or a fax line."""
+
 
 def check_limit(count: float, limit: int, unit: str) -> None:
     """Refuse a document. Whoever knows its name puts that before the cause."""

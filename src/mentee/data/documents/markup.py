@@ -62,7 +62,11 @@ def html_of_restructured(text: str) -> bytes:
             sources = node.findall(nodes.literal_block) if isinstance(node, nodes.system_message) else [node]
             words = _ROLE.sub(r"\1", " ".join(source.astext() for source in sources))
             node.parent.replace(node, nodes.inline(text=_DIRECTIVE_MARKS.sub("", words)))
-        elif isinstance(node, nodes.image) or "system-messages" in node["classes"]:
-            node.parent.remove(node)  # The writer would open an image to embed or measure it.
+        elif isinstance(node, nodes.image):  # The writer would open it, to embed or measure it.
+            node.parent.replace(
+                node, nodes.raw(text=f'<img src="{html.escape(node["uri"])}">', format="html")
+            )
+        elif "system-messages" in node["classes"]:
+            node.parent.remove(node)
     tree["title"] = " "  # Or the writer would make one up.
     return bytes(publish_from_doctree(tree, writer="html5", settings_overrides=_DOCUTILS))

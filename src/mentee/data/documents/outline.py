@@ -38,7 +38,7 @@ class Section:
 class Document:
     passages: list[Section]
     unread: str = ""
-    """Which pages could not be read, and why."""
+    """The pages or pictures that could not be read."""
 
 
 def title_of(path: Path) -> str:

@@ -13,7 +13,7 @@ import pypdfium2
 import pypdfium2.raw as pdfium
 from numpy.typing import NDArray
 
-from mentee.data.documents.limits import MAX_CHARACTERS, MAX_PAGES, check_limit
+from mentee.data.documents.limits import MAX_CHARACTERS, MAX_PAGES, STAMP_CHARACTERS, check_limit
 from mentee.data.documents.marks import RAISED, STRUCK, box, enclosed, spelled_out
 from mentee.data.documents.outline import Document, Section, as_passages, title_of
 from mentee.errors import InputError
@@ -26,7 +26,6 @@ _PICTURE, _GARBLED = "no text but a picture", "garbled text"
 _NO_LETTER = re.compile("[\x00\x01\x03-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _MAY_BE_EXPONENT = re.compile(r"(?<=[\w)])(\s*)([-−+]?\d+)")
 _BOXES = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
-_STAMP_CHARACTERS = 100  # A scan may bear a page number or a fax line as text.
 
 
 def read_pdf(path: Path) -> Document:
@@ -79,7 +78,7 @@ class _Page:
             return _GARBLED
         images = [_bounds(image) for image in self._drawings if image.type == pdfium.FPDF_PAGEOBJ_IMAGE]
         covered = sum((right - left) * (top - bottom) for left, bottom, right, top in images)
-        is_scan = len(shown) < _STAMP_CHARACTERS and 2 * covered > np.prod(self._page.get_size())
+        is_scan = len(shown) < STAMP_CHARACTERS and 2 * covered > np.prod(self._page.get_size())
         # Letters that were turned into outlines are many drawings, where a blank page may have a rule.
         return _PICTURE if is_scan or (not shown and (images or len(self._drawings) > 10)) else None
 

@@ -26,6 +26,11 @@ _MARKED = {
     LOWERED: "w:vertAlign[@w:val='subscript']",
     STRUCK: f"*[self::w:strike or self::w:dstrike]{_ON}",
 }
+_ICON = 914_400  # An inch.
+_PICTURES = (
+    f".//w:drawing[.//a:blip][not(*/wp:extent[@cx < {_ICON} or @cy < {_ICON}])]"
+    " | .//*[local-name() = 'imagedata'][not(ancestor::*[local-name() = 'Fallback'])]"
+)
 _SYMBOLS = {
     "Wingdings": dict(zip("\x6f\x70\x71\x72\xa8\x78\xfd\xfe\xfb\xfc", "☐☐☐☐☐☒☒☑✗✓", strict=True)),
     "Wingdings 2": dict(zip("\x2a\xa3\x51\x53\x54\x52\x4f\x50", "☐☐☒☒☒☑✗✓", strict=True)),
@@ -37,12 +42,14 @@ register_element_cls("w:footnotes", BaseOxmlElement)
 register_element_cls("w:endnotes", BaseOxmlElement)
 
 
-def read_word(path: Path) -> list[Block]:
+def read_word(path: Path) -> tuple[list[Block], int]:
+    """Return the document's blocks, and how many pictures of its body are more than icons."""
     _check_size(path)
     backend = MsWordDocumentBackend(described(InputFormat.DOCX), path)
     backend.docx_to_pdf_converter_init = True  # Or it would look for LibreOffice, to draw shapes.
     word = backend.docx_obj
     parts = [part.element for part in word.part.package.iter_parts() if isinstance(part, XmlPart)]
+    pictures = len(_select(word.element, _PICTURES))
     notes: dict[tuple[str, str], int] = {}
     for part in parts:
         etree.strip_elements(part, qn("a:blip"), "{*}imagedata", qn("w:del"), qn("w:moveFrom"))
@@ -51,7 +58,7 @@ def read_word(path: Path) -> list[Block]:
         _number_notes(part, notes)
         _mark_runs(part, word.styles.element)
     document = backend.convert()
-    return list(Structure(document, knows_headers=False).blocks(document.body))
+    return list(Structure(document, knows_headers=False).blocks(document.body)), pictures
 
 
 def _check_size(path: Path) -> None:

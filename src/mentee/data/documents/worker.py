@@ -5,6 +5,7 @@ child process can be ended at a limit, and its crash fails one document.
 """
 
 import atexit
+import math
 import os
 import pickle
 import subprocess
@@ -14,11 +15,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from mentee.data.documents.limits import MAX_CHARACTERS, MAX_CPU_SECONDS, MAX_MEMORY_BYTES, check_limit
-from mentee.data.documents.outline import Document, title_of, under_headings
+from mentee.data.documents.limits import (
+    MAX_CHARACTERS,
+    MAX_CPU_SECONDS,
+    MAX_MEMORY_BYTES,
+    STAMP_CHARACTERS,
+    check_limit,
+)
+from mentee.data.documents.outline import Block, Document, title_of, under_headings
 from mentee.errors import InputError
 from mentee.util.decoding import read_text
-from mentee.util.text import excerpt
+from mentee.util.text import counted, excerpt
 
 _OUT_OF_MEMORY, _OUT_OF_TIME = 3, 4
 _ENDINGS = {
@@ -61,7 +68,7 @@ class _Client:
             )
         assert self._child.stdin
         assert self._child.stdout
-        pickle.dump(path.absolute(), self._child.stdin)
+        pickle.dump((path.absolute(), MAX_CPU_SECONDS), self._child.stdin)
         self._child.stdin.flush()
         result: Document | InputError = pickle.load(self._child.stdout)
         return result
@@ -88,13 +95,23 @@ def _read(path: Path) -> Document:
     if suffix == ".docx":
         from mentee.data.documents.word import read_word
 
-        return Document(list(under_headings(read_word(path), title_of(path))))
+        return _document(title_of(path), *read_word(path))
     from mentee.data.documents.html import read_html
     from mentee.data.documents.markup import html_of_mdx, html_of_restructured
 
     as_html = {".mdx": html_of_mdx, ".rst": html_of_restructured}.get(suffix)
-    title, blocks = read_html(as_html(read_text(path)) if as_html else path.read_bytes())
-    return Document(list(under_headings(blocks, title or title_of(path))))
+    title, blocks, pictures = read_html(as_html(read_text(path)) if as_html else path.read_bytes())
+    return _document(title or title_of(path), blocks, pictures)
+
+
+def _document(title: str, blocks: list[Block], pictures: int) -> Document:
+    passages = list(under_headings(blocks, title))
+    if sum(len(passage.text) for passage in passages) < pictures * STAMP_CHARACTERS:
+        raise InputError(
+            f"is mostly unreadable: it has {counted(pictures, 'picture')} and little text.",
+            "Run it through OCR.",
+        )
+    return Document(passages, counted(pictures, "picture") if pictures else "")
 
 
 def _outcome(path: Path) -> Document | InputError:
@@ -116,21 +133,21 @@ def _serve() -> None:
 
     def watch() -> None:
         while process.memory_info().rss < MAX_MEMORY_BYTES:
-            if time.process_time() - started > MAX_CPU_SECONDS:
+            if time.process_time() > deadline:
                 os._exit(_OUT_OF_TIME)
             reading.wait()
             time.sleep(0.02)
         os._exit(_OUT_OF_MEMORY)
 
-    process, started, reading = psutil.Process(), 0.0, threading.Event()
+    process, deadline, reading = psutil.Process(), math.inf, threading.Event()
     threading.Thread(target=watch, daemon=True).start()
     sys.setrecursionlimit(20_000)  # Docling takes several frames for each level of a page.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not get among the replies.
     with suppress(EOFError):
         while True:
-            path = pickle.load(sys.stdin.buffer)
-            started = time.process_time()
+            path, seconds = pickle.load(sys.stdin.buffer)
+            deadline = time.process_time() + seconds
             reading.set()
             outcome = _outcome(path)
             reading.clear()
