@@ -9,6 +9,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -156,6 +157,31 @@ FILES = {
         }
         for text, label in zip(TEXTS, LABELS, strict=True)
     ),
+    "argilla-2.json": json.dumps(
+        [
+            {
+                "fields": {"body": text},
+                "responses": {"team": [{"value": one} for one in (label, label, "outvoted")]}
+                if label
+                else {},
+                "suggestions": {"team": {"value": "guessed"}},
+                "status": "completed",
+            }
+            for text, label in zip(TEXTS, LABELS, strict=True)
+        ]
+    ),
+    "argilla-1.jsonl": lines(
+        {
+            "fields": {"text": text},
+            "responses": [
+                {"values": {"team": {"value": label}}, "status": "submitted"},
+                {"values": {"team": {"value": "spam"}}, "status": "discarded"},
+            ],
+        }
+        for text, label in PAIRS
+    ),
+    "spacy-pairs.jsonl": lines([text, {"cats": {label: 1, "other": 0}}] for text, label in PAIRS),
+    "spacy-pairs.json": json.dumps([[text, {"cats": {label: True}}] for text, label in PAIRS]),
     "qualtrics.csv": 'StartDate,text,label\nStart Date,What happened?,Who?\n"{""ImportId"":""startDate""}",'
     + '"{""ImportId"":""QID1""}","{""ImportId"":""QID2""}"\n'
     + "".join(f"2026-01-05,{text},{label}\n" for text, label in PAIRS),
@@ -194,10 +220,10 @@ def test_prodigys_decisions_on_several_labels_are_pooled_for_each_input():
     assert labels(*outvoted, "b Y accept", "c X reject") == {"a": ("Y",), "b": ("X", "Y"), "c": ()}
 
 
-def doccano(form, labels):
+def doccano(form, labels, has_comments=True):
     """An annotator's file."""
     rows = [
-        {"id": i, "text": f'{text},\n"now"', "label": tags, "Comments": []}
+        {"id": i, "text": f'{text},\n"now"', "label": tags} | ({"Comments": []} if has_comments else {})
         for i, text, tags in listed(labels)
     ]
     if form == "jsonl":
@@ -205,19 +231,18 @@ def doccano(form, labels):
     if form == "json":
         return json.dumps(rows)
     if form == "csv":
-        return as_csv(
-            [list(rows[0]), *([row["id"], row["text"], "#".join(row["label"]), ""] for row in rows)]
-        )
+        return as_csv([rows[0], *((row | {"label": "#".join(row["label"])}).values() for row in rows)])
     marks = [" ".join(f"__label__{tag}" for tag in row["label"]) for row in rows]
     return as_csv([f"{mark} {row['text']} __comment__odd"] for mark, row in zip(marks, rows, strict=True))
 
 
 @pytest.mark.parametrize("form", ["jsonl", "json", "csv", "txt"])
-def test_doccanos_zip_gives_the_majority_of_its_annotators(learner, form):
+@pytest.mark.parametrize("has_comments", [True, False])
+def test_doccanos_zip_gives_the_majority_of_its_annotators(learner, form, has_comments):
     annotators = {"admin": [None] * 4, "ann": LABELS, "bob": LABELS, "cy": ["other", None, "other", None]}
     with zipfile.ZipFile("export.zip", "w") as archive:
         for name, labels in annotators.items():
-            archive.writestr(f"{name}.{form}", doccano(form, labels))
+            archive.writestr(f"{name}.{form}", doccano(form, labels, has_comments))
         archive.writestr(f"idle.{form}", "")
         archive.extractall("unpacked")
     assert taught(learner, read_examples("export.zip")) == {f'{a},\n"now"': b for a, b in PAIRS}
@@ -233,15 +258,22 @@ def test_doccanos_lists_are_tags_only_if_some_row_has_several():
 
 
 def test_a_zip_of_one_table_is_read_and_any_other_is_refused():
-    def zipped(*names):
+    def zipped(*names, header="text,label"):
         with zipfile.ZipFile("a.zip", "w") as archive:
             for name in names:
-                archive.writestr(name, "text,label\nLate,post\n")
+                archive.writestr(name, f"{header}\nLate,post\n")
         return read_examples("a.zip")
 
     assert zipped("data/a.csv", "__MACOSX/._a.csv") == [Example("Late", "post")]
     with pytest.raises(InputError, match=r"2 files \(test.csv, train.csv\)"):
         zipped("train.csv", "test.csv")
+    with pytest.raises(InputError, match="2 files"):
+        zipped("may.csv", "june.csv", header="text,Comments")
+
+
+def test_a_list_of_cells_on_each_line_is_not_taken_for_texts():
+    with pytest.raises(InputError, match="a row must be an object"):
+        read("a.jsonl", lines(PAIRS))
 
 
 def test_a_folder_is_learned_without_its_test_split_and_by_its_annotators_majority(mentee):
@@ -281,6 +313,17 @@ def test_minus_one_is_no_label_among_classes_that_are_numbered_from_zero():
     with pytest.raises(InputError, match="may mean that there is no label"):
         numbered([-1, 0, 1], "train.jsonl")
     assert numbered([-1, 0, 1], "train.jsonl", kind="labels") == [-1, 0, 1]
+
+
+def test_a_minus_one_that_a_person_may_have_chosen_is_never_dropped():
+    scores = ["-1", "0", "1", "2"]
+    assert numbered(scores) == scores
+    for write in (label_studio, fasttext):
+        assert [row.label for row in read("export", write(scores))] == scores
+    with pytest.raises(InputError, match="may mean that there is no label"):
+        read_examples(pd.DataFrame({"text": TEXTS, "label": [-1, 0, 1, 2]}))
+    with pytest.raises(InputError, match="may mean that there is no label"):
+        read("a.jsonl", lines({"idx": i, "text": TEXTS[i], "label": i - 1} for i in range(3)))
 
 
 def flat_label_studio(imported, *tasks):
@@ -346,6 +389,10 @@ ENTITIES = {
         [{"tokenized_text": WORDS, "ner": [[0, 1, "PER"], [3, 3, "PER"], [5, 5, "LOC"]]}]
     ),
     "doccano.jsonl": lines([{"id": 1, "text": SENTENCE, "label": SPANS, "Comments": []}]),
+    "spacy.jsonl": lines([[SENTENCE, {"entities": SPANS}]]),
+    "annotator.json": json.dumps(
+        {"classes": ["PER", "LOC"], "annotations": [[SENTENCE, {"entities": SPANS}], None]}
+    ),
     "prodigy.jsonl": lines([{"text": SENTENCE, "spans": OBJECTS, "answer": "accept", "_input_hash": 1}]),
     "studio.json": json.dumps(
         [{"data": {"text": SENTENCE}, "annotations": [{"result": [{"value": one} for one in REGIONS]}]}]
@@ -423,8 +470,8 @@ def test_an_export_with_any_value_replaced_gives_examples_or_a_message():
     files = [write(TAGS) for write in (label_studio, label_studio_min, prodigy, spacy)]
     files += [
         doccano("json", TAGS),
-        FILES["argilla.jsonl"],
-        *(ENTITIES[name] for name in ENTITIES if "json" in name),
+        *(FILES[name] for name in FILES if "argilla" in name),
+        *(ENTITIES[name] for name in ENTITIES if "json" in name and "spacy" not in name),
     ]
     files.append(lines({"text": "a", "label": label, "answer": "accept"} for label in "xy"))
     for content in files:
@@ -591,6 +638,18 @@ def test_a_label_column_outranks_what_only_resembles_an_export():
     assert read("a.jsonl", lines([row | {"prompt": "Hello"}]))[0].input == "Hello"
     assert read("a.jsonl", lines([row])) == [Example("user: Hello\nassistant: Hi", "greeting")]
     assert read("a.csv", "text,answer,label\nHello,reject,greeting")[0].label == "greeting"
+
+
+def test_a_chat_that_another_column_judges_is_read_whole_whoever_speaks():
+    row = chat("Hello", "Hi") | {"verdict": "curt"}
+    row["messages"].insert(2, {"role": "tool", "content": "42"})
+    (example,) = read("a.jsonl", lines([row]), label="verdict")
+    assert (example.input, example.label) == ("user: Hello\ntool: 42\nassistant: Hi", "curt")
+
+
+@pytest.mark.parametrize("rest", ["1,Late,b,\n2,Lost,c,", "1,Late,b,odd\n2,Lost,a,"])
+def test_a_first_row_with_a_note_and_no_id_is_no_second_header(rest):
+    assert read("a.csv", f"id,text,label,\n,Broken,a,check this\n{rest}")[0].input == "Broken"
 
 
 def test_choices_are_found_without_label_studios_other_columns():

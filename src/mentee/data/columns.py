@@ -152,6 +152,8 @@ def choose_columns(table: Table, asked: Columns, remembered: Columns, needs_labe
     if options and not chosen.options and (needs_label or remembered.takes_options):
         chosen = replace(chosen, options=[options])
     text = _by_name(table, chosen, _INPUT_NAMES)
+    if isinstance(table, ConvertedTable) and chosen.label not in (None, "label"):
+        text = table.conversion.whole_input or text
     if text and not chosen.inputs:
         chosen = replace(chosen, inputs=[text])
     if chosen.label and needs_label:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mentee.data.tables.archives import is_held_out_split, is_training_split
+from mentee.data.tables.frames import FrameTable
 from mentee.data.tables.table import Table, value_at
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
@@ -86,15 +87,18 @@ def minus_one_reader(
         counts[int(key)] += 1
     if -1 not in counts or not (0 in counts or len(counts) == 1 or is_label is False):
         return None
-    is_typed, name = not table.has_header, Path(table.name).name
-    if is_label is False or len(counts) == 1 or (is_typed and (max(counts) > 1 or "idx" in table.columns)):
+    # A -1 that is text was typed or chosen by a person. A DataFrame may have come from either.
+    is_typed = not any(isinstance(filled(row.cells.get(column)), str) for row in table.rows())
+    is_numbered = is_typed and max(counts) > 1
+    if is_label is False or len(counts) == 1 or (is_numbered and not isinstance(table, FrameTable)):
         return LabelReader(
             lambda cells: None if _key_of(cells.get(column)) == "-1" else filled(cells.get(column)),
             "-1 means no label.",
             fix=Fix("{} takes it for one.", Term("plain=True", "--plain"), client=""),
         )
-    is_split = is_typed and (is_training_split(name) or is_held_out_split(name))
-    if not is_kind_known and (is_split or counts[-1] < _RARE * counts.total()):
+    name = Path(table.name).name
+    is_split = is_typed and (is_training_split(name) or is_held_out_split(name) or "idx" in table.columns)
+    if not is_kind_known and (is_numbered or is_split or counts[-1] < _RARE * counts.total()):
         raise InputError(
             f"{table.name} has -1 in {counted(counts[-1], 'row')}, which may mean that there is no label.",
             Fix("If so, remove those rows. If -1 is a label, give {}.", option("kind", "labels")),

@@ -23,6 +23,8 @@ class Conversion:
     """The columns that the annotators may have filled. If there are any, no other is guessed as the label."""
     readers: Mapping[str, Callable[[Mapping[str, Any]], Any]] = field(default_factory=dict)
     """How a row's label is read, if one of these columns is chosen for it."""
+    whole_input: str | None = None
+    """The input to take unless the label is `label`, which was cut out of it."""
 
 
 class ConvertedTable:

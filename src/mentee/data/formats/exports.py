@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
 from typing import Any
@@ -20,6 +20,7 @@ from mentee.data.formats.conversion import (
     objects_in,
 )
 from mentee.data.formats.entities import entities
+from mentee.data.tables.json_table import JsonTable
 from mentee.data.tables.table import Table, parsed_json, value_at
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
@@ -28,6 +29,7 @@ from mentee.util.text import excerpt, name_key
 _SAMPLE_ROWS = 200
 _USERS, _ASSISTANTS = ("user", "human"), ("assistant", "gpt", "model")
 _QUALTRICS_WORDINGS = (("ResponseId", "responseid"), ("V1", "responseid"), ("StartDate", "startdate"))
+_ARGILLA_REMARK = "The commonest of the submitted responses stands."
 _UNNAMED = re.compile(r"(column|Unnamed:) \d+")
 _ESCAPE = re.compile(r'\\(u[0-9a-fA-F]{4}|[n"])')
 
@@ -36,8 +38,8 @@ def conversion_of(table: Table) -> Conversion | None:
     """Recognise the tool that wrote a table, and any entities in what that gives."""
     sample = _sample(table)
     recognisers = (
-        *(label_studio.tasks, label_studio.annotations, _prodigy, _doccano, _argilla, _mechanical_turk),
-        *(_spacy, _chat, _qualtrics, _second_header, _json_texts),
+        *(label_studio.tasks, label_studio.annotations, _prodigy, _doccano, _argilla, _nested_argilla),
+        *(_mechanical_turk, _spacy, _chat, _qualtrics, _second_header, _json_texts),
     )
     tool = next(filter(None, (recognise(table, sample) for recognise in recognisers if sample)), None)
     if tool is None:
@@ -125,7 +127,9 @@ def _accepted_labels(table: Table) -> Callable[[Cells], Any]:
 def _doccano(table: Table, sample: list[Cells]) -> Conversion | None:
     columns = set(table.columns)
     name = next((name for name in ("label", "cats", "entities") if name in columns), "")
-    is_like = columns >= {"id", "Comments"} or columns == {"id", "data", "label"}
+    # Some versions write only id, text and label, like any file of tags. There an empty list is an answer.
+    is_joined = isinstance(table, JsonTable) and table.source.has_annotators
+    is_like = is_joined or columns >= {"id", "Comments"} or columns == {"id", "data", "label"}
     if not (is_like and all(isinstance(row.get(name), list) for row in sample)):
         return None
     are_tags = has_several(row.cells.get(name) for row in table.rows())
@@ -158,9 +162,38 @@ def _argilla(table: Table, sample: list[Cells]) -> Conversion | None:
     return Conversion(
         "an Argilla export",
         lambda cells: {question: submitted(cells, question) for question in questions},
-        remark="The commonest of the submitted responses stands.",
+        remark=_ARGILLA_REMARK,
         answers=questions,
     )
+
+
+def _nested_argilla(table: Table, sample: list[Cells]) -> Conversion | None:
+    """Recognise Argilla's records, whose responses are listed by question or, in version 1, by user."""
+    if "responses" not in table.columns or not all(isinstance(row.get("fields"), dict) for row in sample):
+        return None
+
+    def responses(cells: Cells) -> Iterator[tuple[str, Cells]]:
+        given = cells.get("responses")
+        if isinstance(given, dict):
+            yield from ((question, one) for question in given for one in objects_in(given[question]))
+        for user in objects_in(given):
+            values = user["values"] if isinstance(user.get("values"), dict) else {}
+            yield from (
+                (question, user | one) for question in values for one in objects_in([values[question]])
+            )
+
+    questions = list({question: None for row in table.rows() for question, _ in responses(row.cells)})
+
+    def convert(cells: Cells) -> Cells:
+        submitted: dict[str, list[Any]] = {question: [] for question in questions}
+        for question, one in responses(cells):
+            if one.get("status") in (None, "submitted") and one.get("value") is not None:
+                submitted[question].append(one["value"])
+        fields = cells["fields"] if isinstance(cells.get("fields"), dict) else {}
+        return fields | {question: commonest(values) for question, values in submitted.items()}
+
+    hidden = [name for name in table.columns if name not in ("id", *questions, *sample[0]["fields"])]
+    return Conversion("an Argilla export", convert, hidden, _ARGILLA_REMARK, questions)
 
 
 def _mechanical_turk(table: Table, sample: list[Cells]) -> Conversion | None:
@@ -213,7 +246,8 @@ def _chat(table: Table, sample: list[Cells]) -> Conversion | None:
         return whole | {"text": _transcript(turns), "label": stated}
 
     remark = "System messages are left out, so give the task an instruction."
-    return Conversion("chats", convert, [key] if has_labels else [key, "conversation"], remark)
+    hidden = [key] if has_labels else [key, "conversation"]
+    return Conversion("chats", convert, hidden, remark, whole_input="conversation")
 
 
 def _qualtrics(table: Table, sample: list[Cells]) -> Conversion | None:
@@ -243,7 +277,12 @@ def _second_header(table: Table, sample: list[Cells]) -> Conversion | None:
     unnamed = {name for name in table.columns[1:] if _UNNAMED.fullmatch(name)}
     is_survey = name_key(edge) in ("respondent_id", "respondentid") or "Open-Ended Response" in first.values()
     spanning = [name for name, after in pairwise(table.columns) if after in unnamed and name != edge]
-    if not (is_survey or (spanning and all(first[name] for name in (*spanning, *unnamed)))):
+    # A first row that lacks its id and has a note at its side is no header: its other cells recur below it.
+    are_parts = all(first[name] for name in spanning) and all(
+        first[name] and any(row[name] for row in rest) for name in unnamed
+    )
+    recurs = any(cell and cell == row[name] for row in rest for name, cell in first.items())
+    if not (is_survey or (spanning and are_parts and not recurs)):
         return None
     remark = "The second is left out."
     return Conversion(
@@ -310,6 +349,6 @@ def _turns(messages: Any) -> list[tuple[str, str]]:
         said = message.get("content", message.get("value", message.get("parts")))
         if isinstance(said, list):
             said = "\n".join(map(field_text, value_at({"parts": said}, "parts.text") or ()))
-        if role in (*_USERS, *_ASSISTANTS) and said:
+        if isinstance(role, str) and role not in ("system", "developer") and said:
             turns.append((role, field_text(said)))
-    return turns
+    return turns if any(role in (*_USERS, *_ASSISTANTS) for role, _ in turns) else []

@@ -1,8 +1,10 @@
 """Zip archives, and folders that hold a file for each annotator. Either stands for one table."""
 
+import io
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -21,8 +23,11 @@ Files = Mapping[str, Callable[[], IO[bytes]]]
 _SMALL_BYTES = 1_000_000
 _BLANK_BYTES = 4  # An annotator who did nothing has a file of "[]", or of a line break.
 _FROM_DOCCANO = re.compile(
-    rb'"Comments": ?\[|\A[^\n]*,Comments\b|(?m:^"?__label__)|\A\[?\{"id": ?\d+, ?"data": ?"[^\n]*"label": ?\['
+    rb'"Comments": ?\[|\Aid,[^\n]*,Comments\b|(?m:^"?__label__)'
+    rb'|\A\[?\{"id": ?\d+, ?"data": ?"[^\n]*"label": ?\['
 )
+# A row's id, and the start of its text.
+_NUMBERED_TEXT = re.compile(rb'(?:^|"id": ?)(\d+),\s*(?:"(?:text|data)": ?)?"?([^",\n]+)', re.M)
 _SPLIT = re.compile(
     r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|dev|eval(?:uation)?)(?![a-z])"
 )
@@ -99,24 +104,23 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__")))
 
 
-def _opened(path: Path) -> IO[bytes]:
-    return path.open("rb")
-
-
 def _in_folder(folder: Path) -> Files:
     files = (path for path in _visible(folder) if path.is_file() and path.stat().st_size > _BLANK_BYTES)
-    return {path.name: partial(_opened, path) for path in files}
+    return {path.name: partial(io.FileIO, path) for path in files}
 
 
 def _are_annotators(files: Files) -> bool:
-    """Whether they are doccano's files of one project, which can be read one after the other."""
+    """Whether they are the files of one project: they are doccano's, or they mostly hold the same rows."""
     paths = list(map(PurePosixPath, files))
     if len({(path.parent, path.suffix) for path in paths}) > 1 or any(map(is_training_split, files)):
         return False
     headers, is_from_doccano = set(), False
+    rows: Counter[tuple[bytes, bytes]] = Counter()
     for opened in files.values():
         with opened() as stream:
             start = stream.read(65_536)
         headers.add(start.partition(b"\n")[0] if paths[0].suffix == ".csv" else b"")
         is_from_doccano |= bool(_FROM_DOCCANO.search(start))
-    return is_from_doccano and len(headers) == 1
+        rows.update(set(_NUMBERED_TEXT.findall(start)))
+    are_shared = 2 * sum(times > 1 for times in rows.values()) > len(rows)
+    return (is_from_doccano or are_shared) and len(headers) == 1

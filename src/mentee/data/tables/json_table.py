@@ -51,6 +51,8 @@ class JsonTable:
         for place, value in self._read_lines() if self._document is None else self._document:
             if isinstance(value, str):
                 value = {"text": value}
+            elif _is_pair(value):
+                value = {"text": value[0], **value[1]}
             if not isinstance(value, dict):
                 raise InputError(
                     f"{self.source.name}, {place}: a row must be an object.", 'Write it like {"text": ...}.'
@@ -85,8 +87,11 @@ class JsonTable:
         values, position = [], _skip(text, 0)
         while position < len(text):
             value, position = self._decode(text, position, 1)
-            values += value if isinstance(value, list) else [value]
+            values.append(value)
             position = _skip(text, position)
+        # Lists of rows may follow one another, but a list of cells on each line is a row.
+        if not any(map(_is_pair, values)) and (len(values) == 1 or not any(map(_is_list_of_cells, values))):
+            values = [row for value in values for row in (value if isinstance(value, list) else [value])]
         if self._unwraps and len(values) == 1 and isinstance(values[0], dict):
             values = (
                 _rasa_examples(values[0]) or _rows_of_columns(values[0]) or _wrapped_rows(values[0]) or values
@@ -110,6 +115,15 @@ def _skip(text: str, position: int) -> int:
     return between.end() if between else position
 
 
+def _is_pair(value: Any) -> bool:
+    """Whether it is a text and its annotations, as spaCy's training data has them."""
+    return isinstance(value, list) and list(map(type, value)) == [str, dict]
+
+
+def _is_list_of_cells(value: Any) -> bool:
+    return isinstance(value, list) and not all(isinstance(item, dict) for item in value)
+
+
 def _rows_of_columns(document: dict[str, Any]) -> list[Any] | None:
     """Find the rows of {"text": ["a", "b"]} or {"text": {"0": "a", "1": "b"}}, as pandas writes them."""
     columns = [
@@ -119,7 +133,9 @@ def _rows_of_columns(document: dict[str, Any]) -> list[Any] | None:
         isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns
     ):
         return None
-    if any(isinstance(cell, dict) for cell in columns[0].values()):
+    if any(isinstance(cell, dict) for cell in columns[0].values()) or any(
+        map(_is_pair, columns[-1].values())
+    ):
         return None
     return [dict(zip(document, (column[row] for column in columns), strict=True)) for row in columns[0]]
 
@@ -137,8 +153,8 @@ def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
     if isinstance(document.get("data"), dict) and "annotations" in document:
         return None  # It is one task of Label Studio's.
     lists = [
-        value
+        [row for row in value if row is not None]
         for value in document.values()
-        if isinstance(value, list) and value and isinstance(value[0], dict)
+        if isinstance(value, list) and any(isinstance(row, dict) or _is_pair(row) for row in value)
     ]
     return lists[0] if len(lists) == 1 else None

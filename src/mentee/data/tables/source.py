@@ -48,6 +48,8 @@ class Source:
         """Open a file. Unless it is to be `text_only`, a zip archive stands for the files inside it."""
         self.name = name or os.fspath(path)
         self.path = Path(path).expanduser()
+        self.has_annotators = False
+        """Whether it joins a file for each annotator."""
         inner_name = self.name
         with self._explained():
             if os.fspath(path) == "-":
@@ -57,7 +59,7 @@ class Source:
                 self._spool([lambda: Path(path).expanduser().open("rb")])
             if joins_folder or (not text_only and is_archive(self.path)):
                 with files_of_table(self.path, self.name) as files:
-                    inner_name = next(iter(files))
+                    inner_name, self.has_annotators = next(iter(files)), len(files) > 1
                     self._spool(files.values())
             with self.path.open("rb") as stream:
                 self._is_gzip = stream.read(2) == b"\x1f\x8b"
