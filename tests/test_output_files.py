@@ -18,7 +18,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from openpyxl.worksheet.table import Table
 from workbooks import SHOWN, as_shown, libreoffice, write_office_workbook
 
-from mentee import read_examples
+from mentee import InputError, read_examples
 from mentee.data.columns import Columns
 from mentee.data.examples import ExampleFile
 from mentee.data.output import giving_back, replacing, writing_rows
@@ -104,10 +104,14 @@ def test_a_workbook_comes_back_as_it_was_with_our_columns(label):
     assert [row[5] for row in shown["March"][4:]] == ["shipping", "billing"]
     before, after = parts_of("in.xlsx"), parts_of("out.xlsx")
     assert "xl/charts/chart1.xml" in before
-    assert [name for name in before if before[name] != after[name]] == ["xl/worksheets/sheet1.xml"]
+    assert sorted(name for name in before if before[name] != after[name]) == [
+        "xl/workbook.xml",
+        "xl/worksheets/sheet1.xml",
+    ]
+    assert b"!$A$4:$L$6<" in after["xl/workbook.xml"]
     sheet = openpyxl.load_workbook("out.xlsx")["March"]
     assert (sheet["E5"].value, sheet["G5"].data_type) == ("=B5*2", "n")
-    assert (sheet["F4"].font.b, sheet.auto_filter.ref) == (True, "A4:J6")
+    assert (sheet["F4"].font.b, sheet.auto_filter.ref) == (True, "A4:L6")
     assert read_examples("out.xlsx", input="Doubled", label="prediction")[0].input == "2469"
 
     label("in.xlsx", "first.xlsx", "--limit", 1)
@@ -126,9 +130,9 @@ def test_our_columns_join_an_excel_table_and_replace_cells_that_are_empty_or_hid
     label("in.xlsx", "out.xlsx")
     sheet = openpyxl.load_workbook("out.xlsx").active
     table = sheet.tables["Tickets"]
-    assert (table.ref, table.column_names) == ("A1:G3", [cell.value for cell in sheet[1][:7]])
+    assert (table.ref, table.column_names) == ("A1:I3", [cell.value for cell in sheet[1][:9]])
     assert [cell.value for cell in sheet["C"]] == ["prediction", "shipping", "billing"]
-    assert [(span.min, span.max) for span in sheet.column_dimensions.values() if span.hidden] == [(8, 26)]
+    assert [(span.min, span.max) for span in sheet.column_dimensions.values() if span.hidden] == [(10, 26)]
     assert sheet["K2"].fill.fgColor.rgb == "00FFFF00"
 
 
@@ -160,6 +164,10 @@ def test_macros_stay_only_under_a_name_that_excel_opens_them_by(label):
         assert ("xl/vbaProject.bin" in parts_of(name)) == has_macros
         assert (b"vbaProject" in parts_of(name)["xl/_rels/workbook.xml.rels"]) == has_macros
         assert parts.keys() <= parts_of(name).keys()
+    parts = parts_of("in.xlsm")
+    sheet = parts["xl/worksheets/sheet1.xml"].replace(b"</row>", b'<c r="E1"><v>9</v></c></row>', 1)
+    write_parts("in.xlsm", parts | {"xl/worksheets/sheet1.xml": sheet})
+    assert "could break its macros" in label("in.xlsm", "other.xlsm", code=2).err
     assert "End the name in .xlsx" in label("plain.xlsx", "other.xlsm", code=2).err
 
 
@@ -195,17 +203,98 @@ def test_our_columns_come_between_a_table_and_its_neighbour_and_totals_get_no_an
     book = openpyxl.load_workbook("out.xlsx")
     sheet = book.active
     assert [cell.value for cell in sheet["D"][:5]] == ["prediction", "shipping", "billing", None, None]
-    assert [cell.value for cell in sheet[1][7:]] == ["notice", None, "Rate", "Value"]
-    assert (sheet.auto_filter.ref, sheet.tables["Rates"].ref) == ("A1:H3", "J1:K4")
-    formulas = [sheet[cell].value for cell in ("C2", "C3", "B4", "K5")]
-    assert formulas == ["=B2*$K$2", '=B3*Vat&" F2"', "=SUBTOTAL(109,B2:B3)", "=SUM(K2:K4)"]
-    assert book["Notes"]["A1"].value == "=SUM('Ann''s list'!K:K)+F1"
-    assert book.defined_names["Vat"].value == "'Ann''s list'!$K$2"
+    assert [cell.value for cell in sheet[1][9:]] == ["revision", None, "Rate", "Value"]
+    assert (sheet.auto_filter.ref, sheet.tables["Rates"].ref) == ("A1:J3", "L1:M4")
+    formulas = [sheet[cell].value for cell in ("C2", "C3", "B4", "M5")]
+    assert formulas == ["=B2*$M$2", '=B3*Vat&" F2"', "=SUBTOTAL(109,B2:B3)", "=SUM(M2:M4)"]
+    assert book["Notes"]["A1"].value == "=SUM('Ann''s list'!M:M)+F1"
+    assert book.defined_names["Vat"].value == "'Ann''s list'!$M$2"
     (choice,) = sheet.data_validations.dataValidation
-    assert (choice.sqref, choice.formula1, sheet["K2"].comment.text) == ("J5", "$J$2:$J$4", "Ask finance")
+    assert (choice.sqref, choice.formula1, sheet["M2"].comment.text) == ("L5", "$L$2:$L$4", "Ask finance")
     parts = parts_of("out.xlsx")
-    assert b"!$K$2:$K$4" in parts["xl/charts/chart1.xml"]
-    assert b"<xdr:from><xdr:col>9<" in parts["xl/drawings/drawing1.xml"]
+    assert b"!$M$2:$M$4" in parts["xl/charts/chart1.xml"]
+    assert b"<xdr:from><xdr:col>11<" in parts["xl/drawings/drawing1.xml"]
+
+
+def crowded(changes=None, **parts):
+    """Write a table with another in the columns D and E, and change its XML."""
+    book = small_workbook()
+    book.active["D1"], book.active["E1"], book.active["E2"] = "Rate", "Value", 2
+    book.active.title = "List"
+    book.create_sheet("Notes").append([100])
+    book.save("in.xlsx")
+    parts |= parts_of("in.xlsx")
+    for old, new in (changes or {}).items():
+        parts = {name: xml.replace(old.encode(), new.encode()) for name, xml in parts.items()}
+    write_parts("in.xlsx", parts)
+
+
+def with_a_column():
+    file = ExampleFile("in.xlsx", Columns(["text"]), needs_label=False)
+    with giving_back(Path("out.xlsx"), file, ["prediction", "confidence"], is_whole=True):
+        pass
+    return parts_of("out.xlsx")
+
+
+def in_e2(formula):
+    return {"<v>2</v>": f"{formula}<v>2</v>"}
+
+
+def highlighted(area, formula):
+    rule = f'<cfRule type="expression" priority="1"><formula>{formula}</formula></cfRule>'
+    return {
+        "</sheetData>": f'</sheetData><conditionalFormatting sqref="{area}">{rule}</conditionalFormatting>'
+    }
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        in_e2('<f t="shared" si="0" ref="E2:G2">B3*2</f>'),
+        {"<v>100": '<f t="shared" si="0" ref="A1:E1">List!A2</f><v>100'},
+        in_e2('<f>INDIRECT("E"&amp;3)</f>'),
+        in_e2("<f>OFFSET(B3,0,3)</f>"),
+        in_e2('<f>VLOOKUP("x",A3:E9,5)</f>'),
+        in_e2("<f>INDEX(3:3,5)</f>"),
+        {"<v>100": "<f>SUM(List!B:E)</f><v>100"},
+        {"<v>100": "<f>SUM(List:Notes!E2)</f><v>100"},
+        highlighted("A2:E9", "B2&gt;1"),
+    ],
+)
+def test_columns_are_not_inserted_where_a_formula_could_change(changes):
+    crowded(changes)
+    with pytest.raises(
+        InputError, match=r"after column B, and to insert them could break the formula.*\.csv"
+    ):
+        with_a_column()
+    assert not Path("out.xlsx").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "moved"),
+    [
+        (in_e2('<f t="shared" si="0" ref="E2:G2">D3*$B3</f>'), b'ref="G2:I2">F3*$B3<'),
+        (in_e2('<f t="shared" si="0" ref="E2:E9">B2+D2</f>'), b'ref="G2:G9">B2+F2<'),
+        (in_e2('<f>"OFFSET(1:2"&amp;D2</f>'), b'"OFFSET(1:2"&amp;F2<'),
+        (highlighted("A2:E9", "A2&gt;$E$2"), b"A2&gt;$G$2"),
+    ],
+)
+def test_a_formula_that_cells_share_moves_if_it_means_the_same_for_each(changes, moved):
+    crowded(changes)
+    assert moved in with_a_column()["xl/worksheets/sheet1.xml"]
+
+
+def test_a_pivot_table_follows_its_source_and_the_order_of_calculation_is_dropped():
+    pivot = b'<p><worksheetSource ref="D1:E2" sheet="List"/><worksheetSource ref="D1:E2" sheet="Notes"/></p>'
+    link = '<Relationship Id="c" Type="http://x/calcChain" Target="calcChain.xml"/></Relationships>'
+    declared = '<Override PartName="/xl/calcChain.xml" ContentType="x"/></Types>'
+    crowded(
+        {"</Relationships>": link, "</Types>": declared},
+        **{"xl/pivot.xml": pivot, "xl/calcChain.xml": b"<c/>"},
+    )
+    parts = with_a_column()
+    assert parts["xl/pivot.xml"] == pivot.replace(b"D1:E2", b"F1:G2", 1)
+    assert not any(b"calcChain" in name.encode() + xml for name, xml in parts.items())
 
 
 def test_the_totals_of_an_excel_table_are_no_lesson_but_a_running_total_is():
@@ -253,7 +342,7 @@ def test_a_labelling_job_is_done_though_totals_have_no_answer_and_moves_a_chart_
     assert (job["state"], job["message"]) == ("done", "Labelled 2 rows.")
     Path("out.xlsx").write_bytes(api("GET", f"/v1/jobs/{job['id']}/file"))
     assert [cell.value for cell in openpyxl.load_workbook("out.xlsx").active["E"]][2:] == ["answered", None]
-    assert b"<from><col>8<" in parts_of("out.xlsx")["xl/drawings/drawing1.xml"]
+    assert b"<from><col>10<" in parts_of("out.xlsx")["xl/drawings/drawing1.xml"]
 
 
 def given_back(content, *answer):
@@ -338,6 +427,15 @@ def test_a_footer_is_given_back_without_an_answer_unless_a_limit_ends_the_file(l
     assert lines[3:] == ["", "Total;3,5"]
     label("in.csv", "first.csv", "--limit", 1)
     assert Path("first.csv").read_text().splitlines() == lines[:2]
+
+
+def test_a_csv_without_a_header_gains_none(label):
+    Path("in.csv").write_text("My parcel is late,1\nCharged twice,2\n")
+    label("in.csv", "out.csv", "--no-header")
+    assert [row[:3] for row in csv.reader(Path("out.csv").read_text().splitlines())] == [
+        ["My parcel is late", "1", "shipping"],
+        ["Charged twice", "2", "billing"],
+    ]
 
 
 def test_a_link_is_followed():

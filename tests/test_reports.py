@@ -43,30 +43,63 @@ def as_csv(rows):
     "footer",
     [
         [[], [], ["Open cases"], ["Copyright (c) 2031 Example"], ["Confidential"], ["Example Ltd"]],
-        [[], ["Offene Fälle"], [], ["Vertraulich"]],
         [["Total", "37.50"]],
-        [[], ["Grand total:", "£37.50"], [], ["Exported on", "2031-02-03"]],
+        [["Summe", "37.50 €"], ["Average", "12.5"], ["Count", "3"]],
+        [["", "37.5"]],
+        [[], ["Grand total:", "£40"], [], ["Exported on", "2031-02-03"]],
         [["(3 rows)"]],
     ],
 )
 def test_a_footer_is_left_out_with_a_notice(saved, caplog, footer):
     path = saved([HEADER, *ROWS, *footer])
     assert pairs(path) == PAIRS
-    assert "as its footer" in caplog.text
+    assert "of totals or notes" in caplog.text
     assert len(pairs(path, plain=True)) == len(ROWS) + sum(map(bool, footer))
+
+
+def test_subtotals_are_left_out_wherever_they_stand(saved):
+    rows = [*ROWS, ["Subtotal", "37.5"], *ROWS[:2], ["Subtotal", "30.5"], ["Total", "68"]]
+    assert pairs(saved([HEADER, *rows])) == PAIRS + PAIRS[:2]
+
+
+@pytest.mark.parametrize("gap", [[], [[]]])
+@pytest.mark.parametrize(
+    "row",
+    [
+        ["Total refund please", "37.50"],
+        ["Total", "37.50", "fuel"],
+        ["Hi"],
+        ["Source: my invoice is wrong"],
+        ["Copyright 2031 claim on my video"],
+        ["Confidential information was leaked"],
+        ["Downloaded the app 3 times"],
+        ["Printed on 2/3/2031 and it came out blank"],
+        ["End of report is missing"],
+    ],
+    ids=lambda row: row[0],
+)
+def test_a_last_row_that_may_be_an_input_is_read(saved, gap, row):
+    assert pairs(saved([HEADER, *ROWS, *gap, row]))[-1][0] == row[0]
 
 
 @pytest.mark.parametrize(
     "rows",
     [
-        [["Late", "post"], ["Twice", "bills"], [], ["Not labelled yet"], ["Total waste of time"]],
-        [["Late", "post"], ["Twice", "bills"], ["Copyright question"]],
+        [["Baker", "4.20"], ["Shell", "50"], ["Total", "45.10"]],
         [["Milk", "1"], ["Thanks", "2"], ["Total", "2"]],
+        [["Late", "post"], ["Twice", "bills"], ["Confidential"]],
         [["Page 1"], ["Hello"], [], ["Page 2"]],
     ],
 )
 def test_rows_that_may_be_inputs_are_no_footer(saved, rows):
     assert [text for text, _ in pairs(saved([["Subject", "Type"], *rows]))] == [row[0] for row in rows if row]
+
+
+def test_a_footer_in_other_words_is_left_out_only_if_it_is_no_input(saved, caplog):
+    footer = [[], ["Offene Fälle"], [], ["Vertraulich"]]
+    assert pairs(saved([["Nr", *HEADER], *([n, *row] for n, row in enumerate(ROWS)), *footer])) == PAIRS
+    assert len(pairs(saved([HEADER, *ROWS, *footer]))) == 5
+    assert "may end in a footer" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["#", "# of ticket", "#id"])

@@ -29,7 +29,9 @@ from mentee.data.label_cells import (
     record_reader,
     tag_columns_reader,
 )
+from mentee.data.tables.footer import totals_and_footer
 from mentee.data.tables.frames import ParquetTable
+from mentee.data.tables.grid import Grid
 from mentee.data.tables.opening import Layout, is_sheet, open_table
 from mentee.data.tables.table import Row, Table, value_at
 from mentee.errors import InputError
@@ -116,7 +118,8 @@ class ExampleFile:
             from mentee.data.tables.sheet_area import area_of
 
             self.area = area_of(self.table, self.columns.inputs)
-        self._passed_over = self.area.others if self.area and not layout.is_plain else frozenset()
+        if isinstance(self.table, Grid) and not layout.is_plain:
+            self._leave_out_totals(self.table)
         self._others = [column for column in self._readable.columns if column not in self.columns.used]
         self._labels = self._label_reader()
         self.fields = _field_names(self.columns.inputs, remembered.inputs)
@@ -124,6 +127,17 @@ class ExampleFile:
     @property
     def _readable(self) -> Table:
         return self._converted or self.table
+
+    def _leave_out_totals(self, table: Grid) -> None:
+        own = slice(self.area.left - 1, self.area.right) if self.area else slice(None)
+        table.left_out = self.area.others if self.area else set()
+        table.left_out = {*table.left_out, *totals_and_footer(table, self.columns.inputs, own)}
+        if table.left_out:
+            notify(
+                f"Passing over {counted(len(table.left_out), 'row')} of totals or notes in {table.name}, "
+                f"from {table.place} {min(table.left_out)} on.",
+                Fix("{} reads every row.", Term("plain=True", "--plain"), client=""),
+            )
 
     def _label_reader(self) -> LabelReader:
         columns, table = self.columns, self._readable
@@ -162,13 +176,6 @@ class ExampleFile:
                 Fix("{} takes its rows as they are.", Term("plain=True", "--plain"), client=""),
                 level=logging.INFO,
             )
-        if self._passed_over:
-            notify(
-                f"Passing over {counted(len(self._passed_over), 'row')} of totals or notes in {name}, "
-                f"from row {min(self._passed_over)} on.",
-                Fix("{} reads every row.", Term("plain=True", "--plain"), client=""),
-                level=logging.INFO,
-            )
         entered = {path.partition(".")[0] for path in self.columns.used}
         others = [column for column in self._others if column not in entered]
         unseen = f" Not shown to the model: {excerpt(', '.join(others), 200)}." if others else ""
@@ -183,8 +190,6 @@ class ExampleFile:
         """Yield each example with its row as the file has it."""
         pairs = self._converted.pairs() if self._converted else ((row, row) for row in self.table.rows())
         for row, converted in pairs:
-            if row.number in self._passed_over:
-                continue
             try:
                 yield from ((row, example) for example in self._examples(converted.cells))
             except InputError as error:

@@ -24,15 +24,11 @@ class DelimitedCopy:
         self._needs_quotes = re.compile(f'[{re.escape(delimiter)}"\r\n]')
         self._decimal_mark = _decimal_mark(table)
         self._ending = "\r\n"
-        self._lacks_header = not table.has_header
 
     def write(self, line: int, values: Sequence[Any]) -> None:
         """Copy the file as far as the row that starts on this line, and add the values to that."""
         for record in self._records:
             if record.line == line:
-                if self._lacks_header:
-                    self._lacks_header = False
-                    self._put(Spelt(line, self._table.columns, record.ending), self._names)
                 self._put(record, values)
                 return
             self._pass(record)

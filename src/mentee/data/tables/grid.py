@@ -3,15 +3,14 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import dropwhile, islice
 
-from mentee.data.tables.footer import MAX_FOOTER_ROWS, footer_size
 from mentee.data.tables.table import Row, check_shape
 from mentee.errors import InputError
-from mentee.messages import Fix, Term, notify, option
-from mentee.util.text import counted, excerpt, name_key
+from mentee.messages import Fix, notify, option
+from mentee.util.text import counted, name_key
 
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
@@ -22,7 +21,8 @@ Record = tuple[int, list[str]]
 
 class Grid(ABC):
     place = "line"
-    skips_footer = False
+    left_out: Collection[int] = ()
+    """The numbers of the rows that are no data, such as totals."""
 
     def __init__(self, name: str, expected: Collection[str], header: bool, header_row: int | None) -> None:
         """Set up a table whose header is yet to be read.
@@ -33,12 +33,13 @@ class Grid(ABC):
         self._header: list[str] = []
         self.header_line = header_row or 0
         self._has_reported = False
-        self._footer_line: int | None = None
 
     def rows(self) -> Iterator[Row]:
         width = len(self.columns)
         repeated_headers = given = 0
-        for count, (line, cells) in enumerate(self._body(), 1):
+        for count, (line, cells) in enumerate(self._records(), 1):
+            if line <= self.header_line or line in self.left_out:
+                continue
             given += len(cells)
             if cells == self._header and width > 1:
                 repeated_headers += 1
@@ -58,32 +59,17 @@ class Grid(ABC):
         """Return the first rows as they are, titles and header included, each with its number."""
         return list(islice(self._records(), count))
 
+    def body(self) -> Iterator[tuple[Record, bool]]:
+        """Yield the rows below the header as they are, each with whether it follows a blank one."""
+        before = None
+        for record in self._records():
+            if record[0] > self.header_line and record[0] not in self.left_out:
+                yield record, before is not None and record[0] > self._line_after(before)
+            before = record if record[0] > self.header_line else None
+
     @abstractmethod
     def _records(self) -> Iterator[Record]:
         """Yield the rows that are not blank, each with the line that it starts on."""
-
-    def _body(self) -> Iterator[Record]:
-        """Yield the rows between the header and the footer."""
-        first: list[list[str]] = []
-        last: deque[Record] = deque()
-        for record in self._records():
-            if record[0] > self.header_line:
-                last.append(record)
-                if len(first) < SAMPLE_ROWS:
-                    first.append(record[1])
-                if len(last) > MAX_FOOTER_ROWS + 1:
-                    yield last.popleft()
-        records = list(last)
-        gaps = [at for at in range(1, len(records)) if records[at][0] > self._line_after(records[at - 1])]
-        size = footer_size(first, [cells for _, cells in records], gaps) if self.skips_footer else 0
-        yield from records[: len(records) - size]
-        if size and self._footer_line is None:
-            self._footer_line, cells = records[-size]
-            notify(
-                f"Taking {counted(size, 'row')} at the end of {self.name} as its footer, from {self.place} "
-                f"{self._footer_line} on: '{excerpt(' '.join(cells))}'.",
-                Fix("{} reads every row.", Term("plain=True", "--plain"), client=""),
-            )
 
     def _line_after(self, record: Record) -> int:
         return record[0] + 1

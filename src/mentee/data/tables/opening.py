@@ -41,20 +41,13 @@ class Layout:
         return Source(path, text_only=False, encoding=self.encoding)
 
 
-def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
-    """Open a path, a `Source` or a DataFrame. `expected` holds the keys of likely column names."""
-    table = _open(origin, expected, layout)
-    if isinstance(table, Grid):
-        table.skips_footer = not layout.is_plain
-    return table
-
-
 def is_sheet(table: Table | None) -> "TypeGuard[Sheet]":
     """Tell a sheet without importing openpyxl, which is slow."""
     return isinstance(table, Grid) and table.place == "row"
 
 
-def _open(origin: Any, expected: Collection[str], layout: Layout) -> Table:
+def open_table(origin: Any, expected: Collection[str], layout: Layout) -> Table:
+    """Open a path, a `Source` or a DataFrame. `expected` holds the keys of likely column names."""
     if is_frame(origin):
         return FrameTable(origin)
     if not isinstance(origin, str | os.PathLike | Source):

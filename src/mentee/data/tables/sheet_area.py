@@ -1,33 +1,22 @@
-"""Finds where a table ends in a sheet that holds more: a table at its side, totals, or a chart."""
+"""Finds where a table ends in a sheet that holds more: a table at its side, or notes across it."""
 
-import io
-import re
 import zipfile
-import zlib
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 from typing import IO
 from xml.etree import ElementTree
 from xml.parsers import expat
 
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
-from openpyxl.utils.cell import column_index_from_string, coordinate_to_tuple, range_boundaries
+from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
 from mentee.data.tables.table import MAX_COLUMNS
-from mentee.data.tables.workbook import MAX_ROWS, Sheet
-from mentee.errors import InputError
-from mentee.util.text import excerpt
+from mentee.data.tables.workbook import MAX_ROWS, Sheet, unpacked
 
 Attributes = dict[str, str]
 Box = tuple[int, int, int, int]
 """The first column, first row, last column and last row of a range, counted from 1."""
-
-_DAMAGE = (expat.ExpatError, SyntaxError, ValueError, TypeError, KeyError, zipfile.BadZipFile, zlib.error)
-_AGGREGATE = re.compile(
-    r"\b(?:SUM|SUBTOTAL|AGGREGATE|AVERAGE|COUNTA?|MEDIAN|MIN|MAX)\((?:\d+,)*\$?([A-Z]{1,3})\$?\d+:\$?\1\$?(\d+)\)"
-)
 
 
 @dataclass(frozen=True)
@@ -38,7 +27,7 @@ class Area:
     room: int
     """How many columns to its right are free, if one is left blank before whatever comes next."""
     others: frozenset[int]
-    """The numbers of the rows below its header that are not its own, such as its totals."""
+    """The numbers of the rows below its header that are not its own."""
 
 
 def area_of(sheet: Sheet, inputs: Sequence[str]) -> Area:
@@ -57,18 +46,15 @@ def area_of(sheet: Sheet, inputs: Sequence[str]) -> Area:
         if first <= left < right <= last and last - first > 1 and (first, last) not in regular
     }
     # No answer may land in a merged cell.
-    right = max(
-        [
-            right,
-            *(last for first, top, last, _ in survey.merges if left <= first <= right and top not in notes),
-        ]
-    )
+    merged = (last for first, top, last, _ in survey.merges if left <= first <= right and top not in notes)
+    right = max([right, *merged])
     names = sheet.columns[left - 1 : right]
-    sizes = {row.number or 0: sum(bool(row.cells[name].strip()) for name in names) for row in rows}
-    others = notes | _totals(survey, left, right, sizes)
+    beside = {row.number or 0 for row in rows if not any(row.cells[name].strip() for name in names)}
+    totals = {box[3] for box, has_totals in survey.tables.items() if has_totals and box[::2] == (left, right)}
+    others = frozenset({row.number or 0 for row in rows} & (notes | beside | totals))
     beyond = [column for column in (*used, *(first for first, _ in spans)) if column > right]
     room = min(beyond, default=MAX_COLUMNS + 2) - right - 2
-    return Area(left, right, room, frozenset(row for row, size in sizes.items() if not size or row in others))
+    return Area(left, right, room, others)
 
 
 def linked_parts(archive: zipfile.ZipFile, part: str, kind: str | None = None) -> list[str]:
@@ -134,18 +120,14 @@ class _Survey(SheetParser):
         super().__init__()
         self.columns: set[int] = set()
         """Those that are in use. Cells with only a format are not."""
-        self.totals: defaultdict[int, set[int]] = defaultdict(set)
-        """For each column, the rows whose formula sums up cells above it."""
         self.tables: dict[Box, bool] = {}
         """Each Excel table, and whether it ends in totals."""
         self.filters: list[Box] = []
         self.merges: list[Box] = []
-        self.header_row, self._is_formula = header_row, False
+        self.header_row = header_row
 
     def start(self, name: str, attributes: Attributes) -> None:
         tag = self.tag(name)
-        # One that is filled down a column is no total.
-        self._is_formula = tag == "f" and len(set(re.findall(r"\d+", attributes.get("ref", "")))) < 2
         if tag in ("v", "is", "f") and self.row >= self.header_row:
             self.columns.add(self.column)
         elif tag == "autoFilter" and "ref" in attributes:
@@ -153,25 +135,14 @@ class _Survey(SheetParser):
         elif tag == "mergeCell" and (box := box_of(attributes["ref"]))[3] >= self.header_row:
             self.merges.append(box)
 
-    def text(self, text: str) -> None:
-        found = self._is_formula and _AGGREGATE.search(text)
-        if found and column_index_from_string(found[1]) == self.column and int(found[2]) < self.row:
-            self.totals[self.column].add(self.row)
-
 
 def _surveyed(sheet: Sheet) -> _Survey:
     survey = _Survey(sheet.header_line)
-    try:
-        with zipfile.ZipFile(io.BytesIO(sheet.content)) as archive:
-            survey.read(archive.open(sheet.part))
-            for part in linked_parts(archive, sheet.part, "table"):
-                table = ElementTree.fromstring(archive.read(part)).attrib
-                survey.tables[box_of(table["ref"])] = table.get("totalsRowCount", "0") != "0"
-    except _DAMAGE as error:
-        raise InputError(
-            f"{sheet.name} is not a whole Excel workbook ({excerpt(error)}).",
-            "Save it again as .xlsx or CSV.",
-        ) from None
+    with unpacked(sheet.name, sheet.content) as archive:
+        survey.read(archive.open(sheet.part))
+        for part in linked_parts(archive, sheet.part, "table"):
+            table = ElementTree.fromstring(archive.read(part)).attrib
+            survey.tables[box_of(table["ref"])] = table.get("totalsRowCount", "0") != "0"
     return survey
 
 
@@ -191,16 +162,3 @@ def _edges(survey: _Survey, used: set[int], left: int, right: int) -> tuple[int,
     while right + 1 in used:
         right += 1
     return left, right
-
-
-def _totals(survey: _Survey, left: int, right: int, sizes: Mapping[int, int]) -> set[int]:
-    """Return the rows that an Excel table calls its totals, and those that sum up a column above them.
-
-    `sizes` counts each row's filled cells. A full row amid the others is data, whatever its formulas.
-    """
-    stated = {box[3] for box, has_totals in survey.tables.items() if has_totals and box[::2] == (left, right)}
-    summing = {row for column in range(left, right + 1) for row in survey.totals[column]} & sizes.keys()
-    if len(summing) > len(sizes) / 2:  # The column holds a running total.
-        return stated
-    usual = median([*filter(None, sizes.values())] or [0])
-    return stated | {row for row in summing if sizes[row] < usual or not sizes.get(row + 1)}

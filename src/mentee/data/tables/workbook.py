@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
+from xml.parsers.expat import ExpatError
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
@@ -225,16 +226,23 @@ class _Reader(ExcelReader):  # type: ignore[misc]
 
 @contextmanager
 def _opened(name: str, content: bytes, values: bool = True) -> Iterator[_Reader]:
+    with unpacked(name, content), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
+        reader = _Reader(io.BytesIO(content), read_only=True, data_only=values, keep_links=False)
+        reader.read()
+        with closing(reader.wb):
+            yield reader
+
+
+@contextmanager
+def unpacked(name: str, content: bytes) -> Iterator[zipfile.ZipFile]:
+    """Open a workbook's archive, and explain whatever damage shows while its parts are read."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             check_expansion(name, archive)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
-            reader = _Reader(io.BytesIO(content), read_only=True, data_only=values, keep_links=False)
-            reader.read()
-            with closing(reader.wb):
-                yield reader
+            yield archive
     except (
+        ExpatError,
         zipfile.BadZipFile,
         zlib.error,
         SyntaxError,  # From either XML parser that openpyxl may use.

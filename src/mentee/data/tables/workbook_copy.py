@@ -9,27 +9,30 @@ import logging
 import re
 import shutil
 import zipfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from html import unescape
 from typing import IO, Any
 from xml.dom import minidom
 from xml.sax.saxutils import escape, quoteattr
 
-from openpyxl.utils.cell import get_column_letter
-from openpyxl.xml.constants import ARC_CONTENT_TYPES, XLSM, XLSX, XLTM, XLTX
+from openpyxl.utils.cell import absolute_coordinate, get_column_letter
+from openpyxl.xml.constants import ARC_CONTENT_TYPES, ARC_WORKBOOK, XLSM, XLSX, XLTM, XLTX
 
 from mentee.data.tables.sheet_area import Area, Attributes, SheetParser, box_of, linked_parts
-from mentee.data.tables.sheet_references import FORMULAS, PLACES, Insertion
+from mentee.data.tables.sheet_references import FORMULAS, PLACES, Insertion, is_named
 from mentee.data.tables.table import MAX_COLUMNS
-from mentee.data.tables.workbook import Sheet, is_number, sheet_text
+from mentee.data.tables.workbook import Sheet, is_number, sheet_text, unpacked
 from mentee.errors import InputError
 from mentee.messages import notify
+from mentee.util.text import excerpt
 
 _COLUMN_WIDTH = "16"
 _MAIN_TYPE = re.compile("|".join(map(re.escape, (XLSM, XLTM, XLTX))))
 _MACROS = "vbaProject|vbaData"
 # The order in which cells are calculated. Excel makes it anew if it is missing, and complains if it is stale.
 _CHAIN = "calcChain"
+_FILTER_NAME = re.compile(r'(name="_xlnm._FilterDatabase"[^>]*>([^<]+)!)([$A-Z\d:]+)')
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class _Addition:
     """The number of the table's first column."""
     first: int
     """The number of the first new column."""
-    insertion: Insertion | None = None
+    insertion: Insertion | None
     """What makes room for them, if there is none."""
 
     @property
@@ -68,20 +71,21 @@ class WorkbookCopy:
             raise InputError("Only a workbook with macros is written as .xlsm.", "End the name in .xlsx.")
         if max(area.right, len(sheet.columns)) + len(names) > MAX_COLUMNS:
             raise InputError(f"{sheet.name} has no room for more columns.", "Write a .csv file instead.")
-        self._sheet, self._area, self._keeps_macros = sheet, area, suffix == ".xlsm"
+        self._sheet, self._keeps_macros = sheet, suffix == ".xlsm"
         self._rows: dict[int, Sequence[Any]] = {sheet.header_line: names} if sheet.has_header else {}
-        self._addition = _Addition(names, self._rows, sheet.header_line, area.left, area.right + 1)
+        with unpacked(sheet.name, sheet.content) as archive:
+            insertion = self._insertion(archive, area, len(names))
+        self._addition = _Addition(names, self._rows, sheet.header_line, area.left, area.right + 1, insertion)
 
     def add(self, row: int, values: Sequence[Any]) -> None:
         self._rows[row] = values
 
     def save(self, stream: IO[bytes]) -> None:
-        sheet = self._sheet
+        sheet, addition = self._sheet, self._addition
         with (
             zipfile.ZipFile(io.BytesIO(sheet.content)) as original,
             zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as copy,
         ):
-            addition = replace(self._addition, insertion=self._insertion(original))
             unwanted = [*([] if self._keeps_macros else [_MACROS]), *([_CHAIN] if addition.insertion else [])]
             left_out = "|".join(unwanted) or "(?!)"
             own, tables = linked_parts(original, sheet.part), linked_parts(original, sheet.part, "table")
@@ -94,6 +98,8 @@ class WorkbookCopy:
                             _Extender(text, addition).read(old)
                     elif part == ARC_CONTENT_TYPES or part.endswith(".rels"):
                         new.write(self._listing(old.read(), left_out))
+                    elif part == ARC_WORKBOOK:
+                        new.write(self._with_wider_filter(_moved(old.read(), addition.insertion, False)))
                     elif part in tables or (addition.insertion and part.endswith((".xml", ".vml"))):
                         xml = _moved(old.read(), addition.insertion, part in own)
                         new.write(_widened_table(xml, addition) if part in tables else xml)
@@ -104,15 +110,44 @@ class WorkbookCopy:
                 "An .xlsx file holds no macros.", "To keep them, end the name in .xlsm.", level=logging.INFO
             )
 
-    def _insertion(self, archive: zipfile.ZipFile) -> Insertion | None:
+    def _insertion(self, archive: zipfile.ZipFile, area: Area, count: int) -> Insertion | None:
+        """Make room if something is in the way, unless that could change what the workbook works out."""
         sheet = self._sheet
-        insertion = Insertion(sheet.title, self._addition.first, len(self._addition.names))
+        insertion = Insertion(sheet.title, area.right + 1, count)
         drawings = (
             archive.read(part).decode(errors="replace")
             for part in linked_parts(archive, sheet.part, "drawing")
         )
-        is_covered = any(insertion.is_covered(drawing, sheet.header_line) for drawing in drawings)
-        return insertion if is_covered or self._area.room < insertion.count else None
+        if area.room >= count and not any(insertion.is_covered(one, sheet.header_line) for one in drawings):
+            return None
+        obstacle = next(self._obstacles(archive, insertion), None)
+        if obstacle and area.room < count:
+            raise InputError(
+                f"{sheet.name} has no room for {count} columns after column {get_column_letter(area.right)}, "
+                f"and to insert them could break {obstacle}.",
+                "Move what stands beside the table further to the right, or write a .csv file.",
+            )
+        return None if obstacle else insertion
+
+    def _obstacles(self, archive: zipfile.ZipFile, insertion: Insertion) -> Iterator[str]:
+        own = {self._sheet.part, *linked_parts(archive, self._sheet.part)}
+        for part in archive.namelist():
+            if self._keeps_macros and re.search(_MACROS, part):
+                yield "its macros"
+            is_xml = part.startswith("xl/") and part.endswith(".xml")
+            if is_xml and (formula := insertion.misplaced_formula(archive.read(part), part in own)):
+                yield f"the formula '{excerpt(formula)}'"
+
+    def _with_wider_filter(self, xml: bytes) -> bytes:
+        """Widen the hidden name of the sheet's filter too. LibreOffice goes by that."""
+
+        def widened(found: re.Match[str]) -> str:
+            is_own = is_named(unescape(found[2]), self._sheet.title)
+            return found[1] + absolute_coordinate(self._addition.widened(found[3])) if is_own else found[0]
+
+        return _FILTER_NAME.sub(widened, xml.decode(errors="surrogateescape")).encode(
+            errors="surrogateescape"
+        )
 
     def _listing(self, xml: bytes, left_out: str) -> bytes:
         """Return a list of parts without those left out, and with the type that the new name demands."""
@@ -182,9 +217,8 @@ class _Extender(SheetParser):
     def _is_replaced(self) -> bool:
         addition = self._addition
         if addition.insertion:
-            return (
-                self.column + len(addition.names) > MAX_COLUMNS
-            )  # It has only a format, and no place is left.
+            # It has only a format, and no place is left for it.
+            return self.column + len(addition.names) > MAX_COLUMNS
         return self.row in addition.rows and addition.first <= self.column <= addition.last
 
     def _move(self, name: str, attributes: Attributes) -> None:
