@@ -33,7 +33,7 @@ from mentee.prediction.fitter import Wait
 from mentee.util.statistics import exact_interval
 
 DATASETS = {"dev": ["transfers"], "test": ["emotion", "trec", "scenarios"]}
-SEEDS = range(16)
+SEEDS = range(100, 114)
 POOL, WITH_COPIES, NEW_ROWS = 600, 200, 600
 LESSONS, BATCH, BATCHES, REVIEWS = 60, 20, 8, 3
 TARGET = 0.8

@@ -22,6 +22,15 @@ LABELLED = [
     *(Example(f"Refund {at}", "refunds", metadata={"customer": 7}) for at in range(3)),
     *(Example(f"{one.input}, please help", one.label, metadata={"customer": 7}) for one in TICKETS),
 ]
+UNSEEN = [
+    Example(text, label)
+    for label, texts in {
+        "billing": ["Why was I charged", "Twice the invoice", "I was sent an invoice"],
+        "shipping": ["The box never arrived", "The courier lost my parcel"],
+        "bug": ["The app shows nothing on start", "Blank screen, then it crashes"],
+    }.items()
+    for text in texts
+]
 TOWNS = ["Bergen", "Porto", "Ghent", "Turku", "Graz", "Cork", "Lyon", "Brno"]
 ORDERS = [
     Example(f"{text} in {town}", {"team": team, "town": town})
@@ -128,7 +137,7 @@ def write_lines(name, rows):
 
 def write_files():
     write_csv("train.csv", LABELLED)
-    write_csv("test.csv", LABELLED[::2])
+    write_csv("test.csv", UNSEEN)
     write("new.csv", "text\nI was charged again\nThe app shows a blank screen\nWho are you?\n")
     tickets = pd.read_csv("train.csv")
     for name in ("tickets.xlsx", "sheet.xlsx"):
@@ -137,7 +146,8 @@ def write_files():
         "fields.csv", index=False
     )
     write("news.csv", "title,body,label\nShares fall,By a lot,3\n")
-    raw = [f"{text} {town}" for text in ("Reset my password for", "Open a shop near") for town in TOWNS]
+    places = [*TOWNS, "Malmo", "Split"]
+    raw = [f"{text} {town}" for text in ("Reset my password for", "Open a shop near") for town in places]
     write("raw.csv", "\n".join(["text", *raw]))
     write("unlabelled.csv", "\n".join(["text", *(f"{one.input} in Graz" for one in TICKETS)]))
     for folder in ("labelled", "new"):
@@ -175,7 +185,7 @@ def teach_tasks(examples):
             assert not learner.learn(rows, **options).problems
 
     if not re.search("--mask|--kind text|discover|mentee study", examples):
-        teach("default", LABELLED + numbered(12) if "improve" in examples else LABELLED)
+        teach("default", LABELLED + numbered(24) if "improve" in examples else LABELLED)
     if "--option " in examples:
         teach("films", [Example("Which film?", "Up", ["Up", "Jaws"])])
     if "--judge" in examples:

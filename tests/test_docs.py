@@ -39,7 +39,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = Path(os.environ.get("DOCS_OF", ROOT)).resolve()
 PAGES = [DOCS / "README.md", DOCS / "CONTRIBUTING.md", *sorted(DOCS.glob("docs/*.md"))]
 QUESTION = "Where is my parcel?"
-KEYS = b"1\n" * 6 + b"q\n"
+KEYS = b"1\n" * 20 + b"q\n"
 VARYING = {
     r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d[\d:.+Z]*": "<time>",
     r"answer-[\w-]+": "answer-<id>",

@@ -115,7 +115,7 @@ def test_a_workbook_is_previewed_learned_judged_labelled_and_given_back(api, pag
     see(page, "Labels: billing, shipping, bug.")
     press(page, "Learn")
     see(page, "Learning year.xlsx: done")
-    see(page, "Expect nearly all new rows to be right, probably between 86% and 100%.")
+    see(page, "Expect nearly all new rows to be right, probably between 76% and 100%.")
     see(page, "Price unknown")
     assert labels_in(api) == dict(ROWS)
 
@@ -222,11 +222,11 @@ def test_the_overview_cautions_of_chance_and_names_the_weakest_label(api, page):
         see(page, "What to do next")
         assert task != "few" or "%" not in page.locator("main").inner_text()
     see(page, "These labels have fewer than 5 lessons: fraud.")
-    expect(page.get_by_role("img", name="92% right, between 76% and 98%")).to_be_visible()
+    expect(page.get_by_role("img", name="90% right, between 64% and 99%")).to_be_visible()
     press(page, "Show the trend")
-    see(page, "With 10 lessons it got")
+    see(page, "lessons it got")
     points = api("GET", f"{TASK}/curve")["points"]
-    assert [point["lessons"] for point in points] == [5, 10, 20]
+    assert [point["lessons"] for point in points[:-1]] == [point["lessons"] // 2 for point in points[1:]]
     assert points[0]["accuracy"] < points[-1]["accuracy"]
 
 
@@ -588,7 +588,7 @@ def test_free_text_is_offered_learned_tested_and_rewritten(api, server, page):
     page.keyboard.type("tickets\n")
     see(page, "Learning loud.csv: done")
     press(page, "Test it")
-    see(page, "Expect about 75% of new rows to be word for word as you would write them")
+    see(page, "Expect about 78% of new rows to be word for word as you would write them")
     expect(page.get_by_role("link", name="Suspects")).to_have_count(0)
 
     expect(answer_to(page, "hello there")).to_have_text("HELLO THERE")

@@ -126,7 +126,7 @@ def test_free_text_is_refused_as_labels_before_any_call_and_then_tested_on_its_l
     api.finished({"job": api("POST", f"/v1/jobs/{failed['id']}/retry", status=202)})
     quality = api("GET", f"{TASK}/quality")
     (test,) = quality["tests"]
-    assert (test["tested"], test["accuracy"], len(chats(server))) == (22, 17 / 22, 22)  # Two are near-copies.
+    assert (test["tested"], test["accuracy"], len(chats(server))) == (23, 18 / 23, 23)  # One is a near-copy.
     assert (quality["verdict"], quality["calls_for_a_test"]) == ("tested", 24)
     for request in chats(server):
         assert not any(message["content"].endswith(request.question) for message in request.messages[:-1])

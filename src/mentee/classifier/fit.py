@@ -21,7 +21,7 @@ from mentee.classifier.classifier import (
 )
 from mentee.classifier.features import IMPOSSIBLE, SOURCES, Items, Questions
 from mentee.classifier.forests import READERS
-from mentee.classifier.held_out import HeldOut
+from mentee.classifier.held_out import INDEPENDENT_SHARE, HeldOut
 from mentee.classifier.policy import ALWAYS_ASK, SURE, Policy, Tried, evidence_of, fit_policy
 from mentee.classifier.stacking import Trained, TrainingSet
 from mentee.classifier.thresholds import Threshold, describe_targets, fit_thresholds
@@ -126,7 +126,8 @@ class FitInfo(pydantic.BaseModel, serialize_by_alias=True):
         size = len(self.left_out.tested)
         if size < MIN_TESTED:
             return None
-        return Estimate(self.right / size, exact_interval(self.right, size), size)
+        interval = exact_interval(INDEPENDENT_SHARE * self.right, INDEPENDENT_SHARE * size)
+        return Estimate(self.right / size, interval, size)
 
 
 @dataclass(frozen=True)

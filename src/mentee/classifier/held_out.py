@@ -12,8 +12,11 @@ from mentee.memory.records import Lesson
 from mentee.task import Task
 from mentee.util.text import MAX_CHARACTERS_READ
 
+INDEPENDENT_SHARE = 0.75
+"""Lessons that are left out in turn answer each other, so their errors vary like those of fewer rows."""
+
 _GRAM = 4
-_ALIKE = 0.75
+_ALIKE, _RELATED, _QUOTED = 0.8, 0.5, 0.9
 _HASHES, _HASHES_SORTED_BY = 24, 4
 # A text that comes back more often than this is a pattern, which new rows will follow too.
 _MAX_COPIES, _MAX_SHARE, _FEW = 50, 0.2, 4
@@ -66,27 +69,32 @@ def near_copies(texts: Sequence[str]) -> np.ndarray:
         return np.arange(size)
     wording, weights = _wording(texts)
     first, second = _likely_pairs(wording, weights)
-    is_alike = np.zeros(len(first), bool)
-    for start in range(0, len(first), size):
-        part = slice(start, start + size)
-        is_alike[part] = wording[first[part]].multiply(wording[second[part]]).sum(axis=1).A1 >= _ALIKE
+    batches = (slice(start, start + size) for start in range(0, len(first), size))
+    is_alike = np.concatenate([_are_copies(wording[first[rows]], wording[second[rows]]) for rows in batches])
     links = coo_matrix((is_alike[is_alike], (first[is_alike], second[is_alike])), (size, size))
     _, groups = connected_components(links, directed=False)
     is_pattern = np.bincount(groups)[groups] > np.clip(_MAX_SHARE * size, _FEW, _MAX_COPIES)
     return np.where(is_pattern, size + np.arange(size), groups)
 
 
+def _are_copies(one: Any, other: Any) -> np.ndarray:
+    """Row by row: whether they are much alike, or one quotes the other, or they differ by a typing slip."""
+    both = one.multiply(other)
+    shared, *masses = (rows.sum(axis=1).A1 for rows in (both, one.power(2), other.power(2)))
+    cosine = shared / np.sqrt(masses[0] * masses[1])
+    is_quoted = shared >= _QUOTED * np.minimum(*masses)
+    is_a_slip = np.maximum(one.getnnz(axis=1), other.getnnz(axis=1)) - both.getnnz(axis=1) <= _GRAM
+    return np.asarray((cosine >= _ALIKE) | ((cosine >= _RELATED) & (is_quoted | is_a_slip)))
+
+
 def _wording(texts: Sequence[str]) -> tuple[Any, np.ndarray]:
-    """A unit row for each text, and the weight of each run of characters. What all texts share has none."""
+    """A row for each text, and the weight of each run of characters. The rarer ones weigh more."""
     from scipy.sparse import csr_matrix
 
     grams = list(map(_grams, texts))
     _, columns, counts = np.unique(np.concatenate(grams), return_inverse=True, return_counts=True)
     weights = np.log((len(texts) + 1) / counts).astype(np.float32)
-    sizes = list(map(len, grams))
-    starts = np.cumsum([0, *sizes])
-    lengths = np.sqrt(np.add.reduceat(weights[columns] ** 2, starts[:-1]))
-    return csr_matrix((weights[columns] / np.repeat(lengths, sizes), columns, starts)), weights
+    return csr_matrix((weights[columns], columns, np.cumsum([0, *map(len, grams)]))), weights
 
 
 def _grams(text: str) -> np.ndarray:

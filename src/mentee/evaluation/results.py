@@ -21,7 +21,7 @@ from mentee.memory.sampling import RANDOM
 from mentee.messages import Message, Surface, rendered
 from mentee.reports.formats import as_frame
 from mentee.task import Task
-from mentee.util.statistics import wilson_interval
+from mentee.util.statistics import exact_interval
 from mentee.util.text import counted
 
 
@@ -53,8 +53,8 @@ class Evaluation:
     task: Task | None = field(default=None, compare=False)
     notices: Sequence[Message] = field(default=(), compare=False)
     parts: Sequence[Part] = field(default=(), compare=False)
-    distinct_share: float = 1.0
-    """The share of rows that is left if near-copies count once, as in the accuracy's interval."""
+    independent_share: float = 1.0
+    """How much the rows count in the accuracy's interval: less if they are near-copies, or folds."""
 
     @property
     def has_labels(self) -> bool:
@@ -69,9 +69,9 @@ class Evaluation:
         for name, rows in self.rows.items():
             others = {other: its_rows for other, its_rows in self.rows.items() if other != name}
             found = score(kind, rows, others, self.scale)
-            if found.accuracy is not None and self.distinct_share < 1:
-                distinct = max(round(self.distinct_share * found.n), 1)
-                found = replace(found, interval=wilson_interval(round(found.accuracy * distinct), distinct))
+            if found.accuracy is not None and self.independent_share < 1:
+                size = self.independent_share * found.n
+                found = replace(found, interval=exact_interval(found.accuracy * size, size))
             if self.task:
                 found = with_task_scores(found, kind, self.task, rows)
             scores[name] = replace(found, random_sample=accuracy_of(list(compress(rows, is_random))))

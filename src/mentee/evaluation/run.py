@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mentee.classifier.held_out import INDEPENDENT_SHARE
 from mentee.errors import InputError
 from mentee.evaluation.metrics import Outcome
 from mentee.evaluation.options import EvalConfig
@@ -56,7 +57,9 @@ async def evaluate_rows(
     )
     scale = kind.numeric_values(task, truths)
     evaluation = Evaluation(rows, task.kind, in_memory, suggestions, examples, scale, rater_agreement)
-    return replace(evaluation, task=task, parts=parts, distinct_share=distinct / len(examples))
+    has_folds = sum(bool(part.absent) for part in parts) > 1
+    share = distinct / len(examples) * (INDEPENDENT_SHARE if has_folds else 1)
+    return replace(evaluation, task=task, parts=parts, independent_share=share)
 
 
 async def answer_parts(

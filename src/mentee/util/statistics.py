@@ -26,10 +26,10 @@ def lower_bound(right: ArrayLike, total: ArrayLike, risk: float = 0.05) -> NDArr
     from scipy.special import betaincinv
 
     right = np.asarray(right)
-    return np.where(right > 0, betaincinv(np.maximum(right, 1), total - right + 1, risk), 0.0)
+    return np.where(right > 0, betaincinv(np.maximum(right, 1e-9), total - right + 1, risk), 0.0)
 
 
-def exact_interval(right: int, total: int) -> Interval:
+def exact_interval(right: float, total: float) -> Interval:
     """Return Clopper and Pearson's 95% interval for a proportion."""
     return float(lower_bound(right, total, 0.025)), 1 - float(lower_bound(total - right, total, 0.025))
 
