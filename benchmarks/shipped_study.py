@@ -17,10 +17,10 @@ from outcomes import DATA, RESULTS, WORK, stored
 
 from mentee import Usage
 from mentee.evaluation.metrics import Outcome
+from mentee.models.embedders.catalogue import ENGLISH_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
 from mentee.study.results import RIGHT, UNUSABLE, WRONG, Cell, Tally
 from mentee.study.run_folder import SHIPPED, Record, RunFolder
-from mentee.task import DEFAULT_EMBEDDER
 
 SMALL_MODEL = "local:smollm2-360m"
 OURS = (
@@ -54,7 +54,7 @@ def tally_of(rows: list[Outcome]) -> Tally:
 
 
 def convert_suite(run: RunFolder, data: Path) -> None:
-    run.save_record(Record(settings={"embedder": DEFAULT_EMBEDDER}, hashes={}))
+    run.save_record(Record(settings={"embedder": ENGLISH_EMBEDDER}, hashes={}))
     for task in TEXT_TASKS:
         rows = stored(RESULTS / "accuracy" / f"{task}-test.jsonl")
         sizes = {split: len(read_split(data, task, split)) for split in ("train", "test")}
@@ -82,7 +82,7 @@ def main() -> None:
         if name == "suite":
             convert_suite(RunFolder(run), arguments.data)
         else:
-            study(arguments.work, "run", "--name", name, "--embedder", DEFAULT_EMBEDDER, *RUNS[name].split())
+            study(arguments.work, "run", "--name", name, "--embedder", ENGLISH_EMBEDDER, *RUNS[name].split())
         ship(run)
 
 

@@ -1,6 +1,6 @@
 """How close mentee comes to the provider's own speed. Run it on a quiet machine, with `make benchmark`.
 
-4,000 short rows, 200 lessons, EP_CRIT, 128 calls at once, the small embedder, against a server on loopback.
+4,000 short rows, 200 lessons, EP_CRIT, 128 calls at once, the default embedder, against a server on loopback.
 """
 
 import argparse
@@ -31,6 +31,7 @@ WORDS = (
 @dataclass
 class Command:
     seconds: float
+    cpu_seconds: float
     peak_megabytes: float
     labels: list[str | None]
     server: dict
@@ -66,7 +67,7 @@ def write_workload(folder: Path) -> None:
     rows = [{"text": sentence(chance)} for _ in range(ROWS * 10)]
     for name, records in (("lessons", lessons), ("rows", rows[:ROWS]), ("many", rows)):
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    for step in (["import", "lessons.jsonl"], ["reembed", "--embedder", "local:minilm"]):
+    for step in (["import", "lessons.jsonl"], ["reembed"]):
         subprocess.run(
             [sys.executable, "-m", "mentee", "memory", *step], cwd=folder, check=True, capture_output=True
         )
@@ -110,7 +111,7 @@ def predict(folder: Path, rows: str = "rows.jsonl", **behaviour: float) -> Comma
     megabytes = resources.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     labels = [row["prediction"] for row in read_lines(folder / "out.jsonl")]
     (folder / "out.jsonl").unlink()
-    return Command(seconds, megabytes, labels, log)
+    return Command(seconds, resources.ru_utime + resources.ru_stime, megabytes, labels, log)
 
 
 def contend(folder: Path, name: str, python: str) -> dict:
@@ -133,6 +134,7 @@ def slow_replies(folder: Path, dspy_python: str) -> None:
     run, ideal = predict(folder, latency=1), ROWS / CONCURRENCY
     report("first call to last, times the ideal", run.calling_seconds / ideal, high=1.10)
     report("whole command, times the ideal", run.seconds / ideal, high=1.25)
+    report("ms of CPU a row, start-up included", run.cpu_seconds / ROWS * 1000)
     report("rows lost", run.labels.count(None), high=0)
 
 

@@ -10,13 +10,33 @@ from helpers import TICKETS, embed_words, numbered
 from stand_in import error
 
 from mentee import Example, InputError, ModelError
-from mentee.models.embedders.catalogue import ENCODERS, MULTILINGUAL_EMBEDDER
+from mentee.models.embedders.catalogue import ENCODERS, ENGLISH_EMBEDDER, FAST_EMBEDDER
+from mentee.models.embedders.local import small_encoder_for
 from mentee.models.registry import Resolver
 from mentee.progress import Progress
 from mentee.task import DEFAULT_EMBEDDER
 
 # Its tokens are far enough apart to reach MPNet's widest buckets of relative positions.
 LONG_TEXT = " ".join(f"Order {number} came late." for number in range(24))
+REQUESTS = {
+    "weather": [
+        "Will it rain today?",
+        "How cold is it outside?",
+        "Is it sunny this weekend?",
+        "Any snow due?",
+    ],
+    "alarm": ["Wake me at seven", "Set an alarm for noon", "Turn off my morning alarm", "Snooze the alarm"],
+    "music": ["Play some jazz", "Put on a rock song", "I want to hear the new album", "Start my playlist"],
+}
+TRANSLATED = {
+    "Is there going to be rain tomorrow?": "weather",
+    "Regnet es morgen?": "weather",
+    "Weck mich um sechs Uhr": "alarm",
+    "Biraz müzik çal": "music",
+    "把闹钟设在八点": "alarm",
+    "พรุ่งนี้ฝนจะตกไหม": "weather",
+}
+THAI = ["พัสดุของฉันอยู่ที่ไหน", "พัสดุของฉันยังมาไม่ถึง"]
 
 
 def embed(spec, texts):
@@ -40,10 +60,51 @@ def embedding_calls(server):
     return [request.body["input"] for request in server.received if request.path.endswith("/embeddings")]
 
 
-def test_the_default_embedder_finds_lessons_by_meaning(open_learner):
-    learner = open_learner(embedder=None)
-    learner.learn(TICKETS, max_critiques=0)
-    assert learner.predict("Package hasn't been delivered").lessons[0].label == "shipping"
+def test_what_the_default_is_taught_in_english_holds_in_other_languages_and_for_prompts(open_learner, server):
+    learner = open_learner(embedder=None, model="openai:stand-in")
+    learner.learn(
+        [Example(text, label) for label, texts in REQUESTS.items() for text in texts], max_critiques=0
+    )
+    for strategy in ("no_llm", "EP_LABEL"):
+        answers = list(learner.predict_many(list(TRANSLATED), strategy=strategy))
+        assert [answer.lessons[0].label for answer in answers] == list(TRANSLATED.values())
+        assert not any(answer.unfamiliar for answer in answers)
+        assert learner.predict("Photosynthese braucht Chlorophyll", strategy=strategy).unfamiliar
+    labels = [answer.label for answer in learner.predict_many(list(TRANSLATED), strategy="no_llm")]
+    assert labels == list(TRANSLATED.values())
+
+
+def test_a_hosted_models_prompts_find_their_lessons_without_the_english_encoders(
+    open_learner, server, monkeypatch
+):
+    open_learner(embedder=None).learn(TICKETS, max_critiques=0)
+    for name in ("mpnet", "e5-base"):
+        monkeypatch.setitem(ENCODERS, name, replace(ENCODERS[name], repository="not/there"))
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    learner = open_learner(embedder=None, model="openai:stand-in")
+    (answer,) = learner.predict_many(["Package hasn't been delivered"], strategy="EP_CRIT")
+    assert answer.lessons[0].label == "shipping"
+
+
+def test_the_agents_default_tells_thai_texts_apart():
+    parcel, again, rain = embed(FAST_EMBEDDER, [*THAI, "พรุ่งนี้ฝนจะตกไหม"])
+    assert parcel @ rain < min(parcel @ again, 0.4)
+
+
+def test_a_row_that_the_embedder_cannot_read_goes_to_the_model(open_learner, model):
+    Path("guide.toml").write_text('out_of_scope = "other"')
+    learner = open_learner(embedder="local:minilm")
+    examples = [Example(text, label) for label, texts in REQUESTS.items() for text in texts]
+    learner.learn(examples, guide="guide.toml", max_critiques=0)
+    unread, accented = learner.predict(THAI[0]), learner.predict("Will it rain at the café today? 🙂")
+    assert (unread.usage.calls, unread.unfamiliar) == (1, True)
+    assert "does not know the letters" in unread.notice
+    assert (accented.label, accented.notice) == ("weather", None)
+
+
+@pytest.mark.parametrize(("texts", "name"), [(REQUESTS["alarm"], "e5-small"), (list(TRANSLATED), "multi")])
+def test_one_small_encoder_is_chosen_for_some_texts(texts, name):
+    assert asyncio.run(small_encoder_for(texts, Progress(visible=False))) == name
 
 
 @pytest.mark.parametrize(
@@ -59,9 +120,13 @@ def test_a_converted_encoder_agrees_with_sentence_transformers(spec, reference):
     assert embed(spec, [LONG_TEXT])[0, :6] == pytest.approx(reference, abs=0.007)
 
 
-def test_bare_local_is_the_default():
-    texts = ["Where is my parcel?", ""]
-    assert np.array_equal(embed("local", texts), embed("local:mpnet+e5-base", texts))
+def test_bare_local_keeps_a_task_on_the_english_pair_until_it_is_embedded_again(open_learner):
+    open_learner(embedder=ENGLISH_EMBEDDER).learn(TICKETS[:2], max_critiques=0)
+    learner = open_learner(embedder="local")
+    learner.learn(TICKETS[2:], max_critiques=0)
+    assert learner.task.info().settings.embedder == ENGLISH_EMBEDDER
+    learner.reembed()
+    assert learner.task.info().settings.embedder == DEFAULT_EMBEDDER
 
 
 def test_a_vector_does_not_depend_on_the_other_texts_in_its_batch():
@@ -77,7 +142,7 @@ def test_two_encoders_stand_side_by_side_with_their_weights():
 
 
 def test_a_task_remembers_its_multilingual_embedder_and_finds_lessons_across_languages(open_learner):
-    open_learner(embedder=MULTILINGUAL_EMBEDDER).learn(TICKETS, max_critiques=0)
+    open_learner(embedder="local:multilingual").learn(TICKETS, max_critiques=0)
     learner = open_learner(embedder=None)
     for text in ("Mein Paket ist nicht angekommen", "我的包裹还没有送到"):
         assert learner.predict(text).lessons[0].label == "shipping"

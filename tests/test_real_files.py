@@ -14,7 +14,7 @@ import openpyxl
 import pandas
 import polars
 import pytest
-from helpers import TICKETS, write_csv
+from helpers import TICKETS
 from workbooks import sheets
 
 from mentee import Example, InputError, read_examples
@@ -199,18 +199,3 @@ def test_dataframes_go_in_and_come_out(learner, library):
         "error",
         "notice",
     ]
-
-
-@pytest.mark.parametrize(
-    ("texts", "is_advised"),
-    [
-        (["包裹还没有到", "请退款"], True),
-        (["Mein Paket ist nicht da", "Ich habe eine Frage und warte"], True),
-        (["My café bill is wrong", "Las Vegas order"], False),
-    ],
-)
-def test_text_that_is_not_english_gets_advice_on_the_embedder(open_learner, caplog, texts, is_advised):
-    open_learner(embedder=None).learn(
-        read_examples(write_csv("t.csv", [Example(it, "a") for it in texts])), max_critiques=0
-    )
-    assert ("multilingual" in caplog.text) == is_advised

@@ -27,11 +27,11 @@ from mentee.messages import Fix, option
 from mentee.models.base import Embedder, Model
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
-from mentee.models.embedders.catalogue import FAST_EMBEDDER
+from mentee.models.embedders.catalogue import ENGLISH_EMBEDDER, FAST_EMBEDDER
 from mentee.models.errors import CallError
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.model import LocalModel
-from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver, full_embedder, full_model
+from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver, full_embedder, full_model, is_bare_local
 from mentee.models.templates import Templates
 from mentee.progress import Progress
 from mentee.task import ADVICE, DEFAULT_EMBEDDER, Task, TaskSettings
@@ -113,7 +113,8 @@ class ModelPool:
         async with self._opening:
             if _key(spec) not in self._embedders:
                 embedder = self._resolver.embedder(spec, remembered=is_remembered)
-                await self.caller.add(embedder)
+                for part in filter(None, (embedder, embedder.lead)):
+                    await self.caller.add(part)
                 self._embedders[_key(spec)] = embedder
                 if embedder.is_remote:
                     log.info("Embedder: %s.", embedder.describe())
@@ -174,9 +175,11 @@ class TaskContext:
         return await self._open("Judge", self.choice.judge, None)
 
     async def embedder(self, task: Task) -> Embedder:
-        if self.choice.embedder is None:
-            return await self.models.embedder(task.settings.embedder, is_remembered=True)
-        return await self.models.embedder(self.choice.embedder)
+        chosen, own = self.choice.embedder, task.settings.embedder
+        # A task that was taught when `local` meant the English pair keeps that.
+        if chosen is None or (own == ENGLISH_EMBEDDER and is_bare_local(chosen)):
+            return await self.models.embedder(own, is_remembered=True)
+        return await self.models.embedder(chosen)
 
     async def probe_model(self, task: Task) -> LocalModel | None:
         """The model whose hidden states the probe reads, if the task has one. It never starts a download."""

@@ -11,7 +11,7 @@ from mentee.example import Example, Input, LabelValue, Tag, as_text, label_key, 
 from mentee.record import RecordField
 from mentee.util.text import excerpt, name_key
 
-DEFAULT_EMBEDDER = "local:mpnet+e5-base"
+DEFAULT_EMBEDDER = "local:multi+mpnet+e5-base"
 ADVICE = "advice"
 """What the agent's task has in place of a kind: its inputs are situations, and its labels advice."""
 

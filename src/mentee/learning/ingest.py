@@ -35,11 +35,10 @@ from mentee.memory.history.changes import Recording
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
 from mentee.messages import Fix, Term, notify, option
-from mentee.models.embedders.catalogue import MULTILINGUAL_EMBEDDER
 from mentee.record import items_of
 from mentee.session import TaskContext
-from mentee.task import DEFAULT_EMBEDDER, Task, loose_key
-from mentee.util.text import counted, excerpt, name_key, seems_not_english
+from mentee.task import Task, loose_key
+from mentee.util.text import counted, excerpt, name_key
 
 # The classifier compares an input with 2,500 lessons, and could never answer a label that none of them has.
 _MAX_LABELS = 2000
@@ -110,7 +109,6 @@ async def validate(context: TaskContext, examples: Iterable[Example], config: Le
         )
     _refuse_near_misses(task, grown, groups, config)
     _warn_of_new_labels(task, grown, config)
-    _warn_of_language(task, groups)
     if kind.has_one_answer(grown) and len(groups) > 1:
         notify(
             f"Every example has the label '{excerpt(grown.labels[0].name)}', so it will be every answer.",
@@ -437,18 +435,6 @@ def _warn_of_new_labels(task: Task, grown: Task, config: LearnConfig) -> None:
             notify(f"'{label.name}' is a new label. {remark}", undo)
         elif is_unexpected:
             notify(f"'{excerpt(label.name, 300)}' is a new label.")
-
-
-def _warn_of_language(task: Task, groups: Groups) -> None:
-    texts = (task.text_to_embed(example.input, example.options) for *_, example in groups.values())
-    if not task.key and task.settings.embedder == DEFAULT_EMBEDDER and seems_not_english(texts):
-        reembed = Term(
-            f'reembed("{MULTILINGUAL_EMBEDDER}")', f"mentee memory reembed --embedder {MULTILINGUAL_EMBEDDER}"
-        )
-        notify(
-            "These texts do not look English, and the default embedder knows English best.",
-            Fix("For a better one: {}", reembed, client="Whoever runs the server can choose a better one."),
-        )
 
 
 def _warn_of_spellings(tags: Iterable[Tag]) -> None:

@@ -70,6 +70,18 @@ class Embedder(Service):
     max_tokens: int | None = None
     """How much of a text it reads, once it is started. None if that is not known."""
     is_serial = True
+    lead: "Embedder | None" = None
+    """A quick multilingual part of it, which also works alone."""
+    lead_dimensions: int = 0
+    """How many numbers that part gives, at the start of each vector."""
+
+    def can_read(self, text: str) -> bool:
+        """Whether its tokenizer, if that is at hand, knows the letters that a text is written in."""
+        return True
+
+    def strain(self, texts: Sequence[str]) -> list[float]:
+        """For each text, how many tokens its other parts need for one of the lead's."""
+        return [1.0] * len(texts)
 
     def would_cut(self, text: str) -> bool:
         """Whether its own tokenizer, if that is at hand, counts more tokens in a text than it reads."""

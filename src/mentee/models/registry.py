@@ -28,12 +28,12 @@ Spec = TypeVar("Spec", bound=ModelSpec | EmbedderSpec | None)
 
 def full_model(spec: Spec) -> Spec | str:
     """Write out `local` as the default model. Any other spec stays as it is."""
-    return DEFAULT_MODEL if _is_local(spec) else spec
+    return DEFAULT_MODEL if is_bare_local(spec) else spec
 
 
 def full_embedder(spec: Spec) -> Spec | str:
     """Write out `local` as the default embedder. Any other spec stays as it is."""
-    return DEFAULT_EMBEDDER if _is_local(spec) else spec
+    return DEFAULT_EMBEDDER if is_bare_local(spec) else spec
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Resolver:
         return Choice(spec, options, from_working_folder, remembered)
 
 
-def _is_local(spec: object) -> bool:
+def is_bare_local(spec: object) -> bool:
     return isinstance(spec, str) and spec.strip().lower() in ("local", "local:")
 
 

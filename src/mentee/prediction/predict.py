@@ -20,6 +20,7 @@ from mentee.prediction.generating import Generating, as_in_the_input, check_can_
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, failed, reworded, with_notice
 from mentee.prediction.strategies import PROBE, STUDENT, USE_AUTO, ClassifierStrategy, Prepared, Strategy
+from mentee.retrieval.embedding import UNREADABLE
 from mentee.task import Task
 from mentee.util.text import excerpt
 
@@ -67,8 +68,9 @@ async def prepare(
 ) -> Sequence[Prepared | CallError]:
     """The first half of answering, which is cheaper for a batch: search the memory, and classify."""
     run.stop.check()
+    for_prompt = config.strategy.needs.only_a_prompt
     try:
-        retrieved = await engine.retriever.retrieve(run, examples, config.lessons_wanted)
+        retrieved = await engine.retriever.retrieve(run, examples, config.lessons_wanted, for_prompt)
         strategy = strategy_for(retrieved.view.task, config.strategy)
         if engine.context.snapshot:  # Its answers must not depend on how far some background work has got.
             await strategy.warm_up(engine, run, retrieved.view.task)
@@ -93,7 +95,8 @@ async def answer(
     if isinstance(prepared, CallError):
         return failed(example, config.strategy.name, prepared)
     task, config = prepared.task, config.under_guide(prepared.task)
-    if prepared.familiarity < 1 and task.out_of_scope is not None and not prepared.scopes:
+    is_off_topic = prepared.familiarity < 1 and UNREADABLE not in prepared.notices
+    if is_off_topic and task.out_of_scope is not None and not prepared.scopes:
         prediction = _out_of_scope(config, prepared)
     else:
         prediction = await _by_strategy(run, example, config, prepared)

@@ -29,7 +29,6 @@ from mentee.prediction.prediction import Prediction, as_disputed, failed
 from mentee.prediction.probe import StateReader
 from mentee.prediction.prompts import PUBLISHED, ZERO_SHOT, Prompter, PromptStyle
 from mentee.prediction.student import MAKE_ONE, Student
-from mentee.retrieval.embedding import PARTLY_READ
 from mentee.retrieval.retriever import Retrieved, TaskView
 from mentee.task import Task
 from mentee.usage import Usage
@@ -55,6 +54,11 @@ class Needs:
     classifier: bool = False
     trials: bool = False
     probe: bool = False
+
+    @property
+    def only_a_prompt(self) -> bool:
+        return self.model and not self.classifier
+
     student: bool = False
 
 
@@ -423,7 +427,7 @@ def rows_of(retrieved: Retrieved, k: int, notices: Sequence[Message]) -> list[Pr
             vector,
             retrieved.familiarity[position],
             pinned_rules=rules,
-            notices=(*notices, PARTLY_READ) if position in retrieved.partly_read else tuple(notices),
+            notices=(*notices, *retrieved.notices[position]),
         )
         for position, (example, nearest, vector) in enumerate(rows)
     ]

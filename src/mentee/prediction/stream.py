@@ -60,7 +60,7 @@ class PredictionStream:
         self._batch_size, batches_ahead = _BATCH, 1
         is_paid = bool(model and model.identity)
         if self._config.lessons_wanted:
-            embedder = await context.embedder(task)
+            embedder = await self._engine.retriever.reader(task, needs.only_a_prompt)
             if embedder.is_remote:
                 self._batch_size, batches_ahead = _REMOTE_BATCH, min(caller.concurrency(embedder), 8)
                 self._preparing, is_paid = asyncio.Semaphore(batches_ahead), True

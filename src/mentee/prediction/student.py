@@ -29,8 +29,6 @@ MAKE_ONE = Term("student(rows)", "'mentee student ROWS'", "the page Files, with 
 
 Ending = Literal["agreement", "rows", "time", "cap", "failures"]
 
-# The encoder's vocabulary is English, and this is its token for all that it cannot spell.
-_UNKNOWN, _MAX_UNKNOWN_SHARE = 100, 0.25
 _TOKENS_AROUND = 4
 
 
@@ -134,14 +132,13 @@ class Students:
         vectors: Vectors = self.encoder.encode(tokens)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         return [
-            Reading(np.array(ids, np.int32), vector, self._is_whole(text, ids))
+            Reading(np.array(ids, np.int32), vector, self._is_whole(text))
             for text, ids, vector in zip(texts, tokens, vectors, strict=True)
         ]
 
-    def _is_whole(self, text: str, ids: Sequence[int]) -> bool:
-        is_legible = ids.count(_UNKNOWN) <= _MAX_UNKNOWN_SHARE * (len(ids) - _TOKENS_AROUND)
+    def _is_whole(self, text: str) -> bool:
         is_short = len(text) < self.encoder.info.max_tokens - _TOKENS_AROUND
-        return is_legible and (is_short or not self.encoder.would_cut(text))
+        return self.encoder.can_read(text) and (is_short or not self.encoder.would_cut(text))
 
 
 def why_no_student(task: Task) -> str | None:

@@ -25,6 +25,14 @@ _SAME_VECTOR = 0.98
 BATCH_SIZE = 256
 
 PARTLY_READ = Message(f"An input is so long that only its first {MAX_CHARACTERS_READ:,} characters are read.")
+UNREADABLE = Message(
+    "The task's embedder does not know the letters of an input, so the lessons say little about it.",
+    Fix(
+        "The default knows many languages: {}",
+        Term('reembed("local")', "mentee memory reembed --embedder local"),
+        client="",
+    ),
+)
 
 
 async def check_embedder(context: TaskContext, run: Run, task: Task, embedder: Embedder) -> None:
@@ -75,7 +83,8 @@ async def embed_keys(
 async def switch_embedder(context: TaskContext, run: Run) -> None:
     """Drop the task's vectors in favour of the context's embedder. Whatever next needs them makes them."""
     task = await context.store.task()
-    embedder = await context.embedder(task)
+    chosen = context.choice.embedder
+    embedder = await (context.embedder(task) if chosen is None else context.models.embedder(chosen))
     await run.embed(embedder, ["The old vectors go only once the new embedder works."])
 
     def reset(connection: Connection, current: Task) -> None:
@@ -134,7 +143,13 @@ async def _first_vectors(run: Run, embedder: Embedder, task: Task, due: Sequence
         return vectors
 
 
-def is_partly_read(embedder: Embedder, text: str) -> bool:
+def notices_on(embedder: Embedder, text: str) -> tuple[Message, ...]:
+    """What the embedder leaves out of an input."""
+    found = {PARTLY_READ: _is_partly_read(embedder, text), UNREADABLE: not embedder.can_read(text)}
+    return tuple(notice for notice, holds in found.items() if holds)
+
+
+def _is_partly_read(embedder: Embedder, text: str) -> bool:
     return len(text) > MAX_CHARACTERS_READ and _is_long(embedder, text)
 
 
@@ -153,7 +168,7 @@ async def embed_first_inputs(run: Run, embedder: Embedder, texts: Sequence[str])
     """Return vectors for as many of the texts as one call takes, or for the first if it is long."""
     await run.caller.start(embedder)
     short = list(takewhile(lambda text: not _is_long(embedder, text), texts))
-    if not short and is_partly_read(embedder, texts[0]):
+    if not short and _is_partly_read(embedder, texts[0]):
         notify(PARTLY_READ.cause)
     return await (run.embed_first(embedder, short) if short else embed_inputs(run, embedder, texts[:1]))
 

@@ -7,7 +7,9 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mentee.memory import lessons
+from mentee.memory.records import Lesson
 from mentee.memory.search.index import LessonIndex, Scored
+from mentee.models.base import Vectors
 from mentee.task import Task
 
 # The share of inputs drawn like the lessons that count as unfamiliar all the same.
@@ -30,20 +32,16 @@ class Yardstick:
     """Most of them have one this similar."""
 
     @classmethod
-    def of(cls, connection: Connection, task: Task, index: LessonIndex) -> "Yardstick | None":
-        """Measure a sample of the lessons. Returns None if the stored index is damaged."""
-        sample = lessons.by_keys(connection, lessons.sample_keys(connection, task, _SAMPLED_LESSONS))
-        # Lessons that are out of scope lie anywhere, and would make everything look usual.
-        in_scope = [key for key, lesson in sample.items() if lesson.label != task.out_of_scope]
-        found = lessons.vectors(connection, in_scope)
-        if len(found) < _FEWEST_LESSONS:
+    def of(
+        cls, connection: Connection, index: LessonIndex, vectors: Vectors, queries: Vectors
+    ) -> "Yardstick | None":
+        """Search with each sampled lesson's query. Returns None if the stored index is damaged."""
+        if len(vectors) < _FEWEST_LESSONS:
             return cls()
-        vectors = np.stack(list(found.values()))
-        neighbours = index.scored(connection, vectors, _NEIGHBOURS)
+        neighbours = index.scored(connection, queries, _NEIGHBOURS)
         if neighbours is None:
             return None
-        centre = vectors.mean(axis=0)
-        by_chance = float(centre @ centre)
+        by_chance = float(queries.mean(axis=0) @ vectors.mean(axis=0))
         copy = by_chance + _COPY * (1 - by_chance)
         nearest = sorted(
             max((score for score, _ in own if score < copy), default=min(own)[0]) for own in neighbours
@@ -56,6 +54,15 @@ class Yardstick:
         if nearest >= self.usual - 1e-5:
             return 1.0
         return (max(nearest - self.by_chance, 0) / max(self.usual - self.by_chance, 1e-3)) ** 2
+
+
+def sample_of(connection: Connection, task: Task) -> tuple[list[Lesson], Vectors]:
+    """Some lessons and their vectors. Those out of scope lie anywhere, and would make all look usual."""
+    sample = lessons.by_keys(connection, lessons.sample_keys(connection, task, _SAMPLED_LESSONS))
+    found = lessons.vectors(
+        connection, [key for key, one in sample.items() if one.label != task.out_of_scope]
+    )
+    return [sample[key] for key in found], np.array(list(found.values()), np.float32)
 
 
 def nearest_of(neighbours: Scored) -> float:

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 from sqlalchemy import Connection
@@ -20,13 +21,15 @@ from mentee.memory.guidance import evidence, rule_tree, versions
 from mentee.memory.records import Lesson
 from mentee.memory.search import ann
 from mentee.memory.search.index import LessonIndex, kind_of_index
-from mentee.messages import notify
+from mentee.messages import Message, notify
 from mentee.models.base import Embedder, Vectors
 from mentee.models.calls.run import Run
+from mentee.models.embedders.catalogue import FOREIGN_STRAIN
 from mentee.models.errors import Rejected
 from mentee.retrieval import embedding
-from mentee.retrieval.embedding import embed_inputs, is_partly_read
-from mentee.retrieval.familiarity import Yardstick, basis_of_yardstick, nearest_of
+from mentee.retrieval.embedding import UNREADABLE, embed_inputs, notices_on
+from mentee.retrieval.familiarity import Yardstick, basis_of_yardstick, nearest_of, sample_of
+from mentee.retrieval.lead import Lead
 from mentee.session import TaskContext
 from mentee.task import Task
 
@@ -35,8 +38,9 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_INDEX_UPDATES = 30
 _LESSONS_WORTH_A_NOTICE = 50_000
 
-_Found = tuple[list[list[Lesson]], list[float]]
-"""Each input's nearest lessons, and its familiarity."""
+_Measure = TypeVar("_Measure")
+_Found = tuple[list[list[Lesson]], Vectors, list[float]]
+"""Each input's nearest lessons, its vector and its familiarity."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +76,8 @@ class Retrieved:
     vectors: Vectors
     familiarity: Sequence[float]
     """Below 1 for each input that is unlike every lesson."""
-    partly_read: Collection[int] = ()
-    """The positions of the inputs that are too long to be read whole."""
+    notices: Sequence[tuple[Message, ...]]
+    """For each input, what the embedder could not read of it."""
 
 
 class Retriever:
@@ -83,7 +87,7 @@ class Retriever:
         self._checked: tuple[Embedder, int, str] | None = None
         self._index = LessonIndex(context.store.database)
         self._indexed: TaskView | None = None
-        self._yardstick: tuple[TaskView, object, Yardstick] | None = None
+        self._measures: dict[type, tuple[TaskView, object, Any]] = {}
         self._index_lock = threading.Lock()
         self._filling = asyncio.Lock()
         self._index_update: asyncio.Task[None] | None = None
@@ -101,7 +105,16 @@ class Retriever:
             self._checked = checked
         return embedder
 
-    async def retrieve(self, run: Run, examples: Sequence[Example], k: int) -> Retrieved:
+    async def reader(self, task: Task, for_prompt: bool) -> Embedder:
+        """What embeds inputs. To find a prompt's lessons, only the lead keeps up with a hosted model."""
+        embedder = await self._context.embedder(task)
+        if for_prompt and embedder.lead and task.out_of_scope is None:
+            return embedder if (await self._context.model(task)).is_serial else embedder.lead
+        return embedder
+
+    async def retrieve(
+        self, run: Run, examples: Sequence[Example], k: int, for_prompt: bool = False
+    ) -> Retrieved:
         """The `k` nearest lessons of each input, as of this moment."""
         read_at = self._context.copied_at or time.time()
         view = await self.view()
@@ -113,23 +126,27 @@ class Retriever:
             raise Rejected(error.cause.rstrip("."), error.fix) from None
         examples = [masked(example, task.settings.mask) for example in matched]
         if k == 0 and task.out_of_scope is None:
-            no_vectors = np.empty((len(examples), 0), np.float32)
+            size = len(examples)
+            no_vectors = np.empty((size, 0), np.float32)
             return Retrieved(
-                view, examples, [[] for _ in examples], read_at, no_vectors, [1.0] * len(examples)
+                view, examples, [[] for _ in examples], read_at, no_vectors, [1] * size, [()] * size
             )
-        embedder = await self.embedder(run, task)
+        embedder, reader = await self.embedder(run, task), await self.reader(task, for_prompt)
         texts = [task.text_to_embed(example.input, example.options) for example in examples]
-        vectors = await embed_inputs(run, embedder, texts)
+        vectors = await embed_inputs(run, reader, texts)
+        strain = await asyncio.to_thread(embedder.strain, texts) if reader is embedder else None
         while True:
-            view, found = await asyncio.to_thread(self._search, vectors, k)
+            view, found = await asyncio.to_thread(self._search, embedder, vectors, strain, k)
             if view.task.settings.embedder not in (task.settings.embedder, embedder.spec):
-                return await self.retrieve(run, examples, k)  # Another process has just switched embedder.
+                # Another process has just switched embedder.
+                return await self.retrieve(run, examples, k, for_prompt)
             if found is not None:
-                nearest, familiarity = found
+                nearest, vectors, familiarity = found
                 if self._index.is_behind:
                     self._update_index_soon()
-                partly_read = {i for i, text in enumerate(texts) if is_partly_read(embedder, text)}
-                return Retrieved(view, examples, nearest, read_at, vectors, familiarity, partly_read)
+                notices = [notices_on(reader, text) for text in texts]
+                familiarity = [0 if UNREADABLE in own else familiarity[i] for i, own in enumerate(notices)]
+                return Retrieved(view, examples, nearest, read_at, vectors, familiarity, notices)
             await self._fill_in_vectors(run, view.task)
 
     async def compare(self, vectors: Vectors) -> tuple[Yardstick, list[float]] | None:
@@ -189,16 +206,30 @@ class Retriever:
             self._view = view = TaskView.of(connection, task)
         return view
 
-    def _search(self, vectors: Vectors, k: int) -> tuple[TaskView, _Found | None]:
-        """Search the index. It gives no lessons while some have no vector, or if it must be asked again."""
+    def _search(
+        self, embedder: Embedder, vectors: Vectors, strain: Sequence[float] | None, k: int
+    ) -> tuple[TaskView, _Found | None]:
+        """Search the index. It gives no lessons while some have no vector, or if it must be asked again.
+
+        Without `strain`, the vectors are those of the embedder's lead.
+        """
 
         def search(connection: Connection) -> tuple[TaskView, _Found | None]:
             view = self._follow(connection)
-            scored = None if self._index.unembedded else self._index.scored(connection, vectors, k)
-            if scored is None or (yardstick := self._yardstick_for(connection, view)) is None:
+            if self._index.unembedded or not (yardstick := self._yardstick_for(connection, view)):
                 return view, None
-            familiarity = [yardstick.familiarity(nearest_of(own)) for own in scored]
-            return view, (self._index.nearest(connection, scored, k), familiarity)
+            queries, whole, yardsticks = vectors, vectors, [yardstick] * len(vectors)
+            may_lead = strain is None or max(strain) > FOREIGN_STRAIN
+            if may_lead and (lead := self._lead_for(connection, view, embedder)):
+                queries, whole = lead.queries(vectors), lead.completed(vectors)
+                yardsticks = [lead.yardstick] * len(vectors)
+                for row, own in enumerate(strain or ()):
+                    if own <= lead.usual_strain:
+                        queries[row], whole[row], yardsticks[row] = vectors[row], vectors[row], yardstick
+            if (scored := self._index.scored(connection, queries, k)) is None:
+                return view, None
+            familiarity = [yardsticks[row].familiarity(nearest_of(own)) for row, own in enumerate(scored)]
+            return view, (self._index.nearest(connection, scored, k), whole, familiarity)
 
         with self._index_lock:
             return self._context.store.database.ask(search)
@@ -210,15 +241,27 @@ class Retriever:
         return view
 
     def _yardstick_for(self, connection: Connection, view: TaskView) -> Yardstick | None:
-        if view.task.holds_advice:
-            return Yardstick()
-        seen, basis, yardstick = self._yardstick or (None, None, None)
-        if seen is not view:
-            current = basis_of_yardstick(connection, view.task)
-            if current != basis:
-                yardstick = Yardstick.of(connection, view.task, self._index)
-            self._yardstick = (view, current, yardstick) if yardstick and not self._index.unembedded else None
-        return yardstick
+        def measure() -> Yardstick | None:
+            _, vectors = sample_of(connection, view.task)
+            return Yardstick.of(connection, self._index, vectors, vectors)
+
+        return Yardstick() if view.task.holds_advice else self._kept(connection, view, Yardstick, measure)
+
+    def _lead_for(self, connection: Connection, view: TaskView, embedder: Embedder) -> Lead | None:
+        return self._kept(
+            connection, view, Lead, lambda: Lead.of(connection, view.task, self._index, embedder)
+        )
+
+    def _kept(
+        self, connection: Connection, view: TaskView, kind: type, measure: Callable[[], _Measure | None]
+    ) -> _Measure | None:
+        """What was measured on a sample of the lessons, for as long as that stands."""
+        seen, basis, measured = self._measures.pop(kind, (None, None, None))
+        current = basis if seen is view else basis_of_yardstick(connection, view.task)
+        found: _Measure | None = measured if current == basis else measure()
+        if found and not self._index.unembedded:
+            self._measures[kind] = view, current, found
+        return found
 
     async def _fill_in_vectors(self, run: Run, task: Task) -> None:
         """Embed the lessons that were imported, or stored while the embedder was down."""

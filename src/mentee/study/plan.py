@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 
 from mentee.errors import InputError
 from mentee.evaluation.suggestibility import LYING, TRUTH
+from mentee.models.embedders.catalogue import ENGLISH_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import full_embedder, full_model
 from mentee.prediction.options import PredictConfig
@@ -18,7 +19,6 @@ from mentee.prediction.prompts import DEFAULT_K, EP_CRIT, PUBLISHED, PromptStyle
 from mentee.prediction.strategies import STRATEGIES, PromptStrategy, Strategy, strategy_named
 from mentee.study.data.catalogue import DATASETS
 from mentee.study.data.split import Split
-from mentee.task import DEFAULT_EMBEDDER
 
 EXPERIMENTS = ("main", "suggestibility", "vary_k", "train_size", "refl_parts")
 _EP_CRIT = PromptStrategy(EP_CRIT)
@@ -147,7 +147,7 @@ class Plan(_Strict):
     critic: _Model | None = None
     distiller: _Model | None = None
     critiques_from: str | None = None
-    embedder: Annotated[str, pydantic.AfterValidator(full_embedder)] = DEFAULT_EMBEDDER
+    embedder: Annotated[str, pydantic.AfterValidator(full_embedder)] = ENGLISH_EMBEDDER
     train_limit: PositiveInt | None = None
     limit: PositiveInt | None = None
     seed: int = 0

@@ -3,9 +3,6 @@
 import json
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
-from itertools import islice
 
 import regex
 
@@ -20,13 +17,6 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-_ENGLISH = "the and of to is it my for you that this with have not was are what how can why i"
-_OTHERS = """
-der und ist nicht ich ein eine mein meine das le les et est une pas je des pour el los las que por
-una mi es con il che non sono não uma meu minha het een niet ik mijn och jag inte nie się jest bir
-ve yang dan
-"""
 
 
 def storable(text: str) -> str:
@@ -87,13 +77,3 @@ def stems_of(text: str) -> set[str]:
 
     words = set(re.findall(r"\w{3,}", text.casefold().replace("_", " "))) - ENGLISH_STOP_WORDS
     return {re.sub(r"(?<=\w{3})(?:ing|ed|es|e|s)$", "", word) for word in words}
-
-
-def seems_not_english(texts: Iterable[str]) -> bool:
-    sample = " ".join(text[:500] for text in islice(texts, 500)).casefold()
-    letters = [character for character in sample if character.isalpha()]
-    if sum(character > "\u024f" for character in letters) > len(letters) / 4:  # Not Latin.
-        return True
-    words = Counter(re.findall(r"\w+", sample))
-    english, others = (sum(words[word] for word in common.split()) for common in (_ENGLISH, _OTHERS))
-    return others >= max(3, words.total() / 25) and others > english / 2

@@ -1,13 +1,17 @@
 """The embedders that run on this machine: their names, their sources and how they read a text."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mentee.errors import InputError
 from mentee.task import DEFAULT_EMBEDDER as DEFAULT_EMBEDDER
 
-FAST_EMBEDDER = "local:minilm"
-MULTILINGUAL_EMBEDDER = "local:multilingual"
+FAST_EMBEDDER = "local:multi+minilm"
+ENGLISH_EMBEDDER = "local:mpnet+e5-base"
+LEAD, LEAD_DIMENSIONS = "multi", 384
+"""Named first in a spec, this encoder stands in for the others where they cannot read or take too long."""
+FOREIGN_STRAIN = 1.125
+"""English texts seldom take more than this many tokens of an English encoder for each of the lead's."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ ENCODERS = {
         max_tokens=128,
     ),
 }
+# It reads as much as the English encoders do, and leaves most of the say to them.
+ENCODERS[LEAD] = replace(ENCODERS["multilingual"], max_tokens=256, weight=0.75)
 
 
 def encoders_of(spec: str) -> list[EncoderInfo]:

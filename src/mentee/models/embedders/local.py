@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from mentee.errors import ModelError
 from mentee.models.base import Embedder, Vectors
 from mentee.models.cores import threads
-from mentee.models.embedders.catalogue import EncoderInfo, encoders_of
+from mentee.models.embedders.catalogue import FOREIGN_STRAIN, LEAD, LEAD_DIMENSIONS, EncoderInfo, encoders_of
 from mentee.models.hub import Repository
 from mentee.progress import Progress
 from mentee.usage import Usage
@@ -21,11 +22,16 @@ from mentee.usage import Usage
 _MAX_CHARACTERS_PER_TOKEN = 32
 _MAX_BATCH_TOKENS = 2048
 _RUN_OVERHEAD_IN_TOKENS = 12
+_LEGIBLE_SHARE = 0.9
+_ILLEGIBLE_STRAIN = 10.0
+# A text is judged by a few stretches, each so short that no tokenizer cuts it.
+_STRETCHES, _STRETCH_CHARACTERS = 4, 200
 
 
 class Encoder:
     def __init__(self, info: EncoderInfo, progress: Progress) -> None:
         self.info = info
+        self._session: Any = None
         self._repository = Repository(info.repository, progress, info.revision)
         self.model_path = self._repository.folder / "model.onnx"
         self.tokenizer_path = self._repository.folder / "tokenizer.json"
@@ -37,7 +43,8 @@ class Encoder:
                 # Another process may have done the work while this one waited for the lock.
                 if not self.is_downloaded:
                     await self._fetch()
-        await asyncio.to_thread(self._load)
+        if self._session is None:
+            await asyncio.to_thread(self._load)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         return self.encode(self.tokenize(texts))
@@ -45,6 +52,21 @@ class Encoder:
     def would_cut(self, text: str) -> bool:
         limit = self.info.max_tokens
         return len(text) > limit * _MAX_CHARACTERS_PER_TOKEN or len(self.tokenize([text])[0]) >= limit
+
+    def can_read(self, text: str) -> bool:
+        """Whether its tokens spell nearly all of a text's letters, or if it has none, of its signs."""
+        if text.isascii():
+            return True
+        stretches = _stretches(text)
+        rows = self._tokenizer.encode_batch(stretches)
+        spelt = "".join(self._tokenizer.decode(row.ids, skip_special_tokens=True) for row in rows)
+        counted = r"[^\W\d_]" if any(map(str.isalpha, "".join(stretches))) else r"\S"
+        known, written = (len(re.findall(counted, one)) for one in (spelt, "".join(stretches)))
+        return known >= _LEGIBLE_SHARE * written
+
+    def count_tokens(self, text: str) -> int:
+        """How many tokens some stretches of a text take, which are the same for every encoder."""
+        return sum(len(row.ids) for row in self._tokenizer.encode_batch(_stretches(text)))
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Return each text's token ids, cut to the number that the encoder reads."""
@@ -107,6 +129,11 @@ class Encoder:
             ) from error
 
 
+def _stretches(text: str) -> list[str]:
+    step = max(_STRETCH_CHARACTERS, len(text) // _STRETCHES)
+    return [text[start : start + _STRETCH_CHARACTERS] for start in range(0, max(len(text), 1), step)]
+
+
 def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
     """Group rows, shortest first. One joins a batch if its padding costs less than a run of its own."""
     batch: list[int] = []
@@ -135,9 +162,12 @@ def _load_tokenizer(path: Path, max_tokens: int) -> Any:
 class LocalEmbedder(Embedder):
     batch_size = 128
 
-    def __init__(self, spec: str, progress: Progress) -> None:
+    def __init__(self, spec: str, progress: Progress, encoders: Sequence[Encoder] = ()) -> None:
         self.spec = spec
-        self._encoders = [Encoder(info, progress) for info in encoders_of(spec)]
+        self._encoders = encoders or [Encoder(info, progress) for info in encoders_of(spec)]
+        if spec.startswith(f"local:{LEAD}+"):
+            self.lead = LocalEmbedder(f"local:{LEAD}", progress, self._encoders[:1])
+            self.lead_dimensions = LEAD_DIMENSIONS
         self.max_tokens = min(encoder.info.max_tokens for encoder in self._encoders)
 
     @property
@@ -151,14 +181,40 @@ class LocalEmbedder(Embedder):
     def would_cut(self, text: str) -> bool:
         return any(encoder.would_cut(text) for encoder in self._encoders)
 
+    def can_read(self, text: str) -> bool:
+        return any(encoder.can_read(text) for encoder in self._encoders)
+
+    def strain(self, texts: Sequence[str]) -> list[float]:
+        if self.lead is None:
+            return super().strain(texts)
+        lead, english, *_ = self._encoders
+        return [
+            english.count_tokens(text) / lead.count_tokens(text)
+            if english.can_read(text)
+            else _ILLEGIBLE_STRAIN
+            for text in texts
+        ]
+
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
         return await asyncio.to_thread(self._embed, texts), Usage()
 
     def _embed(self, texts: Sequence[str]) -> Vectors:
         if len(self._encoders) == 1:
             return self._encoders[0].embed(texts)
-        parts = []
+        parts: list[Vectors] = []
         for encoder in self._encoders:
             vectors = encoder.embed(texts)
+            for row, text in enumerate(texts if self.lead and parts else ()):
+                # It would find all such texts alike, so the lead speaks for it.
+                if not encoder.can_read(text):
+                    vectors[row] = np.resize(parts[0][row], vectors.shape[1])
             parts.append(vectors * (encoder.info.weight / np.linalg.norm(vectors, axis=1, keepdims=True)))
         return np.hstack(parts)
+
+
+async def small_encoder_for(texts: Sequence[str], progress: Progress) -> str:
+    """The name of the one small encoder that suits a sample of a task's texts."""
+    both = LocalEmbedder(f"local:{LEAD}+e5-small", progress)
+    await both.start()
+    strain = await asyncio.to_thread(both.strain, texts)
+    return LEAD if sum(own > FOREIGN_STRAIN for own in strain) > len(texts) / 4 else "e5-small"
