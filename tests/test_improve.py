@@ -7,7 +7,7 @@ from helpers import files_holding, text_of
 from stand_in import completion
 from tickets import Counter, parities
 
-from mentee import Example, ModelError
+from mentee import Example, InputError, ModelError
 
 ORIGINAL = "Sort the codes."
 
@@ -86,6 +86,24 @@ def test_what_it_wrote_goes_with_any_lesson_that_it_saw(sorter):
     sorter.task.forget(seen[0])
     assert [entry.text for entry in sorter.task.instructions()] == [ORIGINAL]
     assert Counter.HELPFUL not in json.dumps(list(sorter.memory.export()))
+    assert files_holding(Counter.HELPFUL) == []
+
+
+def test_what_it_wrote_outlasts_reverts_and_is_still_forgotten(sorter):
+    task = sorter.task
+    task.undo()
+    sorter.learn(parities(2), instruction=ORIGINAL, max_critiques=0)
+    task.snapshots.create("before")
+    batch = sorter.learn(parities(40), max_critiques=0).change
+    applied = sorter.improve(rounds=2, apply=True).change
+    with pytest.raises(InputError, match=f"change {applied} is in its way"):
+        task.undo(batch)
+    task.undo(task.snapshots.revert("before").number)
+    assert task.info().instruction == Counter.HELPFUL
+    task.snapshots.revert("before")
+    assert Counter.HELPFUL not in json.dumps(list(sorter.memory.export()))
+    kept = {lesson.id for lesson in task.lessons()}
+    task.forget(next(id for id in searched(sorter) if id not in kept))
     assert files_holding(Counter.HELPFUL) == []
 
 

@@ -225,6 +225,16 @@ def test_a_mask_takes_unlabelled_rows_out_of_the_log_and_the_bytes(learner):
 
 
 @pytest.mark.file_only
+def test_a_field_goes_with_its_last_lesson(learner):
+    rows = [Example(f"Paid {number}", {"how": "card"}) for number in range(4)]
+    learner.learn([*rows, Example("Odd", {"how": "card", "zzyzx": "yes"}, id="odd")], max_critiques=0)
+    learner.learn(rows, instruction="Read it.", max_critiques=0)
+    learner.task.snapshots.create("v1")
+    learner.task.forget("odd")
+    assert_gone(learner, "zzyzx")
+
+
+@pytest.mark.file_only
 def test_what_was_brought_back_outlasts_an_export_that_had_forgotten_it(open_learner, place):
     learner = open_learner()
     learner.learn(TICKETS, max_critiques=0)

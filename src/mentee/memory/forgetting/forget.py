@@ -15,11 +15,11 @@ from mentee.kinds import lists_labels
 from mentee.masking import masked
 from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.agent import advice, worked_examples
-from mentee.memory.db import schema
+from mentee.memory.db import properties, schema
 from mentee.memory.db.base import Database
 from mentee.memory.derived import items, students
 from mentee.memory.forgetting import lost_labels, removal, tombstones, wiping
-from mentee.memory.guidance import rule_tree, versions
+from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.guidance.wording import with_new_name
 from mentee.memory.history import changes, erasing
 from mentee.memory.metadata import Where, id_keys, value_key
@@ -120,6 +120,7 @@ def remove_task(connection: Connection, task: Task) -> Forgotten:
         unlabelled=unlabelled.count(connection, task),
         snapshots=tuple(snapshot.name for snapshot in store.all_of(connection, task)),
     )
+    properties.put(connection, tombstones.former_names(task), None)
     connection.execute(delete(schema.tasks).where(schema.tasks.c.key == task.key))
     wiping.note_due(connection, task)
     return forgotten
@@ -266,6 +267,8 @@ def _forget_questions(connection: Connection, task: Task, questions: set[str]) -
     }
     every_form = [*chosen, *chain(*frozen.values())]
     ids = sorted({lesson.id for lesson in every_form})
+    undone = erasing.labellings(connection, task) if task.kind == "record" else ()
+    labels = [*(lesson.label for lesson in every_form), *(one.label for id, one in undone if id in questions)]
     logged = erasing.forget_lessons(connection, task, {*ids, *questions})
     if not (ids := sorted({*ids, *logged})):
         return Forgotten(0)
@@ -278,6 +281,9 @@ def _forget_questions(connection: Connection, task: Task, questions: set[str]) -
     for name, own in frozen.items():
         for text in set(_remove(connection, copies[name], own, tags)[2]) - pinned:
             versions.erase_wording(connection, copies[name], text)
+    for each in (task, *copies.values()):
+        rewrites.forget(connection, each, ids)
+        lost_labels.erase_fields(connection, tasks.reread(connection, each), labels)
     return Forgotten(
         len(ids),
         rules,

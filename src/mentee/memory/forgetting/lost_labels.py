@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, cast
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete
 
 from mentee.example import Tag, as_text, checked_label, label_key, label_text, tags_of
-from mentee.memory import lessons
+from mentee.memory import lessons, tasks
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
 from mentee.memory.derived import items
 from mentee.memory.history import erasing
 from mentee.memory.history.states import State
+from mentee.record import Record
 from mentee.task import Task
+from mentee.util.text import name_key
 
 _AS_A_LABEL = r"(?:answer(?:ed)?|label(?:led)?|category|class|tag(?:ged)?|not|than|instead of)"
 _COMMON_LABELS = {
@@ -87,6 +89,34 @@ def erase_in_log(connection: Connection, task: Task, traces: Traces) -> None:
     erasing.rewrite(connection, task, "label", without_lost)
     erasing.rewrite(
         connection, task, "lesson", lambda one: one | traces.to_erase(one) if "input" in one else one
+    )
+
+
+def erase_fields(connection: Connection, task: Task, records: Collection[Any]) -> None:
+    """Erase the formats, sorts and test results of the fields that only these forgotten records had."""
+    if task.kind != "record" or task.settings.schema:
+        return
+    lost = {name_key(name) for record in records if isinstance(record, Mapping) for name in record}
+    for lesson in lessons.each(connection, task):
+        if not (lost := lost - set(map(name_key, cast(Record, lesson.label)))):
+            return
+
+    def others(by_field: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in by_field.items() if name_key(name) not in lost}
+
+    def in_log(setting: State) -> State:
+        return (
+            setting | {"value": others(setting["value"])} if setting["name"] == "label_formats" else setting
+        )
+
+    known = task.settings
+    settings = replace(
+        known, label_formats=others(known.label_formats), field_sorts=others(known.field_sorts)
+    )
+    tasks.change(connection, task, settings=settings)
+    erasing.rewrite(connection, task, "setting", in_log)
+    connection.execute(
+        delete(schema.jobs).where(schema.jobs.c.task == task.key, schema.jobs.c.kind == "test")
     )
 
 

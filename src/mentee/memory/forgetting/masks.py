@@ -9,7 +9,7 @@ from mentee.example import Example
 from mentee.kinds import has_written_labels
 from mentee.masking import checked_masks, would_mask
 from mentee.memory import tasks, unlabelled
-from mentee.memory.derived import students
+from mentee.memory.derived import items, students
 from mentee.memory.history import erasing
 from mentee.memory.records import Labelling, Lesson
 from mentee.memory.serving import served_answers
@@ -39,12 +39,10 @@ def add(connection: Connection, task: Task, masks: Sequence[str]) -> Task:
         for lesson, history in Rescue(is_on=False).lessons(connection, each):
             if holds_masked(lesson, history, masks, label_too):
                 raise _in_the_way(task, lesson.id)
-        holding = [
-            row.id
-            for row in unlabelled.each(connection, each)
-            if would_mask(Example(row.input, metadata={"all": row.metadata}), masks)
-        ]
-        unlabelled.remove(connection, each, holding)
+        rows = unlabelled.each(connection, each)
+        holding = [row.id for row in rows if unlabelled.holds_masked(row.input, row.metadata, masks)]
+        if unlabelled.remove(connection, each, holding):
+            items.invalidate(connection, each, ())
         students.drop(connection, each)
     served_answers.remove(
         connection,

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete
 from mentee.memory import tasks
 from mentee.memory.db import schema
 from mentee.memory.derived import fits, items
-from mentee.memory.guidance import rewrites, versions
+from mentee.memory.guidance import versions
 from mentee.memory.records import Lesson
 from mentee.memory.search import ivf
 from mentee.task import Task
@@ -18,7 +18,6 @@ def remove_lessons(connection: Connection, task: Task, chosen: Sequence[Lesson])
     keys = [lesson.key for lesson in chosen]
     invalid = items.invalidate(connection, task, keys)
     if chosen:
-        rewrites.forget(connection, task, [lesson.id for lesson in chosen])
         ivf.forget(connection, task, keys)
     for batch in tasks.in_batches(keys):
         connection.execute(delete(schema.lessons).where(schema.lessons.c.key.in_(batch)))

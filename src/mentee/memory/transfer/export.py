@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mentee.memory import seen_sources, tasks, unlabelled
+from mentee.memory import lessons, seen_sources, tasks, unlabelled
 from mentee.memory.agent import advice
 from mentee.memory.derived import fits, items
 from mentee.memory.forgetting import tombstones
-from mentee.memory.guidance import rule_tree, versions
+from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.snapshots import store
 from mentee.memory.transfer.export_format import (
     AdviceRecord,
@@ -59,6 +59,11 @@ def export_task(connection: Connection, task: Task, rescue: Rescue | None = None
         settings=task.settings,
         revision=task.revision,
     )
+    # What was written from undone lessons could not be forgotten where the export goes.
+    if sources := {id for rewrite in task.settings.rewrites for id in rewrite.lessons}:
+        header = rewrites.header_without(
+            header, sources - lessons.by_ids(connection, task, list(sources)).keys()
+        )
     yield _as_dict(header, task.name)
     ids: dict[int, str] = {}
     parts: dict[str, Iterator[Record]] = {
