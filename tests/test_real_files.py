@@ -198,4 +198,6 @@ def test_dataframes_go_in_and_come_out(learner, library):
         "mentee_status",
         "error",
         "notice",
+        "decided_by",
+        "revision",
     ]
