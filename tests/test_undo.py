@@ -475,3 +475,13 @@ def test_an_export_arrives_whole_in_a_task_whose_changes_are_all_undone(learner,
             contents(source.task),
             rules_of(source.task),
         )
+
+
+@pytest.mark.file_only
+def test_undoing_a_guide_that_chose_the_fields_brings_all_of_them_back(learner):
+    learner.learn(
+        [Example({"title": word, "body": "Text"}, word) for word in ("red", "green")], max_critiques=0
+    )
+    before = learner.task.export_guide()
+    learner.task.undo(under_guide(learner, 'embedded = ["title"]'))
+    assert learner.task.export_guide() == before

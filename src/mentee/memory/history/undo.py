@@ -265,7 +265,7 @@ class _Undoing:
         ):
             settings["kind"] = current["setting"]["kind"]
             self.remarks.append("The task keeps its kind, which its lessons need.")
-        if not settings["input_columns"]["value"]:
+        if self.later and not settings["input_columns"]["value"]:
             settings |= {name: current["setting"][name] for name in ("input_columns", "label_column")}
 
     def _keep_formats_in_use(self, current: Setup, wanted: Setup) -> None:
