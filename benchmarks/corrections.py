@@ -20,6 +20,7 @@ from mentee.agent.questions import question_of, read_rows
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
 from mentee.models.calls.run import Run
+from mentee.models.embedders.catalogue import FAST_EMBEDDER
 from mentee.models.registry import Resolver
 from mentee.progress import Progress
 from mentee.session import ModelPool
@@ -66,7 +67,7 @@ async def embed(spec: str, texts: list[str]) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("hotpotqa", nargs="?", type=Path)
-    parser.add_argument("--embedder", default="local:minilm")
+    parser.add_argument("--embedder", default=FAST_EMBEDDER)
     arguments = parser.parse_args()
     groups = written_pairs() | (hotpot_pairs(arguments.hotpotqa) if arguments.hotpotqa else {})
     texts = {text for pairs in groups.values() for pair in pairs for text in pair}

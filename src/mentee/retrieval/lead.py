@@ -5,7 +5,6 @@ prompt that cannot wait for them. Lessons always have whole vectors, so one inde
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,19 +17,21 @@ from mentee.retrieval.familiarity import Yardstick, sample_of
 from mentee.task import Task
 
 _USUAL_LESSONS = 0.95
+_RIDGE_STRENGTH = 1.0
 
 
-@dataclass(frozen=True)
 class Lead:
-    """The lead's part in a task's vectors, measured on a sample of its lessons."""
+    """The lead's part in a task's vectors, and how the other parts follow it, on a sample of the lessons."""
 
-    embedder: Embedder
-    texts: Sequence[str]
-    length: float
-    """That of the lead's part in a lesson's vector."""
-    rest: Vectors
-    """The lessons' mean in the other parts."""
-    yardstick: Yardstick = Yardstick()  # noqa: RUF009
+    def __init__(self, embedder: Embedder, texts: Sequence[str], vectors: Vectors) -> None:
+        self.yardstick = Yardstick()
+        self._embedder, self._texts = embedder, texts
+        own, rest = np.hsplit(vectors, [embedder.lead_dimensions])
+        self._length = float(np.linalg.norm(own, axis=1).mean())
+        self._own_mean, self._rest_mean = own.mean(axis=0), rest.mean(axis=0)
+        centred = _unit(own - self._own_mean)
+        gram = centred @ centred.T + _RIDGE_STRENGTH * np.eye(len(own), dtype=np.float32)
+        self._to_rest = centred.T @ np.linalg.solve(gram, rest - self._rest_mean)
 
     @classmethod
     def of(cls, connection: Connection, task: Task, index: LessonIndex, embedder: Embedder) -> "Lead | None":
@@ -38,26 +39,25 @@ class Lead:
         sample, vectors = sample_of(connection, task)
         if not sample:
             return None
-        texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in sample]
-        own, rest = np.hsplit(vectors, [embedder.lead_dimensions])
-        lead = cls(embedder, texts, float(np.linalg.norm(own, axis=1).mean()), rest.mean(axis=0))
-        yardstick = Yardstick.of(connection, index, vectors, lead.queries(vectors))
-        return replace(lead, yardstick=yardstick or Yardstick())
+        lead = cls(embedder, [task.text_to_embed(lesson.input, lesson.options) for lesson in sample], vectors)
+        lead.yardstick = Yardstick.of(connection, index, vectors, lead.queries(vectors)) or lead.yardstick
+        return lead
 
     @cached_property
     def usual_strain(self) -> float:
         """An input that strains the English encoders more than this is not in the lessons' language."""
-        return max(FOREIGN_STRAIN, float(np.quantile(self.embedder.strain(self.texts), _USUAL_LESSONS)))
+        return max(FOREIGN_STRAIN, float(np.quantile(self._embedder.strain(self._texts), _USUAL_LESSONS)))
 
     def queries(self, vectors: Vectors) -> Vectors:
         """Vectors whose product with a lesson's is the cosine of their leads."""
-        return self._beside(vectors, 1 / self.length, np.zeros_like(self.rest))
+        own = _unit(vectors[:, : len(self._own_mean)]) / self._length
+        return np.pad(own, [(0, 0), (0, len(self._rest_mean))])
 
     def completed(self, vectors: Vectors) -> Vectors:
-        """Vectors for the classifier. It takes away the lessons' mean, which leaves it only the lead."""
-        return self._beside(vectors, self.length, self.rest)
+        """Vectors for the classifier. A ridge regression on the lead supplies their other parts."""
+        own = _unit(vectors[:, : len(self._own_mean)]) * self._length
+        return np.hstack([own, self._rest_mean + _unit(own - self._own_mean) @ self._to_rest])
 
-    def _beside(self, vectors: Vectors, length: float, rest: Vectors) -> Vectors:
-        own = vectors[:, : self.embedder.lead_dimensions]
-        scaled = own * (length / np.maximum(np.linalg.norm(own, axis=1, keepdims=True), 1e-12))
-        return np.hstack([scaled, np.tile(rest, (len(own), 1))], dtype=np.float32)
+
+def _unit(vectors: Vectors) -> Vectors:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6), np.float32)
