@@ -18,36 +18,40 @@ from pools import CACHE, TASKS, vectors_and_states
 
 from mentee import Example, Learner
 
+EMBEDDER = "local:mpnet+e5-base"
 _ROWS_AT_ONCE = 32
 
 
-def rows_of(task: str) -> list[Example]:
+def rows_of(task: str, data: Path) -> list[Example]:
     """The distinct texts of the task's training file, in a fixed random order."""
-    labelled = {text.strip(): label.strip() for text, label in TASKS[task][0](DATA)}
+    labelled = {text.strip(): label.strip() for text, label in TASKS[task][0](data)}
     return [
         Example(text, labelled[text]) for text in random.Random(1).sample(sorted(labelled), len(labelled))
     ]
 
 
-def start(learner: Learner, task: str, folder: Path) -> None:
+def start(learner: Learner, task: str, data: Path, folder: Path) -> None:
     """List the labels in one order, so that a state holds for any draw of lessons."""
-    guide, labels = folder / f"{task}.toml", sorted({row.label for row in rows_of(task)})
+    guide, labels = folder / f"{task}.toml", sorted({row.label for row in rows_of(task, data)})
     guide.write_text("".join(f"[[labels]]\nvalue = {json.dumps(label)}\n" for label in labels))
     learner.learn(guide=guide, instruction=TASKS[task][1], max_critiques=0)
 
 
-def cached(task: str) -> tuple[list[Example], np.ndarray, np.ndarray]:
+def cached(task: str, data: Path) -> tuple[list[Example], np.ndarray, np.ndarray]:
     """The rows that have been read, with their vectors and states."""
     parts = [dict(np.load(path)) for path in sorted(_folder(task).glob("0*.npz"))]
     vectors, states = (np.concatenate([part[name] for part in parts]) for name in ("vectors", "states"))
-    return rows_of(task)[: len(vectors)], vectors, states
+    return rows_of(task, data)[: len(vectors)], vectors, states
 
 
-def read(task: str, seconds: float) -> None:
-    rows, end = rows_of(task), time.monotonic() + seconds
+def read(task: str, data: Path, seconds: float) -> None:
+    rows, end = rows_of(task, data), time.monotonic() + seconds
     _folder(task).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch, Learner(Path(scratch, "m"), progress=False) as learner:
-        start(learner, task, Path(scratch))
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Learner(Path(scratch, "m"), embedder=EMBEDDER, progress=False) as learner,
+    ):
+        start(learner, task, data, Path(scratch))
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             path = _folder(task) / f"{first:05}.npz"
             if not path.exists() and time.monotonic() < end:
@@ -65,4 +69,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("task", choices=["trec", "emotion"])
     parser.add_argument("--seconds", type=float, default=float("inf"))
+    parser.add_argument("--data", type=Path, default=DATA)
     read(**vars(parser.parse_args()))

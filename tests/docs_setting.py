@@ -150,6 +150,9 @@ def write_files():
     raw = [f"{text} {town}" for text in ("Reset my password for", "Open a shop near") for town in places]
     write("raw.csv", "\n".join(["text", *raw]))
     write("unlabelled.csv", "\n".join(["text", *(f"{one.input} in Graz" for one in TICKETS)]))
+    write(
+        "rows.csv", "\n".join(["text", *(f"{one.input} in {town}" for one in TICKETS for town in TOWNS[:4])])
+    )
     for folder in ("labelled", "new"):
         write_shards(folder, numbered(4), ("a.csv", "b.csv"))
 

@@ -42,6 +42,7 @@ QUESTION = "Where is my parcel?"
 KEYS = b"1\n" * 20 + b"q\n"
 VARYING = {
     r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d[\d:.+Z]*": "<time>",
+    r"about [\d,]+ rows a second": "<speed>",
     r"answer-[\w-]+": "answer-<id>",
     r"postgresql://\S+": "<database>",
     r"(\d/\d+) +\d+\.\d\d$": r"\1  <seconds>",

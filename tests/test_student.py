@@ -270,7 +270,7 @@ def test_the_commands(server, mentee):
     server.received.clear()
     (estimate,) = mentee("predict", "rows.csv", "--dry-run", "--json").rows
     assert [way["strategy"] for way in estimate["ways"]] == ["auto", "no_llm", "student"]
-    assert all(way["seconds"] > 0 for way in estimate["ways"])
+    assert all(way["seconds"] > 0 and way["accuracy"] > 0 for way in estimate["ways"])
     mentee("predict", "rows.csv", "--strategy", "student", "--output", "out.csv")
     assert {row["decided_by"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())} == {
         "student"

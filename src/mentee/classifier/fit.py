@@ -116,6 +116,8 @@ class FitInfo(pydantic.BaseModel, serialize_by_alias=True):
     """The share of inputs that `auto` would probe. It is 0 where the probe does not win."""
     right: int = 0
     """How many of the tested lessons `auto` gets right when each is left out, without asking the model."""
+    right_alone: int | None = None
+    """The same for `no_llm`."""
     targets: dict[str, Mapping[str, float]] = {}
     """The task's targets, as its settings had them."""
     thresholds: dict[str, list[Threshold]] = {}
@@ -302,6 +304,7 @@ def _with_policy(
         probed=[lessons[i].key for i in trained.probed],
         share_probed=share_probed,
         right=int(is_right(before_asking, truths)[tested].sum()),
+        right_alone=int(is_right(alone, truths)[tested].sum()),
     )
     info.account = [*_classifier_account(info, trained, truths), *_policy_account(info, tried, len(lessons))]
     info.account += describe_targets(task, info.thresholds["auto"], taught)

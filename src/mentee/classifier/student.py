@@ -66,7 +66,8 @@ class Head:
 
 def fit_head(readings: Sequence[Reading], tables: Vectors, is_binary: bool) -> tuple[Head, Vectors]:
     """Fit a head to these tables of probabilities. Also returns each text's table, had it been left out."""
-    targets = tables[:, :, 1] if is_binary else tables[:, 0]
+    # The root lets the teacher's second choices count for more.
+    targets = tables[:, :, 1] if is_binary else np.sqrt(tables[:, 0])
     vectors = _vectors(readings)
     centre = vectors.mean(axis=0)
     counts = _counts(readings, min(_MAX_WEIGHTS // targets.shape[1] - len(centre), _MAX_BUCKETS))

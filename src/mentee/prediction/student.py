@@ -18,7 +18,7 @@ from mentee.memory.derived import students
 from mentee.memory.records import Lesson
 from mentee.messages import Fix, Term
 from mentee.models.base import Vectors
-from mentee.models.embedders.catalogue import ENCODERS
+from mentee.models.embedders.catalogue import STUDENT_ENCODER
 from mentee.models.embedders.local import Encoder
 from mentee.prediction.coverage import Statement
 from mentee.prediction.prediction import Prediction
@@ -90,7 +90,7 @@ class Students:
     """Holds a task's student, and the encoder that it reads with."""
 
     def __init__(self, context: TaskContext) -> None:
-        self.encoder = Encoder(ENCODERS["e5-small"], context.progress)
+        self.encoder = Encoder(STUDENT_ENCODER, context.progress)
         self._store = context.store
         self._held: tuple[int | None, Student | None] = (None, None)
         self._newer: tuple[object, set[int]] = (None, set())

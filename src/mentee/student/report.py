@@ -101,12 +101,7 @@ class StudentReport:
         return asdict(self) | {"notices": rendered(self.notices, surface)}
 
     def __str__(self) -> str:
-        certified = f"On its surest {self.certified_share:.0%} of the rows, " if self.certified_share else ""
-        agreement = f"an agreement of {self.level:.0%} is certified."
-        return "\n".join(
-            [
-                *self.figures(),
-                certified + agreement if certified else f"For no share of the rows {agreement}",
-                f"It reads about {self.rows_per_second:,.0f} rows a second.",
-            ]
-        )
+        certified = f"is certified on its surest {self.certified_share:.0%} of the rows"
+        outcome = certified if self.certified_share else "could not be certified on these rows"
+        speed = f"It reads about {self.rows_per_second:,.0f} rows a second."
+        return "\n".join([*self.figures(), f"An agreement of {self.level:.0%} {outcome}.", speed])

@@ -42,6 +42,8 @@ async def stream_for(
         choice_kind_of(task, "Answering within a time")
         if config.strategy is not AUTO:
             raise InputError("Only auto can keep to a time.", Fix("Leave out {}.", option("strategy")))
+        if engine.context.caller.batches.submits:
+            raise InputError("A batch cannot keep to a time.", Fix("Leave out {}.", option("batch")))
         if not await engine.store.count():
             raise InputError("Answering within a time takes a classifier.", "Teach the task some lessons.")
     watch = _Watch(total if within is None else None, config)
@@ -85,6 +87,10 @@ async def make_student(
     began = time.monotonic()
     if output and (output.is_dir() or not output.absolute().parent.is_dir()):
         raise InputError(f"Cannot write {output}.", "Name a file in a folder that exists.")
+    if sample and not (output or engine.store.database.is_writable):
+        raise InputError(
+            "The memory is read-only, so the student would be lost.", Fix("Give {}.", option("output"))
+        )
     with collecting_notices() as notices:
         deadline = None if within is None else began + within * _SHARE_FOR_A_STUDENT
         student = await (_taught(engine, sample, deadline) if sample else _stored(engine))

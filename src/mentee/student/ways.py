@@ -77,7 +77,8 @@ async def ways_of_answering(engine: Engine, config: PredictConfig, sample: Sampl
     if estimate and info.share_asked:
         ways[AUTO.name] = replace(ways[AUTO.name], remark="before the model's answers add to that")
     if can_answer(task, NO_LLM) and await engine.store.count():
-        ways[NO_LLM.name] = await way_of(NO_LLM, None)
+        alone = info.right_alone / estimate.n if estimate and info.right_alone is not None else None
+        ways[NO_LLM.name] = await way_of(NO_LLM, alone)
     if not why_no_student(task):
         student = await engine.students.find(task)
         ways[STUDENT.name] = _alone(student, _scaled(paces.student, sample.total))

@@ -30,6 +30,8 @@ class EncoderInfo:
     """What the encoder was trained to find before each text."""
     weight: float = 1.0
     """The length of its vectors beside another encoder's. It evens out how far apart they place texts."""
+    layers: int | None = None
+    """How many of its layers run, if not all."""
 
 
 _E5_TOKENIZER = "d241a60d5e8f04cc1b2b3e9ef7a4921b27bf526d9f6050ab90f9267a1f9e5c66"
@@ -87,6 +89,8 @@ ENCODERS = {
 }
 # It reads as much as the English encoders do, and leaves most of the say to them.
 ENCODERS[LEAD] = replace(ENCODERS["multilingual"], max_tokens=256, weight=0.75)
+STUDENT_ENCODER = replace(ENCODERS["e5-small"], layers=9)
+"""The top layers specialise in search. A classifier does as well without them, in less time."""
 
 
 def encoders_of(spec: str) -> list[EncoderInfo]:

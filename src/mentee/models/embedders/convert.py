@@ -32,10 +32,10 @@ _ATTENTION_WEIGHTS = {
 }
 
 
-def convert(config: Path, weights: Path, target: Path) -> None:
+def convert(config: Path, weights: Path, target: Path, layers: int | None = None) -> None:
     """Write a model that maps `input_ids` and `attention_mask` to the last hidden state of each token."""
     with safe_open(weights, "numpy") as tensors:
-        model = _EncoderBuilder(json.loads(config.read_bytes()), tensors).build()
+        model = _EncoderBuilder(json.loads(config.read_bytes()), tensors).build(layers)
     with whole_file(target) as part:
         part.write_bytes(model.SerializeToString())
 
@@ -70,7 +70,7 @@ class _EncoderBuilder(GraphBuilder):
         )
         super().__init__(model)
 
-    def build(self) -> onnx.ModelProto:
+    def build(self, layers: int | None) -> onnx.ModelProto:
         for name in ("input_ids", "attention_mask"):
             self._graph.input.append(
                 helper.make_tensor_value_info(name, TensorProto.INT64, ["texts", "tokens"])
@@ -79,7 +79,7 @@ class _EncoderBuilder(GraphBuilder):
         positions = self.op("Range", np.array(0), length, np.array(1))
         bias = self._attention_bias(positions)
         hidden = self._embeddings(positions)
-        for layer in range(self._config["num_hidden_layers"]):
+        for layer in range(layers or self._config["num_hidden_layers"]):
             hidden = self._attention(hidden, bias, f"encoder.layer.{layer}.attention")
             hidden = self._feed_forward(hidden, f"encoder.layer.{layer}")
         shape = ["texts", "tokens", self._config["hidden_size"]]

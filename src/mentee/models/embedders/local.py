@@ -33,7 +33,7 @@ class Encoder:
         self.info = info
         self._session: Any = None
         self._repository = Repository(info.repository, progress, info.revision)
-        self.model_path = self._repository.folder / "model.onnx"
+        self.model_path = self._repository.folder / f"model{info.layers or ''}.onnx"
         self.tokenizer_path = self._repository.folder / "tokenizer.json"
 
     async def start(self) -> None:
@@ -104,7 +104,7 @@ class Encoder:
             # onnx is slow to import, and only this first run needs it.
             from mentee.models.embedders.convert import convert
 
-            await asyncio.to_thread(convert, paths["config.json"], weights, self.model_path)
+            await asyncio.to_thread(convert, paths["config.json"], weights, self.model_path, self.info.layers)
             weights.unlink()
 
     def _load(self) -> None:
