@@ -47,7 +47,7 @@ async def with_curve(engine: Engine, evaluation: Evaluation, config: EvalConfig)
         kept = spread_sample(rest, size, stratum, int(config.seed))
         return replace(part, absent={row.id for row in taught.lessons} - {row.id for row in kept})
 
-    most = len(taught.lessons) - max(len(part.absent) for part in evaluation.parts)
+    most = len(taught.lessons) - len(max(evaluation.parts, key=lambda part: len(part.rows)).absent)
     rows = {most: evaluation.rows}
     for size in smaller_sizes(most, len(taught.task.labels)):
         parts = [with_only(size, part) for part in evaluation.parts]
