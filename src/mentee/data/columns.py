@@ -3,14 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any
 
 from mentee.data.formats.conversion import ConvertedTable
 from mentee.data.label_cells import switches_among
 from mentee.data.tables.delimited import DelimitedTable
 from mentee.data.tables.frames import FrameTable
-from mentee.data.tables.table import Table, paths_of_texts, value_at
+from mentee.data.tables.table import Table, paths_of_texts, sample_of, value_at
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.messages import Fix, Term, notify, option
@@ -49,7 +48,6 @@ _TIME = re.compile(
 )
 _COLUMNS_LISTED = 100
 _JOINT = " | "
-_SAMPLE_ROWS = 1000
 _NO_HEADER = Term("add header=False", "add --no-header", "say that the file has no header")
 
 SAMPLING_COLUMN = "mentee_sampling"
@@ -200,15 +198,11 @@ def _with_label(table: Table, chosen: Columns, remembered: Columns, needs_label:
 
 def _rival(table: Table, chosen: Columns) -> str | None:
     """Find a column with no role whose values repeat as labels do."""
-    sample = _sample(table)
+    sample = sample_of(table)
     repeating = (
         name for name in _candidates(table, chosen) if 1 < _distinct(sample, name) <= len(sample) * 0.6
     )
     return next((column for column in repeating if _may_be_label(table, column)), None)
-
-
-def _sample(table: Table) -> list[dict[str, Any]]:
-    return [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
 
 
 def _distinct(sample: Sequence[Mapping[str, Any]], column: str) -> int:
@@ -219,7 +213,7 @@ def check_guessed_label(table: Table, chosen: Columns) -> None:
     """Refuse a column called `answer` as the label if it looks like a text that another column judges."""
     if chosen.options or not chosen.label or name_key(chosen.label) != "answer":
         return
-    sample = _sample(table)
+    sample = sample_of(table)
     if _distinct(sample, chosen.label) > len(sample) * 0.8 and (rival := _rival(table, chosen)):
         raise InputError(
             f"Nearly every row of {table.name} has its own '{chosen.label}', so the label may be "
@@ -252,8 +246,7 @@ def _find(table: Table, wanted: str) -> str | None:
     found = next((name for name in table.columns if name_key(name) == name_key(wanted)), None)
     if found or wanted.isdigit():
         return found
-    sample = islice(table.rows(), _SAMPLE_ROWS)
-    return wanted if any(value_at(row.cells, wanted) is not None for row in sample) else None
+    return wanted if any(value_at(cells, wanted) is not None for cells in sample_of(table)) else None
 
 
 def _with_remembered(table: Table, chosen: Columns, remembered: Columns) -> Columns:
@@ -344,7 +337,7 @@ def _by_elimination(table: Table, chosen: Columns, needs_label: bool) -> Columns
     if not lacks_label or len(free) != (1 if chosen.inputs else 2):
         return chosen
     # A column is plainly the label if its values repeat, and the input if they do not.
-    sample = _sample(table)
+    sample = sample_of(table)
     distinct = {column: _distinct(sample, column) for column in free}
     label, *other = sorted(free, key=distinct.__getitem__)
     repeats = distinct[label] <= len(sample) * 0.6 and _may_be_label(table, label)
@@ -405,7 +398,7 @@ def _unsure(table: Table, role: str) -> tuple[str, Fix]:
     """Return the cause and the fix for a role that no column plainly has."""
     in_python = f"{role}=NAME" if isinstance(table, FrameTable) else f"read_examples({role}=NAME)"
     choice = Term(f"with {in_python} (or its position)", f"with --{role} NAME (or its position)", "it")
-    nested = next((path for row in islice(table.rows(), 1) for path in paths_of_texts(row.cells)), None)
+    nested = next((path for cells in sample_of(table, 1) for path in paths_of_texts(cells)), None)
     hint = f" A dotted path, such as {excerpt(nested, 100)}, names a nested field." if nested else ""
     cause = f"Cannot tell which column of {table.name} holds the {role}. Its columns are: {_listed(table)}."
     if table.has_header:

@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from mentee.data.tables.archives import is_held_out_split, is_training_split
 from mentee.data.tables.frames import FrameTable
-from mentee.data.tables.table import Table, value_at
+from mentee.data.tables.table import Table, sample_of, value_at
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.messages import Fix, Term, option
@@ -22,7 +21,6 @@ _ON, _OFF = {"1", "true", "t", "yes", "y", "x", "checked"}, {"0", "false", "f", 
 _MISSING = {"-1", "-100", "na", "n/a", "#n/a", "nan", "null"}
 _BIT = r"(?:[01](?:\.0?)?|true|false|-1(?:00)?)"
 _BITS = re.compile(rf"[\[(]\s*(?:{_BIT}(?:[,\s]+{_BIT})+)?\s*[\])]|{_BIT}(?:,\s*{_BIT}){{2,}}", re.I)
-_SAMPLE_ROWS = 1000
 _RARE = 0.05
 
 
@@ -46,9 +44,7 @@ def column_reader(table: Table, column: str, names: Sequence[str], has_tags: boo
         return filled(value_at(cells, column))
 
     def sample() -> Iterator[Any]:
-        return (
-            cell for row in islice(table.rows(), _SAMPLE_ROWS) if (cell := cell_of(row.cells)) is not None
-        )
+        return (cell for cell in map(cell_of, sample_of(table)) if cell is not None)
 
     if has_tags is False and not names:
         return LabelReader(lambda cells: _only_item(cell_of(cells)))
@@ -164,7 +160,7 @@ def are_switches(cells: Iterable[Any]) -> bool:
 
 
 def _keys_in(table: Table, columns: Sequence[str]) -> dict[str, set[str]]:
-    sample = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
+    sample = sample_of(table)
     return {column: {_key_of(value_at(cells, column)) for cells in sample} for column in columns}
 
 

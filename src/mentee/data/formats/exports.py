@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 from mentee.data.columns import INPUT_NAMES, LABEL_NAMES
@@ -21,7 +21,7 @@ from mentee.data.formats.conversion import (
 )
 from mentee.data.formats.entities import entities
 from mentee.data.tables.json_table import JsonTable
-from mentee.data.tables.table import Table, parsed_json, value_at
+from mentee.data.tables.table import Table, parsed_json, sample_of, value_at
 from mentee.errors import InputError
 from mentee.example import field_text, label_key
 from mentee.util.text import excerpt, name_key
@@ -36,7 +36,7 @@ _ESCAPE = re.compile(r'\\(u[0-9a-fA-F]{4}|[n"])')
 
 def conversion_of(table: Table) -> Conversion | None:
     """Recognise the tool that wrote a table, and any entities in what that gives."""
-    sample = _sample(table)
+    sample = sample_of(table, _SAMPLE_ROWS)
     recognisers = (
         *(label_studio.tasks, label_studio.annotations, _prodigy, _doccano, _argilla, _nested_argilla),
         *(_mechanical_turk, _spacy, _chat, _qualtrics, _second_header, _json_texts),
@@ -45,7 +45,7 @@ def conversion_of(table: Table) -> Conversion | None:
     if tool is None:
         return entities(table, sample)
     converted = ConvertedTable(table, tool)
-    marked = entities(converted, _sample(converted))
+    marked = entities(converted, sample_of(converted, _SAMPLE_ROWS))
     if marked is None:
         return tool
 
@@ -55,10 +55,6 @@ def conversion_of(table: Table) -> Conversion | None:
 
     hidden, remark = [*tool.hidden, *marked.hidden], f"{tool.remark} {marked.remark}".strip()
     return Conversion(tool.title, convert, hidden, remark, tool.answers or marked.answers, marked.readers)
-
-
-def _sample(table: Table) -> list[Cells]:
-    return [row.cells for row in islice(table.rows(), _SAMPLE_ROWS)]
 
 
 def _prodigy(table: Table, sample: list[Cells]) -> Conversion | None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Protocol
 
 from mentee.errors import InputError
@@ -30,6 +31,11 @@ class Table(Protocol):
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows from the start, each time that it is called."""
+
+
+def sample_of(table: Table, size: int = 1000) -> list[dict[str, Any]]:
+    """Return the cells of the first rows, from which to tell what the columns hold."""
+    return [row.cells for row in islice(table.rows(), size)]
 
 
 def check_shape(name: str, columns: int, rows: int = 0, cells: int = 0) -> None:

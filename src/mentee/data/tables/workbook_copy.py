@@ -96,13 +96,15 @@ class WorkbookCopy:
                     if part == sheet.part:
                         with io.TextIOWrapper(new, "utf-8", newline="") as text:
                             _Extender(text, addition).read(old)
-                    elif part == ARC_CONTENT_TYPES or part.endswith(".rels"):
-                        new.write(self._listing(old.read(), left_out))
-                    elif part == ARC_WORKBOOK:
-                        new.write(self._with_wider_filter(_moved(old.read(), addition.insertion, False)))
-                    elif part in tables or (addition.insertion and part.endswith((".xml", ".vml"))):
-                        xml = _moved(old.read(), addition.insertion, part in own)
-                        new.write(_widened_table(xml, addition) if part in tables else xml)
+                    elif part.endswith((".xml", ".vml", ".rels")):
+                        xml = old.read().decode(errors="surrogateescape")
+                        if part == ARC_CONTENT_TYPES or part.endswith(".rels"):
+                            xml = self._listing(xml, left_out)
+                        elif addition.insertion:
+                            xml = addition.insertion.part(xml, part in own)
+                        xml = self._with_wider_filter(xml) if part == ARC_WORKBOOK else xml
+                        data = xml.encode(errors="surrogateescape")
+                        new.write(_widened_table(data, addition) if part in tables else data)
                     else:
                         shutil.copyfileobj(old, new)
         if sheet.suffix == ".xlsm" and not self._keeps_macros:
@@ -138,25 +140,23 @@ class WorkbookCopy:
             if is_xml and (formula := insertion.misplaced_formula(archive.read(part), part in own)):
                 yield f"the formula '{excerpt(formula)}'"
 
-    def _with_wider_filter(self, xml: bytes) -> bytes:
+    def _with_wider_filter(self, xml: str) -> str:
         """Widen the hidden name of the sheet's filter too. LibreOffice goes by that."""
 
         def widened(found: re.Match[str]) -> str:
             is_own = is_named(unescape(found[2]), self._sheet.title)
             return found[1] + absolute_coordinate(self._addition.widened(found[3])) if is_own else found[0]
 
-        return _FILTER_NAME.sub(widened, xml.decode(errors="surrogateescape")).encode(
-            errors="surrogateescape"
-        )
+        return _FILTER_NAME.sub(widened, xml)
 
-    def _listing(self, xml: bytes, left_out: str) -> bytes:
+    def _listing(self, xml: str, left_out: str) -> str:
         """Return a list of parts without those left out, and with the type that the new name demands."""
         text = re.sub(
             r"<((?:\w+:)?(?:Default|Override|Relationship))\s[^>]*>(?:\s*</\1>)?",
             lambda entry: "" if re.search(left_out, entry[0]) and "External" not in entry[0] else entry[0],
-            xml.decode(errors="surrogateescape"),
+            xml,
         )
-        return (text if self._keeps_macros else _MAIN_TYPE.sub(XLSX, text)).encode(errors="surrogateescape")
+        return text if self._keeps_macros else _MAIN_TYPE.sub(XLSX, text)
 
 
 class _Extender(SheetParser):
@@ -274,12 +274,6 @@ class _Extender(SheetParser):
 def _opening(name: str, attributes: Attributes) -> str:
     written = "".join(f" {key}={quoteattr(value)}" for key, value in attributes.items())
     return f"<{name}{written}>"
-
-
-def _moved(xml: bytes, insertion: Insertion | None, is_own: bool) -> bytes:
-    if not insertion:
-        return xml
-    return insertion.part(xml.decode(errors="surrogateescape"), is_own).encode(errors="surrogateescape")
 
 
 def _widened_table(xml: bytes, addition: _Addition) -> bytes:
