@@ -293,3 +293,12 @@ def test_a_model_function_that_runs_out_of_replies_fails_its_row(taught, open_le
     learner = open_learner(model=lambda messages: next(iter(())))
     answer = learner.predict("Where is my parcel?", strategy="zero_shot")
     assert (answer.status, "StopIteration" in answer.error) == ("failed", True)
+
+
+def test_a_rare_label_is_in_the_sample_that_a_large_task_is_fitted_on(learner, monkeypatch):
+    monkeypatch.setattr("mentee.prediction.fitter._MAX_LESSONS", 20)
+    common = [Example(f"my parcel {at} is late", "shipping") for at in range(200)]
+    rare = [Example(f"{word} {word} question", word) for word in ("invoice", "crash", "password")]
+    learner.learn([*common, *rare], max_critiques=0)
+    for row in rare:
+        assert learner.predict(row.label, strategy="no_llm").label == row.label

@@ -146,6 +146,14 @@ def sample_keys(connection: Connection, task: Task, limit: int) -> list[int]:
     return list(dict.fromkeys(corrections_first))[:limit]
 
 
+def of_each_label(connection: Connection, task: Task) -> list[int]:
+    """Return the keys of a lesson or two for each label, which a sample may lack if it is rare."""
+    query = select(lessons.c.label, func.min(lessons.c.key), func.max(lessons.c.key))
+    rows = connection.execute(query.where(lessons.c.task == task.key).group_by(lessons.c.label))
+    by_tag = {tag: keys for label, *keys in rows for tag in tags_of(label)}
+    return [key for keys in by_tag.values() for key in keys]
+
+
 def vectors(connection: Connection, keys: Sequence[int]) -> dict[int, NDArray[np.float32]]:
     """Return the vector of each of these lessons that has one."""
     query = select(lessons.c.key, lessons.c.vector).where(~LACKS_VECTOR)

@@ -227,7 +227,10 @@ class Fitter:
         trials = newest_round(fits.trials_of(connection, task))
         limit = _MAX_RECORDS if task.fields else _MAX_QUESTIONS_WITH_OPTIONS
         limit = min(_MAX_LESSONS, _MAX_SCORES // len(task.labels)) if task.labels else limit
-        keys = sorted({*lessons.sample_keys(connection, task, limit), *(trial.lesson for trial in trials)})
+        sample = lessons.sample_keys(connection, task, limit)
+        if len(sample) == limit and task.labels:
+            sample += lessons.of_each_label(connection, task)
+        keys = sorted({*sample, *(trial.lesson for trial in trials)})
         basis, hidden = probe or (None, {})
         if not probe and len(keys) <= MAX_LESSONS_FOR_AUTO:
             basis = states.commonest_basis(connection, task)
