@@ -485,3 +485,14 @@ def test_undoing_a_guide_that_chose_the_fields_brings_all_of_them_back(learner):
     before = learner.task.export_guide()
     learner.task.undo(under_guide(learner, 'embedded = ["title"]'))
     assert learner.task.export_guide() == before
+
+
+def test_what_a_later_guide_repeats_outlasts_the_undo_of_the_first(taught):
+    guide = Path("guide.toml")
+    guide.write_text('min_confidence = 0.5\n[labels.bug]\ndescription = "A fault."\ncost = 3')
+    first, second = (taught.learn([Example(text, "bug")], guide=guide).change for text in ("one", "two"))
+    assert taught.learn([Example("two", "bug")], guide=guide).change is None
+    taught.task.undo(first)
+    assert all(said in taught.task.export_guide() for said in ("A fault.", "cost", "min_confidence"))
+    taught.task.undo(second)
+    assert not any(said in taught.task.export_guide() for said in ("A fault.", "cost", "min_confidence"))

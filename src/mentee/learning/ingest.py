@@ -133,31 +133,35 @@ async def store(
     recording = Recording(kind, source.author, report.change, file=file)
 
     def save_task() -> None:
-        with database.write(create=True) as connection, recording.editing(connection, planned.name):
-            task = tasks.find(connection, planned.name)
-            task = task or tasks.create(connection, planned.name, planned.kind, planned.settings)
-            if task.kind != planned.kind and changes.is_blank(connection, task):
-                task = replace(
-                    task, kind=planned.kind, revision=tasks.change(connection, task, kind=planned.kind)
-                )
-            # Another process may have just made it.
-            kind_of(task).check_examples(task, next(iter(batch.groups.values()), []))
-            # Models are remembered only once they have worked, so a misspelt one replaces nothing.
-            named = _with_columns(task, config)
-            if named != task:
-                task = replace(named, revision=tasks.change(connection, task, settings=named.settings))
-            saved = guide.save(connection, task, config.guide_for(task))
-            saved = guide.save(connection, saved, batch.selection)
-            tasks.keep_sorts(connection, saved)
-            tasks.set_settings(
-                connection,
-                saved,
-                input_formats={**saved.settings.input_formats, **planned.settings.input_formats},
-                label_formats={**saved.settings.label_formats, **planned.settings.label_formats},
+        with database.write(create=True) as connection:
+            with recording.editing(connection, planned.name):
+                save_setup(connection)
+            task = tasks.require(connection, planned.name)
+            recording.restate(connection, task, *config.guide.says_of(task))
+
+    def save_setup(connection: Connection) -> None:
+        task = tasks.find(connection, planned.name)
+        task = task or tasks.create(connection, planned.name, planned.kind, planned.settings)
+        if task.kind != planned.kind and changes.is_blank(connection, task):
+            task = replace(
+                task, kind=planned.kind, revision=tasks.change(connection, task, kind=planned.kind)
             )
-            tombstones.leave(connection, task, batch.forgotten)
-            if config.guide.instruction and saved.instruction == task.instruction:
-                recording.restate_instruction(saved.instruction)
+        # Another process may have just made it.
+        kind_of(task).check_examples(task, next(iter(batch.groups.values()), []))
+        # Models are remembered only once they have worked, so a misspelt one replaces nothing.
+        named = _with_columns(task, config)
+        if named != task:
+            task = replace(named, revision=tasks.change(connection, task, settings=named.settings))
+        saved = guide.save(connection, task, config.guide_for(task))
+        saved = guide.save(connection, saved, batch.selection)
+        tasks.keep_sorts(connection, saved)
+        tasks.set_settings(
+            connection,
+            saved,
+            input_formats={**saved.settings.input_formats, **planned.settings.input_formats},
+            label_formats={**saved.settings.label_formats, **planned.settings.label_formats},
+        )
+        tombstones.leave(connection, task, batch.forgotten)
 
     def save_lessons(ids: Sequence[str]) -> teaching.Taught:
         with database.write() as connection:

@@ -80,6 +80,17 @@ class Guide(_Strict):
     def fields(self) -> list[str]:
         return list(dict.fromkeys([*(self.prompted or ()), *(self.embedded or ())]))
 
+    def says_of(self, task: Task) -> tuple[list[str], dict[str, list[str]]]:
+        """Return the settings that the guide states, and the parts of each label, as the log names them."""
+        names = ("instruction", "input_tokens", "min_confidence", "out_of_scope")
+        labels = {}
+        for entry in self.labels:
+            if (label := task.label_for(entry.value)) and not label.was_called(entry.value):
+                parts = entry.model_dump(exclude={"value"}, exclude_none=True)
+                stated = {"targets" if part in _NO_TARGET else part for part in parts}
+                labels[label_key(label.value)] = ["is_declared", *sorted(stated)]
+        return [name for name in names if getattr(self, name)], labels
+
     def applied_to(self, task: Task) -> Task:
         """Return the task as it will be under this guide."""
         if self.kind and self.kind != task.kind:

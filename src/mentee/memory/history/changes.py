@@ -2,7 +2,7 @@
 
 import getpass
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
@@ -109,10 +109,20 @@ class Recording:
         if self.number or counts.total() > counts["same"]:
             self.write(connection, task, counts)
 
-    def restate_instruction(self, text: str | None) -> None:
-        """Note that the change gives the instruction that the task has. That alone is no change."""
-        state = {"name": "instruction", "value": text}
-        self._waiting.append(Entry(0, "setting", "instruction", state, state))
+    def restate(
+        self, connection: Connection, task: Task, settings: Iterable[str], labels: Mapping[str, list[str]]
+    ) -> None:
+        """Note what a guide says, of these settings and parts of labels, though it may have been so already.
+
+        That alone is no change, but it outlasts the undoing of the change that first said it.
+        """
+        setup, ids = states.setup_of(connection, task, False), _ids_by_name(connection, task, {})
+        for name in settings:
+            self._waiting.append(Entry(0, "setting", name, setup["setting"][name], setup["setting"][name]))
+        for name, parts in labels.items():
+            if id := ids.get(("label", name)):
+                state = setup["label"][name]
+                self._waiting.append(Entry(0, "label", id, state, state | {"restates": parts}))
 
     def keep(self, found: Mapping[str, State]) -> None:
         """Keep these states of lessons, for the critiques and inputs that the change takes from them."""

@@ -62,6 +62,7 @@ def patched(state: State, before: State, after: State) -> State:
     """Do to a state what turned `before` into `after`, field by field."""
     changed = (name for name in before if repr(before[name]) != repr(after[name]))
     new = state | {name: _patched_value(state[name], before[name], after[name]) for name in changed}
+    new |= {name: after[name] for name in after.get("restates", ())}
     if "former_values" in state:  # Several merges and renamings each add a name of their own.
         gone = set(map(label_key, names_of(before))) - set(map(label_key, names_of(after)))
         added = [name for name in names_of(after) if name not in names_of(before)]
