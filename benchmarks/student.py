@@ -42,6 +42,7 @@ from mentee.prediction.options import PredictConfig
 from mentee.prediction.probe import StateReader
 from mentee.student.running import stream_for
 from mentee.student.teaching import MAX_CHECKED, MAX_SAMPLED, MAX_TAUGHT, Sample
+from mentee.util.sampling import spread_sample
 from mentee.util.statistics import mean_interval
 
 TASKS = ["trec", "emotion"]
@@ -76,10 +77,11 @@ def replaying(
 
 
 def split(rows: list[Example], draw: int) -> tuple[list[Example], list[Example], list[Example]]:
-    """The lessons, the sample without its labels, and the rows to score."""
+    """Lessons of every label, the sample without its labels, and the rows to score."""
     others = [row for at, row in enumerate(rows) if at % 3]
     random.Random(draw).shuffle(others)
-    return others[:LESSONS], [Example(row.input) for row in others[LESSONS:]], rows[::3]
+    lessons = spread_sample(others, LESSONS, lambda row: row.label, draw)
+    return lessons, [Example(row.input) for row in others if row not in lessons], rows[::3]
 
 
 def is_probed(answer: Prediction) -> bool:
@@ -106,6 +108,10 @@ def one_draw(task: str, draw: int, data: Path, scratch: Path) -> dict:
         by["default"] = list(learner.session.run(making).read(texts, learner.session))
         by["student"] = list(learner.predict_many(texts, strategy="student"))
         report = learner.student()
+    # A fixed cut shows what the student could do if the check were not short of rows.
+    cut = np.quantile([answer.confidence for answer in by["student"]], 0.2)
+    both = zip(by["student"], by["auto"], strict=True)
+    by["a fifth passed on"] = [own if own.confidence > cut else auto for own, auto in both]
     passed_on = [answer for answer in by["default"] if answer.decided_by != "student"]
     pairs = {name: list(zip(answers, scored, by["auto"], strict=True)) for name, answers in by.items()}
     return {
@@ -245,7 +251,7 @@ def hosted(data: Path, scratch: Path) -> dict:
 
 
 def memory(data: Path, scratch: Path) -> dict:
-    """The peak of the whole command with no strategy named, in megabytes. Both files fill the sample."""
+    """The peak of the whole command with no strategy named, in megabytes."""
     from speed import serving
 
     words = ["card", "refund", "late", "fee", "lost"]
@@ -261,7 +267,7 @@ def memory(data: Path, scratch: Path) -> dict:
             assert status == 0
             return resources.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
-        for size in (MAX_SAMPLED, 10 * MAX_SAMPLED):
+        for size in (4000, 40_000):
             (scratch / "m").unlink(missing_ok=True)
             run("learn", "train.csv", "--max-critiques", "0", "--embedder", "local:minilm")
             (scratch / "rows.csv").write_text(

@@ -11,7 +11,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from mentee.classifier.classifier import confidence_of, picked
+from mentee.classifier.classifier import confidence_of, is_right
 from mentee.classifier.student import Head, Reading, certified_cut, fit_head
 from mentee.errors import InputError
 from mentee.example import Example, LabelValue
@@ -37,7 +37,7 @@ _MAX_LESSONS = 1000
 _FIRST_ROUND, _GROWTH = 300, 0.5
 _CANDIDATES_FOR_A_ROW = 5
 _READ_AT_ONCE = 128
-# Two rounds more than double the rows, and must add this much agreement.
+# Two rounds more than double the rows, and must add this much overlap.
 _WORTH_GOING_ON, _GOOD_ENOUGH = 0.01, 0.99
 
 
@@ -65,6 +65,17 @@ class Sample:
         return min(self.total // 4, 400 + self.total // 50, MAX_CHECKED)
 
 
+@dataclass(frozen=True)
+class _Round:
+    """A head, and how it does on the rows that were drawn at random, each left out."""
+
+    head: Head
+    size: int
+    agreement: float
+    overlap: float
+    """How much of its probability it shares with `auto`. That rises with agreement, but with less noise."""
+
+
 class Teaching:
     """One student's making, or its check, on one sample and one revision of a task.
 
@@ -83,6 +94,7 @@ class Teaching:
         self.problem: Prediction | None = None
         self._rows: dict[str, Example] = {}
         self._readings: dict[str, Reading] = {}
+        self._lessons: list[tuple[Reading, Vectors]] = []
         self._to_check: list[str] = []
         self._pool: list[str] = []
         self._seconds_reading = 0.0
@@ -108,47 +120,23 @@ class Teaching:
     async def teach(self, limit: int, deadline: float | None) -> Student | None:
         """Teach a student on at most `limit` rows. There is none if `auto` answered no row."""
         store = self._engine.store
-        known = await store.lessons(await store.read(lessons.sample_keys, _MAX_LESSONS))
-        readings = await self._engine.students.read(self._task, list(known.values())) if known else []
-        tables = [self._certain(lesson.label) for lesson in known.values()]
+        known = list((await store.lessons(await store.read(lessons.sample_keys, _MAX_LESSONS))).values())
+        readings = await self._engine.students.read(self._task, known)
+        self._lessons = [
+            (one, self._certain(lesson.label)) for one, lesson in zip(readings, known, strict=True)
+        ]
         limit = min(limit, MAX_TAUGHT, len(self._pool))
         random_rows = self._pool[: min(math.ceil(limit / 3), _FIRST_ROUND)]
-        asked: list[str] = []
-        fits: dict[int, tuple[Head, float]] = {}
-
-        async def fit() -> tuple[Head, float]:
-            """The head, and the probability that it gives the answers to the random rows, each left out."""
-            ids = self._answered(asked)
-            if len(ids) not in fits:
-                own = [self._encoding.table(probabilities_of(self.answers[id])) for id in ids]
-                both = [*await self._read(ids), *readings], np.stack([*own, *tables])
-                head, left_out = await asyncio.to_thread(fit_head, *both, self._encoding.is_binary)
-                picks = np.array([self._picks(id) for id in self._answered(random_rows) or ids])
-                fits[len(ids)] = head, float(picked(left_out[: len(picks)], picks).prod(axis=1).mean())
-            return fits[len(ids)]
-
+        asked, rounds = list(random_rows), list[_Round]()
         ending: Ending = "time"
         async with until(deadline):
-            due = random_rows
-            while True:
-                asked += due
-                # The check keeps pace, so that there is one wherever the work is stopped.
-                checks = [id for id in self._to_check if id not in self.answers][: len(due) // 2 + 1]
-                mixed = zip_longest(due[::2], due[1::2], checks)
-                if stop := await self._ask([id for ids in mixed for id in ids if id]):
-                    ending = stop
-                    break
-                head, _ = await fit() if self._answered(asked) else (None, 0)
-                if not head or len(asked) >= limit or _has_stopped_rising([fit[1] for fit in fits.values()]):
-                    ending = "rows" if len(asked) >= limit else "agreement"
-                    await self._ask(self._to_check)
-                    break
-                due = await self._least_sure(
-                    head, asked, min(math.ceil(len(asked) * _GROWTH), limit - len(asked))
-                )
+            ending = await self._in_rounds(asked, rounds, limit)
+            if ending in ("rows", "agreement"):
+                await self._ask(self._to_check)
         if not self._answered(asked):
             return None
-        head, _ = await fit()
+        if not rounds or rounds[-1].size < len(self._answered(asked)):
+            rounds.append(await self._fit(asked, len(random_rows)))
         said = [self.answers[id] for id in self._answered(asked)]
         statements = await store.whole.read(statements_of, self._view)
         model = await self._engine.context.model(self._task)
@@ -162,7 +150,7 @@ class Teaching:
             ending=ending,
             rows_per_second=len(self._readings) / self._seconds_reading,
         )
-        return Student(self._task.version, head, info)
+        return Student(self._task.version, rounds[-1].head, info)
 
     async def ask_for_check(self, deadline: float | None) -> None:
         async with until(deadline):
@@ -194,6 +182,39 @@ class Teaching:
         about, head = student.info.model_dump(mode="json"), student.head.to_bytes()
         await self._engine.store.save(students.save, self._task, about, head)
 
+    async def _in_rounds(self, asked: list[str], rounds: list[_Round], limit: int) -> Ending:
+        """Add to `asked`, which begins with random rows, and to `rounds`. Both outlast a timeout."""
+        due, drawn = list(asked), len(asked)
+        while due:
+            # The check keeps pace, so that there is one wherever the work is stopped.
+            checks = [id for id in self._to_check if id not in self.answers][: len(due) // 2 + 1]
+            mixed = zip_longest(due[::2], due[1::2], checks)
+            if stop := await self._ask([id for ids in mixed for id in ids if id]):
+                return stop
+            if not self._answered(asked):
+                return "failures"
+            rounds.append(await self._fit(asked, drawn))
+            if _has_stopped_rising(rounds):
+                return "agreement"
+            size = min(math.ceil(len(asked) * _GROWTH), limit - len(asked))
+            due = await self._least_sure(rounds[-1].head, asked, size) if size else []
+            asked += due
+        return "rows"
+
+    async def _fit(self, asked: Sequence[str], drawn: int) -> _Round:
+        ids = self._answered(asked)
+        said = [self._encoding.table(probabilities_of(self.answers[id])) for id in ids]
+        readings, tables = zip(*zip(await self._read(ids), said, strict=True), *self._lessons, strict=True)
+        head, left_out = await asyncio.to_thread(
+            fit_head, readings, np.stack(tables), self._encoding.is_binary
+        )
+        size = len(self._answered(asked[:drawn])) or len(ids)
+        own, theirs = left_out[:size], np.stack(said[:size])
+        agreement = float(is_right(own, theirs.argmax(axis=2)).mean())
+        return _Round(
+            head, len(ids), agreement, float(np.minimum(own, theirs).sum(axis=2).prod(axis=1).mean())
+        )
+
     def _add(self, given: Example) -> str | None:
         """Keep a row as the task reads it, and return its id, unless it cannot be answered."""
         with suppress(InputError):
@@ -215,11 +236,6 @@ class Teaching:
 
     def _answered(self, ids: Sequence[str]) -> list[str]:
         return [id for id in ids if id in self.answers]
-
-    def _picks(self, id: str) -> list[int]:
-        label = self.answers[id].label
-        assert label is not None
-        return self._encoding.encode(label)
 
     def _certain(self, label: LabelValue) -> Vectors:
         return np.eye(self._encoding.shape[1], dtype=np.float32)[self._encoding.encode(label)]
@@ -259,9 +275,9 @@ class Teaching:
         return [ids[row] for row in np.argsort(confidence, kind="stable")[:size]]
 
 
-def _has_stopped_rising(agreements: Sequence[float]) -> bool:
-    has_levelled_off = len(agreements) > 2 and agreements[-1] - agreements[-3] < _WORTH_GOING_ON
-    return has_levelled_off or agreements[-1] >= _GOOD_ENOUGH
+def _has_stopped_rising(rounds: Sequence[_Round]) -> bool:
+    has_levelled_off = len(rounds) > 2 and rounds[-1].overlap - rounds[-3].overlap < _WORTH_GOING_ON
+    return has_levelled_off or rounds[-1].agreement >= _GOOD_ENOUGH
 
 
 def _level(answers: Sequence[Prediction]) -> float:
