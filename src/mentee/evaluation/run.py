@@ -97,7 +97,7 @@ async def _compared(engine: Engine, task: Task, config: EvalConfig) -> list[Pred
         compared.append(free)  # Nothing should lose to it unnoticed.
     if size and config.adds_probe and await engine.state_reader(task):
         compared.insert(-1, PredictConfig(PROBE, free.k))
-    return compared
+    return list(dict.fromkeys(compared))
 
 
 def _check_can_measure(task: Task, config: EvalConfig) -> None:
