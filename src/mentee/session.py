@@ -10,7 +10,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ from mentee.models.base import Embedder, Model
 from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller
 from mentee.models.embedders.catalogue import ENGLISH_EMBEDDER, FAST_EMBEDDER
-from mentee.models.errors import CallError
+from mentee.models.errors import CallError, Pending
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.model import LocalModel
 from mentee.models.registry import EmbedderSpec, ModelSpec, Resolver, full_embedder, full_model, is_bare_local
@@ -37,9 +37,11 @@ from mentee.progress import Progress
 from mentee.task import ADVICE, DEFAULT_EMBEDDER, Task, TaskSettings
 from mentee.usage import Usage
 from mentee.util.arguments import check_keywords
+from mentee.util.concurrency import for_each
 
 log = logging.getLogger(__name__)
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PROBE = "Probe"
@@ -190,8 +192,9 @@ class TaskContext:
             model = await self.models.model(task.settings.probe, _PROBE, is_remembered=True)
         except InputError:  # A remembered model that would have to be downloaded is refused.
             return None
-        is_ready = isinstance(model, LocalModel) and model.has_hidden_states and model.is_downloaded
-        return model if isinstance(model, LocalModel) and is_ready else None
+        if isinstance(model, LocalModel) and model.has_hidden_states and model.is_downloaded:
+            return model
+        return None
 
     async def open_probe(self, spec: str) -> LocalModel:
         """The model that a user has named for the probe."""
@@ -207,16 +210,33 @@ class TaskContext:
         """The task as it would begin. It is not stored yet."""
         # The agent embeds whole folders, so it has the fast embedder.
         default = FAST_EMBEDDER if kind == ADVICE else DEFAULT_EMBEDDER
-        embedder = await self.models.embedder(
-            default if self.choice.embedder is None else self.choice.embedder
-        )
-        return Task(
-            self.name,
-            kind,
-            settings=TaskSettings(
-                embedder=embedder.spec, input_tokens=None if kind == ADVICE else KINDS[kind].input_tokens
-            ),
-        )
+        chosen = self.choice.embedder
+        embedder = await self.models.embedder(default if chosen is None else chosen)
+        input_tokens = None if kind == ADVICE else KINDS[kind].input_tokens
+        return Task(self.name, kind, settings=TaskSettings(embedder=embedder.spec, input_tokens=input_tokens))
+
+    async def ask_each(
+        self, model: Model, title: str, items: Sequence[Item], ask: Callable[[Item], Awaitable[None]]
+    ) -> None:
+        """Do a piece of work with the model for each item, as many at once as it allows.
+
+        If some wait in a provider's batch, `Pending` is raised last, so that all go into the same one.
+        """
+        pending: list[Pending] = []
+
+        async def ask_one(item: Item) -> None:
+            try:
+                await ask(item)
+            except Pending as error:
+                pending.append(error)
+            advance(1)
+
+        if items:
+            await self.caller.start(model)
+        with self.progress.track(title, len(items)) as advance:
+            await for_each(items, ask_one, lambda: self.caller.concurrency(model))
+        if pending:
+            raise pending[0]
 
     async def _open(self, role: str, chosen: ModelSpec | None, remembered: str | None) -> Model:
         if chosen is None and remembered:

@@ -23,19 +23,30 @@ from mentee.cli import (
     suggest,
 )
 from mentee.cli.agent import advice, answer, score
-from mentee.cli.agent import advice as agent_correct
 from mentee.cli.exits import run
+from mentee.cli.groups import Command
 from mentee.cli.memory import backup, guidance, history, labels, lessons
 
+# The commands that are not called as their functions are.
+_NAMES: dict[Command, str] = {
+    evaluate.evaluate: "eval",
+    lessons.list_lessons: "list",
+    backup.import_file: "import",
+    advice.import_files: "import",
+}
 
-def _group(summary: str) -> typer.Typer:
-    return typer.Typer(
+
+def _group(summary: str, *commands: Command) -> typer.Typer:
+    group = typer.Typer(
         help=summary,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
+    for command in commands:
+        group.command(_NAMES.get(command))(command)
+    return group
 
 
 def _show_version(wanted: bool) -> None:
@@ -56,14 +67,11 @@ def _options(
 
 def build() -> typer.Typer:
     app = _group(
-        "Teach a frozen language model your task from labelled examples and corrections.\n\nNew "
-        "here? Try: mentee demo"
-    )
-    app.callback()(_options)
-    app.command()(demo.demo)
-    app.command()(learn.learn)
-    app.command("eval")(evaluate.evaluate)
-    for command in (
+        "Teach a frozen language model your task from labelled examples and corrections.\n\n"
+        "New here? Try: mentee demo",
+        demo.demo,
+        learn.learn,
+        evaluate.evaluate,
         predict.predict,
         correct.correct,
         discover.discover,
@@ -75,20 +83,11 @@ def build() -> typer.Typer:
         serve.serve,
         report.report,
         serve.mcp,
-    ):
-        app.command()(command)
-
-    app.add_typer(_memory_commands(), name="memory")
-    app.add_typer(_agent_commands(), name="agent")
-    app.add_typer(_study_commands(), name="study")
-    return app
-
-
-def _memory_commands() -> typer.Typer:
-    group = _group("Look at, edit, undo, freeze, forget and copy what was learned.")
-    group.command("list")(lessons.list_lessons)
-    group.command("import")(backup.import_file)
-    for command in (
+    )
+    memory = _group(
+        "Look at, edit, undo, freeze, forget and copy what was learned.",
+        lessons.list_lessons,
+        backup.import_file,
         lessons.show,
         suggest.suspects,
         lessons.disputes,
@@ -108,24 +107,22 @@ def _memory_commands() -> typer.Typer:
         backup.restore,
         backup.check,
         backup.reembed,
-    ):
-        group.command()(command)
-    return group
-
-
-def _agent_commands() -> typer.Typer:
-    group = _group("Answer questions by searching, with advice that it remembers.")
-    for command in (answer.ask, agent_correct.correct, answer.run, answer.learn, score.score, advice.advice):
-        group.command()(command)
-    group.command("import")(advice.import_files)
-    return group
-
-
-def _study_commands() -> typer.Typer:
-    group = _group("Repeat the study of learning from critiques.")
-    for command in (study.data, study.run, study.report):
-        group.command()(command)
-    return group
+    )
+    agent = _group(
+        "Answer questions by searching, with advice that it remembers.",
+        answer.ask,
+        advice.correct,
+        answer.run,
+        answer.learn,
+        score.score,
+        advice.advice,
+        advice.import_files,
+    )
+    studies = _group("Repeat the study of learning from critiques.", study.data, study.run, study.report)
+    for name, group in {"memory": memory, "agent": agent, "study": studies}.items():
+        app.add_typer(group, name=name)
+    app.callback()(_options)
+    return app
 
 
 def main() -> None:

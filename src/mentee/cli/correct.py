@@ -41,10 +41,7 @@ def correct(
     new_label: Annotated[
         bool, typer.Option("--new-label", help="The label is new, not a misspelling of another.")
     ] = False,
-    metadata: Annotated[
-        list[str] | None,
-        flag.text_option("--metadata", "NAME=VALUE", "To find or forget it by later. Repeatable."),
-    ] = None,
+    metadata: flag.Metadata = None,
     no_critique: Annotated[
         bool, typer.Option("--no-critique", help="Call no model now; the next learn writes the critique.")
     ] = False,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +22,7 @@ from mentee.cli.groups import (
     with_flag_groups,
 )
 from mentee.cli.opening import labelled_sample, open_file, open_learner, refuse_overwriting
-from mentee.cli.printing import notice, say, say_estimate, say_json
+from mentee.cli.printing import notice, say, say_estimate, say_json, say_result, say_some
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
@@ -49,7 +49,6 @@ _ROW_COLUMNS = (
 )
 
 _Results = Annotated[str, typer.Argument(metavar="FILE", help="Written by eval --output.")]
-_MAX_SHOWN = 20
 
 
 class _Names(tuple[str, ...]):
@@ -184,6 +183,8 @@ def evaluate(
     """
     from mentee.data.output import replacing, writing_rows
     from mentee.evaluation.options import EvalConfig
+    from mentee.evaluation.page import evaluation_report
+    from mentee.reports.formats import as_html
 
     test, gates = test.with_curve_defaults(bool(file)), threshold.gates()
     _check_flags(file, test, description, suggestibility)
@@ -221,11 +222,8 @@ def evaluate(
                 write(row)
             if page:
                 tested_on = "its own lessons" if test.is_on_lessons else Path(file or "").name
-                page.write(_page(f"Task '{run.task}' on {tested_on}", evaluation))
-        if as_json:
-            say_json(evaluation.to_dict("shell") | {"usage": learner.usage.to_dict()})
-        else:
-            say(evaluation)
+                page.write(as_html(evaluation_report(f"Task '{run.task}' on {tested_on}", evaluation)))
+        say_result(as_json, evaluation.to_dict("shell") | {"usage": learner.usage.to_dict()}, evaluation)
     _judge(evaluation, test.strategy_names(), gates)
 
 
@@ -299,13 +297,6 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
             yield {column: values[column] for column in _ROW_COLUMNS}
 
 
-def _page(title: str, evaluation: Evaluation) -> str:
-    from mentee.evaluation.page import evaluation_report
-    from mentee.reports.formats import as_html
-
-    return as_html(evaluation_report(title, evaluation))
-
-
 def _judge(evaluation: Evaluation, strategies: set[str], gates: Sequence[Gate]) -> None:
     answers = (*evaluation.rows.values(), *evaluation.suggestions)
     failed = [row for rows in answers for row in rows if row.status == "failed"]
@@ -327,8 +318,6 @@ def _judge(evaluation: Evaluation, strategies: set[str], gates: Sequence[Gate]) 
 
 def compare(before: _Results, after: _Results, as_json: flag.Json = False) -> None:
     """Compare two results of eval, row by row."""
-    from dataclasses import asdict
-
     from mentee.evaluation.compare import compare_files
 
     comparisons = compare_files(before, after)
@@ -343,8 +332,8 @@ def compare(before: _Results, after: _Results, as_json: flag.Json = False) -> No
             f"{len(comparison.fixed):,} fixed, {len(comparison.broken):,} broken."
         )
         for what, rows in (("broken", comparison.broken), ("fixed", comparison.fixed)):
-            for row in rows[:_MAX_SHOWN]:
-                say(f"  {what:<7}row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}")
-            if len(rows) > _MAX_SHOWN:
-                say(f"  ... --json lists all {len(rows):,}.")
+            changes = (
+                f"row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}" for row in rows
+            )
+            say_some([f"{what:<7}{change}" for change in changes])
     return None

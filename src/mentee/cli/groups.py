@@ -111,9 +111,8 @@ class RunFlags:
 
     def arguments(self, snapshot: str | None = None) -> dict[str, Any]:
         """The keywords of `Learner`."""
-        return {name: value for name, value in vars(self).items() if name != "dry_run"} | {
-            "snapshot": snapshot
-        }
+        keywords = {name: value for name, value in vars(self).items() if name != "dry_run"}
+        return keywords | {"snapshot": snapshot}
 
 
 @dataclass(frozen=True)
@@ -141,25 +140,15 @@ class TableFlags:
         from mentee.data.tables.opening import Layout
         from mentee.memory.guide import Guide, read_guide
 
-        label = self.label[0] if self.label else None
-        other_raters = self.label[1:] if self.label else []
+        label, others = (self.label[0], self.label[1:]) if self.label else (None, [])
         described = read_guide(guide) if guide else Guide()
         columns = Columns(
-            self.inputs or (),
-            label,
-            self.options or (),
-            self.note,
-            None,
-            other_raters,
-            names_files=self.files,
+            self.inputs or (), label, self.options or (), self.note, None, others, names_files=self.files
         )
-        return Reading(
-            columns.for_kind(kind or described.kind),
-            Layout(
-                self.delimiter, not self.no_header, self.sheet, self.header_row, self.encoding, self.plain
-            ),
-            described.fields if guide else (),
+        layout = Layout(
+            self.delimiter, not self.no_header, self.sheet, self.header_row, self.encoding, self.plain
         )
+        return Reading(columns.for_kind(kind or described.kind), layout, described.fields if guide else ())
 
 
 @dataclass(frozen=True)

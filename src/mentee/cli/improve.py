@@ -7,7 +7,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.groups import RunFlags, Without, with_flag_groups
 from mentee.cli.opening import open_learner
-from mentee.cli.printing import say, say_estimate, say_json
+from mentee.cli.printing import say_estimate, say_result
 
 
 @with_flag_groups
@@ -33,7 +33,4 @@ def improve(
                 say_estimate(estimate, as_json, run.max_cost, run.max_calls)
                 return
         found = learner.improve(apply=apply, rounds=rounds, seed=seed, author=author)
-        if as_json:
-            say_json(found.to_dict("shell"))
-        else:
-            say(found.render("shell"))
+        say_result(as_json, found.to_dict("shell"), found.render("shell"))

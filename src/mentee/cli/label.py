@@ -77,7 +77,6 @@ def label(
 
 
 def _loop(learner: Learner, labelling: LabellingSession, limit: int | None) -> None:
-
     while labelling.labelled != limit:
         turn = learner.session.run(labelling.next())
         if turn is None:
@@ -93,7 +92,6 @@ def _loop(learner: Learner, labelling: LabellingSession, limit: int | None) -> N
 
 def _take_answer(learner: Learner, labelling: LabellingSession, turn: Turn) -> bool:
     """Returns whether to go on."""
-
     while True:
         key = _read_key()
         if key in (None, _STOP):
@@ -135,7 +133,6 @@ def _show(turn: Turn, labelled: int) -> None:
 
 
 def _help(turn: Turn) -> str:
-
     typing = "type several, with commas" if turn.task.kind == "tags" else "type a label"
     choose = "a number chooses   " if turn.choices else ""
     return f"{choose}{_TYPE} {typing}   {_SKIP} skip   {_UNDO} undo   {_STOP} stop"

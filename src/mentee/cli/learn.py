@@ -27,7 +27,7 @@ from mentee.cli.opening import (
     shards_of,
     unlabelled_rows,
 )
-from mentee.cli.printing import describe_fields, notice, say, say_estimate, say_json
+from mentee.cli.printing import describe_fields, notice, say_estimate, say_result
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
@@ -82,13 +82,10 @@ def learn(
     with open_learner(run) as learner:
         task = learner.task
         examples: Iterable[Example] = ()
-        columns = remembered_columns(learner.task)
+        columns = remembered_columns(task)
         if shards:
             columns = open_file(shards[0].path, reading, task, needs_label=True).columns
-            files = (
-                reading.open(shard.path, remembered_columns(learner.task), needs_label=True)
-                for shard in shards
-            )
+            files = (reading.open(shard.path, remembered_columns(task), needs_label=True) for shard in shards)
             examples = (example for opened in files for _, example in opened)
         elif file:
             examples = labelled_sample(open_file(file, reading, task, needs_label=True), sample)
@@ -104,10 +101,8 @@ def learn(
                 report = learn_folder(learner, shards, reading, config, executor)
             else:
                 report = learner.learn(examples, **options)
-        if as_json:
-            say_json(report.to_dict("shell") | {"usage": learner.usage.to_dict()})
-        else:
-            say(report.render("shell"))
+        usage = {"usage": learner.usage.to_dict()}
+        say_result(as_json, report.to_dict("shell") | usage, report.render("shell"))
         _notice_surprises(report, task.info())
     if report.problems:
         partly_done("the labels are stored, but not all the work after that is done", report.can_retry)

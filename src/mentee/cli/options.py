@@ -190,6 +190,15 @@ Where = Annotated[
     list[str] | None,
     text_option("--where", "COLUMN=VALUE", "Lessons with this metadata. If repeated, all must match."),
 ]
+Metadata = Annotated[
+    list[str] | None, text_option("--metadata", "NAME=VALUE", "To find or forget it by later. Repeatable.")
+]
+Revision = Annotated[
+    int | None,
+    typer.Option(
+        min=0, max=2**62, metavar="N", help="Refuse if this was changed after the task's revision N."
+    ),
+]
 
 
 def pairs(where: list[str] | None) -> dict[str, str]:
@@ -200,11 +209,3 @@ def pairs(where: list[str] | None) -> dict[str, str]:
             raise InputError(f"Cannot use '{condition}'.", "Write it like customer=42, once for each name.")
         found[name] = value
     return found
-
-
-Revision = Annotated[
-    int | None,
-    typer.Option(
-        min=0, max=2**62, metavar="N", help="Refuse if this was changed after the task's revision N."
-    ),
-]

@@ -100,8 +100,15 @@ def predict(
     config, seconds = PredictConfig.of(**how), None if within is None else seconds_of(within)
     refuse_overwriting(shown.output, file, run.memory)
     shards = shards_of(file, cluster, run.batch, table.files)
-    if shards:
-        _refuse_file_flags(limit, shown.explain, as_json and not run.dry_run, within)
+    for_one_file = {
+        "--limit": limit,
+        "--explain": shown.explain,
+        "--json": as_json and not run.dry_run,
+        "--within": within,
+    }
+    for name, value in for_one_file.items():
+        if shards and value:
+            raise not_for_folders(name)
     reading = table.reading()
 
     def show(answer: Prediction) -> None:
@@ -125,13 +132,8 @@ def predict(
                 for shard in shards[1:]
             )
             everything = chain(rows, (example for other in others for _, example in other))
-            _say_ways(
-                learner,
-                everything,
-                replace(config, is_default=config.is_default and not shards),
-                run,
-                as_json,
-            )
+            config = replace(config, is_default=config.is_default and not shards)
+            _say_ways(learner, everything, config, run, as_json)
             return
         if file and shards:
             from mentee.parallel.predict import FolderLabelling
@@ -169,19 +171,7 @@ def _report(labelled: Labelled, said: list[Message]) -> None:
         )
 
 
-def _refuse_file_flags(limit: int | None, explain: bool, as_json: bool, within: str | None) -> None:
-    for name, value in (
-        ("--limit", limit),
-        ("--explain", explain),
-        ("--json", as_json),
-        ("--within", within),
-    ):
-        if value:
-            raise not_for_folders(name)
-
-
 def _check_rows(rows: Rows, kind: str, may_be_empty: bool) -> None:
-
     if not (rows or may_be_empty):
         raise InputError(
             "The file has a header but no rows.", "If its first row is an example, add --no-header."
@@ -205,11 +195,8 @@ def _say_answer(answer: Prediction, with_input: bool, explain: bool) -> None:
     label = f"({answer.status})" if answer.label is None else label_text(answer.label)
     confidence = "" if answer.confidence is None else f"{answer.confidence:.2f}"
     if with_input:
-        say(
-            "\t".join(
-                [excerpt(answer.id), excerpt(label, 200), confidence, excerpt(as_text(answer.input), 80)]
-            )
-        )
+        cells = [excerpt(answer.id), excerpt(label, 200), confidence, excerpt(as_text(answer.input), 80)]
+        say("\t".join(cells))
     else:
         say(label)
     if answer.reason:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mentee.util.text import excerpt, json_line, printable
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from mentee.memory.records import Guidance, Lesson
     from mentee.task import Task
     from mentee.usage import Usage
+
+_MAX_SHOWN = 20
 
 
 def say(text: object = "") -> None:
@@ -28,6 +30,22 @@ def say_json(value: Any) -> None:
     sys.stdout.flush()
 
 
+def say_result(as_json: bool, value: Any, text: object) -> None:
+    """Print a result in the form that was asked for: its value as JSON, or else its text."""
+    if as_json:
+        say_json(value)
+    else:
+        say(text)
+
+
+def say_some(lines: Sequence[str]) -> None:
+    """Print the first lines of a list, indented."""
+    for line in lines[:_MAX_SHOWN]:
+        say(f"  {line}")
+    if len(lines) > _MAX_SHOWN:
+        say(f"  ... --json lists all {len(lines):,}.")
+
+
 def say_estimate(
     estimate: Usage,
     as_json: bool,
@@ -39,21 +57,14 @@ def say_estimate(
     covered = min((cap / needed for cap, needed in limits if cap is not None and needed), default=1)
     if covered < 1:
         notice(f"The cap covers about {covered:.0%} of this.")
-    if as_json:
-        say_json(
-            {"estimate": {name: value for name, value in estimate.to_dict().items() if name != "seconds"}}
-            | (more or {})
-        )
-    else:
-        say(f"Estimate: about {estimate}. Nothing was called or changed.")
+    amounts = {name: value for name, value in estimate.to_dict().items() if name != "seconds"}
+    text = f"Estimate: about {estimate}. Nothing was called or changed."
+    say_result(as_json, {"estimate": amounts} | (more or {}), text)
 
 
 def say_lessons(lessons: Iterable[Lesson], as_json: bool) -> None:
     for lesson in lessons:
-        if as_json:
-            say_json(lesson.to_dict())
-        else:
-            say(f"{lesson.id}  {excerpt(lesson.label, 40)}  {excerpt(question_of(lesson), 100)}")
+        say_result(as_json, lesson.to_dict(), line_of(lesson))
 
 
 def say_lesson(lesson: Lesson, indent: str = "") -> None:
@@ -86,6 +97,10 @@ def say_guidance(guidance: Guidance) -> None:
 def describe_fields(task: Task) -> list[str]:
     lines = [f"  {field.name}: {excerpt(field, 200)}" for field in task.fields]
     return ["Fields:", *lines] if lines else []
+
+
+def line_of(lesson: Lesson, width: int = 100) -> str:
+    return f"{lesson.id}  {excerpt(lesson.label, 40)}  {excerpt(question_of(lesson), width)}"
 
 
 def question_of(lesson: Lesson) -> str:

@@ -7,7 +7,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.exits import BELOW_THRESHOLD
 from mentee.cli.opening import refuse_overwriting
-from mentee.cli.printing import notice, say, say_json
+from mentee.cli.printing import notice, say_result
 
 
 def report(
@@ -35,10 +35,7 @@ def report(
         with replacing(html) as page:
             page.write(found.to_html())
         notice(f"Wrote {html}.")
-    if as_json:
-        say_json(found.to_dict())
-    else:
-        say(found)
+    say_result(as_json, found.to_dict(), found)
     measured = found.live_accuracy
     if not found.volume:
         notice("Nothing was served in this period. The report counts the answers of 'mentee serve'.")

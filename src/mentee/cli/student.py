@@ -8,7 +8,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.groups import RunFlags, TableFlags, Without, with_flag_groups
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
-from mentee.cli.printing import notice, say, say_json
+from mentee.cli.printing import notice, say_result
 
 
 @with_flag_groups
@@ -39,9 +39,6 @@ def student(
         file = open_file(rows, table.reading(), task, needs_label=None) if rows else None
         examples = None if file is None else (example for _, example in file)
         report = learner.student(examples, output=output, within=within)
-        if as_json:
-            say_json(report.to_dict("shell"))
-        else:
-            say(report)
+        say_result(as_json, report.to_dict("shell"), report)
         if output:
             notice(f"Wrote {output}.")

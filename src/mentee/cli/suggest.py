@@ -12,7 +12,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.groups import Only, RunFlags, TableFlags, Without, command_for, with_flag_groups
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
-from mentee.cli.printing import notice, question_of, say, say_json
+from mentee.cli.printing import notice, question_of, say, say_json, say_result
 from mentee.util.text import counted, excerpt
 
 if TYPE_CHECKING:
@@ -111,12 +111,9 @@ def suspects(
         found = learner.suspects(limit=limit)
     for suspect in found:
         lesson = suspect.lesson
-        if as_json:
-            say_json(suspect.to_dict())
-        else:
-            likely = f"{excerpt(suspect.likely_label, 40)} ({suspect.confidence:.0%})"
-            doubt = f"{excerpt(lesson.label, 40)}, but looks like {likely}"
-            say(f"{lesson.id}  {doubt}:  {excerpt(question_of(lesson), 80)}")
+        likely = f"{excerpt(suspect.likely_label, 40)} ({suspect.confidence:.0%})"
+        doubt = f"{excerpt(lesson.label, 40)}, but looks like {likely}"
+        say_result(as_json, suspect.to_dict(), f"{lesson.id}  {doubt}:  {excerpt(question_of(lesson), 80)}")
     notice(
         "Change or confirm a label with: mentee correct --lesson ID --to LABEL"
         if found

@@ -12,7 +12,7 @@ from mentee.data.columns import SAMPLING_COLUMN, Columns
 from mentee.data.examples import ExampleFile
 from mentee.errors import InputError
 from mentee.example import field_text, is_tag_set, label_text
-from mentee.labelling.unlearned import has_learned
+from mentee.labelling.pool import has_learned
 from mentee.learning.options import remembered_columns
 from mentee.memory.guide import read_guide
 from mentee.messages import collecting_notices

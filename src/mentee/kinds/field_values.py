@@ -32,10 +32,8 @@ _JSON_NUMBER = re.compile(r"-?\d{1,30}\.\d+")
 
 def with_formats(task: Task, records: Sequence[Record]) -> Task:
     """Return the task with a field for each new name in these records, and the formats that they show."""
-    fields, formats = (
-        {name_key(field.name): field for field in task.fields},
-        dict(task.settings.label_formats),
-    )
+    fields = {name_key(field.name): field for field in task.fields}
+    formats = dict(task.settings.label_formats)
     are_cells = any(isinstance(record, Cells) for record in records)
     for name in dict.fromkeys(name for record in records for name in record):
         key, values = name_key(name), [record[name] for record in records if record[name] is not None]

@@ -5,11 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mentee.errors import InputError
-from mentee.example import (
-    Example,
-    LabelValue,
-    label_key,
-)
+from mentee.example import Example, LabelValue, label_key
 from mentee.kinds.base import TASK, Groups, Metrics, NumericValues, Pairs, add_kind
 from mentee.kinds.choice import ListedKind, parse_list
 from mentee.kinds.raters import agreement, by_input, pooled

@@ -135,13 +135,8 @@ class Records(GeneratedKind):
             places = iter(separate_spans([text for field in rivals for text in kept[field.name]], input))
             for field in rivals:
                 kept[field.name] = [text for text in kept[field.name] if next(places)]
-        return Record(
-            {
-                f.name: kept[f.name] if f.type == "list" else kept[f.name][0]
-                for f in task.fields
-                if kept[f.name]
-            }
-        )
+        filled = (field for field in task.fields if kept[field.name])
+        return Record({f.name: kept[f.name] if f.type == "list" else kept[f.name][0] for f in filled})
 
     def omissions(self, task: Task, written: LabelValue, kept: LabelValue) -> list[Message]:
         before, after = as_record(written), as_record(kept)

@@ -71,9 +71,8 @@ class Tags(ListedKind):
         texts = new_texts(task, examples)
         used = (mark for mark in TAG_SEPARATORS if any(mark in text for text in texts))
         separator = next(used, None)
-        if separator and sum(separator in text for text in texts) < sum(
-            bool(HASH.search(text)) for text in texts
-        ):
+        hashed = sum(bool(HASH.search(text)) for text in texts)
+        if separator and sum(separator in text for text in texts) < hashed:
             separator = None
         tagged = [replace(example, label=_split(task, example.label, separator)) for example in examples]
         tags = {tag for example in tagged for tag in tags_of(example.label or ())}

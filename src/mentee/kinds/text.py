@@ -67,9 +67,8 @@ class GeneratedKind(Kind):
     def refuse_doubtful(self, task: Task, examples: Sequence[Example], is_kind_stated: bool) -> None:
         masks = task.settings.mask
         rows = (self.masked(task, example) for example in examples if masks)
-        if found := [
-            one for row in rows for one in unknown_placeholders(row.label or "", row.input, masks)[:1]
-        ]:
+        found = [one for row in rows for one in unknown_placeholders(row.label or "", row.input, masks)[:1]]
+        if found:
             notify(
                 f"In {counted(len(found), 'row')}, the answer has a masked value that the input lacks. It is "
                 f"kept as {found[0]}, and an answer that copies that is unusable.",

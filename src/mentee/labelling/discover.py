@@ -23,7 +23,6 @@ from mentee.labelling.pool import (
     waiting_rows,
 )
 from mentee.learning.options import LearnConfig
-from mentee.memory import lessons, tasks
 from mentee.memory.derived.answering_journal import AnsweringJournal
 from mentee.memory.labels import require_label
 from mentee.memory.records import Lesson
@@ -144,9 +143,8 @@ async def discover(engine: Engine, examples: Sequence[Example], config: Discover
         taught = await lesson_vectors(engine, run, task)
         counts = config.counts(len(pool))
         if taught is not None:
-            counts = [count for count in counts if count * _ROWS_IN_A_FINE_CLUSTER >= len(pool)] or counts[
-                -1:
-            ]
+            fine = [count for count in counts if count * _ROWS_IN_A_FINE_CLUSTER >= len(pool)]
+            counts = fine or counts[-1:]
         found = await asyncio.to_thread(clusters, pool.vectors, counts, config.seed)
         new = found if taught is None else _far_from_lessons(found, pool.vectors, taught)
         groups = await asyncio.to_thread(_described, task, pool, new)
@@ -220,11 +218,7 @@ async def split_label(engine: Engine, value: LabelValue, parts: int | None, seed
     context, task = engine.context, await engine.store.task()
     _refuse_unless_classes(task)
     label, parts = require_label(task, value), _checked_count(parts)
-    its_own = await context.store.read(
-        lambda connection, task: list(
-            lessons.where(connection, task, tasks.has_tag(connection, task, label.value))
-        )
-    )
+    its_own = await asyncio.to_thread(engine.memory.lessons, label=label.value)
     if len(its_own) < _FEWEST_ROWS:
         raise InputError(
             f"'{label.name}' has {counted(len(its_own), 'lesson')}, which is too few to split.",
@@ -290,7 +284,8 @@ def _described(
     They set it apart from the rest of the pool, and from the `others`.
     """
     rows: list[Example | Lesson] = [*pool.examples, *others]
-    texts = [_words(task, row) for row in rows]
+    # Keywords go into the prompt, so they come only from the fields that a model may read.
+    texts = [as_text(row.input, task.settings.prompted_fields) for row in rows]
     vectors = centred(pool.vectors)
     groups = []
     for members, words in zip(found, keywords(texts, found), strict=True):
@@ -307,11 +302,6 @@ def _described(
             )
         )
     return groups
-
-
-def _words(task: Task, example: Example | Lesson) -> str:
-    """Keywords go into the prompt, so they come only from the fields that a model may read."""
-    return as_text(example.input, task.settings.prompted_fields)
 
 
 def _with_distinct_names(task: Task, groups: Sequence[Group]) -> list[Group]:

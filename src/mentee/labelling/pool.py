@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sqlalchemy import Connection
 
+from mentee.errors import InputError
 from mentee.example import Example
 from mentee.kinds import infer_kind, kind_of
 from mentee.kinds.choice import Options
+from mentee.learning.ingest import group_examples
 from mentee.masking import masked
 from mentee.memory import lessons, tasks
 from mentee.memory.forgetting import tombstones
+from mentee.memory.teaching import LabelSource, outcome_of
 from mentee.messages import notify
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
@@ -68,6 +71,22 @@ async def waiting_rows(context: TaskContext, task: Task, examples: Iterable[Exam
 
     known = await context.store.read(settled) if task.key else set()
     return [example for id, example in distinct.items() if id not in known]
+
+
+async def has_learned(context: TaskContext, examples: Sequence[Example]) -> bool:
+    """Whether learning these would add no lesson and change none."""
+    if not examples:
+        return True
+    task = await context.store.find()
+    if task is None or any(example.label is None or example.is_blank for example in examples):
+        return False
+    try:
+        _, groups = group_examples(task, list(examples))
+        known = await context.store.read(lessons.by_ids, list(groups))
+        outcomes = {outcome_of(task, groups[id][-1], known[id], False, LabelSource()) for id in known}
+    except InputError:
+        return False
+    return "relabelled" not in outcomes and not await waiting_rows(context, task, examples)
 
 
 def sample_of(rows: Sequence[Example], size: int, rng: random.Random) -> Sequence[Example]:

@@ -80,7 +80,8 @@ async def suggest(engine: Engine, examples: Sequence[Example], limit: int, seed:
     samplings = {pool.examples[row].lesson_id: why for row, why in chosen}
     await asyncio.to_thread(suggested.note, context.store.database, context.name, samplings)
     given = [pool.given[row] for row, _ in chosen]
-    guesses = await guesses_for(engine, run, given) if can_guess else list(map(no_guess, given))
+    blanks = [Prediction("abstained", id=row.id, input=row.input, strategy=NO_LLM.name) for row in given]
+    guesses = await guesses_for(engine, run, given) if can_guess else blanks
     return [Suggestion(**vars(guess), sampling=why) for guess, (_, why) in zip(guesses, chosen, strict=True)]
 
 
@@ -114,10 +115,6 @@ async def guesses_for(engine: Engine, run: Run, examples: Sequence[Example]) -> 
         for example, row in zip(batch, prepared, strict=True):
             guesses.append(await answer(run, example, _CLASSIFIER_ALONE, row))
     return guesses
-
-
-def no_guess(example: Example) -> Prediction:
-    return Prediction("abstained", id=example.id, input=example.input, strategy=NO_LLM.name)
 
 
 async def _uncertainty(engine: Engine, run: Run, task: Task, pool: Pool) -> Vectors:

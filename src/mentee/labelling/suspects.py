@@ -63,6 +63,10 @@ class Conflict:
     rule: str
     label: Tag | None
 
+    def to_dict(self) -> dict[str, Any]:
+        """The conflict as `mentee memory conflicts --json` prints it."""
+        return {"rule": self.rule, "label": self.label, "lesson": self.lesson.to_dict()}
+
 
 async def find_conflicts(engine: Engine, limit: int) -> list[Conflict]:
     """Up to `limit` for each rule and new label, the nearest first."""

@@ -24,13 +24,12 @@ from mentee.memory.guidance.rule_tree import CONTRAST, Chunk
 from mentee.memory.records import Lesson
 from mentee.models.calls.journal import Sources
 from mentee.models.calls.run import Run
-from mentee.models.errors import Pending, UnusableReply
+from mentee.models.errors import UnusableReply
 from mentee.models.request import estimate_tokens
 from mentee.models.templates import CUT_OFF, ask_and_read
 from mentee.prediction.prompts import Prompter
 from mentee.session import TaskContext
 from mentee.task import Task
-from mentee.util.concurrency import for_each
 
 FOLDS = 2
 PAIRS_IN_A_FOLD = 2
@@ -62,27 +61,12 @@ async def distil_by_contrast(context: TaskContext, run: Run, fit: Fit) -> None:
     prompts = RulePrompts(Prompter(context.templates, task, critic))
     size = await context.store.count()
     due = await context.store.whole.read(_due, prompts, fit, size)
-    if due:
-        await context.caller.start(critic)
-    pending: list[Pending] = []
-    with context.progress.track("Contrasting labels", len(due)) as advance:
-
-        async def write(contrast: _Contrast) -> None:
-            try:
-                await _write(context, run, prompts, contrast, size)
-            except Pending as error:  # The other prompts belong in the same batch.
-                pending.append(error)
-            advance(1)
-
-        await for_each(due, write, lambda: context.caller.concurrency(critic))
-    if pending:
-        raise pending[0]
-    change = f"labels contrasted by {critic.spec}"
-    await context.store.change(versions.publish_contrasts, change)
+    await context.ask_each(critic, "Contrasting labels", due, partial(_write, context, run, prompts, size))
+    await context.store.change(versions.publish_contrasts, f"labels contrasted by {critic.spec}")
 
 
 async def _write(
-    context: TaskContext, run: Run, prompts: RulePrompts, contrast: _Contrast, size: int
+    context: TaskContext, run: Run, prompts: RulePrompts, size: int, contrast: _Contrast
 ) -> None:
     shown = _within_budget(prompts, contrast.examples)
     keys = tuple(sorted(lesson.key for lesson in shown))

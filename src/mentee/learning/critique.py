@@ -32,7 +32,6 @@ DEFAULT_CRITIQUES = 100
 # On a laptop each takes some seconds, and the probe has already learned from every lesson.
 DEFAULT_CRITIQUES_BESIDE_A_PROBE = 16
 
-
 _LONGEST_REASON = 600
 _NOTE_TOKENS = 200
 
@@ -65,14 +64,9 @@ class Critic:
 
     async def critique(self, run: Run, lesson: Lesson) -> Review:
         """Critique the first answer that the lesson has, or else just explain its label."""
-        parsed = await ask_and_read(
-            run,
-            self.reviewer.model,
-            self.reviewer.templates,
-            self.request(lesson),
-            Sources((lesson.key,)),
-            lambda text: self._read(text, lesson),
-        )
+        model, templates, sources = self.reviewer.model, self.reviewer.templates, Sources((lesson.key,))
+        read = partial(self._read, lesson=lesson)
+        parsed = await ask_and_read(run, model, templates, self.request(lesson), sources, read)
         return Review(lesson.first_answer, parsed.value, parsed.problem, parsed.reply.cut_off)
 
     def usage(self, lesson: Lesson) -> Usage:

@@ -8,6 +8,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -21,14 +22,12 @@ from mentee.memory.records import Lesson
 from mentee.messages import notify
 from mentee.models.calls.journal import Sources
 from mentee.models.calls.run import Run
-from mentee.models.errors import Pending, TooLong, UnusableReply
+from mentee.models.errors import TooLong, UnusableReply
 from mentee.models.request import estimate_tokens
 from mentee.models.templates import ask_and_read
 from mentee.prediction.prompts import Prompter
-from mentee.progress import Advance
 from mentee.session import TaskContext
 from mentee.task import Task
-from mentee.util.concurrency import for_each
 from mentee.util.text import counted
 
 _RESTARTS = 5
@@ -126,10 +125,8 @@ class _Distiller:
             level += 1
             nodes = await self._complete(self._plan_merges(nodes, level), "Merging rules")
         (root,) = nodes.values()
-        task = self._material.task
-        if not await self._context.store.whole.write(
-            versions.publish, task, root, f"distilled by {self._model.spec}"
-        ):
+        change = f"distilled by {self._model.spec}"
+        if not await self._context.store.whole.write(versions.publish, self._material.task, root, change):
             raise _Overtaken
 
     def _plan_merges(self, nodes: Mapping[int, Chunk], level: int) -> dict[int, Chunk]:
@@ -148,23 +145,10 @@ class _Distiller:
 
     async def _complete(self, nodes: dict[int, Chunk], title: str) -> dict[int, Chunk]:
         due = [position for position, chunk in nodes.items() if chunk.rules is None]
-        if due:
-            await self._context.caller.start(self._model)
-        pending: list[Pending] = []
-
-        async def write(position: int) -> None:
-            try:
-                await self._write(nodes, advance, position)
-            except Pending as error:  # The other chunks belong in the same batch.
-                pending.append(error)
-
-        with self._context.progress.track(title, len(due)) as advance:
-            await for_each(due, write, lambda: self._context.caller.concurrency(self._model))
-        if pending:
-            raise pending[0]
+        await self._context.ask_each(self._model, title, due, partial(self._write, nodes))
         return nodes
 
-    async def _write(self, nodes: dict[int, Chunk], advance: Advance, position: int) -> None:
+    async def _write(self, nodes: dict[int, Chunk], position: int) -> None:
         chunk = nodes[position]
         if not await self._context.store.whole.read(items.are_intact, chunk.sources):
             raise _Overtaken
@@ -173,14 +157,11 @@ class _Distiller:
         if saved is None:
             raise _Overtaken
         nodes[position] = self._tree[saved.key] = saved
-        advance(1)
 
     async def _rules_for(self, chunk: Chunk) -> tuple[str, ...]:
         prompts = self._prompts
-        behind = [
-            *chunk.lessons,
-            *(key for part in chunk.parts for key in rule_tree.lessons_behind(self._tree, part)),
-        ]
+        below = (key for part in chunk.parts for key in rule_tree.lessons_behind(self._tree, part))
+        behind = [*chunk.lessons, *below]
         covered = [self._material.critiqued[key] for key in behind if key in self._material.critiqued]
         if not chunk.parts:
             request = prompts.distil([self._entries[key] for key in chunk.lessons], covered)

@@ -191,17 +191,30 @@ async def store(
     return stored
 
 
-def preview(
-    connection: Connection | None, batch: ValidatedBatch, label_source: LabelSource
+async def foresee(
+    context: TaskContext, batch: ValidatedBatch, label_source: LabelSource
+) -> tuple[dict[str, Lesson], dict[str, teaching.Outcome]]:
+    """The batch's lessons that are stored already, and what storing it would do to each input."""
+    task, ids, store = batch.task, list(batch.groups), context.store.whole
+    known, forgotten = {}, batch.forgotten
+    if await store.exists():
+        known = await store.read(lessons.by_ids, task, ids)
+        forgotten = forgotten | await store.read(tombstones.among, task, ids)
+    return known, {
+        id: teaching.outcome_of(task, group[-1], known.get(id), id in forgotten, label_source)
+        for id, group in batch.groups.items()
+    }
+
+
+async def preview(
+    context: TaskContext, batch: ValidatedBatch, label_source: LabelSource
 ) -> tuple[list[Lesson], list[Lesson]]:
     """The lessons as storing would leave them, and the new ones among them."""
-    task, ids = batch.task, list(batch.groups)
-    known = lessons.by_ids(connection, task, ids) if connection else {}
-    forgotten = batch.forgotten | tombstones.among(connection, task, ids) if connection else set()
+    known, outcomes = await foresee(context, batch, label_source)
     standing, new = [], []
-    for id, (*_, example) in batch.groups.items():
-        outcome = teaching.outcome_of(task, example, known.get(id), id in forgotten, label_source)
-        label = teaching.label_in(task, example)
+    for id, outcome in outcomes.items():
+        example = batch.groups[id][-1]
+        label = teaching.label_in(batch.task, example)
         if outcome == "added":
             options = tuple(example.options or ()) or None
             new.append(Lesson(id, example.input, label, options, note=example.note))
@@ -327,14 +340,8 @@ def _doubt_free_text(groups: Groups, config: LearnConfig) -> None:
     if config.needs_model and not are_names:
         choices = "If they are free text, {}; to take each as a class, {}. Check {} too."
         raise SeemsFreeText(cause, Fix(choices, add_kind("text"), add_kind("labels"), label))
-    notify(
-        cause,
-        Fix(
-            "If they are free text, {}. Is {} the right column?",
-            add_kind("text"),
-            replace(label, client="it"),
-        ),
-    )
+    advice = "If they are free text, {}. Is {} the right column?"
+    notify(cause, Fix(advice, add_kind("text"), replace(label, client="it")))
 
 
 def _kind_of_new_task(examples: Sequence[Example], config: LearnConfig) -> str:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from mentee.errors import InputError, ModelError
 from mentee.example import Example, LabelValue
 from mentee.kinds.record import as_record
-from mentee.learning import estimates, ingest
-from mentee.learning import steps as steps
+from mentee.learning import estimates, ingest, steps
 from mentee.learning.critique import critique_lessons
 from mentee.learning.ingest import ValidatedBatch
 from mentee.learning.options import LearnConfig
@@ -93,10 +92,7 @@ async def learn_stored(
 async def estimate_learning(context: TaskContext, examples: Iterable[Example], config: LearnConfig) -> Usage:
     config = config.for_examples(examples)
     batch = await _validate(context, examples, config)
-    if batch.task.key:
-        standing, new = await context.store.whole.read(ingest.preview, batch, config.label_source)
-    else:
-        standing, new = ingest.preview(None, batch, config.label_source)
+    standing, new = await ingest.preview(context, batch, config.label_source)
     return await estimates.learning_usage(context, batch.task, standing, new, config)
 
 

@@ -70,12 +70,8 @@ class LearnConfig:
     def of(cls, **given: Unpack[LearnOptions]) -> "LearnConfig":
         """Check the keywords of `Learner.learn`, but for the unlabelled rows and a DataFrame's columns."""
         check_keywords(given, LearnOptions)
-        kind, guide, schema, probe = (
-            given.get("kind"),
-            given.get("guide"),
-            given.get("schema"),
-            given.get("probe"),
-        )
+        kind, guide = given.get("kind"), given.get("guide")
+        schema, probe = given.get("schema"), given.get("probe")
         if kind not in (None, *KINDS):
             raise InputError(f"There is no kind '{kind}'.", f"Choose from: {', '.join(KINDS)}.")
         described = read_guide(Path(guide).expanduser()) if guide else Guide()
@@ -84,13 +80,9 @@ class LearnConfig:
         stated = {"instruction": given.get("instruction"), "kind": kind, "record_schema": text}
         stated = {name: value for name, value in stated.items() if value is not None}
         author, mask = given.get("author"), given.get("mask") or ()
+        override, new_labels = given.get("override", False), given.get("new_labels", False)
         return cls(
-            LabelSource(
-                "file",
-                author and storable(author),
-                given.get("override", False),
-                given.get("new_labels", False),
-            ),
+            LabelSource("file", author and storable(author), override, new_labels),
             described.model_copy(update=stated),
             needs_examples=not (guide or probe or text or "instruction" in stated),
             probe=probe,
@@ -109,12 +101,8 @@ class LearnConfig:
             {tag for row in examples if row.label is not None for tag in tags_of(row.label)} if names else ()
         )
         numbered = {i: names[i] for i in names if i in used}
-        return replace(
-            self,
-            columns=examples.columns,
-            label_names=numbered,
-            file_name=self.file_name or examples.file_name,
-        )
+        file_name = self.file_name or examples.file_name
+        return replace(self, columns=examples.columns, label_names=numbered, file_name=file_name)
 
     def with_unlabelled(self, examples: Iterable[Example]) -> "LearnConfig":
         rows = list(examples)

@@ -40,11 +40,9 @@ from mentee.prediction.prompts import (
 from mentee.retrieval.retriever import Retriever
 from mentee.session import TaskContext
 from mentee.task import Task
-from mentee.util.concurrency import for_each
 from mentee.util.statistics import sign_test
 
 DEFAULT_TRIALS = 60
-
 
 _ROUND = 20
 _CLEAR_P = 0.02
@@ -144,26 +142,21 @@ async def run_trials(
     title: str,
 ) -> None:
     """Have the model answer these lessons, and save each trial as it is done."""
-    if not jobs:
-        return
-    model = jobs[0].prompter.model
-    await context.caller.start(model)
-    with context.progress.track(title, len(jobs)) as advance:
 
-        async def try_one(job: TrialJob) -> None:
-            question = Example(job.lesson.input, options=job.lesson.options)
-            said = await job.prompter.ask(run, question, job.shown, conditions.read_at, asked_of=[job.lesson])
-            try:
-                raise_if_failed(said)
-            except CallError as error:  # A call that failed says nothing of how well the model answers.
-                on_failure(error)
-            else:
-                trial = _trial_of(job, said, conditions)
-                sources = Lineage([shown.key for shown in said.lessons], list(job.chunks))
-                await context.store.whole.write(fits.save_trial, job.prompter.task, trial, sources)
-            advance(1)
+    async def try_one(job: TrialJob) -> None:
+        question = Example(job.lesson.input, options=job.lesson.options)
+        said = await job.prompter.ask(run, question, job.shown, conditions.read_at, asked_of=[job.lesson])
+        try:
+            raise_if_failed(said)
+        except CallError as error:  # A call that failed says nothing of how well the model answers.
+            on_failure(error)
+        else:
+            trial = _trial_of(job, said, conditions)
+            sources = Lineage([shown.key for shown in said.lessons], list(job.chunks))
+            await context.store.whole.write(fits.save_trial, job.prompter.task, trial, sources)
 
-        await for_each(jobs, try_one, lambda: context.caller.concurrency(model))
+    if jobs:
+        await context.ask_each(jobs[0].prompter.model, title, jobs, try_one)
 
 
 def _trial_of(job: TrialJob, said: Prediction, conditions: Conditions) -> Trial:

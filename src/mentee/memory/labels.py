@@ -172,11 +172,8 @@ def _move(connection: Connection, task: Task, old: Label, new: Label, recording:
             global_reason=reworded(lesson.critique.global_reason, old.name, new.name),
         )
         if repr((label, first, critique)) != repr((lesson.label, lesson.first_answer, lesson.critique)):
-            values[lesson.key] = {
-                "label": label,
-                "first_answer": first,
-                "critique": critique and asdict(critique),
-            }
+            stored = critique and asdict(critique)
+            values[lesson.key] = {"label": label, "first_answer": first, "critique": stored}
     alter(connection, task, values)
     rules = versions.latest(connection, task).rules
     renamed = tuple(replace(rule, text=with_new_name(rule.text, old.name, new.name)) for rule in rules)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -30,9 +30,6 @@ class Where:
         pairs = [(name_key(name), value) for name, value in (("id", user_id), *metadata.items())]
         self._seen.update(name for name, _ in pairs)
         return self._wanted <= {(name, value_key(value)) for name, value in pairs if name in self._names}
-
-    def any_matches(self, entries: Iterable[Mapping[str, Any]]) -> bool:
-        return any([self.matches(metadata) for metadata in entries])  # noqa: C419  Every name is to be seen.
 
     def lesson_keys(self, connection: Connection, task: Task) -> set[int]:
         """Return the lessons that were ever given this metadata. Two customers may send the same text."""

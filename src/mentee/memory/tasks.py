@@ -56,39 +56,20 @@ def _find(connection: Connection, condition: ColumnElement[bool]) -> Task | None
     settings: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in row.settings.items()
     }
-    task_labels = [
-        Label(
-            label.id,
-            label.value,
-            label.name,
-            label.description,
-            tuple(label.former_values),
-            label.is_declared,
-        )
-        for label in found
-    ]
-    settings["rewrites"] = tuple(Rewrite(**stored) for stored in settings.get("rewrites", ()))
-    task = Task(
-        row.name,
-        row.kind,
-        row.instruction,
-        tuple(task_labels),
-        TaskSettings(**{key: value for key, value in settings.items() if key in known}),
-        row.revision,
-        row.key,
-        row.epoch,
+    task_labels = tuple(
+        Label(one.id, one.value, one.name, one.description, tuple(one.former_values), one.is_declared)
+        for one in found
     )
+    settings["rewrites"] = tuple(Rewrite(**stored) for stored in settings.get("rewrites", ()))
+    own = TaskSettings(**{key: value for key, value in settings.items() if key in known})
+    task = Task(row.name, row.kind, row.instruction, task_labels, own, row.revision, row.key, row.epoch)
     return task if task.holds_advice else kind_of(task).describe(task, _newest_labels(connection, task))
 
 
 def _newest_labels(connection: Connection, task: Task) -> Iterator[tuple[Input | None, LabelValue]]:
     """Yield the newest labels, a few with their inputs. What they show is never stored."""
-    newest = (
-        select(lessons.c.key, lessons.c.label)
-        .where(lessons.c.task == task.key)
-        .order_by(lessons.c.key.desc())
-    )
-    labelled = connection.execute(newest.limit(_LABELS_TO_DESCRIBE)).all()
+    own = select(lessons.c.key, lessons.c.label).where(lessons.c.task == task.key)
+    labelled = connection.execute(own.order_by(lessons.c.key.desc()).limit(_LABELS_TO_DESCRIBE)).all()
     with_inputs = select(lessons.c.key, lessons.c.input).where(
         lessons.c.key.in_([key for key, _ in labelled[: kind_of(task).inputs_to_describe]])
     )

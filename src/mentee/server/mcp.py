@@ -78,11 +78,9 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         `options` are for a multiple-choice question. `explain` adds the lessons that moved it most.
         """
         with _explained():
-            ((_, answer),) = await service.predict(
-                task,
-                [await question(task, input, options)],
-                PredictConfig.of(strategy=service.settings.strategy, explain=explain),
-            )
+            example = await question(task, input, options)
+            config = PredictConfig.of(strategy=service.settings.strategy, explain=explain)
+            ((_, answer),) = await service.predict(task, [example], config)
         influences = [_for_a_model(one.lesson) | {"weight": one.weight} for one in answer.influences]
         return answer.to_dict(surface="client") | ({"influences": influences} if explain else {})
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from mentee.data.columns import LABEL_NAMES
@@ -13,7 +14,7 @@ from mentee.kinds.choice import Options
 from mentee.kinds.tags import Tags
 from mentee.kinds.text import GeneratedKind
 from mentee.prediction.prediction import Prediction
-from mentee.record import RecordField
+from mentee.record import RecordField, items_of
 from mentee.task import Task
 from mentee.util.text import excerpt, name_key
 
@@ -87,7 +88,9 @@ def _object_form(root: _Property, schema: Schema, task: Task) -> Form:
         if name in answers:
             values[name] = answers[name]
         elif name_key(name) in _CONFIDENCE_NAMES and part.allows("number"):
-            values[name] = _confidence if part.is_nullable else lambda answer: answer.confidence or 0.0
+            values[name] = (
+                attrgetter("confidence") if part.is_nullable else lambda answer: answer.confidence or 0.0
+            )
         elif name not in required:
             continue
         elif name_key(name) in _REASON_NAMES and part.allows("string") and not part.choices:
@@ -138,8 +141,7 @@ def _field_writer(field: RecordField, part: _Property, is_required: bool, root: 
             if is_required and not part.is_nullable:
                 raise Unfilled(f"The model found no '{excerpt(field.name)}', which the schema requires.")
             return None if part.is_nullable else _LEFT_OUT
-        items = value if isinstance(value, list) else [] if value is None else [value]
-        written = [_written(one, item, task, field.name) for one in items]
+        written = [_written(one, item, task, field.name) for one in items_of(value)]
         return written if is_list else written[0]
 
     return write
@@ -147,10 +149,6 @@ def _field_writer(field: RecordField, part: _Property, is_required: bool, root: 
 
 def _value_of(field: RecordField, answer: Prediction) -> Any:
     return answer.label.get(field.name) if isinstance(answer.label, dict) else None
-
-
-def _confidence(answer: Prediction) -> float | None:
-    return answer.confidence
 
 
 def _resolved(schema: Any, root: Schema) -> _Property:

@@ -1,5 +1,6 @@
 """Uploaded files: how their clients say to read them, what they hold, and what learning them would do."""
 
+import asyncio
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +10,8 @@ from itertools import islice
 from pathlib import PureWindowsPath
 from typing import Any
 
-from sqlalchemy import Connection
-
 from mentee.data.columns import LIKELY_NAMES, Columns, FirstRowIsData, choose_columns
-from mentee.data.examples import ExampleFile
+from mentee.data.examples import ExampleFile, Examples
 from mentee.data.formats.conversion import ConvertedTable
 from mentee.data.formats.exports import conversion_of
 from mentee.data.output import SUFFIXES
@@ -26,9 +25,8 @@ from mentee.kinds import kind_of
 from mentee.learning import ingest
 from mentee.learning.ingest import ValidatedBatch
 from mentee.learning.options import LearnConfig, columns_of
-from mentee.memory import lessons, teaching
+from mentee.memory import teaching
 from mentee.memory.derived.scratch import scratch_folder
-from mentee.memory.forgetting import tombstones
 from mentee.memory.records import Lesson
 from mentee.record import RecordField
 from mentee.session import TaskContext
@@ -81,6 +79,20 @@ class Upload:
             file.fields = self._checked_fields(task)
         return file
 
+    async def read(
+        self,
+        context: TaskContext,
+        content: bytes,
+        task: Task | None,
+        needs_label: bool | None,
+        kind: str | None = None,
+    ) -> Examples:
+        def read() -> Examples:
+            with uploaded(context, self.name, content) as source:
+                return self.open(source, task, needs_label, kind).read()
+
+        return await asyncio.to_thread(read)
+
     def _checked_fields(self, task: Task | None) -> Sequence[str]:
         wanted = task.settings.input_columns if task else ()
         if len(self.field) != len(self.input) or len(set(self.field)) < len(self.field):
@@ -100,9 +112,8 @@ def suffix_of(name: str) -> str:
 @contextmanager
 def uploaded(context: TaskContext, name: str, content: bytes) -> Iterator[Source]:
     """The client's name for the file is shown in messages, and is never a path."""
-    with scratch_folder(
-        context.store.database.id if context.store.database.exists else "", context.name
-    ) as folder:
+    database = context.store.database
+    with scratch_folder(database.id if database.exists else "", context.name) as folder:
         path = folder / f"upload{suffix_of(name)}"
         path.write_bytes(content)
         yield Source(path, text_only=False, name=name)
@@ -148,19 +159,7 @@ async def preview_learning(
     config = config.for_examples(examples)
     batch = await ingest.validate(context, examples, config)
     before = await context.store.find()
-
-    def read(connection: Connection) -> tuple[dict[str, Lesson], set[str]]:
-        ids = list(batch.groups)
-        forgotten = batch.forgotten | tombstones.among(connection, batch.task, ids)
-        return lessons.by_ids(connection, batch.task, ids), forgotten
-
-    known, forgotten = (
-        await context.store.whole.read(read) if await context.store.whole.exists() else ({}, set())
-    )
-    outcomes = {
-        id: teaching.outcome_of(batch.task, group[-1], known.get(id), id in forgotten, config.label_source)
-        for id, group in batch.groups.items()
-    }
+    known, outcomes = await ingest.foresee(context, batch, config.label_source)
     counts = Counter(outcomes.values())
     relabelled = (known[id] for id, outcome in outcomes.items() if outcome == "relabelled")
     used = {tag for *_, last in batch.groups.values() for tag in tags_of(teaching.label_in(batch.task, last))}

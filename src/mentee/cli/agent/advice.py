@@ -8,7 +8,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.agent.opening import AgentFlags, open_agent
 from mentee.cli.groups import Only, with_flag_groups
-from mentee.cli.printing import say, say_json, say_lesson
+from mentee.cli.printing import say, say_json, say_lesson, say_result
 from mentee.errors import InputError
 from mentee.util.text import excerpt
 
@@ -30,19 +30,11 @@ def advice(
     with open_agent(flags, expects_calls=False) as agent:
         shown = agent.advice() if edit is None else [agent.edit_advice(edit, to or "")]
     for entry in shown:
+        details, retired = entry.details, "; retired" if entry.is_retired else ""
         if as_json:
-            say_json(
-                {
-                    "id": entry.id,
-                    "analysis": entry.analysis,
-                    "advice": entry.text,
-                    "retired": entry.is_retired,
-                }
-                | asdict(entry.details)
-            )
+            own = {"id": entry.id, "analysis": entry.analysis, "advice": entry.text}
+            say_json(own | {"retired": entry.is_retired} | asdict(details))
         else:
-            details = entry.details
-            retired = "; retired" if entry.is_retired else ""
             say(f"{entry.id}  {details.origin}; helped {details.helped}, hurt {details.hurt}{retired}")
             say(f"  When:   {excerpt(entry.analysis, 400)}\n  Advice: {excerpt(entry.text, 600)}")
 
@@ -68,10 +60,7 @@ def import_files(
     """
     with open_agent(flags) as agent:
         counts = agent.import_sara(*files)
-        if as_json:
-            say_json(counts)
-        else:
-            say("\n".join(f"{count:>7,} {outcome}" for outcome, count in counts.items()))
+        say_result(as_json, counts, "\n".join(f"{count:>7,} {outcome}" for outcome, count in counts.items()))
 
 
 @with_flag_groups
@@ -83,10 +72,7 @@ def correct(
     author: Annotated[
         str | None, flag.text_option("--author", "NAME", "Kept in the correction's history.")
     ] = None,
-    metadata: Annotated[
-        list[str] | None,
-        flag.text_option("--metadata", "NAME=VALUE", "To find or forget it by later. Repeatable."),
-    ] = None,
+    metadata: flag.Metadata = None,
     mask: flag.Mask = None,
     flags: Annotated[AgentFlags, Only("memory", "task", "embedder", "trust_remote_code")],
     as_json: flag.Json = False,

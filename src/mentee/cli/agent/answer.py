@@ -15,7 +15,7 @@ from mentee.cli.agent.opening import AgentFlags, open_agent
 from mentee.cli.exits import partly_done
 from mentee.cli.groups import Without, with_flag_groups
 from mentee.cli.opening import refuse_overwriting
-from mentee.cli.printing import notice, say, say_json
+from mentee.cli.printing import notice, say, say_json, say_result
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
@@ -135,21 +135,10 @@ def run(
             role: sum((episode.usage.get(role, Usage()) for episode in episodes), Usage())
             for role in ("agent", "advisor")
         }
-        if as_json:
-            say_json(
-                {
-                    "n": len(rows),
-                    "ended": endings,
-                    "usage": {role: used.to_dict() for role, used in usage.items()},
-                }
-            )
-        else:
-            say(
-                f"{counted(len(rows), 'question')}: "
-                + ", ".join(f"{n:,} {ending.replace('_', ' ')}" for ending, n in endings.items())
-                + "."
-            )
-            say("\n".join(f"The {role}: {used}." for role, used in usage.items()))
+        totals = {"n": len(rows), "ended": endings, "usage": {role: usage[role].to_dict() for role in usage}}
+        ended = ", ".join(f"{n:,} {ending.replace('_', ' ')}" for ending, n in endings.items())
+        spent = "\n".join(f"The {role}: {used}." for role, used in usage.items())
+        say_result(as_json, totals, f"{counted(len(rows), 'question')}: {ended}.\n{spent}")
     unanswered = [episode for episode in episodes if not episode.answer]
     if unanswered:
         first = _why_unanswered(unanswered[0])
@@ -173,10 +162,7 @@ def learn(
     rows = questions.read(file, docs)
     with open_agent(flags, docs) as agent:
         report = agent.learn(rows, on_step=_show_step if show_steps else None)
-        if as_json:
-            say_json(report.to_dict("shell"))
-        else:
-            say(report.render("shell"))
+        say_result(as_json, report.to_dict("shell"), report.render("shell"))
     if report.problems:
         unsaved = ", and advice is saved only once all are" if report.can_retry else ""
         partly_done(

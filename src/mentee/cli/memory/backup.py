@@ -12,7 +12,7 @@ from mentee.cli import options as flag
 from mentee.cli.exits import FAILED, PARTLY_DONE
 from mentee.cli.groups import Only, RunFlags, with_flag_groups
 from mentee.cli.opening import open_learner, refuse_overwriting
-from mentee.cli.printing import notice, say, say_json
+from mentee.cli.printing import notice, say, say_json, say_result
 from mentee.errors import InputError
 from mentee.util.text import counted, json_line
 
@@ -69,10 +69,7 @@ def import_file(
     table = JsonTable(Source(file), unwrap=False)
     with Memory(memory) as opened:
         outcomes = opened.import_records((row.cells for row in table.rows()), task, override=override)
-    if as_json:
-        say_json({"lessons": outcomes})
-    else:
-        say(f"Lessons: {describe_outcomes(outcomes)}.")
+    say_result(as_json, {"lessons": outcomes}, f"Lessons: {describe_outcomes(outcomes)}.")
 
 
 @with_flag_groups
@@ -91,10 +88,7 @@ def prompt(
     """
     with open_learner(run, expects_calls=False) as learner:
         messages = learner.export_prompt(k=k)
-    if as_json:
-        say_json({"messages": messages})
-    else:
-        say("\n\n".join(message["content"] for message in messages))
+    say_result(as_json, {"messages": messages}, "\n\n".join(message["content"] for message in messages))
 
 
 def backup(
@@ -109,10 +103,7 @@ def backup(
 
     with Memory(memory) as opened:
         copy = opened.backup(target)
-    if as_json:
-        say_json({"memory": copy})
-    else:
-        say(f"Copied {opened.location} to {copy}.")
+    say_result(as_json, {"memory": copy}, f"Copied {opened.location} to {copy}.")
 
 
 def restore(
@@ -166,10 +157,7 @@ def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = Fa
 
     with Memory(memory) as opened:
         problems = opened.check()
-    if as_json:
-        say_json({"problems": problems})
-    else:
-        say("\n".join(problems[:50]) or f"{opened.location} is sound.")
+    say_result(as_json, {"problems": problems}, "\n".join(problems[:50]) or f"{opened.location} is sound.")
     if problems:
         notice(
             f"{opened.location} is damaged: {counted(len(problems), 'problem')}. Restore a backup with "
@@ -192,7 +180,5 @@ def reembed(
         learner.reembed()
         summary = learner.task.summary()
     used = summary.task.settings.embedder
-    if as_json:
-        say_json({"lessons": summary.lessons, "embedder": used})
-    else:
-        say(f"Embedded {counted(summary.lessons, 'lesson')} with {used}.")
+    text = f"Embedded {counted(summary.lessons, 'lesson')} with {used}."
+    say_result(as_json, {"lessons": summary.lessons, "embedder": used}, text)

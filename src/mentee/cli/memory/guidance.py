@@ -13,7 +13,7 @@ from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
 from mentee.cli.groups import RunFlags, Without, with_flag_groups
 from mentee.cli.opening import open_learner, open_task
-from mentee.cli.printing import notice, question_of, say, say_guidance, say_json, say_lessons
+from mentee.cli.printing import line_of, notice, say, say_guidance, say_json, say_lessons, say_result
 from mentee.errors import InputError, MenteeError
 from mentee.util.text import counted, excerpt
 
@@ -39,14 +39,13 @@ def conflicts(
         found = learner.conflicts(limit=limit)
     if as_json:
         for conflict in found:
-            say_json({"rule": conflict.rule, "label": conflict.label, "lesson": conflict.lesson.to_dict()})
+            say_json(conflict.to_dict())
     else:
         say(_listing(found) or "No lesson seems to contradict a written rule or a new label.")
 
 
 def say_conflicts(memory: str, task: str, wanted: str, as_json: bool) -> None:
     """Those of the rule with this wording, or of this new label. The edit stands whatever happens here."""
-
     try:
         with open_learner(RunFlags(memory, task), expects_calls=False) as learner:
             if learner.task.info().holds_advice:
@@ -67,9 +66,7 @@ def _listing(found: Sequence[Conflict]) -> str:
         lines.append(
             f"'{excerpt(rule, 100)}' may contradict {counted(len(lessons), 'lesson')}, nearest first:"
         )
-        lines += [
-            f"  {row.id}  {excerpt(row.label, 40)}  {excerpt(question_of(row), 100)}" for row in lessons
-        ]
+        lines += [f"  {line_of(lesson)}" for lesson in lessons]
     return "\n".join([*lines, "To relabel one: mentee correct --lesson ID --to LABEL"]) if lines else ""
 
 
@@ -131,10 +128,7 @@ def guidance(
             _say_history(editor.history(), as_json)
         elif compare is not None:
             lines = editor.compare(compare, version)
-            if as_json:
-                say_json(lines)
-            else:
-                say("\n".join(lines))
+            say_result(as_json, lines, "\n".join(lines))
         elif sources is not None:
             _say_sources(opened, editor.get(version), sources, as_json)
         elif evidence is not None:
@@ -162,11 +156,9 @@ def _say_version(shown: Guidance, as_json: bool) -> None:
 
 def _say_history(versions: list[Guidance], as_json: bool) -> None:
     for version in versions:
-        if as_json:
-            say_json(asdict(version))
-        else:
-            rules = counted(len(version.rules), "rule")
-            say(f"{version.version:>4}  {version.at[:19]}Z  {rules:>8}  {version.change}")
+        rules = counted(len(version.rules), "rule")
+        line = f"{version.version:>4}  {version.at[:19]}Z  {rules:>8}  {version.change}"
+        say_result(as_json, asdict(version), line)
 
 
 def _rule(shown: Guidance, number: int) -> Rule:
@@ -235,12 +227,8 @@ def instruction(
             notice("The instruction is set. 'mentee memory distil' brings the guidance up to date with it.")
         if history:
             for entry in opened.instructions():
-                if as_json:
-                    say_json(asdict(entry))
-                else:
-                    made = f"{entry.change:>4}  {entry.at[:19]}Z" if entry.at else " " * 26
-                    say(f"{made}  {entry.text or '(none)'}")
-        elif as_json:
-            say_json({"instruction": opened.info().instruction})
+                made = f"{entry.change:>4}  {entry.at[:19]}Z" if entry.at else " " * 26
+                say_result(as_json, asdict(entry), f"{made}  {entry.text or '(none)'}")
         else:
-            say(opened.info().instruction or "The task has no instruction.")
+            current = opened.info().instruction
+            say_result(as_json, {"instruction": current}, current or "The task has no instruction.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +11,7 @@ from mentee.cli import options as flag
 from mentee.cli.exits import BELOW_THRESHOLD
 from mentee.cli.groups import RunFlags, TableFlags, Without, with_flag_groups
 from mentee.cli.opening import open_file, open_learner, open_task
-from mentee.cli.printing import notice, question_of, say, say_json
+from mentee.cli.printing import line_of, notice, question_of, say, say_json, say_result, say_some
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
 
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from mentee.memory.snapshots.store import Snapshot
 
 _MAX_CONFLICTS_SHOWN = 20
-
-_MAX_SHOWN = 20
 
 
 def log(
@@ -146,7 +143,7 @@ def _say_report(name: str, report: SnapshotReport, as_json: bool) -> None:
         say_json(report.to_dict())
     elif report.check:
         say(report.check)
-        _say_some(
+        say_some(
             [
                 f"broken row {excerpt(row.id)}: {excerpt(row.before)}, now {excerpt(row.after)}: "
                 + excerpt(as_text(row.input))
@@ -178,11 +175,8 @@ def _say_list(editor: SnapshotEditor, as_json: bool) -> None:
     snapshots = editor.list()
     width = max((len(found.name) for found in snapshots), default=0)
     for found in snapshots:
-        if as_json:
-            say_json(asdict(found))
-        else:
-            mark = "  (latest)" if found.is_latest else ""
-            say(f"{found.name:<{width}}  {found.at[:19]}Z  {_size_of(found)}{mark}")
+        line = f"{found.name:<{width}}  {found.at[:19]}Z  {_size_of(found)}"
+        say_result(as_json, asdict(found), f"{line}  (latest)" if found.is_latest else line)
     if not snapshots:
         notice("The task has no snapshots. 'mentee memory snapshot NAME' makes one.")
 
@@ -193,10 +187,8 @@ def _say_difference(difference: Difference, as_json: bool) -> None:
     added, removed, relabelled = difference.added, difference.removed, difference.relabelled
     say(f"Lessons: {len(added):,} added, {len(removed):,} removed, {len(relabelled):,} relabelled.")
     for sign, lessons in (("+", added), ("-", removed)):
-        _say_some(
-            [f"{sign} {row.id}  {excerpt(row.label, 40)}  {excerpt(question_of(row))}" for row in lessons]
-        )
-    _say_some(
+        say_some([f"{sign} {line_of(lesson, 60)}" for lesson in lessons])
+    say_some(
         [
             f"~ {new.id}  {excerpt(old.label, 40)}, now {excerpt(new.label, 40)}  {excerpt(question_of(new))}"
             for old, new in relabelled
@@ -207,16 +199,8 @@ def _say_difference(difference: Difference, as_json: bool) -> None:
         say(f"Instruction:\n  - {old}\n  + {new}")
     if difference.labels_changed:
         say(f"Labels that differ: {excerpt(', '.join(map(str, difference.labels_changed)), 300)}")
-    rules = [f"  - {rule}" for rule in difference.rules_removed] + [
-        f"  + {rule}" for rule in difference.rules_added
-    ]
+    rules = [f"  - {rule}" for rule in difference.rules_removed]
+    rules += [f"  + {rule}" for rule in difference.rules_added]
     if rules:
         say("\n".join(["Rules:", *rules]))
     return None
-
-
-def _say_some(lines: Sequence[str]) -> None:
-    for line in lines[:_MAX_SHOWN]:
-        say(f"  {line}")
-    if len(lines) > _MAX_SHOWN:
-        say(f"  ... --json lists all {len(lines):,}.")

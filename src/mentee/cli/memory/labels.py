@@ -13,7 +13,7 @@ from mentee.cli import options as flag
 from mentee.cli.groups import RunFlags, command_for
 from mentee.cli.memory.guidance import say_conflicts
 from mentee.cli.opening import open_learner, open_task, refuse_overwriting
-from mentee.cli.printing import notice, say, say_json
+from mentee.cli.printing import notice, say_result
 from mentee.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,32 +59,22 @@ def labels(
         raise InputError("--groups and --output go with --split LABEL.")
     with open_task(memory, task) as opened, opened.as_of(revision):
         editor = opened.labels
-        asked = [
-            (change, pair)
-            for change, pair in ((editor.describe, describe), (editor.rename, rename), (editor.merge, merge))
-            if pair
-        ]
-        for change, pair in asked:
-            change(*map(flag.as_typed, pair))
+        for change, pair in ((editor.describe, describe), (editor.rename, rename), (editor.merge, merge)):
+            if pair:
+                change(*map(flag.as_typed, pair))
         summary = opened.summary()
     if not summary.task.labels:
         notice(f"Task '{task}' has no set of labels. 'mentee memory show' describes it.")
+    parents, targets = summary.task.parents, summary.task.targets
     for label in summary.task.labels:
         lessons = summary.lessons_by_label[label.value]
-        stated = {
-            "parent": summary.task.parents.get(label.value),
-            **summary.task.targets.get(label.value, {}),
-        }
-        stated = {name: value for name, value in stated.items() if value is not None}
-        if as_json:
-            say_json(asdict(label) | stated | {"lessons": lessons})
-        else:
-            formerly = (
-                f" (formerly {', '.join(map(str, label.former_values))})" if label.former_values else ""
-            )
-            description = f": {label.description}" if label.description else ""
-            settings = "".join(f" [{name} {value}]" for name, value in stated.items())
-            say(f"{lessons:>7,}  {label.name}{formerly}{settings}{description}")
+        stated = {"parent": parents[label.value]} if label.value in parents else {}
+        stated |= targets.get(label.value, {})
+        formerly = f" (formerly {', '.join(map(str, label.former_values))})" if label.former_values else ""
+        description = f": {label.description}" if label.description else ""
+        settings = "".join(f" [{name} {value}]" for name, value in stated.items())
+        line = f"{lessons:>7,}  {label.name}{formerly}{settings}{description}"
+        say_result(as_json, asdict(label) | stated | {"lessons": lessons}, line)
     if describe and describe[1].strip():
         say_conflicts(memory, task, " ".join(flag.as_typed(describe[1]).split()), as_json)
 
@@ -96,10 +86,7 @@ def _propose_split(run: RunFlags, label: str, groups: int | None, output: Path |
         task, lessons = learner.task.info(), learner.task.lessons(label=label)
         if output:
             _write_split(output, learner, task.spelt(label), lessons, found)
-    if as_json:
-        say_json(found.to_dict())
-    else:
-        say(found)
+    say_result(as_json, found.to_dict(), found)
     if not output:
         notice("Nothing was changed. To review the split in a file and then learn it, add --output FILE.")
         return

@@ -142,12 +142,8 @@ def add(connection: Connection, task: Task, new: Iterable[Advice], source: Sourc
         if may_write and known.keys() >= set(piece.details.drew_on):
             fresh[id] = piece
     groups = {
-        id: [
-            Example(
-                piece.analysis, piece.text, id=piece.question_id, metadata={"origin": piece.details.origin}
-            )
-        ]
-        for id, piece in fresh.items()
+        id: [Example(one.analysis, one.text, id=one.question_id, metadata={"origin": one.details.origin})]
+        for id, one in fresh.items()
     }
     taught = teaching.teach(connection, task, groups, teaching.LabelSource(source))
     for lesson in taught.lessons:

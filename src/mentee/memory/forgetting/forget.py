@@ -12,7 +12,7 @@ from sqlalchemy import Connection, delete, select
 from mentee.errors import InputError, NotFound
 from mentee.example import Example, Tag, label_text, tags_of
 from mentee.kinds import lists_labels
-from mentee.masking import masked
+from mentee.masking import would_mask
 from mentee.memory import lessons, tasks, unlabelled
 from mentee.memory.agent import advice, worked_examples
 from mentee.memory.db import properties, schema
@@ -214,14 +214,15 @@ def _select_by_id(
             found.questions.add(lessons.require(connection, each, id).id)
     if found == Selection():
         lessons.require(connection, task, id)  # It says that there is none.
-    _extend(selection, found)
+    selection.questions |= found.questions
+    selection.answers |= found.answers
+    selection.unlabelled |= found.unlabelled
 
 
 def _select_by_metadata(
     connection: Connection, task: Task, conditions: Mapping[str, Any], selection: Selection
 ) -> None:
-    asked = Example("", metadata=conditions)
-    if masked(asked, task.settings.mask) != asked:
+    if would_mask(Example("", metadata=conditions), task.settings.mask):
         raise InputError(
             f"Task '{task.name}' masks such values, so nothing is stored under that one.",
             "Forget by another id, or search the lessons for their text.",
@@ -230,28 +231,14 @@ def _select_by_metadata(
     for each in store.with_copies(connection, task):
         found = lessons.by_keys(connection, list(where.lesson_keys(connection, each)))
         selection.questions |= {lesson.id for lesson in found.values()}
-    _extend(selection, _outside_the_lessons(connection, task, where))
+    logged, served = erasing.labellings(connection, task), served_answers.metadata_of(connection, task)
+    rows = _unlabelled_rows(connection, task)
+    selection.questions |= {id for id, given in logged if where.matches(given.metadata, given.user_id)}
+    selection.answers |= {id for id, metadata in served.items() if where.matches(metadata)}
+    selection.unlabelled |= {row.id for row in rows for metadata in row.metadata if where.matches(metadata)}
     # The columns of an uploaded file, or of one that an earlier format undid, are not known here.
     if not (jobs.ids_with_files(connection, task) or changes.has_final_undo(connection, task)):
         where.refuse_unknown_names()
-
-
-def _outside_the_lessons(connection: Connection, task: Task, where: Where) -> Selection:
-    logged = erasing.labellings(connection, task)
-
-    return Selection(
-        questions={id for id, given in logged if where.matches(given.metadata, given.user_id)},
-        answers={
-            id for id, given in served_answers.metadata_of(connection, task).items() if where.matches(given)
-        },
-        unlabelled={row.id for row in _unlabelled_rows(connection, task) if where.any_matches(row.metadata)},
-    )
-
-
-def _extend(selection: Selection, more: Selection) -> None:
-    selection.questions |= more.questions
-    selection.answers |= more.answers
-    selection.unlabelled |= more.unlabelled
 
 
 def _forget_questions(connection: Connection, task: Task, questions: set[str]) -> Forgotten:

@@ -44,17 +44,9 @@ def add(connection: Connection, task: Task, masks: Sequence[str]) -> Task:
         if unlabelled.remove(connection, each, holding):
             items.invalidate(connection, each, ())
         students.drop(connection, each)
-    served_answers.remove(
-        connection,
-        task,
-        [
-            kept.id
-            for kept in served_answers.all_of(connection, task)
-            if would_mask(
-                Example(kept.input, kept.label, kept.options, metadata=kept.metadata), masks, label_too
-            )
-        ],
-    )
+    answers = served_answers.all_of(connection, task)
+    served = {one.id: Example(one.input, one.label, one.options, metadata=one.metadata) for one in answers}
+    served_answers.remove(connection, task, [id for id in served if would_mask(served[id], masks, label_too)])
     erasing.mask(connection, task, masks)
     tasks.set_settings(connection, task, mask=masks)
     return tasks.require(connection, task.name)

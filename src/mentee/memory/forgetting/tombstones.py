@@ -110,11 +110,8 @@ def of_task(task: Task) -> str:
 def leave_for_task(connection: Connection, task: Task) -> None:
     """Mark that a whole task was forgotten. The salt is new, so only later copies have the mark."""
     salt = secrets.token_hex(16)
-    add(
-        connection,
-        task,
-        [(salt, _digest(salt, of_task(named))) for named in under_each_name(connection, task)],
-    )
+    names = under_each_name(connection, task)
+    add(connection, task, [(salt, _digest(salt, of_task(named))) for named in names])
 
 
 def task_marks(task: Task, hashes: Iterable[Hash]) -> set[Hash]:

@@ -6,6 +6,7 @@ from sqlalchemy import Connection
 
 from mentee.errors import InputError
 from mentee.memory import guide
+from mentee.memory.db import schema
 from mentee.memory.history import changes
 from mentee.memory.history.changes import Recording
 from mentee.task import Task
@@ -42,9 +43,8 @@ def set_text(connection: Connection, task: Task, text: str, author: str | None) 
 def history(connection: Connection, task: Task) -> list[Instruction]:
     """Return the wordings, oldest first. What was undone is left out, so the last is the current one."""
     rows = changes.all_of(connection, task)
-    found = changes.cells_of(connection, task, [("setting", "instruction")]).get(
-        ("setting", "instruction"), []
-    )
+    setting = schema.change_entries.c
+    found = list(changes.entries(connection, task, setting.part == "setting", setting.id == "instruction"))
     standing = [
         (rows[one.number], one.after["value"])
         for one in found

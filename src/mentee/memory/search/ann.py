@@ -127,10 +127,7 @@ def _extend(database: Database, task: Task, index: AnnIndex, remaining: int) -> 
     while remaining > 0:
         yield remaining
         with database.write() as connection:
-            current = next(
-                (entry for entry in entries(connection, task) if entry.key == index.entry.key), None
-            )
-            if current != index.entry:  # It was dropped, or another process is at it.
+            if index.entry not in entries(connection, task):  # It was dropped, or another process is at it.
                 return
             keys, vectors = lessons.embedded_after(connection, task, index.entry.covers, index.batch_size)
             if not keys:

@@ -77,12 +77,18 @@ class LessonIndex:
         After `follow`, the search goes without that index.
         """
         scored = self._exact.scored(vectors, k + EXTRA_CANDIDATES)
-        if self._ann:
-            try:
-                self._add_candidates(connection, self._ann, vectors, k + EXTRA_CANDIDATES, scored)
-            except IndexDamaged:
-                self.damaged.add(self._ann.entry.key)
-                return None
+        if not self._ann:
+            return scored
+        check_size(vectors, self._ann.entry.about["dimensions"])
+        try:
+            candidates = self._ann.candidates(connection, vectors, k + EXTRA_CANDIDATES)
+        except IndexDamaged:
+            self.damaged.add(self._ann.entry.key)
+            return None
+        # An index holds rounded vectors, so its candidates are scored again with the stored ones.
+        stored = lessons.vectors(connection, list({key for keys in candidates for key in keys}))
+        for vector, keys, scores in zip(vectors, candidates, scored, strict=True):
+            scores += [(float(stored[key] @ vector), key) for key in keys if key in stored]
         return scored
 
     def nearest(self, connection: Connection, scored: Sequence[Scored], k: int) -> list[list[Lesson]]:
@@ -94,27 +100,9 @@ class LessonIndex:
         )
         return [[self._lessons[key] for key in keys] for keys in found]
 
-    def _add_candidates(
-        self,
-        connection: Connection,
-        index: AnnIndex,
-        vectors: NDArray[np.float32],
-        count: int,
-        scored: list[Scored],
-    ) -> None:
-        """An index holds rounded vectors, so its candidates are scored again with the stored ones."""
-        check_size(vectors, index.entry.about["dimensions"])
-        candidates = index.candidates(connection, vectors, count)
-        stored = lessons.vectors(connection, list({key for keys in candidates for key in keys}))
-        for vector, keys, scores in zip(vectors, candidates, scored, strict=True):
-            scores += [(float(stored[key] @ vector), key) for key in keys if key in stored]
-
     def _newest_ann(self, connection: Connection, task: Task, afresh: bool) -> AnnIndex | None:
-        ready = [
-            entry
-            for entry in ann.entries(connection, task)
-            if entry.is_ready and entry.key not in self.damaged
-        ]
+        found = ann.entries(connection, task)
+        ready = [entry for entry in found if entry.is_ready and entry.key not in self.damaged]
         if not ready:
             return None
         if self._ann and self._ann.entry == ready[-1] and not afresh:
@@ -128,9 +116,8 @@ class LessonIndex:
         is_due = table.c.key > covered if self._revision < 0 else table.c.revision > self._revision
         changed = select(table.c.key, table.c.vector).where(table.c.task == task.key, is_due)
         for rows in connection.execute(changed).partitions(4096):
-            if self._lessons:
-                for row in rows:
-                    self._lessons.pop(row.key, None)
+            for row in rows:
+                self._lessons.pop(row.key, None)
             new = [row for row in rows if row.key > covered and row.key not in self._known]
             self.unembedded.update(row.key for row in new if row.vector is None)
             stored = [row for row in new if row.vector is not None]

@@ -143,12 +143,8 @@ class IvfIndex(AnnIndex):
         }
         for cell_key in affected:
             members, matrix = self._members(connection, cell_key)
-            remaining_sum = (
-                self._opened(connection).sq.decode(matrix[~np.isin(members, list(keys))]).sum(axis=0)
-            )
-            centre = (
-                (remaining_sum / max(float(np.linalg.norm(remaining_sum)), 1e-12)).astype("<f4").tobytes()
-            )
+            total = self._opened(connection).sq.decode(matrix[~np.isin(members, list(keys))]).sum(axis=0)
+            centre = (total / max(float(np.linalg.norm(total)), 1e-12)).astype("<f4").tobytes()
             connection.execute(update(cells).where(cells.c.key == cell_key).values(centre=centre))
 
 

@@ -84,17 +84,10 @@ class PassageIndex:
                 if stamp is not None:
                     connection.execute("INSERT INTO files VALUES (?, ?)", (name, stamp))
                 for passage in passages:
-                    values = (
-                        name,
-                        passage.title,
-                        passage.text,
-                        passage.source,
-                        next(rows).astype("<f4").tobytes(),
-                    )
-                    key = connection.execute(
-                        "INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?)", values
-                    ).lastrowid
-                    words = (key, _spaced(passage.title), _spaced(passage.text))
+                    vector = next(rows).astype("<f4").tobytes()
+                    values = (name, passage.title, passage.text, passage.source, vector)
+                    added = connection.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?)", values)
+                    words = (added.lastrowid, _spaced(passage.title), _spaced(passage.text))
                     connection.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", words)
 
     def vectors_of(self, names: Iterable[str]) -> dict[tuple[str, str], NDArray[np.float32]]:
@@ -142,11 +135,8 @@ class PassageIndex:
         return self._vectors.nearest(vector[None], depth)[0]
 
     def _by_words(self, query: str, depth: int) -> list[int]:
-        words = [
-            word
-            for word in re.findall(r"[^\W_]+", _spaced(query[:1000]).lower())
-            if not _STOP_WORDS.fullmatch(word)
-        ]
+        found = re.findall(r"[^\W_]+", _spaced(query[:1000]).lower())
+        words = [word for word in found if not _STOP_WORDS.fullmatch(word)]
         if not words:
             return []
         # Each word is quoted, so that none is read as an operator of the query language.

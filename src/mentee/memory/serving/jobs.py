@@ -26,6 +26,7 @@ _UPLOAD_BYTES = "upload_bytes"
 _HAS_RESULT = "has_result"
 _NOTICES = "notices"
 _UNFINISHED = jobs.c.state.in_(("queued", "running"))
+_RELEASE = update(jobs).values(holder=None, leased_until=0)
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,7 @@ def is_busy(connection: Connection, task: Task) -> bool:
 
 def restart_all(connection: Connection, task: Task) -> None:
     """Take a task's unfinished jobs from their workers, so that they are begun again."""
-    released = {"state": "queued", "holder": None, "leased_until": 0}
-    connection.execute(update(jobs).where(jobs.c.task == task.key, _UNFINISHED).values(released))
+    connection.execute(_RELEASE.where(jobs.c.task == task.key, _UNFINISHED).values(state="queued"))
 
 
 def due(connection: Connection) -> Job | None:
@@ -139,16 +139,14 @@ def finish(
 
 def stop(connection: Connection, id: str) -> Job:
     """Its worker finds out when it next renews the lease. A job that has ended stays as it is."""
-    stopped = {"state": "stopped", "holder": None, "leased_until": 0, "progress": None}
-    connection.execute(update(jobs).where(jobs.c.id == id, _UNFINISHED).values(stopped))
+    connection.execute(_RELEASE.where(jobs.c.id == id, _UNFINISHED).values(state="stopped", progress=None))
     return require(connection, id)
 
 
 def retry(connection: Connection, id: str) -> Job:
     job = require(connection, id)
     if job.can_retry:
-        queued = {"state": "queued", "holder": None, "leased_until": 0, "message": None}
-        connection.execute(update(jobs).where(jobs.c.id == id).values(queued))
+        connection.execute(_RELEASE.where(jobs.c.id == id).values(state="queued", message=None))
     elif job.is_finished:
         raise InputError("That job has nothing left to try again.", "Upload the file again.")
     return require(connection, id)

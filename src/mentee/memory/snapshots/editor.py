@@ -1,6 +1,5 @@
 """Making, listing, comparing and deleting a task's snapshots."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -17,7 +16,7 @@ from mentee.memory.search import ann
 from mentee.memory.search.index import kind_of_index
 from mentee.memory.snapshots import store
 from mentee.memory.snapshots.store import Snapshot
-from mentee.task import Label, Task
+from mentee.task import Task
 
 
 @dataclass(frozen=True)
@@ -49,14 +48,6 @@ class Difference:
             "removed": [lesson.to_dict() for lesson in self.removed],
             "relabelled": [new.to_dict() | {"earlier_label": old.label} for old, new in self.relabelled],
         }
-
-
-@dataclass(frozen=True)
-class _Contents:
-    instruction: str | None
-    labels: Sequence[Label]
-    rules: Sequence[str]
-    lessons: Mapping[str, Lesson]
 
 
 class SnapshotEditor:
@@ -134,7 +125,9 @@ class SnapshotEditor:
         """
         with self._database.read() as connection:
             task = tasks.require(connection, self._task)
-            return _difference(_contents(connection, task, old), _contents(connection, task, new))
+            earlier = store.frozen(connection, task.name, old)
+            later = task if new is None else store.frozen(connection, task.name, new)
+            return _difference(connection, earlier, later)
 
 
 def index_snapshot(database: Database, task: str, name: str) -> None:
@@ -144,25 +137,21 @@ def index_snapshot(database: Database, task: str, name: str) -> None:
         pass
 
 
-def _contents(connection: Connection, task: Task, name: str | None) -> _Contents:
-    if name is not None:
-        task = store.frozen(connection, task.name, name)
-    rules = [rule.text for rule in versions.latest(connection, task).rules]
-    found = {lesson.id: lesson for lesson in lessons.each(connection, task)}
-    return _Contents(task.instruction, task.labels, rules, found)
-
-
-def _difference(old: _Contents, new: _Contents) -> Difference:
-    pairs = [(old.lessons[id], lesson) for id, lesson in new.lessons.items() if id in old.lessons]
+def _difference(connection: Connection, old: Task, new: Task) -> Difference:
+    before, after = ({lesson.id: lesson for lesson in lessons.each(connection, side)} for side in (old, new))
+    old_rules, new_rules = (
+        [rule.text for rule in versions.latest(connection, side).rules] for side in (old, new)
+    )
+    pairs = [(before[id], lesson) for id, lesson in after.items() if id in before]
     old_labels, new_labels = (
         {label.value: (label.name, label.description) for label in side.labels} for side in (old, new)
     )
     return Difference(
-        added=tuple(lesson for id, lesson in new.lessons.items() if id not in old.lessons),
-        removed=tuple(lesson for id, lesson in old.lessons.items() if id not in new.lessons),
-        relabelled=tuple((before, after) for before, after in pairs if before.label != after.label),
-        rules_added=tuple(rule for rule in new.rules if rule not in old.rules),
-        rules_removed=tuple(rule for rule in old.rules if rule not in new.rules),
+        added=tuple(lesson for id, lesson in after.items() if id not in before),
+        removed=tuple(lesson for id, lesson in before.items() if id not in after),
+        relabelled=tuple((was, now) for was, now in pairs if was.label != now.label),
+        rules_added=tuple(rule for rule in new_rules if rule not in old_rules),
+        rules_removed=tuple(rule for rule in old_rules if rule not in new_rules),
         labels_changed=tuple(
             value for value in old_labels | new_labels if old_labels.get(value) != new_labels.get(value)
         ),

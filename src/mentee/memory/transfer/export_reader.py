@@ -14,24 +14,7 @@ from mentee.example import Example, label_key
 from mentee.memory import migrations, tasks
 from mentee.memory.agent import advice
 from mentee.memory.snapshots import store
-from mentee.memory.transfer.export_format import (
-    EXPORT_FORMAT,
-    RECORD,
-    AdviceRecord,
-    ChunkRecord,
-    CorrectionRecord,
-    EndRecord,
-    ForgottenRecord,
-    GuidanceRecord,
-    InSnapshotRecord,
-    LessonRecord,
-    SnapshotRecord,
-    StudiedRecord,
-    TaskRecord,
-    TrialRecord,
-    UnlabelledRecord,
-    WorkedExampleRecord,
-)
+from mentee.memory.transfer import export_format as form
 from mentee.messages import Fix, Term, option
 from mentee.task import Label
 
@@ -43,16 +26,16 @@ _NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 @dataclass
 class TaskImport:
-    header: TaskRecord | None = None
-    lessons: dict[str, LessonRecord] = field(default_factory=dict)
+    header: form.TaskRecord | None = None
+    lessons: dict[str, form.LessonRecord] = field(default_factory=dict)
     advice_details: dict[str, advice.AdviceDetails] = field(default_factory=dict)
     unlabelled: list[Example] = field(default_factory=list)
     studied: list[str] = field(default_factory=list)
-    chunks: list[ChunkRecord] = field(default_factory=list)
-    guidance: dict[int, GuidanceRecord] = field(default_factory=dict)
-    trials: list[TrialRecord] = field(default_factory=list)
+    chunks: list[form.ChunkRecord] = field(default_factory=list)
+    guidance: dict[int, form.GuidanceRecord] = field(default_factory=dict)
+    trials: list[form.TrialRecord] = field(default_factory=list)
     forgotten: list[tuple[str, str]] = field(default_factory=list)
-    snapshots: dict[str, SnapshotRecord] = field(default_factory=dict)
+    snapshots: dict[str, form.SnapshotRecord] = field(default_factory=dict)
     copies: dict[str, "TaskImport"] = field(default_factory=lambda: defaultdict(TaskImport))
     """The contents of each snapshot, by its name."""
     has_ended: bool = False
@@ -90,36 +73,36 @@ def read_records(records: Iterable[Mapping[str, Any]], into: str | None) -> dict
 
 def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None:  # noqa: C901
     stated_format = raw.get("format")
-    if isinstance(stated_format, int) and stated_format > EXPORT_FORMAT:
+    if isinstance(stated_format, int) and stated_format > form.EXPORT_FORMAT:
         raise InputError("It was exported by a newer mentee.", "Upgrade mentee to read it.")
-    record = RECORD.validate_json(_NUL.sub(r"\1\\ufffd", json.dumps(raw)))
+    record = form.RECORD.validate_json(_NUL.sub(r"\1\\ufffd", json.dumps(raw)))
     content = found[record.task or "default"]
     match record:
-        case TaskRecord():
+        case form.TaskRecord():
             content.header = record
-        case LessonRecord():
+        case form.LessonRecord():
             content.lessons[example_of(record).lesson_id] = _tidied(record)
-        case EndRecord():
+        case form.EndRecord():
             content.has_ended = True
-        case SnapshotRecord():
+        case form.SnapshotRecord():
             store.check_name(record.name)
             content.snapshots[record.name] = record
-        case InSnapshotRecord():
+        case form.InSnapshotRecord():
             _read_record(content.copies, record.record | {"task": record.snapshot})
-        case AdviceRecord():
+        case form.AdviceRecord():
             example = Example(record.analysis, record.advice)
             shared = {
                 name: getattr(record, name) for name in ("id", "source", "user_id", "metadata", "history")
             }
-            content.lessons[example.lesson_id] = LessonRecord(
+            content.lessons[example.lesson_id] = form.LessonRecord(
                 input=record.analysis, label=record.advice, **shared
             )
             content.advice_details[example.lesson_id] = record.details
-        case CorrectionRecord():
+        case form.CorrectionRecord():
             example = Example(record.question, record.answer)
             if example.is_blank:
                 raise InputError("its question is empty.")
-            content.lessons[example.lesson_id] = LessonRecord(
+            content.lessons[example.lesson_id] = form.LessonRecord(
                 id=record.id,
                 input=record.question,
                 label=record.answer,
@@ -129,25 +112,25 @@ def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None: 
                 history=record.history,
             )
             content.advice_details[example.lesson_id] = advice.AdviceDetails(advice.CORRECTION)
-        case WorkedExampleRecord():
+        case form.WorkedExampleRecord():
             id = example_of(record.lesson).lesson_id
             content.lessons[id] = _tidied(record.lesson)
             content.advice_details[id] = advice.AdviceDetails(advice.WORKED_EXAMPLE, record.evidence)
-        case UnlabelledRecord():
+        case form.UnlabelledRecord():
             content.unlabelled.append(Example(record.input, metadata=record.metadata))
-        case StudiedRecord():
+        case form.StudiedRecord():
             content.studied.append(record.digest)
-        case ChunkRecord():
+        case form.ChunkRecord():
             content.chunks.append(record)
-        case GuidanceRecord():
+        case form.GuidanceRecord():
             content.guidance[record.version] = record
-        case TrialRecord():
+        case form.TrialRecord():
             content.trials.append(record)
-        case ForgottenRecord():
+        case form.ForgottenRecord():
             content.forgotten.append((record.salt, record.digest))
 
 
-def _tidied(record: LessonRecord) -> LessonRecord:
+def _tidied(record: form.LessonRecord) -> form.LessonRecord:
     example = example_of(record)
     if example.is_blank:
         raise InputError("its input is empty.")
@@ -163,5 +146,5 @@ def check_label_ids(owner: str, labels: Sequence[Label]) -> None:
         raise InputError(f"The labels of {owner} need distinct values and distinct, positive ids.")
 
 
-def example_of(record: LessonRecord) -> Example:
+def example_of(record: form.LessonRecord) -> Example:
     return Example(record.input, record.label, record.options, note=record.note, metadata=record.metadata)

@@ -272,28 +272,17 @@ def _add_lessons(connection: Connection, task: Task, records: dict[str, LessonRe
     table, revision = schema.lessons, tasks.change(connection, task)
     labels = {id: task.spelt(record.label) for id, record in records.items()}
     rows = [
-        {
-            "task": task.key,
-            "id": id,
-            "revision": revision,
-            "words": lessons.words_of(entry.input, entry.options),
-        }
+        {"task": task.key, "id": id, "revision": revision, "label": labels[id]}
+        | {"words": lessons.words_of(entry.input, entry.options)}
         | entry.model_dump(include={"input", "options", "user_id", "metadata", "source", "note"})
-        | {"label": labels[id]}
         | _review_columns(entry, labels[id])
         for id, entry in records.items()
     ]
     connection.execute(insert(table), rows)
     added = select(table.c.id, table.c.key).where(table.c.task == task.key, table.c.id.in_(records))
     keys = {row.id: row.key for row in connection.execute(added)}
-    connection.execute(
-        insert(schema.labellings),
-        [
-            vars(given) | {"lesson": keys[id]}
-            for id, entry in records.items()
-            for given in _history(entry, labels[id])
-        ],
-    )
+    given = ((keys[id], one) for id, entry in records.items() for one in _history(entry, labels[id]))
+    connection.execute(insert(schema.labellings), [vars(one) | {"lesson": key} for key, one in given])
     return keys
 
 
@@ -306,17 +295,12 @@ def _merge_lesson(
     outcome: teaching.Outcome,
 ) -> None:
     label = teaching.label_in(task, example_of(record), lesson)
-    values: dict[str, Any] = {}
+    review = _review_columns(record, label)
     if outcome == "relabelled":
-        values |= _review_columns(record, label) | {
-            "label": label,
-            "source": record.source,
-            "note": record.note,
-        }
+        labelling = {"label": label, "source": record.source, "note": record.note}
+        alter(connection, task, {lesson.key: review | labelling})
     elif outcome == "known" and record.critique and not lesson.critique and record.note == lesson.note:
-        values |= _review_columns(record, label)
-    if values:
-        alter(connection, task, {lesson.key: values})
+        alter(connection, task, {lesson.key: review})
     given = record.history if outcome == "known" else _history(record, label)
     new = [vars(entry) | {"lesson": lesson.key} for entry in given if entry not in history]
     if new:
@@ -339,10 +323,8 @@ def _import_trials(
         return
     existing = {(trial.lesson, trial.strategy) for trial in fits.trials_of(connection, task)}
     for record in content.trials:
-        if {record.lesson, *record.sources} <= keys.keys() and (
-            keys[record.lesson],
-            record.strategy,
-        ) not in existing:
+        has_lessons = {record.lesson, *record.sources} <= keys.keys()
+        if has_lessons and (keys[record.lesson], record.strategy) not in existing:
             sources = Lineage([keys[id] for id in record.sources])
             fits.save_trial(connection, task, record.as_trial(keys[record.lesson]), sources)
 

@@ -12,18 +12,13 @@ from mentee.messages import collecting_notices, rendered
 from mentee.prediction.options import PredictConfig
 from mentee.server.guard import Json, refusal
 from mentee.server.routes.common import Body, MayRead, MayWrite
-from mentee.server.routes.teaching import Author, Labelled
+from mentee.server.routes.teaching import Labelled, Signed
 
 router = APIRouter(tags=["changes"])
 
 
-class Undoing(Body):
+class Undoing(Signed):
     change: int | None = pydantic.Field(default=None, ge=1, lt=2**31, description="By default, the last.")
-    author: Author = None
-
-
-class Reverting(Body):
-    author: Author = None
 
 
 class NewSnapshot(Body):
@@ -47,9 +42,8 @@ async def undo_change(task: str, service: MayWrite, body: Undoing | None = None)
     """Takes back a change, or an undo. What stays because of a later change is named under `conflicts`."""
     await service.recorder.flush()
     memory, body = service.engine(task).memory, body or Undoing()
-    return Json(
-        asdict(await service.store.writer.alone(lambda: memory.undo(body.change, author=body.author)))
-    )
+    undone = await service.store.writer.alone(lambda: memory.undo(body.change, author=body.author))
+    return Json(asdict(undone))
 
 
 @router.get("/tasks/{task}/snapshots")
@@ -87,10 +81,10 @@ async def make_latest(task: str, name: str, service: MayWrite) -> Json:
 
 
 @router.post("/tasks/{task}/snapshots/{name}/revert")
-async def revert(task: str, name: str, service: MayWrite, body: Reverting | None = None) -> Json:
+async def revert(task: str, name: str, service: MayWrite, body: Signed | None = None) -> Json:
     """Puts the task back as the snapshot has it. `change` can be undone, and is null if nothing differed."""
     await service.recorder.flush()
-    snapshots, author = service.engine(task).memory.snapshots, (body or Reverting()).author
+    snapshots, author = service.engine(task).memory.snapshots, (body or Signed()).author
     change = await service.store.writer.alone(lambda: snapshots.revert(name, author=author))
     return Json({"change": change and asdict(change)})
 

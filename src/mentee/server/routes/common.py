@@ -7,8 +7,11 @@ from fastapi import Depends, HTTPException, Query, Request, Security
 from fastapi.security import HTTPBearer
 
 from mentee.example import Example
+from mentee.learning.report import LearningReport
 from mentee.memory.history.changes import seen_revision
 from mentee.memory.serving.jobs import Job
+from mentee.messages import Message, rendered
+from mentee.server.guard import Json
 from mentee.server.service import Service
 from mentee.server.settings import Scope
 
@@ -77,3 +80,12 @@ def job_json(job: Job) -> dict[str, Any]:
         "has_result": job.has_result,
         "can_retry": job.can_retry,
     }
+
+
+def with_notices(reply: dict[str, Any], notices: list[Message], status: int = 200) -> Json:
+    return Json(reply | {"notices": rendered(notices, "client")}, status)
+
+
+def learning_begun(report: LearningReport, job: Job, notices: list[Message]) -> Json:
+    reply = {"lessons": report.to_dict()["lessons"], "change": report.change, "job": job_json(job)}
+    return with_notices(reply, notices, 202)

@@ -11,21 +11,20 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Query, Request, Response
 from sqlalchemy import Connection
 
-from mentee.data.examples import Examples
 from mentee.errors import InputError, NotFound
 from mentee.example import checked_tag
 from mentee.kinds import KindName, kind_of
 from mentee.learning.options import LearnConfig
 from mentee.memory.history import changes
 from mentee.memory.serving import jobs
-from mentee.messages import collecting_notices, rendered
+from mentee.messages import collecting_notices
 from mentee.prediction import predict
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.strategies import AUTO
 from mentee.prediction.student import check_can_have_student
 from mentee.server.guard import Json, refusal
 from mentee.server.jobs import start_task
-from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json
+from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json, learning_begun, with_notices
 from mentee.server.uploads import Upload, describe_file, preview_learning, sheets_of, suffix_of, uploaded
 from mentee.task import Task
 from mentee.util.text import storable
@@ -129,20 +128,12 @@ async def learn_file(
     """As `learn`, from a file of any format that the command line reads."""
     context, content = service.engine(task).context, await request.body()
     known = await context.store.find()
-
-    def read() -> Examples:
-        with uploaded(context, upload.name, content) as source:
-            return upload.open(source, known, needs_label=True, kind=config.guide.kind).read()
-
     with collecting_notices(private=True) as notices:
-        examples = await asyncio.to_thread(read)
+        examples = await upload.read(context, content, known, needs_label=True, kind=config.guide.kind)
         if dry_run:
-            return Json(
-                await preview_learning(context, examples, config) | {"notices": rendered(notices, "client")}
-            )
+            return with_notices(await preview_learning(context, examples, config), notices)
         report, job = await service.learn(task, examples, config, upload.name)
-    stored = {"lessons": report.to_dict()["lessons"], "change": report.change}
-    return Json(stored | {"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
+    return learning_begun(report, job, notices)
 
 
 @router.post("/tasks/{task}/files/label", status_code=202, openapi_extra=_BODY)
@@ -157,17 +148,12 @@ async def label_file(
     engine, content = service.engine(task), await request.body()
     config = PredictConfig.of(strategy=strategy or service.settings.strategy)
     known = await predict.check(engine.answering, config)
-
-    def check() -> None:
-        with uploaded(engine.context, upload.name, content) as source:
-            upload.open(source, known, needs_label=False).read()
-
     with collecting_notices(private=True) as notices:
-        await asyncio.to_thread(check)
+        await upload.read(engine.context, content, known, needs_label=False)
     is_default = not strategy and config.strategy is AUTO
     order = asdict(upload) | {"strategy": None if is_default else config.strategy.name}
     job = await service.start(task, "label", order, content)
-    return Json({"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
+    return with_notices({"job": job_json(job)}, notices, 202)
 
 
 @router.post("/tasks/{task}/files/student", status_code=202, openapi_extra=_BODY)
@@ -178,15 +164,10 @@ async def teach_student(
     engine, content = service.engine(task), await request.body()
     known = await predict.check(engine.answering, PredictConfig())
     check_can_have_student(known)
-
-    def check() -> None:
-        with uploaded(engine.context, upload.name, content) as source:
-            upload.open(source, known, needs_label=None).read()
-
     with collecting_notices(private=True) as notices:
-        await asyncio.to_thread(check)
+        await upload.read(engine.context, content, known, needs_label=None)
     job = await service.start(task, "student", asdict(upload), content)
-    return Json({"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
+    return with_notices({"job": job_json(job)}, notices, 202)
 
 
 @router.post("/tasks/{task}/files/suggest", status_code=202, openapi_extra=_BODY)
@@ -207,19 +188,14 @@ async def suggest_from_file(
         raise InputError("This server keeps nothing for review.", "Ask whoever runs it to change that.")
     engine, content = service.engine(task), await request.body()
     known = await engine.store.find()
-
-    def read() -> Examples:
-        with uploaded(engine.context, upload.name, content) as source:
-            return upload.open(source, known, needs_label=False).read()
-
     with collecting_notices(private=True) as notices:
-        rows = await asyncio.to_thread(read)
+        rows = await upload.read(engine.context, content, known, needs_label=False)
         if known:
             kind_of(known)
         else:
             await start_task(engine, rows, config, [str(checked_tag(label)) for label in labels or ()])
     job = await service.start(task, "suggest", asdict(upload) | {"limit": limit}, content)
-    return Json({"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
+    return with_notices({"job": job_json(job)}, notices, 202)
 
 
 @router.get("/tasks/{task}/jobs")
@@ -277,9 +253,5 @@ async def download(id: str, service: MayRead) -> Response:
         raise NotFound(f"That job has no file: it is {job.state}.")
     ending = "-student.onnx" if job.kind == "student" else f"-labelled{suffix_of(job.order['name'])}"
     name = quote(PureWindowsPath(job.order["name"]).stem + ending, safe="")
-    return Response(
-        content,
-        200,
-        {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"},
-        "application/octet-stream",
-    )
+    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
+    return Response(content, 200, headers, "application/octet-stream")

@@ -5,10 +5,10 @@ from typing import Any
 import pydantic
 from fastapi import APIRouter, Request
 
-from mentee.messages import collecting_notices, rendered
+from mentee.messages import collecting_notices
 from mentee.prediction.options import PredictConfig
 from mentee.server.guard import Json
-from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow
+from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow, with_notices
 from mentee.server.service import Service
 from mentee.server.settings import MAX_BATCH_INPUTS, Scope
 
@@ -62,11 +62,7 @@ async def predict_many(task: str, body: PredictManyRequest, service: MayPredict,
 async def ask(body: AskRequest, service: MayRead) -> Json:
     with collecting_notices(private=True) as notices:
         episode = await service.ask(body.question, [(each.title, each.text) for each in body.passages])
-    return Json(
-        {"answer": episode.answer}
-        | episode.to_dict(surface="client")
-        | {"notices": rendered(notices, "client")}
-    )
+    return with_notices({"answer": episode.answer} | episode.to_dict(surface="client"), notices)
 
 
 async def _answers(
@@ -79,11 +75,8 @@ async def _answers(
     predictions = await service.predict(task, [question.example() for question in questions], config)
     answers = []
     for number, (id, prediction) in enumerate(predictions, 1):
-        answer = prediction.to_dict(options.explain, "client") | {
-            "answer_id": id,
-            "id": number if prediction.id is None else prediction.id,
-        }
-
+        answer = prediction.to_dict(options.explain, "client")
+        answer |= {"answer_id": id, "id": number if prediction.id is None else prediction.id}
         if request.scope["access"] < Scope.READ:  # A notice or an unusable reply may quote a lesson.
             answer |= {"lessons": [], "notice": None}
             if prediction.status == "unusable":

@@ -15,10 +15,19 @@ from mentee.learning.options import LearnConfig
 from mentee.memory import disputes
 from mentee.memory.history import undo
 from mentee.memory.teaching import LabelSource
-from mentee.messages import collecting_notices, rendered
+from mentee.messages import collecting_notices
 from mentee.server.guard import Json
 from mentee.server.quality import unchecked_conflicts
-from mentee.server.routes.common import Body, Label, Mask, MayRead, MayWrite, Question, job_json
+from mentee.server.routes.common import (
+    Body,
+    Label,
+    Mask,
+    MayRead,
+    MayWrite,
+    Question,
+    learning_begun,
+    with_notices,
+)
 from mentee.util.text import storable
 
 router = APIRouter(tags=["teach"])
@@ -84,19 +93,10 @@ class Learning(Body):
 async def learn(task: str, body: Learning, service: MayWrite) -> Json:
     """Stores the labels, making the task if it is new. Critiques and guidance follow in a job."""
     examples = [row.example(row.label, row.note) for row in body.examples]
-    config = LearnConfig.of(
-        instruction=body.instruction,
-        kind=body.kind,
-        schema=body.record_schema,
-        mask=body.mask,
-        max_critiques=body.max_critiques,
-        new_labels=body.new_labels,
-        author=body.author,
-    )
+    config = LearnConfig.of(**body.model_dump(exclude={"examples"}, by_alias=True))
     with collecting_notices(private=True) as notices:
         report, job = await service.learn(task, examples, config)
-    stored = {"lessons": report.to_dict()["lessons"], "change": report.change}
-    return Json(stored | {"notices": rendered(notices, "client"), "job": job_json(job)}, 202)
+    return learning_begun(report, job, notices)
 
 
 @router.post("/tasks/{task}/correct")
@@ -104,7 +104,7 @@ async def correct(task: str, body: Correction, service: MayWrite) -> Json:
     """The correction is on disk, and in use, before this answers. A record changes only the named fields."""
     with collecting_notices(private=True) as notices:
         lesson = await service.correct(task, body.example(body.label, body.note), body.label_source())
-    return Json(lesson.to_dict() | await service.revision(task) | {"notices": rendered(notices, "client")})
+    return with_notices(lesson.to_dict() | await service.revision(task), notices)
 
 
 @router.post("/agent/correct")
@@ -113,7 +113,7 @@ async def correct_answer(body: AnswerCorrection, service: MayWrite) -> Json:
     given = checked_correction(body.question, body.answer, body.note, body.metadata)
     with collecting_notices(private=True) as notices:
         lesson = await service.correct_answer(given, body.author, body.mask)
-    return Json(lesson.to_dict() | {"notices": rendered(notices, "client")})
+    return with_notices(lesson.to_dict(), notices)
 
 
 @router.get("/agent/corrections")
@@ -128,15 +128,14 @@ async def feedback(body: Feedback, service: MayWrite) -> Json:
     label = None if body.label is None else checked_label(body.label)
     with collecting_notices(private=True) as notices:
         lesson = await service.feedback(body.answer_id, label, body.note, body.label_source())
-    return Json(lesson.to_dict() | {"notices": rendered(notices, "client")})
+    return with_notices(lesson.to_dict(), notices)
 
 
 @router.post("/tasks/{task}/lessons/{id}/undo", name="undo")
 async def undo_label(task: str, id: str, service: MayWrite, body: Signed | None = None) -> Json:
     """Undoes the `author`'s last correction of this lesson, and nobody else's."""
-    lesson = await service.write(
-        task, partial(undo.undo_last_label, wanted=id, author=body.author if body else None)
-    )
+    author = body.author if body else None
+    lesson = await service.write(task, partial(undo.undo_last_label, wanted=id, author=author))
     return Json({"lesson": lesson and lesson.to_dict()})
 
 
@@ -185,5 +184,4 @@ async def conflicts(task: str, service: MayRead, limit: Limit = 10) -> Json:
     `limit` is for each rule.
     """
     seen, found = await service.revision(task), await unchecked_conflicts(service.engine(task), limit)
-    listed = [{"rule": one.rule, "label": one.label, "lesson": one.lesson.to_dict()} for one in found]
-    return Json({"conflicts": listed} | seen)
+    return Json({"conflicts": [conflict.to_dict() for conflict in found]} | seen)
