@@ -49,6 +49,22 @@ def test_changing_ones_own_label_or_a_files_is_no_dispute(desk):
     assert desk.task.disputes() == []
 
 
+@pytest.mark.both_databases
+@pytest.mark.parametrize("label", ["shipping", "billing"])
+def test_an_override_sets_the_votes_aside_until_it_is_undone(desk, label):
+    for author, given in (("Ann", "billing"), ("Bob", "billing"), ("Cy", "bug")):
+        vote(desk, author, given)
+    desk.learn([Example(TEXT, label)], override=True, max_critiques=0)
+    override = desk.task.log(limit=1)[0].number
+    lesson = vote(desk, "Dee", "shipping")
+    assert (lesson.label, votes(desk.task)) == ("shipping", [])
+    with Memory("copy.mentee") as copy:
+        copy.import_records(desk.memory.export())
+        assert copy.task().disputes() == []
+    desk.task.undo(override)
+    assert (desk.task.lesson(lesson.id).label, len(votes(desk.task)[0])) == ("billing", 4)
+
+
 def test_a_merge_or_forgetting_ends_a_dispute(desk):
     vote(desk, "Ann", "bug")
     lesson = vote(desk, "Bob", "shipping")

@@ -48,7 +48,7 @@ def ask(api, rows):
     return api("POST", f"{TASK}/predict-many", {"inputs": inputs})["predictions"]
 
 
-@pytest.mark.parametrize("strategy", ["auto", "no_llm", "EP_LABEL"])
+@pytest.mark.parametrize("strategy", ["auto", "no_llm", "EP_LABEL", "zero_shot"])
 def test_an_input_unlike_every_lesson_is_marked(routing, strategy):
     egg, parcel = routing.predict_many([EGG, PARCEL], strategy=strategy)
     assert (egg.unfamiliar, egg.to_dict()["unfamiliar"], "unfamiliar" in egg.notice) == (True, True, True)
@@ -164,6 +164,33 @@ def test_audits_give_the_accuracy_of_live_traffic_and_outlive_the_answers(start,
     (report,) = mentee("report", "--json", "--fail-under", 0.6).rows
     assert (report["live_accuracy"], report["volume"]) == (measured, 36)
     assert "67%" in mentee("report", "--fail-under", 0.7, code=4).out
+
+
+@pytest.mark.both_databases
+def test_the_report_stands_through_renaming_disputes_undo_and_revert(start, open_learner):
+    api, learner = start("--audit-share", 1), open_learner(model="openai:m", embedder="openai:e")
+
+    def figures():
+        report = api("GET", f"{TASK}/report")
+        live, mix = report["live_accuracy"], {one["label"]: one["answers"] for one in report["labels"]}
+        return round(live["accuracy"] * live["n"]), live["n"], report["reviewed"], mix
+
+    learner.task.snapshots.create("before")
+    learner.task.labels.rename("billing", "payments")
+    renaming, rows = learner.task.log(limit=1)[0].number, topics.rows(6, KNOWN, seed=1)
+    for answer in ask(api, rows):
+        api("POST", "/v1/feedback", {"answer_id": answer["answer_id"], "author": "Ann"})
+    mix = dict.fromkeys(KNOWN, 2)
+    learner.task.undo(renaming)
+    assert figures() == (6, 6, 6, mix)
+    learner.correct(rows[0].input, "bug", author="Bob", critique=False)
+    assert figures() == (5, 6, 6, mix)
+    learner.task.undo()
+    learner.learn([Example(rows[1].input, "bug")], override=True, max_critiques=0)
+    assert figures() == (5, 6, 6, mix)
+    learner.task.labels.rename("bug", "defect")
+    learner.task.snapshots.revert("before")
+    assert figures() == (5, 6, 6, mix)
 
 
 def test_a_skipped_audit_widens_the_interval_and_an_undone_one_leaves_it(start):

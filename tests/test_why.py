@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import topics
 from helpers import TICKETS
 from stand_in import completion
 from tickets import tickets
@@ -58,6 +59,14 @@ def test_the_lessons_for_and_against_are_those_that_move_the_answer(learner, ope
         {one.lesson.label for one in without.influences if one.weight > 0} == {without.label} == {"shipping"}
     )
     assert pro[0].id not in str(without.to_dict(explain=True))
+
+
+def test_where_a_sample_stands_in_for_the_lessons_each_is_listed_on_its_own_side(learner, monkeypatch):
+    monkeypatch.setattr("mentee.classifier.stacking._MAX_REFERENCE_TEXTS", 60)
+    learner.learn(topics.rows(150, noise=0.3), max_critiques=0)
+    answers = learner.predict_many(topics.rows(20, seed=1, noise=0.3), strategy="no_llm", explain=True)
+    sides = {(one.weight > 0, one.lesson.label == said.label) for said in answers for one in said.influences}
+    assert sides == {(True, True), (False, False)}
 
 
 @pytest.mark.parametrize("kind", ["tags", "scale", "record"])

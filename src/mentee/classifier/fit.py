@@ -85,6 +85,10 @@ class Estimate(NamedTuple):
     interval: Interval
     n: int
 
+    @classmethod
+    def of(cls, right: int, n: int) -> "Estimate":
+        return cls(right / n, exact_interval(INDEPENDENT_SHARE * right, INDEPENDENT_SHARE * n), n)
+
     def __str__(self) -> str:
         low, high = self.interval
         return f"about {self.accuracy:.0%} right ({100 * low:.0f} to {100 * high:.0f})"
@@ -126,10 +130,7 @@ class FitInfo(pydantic.BaseModel, serialize_by_alias=True):
     @property
     def estimate(self) -> Estimate | None:
         size = len(self.left_out.tested)
-        if size < MIN_TESTED:
-            return None
-        interval = exact_interval(INDEPENDENT_SHARE * self.right, INDEPENDENT_SHARE * size)
-        return Estimate(self.right / size, interval, size)
+        return Estimate.of(self.right, size) if size >= MIN_TESTED else None
 
 
 @dataclass(frozen=True)

@@ -188,6 +188,8 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ModelError(f"Row {answer.id} has no answer: {cause}. No label is made up for it.")
         by_key = {label_key(label): probability for label, probability in probabilities_of(answer).items()}
         probabilities = [by_key.get(label_key(label), 0.0) for label in self.classes_.tolist()]
+        if not any(probabilities):
+            raise ModelError(f"Row {answer.id} got '{answer.label}', which is none of the classes.")
         return [probability / sum(probabilities) for probability in probabilities]
 
 

@@ -107,7 +107,7 @@ class AnswerEstimate:
             lambda connection, task: list(lessons.where(connection, task, limit=_SAMPLED_LESSONS))
         )
         critic = await critic_for(context, task) if suggestibility else None
-        embeds = any(config.lessons_wanted for config in configs)
+        embeds = any(config.embeds(task, bool(sample)) for config in configs)
         embedder = await context.embedder(task) if embeds else None
         return cls(task, list(filter(None, calls)), sample, critic, embedder)
 

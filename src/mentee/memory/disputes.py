@@ -64,10 +64,10 @@ def person(author: str | None) -> str:
 
 
 def votes_in(task: Task, history: Sequence[Labelling]) -> list[Labelling]:
-    """Return each person's newest label since the last settlement, oldest first, as the task spells it."""
+    """Return each person's newest label since the last settlement or override, oldest first."""
     votes: dict[str, Labelling] = {}
     for given in sorted(history, key=lambda given: given.at):
-        if given.source == "settled":
+        if given.source == "settled" or given.overrides:
             votes.clear()
         if given.source != "file":
             votes.pop(person(given.author), None)
@@ -95,7 +95,7 @@ def is_new_vote(task: Task, history: Sequence[Labelling], given: Labelling) -> b
         votes = votes_in(task, labellings)
         return [(person(vote.author), vote.label, vote.source == "settled") for vote in votes]
 
-    return given.source != "file" and tally(history) != tally([*history, given])
+    return (given.source != "file" or given.overrides) and tally(history) != tally([*history, given])
 
 
 def corrections_of(

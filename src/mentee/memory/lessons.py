@@ -196,12 +196,11 @@ def words_of(value: Input, options: Sequence[str] | None) -> str:
 
 def histories(connection: Connection, keys: Sequence[int]) -> dict[int, list[Labelling]]:
     found: dict[int, list[Labelling]] = {key: [] for key in keys}
+    query = select(labellings.c.lesson, *(labellings.c[name] for name in Labelling.__dataclass_fields__))
+    query = query.order_by(labellings.c.at, labellings.c.key)
     for batch in tasks.in_batches(keys):
-        for row in connection.execute(
-            select(labellings).where(labellings.c.lesson.in_(batch)).order_by("at", "key")
-        ):
-            given = Labelling(row.label, row.source, row.at, row.author, row.note, row.user_id, row.metadata)
-            found[row.lesson].append(given)
+        for lesson, *given in connection.execute(query.where(labellings.c.lesson.in_(batch))):
+            found[lesson].append(Labelling(*given))
     return found
 
 

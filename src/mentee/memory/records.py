@@ -77,6 +77,7 @@ class Labelling:
         note: The reason that came with it.
         user_id: The id that came with the example.
         metadata: The metadata that came with the example.
+        overrides: Whether it came from a file with `override`, and so set the earlier votes aside.
     """
 
     label: LabelValue
@@ -86,6 +87,7 @@ class Labelling:
     note: str | None = None
     user_id: str | int | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    overrides: bool = False
 
 
 @dataclass(frozen=True)

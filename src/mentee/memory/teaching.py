@@ -216,10 +216,10 @@ def _refuse_if_outdated(
 def _labellings(
     task: Task, groups: dict[str, list[Example]], stored: dict[str, Lesson], by: LabelSource
 ) -> dict[str, list[Labelling]]:
-    at = now()
+    origin = by.source, now(), by.author
     return {
         id: [
-            Labelling(_as_given(task, row, lesson), by.source, at, by.author, row.note, row.id, row.metadata)
+            Labelling(_as_given(task, row, lesson), *origin, row.note, row.id, row.metadata, by.override)
             for row in groups[id]
         ]
         for id, lesson in stored.items()

@@ -46,6 +46,8 @@ class PredictConfig:
     explain: bool = False
     is_default: bool = False
     """Whether no strategy was named, so that a student may join `auto` on a big file."""
+    is_test: bool = False
+    """Whether the answers are only scored. Every row then counts, and none needs marking as unfamiliar."""
 
     @classmethod
     def of(cls, **given: Unpack[PredictOptions]) -> "PredictConfig":
@@ -80,9 +82,14 @@ class PredictConfig:
 
     def under_guide(self, task: Task) -> "PredictConfig":
         """With the guide's `min_confidence`, unless the caller has asked for another."""
-        if self.min_confidence is None and task.settings.min_confidence:
+        if self.min_confidence is None and task.settings.min_confidence and not self.is_test:
             return replace(self, min_confidence=task.settings.min_confidence)
         return self
+
+    def embeds(self, task: Task, has_lessons: bool) -> bool:
+        """Whether inputs are embedded: to find their lessons, or only to tell if they are unfamiliar."""
+        is_marked = self.strategy.needs.only_a_prompt and not self.is_test
+        return bool(self.lessons_wanted) or (has_lessons and (is_marked or task.out_of_scope is not None))
 
     @property
     def lessons_wanted(self) -> int:

@@ -57,9 +57,8 @@ async def check(engine: Engine, config: PredictConfig) -> Task:
     if strategy.needs.model:
         model = await engine.context.model(task)
         if config.min_confidence and not (strategy.needs.classifier or model.gives_probabilities):
-            raise InputError(
-                f"{model.spec} gives no confidence with {strategy.name}.", Fix("Use {}.", USE_AUTO)
-            )
+            cause = f"{model.spec} gives no confidence with {strategy.name}, so no minimum can be kept."
+            raise InputError(cause, Fix("Use {}.", USE_AUTO))
     return task
 
 
@@ -68,9 +67,13 @@ async def prepare(
 ) -> Sequence[Prepared | CallError]:
     """The first half of answering, which is cheaper for a batch: search the memory, and classify."""
     run.stop.check()
-    for_prompt = config.strategy.needs.only_a_prompt
+    if not (wanted := config.lessons_wanted):
+        view = await engine.retriever.view()
+        wanted = int(config.embeds(view.task, view.has_lessons))
     try:
-        retrieved = await engine.retriever.retrieve(run, examples, config.lessons_wanted, for_prompt)
+        retrieved = await engine.retriever.retrieve(
+            run, examples, wanted, config.strategy.needs.only_a_prompt
+        )
         strategy = strategy_for(retrieved.view.task, config.strategy)
         if engine.context.snapshot:  # Its answers must not depend on how far some background work has got.
             await strategy.warm_up(engine, run, retrieved.view.task)
@@ -100,6 +103,8 @@ async def answer(
         prediction = _out_of_scope(config, prepared)
     else:
         prediction = await _by_strategy(run, example, config, prepared)
+    if unread := example.metadata.get(UNREAD_PAGES):
+        prediction = with_notice(prediction, f"Answered without {unread}.")
     if prepared.familiarity < 1:
         prediction = replace(prediction, unfamiliar=True, notices=(_UNFAMILIAR, *prediction.notices))
     is_doubtful = prediction.status == "abstained" or (prediction.confidence or 1) < _EVEN_ODDS
@@ -137,8 +142,6 @@ async def _by_strategy(run: Run, example: Example, config: PredictConfig, prepar
         rules=tuple(rule for rule in prediction.guidance if rule in prepared.pinned_rules),
         notices=(*prepared.notices, *prediction.notices),
     )
-    if unread := example.metadata.get(UNREAD_PAGES):
-        prediction = with_notice(prediction, f"Answered without {unread}.")
     if isinstance(kind_of(task), GeneratedKind):
         return _abstaining_if_unsure(as_in_the_input(prediction, task, example), config, prepared)
     return _chosen(prediction, config, prepared)

@@ -54,12 +54,11 @@ class Needs:
     classifier: bool = False
     trials: bool = False
     probe: bool = False
+    student: bool = False
 
     @property
     def only_a_prompt(self) -> bool:
         return self.model and not self.classifier
-
-    student: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,8 @@ class PromptStrategy(Strategy):
         if self.style.guidance and not retrieved.view.rules:
             distil = Fix("{} makes it.", Term("distil()", "'mentee memory distil'"), client="")
             notices.append(engine.notice(f"The task has no guidance, so {self.name} goes without.", distil))
-        return [replace(row, prompter=prompter) for row in rows_of(retrieved, k, notices)]
+        rows = rows_of(retrieved, k if self.style.lessons else 0, notices)
+        return [replace(row, prompter=prompter) for row in rows]
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
         assert prepared.prompter

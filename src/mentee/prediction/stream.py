@@ -190,12 +190,8 @@ class PredictionStream:
 async def answer_all(
     engine: Engine, examples: Sequence[Example], config: PredictConfig, title: str, fresh: bool
 ) -> list[Prediction]:
-    """Answer test rows. Their replies are kept for the next test, which reuses them unless it is `fresh`.
-
-    A test scores every row, so the guide's `min_confidence` is set aside.
-    """
-    config = replace(config, min_confidence=config.min_confidence or 0)
-    stream, answers = PredictionStream(engine, config, len(examples)), []
+    """Answer test rows. Their replies are kept for the next test, which reuses them unless it is `fresh`."""
+    stream, answers = PredictionStream(engine, replace(config, is_test=True), len(examples)), []
     try:
         await stream.open(title, keep_journal=True, fresh=fresh)
         answers = [answer async for answer in stream.through(examples)]

@@ -53,6 +53,7 @@ class TaskView:
     pinned_rules: tuple[str, ...]
     helpful_rules: tuple[str, ...]
     """The distilled ones that fixed more lessons than they broke."""
+    has_lessons: bool
 
     @classmethod
     def of(cls, connection: Connection, task: Task) -> "TaskView":
@@ -63,6 +64,7 @@ class TaskView:
             rules=tuple(rule.text for rule in rules if rule.pinned or rule.chunk not in contrasts),
             pinned_rules=tuple(rule.text for rule in rules if rule.pinned),
             helpful_rules=tuple(text for text, record in records.items() if record.helps()),
+            has_lessons=any(lessons.where(connection, task, limit=1)),
         )
 
 
@@ -125,7 +127,7 @@ class Retriever:
         except InputError as error:  # Among many inputs, it fails only its own row.
             raise Rejected(error.cause.rstrip("."), error.fix) from None
         examples = [masked(example, task.settings.mask) for example in matched]
-        if k == 0 and task.out_of_scope is None:
+        if k == 0:
             size = len(examples)
             no_vectors = np.empty((size, 0), np.float32)
             return Retrieved(

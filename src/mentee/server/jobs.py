@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mentee.classifier.fit import MIN_TESTED
+from mentee.classifier.fit import MIN_TESTED, Estimate
 from mentee.data.columns import SAMPLING_COLUMN
 from mentee.data.examples import ExampleFile, Examples
 from mentee.errors import InputError
@@ -41,7 +41,6 @@ from mentee.student.cascade import may_use_student
 from mentee.student.running import make_student, stream_for
 from mentee.student.teaching import Sample
 from mentee.task import Task
-from mentee.util.statistics import wilson_interval
 from mentee.util.text import counted
 
 # With fewer, the interval spans about forty points.
@@ -213,11 +212,11 @@ async def run_test(job: Job, engine: Engine) -> dict[str, Any]:
 
 def _scores(task: Task, rows: Sequence[Outcome]) -> dict[str, Any]:
     kind, pairs = KINDS[task.kind], [(row.truth, row.label) for row in rows]
-    right = sum(row.is_right for row in rows)
+    accuracy, interval, tested = Estimate.of(sum(row.is_right for row in rows), len(rows))
     return {
-        "tested": len(rows),
-        "accuracy": right / len(rows),
-        "interval": wilson_interval(right, len(rows)),
+        "tested": tested,
+        "accuracy": accuracy,
+        "interval": interval,
         "metrics": kind.metrics(pairs, {}),
         "fields": kind.field_metrics(pairs),
     }

@@ -39,7 +39,7 @@ class Variant:
 
     @property
     def config(self) -> PredictConfig:
-        return PredictConfig(self.strategy, self.k)
+        return PredictConfig(self.strategy, self.k, is_test=True)
 
     @property
     def is_suggestion(self) -> bool:

@@ -120,7 +120,7 @@ def _show_lesson(task: TaskMemory, id: str, as_json: bool) -> None:
     say("History:")
     for given in history:
         details = [
-            given.source,
+            "override" if given.overrides else given.source,
             given.author,
             given.note,
             *(f"{name}={value}" for name, value in given.metadata.items()),

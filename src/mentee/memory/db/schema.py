@@ -140,6 +140,7 @@ labellings = _table(
     Column("note", Text),
     Column("user_id", Json),
     Column("metadata", Json, nullable=False),
+    Column("overrides", Boolean, nullable=False, server_default=text("false")),
     Index("labellings_by_user_id", "user_id", postgresql_using="hash"),
 )
 

@@ -107,9 +107,7 @@ def _respelt(earlier: Task, task: Task, state: State) -> State:
     """Return a lesson's state with its labels as the task spells them, after any renaming or merging."""
 
     def spelt(tag: Tag) -> Tag:
-        was = earlier.label_for(tag)
-        known = task.label_for(tag) or next((one for one in task.labels if was and one.id == was.id), None)
-        return known.value if known else tag
+        return known.value if (known := task.successor_of(tag, earlier)) else tag
 
     label, first, critique = (
         map_tags(checked_label(state["label"]), spelt),
@@ -132,16 +130,16 @@ def _drop_derived(connection: Connection, earlier: Task, invalid: set[int]) -> t
     return removal.drop_derived(connection, task, invalid)
 
 
-def drop_answers(connection: Connection, task: Task, after: int | None) -> int:
-    """Drop the unchecked answers after this key, and any with a label that has gone. Returns how many."""
+def drop_answers(connection: Connection, earlier: Task, after: int | None) -> int:
+    """Drop the unchecked answers after this key, and any label that has gone. Returns how many answers."""
     table = schema.answers
-    is_unchecked = (table.c.task == task.key) & table.c.reviewed_on.is_(None) & table.c.label.is_not(None)
+    is_unchecked = (table.c.task == earlier.key) & table.c.reviewed_on.is_(None) & table.c.label.is_not(None)
     ids = (
         ()
         if after is None
         else connection.scalars(select(table.c.id).where(is_unchecked, table.c.key > after))
     )
-    return served_answers.forget(connection, task, set(ids), ())
+    return served_answers.forget(connection, earlier, set(ids), ())
 
 
 def _insert(connection: Connection, task: Task, table: Any, found: Iterable[State]) -> None:

@@ -11,6 +11,7 @@ from mentee.memory.guidance import rewrites, rule_tree, versions
 from mentee.memory.history import changes, erasing, log, putting, states
 from mentee.memory.history.changes import Recording
 from mentee.memory.history.log import Change
+from mentee.memory.serving import audits
 from mentee.memory.snapshots import store
 from mentee.memory.transfer.copying import copy_drawn
 from mentee.task import Task
@@ -30,18 +31,19 @@ def revert(connection: Connection, task: Task, name: str, author: str | None) ->
     )
     outliving = replace(guidance, rules=tuple(versions.outliving_rules(connection, guidance.rules)))
     later = [row for row in changes.all_of(connection, task).values() if row.at > snapshot.at]
+    audits.close_checked(connection, task)
     with recording.editing(connection, task.name), recording.teaching(connection, task, list(wanted)):
         putting.put_setup(
             connection, task, states.setup_of(connection, task), states.setup_of(connection, copy)
         )
         putting.put_lessons(connection, task, wanted, snapshot.revision)
         _take_derived(connection, copy, tasks.reread(connection, task), snapshot.name)
-    task = tasks.reread(connection, task)
+    earlier, task = task, tasks.reread(connection, task)
     forget.release_pinned_rules(connection, task, outliving)
     first = later[0].about if later and recording.number else None
     if first:
         seen_sources.unmark(connection, task, first.get("last_mark", 0))
-    putting.drop_answers(connection, task, first.get("last_answer", 0) if first else None)
+    putting.drop_answers(connection, earlier, first.get("last_answer", 0) if first else None)
     revived = erasing.forget_revived(connection, task, [id for id in own if wanted[id] is None])
     rewrites.forget(connection, task, revived)
     return log.newest(connection, task, 1)[0] if recording.number else None

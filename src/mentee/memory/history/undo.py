@@ -158,7 +158,8 @@ class _Undoing:
         recording.about["kept"] = self._kept(changed, own, wanted)
         recording.keep({id: before[id] for id in altered if id in before})
         for id in altered if self.change.kind == "correction" else ():
-            served_answers.undo_reviews(connection, task, id)
+            if (wanted[id] or {}).get("source", "file") == "file":  # No other person's label is left.
+                served_answers.undo_reviews(connection, task, id)
         if own or is_respelt or setup["row"] != current["row"] or setup["label"] != current["label"]:
             self._put_lessons(wanted, any(id in before for id in altered))
         recording.write(connection, task)
@@ -379,7 +380,7 @@ class _Undoing:
         if is_batch:
             seen_sources.unmark(connection, task, change.about.get("last_mark", 0))
         since = change.about.get("last_answer", 0) if is_batch and replaces_some else None
-        if dropped := putting.drop_answers(connection, task, since):
+        if dropped := putting.drop_answers(connection, self.task, since):
             self.remarks.append(f"Took {counted(dropped, 'answer')} that drew on it out of review.")
 
 

@@ -19,6 +19,7 @@ Record = dict[str, Any]
 
 
 def upgrade_memory(connection: Connection) -> None:
+    connection.execute(text("ALTER TABLE labellings ADD COLUMN overrides BOOLEAN DEFAULT false NOT NULL"))
     frozen_copies.upgrade_memory(connection)
     derived_data.upgrade_memory(connection)
     log_entries.upgrade_memory(connection)

@@ -16,7 +16,7 @@ _JSON = {
     *("label", "first_answer", "user_id", "input", "options", "metadata", "critique", "details"),
     *("before", "labellings", "edits", "settings", "value", "former_values"),
 }
-_FLAGS = ("revived", "pinned", "is_declared")
+_FLAGS = ("revived", "overrides", "pinned", "is_declared")
 _LESSON = (
     "id, label, source, note, input, options, details, user_id, metadata, first_answer, critique, critic"
 )

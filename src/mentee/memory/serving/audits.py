@@ -22,10 +22,8 @@ _SECONDS_ON_OFFER = 3600
 # Once none is waiting, all count. But the first few may all have been wrong, and reported for that.
 _FEWEST_WITHOUT_A_TURN = 5
 
-_ITS_LESSON = (
-    (lessons.c.task == answers.c.task) & (lessons.c.id == answers.c.question) & (lessons.c.source != "file")
-)
-IS_LABELLED = exists().where(_ITS_LESSON)
+_ITS_LESSON = (lessons.c.task == answers.c.task) & (lessons.c.id == answers.c.question)
+IS_LABELLED = exists().where(_ITS_LESSON, lessons.c.source != "file")
 """Whether a person has labelled an answer's input."""
 
 
@@ -73,6 +71,11 @@ def close(connection: Connection, task: Task, condition: ColumnElement[bool]) ->
     for hour, tally in verdicts(connection, task, condition).items():
         counts.add(connection, task, hour, tally)
     connection.execute(update(answers).where(_of(task), condition).values(audit=False))
+
+
+def close_checked(connection: Connection, task: Task) -> None:
+    """Keep what people have found, before a revert takes their labels away."""
+    close(connection, task, answers.c.is_due & answers.c.reviewed_on.is_not(None))
 
 
 def _of(task: Task) -> ColumnElement[bool]:

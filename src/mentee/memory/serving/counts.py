@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, insert, select, update
 
+from mentee.example import label_key
 from mentee.memory.db.schema import counts
 from mentee.task import Task
 
@@ -42,7 +43,7 @@ def add(connection: Connection, task: Task, hour: str, tally: Tally) -> None:
     is_its_row = (counts.c.task == task.key) & (counts.c.hour == hour)
     row = connection.execute(select(counts.c.amounts, counts.c.labels).where(is_its_row)).first()
     total = tally + Tally(*map(Counter, row or ()))
-    values = {"amounts": total.amounts, "labels": _still_known(task, total.labels)}
+    values = {"amounts": total.amounts, "labels": _still_known(task, task, total.labels)}
     if row:
         connection.execute(update(counts).where(is_its_row).values(values))
     else:
@@ -54,12 +55,16 @@ def by_hour(connection: Connection, task: Task, start: str) -> dict[str, Tally]:
     return {row.hour: Tally(Counter(row.amounts), Counter(row.labels)) for row in connection.execute(query)}
 
 
-def drop_lost_labels(connection: Connection, task: Task) -> None:
-    """A label that has gone may have been a customer's name."""
+def follow_labels(connection: Connection, earlier: Task, task: Task) -> None:
+    """Drop each label that has gone, since it may have been a customer's name."""
     for row in connection.execute(select(counts).where(counts.c.task == task.key)).all():
-        if (known := _still_known(task, row.labels)) != row.labels:
+        if (known := _still_known(earlier, task, row.labels)) != row.labels:
             connection.execute(update(counts).where(counts.c.key == row.key).values(labels=known))
 
 
-def _still_known(task: Task, labels: Mapping[str, int]) -> dict[str, int]:
-    return {key: times for key, times in labels.items() if task.label_for(key)}
+def _still_known(earlier: Task, task: Task, labels: Mapping[str, int]) -> Counter[str]:
+    known: Counter[str] = Counter()
+    for key, times in labels.items():
+        if label := task.successor_of(key, earlier):
+            known[key if task.label_for(key) else label_key(label.value)] += times
+    return known

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from mentee.errors import NotFound
-from mentee.example import Example, Input, LabelValue, tags_of
+from mentee.example import Example, Input, LabelValue, map_tags, tags_of
 from mentee.kinds import has_written_labels
 from mentee.memory import lessons, tasks
 from mentee.memory.db import schema
@@ -190,24 +190,37 @@ def metadata_of(connection: Connection, task: Task) -> dict[str, Mapping[str, An
 
 
 def forget(connection: Connection, task: Task, ids: Collection[str], questions: Collection[str]) -> int:
-    """Delete these answers and all to these questions. The others lose any label that the task has lost.
+    """Delete these answers and all to these questions. The others follow the labels from `task` to now.
 
     A record or a text may quote any lesson, so all of those go with any question.
     """
     current, is_written = tasks.require(connection, task.name), has_written_labels(task.kind)
+
+    def followed(label: LabelValue | None) -> LabelValue | None:
+        found = {tag: current.successor_of(tag, task) for tag in tags_of(() if label is None else label)}
+        kept = {tag: tag if current.label_for(tag) else one.value for tag, one in found.items() if one}
+        return map_tags(label, kept.__getitem__) if label is not None and len(kept) == len(found) else None
+
     removed = []
     for answer in all_of(connection, task):
         may_quote = is_written and bool(questions) and answer.label is not None
         if answer.id in ids or answer.question in questions or may_quote:
             removed.append(answer.id)
         elif not (is_written or answer.options):
-            values: dict[str, Any] = {"likely": list(filter(current.label_for, answer.likely))}
-            if answer.label is not None and not all(map(current.label_for, tags_of(answer.label))):
-                values |= {"label": None, "confidence": None}
-            if values != {"likely": answer.likely}:
+            label, likely = (
+                followed(answer.label),
+                [tag for tag in map(followed, answer.likely) if tag is not None],
+            )
+            if (label, likely) != (answer.label, answer.likely):
+                is_lost = label is None and answer.label is not None
+                values = {
+                    "label": label,
+                    "likely": likely,
+                    "confidence": None if is_lost else answer.confidence,
+                }
                 connection.execute(update(answers).where(answers.c.id == answer.id).values(values))
     remove(connection, current, removed)
-    counts.drop_lost_labels(connection, current)
+    counts.follow_labels(connection, task, current)
     tombstones.leave(connection, task, removed)
     return len(removed)
 
