@@ -19,6 +19,14 @@ EXPORT_FORMAT = current_format()
 _Number = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
 
 
+def _written(given: Labelling, write: pydantic.SerializerFunctionWrapHandler) -> Any:
+    """`overrides` is written only where it is set, which is rare."""
+    return {name: value for name, value in write(given).items() if value or name != "overrides"}
+
+
+_Given = Annotated[Labelling, pydantic.WrapSerializer(_written)]
+
+
 class _Record(pydantic.BaseModel, allow_inf_nan=False):
     task: str | None = None
 
@@ -52,7 +60,7 @@ class LessonRecord(_Record):
     note: str | None = None
     user_id: str | int | None = None
     metadata: dict[str, Any] = {}
-    history: list[Labelling] = []
+    history: list[_Given] = []
 
     @property
     def given(self) -> list[Labelling]:
@@ -71,7 +79,7 @@ class AdviceRecord(_Record):
     source: Source = "file"
     user_id: str | int | None = None
     metadata: dict[str, Any] = {}
-    history: list[Labelling] = []
+    history: list[_Given] = []
 
 
 class CorrectionRecord(_Record):
@@ -81,7 +89,7 @@ class CorrectionRecord(_Record):
     answer: str
     note: str | None = None
     metadata: dict[str, Any] = {}
-    history: list[Labelling] = []
+    history: list[_Given] = []
 
 
 class WorkedExampleRecord(_Record):
