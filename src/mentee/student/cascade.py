@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from mentee.classifier.fit import FitInfo
 from mentee.errors import ModelError, StoreError
 from mentee.messages import Fix, Message, notify
 from mentee.models.calls.run import Run
 from mentee.models.embedders.local import LocalEmbedder
 from mentee.prediction.engine import Engine
-from mentee.prediction.fitter import Wait
 from mentee.prediction.options import PredictConfig
+from mentee.prediction.predict import prepare
 from mentee.prediction.prediction import Prediction
 from mentee.prediction.strategies import AUTO, USE_AUTO, Prepared, StudentStrategy, Studied
 from mentee.prediction.student import Student, why_no_student
@@ -28,7 +27,10 @@ BIG_FILE = 2000
 
 UNASKED = Message("Answered without the model, for which the time or the cap did not reach.")
 
-_MIN_SHARE_SLOW = 0.05
+MIN_SHARE_SLOW = 0.05
+"""If a model gets less of the rows than this, a student has nothing to save."""
+
+_ROWS_TO_JUDGE_BY = 128
 _MIN_SHARE_READ = 0.5
 _FEWEST_TO_BEAT_THE_CLASSIFIER = 300
 
@@ -76,15 +78,13 @@ def may_use_student(config: PredictConfig, total: int | None) -> bool:
     return config.is_default and is_plain and total is not None and total >= BIG_FILE
 
 
-async def is_worth_a_student(engine: Engine, task: Task, info: FitInfo) -> bool:
-    """Whether the task can have one, and it would spare a model work."""
+async def can_make_student(engine: Engine, task: Task) -> bool:
+    """Whether one may be made without being asked for."""
     if why_no_student(task) or engine.context.caller.batches.submits:
         return False
     # Who has chosen an embedder elsewhere has not asked for an encoder to be downloaded.
-    may_load = isinstance(await engine.context.embedder(task), LocalEmbedder) or await engine.students.find(
-        task
-    )
-    return bool(may_load) and max(info.share_probed, info.share_asked) >= _MIN_SHARE_SLOW
+    is_local = isinstance(await engine.context.embedder(task), LocalEmbedder)
+    return is_local or await engine.students.find(task) is not None
 
 
 async def cascade_for(
@@ -95,9 +95,9 @@ async def cascade_for(
     on_answer: Callable[[], None],
 ) -> Cascade | None:
     """Certify the task's student on these rows, after making one if it has none that is good enough."""
-    view, run = await engine.retriever.view(), Run(engine.context.caller)
+    view = await engine.retriever.view()
     task = view.task
-    if why_no_student(task) or not await _is_ready(engine, run, task):
+    if not await _is_ready(engine, task, sample):
         return None
     teaching = Teaching(engine, view, config, on_answer)
     await teaching.take_in(sample)
@@ -124,9 +124,14 @@ async def cascade_for(
     return Cascade(student, math.inf if cut is None else cut, teaching.answers, min_confidence, keeps_unsure)
 
 
-async def _is_ready(engine: Engine, run: Run, task: Task) -> bool:
-    fit = await engine.fitter.get(run, task, Wait.IF_DUE, await AUTO.reader(engine, task))
-    if not await is_worth_a_student(engine, task, fit.info):
+async def _is_ready(engine: Engine, task: Task, sample: Sample) -> bool:
+    """Whether a student is worth it on these rows, which may be unlike the lessons, and can be loaded."""
+    if not await can_make_student(engine, task):
+        return False
+    run = Run(engine.context.caller)
+    await AUTO.warm_up(engine, run, task)
+    rows = await prepare(engine, run, sample.rows[:_ROWS_TO_JUDGE_BY], PredictConfig())
+    if sum(isinstance(row, Prepared) and bool(row.prompter) for row in rows) < MIN_SHARE_SLOW * len(rows):
         return False
     try:
         await engine.students.start()

@@ -19,7 +19,7 @@ from mentee.prediction.predict import can_answer
 from mentee.prediction.strategies import AUTO, NO_LLM, STUDENT, Strategy
 from mentee.prediction.student import Student, why_no_student
 from mentee.retrieval.embedding import embed_inputs
-from mentee.student.cascade import is_worth_a_student, may_use_student
+from mentee.student.cascade import MIN_SHARE_SLOW, can_make_student, may_use_student
 from mentee.student.teaching import MAX_TAUGHT, Sample
 from mentee.task import Task
 from mentee.usage import Usage, dollars
@@ -82,7 +82,8 @@ async def ways_of_answering(engine: Engine, config: PredictConfig, sample: Sampl
     if not why_no_student(task):
         student = await engine.students.find(task)
         ways[STUDENT.name] = _alone(student, _scaled(paces.student, sample.total))
-        if may_use_student(config, sample.total) and await is_worth_a_student(engine, task, info):
+        is_slow = max(info.share_probed, info.share_asked) >= MIN_SHARE_SLOW
+        if is_slow and may_use_student(config, sample.total) and await can_make_student(engine, task):
             ways = {_DEFAULT: _cascade(ways[AUTO.name], ways[STUDENT.name], student, task, sample)} | ways
     asked = ways.pop(config.strategy.name, None) or await way_of(config.strategy)
     return [asked, *ways.values()]
