@@ -16,7 +16,7 @@ from scipy.special import log_softmax, softmax
 from mentee import ModelError
 from mentee.models.errors import TooLong
 from mentee.models.hub import Repository
-from mentee.models.local import watchdog
+from mentee.models.local import child
 from mentee.models.local.choices import choice_probabilities, choice_probabilities_at_once
 from mentee.models.local.onnx import files, resources
 from mentee.models.local.onnx.catalogue import KNOWN_MODELS
@@ -223,7 +223,7 @@ def test_a_tree_of_choices_takes_one_pass_or_if_large_two_that_skip_unlikely_bra
 def test_an_engine_that_dies_or_is_paused_is_started_again(name, monkeypatch, caplog):
     async def scenario(model):
         before = await model.complete(request(TEXTS[0]), 20)
-        monkeypatch.setattr(watchdog, "_IDLE_CHECKS", 2)
+        monkeypatch.setattr(child, "_IDLE_CHECKS", 2)
         for fate in ("kill", "suspend"):
             getattr(engine_process(), fate)()
             after = await model.complete(request(TEXTS[0]), 20)

@@ -17,7 +17,7 @@ from mentee.agent.episode import (
 )
 from mentee.agent.paraphrases import names_in
 from mentee.agent.prompts import describe_steps
-from mentee.agent.scoring import normalised
+from mentee.agent.scoring import YES_OR_NO, normalised
 from mentee.example import Example, field_text
 from mentee.memory.agent import advice
 from mentee.memory.agent.advice import Advice, AdviceDetails
@@ -95,7 +95,7 @@ class Advisor:
     @property
     def advises_once(self) -> bool:
         """The embedded model's second piece of advice takes as long as the first, and repeats it."""
-        return self._behaviour.gives_up and self.client.model.needs_scaffolding and not self._person
+        return self._behaviour.additions and self.client.model.needs_scaffolding and not self._person
 
     async def advise(self, run: Run, episode: Episode, pending: Step, trigger: Trigger) -> GivenAdvice | None:
         situation = self.client.describe(episode.question.text, [*episode.steps, pending])
@@ -121,9 +121,9 @@ class Advisor:
         depth = _RECALL_COUNT
         while True:
             (nearest,) = (await self._retriever.retrieve(run, [Example(analysis)], depth)).nearest
-            active = [
-                piece for piece in advice.among(nearest) if not (self._behaviour.retires and piece.is_retired)
-            ]
+            active = advice.among(nearest)
+            if self._behaviour.additions:
+                active = [piece for piece in active if not piece.is_retired]
             if len(active) >= _RECALL_COUNT or len(nearest) < depth:
                 return active[:_RECALL_COUNT]
             depth *= 4
@@ -194,7 +194,7 @@ async def look_back(client: RoleClient, run: Run, episode: Episode, truth: str) 
 
 def is_general(advice: str, question: str, truth: str) -> bool:
     words, answer = normalised(advice), normalised(truth)
-    if answer in ("yes", "no"):  # "Say yes or no" gives nothing away.
+    if answer in YES_OR_NO:  # "Say yes or no" gives nothing away.
         words = words.replace("yes or no", "").replace("yesorno", "").replace("yesno", "")
     names = {normalised(name) for name in names_in(question) | names_in(f"is {truth}")}
     return bool(words) and f" {answer} " not in f" {words} " and names.isdisjoint(words.split())

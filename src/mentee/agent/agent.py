@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from mentee.agent.advisor import Person
-from mentee.agent.behaviour import OURS, PUBLISHED, Tool, Tools
+from mentee.agent.behaviour import Behaviour, Tool, Tools
 from mentee.agent.corrections import checked_correction
 from mentee.agent.episode import Episode
 from mentee.agent.loop import OnStep
 from mentee.agent.prompts import load_templates
-from mentee.agent.questions import Question, Row, as_rows, question_of, refuse_among_documents
+from mentee.agent.questions import Question, Row, question_of, read_rows, refuse_among_documents
 from mentee.agent.runner import AgentRunner
 from mentee.agent.sara_files import import_files, read_sara_files
 from mentee.agent.train import AdviceReport, learn
@@ -87,8 +86,8 @@ class Agent:
         max_steps: int = 8,
         **options: Unpack[SessionOptions],
     ) -> None:
-        behaviour = replace(
-            PUBLISHED if published else OURS,
+        behaviour = Behaviour(
+            additions=not published,
             advice=advice,
             use_memory=use_memory,
             examples=examples and use_memory and not published,
@@ -97,11 +96,8 @@ class Agent:
             corrections=use_corrections and not published,
             max_steps=whole_number("max_steps", max_steps, 1, 100),
         )
-        name, templates, user_tools = (
-            tasks.checked_name(task),
-            load_templates(options.get("prompts")),
-            Tools(tools),
-        )
+        name, templates = tasks.checked_name(task), load_templates(options.get("prompts"))
+        user_tools = Tools(tools)
         self._docs = None if docs is None else Path(docs).expanduser()
         self._session = session = BackgroundSession(memory, options)
         self.memory, self.task = session.memory, session.memory.task(name)
@@ -213,7 +209,7 @@ class Agent:
 
     def _rows(self, questions: _Questions) -> Sequence[Row]:
         refuse_among_documents(questions, self._docs)
-        return as_rows(questions)
+        return read_rows(questions) if isinstance(questions, str | os.PathLike) else list(questions)
 
     async def _ask(self, asked: str | Row, on_step: OnStep | None) -> Episode:
         question = question_of({"question": asked} if isinstance(asked, str) else asked)

@@ -88,11 +88,8 @@ class Library:
             hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
             for text in (str(folder.resolve()), f"{embedder.spec} {embedder.identity} {searches_bodies}")
         )
-        return cls(
-            embedder,
-            searches_bodies,
-            make_writable(cache_folder() / "documents" / folder_hash) / f"{method_hash}.sqlite",
-        )
+        indexes = make_writable(cache_folder() / "documents" / folder_hash)
+        return cls(embedder, searches_bodies, indexes / f"{method_hash}.sqlite")
 
     async def add(self, run: Run, files: Sequence[_File]) -> None:
         passages = [(passage.title, passage.text) for *_, file_passages in files for passage in file_passages]
@@ -193,8 +190,6 @@ class Library:
 
 
 def _survey(folder: Path) -> tuple[Listing, dict[str, tuple[Path, str]]]:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.", Fix("{} takes a folder of documents.", option("docs")))
     listing = find_documents(folder)
     stamps = {
         storable(path.relative_to(folder).as_posix()): (path, _stamp(path)) for path in listing.documents

@@ -35,6 +35,9 @@ OnStep = Callable[[Step], object]
 
 _MAX_REPLIES_WITHOUT_ACTION = 3
 _MAX_REPEATS = 3
+_OPENING_PASSAGES = 3
+_FREE_REQUESTS_FOR_ADVICE = 2
+_MIN_CONFIDENCE = 0.7
 _WHY_STUCK: dict[Trigger, str] = {
     "repeated_search": "You have searched for that already.",
     "unsupported_answer": "That answer is in none of the passages.",
@@ -114,19 +117,19 @@ class Loop:
                 return "answered"
             if self._has_stopped_acting():
                 return "no_action"
-            if self._behaviour.gives_up and self._is_repeating_itself():
+            if self._behaviour.additions and self._is_repeating_itself():
                 return "stuck"
         return "step_limit"
 
     async def _open(self) -> None:
         """Search for the question itself. A correction comes last, where a small model attends most."""
         step = Step(SEARCH, self._episode.question.text, "I start from the question itself.", is_free=True)
-        count = self._behaviour.opening_passages if self._library else 0
-        if count:
-            step = await self._search(step, count)
+        searches = self._library and self._behaviour.additions
+        if searches:
+            step = await self._search(step, _OPENING_PASSAGES)
         if self._correction:
             step = replace(step, passages=(*step.passages, self._correction.passage))
-        if count or self._correction:
+        if searches or self._correction:
             self._add(step)
 
     def _enforce_correction(self) -> None:
@@ -141,7 +144,7 @@ class Loop:
     def _has_kept_its_draft(self, decision: Step) -> bool:
         """Left alone, the embedded model goes on searching for the answer that it has already."""
         steps = self._episode.steps
-        if not (self._behaviour.gives_up and decision.draft and steps and steps[-1].draft):
+        if not (self._behaviour.additions and decision.draft and steps and steps[-1].draft):
             return False
         searches_again = decision.action == SEARCH and bool(steps[-1].passages)
         return searches_again and exact_match(decision.draft, steps[-1].draft)
@@ -157,12 +160,8 @@ class Loop:
     async def _ask_for_best_answer(self) -> None:
         step = await self._decide([PREDICT_ANSWER], is_last=True)
         self._add(replace(step, is_free=True))
-        answers = [
-            earlier.argument
-            for earlier in self._episode.steps
-            if earlier.action == PREDICT_ANSWER and earlier.argument
-        ]
-        self._episode.answer = answers[-1] if answers else None
+        answers = (step.argument for step in reversed(self._episode.steps) if step.action == PREDICT_ANSWER)
+        self._episode.answer = next(filter(None, answers), None)
 
     def _actions(self) -> list[str]:
         searches = [step for step in self._episode.steps if step.action == SEARCH]
@@ -199,23 +198,20 @@ class Loop:
 
     async def _act(self, step: Step) -> Step:
         if step.action is None or (step.action in (SEARCH, PREDICT_ANSWER) and not step.argument):
-            return replace(
-                step, action=None, remark=f"That was no action. Take one of: {', '.join(self._actions())}."
-            )
+            actions = ", ".join(self._actions())
+            return replace(step, action=None, remark=f"That was no action. Take one of: {actions}.")
         if step.action == SEEK_ADVICE:
             requests = sum(earlier.action == SEEK_ADVICE for earlier in self._episode.steps)
-            return await self._with_advice(
-                replace(step, is_free=requests < self._behaviour.free_requests), "asked"
-            )
+            is_free = requests < _FREE_REQUESTS_FOR_ADVICE
+            return await self._with_advice(replace(step, is_free=is_free), "asked")
         if trigger := self._why_stuck(step):
+            stuck = replace(step, remark=_WHY_STUCK[trigger], is_free=True)
             with suppress(Rejected):  # Advice that was not asked for must not cost the agent its answer.
-                nudged = await self._with_advice(
-                    replace(step, remark=_WHY_STUCK[trigger], is_free=True), trigger
-                )
+                nudged = await self._with_advice(stuck, trigger)
                 if nudged.advice:
                     return nudged
         if step.action == SEARCH:
-            return await self._search(step, self._behaviour.passages)
+            return await self._search(step, 1)
         if step.action == PREDICT_ANSWER:
             return step
         result, has_worked = await self._models.tools.call(step.action, step.argument)
@@ -226,21 +222,17 @@ class Loop:
     def _why_stuck(self, step: Step) -> Trigger | None:
         """Small models seldom ask for advice, so the signs of being stuck ask for them."""
         steps = self._episode.steps
-        nudges = [earlier for earlier in steps if earlier.advice and earlier.advice.trigger != "asked"]
-        if not self._may_be_advised() or len(nudges) >= self._behaviour.nudges:
+        was_nudged = any(earlier.advice and earlier.advice.trigger != "asked" for earlier in steps)
+        if was_nudged or not (self._behaviour.additions and self._may_be_advised()):
             return None
         searches = {normalised(earlier.argument) for earlier in steps if earlier.action == SEARCH}
         if step.action == SEARCH and normalised(step.argument) in searches:
             return "repeated_search"
-        if (
-            step.action == PREDICT_ANSWER
-            and self._library
-            and not passages_behind(self._episode.passages, step.argument)
-        ):
+        if step.action != PREDICT_ANSWER:
+            return None
+        if self._library and not passages_behind(self._episode.passages, step.argument):
             return "unsupported_answer"
-        if step.action == PREDICT_ANSWER and (step.confidence or 1) < self._behaviour.min_confidence:
-            return "unsure"
-        return None
+        return "unsure" if (step.confidence or 1) < _MIN_CONFIDENCE else None
 
     async def _search(self, step: Step, count: int) -> Step:
         assert self._library

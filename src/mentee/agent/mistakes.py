@@ -6,11 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from mentee.agent.episode import Episode
-from mentee.agent.scoring import exact_match, normalised
+from mentee.agent.scoring import YES_OR_NO, exact_match, normalised
 from mentee.memory.records import Critique
 from mentee.util.passages import sentences_of
-
-_YES_OR_NO = ("yes", "no")
 
 
 class Mistake(StrEnum):
@@ -31,7 +29,7 @@ def mistake_in(episode: Episode, truth: str) -> Mistake | None:
         return Mistake.TOO_SHORT
     if answer and _kind_of(answer) != _kind_of(right):
         return Mistake.WRONG_KIND
-    if right not in _YES_OR_NO and not evidence_for(episode, truth):
+    if right not in YES_OR_NO and not evidence_for(episode, truth):
         return Mistake.STOPPED_EARLY
     return Mistake.MISREAD
 
@@ -44,7 +42,7 @@ def critique_of(mistake: Mistake, truth: str) -> Critique:
 def evidence_for(episode: Episode, truth: str) -> str:
     """Return the first sentence that the agent read and that holds the true answer, or else nothing."""
     right = normalised(truth)
-    for passage in episode.passages if right not in _YES_OR_NO else ():
+    for passage in episode.passages if right not in YES_OR_NO else ():
         for sentence in sentences_of(passage.text, keeps_names=True):
             line = f"{passage.title}: {sentence}"
             if _holds(normalised(line), right):
@@ -57,7 +55,7 @@ def _holds(text: str, words: str) -> bool:
 
 
 def _kind_of(answer: str) -> str:
-    if answer in _YES_OR_NO:
+    if answer in YES_OR_NO:
         return "yes or no"
     return "number" if answer.replace(" ", "").isdigit() else "words"
 

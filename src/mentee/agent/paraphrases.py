@@ -60,7 +60,7 @@ def names_in(question: str) -> set[str]:
 def words_agree(first: str, second: str) -> bool:
     """Return False if the words show that two similar questions ask different things."""
     left, right = _Wording.of(first), _Wording.of(second)
-    if not (left.holds_names_of(right) and right.holds_names_of(left)):
+    if not (left.names <= set(right.words) and right.names <= set(left.words)):
         return False
     if left.is_negated != right.is_negated:
         return False
@@ -97,9 +97,6 @@ class _Wording:
     @property
     def content(self) -> set[str]:
         return {word for word in self.words if not _FUNCTION_WORD.fullmatch(word)}
-
-    def holds_names_of(self, other: "_Wording") -> bool:
-        return other.names <= set(self.words)
 
 
 def _is_name(word: str, before: str) -> bool:

@@ -58,9 +58,8 @@ class StepPrompter:
         )
         if rules:
             self._system += "\n\n" + templates.render("rules", rules=list(map(as_line, rules)))
-        self._examples = (
-            templates.render("examples", examples=list(map(_shown_example, examples))) if examples else ""
-        )
+        shown = list(map(_shown_example, examples))
+        self._examples = templates.render("examples", examples=shown) if shown else ""
         offered = {SEARCH: can_search, SEEK_ADVICE: advice and can_search, PREDICT_ANSWER: can_search}
         self._worked_examples = list(self._worked([action for action, is_on in offered.items() if is_on]))
 
@@ -96,10 +95,8 @@ class StepPrompter:
         return draft, Field("thought", lead="Thought: ", tokens=28)
 
     def _messages(self, episode: Episode, passage_tokens: int, is_last: bool) -> tuple[Message, ...]:
-        question, steps = (
-            as_data(episode.question.text),
-            [_shown(step, passage_tokens) for step in episode.steps],
-        )
+        question = as_data(episode.question.text)
+        steps = [_shown(step, passage_tokens) for step in episode.steps]
         messages: list[Message] = [{"role": "system", "content": self._system}]
         if self._model.needs_scaffolding:
             messages += self._as_state(question, steps)
@@ -114,10 +111,8 @@ class StepPrompter:
         for step in steps:
             action = {key: step[key] for key in ("thought", "action", "argument")}
             yield {"role": "assistant", "content": json.dumps(action, ensure_ascii=False)}
-            yield {
-                "role": "user",
-                "content": self._templates.render("observation", **step, question=question),
-            }
+            observation = self._templates.render("observation", **step, question=question)
+            yield {"role": "user", "content": observation}
 
     def _as_state(self, question: str, steps: Sequence[Mapping[str, Any]]) -> Iterator[Message]:
         """Show what has been found, without the steps: a small model that sees its last step repeats it."""
@@ -139,10 +134,8 @@ class StepPrompter:
                 yield {"role": "user", "content": self._templates.render("state", **state)}
                 draft = step["argument"] if step["action"] == PREDICT_ANSWER else _UNKNOWN
                 action = f"{step['action']}[{step['argument']}]"
-                yield {
-                    "role": "assistant",
-                    "content": f"Answer: {draft}\nThought: {step['thought']}\nAction: {action}",
-                }
+                reply = f"Answer: {draft}\nThought: {step['thought']}\nAction: {action}"
+                yield {"role": "assistant", "content": reply}
 
 
 def describe_steps(templates: Templates, question: str, steps: Sequence[Step], tokens: int) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -77,33 +77,23 @@ def _table_rows(source: Source, layout: Layout) -> list[table.Row]:
     ]
 
 
-def as_rows(questions: str | os.PathLike[str] | Iterable[Row]) -> list[Row]:
-    return read_rows(questions) if isinstance(questions, str | os.PathLike) else list(questions)
-
-
 def refuse_among_documents(file: object, folder: Path | None) -> None:
-    if (
-        folder
-        and isinstance(file, str | os.PathLike)
-        and is_document(Path(file))
-        and Path(file).resolve().is_relative_to(folder.resolve())
-    ):
+    if not (folder and isinstance(file, str | os.PathLike)):
+        return
+    if is_document(Path(file)) and Path(file).resolve().is_relative_to(folder.resolve()):
         raise InputError(
             f"{file} is among the documents, where the agent would read its answers.", "Move it out."
         )
 
 
 def question_of(row: Row) -> Question:
-    if (
-        not isinstance(row, Mapping)
-        or not isinstance(row.get("question"), str)
-        or not row["question"].strip()
-    ):
+    text = row.get("question") if isinstance(row, Mapping) else None
+    if not isinstance(text, str) or not text.strip():
         raise InputError('each row needs a "question".', 'Write it like {"question": "Who ...?"}.')
     user_id = row.get("_id", row.get("id"))
     if user_id is not None and not isinstance(user_id, int):
         user_id = field_text(user_id)
-    return Question(field_text(row["question"]).strip(), _paragraphs(row.get("context")), user_id)
+    return Question(field_text(text).strip(), _paragraphs(row.get("context")), user_id)
 
 
 def truths_of(row: Row) -> list[str]:
@@ -154,14 +144,14 @@ def _with_truths(rows: Sequence[Row], gold: Sequence[Row]) -> list[Row]:
                 "The true answers have no ids, so they pair by position; but there are "
                 f"{len(gold):,} for {len(rows):,} results."
             )
-        return [{**truth, **row, "answer": truths_of(truth)} for row, truth in zip(rows, gold, strict=True)]
-    missing = [row for row in rows if _id_of(row) not in by_id]
-    if missing:
+    elif missing := [row for row in rows if _id_of(row) not in by_id]:
         raise InputError(
             f"{len(missing):,} results have no true answer, such as the id {_id_of(missing[0])}.",
             "Check --gold.",
         )
-    return [{**by_id[_id_of(row)], **row, "answer": truths_of(by_id[_id_of(row)])} for row in rows]
+    else:
+        gold = [by_id[_id_of(row)] for row in rows]
+    return [{**truth, **row, "answer": truths_of(truth)} for row, truth in zip(rows, gold, strict=True)]
 
 
 def _id_of(row: Row) -> str | None:

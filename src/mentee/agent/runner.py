@@ -16,7 +16,7 @@ from mentee.agent.episode import Episode
 from mentee.agent.library import Library
 from mentee.agent.loop import Instructions, Loop, Models, OnStep
 from mentee.agent.questions import Question
-from mentee.errors import InputError, ModelError, NotFound
+from mentee.errors import InputError, NotFound
 from mentee.example import Example
 from mentee.masking import checked_masks
 from mentee.memory import tasks
@@ -75,37 +75,23 @@ class AgentRunner:
         self._check_sources(questions)
         context = self.context
         async with self._setting_up:
-            task = await self.open_task(must_store=is_journalled or self._person is not None or self._recalls)
+            recalls = self.behaviour.advice and self.behaviour.use_memory
+            task = await self.open_task(must_store=is_journalled or self._person is not None or recalls)
             self._embedder = await self._retriever.embedder(Run(context.caller), task)
-            self.advisor = Advisor(
-                RoleClient(context, await context.critic(task, "Advisor"), "advisor"),
-                self._retriever,
-                self.behaviour,
-                self._person,
-            )
-            self.model = model = await context.model(task)
-            self._models = Models(
-                model,
-                self.advisor if self.behaviour.advice else None,
-                self._tools,
-                context.templates,
-                self.behaviour,
-            )
+            client = RoleClient(context, await context.critic(task, "Advisor"), "advisor")
+            self.advisor = Advisor(client, self._retriever, self.behaviour, self._person)
+            self.model = await context.model(task)
+            advisor = self.advisor if self.behaviour.advice else None
+            self._models = Models(self.model, advisor, self._tools, context.templates, self.behaviour)
             if self._folder and any(not question.paragraphs for question in questions):
                 await self._follow_documents(self._folder)
-        journal = None
-        if is_journalled:
-            journal = context.store.answering_journal(outlives_run=False)
+        journal = context.store.answering_journal(outlives_run=False) if is_journalled else None
         invocation = Invocation(Run(context.caller, journal), task)
         try:
             yield invocation
         finally:
             if journal:
                 journal.close(invocation.is_finished)
-
-    @property
-    def _recalls(self) -> bool:
-        return self.behaviour.advice and self.behaviour.use_memory
 
     async def open_task(self, must_store: bool = True) -> Task:
         """A task that is new starts with the starter advice."""
@@ -122,17 +108,13 @@ class AgentRunner:
 
     def _create(self, planned: Task) -> Task:
         starter = tomllib.loads(_STARTER_ADVICE.read_text(encoding="utf-8"))["advice"]
-        with self.context.store.database.write(create=True) as connection:
+        pieces = [Advice(**entry, details=AdviceDetails("starter")) for entry in starter]
+        database = self.context.store.database
+        with database.write(create=True) as connection:
             if not tasks.find(connection, planned.name):
                 task = tasks.create(connection, planned.name, planned.kind, planned.settings)
-                advice.add(
-                    connection, task, [Advice(**entry, details=AdviceDetails("starter")) for entry in starter]
-                )
-                log.info(
-                    "Started the task '%s' in %s with model-written advice.",
-                    task.name,
-                    self.context.store.database.name,
-                )
+                advice.add(connection, task, pieces)
+                log.info("Started the task '%s' in %s with model-written advice.", task.name, database.name)
             return tasks.require(connection, planned.name)
 
     async def correct(self, given: Example, author: str | None, masks: Sequence[str] = ()) -> Lesson:
@@ -164,15 +146,13 @@ class AgentRunner:
 
     async def _follow_documents(self, folder: Path) -> None:
         self._documents = self._documents or Library.of_folder(
-            folder, self._embedder, self.behaviour.searches_bodies
+            folder, self._embedder, self.behaviour.additions
         )
         await self.context.caller.start(self._embedder)
         try:
             await self._documents.follow(self.context.caller, folder, self.context.progress)
         except CallError as error:
-            raise ModelError(
-                f"Indexing stopped: {error.cause}.", error.fix or "What is done is kept; run again to go on."
-            ) from None
+            raise error.stopping("Indexing", "What is done is kept; run again to go on.") from None
 
     async def play(
         self,
@@ -187,7 +167,7 @@ class AgentRunner:
             try:
                 instructions = await self._instructions(run, episode.question, with_corrections)
                 if paragraphs:
-                    library = Library(self._embedder, self.behaviour.searches_bodies)
+                    library = Library(self._embedder, self.behaviour.additions)
                     cleanup.callback(library.close)
                     await library.add(run, [("", "", list(dict.fromkeys(paragraphs)))])
             except CallError as error:
@@ -207,7 +187,7 @@ class AgentRunner:
             correction = await self._corrections.find(run, view.task, question.text)
         rules = view.rules if self.behaviour.learned_rules else view.pinned_rules
         examples = await self._worked_examples(run, view.task, question) if self.behaviour.examples else []
-        return Instructions(rules if self.behaviour.rules else (), correction, examples)
+        return Instructions(rules if self.behaviour.additions else (), correction, examples)
 
     async def _worked_examples(self, run: Run, task: Task, question: Question) -> list[Lesson]:
         """The question itself is never among them, or learning from it would give its answer away."""

@@ -12,7 +12,7 @@ from mentee.agent.questions import Question, Row
 from mentee.agent.runner import AgentRunner
 from mentee.data.tables.json_table import JsonTable
 from mentee.data.tables.source import Source
-from mentee.errors import InputError, ModelError
+from mentee.errors import InputError
 from mentee.example import field_text
 from mentee.memory import seen_sources, tasks
 from mentee.memory.agent import advice
@@ -111,11 +111,8 @@ async def import_files(runner: AgentRunner, files: SaraFiles) -> dict[str, int]:
 
     def save(connection: Connection) -> int:
         seen_sources.mark(connection, task, (_digest(records[i]) for i in unanalysed if records[i].analysis))
-        return advice.add(
-            connection,
-            tasks.require(connection, task.name),
-            (record for record in records if record.analysis),
-        )
+        analysed = [record for record in records if record.analysis]
+        return advice.add(connection, tasks.require(connection, task.name), analysed)
 
     if unanalysed:
         async with runner.invocation([], is_journalled=True) as invocation:
@@ -132,20 +129,15 @@ async def _analyse(runner: AgentRunner, run: Run, records: list[Advice], positio
     with runner.context.progress.track("Analysing", len(positions)) as advance:
 
         async def analyse(position: int) -> None:
-            situation = as_data(
-                clipped(records[position].details.situation, advisor.client.model.window // 4)
-            )
+            record = records[position]
+            situation = as_data(clipped(record.details.situation, advisor.client.model.window // 4))
             try:
-                records[position] = replace(
-                    records[position], analysis=await advisor.analyse(run, Episode(Question("")), situation)
-                )
+                analysis = await advisor.analyse(run, Episode(Question("")), situation)
+                records[position] = replace(record, analysis=analysis)
             except Rejected:
                 pass
             except CallError as error:
-                raise ModelError(
-                    f"Analysing stopped: {error.cause}.",
-                    error.fix or "Running again pays only for what is left.",
-                ) from None
+                raise error.stopping("Analysing", "Running again pays only for what is left.") from None
             advance(1)
 
         await for_each(positions, analyse, lambda: runner.context.caller.concurrency(advisor.client.model))

@@ -13,9 +13,11 @@ from mentee.example import field_text
 from mentee.util.statistics import mean_interval, overlap_f1
 from mentee.util.text import UNSPACED
 
+YES_OR_NO = ("yes", "no")
+
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
-_ALL_OR_NOTHING = ("yes", "no", "noanswer")
+_ALL_OR_NOTHING = (*YES_OR_NO, "noanswer")
 
 
 def normalised(text: str) -> str:
@@ -30,16 +32,12 @@ def f1(answer: str, truth: str) -> float:
     answer, truth = normalised(answer), normalised(truth)
     if answer != truth and (answer in _ALL_OR_NOTHING or truth in _ALL_OR_NOTHING):
         return 0.0
-    return _overlap(_WORD.findall(answer), _WORD.findall(truth))
+    return overlap_f1(Counter(_WORD.findall(answer)), Counter(_WORD.findall(truth)))
 
 
 def sara_f1(answer: str, truth: str) -> float:
     """Return SARA's F1, which splits on spaces and keeps punctuation and articles."""
-    return _overlap(answer.lower().split(), truth.lower().split())
-
-
-def _overlap(answer: list[str], truth: list[str]) -> float:
-    return overlap_f1(Counter(answer), Counter(truth))
+    return overlap_f1(Counter(answer.lower().split()), Counter(truth.lower().split()))
 
 
 @dataclass(frozen=True)
@@ -68,19 +66,16 @@ def score_rows(rows: Sequence[Row], measure: Callable[[str, str], float] = f1) -
     for number, row in enumerate(rows, 1):
         if not (truths := truths_of(row)):
             raise InputError(
-                f'Row {number} has no true "answer" to score against.',
-                "Give the answers with --gold.",
+                f'Row {number} has no true "answer" to score against.', "Give the answers with --gold."
             )
         answer = field_text(row.get("resp_answer"))
-        key = field_text(row.get("_id", row.get("id", row.get("question", number))))
-        level, sought = field_text(row.get("level")) or None, row.get("seekadvice") in (True, "true", "True")
         scored.append(
             Scored(
-                key,
-                any(exact_match(answer, truth) for truth in truths),
-                max(measure(answer, truth) for truth in truths),
-                level,
-                sought,
+                key=field_text(row.get("_id", row.get("id", row.get("question", number)))),
+                em=any(exact_match(answer, truth) for truth in truths),
+                f1=max(measure(answer, truth) for truth in truths),
+                level=field_text(row.get("level")) or None,
+                sought_advice=row.get("seekadvice") in (True, "true", "True"),
                 is_missing=row.get("ended") == "failed",
                 is_corrected=bool(row.get("correction_id")),
             )

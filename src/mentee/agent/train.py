@@ -13,18 +13,19 @@ from typing import Any, Literal
 from sqlalchemy import Connection
 
 from mentee.agent.advisor import RoleClient, look_back
-from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice
+from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice, Step
 from mentee.agent.loop import OnStep
 from mentee.agent.mistakes import critique_of, evidence_for, mistake_in
 from mentee.agent.questions import Row, question_of, truths_of
-from mentee.agent.runner import AgentRunner, Invocation
-from mentee.agent.scoring import exact_match, f1
+from mentee.agent.runner import AgentRunner
+from mentee.agent.scoring import YES_OR_NO, exact_match, f1
 from mentee.errors import InputError
 from mentee.memory import seen_sources, tasks
 from mentee.memory.agent import advice, worked_examples
 from mentee.memory.agent.advice import Advice, AdviceDetails, Reflection
 from mentee.memory.agent.worked_examples import WorkedExample
 from mentee.messages import Fix, Message, Surface, Term, rendered
+from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected, Transient
 from mentee.models.request import Field
 from mentee.models.templates import as_line, clipped
@@ -33,8 +34,7 @@ from mentee.util.concurrency import for_each
 Consequence = Literal["success", "failure"]
 
 _MIN_F1 = 0.5
-_YES_OR_NO = ("yes", "no")
-_VERDICT = (Field("same", _YES_OR_NO, lead="Verdict: "),)
+_VERDICT = (Field("same", YES_OR_NO, lead="Verdict: "),)
 
 
 @dataclass
@@ -99,23 +99,15 @@ class AdviceReport:
         Args:
             surface: Whom it is worded for.
         """
-        return "\n".join(
-            [
-                f"Questions:  {self.questions:,} ({self.already_studied:,} studied before, and skipped)",
-                f"1. Judged:    {self.successes:,} successes and {self.failures:,} failures",
-                f"2. Filtered:  {self.advice_given:,} pieces of advice were given in those",
-                f"3. Analysed:  {self.analysed:,}",
-                f"4. Reflected: {self.reflected:,}, of which {self.causal_successes:,} caused a success",
-                f"5. Saved:     {self.saved:,} with a new analysis",
-                *self._from_failures(surface),
-                *(
-                    f"Not done ({times:,}): {problem.clause(surface)}."
-                    for problem, times in self.undone.most_common(3)
-                ),
-            ]
-        )
+        return "\n".join(self._lines(surface))
 
-    def _from_failures(self, surface: Surface) -> Iterator[str]:
+    def _lines(self, surface: Surface) -> Iterator[str]:
+        yield f"Questions:  {self.questions:,} ({self.already_studied:,} studied before, and skipped)"
+        yield f"1. Judged:    {self.successes:,} successes and {self.failures:,} failures"
+        yield f"2. Filtered:  {self.advice_given:,} pieces of advice were given in those"
+        yield f"3. Analysed:  {self.analysed:,}"
+        yield f"4. Reflected: {self.reflected:,}, of which {self.causal_successes:,} caused a success"
+        yield f"5. Saved:     {self.saved:,} with a new analysis"
         if self.looked_back:
             yield f"Hindsight:  advice for {self.looked_back:,} failures, which repaired {self.repaired:,}"
         if self.mistakes:
@@ -124,6 +116,8 @@ class AdviceReport:
         if self.examples:
             kept = f"Examples:   {self.examples:,} questions are kept with their answers;"
             yield Message(kept, Fix("{} uses them", Term("examples=True", "--examples"))).render(surface)
+        for problem, times in self.undone.most_common(3):
+            yield f"Not done ({times:,}): {problem.clause(surface)}."
 
 
 async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None) -> AdviceReport:
@@ -137,9 +131,8 @@ async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None
             for question, row in zip(questions, rows, strict=True)
             if question.digest not in done
         }
-        trainer = _AdviceTrainer(
-            runner, invocation, RoleClient(context, await context.judge(invocation.task), "judge"), on_step
-        )
+        judge = RoleClient(context, await context.judge(invocation.task), "judge")
+        trainer = _AdviceTrainer(runner, invocation.run, judge, on_step)
         trainer.report.questions, trainer.report.already_studied = len(rows), len(rows) - len(new)
         with context.progress.track("Learning", len(new)) as advance:
 
@@ -169,11 +162,14 @@ def _check(runner: AgentRunner, rows: Sequence[Row]) -> None:
             )
 
 
+def _before_advice(episode: Episode, position: int) -> list[Step]:
+    """Return the steps up to this one, as the advisor would see them before it advises there."""
+    return [*episode.steps[:position], replace(episode.steps[position], advice=None)]
+
+
 class _AdviceTrainer:
-    def __init__(
-        self, runner: AgentRunner, invocation: Invocation, judge: RoleClient, on_step: OnStep | None
-    ) -> None:
-        self._runner, self._run, self._judge, self._on_step = runner, invocation.run, judge, on_step
+    def __init__(self, runner: AgentRunner, run: Run, judge: RoleClient, on_step: OnStep | None) -> None:
+        self._runner, self._run, self._judge, self._on_step = runner, run, judge, on_step
         self._advisor = runner.advisor
         self.report = AdviceReport()
         self._to_save: list[Advice] = []
@@ -190,18 +186,15 @@ class _AdviceTrainer:
             truth = max(truths_of(row), key=partial(f1, episode.answer or ""))
             consequence = await self._consequence(episode, episode.answer, truth)
             if consequence:
-                if consequence == "success":
-                    self.report.successes += 1
-                else:
-                    self.report.failures += 1
+                self.report.successes += consequence == "success"
+                self.report.failures += consequence == "failure"
                 for position, step in enumerate(episode.steps):
                     if step.advice:
                         await self._assess_advice(episode, position, step.advice, truth, consequence)
-            # A small judge accepts many wrong answers, so F1 alone marks a failure here.
-            is_wrong = consequence == "failure" or f1(episode.answer or "", truth) <= _MIN_F1
-            if is_wrong and self._runner.behaviour.looks_back:
-                await self._look_back(episode, truth)
-            if self._runner.behaviour.keeps_examples:
+            if self._runner.behaviour.additions:
+                # A small judge accepts many wrong answers, so F1 alone marks a failure here.
+                if consequence == "failure" or f1(episode.answer or "", truth) <= _MIN_F1:
+                    await self._look_back(episode, truth)
                 self._keep_example(episode, truth)
             self._studied.append(episode.question.digest)
         except CallError as error:
@@ -230,10 +223,7 @@ class _AdviceTrainer:
         if await self._consequence(episode, replay.answer, truth) != "success":
             return
         self.report.repaired += 1
-        steps = [
-            *episode.steps[: hindsight.position],
-            replace(episode.steps[hindsight.position], advice=None),
-        ]
+        steps = _before_advice(episode, hindsight.position)
         analysis = await self._advisor.analyse(self._run, episode, client.describe(question.text, steps))
         if analysis:
             details = AdviceDetails("hindsight", client.describe_to_keep(question.text, steps))
@@ -251,7 +241,7 @@ class _AdviceTrainer:
     async def _consequence(self, episode: Episode, answer: str | None, truth: str) -> Consequence | None:
         if not answer:
             return "failure"
-        if self._runner.behaviour.verifies and exact_match(answer, truth):
+        if self._runner.behaviour.additions and exact_match(answer, truth):
             return "success"
         texts = {"question": episode.question.text, "truth": truth, "answer": answer}
         verdict = await self._judge.ask(
@@ -269,14 +259,14 @@ class _AdviceTrainer:
         self, episode: Episode, position: int, given: GivenAdvice, truth: str, consequence: Consequence
     ) -> None:
         self.report.advice_given += 1
-        steps = [*episode.steps[:position], replace(episode.steps[position], advice=None)]
+        steps = _before_advice(episode, position)
         situation = self._advisor.client.describe(episode.question.text, steps)
         analysis = given.analysis or await self._advisor.analyse(self._run, episode, situation)
         if not analysis:
             return
         self.report.analysed += 1
         reflection = None
-        if self._runner.behaviour.verifies:
+        if self._runner.behaviour.additions:
             is_cause = await self._changed_outcome(episode, position, truth, consequence)
         elif reflection := await self._reflect(episode, position, given, truth, consequence):
             is_cause = reflection.causality
@@ -301,7 +291,7 @@ class _AdviceTrainer:
         self, episode: Episode, position: int, given: GivenAdvice, truth: str, consequence: Consequence
     ) -> Reflection | None:
         fields = (
-            Field("causality", _YES_OR_NO, lead="Caused by the advice: "),
+            Field("causality", YES_OR_NO, lead="Caused by the advice: "),
             Field("consequence", (consequence,), lead="\nOutcome: "),
             Field("rationale", lead="\nWhy: ", openings=("The advice",), tokens=32),
             Field("causal_feature", lead="\nFeature: ", tokens=14),

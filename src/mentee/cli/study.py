@@ -120,13 +120,15 @@ def run(
 
     Finished work is skipped, so running it again resumes. A run with other settings gets a new name.
     """
+    from mentee.models.calls.budget import Budget
+    from mentee.models.calls.caller import Caller
     from mentee.study.plan import Plan
-    from mentee.study.study import Limits, Study
+    from mentee.study.study import Study
     from mentee.usage import Usage
 
     plan = Plan.of(preset, asdict(planned))
-    limits = Limits(calls.concurrency, calls.max_cost, calls.max_calls, calls.batch)
-    study = Study(plan, folder, limits, calls.prompts, calls.trust_remote_code, not calls.dry_run)
+    caller = Caller(Budget(calls.max_cost, calls.max_calls), calls.concurrency, calls.batch)
+    study = Study(plan, folder, caller, calls.prompts, calls.trust_remote_code, not calls.dry_run)
     with spending(study, expects_calls=not calls.dry_run):
         path = study.open(name, force).path
         if calls.dry_run:

@@ -158,9 +158,7 @@ async def _search(space: SearchSpace, config: ImproveConfig) -> Texts:
     try:
         return await search(space, Run(context.caller, journal), config.rounds, config.seed)
     except CallError as error:
-        raise ModelError(
-            f"The search stopped: {error.cause}.", error.fix or "Its replies are kept; run again to go on."
-        ) from None
+        raise error.stopping("The search", "Its replies are kept; run again to go on.") from None
     finally:
         journal.close(finished=True)
 
@@ -187,12 +185,8 @@ async def _judged(context: TaskContext, split: _Split, texts: Texts) -> Improvem
         is_better=min(gains) >= 0 and max(gains) > 0,
     )
     apply = Term("apply=True", "--apply")
-    next_step = (
-        Fix("To apply it, run this again with {}, which reuses the replies.", apply)
-        if found.is_better
-        else ""
-    )
-    return replace(found, summary=Message(_assessment(found), next_step))
+    next_step = Fix("To apply it, run this again with {}, which reuses the replies.", apply)
+    return replace(found, summary=Message(_assessment(found), next_step if found.is_better else ""))
 
 
 def _verdict(kind: Kind, before: Sequence[Outcome], after: Sequence[Outcome]) -> Verdict:

@@ -95,12 +95,8 @@ class Improvement:
         Args:
             surface: Whom the conclusion is worded for.
         """
-        lines = []
-        if self.verdicts:
-            lines = [
-                *self.diff,
-                "",
-                f"On {self.held_out} lessons that the search never saw, with 95% intervals:",
-            ]
-            lines += [f"  auto: {self.verdicts['auto']}", f"  the model alone: {self.verdicts['model']}"]
-        return "\n".join([*lines, self.summary.render(surface)])
+        if not self.verdicts:
+            return self.summary.render(surface)
+        heading = f"On {self.held_out} lessons that the search never saw, with 95% intervals:"
+        gains = [f"  auto: {self.verdicts['auto']}", f"  the model alone: {self.verdicts['model']}"]
+        return "\n".join([*self.diff, "", heading, *gains, self.summary.render(surface)])

@@ -63,9 +63,8 @@ class SearchSpace:
         name = next((as_line(label.name) for label in self.task.labels if label.id == part), None)
         entries = list(map(RulePrompts(prompter).entry, answered))
         values = {"entries": entries, "label": name, "most": _SENTENCES, "json": self.critic.writes_json}
-        field = Field("text", lead=f"{name}: " if name else "Instruction: ", closing="\n", tokens=50)
-        if name is None:
-            field = replace(field, tokens=field.tokens * _SENTENCES)
+        tokens = 50 * _SENTENCES if name is None else 50
+        field = Field("text", lead=f"{name or 'Instruction'}: ", closing="\n", tokens=tokens)
         asking = self.context.templates.render("improve", **values)
         return Request((prompter.system, {"role": "user", "content": asking}), (field,))
 
@@ -194,10 +193,8 @@ class _Adapter:
         space = self._space
         sources = Sources(tuple(lesson.key for lesson in answered), space.read_at)
         read = partial(self._read, _LONGEST_INSTRUCTION if part is None else _LONGEST_DESCRIPTION)
-        request = space.rewriting(texts, part, answered)
-        return (
-            await ask_and_read(self._run, space.critic, space.context.templates, request, sources, read)
-        ).value
+        request, templates = space.rewriting(texts, part, answered), space.context.templates
+        return (await ask_and_read(self._run, space.critic, templates, request, sources, read)).value
 
     def _read(self, max_length: int, reply: str) -> str:
         stated = next((found["text"] for found in json_objects(reply) if "text" in found), None)

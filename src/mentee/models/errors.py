@@ -62,6 +62,10 @@ class CallError(Exception):
     def can_retry(self) -> bool:
         return self.failure.can_retry
 
+    def stopping(self, work: str, usual_fix: str) -> ModelError:
+        """The error for work that cannot go on without this call."""
+        return ModelError(f"{work} stopped: {self.cause}.", self.fix or usual_fix)
+
 
 class Transient(CallError):
     """Trying again at once may work."""

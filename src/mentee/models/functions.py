@@ -36,10 +36,9 @@ class FunctionModel(Model):
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def complete(self, request: Request, output_limit: int) -> Reply:
+        messages = [message.copy() for message in request.messages]
         try:
-            text = await call_function(
-                self._function, [message.copy() for message in request.messages], self._threads
-            )
+            text = await call_function(self._function, messages, self._threads)
         except MenteeError:
             raise
         except OSError as error:  # Such as a lost connection or a timeout, which the input did not cause.

@@ -82,9 +82,8 @@ class Resolver:
                 "or PROVIDER:NAME for an /embeddings endpoint, such as openai:text-embedding-3-small.",
             )
         provider = providers()[kind]
-        return EndpointEmbedder(
-            provider, name, choice, address_of(provider, choice, self.settings, self.needs_keys)
-        )
+        address = address_of(provider, choice, self.settings, self.needs_keys)
+        return EndpointEmbedder(provider, name, choice, address)
 
     def _choose(self, spec: str, remembered: bool, role: str) -> Choice:
         if not isinstance(spec, str) or not spec.strip():

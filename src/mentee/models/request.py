@@ -120,25 +120,14 @@ class Reply:
 
     def to_stored(self) -> dict[str, Any]:
         """The reply as journals hold it."""
-        return {
-            "text": self.text,
-            "usage": self.usage.to_dict(),
-            "cut_off": self.cut_off,
-            "refusal": self.refusal,
-            "probabilities": self.probabilities,
-            "output_limit": self.output_limit,
-        }
+        return vars(self) | {"usage": self.usage.to_dict()}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Reply":
-        return cls(
-            text=stored["text"],
-            usage=Usage(**stored["usage"]),
-            cut_off=stored["cut_off"] or "notice" in stored,  # It said that the prompt was cut.
-            refusal=stored["refusal"],
-            probabilities=stored["probabilities"],
-            output_limit=stored["output_limit"],
-        )
+        values = {name: stored[name] for name in cls.__dataclass_fields__}
+        values["cut_off"] |= "notice" in stored  # It said that the prompt was cut.
+        values["usage"] = Usage(**stored["usage"])
+        return cls(**values)
 
 
 def fewest_tokens(text: str) -> int:

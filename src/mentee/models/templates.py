@@ -58,10 +58,10 @@ class Templates:
             for name, text in (texts | self.overrides).items()
         }
         """The hash of each template in use. Stored work names these, so rewording one has it done again."""
-        plain, sandbox = jinja2.Environment(**_OPTIONS), jinja2.sandbox.SandboxedEnvironment(**_OPTIONS)
+        sandbox = jinja2.sandbox.SandboxedEnvironment(**_OPTIONS)
         self._templates = {name: _compiled(text) for name, text in texts.items()}
         for name, text in self.overrides.items():
-            offered = _variables(plain, texts[name]) | also_given.get(name, set())
+            offered = _variables(sandbox, texts[name]) | also_given.get(name, set())
             self._templates[name] = _checked_override(
                 sandbox, replaced[name], text, required.get(name, set()), offered
             )

@@ -82,9 +82,8 @@ def _learn(
 
 
 def _examples(learner: Learner, reading: Reading, shard: Shard) -> Examples:
-    return reading.open(shard.path, remembered_columns(learner.task), needs_label=True).read(
-        may_be_empty=True
-    )
+    opened = reading.open(shard.path, remembered_columns(learner.task), needs_label=True)
+    return opened.read(may_be_empty=True)
 
 
 def _check(reading: Reading, learner: Learner, shard: Shard) -> _Checked:

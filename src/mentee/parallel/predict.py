@@ -70,10 +70,9 @@ class FolderLabelling:
                 ) from None
         receipt.unlink(missing_ok=True)
         finish = partial(write_text, receipt, self._digests(learner, shard).current)
-        answers = PredictionStream(learner.engine.answering, self.config, len(rows), journal).read(
-            rows, learner.session
-        )
-        fields = learner.engine.answering.memory.info().fields
+        engine = learner.engine.answering
+        answers = PredictionStream(engine, self.config, len(rows), journal).read(rows, learner.session)
+        fields = engine.memory.info().fields
         return label_rows(rows, answers, output, self.config.reasons, when_final=finish, fields=fields)
 
     def _rows(self, learner: Learner, shard: Shard) -> Rows:

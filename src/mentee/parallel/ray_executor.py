@@ -188,10 +188,8 @@ def ray_executor(
 
         signal.signal(signal.SIGTERM, on_termination)  # Ray has put its own in place.
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        if (
-            isinstance(learner.engine.store.database, SqliteDatabase)
-            and sum(node["Alive"] for node in ray.nodes()) > 1
-        ):
+        machines = sum(node["Alive"] for node in ray.nodes())
+        if machines > 1 and isinstance(learner.engine.store.database, SqliteDatabase):
             raise InputError("Several machines cannot share a file.", "Use --memory postgresql://...")
         cores = int(ray.cluster_resources().get("CPU", 0))
         yield RayExecutor(learner, arguments, max(workers or cores, 1))

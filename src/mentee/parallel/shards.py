@@ -140,16 +140,15 @@ class Executor(Protocol):
         """Results come in any order. An item may be begun again, so `work` must bear that."""
 
 
+@dataclass
 class LocalExecutor:
-    size = 1
-
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    learner: Learner
+    size: int = 1
 
     def map(
         self, work: Callable[[Learner, Item], Result], items: Sequence[Item]
     ) -> Iterator[tuple[Item, Result]]:
-        return ((item, work(self._learner, item)) for item in items)
+        return ((item, work(self.learner, item)) for item in items)
 
 
 def for_reading(shards: Sequence[Shard], executor: Executor, learner: Learner) -> Executor:

@@ -46,10 +46,8 @@ def aligned(table: Table) -> str:
 
 def as_json(report: Report) -> str:
     def rows(table: Table) -> list[dict[str, object]]:
-        return [
-            {column.name: value for column, value in zip(table.columns, row, strict=True)}
-            for row in table.rows
-        ]
+        names = [column.name for column in table.columns]
+        return [dict(zip(names, row, strict=True)) for row in table.rows]
 
     sections = {
         section.name: {
@@ -85,15 +83,11 @@ def as_csv(report: Report) -> str:
         for table in section.tables:
             for row in table.rows:
                 cells = list(zip(table.columns, row, strict=True))
-                place = (
-                    section.name,
-                    table.title,
-                    " / ".join(str(value) for column, value in cells if column.format is None),
-                )
-                figures = (
-                    (*place, column.name, value) for column, value in cells if column.format is not None
-                )
-                writer.writerows([marked(field_text(cell), is_ours=True) for cell in row] for row in figures)
+                name = " / ".join(str(value) for column, value in cells if column.format is None)
+                for column, value in cells:
+                    if column.format is not None:
+                        line = (section.name, table.title, name, column.name, value)
+                        writer.writerow(marked(field_text(cell), is_ours=True) for cell in line)
     return stream.getvalue()
 
 

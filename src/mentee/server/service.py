@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from mentee.agent.behaviour import OURS, Tools
+from mentee.agent.behaviour import Behaviour, Tools
 from mentee.agent.episode import Episode
 from mentee.agent.prompts import load_templates
 from mentee.agent.questions import question_of
@@ -136,7 +136,7 @@ class Service:
         self._worker = Worker(context, snapshot, self.recorder)
         choice = replace(context.choice, embedder=None)
         for_agent = replace(context.renamed(ADVICE), choice=choice, templates=load_templates(None))
-        self._agent = AgentRunner(for_agent, OURS, Tools(()), settings.docs, None)
+        self._agent = AgentRunner(for_agent, Behaviour(), Tools(()), settings.docs, None)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

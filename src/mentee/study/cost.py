@@ -1,7 +1,6 @@
 """What a job would cost, and what its calls did cost, stage by stage."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
@@ -40,10 +39,7 @@ def estimate(templates: Templates, job: Job, embedder: Embedder) -> Usage:
     for percent in sizes:
         parts.append(estimates.distilling_usage(rules, job.lessons[: len(job.subset(percent))], False))
     if any(variant.config.lessons_wanted for variant in job.variants):
-        texts = [
-            job.task.text_to_embed(example.input, example.options)
-            for example in (*job.split.train, *job.split.test)
-        ]
+        texts = job.texts_to_embed
         parts.append(embedding_usage(embedder, len(texts), sum(map(estimate_tokens, texts))))
     return sum(parts, _answering(templates, job, rules.max_rules))
 
@@ -103,7 +99,5 @@ class MeteredRun(Run):
         if texts[0] not in self._vectors:
             new = [text for text in texts if text not in self._vectors]
             self._vectors.update(zip(new, await super().embed_first(embedder, new), strict=False))
-        return np.stack([self._vectors[text] for text in self._leading_known(texts)])
-
-    def _leading_known(self, texts: Sequence[str]) -> Sequence[str]:
-        return list(takewhile(lambda text: text in self._vectors, texts))
+        known = takewhile(lambda text: text in self._vectors, texts)
+        return np.stack([self._vectors[text] for text in known])

@@ -1,7 +1,7 @@
 """A folder of MODEL/DATASET/{train,test}.csv, as a source of results and of critiques."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pydantic
@@ -24,9 +24,9 @@ from mentee.util.text import excerpt, question_key
 _NAMES_BY_SUFFIX = {variant.suffix: variant.name for variant in VARIANTS.values()}
 
 
+@dataclass(frozen=True)
 class ExportTree:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    path: Path
 
     def folders(self) -> list[Path]:
         files = (file for name in ("train.csv", "test.csv") for file in self.path.glob(f"*/*/{name}"))

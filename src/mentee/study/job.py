@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from mentee.example import Example
 from mentee.kinds import infer_kind
@@ -12,7 +13,6 @@ from mentee.memory import tasks
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import label_in
 from mentee.models.base import Model
-from mentee.models.local.model import LocalModel
 from mentee.models.templates import Templates
 from mentee.prediction.prompts import Prompter
 from mentee.session import ModelPool
@@ -22,8 +22,7 @@ from mentee.study.results import Cell
 from mentee.task import Task, TaskSettings
 
 
-@dataclass(frozen=True)
-class Models:
+class Models(NamedTuple):
     answerer: Model
     first: Model
     critic: Model
@@ -37,11 +36,7 @@ class Models:
 
     @property
     def is_serial(self) -> bool:
-        return any(model.is_serial for model in vars(self).values())
-
-    @property
-    def can_probe(self) -> bool:
-        return isinstance(self.answerer, LocalModel) and self.answerer.has_hidden_states
+        return any(model.is_serial for model in self)
 
 
 @dataclass(frozen=True)
@@ -80,6 +75,11 @@ class Job:
         """The training examples as lessons, with their labels only."""
         return [self._lesson(example) for example in self.split.train]
 
+    @property
+    def texts_to_embed(self) -> list[str]:
+        examples = (*self.split.train, *self.split.test)
+        return [self.task.text_to_embed(example.input, example.options) for example in examples]
+
     def subset(self, percent: int) -> set[str]:
         """Return the ids of a share of the lessons. Each subset lies inside the next."""
         size = max(round(len(self.split.train) * percent / 100), 1)
@@ -108,16 +108,10 @@ class Job:
         """Return the part of the job that needs new calls."""
         if not (self.earlier and has_journal):
             return self
-        done = {
-            name
-            for name, tally in (self.earlier.learning | self.earlier.answers).items()
-            if tally.is_complete
-        }
-        return replace(
-            self,
-            stages=self.stages - done,
-            variants=[variant for variant in self.variants if variant.name not in done],
-        )
+        tallies = self.earlier.learning | self.earlier.answers
+        done = {name for name, tally in tallies.items() if tally.is_complete}
+        variants = [variant for variant in self.variants if variant.name not in done]
+        return replace(self, stages=self.stages - done, variants=variants)
 
     def _lesson(self, example: Example) -> Lesson:
         options = tuple(example.options or ()) or None

@@ -6,13 +6,13 @@ All its replies are journalled, so doing it again costs only the calls that are 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
 from mentee.evaluation.suggestibility import SuggestibilityTest
-from mentee.learning import steps as steps
+from mentee.learning import steps
 from mentee.learning.critique import Review
 from mentee.learning.report import LearningReport
 from mentee.memory.store import Store, TaskStore
@@ -39,6 +39,7 @@ from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 
 Result = TypeVar("Result")
+Part = Callable[[], Coroutine[object, object, None]]
 
 
 @dataclass
@@ -74,8 +75,8 @@ def _outcome_of_review(review: Review) -> str:
 class JobRunner:
     def __init__(self, job: Job, shared: Shared, replies: Replies) -> None:
         self._job, self._shared, self._pool = job, shared, shared.models
-        self._vectors: dict[str, Vectors] = {}
-        self._new_run = partial(MeteredRun, self._pool.caller, replies, shared.stop, self._vectors)
+        vectors: dict[str, Vectors] = {}
+        self._new_run = partial(MeteredRun, self._pool.caller, replies, shared.stop, vectors)
         self._blocking_error: CallError | None = None
         self.learned = Learned(list(job.lessons))
         self.guidance: Sequence[str] = ()
@@ -141,12 +142,8 @@ class JobRunner:
         """Embed every text once, before the variants that share the vectors start together."""
         job = self._job
         if any(variant.config.lessons_wanted and not variant.is_suggestion for variant in job.variants):
-            texts = [
-                job.task.text_to_embed(example.input, example.options)
-                for example in (*job.split.train, *job.split.test)
-            ]
             try:
-                await self._new_run().embed(await self._pool.embedder(job.plan.embedder), texts)
+                await self._new_run().embed(await self._pool.embedder(job.plan.embedder), job.texts_to_embed)
             except CallError as error:
                 if error.can_retry:
                     self._blocking_error = error
@@ -174,7 +171,7 @@ class JobRunner:
                 if VARIANTS[name] in variants:
                     await answer(VARIANTS[name])
 
-        parts: list[Callable[[], Awaitable[None]]] = []
+        parts: list[Part] = []
         if guided or (percent == 100 and "distilling" in job.stages):
             parts.append(distil_and_answer)
         for variant in variants:
@@ -209,9 +206,8 @@ class JobRunner:
         if not (blocking_error or rules):
             blocking_error = Rejected("there is no usable critique to distil")
         if blocking_error and blocking_error.failure is Failure.UNUSABLE:
-            blocking_error = Rejected(
-                blocking_error.cause, blocking_error.fix
-            )  # Its replies are journalled, so the same one would come back.
+            # Its replies are journalled, so the same one would come back.
+            blocking_error = Rejected(blocking_error.cause, blocking_error.fix)
         outcome = DONE
         if blocking_error:
             self._shared.errors.note(blocking_error, blocking_error.can_retry)
@@ -279,10 +275,6 @@ class JobRunner:
         await for_each(range(rows), do_one, lambda: width)
         return [results[i] for i in range(rows)]
 
-    async def _run_parts(self, parts: Sequence[Callable[[], Awaitable[None]]]) -> None:
+    async def _run_parts(self, parts: Sequence[Part]) -> None:
         """Run parts together, but in turn on the embedded model, whose prompt cache would keep missing."""
-
-        async def do_part(part: Callable[[], Awaitable[None]]) -> None:
-            await part()
-
-        await for_each(parts, do_part, lambda: 1 if self._job.models.is_serial else len(parts))
+        await for_each(parts, lambda part: part(), lambda: 1 if self._job.models.is_serial else len(parts))

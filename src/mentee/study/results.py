@@ -70,11 +70,8 @@ class Cell(pydantic.BaseModel):
 
         if earlier is None:
             return self
-        updates = {
-            "learning": merged(earlier.learning, self.learning),
-            "answers": merged(earlier.answers, self.answers),
-        }
-        return self.model_copy(update=updates)
+        learning, answers = merged(earlier.learning, self.learning), merged(earlier.answers, self.answers)
+        return self.model_copy(update={"learning": learning, "answers": answers})
 
 
 def outcome_of(prediction: Prediction, truth: LabelValue) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import platform
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from importlib.metadata import distributions
@@ -27,17 +27,17 @@ _LIBRARIES = ("mentee", "faiss-cpu", "numpy", "onnxruntime", "xllamacpp")
 Stored = TypeVar("Stored", bound=pydantic.BaseModel)
 
 
+def _versions() -> dict[str, str]:
+    libraries = {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
+    return {"python": platform.python_version()} | libraries
+
+
 class Invocation(pydantic.BaseModel):
     """One command's part in a run."""
 
     began: str = pydantic.Field(default_factory=now)
     plan: dict[str, Any]
-    versions: dict[str, str] = pydantic.Field(
-        default_factory=lambda: (
-            {"python": platform.python_version()}
-            | {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
-        )
-    )
+    versions: dict[str, str] = pydantic.Field(default_factory=_versions)
     seconds: float | None = None
     """This stays None if the command was killed."""
     spent: dict[str, Any] | None = None
@@ -53,10 +53,8 @@ class Record(pydantic.BaseModel):
     """The folder of each model whose results are not filed under its own name."""
 
     def agrees_with(self, other: "Record") -> bool:
-        shared = self.hashes.keys() & other.hashes.keys()
-        return self.settings == other.settings and all(
-            self.hashes[key] == other.hashes[key] for key in shared
-        )
+        has_same_hashes = all(other.hashes.get(key, own) == own for key, own in self.hashes.items())
+        return has_same_hashes and self.settings == other.settings
 
 
 class RunFolder:
@@ -163,10 +161,6 @@ def file_name(text: str) -> str:
 
 def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-def hashes(kind: str, texts: Mapping[str, str]) -> dict[str, str]:
-    return {f"{kind} {name}": short_hash(text) for name, text in texts.items()}
 
 
 def _read(kind: type[Stored], path: Path, upgrade: Callable[[Any], Any]) -> Stored:

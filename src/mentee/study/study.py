@@ -4,9 +4,10 @@ import asyncio
 import logging
 import shutil
 import time
-from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 
 from mentee.errors import InputError
@@ -14,7 +15,6 @@ from mentee.memory.db.sqlite import SqliteDatabase
 from mentee.memory.derived.answering_journal import AnsweringJournal
 from mentee.memory.store import Store
 from mentee.messages import notify
-from mentee.models.calls.budget import Budget
 from mentee.models.calls.caller import Caller, Stop
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import Resolver
@@ -29,7 +29,7 @@ from mentee.study.export_tree import ExportTree, read_learned, run_or_tree
 from mentee.study.job import Job, Models
 from mentee.study.job_runner import Errors, JobRunner, Shared
 from mentee.study.plan import Plan
-from mentee.study.run_folder import Invocation, Record, RunFolder, hashes
+from mentee.study.run_folder import Invocation, Record, RunFolder, short_hash
 from mentee.usage import Usage
 from mentee.util.concurrency import for_each
 from mentee.util.text import counted
@@ -41,20 +41,12 @@ _CALLS_FROM_A_JOB = 12
 _TEMPLATES = (*ANSWERING_TEMPLATES, "critique", "entry", "distil", "merge")
 
 
-@dataclass(frozen=True)
-class Limits:
-    concurrency: int | None = None
-    max_cost: float | None = None
-    max_calls: int | None = None
-    batch: bool = False
-
-
 class Study:
     def __init__(
         self,
         plan: Plan,
         root: Path,
-        limits: Limits,
+        caller: Caller,
         prompts: Path | None,
         trust_remote_code: bool,
         needs_keys: bool,
@@ -62,7 +54,6 @@ class Study:
         self._plan, self._runs = plan, root / "runs"
         splits = catalogue.load(plan.datasets, root / "data", plan.users)
         self._splits = [split.sample(plan.train_limit, plan.limit, plan.seed) for split in splits]
-        caller = Caller(Budget(limits.max_cost, limits.max_calls), limits.concurrency, limits.batch)
         self._progress, self._templates = Progress(), load_templates(prompts)
         self._pool = ModelPool(Resolver(self._progress, trust_remote_code, needs_keys=needs_keys), caller)
         self._background = Background()
@@ -77,19 +68,13 @@ class Study:
         return self._folder
 
     def estimate(self) -> dict[str, Usage]:
-        """For each model."""
-        return {
-            model: sum(
-                (
-                    cost.estimate(
-                        self._templates, job.unpaid(self._folder.journal(job.repeat).exists()), self._embedder
-                    )
-                    for job in jobs
-                ),
-                Usage(),
-            )
-            for model, jobs in self._jobs.items()
-        }
+        """Estimate what is still to be paid for, by model."""
+
+        def of_job(job: Job) -> Usage:
+            unpaid = job.unpaid(self._folder.journal(job.repeat).exists())
+            return cost.estimate(self._templates, unpaid, self._embedder)
+
+        return {model: sum(map(of_job, jobs), Usage()) for model, jobs in self._jobs.items()}
 
     def run(self) -> Errors:
         errors, began = Errors(), time.monotonic()
@@ -98,10 +83,8 @@ class Study:
             try:
                 self._background.run(self._run(errors))
             finally:
-                invocation.seconds, invocation.spent = (
-                    round(time.monotonic() - began, 1),
-                    self.usage.to_dict(),
-                )
+                invocation.seconds = round(time.monotonic() - began, 1)
+                invocation.spent = self.usage.to_dict()
                 self._folder.save_record(record)
         return errors
 
@@ -112,33 +95,19 @@ class Study:
         plan = self._plan
         models_of = {model: await Models.of(self._pool, plan, model) for model in plan.models}
         self._embedder = await self._pool.embedder(plan.embedder)
-        services = [
-            self._embedder,
-            *(model for models in models_of.values() for model in vars(models).values()),
-        ]
+        services = [self._embedder, *chain.from_iterable(models_of.values())]
         self._wanted = Record(
             settings=plan.settings,
             hashes={f"prompt {name}": self._templates.identity[name] for name in _TEMPLATES}
-            | hashes("split", {split.name: split.checksum for split in self._splits})
-            | hashes("model", {service.spec: str(service.identity) for service in services}),
+            | {f"split {split.name}": short_hash(split.checksum) for split in self._splits}
+            | {f"model {service.spec}": short_hash(str(service.identity)) for service in services},
         )
         self._folder = folder = RunFolder.to_work_in(self._runs, name, self._wanted, force)
-        planned = [
-            Job(
-                plan,
-                model,
-                models,
-                split,
-                repeat,
-                *plan.work(model, split),
-                folder.place_of(model, split.name, repeat),
-            )
-            for model, models in models_of.items()
-            for repeat in range(1, plan.repeats + 1)
-            for split in self._splits
-        ]
-        planned = _without_impossible_probes(planned, models_of)
-        planned = [job for job in planned if job.stages or job.variants]
+        planned = []
+        for model, repeat, split in product(models_of, range(1, plan.repeats + 1), self._splits):
+            place = folder.place_of(model, split.name, repeat)
+            planned.append(Job(plan, model, models_of[model], split, repeat, *plan.work(model, split), place))
+        planned = [job for job in _without_impossible_probes(planned) if job.stages or job.variants]
         if not planned:
             raise InputError("These choices leave nothing to do.", "Check --skip and --experiment.")
         due = [left for job in planned if (left := job.after(folder.cell(job.place)))]
@@ -146,12 +115,8 @@ class Study:
             earlier = run_or_tree(plan.critiques_from, self._runs)
             due = [_borrowing(job, earlier) for job in due]
         self._jobs = {model: [job for job in due if job.model == model] for model in plan.models}
-        log.info(
-            "Run %s: %s, of which %d are finished.",
-            folder.path,
-            counted(len(planned), "cell"),
-            len(planned) - len(due),
-        )
+        cells, finished = counted(len(planned), "cell"), len(planned) - len(due)
+        log.info("Run %s: %s, of which %d are finished.", folder.path, cells, finished)
 
     async def _run(self, errors: Errors) -> None:
         caller, jobs = self._pool.caller, [job for its_own in self._jobs.values() for job in its_own]
@@ -168,27 +133,16 @@ class Study:
                 journal = AnsweringJournal(self._folder.journal(repeat), outlives_run=True)
                 cleanup.callback(journal.close, finished=False)
                 journals[repeat] = Replies(journal)
-            models_of = [job.models for job in jobs if job.uses_models]
-            for model in dict.fromkeys(model for models in models_of for model in vars(models).values()):
+            for model in dict.fromkeys(model for job in jobs if job.uses_models for model in job.models):
                 await caller.start(model)
             advance = cleanup.enter_context(self._progress.track("Studying", sum(map(_rows, jobs))))
-
-            async def run_model(its_jobs: list[Job]) -> None:
-                await self._run_model(store, its_jobs, journals, advance, errors)
-
-            is_serial = any(job.models.is_serial for job in jobs)
-            await for_each(
-                filter(None, self._jobs.values()), run_model, lambda: 1 if is_serial else len(self._jobs)
-            )
+            run_model = partial(self._run_model, store, journals, advance, errors)
+            width = 1 if any(job.models.is_serial for job in jobs) else len(self._jobs)
+            await for_each(filter(None, self._jobs.values()), run_model, lambda: width)
             await caller.batches.finish()
 
     async def _run_model(
-        self,
-        store: Store,
-        jobs: Sequence[Job],
-        journals: dict[int, Replies],
-        advance: Advance,
-        errors: Errors,
+        self, store: Store, journals: dict[int, Replies], advance: Advance, errors: Errors, jobs: list[Job]
     ) -> None:
         """A model that is retired or out of credit stops its own jobs, and no others."""
         models, caller = jobs[0].models, self._pool.caller
@@ -212,11 +166,11 @@ class Study:
         self._folder.save_cell(job.place, cell)
 
 
-def _without_impossible_probes(jobs: list[Job], models_of: Mapping[str, Models]) -> list[Job]:
+def _without_impossible_probes(jobs: list[Job]) -> list[Job]:
     """In a grid, the probe runs on those models that give hidden states."""
-    probing = {job.model for job in jobs if any(variant.strategy is PROBE for variant in job.variants)}
-    unable = sorted(model for model in probing if not models_of[model].can_probe)
-    if unable and len(unable) == len(probing):
+    probing = [job for job in jobs if any(variant.strategy is PROBE for variant in job.variants)]
+    unable = sorted({job.model for job in probing if not job.models.answerer.has_hidden_states})
+    if unable and all(job.model in unable for job in probing):
         raise InputError(
             f"The probe reads the hidden state of an embedded model, and {unable[0]} gives none.",
             f"Add --model {DEFAULT_MODEL}, or leave out --strategy probe.",

@@ -103,13 +103,11 @@ def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
     return float(spearmanr(*sides).statistic)
 
 
-def confidence_bands(
-    answers: Iterable[tuple[float, bool]], bands: int = 10
-) -> list[tuple[float, float, int]]:
-    """Bin (confidence, is right) pairs, and return each filled bin's mean confidence, accuracy and size."""
+def confidence_bands(answers: Iterable[tuple[float, bool]]) -> list[tuple[float, float, int]]:
+    """Bin (confidence, is right) pairs by tenths. Return each bin's mean confidence, accuracy and size."""
     groups = defaultdict(list)
     for confidence, is_right in answers:
-        groups[min(int(confidence * bands), bands - 1)].append((confidence, is_right))
+        groups[min(int(confidence * 10), 9)].append((confidence, is_right))
     return [
         (fmean(pair[0] for pair in group), fmean(pair[1] for pair in group), len(group))
         for _, group in sorted(groups.items())

@@ -113,16 +113,10 @@ class Batches:
         try:
             self._locks.enter_context(filelock.FileLock(path, thread_local=False).acquire(blocking=False))
         except filelock.Timeout:
-            raise InputError(
-                "This task's batches are in use.",
-                Fix(
-                    "{}",
-                    Term(
-                        "Try again when the other learner is closed.",
-                        "Run again when the other command is done.",
-                    ),
-                ),
-            ) from None
+            wait = Term(
+                "Try again when the other learner is closed.", "Run again when the other command is done."
+            )
+            raise InputError("This task's batches are in use.", Fix("{}", wait)) from None
 
     def add(self, service: Service) -> None:
         if self.submits and isinstance(service, Model):
@@ -266,9 +260,5 @@ def _holds_answers(lookup: asyncio.Task[BatchStatus]) -> bool:
 
 async def _write_tickets(lines: list[_QueuedCall], batch: dict[str, Any]) -> None:
     """Journal the tickets together, so that a memory needs one transaction for them."""
-    await asyncio.gather(
-        *(
-            line.journal.keep(line.key, json.dumps({"ticket": vars(line.ticket) | batch}), line.sources)
-            for line in lines
-        )
-    )
+    tickets = [(line, json.dumps({"ticket": vars(line.ticket) | batch})) for line in lines]
+    await asyncio.gather(*(line.journal.keep(line.key, ticket, line.sources) for line, ticket in tickets))

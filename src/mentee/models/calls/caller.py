@@ -213,8 +213,7 @@ class Caller:
             # Unless we learn otherwise, the provider did all the work that it was allowed to.
             charge = Usage(calls=1, cost=reserved if price else None)
             result, usage = await call.send(limit)
-            listed_cost = price.of(usage) if price else None
-            cost = usage.cost or listed_cost
+            cost = usage.cost or (price.of(usage) if price else None)
             charge = replace(usage, calls=1, cost=cost, seconds=time.monotonic() - began)
             return result, charge
         except (CallError, ModelError) as error:

@@ -64,14 +64,9 @@ class BatchApi:
                 purpose="batch",
                 expires_after={"anchor": "created_at", "seconds": _UPLOAD_LIFETIME},
             )
-            without_retries = self._client.with_options(
-                max_retries=0
-            )  # A second try might make a second batch.
-            batch = await without_retries.batches.create(
-                input_file_id=file.id,
-                endpoint=_ROUTE,
-                completion_window="24h",
-                metadata={"mentee": name},
+            once = self._client.with_options(max_retries=0)  # A second try might make a second batch.
+            batch = await once.batches.create(
+                input_file_id=file.id, endpoint=_ROUTE, completion_window="24h", metadata={"mentee": name}
             )
         return batch.id
 
@@ -88,9 +83,8 @@ class BatchApi:
                 await self._client.files.delete(batch.input_file_id)
         errors = (batch.errors and batch.errors.data) or []
         failure = self._endpoint.without_key(str(errors[0].message), is_error=True)[:300] if errors else None
-        return BatchStatus(
-            True, answers, any(error.code == "token_limit_exceeded" for error in errors), failure
-        )
+        was_too_large = any(error.code == "token_limit_exceeded" for error in errors)
+        return BatchStatus(True, answers, was_too_large, failure)
 
     async def _find(self, id: str | None, name: str, submitted_at: float) -> Batch | None:
         if id:

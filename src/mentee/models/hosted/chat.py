@@ -47,12 +47,9 @@ class ChatModel(Model):
         return f"{self.spec} at {self.endpoint.host}"
 
     async def prepare(self) -> None:
-        self.price, window = await asyncio.to_thread(
-            look_up, self._provider, self._listed_name, self._options
-        )
-        self.window = (
-            self._options.window or self._provider.window or min(window or _ASSUMED_WINDOW, _MAX_WINDOW)
-        )
+        provider, options = self._provider, self._options
+        self.price, window = await asyncio.to_thread(look_up, provider, self._listed_name, options)
+        self.window = options.window or provider.window or min(window or _ASSUMED_WINDOW, _MAX_WINDOW)
 
     async def close(self) -> None:
         await self.endpoint.close()

@@ -61,7 +61,8 @@ def address_of(provider: Provider, choice: Choice, settings: Settings, needs_key
                 ),
             )
         return Address(url, key_source=key_variable or "key_variable in mentee.toml")
-    url_is_from_folder = choice.from_working_folder if options.url else _is_from_dotenv(url_variable)
+    url_is_from_dotenv = url_variable is not None and not url_variable.is_exported
+    url_is_from_folder = choice.from_working_folder if options.url else url_is_from_dotenv
     if key.is_exported and (url_is_from_folder or (choice.from_working_folder and options.key_variable)):
         _guard_exported_key(key, url, choice, settings)
     return Address(url, checked_key(key.value, key.name), key.name)
@@ -84,10 +85,6 @@ def checked_key(key: str, source: str) -> str:
             f"{source} holds a line break or another character that no key has.", "Copy it again."
         )
     return key
-
-
-def _is_from_dotenv(variable: Variable | None) -> bool:
-    return variable is not None and not variable.is_exported
 
 
 def _guard_exported_key(key: Variable, url: str, choice: Choice, settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -60,10 +61,8 @@ class Endpoint:
     def read(self, status: int, text: str, headers: Mapping[str, str], sent: str) -> dict[str, Any]:
         reply = None
         if status == 200:
-            try:
+            with suppress(ValueError, RecursionError):
                 reply = json.loads(text)
-            except (ValueError, RecursionError):
-                reply = None
             if not isinstance(reply, dict):
                 raise Transient(f"{self.host} sent a reply that is not JSON", maybe_billed=True)
             if not _holds_error(reply):

@@ -77,10 +77,8 @@ class Parameters:
             marker = {"cache_control": {"type": "ephemeral"}}
         else:
             return request.messages
-        return [
-            {"role": first["role"], "content": [{"type": "text", "text": first["content"]} | marker]},
-            *rest,
-        ]
+        marked = {"type": "text", "text": first["content"]} | marker
+        return [{"role": first["role"], "content": [marked]}, *rest]
 
     def without(self, names: Iterable[str]) -> "Parameters":
         return self.as_of(self.adjustments | {"omit": [*self._omitted, *names]})

@@ -149,9 +149,8 @@ class ConnectorModel(Model):
 
         try:
             with self._connection.cursor() as cursor:
-                return cursor.execute(
-                    _STATEMENT, values, timeout=int(self._options.timeout or 120)
-                ).fetchone()[0]
+                cursor.execute(_STATEMENT, values, timeout=int(self._options.timeout or 120))
+                return cursor.fetchone()[0]
         except snowflake.connector.Error as error:
             message = self._without_secrets(error)
             if isinstance(error, snowflake.connector.OperationalError) or "timeout" in message.lower():

@@ -127,37 +127,33 @@ class LocalModel(Model):
         values: dict[str, object] = {}
         probabilities, is_cut_off = None, False
         for part in fields:
+            before = written + part.lead
+            if part.parts:
+                filled = await self._fill_object(prompt, before, part.parts, limit)
+                values[part.name], written, is_cut_off = filled
+            elif part.must_close:
+                stops = [] if part.has_lines else ["\n"]
+                text, is_cut_off = await self._write_whole(prompt, before, stops, limit)
+                values[part.name], written = text, before + text
+            elif part.choices and part.items:
+                picked, probabilities = await self._pick_several(prompt, before, part.choices)
+                values[part.name], written = picked, before + label_text(tuple(picked))
+            elif part.choices:
+                weighed = await self._weigh(prompt, before, part.choices)
+                choice = max(weighed, key=weighed.__getitem__)
+                values[part.name], written = choice, before + choice
+                probabilities = probabilities or (weighed if len(weighed) > 1 else None)
+            else:
+                sentences: list[str] = []
+                for opening in islice(cycle(part.openings), part.items or 1):
+                    sentence = await self._write(prompt, written + part.lead, opening, part)
+                    if sentence in sentences:
+                        break
+                    sentences.append(sentence)
+                    written += part.lead + sentence + part.closing
+                values[part.name] = sentences if part.items else sentences[0]
             if is_cut_off:
                 break
-            if part.parts:
-                filled = await self._fill_object(prompt, written + part.lead, part.parts, limit)
-                values[part.name], written, is_cut_off = filled
-                continue
-            if part.must_close:
-                stops = [] if part.has_lines else ["\n"]
-                text, is_cut_off = await self._write_whole(prompt, written + part.lead, stops, limit)
-                values[part.name] = text
-                written += part.lead + text
-                continue
-            if part.choices and part.items:
-                picked, probabilities = await self._pick_several(prompt, written + part.lead, part.choices)
-                values[part.name] = picked
-                written += part.lead + label_text(tuple(picked))
-                continue
-            if part.choices:
-                weighed = await self._weigh(prompt, written + part.lead, part.choices)
-                values[part.name] = choice = max(weighed, key=weighed.__getitem__)
-                probabilities = probabilities or (weighed if len(weighed) > 1 else None)
-                written += part.lead + choice
-                continue
-            sentences: list[str] = []
-            for opening in islice(cycle(part.openings), part.items or 1):
-                sentence = await self._write(prompt, written + part.lead, opening, part)
-                if sentence in sentences:
-                    break
-                sentences.append(sentence)
-                written += part.lead + sentence + part.closing
-            values[part.name] = sentences if part.items else sentences[0]
         usage = Usage(
             input_tokens=len(prompt.tokens),
             output_tokens=len(await self._backend.tokenize(written)),

@@ -60,9 +60,8 @@ def nfcorpus(files: Sequence[Path], rng: random.Random) -> list[Split]:
     questions = _citation_questions(links, rng)
     require(len(questions), 2 * SPLIT_SIZE, "questions")
     by_article = defaultdict(list)
-    for question in sorted(questions, key=lambda example: len(f"{example.input}{example.options}"))[
-        : 2 * SPLIT_SIZE
-    ]:
+    questions.sort(key=lambda example: len(f"{example.input}{example.options}"))
+    for question in questions[: 2 * SPLIT_SIZE]:
         by_article[question.input].append(question)
     sides: tuple[list[Example], list[Example]] = ([], [])
     for group in sorted(rng.sample(list(by_article.values()), len(by_article)), key=len, reverse=True):

@@ -21,7 +21,6 @@ from mentee.util.sampling import spread_sample
 from mentee.util.text import json_line
 
 MANIFEST = "manifest.json"
-_EVALUATE = "Use 'mentee eval'."
 
 
 @dataclass(frozen=True)
@@ -45,12 +44,9 @@ class Split:
         folder.mkdir(parents=True, exist_ok=True)
         manifest = {"name": self.name, "dataset": self.dataset, "instruction": self.instruction, **origin}
         manifest |= {"train": len(self.train), "test": len(self.test), "checksum": self.checksum}
-        for name, text in (
-            ("train.jsonl", _lines(self.train)),
-            ("test.jsonl", _lines(self.test)),
-            (MANIFEST, json.dumps(manifest, indent=2) + "\n"),
-        ):
-            write_text(folder / name, text)
+        write_text(folder / "train.jsonl", _lines(self.train))
+        write_text(folder / "test.jsonl", _lines(self.test))
+        write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
 
 def sample(examples: Sequence[Example], size: int | None, seed: int) -> Sequence[Example]:
@@ -65,14 +61,8 @@ def sample(examples: Sequence[Example], size: int | None, seed: int) -> Sequence
 def read_built(folder: Path) -> Split:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        sides = [
-            [
-                Example(**json.loads(line))
-                for line in (folder / name).read_bytes().splitlines()
-                if line.strip()
-            ]
-            for name in ("train.jsonl", "test.jsonl")
-        ]
+        files = [(folder / name).read_bytes().splitlines() for name in ("train.jsonl", "test.jsonl")]
+        sides = [[Example(**json.loads(line)) for line in lines if line.strip()] for lines in files]
         split = Split(manifest["name"], manifest["dataset"], manifest["instruction"], *sides)
         if split.checksum == manifest["checksum"]:
             return split
@@ -99,12 +89,10 @@ def read_own(folder: Path) -> Split:
     train = [group[-1] for group in group_by_lesson(usable_examples(sides[0])[0]).values()]
     kind = infer_kind(train)
     kind.refuse_doubtful(Task(folder.name, kind.name), train, is_kind_stated=False)
-    if kind.name == "tags":
+    if form := {"tags": "lists of tags", "record": "records"}.get(kind.name):
         raise InputError(
-            f"The labels in {folder} are lists of tags, which the study does not take.", _EVALUATE
+            f"The labels in {folder} are {form}, which the study does not take.", "Use 'mentee eval'."
         )
-    if kind.name == "record":
-        raise InputError(f"The labels in {folder} are records, which the study does not take.", _EVALUATE)
     learned = {example.lesson_id for example in train}
     test = usable_examples(sides[1])[0]
     leaked = sum(example.lesson_id in learned for example in test)

@@ -53,9 +53,8 @@ def _accuracy_against_cost(sources: Sources) -> Iterator[str]:
         series[name].append((fmean(cost for cost, _ in pairs), fmean(accuracy for _, accuracy in pairs)))
     if series:
         axis = "US dollars for 1,000 questions" if in_money else "tokens a question, in and out"
-        yield charts.points(
-            "Accuracy against cost: each model's mean over the datasets", axis, _ACCURACY, series
-        )
+        title = "Accuracy against cost: each model's mean over the datasets"
+        yield charts.points(title, axis, _ACCURACY, series)
 
 
 def _suggestibility(sources: Sources) -> Iterator[str]:
@@ -82,9 +81,8 @@ def _number_of_lessons(sources: Sources) -> Iterator[str]:
     for name, column, accuracy in _means(sources, "vary_k"):
         series[name].append((COLUMNS["vary_k"][column].k, accuracy))
     if series:
-        yield charts.points(
-            "Mean over the datasets, by K", "lessons in the prompt", _ACCURACY, series, joined=True
-        )
+        title = "Mean over the datasets, by K"
+        yield charts.points(title, "lessons in the prompt", _ACCURACY, series, joined=True)
 
 
 def _critique_parts(sources: Sources) -> Iterator[str]:

@@ -57,9 +57,10 @@ _MAIN_MEASURES: dict[str, Measure] = {
 
 
 def of_cells(cells: Sequence[Cell]) -> Figures:
+    cells = sorted(cells, key=_order)
     figures = Figures("ours", {cell.model for cell in cells if cell.is_reasoning}, cells=cells)
     groups = defaultdict(list)
-    for cell in sorted(cells, key=_order):
+    for cell in cells:
         groups[cell.model, cell.dataset].append(cell)
     for place, group in groups.items():
         for name, row in _measures(group):

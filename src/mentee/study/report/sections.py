@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
@@ -86,7 +86,7 @@ def _aggregate(sources: Sources) -> Iterator[Table]:
                 if gain := analysis.pooled(figures, name, baseline):
                     spread = [gain.cells, gain.mean, gain.sd, *(gain.interval or (None, None))]
                     rows.append([name, baseline, *spread, gain.wins, gain.losses, gain.ties, gain.p])
-        yield Table(_source_title(figures), columns, rows)
+        yield Table("" if figures.source == "ours" else "From the paper's cells", columns, rows)
 
 
 def _tokens(sources: Sources) -> Iterator[Table]:
@@ -110,26 +110,19 @@ def _cost(sources: Sources) -> Iterator[Table]:
                 analysis.break_even(figures, place, name, learning, answering) for name in CRITIQUE_STRATEGIES
             )
             spent = (figures.get(learning, place, stage) for stage in STAGES)
-            rows.append(
-                [
-                    *head,
-                    *spent,
-                    *("never" if questions == math.inf else questions for questions in break_evens),
-                ]
-            )
+            shown = ("never" if questions == math.inf else questions for questions in break_evens)
+            rows.append([*head, *spent, *shown])
         yield Table(title, columns, rows)
 
 
-def _experiment(name: str, *more: str) -> Callable[[Sources], Iterator[Table]]:
-    return lambda sources: iter([_grid(sources, "", name, [*COLUMNS[name], *more])])
+def _experiment(name: str, *more: str) -> Callable[[Sources], Iterable[Table]]:
+    return lambda sources: [_grid(sources, "", name, [*COLUMNS[name], *more])]
 
 
 def _per_user(sources: Sources) -> Iterator[Table]:
     names = _strategies(sources)
     domains: dict[str, dict[str, dict[str, dict[str, list[float]]]]] = defaultdict(lambda: defaultdict(dict))
-    for cell in sorted(
-        sources[0].cells, key=lambda cell: (cell.dataset, cell.model, len(cell.split), cell.split)
-    ):
+    for cell in sources[0].cells:
         is_one_user = cell.split != cell.dataset and "_sample_" in cell.split
         if not is_one_user:
             continue
@@ -138,7 +131,7 @@ def _per_user(sources: Sources) -> Iterator[Table]:
             if tally and tally.is_informative:
                 user = domains[cell.dataset][cell.model].setdefault(cell.split.rpartition("_")[2], {})
                 user.setdefault(name, []).append(accuracy(tally))
-    for domain, models in domains.items():
+    for domain, models in sorted(domains.items()):
         rows: list[list[Value]] = []
         for model, users in models.items():
             means = {
@@ -159,10 +152,8 @@ def _summary(sources: Sources) -> Iterator[Table]:
             for name in _strategies(sources)[len(BASELINES) :]:
                 gain = analysis.pooled(figures, name, baseline)
                 lines[f"Mean gain of {name} on {baseline}, points"].append(gain.mean if gain else None)
-        for name, strategies in (
-            *((strategy, [strategy]) for strategy in CRITIQUE_STRATEGIES),
-            ("all three", CRITIQUE_STRATEGIES),
-        ):
+        groups = {name: [name] for name in CRITIQUE_STRATEGIES} | {"all three": list(CRITIQUE_STRATEGIES)}
+        for name, strategies in groups.items():
             saved = analysis.token_reductions(figures, strategies)
             lines[f"Output tokens saved against EP_LABEL: {name}, %"].append(fmean(saved) if saved else None)
         lines["Output tokens saved against EP_LABEL: at most, %"].append(max(saved, default=None))
@@ -173,15 +164,11 @@ def _summary(sources: Sources) -> Iterator[Table]:
     yield Table("", columns, [[name, *values] for name, values in lines.items()])
 
 
-def _source_title(figures: Figures) -> str:
-    return "" if figures.source == "ours" else "From the paper's cells"
-
-
 @dataclass(frozen=True)
 class Outline:
     title: str
     note: str
-    tables: Callable[[Sources], Iterator[Table]]
+    tables: Callable[[Sources], Iterable[Table]]
 
 
 SECTIONS = {

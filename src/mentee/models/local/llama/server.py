@@ -5,7 +5,6 @@ import json
 import secrets
 import subprocess
 import sys
-import tempfile
 from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from mentee.errors import ModelError
 from mentee.models.cores import threads
 from mentee.models.errors import Rejected, TooLong
 from mentee.models.local import DEFAULT_MODEL
-from mentee.models.local.watchdog import Stalled, watched
+from mentee.models.local.child import Child, Stalled
 
 
 class ServerStopped(ModelError):
@@ -37,13 +36,7 @@ class LlamaServer:
         self.key = secrets.token_urlsafe(24)
         self.address = ""
         self._path = path
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-        )
+        self._process = Child(str(Path(__file__).with_name("worker.py")))
         self._settings = {"path": str(path), "key": self.key, "window": window, "threads": threads()}
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(force_close=True),
@@ -72,7 +65,7 @@ class LlamaServer:
 
     async def _watched(self, answer: Awaitable[Any]) -> Any:
         try:
-            return await watched(self._process.pid, answer)
+            return await self._process.watched(answer)
         except Stalled as stalled:
             self._process.kill()
             raise ServerStopped(f"llama.cpp does not answer ({stalled}).", "Run again to go on.") from None
@@ -90,19 +83,14 @@ class LlamaServer:
         return answer
 
     async def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._process.close()
         await self._session.close()
-        for stream in (self._process.stdin, self._process.stdout, self._log):
-            if stream:
-                with suppress(BrokenPipeError):
-                    stream.close()
 
     def _stopped(self, what: str) -> ModelError:
-        if self._log.closed:
+        if self._process.log.closed:
             return ServerStopped("The model was closed while it was answering.")
-        self._log.seek(0)
-        cause = _cause(self._log.read())
+        self._process.log.seek(0)
+        cause = _cause(self._process.log.read())
         if cause.startswith("ImportError"):
             return _cannot_load(cause)
         return ServerStopped(

@@ -9,15 +9,14 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from mentee.errors import ModelError
 from mentee.messages import notify
+from mentee.models.local.child import Child, Stalled
 from mentee.models.local.onnx.queries import EngineConfig, Outcome, Query
-from mentee.models.local.watchdog import Stalled, watched
 
 # Time for the requests that were just answered to ask their next question, and so share the next pass.
 _GATHERING_SECONDS = 0.001
@@ -82,26 +81,23 @@ class EngineClient:
         try:
             return await self._send(queries)
         except (_Crash, Stalled) as crash:
-            raise self._give_up(crash) from None
+            self.is_healthy = False
+            raise ModelError(
+                f"The embedded model keeps stopping ({crash}).",
+                "Check that there is enough free memory. If its files are damaged, delete "
+                f"{self._config.folder} to have them made again.",
+            ) from None
 
     async def _send(self, queries: list[Query]) -> list[Outcome]:
         self._process = self._process or _Process(self._config)
         try:
-            outcomes = await watched(self._process.pid, asyncio.to_thread(self._process.step, queries))
+            outcomes = await self._process.watched(asyncio.to_thread(self._process.step, queries))
         except BaseException:
             # After a cancellation too, since the reply would be taken for that of the next pass.
             self._stop_process()
             raise
         self.is_healthy = True
         return outcomes
-
-    def _give_up(self, crash: Exception) -> ModelError:
-        self.is_healthy = False
-        return ModelError(
-            f"The embedded model keeps stopping ({crash}).",
-            "Check that there is enough free memory. If its files are damaged, delete "
-            f"{self._config.folder} to have them made again.",
-        )
 
     def _fail_all(self, error: Exception) -> None:
         for pending in self._pending:
@@ -114,45 +110,29 @@ class EngineClient:
             self._process = None
 
 
-class _Process:
+class _Process(Child):
     def __init__(self, config: EngineConfig) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", "mentee.models.local.onnx.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=_environment(),
-        )
-        self.pid = self._popen.pid
+        super().__init__("-m", "mentee.models.local.onnx.worker", env=_environment())
         self._unsent = pickle.dumps(config)
 
     def step(self, queries: list[Query]) -> list[Outcome]:
-        assert self._popen.stdin
-        assert self._popen.stdout
+        assert self.stdin
+        assert self.stdout
         try:
-            self._popen.stdin.write(self._unsent + pickle.dumps(queries))
-            self._popen.stdin.flush()
+            self.stdin.write(self._unsent + pickle.dumps(queries))
+            self.stdin.flush()
             self._unsent = b""
-            outcomes: list[Outcome] = pickle.load(self._popen.stdout)
+            outcomes: list[Outcome] = pickle.load(self.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             raise _Crash(self._cause()) from None
         return outcomes
 
-    def close(self) -> None:
-        self._popen.kill()
-        self._popen.wait()
-        for stream in (self._popen.stdin, self._popen.stdout, self._log):
-            if stream:
-                with suppress(OSError):  # Closing a pipe tries to send what the dead process did not take.
-                    stream.close()
-
     def _cause(self) -> str:
         with suppress(subprocess.TimeoutExpired):
-            self._popen.wait(timeout=5)  # It may still be writing its traceback.
-        self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        return lines[-1][:300] if lines else f"exit status {self._popen.returncode}"
+            self.wait(timeout=5)  # It may still be writing its traceback.
+        self.log.seek(0)
+        lines = self.log.read().decode(errors="replace").strip().splitlines()
+        return lines[-1][:300] if lines else f"exit status {self.returncode}"
 
 
 def _environment() -> dict[str, str]:

@@ -10,20 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mentee.models.local.onnx import files
-from mentee.models.local.onnx.architecture import Architecture
 from mentee.models.local.onnx.packing import Span, attention_blocks
+from mentee.models.local.onnx.queries import EngineConfig
 
 Floats = NDArray[np.float32]
 
 
 class Decoder:
-    def __init__(
-        self, folder: Path, shape: Architecture, probe_layers: Sequence[int], capacity: int, threads: int
-    ) -> None:
-        self._folder = folder
-        self._shape = shape
-        self._probe_layers = probe_layers
-        self._threads = threads
+    def __init__(self, config: EngineConfig) -> None:
+        folder, shape, capacity = config.folder, config.shape, config.capacity
+        self._config, self._shape = config, shape
         self._sessions: dict[str, Any] = {}
         # Few rows of these tables are ever read, so they stay on disk.
         self._input_embeddings = np.load(folder / files.INPUT_EMBEDDINGS, mmap_mode="r")
@@ -66,8 +62,8 @@ class Decoder:
                     mask=mask,
                 )
             (hidden,) = self._run(files.after_attention(layer), hidden=hidden, attended=attended)
-            if layer + 1 in self._probe_layers:
-                self._probe_states[slots] += self._normalised(hidden) / len(self._probe_layers)
+            if layer + 1 in self._config.probe_layers:
+                self._probe_states[slots] += self._normalised(hidden) / len(self._config.probe_layers)
         self._hidden[slots] = hidden
 
     def probe_states(self, slots: Sequence[int]) -> Floats:
@@ -108,7 +104,7 @@ class Decoder:
     def _run(self, file: str, **inputs: NDArray[Any]) -> list[Floats]:
         # Loaded on first use, so layers above the probe's take no memory unless the model is asked to answer.
         if file not in self._sessions:
-            self._sessions[file] = open_session(self._folder / file, self._threads)
+            self._sessions[file] = open_session(self._config.folder / file, self._config.threads)
         outputs: list[Floats] = self._sessions[file].run(None, inputs)
         return outputs
 

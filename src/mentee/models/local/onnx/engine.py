@@ -16,9 +16,7 @@ _TOKENS_IN_A_PASS = 256
 class Engine:
     def __init__(self, config: EngineConfig) -> None:
         self._tree = PrefixTree(config.capacity)
-        self._decoder = Decoder(
-            config.folder, config.shape, config.probe_layers, config.capacity, config.threads
-        )
+        self._decoder = Decoder(config)
         # A token goes through the upper layers only once logits are wanted after it.
         self._lower_layers = range(max(config.probe_layers))
         self._upper_layers = range(max(config.probe_layers), config.shape.layers)

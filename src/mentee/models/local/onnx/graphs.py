@@ -104,9 +104,8 @@ def before_attention(shape: Architecture, layer: int, read: ReadWeights) -> onnx
         if not shape.rope_layers[layer]:
             return value
         batch = graph.reshape(value, 1, -1, size)
-        return graph.reshape(
-            graph.node("RotaryEmbedding", batch, rows, cos, sin, domain=_MICROSOFT), -1, size
-        )
+        rotated = graph.node("RotaryEmbedding", batch, rows, cos, sin, domain=_MICROSOFT)
+        return graph.reshape(rotated, -1, size)
 
     normed = graph.rms_norm(hidden, read(f"{prefix}.input_layernorm.weight"), shape.norm_epsilon)
     quantised = graph.quantised(normed, shape.hidden_size)

@@ -40,9 +40,8 @@ class ChatTokenizer:
                 "It needs a whole tokenizer.json and tokenizer_config.json.",
             ) from error
         with suppress(ModelError, KeyError):  # A template that cannot be used is reported when it is needed.
-            self.end_of_turn = self._control[
-                marker_after_a_reply(self._render(["user", "assistant", "user"]))
-            ]
+            marker = marker_after_a_reply(self._render(["user", "assistant", "user"]))
+            self.end_of_turn = self._control[marker]
         self.control_tokens = frozenset(self._control.values())
         longest_first = sorted(self._control, key=len, reverse=True)
         self._control_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
@@ -87,13 +86,13 @@ class ChatTokenizer:
 
 def _without_control_tokens(definition: dict[str, Any]) -> Any:
     library: Any = importlib.import_module("tokenizers")  # Its interface differs before and after 1.0.
-    plain: dict[str, Any] = definition | {
+    unset: dict[str, Any] = {
         "added_tokens": [],
         "post_processor": None,
         "truncation": None,
         "padding": None,
     }
-    tokenizer = library.Tokenizer.from_str(json.dumps(plain))
+    tokenizer = library.Tokenizer.from_str(json.dumps(definition | unset))
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
