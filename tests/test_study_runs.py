@@ -252,5 +252,5 @@ def test_a_run_records_the_prompts_that_it_used(mentee, server):
     flags = ("--dataset", "tickets", "--experiment", "main", "--strategy", "zero_shot")
     mentee("study", "run", *STAND_IN, *flags, "--prompts", "prompts")
     recorded = json.loads(Path("study/runs/run/run.json").read_text())["hashes"]
-    for name, path in (("merge", own), ("task", files("mentee.learner") / "templates" / "task.jinja")):
+    for name, path in (("merge", own), ("task", files("mentee.prediction") / "templates" / "task.jinja")):
         assert hashlib.sha256(path.read_bytes()).hexdigest().startswith(recorded[f"prompt {name}"])
