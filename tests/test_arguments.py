@@ -61,10 +61,8 @@ def test_an_error_in_reading_names_an_argument(content, arguments, named):
 def test_the_command_line_still_names_its_flags(mentee):
     Path("data.csv").write_text("one,two,three\na,b,c\n")
     message = mentee("learn", "data.csv", code=2).last_line
-    assert (
-        "Choose with --input NAME (or its position). If the first row is an example, add --no-header."
-        in message
-    )
+    assert "Choose with --input NAME (or its position)." in message
+    assert "If the first row is an example, add --no-header." in message
 
 
 MISTAKES = {

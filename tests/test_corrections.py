@@ -67,7 +67,7 @@ def test_confirming_a_label_protects_it_too(taught):
 
 
 def test_a_misspelt_label_goes_when_its_lesson_is_corrected_again(taught):
-    taught.correct("voucher", "biling")
+    taught.correct("voucher", "biling", new_label=True)
     taught.correct("voucher", "billing")
     assert list(taught.task.summary().lessons_by_label) == ["billing", "shipping", "bug"]
 
