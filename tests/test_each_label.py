@@ -171,3 +171,9 @@ def test_a_task_without_labels_refuses_to_predict_at_once(learner):
     learner.learn(guide="guide.toml")
     with pytest.raises(InputError, match="no labels yet"):
         next(learner.predict_many(["a", "b"]))
+
+
+def test_a_misspelt_key_of_a_guide_is_answered_with_keys_that_work(learner):
+    Path("guide.toml").write_text('shema = "{}"')
+    with pytest.raises(InputError, match="mask, schema, input_tokens"):
+        learner.learn(guide="guide.toml")

@@ -24,7 +24,7 @@ from mentee.cli import (
 )
 from mentee.cli.agent import advice, answer, score
 from mentee.cli.exits import run
-from mentee.cli.groups import Command
+from mentee.cli.groups import Command, with_flag_groups
 from mentee.cli.memory import backup, guidance, history, labels, lessons
 
 # The commands that are not called as their functions are.
@@ -45,7 +45,7 @@ def _group(summary: str, *commands: Command) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for command in commands:
-        group.command(_NAMES.get(command))(command)
+        group.command(_NAMES.get(command))(with_flag_groups(command))
     return group
 
 

@@ -9,7 +9,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.groups import RunFlags, Without, with_flag_groups
+from mentee.cli.groups import RunFlags, Without
 from mentee.cli.opening import open_learner, typed_example
 from mentee.cli.printing import say_json, say_lesson
 from mentee.errors import InputError
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from mentee.memory.memory import TaskMemory
 
 
-@with_flag_groups
 def correct(
     *,
     to: Annotated[

@@ -8,7 +8,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.groups import RunFlags, TableFlags, Without, command_for, with_flag_groups
+from mentee.cli.groups import RunFlags, TableFlags, Without, command_for
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_estimate, say_json
 from mentee.util.text import counted
@@ -21,7 +21,6 @@ class _NoGroups(Exception):
     """Leaves the output as it was, since a guide without labels would be refused."""
 
 
-@with_flag_groups
 def discover(
     *,
     file: flag.File,

@@ -12,15 +12,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import BELOW_THRESHOLD, partly_done
-from mentee.cli.groups import (
-    DescriptionFlags,
-    RunFlags,
-    SampleFlags,
-    TableFlags,
-    TrainingFlags,
-    Without,
-    with_flag_groups,
-)
+from mentee.cli.groups import DescriptionFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags, Without
 from mentee.cli.opening import labelled_sample, open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_estimate, say_json, say_result, say_some
 from mentee.errors import InputError
@@ -155,7 +147,6 @@ class ThresholdFlags:
         return list(map(Gate, self.metric, bounds))
 
 
-@with_flag_groups
 def evaluate(
     *,
     file: flag.OptionalFile = None,

@@ -43,6 +43,7 @@ class Without:
 
 
 def with_flag_groups(command: Command) -> Command:
+    """Return the command as Typer needs it, with a parameter for each flag of its groups."""
     hints = get_type_hints(command, include_extras=True)
     parameters: list[inspect.Parameter] = []
     groups: dict[str, tuple[type, list[str]]] = {}

@@ -5,12 +5,11 @@ from typing import Annotated
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.groups import RunFlags, Without, with_flag_groups
+from mentee.cli.groups import RunFlags, Without
 from mentee.cli.opening import open_learner
 from mentee.cli.printing import say_estimate, say_result
 
 
-@with_flag_groups
 def improve(
     *,
     apply: Annotated[

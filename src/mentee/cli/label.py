@@ -17,7 +17,6 @@ from mentee.cli.groups import (
     TrainingFlags,
     Without,
     command_for,
-    with_flag_groups,
 )
 from mentee.cli.opening import open_file, open_learner
 from mentee.cli.printing import notice, say
@@ -35,7 +34,6 @@ _SHOWN = 9
 _LONGEST_FIELD = 2000
 
 
-@with_flag_groups
 def label(
     *,
     file: Annotated[

@@ -9,15 +9,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.groups import (
-    DescriptionFlags,
-    RayFlags,
-    RunFlags,
-    SampleFlags,
-    TableFlags,
-    TrainingFlags,
-    with_flag_groups,
-)
+from mentee.cli.groups import DescriptionFlags, RayFlags, RunFlags, SampleFlags, TableFlags, TrainingFlags
 from mentee.cli.opening import (
     executor_of,
     labelled_sample,
@@ -35,7 +27,6 @@ if TYPE_CHECKING:
     from mentee.task import Task
 
 
-@with_flag_groups
 def learn(
     *,
     file: flag.FileOrFolder = None,

@@ -13,7 +13,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.groups import RayFlags, RunFlags, TableFlags, Without, with_flag_groups
+from mentee.cli.groups import RayFlags, RunFlags, TableFlags, Without
 from mentee.cli.opening import (
     executor_of,
     not_for_folders,
@@ -69,7 +69,6 @@ class OutputFlags:
     ] = False
 
 
-@with_flag_groups
 def predict(
     *,
     file: flag.FileOrFolder = None,

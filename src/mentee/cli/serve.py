@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.groups import RunFlags, Without, with_flag_groups
+from mentee.cli.groups import RunFlags, Without
 from mentee.cli.printing import notice
 from mentee.errors import InputError, missing_extra
 
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from mentee.server.settings import Settings
 
 
-@with_flag_groups
 def serve(
     *,
     host: Annotated[
@@ -64,20 +62,12 @@ def serve(
             "Others could reach this server, so it needs a token.", "Set MENTEE_TOKEN to a long random text."
         )
     hosts = [*names, host] if names or is_local else None
-    settings = replace(
-        _settings(strategy, docs),
-        keep=keep,
-        keep_days=keep_days,
-        audit_share=audit_share,
-        max_queue=max_queue,
-        tokens=tokens,
-        hosts=hosts,
-    )
+    keeping = {"keep": keep, "keep_days": keep_days, "audit_share": audit_share}
+    settings = _settings(strategy, docs, **keeping, max_queue=max_queue, tokens=tokens, hosts=hosts)
     with _service(run, settings, snapshot) as service:
         listen(service, host, port)
 
 
-@with_flag_groups
 def mcp(
     *,
     strategy: flag.Strategy = None,
@@ -90,17 +80,17 @@ def mcp(
         raise missing_extra("MCP", "mcp")
     from mentee.server.mcp import build
 
-    with _service(run, replace(_settings(strategy, docs), keep=0), snapshot) as service:
+    with _service(run, _settings(strategy, docs, keep=0), snapshot) as service:
         build(service, run.task).run()
 
 
-def _settings(strategy: str | None, docs: Path | None) -> Settings:
+def _settings(strategy: str | None, docs: Path | None, **more: Any) -> Settings:
     from mentee.prediction.strategies import DEFAULT_STRATEGY, strategy_named
     from mentee.server.settings import Settings
 
     if docs and not docs.is_dir():
         raise InputError(f"{docs} is not a folder.", "--docs takes a folder of documents.")
-    return Settings(strategy_named(strategy or DEFAULT_STRATEGY).name, docs)
+    return Settings(strategy_named(strategy or DEFAULT_STRATEGY).name, docs, **more)
 
 
 @contextmanager

@@ -6,12 +6,11 @@ from typing import Annotated
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.groups import RunFlags, TableFlags, Without, with_flag_groups
+from mentee.cli.groups import RunFlags, TableFlags, Without
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say_result
 
 
-@with_flag_groups
 def student(
     *,
     rows: Annotated[

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.groups import Only, RunFlags, TableFlags, Without, command_for, with_flag_groups
+from mentee.cli.groups import Only, RunFlags, TableFlags, Without, command_for
 from mentee.cli.opening import open_file, open_learner, refuse_overwriting
 from mentee.cli.printing import notice, question_of, say, say_json, say_result
 from mentee.util.text import counted, excerpt
@@ -24,7 +24,6 @@ ListLength = Annotated[int, typer.Option("--limit", min=1, metavar="N", help="Ho
 EmbeddingRun = Annotated[RunFlags, Only("memory", "task", "embedder", "trust_remote_code")]
 
 
-@with_flag_groups
 def suggest(
     *,
     file: flag.File,
@@ -99,7 +98,6 @@ def _typed_since(rows: Sequence[tuple[Row, Example]], label_column: str) -> Call
     return is_typed
 
 
-@with_flag_groups
 def suspects(
     *,
     limit: ListLength = 20,

@@ -29,7 +29,7 @@ class Suspect:
     confidence: float
 
     def to_dict(self) -> dict[str, Any]:
-        """The suspect as `mentee suspects --json` prints it."""
+        """The suspect as `mentee memory suspects --json` prints it."""
         return self.lesson.to_dict() | {"likely_label": self.likely_label, "confidence": self.confidence}
 
 

@@ -15,10 +15,10 @@ from mentee.data.values import SOLE_INPUT, Format
 from mentee.errors import InputError
 from mentee.example import Tag, checked_tag, label_key, label_text
 from mentee.kinds import KindName, has_written_labels, kind_of, lists_labels
+from mentee.kinds.base import ANOTHER_TASK
 from mentee.masking import checked_masks
 from mentee.memory import lessons, tasks
 from mentee.memory.forgetting import masks
-from mentee.messages import Fix, option
 from mentee.task import Label, Task, TaskSettings
 from mentee.util.decoding import read_text
 from mentee.util.text import name_key, storable
@@ -98,7 +98,7 @@ class Guide(_Strict):
             if is_in_use and self.kind not in kind_of(task).converts_to:
                 raise InputError(
                     f"Task '{task.name}' is of the kind {task.kind}, not {self.kind}.",
-                    Fix("Use another {}.", option("task", client="task")),
+                    ANOTHER_TASK,
                 )
         settings = task.settings
         settings = replace(
@@ -250,10 +250,10 @@ def read_guide(path: Path) -> Guide:
         raise InputError(f"{path} is not valid TOML: {error}.", "Correct it.") from None
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
+        keys = (field.alias or name for name, field in Guide.model_fields.items())
         raise InputError(
             f"{path}, {'.'.join(map(str, problem['loc'][:3]))}: {problem['msg']}.",
-            f"A guide can have "
-            f"{', '.join(Guide.model_fields)}; a label can have {', '.join(GuideLabel.model_fields)}.",
+            f"A guide can have {', '.join(keys)}; a label can have {', '.join(GuideLabel.model_fields)}.",
         ) from None
 
 

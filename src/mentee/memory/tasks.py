@@ -5,7 +5,7 @@ from dataclasses import asdict, fields, replace
 from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, delete, exists, func, insert, select, update
 
 from mentee.errors import InputError, NotFound
 from mentee.example import Input, LabelValue, Tag, label_text, tags_of
@@ -217,6 +217,14 @@ def has_tag(connection: Connection, task: Task, tag: LabelValue) -> ColumnElemen
 def in_batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
     """Databases limit the number of values in one statement."""
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def select_among(
+    connection: Connection, query: Select[Any], column: ColumnElement[Any], values: Iterable[Any]
+) -> set[Any]:
+    """Return what a query of one column finds in the rows that have one of these values in another."""
+    queries = (query.where(column.in_(batch)) for batch in in_batches(list(values)))
+    return {found for each in queries for found in connection.scalars(each)}
 
 
 def checked_name(name: str) -> str:

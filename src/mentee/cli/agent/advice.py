@@ -7,13 +7,12 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.agent.opening import AgentFlags, open_agent
-from mentee.cli.groups import Only, with_flag_groups
+from mentee.cli.groups import Only
 from mentee.cli.printing import say, say_json, say_lesson, say_result
 from mentee.errors import InputError
 from mentee.util.text import excerpt
 
 
-@with_flag_groups
 def advice(
     *,
     edit: Annotated[str | None, typer.Option(metavar="ID", help="Reword this advice as --to says.")] = None,
@@ -39,7 +38,6 @@ def advice(
             say(f"  When:   {excerpt(entry.analysis, 400)}\n  Advice: {excerpt(entry.text, 600)}")
 
 
-@with_flag_groups
 def import_files(
     *,
     files: Annotated[
@@ -63,7 +61,6 @@ def import_files(
         say_result(as_json, counts, "\n".join(f"{count:>7,} {outcome}" for outcome, count in counts.items()))
 
 
-@with_flag_groups
 def correct(
     *,
     question: Annotated[str, flag.text_argument("QUESTION", "The question that was answered wrongly.")],

@@ -13,7 +13,7 @@ import typer
 from mentee.cli import options as flag
 from mentee.cli.agent.opening import AgentFlags, open_agent
 from mentee.cli.exits import partly_done
-from mentee.cli.groups import Without, with_flag_groups
+from mentee.cli.groups import Without
 from mentee.cli.opening import refuse_overwriting
 from mentee.cli.printing import notice, say, say_json, say_result
 from mentee.errors import InputError
@@ -73,7 +73,6 @@ class QuestionFlags:
         return rows
 
 
-@with_flag_groups
 def ask(
     *,
     question: Annotated[str, flag.text_argument("QUESTION", "What you want to know.")],
@@ -97,7 +96,6 @@ def ask(
         partly_done(f"no answer ({_why_unanswered(episode)})", episode.can_retry)
 
 
-@with_flag_groups
 def run(
     *,
     file: Questions,
@@ -148,7 +146,6 @@ def run(
         )
 
 
-@with_flag_groups
 def learn(
     *,
     file: Questions,

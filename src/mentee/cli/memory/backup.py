@@ -10,7 +10,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import FAILED, PARTLY_DONE
-from mentee.cli.groups import Only, RunFlags, with_flag_groups
+from mentee.cli.groups import Only, RunFlags
 from mentee.cli.opening import open_learner, refuse_overwriting
 from mentee.cli.printing import notice, say, say_json, say_result
 from mentee.errors import InputError
@@ -72,7 +72,6 @@ def import_file(
     say_result(as_json, {"lessons": outcomes}, f"Lessons: {describe_outcomes(outcomes)}.")
 
 
-@with_flag_groups
 def prompt(
     *,
     k: Annotated[
@@ -166,7 +165,6 @@ def check(memory: flag.MemoryPath = flag.DEFAULT_MEMORY, as_json: flag.Json = Fa
         raise typer.Exit(FAILED)
 
 
-@with_flag_groups
 def reembed(
     *,
     run: Annotated[

@@ -11,7 +11,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import partly_done
-from mentee.cli.groups import RunFlags, Without, with_flag_groups
+from mentee.cli.groups import RunFlags, Without
 from mentee.cli.opening import open_learner, open_task
 from mentee.cli.printing import line_of, notice, say, say_guidance, say_json, say_lessons, say_result
 from mentee.errors import InputError, MenteeError
@@ -27,7 +27,6 @@ _NOT_USED = ("model", "critic", "batch", "dry_run", "prompts", "concurrency")
 _Rule = int | None
 
 
-@with_flag_groups
 def conflicts(
     *,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most lessons for each rule.")] = 10,
@@ -189,7 +188,6 @@ def _say_sources(task: TaskMemory, shown: Guidance, number: int, as_json: bool) 
     notice(f"Rule {number} came from {counted(len(ids), 'lesson')}.")
 
 
-@with_flag_groups
 def distil(
     *,
     force: Annotated[

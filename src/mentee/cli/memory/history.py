@@ -9,7 +9,7 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import BELOW_THRESHOLD
-from mentee.cli.groups import RunFlags, TableFlags, Without, with_flag_groups
+from mentee.cli.groups import RunFlags, TableFlags, Without
 from mentee.cli.opening import open_file, open_learner, open_task
 from mentee.cli.printing import line_of, notice, question_of, say, say_json, say_result, say_some
 from mentee.errors import InputError
@@ -79,7 +79,6 @@ def undo(
     return None
 
 
-@with_flag_groups
 def snapshot(
     *,
     name: Annotated[

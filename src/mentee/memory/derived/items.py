@@ -79,9 +79,8 @@ def put(connection: Connection, item: Item, sources: Lineage, seen: TaskVersion)
 
 def get(connection: Connection, task: Task, kind: Kind, *conditions: ColumnElement[bool]) -> list[Item]:
     """Return the task's items of one kind, oldest first."""
-    query = select(*(derived.c[name] for name in Item.__dataclass_fields__)).where(
-        of(task, kind), *conditions
-    )
+    columns = (derived.c[name] for name in Item.__dataclass_fields__)
+    query = select(*columns).where(of(task, kind), *conditions)
     return [Item(*row) for row in connection.execute(query.order_by(derived.c.key))]
 
 
@@ -111,17 +110,11 @@ def invalidate(
     of_the_task = select(derived.c.key).where(derived.c.task == task.key, FROM_WHOLE_TASK)
     # A reply, which was paid for, has read nothing of the task but lessons.
     found = set(connection.scalars(of_the_task if lessons else of_the_task.where(derived.c.kind != "reply")))
-    for batch in tasks.in_batches(list(lessons)):
-        found.update(connection.scalars(has_read.where(derived_from.c.lesson.in_(batch))))
+    found |= tasks.select_among(connection, has_read, derived_from.c.lesson, lessons)
     invalid: set[int] = set()
     while found := found - invalid:
         invalid |= found
-        made_from = (derived_from.c.part.in_(batch) for batch in tasks.in_batches(list(found)))
-        found = {
-            key
-            for each in made_from
-            for key in connection.scalars(select(derived_from.c.derived).where(each))
-        }
+        found = tasks.select_among(connection, select(derived_from.c.derived), derived_from.c.part, found)
     for batch in tasks.in_batches(list(invalid)):
         connection.execute(delete(derived).where(derived.c.key.in_(batch), derived.c.kind != "chunk"))
         connection.execute(update(derived).where(derived.c.key.in_(batch)).values(payload=None, basis=None))

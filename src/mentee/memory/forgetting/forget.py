@@ -302,12 +302,8 @@ def _remove(
 
 def _tags_ever_given(connection: Connection, keys: set[int]) -> set[Tag]:
     given = select(schema.labellings.c.label).distinct()
-    return {
-        tag
-        for batch in tasks.in_batches(list(keys))
-        for label in connection.scalars(given.where(schema.labellings.c.lesson.in_(batch)))
-        for tag in tags_of(label)
-    }
+    labels = tasks.select_among(connection, given, schema.labellings.c.lesson, keys)
+    return {tag for label in labels for tag in tags_of(label)}
 
 
 def _unlabelled_rows(connection: Connection, task: Task) -> Iterator[UnlabelledRow]:

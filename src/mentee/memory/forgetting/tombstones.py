@@ -17,7 +17,6 @@ from mentee.masking import masked
 from mentee.memory import lessons, tasks
 from mentee.memory.db import properties
 from mentee.memory.db.schema import forgotten
-from mentee.memory.tasks import in_batches
 from mentee.messages import Fix, Term, notify
 from mentee.task import Task
 
@@ -39,11 +38,8 @@ def among(connection: Connection, task: Task, ids: Sequence[str]) -> set[str]:
     found: set[str] = set()
     for salt in _salts(connection, task):
         query = select(forgotten.c.digest).where(_is_of(task), forgotten.c.salt == salt)
-        for batch in in_batches(ids):
-            digests = {_digest(salt, id): id for id in batch}
-            found.update(
-                map(digests.__getitem__, connection.scalars(query.where(forgotten.c.digest.in_(digests))))
-            )
+        digests = {_digest(salt, id): id for id in ids}
+        found |= {digests[one] for one in tasks.select_among(connection, query, forgotten.c.digest, digests)}
     return found
 
 
@@ -74,7 +70,7 @@ def leave(connection: Connection, task: Task, ids: Iterable[str]) -> None:
 def lift(connection: Connection, task: Task, ids: Sequence[str]) -> None:
     for named in under_each_name(connection, task):
         for salt in _salts(connection, named):
-            for batch in in_batches([_digest(salt, id) for id in ids]):
+            for batch in tasks.in_batches([_digest(salt, id) for id in ids]):
                 connection.execute(delete(forgotten).where(_is_of(named), forgotten.c.digest.in_(batch)))
 
 

@@ -257,8 +257,7 @@ def is_blank(connection: Connection, task: Task) -> bool:
 
 def _logged_among(connection: Connection, task: Task, ids: Sequence[str]) -> set[str]:
     query = select(change_entries.c.id).join(changes).where(changes.c.task == task.key, IS_LESSON)
-    found = (query.where(change_entries.c.id.in_(batch)) for batch in tasks.in_batches(ids))
-    return {id for in_batch in found for id in connection.scalars(in_batch)}
+    return tasks.select_among(connection, query, change_entries.c.id, ids)
 
 
 def _is_distilled(old: State | None, new: State | None, rules: Mapping[str, StoredRule]) -> bool:

@@ -136,12 +136,7 @@ class IvfIndex(AnnIndex):
 
     def forget(self, connection: Connection, keys: Collection[int]) -> None:
         query = select(codes.c.cell).join(cells).where(cells.c.search == self.entry.key)
-        affected = {
-            cell
-            for batch in tasks.in_batches(list(keys))
-            for cell in connection.scalars(query.where(codes.c.lesson.in_(batch)))
-        }
-        for cell_key in affected:
+        for cell_key in tasks.select_among(connection, query, codes.c.lesson, keys):
             members, matrix = self._members(connection, cell_key)
             total = self._opened(connection).sq.decode(matrix[~np.isin(members, list(keys))]).sum(axis=0)
             centre = (total / max(float(np.linalg.norm(total)), 1e-12)).astype("<f4").tobytes()
