@@ -496,3 +496,12 @@ def test_what_a_later_guide_repeats_outlasts_the_undo_of_the_first(taught):
     assert all(said in taught.task.export_guide() for said in ("A fault.", "cost", "min_confidence"))
     taught.task.undo(second)
     assert not any(said in taught.task.export_guide() for said in ("A fault.", "cost", "min_confidence"))
+
+
+@pytest.mark.file_only
+@pytest.mark.parametrize("lost", [0, 2])
+def test_a_first_answer_goes_with_the_label_that_it_named(learner, lost):
+    learner.memory.import_records([{"kind": "lesson", "input": "Late", "label": 1, "first_answer": lost}])
+    learner.memory.import_records([{"kind": "lesson", "input": "Lost", "label": lost}])
+    learner.task.undo()
+    assert [lesson.first_answer for lesson in learner.task.lessons()] == [None]

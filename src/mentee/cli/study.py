@@ -8,9 +8,9 @@ import typer
 
 from mentee.cli import options as flag
 from mentee.cli.exits import PARTLY_DONE, partly_done
-from mentee.cli.groups import RunFlags, Without, with_flag_groups
+from mentee.cli.groups import RunFlags, Without
 from mentee.cli.opening import spending
-from mentee.cli.printing import notice, say, say_estimate, say_json
+from mentee.cli.printing import notice, say, say_estimate, say_result
 from mentee.errors import InputError
 from mentee.util.text import counted
 
@@ -102,7 +102,6 @@ class PlanFlags:
     seed: Annotated[int | None, typer.Option(metavar="N", help="Decides samples and flipped labels.")] = None
 
 
-@with_flag_groups
 def run(
     *,
     preset: Annotated[
@@ -139,10 +138,8 @@ def run(
             say_estimate(sum(estimates.values(), Usage()), as_json, calls.max_cost, calls.max_calls)
             return
         errors = study.run()
-        if as_json:
-            say_json({"run": str(path), "problems": errors.causes, "usage": study.usage.to_dict()})
-        else:
-            say(f"The results are in {path}. See them with: mentee study report {path}")
+        outcome = {"run": str(path), "problems": errors.causes, "usage": study.usage.to_dict()}
+        say_result(as_json, outcome, f"The results are in {path}. See them with: mentee study report {path}")
     if errors.causes:
         partly_done(
             f"some results are missing (most often: {errors.causes.most_common(1)[0][0]})",

@@ -34,6 +34,8 @@ from mentee.messages import Fix, Term
 from mentee.task import Task
 from mentee.util.text import storable
 
+Conditions = list[ColumnElement[bool]]
+
 _COLUMNS = [column for column in lessons.c if column.name not in ("vector", "words")]
 
 HAS_CRITIQUE = lessons.c.critique.is_not(None)
@@ -52,18 +54,17 @@ def where(
 def each(connection: Connection, task: Task) -> Iterator[Lesson]:
     """Yield lessons a page at a time, since a driver may hold a whole result in memory."""
     last = 0
-    while page := list(where(connection, task, lessons.c.key > last, limit=2000)):
-        yield from page
-        last = page[-1].key
+    while found := list(where(connection, task, lessons.c.key > last, limit=2000)):
+        yield from found
+        last = found[-1].key
 
 
-def newest(
-    connection: Connection, task: Task, label: LabelValue | None, limit: int, offset: int
+def page(
+    connection: Connection, task: Task, conditions: Conditions, limit: int, offset: int, newest_first: bool
 ) -> list[Lesson]:
-    query = select(*_COLUMNS).where(lessons.c.task == task.key).order_by(lessons.c.key.desc())
-    if label is not None:
-        query = query.where(tasks.has_tag(connection, task, task.spelt(label)))
-    return list(map(_lesson, connection.execute(query.limit(limit).offset(offset))))
+    query = select(*_COLUMNS).where(lessons.c.task == task.key, *conditions).limit(limit).offset(offset)
+    order = lessons.c.key.desc() if newest_first else lessons.c.key
+    return list(map(_lesson, connection.execute(query.order_by(order))))
 
 
 def count(connection: Connection, task: Task, *conditions: ColumnElement[bool]) -> int:
@@ -182,12 +183,11 @@ def corrected(connection: Connection, task: Task, ids: Sequence[str]) -> dict[st
     return {lesson.id: lesson for part in found for lesson in part}
 
 
-def holds_words(query: str) -> list[ColumnElement[bool]]:
-    """Parts of words match too, since some scripts put no spaces between them."""
-    return [
-        lessons.c.words.contains(word, autoescape=True)
-        for word in _folded(storable(query[:1000])).split()[:32]
-    ]
+def matching(connection: Connection, task: Task, query: str, label: LabelValue | None = None) -> Conditions:
+    """Select by words and by label. Parts of words match too, since some scripts have no spaces."""
+    words = _folded(storable(query[:1000])).split()[:32]
+    conditions = [lessons.c.words.contains(word, autoescape=True) for word in words]
+    return conditions if label is None else [*conditions, tasks.has_tag(connection, task, task.spelt(label))]
 
 
 def words_of(value: Input, options: Sequence[str] | None) -> str:

@@ -222,9 +222,7 @@ class TaskMemory:
         """
         with self._database.read() as connection:
             task = tasks.require(connection, self.name)
-            conditions = lessons.holds_words(words)
-            if label is not None:
-                conditions.append(tasks.has_tag(connection, task, task.spelt(label)))
+            conditions = lessons.matching(connection, task, words, label)
             if not where:
                 return list(lessons.where(connection, task, *conditions, limit=limit))
             wanted = Where(where)

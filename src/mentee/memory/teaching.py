@@ -9,6 +9,7 @@ from sqlalchemy import Connection, insert, update
 
 from mentee.errors import Stale
 from mentee.example import Example, LabelValue, label_key, option_named, tags_of
+from mentee.kinds.raters import by_input
 from mentee.memory import disputes, lessons, tasks
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
@@ -65,9 +66,7 @@ def describe_outcomes(counts: Mapping[Outcome, int]) -> str:
 
 
 def group_by_lesson(examples: Sequence[Example]) -> dict[str, list[Example]]:
-    groups: dict[str, list[Example]] = {}
-    for example in examples:
-        groups.setdefault(example.lesson_id, []).append(example)
+    groups = by_input(examples)
     for group in groups.values():  # A repeat without a note must not cost the lesson its note.
         last = group[-1]
         notes = [example.note for example in group if example.note and example.label == last.label]

@@ -55,9 +55,8 @@ async def label_file(job: Job, engine: Engine, recorder: Recorder) -> dict[str, 
     """Returns the values that the job ends with."""
     context, config = engine.context, PredictConfig.of(strategy=job.order["strategy"])
     task, upload = await check(engine.answering, config), Upload.of_order(job.order)
-    task = replace(
-        task, revision=(await engine.store.task()).revision
-    )  # A snapshot has revisions of its own.
+    # A snapshot has revisions of its own.
+    task = replace(task, revision=(await engine.store.task()).revision)
     content = await engine.store.whole.read(jobs.upload_of, job)
     with uploaded(context, upload.name, content) as source:
         file = await asyncio.to_thread(upload.open, source, task, needs_label=False)
@@ -122,9 +121,8 @@ async def teach_student(job: Job, engine: Engine) -> dict[str, Any]:
         path = source.path.with_name("exported.onnx")
         report = await make_student(engine.answering, Sample.of(rows), None, path)
         exported = await asyncio.to_thread(path.read_bytes)
-    return {"state": "done", "message": " ".join(str(report).splitlines())} | jobs.with_result(
-        job, b"", exported
-    )
+    summary = " ".join(str(report).splitlines())
+    return {"state": "done", "message": summary} | jobs.with_result(job, b"", exported)
 
 
 async def start_task(engine: Engine, rows: Examples, config: LearnConfig, labels: Sequence[str]) -> None:
@@ -143,11 +141,8 @@ async def start_task(engine: Engine, rows: Examples, config: LearnConfig, labels
 
 async def suggest_rows(job: Job, engine: Engine, recorder: Recorder) -> dict[str, Any]:
     """Returns the values that the job ends with. It keeps its file, so that a retry can choose more."""
-    context, upload = engine.context, Upload.of_order(job.order)
-    task = await context.store.task()
-    content = await engine.store.whole.read(jobs.upload_of, job)
-    with uploaded(context, upload.name, content) as source:
-        rows = await asyncio.to_thread(lambda: upload.open(source, task, needs_label=False).read())
+    task, content = await engine.store.task(), await engine.store.whole.read(jobs.upload_of, job)
+    rows = await Upload.of_order(job.order).read(engine.context, content, task, needs_label=False)
     numbered = [replace(row, id=position) for position, row in enumerate(rows)]
     chosen = await suggest(engine, numbered, job.order["limit"], seed=0)
     for guess in chosen:

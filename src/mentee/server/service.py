@@ -92,8 +92,7 @@ class TaskService:
         while self._waiting:
             config = next(iter(self._waiting))
             waiting = self._waiting.pop(config)
-            batch = waiting[:_BATCH]
-            rest = waiting[_BATCH:]
+            batch, rest = waiting[:_BATCH], waiting[_BATCH:]
             if rest:
                 self._waiting[config] = rest
             try:
@@ -140,10 +139,8 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        background = [
-            asyncio.create_task(work)
-            for work in (self.recorder.keep_up(), self._worker.work(), self._worker.work())
-        ]
+        works = (self.recorder.keep_up(), self._worker.work(), self._worker.work())
+        background = list(map(asyncio.create_task, works))
         try:
             yield
         finally:
@@ -161,6 +158,9 @@ class Service:
 
     def engine(self, task: str) -> Engine:
         return self.task_service(task).engine
+
+    async def task_names(self) -> list[str]:
+        return await self.store.read(tasks.names_of_learners) if await self.store.exists() else []
 
     async def read(self, task: str, query: Callable[[Connection, Task], Result]) -> Result:
         return await TaskStore(self.store, tasks.checked_name(task)).read(query)

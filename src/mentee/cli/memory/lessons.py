@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mentee.cli import options as flag
-from mentee.cli.groups import Only, RunFlags, with_flag_groups
+from mentee.cli.groups import Only, RunFlags
 from mentee.cli.opening import open_learner, open_task
 from mentee.cli.printing import (
     describe_fields,
+    line_of,
     notice,
     say,
     say_guidance,
     say_json,
     say_lesson,
     say_lessons,
+    say_result,
 )
 from mentee.errors import InputError
 from mentee.util.text import counted, excerpt
@@ -46,16 +48,9 @@ def show(
         names = opened.tasks()
         if task is None and lesson is None and names and "default" not in names:
             counts = {name: opened.task(name).summary().lessons for name in names}
-            if as_json:
-                return say_json({"tasks": names, "lessons_by_task": counts})
-            return say(
-                "\n".join(
-                    [
-                        "Tasks (choose one with --task):",
-                        *(f"  {name}: {counted(n, 'lesson')}" for name, n in counts.items()),
-                    ]
-                )
-            )
+            lines = [f"  {name}: {counted(n, 'lesson')}" for name, n in counts.items()]
+            listing = "\n".join(["Tasks (choose one with --task):", *lines])
+            return say_result(as_json, {"tasks": names, "lessons_by_task": counts}, listing)
         chosen = opened.task(task or "default")
         return _show_lesson(chosen, lesson, as_json) if lesson else _show_task(chosen, names, as_json)
 
@@ -93,17 +88,13 @@ def _show_task(task: TaskMemory, names: list[str], as_json: bool) -> None:
     if record.labels:
         say("\nLabels:")
     for label in record.labels[:_MAX_LABELS_SHOWN]:
-        say(
-            f"{summary.lessons_by_label[label.value]:>7,}  "
-            f"{label.name}{f': {label.description}' if label.description else ''}"
-        )
+        description = f": {label.description}" if label.description else ""
+        say(f"{summary.lessons_by_label[label.value]:>7,}  {label.name}{description}")
     if len(record.labels) > _MAX_LABELS_SHOWN:
         say(f"  ... 'mentee memory labels' lists all {len(record.labels):,}.")
     if summary.auto:
-        say(
-            "\nHow auto answers:\n"
-            + "\n".join(textwrap.indent(textwrap.fill(line, 100), "  ") for line in summary.auto)
-        )
+        say("\nHow auto answers:")
+        say("\n".join(textwrap.indent(textwrap.fill(line, 100), "  ") for line in summary.auto))
     say(
         f"\nGuidance, version {guidance.version}:"
         if guidance.rules
@@ -119,12 +110,8 @@ def _show_lesson(task: TaskMemory, id: str, as_json: bool) -> None:
     say_lesson(lesson)
     say("History:")
     for given in history:
-        details = [
-            "override" if given.overrides else given.source,
-            given.author,
-            given.note,
-            *(f"{name}={value}" for name, value in given.metadata.items()),
-        ]
+        metadata = (f"{name}={value}" for name, value in given.metadata.items())
+        details = ["override" if given.overrides else given.source, given.author, given.note, *metadata]
         say(f"  {given.at[:19]}Z  {given.label}  ({excerpt('; '.join(filter(None, details)), 300)})")
     return None
 
@@ -153,17 +140,12 @@ def disputes(
     with open_task(memory, task) as opened:
         found = opened.disputes()
     for dispute in found:
-        if as_json:
-            say_json(dispute.to_dict())
-        else:
-            say_lessons([dispute.lesson], as_json)
-            say(f"    {dispute}")
+        say_result(as_json, dispute.to_dict(), f"{line_of(dispute.lesson)}\n    {dispute}")
     notice(
         "Settle one with: mentee correct --lesson ID --to LABEL --settle" if found else "Nobody disagrees."
     )
 
 
-@with_flag_groups
 def search(
     *,
     query: Annotated[str, flag.text_argument("QUERY", "Words, or a text to find the like of.")],

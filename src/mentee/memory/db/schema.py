@@ -51,7 +51,7 @@ class LabelJson(Json):
 
 # SQLite's integers have 64 bits anyway, and only INTEGER makes a key count up there.
 Int64 = BigInteger().with_variant(Integer, "sqlite")
-# SortedText byte by byte on every database, whatever its locale.
+# It is sorted byte by byte on every database, whatever its locale.
 SortedText = Text().with_variant(Text(collation="C"), "postgresql")
 
 tables = MetaData()

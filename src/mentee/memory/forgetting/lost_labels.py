@@ -126,6 +126,6 @@ def _is_everyday_word(connection: Connection, task: Task, name: str, pattern: st
 
     if name.casefold() in ENGLISH_STOP_WORDS | _COMMON_LABELS:
         return True
-    candidates = lessons.where(connection, task, *lessons.holds_words(name), limit=100)
+    candidates = lessons.where(connection, task, *lessons.matching(connection, task, name), limit=100)
     texts = [task.instruction or "", *(as_text(lesson.input) for lesson in candidates)]
     return name.isalnum() and any(re.search(pattern, text, re.IGNORECASE) for text in texts)

@@ -109,11 +109,8 @@ def _respelt(earlier: Task, task: Task, state: State) -> State:
     def spelt(tag: Tag) -> Tag:
         return known.value if (known := task.successor_of(tag, earlier)) else tag
 
-    label, first, critique = (
-        map_tags(checked_label(state["label"]), spelt),
-        state["first_answer"],
-        state["critique"],
-    )
+    label = map_tags(checked_label(state["label"]), spelt)
+    first, critique = state["first_answer"], state["critique"]
     if critique:
         reason = reworded(critique["global_reason"], checked_label(critique["correct_answer"]), label)
         critique = critique | {"correct_answer": label, "global_reason": reason}
@@ -125,8 +122,8 @@ def _drop_derived(connection: Connection, earlier: Task, invalid: set[int]) -> t
     task = tasks.require(connection, earlier.name)
     lost = {label.value for label in earlier.labels if not task.label_for(label.value)}
     answered = lessons.where(connection, task, schema.lessons.c.first_answer.is_not(None)) if lost else ()
-    stale = [lesson.key for lesson in answered if lost.intersection(tags_of(lesson.first_answer or ()))]
-    alter(connection, task, {key: {"first_answer": None} for key in stale})
+    named = {row.key: tags_of(row.first_answer) for row in answered if row.first_answer is not None}
+    alter(connection, task, {key: {"first_answer": None} for key in named if lost.intersection(named[key])})
     return removal.drop_derived(connection, task, invalid)
 
 

@@ -25,10 +25,8 @@ def revert(connection: Connection, task: Task, name: str, author: str | None) ->
     wanted = dict.fromkeys(own) | states.lesson_states(
         connection, copy, [id for id in frozen if id not in forgotten]
     )
-    guidance, recording = (
-        versions.latest(connection, task),
-        Recording("revert", author, snapshot=snapshot.name),
-    )
+    guidance = versions.latest(connection, task)
+    recording = Recording("revert", author, snapshot=snapshot.name)
     outliving = replace(guidance, rules=tuple(versions.outliving_rules(connection, guidance.rules)))
     later = [row for row in changes.all_of(connection, task).values() if row.at > snapshot.at]
     audits.close_checked(connection, task)

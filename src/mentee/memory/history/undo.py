@@ -259,11 +259,8 @@ class _Undoing:
         settings, task = wanted["setting"], self.task
         if not will_have_lessons:
             return
-        if settings["kind"]["value"] not in (
-            None,
-            task.kind,
-            *(() if task.holds_advice else kind_of(task).converts_to),
-        ):
+        suited = () if task.holds_advice else kind_of(task).converts_to
+        if settings["kind"]["value"] not in (None, task.kind, *suited):
             settings["kind"] = current["setting"]["kind"]
             self.remarks.append("The task keeps its kind, which its lessons need.")
         if self.later and not settings["input_columns"]["value"]:
@@ -324,12 +321,8 @@ class _Undoing:
         for id, entries in cells.items():
             current = before.get(id)
             state = replay.replayed_lesson(task, entries, self.then) if entries else current
-            kept = [
-                one
-                for entry in reversed(entries)
-                for one in (entry.before, entry.after)
-                if one and "input" in one
-            ]
+            logged = (one for entry in reversed(entries) for one in (entry.before, entry.after))
+            kept = [one for one in logged if one and "input" in one]
             forms = [current, *kept] if current else kept
             if id in forgotten or not forms or not (state or current):
                 continue

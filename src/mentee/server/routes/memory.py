@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import asdict
-from itertools import islice
 from typing import Annotated, Any
 
 import pydantic
@@ -26,8 +25,6 @@ from mentee.util.text import storable
 router = APIRouter(tags=["memory"])
 
 Number = Annotated[int, Path(ge=1, lt=2**31)]
-
-
 Version = Annotated[
     int | None, Query(description="The one that you have seen. If it is old, the status is 409.")
 ]
@@ -59,7 +56,7 @@ class RuleChange(Body):
 
 @router.get("/tasks")
 async def list_tasks(service: MayRead, request: Request) -> Json:
-    names = await service.store.read(tasks.names_of_learners) if await service.store.exists() else []
+    names = await service.task_names()
     access = request.scope["access"].name.lower()
     return Json({"tasks": names, "access": access, "has_documents": service.settings.docs is not None})
 
@@ -122,9 +119,8 @@ async def forget(task: str, body: Forgetting, service: MayWrite) -> Json:
     """Removes lessons and kept answers, with all that was derived from them, down to the bytes."""
     await service.recorder.flush()
     memory = service.engine(task).memory
-    return Json(
-        asdict(await asyncio.to_thread(memory.forget, *body.ids, where=body.where, dry_run=body.dry_run))
-    )
+    forgotten = await asyncio.to_thread(memory.forget, *body.ids, where=body.where, dry_run=body.dry_run)
+    return Json(asdict(forgotten))
 
 
 @router.get("/tasks/{task}/lessons")
@@ -141,14 +137,9 @@ async def list_lessons(
     query, label = storable(query).strip(), label and storable(label)
 
     def page(connection: Connection, known: Task) -> tuple[list[Lesson], int | None]:
-        conditions = lessons.holds_words(query)
-        if label is not None:
-            conditions.append(tasks.has_tag(connection, known, known.spelt(label)))
-        total = lessons.count(connection, known, *conditions)
-        if not query:
-            return lessons.newest(connection, known, label, limit, offset), total
-        matches = lessons.where(connection, known, *conditions, limit=offset + limit)
-        return list(islice(matches, offset, None)), total
+        conditions = lessons.matching(connection, known, query, label)
+        found = lessons.page(connection, known, conditions, limit, offset, newest_first=not query)
+        return found, lessons.count(connection, known, *conditions)
 
     seen = await service.revision(task)
     if query and by_meaning:
@@ -216,9 +207,8 @@ async def change_rule(
 
 @router.delete("/tasks/{task}/guidance/rules/{number}")
 async def remove_rule(task: str, number: Number, service: MayWrite, version: Version = None) -> Json:
-    return Json(
-        _shown(await asyncio.to_thread(service.engine(task).memory.guidance.remove, number, version=version))
-    )
+    editor = service.engine(task).memory.guidance
+    return Json(_shown(await asyncio.to_thread(editor.remove, number, version=version)))
 
 
 def _shown(guidance: Guidance) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from fastapi import APIRouter, Request, Response
 
 from mentee.errors import InputError, NotFound
 from mentee.example import label_text
-from mentee.memory import tasks
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, error_of, notice_of
 from mentee.server.guard import Json, refusal
@@ -102,7 +101,7 @@ async def respond(body: Responding, service: MayPredict, request: Request) -> Re
 
 
 async def _models(service: Service) -> list[dict[str, Any]]:
-    names = await service.store.read(tasks.names_of_learners) if await service.store.exists() else []
+    names = await service.task_names()
     return [{"id": name, "object": "model", "created": 0, "owned_by": "mentee"} for name in names]
 
 
