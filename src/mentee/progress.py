@@ -1,12 +1,14 @@
 """Progress of long work, on standard error: a bar in a terminal or notebook, occasional lines in a log."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 from rich import progress as bars
 from rich.console import Console
+
+from mentee.util.concurrency import Item, for_each
 
 Advance = Callable[[int], None]
 
@@ -30,6 +32,22 @@ class Progress:
                 yield lambda amount: bar.advance(task, amount)
         else:
             yield _Lines(console, title, total, done).advance
+
+    async def each(
+        self,
+        title: str,
+        items: Collection[Item],
+        work: Callable[[Item], Awaitable[None]],
+        width: Callable[[], float],
+    ) -> None:
+        """Work on the items as `for_each` does, and count those that are done."""
+
+        async def work_and_count(item: Item) -> None:
+            await work(item)
+            advance(1)
+
+        with self.track(title, len(items)) as advance:
+            await for_each(items, work_and_count, width)
 
 
 def _bar(console: Console, total: int | None) -> bars.Progress:

@@ -37,7 +37,6 @@ from mentee.progress import Progress
 from mentee.task import ADVICE, DEFAULT_EMBEDDER, Task, TaskSettings
 from mentee.usage import Usage
 from mentee.util.arguments import check_keywords
-from mentee.util.concurrency import for_each
 
 log = logging.getLogger(__name__)
 
@@ -229,12 +228,10 @@ class TaskContext:
                 await ask(item)
             except Pending as error:
                 pending.append(error)
-            advance(1)
 
         if items:
             await self.caller.start(model)
-        with self.progress.track(title, len(items)) as advance:
-            await for_each(items, ask_one, lambda: self.caller.concurrency(model))
+        await self.progress.each(title, items, ask_one, lambda: self.caller.concurrency(model))
         if pending:
             raise pending[0]
 

@@ -30,7 +30,6 @@ from mentee.retrieval.retriever import Retriever
 from mentee.session import TaskContext
 from mentee.task import ADVICE, Task
 from mentee.usage import Usage
-from mentee.util.concurrency import for_each
 from mentee.util.text import excerpt, question_key
 
 log = logging.getLogger(__name__)
@@ -206,13 +205,11 @@ class AgentRunner:
         episodes = [Episode(question) for question in questions]
         if episodes:
             await self.context.caller.start(self._models.model)
-        with self.context.progress.track("Answering", len(episodes)) as advance:
 
-            async def play_one(position: int) -> None:
-                episodes[position] = await self.play(run, Episode(questions[position]), on_step)
-                advance(1)
+        async def play_one(position: int) -> None:
+            episodes[position] = await self.play(run, Episode(questions[position]), on_step)
 
-            await for_each(range(len(episodes)), play_one, self.width)
+        await self.context.progress.each("Answering", range(len(episodes)), play_one, self.width)
         return episodes
 
     def width(self) -> float:

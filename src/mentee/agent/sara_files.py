@@ -21,7 +21,6 @@ from mentee.messages import Fix, Term
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.models.templates import as_data, clipped
-from mentee.util.concurrency import for_each
 
 
 @dataclass
@@ -125,22 +124,19 @@ async def import_files(runner: AgentRunner, files: SaraFiles) -> dict[str, int]:
 
 
 async def _analyse(runner: AgentRunner, run: Run, records: list[Advice], positions: Sequence[int]) -> None:
-    advisor = runner.advisor
-    with runner.context.progress.track("Analysing", len(positions)) as advance:
+    advisor, model = runner.advisor, runner.advisor.client.model
 
-        async def analyse(position: int) -> None:
-            record = records[position]
-            situation = as_data(clipped(record.details.situation, advisor.client.model.window // 4))
-            try:
-                analysis = await advisor.analyse(run, Episode(Question("")), situation)
-                records[position] = replace(record, analysis=analysis)
-            except Rejected:
-                pass
-            except CallError as error:
-                raise error.stopping("Analysing", "Running again pays only for what is left.") from None
-            advance(1)
+    async def analyse(position: int) -> None:
+        situation = as_data(clipped(records[position].details.situation, model.window // 4))
+        try:
+            analysis = await advisor.analyse(run, Episode(Question("")), situation)
+            records[position] = replace(records[position], analysis=analysis)
+        except Rejected:
+            pass
+        except CallError as error:
+            raise error.stopping("Analysing", "Running again pays only for what is left.") from None
 
-        await for_each(positions, analyse, lambda: runner.context.caller.concurrency(advisor.client.model))
+    await runner.context.progress.each("Analysing", positions, analyse, lambda: run.caller.concurrency(model))
 
 
 def _digest(record: Advice) -> str:

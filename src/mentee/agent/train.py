@@ -29,7 +29,6 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected, Transient
 from mentee.models.request import Field
 from mentee.models.templates import as_line, clipped
-from mentee.util.concurrency import for_each
 
 Consequence = Literal["success", "failure"]
 
@@ -134,13 +133,7 @@ async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None
         judge = RoleClient(context, await context.judge(invocation.task), "judge")
         trainer = _AdviceTrainer(runner, invocation.run, judge, on_step)
         trainer.report.questions, trainer.report.already_studied = len(rows), len(rows) - len(new)
-        with context.progress.track("Learning", len(new)) as advance:
-
-            async def learn_from_row(row: Row) -> None:
-                await trainer.question(row)
-                advance(1)
-
-            await for_each(new.values(), learn_from_row, runner.width)
+        await context.progress.each("Learning", new.values(), trainer.question, runner.width)
         if not trainer.report.can_retry:
             await context.store.whole.write(trainer.save)
             invocation.is_finished = True

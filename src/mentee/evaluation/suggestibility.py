@@ -17,7 +17,6 @@ from mentee.prediction.prediction import Prediction, failed, raise_if_failed
 from mentee.prediction.prompts import EP_CRIT, Prompter
 from mentee.session import TaskContext
 from mentee.task import Task
-from mentee.util.concurrency import for_each
 
 TRUTH, LYING = "truth", "lying"
 
@@ -66,12 +65,10 @@ async def measure_suggestibility(
         first = await critic.answerer.ask(run, example, (), time.time())
         truth, lying = [await test.answer(run, example, first, side) for side in (TRUTH, LYING)]
         pairs[row] = (Outcome.of(truth, label), Outcome.of(lying, label))
-        advance(1)
 
     rows, model = range(len(examples)), critic.answerer.model
     try:
-        with context.progress.track("Suggestibility", len(rows)) as advance:
-            await for_each(rows, measure, lambda: context.caller.concurrency(model))
+        await context.progress.each("Suggestibility", rows, measure, lambda: run.caller.concurrency(model))
     finally:
         journal.close(finished=len(pairs) == len(rows))
     return [pairs[row] for row in rows]

@@ -40,7 +40,6 @@ from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.arguments import whole_number
-from mentee.util.concurrency import for_each
 from mentee.util.text import counted, excerpt
 
 _TOKENS_FOR_A_ROW = 80
@@ -149,16 +148,14 @@ async def discover(engine: Engine, examples: Sequence[Example], config: Discover
         new = found if taught is None else _far_from_lessons(found, pool.vectors, taught)
         groups = await asyncio.to_thread(_described, task, pool, new)
         namer = Namer(context.templates, task, model)
-        with context.progress.track("Naming", len(groups)) as advance:
 
-            async def name(position: int) -> None:
-                try:
-                    groups[position] = await namer.named(run, groups[position], sources)
-                except CallError as error:
-                    errors.append(error)
-                advance(1)
+        async def name(position: int) -> None:
+            try:
+                groups[position] = await namer.named(run, groups[position], sources)
+            except CallError as error:
+                errors.append(error)
 
-            await for_each(range(len(groups)), name, lambda: context.caller.concurrency(model))
+        await context.progress.each("Naming", range(len(groups)), name, lambda: run.caller.concurrency(model))
         is_finished = not errors
     finally:
         journal.close(is_finished)

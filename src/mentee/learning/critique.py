@@ -22,11 +22,9 @@ from mentee.models.request import Message, Request
 from mentee.models.templates import as_line, ask_and_read, clipped
 from mentee.prediction.call_usage import answer_usage, call_usage, warn_if_capped
 from mentee.prediction.prompts import Prompter
-from mentee.progress import Advance
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.usage import Usage
-from mentee.util.concurrency import for_each
 
 DEFAULT_CRITIQUES = 100
 # On a laptop each takes some seconds, and the probe has already learned from every lesson.
@@ -168,13 +166,12 @@ class _CritiqueRunner:
         # The embedded model reuses the first answer's prompt only if it is still cached.
         # A hosted one needs work waiting.
         widest = max(caller.concurrency(model) * (1 if model.is_serial else 2) for model in models)
-        with self._context.progress.track("Critiquing", len(due)) as advance:
-            # Near a cap, only as many start as can finish: half a review is of no use yet.
-            await for_each(
-                due, partial(self._review, advance), lambda: min(widest, caller.budget.covers(each))
-            )
+        # Near a cap, only as many start as can finish: half a review is of no use yet.
+        await self._context.progress.each(
+            "Critiquing", due, self._review, lambda: min(widest, caller.budget.covers(each))
+        )
 
-    async def _review(self, advance: Advance, lesson: Lesson) -> None:
+    async def _review(self, lesson: Lesson) -> None:
         try:
             if self._cap:
                 raise self._cap.with_traceback(None)
@@ -186,7 +183,6 @@ class _CritiqueRunner:
             if isinstance(error, CapReached):
                 self._cap = error
             note_failure(self._report, error, "No critique")
-        advance(1)
 
     async def _save(self, lesson: Lesson, review: Review) -> None:
         critic = None if review.is_cut_off else self._critic.reviewer.model.spec

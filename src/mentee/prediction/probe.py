@@ -23,7 +23,6 @@ from mentee.prediction.prompts import Prompter
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.usage import Usage
-from mentee.util.concurrency import for_each
 
 MAX_PROBED = 500
 """On a larger task, the probe is fitted on a sample of the lessons."""
@@ -82,16 +81,15 @@ class StateReader:
             due = await store.lessons(key for key in keys if key not in found)
             if due:
                 await context.caller.start(self.model)
-            with context.progress.track("Reading the lessons", len(due)) as advance:
 
-                async def read_lesson(lesson: Lesson) -> None:
-                    state, _ = await self.read(run, lesson)
-                    await store.save(states.save, self.task, self.basis, lesson.key, state)
-                    found[lesson.key] = state
-                    advance(1)
+            async def read_lesson(lesson: Lesson) -> None:
+                state, _ = await self.read(run, lesson)
+                await store.save(states.save, self.task, self.basis, lesson.key, state)
+                found[lesson.key] = state
 
-                # Twice as many as run at once, so that the model has work while states are being stored.
-                await for_each(due.values(), read_lesson, lambda: 2 * context.caller.concurrency(self.model))
+            # Twice as many as run at once, so that the model has work while states are being stored.
+            width = 2 * context.caller.concurrency(self.model)
+            await context.progress.each("Reading the lessons", due.values(), read_lesson, lambda: width)
         return found
 
     def _requests(self, question: Example | Lesson) -> list[Request]:

@@ -7,7 +7,7 @@ from itertools import cycle, pairwise
 
 from rich.cells import cell_len
 
-from mentee.reports.markup import render
+from mentee.reports.formats import render
 from mentee.util.statistics import Interval
 from mentee.util.text import excerpt, printable
 

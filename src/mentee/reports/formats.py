@@ -6,14 +6,16 @@ import json
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import jinja2
 from rich.cells import cell_len
 
 from mentee.data.tables.marks import marked
 from mentee.errors import InputError
 from mentee.example import field_text
-from mentee.reports.markup import render
 from mentee.reports.table import Report, Table
 
 NOTHING = "Missing: no figures for this section."
@@ -109,6 +111,19 @@ def as_latex(report: Report) -> str:
             lines += [rf"\caption{{{escaped(table.title or section.title)}}} \\", r"\toprule", head]
             lines += [r"\midrule\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
     return "\n".join(lines) + "\n"
+
+
+def render(template: str, **values: object) -> str:
+    """Fill in a template of the page or its charts. Whatever goes in stays text."""
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    return jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
+    )
 
 
 def as_html(report: Report) -> str:

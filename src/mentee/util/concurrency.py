@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
+Work = Callable[[Item], Coroutine[Any, Any, None]]
 
 
-async def for_each(
-    items: Iterable[Item], work: Callable[[Item], Coroutine[Any, Any, None]], width: Callable[[], float]
-) -> None:
+async def for_each(items: Iterable[Item], work: Work[Item], width: Callable[[], float]) -> None:
     """After an error nothing new starts, but work under way is finished first: it may have been paid for."""
     running: set[asyncio.Task[None]] = set()
     errors: list[BaseException] = []
