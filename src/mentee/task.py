@@ -180,7 +180,7 @@ class Task:
             return None
         return self._labels_by_key.get(label_key(value)) or self._labels_by_loose_key.get(loose_key(value))
 
-    def successor_of(self, value: Tag, earlier: "Task") -> Label | None:
+    def successor_of(self, value: LabelValue, earlier: "Task") -> Label | None:
         """The label that a value meant in the earlier task. Undoing a renaming takes that name away."""
         was = earlier.label_for(value)
         return self.label_for(value) or next((one for one in self.labels if was and one.id == was.id), None)

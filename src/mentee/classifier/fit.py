@@ -384,12 +384,9 @@ def _leave_one_out_scores(
 def _classifier_account(info: FitInfo, trained: Trained, truths: np.ndarray) -> list[str]:
     classifier, gain = trained.classifier, trained.unlabelled_gain
     lines = [f"The classifier goes by {_sources(classifier.without_model)}."]
-    if info.estimate:
-        tested = trained.held_out.tested
-        accuracy = is_right(trained.left_out, truths)[tested].mean()
-        lines[0] += (
-            f" With each left out in turn, it gets {accuracy:.0%} of {counted(len(tested), 'lesson')} right."
-        )
+    if info.estimate and info.right_alone is not None:
+        share, size = info.right_alone / info.estimate.n, counted(info.estimate.n, "lesson")
+        lines[0] += f" With each left out in turn, it gets {share:.0%} of {size} right."
     if gain is not None and gain > 0:
         lines.append("It also learns from the unlabelled rows, since that improves those answers.")
     elif gain is not None:

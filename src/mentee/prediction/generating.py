@@ -145,10 +145,9 @@ class Generating(Strategy):
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
         assert isinstance(prepared, _Prepared)
         example, task, usage = prepared.example, prepared.task, Usage()
-        said = Prediction("answered", Record(), id=example.id, input=example.input, revision=task.revision)
+        said = replace(prepared.unanswered(self.name), label=Record())
         if prepared.correction:
-            corrected = _corrected(replace(said, strategy=self.name), task, prepared.correction)
-            return as_disputed(corrected, prepared.dispute)
+            return as_disputed(_corrected(said, task, prepared.correction), prepared.dispute)
         try:
             for _, result in prepared.fields:
                 result.check_cells()
@@ -164,14 +163,9 @@ class Generating(Strategy):
             notice = (
                 "Without the language model, only the fields that have a closed set of values are filled."
             )
-            said = with_notice(
-                replace(
-                    said,
-                    lessons=tuple(prepared.lessons),
-                    decided_by="probe" if any(result.is_probed for _, result in chosen) else "classifier",
-                ),
-                None if is_all_closed else notice,
-            )
+            is_probed = any(result.is_probed for _, result in chosen)
+            said = replace(said, decided_by="probe" if is_probed else "classifier")
+            said = with_notice(said, None if is_all_closed else notice)
         said = replace(said, strategy=self.name, usage=usage + said.usage)
         if said.label is None or not chosen:
             return said

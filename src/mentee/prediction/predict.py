@@ -115,19 +115,14 @@ async def answer(
 
 def _out_of_scope(config: PredictConfig, prepared: Prepared) -> Prediction:
     """The guide's label for an unfamiliar input. No lesson vouches for it, so it has no confidence."""
-    task, example = prepared.task, prepared.example
-    assert task.out_of_scope is not None
-    return Prediction(
-        "answered",
-        task.out_of_scope,
+    label = prepared.task.out_of_scope
+    assert label is not None
+    return replace(
+        prepared.unanswered(config.strategy.name),
+        label=label,
         reason="It is unlike every lesson." if config.reasons else None,
-        id=example.id,
-        input=example.input,
-        lessons=tuple(prepared.lessons),
-        strategy=config.strategy.name,
-        revision=task.revision,
         notices=prepared.notices,
-        parent=task.parents.get(task.out_of_scope),
+        parent=prepared.task.parents.get(label),
         decided_by="classifier",
     )
 

@@ -86,6 +86,13 @@ class Prepared:
     explain_from: TaskStore | None = None
     """Where the lessons are, if the answer is to name those that moved it."""
 
+    def unanswered(self, strategy: str) -> Prediction:
+        """What every answer to it holds that no model is asked for."""
+        asked, lessons, revision = self.example, tuple(self.lessons), self.task.revision
+        return Prediction(
+            "answered", id=asked.id, input=asked.input, lessons=lessons, strategy=strategy, revision=revision
+        )
+
 
 @dataclass(frozen=True)
 class CallEstimate:
@@ -207,15 +214,7 @@ class ClassifierStrategy(Strategy):
             said = _joined(result, await prompter.ask(run, example, shown, prepared.read_at), prepared.scopes)
             said = replace(said, strategy=self.name, usage=usage + said.usage)
             return await explained(said, [(result, said.label)], prepared.explain_from)
-        unanswered = Prediction(
-            "answered",
-            id=example.id,
-            input=example.input,
-            lessons=tuple(prepared.lessons),
-            strategy=self.name,
-            revision=prepared.task.revision,
-            usage=usage,
-        )
+        unanswered = replace(prepared.unanswered(self.name), usage=usage)
         answer = as_disputed(result.alone(unanswered), prepared.dispute)
         return await explained(answer, [(result, answer.label)], prepared.explain_from)
 

@@ -195,29 +195,14 @@ def forget(connection: Connection, task: Task, ids: Collection[str], questions: 
     A record or a text may quote any lesson, so all of those go with any question.
     """
     current, is_written = tasks.require(connection, task.name), has_written_labels(task.kind)
-
-    def followed(label: LabelValue | None) -> LabelValue | None:
-        found = {tag: current.successor_of(tag, task) for tag in tags_of(() if label is None else label)}
-        kept = {tag: tag if current.label_for(tag) else one.value for tag, one in found.items() if one}
-        return map_tags(label, kept.__getitem__) if label is not None and len(kept) == len(found) else None
-
     removed = []
     for answer in all_of(connection, task):
         may_quote = is_written and bool(questions) and answer.label is not None
         if answer.id in ids or answer.question in questions or may_quote:
             removed.append(answer.id)
         elif not (is_written or answer.options):
-            label, likely = (
-                followed(answer.label),
-                [tag for tag in map(followed, answer.likely) if tag is not None],
-            )
-            if (label, likely) != (answer.label, answer.likely):
-                is_lost = label is None and answer.label is not None
-                values = {
-                    "label": label,
-                    "likely": likely,
-                    "confidence": None if is_lost else answer.confidence,
-                }
+            values = _followed(answer, task, current)
+            if values != {"label": answer.label, "likely": answer.likely}:
                 connection.execute(update(answers).where(answers.c.id == answer.id).values(values))
     remove(connection, current, removed)
     counts.follow_labels(connection, task, current)
@@ -234,6 +219,20 @@ def close_audits(connection: Connection, task: Task, questions: Collection[str])
 def remove(connection: Connection, task: Task, ids: Sequence[str]) -> None:
     for batch in tasks.in_batches(ids):
         _delete(connection, task, answers.c.id.in_(batch))
+
+
+def _followed(answer: KeptAnswer, earlier: Task, task: Task) -> dict[str, Any]:
+    """Return the answer's labels under names that the task still knows."""
+    tags = () if answer.label is None else tags_of(answer.label)
+    found = {tag: task.successor_of(tag, earlier) for tag in (*tags, *answer.likely)}
+    now = {tag: tag if task.label_for(tag) else label.value for tag, label in found.items() if label}
+    likely = [now[tag] for tag in answer.likely if tag in now]
+    if not now.keys() >= set(tags):
+        return {"label": None, "confidence": None, "likely": likely}
+    return {
+        "label": None if answer.label is None else map_tags(answer.label, now.__getitem__),
+        "likely": likely,
+    }
 
 
 def _delete(connection: Connection, task: Task, condition: ColumnElement[bool]) -> None:

@@ -86,7 +86,7 @@ function daysCard({ days }) {
   const bar = ([name, { volume, unfamiliar }]) => [
     name,
     volume / most,
-    `${volume.toLocaleString()}, ${percent(unfamiliar)} unfamiliar`,
+    volume ? `${volume.toLocaleString()} (${percent(unfamiliar)} unfamiliar)` : "none",
   ];
   return entries.some(([, day]) => day.volume) && entries.length > 1 && card("Inputs by day", bars(entries.map(bar)));
 }

@@ -16,7 +16,7 @@ export async function review(task, signal) {
     order:
       isGenerated(task) && !task.fields?.every((one) => one.choices.length)
         ? "oldest first"
-        : "least sure first",
+        : "least sure first, mixed with audits",
     empty: "Nothing is waiting. Answers come here when a file is labelled or an application asks.",
     accept: "Accept",
     lead: "Its answer: ",

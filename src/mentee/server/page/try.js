@@ -96,28 +96,27 @@ export function tryIt(task) {
 }
 
 function answerView(task, answer) {
-  const decider = DECIDERS[answer.decided_by];
+  const isOutOfScope = answer.unfamiliar && task.out_of_scope != null && answer.confidence === null && !answer.prompt.length;
+  const decider = isOutOfScope ? "This is the task's label for what is out of scope." : DECIDERS[answer.decided_by];
   const notice = [decider && soft(decider), answer.notice && (answer.unfamiliar ? caution : soft)(answer.notice)];
+  const named = (key) => task.labels.find((label) => String(label.value) === key)?.name ?? key;
+  const likeliest = Object.entries(answer.probabilities ?? {}).sort((a, b) => b[1] - a[1]);
+  const odds = bars(likeliest.slice(0, LABELS_SHOWN).map(([key, share]) => [named(key), share, percent(share)]));
   if (answer.status === "abstained")
-    return card("No answer", h("p", {}, `It is only ${percent(answer.confidence)} sure, so it abstains.`), notice);
+    return card("No answer", h("p", {}, `It is only ${percent(answer.confidence)} sure, so it abstains.`), odds, notice);
   if (answer.label === null) return card("No answer", problem(answer.error), notice);
   if (answer.fields) {
     const copied = copiedView(answer.input, answer.fields);
     const fields = h("div", { id: "answer" }, fieldsView(Object.entries(answer.fields)));
     return card(null, fields, copied && h("div.outcome", {}, soft("Copied from"), copied), notice);
   }
-  const named = (key) => task.labels.find((label) => String(label.value) === key)?.name ?? key;
-  const likeliest = Object.entries(answer.probabilities ?? {}).sort((a, b) => b[1] - a[1]);
   const sureness = answer.confidence !== null && !isGenerated(task) && ` ${percent(answer.confidence)} sure`;
-  return card(
-    null,
-    h("p.large", { id: "answer" }, labelView(task, answer.label), sureness),
-    bars(likeliest.slice(0, LABELS_SHOWN).map(([key, share]) => [named(key), share, percent(share)])),
-    notice,
-  );
+  return card(null, h("p.large", { id: "answer" }, labelView(task, answer.label), sureness), odds, notice);
 }
 
-function evidenceView(task, { guidance, rules, influences, prompt, decided_by: decider, lesson_details: lessons }) {
+function evidenceView(task, answer) {
+  const { guidance, rules, influences, prompt, decided_by: decider, lesson_details: lessons } = answer;
+  const it = answer.status === "abstained" ? "its best guess" : "it";
   const item = (lesson) =>
     h("div.item", {}, lessonView(task, lesson), lesson.weight && soft(pull(lesson.weight)));
   const lessonsCard = (title, found) => found.length > 0 && card(title, found.map(item));
@@ -135,8 +134,8 @@ function evidenceView(task, { guidance, rules, influences, prompt, decided_by: d
       guidance.filter((rule) => !rules.includes(rule)),
     ),
     task.rules > 0 && !guidance.length && soft("No rule was used for this answer."),
-    lessonsCard("Lessons behind it", decider === "correction" ? lessons : pulling(1)),
-    lessonsCard("Lessons against it", pulling(-1)),
+    lessonsCard(`Lessons behind ${it}`, decider === "correction" ? lessons : pulling(1)),
+    lessonsCard(`Lessons against ${it}`, pulling(-1)),
     prompt.length > 0 && lessonsCard("Lessons that the model was shown", lessons),
   ];
 }
