@@ -132,6 +132,22 @@ def test_the_guide_holds_on_every_route(start, mentee):
     assert ("\tother\t" in done.out, "unfamiliar" in done.err) == (True, True)
 
 
+def test_finished_shards_are_labelled_again_under_another_guide(server, open_learner, mentee):
+    learner = open_learner(model="openai:m", embedder="openai:e")
+    learner.learn(LESSONS, max_critiques=0)
+    Path("new").mkdir()
+    topics.write_raw("new/a.csv", [Example(EGG), Example(UNSURE)])
+
+    def labelled(text):
+        learner.learn(guide=guide(text), max_critiques=0)
+        mentee("predict", "new", "--strategy", "no_llm", "--output", "done")
+        return [row["prediction"] for row in topics.read_rows("done/a.csv")]
+
+    assert "" not in labelled("min_confidence = 0.1")
+    assert labelled("min_confidence = 0.9") == ["", ""]
+    assert labelled('out_of_scope = "other"') == ["other", ""]
+
+
 @pytest.mark.both_databases
 def test_audits_give_the_accuracy_of_live_traffic_and_outlive_the_answers(start, mentee):
     api = start("--audit-share", 1, "--keep", 18)

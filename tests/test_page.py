@@ -534,7 +534,7 @@ def test_records_are_learned_from_columns_tested_reviewed_and_given_back(api, se
     press(page, "Learn")
     see(page, "Learning orders.xlsx: done")
     press(page, "Test it")
-    see(page, "Expect about 75% of new rows to be right in every field, probably between 60% and 86%.")
+    see(page, "Expect about 75% of new rows to be right in every field, probably between 56% and 89%.")
     see(page, "30 of 40 right")
     see(page, "above all about “amount”")
 

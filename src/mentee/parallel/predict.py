@@ -90,7 +90,8 @@ class FolderLabelling:
         rows = self._rows(learner, shard) if labels else ()
         ids = {masked(task.match_fields(row), task.settings.mask).lesson_id for row in rows}
         corrections = [f"{id} {labels[id]}" for id in sorted(ids & labels.keys())]
-        return labelling_digests(shard, self.reading, self.config, engine.context, corrections)
+        decided = corrections + [f"out of scope {task.out_of_scope}"] * (task.out_of_scope is not None)
+        return labelling_digests(shard, self.reading, self.config.under_guide(task), engine.context, decided)
 
     def _receipt(self, shard: Shard) -> Path:
         return self.output / "_finished" / f"{shard.name}.txt"

@@ -88,7 +88,7 @@ def labelling_digests(
 ) -> Digests:
     """Hash all that decides a shard's answers, but for the lessons, since teaching goes on meanwhile.
 
-    Of those, only the `corrections` of the shard's own rows count.
+    Of those, only `corrections` count: the labels of the shard's own rows, and that for unfamiliar ones.
     """
     options = {
         "strategy": config.strategy.name,

@@ -225,14 +225,15 @@ def _followed(answer: KeptAnswer, earlier: Task, task: Task) -> dict[str, Any]:
     """Return the answer's labels under names that the task still knows."""
     tags = () if answer.label is None else tags_of(answer.label)
     found = {tag: task.successor_of(tag, earlier) for tag in (*tags, *answer.likely)}
-    now = {tag: tag if task.label_for(tag) else label.value for tag, label in found.items() if label}
-    likely = [now[tag] for tag in answer.likely if tag in now]
-    if not now.keys() >= set(tags):
-        return {"label": None, "confidence": None, "likely": likely}
-    return {
-        "label": None if answer.label is None else map_tags(answer.label, now.__getitem__),
-        "likely": likely,
+    now: dict[Any, Any] = {
+        tag: tag if task.label_for(tag) else label.value for tag, label in found.items() if label
     }
+    likely = [now[tag] for tag in answer.likely if tag in now]
+    if answer.label is None:
+        return {"label": None, "likely": likely}
+    if now.keys() >= set(tags):
+        return {"label": map_tags(answer.label, now.__getitem__), "likely": likely}
+    return {"label": None, "confidence": None, "likely": likely}
 
 
 def _delete(connection: Connection, task: Task, condition: ColumnElement[bool]) -> None:
