@@ -36,7 +36,7 @@ def test_a_lesson_goes_from_search_guidance_journals_and_bytes(hosted, open_lear
     learner.learn(numbered(200))
     server.will(completion('{"answer": "shipping", "because": "like Zeppelin"}'))
     learner.evaluate([Example("parcel is late", "shipping")])
-    assert reader.predict("parcel is late").lessons[0].user_id == "s1"
+    assert reader.predict("parcel is late", strategy="no_llm").lessons[0].user_id == "s1"
     assert any("journals" in path.parts for path in files_holding("zeppelin"))
     calls = len(server.received)
 
