@@ -147,7 +147,7 @@ def test_a_workbook_is_previewed_learned_judged_labelled_and_given_back(api, pag
 def test_the_wrong_label_column_is_warned_of_and_stopping_takes_it_back(api, server, page):
     write_rows("train.csv", [["text", "label", "priority"], *([*row, "high"] for row in ROWS)])
     api.finished(api("POST", f"{TASK}/files/learn", Path("train.csv").read_bytes(), 202))
-    before = api("GET", f"{TASK}/lessons")
+    before = api("GET", f"{TASK}/lessons")["lessons"]
     server.decide = lambda request: "hang" if "chat" in request.path else None
     page.goto(f"{api.url}/#files/tickets")
     page.get_by_label("More labelled examples").set_input_files("train.csv")
@@ -164,7 +164,7 @@ def test_the_wrong_label_column_is_warned_of_and_stopping_takes_it_back(api, ser
     press(page, "Stop, and take them back")
     see(page, "Learning train.csv: taken back")
     wait_until(lambda: not server.in_flight)
-    assert api("GET", f"{TASK}/lessons") == before
+    assert api("GET", f"{TASK}/lessons")["lessons"] == before
     assert api("GET", TASK)["label_column"] == "label"
 
 

@@ -259,7 +259,7 @@ def test_columns_become_fields_and_come_back_as_columns(server, extractor, mente
         row["team"],
         "",
     )
-    assert float(row["confidence_team"]) > 0.5
+    assert "0,5" < row["confidence_team"] < "1"  # With the file's own decimal mark.
     fields = json.loads(mentee("eval", "train.csv", "--strategy", "auto", "--json").out)["strategies"][
         "auto"
     ]["fields"]
