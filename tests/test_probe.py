@@ -68,7 +68,7 @@ def test_the_probe_knows_words_that_no_lesson_has_and_auto_uses_it(open_learner,
     assert (explained.decided_by, explained.influences[0].lesson.label) == ("probe", "good")
     assert {(answer.usage.calls, answer.usage.output_tokens) for answer in answers} == {(1, 0)}
     assert calls_of(learner, lambda: learner.predict(unseen[0], strategy="no_llm")) == 0
-    assert "probe" in learner.evaluate([Example(unseen[0], "good")]).strategies
+    assert "probe" in learner.evaluate([Example(unseen[0], "good")], strategies="all").strategies
 
 
 def test_a_lesson_is_read_once_until_the_prompt_changes(open_learner):
