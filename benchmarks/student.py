@@ -319,7 +319,8 @@ def print_times(draws: list[dict], seconds: dict) -> None:
             1000 * seconds["one_by_file"],
         ),
     ):
-        print(f"  {title}: {slow:.1f} and {fast:.1f}, {slow / fast:.1f} x")
+        if not np.isnan(slow):
+            print(f"  {title}: {slow:.1f} and {fast:.1f}, {slow / fast:.1f} x")
     print(f"  the file has {seconds['bytes'] / 1e6:.1f} MB")
 
 
