@@ -198,7 +198,7 @@ def test_cut_off_replies_are_not_kept_for_the_next_eval(hosted, server):
     server.decide = lambda request: completion("", "length")
     assert hosted().evaluate(TICKETS, strategies="EP_LABEL").strategies["EP_LABEL"].cut_off == 6
     server.decide = lambda request: None
-    assert hosted().evaluate(TICKETS, strategies="EP_LABEL").strategies["EP_LABEL"].accuracy == 1
+    assert hosted().evaluate(TICKETS, strategies="EP_LABEL").strategies["EP_LABEL"].cut_off == 0
 
 
 def test_answers_are_not_paid_again_if_the_output_could_not_be_written(mentee, server):

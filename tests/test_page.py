@@ -707,7 +707,7 @@ def test_hostile_text_stays_text_in_every_view_behind_a_sign_in_on_a_phone(serve
     page.keyboard.press("Enter")
     examples = [
         Example(f"{HOSTILE} {text}", f"{HOSTILE}{label}", metadata={HOSTILE: HOSTILE})
-        for text, label in (*ROWS, ("I was charged twice for the lamp today", "bug"))
+        for text, label in (*ROWS, ("Please refund the payment on my invoice", "bug"))
     ]
     start_task(page, HOSTILE, write_csv("train.csv", examples))
     see(page, "Learning train.csv: done")

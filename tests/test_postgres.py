@@ -86,10 +86,11 @@ def test_a_memory_copies_to_postgres_and_back_whole(open_learner, place):
     assert open_learner(url).learn(numbered(3)).lessons == {"added": 3}
 
 
-def test_a_task_leaves_nothing_in_any_table(taught, postgres, place):
+def test_a_forgotten_task_leaves_nothing_but_its_hash(taught, postgres, place):
     taught.task.forget_all()
     tables = postgres.sql(f"SELECT tablename FROM pg_tables WHERE schemaname = '{place.schema()}'")
-    assert [name for (name,) in tables if postgres.sql(f"SELECT 1 FROM {place.schema()}.{name}")] == ["facts"]
+    filled = {name for (name,) in tables if postgres.sql(f"SELECT 1 FROM {place.schema()}.{name}")}
+    assert filled == {"facts", "forgotten"}
 
 
 def test_someone_elses_tables_are_left_as_they_are(postgres, place):

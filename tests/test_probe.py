@@ -11,7 +11,6 @@ from helpers import TICKETS, embed_words, write_csv
 
 from mentee import Example, InputError, Memory, MenteeClassifier
 from mentee.models.local import DEFAULT_MODEL
-from mentee.prediction import fitter
 from mentee.task import DEFAULT_EMBEDDER
 
 SMALL = "local:smollm2-135m"
@@ -119,12 +118,15 @@ def test_forgetting_wipes_a_lessons_state_and_all_states_that_saw_its_label(open
 def test_the_probe_serves_every_kind(open_learner, kind, examples):
     learner = open_learner()
     learner.learn(examples[::2], kind=kind, max_critiques=0)
-    scores = learner.evaluate(examples[:5:2], strategies=["probe"]).strategies["probe"]
-    assert (scores.accuracy, scores.share_asked) == (1, 1)
+    answers = list(learner.predict_many(examples[:5:2], strategy="probe"))
+    assert [(one.label, one.decided_by) for one in answers] == [
+        (row.label, "probe") for row in examples[:5:2]
+    ]
 
 
 def test_a_large_task_has_only_a_sample_read(open_learner, monkeypatch):
-    monkeypatch.setattr(fitter, "MAX_PROBED", 5)
+    for module in ("fitter", "probe"):
+        monkeypatch.setattr(f"mentee.prediction.{module}.MAX_PROBED", 5)
     learner = open_learner()
     learner.learn(REVIEWS, **NO_MORE)
     assert len(stored_states()) == 5

@@ -247,7 +247,7 @@ def test_a_server_on_latest_moves_over_without_a_restart(serve):
     api("POST", f"{task}/snapshots", {"name": "v1"}, 201)
     api("POST", f"{task}/correct", {"input": TICKETS[0].input, "label": "bug"})
     assert answer() == "billing"
-    check = [{"input": TICKETS[0].input, "label": "billing"}]
+    check = [{"input": "Why twice charged?", "label": "billing"}]
     refused = api("POST", f"{task}/snapshots", {"name": "v2", "check": check}, 409)
     assert refused["check"]["broken"][0]["after"] == "bug"
     api("POST", f"{task}/snapshots", {"name": "v2"}, 201)
@@ -281,10 +281,11 @@ def test_a_pinned_rule_stays_in_a_snapshot_for_as_long_as_in_the_task(taught):
 
 
 def test_the_gate_on_a_scale_copes_with_an_undefined_kappa_and_a_score_that_went(learner):
-    learner.learn([Example("great film", 5), Example("awful film", 1)], kind="scale")
+    great, awful = "a great film, which I would watch again", "an awful film, which sent me to sleep"
+    learner.learn([Example(great, 5), Example(awful, 1)], kind="scale")
     learner.snapshot("v1")
-    learner.learn([Example("great film", 4)])
-    refused = learner.snapshot("v2", check=[Example("great", 5)], strategy="EP_LABEL")
+    learner.learn([Example(great, 4)])
+    refused = learner.snapshot("v2", check=[Example("great acting", 5)], strategy="EP_LABEL")
     assert (refused.snapshot, refused.check.metric) == (None, "accuracy")
-    rows = [Example("great", 4), Example("awful", 1)]
+    rows = [Example("great acting", 4), Example("awful acting", 1)]
     assert learner.snapshot("v2", check=rows, strategy="EP_LABEL").check.after == 1
