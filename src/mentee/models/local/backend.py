@@ -48,7 +48,10 @@ class Row:
 
 @dataclass(frozen=True)
 class HiddenStates:
-    """One row for each request. Each layer's states are normalised, and the probe layers are averaged."""
+    """One row for each request, with the bands of layers side by side, from the lowest up.
+
+    Each layer's states are normalised, and the layers of a band are averaged.
+    """
 
     last: NDArray[np.float32]
     """The state at the last token."""
@@ -98,6 +101,8 @@ class StateReader(Protocol):
     """A backend that can also give hidden states."""
 
     state_identity: str
+    state_bands: int
+    """How many bands of layers a state is made of. All are equally wide."""
 
     async def hidden_states(self, rows: Sequence[Row]) -> HiddenStates: ...
 

@@ -57,6 +57,11 @@ class LocalModel(Model):
         """All that decides the hidden states, besides the request."""
         return self._state_reader().state_identity
 
+    @property
+    def state_bands(self) -> int:
+        """How many bands of layers lie side by side in a hidden state. It is known before `start`."""
+        return self._state_reader().state_bands
+
     def describe(self) -> str:
         return f"{self.spec} (on this machine)"
 

@@ -26,6 +26,7 @@ _TOKENS_IN_A_BATCH = 1024
 class OnnxBackend:
     # Writing waits on memory and not on arithmetic, so several requests at once cost little more than one.
     concurrency = 8
+    state_bands = 1
 
     def __init__(self, model: HubModel | FolderModel, window: int) -> None:
         self.spec = model.spec
