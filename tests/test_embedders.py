@@ -3,6 +3,7 @@ import sys
 import types
 from dataclasses import replace
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from helpers import TICKETS, embed_words, numbered
 from stand_in import error
 
 from mentee import Example, InputError, ModelError
+from mentee.models.embedders import local
 from mentee.models.embedders.catalogue import ENCODERS, ENGLISH_EMBEDDER, FAST_EMBEDDER
 from mentee.models.embedders.local import small_encoder_for
 from mentee.models.registry import Resolver
@@ -159,6 +161,17 @@ def test_a_task_remembers_its_multilingual_embedder_and_finds_lessons_across_lan
 def test_a_wrong_local_spec_says_what_to_write(open_learner, spec, message):
     with pytest.raises(InputError, match=message):
         open_learner(embedder=spec).learn(TICKETS)
+
+
+def test_learners_share_an_encoder_until_the_last_one_goes(monkeypatch):
+    monkeypatch.setattr(local, "LOADED", loaded := WeakValueDictionary())
+    first, second = (Resolver(Progress(visible=False)).embedder("local:minilm") for _ in range(2))
+    asyncio.run(first.start())
+    asyncio.run(second.start())
+    del first
+    assert len(loaded) == 1
+    del second
+    assert not loaded
 
 
 def test_a_damaged_encoder_in_the_cache_says_what_to_delete(tmp_path, monkeypatch):

@@ -4,9 +4,11 @@ import asyncio
 import importlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -28,10 +30,20 @@ _ILLEGIBLE_STRAIN = 10.0
 _STRETCHES, _STRETCH_CHARACTERS = 4, 200
 
 
+@dataclass(frozen=True)
+class _Loaded:
+    tokenizer: Any
+    session: Any
+
+
+LOADED: MutableMapping[object, _Loaded] = WeakValueDictionary()
+"""The encoders in use in this process. Each takes hundreds of megabytes, so all learners share them."""
+
+
 class Encoder:
     def __init__(self, info: EncoderInfo, progress: Progress) -> None:
         self.info = info
-        self._session: Any = None
+        self._loaded = _Loaded(None, None)
         self._repository = Repository(info.repository, progress, info.revision)
         self.model_path = self._repository.folder / f"model{info.layers or ''}.onnx"
         self.tokenizer_path = self._repository.folder / "tokenizer.json"
@@ -43,8 +55,8 @@ class Encoder:
                 # Another process may have done the work while this one waited for the lock.
                 if not self.is_downloaded:
                     await self._fetch()
-        if self._session is None:
-            await asyncio.to_thread(self._load)
+        if self._loaded.session is None:
+            await asyncio.to_thread(self._share_or_load)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         return self.encode(self.tokenize(texts))
@@ -58,25 +70,25 @@ class Encoder:
         if text.isascii():
             return True
         stretches = _stretches(text)
-        rows = self._tokenizer.encode_batch(stretches)
-        spelt = "".join(self._tokenizer.decode(row.ids, skip_special_tokens=True) for row in rows)
+        rows = self._loaded.tokenizer.encode_batch(stretches)
+        spelt = "".join(self._loaded.tokenizer.decode(row.ids, skip_special_tokens=True) for row in rows)
         counted = r"[^\W\d_]" if any(map(str.isalpha, "".join(stretches))) else r"\S"
         known, written = (len(re.findall(counted, one)) for one in (spelt, "".join(stretches)))
         return known >= _LEGIBLE_SHARE * written
 
     def count_tokens(self, text: str) -> int:
         """How many tokens some stretches of a text take, which are the same for every encoder."""
-        return sum(len(row.ids) for row in self._tokenizer.encode_batch(_stretches(text)))
+        return sum(len(row.ids) for row in self._loaded.tokenizer.encode_batch(_stretches(text)))
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Return each text's token ids, cut to the number that the encoder reads."""
         max_characters = self.info.max_tokens * _MAX_CHARACTERS_PER_TOKEN
         inputs = [self.info.prefix + text[:max_characters] for text in texts]
-        return [row.ids for row in self._tokenizer.encode_batch(inputs)]
+        return [row.ids for row in self._loaded.tokenizer.encode_batch(inputs)]
 
     def encode(self, token_ids: Sequence[Sequence[int]]) -> Vectors:
         """Return the mean of each text's last hidden states."""
-        width = self._session.get_outputs()[0].shape[-1]
+        width = self._loaded.session.get_outputs()[0].shape[-1]
         vectors = np.empty((len(token_ids), width), np.float32)
         for rows in _batches([len(ids) for ids in token_ids]):
             vectors[rows] = self._encode_batch([token_ids[row] for row in rows])
@@ -88,8 +100,8 @@ class Encoder:
         padded = np.zeros_like(mask)
         padded[mask == 1] = np.concatenate(token_ids)
         inputs = {"input_ids": padded, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
-        feed = {wanted.name: inputs[wanted.name] for wanted in self._session.get_inputs()}
-        states = self._session.run(None, feed)[0]
+        feed = {wanted.name: inputs[wanted.name] for wanted in self._loaded.session.get_inputs()}
+        states = self._loaded.session.run(None, feed)[0]
         return np.asarray((states * mask[..., None]).sum(axis=1) / lengths[:, None], np.float32)
 
     @property
@@ -107,19 +119,27 @@ class Encoder:
             await asyncio.to_thread(convert, paths["config.json"], weights, self.model_path, self.info.layers)
             weights.unlink()
 
-    def _load(self) -> None:
+    def _share_or_load(self) -> None:
+        count = min(threads(), 4)
+        # A session's own threads do not survive a fork.
+        key = self.model_path.resolve(), self.info.max_tokens, count, os.getpid() if count > 1 else None
+        self._loaded = LOADED[key] = LOADED.get(key) or self._load(count)
+
+    def _load(self, thread_count: int) -> _Loaded:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = min(threads(), 4)
+        options.intra_op_num_threads = thread_count
         # Idle threads must not spin: the calls that overlap with embedding need the cores too.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         try:
-            self._tokenizer = _load_tokenizer(self.tokenizer_path, self.info.max_tokens)
-            self._session = onnxruntime.InferenceSession(
-                str(self.model_path), options, providers=["CPUExecutionProvider"]
+            return _Loaded(
+                _load_tokenizer(self.tokenizer_path, self.info.max_tokens),
+                onnxruntime.InferenceSession(
+                    str(self.model_path), options, providers=["CPUExecutionProvider"]
+                ),
             )
         except Exception as error:  # Neither library's errors have a narrower class in common.
             cause = str(error).partition("\n")[0]
