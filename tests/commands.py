@@ -1,31 +1,27 @@
 """Runs `mentee` commands, each in a process of its own.
 
-Importing the libraries takes longer than most commands, so the processes are forked from one that has
-imported them. A command with a prefix or variables of its own starts a fresh interpreter.
+Importing the libraries and loading the encoders takes longer than most commands, so the processes are forked
+from one that has done so. A command with a prefix or variables of its own starts a fresh interpreter.
 """
 
 import atexit
 import json
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import runpy
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
-PRELOADED = [
-    "faiss",
-    "mentee.agent.agent",
-    "mentee.cli",
-    "mentee.learner.learner",
-    "mentee.server.app",
-    "scipy.optimize",
-    "sklearn.feature_extraction.text",
-]
-STREAMS = ("stdin", "stdout", "stderr")
+from helpers import wait_until
+
+STREAMS = ("stdout", "stderr")
 CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
+BEFORE_ANY_TEST = dict(os.environ)
 
 
 @dataclass
@@ -44,14 +40,24 @@ class Outcome:
 
 
 class Cli:
-    def __call__(self, *arguments, code=0, prefix=(), env=None, stdin=""):
-        if prefix or env or stdin or not CAN_FORK:
+    def __call__(self, *arguments, code=0, prefix=(), env=None, stdin=b""):
+        stdin = stdin.encode() if isinstance(stdin, str) else stdin
+        if prefix or env or not CAN_FORK:
             outcome = run_fresh([*prefix, *self.command(arguments)], env or {}, stdin)
         else:
-            outcome = run_forked(arguments)
+            outcome = run_forked(arguments, stdin)
         assert "Traceback" not in outcome.err, outcome.err
         assert outcome.code == code, outcome.err
         return outcome
+
+    def kill_when(self, condition, *arguments):
+        process = start_forked(arguments, {}, [os.devnull, os.devnull])
+        try:
+            wait_until(lambda: condition() or not process.is_alive())
+            assert process.is_alive()
+        finally:
+            process.kill()
+            process.join()
 
     def start(self, *arguments):
         return subprocess.Popen(
@@ -63,38 +69,49 @@ class Cli:
 
 
 def run_fresh(command, env, stdin):
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | env, input=stdin)
-    return Outcome(done.returncode, done.stdout, done.stderr)
+    done = subprocess.run(command, capture_output=True, env=os.environ | env, input=stdin)
+    return Outcome(done.returncode, done.stdout.decode(), done.stderr.decode())
 
 
-def run_forked(arguments):
+def run_forked(arguments, stdin):
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, name) for name in STREAMS]
-        process = start_forked(arguments, {}, paths)
+        process = start_forked(arguments, {}, paths, stdin)
         process.join()
-        return Outcome(process.exitcode, *(path.read_text(encoding="utf-8") for path in paths[1:]))
+        return Outcome(process.exitcode, *(path.read_text(encoding="utf-8") for path in paths))
 
 
-def start_forked(arguments, env, paths):
-    """`paths` are the files of its three standard streams."""
+def start_forked(arguments, env, paths, stdin=b""):
+    """`paths` are the files of its output and its errors. `stdin` must fit into a pipe's buffer."""
     for path in paths:
         Path(path).touch()
-    process = forking().Process(target=_main, args=(list(map(str, arguments)), os.environ | env, paths))
+    given = list(map(str, arguments)), os.environ | env, paths, stdin
+    process = forking().Process(target=_main, args=given)
     process.start()
     return process
 
 
+@cache
 def forking():
-    context = multiprocessing.get_context("forkserver" if CAN_FORK else "spawn")
-    context.set_forkserver_preload(PRELOADED)
-    return context
+    if not CAN_FORK:
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload(["preloaded"])
+    own = {"MENTEE_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    with patch.dict(os.environ, BEFORE_ANY_TEST | own, clear=True):
+        multiprocessing.forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
 
 
-def _main(arguments, environment, paths):
+def _main(arguments, environment, paths, stdin):
     os.environ.clear()
     os.environ.update(environment)
-    for descriptor, path in enumerate(paths):
+    for descriptor, path in enumerate(paths, 1):
         os.dup2(os.open(path, os.O_RDWR | os.O_APPEND), descriptor)
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "wb") as pipe:
+        pipe.write(stdin)
+    os.dup2(reading, 0)
+    sys.stdin = os.fdopen(0, encoding="utf-8", closefd=False)
     sys.argv = ["mentee", *arguments]
     sys.path[0] = str(Path.cwd())  # As `python -m` has it.
     try:

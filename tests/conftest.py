@@ -4,8 +4,10 @@ import os
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 import secrets
+import shutil
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from serving import Served
 from stand_in import StandIn, completion
 
 from mentee import Agent, Learner
+from mentee.models.embedders import local
 from mentee.util.disk import cache_folder
 
 settings.register_profile(
@@ -28,6 +31,18 @@ settings.load_profile("quick")
 
 DOWNLOADED_MODELS = cache_folder() / "models"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+IN_MEMORY = Path("/dev/shm")
+
+local.LOADED = {}  # An encoder stays loaded for the next test.
+
+# No test cuts the power, so waiting for a disk would show nothing.
+if (
+    "TMPDIR" not in os.environ
+    and os.access(IN_MEMORY, os.W_OK)
+    and shutil.disk_usage(IN_MEMORY).free > 4 << 30
+    and not os.statvfs(IN_MEMORY).f_flag & os.ST_NOEXEC
+):
+    tempfile.tempdir = os.environ["TMPDIR"] = str(IN_MEMORY)
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ class Served:
     def __init__(self, *flags, env=None):
         self._log = Path(f"server-{time.monotonic_ns()}.log")
         arguments = ["serve", "--port", 0, "--model", "openai:m", *flags]
-        self.process = start_forked(arguments, env or {}, [os.devnull, os.devnull, self._log])
+        self.process = start_forked(arguments, env or {}, [os.devnull, self._log])
         wait_until(lambda: "Serving at" in self.log or not self.process.is_alive())
         self.url = re.search(r"http://[\d.:]+", self.log)[0]
 

@@ -137,9 +137,7 @@ def test_after_a_kill_only_calls_in_flight_are_paid_again(mentee, server, comman
     arguments = (command, "rows.csv", "--model", "openai:m", "--concurrency", 4, *extra)
     stall_at = calls * 6 // 10
     server.decide = lambda request: "hang" if len(server.received) > stall_at else None
-    with mentee.start(*arguments) as process:
-        wait_until(lambda: len(server.received) == stall_at + 4)
-        process.kill()
+    mentee.kill_when(lambda: len(server.received) == stall_at + 4, *arguments)
     assert not Path("out.csv").exists()
     server.decide = lambda request: None
     assert f"Spent: {calls - stall_at} calls" in mentee(*arguments).err
@@ -155,9 +153,7 @@ def test_after_a_kill_during_the_trials_only_calls_in_flight_are_paid_again(ment
     arguments = ("learn", write_csv("rows.csv", numbered(20)), "--model", "openai:m", "--concurrency", 4)
     calls, stall_at = 41 + 20 * CALLS_PER_TRIAL, 70
     server.decide = lambda request: "hang" if len(server.received) > stall_at else None
-    with mentee.start(*arguments) as process:
-        wait_until(lambda: len(server.received) == stall_at + 4)
-        process.kill()
+    mentee.kill_when(lambda: len(server.received) == stall_at + 4, *arguments)
     server.decide = lambda request: None
     assert f"Spent: {calls - stall_at} calls" in mentee(*arguments).err
     assert len(server.received) == calls + 4

@@ -55,12 +55,11 @@ def test_each_form_reads_like_the_clean_file(name):
 
 @pytest.mark.parametrize("name", ["utf16.txt", "book.xlsx", "table.parquet"])
 def test_every_command_reads_them_from_a_file_or_standard_input(mentee, name):
-    Path(name).write_bytes(FORMS[name]())
+    Path(name).write_bytes(piped := FORMS[name]())
     mentee("learn", name, "--max-critiques", 0)
-    piped = ("sh", "-c", f'exec "$@" < {name}', "sh")
     assert [
         (row["input"], row["label"])
-        for row in mentee("predict", "-", "--strategy", "no_llm", "--json", prefix=piped).rows
+        for row in mentee("predict", "-", "--strategy", "no_llm", "--json", stdin=piped).rows
     ] == [tuple(row) for row in ROWS[1:]]
     assert mentee("eval", name, "--strategy", "no_llm", "--json").rows[0]["rows_in_memory"] == 3
     assert "nothing to suggest" in mentee("suggest", name).err
