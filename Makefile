@@ -7,11 +7,12 @@ INSTALLED := .venv/.installed
 demo: $(INSTALLED)
 	$(BIN)/mentee demo
 
+# Three test processes keep two cores busy, since many tests wait for a server, a lease or a download.
 test: $(INSTALLED) browser libreoffice postgres
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 install: $(INSTALLED)
 

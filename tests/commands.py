@@ -96,7 +96,12 @@ def forking():
     if not CAN_FORK:
         return multiprocessing.get_context("spawn")
     multiprocessing.set_forkserver_preload(["preloaded"])
-    own = {"MENTEE_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    own = {
+        "MENTEE_THREADS": "1",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Large pages are quicker to fork.
+    }
     with patch.dict(os.environ, BEFORE_ANY_TEST | own, clear=True):
         multiprocessing.forkserver.ensure_running()
     return multiprocessing.get_context("forkserver")

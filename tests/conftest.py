@@ -1,6 +1,6 @@
 import os
 
-# Two test processes share the cores, and idle threads of the numerical libraries would spin against them.
+# The test processes share the cores, and idle threads of the numerical libraries would spin against them.
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 import secrets
@@ -97,6 +97,10 @@ def in_postgres(place, postgres, own_folders, monkeypatch):
 def database(request):
     if request.param == "postgres":
         request.getfixturevalue("in_postgres")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 def pytest_generate_tests(metafunc):

@@ -5,10 +5,12 @@ import gc
 import importlib
 import tempfile
 from contextlib import suppress
+from functools import cache
 
+import typer.main
 from helpers import TICKETS, embed_words, obedient_reply
 
-from mentee import Example, Learner, ModelError
+from mentee import Example, Learner, ModelError, cli
 from mentee.models.embedders import local
 from mentee.progress import Progress
 from mentee.task import DEFAULT_EMBEDDER
@@ -19,7 +21,6 @@ MODULES = [
     "faiss",
     "genai_prices",
     "mentee.agent.agent",
-    "mentee.cli",
     "mentee.memory.db.postgres",
     "mentee.server.app",
     "mentee.study.study",
@@ -29,6 +30,9 @@ MODULES = [
 ]
 for name in MODULES:
     importlib.import_module(name)
+
+cli.build, typer.main.get_command = cache(cli.build), cache(typer.main.get_command)
+typer.main.get_command(cli.build())
 
 local.LOADED = {}
 with suppress(ModelError):  # A command that needs them will say why they cannot be had.

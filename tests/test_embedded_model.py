@@ -35,8 +35,9 @@ def small(open_learner):
 
 @pytest.fixture
 def small_file(small):
-    small.learn(TICKETS[:1], distil=False)
-    small.task.forget_all()
+    if not SMALL_FILE.exists():
+        small.learn(TICKETS[:1], distil=False)
+        small.task.forget_all()
     small.close()
     return SMALL_FILE
 

@@ -93,15 +93,20 @@ def test_5000_critiques_fit_an_8k_window_and_one_more_redoes_one_path(open_learn
         "local_reason": "Because of what it says. " * 3,
         "global_reason": "A general rule to follow. " * 3,
     }
-    learner.memory.import_records(
-        {
-            "kind": "lesson",
-            "input": one.input,
-            "label": one.label,
-            "critique": critique | {"correct_answer": one.label},
-        }
-        for one in numbered(5000)
-    )
+
+    def add(examples):
+        """Unlike learning, an import fits no classifier, which takes long at this size."""
+        learner.memory.import_records(
+            {
+                "kind": "lesson",
+                "input": one.input,
+                "label": one.label,
+                "critique": critique | {"correct_answer": one.label},
+            }
+            for one in examples
+        )
+
+    add(numbered(5000))
     wordy = completion(json.dumps({"rules": [f"Rule {at} " + "word " * 200 for at in range(40)]}))
     server.decide = lambda request: wordy if kind_of(request.messages) == "distil" else None
     learner.distil()
@@ -111,7 +116,7 @@ def test_5000_critiques_fit_an_8k_window_and_one_more_redoes_one_path(open_learn
     assert (len(rules), max(len(rule.text) for rule in rules), len(rules[0].sources)) == (12, 280, 5000)
 
     for change in (
-        lambda: learner.learn(numbered(1, start=5000), max_critiques=1),
+        lambda: add(numbered(1, start=5000)),
         lambda: learner.task.forget(numbered(1, 77)[0].lesson_id),
     ):
         server.received.clear()

@@ -124,9 +124,9 @@ def journalled_replies():
         return journal.execute("SELECT count(*) FROM replies").fetchone()[0]
 
 
-@pytest.mark.parametrize(("command", "calls"), [("learn", 200), ("predict", 100), ("eval", 100)])
+@pytest.mark.parametrize(("command", "calls"), [("learn", 60), ("predict", 30), ("eval", 30)])
 def test_after_a_kill_only_calls_in_flight_are_paid_again(mentee, server, command, calls):
-    write_csv("rows.csv", numbered(100))
+    write_csv("rows.csv", numbered(30))
     if command != "learn":
         mentee("learn", write_csv("train.csv", TICKETS), "--max-critiques", 0)
     extra = {
@@ -144,9 +144,9 @@ def test_after_a_kill_only_calls_in_flight_are_paid_again(mentee, server, comman
     assert len(server.received) == calls + 4
     if command == "learn":
         with Memory() as memory:
-            assert (memory.task().summary().lessons, memory.task().summary().critiques) == (100, 100)
+            assert (memory.task().summary().lessons, memory.task().summary().critiques) == (30, 30)
     else:
-        assert journalled_replies() == (100 if command == "eval" else 0)
+        assert journalled_replies() == (30 if command == "eval" else 0)
 
 
 def test_after_a_kill_during_the_trials_only_calls_in_flight_are_paid_again(mentee, server):

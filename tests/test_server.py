@@ -174,6 +174,7 @@ def test_limits_are_met_at_once_and_requests_under_way_finish_at_shutdown(serve,
     assert (api.process.exitcode, "Spent: 33 calls" in api.log) == (0, True)
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_server_error(serve, server):
     api = serve("--embedder", "local:minilm")
     api.learn()

@@ -116,6 +116,7 @@ def test_flags_that_do_not_fit_are_refused(mentee, taught, arguments, complaint)
     assert complaint in mentee("predict", *arguments, code=2).err
 
 
+@pytest.mark.long
 def test_ray_on_a_local_cluster(tmp_path):
     """Runs ray_cases.py, in a network namespace that has only loopback where the machine allows one."""
     command = [sys.executable, "-m", "pytest", "-q", "-x", f"--basetemp={tmp_path / 'inner'}"]
