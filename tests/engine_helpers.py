@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import numpy as np
 import psutil
@@ -47,7 +48,7 @@ def with_model(scenario, spec="local:smollm2-135m", window=None):
 def engine_process():
     children = psutil.Process().children()
     running = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    (process,) = [child for child in running if "worker" in child.cmdline()[-1]]
+    (process,) = [child for child in running if re.search("models.local.*worker", child.cmdline()[-1])]
     return process
 
 

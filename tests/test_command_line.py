@@ -52,7 +52,7 @@ def test_the_main_job_keeps_to_its_contract(learned, mentee):
     scores = evaluated.rows[0]["strategies"]
     assert {name: (score["accuracy"], score["n"], score["calls"]) for name, score in scores.items()} == {
         "zero_shot": (1 / 3, 6, 6),
-        "EP_CRIT": (1, 6, 6),
+        "EP_CRIT": (5 / 6, 6, 6),  # Each row is answered without its own lesson.
         "no_llm": (1, 6, 0),
     }
     assert "also in memory" in evaluated.err

@@ -12,7 +12,7 @@ ROWS = [
     Example("refund invoice please", "billing"),
     Example("parcel arrived late", "Shipping"),
     Example("courier lost it", "shipping"),
-    Example("app crashes", "billing"),
+    Example("it crashes whenever I pay", "billing"),
 ]
 
 
@@ -35,7 +35,7 @@ def test_unusable_replies_are_wrong_and_failed_calls_are_missing(hosted, server)
     replies = {
         "refund invoice please": completion("no idea"),
         "parcel arrived late": error(400, "filtered", code="content_filter"),
-        "app crashes": completion("", "length"),
+        "it crashes whenever I pay": completion("", "length"),
     }
     server.decide = lambda request: next(
         (reply for text, reply in replies.items() if f"Input: {text}" in str(request.body)), None
@@ -74,7 +74,8 @@ def test_the_html_verdict_is_worded_by_the_metric_that_chose_the_best(mentee, se
     lessons = [Example("awful", 1), Example("poor", 2), Example("good", 4), Example("superb", 5)]
     mentee("learn", write_csv("train.csv", lessons), "--kind=scale", "--model=openai:m", "--max-critiques=0")
     # The lessons lead to near misses. Always answering 1 is exact as often, but agrees less.
-    rows = [Example("poor film", 1), Example("good film", 5), Example("superb film", 4)]
+    scores = {"poor": 1, "good": 5, "superb": 4}
+    rows = [Example(f"{word} acting, I thought", score) for word, score in scores.items()]
     strategies = ["--strategy=zero_shot", "--strategy=EP_LABEL"]
     result = mentee("eval", write_csv("test.csv", rows), *strategies, "--html=report.html", "--json")
     scores = result.rows[0]["strategies"]

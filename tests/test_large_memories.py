@@ -102,9 +102,11 @@ def test_a_question_reads_only_the_nearest_lessons_vectors(opened, sql):
     with opened() as learner:
         add(learner, range(SIZE))
         learner.reembed()
+    learner = opened()
+    nearest(learner, 1)  # The first question also measures how near a sample of the lessons lie.
     farthest = int(np.argmin(VECTORS[1:SIZE] @ VECTORS[7000])) + 1
     sql(f"""UPDATE lessons SET vector = x'00' WHERE input = '"{farthest}"'""")
-    assert len(nearest(opened(), 7000)) == 5
+    assert len(nearest(learner, 7000)) == 5
 
 
 @pytest.mark.file_only

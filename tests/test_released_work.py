@@ -75,6 +75,11 @@ def paid_twice(server):
     return prompts_sent(others) & set(json.loads(Path("provider.json").read_text())["answered"])
 
 
+def has_tested_rules_afresh(server):
+    """Format 1 tested none. Format 2 tested one on a near-copy of its source, which takes two calls more."""
+    return len(server.received) > 2
+
+
 def imported(place):
     with Memory(place("new.mentee")) as memory:
         memory.import_records(map(json.loads, Path("export.jsonl").read_text().splitlines()))
@@ -86,7 +91,7 @@ def test_trials_and_rules_stand_until_a_prompt_changes(released, server, place, 
     location = imported(place) if is_imported else "memory.mentee"
     learn_again(location, task="built_in", **HOSTED)
     assert paid_twice(server) == set()
-    assert bool(server.received) == (released == 1)  # Format 1 neither contrasted labels nor tested rules.
+    assert has_tested_rules_afresh(server) == (released == 1)
     server.received.clear()
     learn_again(location, task="built_in", prompts="prompts", **HOSTED)
     assert len(server.received) > 10
@@ -95,7 +100,7 @@ def test_trials_and_rules_stand_until_a_prompt_changes(released, server, place, 
 def test_work_under_the_users_own_prompts_stands(released, server):
     learn_again(task="own_prompts", prompts="prompts", **HOSTED)
     # Format 1 did not record which prompts its rules came from, so those are distilled once more.
-    assert (len(paid_twice(server)), bool(server.received)) == ((1, True) if released == 1 else (0, False))
+    assert len(paid_twice(server)) == has_tested_rules_afresh(server) == (released == 1)
 
 
 def test_work_under_an_earlier_instruction_is_done_again(released, server):
@@ -112,7 +117,7 @@ def test_a_task_on_local_keeps_its_models_and_their_work(released, server, place
     location = imported(place) if is_imported else "memory.mentee"
     with standing_in(FIRST_MODEL, FIRST_EMBEDDER):
         learn_again(location, task="local", progress=False)
-        assert (paid_twice(server), bool(server.received)) == (set(), released == 1)
+        assert (paid_twice(server), has_tested_rules_afresh(server)) == (set(), released == 1)
         with Learner(location, task="local", snapshot="then" if released > 1 else None) as learner:
             assert learner.predict(QUESTIONS[0], strategy="EP_CRIT").status == "answered"
             records = [record | {"task": ""} for record in learner.memory.export("local")]

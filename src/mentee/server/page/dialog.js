@@ -16,7 +16,7 @@ export function choose(question, details, choices, { focusFirst = false } = {}) 
     const cancel = button("Cancel", () => answer(null));
     const dialog = h(
       "dialog",
-      { "aria-label": question, onclose: () => answer(null) },
+      { "aria-label": question, oncancel: () => answer(null), onclose: () => answer(null) },
       h("h2", {}, question),
       h("p", {}, details),
       row(buttons, cancel),
