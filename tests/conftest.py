@@ -16,6 +16,7 @@ from agent_helpers import Troupe
 from commands import Cli
 from helpers import TICKETS, ScriptedModel, embed_words, kind_of
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from postgres import Postgres, programs
 from serving import Served
 from stand_in import StandIn, completion
@@ -28,6 +29,8 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+# It would draw on the constants of whichever modules are loaded, so that no two runs saw the same examples.
+providers._get_local_constants = providers.Constants
 
 DOWNLOADED_MODELS = cache_folder() / "models"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"

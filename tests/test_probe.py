@@ -169,7 +169,7 @@ def test_auto_answers_while_the_lessons_are_read_again_and_if_they_cannot_be(ope
     with open_learner(max_calls=0) as capped:
         capped.task.labels.describe("good", "Praise")
         assert capped.predict(REVIEWS[0].input).label == "good"
-    assert (caplog.text.count("goes without the probe"), stored_states()) == (1, before)
+    assert (caplog.text.count("could not be read for the probe"), stored_states()) == (1, before)
     with open_learner() as learner:
         learner.predict(REVIEWS[0].input)
     assert not set(before) & set(stored_states())

@@ -361,6 +361,18 @@ def test_a_revert_puts_the_task_back_and_can_be_undone(taught, model):
     assert (contents(taught.task)[2:], taught.memory.check()) == (later[2:], [])
 
 
+def test_a_revert_that_brought_back_a_labels_other_name_can_be_undone(taught):
+    taught.task.labels.rename("bug", "fault")
+    taught.snapshot("v1")
+    taught.task.undo(2)
+    taught.task.undo(1)
+    taught.learn(TICKETS)
+    before = labels_of(taught.task)
+    taught.task.snapshots.revert("v1")
+    taught.task.undo()
+    assert (labels_of(taught.task), taught.memory.check()) == (before, [])
+
+
 @pytest.mark.file_only
 def test_reverting_on_the_command_line(mentee, taught):
     mentee("memory", "snapshot", "v1", "--model", "openai:m")

@@ -234,6 +234,7 @@ class _Undoing:
             is_distilled_away = part == "rule" and was and not found and was["wording"] in self.rules
             if new and (new["pinned"] if is_distilled_away else True):
                 self._place(wanted, part, new)
+        self._tell_labels_apart(wanted["label"])
         self._check_settings(current, wanted, will_have_lessons)
         self._keep_formats_in_use(current, wanted)
         self._keep_names_in_use(current, wanted)
@@ -249,6 +250,16 @@ class _Undoing:
         wanted[part][name] = new
         if is_taken or len(wanted["rule"]) > MAX_RULES:
             raise self._refusal(self._later_on(part))
+
+    def _tell_labels_apart(self, wanted: dict[str, State]) -> None:
+        """The log's id for a label may be another's by now, if a revert brought that one back."""
+        holders = {label.id: label_key(label.value) for label in self.task.labels}
+        ids = Counter(label["id"] for label in wanted.values())
+        clashing = [
+            name for name, one in wanted.items() if ids[one["id"]] > 1 and holders.get(one["id"]) != name
+        ]
+        for id, name in enumerate(clashing, max([self.task.revision, *ids]) + 1):
+            wanted[name] = wanted[name] | {"id": id}
 
     def _later_on(self, part: Part) -> set[int]:
         found = changes.entries(self.connection, self.task, schema.change_entries.c.part == part)
