@@ -1,9 +1,10 @@
 """Pools of labelled rows from eight tasks, with all that the default models make of each row.
 
-    python benchmarks/pools.py trec emotion      read these pools, or go on reading them
+    python benchmarks/pools.py trec emotion              read these pools, or go on reading them
+    python benchmarks/pools.py emotion --rows 2000       read more rows of a task, for `student.py`
 
-A row's vector, hidden state and zero-shot probabilities do not depend on any lesson. So they are read once,
-and any draw of lessons can then be fitted without a model. They are cached outside the project.
+A row's vector, its hidden state and the model's own answer to it do not depend on any lesson. So they are
+read once, and any draw of lessons can then be fitted without a model. They are cached outside the project.
 """
 
 import argparse
@@ -100,45 +101,50 @@ TASKS = {
 
 @dataclass(frozen=True)
 class Pool:
-    """The arrays have a row for each example. The columns of `zero_shot` are the `labels`."""
+    """The arrays have a row for each example. A state ends with the model's answer, as the probe has it."""
 
     examples: list[Example]
     labels: list[str]
     vectors: np.ndarray
     states: np.ndarray
-    zero_shot: np.ndarray
 
     @classmethod
-    def load(cls, task: str, data: Path = DATA) -> "Pool":
-        examples = examples_of(task, data)
-        parts = [np.load(_part(task, start)) for start in range(0, len(examples), _ROWS_AT_ONCE)]
+    def load(cls, task: str, data: Path = DATA, size: int = SIZE) -> "Pool":
+        examples = examples_of(task, data)[:size]
+        parts = [dict(np.load(_part(task, start))) for start in range(0, len(examples), _ROWS_AT_ONCE)]
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return cls(examples, _labels(examples), **arrays)
 
 
 def examples_of(task: str, data: Path) -> list[Example]:
-    """A fixed random sample of the task's distinct texts."""
+    """The task's distinct texts, in a fixed random order."""
     labelled = {text.strip(): label.strip() for text, label in TASKS[task][0](data)}
-    texts = random.Random(0).sample(sorted(labelled), min(SIZE, len(labelled)))
-    return [Example(text, labelled[text]) for text in texts]
+    chance = random.Random(0)
+    first = chance.sample(sorted(labelled), min(SIZE, len(labelled)))
+    others = sorted(labelled.keys() - set(first))
+    return [Example(text, labelled[text]) for text in (*first, *chance.sample(others, len(others)))]
 
 
-def read(task: str, data: Path, scratch: Path) -> None:
+def guide_of(task: str, data: Path, folder: Path) -> Path:
+    """It lists the labels in one order, so that a state holds for any draw of lessons."""
+    labels = (f"[[labels]]\nvalue = {json.dumps(label)}" for label in _labels(examples_of(task, data)))
+    guide = folder / f"{task}.toml"
+    guide.write_text("\n".join([f"instruction = {json.dumps(TASKS[task][1])}", *labels]))
+    return guide
+
+
+def read(task: str, data: Path, size: int, scratch: Path) -> None:
     """Cache the parts of a pool that are still missing."""
-    examples = examples_of(task, data)
-    labels, guide = _labels(examples), scratch / f"{task}.toml"
-    guide.write_text("".join(f"[[labels]]\nvalue = {json.dumps(label)}\n" for label in labels))
+    examples = examples_of(task, data)[:size]
     with Learner(scratch / f"{task}.mentee", progress=False) as learner:
-        learner.learn(guide=guide, instruction=TASKS[task][1], max_critiques=0)
+        learner.learn(guide=guide_of(task, data, scratch), max_critiques=0)
         for start in range(0, len(examples), _ROWS_AT_ONCE):
             path, rows = _part(task, start), examples[start : start + _ROWS_AT_ONCE]
             if path.exists():
                 continue
             vectors, states = learner.session.run(vectors_and_states(learner.engine, rows))
-            answers = learner.predict_many([row.input for row in rows], strategy="zero_shot")
-            zero_shot = [[answer.probabilities[label] for label in labels] for answer in answers]
             path.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(path.with_name("partial.npz"), vectors=vectors, states=states, zero_shot=zero_shot)
+            np.savez(path.with_name("partial.npz"), vectors=vectors, states=states)
             path.with_name("partial.npz").replace(path)
             print(f"{task}: {start + len(rows)} of {len(examples)}", flush=True)
 
@@ -163,11 +169,12 @@ def _part(task: str, start: int) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"all by default: {', '.join(TASKS)}")
+    parser.add_argument("--rows", type=int, default=SIZE)
     parser.add_argument("--data", type=Path, default=DATA)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for task in arguments.tasks or TASKS:
-            read(task, arguments.data, Path(scratch))
+            read(task, arguments.data, arguments.rows, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -91,9 +91,7 @@ def test_the_names_of_fields_are_masked_too(learner, model):
 def test_the_page_of_an_evaluation_is_masked(mentee, server):
     hosted = ("--model", "openai:m", "--embedder", "openai:words")
     mentee("learn", write_csv("train.csv", TICKETS), *hosted, "--mask", "email", "--max-critiques", 0)
-    Path("test.csv").write_text(
-        "id,text,label\nid@example.com,Billed twice says ann@example.com,bug\n"
-    )
+    Path("test.csv").write_text("id,text,label\nid@example.com,Billed twice says ann@example.com,bug\n")
     mentee("eval", "test.csv", "--strategy", "no_llm", "--html", "page.html")
     page = Path("page.html").read_text("utf-8")
     assert ("twice says [EMAIL]" in page, "@example" in page) == (True, False)

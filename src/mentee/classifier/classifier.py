@@ -3,13 +3,14 @@
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 import numpy as np
 
 from mentee.classifier.columns import ColumnReader
 from mentee.classifier.features import SOURCES, EmbeddingKernel, Kernel, Questions, json_array
 from mentee.classifier.forests import READERS, Forest
+from mentee.classifier.states import ANSWER, StateLayout
 from mentee.errors import InputError
 from mentee.models.base import Vectors
 
@@ -51,13 +52,18 @@ class Classifier:
     embedded: Mapping[str, Vectors] = field(default_factory=dict)
     """Options, inputs and names, whose vectors no lesson keeps and the next fit would pay for again."""
     forests: Mapping[str, Forest] = field(default_factory=dict)
+    layout: StateLayout = field(default_factory=StateLayout)
+    answer_bias: Vectors | None = None
+    """What the model gives each label whatever the input, if its answer is a member."""
 
     def scores(self, questions: Questions) -> Vectors:
         """Log odds by question, group and choice. The probe has its say if the questions have states."""
         stack = self.without_model if questions.items.states is None else self.with_probe
         assert stack
         scores = {name: forest.scores(questions.items) for name, forest in self.forests.items()}
-        for name in stack.weights.keys() - {NAMES, *self.forests}:
+        if questions.items.answers is not None and self.answer_bias is not None:
+            scores[ANSWER] = questions.items.answers - self.answer_bias
+        for name in stack.weights.keys() & self.members.keys():
             member = self.members[name]
             scores[name] = questions.features(member.kernel) @ member.coefficients
         if self.name_vectors is not None:
@@ -81,9 +87,10 @@ class Classifier:
         arrays = {
             "about": json_array([list(self.members), stacks, self.is_binary, list(self.embedded)]),
             "embedded": np.array(list(self.embedded.values())),
+            "layout": np.array(astuple(self.layout)),
         }
-        if self.name_vectors is not None:
-            arrays["name_vectors"] = self.name_vectors
+        optional = {"name_vectors": self.name_vectors, "answer_bias": self.answer_bias}
+        arrays |= {name: array for name, array in optional.items() if array is not None}
         for name, member in self.members.items():
             arrays[f"{name}.coefficients"] = member.coefficients
             arrays[f"{name}.owners"] = json_array(member.owners)
@@ -116,6 +123,8 @@ class Classifier:
             is_binary=is_binary,
             name_vectors=arrays.get("name_vectors"),
             embedded=embedded_in(data),
+            layout=StateLayout(*arrays["layout"].tolist()),
+            answer_bias=arrays.get("answer_bias"),
             forests={
                 name: Forest.from_arrays(name, parts_of(name)) for name in READERS if f"{name}.rows" in arrays
             },

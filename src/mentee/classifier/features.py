@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from mentee.classifier.states import StateLayout
 from mentee.example import Example, Input
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
@@ -38,6 +39,8 @@ class Items:
     """Those that the texts were made from, as far as they have fields."""
     formats: Mapping[str, str] = field(default_factory=dict)
     """How those fields write their numbers and dates."""
+    answers: Vectors | None = None
+    """The log probability that the model gives each label."""
 
     @classmethod
     def of(cls, task: Task, rows: Sequence[Example] | Sequence[Lesson], vectors: Vectors) -> "Items":
@@ -55,11 +58,10 @@ class Items:
         return len(self.texts)
 
     def take(self, rows: Sequence[int]) -> "Items":
-        states = None if self.states is None else self.states[list(rows)]
+        states, answers = (None if one is None else one[list(rows)] for one in (self.states, self.answers))
         inputs = [self.inputs[row] for row in rows] if self.inputs else ()
-        return Items(
-            [self.texts[row] for row in rows], self.vectors[list(rows)], states, inputs, self.formats
-        )
+        texts = [self.texts[row] for row in rows]
+        return Items(texts, self.vectors[list(rows)], states, inputs, self.formats, answers)
 
     def followed_by(self, other: "Items") -> "Items":
         return Items([*self.texts, *other.texts], np.vstack([self.vectors, other.vectors]))
@@ -252,10 +254,11 @@ class Questions:
             return Questions(self.items.take(rows), ids=ids)
         return Questions(self.items.take(rows), [self.sizes[i] for i in chosen], self.relevance[rows], ids)
 
-    def with_states(self, states: Sequence[Vectors]) -> "Questions":
+    def with_states(self, states: Sequence[Vectors], layout: StateLayout) -> "Questions":
         """Given one flat array for each question, which holds the states of all its items."""
         table = np.concatenate(states).reshape(len(self.items), -1)
-        return replace(self, items=replace(self.items, states=table))
+        items = replace(self.items, states=layout.states_in(table), answers=layout.answers_in(table))
+        return replace(self, items=items)
 
     def features(self, kernel: Kernel) -> Vectors:
         size = len(self.items)

@@ -24,6 +24,7 @@ from mentee.classifier.forests import READERS
 from mentee.classifier.held_out import INDEPENDENT_SHARE, HeldOut
 from mentee.classifier.policy import ALWAYS_ASK, SURE, Policy, Tried, evidence_of, fit_policy
 from mentee.classifier.stacking import Trained, TrainingSet
+from mentee.classifier.states import StateLayout
 from mentee.classifier.thresholds import Threshold, describe_targets, fit_thresholds
 from mentee.example import NO_TAGS, LabelValue, checked_label, label_text, tags_of
 from mentee.kinds import choice_kind_of
@@ -225,6 +226,7 @@ def _fit(material: Material, held_out: HeldOut) -> Fit:
             states=material.states,
             unlabelled=material.unlabelled,
             shared=material.shared,
+            layout=StateLayout.of(material.probe_basis),
         )
     )
     trained = replace(trained, classifier=replace(trained.classifier, embedded=material.embedded))

@@ -7,7 +7,7 @@ set how sure the classifier is, so no separate calibration follows.
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from mentee.classifier.forests import MAX_LABELS, MAX_LESSONS, MIN_LESSONS, READ
 from mentee.classifier.held_out import HeldOut
 from mentee.classifier.ridge import Ridge
 from mentee.classifier.self_training import self_train
+from mentee.classifier.states import ANSWER, StateLayout
 from mentee.kinds.choice import LabelEncoding
 from mentee.models.base import Vectors
 
@@ -53,6 +54,8 @@ _LESSONS_OF_DOUBT, _MIN_SHRINKAGE = 6, 0.85
 # Names such as "A" or "7" can mislead. They go if the lessons alone have a loss that is lower by this much.
 _NAMES_MARGIN = 1.0
 _FOREST_MARGIN = 1.0
+# The prior weight of the model's log probabilities. A few lessons show only a part of its bias.
+_ANSWER_WEIGHT, _LESSONS_OF_NO_BIAS = 0.3, 2
 
 Ridges = dict[str, tuple[Kernel, Ridge]]
 Scores = dict[str, Vectors]
@@ -73,6 +76,7 @@ class TrainingSet:
     unlabelled: Vectors | None = None
     shared: Ridges | None = None
     """Where the fields of a record, which all have the same questions, keep each source's ridge."""
+    layout: StateLayout = field(default_factory=StateLayout)
 
     def take(self, chosen: Sequence[int]) -> "TrainingSet":
         questions, truths = self.questions.take(chosen), self.truths[list(chosen)]
@@ -174,20 +178,35 @@ def _with_probe(trained: Trained, text_scores: Scores, data: TrainingSet) -> Tra
     """On a large task only some lessons have states, while the other members keep all that they learned."""
     assert data.states
     probed = sorted(data.states)
-    subset = data.take(probed)
-    subset = replace(subset, questions=subset.questions.with_states([data.states[i] for i in probed]))
+    subset, states = data.take(probed), [data.states[i] for i in probed]
     rows = data.questions.rows_of(probed)
-    members = dict(trained.classifier.members)
-    scores = {name: values[rows] for name, values in text_scores.items()}
-    for source in STATE_SOURCES:
-        fitted = _fit_source(source, subset)
-        members |= fitted.members
-        scores |= fitted.scores
-    stack, _ = _fit_stack(scores, subset)
-    classifier = replace(trained.classifier, members=members, with_probe=stack)
-    return replace(
-        trained, classifier=classifier, probed=probed, probe_left_out=_tables(scores, stack, subset)
+    scores, bias = {name: values[rows] for name, values in text_scores.items()}, None
+    if data.layout.answers == data.encoding.shape[1]:  # The labels may have changed since they were read.
+        scores[ANSWER], bias = _without_bias(data.layout.answers_in(np.stack(states)), subset)
+
+    def fit_band(layout: StateLayout) -> tuple[Stack, float, _Ensemble, StateLayout]:
+        shared = subset.shared if layout.bands == 1 else None
+        own = replace(subset, questions=subset.questions.with_states(states, layout), shared=shared)
+        ensemble = _Ensemble(dict(trained.classifier.members), scores, 0)
+        for source in STATE_SOURCES:
+            ensemble = _joined(ensemble, _fit_source(source, own))
+        return *_fit_stack(ensemble.scores, own), ensemble, layout
+
+    bands = (fit_band(replace(data.layout, band=band)) for band in range(data.layout.bands))
+    stack, _, best, layout = min(bands, key=lambda fitted: fitted[1])
+    classifier = replace(
+        trained.classifier, members=best.members, with_probe=stack, layout=layout, answer_bias=bias
     )
+    return replace(
+        trained, classifier=classifier, probed=probed, probe_left_out=_tables(best.scores, stack, subset)
+    )
+
+
+def _without_bias(answers: Vectors, data: TrainingSet) -> tuple[Vectors, Vectors]:
+    """Each lesson's scores by the model's answer, less the others' mean, and the mean of all."""
+    size = len(answers)
+    others = (answers.sum(axis=0) - answers) / (size - 1 + _LESSONS_OF_NO_BIAS)
+    return answers - others, answers.sum(axis=0) / (size + _LESSONS_OF_NO_BIAS)
 
 
 def _fit_embedding(data: TrainingSet) -> tuple[_Ensemble, Items | None]:
@@ -290,7 +309,8 @@ def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:
     weights_of = {name: source.prior_weight for name, source in SOURCES.items()}
     weights_of |= {name: reader.prior_weight for name, reader in READERS.items()}
     prior = np.array([weights_of.get(name, EmbeddingKernel.prior_weight) for name in scores])
-    prior *= _TOTAL_WEIGHT / sum(weights_of[name] for name in scores if name != NAMES)
+    prior *= _TOTAL_WEIGHT / sum(weights_of.get(name, 0) for name in scores)
+    prior[[name == ANSWER for name in scores]] = _ANSWER_WEIGHT
 
     def stack_at(point: np.ndarray) -> tuple[np.ndarray, float]:
         """A point has the offset, the total and then each weight, in standard deviations from the prior."""

@@ -18,10 +18,11 @@ from mentee.improve.search import LESSONS_IN_A_ROUND, SearchSpace, require_gepa,
 from mentee.kinds import kind_of
 from mentee.kinds.base import Kind
 from mentee.learning import estimates
-from mentee.learning.trials import DEFAULT_TRIALS, written_rules
+from mentee.learning.trials import DEFAULT_TRIALS
 from mentee.memory import lessons
 from mentee.memory.guidance import rewrites
 from mentee.memory.guidance.rewrites import Texts
+from mentee.memory.guidance.versions import written_rules
 from mentee.memory.history.changes import Recording
 from mentee.memory.records import Lesson
 from mentee.messages import Fix, Message, Term

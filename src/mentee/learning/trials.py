@@ -59,12 +59,6 @@ def styles_to_try(model: Model, has_helpful_rules: bool = False) -> Sequence[Pro
     return [style for style in styles if not (style.reasons and model.has_hidden_states)]
 
 
-def written_rules(connection: Connection, task: Task) -> list[str]:
-    """The rules that a person wrote. Unlike distilled ones, they cannot come from the lesson on trial."""
-    rules = versions.latest(connection, task).rules
-    return [rule.text for rule in rules if rule.pinned and rule.chunk is None]
-
-
 @dataclass(frozen=True)
 class Origin:
     """The chunk that a rule came from, if any, and the keys of the lessons behind that."""
@@ -88,7 +82,7 @@ def distilled_rules(connection: Connection, task: Task) -> dict[str, Origin]:
 def basis_of(connection: Connection, task: Task, templates: Templates) -> str:
     """A hash of what a trial is answered under. It is stored, so changing its parts needs a migration."""
     described = sorted((label.name, label.description) for label in task.labels if label.description)
-    rules = written_rules(connection, task)
+    rules = versions.written_rules(connection, task)
     prompts = [templates.identity[name] for name in ANSWERING_TEMPLATES]
     shown = [task.instruction, described, task.settings.prompted_fields, rules, prompts]
     return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
@@ -119,7 +113,9 @@ class Conditions:
     @classmethod
     def of(cls, connection: Connection, task: Task, templates: Templates) -> "Conditions":
         basis = basis_of(connection, task, templates)
-        return cls(lessons.count(connection, task), written_rules(connection, task), basis, time.time())
+        return cls(
+            lessons.count(connection, task), versions.written_rules(connection, task), basis, time.time()
+        )
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class ClassifierResult:
     def with_state(self, state: Vectors) -> "ClassifierResult":
         """The result of the probe, given the model's hidden state for this input."""
         assert self.fit.classifier
-        question = self.question.with_states([state])
+        question = self.question.with_states([state], self.fit.classifier.layout)
         (scores,) = self.fit.classifier.scores(question)
         return replace(self, question=question, scores=scores)
 

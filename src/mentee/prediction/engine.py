@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from mentee.example import Example, LabelValue, tags_of
 from mentee.kinds import kind_of
+from mentee.memory.guidance import versions
 from mentee.memory.memory import TaskMemory
 from mentee.memory.records import Lesson
 from mentee.messages import Fix, Message, notify
@@ -32,6 +33,7 @@ class Engine:
         self._snapshot = None if snapshot is None else Engine(context.at_snapshot(snapshot))
         self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
         self._reader: StateReader | None = None
+        self._making_a_reader = asyncio.Lock()
         self._logged: set[Message] = set()
 
     @property
@@ -64,10 +66,13 @@ class Engine:
 
     async def state_reader(self, task: Task) -> StateReader | None:
         """What reads hidden states for the task, or None if it has no model that gives them."""
-        if self._reader is None or self._reader.task is not task:
-            model = await self.context.probe_model(task)
-            self._reader = StateReader(self.context, task, model) if model else None
-        return self._reader
+        async with self._making_a_reader:  # Two would each read all the lessons.
+            if self._reader is None or self._reader.task is not task:
+                if (model := await self.context.probe_model(task)) is None:
+                    return None
+                rules = await self.store.whole.read(versions.written_rules, task)
+                self._reader = StateReader(self.context, task, model, rules)
+            return self._reader
 
     async def state_reader_for_auto(self, task: Task) -> StateReader | None:
         """The reader, if the task has answers to choose and a number of lessons that suits a probe."""

@@ -1,4 +1,4 @@
-"""Reads the embedded model's hidden state for an input, as it is about to answer with no lessons shown."""
+"""Reads the embedded model's hidden state for an input, and its own answer, with no lessons shown."""
 
 import asyncio
 import hashlib
@@ -9,7 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
+from mentee.classifier.states import StateLayout
 from mentee.example import Example
+from mentee.kinds.labels import Labels
 from mentee.memory import lessons
 from mentee.memory.derived import states
 from mentee.memory.records import Lesson
@@ -19,7 +21,7 @@ from mentee.models.calls.run import Run
 from mentee.models.local.model import LocalModel
 from mentee.models.request import Field, Message, Request
 from mentee.models.templates import as_line, clipped
-from mentee.prediction.prompts import Prompter
+from mentee.prediction.prompts import SEM_CRIT, Prompter
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.usage import Usage
@@ -32,14 +34,17 @@ MAX_LESSONS_FOR_AUTO = 2000
 # Reading takes time in proportion, and the start and the end of a text say most.
 _INPUT_TOKENS = 600
 _OPTION_TOKENS = 100
+_TINY = 1e-20
 
 
 class StateReader:
-    """For one revision of a task. Its prompt holds the instruction and the labels, and no lesson."""
+    """For one revision of a task. Its prompt holds the instruction, the labels and the written rules."""
 
-    def __init__(self, context: TaskContext, task: Task, model: LocalModel) -> None:
+    def __init__(self, context: TaskContext, task: Task, model: LocalModel, rules: Sequence[str]) -> None:
         self._context, self.task, self.model = context, task, model
-        self._prompter = Prompter(context.templates, task, model)
+        self._prompter = Prompter(context.templates, task, model, SEM_CRIT, rules)
+        has_answer = isinstance(self._prompter.kind, Labels) and len(task.labels) > 1
+        self._layout = StateLayout(model.state_bands, len(task.labels) * has_answer)
         self._reading = asyncio.Lock()
         self._unsaved: dict[int, Vectors] = {}
 
@@ -49,26 +54,22 @@ class StateReader:
         sample = self._prompter.kind.question("?", ["a", "b"])
         prompts = [request.fingerprint[0] for request in self._requests(sample)]
         shown = [self.model.state_identity, prompts, self.task.settings.prompted_fields]
-        return hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
+        return self._layout.basis(hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16])
 
     async def read(self, run: Run, question: Example | Lesson) -> tuple[Vectors, Usage]:
         """One flat array, with the states of the question or else of each of its options."""
-        requests = self._requests(question)
-
-        async def send(output_limit: int) -> tuple[Vectors, Usage]:
-            found = await self.model.hidden_states(requests)
-            return states.rounded(np.hstack([found.last, found.mean]).ravel()), found.usage
-
         async with run.caller.slot(self.model):
-            return await run.caller.send(Call(self.model, send, input_bound=0), run.stop)
+            return await run.caller.send(
+                Call(self.model, lambda _: self._read(question), input_bound=0), run.stop
+            )
 
     async def rehearse(self, questions: Sequence[Example]) -> tuple[float, Usage]:
         """How long these take to read once the model is warm. It counts as no call."""
         await self._context.caller.start(self.model)
-        await self.model.hidden_states(self._requests(questions[0]))
+        await self._read(questions[0])
         began = time.monotonic()
-        found = await asyncio.gather(*(self.model.hidden_states(self._requests(one)) for one in questions))
-        return time.monotonic() - began, sum((one.usage for one in found), Usage())
+        found = await asyncio.gather(*map(self._read, questions))
+        return time.monotonic() - began, sum((usage for _, usage in found), Usage())
 
     async def lesson_states(self, run: Run) -> dict[int, Vectors]:
         """The states of the lessons that a probe is fitted on. Those still missing are read, and stored."""
@@ -91,6 +92,16 @@ class StateReader:
             width = 2 * context.caller.concurrency(self.model)
             await context.progress.each("Reading the lessons", due.values(), read_lesson, lambda: width)
         return found
+
+    async def _read(self, question: Example | Lesson) -> tuple[Vectors, Usage]:
+        requests = self._requests(question)
+        found = await self.model.hidden_states(requests)
+        parts = [np.hstack([found.last, found.mean]).ravel()]
+        if self._layout.answers:  # The model has cached the tokens, and goes on through its upper layers.
+            names = [label.name for label in self.task.labels]
+            shares = await self.model.weigh(requests[0], names)
+            parts.append(np.log([max(shares[name], _TINY) for name in names], dtype=np.float32))
+        return states.rounded(np.concatenate(parts)), found.usage
 
     def _requests(self, question: Example | Lesson) -> list[Request]:
         prompter = self._prompter

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection, func, select
 
+from mentee.memory import tasks
 from mentee.memory.db.schema import derived
 from mentee.memory.derived import items
 from mentee.memory.derived.items import Item, Lineage
@@ -29,6 +30,13 @@ def commonest_basis(connection: Connection, task: Task) -> str | None:
 def save(connection: Connection, task: Task, basis: str, lesson: int, state: NDArray[np.float32]) -> None:
     item = Item("state", lesson=lesson, basis=basis, payload=state.astype(_STORED_AS).tobytes())
     items.put(connection, item, Lineage(), task.version)
+
+
+def wipe(connection: Connection, task: Task) -> None:
+    """Drop the states and the fit that holds them, since something in their prompt is to be forgotten."""
+    items.drop(connection, task, "state")
+    items.drop(connection, task, "fit")
+    tasks.begin_epoch(connection, task)
 
 
 def rounded(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

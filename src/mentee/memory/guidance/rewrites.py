@@ -7,6 +7,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mentee.memory import tasks
+from mentee.memory.derived import states
 from mentee.memory.history import erasing
 from mentee.memory.history.states import State
 from mentee.memory.transfer.export_format import TaskRecord
@@ -71,6 +72,7 @@ def forget(connection: Connection, task: Task, ids: Collection[str]) -> None:
     task = tasks.require(connection, task.name)
     if gone := _stemming_from(task, ids):
         save(connection, without_lessons(task, ids))
+        states.wipe(connection, task)
         _erase_in_log(connection, task, {rewrite.text: rewrite.original for rewrite in gone})
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, exists, insert, select
 
 from mentee.errors import InputError
 from mentee.memory import tasks
 from mentee.memory.db import schema
 from mentee.memory.db.schema import lessons, rules, versions
-from mentee.memory.derived import fits
+from mentee.memory.derived import fits, states
 from mentee.memory.forgetting import tombstones
 from mentee.memory.guidance import evidence, rule_tree
 from mentee.memory.records import Evidence, Guidance, Rule, now
@@ -47,6 +47,11 @@ class Version:
 
 def latest(connection: Connection, task: Task) -> Version:
     return next(iter(_load(connection, task, limit=1)), Version())
+
+
+def written_rules(connection: Connection, task: Task) -> list[str]:
+    """The rules that a person wrote. Unlike distilled ones, they give away no lesson's label."""
+    return [rule.text for rule in latest(connection, task).rules if rule.pinned and rule.chunk is None]
 
 
 def history(connection: Connection, task: Task) -> list[Version]:
@@ -188,7 +193,10 @@ def _edited_wordings(connection: Connection, task: Task) -> set[str]:
 
 def erase_wording(connection: Connection, task: Task, text: str) -> None:
     task_versions = select(versions.c.key).where(versions.c.task == task.key)
-    connection.execute(delete(rules).where(rules.c.version.in_(task_versions), rules.c.text == text))
+    has_it = rules.c.version.in_(task_versions) & (rules.c.text == text)
+    if connection.scalar(select(exists().where(has_it, rules.c.chunk.is_(None)))):
+        states.wipe(connection, task)
+    connection.execute(delete(rules).where(has_it))
     rule_tree.erase_wording(connection, task, text)
     tasks.change(connection, task)
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, cycle, islice
 
 from mentee.errors import ModelError
@@ -93,6 +94,15 @@ class LocalModel(Model):
             await asyncio.sleep(0)  # Tokenizing thousands of rows must not hold up the event loop.
         return await reader.hidden_states(rows)
 
+    async def weigh(self, request: Request, choices: Sequence[str]) -> dict[str, float]:
+        """The probability of each choice as the answer. A last message that does not fit is cut."""
+        backend, lead = self._backend, request.fields[0].lead
+        longest = max([len(await backend.tokenize(lead + choice)) for choice in choices])
+        room = longest + len(backend.end_of_turn)
+        prompt = Prompt((await self._row(replace(request, fields=()), room)).tokens)
+        async with backend.reserve(len(prompt.tokens) + room):
+            return await self._weigh(prompt, lead, choices)
+
     def _state_reader(self) -> StateReader:
         if not isinstance(self._backend, StateReader):
             raise ModelError(
@@ -101,7 +111,7 @@ class LocalModel(Model):
             )
         return self._backend
 
-    async def _row(self, request: Request) -> Row:
+    async def _row(self, request: Request, spare: int = 0) -> Row:
         *earlier, last = request.messages
         content = last["content"][: self.window * _MAX_CHARACTERS_IN_A_TOKEN]
         messages = [*earlier, Message(role=last["role"], content=content)]
@@ -110,7 +120,7 @@ class LocalModel(Model):
         # A final space belongs to the first token of the answer.
         lead = request.fields[0].lead.rstrip(" ") if request.fields else ""
         tail = closing + await self._backend.tokenize(lead)
-        room = self.window - len(head) - len(tail)
+        room = self.window - len(head) - len(tail) - spare
         if room <= 0:
             raise TooLong(
                 f"the instruction has {len(head):,} tokens, and the model's window is {self.window:,}"
