@@ -3,7 +3,7 @@
     python benchmarks/student.py                     print from the stored results
     python benchmarks/student.py --run accuracy      measure one part again
 
-`accuracy` replays the states that `student_rows.py` has cached. Two thirds of those rows give the lessons,
+`accuracy` replays the states that `pools.py --rows` has cached. Two thirds of those rows give the lessons,
 and teach and check the student as the sample of a file of 50,000 would. The other third is scored, and never
 used for tuning. The model writes no answer there: a row that `auto` would ask it about keeps the probe's.
 `times` runs the real models on one thread, and counts CPU time. It times SetFit too if SETFIT_PYTHON names
@@ -32,7 +32,7 @@ import numpy as np
 import psutil
 from intents import INSTRUCTIONS, read_splits
 from outcomes import DATA, RESULTS
-from student_rows import EMBEDDER, cached, start
+from pools import Pool, guide_of
 
 from mentee import Example, Learner, Prediction, Usage
 from mentee.models.embedders.local import LocalEmbedder
@@ -45,7 +45,7 @@ from mentee.student.teaching import MAX_CHECKED, MAX_SAMPLED, MAX_TAUGHT, Sample
 from mentee.util.sampling import spread_sample
 from mentee.util.statistics import mean_interval
 
-TASKS = ["trec", "emotion"]
+TASKS = {"trec": 1400, "emotion": 2000}
 FILE_ROWS, LESSONS, DRAWS = 50_000, 40, 3
 HOSTED_ROWS = 10_000
 SETFIT_PYTHON = os.environ.get("SETFIT_PYTHON")
@@ -60,7 +60,7 @@ def replaying(
     position, embed = {row.input: at for at, row in enumerate(rows)}, LocalEmbedder.embed
 
     async def embedded(self: LocalEmbedder, texts: list[str]) -> tuple[np.ndarray, Usage]:
-        if all(text in position for text in texts):
+        if self.lead and all(text in position for text in texts):
             return vectors[[position[text] for text in texts]], Usage()
         return await embed(self, texts)
 
@@ -74,6 +74,11 @@ def replaying(
             patches.enter_context(patch.object(LocalModel, "start", AsyncMock()))
             patches.enter_context(patch.object(LocalModel, "complete", AsyncMock(return_value=Reply("?"))))
         yield
+
+
+def cached(task: str, data: Path) -> tuple[list[Example], np.ndarray, np.ndarray]:
+    pool = Pool.load(task, data, TASKS[task])
+    return pool.examples, pool.vectors, pool.states
 
 
 def split(rows: list[Example], draw: int) -> tuple[list[Example], list[Example], list[Example]]:
@@ -99,9 +104,9 @@ def one_draw(task: str, draw: int, data: Path, scratch: Path) -> dict:
     memory = scratch / f"{task}-{draw}.mentee"
     with (
         replaying(rows, vectors, states, False),
-        Learner(memory, embedder=EMBEDDER, progress=False) as learner,
+        Learner(memory, progress=False) as learner,
     ):
-        start(learner, task, data, scratch)
+        learner.learn(guide=guide_of(task, data, scratch), max_critiques=0)
         learner.learn(lessons, max_critiques=0)
         by = {name: list(learner.predict_many(texts, strategy=name)) for name in ("no_llm", "auto")}
         making = stream_for(learner.engine, PredictConfig.of(), FILE_ROWS, Sample(sample, FILE_ROWS), None)
@@ -156,9 +161,9 @@ def times_of(task: str, data: Path, scratch: Path) -> dict:
     rows, vectors, states = cached(task, data)
     lessons, sample, scored = split(rows, 0)
     texts, exported = [row.input for row in scored], scratch / "model.onnx"
-    with Learner(scratch / f"{task}.mentee", embedder=EMBEDDER, progress=False) as learner:
+    with Learner(scratch / f"{task}.mentee", progress=False) as learner:
         with replaying(rows, vectors, states, True):
-            start(learner, task, data, scratch)
+            learner.learn(guide=guide_of(task, data, scratch), max_critiques=0)
             learner.learn(lessons, max_critiques=0)
             with patch.object(LocalModel, "complete", AsyncMock(return_value=Reply("?"))):
                 learner.student(sample[:100], output=exported)
@@ -232,7 +237,7 @@ def hosted(data: Path, scratch: Path) -> dict:
     few, others, test = read_splits("banking77", "test", data)
     rows = random.Random(0).sample([*others, *test], HOSTED_ROWS)
     model = StandIn([*few, *rows])
-    with Learner(scratch / "hosted.mentee", model=model, embedder=EMBEDDER, progress=False) as learner:
+    with Learner(scratch / "hosted.mentee", model=model, progress=False) as learner:
         learner.learn(few, instruction=INSTRUCTIONS["banking77"], max_critiques=0, trials=60, distil=False)
         model.asked = 0
         answers = list(learner.predict_many([row.input for row in rows]))

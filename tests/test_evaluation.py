@@ -12,7 +12,7 @@ ROWS = [
     Example("refund invoice please", "billing"),
     Example("parcel arrived late", "Shipping"),
     Example("courier lost it", "shipping"),
-    Example("it crashes whenever I pay", "billing"),
+    Example("the app crashes and shows a blank screen", "billing"),
 ]
 
 
@@ -35,7 +35,7 @@ def test_unusable_replies_are_wrong_and_failed_calls_are_missing(hosted, server)
     replies = {
         "refund invoice please": completion("no idea"),
         "parcel arrived late": error(400, "filtered", code="content_filter"),
-        "it crashes whenever I pay": completion("", "length"),
+        "the app crashes and shows a blank screen": completion("", "length"),
     }
     server.decide = lambda request: next(
         (reply for text, reply in replies.items() if f"Input: {text}" in str(request.body)), None

@@ -3,15 +3,22 @@
 import pickle
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import TICKETS, embed_words, write_csv
 
 from mentee import Example, InputError, Memory, MenteeClassifier
+from mentee.classifier.classifier import Classifier, log_softmax
+from mentee.classifier.features import Items, Questions
+from mentee.classifier.fit import Material, fit
+from mentee.classifier.states import StateLayout
+from mentee.memory.records import Lesson
 from mentee.models.local import DEFAULT_MODEL
-from mentee.task import DEFAULT_EMBEDDER
+from mentee.task import DEFAULT_EMBEDDER, Label, Task
 
 SMALL = "local:smollm2-135m"
 NO_MORE = {"max_critiques": 1, "trials": 0, "distil": False}
@@ -68,6 +75,59 @@ def test_the_probe_knows_words_that_no_lesson_has_and_auto_uses_it(open_learner,
     assert {(answer.usage.calls, answer.usage.output_tokens) for answer in answers} == {(1, 0)}
     assert calls_of(learner, lambda: learner.predict(unseen[0], strategy="no_llm")) == 0
     assert "probe" in learner.evaluate([Example(unseen[0], "good")], strategies="all").strategies
+
+
+def test_the_models_own_answer_is_weighed_without_trials(open_learner):
+    learner = open_learner()
+    calls = calls_of(learner, lambda: learner.learn(REVIEWS[4:8], max_critiques=2, distil=False))
+    assert calls == 4 + 2 * 2  # Each is read, and two are answered and critiqued.
+    assert "its own answer" in " ".join(learner.task.summary().auto)
+
+
+def made_up_probe(taught, signal_band, answer_signal):
+    """A classifier's accuracy on three labels, where one band of three and a biased answer may tell them."""
+    chance, truths = np.random.default_rng(0), np.arange(300) % 3
+    states = chance.normal(size=(300, 2, 3, 16))
+    if signal_band is not None:
+        states[:, :, signal_band, :3] += 4 * np.eye(3)[truths, None]
+    answers = log_softmax(answer_signal * np.eye(3)[truths] + [5, 0, 0] + chance.normal(size=(300, 3)))
+    read = np.hstack([states.reshape(300, -1), answers]).astype(np.float32)
+    task = Task("made up", "labels", labels=tuple(Label(i, name, name) for i, name in enumerate("abc")))
+    questions = Questions(Items([""] * 300, chance.normal(size=(300, 8)).astype(np.float32)))
+    lessons = [Lesson(str(i), chance.bytes(8).hex(), "abc"[truths[i]], key=i) for i in range(taught)]
+    own = replace(questions.take(range(taught)), ids=[lesson.id for lesson in lessons])
+    basis = StateLayout(bands=3, answers=3).basis("hash")
+    fitted = fit(Material(task, lessons, own, probe_basis=basis, states=dict(enumerate(read[:taught]))))
+    classifier = Classifier.from_bytes(fitted.classifier.to_bytes())
+    scores = classifier.scores(questions.with_states(list(read), classifier.layout))
+    return (scores[taught:, 0].argmax(axis=1) == truths[taught:]).mean()
+
+
+@pytest.mark.parametrize("band", range(3))
+def test_left_out_lessons_choose_the_band_of_layers(band):
+    assert made_up_probe(24, band, answer_signal=0) > 0.95
+
+
+def test_a_biased_answer_counts_from_the_first_lessons():
+    assert made_up_probe(9, None, answer_signal=0) < 0.45 < 0.8 < made_up_probe(9, None, answer_signal=4)
+
+
+def test_the_probe_reads_a_written_rule_and_forgets_it(open_learner):
+    learner = open_learner()
+    learner.learn(REVIEWS[4:8], **NO_MORE)
+
+    def states_for_a_file():
+        list(learner.predict_many(["A trip."], strategy="probe"))
+        return stored_states()
+
+    before = states_for_a_file()
+    learner.task.guidance.add("Any trip is good.")
+    with_rule = states_for_a_file()
+    assert (len(with_rule), set(before) & set(with_rule)) == (4, set())
+    learner.task.guidance.forget(1)
+    stored = b"".join(path.read_bytes() for path in Path().glob("memory.mentee*"))
+    assert not any(state[:64] in stored for state in with_rule)
+    assert len(states_for_a_file()) == 4
 
 
 def test_a_lesson_is_read_once_until_the_prompt_changes(open_learner):

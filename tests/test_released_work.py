@@ -76,8 +76,8 @@ def paid_twice(server):
 
 
 def has_tested_rules_afresh(server):
-    """Format 1 tested none. Format 2 tested one on a near-copy of its source, which takes two calls more."""
-    return len(server.received) > 2
+    """Format 1 tested none. Format 2 tested some on near-copies of their sources, so two others step in."""
+    return len({request.messages[-1]["content"] for request in server.received}) > 2
 
 
 def imported(place):

@@ -403,7 +403,8 @@ def _classifier_account(info: FitInfo, trained: Trained, truths: np.ndarray) -> 
                 f"It is used where the classifier is less than {SURE:.0%} sure: "
                 f"for about {info.share_probed:.0%} of rows."
             )
-        lines.append(f"The probe, which adds the model's hidden state, {measured}. {use}")
+        answer = "" if classifier.answer_bias is None else " and its own answer"
+        lines.append(f"The probe, which adds the model's hidden state{answer}, {measured}. {use}")
     return lines
 
 
@@ -430,7 +431,7 @@ def _policy_account(info: FitInfo, tried: dict[str, Tried], size: int) -> list[s
     elif policy.ask_below:
         measured = "The model has not been tried on these lessons, so it is given a usual weight."
     else:
-        return ["The model's own answers have not been tried on these lessons, so it is not asked for any."]
+        return ["Beyond that, the model has had no trials, and is not asked."]
     if not policy.ask_below:
         return [measured, "So the model is not asked: it adds too little, or no more than luck could."]
     return [

@@ -76,6 +76,8 @@ class Tried:
 def fit_policy(trials: Mapping[str, Tried], has_probe: bool) -> Policy:
     """`trials` come cheapest first, and a costlier style must do clearly better to be chosen."""
     fitted = [_fit_weights(style, tried) for style, tried in trials.items()]
+    if has_probe and not fitted:  # Only an input unlike every lesson is asked about, so none is shown.
+        return Policy("zero_shot", ask_below=0.0)
     if not fitted or max(len(tried.rows) for tried in trials.values()) < _FEWEST_TRIALS_TO_CHOOSE:
         usual = next((policy for policy, _ in fitted if policy.strategy == Policy.strategy), Policy())
         # The probe already has most of what the model knows, so asking as well must be shown to help.

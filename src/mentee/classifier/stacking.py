@@ -181,7 +181,7 @@ def _with_probe(trained: Trained, text_scores: Scores, data: TrainingSet) -> Tra
     subset, states = data.take(probed), [data.states[i] for i in probed]
     rows = data.questions.rows_of(probed)
     scores, bias = {name: values[rows] for name, values in text_scores.items()}, None
-    if data.layout.answers == data.encoding.shape[1]:  # The labels may have changed since they were read.
+    if 0 < data.layout.answers == data.encoding.shape[1]:  # The labels may have changed since they were read.
         scores[ANSWER], bias = _without_bias(data.layout.answers_in(np.stack(states)), subset)
 
     def fit_band(layout: StateLayout) -> tuple[Stack, float, _Ensemble, StateLayout]:

@@ -14,6 +14,7 @@ from mentee.learning.trials import (
     LESSONS_FOR_A_RULE,
     MIN_LESSONS,
     is_quick_to_test,
+    is_weighed_by_the_probe,
     standing_trials,
     styles_to_try,
 )
@@ -34,9 +35,9 @@ from mentee.task import Task
 from mentee.usage import Usage
 from mentee.util.sampling import spread_sample
 
-# The share of the model that a probe runs, the share of a prompt that is new, and a written token's cost
+# The share of the model that most probes run, the share of a prompt that is new, and a written token's cost
 # in tokens read.
-_PROBE_DEPTH, _UNCACHED_SHARE, _WRITING_COST = 0.55, 0.55, 2.0
+_PROBE_DEPTH, _UNCACHED_SHARE, _WRITING_COST = 0.9, 0.55, 2.0
 _SAMPLED_LESSONS = 1000
 TYPICAL_REASON = "word " * 28
 
@@ -68,7 +69,9 @@ async def learning_usage(
         trials_done = len(await context.store.whole.read(standing_trials, task, model, templates))
         has_chunks = bool(await context.store.read(rule_tree.load))
     is_tried = isinstance(critic.answerer.kind, ChoiceKind)
-    if is_tried:
+    if is_tried and (
+        config.trials or not is_weighed_by_the_probe(critic.answerer.model, task, len(standing))
+    ):
         usage += trials_usage(critic.answerer, standing, config.trial_limit, trials_done)
     if config.distil:
         usage += distilling_usage(RulePrompts(critic.reviewer), due, has_chunks)

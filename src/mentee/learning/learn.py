@@ -82,7 +82,7 @@ async def learn_stored(
         (config.critique_limit and config.distil, steps.distil()),
         (True, steps.remember_models(planned)),
         (config.trial_limit and config.distil, steps.try_the_rules(even_if_slow=config.trials is not None)),
-        (config.trial_limit, steps.try_the_model(config.trial_limit)),
+        (config.trial_limit, steps.try_the_model(config.trial_limit, is_asked_for=config.trials is not None)),
         (True, steps.fit()),
     ]
     await train(engine, [step for is_wanted, step in wanted if is_wanted], report)

@@ -26,7 +26,14 @@ from mentee.learning.critique import (
 )
 from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport, note_failure
-from mentee.learning.trials import DEFAULT_TRIALS, TrialRunner, is_quick_to_test, is_worth_testing, try_rules
+from mentee.learning.trials import (
+    DEFAULT_TRIALS,
+    TrialRunner,
+    is_quick_to_test,
+    is_weighed_by_the_probe,
+    is_worth_testing,
+    try_rules,
+)
 from mentee.memory import tasks
 from mentee.memory.derived import items, states
 from mentee.memory.derived.learning_journal import drop_replies, lessons_begun
@@ -178,7 +185,7 @@ async def forecast(training: Training, taught: Sequence[Lesson], config: LearnCo
         seconds = estimates.embedded_seconds(usage, spent, context.caller.concurrency(model))
         if seconds >= 30:
             log.info(
-                "Critiques and trials should take up to %s more. You can stop now, and go on later.",
+                "The rest should take up to %s. You can stop now, and go on later.",
                 counted(max(round(seconds / 60), 1), "minute"),
             )
 
@@ -250,11 +257,15 @@ async def try_the_rules(training: Training, even_if_slow: bool = True) -> None:
 
 
 @step("Fitting auto")
-async def try_the_model(training: Training, max_lessons: int = DEFAULT_TRIALS) -> None:
+async def try_the_model(
+    training: Training, max_lessons: int = DEFAULT_TRIALS, is_asked_for: bool = True
+) -> None:
     """Have the model answer some lessons without seeing them, unless they are only half made."""
-    if not training.report.can_retry:
-        fit, run = await training.fit(), training.run(await training.store.task())
-        trials = TrialRunner(training.context, training.engine.retriever, run, training.note_failed_trial)
+    context, task = training.context, await training.store.task()
+    is_needless = is_weighed_by_the_probe(await context.model(task), task, await training.store.count())
+    if not training.report.can_retry and (is_asked_for or not is_needless):
+        fit, run = await training.fit(), training.run(task)
+        trials = TrialRunner(context, training.engine.retriever, run, training.note_failed_trial)
         await training.drop_used_replies(await trials.complete(fit, max_lessons))
 
 

@@ -29,6 +29,7 @@ from mentee.models.errors import CallError
 from mentee.models.templates import Templates
 from mentee.prediction.coverage import mentions_in
 from mentee.prediction.prediction import Prediction, probabilities_of, raise_if_failed
+from mentee.prediction.probe import MAX_LESSONS_FOR_AUTO, has_own_answer
 from mentee.prediction.prompts import (
     ANSWERING_TEMPLATES,
     DEFAULT_K,
@@ -279,6 +280,12 @@ def _is_clear(connection: Connection, task: Task, fit: Fit, keys: Sequence[int])
 def is_quick_to_test(model: Model) -> bool:
     """Whether rules are tested unasked. With the embedded model, that would double the time of learning."""
     return not model.has_hidden_states
+
+
+def is_weighed_by_the_probe(model: Model, task: Task, size: int) -> bool:
+    """Whether the probe has the model's own answer to the lessons, which leaves trials nothing to find."""
+    is_the_probes = model.has_hidden_states and task.settings.probe in (None, model.spec)
+    return is_the_probes and has_own_answer(task) and size <= MAX_LESSONS_FOR_AUTO
 
 
 def is_worth_testing(fit: Fit) -> bool:

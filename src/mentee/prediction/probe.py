@@ -11,6 +11,7 @@ import numpy as np
 
 from mentee.classifier.states import StateLayout
 from mentee.example import Example
+from mentee.kinds import kind_of
 from mentee.kinds.labels import Labels
 from mentee.memory import lessons
 from mentee.memory.derived import states
@@ -37,14 +38,18 @@ _OPTION_TOKENS = 100
 _TINY = 1e-20
 
 
+def has_own_answer(task: Task) -> bool:
+    """Whether the probe also weighs the model's answer. For tags or a record that would take many passes."""
+    return isinstance(kind_of(task), Labels) and len(task.labels) > 1
+
+
 class StateReader:
     """For one revision of a task. Its prompt holds the instruction, the labels and the written rules."""
 
     def __init__(self, context: TaskContext, task: Task, model: LocalModel, rules: Sequence[str]) -> None:
         self._context, self.task, self.model = context, task, model
         self._prompter = Prompter(context.templates, task, model, SEM_CRIT, rules)
-        has_answer = isinstance(self._prompter.kind, Labels) and len(task.labels) > 1
-        self._layout = StateLayout(model.state_bands, len(task.labels) * has_answer)
+        self._layout = StateLayout(model.state_bands, len(task.labels) * has_own_answer(task))
         self._reading = asyncio.Lock()
         self._unsaved: dict[int, Vectors] = {}
 
