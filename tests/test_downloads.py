@@ -172,6 +172,12 @@ def test_a_saved_token_is_sent_until_it_is_refused_and_a_rate_limit_is_waited_ou
     assert hub.tokens[:3] == ("Bearer hf_saved", "Bearer hf_saved", None)
 
 
+def test_a_timeout_that_is_no_number_is_named(hub, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1m")
+    with pytest.raises(ModelError, match="HF_HUB_DOWNLOAD_TIMEOUT is '1m'"):
+        fetch("someone/model")
+
+
 def test_offline_means_no_request(hub, monkeypatch):
     fetch("someone/model")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -7,6 +7,7 @@ import asyncio
 import codecs
 import hashlib
 import logging
+import math
 import os
 import re
 from collections.abc import AsyncIterator
@@ -106,8 +107,7 @@ class Repository:
                 f"{self.name} is not on this machine, and HF_HUB_OFFLINE forbids downloading it.",
                 "Unset that, or copy the cache folder from a machine that has the model.",
             )
-        patience = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or 60)
-        return open_session(self._endpoint, aiohttp.ClientTimeout(sock_connect=20, sock_read=patience))
+        return open_session(self._endpoint, aiohttp.ClientTimeout(sock_connect=20, sock_read=_patience()))
 
     async def _get(
         self, session: aiohttp.ClientSession, path: str, headers: dict[str, str]
@@ -154,6 +154,15 @@ class Repository:
             f"Could not download {self.name} from {public_form(self._endpoint)}: {cause or 'timed out'}.",
             "Check the connection and run again; the download goes on where it stopped.",
         )
+
+
+def _patience() -> float:
+    """Return the seconds for which a download may stand still."""
+    given = os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or "60"
+    with suppress(ValueError):
+        if 0 <= float(given) < math.inf:
+            return float(given)
+    raise ModelError(f"HF_HUB_DOWNLOAD_TIMEOUT is '{given}'.", "Set it to a number of seconds, or unset it.")
 
 
 def _token() -> str:

@@ -15,7 +15,7 @@ import numpy as np
 from mentee.errors import ModelError
 from mentee.models.base import Embedder, Vectors
 from mentee.models.cores import threads
-from mentee.models.embedders.catalogue import FOREIGN_STRAIN, LEAD, LEAD_DIMENSIONS, EncoderInfo, encoders_of
+from mentee.models.embedders.catalogue import LEAD, LEAD_DIMENSIONS, EncoderInfo, encoders_of
 from mentee.models.hub import Repository
 from mentee.progress import Progress
 from mentee.usage import Usage
@@ -230,11 +230,3 @@ class LocalEmbedder(Embedder):
                     vectors[row] = np.resize(parts[0][row], vectors.shape[1])
             parts.append(vectors * (encoder.info.weight / np.linalg.norm(vectors, axis=1, keepdims=True)))
         return np.hstack(parts)
-
-
-async def small_encoder_for(texts: Sequence[str], progress: Progress) -> str:
-    """The name of the one small encoder that suits a sample of a task's texts."""
-    both = LocalEmbedder(f"local:{LEAD}+e5-small", progress)
-    await both.start()
-    strain = await asyncio.to_thread(both.strain, texts)
-    return LEAD if sum(own > FOREIGN_STRAIN for own in strain) > len(texts) / 4 else "e5-small"
