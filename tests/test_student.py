@@ -68,7 +68,7 @@ def exported(path, texts):
 def test_a_student_learns_from_auto_and_then_answers_without_the_model(studied, open_learner):
     report = studied.report
     assert (report.checked, report.labelled, report.lessons) == (19, 19, 6)
-    assert report.taught + report.checked <= len(ROWS)
+    assert (report.taught, report.stopped_by) == (60, "rows")  # So few cannot show that it has levelled off.
     assert report.interval[0] < report.agreement == report.accuracy
     answers = alone(open_learner(model="openai:needs-a-key"), TEXTS)
     assert [one.label for one in answers] == [row.label for row in NEW]
@@ -76,14 +76,28 @@ def test_a_student_learns_from_auto_and_then_answers_without_the_model(studied, 
     blank, long, foreign = alone(studied, [" ", "my parcel " * 200, "พัสดุ ของฉัน หายไป"])
     assert blank.status == "failed"
     assert "only a part" in long.notice
-    assert "only a part" in foreign.notice
+    assert foreign.decided_by == "classifier"
+    assert "like the lesson" in studied.predict(TEXTS[0], strategy="student", reasons=True).reason
     studied.snapshot("first")
     assert alone(open_learner(snapshot="first"), TEXTS)[0].probabilities == answers[0].probabilities
 
 
-def test_the_labels_of_its_rows_only_score_it(taught):
-    report = taught.student([Example(row.input, "wrong") for row in ROWS])
-    assert (report.accuracy, report.auto_accuracy) == (0, 0)
+def test_it_is_never_tested_on_a_lesson(studied):
+    with pytest.raises(InputError, match="a student cannot unlearn"):
+        studied.evaluate(TICKETS, strategies=["student"])
+
+
+def test_a_snapshot_keeps_the_student_that_it_was_frozen_with(studied, open_learner):
+    studied.snapshot("first")
+    frozen = open_learner(snapshot="first")
+    with pytest.raises(InputError, match="snapshot is frozen"):
+        frozen.student(ROWS[:24])
+    assert frozen.student(ROWS[:24], output="model.onnx").taught < frozen.student().taught
+
+
+def test_the_labels_of_its_rows_only_score_it_and_copies_count_once(taught):
+    report = taught.student([Example(row.input, "wrong") for row in ROWS * 3])
+    assert (report.accuracy, report.auto_accuracy, report.checked) == (0, 0, 19)
     assert [one.label for one in alone(taught, TEXTS)] == [row.label for row in NEW]
 
 
@@ -116,6 +130,31 @@ def test_forgetting_or_a_new_mask_wipes_it_from_snapshots_too(taught, open_learn
     for learner in (taught, open_learner(snapshot="first")):
         with pytest.raises(InputError, match="has no student"):
             alone(learner, TEXTS)
+
+
+@pytest.mark.parametrize(
+    "lose",
+    [
+        lambda learner: learner.task.forget("t1"),
+        lambda learner: learner.task.guidance.forget(1),
+        lambda learner: learner.learn(TICKETS, mask=["email"], max_critiques=0),
+    ],
+)
+def test_forgetting_or_masking_while_it_learns_leaves_no_student_and_no_file(
+    learner, open_learner, model, lose
+):
+    def loses_something_first(messages):
+        if not model.asked:
+            lose(learner)
+        return model(messages)
+
+    learner.learn(TICKETS, max_critiques=0)
+    learner.task.guidance.add("Anything about a parcel is shipping.")
+    with pytest.raises(InputError, match="forgotten or masked while"):
+        open_learner(model=loses_something_first, concurrency=1).student(ROWS[:24], output="model.onnx")
+    assert not Path("model.onnx").exists()
+    with pytest.raises(InputError, match="has no student"):
+        learner.student()
 
 
 @pytest.mark.parametrize("kind", ["labels", "scale", "tags"])
@@ -202,6 +241,15 @@ def test_a_cap_stops_the_teaching_and_the_next_run_pays_only_for_the_rest(hosted
     assert max(Counter(request.question for request in server.received).values()) == 1
 
 
+def test_the_easy_rows_that_pass_a_cap_do_not_check_a_student(open_learner, model):
+    learner = open_learner(max_calls=0)
+    learner.learn(EVERYTHING[100:130], max_critiques=0)
+    hard = [f"Something else {at}" for at in range(40)]
+    assert learner.predict(TEXTS[0]).decided_by == "classifier"
+    report = learner.student([*ROWS[:40], *hard])
+    assert (report.stopped_by, report.checked) == ("cap", 0)
+
+
 def test_within_a_cap_the_least_sure_rows_are_asked_and_the_others_next_time(hosted, server, mentee):
     server.decide = lambda request: completion(answer(TRUTH[request.question]))
     unsure = sorted(hosted().predict_many(TEXTS, strategy="no_llm"), key=lambda one: one.confidence)
@@ -214,6 +262,17 @@ def test_within_a_cap_the_least_sure_rows_are_asked_and_the_others_next_time(hos
     second = list(hosted().predict_many(TEXTS, within="10m"))
     assert [one.label for one in second] == [one.label for one in hosted().predict_many(TEXTS)]
     assert len(server.received) == len(TEXTS)
+
+
+def test_a_cap_too_low_for_a_student_goes_to_the_least_sure_rows(studied, open_learner, monkeypatch, caplog):
+    monkeypatch.setattr("mentee.student.cascade.BIG_FILE", 100)
+    rows = [f"Something else {at}" for at in range(300)]
+    with caplog.at_level("INFO", "mentee"):
+        answers = list(open_learner(max_calls=5).predict_many(rows, within="10m"))
+    assert "ran out with 295 left of the 300 rows" in caplog.text
+    assert sum(bool(one.prompt) for one in answers) == 5
+    list(open_learner(max_calls=5).predict_many(rows))
+    assert studied.student().taught == studied.report.taught  # One that was cut short does not replace it.
 
 
 def test_within_a_time_a_model_that_never_answers_holds_nothing_up(taught, open_learner):
@@ -234,6 +293,11 @@ def test_a_long_run_says_so_with_the_faster_choices(taught, monkeypatch, caplog)
     monkeypatch.setattr("mentee.progress.time", type("Slow", (), {"monotonic": lambda: real() + next(clock)}))
     list(taught.predict_many([row.input for row in EVERYTHING]))
     assert len(re.findall(r"216 rows take about .*within=", caplog.text)) == 1
+    caplog.clear()
+    list(taught.predict_many([row.input for row in EVERYTHING], strategy="no_llm"))
+    assert 'It is faster with strategy="student" after' in caplog.text
+    taught.student(EVERYTHING)
+    assert "Teaching may take up to 216 rows" in caplog.text
 
 
 @pytest.mark.parametrize(("given", "seconds"), [("90s", 90), ("30m", 1800), ("1h 30M", 5400), (2.5, 2.5)])
@@ -250,6 +314,8 @@ def test_what_is_no_length_of_time(given):
 def test_what_cannot_have_a_student_is_refused(taught, open_learner):
     with pytest.raises(InputError, match="at least 20 different rows"):
         taught.student(TEXTS[:5] * 10)
+    with pytest.raises(InputError, match="script that the student's English encoder cannot read"):
+        taught.student([f"พัสดุ ของฉัน หายไป {at}" for at in range(30)])
     with pytest.raises(InputError, match="folder that exists"):
         taught.student(ROWS, output="missing/model.onnx")
     with pytest.raises(InputError, match="Only auto"):

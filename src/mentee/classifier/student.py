@@ -32,7 +32,10 @@ class Reading:
     tokens: np.ndarray
     vector: Vectors
     """Of length 1."""
+    is_legible: bool
+    """Whether the encoder knows the text's script."""
     is_whole: bool
+    """Whether it is legible, and was not cut."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from functools import cached_property
 from sqlalchemy import Connection
 
 from mentee.classifier.held_out import HeldOut, near_copies
-from mentee.errors import ModelError
+from mentee.errors import InputError, ModelError
 from mentee.evaluation.options import EvalConfig
 from mentee.example import Example
 from mentee.learning import steps as steps
@@ -22,9 +22,10 @@ from mentee.memory.guidance import evidence, rewrites
 from mentee.memory.guidance.rewrites import Texts
 from mentee.memory.records import Lesson
 from mentee.memory.transfer.copying import copy_task
-from mentee.messages import notify
+from mentee.messages import Fix, notify
 from mentee.models.calls.run import Run
 from mentee.prediction.engine import Engine
+from mentee.prediction.student import MAKE_ONE
 from mentee.task import Task
 
 DEFAULT_FOLDS = 5
@@ -124,6 +125,11 @@ async def without(
     if not (absent or texts):
         yield engine
         return
+    if absent and any(compared.strategy.needs.student for compared in config.strategies):
+        raise InputError(
+            "Some test rows are lessons or near-copies of them, which a student cannot unlearn.",
+            Fix("Test it on other rows, or give labelled ones to {}, which reports its accuracy.", MAKE_ONE),
+        )
     with scratch_memory(engine.store.database, engine.context.name) as database:
 
         def copy(connection: Connection, task: Task) -> bool:

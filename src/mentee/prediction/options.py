@@ -95,8 +95,8 @@ class PredictConfig:
     def lessons_wanted(self) -> int:
         """How many lessons to retrieve. The classifier needs the input's vector, which one brings along."""
         needs = self.strategy.needs
-        if needs.student:
+        if needs.student and not self.reasons:
             return 0
-        if needs.classifier:
+        if needs.classifier or needs.student:
             return max(self.k, 1)
         return self.k if needs.lessons else 0

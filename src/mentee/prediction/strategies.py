@@ -38,9 +38,7 @@ USE_AUTO = option("strategy", "auto", client="the strategy auto")
 
 _NEIGHBOURS = 3
 _NEWER_RULE = Message("A rule or a label that is newer than the student may cover this input.")
-_PARTLY_STUDIED = Message(
-    "The student read only a part of the input, which is too long or in another script."
-)
+_PARTLY_STUDIED = Message("The student read only a part of the input, which is too long.")
 
 
 @dataclass(frozen=True)
@@ -302,8 +300,8 @@ class Studied(Prepared):
     said: Prediction
     is_whole: bool
     """Whether the student's encoder could read all of it."""
-    is_outweighed: bool
-    """Whether a person has corrected it, or has given an input like it another label since."""
+    is_beyond_it: bool
+    """Whether the student cannot read its script, or a person has labelled it or its like otherwise."""
 
 
 class StudentStrategy(Strategy):
@@ -325,7 +323,7 @@ class StudentStrategy(Strategy):
             notices.append(engine.notice(cause, Fix("Make it again with {}.", MAKE_ONE)))
 
         def kept(row: Studied) -> Studied | None:
-            if row.is_outweighed:
+            if row.is_beyond_it:
                 return None
             if not all(student.knows(scope.statement) for scope in row.scopes):
                 unsaid = replace(
@@ -335,6 +333,8 @@ class StudentStrategy(Strategy):
             return replace(row, notices=(*notices, *[_PARTLY_STUDIED] * (not row.is_whole)))
 
         rows = list(map(kept, await self.study(engine, run, retrieved, student)))
+        if not all(rows):  # A fit from before the newer lessons would overrule them too.
+            await NO_LLM.warm_up(engine, run, task)
         return await self.pass_on(NO_LLM, engine, run, retrieved, rows, k)
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
@@ -367,7 +367,8 @@ class StudentStrategy(Strategy):
                 **vars(replace(row, scopes=covering(scopes, row))),
                 said=said,
                 is_whole=reading.is_whole,
-                is_outweighed=row.example.lesson_id in corrected
+                is_beyond_it=not reading.is_legible
+                or row.example.lesson_id in corrected
                 or any(lesson.key in newer and lesson.label != said.label for lesson in row.lessons),
             )
             for row, said, reading in rows

@@ -117,6 +117,11 @@ class Students:
             self._newer = basis, await self._store.read(students.lessons_since, student.version.revision)
         return self._newer[1]
 
+    @property
+    def can_be_stored(self) -> bool:
+        """Not in a snapshot, which stays as it was frozen."""
+        return self._store.database.is_writable and not self._store.snapshot
+
     async def start(self) -> None:
         async with self._starting:
             if not self._is_started:
@@ -131,14 +136,13 @@ class Students:
         tokens = self.encoder.tokenize(texts)
         vectors: Vectors = self.encoder.encode(tokens)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        return [
-            Reading(np.array(ids, np.int32), vector, self._is_whole(text))
-            for text, ids, vector in zip(texts, tokens, vectors, strict=True)
-        ]
+        return list(map(self._reading, texts, tokens, vectors))
 
-    def _is_whole(self, text: str) -> bool:
+    def _reading(self, text: str, tokens: Sequence[int], vector: Vectors) -> Reading:
+        is_legible = self.encoder.can_read(text)
         is_short = len(text) < self.encoder.info.max_tokens - _TOKENS_AROUND
-        return self.encoder.can_read(text) and (is_short or not self.encoder.would_cut(text))
+        is_whole = is_legible and (is_short or not self.encoder.would_cut(text))
+        return Reading(np.array(tokens, np.int32), vector, is_legible, is_whole)
 
 
 def why_no_student(task: Task) -> str | None:

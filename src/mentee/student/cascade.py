@@ -9,6 +9,7 @@ from mentee.errors import ModelError, StoreError
 from mentee.messages import Fix, Message, notify
 from mentee.models.calls.run import Run
 from mentee.models.embedders.local import LocalEmbedder
+from mentee.prediction.call_usage import answer_usage
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import prepare
@@ -18,6 +19,7 @@ from mentee.prediction.student import Student, why_no_student
 from mentee.retrieval.retriever import Retrieved
 from mentee.student.teaching import MAX_TAUGHT, Sample, Teaching
 from mentee.task import Task
+from mentee.usage import Usage
 from mentee.util.text import counted
 
 log = logging.getLogger(__name__)
@@ -25,14 +27,13 @@ log = logging.getLogger(__name__)
 BIG_FILE = 2000
 """With fewer rows, teaching and checking would take too many of them."""
 
-UNASKED = Message("Answered without the model, for which the time or the cap did not reach.")
+UNASKED = Message("Answered without the model, because the time or the cap ran out.")
 
 MIN_SHARE_SLOW = 0.05
 """If a model gets less of the rows than this, a student has nothing to save."""
 
 _ROWS_TO_JUDGE_BY = 128
-_MIN_SHARE_READ = 0.5
-_FEWEST_TO_BEAT_THE_CLASSIFIER = 300
+_FEWEST_TO_BEAT_THE_CLASSIFIER, _FEWEST_TO_TEACH_AND_CHECK = 300, 450
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Cascade(StudentStrategy):
         known = self.known.get(row.example.lesson_id) if row.task.version == self.student.version else None
         if known and (known.confidence or 0) >= self.min_confidence:
             return replace(row, said=known, familiarity=1.0)  # It is marked already, if it is unfamiliar.
-        if row.scopes or row.is_outweighed or row.familiarity < 1 or not row.is_whole:
+        if row.scopes or row.is_beyond_it or row.familiarity < 1 or not row.is_whole:
             return None
         if (row.said.confidence or 0) >= max(self.cut, self.min_confidence):
             return row
@@ -97,48 +98,65 @@ async def cascade_for(
     """Certify the task's student on these rows, after making one if it has none that is good enough."""
     view = await engine.retriever.view()
     task = view.task
-    if not await _is_ready(engine, task, sample):
+    if not await can_make_student(engine, task):
+        return None
+    share_slow, calls_covered = await _load_on_the_model(engine, task, sample)
+    if share_slow < MIN_SHARE_SLOW or not await _starts(engine):
         return None
     teaching = Teaching(engine, view, config, on_answer)
     await teaching.take_in(sample)
-    if await teaching.share_read_whole() < _MIN_SHARE_READ:
+    if not await teaching.reads_most(lambda reading: reading.is_whole):
         return None
-    student, limit = await engine.students.find(task), min(sample.total // 4, MAX_TAUGHT)
-    is_current = student and student.version.revision == task.revision
-    if student and is_current and (student.info.taught >= limit or student.info.ending == "agreement"):
+    stored, limit = await engine.students.find(task), min(sample.total // 4, MAX_TAUGHT)
+    student = stored = stored if stored and stored.version.revision == task.revision else None
+    if deadline is not None and calls_covered < share_slow * _FEWEST_TO_TEACH_AND_CHECK:
+        log.info("The cap is too low to teach or check a student, so it is kept for the least sure rows.")
+    elif stored and (stored.info.taught >= limit or stored.info.ending == "agreement"):
         await teaching.ask_for_check(deadline)
-        student, cut = await teaching.check(student)
     else:
         rows = counted(sample.total, "row")
         log.info("Teaching a student on a sample of the %s, to spare the model most of the others.", rows)
-        if not (student := await teaching.teach(limit, deadline)):
-            return None
-        student, cut = await teaching.check(student)
-        try:
-            await teaching.save(student)
-        except StoreError as error:  # A full disk should still predict.
-            notify(f"The student could not be stored: {error.cause}", error.fix)
-    _announce(student, cut)
+        new = await teaching.teach(limit, deadline)
+        if new and not (stored and stored.info.taught > new.info.taught):  # It may have been cut short.
+            student = new
+    if student is None:
+        return None
+    is_new = student is not stored
+    student, cut = await teaching.check(student)
+    if is_new:
+        await _save(teaching, student)
+    if teaching.answers:
+        _announce(student, cut)
     min_confidence = config.under_guide(task).min_confidence or 0
     keeps_unsure = deadline is not None and student.info.taught >= _FEWEST_TO_BEAT_THE_CLASSIFIER
     return Cascade(student, math.inf if cut is None else cut, teaching.answers, min_confidence, keeps_unsure)
 
 
-async def _is_ready(engine: Engine, task: Task, sample: Sample) -> bool:
-    """Whether a student is worth it on these rows, which may be unlike the lessons, and can be loaded."""
-    if not await can_make_student(engine, task):
-        return False
+async def _load_on_the_model(engine: Engine, task: Task, sample: Sample) -> tuple[float, float]:
+    """The share of these rows that `auto` gives to a model, and how many of its answers the caps cover."""
     run = Run(engine.context.caller)
     await AUTO.warm_up(engine, run, task)
     rows = await prepare(engine, run, sample.rows[:_ROWS_TO_JUDGE_BY], PredictConfig())
-    if sum(isinstance(row, Prepared) and bool(row.prompter) for row in rows) < MIN_SHARE_SLOW * len(rows):
-        return False
+    slow = [(row.prompter, row) for row in rows if isinstance(row, Prepared) and row.prompter]
+    each = next((answer_usage(prompter, row.example, row.lessons) for prompter, row in slow), Usage())
+    return len(slow) / len(rows), run.caller.budget.covers(each)
+
+
+async def _starts(engine: Engine) -> bool:
+    """Whether the student's encoder can be loaded."""
     try:
         await engine.students.start()
     except ModelError as error:
         notify(f"Going on without a student: {error.cause}", error.fix)
         return False
     return True
+
+
+async def _save(teaching: Teaching, student: Student) -> None:
+    try:
+        await teaching.save(student)
+    except StoreError as error:  # A full disk should still predict.
+        notify(f"The student could not be stored: {error.cause}", error.fix)
 
 
 def _announce(student: Student, cut: float | None) -> None:

@@ -129,9 +129,9 @@ class HurriedStream(PredictionStream):
                 capped = await ask(stream, "Asking about the least sure rows", rows(), take)
         if done < len(due):
             notify(
-                f"The {'cap' if capped else 'time'} reached for the {done:,} least sure of the "
+                f"The {'cap' if capped else 'time'} ran out with {len(due) - done:,} left of the "
                 f"{counted(len(due), 'row')} that auto would give to the model.",
-                "The next run pays only for the others.",
+                "The next run pays only for those.",
                 level=logging.INFO,
             )
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from mentee.memory import lessons
 from mentee.memory.derived import students
 from mentee.memory.tasks import in_batches
 from mentee.models.base import Vectors
+from mentee.models.errors import Failure
 from mentee.prediction.coverage import statements_of
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
@@ -39,6 +40,8 @@ _CANDIDATES_FOR_A_ROW = 5
 _READ_AT_ONCE = 128
 # Two rounds more than double the rows, and must add this much overlap.
 _WORTH_GOING_ON, _GOOD_ENOUGH = 0.01, 0.99
+# With fewer rows drawn at random, a point of agreement is less than one row.
+_FEWEST_TO_STOP_BY = 100
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class Teaching:
         self._encoding = choice_kind_of(view.task).encoding(view.task, None)
         self.answers: dict[str, Prediction] = {}
         self.problem: Prediction | None = None
+        self._unanswerable: set[str] = set()
         self._rows: dict[str, Example] = {}
         self._readings: dict[str, Reading] = {}
         self._lessons: list[tuple[Reading, Vectors]] = []
@@ -100,22 +104,21 @@ class Teaching:
         self._seconds_reading = 0.0
 
     async def take_in(self, sample: Sample) -> None:
-        """Set some rows aside for the check. No copy of those, and no lesson, is among the others."""
-        ids = await asyncio.to_thread(lambda: list(filter(None, map(self._add, sample.rows))))
+        """Set some rows aside for the check. A row counts once however often it comes, and no lesson does."""
+        await asyncio.to_thread(self._add, sample.rows)
         taught = await self._engine.store.read(lessons.by_ids, list(self._rows))
-        ids = [id for id in ids if id not in taught]
-        self._to_check = ids[: min(sample.size_of_check, len(ids) // 4)]
-        set_aside = set(self._to_check)
-        self._pool = [id for id in dict.fromkeys(ids) if id not in set_aside]
+        ids = [id for id in self._rows if id not in taught]
+        size = min(sample.size_of_check, len(ids) // 4)
+        self._to_check, self._pool = ids[:size], ids[size:]
 
     @property
     def distinct_rows(self) -> int:
-        return len({*self._to_check, *self._pool})
+        return len(self._to_check) + len(self._pool)
 
-    async def share_read_whole(self) -> float:
-        """The share of the rows that the encoder can read whole, going by a few."""
-        readings = await self._read(self._to_check[:_READ_AT_ONCE])
-        return float(np.mean([reading.is_whole for reading in readings] or [False]))
+    async def reads_most(self, is_read: Callable[[Reading], bool]) -> bool:
+        """Whether the encoder reads at least half of the rows in this way, going by a few."""
+        readings = await self._read([*self._to_check, *self._pool][:_READ_AT_ONCE])
+        return 2 * sum(map(is_read, readings)) >= max(len(readings), 1)
 
     async def teach(self, limit: int, deadline: float | None) -> Student | None:
         """Teach a student on at most `limit` rows. There is none if `auto` answered no row."""
@@ -139,12 +142,11 @@ class Teaching:
             rounds.append(await self._fit(asked, len(random_rows)))
         said = [self.answers[id] for id in self._answered(asked)]
         statements = await store.whole.read(statements_of, self._view)
-        model = await self._engine.context.model(self._task)
         info = StudentInfo(
             labels=list(self._task.values),
             always_has_a_tag=all(answer.label != () for answer in said),
             statements=list(map(hash_of, statements)),
-            level=_level(said[: len(random_rows)]) if model.has_hidden_states else MAX_LEVEL,
+            level=_level(said[: len(random_rows)]),
             lessons=len(known),
             taught=len(said),
             ending=ending,
@@ -158,7 +160,11 @@ class Teaching:
 
     async def check(self, student: Student) -> tuple[Student, float | None]:
         """The student with its figures on the rows that were set aside, and its certified cut, if any."""
-        ids = self._answered(self._to_check)
+        if not (await self._engine.context.model(self._task)).has_hidden_states:
+            student = replace(student, info=student.info.model_copy(update={"level": MAX_LEVEL}))
+        # Past a cap or an outage only the easy rows are answered, which are no random sample.
+        drawn = (id for id in self._to_check if id not in self._unanswerable)
+        ids = list(takewhile(lambda id: id in self.answers, drawn))
         if not ids:
             return student, None
         readings = await self._read(ids)
@@ -179,8 +185,9 @@ class Teaching:
         return replace(student, info=student.info.model_copy(update=figures)), cut
 
     async def save(self, student: Student) -> None:
-        about, head = student.info.model_dump(mode="json"), student.head.to_bytes()
-        await self._engine.store.save(students.save, self._task, about, head)
+        if self._engine.students.can_be_stored:
+            about, head = student.info.model_dump(mode="json"), student.head.to_bytes()
+            await self._engine.store.save(students.save, self._task, about, head)
 
     async def _in_rounds(self, asked: list[str], rounds: list[_Round], limit: int) -> Ending:
         """Add to `asked`, which begins with random rows, and to `rounds`. Both outlast a timeout."""
@@ -194,7 +201,7 @@ class Teaching:
             if not self._answered(asked):
                 return "failures"
             rounds.append(await self._fit(asked, drawn))
-            if _has_stopped_rising(rounds):
+            if drawn >= _FEWEST_TO_STOP_BY and _has_stopped_rising(rounds):
                 return "agreement"
             size = min(math.ceil(len(asked) * _GROWTH), limit - len(asked))
             due = await self._least_sure(rounds[-1].head, asked, size) if size else []
@@ -215,15 +222,13 @@ class Teaching:
             head, len(ids), agreement, float(np.minimum(own, theirs).sum(axis=2).prod(axis=1).mean())
         )
 
-    def _add(self, given: Example) -> str | None:
-        """Keep a row as the task reads it, and return its id, unless it cannot be answered."""
-        with suppress(InputError):
-            row = masked(self._task.match_fields(given), self._task.settings.mask)
-            if not (row.is_blank or row.options):
-                id = row.lesson_id
-                self._rows.setdefault(id, Example(row.input, row.label))
-                return id
-        return None
+    def _add(self, rows: Iterable[Example]) -> None:
+        """Keep the rows that can be answered, as the task reads them."""
+        for given in rows:
+            with suppress(InputError):
+                row = masked(self._task.match_fields(given), self._task.settings.mask)
+                if not (row.is_blank or row.options):
+                    self._rows.setdefault(row.lesson_id, Example(row.input, row.label))
 
     def _truth(self, id: str) -> LabelValue | None:
         """The label that a row came with. It is only ever used to score."""
@@ -247,10 +252,12 @@ class Teaching:
 
         def take(answer: Prediction) -> None:
             self._on_answer()
-            if answer.label is None:
-                self.problem = answer
-            else:
+            if answer.label is not None:
                 self.answers[str(answer.id)] = answer
+                return
+            self.problem = answer
+            if answer.failure in (None, Failure.REJECTED, Failure.UNUSABLE):
+                self._unanswerable.add(str(answer.id))
 
         stream = PredictionStream(self._engine, self._config, len(due), warns_of_cap=False)
         rows = (Example(self._rows[id].input, id=id) for id in due)
@@ -271,7 +278,9 @@ class Teaching:
         """The rows that the head knows least about, which `auto` would get in the end anyway."""
         done = set(asked)
         ids = [id for id in self._pool[: len(asked) + size * _CANDIDATES_FOR_A_ROW] if id not in done]
-        confidence = confidence_of(head.tables(await self._read(ids)))
+        readings = await self._read(ids)
+        # A row that it cannot read teaches it nothing, however unsure it is.
+        confidence = confidence_of(head.tables(readings)) + [not one.is_legible for one in readings]
         return [ids[row] for row in np.argsort(confidence, kind="stable")[:size]]
 
 

@@ -21,11 +21,16 @@ def load(connection: Connection, task: Task) -> Item | None:
     return next(iter(items.get(connection, task, "student")), None)
 
 
-def save(connection: Connection, task: Task, about: Any, head: bytes) -> bool:
-    """Store the student of this revision, unless something has been forgotten or masked since."""
-    if tasks.reread(connection, task).settings.mask != task.settings.mask:
-        return False
-    return bool(items.put(connection, Item("student", about=about, payload=head), WHOLE_TASK, task.version))
+def may_stand(connection: Connection, task: Task) -> bool:
+    """Whether nothing has been forgotten or masked since this revision of the task."""
+    is_whole = tasks.has_same_epoch(connection, task)
+    return is_whole and tasks.reread(connection, task).settings.mask == task.settings.mask
+
+
+def save(connection: Connection, task: Task, about: Any, head: bytes) -> None:
+    """Store the student of this revision, if it may stand."""
+    if may_stand(connection, task):
+        items.put(connection, Item("student", about=about, payload=head), WHOLE_TASK, task.version)
 
 
 def drop(connection: Connection, task: Task) -> bool:

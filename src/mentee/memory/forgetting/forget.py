@@ -139,7 +139,9 @@ def forget_wordings(connection: Connection, task: Task, wordings: set[str]) -> N
     for wording in wordings:
         versions.erase_wording(connection, task, wording)
         _erase_in_snapshots(connection, task, wording)
+    if wordings:
         _drop_students(connection, task)
+        tasks.begin_epoch(connection, task)  # A student may be learning from the rule just now.
     wiping.note_due(connection, task)
 
 
