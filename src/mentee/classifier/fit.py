@@ -45,6 +45,8 @@ MIN_TESTED = 10
 _CURVE_POINTS = 200
 # The probe costs a pass of the model, so it must take at least this share off the classifier's loss.
 _PROBE_MARGIN = 0.01
+# A few lessons cannot show what the model's own answer adds, so it is spared this much loss.
+_BENEFIT_OF_THE_DOUBT = 2.0
 
 
 class LeftOut(NamedTuple):
@@ -325,7 +327,8 @@ def _with_probe_where_unsure(trained: Trained, truths: np.ndarray) -> tuple[Vect
     def loss(tables: Vectors) -> float:
         return -float(picked(log_softmax(tables[probed]), truths[probed]).sum())
 
-    if loss(scores) < (1 - _PROBE_MARGIN) * loss(trained.left_out):
+    spared = 0 if trained.classifier.answer_bias is None else _BENEFIT_OF_THE_DOUBT
+    if loss(scores) - spared < (1 - _PROBE_MARGIN) * loss(trained.left_out):
         return scores, float(is_unsure.mean())
     return trained.left_out, 0.0
 

@@ -54,8 +54,9 @@ _LESSONS_OF_DOUBT, _MIN_SHRINKAGE = 6, 0.85
 # Names such as "A" or "7" can mislead. They go if the lessons alone have a loss that is lower by this much.
 _NAMES_MARGIN = 1.0
 _FOREST_MARGIN = 1.0
-# The prior weight of the model's log probabilities. A few lessons show only a part of its bias.
-_ANSWER_WEIGHT, _LESSONS_OF_NO_BIAS = 0.3, 2
+# The prior weight of the model's own answer halves at so many lessons, and that of its states is halved
+# while each label has so many.
+_ANSWER_WEIGHT, _LESSONS_TO_HALVE_IT, _LESSONS_OF_A_LABEL = 0.4, 40, 3
 
 Ridges = dict[str, tuple[Kernel, Ridge]]
 Scores = dict[str, Vectors]
@@ -182,7 +183,7 @@ def _with_probe(trained: Trained, text_scores: Scores, data: TrainingSet) -> Tra
     rows = data.questions.rows_of(probed)
     scores, bias = {name: values[rows] for name, values in text_scores.items()}, None
     if 0 < data.layout.answers == data.encoding.shape[1]:  # The labels may have changed since they were read.
-        scores[ANSWER], bias = _without_bias(data.layout.answers_in(np.stack(states)), subset)
+        scores[ANSWER], bias = _without_bias(data.layout.answers_in(np.stack(states)))
 
     def fit_band(layout: StateLayout) -> tuple[Stack, float, _Ensemble, StateLayout]:
         shared = subset.shared if layout.bands == 1 else None
@@ -202,11 +203,10 @@ def _with_probe(trained: Trained, text_scores: Scores, data: TrainingSet) -> Tra
     )
 
 
-def _without_bias(answers: Vectors, data: TrainingSet) -> tuple[Vectors, Vectors]:
+def _without_bias(answers: Vectors) -> tuple[Vectors, Vectors]:
     """Each lesson's scores by the model's answer, less the others' mean, and the mean of all."""
-    size = len(answers)
-    others = (answers.sum(axis=0) - answers) / (size - 1 + _LESSONS_OF_NO_BIAS)
-    return answers - others, answers.sum(axis=0) / (size + _LESSONS_OF_NO_BIAS)
+    others = (answers.sum(axis=0) - answers) / max(len(answers) - 1, 1)
+    return answers - others, answers.mean(axis=0)
 
 
 def _fit_embedding(data: TrainingSet) -> tuple[_Ensemble, Items | None]:
@@ -306,11 +306,7 @@ def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:
     is_present = np.arange(base.shape[2]) == 1 if is_binary else np.zeros(base.shape[2])
     truths = data.truths[judged]
     one_hot = truths[..., None] == np.arange(base.shape[2])
-    weights_of = {name: source.prior_weight for name, source in SOURCES.items()}
-    weights_of |= {name: reader.prior_weight for name, reader in READERS.items()}
-    prior = np.array([weights_of.get(name, EmbeddingKernel.prior_weight) for name in scores])
-    prior *= _TOTAL_WEIGHT / sum(weights_of.get(name, 0) for name in scores)
-    prior[[name == ANSWER for name in scores]] = _ANSWER_WEIGHT
+    prior = _prior_weights(list(scores), data)
 
     def stack_at(point: np.ndarray) -> tuple[np.ndarray, float]:
         """A point has the offset, the total and then each weight, in standard deviations from the prior."""
@@ -335,6 +331,20 @@ def _fit_stack(scores: Scores, data: TrainingSet) -> tuple[Stack, float]:
     shrinkage = max(len(judged) / (len(judged) + _LESSONS_OF_DOUBT), _MIN_SHRINKAGE)
     stack = Stack(dict(zip(scores, (shrinkage * weights).tolist(), strict=True)), float(shrinkage * offset))
     return stack, float(found.fun)
+
+
+def _prior_weights(members: Sequence[str], data: TrainingSet) -> np.ndarray:
+    """The model's own answer says at once what its states say only after some lessons."""
+    says = {name: source.prior_weight for name, source in SOURCES.items()}
+    says |= {name: reader.prior_weight for name, reader in READERS.items()}
+    unit = _TOTAL_WEIGHT / sum(says.get(name, 0) for name in members)
+    prior = {name: unit * says.get(name, EmbeddingKernel.prior_weight) for name in members}
+    if ANSWER in prior:
+        size = len(data.questions)
+        prior[ANSWER] = _ANSWER_WEIGHT / (1 + size / _LESSONS_TO_HALVE_IT)
+        for source in STATE_SOURCES:
+            prior[source.name] *= size / (size + _LESSONS_OF_A_LABEL * data.encoding.shape[1])
+    return np.array(list(prior.values()))
 
 
 def _judged(data: TrainingSet) -> np.ndarray:
