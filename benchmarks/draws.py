@@ -2,6 +2,7 @@
 
     python benchmarks/draws.py                  print the tables, and draw the chart, from the stored results
     python benchmarks/draws.py --run            fit every draw again, from the pools that `pools.py` has read
+    python benchmarks/draws.py --suggest        compare the rows that `suggest` chooses with random ones
     python benchmarks/draws.py --check trec     compare one draw with the installed command
     python benchmarks/draws.py --setfit PYTHON  run SetFit on the first draw, with the Python of `make rivals`
 
@@ -22,6 +23,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -39,11 +41,12 @@ from mentee.evaluation.metrics import Calibration
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
 from mentee.prediction.fitter import name_text
+from mentee.reports.charts import points
 from mentee.task import Task
 from mentee.util.statistics import mean_interval
 
 SIZES, DRAWS = (8, 16, 40, 120), 10
-SETFIT_SIZE = 16
+SETFIT_SIZE, SUGGESTED = 16, 20
 STORED = RESULTS / "draws.json"
 
 
@@ -151,7 +154,28 @@ def check(bench: Bench, data: Path, scratch: Path) -> dict:
     }
 
 
-def setfit(bench: Bench, python: str, scratch: Path) -> float:
+def suggested(bench: Bench, data: Path, scratch: Path) -> dict[str, list[float]]:
+    """The accuracy of `auto` with 20 more lessons after each draw of 16, by how those were chosen."""
+    rows, found = bench.pool.examples, {}
+    position = {row.input: at for at, row in enumerate(rows)}
+    for draw, (lessons, scored) in enumerate(bench.draws(16)):
+        others = [at for at in range(0, len(rows), 2) if at not in lessons]
+        chosen = {"random": random.Random(draw).sample(others, SUGGESTED)}
+        memory = scratch / f"{bench.name}-{draw}.mentee"
+        with bench.pool.replaying(has_model=False), Learner(memory, progress=False) as learner:
+            guide = guide_of(bench.name, data, scratch)
+            learner.learn([rows[at] for at in lessons], guide=guide, max_critiques=0)
+            for way in ("the classifier", "the probe"):
+                given = learner.suggest([rows[at].input for at in others], limit=SUGGESTED)
+                chosen[way] = [position[one.input] for one in given]
+                list(learner.predict_many([rows[0].input], strategy="probe"))  # From now on it has a probe.
+        for way, more in chosen.items():
+            right = bench.is_right(bench.answers(lessons + more, scored)[0]["auto"], scored)
+            found.setdefault(way, []).append(round(100 * float(right.mean()), 2))
+    return found
+
+
+def setfit(python: str, bench: Bench, data: Path, scratch: Path) -> float:
     lessons, scored = next(bench.draws(SETFIT_SIZE))
     train, test = ([bench.pool.examples[at] for at in positions] for positions in (lessons, scored))
     job = {"train": [(row.input, row.label) for row in train], "texts": [row.input for row in test]}
@@ -183,32 +207,71 @@ def print_tables(draws: dict[str, dict[str, dict]]) -> None:
         )
 
 
+def print_others(results: dict) -> None:
+    for task, accuracy in results.get("setfit", {}).items():
+        first = {name: own[0] for name, own in results["draws"][task][str(SETFIT_SIZE)].items()}
+        print(f"{task}, first draw of {SETFIT_SIZE}: SetFit {accuracy:.1f}, auto {first['auto']:.1f}")
+    if tasks := results.get("suggested"):
+        ways = {
+            way: np.mean([own[way] for own in tasks.values()], axis=0) for way in next(iter(tasks.values()))
+        }
+        for way, own in ways.items():
+            low, high = mean_interval((own - ways["random"]).tolist())
+            print(f"chosen by {way}: {own.mean():.1f}, against random [{low:+.1f}, {high:+.1f}]")
+    print(results.get("check", ""))
+
+
+def draw_chart(draws: dict[str, dict[str, dict]]) -> None:
+    """Only the tasks that have every size, so that the lines are of the same tasks throughout."""
+    whole = [sizes for sizes in draws.values() if all(sizes.values())]
+    series = {
+        name: [(size, fmean(fmean(sizes[str(size)][name]) for sizes in whole)) for size in SIZES]
+        for name in ("auto", "states alone", "no_llm", "zero_shot")
+    }
+    chart = points(f"Mean accuracy on {len(whole)} tasks", "Lessons", "Accuracy, %", series, joined=True)
+    alone = '<svg xmlns="http://www.w3.org/2000/svg" style="background: white" font-family="sans-serif"'
+    (HERE.parent / "docs" / "lessons.svg").write_text(chart.replace("<svg", alone) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--run", nargs="*", choices=list(TASKS), metavar="TASK")
     parser.add_argument("--tune", action="store_true", help="with --run: store nothing")
+    parser.add_argument("--suggest", nargs="*", choices=list(TASKS), metavar="TASK")
     parser.add_argument("--check", choices=list(TASKS), metavar="TASK")
     parser.add_argument("--setfit", metavar="PYTHON")
     parser.add_argument("--data", type=Path, default=DATA)
     given = parser.parse_args()
-    results = json.loads(STORED.read_text()) if STORED.exists() and not given.tune else {}
+
+    def stored() -> dict:
+        return json.loads(STORED.read_text()) if STORED.exists() else {}
+
+    def by_size(bench: Bench, *_: Path) -> dict:
+        return {str(size): bench.measure(size, given.tune) for size in SIZES}
+
+    parts = {
+        "draws": (given.run, by_size),
+        "suggested": (given.suggest, suggested),
+        "check": (given.check and [given.check], check),
+        "setfit": (
+            (given.setfit and TASKS.keys() - stored().get("setfit", ())) or None,
+            partial(setfit, given.setfit),
+        ),
+    }
+    tuned = {}
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        for name in () if given.run is None else given.run or TASKS:
-            bench = Bench.of(name, given.data, scratch)
-            results.setdefault("draws", {})[name] = {
-                str(size): bench.measure(size, given.tune) for size in SIZES
-            }
-        if given.check:
-            results["check"] = check(Bench.of(given.check, given.data, scratch), given.data, scratch)
-        for name in TASKS.keys() - results.get("setfit", ()) if given.setfit else ():
-            results.setdefault("setfit", {})[name] = setfit(
-                Bench.of(name, given.data, scratch), given.setfit, scratch
-            )
-            STORED.write_text(json.dumps(results) + "\n")
+        for part, (names, measure) in parts.items():
+            for name in () if names is None else names or TASKS:
+                tuned[name] = measure(Bench.of(name, given.data, Path(folder)), given.data, Path(folder))
+                if not given.tune:
+                    results = stored()
+                    results.setdefault(part, {})[name] = tuned[name]
+                    STORED.write_text(json.dumps(results) + "\n")
+    results = {"draws": tuned} if given.tune else stored()
     print_tables(results["draws"])
     if not given.tune:
-        STORED.write_text(json.dumps(results) + "\n")
+        print_others(results)
+        draw_chart(results["draws"])
 
 
 if __name__ == "__main__":

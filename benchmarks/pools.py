@@ -13,16 +13,22 @@ import csv
 import json
 import random
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import AsyncMock, patch
 
 import numpy as np
 import platformdirs
 from outcomes import DATA
 
-from mentee import Example, Learner
+from mentee import Example, Learner, Usage
 from mentee.models.calls.run import Run
+from mentee.models.embedders.local import LocalEmbedder
+from mentee.models.local.model import LocalModel
+from mentee.models.request import Reply
+from mentee.prediction.probe import StateReader
 
 CACHE = platformdirs.user_cache_path("mentee-benchmarks") / "pools"
 SIZE = 400
@@ -114,6 +120,29 @@ class Pool:
         parts = [dict(np.load(_part(task, start))) for start in range(0, len(examples), _ROWS_AT_ONCE)]
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return cls(examples, _labels(examples), **arrays)
+
+    @contextmanager
+    def replaying(self, has_model: bool) -> Iterator[None]:
+        """Give the product the cached vector and state of each row. A model that is not loaded says "?"."""
+        position, embed = {row.input: at for at, row in enumerate(self.examples)}, LocalEmbedder.embed
+
+        async def embedded(embedder: LocalEmbedder, texts: list[str]) -> tuple[np.ndarray, Usage]:
+            if embedder.lead and all(text in position for text in texts):
+                return self.vectors[[position[text] for text in texts]], Usage()
+            return await embed(embedder, texts)
+
+        async def read(reader: StateReader, run: Run, row: Example) -> tuple[np.ndarray, Usage]:
+            return self.states[position[row.input]], Usage(calls=1)
+
+        with ExitStack() as patches:
+            patches.enter_context(patch.object(LocalEmbedder, "embed", embedded))
+            patches.enter_context(patch.object(StateReader, "read", read))
+            if not has_model:
+                patches.enter_context(patch.object(LocalModel, "start", AsyncMock()))
+                patches.enter_context(
+                    patch.object(LocalModel, "complete", AsyncMock(return_value=Reply("?")))
+                )
+            yield
 
 
 def examples_of(task: str, data: Path) -> list[Example]:

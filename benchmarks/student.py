@@ -22,8 +22,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, median
 from unittest.mock import AsyncMock, patch
@@ -34,12 +33,10 @@ from intents import INSTRUCTIONS, read_splits
 from outcomes import DATA, RESULTS
 from pools import Pool, guide_of
 
-from mentee import Example, Learner, Prediction, Usage
-from mentee.models.embedders.local import LocalEmbedder
+from mentee import Example, Learner, Prediction
 from mentee.models.local.model import LocalModel
 from mentee.models.request import Reply
 from mentee.prediction.options import PredictConfig
-from mentee.prediction.probe import StateReader
 from mentee.student.running import stream_for
 from mentee.student.teaching import MAX_CHECKED, MAX_SAMPLED, MAX_TAUGHT, Sample
 from mentee.util.sampling import spread_sample
@@ -50,35 +47,6 @@ FILE_ROWS, LESSONS, DRAWS = 50_000, 40, 3
 HOSTED_ROWS = 10_000
 SETFIT_PYTHON = os.environ.get("SETFIT_PYTHON")
 STORED = RESULTS / "student.json"
-
-
-@contextmanager
-def replaying(
-    rows: list[Example], vectors: np.ndarray, states: np.ndarray, has_model: bool
-) -> Iterator[None]:
-    """Give the product the cached vector and state of each of these rows."""
-    position, embed = {row.input: at for at, row in enumerate(rows)}, LocalEmbedder.embed
-
-    async def embedded(self: LocalEmbedder, texts: list[str]) -> tuple[np.ndarray, Usage]:
-        if self.lead and all(text in position for text in texts):
-            return vectors[[position[text] for text in texts]], Usage()
-        return await embed(self, texts)
-
-    async def read(self: StateReader, run: object, row: Example) -> tuple[np.ndarray, Usage]:
-        return states[position[row.input]], Usage(calls=1)
-
-    with ExitStack() as patches:
-        patches.enter_context(patch.object(LocalEmbedder, "embed", embedded))
-        patches.enter_context(patch.object(StateReader, "read", read))
-        if not has_model:
-            patches.enter_context(patch.object(LocalModel, "start", AsyncMock()))
-            patches.enter_context(patch.object(LocalModel, "complete", AsyncMock(return_value=Reply("?"))))
-        yield
-
-
-def cached(task: str, data: Path) -> tuple[list[Example], np.ndarray, np.ndarray]:
-    pool = Pool.load(task, data, TASKS[task])
-    return pool.examples, pool.vectors, pool.states
 
 
 def split(rows: list[Example], draw: int) -> tuple[list[Example], list[Example], list[Example]]:
@@ -98,12 +66,12 @@ def accuracy(data: Path, scratch: Path) -> dict:
 
 
 def one_draw(task: str, draw: int, data: Path, scratch: Path) -> dict:
-    rows, vectors, states = cached(task, data)
-    lessons, sample, scored = split(rows, draw)
+    pool = Pool.load(task, data, TASKS[task])
+    lessons, sample, scored = split(pool.examples, draw)
     texts = [Example(row.input) for row in scored]
     memory = scratch / f"{task}-{draw}.mentee"
     with (
-        replaying(rows, vectors, states, False),
+        pool.replaying(has_model=False),
         Learner(memory, progress=False) as learner,
     ):
         learner.learn(guide=guide_of(task, data, scratch), max_critiques=0)
@@ -120,7 +88,7 @@ def one_draw(task: str, draw: int, data: Path, scratch: Path) -> dict:
     passed_on = [answer for answer in by["default"] if answer.decided_by != "student"]
     pairs = {name: list(zip(answers, scored, by["auto"], strict=True)) for name, answers in by.items()}
     return {
-        "rows": len(rows),
+        "rows": len(pool.examples),
         "right": {
             name: "".join(str(int(a.label == row.label)) for a, row, _ in own) for name, own in pairs.items()
         },
@@ -158,11 +126,11 @@ def times_of(task: str, data: Path, scratch: Path) -> dict:
 
     from mentee.classifier.student import fit_head
 
-    rows, vectors, states = cached(task, data)
-    lessons, sample, scored = split(rows, 0)
+    pool = Pool.load(task, data, TASKS[task])
+    lessons, sample, scored = split(pool.examples, 0)
     texts, exported = [row.input for row in scored], scratch / "model.onnx"
     with Learner(scratch / f"{task}.mentee", progress=False) as learner:
-        with replaying(rows, vectors, states, True):
+        with pool.replaying(has_model=True):
             learner.learn(guide=guide_of(task, data, scratch), max_critiques=0)
             learner.learn(lessons, max_critiques=0)
             with patch.object(LocalModel, "complete", AsyncMock(return_value=Reply("?"))):

@@ -84,6 +84,18 @@ def test_the_models_own_answer_is_weighed_without_trials(open_learner):
     assert "its own answer" in " ".join(learner.task.summary().auto)
 
 
+def test_suggest_has_the_probe_read_only_a_shortlist_and_only_if_the_task_has_one(open_learner):
+    learner, rows = (
+        open_learner(),
+        [f"The {subject} was {word}." for subject in SUBJECTS for word in ("ok", "so-so")],
+    )
+    learner.learn(REVIEWS[3:9], max_critiques=0)
+    assert calls_of(learner, lambda: learner.suggest(rows, limit=2)) == 0
+    learner.learn(REVIEWS[3:9], **NO_MORE)
+    assert calls_of(learner, lambda: learner.suggest(rows, limit=2)) == 6
+    assert len({one.input for one in learner.suggest(rows, limit=5)}) == 5
+
+
 def made_up_probe(taught, signal_band, answer_signal):
     """A classifier's accuracy on three labels, where one band of three and a biased answer may tell them."""
     chance, truths = np.random.default_rng(0), np.arange(300) % 3

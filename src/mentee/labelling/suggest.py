@@ -17,12 +17,13 @@ from mentee.memory import suggested, tasks
 from mentee.messages import Surface
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
-from mentee.prediction.classified import classify
+from mentee.prediction.classified import ClassifierResult, classify
 from mentee.prediction.engine import Engine
-from mentee.prediction.fitter import Wait
+from mentee.prediction.fitter import Wait, can_probe
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import answer, prepare
 from mentee.prediction.prediction import Prediction
+from mentee.prediction.probe import StateReader
 from mentee.prediction.strategies import NO_LLM
 from mentee.retrieval.familiarity import Yardstick
 from mentee.task import Task
@@ -33,7 +34,8 @@ ONE_RANDOM_IN = 10
 
 _CLASSIFIER_ALONE = PredictConfig(NO_LLM, min_confidence=0)
 _MAX_READ = 20_000
-_SHORTLIST = 4000
+_MAX_HERDED = 4000
+_PROBED_FOR_A_ROW, _MAX_PROBED = 3, 300
 _MIN_UNCERTAINTY = 1e-3
 
 
@@ -64,14 +66,15 @@ async def suggest(engine: Engine, examples: Sequence[Example], limit: int, seed:
     size = await engine.store.count() if task.key else 0
     rng = random.Random(f"{seed} {size}")
     rows = sample_of(
-        await waiting_rows(context, task, examples), max(_MAX_READ if size else _SHORTLIST, limit), rng
+        await waiting_rows(context, task, examples), max(_MAX_READ if size else _MAX_HERDED, limit), rng
     )
     pool = await embed_pool(engine, run, task, rows if limit else [])
     batch = min(limit, len(pool))
     # They are drawn first, since the rows that uncertainty leaves over are easier than most.
     at_random = rng.sample(range(len(pool)), batch // ONE_RANDOM_IN if size else 0)
     others = sorted(set(range(len(pool))) - set(at_random))
-    best = await most_informative(engine, run, task, pool.take(others), batch - len(at_random))
+    reader = await _probe_in_use(engine, run, task) if size else None
+    best = await most_informative(engine, run, task, pool.take(others), batch - len(at_random), reader)
     can_guess = size > 0 and isinstance(kind_of(task), ChoiceKind)
     sampling: Sampling = "uncertainty" if can_guess else "diversity"
     chosen: list[tuple[int, Sampling]] = [(others[i], sampling) for i in best]
@@ -85,25 +88,45 @@ async def suggest(engine: Engine, examples: Sequence[Example], limit: int, seed:
     return [Suggestion(**vars(guess), sampling=why) for guess, (_, why) in zip(guesses, chosen, strict=True)]
 
 
-async def most_informative(engine: Engine, run: Run, task: Task, pool: Pool, count: int) -> list[int]:
-    """Rows near many others that the classifier doubts and that no lesson is near: uncertainty herding."""
+async def most_informative(
+    engine: Engine, run: Run, task: Task, pool: Pool, count: int, reader: StateReader | None = None
+) -> list[int]:
+    """Rows near many others that the classifier doubts and that no lesson is near: uncertainty herding.
+
+    With a `reader`, that gives a shortlist, and the probe's doubts choose from it.
+    """
     if not (pool and count):
         return []
     taught = await lesson_vectors(engine, run, task)
-    uncertainty = np.ones(len(pool), np.float32)
-    if taught is not None and len(task.labels) != 1 and isinstance(kind_of(task), ChoiceKind):
-        uncertainty = np.maximum(await _uncertainty(engine, run, task, pool), _MIN_UNCERTAINTY)
-    ranked = np.argsort(-uncertainty, kind="stable")
-    shortlist = ranked[:_SHORTLIST]
     everything = pool.vectors if taught is None else np.vstack([pool.vectors, taught])
-    chosen = await asyncio.to_thread(
-        representatives,
-        centred(pool.vectors[shortlist], everything),
-        count,
-        uncertainty[shortlist],
-        None if taught is None else centred(taught, everything),
-    )
-    return [*shortlist[chosen].tolist(), *ranked[_SHORTLIST:count].tolist()]
+
+    async def herded(rows: np.ndarray, size: int, reader: StateReader | None) -> np.ndarray:
+        uncertainty = np.ones(len(rows), np.float32)
+        if taught is not None and len(task.labels) != 1 and isinstance(kind_of(task), ChoiceKind):
+            doubts = await _uncertainty(engine, run, task, pool.take(rows.tolist()), reader)
+            uncertainty = np.maximum(doubts, _MIN_UNCERTAINTY)
+        ranked = np.argsort(-uncertainty, kind="stable")
+        doubted = ranked[:_MAX_HERDED]
+        chosen = await asyncio.to_thread(
+            representatives,
+            centred(pool.vectors[rows[doubted]], everything),
+            size,
+            uncertainty[doubted],
+            None if taught is None else centred(taught, everything),
+        )
+        return rows[np.concatenate([doubted[chosen], ranked[_MAX_HERDED:size]])]
+
+    rows, shortlisted = np.arange(len(pool)), min(_PROBED_FOR_A_ROW * count, _MAX_PROBED, len(pool))
+    if reader is None or shortlisted <= count:
+        return list(map(int, await herded(rows, count, None)))
+    return list(map(int, await herded(await herded(rows, shortlisted, None), count, reader)))
+
+
+async def _probe_in_use(engine: Engine, run: Run, task: Task) -> StateReader | None:
+    """The reader, if the task has a probe that `auto` uses. Nothing is downloaded to choose rows."""
+    fit = await engine.fitter.get(run, task, Wait.ALWAYS)
+    reader = await engine.state_reader_for_auto(task) if fit.info.share_probed else None
+    return reader if reader and reader.model.is_downloaded and can_probe(fit, reader) else None
 
 
 async def guesses_for(engine: Engine, run: Run, examples: Sequence[Example]) -> list[Prediction]:
@@ -117,18 +140,28 @@ async def guesses_for(engine: Engine, run: Run, examples: Sequence[Example]) -> 
     return guesses
 
 
-async def _uncertainty(engine: Engine, run: Run, task: Task, pool: Pool) -> Vectors:
-    """How unsure the classifier is of each row."""
-    fit = await engine.fitter.get(run, task, Wait.ALWAYS)
-    uncertainty = []
+async def _uncertainty(
+    engine: Engine, run: Run, task: Task, pool: Pool, reader: StateReader | None
+) -> Vectors:
+    """How unsure the classifier is of each row, or with a `reader` the probe."""
+    fit = await engine.fitter.get(run, task, Wait.ALWAYS, reader)
+    results: list[ClassifierResult] = []
     for rows in tasks.in_batches(range(len(pool)), 2048):
         part = pool.take(rows)
         questions = await engine.fitter.questions(run, task, part.examples, part.vectors)
         yardstick, nearest = await engine.retriever.compare(part.vectors) or (Yardstick(), [])
         familiarity = list(map(yardstick.familiarity, nearest))
-        for result in await classify(fit, task, part.examples, questions, {}, familiarity):
-            guess = result.alone(Prediction("answered"))
-            uncertainty.append(
-                choice_kind_of(task).uncertainty(guess.confidence or 0, guess.probabilities or {})
-            )
-    return np.array(uncertainty, np.float32)
+        results += await classify(fit, task, part.examples, questions, {}, familiarity)
+
+    async def probe(row: int) -> None:
+        assert reader
+        state, _ = await reader.read(run, pool.examples[row])
+        results[row] = results[row].with_state(state)
+
+    if reader and can_probe(fit, reader):
+        await engine.context.ask_each(reader.model, "Reading the shortlist", range(len(pool)), probe)
+    guesses = (result.alone(Prediction("answered")) for result in results)
+    doubts = [
+        choice_kind_of(task).uncertainty(one.confidence or 0, one.probabilities or {}) for one in guesses
+    ]
+    return np.array(doubts, np.float32)
