@@ -1,44 +1,31 @@
 """Written rules, tested rules and `improve`, with the embedded default model.
 
 python benchmarks/rules.py                             print the tables from the stored rows
-python benchmarks/rules.py --run new_label legal       measure what has no stored rows
+python benchmarks/rules.py --run written legal         measure what has no stored rows
 """
 
 import argparse
 import csv
+import json
 import logging
 import random
+import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
+import psutil
 from accuracy import TEXT_TASKS, read_split
-from outcomes import DATA, RESULTS, WORK, accuracy_cell, measure, stored
+from outcomes import DATA, HERE, RESULTS, WORK, accuracy_cell, measure, stored
 
 from mentee import Evaluation, Example, Learner, Memory
 
 LEGAL_INSTRUCTION = "Can a federal court hear this case?"
 LEGAL_LESSONS, LEGAL_ROWS = 40, 100
 ROUNDS = 6
-# The label that is taught only afterwards, with its model-written description and rule.
-NEW_LABELS = {
-    "transfers": (
-        "cancel_transfer",
-        "The customer wants to stop or undo a transfer.",
-        "A wish to cancel, stop or reverse a transfer is cancel_transfer.",
-    ),
-    "emotion": (
-        "joy",
-        "The writer is happy, amused or delighted.",
-        "A tweet that shows happiness, laughter or delight is joy.",
-    ),
-    "trec": (
-        "location",
-        "The question asks for a place.",
-        "A question that asks where, or for a country, city or other place, is location.",
-    ),
-}
-RUNS = ("new_label", "legal", "legal_with_notes", "trec")
+WRITTEN = RESULTS / "rules" / "written.jsonl"
+RUNS = ("written", "legal", "legal_with_notes", "trec")
 
 
 def path_of(name: str, split: str) -> Path:
@@ -61,19 +48,45 @@ def legal_rows(data: Path, with_notes: bool) -> tuple[list[Example], list[Exampl
     return train, examples[LEGAL_LESSONS:][:LEGAL_ROWS]
 
 
-def measure_new_label(task: str, split: str, data: Path, work: Path) -> None:
-    label, description, rule = NEW_LABELS[task]
-    path, rows = path_of(f"new_label-{task}", split), read_split(data, task, split)
-    train = [example for example in read_split(data, task, "train") if example.label != label]
-    with Learner(work / f"new_label-{task}.mentee") as learner:
-        learner.learn(train, instruction=TEXT_TASKS[task], max_critiques=0, probe="local")
-        if "before" not in stored(path):
-            measure(learner, rows, "auto", path, "before")
-        if "after" not in stored(path):
-            if not learner.task.guidance.get().rules:
-                learner.task.labels.describe(label, description)
-                learner.task.guidance.add(rule)
-            measure(learner, rows, "auto", path, "after")
+def measure_written(work: Path) -> None:
+    """Each rule is added alone. The rows that it does not cover are answered before and after."""
+    given = tomllib.loads((HERE / "written_rules.toml").read_text(encoding="utf-8"))
+    done = {row["rule"] for row in written_rows()}
+    lessons = [Example(text, label) for label, texts in given["lessons"].items() for text in texts]
+    with Learner(work / "written.mentee") as learner:
+        learner.learn(lessons, instruction=given["instruction"], max_critiques=0, probe="local")
+        for name, case in given["cases"].items():
+            if name in done:
+                continue
+            others = [*case["near_misses"], *given["ordinary"]]
+            before = [None] * len(case["covered"]) + [said.label for said in learner.predict_many(others)]
+            if "rule" in case:
+                learner.task.guidance.add(case["rule"])
+            else:
+                learner.task.labels.describe(case["label"], case["description"])
+            try:
+                learner.predict(given["warm_up"])  # What is done once for a rule is not timed.
+                spent = cpu_seconds()
+                after = list(learner.predict_many([*case["covered"], *others]))
+                pace = {"cpu_seconds": round((cpu_seconds() - spent) / len(after), 2)}
+            finally:
+                learner.task.undo()
+            with WRITTEN.open("a", encoding="utf-8") as stream:
+                for at, (earlier, said) in enumerate(zip(before, after, strict=True)):
+                    row = {"rule": name, "row": at, "wanted": case["label"], "before": earlier}
+                    print(
+                        json.dumps(row | {"after": said.label, "calls": said.usage.calls} | pace), file=stream
+                    )
+
+
+def cpu_seconds() -> float:
+    """Those of this process and of the model's engine, which other work on the machine changes little."""
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children(recursive=True)))
+
+
+def written_rows() -> list[dict]:
+    return list(map(json.loads, WRITTEN.read_text(encoding="utf-8").splitlines() if WRITTEN.exists() else ()))
 
 
 def measure_guidance(
@@ -105,9 +118,8 @@ def measure_guidance(
 
 
 def run(name: str, split: str, data: Path, work: Path) -> None:
-    if name == "new_label":
-        for task in NEW_LABELS:
-            measure_new_label(task, split, data, work)
+    if name == "written":
+        measure_written(work)
     elif name in TEXT_TASKS:
         train, test = read_split(data, name, "train"), read_split(data, name, split)
         measure_guidance(name, train, test, TEXT_TASKS[name], path_of(name, split), work)
@@ -117,21 +129,15 @@ def run(name: str, split: str, data: Path, work: Path) -> None:
 
 
 def print_tables(split: str) -> None:
-    print("| Task | New label | Its rows asked | Given it | Other rows asked | Right before | Right after |")
-    for task, (label, *_) in NEW_LABELS.items():
-        rows = stored(path_of(f"new_label-{task}", split))
-        if "after" in rows:
-            covered = [row for row in rows["after"] if row.truth == label]
-            before, after = (
-                [row for row in rows[when] if row.truth != label] for when in ("before", "after")
-            )
-            counts = [
-                (sum(row.usage.output_tokens > 0 for row in covered), len(covered)),
-                (sum(row.is_right for row in covered), len(covered)),
-                (sum(row.usage.output_tokens > 0 for row in after), len(after)),
-                *((sum(row.is_right for row in others), len(others)) for others in (before, after)),
-            ]
-            print(f"| {task}", label, *(f"{part} of {whole}" for part, whole in counts), "", sep=" | ")
+    print("| About | Covered rows that follow it | Other rows changed | Calls | Core-seconds |")
+    for name in dict.fromkeys(row["rule"] for row in written_rows()):
+        rows = [row for row in written_rows() if row["rule"] == name]
+        followed = [row["after"] == row["wanted"] for row in rows if row["before"] is None]
+        harmed = [row["after"] != row["before"] for row in rows if row["before"] is not None]
+        costs = (f"{fmean(row[cost] for row in rows):.1f}" for cost in ("calls", "cpu_seconds"))
+        print(
+            f"| {name}", *(f"{sum(one)} of {len(one)}" for one in (followed, harmed)), *costs, "", sep=" | "
+        )
     print("\n| Task | Rows | `auto` | With tested rules | After `improve` |")
     for name in RUNS[1:]:
         rows = stored(path_of(name, split))

@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from importlib.metadata import distribution
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -195,12 +196,10 @@ def test_the_documented_lines_run_the_file_without_mentee(studied):
     assert done.stdout.split()[:1] == ["shipping"], done.stderr
 
 
-def test_a_big_file_gets_a_student_by_itself_and_auto_keeps_what_a_rule_covers(open_learner, model, caplog):
+def test_a_big_file_gets_a_student_by_itself_unless_there_are_rules(open_learner, model, caplog):
     learner = open_learner(embedder="local:minilm")
     learner.learn(TICKETS, max_critiques=0)
-    learner.task.guidance.add("Anything about a voucher is bug.")
-    rows = [f"{EVERYTHING[at % 216].input} #{at // 216}" for at in range(1990)]
-    rows += [f"My voucher came twice #{at}" for at in range(9)] + [" "]
+    rows = [*(f"{EVERYTHING[at % 216].input} #{at // 216}" for at in range(1999)), " "]
     learner.correct(rows[5], "fraud", critique=False)
     with caplog.at_level("INFO", "mentee"):
         answers = list(learner.predict_many(rows))
@@ -209,8 +208,9 @@ def test_a_big_file_gets_a_student_by_itself_and_auto_keeps_what_a_rule_covers(o
     assert Counter(one.decided_by for one in answers)["student"] > 100
     assert max(Counter(model.asked).values()) == 1
     assert (answers[5].label, answers[-1].status) == ("fraud", "failed")
-    assert {one.label for one in answers[-10:-1]} == {"bug"}
     assert {one.decided_by for one in learner.predict_many(rows[:20])}.isdisjoint({"student"})
+    learner.task.guidance.add("Anything about a voucher is bug.")
+    assert all(one.prompt for one in islice(learner.predict_many(rows), 5))
 
 
 @pytest.mark.parametrize(

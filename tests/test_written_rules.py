@@ -1,12 +1,17 @@
 """What a person writes takes effect at once."""
 
+import json
 import logging
+import re
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from helpers import kind_of, obedient_reply, write_csv
 from tickets import answer, question_in, thefts, tickets
 
-from mentee import InputError
+from mentee import Example, InputError
+from mentee.models.local.model import LocalModel
 
 RULE = "A charge made by a thief is fraud, never billing."
 MEANING = "A thief or a stranger used the card."
@@ -27,18 +32,155 @@ def desk(open_learner):
     return learner
 
 
-def test_covered_rows_follow_a_new_rule_and_most_others_cost_no_call(open_learner):
-    desk = open_learner(model=follows_rules, embedder=None)
-    desk.learn(tickets(160)[:120], max_critiques=20)
-    others = tickets(160)[120:]
-    desk.task.labels.describe("fraud", MEANING)
-    desk.task.guidance.add(RULE)
-    covered, unrelated = list(desk.predict_many(thefts())), list(desk.predict_many(others))
-    assert {(said.label, said.rules) for said in covered} == {("fraud", (RULE,))}
-    assert covered[0].to_dict()["rules"] == (RULE,)
-    assert [said.label for said in unrelated] == [example.label for example in others]
-    assert sum(bool(said.prompt) for said in unrelated) <= 0.3 * len(others)
-    assert all(said.rules == () for said in unrelated if not said.prompt)
+def number_in(text):
+    return int(next(iter(re.findall(r"\d+", text)), 0))
+
+
+TEXTS = [row.input for row in tickets(62)[42:]]
+FRENCH = [f"Mon {thing} est {state}" for thing in ("colis", "compte", "prix", "site") for state in "abcde"]
+# Each rule with its condition, rows that meet it, and rows like those that do not.
+CASES = {
+    "amount": (
+        "A ticket about more than 500 pounds goes to manager.",
+        lambda text: number_in(text) > 500,
+        [f"{text}, {501 + 40 * at} pounds" for at, text in enumerate(TEXTS)],
+        [f"{text}, {500 - 20 * at} pounds" for at, text in enumerate(TEXTS)],
+    ),
+    "date": (
+        "Anything from before 2020 is manager.",
+        lambda text: 0 < number_in(text) < 2020,
+        [f"{text} since {2019 - at}" for at, text in enumerate(TEXTS)],
+        [f"{text} since {2020 + at % 5}" for at, text in enumerate(TEXTS)],
+    ),
+    "length": (
+        "A ticket of over twelve words goes to manager.",
+        lambda text: len(text.split()) > 12,
+        [" ".join([text] * 5) for text in TEXTS],
+        TEXTS,
+    ),
+    "language": ("French tickets go to manager.", lambda text: " est " in text, FRENCH, TEXTS),
+    "no label": ("Escalate French tickets.", lambda text: " est " in text, FRENCH, TEXTS),
+}
+AMOUNT, IS_LARGE, LARGE, SMALL = CASES["amount"]
+LESSONS = [
+    *tickets(62)[:36],
+    *(Example(f"I want your boss, {at}0 pounds or not", "manager") for at in range(6)),
+]
+
+
+def obeys(rule, is_met, ruled="manager", guess="bug", with_basis=False):
+    """A model that follows this rule where it is shown and met, and makes the same poor guess elsewhere."""
+
+    def model(messages):
+        applies = rule in messages[0]["content"] and is_met(question_in(messages))
+        basis = {"basis": "guidance" if applies else "other"} if with_basis else {}
+        return json.dumps({"answer": ruled if applies else guess} | basis)
+
+    return model
+
+
+def labels(learner, texts, **options):
+    return [said.label for said in learner.predict_many(texts, **options)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_covered_row_follows_a_rule_and_the_others_keep_their_answer(open_learner, case):
+    rule, is_met, covered, others = CASES[case]
+    learner = open_learner(model=obeys(rule, is_met))
+    learner.learn(LESSONS, max_critiques=0)
+    before = labels(learner, others)
+    learner.task.guidance.add(rule)
+    answers = list(learner.predict_many(covered))
+    assert {(said.label, said.decided_by, said.by_rule, said.rules) for said in answers} == {
+        ("manager", "model", True, (rule,))
+    }
+    assert labels(learner, others) == before
+    assert len(set(before)) > 2
+
+
+def test_a_model_that_says_it_only_guessed_a_rules_label_overrules_nothing(open_learner):
+    learner = open_learner(model=obeys(AMOUNT, IS_LARGE, guess="manager", with_basis=True))
+    learner.learn(tickets(120) + LESSONS[36:], max_critiques=0)
+    learner.task.guidance.add(AMOUNT)
+    assert set(labels(learner, LARGE)) == {"manager"}
+    assert labels(learner, TEXTS) == labels(learner, TEXTS, strategy="no_llm")
+
+
+def test_a_rule_takes_one_call_a_row_as_the_estimate_says(open_learner):
+    learner = open_learner(model=obeys(AMOUNT, IS_LARGE))
+    learner.learn(LESSONS, max_critiques=0)
+    learner.task.guidance.add(AMOUNT)
+    rows = [*LARGE, *SMALL]
+    assert learner.estimate_answering(rows).calls == len(rows)
+    assert [said.usage.calls for said in learner.predict_many(rows)] == [1] * len(rows)
+
+
+# A guide, the answer for each team, the rule's end, and the model's answers with and without the rule.
+KINDS = {
+    "tags": ('kind = "tags"', lambda team: [team, *["urgent"] * (team == "bug")], "urgent", ["urgent"], []),
+    "scale": ('kind = "scale"', len, "3", 3, 8),
+    "record": (
+        'instruction = "Route it."',
+        lambda team: {"team": team},
+        "bug",
+        {"team": "bug"},
+        {"team": "shipping"},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_other_kinds_follow_a_rule_in_what_it_names(open_learner, kind):
+    guide, label_for, named, ruled, guess = KINDS[kind]
+    rule, wanted = f"Over 500 pounds is {named}.", ("billing", "urgent") if kind == "tags" else ruled
+    learner = open_learner(model=obeys(rule, IS_LARGE, ruled, guess))
+    Path("guide.toml").write_text(guide)
+    learner.learn(
+        [Example(row.input, label_for(row.label)) for row in tickets(90)], guide="guide.toml", max_critiques=0
+    )
+    rows = [f"My invoice is too high, {amount} pounds" for amount in (900, 90)]
+    before = labels(learner, rows)
+    learner.task.guidance.add(rule)
+    assert labels(learner, rows) == [wanted, before[1]] != before
+
+
+def test_the_embedded_model_is_asked_about_each_condition_and_a_yes_gives_the_label(
+    open_learner, monkeypatch
+):
+    complete, asked = LocalModel.complete, []
+
+    async def good_at_numbers(model, request, limit):
+        reply = await complete(model, request, limit)
+        asked.append(request.fields[0].name)
+        yes = float(IS_LARGE(question_in(request.messages))) if asked[-1] == "verdict" else None
+        return reply if yes is None else replace(reply, probabilities={"Yes": yes, "No": 1 - yes})
+
+    monkeypatch.setattr(LocalModel, "complete", good_at_numbers)
+    open_learner().learn(LESSONS, max_critiques=0)
+    learner = open_learner(model="local:smollm2-135m")
+    learner.task.guidance.add(AMOUNT)
+    large, small = learner.predict_many([LARGE[0], SMALL[0]])
+    assert (large.label, large.by_rule, small.by_rule, small.rules) == ("manager", True, False, (AMOUNT,))
+    assert (asked.count("question"), asked.count("verdict")) == (1, 3)
+
+
+def test_a_rule_comes_before_out_of_scope_and_the_least_confidence(open_learner):
+    rule, is_met, covered, _ = CASES["language"]
+    learner = open_learner(model=obeys(rule, is_met))
+    Path("guide.toml").write_text('out_of_scope = "other"\nmin_confidence = 0.8')
+    learner.learn(LESSONS, guide="guide.toml", max_critiques=0)
+    rows = [covered[0], "boil eggs gently"]
+    assert labels(learner, rows) == ["other", "other"]
+    learner.task.guidance.add(rule)
+    assert labels(learner, rows) == ["manager", "other"]
+
+
+def test_conflicts_are_all_listed(learner):
+    learner.learn(
+        [*LESSONS, *(Example(f"Send back £{600 + at}", "billing") for at in range(25))], max_critiques=0
+    )
+    learner.task.guidance.add(AMOUNT)
+    assert sum("£" in conflict.lesson.input for conflict in learner.conflicts()) == 25
 
 
 def test_a_described_label_is_predicted_without_any_rule(desk):
@@ -95,6 +237,7 @@ def test_adding_a_rule_or_a_label_lists_the_lessons_to_review(mentee):
     mentee("learn", "train.csv", "--max-critiques", "0", "--embedder", "local:minilm")
     listed = mentee("memory", "guidance", "--add", "A refund is shipping, not billing.").out
     assert "refund" in listed.partition("nearest first:\n")[2].splitlines()[0]
+    assert "more, which 'mentee memory conflicts' lists" in listed
     described = mentee("memory", "labels", "--describe", "access", "The login does not work.").out
     assert "login" in described.partition("nearest first:\n")[2].splitlines()[0]
     assert len(mentee("memory", "conflicts", "--limit", "2", "--json").out.splitlines()) == 4

@@ -51,8 +51,6 @@ class Policy:
 
 ALWAYS_ASK = Policy(ask_below=math.inf, model_weight=1.0)
 """For a task with no lessons."""
-MODEL_DECIDES = replace(ALWAYS_ASK, classifier_weight=0.0)
-"""For an input on which a written rule outweighs the lessons."""
 
 
 def evidence_of(

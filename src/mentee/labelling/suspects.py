@@ -1,17 +1,28 @@
 """Finds the lessons that a person should check: those that other lessons, or a rule, speak against."""
 
+import asyncio
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mentee.example import LabelValue, Tag, tags_of
 from mentee.kinds import choice_kind_of, kind_of
+from mentee.memory import lessons
 from mentee.memory.records import Lesson
+from mentee.messages import notify
+from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
-from mentee.prediction.coverage import Sample
+from mentee.prediction.coverage import Statement
 from mentee.prediction.engine import Engine
 from mentee.prediction.fitter import Wait
+from mentee.task import Task
+from mentee.util.text import stems_of
 
 _MAX_LESSONS_READ = 20_000
+_NEAR = 0.15
 
 
 @dataclass(frozen=True)
@@ -68,21 +79,41 @@ class Conflict:
         return {"rule": self.rule, "label": self.label, "lesson": self.lesson.to_dict()}
 
 
-async def find_conflicts(engine: Engine, limit: int) -> list[Conflict]:
-    """Up to `limit` for each rule and new label, the nearest first."""
-    kind_of(await engine.store.task())  # The agent's memory is refused.
-    run, view = Run(engine.context.caller), await engine.retriever.view()
+async def find_conflicts(engine: Engine) -> list[list[Conflict]]:
+    """For each rule and new label, the lessons that are near it or share a word, the nearest first."""
+    task = await engine.store.task()
+    kind_of(task)  # The agent's memory is refused.
+    run, statements = (
+        Run(engine.context.caller),
+        await engine.coverage.statements(await engine.retriever.view()),
+    )
     await engine.retriever.embed_missing(run)
-    scopes = await engine.coverage.scopes(run, view)
-    sample = await engine.store.read(Sample.of, _MAX_LESSONS_READ)
-    conflicts = []
-    for scope in scopes:
-        target = scope.statement.mentions.target
-        covered = [
-            (scope.similarity(vector), lesson)
-            for lesson, text, vector in zip(sample.lessons, sample.texts, sample.vectors, strict=True)
-            if target not in tags_of(lesson.label) and scope.covers(text, vector)
-        ]
-        covered.sort(key=lambda pair: -pair[0])
-        conflicts += [Conflict(lesson, scope.statement.text, target) for _, lesson in covered[:limit]]
-    return conflicts
+    keys = await engine.store.read(lessons.sample_keys, _MAX_LESSONS_READ) if statements else []
+    vectors = await engine.store.whole.read(lessons.vectors, keys)
+    if not (taught := list((await engine.store.lessons(vectors)).values())):
+        return []
+    if len(keys) == _MAX_LESSONS_READ:
+        notify(f"Only a sample of {_MAX_LESSONS_READ:,} lessons is checked against the rules.")
+    written = await run.embed(await engine.retriever.embedder(run, task), [one.text for one in statements])
+    matrix = np.array([vectors[lesson.key] for lesson in taught])
+    return await asyncio.to_thread(_conflicts, task, statements, written, taught, matrix)
+
+
+def _conflicts(
+    task: Task, statements: Sequence[Statement], written: Vectors, taught: Sequence[Lesson], vectors: Vectors
+) -> list[list[Conflict]]:
+    from sklearn.metrics.pairwise import cosine_similarity
+
+    centre = vectors.mean(axis=0)  # What all inputs have in common says nothing about a rule.
+    words, found = [_words(task.text_to_embed(row.input, row.options)) for row in taught], []
+    similarities = cosine_similarity(written - centre, vectors - centre)
+    for one, nearness in zip(statements, similarities, strict=True):
+        target, own = next(iter(one.affirmed)) if len(one.affirmed) == 1 else None, _words(one.text)
+        near = (taught[at] for at in np.argsort(-nearness) if nearness[at] > _NEAR or own & words[at])
+        found.append([Conflict(row, one.text, target) for row in near if target not in tags_of(row.label)])
+    return found
+
+
+def _words(text: str) -> set[str]:
+    """All numbers count as one word, since a rule about an amount or a date may cover any."""
+    return stems_of(re.sub(r"\d+", " 000 ", text))

@@ -348,13 +348,14 @@ class Learner:
         """
         return self.session.run(learning.refresh_guidance(self.engine, force))
 
-    def conflicts(self, *, limit: int = 10) -> list[Conflict]:
+    def conflicts(self, *, limit: int | None = None) -> list[Conflict]:
         """List the lessons that a written rule or a new label may contradict. No model is called.
 
         Args:
-            limit: The most lessons to return for each rule or label, the nearest first.
+            limit: The most lessons to return for each rule or label, the nearest first. By default, all.
         """
-        return self.session.run(find_conflicts(self.engine, whole_number("limit", limit)))
+        most = None if limit is None else whole_number("limit", limit)
+        return [one for found in self.session.run(find_conflicts(self.engine)) for one in found[:most]]
 
     def improve(
         self, *, apply: bool = False, rounds: int = DEFAULT_ROUNDS, seed: int = 0, author: str | None = None

@@ -120,8 +120,8 @@ class AnswerEstimate:
             example = self.task.match_fields(given)
             tokens += estimate_tokens(self.task.text_to_embed(example.input, example.options))
             for call in self.calls:
-                is_asked = math.ceil(rows * call.share_asked) > math.ceil((rows - 1) * call.share_asked)
-                if is_asked and not example.is_blank:
+                calls = math.ceil(rows * call.share_asked) - math.ceil((rows - 1) * call.share_asked)
+                for _ in range(0 if example.is_blank else calls):
                     usage += answer_usage(call.prompter, example, self._typical_lessons(rows, call.lessons))
             if self.critic:
                 usage += suggestibility_usage(self.critic, example)

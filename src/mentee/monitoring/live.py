@@ -17,7 +17,6 @@ from mentee.memory.serving import audits, counts, served_answers
 from mentee.memory.serving.counts import Tally
 from mentee.monitoring.figures import Cost, LabelShare, Traffic
 from mentee.monitoring.report import LiveReport
-from mentee.prediction.coverage import Sample
 from mentee.prediction.engine import Engine
 from mentee.task import Task
 from mentee.util.text import excerpt
@@ -26,6 +25,7 @@ DEFAULT_SINCE = "7d"
 
 _HOURS = {"h": 1, "d": 24, "w": 168}
 _LONGEST = timedelta(days=36_500)
+_LESSONS_FOR_TOPICS = 500
 _ROWS_FOR_TOPICS = 2000
 
 
@@ -58,8 +58,9 @@ async def _topics(engine: Engine, start: str) -> list[Group]:
     compared = None if vectors is None else await engine.retriever.compare(vectors)
     if vectors is None or compared is None:
         return []
-    task, taught = await engine.store.task(), await engine.store.read(Sample.of)
-    return await asyncio.to_thread(new_topics, task, examples, vectors, *compared, taught.lessons)
+    task, keys = await engine.store.task(), await engine.store.read(lessons.sample_keys, _LESSONS_FOR_TOPICS)
+    taught = list((await engine.store.lessons(keys)).values())
+    return await asyncio.to_thread(new_topics, task, examples, vectors, *compared, taught)
 
 
 def _figures(

@@ -1,51 +1,73 @@
-"""Finds the inputs that a written rule or a new label may cover. The classifier knows of neither."""
+"""Has the model check each input against the written rules and the new labels, which no lesson teaches."""
 
 import asyncio
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from statistics import NormalDist, median
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
 
-import numpy as np
 from sqlalchemy import Connection
 
-from mentee.example import LabelValue, Tag, tags_of
+from mentee import messages
+from mentee.example import Example, LabelValue, Tag, checked_label, tags_of
+from mentee.kinds import kind_of
 from mentee.memory import lessons
-from mentee.memory.records import Lesson
-from mentee.models.base import Vectors
+from mentee.memory.store import TaskStore
+from mentee.models.base import Model
+from mentee.models.calls.journal import Sources
 from mentee.models.calls.run import Run
+from mentee.models.replies import json_objects
+from mentee.models.request import Field, Message, Reply, Request
+from mentee.models.templates import as_line
 from mentee.prediction.fitter import name_text
-from mentee.retrieval.retriever import Retriever, TaskView
-from mentee.session import TaskContext
-from mentee.task import Label, Task, TaskVersion
-from mentee.util.text import stems_of
+from mentee.prediction.prediction import Prediction, probabilities_of
+from mentee.prediction.prompts import BY_GUIDANCE, Prompter, basis_in
+from mentee.retrieval.retriever import TaskView
+from mentee.task import Task
+from mentee.usage import Usage
 
 _NEGATION = r"(?:\b(?:never|not|no longer|nor|than|instead of)|n't)(?: (?:be|as|a|an|answer|label|use))*\W*$"
-
-_SAMPLED_LESSONS = 500
-_FEWEST_TO_COMPARE_WITH = 5
-# The share of unrelated inputs that all the rules together may send to the model, and the least for one.
-SHARE_ASKED, _MIN_SHARE_ASKED = 0.15, 0.02
-# A word is rare if at most this share of the lessons hold it.
-_RARE = 0.05
-_FAINT_SIMILARITY = 0.15
 _LESSONS_THAT_TEACH = 3
+# The least confidence in an answer that a rule decides. No lesson can measure it.
+_TRUST = 0.9
+
+# A small model overlooks a rule in its prompt, but can answer a plain question about the rule's condition.
+_REWORDING = (
+    "Turn the condition of each rule into a yes-or-no question about an input. "
+    "Leave out what the rule says to answer.",
+    "Rule: A review with a swear word is rejected.",
+    "Does the input have a swear word?",
+    "Rule: Answer heavy, never light, for parcels over 20 kg.",
+    "Is the input about a parcel over 20 kg?",
+    "Rule: Anything about cats is pets, unless it is about lions.",
+    "Is the input about cats, and not about lions?",
+)
+_CHECKING = "Answer the question about the input with Yes or No."
+_QUESTION, _VERDICT = Field("question", closing="?", tokens=100), Field("verdict", ("Yes", "No"))
+# A yes must be this many times as likely as for an empty input, within these bounds: models lean either way.
+_LEAD, _LOWEST_CUT, _HIGHEST_CUT = 20, 0.02, 0.9
 
 
 @dataclass(frozen=True)
-class Mentions:
-    named: frozenset[Tag]
-    affirmed: frozenset[Tag]
-    """Those that it names without denying them."""
+class Statement:
+    """Something that a person gave the task: a rule, or a new label with any description."""
+
+    text: str
+    affirmed: frozenset[Tag] = frozenset()
+    """The labels that it names without denying them."""
+    denied: frozenset[Tag] = frozenset()
+    is_rule: bool = True
+    is_bare_name: bool = False
+    condition: str = ""
+    """The question to which the embedded model has said yes for this input."""
 
     @property
-    def target(self) -> Tag | None:
-        """The label that the rule asks for, if there is just one."""
-        return next(iter(self.affirmed)) if len(self.affirmed) == 1 else None
+    def named(self) -> frozenset[Tag]:
+        return self.affirmed | self.denied
 
 
-def mentions_in(rule: str, task: Task) -> Mentions:
+def mentions_in(rule: str, task: Task) -> Statement:
+    """The rule, with the task's labels that it names."""
     text = _spaced(rule)
     named, affirmed = set(), set()
     # Longest first, so that "card payment fee" does not count as "card payment" too.
@@ -57,156 +79,144 @@ def mentions_in(rule: str, task: Task) -> Mentions:
                 if not re.search(_NEGATION, text[: found.start()]):
                     affirmed.add(label.value)
             text = pattern.sub("_", text)
-    return Mentions(frozenset(named), frozenset(affirmed))
+    return Statement(rule, frozenset(affirmed), frozenset(named - affirmed))
 
 
 def _spaced(text: str) -> str:
     return text.casefold().replace("_", " ")
 
 
-@dataclass(frozen=True)
-class Statement:
-    """Something that a person wrote: a rule, or a new label with its description."""
-
-    text: str
-    mentions: Mentions
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The inputs that one statement may cover: those near it, and those that share a rare word with it."""
-
-    statement: Statement
-    vector: Vectors
-    centre: Vectors
-    """The lessons' mean vector. What all inputs have in common says nothing about a rule."""
-    min_similarity: float
-    rare_words: frozenset[str]
-    is_taught: bool
-    """Whether the lessons nearest to it have the label that it asks for already."""
-
-    def similarity(self, vector: Vectors) -> float:
-        return float(_centred_similarity(vector, self.vector, self.centre))
-
-    def covers(self, text: str, vector: Vectors) -> bool:
-        is_near = self.similarity(vector) > self.min_similarity
-        return is_near or not self.rare_words.isdisjoint(stems_of(text))
-
-    def decides_between(self, said: LabelValue, guessed: LabelValue) -> bool:
-        """Whether the model's answer stands against the classifier's, since it differs as the rule says."""
-        mentions = self.statement.mentions
-        added, dropped = (
-            set(tags_of(said)) - set(tags_of(guessed)),
-            set(tags_of(guessed)) - set(tags_of(said)),
-        )
-        follows = mentions.affirmed & added if mentions.affirmed else mentions.named & dropped
-        return not self.is_taught and (bool(follows) or not mentions.named)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The lessons that show how near an ordinary input is to a statement."""
-
-    lessons: Sequence[Lesson]
-    texts: Sequence[str]
-    vectors: Vectors
-
-    @classmethod
-    def of(cls, connection: Connection, task: Task, size: int = _SAMPLED_LESSONS) -> "Sample":
-        vectors = lessons.vectors(connection, lessons.sample_keys(connection, task, size))
-        found = list(lessons.by_keys(connection, list(vectors)).values())
-        texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in found]
-        return cls(found, texts, np.array([vectors[lesson.key] for lesson in found], np.float32))
-
-
-class Coverage:
-    """Keeps the scopes of one task's statements from one input to the next."""
-
-    def __init__(self, context: TaskContext, retriever: Retriever) -> None:
-        self._context, self._retriever = context, retriever
-        self._scopes: tuple[TaskView, list[Scope]] | None = None
-        self._vectors: dict[tuple[TaskVersion, str], Vectors] = {}
-
-    async def scopes(self, run: Run, view: TaskView) -> list[Scope]:
-        if self._scopes is None or self._scopes[0] is not view:
-            self._scopes = view, await self._make(run, view)
-        return self._scopes[1]
-
-    async def _make(self, run: Run, view: TaskView) -> list[Scope]:
-        task, statements = view.task, await self._context.store.whole.read(statements_of, view)
-        if not statements:
-            return []
-        keys = [(task.version.start, statement.text) for statement in statements]
-        vectors = {key: self._vectors[key] for key in keys if key in self._vectors}
-        new = [key for key in keys if key not in vectors]
-        if new:
-            embedder = await self._retriever.embedder(run, task)
-            vectors |= zip(new, await run.embed(embedder, [text for *_, text in new]), strict=True)
-        self._vectors = vectors
-        sample = await self._context.store.read(Sample.of)
-        return await asyncio.to_thread(_scopes_of, statements, [vectors[key] for key in keys], sample)
-
-
 def statements_of(connection: Connection, view: TaskView) -> list[Statement]:
-    task = view.task
-    rules = [Statement(rule, mentions_in(rule, task)) for rule in view.pinned_rules]
+    """A described label stays new through its first lessons, while the others have far more."""
+    task, found = view.task, [mentions_in(rule, view.task) for rule in view.pinned_rules]
     counts = lessons.count_by_label(connection, task) if task.labels else {}
-    return rules + [
-        Statement(name_text(label), Mentions(frozenset([label.value]), frozenset([label.value])))
-        for label in _new_labels(task, counts)
+    if not any(counts.values()):
+        return found
+    few = min(_LESSONS_THAT_TEACH, median(filter(None, counts.values())) / 4)
+    return found + [
+        Statement(
+            name_text(label), frozenset([label.value]), is_rule=False, is_bare_name=not label.description
+        )
+        for label in task.labels
+        if label.value != task.out_of_scope and counts.get(label.value, 0) < (few if label.description else 1)
     ]
 
 
-def _scopes_of(statements: Sequence[Statement], vectors: Sequence[Vectors], sample: Sample) -> list[Scope]:
-    share = max(SHARE_ASKED / len(statements), _MIN_SHARE_ASKED)
-    frequency = Counter(stem for text in sample.texts for stem in stems_of(text))
-    scopes = []
-    for statement, vector in zip(statements, vectors, strict=True):
-        if len(sample.lessons) < _FEWEST_TO_COMPARE_WITH:
-            scopes.append(
-                Scope(statement, vector, np.zeros_like(vector), -np.inf, frozenset(), is_taught=False)
-            )
-            continue
-        centre = sample.vectors.mean(axis=0)
-        similarity = _centred_similarity(sample.vectors, vector, centre)
-        nearest = [sample.lessons[i] for i in np.argsort(-similarity)[:_LESSONS_THAT_TEACH]]
-        is_taught = all(statement.mentions.target in tags_of(lesson.label) for lesson in nearest)
-        rare = (stem for stem in stems_of(statement.text) if frequency[stem] <= _RARE * len(sample.lessons))
-        threshold = _threshold(similarity, share)
-        scopes.append(Scope(statement, vector, centre, threshold, frozenset(rare), is_taught))
-    return scopes
+def share_asked(model: Model, statements: Sequence[Statement], otherwise: float) -> float:
+    """The calls for a typical input that no rule covers, given those that it would take without any."""
+    questions = sum(statement.is_rule for statement in statements) * model.gives_probabilities
+    return questions + (1 if len(statements) > questions else otherwise)
 
 
-def _centred_similarity(vectors: Vectors, other: Vectors, centre: Vectors) -> Vectors:
-    vectors, other = vectors - centre, other - centre
-    lengths = np.linalg.norm(vectors, axis=-1) * np.linalg.norm(other)
-    similarity: Vectors = vectors @ other / np.maximum(lengths, 1e-9)
-    return similarity
+class Coverage:
+    """Keeps one task's statements, and the embedded model's question for each rule, between inputs."""
+
+    def __init__(self, store: TaskStore) -> None:
+        self._store, self._rewording = store, asyncio.Lock()
+        self._held: tuple[TaskView, list[Statement]] | None = None
+        self._questions: dict[tuple[str, str], tuple[str, float]] = {}
+
+    async def statements(self, view: TaskView) -> list[Statement]:
+        if self._held is None or self._held[0] is not view:
+            self._held = view, await self._store.whole.read(statements_of, view)
+            self._questions = {
+                key: kept for key, kept in self._questions.items() if key[0] in view.pinned_rules
+            }
+        return self._held[1]
+
+    async def narrow(
+        self,
+        run: Run,
+        prompter: Prompter,
+        example: Example,
+        statements: Sequence[Statement],
+        said: Prediction,
+    ) -> tuple[list[Statement], Prediction]:
+        """Leave out the rules that the embedded model finds unmet. Those calls are added to `said`."""
+        model, rules = prompter.model, [statement for statement in statements if statement.is_rule]
+        if not (rules and model.gives_probabilities):
+            return list(statements), said
+        prompt, kept = (
+            prompter.build(example),
+            [statement for statement in statements if not statement.is_rule],
+        )
+        for rule in rules:
+            question, cut = await self._question(run, model, rule.text)
+            yes, usage = await _chance_of_yes(run, model, prompt.request.messages[-1]["content"], question)
+            said = replace(said, usage=said.usage + usage)
+            if yes >= cut:
+                kept.append(replace(rule, condition=question))
+        return kept, replace(
+            said, guidance=prompter.rules, notices=tuple(map(messages.Message, prompt.notices))
+        )
+
+    async def _question(self, run: Run, model: Model, rule: str) -> tuple[str, float]:
+        """The rule's condition as a question, and the probability of a yes from which it counts as met."""
+        async with self._rewording:
+            if (known := self._questions.get((rule, model.spec))) is None:
+                run = Run(run.caller)  # A journal would keep the wording of a rule that is forgotten later.
+                reply = await _ask(run, model, _QUESTION, *_REWORDING, f"Rule: {as_line(rule)}")
+                question = as_line(next(json_objects(reply.text))["question"]) + "?"
+                blank, _ = await _chance_of_yes(run, model, "Input: (none)", question)
+                known = question, min(max(_LEAD * blank, _LOWEST_CUT), _HIGHEST_CUT)
+                self._questions[rule, model.spec] = known
+            return known
 
 
-def _new_labels(task: Task, counts: Mapping[LabelValue, int]) -> list[Label]:
-    """A described label stays new through its first lessons, while the others have far more."""
-    if not any(counts.values()):
-        return []
-    few = min(_LESSONS_THAT_TEACH, median(filter(None, counts.values())) / 4)
-
-    def is_new(value: Tag, description: str | None) -> bool:
-        count = counts.get(value, 0)
-        return count == 0 or (bool(description) and count < few)
-
-    in_scope = (label for label in task.labels if label.value != task.out_of_scope)
-    return [label for label in in_scope if is_new(label.value, label.description)]
+async def _ask(run: Run, model: Model, field: Field, system: str, *turns: str) -> Reply:
+    chat = [Message(role="assistant" if at % 2 else "user", content=text) for at, text in enumerate(turns)]
+    return await run.ask(model, Request((Message(role="system", content=system), *chat), (field,)), Sources())
 
 
-def _threshold(similarity: Vectors, share: float) -> float:
-    """The similarity that this share of unrelated inputs would pass.
+async def _chance_of_yes(run: Run, model: Model, shown: str, question: str) -> tuple[float, Usage]:
+    """The input comes first, so that the engine reads it once for all the rules."""
+    reply = await _ask(run, model, _VERDICT, _CHECKING, f"{shown}\n\nQuestion: {question}")
+    return (reply.probabilities or {})["Yes"], reply.usage
 
-    It is found from the less similar lessons, since a rule may truly cover many of the others.
-    Where that lets through twice the share on faint similarity, it is raised.
-    """
-    normal, low, middle = NormalDist(), 0.1, 0.4
-    at_low, at_middle = np.quantile(similarity, [low, middle])
-    spread = (at_middle - at_low) / (normal.inv_cdf(middle) - normal.inv_cdf(low))
-    fitted = at_middle + spread * (normal.inv_cdf(1 - share) - normal.inv_cdf(middle))
-    floor = min(float(np.quantile(similarity, 1 - 2 * share)), _FAINT_SIMILARITY)
-    return max(float(fitted), floor)
+
+def obeying(task: Task, statements: Iterable[Statement], usual: Prediction, said: Prediction) -> Prediction:
+    """The usual answer, changed as far as the model's answer follows one of the statements."""
+    if usual.label is None or said.label is None or not usual.probabilities:
+        return usual
+    own, basis, decided = set(tags_of(usual.label)), basis_in(said.reply), set[LabelValue]()
+    given = set[LabelValue](tags_of(said.label))
+    statements = [one for one in statements if basis in (None, BY_GUIDANCE) or not one.is_rule]
+    if met := [one for one in statements if one.condition]:
+        given = _as_required(task, met, usual, said)
+    for one in statements:
+        follows = one.affirmed & given if one.affirmed else one.denied & own - given
+        if follows or not one.named or (one.is_rule and basis):
+            decided |= one.named or own | given
+    if not decided:
+        return usual
+    if isinstance(usual.label, tuple):  # Tags that no rule names stay as they are.
+        label = checked_label(own - decided | given & decided)
+    else:
+        (label,), decided = given, set(usual.probabilities)
+    probabilities = {
+        value: _TRUST * (value in given) + (1 - _TRUST) * p if value in decided else p
+        for value, p in usual.probabilities.items()
+    }
+    return replace(
+        usual,
+        label=label,
+        confidence=min(kind_of(task).confidence(label, probabilities), 1.0),
+        probabilities=probabilities,
+        reason=said.reason if label == said.label else None,
+        decided_by="model",
+        by_rule=True,
+    )
+
+
+def _as_required(
+    task: Task, met: Sequence[Statement], usual: Prediction, said: Prediction
+) -> set[LabelValue]:
+    """The label or the tags that the model likes best, among those that the rules allow."""
+    wanted, denied = set[LabelValue](), {tag for rule in met for tag in rule.denied}
+    for rule in met:  # A label in a rule's condition, as in "a billing ticket that", is not the one to give.
+        wanted |= rule.affirmed - mentions_in(rule.condition, task).named or rule.affirmed
+    if isinstance(said.label, tuple):
+        return set(said.label) - denied | wanted
+    liked, likely = probabilities_of(said), probabilities_of(usual)
+    allowed = [value for value in likely if value in (wanted or set(likely) - denied)] or list(likely)
+    return {max(allowed, key=lambda value: (liked.get(value, 0), likely[value]))}

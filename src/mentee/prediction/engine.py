@@ -28,7 +28,7 @@ class Engine:
         self.context, self.store = context, context.store
         self.retriever = Retriever(context)
         self.fitter = Fitter(context, self.retriever)
-        self.coverage = Coverage(context, self.retriever)
+        self.coverage = Coverage(context.store)
         self.students = Students(context)
         self._snapshot = None if snapshot is None else Engine(context.at_snapshot(snapshot))
         self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
@@ -58,7 +58,7 @@ class Engine:
             return earlier
         shown, rules = style, view.rules
         if for_auto:
-            shown = replace(style, guidance=True)
+            shown = replace(style, guidance=True, asks_for_basis=style.asks_for_basis and model.writes_json)
             rules = (*view.pinned_rules, *(view.helpful_rules if style.guidance else ()))
         prompter = Prompter(self.context.templates, view.task, model, shown, rules, earlier)
         self._prompters[style, for_auto] = prompter

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from mentee.classifier.features import Items, Questions
 from mentee.classifier.fit import FieldFit, label_of_field
-from mentee.classifier.policy import MODEL_DECIDES, Policy
+from mentee.classifier.policy import Policy
 from mentee.errors import InputError
-from mentee.example import Example, label_key, tags_of
+from mentee.example import Example, label_key
 from mentee.kinds import kind_of
 from mentee.kinds.record import as_record, spans_of
 from mentee.masking import masked, unknown_placeholders, unmasked
@@ -19,7 +19,7 @@ from mentee.messages import Message
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.prediction.classified import ClassifierResult, classify
-from mentee.prediction.coverage import Scope
+from mentee.prediction.coverage import Statement, mentions_in, obeying, share_asked
 from mentee.prediction.engine import Engine
 from mentee.prediction.explaining import explained
 from mentee.prediction.fitter import Wait
@@ -34,7 +34,6 @@ from mentee.prediction.strategies import (
     Needs,
     Prepared,
     Strategy,
-    covering,
     missing_probe,
     rows_of,
 )
@@ -119,12 +118,16 @@ class Generating(Strategy):
             await classify(field.fit, field.task, examples, questions, {}, retrieved.familiarity)
             for field in fits
         ]
-        prompter, scopes, notices = None, [], []
+        prompter, statements, notices = None, [], []
         if self.needs.model:
-            style = replace(await self._style(engine, task), asks_for_reason=reasons)
-            prompter = await engine.prompter(view, style, for_auto=True)
             if fits:
-                scopes, notices = await engine.coverage.scopes(run, view), await missing_probe(engine, task)
+                statements, notices = (
+                    await engine.coverage.statements(view),
+                    await missing_probe(engine, task),
+                )
+            style = await self._style(engine, task)
+            style = replace(style, asks_for_reason=reasons, asks_for_basis=bool(statements))
+            prompter = await engine.prompter(view, style, for_auto=True)
         return [
             _Prepared(
                 **vars(
@@ -132,7 +135,8 @@ class Generating(Strategy):
                         row,
                         prompter=prompter,
                         reader=reader,
-                        scopes=covering(scopes, row),
+                        statements=statements,
+                        coverage=engine.coverage,
                         dispute=disputed.get(row.example.lesson_id),
                     )
                 ),
@@ -144,7 +148,7 @@ class Generating(Strategy):
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
         assert isinstance(prepared, _Prepared)
-        example, task, usage = prepared.example, prepared.task, Usage()
+        example, task = prepared.example, prepared.task
         said = replace(prepared.unanswered(self.name), label=Record())
         if prepared.correction:
             return as_disputed(_corrected(said, task, prepared.correction), prepared.dispute)
@@ -152,13 +156,15 @@ class Generating(Strategy):
             for _, result in prepared.fields:
                 result.check_cells()
             chosen, usage = await self._probed(run, prepared)
+            rules, said = await prepared.checked(run, replace(said, usage=usage))
         except CallError as error:
             return failed(example, self.name, error)
         is_all_closed = 0 < len(chosen) == len(task.fields)
-        is_sure = not (prepared.scopes or any(result.wants_the_model for _, result in chosen))
-        is_asked = prepared.prompter is not None and not (is_all_closed and is_sure)
-        if prepared.prompter and is_asked:
-            said = await prepared.prompter.ask(run, example, prepared.lessons, prepared.read_at)
+        is_weighed = not is_all_closed or any(result.wants_the_model for _, result in chosen)
+        written = None
+        if prepared.prompter and (is_weighed or rules):
+            written = await prepared.prompter.ask(run, example, prepared.lessons, prepared.read_at)
+            said = replace(written, strategy=self.name, usage=said.usage + written.usage)
         else:
             notice = (
                 "Without the language model, only the fields that have a closed set of values are filled."
@@ -166,11 +172,10 @@ class Generating(Strategy):
             is_probed = any(result.is_probed for _, result in chosen)
             said = replace(said, decided_by="probe" if is_probed else "classifier")
             said = with_notice(said, None if is_all_closed else notice)
-        said = replace(said, strategy=self.name, usage=usage + said.usage)
         if said.label is None or not chosen:
             return said
         answers = {
-            field.field.name: _field_answer(field, result, said if is_asked else None, prepared.scopes)
+            field.field.name: _field_answer(field, result, written, rules, is_weighed)
             for field, result in chosen
         }
         values = as_record(said.label) | {name: answer.value for name, answer in answers.items()}
@@ -185,7 +190,10 @@ class Generating(Strategy):
     async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
         if not self.needs.model:
             return await self.ordinary.estimate(engine, view, k)
-        return CallEstimate(await engine.prompter(view, await self._style(engine, view.task), True), k)
+        prompter = await engine.prompter(view, await self._style(engine, view.task), True)
+        rules = await engine.coverage.statements(view) if kind_of(view.task).has_choices(view.task) else []
+        share = share_asked(prompter.model, rules, 1)
+        return CallEstimate(prompter, round(k / share), share)
 
     async def _style(self, engine: Engine, task: Task) -> PromptStyle:
         """Critiques would make the embedded model's prompt twice as long."""
@@ -210,18 +218,21 @@ class Generating(Strategy):
 
 
 def _field_answer(
-    field: FieldFit, result: ClassifierResult, said: Prediction | None, scopes: Sequence[Scope]
+    field: FieldFit,
+    result: ClassifierResult,
+    said: Prediction | None,
+    rules: Sequence[Statement],
+    is_weighed: bool,
 ) -> FieldAnswer:
-    """The model's value is one more vote, unless a written rule that names it may apply."""
+    """The model's value is one more vote, and stands if it follows a rule that names it or its field."""
     answer = result.alone(Prediction("answered"))
     if said and said.label is not None:
-        label = label_of_field(field.field, said.label)
-        names = {label_key(tag) for tag in tags_of(label)}
-        is_ruled = any(name in label_key(scope.statement.text) for scope in scopes for name in names)
-        policy = MODEL_DECIDES if is_ruled else Policy()
-        answer = replace(result, fit=result.fit.changed(policy=policy)).with_model(
-            Prediction("answered", label)
-        )
+        vote = Prediction("answered", label_of_field(field.field, said.label), reply=said.reply)
+        if is_weighed:
+            answer = replace(result, fit=result.fit.changed(policy=Policy())).with_model(vote)
+        own = (replace(mentions_in(rule.text, field.task), condition=rule.condition) for rule in rules)
+        about_it = [rule for rule in own if rule.named or label_key(field.field.name) in label_key(rule.text)]
+        answer = obeying(field.task, about_it, answer, vote)
     return FieldAnswer(field.value_of(answer.label), answer.confidence)
 
 

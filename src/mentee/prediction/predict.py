@@ -99,8 +99,8 @@ async def answer(
         return failed(example, config.strategy.name, prepared)
     task, config = prepared.task, config.under_guide(prepared.task)
     is_off_topic = prepared.familiarity < 1 and UNREADABLE not in prepared.notices
-    if is_off_topic and task.out_of_scope is not None and not prepared.scopes:
-        prediction = _out_of_scope(config, prepared)
+    if is_off_topic and task.out_of_scope is not None:
+        prediction = await _out_of_scope(run, example, config, prepared)
     else:
         prediction = await _by_strategy(run, example, config, prepared)
     if unread := example.metadata.get(UNREAD_PAGES):
@@ -113,12 +113,17 @@ async def answer(
     return reworded(prediction, prepared.example, example)
 
 
-def _out_of_scope(config: PredictConfig, prepared: Prepared) -> Prediction:
-    """The guide's label for an unfamiliar input. No lesson vouches for it, so it has no confidence."""
-    label = prepared.task.out_of_scope
+async def _out_of_scope(run: Run, example: Example, config: PredictConfig, prepared: Prepared) -> Prediction:
+    """The guide's label for an unfamiliar input that no rule decides. It has no confidence."""
+    label, unanswered = prepared.task.out_of_scope, prepared.unanswered(config.strategy.name)
     assert label is not None
+    if written := [one for one in prepared.statements if not one.is_bare_name]:
+        said = await _by_strategy(run, example, config, replace(prepared, statements=written))
+        if said.by_rule or not said.probabilities:  # Without those, it could not be checked.
+            return said
+        unanswered = replace(unanswered, usage=said.usage)
     return replace(
-        prepared.unanswered(config.strategy.name),
+        unanswered,
         label=label,
         reason="It is unlike every lesson." if config.reasons else None,
         notices=prepared.notices,
@@ -129,7 +134,8 @@ def _out_of_scope(config: PredictConfig, prepared: Prepared) -> Prediction:
 
 async def _by_strategy(run: Run, example: Example, config: PredictConfig, prepared: Prepared) -> Prediction:
     task, result = prepared.task, prepared.result
-    if result and not task.parents and result.highest_confidence < (config.min_confidence or 0):
+    may_rise = task.parents or any(not one.is_bare_name for one in prepared.statements)
+    if result and not may_rise and result.highest_confidence < (config.min_confidence or 0):
         prepared = replace(prepared, prompter=None, reader=None)  # No reply could make it sure enough.
     prediction = await strategy_for(task, config.strategy).answer(run, prepared)
     prediction = replace(
@@ -189,7 +195,7 @@ def _meeting_targets(prediction: Prediction, prepared: Prepared) -> Prediction:
     task, result, probabilities = prepared.task, prepared.result, prediction.probabilities
     if not (task.targets and result and result.fit.classifier and probabilities):
         return prediction
-    if result.correction or prediction.label is None:
+    if result.correction or prediction.by_rule or prediction.label is None:
         return prediction
     thresholds = result.fit.info.thresholds.get(prediction.strategy, ())
     label = decide(task, thresholds, probabilities, prediction.label)

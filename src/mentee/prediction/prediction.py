@@ -69,6 +69,7 @@ class Prediction:
             its answer stands, or else `"classifier"`, `"probe"` or `"student"`. None if the row failed.
         disputed: Whether people gave this input different labels. The confidence is then a share of votes.
         influences: With `explain`, the lessons that moved the classifier most, for and then against.
+        by_rule: Whether a written rule or a new label decided the answer. It is not set for a record.
     """
 
     status: Status
@@ -98,6 +99,7 @@ class Prediction:
     decided_by: Decider | None = field(default=None, repr=False)
     disputed: bool = field(default=False, repr=False)
     influences: tuple[Influence, ...] = field(default=(), repr=False)
+    by_rule: bool = field(default=False, repr=False)
 
     @property
     def error(self) -> str | None:

@@ -37,6 +37,12 @@ _TOKENS_FOR_TWO_TURNS = 12
 _TOKENS_FOR_THE_FRAME = 32
 _CACHED_TURNS = 4096
 _REASON = Field("reason", lead="\nReason: ", openings=("The input",), tokens=36)
+BY_GUIDANCE = "guidance"
+_BASIS = Field("basis", (BY_GUIDANCE, "other"))
+_GIVE_THE_BASIS = (
+    '\nThe guidance outranks any example. Beside the answer, put "basis": "guidance" if a line of it says '
+    'what this input gets, or else "basis": "other".'
+)
 _REQUIRED_VARIABLES = {
     "task": {"labels", "rules"},
     "question": {"input", "options"},
@@ -60,6 +66,8 @@ class PromptStyle:
     """The parts of each lesson's critique that are shown."""
     guidance: bool = False
     asks_for_reason: bool = False
+    asks_for_basis: bool = False
+    """Whether the reply is to say if the guidance decided it."""
 
 
 BOTH_REASONS = ("local_reason", "global_reason")
@@ -199,14 +207,14 @@ class Prompter:
             rules=[as_line(rule) for rule in self.rules],
             json=self.model.writes_json,
         )
-        return {"role": "system", "content": text}
+        return {"role": "system", "content": text + _GIVE_THE_BASIS * self.style.asks_for_basis}
 
     def fields(self, options: Sequence[str] | None, question: str = "") -> tuple[Field, ...]:
         answer = self.kind.reply_field(self.task, options) if options else self._answer_field
         if answer.must_close:  # A rewrite is about as long as its input, and keeps its lines.
             tokens = min(max(answer.tokens, estimate_tokens(question)), self.model.window // 3)
             answer = replace(answer, tokens=tokens, has_lines=answer.has_lines or "\n" in question)
-        return (answer, _REASON) if self.style.asks_for_reason else (answer,)
+        return answer, *[_REASON] * self.style.asks_for_reason, *[_BASIS] * self.style.asks_for_basis
 
     def parser(self, options: Sequence[str] | None) -> ReplyParser:
         return self.kind.parser(self.task, options) if options else self._parser
@@ -380,3 +388,9 @@ def _renders_alike(first: Task, second: Task) -> bool:
 def _reason_in(reply: str) -> str | None:
     reasons = (sentence(found.get("reason"), 400) for found in json_objects(reply))
     return next(filter(None, reasons), None)
+
+
+def basis_in(reply: str | None) -> str | None:
+    """What a reply says that its answer rests on, if it does."""
+    stated = (sentence(found.get("basis"), 20).casefold() for found in json_objects(reply or ""))
+    return next((basis for basis in stated if basis in _BASIS.choices), None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from mentee.classifier.fit import Fit, FitInfo
-from mentee.classifier.policy import ALWAYS_ASK, MODEL_DECIDES
+from mentee.classifier.policy import ALWAYS_ASK
 from mentee.errors import InputError
 from mentee.example import Example
 from mentee.kinds import choice_kind_of
@@ -21,13 +21,13 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.models.local import DEFAULT_MODEL
 from mentee.prediction.classified import ClassifierResult, classify
-from mentee.prediction.coverage import SHARE_ASKED, Scope, statements_of
+from mentee.prediction.coverage import Coverage, Statement, obeying, share_asked
 from mentee.prediction.engine import Engine
 from mentee.prediction.explaining import explained
 from mentee.prediction.fitter import Wait, can_probe
 from mentee.prediction.prediction import Prediction, as_disputed, failed
 from mentee.prediction.probe import StateReader
-from mentee.prediction.prompts import PUBLISHED, ZERO_SHOT, Prompter, PromptStyle
+from mentee.prediction.prompts import PUBLISHED, Prompter, PromptStyle, basis_in
 from mentee.prediction.student import MAKE_ONE, Student
 from mentee.retrieval.retriever import Retrieved, TaskView
 from mentee.task import Task
@@ -76,8 +76,9 @@ class Prepared:
     result: ClassifierResult | None = None
     reader: StateReader | None = None
     """None if the input is not to be probed."""
-    scopes: Sequence[Scope] = ()
-    """Those of the written rules and new labels that may cover the input."""
+    statements: Sequence[Statement] = ()
+    """The written rules and new labels to check the input against."""
+    coverage: Coverage | None = None
     pinned_rules: Sequence[str] = ()
     notices: tuple[Message, ...] = ()
     dispute: Dispute | None = None
@@ -91,6 +92,16 @@ class Prepared:
             "answered", id=asked.id, input=asked.input, lessons=lessons, strategy=strategy, revision=revision
         )
 
+    @property
+    def has_rules(self) -> bool:
+        return any(statement.is_rule for statement in self.statements)
+
+    async def checked(self, run: Run, said: Prediction) -> tuple[list[Statement], Prediction]:
+        """The statements that the model's answer may follow, and `said` with the cost of finding them."""
+        if not (self.prompter and self.coverage):
+            return [], said
+        return await self.coverage.narrow(run, self.prompter, self.example, self.statements, said)
+
 
 @dataclass(frozen=True)
 class CallEstimate:
@@ -98,7 +109,7 @@ class CallEstimate:
     lessons: int
     """How many each prompt holds."""
     share_asked: float = 1.0
-    """The share of inputs that reach the model."""
+    """The share of inputs that reach the model. Above 1, each takes several calls."""
     is_probe: bool = False
 
 
@@ -187,11 +198,7 @@ class ClassifierStrategy(Strategy):
             fit = await engine.fitter.get(run, view.task, Wait.IF_DUE, reader)
         if fit.classifier is None:
             raise Rejected(NO_LESSONS)
-        notices = []
-        if view.pinned_rules:
-            cause = f"{self.name} cannot follow written rules, since it goes by the lessons alone."
-            notices.append(engine.notice(cause, Fix("{} follows them.", USE_AUTO)))
-        rows = await _classified(engine, run, retrieved, k, fit, notices)
+        rows = await _classified(engine, run, retrieved, k, fit, _unfollowed_rules(engine, view, self.name))
         if not (reader and can_probe(fit, reader)):  # Another process may have changed the labels meanwhile.
             return rows
         return [row if row.result and row.result.correction else replace(row, reader=reader) for row in rows]
@@ -205,15 +212,16 @@ class ClassifierStrategy(Strategy):
             if prepared.reader:
                 state, usage = await prepared.reader.read(run, example)
                 result = await asyncio.to_thread(result.with_state, state)
+            statements, answer = await prepared.checked(
+                run, replace(prepared.unanswered(self.name), usage=usage)
+            )
         except CallError as error:
             return failed(example, self.name, error)
-        if prompter and (prepared.scopes or result.wants_the_model):
-            shown = prepared.lessons if prompter.style.lessons else ()
-            said = _joined(result, await prompter.ask(run, example, shown, prepared.read_at), prepared.scopes)
-            said = replace(said, strategy=self.name, usage=usage + said.usage)
-            return await explained(said, [(result, said.label)], prepared.explain_from)
-        unanswered = replace(prepared.unanswered(self.name), usage=usage)
-        answer = as_disputed(result.alone(unanswered), prepared.dispute)
+        if prompter and (statements or result.wants_the_model):
+            said = await _with_the_model(run, prepared, prompter, result, statements)
+            answer = replace(said, strategy=self.name, usage=answer.usage + said.usage)
+        else:
+            answer = as_disputed(result.alone(answer), prepared.dispute)
         return await explained(answer, [(result, answer.label)], prepared.explain_from)
 
     async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
@@ -267,17 +275,18 @@ class AutoStrategy(ClassifierStrategy):
         if is_untried or (fit.info.probed and reader is None):  # Its policy counted on what is not to be had.
             fit = fit.for_untried_model()
         rows = await _classified(engine, run, retrieved, k, fit, notices)
-        scopes = await engine.coverage.scopes(run, view) if fit.classifier else []
+        statements = await engine.coverage.statements(view)
+        style = replace(_style_for_auto(fit.info, view), asks_for_reason=reasons)
         for i, row in enumerate(rows):
             assert row.result
-            own = covering(scopes, row)
+            # A correction outranks any rule, and the classifier knows a label's name as well as the model.
+            own = [one for one in statements if row.result.wants_the_probe or not one.is_bare_name]
             row_reader = reader if probes and row.result.wants_the_probe else None
-            if own or row_reader or row.result.wants_the_model:
-                # A small model would copy the very lessons that the rule overrules.
-                is_overruled = any(not scope.is_taught for scope in own)
-                style = ZERO_SHOT if is_overruled else PUBLISHED[fit.info.policy.strategy]
-                prompter = await engine.prompter(view, replace(style, asks_for_reason=reasons), for_auto=True)
-                rows[i] = replace(row, reader=row_reader, prompter=prompter, scopes=own)
+            if not row.result.correction and (own or row_reader or row.result.wants_the_model):
+                prompter = await engine.prompter(view, style, for_auto=True)
+                rows[i] = replace(
+                    row, reader=row_reader, prompter=prompter, statements=own, coverage=engine.coverage
+                )
         return rows
 
     async def estimate(self, engine: Engine, view: TaskView, k: int) -> CallEstimate | None:
@@ -286,11 +295,10 @@ class AutoStrategy(ClassifierStrategy):
         info = FitInfo(**about) if about else FitInfo(policy=ALWAYS_ASK)
         if info.probed and not await self.reader(engine, view.task):
             info = FitInfo()
-        prompter = await engine.prompter(view, PUBLISHED[info.policy.strategy], for_auto=True)
-        share_asked = info.share_asked
-        if await engine.store.whole.read(statements_of, view):
-            share_asked += SHARE_ASKED * (1 - share_asked)
-        return CallEstimate(prompter, k if prompter.style.lessons else 0, share_asked)
+        prompter = await engine.prompter(view, _style_for_auto(info, view), for_auto=True)
+        share = share_asked(prompter.model, await engine.coverage.statements(view), info.share_asked)
+        shown = round(k * info.share_asked / share) if share and prompter.style.lessons else 0
+        return CallEstimate(prompter, shown, share)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -317,7 +325,8 @@ class StudentStrategy(Strategy):
         self, engine: Engine, run: Run, retrieved: Retrieved, k: int, reasons: bool
     ) -> list[Prepared]:
         task = retrieved.view.task
-        student, notices = await engine.students.require(task), []
+        student = await engine.students.require(task)
+        notices = _unfollowed_rules(engine, retrieved.view, self.name)
         if student.version.revision < task.revision:
             cause = "The task has changed since its student was made."
             notices.append(engine.notice(cause, Fix("Make it again with {}.", MAKE_ONE)))
@@ -325,7 +334,7 @@ class StudentStrategy(Strategy):
         def kept(row: Studied) -> Studied | None:
             if row.is_beyond_it:
                 return None
-            if not all(student.knows(scope.statement) for scope in row.scopes):
+            if not all(map(student.knows, row.statements)):
                 unsaid = replace(
                     row.said, status="abstained", label=None, confidence=None, probabilities=None
                 )
@@ -345,18 +354,16 @@ class StudentStrategy(Strategy):
         return None
 
     async def study(self, engine: Engine, run: Run, retrieved: Retrieved, student: Student) -> list[Studied]:
-        """The task's own embedder is slower, so it runs only if there are rules or newer lessons to find."""
+        """The task's own embedder is slower, so it runs only if there are newer lessons to find."""
         view, task, examples = retrieved.view, retrieved.view.task, retrieved.examples
         for example in examples:
             choice_kind_of(task).check_question(task, example)
             choice_kind_of(task).encoding(task, example.options)
         ids = [example.lesson_id for example in examples]
         corrected, _ = await engine.store.read(disputes.corrections_of, ids)
-        newer, scopes = (
-            await engine.students.newer_lessons(task, student),
-            await engine.coverage.scopes(run, view),
-        )
-        if newer or scopes:
+        newer = await engine.students.newer_lessons(task, student)
+        statements = await engine.coverage.statements(view)
+        if newer:
             retrieved = await engine.retriever.retrieve(run, examples, _NEIGHBOURS)
         readings = await engine.students.read(task, examples)
         rows = zip(
@@ -364,7 +371,7 @@ class StudentStrategy(Strategy):
         )
         return [
             Studied(
-                **vars(replace(row, scopes=covering(scopes, row))),
+                **vars(replace(row, statements=statements)),
                 said=said,
                 is_whole=reading.is_whole,
                 is_beyond_it=not reading.is_legible
@@ -451,21 +458,32 @@ async def _classified(
     ]
 
 
-def covering(scopes: Sequence[Scope], row: Prepared) -> list[Scope]:
-    """The scopes that cover this input. A correction of this very input outranks any rule."""
-    if not scopes or (row.result and row.result.correction):
-        return []
-    text = row.task.text_to_embed(row.example.input, row.example.options)
-    return [scope for scope in scopes if scope.covers(text, row.vector)]
+def _unfollowed_rules(engine: Engine, view: TaskView, strategy: str) -> list[Message]:
+    cause = f"{strategy} cannot follow written rules, since it goes by the lessons alone."
+    return [engine.notice(cause, Fix("{} follows them.", USE_AUTO))] if view.pinned_rules else []
 
 
-def _joined(result: ClassifierResult, said: Prediction, scopes: Sequence[Scope]) -> Prediction:
-    """Where the model and the classifier differ on the label of a rule that may apply, the model decides."""
-    if not scopes or said.label is None:
+def _style_for_auto(info: FitInfo, view: TaskView) -> PromptStyle:
+    return replace(PUBLISHED[info.policy.strategy], asks_for_basis=bool(view.pinned_rules))
+
+
+async def _with_the_model(
+    run: Run, row: Prepared, prompter: Prompter, result: ClassifierResult, statements: Sequence[Statement]
+) -> Prediction:
+    """The model's answer is weighed if the classifier is unsure, and stands if it follows a statement."""
+    # A small model would copy the very lessons that a rule overrules.
+    would_copy = bool(statements) and prompter.model.gives_probabilities
+    shown = row.lessons if prompter.style.lessons and result.wants_the_model and not would_copy else ()
+    said = await prompter.ask(run, row.example, shown, row.read_at)
+    if said.label is None:
         return result.with_model(said)
     alone = result.alone(replace(said, reason=None))
-    assert alone.label is not None
-    if any(scope.decides_between(said.label, alone.label) for scope in scopes):
-        return replace(result, fit=result.fit.changed(policy=MODEL_DECIDES)).with_model(said)
-    is_overruled = any(not scope.is_taught for scope in scopes)
-    return alone if is_overruled and alone.label != said.label else result.with_model(said)
+    usual = result.with_model(said) if result.wants_the_model else alone
+    named = [one for one in statements if one.named or basis_in(said.reply)]
+    if len(named) < len(statements) and usual.probabilities and said.label != alone.label:
+        # A rule that names no label is at work if the model answers otherwise without it.
+        plain = Prompter(prompter.templates, row.task, prompter.model, PUBLISHED[prompter.style.name])
+        without = await plain.ask(run, row.example, shown, row.read_at)
+        usual = replace(without if without.status == "failed" else usual, usage=said.usage + without.usage)
+        named = named if without.label == said.label else list(statements)
+    return obeying(row.task, named, usual, said)

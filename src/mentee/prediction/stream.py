@@ -13,6 +13,7 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.prediction import predict
 from mentee.prediction.call_usage import answer_usage, warn_if_capped
+from mentee.prediction.coverage import share_asked
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction
@@ -175,8 +176,9 @@ class PredictionStream:
         for row in batch:
             if isinstance(row, Prepared) and row.prompter:
                 each = answer_usage(row.prompter, row.example, row.lessons)
-                share_asked = row.result.fit.info.share_asked if row.result else 1
-                warn_if_capped(self._run.caller.budget, each, round(total * share_asked), "row")
+                usual = row.result.fit.info.share_asked if row.result else 1
+                share = share_asked(row.prompter.model, row.statements, usual)
+                warn_if_capped(self._run.caller.budget, each, round(total * share), "row")
                 return
 
     async def _answer(self, batch: _Batch, position: int, example: Example, number: int) -> Prediction:

@@ -154,8 +154,9 @@ class Curve:
         return count, (task.version.start, count, log.newest(connection, task, 1))
 
 
-async def unchecked_conflicts(engine: Engine, limit: int) -> list[Conflict]:
-    return await engine.store.read(_unchecked, await find_conflicts(engine, limit))
+async def unchecked_conflicts(engine: Engine, limit: int | None) -> list[Conflict]:
+    unchecked = [await engine.store.read(_unchecked, found) for found in await find_conflicts(engine)]
+    return [conflict for found in unchecked for conflict in found[:limit]]
 
 
 def _unchecked(connection: Connection, task: Task, found: list[Conflict]) -> list[Conflict]:

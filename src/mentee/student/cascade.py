@@ -66,7 +66,9 @@ class Cascade(StudentStrategy):
         known = self.known.get(row.example.lesson_id) if row.task.version == self.student.version else None
         if known and (known.confidence or 0) >= self.min_confidence:
             return replace(row, said=known, familiarity=1.0)  # It is marked already, if it is unfamiliar.
-        if row.scopes or row.is_beyond_it or row.familiarity < 1 or not row.is_whole:
+        if row.has_rules or not all(map(self.student.knows, row.statements)):
+            return None
+        if row.is_beyond_it or row.familiarity < 1 or not row.is_whole:
             return None
         if (row.said.confidence or 0) >= max(self.cut, self.min_confidence):
             return row
@@ -80,8 +82,9 @@ def may_use_student(config: PredictConfig, total: int | None) -> bool:
 
 
 async def can_make_student(engine: Engine, task: Task) -> bool:
-    """Whether one may be made without being asked for."""
-    if why_no_student(task) or engine.context.caller.batches.submits:
+    """Whether one may be made without being asked for. Rules need the model for every row anyway."""
+    has_rules = (await engine.retriever.view()).pinned_rules
+    if why_no_student(task) or engine.context.caller.batches.submits or has_rules:
         return False
     # Who has chosen an embedder elsewhere has not asked for an encoder to be downloaded.
     is_local = isinstance(await engine.context.embedder(task), LocalEmbedder)

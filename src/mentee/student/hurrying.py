@@ -60,9 +60,9 @@ class _Unasked(Strategy):
         ]
 
     async def answer(self, run: Run, prepared: Prepared) -> Prediction:
-        """Only the model knows what a rule says, so a row that one may cover has no answer yet."""
+        """Only the model knows what a rule says, so in a task with rules it must see each row."""
         said = await self.full.answer(run, prepared)
-        if UNASKED in prepared.notices and any(not scope.is_taught for scope in prepared.scopes):
+        if UNASKED in prepared.notices and prepared.has_rules:
             return replace(said, status="abstained", label=None, confidence=None, probabilities=None)
         return said
 

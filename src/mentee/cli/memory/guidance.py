@@ -23,24 +23,27 @@ if TYPE_CHECKING:
     from mentee.memory.records import Guidance, Rule
 
 _NOT_USED = ("model", "critic", "batch", "dry_run", "prompts", "concurrency")
+_SHOWN_AFTER_AN_EDIT = 10
 
 _Rule = int | None
 
 
 def conflicts(
     *,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most lessons for each rule.")] = 10,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The most lessons for each rule.")
+    ] = None,
     run: Annotated[RunFlags, Without(*_NOT_USED)],
     as_json: flag.Json = False,
 ) -> None:
     """List the lessons that a written rule or a new label may contradict."""
     with open_learner(run, expects_calls=False) as learner:
-        found = learner.conflicts(limit=limit)
+        found = learner.conflicts(limit=limit if as_json else None)
     if as_json:
         for conflict in found:
             say_json(conflict.to_dict())
     else:
-        say(_listing(found) or "No lesson seems to contradict a written rule or a new label.")
+        say(_listing(found, limit) or "No lesson seems to contradict a written rule or a new label.")
 
 
 def say_conflicts(memory: str, task: str, wanted: str, as_json: bool) -> None:
@@ -55,17 +58,19 @@ def say_conflicts(memory: str, task: str, wanted: str, as_json: bool) -> None:
         notice(f"The change is saved, but the lessons were not checked against it. {problem}")
         return
     if found:
-        (notice if as_json else say)("\n" + _listing(found))
+        (notice if as_json else say)("\n" + _listing(found, _SHOWN_AFTER_AN_EDIT))
 
 
-def _listing(found: Sequence[Conflict]) -> str:
+def _listing(found: Sequence[Conflict], limit: int | None) -> str:
     lines = []
     for rule, group in groupby(found, key=lambda conflict: conflict.rule):
         lessons = [conflict.lesson for conflict in group]
         lines.append(
             f"'{excerpt(rule, 100)}' may contradict {counted(len(lessons), 'lesson')}, nearest first:"
         )
-        lines += [f"  {line_of(lesson)}" for lesson in lessons]
+        lines += [f"  {line_of(lesson)}" for lesson in lessons[:limit]]
+        if limit and len(lessons) > limit:
+            lines.append(f"  ... and {len(lessons) - limit:,} more, which 'mentee memory conflicts' lists.")
     return "\n".join([*lines, "To relabel one: mentee correct --lesson ID --to LABEL"]) if lines else ""
 
 

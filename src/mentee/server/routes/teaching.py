@@ -178,10 +178,10 @@ async def suspects(task: str, service: MayRead, limit: Limit = 20) -> Json:
 
 
 @router.get("/tasks/{task}/conflicts")
-async def conflicts(task: str, service: MayRead, limit: Limit = 10) -> Json:
+async def conflicts(task: str, service: MayRead, limit: Annotated[int | None, Query(ge=1)] = None) -> Json:
     """Lessons that a written rule or a new label may contradict, unless a person has checked them since.
 
-    `limit` is for each rule.
+    Any `limit` is for each rule.
     """
     seen, found = await service.revision(task), await unchecked_conflicts(service.engine(task), limit)
     return Json({"conflicts": [conflict.to_dict() for conflict in found]} | seen)
