@@ -8,11 +8,12 @@ demo: $(INSTALLED)
 	$(BIN)/mentee demo
 
 # Three test processes keep two cores busy, since many tests wait for a server, a lease or a download.
-test: $(INSTALLED) browser libreoffice postgres
+test: $(INSTALLED) .venv-transformers/.installed browser libreoffice postgres
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/test_transformers.py
+	PYTHONDONTWRITEBYTECODE= .venv-transformers/bin/pytest tests/test_transformers.py
 
 install: $(INSTALLED)
 
@@ -53,6 +54,15 @@ $(INSTALLED): pyproject.toml requirements.txt
 	$(BIN)/python -m pip install --quiet --constraint requirements.txt uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirement requirements.txt --editable .
 	$(BIN)/python -m compileall -q src
+	touch $@
+
+# Transformers needs an older `tokenizers` than mentee alone is given, so its tests have an environment of their own.
+# PyTorch comes through pip, which may be set up to find a build without CUDA. Only what the tests import gets compiled.
+.venv-transformers/.installed: $(INSTALLED)
+	$(PYTHON) -m venv .venv-transformers
+	.venv-transformers/bin/python -m pip install --quiet --no-compile torch==2.13.0
+	grep -v '^tokenizers==' requirements.txt | $(BIN)/uv pip install --quiet --python .venv-transformers/bin/python \
+		--requirement - transformers==5.27.1 --editable '.[transformers]'
 	touch $@
 
 # DSPy and SetFit get an environment of their own, so that mentee's stays as users have it.

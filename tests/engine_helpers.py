@@ -5,10 +5,12 @@ import numpy as np
 import psutil
 
 from mentee.models.hub import Repository
+from mentee.models.local.engine.client import EngineClient
+from mentee.models.local.engine.queries import Logits
 from mentee.models.local.model import LocalModel
+from mentee.models.local.onnx.backend import WORKER
 from mentee.models.local.onnx.catalogue import KNOWN_MODELS
-from mentee.models.local.onnx.client import EngineClient
-from mentee.models.local.onnx.queries import EngineConfig, Logits
+from mentee.models.local.onnx.decoder import EngineConfig
 from mentee.models.local.onnx.weights import locate
 from mentee.models.local.specs import open_backend
 from mentee.progress import Progress
@@ -58,7 +60,8 @@ def engine_logits(name, tokens, candidates):
     async def run():
         model = locate(name, Progress(False))
         shape = await model.fetch(window=512)
-        client = EngineClient(EngineConfig(model.folder, shape, probe_layers=(1,), capacity=512, threads=1))
+        config = EngineConfig(model.folder, shape, probe_layers=(1,), capacity=512, threads=1)
+        client = EngineClient(WORKER, config)
         try:
             return await client.ask([Logits(tokens[: i + 1], candidates) for i in range(len(tokens))])
         finally:

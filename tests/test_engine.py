@@ -18,11 +18,11 @@ from mentee.models.errors import TooLong
 from mentee.models.hub import Repository
 from mentee.models.local import child
 from mentee.models.local.choices import choice_probabilities, choice_probabilities_at_once
+from mentee.models.local.engine.drafts import draft
+from mentee.models.local.engine.prefix_tree import PrefixTree
+from mentee.models.local.engine.tokenizer import ChatTokenizer
 from mentee.models.local.onnx import files, resources
 from mentee.models.local.onnx.catalogue import KNOWN_MODELS
-from mentee.models.local.onnx.drafts import draft
-from mentee.models.local.onnx.prefix_tree import PrefixTree
-from mentee.models.local.onnx.tokenizer import ChatTokenizer
 from mentee.models.request import Field, Request
 from mentee.progress import Progress
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import shutil
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,8 +20,8 @@ from stand_in import StandIn
 
 from mentee import InputError, ModelError, StoreError
 from mentee.models.local import DEFAULT_MODEL
+from mentee.models.local.engine.tokenizer import ChatTokenizer
 from mentee.models.local.onnx import graphs
-from mentee.models.local.onnx.tokenizer import ChatTokenizer
 from mentee.models.local.onnx.weights import locate
 from mentee.models.registry import Resolver
 from mentee.progress import Progress
@@ -219,6 +220,41 @@ def test_a_template_gets_a_fixed_date_and_no_thinking_and_stays_in_its_sandbox(p
         ChatTokenizer(Path("tiny"), "tiny").frames(["user"])
 
 
+@pytest.mark.parametrize(
+    "without_system",
+    [
+        "{{ raise_exception('No such role') if m.role == 'system' }}",
+        "{% if m.role == 'system' %}{% continue %}{% endif %}",
+    ],
+    ids=["refused", "dropped"],
+)
+def test_without_a_system_role_the_instruction_opens_the_first_message(publish, without_system):
+    (publish() / "chat_template.jinja").write_text(
+        "{% for m in messages %}" + without_system + "{{ m.role }}:{{ m.content }};{% endfor %}<think>"
+    )
+    tokenizer = ChatTokenizer(Path("tiny"), "tiny")
+    frames = [tokenizer.decode(frame) for frame in tokenizer.frames(["system", "user"])]
+    assert frames == ["user:", "\n\n", ";<think>\n\n</think>\n\n"]
+
+
+def test_an_added_token_that_is_only_text_does_not_end_a_reply(publish):
+    path = publish() / "tokenizer.json"
+    definition = json.loads(path.read_bytes())
+    added = [
+        {"id": 30, "content": ".", "special": False},
+        {"id": 49152, "content": "<think>", "special": False},
+    ]
+    path.write_text(json.dumps(definition | {"added_tokens": definition["added_tokens"] + added}))
+    assert ChatTokenizer(Path("tiny"), "tiny").control_tokens & {30, 49152} == {49152}
+
+
+def test_without_its_extra_transformers_is_asked_for_before_any_download(hub, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match=r'pip install "mentee\[transformers\]"'):
+        asyncio.run(Resolver(Progress(False)).model("hf:someone/tiny").start())
+    assert hub.received == []
+
+
 def test_specs_keep_their_meaning_and_only_a_default_is_downloaded_for_a_memory(publish):
     resolve = Resolver(Progress(False)).model
     released = resolve("local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
@@ -235,7 +271,7 @@ def test_specs_keep_their_meaning_and_only_a_default_is_downloaded_for_a_memory(
     assert default.state_identity != resolve("local:smollm3-3b").state_identity
     assert resolve("onnx:HuggingFaceTB/SmolLM3-3B").identity == resolve("local:smollm3-3b").identity
     assert resolve(f"onnx:{publish()}").spec == f"onnx:{Path.cwd() / 'tiny'}"
-    for spec in ("local:smollm3-3b", "onnx:someone/tiny", "local:someone/tiny"):
+    for spec in ("local:smollm3-3b", "onnx:someone/tiny", "local:someone/tiny", "hf:someone/tiny"):
         with pytest.raises(InputError, match="never starts a download"):
             resolve(spec, remembered=True)
 
@@ -247,6 +283,7 @@ def test_specs_keep_their_meaning_and_only_a_default_is_downloaded_for_a_memory(
         ("onnx:./missing", "no folder at"),
         ("onnx:.", "no model.safetensors"),
         ("onnx:", "names no model"),
+        ("hf:Qwen3-0.6B", "Use hf:FOLDER or hf:OWNER/REPO"),
     ],
 )
 def test_a_spec_that_names_nothing_is_explained(spec, complaint):

@@ -56,7 +56,7 @@ Model = Annotated[
     typer.Option(
         "--model",
         metavar="SPEC",
-        help="local, PROVIDER:NAME, or a name from mentee.toml. Default: the task's.",
+        help="local, hf:OWNER/REPO, PROVIDER:NAME, or a name from mentee.toml. Default: the task's.",
     ),
 ]
 Critic = Annotated[

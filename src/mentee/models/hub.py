@@ -57,6 +57,8 @@ class Repository:
         self.name = name
         self.folder = cache_folder() / "models" / name.replace("/", "--") / subfolder
         self.revision = revision
+        self.sizes: dict[str, int] = {}
+        """The bytes in each file, once they are listed."""
         self._checksums: dict[str, str] = {}
         self._progress = progress
         self._waited = 0.0
@@ -76,7 +78,8 @@ class Repository:
             if self.revision == listing["sha"]:
                 large = [entry for entry in listing["siblings"] if entry.get("lfs")]
                 self._checksums = {entry["rfilename"]: entry["lfs"].get("sha256") for entry in large}
-            return [entry["rfilename"] for entry in listing["siblings"]]
+            self.sizes = {entry["rfilename"]: entry.get("size") or 0 for entry in listing["siblings"]}
+            return list(self.sizes)
         except (aiohttp.ClientError, TimeoutError, ValueError, KeyError) as error:
             raise self._unreachable(error) from error
 

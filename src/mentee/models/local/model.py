@@ -107,7 +107,7 @@ class LocalModel(Model):
         if not isinstance(self._backend, StateReader):
             raise ModelError(
                 f"{self.spec} runs on llama.cpp, which gives no hidden states.",
-                f"Choose a model that runs on onnxruntime, such as {DEFAULT_MODEL}.",
+                f"Choose another, such as {DEFAULT_MODEL} or hf:OWNER/REPO.",
             )
         return self._backend
 

@@ -91,7 +91,7 @@ def _check_supported(config: dict[str, Any], name: str) -> None:
         return
     raise ModelError(
         f"{name} cannot run on onnxruntime here: {cause}.",
-        "Run a GGUF file of it instead, with local:OWNER/REPO or local:PATH.gguf.",
+        "Write hf: in place of onnx: to run it on Transformers, or name a GGUF file of it with local:.",
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mentee.models.local.onnx import files
+from mentee.models.local.onnx.architecture import Architecture
 from mentee.models.local.onnx.packing import Span, attention_blocks
-from mentee.models.local.onnx.queries import EngineConfig
 
 Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    folder: Path
+    shape: Architecture
+    probe_layers: tuple[int, ...]
+    """The layers whose outputs make a hidden state, counted from 1."""
+    capacity: int
+    """The number of tokens that the attention cache holds."""
+    threads: int
 
 
 class Decoder:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mentee.models.local.onnx.decoder import Decoder
+from mentee.models.local.engine.prefix_tree import Node, PrefixTree
+from mentee.models.local.engine.queries import Logits, NextToken, Outcome, Query, States
+from mentee.models.local.onnx.decoder import Decoder, EngineConfig
 from mentee.models.local.onnx.packing import Span
-from mentee.models.local.onnx.prefix_tree import Node, PrefixTree
-from mentee.models.local.onnx.queries import EngineConfig, Logits, NextToken, Outcome, Query, States
 
 # More would be no faster, and a request can be cancelled or can join only between passes.
 _TOKENS_IN_A_PASS = 256

@@ -1,26 +1,21 @@
 """From a repository or a folder of safetensors to a converted model in the cache folder."""
 
 import asyncio
-import hashlib
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mentee.errors import InputError, ModelError
 from mentee.messages import notify
 from mentee.models.hub import Repository, locked
+from mentee.models.local.engine import published
+from mentee.models.local.engine.tokenizer import ChatTokenizer
 from mentee.models.local.onnx import files, resources
 from mentee.models.local.onnx.architecture import Architecture, read_architecture
 from mentee.models.local.onnx.catalogue import KNOWN_MODELS, KnownModel
-from mentee.models.local.onnx.tokenizer import ChatTokenizer
 from mentee.progress import Progress
 from mentee.util.disk import cache_folder
 
 _SUBFOLDER = f"onnx-{files.FORMAT}"
-_SETTINGS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
-_WEIGHTS_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
-_REPOSITORY_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 class HubModel:
@@ -74,18 +69,8 @@ class HubModel:
         if self.known:
             repository = Repository(self.name, self._progress, self.known.revision, _SUBFOLDER)
             return repository, self.known.settings, self.known.weights
-        # An interrupted run is resumed at its own revision, so that two versions are never mixed.
-        record = self.folder / "revision"
-        revision = record.read_text(encoding="utf-8") if record.is_file() else None
-        repository = Repository(self.name, self._progress, revision, _SUBFOLDER)
-        listed = await repository.list_files()
-        weights = sorted(filter(_WEIGHTS_FILE.fullmatch, listed))
-        if not weights:
-            raise ModelError(
-                f"{self.name} has no model.safetensors.", f"If it has GGUF files, write local:{self.name}"
-            )
-        record.write_text(repository.revision or "", encoding="utf-8")
-        return repository, [file for file in _SETTINGS_FILES if file in listed], dict.fromkeys(weights)
+        repository, settings, weights = await published.list_files(self.name, self._progress, _SUBFOLDER)
+        return repository, settings, dict.fromkeys(weights)
 
 
 class FolderModel:
@@ -98,11 +83,8 @@ class FolderModel:
         self.spec = f"onnx:{path.absolute()}"  # A task remembers it, and may be used from another folder.
         self.name = str(path)
         self.settings_folder = path
-        self._sources = sorted(file for file in path.iterdir() if _WEIGHTS_FILE.fullmatch(file.name))
-        if not self._sources:
-            raise InputError(f"There is no model.safetensors in {path}.", "Check the path after 'onnx:'.")
-        settings = [path / file for file in _SETTINGS_FILES if (path / file).is_file()]
-        self.identity = _fingerprint([*self._sources, *settings])
+        self._sources = published.weights_in(path)
+        self.identity = published.fingerprint(path)
         self.folder = cache_folder() / "models" / f"folder-{self.identity}" / _SUBFOLDER
         self._progress = progress
 
@@ -117,13 +99,8 @@ class FolderModel:
 
 def locate(name: str, progress: Progress) -> HubModel | FolderModel:
     """Find the model that `onnx:NAME` means."""
-    # Whatever is in the working folder, OWNER/REPO means the same. A folder of that form is ./OWNER/REPO.
-    if _REPOSITORY_NAME.fullmatch(name):
-        return HubModel(f"onnx:{name}", name, progress)
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return FolderModel(path, progress)
-    raise InputError(f"There is no folder at {path}.", "Use onnx:FOLDER or onnx:OWNER/REPO.")
+    folder = published.named_folder("onnx", name)
+    return FolderModel(folder, progress) if folder else HubModel(f"onnx:{name}", name, progress)
 
 
 def _runnable_architecture(folder: Path, name: str, window: int) -> Architecture:
@@ -148,8 +125,3 @@ async def _convert(
             await asyncio.to_thread(step)
             advance(1)
     (target / files.COMPLETE).touch()
-
-
-def _fingerprint(paths: Sequence[Path]) -> str:
-    described = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    return hashlib.sha256(repr(described).encode()).hexdigest()[:16]

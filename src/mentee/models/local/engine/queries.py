@@ -1,22 +1,9 @@
-"""What the engine can be asked about a sequence of tokens, and how it is set up."""
+"""What an engine can be asked about a sequence of tokens."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from mentee.models.local.backend import Tokens
-from mentee.models.local.onnx.architecture import Architecture
-
-
-@dataclass(frozen=True)
-class EngineConfig:
-    folder: Path
-    shape: Architecture
-    probe_layers: tuple[int, ...]
-    """The layers whose outputs make a hidden state, counted from 1."""
-    capacity: int
-    """The number of tokens that the attention cache holds."""
-    threads: int
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mentee.errors import ModelError
+from mentee.errors import MenteeError, ModelError
 from mentee.messages import notify
 from mentee.models.local.child import Child, Stalled
-from mentee.models.local.onnx.queries import EngineConfig, Outcome, Query
+from mentee.models.local.engine.queries import Outcome
 
 # Time for the requests that were just answered to ask their next question, and so share the next pass.
 _GATHERING_SECONDS = 0.001
@@ -28,20 +28,22 @@ class _Crash(Exception):
 
 @dataclass
 class _Pending:
-    query: Query
+    query: object
     future: asyncio.Future[Outcome]
     tokens_read: int = 0
 
 
 class EngineClient:
-    def __init__(self, config: EngineConfig) -> None:
+    """Runs the module `worker` with this configuration. `repair` says how to mend the model's files."""
+
+    def __init__(self, worker: str, config: object, repair: str = "") -> None:
         self.is_healthy = True
-        self._config = config
+        self._worker, self._config, self._repair = worker, config, repair
         self._process: _Process | None = None
         self._pending: list[_Pending] = []
         self._runner: asyncio.Task[None] | None = None
 
-    async def ask(self, queries: Sequence[Query]) -> list[Outcome]:
+    async def ask(self, queries: Sequence[object]) -> list[Outcome]:
         """Wait for the answers to all of these."""
         loop = asyncio.get_running_loop()
         asked = [_Pending(query, loop.create_future()) for query in queries]
@@ -73,7 +75,7 @@ class EngineClient:
                 if outcome.answer is not None and not pending.future.done():
                     pending.future.set_result(Outcome(pending.tokens_read, outcome.answer))
 
-    async def _step(self, queries: list[Query]) -> list[Outcome]:
+    async def _step(self, queries: list[object]) -> list[Outcome]:
         try:
             return await self._send(queries)
         except (_Crash, Stalled) as crash:
@@ -84,12 +86,11 @@ class EngineClient:
             self.is_healthy = False
             raise ModelError(
                 f"The embedded model keeps stopping ({crash}).",
-                "Check that there is enough free memory. If its files are damaged, delete "
-                f"{self._config.folder} to have them made again.",
+                f"Check that there is enough free memory. {self._repair}".rstrip(),
             ) from None
 
-    async def _send(self, queries: list[Query]) -> list[Outcome]:
-        self._process = self._process or _Process(self._config)
+    async def _send(self, queries: list[object]) -> list[Outcome]:
+        self._process = self._process or _Process(self._worker, self._config)
         try:
             outcomes = await self._process.watched(asyncio.to_thread(self._process.step, queries))
         except BaseException:
@@ -111,21 +112,23 @@ class EngineClient:
 
 
 class _Process(Child):
-    def __init__(self, config: EngineConfig) -> None:
-        super().__init__("-m", "mentee.models.local.onnx.worker", env=_environment())
+    def __init__(self, worker: str, config: object) -> None:
+        super().__init__("-m", worker, env=_environment())
         self._unsent = pickle.dumps(config)
 
-    def step(self, queries: list[Query]) -> list[Outcome]:
+    def step(self, queries: list[object]) -> list[Outcome]:
         assert self.stdin
         assert self.stdout
         try:
             self.stdin.write(self._unsent + pickle.dumps(queries))
             self.stdin.flush()
             self._unsent = b""
-            outcomes: list[Outcome] = pickle.load(self.stdout)
+            reply: list[Outcome] | MenteeError = pickle.load(self.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             raise _Crash(self._cause()) from None
-        return outcomes
+        if isinstance(reply, MenteeError):
+            raise reply
+        return reply
 
     def _cause(self) -> str:
         with suppress(subprocess.TimeoutExpired):

@@ -17,8 +17,11 @@ from mentee.models.local.backend import SLOT, Tokens, marker_after_a_reply
 
 # Some templates state today's date. A fixed one keeps replies and hidden states the same from day to day.
 _TODAY = date(2025, 7, 1)
+_VARIABLES = {"add_generation_prompt": True, "enable_thinking": False, "tools": None, "documents": None}
 # Transformers' own tag, which marks text for training and renders it unchanged.
 _GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
+# Some templates open the reply with a thought, whatever they are told.
+_OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
 
 
 class ChatTokenizer:
@@ -30,6 +33,7 @@ class ChatTokenizer:
             definition = json.loads((folder / "tokenizer.json").read_bytes())
             settings = json.loads((folder / "tokenizer_config.json").read_bytes())
             self._control = {token["content"]: token["id"] for token in definition["added_tokens"]}
+            ordinary = _ordinary_tokens(definition)
             self._plain = _without_control_tokens(definition)
             self._named_tokens = {key: _content(settings.get(key)) for key in ("bos_token", "eos_token")}
             self.end_of_turn: int = self._control[self._named_tokens["eos_token"]]
@@ -42,7 +46,7 @@ class ChatTokenizer:
         with suppress(ModelError, KeyError):  # A template that cannot be used is reported when it is needed.
             marker = marker_after_a_reply(self._render(["user", "assistant", "user"]))
             self.end_of_turn = self._control[marker]
-        self.control_tokens = frozenset(self._control.values())
+        self.control_tokens = frozenset(self._control.values()) - ordinary | {self.end_of_turn}
         longest_first = sorted(self._control, key=len, reverse=True)
         self._control_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
@@ -66,22 +70,37 @@ class ChatTokenizer:
         contents = {"system": SLOT + self._system_suffix}
         messages = [{"role": role, "content": contents.get(role, SLOT)} for role in roles]
         try:
-            rendered = self._template.render(
-                messages=messages, add_generation_prompt=True, enable_thinking=False, **self._named_tokens
-            )
-            if rendered.count(SLOT) != len(roles):
-                _refuse("it does not show each message once")
-        except jinja2.TemplateError as error:
+            try:
+                return self._fill(messages)
+            except jinja2.TemplateError:
+                if list(roles[:2]) != ["system", "user"]:
+                    raise
+                # Without a system role, the instruction opens the first message.
+                joined = {"role": "user", "content": f"{contents['system']}\n\n{SLOT}"}
+                return self._fill([joined, *messages[2:]])
+        except (jinja2.TemplateError, TypeError) as error:
             raise ModelError(
                 f"The chat template of {self._name} cannot be used ({error}).", "Choose another model."
             ) from error
-        return rendered
+
+    def _fill(self, messages: Sequence[dict[str, str]]) -> str:
+        rendered = self._template.render(messages=messages, **_VARIABLES, **self._named_tokens)
+        if rendered.count(SLOT) != sum(message["content"].count(SLOT) for message in messages):
+            _refuse("it does not show each message once")
+        return _OPEN_THOUGHT.sub("<think>\n\n</think>\n\n", rendered)
 
     def _encode_markup(self, markup: str) -> Tokens:
         tokens: Tokens = ()
         for piece in self._control_pattern.split(markup):
             tokens += (self._control[piece],) if piece in self._control else self.encode(piece)
         return tokens
+
+
+def _ordinary_tokens(definition: dict[str, Any]) -> set[int]:
+    """Find the added tokens that are only text, as Gemma's line ends are. They do not end a reply."""
+    vocabulary = definition["model"]["vocab"]
+    added = definition["added_tokens"]
+    return {token["id"] for token in added if not token.get("special") and token["content"] in vocabulary}
 
 
 def _without_control_tokens(definition: dict[str, Any]) -> Any:
@@ -105,6 +124,8 @@ def _content(token: str | dict[str, str] | None) -> str:
 def _template_source(folder: Path, settings: dict[str, Any], name: str) -> str:
     path = folder / "chat_template.jinja"
     source = path.read_text(encoding="utf-8") if path.is_file() else settings.get("chat_template")
+    if isinstance(source, list):  # The others are for tools and documents.
+        source = {entry["name"]: entry["template"] for entry in source}.get("default")
     if not isinstance(source, str):
         raise ModelError(
             f"{name} has no chat template.", "Choose the instruction-tuned version of the model."

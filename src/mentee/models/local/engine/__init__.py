@@ -1,0 +1,1 @@
+"""What the onnxruntime and Transformers backends share: all but the model's arithmetic."""
