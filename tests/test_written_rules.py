@@ -237,10 +237,10 @@ def test_adding_a_rule_or_a_label_lists_the_lessons_to_review(mentee):
     mentee("learn", "train.csv", "--max-critiques", "0", "--embedder", "local:minilm")
     listed = mentee("memory", "guidance", "--add", "A refund is shipping, not billing.").out
     assert "refund" in listed.partition("nearest first:\n")[2].splitlines()[0]
-    assert "more, which 'mentee memory conflicts' lists" in listed
     described = mentee("memory", "labels", "--describe", "access", "The login does not work.").out
     assert "login" in described.partition("nearest first:\n")[2].splitlines()[0]
     assert len(mentee("memory", "conflicts", "--limit", "2", "--json").out.splitlines()) == 4
+    assert "more, which 'mentee memory conflicts' lists" in mentee("memory", "conflicts", "--limit", "2").out
 
 
 @pytest.mark.both_databases
