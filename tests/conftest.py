@@ -3,6 +3,7 @@ import os
 # The test processes share the cores, and idle threads of the numerical libraries would spin against them.
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
+import gc
 import secrets
 import shutil
 import subprocess
@@ -104,6 +105,10 @@ def database(request):
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through all the libraries, for about a second.
 
 
 def pytest_generate_tests(metafunc):

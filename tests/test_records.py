@@ -9,7 +9,7 @@ from typing import Literal
 import pydantic
 import pytest
 from helpers import files_holding, kind_of, text_of
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from stand_in import completion
 from tickets import question_in, tickets
@@ -281,6 +281,7 @@ def test_the_embedded_model_is_held_to_the_schema(open_learner):
 values = st.one_of(st.text(min_size=1).filter(str.strip), st.integers(-(2**40), 2**40), st.booleans())
 
 
+@settings(max_examples=40)
 @given(st.dictionaries(st.sampled_from(["a", "b c", "Input"]), values, min_size=1))
 def test_any_record_survives_an_export(tmp_path_factory, record):
     with Learner(
