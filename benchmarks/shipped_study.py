@@ -19,6 +19,7 @@ from mentee import Usage
 from mentee.evaluation.metrics import Outcome
 from mentee.models.embedders.catalogue import ENGLISH_EMBEDDER
 from mentee.models.local import DEFAULT_MODEL
+from mentee.prediction.prompts import PUBLISHED
 from mentee.study.results import RIGHT, UNUSABLE, WRONG, Cell, Tally
 from mentee.study.run_folder import SHIPPED, Record, RunFolder
 
@@ -28,7 +29,9 @@ OURS = (
     " --strategy zero_shot --strategy no_llm --strategy probe --strategy auto"
     " --dataset steam --dataset anime --dataset movie"
 )
+MAIN = " ".join(f"--strategy {strategy}" for strategy in (*PUBLISHED, "no_llm", "auto"))
 RUNS = {
+    "main": f"--model {DEFAULT_MODEL} --experiment main --train-limit 25 --limit 50 --users 2 {MAIN}",
     "ablations": f"--model {SMALL_MODEL} --dataset trec --train-limit 24 --limit 24",
     "preferences": f"--model {DEFAULT_MODEL} {OURS} --users 2",
     "all_users": f"--model {SMALL_MODEL} {OURS} --dataset book --dataset pubmed",

@@ -114,7 +114,7 @@ async def most_informative(
             uncertainty[doubted],
             None if taught is None else centred(taught, everything),
         )
-        return rows[np.concatenate([doubted[chosen], ranked[_MAX_HERDED:size]])]
+        return np.take(rows, [*doubted[chosen], *ranked[_MAX_HERDED:size]])
 
     rows, shortlisted = np.arange(len(pool)), min(_PROBED_FOR_A_ROW * count, _MAX_PROBED, len(pool))
     if reader is None or shortlisted <= count:
