@@ -459,7 +459,7 @@ async def _classified(
 
 
 def _unfollowed_rules(engine: Engine, view: TaskView, strategy: str) -> list[Message]:
-    cause = f"{strategy} cannot follow written rules, since it goes by the lessons alone."
+    cause = f"{strategy} cannot follow written rules, since it does not check inputs against them."
     return [engine.notice(cause, Fix("{} follows them.", USE_AUTO))] if view.pinned_rules else []
 
 
