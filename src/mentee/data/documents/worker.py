@@ -64,7 +64,8 @@ class _Client:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                cwd=sys.prefix,  # The child may outlive our folder, and Docutils asks for it.
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(p) for p in sys.path if p)},
             )
         assert self._child.stdin
         assert self._child.stdout
