@@ -65,7 +65,10 @@ class _Client:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 cwd=sys.prefix,  # The child may outlive our folder, and Docutils asks for it.
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(p) for p in sys.path if p)},
+                env={
+                    **os.environ,
+                    "PYTHONPATH": os.pathsep.join(map(os.path.abspath, filter(None, sys.path))),
+                },
             )
         assert self._child.stdin
         assert self._child.stdout
