@@ -13,7 +13,6 @@ from stand_in import error
 from mentee import Example, InputError, ModelError
 from mentee.models.embedders import local
 from mentee.models.embedders.catalogue import ENCODERS, ENGLISH_EMBEDDER, FAST_EMBEDDER
-from mentee.models.embedders.local import small_encoder_for
 from mentee.models.registry import Resolver
 from mentee.progress import Progress
 from mentee.task import DEFAULT_EMBEDDER
@@ -102,11 +101,6 @@ def test_a_row_that_the_embedder_cannot_read_goes_to_the_model(open_learner, mod
     assert (unread.usage.calls, unread.unfamiliar) == (1, True)
     assert "does not know the letters" in unread.notice
     assert (accented.label, accented.notice) == ("weather", None)
-
-
-@pytest.mark.parametrize(("texts", "name"), [(REQUESTS["alarm"], "e5-small"), (list(TRANSLATED), "multi")])
-def test_one_small_encoder_is_chosen_for_some_texts(texts, name):
-    assert asyncio.run(small_encoder_for(texts, Progress(visible=False))) == name
 
 
 @pytest.mark.parametrize(

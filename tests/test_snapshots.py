@@ -216,7 +216,8 @@ def test_the_gate_does_not_pass_on_calls_that_failed(hosted, server):
 @pytest.mark.file_only
 def test_a_team_gates_its_teaching_on_the_command_line(mentee):
     def learn(rows):
-        mentee("learn", write_csv("rows.csv", rows), "--max-critiques", 0, "--embedder", "local:minilm")
+        small = ("--max-critiques", 0, "--embedder", "local:minilm", "--model", "openai:m")
+        mentee("learn", write_csv("rows.csv", rows), *small)
 
     def answer(*flags):
         return mentee("predict", "--text", QUESTION, "--strategy", "no_llm", "--json", *flags).rows[0][
