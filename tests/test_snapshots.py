@@ -214,7 +214,7 @@ def test_the_gate_does_not_pass_on_calls_that_failed(hosted, server):
 
 
 @pytest.mark.file_only
-def test_a_team_gates_its_teaching_on_the_command_line(mentee):
+def test_a_team_gates_its_teaching_on_the_command_line(mentee, server):
     def learn(rows):
         small = ("--max-critiques", 0, "--embedder", "local:minilm", "--model", "openai:m")
         mentee("learn", write_csv("rows.csv", rows), *small)
