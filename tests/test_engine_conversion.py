@@ -289,3 +289,13 @@ def test_specs_keep_their_meaning_and_only_a_default_is_downloaded_for_a_memory(
 def test_a_spec_that_names_nothing_is_explained(spec, complaint):
     with pytest.raises(InputError, match=complaint):
         Resolver(Progress(False)).model(spec)
+
+
+def test_a_sharded_folder_keeps_the_identity_that_its_work_was_stored_under():
+    folder = Path("sharded")
+    folder.mkdir()
+    for name in ("model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors", "config.json"):
+        (folder / name).write_text("{}")
+    without_index = open_model("onnx:./sharded").identity
+    (folder / "model.safetensors.index.json").write_text("{}")
+    assert open_model("onnx:./sharded").identity == without_index

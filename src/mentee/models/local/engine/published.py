@@ -11,7 +11,7 @@ from mentee.progress import Progress
 
 INDEX = "model.safetensors.index.json"
 WEIGHTS_FILE = re.compile(r"model((\.safetensors)?-\d+-of-\d+)?\.safetensors")
-_SETTINGS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", INDEX)
+_SETTINGS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 _REPOSITORY_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -33,7 +33,7 @@ def weights_in(folder: Path) -> list[Path]:
 
 
 def fingerprint(folder: Path) -> str:
-    """Return a hash that changes whenever one of the model's files does."""
+    """Return a hash that changes whenever the weights or the settings do. Stored work is found by it."""
     settings = [folder / file for file in _SETTINGS_FILES if (folder / file).is_file()]
     paths = [*weights_in(folder), *settings]
     described = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
@@ -53,4 +53,4 @@ async def list_files(
     if not weights:
         raise ModelError(f"{name} has no model.safetensors.", f"If it has GGUF files, write local:{name}")
     record.write_text(repository.revision or "", encoding="utf-8")
-    return repository, [file for file in _SETTINGS_FILES if file in listed], weights
+    return repository, [file for file in (*_SETTINGS_FILES, INDEX) if file in listed], weights
