@@ -10,12 +10,11 @@ from mentee.errors import missing_extra
 from mentee.messages import notify
 from mentee.models.cores import threads
 from mentee.models.hub import Repository, locked
-from mentee.models.local.engine import published
+from mentee.models.local.engine import machine, published
 from mentee.models.local.engine.backend import EngineBackend
 from mentee.models.local.engine.client import EngineClient
 from mentee.models.local.engine.tokenizer import ChatTokenizer
 from mentee.models.local.hf.setup import BANDS, AskPlan, Setup
-from mentee.models.local.onnx import resources
 from mentee.progress import Progress
 
 _SUBFOLDER = "published"
@@ -49,7 +48,7 @@ class TransformersBackend(EngineBackend):
             self._client = EngineClient("mentee.models.local.hf.worker", setup)
             plan = (await self._client.ask([AskPlan()]))[0].answer
             if plan.device == "cpu":
-                resources.check_memory(self._name, plan.memory_needed)
+                machine.check_memory(self._name, plan.memory_needed)
         self.window = plan.window
         notify(f"Loading {self._name} on the device '{plan.device}'.", level=logging.INFO)
         await self._begin(tokenizer, plan.capacity, checks_drafts=plan.shares_passes)
@@ -66,9 +65,9 @@ class TransformersBackend(EngineBackend):
                 await repository.download(file)
             yield
             size = sum(repository.sizes[file] for file in (*settings, *weights))
-            resources.check_disk(self._name, self._folder, size)
+            machine.check_disk(self._name, self._folder, size)
             notify(
-                f"Fetching {self._name} ({resources.gigabytes(size)}) into {self._folder}, once.",
+                f"Fetching {self._name} ({machine.gigabytes(size)}) into {self._folder}, once.",
                 level=logging.INFO,
             )
             for file in weights:

@@ -13,6 +13,7 @@ import torch
 import transformers
 
 from mentee.errors import InputError, MenteeError, ModelError
+from mentee.models.local.engine.machine import gigabytes
 from mentee.models.local.engine.published import INDEX, WEIGHTS_FILE
 from mentee.models.local.hf.setup import BANDS, Plan, Setup
 
@@ -83,7 +84,7 @@ def make_plan(setup: Setup, config: Any) -> Plan:
     needed = weights + window * token
     if device != "cpu" and needed > free:
         raise ModelError(
-            f"{setup.name} needs {needed / 1e9:.1f} GB on '{device}', where {free / 1e9:.1f} GB is free.",
+            f"{setup.name} needs {gigabytes(needed)} on '{device}', where {gigabytes(free)} is free.",
             _MAKE_ROOM,
         )
     # More windows let more requests run together, which gains most on a large GPU.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mentee.messages import notify
 from mentee.models.hub import Repository, locked
-from mentee.models.local.engine import published
+from mentee.models.local.engine import machine, published
 from mentee.models.local.engine.tokenizer import ChatTokenizer
 from mentee.models.local.onnx import files, resources
 from mentee.models.local.onnx.architecture import Architecture, read_architecture
@@ -47,11 +47,11 @@ class HubModel:
         shape = _runnable_architecture(self.folder, self.name, window)
         download_bytes = resources.download_bytes(shape)
         converted_bytes = resources.converted_bytes(shape)
-        resources.check_disk(self.name, self.folder, download_bytes + converted_bytes)
+        machine.check_disk(self.name, self.folder, download_bytes + converted_bytes)
         notify(
             f"Fetching {self.name} into {self.folder}. This happens once: it downloads "
-            f"{resources.gigabytes(download_bytes)}, keeps {resources.gigabytes(converted_bytes)}, and runs "
-            f"in {resources.gigabytes(resources.memory_needed(shape, window))} of memory.",
+            f"{machine.gigabytes(download_bytes)}, keeps {machine.gigabytes(converted_bytes)}, and runs "
+            f"in {machine.gigabytes(resources.memory_needed(shape, window))} of memory.",
             level=logging.INFO,
         )
         for file in settings:
@@ -92,7 +92,7 @@ class FolderModel:
         shape = _runnable_architecture(self.settings_folder, self.name, window)
         if not _is_converted(self.folder):
             async with locked(self.folder):
-                resources.check_disk(self.name, self.folder, resources.converted_bytes(shape))
+                machine.check_disk(self.name, self.folder, resources.converted_bytes(shape))
                 await _convert(self.name, shape, self._sources, self.folder, self._progress)
         return shape
 
@@ -105,7 +105,7 @@ def locate(name: str, progress: Progress) -> HubModel | FolderModel:
 
 def _runnable_architecture(folder: Path, name: str, window: int) -> Architecture:
     shape = read_architecture(folder, name)
-    resources.check_memory(name, resources.memory_needed(shape, min(window, shape.max_positions)))
+    machine.check_memory(name, resources.memory_needed(shape, min(window, shape.max_positions)))
     return shape
 
 
