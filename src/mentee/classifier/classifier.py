@@ -8,8 +8,8 @@ from dataclasses import astuple, dataclass, field
 import numpy as np
 
 from mentee.classifier.columns import ColumnReader
-from mentee.classifier.features import SOURCES, EmbeddingKernel, Kernel, Questions, json_array
-from mentee.classifier.forests import READERS, Forest
+from mentee.classifier.features import SOURCES, EmbeddingKernel, Kernel, Questions, RestKernel, json_array
+from mentee.classifier.forests import READERS, Forest, KeywordReader
 from mentee.classifier.states import ANSWER, StateLayout
 from mentee.errors import InputError
 from mentee.models.base import Vectors
@@ -55,6 +55,14 @@ class Classifier:
     layout: StateLayout = field(default_factory=StateLayout)
     answer_bias: Vectors | None = None
     """What the model gives each label whatever the input, if its answer is a member."""
+
+    @property
+    def reads_rests(self) -> bool:
+        return RestKernel.name in self.members
+
+    @property
+    def reads_whole_texts(self) -> bool:
+        return self.reads_rests or KeywordReader.name in self.forests
 
     def scores(self, questions: Questions) -> Vectors:
         """Log odds by question, group and choice. The probe has its say if the questions have states."""

@@ -41,6 +41,8 @@ class Items:
     """How those fields write their numbers and dates."""
     answers: Vectors | None = None
     """The log probability that the model gives each label."""
+    rests: Vectors | None = None
+    """Where texts are long, the vectors of what follows their openings."""
 
     @classmethod
     def of(cls, task: Task, rows: Sequence[Example] | Sequence[Lesson], vectors: Vectors) -> "Items":
@@ -58,10 +60,11 @@ class Items:
         return len(self.texts)
 
     def take(self, rows: Sequence[int]) -> "Items":
-        states, answers = (None if one is None else one[list(rows)] for one in (self.states, self.answers))
+        optional = (self.states, self.answers, self.rests)
+        states, answers, rests = (None if one is None else one[list(rows)] for one in optional)
         inputs = [self.inputs[row] for row in rows] if self.inputs else ()
         texts = [self.texts[row] for row in rows]
-        return Items(texts, self.vectors[list(rows)], states, inputs, self.formats, answers)
+        return Items(texts, self.vectors[list(rows)], states, inputs, self.formats, answers, rests)
 
     def followed_by(self, other: "Items") -> "Items":
         return Items([*self.texts, *other.texts], np.vstack([self.vectors, other.vectors]))
@@ -126,6 +129,25 @@ class EmbeddingKernel:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         return cls(arrays["centre"], arrays["reference"])
+
+
+class RestKernel(EmbeddingKernel):
+    """Closeness of meaning after the opening, which is as far as the embedder reads at once."""
+
+    name = "rest"
+    description = "the meaning of what follows its opening"
+    prior_weight = 0.5
+
+    @classmethod
+    def of(cls, reference: Items) -> Self:
+        return super().of(cls._rests(reference))
+
+    def similarity(self, items: Items) -> Vectors:
+        return super().similarity(self._rests(items))
+
+    @staticmethod
+    def _rests(items: Items) -> Items:
+        return items if items.rests is None else replace(items, vectors=items.rests)
 
 
 @dataclass(frozen=True)
@@ -220,7 +242,8 @@ class MeanStateKernel(LastStateKernel):
 
 TEXT_SOURCES: tuple[type[Kernel], ...] = (EmbeddingKernel, NgramKernel)
 STATE_SOURCES: tuple[type[Kernel], ...] = (LastStateKernel, MeanStateKernel)
-SOURCES = {source.name: source for source in (*TEXT_SOURCES, *STATE_SOURCES)}
+_ALL: tuple[type[Kernel], ...] = (*TEXT_SOURCES, RestKernel, *STATE_SOURCES)
+SOURCES = {source.name: source for source in _ALL}
 
 
 @dataclass(frozen=True)

@@ -147,6 +147,11 @@ class Fit:
     trained: Trained | None = None
     """The classifier with its left-out scores. It is not stored."""
 
+    @property
+    def classifiers(self) -> list[Classifier]:
+        """Its own, or those of a record's fields."""
+        return list(filter(None, [self.classifier, *(field.fit.classifier for field in self.fields)]))
+
     def changed(self, **info: object) -> "Fit":
         return replace(self, info=self.info.model_copy(update=info))
 

@@ -29,6 +29,7 @@ from mentee.classifier.features import (
     Items,
     Kernel,
     Questions,
+    RestKernel,
 )
 from mentee.classifier.forests import MAX_LABELS, MAX_LESSONS, MIN_LESSONS, READERS, Forest
 from mentee.classifier.held_out import HeldOut
@@ -53,7 +54,8 @@ _OFFSET, _OFFSET_SPREAD = -3.0, 2.0
 _LESSONS_OF_DOUBT, _MIN_SHRINKAGE = 6, 0.85
 # Names such as "A" or "7" can mislead. They go if the lessons alone have a loss that is lower by this much.
 _NAMES_MARGIN = 1.0
-_FOREST_MARGIN = 1.0
+# A forest, or the rest of long texts, is used only if it lowers the loss by this much.
+_CLEAR_GAIN = 1.0
 # The prior weight of the model's own answer halves at so many lessons, and that of its states is halved
 # while each label has so many.
 _ANSWER_WEIGHT, _LESSONS_TO_HALVE_IT, _LESSONS_OF_A_LABEL = 0.4, 40, 3
@@ -144,7 +146,9 @@ def train(data: TrainingSet) -> Trained:
         if unlabelled_gain > 0:
             ensemble, stack = student, student_stack
     ensemble, forests = _with_forests(ensemble, data)
-    if forests:
+    with_rests = _with_rests(ensemble, data)
+    if forests or with_rests:
+        ensemble = with_rests or ensemble
         stack, _ = _fit_stack(ensemble.scores, data)
     classifier = Classifier(
         members=ensemble.members,
@@ -170,9 +174,21 @@ def _with_forests(ensemble: _Ensemble, data: TrainingSet) -> tuple[_Ensemble, di
         if rows:
             forest = Forest(reader, rows, targets, data.questions.items.formats)
             scores = ensemble.scores | {reader.name: forest.out_of_fold(data.held_out.groups)}
-            if _fit_stack(scores, data)[1] < _fit_stack(ensemble.scores, data)[1] - _FOREST_MARGIN:
+            if _gains_clearly(scores, ensemble.scores, data):
                 ensemble, kept[reader.name] = replace(ensemble, scores=scores), forest
     return ensemble, kept
+
+
+def _with_rests(ensemble: _Ensemble, data: TrainingSet) -> _Ensemble | None:
+    """They take seconds for each long input, so they come last, and must add to all the others."""
+    if data.questions.items.rests is None:
+        return None
+    joined = _joined(ensemble, _fit_source(RestKernel, replace(data, names=None)))
+    return joined if _gains_clearly(joined.scores, ensemble.scores, data) else None
+
+
+def _gains_clearly(scores: Scores, earlier: Scores, data: TrainingSet) -> bool:
+    return _fit_stack(scores, data)[1] < _fit_stack(earlier, data)[1] - _CLEAR_GAIN
 
 
 def _with_probe(trained: Trained, text_scores: Scores, data: TrainingSet) -> Trained:

@@ -148,7 +148,7 @@ async def _uncertainty(
     results: list[ClassifierResult] = []
     for rows in tasks.in_batches(range(len(pool)), 2048):
         part = pool.take(rows)
-        questions = await engine.fitter.questions(run, task, part.examples, part.vectors)
+        questions = await engine.fitter.questions(run, task, fit, part.examples, part.vectors)
         yardstick, nearest = await engine.retriever.compare(part.vectors) or (Yardstick(), [])
         familiarity = list(map(yardstick.familiarity, nearest))
         results += await classify(fit, task, part.examples, questions, {}, familiarity)

@@ -227,6 +227,7 @@ def save_vectors(connection: Connection, keys: Sequence[int], vectors: Iterable[
 def clear_vectors(connection: Connection, task: Task) -> None:
     """Drop the task's vectors, and the fit and the index that were made from them."""
     items.drop(connection, task, "fit")
+    items.drop(connection, task, "rest")
     tasks.begin_epoch(connection, task)
     connection.execute(delete(indexes).where(indexes.c.task == task.key))
     for table in (lessons, unlabelled, answers):

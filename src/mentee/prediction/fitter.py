@@ -25,11 +25,13 @@ from mentee.memory.derived import fits, states
 from mentee.memory.guidance.evidence import newest_round
 from mentee.memory.records import Lesson, Trial
 from mentee.memory.unlabelled import UnlabelledRow
-from mentee.messages import notify
+from mentee.messages import Message, notify
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.prediction.probe import MAX_LESSONS_FOR_AUTO, MAX_PROBED, StateReader
+from mentee.retrieval.embedding import is_long
+from mentee.retrieval.long_texts import embed_rest, lesson_rests
 from mentee.retrieval.retriever import Retriever
 from mentee.session import TaskContext
 from mentee.task import Label, Task
@@ -43,6 +45,9 @@ _MAX_NAMES = 500
 _SLOW_TO_FIT = 5000
 # The pause between refits in the background, as a multiple of the time that the last took.
 _REST = 4
+_OPENING_ALONE = Message(
+    "The classifier went by the opening of this long input, since the lessons show no gain from the rest."
+)
 _UNREADABLE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
 
 log = logging.getLogger(__name__)
@@ -131,20 +136,36 @@ class Fitter:
             await self._catch_up(None)
 
     async def questions(
+        self, run: Run, task: Task, fit: Fit, rows: Sequence[Example], vectors: Vectors
+    ) -> Questions:
+        """What this fit reads of these inputs, given their vectors."""
+        questions = await self._questions(run, task, rows, vectors, {})
+        if not any(classifier.reads_rests for classifier in fit.classifiers):
+            return questions
+        embedder, items = await self._retriever.embedder(run, task), questions.items
+        rests = [await embed_rest(run, embedder, *row) for row in zip(items.texts, vectors, strict=True)]
+        return Questions(replace(items, rests=np.stack(rests)))
+
+    async def unread(self, task: Task, fit: Fit, texts: Sequence[str]) -> list[tuple[Message, ...]]:
+        """For each text, a notice if this fit goes by its opening alone."""
+        embedder = await self._context.embedder(task)
+        reads_all = all(classifier.reads_whole_texts for classifier in fit.classifiers)
+        return [() if reads_all or not is_long(embedder, text) else (_OPENING_ALONE,) for text in texts]
+
+    async def _questions(
         self,
         run: Run,
         task: Task,
         rows: Sequence[Example] | Sequence[Lesson],
         vectors: Vectors,
-        used: dict[str, Vectors] | None = None,
+        used: dict[str, Vectors],
     ) -> Questions:
-        """What the classifier reads of these rows. `vectors` are those of the whole questions."""
         if not (rows and rows[0].options):
             return Questions(Items.of(task, rows, vectors))
         sizes = [len(row.options or ()) for row in rows]
         options = [option for row in rows for option in row.options or ()]
         inputs = [as_text(row.input, task.settings.embedded_fields) or "?" for row in rows]
-        embedded = await self._embed(run, task, [*options, *inputs], {} if used is None else used)
+        embedded = await self._embed(run, task, [*options, *inputs], used)
         of_options, of_inputs = np.split(embedded, [len(options)])
         relevance = (of_options * np.repeat(of_inputs, sizes, axis=0)).sum(axis=1)
         return Questions(Items(options, of_options), sizes, relevance)
@@ -262,9 +283,10 @@ class Fitter:
         if 0 < len(task.labels) <= _MAX_NAMES and len(taught) <= stacking.MAX_LESSONS_WITH_NAMES:
             texts = list(map(name_text, task.labels))
             names = Items(texts, await self._embed(run, task, texts, used))
-        questions = await self.questions(
-            run, task, taught, np.stack([vectors[row.key] for row in taught]), used
-        )
+        openings = np.stack([vectors[row.key] for row in taught])
+        questions = await self._questions(run, task, taught, openings, used)
+        rests = await lesson_rests(self._context, self._retriever, run, task, taught, openings)
+        questions = replace(questions, items=replace(questions.items, rests=rests))
         self._known_vectors(task).update(used)
         return Material(
             task=task,

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mentee.classifier.features import Items, Questions
 from mentee.classifier.fit import FieldFit, label_of_field
 from mentee.classifier.policy import Policy
 from mentee.errors import InputError
@@ -110,10 +109,11 @@ class Generating(Strategy):
             disputes.corrections_of, [example.lesson_id for example in examples]
         )
         reader = await self.ordinary.reader(engine, task)
-        fits = (await engine.fitter.get(run, task, Wait.ALWAYS, reader)).fields
+        fit = await engine.fitter.get(run, task, Wait.ALWAYS, reader)
+        fits = fit.fields
         if not (fits or self.needs.model):
             raise Rejected(NO_LESSONS)
-        questions = Questions(Items.of(task, examples, retrieved.vectors))
+        questions = await engine.fitter.questions(run, task, fit, examples, retrieved.vectors)
         results = [
             await classify(field.fit, field.task, examples, questions, {}, retrieved.familiarity)
             for field in fits

@@ -450,11 +450,12 @@ async def _classified(
     corrections, disputed = await engine.store.read(
         disputes.corrections_of, [example.lesson_id for example in examples]
     )
-    questions = await engine.fitter.questions(run, task, examples, retrieved.vectors)
+    questions = await engine.fitter.questions(run, task, fit, examples, retrieved.vectors)
     results = await classify(fit, task, examples, questions, corrections, retrieved.familiarity)
+    unread = await engine.fitter.unread(task, fit, [task.text_to_embed(row.input, None) for row in examples])
     return [
-        replace(row, result=result, dispute=disputed.get(row.example.lesson_id))
-        for row, result in zip(rows_of(retrieved, k, notices), results, strict=True)
+        replace(row, result=result, dispute=disputed.get(row.example.lesson_id), notices=row.notices + own)
+        for row, result, own in zip(rows_of(retrieved, k, notices), results, unread, strict=True)
     ]
 
 

@@ -1,8 +1,7 @@
-"""Gives lessons and inputs their vectors, all from one embedder. A long text gets its passages' mean."""
+"""Gives lessons and inputs their vectors, all from one embedder. A long text gets that of its opening."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 import numpy as np
 from sqlalchemy import Connection
@@ -18,7 +17,6 @@ from mentee.models.request import estimate_tokens
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.util.concurrency import for_each
-from mentee.util.passages import passages_of
 from mentee.util.text import MAX_CHARACTERS_READ
 
 _SAME_VECTOR = 0.98
@@ -133,72 +131,31 @@ async def _first_vectors(run: Run, embedder: Embedder, task: Task, due: Sequence
     """Embed as many lessons as one call takes. One that is refused gets a stand-in, and blocks nothing."""
     texts = [task.text_to_embed(lesson.input, lesson.options) for lesson in due]
     try:
-        return await embed_first_inputs(run, embedder, texts)
+        vectors = await run.embed_first(embedder, texts)
     except Rejected as error:
         vectors = await run.embed(embedder, ["(no text)"])
         notify(
             f"The embedder refuses lesson {due[0].id} ({error.cause}), so it will not be found by meaning.",
             error.fix,
         )
-        return vectors
+    if any(_is_partly_read(embedder, text) for text in texts[: len(vectors)]):
+        notify(PARTLY_READ.cause)
+    return vectors
 
 
 def notices_on(embedder: Embedder, text: str) -> tuple[Message, ...]:
-    """What the embedder leaves out of an input."""
+    """What is left out of an input, whichever way it is answered."""
     found = {PARTLY_READ: _is_partly_read(embedder, text), UNREADABLE: not embedder.can_read(text)}
     return tuple(notice for notice, holds in found.items() if holds)
 
 
 def _is_partly_read(embedder: Embedder, text: str) -> bool:
-    return len(text) > MAX_CHARACTERS_READ and _is_long(embedder, text)
+    return len(text) > MAX_CHARACTERS_READ and is_long(embedder, text)
 
 
-async def embed_inputs(run: Run, embedder: Embedder, texts: Sequence[str]) -> Vectors:
-    """Return one vector of length 1 for each text."""
-    await run.caller.start(embedder)
-    if not any(_is_long(embedder, text) for text in texts):
-        return await run.embed(embedder, texts)
-    split = [_passages(embedder, text) for text in texts]
-    vectors = await run.embed(embedder, [passage for passages in split for passage in passages])
-    ends = np.cumsum([len(passages) for passages in split])
-    return np.stack(list(map(_pooled, split, np.split(vectors, ends[:-1]))))
-
-
-async def embed_first_inputs(run: Run, embedder: Embedder, texts: Sequence[str]) -> Vectors:
-    """Return vectors for as many of the texts as one call takes, or for the first if it is long."""
-    await run.caller.start(embedder)
-    short = list(takewhile(lambda text: not _is_long(embedder, text), texts))
-    if not short and _is_partly_read(embedder, texts[0]):
-        notify(PARTLY_READ.cause)
-    return await (run.embed_first(embedder, short) if short else embed_inputs(run, embedder, texts[:1]))
-
-
-def _is_long(embedder: Embedder, text: str) -> bool:
+def is_long(embedder: Embedder, text: str) -> bool:
+    """Whether a text goes on past its opening."""
     limit = embedder.max_tokens
     if limit is None or len(text.encode(errors="replace")) < limit // 2:  # No need to count.
         return False
     return estimate_tokens(text) > limit or embedder.would_cut(text)
-
-
-def _passages(embedder: Embedder, text: str) -> list[str]:
-    """Cut a text by its estimated size, and then again each passage that still has too many tokens."""
-    if embedder.max_tokens is None or not _is_long(embedder, text):
-        return [text]
-    text = text[:MAX_CHARACTERS_READ]
-    passages = passages_of(text, len(text) * embedder.max_tokens // estimate_tokens(text))
-    return [part for passage in passages for part in _fitting(embedder, passage)]
-
-
-def _fitting(embedder: Embedder, passage: str) -> list[str]:
-    if len(passage) < 3 or not embedder.would_cut(passage):
-        return [passage]
-    shorter = passages_of(passage, len(passage) * 2 // 3)
-    return [part for one in shorter for part in _fitting(embedder, one)]
-
-
-def _pooled(passages: Sequence[str], vectors: Vectors) -> Vectors:
-    """A text's opening mostly says what it is, so that counts for as much as a quarter of the rest."""
-    weights = np.array(list(map(len, passages)), np.float32) + 1
-    weights[0] = max(weights[0], weights[1:].sum() / 4)
-    mean = weights @ vectors
-    return np.asarray(mean / max(float(np.linalg.norm(mean)), 1e-12), np.float32)

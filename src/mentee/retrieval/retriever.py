@@ -27,7 +27,7 @@ from mentee.models.calls.run import Run
 from mentee.models.embedders.catalogue import FOREIGN_STRAIN
 from mentee.models.errors import Rejected
 from mentee.retrieval import embedding
-from mentee.retrieval.embedding import UNREADABLE, embed_inputs, notices_on
+from mentee.retrieval.embedding import UNREADABLE, notices_on
 from mentee.retrieval.familiarity import Yardstick, basis_of_yardstick, nearest_of, sample_of
 from mentee.retrieval.lead import Lead
 from mentee.session import TaskContext
@@ -135,7 +135,7 @@ class Retriever:
             )
         embedder, reader = await self.embedder(run, task), await self.reader(task, for_prompt)
         texts = [task.text_to_embed(example.input, example.options) for example in examples]
-        vectors = await embed_inputs(run, reader, texts)
+        vectors = await run.embed(reader, texts)
         strain = await asyncio.to_thread(embedder.strain, texts) if reader is embedder else None
         while True:
             view, found = await asyncio.to_thread(self._search, embedder, vectors, strain, k)

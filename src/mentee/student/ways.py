@@ -18,7 +18,6 @@ from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import can_answer
 from mentee.prediction.strategies import AUTO, NO_LLM, STUDENT, Strategy
 from mentee.prediction.student import Student, why_no_student
-from mentee.retrieval.embedding import embed_inputs
 from mentee.student.cascade import MIN_SHARE_SLOW, can_make_student, may_use_student
 from mentee.student.teaching import MAX_TAUGHT, Sample
 from mentee.task import Task
@@ -107,7 +106,7 @@ class _Paces:
         if isinstance(embedder, LocalEmbedder) and embedder.is_downloaded:
             await caller.start(embedder)
             texts = [task.text_to_embed(row.input, row.options) for row in few]
-            embedding = await _timed(embed_inputs(Run(caller), embedder, texts)) / len(few)
+            embedding = await _timed(Run(caller).embed(embedder, texts)) / len(few)
         elif embedder.is_remote:
             embedding = _SECONDS_FOR_A_REPLY / embedder.batch_size
         if engine.students.encoder.is_downloaded and not why_no_student(task):

@@ -5,7 +5,6 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-# Stored vectors of long inputs were made from passages cut at these places.
 _BREAK = r"(?<=[。！？])|\s*\n\s*"
 _BOUNDARY = re.compile(rf"(?<=[.!?])\s+|{_BREAK}")
 _OUTSIDE_NAMES = re.compile(

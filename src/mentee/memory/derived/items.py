@@ -15,7 +15,7 @@ from mentee.memory.db import schema
 from mentee.memory.db.schema import derived, derived_from
 from mentee.task import Task, TaskVersion
 
-Kind = Literal["state", "trial", "fit", "chunk", "reply", "student"]
+Kind = Literal["state", "rest", "trial", "fit", "chunk", "reply", "student"]
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ def put(connection: Connection, item: Item, sources: Lineage, seen: TaskVersion)
     """Store an item and return its key, or None if a source has gone since the task was `seen`.
 
     What was paid for, and lists its sources, outlasts the forgetting of others. A state does not,
-    since its prompt lists the labels.
+    since its prompt lists the labels, nor does a rest, since the embedder may have changed.
     """
     epoch = connection.scalar(select(schema.tasks.c.epoch).where(schema.tasks.c.key == seen.key))
-    if epoch is None or (epoch != seen.epoch and (sources.is_whole_task or item.kind == "state")):
+    if epoch is None or (epoch != seen.epoch and (sources.is_whole_task or item.kind in ("state", "rest"))):
         return None
     needed = Lineage([*sources.lessons, *filter(None, [item.lesson])], sources.parts)
     if item.payload is not None and not are_intact(connection, needed):

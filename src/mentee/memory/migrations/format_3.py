@@ -11,7 +11,14 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, text
 
-from mentee.memory.migrations import derived_data, frozen_copies, lasting_hashes, live_counts, log_entries
+from mentee.memory.migrations import (
+    derived_data,
+    frozen_copies,
+    lasting_hashes,
+    live_counts,
+    log_entries,
+    openings,
+)
 from mentee.memory.migrations.local_specs import LOCAL_MODEL, full_settings, with_specs
 from mentee.memory.migrations.prompt_hashes import Rehasher
 
@@ -28,6 +35,7 @@ def upgrade_memory(connection: Connection) -> None:
     _write_out_specs(connection)
     lasting_hashes.upgrade_memory(connection)
     live_counts.upgrade_memory(connection)
+    openings.upgrade_memory(connection)
 
 
 def upgrade_export(header: Record, records: list[Record]) -> None:

@@ -68,7 +68,7 @@ def copy_drawn(
     If a lesson is missing, that is only the rules that a person wrote.
     """
     is_whole = len(keys) == lessons.count(source, task)
-    kinds: list[Kind] = ["state", "chunk", "trial"] if is_whole else ["state", "trial"]
+    kinds: list[Kind] = ["chunk", "state", "rest", "trial"] if is_whole else ["state", "rest", "trial"]
     new: dict[int | None, int | None] = {}
     for kind in kinds:
         lineages = items.lineages(source, task, kind)
