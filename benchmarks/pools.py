@@ -124,7 +124,8 @@ class Pool:
     @contextmanager
     def replaying(self, has_model: bool) -> Iterator[None]:
         """Give the product the cached vector and state of each row. A model that is not loaded says "?"."""
-        position, embed = {row.input: at for at, row in enumerate(self.examples)}, LocalEmbedder.embed
+        position = {row.input: at for at, row in enumerate(self.examples)}
+        embed, read_anew = LocalEmbedder.embed, StateReader.read
 
         async def embedded(embedder: LocalEmbedder, texts: list[str]) -> tuple[np.ndarray, Usage]:
             if embedder.lead and all(text in position for text in texts):
@@ -132,6 +133,8 @@ class Pool:
             return await embed(embedder, texts)
 
         async def read(reader: StateReader, run: Run, row: Example) -> tuple[np.ndarray, Usage]:
+            if reader.chunks:  # The cached ones were read without rules.
+                return await read_anew(reader, run, row)
             return self.states[position[row.input]], Usage(calls=1)
 
         with ExitStack() as patches:

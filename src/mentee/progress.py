@@ -37,7 +37,7 @@ class Progress:
         self,
         title: str,
         items: Collection[Item],
-        work: Callable[[Item], Awaitable[None]],
+        work: Callable[[Item], Awaitable[object]],
         width: Callable[[], float],
     ) -> None:
         """Work on the items as `for_each` does, and count those that are done."""

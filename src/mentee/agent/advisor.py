@@ -1,13 +1,12 @@
-"""The advisor: it analyses a situation, recalls advice from similar ones, and looks back on failures."""
+"""The advisor: it analyses a situation, recalls advice from similar ones, and writes its own."""
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from mentee.agent.behaviour import Behaviour
 from mentee.agent.episode import (
-    SEEK_ADVICE,
     Episode,
     GivenAdvice,
     Step,
@@ -15,9 +14,7 @@ from mentee.agent.episode import (
     correction_id_of,
     record_call,
 )
-from mentee.agent.paraphrases import names_in
 from mentee.agent.prompts import describe_steps
-from mentee.agent.scoring import YES_OR_NO, normalised
 from mentee.example import Example, field_text
 from mentee.memory.agent import advice
 from mentee.memory.agent.advice import Advice, AdviceDetails
@@ -158,43 +155,3 @@ class Advisor:
         finally:  # Even if the model is down, what the person typed is not lost.
             await context.store.change(advice.add_from_person, record)
         return GivenAdvice(text, trigger, record.analysis)
-
-
-@dataclass(frozen=True)
-class Hindsight:
-    position: int
-    """That of the step which went wrong."""
-    advice: str
-
-    def replay_of(self, episode: Episode) -> Episode:
-        """Return the episode as it would stand had the agent been given this advice in place of that step."""
-        advised = Step(SEEK_ADVICE, advice=GivenAdvice(self.advice, "unsure"), is_free=True)
-        return Episode(episode.question, steps=[*episode.steps[: self.position], advised])
-
-
-async def look_back(client: RoleClient, run: Run, episode: Episode, truth: str) -> Hindsight | None:
-    """Returns None if the advice gives the answer away, or is about this question alone."""
-    numbers = [
-        str(number) for number, step in enumerate(episode.steps, 1) if step.action and not step.is_free
-    ]
-    if not numbers:
-        return None
-    fields = (
-        Field("step", tuple(numbers), lead="Action: "),
-        Field("advice", lead="\nAdvice: ", openings=("When the question",), tokens=40),
-    )
-    trajectory = client.describe(episode.question.text, episode.steps)
-    written = await client.ask(
-        run, episode, "hindsight", fields, trajectory=trajectory, truth=as_line(truth), steps=numbers
-    )
-    if not written or not is_general(written["advice"], episode.question.text, truth):
-        return None
-    return Hindsight(int(written["step"]) - 1, written["advice"])
-
-
-def is_general(advice: str, question: str, truth: str) -> bool:
-    words, answer = normalised(advice), normalised(truth)
-    if answer in YES_OR_NO:  # "Say yes or no" gives nothing away.
-        words = words.replace("yes or no", "").replace("yesorno", "").replace("yesno", "")
-    names = {normalised(name) for name in names_in(question) | names_in(f"is {truth}")}
-    return bool(words) and f" {answer} " not in f" {words} " and names.isdisjoint(words.split())

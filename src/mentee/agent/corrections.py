@@ -2,47 +2,40 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mentee.agent import paraphrases
-from mentee.agent.episode import CORRECTION_SOURCE
+from mentee.agent.advisor import RoleClient
+from mentee.agent.episode import CORRECTION_SOURCE, Episode
+from mentee.agent.scoring import YES_OR_NO
 from mentee.errors import InputError
 from mentee.example import Example, checked_tag, label_text
-from mentee.masking import masked
+from mentee.masking import would_mask
 from mentee.memory.agent import corrections
+from mentee.memory.agent.corrections import MADE_FOR, question_of
 from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
 from mentee.messages import Fix, Term
-from mentee.models.base import Embedder, Vectors
+from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
+from mentee.models.request import Field
+from mentee.models.templates import as_line
 from mentee.retrieval.retriever import Retriever
 from mentee.session import TaskContext
 from mentee.task import Task, TaskVersion
 from mentee.util.text import question_key
 
 _MAX_CHARACTERS = 2000
+_CANDIDATES = 2
+_SAME = (Field("same", YES_OR_NO, lead="Same: "),)
 
 
-@dataclass(frozen=True)
-class Match:
-    lesson: Lesson
-    is_same_question: bool
-
-    @property
-    def answer(self) -> str:
-        return label_text(self.lesson.label)
-
-    @property
-    def passage(self) -> Passage:
-        """It quotes its own question, so that the agent can tell if it was asked something else."""
-        lesson = self.lesson
-        text = f'The right answer to "{lesson.input}" is "{self.answer}", whatever other passages say.'
-        if lesson.note:
-            text += f" {lesson.note}"
-        return Passage("Correction", text, CORRECTION_SOURCE + lesson.id)
+def passage_of(correction: Lesson) -> Passage:
+    """It quotes its own question, so that the agent can tell if it was asked something else."""
+    question, answer = question_of(correction), label_text(correction.label)
+    text = f'The right answer to "{question}" is "{answer}", whatever other passages say.'
+    return Passage("Correction", f"{text} {correction.note or ''}".strip(), CORRECTION_SOURCE + correction.id)
 
 
 def checked_correction(
@@ -53,12 +46,16 @@ def checked_correction(
             "A correction needs the question, as a text.", "Give the one that was answered wrongly."
         )
     if not isinstance(answer, str | int | float) or not str(answer).strip():
-        fix = Fix("Give it in {}.", Term("answer=", "--to"), client="")
+        fix = Fix(
+            "Give it in {}.",
+            Term("answer=, or its steps in steps=", "--to, or its steps in --step"),
+            client="",
+        )
         raise InputError("A correction needs the right answer, as a text.", fix)
     if not isinstance(metadata, Mapping | None):
         raise InputError("The metadata is not a dict.", "Give one such as {'customer': 42}.")
-    if "origin" in (metadata or {}):
-        raise InputError("The name 'origin' in the metadata is taken.", "Choose another.")
+    for name in {"origin", MADE_FOR} & (metadata or {}).keys():
+        raise InputError(f"The name '{name}' in the metadata is taken.", "Choose another.")
     example = Example(question.strip(), label_text(checked_tag(answer)), note=note, metadata=metadata or {})
     for name, text in (("question", example.input), ("answer", example.label), ("note", example.note)):
         if len(str(text)) > _MAX_CHARACTERS:
@@ -70,61 +67,53 @@ def checked_correction(
 
 
 class CorrectionFinder:
-    """A task without corrections costs no embedding."""
+    """A task without corrections costs no embedding and no call."""
 
     def __init__(self, context: TaskContext, retriever: Retriever) -> None:
         self._context, self._retriever = context, retriever
         self._version: TaskVersion | None = None
         self._lessons: list[Lesson] = []
-        self._by_question: dict[str, Lesson] = {}
-        self._vectors: Vectors | None = None
-        self._baselines: dict[Embedder, float] = {}
+        self._vectors: dict[int, Vectors] = {}
         self._loading = asyncio.Lock()
 
-    async def find(self, run: Run, task: Task, question: str) -> Match | None:
-        """Return the correction of this question, or else of the most similar one that asks the same."""
-        text = str(masked(Example(question), task.settings.mask).input)
-        async with self._loading:
-            await self._follow(task)
-            same = self._by_question.get(question_key(text))
-            if same:
-                # A masked value may stand for another one than the correction was about.
-                return Match(same, is_same_question=text == question)
-            if not self._lessons:
-                return None
-            embedder = await self._retriever.embedder(run, task)
-            candidates, vectors = self._lessons, await self._embedded(run, task)
-            baseline = await self._baseline(run, embedder)
-        (vector,) = await run.embed(embedder, [text])
-        scores = paraphrases.similarities(vector, vectors, baseline)
-        for i in np.argsort(-scores, kind="stable"):
-            if scores[i] < paraphrases.MIN_SIMILARITY:
-                break
-            if paraphrases.words_agree(text, str(candidates[i].input)):
-                return Match(candidates[i], is_same_question=False)
+    async def of_this_very(self, task: Task, question: str, source: str) -> Lesson | None:
+        """Return the correction of this question. One that was made for this source comes first."""
+        candidates, key = await self._for(task, question, source), question_key(question)
+        own = (lesson for lesson in candidates if question_key(question_of(lesson)) == key)
+        return max(own, key=lambda lesson: MADE_FOR in lesson.metadata, default=None)
+
+    async def of_its_like(
+        self, run: Run, task: Task, episode: Episode, source: str, judge: RoleClient
+    ) -> Lesson | None:
+        """Return the correction of a question that the model finds to ask the same."""
+        question = episode.question.text
+        candidates = await self._for(task, question, source)
+        if not candidates:
+            return None
+        (vector,) = await run.embed(await self._retriever.embedder(run, task), [question])
+        for nearest in np.argsort(-(await self._embedded(run, task, candidates) @ vector))[:_CANDIDATES]:
+            texts = {"corrected": as_line(question_of(candidates[nearest])), "question": as_line(question)}
+            if await judge.ask(run, episode, "same_question", _SAME, **texts) == {"same": "yes"}:
+                return candidates[int(nearest)]
         return None
 
-    async def _follow(self, task: Task) -> None:
-        if self._version != task.version:
-            self._lessons = await self._context.store.read(corrections.all_of)
-            self._by_question = {question_key(str(lesson.input)): lesson for lesson in self._lessons}
-            self._vectors = None
-            self._version = task.version
+    async def _for(self, task: Task, question: str, source: str) -> list[Lesson]:
+        """A masked value may stand for another one than a correction was about, so it gets none."""
+        if would_mask(Example(question), task.settings.mask):
+            return []
+        async with self._loading:
+            if self._version != task.version:
+                self._lessons, self._vectors = await self._context.store.read(corrections.all_of), {}
+                self._version = task.version
+            return [lesson for lesson in self._lessons if lesson.metadata.get(MADE_FOR, source) == source]
 
-    async def _embedded(self, run: Run, task: Task) -> Vectors:
+    async def _embedded(self, run: Run, task: Task, wanted: list[Lesson]) -> Vectors:
         """A correction is stored without a vector, so that storing it cannot fail for want of an embedder."""
-        if self._vectors is None:
-            keys = [lesson.key for lesson in self._lessons]
-            by_key = await self._context.store.vectors(keys)
-            due = [lesson for lesson in self._lessons if lesson.key not in by_key]
-            if due:
-                new = await self._retriever.embed(run, task, due)
-                by_key |= {lesson.key: vector for lesson, vector in zip(due, new, strict=True)}
-            self._vectors = np.stack([by_key[key] for key in keys])
-        return self._vectors
-
-    async def _baseline(self, run: Run, embedder: Embedder) -> float:
-        if embedder not in self._baselines:
-            unrelated = await run.embed(embedder, paraphrases.UNRELATED_QUESTIONS)
-            self._baselines[embedder] = paraphrases.baseline_similarity(unrelated)
-        return self._baselines[embedder]
+        async with self._loading:
+            known = self._vectors
+            known |= await self._context.store.vectors([one.key for one in wanted if one.key not in known])
+            if due := [lesson for lesson in wanted if lesson.key not in known]:
+                known |= zip(
+                    (one.key for one in due), await self._retriever.embed(run, task, due), strict=True
+                )
+            return np.stack([known[lesson.key] for lesson in wanted])

@@ -18,10 +18,13 @@ from mentee.models.request import Message
 from mentee.usage import Usage
 
 SEARCH, SEEK_ADVICE, PREDICT_ANSWER = "Search", "SeekAdvice", "PredictAnswer"
+NOT_FOUND = "NotFound"
+BUILT_IN_ACTIONS = (SEARCH, SEEK_ADVICE, PREDICT_ANSWER, NOT_FOUND, "Answer")
 CORRECTION_SOURCE = "correction "
 """With an id after it, this is the source of a passage that holds a correction."""
+_WORDS_IN_A_PART = 2
 
-Ending = Literal["answered", "step_limit", "stuck", "no_action", "failed"]
+Ending = Literal["answered", "not_found", "step_limit", "stuck", "no_action", "failed"]
 Trigger = Literal["asked", "repeated_search", "unsupported_answer", "unsure"]
 
 
@@ -47,8 +50,9 @@ class Step:
     """One action of the agent, and what came of it.
 
     Attributes:
-        action: `"Search"`, `"SeekAdvice"`, `"PredictAnswer"` or a tool's name. None if the reply held none.
-        argument: The query, the answer or the tool's input.
+        action: `"Search"`, `"SeekAdvice"`, `"PredictAnswer"`, `"NotFound"` or a tool's name. None if the
+            reply held none.
+        argument: The query, the answer or the tool's input. That is JSON, unless the tool takes one text.
         thought: The agent's reasoning before it acted.
         passages: What a search or a tool returned.
         advice: The advice that was given at this step.
@@ -81,14 +85,16 @@ class Episode:
     Attributes:
         question: What was asked.
         answer: The agent's answer, if it gave one.
-        ended: `"answered"`, `"step_limit"`, `"stuck"`, `"no_action"` or `"failed"`. After the middle three,
-            the answer is the agent's best guess.
+        ended: `"answered"`, `"not_found"`, `"failed"`, or else `"step_limit"`, `"stuck"` or `"no_action"`,
+            after which the answer is the agent's best guess.
         steps: What the agent did, in order.
         problem: Why the episode failed, if it did. `error` is the same as a text.
         can_retry: Whether asking again may get past that failure.
         usage: What was spent by each role: `"agent"`, `"advisor"` and `"judge"`.
         transcripts: The prompts and replies of each role.
         began: When it began, in seconds since the epoch.
+        recalled: The ids of the remembered episodes that the agent was shown.
+        correction_id: The id of the correction that the agent was shown, if it was shown one.
     """
 
     question: Question
@@ -102,6 +108,8 @@ class Episode:
         default_factory=lambda: defaultdict(list), repr=False
     )
     began: float = field(default_factory=time.time, repr=False, compare=False)
+    recalled: list[str] = field(default_factory=list, repr=False)
+    correction_id: str | None = field(default=None, repr=False)
 
     @property
     def error(self) -> str | None:
@@ -118,11 +126,6 @@ class Episode:
         """The passages that hold the answer, a correction first. A yes or no rests on all that were read."""
         behind = passages_behind(self.passages, self.answer) if self.answer else []
         return sorted(behind, key=lambda passage: correction_id_of(passage) is None)
-
-    @property
-    def correction_id(self) -> str | None:
-        """The id of the correction that the agent was shown, if it was shown one."""
-        return next(filter(None, map(correction_id_of, self.passages)), None)
 
     @property
     def steps_used(self) -> int:
@@ -144,6 +147,7 @@ class Episode:
             "error": self.problem.render(surface) if self.problem else None,
             "citations": [asdict(passage) for passage in self.citations],
             "correction_id": self.correction_id,
+            "recalled": self.recalled,
             "usage": {role: usage.to_dict() for role, usage in self.usage.items()},
             "trajectory": [asdict(step) for step in self.steps],
             "transcripts": self.transcripts,
@@ -164,7 +168,8 @@ class Episode:
             ) from None
         answer = row.get("resp_answer")
         ended: Ending = "failed" if row.get("ended") == "failed" else "answered"
-        return cls(question_of(row), None if answer is None else str(answer), ended, steps)
+        answer = None if answer is None else str(answer)
+        return cls(question_of(row), answer, ended, steps, correction_id=row.get("correction_id"))
 
 
 RESULT_KEYS = frozenset(Episode(Question(""), "").to_dict(transcripts=True))
@@ -172,22 +177,27 @@ _STEPS = pydantic.TypeAdapter(list[Step])
 
 
 def passages_behind(passages: list[Passage], answer: str) -> list[Passage]:
-    """Return the passages that hold the most words of the answer, if that is at least half of them."""
-    words = normalised(answer).split()
-    if words in (["yes"], ["no"]):
+    """Return the passages that hold most of the answer's words, and any that hold a further part of them.
+
+    There are none unless half of the words are found.
+    """
+    words = set(normalised(answer).split())
+    if words in ({"yes"}, {"no"}):
         return passages
-    counts = [_count_words_in(passage, words) for passage in passages]
-    highest = max(counts, default=0)
-    if highest == 0 or 2 * highest < len(words):
-        return []
-    return [passage for passage, count in zip(passages, counts, strict=True) if count == highest]
+    held = [(passage, _words_in(passage, words)) for passage in passages]
+    most = max((len(found) for _, found in held), default=0)
+    behind = [passage for passage, found in held if len(found) == most]
+    missing = words - set().union(*(found for passage, found in held if passage in behind))
+    for passage, found in sorted(held, key=lambda pair: -len(pair[1] & missing)):
+        if len(found & missing) >= max(_WORDS_IN_A_PART, len(words) / 8):
+            behind, missing = [*behind, passage], missing - found
+    return behind if most and 2 * len(missing) <= len(words) else []
 
 
-def _count_words_in(passage: Passage, words: list[str]) -> int:
+def _words_in(passage: Passage, words: set[str]) -> set[str]:
     text = f" {normalised(f'{passage.title} {passage.text}')} "
     # Some scripts put no spaces between words, so only ASCII words must match whole.
-    patterns = [f" {word} " if word.isascii() else word for word in words]
-    return sum(pattern in text for pattern in patterns)
+    return {word for word in words if (f" {word} " if word.isascii() else word) in text}
 
 
 def record_call(episode: Episode, role: str, prompt: tuple[Message, ...], reply: str, usage: Usage) -> None:

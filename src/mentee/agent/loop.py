@@ -1,35 +1,29 @@
 """The agent's loop: think, act, observe. Whatever the model says, every episode ends, with a named reason."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mentee.agent.advisor import Advisor
-from mentee.agent.behaviour import Behaviour, Tools
-from mentee.agent.corrections import Match
+from mentee.agent.behaviour import Behaviour
+from mentee.agent.deciding import Decider
 from mentee.agent.episode import (
+    NOT_FOUND,
     PREDICT_ANSWER,
     SEARCH,
     SEEK_ADVICE,
     Ending,
-    Episode,
     Step,
     Trigger,
     correction_id_of,
     passages_behind,
-    record_call,
 )
 from mentee.agent.library import Library
-from mentee.agent.prompts import StepPrompter, read_step
 from mentee.agent.scoring import exact_match, normalised
-from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
-from mentee.models.base import Model
-from mentee.models.calls.journal import Sources
 from mentee.models.calls.run import Run
-from mentee.models.errors import CallError, Rejected, TooLong
-from mentee.models.templates import Templates
+from mentee.models.errors import Rejected
 
 OnStep = Callable[[Step], object]
 
@@ -39,75 +33,40 @@ _OPENING_PASSAGES = 3
 _FREE_REQUESTS_FOR_ADVICE = 2
 _MIN_CONFIDENCE = 0.7
 _WHY_STUCK: dict[Trigger, str] = {
-    "repeated_search": "You have searched for that already.",
+    "repeated_search": "You have tried that already.",
     "unsupported_answer": "That answer is in none of the passages.",
     "unsure": "You are not sure of that answer.",
 }
 
 
-@dataclass(frozen=True)
-class Models:
-    """The models, tools and templates that take part in an episode."""
-
-    model: Model
-    advisor: Advisor | None
-    tools: Tools
-    templates: Templates
-    behaviour: Behaviour
-
-
-@dataclass(frozen=True)
-class Instructions:
-    """What the memory holds that bears on one question."""
-
-    rules: Sequence[str] = ()
-    correction: Match | None = None
-    examples: Sequence[Lesson] = ()
-
-
 class Loop:
     def __init__(
         self,
-        models: Models,
+        decider: Decider,
         run: Run,
+        behaviour: Behaviour,
         library: Library | None,
-        instructions: Instructions,
-        episode: Episode,
+        advisor: Advisor | None,
         on_step: OnStep | None,
     ) -> None:
-        self._models, self._run, self._library = models, run, library
-        self._episode, self._on_step = episode, on_step
-        self._behaviour, self._correction = models.behaviour, instructions.correction
-        self._window = models.model.window - min(models.model.thinking_tokens, models.model.window // 4)
-        self._prompter = StepPrompter(
-            models.templates,
-            models.model,
-            bool(library),
-            bool(models.advisor),
-            models.tools.descriptions,
-            instructions.rules,
-            instructions.examples,
-        )
+        self._decider, self._run, self._behaviour = decider, run, behaviour
+        self._library, self._advisor, self._on_step = library, advisor, on_step
+        self._episode, self._tools = decider.episode, decider.briefing.tools
+        self._endings = [PREDICT_ANSWER, *[NOT_FOUND] * decider.briefing.in_sentences]
 
-    async def play(self, with_advice: bool = True) -> Episode:
-        """Go on from the episode's last step. A replay goes on without advice, under the same prompt."""
+    async def play(self, correction: Passage | None) -> None:
+        """Go on from the episode's last step."""
         episode = self._episode
-        self._advisor = self._models.advisor if with_advice else None
-        try:
-            episode.ended = await self._take_steps()
-            if episode.ended != "answered":
-                await self._ask_for_best_answer()
-            self._enforce_correction()
-        except CallError as error:
-            episode.ended, episode.problem, episode.can_retry = "failed", error.message, error.can_retry
-        return episode
+        if not episode.steps:
+            await self._open(correction)
+        episode.ended = await self._take_steps()
+        if episode.ended not in ("answered", "not_found"):
+            await self._ask_for_best_answer()
 
     async def _take_steps(self) -> Ending:
         episode = self._episode
-        if not episode.steps:
-            await self._open()
         while episode.steps_used < self._behaviour.max_steps:
-            decision = await self._decide(self._actions())
+            decision = await self._decider.decide(self._actions(), is_last=False)
             if self._has_kept_its_draft(decision):
                 decision = replace(decision, action=PREDICT_ANSWER, argument=decision.draft, confidence=None)
             step = await self._act(decision)
@@ -115,27 +74,24 @@ class Loop:
             if step.action == PREDICT_ANSWER and not step.remark:
                 episode.answer = step.argument
                 return "answered"
+            if step.action == NOT_FOUND:
+                return "not_found"
             if self._has_stopped_acting():
                 return "no_action"
             if self._behaviour.additions and self._is_repeating_itself():
                 return "stuck"
         return "step_limit"
 
-    async def _open(self) -> None:
+    async def _open(self, correction: Passage | None) -> None:
         """Search for the question itself. A correction comes last, where a small model attends most."""
         step = Step(SEARCH, self._episode.question.text, "I start from the question itself.", is_free=True)
         searches = self._library and self._behaviour.additions
         if searches:
             step = await self._search(step, _OPENING_PASSAGES)
-        if self._correction:
-            step = replace(step, passages=(*step.passages, self._correction.passage))
-        if searches or self._correction:
+        if correction:
+            step = replace(step, passages=(*step.passages, correction))
+        if searches or correction:
             self._add(step)
-
-    def _enforce_correction(self) -> None:
-        """On the very question that was corrected, the person's answer stands, whatever the model says."""
-        if self._correction and self._correction.is_same_question:
-            self._episode.answer = self._correction.answer
 
     def _has_stopped_acting(self) -> bool:
         recent = self._episode.steps[-_MAX_REPLIES_WITHOUT_ACTION:]
@@ -151,55 +107,44 @@ class Loop:
 
     def _is_repeating_itself(self) -> bool:
         tried = Counter(
-            (step.action, "" if step.action == SEEK_ADVICE else normalised(step.argument))
-            for step in self._episode.steps
-            if step.action in (SEARCH, SEEK_ADVICE)
+            _what(step) for step in self._episode.steps if step.action not in (None, PREDICT_ANSWER)
         )
         return max(tried.values(), default=0) >= _MAX_REPEATS
 
     async def _ask_for_best_answer(self) -> None:
-        step = await self._decide([PREDICT_ANSWER], is_last=True)
+        episode = self._episode
+        step = await self._decider.decide(self._endings, is_last=True)
         self._add(replace(step, is_free=True))
-        answers = (step.argument for step in reversed(self._episode.steps) if step.action == PREDICT_ANSWER)
-        self._episode.answer = next(filter(None, answers), None)
+        answers = (step.argument for step in reversed(episode.steps) if step.action == PREDICT_ANSWER)
+        if step.action != NOT_FOUND:
+            episode.answer = next(filter(None, answers), None)
+        elif self._library:  # Tools that kept failing do not show that there is no answer.
+            episode.ended = "not_found"
 
     def _actions(self) -> list[str]:
         searches = [step for step in self._episode.steps if step.action == SEARCH]
         read = sum(not correction_id_of(passage) for step in searches for passage in step.passages)
         has_more = self._library and read < self._library.size
         actions = [SEARCH] if has_more else []
-        actions += self._models.tools.descriptions
+        actions += self._tools
         # The embedded model must act on advice before it may ask again, or it asks for ever.
         was_just_advised = any(step.advice for step in self._episode.steps[-1:])
-        must_act = self._models.model.needs_scaffolding and was_just_advised
+        must_act = self._decider.model.needs_scaffolding and was_just_advised
         if self._may_be_advised() and not must_act:
             actions.append(SEEK_ADVICE)
-        return [*actions, PREDICT_ANSWER]
+        return [*actions, *self._endings]
 
     def _may_be_advised(self) -> bool:
         if self._advisor is None:
             return False
         return not (self._advisor.advises_once and any(step.advice for step in self._episode.steps))
 
-    async def _decide(self, actions: Sequence[str], is_last: bool = False) -> Step:
-        episode = self._episode
-        while True:
-            request = self._prompter.request(episode, actions, is_last, self._window)
-            try:
-                reply = await self._run.ask(self._models.model, request, Sources(read_at=episode.began))
-                break
-            except TooLong:  # The model counts more tokens than we did.
-                self._window = (request.prompt_tokens + request.reply_tokens) * 2 // 3
-        record_call(episode, "agent", request.messages, reply.text, reply.usage)
-        if reply.refusal:
-            raise Rejected(f"the provider declined this question ({reply.refusal})")
-        step = read_step("" if reply.cut_off else reply.text, actions)
-        return replace(step, confidence=(reply.probabilities or {}).get(step.action or ""))
-
     async def _act(self, step: Step) -> Step:
         if step.action is None or (step.action in (SEARCH, PREDICT_ANSWER) and not step.argument):
             actions = ", ".join(self._actions())
-            return replace(step, action=None, remark=f"That was no action. Take one of: {actions}.")
+            return replace(
+                step, action=None, remark=step.remark or f"That was no action. Take one of: {actions}."
+            )
         if step.action == SEEK_ADVICE:
             requests = sum(earlier.action == SEEK_ADVICE for earlier in self._episode.steps)
             is_free = requests < _FREE_REQUESTS_FOR_ADVICE
@@ -212,12 +157,10 @@ class Loop:
                     return nudged
         if step.action == SEARCH:
             return await self._search(step, 1)
-        if step.action == PREDICT_ANSWER:
+        if step.action not in self._tools:
             return step
-        result, has_worked = await self._models.tools.call(step.action, step.argument)
-        if not has_worked:
-            return replace(step, remark=result)
-        return replace(step, passages=(Passage(step.action, result, "tool"),))
+        passages, remark = await self._tools[step.action].run(step)
+        return replace(step, passages=passages, remark=remark)
 
     def _why_stuck(self, step: Step) -> Trigger | None:
         """Small models seldom ask for advice, so the signs of being stuck ask for them."""
@@ -225,8 +168,9 @@ class Loop:
         was_nudged = any(earlier.advice and earlier.advice.trigger != "asked" for earlier in steps)
         if was_nudged or not (self._behaviour.additions and self._may_be_advised()):
             return None
-        searches = {normalised(earlier.argument) for earlier in steps if earlier.action == SEARCH}
-        if step.action == SEARCH and normalised(step.argument) in searches:
+        # A tool that has worked may give something new the next time.
+        tried = {_what(earlier) for earlier in steps if earlier.action == SEARCH or not earlier.passages}
+        if step.action not in self._endings and _what(step) in tried:
             return "repeated_search"
         if step.action != PREDICT_ANSWER:
             return None
@@ -248,3 +192,10 @@ class Loop:
         self._episode.steps.append(step)
         if self._on_step:
             self._on_step(step)
+
+
+def _what(step: Step) -> tuple[str | None, str]:
+    """Equal for two steps that do the same."""
+    if step.action == SEEK_ADVICE:
+        return step.action, ""
+    return step.action, normalised(step.argument) if step.action == SEARCH else step.argument

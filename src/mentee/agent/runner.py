@@ -1,45 +1,68 @@
 """Sets up what episodes need (the task, the models, somewhere to search) and plays them."""
 
 import asyncio
+import hashlib
 import logging
 import math
 import tomllib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from mentee.agent import methods
 from mentee.agent.advisor import Advisor, Person, RoleClient
-from mentee.agent.behaviour import Behaviour, Tools
-from mentee.agent.corrections import CorrectionFinder
-from mentee.agent.episode import Episode
+from mentee.agent.behaviour import Behaviour
+from mentee.agent.corrections import CorrectionFinder, checked_correction, passage_of
+from mentee.agent.database import sql_tool
+from mentee.agent.deciding import Briefing, Decider, ToolCaller
+from mentee.agent.episode import PREDICT_ANSWER, SEARCH, Episode, Step
 from mentee.agent.library import Library
-from mentee.agent.loop import Instructions, Loop, Models, OnStep
+from mentee.agent.loop import Loop, OnStep
 from mentee.agent.questions import Question
-from mentee.errors import InputError, NotFound
+from mentee.agent.scaffolds import Reader, Searcher, ToolUser
+from mentee.agent.tools import ToolFunction, tools_of
+from mentee.errors import InputError
 from mentee.example import Example
-from mentee.masking import checked_masks
-from mentee.memory import tasks
-from mentee.memory.agent import advice, corrections, worked_examples
+from mentee.masking import checked_masks, masked
+from mentee.memory import guide, tasks
+from mentee.memory.agent import advice, corrections, episodes
 from mentee.memory.agent.advice import Advice, AdviceDetails
+from mentee.memory.agent.episodes import Method
 from mentee.memory.records import Lesson
-from mentee.messages import Fix, Term, notify, option
+from mentee.memory.search.passages import Passage
+from mentee.messages import Fix, Term, option
+from mentee.models.base import Model
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.retrieval.retriever import Retriever
 from mentee.session import TaskContext
 from mentee.task import ADVICE, Task
 from mentee.usage import Usage
-from mentee.util.text import excerpt, question_key
+from mentee.util.text import excerpt, question_key, storable
 
 log = logging.getLogger(__name__)
 
 _STARTER_ADVICE = Path(__file__).with_name("starter_advice.toml")
 # With more at once, the embedded model would read each episode's passages again at every step.
 _EPISODES_IN_THE_CACHE = 3
-_EXAMPLES = 3
-# Advice and corrections share the task, so some of them may be nearer than any worked example.
+_METHODS = 3
+# Advice and corrections share the task, so some of them may be nearer than any episode.
 _OTHERS_NEARBY = 20
+_PASTED = "text "
+
+
+@dataclass(frozen=True)
+class Play:
+    """How one episode is played."""
+
+    is_scored: bool = True
+    """Its answer is a few words, and it is not shown the steps that were learned from its own question."""
+    with_advice: bool = True
+    with_corrections: bool = True
+    by_advisor: bool = False
+    on_step: OnStep | None = None
 
 
 @dataclass
@@ -56,15 +79,23 @@ class AgentRunner:
         self,
         context: TaskContext,
         behaviour: Behaviour,
-        tools: Tools,
         folder: Path | None,
-        person: Person | None,
+        database: Path | None = None,
+        tools: Sequence[ToolFunction] = (),
+        person: Person | None = None,
     ) -> None:
         self.context, self.behaviour = context, behaviour
-        self._tools, self._folder, self._person = tools, folder, person
+        self.tools = tools_of([*tools, sql_tool(database)] if database else tools)
+        self._folder, self._person = folder, person
+        # A folder or a database is known by its name, so that corrections follow it when it is moved.
+        named = {"folder": folder, "database": database}
+        self._source = ", ".join(
+            f"{kind} {storable(path.resolve().name)}" for kind, path in named.items() if path
+        )
         self._retriever = Retriever(context)
         self._corrections = CorrectionFinder(context, self._retriever)
         self._documents: Library | None = None
+        self._episodes_at: tuple[object, bool] = None, False
         self._setting_up = asyncio.Lock()
 
     @asynccontextmanager
@@ -80,8 +111,6 @@ class AgentRunner:
             client = RoleClient(context, await context.critic(task, "Advisor"), "advisor")
             self.advisor = Advisor(client, self._retriever, self.behaviour, self._person)
             self.model = await context.model(task)
-            advisor = self.advisor if self.behaviour.advice else None
-            self._models = Models(self.model, advisor, self._tools, context.templates, self.behaviour)
             if self._folder and any(not question.paragraphs for question in questions):
                 await self._follow_documents(self._folder)
         journal = context.store.answering_journal(outlives_run=False) if is_journalled else None
@@ -116,19 +145,61 @@ class AgentRunner:
                 log.info("Started the task '%s' in %s with model-written advice.", task.name, database.name)
             return tasks.require(connection, planned.name)
 
-    async def correct(self, given: Example, author: str | None, masks: Sequence[str] = ()) -> Lesson:
-        """The correction is on disk when this returns. No model or embedder is called."""
+    async def ask(self, question: Question, on_step: OnStep | None = None) -> Episode:
+        """Answer a person. A correction of this very question needs no model, and no documents."""
+        episode, store = Episode(question), self.context.store
+        if self.behaviour.corrections and await self._is_settled(episode, on_step):
+            return episode
+        async with self.invocation([question], is_journalled=False) as invocation:
+            await self.play(invocation.run, episode, Play(not self.behaviour.additions, on_step=on_step))
+        if invocation.task.key:
+            await store.save(
+                corrections.note_source, await store.task(), question.text, self._source_of(question)
+            )
+        return episode
+
+    async def correct(
+        self,
+        question: Question,
+        answer: object,
+        steps: Sequence[str] = (),
+        note: str | None = None,
+        author: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        masks: Sequence[str] = (),
+    ) -> Lesson:
+        """Store the answer, or else the steps that lead to it. No model or embedder is called."""
         masks = checked_masks(masks)
-        name = (await self.open_task()).name
+        if steps:
+            truths = [] if answer is None else [str(answer)]
+            answer = (
+                await methods.tried(question, methods.parsed_steps(steps, self.tools), self.tools, truths)
+            ).label
+        given, name = checked_correction(question.text, answer, note, metadata), (await self.open_task()).name
 
         def store() -> Lesson:
             with self.context.store.database.write() as connection:
-                return corrections.add(connection, tasks.require(connection, name), given, author, masks)
+                task = tasks.require(connection, name)
+                if steps:
+                    task = guide.save(connection, task, guide.Guide(mask=list(masks)))
+                    hidden = masked(given, task.settings.mask, label_too=True)
+                    return corrections.store(connection, task, hidden, advice.EPISODE, author)
+                source, last = (
+                    self._source_of(question),
+                    corrections.last_source(connection, task, question.text),
+                )
+                if not source or (last.startswith(_PASTED) and not question.paragraphs):
+                    source = last
+                return corrections.add(connection, task, given, author, masks, source)
 
-        lesson = await self.context.store.whole.writer.alone(store)
-        if question_key(str(lesson.input)) != question_key(str(given.input)):
-            notify("The question holds a masked value, so the correction is shown for any such value.")
-        return lesson
+        return await self.context.store.whole.writer.alone(store)
+
+    def _source_of(self, question: Question) -> str:
+        """What the question is answered from, which is all that a correction of it holds for."""
+        if not question.paragraphs:
+            return self._source
+        words = " ".join(passage.text for passage in question.paragraphs).split()
+        return _PASTED + hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:12]
 
     def _check_sources(self, questions: Sequence[Question]) -> None:
         if self._folder and not self._folder.is_dir():
@@ -136,8 +207,8 @@ class AgentRunner:
                 f"{self._folder} is not a folder.", Fix("{} takes a folder of documents.", option("docs"))
             )
         without_context = next((question for question in questions if not question.paragraphs), None)
-        if without_context and not (self._folder or self._tools.descriptions):
-            sources = Term("docs=, tools=", "--docs FOLDER")
+        if without_context and not (self._folder or self.tools):
+            sources = Term("docs=, database=, tools=", "--docs FOLDER, --database FILE")
             raise InputError(
                 f"There is nowhere to search for '{excerpt(without_context.text)}'.",
                 Fix("Give {}, or questions with a context.", sources, client="Give a text to answer from."),
@@ -153,68 +224,105 @@ class AgentRunner:
         except CallError as error:
             raise error.stopping("Indexing", "What is done is kept; run again to go on.") from None
 
-    async def play(
-        self,
-        run: Run,
-        episode: Episode,
-        on_step: OnStep | None = None,
-        with_advice: bool = True,
-        with_corrections: bool = True,
-    ) -> Episode:
-        paragraphs, library = episode.question.paragraphs, self._documents
+    async def play(self, run: Run, episode: Episode, how: Play) -> Episode:
+        """Go on from the episode's last step. A call that fails ends it, and is not raised."""
+        paragraphs, library, behaviour = episode.question.paragraphs, self._documents, self.behaviour
+        may_correct = how.with_corrections and behaviour.corrections
+        if may_correct and await self._is_settled(episode, how.on_step):
+            return episode
         with ExitStack() as cleanup:
             try:
-                instructions = await self._instructions(run, episode.question, with_corrections)
                 if paragraphs:
-                    library = Library(self._embedder, self.behaviour.additions)
+                    library = Library(self._embedder, behaviour.additions)
                     cleanup.callback(library.close)
                     await library.add(run, [("", "", list(dict.fromkeys(paragraphs)))])
+                briefing = Briefing(self.tools, bool(library), behaviour.advice, not how.is_scored)
+                model, correction = self.advisor.client.model if how.by_advisor else self.model, None
+                # The memory is read for each episode, so that a server follows what other processes change.
+                if behaviour.additions and await self._find_task():
+                    view = await self._retriever.view()
+                    shown = await self._methods(run, view.task, episode, how, model, bool(library))
+                    briefing = replace(briefing, rules=view.pinned_rules, methods=shown)
+                    correction = await self._reworded(run, view.task, episode) if may_correct else None
+                role = "advisor" if how.by_advisor else "agent"
+                decider = _decider_for(model, briefing, behaviour)(
+                    model, self.context.templates, run, episode, briefing, role
+                )
+                advisor = self.advisor if behaviour.advice and how.with_advice else None
+                await Loop(decider, run, behaviour, library, advisor, how.on_step).play(correction)
             except CallError as error:
-                return replace(episode, problem=error.message, can_retry=error.can_retry)
-            return await Loop(self._models, run, library, instructions, episode, on_step).play(with_advice)
+                episode.ended, episode.problem, episode.can_retry = "failed", error.message, error.can_retry
+        return episode
 
-    async def _instructions(self, run: Run, question: Question, with_corrections: bool) -> Instructions:
-        """They are read for each episode, so that a server follows what other processes correct or forget."""
-        if not await self.context.store.whole.exists():
-            return Instructions()
-        try:
-            view = await self._retriever.view()
-        except NotFound:  # An agent that recalls no advice stores no task.
-            return Instructions()
-        correction = None
-        if with_corrections and self.behaviour.corrections:
-            correction = await self._corrections.find(run, view.task, question.text)
-        rules = view.rules if self.behaviour.learned_rules else view.pinned_rules
-        examples = await self._worked_examples(run, view.task, question) if self.behaviour.examples else []
-        return Instructions(rules if self.behaviour.additions else (), correction, examples)
+    async def _find_task(self) -> Task | None:
+        """An agent that recalls no advice stores no task."""
+        task = await self.context.store.find() if await self.context.store.whole.exists() else None
+        return task if task and task.holds_advice else None
 
-    async def _worked_examples(self, run: Run, task: Task, question: Question) -> list[Lesson]:
-        """The question itself is never among them, or learning from it would give its answer away."""
-        if not await self.context.store.read(worked_examples.exist):
+    async def _is_settled(self, episode: Episode, on_step: OnStep | None) -> bool:
+        """End the episode with the correction of this very question, if there is one."""
+        task, question = await self._find_task(), episode.question
+        found = task and await self._corrections.of_this_very(task, question.text, self._source_of(question))
+        if not found:
+            return False
+        episode.answer, episode.ended, episode.correction_id = str(found.label), "answered", found.id
+        episode.steps.append(
+            Step(PREDICT_ANSWER, episode.answer, passages=(passage_of(found),), is_free=True)
+        )
+        if on_step:
+            on_step(episode.steps[-1])
+        return True
+
+    async def _reworded(self, run: Run, task: Task, episode: Episode) -> Passage | None:
+        judge, source = RoleClient(self.context, self.model, "agent"), self._source_of(episode.question)
+        found = await self._corrections.of_its_like(run, task, episode, source, judge)
+        episode.correction_id = found.id if found else episode.correction_id
+        return passage_of(found) if found else None
+
+    async def _methods(
+        self, run: Run, task: Task, episode: Episode, how: Play, model: Model, can_search: bool
+    ) -> list[Method]:
+        """The nearest episodes whose steps the agent can take. A small model is only confused by searches."""
+        actions = {*self.tools, *[SEARCH] * (can_search and not model.needs_scaffolding)}
+        if not (self.behaviour.use_memory and actions and await self._has_episodes(task)):
             return []
-        retrieved = await self._retriever.retrieve(run, [Example(question.text)], _EXAMPLES + _OTHERS_NEARBY)
-        own = question_key(str(retrieved.examples[0].input))
-        found = [
-            lesson for lesson in retrieved.nearest[0] if advice.origin_of(lesson) == advice.WORKED_EXAMPLE
-        ]
-        return [lesson for lesson in found if question_key(str(lesson.input)) != own][:_EXAMPLES]
+        retrieved = await self._retriever.retrieve(
+            run, [Example(episode.question.text)], _METHODS + _OTHERS_NEARBY
+        )
+        own, shown = question_key(str(retrieved.examples[0].input)), dict[str, Method]()
+        for lesson in episodes.among(retrieved.nearest[0]):
+            method, is_own = Method.of(lesson), question_key(str(lesson.input)) == own
+            is_corrected = is_own and lesson.source == "correction"
+            may_show = (
+                how.with_corrections and self.behaviour.corrections
+                if is_corrected
+                else not (is_own and how.is_scored)
+            )
+            if may_show and len(shown) < _METHODS and actions.issuperset(name for name, _ in method.steps):
+                shown[lesson.id] = method
+                episode.correction_id = lesson.id if is_corrected else episode.correction_id
+        episode.recalled = list(shown)
+        return list(reversed(shown.values()))
+
+    async def _has_episodes(self, task: Task) -> bool:
+        if self._episodes_at[0] != task.version:
+            self._episodes_at = task.version, await self.context.store.read(episodes.exist)
+        return self._episodes_at[1]
 
     async def play_all(
         self, run: Run, questions: Sequence[Question], on_step: OnStep | None
     ) -> list[Episode]:
-        episodes = [Episode(question) for question in questions]
-        if episodes:
-            await self.context.caller.start(self._models.model)
-
-        async def play_one(position: int) -> None:
-            episodes[position] = await self.play(run, Episode(questions[position]), on_step)
-
-        await self.context.progress.each("Answering", range(len(episodes)), play_one, self.width)
-        return episodes
+        played = [Episode(question) for question in questions]
+        if played:
+            await self.context.caller.start(self.model)
+        await self.context.progress.each(
+            "Answering", played, lambda one: self.play(run, one, Play(on_step=on_step)), self.width
+        )
+        return played
 
     def width(self) -> float:
         """Near a cap on calls, fewer episodes start, so that those that do can finish."""
-        caller, model = self.context.caller, self._models.model
+        caller, model = self.context.caller, self.model
         return min(
             _EPISODES_IN_THE_CACHE if model.is_serial else math.inf,
             caller.concurrency(model),
@@ -224,3 +332,11 @@ class AgentRunner:
     def close(self) -> None:
         if self._documents:
             self._documents.close()
+
+
+def _decider_for(model: Model, briefing: Briefing, behaviour: Behaviour) -> type[Decider]:
+    if not model.needs_scaffolding:
+        return ToolCaller if briefing.tools and model.calls_tools and behaviour.additions else Decider
+    if not briefing.can_search:
+        return ToolUser
+    return Reader if briefing.in_sentences else Searcher

@@ -1,4 +1,4 @@
-"""Builds the advisory memory from episodes: judge, filter, analyse, reflect, save.
+"""Learns from questions: the steps that worked, and advice by SARA's judge, filter, analyse, reflect, save.
 
 The memory changes only in the last step. Until then every prompt is the same from run to run, so a run
 that was stopped finds its earlier replies in the journal.
@@ -12,23 +12,24 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection
 
-from mentee.agent.advisor import RoleClient, look_back
+from mentee.agent.advisor import RoleClient
 from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice, Step
 from mentee.agent.loop import OnStep
-from mentee.agent.mistakes import critique_of, evidence_for, mistake_in
+from mentee.agent.methods import steps_in, tried, without_dead_ends
 from mentee.agent.questions import Row, question_of, truths_of
-from mentee.agent.runner import AgentRunner
+from mentee.agent.runner import AgentRunner, Play
 from mentee.agent.scoring import YES_OR_NO, exact_match, f1
 from mentee.errors import InputError
 from mentee.memory import seen_sources, tasks
-from mentee.memory.agent import advice, worked_examples
+from mentee.memory.agent import advice, episodes
 from mentee.memory.agent.advice import Advice, AdviceDetails, Reflection
-from mentee.memory.agent.worked_examples import WorkedExample
+from mentee.memory.agent.episodes import Method
 from mentee.messages import Fix, Message, Surface, Term, rendered
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected, Transient
 from mentee.models.request import Field
 from mentee.models.templates import as_line, clipped
+from mentee.util.text import excerpt
 
 Consequence = Literal["success", "failure"]
 
@@ -50,11 +51,11 @@ class AdviceReport:
         reflected: How many of those had their effect assessed, by a replay or a reflection.
         causal_successes: How many caused a success, as a replay shows or, with `published`, as the
             reflection says.
-        saved: How many pieces were added to the memory, those from hindsight included.
-        looked_back: The number of failures for which the advisor wrote general advice in hindsight.
-        repaired: How many of those succeeded when they were replayed with it.
-        mistakes: The number of answers with each kind of mistake.
-        examples: The number of questions that were kept as worked examples.
+        saved: How many pieces were added to the memory.
+        retried: The number of episodes that did not succeed, and that the advisor took over.
+        repaired: How many of those then succeeded.
+        shown: The number of questions that came with their steps.
+        episodes: The number of questions whose steps were kept.
         undone: The work that is not done, by cause. `problems` is the same with texts.
         can_retry: Whether running again may finish that work. If so, nothing has been saved yet.
     """
@@ -70,10 +71,10 @@ class AdviceReport:
     saved: int = 0
     undone: Counter[Message] = field(default_factory=Counter)
     can_retry: bool = False
-    looked_back: int = 0
+    retried: int = 0
     repaired: int = 0
-    mistakes: Counter[str] = field(default_factory=Counter)
-    examples: int = 0
+    shown: int = 0
+    episodes: int = 0
 
     @property
     def problems(self) -> Counter[str]:
@@ -102,19 +103,17 @@ class AdviceReport:
 
     def _lines(self, surface: Surface) -> Iterator[str]:
         yield f"Questions:  {self.questions:,} ({self.already_studied:,} studied before, and skipped)"
-        yield f"1. Judged:    {self.successes:,} successes and {self.failures:,} failures"
-        yield f"2. Filtered:  {self.advice_given:,} pieces of advice were given in those"
-        yield f"3. Analysed:  {self.analysed:,}"
-        yield f"4. Reflected: {self.reflected:,}, of which {self.causal_successes:,} caused a success"
-        yield f"5. Saved:     {self.saved:,} with a new analysis"
-        if self.looked_back:
-            yield f"Hindsight:  advice for {self.looked_back:,} failures, which repaired {self.repaired:,}"
-        if self.mistakes:
-            counts = (f"{times:,} {kind.replace('_', ' ')}" for kind, times in self.mistakes.most_common())
-            yield f"Mistakes:   {', '.join(counts)}"
-        if self.examples:
-            kept = f"Examples:   {self.examples:,} questions are kept with their answers;"
-            yield Message(kept, Fix("{} uses them", Term("examples=True", "--examples"))).render(surface)
+        if self.shown:
+            yield f"Shown:      {self.shown:,} came with their steps"
+        if self.successes or self.failures:
+            yield f"Judged:     {self.successes:,} successes and {self.failures:,} failures"
+        if self.retried:
+            yield f"Retried:    {self.retried:,} by the advisor, of which {self.repaired:,} then succeeded"
+        yield f"Episodes:   {self.episodes:,} kept"
+        yield (
+            f"Advice:     {self.advice_given:,} pieces given, {self.analysed:,} analysed, {self.reflected:,} "
+            f"reflected on, {self.causal_successes:,} caused a success, {self.saved:,} saved"
+        )
         for problem, times in self.undone.most_common(3):
             yield f"Not done ({times:,}): {problem.clause(surface)}."
 
@@ -125,13 +124,14 @@ async def learn(runner: AgentRunner, rows: Sequence[Row], on_step: OnStep | None
     async with runner.invocation(questions, is_journalled=True) as invocation:
         context = runner.context
         done = await context.store.read(seen_sources.all_of)
+        # Steps cost no call, and may have been corrected since.
         new = {
             question.digest: row
             for question, row in zip(questions, rows, strict=True)
-            if question.digest not in done
+            if question.digest not in done or _shown_in(row, runner)
         }
         judge = RoleClient(context, await context.judge(invocation.task), "judge")
-        trainer = _AdviceTrainer(runner, invocation.run, judge, on_step)
+        trainer = _Trainer(runner, invocation.run, judge, on_step)
         trainer.report.questions, trainer.report.already_studied = len(rows), len(rows) - len(new)
         await context.progress.each("Learning", new.values(), trainer.question, runner.width)
         if not trainer.report.can_retry:
@@ -145,8 +145,11 @@ def _check(runner: AgentRunner, rows: Sequence[Row]) -> None:
         raise InputError("Learning needs advice switched on: it keeps the advice that helped.")
     for number, row in enumerate(rows, 1):
         question_of(row)
-        if not truths_of(row):
-            raise InputError(f'Question {number} has no "answer".', "Learning needs the true answers.")
+        if not (truths_of(row) or _shown_in(row, runner)):
+            raise InputError(
+                f'Question {number} has no "answer".',
+                "Learning needs the true answers, or steps in a column that is named after a tool.",
+            )
         if "seekadvice" in row and "trajectory" not in row:
             importing = Term("Agent.import_sara()", "'mentee agent import'")
             raise InputError(
@@ -155,77 +158,84 @@ def _check(runner: AgentRunner, rows: Sequence[Row]) -> None:
             )
 
 
+def _shown_in(row: Row, runner: AgentRunner) -> Sequence[tuple[str, str]]:
+    return steps_in(row, runner.tools) if runner.behaviour.additions else ()
+
+
+def _told_it_is_wrong(episode: Episode) -> Episode:
+    """The episode up to its answer, to go on from. The truth is not told, so no step can merely copy it."""
+    steps = [
+        replace(step, is_free=True, advice=None) for step in episode.steps if step.passages or step.remark
+    ]
+    wrong = Step(PREDICT_ANSWER, episode.answer or "(none)", remark="That answer is wrong.", is_free=True)
+    return Episode(episode.question, steps=[*steps, wrong])
+
+
 def _before_advice(episode: Episode, position: int) -> list[Step]:
     """Return the steps up to this one, as the advisor would see them before it advises there."""
     return [*episode.steps[:position], replace(episode.steps[position], advice=None)]
 
 
-class _AdviceTrainer:
+class _Trainer:
     def __init__(self, runner: AgentRunner, run: Run, judge: RoleClient, on_step: OnStep | None) -> None:
         self._runner, self._run, self._judge, self._on_step = runner, run, judge, on_step
         self._advisor = runner.advisor
         self.report = AdviceReport()
         self._to_save: list[Advice] = []
-        self._examples: list[WorkedExample] = []
+        self._methods: list[Method] = []
         self._studied: list[str] = []
         self._outcomes: dict[Consequence, Counter[str]] = {"success": Counter(), "failure": Counter()}
 
     async def question(self, row: Row) -> None:
+        question, truths = question_of(row), truths_of(row)
         try:
-            is_result = "trajectory" in row and row.get("ended") != "failed"
-            episode = Episode.from_result(row) if is_result else None
-            if episode is None or episode.correction_id:
-                episode = await self._played(Episode(question_of(row)))
-            truth = max(truths_of(row), key=partial(f1, episode.answer or ""))
-            consequence = await self._consequence(episode, episode.answer, truth)
-            if consequence:
-                self.report.successes += consequence == "success"
-                self.report.failures += consequence == "failure"
-                for position, step in enumerate(episode.steps):
-                    if step.advice:
-                        await self._assess_advice(episode, position, step.advice, truth, consequence)
-            if self._runner.behaviour.additions:
-                # A small judge accepts many wrong answers, so F1 alone marks a failure here.
-                if consequence == "failure" or f1(episode.answer or "", truth) <= _MIN_F1:
-                    await self._look_back(episode, truth)
-                self._keep_example(episode, truth)
-            self._studied.append(episode.question.digest)
+            if shown := _shown_in(row, self._runner):
+                self.report.shown += 1
+                self._methods.append(await tried(question, shown, self._runner.tools, truths))
+            else:
+                await self._study(row, truths)
+            self._studied.append(question.digest)
         except CallError as error:
             self.report.undone[error.message] += 1
             self.report.can_retry |= error.can_retry
+        except InputError as error:
+            if not shown:
+                raise
+            self.report.undone[Message(f"'{excerpt(question.text)}': {error.cause}", error.fix)] += 1
 
-    def _keep_example(self, episode: Episode, truth: str) -> None:
-        mistake, question = mistake_in(episode, truth), episode.question
-        if mistake:
-            self.report.mistakes[mistake] += 1
-        if truth.strip():
-            critique = critique_of(mistake, truth) if mistake else None
-            evidence = evidence_for(episode, truth)
-            self._examples.append(
-                WorkedExample(question.text, truth, episode.answer, critique, evidence, question.id)
-            )
-
-    async def _look_back(self, episode: Episode, truth: str) -> None:
-        """The analysis is made without the true answer, as it will be when the advice is looked for."""
-        client, question = self._advisor.client, episode.question
-        hindsight = await look_back(client, self._run, episode, truth)
-        if hindsight is None:
+    async def _study(self, row: Row, truths: Sequence[str]) -> None:
+        is_result = "trajectory" in row and row.get("ended") != "failed"
+        episode = Episode.from_result(row) if is_result else None
+        if episode is None or episode.correction_id:
+            episode = await self._played(Episode(question_of(row)), Play(on_step=self._on_step))
+        truth = max(truths, key=partial(f1, episode.answer or ""))
+        consequence = await self._consequence(episode, episode.answer, truth)
+        if consequence:
+            self.report.successes += consequence == "success"
+            self.report.failures += consequence == "failure"
+            for position, step in enumerate(episode.steps):
+                if step.advice:
+                    await self._assess_advice(episode, position, step.advice, truth, consequence)
+        if not self._runner.behaviour.additions:
             return
-        self.report.looked_back += 1
-        replay = await self._played(hindsight.replay_of(episode), with_advice=False)
-        if await self._consequence(episode, replay.answer, truth) != "success":
-            return
-        self.report.repaired += 1
-        steps = _before_advice(episode, hindsight.position)
-        analysis = await self._advisor.analyse(self._run, episode, client.describe(question.text, steps))
-        if analysis:
-            details = AdviceDetails("hindsight", client.describe_to_keep(question.text, steps))
-            self._to_save.append(Advice(analysis, hindsight.advice, details, question.id))
+        if not self._is_worth_keeping(episode, truth, consequence):
+            self.report.retried += 1
+            episode = await self._played(_told_it_is_wrong(episode), Play(with_advice=False, by_advisor=True))
+            if not self._is_worth_keeping(
+                episode, truth, await self._consequence(episode, episode.answer, truth)
+            ):
+                return
+            self.report.repaired += 1
+        self._methods += filter(None, [without_dead_ends(episode)])
 
-    async def _played(self, episode: Episode, with_advice: bool = True) -> Episode:
-        """A correction would give the answer away, and could not be forgotten from the advice."""
-        on_step = self._on_step if with_advice else None
-        episode = await self._runner.play(self._run, episode, on_step, with_advice, with_corrections=False)
+    def _is_worth_keeping(self, episode: Episode, truth: str, consequence: Consequence | None) -> bool:
+        """A small judge accepts many wrong answers, so with one only the very words count."""
+        is_trusted = not self._judge.model.needs_scaffolding or f1(episode.answer or "", truth) == 1
+        return consequence == "success" and is_trusted
+
+    async def _played(self, episode: Episode, how: Play) -> Episode:
+        """A correction would give the answer away, and could not be forgotten from what is learned."""
+        await self._runner.play(self._run, episode, replace(how, with_corrections=False))
         if episode.ended == "failed":
             problem = episode.problem or Message("")
             raise (Transient if episode.can_retry else Rejected)(problem.cause, problem.fix)
@@ -234,7 +244,7 @@ class _AdviceTrainer:
     async def _consequence(self, episode: Episode, answer: str | None, truth: str) -> Consequence | None:
         if not answer:
             return "failure"
-        if self._runner.behaviour.additions and exact_match(answer, truth):
+        if self._runner.behaviour.additions and (exact_match(answer, truth) or f1(answer, truth) == 1):
             return "success"
         texts = {"question": episode.question.text, "truth": truth, "answer": answer}
         verdict = await self._judge.ask(
@@ -327,7 +337,7 @@ class _AdviceTrainer:
         if step.action == PREDICT_ANSWER:
             return step.argument
         replay = Episode(episode.question, steps=episode.steps[:position])
-        return (await self._played(replay, with_advice=False)).answer
+        return (await self._played(replay, Play(with_advice=False))).answer
 
     def save(self, connection: Connection) -> None:
         task = tasks.require(connection, self._runner.context.name)
@@ -335,10 +345,9 @@ class _AdviceTrainer:
         self.report.saved = advice.add(
             connection, task, sorted(self._to_save, key=lambda piece: (piece.analysis, piece.text))
         )
-        if self._examples:
-            in_order = sorted(self._examples, key=lambda example: example.question)
-            self.report.examples = worked_examples.add(connection, task, in_order)
-            worked_examples.distil(connection, task)
+        self.report.episodes = episodes.add(
+            connection, task, sorted(self._methods, key=lambda one: one.question)
+        )
         seen_sources.mark(connection, task, self._studied)
         model, advisor = self._runner.model.spec, self._advisor.client.model.spec
         settings = replace(task.settings, model=model, critic=None if advisor == model else advisor)

@@ -209,6 +209,7 @@ class Material:
     embedded: Mapping[str, Vectors] = field(default_factory=dict)
     """Vectors that no lesson keeps, which are stored with the classifier."""
     shared: stacking.Ridges | None = None
+    guided: stacking.Guided | None = None
 
 
 def fit(material: Material) -> Fit:
@@ -234,6 +235,7 @@ def _fit(material: Material, held_out: HeldOut) -> Fit:
             unlabelled=material.unlabelled,
             shared=material.shared,
             layout=StateLayout.of(material.probe_basis),
+            guided=material.guided,
         )
     )
     trained = replace(trained, classifier=replace(trained.classifier, embedded=material.embedded))

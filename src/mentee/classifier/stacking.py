@@ -6,7 +6,7 @@ set how sure the classifier is, so no separate calibration follows.
 
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -54,7 +54,7 @@ _OFFSET, _OFFSET_SPREAD = -3.0, 2.0
 _LESSONS_OF_DOUBT, _MIN_SHRINKAGE = 6, 0.85
 # Names such as "A" or "7" can mislead. They go if the lessons alone have a loss that is lower by this much.
 _NAMES_MARGIN = 1.0
-# A forest, or the rest of long texts, is used only if it lowers the loss by this much.
+# A forest, the rest of long texts and distilled rules are used only if they lower the loss by this much.
 _CLEAR_GAIN = 1.0
 # The prior weight of the model's own answer halves at so many lessons, and that of its states is halved
 # while each label has so many.
@@ -63,6 +63,16 @@ _ANSWER_WEIGHT, _LESSONS_TO_HALVE_IT, _LESSONS_OF_A_LABEL = 0.4, 40, 3
 Ridges = dict[str, tuple[Kernel, Ridge]]
 Scores = dict[str, Vectors]
 """Each member's score for every lesson's items, from a fit without that lesson and its near-copies."""
+
+
+@dataclass(frozen=True)
+class Guided:
+    """For hidden states whose prompt held distilled rules."""
+
+    plain: Mapping[int, Vectors]
+    """The states without those rules, by position."""
+    sources: Collection[int]
+    """The positions of the lessons that the rules came from."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +90,7 @@ class TrainingSet:
     shared: Ridges | None = None
     """Where the fields of a record, which all have the same questions, keep each source's ridge."""
     layout: StateLayout = field(default_factory=StateLayout)
+    guided: Guided | None = None
 
     def take(self, chosen: Sequence[int]) -> "TrainingSet":
         questions, truths = self.questions.take(chosen), self.truths[list(chosen)]
@@ -121,6 +132,8 @@ class Trained:
     """The tables of those lessons with the probe."""
     unlabelled_gain: float | None = None
     """How far unlabelled rows lowered the Brier score. They are used only if it is above zero."""
+    guidance_helps: bool = False
+    """Whether distilled rules clearly lowered the probe's loss on lessons that they did not come from."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +174,31 @@ def train(data: TrainingSet) -> Trained:
     trained = Trained(
         classifier, _tables(ensemble.scores, stack, data), data.held_out, unlabelled_gain=unlabelled_gain
     )
-    return _with_probe(trained, ensemble.scores, data) if data.states else trained
+    if not data.states:
+        return trained
+    probed = _with_probe(trained, ensemble.scores, data)
+    if not (data.guided and data.guided.plain):
+        return probed
+    plain = _with_probe(trained, ensemble.scores, replace(data, states=data.guided.plain))
+    return _apart_from_sources(probed, plain, data, data.guided.sources)
+
+
+def _apart_from_sources(
+    guided: Trained, plain: Trained, data: TrainingSet, sources: Collection[int]
+) -> Trained:
+    """A lesson that the rules came from cannot test them, so it keeps the scores that it has without."""
+    assert guided.probe_left_out is not None
+    assert plain.probe_left_out is not None
+    both, in_guided, in_plain = np.intersect1d(guided.probed, plain.probed, return_indices=True)
+    tables, without = guided.probe_left_out.copy(), plain.probe_left_out[in_plain]
+    width, groups = min(tables.shape[2], without.shape[2]), data.held_out.groups
+    is_source = np.isin(groups[both], groups[list(sources)])
+    tables[in_guided[is_source], :, :width] = without[is_source, :, :width]
+    gains = picked(log_softmax(tables[in_guided]), data.truths[both]) - picked(
+        log_softmax(without), data.truths[both]
+    )
+    helps = gains[np.isin(both, data.held_out.distinct)].sum() > _CLEAR_GAIN
+    return replace(guided, probe_left_out=tables, guidance_helps=bool(helps))
 
 
 def _with_forests(ensemble: _Ensemble, data: TrainingSet) -> tuple[_Ensemble, dict[str, Forest]]:

@@ -18,7 +18,7 @@ from mentee.learning.report import LearningReport
 from mentee.memory import lessons, sampling
 from mentee.memory.derived import fits
 from mentee.memory.derived.scratch import scratch_memory
-from mentee.memory.guidance import evidence, rewrites
+from mentee.memory.guidance import evidence, rewrites, versions
 from mentee.memory.guidance.rewrites import Texts
 from mentee.memory.records import Lesson
 from mentee.memory.transfer.copying import copy_task
@@ -141,18 +141,24 @@ async def without(
 
         has_tested_rules = await engine.store.read(copy)
         reduced = Engine(engine.context.in_database(database))
-        await _train_again(reduced, config, has_tested_rules)
+        await _train_again(
+            reduced, config, has_tested_rules, bool(await engine.store.read(versions.probed_rules))
+        )
         yield reduced
 
 
-async def _train_again(engine: Engine, config: EvalConfig, has_tested_rules: bool) -> None:
+async def _train_again(engine: Engine, config: EvalConfig, has_tested_rules: bool, is_guided: bool) -> None:
     """Draw again what came from several lessons, with calls that the next evaluation reuses."""
     store, needs = engine.store, [compared.strategy.needs for compared in config.strategies]
     wanted = [steps.distil()] if any(need.guidance for need in needs) else []
+    if is_guided and any(need.trials or need.probe for need in needs):
+        wanted = [steps.distil(), steps.probe_with_the_rules()]
     trials, critiques = await store.read(fits.trials_of), await store.read(lessons.count_critiqued)
     if (trials or critiques) and any(need.trials for need in needs):
         wanted += (
-            [steps.try_the_rules(), steps.try_the_model()] if has_tested_rules else [steps.try_the_model()]
+            [steps.try_the_rules(), steps.try_the_model()]
+            if has_tested_rules
+            else [steps.try_the_model(is_asked_for=bool(trials))]
         )
     report, journal = LearningReport(), store.answering_journal(outlives_run=True, reuse=not config.fresh)
     try:

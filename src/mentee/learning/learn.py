@@ -15,7 +15,7 @@ from mentee.learning.steps import WriteCritiques, train
 from mentee.masking import masked
 from mentee.memory import disputes, lessons, tasks
 from mentee.memory.derived import fits
-from mentee.memory.guidance import rule_tree
+from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.records import Lesson
 from mentee.memory.teaching import LabelSource
 from mentee.messages import collecting_notices, notify
@@ -81,6 +81,7 @@ async def learn_stored(
         (config.critique_limit, steps.critique(candidates, config.max_critiques, write_critiques)),
         (config.critique_limit and config.distil, steps.distil()),
         (True, steps.remember_models(planned)),
+        (config.critique_limit and config.distil, steps.probe_with_the_rules()),
         (config.trial_limit and config.distil, steps.try_the_rules(even_if_slow=config.trials is not None)),
         (config.trial_limit, steps.try_the_model(config.trial_limit, is_asked_for=config.trials is not None)),
         (True, steps.fit()),
@@ -143,7 +144,9 @@ async def completed(engine: Engine, correction: Example, answer: LabelValue | No
 async def critique_corrections(engine: Engine, corrections: Sequence[Lesson], report: LearningReport) -> None:
     await train(engine, [steps.probe(), steps.critique(corrections)], report)
     if await engine.store.read(rule_tree.count_undistilled) >= _CRITIQUES_BEFORE_REFRESH:
-        await train(engine, [steps.distil()], report)
+        # Testing reads every lesson, which is worth a correction's wait only where rules have helped before.
+        have_helped = bool(await engine.store.read(versions.probed_rules))
+        await train(engine, [steps.distil(), *[steps.probe_with_the_rules()] * have_helped], report)
     await engine.context.caller.batches.finish()
 
 
@@ -151,7 +154,7 @@ async def refresh_guidance(engine: Engine, force: bool = False) -> LearningRepor
     """Distil the critiques. If the model has been tried, the rules are tested and `auto` refitted."""
     if force:
         await engine.store.change(rule_tree.mark_outdated)
-    wanted = [steps.distil()]
+    wanted = [steps.distil(), steps.probe_with_the_rules()]
     if await engine.store.read(fits.trials_of):
         wanted = [steps.probe(), *wanted, steps.try_the_rules(), steps.try_the_model(), steps.fit()]
     with collecting_notices() as notices:

@@ -34,7 +34,7 @@ from mentee.learning.trials import (
     is_worth_testing,
     try_rules,
 )
-from mentee.memory import tasks
+from mentee.memory import lessons, tasks
 from mentee.memory.derived import items, states
 from mentee.memory.derived.learning_journal import drop_replies, lessons_begun
 from mentee.memory.guidance import versions
@@ -52,6 +52,7 @@ from mentee.task import Task
 from mentee.util.text import counted
 
 _TOKENS_TO_KNOW_THE_PACE = 200
+_GROWTH_TO_TEST_AGAIN = 2
 
 log = logging.getLogger(__name__)
 
@@ -233,6 +234,26 @@ async def distil(training: Training) -> None:
     if not training.report.is_waiting:
         async with _noting_new_guidance(training):
             await distilling.distil(training.context, training.given_run)
+
+
+@step("Testing the rules")
+async def probe_with_the_rules(training: Training) -> None:
+    """Have the probe read the distilled rules, and keep them if that helps the other lessons."""
+    store, task = training.store, await training.store.task()
+    reader = await training.engine.state_reader_for_auto(task)
+    rules, size = await store.read(versions.summary_rules), await store.count()
+    if not (reader and rules) or task.fields or training.report.can_retry:
+        return
+    guided, last = reader.reading(rules), await store.read(states.last_test)
+    is_tested = last.basis == guided.basis and size < _GROWTH_TO_TEST_AGAIN * last.among
+    if is_tested or size - await store.read(lessons.count_critiqued) < MIN_TESTED:
+        return
+    await reader.reading(()).lesson_states(training.run())
+    helps = await training.engine.fitter.is_helped(training.run(), guided)
+    test = states.GuidanceTest(guided.basis, size, [rule.digest for rule in rules if helps])
+    await store.whole.write(states.save_test, task, test, guided.chunks)
+    outcome = "help the probe, so it reads them" if helps else "do not help the probe, so it goes without"
+    log.info("On lessons that they did not come from, the distilled rules %s.", outcome)
 
 
 @step("Remembering the models")

@@ -123,7 +123,7 @@ class Rule:
         sources: The ids of all the lessons in the prompts that led to it.
         evidence: What it did when it was tested, or None if it was not.
         by_contrast: Whether it came from contrasting two labels. Only `auto` reads such a rule.
-        in_use: Whether `auto` shows it to the model today. Otherwise it changes none of its answers.
+        in_use: Whether `auto` shows it to the probe or the model today. If not, it changes no answer.
     """
 
     text: str

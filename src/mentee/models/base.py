@@ -50,6 +50,8 @@ class Model(Service):
     """Whether a probe can read its hidden states."""
     needs_scaffolding: bool = False
     """Whether it is too small to be left to plan the agent's steps by itself."""
+    calls_tools: bool = False
+    """Whether a request may declare functions."""
     may_think_unannounced: bool = False
     """Whether only its first reply can show if it thinks, and so needs a higher output limit."""
     thinking_tokens: int = 0

@@ -115,6 +115,10 @@ class Rejected(CallError):
     failure = Failure.REJECTED
 
 
+class NoToolCalls(Rejected):
+    """The provider takes no functions for this model."""
+
+
 class TooLong(Rejected):
     """The prompt does not fit the model's window."""
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import regex
 
@@ -73,10 +73,21 @@ class Field:
         return (estimate_tokens(self.lead + max(self.openings, key=len)) + longest + 6) * (self.items or 1)
 
 
+class Function(NamedTuple):
+    """A tool that a model may call."""
+
+    name: str
+    description: str
+    schema: str
+    """The JSON Schema of its arguments."""
+
+
 @dataclass(frozen=True)
 class Request:
     messages: tuple[Message, ...]
     fields: tuple[Field, ...]
+    functions: tuple[Function, ...] = ()
+    """If there are any, the reply is a call of one or plain text, and messages may hold earlier calls."""
 
     @property
     def reply_tokens(self) -> int:
@@ -89,12 +100,21 @@ class Request:
         parts = [
             f"{message['role']} {len(message['content'])} {message['content']}" for message in self.messages
         ]
-        asked = "".join([*parts, *(part.described for part in self.fields)]).encode(errors="replace")
+        asked = "".join([*parts, *(part.described for part in self.fields), self._calling]).encode(
+            errors="replace"
+        )
         return hashlib.sha256(asked).hexdigest(), len(asked)
 
     @cached_property
     def prompt_tokens(self) -> int:
-        return sum(5 + estimate_tokens(message["content"]) for message in self.messages)
+        size = sum(5 + estimate_tokens(message["content"]) for message in self.messages)
+        return size + estimate_tokens(self._calling) if self.functions else size
+
+    @cached_property
+    def _calling(self) -> str:
+        """The functions, and all that the messages hold besides their texts."""
+        calls = [dict(message) | {"content": ""} for message in self.messages if len(message) > 2]
+        return json.dumps([self.functions, calls], ensure_ascii=False) if self.functions else ""
 
 
 @dataclass(frozen=True)
@@ -109,6 +129,7 @@ class Reply:
         probabilities: Where the model gives them, those of the choices of the first field that has several.
             For a list of choices, each is the probability that the choice is in the list.
         output_limit: The number of tokens that it was allowed.
+        call: If it calls a function, its message with that call, as the provider wants it back.
     """
 
     text: str
@@ -117,14 +138,16 @@ class Reply:
     refusal: str | None = None
     probabilities: dict[str, float] | None = None
     output_limit: int = 0
+    call: dict[str, Any] | None = None
 
     def to_stored(self) -> dict[str, Any]:
         """The reply as journals hold it."""
-        return vars(self) | {"usage": self.usage.to_dict()}
+        stored = vars(self) | {"usage": self.usage.to_dict()}
+        return {name: value for name, value in stored.items() if name != "call" or value}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Reply":
-        values = {name: stored[name] for name in cls.__dataclass_fields__}
+        values = {name: stored[name] for name in cls.__dataclass_fields__ if name in stored}
         values["cut_off"] |= "notice" in stored  # It said that the prompt was cut.
         values["usage"] = Usage(**stored["usage"])
         return cls(**values)

@@ -71,7 +71,8 @@ class Engine:
                 if (model := await self.context.probe_model(task)) is None:
                     return None
                 rules = await self.store.whole.read(versions.written_rules, task)
-                self._reader = StateReader(self.context, task, model, rules)
+                distilled = await self.store.whole.read(versions.probed_rules, task)
+                self._reader = StateReader(self.context, task, model, rules, distilled)
             return self._reader
 
     async def state_reader_for_auto(self, task: Task) -> StateReader | None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
@@ -22,6 +23,7 @@ from mentee.kinds import kind_of
 from mentee.kinds.labels import Labels
 from mentee.memory import lessons, sampling, tasks, unlabelled
 from mentee.memory.derived import fits, states
+from mentee.memory.guidance import rule_tree, versions
 from mentee.memory.guidance.evidence import newest_round
 from mentee.memory.records import Lesson, Trial
 from mentee.memory.unlabelled import UnlabelledRow
@@ -61,6 +63,13 @@ class Wait(Enum):
     ALWAYS = "Only a fit of this revision or a later one will do."
 
 
+class _Probe(NamedTuple):
+    basis: str | None
+    states: dict[int, Vectors]
+    chunks: Sequence[int] = ()
+    """Those of the distilled rules in its prompt."""
+
+
 @dataclass(frozen=True)
 class _Stored:
     """What the memory has for a fit."""
@@ -73,6 +82,7 @@ class _Stored:
     probe_basis: str | None
     states: dict[int, Vectors]
     unlabelled: list[UnlabelledRow]
+    guided: stacking.Guided | None
 
     @property
     def signature(self) -> object:
@@ -107,7 +117,7 @@ class Fitter:
             return await self.get(run, task, wait, reader)
         probe = None
         if reader and not (held and await self._has_read_all(held, reader)):
-            probe = reader.basis, await reader.lesson_states(run)
+            probe = _Probe(reader.basis, await reader.lesson_states(run), reader.chunks)
         async with self._fitting:
             held = self._held(task)
             if not (held and held.version.revision >= task.revision):
@@ -115,14 +125,21 @@ class Fitter:
             if (
                 held
                 and probe
-                and held.info.probe_basis == probe[0]
-                and probe[1].keys() <= set(held.info.probed)
+                and held.info.probe_basis == probe.basis
+                and probe.states.keys() <= set(held.info.probed)
             ):
                 probe = None  # Another caller has fitted it meanwhile.
             if held and not probe and await self._will_do(held, task, wait):
                 return held
             self._fit = await self._make(run, probe)
             return self._fit
+
+    async def is_helped(self, run: Run, guided: StateReader) -> bool:
+        """Whether this reader's distilled rules help the probe. The task's own fit stays as it is."""
+        probe = _Probe(guided.basis, await guided.lesson_states(run), guided.chunks)
+        material = await self._material(run, await self._store.read(self._stored, probe))
+        trained = (await asyncio.to_thread(fit, material)).trained
+        return bool(trained and trained.guidance_helps)
 
     def catch_up(self, reader: StateReader | None = None) -> None:
         """Bring the fit up to date in the background, unless that is under way."""
@@ -219,7 +236,7 @@ class Fitter:
                 self._unreadable_basis, cause = reader.basis, "The lessons could not be read for the probe"
             notify(f"{cause}: {error.cause}", error.fix)
 
-    async def _make(self, run: Run, probe: tuple[str, dict[int, Vectors]] | None) -> Fit:
+    async def _make(self, run: Run, probe: _Probe | None) -> Fit:
         """Fit the task as it is now. Without a `probe`, whichever states are there are used."""
         began = time.monotonic()
         stored = await self._store.read(self._stored, probe)
@@ -242,9 +259,7 @@ class Fitter:
         self._rest_until = time.monotonic() + (time.monotonic() - began) * _REST
         return made
 
-    def _stored(
-        self, connection: Connection, task: Task, probe: tuple[str, dict[int, Vectors]] | None
-    ) -> _Stored:
+    def _stored(self, connection: Connection, task: Task, probe: _Probe | None) -> _Stored:
         trials = newest_round(fits.trials_of(connection, task))
         limit = _MAX_RECORDS if task.fields else _MAX_QUESTIONS_WITH_OPTIONS
         limit = min(_MAX_LESSONS, _MAX_SCORES // len(task.labels)) if task.labels else limit
@@ -252,14 +267,26 @@ class Fitter:
         if len(sample) == limit and task.labels:
             sample += lessons.of_each_label(connection, task)
         keys = sorted({*sample, *(trial.lesson for trial in trials)})
-        basis, hidden = probe or (None, {})
         if not probe and len(keys) <= MAX_LESSONS_FOR_AUTO:
-            basis = states.commonest_basis(connection, task)
-            hidden = states.load(connection, task, basis) if basis else {}
+            probe = _stored_probe(connection, task, versions.probed_rules(connection, task))
+        basis, hidden, chunks = probe or _Probe(None, {})
         probed = lessons.sample_keys(connection, task, MAX_PROBED) if hidden else ()
         can_self_train = isinstance(kind_of(task), Labels) and len(keys) <= stacking.MAX_LESSONS_TO_SELF_TRAIN
         taught = list(lessons.by_keys(connection, keys).values())
+        guided = None
+        if chunks:
+            tree, plain = rule_tree.load(connection, task), _stored_probe(connection, task, ()).states
+            behind = {key for chunk in chunks for key in rule_tree.lessons_behind(tree, chunk)}
+            guided = stacking.Guided(
+                {
+                    at: plain[row.key]
+                    for at, row in enumerate(taught)
+                    if row.key in plain and row.key in hidden
+                },
+                [at for at, row in enumerate(taught) if row.key in behind],
+            )
         return _Stored(
+            guided=guided,
             task=task,
             lessons=taught,
             picked=sampling.picked_keys(connection, taught),
@@ -298,6 +325,7 @@ class Fitter:
             probe_basis=stored.probe_basis,
             states={i: stored.states[row.key] for i, row in enumerate(taught) if row.key in stored.states},
             names=names,
+            guided=stored.guided,
             unlabelled=await self._unlabelled_vectors(run, task, stored.unlabelled),
         )
 
@@ -330,6 +358,13 @@ class Fitter:
                 vectors |= zip(keys, embedded, strict=True)
                 advance(len(batch))
         return np.stack([vectors[row.key] for row in rows]) if rows else None
+
+
+def _stored_probe(connection: Connection, task: Task, distilled: Sequence[versions.StoredRule]) -> _Probe:
+    basis = states.commonest_basis(connection, task, is_guided=bool(distilled))
+    return _Probe(
+        basis, states.load(connection, task, basis) if basis else {}, [rule.chunk or 0 for rule in distilled]
+    )
 
 
 def can_probe(fit: Fit, reader: StateReader) -> bool:

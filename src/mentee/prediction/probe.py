@@ -15,6 +15,7 @@ from mentee.kinds import kind_of
 from mentee.kinds.labels import Labels
 from mentee.memory import lessons
 from mentee.memory.derived import states
+from mentee.memory.guidance.versions import StoredRule
 from mentee.memory.records import Lesson
 from mentee.models.base import Vectors
 from mentee.models.calls.caller import Call
@@ -44,14 +45,27 @@ def has_own_answer(task: Task) -> bool:
 
 
 class StateReader:
-    """For one revision of a task. Its prompt holds the instruction, the labels and the written rules."""
+    """For one revision of a task. Its prompt holds the instruction, the labels and these rules."""
 
-    def __init__(self, context: TaskContext, task: Task, model: LocalModel, rules: Sequence[str]) -> None:
-        self._context, self.task, self.model = context, task, model
+    def __init__(
+        self,
+        context: TaskContext,
+        task: Task,
+        model: LocalModel,
+        written: Sequence[str],
+        distilled: Sequence[StoredRule] = (),
+    ) -> None:
+        self._context, self.task, self.model, self._written = context, task, model, written
+        self.chunks = sorted({rule.chunk for rule in distilled if rule.chunk})
+        rules = [*written, *(rule.text for rule in distilled)]
         self._prompter = Prompter(context.templates, task, model, SEM_CRIT, rules)
         self._layout = StateLayout(model.state_bands, len(task.labels) * has_own_answer(task))
         self._reading = asyncio.Lock()
         self._unsaved: dict[int, Vectors] = {}
+
+    def reading(self, distilled: Sequence[StoredRule]) -> "StateReader":
+        """The same, with other distilled rules."""
+        return StateReader(self._context, self.task, self.model, self._written, distilled)
 
     @cached_property
     def basis(self) -> str:
@@ -90,7 +104,7 @@ class StateReader:
 
             async def read_lesson(lesson: Lesson) -> None:
                 state, _ = await self.read(run, lesson)
-                await store.save(states.save, self.task, self.basis, lesson.key, state)
+                await store.save(states.save, self.task, self.basis, lesson.key, state, self.chunks)
                 found[lesson.key] = state
 
             # Twice as many as run at once, so that the model has work while states are being stored.

@@ -10,7 +10,6 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import PlainValidator, TypeAdapter, WithJsonSchema
 
-from mentee.agent.corrections import checked_correction
 from mentee.errors import MenteeError
 from mentee.example import Example, Tag, checked_label
 from mentee.kinds import kind_of
@@ -120,7 +119,10 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
 
     @server.tool(annotations=_READS)
     async def ask(question: str) -> dict[str, Any]:
-        """Answer a question from the documents that this server was started with, and cite them."""
+        """Answer a question from the documents that this server was started with, and cite them.
+
+        It ends with `not_found` if they do not say.
+        """
         with _explained(), collecting_notices(private=True) as notices:
             episode = await service.ask(question, ())
         result = episode.to_dict(surface="client")
@@ -131,7 +133,7 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
     async def correct_answer(question: str, answer: str, note: str | None = None) -> dict[str, Any]:
         """Give the right answer to a question that `ask` got wrong, for good. `note` says why it is right."""
         with _explained(), collecting_notices(private=True) as notices:
-            lesson = await service.correct_answer(checked_correction(question, answer, note, None), "mcp")
+            lesson = await service.correct_answer(question, (), answer, note=note, author="mcp")
         return _for_a_model(lesson) | {"notices": rendered(notices, "client")}
 
     return server

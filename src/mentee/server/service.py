@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from mentee.agent.behaviour import Behaviour, Tools
+from mentee.agent.behaviour import Behaviour
 from mentee.agent.episode import Episode
 from mentee.agent.prompts import load_templates
-from mentee.agent.questions import question_of
+from mentee.agent.questions import Question, question_of
 from mentee.agent.runner import AgentRunner
 from mentee.data.columns import SAMPLING_COLUMN
 from mentee.errors import InputError, MenteeError, NotFound, StoreError
@@ -70,6 +70,10 @@ def example_from_text(task: Task, text: str, metadata: Mapping[str, Any]) -> Exa
             options = fields.pop("options", None)
             return Example(fields.get("input", fields), options=options, metadata=metadata)
     return Example(text, metadata=metadata)
+
+
+def _asked(question: str, context: Sequence[tuple[str, str]]) -> Question:
+    return question_of({"question": question, "context": [[title, [text]] for title, text in context]})
 
 
 class TaskService:
@@ -135,7 +139,7 @@ class Service:
         self._worker = Worker(context, snapshot, self.recorder)
         choice = replace(context.choice, embedder=None)
         for_agent = replace(context.renamed(ADVICE), choice=choice, templates=load_templates(None))
-        self._agent = AgentRunner(for_agent, Behaviour(), Tools(()), settings.docs, None)
+        self._agent = AgentRunner(for_agent, Behaviour(), settings.docs)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -307,16 +311,16 @@ class Service:
         return await store.read(corrections.all_of) if await store.find() else []
 
     async def ask(self, question: str, context: Sequence[tuple[str, str]]) -> Episode:
-        asked = question_of({"question": question, "context": [[title, [text]] for title, text in context]})
         charged_to.set(self._agent.context.name)
         with self._admitted(1):
-            async with self._agent.invocation([asked], is_journalled=False) as invocation:
-                return await self._agent.play(invocation.run, Episode(asked))
+            return await self._agent.ask(_asked(question, context))
 
-    async def correct_answer(self, given: Example, author: str | None, masks: Sequence[str] = ()) -> Lesson:
+    async def correct_answer(
+        self, question: str, context: Sequence[tuple[str, str]], answer: str, **more: Any
+    ) -> Lesson:
         """Correct the agent. The correction is on disk, and in use, when this returns."""
         with self._admitted(1):
-            return await self._agent.correct(given, author, masks)
+            return await self._agent.correct(_asked(question, context), answer, **more)
 
     async def _kept_answer(self, id: str) -> tuple[str, served_answers.KeptAnswer]:
         await self.recorder.flush()

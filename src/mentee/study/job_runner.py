@@ -220,7 +220,9 @@ class JobRunner:
     async def _try_the_model(self, engine: Engine) -> CallError | None:
         """A lesson that the provider refuses is left out, and blocks nothing."""
         run = self._new_run()
-        errors = await self._train(engine, [steps.probe(), steps.try_the_model(), steps.fit()], run)
+        errors = await self._train(
+            engine, [steps.probe(), steps.try_the_model(is_asked_for=False), steps.fit()], run
+        )
         blocking_error = next((error for error in errors if not error.failure.is_about_input), None)
         self.cell.learning["trials"] = Tally.of([FAILED if blocking_error else DONE], run.used)
         return blocking_error

@@ -64,23 +64,35 @@ def import_files(
 def correct(
     *,
     question: Annotated[str, flag.text_argument("QUESTION", "The question that was answered wrongly.")],
-    to: Annotated[str, flag.text_option("--to", "ANSWER", "The right answer.")],
+    to: Annotated[str | None, flag.text_option("--to", "ANSWER", "The right answer.")] = None,
+    steps: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--step", metavar="'TOOL: ARGUMENT'", help="A step to the answer, to run and keep. Repeatable."
+        ),
+    ] = None,
     note: Annotated[str | None, flag.text_option("--note", "TEXT", "Why. The agent reads it too.")] = None,
     author: Annotated[
         str | None, flag.text_option("--author", "NAME", "Kept in the correction's history.")
     ] = None,
     metadata: flag.Metadata = None,
     mask: flag.Mask = None,
-    flags: Annotated[AgentFlags, Only("memory", "task", "embedder", "trust_remote_code")],
+    flags: Annotated[AgentFlags, Only("docs", "database", "memory", "task", "embedder", "trust_remote_code")],
     as_json: flag.Json = False,
 ) -> None:
-    """Give a question its right answer.
+    """Give a question its right answer, or the steps to it.
 
     It is saved at once, with no call. 'mentee memory' lists, exports and forgets it, with --task advice.
     """
     with open_agent(flags, expects_calls=False) as agent:
         lesson = agent.correct(
-            question, to, note=note, author=author, metadata=flag.pairs(metadata), mask=mask or ()
+            question,
+            to,
+            steps=steps or (),
+            note=note,
+            author=author,
+            metadata=flag.pairs(metadata),
+            mask=mask or (),
         )
     if as_json:
         say_json(lesson.to_dict())

@@ -76,13 +76,12 @@ class QuestionFlags:
 def ask(
     *,
     question: Annotated[str, flag.text_argument("QUESTION", "What you want to know.")],
-    docs: flag.Docs = None,
     flags: Annotated[AgentFlags, Without("judge", "concurrency")],
     transcripts: Transcripts = False,
     as_json: flag.Json = False,
 ) -> None:
-    """Answer a question from your documents, with citations."""
-    with open_agent(flags, docs) as agent:
+    """Answer a question from your documents or database, with citations."""
+    with open_agent(flags) as agent:
         episode = agent.ask(question, on_step=_show_step)
         if as_json:
             say_json({"question": question} | episode.to_dict(transcripts, "shell"))
@@ -92,7 +91,9 @@ def ask(
                 say(f"\n[{number}] {passage.source} ({passage.title})\n    {excerpt(passage.text, 1000)}")
             if not episode.citations:
                 notice("No passage that was read holds this answer, so it may be a guess.")
-    if not episode.answer:
+        elif episode.ended == "not_found":
+            say("The documents do not say." if flags.docs else "No answer was found.")
+    if not episode.answer and episode.ended != "not_found":
         partly_done(f"no answer ({_why_unanswered(episode)})", episode.can_retry)
 
 
@@ -102,7 +103,6 @@ def run(
     output: Annotated[
         Path, typer.Option(metavar="FILE", help="Write each row with its result, as .jsonl or .json.")
     ],
-    docs: flag.Docs = None,
     questions: QuestionFlags,
     flags: Annotated[AgentFlags, Without("judge")],
     show_steps: ShowSteps = False,
@@ -120,8 +120,8 @@ def run(
     if "json" not in output.suffix.lower():
         raise InputError("Results are JSON.", f"End the name {output} in .jsonl or .json.")
     refuse_overwriting(output, file, flags.memory)
-    rows = questions.read(file, docs)
-    with open_agent(flags, docs) as agent, writing_rows(output, (), None) as write:
+    rows = questions.read(file, flags.docs)
+    with open_agent(flags) as agent, writing_rows(output, (), None) as write:
         episodes = agent.run(rows, on_step=_show_step if show_steps else None)
         for row, episode in zip(rows, episodes, strict=True):
             write(
@@ -149,19 +149,18 @@ def run(
 def learn(
     *,
     file: Questions,
-    docs: flag.Docs = None,
     questions: QuestionFlags,
     flags: Annotated[AgentFlags, Without("no_advice", "no_corrections")],
     show_steps: ShowSteps = False,
     as_json: flag.Json = False,
 ) -> None:
-    """Keep the advice that helps, from questions or a run's results."""
-    rows = questions.read(file, docs)
-    with open_agent(flags, docs) as agent:
+    """Keep the steps and the advice that work, from questions or a run's results."""
+    rows = questions.read(file, flags.docs)
+    with open_agent(flags) as agent:
         report = agent.learn(rows, on_step=_show_step if show_steps else None)
         say_result(as_json, report.to_dict("shell"), report.render("shell"))
     if report.problems:
-        unsaved = ", and advice is saved only once all are" if report.can_retry else ""
+        unsaved = ", and nothing is saved until all are" if report.can_retry else ""
         partly_done(
             f"{counted(report.problems.total(), 'question')} could not be studied{unsaved}", report.can_retry
         )

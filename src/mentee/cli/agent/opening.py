@@ -20,14 +20,13 @@ if TYPE_CHECKING:
 Advisor = Annotated[
     str | None, typer.Option("--advisor", metavar="SPEC", help="The advisor's model. Default: --model.")
 ]
+Database = Annotated[
+    Path | None, typer.Option("--database", metavar="FILE", help="A SQLite file for the agent to query.")
+]
 AskMe = Annotated[bool, typer.Option("--ask-me", help="You are the advisor, and your advice is kept.")]
 Published = Annotated[bool, typer.Option("--published", help="Behave as SARA does, without our additions.")]
 NoAdvice = Annotated[bool, typer.Option("--no-advice", help="There is no advisor.")]
 NoMemory = Annotated[bool, typer.Option("--no-memory", help="Use nothing that was learned.")]
-Examples = Annotated[bool, typer.Option("--examples", help="Show similar questions that were learned from.")]
-LearnedRules = Annotated[
-    bool, typer.Option("--learned-rules", help="Show rules against its common mistakes.")
-]
 NoReflections = Annotated[
     bool, typer.Option("--no-reflections", help="Recalled advice comes without why it helped.")
 ]
@@ -44,6 +43,8 @@ Judge = Annotated[str | None, typer.Option(metavar="SPEC", help="The judge's mod
 class AgentFlags:
     """The agent's memory, its models, how it behaves, and what it may spend."""
 
+    docs: flag.Docs = None
+    database: Database = None
     ask_me: AskMe = False
     memory: flag.MemoryPath = flag.DEFAULT_MEMORY
     task: flag.TaskName = "advice"
@@ -54,8 +55,6 @@ class AgentFlags:
     published: Published = False
     no_advice: NoAdvice = False
     no_memory: NoMemory = False
-    examples: Examples = False
-    learned_rules: LearnedRules = False
     no_reflections: NoReflections = False
     no_corrections: NoCorrections = False
     max_steps: MaxSteps = 8
@@ -66,15 +65,12 @@ class AgentFlags:
     trust_remote_code: flag.TrustRemoteCode = False
 
 
-def open_agent(
-    flags: AgentFlags, docs: Path | None = None, expects_calls: bool = True
-) -> AbstractContextManager[Agent]:
+def open_agent(flags: AgentFlags, expects_calls: bool = True) -> AbstractContextManager[Agent]:
     from mentee import Agent
 
     same = {name: value for name, value in vars(flags).items() if not name.startswith(("no_", "ask_me"))}
     agent = Agent(
         **same,
-        docs=docs,
         person=_ask_at_terminal if flags.ask_me else None,
         advice=not flags.no_advice,
         use_memory=not flags.no_memory,

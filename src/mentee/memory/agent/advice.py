@@ -21,8 +21,10 @@ from mentee.task import Task
 
 CORRECTION = "correction"
 """The origin of the task's lessons that are no advice, but corrections of the agent's answers."""
+EPISODE = "episode"
+"""The origin of those that are questions with the steps that answered them."""
 WORKED_EXAMPLE = "example"
-"""The origin of those that are questions from learning, with their true answers."""
+"""The origin of questions with their true answers. A memory may hold them, but nothing reads them."""
 
 # Advice is no longer offered once it has hurt this many times more than it has helped.
 _HARM_TO_RETIRE = 3
@@ -113,7 +115,11 @@ def origin_of(lesson: Lesson) -> str | None:
 
 def among(stored: Iterable[Lesson]) -> list[Advice]:
     """Return the advice among a task's lessons."""
-    return [Advice.of(lesson) for lesson in stored if origin_of(lesson) not in (CORRECTION, WORKED_EXAMPLE)]
+    return [
+        Advice.of(lesson)
+        for lesson in stored
+        if origin_of(lesson) not in (CORRECTION, EPISODE, WORKED_EXAMPLE)
+    ]
 
 
 def _masked(task: Task, piece: Advice) -> Advice:
@@ -174,7 +180,7 @@ def edit(connection: Connection, task: Task, id: str, text: str) -> Advice:
     if not among([lesson]):
         correct = Term("agent.correct()", "'mentee agent correct'")
         raise InputError(
-            f"{lesson.id} is a question with its answer, not advice.",
+            f"{lesson.id} is a question with its answer or its steps, not advice.",
             Fix("Change it with {}.", correct, client="Correct it instead."),
         )
     old = Advice.of(lesson)

@@ -15,7 +15,7 @@ from mentee.memory.db import schema
 from mentee.memory.db.schema import derived, derived_from
 from mentee.task import Task, TaskVersion
 
-Kind = Literal["state", "rest", "trial", "fit", "chunk", "reply", "student"]
+Kind = Literal["state", "rest", "trial", "fit", "chunk", "reply", "student", "asked"]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from mentee.example import Example, Tag, label_text, tags_of
 from mentee.kinds import lists_labels
 from mentee.masking import would_mask
 from mentee.memory import lessons, tasks, unlabelled
-from mentee.memory.agent import advice, worked_examples
+from mentee.memory.agent import advice, episodes
 from mentee.memory.db import properties, schema
 from mentee.memory.db.base import Database
 from mentee.memory.derived import items, students
@@ -200,7 +200,7 @@ def _outside_by_id(connection: Connection, task: Task) -> dict[str, Selection]:
         for key in (key for metadata in row.metadata for key in id_keys(metadata)):
             found[key].unlabelled.add(row.id)
     if task.holds_advice:
-        for question_id, id in worked_examples.by_question_id(connection, task):
+        for question_id, id in episodes.by_question_id(connection, task):
             found[value_key(question_id)].questions.add(id)
     return found
 

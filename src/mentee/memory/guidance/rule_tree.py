@@ -125,14 +125,13 @@ def erase_wording(connection: Connection, task: Task, text: str) -> None:
 
 
 def prune(connection: Connection, task: Task) -> None:
-    """Delete the chunks that are replaced, and that no rule or trial stems from."""
+    """Delete the chunks that are replaced, and that no rule, trial or state stems from."""
     tree = load(connection, task)
     in_rules = select(schema.rules.c.chunk).join(schema.versions).where(schema.versions.c.task == task.key)
-    in_trials = (
-        key for sources in items.lineages(connection, task, "trial").values() for key in sources.parts
-    )
+    made_from = (items.lineages(connection, task, kind).values() for kind in ("trial", "state"))
+    in_use = (key for lineages in made_from for sources in lineages for key in sources.parts)
     current = (key for key, chunk in tree.items() if chunk.is_current)
-    needed = below(tree, [*connection.scalars(in_rules.distinct()), *in_trials, *current])
+    needed = below(tree, [*connection.scalars(in_rules.distinct()), *in_use, *current])
     items.drop_keys(connection, tree.keys() - needed)
 
 

@@ -30,6 +30,10 @@ class StoredRule:
     pinned: bool = False
     chunk: int | None = None
 
+    @property
+    def digest(self) -> str:
+        return evidence.strategy_of(self.text)
+
 
 @dataclass(frozen=True)
 class Version:
@@ -52,6 +56,19 @@ def latest(connection: Connection, task: Task) -> Version:
 def written_rules(connection: Connection, task: Task) -> list[str]:
     """The rules that a person wrote. Unlike distilled ones, they give away no lesson's label."""
     return [rule.text for rule in latest(connection, task).rules if rule.pinned and rule.chunk is None]
+
+
+def summary_rules(connection: Connection, task: Task) -> list[StoredRule]:
+    """The rules that were distilled from the critiques of lessons which all still stand."""
+    rules, contrasts = latest(connection, task).rules, rule_tree.contrast_keys(connection, task)
+    outliving = outliving_rules(connection, rules)
+    return [rule for rule in rules if rule.chunk and rule.chunk not in contrasts and rule not in outliving]
+
+
+def probed_rules(connection: Connection, task: Task) -> list[StoredRule]:
+    """Those of them that the probe reads, since they helped it on lessons that they did not come from."""
+    helpful = states.last_test(connection, task).helpful
+    return [rule for rule in summary_rules(connection, task) if rule.digest in helpful] if helpful else []
 
 
 def history(connection: Connection, task: Task) -> list[Version]:
@@ -194,7 +211,8 @@ def _edited_wordings(connection: Connection, task: Task) -> set[str]:
 def erase_wording(connection: Connection, task: Task, text: str) -> None:
     task_versions = select(versions.c.key).where(versions.c.task == task.key)
     has_it = rules.c.version.in_(task_versions) & (rules.c.text == text)
-    if connection.scalar(select(exists().where(has_it, rules.c.chunk.is_(None)))):
+    is_written = connection.scalar(select(exists().where(has_it, rules.c.chunk.is_(None))))
+    if is_written or states.commonest_basis(connection, task, is_guided=True):
         states.wipe(connection, task)
     connection.execute(delete(rules).where(has_it))
     rule_tree.erase_wording(connection, task, text)
@@ -228,6 +246,7 @@ def with_sources(connection: Connection, task: Task, stored: Sequence[Version]) 
     sources = {key: tuple(ids[lesson] for lesson in rule_tree.lessons_behind(tree, key)) for key in used}
     records = evidence.of_rules(connection, task, {rule.text for version in stored for rule in version.rules})
     current, reads_distilled = latest(connection, task).rules, fits.reads_distilled_rules(connection, task)
+    probed = probed_rules(connection, task)
 
     def described(rule: StoredRule) -> Rule:
         record, chunk = records[rule.text], tree.get(rule.chunk or 0)
@@ -235,7 +254,8 @@ def with_sources(connection: Connection, task: Task, stored: Sequence[Version]) 
         found = Evidence(*(tuple(lesson.id for lesson in group) for group in groups))
         by_contrast = chunk is not None and chunk.level == rule_tree.CONTRAST
         behind = sources.get(rule.chunk or 0, ())
-        in_use = rule in current and (rule.pinned or task.holds_advice or (reads_distilled and found.helps))
+        is_asked_with = reads_distilled and found.helps and not task.holds_advice
+        in_use = rule in current and (rule.pinned or rule in probed or is_asked_with)
         return Rule(rule.text, rule.pinned, behind, found if record.tested else None, by_contrast, in_use)
 
     return [

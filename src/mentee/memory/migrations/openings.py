@@ -11,7 +11,10 @@ def upgrade_memory(connection: Connection) -> None:
     """Drop such vectors, and what was made from them. A hosted embedder's were paid for, and stay."""
     for task in connection.execute(text("SELECT key, settings FROM tasks")).all():
         embedder = json.loads(task.settings).get("embedder") or ""
-        if not (embedder.startswith(("local", "sentence-transformers:")) or ("/" in embedder and ":" not in embedder)):
+        if not (
+            embedder.startswith(("local", "sentence-transformers:"))
+            or ("/" in embedder and ":" not in embedder)
+        ):
             continue
         limit, own = _TOKENS_READ.get(embedder, 256), {"task": task.key}
         inputs = text("SELECT key, input FROM lessons WHERE task = :task AND length(input) > 64")

@@ -86,6 +86,8 @@ def _lessons(
             yield form.CorrectionRecord.model_validate(
                 fields | {"question": lesson.input, "answer": lesson.label}
             )
+        elif advice.origin_of(lesson) == advice.EPISODE:
+            yield form.EpisodeRecord(lesson=form.LessonRecord.model_validate(fields))
         elif advice.origin_of(lesson) == advice.WORKED_EXAMPLE:
             evidence = advice.Advice.of(lesson).details.situation
             yield form.WorkedExampleRecord(lesson=form.LessonRecord.model_validate(fields), evidence=evidence)

@@ -92,6 +92,11 @@ class CorrectionRecord(_Record):
     history: list[_Given] = []
 
 
+class EpisodeRecord(_Record):
+    kind: Literal["episode"] = "episode"
+    lesson: LessonRecord
+
+
 class WorkedExampleRecord(_Record):
     kind: Literal["worked_example"] = "worked_example"
     lesson: LessonRecord
@@ -183,6 +188,7 @@ Record = (
     | LessonRecord
     | AdviceRecord
     | CorrectionRecord
+    | EpisodeRecord
     | WorkedExampleRecord
     | UnlabelledRecord
     | StudiedRecord

@@ -112,6 +112,12 @@ def _read_record(found: dict[str, TaskImport], raw: Mapping[str, Any]) -> None: 
                 history=record.history,
             )
             content.advice_details[example.lesson_id] = advice.AdviceDetails(advice.CORRECTION)
+        case form.EpisodeRecord():
+            id = example_of(record.lesson).lesson_id
+            content.lessons[id], content.advice_details[id] = (
+                _tidied(record.lesson),
+                advice.AdviceDetails(advice.EPISODE),
+            )
         case form.WorkedExampleRecord():
             id = example_of(record.lesson).lesson_id
             content.lessons[id] = _tidied(record.lesson)

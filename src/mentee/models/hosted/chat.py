@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from mentee.models.base import Model
-from mentee.models.errors import Adjusted, TooLong, Transient
+from mentee.models.errors import Adjusted, NoToolCalls, TooLong, Transient
 from mentee.models.hosted.catalogue import Provider, family_of
 from mentee.models.hosted.completions import is_derailed, read_completion
 from mentee.models.hosted.credentials import Address, Choice
@@ -21,9 +21,12 @@ from mentee.usage import Usage
 
 _SMALLEST_WINDOW, _ASSUMED_WINDOW, _MAX_WINDOW = 250, 32_768, 128_000
 _MAX_TRIES_TO_SIMPLIFY = 3
+_TOOLS = re.compile(r"tool|function.call", re.I)
 
 
 class ChatModel(Model):
+    calls_tools = True
+
     def __init__(self, provider: Provider, name: str, choice: Choice, address: Address) -> None:
         options = choice.options
         model_id = provider.model_id(name)
@@ -62,10 +65,15 @@ class ChatModel(Model):
         return min(usual, self.parameters.max_output_tokens)
 
     async def complete(self, request: Request, output_limit: int) -> Reply:
+        if request.functions and not self.calls_tools:
+            raise NoToolCalls(f"{self.spec} takes no tools")
         body = self.parameters.body(request, output_limit)
         try:
             answer = await self.endpoint.post("chat/completions", body)
         except (TooLong, Refused) as error:
+            if request.functions and isinstance(error, Refused) and _TOOLS.search(error.refusal.message):
+                self.calls_tools = False
+                raise NoToolCalls(error.cause) from None
             try:
                 return self._recover(error, body, request, output_limit)
             except Refused as unexplained:

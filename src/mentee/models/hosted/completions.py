@@ -1,5 +1,6 @@
 """Reads the body of a chat completion, in all the shapes that providers send."""
 
+import json
 from typing import Any
 
 from mentee.models.errors import Transient
@@ -26,8 +27,25 @@ def read_completion(body: dict[str, Any], request: Request) -> Reply:
     usage = read_usage(body, request.prompt_tokens, text, thinking)
     if message.get("refusal") or finish.startswith(("content_filter", "refusal")):
         return Reply("", usage, refusal=storable(str(message.get("refusal") or finish)[:300]))
-    cut_off = finish.casefold() in _OUT_OF_ROOM or is_unfinished or bool(thinking and not text)
-    return Reply(storable(text), usage, cut_off)
+    call = _first_call(message) if request.functions else None
+    cut_off = finish.casefold() in _OUT_OF_ROOM or is_unfinished or bool(thinking and not (text or call))
+    return Reply(storable(text), usage, cut_off, call=call)
+
+
+def _first_call(message: dict[str, Any]) -> dict[str, Any] | None:
+    """The message with only its first call, and with whatever thinking or signature came with that."""
+    calls = message.get("tool_calls")
+    first = _object(calls[0]) if isinstance(calls, list) and calls else {}
+    name, arguments = (_object(first.get("function")).get(key) for key in ("name", "arguments"))
+    if not isinstance(name, str):
+        return None
+    function = {
+        "name": name,
+        "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments or {}),
+    }
+    call = first | {"id": first.get("id") or "call00001", "type": "function", "function": function}
+    kept = {key: value for key, value in message.items() if value and key.startswith(("reasoning", "extra"))}
+    return kept | {"role": "assistant", "content": _text_of(message.get("content")), "tool_calls": [call]}
 
 
 def is_derailed(body: dict[str, Any], reply: Reply) -> bool:

@@ -1,6 +1,7 @@
 """What is sent to one model, and how that changes when the provider refuses a part of it."""
 
 import copy
+import json
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from mentee.messages import notify
 from mentee.models.hosted.catalogue import Family, Provider
 from mentee.models.hosted.refusals import NO_SYSTEM_ROLE, Refusal
-from mentee.models.request import Field, Message, Request
+from mentee.models.request import Field, Function, Message, Request
 from mentee.models.settings import ModelSettings
 
 _LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
@@ -50,13 +51,15 @@ class Parameters:
         self._omitted.add("reasoning_effort" if wants_object else "reasoning")
 
     def body(self, request: Request, output_limit: int) -> dict[str, Any]:
-        optional = {
+        optional: dict[str, Any] = {
             "temperature": self._temperature,
             "response_format": _response_format(request.fields, with_enums=_ENUMS not in self._omitted),
             "reasoning_effort": self.effort,
             "reasoning": self.effort and {"effort": self.effort},
             "prompt_cache_options": {"mode": "explicit"},
         }
+        if request.functions:
+            optional |= {"response_format": None, "tools": list(map(_declared, request.functions))}
         body: dict[str, Any] = {"model": self._model_id, "messages": self._messages(request)}
         body[self._limit_name] = min(output_limit, self.max_output_tokens)
         body |= {
@@ -146,6 +149,14 @@ class Parameters:
                 level=logging.INFO,
             )
         return name != self._limit_name
+
+
+def _declared(function: Function) -> dict[str, Any]:
+    name, description, schema = function
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": json.loads(schema)},
+    }
 
 
 @lru_cache(maxsize=256)

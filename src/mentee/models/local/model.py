@@ -252,5 +252,5 @@ class LocalModel(Model):
 
 def _finished(sentence: str, is_cut_off: bool) -> str:
     if is_cut_off:  # End at the last whole clause.
-        sentence = re.sub(r"(?<=.{40})[,;][^,;]*$", "", sentence)
+        sentence = re.sub(r"(?<=.{40})[,;]\s(?!.*[,;]\s).*", "", sentence)
     return sentence if not sentence or re.search(r"[.!?。][\"']?$", sentence) else sentence + "."

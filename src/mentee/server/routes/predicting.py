@@ -45,6 +45,10 @@ class AskRequest(Body):
         [], max_length=1000, description="By default, the server's documents."
     )
 
+    @property
+    def context(self) -> list[tuple[str, str]]:
+        return [(each.title, each.text) for each in self.passages]
+
 
 @router.post("/tasks/{task}/predict")
 async def predict(task: str, body: PredictRequest, service: MayPredict, request: Request) -> Json:
@@ -61,7 +65,7 @@ async def predict_many(task: str, body: PredictManyRequest, service: MayPredict,
 @router.post("/agent/ask")
 async def ask(body: AskRequest, service: MayRead) -> Json:
     with collecting_notices(private=True) as notices:
-        episode = await service.ask(body.question, [(each.title, each.text) for each in body.passages])
+        episode = await service.ask(body.question, body.context)
     return with_notices({"answer": episode.answer} | episode.to_dict(surface="client"), notices)
 
 

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import pydantic
 from fastapi import APIRouter, Query
 
-from mentee.agent.corrections import checked_correction
 from mentee.example import checked_label
 from mentee.kinds import KindName
 from mentee.labelling.suspects import find_suspects
@@ -28,6 +27,7 @@ from mentee.server.routes.common import (
     learning_begun,
     with_notices,
 )
+from mentee.server.routes.predicting import AskRequest
 from mentee.util.text import storable
 
 router = APIRouter(tags=["teach"])
@@ -61,8 +61,7 @@ class Correction(Labelled, Vote):
     pass
 
 
-class AnswerCorrection(Body):
-    question: str
+class AnswerCorrection(AskRequest):
     answer: str = pydantic.Field(description="The right answer.")
     note: str | None = pydantic.Field(None, description="Why it is right. The agent reads it too.")
     author: Author = None
@@ -110,9 +109,11 @@ async def correct(task: str, body: Correction, service: MayWrite) -> Json:
 @router.post("/agent/correct")
 async def correct_answer(body: AnswerCorrection, service: MayWrite) -> Json:
     """Gives a question its right answer. It is a lesson of the task `advice`, on disk before this answers."""
-    given = checked_correction(body.question, body.answer, body.note, body.metadata)
+    more = body.model_dump(include={"note", "author", "metadata"})
     with collecting_notices(private=True) as notices:
-        lesson = await service.correct_answer(given, body.author, body.mask)
+        lesson = await service.correct_answer(
+            body.question, body.context, body.answer, masks=body.mask, **more
+        )
     return with_notices(lesson.to_dict(), notices)
 
 

@@ -1,0 +1,94 @@
+"""A tool that runs SQL on a SQLite file, and can only read it."""
+
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from mentee.agent.tools import ToolFunction
+from mentee.errors import InputError
+from mentee.messages import Fix, option
+from mentee.util.text import excerpt
+
+MAX_ROWS, MAX_SECONDS = 50, 5
+
+_MAX_VALUE_BYTES = 1_000_000
+_MAX_SCHEMA_LENGTH = 12_000
+_READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+_TABLES = (
+    "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
+)
+
+
+def sql_tool(path: Path) -> ToolFunction:
+    """Its docstring holds the schema."""
+
+    def sql(query: str) -> str:
+        with closing(_connect(path)) as connection:
+            connection.set_authorizer(
+                lambda action, *_: sqlite3.SQLITE_OK if action in _READS else sqlite3.SQLITE_DENY
+            )
+            try:
+                cursor = connection.execute(query)
+                return _as_text(
+                    [column[0] for column in cursor.description or ()], cursor.fetchmany(MAX_ROWS + 1)
+                )
+            except sqlite3.DatabaseError as error:
+                if str(error) == "interrupted":
+                    raise TimeoutError(f"the query took over {MAX_SECONDS} seconds") from None
+                raise
+
+    try:
+        with closing(_connect(path)) as connection:
+            sql.__doc__ = f"Runs one SQLite SELECT query. {_schema(connection)}"
+    except sqlite3.Error as error:
+        fix = Fix("{} takes a SQLite file that has tables.", option("database"))
+        raise InputError(f"Cannot read the database {path}: {error}.", fix) from None
+    return sql
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=MAX_SECONDS)
+    deadline = time.monotonic() + MAX_SECONDS
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    return connection
+
+
+def _schema(connection: sqlite3.Connection) -> str:
+    """Each table's columns, and its first row, which shows how values are spelt."""
+    tables = [name for (name,) in connection.execute(_TABLES)]
+    if not tables:
+        raise sqlite3.DatabaseError("it has no tables")
+    lines = []
+    for table in tables:
+        try:
+            cursor = connection.execute(f"SELECT * FROM {_quoted(table, always=True)} LIMIT 1")
+        except sqlite3.Error:  # Such as a view on a table that is gone.
+            continue
+        values = ", ".join(excerpt(repr(value), 30) for value in cursor.fetchone() or ())
+        columns = ", ".join(_quoted(column[0]) for column in cursor.description)
+        lines.append(f"{_quoted(table)}({columns})" + (f" -- e.g. {values}" if values else ""))
+    if sum(map(len, lines)) > _MAX_SCHEMA_LENGTH:
+        names = excerpt(", ".join(tables), _MAX_SCHEMA_LENGTH)
+        return f"The column sql of the table sqlite_master defines each of these tables: {names}"
+    return "\n".join(["The tables are:", *lines])
+
+
+def _quoted(name: str, always: bool = False) -> str:
+    return name if name.isidentifier() and not always else '"' + name.replace('"', '""') + '"'
+
+
+def _as_text(columns: list[str], rows: list[tuple[object, ...]]) -> str:
+    if all(value is None for row in rows for value in row):
+        return ""
+    lines = [" | ".join(map(_value, row)) for row in rows[:MAX_ROWS]]
+    text = ", ".join(lines) if len(columns) == 1 else "\n".join([" | ".join(columns), *lines])
+    return text + f"\n(These are only the first {MAX_ROWS} rows.)" * (len(rows) > MAX_ROWS)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, bytes):
+        return f"({len(value):,} bytes)"
+    return "NULL" if value is None else str(value).removesuffix(".0" if isinstance(value, float) else "")
