@@ -1,7 +1,7 @@
 """The agent on HotpotQA with the embedded default model.
 
     python benchmarks/agent.py                           print the table from the stored rows
-    python benchmarks/agent.py --run no_memory advice    measure; rows are stored as they are done
+    python benchmarks/agent.py --run no_memory learned   measure; rows are stored as they are done
 
 Only ids, scores and tokens are stored, never a dataset's text.
 """
@@ -18,7 +18,6 @@ from outcomes import DATA, RESULTS, WORK
 
 from mentee import Agent
 from mentee.agent.episode import Episode
-from mentee.agent.mistakes import mistake_in
 from mentee.agent.questions import Row, question_of, read_rows
 from mentee.agent.scoring import exact_match, f1
 from mentee.util.statistics import mean_interval
@@ -29,10 +28,7 @@ SPLITS = {"test": slice(0, 40), "dev": slice(50, 70), "train": slice(70, 97)}
 SETTINGS = {
     "published": {"published": True},
     "no_memory": {"use_memory": False},
-    "advice": {},
-    "advice_and_examples": {"examples": True},
-    "advice_and_rules": {"learned_rules": True},
-    "everything": {"examples": True, "learned_rules": True},
+    "learned": {},
 }
 BASELINES = ("no_memory", "published")
 QUESTIONS_AT_ONCE = 12
@@ -72,14 +68,12 @@ def result_of(row: Row, episode: Episode) -> dict:
         "steps": episode.steps_used,
         "em": int(exact_match(answer, row["answer"])),
         "f1": round(f1(answer, row["answer"]), 4),
-        "mistake": mistake_in(episode, row["answer"]),
         "advice": [step.advice.trigger for step in episode.steps if step.advice],
         "tokens": {role: [used.input_tokens, used.output_tokens] for role, used in episode.usage.items()},
     }
 
 
 def learn(name: str, rows: list[Row], memory: Path) -> None:
-    """All our settings read one memory, which is learned with the defaults."""
     with Agent(memory, published=name == "published") as agent:
         report = agent.learn(rows)
         assert not report.can_retry, report
@@ -90,13 +84,9 @@ def learn(name: str, rows: list[Row], memory: Path) -> None:
 
 def run(name: str, arguments: argparse.Namespace) -> None:
     split, data = arguments.split, arguments.data
-    memory = arguments.work / f"{name if name in BASELINES else 'learned'}.mentee"
+    memory = arguments.work / f"{name}.mentee"
     if name != "no_memory" and arguments.learn_from != 0:
         learn(name, questions(data, "train")[: arguments.learn_from], memory)
-    if name == "advice" and not stored(name, split):
-        # Until the advisor is called, every prompt is the same as without the memory.
-        unadvised = [row for row in stored("no_memory", split).values() if "advisor" not in row["tokens"]]
-        store(name, split, unadvised)
     done = stored(name, split)
     asked = questions(data, split)[: arguments.questions]
     waiting = [row for row in asked if question_of(row).id not in done]

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 QUESTION = {
     "_id": "q1",
@@ -19,6 +21,15 @@ QUESTION = {
     ],
 }
 _ROLES = {'"pattern"': "analysis", '{"advice"': "advice", '{"same"': "judge", '{"causality"': "reflection"}
+_ROLES = {"ask the same?": "same"} | _ROLES
+
+
+def make_shop():
+    with closing(sqlite3.connect("shop.sqlite")) as shop, shop:
+        shop.execute("drop table if exists product")
+        shop.execute("create table product (name text, price real)")
+        shop.executemany("insert into product values (?, ?)", [("helmet", 30), ("bell", 4.5), ("pump", 12)])
+    return "shop.sqlite"
 
 
 def role_of(messages):
@@ -55,6 +66,11 @@ class Troupe:
                 return json.dumps({"reasoning": self.analysis, "problem": "", "pattern": ""})
             case "advice":
                 return json.dumps({"advice": "Search for him (by name), then answer."})
+            case "same":
+                first, second = (
+                    set(re.findall(r"\w{4,}", one)) for one in re.findall(r"^[AB]: (.*)", text, re.M)[-2:]
+                )
+                return json.dumps({"same": first ^ second <= {"please"}})
             case "judge":
                 truth, answer = re.search(r"Correct answer: (.*)\nAnswer: (.*)", text).groups()
                 return json.dumps({"same": truth.lower() in answer.lower()})

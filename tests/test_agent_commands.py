@@ -40,7 +40,7 @@ def test_run_learn_and_score(mentee, hosted_troupe):
     )
     assert "F1 +100.0 [+100.0, +100.0]" in mentee("agent", "score", "advised.jsonl", "plain.jsonl").out
 
-    assert "5. Saved:     1" in mentee("agent", "learn", "advised.jsonl", "--model", "openai:m").out
+    assert "1 saved" in mentee("agent", "learn", "advised.jsonl", "--model", "openai:m").out
     newest = mentee("agent", "advice", "--json").rows[-1]
     assert "Advice: Mine." in mentee("agent", "advice", "--edit", newest["id"], "--to", "Mine.").out
     assert "Forgot 1 lesson" in mentee("memory", "forget", newest["id"], "--task", "advice").out

@@ -1,10 +1,11 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 from agent_helpers import QUESTION, needs_advice, step
-from helpers import embed_words, files_holding
+from helpers import files_holding
 
 from mentee import InputError, Memory
 from mentee.models.functions import FunctionModel
@@ -38,45 +39,40 @@ def test_a_correction_is_stored_without_a_call_and_cited_by_an_agent_that_was_al
         episode = agent.ask(question)
         assert (episode.answer, episode.correction_id) == ("31 days", lesson.id)
         assert [passage.source for passage in episode.citations] == [f"correction {lesson.id}"]
-        assert "Raised in May." in troupe.asked("agent")[-1]
+    assert ["Raised in May." in prompt for prompt in troupe.asked("agent")] == [True]
     assert agent.ask("Where is the canteen?").correction_id is None
     assert "31 days" not in troupe.asked("agent")[-1]
 
 
-def test_the_real_embedder_finds_paraphrases_but_no_other_name_or_question(open_agent, troupe):
-    cases = {
-        LEAVE: (
-            ["How many days of holiday do new staff get?", "What is the leave allowance for new employees?"],
-            ["How do I reset my password?", "How many days of leave do new staff get in Spain?"],
-        ),
-        "When was Alan Turing born?": (
-            ["What is Alan Turing's date of birth?", "when was alan turing born"],
-            ["When was Alan Kay born?", "when was alan kay born", "Where was Alan Turing born?"],
-        ),
-        "What was the revenue in 2023?": (["2023 revenue?"], ["What was the revenue in 2024?"]),
-        "what is the capital of australia": (
-            ["Which city is Australia's capital?"],
-            ["what is the capital of austria"],
-        ),
-        "Acme was founded in which year?": (["When was Acme founded?"], ["Acne was founded in which year?"]),
-        "Which plans include support?": ([], ["Which plans do not include support?"]),
-    }
-    troupe.says(step("PredictAnswer", "yes"))
-    agent = open_agent(embedder=None)
-    expected = {}
-    for question, (same, other) in cases.items():
-        expected |= dict.fromkeys(same, agent.correct(question, "so").id) | dict.fromkeys(other)
-    found = {text: agent.ask({"question": text, "context": "Text."}).correction_id for text in expected}
-    assert found == expected
+def test_the_model_judges_whether_a_similar_question_asks_the_same(agent, troupe):
+    agent.correct("What is the salary of alice?", "40,000")
+    assert agent.ask("What is the salary of bobby?").correction_id is None
+    assert "A: What is the salary of alice?\nB: What is the salary of bobby?" in troupe.asked("same")[0]
+    assert "40,000" not in str(troupe.prompts)
 
 
-def test_an_embedder_that_finds_all_texts_similar_matches_no_unrelated_question(agent, open_agent):
-    def crowded(texts):
-        return [[*vector, 30] for vector in embed_words(texts)]
-
-    agent = open_agent("other.mentee", docs="docs", embedder=crowded)
+def test_the_very_question_is_answered_while_the_provider_is_down(agent, open_agent):
     agent.correct(LEAVE, "31 days")
-    assert [agent.ask(text).answer for text in (REWORDED, "Is there a canteen?")] == ["31 days", "28 days"]
+    down = open_agent(docs="docs", model="openai:m", embedder=lambda texts: 1 / 0)
+    assert (down.ask(LEAVE).answer, down.usage.calls) == ("31 days", 0)
+
+
+@pytest.mark.both_databases
+def test_a_correction_holds_only_for_the_documents_that_it_was_made_for(agent, open_agent):
+    first, second = ({"question": LEAVE, "context": f"Contract {at}."} for at in "AB")
+    agent.correct(LEAVE, "31 days")
+    assert agent.ask(first).answer == "28 days"
+    open_agent().correct(LEAVE, "20 days")  # It is about what the question was last asked of.
+    assert [agent.ask(asked).answer for asked in (first, second, LEAVE)] == ["20 days", "28 days", "31 days"]
+    agent.correct(second, "21 days")
+    agent.correct(first, "22 days")
+    assert [agent.ask(asked).answer for asked in (first, second, LEAVE)] == ["22 days", "21 days", "31 days"]
+    shutil.copytree("docs", "moved/docs")
+    shutil.copytree("docs", "other")
+    assert [open_agent(docs=folder).ask(LEAVE).answer for folder in ("moved/docs", "other")] == [
+        "31 days",
+        "28 days",
+    ]
 
 
 def test_the_corrected_answer_stands_only_for_the_very_question(agent, troupe):
@@ -92,7 +88,7 @@ def test_a_correction_leaves_the_documents_open_to_search(agent, troupe):
         Path(f"docs/{number}.txt").write_text(f"Page {number}.")
     agent.correct(LEAVE, "31 days")
     troupe.says(step("Search", "more"), step("PredictAnswer", "31 days"))
-    assert len(agent.ask(LEAVE).passages) == 5
+    assert len(agent.ask(REWORDED).passages) == 5
 
 
 @pytest.mark.both_databases
@@ -132,10 +128,12 @@ def test_a_correction_is_exported_and_an_old_export_does_not_bring_it_back(agent
 
 def test_forgetting_wipes_a_correction_from_every_file(agent, open_agent, hosted_troupe, troupe):
     lesson = agent.correct(LEAVE, "quokka", note="Says Numbat.")
-    hosted = open_agent(docs="docs", model="openai:m", max_calls=1)
-    hosted.run([{"question": LEAVE}, {"question": REWORDED}])  # The cap leaves its journal behind.
+    hosted = open_agent(docs="docs", model="openai:m", max_calls=2)
+    hosted.run(
+        [{"question": REWORDED}, {"question": f"So: {REWORDED}"}]
+    )  # The cap leaves its journal behind.
     troupe.says(step("SeekAdvice", "Is it quokka?"), step("PredictAnswer", "quokka"))
-    open_agent(docs="docs", person=lambda situation: "Trust it.").ask(LEAVE)
+    open_agent(docs="docs", person=lambda situation: "Trust it.").ask(REWORDED)
     assert any("journals" in path.parts for path in files_holding("quokka"))
     agent.task.forget(lesson.id)
     assert files_holding("quokka") + files_holding("numbat") == []
@@ -143,15 +141,17 @@ def test_forgetting_wipes_a_correction_from_every_file(agent, open_agent, hosted
 
 
 @pytest.mark.both_databases
-def test_masks_cover_corrections_and_later_advice(agent, open_agent, troupe, caplog):
-    question = "Who looks after ash@example.com?"
-    lesson = agent.correct(question, "birch@example.com", note="Ask cedar@example.com.", mask=["email"])
-    assert (lesson.input, lesson.label) == ("Who looks after [EMAIL]?", "[OTHER_EMAIL]")
-    assert "any such value" in caplog.text
+def test_masks_cover_corrections_and_later_advice(agent, open_agent, troupe):
+    lesson = agent.correct(
+        "Who looks after it?", "birch@example.com", note="Ask cedar@example.com.", mask=["email"]
+    )
+    assert lesson.label == "[OTHER_EMAIL]"
+    with pytest.raises(InputError, match="every such value"):
+        agent.correct("Who looks after ash@example.com?", "Birch")
     troupe.says(step("SeekAdvice", "Who?"), step("PredictAnswer", "yes"))
     advised = open_agent(docs="docs", person=lambda situation: "Write to elm@example.com.")
     episode = advised.ask("Who looks after fir@example.com?")
-    assert (episode.correction_id, episode.answer) == (lesson.id, "yes")
+    assert (episode.correction_id, episode.answer) == (None, "yes")
     records = list(agent.memory.export())
     assert "example.com" not in json.dumps(records)
     assert files_holding("example.com") == []
@@ -190,7 +190,7 @@ def test_rules_and_corrections_reach_the_prompt_as_text_and_leave_no_trace_in_it
     agent, troupe, monkeypatch, is_embedded
 ):
     def prompt():
-        agent.ask(LEAVE)
+        agent.run([{"question": REWORDED}])
         return troupe.prompts[-1]
 
     monkeypatch.setattr(FunctionModel, "needs_scaffolding", is_embedded)

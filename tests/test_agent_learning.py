@@ -142,8 +142,7 @@ def test_advice_exports_whole_and_is_forgotten_with_what_was_drawn_from_it(open_
         )
     Path("copy.mentee").unlink()
 
-    assert agent.task.forget("q1").lessons == 3  # With its worked example, and the advice that drew on it.
-    assert agent.task.forget("q0").lessons == 1
+    assert agent.task.forget("q1").lessons == 2  # With the advice that drew on it.
     agent.memory.import_records(export)
     assert learned(agent) == files_holding("Vellum") == files_holding(first.id) == []
 

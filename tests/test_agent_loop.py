@@ -73,7 +73,7 @@ def test_the_embedded_advisor_advises_once_by_default(open_agent, troupe, monkey
     troupe.says(
         step("SeekAdvice"), step("Search", "Baron"), step("SeekAdvice"), step("PredictAnswer", "Harwick")
     )
-    episode = open_agent(published=published).ask(QUESTION)
+    (episode,) = open_agent(published=published).run([QUESTION])
     assert (episode.answer, sum(bool(one.advice) for one in episode.steps)) == ("Harwick", pieces)
 
 
@@ -186,7 +186,7 @@ def test_the_users_own_tools_are_actions_and_their_errors_are_observations(open_
 
     troupe.says(step("half", "ten"), step("half", "84"), step("PredictAnswer", "42"))
     episode = open_agent(tools=[half]).ask("What is half of 84?")
-    assert "half[text] Halves a whole number." in troupe.asked("agent")[0]
+    assert 'half[{"number": <string>}] Halves a whole number.' in troupe.asked("agent")[0]
     assert "half failed with ValueError" in episode.steps[0].remark
     assert (episode.answer, episode.citations[0].title) == ("42", "half")
     with pytest.raises(InputError, match="docstring"):
@@ -224,3 +224,24 @@ def test_a_passage_that_a_better_one_names_is_read_though_it_is_unlike_the_quest
         {"question": "Where is the firm that founded Vellum Mills?", "context": context}
     )
     assert [passage.title for passage in episode.steps[0].passages[:2]] == ["Vellum Mills", "Oakum Ltd"]
+
+
+def test_a_person_gets_sentences_with_a_citation_for_each_part_and_a_scored_file_a_few_words(
+    open_agent, troupe
+):
+    answer = "Vellum Mills is a paper maker, and its founder grew up by the sea at Harwick."
+    troupe.says(step("Search", "Paper Baron"), step("PredictAnswer", answer))
+    agent = open_agent()
+    assert {passage.title for passage in agent.ask(QUESTION).citations} == {"Vellum Mills", "Paper Baron"}
+    agent.run([QUESTION])
+    asked, *_, scored = (prompt for prompt in troupe.asked("agent"))
+    assert ("whole sentences" in asked, "a few words" in scored, "NotFound" in scored) == (True, True, False)
+
+
+def test_the_agent_can_say_that_the_documents_do_not_say(mentee, hosted_troupe, troupe):
+    Path("docs").mkdir()
+    Path("docs/leave.txt").write_text("New staff get 28 days of leave.")
+    troupe.says(step("NotFound", "the canteen"))
+    ask = ("agent", "ask", "Is there a canteen?", "--docs", "docs", "--model", "openai:m")
+    assert mentee(*ask).out == "The documents do not say.\n"
+    assert mentee(*ask, "--json").rows[0]["ended"] == "not_found"

@@ -2,6 +2,7 @@
 
 import json
 from enum import Enum
+from functools import partial
 from typing import Literal
 
 import openai
@@ -24,6 +25,10 @@ class Ticket(pydantic.BaseModel):
 
 class TooNarrow(pydantic.BaseModel):
     team: Literal["billing", "shipping"]
+
+
+class Unrelated(pydantic.BaseModel):
+    team: Literal["red", "blue"]
 
 
 class TooWide(pydantic.BaseModel):
@@ -55,7 +60,7 @@ def test_the_callers_schema_or_forced_tool_is_filled(client):
 def test_what_a_task_cannot_answer_is_refused_before_any_call(client, server):
     server.received.clear()
     for schema, complaint in {
-        TooNarrow: "cannot hold the label 'bug'",
+        Unrelated: "cannot hold the label",
         TooWide: "property 'customer'",
     }.items():
         with pytest.raises(openai.BadRequestError, match=complaint):
@@ -77,3 +82,44 @@ def test_the_responses_api(client):
         assert json.loads(stream.get_final_response().output[0].arguments) == {"to": "shipping"}
     with client.responses.stream(**asked) as stream:
         assert [event.delta for event in stream if event.type == "response.output_text.delta"] == ["shipping"]
+
+
+def test_a_label_that_the_schema_lacks_fails_only_the_inputs_that_get_it(client):
+    parse = partial(client.chat.completions.parse, model="tickets", response_format=TooNarrow)
+    assert parse(messages=MESSAGES).choices[0].message.parsed.team == "shipping"
+    with pytest.raises(openai.BadRequestError, match="cannot hold the label 'bug'"):
+        parse(messages=[{"role": "user", "content": "The app crashes on start"}])
+
+
+def test_a_conversation_is_refused_and_examples_are_set_aside_with_a_notice(client):
+    def after(said):
+        return [*MESSAGES, {"role": "assistant", "content": said}, {"role": "user", "content": "yes please"}]
+
+    with pytest.raises(openai.BadRequestError, match="earlier turns"):
+        client.chat.completions.create(model="tickets", messages=after("Shall I refund it?"))
+    with pytest.raises(openai.BadRequestError, match="earlier turns"):
+        client.responses.create(model="tickets", input="yes please", previous_response_id="answer-1")
+    reply = client.chat.completions.create(model="tickets", messages=after("shipping"))
+    assert "were not read" in reply.mentee["notice"]
+    assert (
+        client.responses.create(model="tickets", input="Late").usage.input_tokens_details.cache_write_tokens
+        == 0
+    )
+
+
+def test_dspy_gets_its_own_fields_in_its_own_format(client):
+    def reply_to(request):
+        content = f"[[ ## ticket ## ]]\nMy parcel never arrived\n\nRespond with {request}"
+        reply = client.chat.completions.create(
+            model="tickets", messages=[{"role": "user", "content": content}]
+        )
+        return reply.choices[0].message.content
+
+    marked = (
+        "the corresponding output fields, starting with `[[ ## team ## ]]`, up to `[[ ## completed ## ]]`."
+    )
+    assert reply_to(marked) == "[[ ## team ## ]]\nshipping\n\n[[ ## completed ## ]]"
+    assert list(json.loads(reply_to("a JSON object with: `reasoning`, then `team`."))) == [
+        "reasoning",
+        "team",
+    ]

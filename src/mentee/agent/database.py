@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from mentee.agent.tools import ToolFunction
@@ -36,14 +36,28 @@ def sql_tool(path: Path) -> ToolFunction:
             except sqlite3.DatabaseError as error:
                 if str(error) == "interrupted":
                     raise TimeoutError(f"the query took over {MAX_SECONDS} seconds") from None
+                named = [
+                    line.partition(" -- ")[0]
+                    for name, line in tables.items()
+                    if name.casefold() in query.casefold().split()
+                ]
+                if named and "column" in str(error):
+                    raise sqlite3.OperationalError(f"{error}. There are: {'; '.join(named)}") from None
                 raise
 
     try:
         with closing(_connect(path)) as connection:
-            sql.__doc__ = f"Runs one SQLite SELECT query. {_schema(connection)}"
+            tables = _tables(connection)
     except sqlite3.Error as error:
         fix = Fix("{} takes a SQLite file that has tables.", option("database"))
         raise InputError(f"Cannot read the database {path}: {error}.", fix) from None
+    schema = "\n".join(["The tables are:", *tables.values()])
+    if len(schema) > _MAX_SCHEMA_LENGTH:
+        names = excerpt(", ".join(tables), _MAX_SCHEMA_LENGTH)
+        schema = f"The column sql of the table sqlite_master defines each of these tables: {names}"
+    sql.__doc__ = (
+        f"Runs one SQLite SELECT query. Select only what is asked for, and match the case of values. {schema}"
+    )
     return sql
 
 
@@ -56,24 +70,18 @@ def _connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def _schema(connection: sqlite3.Connection) -> str:
-    """Each table's columns, and its first row, which shows how values are spelt."""
-    tables = [name for (name,) in connection.execute(_TABLES)]
-    if not tables:
-        raise sqlite3.DatabaseError("it has no tables")
-    lines = []
-    for table in tables:
-        try:
+def _tables(connection: sqlite3.Connection) -> dict[str, str]:
+    """A line for each table, with its columns and its first row, which shows how values are spelt."""
+    lines = {}
+    for (table,) in connection.execute(_TABLES).fetchall():
+        with suppress(sqlite3.OperationalError):  # Such as a view on a table that is gone.
             cursor = connection.execute(f"SELECT * FROM {_quoted(table, always=True)} LIMIT 1")
-        except sqlite3.Error:  # Such as a view on a table that is gone.
-            continue
-        values = ", ".join(excerpt(repr(value), 30) for value in cursor.fetchone() or ())
-        columns = ", ".join(_quoted(column[0]) for column in cursor.description)
-        lines.append(f"{_quoted(table)}({columns})" + (f" -- e.g. {values}" if values else ""))
-    if sum(map(len, lines)) > _MAX_SCHEMA_LENGTH:
-        names = excerpt(", ".join(tables), _MAX_SCHEMA_LENGTH)
-        return f"The column sql of the table sqlite_master defines each of these tables: {names}"
-    return "\n".join(["The tables are:", *lines])
+            values = ", ".join(excerpt(repr(value), 30) for value in cursor.fetchone() or ())
+            columns = ", ".join(_quoted(column[0]) for column in cursor.description)
+            lines[table] = f"{_quoted(table)}({columns})" + (f" -- e.g. {values}" if values else "")
+    if not lines:
+        raise sqlite3.DatabaseError("it has no tables")
+    return lines
 
 
 def _quoted(name: str, always: bool = False) -> str:

@@ -109,7 +109,8 @@ class Loop:
         tried = Counter(
             _what(step) for step in self._episode.steps if step.action not in (None, PREDICT_ANSWER)
         )
-        return max(tried.values(), default=0) >= _MAX_REPEATS
+        is_hopeless = self._decider.model.needs_scaffolding and not (self._library or self._advisor)
+        return max(tried.values(), default=0) >= (2 if is_hopeless else _MAX_REPEATS)
 
     async def _ask_for_best_answer(self) -> None:
         episode = self._episode

@@ -236,8 +236,12 @@ class AgentRunner:
                     library = Library(self._embedder, behaviour.additions)
                     cleanup.callback(library.close)
                     await library.add(run, [("", "", list(dict.fromkeys(paragraphs)))])
-                briefing = Briefing(self.tools, bool(library), behaviour.advice, not how.is_scored)
                 model, correction = self.advisor.client.model if how.by_advisor else self.model, None
+                # Advised after a failed call, a small model makes the same call again.
+                may_ask = bool(library) or not (model.needs_scaffolding and behaviour.additions)
+                briefing = Briefing(
+                    self.tools, bool(library), behaviour.advice and may_ask, not how.is_scored
+                )
                 # The memory is read for each episode, so that a server follows what other processes change.
                 if behaviour.additions and await self._find_task():
                     view = await self._retriever.view()
@@ -248,7 +252,8 @@ class AgentRunner:
                 decider = _decider_for(model, briefing, behaviour)(
                     model, self.context.templates, run, episode, briefing, role
                 )
-                advisor = self.advisor if behaviour.advice and how.with_advice else None
+                is_advised = how.with_advice and behaviour.advice and (may_ask or self._person)
+                advisor = self.advisor if is_advised else None
                 await Loop(decider, run, behaviour, library, advisor, how.on_step).play(correction)
             except CallError as error:
                 episode.ended, episode.problem, episode.can_retry = "failed", error.message, error.can_retry

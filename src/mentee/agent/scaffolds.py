@@ -149,25 +149,26 @@ class ToolUser(Scaffold):
     async def decide(self, actions: Sequence[str], is_last: bool) -> Step:
         steps, tools = self.episode.steps, self.briefing.tools
         has_result = bool(steps and steps[-1].passages)
-        open_to_it = [
-            action
-            for action in actions
-            if action in tools
-            or is_last
-            or (action == PREDICT_ANSWER and has_result)
-            or (action == SEEK_ADVICE and steps and not has_result)
-        ]
-        if is_last and not self.episode.passages:  # It would make one up.
+        if is_last and not self.episode.passages:  # It would make an answer up.
             return Step(NOT_FOUND)
-        name_of = {action: "Answer" if action == PREDICT_ANSWER else action for action in open_to_it}
-        name_of.pop(NOT_FOUND, None)
-        name = await self.choose("", list(name_of.values()))
+        may_ask = self.briefing.has_advisor and SEEK_ADVICE in actions and bool(steps) and not has_result
+        choices = [name for name in actions if name in tools]
+        name = await self.choose("", choices + ["Answer"] * (has_result or is_last) + [SEEK_ADVICE] * may_ask)
         if name in tools:
             return await self.call(tools[name])
         return await self.write(SEEK_ADVICE if name == SEEK_ADVICE else PREDICT_ANSWER, f"{name}: ")
 
     def messages(self, steps: Steps) -> list[Message]:
         messages = [self.system("tool_user")]
+        for worked in _worked_examples()["results"]:
+            question, passages = worked["question"], [{"text": worked["result"]}]
+            result = self.templates.render(
+                "result", passages=passages, remark="", advice="", question=question
+            )
+            turns = (f"Question: {question}", worked["call"], result, f"Answer: {worked['answer']}")
+            messages += [
+                Message(role="assistant" if at % 2 else "user", content=turn) for at, turn in enumerate(turns)
+            ]
         for method in self.briefing.methods:
             prompts = [f"Question: {as_line(method.question)}", *["Result: (not shown)"] * len(method.steps)]
             for prompt, (name, argument) in zip(prompts, method.steps, strict=False):

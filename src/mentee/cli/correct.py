@@ -53,6 +53,7 @@ def correct(
     The correction is saved at once, and no file overrides it.
     """
     from mentee import Example
+    from mentee.learning.learn import has_critic_at_hand
 
     if bool(text) == bool(lesson):
         raise InputError("Give either --text or --lesson.")
@@ -76,7 +77,10 @@ def correct(
             say_json(corrected.to_dict())
         else:
             say_lesson(corrected)
-    if not (no_critique or corrected.critic):
+        is_due = not (no_critique or corrected.critic) and learner.session.run(
+            has_critic_at_hand(learner.engine)
+        )
+    if is_due:
         partly_done("the correction is saved and in use, but has no critique yet", can_retry=True)
 
 

@@ -42,6 +42,7 @@ from mentee.prediction.options import FrameOptions, PredictConfig, PredictOption
 from mentee.prediction.predict import predict
 from mentee.prediction.prediction import Prediction, cell_names, cells_of
 from mentee.prediction.prompts import DEFAULT_K, load_templates, portable_prompt
+from mentee.prediction.recall import DEFAULT_TOKENS, Recall, recall
 from mentee.prediction.strategies import DEFAULT_STRATEGY
 from mentee.prediction.stream import PredictionStream
 from mentee.retrieval.embedding import switch_embedder
@@ -221,6 +222,26 @@ class Learner:
         labelled: Frame = with_columns(frame, columns)
         return labelled
 
+    def recall(
+        self, input: Input | Example, *, k: int = DEFAULT_K, max_tokens: int = DEFAULT_TOKENS
+    ) -> Recall:
+        """Return the rules and the related lessons for an input, to add to a call of your own.
+
+        No language model is called. A task that does not exist yet recalls nothing.
+
+        Args:
+            input: A text, named fields or an example.
+            k: The most lessons.
+            max_tokens: The most tokens that it may add to your prompt.
+        """
+        return self.session.run(recall(self.engine.answering, _example(input), k, max_tokens))
+
+    async def arecall(
+        self, input: Input | Example, *, k: int = DEFAULT_K, max_tokens: int = DEFAULT_TOKENS
+    ) -> Recall:
+        """The async form of `recall`, with the same arguments."""
+        return await self.session.arun(recall(self.engine.answering, _example(input), k, max_tokens))
+
     def student(
         self,
         inputs: Iterable[Input | Example] | None = None,
@@ -258,6 +279,8 @@ class Learner:
         critique: bool = True,
     ) -> Lesson:
         """Give an input its right label, which outranks any file's. The next prediction can draw on it.
+
+        A task that does not exist yet is made. It is one of free text if this label is a sentence.
 
         Args:
             input: A text, named fields or a lesson. For options or metadata, pass an `Example`.

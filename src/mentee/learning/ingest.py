@@ -17,7 +17,7 @@ from mentee.data.label_cells import are_switches
 from mentee.data.values import numbers_of
 from mentee.errors import InputError
 from mentee.example import Example, Tag, label_key, label_text, tags_of
-from mentee.kinds import infer_kind, kind_of, lists_labels, raters, spelling
+from mentee.kinds import KINDS, infer_kind, kind_of, lists_labels, raters, spelling
 from mentee.kinds.base import TASK, Groups, add_kind
 from mentee.kinds.choice import ChoiceKind
 from mentee.kinds.labels import Labels
@@ -46,6 +46,7 @@ _LESSONS_IN_A_TRANSACTION = 2000
 _LESSONS_WORTH_A_PROGRESS_BAR = 5000
 _NEW_LABELS_NAMED = 5
 _ROWS_TO_SEE_FREE_TEXT = 20
+_SENTENCE = re.compile(r"\n|\s.*[.!?]$|[。！？]|(\S+\s+){6}")
 _NAME = re.compile(r"[^\W\d][\w/&.-]*(?: [\w/&-]+){0,2}")
 
 
@@ -346,6 +347,9 @@ def _doubt_free_text(groups: Groups, config: LearnConfig) -> None:
 
 def _kind_of_new_task(examples: Sequence[Example], config: LearnConfig) -> str:
     implied = infer_kind(examples)
+    first = examples[0].label if examples and config.label_source.source != "file" else None
+    if isinstance(first, str) and not examples[0].options and _SENTENCE.search(first):
+        implied = KINDS["text"]
     return implied.name if examples and examples[0].options else config.guide.kind or implied.name
 
 

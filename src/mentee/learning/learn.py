@@ -21,6 +21,7 @@ from mentee.memory.teaching import LabelSource
 from mentee.messages import collecting_notices, notify
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
+from mentee.models.local.model import LocalModel
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import predict
@@ -141,7 +142,18 @@ async def completed(engine: Engine, correction: Example, answer: LabelValue | No
     return replace(correction, input=correction.fields or correction.input, label=Record(kept | given))
 
 
+async def has_critic_at_hand(engine: Engine) -> bool:
+    """A correction does not download a model that nobody has chosen. The next `learn` critiques it."""
+    context, task = engine.context, await engine.store.task()
+    if context.choice.model or task.settings.model:
+        return True
+    model = await context.model(task)
+    return not isinstance(model, LocalModel) or model.is_downloaded
+
+
 async def critique_corrections(engine: Engine, corrections: Sequence[Lesson], report: LearningReport) -> None:
+    if not await has_critic_at_hand(engine):
+        return
     await train(engine, [steps.probe(), steps.critique(corrections)], report)
     if await engine.store.read(rule_tree.count_undistilled) >= _CRITIQUES_BEFORE_REFRESH:
         # Testing reads every lesson, which is worth a correction's wait only where rules have helped before.

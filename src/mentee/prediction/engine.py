@@ -10,6 +10,7 @@ from mentee.memory.guidance import versions
 from mentee.memory.memory import TaskMemory
 from mentee.memory.records import Lesson
 from mentee.messages import Fix, Message, notify
+from mentee.models.base import Embedder
 from mentee.models.calls.run import Run
 from mentee.prediction.coverage import Coverage
 from mentee.prediction.fitter import Fitter
@@ -34,6 +35,8 @@ class Engine:
         self._prompters: dict[tuple[PromptStyle, bool], Prompter] = {}
         self._reader: StateReader | None = None
         self._making_a_reader = asyncio.Lock()
+        self.by_chance: dict[Embedder, float] = {}
+        """How similar each embedder finds unrelated texts, once that is measured."""
         self._logged: set[Message] = set()
 
     @property

@@ -18,6 +18,8 @@ from mentee.memory.teaching import LabelSource
 from mentee.messages import collecting_notices, rendered
 from mentee.models.errors import CallError
 from mentee.prediction.options import PredictConfig
+from mentee.prediction.prompts import DEFAULT_K
+from mentee.prediction.recall import DEFAULT_TOKENS
 from mentee.server.service import Service, example_from_text
 from mentee.util.text import storable
 
@@ -102,13 +104,28 @@ def build(service: Service, default_task: str) -> MCPServer[None]:
         """
         with _explained(), collecting_notices(private=True) as notices:
             asked = await question(task, input, options)
-            known = await service.engine(task).store.task()
-            given = kind_of(known).typed_label(label) if isinstance(label, str) else label
+            known = await service.engine(task).store.find()
+            given = kind_of(known).typed_label(label) if known and isinstance(label, str) else label
             example = Example(asked.fields or asked.input, checked_label(given), options, note=note)
             lesson = await service.correct(
                 task, example, LabelSource.correcting(author[:200], settle, new_label)
             )
         return _for_a_model(lesson) | {"notices": rendered(notices, "client")}
+
+    @server.tool(annotations=_READS)
+    async def recall(
+        input: Input, task: str = default_task, max_tokens: int = DEFAULT_TOKENS
+    ) -> dict[str, Any]:
+        """Get the rules and earlier corrections that bear on an input, before you answer it yourself."""
+        with _explained():
+            found = await service.recall(task, await question(task, input, None), DEFAULT_K, max_tokens)
+        return {"text": found.text, "left_out": found.left_out}
+
+    @server.tool(annotations=_TEACHES)
+    async def add_rule(rule: str, task: str = default_task) -> dict[str, Any]:
+        """Write a rule that holds for all of the task's inputs from now on, in one or two sentences."""
+        with _explained():
+            return {"rules": [one.text for one in (await service.add_rule(task, rule)).rules]}
 
     @server.tool(annotations=_READS)
     async def search(query: str, task: str = default_task, limit: int = 5) -> dict[str, Any]:

@@ -82,7 +82,14 @@ def response(answer: Answer) -> Body:
         if answer.is_refusal:
             part = {"type": "refusal", "refusal": answer.text}
         item |= {"type": "message", "role": "assistant", "content": [part]}
-    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    used = answer.prediction.usage
+    details = {
+        "input_tokens_details": {
+            "cached_tokens": used.cached_tokens,
+            "cache_write_tokens": used.cache_write_tokens,
+        },
+        "output_tokens_details": {"reasoning_tokens": used.thinking_tokens},
+    }
     return answer.head | {
         "object": "response",
         "created_at": int(time.time()),

@@ -1,6 +1,7 @@
 """Fills a client's JSON schema from a prediction, where that schema fits the task."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -62,7 +63,7 @@ class _Property:
 
 
 def form_of(schema: Any, task: Task) -> Form:
-    """Raises an `InputError` unless every answer of the task would give a valid reply."""
+    """Raises an `InputError` if the schema can hold no answer of the task. Filling it may still fail."""
     if not (schema and isinstance(schema, dict)):
         return _usual_form(task)
     return _object_form(_resolved(schema, schema), schema, task)
@@ -121,7 +122,7 @@ def _answer_writers(
 
 
 def _field_writer(field: RecordField, part: _Property, is_required: bool, root: Schema, task: Task) -> Writer:
-    item, is_list = _item_of(part, root), part.schema.get("type") == "array"
+    item, is_list = _item_of(part, root), part.schema.get("type", "array" * (field.type == "list")) == "array"
     if field.type == "list" and not is_list:
         raise _misfit(task, f"'{excerpt(field.name)}' is no array, and so cannot hold a list")
     if field.is_optional and is_required and not (part.is_nullable or is_list):
@@ -132,8 +133,7 @@ def _field_writer(field: RecordField, part: _Property, is_required: bool, root: 
     types += ("boolean",) * (field.item_type == "boolean")
     if not field.choices and (item.choices or not any(map(item.allows, types))):
         raise _misfit(task, f"'{excerpt(field.name)}' cannot hold {excerpt(field, 100)}")
-    for choice in field.choices:
-        _written(choice, item, task, field.name)
+    _check_for_any(field.choices, item, task, field.name)
 
     def write(answer: Prediction) -> Any:
         value = _value_of(field, answer)
@@ -198,11 +198,11 @@ def _label_property(properties: Mapping[str, _Property], root: Schema, task: Tas
 
 
 def _label_writer(name: str, part: _Property, root: Schema, task: Task) -> Writer:
-    kind, item, is_list = kind_of(task), _item_of(part, root), part.schema.get("type") == "array"
+    kind, item = kind_of(task), _item_of(part, root)
+    is_list = part.schema.get("type", "array" * isinstance(kind, Tags)) == "array"
     if isinstance(kind, Tags) and not is_list:
         raise _misfit(task, f"'{excerpt(name)}' is no array, and so cannot hold tags")
-    for label in task.labels:
-        _written(label.value, item, task, name)
+    _check_for_any(task.values, item, task, name)
     if isinstance(kind, Options) and not item.allows("string"):
         raise _misfit(task, f"'{excerpt(name)}' cannot hold an option's text")
     if isinstance(kind, GeneratedKind) and (item.choices or not item.allows("string")):
@@ -214,6 +214,16 @@ def _label_writer(name: str, part: _Property, root: Schema, task: Task) -> Write
         return written if is_list else written[0]
 
     return write
+
+
+def _check_for_any(tags: Sequence[Any], part: _Property, task: Task, name: str) -> None:
+    """A task gains labels after its clients are written, and those fail only the inputs that get them."""
+    for tag in tags[1:]:
+        with suppress(InputError):
+            _written(tag, part, task, name)
+            return
+    for tag in tags[:1]:
+        _written(tag, part, task, name)
 
 
 def _written(tag: Tag, part: _Property, task: Task, name: str) -> Any:
@@ -233,7 +243,10 @@ def _written(tag: Tag, part: _Property, task: Task, name: str) -> Any:
         return int(key)
     elif key.removeprefix("-").replace(".", "", 1).isdecimal() and part.allows("number"):
         return float(key)
-    raise _misfit(task, f"'{excerpt(name)}' cannot hold the label '{excerpt(tag)}'")
+    raise InputError(
+        f"The schema's '{excerpt(name)}' cannot hold the label '{excerpt(tag)}' of task '{task.name}'.",
+        "Add that label to the schema.",
+    )
 
 
 def _misfit(task: Task, cause: str) -> InputError:

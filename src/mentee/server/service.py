@@ -27,7 +27,8 @@ from mentee.learning.options import LearnConfig
 from mentee.learning.report import LearningReport
 from mentee.memory import tasks, teaching
 from mentee.memory.agent import corrections
-from mentee.memory.records import Lesson
+from mentee.memory.guidance.editor import checked_rule
+from mentee.memory.records import Guidance, Lesson
 from mentee.memory.sampling import RANDOM
 from mentee.memory.serving import audits, jobs, served_answers
 from mentee.memory.serving.jobs import Job
@@ -41,6 +42,7 @@ from mentee.prediction.engine import Engine
 from mentee.prediction.generating import as_in_the_input
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, reworded
+from mentee.prediction.recall import Recall, recall
 from mentee.prediction.strategies import Prepared
 from mentee.record import Record
 from mentee.server.dealing import Dealer
@@ -210,12 +212,29 @@ class Service:
 
     async def correct(self, task: str, example: Example, by: LabelSource) -> Lesson:
         """Store a correction. Its critique follows in the background."""
-        await self.read(task, lambda _, known: kind_of(known))
         with self._admitted(1):
             example = await learning.completed(self.engine(task), example)
             (lesson,), _ = await self._ingest(task, [example], LearnConfig(by))
             await self.start(task, "review", {})
         return lesson
+
+    async def recall(self, task: str, example: Example, k: int, max_tokens: int) -> Recall:
+        with self._admitted(1):
+            return await recall(self.engine(task).answering, example, k, max_tokens)
+
+    async def add_rule(self, task: str, text: str) -> Guidance:
+        """Write a rule. A task that does not exist yet is made, and its first lesson decides its kind."""
+        engine, text = self.engine(task), checked_rule(text)
+        if not (await self.store.exists() and await engine.store.find()):
+            planned = await engine.context.new_task("labels")
+
+            def create() -> None:
+                with self.store.database.write(create=True) as connection:
+                    if not tasks.find(connection, planned.name):
+                        tasks.create(connection, planned.name, planned.kind, planned.settings)
+
+            await self.store.writer.alone(create)
+        return await asyncio.to_thread(engine.memory.guidance.add, text)
 
     async def review(
         self, task: str, limit: int, reviewer: str | None, keeping: Sequence[str]

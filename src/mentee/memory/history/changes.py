@@ -248,11 +248,11 @@ def founders(connection: Connection, task: Task) -> list[int]:
 
 
 def is_blank(connection: Connection, task: Task) -> bool:
-    """Whether all that gave the task its kind is undone, so that it can become any kind."""
+    """Whether nothing that stands gave the task its kind, so that it can become any kind."""
     if task.labels or task.settings.schema or next(lessons.where(connection, task, limit=1), None):
         return False
     found = founders(connection, task)
-    return bool(found) and found[-1] not in standing(connection, task)
+    return found[-1] not in standing(connection, task) if found else task.kind == "labels"
 
 
 def _logged_among(connection: Connection, task: Task, ids: Sequence[str]) -> set[str]:

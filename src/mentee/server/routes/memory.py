@@ -189,7 +189,7 @@ async def distil(task: str, service: MayWrite) -> Json:
 
 @router.post("/tasks/{task}/guidance/rules")
 async def add_rule(task: str, body: NewRule, service: MayWrite) -> Json:
-    return Json(_shown(await asyncio.to_thread(service.engine(task).memory.guidance.add, body.text)))
+    return Json(_shown(await service.add_rule(task, body.text)))
 
 
 @router.patch("/tasks/{task}/guidance/rules/{number}")

@@ -2,25 +2,33 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pydantic
 from fastapi import APIRouter, Request, Response
 
 from mentee.errors import InputError, NotFound
-from mentee.example import label_text
+from mentee.example import Example, label_text
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, error_of, notice_of
+from mentee.server.dspy_format import Signature
 from mentee.server.guard import Json, refusal
 from mentee.server.openai_replies import Answer, chat_completion, chat_events, response, response_events
 from mentee.server.routes.common import MayPredict, allow
 from mentee.server.schemas import Unfilled, form_of
 from mentee.server.service import Service, example_from_text
 from mentee.server.settings import Scope
+from mentee.task import Task
 from mentee.util.text import excerpt
 
 router = APIRouter(tags=["OpenAI"])
 
+_ONE_INPUT = partial(
+    InputError,
+    "A task reads one input, and this request has earlier turns, which its answer would ignore.",
+    "Put all that the answer depends on in one user message.",
+)
 _MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 
 
@@ -35,7 +43,7 @@ class ChatMessage(pydantic.BaseModel):
 
 
 class Asking(pydantic.BaseModel):
-    """Other parameters, and all messages but the user's last, are ignored: the task has its own prompt."""
+    """Other parameters, and system messages, are ignored: the task has its own prompt."""
 
     model: str
     stream: bool | None = None
@@ -59,6 +67,8 @@ class TextOptions(pydantic.BaseModel):
 class Responding(Asking):
     input: str | list[ChatMessage]
     text: TextOptions | None = None
+    previous_response_id: str | None = None
+    conversation: str | dict[str, Any] | None = None
 
 
 @router.get("/models")
@@ -91,6 +101,8 @@ async def chat(body: Chat, service: MayPredict, request: Request) -> Response:
 @router.post("/responses", responses=_MAY_STREAM)
 async def respond(body: Responding, service: MayPredict, request: Request) -> Response:
     """The same as `/chat/completions`, in the form of the Responses API."""
+    if body.previous_response_id or body.conversation:
+        raise _ONE_INPUT()
     messages = [ChatMessage(role="user", content=body.input)] if isinstance(body.input, str) else body.input
     answer = await _answer(service, request, body, messages, body.text.format if body.text else None)
     if not isinstance(answer, Answer):
@@ -115,10 +127,21 @@ async def _answer(
     """The schema is checked first, so that no call is paid for in vain."""
     task = await service.engine(body.model).answering.store.task()
     metadata = (body.metadata or {}) | ({"user": body.user} if body.user else {})
-    example = example_from_text(task, _last_text(messages), metadata)
+    *earlier, last = _turns(messages)
+    signature = Signature.of(_text_of(last))
+    _refuse_a_conversation(earlier, task, is_from_dspy=bool(signature))
+    example = (
+        Example(signature.inputs, metadata=metadata)
+        if signature
+        else example_from_text(task, _text_of(last), metadata)
+    )
+    if signature and len(signature.inputs) == 1:  # A single field's name is the client's own.
+        example = example_from_text(task, str(example.input), metadata)
     tool, form = _forced_tool(body), None
     if tool:
         form = form_of(tool.get("parameters"), task)
+    elif signature and not (format and _inner(format, "json_schema").get("schema")):
+        form = form_of(signature.schema, task)
     elif format and format.get("type", "text") != "text":
         form = form_of(_inner(format, "json_schema").get("schema"), task)
     needs_reason = bool(form and form.needs_reason)
@@ -128,12 +151,15 @@ async def _answer(
     ((id, prediction),) = await service.predict(body.model, [example], config)
     may_read = request.scope["access"] >= Scope.READ  # A notice may quote a lesson.
     notice = notice_of(prediction, "client") if may_read else None
+    if earlier:
+        notice = f"{notice or ''} The examples before the last message were not read.".strip()
     if prediction.status == "abstained":
         return Answer(id, body.model, prediction, "The task is not sure enough to answer.", notice=notice)
     if prediction.label is None:
         return _no_answer(prediction)
     try:
-        text = json.dumps(form.filled(prediction)) if form else label_text(prediction.label)
+        write = signature.reply if signature and not tool else json.dumps
+        text = write(form.filled(prediction)) if form else label_text(prediction.label)
     except Unfilled as error:
         return refusal(502, str(error), {"x-should-retry": "false"})
     return Answer(id, body.model, prediction, text, str(tool.get("name")) if tool else None, notice)
@@ -159,14 +185,29 @@ def _inner(part: dict[str, Any], key: str) -> dict[str, Any]:
     return part[key] if isinstance(part.get(key), dict) else part
 
 
-def _last_text(messages: Sequence[ChatMessage]) -> str:
-    content = next((message.content for message in reversed(messages) if message.role == "user"), None)
-    if content is None:
+def _turns(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    turns = [message for message in messages if message.role not in ("system", "developer")]
+    if not any(message.role == "user" and message.content is not None for message in turns):
         raise InputError("There is no message from the user.", "Put the input in one.")
+    if turns[-1].role != "user":
+        raise _ONE_INPUT()
+    return turns
+
+
+def _refuse_a_conversation(earlier: Sequence[ChatMessage], task: Task, is_from_dspy: bool) -> None:
+    """Earlier turns may only be examples, each an input and its label, for which lessons stand in."""
+    if [message.role for message in earlier] != ["user", "assistant"] * (len(earlier) // 2):
+        raise _ONE_INPUT()
+    if not (is_from_dspy or all(task.label_for(_text_of(answer).strip()) for answer in earlier[1::2])):
+        raise _ONE_INPUT()
+
+
+def _text_of(message: ChatMessage) -> str:
+    content = message.content or ""
     if isinstance(content, str):
         return content
     for part in content:
-        if part.type not in ("text", "input_text"):
+        if part.type not in ("text", "input_text", "output_text"):
             raise InputError(
                 "A task reads only text.", f"Leave out the part of the type '{excerpt(part.type)}'."
             )

@@ -7,6 +7,8 @@ from fastapi import APIRouter, Request
 
 from mentee.messages import collecting_notices
 from mentee.prediction.options import PredictConfig
+from mentee.prediction.prompts import DEFAULT_K
+from mentee.prediction.recall import DEFAULT_TOKENS
 from mentee.server.guard import Json
 from mentee.server.routes.common import Body, MayPredict, MayRead, Question, allow, with_notices
 from mentee.server.service import Service
@@ -32,6 +34,11 @@ class PredictRequest(Question, PredictOptions):
 
 class PredictManyRequest(PredictOptions):
     inputs: list[str | Question] = pydantic.Field(max_length=MAX_BATCH_INPUTS)
+
+
+class RecallRequest(Question):
+    k: int = pydantic.Field(DEFAULT_K, ge=0, le=50, description="The most lessons.")
+    max_tokens: int = pydantic.Field(DEFAULT_TOKENS, ge=1, le=1_000_000)
 
 
 class Passage(Body):
@@ -60,6 +67,12 @@ async def predict(task: str, body: PredictRequest, service: MayPredict, request:
 async def predict_many(task: str, body: PredictManyRequest, service: MayPredict, request: Request) -> Json:
     questions = [Question(input=item) if isinstance(item, str) else item for item in body.inputs]
     return Json({"predictions": await _answers(service, request, task, questions, body)})
+
+
+@router.post("/tasks/{task}/recall")
+async def recall(task: str, body: RecallRequest, service: MayRead) -> Json:
+    """The rules and related lessons for an input, as `text` and as `messages`, for a call of your own."""
+    return Json((await service.recall(task, body.example(), body.k, body.max_tokens)).to_dict())
 
 
 @router.post("/agent/ask")
