@@ -60,9 +60,7 @@ def print_figures() -> None:
         right = [(row["ended"] == "not_found") != row["answerable"] for row in rows]
         interval = wilson_interval(sum(right), len(right))
         print("Balanced accuracy: {:.1%} [{:.0%}, {:.0%}]".format(fmean(right), *interval))
-        print(
-            f"Right on {sum(right[::2])} answerable rows and {sum(right[1::2])} others, of {len(right)} in all"
-        )
+        print(f"Right on {sum(right[::2])} answerable and {sum(right[1::2])} others, of {len(right)} in all")
         answered = [row for row in rows if row["answerable"] and row["ended"] != "not_found"]
         print(*(f"{key}: {fmean(row[key] for row in answered):.1%}" for key in ("f1", "cited")))
     for group in GROUPS:

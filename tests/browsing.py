@@ -13,6 +13,19 @@ from playwright.sync_api import expect, sync_playwright
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 QUICK_EMBEDDER = ("--embedder", "openai:words")
 FLAG_OR_COMMAND = re.compile(r"(?<![\w-])--[a-z]|mentee [a-z]+ [a-zA-Z]|command line|zero_shot|EP_CRIT")
+TASK = "/v1/tasks/tickets"
+TROUBLES = {
+    "billing": ("I was charged twice for", "Please refund"),
+    "shipping": ("My parcel never arrived with", "The courier lost"),
+    "bug": ("The app crashes when I open", "A blank screen hides"),
+}
+THINGS = ("the lamp", "my boots", "a kettle", "the desk")
+ROWS = [
+    (f"{opening} {thing}", team)
+    for thing in THINGS
+    for team, openings in TROUBLES.items()
+    for opening in openings
+]
 
 _QUIET = [
     "--disable-background-networking",
@@ -95,3 +108,32 @@ def downloaded(page):
         page.get_by_role("button", name="Download").first.click()
     download.value.save_as(download.value.suggested_filename)
     return Path(download.value.suggested_filename)
+
+
+def teach(api, rows, task="tickets", **options):
+    examples = [{"input": text, "label": label} for text, label in rows]
+    body = {"examples": examples, "max_critiques": 0} | options
+    api.finished(api("POST", f"/v1/tasks/{task}/learn", body, 202))
+
+
+def labels_in(api, task="tickets"):
+    found = api("GET", f"/v1/tasks/{task}/lessons?limit=500")["lessons"]
+    return {str(lesson["input"]): lesson["label"] for lesson in found}
+
+
+def start_task(page, name, file):
+    page.get_by_label("Examples").set_input_files(file)
+    page.get_by_label("Name of the task").fill(name)
+    page.get_by_label("What is the task?").fill(name)
+    press(page, "Learn")
+
+
+def answer_to(page, text):
+    go(page, "Try")
+    page.get_by_label("Input").fill(text)
+    press(page, "Answer")
+    return page.locator("#answer")
+
+
+def card_text(page):
+    return page.locator("#input").inner_text()

@@ -109,6 +109,8 @@ def test_the_model_is_shown_the_schema_and_the_columns_after_a_mistake(agent, tr
     assert "product(name, price) -- e.g. 'helmet', 30.0" in text_of(troupe.prompts[0])
     assert result_of(agent, troupe, "select * from product limit 1") == "name | price\nhelmet | 30"
     assert result_of(agent, troupe, "select 1 where 0") == "sql found nothing."
+    by_name = result_of(agent, troupe, "select price from product where name = 'Bell'")
+    assert by_name == "(Only with letter case ignored.)\n4.5"
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,21 @@ from browsing import (
     DESKTOP,
     PHONE,
     QUICK_EMBEDDER,
+    ROWS,
+    TASK,
+    THINGS,
+    TROUBLES,
+    answer_to,
+    card_text,
     chromium,
     downloaded,
     go,
+    labels_in,
     press,
     see,
+    start_task,
     tab_to,
+    teach,
     watched_page,
     write_rows,
 )
@@ -22,6 +31,7 @@ from helpers import TICKETS, files_holding, wait_until, write_csv
 from playwright.sync_api import expect
 from serving import Served
 from stand_in import completion, error
+from test_written_rules import AMOUNT, LARGE
 from tickets import Counter, parities
 from workbooks import SHOWN, as_shown, sheets, write_office_workbook
 from writers import ORDERS, SHOUTS, answer_as_writer
@@ -29,19 +39,6 @@ from writers import ORDERS, SHOUTS, answer_as_writer
 from mentee import Example
 
 HOSTILE = '<img src=x onerror="window.ran=1"><b>'
-TASK = "/v1/tasks/tickets"
-TROUBLES = {
-    "billing": ("I was charged twice for", "Please refund"),
-    "shipping": ("My parcel never arrived with", "The courier lost"),
-    "bug": ("The app crashes when I open", "A blank screen hides"),
-}
-THINGS = ("the lamp", "my boots", "a kettle", "the desk")
-ROWS = [
-    (f"{opening} {thing}", team)
-    for thing in THINGS
-    for team, openings in TROUBLES.items()
-    for opening in openings
-]
 
 
 @pytest.fixture(scope="module")
@@ -59,35 +56,6 @@ def page(browser):
 @pytest.fixture
 def api(serve):
     return serve(*QUICK_EMBEDDER)
-
-
-def teach(api, rows, task="tickets", **options):
-    examples = [{"input": text, "label": label} for text, label in rows]
-    body = {"examples": examples, "max_critiques": 0} | options
-    api.finished(api("POST", f"/v1/tasks/{task}/learn", body, 202))
-
-
-def labels_in(api, task="tickets"):
-    found = api("GET", f"/v1/tasks/{task}/lessons?limit=500")["lessons"]
-    return {str(lesson["input"]): lesson["label"] for lesson in found}
-
-
-def start_task(page, name, file):
-    page.get_by_label("Examples").set_input_files(file)
-    page.get_by_label("Name of the task").fill(name)
-    page.get_by_label("What is the task?").fill(name)
-    press(page, "Learn")
-
-
-def answer_to(page, text):
-    go(page, "Try")
-    page.get_by_label("Input").fill(text)
-    press(page, "Answer")
-    return page.locator("#answer")
-
-
-def card_text(page):
-    return page.locator("#input").inner_text()
 
 
 @pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
@@ -601,8 +569,9 @@ def test_free_text_is_offered_learned_tested_and_rewritten(api, server, page):
     page.keyboard.type("o\nand welcome")
     page.keyboard.press("Control+Enter")
     see(page, "The server cannot be reached.")
+    page.keyboard.type("a")
     expect(page.get_by_label("The right text")).to_have_value("HELLO THERE\nand welcome")
-    page.keyboard.type("aa")
+    page.keyboard.type("a")
     see(page, "Nothing is waiting")
     assert labels_in(api) == dict(SHOUTS) | {
         "hello there": "HELLO THERE\nand welcome",
@@ -741,5 +710,22 @@ def test_the_embedded_model_learns_a_file_and_labels_another(page):
         press(page, "Label it")
         expect(page.get_by_text("Labelled 1 row.")).to_be_visible(timeout=300_000)
         assert downloaded(page).read_text().splitlines()[1].split(",")[1] in ("billing", "shipping")
+    finally:
+        api.stop()
+
+
+def test_a_rule_changes_an_answer_of_the_embedded_model(page):
+    api = Served("--model", "local:smollm2-135m", "--embedder", "local:minilm")
+    try:
+        teach(api, ROWS[:6])
+        api("POST", f"{TASK}/labels", {"label": "manager", "description": ""})
+        page.goto(api.url)
+        expect(answer_to(page, LARGE[0])).to_contain_text("billing", timeout=60_000)
+        go(page, "Guidance")
+        page.get_by_label("New rule").fill(AMOUNT)
+        press(page, "Add")
+        see(page, "written by a person")
+        expect(answer_to(page, LARGE[0])).to_contain_text("manager", timeout=60_000)
+        see(page, "Decided by a rule that a person wrote.")
     finally:
         api.stop()

@@ -1,5 +1,6 @@
 """A tool that runs SQL on a SQLite file, and can only read it."""
 
+import re
 import sqlite3
 import time
 from contextlib import closing, suppress
@@ -14,6 +15,7 @@ MAX_ROWS, MAX_SECONDS = 50, 5
 
 _MAX_VALUE_BYTES = 1_000_000
 _MAX_SCHEMA_LENGTH = 12_000
+_EQUALS_TEXT = re.compile(r"(?<![!<>])=\s*'(?:[^']|'')*'")
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _TABLES = (
     "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
@@ -29,10 +31,10 @@ def sql_tool(path: Path) -> ToolFunction:
                 lambda action, *_: sqlite3.SQLITE_OK if action in _READS else sqlite3.SQLITE_DENY
             )
             try:
-                cursor = connection.execute(query)
-                return _as_text(
-                    [column[0] for column in cursor.description or ()], cursor.fetchmany(MAX_ROWS + 1)
-                )
+                if (found := _result(connection, query)) or not _EQUALS_TEXT.search(query):
+                    return found
+                found = _result(connection, _EQUALS_TEXT.sub(r"\g<0> COLLATE NOCASE", query))
+                return found and f"(Only with letter case ignored.)\n{found}"
             except sqlite3.DatabaseError as error:
                 if str(error) == "interrupted":
                     raise TimeoutError(f"the query took over {MAX_SECONDS} seconds") from None
@@ -88,7 +90,9 @@ def _quoted(name: str, always: bool = False) -> str:
     return name if name.isidentifier() and not always else '"' + name.replace('"', '""') + '"'
 
 
-def _as_text(columns: list[str], rows: list[tuple[object, ...]]) -> str:
+def _result(connection: sqlite3.Connection, query: str) -> str:
+    cursor = connection.execute(query)
+    columns, rows = [column[0] for column in cursor.description or ()], cursor.fetchmany(MAX_ROWS + 1)
     if all(value is None for row in rows for value in row):
         return ""
     lines = [" | ".join(map(_value, row)) for row in rows[:MAX_ROWS]]

@@ -7,8 +7,8 @@ from dataclasses import asdict, replace
 from sqlalchemy import Connection, delete
 
 from mentee.errors import InputError
-from mentee.example import LabelValue, checked_tag, label_key, label_text, map_tags, tags_of
-from mentee.kinds import lists_labels
+from mentee.example import Example, LabelValue, checked_tag, label_key, label_text, map_tags, tags_of
+from mentee.kinds import kind_of, lists_labels
 from mentee.memory import lessons, tasks
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
@@ -43,6 +43,10 @@ class LabelEditor:
                 f"A description is at most {_MAX_DESCRIPTION_LENGTH:,} characters long.", "Shorten it."
             )
         with self._editing(Recording("labels")) as (connection, task):
+            if not task.label_for(label):  # As if it came with a correction.
+                kind, given = kind_of(task), [Example("", label)]
+                kind.refuse_doubtful(task, given, is_kind_stated=True)
+                kind.normalise(task, given)
             task = tasks.add_labels(connection, task, [label])
             tidied = " ".join(storable(description).split())
             _save(connection, task, replace(_require_current(task, label), description=tidied or None))

@@ -14,12 +14,15 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Row,
+    Text,
     bindparam,
     cast,
     delete,
     func,
     literal_column,
+    or_,
     select,
+    type_coerce,
     update,
 )
 
@@ -184,9 +187,22 @@ def corrected(connection: Connection, task: Task, ids: Sequence[str]) -> dict[st
 
 
 def matching(connection: Connection, task: Task, query: str, label: LabelValue | None = None) -> Conditions:
-    """Select by words and by label. Parts of words match too, since some scripts have no spaces."""
-    words = _folded(storable(query[:1000])).split()[:32]
-    conditions = [lessons.c.words.contains(word, autoescape=True) for word in words]
+    """Select by label, and by words of the input, the note or the label.
+
+    Parts of words match too, since some scripts have no spaces.
+    """
+
+    def holds(word: str) -> ColumnElement[bool]:
+        # SQLite lowers only ASCII, and the note and the label are not stored folded.
+        others = (func.lower(column) for column in (lessons.c.note, type_coerce(lessons.c.label, Text)))
+        texts = [func.replace(column, "’", "'") for column in (lessons.c.words, *others)]
+        named = [one.value for one in task.labels if one.name != str(one.value) and word in _folded(one.name)]
+        return or_(
+            *(text.contains(form, autoescape=True) for text in texts for form in {word, word.capitalize()}),
+            *(tasks.has_tag(connection, task, value) for value in named[:20]),
+        )
+
+    conditions = list(map(holds, _folded(storable(query[:1000])).replace("’", "'").split()[:32]))
     return conditions if label is None else [*conditions, tasks.has_tag(connection, task, task.spelt(label))]
 
 

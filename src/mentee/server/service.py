@@ -131,7 +131,7 @@ class Service:
     ) -> None:
         """Every task gets the models and templates of `context`, under its own name."""
         self.context, self.session, self.settings = context, session, settings
-        self.store = session.store
+        self.store, self.snapshot = session.store, snapshot
         self.recorder = Recorder(self.store, settings)
         self.waiting = 0
         context.caller.budget.on_spend = self.recorder.charge

@@ -56,7 +56,7 @@ class Job:
     @property
     def has_result(self) -> bool:
         """The rows that were labelled stay on offer, even if trying the rest again has failed."""
-        has_ended_well = self.kind == "label" and self.state in ("done", "partial")
+        has_ended_well = self.kind == "label" and self.state in ("done", "partial") and bool(self.order)
         return has_ended_well or (self.is_finished and _HAS_RESULT in self.order)
 
     @property
@@ -207,11 +207,9 @@ def forget_files(connection: Connection, task: Task) -> None:
     tombstones.leave(connection, task, ids_with_files(connection, task))
     update_jobs = update(jobs).where(jobs.c.task == task.key)
     connection.execute(update_jobs.values(message=None))
-    connection.execute(
-        update_jobs.where(jobs.c.kind.in_(KINDS_WITH_A_FILE)).values(
-            state="failed", message=message, file=None, order={}
-        )
-    )
+    with_files = update_jobs.where(jobs.c.kind.in_(KINDS_WITH_A_FILE))
+    connection.execute(with_files.where(_UNFINISHED).values(state="failed"))
+    connection.execute(with_files.values(message=message, file=None, order={}))
     for row in connection.execute(_QUERY.where(jobs.c.task == task.key)).all():
         kept = {part: value for part, value in row.order.items() if part not in ("name", _NOTICES)}
         connection.execute(update_jobs.where(jobs.c.id == row.id).values(order=kept))

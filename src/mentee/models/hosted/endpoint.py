@@ -134,7 +134,14 @@ def error_for(refusal: Refusal, host: str, model_id: str, key_source: str) -> Ex
                 f"The account at {host} is out of credit or quota ({cause}).", "Top it up and run again."
             )
         case Verdict.BAD_KEY:
-            return ModelError(f"{host} refused access ({cause}).", f"Check {key_source}.")
+            return ModelError(
+                f"{host} refused access ({cause}).",
+                Fix(
+                    "Check {}.",
+                    key_source,
+                    client="Whoever runs the server must check its key for the model.",
+                ),
+            )
         case Verdict.REDIRECTED:
             return ModelError(
                 f"{host} answered with a redirect, which is never followed.", "Give the final URL."

@@ -43,16 +43,26 @@ export async function agent({ has_documents: hasDocuments }) {
     return nextTurn();
   }
 
-  async function ask() {
-    const isLatest = clearAnswer();
+  /** A correction must not outlast the question or the text that it was typed for. */
+  function clearAll() {
+    clearAnswer();
+    correction.reset();
+  }
+
+  function onScreen() {
     const paragraphs = text ? text.value.split(/\n\s*\n/).filter((paragraph) => paragraph.trim()) : [];
     const passages = paragraphs.map((paragraph, position) => ({
       title: `Paragraph ${position + 1}`,
       text: paragraph,
     }));
+    return { question: question.value, passages };
+  }
+
+  async function ask() {
+    const isLatest = clearAnswer();
     fill(result, soft("Searching and reading…"));
     try {
-      const episode = await post("agent/ask", { question: question.value, passages });
+      const episode = await post("agent/ask", onScreen());
       if (isLatest()) fill(result, episodeView(episode));
     } catch (error) {
       if (isLatest()) fill(result, card("No answer", problem(error.message)));
@@ -62,7 +72,7 @@ export async function agent({ has_documents: hasDocuments }) {
 
   async function correct() {
     const { notices } = await post("agent/correct", {
-      question: question.value,
+      ...onScreen(),
       answer: right.value,
       note: note.value,
     });
@@ -86,9 +96,10 @@ export async function agent({ has_documents: hasDocuments }) {
         h(
           "div",
           {},
-          h("p", {}, lesson.input),
+          h("p", {}, lesson.input.replace(` (${lesson.metadata.made_for})`, "")),
           h("p", {}, chip(String(lesson.label))),
           lesson.note && soft(lesson.note),
+          lesson.metadata.made_for?.startsWith("text ") && soft("It holds only for the text that it was made for."),
         ),
         button("Forget", () => forget(lesson), ".writes"),
       );
@@ -105,7 +116,7 @@ export async function agent({ has_documents: hasDocuments }) {
     ),
     h(
       "form.card",
-      { onsubmit: () => void ask(), oninput: clearAnswer },
+      { onsubmit: () => void ask(), oninput: clearAll },
       field("Question", question),
       text && field("Text to answer from", text),
       h("button.main", {}, "Ask"),
@@ -117,6 +128,7 @@ export async function agent({ has_documents: hasDocuments }) {
 }
 
 function episodeView({ answer, error, ended, citations, trajectory }) {
+  if (ended === "not_found") return card(null, h("p.large", { id: "answer" }, "The documents do not say."));
   if (answer === null) return card("No answer", problem(error ?? "The agent found none. Try other words."));
   const steps = trajectory.filter((step) => step.action);
   return card(

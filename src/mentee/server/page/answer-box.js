@@ -13,6 +13,9 @@ export function answerBox(task, hint) {
   return task.kind === "text" ? new TextBox() : new LabelBox(task, hint);
 }
 
+/** What a correction sends: of a record, only the fields that were changed. */
+export const correctionIn = (box) => (box.readChanges ? box.readChanges() : box.read());
+
 class TextBox {
   #area = h("textarea.wide", {
     rows: 3,

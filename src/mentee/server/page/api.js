@@ -12,7 +12,13 @@ export const setToken = (token) => sessionStorage.setItem("token", token);
 export const hasToken = () => Boolean(sessionStorage.getItem("token"));
 export const pathOf = (task) => `tasks/${encodeURIComponent(task.task ?? task)}`;
 
-export async function send(method, path, { json, file, query = {}, signal } = {}) {
+let signIn = async () => false;
+
+/** `ask` resolves to whether the person has given a new token, with which the request is then sent again. */
+export const whenTokenExpires = (ask) => (signIn = ask);
+
+export async function send(method, path, options = {}) {
+  const { json, file, query = {}, signal } = options;
   const type = file ? "application/octet-stream" : "application/json";
   const headers = { "Content-Type": type, ...authorization() };
   const body = file ?? JSON.stringify(json);
@@ -23,6 +29,8 @@ export async function send(method, path, { json, file, query = {}, signal } = {}
     throw new Error("The server cannot be reached. Check that it is running, and try again.");
   }
   if (response.ok) return response;
+  if (response.status === 401 && (await signIn())) return send(method, path, { ...options, signal: undefined });
+  if (response.status === 401) throw new Refusal(401, { error: { message: "You are signed out. Sign in again." } });
   throw new Refusal(response.status, await response.json().catch(() => null));
 }
 

@@ -1,10 +1,10 @@
 // The frame: signing in, choosing a task, and showing the view that the address names.
 
 import { agent } from "./agent.js";
-import { get, hasToken, pathOf, setToken } from "./api.js";
+import { get, hasToken, pathOf, setToken, whenTokenExpires } from "./api.js";
 import { conflicts } from "./conflicts.js";
 import { disputes } from "./disputes.js";
-import { addressOf, button, card, field, fill, h, link, problem, select } from "./dom.js";
+import { addressOf, button, card, caution, fill, h, link, problem, select } from "./dom.js";
 import { files } from "./files.js";
 import { guidance } from "./guidance.js";
 import { history } from "./history.js";
@@ -13,6 +13,7 @@ import { newTask } from "./new-task.js";
 import { overview } from "./overview.js";
 import { review, suspects } from "./review.js";
 import { settings } from "./settings.js";
+import { signInAgain, signInCard } from "./sign-in.js";
 import { isGenerated } from "./text.js";
 import { tryIt } from "./try.js";
 
@@ -45,10 +46,12 @@ async function show() {
   leaving = new AbortController();
   const { signal } = leaving;
   document.querySelector("dialog")?.close();
+  whenTokenExpires(async () => false);
   fill(main, h("p.soft.loading", {}, "Loading…"));
   const content = await currentView(signal).catch(errorView);
   if (signal.aborted) return;
   fill(main, content);
+  whenTokenExpires(signInAgain);
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }
 
@@ -71,7 +74,13 @@ async function currentView(signal) {
   drawHeader(server.tasks, task, view);
   if (SERVER_VIEWS.has(view)) return SERVER_VIEWS.get(view)[1](server);
   if (!isKnown) return missingTask(name, server.tasks);
-  return TASK_VIEWS.get(view)[1](task, signal, showInstead);
+  return [server.snapshot && snapshotNote(task, server.snapshot), await TASK_VIEWS.get(view)[1](task, signal, showInstead)];
+}
+
+function snapshotNote(task, name) {
+  const which = name === "latest" ? "the latest snapshot" : `the snapshot “${name}”`;
+  const when = name === "latest" ? ["once you ", link(task, "history", "make a new snapshot")] : "once the server is set to a newer one";
+  return caution(`Answers come from ${which}. What you teach is kept, and changes them only `, when, ".");
 }
 
 function viewFor(wanted, name) {
@@ -143,26 +152,8 @@ function errorView(error) {
 }
 
 function signInForm() {
-  const token = h("input", {
-    type: "password",
-    required: true,
-    autofocus: true,
-    autocomplete: "current-password",
-  });
   fill(header, h("div.row", {}, h("strong", {}, "mentee")));
-  return card(
-    "Sign in",
-    hasToken() &&
-      problem(
-        "That token does not open this page. Paste it without quotes, or ask whoever runs the server for one.",
-      ),
-    h(
-      "form",
-      { onsubmit: () => signInWith(token.value.trim()) },
-      field("Token", token),
-      h("button.main", {}, "Sign in"),
-    ),
-  );
+  return signInCard(show);
 }
 
 function signInWith(token) {

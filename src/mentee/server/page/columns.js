@@ -77,7 +77,10 @@ function columnForEachField(found, fields) {
   if (fields.length === 1) {
     const only = columnSelect(found, namesakes[0] ?? found.input[0]);
     return {
-      elements: field("Column to read", only),
+      elements: [
+        !namesakes[0] && caution(`The task reads “${fields[0]}”, and this file has no such column. Check which one to read.`),
+        field("Column to read", only),
+      ],
       query: () => (only.value ? { input: only.value } : null),
     };
   }

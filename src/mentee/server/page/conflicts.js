@@ -50,6 +50,7 @@ export async function conflicts(task, signal) {
     // With new metadata, keeping a label enters the lesson's history even if a person gave that very label.
     save: ({ input, options, revision }, label, note) =>
       teach(
+        task,
         `${pathOf(task)}/correct`,
         { input, options, label, note, metadata: { mentee_revision: task.revision } },
         revision,

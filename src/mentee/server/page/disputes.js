@@ -23,7 +23,7 @@ export async function disputes(task, signal) {
       return { items: found.map((one) => ({ ...one, key: one.id, revision, likely: likely(one) })), total };
     },
     save: ({ input, options, revision }, label, note) =>
-      teach(`${pathOf(task)}/correct`, { input, options, label, note, settle: true }, revision),
+      teach(task, `${pathOf(task)}/correct`, { input, options, label, note, settle: true }, revision),
   });
   await queue.load();
   return elements;

@@ -43,12 +43,12 @@ export const showingErrors = (action) => async (event) => {
   }
 };
 
-/** Ignores a second click until the first is dealt with. */
+/** Ignores a click until the last is dealt with, and the second of a double click, which may land on a new button. */
 function oneAtATime(action) {
   let isBusy = false;
   return async (event) => {
     if (event.type === "submit") event.preventDefault();
-    if (isBusy) return;
+    if (isBusy || event.detail > 1) return;
     const control = event.submitter ?? event.currentTarget;
     isBusy = true;
     control.classList.add("busy");

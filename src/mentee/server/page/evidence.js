@@ -5,8 +5,9 @@ import { fill, h, soft } from "./dom.js";
 import { lessonView } from "./lessons.js";
 import { counted } from "./text.js";
 
-export function evidenceView(task, { evidence, pinned, lessons }) {
-  if (!evidence) return lessons > 0 && !pinned && soft("It has not been tested on other lessons.");
+export function evidenceView(task, { evidence, pinned, lessons, in_use: inUse }) {
+  const overall = inUse ? "Together, these rules helped on other lessons." : "It has not been shown to help on other lessons.";
+  if (!evidence) return lessons > 0 && !pinned && soft(overall);
   const { tested, fixed, broke } = evidence;
   const outcome = `Tested on ${counted(tested.length, "other lesson")}: it fixed ${fixed.length} and broke ${broke.length}.`;
   const isLeftOut = !pinned && fixed.length <= broke.length;

@@ -8,6 +8,7 @@ import { suggestingForm } from "./suggesting.js";
 import { teachingForm } from "./teaching.js";
 import { outcomesText } from "./text.js";
 import { filePicker } from "./upload.js";
+import { waysChooser } from "./ways.js";
 
 const ADDED = { record: "a column for each field", text: "an answer" };
 
@@ -24,12 +25,18 @@ export async function files(task, signal) {
 
   const jobForm = (route, action) => (found, send, reset) => {
     const inputs = inputColumns(found, task);
+    const path = `${pathOf(task)}/files/${route}`;
+    const ways = waysChooser(route === "label" ? found.row_count : 0, async () =>
+      inputs.query() ? (await send(path, { ...inputs.query(), dry_run: true })).ways : [],
+    );
     async function start() {
       if (!inputs.query()) throw new Error("Choose the columns to read.");
-      const { notices } = await send(`${pathOf(task)}/files/${route}`, inputs.query());
+      const { notices } = await send(path, { ...inputs.query(), ...ways.query() });
       await started(["Started.", ...notices].join(" "), reset);
     }
-    return h("form", { onsubmit: start }, inputs.elements, h("p", {}, h("button.main", {}, action)));
+    ways.estimate();
+    const choices = h("div", { onchange: ways.estimate }, inputs.elements);
+    return h("form", { onsubmit: start }, choices, ways.element, h("p", {}, h("button.main", {}, action)));
   };
 
   function moreLessonsForm(found, send, reset) {

@@ -4,6 +4,7 @@ import { call, get, pathOf, post } from "./api.js";
 import { conflictsCard } from "./conflicts.js";
 import { button, card, chip, fill, h, problem, row, sayOnceDrawn, soft, turns } from "./dom.js";
 import { evidenceView } from "./evidence.js";
+import { instructionCard } from "./instruction.js";
 import { JobList } from "./jobs.js";
 import { meaningsCard } from "./meanings.js";
 import { counted, when } from "./text.js";
@@ -130,12 +131,13 @@ export async function guidance(task, signal) {
   await Promise.all([draw(), jobs.refresh()]);
   return [
     h("h1", {}, "Guidance"),
-    soft(
-      "A classifier fitted on the lessons gives most answers. For the rest, the model is shown the rules that are in use. ",
-      "A pinned rule is kept as it is, and a rule that you write or edit is pinned.",
-    ),
+    instructionCard(task),
     card(
       "Rules",
+      soft(
+        "Every input is checked against the rules that you write or pin. ",
+        "A rule that was drawn from the lessons is used only if it has been shown to help.",
+      ),
       rules,
       h("form.row.writes", { onsubmit: add }, added, h("button.main", {}, "Add")),
       button("Draw rules from the lessons", distil, ".writes"),

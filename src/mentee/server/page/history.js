@@ -3,7 +3,7 @@
 import { call, get, pathOf, post } from "./api.js";
 import { confirmed } from "./dialog.js";
 import { button, card, caution, chip, fill, h, row, say, sayOnceDrawn, soft, table } from "./dom.js";
-import { capitalised, counted, inputText, listed, nameOf, shortened, when } from "./text.js";
+import { capitalised, counted, inputText, listed, nameOf, shortened, valueText, when } from "./text.js";
 
 const PAGE = 50;
 const ROWS_COMPARED = 20;
@@ -31,11 +31,12 @@ export async function undoChange(task, change, redraw) {
 }
 
 export async function history(task) {
-  const changes = await changesCard(task);
-  return [h("h1", {}, "History"), await snapshotsCard(task, changes.draw), changes.element];
+  const changes = await changesCard(task, () => snapshots.draw());
+  const snapshots = await snapshotsCard(task, changes.draw);
+  return [h("h1", {}, "History"), snapshots.element, changes.element];
 }
 
-async function changesCard(task) {
+async function changesCard(task, drawSnapshots) {
   const [list, left] = [h("div"), h("div", { "aria-live": "polite" })];
   let limit = PAGE;
 
@@ -68,7 +69,7 @@ async function changesCard(task) {
       conflicts.slice(0, CONFLICTS_SHOWN).map((conflict) => caution(conflict)),
       unlisted > 0 && soft(`The same goes for ${unlisted.toLocaleString()} more.`),
     );
-    await draw();
+    await Promise.all([draw(), drawSnapshots()]);
   }
 
   function changeView(change) {
@@ -99,8 +100,10 @@ async function snapshotsCard(task, drawChanges) {
     "aria-label": "Name of the snapshot",
   });
 
+  const compared = new Set();
+
   async function draw() {
-    fill(list, (await get(path)).snapshots.reverse().map(snapshotView));
+    fill(list, await Promise.all((await get(path)).snapshots.reverse().map(snapshotView)));
   }
 
   const drawBoth = () => Promise.all([draw(), drawChanges()]);
@@ -111,10 +114,14 @@ async function snapshotsCard(task, drawChanges) {
     await sayOnceDrawn("The snapshot is made.", drawBoth());
   }
 
-  function snapshotView(snapshot) {
+  async function snapshotView(snapshot) {
     const own = `${path}/${encodeURIComponent(snapshot.name)}`;
     const difference = h("div", { "aria-live": "polite" });
-    const compare = async () => fill(difference, differenceView(task, await get(`${own}/difference`)));
+    async function compare() {
+      compared.add(snapshot.name);
+      fill(difference, differenceView(task, await get(`${own}/difference`)));
+    }
+    if (compared.has(snapshot.name)) await compare();
     async function remove() {
       const details =
         "Applications that answer from it will no longer find it. The task itself stays as it is.";
@@ -146,7 +153,7 @@ async function snapshotsCard(task, drawChanges) {
   }
 
   await draw();
-  return card(
+  const element = card(
     "Snapshots",
     soft(
       "A snapshot freezes the task as it is now, and you can put the task back to it. ",
@@ -155,6 +162,17 @@ async function snapshotsCard(task, drawChanges) {
     h("form.row.writes", { onsubmit: make }, name, h("button", {}, "Make a snapshot")),
     list,
   );
+  return { element, draw };
+}
+
+/** A label on one line. In a record, the fields that differ from the other's are marked. */
+function marked(task, label, other) {
+  if (!task.fields) return nameOf(task, label);
+  const names = Object.keys({ ...label, ...other });
+  const text = (record, name) => `${name}: ${valueText(record[name] ?? "none")}`;
+  const shown = names.filter((name) => (label[name] ?? other[name] ?? null) !== null);
+  const part = (name) => h(text(label, name) === text(other, name) ? "div" : "mark", {}, text(label, name));
+  return h("div.marked", {}, shown.map(part));
 }
 
 function differenceView(task, difference) {
@@ -162,7 +180,7 @@ function differenceView(task, difference) {
   const line = (lesson, then, now) => [shortened(inputText(lesson.input)), then, now];
   const lessons = [
     ...relabelled.map((lesson) =>
-      line(lesson, nameOf(task, lesson.earlier_label), nameOf(task, lesson.label)),
+      line(lesson, marked(task, lesson.earlier_label, lesson.label), marked(task, lesson.label, lesson.earlier_label)),
     ),
     ...added.map((lesson) => line(lesson, "–", nameOf(task, lesson.label))),
     ...removed.map((lesson) => line(lesson, nameOf(task, lesson.label), "–")),

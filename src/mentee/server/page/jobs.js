@@ -193,10 +193,20 @@ async function download(job) {
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
-async function remove(job) {
-  const isTest = job.kind === "test" && job.state === "done";
+/** What goes with a job, as a question and its details. */
+function lossOf(job) {
   const [result, work] = RESULTS[job.kind] ?? [];
-  const details = `It is deleted from the server. To have it again, you would have to ${work} again.`;
-  if ((isTest || job.has_result) && !(await confirmed(`Remove the ${result}?`, details, "Remove it"))) return;
+  if (job.has_result || (job.kind === "test" && job.state === "done"))
+    return [`Remove the ${result}?`, `It is deleted from the server. To have it again, you would have to ${work} again.`];
+  if (job.change && !job.is_undone)
+    return ["Remove this upload from the list?", "Its lessons stay. Its Undo button goes, but you can still undo it under History."];
+  if (job.can_retry && job.upload)
+    return ["Remove the uploaded rows?", "They are deleted from the server. To go on with them, you would have to upload them again."];
+  return null;
+}
+
+async function remove(job) {
+  const loss = lossOf(job);
+  if (loss && !(await confirmed(...loss, "Remove it"))) return;
   await call("DELETE", `jobs/${job.id}`);
 }

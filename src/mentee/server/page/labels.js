@@ -4,6 +4,8 @@ import { choose } from "./dialog.js";
 import { fill, h } from "./dom.js";
 import { keyOf, listed, nameOf } from "./text.js";
 
+const NO_TAGS = "(none)";
+
 let lists = 0;
 
 const optionsOf = (texts) => texts.map((value) => h("option", { value }));
@@ -19,7 +21,8 @@ export class LabelBox {
     const hint = task.kind === "tags" ? "Tags, with | between them" : "The right label";
     this.input = h("input", {
       list: this.#list.id,
-      required: true,
+      required: task.kind !== "tags",
+      onfocus: () => this.offer(this.#options),
       autocomplete: "off",
       placeholder: placeholder ?? hint,
       "aria-label": hint,
@@ -31,6 +34,15 @@ export class LabelBox {
   focus() {
     this.input.focus();
     this.input.select();
+  }
+
+  get isEdited() {
+    return this.input.value.trim() !== "";
+  }
+
+  /** The task's label that is typed, if it has it. */
+  get typed() {
+    return this.#find(this.input.value.trim());
   }
 
   show(label) {
@@ -47,9 +59,12 @@ export class LabelBox {
   async read(ticked = []) {
     const text = this.input.value.trim();
     if (this.#task.kind !== "tags") return text ? this.#checked(text) : null;
-    const typed = this.#find(text) ? [text] : text.split(/[|;,]/).map((part) => part.trim());
+    if (keyOf(text) === NO_TAGS && !this.#find(text)) return [];
+    const parts = (separator) => text.split(separator).map((part) => part.trim()).filter(Boolean);
+    // A comma may be part of a tag, so it parts only tags that the task has.
+    const isListed = parts(/[|;,]/).every((part) => this.#find(part));
     const tags = new Set(ticked);
-    for (const part of typed.filter((part) => part && part !== "(none)")) {
+    for (const part of this.#find(text) ? [text] : parts(isListed ? /[|;,]/ : "|")) {
       const tag = await this.#checked(part);
       if (tag === null) return null;
       tags.add(tag);
@@ -63,20 +78,15 @@ export class LabelBox {
 
   #find(text) {
     const spellings = (label) => [label.value, label.name, ...(label.former_values ?? [])].map(keyOf);
-    return this.#known().find((label) => spellings(label).includes(keyOf(text)));
+    const isSameScore = ({ value }) => this.#task.kind === "scale" && text && Number(value) === Number(text);
+    return this.#known().find((label) => spellings(label).includes(keyOf(text))) ?? this.#known().find(isSameScore);
   }
 
   async #checked(text) {
     const known = this.#find(text);
     if (known) return known.value;
     if (this.#options) throw new Error(`“${text}” is none of the options. Choose one of them.`);
-    const task = this.#task;
-    const value = task.labels.length ? await questioned(task, text) : text;
-    if (value === text) {
-      task.labels.push({ value, name: text, lessons: 0 });
-      this.offer(null);
-    }
-    return value;
+    return this.#task.labels.length ? questioned(this.#task, text) : text;
   }
 }
 
@@ -84,6 +94,7 @@ function questioned(task, text) {
   const names = task.labels.map((label) => label.name);
   if (task.kind === "scale") {
     const range = `Its scores run from ${names[0]} to ${names.at(-1)}.`;
+    if (!/\d/.test(text)) throw new Error(`“${text}” is not on this scale. ${range}`);
     return choose(`${text} is not on this scale`, range, [[text, `Add ${text} to the scale`]]);
   }
   const noun = task.kind === "tags" ? "tag" : "label";

@@ -1,6 +1,6 @@
 // Finding, editing and forgetting lessons.
 
-import { answerBox } from "./answer-box.js";
+import { answerBox, correctionIn } from "./answer-box.js";
 import { labelView } from "./answers.js";
 import { call, get, pathOf, post } from "./api.js";
 import { confirmed } from "./dialog.js";
@@ -122,14 +122,15 @@ function editable(task, lesson, onForgotten) {
     box.show(lesson.label);
 
     async function save() {
-      const label = await box.read();
+      const label = await correctionIn(box);
       if (label === null) return;
       const { input, options, revision } = lesson;
-      const isUnchanged = nameOf(task, label) === nameOf(task, lesson.label);
+      const seen = task.fields ? null : revision; // A colleague's edit of another field is no obstacle.
+      const isUnchanged = task.fields ? !Object.keys(label).length : nameOf(task, label) === nameOf(task, lesson.label);
       if (isUnchanged && lesson.note && !note.value.trim()) {
         lesson = await call("DELETE", `${pathOf(task)}/lessons/${lesson.id}/note`, { query: { revision } });
       } else {
-        lesson = await teach(`${pathOf(task)}/correct`, { input, options, label, note: note.value }, revision);
+        lesson = await teach(task, `${pathOf(task)}/correct`, { input, options, label, note: note.value }, seen);
       }
       stopEditing();
       say(["Saved.", ...(lesson.notices ?? [])].join(" "));

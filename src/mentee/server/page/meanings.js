@@ -19,9 +19,18 @@ export function meaningsCard(task, onSaved) {
     placeholder: "What it means",
     "aria-label": "What it means",
   });
+  let stored = "";
+  label.input.addEventListener("input", offerMeaning);
   const form = h("form.row.writes", { onsubmit: save }, label.elements, meaning, h("button", {}, "Describe"));
 
+  /** A label's description is put in the box to edit, unless something has been typed there. */
+  function offerMeaning() {
+    if (meaning.value === stored) meaning.value = label.typed?.description ?? "";
+    stored = label.typed?.description ?? "";
+  }
+
   async function save() {
+    if (label.typed && meaning.value === stored) return meaning.focus();
     const value = await label.read();
     if (value === null) return;
     const described = { label: value, description: meaning.value };
@@ -30,6 +39,7 @@ export function meaningsCard(task, onSaved) {
     task.labels.splice(0, Infinity, ...labels);
     const message = meaning.value.trim() ? "Saved." : `Saved: ${nameOf(task, value)} has no description.`;
     form.reset();
+    stored = "";
     draw();
     await sayOnceDrawn(message, onSaved());
   }

@@ -86,8 +86,8 @@ function method(task, { tested, lessons, asks_model: asksModel }) {
 }
 
 function nextSteps(task, quality) {
-  const teach = link(task, "files", "Teach it more");
-  const suspects = link(task, "suspects", "suspect labels");
+  const teach = () => link(task, "files", "Teach it more");
+  const suspects = () => link(task, "suspects", "suspect labels");
   const review = task.to_review > 0 && [
     link(task, "review", `Review ${counted(task.to_review, "answer")}`),
     ". Each becomes a lesson.",
@@ -96,7 +96,7 @@ function nextSteps(task, quality) {
     .filter((label) => label.lessons < LESSONS_FOR_A_LABEL)
     .map((label) => label.name);
   const fillGaps = scarce.length > 0 && [
-    teach,
+    teach(),
     `. These labels have fewer than ${LESSONS_FOR_A_LABEL} lessons: ${listed(scarce)}.`,
   ];
   const weakest = quality.labels?.find((label) => label.right < GOOD_ENOUGH * label.lessons);
@@ -104,7 +104,7 @@ function nextSteps(task, quality) {
     too_few_lessons: () => [
       review,
       [
-        teach,
+        teach(),
         `: at least ${counted(quality.lessons_needed - quality.lessons, "more row")}`,
         isGenerated(task) ? "." : ", with five to ten for each label.",
       ],
@@ -112,8 +112,8 @@ function nextSteps(task, quality) {
     untested: () => [review, ...stepsAfterTest(task, quality)],
     tested: () => [review, ...stepsAfterTest(task, quality)],
     changed_since_test: () => [review, ...stepsAfterTest(task, quality)],
-    no_estimate: () => [[teach, ", from rows that are drawn at random."], review],
-    one_label: () => [review, [teach, ", with examples of the other labels."]],
+    no_estimate: () => [[teach(), ", from rows that are drawn at random."], review],
+    one_label: () => [review, [teach(), ", with examples of the other labels."]],
     no_better_than_guessing: () => [
       [
         "Look at a few ",
@@ -122,8 +122,8 @@ function nextSteps(task, quality) {
         link(task, "history", "History"),
         ".",
       ],
-      ["Check the ", suspects, ". Similar rows need the same label."],
-      fillGaps || [teach, ", if the labels are right."],
+      ["Check the ", suspects(), ". Similar rows need the same label."],
+      fillGaps || [teach(), ", if the labels are right."],
       review,
     ],
     better_than_guessing: () => [
@@ -133,8 +133,8 @@ function nextSteps(task, quality) {
       ],
       review,
       fillGaps,
-      weakest && [teach, `, above all about “${nameOf(task, weakest.label)}”, and check the `, suspects, "."],
-      !fillGaps && !weakest && quality.interval[0] < GOOD_ENOUGH && [teach, " to narrow the range."],
+      weakest && [teach(), `, above all about “${nameOf(task, weakest.label)}”, and check the `, suspects(), "."],
+      !fillGaps && !weakest && quality.interval[0] < GOOD_ENOUGH && [teach(), " to narrow the range."],
     ],
   };
   return steps[quality.verdict]().filter(Boolean);

@@ -3,12 +3,13 @@
 import { answerBox } from "./answer-box.js";
 import { labelView } from "./answers.js";
 import { pathOf, post } from "./api.js";
-import { button, card, fill, h, row, say, soft } from "./dom.js";
+import { button, card, caution, fill, h, row, say, soft } from "./dom.js";
 import { Queue } from "./queue.js";
 import { nameField, reviewer } from "./reviewer.js";
-import { counted, inputText, isGenerated, nameOf } from "./text.js";
+import { counted, inputText, isGenerated, nameOf, shortened } from "./text.js";
 
 const NUMBER_KEYS = 9;
+const SCORES_SHOWN = 21;
 
 /**
  * `source` has what a `Queue` needs, and the words for it. `lead` stands before an item's label. `aside(item)`
@@ -18,7 +19,7 @@ export function queueView(task, signal, source) {
   const [isTags, isWritten] = [task.kind === "tags", isGenerated(task)];
   const undo = (lesson) => post(`${pathOf(task)}/lessons/${lesson.id}/undo`, { author: lesson.by });
   const queue = new Queue(
-    { ...source, save, undo },
+    { ...source, save, undo, name: (item) => `“${shortened(inputText(item.input), 40)}”.` },
     {
       changed: draw,
       saved: (lesson) =>
@@ -35,6 +36,7 @@ export function queueView(task, signal, source) {
     "aria-label": "Reason",
     onkeydown: leaveOnEnter,
   });
+  const warning = h("div");
   const [count, question, choices, actions] = [soft(), h("div", { "aria-live": "polite" }), row(), row()];
   const form = h(
     "form.row",
@@ -48,7 +50,7 @@ export function queueView(task, signal, source) {
 
   /** A card comes back if it cannot be saved, and what was typed must come back with it. */
   async function save(item, label, reason) {
-    item.draft = label;
+    item.draft = { label, reason };
     const by = reviewer(); // The name may change before this is undone.
     const lesson = await source.save(item, label, reason);
     delete item.draft;
@@ -59,19 +61,23 @@ export function queueView(task, signal, source) {
     const item = queue.current;
     const isWaiting = !item && (queue.isSaving || queue.waiting > queue.skipped);
     fill(count, item && `${counted(queue.waiting, source.noun)} to review, ${source.order}.`);
+    fill(warning, item?.isStillSaved && caution("The undo failed, so your label for this is still stored."));
     const state = JSON.stringify([item?.key, isWaiting, queue.skipped, queue.canUndo]);
     if (state === drawn) return;
     drawn = state;
-    if (item && item !== shown) showItem(item);
+    const isNew = item && item !== shown;
+    if (isNew) showItem(item);
     shown = item;
     if (!item) fill(question, isWaiting ? soft("One moment…") : endView());
     if (!item) fill(choices);
-    controls.hidden = !item && (isWritten || !isWaiting);
+    controls.hidden = !item;
     fill(actions, actionsFor(item));
+    if (isNew && question.getBoundingClientRect().top < 0) count.scrollIntoView();
   }
 
   function showItem(item) {
-    ticked = new Set(isTags ? item.label : []);
+    ticked = new Set(isTags ? (item.draft?.label ?? item.label) : []);
+    note.value = item.draft?.reason ?? "";
     other.offer(item.options);
     fill(
       question,
@@ -92,11 +98,22 @@ export function queueView(task, signal, source) {
           item.label === null ? "Give the right answer." : "Change what is wrong, and save it.",
         ),
     );
-    if (isWritten) return other.show(item.draft ?? item.label);
+    other.show(isWritten ? (item.draft?.label ?? item.label) : isTags ? null : (item.draft?.label ?? null));
+    if (!isWritten) fill(choices, keysFor(item).map(isTags ? tagButton : labelButton));
+  }
+
+  /** Pairs of a label and its key, if it has one. A label that is a number has that number's key or none. */
+  function keysFor(item) {
     const known = item.options ?? task.labels.map((label) => label.value);
     // While all fit on the number keys, each label keeps its key from one item to the next.
-    const offered = known.length <= NUMBER_KEYS ? known : [...new Set([...ticked, ...item.likely, ...known])];
-    fill(choices, offered.slice(0, NUMBER_KEYS).map(isTags ? tagButton : labelButton));
+    const fits = known.length <= (task.kind === "scale" ? SCORES_SHOWN : NUMBER_KEYS);
+    const likely = () => [...new Set([...ticked, ...item.likely, ...known])].slice(0, NUMBER_KEYS);
+    const offered = fits ? known : task.kind === "scale" ? known.filter((one) => likely().includes(one)) : likely();
+    const names = offered.map((label) => nameOf(task, label));
+    if (!names.some((name) => /^-?[\d.,]+$/.test(name)))
+      return offered.map((label, position) => [label, position < NUMBER_KEYS ? String(position + 1) : null]);
+    const digitOf = (name) => (/^\d$/.test(name) ? name : name === "10" && !names.includes("0") ? "0" : null);
+    return offered.map((label, position) => [label, digitOf(names[position])]);
   }
 
   function endView() {
@@ -116,29 +133,25 @@ export function queueView(task, signal, source) {
   function acceptButton(item) {
     if (isTags || isWritten)
       return keyed("a", isTags ? "Save these tags" : "Save", saveTyped, ".main.writes");
-    return item.label !== null && keyed("a", source.accept, () => settle(item.label), ".main.writes");
+    return item.label !== null && keyed("a", source.accept, () => (other.isEdited ? saveTyped() : settle(item.label)), ".main.writes");
   }
 
-  const labelButton = (label, position) => keyed(position + 1, nameOf(task, label), () => settle(label));
+  const labelButton = ([label, key]) => keyed(key, nameOf(task, label), () => settle(label));
 
-  function tagButton(tag, position) {
+  function tagButton([tag, key]) {
     function toggle() {
       if (!ticked.delete(tag)) ticked.add(tag);
       control.setAttribute("aria-pressed", ticked.has(tag));
     }
-    const control = keyed(position + 1, nameOf(task, tag), toggle);
+    const control = keyed(key, nameOf(task, tag), toggle);
     control.setAttribute("aria-pressed", ticked.has(tag));
     return control;
   }
 
-  /** The second click of a double click would land on the next card, so it is ignored. */
   function keyed(key, text, action, classes = "") {
-    keys[key] = button(
-      [h("kbd", {}, String(key).toUpperCase()), text],
-      (event) => event.detail > 1 || action(),
-      classes,
-    );
-    return keys[key];
+    const control = button([key && key !== text && h("kbd", {}, key.toUpperCase()), text], action, classes);
+    if (key) keys[key] = control;
+    return control;
   }
 
   async function saveTyped() {
@@ -175,7 +188,7 @@ export function queueView(task, signal, source) {
   addEventListener("keydown", press, { signal });
   addEventListener("beforeunload", (event) => queue.isSaving && event.preventDefault(), { signal });
   const parts = isWritten ? [question, controls, actions] : [question, actions, controls];
-  return { queue, elements: [h("h1", {}, source.title), nameField(), count, card(null, parts)] };
+  return { queue, elements: [h("h1", {}, source.title), nameField(), count, card(null, warning, parts)] };
 }
 
 function leaveOnEnter(event) {

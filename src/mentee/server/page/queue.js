@@ -16,8 +16,8 @@ export class Queue {
   #version = 0;
 
   /**
-   * `source` has `load(limit, keeping)`, `save(item, label, note)` and `undo(lesson)`. Items are told apart by
-   * their `key`, and `keeping` has the keys of those that no other reviewer should get.
+   * `source` has `load(limit, keeping)`, `save(item, label, note)`, `undo(lesson)` and `name(item)`.
+   * Items are told apart by their `key`, and `keeping` has the keys of those that no other reviewer should get.
    * `listener` has `changed()`, `saved(lesson)`, `undone()` and `failed(error)`.
    */
   constructor(source, listener) {
@@ -51,7 +51,7 @@ export class Queue {
     const keeping = [...this.#items.slice(0, 1), ...this.#skipped].slice(0, PAGE).map((item) => item.key);
     const { items, total } = await this.#source.load(Math.min(PAGE + this.skipped, MAX_PAGE), keeping);
     if (version !== this.#version) return;
-    const kept = this.#items.slice(0, 1);
+    const kept = this.#items.filter((item, position) => !position || item.draft);
     const held = new Set([...kept, ...this.#skipped].map((item) => item.key));
     const others = items.filter((item) => !held.has(item.key));
     this.#items = [...kept, ...others];
@@ -79,8 +79,8 @@ export class Queue {
       } catch (error) {
         // A card that another person has outdated is loaded afresh, if it is still due.
         if (error.status === 409) this.#steps = this.#steps.filter((other) => other !== step);
-        else this.#putBack(step);
-        throw error;
+        else if (this.#steps.includes(step)) this.#putBack(step, 1);
+        throw new Error(`Not saved: ${this.#source.name(step.item)} ${error.message}`);
       }
       this.#listener.saved(step.lesson);
     });
@@ -98,11 +98,19 @@ export class Queue {
     }
   }
 
+  /** The card is back at once. If the undo then fails, its item `isStillSaved`, and it can be tried again. */
   undo() {
     const step = this.#steps.at(-1);
-    this.#putBack(step);
+    this.#putBack(step, 0);
     this.#inTurn(async () => {
-      if (step.lesson) await this.#source.undo(step.lesson);
+      try {
+        if (step.lesson) await this.#source.undo(step.lesson);
+      } catch (error) {
+        step.item.isStillSaved = true;
+        if (this.current === step.item) this.#steps.push(step);
+        throw new Error(`Not undone. ${error.message}`);
+      }
+      step.item.isStillSaved = false;
       this.#listener.undone();
     });
   }
@@ -113,12 +121,12 @@ export class Queue {
     this.#listener.changed();
   }
 
-  #putBack(step) {
-    if (!this.#steps.includes(step)) return;
+  /** A card that comes back unasked goes behind the one on the screen, on which the person may be typing. */
+  #putBack(step, position) {
     const isOther = (item) => item.key !== step.item.key;
     this.#steps = this.#steps.filter((other) => other !== step);
     this.#skipped = this.#skipped.filter(isOther);
-    this.#items = [step.item, ...this.#items.filter(isOther)];
+    this.#items = this.#items.filter(isOther).toSpliced(position, 0, step.item);
   }
 
   /** After the last piece of work the queue is loaded again, since each lesson may change what is doubtful. */

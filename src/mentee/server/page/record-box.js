@@ -1,5 +1,6 @@
 // Typing a record, with a box for each field. A value outside a field's closed set is questioned.
 
+import { confirmed } from "./dialog.js";
 import { field, h, select } from "./dom.js";
 import { questionedValue, suggestionList } from "./labels.js";
 import { keyOf, valueText } from "./text.js";
@@ -35,8 +36,20 @@ export class RecordBox {
 
   /** Every field is named, so that one which was emptied is removed. */
   async read() {
+    const record = await this.#valuesOf(this.#boxes);
+    const isBlank = record && Object.values(record).every((value) => value === null || value.length === 0);
+    const details = "It would teach the task that this input has none of these fields.";
+    return isBlank && !(await confirmed("Save an empty record?", details, "Save it empty")) ? null : record;
+  }
+
+  /** Only the fields that the person has changed, so that the others stay as the server has them. */
+  readChanges() {
+    return this.#valuesOf(this.#boxes.filter((box) => box.isChanged));
+  }
+
+  async #valuesOf(boxes) {
     const entries = [];
-    for (const box of this.#boxes) {
+    for (const box of boxes) {
       const value = await box.read();
       if (value === undefined) return null;
       entries.push([box.name, value]);
@@ -65,11 +78,15 @@ class FieldBox {
     this.#shown = { value, text: this.control.value };
   }
 
+  get isChanged() {
+    return this.control.value !== this.#shown.text;
+  }
+
   /** Resolves to null for an empty box, and to undefined if the person thinks again. */
   async read() {
     if (!this.control.reportValidity()) return undefined;
     // A box cannot hold every value exactly, such as a text of two lines.
-    if (this.control.value === this.#shown.text) return this.#shown.value;
+    if (!this.isChanged) return this.#shown.value;
     const text = this.control.value.trim();
     if (!text) return null;
     if (this.#field.type === "boolean") return text === "yes";

@@ -31,7 +31,7 @@ export async function review(task, signal) {
       const { answers, total, revision } = await get(`${pathOf(task)}/review`, query);
       return { items: answers.map((answer) => ({ ...answer, key: answer.question, revision })), total };
     },
-    save: (item, label, note) => teach("feedback", { answer_id: item.id, label, note }, item.revision),
+    save: (item, label, note) => teach(task, "feedback", { answer_id: item.id, label, note }, item.revision),
   };
   const { elements, queue } = queueView(task, signal, source);
   const jobs = new JobList(task, signal, {
@@ -72,7 +72,7 @@ export async function suspects(task, signal) {
       return { items, total: items.length };
     },
     save: ({ input, options, revision }, label, note) =>
-      teach(`${pathOf(task)}/correct`, { input, options, label, note }, revision),
+      teach(task, `${pathOf(task)}/correct`, { input, options, label, note }, revision),
   });
   await queue.load();
   return elements;

@@ -1,6 +1,6 @@
 // Who is labelling. The browser remembers the name, and every label is sent under it.
 
-import { post } from "./api.js";
+import { get, pathOf, post } from "./api.js";
 import { h } from "./dom.js";
 
 /** Two people who give no name must still count as two. */
@@ -12,9 +12,14 @@ export function guestName() {
 
 export const reviewer = () => localStorage.getItem("reviewer") || guestName();
 
-/** The page has asked about any new label already. */
-export const teach = (path, json, revision) =>
-  post(path, { ...json, author: reviewer(), new_label: true }, revision);
+/** The page has asked about any new label already. The task gains it only once it is saved. */
+export async function teach(task, path, json, revision) {
+  const lesson = await post(path, { ...json, author: reviewer(), new_label: true }, revision);
+  const isNew = (tag) => !task.labels.some(({ value }) => value === tag);
+  if (["labels", "scale", "tags"].includes(task.kind) && [lesson.label].flat().some(isNew))
+    task.labels.splice(0, Infinity, ...(await get(pathOf(task)).catch(() => task)).labels);
+  return lesson;
+}
 
 export function nameField() {
   const box = h("input", {

@@ -1,6 +1,6 @@
 // Trying one input, and correcting its answer.
 
-import { answerBox } from "./answer-box.js";
+import { answerBox, correctionIn } from "./answer-box.js";
 import { copiedView, fieldsView, labelView } from "./answers.js";
 import { pathOf, post } from "./api.js";
 import { bars } from "./charts.js";
@@ -36,6 +36,7 @@ export function tryIt(task) {
     h("button", {}, "Correct it"),
   );
   const nextTurn = turns();
+  let shown = null;
 
   function onScreen() {
     const fields = Object.fromEntries(names.map((name, position) => [name, boxes[position].value]));
@@ -47,11 +48,19 @@ export function tryIt(task) {
 
   /** An answer must not stand beside a text that it was not given for. */
   function clearAnswer() {
+    shown = null;
     fill(result);
     fill(evidence);
     right.offer(onScreen().options);
     if (isGenerated(task)) right.show(null);
     return nextTurn();
+  }
+
+  /** Nor must a correction or its reason. */
+  function clearAll() {
+    clearAnswer();
+    right.show(null);
+    note.value = "";
   }
 
   async function ask() {
@@ -60,6 +69,7 @@ export function tryIt(task) {
     try {
       const answer = await post(`${pathOf(task)}/predict`, { ...onScreen(), explain: true });
       if (!isLatest()) return;
+      shown = answer;
       fill(result, answerView(task, answer));
       fill(evidence, evidenceView(task, answer));
       if (isGenerated(task)) right.show(answer.label);
@@ -72,19 +82,32 @@ export function tryIt(task) {
   async function correct() {
     if (!boxes.some((box) => box.value.trim()) && !options)
       throw new Error("Type the input that this label is for.");
-    const label = await right.read();
+    const label = await correctionIn(right);
     if (label === null) return;
-    const lesson = await teach(`${pathOf(task)}/correct`, { ...onScreen(), label, note: note.value });
+    const lesson = await save(label, note.value);
     say(["Saved.", ...lesson.notices].join(" "));
-    correction.reset();
+    clearAll();
     await ask();
+  }
+
+  /** A record's other fields are those of the answer on the screen, which a server may not have kept. */
+  async function save(label, reason) {
+    const send = (whole) => teach(task, `${pathOf(task)}/correct`, { ...onScreen(), label: whole, note: reason });
+    if (!task.fields) return send(label);
+    const answer = shown?.label && shown;
+    if (!answer && !Object.keys(label).length) throw new Error("Fill in a field.");
+    if (!answer) return send(label);
+    return teach(task, "feedback", { answer_id: answer.answer_id, label, note: reason }).catch((error) => {
+      if (error.status !== 404) throw error;
+      return send({ ...answer.label, ...label });
+    });
   }
 
   return [
     h("h1", {}, "Try an input"),
     h(
       "form.card",
-      { onsubmit: () => void ask(), oninput: clearAnswer },
+      { onsubmit: () => void ask(), oninput: clearAll },
       names.map((name, position) => field(name, boxes[position])),
       options && field("Options, one on each line", options),
       h("button.main", {}, "Answer"),
@@ -97,7 +120,8 @@ export function tryIt(task) {
 
 function answerView(task, answer) {
   const isOutOfScope = answer.unfamiliar && task.out_of_scope != null && answer.confidence === null && !answer.prompt.length;
-  const decider = isOutOfScope ? "This is the task's label for what is out of scope." : DECIDERS[answer.decided_by];
+  const byRule = answer.by_rule && "Decided by a rule that a person wrote.";
+  const decider = isOutOfScope ? "This is the task's label for what is out of scope." : byRule || DECIDERS[answer.decided_by];
   const notice = [decider && soft(decider), answer.notice && (answer.unfamiliar ? caution : soft)(answer.notice)];
   const named = (key) => task.labels.find((label) => String(label.value) === key)?.name ?? key;
   const likeliest = Object.entries(answer.probabilities ?? {}).sort((a, b) => b[1] - a[1]);

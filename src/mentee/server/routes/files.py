@@ -26,6 +26,8 @@ from mentee.server.guard import Json, refusal
 from mentee.server.jobs import start_task
 from mentee.server.routes.common import Mask, MayRead, MayWrite, job_json, learning_begun, with_notices
 from mentee.server.uploads import Upload, describe_file, preview_learning, sheets_of, suffix_of, uploaded
+from mentee.student.teaching import Sample
+from mentee.student.ways import ways_of_answering
 from mentee.task import Task
 from mentee.util.text import storable
 
@@ -143,14 +145,22 @@ async def label_file(
     service: MayWrite,
     upload: Annotated[Upload, Depends(_with_inputs)],
     strategy: str | None = None,
+    dry_run: Annotated[
+        bool, Query(description="Only lists the `ways` to do it, with the status 200.")
+    ] = False,
 ) -> Json:
     """Checks the file whole, then labels it in a job. The result is at `/v1/jobs/{id}/file`."""
     engine, content = service.engine(task), await request.body()
     config = PredictConfig.of(strategy=strategy or service.settings.strategy)
     known = await predict.check(engine.answering, config)
     with collecting_notices(private=True) as notices:
-        await upload.read(engine.context, content, known, needs_label=False)
+        rows = await upload.read(engine.context, content, known, needs_label=False)
     is_default = not strategy and config.strategy is AUTO
+    if dry_run:
+        estimating, config = engine.answering.for_estimates(), replace(config, is_default=is_default)
+        return Json(
+            {"ways": [way.to_dict() for way in await ways_of_answering(estimating, config, Sample.of(rows))]}
+        )
     order = asdict(upload) | {"strategy": None if is_default else config.strategy.name}
     job = await service.start(task, "label", order, content)
     return with_notices({"job": job_json(job)}, notices, 202)

@@ -19,6 +19,7 @@ from mentee.server.guard import Json
 from mentee.server.jobs import check_can_test
 from mentee.server.quality import quality_of
 from mentee.server.routes.common import Body, MayRead, MayWrite, Tag, job_json
+from mentee.server.routes.teaching import Signed
 from mentee.task import Task
 from mentee.util.text import storable
 
@@ -45,6 +46,10 @@ class Description(Body):
     description: str = pydantic.Field(description="What it means. An empty text removes the description.")
 
 
+class Instruction(Signed):
+    text: str = pydantic.Field(description="What the task is. An empty text removes the instruction.")
+
+
 class NewRule(Body):
     text: str
 
@@ -58,7 +63,8 @@ class RuleChange(Body):
 async def list_tasks(service: MayRead, request: Request) -> Json:
     names = await service.task_names()
     access = request.scope["access"].name.lower()
-    return Json({"tasks": names, "access": access, "has_documents": service.settings.docs is not None})
+    about = {"has_documents": service.settings.docs is not None, "snapshot": service.snapshot}
+    return Json({"tasks": names, "access": access} | about)
 
 
 @router.get("/tasks/{task}")
@@ -163,6 +169,17 @@ async def describe_label(task: str, body: Description, service: MayWrite) -> Jso
     await asyncio.to_thread(memory.labels.describe, body.label, body.description)
     summary = (await asyncio.to_thread(memory.summary)).to_dict()
     return Json({name: summary[name] for name in ("labels", "revision")})
+
+
+@router.put("/tasks/{task}/instruction")
+async def set_instruction(task: str, body: Instruction, service: MayWrite) -> Json:
+    memory = service.engine(task).memory
+    await asyncio.to_thread(memory.set_instruction, body.text, author=body.author)
+    return Json(
+        await service.read(
+            task, lambda _, known: {"instruction": known.instruction, "revision": known.revision}
+        )
+    )
 
 
 @router.get("/tasks/{task}/guidance")
