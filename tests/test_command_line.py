@@ -263,3 +263,10 @@ def test_a_run_that_answers_nothing_leaves_an_earlier_output_alone(learned, ment
 def test_the_metrics_for_a_threshold_depend_on_the_kind(mentee, open_learner, kind, metrics):
     open_learner().learn([Example("poor", "1"), Example("good", "5")], kind=kind)
     assert mentee("eval", "--folds=2", "--metric=mae", code=2).last_line.endswith(f"from: {metrics}.")
+
+
+def test_help_shows_a_few_main_flags_first_and_the_rest_in_groups(mentee):
+    main, _, rest = mentee("learn", "--help").out.partition("Options:")[2].partition("\n\n")
+    flags = {line.split()[0] for line in main.splitlines() if line.startswith("  --")}
+    assert flags == {"--input", "--label", "--instruction", "--model", "--dry-run", "--json", "--help"}
+    assert "--sheet" in rest.partition("Reading the file:")[2].partition("\n\n")[0]

@@ -6,10 +6,12 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
+import pytest
 from helpers import text_of
 from tickets import tickets
 
 from mentee import Example
+from mentee.models.embedders.local import LocalEmbedder
 from mentee.models.request import estimate_tokens
 
 _SUBJECTS = ["The company", "Each party", "The recipient", "Our counsel", "The board", "Any successor"]
@@ -42,6 +44,46 @@ def test_a_request_after_pages_of_boilerplate_decides(open_learner):
     learner.learn(rows[:40], max_critiques=0)
     assert accuracy(learner, rows[40:]) >= 0.9
     assert accuracy(open_learner(embedder="local:minilm"), rows[40:]) >= 0.9  # From the stored fit.
+
+
+@pytest.mark.parametrize("is_in_the_rest", [False, True])
+def test_the_rest_of_a_long_input_is_embedded_only_if_the_lessons_gain(
+    open_learner, monkeypatch, is_in_the_rest
+):
+    embedded, embed, rng = [], LocalEmbedder.embed, random.Random(0)
+
+    async def counted(embedder, texts):
+        embedded.extend(texts)
+        return await embed(embedder, texts)
+
+    def long(label, word):
+        filler = [
+            " ".join(
+                f"{rng.choice(_SUBJECTS)} {rng.choice(_VERBS)} item {rng.randrange(999)}."
+                for _ in range(size)
+            )
+            for size in (40, 1)
+        ]
+        telling = f"It is all about the {word}, the {word}. Every {word} counts. Mind this {word}!"
+        parts = [filler[0], telling] if is_in_the_rest else [telling, filler[0]]
+        return Example(" ".join([*parts, filler[1]]), label)
+
+    words = {
+        "fruit": "apple pear plum cherry mango peach melon grape lemon banana apricot papaya",
+        "animal": "horse tiger otter zebra rabbit camel badger wolf donkey leopard moose bison",
+    }
+    rows = [long(label, own.split()[at]) for at in range(12) for label, own in words.items()]
+    monkeypatch.setattr(LocalEmbedder, "embed", counted)
+    learner = open_learner(embedder="local:minilm")
+    learner.learn(rows[:20], max_critiques=0)
+    embedded.clear()
+    answers = list(learner.predict_many([row.input for row in rows[20:]], strategy="no_llm"))
+    assert [answer.label for answer in answers] == [row.label for row in rows[20:]]
+    assert (len(embedded) > 4, "opening" in (answers[0].notice or "")) == (is_in_the_rest, not is_in_the_rest)
+    embedded.clear()
+    learner.task.forget(rows[0].lesson_id)
+    learner.predict("A plum.", strategy="no_llm")
+    assert max(map(len, embedded)) < 100  # The lessons' rests are kept.
 
 
 def test_a_prompt_holds_the_telling_excerpts_and_says_so(open_learner):

@@ -31,12 +31,14 @@ from helpers import TICKETS, files_holding, wait_until, write_csv
 from playwright.sync_api import expect
 from serving import Served
 from stand_in import completion, error
-from test_written_rules import AMOUNT, LARGE
 from tickets import Counter, parities
 from workbooks import SHOWN, as_shown, sheets, write_office_workbook
 from writers import ORDERS, SHOUTS, answer_as_writer
 
 from mentee import Example
+from mentee.models.local import DEFAULT_MODEL
+from mentee.models.local.specs import open_backend
+from mentee.progress import Progress
 
 HOSTILE = '<img src=x onerror="window.ran=1"><b>'
 
@@ -714,18 +716,20 @@ def test_the_embedded_model_learns_a_file_and_labels_another(page):
         api.stop()
 
 
-def test_a_rule_changes_an_answer_of_the_embedded_model(page):
-    api = Served("--model", "local:smollm2-135m", "--embedder", "local:minilm")
+def test_a_rule_changes_an_answer_of_the_default_model(page):
+    if not open_backend(*DEFAULT_MODEL.split(":"), Progress()).is_downloaded:
+        pytest.skip("the default model is not on this machine, and smaller ones cannot check a rule")
+    api = Served("--model", DEFAULT_MODEL, "--embedder", "local:minilm")
     try:
-        teach(api, ROWS[:6])
-        api("POST", f"{TASK}/labels", {"label": "manager", "description": ""})
+        teach(api, ROWS[:3])
         page.goto(api.url)
-        expect(answer_to(page, LARGE[0])).to_contain_text("billing", timeout=60_000)
+        asked = "I was charged twice for my dog's basket"
+        expect(answer_to(page, asked)).to_contain_text("billing", timeout=180_000)
         go(page, "Guidance")
-        page.get_by_label("New rule").fill(AMOUNT)
+        page.get_by_label("New rule").fill("A ticket that mentions a dog is shipping.")
         press(page, "Add")
         see(page, "written by a person")
-        expect(answer_to(page, LARGE[0])).to_contain_text("manager", timeout=60_000)
+        expect(answer_to(page, asked)).to_contain_text("shipping", timeout=180_000)
         see(page, "Decided by a rule that a person wrote.")
     finally:
         api.stop()

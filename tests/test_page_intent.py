@@ -252,7 +252,7 @@ def test_a_big_file_gets_an_estimate_and_its_totals_row_is_passed_over(api, page
     rows = [
         ["Message", "Amount"],
         *([f"{text} {at}", 2] for at in range(9) for text, _ in ROWS),
-        [None, "=SUM(B2:B217)"],
+        [None, 432],
     ]
     Path("big.xlsx").write_bytes(sheets(March=rows))
     page.goto(f"{api.url}/#files/tickets")

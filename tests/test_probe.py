@@ -1,23 +1,28 @@
 """The probe, on the smallest real model. It shows that the parts work, not how accurate they are."""
 
+import json
 import pickle
+import re
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import TICKETS, embed_words, write_csv
+from helpers import TICKETS, embed_words, kind_of, write_csv
 
-from mentee import Example, InputError, Memory, MenteeClassifier
+from mentee import Example, InputError, Memory, MenteeClassifier, Usage
 from mentee.classifier.classifier import Classifier, log_softmax
 from mentee.classifier.features import Items, Questions
 from mentee.classifier.fit import Material, fit
 from mentee.classifier.states import StateLayout
+from mentee.memory.derived import fits
 from mentee.memory.records import Lesson
 from mentee.models.local import DEFAULT_MODEL
+from mentee.models.local.model import LocalModel
 from mentee.task import DEFAULT_EMBEDDER, Label, Task
 
 SMALL = "local:smollm2-135m"
@@ -285,3 +290,68 @@ def test_a_new_task_gets_todays_defaults_and_an_old_one_keeps_its_own(open_learn
     upgraded = open_learner("old.mentee", model="Local", embedder="local:minilm")
     upgraded.learn(TICKETS, max_critiques=0)
     assert upgraded.task.info().settings.model == DEFAULT_MODEL
+
+
+RULE = "Answer odd when the number is odd."
+
+
+@pytest.fixture
+def guided(open_learner, monkeypatch):
+    """A probe whose states show the label only under one rule, and a critic that distils a given rule."""
+    read = []
+
+    async def states(model, requests):
+        system, question = (message["content"] for message in requests[0].messages)
+        number = int(question.split()[-1])
+        read.append(RULE in system)
+        state = np.random.default_rng(number).normal(size=(1, 16)).astype(np.float32)
+        state += 3 * (RULE in system) * (-1) ** number
+        return SimpleNamespace(last=state, mean=state, usage=Usage())
+
+    async def no_opinion(model, request, choices):
+        return dict.fromkeys(choices, 0.5)
+
+    monkeypatch.setattr(LocalModel, "hidden_states", states)
+    monkeypatch.setattr(LocalModel, "weigh", no_opinion)
+
+    def learned(rule):
+        def critic(messages):
+            if kind_of(messages) == "distil":
+                return json.dumps({"rules": [rule]})
+            label = re.search(r"correct answer is (\w+)", messages[-1]["content"])[1]
+            return json.dumps({"correct_answer": label, "local_reason": "It is.", "global_reason": "Count."})
+
+        learner = open_learner(critic=critic)
+        rows = [Example(f"case {at}", "odd" if at % 2 else "even") for at in range(100, 124)]
+        assert not learner.learn(rows, max_critiques=4).problems
+        assert calls_of(learner, lambda: learner.learn(rows, max_critiques=4)) == 0
+        read.clear()
+        return learner, read
+
+    return learned
+
+
+def test_a_distilled_rule_that_helps_other_lessons_is_read_by_the_probe_until_its_lesson_is_forgotten(guided):
+    learner, read = guided(RULE)
+    (rule,) = learner.task.guidance.get().rules
+    answers = [answer.label for answer in learner.predict_many([f"case {at}" for at in range(200, 210)])]
+    assert (rule.in_use, answers, read) == (True, ["even", "odd"] * 5, [True] * 10)
+    assert learner.evaluate(folds=2, strategies=["probe"]).strategies["probe"].n == 24
+    learner.task.forget(rule.sources[0])
+    read.clear()
+    list(learner.predict_many(["case 300"], strategy="probe"))
+    assert (read, len(stored_states())) == ([False], 23)
+
+
+def test_a_distilled_rule_that_does_not_help_is_left_out_and_not_tested_again(guided):
+    learner, read = guided("Answer even when in doubt.")
+    list(learner.predict_many(["case 300"], strategy="probe"))
+    assert ([rule.in_use for rule in learner.task.guidance.get().rules], read) == ([False], [False])
+
+
+def test_the_lessons_that_rules_came_from_are_scored_without_those_rules(guided):
+    learner, _ = guided(RULE)
+    sources = {learner.task.lesson(id).key for id in learner.task.guidance.get().rules[0].sources}
+    info = learner.session.run(learner.engine.store.read(fits.about))["verdicts"]
+    own = dict(zip(info["keys"], info["own"], strict=True))
+    assert max(own[key] for key in sources) < min(own[key] for key in own.keys() - sources)

@@ -25,6 +25,7 @@ from mentee.cli import (
 from mentee.cli.agent import advice, answer, score
 from mentee.cli.exits import run
 from mentee.cli.groups import Command, with_flag_groups
+from mentee.cli.help import GroupedHelp
 from mentee.cli.memory import backup, guidance, history, labels, lessons
 
 # The commands that are not called as their functions are.
@@ -45,7 +46,7 @@ def _group(summary: str, *commands: Command) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for command in commands:
-        group.command(_NAMES.get(command))(with_flag_groups(command))
+        group.command(_NAMES.get(command), cls=GroupedHelp)(with_flag_groups(command))
     return group
 
 
@@ -109,7 +110,7 @@ def build() -> typer.Typer:
         backup.reembed,
     )
     agent = _group(
-        "Answer questions by searching, with advice that it remembers.",
+        "Answer questions from documents or a database, and remember what worked.",
         answer.ask,
         advice.correct,
         answer.run,

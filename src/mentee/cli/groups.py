@@ -20,13 +20,6 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 
-# Every command's help ends with those of these that it has, in this order, whichever groups they are in.
-_LISTED_LAST = (
-    *("concurrency", "max_cost", "max_calls", "batch", "ray", "workers", "dry_run"),
-    *("delimiter", "no_header", "sheet", "prompts", "trust_remote_code"),
-    *("show_steps", "transcripts", "as_json"),
-)
-
 
 class Only:
     """In `Annotated[Group, Only("a")]`, the command has just these flags. The rest keep their defaults."""
@@ -56,7 +49,6 @@ def with_flag_groups(command: Command) -> Command:
             parameters += flags
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hint))
-    parameters.sort(key=_place_in_help)
 
     @wraps(command)
     def expanded(**values: Any) -> None:
@@ -87,10 +79,6 @@ def _flags_of(group: type, selection: Only | Without | None) -> list[inspect.Par
         for name in selection.names:
             del flags[name]
     return list(flags.values())
-
-
-def _place_in_help(parameter: inspect.Parameter) -> int:
-    return _LISTED_LAST.index(parameter.name) if parameter.name in _LISTED_LAST else -1
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ class JobView {
   /** Returns whether the job has just begun a step, ended or been taken back. */
   show(job) {
     const before = this.#job;
-    const stage = (one) => `${isActive(one) || one.state} ${one.is_undone}`;
+    const stage = (one) => `${isActive(one) || one.state} ${one.is_undone} ${one.has_result} ${one.can_retry}`;
     const hasMovedOn = !before || stage(before) !== stage(job);
     this.#job = job;
     this.#showStatus(job.is_undone ? "taken back" : STATES[job.state], !job.is_undone && details(job));
