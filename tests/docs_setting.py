@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from agent_helpers import QUESTION, Troupe, role_of
+from agent_helpers import QUESTION, Troupe, make_shop, role_of
 from helpers import TICKETS, kind_of, numbered, obedient_reply, write_csv
 from shard_helpers import write_shards
 from stand_in import completion
@@ -52,6 +52,7 @@ ADDED_FLAGS = {
     "orders.jsonl --schema": "--task schema",
     "--label priority": "--task priorities",
     "--files": "--task contracts",
+    "predict contracts/": "--task news",
     "--batch": "--strategy EP_CRIT",
     "study data": "--dataset steam --offline",
     "study run --model": "--dataset steam --experiment main",
@@ -98,6 +99,10 @@ def chat(messages):
     question = last.rpartition("Input: ")[2]
     if role_of(messages) != "agent" or "PredictAnswer" in system:
         return Troupe()(messages)
+    if "help of the tools" in system:
+        return "It costs 30."
+    if "money back" in last:
+        return "Would you like an exchange?"
     if '{"name"' in last:
         return json.dumps(
             {"name": re.search(r"set the group apart: (\w+)", last)[1], "description": "Alike."}
@@ -121,7 +126,7 @@ def chat(messages):
 
 def reply_to(request):
     if not request.path.endswith("/embeddings"):
-        return completion(chat(request.messages))
+        return completion(chat(request.messages)) | {"id": "1", "object": "chat.completion", "model": "m", "created": 0}
     rows = [{"index": at, "embedding": row.tolist()} for at, row in enumerate(embed(request.body["input"]))]
     return {"data": rows, "usage": {"prompt_tokens": 10, "total_tokens": 10}}
 
@@ -159,6 +164,7 @@ def write_files():
     for name in ("train.jsonl", "test.jsonl"):
         write_lines(name, [QUESTION])
     write_lines("other.jsonl", [QUESTION | {"resp_answer": "x"}])
+    make_shop()
     write("handbook/leave.md", "New staff get 25 days of leave.")
     for ticket in TICKETS[:3]:
         write(f"contracts/{ticket.id}.txt", ticket.input)

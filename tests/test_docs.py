@@ -23,11 +23,12 @@ from pathlib import Path
 
 import docs_setting
 import pytest
+import reference
 import typer.main
 from batch_stand_in import BatchStandIn
 from mcp import Client, StdioServerParameters
 from openai import OpenAI
-from recordings import assert_recorded
+from recordings import HINT, assert_recorded
 from shard_helpers import only_loopback
 
 from mentee import Learner
@@ -75,6 +76,8 @@ def server(monkeypatch):
     with BatchStandIn() as stand_in:
         monkeypatch.setenv("OPENAI_BASE_URL", stand_in.url)
         monkeypatch.setenv("LOGNAME", "reader")
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        monkeypatch.setenv("LANGSMITH_TRACING", "false")
         stand_in.decide = docs_setting.reply_to
         yield stand_in
 
@@ -90,6 +93,12 @@ class Reader:
         for opened in self.names.values():
             if isinstance(opened, Learner | OpenAI):
                 opened.close()
+        if "Agent" in self.names and self.names["Agent"].__module__.startswith("pydantic_ai"):
+            loop = asyncio.get_event_loop()  # `run_sync` leaves it open, with its connections.
+            loop.run_until_complete(self.names["agent"].model.client.close())
+            loop.close()
+            asyncio.set_event_loop(None)
+            self.names["chat"].root_client.close()
 
     def follow(self, language, text):
         if language == "text":  # As earlier docs fence some examples.
@@ -232,3 +241,21 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings
         ]
+
+
+@pytest.mark.parametrize("name", ["commands", "python"])
+def test_the_generated_reference_is_up_to_date(name):
+    page, mark = ROOT / "docs" / f"{name}.md", f"<!-- generated: {name} -->\n"
+    before, _, rest = page.read_text("utf-8").partition(mark)
+    wanted = f"{before}{mark}{getattr(reference, name)()}\n{rest[rest.index('<!-- end -->') :]}"
+    if os.environ.get("REFRESH_RECORDINGS"):
+        page.write_text(wanted, "utf-8")
+    assert page.read_text("utf-8") == wanted, HINT
+
+
+def test_what_is_recalled_reaches_each_frameworks_call(server, request):
+    with closing(Reader(request.getfixturevalue, "")) as reader:
+        for language, text in blocks(ROOT / "docs" / "recall.md"):
+            reader.follow(language, text)
+    calls = [str(call.body["messages"]) for call in server.received if "chat" in call.path]
+    assert ["Offer an exchange first." in call and "costs us less" in call for call in calls] == [True] * 3

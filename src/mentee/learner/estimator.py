@@ -132,7 +132,7 @@ class MenteeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "classes_")
         inputs = _inputs(X)
         self._check_width(X, reset=False)
-        answers = list(self.learner_.predict_many(inputs, strategy=self.strategy, k=self.k))
+        answers = list(self.learner_.predict_many(inputs, strategy=self.strategy, k=self.k, min_confidence=0))
         return np.array(list(map(self._probabilities, answers))).reshape(len(answers), len(self.classes_))
 
     def __sklearn_tags__(self) -> Any:
