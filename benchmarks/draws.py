@@ -4,7 +4,6 @@
     python benchmarks/draws.py --run            fit every draw again, from the pools that `pools.py` has read
     python benchmarks/draws.py --suggest        compare the rows that `suggest` chooses with random ones
     python benchmarks/draws.py --check trec     compare one draw with the installed command
-    python benchmarks/draws.py --setfit PYTHON  run SetFit on the first draw, with the Python of `make rivals`
 
 Every second row of a pool is only ever scored. Lessons are drawn from the others, and `--tune` also scores
 on those, which is how the classifier's priors were chosen. A draw may lack a label: the task knows them all.
@@ -23,7 +22,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -46,7 +44,7 @@ from mentee.task import Task
 from mentee.util.statistics import mean_interval
 
 SIZES, DRAWS = (8, 16, 40, 120), 10
-SETFIT_SIZE, SUGGESTED = 16, 20
+SUGGESTED = 20
 STORED = RESULTS / "draws.json"
 
 
@@ -175,16 +173,6 @@ def suggested(bench: Bench, data: Path, scratch: Path) -> dict[str, list[float]]
     return found
 
 
-def setfit(python: str, bench: Bench, data: Path, scratch: Path) -> float:
-    lessons, scored = next(bench.draws(SETFIT_SIZE))
-    train, test = ([bench.pool.examples[at] for at in positions] for positions in (lessons, scored))
-    job = {"train": [(row.input, row.label) for row in train], "texts": [row.input for row in test]}
-    (scratch / "job.json").write_text(json.dumps(job))
-    subprocess.run([python, HERE / "rival.py", "setfit"], cwd=scratch, check=True)
-    said = json.loads((scratch / "result.json").read_text())["labels"]
-    return round(100 * fmean(label == row.label for label, row in zip(said, test, strict=True)), 2)
-
-
 def print_tables(draws: dict[str, dict[str, dict]]) -> None:
     strategies = ["zero_shot", "no_llm", "states alone", "probe", "auto", "read", "calibration"]
     print("Task", "Lessons", *strategies, "auto less the better of the first two", sep=" | ")
@@ -208,9 +196,6 @@ def print_tables(draws: dict[str, dict[str, dict]]) -> None:
 
 
 def print_others(results: dict) -> None:
-    for task, accuracy in results.get("setfit", {}).items():
-        first = {name: own[0] for name, own in results["draws"][task][str(SETFIT_SIZE)].items()}
-        print(f"{task}, first draw of {SETFIT_SIZE}: SetFit {accuracy:.1f}, auto {first['auto']:.1f}")
     if tasks := results.get("suggested"):
         ways = {
             way: np.mean([own[way] for own in tasks.values()], axis=0) for way in next(iter(tasks.values()))
@@ -239,7 +224,6 @@ def main() -> None:
     parser.add_argument("--tune", action="store_true", help="with --run: store nothing")
     parser.add_argument("--suggest", nargs="*", choices=list(TASKS), metavar="TASK")
     parser.add_argument("--check", choices=list(TASKS), metavar="TASK")
-    parser.add_argument("--setfit", metavar="PYTHON")
     parser.add_argument("--data", type=Path, default=DATA)
     given = parser.parse_args()
 
@@ -253,10 +237,6 @@ def main() -> None:
         "draws": (given.run, by_size),
         "suggested": (given.suggest, suggested),
         "check": (given.check and [given.check], check),
-        "setfit": (
-            (given.setfit and TASKS.keys() - stored().get("setfit", ())) or None,
-            partial(setfit, given.setfit),
-        ),
     }
     tuned = {}
     with tempfile.TemporaryDirectory() as folder:

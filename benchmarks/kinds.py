@@ -10,13 +10,12 @@ import random
 from collections import Counter
 from pathlib import Path
 
-from accuracy import learn_and_measure
-from outcomes import DATA, RESULTS, WORK, stored
+from outcomes import DATA, RESULTS, WORK, measure, stored
 
-from mentee import Evaluation, Example
+from mentee import Evaluation, Example, Learner
 
 TRAIN, TEST = 40, 50
-STRATEGIES = ["zero_shot", "no_llm", "probe", "auto", "EP_CRIT"]
+STRATEGIES = ["zero_shot", "no_llm", "auto"]
 TASKS = {
     "ratings": ("scale", "How many stars would this viewer give the film?"),
     "genres": ("tags", "Which genres does the film belong to?"),
@@ -74,9 +73,10 @@ def main() -> None:
         if task in arguments.run:
             chosen = examples(task, arguments.split, arguments.data / "movielens")
             memory, train, test = arguments.work / f"{name}.mentee", chosen[:TRAIN], chosen[TRAIN:]
-            learn_and_measure(
-                memory, train, test, arguments.strategies, path, kind=kind, instruction=instruction
-            )
+            with Learner(memory) as learner:
+                assert not learner.learn(train, kind=kind, instruction=instruction).problems
+                for strategy in (one for one in arguments.strategies if one not in stored(path)):
+                    measure(learner, test, strategy, path)
         if path.exists():
             print(
                 f"\n{task}\n{Evaluation(stored(path), kind, scale={stars: stars for stars in range(1, 6)})}"

@@ -12,8 +12,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from accuracy import read_split
-from outcomes import DATA, RESULTS, WORK, accuracy_cell, measure, stored
+from outcomes import DATA, RESULTS, WORK, accuracy_cell, measure, read_split, stored
 
 from mentee import Evaluation, Example, Learner, read_examples
 

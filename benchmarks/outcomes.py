@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mentee import Example, Learner, Usage
+from mentee import Example, Learner, Usage, read_examples
 from mentee.evaluation.metrics import Outcome, Score
 from mentee.example import checked_label
 
@@ -22,6 +22,10 @@ DATA = HERE.parents[1] / "shared" / "data"
 _STORED_PROBABILITIES = 8
 
 Rows = dict[str, list[Outcome]]
+
+
+def read_split(data: Path, task: str, split: str) -> list[Example]:
+    return read_examples(next((data / "suite" / task).glob(f"{split}.*")))
 
 
 def measure(learner: Learner, examples: Sequence[Example], strategy: str, path: Path, name: str = "") -> None:

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -90,12 +89,7 @@ def bootstrap_few_shot(job: dict) -> Learn:
 def main(system: str) -> None:
     job = json.loads(Path("job.json").read_text())
     learn = {rival.__name__: rival for rival in (setfit, knn_few_shot, bootstrap_few_shot)}[system](job)
-    began = time.perf_counter()
-    predict = learn()
-    learned = time.perf_counter()
-    labels = predict(job["texts"])
-    result = {"labels": labels, "learning": learned - began, "answering": time.perf_counter() - learned}
-    Path("result.json").write_text(json.dumps(result))
+    Path("result.json").write_text(json.dumps(learn()(job["texts"])))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""SetFit and DSPy beside mentee, on the suite's text tasks. Use a quiet machine, and `make rivals`.
+"""SetFit and DSPy beside `auto`, on the first draw of 16 lessons of each task in `draws.py`.
 
-    python benchmarks/rivals.py                                   print from the stored rows
-    python benchmarks/rivals.py --python PYTHON --run setfit:trec measure, with the rivals' own Python
+    python benchmarks/rivals.py                      print from the stored rows
+    python benchmarks/rivals.py --run setfit:trec    measure, with the Python that `make rivals` installs
 
 DSPy drives mentee's embedded default model, through a server on loopback.
 """
@@ -11,36 +11,25 @@ import asyncio
 import json
 import os
 import tempfile
-import time
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
-from accuracy import TEXT_TASKS, read_split
 from aiohttp import web
-from outcomes import DATA, HERE, RESULTS, WORK
+from draws import Bench
+from outcomes import DATA, HERE, RESULTS
+from pools import TASKS
 
-from mentee import Example, Learner
+from mentee import Example
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.local.backend import Backend, Prompt
 from mentee.models.local.specs import open_backend
 from mentee.progress import Progress
-from mentee.util.statistics import wilson_interval
+from mentee.util.statistics import mean_interval
 
-SYSTEMS = ["mentee", "setfit", "knn_few_shot", "bootstrap_few_shot"]
+SYSTEMS, LESSONS = ["setfit", "knn_few_shot", "bootstrap_few_shot"], 16
 PATH = RESULTS / "rivals.jsonl"
 _MAX_REPLY_TOKENS = 48
-
-
-def with_mentee(task: str, train: list[Example], texts: list[str], instruction: str) -> dict:
-    """It learns afresh into the memory of `accuracy.py`, which then need not learn again."""
-    with Learner(WORK / f"{task}.mentee", task="defaults") as learner:
-        if learner.task.exists():
-            learner.task.forget_all()
-        began = time.perf_counter()
-        learner.learn(train, instruction=instruction)
-        learned = time.perf_counter()
-        labels = [answer.label for answer in learner.predict_many(texts)]
-        return {"labels": labels, "learning": learned - began, "answering": time.perf_counter() - learned}
 
 
 async def chat(backend: Backend, request: web.Request) -> web.Response:
@@ -56,9 +45,10 @@ async def chat(backend: Backend, request: web.Request) -> web.Response:
 
 async def with_rival(
     python: str, system: str, train: list[Example], texts: list[str], instruction: str
-) -> dict:
+) -> list[str | None]:
     backend = open_backend(*DEFAULT_MODEL.split(":"), Progress())
-    await backend.start()
+    if system != "setfit":
+        await backend.start()
 
     async def complete(request: web.Request) -> web.Response:
         return await chat(backend, request)
@@ -86,13 +76,15 @@ async def with_rival(
 
 
 def run(system: str, task: str, python: str, data: Path, rows: int | None) -> None:
-    train, test = (read_split(data, task, split) for split in ("train", "test"))
-    test = test[:rows]
-    work = (train, [row.input for row in test], TEXT_TASKS[task])
-    result = (
-        with_mentee(task, *work) if system == "mentee" else asyncio.run(with_rival(python, system, *work))
-    )
-    record = {"system": system, "task": task, "truths": [row.label for row in test]} | result
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench.of(task, data, Path(scratch))
+    lessons, scored = next(bench.draws(LESSONS))
+    scored = scored[:rows]
+    train, test = ([bench.pool.examples[at] for at in positions] for positions in (lessons, scored))
+    said = asyncio.run(with_rival(python, system, train, [row.input for row in test], TASKS[task][1]))
+    ours = bench.is_right(bench.answers(lessons, scored)[0]["auto"], scored)
+    theirs = [int(label == row.label) for label, row in zip(said, test, strict=True)]
+    record = {"system": system, "task": task, "right": theirs, "auto": list(map(int, ours))}
     with PATH.open("a", encoding="utf-8") as stream:
         stream.write(json.dumps(record) + "\n")
 
@@ -102,35 +94,21 @@ def stored() -> dict[tuple[str, str], dict]:
     return {(record["system"], record["task"]): record for record in map(json.loads, lines)}
 
 
-def count_right(record: dict, size: int) -> int:
-    return sum(
-        truth == label for truth, label in zip(record["truths"][:size], record["labels"], strict=False)
-    )
-
-
 def print_table() -> None:
-    print("| Task | System | Rows | Accuracy, % | mentee on them | Learning, s | Rows a second | No answer |")
-    records = stored()
-    for (system, task), record in sorted(records.items(), key=lambda item: item[0][1]):
-        size = len(record["truths"])
-        right = count_right(record, size)
-        low, high = wilson_interval(right, size)
-        cells = [
-            f"{100 * right / size:.0f} [{100 * low:.0f}, {100 * high:.0f}]",
-            f"{100 * count_right(records['mentee', task], size) / size:.0f}",
-            f"{record['learning']:.0f}",
-            f"{size / record['answering']:.2g}",
-            record["labels"].count(None),
-        ]
-        print(f"| {task}", system, size, *cells, "", sep=" | ")
+    print("| System | Task | Rows | Its accuracy | That of `auto` | Lead of `auto`, paired |")
+    for (system, task), record in sorted(stored().items()):
+        leads = [100 * (ours - theirs) for ours, theirs in zip(record["auto"], record["right"], strict=True)]
+        cells = [f"{100 * fmean(record[side]):.1f}" for side in ("right", "auto")]
+        cells.append("{:+.1f} [{:+.0f}, {:+.0f}]".format(fmean(leads), *mean_interval(leads)))
+        print(f"| {system}", task, len(leads), *cells, "", sep=" | ")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    every = [f"{system}:{task}" for system in SYSTEMS for task in TEXT_TASKS]
+    every = [f"{system}:{task}" for system in SYSTEMS for task in TASKS]
     parser.add_argument("--run", nargs="*", choices=every, metavar="SYSTEM:TASK", help="alone, it runs all")
     parser.add_argument("--python", type=os.path.abspath, default=".venv-rivals/bin/python")
-    parser.add_argument("--rows", type=int, help="answer only the first test rows")
+    parser.add_argument("--rows", type=int, help="answer only the first rows")
     parser.add_argument("--data", type=Path, default=DATA)
     arguments = parser.parse_args()
     for name in every if arguments.run == [] else arguments.run or ():

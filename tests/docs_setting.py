@@ -126,7 +126,12 @@ def chat(messages):
 
 def reply_to(request):
     if not request.path.endswith("/embeddings"):
-        return completion(chat(request.messages)) | {"id": "1", "object": "chat.completion", "model": "m", "created": 0}
+        return completion(chat(request.messages)) | {
+            "id": "1",
+            "object": "chat.completion",
+            "model": "m",
+            "created": 0,
+        }
     rows = [{"index": at, "embedding": row.tolist()} for at, row in enumerate(embed(request.body["input"]))]
     return {"data": rows, "usage": {"prompt_tokens": 10, "total_tokens": 10}}
 

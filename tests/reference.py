@@ -16,7 +16,9 @@ from mentee.memory.snapshots.editor import SnapshotEditor
 def commands():
     def each(group, path=""):
         for name, command in group.commands.items():
-            yield from each(command, f"{path}{name} ") if hasattr(command, "commands") else [(path + name, command)]
+            yield from (
+                each(command, f"{path}{name} ") if hasattr(command, "commands") else [(path + name, command)]
+            )
 
     rows, shared = [], {}
     for name, command in each(typer.main.get_command(build())):
@@ -26,7 +28,10 @@ def commands():
         own = [f"`{flag}`" for flag in flags if group_of(flag) == MAIN and flag != "--json"]
         rows.append(f"| `{name}` | {command.help.splitlines()[0]} | {' '.join(own)} |")
     groups = [f"| {title} | {' '.join(flags)} |" for title, flags in shared.items() if title != MAIN]
-    heads = ["| Command | What it does | Main flags |", "|---|---|---|"], ["| Group | Further flags |", "|---|---|"]
+    heads = (
+        ["| Command | What it does | Main flags |", "|---|---|---|"],
+        ["| Group | Further flags |", "|---|---|"],
+    )
     return "\n".join([*heads[0], *rows, "", *heads[1], *groups])
 
 
@@ -34,7 +39,10 @@ def python():
     def methods(kind):
         return {name: one for name, one in inspect.getmembers(kind, inspect.isfunction) if name[0] != "_"}
 
-    own = {name: inspect.getdoc(one).split(". ")[0].splitlines()[0].rstrip(".") for name, one in methods(Learner).items()}
+    own = {
+        name: inspect.getdoc(one).split(". ")[0].splitlines()[0].rstrip(".")
+        for name, one in methods(Learner).items()
+    }
     rows = [
         f"| `{name}`{f', `a{name}`' * (f'a{name}' in own)} | {own[name]}. |"
         for name in vars(Learner)
@@ -48,6 +56,8 @@ def python():
         "`task.guidance`": GuidanceEditor,
         "`task.snapshots`": SnapshotEditor,
     }
-    listed = [f"| {title} | {', '.join(f'`{name}`' for name in methods(kind))} |" for title, kind in others.items()]
+    listed = [
+        f"| {title} | {', '.join(f'`{name}`' for name in methods(kind))} |" for title, kind in others.items()
+    ]
     heads = ["| `Learner` | What it does |", "|---|---|"], ["| Object | Methods |", "|---|---|"]
     return "\n".join([*heads[0], *rows, "", *heads[1], *listed])

@@ -20,6 +20,7 @@ import sys
 import tomllib
 from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
+from tempfile import mkdtemp
 
 import docs_setting
 import pytest
@@ -98,7 +99,6 @@ class Reader:
             loop.run_until_complete(self.names["agent"].model.client.close())
             loop.close()
             asyncio.set_event_loop(None)
-            self.names["chat"].root_client.close()
 
     def follow(self, language, text):
         if language == "text":  # As earlier docs fence some examples.
@@ -111,7 +111,9 @@ class Reader:
         usable = ["--guide", "news.toml"] if is_guide else ["train.csv", "--dry-run", "--model", "team"]
         self.fixture("monkeypatch").setenv("TEAM_KEY", "unused")
         with redirect_stdout(io.StringIO()):
-            assert run_command(["learn", *usable, "--memory", "other.mentee"]) == 0
+            assert (
+                run_command(["learn", *usable, "--memory", str(Path(mkdtemp(dir="."), "other.mentee"))]) == 0
+            )
 
     def json(self, text):
         (entry,) = json.loads(text)["mcpServers"].values()

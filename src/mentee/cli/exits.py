@@ -61,6 +61,7 @@ def run(app: typer.Typer) -> None:
     log = logging.getLogger("mentee")
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
+    log.propagate = False  # A library may give the root logger a handler, which would repeat each line.
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     try:
