@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from agent_helpers import make_shop
 from helpers import TICKETS, obedient_reply
 from sqlalchemy import MetaData, create_engine, insert, inspect, select
 
@@ -22,7 +23,7 @@ from mentee.memory.db import schema
 from mentee.memory.db.locations import database_at
 from mentee.task import DEFAULT_EMBEDDER
 
-FORMATS = sorted(Path(__file__).with_name("formats").glob("*.sqlite"))
+*FORMATS, NEWEST = sorted(Path(__file__).with_name("formats").glob("*.sqlite"))
 # A migration may change these. test_released_work.py shows that they still find their work.
 HASHES = ("basis", "fingerprint")
 
@@ -124,8 +125,10 @@ def test_an_old_export_imports_whole(records):
         assert holds(memory, records, but=["revision"])
 
 
-def test_an_old_memory_comes_to_todays_schema(records, taught):
+@pytest.mark.parametrize("path", [*FORMATS, NEWEST], ids=lambda path: path.stem)
+def test_an_old_memory_comes_to_todays_schema(path, taught):
     """Fails for a change of schema that has no migration."""
+    shutil.copyfile(path, "old.mentee")
     Memory("old.mentee").close()
     columns = (
         "SELECT m.name, c.name, c.type FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c"
@@ -171,8 +174,31 @@ def test_an_import_without_settings_gets_todays_defaults(header):
     assert (settings.model, settings.embedder) == (None, DEFAULT_EMBEDDER)
 
 
+@pytest.mark.both_databases
+@pytest.mark.parametrize("is_imported", [False, True], ids=["restored", "imported"])
+def test_format_3_opens_whole_and_goes_on(place, open_learner, open_agent, is_imported):
+    records = list(map(json.loads, NEWEST.with_suffix(".jsonl").read_text("utf-8").splitlines()))
+    shutil.copyfile(NEWEST, "old.mentee")
+    if is_imported:
+        with Memory(place()) as memory:
+            memory.import_records(records)
+    else:
+        Memory.restore("old.mentee", place())
+    learner = open_learner(task="weekly", model=obedient_reply)
+    assert learner.memory.check() == []
+    assert holds(learner.memory, records, but=["revision"] * is_imported)
+    assert [one.lesson.input for one in learner.task.disputes()] == ["The box is crushed"]
+    assert open_learner(task="weekly", snapshot="v1").predict("Parcel late", strategy="no_llm").label == "shipping"
+    make_shop()
+    assert open_agent(database="shop.sqlite").ask("Who runs the shop?").answer == "The owner"
+    if not is_imported:
+        assert learner.predict("My parcel is late", strategy="student").decided_by == "student"
+        learner.task.undo()
+        assert "thief" not in str(learner.task.guidance.get().rules)
+
+
 def test_the_newest_has_a_row_in_every_table():
-    shutil.copyfile(FORMATS[-1], "old.mentee")
+    shutil.copyfile(NEWEST, "old.mentee")
     tables = rows("old.mentee", "SELECT name FROM sqlite_master WHERE type = 'table'")
     assert [name for (name,) in tables if not rows("old.mentee", f"SELECT 1 FROM {name}")] == []
 

@@ -222,6 +222,8 @@ def test_a_coding_agent_gets_its_tools_over_mcp(hosted_troupe, mentee):
             assert [tool.name for tool in (await client.list_tools()).tools] == [
                 "predict",
                 "correct",
+                "recall",
+                "add_rule",
                 "search",
                 "ask",
                 "correct_answer",
@@ -239,7 +241,10 @@ def test_a_coding_agent_gets_its_tools_over_mcp(hosted_troupe, mentee):
                 assert (await call("predict", input=text))["input"] == text
             assert (await call("predict", input={"text": "parcel"}))["input"] == "parcel"
             hints = [tool.annotations.read_only_hint for tool in (await client.list_tools()).tools]
-            assert hints == [True, False, True, True, False]
+            assert hints == [True, False, True, False, True, True, False]
+            await call("add_rule", rule="A lost parcel is a bug.")
+            recalled = (await call("recall", input="parcel is lost"))["text"]
+            assert ("A lost parcel is a bug." in recalled, "birch" in recalled) == (True, False)
             found = await call("search", query="invoice")
             confirmed = await call("correct", input=TICKETS[1].input, label="billing")
             assert (found["lessons"][0]["label"], "birch" in f"{found} {confirmed}") == ("billing", False)
