@@ -77,18 +77,11 @@ def test_a_correction_holds_only_for_the_documents_that_it_was_made_for(agent, o
 
 def test_the_corrected_answer_stands_only_for_the_very_question(agent, troupe):
     agent.correct(LEAVE, "31 days")
-    troupe.says(step("PredictAnswer", "28 days"))
     assert agent.ask(LEAVE.upper()).answer == "31 days"
+    troupe.says(step("Search", "leave"), step("PredictAnswer", "28 days"))
     reworded = agent.ask(REWORDED)
+    assert [passage.title for passage in reworded.steps[0].passages] == ["Correction"]
     assert (reworded.answer, reworded.citations[0].source) == ("28 days", "leave.txt")
-
-
-def test_a_correction_leaves_the_documents_open_to_search(agent, troupe):
-    for number in range(3):
-        Path(f"docs/{number}.txt").write_text(f"Page {number}.")
-    agent.correct(LEAVE, "31 days")
-    troupe.says(step("Search", "more"), step("PredictAnswer", "31 days"))
-    assert len(agent.ask(REWORDED).passages) == 5
 
 
 @pytest.mark.both_databases

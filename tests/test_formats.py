@@ -188,7 +188,10 @@ def test_format_3_opens_whole_and_goes_on(place, open_learner, open_agent, is_im
     assert learner.memory.check() == []
     assert holds(learner.memory, records, but=["revision"] * is_imported)
     assert [one.lesson.input for one in learner.task.disputes()] == ["The box is crushed"]
-    assert open_learner(task="weekly", snapshot="v1").predict("Parcel late", strategy="no_llm").label == "shipping"
+    assert (
+        open_learner(task="weekly", snapshot="v1").predict("Parcel late", strategy="no_llm").label
+        == "shipping"
+    )
     make_shop()
     assert open_agent(database="shop.sqlite").ask("Who runs the shop?").answer == "The owner"
     if not is_imported:

@@ -232,7 +232,7 @@ def test_no_reply_crashes_a_parser_or_yields_a_label_that_is_not_allowed():
     rng, allowed, found = random.Random(0), {"a": "a", "b c": "b c", "3": 3}, set()
     for _ in range(20_000):
         reply = "".join(rng.choices(pieces, k=rng.randrange(10)))
-        assert read_step(reply, ["Search"]).action in (None, "Search")
+        assert read_step(reply, ["Search"], {}).action in (None, "Search")
         for parser in (Choices(allowed), TagChoices(allowed)):
             with suppress(Unusable):
                 found.update(tags_of(parser.read(reply)))

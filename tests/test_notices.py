@@ -145,10 +145,9 @@ def test_only_the_row_that_is_too_long_says_so(open_learner):
     learner = open_learner(embedder=None)
     learner.learn(TICKETS, max_critiques=0, trials=0)
     answers = learner.predict_many(["parcel", "My parcel is late. " * 11_000], strategy="no_llm")
-    assert [answer.notice for answer in answers] == [
-        None,
-        "An input is so long that only its first 200,000 characters are read.",
-    ]
+    short, long = (answer.notice for answer in answers)
+    assert short is None
+    assert long.startswith("An input is so long that only its first 200,000 characters are read.")
 
 
 def test_a_folders_report_lists_its_notices(mentee):

@@ -152,25 +152,21 @@ def test_the_agents_roles(published):
 
 
 def test_the_agent_with_all_that_it_can_be_told():
-    troupe, hindsight = Troupe(), []
-
-    def model(messages):
-        if '{"step"' not in messages[0]["content"]:
-            return troupe(messages)
-        hindsight.append(messages)
-        return json.dumps({"step": "1", "advice": "Search for the person."})
-
-    other = QUESTION | {"_id": "q2", "question": "Where did the founder of Vellum Mills grow up?"}
-    options = {"tools": [stock_level], "examples": True, "max_steps": 2, "advice": False}
-    troupe.says(step("PredictAnswer", "paper"))
-    with Agent(model=model, embedder=embed_words, progress=False) as agent:
-        agent.learn([QUESTION])
+    troupe = Troupe()
+    other = QUESTION | {"_id": "q2", "question": "Where did the founder of Vellum Mills grow up, please?"}
+    with Agent(
+        model=troupe, embedder=embed_words, tools=[stock_level], max_steps=2, advice=False, progress=False
+    ) as agent:
+        agent.correct("Where did the founder of Vellum Mills grow up?", "Harwick", note="He said so.")
+        agent.correct("Where did Vellum Mills stock paper?", steps=["stock_level: paper"])
         agent.task.guidance.add("Answer with a town.")
-        agent.correct("Where did the founder of Vellum Mills grow up, then?", "Harwick", note="He said so.")
-    troupe.says(step("stock_level", "paper"), step("Search", "Linen Hall"), step("PredictAnswer", "Harwick"))
-    with Agent(model=model, embedder=embed_words, progress=False, **options) as agent:
+        troupe.says(
+            step("stock_level", "paper"), step("Search", "Linen Hall"), step("PredictAnswer", "Harwick")
+        )
         list(agent.run([other]))
-    assert_prompts("agent_taught", {"hindsight": hindsight[0], "the last call": troupe.prompts[-1]})
+    assert_prompts(
+        "agent_taught", {"the same question": troupe.prompts[0], "the last call": troupe.prompts[-1]}
+    )
 
 
 def test_the_agent_on_the_embedded_model():

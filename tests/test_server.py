@@ -142,7 +142,7 @@ def test_tokens_hosts_and_origins_are_checked(serve, mentee):
                     url,
                     {},
                     403,
-                    may["predict" if method == "GET" or path.endswith("ask") else "read"],
+                    may["predict" if method == "GET" or path.endswith(("ask", "recall")) else "read"],
                 )
     assert api("POST", f"{TASK}/predict", question, headers=may["predict"])["lessons"] == []
     assert api("POST", f"{TASK}/predict", question, headers=may["read"])["lessons"] != []

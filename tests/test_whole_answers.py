@@ -207,11 +207,20 @@ def test_the_embedded_model_writes_a_long_value_whole(open_learner):
 @pytest.mark.parametrize("filler", ["0x7f3a:{n}|", "Rückstellungsüberprüfung{n} ", "{n}%; "])
 def test_the_end_of_a_text_with_many_tokens_is_embedded(open_learner, filler):
     opening = "".join(filler.format(n=n) for n in range(200))[:800]
-    endings = {"disk": "The disk is full.", "login": "The password was wrong.", "heat": "The fan is too hot."}
+    endings = {
+        "disk": ("The disk is full", "No storage space remains."),
+        "login": ("The password was wrong", "Authentication denied."),
+        "heat": ("The fan is too hot", "Temperature high, overheating."),
+    }
     learner = open_learner(embedder="local:minilm")
-    learner.learn([Example(f"{opening} {text}", label) for label, text in endings.items()], max_critiques=0)
-    for label, text in endings.items():
-        assert learner.predict(f"{opening} {text}!", strategy="no_llm").lessons[0].label == label
+    lessons = [
+        Example(f"{opening} {taught} {when}.", label)
+        for label, (taught, _) in endings.items()
+        for when in ("today", "again", "since noon", "at night", "on Monday", "this week")
+    ]
+    learner.learn(lessons, max_critiques=0)
+    for label, (_, reworded) in endings.items():
+        assert learner.predict(f"{opening} {reworded}", strategy="no_llm").label == label
 
 
 def test_the_best_of_several_true_answers_counts(mentee):

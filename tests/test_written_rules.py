@@ -160,6 +160,7 @@ def test_the_embedded_model_is_asked_about_each_condition_and_a_yes_gives_the_la
     learner = open_learner(model="local:smollm2-135m")
     learner.task.guidance.add(AMOUNT)
     large, small = learner.predict_many([LARGE[0], SMALL[0]])
+    assert large.to_dict()["by_rule"] is True
     assert (large.label, large.by_rule, small.by_rule, small.rules) == ("manager", True, False, (AMOUNT,))
     assert (asked.count("question"), asked.count("verdict")) == (1, 3)
 

@@ -83,15 +83,12 @@ class Loop:
         return "step_limit"
 
     async def _open(self, correction: Passage | None) -> None:
-        """Search for the question itself. A correction comes last, where a small model attends most."""
+        """Search for the question itself. A correction comes alone: a small model would blend it in."""
         step = Step(SEARCH, self._episode.question.text, "I start from the question itself.", is_free=True)
-        searches = self._library and self._behaviour.additions
-        if searches:
-            step = await self._search(step, _OPENING_PASSAGES)
         if correction:
-            step = replace(step, passages=(*step.passages, correction))
-        if searches or correction:
-            self._add(step)
+            self._add(replace(step, passages=(correction,)))
+        elif self._library and self._behaviour.additions:
+            self._add(await self._search(step, _OPENING_PASSAGES))
 
     def _has_stopped_acting(self) -> bool:
         recent = self._episode.steps[-_MAX_REPLIES_WITHOUT_ACTION:]

@@ -137,6 +137,7 @@ class Prediction:
             "notice": notice_of(self, surface),
             "usage": self.usage.to_dict(),
             "rules": self.rules,
+            "by_rule": self.by_rule,
         }
         if self.fields:
             summary["fields"] = {name: asdict(answer) for name, answer in self.fields.items()}

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mentee.classifier.forests import MIN_LESSONS
 from mentee.memory.derived import rests
 from mentee.memory.records import Lesson
 from mentee.models.base import Embedder, Vectors
@@ -16,7 +15,7 @@ from mentee.util.passages import passages_of
 from mentee.util.text import MAX_CHARACTERS_READ
 
 # Long lessons can show what the rest adds if they are at least this share. Past so many, it takes hours.
-_LONG_SHARE, _MAX_LESSONS = 0.1, 2000
+_LONG_SHARE, _MIN_LESSONS, _MAX_LESSONS = 0.1, 15, 2000
 _SHORT_FOR_ANY_EMBEDDER = 100
 
 
@@ -33,7 +32,7 @@ async def lesson_rests(
     context: TaskContext, retriever: Retriever, run: Run, task: Task, taught: list[Lesson], openings: Vectors
 ) -> Vectors | None:
     """Each lesson's rest, or None if too few are long. Those still missing are embedded, and stored."""
-    if not MIN_LESSONS <= len(taught) <= _MAX_LESSONS or taught[0].options:
+    if not _MIN_LESSONS <= len(taught) <= _MAX_LESSONS or taught[0].options:
         return None
     texts = [task.text_to_embed(lesson.input, None) for lesson in taught]
     if max(map(estimate_tokens, texts)) < _SHORT_FOR_ANY_EMBEDDER:
