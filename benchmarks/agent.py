@@ -31,7 +31,7 @@ SETTINGS = {
     "learned": {},
 }
 BASELINES = ("no_memory", "published")
-QUESTIONS_AT_ONCE = 12
+QUESTIONS_AT_ONCE = 40
 
 
 def questions(data: Path, split: str) -> list[Row]:

@@ -18,7 +18,7 @@ from mentee.agent.questions import Row, read_rows
 from mentee.agent.scoring import normalised
 from mentee.util.statistics import mean_interval
 
-LEARNED_FROM, QUESTIONS_AT_ONCE = 100, 6
+LEARNED_FROM, QUESTIONS_AT_ONCE = 100, 40
 SETTINGS = {"no_memory": {"use_memory": False}, "sara": {"published": True}, "own": {}, "teacher": {}}
 
 

@@ -11,6 +11,7 @@ import json
 import tempfile
 import tomllib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -37,11 +38,15 @@ def clapnq(agent: Agent, data: Path, done: int) -> Iterator[dict]:
     sorts = (
         [row for row in rows if bool(row["answers"]) is sort][:ROWS_OF_EACH_SORT] for sort in (True, False)
     )
-    for row in list(chain.from_iterable(zip(*sorts, strict=True)))[done:]:
+
+    def result_of(row: dict) -> dict:
         episode = agent.ask({"question": row["question"], "context": [[row["title"], [row["text"]]]]})
         overlap = max((f1(episode.answer or "", truth) for truth in row["answers"]), default=0)
         result = {"id": row["id"], "answerable": bool(row["answers"]), "ended": episode.ended}
-        yield result | {"f1": round(overlap, 3), "cited": bool(episode.citations)}
+        return result | {"f1": round(overlap, 3), "cited": bool(episode.citations)}
+
+    with ThreadPoolExecutor(8) as pool:
+        yield from pool.map(result_of, list(chain.from_iterable(zip(*sorts, strict=True)))[done:])
 
 
 def corrections(agent: Agent, data: Path, done: int) -> Iterator[dict]:
