@@ -108,18 +108,24 @@ def test_a_conversation_is_refused_and_examples_are_set_aside_with_a_notice(clie
 
 
 def test_dspy_gets_its_own_fields_in_its_own_format(client):
-    def reply_to(request):
-        content = f"[[ ## ticket ## ]]\nMy parcel never arrived\n\nRespond with {request}"
-        reply = client.chat.completions.create(
-            model="tickets", messages=[{"role": "user", "content": content}]
-        )
+    def reply_to(content, system=""):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": content}]
+        reply = client.chat.completions.create(model="tickets", messages=messages)
+        assert reply.mentee["confidence"] == plain.mentee["confidence"]  # It read the input alone.
         return reply.choices[0].message.content
 
-    marked = (
+    text = "My parcel never arrived"
+    plain = client.chat.completions.create(model="tickets", messages=[{"role": "user", "content": text}])
+    tagged = (
+        f"<ticket>\n{text}\n</ticket>\n\nOutput format (replace placeholders):\n<team>\n{{team}}\n</team>"
+    )
+    assert reply_to(f"{tagged}\n\nUse this format.") == "<team>\nshipping\n</team>"
+    marked = f"[[ ## ticket ## ]]\n{text}\n\nRespond with"
+    fields = (
         "the corresponding output fields, starting with `[[ ## team ## ]]`, up to `[[ ## completed ## ]]`."
     )
-    assert reply_to(marked) == "[[ ## team ## ]]\nshipping\n\n[[ ## completed ## ]]"
-    assert list(json.loads(reply_to("a JSON object with: `reasoning`, then `team`."))) == [
-        "reasoning",
-        "team",
-    ]
+    assert reply_to(f"{marked} {fields}") == "[[ ## team ## ]]\nshipping\n\n[[ ## completed ## ]]"
+    said = json.loads(
+        reply_to(f"{marked} a JSON object: `plan`, then `team`.", "1. `plan` (str): A short plan.")
+    )
+    assert (list(said), said["team"]) == (["plan", "team"], "shipping")

@@ -29,6 +29,7 @@ _ONE_INPUT = partial(
     "A task reads one input, and this request has earlier turns, which its answer would ignore.",
     "Put all that the answer depends on in one user message.",
 )
+_SYSTEM_ROLES = ("system", "developer")
 _MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 
 
@@ -128,7 +129,8 @@ async def _answer(
     task = await service.engine(body.model).answering.store.task()
     metadata = (body.metadata or {}) | ({"user": body.user} if body.user else {})
     *earlier, last = _turns(messages)
-    signature = Signature.of(_text_of(last))
+    system = "".join(_text_of(one) for one in messages if one.role in _SYSTEM_ROLES)
+    signature = Signature.of(_text_of(last), system)
     _refuse_a_conversation(earlier, task, is_from_dspy=bool(signature))
     example = (
         Example(signature.inputs, metadata=metadata)
@@ -186,7 +188,7 @@ def _inner(part: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _turns(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    turns = [message for message in messages if message.role not in ("system", "developer")]
+    turns = [message for message in messages if message.role not in _SYSTEM_ROLES]
     if not any(message.role == "user" and message.content is not None for message in turns):
         raise InputError("There is no message from the user.", "Put the input in one.")
     if turns[-1].role != "user":
