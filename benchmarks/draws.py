@@ -183,16 +183,14 @@ def print_tables(draws: dict[str, dict[str, dict]]) -> None:
             lead = means["auto"] - max(means["zero_shot"], means["no_llm"])
             print(task, size, *(f"{mean:.3g}" for mean in means.values()), f"{lead:+.1f}", sep=" | ")
         over_tasks = {name: np.mean([cell[name] for cell in cells.values()], axis=0) for name in strategies}
-        gains = over_tasks["auto"] - over_tasks["states alone"]
-        low, high = mean_interval(gains.tolist())
-        gain = f"auto less states alone: {gains.mean():+.1f} [{low:+.1f}, {high:+.1f}]"
-        print(
-            f"MEAN OF {len(cells)}",
-            size,
-            *(f"{own.mean():.3g}" for own in over_tasks.values()),
-            gain,
-            sep=" | ",
-        )
+        print(f"MEAN OF {len(cells)}", size, *(f"{own.mean():.3g}" for own in over_tasks.values()), sep=" | ")
+        for other in strategies[:3]:
+            gains = (over_tasks["auto"] - over_tasks[other]).tolist()
+            print(
+                "  auto less {}: {:+.1f} [{:+.1f}, {:+.1f}]".format(
+                    other, fmean(gains), *mean_interval(gains)
+                )
+            )
 
 
 def print_others(results: dict) -> None:

@@ -58,7 +58,7 @@ _NAMES_MARGIN = 1.0
 _CLEAR_GAIN = 1.0
 # The prior weight of the model's own answer halves at so many lessons, and that of its states is halved
 # while each label has so many.
-_ANSWER_WEIGHT, _LESSONS_TO_HALVE_IT, _LESSONS_OF_A_LABEL = 0.4, 40, 3
+_ANSWER_WEIGHT, _LESSONS_TO_HALVE_IT, _LESSONS_OF_A_LABEL = 0.6, 8, 3
 
 Ridges = dict[str, tuple[Kernel, Ridge]]
 Scores = dict[str, Vectors]
