@@ -79,6 +79,7 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     arguments.work.mkdir(parents=True, exist_ok=True)
+    WRITTEN.parent.mkdir(exist_ok=True)
     if arguments.run:
         measure_written(arguments.work)
     print_table()
