@@ -68,11 +68,28 @@ def test_a_correction_holds_only_for_the_documents_that_it_was_made_for(agent, o
     agent.correct(first, "22 days")
     assert [agent.ask(asked).answer for asked in (first, second, LEAVE)] == ["22 days", "21 days", "31 days"]
     shutil.copytree("docs", "moved/docs")
-    shutil.copytree("docs", "other")
-    assert [open_agent(docs=folder).ask(LEAVE).answer for folder in ("moved/docs", "other")] == [
-        "31 days",
-        "28 days",
-    ]
+    assert open_agent(docs="moved/docs").ask(LEAVE).answer == "28 days"
+
+
+def test_a_correction_holds_when_the_memory_moves_with_its_documents(agent, open_agent):
+    agent.correct(LEAVE, "31 days")
+    shutil.copytree("docs", "moved/docs")
+    agent.memory.backup("moved/memory.mentee")
+    assert open_agent("moved/memory.mentee", docs="moved/docs").ask(LEAVE).answer == "31 days"
+
+
+def test_a_correction_goes_to_the_source_that_is_named_or_else_was_last_asked(agent, open_agent):
+    first, second = ({"question": LEAVE, "context": f"Contract {at}."} for at in "AB")
+    agent.correct(first, "20 days")
+    agent.ask(second)
+    agent.ask(first)
+    agent.task.forget(agent.correct("Who signs?", "The owner").id)
+    open_agent().correct(LEAVE, "21 days")
+    agent.correct(LEAVE, "31 days")
+    assert [agent.ask(asked).answer for asked in (first, second, LEAVE)] == ["21 days", "28 days", "31 days"]
+    agent.run([second])
+    open_agent().correct(LEAVE, "22 days")
+    assert [agent.ask(asked).answer for asked in (first, second, LEAVE)] == ["21 days", "22 days", "31 days"]
 
 
 def test_the_corrected_answer_stands_only_for_the_very_question(agent, troupe):
@@ -205,7 +222,7 @@ def test_rules_and_corrections_reach_the_prompt_as_text_and_leave_no_trace_in_it
         ({"question": " ?"}, "needs the question"),
         ({"answer": " "}, "answer="),
         ({"answer": None}, "answer="),
-        ({"note": "a" * 2001}, "note is over 2,000"),
+        ({"note": "a" * 2001}, "2,000 characters in the note"),
         ({"metadata": {"origin": 1}}, "in the metadata is taken"),
         ({"mask": ["names"]}, "Cannot mask"),
     ],

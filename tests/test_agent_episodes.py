@@ -140,3 +140,65 @@ def test_episodes_are_exported_masked_and_forgotten(open_agent):
         0,
         [],
     )
+
+
+@pytest.mark.both_databases
+def test_an_episode_and_a_corrected_answer_of_one_question_stay_apart(open_agent, troupe):
+    agent, question, pasted = open_agent(), HELMET["question"], HELMET | {"context": "It costs 7."}
+    troupe.says(step("PredictAnswer", "7"))
+    agent.correct(pasted, "8")
+    agent.learn([HELMET | {"sql": PRICE}])
+    agent.correct(question, "99")
+    assert ([agent.ask(one).answer for one in (question, pasted)], steps_kept(agent)) == (
+        ["99", "8"],
+        [f"sql: {PRICE}"],
+    )
+    with pytest.raises(InputError, match="corrected answer '99'"):
+        agent.correct(question.lower(), steps=[f"sql: {PRICE}"])
+    agent.task.undo()
+    assert (agent.ask(question).answer, steps_kept(agent)) == ("7", [f"sql: {PRICE}"])
+    assert f"Question: {question}\nAction: sql" in troupe.prompts[-1][1]["content"]
+    agent.task.forget("h")
+    assert (agent.episodes(), agent.corrections(), agent.learn([HELMET | {"sql": PRICE}]).episodes) == (
+        [],
+        [],
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "result", "is_kept"),
+    [
+        *(
+            ("4.50", "4.5", True),
+            ("30.0", "30", True),
+            ("1,200 pounds", "'1200 Pounds'", True),
+            ("yes", "1", True),
+        ),
+        *(("45", "4.5", False), ("-30", "30", False), ("A", "'B'", False), ("no", "'yes'", False)),
+    ],
+)
+def test_steps_must_find_the_answers_very_values(open_agent, answer, result, is_kept):
+    row = {"question": BELL, "answer": answer, "sql": f"select {result}"}
+    assert open_agent().learn([row]).episodes == is_kept
+
+
+def test_an_answer_that_only_looks_like_the_truth_leaves_no_episode(open_agent, troupe):
+    troupe.says(step("sql", "select 45"), step("PredictAnswer", "45"))
+    assert open_agent().learn([{"question": BELL, "answer": "4.5"}]).episodes == 0
+
+
+def test_a_mask_keeps_a_steps_quotes(open_agent):
+    steps = ["sql: select count(*) from product where name != 'ash@example.com'"]
+    lesson = open_agent().correct("Orders of ash@example.com?", steps=steps, mask=["email"])
+    assert lesson.label.endswith("name != '[EMAIL]'")
+
+
+def test_large_values_and_virtual_tables_can_be_read(open_agent):
+    with closing(sqlite3.connect("shop.sqlite")) as shop:
+        shop.executescript(
+            "create table photo as select 'bell' name, zeroblob(2000000) image;"
+            "create virtual table review using fts5(body); insert into review values ('A loud bell')"
+        )
+    queries = ["name from photo", "body from review where review match 'loud'", "value from json_each('[1]')"]
+    assert open_agent().correct(BELL, steps=[f"sql: select {query}" for query in queries])

@@ -40,7 +40,7 @@ def _is_phone(found: str) -> bool:
 
 # Of each kind, the strictest form comes first, so that a number beside it is not taken for a part of it.
 _BUILT_IN: dict[str, tuple[Sequence[str], Callable[[str], bool]]] = {
-    "email": ([r"(?<![\w.%+'-])[\w.%+'-]{1,254}[@＠][\w-]+(?:\.[\w-]+)+"], bool),
+    "email": ([r"(?<![\w.%+-]|\w')[\w.%+-][\w.%+'-]{0,253}[@＠][\w-]+(?:\.[\w-]+)+"], bool),
     "card": (
         [
             r"(?<!\d)\d{13,19}(?!\d)",

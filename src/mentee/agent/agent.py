@@ -163,7 +163,7 @@ class Agent:
             answer: The right answer. It replaces any earlier correction of that question.
             steps: The way to the answer, such as `["sql: select ..."]`. They are run, and kept in place of
                 the answer if they work.
-            note: Why it is right. The agent reads this too.
+            note: Why it is right. The agent reads this with an answer, but not with steps.
             author: Who says so. It is kept in the correction's history.
             metadata: Values to find or forget it by, such as `{"customer": 42}`.
             mask: Personal data to replace in all that the task stores from now on: `"email"`, `"phone"`,

@@ -13,7 +13,7 @@ from mentee.errors import InputError
 from mentee.example import Example, checked_tag, label_text
 from mentee.masking import would_mask
 from mentee.memory.agent import corrections
-from mentee.memory.agent.corrections import MADE_FOR, question_of
+from mentee.memory.agent.questions import MADE_FOR, question_of
 from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
 from mentee.messages import Fix, Term
@@ -57,10 +57,14 @@ def checked_correction(
     for name in {"origin", MADE_FOR} & (metadata or {}).keys():
         raise InputError(f"The name '{name}' in the metadata is taken.", "Choose another.")
     example = Example(question.strip(), label_text(checked_tag(answer)), note=note, metadata=metadata or {})
-    for name, text in (("question", example.input), ("answer", example.label), ("note", example.note)):
+    for name, text in (
+        ("question", example.input),
+        ("answer or the steps", example.label),
+        ("note", example.note),
+    ):
         if len(str(text)) > _MAX_CHARACTERS:
             raise InputError(
-                f"The {name} is over {_MAX_CHARACTERS:,} characters long.",
+                f"There are over {_MAX_CHARACTERS:,} characters in the {name}.",
                 "Shorten it, and put longer texts among the documents.",
             )
     return example

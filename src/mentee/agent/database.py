@@ -17,6 +17,8 @@ _MAX_VALUE_BYTES = 1_000_000
 _MAX_SCHEMA_LENGTH = 12_000
 _EQUALS_TEXT = re.compile(r"(?<![!<>])=\s*'(?:[^']|'')*'")
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+# Opening one, such as a full-text index, asks for these. The file is read-only all the same.
+_FOR_VIRTUAL_TABLES = ((sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version"))
 _TABLES = (
     "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
 )
@@ -27,9 +29,7 @@ def sql_tool(path: Path) -> ToolFunction:
 
     def sql(query: str) -> str:
         with closing(_connect(path)) as connection:
-            connection.set_authorizer(
-                lambda action, *_: sqlite3.SQLITE_OK if action in _READS else sqlite3.SQLITE_DENY
-            )
+            connection.set_authorizer(_authorise)
             try:
                 if (found := _result(connection, query)) or not _EQUALS_TEXT.search(query):
                     return found
@@ -63,6 +63,14 @@ def sql_tool(path: Path) -> ToolFunction:
     return sql
 
 
+def _authorise(action: int, name: str | None, *_: object) -> int:
+    return (
+        sqlite3.SQLITE_OK
+        if action in _READS or (action, name) in _FOR_VIRTUAL_TABLES
+        else sqlite3.SQLITE_DENY
+    )
+
+
 def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=MAX_SECONDS)
     deadline = time.monotonic() + MAX_SECONDS
@@ -77,10 +85,12 @@ def _tables(connection: sqlite3.Connection) -> dict[str, str]:
     lines = {}
     for (table,) in connection.execute(_TABLES).fetchall():
         with suppress(sqlite3.OperationalError):  # Such as a view on a table that is gone.
-            cursor = connection.execute(f"SELECT * FROM {_quoted(table, always=True)} LIMIT 1")
-            values = ", ".join(excerpt(repr(value), 30) for value in cursor.fetchone() or ())
-            columns = ", ".join(_quoted(column[0]) for column in cursor.description)
-            lines[table] = f"{_quoted(table)}({columns})" + (f" -- e.g. {values}" if values else "")
+            query = f"SELECT * FROM {_quoted(table, always=True)} LIMIT "
+            columns = ", ".join(_quoted(column[0]) for column in connection.execute(query + "0").description)
+            lines[table] = f"{_quoted(table)}({columns})"
+            with suppress(sqlite3.DataError):  # A value is too long.
+                for row in connection.execute(query + "1").fetchall():
+                    lines[table] += " -- e.g. " + ", ".join(excerpt(repr(value), 30) for value in row)
     if not lines:
         raise sqlite3.DatabaseError("it has no tables")
     return lines

@@ -1,6 +1,8 @@
 """Finds the steps that are worth remembering: those of a success, and those that a person shows."""
 
+import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from mentee.agent.episode import PREDICT_ANSWER, Episode, Step
 from mentee.agent.questions import Question, Row
@@ -11,9 +13,12 @@ from mentee.example import field_text
 from mentee.memory.agent.episodes import Method
 from mentee.messages import Fix, Term
 from mentee.record import items_of
-from mentee.util.text import excerpt, name_key
+from mentee.util.text import UNSPACED, excerpt, name_key
 
 Shown = Sequence[tuple[str, str]]
+
+_VALUE = re.compile(rf"((?:(?<!\w)-)?\d+(?:,\d{{3}}\b)*(?:\.\d+)?)|([{UNSPACED}]|[^\W\d{UNSPACED}]+)")
+_ARTICLES = {"a", "an", "the"}
 
 
 def without_dead_ends(episode: Episode) -> Method | None:
@@ -61,13 +66,26 @@ async def tried(question: Question, shown: Shown, tools: Mapping[str, Tool], tru
         if remark:
             raise InputError(f"{remark.rstrip('.')}.", "Correct the step.")
         steps.append(Step(name, argument, passages=passages))
-    found = _result_of(steps) | set(YES_OR_NO)
-    if truths and not any(_words(truth) <= found for truth in truths):
+    found = " ".join(passage.text for step in steps for passage in step.passages)
+    if truths and not any(holds(found, truth) for truth in truths):
         result = excerpt(steps[-1].passages[0].text)
         raise InputError(
             f"The steps give '{result}', and not '{excerpt(truths[0])}'.", "Correct one of them."
         )
     return Method(question.text, tuple(shown), question.id)
+
+
+def holds(text: str, truth: str) -> bool:
+    """Whether a text has the truth's words and numbers. A yes or no need only not be contradicted."""
+    found, wanted = _values(text), _values(truth)
+    if len(wanted) == 1 and wanted <= set(YES_OR_NO):
+        return wanted <= found or found.isdisjoint(YES_OR_NO)
+    return (wanted - _ARTICLES or wanted) <= found
+
+
+def _values(text: str) -> set[str | Decimal]:
+    pairs = _VALUE.findall(text.casefold())
+    return {Decimal(number.replace(",", "")) if number else word for number, word in pairs}
 
 
 def _result_of(steps: Sequence[Step]) -> set[str]:

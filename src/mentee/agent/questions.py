@@ -22,6 +22,7 @@ from mentee.util.text import name_key
 
 Row = Mapping[str, Any]
 
+_UNTITLED = "context"
 _COLUMNS = ("question", "answer", "answers", "context", "id", "level")
 
 
@@ -41,8 +42,8 @@ class Question:
 
     @property
     def digest(self) -> str:
-        """A hash of the text and the paragraphs' titles, by which `learn` knows what it has studied."""
-        titles = [paragraph.title for paragraph in self.paragraphs]
+        """A hash of the text and its paragraphs, by which `learn` knows what it has studied."""
+        titles = [one.text if one.title == _UNTITLED else one.title for one in self.paragraphs]
         return hashlib.sha256(json.dumps([self.text, titles]).encode()).hexdigest()[:32]
 
 
@@ -108,7 +109,7 @@ def truths_of(row: Row) -> list[str]:
 
 def _paragraphs(context: Any) -> tuple[Passage, ...]:
     if isinstance(context, str) and context.strip() and not context.lstrip().startswith(("[", "{")):
-        context = [("context", context)]
+        context = [(_UNTITLED, context)]
     try:
         if isinstance(context, Mapping):  # Hugging Face keeps two parallel lists.
             context = list(zip(context["title"], context["sentences"], strict=True))

@@ -25,8 +25,8 @@ from mentee.agent.scaffolds import Reader, Searcher, ToolUser
 from mentee.agent.tools import ToolFunction, tools_of
 from mentee.errors import InputError
 from mentee.example import Example
-from mentee.masking import checked_masks, masked
-from mentee.memory import guide, tasks
+from mentee.masking import checked_masks
+from mentee.memory import tasks
 from mentee.memory.agent import advice, corrections, episodes
 from mentee.memory.agent.advice import Advice, AdviceDetails
 from mentee.memory.agent.episodes import Method
@@ -50,7 +50,6 @@ _EPISODES_IN_THE_CACHE = 3
 _METHODS = 3
 # Advice and corrections share the task, so some of them may be nearer than any episode.
 _OTHERS_NEARBY = 20
-_PASTED = "text "
 
 
 @dataclass(frozen=True)
@@ -87,11 +86,8 @@ class AgentRunner:
         self.context, self.behaviour = context, behaviour
         self.tools = tools_of([*tools, sql_tool(database)] if database else tools)
         self._folder, self._person = folder, person
-        # A folder or a database is known by its name, so that corrections follow it when it is moved.
-        named = {"folder": folder, "database": database}
-        self._source = ", ".join(
-            f"{kind} {storable(path.resolve().name)}" for kind, path in named.items() if path
-        )
+        named, home = {"folder": folder, "database": database}, context.store.database.folder
+        self._source = ", ".join(f"{kind} {_seen_from(home, path)}" for kind, path in named.items() if path)
         self._retriever = Retriever(context)
         self._corrections = CorrectionFinder(context, self._retriever)
         self._documents: Library | None = None
@@ -147,16 +143,17 @@ class AgentRunner:
 
     async def ask(self, question: Question, on_step: OnStep | None = None) -> Episode:
         """Answer a person. A correction of this very question needs no model, and no documents."""
-        episode, store = Episode(question), self.context.store
-        if self.behaviour.corrections and await self._is_settled(episode, on_step):
-            return episode
-        async with self.invocation([question], is_journalled=False) as invocation:
-            await self.play(invocation.run, episode, Play(not self.behaviour.additions, on_step=on_step))
-        if invocation.task.key:
-            await store.save(
-                corrections.note_source, await store.task(), question.text, self._source_of(question)
-            )
+        episode = Episode(question)
+        if not (self.behaviour.corrections and await self._is_settled(episode, on_step)):
+            async with self.invocation([question], is_journalled=False) as invocation:
+                await self.play(invocation.run, episode, Play(not self.behaviour.additions, on_step=on_step))
+        await self._note_sources([question])
         return episode
+
+    async def _note_sources(self, questions: Sequence[Question]) -> None:
+        if task := await self._find_task():
+            asked = [(question.text, self._source_of(question)) for question in questions]
+            await self.context.store.save(corrections.note_sources, task, asked)
 
     async def correct(
         self,
@@ -180,17 +177,9 @@ class AgentRunner:
         def store() -> Lesson:
             with self.context.store.database.write() as connection:
                 task = tasks.require(connection, name)
-                if steps:
-                    task = guide.save(connection, task, guide.Guide(mask=list(masks)))
-                    hidden = masked(given, task.settings.mask, label_too=True)
-                    return corrections.store(connection, task, hidden, advice.EPISODE, author)
-                source, last = (
-                    self._source_of(question),
-                    corrections.last_source(connection, task, question.text),
-                )
-                if not source or (last.startswith(_PASTED) and not question.paragraphs):
-                    source = last
-                return corrections.add(connection, task, given, author, masks, source)
+                source = self._source_of(question) or corrections.last_source(connection, task, question.text)
+                add = corrections.add_steps if steps else corrections.add
+                return add(connection, task, replace(given, id=question.id), author, masks, source)
 
         return await self.context.store.whole.writer.alone(store)
 
@@ -199,7 +188,7 @@ class AgentRunner:
         if not question.paragraphs:
             return self._source
         words = " ".join(passage.text for passage in question.paragraphs).split()
-        return _PASTED + hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:12]
+        return "text " + hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:12]
 
     def _check_sources(self, questions: Sequence[Question]) -> None:
         if self._folder and not self._folder.is_dir():
@@ -296,7 +285,8 @@ class AgentRunner:
         )
         own, shown = question_key(str(retrieved.examples[0].input)), dict[str, Method]()
         for lesson in episodes.among(retrieved.nearest[0]):
-            method, is_own = Method.of(lesson), question_key(str(lesson.input)) == own
+            method = Method.of(lesson)
+            is_own = question_key(method.question) == own
             is_corrected = is_own and lesson.source == "correction"
             may_show = (
                 how.with_corrections and self.behaviour.corrections
@@ -323,6 +313,7 @@ class AgentRunner:
         await self.context.progress.each(
             "Answering", played, lambda one: self.play(run, one, Play(on_step=on_step)), self.width
         )
+        await self._note_sources(questions)
         return played
 
     def width(self) -> float:
@@ -337,6 +328,12 @@ class AgentRunner:
     def close(self) -> None:
         if self._documents:
             self._documents.close()
+
+
+def _seen_from(home: Path, path: Path) -> str:
+    """Relative if it is in the memory's folder, so that corrections hold when the two move together."""
+    path = path.resolve()
+    return storable((path.relative_to(home) if path.is_relative_to(home) else path).as_posix())
 
 
 def _decider_for(model: Model, briefing: Briefing, behaviour: Behaviour) -> type[Decider]:

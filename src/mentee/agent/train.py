@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from mentee.agent.advisor import RoleClient
 from mentee.agent.episode import PREDICT_ANSWER, Episode, GivenAdvice, Step
 from mentee.agent.loop import OnStep
-from mentee.agent.methods import steps_in, tried, without_dead_ends
+from mentee.agent.methods import holds, steps_in, tried, without_dead_ends
 from mentee.agent.questions import Row, question_of, truths_of
 from mentee.agent.runner import AgentRunner, Play
 from mentee.agent.scoring import YES_OR_NO, exact_match, f1
@@ -229,9 +229,11 @@ class _Trainer:
         self._methods += filter(None, [without_dead_ends(episode)])
 
     def _is_worth_keeping(self, episode: Episode, truth: str, consequence: Consequence | None) -> bool:
-        """A small judge accepts many wrong answers, so with one only the very words count."""
-        is_trusted = not self._judge.model.needs_scaffolding or f1(episode.answer or "", truth) == 1
-        return consequence == "success" and is_trusted
+        """A small judge accepts many wrong answers, and F1 takes 45 for 4.5, so the values must match."""
+        answer = episode.answer or ""
+        is_the_same = holds(answer, truth) and holds(truth, answer)
+        was_judged = not self._judge.model.needs_scaffolding and f1(answer, truth) < 1
+        return consequence == "success" and (is_the_same or was_judged)
 
     async def _played(self, episode: Episode, how: Play) -> Episode:
         """A correction would give the answer away, and could not be forgotten from what is learned."""

@@ -48,7 +48,7 @@ def label(
     description: DescriptionFlags,
     run: Annotated[RunFlags, Only("memory", "task", "embedder", "trust_remote_code")],
 ) -> None:
-    """Label rows in the terminal, the most useful first. No model is called.
+    """Label rows in the terminal, the most useful first. No hosted model is called.
 
     Each label is saved and learned at once, so you can stop at any time.
     """

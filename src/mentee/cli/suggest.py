@@ -37,7 +37,7 @@ def suggest(
     run: EmbeddingRun,
     as_json: flag.Json = False,
 ) -> None:
-    """List the rows of a file that are most worth labelling next. No model is called.
+    """List the rows of a file that are most worth labelling next. No hosted model is called.
 
     Before there are lessons, the rows are simply varied. After that, one in ten is drawn at random.
     """

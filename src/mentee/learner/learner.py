@@ -436,7 +436,7 @@ class Learner:
         seed: int = 0,
         input: Column | Sequence[Column] = (),
     ) -> list[Suggestion]:
-        """Choose the inputs most worth labelling next, each with the classifier's guess. No model is called.
+        """Choose the inputs most worth labelling next, each with a guess. No hosted model is called.
 
         Before there are lessons, they are simply varied. After that, one in ten is drawn at random.
 

@@ -32,7 +32,7 @@ _UNRELATED = (
     "What a dull match, nobody scored!",
 )
 # A related lesson is at least this far on the way from that similarity to 1.
-_RELATED = 0.25
+_RELATED = 0.38
 
 
 @dataclass(frozen=True)

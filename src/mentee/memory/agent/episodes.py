@@ -14,6 +14,8 @@ from mentee.masking import masked
 from mentee.memory import lessons, teaching
 from mentee.memory.agent import advice
 from mentee.memory.agent.advice import EPISODE, AdviceDetails, origin_of
+from mentee.memory.agent.questions import QUESTION_ID, Questions, mark_of, question_of
+from mentee.memory.forgetting import tombstones
 from mentee.memory.records import Lesson
 from mentee.task import Task
 
@@ -30,7 +32,7 @@ class Method:
     def of(cls, lesson: Lesson) -> "Method":
         lines = (line.partition(":") for line in re.split(r"\n(?!\t)", str(lesson.label)))
         steps = tuple((action, argument.strip().replace("\n\t", "\n")) for action, _, argument in lines)
-        return cls(str(lesson.input), steps)
+        return cls(question_of(lesson), steps)
 
     @property
     def label(self) -> str:
@@ -39,18 +41,20 @@ class Method:
 
 
 def add(connection: Connection, task: Task, new: Sequence[Method]) -> int:
-    """Returns how many were stored. A question that a person has corrected or forgotten is left as it is."""
-    groups = {}
+    """Returns how many were stored. A person's steps stay, and so does a forgetting."""
+    groups, known = {}, Questions(connection, task)
     for method in new:
         given = masked(
             Example(method.question, method.label, id=method.question_id), task.settings.mask, label_too=True
         )
-        # The question's id is not the lesson's own, since that already names the advice drawn from it.
-        metadata = {"origin": EPISODE} | ({} if given.id is None else {"question_id": given.id})
-        groups[given.lesson_id] = [Example(given.input, given.label, metadata=metadata)]
-    known = lessons.by_ids(connection, task, list(groups))
-    fresh = {id: group for id, group in groups.items() if id not in known or known[id].source == "file"}
-    taught = teaching.teach(connection, task, fresh, teaching.LabelSource())
+        question = str(given.input)
+        earlier = known.find(question, EPISODE, "")
+        ids = [Example(question + mark).lesson_id for mark in ("", mark_of(EPISODE, ""))]
+        if (earlier is None or earlier.source == "file") and not tombstones.among(connection, task, ids):
+            metadata = {"origin": EPISODE} | ({} if given.id is None else {QUESTION_ID: given.id})
+            example = Example(known.input_for(question, EPISODE, ""), given.label, metadata=metadata)
+            groups[example.lesson_id] = [example]
+    taught = teaching.teach(connection, task, groups, teaching.LabelSource())
     for lesson in taught.lessons:
         advice.save_details(connection, task, lesson.id, AdviceDetails(EPISODE))
     return len(taught.lessons)
@@ -67,5 +71,5 @@ def exist(connection: Connection, task: Task) -> bool:
 def by_question_id(connection: Connection, task: Task) -> Iterator[tuple[object, str]]:
     """Yield the id that the user gave each question, with the id of its lesson."""
     for lesson in lessons.where(connection, task):
-        if not advice.is_correction(lesson) and "question_id" in lesson.metadata:
-            yield lesson.metadata["question_id"], lesson.id
+        if QUESTION_ID in lesson.metadata:
+            yield lesson.metadata[QUESTION_ID], lesson.id

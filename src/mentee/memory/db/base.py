@@ -7,6 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Self, TypeVar
 
 from sqlalchemy import Connection, Engine
@@ -44,6 +45,11 @@ class Database(ABC):
         self._opening = threading.RLock()
         # Threads queue here, in order, rather than at the database's lock.
         self._writing = threading.RLock()
+
+    @property
+    def folder(self) -> Path:
+        """The folder from which the paths that it stores are given."""
+        return Path.cwd().resolve()
 
     @property
     def exists(self) -> bool:

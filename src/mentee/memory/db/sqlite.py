@@ -43,6 +43,10 @@ class SqliteDatabase(Database):
         """It stays open from the first write on, so that nothing but an accident removes the log."""
 
     @property
+    def folder(self) -> Path:
+        return self.path.parent.resolve()
+
+    @property
     def is_writable(self) -> bool:
         path = self.path.resolve()
         may_write = os.access(path.parent, os.W_OK) and (not path.exists() or os.access(path, os.W_OK))
