@@ -239,3 +239,19 @@ def serve(server):
     yield start
     for served in started:
         served.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from browsing import chromium  # Only the page's tests pay for loading Playwright.
+
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    from browsing import watched_page
+
+    with watched_page(browser) as opened:
+        yield opened

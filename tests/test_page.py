@@ -15,7 +15,6 @@ from browsing import (
     TROUBLES,
     answer_to,
     card_text,
-    chromium,
     downloaded,
     go,
     labels_in,
@@ -41,18 +40,6 @@ from mentee.models.local.specs import open_backend
 from mentee.progress import Progress
 
 HOSTILE = '<img src=x onerror="window.ran=1"><b>'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def page(browser):
-    with watched_page(browser) as opened:
-        yield opened
 
 
 @pytest.fixture

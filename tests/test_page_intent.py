@@ -12,7 +12,6 @@ from browsing import (
     TASK,
     answer_to,
     card_text,
-    chromium,
     downloaded,
     go,
     labels_in,
@@ -26,18 +25,6 @@ from playwright.sync_api import expect
 from stand_in import error
 from workbooks import as_shown, sheets
 from writers import ORDERS, answer_as_writer
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def page(browser):
-    with watched_page(browser) as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from mentee.agent.episode import NOT_FOUND, PREDICT_ANSWER, SEARCH, SEEK_ADVICE, Episode, Step, record_call
@@ -17,6 +17,7 @@ from mentee.models.request import Field, Function, Message, Reply, Request
 from mentee.models.templates import Templates, as_data, as_line
 
 CUT_OFF = Step(None, remark="That was cut off before its end, and was not run. Make it shorter.")
+NOT_WHOLE = Step(None, remark="Those arguments were no whole JSON object, so nothing was run.")
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class ToolCaller(Decider):
             name, given = function["name"], json.loads(function["arguments"] or "{}")
         except (ValueError, RecursionError):
             del self._said[len(self.episode.steps)]
-            return replace(CUT_OFF, remark="Those arguments were no whole JSON object, so nothing was run.")
+            return NOT_WHOLE
         if name not in actions:
             return Step(None, thought=reply.text)
         if name in tools:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from mentee.agent.deciding import CUT_OFF, Decider
+from mentee.agent.deciding import CUT_OFF, NOT_WHOLE, Decider
 from mentee.agent.episode import NOT_FOUND, PREDICT_ANSWER, SEARCH, SEEK_ADVICE, Step
 from mentee.agent.prompts import PROMPTS, UNKNOWN, read_step
 from mentee.agent.tools import Tool
@@ -53,7 +53,7 @@ class Scaffold(Decider):
         try:
             given, _ = json.JSONDecoder(strict=False).raw_decode(opening + as_given(_value(reply)))
         except ValueError:
-            return replace(CUT_OFF, remark="Those arguments were no whole JSON object, so nothing was run.")
+            return NOT_WHOLE
         return Step(tool.name, tool.argument_of(given))
 
     def state(self, steps: Steps) -> Message:

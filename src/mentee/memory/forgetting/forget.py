@@ -187,7 +187,7 @@ def _forgetting(database: Database, dry_run: bool = False) -> Iterator[Connectio
 
 
 def _outside_by_id(connection: Connection, task: Task) -> dict[str, Selection]:
-    """What kept answers, unlabelled rows and the agent's worked examples hold under each id."""
+    """What kept answers, unlabelled rows and the agent's lessons hold under each id."""
     found: dict[str, Selection] = defaultdict(Selection)
     for id, given in erasing.labellings(connection, task):
         for key in (id, *id_keys(given.metadata, given.user_id)):
