@@ -7,6 +7,7 @@ from helpers import TICKETS, kind_of, numbered, text_of
 from stand_in import completion, error
 
 from mentee import Example, InputError
+from mentee.models.functions import FunctionModel
 
 pytestmark = pytest.mark.both_databases
 
@@ -30,6 +31,19 @@ def test_a_cut_off_or_empty_reply_leaves_the_guidance_standing(taught, model, re
     assert taught.learn(NEW).problems
     assert taught.task.guidance.get() == before
     assert taught.distil().guidance_changed
+
+
+@pytest.mark.parametrize("is_embedded", [False, True])
+def test_the_embedded_model_distils_a_teachers_note_without_its_own_reasons(
+    learner, model, monkeypatch, is_embedded
+):
+    monkeypatch.setattr(FunctionModel, "needs_scaffolding", is_embedded)
+    learner.learn([*TICKETS, Example("Card declined", "billing", note="A payment failed.")])
+    (prompt,) = (text_of(messages) for messages in model.prompts if kind_of(messages) == "distil")
+    assert ("Review: A payment failed.\n" in prompt, prompt.count("Review: It says")) == (
+        is_embedded,
+        len(TICKETS),
+    )
 
 
 def test_rules_are_read_from_a_plain_list_too(learner, model):

@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 
 from mentee.example import LabelValue, as_text
@@ -144,6 +145,8 @@ class RulePrompts:
     def entry(self, lesson: Lesson) -> str:
         clip = min(_ENTRY_PART_TOKENS, self.budget // 6)
         text = as_text(lesson.input, self.prompter.task.settings.prompted_fields)
+        if lesson.note and self.prompter.model.needs_scaffolding:  # Its own reasons only blur a teacher's.
+            lesson = replace(lesson, critique=None)
         options = [as_line(clipped(option, clip)) for option in lesson.options or ()]
         return self.prompter.templates.render(
             "entry",
