@@ -51,6 +51,18 @@ def test_the_model_judges_whether_a_similar_question_asks_the_same(agent, troupe
     assert "40,000" not in str(troupe.prompts)
 
 
+@pytest.mark.parametrize(("asked", "corrected"), [("X200", "X200 Mini"), ("X200 Mini", "X200")])
+def test_a_narrower_or_wider_question_is_not_shown_the_correction(open_agent, troupe, asked, corrected):
+    def finds_the_narrower_same(messages):
+        if "ask the same?" in messages[0]["content"]:
+            return json.dumps({"same": "Mini" in messages[0]["content"].rpartition("B: ")[2]})
+        return troupe(messages)
+
+    agent = open_agent(model=finds_the_narrower_same)
+    agent.correct(f"How heavy is the {corrected}?", "2 kg")
+    assert agent.ask({"question": f"How heavy is the {asked}?", "context": "Nothing."}).correction_id is None
+
+
 def test_the_very_question_is_answered_while_the_provider_is_down(agent, open_agent):
     agent.correct(LEAVE, "31 days")
     down = open_agent(docs="docs", model="openai:m", embedder=lambda texts: 1 / 0)
@@ -138,7 +150,7 @@ def test_a_correction_is_exported_and_an_old_export_does_not_bring_it_back(agent
 
 def test_forgetting_wipes_a_correction_from_every_file(agent, open_agent, hosted_troupe, troupe):
     lesson = agent.correct(LEAVE, "quokka", note="Says Numbat.")
-    hosted = open_agent(docs="docs", model="openai:m", max_calls=2)
+    hosted = open_agent(docs="docs", model="openai:m", max_calls=3)
     hosted.run(
         [{"question": REWORDED}, {"question": f"So: {REWORDED}"}]
     )  # The cap leaves its journal behind.

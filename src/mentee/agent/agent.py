@@ -170,16 +170,18 @@ class Agent:
                 `"card"`, `"all"` or `"NAME=PATTERN"`.
         """
         asked, signed = _question(question), author and storable(author)
-        return self._session.run(self._runner.correct(asked, answer, steps, note, signed, metadata, mask))
+        return self._session.run(
+            self._runner.memory.correct(asked, answer, steps, note, signed, metadata, mask)
+        )
 
     def episodes(self) -> list[Lesson]:
         """Return the remembered episodes, whose labels are their steps, oldest first."""
-        self._session.run(self._runner.open_task(must_store=False))
+        self._session.run(self._runner.memory.open(must_store=False))
         return episodes.among(self.task.lessons() if self.task.exists() else [])
 
     def corrections(self) -> list[Lesson]:
         """Return the corrections, oldest first. `agent.task.forget(id)` forgets one."""
-        self._session.run(self._runner.open_task(must_store=False))
+        self._session.run(self._runner.memory.open(must_store=False))
         stored = self.task.lessons() if self.task.exists() else []
         return list(filter(advice.is_correction, stored))
 
@@ -193,7 +195,7 @@ class Agent:
 
     def advice(self) -> list[Advice]:
         """Return all that the advisor remembers. `agent.task.forget(id)` forgets a piece."""
-        self._session.run(self._runner.open_task())
+        self._session.run(self._runner.memory.open())
         return advice.among(self.task.lessons())
 
     def edit_advice(self, id: str, text: str) -> Advice:
@@ -203,7 +205,7 @@ class Agent:
             id: The advice's id.
             text: Its new wording.
         """
-        self._session.run(self._runner.open_task())
+        self._session.run(self._runner.memory.open())
         with self._runner.context.store.database.write() as connection:
             return advice.edit(connection, tasks.require(connection, self.task.name), id, text)
 

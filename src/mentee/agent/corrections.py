@@ -89,15 +89,23 @@ class CorrectionFinder:
     async def of_its_like(
         self, run: Run, task: Task, episode: Episode, source: str, judge: RoleClient
     ) -> Lesson | None:
-        """Return the correction of a question that the model finds to ask the same."""
+        """Return the correction of a question that the model finds to ask the same, in either order.
+
+        In one order alone, a small model often takes a narrower question for the wider one.
+        """
         question = episode.question.text
         candidates = await self._for(task, question, source)
         if not candidates:
             return None
+
+        async def is_same(one: str, other: str) -> bool:
+            texts = {"corrected": as_line(one), "question": as_line(other)}
+            return await judge.ask(run, episode, "same_question", _SAME, **texts) == {"same": "yes"}
+
         (vector,) = await run.embed(await self._retriever.embedder(run, task), [question])
         for nearest in np.argsort(-(await self._embedded(run, task, candidates) @ vector))[:_CANDIDATES]:
-            texts = {"corrected": as_line(question_of(candidates[nearest])), "question": as_line(question)}
-            if await judge.ask(run, episode, "same_question", _SAME, **texts) == {"same": "yes"}:
+            corrected = question_of(candidates[nearest])
+            if await is_same(corrected, question) and await is_same(question, corrected):
                 return candidates[int(nearest)]
         return None
 

@@ -1,34 +1,25 @@
 """Sets up what episodes need (the task, the models, somewhere to search) and plays them."""
 
 import asyncio
-import hashlib
-import logging
 import math
-import tomllib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from mentee.agent import methods
 from mentee.agent.advisor import Advisor, Person, RoleClient
 from mentee.agent.behaviour import Behaviour
-from mentee.agent.corrections import CorrectionFinder, checked_correction, passage_of
+from mentee.agent.corrections import passage_of
 from mentee.agent.database import sql_tool
 from mentee.agent.deciding import Briefing, Decider, ToolCaller
 from mentee.agent.episode import PREDICT_ANSWER, SEARCH, Episode, Step
 from mentee.agent.library import Library
 from mentee.agent.loop import Loop, OnStep
+from mentee.agent.memory import AgentMemory
 from mentee.agent.questions import Question
 from mentee.agent.scaffolds import Reader, Searcher, ToolUser
 from mentee.agent.tools import ToolFunction, tools_of
 from mentee.errors import InputError
-from mentee.example import Example
-from mentee.masking import checked_masks
-from mentee.memory import tasks
-from mentee.memory.agent import advice, corrections, episodes
-from mentee.memory.agent.advice import Advice, AdviceDetails
 from mentee.memory.agent.episodes import Method
 from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
@@ -36,20 +27,15 @@ from mentee.messages import Fix, Term, option
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
-from mentee.retrieval.retriever import Retriever
 from mentee.session import TaskContext
-from mentee.task import ADVICE, Task
+from mentee.task import Task
 from mentee.usage import Usage
-from mentee.util.text import excerpt, question_key, storable
+from mentee.util.text import excerpt
 
-log = logging.getLogger(__name__)
-
-_STARTER_ADVICE = Path(__file__).with_name("starter_advice.toml")
 # With more at once, the embedded model would read each episode's passages again at every step.
 _EPISODES_IN_THE_CACHE = 3
+# Twice as many gained nothing on the embedded model, and took half as long again.
 _METHODS = 3
-# Advice and corrections share the task, so some of them may be nearer than any episode.
-_OTHERS_NEARBY = 20
 
 
 @dataclass(frozen=True)
@@ -86,12 +72,8 @@ class AgentRunner:
         self.context, self.behaviour = context, behaviour
         self.tools = tools_of([*tools, sql_tool(database)] if database else tools)
         self._folder, self._person = folder, person
-        named, home = {"folder": folder, "database": database}, context.store.database.folder
-        self._source = ", ".join(f"{kind} {_seen_from(home, path)}" for kind, path in named.items() if path)
-        self._retriever = Retriever(context)
-        self._corrections = CorrectionFinder(context, self._retriever)
+        self.memory = AgentMemory(context, self.tools, folder=folder, database=database)
         self._documents: Library | None = None
-        self._episodes_at: tuple[object, bool] = None, False
         self._setting_up = asyncio.Lock()
 
     @asynccontextmanager
@@ -102,10 +84,10 @@ class AgentRunner:
         context = self.context
         async with self._setting_up:
             recalls = self.behaviour.advice and self.behaviour.use_memory
-            task = await self.open_task(must_store=is_journalled or self._person is not None or recalls)
-            self._embedder = await self._retriever.embedder(Run(context.caller), task)
+            task = await self.memory.open(must_store=is_journalled or self._person is not None or recalls)
+            self._embedder = await self.memory.retriever.embedder(Run(context.caller), task)
             client = RoleClient(context, await context.critic(task, "Advisor"), "advisor")
-            self.advisor = Advisor(client, self._retriever, self.behaviour, self._person)
+            self.advisor = Advisor(client, self.memory.retriever, self.behaviour, self._person)
             self.model = await context.model(task)
             if self._folder and any(not question.paragraphs for question in questions):
                 await self._follow_documents(self._folder)
@@ -117,78 +99,14 @@ class AgentRunner:
             if journal:
                 journal.close(invocation.is_finished)
 
-    async def open_task(self, must_store: bool = True) -> Task:
-        """A task that is new starts with the starter advice."""
-        context = self.context
-        if task := await context.store.find():
-            if not task.holds_advice:
-                raise InputError(
-                    f"Task '{task.name}' holds lessons, not advice.",
-                    Fix("Give the agent another {}.", option("task")),
-                )
-            return task
-        task = await context.new_task(ADVICE)
-        return await asyncio.to_thread(self._create, task) if must_store else task
-
-    def _create(self, planned: Task) -> Task:
-        starter = tomllib.loads(_STARTER_ADVICE.read_text(encoding="utf-8"))["advice"]
-        pieces = [Advice(**entry, details=AdviceDetails("starter")) for entry in starter]
-        database = self.context.store.database
-        with database.write(create=True) as connection:
-            if not tasks.find(connection, planned.name):
-                task = tasks.create(connection, planned.name, planned.kind, planned.settings)
-                advice.add(connection, task, pieces)
-                log.info("Started the task '%s' in %s with model-written advice.", task.name, database.name)
-            return tasks.require(connection, planned.name)
-
     async def ask(self, question: Question, on_step: OnStep | None = None) -> Episode:
         """Answer a person. A correction of this very question needs no model, and no documents."""
         episode = Episode(question)
         if not (self.behaviour.corrections and await self._is_settled(episode, on_step)):
             async with self.invocation([question], is_journalled=False) as invocation:
                 await self.play(invocation.run, episode, Play(not self.behaviour.additions, on_step=on_step))
-        await self._note_sources([question])
+        await self.memory.note_sources([question])
         return episode
-
-    async def _note_sources(self, questions: Sequence[Question]) -> None:
-        if task := await self._find_task():
-            asked = [(question.text, self._source_of(question)) for question in questions]
-            await self.context.store.save(corrections.note_sources, task, asked)
-
-    async def correct(
-        self,
-        question: Question,
-        answer: object,
-        steps: Sequence[str] = (),
-        note: str | None = None,
-        author: str | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        masks: Sequence[str] = (),
-    ) -> Lesson:
-        """Store the answer, or else the steps that lead to it. No model or embedder is called."""
-        masks = checked_masks(masks)
-        if steps:
-            truths = [] if answer is None else [str(answer)]
-            answer = (
-                await methods.tried(question, methods.parsed_steps(steps, self.tools), self.tools, truths)
-            ).label
-        given, name = checked_correction(question.text, answer, note, metadata), (await self.open_task()).name
-
-        def store() -> Lesson:
-            with self.context.store.database.write() as connection:
-                task = tasks.require(connection, name)
-                source = self._source_of(question) or corrections.last_source(connection, task, question.text)
-                add = corrections.add_steps if steps else corrections.add
-                return add(connection, task, replace(given, id=question.id), author, masks, source)
-
-        return await self.context.store.whole.writer.alone(store)
-
-    def _source_of(self, question: Question) -> str:
-        """What the question is answered from, which is all that a correction of it holds for."""
-        if not question.paragraphs:
-            return self._source
-        words = " ".join(passage.text for passage in question.paragraphs).split()
-        return "text " + hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:12]
 
     def _check_sources(self, questions: Sequence[Question]) -> None:
         if self._folder and not self._folder.is_dir():
@@ -232,8 +150,8 @@ class AgentRunner:
                     self.tools, bool(library), behaviour.advice and may_ask, not how.is_scored
                 )
                 # The memory is read for each episode, so that a server follows what other processes change.
-                if behaviour.additions and await self._find_task():
-                    view = await self._retriever.view()
+                if behaviour.additions and await self.memory.find():
+                    view = await self.memory.retriever.view()
                     shown = await self._methods(run, view.task, episode, how, model, bool(library))
                     briefing = replace(briefing, rules=view.pinned_rules, methods=shown)
                     correction = await self._reworded(run, view.task, episode) if may_correct else None
@@ -248,15 +166,13 @@ class AgentRunner:
                 episode.ended, episode.problem, episode.can_retry = "failed", error.message, error.can_retry
         return episode
 
-    async def _find_task(self) -> Task | None:
-        """An agent that recalls no advice stores no task."""
-        task = await self.context.store.find() if await self.context.store.whole.exists() else None
-        return task if task and task.holds_advice else None
-
     async def _is_settled(self, episode: Episode, on_step: OnStep | None) -> bool:
         """End the episode with the correction of this very question, if there is one."""
-        task, question = await self._find_task(), episode.question
-        found = task and await self._corrections.of_this_very(task, question.text, self._source_of(question))
+        memory, question = self.memory, episode.question
+        task = await memory.find()
+        found = task and await memory.corrections.of_this_very(
+            task, question.text, memory.source_of(question)
+        )
         if not found:
             return False
         episode.answer, episode.ended, episode.correction_id = str(found.label), "answered", found.id
@@ -268,8 +184,8 @@ class AgentRunner:
         return True
 
     async def _reworded(self, run: Run, task: Task, episode: Episode) -> Passage | None:
-        judge, source = RoleClient(self.context, self.model, "agent"), self._source_of(episode.question)
-        found = await self._corrections.of_its_like(run, task, episode, source, judge)
+        judge, source = RoleClient(self.context, self.model, "agent"), self.memory.source_of(episode.question)
+        found = await self.memory.corrections.of_its_like(run, task, episode, source, judge)
         episode.correction_id = found.id if found else episode.correction_id
         return passage_of(found) if found else None
 
@@ -277,32 +193,17 @@ class AgentRunner:
         self, run: Run, task: Task, episode: Episode, how: Play, model: Model, can_search: bool
     ) -> list[Method]:
         """The nearest episodes whose steps the agent can take. A small model is only confused by searches."""
-        actions = {*self.tools, *[SEARCH] * (can_search and not model.needs_scaffolding)}
-        if not (self.behaviour.use_memory and actions and await self._has_episodes(task)):
+        if not self.behaviour.use_memory:
             return []
-        retrieved = await self._retriever.retrieve(
-            run, [Example(episode.question.text)], _METHODS + _OTHERS_NEARBY
-        )
-        own, shown = question_key(str(retrieved.examples[0].input)), dict[str, Method]()
-        for lesson in episodes.among(retrieved.nearest[0]):
-            method = Method.of(lesson)
-            is_own = question_key(method.question) == own
+        actions = {*self.tools, *[SEARCH] * (can_search and not model.needs_scaffolding)}
+        may_correct, shown = how.with_corrections and self.behaviour.corrections, list[Lesson]()
+        for lesson, is_own in await self.memory.episodes_like(run, task, episode.question.text, actions):
             is_corrected = is_own and lesson.source == "correction"
-            may_show = (
-                how.with_corrections and self.behaviour.corrections
-                if is_corrected
-                else not (is_own and how.is_scored)
-            )
-            if may_show and len(shown) < _METHODS and actions.issuperset(name for name, _ in method.steps):
-                shown[lesson.id] = method
+            if len(shown) < _METHODS and (may_correct if is_corrected else not (is_own and how.is_scored)):
+                shown.append(lesson)
                 episode.correction_id = lesson.id if is_corrected else episode.correction_id
-        episode.recalled = list(shown)
-        return list(reversed(shown.values()))
-
-    async def _has_episodes(self, task: Task) -> bool:
-        if self._episodes_at[0] != task.version:
-            self._episodes_at = task.version, await self.context.store.read(episodes.exist)
-        return self._episodes_at[1]
+        episode.recalled = [lesson.id for lesson in shown]
+        return [Method.of(lesson) for lesson in reversed(shown)]
 
     async def play_all(
         self, run: Run, questions: Sequence[Question], on_step: OnStep | None
@@ -313,7 +214,7 @@ class AgentRunner:
         await self.context.progress.each(
             "Answering", played, lambda one: self.play(run, one, Play(on_step=on_step)), self.width
         )
-        await self._note_sources(questions)
+        await self.memory.note_sources(questions)
         return played
 
     def width(self) -> float:
@@ -328,12 +229,6 @@ class AgentRunner:
     def close(self) -> None:
         if self._documents:
             self._documents.close()
-
-
-def _seen_from(home: Path, path: Path) -> str:
-    """Relative if it is in the memory's folder, so that corrections hold when the two move together."""
-    path = path.resolve()
-    return storable((path.relative_to(home) if path.is_relative_to(home) else path).as_posix())
 
 
 def _decider_for(model: Model, briefing: Briefing, behaviour: Behaviour) -> type[Decider]:

@@ -103,7 +103,7 @@ def _advice(row: Row, reflected: Row, analysis: str) -> Advice:
 
 async def import_files(runner: AgentRunner, files: SaraFiles) -> dict[str, int]:
     context = runner.context
-    task = await runner.open_task()
+    task = await runner.memory.open()
     done = await context.store.read(seen_sources.all_of)
     records = [record for record in files.records if record.analysis or _digest(record) not in done]
     unanalysed = [position for position, record in enumerate(records) if not record.analysis]

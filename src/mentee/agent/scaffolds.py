@@ -61,11 +61,18 @@ class Scaffold(Decider):
         state = self.templates.render(
             "state",
             question=self.question,
-            passages=[passage for step in steps for passage in step["passages"]],
+            passages=[self._titled(step, passage) for step in steps for passage in step["passages"]],
             remarks=[step["remark"] for step in steps[-1:] if step["remark"] and not step["advice"]],
             advice=[step["advice"] for step in steps if step["advice"]][-1:],
         )
         return Message(role="user", content=self.remembered() + state)
+
+    def _titled(self, step: Mapping[str, Any], passage: dict[str, str]) -> dict[str, str]:
+        """A tool's result, such as a bare number, means nothing without its call."""
+        is_result = step["action"] in self.briefing.tools
+        return (
+            passage | {"title": f"Result of {step['action']}({step['argument']})"} if is_result else passage
+        )
 
     def worked(self, step: Mapping[str, Any], reply: str) -> Iterator[Message]:
         passages = [{"title": title, "text": text} for title, text in step["passages"].items()]

@@ -85,7 +85,7 @@ class Recall:
 async def recall(engine: Engine, example: Example, k: int, max_tokens: int) -> Recall:
     """Written rules have the first claim on the budget, then lessons, then distilled rules."""
     k, max_tokens = whole_number("k", k, 0), whole_number("max_tokens", max_tokens, 1)
-    if not (await engine.store.whole.exists() and await engine.store.find()):
+    if not await engine.store.find():
         return Recall()
     view = await engine.retriever.view()
     kind_of(view.task)  # The agent's memory is refused.

@@ -225,7 +225,7 @@ class Service:
     async def add_rule(self, task: str, text: str) -> Guidance:
         """Write a rule. A task that does not exist yet is made, and its first lesson decides its kind."""
         engine, text = self.engine(task), checked_rule(text)
-        if not (await self.store.exists() and await engine.store.find()):
+        if not await engine.store.find():
             planned = await engine.context.new_task("labels")
 
             def create() -> None:
@@ -339,7 +339,7 @@ class Service:
     ) -> Lesson:
         """Correct the agent. The correction is on disk, and in use, when this returns."""
         with self._admitted(1):
-            return await self._agent.correct(_asked(question, context), answer, **more)
+            return await self._agent.memory.correct(_asked(question, context), answer, **more)
 
     async def _kept_answer(self, id: str) -> tuple[str, served_answers.KeptAnswer]:
         await self.recorder.flush()

@@ -71,7 +71,9 @@ def correct(
             "--step", metavar="'TOOL: ARGUMENT'", help="A step to the answer, to run and keep. Repeatable."
         ),
     ] = None,
-    note: Annotated[str | None, flag.text_option("--note", "TEXT", "Why. The agent reads it too.")] = None,
+    note: Annotated[
+        str | None, flag.text_option("--note", "TEXT", "Why. It is shown with the answer.")
+    ] = None,
     author: Annotated[
         str | None, flag.text_option("--author", "NAME", "Kept in the correction's history.")
     ] = None,

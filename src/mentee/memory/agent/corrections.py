@@ -41,7 +41,7 @@ def add(
             "The question holds a value that is masked, so its correction would answer for every such value.",
             "Ask it without that value, or put the answer among the documents.",
         )
-    return _store(connection, task, given, CORRECTION, source, author)
+    return _store(connection, task, Questions(connection, task), given, CORRECTION, source, author)
 
 
 def add_steps(
@@ -55,15 +55,21 @@ def add_steps(
                 f"It has the corrected answer '{excerpt(answer.label)}', so no steps would be taken.",
                 f"Forget that correction first. Its id is {answer.id}.",
             )
-    return _store(connection, task, given, EPISODE, "", author)
+    return _store(connection, task, known, given, EPISODE, "", author)
 
 
 def _store(
-    connection: Connection, task: Task, given: Example, origin: str, source: str, author: str | None
+    connection: Connection,
+    task: Task,
+    known: Questions,
+    given: Example,
+    origin: str,
+    source: str,
+    author: str | None,
 ) -> Lesson:
     """Teach what a person says, as a change that can be undone."""
     hidden = masked(given, task.settings.mask, label_too=True)
-    question = Questions(connection, task).input_for(str(hidden.input), origin, source)
+    question = known.input_for(str(hidden.input), origin, source)
     known_by = {QUESTION_ID: hidden.id, MADE_FOR: source or None, "origin": origin}
     metadata = {**hidden.metadata, **{name: value for name, value in known_by.items() if value is not None}}
     example = Example(question, hidden.label, note=hidden.note, metadata=metadata)

@@ -96,7 +96,7 @@ export async function agent({ has_documents: hasDocuments }) {
         h(
           "div",
           {},
-          h("p", {}, lesson.input.replace(` (${lesson.metadata.made_for ?? "correction"})`, "")),
+          h("p", {}, lesson.question),
           h("p", {}, chip(String(lesson.label))),
           lesson.note && soft(lesson.note),
           lesson.metadata.made_for?.startsWith("text ") && soft("It holds only for the text that it was made for."),

@@ -12,6 +12,7 @@ from mentee.kinds import KindName
 from mentee.labelling.suspects import find_suspects
 from mentee.learning.options import LearnConfig
 from mentee.memory import disputes
+from mentee.memory.agent.questions import question_of
 from mentee.memory.history import undo
 from mentee.memory.teaching import LabelSource
 from mentee.messages import collecting_notices
@@ -119,8 +120,9 @@ async def correct_answer(body: AnswerCorrection, service: MayWrite) -> Json:
 
 @router.get("/agent/corrections")
 async def list_corrections(service: MayRead) -> Json:
-    """Newest first."""
-    return Json({"corrections": [lesson.to_dict() for lesson in reversed(await service.agent_corrections())]})
+    """Newest first. Each is a lesson, with its `question`."""
+    found = reversed(await service.agent_corrections())
+    return Json({"corrections": [lesson.to_dict() | {"question": question_of(lesson)} for lesson in found]})
 
 
 @router.post("/feedback")
