@@ -38,6 +38,7 @@ from mentee.classifier.states import StateLayout
 from mentee.evaluation.metrics import Calibration
 from mentee.memory.records import Lesson
 from mentee.models.calls.run import Run
+from mentee.prediction.coverage import TRUST_IN_A_NAME
 from mentee.prediction.fitter import name_text
 from mentee.reports.charts import points
 from mentee.task import Task
@@ -103,12 +104,19 @@ class Bench:
         made = self.fitted(lessons)
         alone = np.exp(log_softmax(made.classifier.scores(self.questions(scored))[:, 0]))
         probe, is_read = self.probed(made, scored), (alone.max(axis=1) < SURE) & (made.info.share_probed > 0)
+        said = self.pool.states[scored, -len(self.pool.labels) :]
+        own = (made.classifier.layout.answers_in(said) - made.classifier.answer_bias).argmax(axis=1)
+        taught = [self.pool.labels.index(self.pool.examples[at].label) for at in lessons]
+        # As in `prediction/coverage.py`, the model decides for a label that has no lesson.
+        is_new = (own == said.argmax(axis=1)) & ~np.isin(own, taught)
+        named = TRUST_IN_A_NAME * np.eye(said.shape[1])[own] + (1 - TRUST_IN_A_NAME) * probe
+        checked = np.where(is_new[:, None], named, probe)
         return {
-            "zero_shot": np.exp(self.pool.states[scored, -len(self.pool.labels) :]),
+            "zero_shot": np.exp(said),
             "no_llm": alone,
             "states alone": self.probed(self.fitted(lessons, with_answer=False), scored),
             "probe": probe,
-            "auto": np.where(is_read[:, None], probe, alone),
+            "auto": np.where(is_read[:, None], checked, alone),
         }, float(is_read.mean())
 
     def is_right(self, probabilities: np.ndarray, scored: list[int]) -> np.ndarray:

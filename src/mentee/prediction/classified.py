@@ -11,7 +11,7 @@ from mentee.classifier.features import Questions
 from mentee.classifier.fit import Fit
 from mentee.classifier.policy import SURE, Policy, evidence_of
 from mentee.errors import InputError
-from mentee.example import Example, option_named
+from mentee.example import Example, LabelValue, option_named
 from mentee.kinds import choice_kind_of
 from mentee.kinds.choice import LabelEncoding
 from mentee.memory.records import Lesson
@@ -56,6 +56,14 @@ class ClassifierResult:
     def highest_confidence(self) -> float:
         """The most that the probe and the model could bring about."""
         return float(confidence_of(self._tempered(np.zeros_like(self.scores))))
+
+    @property
+    def own_answer(self) -> LabelValue | None:
+        """The model's answer without its bias towards some labels, if the probe has read that."""
+        answers, classifier = self.question.items.answers, self.fit.classifier
+        if answers is None or classifier is None or classifier.answer_bias is None:
+            return None
+        return self.fit.info.labels[int(np.argmax(answers - classifier.answer_bias))]
 
     def with_state(self, state: Vectors) -> "ClassifierResult":
         """The result of the probe, given the model's hidden state for this input."""

@@ -28,8 +28,9 @@ from mentee.usage import Usage
 
 _NEGATION = r"(?:\b(?:never|not|no longer|nor|than|instead of)|n't)(?: (?:be|as|a|an|answer|label|use))*\W*$"
 _LESSONS_THAT_TEACH = 3
-# The least confidence in an answer that a rule decides. No lesson can measure it.
-_TRUST = 0.9
+# The least confidence in an answer that a rule decides, and in a label known only by its name.
+# No lesson can measure them.
+_TRUST, TRUST_IN_A_NAME = 0.9, 0.5
 
 # A small model overlooks a rule in its prompt, but can answer a plain question about the rule's condition.
 _REWORDING = (
@@ -183,10 +184,12 @@ def obeying(task: Task, statements: Iterable[Statement], usual: Prediction, said
     statements = [one for one in statements if basis in (None, BY_GUIDANCE) or not one.is_rule]
     if met := [one for one in statements if one.condition]:
         given = _as_required(task, met, usual, said)
+    trust = TRUST_IN_A_NAME
     for one in statements:
         follows = one.affirmed & given if one.affirmed else one.denied & own - given
         if follows or not one.named or (one.is_rule and basis):
             decided |= one.named or own | given
+            trust = trust if one.is_bare_name else _TRUST
     if not decided:
         return usual
     if isinstance(usual.label, tuple):  # Tags that no rule names stay as they are.
@@ -194,7 +197,7 @@ def obeying(task: Task, statements: Iterable[Statement], usual: Prediction, said
     else:
         (label,), decided = given, set(usual.probabilities)
     probabilities = {
-        value: _TRUST * (value in given) + (1 - _TRUST) * p if value in decided else p
+        value: trust * (value in given) + (1 - trust) * p if value in decided else p
         for value, p in usual.probabilities.items()
     }
     return replace(

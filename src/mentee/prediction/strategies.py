@@ -212,6 +212,9 @@ class ClassifierStrategy(Strategy):
             if prepared.reader:
                 state, usage = await prepared.reader.read(run, example)
                 result = await asyncio.to_thread(result.with_state, state)
+            if (own := result.own_answer) is not None:  # Asking about another bare name would only add bias.
+                due = [one for one in prepared.statements if not one.is_bare_name or own in one.affirmed]
+                prepared = replace(prepared, statements=due)
             statements, answer = await prepared.checked(
                 run, replace(prepared.unanswered(self.name), usage=usage)
             )
