@@ -9,8 +9,10 @@ import argparse
 import logging
 import random
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import AsyncMock, patch
 
 from outcomes import DATA, RESULTS, WORK, accuracy_cell, measure, read_split, stored
 
@@ -59,10 +61,23 @@ def amounts(data: Path) -> list[list[Example]]:
 
 
 TASKS = {"eips": eips, "buried": buried, "amounts": amounts}
+WAYS = ("default", "opening alone")
 
 
 def path_of(task: str) -> Path:
     return RESULTS / "long_inputs" / f"{task}-test.jsonl"
+
+
+def run(task: str, way: str, data: Path, work: Path) -> None:
+    train, test = TASKS[task](data)
+    with ExitStack() as patches, Learner(work / f"{task} {way}.mentee") as learner:
+        if way == "opening alone":
+            patches.enter_context(
+                patch("mentee.prediction.fitter.lesson_rests", AsyncMock(return_value=None))
+            )
+            patches.enter_context(patch.dict("mentee.classifier.stacking.READERS", clear=True))
+        learner.learn(train, max_critiques=0)
+        measure(learner, test, "no_llm", path_of(task), way)
 
 
 def print_timings(data: Path, work: Path) -> None:
@@ -87,15 +102,14 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     arguments.work.mkdir(parents=True, exist_ok=True)
-    for task in (task for task in arguments.run if not stored(path_of(task))):
-        train, test = TASKS[task](arguments.data)
-        with Learner(arguments.work / f"{task}.mentee") as learner:
-            learner.learn(train, max_critiques=0)
-            measure(learner, test, "no_llm", path_of(task))
+    for task in arguments.run:
+        for way in WAYS[: 1 if task == "amounts" else None]:
+            if way not in stored(path_of(task)):
+                run(task, way, arguments.data, arguments.work)
     for task in TASKS:
-        if rows := stored(path_of(task)):
-            score = Evaluation(rows, "options").strategies["no_llm"]
-            print(f"| {task}", score.n, accuracy_cell(score), "", sep=" | ")
+        for way, rows in stored(path_of(task)).items():
+            score = Evaluation({way: rows}, "options").strategies[way]
+            print(f"| {task}", way, score.n, accuracy_cell(score), "", sep=" | ")
     if arguments.timing:
         print_timings(arguments.data, arguments.work)
 
