@@ -1,6 +1,5 @@
 """The agent's memory: its task, the corrections that people give it, and the episodes that it recalls."""
 
-import asyncio
 import hashlib
 import logging
 import tomllib
@@ -8,6 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from sqlalchemy import Connection
 
 from mentee.agent import methods
 from mentee.agent.corrections import CorrectionFinder, checked_correction
@@ -59,18 +60,13 @@ class AgentMemory:
                 )
             return task
         task = await self._context.new_task(ADVICE)
-        return await asyncio.to_thread(self._create, task) if must_store else task
+        return await self._context.store.create(task, self._add_starter_advice) if must_store else task
 
-    def _create(self, planned: Task) -> Task:
+    def _add_starter_advice(self, connection: Connection, task: Task) -> None:
         starter = tomllib.loads(_STARTER_ADVICE.read_text(encoding="utf-8"))["advice"]
-        pieces = [Advice(**entry, details=AdviceDetails("starter")) for entry in starter]
-        database = self._context.store.database
-        with database.write(create=True) as connection:
-            if not tasks.find(connection, planned.name):
-                task = tasks.create(connection, planned.name, planned.kind, planned.settings)
-                advice.add(connection, task, pieces)
-                log.info("Started the task '%s' in %s with model-written advice.", task.name, database.name)
-            return tasks.require(connection, planned.name)
+        advice.add(connection, task, [Advice(**entry, details=AdviceDetails("starter")) for entry in starter])
+        memory = self._context.store.database.name
+        log.info("Started the task '%s' in %s with model-written advice.", task.name, memory)
 
     def source_of(self, question: Question) -> str:
         """What the question is answered from, which is all that a correction of it holds for."""

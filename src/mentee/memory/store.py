@@ -86,6 +86,19 @@ class TaskStore:
             return await self.task() if await self.whole.exists() else None
         return None
 
+    async def create(self, planned: Task, fill: Callable[[Connection, Task], object] | None = None) -> Task:
+        """Store and fill the task, unless another process has just done so. The memory is made if need be."""
+
+        def create() -> Task:
+            with self.database.write(create=True) as connection:
+                if not tasks.find(connection, self.name):
+                    task = tasks.create(connection, self.name, planned.kind, planned.settings)
+                    if fill:
+                        fill(connection, task)
+                return tasks.require(connection, self.name)
+
+        return await self.whole.writer.alone(create)
+
     async def read(
         self,
         query: Callable[Concatenate[Connection, Task, Arguments], Result],

@@ -226,14 +226,7 @@ class Service:
         """Write a rule. A task that does not exist yet is made, and its first lesson decides its kind."""
         engine, text = self.engine(task), checked_rule(text)
         if not await engine.store.find():
-            planned = await engine.context.new_task("labels")
-
-            def create() -> None:
-                with self.store.database.write(create=True) as connection:
-                    if not tasks.find(connection, planned.name):
-                        tasks.create(connection, planned.name, planned.kind, planned.settings)
-
-            await self.store.writer.alone(create)
+            await engine.store.create(await engine.context.new_task("labels"))
         return await asyncio.to_thread(engine.memory.guidance.add, text)
 
     async def review(
