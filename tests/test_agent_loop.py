@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from agent_helpers import QUESTION, step
+from agent_helpers import QUESTION, make_shop, step
 from helpers import TICKETS, text_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -75,6 +75,18 @@ def test_the_embedded_advisor_advises_once_by_default(open_agent, troupe, monkey
     )
     (episode,) = open_agent(published=published).run([QUESTION])
     assert (episode.answer, sum(bool(one.advice) for one in episode.steps)) == ("Harwick", pieces)
+
+
+@pytest.mark.parametrize(("table", "shown"), [("staff", "Passages:"), ("product", "from product): helmet")])
+def test_the_embedded_reader_is_shown_a_tools_result_with_its_call_and_never_its_failure(
+    open_agent, troupe, monkeypatch, table, shown
+):
+    monkeypatch.setattr(FunctionModel, "needs_scaffolding", True)
+    replies = ("sql", f'select name from {table}"}}', "Yes", "At Harwick.")
+    troupe.says(*(json.dumps({"text": reply}) for reply in replies))
+    episode = open_agent(database=make_shop(), advice=False).ask(QUESTION)
+    last = troupe.prompts[-1][-1]["content"]
+    assert (episode.steps[1].action, shown in last, "failed" in last) == ("sql", True, False)
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,9 @@ class Reader(Scaffold):
                 f"Yes\nAnswer: {step['answer']}" if "answer" in step else f"No\nSearch for: {step['search']}"
             )
             messages += self.worked(step, _FOUND + reply)
-        return [*messages, self.state(steps)]
+        # Told that a tool has failed, it overlooks a passage that has the answer.
+        kept = [step for step in steps if step["passages"] or step["action"] not in self.briefing.tools]
+        return [*messages, self.state(kept)]
 
 
 class ToolUser(Scaffold):
