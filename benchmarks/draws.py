@@ -105,10 +105,10 @@ class Bench:
         alone = np.exp(log_softmax(made.classifier.scores(self.questions(scored))[:, 0]))
         probe, is_read = self.probed(made, scored), (alone.max(axis=1) < SURE) & (made.info.share_probed > 0)
         said = self.pool.states[scored, -len(self.pool.labels) :]
-        own = (made.classifier.layout.answers_in(said) - made.classifier.answer_bias).argmax(axis=1)
+        own = made.classifier.firm_answers(made.classifier.layout.answers_in(said))
         taught = [self.pool.labels.index(self.pool.examples[at].label) for at in lessons]
         # As in `prediction/coverage.py`, the model decides for a label that has no lesson.
-        is_new = (own == said.argmax(axis=1)) & ~np.isin(own, taught)
+        is_new = (own >= 0) & ~np.isin(own, taught)
         named = TRUST_IN_A_NAME * np.eye(said.shape[1])[own] + (1 - TRUST_IN_A_NAME) * probe
         checked = np.where(is_new[:, None], named, probe)
         return {

@@ -89,18 +89,16 @@ def test_the_models_own_answer_is_weighed_without_trials(open_learner):
     assert "its own answer" in " ".join(learner.task.summary().auto)
 
 
-def test_a_label_without_lessons_is_asked_about_only_where_the_models_unbiased_answer_is_that_label(
-    open_learner, monkeypatch
-):
+def test_a_label_without_lessons_is_asked_about_only_where_the_model_is_sure_of_it(open_learner, monkeypatch):
+    leanings = {
+        "meal was lovely": (40, 10, 50),
+        "hotel was superb": (10, 10, 80),
+        "film was dreadful": (1, 1, 98),
+    }
+
     async def leans_to_spam(model, request, choices):
         text = request.messages[-1]["content"]
-        shares = (
-            (1, 1, 98)
-            if "film was dreadful" in text
-            else (40, 10, 50)
-            if "meal was lovely" in text
-            else (20, 20, 60)
-        )
+        shares = next((own for words, own in leanings.items() if words in text), (20, 20, 60))
         return {name: share / 100 for name, share in zip(("good", "bad", "spam"), shares, strict=True)}
 
     monkeypatch.setattr(LocalModel, "weigh", leans_to_spam)
@@ -109,8 +107,7 @@ def test_a_label_without_lessons_is_asked_about_only_where_the_models_unbiased_a
     )
     learner = open_learner()
     learner.learn(REVIEWS, guide="guide.toml", **NO_MORE)
-    texts = ["The meal was lovely.", "The film was dreadful."]
-    assert [learner.predict(text).usage.calls for text in texts] == [1, 2]
+    assert [learner.predict(f"The {words}.").usage.calls for words in leanings] == [1, 1, 2]
 
 
 def test_suggest_has_the_probe_read_only_a_shortlist_and_only_if_the_task_has_one(open_learner):

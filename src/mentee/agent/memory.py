@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ from mentee.masking import checked_masks
 from mentee.memory import tasks
 from mentee.memory.agent import advice, corrections, episodes
 from mentee.memory.agent.advice import Advice, AdviceDetails
-from mentee.memory.agent.episodes import Method
 from mentee.memory.agent.questions import question_of
 from mentee.memory.records import Lesson
 from mentee.messages import Fix, option
@@ -106,20 +105,17 @@ class AgentMemory:
 
         return await self._context.store.whole.writer.alone(store)
 
-    async def episodes_like(
-        self, run: Run, task: Task, question: str, actions: Collection[str]
-    ) -> list[tuple[Lesson, bool]]:
-        """The episodes that take only these actions, nearest first, and whether each is of this question."""
+    async def episodes_like(self, run: Run, task: Task, question: str) -> list[tuple[Lesson, bool]]:
+        """The episodes, nearest first, and whether each is of this very question."""
         if self._episodes_at[0] != task.version:
             self._episodes_at = task.version, await self._context.store.read(episodes.exist)
-        if not (actions and self._episodes_at[1]):
+        if not self._episodes_at[1]:
             return []
         retrieved = await self.retriever.retrieve(run, [Example(question)], _NEAREST)
         own = question_key(str(retrieved.examples[0].input))
         return [
             (lesson, question_key(question_of(lesson)) == own)
             for lesson in episodes.among(retrieved.nearest[0])
-            if all(action in actions for action, _ in Method.of(lesson).steps)
         ]
 
 

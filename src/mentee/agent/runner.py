@@ -21,7 +21,6 @@ from mentee.agent.scaffolds import Reader, Searcher, ToolUser
 from mentee.agent.tools import ToolFunction, tools_of
 from mentee.errors import InputError
 from mentee.memory.agent.episodes import Method
-from mentee.memory.records import Lesson
 from mentee.memory.search.passages import Passage
 from mentee.messages import Fix, Term, option
 from mentee.models.base import Model
@@ -196,14 +195,17 @@ class AgentRunner:
         if not self.behaviour.use_memory:
             return []
         actions = {*self.tools, *[SEARCH] * (can_search and not model.needs_scaffolding)}
-        may_correct, shown = how.with_corrections and self.behaviour.corrections, list[Lesson]()
-        for lesson, is_own in await self.memory.episodes_like(run, task, episode.question.text, actions):
-            is_corrected = is_own and lesson.source == "correction"
-            if len(shown) < _METHODS and (may_correct if is_corrected else not (is_own and how.is_scored)):
-                shown.append(lesson)
+        may_correct, shown = how.with_corrections and self.behaviour.corrections, dict[str, Method]()
+        for lesson, is_own in (
+            await self.memory.episodes_like(run, task, episode.question.text) if actions else ()
+        ):
+            method, is_corrected = Method.of(lesson), is_own and lesson.source == "correction"
+            is_allowed = may_correct if is_corrected else not (is_own and how.is_scored)
+            if is_allowed and len(shown) < _METHODS and all(action in actions for action, _ in method.steps):
+                shown[lesson.id] = method
                 episode.correction_id = lesson.id if is_corrected else episode.correction_id
-        episode.recalled = [lesson.id for lesson in shown]
-        return [Method.of(lesson) for lesson in reversed(shown)]
+        episode.recalled = list(shown)
+        return list(reversed(shown.values()))
 
     async def play_all(
         self, run: Run, questions: Sequence[Question], on_step: OnStep | None

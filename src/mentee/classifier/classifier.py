@@ -17,6 +17,8 @@ from mentee.models.base import Vectors
 NAMES = "names"
 """The member that scores a text by its similarity to each label's name."""
 
+_FIRM = 0.9
+
 
 @dataclass(frozen=True)
 class Member:
@@ -81,6 +83,12 @@ class Classifier:
             scores[kernel.name], explained = np.hsplit(scores[kernel.name], 2)
             scores[NAMES] = name_similarity(kernel, questions.items.vectors, self.name_vectors) - explained
         return questions.tables(stack.combine(scores), self.is_binary)
+
+    def firm_answers(self, answers: Vectors) -> np.ndarray:
+        """For each input, the label that the model is sure of and also gives without its bias, or else -1."""
+        assert self.answer_bias is not None
+        own = (answers - self.answer_bias).argmax(axis=1)
+        return np.where(np.exp(picked(answers, own)) >= _FIRM, own, -1)
 
     def misfits(self, questions: Questions) -> list[InputError | None]:
         """For each input, the error for a cell that the trees need and cannot read."""

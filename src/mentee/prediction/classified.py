@@ -1,7 +1,7 @@
 """The classifier's result for one input, and the answer that it makes alone or with the model's."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from mentee.classifier.features import Questions
 from mentee.classifier.fit import Fit
 from mentee.classifier.policy import SURE, Policy, evidence_of
 from mentee.errors import InputError
-from mentee.example import Example, LabelValue, option_named
+from mentee.example import Example, Tag, option_named
 from mentee.kinds import choice_kind_of
 from mentee.kinds.choice import LabelEncoding
 from mentee.memory.records import Lesson
@@ -57,13 +57,16 @@ class ClassifierResult:
         """The most that the probe and the model could bring about."""
         return float(confidence_of(self._tempered(np.zeros_like(self.scores))))
 
-    @property
-    def own_answer(self) -> LabelValue | None:
-        """The model's answer without its bias towards some labels, if the probe has read that."""
+    def may_be_one_of(self, names: Collection[Tag]) -> bool:
+        """Whether to ask the model about labels that are known only by name.
+
+        The classifier knows a name as well as the model, and where the model is unsure it only adds its bias.
+        """
         answers, classifier = self.question.items.answers, self.fit.classifier
         if answers is None or classifier is None or classifier.answer_bias is None:
-            return None
-        return self.fit.info.labels[int(np.argmax(answers - classifier.answer_bias))]
+            return self.wants_the_probe
+        (firm,) = classifier.firm_answers(answers)
+        return bool(firm >= 0 and self.fit.info.labels[firm] in names)
 
     def with_state(self, state: Vectors) -> "ClassifierResult":
         """The result of the probe, given the model's hidden state for this input."""

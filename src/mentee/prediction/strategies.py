@@ -212,9 +212,7 @@ class ClassifierStrategy(Strategy):
             if prepared.reader:
                 state, usage = await prepared.reader.read(run, example)
                 result = await asyncio.to_thread(result.with_state, state)
-            if (own := result.own_answer) is not None:  # Asking about another bare name would only add bias.
-                due = [one for one in prepared.statements if not one.is_bare_name or own in one.affirmed]
-                prepared = replace(prepared, statements=due)
+                prepared = replace(prepared, statements=_in_question(prepared.statements, result))
             statements, answer = await prepared.checked(
                 run, replace(prepared.unanswered(self.name), usage=usage)
             )
@@ -282,8 +280,7 @@ class AutoStrategy(ClassifierStrategy):
         style = replace(_style_for_auto(fit.info, view), asks_for_reason=reasons)
         for i, row in enumerate(rows):
             assert row.result
-            # A correction outranks any rule, and the classifier knows a label's name as well as the model.
-            own = [one for one in statements if row.result.wants_the_probe or not one.is_bare_name]
+            own = _in_question(statements, row.result)
             row_reader = reader if probes and row.result.wants_the_probe else None
             if not row.result.correction and (own or row_reader or row.result.wants_the_model):
                 prompter = await engine.prompter(view, style, for_auto=True)
@@ -460,6 +457,10 @@ async def _classified(
         replace(row, result=result, dispute=disputed.get(row.example.lesson_id), notices=row.notices + own)
         for row, result, own in zip(rows_of(retrieved, k, notices), results, unread, strict=True)
     ]
+
+
+def _in_question(statements: Sequence[Statement], result: ClassifierResult) -> list[Statement]:
+    return [one for one in statements if not one.is_bare_name or result.may_be_one_of(one.affirmed)]
 
 
 def _unfollowed_rules(engine: Engine, view: TaskView, strategy: str) -> list[Message]:
