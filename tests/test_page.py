@@ -450,7 +450,7 @@ def test_nothing_is_announced_before_the_screen_shows_it(api, page):
     teach(api, ROWS)
     page.goto(f"{api.url}/#guidance/tickets")
     page.evaluate(NOTE_EACH_MESSAGE)
-    page.get_by_label("New rule").fill("Be brief.")
+    page.get_by_label("New rule").fill("A jam is bug.")
     press(page, "Add")
     assert "Version 1" in screen_at("Saved.")
     go(page, "History")

@@ -65,10 +65,12 @@ def test_only_a_records_changed_field_is_sent_so_a_colleagues_edit_stays(api, se
             person.goto(f"{api.url}/#lessons/tickets")
             press(person.locator("article").first, "Edit")
             person.get_by_label(name).fill(value)
+        colleague.get_by_label("Reason").fill("It moved.")
         for person in (colleague, page):
             press(person, "Save")
             expect(person.locator("article form")).to_have_count(0)
     assert [labels_in(api)[text][name] for name in ("town", "amount")] == ["late", 6]
+    assert api("GET", f"{TASK}/lessons")["lessons"][0]["note"] == "It moved."
 
     go(page, "History")
     press(page, "What has changed since")
@@ -76,6 +78,18 @@ def test_only_a_records_changed_field_is_sent_so_a_colleagues_edit_stays(api, se
     press(page.locator(".change").first, "Undo")
     press(page, "Undo it")
     expect(page.locator("td mark")).to_have_text(["town: Bergen", "town: late"])
+
+
+def test_a_reason_alone_is_no_vote(api, page):
+    teach(api, ROWS)
+    api("POST", f"{TASK}/correct", {"input": "a quokka", "label": "bug", "author": "one"})
+    page.goto(f"{api.url}/#lessons/tickets")
+    press(page.locator("article").first, "Edit")
+    page.get_by_label("Reason").fill("It digs.")
+    press(page, "Save")
+    see(page, "Reason: It digs.")
+    another = api("POST", f"{TASK}/correct", {"input": "a quokka", "label": "billing", "author": "two"})
+    assert another["label"] == "billing"
 
 
 def test_a_blank_record_is_questioned(api, page):
@@ -90,7 +104,8 @@ def test_a_blank_record_is_questioned(api, page):
 
 
 @pytest.mark.parametrize(
-    ("scores", "key", "meant"), [(range(5), "3", 3), (range(1, 11), "8", 8), (range(1, 11), "0", 10)]
+    ("scores", "key", "meant"),
+    [(range(5), "3", 3), (range(1, 11), "8", 8), (range(11), "10", 10), (range(1, 11), "1", 1)],
 )
 def test_a_number_key_gives_that_score(api, page, scores, key, meant):
     teach(api, [(f"{score} stars", score) for score in scores], kind="scale")
@@ -98,12 +113,9 @@ def test_a_number_key_gives_that_score(api, page, scores, key, meant):
     page.goto(f"{api.url}/#review/tickets")
     first = card_text(page)
     expect(page.get_by_role("button").filter(has_text="1").first).to_be_visible()
-    shown = [
-        name.removeprefix("0") or name
-        for name in page.locator(".writes > .row:first-child button").all_inner_texts()
-    ]
+    shown = page.locator(".writes > .row:first-child button").all_inner_texts()
     assert [name.strip() for name in shown] == list(map(str, scores))
-    page.keyboard.press(key)
+    page.keyboard.type(key)
     see(page, f"Saved as {meant}.")
     second = card_text(page)
     page.keyboard.type("o2.0\n")
@@ -165,6 +177,11 @@ def test_tags_can_be_none_or_only_ticked_or_hold_a_comma(api, page):
     page.keyboard.type("ohats, caps\n")
     press(page, "Add “hats, caps” as a new tag")
     see(page, "hats, caps")
+    expect(answer_to(page, "old red hats")).to_contain_text("red")
+    page.get_by_label("Reason").fill("It is red.")
+    press(page, "Correct it")
+    see(page, "Saved.")
+    assert "red" in labels_in(api)["old red hats"]
 
 
 def test_what_was_typed_for_one_text_is_not_saved_on_the_next(api, page):
@@ -176,6 +193,21 @@ def test_what_was_typed_for_one_text_is_not_saved_on_the_next(api, page):
     page.get_by_label("Input").fill("Another")
     for box in ("The right label", "Reason"):
         expect(page.get_by_label(box)).to_have_value("")
+
+
+def test_a_slow_save_swallows_no_later_correction(api, page):
+    teach(api, ROWS)
+    page.goto(api.url)
+    expect(answer_to(page, "a quokka")).to_be_visible()
+    saving = held(page, "**/correct*")
+    for text in ("a quokka", "a numbat"):
+        page.get_by_label("Input").fill(text)
+        page.get_by_label("The right label").fill("bug")
+        page.keyboard.press("Enter")
+    see(page, "Saved.")
+    with page.expect_response("**/correct*"):
+        saving[0].continue_()
+    assert [labels_in(api)[text] for text in ("a quokka", "a numbat")] == ["bug", "bug"]
 
 
 def test_guidance_loses_nothing_to_a_double_click_or_to_enter(api, page):
@@ -194,7 +226,14 @@ def test_guidance_loses_nothing_to_a_double_click_or_to_enter(api, page):
     page.keyboard.press("Enter")
     expect(page.get_by_label("What it means")).to_have_value("It breaks.")
     expect(page.get_by_label("What it means")).to_be_focused()
+    page.get_by_label("Label to describe").fill("bu")
+    page.keyboard.press("Enter")
+    press(page, "Use “bug”")
+    expect(page.get_by_label("What it means")).to_have_value("It breaks.")
+    api("PUT", f"{TASK}/instruction", {"text": "Sort it."})
     page.get_by_label("Instruction").fill("Which team?")
+    press(page, "Save the instruction")
+    see(page, "Someone has changed it to “Sort it.”")
     press(page, "Save the instruction")
     see(page, "Saved.")
     task = api("GET", TASK)
@@ -212,6 +251,14 @@ def test_forgetting_skips_no_lesson_and_search_reads_reasons_labels_and_apostrop
     )
     api("POST", f"{TASK}/correct", {"input": "It won’t start", "label": "bug", "note": "Écran noir"})
     page.goto(f"{api.url}/#lessons/tickets")
+    page.get_by_label("Label", exact=True).select_option("shipping")
+    see(page, "of 53 lessons.")
+    press(page.locator("article").first, "Edit")
+    page.get_by_label("The right label").fill("bug")
+    press(page, "Save")
+    see(page, "1 to 49 of 52 lessons.")
+    page.get_by_label("Label", exact=True).select_option("")
+    see(page, "of 55 lessons.")
     for left in (54, 53):
         press(page.locator("article").nth(5), "Forget")
         press(page, "Forget it")

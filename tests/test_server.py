@@ -362,7 +362,7 @@ def test_a_renamed_task_keeps_all_that_it_had_and_forgetting_still_reaches_it(se
     assert files_holding("quokka") == []
 
     lesson = api("POST", "/v1/tasks/desk/correct", {"input": "a wombat", "label": "bug", "note": "It digs"})
-    assert api("DELETE", f"/v1/tasks/desk/lessons/{lesson['id']}/note")["note"] is None
+    assert api("PUT", f"/v1/tasks/desk/lessons/{lesson['id']}/note", {"note": ""})["note"] is None
     api("POST", "/v1/tasks/desk/undo")
     assert api("GET", f"/v1/tasks/desk/lessons/{lesson['id']}")["note"] == "It digs"
     api.finished(api("POST", "/v1/tasks/desk/files/learn?name=wombat.csv", b"text,label\nlate,bug\n", 202))

@@ -17,6 +17,7 @@ from mentee.memory.db.schema import labellings
 from mentee.memory.db.schema import lessons as lessons_table
 from mentee.memory.records import Labelling, Lesson
 from mentee.messages import Fix, Term, notify
+from mentee.record import Record
 from mentee.task import Task
 from mentee.util.text import excerpt
 
@@ -52,10 +53,13 @@ class Dispute:
 def announce(dispute: Dispute) -> None:
     settle = Term("settle=True", "--settle")
     for_clients = "Settle it under Disputes, or with the field 'settle'."
-    notify(
-        f"People disagree on this input ({dispute}), so '{excerpt(dispute.lesson.label)}' stands for now.",
-        Fix("To decide it, correct it with {}.", settle, client=for_clients),
-    )
+    standing, votes = dispute.lesson.label, [vote.label for vote in dispute.votes]
+    cause = f"People disagree on this input ({dispute}), so '{excerpt(standing)}' stands for now."
+    if isinstance(standing, Record):
+        records = [vote for vote in votes if isinstance(vote, Record)]
+        names = sorted({name for vote in records for name in vote | standing if vote[name] != standing[name]})
+        cause = f"People disagree on this input's {' and '.join(names)}, so the majority stands for now."
+    notify(cause, Fix("To decide it, correct it with {}.", settle, client=for_clients))
 
 
 def person(author: str | None) -> str:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, insert, update
 from mentee.errors import Stale
 from mentee.example import Example, LabelValue, label_key, option_named, tags_of
 from mentee.kinds.raters import by_input
+from mentee.masking import masked
 from mentee.memory import disputes, lessons, tasks
 from mentee.memory.altering import alter
 from mentee.memory.db import schema
@@ -264,17 +265,18 @@ def _identity(task: Task, given: Labelling) -> str:
     )
 
 
-def clear_note(connection: Connection, task: Task, wanted: str) -> Lesson:
+def set_note(connection: Connection, task: Task, wanted: str, note: str | None) -> Lesson:
     """It is logged as a correction, but adds no vote. The critique goes too, since it drew on the note."""
     lesson = lessons.require(connection, task, wanted)
-    if lesson.note is None:
+    noted = Example(lesson.input, lesson.label, lesson.options, note=note)
+    noted = replace(noted, note=masked(noted, task.settings.mask).note)
+    if lesson.note == noted.note:
         return lesson
-    without_note = Example(lesson.input, lesson.label, lesson.options)
     votes = disputes.votes_in(task, lessons.histories(connection, [lesson.key])[lesson.key])
     authors = (vote.author for vote in reversed(votes) if label_key(vote.label) == label_key(lesson.label))
     as_before = LabelSource("correction", next(authors, None))
     with Recording("correction").teaching(connection, task, [lesson.id]) as claims:
         alter(connection, task, {lesson.key: {"note": None, "critique": None, "critic": None}})
-        taught = teach(connection, task, {lesson.id: [without_note]}, as_before)
-        claims[lesson.id] = taught.claims[lesson.id] | {"note": ""}
+        taught = teach(connection, task, {lesson.id: [noted]}, as_before)
+        claims[lesson.id] = taught.claims[lesson.id] | {"note": noted.note or ""}
     return lessons.require(connection, task, lesson.id)

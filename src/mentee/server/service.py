@@ -312,9 +312,9 @@ class Service:
         self._worker.wake()
         return job
 
-    async def clear_note(self, task: str, id: str) -> Lesson:
+    async def set_note(self, task: str, id: str, note: str | None) -> Lesson:
         await self.read(task, lambda _, known: kind_of(known))
-        lesson = await self.write(task, partial(teaching.clear_note, wanted=id))
+        lesson = await self.write(task, partial(teaching.set_note, wanted=id, note=note))
         await self.start(task, "review", {})
         return lesson
 

@@ -32,14 +32,14 @@ export async function guidance(task, signal) {
   let shownVersion;
 
   async function change(method, part, json, onSaved = () => {}) {
-    try {
-      await call(method, `${path}/${part}`, { json, query: { version: shownVersion } });
-    } catch (error) {
+    const request = call(method, `${path}/${part}`, { json, query: { version: shownVersion } });
+    const { notices = [] } = await request.catch(async (error) => {
       await draw();
       throw error;
-    }
+    });
     onSaved();
-    await sayOnceDrawn(method === "DELETE" ? "Removed. You can undo it under History." : "Saved.", draw());
+    const done = method === "DELETE" ? "Removed. You can undo it under History." : "Saved.";
+    await sayOnceDrawn([done, ...notices].join(" "), draw());
   }
 
   function ruleView(rule, position) {

@@ -4,7 +4,7 @@ import { answerBox, correctionIn } from "./answer-box.js";
 import { labelView } from "./answers.js";
 import { call, get, pathOf, post } from "./api.js";
 import { confirmed } from "./dialog.js";
-import { button, fill, h, say, select, soft, turns } from "./dom.js";
+import { button, fill, h, sayOnceDrawn, select, soft, turns } from "./dom.js";
 import { teach } from "./reviewer.js";
 import { counted, inputText, isGenerated, nameOf } from "./text.js";
 
@@ -45,7 +45,7 @@ export async function lessons(task) {
     if (isLatest())
       fill(
         list,
-        found.lessons.map((lesson) => editable(task, { ...lesson, revision: found.revision }, countOneLess)),
+        found.lessons.map((lesson) => editable(task, { ...lesson, revision: found.revision }, recount)),
       );
     return isLatest() && found;
   }
@@ -55,8 +55,12 @@ export async function lessons(task) {
     if (found) showCounts({ offset, end: offset + found.lessons.length, total: found.total });
   }
 
-  function countOneLess() {
-    if (onPage) showCounts({ ...onPage, end: onPage.end - 1, total: onPage.total - 1 });
+  /** A lesson that is forgotten, or edited so that it no longer matches, moves the later ones up. */
+  async function recount() {
+    const search = asked;
+    const { total } = await get(`${pathOf(task)}/lessons`, { ...asked, by_meaning: false, limit: 1 });
+    if (onPage && search === asked)
+      showCounts({ ...onPage, end: Math.max(onPage.end - Math.max(onPage.total - total, 0), onPage.offset), total });
   }
 
   function showCounts(counts) {
@@ -100,7 +104,8 @@ export async function lessons(task) {
   return [h("h1", {}, "Lessons"), form, summary, list, pages];
 }
 
-function editable(task, lesson, onForgotten) {
+function editable(task, lesson, onChanged) {
+  const path = `${pathOf(task)}/lessons/${lesson.id}`;
   const root = h("article.card");
   const editButton = button("Edit", edit);
   const show = () =>
@@ -125,15 +130,18 @@ function editable(task, lesson, onForgotten) {
       const label = await correctionIn(box);
       if (label === null) return;
       const { input, options, revision } = lesson;
-      const seen = task.fields ? null : revision; // A colleague's edit of another field is no obstacle.
       const isUnchanged = task.fields ? !Object.keys(label).length : nameOf(task, label) === nameOf(task, lesson.label);
-      if (isUnchanged && lesson.note && !note.value.trim()) {
-        lesson = await call("DELETE", `${pathOf(task)}/lessons/${lesson.id}/note`, { query: { revision } });
+      const isReworded = note.value.trim() !== (lesson.note ?? "");
+      if (isUnchanged && isReworded) {
+        lesson = await call("PUT", `${path}/note`, { json: { note: note.value }, query: { revision } });
       } else {
-        lesson = await teach(task, `${pathOf(task)}/correct`, { input, options, label, note: note.value }, seen);
+        // In a record, a colleague's edit of another field or of the reason is no obstacle, and stays.
+        const reason = task.fields && !isReworded ? (await get(path)).note : note.value;
+        const json = { input, options, label, note: reason };
+        lesson = await teach(task, `${pathOf(task)}/correct`, json, task.fields ? null : revision);
       }
       stopEditing();
-      say(["Saved.", ...(lesson.notices ?? [])].join(" "));
+      await sayOnceDrawn(["Saved.", ...(lesson.notices ?? [])].join(" "), onChanged());
     }
 
     const form = h(
@@ -154,12 +162,8 @@ function editable(task, lesson, onForgotten) {
     if (!(await confirmed("Forget this lesson for good?", details, "Forget it"))) return;
     const toCheck = (await post(`${pathOf(task)}/forget`, { ids: [lesson.id] })).pinned_rules_to_check;
     root.remove();
-    onForgotten();
-    say(
-      toCheck.length
-        ? `Forgotten. Check these pinned rules, which came from it: ${toCheck.join(" ")}`
-        : "Forgotten.",
-    );
+    const check = toCheck.length ? ` Check these pinned rules, which came from it: ${toCheck.join(" ")}` : "";
+    await sayOnceDrawn(`Forgotten.${check}`, onChanged());
   }
 
   return show();

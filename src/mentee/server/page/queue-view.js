@@ -10,6 +10,8 @@ import { counted, inputText, isGenerated, nameOf, shortened } from "./text.js";
 
 const NUMBER_KEYS = 9;
 const SCORES_SHOWN = 21;
+const NUMBER = /^-?[\d.,]+$/;
+const MILLISECONDS_FOR_A_DIGIT = 800;
 
 /**
  * `source` has what a `Queue` needs, and the words for it. `lead` stands before an item's label. `aside(item)`
@@ -46,7 +48,8 @@ export function queueView(task, signal, source) {
   );
   const controls = h("div.writes", {}, choices, form, row(note));
   const keys = { r: note, o: other.input };
-  let shown, drawn, ticked;
+  let shown, drawn, ticked, pause;
+  let digits = "";
 
   /** A card comes back if it cannot be saved, and what was typed must come back with it. */
   async function save(item, label, reason) {
@@ -102,7 +105,7 @@ export function queueView(task, signal, source) {
     if (!isWritten) fill(choices, keysFor(item).map(isTags ? tagButton : labelButton));
   }
 
-  /** Pairs of a label and its key, if it has one. A label that is a number has that number's key or none. */
+  /** Pairs of a label and its key, if it has one. A label that is a number is typed as that number. */
   function keysFor(item) {
     const known = item.options ?? task.labels.map((label) => label.value);
     // While all fit on the number keys, each label keeps its key from one item to the next.
@@ -110,10 +113,9 @@ export function queueView(task, signal, source) {
     const likely = () => [...new Set([...ticked, ...item.likely, ...known])].slice(0, NUMBER_KEYS);
     const offered = fits ? known : task.kind === "scale" ? known.filter((one) => likely().includes(one)) : likely();
     const names = offered.map((label) => nameOf(task, label));
-    if (!names.some((name) => /^-?[\d.,]+$/.test(name)))
+    if (!names.some((name) => NUMBER.test(name)))
       return offered.map((label, position) => [label, position < NUMBER_KEYS ? String(position + 1) : null]);
-    const digitOf = (name) => (/^\d$/.test(name) ? name : name === "10" && !names.includes("0") ? "0" : null);
-    return offered.map((label, position) => [label, digitOf(names[position])]);
+    return offered.map((label, position) => [label, NUMBER.test(names[position]) ? names[position] : null]);
   }
 
   function endView() {
@@ -166,6 +168,7 @@ export function queueView(task, signal, source) {
   }
 
   function moveOn(step) {
+    dropDigits();
     other.show(null);
     note.value = "";
     shown = drawn = null;
@@ -176,13 +179,29 @@ export function queueView(task, signal, source) {
   function press(event) {
     const isTyping = event.target.matches("input, select, textarea");
     if (isTyping && event.key === "Escape") event.target.blur();
-    const control = keys[event.key?.toLowerCase()];
     const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
-    if (!control?.offsetParent || isTyping || isShortcut || event.repeat || document.querySelector("dialog"))
-      return;
-    event.preventDefault();
+    if (!event.key || isTyping || isShortcut || event.repeat || document.querySelector("dialog")) return;
+    const key = /^[-\d.,]$/.test(event.key) ? digits + event.key : event.key.toLowerCase();
+    dropDigits();
+    // A 1 may be the start of a 10.
+    if (task.labels.some(({ name }) => NUMBER.test(name) && name !== key && name.startsWith(key))) {
+      digits = key;
+      pause = setTimeout(() => use(key), MILLISECONDS_FOR_A_DIGIT);
+    } else if (use(key)) event.preventDefault();
+  }
+
+  function use(key) {
+    dropDigits();
+    const control = keys[key];
+    if (!control?.offsetParent) return false;
     if (control.matches("button")) control.click();
     else control.focus();
+    return true;
+  }
+
+  function dropDigits() {
+    clearTimeout(pause);
+    digits = "";
   }
 
   addEventListener("keydown", press, { signal });

@@ -36,25 +36,23 @@ export class RecordBox {
 
   /** Every field is named, so that one which was emptied is removed. */
   async read() {
-    const record = await this.#valuesOf(this.#boxes);
-    const isBlank = record && Object.values(record).every((value) => value === null || value.length === 0);
-    const details = "It would teach the task that this input has none of these fields.";
-    return isBlank && !(await confirmed("Save an empty record?", details, "Save it empty")) ? null : record;
-  }
-
-  /** Only the fields that the person has changed, so that the others stay as the server has them. */
-  readChanges() {
-    return this.#valuesOf(this.#boxes.filter((box) => box.isChanged));
-  }
-
-  async #valuesOf(boxes) {
     const entries = [];
-    for (const box of boxes) {
+    for (const box of this.#boxes) {
       const value = await box.read();
       if (value === undefined) return null;
       entries.push([box.name, value]);
     }
+    const isBlank = entries.every(([, value]) => value === null || value.length === 0);
+    const details = "It would teach the task that this input has none of these fields.";
+    if (isBlank && !(await confirmed("Save an empty record?", details, "Save it empty"))) return null;
     return Object.fromEntries(entries);
+  }
+
+  /** Only the fields that the person has changed, so that the others stay as the server has them. */
+  async readChanges() {
+    const record = await this.read();
+    const changed = this.#boxes.filter((box) => box.isChanged);
+    return record && Object.fromEntries(changed.map(({ name }) => [name, record[name]]));
   }
 }
 

@@ -4,7 +4,7 @@ import { answerBox, correctionIn } from "./answer-box.js";
 import { copiedView, fieldsView, labelView } from "./answers.js";
 import { pathOf, post } from "./api.js";
 import { bars } from "./charts.js";
-import { card, caution, field, fill, h, problem, say, soft, submitOnCtrlEnter, turns } from "./dom.js";
+import { card, caution, field, fill, h, problem, say, showingErrors, soft, submitOnCtrlEnter, turns } from "./dom.js";
 import { lessonView } from "./lessons.js";
 import { teach } from "./reviewer.js";
 import { isGenerated, percent } from "./text.js";
@@ -26,17 +26,19 @@ export function tryIt(task) {
   const options = task.kind === "options" && h("textarea", { rows: 3, required: true });
   const [result, evidence] = [h("div", { "aria-live": "polite" }), h("div")];
   const right = answerBox(task);
+  const isPrefilled = isGenerated(task) || task.kind === "tags";
+  if (task.kind === "tags") right.input.required = true; // No tags at all are written "(none)".
   const note = h("input", { placeholder: "Why? (optional)", "aria-label": "Reason" });
   const correction = h(
     `form.row.writes${isGenerated(task) ? ".card" : ""}`,
-    { onsubmit: correct, hidden: true },
+    { onsubmit: () => void showingErrors(correct)(), hidden: true },
     isGenerated(task) && h("h2.wide", {}, "If it is wrong, change it here"),
     right.elements,
     note,
     h("button", {}, "Correct it"),
   );
   const nextTurn = turns();
-  let shown = null;
+  let [shown, inputs, saving] = [null, 0, null];
 
   function onScreen() {
     const fields = Object.fromEntries(names.map((name, position) => [name, boxes[position].value]));
@@ -52,12 +54,14 @@ export function tryIt(task) {
     fill(result);
     fill(evidence);
     right.offer(onScreen().options);
-    if (isGenerated(task)) right.show(null);
+    if (isPrefilled) right.show(null);
+    if (task.fields) correction.hidden = true; // A record is corrected by changing an answer that is seen.
     return nextTurn();
   }
 
   /** Nor must a correction or its reason. */
   function clearAll() {
+    inputs++;
     clearAnswer();
     right.show(null);
     note.value = "";
@@ -72,31 +76,37 @@ export function tryIt(task) {
       shown = answer;
       fill(result, answerView(task, answer));
       fill(evidence, evidenceView(task, answer));
-      if (isGenerated(task)) right.show(answer.label);
+      if (isPrefilled) right.show(answer.label);
     } catch (error) {
-      if (isLatest()) fill(result, card("No answer", problem(error.message)));
+      if (!isLatest()) return;
+      fill(result, card("No answer", problem(error.message)));
     }
     correction.hidden = false;
   }
 
+  /** While one correction is being saved, the person may go on to the next input. */
   async function correct() {
     if (!boxes.some((box) => box.value.trim()) && !options)
       throw new Error("Type the input that this label is for.");
-    const label = await correctionIn(right);
-    if (label === null) return;
-    const lesson = await save(label, note.value);
-    say(["Saved.", ...lesson.notices].join(" "));
+    if (saving === inputs) return;
+    const own = (saving = inputs);
+    try {
+      const label = await (shown?.label ? correctionIn(right) : right.read());
+      if (label === null) return;
+      say(["Saved.", ...(await save(label, note.value)).notices].join(" "));
+    } finally {
+      if (saving === own) saving = null;
+    }
+    if (own !== inputs) return;
     clearAll();
     await ask();
   }
 
   /** A record's other fields are those of the answer on the screen, which a server may not have kept. */
   async function save(label, reason) {
-    const send = (whole) => teach(task, `${pathOf(task)}/correct`, { ...onScreen(), label: whole, note: reason });
-    if (!task.fields) return send(label);
-    const answer = shown?.label && shown;
-    if (!answer && !Object.keys(label).length) throw new Error("Fill in a field.");
-    if (!answer) return send(label);
+    const [asked, answer] = [onScreen(), shown];
+    const send = (whole) => teach(task, `${pathOf(task)}/correct`, { ...asked, label: whole, note: reason });
+    if (!task.fields || !answer?.label) return send(label);
     return teach(task, "feedback", { answer_id: answer.answer_id, label, note: reason }).catch((error) => {
       if (error.status !== 404) throw error;
       return send({ ...answer.label, ...label });
@@ -160,7 +170,7 @@ function evidenceView(task, answer) {
     task.rules > 0 && !guidance.length && soft("No rule was used for this answer."),
     lessonsCard(`Lessons behind ${it}`, decider === "correction" ? lessons : pulling(1)),
     lessonsCard(`Lessons against ${it}`, pulling(-1)),
-    prompt.length > 0 && lessonsCard("Lessons that the model was shown", lessons),
+    prompt.length > 2 && lessonsCard("Lessons that the model was shown", lessons),
   ];
 }
 

@@ -12,13 +12,14 @@ from mentee.memory import lessons, tasks
 from mentee.memory.records import Guidance, Lesson
 from mentee.memory.renaming import rename_task
 from mentee.memory.serving import served_answers
+from mentee.messages import collecting_notices
 from mentee.monitoring.live import DEFAULT_SINCE, live_report
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import check
 from mentee.server.guard import Json
 from mentee.server.jobs import check_can_test
 from mentee.server.quality import quality_of
-from mentee.server.routes.common import Body, MayRead, MayWrite, Tag, job_json
+from mentee.server.routes.common import Body, MayRead, MayWrite, Tag, job_json, with_notices
 from mentee.server.routes.teaching import Signed
 from mentee.task import Task
 from mentee.util.text import storable
@@ -206,7 +207,9 @@ async def distil(task: str, service: MayWrite) -> Json:
 
 @router.post("/tasks/{task}/guidance/rules")
 async def add_rule(task: str, body: NewRule, service: MayWrite) -> Json:
-    return Json(_shown(await service.add_rule(task, body.text)))
+    with collecting_notices(private=True) as notices:
+        guidance = await service.add_rule(task, body.text)
+    return with_notices(_shown(guidance), notices)
 
 
 @router.patch("/tasks/{task}/guidance/rules/{number}")
@@ -215,11 +218,12 @@ async def change_rule(
 ) -> Json:
     """An edited rule is pinned, unless `pinned` says otherwise."""
     editor = service.engine(task).memory.guidance
-    if body.text is not None:
-        version = (await asyncio.to_thread(editor.edit, number, body.text, version=version)).version
+    with collecting_notices(private=True) as notices:
+        if body.text is not None:
+            version = (await asyncio.to_thread(editor.edit, number, body.text, version=version)).version
     if body.pinned is not None:
         await asyncio.to_thread(editor.pin, number, body.pinned, version=version)
-    return Json(_shown(await asyncio.to_thread(editor.get)))
+    return with_notices(_shown(await asyncio.to_thread(editor.get)), notices)
 
 
 @router.delete("/tasks/{task}/guidance/rules/{number}")

@@ -76,6 +76,10 @@ class Feedback(Vote):
     note: str | None = None
 
 
+class Note(Body):
+    note: str | None = pydantic.Field(description="Null or an empty text takes it off.")
+
+
 class Learning(Body):
     examples: list[Labelled]
     instruction: str | None = None
@@ -142,10 +146,10 @@ async def undo_label(task: str, id: str, service: MayWrite, body: Signed | None 
     return Json({"lesson": lesson and lesson.to_dict()})
 
 
-@router.delete("/tasks/{task}/lessons/{id}/note")
-async def clear_note(task: str, id: str, service: MayWrite) -> Json:
-    """Takes the note off a lesson. Its critique is written again without it."""
-    return Json((await service.clear_note(task, id)).to_dict() | await service.revision(task))
+@router.put("/tasks/{task}/lessons/{id}/note")
+async def set_note(task: str, id: str, body: Note, service: MayWrite) -> Json:
+    """Changes a lesson's note, which is no vote for its label. Its critique is written again."""
+    return Json((await service.set_note(task, id, body.note)).to_dict() | await service.revision(task))
 
 
 @router.get("/tasks/{task}/review")
