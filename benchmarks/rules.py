@@ -15,8 +15,11 @@ import psutil
 from outcomes import HERE, RESULTS, WORK
 
 from mentee import Example, Learner
+from mentee.memory.guidance.statements import Statement
+from mentee.models.calls.run import Run
 
 WRITTEN = RESULTS / "rules" / "written.jsonl"
+READINGS = RESULTS / "rules" / "readings.json"
 
 
 def measure_written(work: Path) -> None:
@@ -50,6 +53,26 @@ def measure_written(work: Path) -> None:
                     )
 
 
+def measure_readings(work: Path) -> None:
+    """Which answers a rule leaves where it applies. These rules played no part in writing the prompt."""
+    given, found = tomllib.loads((HERE / "written_rules.toml").read_text(encoding="utf-8")), {}
+    for kind, rules in given["readings"].items():
+        values = range(1, 6) if kind == "scale" else list(given["lessons"])
+        with Learner(work / f"{kind}.mentee") as learner:
+            learner.learn([Example(f"Ticket {one}", one) for one in values], kind=kind, max_critiques=0)
+            for rule, wanted in rules.items():
+                found[rule] = learner.session.run(allowed_by(learner.engine, rule)) == set(wanted)
+    READINGS.write_text(json.dumps(found, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+async def allowed_by(engine, rule: str) -> set:
+    task, run = await engine.store.task(), Run(engine.context.caller)
+    await run.caller.start(model := await engine.context.model(task))
+    question, _ = await engine.coverage.question_for(run, model, rule)
+    read = await engine.coverage.read_for(run, model, Statement(rule, condition=question), task)
+    return set(read.affirmed or task.values) - read.denied
+
+
 def cpu_seconds() -> float:
     """Those of this process and of the model's engine, which other work on the machine changes little."""
     own = psutil.Process()
@@ -81,8 +104,13 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     WRITTEN.parent.mkdir(exist_ok=True)
     if arguments.run:
+        if not READINGS.exists():
+            measure_readings(arguments.work)
         measure_written(arguments.work)
     print_table()
+    readings = json.loads(READINGS.read_text(encoding="utf-8"))
+    wrong = [rule for rule, is_right in readings.items() if not is_right]
+    print(f"Read rightly: {len(readings) - len(wrong)} of {len(readings)}. The others:", *wrong, sep="\n")
 
 
 if __name__ == "__main__":

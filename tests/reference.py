@@ -24,8 +24,8 @@ def commands():
     for name, command in each(typer.main.get_command(build())):
         flags = [flag.opts[0] for flag in command.params if flag.param_type_name == "option"]
         for flag in flags:
-            shared.setdefault(group_of(flag), {})[f"`{flag}`"] = None
-        own = [f"`{flag}`" for flag in flags if group_of(flag) == MAIN and flag != "--json"]
+            shared.setdefault(group_of(flag, flags), {})[f"`{flag}`"] = None
+        own = [f"`{flag}`" for flag in flags if group_of(flag, flags) == MAIN and flag != "--json"]
         rows.append(f"| `{name}` | {command.help.splitlines()[0]} | {' '.join(own)} |")
     groups = [f"| {title} | {' '.join(flags)} |" for title, flags in shared.items() if title != MAIN]
     heads = (

@@ -110,6 +110,15 @@ def test_a_label_without_lessons_is_asked_about_only_where_the_model_is_sure_of_
     assert [learner.predict(f"The {words}.").usage.calls for words in leanings] == [1, 1, 2]
 
 
+def test_after_a_change_a_stream_waits_for_the_probe_and_one_answer_says_that_it_did_not(open_learner):
+    learner = open_learner()
+    learner.learn(REVIEWS[3:9], **NO_MORE)
+    learner.task.set_instruction("Good or bad?")
+    assert next(learner.predict_many(["The meal was ok."])).decided_by != "classifier"
+    learner.task.set_instruction("Is it good or bad?")
+    assert "goes without the probe" in learner.predict("The meal was ok.").notice
+
+
 def test_suggest_has_the_probe_read_only_a_shortlist_and_only_if_the_task_has_one(open_learner):
     learner, rows = (
         open_learner(),

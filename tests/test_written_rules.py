@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from tickets import answer, question_in, thefts, tickets
 
 from mentee import Example, InputError
 from mentee.models.local.model import LocalModel
+from mentee.models.request import Reply
 
 RULE = "A charge made by a thief is fraud, never billing."
 MEANING = "A thief or a stranger used the card."
@@ -142,27 +142,123 @@ def test_other_kinds_follow_a_rule_in_what_it_names(open_learner, kind):
     before = labels(learner, rows)
     learner.task.guidance.add(rule)
     assert labels(learner, rows) == [wanted, before[1]] != before
+    assert learner.predict(rows[0]).by_rule
+    assert "cannot follow written rules" in learner.predict(rows[0], strategy="no_llm").notice
 
 
-def test_the_embedded_model_is_asked_about_each_condition_and_a_yes_gives_the_label(
-    open_learner, monkeypatch
-):
-    complete, asked = LocalModel.complete, []
+@pytest.fixture
+def reading_well(open_learner, monkeypatch):
+    """Opens a task on a small embedded model that can compare amounts, and reads these demands in rules."""
+    complete, asked, demands = LocalModel.complete, [], {}
 
     async def good_at_numbers(model, request, limit):
-        reply = await complete(model, request, limit)
-        asked.append(request.fields[0].name)
-        yes = float(IS_LARGE(question_in(request.messages))) if asked[-1] == "verdict" else None
-        return reply if yes is None else replace(reply, probabilities={"Yes": yes, "No": 1 - yes})
+        asked.append(name := request.fields[0].name)
+        if name == "question":
+            return Reply('{"question": "Is it over 500 pounds"}')
+        if name == "verdict":
+            yes = float(IS_LARGE(question_in(request.messages)))
+            return Reply("{}", probabilities={"Yes": yes, "No": 1 - yes})
+        if name == "demand":
+            demand = next(own for rule, own in demands.items() if rule in request.messages[-1]["content"])
+            return Reply(
+                "{}",
+                probabilities={one: float(f" must {demand}." in one) for one in request.fields[0].choices},
+            )
+        return await complete(model, request, limit)
+
+    def opened(lessons, rules, **options):
+        open_learner().learn(lessons, max_critiques=0, **options)
+        learner = open_learner(model="local:smollm2-135m")
+        for rule in rules:
+            learner.task.guidance.add(rule)
+        demands.update(rules)
+        return learner, asked
 
     monkeypatch.setattr(LocalModel, "complete", good_at_numbers)
-    open_learner().learn(LESSONS, max_critiques=0)
-    learner = open_learner(model="local:smollm2-135m")
-    learner.task.guidance.add(AMOUNT)
-    large, small = learner.predict_many([LARGE[0], SMALL[0]])
+    return opened
+
+
+def test_the_embedded_model_is_asked_about_each_condition_and_a_yes_gives_the_label(reading_well):
+    learner, asked = reading_well(LESSONS[-14:], {AMOUNT: "be manager"})
+    large, _, small = learner.predict_many([*LARGE[:2], SMALL[0]])
     assert large.to_dict()["by_rule"] is True
     assert (large.label, large.by_rule, small.by_rule, small.rules) == ("manager", True, False, (AMOUNT,))
-    assert (asked.count("question"), asked.count("verdict")) == (1, 3)
+    assert [asked.count(name) for name in ("question", "demand", "verdict")] == [1, 1, 4]
+
+
+def test_a_rule_that_forbids_a_label_never_gives_it(reading_well):
+    learner, _ = reading_well(tickets(15), {"Never send over 500 pounds to billing.": "not be billing"})
+    invoice, parcel = learner.predict_many(
+        [f"My {one}, 900" for one in ("invoice is too high", "parcel is late")]
+    )
+    assert (invoice.label != "billing", invoice.by_rule, parcel.label, parcel.by_rule) == (
+        True,
+        True,
+        "shipping",
+        False,
+    )
+
+
+def test_a_bound_on_a_score_moves_only_what_is_beyond_it(reading_well):
+    scores = {"billing": 5, "shipping": 2, "bug": 1}
+    lessons = [Example(row.input, scores[row.label]) for row in tickets(15)]
+    learner, _ = reading_well(
+        lessons, {"Over 500 pounds scores no more than 2.": "be 2 or less"}, kind="scale"
+    )
+    invoice, parcel = learner.predict_many(
+        [f"My {one}, 900" for one in ("invoice is too high", "parcel is late")]
+    )
+    assert (invoice.label <= 2, invoice.by_rule, parcel.label, parcel.by_rule) == (True, True, 2, False)
+
+
+def test_rules_that_contradict_each_other_give_no_sure_answer(reading_well):
+    learner, _ = reading_well(
+        tickets(15), {f"Over 500 pounds is {one}.": f"be {one}" for one in ("billing", "bug")}
+    )
+    said = learner.predict("My parcel is late, 900 pounds")
+    assert (said.label in ("billing", "bug"), said.confidence <= 0.5) == (True, True)
+    assert "ask for different answers" in said.notice
+
+
+@pytest.mark.parametrize(
+    "rule", ["Never send over 500 pounds to billing.", "Over 500 pounds cannot be billing."]
+)
+def test_any_model_can_obey_a_rule_that_forbids_a_label(open_learner, rule):
+    learner = open_learner(model=obeys(rule, IS_LARGE, ruled="bug", guess="billing"))
+    learner.learn(tickets(90), max_critiques=0)
+    learner.task.guidance.add(rule)
+    large, small = learner.predict_many([f"My invoice is too high, {amount}" for amount in (900, 90)])
+    assert (large.label, large.by_rule, small.label, len(small.lessons)) == ("bug", True, "billing", 5)
+
+
+def test_a_rule_on_one_tag_takes_no_other_away(open_learner):
+    rule = "Over 500 pounds is urgent."
+    learner = open_learner(model=obeys(rule, IS_LARGE, ["urgent"], [], with_basis=True))
+    learner.learn([Example(row.input, KINDS["tags"][1](row.label)) for row in tickets(90)], max_critiques=0)
+    for text in (rule, "A VAT question is billing."):
+        learner.task.guidance.add(text)
+    assert learner.predict("My invoice is too high, 900 pounds").label == ("billing", "urgent")
+
+
+def test_a_rule_that_cannot_work_as_written_is_remarked_on(learner, caplog):
+    learner.learn(tickets(12), mask="email", max_critiques=0)
+    learner.task.guidance.add("A refund is billing.")
+    assert "rule" not in caplog.text
+    learner.task.guidance.add("Mail from ceo@example.com goes to legal.")
+    assert ("names none of the task's labels" in caplog.text, "masked" in caplog.text) == (True, True)
+
+
+def test_the_conflicts_of_a_denial_are_the_lessons_that_have_its_label(learner):
+    learner.learn(tickets(60), max_critiques=0)
+    learner.task.guidance.add("A parcel is never billing.")
+    learner.task.guidance.add("Never send a refund to billing.")
+    parcels = [one for one in learner.conflicts() if one.rule.startswith("A parcel")]
+    refunds = [one for one in learner.conflicts() if one.rule.startswith("Never")]
+    assert {one.lesson.label for one in parcels} <= {"billing"}
+    assert {one.lesson.input for one in refunds} >= {
+        row.input for row in tickets(60) if "refund" in row.input
+    }
+    assert {one.label for one in refunds} == {None}
 
 
 def test_a_rule_comes_before_out_of_scope_and_the_least_confidence(open_learner):

@@ -1,6 +1,7 @@
 """Lays out a command's help: its few main flags first, and the rest in named groups."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from typer.core import TyperCommand
@@ -26,18 +27,26 @@ GROUPS = {
     "Cost and speed": "--max-cost --max-calls --concurrency --batch --ray --workers",
 }
 _FEW = 10
+# A command without this flag means something else by the group's others, as `correct` does by --note.
+_KEY_FLAGS = {
+    "Reading the file": "--sheet",
+    "Gates and reports": "--fail-under",
+    "The study's plan": "--skip",
+}
 
 
-def group_of(flag: str) -> str:
-    return next((title for title, flags in GROUPS.items() if flag in flags.split()), MAIN)
+def group_of(flag: str, others: Collection[str]) -> str:
+    title = next((title for title, flags in GROUPS.items() if flag in flags.split()), MAIN)
+    return title if _KEY_FLAGS.get(title, flag) in others else MAIN
 
 
 class GroupedHelp(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
         parameters = self.get_params(ctx)
+        flags = [parameter.opts[0] for parameter in parameters]
         for parameter in parameters:
-            title = group_of(parameter.opts[0]) if len(parameters) > _FEW else MAIN
+            title = group_of(parameter.opts[0], flags) if len(parameters) > _FEW else MAIN
             if record := parameter.get_help_record(ctx):
                 sections["Arguments" if parameter.param_type_name == "argument" else title].append(record)
         for title in filter(sections.get, ("Arguments", MAIN, *GROUPS)):

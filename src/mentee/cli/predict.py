@@ -218,7 +218,7 @@ def _say_explanation(answer: Prediction, confidence: str) -> None:
         for one in pulling:
             label, text = excerpt(one.lesson.label, 40), excerpt(question_of(one.lesson), 100)
             say(f"  {one.weight:+.2f}  {one.lesson.id}  {label}  {text}")
-    if answer.lessons and (answer.prompt or answer.decided_by == "correction"):
+    if answer.lessons and (len(answer.prompt) > 2 or answer.decided_by == "correction"):
         say("\nLessons used, nearest first:")
         for lesson in answer.lessons:
             say()

@@ -126,7 +126,7 @@ async def _probe_in_use(engine: Engine, run: Run, task: Task) -> StateReader | N
     """The reader, if the task has a probe that `auto` uses. Nothing is downloaded to choose rows."""
     fit = await engine.fitter.get(run, task, Wait.ALWAYS)
     reader = await engine.state_reader_for_auto(task) if fit.info.share_probed else None
-    return reader if reader and reader.model.is_downloaded and can_probe(fit, reader) else None
+    return reader if reader and reader.model.is_downloaded else None
 
 
 async def guesses_for(engine: Engine, run: Run, examples: Sequence[Example]) -> list[Prediction]:

@@ -11,11 +11,11 @@ import numpy as np
 from mentee.example import LabelValue, Tag, tags_of
 from mentee.kinds import choice_kind_of, kind_of
 from mentee.memory import lessons
+from mentee.memory.guidance.statements import Statement
 from mentee.memory.records import Lesson
 from mentee.messages import notify
 from mentee.models.base import Vectors
 from mentee.models.calls.run import Run
-from mentee.prediction.coverage import Statement
 from mentee.prediction.engine import Engine
 from mentee.prediction.fitter import Wait
 from mentee.task import Task
@@ -67,7 +67,7 @@ class Conflict:
     Attributes:
         lesson: The lesson to review.
         rule: The written rule, or the new label with its description.
-        label: The label that the rule asks for, if it names just one.
+        label: The label that the rule asks for, if it plainly asks for one.
     """
 
     lesson: Lesson
@@ -108,10 +108,15 @@ def _conflicts(
     words, found = [_words(task.text_to_embed(row.input, row.options)) for row in taught], []
     similarities = cosine_similarity(written - centre, vectors - centre)
     for one, nearness in zip(statements, similarities, strict=True):
-        target, own = next(iter(one.affirmed)) if len(one.affirmed) == 1 else None, _words(one.text)
+        target, own = next(iter(one.affirmed), None) if one.is_plain else None, _words(one.text)
         near = (taught[at] for at in np.argsort(-nearness) if nearness[at] > _NEAR or own & words[at])
-        found.append([Conflict(row, one.text, target) for row in near if target not in tags_of(row.label)])
+        found.append([Conflict(row, one.text, target) for row in near if not _agrees(one, row.label)])
     return found
+
+
+def _agrees(statement: Statement, label: LabelValue) -> bool:
+    tags = set(tags_of(label))
+    return statement.is_plain and statement.affirmed <= tags and not statement.denied & tags
 
 
 def _words(text: str) -> set[str]:

@@ -22,12 +22,12 @@ from mentee.memory.derived.items import Lineage
 from mentee.memory.derived.learning_journal import lessons_asked
 from mentee.memory.guidance import evidence, rule_tree, versions
 from mentee.memory.guidance.evidence import WITHOUT_A_RULE
+from mentee.memory.guidance.statements import mentions_in
 from mentee.memory.records import Lesson, Trial
 from mentee.models.base import Model
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.models.templates import Templates
-from mentee.prediction.coverage import mentions_in
 from mentee.prediction.prediction import Prediction, probabilities_of, raise_if_failed
 from mentee.prediction.probe import MAX_LESSONS_FOR_AUTO, has_own_answer
 from mentee.prediction.prompts import (

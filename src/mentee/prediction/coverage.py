@@ -1,9 +1,9 @@
 """Has the model check each input against the written rules and the new labels, which no lesson teaches."""
 
 import asyncio
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from statistics import median
 
 from sqlalchemy import Connection
@@ -12,6 +12,7 @@ from mentee import messages
 from mentee.example import Example, LabelValue, Tag, checked_label, tags_of
 from mentee.kinds import kind_of
 from mentee.memory import lessons
+from mentee.memory.guidance.statements import Statement, mentions_in
 from mentee.memory.store import TaskStore
 from mentee.models.base import Model
 from mentee.models.calls.journal import Sources
@@ -20,16 +21,15 @@ from mentee.models.replies import json_objects
 from mentee.models.request import Field, Message, Reply, Request
 from mentee.models.templates import as_line
 from mentee.prediction.fitter import name_text
-from mentee.prediction.prediction import Prediction, probabilities_of
-from mentee.prediction.prompts import BY_GUIDANCE, Prompter, basis_in
+from mentee.prediction.prediction import Prediction, probabilities_of, with_notice
+from mentee.prediction.prompts import BY_GUIDANCE, Prompter
 from mentee.retrieval.retriever import TaskView
 from mentee.task import Task
 from mentee.usage import Usage
 
-_NEGATION = r"(?:\b(?:never|not|no longer|nor|than|instead of)|n't)(?: (?:be|as|a|an|answer|label|use))*\W*$"
 _LESSONS_THAT_TEACH = 3
-# The least confidence in an answer that a rule decides, and in a label known only by its name.
-# No lesson can measure them.
+# The least confidence in an answer that a rule decides, and in a label known only by its name or
+# chosen between contradictory rules. No lesson can measure them.
 _TRUST, TRUST_IN_A_NAME = 0.9, 0.5
 
 # A small model overlooks a rule in its prompt, but can answer a plain question about the rule's condition.
@@ -48,43 +48,32 @@ _QUESTION, _VERDICT = Field("question", closing="?", tokens=100), Field("verdict
 # A yes must be this many times as likely as for an empty input, within these bounds: models lean either way.
 _LEAD, _LOWEST_CUT, _HIGHEST_CUT = 20, 0.02, 0.9
 
-
-@dataclass(frozen=True)
-class Statement:
-    """Something that a person gave the task: a rule, or a new label with any description."""
-
-    text: str
-    affirmed: frozenset[Tag] = frozenset()
-    """The labels that it names without denying them."""
-    denied: frozenset[Tag] = frozenset()
-    is_rule: bool = True
-    is_bare_name: bool = False
-    condition: str = ""
-    """The question to which the embedded model has said yes for this input."""
-
-    @property
-    def named(self) -> frozenset[Tag]:
-        return self.affirmed | self.denied
-
-
-def mentions_in(rule: str, task: Task) -> Statement:
-    """The rule, with the task's labels that it names."""
-    text = _spaced(rule)
-    named, affirmed = set(), set()
-    # Longest first, so that "card payment fee" does not count as "card payment" too.
-    for label in sorted(task.labels, key=lambda label: -len(label.name)):
-        for name in (label.name, *map(str, label.former_values)):
-            pattern = re.compile(rf"(?<!\w){re.escape(_spaced(name))}(?!\w)")
-            for found in pattern.finditer(text):
-                named.add(label.value)
-                if not re.search(_NEGATION, text[: found.start()]):
-                    affirmed.add(label.value)
-            text = pattern.sub("_", text)
-    return Statement(rule, frozenset(affirmed), frozenset(named - affirmed))
-
-
-def _spaced(text: str) -> str:
-    return text.casefold().replace("_", " ")
+_RESTATING = "Restate what each rule demands of the answer, where it applies."
+_DEMANDS: dict[str, Callable[[int, int], bool]] = {
+    "The answer must be {}.": operator.eq,
+    "The answer must not be {}.": operator.ne,
+    "The answer must be {} or less.": operator.le,
+    "The answer must be more than {}.": operator.gt,
+    "The answer must be {} or more.": operator.ge,
+    "The answer must be less than {}.": operator.lt,
+}
+_IS, _IS_NOT, _AT_MOST, _ABOVE, _AT_LEAST, _BELOW = _DEMANDS
+_ON_LABELS = (
+    ("Answer heavy, never light, for parcels over 20 kg.", "light", _IS_NOT),
+    ("A review without a verb is rejected.", "rejected", _IS),
+    ("A story about a lion cannot count as pets.", "pets", _IS_NOT),
+    ("An invoice that is not signed goes to clerk.", "clerk", _IS),
+)
+_ON_SCORES = (
+    ("An essay with no ending gets no more than 6.", "6", _AT_MOST),
+    ("A poem is rated over 7.", "7", _ABOVE),
+    ("A text with no verb gets 9.", "9", _IS),
+    ("A rhyme earns 8 or better.", "8", _AT_LEAST),
+    ("A list scores below 9.", "9", _BELOW),
+    ("Do not rate a copy higher than 7.", "7", _AT_MOST),
+)
+_SURE_OF_A_DEMAND = 0.7
+_CONTRADICTION = "Rules that cover this input ask for different answers, so the model chose between them."
 
 
 def statements_of(connection: Connection, view: TaskView) -> list[Statement]:
@@ -110,19 +99,20 @@ def share_asked(model: Model, statements: Sequence[Statement], otherwise: float)
 
 
 class Coverage:
-    """Keeps one task's statements, and the embedded model's question for each rule, between inputs."""
+    """Keeps one task's statements, and the embedded model's reading of each rule, between inputs."""
 
     def __init__(self, store: TaskStore) -> None:
         self._store, self._rewording = store, asyncio.Lock()
         self._held: tuple[TaskView, list[Statement]] | None = None
         self._questions: dict[tuple[str, str], tuple[str, float]] = {}
+        self._demands: dict[tuple[str, str, str], str | None] = {}
 
     async def statements(self, view: TaskView) -> list[Statement]:
         if self._held is None or self._held[0] is not view:
             self._held = view, await self._store.whole.read(statements_of, view)
-            self._questions = {
-                key: kept for key, kept in self._questions.items() if key[0] in view.pinned_rules
-            }
+            rules = view.pinned_rules
+            self._questions = {key: kept for key, kept in self._questions.items() if key[0] in rules}
+            self._demands = {key: kept for key, kept in self._demands.items() if key[0] in rules}
         return self._held[1]
 
     async def narrow(
@@ -142,16 +132,59 @@ class Coverage:
             [statement for statement in statements if not statement.is_rule],
         )
         for rule in rules:
-            question, cut = await self._question(run, model, rule.text)
+            question, cut = await self.question_for(run, model, rule.text)
             yes, usage = await _chance_of_yes(run, model, prompt.request.messages[-1]["content"], question)
             said = replace(said, usage=said.usage + usage)
             if yes >= cut:
-                kept.append(replace(rule, condition=question))
+                kept.append(await self.read_for(run, model, replace(rule, condition=question), prompter.task))
         return kept, replace(
             said, guidance=prompter.rules, notices=tuple(map(messages.Message, prompt.notices))
         )
 
-    async def _question(self, run: Run, model: Model, rule: str) -> tuple[str, float]:
+    async def read_for(self, run: Run, model: Model, rule: Statement, task: Task) -> Statement:
+        """What a rule says of this task's labels. One that is met is enforced, so the model reads it."""
+        words = mentions_in(rule.text, task)
+        if not rule.condition:
+            return words
+        # A label in a rule's condition, as in "a billing ticket that", is not the one to give.
+        named = words.named - mentions_in(rule.condition, task).named or words.named
+        affirmed, denied = set[Tag](), set(words.denied & named)
+        for at, label in enumerate(task.labels):
+            if label.value in named - words.denied:
+                demand = await self._demand(run, model, rule.text, label.name, task.kind == "scale")
+                if demand == _IS or (demand is None and words.is_plain):
+                    affirmed.add(label.value)
+                elif demand:
+                    denied |= {
+                        value for other, value in enumerate(task.values) if not _DEMANDS[demand](other, at)
+                    }
+        is_plain = bool(affirmed or denied)
+        return Statement(
+            rule.text, frozenset(affirmed), frozenset(denied), is_plain, condition=rule.condition
+        )
+
+    async def _demand(self, run: Run, model: Model, rule: str, name: str, is_score: bool) -> str | None:
+        """What the rule demands of a label that it names, or None if the model is unsure."""
+
+        def asking(rule: str, name: str) -> str:
+            return f"Rule: {as_line(rule)}\nWhat does it say of the answer {as_line(name)}?"
+
+        async with self._rewording:
+            if (key := (rule, model.spec, name)) not in self._demands:
+                examples = (*_ON_LABELS, *_ON_SCORES * is_score)
+                turns = [
+                    turn for text, own, demand in examples for turn in (asking(text, own), demand.format(own))
+                ]
+                choices = {demand.format(as_line(name)): demand for *_, demand in examples}
+                field = Field("demand", tuple(choices))
+                reply = await _ask(Run(run.caller), model, field, _RESTATING, *turns, asking(rule, name))
+                sure = (
+                    choices[text] for text, p in (reply.probabilities or {}).items() if p >= _SURE_OF_A_DEMAND
+                )
+                self._demands[key] = next(sure, None)
+            return self._demands[key]
+
+    async def question_for(self, run: Run, model: Model, rule: str) -> tuple[str, float]:
         """The rule's condition as a question, and the probability of a yes from which it counts as met."""
         async with self._rewording:
             if (known := self._questions.get((rule, model.spec))) is None:
@@ -175,24 +208,31 @@ async def _chance_of_yes(run: Run, model: Model, shown: str, question: str) -> t
     return (reply.probabilities or {})["Yes"], reply.usage
 
 
-def obeying(task: Task, statements: Iterable[Statement], usual: Prediction, said: Prediction) -> Prediction:
-    """The usual answer, changed as far as the model's answer follows one of the statements."""
+def obeying(
+    task: Task, statements: Iterable[Statement], usual: Prediction, said: Prediction, basis: str | None
+) -> Prediction:
+    """The usual answer, changed as far as the model's answer follows one of the statements.
+
+    `basis` says whether the rules decided the model's answer, if that is known.
+    """
     if usual.label is None or said.label is None or not usual.probabilities:
         return usual
-    own, basis, decided = set(tags_of(usual.label)), basis_in(said.reply), set[LabelValue]()
-    given = set[LabelValue](tags_of(said.label))
+    own, given, decided = set(tags_of(usual.label)), set[LabelValue](tags_of(said.label)), set[LabelValue]()
     statements = [one for one in statements if basis in (None, BY_GUIDANCE) or not one.is_rule]
+    trust, is_contradictory, has_tags = TRUST_IN_A_NAME, False, isinstance(usual.label, tuple)
     if met := [one for one in statements if one.condition]:
-        given = _as_required(task, met, usual, said)
-    trust = TRUST_IN_A_NAME
+        given, is_contradictory = _as_required(met, usual, said)
     for one in statements:
-        follows = one.affirmed & given if one.affirmed else one.denied & own - given
-        if follows or not one.named or (one.is_rule and basis):
-            decided |= one.named or own | given
+        follows = one.affirmed & given | (one.denied & own - given if has_tags or not one.affirmed else set())
+        if one.is_rule and basis and not (has_tags and one.is_plain):  # Which rule decided is not known.
+            decided, trust = decided | (one.named or own | given), _TRUST
+        if follows:
+            decided |= follows
             trust = trust if one.is_bare_name else _TRUST
     if not decided:
         return usual
-    if isinstance(usual.label, tuple):  # Tags that no rule names stay as they are.
+    trust = TRUST_IN_A_NAME if is_contradictory else trust
+    if has_tags:  # Those that no rule decides stay as they are.
         label = checked_label(own - decided | given & decided)
     else:
         (label,), decided = given, set(usual.probabilities)
@@ -200,10 +240,11 @@ def obeying(task: Task, statements: Iterable[Statement], usual: Prediction, said
         value: trust * (value in given) + (1 - trust) * p if value in decided else p
         for value, p in usual.probabilities.items()
     }
+    confidence = min(kind_of(task).confidence(label, probabilities), trust if is_contradictory else 1.0)
     return replace(
-        usual,
+        with_notice(usual, _CONTRADICTION if is_contradictory else None),
         label=label,
-        confidence=min(kind_of(task).confidence(label, probabilities), 1.0),
+        confidence=confidence,
         probabilities=probabilities,
         reason=said.reason if label == said.label else None,
         decided_by="model",
@@ -212,14 +253,14 @@ def obeying(task: Task, statements: Iterable[Statement], usual: Prediction, said
 
 
 def _as_required(
-    task: Task, met: Sequence[Statement], usual: Prediction, said: Prediction
-) -> set[LabelValue]:
-    """The label or the tags that the model likes best, among those that the rules allow."""
-    wanted, denied = set[LabelValue](), {tag for rule in met for tag in rule.denied}
-    for rule in met:  # A label in a rule's condition, as in "a billing ticket that", is not the one to give.
-        wanted |= rule.affirmed - mentions_in(rule.condition, task).named or rule.affirmed
+    met: Sequence[Statement], usual: Prediction, said: Prediction
+) -> tuple[set[LabelValue], bool]:
+    """What the model likes best of all that the rules allow, and whether they contradict each other."""
+    wanted = set[LabelValue](tag for rule in met for tag in rule.affirmed)
+    denied = set[LabelValue](tag for rule in met for tag in rule.denied)
     if isinstance(said.label, tuple):
-        return set(said.label) - denied | wanted
+        return set(said.label) - (denied - wanted) | wanted - denied, bool(wanted & denied)
     liked, likely = probabilities_of(said), probabilities_of(usual)
-    allowed = [value for value in likely if value in (wanted or set(likely) - denied)] or list(likely)
-    return {max(allowed, key=lambda value: (liked.get(value, 0), likely[value]))}
+    allowed = set(likely).intersection(*(rule.affirmed for rule in met if rule.affirmed)) - denied
+    choices = [value for value in likely if value in (allowed or wanted - denied or likely)]
+    return {max(choices, key=lambda value: (liked.get(value, 0), likely[value]))}, not allowed

@@ -48,7 +48,8 @@ _SLOW_TO_FIT = 5000
 # The pause between refits in the background, as a multiple of the time that the last took.
 _REST = 4
 _OPENING_ALONE = Message(
-    "The classifier went by the opening of this long input, since the lessons show no gain from the rest."
+    "The classifier went by the opening of this long input. "
+    "It reads the rest once 15 or more lessons show a gain from that."
 )
 _UNREADABLE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
 

@@ -13,18 +13,19 @@ from mentee.kinds import kind_of
 from mentee.kinds.record import as_record, spans_of
 from mentee.masking import masked, unknown_placeholders, unmasked
 from mentee.memory import disputes
+from mentee.memory.guidance.statements import Statement
 from mentee.memory.records import Lesson
 from mentee.messages import Message
 from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.prediction.classified import ClassifierResult, classify
-from mentee.prediction.coverage import Statement, mentions_in, obeying, share_asked
+from mentee.prediction.coverage import obeying, share_asked
 from mentee.prediction.engine import Engine
 from mentee.prediction.explaining import explained
 from mentee.prediction.fitter import Wait
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, as_disputed, failed, with_notice
-from mentee.prediction.prompts import EP_CRIT, EP_LABEL, PromptStyle
+from mentee.prediction.prompts import BY_GUIDANCE, EP_CRIT, EP_LABEL, PromptStyle, basis_in
 from mentee.prediction.strategies import (
     NO_LESSONS,
     PROBE,
@@ -35,6 +36,7 @@ from mentee.prediction.strategies import (
     Strategy,
     missing_probe,
     rows_of,
+    unfollowed_rules,
 )
 from mentee.record import FieldAnswer, Record
 from mentee.retrieval.retriever import Retrieved, TaskView
@@ -118,7 +120,8 @@ class Generating(Strategy):
             await classify(field.fit, field.task, examples, questions, {}, retrieved.familiarity)
             for field in fits
         ]
-        prompter, statements, notices = None, [], []
+        prompter, statements = None, []
+        notices = [] if self.needs.model else unfollowed_rules(engine, view, self.name)
         if self.needs.model:
             if fits:
                 statements, notices = (
@@ -157,6 +160,7 @@ class Generating(Strategy):
                 result.check_cells()
             chosen, usage = await self._probed(run, prepared)
             rules, said = await prepared.checked(run, replace(said, usage=usage))
+            rules_of = {field.field.name: await _rules_on(run, prepared, field, rules) for field, _ in chosen}
         except CallError as error:
             return failed(example, self.name, error)
         is_all_closed = 0 < len(chosen) == len(task.fields)
@@ -174,11 +178,13 @@ class Generating(Strategy):
             said = with_notice(said, None if is_all_closed else notice)
         if said.label is None or not chosen:
             return said
-        answers = {
-            field.field.name: _field_answer(field, result, written, rules, is_weighed)
-            for field, result in chosen
-        }
-        values = as_record(said.label) | {name: answer.value for name, answer in answers.items()}
+        answers, values = {}, as_record(said.label)
+        for field, result in chosen:
+            own = _field_answer(field, result, written, rules_of[field.field.name], is_weighed)
+            answers[field.field.name] = FieldAnswer(field.value_of(own.label), own.confidence)
+            notices = tuple(dict.fromkeys((*said.notices, *own.notices)))
+            said = replace(said, by_rule=said.by_rule or own.by_rule, notices=notices)
+        values = Record(values | {name: answer.value for name, answer in answers.items()})
         record = Record({f.name: values[f.name] for f in task.fields if values.get(f.name) is not None})
         confidence = (
             math.prod(answer.confidence or 0 for answer in answers.values()) if is_all_closed else None
@@ -217,23 +223,30 @@ class Generating(Strategy):
         ], usage
 
 
+async def _rules_on(run: Run, row: Prepared, field: FieldFit, rules: Sequence[Statement]) -> list[Statement]:
+    """Those that name the field or one of its values."""
+    if not (row.coverage and row.prompter):
+        return []
+    own = [await row.coverage.read_for(run, row.prompter.model, rule, field.task) for rule in rules]
+    return [rule for rule in own if rule.named or label_key(field.field.name) in label_key(rule.text)]
+
+
 def _field_answer(
     field: FieldFit,
     result: ClassifierResult,
     said: Prediction | None,
     rules: Sequence[Statement],
     is_weighed: bool,
-) -> FieldAnswer:
-    """The model's value is one more vote, and stands if it follows a rule that names it or its field."""
+) -> Prediction:
+    """The model's value is one more vote, and stands if it follows one of the rules."""
     answer = result.alone(Prediction("answered"))
-    if said and said.label is not None:
-        vote = Prediction("answered", label_of_field(field.field, said.label), reply=said.reply)
-        if is_weighed:
-            answer = replace(result, fit=result.fit.changed(policy=Policy())).with_model(vote)
-        own = (replace(mentions_in(rule.text, field.task), condition=rule.condition) for rule in rules)
-        about_it = [rule for rule in own if rule.named or label_key(field.field.name) in label_key(rule.text)]
-        answer = obeying(field.task, about_it, answer, vote)
-    return FieldAnswer(field.value_of(answer.label), answer.confidence)
+    if said is None or said.label is None:
+        return answer
+    vote = Prediction("answered", label_of_field(field.field, said.label))
+    if is_weighed:
+        answer = replace(result, fit=result.fit.changed(policy=Policy())).with_model(vote)
+    basis = basis_in(said.reply) or (None if all(rule.named for rule in rules) else BY_GUIDANCE)
+    return obeying(field.task, rules, replace(answer, notices=()), vote, basis)
 
 
 def _corrected(unanswered: Prediction, task: Task, lesson: Lesson) -> Prediction:

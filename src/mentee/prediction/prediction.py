@@ -46,7 +46,8 @@ class Prediction:
         id: The example's id, or else its row number.
         input: The input as it was given.
         probabilities: The probability of each label, where they are known.
-        lessons: Those in the prompt or, if there was none, those most like the input. The nearest is first.
+        lessons: Those in the prompt. If it had none, `auto` and the classifiers give those most like the
+            input. The nearest is first.
         guidance: The rules in the prompt.
         strategy: The name of the strategy that answered.
         revision: The task's revision at that moment.

@@ -13,6 +13,7 @@ from mentee.kinds import choice_kind_of
 from mentee.memory import disputes
 from mentee.memory.derived import fits
 from mentee.memory.disputes import Dispute
+from mentee.memory.guidance.statements import Statement
 from mentee.memory.records import Lesson
 from mentee.memory.store import TaskStore
 from mentee.messages import Fix, Message, Term, option
@@ -21,13 +22,13 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import CallError, Rejected
 from mentee.models.local import DEFAULT_MODEL
 from mentee.prediction.classified import ClassifierResult, classify
-from mentee.prediction.coverage import Coverage, Statement, obeying, share_asked
+from mentee.prediction.coverage import Coverage, obeying, share_asked
 from mentee.prediction.engine import Engine
 from mentee.prediction.explaining import explained
 from mentee.prediction.fitter import Wait, can_probe
 from mentee.prediction.prediction import Prediction, as_disputed, failed
 from mentee.prediction.probe import StateReader
-from mentee.prediction.prompts import PUBLISHED, Prompter, PromptStyle, basis_in
+from mentee.prediction.prompts import BY_GUIDANCE, PUBLISHED, Prompter, PromptStyle, basis_in
 from mentee.prediction.student import MAKE_ONE, Student
 from mentee.retrieval.retriever import Retrieved, TaskView
 from mentee.task import Task
@@ -38,6 +39,9 @@ USE_AUTO = option("strategy", "auto", client="the strategy auto")
 
 _NEIGHBOURS = 3
 _NEWER_RULE = Message("A rule or a label that is newer than the student may cover this input.")
+_PROBE_IS_DUE = Message(
+    "The task has changed, so it goes without the probe until that has read the lessons again."
+)
 _PARTLY_STUDIED = Message("The student read only a part of the input, which is too long.")
 
 
@@ -198,7 +202,7 @@ class ClassifierStrategy(Strategy):
             fit = await engine.fitter.get(run, view.task, Wait.IF_DUE, reader)
         if fit.classifier is None:
             raise Rejected(NO_LESSONS)
-        rows = await _classified(engine, run, retrieved, k, fit, _unfollowed_rules(engine, view, self.name))
+        rows = await _classified(engine, run, retrieved, k, fit, unfollowed_rules(engine, view, self.name))
         if not (reader and can_probe(fit, reader)):  # Another process may have changed the labels meanwhile.
             return rows
         return [row if row.result and row.result.correction else replace(row, reader=reader) for row in rows]
@@ -220,7 +224,8 @@ class ClassifierStrategy(Strategy):
             return failed(example, self.name, error)
         if prompter and (statements or result.wants_the_model):
             said = await _with_the_model(run, prepared, prompter, result, statements)
-            answer = replace(said, strategy=self.name, usage=answer.usage + said.usage)
+            lessons, usage = said.lessons or answer.lessons, answer.usage + said.usage
+            answer = replace(said, strategy=self.name, lessons=lessons, usage=usage)
         else:
             answer = as_disputed(result.alone(answer), prepared.dispute)
         return await explained(answer, [(result, answer.label)], prepared.explain_from)
@@ -280,12 +285,14 @@ class AutoStrategy(ClassifierStrategy):
         style = replace(_style_for_auto(fit.info, view), asks_for_reason=reasons)
         for i, row in enumerate(rows):
             assert row.result
+            if reader and fit.info.share_probed > 0 and not probes and row.result.wants_the_probe:
+                rows[i] = replace(row, notices=(*row.notices, _PROBE_IS_DUE))
             own = _in_question(statements, row.result)
             row_reader = reader if probes and row.result.wants_the_probe else None
             if not row.result.correction and (own or row_reader or row.result.wants_the_model):
                 prompter = await engine.prompter(view, style, for_auto=True)
                 rows[i] = replace(
-                    row, reader=row_reader, prompter=prompter, statements=own, coverage=engine.coverage
+                    rows[i], reader=row_reader, prompter=prompter, statements=own, coverage=engine.coverage
                 )
         return rows
 
@@ -326,7 +333,7 @@ class StudentStrategy(Strategy):
     ) -> list[Prepared]:
         task = retrieved.view.task
         student = await engine.students.require(task)
-        notices = _unfollowed_rules(engine, retrieved.view, self.name)
+        notices = unfollowed_rules(engine, retrieved.view, self.name)
         if student.version.revision < task.revision:
             cause = "The task has changed since its student was made."
             notices.append(engine.notice(cause, Fix("Make it again with {}.", MAKE_ONE)))
@@ -463,9 +470,11 @@ def _in_question(statements: Sequence[Statement], result: ClassifierResult) -> l
     return [one for one in statements if not one.is_bare_name or result.may_be_one_of(one.affirmed)]
 
 
-def _unfollowed_rules(engine: Engine, view: TaskView, strategy: str) -> list[Message]:
+def unfollowed_rules(engine: Engine, view: TaskView, strategy: str) -> list[Message]:
     cause = f"{strategy} cannot follow written rules, since it does not check inputs against them."
-    return [engine.notice(cause, Fix("{} follows them.", USE_AUTO))] if view.pinned_rules else []
+    return (
+        [engine.notice(cause, Fix("Predicting with {} follows them.", USE_AUTO))] if view.pinned_rules else []
+    )
 
 
 def _style_for_auto(info: FitInfo, view: TaskView) -> PromptStyle:
@@ -484,11 +493,11 @@ async def _with_the_model(
         return result.with_model(said)
     alone = result.alone(replace(said, reason=None))
     usual = result.with_model(said) if result.wants_the_model else alone
-    named = [one for one in statements if one.named or basis_in(said.reply)]
-    if len(named) < len(statements) and usual.probabilities and said.label != alone.label:
-        # A rule that names no label is at work if the model answers otherwise without it.
+    basis, is_in_doubt = basis_in(said.reply), not all(one.is_plain for one in statements)
+    if basis is None and is_in_doubt and usual.probabilities and said.label != alone.label:
+        # Such a rule is at work if the model answers otherwise without it.
         plain = Prompter(prompter.templates, row.task, prompter.model, PUBLISHED[prompter.style.name])
         without = await plain.ask(run, row.example, shown, row.read_at)
         usual = replace(without if without.status == "failed" else usual, usage=said.usage + without.usage)
-        named = named if without.label == said.label else list(statements)
-    return obeying(row.task, named, usual, said)
+        basis = None if without.label == said.label else BY_GUIDANCE
+    return obeying(row.task, statements, usual, said, basis)

@@ -73,12 +73,12 @@ class PredictionStream:
             outlives_run = keep_journal or caller.batches.submits
             self._journal = context.store.answering_journal(outlives_run, not fresh)
         self._run = Run(caller, self._journal or self._shared_journal)
-        if needs.classifier and self._total != 1:
-            # A file waits for a fit that is due, so that all its rows get the same one.
+        if needs.classifier:
+            # It waits for a fit that is due, so that all the rows get the same one.
             with suppress(CallError):  # Each row meets it again, and reports it.
                 strategy = predict.strategy_for(task, self._config.strategy)
                 await strategy.warm_up(self._engine, self._run, task)
-        elif model and not needs.classifier:
+        elif model:
             await caller.start(model)
         self._advance = self._cleanup.enter_context(context.progress.track(title, self._total))
 

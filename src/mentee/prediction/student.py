@@ -15,12 +15,12 @@ from mentee.errors import InputError
 from mentee.example import Example, LabelValue
 from mentee.kinds import choice_kind_of, lists_labels
 from mentee.memory.derived import students
+from mentee.memory.guidance.statements import Statement
 from mentee.memory.records import Lesson
 from mentee.messages import Fix, Term
 from mentee.models.base import Vectors
 from mentee.models.embedders.catalogue import STUDENT_ENCODER
 from mentee.models.embedders.local import Encoder
-from mentee.prediction.coverage import Statement
 from mentee.prediction.prediction import Prediction
 from mentee.session import TaskContext
 from mentee.task import Task, TaskVersion

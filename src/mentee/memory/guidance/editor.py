@@ -7,10 +7,13 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from mentee.errors import InputError, Stale
+from mentee.example import Example
+from mentee.masking import would_mask
 from mentee.memory import tasks
 from mentee.memory.db.base import Database
 from mentee.memory.forgetting import forget, tombstones, wiping
 from mentee.memory.guidance import versions
+from mentee.memory.guidance.statements import mentions_in
 from mentee.memory.guidance.versions import MAX_RULE_LENGTH, StoredRule
 from mentee.memory.history.changes import Recording
 from mentee.memory.records import Guidance
@@ -158,7 +161,23 @@ class GuidanceEditor:
             must_wipe = forget.release_pinned_rules(connection, task, before)
         if must_wipe:
             wiping.finish(self._database)
+        for text in {rule.text for rule in stored.rules if rule.pinned} - {
+            rule.text for rule in before.rules
+        }:
+            _remark_on(text, task)
         return self.get(stored.number)
+
+
+def _remark_on(rule: str, task: Task) -> None:
+    if task.labels and not mentions_in(rule, task).named:
+        notify(
+            "The rule names none of the task's labels, and can only lead to one of those.",
+            "If it needs a new label, add that by describing it.",
+        )
+    if task.labels and would_mask(Example(rule), task.settings.mask):
+        notify(
+            "The rule holds a value that is masked in every input, so no input can match it.", "Reword it."
+        )
 
 
 def _as_lines(guidance: Guidance) -> list[str]:
