@@ -42,7 +42,7 @@ from mentee.student.teaching import MAX_CHECKED, MAX_SAMPLED, MAX_TAUGHT, Sample
 from mentee.util.sampling import spread_sample
 from mentee.util.statistics import mean_interval
 
-TASKS = {"trec": 1400, "emotion": 2000}
+TASKS = {"trec": 1400, "emotion": 800}
 FILE_ROWS, LESSONS, DRAWS = 50_000, 40, 3
 HOSTED_ROWS = 10_000
 SETFIT_PYTHON = os.environ.get("SETFIT_PYTHON")
