@@ -15,7 +15,6 @@ import psutil
 from outcomes import HERE, RESULTS, WORK
 
 from mentee import Example, Learner
-from mentee.memory.guidance.statements import Statement
 from mentee.models.calls.run import Run
 
 WRITTEN = RESULTS / "rules" / "written.jsonl"
@@ -68,8 +67,8 @@ def measure_readings(work: Path) -> None:
 async def allowed_by(engine, rule: str) -> set:
     task, run = await engine.store.task(), Run(engine.context.caller)
     await run.caller.start(model := await engine.context.model(task))
-    question, _ = await engine.coverage.question_for(run, model, rule)
-    read = await engine.coverage.read_for(run, model, Statement(rule, condition=question), task)
+    question, _ = await engine.coverage.reader.question_for(run, model, rule)
+    read = await engine.coverage.reader.read(run, model, rule, question, task)
     return set(read.affirmed or task.values) - read.denied
 
 

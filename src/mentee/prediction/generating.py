@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mentee.classifier.fit import FieldFit, label_of_field
 from mentee.classifier.policy import Policy
@@ -13,7 +14,7 @@ from mentee.kinds import kind_of
 from mentee.kinds.record import as_record, spans_of
 from mentee.masking import masked, unknown_placeholders, unmasked
 from mentee.memory import disputes
-from mentee.memory.guidance.statements import Statement
+from mentee.memory.guidance.statements import Statement, mentions_in
 from mentee.memory.records import Lesson
 from mentee.messages import Message
 from mentee.models.calls.run import Run
@@ -227,7 +228,13 @@ async def _rules_on(run: Run, row: Prepared, field: FieldFit, rules: Sequence[St
     """Those that name the field or one of its values."""
     if not (row.coverage and row.prompter):
         return []
-    own = [await row.coverage.read_for(run, row.prompter.model, rule, field.task) for rule in rules]
+    read = partial(row.coverage.reader.read, run, row.prompter.model)
+    own = [
+        await read(rule.text, rule.condition, field.task)
+        if rule.condition
+        else mentions_in(rule.text, field.task)
+        for rule in rules
+    ]
     return [rule for rule in own if rule.named or label_key(field.field.name) in label_key(rule.text)]
 
 
