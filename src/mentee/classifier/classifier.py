@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass, field
 import numpy as np
 
 from mentee.classifier.columns import ColumnReader
-from mentee.classifier.features import SOURCES, EmbeddingKernel, Kernel, Questions, RestKernel, json_array
+from mentee.classifier.features import SOURCES, EmbeddingKernel, Items, Kernel, Questions, json_array
 from mentee.classifier.forests import READERS, Forest, KeywordReader
 from mentee.classifier.states import ANSWER, StateLayout
 from mentee.errors import InputError
@@ -60,7 +60,8 @@ class Classifier:
 
     @property
     def reads_rests(self) -> bool:
-        return RestKernel.name in self.members
+        kernel = self.members[EmbeddingKernel.name].kernel
+        return isinstance(kernel, EmbeddingKernel) and kernel.reads_rests
 
     @property
     def reads_whole_texts(self) -> bool:
@@ -81,7 +82,7 @@ class Classifier:
             kernel = self.members[EmbeddingKernel.name].kernel
             assert isinstance(kernel, EmbeddingKernel)
             scores[kernel.name], explained = np.hsplit(scores[kernel.name], 2)
-            scores[NAMES] = name_similarity(kernel, questions.items.vectors, self.name_vectors) - explained
+            scores[NAMES] = name_similarity(kernel, questions.items, self.name_vectors) - explained
         return questions.tables(stack.combine(scores), self.is_binary)
 
     def firm_answers(self, answers: Vectors) -> np.ndarray:
@@ -154,8 +155,8 @@ def embedded_in(data: bytes) -> dict[str, Vectors]:
         return dict(zip(texts, arrays["embedded"], strict=True))
 
 
-def name_similarity(kernel: EmbeddingKernel, vectors: Vectors, name_vectors: Vectors) -> Vectors:
-    return np.asarray(kernel.centred(vectors) @ kernel.centred(name_vectors).T)
+def name_similarity(kernel: EmbeddingKernel, items: Items, name_vectors: Vectors) -> Vectors:
+    return np.asarray(kernel.read(items) @ kernel.centred(name_vectors).T)
 
 
 def log_softmax(scores: np.ndarray) -> Vectors:

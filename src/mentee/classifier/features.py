@@ -67,7 +67,14 @@ class Items:
         return Items(texts, self.vectors[list(rows)], states, inputs, self.formats, answers, rests)
 
     def followed_by(self, other: "Items") -> "Items":
-        return Items([*self.texts, *other.texts], np.vstack([self.vectors, other.vectors]))
+        """The others are short texts."""
+        rests = None if self.rests is None else np.vstack([self.rests, other.vectors])
+        return Items([*self.texts, *other.texts], np.vstack([self.vectors, other.vectors]), rests=rests)
+
+    @property
+    def wholes(self) -> Vectors:
+        """The vectors of the whole texts, of which the opening makes up a third."""
+        return self.vectors if self.rests is None else _unit(self.vectors + 2 * self.rests)
 
 
 class Kernel(Protocol):
@@ -102,11 +109,17 @@ class EmbeddingKernel:
 
     centre: Vectors
     reference: Vectors
+    reads_rests: bool = False
+    """Whether it goes by whole texts, and not by their openings alone."""
 
     @classmethod
     def of(cls, reference: Items) -> Self:
-        centre = reference.vectors.mean(axis=0)
-        return cls(centre, _unit(reference.vectors - centre))
+        vectors = reference.wholes
+        centre = vectors.mean(axis=0)
+        return cls(centre, _unit(vectors - centre), reference.rests is not None)
+
+    def read(self, items: Items) -> Vectors:
+        return self.centred(items.wholes if self.reads_rests else items.vectors)
 
     def centred(self, vectors: Vectors) -> Vectors:
         return _unit(vectors - self.centre)
@@ -115,7 +128,7 @@ class EmbeddingKernel:
         return replace(self, reference=np.vstack([self.reference, self.centred(vectors)]))
 
     def similarity(self, items: Items) -> Vectors:
-        return self._to_reference(self.centred(items.vectors))
+        return self._to_reference(self.read(items))
 
     def gram(self) -> Vectors:
         return self._to_reference(self.reference)
@@ -124,30 +137,11 @@ class EmbeddingKernel:
         return np.asarray(np.exp(_SHARPNESS * (centred @ self.reference.T - 1)), np.float32)
 
     def to_arrays(self) -> Arrays:
-        return {"centre": self.centre, "reference": self.reference}
+        return {"centre": self.centre, "reference": self.reference, "reads_rests": np.array(self.reads_rests)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        return cls(arrays["centre"], arrays["reference"])
-
-
-class RestKernel(EmbeddingKernel):
-    """Closeness of meaning after the opening, which is as far as the embedder reads at once."""
-
-    name = "rest"
-    description = "the meaning of what follows its opening"
-    prior_weight = 0.5
-
-    @classmethod
-    def of(cls, reference: Items) -> Self:
-        return super().of(cls._rests(reference))
-
-    def similarity(self, items: Items) -> Vectors:
-        return super().similarity(self._rests(items))
-
-    @staticmethod
-    def _rests(items: Items) -> Items:
-        return items if items.rests is None else replace(items, vectors=items.rests)
+        return cls(arrays["centre"], arrays["reference"], bool(arrays.get("reads_rests")))
 
 
 @dataclass(frozen=True)
@@ -242,8 +236,7 @@ class MeanStateKernel(LastStateKernel):
 
 TEXT_SOURCES: tuple[type[Kernel], ...] = (EmbeddingKernel, NgramKernel)
 STATE_SOURCES: tuple[type[Kernel], ...] = (LastStateKernel, MeanStateKernel)
-_ALL: tuple[type[Kernel], ...] = (*TEXT_SOURCES, RestKernel, *STATE_SOURCES)
-SOURCES = {source.name: source for source in _ALL}
+SOURCES = {source.name: source for source in (*TEXT_SOURCES, *STATE_SOURCES)}
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,6 @@ from mentee.classifier.features import (
     Items,
     Kernel,
     Questions,
-    RestKernel,
 )
 from mentee.classifier.forests import MAX_LABELS, MAX_LESSONS, MIN_LESSONS, READERS, Forest
 from mentee.classifier.held_out import HeldOut
@@ -145,6 +144,9 @@ class _Ensemble:
 
 
 def train(data: TrainingSet) -> Trained:
+    whole = data.questions
+    if whole.items.rests is not None:
+        data = replace(data, questions=replace(whole, items=replace(whole.items, rests=None)))
     ensemble, names = _fit_embedding(data)
     data = replace(data, names=names)
     for source in TEXT_SOURCES:
@@ -159,7 +161,7 @@ def train(data: TrainingSet) -> Trained:
         if unlabelled_gain > 0:
             ensemble, stack = student, student_stack
     ensemble, forests = _with_forests(ensemble, data)
-    with_rests = _with_rests(ensemble, data)
+    with_rests = _with_rests(ensemble, replace(data, questions=whole, shared=None))
     if forests or with_rests:
         ensemble = with_rests or ensemble
         stack, _ = _fit_stack(ensemble.scores, data)
@@ -217,10 +219,10 @@ def _with_forests(ensemble: _Ensemble, data: TrainingSet) -> tuple[_Ensemble, di
 
 
 def _with_rests(ensemble: _Ensemble, data: TrainingSet) -> _Ensemble | None:
-    """They take seconds for each long input, so they come last, and must add to all the others."""
+    """They take seconds for each long input, so they come last, and must clearly beat the openings."""
     if data.questions.items.rests is None:
         return None
-    joined = _joined(ensemble, _fit_source(RestKernel, replace(data, names=None)))
+    joined = _joined(ensemble, _fit_source(EmbeddingKernel, data))
     return joined if _gains_clearly(joined.scores, ensemble.scores, data) else None
 
 
@@ -292,7 +294,7 @@ def _ridge(source: type[Kernel], data: TrainingSet) -> tuple[Kernel, Ridge, Vect
         gram = np.eye(len(rows) + 1, dtype=np.float32)
         gram[:-1, :-1] = kernel.similarity(reference) + CONSTANT
     if data.names and isinstance(kernel, EmbeddingKernel):
-        targets = np.hstack([targets, name_similarity(kernel, questions.items.vectors, data.names.vectors)])
+        targets = np.hstack([targets, name_similarity(kernel, questions.items, data.names.vectors)])
     ridge = Ridge(features, gram, targets, list(map(data.questions.rows_of, data.held_out.together)))
     if data.shared is not None:
         data.shared[source.name] = kernel, ridge
