@@ -23,6 +23,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median
 from unittest.mock import AsyncMock, patch
@@ -166,7 +167,7 @@ def times_of(task: str, data: Path, scratch: Path) -> dict:
     # The largest fit that there can be. Those of the rounds before it add less than as much again.
     chance = np.random.default_rng(0)
     many = [
-        type(one)(one.tokens, one.vector + chance.normal(0, 0.01, 384).astype(np.float32), True)
+        replace(one, vector=one.vector + chance.normal(0, 0.01, one.vector.shape).astype(np.float32))
         for one in (readings * MAX_TAUGHT)[:MAX_TAUGHT]
     ]
     tables = chance.dirichlet(np.ones(6), (MAX_TAUGHT, 1)).astype(np.float32)
