@@ -29,7 +29,6 @@ MAIN = " ".join(f"--strategy {strategy}" for strategy in (*PUBLISHED, "no_llm", 
 RUNS = {
     "main": f"--model {DEFAULT_MODEL} --experiment main --train-limit 25 --limit 50 --users 2 {MAIN}",
     "ablations": f"--model {SMALL_MODEL} --dataset trec --train-limit 24 --limit 24",
-    "preferences": f"--model {DEFAULT_MODEL} {OURS} --users 2",
     "all_users": f"--model {SMALL_MODEL} {OURS} --dataset book --dataset pubmed",
 }
 

@@ -118,7 +118,7 @@ def test_the_shipped_run_fills_every_section(mentee):
     assert "not a replication" in done.out
     datasets = {row["dataset"] for row in sections["accuracy"]["tables"][0]["rows"]}
     assert datasets >= {"trec", "steam", "book", "anime", "movie"}
-    assert "Training and test questions of local:granite-3.3-2b: anime 50/50 over 2 users;" in done.out
+    assert "Training and test questions of local:granite-3.3-2b: movie 50/50 over 2 users;" in done.out
     assert len(sections["per_user"]["tables"]) == 4
 
 

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from mentee.learning.report import LearningReport
 
 _DATA = Path(__file__).parent.parent / "demo"
-_INSTRUCTION = "Which team at the bike shop should get this message?"
 _COMPARED = {"zero_shot": "The model alone", "no_llm": "The free classifier alone", "auto": "auto"}
 # Enough to show one. The default takes a minute or two longer.
 _CRITIQUES = 3
@@ -55,7 +54,7 @@ def demo(
         location = memory or str(Path(scratch, "demo.mentee"))
         run = RunFlags(location, "demo", model, embedder=embedder, max_cost=max_cost, max_calls=max_calls)
         with open_learner(run) as learner:
-            learner.learn(train, instruction=_INSTRUCTION, max_critiques=0)
+            learner.learn(guide=_DATA / "guide.toml", max_critiques=0)
             _show_before(learner, test)
             report = _show_learning(learner, train)
             after = _show_after(learner, test)
@@ -66,7 +65,7 @@ def demo(
 
 
 def _show_before(learner: Learner, test: Sequence[Example]) -> None:
-    say(f"\n1. Before: the model answers {counted(len(test), 'new message')} with no memory.\n")
+    say(f"1. Before: the model answers {counted(len(test), 'new message')} with no memory.\n")
     rows = learner.evaluate(test, strategies=["zero_shot"]).rows["zero_shot"]
     for example, row in list(zip(test, rows, strict=True))[:4]:
         verdict = "right" if row.is_right else f"wrong, it goes to {row.truth}"
