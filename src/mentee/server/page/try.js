@@ -91,7 +91,7 @@ export function tryIt(task) {
     if (saving === inputs) return;
     const own = (saving = inputs);
     try {
-      const label = await (shown?.label ? correctionIn(right) : right.read());
+      const label = await correctionIn(right);
       if (label === null) return;
       say(["Saved.", ...(await save(label, note.value)).notices].join(" "));
     } finally {
