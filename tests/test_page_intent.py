@@ -73,11 +73,28 @@ def test_only_a_records_changed_field_is_sent_so_a_colleagues_edit_stays(api, se
     assert api("GET", f"{TASK}/lessons")["lessons"][0]["note"] == "It moved."
 
     go(page, "History")
+    see(page, "is 'town: late', was 'town: Bergen'")
     press(page, "What has changed since")
     expect(page.locator("td mark")).to_have_count(4)
     press(page.locator(".change").first, "Undo")
     press(page, "Undo it")
     expect(page.locator("td mark")).to_have_text(["town: Bergen", "town: late"])
+
+
+def test_a_record_that_got_no_answer_is_corrected_in_the_typed_fields_alone(api, server, page):
+    answer_as_writer(server)
+    teach(api, ORDERS[:12])
+    text, record = ORDERS[0]
+    page.goto(api.url)
+    page.route("**/predict*", lambda route: route.abort())
+    answer_to(page, text)
+    see(page, "No answer")
+    page.get_by_label("amount").fill("5")
+    press(page, "Correct it")
+    see(page, "Saved.")
+    assert labels_in(api)[text] == record | {"amount": 5}
+    page.get_by_label("Input").fill("Another")
+    expect(page.get_by_role("button", name="Correct it")).to_be_hidden()
 
 
 def test_a_reason_alone_is_no_vote(api, page):
@@ -230,6 +247,12 @@ def test_guidance_loses_nothing_to_a_double_click_or_to_enter(api, page):
     page.keyboard.press("Enter")
     press(page, "Use “bug”")
     expect(page.get_by_label("What it means")).to_have_value("It breaks.")
+    page.get_by_label("Label to describe").fill("")
+    page.get_by_label("What it means").fill("It is broken.")
+    page.get_by_label("Label to describe").fill("bug")
+    press(page, "Describe")
+    see(page, "Replace what bug means?")
+    press(page, "Cancel")
     api("PUT", f"{TASK}/instruction", {"text": "Sort it."})
     page.get_by_label("Instruction").fill("Which team?")
     press(page, "Save the instruction")

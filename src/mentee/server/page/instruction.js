@@ -21,7 +21,8 @@ export function instructionCard(task) {
       if (error.status !== 409) throw error;
       const now = await get(pathOf(task));
       revision = now.revision;
-      return fill(conflict, caution(`Someone has changed it to “${now.instruction ?? ""}”. Save again to replace that.`));
+      const theirs = `Someone has changed it to “${now.instruction ?? ""}”`;
+      return fill(conflict, caution(`${theirs}, so save again to replace that.`));
     }
     say("Saved. You can undo it under History.");
   }
