@@ -66,6 +66,15 @@ def test_the_published_strategies_are_compared_on_an_embedded_model_only_when_as
     assert {"EP_CRIT", "probe", "auto"} < set(learner.evaluate(REVIEWS[:1], strategies="all").strategies)
 
 
+def test_a_strategy_costs_no_less_because_another_has_read_its_rows(open_learner):
+    learner = open_learner()
+    learner.learn(REVIEWS[4:8], max_critiques=0)
+    rows = [Example("The soup was cold, the waiter was rude, and we waited an hour for the bill.", "bad")]
+    alone = learner.evaluate(rows, strategies=["probe"]).strategies["probe"].usage
+    after = learner.evaluate(rows, strategies=["zero_shot", "probe"]).strategies["probe"].usage
+    assert after.input_tokens >= alone.input_tokens > len(rows[0].input.split())
+
+
 def test_the_probe_knows_words_that_no_lesson_has_and_auto_uses_it(open_learner, caplog):
     caplog.set_level("INFO", "mentee")
     learner = open_learner()

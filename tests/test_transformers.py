@@ -215,6 +215,8 @@ def test_a_task_is_learnt_and_answered_in_a_child_process(open_learner):
         answer = learner.predict("Where is my parcel?", strategy=strategy)
         assert answer.label in {ticket.label for ticket in TICKETS}
         assert sum(answer.probabilities.values()) == pytest.approx(1)
+    again = learner.evaluate([("Where is my parcel?", "shipping")], strategies=["probe"]).strategies["probe"]
+    assert again.usage.input_tokens > len("Where is my parcel?")  # It is read again, to be timed.
 
 
 def test_it_can_be_the_probe_beside_another_model(open_learner, in_process):

@@ -107,6 +107,12 @@ class ModelPool:
         """False while an embedded model has died and could not be started again."""
         return all(model.is_healthy for model in self._models.values() if isinstance(model, LocalModel))
 
+    def clear_caches(self) -> None:
+        """Have the embedded models drop the prompts that they have read."""
+        for model in self._models.values():
+            if isinstance(model, LocalModel):
+                model.clear_cache()
+
     async def embedder(self, spec: EmbedderSpec, is_remembered: bool = False) -> Embedder:
         if known := self._embedders.get(_key(spec)):
             return known

@@ -99,7 +99,8 @@ class EvalFlags:
     def strategy_names(self) -> set[str]:
         """Those that were named. In place of all of them, or of none, stands `auto`."""
         from mentee.prediction.options import ALL, is_all
-        from mentee.prediction.strategies import AUTO, strategy_named
+        from mentee.prediction.strategies import strategy_named
+        from mentee.prediction.strategies.classifying import AUTO
 
         return {(AUTO if is_all(name) else strategy_named(name)).name for name in self.strategies or [ALL]}
 

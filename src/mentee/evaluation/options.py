@@ -11,7 +11,7 @@ from mentee.prediction.engine import Engine
 from mentee.prediction.options import ALL, PredictConfig, is_all
 from mentee.prediction.predict import applicable
 from mentee.prediction.prompts import DEFAULT_K, ZERO_SHOT
-from mentee.prediction.strategies import AUTO, NO_LLM
+from mentee.prediction.strategies.classifying import AUTO, NO_LLM
 from mentee.util.arguments import check_keywords
 
 Scorer = Callable[[Any, Any, Any], float | bool]

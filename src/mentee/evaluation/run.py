@@ -21,7 +21,8 @@ from mentee.messages import Fix, notify
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import applicable
-from mentee.prediction.strategies import NO_LLM, PROBE, USE_AUTO
+from mentee.prediction.strategies.base import USE_AUTO
+from mentee.prediction.strategies.classifying import NO_LLM, PROBE
 from mentee.prediction.stream import answer_all
 from mentee.retrieval.embedding import PARTLY_READ
 from mentee.task import Task
@@ -51,6 +52,7 @@ async def evaluate_rows(
         notify(f"Rows with the same input are taken as its raters, which leaves {left}.", level=logging.INFO)
     if isinstance(kind, GeneratedKind):
         _check_can_measure(task, config)
+    context.models.clear_caches()  # Learning may have just read these rows.
     rows = await answer_parts(engine, examples, config, parts)
     suggestions = (
         await measure_suggestibility(context, task, hidden, config.fresh) if config.suggestibility else []
@@ -81,6 +83,8 @@ async def answer_parts(
         asked = [examples[row] for row in part.rows]
         async with without(engine, part.absent, config, texts) as answering:
             for each in compared:
+                if each is not compared[0]:  # It would look cheap if another had read its inputs for it.
+                    engine.context.models.clear_caches()
                 answers = await answer_all(answering, asked, each, each.strategy.name, config.fresh)
                 for row, answer in zip(part.rows, answers, strict=True):
                     outcomes[each.strategy.name][row] = Outcome.of(answer, label_in(task, examples[row]))

@@ -27,7 +27,7 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
-from mentee.prediction.strategies import AUTO
+from mentee.prediction.strategies.classifying import AUTO
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.util.statistics import Interval, paired_gain

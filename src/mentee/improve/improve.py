@@ -32,7 +32,9 @@ from mentee.prediction.call_usage import answer_usage, call_usage
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prompts import ZERO_SHOT
-from mentee.prediction.strategies import AUTO, Prepared, PromptStrategy
+from mentee.prediction.strategies.base import Prepared
+from mentee.prediction.strategies.classifying import AUTO
+from mentee.prediction.strategies.published import PromptStrategy
 from mentee.retrieval.retriever import Retrieved
 from mentee.session import TaskContext
 from mentee.task import Task

@@ -24,7 +24,7 @@ from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import answer, prepare
 from mentee.prediction.prediction import Prediction
 from mentee.prediction.probe import StateReader
-from mentee.prediction.strategies import NO_LLM
+from mentee.prediction.strategies.classifying import NO_LLM
 from mentee.retrieval.familiarity import Yardstick
 from mentee.task import Task
 

@@ -29,7 +29,8 @@ from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import applicable, check, strategy_for
 from mentee.prediction.prompts import DEFAULT_K, SEM_CRIT, Prompter
-from mentee.prediction.strategies import AUTO, PROBE, CallEstimate
+from mentee.prediction.strategies.base import CallEstimate
+from mentee.prediction.strategies.classifying import AUTO, PROBE
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.usage import Usage

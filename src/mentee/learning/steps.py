@@ -46,7 +46,7 @@ from mentee.models.calls.run import Run
 from mentee.models.errors import CallError
 from mentee.prediction.engine import Engine
 from mentee.prediction.fitter import Wait
-from mentee.prediction.strategies import AUTO, missing_probe
+from mentee.prediction.strategies.classifying import AUTO, missing_probe
 from mentee.session import TaskContext
 from mentee.task import Task
 from mentee.util.text import counted

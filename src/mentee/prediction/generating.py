@@ -27,18 +27,15 @@ from mentee.prediction.fitter import Wait
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, as_disputed, failed, with_notice
 from mentee.prediction.prompts import BY_GUIDANCE, EP_CRIT, EP_LABEL, PromptStyle, basis_in
-from mentee.prediction.strategies import (
-    NO_LESSONS,
-    PROBE,
+from mentee.prediction.strategies.base import (
     CallEstimate,
-    ClassifierStrategy,
     Needs,
     Prepared,
     Strategy,
-    missing_probe,
     rows_of,
     unfollowed_rules,
 )
+from mentee.prediction.strategies.classifying import NO_LESSONS, PROBE, ClassifierStrategy, missing_probe
 from mentee.record import FieldAnswer, Record
 from mentee.retrieval.retriever import Retrieved, TaskView
 from mentee.task import Task

@@ -7,7 +7,9 @@ from typing import TypedDict, Unpack
 from mentee.data.examples import FrameColumns
 from mentee.errors import InputError
 from mentee.prediction.prompts import DEFAULT_K
-from mentee.prediction.strategies import AUTO, STRATEGIES, Strategy, strategy_named
+from mentee.prediction.strategies import STRATEGIES, strategy_named
+from mentee.prediction.strategies.base import Strategy
+from mentee.prediction.strategies.classifying import AUTO
 from mentee.task import Task
 from mentee.util.arguments import check_keywords, if_given, probability, whole_number
 

@@ -19,7 +19,9 @@ from mentee.prediction.fitter import Wait
 from mentee.prediction.generating import Generating, as_in_the_input, check_can_abstain
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, failed, reworded, with_notice
-from mentee.prediction.strategies import PROBE, STUDENT, USE_AUTO, ClassifierStrategy, Prepared, Strategy
+from mentee.prediction.strategies.base import USE_AUTO, Prepared, Strategy
+from mentee.prediction.strategies.classifying import PROBE, ClassifierStrategy
+from mentee.prediction.strategies.student import STUDENT
 from mentee.retrieval.embedding import UNREADABLE
 from mentee.task import Task
 from mentee.util.text import excerpt

@@ -17,7 +17,7 @@ from mentee.prediction.coverage import share_asked
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction
-from mentee.prediction.strategies import Prepared
+from mentee.prediction.strategies.base import Prepared
 from mentee.progress import Advance
 from mentee.session import BackgroundSession
 

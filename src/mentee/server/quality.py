@@ -28,7 +28,7 @@ from mentee.models.calls.run import Run
 from mentee.prediction.engine import Engine
 from mentee.prediction.fitter import Wait
 from mentee.prediction.options import PredictConfig
-from mentee.prediction.strategies import NO_LLM
+from mentee.prediction.strategies.classifying import NO_LLM
 from mentee.progress import Progress
 from mentee.server.jobs import MAX_TESTED, MIN_LESSONS, results_of_tests
 from mentee.session import TaskContext

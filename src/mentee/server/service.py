@@ -43,7 +43,7 @@ from mentee.prediction.generating import as_in_the_input
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction, reworded
 from mentee.prediction.recall import Recall, recall
-from mentee.prediction.strategies import Prepared
+from mentee.prediction.strategies.base import Prepared
 from mentee.record import Record
 from mentee.server.dealing import Dealer
 from mentee.server.quality import Curve

@@ -14,7 +14,9 @@ from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import prepare
 from mentee.prediction.prediction import Prediction
-from mentee.prediction.strategies import AUTO, USE_AUTO, Prepared, StudentStrategy, Studied
+from mentee.prediction.strategies.base import USE_AUTO, Prepared
+from mentee.prediction.strategies.classifying import AUTO
+from mentee.prediction.strategies.student import StudentStrategy, Studied
 from mentee.prediction.student import Student, why_no_student
 from mentee.retrieval.retriever import Retrieved
 from mentee.student.teaching import MAX_TAUGHT, Sample, Teaching

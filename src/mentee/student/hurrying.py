@@ -19,7 +19,8 @@ from mentee.models.calls.run import Run
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prediction import Prediction
-from mentee.prediction.strategies import AUTO, CallEstimate, Needs, Prepared, Strategy
+from mentee.prediction.strategies.base import CallEstimate, Needs, Prepared, Strategy
+from mentee.prediction.strategies.classifying import AUTO
 from mentee.prediction.stream import PredictionStream
 from mentee.progress import Pace
 from mentee.retrieval.retriever import Retrieved, TaskView

@@ -15,7 +15,9 @@ from mentee.models.errors import CallError
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import check
-from mentee.prediction.strategies import AUTO, STUDENT, Strategy
+from mentee.prediction.strategies.base import Strategy
+from mentee.prediction.strategies.classifying import AUTO
+from mentee.prediction.strategies.student import STUDENT
 from mentee.prediction.stream import PredictionStream
 from mentee.prediction.student import MAKE_ONE, Student, check_can_have_student, why_no_student
 from mentee.progress import Pace

@@ -16,7 +16,9 @@ from mentee.models.embedders.local import LocalEmbedder
 from mentee.prediction.engine import Engine
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.predict import can_answer
-from mentee.prediction.strategies import AUTO, NO_LLM, STUDENT, Strategy
+from mentee.prediction.strategies.base import Strategy
+from mentee.prediction.strategies.classifying import AUTO, NO_LLM
+from mentee.prediction.strategies.student import STUDENT
 from mentee.prediction.student import Student, why_no_student
 from mentee.student.cascade import MIN_SHARE_SLOW, can_make_student, may_use_student
 from mentee.student.teaching import MAX_TAUGHT, Sample

@@ -17,7 +17,7 @@ from mentee.models.request import Reply, Request, estimate_tokens
 from mentee.models.templates import Templates
 from mentee.prediction.call_usage import answer_usage, embedding_usage
 from mentee.prediction.prompts import EP_CRIT, Prompter
-from mentee.prediction.strategies import AUTO, PROBE
+from mentee.prediction.strategies.classifying import AUTO, PROBE
 from mentee.study.job import Job
 from mentee.study.plan import VARIANTS
 from mentee.usage import Usage

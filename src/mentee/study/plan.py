@@ -16,7 +16,9 @@ from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import full_embedder, full_model
 from mentee.prediction.options import PredictConfig
 from mentee.prediction.prompts import DEFAULT_K, EP_CRIT, PUBLISHED, PromptStyle
-from mentee.prediction.strategies import STRATEGIES, PromptStrategy, Strategy, strategy_named
+from mentee.prediction.strategies import STRATEGIES, strategy_named
+from mentee.prediction.strategies.base import Strategy
+from mentee.prediction.strategies.published import PromptStrategy
 from mentee.study.data.catalogue import DATASETS
 from mentee.study.data.split import Split
 

@@ -19,7 +19,7 @@ from mentee.models.calls.caller import Caller, Stop
 from mentee.models.local import DEFAULT_MODEL
 from mentee.models.registry import Resolver
 from mentee.prediction.prompts import ANSWERING_TEMPLATES, load_templates
-from mentee.prediction.strategies import PROBE
+from mentee.prediction.strategies.classifying import PROBE
 from mentee.progress import Advance, Progress
 from mentee.session import Background, ModelPool
 from mentee.study import cost, exports

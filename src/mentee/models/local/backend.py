@@ -106,6 +106,9 @@ class StateReader(Protocol):
 
     async def hidden_states(self, rows: Sequence[Row]) -> HiddenStates: ...
 
+    def clear_cache(self) -> None:
+        """Drop all that has been read, so that later requests are read in full."""
+
 
 def marker_after_a_reply(rendered: str) -> str:
     """Return the control token that ends a reply, given a template filled in for user, assistant and user."""

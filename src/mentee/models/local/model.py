@@ -73,6 +73,11 @@ class LocalModel(Model):
     async def close(self) -> None:
         await self._backend.close()
 
+    def clear_cache(self) -> None:
+        """Drop the prompts that it has read, where a probe could reuse them."""
+        if self.has_hidden_states:
+            self._state_reader().clear_cache()
+
     async def complete(self, request: Request, output_limit: int) -> Reply:
         parts = await self._prompt_parts(request.messages)
         prompt = Prompt(tuple(chain.from_iterable(parts)))

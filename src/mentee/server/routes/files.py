@@ -20,7 +20,7 @@ from mentee.memory.serving import jobs
 from mentee.messages import collecting_notices
 from mentee.prediction import predict
 from mentee.prediction.options import PredictConfig
-from mentee.prediction.strategies import AUTO
+from mentee.prediction.strategies.classifying import AUTO
 from mentee.prediction.student import check_can_have_student
 from mentee.server.guard import Json, refusal
 from mentee.server.jobs import start_task

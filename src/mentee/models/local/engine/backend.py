@@ -48,6 +48,10 @@ class EngineBackend:
             await self._client.close()
             self._client = None
 
+    def clear_cache(self) -> None:
+        if self._client:
+            self._client.clear_cache()
+
     async def tokenize(self, text: str) -> Tokens:
         return self._tokenizer.encode(text)
 

@@ -52,6 +52,11 @@ class EngineClient:
             self._runner = asyncio.create_task(self._run())
         return await asyncio.gather(*(pending.future for pending in asked))
 
+    def clear_cache(self) -> None:
+        """Have the next pass begin with an empty cache."""
+        if self._process:
+            self._process.clears_cache = True
+
     async def close(self) -> None:
         self._fail_all(ModelError("The model was closed while it was answering."))
         if self._runner:
@@ -115,14 +120,15 @@ class _Process(Child):
     def __init__(self, worker: str, config: object) -> None:
         super().__init__("-m", worker, env=_environment())
         self._unsent = pickle.dumps(config)
+        self.clears_cache = False
 
     def step(self, queries: list[object]) -> list[Outcome]:
         assert self.stdin
         assert self.stdout
         try:
-            self.stdin.write(self._unsent + pickle.dumps(queries))
+            self.stdin.write(self._unsent + pickle.dumps((queries, self.clears_cache)))
             self.stdin.flush()
-            self._unsent = b""
+            self._unsent, self.clears_cache = b"", False
             reply: list[Outcome] | MenteeError = pickle.load(self.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             raise _Crash(self._cause()) from None

@@ -21,8 +21,12 @@ class Node:
 
 class PrefixTree:
     def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self.clear()
+
+    def clear(self) -> None:
         self._root = Node(token=-1, slot=-1, parent=None)
-        self._free_slots = list(reversed(range(capacity)))
+        self._free_slots = list(reversed(range(self._capacity)))
         # The pass in which each node was last used, oldest first. A parent always follows its children.
         self._last_used: OrderedDict[Node, int] = OrderedDict()
         self._pass = 0

@@ -21,10 +21,12 @@ def serve(open_engine: Callable[[Any], Any]) -> None:
     config, engine = pickle.load(sys.stdin.buffer), None
     while True:
         try:
-            queries = pickle.load(sys.stdin.buffer)
+            queries, clears_cache = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
         try:
+            if engine and clears_cache:
+                engine.clear_cache()
             engine = engine or open_engine(config)
             reply = engine.step(queries)
         except MenteeError as error:

@@ -36,6 +36,9 @@ class Engine:
         with loading.explained(self._setup.name), torch.no_grad():
             return self._reader.step(queries)
 
+    def clear_cache(self) -> None:
+        self._reader.clear()
+
     @cached_property
     def _reader(self) -> "_Together | _InTurn":
         model = loading.load(self._setup, self._config, self._plan.device)
@@ -75,6 +78,9 @@ class _Together:
             else:
                 outcome.answer = _answer(query, logits[path[-1]])
         return outcomes
+
+    def clear(self) -> None:
+        self._tree.clear()
 
     def _read(self, due: dict[Node, list[Node]], ends: Sequence[Node]) -> dict[Node, Any]:
         """Take these tokens through the model. Returns the logits that follow each of the `ends`."""
@@ -155,6 +161,9 @@ class _InTurn:
         output = self._read(tokens, fork)
         found = _bands(output)[first - fork :] if isinstance(query, States) else output.logits[0, -1]
         return [Outcome(len(tokens) - done, _answer(query, found)), *(Outcome() for _ in queries[1:])]
+
+    def clear(self) -> None:
+        self._saved.clear()
 
     def _read(self, tokens: Tokens, done: int) -> Any:
         """Go on from the cache of the first `done` tokens, and save the cache of all of them."""

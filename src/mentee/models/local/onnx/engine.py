@@ -46,6 +46,9 @@ class Engine:
         self._answer(finished)
         return outcomes
 
+    def clear_cache(self) -> None:
+        self._tree.clear()
+
     def _stages(self, query: Query) -> list[range]:
         if isinstance(query, States):
             return [self._lower_layers]
