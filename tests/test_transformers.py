@@ -18,7 +18,7 @@ from helpers import TICKETS
 from safetensors.numpy import load_file, save_file
 from stand_in import StandIn
 
-from mentee import InputError, ModelError
+from mentee import Example, InputError, ModelError
 from mentee.models.local.engine.client import EngineClient
 from mentee.models.local.engine.tokenizer import ChatTokenizer
 from mentee.models.local.onnx.catalogue import KNOWN_MODELS
@@ -215,7 +215,9 @@ def test_a_task_is_learnt_and_answered_in_a_child_process(open_learner):
         answer = learner.predict("Where is my parcel?", strategy=strategy)
         assert answer.label in {ticket.label for ticket in TICKETS}
         assert sum(answer.probabilities.values()) == pytest.approx(1)
-    again = learner.evaluate([("Where is my parcel?", "shipping")], strategies=["probe"]).strategies["probe"]
+    again = learner.evaluate([Example("Where is my parcel?", "shipping")], strategies=["probe"]).strategies[
+        "probe"
+    ]
     assert again.usage.input_tokens > len("Where is my parcel?")  # It is read again, to be timed.
 
 
