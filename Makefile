@@ -2,20 +2,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo browser libreoffice postgres test install format lock benchmark rivals
+.PHONY: demo browser libreoffice postgres programs test lint test-transformers install format lock benchmark rivals
 
 demo: $(INSTALLED)
 	$(BIN)/mentee demo
 
 # Three test processes keep two cores busy, since many tests wait for a server, a lease or a download.
-test: $(INSTALLED) .venv-transformers/.installed browser libreoffice postgres
+test: $(INSTALLED)
+	$(MAKE) --jobs 3 lint test-transformers programs
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/test_transformers.py
+
+lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/test_transformers.py
+
+test-transformers: .venv-transformers/.installed
 	PYTHONDONTWRITEBYTECODE= .venv-transformers/bin/pytest tests/test_transformers.py
 
 install: $(INSTALLED)
+
+programs: browser libreoffice postgres
 
 # The page's tests need Chromium. Where it cannot be installed like this, they say that they were skipped.
 browser:
@@ -23,7 +30,7 @@ browser:
 		|| (apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium >/dev/null)
 
 # Labelled workbooks are opened in LibreOffice. Without it those tests are skipped, and in CI fail.
-libreoffice:
+libreoffice: browser  # Only one apt-get can run at a time.
 	-@which soffice | grep -q . || test "$$(id -u)" != 0 \
 		|| (apt-get update -qq && apt-get install -qq -y --no-install-recommends libreoffice-calc-nogui >/dev/null)
 

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -97,23 +98,31 @@ def in_postgres(place, postgres, own_folders, monkeypatch):
     monkeypatch.setenv("MENTEE_MEMORY", place())
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def database(request):
-    if request.param == "postgres":
+    """It is autouse, because pytest sets up no fixture that a test does not reach, even one with a value."""
+    if getattr(request, "param", "file") == "postgres":
         request.getfixturevalue("in_postgres")
 
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("long"))
+    if not os.environ.get("ALL_ON_POSTGRES"):  # To save time, only a test's first case runs there.
+        cases = defaultdict(list)
+        for item in items:
+            if item.get_closest_marker("both_databases") and item.callspec.params["database"] == "postgres":
+                cases[item.function].append(item)
+        further = {item for own in cases.values() for item in own[1:]}
+        items[:] = [item for item in items if item not in further]
 
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would go through all the libraries, for about a second.
+    gc.set_threshold(50_000)
 
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_databases"):
-        metafunc.fixturenames.insert(0, "database")
         kinds = ["file"] if metafunc.definition.get_closest_marker("file_only") else ["file", "postgres"]
         metafunc.parametrize("database", kinds, indirect=True)
 

@@ -118,8 +118,8 @@ def files_holding(text):
     return [path for path in files if text.lower().encode() in path.read_bytes().lower()]
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.01):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        time.sleep(pause)

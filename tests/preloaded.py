@@ -46,3 +46,4 @@ with (
     learner.learn(TICKETS)
     learner.evaluate([Example("Where is my parcel?", "shipping")])
 gc.freeze()
+gc.set_threshold(50_000)

@@ -48,7 +48,7 @@ class Served:
         def job():
             return self("GET", f"/v1/jobs/{started['job']['id']}", headers=headers)
 
-        wait_until(lambda: job()["state"] not in ("queued", "running"))
+        wait_until(lambda: job()["state"] not in ("queued", "running"), pause=0.1)
         return job()
 
     def stop(self):

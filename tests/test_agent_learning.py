@@ -140,7 +140,7 @@ def test_advice_exports_whole_and_is_forgotten_with_what_was_drawn_from_it(open_
             1,
             [],
         )
-    Path("copy.mentee").unlink()
+    Path("copy.mentee").unlink(missing_ok=True)  # In PostgreSQL it is a schema.
 
     assert agent.task.forget("q1").lessons == 2  # With the advice that drew on it.
     agent.memory.import_records(export)

@@ -298,3 +298,8 @@ def test_one_failing_write_does_not_fail_the_others_of_its_batch(place, failing,
             written = set(connection.scalars(text("SELECT name FROM facts WHERE value = 'written'")))
     assert (before, type(failure), after) == ("before", error, "after")
     assert written == {"before", "after"}
+
+
+def test_each_variant_runs_on_the_database_that_it_names(learner, request):
+    learner.learn(TICKETS[:1], max_critiques=0)
+    assert Path("memory.mentee").exists() == request.node.name.endswith("[file]")

@@ -16,7 +16,8 @@ EXPECTED_FAILURES = {
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_scikit_learns_own_checks():
+def test_scikit_learns_own_checks(monkeypatch):
+    monkeypatch.setattr("mentee.classifier.forests._TREES", 4)  # The checks fit hundreds of forests.
     results = check_estimator(ESTIMATOR, expected_failed_checks=EXPECTED_FAILURES)
     assert sum(result["status"] == "passed" for result in results) > 45
 

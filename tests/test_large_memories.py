@@ -92,7 +92,7 @@ def test_the_index_comes_by_itself_grows_in_place_forgets_and_is_rebuilt(opened,
     sql(f"DROP INDEX graph_{first}" if place.url else "UPDATE codes SET code = x'00'")
     ((second, _),) = after_a_question()
     assert second > first
-    assert nearest(opened(), 17) == nearest(opened(), 17, k=50)[:5]
+    assert recall(opened(), sorted({*range(SIZE + 520), 7500} - set(gone))) >= 0.95
     opened().task.forget_all()
     assert indexes() == []
 

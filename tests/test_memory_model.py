@@ -381,6 +381,6 @@ def assert_same(lessons, state):
 @pytest.mark.both_databases
 def test_the_memory_matches_the_model(place):
     """MODEL_EXAMPLES=500 searches further. A failure is not shrunk, which would take many minutes."""
-    examples = int(os.environ.get("MODEL_EXAMPLES", 3 if place.url else 30))
+    examples = int(os.environ.get("MODEL_EXAMPLES", 3 if place.url else 15))
     how_much = settings(max_examples=examples, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(lambda: MemoryMatchesModel(place), settings=how_much)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from helpers import TICKETS, files_holding, numbered
+from postgres import PASSWORD
 
 from mentee import Example, InputError, Memory, StoreError
 
@@ -37,7 +38,8 @@ def backup(taught):
 
 
 @pytest.mark.both_databases
-def test_restoring_asks_first_and_keeps_what_it_replaces(mentee, backup, place):
+def test_restoring_asks_first_and_keeps_what_it_replaces(mentee, backup, place, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)  # What it prints holds no password.
     assert "add --yes" in mentee("memory", "restore", backup, code=2).err
     (restored,) = mentee("memory", "restore", backup, "--yes", "--json").rows
     assert [count_lessons(found) for found in (place(), restored["replaced"], backup)] == [6, 7, 6]

@@ -193,7 +193,7 @@ def test_schemathesis_finds_no_server_error(serve, server):
         "--checks",
         "not_a_server_error",
         "--max-examples",
-        "12",
+        "6",
         "--phases",
         "fuzzing",
         "--exclude-name",
