@@ -118,7 +118,6 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would go through all the libraries, for about a second.
-    gc.set_threshold(50_000)
 
 
 def pytest_generate_tests(metafunc):
@@ -165,8 +164,14 @@ def taught(learner):
     return learner
 
 
+@pytest.fixture(scope="session")
+def learned_once(tmp_path_factory):
+    """Where `hosted` keeps its memory, which is quicker to copy than to learn again."""
+    return tmp_path_factory.mktemp("hosted") / "memory.mentee"
+
+
 @pytest.fixture
-def hosted(server, open_learner):
+def hosted(server, open_learner, place, learned_once, monkeypatch):
     """Opens learners whose model is the stand-in, on a task that it has learned.
 
     The model got every trial right and the classifier none, so `auto` asks it about each row and follows it.
@@ -176,12 +181,17 @@ def hosted(server, open_learner):
     def knows_the_tickets(request):
         return completion(labels[request.question]) if kind_of(request.messages) == "answer" else None
 
-    usual, server.decide = server.decide, knows_the_tickets
     open_one = partial(open_learner, model="openai:stand-in")
-    with open_one() as teacher:
-        assert not teacher.learn(TICKETS).problems
-    server.decide = usual
-    server.received.clear()
+    if learned_once.exists() and not place.url:
+        shutil.copy(learned_once, place())
+        return open_one
+    with StandIn() as earlier, monkeypatch.context() as patched:
+        earlier.decide = knows_the_tickets
+        patched.setenv("OPENAI_BASE_URL", earlier.url)
+        with open_one() as teacher:
+            assert not teacher.learn(TICKETS).problems
+    if not place.url:
+        shutil.copy(place(), learned_once)
     return open_one
 
 

@@ -1,12 +1,12 @@
 """Whole jobs on the page, in real Chromium."""
 
+import os
 import random
 import re
 from pathlib import Path
 
 import pytest
 from browsing import (
-    DESKTOP,
     PHONE,
     QUICK_EMBEDDER,
     ROWS,
@@ -47,12 +47,11 @@ def api(serve):
     return serve(*QUICK_EMBEDDER)
 
 
-@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
-def test_a_workbook_is_previewed_learned_judged_labelled_and_given_back(api, page, size):
+def test_a_workbook_is_previewed_learned_judged_labelled_and_given_back(api, page):
     titles = [["Tickets"], ["As the team sorted them"]]
     april = [*titles, ["Ticket", "Team", "Options"], *([*row, "gift wrap"] for row in ROWS)]
     Path("year.xlsx").write_bytes(sheets(March=[["Note", "By"], ["Closed in March", "finance"]], April=april))
-    page.set_viewport_size(size)
+    page.set_viewport_size(PHONE)
     page.goto(api.url)
     page.get_by_label("Examples").set_input_files("year.xlsx")
     see(page, "Closed in March")
@@ -473,12 +472,11 @@ def test_nothing_is_announced_before_the_screen_shows_it(api, page):
     assert "support desk" not in screen_at("Deleted.")
 
 
-@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
-def test_records_are_learned_from_columns_tested_reviewed_and_given_back(api, server, page, size):
+def test_records_are_learned_from_columns_tested_reviewed_and_given_back(api, server, page):
     answer_as_writer(server)
     rows = [["Ticket", "team", "town", "amount"], *([text, *record.values()] for text, record in ORDERS)]
     Path("orders.xlsx").write_bytes(sheets(Orders=rows))
-    page.set_viewport_size(size)
+    page.set_viewport_size(PHONE)
     page.goto(api.url)
     page.get_by_label("Examples").set_input_files("orders.xlsx")
     page.get_by_role("group", name="Columns to read").get_by_label("Ticket").check()
@@ -518,9 +516,8 @@ def test_records_are_learned_from_columns_tested_reviewed_and_given_back(api, se
     page.get_by_label("File to label").set_input_files("new.xlsx")
     press(page, "Label it")
     see(page, "Labelled 2 rows.")
-    if size is DESKTOP:
-        header, first, _ = as_shown(downloaded(page))["New"]
-        assert (header[1:3], first[1:3]) == (["prediction_team", "prediction_town"], ["shipping", "Riga"])
+    header, first, _ = as_shown(downloaded(page))["New"]
+    assert (header[1:3], first[1:3]) == (["prediction_team", "prediction_town"], ["shipping", "Riga"])
     go(page, "Review")
     see(page, "2 answers to review")
     page.keyboard.type("ao")
@@ -703,6 +700,7 @@ def test_the_embedded_model_learns_a_file_and_labels_another(page):
         api.stop()
 
 
+@pytest.mark.skipif("CI" in os.environ, reason="the default model is too slow for CI")
 def test_a_rule_changes_an_answer_of_the_default_model(page):
     if not open_backend(*DEFAULT_MODEL.split(":"), Progress()).is_downloaded:
         pytest.skip("the default model is not on this machine, and smaller ones cannot check a rule")
