@@ -20,16 +20,10 @@ from mentee.prediction.prompts import PUBLISHED
 from mentee.study.run_folder import SHIPPED
 
 SMALL_MODEL = "local:smollm2-360m"
-OURS = (
-    "--experiment main --skip first_answers --skip critiques --train-limit 100 --limit 100"
-    " --strategy zero_shot --strategy no_llm --strategy probe --strategy auto"
-    " --dataset steam --dataset anime --dataset movie"
-)
 MAIN = " ".join(f"--strategy {strategy}" for strategy in (*PUBLISHED, "no_llm", "auto"))
 RUNS = {
     "main": f"--model {DEFAULT_MODEL} --experiment main --train-limit 25 --limit 50 --users 2 {MAIN}",
     "ablations": f"--model {SMALL_MODEL} --dataset trec --train-limit 24 --limit 24",
-    "all_users": f"--model {SMALL_MODEL} {OURS} --dataset book --dataset pubmed",
 }
 
 

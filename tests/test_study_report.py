@@ -116,10 +116,10 @@ def test_the_shipped_run_fills_every_section(mentee):
     sections = json.loads(done.out)["sections"]
     assert (len(sections), all(section["tables"] for section in sections.values())) == (10, True)
     assert "not a replication" in done.out
-    datasets = {row["dataset"] for row in sections["accuracy"]["tables"][0]["rows"]}
-    assert datasets >= {"trec", "steam", "book", "anime", "movie"}
-    assert "Training and test questions of local:granite-3.3-2b: movie 50/50 over 2 users;" in done.out
-    assert len(sections["per_user"]["tables"]) == 4
+    rows = sections["accuracy"]["tables"][0]["rows"]
+    assert [row["dataset"] for row in rows] == ["nfcorpus", "pubmed", "steam", "anime", "movie", "trec"]
+    assert "Training and test questions of local:granite-3.3-2b: anime 50/50 over 2 users;" in done.out
+    assert len(sections["per_user"]["tables"]) == 3
 
 
 def test_a_damaged_run_or_an_unknown_section_is_named(mentee):

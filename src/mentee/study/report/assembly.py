@@ -17,7 +17,7 @@ from mentee.util.text import counted
 _ILLUSTRATION = (
     "These are the runs that ship with mentee, on two embedded models: granite-3.3-2b, the default, and the "
     "much smaller SmolLM2-360M. They are not a replication of the paper: the models, splits and samples "
-    "differ. On 100 questions an accuracy is good to about 9 points either way, and on 25 to about 19."
+    "differ. On 50 questions an accuracy is good to about 13 points either way, and on 25 to about 19."
 )
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
