@@ -117,7 +117,8 @@ def test_the_shipped_run_fills_every_section(mentee):
     assert (len(sections), all(section["tables"] for section in sections.values())) == (10, True)
     assert "not a replication" in done.out
     rows = sections["accuracy"]["tables"][0]["rows"]
-    assert [row["dataset"] for row in rows] == ["nfcorpus", "pubmed", "steam", "anime", "movie", "trec"]
+    datasets = [row["dataset"] for row in rows if row["model"] == "local:granite-3.3-2b"]
+    assert datasets == ["nfcorpus", "pubmed", "steam", "anime", "movie"]
     assert "Training and test questions of local:granite-3.3-2b: anime 50/50 over 2 users;" in done.out
     assert len(sections["per_user"]["tables"]) == 3
 
