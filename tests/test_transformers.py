@@ -98,6 +98,9 @@ def in_process(monkeypatch):
     async def send(client, queries):
         if client not in engines:
             engines[client] = hf_engine.Engine(client._config)
+        if client._clears_cache:
+            client._clears_cache = False
+            engines[client].clear_cache()
         passes.append(len(queries))
         return engines[client].step(queries)
 
@@ -167,6 +170,21 @@ def test_batches_behind_a_cached_prefix_equal_plain_reading(model_type, in_proce
     first, second = check_against_plain_reading(publish(model_type))
     assert second < first < 4 * len(SYSTEM)  # Three whole prompts are over five times as long.
     assert max(in_process) > len(TEXTS)
+
+
+@pytest.mark.parametrize("model_type", ["qwen3", "qwen3_5_text"])
+def test_a_cleared_cache_has_a_row_read_in_full_again(model_type, in_process):
+    async def tokens_read(model):
+        return (await model.hidden_states([request(TEXTS[0])])).usage.input_tokens
+
+    async def before_and_after(model):
+        first, _, cached = [await tokens_read(model) for _ in range(3)]
+        model.clear_cache()
+        return first, cached, await tokens_read(model)
+
+    publish(model_type)
+    first, cached, cleared = with_model(before_and_after, "hf:./tiny")
+    assert cached < first == cleared
 
 
 def test_a_full_cache_changes_no_result(in_process, in_float32, monkeypatch):

@@ -42,6 +42,7 @@ class EngineClient:
         self._process: _Process | None = None
         self._pending: list[_Pending] = []
         self._runner: asyncio.Task[None] | None = None
+        self._clears_cache = False
 
     async def ask(self, queries: Sequence[object]) -> list[Outcome]:
         """Wait for the answers to all of these."""
@@ -54,8 +55,7 @@ class EngineClient:
 
     def clear_cache(self) -> None:
         """Have the next pass begin with an empty cache."""
-        if self._process:
-            self._process.clears_cache = True
+        self._clears_cache = True
 
     async def close(self) -> None:
         self._fail_all(ModelError("The model was closed while it was answering."))
@@ -95,9 +95,10 @@ class EngineClient:
             ) from None
 
     async def _send(self, queries: list[object]) -> list[Outcome]:
-        self._process = self._process or _Process(self._worker, self._config)
+        process = self._process = self._process or _Process(self._worker, self._config)
+        clears_cache, self._clears_cache = self._clears_cache, False
         try:
-            outcomes = await self._process.watched(asyncio.to_thread(self._process.step, queries))
+            outcomes = await process.watched(asyncio.to_thread(process.step, queries, clears_cache))
         except BaseException:
             # After a cancellation too, since the reply would be taken for that of the next pass.
             self._stop_process()
@@ -120,15 +121,14 @@ class _Process(Child):
     def __init__(self, worker: str, config: object) -> None:
         super().__init__("-m", worker, env=_environment())
         self._unsent = pickle.dumps(config)
-        self.clears_cache = False
 
-    def step(self, queries: list[object]) -> list[Outcome]:
+    def step(self, queries: list[object], clears_cache: bool) -> list[Outcome]:
         assert self.stdin
         assert self.stdout
         try:
-            self.stdin.write(self._unsent + pickle.dumps((queries, self.clears_cache)))
+            self.stdin.write(self._unsent + pickle.dumps((queries, clears_cache)))
             self.stdin.flush()
-            self._unsent, self.clears_cache = b"", False
+            self._unsent = b""
             reply: list[Outcome] | MenteeError = pickle.load(self.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             raise _Crash(self._cause()) from None
