@@ -168,3 +168,14 @@ def test_over_http_each_reviewer_has_their_own_cards_vote_and_undo(serve):
     api("POST", undo, {"author": "Ann"}, 400)
     api("POST", f"{task}/correct", {"input": card["input"], "label": other, "author": "Ann", "settle": True})
     assert api("GET", f"{task}/disputes")["disputes"] == []
+
+
+def test_votes_on_a_record_are_worded_by_their_fields(learner):
+    learner.learn(
+        [Example("a broken lamp", {"town": "Oslo", "paid": True, "items": ["lamp"]})], max_critiques=0
+    )
+    vote(learner, "Ann", {"town": "Lima", "paid": True, "items": ["mug", "cup"]})
+    vote(learner, "Bob", {"town": None, "paid": False, "items": []})
+    assert [str(dispute) for dispute in learner.task.disputes()] == [
+        "Ann: town: Lima, paid: true, items: mug | cup; Bob: paid: false"
+    ]

@@ -143,7 +143,7 @@ def _checked_record(fields: Mapping[Any, Any]) -> Record:
         items = value if isinstance(value, list) else [value]
         if any(isinstance(item, list | dict) for item in items) or not name.strip():
             raise InputError(
-                f"A field needs a name, and a value or a list of values, not {excerpt({name: value})}.",
+                f"A field needs a name, and a value or a list of values, not {excerpt(repr({name: value}))}.",
                 "Give each of its parts a field.",
             )
         record[name.strip()] = value

@@ -41,12 +41,21 @@ def printable(text: str) -> str:
 
 
 def excerpt(text: object, width: int = 60) -> str:
-    if isinstance(text, tuple):  # Tags.
+    """Return the start of a text, some tags or a record, on one line for a person."""
+    if isinstance(text, dict):
+        text = ", ".join(f"{name}: {_field_in_words(value)}" for name, value in text.items())
+    elif isinstance(text, tuple):
         text = " | ".join(map(str, text)) or "(none)"
-    if isinstance(text, dict):  # A record.
-        text = json.dumps(text, ensure_ascii=False, default=str)
     line = " ".join(str(text)[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def _field_in_words(value: object) -> str:
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    words = (
+        one if isinstance(one, str) else json.dumps(one, ensure_ascii=False, default=str) for one in items
+    )
+    return " | ".join(words) or "(none)"
 
 
 def counted(number: int, noun: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
-from mentee.example import Example, Input, as_text, checked_label, label_text
+from mentee.example import Example, Input, as_text, checked_label
 from mentee.masking import masked
 from mentee.memory import lessons
 from mentee.memory.db import schema
@@ -18,7 +18,6 @@ from mentee.memory.history.changes import IS_LESSON, Kind
 from mentee.memory.history.replay import Entry
 from mentee.memory.history.states import State
 from mentee.memory.snapshots import store
-from mentee.record import items_of
 from mentee.task import Task
 from mentee.util.text import counted, excerpt
 
@@ -186,6 +185,4 @@ def _rule_edit(old: State | None, new: State | None, rules: Mapping[str, StoredR
 
 
 def _quoted(text: object, width: int = _QUOTE) -> str:
-    if isinstance(text, dict):
-        text = ", ".join(f"{name}: {label_text(tuple(items_of(value)))}" for name, value in text.items())
     return f"'{excerpt(text, width)}'"
