@@ -15,6 +15,7 @@ from mentee import Example
 from mentee.reports import charts
 from mentee.study.report import analysis, figures
 from mentee.study.results import Cell, Tally
+from mentee.study.run_folder import SHIPPED
 
 HOSTILE = "=<script>alert(1)</script> $a_{1$ & 日本語|x"
 
@@ -117,10 +118,18 @@ def test_the_shipped_run_fills_every_section(mentee):
     assert (len(sections), all(section["tables"] for section in sections.values())) == (10, True)
     assert "not a replication" in done.out
     rows = sections["accuracy"]["tables"][0]["rows"]
-    datasets = [row["dataset"] for row in rows if row["model"] == "local:granite-3.3-2b"]
-    assert datasets == ["nfcorpus", "pubmed", "steam", "anime", "movie"]
-    assert "Training and test questions of local:granite-3.3-2b: anime 50/50 over 2 users;" in done.out
-    assert len(sections["per_user"]["tables"]) == 3
+    datasets = [row["dataset"] for row in rows if row["model"].startswith("local:")]
+    assert datasets == ["nfcorpus", "pubmed", "steam", "book", "anime", "movie"]
+    assert {row["cells"] for row in sections["aggregate"]["tables"][0]["rows"]} == {len(datasets)}
+    assert "Training and test questions: anime 50/50 over 2 users;" in done.out
+    assert len(sections["per_user"]["tables"]) == 4
+
+
+def test_models_that_were_asked_different_questions_are_named(mentee):
+    done = mentee(
+        "study", "report", str(SHIPPED / "main"), str(SHIPPED / "ablations"), "--section", "accuracy"
+    )
+    assert "Training and test questions of local:smollm2-360m: trec 24/24." in " ".join(done.out.split())
 
 
 def test_a_damaged_run_or_an_unknown_section_is_named(mentee):

@@ -149,10 +149,6 @@ class RunFolder:
         return self.path / f"replies-{repeat}.sqlite"
 
 
-def shipped_runs() -> list[RunFolder]:
-    return [RunFolder(path.parent) for path in sorted(SHIPPED.glob("*/run.json"))]
-
-
 def file_name(text: str) -> str:
     """Make a name that is safe on every system, and different for different texts."""
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip(".-")[-60:]

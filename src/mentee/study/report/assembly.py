@@ -11,14 +11,16 @@ from mentee.study.report import figures
 from mentee.study.report.drawing import charts_of
 from mentee.study.report.sections import SECTIONS, has_ours
 from mentee.study.results import Cell
-from mentee.study.run_folder import RunFolder, shipped_runs
+from mentee.study.run_folder import SHIPPED, RunFolder
 from mentee.util.text import counted
 
 _ILLUSTRATION = (
-    "These are the runs that ship with mentee, on two embedded models: granite-3.3-2b, the default, and the "
-    "much smaller SmolLM2-360M. They are not a replication of the paper: the models, splits and samples "
-    "differ. On 50 questions an accuracy is good to about 13 points either way, and on 25 to about 19."
+    "These are the runs that ship with mentee. The main experiment is on granite-3.3-2b, the default model. "
+    "The other four are on the much smaller SmolLM2-360M, with TREC's questions. They are not a replication "
+    "of the paper: the models, splits and samples differ. On 50 questions an accuracy is good to about 13 "
+    "points either way, and on 25 to about 19."
 )
+_ABLATIONS = ("suggestibility", "train_size", "refl_parts", "vary_k")
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
     "prompts and embeddings, so they show the size of an effect and cannot be compared cell by cell."
@@ -36,12 +38,13 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
     made = []
     for name, section_run in chosen:
         names = (section_run,) if section_run else tuple(runs)
+        if not names:  # Each shipped run is read alone, since a mean over both would describe neither.
+            names = (str(SHIPPED / ("ablations" if name in _ABLATIONS else "main")),)
+            preface += [] if _ILLUSTRATION in preface else [_ILLUSTRATION]
         if names not in read:
-            folders = [run_or_tree(run, root / "runs") for run in names] or shipped_runs()
+            folders = [run_or_tree(run, root / "runs") for run in names]
             cells = _merged(folders)
             read[names] = figures.of_cells(cells)
-            if not names:
-                preface.append(_ILLUSTRATION)
             preface += _describe(folders, cells)
         sources = [read[names]]
         if paper:
