@@ -119,7 +119,7 @@ def test_the_shipped_run_fills_every_section(mentee):
     assert "not a replication" in done.out
     rows = sections["accuracy"]["tables"][0]["rows"]
     datasets = [row["dataset"] for row in rows if row["model"].startswith("local:")]
-    assert datasets == ["nfcorpus", "pubmed", "steam", "book", "anime", "movie"]
+    assert datasets == ["ranking", "nfcorpus", "pubmed", "steam", "book", "anime", "movie"]
     assert {row["cells"] for row in sections["aggregate"]["tables"][0]["rows"]} == {len(datasets)}
     assert "Training and test questions: anime 50/50 over 2 users;" in done.out
     assert len(sections["per_user"]["tables"]) == 4
