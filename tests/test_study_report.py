@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from browsing import chromium
 from helpers import TICKETS, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
@@ -123,6 +124,19 @@ def test_the_shipped_run_fills_every_section(mentee):
     assert {row["cells"] for row in sections["aggregate"]["tables"][0]["rows"]} == {len(datasets)}
     assert "Training and test questions: anime 50/50 over 2 users;" in done.out
     assert len(sections["per_user"]["tables"]) == 4
+
+
+def test_no_word_of_a_shipped_chart_is_cut_off(mentee):
+    mentee("study", "report", "--html", "report.html")
+    outside = """texts => texts.filter(text => {
+        const [box, chart] = [text, text.ownerSVGElement].map(one => one.getBoundingClientRect());
+        return box.left < chart.left || box.right > chart.right;
+    }).map(text => text.textContent)"""
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(Path("report.html").resolve().as_uri())
+        assert "EP+SEM_CRIT" in page.locator("svg text").all_text_contents()
+        assert page.locator("svg text").evaluate_all(outside) == []
 
 
 def test_models_that_were_asked_different_questions_are_named(mentee):

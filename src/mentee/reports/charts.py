@@ -125,4 +125,5 @@ def _label(text: str) -> str:
 
 
 def _room_for(names: Sequence[str]) -> int:
-    return min(_CHARACTER * max(map(cell_len, names), default=0), _WIDTH // 2)
+    widths = (_CHARACTER * cell_len(name) + 2 * sum(map(str.isupper, name)) for name in names)
+    return min(max(widths, default=0), _WIDTH // 2)
