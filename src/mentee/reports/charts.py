@@ -125,5 +125,6 @@ def _label(text: str) -> str:
 
 
 def _room_for(names: Sequence[str]) -> int:
+    # A capital is about two pixels wider than other letters.
     widths = (_CHARACTER * cell_len(name) + 2 * sum(map(str.isupper, name)) for name in names)
     return min(max(widths, default=0), _WIDTH // 2)

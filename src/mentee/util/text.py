@@ -6,6 +6,8 @@ import unicodedata
 
 import regex
 
+from mentee.record import items_of
+
 INVISIBLE_BREAK = "\u200b"
 """Put into users' text where it would otherwise read as a control token."""
 
@@ -51,9 +53,9 @@ def excerpt(text: object, width: int = 60) -> str:
 
 
 def _field_in_words(value: object) -> str:
-    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
     words = (
-        one if isinstance(one, str) else json.dumps(one, ensure_ascii=False, default=str) for one in items
+        one if isinstance(one, str) else json.dumps(one, ensure_ascii=False, default=str)
+        for one in items_of(value)
     )
     return " | ".join(words) or "(none)"
 

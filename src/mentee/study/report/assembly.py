@@ -7,6 +7,7 @@ from pathlib import Path
 from mentee.errors import InputError
 from mentee.reports.table import MISSING, Report, Section
 from mentee.study.export_tree import ExportTree, run_or_tree
+from mentee.study.plan import EXPERIMENTS
 from mentee.study.report import figures
 from mentee.study.report.drawing import charts_of
 from mentee.study.report.sections import SECTIONS, has_ours
@@ -20,7 +21,6 @@ _ILLUSTRATION = (
     "of the paper: the models, splits and samples differ. On 50 questions an accuracy is good to about 13 "
     "points either way, and on 25 to about 19."
 )
-_ABLATIONS = ("suggestibility", "train_size", "refl_parts", "vary_k")
 _PAPER = (
     "Figures marked (paper) are those of Hassell et al., arXiv 2510.19897. They come from other splits, "
     "prompts and embeddings, so they show the size of an effect and cannot be compared cell by cell."
@@ -39,8 +39,9 @@ def assemble(runs: Sequence[str], root: Path, sections: Sequence[str], paper: bo
     for name, section_run in chosen:
         names = (section_run,) if section_run else tuple(runs)
         if not names:  # Each shipped run is read alone, since a mean over both would describe neither.
-            names = (str(SHIPPED / ("ablations" if name in _ABLATIONS else "main")),)
-            preface += [] if _ILLUSTRATION in preface else [_ILLUSTRATION]
+            names = (str(SHIPPED / ("ablations" if name in EXPERIMENTS else "main")),)
+            if _ILLUSTRATION not in preface:
+                preface.append(_ILLUSTRATION)
         if names not in read:
             folders = [run_or_tree(run, root / "runs") for run in names]
             cells = _merged(folders)
