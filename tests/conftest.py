@@ -6,6 +6,7 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 import gc
 import secrets
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from postgres import Postgres, programs
 from serving import Served
+from sqlalchemy import Pool, event
 from stand_in import StandIn, completion
 
 from mentee import Agent, Learner
@@ -48,6 +50,13 @@ if (
     and not os.statvfs(IN_MEMORY).f_flag & os.ST_NOEXEC
 ):
     tempfile.tempdir = os.environ["TMPDIR"] = str(IN_MEMORY)
+
+
+@event.listens_for(Pool, "connect")
+def reverse_unordered_rows(connection, _):
+    """Code that needs an order and asks for none then fails on a file, not now and then on PostgreSQL."""
+    if isinstance(connection, sqlite3.Connection):
+        connection.execute("PRAGMA reverse_unordered_selects=ON")
 
 
 @pytest.fixture(autouse=True)

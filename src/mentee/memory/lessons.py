@@ -77,7 +77,7 @@ def count(connection: Connection, task: Task, *conditions: ColumnElement[bool]) 
 def count_by_label(connection: Connection, task: Task) -> dict[LabelValue, int]:
     query = select(lessons.c.label, func.count()).where(lessons.c.task == task.key).group_by(lessons.c.label)
     counts: Counter[LabelValue] = Counter()
-    for label, number in connection.execute(query):
+    for label, number in connection.execute(query.order_by(func.min(lessons.c.key))):
         counts.update(dict.fromkeys(tags_of(label), number))
     return counts
 
@@ -85,7 +85,8 @@ def count_by_label(connection: Connection, task: Task) -> dict[LabelValue, int]:
 def by_ids(connection: Connection, task: Task, ids: Sequence[str]) -> dict[str, Lesson]:
     query = select(*_COLUMNS).where(lessons.c.task == task.key)
     results = (connection.execute(query.where(lessons.c.id.in_(batch))) for batch in tasks.in_batches(ids))
-    return {row.id: _lesson(row) for rows in results for row in rows}
+    found = {row.id: row for rows in results for row in rows}
+    return {id: _lesson(found[id]) for id in ids if id in found}
 
 
 def by_keys(connection: Connection, keys: Sequence[int]) -> dict[int, Lesson]:
@@ -152,7 +153,8 @@ def sample_keys(connection: Connection, task: Task, limit: int) -> list[int]:
 
 def of_each_label(connection: Connection, task: Task) -> list[int]:
     """Return the keys of a lesson or two for each label, which a sample may lack if it is rare."""
-    query = select(lessons.c.label, func.min(lessons.c.key), func.max(lessons.c.key))
+    first, last = func.min(lessons.c.key), func.max(lessons.c.key)
+    query = select(lessons.c.label, first, last).order_by(first)
     rows = connection.execute(query.where(lessons.c.task == task.key).group_by(lessons.c.label))
     by_tag = {tag: keys for label, *keys in rows for tag in tags_of(label)}
     return [key for keys in by_tag.values() for key in keys]
@@ -160,7 +162,7 @@ def of_each_label(connection: Connection, task: Task) -> list[int]:
 
 def vectors(connection: Connection, keys: Sequence[int]) -> dict[int, NDArray[np.float32]]:
     """Return the vector of each of these lessons that has one."""
-    query = select(lessons.c.key, lessons.c.vector).where(~LACKS_VECTOR)
+    query = select(lessons.c.key, lessons.c.vector).where(~LACKS_VECTOR).order_by(lessons.c.key)
     rows = [
         row
         for batch in tasks.in_batches(keys)

@@ -73,7 +73,8 @@ def setup_of(connection: Connection, task: Task | None, with_rows: bool = True) 
     settings = {"kind": task.kind or None, "instruction": task.instruction}
     settings |= {name: getattr(task.settings, name) for name in SETTINGS}
     columns = (column for column in schema.labels.c if column.name not in ("key", "task"))
-    labels = connection.execute(select(*columns).where(schema.labels.c.task == task.key)).mappings()
+    own = select(*columns).where(schema.labels.c.task == task.key).order_by(schema.labels.c.position)
+    labels = connection.execute(own).mappings()
     parents, targets, kept = task.settings.parents, task.settings.targets, schema.unlabelled.c
     rows = select(kept.id, kept.input, kept.metadata).where(kept.task == task.key).order_by(kept.key)
     found: dict[Part, list[State]] = {

@@ -1,5 +1,6 @@
 """Exact nearest-neighbour search over vectors of length 1."""
 
+import heapq
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from mentee.messages import Fix, Term
 
 EXTRA_CANDIDATES = 8
 """A search takes this many more than are wanted, to break ties and correct approximate scores."""
+_STEPS = 1e5  # Similarities tie if they are equal to five decimals.
 
 
 class VectorIndex:
@@ -32,26 +34,34 @@ class VectorIndex:
 
     def nearest(self, vectors: NDArray[np.float32], k: int) -> list[list[int]]:
         """Return, for each vector, the keys of the nearest vectors, nearest first."""
-        return [best(scored, k) for scored in self.scored(vectors, k + EXTRA_CANDIDATES)]
+        return [best(scored, k) for scored in self.scored(vectors, k)]
 
-    def scored(self, vectors: NDArray[np.float32], count: int) -> list[list[tuple[float, int]]]:
-        """Return, for each vector, the similarity and key of each of the nearest."""
+    def scored(self, vectors: NDArray[np.float32], k: int) -> list[list[tuple[float, int]]]:
+        """Return, for each vector, the similarity and key of its `k` nearest and a few more."""
         if self._index is None:
             return [[] for _ in vectors]
         import faiss
 
         check_size(vectors, self._index.d)
         faiss.omp_set_num_threads(1)  # For this thread only. Idle OpenMP threads would spin on busy cores.
-        scores, rows = self._index.search(vectors, min(count, len(self._keys)))
-        return [
-            [(score, self._keys[row]) for score, row in zip(query_scores, query_rows, strict=True)]
-            for query_scores, query_rows in zip(scores.tolist(), rows.tolist(), strict=True)
-        ]
+        count, found = min(k + EXTRA_CANDIDATES, len(self)), []
+        for vector, scores, rows in zip(vectors, *self._index.search(vectors, count), strict=True):
+            if count < len(self) and scores[k - 1] - scores[-1] < 1 / _STEPS:
+                # The tie may go on past the last candidate, where FAISS chose by the order of loading.
+                _, scores, rows = self._index.range_search(vector[None], float(scores[-1]) - 1 / _STEPS)
+            keys = [self._keys[row] for row in rows.tolist()]
+            found.append(heapq.nsmallest(count, zip(scores.tolist(), keys, strict=True), key=_rank))
+        return found
 
 
 def best(scored: Iterable[tuple[float, int]], k: int) -> list[int]:
-    """Near ties go to the lower key, so that a prompt does not depend on rounding or on load order."""
-    return [key for _, key in sorted((-round(score * 1e5), key) for score, key in scored)[:k]]
+    return [key for _, key in sorted(scored, key=_rank)[:k]]
+
+
+def _rank(scored: tuple[float, int]) -> tuple[int, int]:
+    """Ties go to the lower key, so that a prompt does not depend on rounding or on the order of loading."""
+    score, key = scored
+    return -round(score * _STEPS), key
 
 
 def check_size(vectors: NDArray[np.float32], stored: int) -> None:

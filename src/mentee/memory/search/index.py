@@ -76,7 +76,7 @@ class LessonIndex:
 
         After `follow`, the search goes without that index.
         """
-        scored = self._exact.scored(vectors, k + EXTRA_CANDIDATES)
+        scored = self._exact.scored(vectors, k)
         if not self._ann:
             return scored
         check_size(vectors, self._ann.entry.about["dimensions"])
