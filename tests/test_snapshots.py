@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import sqlite3
 import subprocess
 import sys
@@ -42,6 +43,20 @@ def test_a_snapshot_answers_the_same_whatever_is_taught_meanwhile(live, open_lea
     live.task.guidance.add("A later rule.")
     live.task.undo(1)
     assert answers_of(open_learner(snapshot="v1")) == before != answers_of(live)
+
+
+@pytest.mark.file_only
+def test_a_snapshot_of_many_lessons_finds_the_same_inputs_unfamiliar(learner, open_learner):
+    rng, words = random.Random(0), [f"word{at}" for at in range(300)]
+    texts = [" ".join(rng.sample(words, rng.randint(4, 12))) for _ in range(900)]
+    learner.learn([Example(text, rng.choice("ab")) for text in texts[:700]], max_critiques=0, trials=0)
+    learner.snapshot("v1")
+    before, after = (
+        [(one.confidence, one.unfamiliar) for one in each.predict_many(texts[700:], strategy="no_llm")]
+        for each in (learner, open_learner(snapshot="v1"))
+    )
+    assert any(unfamiliar for _, unfamiliar in before)
+    assert after == before
 
 
 def test_latest_moves_with_each_snapshot_and_back(live, open_learner):

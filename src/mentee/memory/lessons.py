@@ -151,6 +151,12 @@ def sample_keys(connection: Connection, task: Task, limit: int) -> list[int]:
     return list(dict.fromkeys(corrections_first))[:limit]
 
 
+def sample_by_id(connection: Connection, task: Task, limit: int) -> list[int]:
+    """Return up to `limit` keys, of the same lessons in every copy of the task. An id hashes the input."""
+    query = select(lessons.c.key).where(lessons.c.task == task.key).order_by(lessons.c.id)
+    return list(connection.scalars(query.limit(limit)))
+
+
 def of_each_label(connection: Connection, task: Task) -> list[int]:
     """Return the keys of a lesson or two for each label, which a sample may lack if it is rare."""
     first, last = func.min(lessons.c.key), func.max(lessons.c.key)

@@ -58,7 +58,7 @@ class Yardstick:
 
 def sample_of(connection: Connection, task: Task) -> tuple[list[Lesson], Vectors]:
     """Some lessons and their vectors. Those out of scope lie anywhere, and would make all look usual."""
-    sample = lessons.by_keys(connection, lessons.sample_keys(connection, task, _SAMPLED_LESSONS))
+    sample = lessons.by_keys(connection, lessons.sample_by_id(connection, task, _SAMPLED_LESSONS))
     found = lessons.vectors(
         connection, [key for key, one in sample.items() if one.label != task.out_of_scope]
     )
